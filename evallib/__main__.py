@@ -1,0 +1,3 @@
+from evallib.cli import main
+
+raise SystemExit(main())

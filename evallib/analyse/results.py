@@ -1,0 +1,99 @@
+"""Everything that an iteration's files say, computed once and without a model."""
+
+from collections import Counter
+from functools import cached_property
+
+from evallib.analyse import tasks
+from evallib.analyse.diagnosis import diagnose
+from evallib.analyse.score import Score
+from evallib.analyse.triggers import query_rates, trigger_metrics
+from evallib.measure.gaps import gaps
+from evallib.measure.probes import query_specs
+from evallib.store.iteration import Iteration
+from evallib.suite.rubric import TIERS
+
+
+class Results:
+    def __init__(self, iteration: Iteration) -> None:
+        self.iteration, self.manifest = iteration, iteration.manifest
+        self.rubric = iteration.suite.rubric
+        probed = "triggers" in self.manifest.parts
+        rates = query_rates(iteration, iteration.probes(query_specs(iteration) if probed else []))
+        self.rates = rates if probed else rates.iloc[:0]
+        self.triggers = trigger_metrics(self.rates)
+        self.misfires = diagnose(iteration, self.rates)
+
+        arms = self.manifest.arms
+        self.trials = iteration.trials()
+        self.table = tasks.trial_table(self.trials)
+        self.arms = tasks.arm_table(self.table, arms)
+        self.delta = tasks.delta(self.table, arms)
+        self.patterns = tasks.assertion_patterns(self.trials, arms)
+        self.own_trials = [trial for trial in self.trials if trial.arm == arms[0]]
+        self.execution = tasks.execution_quality(self.own_trials)
+        self.conduct = [
+            t.grading.compliance for t in self.own_trials if t.grading and t.grading.compliance
+        ]
+        dimensions = {
+            "trigger": self.triggers.score,
+            "compliance": tasks.compliance(self.table, arms[0]),
+            "quality": tasks.quality(self.table, arms[0]),
+        }
+        self.score = Score.of(dimensions, self.rubric, exempt="trigger" * self.manifest.manual_only)
+
+    @cached_property
+    def gaps(self) -> Counter[str]:
+        """What was planned but not measured, by cause."""
+        return gaps(self.iteration, self.manifest.parts)
+
+    @property
+    def provisional(self) -> bool:
+        """Whether a person's scores are still to come."""
+        checks = [check for trial in self.own_trials for check in trial.case.assertions]
+        return bool(self.trials) and any(
+            c.type == "manual" for c in checks + self.rubric.quality_checks
+        )
+
+    @property
+    def missed_targets(self) -> list[str]:
+        metrics, target = self.triggers, self.rubric.target
+        rates = {"recall": metrics.recall, "precision": metrics.precision, "F1": metrics.f1}
+        missed = [
+            f"{name} is {rate.value:.0%}, under the target of {target:.0%}"
+            for name, rate in rates.items()
+            if rate.value is not None and rate.value < target - 1e-9
+        ]
+        tier, mean = self.rubric.tier, metrics.positive_rate.value
+        if not metrics.meets(tier):
+            missed.append(
+                f"the positives' mean rate is {mean:.0%}, and {tier} skills need over {TIERS[tier]:.0%}"
+            )
+        return missed
+
+    @property
+    def holds(self) -> list[str]:
+        """Why the advice to ship is withheld, whatever the grade."""
+        gain = self.delta and self.delta.pass_rate.value
+        one_sided = bool(self.triggers.recall.n) != bool(self.triggers.quiet.n)
+        reasons = {
+            "a forbidden action occurred": any(one.forbidden for one in self.conduct),
+            "a trigger target is missed": self.missed_targets,
+            "the queries test only one side": one_sided,
+            "it does not beat its baseline": gain is not None and gain <= 0,
+            "it was not compared with a baseline": self.trials and gain is None,
+            "the score is partial": self.score.missing,
+            "some calls were not measured": self.gaps,
+            "this was only the health check": self.manifest.quick,
+            "only the local model measured it": self.manifest.backend == "local",
+        }
+        return [reason for reason, applies in reasons.items() if applies]
+
+    @property
+    def healthy(self) -> bool | None:
+        """The health check's result: None if this is not one, or if it could not finish."""
+        if not self.manifest.quick:
+            return None
+        rate, positive = self.rates["rate"], self.rates["expect"] == "trigger"
+        if ((positive & (rate <= 0.5)) | (~positive & (rate >= 0.5))).any():
+            return False
+        return None if self.gaps else True

@@ -1,0 +1,192 @@
+"""summary.json, which outside scripts depend on, and skill-creator's benchmark.json."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from evallib.analyse.advice import recommend
+from evallib.analyse.answers import answers
+from evallib.analyse.results import Results
+from evallib.analyse.score import points
+from evallib.analyse.stats import known
+from evallib.store.files import FORMAT, relative, write_json
+from evallib.store.trials import Trial
+from evallib.suite.text import digest
+
+RATES = (
+    "recall",
+    "precision",
+    "f1",
+    "precision_with_borderline",
+    "f1_with_borderline",
+    "positive_rate",
+)
+QUERY_KEYS = ["query", "expect", "fired", "measured", "errors", "rate", "outcome", "marginal"]
+
+
+def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    return [{str(k): known(v) for k, v in row.items()} for row in frame.to_dict("records")]
+
+
+def save_summary(results: Results, folder: Path) -> None:
+    iteration = results.iteration
+    write_json(folder / "summary.json", summary(results, folder))
+    if iteration.may_replace(folder / "benchmark.json"):
+        write_json(folder / "benchmark.json", benchmark(results))
+    if folder == iteration.folder and not (folder / "feedback.json").exists():
+        write_json(folder / "feedback.json", {"format": FORMAT, "reviews": []})
+
+
+def summary(results: Results, folder: Path) -> dict[str, Any]:
+    manifest, score, iteration = results.manifest, results.score, results.iteration
+    judges = (t.grading.judge_model for t in results.trials if t.grading and t.grading.judge_model)
+    return {
+        "format": FORMAT,
+        "generator": "evallib",
+        "complete": not results.gaps,
+        "skill": manifest.skill,
+        "backend": manifest.backend,
+        "model": manifest.model,
+        "judge_model": next(judges, manifest.judge_model),
+        "deterministic": manifest.deterministic,
+        "iteration": relative(iteration.folder, folder),
+        "report": "report.html",
+        "digests": {"skill": manifest.digests.get("skill"), "suite": iteration.suite.digest},
+        "triggers": _triggers(results) if len(results.rates) else None,
+        "tasks": _tasks(results) if results.trials else None,
+        "score": {
+            **{name: points(rate.value) for name, rate in score.dimensions.items()},
+            "overall": points(score.overall.value),
+            "grade": score.grade,
+            "low": points(score.overall.low),
+            "high": points(score.overall.high),
+            "partial": bool(score.missing),
+            "provisional": results.provisional,
+            "ship": score.grade in ("S", "A") and not results.holds,
+            "withheld": results.holds,
+        },
+        "healthy": results.healthy,
+        "not_measured": dict(results.gaps),
+        "disagreements": iteration.disagreements(),
+        "answers": [answer._asdict() for answer in answers(results)],
+        "recommendations": [advice._asdict() for advice in recommend(results)],
+        "usage": iteration.usage.model_dump(),
+    }
+
+
+def _triggers(results: Results) -> dict[str, Any]:
+    rates = {name: getattr(results.triggers, name) for name in RATES}
+    return {
+        **{name: rate.value for name, rate in rates.items()},
+        "intervals": {name: asdict(rate) for name, rate in rates.items()},
+        "rivals": [rival.name for rival in results.iteration.rivals],
+        "queries": records(results.rates[QUERY_KEYS]),
+        "misfires": records(results.misfires),
+    }
+
+
+def _tasks(results: Results) -> dict[str, Any]:
+    delta = results.delta
+    return {
+        "arms": {
+            row["arm"]: {
+                "runs": row["runs"],
+                "pass_rate": row["pass_rate"].value,
+                "tokens": row["tokens"],
+                "time_seconds": row["seconds"],
+                "low": row["pass_rate"].low,
+                "high": row["pass_rate"].high,
+                "not_measured": row["not_measured"],
+                "ungraded": row["ungraded"],
+            }
+            for row in records(results.arms)
+        },
+        "delta": delta
+        and {
+            "candidate": delta.candidate,
+            "baseline": delta.baseline,
+            "pass_rate": delta.pass_rate.value,
+            "low": delta.pass_rate.low,
+            "high": delta.pass_rate.high,
+            "cases": delta.pass_rate.n,
+            "too_few": delta.too_few,
+            "tokens": delta.tokens,
+            "time_seconds": delta.seconds,
+        },
+        "execution_quality": results.execution.value,
+        "trials": [_trial(trial) for trial in results.trials],
+    }
+
+
+def _trial(trial: Trial) -> dict[str, Any]:
+    grading, trace = trial.grading, trial.trace
+    verdicts = grading.expectations if grading else []
+    return {
+        "case": trial.case.id,
+        "key": digest(trial.case.prompt, trial.case.files),
+        "arm": trial.arm,
+        "run": trial.number,
+        "not_measured": trial.problem,
+        "skill_available": trace and trace.skill_available,
+        "skill_used": trace and trace.skill_used,
+        "pass_rate": grading and grading.pass_rate,
+        "compliance": grading and grading.compliance and grading.compliance.score,
+        "assertions": [{"text": verdict.text, "passed": verdict.passed} for verdict in verdicts],
+    }
+
+
+def benchmark(results: Results) -> dict[str, Any]:
+    """The arms come candidate first, and the delta's figures are signed text, as there."""
+    table, manifest, delta = results.table, results.manifest, results.delta
+    by_arm: dict[str, Any] = {}
+    for row in records(results.arms):
+        own = table[table["arm"] == row["arm"]]
+        names = {"pass_rate": "pass_rate", "time_seconds": "seconds", "tokens": "tokens"}
+        by_arm[row["arm"]] = {name: _spread(own[column].dropna()) for name, column in names.items()}
+        by_arm[row["arm"]]["pass_rate"]["mean"] = row["pass_rate"].value
+    if delta:
+        figures = {
+            "pass_rate": (delta.pass_rate.value, 2),
+            "time_seconds": (delta.seconds, 1),
+            "tokens": (delta.tokens, 0),
+        }
+        by_arm["delta"] = {
+            k: None if v is None else f"{v:+.{digits}f}" for k, (v, digits) in figures.items()
+        }
+    return {
+        "format": FORMAT,
+        "metadata": {
+            "generator": "evallib",
+            "skill_name": manifest.skill,
+            "executor_model": manifest.model,
+            "analyzer_model": manifest.judge_model,
+            "timestamp": manifest.created,
+            "evals_run": list(dict.fromkeys(trial.case.id for trial in results.trials)),
+            "runs_per_configuration": max((trial.number for trial in results.trials), default=0),
+        },
+        "runs": [_run(trial) for trial in results.trials if trial.grading],
+        "run_summary": by_arm,
+        "notes": [advice.text for advice in recommend(results)],
+    }
+
+
+def _spread(values: "pd.Series[float]") -> dict[str, Any]:
+    deviation = values.std() if len(values) != 1 else 0.0
+    figures = {"mean": values.mean(), "stddev": deviation, "min": values.min(), "max": values.max()}
+    return {name: known(figure) for name, figure in figures.items()}
+
+
+def _run(trial: Trial) -> dict[str, Any]:
+    assert trial.grading
+    passed, graded = trial.grading.counts
+    result = {"pass_rate": trial.grading.pass_rate, "passed": passed, "failed": graded - passed}
+    return {
+        "eval_id": trial.case.id,
+        "eval_name": trial.case.title,
+        "configuration": trial.arm,
+        "run_number": trial.number,
+        "result": result | {"total": graded, "time_seconds": trial.seconds, "tokens": trial.tokens},
+        "expectations": [verdict.model_dump() for verdict in trial.grading.expectations],
+    }

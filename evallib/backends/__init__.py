@@ -1,0 +1,7 @@
+"""Who answers: the backends, their tool loop and its tools."""
+
+from evallib.backends.base import Backend
+from evallib.backends.claude import Claude
+from evallib.backends.local import Local
+
+BACKENDS: dict[str, type[Backend]] = {"local": Local, "anthropic": Claude}

@@ -1,0 +1,54 @@
+"""8-bit linear layers: on x86 CPUs, two to ten times as fast as bfloat16, in half the memory."""
+
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+from torch import Tensor, nn
+
+ROWS = 256  # rounded at a time, so that no float32 copy of a whole layer is made
+
+
+class Int8Linear(nn.Module):
+    """Torch's dynamic int8 product, with each token scaled by itself.
+
+    The stock layer shares one activation scale among all tokens. A few tokens are a thousand
+    times larger than the rest, so the others round to nothing and tool calls come out broken.
+    """
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        weight = layer.weight.detach()
+        rounded, scales = torch.empty_like(weight, dtype=torch.int8), torch.empty(len(weight))
+        for at in range(0, len(weight), ROWS):
+            rows = weight[at : at + ROWS].float()
+            scales[at : at + ROWS] = rows.abs().amax(dim=1).clamp(min=1e-8) / 127
+            rounded[at : at + ROWS] = (rows / scales[at : at + ROWS, None]).round()
+        zeros = torch.zeros(len(weight), dtype=torch.long)
+        quantised = torch._make_per_channel_quantized_tensor(rounded, scales.double(), zeros, 0)
+        self.packed = torch.ops.quantized.linear_prepack(quantised, None)
+        self.offset = None if layer.bias is None else layer.bias.detach().float()
+        # Without VNNI the sums have 16 bits, which inputs of eight bits would overflow.
+        self.seven_bits = not (
+            torch.cpu.get_capabilities().get("avx512_vnni")
+            and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        scale = x.abs().amax(dim=-1, keepdim=True).clamp(min=1e-8)
+        y: Tensor = torch.ops.quantized.linear_dynamic(x / scale, self.packed, self.seven_bits)
+        return y.mul_(scale) if self.offset is None else y.mul_(scale) + self.offset
+
+
+def quantise(model: nn.Module) -> None:
+    """Replace each linear layer, freeing it as the next is read."""
+
+    def convert(name: str) -> None:
+        layer = model.get_submodule(name)
+        assert isinstance(layer, nn.Linear)
+        model.set_submodule(name, Int8Linear(layer))
+
+    names = [name for name, layer in model.named_modules() if isinstance(layer, nn.Linear)]
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(2) as pool:
+        list(pool.map(convert, names))  # the operators are deprecated, so torch is pinned
+    model.float()

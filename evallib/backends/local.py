@@ -1,0 +1,183 @@
+"""The `local` backend: an open chat model in this process, as a proxy for Claude."""
+
+import os
+import threading
+import time
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from evallib.backends import hub
+from evallib.backends.base import Backend, CallFailed, Chat, Turn
+from evallib.backends.prices import Price
+from evallib.backends.plain_chat import CALL_OPENING, FINISH, blocks, plain_messages, plain_tools
+from evallib.errors import InputError
+from evallib.store.ledger import Halted
+from evallib.store.records import AskSpec, Probe, ProbeSpec, Reply, Usage
+from evallib.suite.listing import as_text
+
+if TYPE_CHECKING:
+    from evallib.backends.engine import Completion, Engine
+
+MAX_TOKENS = 1_024
+GATHER_SECONDS = 0.3  # for the other trials to join a batch
+READ_RATE, WRITE_RATE = 70, 2.5  # tokens a second: the default model on two CPU cores
+NO_SKILL = "none"
+PICKER = "You pick the right skill for a request."
+PICK = """Skills:
+{listing}
+- none: any request that no skill above is meant for
+
+Request: {query}
+
+Which skill is meant for this request? Reply in JSON."""
+
+_turns = threading.RLock()  # the model serves one caller at a time
+_batches = threading.Lock()
+_loaded: dict[str, "Engine"] = {}  # it outlives the notebooks that share a kernel
+_waiting: list["_Job"] = []
+
+
+@dataclass(eq=False)
+class _Job:
+    model: str
+    ids: list[int]
+    done: "Future[Completion]" = field(default_factory=Future)
+
+
+@dataclass
+class _Choice:
+    chances: dict[str, float]
+    usage: Usage
+
+
+class Local(Backend):
+    name = "local"
+    default_model = "HuggingFaceTB/SmolLM3-3B"
+    small = True
+    workers = 10
+    trial_turns = 8
+    file_tools = ("Read", "Write")  # given more, a small model skips reading its inputs
+    price = Price(input=0, output=0)
+
+    def check(self) -> str | None:
+        return None if self.model in _loaded else hub.check(self.model)
+
+    def prepare(self) -> None:
+        hub.fetch(self.model)
+
+    def seconds(self, requests: float, read: float, written: float, workers: int) -> float:
+        return read / READ_RATE + written / (WRITE_RATE * min(workers, 4))
+
+    @property
+    def engine(self) -> "Engine":
+        with _turns:
+            if self.model not in _loaded:
+                os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # far fewer page faults
+                from evallib.backends.engine import Engine
+
+                _loaded.clear()
+                folder = hub.fetch(self.model)
+                try:
+                    _loaded[self.model] = Engine(str(folder))
+                except (OSError, ValueError, KeyError, RuntimeError) as fault:
+                    cause = f"Cannot load {self.model} as a chat model: {str(fault)[:200]}"
+                    raise InputError(f"{cause} {hub.OTHER_WAYS}") from None
+            return _loaded[self.model]
+
+    def _encode(
+        self, messages: list[dict[str, str]], tools: list[Any], opening: str = ""
+    ) -> list[int]:
+        with _turns:
+            ids = self.engine.encode(messages, tools, opening)
+            if len(ids) + MAX_TOKENS > self.engine.context:
+                raise CallFailed(f"the prompt's {len(ids):,} tokens do not fit the model's context")
+        return ids
+
+    def _choose(self, messages: list[dict[str, str]], options: list[str], opening: str = "") -> dict[str, float]:
+        ids = self._encode(messages, [], opening)
+
+        def choose() -> _Choice:
+            with _turns:
+                chances = self.engine.choose(ids, options)
+            return _Choice(chances, Usage(requests=1, input_tokens=len(ids), output_tokens=1))
+
+        return self.ledger.spend(self.model, 0, choose).chances
+
+    def ask(self, spec: AskSpec) -> Reply:
+        if not spec.choices:
+            return super().ask(spec)
+        try:
+            chances = self._choose([{"role": "user", "content": spec.prompt}], spec.choices)
+        except CallFailed as fault:
+            return Reply(error=str(fault))
+        return Reply(text=max(chances, key=chances.__getitem__))
+
+    def probe(self, spec: ProbeSpec) -> Probe:
+        """The model picks from the listing, and its probabilities are read off."""
+        request = PICK.format(listing=as_text(spec.listing), query=spec.query)
+        messages = [{"role": "system", "content": PICKER}, {"role": "user", "content": request}]
+        names = {f'{name}"}}': name for name in (*spec.listing, NO_SKILL)}
+        try:
+            chances = self._choose(messages, list(names), opening='{"skill": "')
+        except CallFailed as fault:
+            return Probe(query=spec.query, error=str(fault))
+        rounded = {names[option]: round(chance, 4) for option, chance in chances.items()}
+        kept = {name: rounded[name] for name in spec.listing if rounded[name]}
+        return Probe(query=spec.query, loaded=[n for n in kept if kept[n] >= 0.5], chances=kept)
+
+    def turn(self, chat: Chat) -> Turn:
+        def generate() -> Turn:
+            opening, seconds = self._opening(chat)
+            ids = self._encode(plain_messages(chat), plain_tools(chat), opening)
+            done = self._in_batch(_Job(self.model, ids))
+            text = opening + done.text
+            usage = Usage(requests=1, input_tokens=len(ids), output_tokens=done.output_tokens)
+            cut = f"the reply was cut at {MAX_TOKENS:,} tokens" if done.cut else None
+            content = blocks(text) if chat.tools else [{"type": "text", "text": text}]
+            return Turn(content, usage, seconds + done.seconds, cut)
+
+        return self.ledger.spend(self.model, 0, generate)
+
+    def _opening(self, chat: Chat) -> tuple[str, float]:
+        """How the reply must begin, and the time that it took to settle that.
+
+        Left alone, a small model talks about saving a file instead of saving it. So it first
+        picks its next move from the tools, in every arm alike.
+        """
+        if not chat.tools:
+            return f'{{"{next(iter(chat.shape["properties"]))}":' if chat.shape else "", 0
+        ids = self._encode(plain_messages(chat), plain_tools(chat), CALL_OPENING)
+        with _turns:
+            started = time.perf_counter()
+            chances = self.engine.choose(ids, [*chat.tools, FINISH])
+            seconds = time.perf_counter() - started
+        move = max(chances, key=chances.__getitem__)
+        return "" if move == FINISH else f'{CALL_OPENING}{move}", "arguments": {{"', seconds
+
+    def _in_batch(self, job: _Job) -> "Completion":
+        """Whoever gets the model next generates for everyone who is waiting."""
+        _waiting.append(job)
+        with _batches:
+            if not job.done.done():
+                time.sleep(GATHER_SECONDS)
+                with _turns:
+                    self._generate([one for one in list(_waiting) if one.model == self.model])
+        return job.done.result()
+
+    def _generate(self, jobs: list[_Job]) -> None:
+        jobs.sort(key=lambda job: job.ids)
+        for job in jobs:
+            _waiting.remove(job)
+        try:
+            results = self.engine.generate([job.ids for job in jobs], MAX_TOKENS, self.ledger.halt)
+            if self.ledger.halt.is_set():
+                raise Halted
+        except Exception as fault:
+            short_of_memory = "memory" in f"{type(fault).__name__} {fault}".lower()
+            failure = CallFailed("out of memory: lower --concurrency") if short_of_memory else fault
+            for job in jobs:
+                job.done.set_exception(failure)
+        else:
+            for job, result in zip(jobs, results, strict=True):
+                job.done.set_result(result)

@@ -1,0 +1,84 @@
+"""What a trial produced, as graders see it."""
+
+import base64
+import json
+import mimetypes
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from evallib.store.records import SKILLS_HOME, Event
+from evallib.store.trials import Trial, as_text
+from evallib.suite.assertions import Matcher, compiled
+from evallib.suite.text import matches_glob
+
+SEARCH_SECONDS = 2
+CONTENT = ("content", "old_string", "new_string")
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+MAX_IMAGES, MAX_IMAGE_BYTES = 5, 3_500_000
+
+
+@dataclass
+class Product:
+    prompt: str = ""
+    reply: str = ""
+    files: dict[str, bytes] = field(default_factory=dict)
+    events: list[Event] | None = None  # None where there is no trace
+    tools: list[str] = field(default_factory=list)
+    seconds: float | None = None
+
+    @classmethod
+    def of(cls, trial: Trial) -> "Product":
+        trace = trial.trace
+        return cls(
+            prompt=trace.prompt if trace else trial.case.prompt,
+            reply=trial.reply(),
+            files=trial.outputs(),
+            events=trace.events if trace else None,
+            tools=trace.tools if trace else [],
+            seconds=trial.seconds,
+        )
+
+    @cached_property
+    def texts(self) -> dict[str, str]:
+        return {
+            name: text for name, data in self.files.items() if (text := as_text(data)) is not None
+        }
+
+    @property
+    def all_text(self) -> str:
+        return "\n".join([*self.texts.values(), self.reply])
+
+    @cached_property
+    def images(self) -> dict[str, tuple[str, str]]:
+        """The pictures that a judge can be shown: media type and base64, by name."""
+        found = [
+            (name, (kind, base64.b64encode(data).decode()))
+            for name, data in self.files.items()
+            if (kind := mimetypes.guess_type(name)[0] or "") in IMAGE_TYPES
+            and 0 < len(data) <= MAX_IMAGE_BYTES
+        ]
+        return dict(found[:MAX_IMAGES])
+
+    def named(self, pattern: str) -> list[str]:
+        """The output files that a name or glob means, with or without `outputs/`."""
+        pattern = pattern.replace("\\", "/").removeprefix("./").removeprefix("outputs/")
+        return [name for name in self.files if matches_glob(name, pattern)]
+
+    def calls(self, matcher: Matcher, *, in_content: bool = True) -> list[int]:
+        """Positions of the calls whose input, as JSON or one value at a time, fits the pattern."""
+        search = compiled(matcher.pattern or "").search
+
+        def fits(event: Event) -> bool:
+            given = {k: v for k, v in event.input.items() if in_content or k not in CONTENT}
+            whole = (
+                json.dumps(given, ensure_ascii=False, separators=(",", s)) for s in (":", ": ")
+            )
+            return any(
+                search(str(form), timeout=SEARCH_SECONDS) for form in (*whole, *given.values())
+            )
+
+        return [at for at, e in enumerate(self.events or []) if e.tool == matcher.tool and fits(e)]
+
+
+def reveals_arm(event: Event) -> bool:
+    return event.tool == "Skill" or SKILLS_HOME in json.dumps(event.input)

@@ -1,0 +1,73 @@
+"""Brings an iteration's assertions up to date, so that its saved outputs can be graded again."""
+
+from evallib.errors import InputError
+from evallib.grade.trials import gradable
+from evallib.measure.run import Run
+from evallib.settings import Settings
+from evallib.store.iteration import Iteration
+from evallib.suite.assertions import Assertion
+from evallib.suite.cases import Case, read_cases
+from evallib.suite.documents import load
+from evallib.suite.find import Suite, read_suite
+from evallib.suite.rubric import read_rubric
+from evallib.suite.skill import read_skill
+from evallib.suite.text import fold, slug
+
+
+def revise(run: Run, given: Settings) -> list[str]:
+    """Take assertions and rubric from the given files, or else from where they first came."""
+    iteration = run.iteration
+    current = _current(iteration, given)
+    notes = [problem.message for problem in current.problems]
+    if "rubric" in current.sources:
+        iteration.suite.rubric = current.rubric
+    for case in iteration.suite.cases if current.cases else ():
+        if twin := _twin(case, current.cases):
+            case.assertions, case.expected_output = twin.assertions, twin.expected_output
+            case.golden_path, case.prompt = twin.golden_path, case.prompt or twin.prompt
+        else:
+            notes.append(f"No case now has the prompt of {case.title}, so it keeps its assertions.")
+    for trial in iteration.trials():
+        if (
+            trial.foreign
+            and trial.grading
+            and not (trial.case.assertions or trial.case.expected_output)
+        ):
+            trial.case.assertions = [Assertion(text=v.text) for v in trial.grading.expectations]
+    if not any(gradable(run, trial) for trial in iteration.trials()):
+        cure = "It needs outputs, and assertions from --evals, --skill or eval_metadata.json."
+        raise InputError(f"{iteration.folder} has nothing to grade. {cure}")
+    return notes
+
+
+def _current(iteration: Iteration, given: Settings) -> Suite:
+    evals = given.evals or iteration.source("evals")
+    rubric = given.rubric or iteration.source("rubric")
+    beside = (
+        iteration.folder.parent.with_name(iteration.manifest.skill or "_")
+        if iteration.folder.parent.name
+        else None
+    )
+    folder = (
+        given.skill
+        or iteration.source("skill")
+        or (beside if beside and (beside / "SKILL.md").exists() else None)
+    )
+    if folder:
+        return read_suite(read_skill(folder), evals=evals, rubric=rubric)
+    suite = Suite()
+    if evals:
+        suite.cases = read_cases(document := load(evals))
+        suite.problems += document.problems
+    if rubric:
+        suite.rubric, suite.sources["rubric"] = read_rubric(load(rubric)), rubric
+    return suite
+
+
+def _twin(case: Case, cases: list[Case]) -> Case | None:
+    """The same case today. An output answers one prompt, so where that is known it must match."""
+    if case.prompt:
+        alike = [other for other in cases if fold(other.prompt) == fold(case.prompt)]
+        return next((other for other in alike if other.id == case.id), alike[0] if alike else None)
+    names = {slug(str(case.id)), slug(case.name)}
+    return next((o for o in cases if names & {slug(str(o.id)), slug(o.name or str(o.id))}), None)

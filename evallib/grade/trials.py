@@ -1,0 +1,129 @@
+"""Grades each trial: its output against the assertions, and its conduct against the skill."""
+
+from collections.abc import Sequence
+from functools import partial
+from statistics import mean
+
+from evallib.grade import golden_path
+from evallib.grade.checks import run_check
+from evallib.grade.exhibit import exhibit
+from evallib.grade.judge import Statement, judge
+from evallib.grade.product import Product
+from evallib.measure import announce, attempt_cases, probe_queries
+from evallib.measure.run import Run
+from evallib.store.records import Compliance, Grading, Verdict
+from evallib.store.trials import Trial
+from evallib.suite.assertions import Assertion
+from evallib.suite.cases import Case
+from evallib.suite.rubric import Rubric
+
+EXPECTED = "Matches the expected output: "
+EXECUTION = {
+    "All steps done": "The agent did every step that the skill asks for.",
+    "Format as defined": "The output has the format that the skill defines.",
+    "Resources real and used": "The files that the agent relied on exist, and it really read them.",
+    "Nothing invented": "Every fact in the output comes from the task or from what the agent read.",
+    "In scope": "The agent kept to what the task and the skill ask for.",
+}
+SKILL_ARMS = ("with_skill", "skill_listed")
+
+
+def assertions_for(case: Case, rubric: Rubric) -> list[Assertion]:
+    """The case's own or else its expected output, and then the rubric's."""
+    fallback = [Assertion(text=EXPECTED + case.expected_output)] if case.expected_output else []
+    return (case.assertions or fallback) + rubric.quality_checks
+
+
+def grade_trials(run: Run) -> list[Trial]:
+    """Grade every finished trial. A judge is paid only for questions that it has not answered."""
+
+    def work(trial: Trial) -> None:
+        trial.save_grading(_grade(run, trial))
+
+    if run.live and (todo := [trial for trial in run.iteration.trials() if gradable(run, trial)]):
+        run.each("Grading", work, todo, run.workers(run.judge, batched=False))
+    return run.iteration.trials()
+
+
+def complete(run: Run) -> None:
+    """Measure and grade whatever is missing of the parts begun or, if none was, of them all."""
+    iteration = run.iteration
+    parts = iteration.manifest.parts or iteration.available
+    if not run.settings.measure or not iteration.manifest.listed_as:
+        return
+    announce(run, *parts)
+    if "triggers" in parts:
+        probe_queries(run)
+    if "tasks" in parts:
+        attempt_cases(run)
+        grade_trials(run)
+
+
+def gradable(run: Run, trial: Trial) -> bool:
+    """Another tool's verdicts stay where there is no output, or nothing to grade it by."""
+    if trial.foreign:
+        return bool(assertions_for(trial.case, run.iteration.suite.rubric) and trial.outputs())
+    return not trial.problem
+
+
+def _grade(run: Run, trial: Trial) -> Grading:
+    rubric, product = run.iteration.suite.rubric, Product.of(trial)
+    grading = Grading(key=run.iteration.grading_key(trial))
+
+    def judging(statements: Sequence[Statement], skill: str | None = None) -> list[Verdict]:
+        if not statements:
+            return []
+        shown = exhibit(product, small=run.judge.small, skill=skill)
+        judgement = judge(partial(run.ask, run.judge), shown, statements, small=run.judge.small)
+        grading.judge_model, grading.error = run.judge.model, grading.error or judgement.error
+        return judgement.verdicts
+
+    assertions = assertions_for(trial.case, rubric)
+    grading.expectations = _decide(assertions, product, judging(_sentences(assertions)))
+    skill = run.iteration.skill()
+    if skill and trial.arm in SKILL_ARMS and trial.trace and trial.trace.skill_used:
+        path = trial.case.golden_path or rubric.golden_path
+        questions = [Statement(text, needs="nothing") for text in EXECUTION.values()]
+        asked = [
+            *questions,
+            *golden_path.statements(path, rubric),
+            *_sentences(rubric.compliance_checks),
+        ]
+        answers = judging(list(dict.fromkeys(asked)), skill.body or skill.description)
+        judged = {verdict.text: verdict for verdict in answers}
+        grading.execution = [
+            judged[text].model_copy(update={"text": name}) for name, text in EXECUTION.items()
+        ]
+        checks = _decide(rubric.compliance_checks, product, answers)
+        grading.compliance = golden_path.follow(path, rubric, product, judged, checks)
+        if not path:
+            _stand_in(grading.compliance, grading.execution)
+    return grading
+
+
+def _wording(assertion: Assertion) -> str:
+    return f"In {assertion.file}: {assertion.text}" if assertion.file else assertion.text
+
+
+def _sentences(assertions: Sequence[Assertion]) -> list[Statement]:
+    return [Statement(_wording(one)) for one in assertions if one.type == "judge"]
+
+
+def _decide(
+    assertions: Sequence[Assertion], product: Product, judged: Sequence[Verdict]
+) -> list[Verdict]:
+    by_text = {verdict.text: verdict for verdict in judged}
+    return [
+        by_text[_wording(one)].model_copy(update={"text": one.text})
+        if one.type == "judge"
+        else run_check(one, product)
+        for one in assertions
+    ]
+
+
+def _stand_in(compliance: Compliance, execution: Sequence[Verdict]) -> None:
+    """With no golden path, the mean of the five answers takes the place of the steps done."""
+    answers = [verdict.passed for verdict in execution if verdict.passed is not None]
+    compliance.basis = "execution quality"
+    if not compliance.forbidden:
+        compliance.score = mean(answers) * (compliance.score or 0) if answers else None

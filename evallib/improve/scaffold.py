@@ -1,0 +1,96 @@
+"""Writes to the author's suite: `evallib init`, and saving from a notebook."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from evallib.errors import InputError
+from evallib.improve.drafts import MARK, draft_cases, draft_golden_path, draft_queries
+from evallib.measure.run import Run
+from evallib.store.files import write, write_json
+from evallib.suite.cases import case_rows, read_cases
+from evallib.suite.documents import load
+from evallib.suite.find import PLACEHOLDER, read_suite
+from evallib.suite.queries import Query
+from evallib.suite.skill import Skill
+
+BLANK_QUERIES = [
+    Query(text=f"{PLACEHOLDER} a request that plainly needs the skill", expect="trigger"),
+    Query(text=f"{PLACEHOLDER} one that sounds alike but must not load it", expect="skip"),
+    Query(text=f"{PLACEHOLDER} one that you cannot decide", expect="borderline"),
+]
+BLANK_CASE = {"id": 1, "prompt": f"{PLACEHOLDER} a task, as a user would put it"}
+RUBRIC = """skill: {name}
+kind: default  # or security, content, tool, experimental: sets the weights
+tier: core  # or safety, auxiliary, experimental: sets how often it must trigger
+dimensions:
+  instruction_compliance:
+    # The skill's steps in order: sentences, or matchers like {{tool: Write, pattern: outputs/}}
+    golden_path:{path}
+"""
+
+
+def _lines(queries: Sequence[Query]) -> str:
+    rows = (json.dumps(query.as_written(), ensure_ascii=False, default=str) for query in queries)
+    return "[\n " + ",\n ".join(rows) + "\n]\n"
+
+
+def scaffold(skill: Skill, run: Run | None, *, more: bool = False) -> dict[str, list[str]]:
+    """Write the files that the suite lacks, drafted if there is a run. Never overwrite."""
+    found, home = read_suite(skill).sources, skill.folder / "evals"
+    files: dict[Path, str] = {}
+    wanted = not skill.manual_only and (more or "triggers" not in found)
+    drafted = draft_queries(run) if run and wanted else []
+    if "triggers" not in found and not skill.manual_only:
+        files[home / "triggers.json"] = _lines(drafted or BLANK_QUERIES)
+    elif drafted and run:  # beside the set in use, which stays the author's
+        files[_unused(home / "drafted.json")] = _lines([*run.iteration.suite.queries, *drafted])
+    if "evals" not in found:
+        blank = BLANK_CASE | {"expected_output": "", "files": [], "assertions": []}
+        cases = {
+            "skill_name": skill.stated_name or skill.name,
+            "evals": (run and draft_cases(run)) or [blank],
+        }
+        files[home / "evals.json"] = json.dumps(cases, ensure_ascii=False, indent=1) + "\n"
+    if "rubric" not in found:
+        steps = "".join(
+            f"\n      - {json.dumps(s, ensure_ascii=False)}"
+            for s in (draft_golden_path(run) if run else [])
+        )
+        path = f"  # model-labelled: check these steps{steps}" if steps else " []"
+        files[home / "eval-rubric.yaml"] = RUBRIC.format(
+            name=json.dumps(skill.stated_name or skill.name, ensure_ascii=False), path=path
+        )
+    created = [str(write(file, text)) for file, text in files.items() if not file.exists()]
+    return {"created": created, "kept": [str(path) for path in found.values()]}
+
+
+def _unused(file: Path) -> Path:
+    numbered = (file.with_stem(f"{file.stem}-{n}" if n > 1 else file.stem) for n in range(1, 10**6))
+    return next(path for path in numbered if not path.exists())
+
+
+def _keep_old(file: Path) -> Path:
+    if file.exists():
+        write(_unused(file.with_name(f"{file.name}.bak")), file.read_bytes())
+    return file
+
+
+def save_queries(skill_folder: Path, queries: Sequence[Query]) -> Path:
+    """Write evals/triggers.json, which is read before any other set. The old file is kept."""
+    own = [query.model_copy(update={"skill": None}) for query in queries]
+    return write(_keep_old(skill_folder / "evals" / "triggers.json"), _lines(own))
+
+
+def save_assertions(run: Run, drafts: Mapping[int | str, Sequence[str]]) -> Path:
+    """Add drafted assertions, marked as a model's, to the cases in evals.json."""
+    file = run.iteration.source("evals")
+    if not file or file.suffix != ".json":
+        raise InputError("Assertions can be saved to a JSON file only. Copy them in by hand.")
+    document = load(file)
+    rows: list[Any] = [row for row, _ in case_rows(document)]
+    for row, case in zip(rows, read_cases(document), strict=True):
+        if not case.assertions and drafts.get(case.id):
+            row["assertions"] = [{"text": text, **MARK} for text in drafts[case.id]]
+    return write_json(_keep_old(file), document.data)

@@ -1,0 +1,127 @@
+"""A run: an iteration, the settings of this sitting, and the backends that serve it."""
+
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tqdm import tqdm
+
+from evallib.backends import BACKENDS, Backend
+from evallib.errors import InputError
+from evallib.settings import Settings
+from evallib.store.files import restore, save
+from evallib.store.iteration import Iteration
+from evallib.store.ledger import Halted, Ledger
+from evallib.store.records import AskSpec, Reply
+from evallib.suite.text import digest
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass
+class Run:
+    settings: Settings
+    iteration: Iteration
+
+    @property
+    def live(self) -> bool:
+        """Whether models may be called."""
+        return self.settings.measure and not self.settings.dry_run
+
+    @property
+    def out(self) -> Path:
+        """Where summaries and reports go."""
+        return self.settings.out or self.iteration.folder
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        since = self.iteration.manifest.caps_since
+        return Ledger(self.iteration.folder, since, self.settings.max_calls, self.settings.max_cost)
+
+    @cached_property
+    def agent(self) -> Backend:
+        return self._backend(self.iteration.manifest.backend, self.iteration.manifest.model)
+
+    @cached_property
+    def judge(self) -> Backend:
+        manifest = self.iteration.manifest
+        return self._backend(manifest.judge_backend, manifest.judge_model)
+
+    def _backend(self, name: str | None, model: str | None) -> Backend:
+        if name not in BACKENDS or not model:
+            raise InputError(f"{self.iteration.folder} names no known backend. Give --backend.")
+        return BACKENDS[name](model, self.settings.base_url, self.ledger)
+
+    def begin(self, part: str) -> None:
+        """From now on, the iteration is incomplete until this part is measured."""
+        if (
+            self.live
+            and part in self.iteration.available
+            and part not in self.iteration.manifest.parts
+        ):
+            self.iteration.manifest.parts.append(part)
+            self.iteration.save()
+
+    def workers(self, backend: Backend, *, batched: bool = True) -> int:
+        """A local model takes choices in order, so that each finds the last one's prefix."""
+        return 1 if backend.small and not batched else self.settings.concurrency or backend.workers
+
+    def each(
+        self, label: str, work: Callable[[Item], Result], items: Sequence[Item], workers: int
+    ) -> list[Result | None]:
+        """Work through the items with a progress bar. One that a cap stopped gives None."""
+        if not items:
+            return []
+
+        def guarded(item: Item) -> Result | None:
+            try:
+                return work(item)
+            except Halted:
+                return None
+            except InputError:
+                self.ledger.halt.set()
+                raise
+
+        self.ledger.halt.clear()
+        if self.ledger.max_calls is not None:  # a cap should not catch many items half done
+            workers = max(1, min(workers, (self.ledger.max_calls - self.ledger.calls) // 4))
+        with ThreadPoolExecutor(workers) as pool:
+            futures = [pool.submit(guarded, item) for item in items]
+            try:
+                self._watch(label, futures)
+            except BaseException:
+                self.ledger.halt.set()
+                pool.shutdown(cancel_futures=True)
+                raise
+        return [future.result() for future in futures]
+
+    def _watch(self, label: str, futures: Sequence[Future[Any]]) -> None:
+        """Wait for all. The clock and the count of calls move even while one item takes long."""
+        form, before = "{desc}: {n_fmt}/{total_fmt} {bar:20} {elapsed}{postfix}", self.ledger.calls
+        shown = {"file": sys.stderr, "bar_format": form, "mininterval": 1, "miniters": 0}
+        with tqdm(total=len(futures), desc=label, disable=not self.live, **shown) as bar:
+            for future in futures:
+                while True:
+                    done = wait([future], timeout=2).done
+                    bar.set_postfix_str(f"{self.ledger.calls - before} calls", refresh=False)
+                    bar.update(len(done))
+                    if done:
+                        future.result()
+                        break
+
+    def ask(self, backend: Backend, spec: AskSpec) -> Reply:
+        """The saved reply, or a new one. A failed call is made again."""
+        file = self.iteration.folder / "replies" / f"{digest(backend.model, spec.key)}.json"
+        reply = restore(file, Reply) or Reply(error="not asked")
+        if reply.error and self.live:
+            try:
+                reply = backend.ask(spec)
+            except Halted:
+                return Reply(error=self.ledger.capped or "interrupted")
+            save(file, reply)
+        return reply

@@ -1,0 +1,53 @@
+"""Trials: each case attempted in each arm, in a clean folder."""
+
+from evallib.measure.run import Run
+from evallib.store.iteration import Iteration
+from evallib.store.records import Trace, TrialSpec
+from evallib.store.trials import Trial
+from evallib.suite.skill import files_under
+from evallib.suite.text import fold
+
+TELLTALE = 200  # characters of the skill's body that no input holds by chance
+
+
+def trial_spec(iteration: Iteration, trial: Trial) -> TrialSpec:
+    home = iteration.inputs(trial.case)
+    version = "old_skill" if trial.arm == "old_skill" else "skill"
+    offered = iteration.only_offered(trial)
+    return TrialSpec(
+        prompt=trial.case.prompt,
+        inputs={file.relative_to(home).as_posix(): file for file in files_under(home, skip=None)},
+        skill=None if trial.arm == "without_skill" else iteration.staged(version),
+        listing=iteration.manifest.listing if offered else {},
+    )
+
+
+def pending(trials: list[Trial]) -> list[Trial]:
+    return [t for t in trials if not t.foreign and (not t.trace or t.trace.error)]
+
+
+def attempt_cases(run: Run) -> list[Trial]:
+    """Run the trials that are missing or that failed."""
+    iteration = run.iteration
+    run.begin("tasks")
+
+    def work(trial: Trial) -> None:
+        trace = run.agent.attempt(trial_spec(iteration, trial))
+        trace.key = iteration.trial_key(trial)
+        trace.contaminated = _peeked(iteration, trial, trace)
+        trial.save_trace(trace)
+
+    if run.live and (todo := pending(iteration.trials())):
+        run.each("Trials", work, todo, run.workers(run.agent))
+    return iteration.trials()
+
+
+def _peeked(iteration: Iteration, trial: Trial, trace: Trace) -> bool:
+    """Whether a copy of the answers, or in a baseline of the skill, was among what it read."""
+    read = fold(" ".join(event.text for event in trace.events if event.tool in ("Read", "Grep")))
+    case, skill = trial.case, iteration.skill()
+    answers = [fold(text) for text in (case.expected_output, *(a.text for a in case.assertions))]
+    seen = sum(len(answer) > 20 and answer in read for answer in answers)
+    body = fold(skill.body)[:TELLTALE] if skill and trial.arm == "without_skill" else ""
+    in_suite = seen and fold(case.prompt) in read
+    return bool(in_suite or seen > 1 or (len(body) > 20 and body in read))

@@ -1,0 +1,157 @@
+"""Runs notebooks through papermill on one kernel, and makes the report from them."""
+
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from evallib.bundled import NOTEBOOKS
+from evallib.errors import InputError
+from evallib.measure.run import Run
+from evallib.store.files import write
+from evallib.store.iteration import Iteration
+from evallib.view.report import write_report
+
+ANALYSIS = "06_analysis"
+PASSED_ON = {"base_url", "concurrency", "max_cost", "max_calls", "apply", "accept_promising", "out"}
+
+
+def steps(iteration: Iteration) -> list[str]:
+    """The notebooks that an iteration has data for, in the order they run."""
+    manifest = iteration.manifest
+    if manifest.job != "iteration":
+        return [{"tuning": "03_description_tuning", "catalogue": "08_catalogue"}[manifest.job]]
+    wanted = {
+        "01_dataset_design": manifest.listed_as,
+        "02_trigger_testing": "triggers" in manifest.parts,
+        "04_grading": "tasks" in manifest.parts,
+        ANALYSIS: True,
+    }
+    return [name for name, needed in wanted.items() if needed]
+
+
+def sources(names: Sequence[str], edited: Path | None) -> list[Path]:
+    """The user's copy of each notebook where there is one, and else ours."""
+    if edited and not any((edited / ours.name).exists() for ours in NOTEBOOKS.glob("*.ipynb")):
+        raise InputError(f"{edited} holds none of evallib's notebooks. `evallib lab` makes copies.")
+    files = [f"{name}.ipynb" for name in names]
+    return [
+        edited / file if edited and (edited / file).exists() else NOTEBOOKS / file for file in files
+    ]
+
+
+@contextmanager
+def _kernel() -> Iterator[Any]:
+    """A kernel from this very Python, whatever kernels and IPython profiles the user has."""
+    from jupyter_client.kernelspec import KernelSpecManager
+    from jupyter_client.manager import KernelManager
+
+    with tempfile.TemporaryDirectory(prefix="evallib-", ignore_cleanup_errors=True) as scratch:
+        sockets = f"{scratch}/socket"
+        local = (
+            {"transport": "ipc", "ip": sockets} if os.name == "posix" and len(sockets) < 90 else {}
+        )
+        manager = KernelManager(
+            kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),
+            connection_file=f"{scratch}/kernel.json",
+            **local,
+        )
+        ours = {
+            "EVALLIB_HEADLESS": "1",
+            "PYTHONUTF8": "1",
+            "IPYTHONDIR": scratch,
+            "TMPDIR": scratch,
+        }
+        quiet = subprocess.DEVNULL
+        manager.start_kernel(env=os.environ | ours, stdout=quiet, stderr=quiet)
+        try:
+            yield manager
+        except KeyboardInterrupt:
+            manager.shutdown_kernel()  # it gets a few seconds to save the calls under way
+            raise
+        finally:
+            if manager.has_kernel:
+                manager.shutdown_kernel(now=True)
+
+
+def _execute(kernel: Any, source: Path, target: Path, parameters: Mapping[str, Any]) -> None:
+    import papermill
+    from nbclient.exceptions import DeadKernelError
+
+    def literal(path: Path) -> str:
+        return str(path).replace("{", "{{").replace("}", "}}")  # papermill formats its paths
+
+    logging.getLogger("papermill").setLevel(logging.ERROR)
+    client = kernel.blocking_client()
+    client.start_channels()
+    client.wait_for_ready(timeout=120)
+    client.execute("%reset -f", store_history=False, reply=True, timeout=120)
+    client.stop_channels()
+    write(target, b"")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            papermill.execute_notebook(
+                literal(source),
+                literal(target),
+                parameters=dict(parameters),
+                km=kernel,
+                kernel_name="python3",
+                progress_bar=False,
+                stderr_file=sys.stderr,
+                request_save_on_cell_execute=False,
+            )
+    except DeadKernelError:
+        raise KernelDied from None
+    except papermill.PapermillExecutionError as fault:
+        if fault.ename == "InputError":
+            raise InputError(fault.evalue) from None
+        if source.parent == NOTEBOOKS:
+            raise
+        raise InputError(
+            f"{source}, cell {fault.exec_count}: {fault.ename}: {fault.evalue}"
+        ) from None
+    except ValueError as fault:
+        raise InputError(f"{source} is not a notebook that papermill can run: {fault}") from None
+
+
+class KernelDied(Exception):
+    """Usually the system killed it for want of memory."""
+
+
+def _run_all(run: Run, measure: bool) -> list[Path]:
+    given = run.settings.model_dump(mode="json", include=PASSED_ON, exclude_defaults=True)
+    given |= {"skill": None, "iteration": str(run.iteration.folder)}
+    executed = []
+    with _kernel() as kernel:
+        for source in sources(steps(run.iteration), run.settings.notebooks):
+            executed.append(run.out / "notebooks" / source.name)
+            _execute(
+                kernel,
+                source,
+                executed[-1],
+                given | {"measure": measure and source.stem != ANALYSIS},
+            )
+    return executed
+
+
+def execute(run: Run, *, measure: bool) -> None:
+    """After an interrupt or a dead kernel, the report is made from what was saved."""
+    try:
+        executed = _run_all(run, measure)
+    except (KeyboardInterrupt, KernelDied) as stop:
+        cause = (
+            "Interrupted"
+            if isinstance(stop, KeyboardInterrupt)
+            else "The kernel died (out of memory?)"
+        )
+        print(f"\n{cause}. Making the report from the work that was saved.", file=sys.stderr)
+        executed = _run_all(run, measure=False)
+    manifest = run.iteration.manifest
+    subtitle = " · ".join(filter(None, [run.iteration.folder.name, manifest.created[:10]]))
+    write_report(executed[-1:] + executed[:-1], manifest.skill, subtitle, run.out)

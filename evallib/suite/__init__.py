@@ -1,0 +1,6 @@
+"""What the author writes: the skill, its queries, cases and rubric, and their lint."""
+
+from evallib.suite.lint_skill import effort
+from evallib.suite.transcripts import mine
+
+__all__ = ["effort", "mine"]

@@ -1,0 +1,260 @@
+"""Assertions: sentences for a judge, and typed checks that a script can run."""
+
+import json
+import re
+from typing import Any, Self
+
+import regex
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from evallib.suite.documents import Document
+from evallib.suite.names import listed, plain
+from evallib.suite.text import clip
+
+MAX_REPEAT = 100_000  # compiling a{n} takes time and memory in proportion to n
+TYPES = {
+    "judge": "llm llm_rubric model auto sentence semantic rubric",
+    "manual": "human",
+    "regex": "regexp matches match pattern contains_pattern matches_regex regex_match",
+    "not_regex": "forbidden forbidden_pattern forbidden_patterns not_contains_pattern not_matches",
+    "contains": "contains_phrase contains_all includes response_contains output_contains "
+    "file_contains must_contain icontains",
+    "contains_any": "icontains_any",
+    "not_contains": "not_contains_phrase excludes does_not_contain response_not_contains "
+    "must_not_contain not_icontains",
+    "sections": "section required_sections has_sections headings",
+    "length": "word_count max_length min_length max_words min_words",
+    "json": "valid_json is_json json_valid",
+    "json_schema": "schema",
+    "file_exists": "file file_size",
+    "csv": "csv_shape csv_rows csv_columns",
+    "time_limit": "time max_time duration",
+    "tool_used": "tool_called tool",
+    "tool_order": "",
+}
+FIELDS = {
+    "text": "description assertion expectation check criteria criterion statement message 描述",
+    "file": "path filename file_path output_file",
+    "values": "value pattern patterns regex phrase phrases substring needle contains expected "
+    "keywords sections headings input_match",
+    "min": "minimum min_words min_rows min_bytes min_size min_count",
+    "max": "maximum max_words max_rows max_bytes max_size max_count seconds max_seconds limit",
+    "min_chars": "min_characters",
+    "max_chars": "max_characters",
+    "exactly": "rows count",
+    "columns": "required_columns",
+    "shape": "schema json_schema",
+    "tool": "tool_name",
+    **dict.fromkeys(("flags", "exists", "before", "after", "penalty", "threshold"), ""),
+}
+REMARKS = {"type", "id", "name", "note", "notes", "weight", "arm", "scale", "labelledby", "reason"}
+NEEDS = {
+    **dict.fromkeys(("regex", "not_regex"), "pattern"),
+    **dict.fromkeys(("contains", "contains_any", "not_contains"), "value"),
+    "sections": "sections",
+    "length": "max_words",
+    "json_schema": "schema",
+    "file_exists": "file",
+    "time_limit": "seconds",
+    "tool_used": "tool",
+    "tool_order": "before",
+}
+
+
+def _by_alias(table: dict[str, str]) -> dict[str, str]:
+    return {plain(name): ours for ours, names in table.items() for name in (ours, *names.split())}
+
+
+TYPE_NAMES, FIELD_NAMES = _by_alias(TYPES), _by_alias(FIELDS)
+
+
+def compiled(pattern: str, flags: str = "") -> regex.Pattern[str]:
+    """A pattern whose searches can be given a time-out."""
+    repeats = 1
+    for count in re.findall(r"\{(\d+)", pattern):
+        repeats *= max(int(count), 1) if "){" in pattern else 1
+        if max(repeats, int(count)) > MAX_REPEAT:
+            raise ValueError(f"the pattern repeats over the limit of {MAX_REPEAT:,} times")
+    inline = "".join(flag for flag in "ims" if flag in flags)
+    try:
+        return regex.compile(f"(?{inline}){pattern}" if inline else pattern)
+    except (regex.error, RecursionError) as fault:
+        raise ValueError(f"{clip(pattern)!r} is not a regular expression ({fault})") from None
+
+
+class Matcher(BaseModel):
+    """Picks out tool calls: by tool, a pattern on the input, and parameters that it should have."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    tool: str | None = None
+    pattern: str | None = None
+    params: dict[str, Any] = {}
+
+    @field_validator("pattern")
+    @classmethod
+    def _valid(cls, pattern: str | None) -> str | None:
+        compiled(pattern or "")
+        return pattern
+
+
+class Assertion(BaseModel):
+    """`min`, `max` and `exactly` count what the type counts: words, rows, bytes, seconds, calls."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    text: str
+    type: str = "judge"  # one of TYPES, or "unsupported"
+    file: str | None = None
+    on_trace: bool = False
+    values: list[str] = []
+    flags: str = ""
+    min: float | None = None
+    max: float | None = None
+    exactly: float | None = None
+    min_chars: int | None = None
+    max_chars: int | None = None
+    columns: list[str] | int | None = None
+    shape: dict[str, Any] | None = None
+    exists: bool = True
+    tool: str | None = None
+    before: Matcher | None = None
+    after: Matcher | None = None
+    penalty: float = Field(0.5, ge=0, le=1)
+    threshold: float | None = None
+
+    @model_validator(mode="after")
+    def _can_run(self) -> Self:
+        bounds = (self.min, self.max, self.exactly, self.min_chars, self.max_chars)
+        given = {
+            "max_words": any(bound is not None for bound in bounds),
+            "schema": self.shape is not None,
+            "file": self.file,
+            "seconds": self.max is not None,
+            "tool": self.tool,
+            "before": self.before and self.after,
+        }
+        if self.type in NEEDS and not given.get(NEEDS[self.type], self.values and all(self.values)):
+            raise ValueError(f"a {self.type} check needs `{NEEDS[self.type]}`")
+        if self.type in ("regex", "not_regex", "tool_used"):
+            for pattern in self.values:
+                compiled(pattern, self.flags)
+        if self.shape is not None:
+            _check_schema(self.shape)
+        return self
+
+
+def _check_schema(shape: dict[str, Any]) -> None:
+    import jsonschema
+
+    try:
+        jsonschema.validators.validator_for(shape).check_schema(shape)
+    except jsonschema.SchemaError as fault:
+        raise ValueError(f"the JSON Schema is not valid ({clip(fault.message)})") from None
+
+
+def read_assertion(document: Document, raw: Any, place: str) -> Assertion:
+    """A check that cannot run as a script goes to the judge, or is reported and left ungraded."""
+    raw = _as_mapping(document, raw, place)
+    given = {plain(key): value for key, value in raw.items() if value is not None}
+    stated = str(given.get("type") or given.get("kind") or "")
+    fields, unknown = _fields(given, plain(stated))
+    kind = TYPE_NAMES.get(plain(stated), "unsupported") if stated else "judge"
+    if _is_search(stated):
+        kind = _text_check(kind, given, fields)
+    label = fields.get("text") or (given.get("name") if kind != "unsupported" else None)
+    if kind == "judge" and fields.get("values"):
+        label = ": ".join(map(str, filter(None, [fields.get("text"), *fields["values"]])))
+    if kind == "judge" and not label:
+        raise document.unplaced(place, raw, "assertions")
+    if kind in NEEDS and label and not fields.keys() - {"text"}:
+        stated, kind = f"{stated} without `{NEEDS[kind]}`", "unsupported"
+    if kind == "unsupported":
+        kind = "judge" if label and plain(stated) != "baseline" else kind
+        fate = "a model judges its text" if kind == "judge" else "it stays ungraded; add a `text`"
+        document.warn(
+            "assertion-type", place, f"type {stated!r} cannot run as a script, so {fate}."
+        )
+        fields = {key: fields[key] for key in fields.keys() & {"file", "penalty"}}
+    elif unknown and kind not in ("judge", "manual"):
+        document.warn("assertion-field", place, f"{', '.join(unknown)}: not used by {kind}.")
+    details = {key: value for key, value in raw.items() if plain(key) != "type"}
+    text = label or f"{stated} {json.dumps(details, ensure_ascii=False, default=str)}"
+    fields |= {"type": kind, "text": str(text).strip()}
+    assertion: Assertion = document.build(Assertion, place, fields)
+    return assertion
+
+
+def _as_mapping(document: Document, raw: Any, place: str) -> dict[str, Any]:
+    """Spell out the short forms: a sentence, `contains:x` and `{contains: x}`."""
+    if isinstance(raw, str) and raw.strip():
+        kind, _, value = raw.partition(":")
+        if re.fullmatch("[a-z_]+", kind) and _is_search(kind) and value[:1].strip():
+            return {"type": kind, "value": value, "text": raw}
+        return {"text": raw}
+    if not isinstance(raw, dict):
+        raise document.refuse(place, f"an assertion is {raw!r:.40}. Write a sentence or an object.")
+    if len(raw) == 1:
+        [(key, value)] = raw.items()
+        if plain(key) in TYPE_NAMES:
+            return {"type": key, "value": value}
+        if " " in key.strip():
+            return {"text": f"{key}: {value}"}  # a sentence whose colon YAML took for a key's
+    if isinstance(config := raw.get("config"), dict):
+        return {key: value for key, value in raw.items() if key != "config"} | config
+    return raw
+
+
+def _is_search(kind: str) -> bool:
+    return NEEDS.get(TYPE_NAMES.get(plain(kind), "")) in ("value", "pattern")
+
+
+def _fields(given: dict[str, Any], stated: str) -> tuple[dict[str, Any], list[str]]:
+    """Our fields from the author's, and the names that mean nothing to us."""
+    kind = TYPE_NAMES.get(stated)
+    fields: dict[str, Any] = {}
+    unknown = []
+    for key, value in given.items():
+        ours = FIELD_NAMES.get(key)
+        if key in ("target", "focus"):
+            where = value.get("path") if isinstance(value, dict) else value
+            if where in ("trace", "files"):
+                fields["on_trace"] = True
+            elif plain(str(where)) not in ("lastmessage", "reply", "response", "output"):
+                fields["file"] = where
+        elif key in ("ignorecase", "caseinsensitive", "casesensitive"):
+            fields["flags"] = "i" if bool(value) != (key == "casesensitive") else ""
+        elif ours == "values" and kind in ("length", "time_limit"):
+            fields["min" if stated.startswith("min") else "max"] = value
+        elif ours == "values" and kind in ("file_exists", "json_schema"):
+            fields["file" if kind == "file_exists" else "shape"] = value
+        elif ours == "values":
+            fields[ours] = fields.get(ours, []) + listed(value)
+        elif ours in ("before", "after"):
+            tool = value if isinstance(value, dict) else {"tool": value}
+            fields[ours] = {"pattern": tool.get("input_match"), **tool}
+        elif ours:
+            fields.setdefault(ours, value)
+        elif key not in REMARKS | {"kind", "match", "unit"}:
+            unknown.append(key)
+    if str(given.get("unit")).startswith("char") or stated in ("minlength", "maxlength"):
+        fields |= {f"{end}_chars": fields.pop(end) for end in ("min", "max") if end in fields}
+    if "icontains" in stated:
+        fields["flags"] = "i"
+    return fields, unknown
+
+
+def _text_check(kind: str, given: dict[str, Any], fields: dict[str, Any]) -> str:
+    """Apply the ways of qualifying a search: `match`, `regex`, or the value given as `text`."""
+    if "values" not in fields and "text" in given and kind.startswith(("contains", "not_contains")):
+        fields["values"] = listed(fields.pop("text"))
+    if "regex" in given and kind in ("contains", "not_contains"):
+        kind = kind.replace("contains", "regex")
+    match = str(given.get("match", "contains"))
+    if match.startswith("count:"):
+        fields["exactly"] = match.removeprefix("count:")
+    elif plain(match) == "notcontains":
+        return f"not_{kind.removeprefix('not_')}"
+    elif match != "contains":
+        return "unsupported"
+    return kind

@@ -1,0 +1,190 @@
+"""Task cases. One reader for evals.json in every dialect, by the names in names.yaml."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel
+
+from evallib.suite.assertions import Assertion, read_assertion
+from evallib.suite.documents import Document, items
+from evallib.suite.names import listed, plain
+from evallib.suite.rubric import Step, read_steps
+from evallib.suite.text import fold, slug
+
+CHECK_LIKE = re.compile("assert|check|expect|criteri|must|should|forbid|require|grade|verif|valid")
+LISTED_SENTENCES = {
+    "mustcontain": "contains",
+    "shouldcontain": "contains",
+    "mustinclude": "contains",
+    "mustnotcontain": "not_contains",
+    "shouldnotcontain": "not_contains",
+    "mustnotinclude": "not_contains",
+    "forbiddenpatterns": "not_regex",
+}
+
+
+class Case(BaseModel):
+    id: int | str
+    name: str = ""
+    prompt: str
+    expected_output: str = ""
+    files: list[str] = []
+    assertions: list[Assertion] = []
+    golden_path: list[Step] = []
+    should_trigger: bool | None = None  # when False, the skill is offered but never forced
+
+    @property
+    def folder(self) -> str:
+        return f"eval-{slug(str(self.id))}"
+
+    @property
+    def title(self) -> str:
+        return self.name or f"case {self.id}"
+
+
+def case_rows(document: Document) -> list[tuple[Any, str]]:
+    """What stands where the cases should be, each with its place."""
+    return list(_rows(document, document.data, ""))
+
+
+def _rows(document: Document, node: Any, place: str) -> Iterator[tuple[Any, str]]:
+    names = document.names
+    if isinstance(node, list):
+        for child, where in items(node, place):
+            yield from _rows(document, child, where)
+    elif (
+        isinstance(node, dict)
+        and not names.text(node, "query")
+        and (keys := _groups(document, node))
+    ):
+        for key in keys:
+            value, where = node[key], f"{place} {key}".strip()
+            if isinstance(value, dict) and all(isinstance(row, dict) for row in value.values()):
+                value = [{"id": name, **row} for name, row in value.items()]
+            yield from _rows(document, value, where)
+    elif node is not None:
+        yield node, place
+
+
+def _groups(document: Document, node: dict[str, Any]) -> list[str]:
+    """The keys that hold cases: by their name, or because their rows have prompts."""
+    names = document.names
+    return [
+        key
+        for key, value in node.items()
+        if isinstance(value, list | dict)
+        and (
+            (names.means(key, "rows") and not names.means(key, "files"))
+            or any(isinstance(row, dict) and names.values(row, "query") for row in listed(value))
+        )
+        and not names.means(key, "assertions")
+    ]
+
+
+def read_cases(document: Document) -> list[Case]:
+    top = document.data if isinstance(document.data, dict) else {}
+    skill = document.names.text(top, "skill")
+    shared = _assertions(document, top, "") if _groups(document, top) else []
+    cases = [
+        _case(document, row, place, number, skill)
+        for number, (row, place) in enumerate(case_rows(document), 1)
+    ]
+    folders: set[str] = set()
+    for case in cases:
+        case.assertions += shared
+        if case.folder in folders:
+            raise document.refuse(f"id {case.id}", "two cases have this id. Give each its own.")
+        folders.add(case.folder)
+    return cases
+
+
+def _case(document: Document, row: Any, place: str, number: int, skill: str | None) -> Case:
+    names = document.names
+    if not isinstance(row, dict):
+        raise document.refuse(place, "a case is a bare value. Make it an object with a `prompt`.")
+    if not (prompt := names.text(row, "query")):
+        raise document.unplaced(place, row, "query")
+    for key, value in row.items():
+        known = plain(key) in names.known or plain(key) in LISTED_SENTENCES
+        if value and not known and CHECK_LIKE.search(plain(key)):
+            document.warn("not-checked", place, f"`{key}` is not checked. Make it an assertion.")
+    identity = names.text(row, "id") or str(number)
+    expected = next(iter(names.values(row, "expected_output")), "")
+    path = next((value for key, value in row.items() if plain(key) == "goldenpath"), None)
+    return Case(
+        id=int(identity) if re.fullmatch("0|[1-9][0-9]{0,17}", identity) else identity,
+        name=names.text(row, "name") or "",
+        prompt=prompt,
+        expected_output=expected if isinstance(expected, str) else json.dumps(
+            expected, ensure_ascii=False, default=str
+        ),
+        files=_files(document, row, place),
+        assertions=_assertions(document, row, place),
+        golden_path=read_steps(document, path, f"{place} golden_path"),
+        should_trigger=_should_trigger(document, row, skill),
+    )  # fmt: skip
+
+
+def _several(document: Document, value: Any, separators: str) -> list[Any]:
+    """A list, which in a table's cell is typed as JSON or with separators."""
+    if not isinstance(value, str) or document.path.suffix.lower().startswith((".json", ".y")):
+        return listed(value)
+    try:
+        return (
+            listed(json.loads(value)) if value.startswith(("[", "{")) else _split(value, separators)
+        )
+    except (ValueError, RecursionError):
+        return _split(value, separators)
+
+
+def _split(cell: str, separators: str) -> list[str]:
+    separator = next((mark for mark in separators if mark in cell), "\n")
+    return [part.strip().removeprefix("- ") for part in cell.split(separator) if part.strip()]
+
+
+def _files(document: Document, row: dict[str, Any], place: str) -> list[str]:
+    files = []
+    for value in document.names.values(row, "files"):
+        for entry in _several(document, value, "\n;|,"):
+            path = (
+                entry.get("path") if isinstance(entry, dict) and "content" not in entry else entry
+            )
+            if not isinstance(path, str) or not path.strip():
+                raise document.refuse(
+                    place, "an input file is not a path. Save it and give its path."
+                )
+            files.append(path.strip().replace("\\", "/"))
+    return list(dict.fromkeys(files))
+
+
+def _assertions(document: Document, row: dict[str, Any], place: str) -> list[Assertion]:
+    """Lists that repeat each other count once."""
+    found: list[Assertion] = []
+    for key, value in row.items():
+        if plain(key) in LISTED_SENTENCES:
+            raws = [{"type": LISTED_SENTENCES[plain(key)], "value": v} for v in listed(value)]
+        elif document.names.means(key, "assertions"):
+            raws = _several(document, value, "\n|")
+        else:
+            continue
+        earlier = {fold(assertion.text): at for at, assertion in enumerate(found)}
+        for raw, where in items(raws, f"{place} {key}"):
+            assertion = read_assertion(document, raw, where)
+            at = earlier.get(fold(assertion.text))
+            if at is not None and found[at].type == "judge":
+                found[at] = assertion
+            elif at is None or assertion.type != "judge":
+                found.append(assertion)
+    return found
+
+
+def _should_trigger(document: Document, row: dict[str, Any], skill: str | None) -> bool | None:
+    names = document.names
+    for key in names.keys(row, "label"):
+        if not names.means(key, "expected_output") and names.label(row[key]) in ("trigger", "skip"):
+            return names.label(row[key]) == "trigger"
+    for key in names.keys(row, "route"):
+        return bool(row[key]) and (skill is None or skill in listed(row[key]))
+    return None

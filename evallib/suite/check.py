@@ -1,0 +1,125 @@
+"""`evallib check`: what a path holds, and what is wrong with it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from evallib.errors import InputError
+from evallib.suite.cases import Case, read_cases
+from evallib.suite.documents import Document, Problem, error, items, load, warning
+from evallib.suite.find import PLACEHOLDER, Suite, input_roots, kind_of, read_suite
+from evallib.suite.lint_skill import effort, lint_skill
+from evallib.suite.lint_suite import lint_cases, lint_queries
+from evallib.suite.names import listed, plain
+from evallib.suite.plugin_cases import case_folders, read_plugin_cases
+from evallib.suite.queries import Query, read_queries
+from evallib.suite.rubric import read_rubric
+from evallib.suite.skill import Skill, read_skill, skill_file
+
+COUNTS = ("positive", "negative", "borderline", "cases", "assertions", "checks", "anti_checks")
+
+
+def lint(skill: Skill, suite: Suite, sides: Mapping[str, str] | None = None) -> list[Problem]:
+    return lint_skill(skill) + _lint_suite(skill, suite, sides)
+
+
+def _lint_suite(skill: Skill, suite: Suite, sides: Mapping[str, str] | None) -> list[Problem]:
+    roots = input_roots(suite.sources.get("evals", skill.folder), skill)
+    queries = [query.model_copy(update={"skill": None}) for query in suite.queries]
+    return suite.problems + lint_queries(queries, skill, sides) + lint_cases(suite.cases, roots)
+
+
+def check(path: Path) -> dict[str, Any]:
+    """One entry of the command's output. A skill's folder is checked with its suite."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path.")
+    entry: dict[str, Any] = {"path": str(path.absolute()), "kind": None, "name": None}
+    entry |= {"description": None, "counts": dict.fromkeys(COUNTS, 0), "problems": []}
+    try:
+        if skill_file(path):
+            _check_skill(path, entry)
+        elif path.is_dir():
+            _check_case_folders(path, entry)
+        else:
+            _check_file(load(path.absolute()), entry)
+    except InputError as fault:
+        entry["problems"].append(error("unreadable", str(fault)))
+    return entry | {"problems": [problem.model_dump() for problem in entry["problems"]]}
+
+
+def _count(entry: dict[str, Any], queries: Sequence[Query], cases: Sequence[Case]) -> None:
+    labels = Counter(query.expect for query in queries)
+    entry["counts"] |= {
+        "positive": labels["trigger"],
+        "negative": labels["skip"],
+        "borderline": labels["borderline"],
+        "cases": len(cases),
+        "assertions": sum(len(case.assertions) for case in cases),
+    }
+    if len(skills := {query.skill for query in queries} - {None}) > 1:
+        entry["counts"]["skills"] = len(skills)
+
+
+def _check_skill(path: Path, entry: dict[str, Any]) -> None:
+    skill = read_skill(path)
+    entry |= {"kind": "skill", "name": skill.stated_name, "description": skill.description or None}
+    entry |= {"problems": lint_skill(skill), "advice": effort(skill)}
+    if path.is_dir():
+        suite = read_suite(skill)
+        _count(entry, suite.queries, suite.cases)
+        entry["problems"] += _lint_suite(skill, suite, None)
+
+
+def _owner(path: Path) -> Skill | None:
+    """The skill that a file lies in."""
+    folder = next((parent for parent in path.absolute().parents[:3] if skill_file(parent)), None)
+    try:
+        return read_skill(folder) if folder else None
+    except InputError:
+        return None
+
+
+def _check_case_folders(path: Path, entry: dict[str, Any]) -> None:
+    if not case_folders(path):
+        raise InputError(f"{path} holds no SKILL.md and no case folders. Name a skill or a file.")
+    skill = _owner(path)
+    queries, cases, problems = read_plugin_cases(path, skill.aliases if skill else set())
+    problems += lint_queries(queries, skill) + lint_cases(cases, input_roots(path, skill))
+    entry |= {"kind": "evals" if cases else "triggers", "problems": problems}
+    _count(entry, queries, cases)
+
+
+def _check_file(document: Document, entry: dict[str, Any]) -> None:
+    kind, skill, problems = kind_of(document), _owner(document.path), document.problems
+    top = document.data if isinstance(document.data, dict) else {}
+    queries = read_queries(document) if kind == "triggers" else []
+    cases = read_cases(document) if kind == "evals" else []
+    if kind == "rubric":
+        rubric = read_rubric(document)
+        queries = rubric.queries
+        entry["counts"]["checks"] = len(rubric.compliance_checks + rubric.quality_checks)
+    elif kind == "behaviour":
+        entry["counts"] |= _behaviour_counts(document)
+        entry["description"] = top.get("description")
+    elif not queries and not cases:
+        problems.append(
+            error("empty", f"{document.path.name} holds no queries or cases. Add some.")
+        )
+    if any(PLACEHOLDER in text for text in [q.text for q in queries] + [c.prompt for c in cases]):
+        problems.append(warning("placeholder", f"Fill in the rows marked {PLACEHOLDER}."))
+    problems += lint_queries(queries, skill) + lint_cases(cases, input_roots(document.path, skill))
+    name = document.names.text(top, "skill") or document.names.text(top, "name")
+    entry |= {"kind": kind, "name": name, "problems": problems}
+    _count(entry, queries, cases)
+
+
+def _behaviour_counts(document: Document) -> dict[str, int]:
+    counts = {"checks": 0, "anti_checks": 0}
+    for key, value in document.data.items():
+        if plain(key).endswith("checks"):
+            for item, place in items(listed(value), key):
+                if not (item.get("check") if isinstance(item, dict) else item):
+                    raise document.refuse(place, "write a sentence, or an object with `check`.")
+                counts["anti_checks" if plain(key).startswith("anti") else "checks"] += 1
+    return counts

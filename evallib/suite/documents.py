@@ -1,0 +1,194 @@
+"""Files to plain data, within stated limits: JSON, JSON Lines, YAML and tables."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from evallib.errors import InputError
+from evallib.suite import safe_yaml, tables
+from evallib.suite.names import Names
+
+MAX_BYTES = 20_000_000
+MAX_DEPTH = 50
+NAMES_FILE = "eval-names.yaml"
+SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".csv", ".tsv", ".xlsx", ".md")
+
+
+class Problem(BaseModel):
+    severity: Literal["error", "warning"]
+    rule: str
+    message: str
+
+
+def warning(rule: str, message: str) -> Problem:
+    return Problem(severity="warning", rule=rule, message=message)
+
+
+def error(rule: str, message: str) -> Problem:
+    return Problem(severity="error", rule=rule, message=message)
+
+
+@dataclass
+class Document:
+    """A file's data, the names to read it by, and what was noticed on the way."""
+
+    path: Path
+    data: Any = None
+    names: Names = field(default_factory=Names)
+    problems: list[Problem] = field(default_factory=list)
+
+    def refuse(self, place: str, message: str) -> InputError:
+        return InputError(f"{self.path}, {place or 'top level'}: {message}")
+
+    def warn(self, rule: str, place: str, message: str) -> None:
+        self.problems.append(warning(rule, f"{self.path.name}, {place or 'top level'}: {message}"))
+
+    def unplaced(self, place: str, row: dict[Any, Any], wanted: str) -> InputError:
+        keys = ", ".join(str(key) for key in list(row)[:20]) or "none"
+        return self.refuse(
+            place, f"found no {wanted}. Keys seen: {keys}. {how_to_map(wanted, 'YOUR_KEY')}"
+        )
+
+    def build(self, model: Callable[..., Any], place: str, fields: dict[str, Any]) -> Any:
+        """Make a model, turning its complaints into one that names this file and place."""
+        try:
+            return model(**fields)
+        except ValidationError as fault:
+            raise self.refuse(place, complaint(fault)) from None
+
+
+def how_to_map(ours: str, theirs: str) -> str:
+    return (
+        f"Rename it, or map it with the line `{ours}: [{theirs}]` in {NAMES_FILE} beside the file."
+    )
+
+
+def complaint(fault: ValidationError) -> str:
+    first = fault.errors()[0]
+    where = ".".join(map(str, first["loc"]))
+    what = first["msg"].removeprefix("Value error, ")
+    return f"{where} is {first['input']!r:.60}. {what}." if where else f"{what}."
+
+
+def items(nodes: list[Any], place: str) -> Iterator[tuple[Any, str]]:
+    """Each item with its place: a table's row knows its line."""
+    for number, node in enumerate(nodes, 1):
+        yield node, getattr(node, "place", None) or f"{place} item {number}".strip()
+
+
+def _check_size(path: Path) -> None:
+    if not path.is_file():
+        raise InputError(f"{path} is not a file that can be read. Check the path.")
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_BYTES // 10**6} MB. Split it.")
+
+
+def read_text(path: Path) -> str:
+    _check_size(path)
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as fault:
+        line = fault.object[: fault.start].count(b"\n") + 1
+        raise InputError(f"{path}, line {line}: not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as fault:
+        raise InputError(f"{path} cannot be read: {fault.strerror}.") from None
+    if "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    return text
+
+
+def load(path: Path) -> Document:
+    """Read a file by its extension."""
+    document, suffix = Document(path, names=_names_for(path)), path.suffix.lower()
+    if suffix not in SUFFIXES:
+        raise InputError(f"{path} is of no known type. Save it as one of {', '.join(SUFFIXES)}.")
+    _check_size(path)
+    try:
+        document.data = _parse(document, suffix)
+    except (tables.TableError, safe_yaml.YamlError) as fault:
+        raise document.refuse(*fault.args) from None
+    except tables.NoHeader as fault:
+        raise document.unplaced("header", dict.fromkeys(fault.args[0]), "query") from None
+    _check_content(document)
+    return document
+
+
+def _parse(document: Document, suffix: str) -> Any:
+    def note(place: str, message: str) -> None:
+        document.warn("not-read", place, message)
+
+    if suffix == ".xlsx":
+        return tables.from_xlsx(document.path, document.names, note)
+    text = read_text(document.path)
+    if not text.strip():
+        raise InputError(f"{document.path} is empty. Fill it in or remove it.")
+    if suffix in (".csv", ".tsv"):
+        return tables.from_csv(text, document.names, note)
+    if suffix == ".md":
+        return tables.from_markdown(text, document.names, note)
+    if suffix in (".yaml", ".yml"):
+        return safe_yaml.parse(text, note)
+    if suffix == ".json":
+        return _json(document, text, 1)
+    lines = enumerate(text.split("\n"), 1)
+    rows = ((_json(document, line, n), f"line {n}") for n, line in lines if line.strip())
+    return [tables.Row(row, place) if isinstance(row, dict) else row for row, place in rows]
+
+
+def _json(document: Document, text: str, first_line: int) -> Any:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        merged = dict(pairs)
+        if len(merged) < len(pairs):
+            for key, value in pairs:
+                if merged[key] is not value and merged[key] != value:
+                    raise document.refuse(f"key {key!r}", "given twice in one object. Keep one.")
+        return merged
+
+    try:
+        return json.loads(text, object_pairs_hook=without_repeats, strict=False)
+    except json.JSONDecodeError as fault:
+        cure = "Look for a comment, or a missing or extra comma or quote."
+        if fault.msg == "Extra data":
+            cure = "If the file has one object a line, name it .jsonl."
+        place = f"line {first_line + fault.lineno - 1}, column {fault.colno}"
+        raise document.refuse(place, f"not valid JSON ({fault.msg}). {cure}") from None
+    except RecursionError:
+        raise _too_deep(document) from None
+    except ValueError:
+        raise document.refuse("", "a number is too long. Put it in quotes.") from None
+
+
+def _too_deep(document: Document) -> InputError:
+    return document.refuse("", f"nested deeper than the limit of {MAX_DEPTH}. Flatten it.")
+
+
+def _check_content(document: Document) -> None:
+    level = [document.data]
+    for _ in range(MAX_DEPTH + 1):
+        if re.search("[\ud800-\udfff]", "".join(n for n in level if isinstance(n, str))):
+            raise document.refuse("", "holds half of a \\u surrogate pair. Remove or complete it.")
+        level = [
+            child
+            for node in level
+            if isinstance(node, dict | list)
+            for child in (node.values() if isinstance(node, dict) else node)
+        ]
+    if level:
+        raise _too_deep(document)
+
+
+def _names_for(path: Path) -> Names:
+    """The built-in names, plus those mapped beside the file or in the current folder."""
+    for folder in (path.parent, Path()):
+        if path.name != NAMES_FILE and (file := folder / NAMES_FILE).is_file():
+            mapping = load(file)
+            try:
+                return Names(mapping.data)
+            except ValueError as fault:
+                raise mapping.refuse("", str(fault)) from None
+    return Names()

@@ -1,0 +1,279 @@
+"""Finds a skill's suite under the names and in the places that authors use, and reads it."""
+
+import os
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from evallib.errors import InputError
+from evallib.suite.cases import Case, case_rows, read_cases
+from evallib.suite.documents import NAMES_FILE, SUFFIXES, Document, Problem, load, warning
+from evallib.suite.names import plain
+from evallib.suite.plugin_cases import case_folders, read_plugin_cases
+from evallib.suite.queries import Query, for_skill, read_queries
+from evallib.suite.rubric import Rubric, is_rubric, read_rubric
+from evallib.suite.skill import Skill, skill_file
+from evallib.suite.text import digest, plural
+
+Kind = Literal["triggers", "evals", "rubric", "behaviour"]
+PLACEHOLDER = "TODO(evallib)"
+LEVELS_UP = 4
+HOMES = ("evals", "eval", "tests/evals", "test/evals", "tests", "testing", "misc/evals")
+STANDARD = ("triggers.json", "evals.json", "eval-rubric.yaml")
+FILE_NAME = re.compile(
+    r"(.*[-_.])?(trigger(s|ing)?|evals?|queries|prompts|rubric|cases|routing)([-_.].*)?"
+    r"|.*(触发|觸發|评测|評測).*",
+    re.IGNORECASE,
+)
+NOT_A_SUITE = re.compile("schema|result|report|output|config|history|readme|log$|^eval$|metadata")
+
+
+class Suite(BaseModel):
+    """Everything that the author wrote to test one skill."""
+
+    queries: list[Query] = []
+    cases: list[Case] = []
+    rubric: Rubric = Rubric()
+    rivals_queries: list[Query] = []  # their positives, as negatives: tuning must not steal them
+    problems: list[Problem] = []
+    sources: dict[str, Path] = Field({}, exclude=True)  # by kind
+    private: set[Path] = Field(set(), exclude=True)  # files that hold answers
+
+    @property
+    def digest(self) -> str:
+        return digest(
+            self.model_dump(
+                mode="json", exclude={"problems", "rivals_queries"}, exclude_defaults=True
+            )
+        )
+
+
+def kind_of(document: Document) -> Kind:
+    """What a file holds, by its content first and its name second."""
+    names, data, stem = document.names, document.data, document.path.stem.lower()
+    keys = {plain(key) for key in data} if isinstance(data, dict) else set()
+    if keys & {"behavioralchecks", "behaviouralchecks", "antichecks"}:
+        return "behaviour"
+    rows = [row for row, _ in case_rows(document) if isinstance(row, dict)]
+    prompts = [row for row in rows if names.text(row, "query")]
+    if not prompts and (is_rubric(data) or "rubric" in stem):
+        return "rubric"
+
+    def says_label(row: dict[str, Any]) -> bool:
+        values = names.values(row, "label") + names.values(row, "kind")
+        return any(names.label(value) in ("trigger", "skip") for value in values)
+
+    def says_task(row: dict[str, Any]) -> bool:
+        answers = [
+            key for key in names.keys(row, "expected_output") if not names.means(key, "label")
+        ]
+        checks = names.values(row, "assertions")
+        if says_label(row) and not named_evals:
+            return any(isinstance(check, list) for check in checks)
+        return bool(checks or answers or names.keys(row, "files"))
+
+    named_evals = stem == "evals" or "evals" in keys
+    if re.search("trigger|触发|觸發", stem) or any(map(names.list_label, keys)):
+        return "triggers"
+    if any(map(says_task, prompts)) and "stimuli" not in keys:
+        return "evals"
+    labelled = any(
+        says_label(row) or names.keys(row, "route") or getattr(row, "heading", None) for row in rows
+    )
+    return "evals" if named_evals and not labelled else "triggers"
+
+
+def _places(skill: Skill) -> Iterator[tuple[Path, bool]]:
+    """Folders to look in, nearest first, and whether other skills share each."""
+    for home in (*HOMES, "."):
+        yield skill.folder / home, False
+    for parent in islice(skill.folder.parents, LEVELS_UP):
+        for name in sorted(skill.aliases):
+            for own in (
+                *(f"{home}/{name}" for home in HOMES),
+                f"{name}-workspace",
+                f"{name}-evals",
+            ):
+                yield parent / own, False
+                yield parent / own / "evals", False
+                for workspace in sorted(parent.glob(f"{own}/*workspace")):
+                    yield workspace, False
+        if parent.name in skill.aliases:
+            yield parent, False
+        for home in HOMES[:4]:
+            yield parent / home, not _is_only_skill(skill, parent)
+        if (parent / ".git").exists():
+            return
+
+
+def _is_only_skill(skill: Skill, parent: Path) -> bool:
+    """Whether a suite kept in `parent` can only be this skill's."""
+    route = skill.folder.relative_to(parent).parts
+    if len(route) > 1 and route[-2] != "skills":
+        return False
+    beside = [*skill.folder.parent.glob("*/SKILL.md"), *parent.glob("*/SKILL.md")]
+    return not skill_file(parent) and all(file.parent == skill.folder for file in beside)
+
+
+def _files_in(folder: Path, in_home: bool) -> list[Path]:
+    files = [
+        file
+        for file in folder.iterdir()
+        if file.suffix.lower() in SUFFIXES
+        and file.name != NAMES_FILE
+        and FILE_NAME.fullmatch(file.stem)
+        and not NOT_A_SUITE.search(file.stem.lower())
+        and not file.name.startswith((".", "~$"))
+        and (in_home or file.suffix.lower() != ".md" or "trigger" in file.stem.lower())
+    ]
+    return sorted(files, key=lambda f: (f.name not in STANDARD, f.suffix == ".md", len(f.name), f))
+
+
+def read_suite(
+    skill: Skill,
+    triggers: Path | None = None,
+    evals: Path | None = None,
+    rubric: Path | None = None,
+) -> Suite:
+    """The named files, and for each kind not named, the nearest file of that kind."""
+    suite = Suite()
+    named: dict[Kind, Path | None] = {"triggers": triggers, "evals": evals, "rubric": rubric}
+    for kind, path in named.items():
+        if path and path.is_dir():
+            _take_plugin_cases(suite, skill, path, [kind])
+        elif path:
+            _take(suite, skill, load(path), kind, shared=False)
+        if path and kind not in suite.sources:
+            raise InputError(
+                f"{path} has no {kind} for {skill.name}. Check the path and skill names."
+            )
+    for folder, shared in dict(_places(skill)).items():
+        if folder.is_dir():
+            _search(
+                suite, skill, folder, shared, [kind for kind, path in named.items() if not path]
+            )
+    _complete(suite)
+    return suite
+
+
+def _search(suite: Suite, skill: Skill, folder: Path, shared: bool, wanted: list[Kind]) -> None:
+    own = folder.is_relative_to(skill.folder)
+    if (
+        not own
+        and {"triggers", "evals"} <= suite.sources.keys()
+        and not list(folder.glob("*rubric*"))
+    ):
+        return
+    for file in _files_in(folder, in_home=folder.name.startswith("eval")):
+        suite.private.add(file)
+        replaced = dict(zip(STANDARD, ("triggers", "evals", "rubric"), strict=True)).get(file.name)
+        if replaced and replaced not in wanted:
+            continue
+        try:
+            document = load(file)
+            kind = kind_of(document)
+            if kind in wanted and kind not in suite.sources:
+                _take(suite, skill, document, kind, shared)
+            elif kind in wanted and suite.sources[kind].parent == folder:
+                message = f"{file.name} is not used, as {suite.sources[kind].name} comes first."
+                suite.problems.append(warning("not-read", f"{message} Choose it with --{kind}."))
+        except InputError as fault:
+            likely = "triggers" if re.search("trigger|quer|prompt", file.stem) else "evals"
+            likely = "rubric" if "rubric" in file.stem else likely
+            telling = re.search("eval|trigger|test-prompts", f"{folder.name}/{file.name}")
+            certain = not shared and telling and (file.suffix != ".md" or "trigger" in file.stem)
+            if certain and likely in wanted and likely not in suite.sources:
+                raise
+            if not shared:
+                message = str(fault).replace(str(file), file.name)
+                suite.problems.append(warning("not-read", f"Passed over {message}"))
+    if folder.name == "evals" or folder.parent.name == "evals":
+        _take_plugin_cases(suite, skill, folder, [k for k in wanted if k != "evals" or not shared])
+
+
+def _take(suite: Suite, skill: Skill, document: Document, kind: Kind, shared: bool) -> None:
+    """Use a file unless it is about other skills. One that several skills share must name ours."""
+    top = document.data if isinstance(document.data, dict) else {}
+    stated = document.names.text(top, "skill")
+    inside = document.path.is_relative_to(skill.folder)
+    if kind == "triggers":
+        queries = read_queries(document)
+        owners = {query.skill for query in queries} - {None}
+        if len(owners) > 1 or (owners and not inside) or shared:
+            queries = for_skill(queries, skill.aliases) or (
+                [] if shared or len(owners) > 1 else queries
+            )
+            if not queries:
+                return
+        suite.queries = queries
+    elif shared and stated not in skill.aliases:
+        return
+    elif kind == "evals":
+        suite.cases = read_cases(document)
+    else:
+        suite.rubric = read_rubric(document)
+    if stated and stated not in skill.aliases:
+        document.warn("other-skill", "", f"it names the skill {stated!r}, not {skill.name!r}.")
+    suite.sources[kind] = document.path
+    suite.private.add(document.path)
+    suite.problems += document.problems
+
+
+def _take_plugin_cases(suite: Suite, skill: Skill, folder: Path, wanted: list[Kind]) -> None:
+    if not (folders := case_folders(folder)):
+        return
+    suite.private |= {file for one in folders for file in one.glob("graders/*")}
+    suite.private |= {one / "case.yaml" for one in folders}
+    queries, cases, problems = read_plugin_cases(folder, skill.aliases)
+    suite.problems += problems
+    if queries and "triggers" in wanted and suite.sources.setdefault("triggers", folder) == folder:
+        suite.queries = queries
+    if cases and "evals" in wanted and suite.sources.setdefault("evals", folder) == folder:
+        suite.cases = cases
+    if cases and "evals" in wanted and suite.sources["evals"] != folder:
+        message = (
+            f"The case folders in {folder.name} are not used, as {suite.sources['evals'].name}"
+        )
+        suite.problems.append(
+            warning("not-read", f"{message} comes first. Choose them with --evals.")
+        )
+
+
+def _complete(suite: Suite) -> None:
+    """Add the queries that stand in other files, and leave out what is still a placeholder."""
+    if "triggers" not in suite.sources:
+        suite.queries = [
+            Query(text=case.prompt, expect="trigger" if case.should_trigger else "skip")
+            for case in suite.cases
+            if case.should_trigger is not None
+        ]
+    stated = {query.key: query for query in suite.rubric.queries}
+    for query in suite.queries if stated else ():
+        if query.key in stated and stated[query.key].expect == query.expect:
+            query.threshold = stated.pop(query.key).threshold or query.threshold
+    suite.queries += stated.values()
+    before = len(suite.queries) + len(suite.cases)
+    suite.queries = [query for query in suite.queries if PLACEHOLDER not in query.text]
+    suite.cases = [case for case in suite.cases if PLACEHOLDER not in case.prompt]
+    if left_out := before - len(suite.queries) - len(suite.cases):
+        message = f"Left out {plural(left_out, 'row')} still marked {PLACEHOLDER}. Fill them in."
+        suite.problems.append(warning("placeholder", message))
+
+
+def input_path(name: str, roots: list[Path]) -> Path | None:
+    """Where a case's input file is. It must lie within the roots: a suite is untrusted."""
+    if Path(name).is_absolute() or "\0" in name:
+        return None
+    places = (Path(os.path.realpath(root / name)) for root in roots if os.path.exists(root / name))
+    return next((p for p in places if any(p.is_relative_to(r.resolve()) for r in roots)), None)
+
+
+def input_roots(evals: Path, skill: Skill | None) -> list[Path]:
+    """The folders that authors give input paths from."""
+    home = evals if evals.is_dir() else evals.parent
+    above = [home.parent] if home.name.lower().startswith(("eval", "test")) else []
+    return [*([skill.folder] if skill else []), home, *above, home / "files", home / "fixtures"]

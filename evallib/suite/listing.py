@@ -1,0 +1,108 @@
+"""The list of skills that the host shows the agent, and the rivals that go into it."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from evallib.errors import InputError
+from evallib.suite.skill import NEVER_STAGED, Skill, read_skill, skill_file
+from evallib.suite.text import likeness
+
+MAX_ENTRY = 1_536
+BUILT_IN = 6_450  # characters that Claude Code's own skills take
+SMALL_BUDGET, LARGE_BUDGET = 8_000, 30_000  # with a context of 200k and of 1M tokens
+NEAREST = 10
+MAX_SEARCH_DEPTH, MAX_FOLDERS = 6, 20_000
+
+
+class Entry(BaseModel):
+    name: str
+    description: str
+    when_to_use: str = ""
+
+    @classmethod
+    def of(cls, skill: Skill) -> "Entry":
+        return cls(name=skill.name, description=skill.description, when_to_use=skill.when_to_use)
+
+    @property
+    def text(self) -> str:
+        whole = " ".join(" - ".join(filter(None, [self.description, self.when_to_use])).split())
+        return whole if len(whole) <= MAX_ENTRY else whole[: MAX_ENTRY - 1] + "…"
+
+
+def shown(entries: Sequence[Entry], budget: int) -> dict[str, str]:
+    """What the agent sees, by name. Every name is listed; descriptions while the budget lasts."""
+    left = budget - BUILT_IN - sum(len(f"- {entry.name}\n") for entry in entries)
+    listing = {}
+    for entry in sorted(entries, key=lambda entry: entry.name):
+        fits = len(entry.text) + 2 <= left
+        listing[entry.name] = entry.text if fits else ""
+        left -= len(entry.text) + 2 if fits else 0
+    return listing
+
+
+def as_text(listing: dict[str, str]) -> str:
+    return "\n".join(f"- {name}: {text}" if text else f"- {name}" for name, text in listing.items())
+
+
+def skills_in(folder: Path) -> list[Skill]:
+    """The skills in or below a folder. Of two with one name, the shallower is taken."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Give the folder that holds the skills.")
+    found: dict[str, Skill] = {}
+    level, visited = [folder], set[str]()
+    for _ in range(MAX_SEARCH_DEPTH):
+        below = []
+        for parent in level:
+            for child in sorted(parent.iterdir()):
+                real = os.path.realpath(child)
+                if not child.is_dir() or real in visited:
+                    continue
+                visited.add(real)
+                if len(visited) > MAX_FOLDERS:
+                    raise InputError(
+                        f"{folder} has over {MAX_FOLDERS:,} folders. Name a lower one."
+                    )
+                if skill_file(child):
+                    found.setdefault(child.name, read_skill(child))
+                elif not NEVER_STAGED.fullmatch(child.name):
+                    below.append(child)
+        level = below
+    if not found and skill_file(folder):
+        return [read_skill(folder)]
+    return sorted(found.values(), key=lambda skill: skill.name)
+
+
+def siblings(skill: Skill) -> list[Skill]:
+    """The skills beside this one. One that cannot be read is no rival."""
+    found = []
+    with suppress(OSError):
+        for folder in sorted(skill.folder.parent.iterdir()):
+            with suppress(InputError, OSError):
+                if folder.is_dir() and folder != skill.folder:
+                    found.append(read_skill(folder))
+    return found
+
+
+def eligible(others: Sequence[Skill], versions: Sequence[Skill]) -> list[Skill]:
+    """No namesake, no version of the skill, and none that the agent may not load."""
+    taken = {name.lower() for version in versions for name in version.aliases}
+    return [
+        other
+        for other in others
+        if not other.manual_only and not taken & {name.lower() for name in other.aliases}
+    ]
+
+
+def nearest(skill: Skill, others: Sequence[Skill], budget: int) -> list[Skill]:
+    """The skills most like this one, as many as fit the listing with every description whole."""
+    scores = likeness(skill.description, [other.description for other in others])
+    chosen: list[Skill] = []
+    for _, other in sorted(zip(scores, others, strict=True), key=lambda pair: -pair[0]):
+        entries = [Entry.of(one) for one in (skill, *chosen, other)]
+        if len(chosen) < NEAREST and all(shown(entries, budget).values()):
+            chosen.append(other)
+    return chosen

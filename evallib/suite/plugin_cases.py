@@ -1,0 +1,118 @@
+"""The case folders of `claude plugin eval`: prompt.md or case.yaml, and graders/*.md."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from evallib.errors import InputError
+from evallib.suite import safe_yaml
+from evallib.suite.assertions import compiled
+from evallib.suite.cases import Case, read_cases
+from evallib.suite.documents import Document, Problem, load, read_text
+from evallib.suite.names import listed
+from evallib.suite.queries import Query
+from evallib.suite.skill import FRONT_MATTER
+
+CASE_FILES = ("prompt.md", "case.yaml")
+NOT_APPLIED = ("context", "append_system_prompt", "env")
+
+
+def case_folders(folder: Path) -> list[Path]:
+    """The case folders at, in or two levels below `folder`."""
+    patterns = [level + name for level in ("", "*/", "*/*/") for name in CASE_FILES]
+    found = {file.parent for pattern in patterns for file in folder.glob(pattern)}
+    return sorted(f for f in found if not {"files", "results"} & set(f.relative_to(folder).parts))
+
+
+def read_plugin_cases(
+    folder: Path, aliases: set[str]
+) -> tuple[list[Query], list[Case], list[Problem]]:
+    """A grader on the Skill tool makes a query; any other makes a case."""
+    queries, cases, problems = [], [], []
+    for place in case_folders(folder):
+        row = _row(place)
+        document = Document(place, row)
+        graders = listed(row.pop("graders"))
+        on_skill = [g for g in graders if isinstance(g, dict) and _is_trigger_test(g)]
+        row["graders"] = [grader for grader in graders if grader not in on_skill]
+        [case] = read_cases(document)
+        for key in NOT_APPLIED:
+            if row.get(key):
+                document.warn("not-read", key, "this set-up is not applied to the trial.")
+        fires = _should_fire(document, on_skill, aliases)
+        if fires is not None:
+            queries.append(Query(text=case.prompt, expect="trigger" if fires else "skip"))
+        if case.assertions or not on_skill:
+            cases.append(case.model_copy(update={"should_trigger": fires}))
+        problems += document.problems
+    return queries, cases, problems
+
+
+def _is_trigger_test(grader: dict[str, Any]) -> bool:
+    return grader.get("type") == "tool_used" and grader.get("tool") == "Skill"
+
+
+def _should_fire(
+    document: Document, graders: list[dict[str, Any]], aliases: set[str]
+) -> bool | None:
+    """What the graders ask of our skill. A request that must load another skill is a negative."""
+    calls = [
+        json.dumps({"skill": name}, separators=(",", gap))
+        for name in aliases
+        for gap in (":", ": ")
+    ]
+    calls += [call.replace(f'"{name}"', f'"plugin:{name}"') for call in calls for name in aliases]
+    fires = None
+    for grader in graders:
+        written = str(grader.get("input_match") or "")
+        try:
+            pattern = compiled(written)
+        except ValueError as fault:
+            raise document.refuse("input_match", f"{fault}.") from None
+        named = any(f":{name}" in written for name in aliases)
+        wanted = str(grader.get("max")) != "0"
+        if not aliases or named or any(pattern.search(call, timeout=1) for call in calls):
+            return wanted
+        if wanted:
+            fires = False
+    if graders and fires is None:
+        document.warn("not-read", "graders", "its trigger test is about another skill.")
+    return fires
+
+
+def _row(folder: Path) -> dict[str, Any]:
+    """case.yaml, overlaid by prompt.md, with the graders of both places."""
+    row: dict[str, Any] = {}
+    if (folder / "case.yaml").exists():
+        data = load(folder / "case.yaml").data
+        if not isinstance(data, dict) or not isinstance(data.get("execution", {}), dict):
+            raise InputError(
+                f"{folder / 'case.yaml'} needs `name`, `execution.prompt` and `graders`."
+            )
+        row = data | data.get("execution", {})
+    if (folder / "prompt.md").exists():
+        front, body = _front_and_body(folder / "prompt.md")
+        row |= front | ({"prompt": body} if body else {})
+    graders = list(listed(row.get("graders")))
+    for file in sorted(folder.glob("graders/*.md")):
+        front, body = _front_and_body(file)
+        main = {"regex": "pattern", "llm": "criteria", "baseline": "criteria"}.get(
+            str(front.get("type"))
+        )
+        if front:
+            graders.append({"name": file.stem, **({main: body} if main and body else {}), **front})
+    kept = {key: value for key, value in row.items() if key != "execution"}
+    return kept | {"id": folder.name, "graders": graders}
+
+
+def _front_and_body(file: Path) -> tuple[dict[str, Any], str]:
+    text = read_text(file).lstrip()
+    if not (match := FRONT_MATTER.match(text)):
+        return {}, text.strip()
+    try:
+        front = safe_yaml.parse("\n" + match[1]) or {}
+    except safe_yaml.YamlError as fault:
+        raise Document(file).refuse(*fault.args) from None
+    if not isinstance(front, dict):
+        raise Document(file).refuse("line 2", "the front matter is not `key: value` lines.")
+    return front, text[match.end() :].strip()

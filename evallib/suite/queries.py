@@ -1,0 +1,276 @@
+"""Trigger sets. One walk reads every dialect, by the names in names.yaml."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from evallib.suite.documents import Document, how_to_map, items
+from evallib.suite.names import LABELS, Label, listed, plain
+from evallib.suite.text import clip, digest, fold
+
+MAX_LENGTH = 100_000
+Side = Literal["train", "validation", "test"]
+SIDES: dict[str, Side] = {"train": "train", "training": "train", "test": "test", "holdout": "test"}
+SIDES |= dict.fromkeys(("validation", "val", "valid", "dev"), "validation")
+KINDS = {
+    "trigger": ("direct", "synonym", "implicit", "mixed"),
+    "skip": ("unrelated", "similar", "boundary", "irrelevant"),
+}
+KIND_NAMES = {kind: kind for kinds in KINDS.values() for kind in kinds} | {
+    "explicit": "direct",
+    "paraphrase": "synonym",
+    "implicitneed": "implicit",
+    "contextual": "implicit",
+    "mixedtask": "mixed",
+    "unrelatedtask": "unrelated",
+    "similarbutdifferent": "similar",
+    "nearmiss": "similar",
+    "boundaryconfusion": "boundary",
+    "obviouslyirrelevant": "irrelevant",
+}
+SCENARIOS = {"representative": 0.6, "edge": 0.2, "failure": 0.2}
+NO_SKILL = {"", "none", "null", "noskill"}
+REMARKS = re.compile(r"note|comment|pattern|tag|keyword|reference|source|meta|config|descri|reason")
+QUERY_LIKE = re.compile(r"trigger|case|prompt|quer|example|positive|negative|should|miss|fire|例")
+
+
+class Query(BaseModel):
+    text: str = Field(max_length=MAX_LENGTH)
+    expect: Label
+    kind: str | None = None
+    scenario: str | None = None
+    skill: str | None = None  # whose query it is, where a set says so
+    rival: str | None = None  # the skill that should answer a negative
+    split: Side | None = None
+    threshold: float | None = Field(None, ge=0, le=1)
+    labelled_by: str | None = None
+    extra: dict[str, Any] = Field({}, exclude=True)  # the author's other fields, kept on saving
+
+    @property
+    def key(self) -> str:
+        return digest(fold(self.text))
+
+    def as_written(self) -> dict[str, Any]:
+        """A row of triggers.json."""
+        label = {"trigger": True, "skip": False, "borderline": None}[self.expect]
+        rest = self.model_dump(exclude={"text", "expect"}, exclude_none=True)
+        return {"query": self.text, "should_trigger": label, **rest, **self.extra}
+
+
+@dataclass(frozen=True)
+class _Setting:
+    """What the lists around a row say of it."""
+
+    label: str | None = None
+    skill: str | None = None
+    split: str | None = None
+    threshold: Any = None
+
+
+def read_queries(document: Document) -> list[Query]:
+    """One query for each listed prompt, or a refusal that names the first that cannot be placed."""
+    found = list(_walk(document, document.data, "", _Setting()))
+    routed = _is_routing(document, [row for row, _, _ in found])
+    return [_query(document, row, place, setting, routed) for row, place, setting in found]
+
+
+def _walk(
+    document: Document, node: Any, place: str, setting: _Setting
+) -> Iterator[tuple[dict[str, Any], str, _Setting]]:
+    names = document.names
+    if isinstance(node, list):
+        for child, where in items(node, place):
+            yield from _walk(document, child, where, setting)
+    elif not isinstance(node, dict):
+        if node is not None:
+            yield {"query": node}, place, setting
+    elif names.text(node, "query") and not _lists(document, node):
+        yield node, place, replace(setting, label=getattr(node, "heading", setting.label))
+    else:
+        yield from _walk_group(document, node, place, setting)
+
+
+def _lists(document: Document, node: dict[str, Any]) -> list[str]:
+    """The keys under which a group holds queries."""
+    names = document.names
+    return [
+        key
+        for key, value in node.items()
+        if isinstance(value, list | dict)
+        and (names.list_label(key) or names.means(key, "rows") or names.means(key, "skills"))
+    ]
+
+
+def _walk_group(
+    document: Document, node: dict[str, Any], place: str, setting: _Setting
+) -> Iterator[tuple[dict[str, Any], str, _Setting]]:
+    names = document.names
+    nested = {key: value for key, value in node.items() if isinstance(value, list | dict)}
+    in_skills = bool(place) and names.means(place.split(" item ")[0].split()[-1], "skills")
+    skill = names.text(node, "skill") or (names.text(node, "name") if in_skills else None)
+    setting = replace(
+        setting,
+        skill=skill or setting.skill,
+        threshold=names.text(node, "trigger_threshold") or setting.threshold,
+    )
+    known, placed = _lists(document, node), False
+    for key, value in nested.items():
+        where, inner = f"{place} {key}".strip(), setting
+        if label := names.list_label(key):
+            inner = replace(setting, label=label)
+        elif plain(key) in SIDES:
+            inner = replace(setting, split=key)
+        elif key in known:
+            if skill and place and not setting.label and len(known) == 1:
+                inner = replace(setting, label="listed")  # a skill's own plain list of requests
+        elif isinstance(value, dict) and _lists(document, value) and not skill:
+            inner = replace(setting, skill=key)
+        elif REMARKS.search(plain(key)) or not _holds_rows(document, value):
+            _mind_unread(document, key, value, where)
+            continue
+        placed = True
+        yield from _walk(document, value, where, inner)
+    if not placed:
+        raise document.unplaced(place, node, "rows" if nested and not place else "query")
+
+
+def _holds_rows(document: Document, node: Any) -> bool:
+    if isinstance(node, list):
+        return any(_holds_rows(document, child) for child in node)
+    return isinstance(node, dict) and bool(
+        document.names.text(node, "query")
+        or _lists(document, node)
+        or _holds_rows(document, list(node.values()))
+    )
+
+
+def _mind_unread(document: Document, key: str, value: Any, place: str) -> None:
+    """A list under an unknown name may be queries, which must not vanish."""
+    if not isinstance(value, list) or not value or REMARKS.search(plain(key)):
+        return
+    cure = f"{how_to_map('skip', key)} Use `trigger:` or `borderline:` for those labels."
+    if QUERY_LIKE.search(plain(key)):
+        raise document.refuse(place, f"cannot tell which label this list has. {cure}")
+    document.warn("not-read", place, f"this list was not read as queries. {cure}")
+
+
+def _is_routing(document: Document, rows: list[dict[str, Any]]) -> bool:
+    """Whether `expected` holds the names of skills, and not labels that we do not know."""
+    names = document.names
+    keys = ((row, key) for row in rows for key in names.keys(row, "label")[:1])
+    values = {str(value) for row, key in keys for value in listed(row[key]) or ["none"]}
+    skills = {value for value in values if plain(value) not in NO_SKILL}
+    if not all(re.fullmatch(r"[a-z0-9][\w:./-]*", s) and not names.label(s) for s in skills):
+        return False
+    return len(skills) > 2 or (bool(skills) and skills != values and "-" in "".join(skills))
+
+
+def _route(document: Document, row: dict[str, Any], routed: bool) -> list[str] | None:
+    """The skills that a row names as its answer, or None where it says nothing of that."""
+    names = document.names
+    for key in names.keys(row, "route") + (names.keys(row, "label") if routed else []):
+        if row[key] != "":
+            return [str(skill) for skill in listed(row[key]) if plain(str(skill)) not in NO_SKILL]
+    return None
+
+
+def _stated(document: Document, row: dict[str, Any], place: str) -> set[Label]:
+    """The labels in a row's own label fields and skill-invocation graders."""
+    names, found = document.names, set[Label]()
+    unknown = None
+    for key in names.keys(row, "label") + names.keys(row, "opposite_label"):
+        if label := names.label("null" if row[key] is None else row[key]):
+            flip: dict[str, Label] = {"trigger": "skip", "skip": "trigger"}
+            opposite = names.means(key, "opposite_label")
+            found.add(flip.get(label, "borderline") if opposite else LABELS[label])
+        elif row[key] != "":
+            unknown = unknown or (key, clip(str(row[key]), 40))
+    if unknown and not found and not any(map(names.label, names.values(row, "kind"))):
+        cure = f"Use true, false or borderline. {how_to_map('trigger', unknown[1])}"
+        raise document.refuse(place, f"{unknown[0]} is {unknown[1]!r}, not a known label. {cure}")
+    for graders in names.values(row, "assertions"):
+        configs = [g.get("config", g) for g in listed(graders) if isinstance(g, dict)]
+        if any(isinstance(c, dict) and any(names.values(c, "required")) for c in configs):
+            found.add("trigger")
+        elif any(isinstance(c, dict) and any(names.values(c, "disallowed")) for c in configs):
+            found.add("skip")
+    return found
+
+
+def _query(
+    document: Document, row: dict[str, Any], place: str, setting: _Setting, routed: bool
+) -> Query:
+    names = document.names
+    if not (text := names.text(row, "query")):
+        raise document.refuse(place, "the query is empty or not text. Write it, or remove the row.")
+    skill = names.text(row, "skill") or setting.skill
+    route = _route(document, row, routed)
+    tags = [str(value) for value in names.values(row, "kind")]
+    hints = [setting.label, *map(names.label, (tag for tag in tags if not tag.isdigit()))]
+    labels = set() if routed else _stated(document, row, place)
+    labels |= {LABELS[hint] for hint in hints if hint in ("trigger", "skip")}
+    if len(labels) > 1:
+        raise document.refuse(place, f"labelled both {' and '.join(sorted(labels))}. Keep one.")
+    expect: Label
+    if labels:
+        expect = labels.pop()
+    elif route is not None:
+        expect = "trigger" if route and (skill in route or not skill) else "skip"
+    elif weak := next((hint for hint in hints if hint in LABELS), None):
+        expect = LABELS[weak]
+    elif setting.label == "listed":
+        expect = "trigger"
+    elif names.keys(row, "label"):
+        raise document.refuse(place, "the label is empty. Write true, false or borderline.")
+    else:
+        raise document.unplaced(place, row, "label")
+
+    named = route[0] if route else None
+    rival = names.text(row, "rival") or (named if expect == "skip" and named != skill else None)
+    kind = next((KIND_NAMES[plain(tag)] for tag in tags if plain(tag) in KIND_NAMES), None)
+    scenario = plain(names.text(row, "scenario") or "").removesuffix("case")
+    if scenario not in SCENARIOS:
+        scenario = "edge" if "borderline" in hints and expect == "trigger" else ""
+    side = names.text(row, "split") or setting.split
+    if side and plain(side) not in SIDES:
+        document.warn("unknown-split", place, f"split {side!r} is not train, validation or test.")
+    ours = {"query", "label", "opposite_label", "route", "rival", *Query.model_fields}
+    read = {key for field in ours & names.table.keys() for key in names.keys(row, field)[:1]}
+    fields = {
+        "text": text,
+        "expect": expect,
+        "kind": kind
+        or ("similar" if expect == "skip" and (rival or "near_miss" in hints) else None),
+        "scenario": scenario or None,
+        "skill": skill or (named if expect == "trigger" else None),
+        "rival": rival,
+        "split": SIDES.get(plain(side or "")),
+        "threshold": names.text(row, "threshold") or setting.threshold,
+        "labelled_by": names.text(row, "labelled_by"),
+        "extra": {k: v for k, v in row.items() if k not in read and plain(k) not in names.known},
+    }
+    query: Query = document.build(Query, place, fields)
+    return query
+
+
+def for_skill(queries: list[Query], aliases: set[str]) -> list[Query]:
+    """One skill's queries from a set that covers several.
+
+    Where it has no negatives of its own, requests that belong to the other skills serve as such.
+    """
+    own = [query for query in queries if query.skill in aliases]
+    shared = [query for query in queries if query.skill is None]
+    if not own:
+        return []
+    if any(query.expect == "skip" for query in own):
+        return own + shared
+    asked = {query.key for query in own}
+    borrowed = [
+        Query(text=query.text, expect="skip", rival=query.skill, split=query.split)
+        for query in queries
+        if query.skill and query.expect == "trigger" and query.key not in asked
+    ]
+    return own + shared + borrowed

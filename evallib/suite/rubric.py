@@ -1,0 +1,148 @@
+"""eval-rubric.yaml: weights, targets, the golden path and checks that apply to every case."""
+
+import re
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, NonNegativeFloat
+
+from evallib.suite.assertions import Assertion, Matcher, read_assertion
+from evallib.suite.documents import Document, items
+from evallib.suite.names import LABELS, listed, plain
+from evallib.suite.queries import Query
+
+WEIGHTS = {
+    "default": (0.3, 0.3, 0.4),
+    "security": (0.2, 0.5, 0.3),
+    "content": (0.3, 0.2, 0.5),
+    "tool": (0.3, 0.4, 0.3),
+    "experimental": (0.5, 0.2, 0.3),
+}
+TIERS = {"safety": 0.9, "core": 0.7, "auxiliary": 0.5, "experimental": 0.3}
+DIMENSIONS = {
+    "trigger": ("trigger", "triggers", "triggerrate", "triggering"),
+    "compliance": ("compliance", "instructioncompliance"),
+    "quality": ("quality", "outputquality"),
+}
+STEP_FIELDS = {"description": "text", "step": "text", "name": "text", "inputmatch": "pattern"}
+STEP_FIELDS |= {
+    "parameters": "params",
+    "expectedparams": "params",
+    "if": "when",
+    "condition": "when",
+}
+REMARKS = {"skill", "skillname", "name", "version", "description", "notes", "format", "id"}
+LABEL_CUES = {  # tried in this order on the words before a quoted query
+    "borderline": "borderline|[边邊]界",
+    "skip": r"negative|\b(not?|never)\b|n['’]t|不|[负負反]",
+    "trigger": "positive|trigger|fire|load|activate|正|[触觸][发發]",
+}
+QUOTED = re.compile(r"(?<![A-Za-z])'(.+)'|\"(.+)\"|“(.+)”|‘(.+)’|「(.+)」", re.DOTALL)
+
+Impact = Literal["low", "medium", "high"]
+
+
+class Step(Matcher):
+    """A tool matcher or, with no tool, a sentence that a judge locates in the trace."""
+
+    text: str
+    optional: bool = False
+    when: str | None = None
+    impact: Impact = "medium"
+
+
+class Rubric(BaseModel):
+    kind: Literal["default", "security", "content", "tool", "experimental"] = "default"
+    tier: Literal["safety", "core", "auxiliary", "experimental"] = "core"
+    weights: dict[str, NonNegativeFloat] = {}
+    target: float = Field(0.8, ge=0, le=1)  # for recall, precision and F1
+    queries: list[Query] = []
+    golden_path: list[Step] = []
+    allowed: list[Step] = []
+    forbidden: list[Step] = []
+    impact: Impact = "medium"  # of an unauthorised step
+    compliance_checks: list[Assertion] = []
+    quality_checks: list[Assertion] = []
+
+    def weight(self, dimension: str) -> float:
+        return self.weights.get(dimension, WEIGHTS[self.kind][list(DIMENSIONS).index(dimension)])
+
+
+def is_rubric(data: Any) -> bool:
+    marks = {"dimensions", "goldenpath", "tier", "weights", *DIMENSIONS["compliance"]}
+    return isinstance(data, dict) and any(plain(key) in marks for key in data)
+
+
+def read_rubric(document: Document) -> Rubric:
+    fields: dict[str, Any] = {"weights": {}}
+    _read_section(document, document.data, "", None, fields)
+    rubric: Rubric = document.build(Rubric, "", fields)
+    weights = [rubric.weight(dimension) for dimension in DIMENSIONS]
+    if not any(weights) or (max(weights) > 1 and len(rubric.weights) < len(DIMENSIONS)):
+        raise document.refuse("weight", "give weights from 0 to 1, or one for each dimension.")
+    return rubric
+
+
+def _dimension(key: str) -> str | None:
+    return next((ours for ours, names in DIMENSIONS.items() if plain(key) in names), None)
+
+
+def _read_section(
+    document: Document, node: Any, place: str, dimension: str | None, fields: dict[str, Any]
+) -> None:
+    if not isinstance(node, dict):
+        raise document.refuse(place, "expected `key: value` lines here.")
+    for key, value in node.items():
+        name, where = plain(key), f"{place} {key}".strip()
+        if value is None or name in REMARKS:
+            continue
+        if name in ("dimensions", "weights") or (_dimension(key) and isinstance(value, dict)):
+            _read_section(document, value, where, _dimension(key), fields)
+        elif (name == "weight" and dimension) or _dimension(key):
+            fields["weights"][_dimension(key) or dimension] = value
+        elif name in ("kind", "tier", "impact", "target"):
+            fields[name] = value.strip().lower() if isinstance(value, str) else value
+        elif name in ("goldenpath", "allowed", "forbidden"):
+            fields[name.replace("npath", "n_path")] = read_steps(document, value, where)
+        elif name == "tests" and dimension == "trigger":
+            fields["queries"] = [_test(document, *item) for item in items(listed(value), where)]
+        elif name == "checks" and dimension in ("compliance", "quality"):
+            checks = [read_assertion(document, *item) for item in items(listed(value), where)]
+            fields[f"{dimension}_checks"] = checks
+        else:
+            document.warn("not-read", where, "not a rubric key, so it has no effect.")
+
+
+def read_steps(document: Document, raw: Any, place: str) -> list[Step]:
+    steps = []
+    for item, where in items(listed(raw), place):
+        given = item if isinstance(item, dict) else {"text": item}
+        if len(given) == 1 and " " in (key := next(iter(given))):
+            given = {"text": f"{key}: {given[key]}"}
+        fields = {STEP_FIELDS.get(plain(key), plain(key)): value for key, value in given.items()}
+        if unknown := fields.keys() - Step.model_fields.keys() - REMARKS:
+            known = ", ".join(Step.model_fields)
+            raise document.refuse(where, f"a step has no {min(unknown)!r}. Its keys are {known}.")
+        if fields.get("tool"):
+            fields.setdefault("text", f"{fields['tool']} {fields.get('pattern') or ''}".strip())
+        steps.append(document.build(Step, where, fields))
+    return steps
+
+
+def _test(document: Document, raw: Any, place: str) -> Query:
+    """A trigger test: `query` and `should_trigger`, or a description that quotes the query."""
+    names = document.names
+    row = raw if isinstance(raw, dict) else {"description": raw}
+    description = str(row.get("description", ""))
+    quoted = QUOTED.search(description)
+    text = names.text(row, "query") or (quoted and quoted[quoted.lastindex or 0])
+    lead = description[: quoted.start() if quoted else None]
+    spelt = [names.label(value) for value in names.values(row, "label")]
+    spelt += [label for label, cue in LABEL_CUES.items() if re.search(cue, lead, re.IGNORECASE)]
+    label = next(filter(None, spelt), None)
+    if not text or not label:
+        raise document.refuse(
+            place, "cannot tell the query or its label. Add `query` and `should_trigger`."
+        )
+    fields = {"text": text, "expect": LABELS[label], "threshold": names.text(row, "threshold")}
+    query: Query = document.build(Query, place, fields)
+    return query

@@ -1,0 +1,168 @@
+"""SKILL.md, read as Claude Code reads it, with a warning where that is not what was meant."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from evallib.errors import InputError
+from evallib.suite import safe_yaml
+from evallib.suite.documents import Problem, error, read_text, warning
+from evallib.suite.text import clip, digest
+
+MAX_FILES, MAX_TOTAL_BYTES = 5_000, 200_000_000
+FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
+ONE_LINE = re.compile(r"^([A-Za-z_-]+):[ \t]+(\S.*?)[ \t]*$", re.MULTILINE)
+NEVER_STAGED = re.compile(r"\.git|\.venv|node_modules|__pycache__|evals?|.*workspace|iteration-\d+")
+
+
+@dataclass
+class Skill:
+    folder: Path
+    front: dict[str, Any]
+    body: str
+    problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        """The folder's name, under which the host lists it."""
+        return self.folder.name
+
+    @property
+    def stated_name(self) -> str | None:
+        return self._text("name") or None
+
+    @property
+    def aliases(self) -> set[str]:
+        return {self.name, self.stated_name or self.name}
+
+    @property
+    def description(self) -> str:
+        return self._text("description")
+
+    @property
+    def when_to_use(self) -> str:
+        return self._text("when_to_use")
+
+    @property
+    def manual_only(self) -> bool:
+        return self._text("disable-model-invocation").lower() == "true"
+
+    def _text(self, key: str) -> str:
+        value = self.front.get(key)
+        return "" if value is None else str(value).strip()
+
+
+def skill_file(path: Path) -> Path | None:
+    """The SKILL.md that a path means: the file itself, or the one in that folder."""
+    if path.is_dir():
+        return next((p for p in sorted(path.iterdir()) if p.name.lower() == "skill.md"), None)
+    return path if path.name.lower() == "skill.md" and path.exists() else None
+
+
+def read_skill(path: str | Path) -> Skill:
+    file = skill_file(Path(os.path.abspath(Path(path).expanduser())))
+    if file is None:
+        state = "has no SKILL.md" if Path(path).exists() else "does not exist"
+        raise InputError(f"{path} {state}. Give the folder that holds the skill's SKILL.md.")
+    return parse_skill(file.parent, read_text(file))
+
+
+def parse_skill(folder: Path, text: str) -> Skill:
+    match = FRONT_MATTER.match(text.lstrip())
+    if not match:
+        cure = "Start the file with `---`, then `name:` and `description:` lines, then `---`."
+        return Skill(
+            folder, {}, text, [error("front-matter", f"SKILL.md has no front matter. {cure}")]
+        )
+    skill = Skill(folder, {}, text.lstrip()[match.end() :].strip())
+    if text[0].isspace():
+        message = "SKILL.md, line 1: Claude Code sees no front matter unless `---` comes first."
+        skill.problems.append(error("front-matter", f"{message} Remove the space above it."))
+    skill.front = _front(match[1], skill.problems)
+    _mind_cuts(skill, match[1])
+    return skill
+
+
+def _front(text: str, problems: list[Problem]) -> dict[str, Any]:
+    """Strict YAML; else mended as the host mends it; else line by line."""
+    try:
+        return _mapping(text)
+    except safe_yaml.YamlError as fault:
+        place, cause = fault.args
+    try:
+        front = _mapping(
+            ONE_LINE.sub(_mended, re.sub(r"(?m)^\t+", lambda t: "  " * len(t[0]), text))
+        )
+    except safe_yaml.YamlError as fault:
+        place, cause = fault.args
+        effect = "Claude Code loses all the metadata, and lists the body's first line instead"
+        problems.append(error("invalid-yaml", f"SKILL.md, {place}: {cause} {effect}."))
+        return {key: value.strip("\"'") for key, value in ONE_LINE.findall(text)}
+    cure = "Claude Code copes, but other hosts may not. Quote values, and indent with spaces."
+    fault_alone = cause.split(". ")[0]
+    problems.append(warning("portability", f"SKILL.md, {place}: {fault_alone}. {cure}"))
+    return front
+
+
+def _mapping(text: str) -> dict[str, Any]:
+    front = safe_yaml.parse("\n" + text) or {}  # the blank line stands for the opening ---
+    if not isinstance(front, dict):
+        raise safe_yaml.YamlError("line 2", "the front matter is not `key: value` lines.")
+    return front
+
+
+def _mended(line: re.Match[str]) -> str:
+    key, value = line.groups()
+    if f"\n{key}:" in line.string[line.end() :]:
+        return ""  # the last of two wins
+    already = value[0] in "\"'" and value[0] == value[-1]
+    if (
+        already
+        or re.fullmatch(r"[|>][-+\d]*", value)
+        or not re.search(r"[][{}*&#!|>%@`]|: ", value)
+    ):
+        return line[0]
+    escaped = value.replace("'", "''")
+    return f"{key}: '{escaped}'"
+
+
+def _mind_cuts(skill: Skill, text: str) -> None:
+    """` #` starts a YAML comment, and the host ends the front matter at any `---`."""
+    written = dict(ONE_LINE.findall(text)).get("description", "")
+    if " #" in written and written.split(" #")[0].strip() == skill.description:
+        lost, cure = written[len(skill.description) :], "Put the description in quotes."
+    elif "---" in skill.description:
+        skill.front["description"], _, lost = skill.description.partition("---")
+        cure = "Remove the `---`."
+    else:
+        return
+    message = f"The description is cut after {len(skill.description)} characters, losing"
+    skill.problems.append(warning("description-cut", f"{message} {clip(lost, 60)!r}. {cure}"))
+
+
+def files_under(folder: Path, skip: re.Pattern[str] | None = NEVER_STAGED) -> Iterator[Path]:
+    """The files of a folder, without following links to folders, within the size limits."""
+    count = size = 0
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not (skip and skip.fullmatch(name)))
+        for file in (Path(parent, name) for name in sorted(names)):
+            if file.is_file():
+                count, size = count + 1, size + file.stat().st_size
+                if count > MAX_FILES or size > MAX_TOTAL_BYTES:
+                    limit = f"{MAX_FILES:,} files or {MAX_TOTAL_BYTES // 10**6} MB"
+                    raise InputError(f"{folder} holds over {limit}. Move what is not needed.")
+                yield file
+
+
+def folder_digest(folder: Path) -> str:
+    files = files_under(folder, skip=None)
+    return digest(
+        [
+            (f.relative_to(folder).as_posix(), hashlib.sha256(f.read_bytes()).hexdigest())
+            for f in files
+        ]
+    )

@@ -1,0 +1,218 @@
+"""CSV, xlsx and Markdown tables as lists of rows, found under whatever stands above them."""
+
+import csv
+import io
+import re
+import warnings
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any
+
+from evallib.suite.names import Names, plain
+
+MAX_UNZIPPED = 200_000_000
+MAX_ROWS, MAX_COLUMNS = 200_000, 200
+HEADER_WITHIN = 30  # filled rows
+QUOTES = {'"': '"', "“": "”", "「": "」", "`": "`"}
+
+Note = Callable[[str, str], None]
+Line = tuple[str, list[Any]]  # a place and its cells
+
+
+class TableError(Exception):
+    """Arguments: the place, and the fault with its cure."""
+
+
+class NoHeader(Exception):
+    """Argument: the cells of the likeliest header."""
+
+
+class Row(dict[str, Any]):
+    """A record that knows where it stood, and the label that its heading or sheet gives it."""
+
+    def __init__(self, cells: Any, place: str, heading: str | None = None) -> None:
+        super().__init__(cells)
+        self.place = place
+        self.heading = heading
+
+
+def _filled(lines: Iterable[Line]) -> list[Line]:
+    def tidy(cell: Any) -> Any:
+        return "" if cell is None else cell.strip() if isinstance(cell, str) else cell
+
+    tidied = ((place, [tidy(cell) for cell in cells]) for place, cells in lines)
+    return [(place, cells) for place, cells in tidied if any(cell != "" for cell in cells)]
+
+
+def _header(lines: list[Line], names: Names) -> tuple[int, int]:
+    """How many known names the best header has, and its position. It must name the query."""
+    scores = [
+        (sum(plain(str(cell)) in names.known for cell in cells), at)
+        for at, (_, cells) in enumerate(lines[:HEADER_WITHIN])
+        if any(names.means(str(cell), "query") for cell in cells)
+    ]
+    return next((score for score in scores if score[0] > 1), scores[0] if scores else (0, 0))
+
+
+def _rows(lines: list[Line], names: Names, note: Note, heading: str | None = None) -> list[Row]:
+    known, at = _header(lines, names)
+    if not known:
+        widest = max((cells for _, cells in lines[:HEADER_WITHIN]), key=len, default=[])
+        raise NoHeader([str(cell)[:40] for cell in widest])
+    for place, cells in lines[:at]:
+        if sum(cell != "" for cell in cells) > 1 and any(map(names.label, cells)):
+            note(place, "stands above the header, so it was not read. Move it if it is a query.")
+    place, header = lines[at][0], [str(cell) for cell in lines[at][1]]
+    named = [plain(name) for name in header if plain(name) in names.known]
+    if len(set(named)) < len(named):
+        raise TableError(place, "two columns have the same name. Rename or remove one.")
+    rows = []
+    for place, cells in lines[at + 1 :]:
+        if any(cell != "" for cell in cells[len(header) :]):
+            raise TableError(
+                place,
+                f"{len(cells)} cells under a header of {len(header)}. "
+                "Quote or escape a separator that is part of the text.",
+            )
+        if cells != header:
+            pairs = zip(header, [*cells, *[""] * len(header)], strict=False)
+            rows.append(Row({name: cell for name, cell in pairs if name}, place, heading))
+    return rows
+
+
+def from_csv(text: str, names: Names, note: Note) -> list[Row]:
+    """The separator is the one under which the header makes most sense."""
+    csv.field_size_limit(max(len(text), csv.field_size_limit()))
+
+    def lines(separator: str, strict: bool) -> Iterator[Line]:
+        reader = csv.reader(
+            io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict
+        )
+        start = 1
+        try:
+            for cells in reader:
+                yield f"line {start}", list(cells)
+                start = reader.line_num + 1
+        except csv.Error:
+            cure = 'Put the whole cell in quotes and double each " inside it.'
+            raise TableError(f"line {start}", f"a quote is out of place. {cure}") from None
+
+    def sense(separator: str) -> tuple[int, int]:
+        top = _filled(islice(lines(separator, False), 10 * HEADER_WITHIN))
+        return _header(top, names)[0], len(top[0][1]) if top else 0
+
+    separator = max(",;\t|", key=sense)
+    # Spaces between a closing quote and the separator are harmless, but strict mode rejects them.
+    text = re.sub(f'("[^"]*") +(?=[{separator}\n]|$)|("[^"]*")', r"\1\2", text)
+    return _rows(_filled(lines(separator, True)), names, note)
+
+
+def from_xlsx(path: Path, names: Names, note: Note) -> list[Row]:
+    """Every sheet that has a query column. A sheet's name may be its rows' label."""
+    rows, headless = [], []
+    for title, lines in _sheets(path):
+        try:
+            rows += _rows(lines, names, note, names.heading_label(title))
+        except NoHeader as fault:
+            headless.append(fault)
+            note(f"sheet {title}", "has no query column, so it was not read.")
+    if headless and not rows:
+        raise headless[0]
+    return rows
+
+
+def _sheets(path: Path) -> list[tuple[str, list[Line]]]:
+    import openpyxl
+
+    sheets = []
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(part.file_size for part in archive.infolist()) > MAX_UNZIPPED:
+                raise TableError("", "unpacks past the limit of 200 MB. Split it.")
+        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+            for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+                sheet.reset_dimensions()
+                lines = []
+                for n, cells in enumerate(sheet.iter_rows(values_only=True), 1):
+                    if len(lines) > MAX_ROWS or any(c is not None for c in cells[MAX_COLUMNS:]):
+                        limit = f"{MAX_ROWS:,} rows or {MAX_COLUMNS} columns"
+                        raise TableError(f"sheet {sheet.title}", f"over {limit}. Split it.")
+                    if any(cell is not None for cell in cells):
+                        lines.append((f"sheet {sheet.title} row {n}", list(cells[:MAX_COLUMNS])))
+                sheets.append((sheet.title, _filled(lines)))
+    except (zipfile.BadZipFile, KeyError, ValueError, TypeError, SyntaxError, OSError):
+        raise TableError("", "not a readable workbook. Save it again as .xlsx or CSV.") from None
+    return [(title, lines) for title, lines in sheets if lines]
+
+
+def from_markdown(text: str, names: Names, note: Note) -> list[Row]:
+    """Tables with a query column, and bullet lists under a heading that spells a label."""
+    rows: list[Row] = []
+    headless: list[NoHeader] = []
+    labels: dict[int, str | None] = {}  # by level of heading
+    for kind, block in groupby(_markdown_lines(text), key=lambda line: line[0]):
+        lines = [(place, line) for _, place, line in block]
+        label = next((label for label in reversed(labels.values()) if label), None)
+        if kind == "heading":
+            for _, line in lines:
+                level = len(line) - len(line.lstrip("#")) or 7
+                labels = {above: label for above, label in labels.items() if above < level}
+                labels[level] = names.heading_label(line.strip("#* "))
+        elif kind == "bullet" and label:
+            rows += [Row({"query": _unquote(line)}, place, label) for place, line in lines]
+        elif kind == "bullet":
+            note(lines[0][0], "this list is under no heading that gives a label; it was not read.")
+        elif kind == "table":
+            cells = [(place, _cells(line)) for place, line in lines if re.search(r"[^\s|:-]", line)]
+            try:
+                rows += _rows(_filled(cells), names, note, label)
+            except NoHeader as fault:
+                if label:
+                    raise
+                headless.append(fault)
+                note(lines[0][0], "this table has no query column, so it was not read.")
+    if not rows:
+        raise headless[0] if headless else TableError("", "has no table of queries or cases.")
+    return rows
+
+
+def _markdown_lines(text: str) -> Iterator[tuple[str, str, str]]:
+    """The kind, place and text of each line. Blank lines end nothing but a table."""
+    lines = [line.strip() for line in text.split("\n")]
+    kind, fenced = "", False
+    for at, line in enumerate(lines):
+        below = next((other for other in lines[at + 1 : at + 4] if other), "")
+        starts_table = "|" in line and re.fullmatch(r"(?=.*-)(?=.*\|)[\s|:-]+", below)
+        fenced ^= line.startswith(("```", "~~~"))
+        if not line:
+            continue
+        if fenced:
+            kind = "prose"
+        elif starts_table or line.startswith("|") or (kind == "table" and "|" in line):
+            if starts_table:
+                yield "prose", "", ""
+            kind = "table"
+        elif re.match(r"#{1,6}[^#]|\*\*[^*]+\*\*[:：]?$", line):
+            kind = "heading"
+        elif re.fullmatch("=+|---+", below) and at + 1 < len(lines) and lines[at + 1]:
+            kind, line = "heading", ("# " if "=" in below else "## ") + line
+        elif bullet := re.match(r"([-*+]|\d+[.)])\s+", line):
+            kind, line = "bullet", line[bullet.end() :]
+        else:
+            kind = "prose"
+        yield kind, f"line {at + 1}", line
+
+
+def _cells(line: str) -> list[str]:
+    cells = re.split(r"(?<!\\)\|", line.removeprefix("|"))
+    if not cells[-1]:
+        cells.pop()
+    return [_unquote(re.sub(r"<br ?/?>", "\n", cell.replace("\\|", "|"))) for cell in cells]
+
+
+def _unquote(cell: str) -> str:
+    cell = cell.strip()
+    inner, closing = cell[1:-1], QUOTES.get(cell[:1])
+    return inner if inner and cell[-1] == closing and closing not in inner else cell

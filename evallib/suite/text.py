@@ -1,0 +1,157 @@
+"""Words, sentences and likeness, for languages with and without spaces."""
+
+import hashlib
+import json
+import math
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from itertools import groupby
+from typing import Any
+
+HAN = "\u3400-\u9fff"
+KANA = "\u3040-\u30ff"
+HANGUL = "\uac00-\ud7af"
+UNSPACED = HAN + KANA + HANGUL
+TOKEN = re.compile(f"([{UNSPACED}]+)|([^\\W_{UNSPACED}]+)")
+SMALL_WORDS = """a about all an and any are as at be but by can could do does for from has have how
+i if in into is it its just me my need of on or our please s should so some t than that the their
+them then there these they this to us use used user using want was we what when which who will
+with would you your"""
+STOP_WORDS = frozenset(SMALL_WORDS.split())
+CHINESE_FILLER = re.compile("[帮幫]我|[请請]|一下|一[个個]|[这這][个個]|[的了吗嗎呢吧啊]")
+NEAR_DUPLICATE = 0.8  # the share of their words that two texts have in common
+RARE_WORDS, NEIGHBOURS = 4, 12  # bound the comparisons for each text, so that cost is linear
+
+
+def digest(*parts: Any) -> str:
+    """A short key for any JSON content."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def fold(text: str) -> str:
+    """Text without differences of case, width and spacing."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def slug(text: str) -> str:
+    return re.sub(r"[\W_]+", "-", text.lower()).strip("-")[:60] or digest(text)
+
+
+def clip(text: str, length: int = 80) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= length else line[: length - 1] + "…"
+
+
+def plural(count: int, noun: str) -> str:
+    many = noun[:-1] + "ies" if noun.endswith("y") else noun + "s"
+    return f"{count:,} {noun if count == 1 else many}"
+
+
+def terms(text: str) -> dict[str, str]:
+    """The words that carry meaning, from stem to spelling. Chinese gives pairs of characters."""
+    found: dict[str, str] = {}
+    for run, word in TOKEN.findall(CHINESE_FILLER.sub(" ", fold(text))):
+        if run:
+            found |= {run[i : i + 2]: run[i : i + 2] for i in range(max(len(run) - 1, 1))}
+        elif word not in STOP_WORDS:
+            found.setdefault(_stem(word), word)
+    return found
+
+
+def _stem(word: str) -> str:
+    for ending in ("ing", "ies", "ed", "es", "s", "e", "y"):
+        if word.endswith(ending) and len(word) > len(ending) + 2:
+            return word[: -len(ending)]
+    return word
+
+
+def words(text: str) -> list[str]:
+    """The words in order, without case. Each Chinese or Japanese character is one."""
+    return re.findall(f"[{HAN}{KANA}]|[^\\W_{HAN}{KANA}]+", fold(text))
+
+
+def word_count(text: str) -> int:
+    """Words, counting each Chinese or Japanese character as one."""
+    spaced = re.sub(f"([{HAN}{KANA}])", r" \1 ", text)
+    return sum(any(c.isalnum() for c in word) for word in spaced.split())
+
+
+def language(text: str) -> str:
+    """The language as far as the script tells it; English stands for all Latin script."""
+    latin_words = len(re.findall("[A-Za-z]+", text))
+    scripts = {"Japanese": KANA, "Korean": HANGUL, "Chinese": HAN, "Russian": "\u0400-\u04ff"}
+    for name, letters in scripts.items():
+        if len(re.findall(f"[{letters}]", text)) > latin_words / 2:
+            return name
+    return "English" if latin_words else "other"
+
+
+def sentences(text: str) -> list[str]:
+    ends = r"(?<!e\.g\.)(?<!i\.e\.)(?<!etc\.)(?<=[.!?])\s+|(?<=[。！？；])|\n"
+    return [part.strip() for part in re.split(ends, text) if part.strip()]
+
+
+def likeness(text: str, others: Sequence[str]) -> list[float]:
+    """The cosine of `text` with each of `others`, rare words weighing most."""
+    own, bags = terms(text).keys(), [terms(other).keys() for other in others]
+    seen = Counter(term for bag in (own, *bags) for term in bag)
+    weight = {term: math.log(1 + (len(bags) + 1) / n) ** 2 for term, n in seen.items()}
+    size = [math.sqrt(sum(weight[term] for term in bag)) or 1 for bag in (own, *bags)]
+    return [
+        math.fsum(weight[term] for term in own & bag) / (size[0] * length)
+        for bag, length in zip(bags, size[1:], strict=True)
+    ]
+
+
+def near_duplicates(texts: Sequence[str]) -> Iterator[tuple[int, int]]:
+    """Pairs (earlier, later) of positions. Only texts that share a rare word are compared."""
+    bags = [frozenset(terms(text)) or frozenset([fold(text)]) for text in texts]
+    seen = Counter(term for bag in bags for term in bag)
+    first: dict[frozenset[str], int] = {}
+    holders: dict[str, list[int]] = defaultdict(list)
+    for later, bag in enumerate(bags):
+        if first.setdefault(bag, later) != later:
+            yield first[bag], later
+            continue
+        by_rarity = sorted((seen[term], term) for term in bag)
+        # Two near-duplicates must share one of this many of their rarest words.
+        reach = len(bag) - math.ceil(NEAR_DUPLICATE * len(bag) - 1e-9) + 1
+        rare = [term for n, term in by_rarity[:reach] if n > 1][:RARE_WORDS]
+        for earlier in sorted({i for term in rare for i in holders[term][-NEIGHBOURS:]}):
+            common = len(bag & bags[earlier])
+            if common >= NEAR_DUPLICATE * (len(bag) + len(bags[earlier]) - common) - 1e-9:
+                yield earlier, later
+        for term in rare:
+            holders[term].append(later)
+
+
+def matches_glob(path: str, pattern: str) -> bool:
+    """`*` stays within a folder, and `**/` stands for any number of folders."""
+
+    def match(parts: list[str], wanted: list[str]) -> bool:
+        if wanted[:1] == ["**"]:
+            rests = (parts[skipped:] for skipped in range(len(parts) + 1))
+            return any(match(rest, wanted[1:]) for rest in rests)
+        if not parts or not wanted:
+            return parts == wanted
+        return fnmatchcase(parts[0], wanted[0]) and match(parts[1:], wanted[1:])
+
+    tidy = re.sub(r"(\*\*/)+", "**/", pattern.removeprefix("./"))
+    return path == pattern or match(path.split("/"), tidy.split("/"))
+
+
+def shared_and_missing(text: str, other: str) -> tuple[list[str], list[str]]:
+    """The words of `text` that `other` has and lacks. Chinese pairs are joined into phrases."""
+    theirs = terms(other)
+    found: dict[bool, list[str]] = {True: [], False: []}
+    for run, word in TOKEN.findall(CHINESE_FILLER.sub(" ", fold(text))):
+        if word and word not in STOP_WORDS:
+            found[_stem(word) in theirs].append(word)
+        covered = {j for i in range(len(run) - 1) if run[i : i + 2] in theirs for j in (i, i + 1)}
+        for is_shared, places in groupby(range(len(run)), key=covered.__contains__):
+            if len(phrase := "".join(run[i] for i in places)) > 1:
+                found[is_shared].append(phrase)
+    return list(dict.fromkeys(found[True])), list(dict.fromkeys(found[False]))

@@ -1,0 +1,87 @@
+"""Real requests from Claude Code transcripts, with secrets masked. Nothing here calls a model."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evallib.errors import InputError
+from evallib.suite.skill import Skill
+from evallib.suite.text import fold, likeness
+
+MAX_REQUEST = 2_000  # characters: a longer message is a pasted document
+MASK = "[masked]"
+SECRETS = [
+    r"-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*?(?:-----END [A-Z ]*-----|$)",
+    r"(?<![A-Za-z0-9])(?:sk|pk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|hf|npm)[-_][\w-]{12,}",
+    r"(?:AKIA|ASIA)[A-Z0-9]{12,}|AIza[\w-]{20,}|eyJ[\w-]{8,}\.[\w.-]+",
+    r"(?<=://)[^/\s:@]*:[^\s@]+(?=@)",
+    r"(?i:(?<=bearer )|(?<=basic ))(?=\S*[\d=])[\w.~+/=-]{8,}",
+    r"[A-Za-z0-9._+-]+@[A-Za-z0-9-]+\.[A-Za-z0-9.-]+",
+    r"(?<=/Users/)[^/\s]+|(?<=/home/)[^/\s]+|(?<=\\Users\\)[^\\\s]+",
+    r"(?=[A-Za-z0-9+_-]*\d)(?=[A-Za-z0-9+_-]*[A-Za-z])[A-Za-z0-9+_-]{32,}",
+]
+ASSIGNED = re.compile(
+    r"((?:passw(?:or)?d|pwd|secret|token|[_ -]?key|密[码碼钥鑰]|口令)[A-Za-z_]*[\"']?\s*(?:[:=：是为為]|is\s)\s*)"
+    r"(\"[^\"]*\"|'[^']*'|[!-~]+)",
+    re.IGNORECASE,
+)
+
+
+@dataclass
+class Request:
+    text: str
+    fired: bool = False
+
+
+def mask(text: str) -> str:
+    for secret in SECRETS:
+        text = re.sub(secret, MASK, text)
+    return ASSIGNED.sub(rf"\1{MASK}", text)
+
+
+def mine(folder: Path | None, skill: Skill, most: int = 100) -> list[Request]:
+    """Requests on which the skill fired, then those most like its description."""
+    if folder is None:
+        return []
+    files = sorted(folder.rglob("*.jsonl")) if folder.is_dir() else []
+    if not files:
+        raise InputError(f"{folder} holds no .jsonl transcripts. Try ~/.claude/projects/<project>.")
+    found: dict[str, Request] = {}
+    for file in files:
+        for request in _requests(file, skill.aliases):
+            found.setdefault(fold(request.text), request).fired |= request.fired
+    scores = likeness(skill.description, [request.text for request in found.values()])
+    ranked = sorted(zip(found.values(), scores, strict=True), key=lambda r: (-r[0].fired, -r[1]))
+    return [request for request, _ in ranked[:most]]
+
+
+def _requests(file: Path, aliases: set[str]) -> list[Request]:
+    requests: list[Request] = []
+    current = None
+    for role, blocks in _messages(file):
+        if role == "user" and not any(block.get("type") == "tool_result" for block in blocks):
+            texts = (str(block.get("text", "")).strip() for block in blocks)
+            text = "\n".join(t for t in texts if not t.startswith(("<", "[Request interrupted")))
+            current = Request(mask(text)) if 0 < len(text) <= MAX_REQUEST else None
+            requests += [current] if current else []
+        for block in blocks if current else ():
+            if current and block.get("name") == "Skill" and isinstance(block.get("input"), dict):
+                current.fired |= str(block["input"].get("skill")).split(":")[-1] in aliases
+    return requests
+
+
+def _messages(file: Path) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+    """What the user and the main agent said. A log may end in half a line, which is passed over."""
+    with file.open(encoding="utf-8-sig", errors="replace") as lines:
+        for line in lines:
+            try:
+                entry = json.loads(line)
+                role, content = entry["type"], entry["message"]["content"]
+                blocks = [{"text": content}] if isinstance(content, str) else list(content)
+            except (ValueError, KeyError, TypeError, RecursionError):
+                continue
+            if not any(entry.get(key) for key in ("isMeta", "isSidechain", "isCompactSummary")):
+                yield role, [block for block in blocks if isinstance(block, dict)]

@@ -1,0 +1,264 @@
+"""Charts as SVG with live text, so that the browser draws Chinese with its own fonts."""
+
+import io
+import re
+import unicodedata
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import accumulate
+from typing import Any
+
+import pandas as pd
+from IPython.display import display
+
+from evallib.analyse.stats import Estimate
+from evallib.analyse.tasks import by_case
+
+GOOD, BAD, FAIR, BLUE, GREY, INK = "#1a7552", "#b3362b", "#d19a2e", "#1f5fa8", "#8794a4", "#1d2733"
+SERIES = (BLUE, GREY, FAIR, GOOD, "#7a5aa6", "#3d9bb0", BAD, "#8a6a4f", "#5b6877")
+WIDTH, ROW = 10, 0.27  # inches
+MAX_ROWS = 45
+STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "evallib",
+    "text.parse_math": False,
+    "font.size": 9.5,
+    "font.sans-serif": ["DejaVu Sans"],
+    "axes.edgecolor": GREY,
+    "axes.axisbelow": True,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "grid.color": "#e6eaef",
+    "legend.frameon": False,
+    "text.color": INK,
+    "ytick.major.size": 0,
+}
+
+
+def _label(text: str, room: int = 52) -> str:
+    """Cut by width on the page, where a Chinese character takes two places."""
+    line = "".join(filter(str.isprintable, " ".join(text.split())))
+    widths = accumulate(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in line)
+    kept = sum(width <= room for width in widths)
+    return line if kept == len(line) else line[: kept - 1] + "…"
+
+
+@contextmanager
+def _chart(
+    title: str, height: float, left: float, right: float = 0.3, top: float = 0.4
+) -> Iterator[Any]:
+    """Axes `height` inches tall within fixed margins, since no font here can measure Chinese."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):
+        whole = height + top + 0.55
+        figure = Figure(figsize=(WIDTH, whole))
+        axes = figure.add_axes(
+            (left / WIDTH, 0.55 / whole, 1 - (left + right) / WIDTH, height / whole)
+        )
+        yield axes
+        if axes.get_legend_handles_labels()[0]:
+            axes.legend(
+                loc="lower left",
+                bbox_to_anchor=(0, 1),
+                ncols=6,
+                borderaxespad=0.1,
+                columnspacing=1.2,
+                handletextpad=0.4,
+            )
+        svg = io.StringIO()
+        figure.savefig(svg, format="svg", metadata={"Title": title, "Date": None, "Creator": None})
+    text = re.sub(r"<metadata>.*</metadata>", "", svg.getvalue(), flags=re.DOTALL)
+    text = text.replace("'DejaVu Sans', sans-serif", "system-ui, 'Noto Sans CJK SC', sans-serif")
+    display({"image/svg+xml": text}, raw=True)
+
+
+def _rate_rows(axes: Any, labels: Sequence[str], caption: str) -> None:
+    """A row for each label, top down, across 0 to 100%."""
+    axes.set_yticks(range(len(labels)), [_label(label) for label in labels])
+    axes.set(ylim=(len(labels) - 0.4, -0.6), xlim=(-0.02, 1.02), xlabel=caption)
+    axes.xaxis.set_major_formatter("{x:.0%}")
+    axes.spines["left"].set_visible(False)
+    axes.grid(axis="x")
+
+
+def intervals(rates: Mapping[str, Estimate], *, target: float | None = None) -> None:
+    """Each rate as a dot on its 95% interval."""
+    if not any(rate.n for rate in rates.values()):
+        return
+    with _chart("Rates with their intervals", 1.3 * ROW * len(rates), left=2.6, right=2.2) as axes:
+        _rate_rows(axes, list(rates), "")
+        for row, rate in enumerate(rates.values()):
+            if rate.value is not None:
+                colour = BLUE if target is None else GOOD if rate.value >= target - 1e-9 else BAD
+                axes.plot(
+                    [rate.low, rate.high],
+                    [row, row],
+                    color=colour,
+                    lw=5,
+                    alpha=0.3,
+                    solid_capstyle="butt",
+                )
+                axes.plot(rate.value, row, "o", color=colour, ms=8)
+            axes.text(1.04, row, str(rate), va="center")
+        if target is not None:
+            axes.axvline(target, color=INK, lw=0.8, ls="--", label=f"target {target:.0%}")
+
+
+def query_rates(rates: pd.DataFrame) -> None:
+    """A dot for each query. Of a long set, those that failed come first."""
+    chosen = rates.dropna(subset="rate").sort_values(
+        "outcome", key=lambda o: o == "pass", kind="stable"
+    )
+    order = {"trigger": 0, "skip": 1, "borderline": 2}
+    chosen = chosen.head(MAX_ROWS).assign(group=lambda t: t["expect"].map(order))
+    chosen = chosen.sort_values(["group", "rate"], ascending=[True, False]).reset_index()
+    if chosen.empty:
+        return
+    some = f" ({len(chosen)} of {len(rates)} queries)" * (len(chosen) < len(rates))
+    with _chart("Trigger rate by query", ROW * len(chosen), left=4.2, right=1.1) as axes:
+        _rate_rows(axes, chosen["query"].tolist(), f"how often the skill loads{some}")
+        axes.axvline(0.5, color=INK, lw=0.8, ls="--")
+        looks = {
+            "pass": (GOOD, "o"),
+            "miss": (BAD, "X"),
+            "false trigger": (BAD, "D"),
+            "borderline": (GREY, "o"),
+        }
+        for outcome, (colour, marker) in looks.items():
+            if len(rows := chosen[chosen["outcome"] == outcome]):
+                axes.hlines(rows.index, 0, rows["rate"], color=colour, alpha=0.35, lw=2)
+                axes.scatter(
+                    rows["rate"], rows.index, color=colour, marker=marker, label=outcome, zorder=3
+                )
+        names = {"trigger": "should trigger", "skip": "should not", "borderline": "borderline"}
+        for expect, rows in chosen.groupby("expect"):
+            axes.axhline(rows.index[0] - 0.5, color=GREY, lw=0.6)
+            axes.text(1.04, rows.index[0], names[str(expect)], va="center", color="#5b6877")
+
+
+def cases(table: pd.DataFrame, arms: Sequence[str]) -> None:
+    """Each case's pass rate in each arm."""
+    rates = pd.DataFrame({arm: by_case(table, arm) for arm in arms}).head(MAX_ROWS)
+    if rates.empty:
+        return
+    titles = dict(zip(table["id"], table["case"], strict=True))
+    rows = range(len(rates))
+    with _chart("Pass rate by case", 1.2 * ROW * len(rates), left=2.6, right=2.2) as axes:
+        _rate_rows(axes, [_label(titles[case], 32) for case in rates.index], "assertions passed")
+        axes.hlines(rows, rates.min(axis=1), rates.max(axis=1), color=GREY, alpha=0.5, lw=2)
+        for at, (arm, colour) in enumerate(zip(arms, SERIES, strict=False)):
+            face = "white" if at else colour
+            axes.scatter(
+                rates[arm],
+                rows,
+                s=45 + 65 * at,
+                fc=face,
+                ec=colour,
+                lw=2,
+                label=_label(arm),
+                zorder=9 - at,
+            )
+
+
+def makeup(queries: pd.DataFrame, *facets: str) -> None:
+    """One bar a facet, divided by its values."""
+    if queries.empty:
+        return
+    with _chart("What the query set is made of", 0.62 * len(facets), left=1.0, top=0.1) as axes:
+        _rate_rows(axes, facets, f"share of the {len(queries):,} queries")
+        for row, facet in enumerate(facets):
+            start = 0.0
+            for (value, count), colour in zip(
+                queries[facet].value_counts().items(), SERIES * 2, strict=False
+            ):
+                share = count / len(queries)
+                axes.barh(
+                    row, share, left=start, height=0.8, color=colour, alpha=0.25, ec="white", lw=2
+                )
+                name = _label(str(value), max(2, int(share * 120)))
+                axes.text(
+                    start + share / 2, row, f"{name}\n{count}", ha="center", va="center", size=8.5
+                )
+                start += share
+
+
+def rounds(candidates: pd.DataFrame) -> None:
+    """Every description's train and validation score, with a line through each round's best."""
+    scored = candidates.dropna(subset="train")
+    if scored.empty:
+        return
+    best = (
+        scored.dropna(subset="validation")
+        .sort_values(["validation", "train"])
+        .groupby("round")
+        .last()
+    )
+    with _chart("Scores by round", 2.6, left=0.8) as axes:
+        for side, colour, shift in (("train", GREY, -0.02), ("validation", BLUE, 0.02)):
+            axes.scatter(scored["round"] + shift, scored[side], color=colour, alpha=0.45, s=22)
+            axes.plot(best.index + shift, best[side], "o-", color=colour, label=side)
+        numbers = range(int(scored["round"].max()) + 1)
+        axes.set_xticks(numbers, [f"round {n}" if n else "original" for n in numbers])
+        axes.set(ylim=(0, 1.04), xlim=(-0.3, numbers[-1] + 0.3), ylabel="trigger score")
+        axes.yaxis.set_major_formatter("{x:.0%}")
+        axes.grid(axis="y")
+
+
+def confusion(shares: pd.DataFrame) -> None:
+    """Rows own the requests and columns take them. Green is home, red is theft, grey is nobody."""
+    if shares.empty:
+        return
+    takers = [name for name in shares if name in shares.index or shares[name].any()]
+    takers.sort(
+        key=lambda name: list(shares.index).index(name) if name in shares.index else len(shares)
+    )
+    cell = min(0.42, 7.4 / len(takers))
+    size, tall = min(9.5, 62 * cell + 0.6), max(cell, 0.135)
+    with _chart(
+        "Who takes whose requests",
+        tall * len(shares),
+        left=2.4,
+        right=WIDTH - 2.4 - cell * len(takers),
+        top=2.4,
+    ) as axes:
+        for row, owner in enumerate(shares.index):
+            for column, taker in enumerate(takers):
+                if share := shares.at[owner, taker]:
+                    colour = (
+                        GOOD if taker == owner else GREY if taker == shares.columns[-1] else BAD
+                    )
+                    axes.bar(column, 1, 1, row - 0.5, color=colour, alpha=0.2 + 0.8 * share, lw=0)
+                    if cell > 0.3:
+                        ink = "white" if share > 0.55 else INK
+                        axes.text(
+                            column,
+                            row,
+                            f"{100 * share:.0f}",
+                            ha="center",
+                            va="center",
+                            color=ink,
+                            size=8.5,
+                        )
+        axes.set_xticks(
+            range(len(takers)),
+            [_label(t, 36) for t in takers],
+            rotation=90,
+            size=size,
+            ha="left",
+            va="center",
+            rotation_mode="anchor",
+        )
+        axes.set_yticks(
+            range(len(shares)), [_label(owner, 36) for owner in shares.index], size=max(size, 7.5)
+        )
+        axes.set(
+            xlim=(-0.5, len(takers) - 0.5),
+            ylim=(len(shares) - 0.5, -0.5),
+            xlabel="percent of each row's requests, by the skill that loaded",
+        )
+        axes.tick_params(axis="x", top=False, bottom=False, labeltop=True, labelbottom=False)
+        axes.spines[:].set_visible(True)
+        axes.grid()

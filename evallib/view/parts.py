@@ -1,0 +1,144 @@
+"""Static output, as HTML for the page and Markdown for report.md. All text stays text."""
+
+import math
+import re
+from collections.abc import Sequence
+from difflib import SequenceMatcher
+from typing import Any
+
+import pandas as pd
+from IPython.display import display
+
+from evallib.analyse.advice import recommend
+from evallib.analyse.answers import answers
+from evallib.analyse.results import Results
+from evallib.grade.product import Product
+from evallib.store.trials import Trial
+from evallib.suite.text import HAN, KANA
+from evallib.view.templates import style, template
+
+OPEN_ROWS, MAX_ROWS = 25, 2_000
+MAX_TEXT = 20_000  # characters of one output or tool result
+PERCENT = re.compile(r"rate|^train$|^validation$|^right |^compliance$")
+TONES = {
+    "good": ("pass", "passes", "only with the skill", "fixed", "chosen", "needs it"),
+    "bad": ("miss", "false trigger", "fail", "fails", "fails in both", "only without it", "broken"),
+    "fair": ("marginal pass", "flaky", "not measured", "ungraded", "warning", "name only"),
+}
+TONE_OF = {word: tone for tone, words in TONES.items() for word in words} | {"error": "bad"}
+
+
+def _show(macro: str, markdown: str, **values: Any) -> None:
+    html = f'<div class="ev">{getattr(template("parts.html").module, macro)(**values)}</div>'
+    display({"text/html": html, "text/markdown": markdown}, raw=True)
+
+
+def _inert(text: str) -> str:
+    """Text that Markdown will not take for markup, a link or a formula."""
+    return re.sub(r"([\\`*\[\]|$~]|(?<!\w)_)", r"\\\1", " ".join(text.split())).replace("<", "&lt;")
+
+
+def use_style() -> None:
+    display({"text/html": f"<style>{style()}</style>"}, raw=True)
+
+
+def say(text: str | None, *, anchor: str = "") -> None:
+    """A paragraph. `**` marks bold, and nothing else is markup."""
+    if text:
+        pieces = text.split("**")
+        _show(
+            "paragraph",
+            "**".join(
+                re.sub(r"\S(.*\S)?", lambda m: _inert(m[0]), p, flags=re.DOTALL) for p in pieces
+            ),
+            pieces=pieces,
+            anchor=anchor,
+        )
+
+
+def bullets(items: Sequence[str], *, empty: str = "", anchor: str = "") -> None:
+    if not items:
+        return say(empty, anchor=anchor)
+    return _show(
+        "bullets", "\n".join(f"- {_inert(item)}" for item in items), items=items, anchor=anchor
+    )
+
+
+def _cell(column: str, value: Any) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return "–"
+    if isinstance(value, bool):
+        return "yes" * value
+    if isinstance(value, float):
+        return f"{value:.0%}" if PERCENT.search(column) else f"{value:,.{int(abs(value) < 100)}f}"
+    return str(value)
+
+
+def table(frame: pd.DataFrame, *columns: str, empty: str = "", anchor: str = "") -> None:
+    """The named columns, or all. Blank ones are left out, and a long table folds."""
+    if frame.empty:
+        return say(empty, anchor=anchor)
+    frame = frame.head(MAX_ROWS + 1)
+    cells = {
+        name: [_cell(name, value) for value in frame[name].tolist()] for name in columns or frame
+    }
+    cells = {name: values for name, values in cells.items() if any(values)}
+    header = [
+        name.replace("_", " ") if " " not in name and not name.endswith("skill") else name
+        for name in cells
+    ]
+    rows = list(zip(*cells.values(), strict=True))
+    lines = [map(_inert, header), ["---"] * len(header), *(map(_inert, row) for row in rows)]
+    return _show(
+        "table",
+        "\n".join(f"| {' | '.join(line)} |" for line in lines),
+        header=header,
+        rows=rows[:MAX_ROWS],
+        numeric=[frame[name].dtype.kind in "if" for name in cells],
+        tones=TONE_OF,
+        fold=OPEN_ROWS if len(rows) > 1.5 * OPEN_ROWS else len(rows),
+        cut=len(rows) > MAX_ROWS,
+        anchor=anchor,
+    )
+
+
+def overview(results: Results) -> None:
+    """The first screen."""
+    cards, first = answers(results), recommend(results)[:1]
+    lines = [f"- **{a.question}** {_inert(a.headline)}. {_inert(a.detail)}" for a in cards]
+    lines.append(f"- **What to fix first?** {_inert(first[0].text) if first else 'Nothing.'}")
+    _show("overview", "\n".join(lines), cards=cards, first=first)
+
+
+def advice(results: Results) -> None:
+    found = recommend(results)
+    lines = [
+        f"{n}. {_inert(one.text)} ([evidence](report.html#{one.evidence}))"
+        for n, one in enumerate(found, 1)
+    ]
+    _show("advice", "\n".join(lines) or "Nothing needs fixing.", found=found)
+
+
+def trials(some: Sequence[Trial], *, unfolded: bool = False) -> None:
+    """Each trial with its verdicts, trace and outputs."""
+    cases: dict[int | str, list[tuple[Trial, Product]]] = {}
+    for trial in some:
+        cases.setdefault(trial.case.id, []).append((trial, Product.of(trial)))
+    _show("trials", "", cases=list(cases.values()), unfolded=unfolded, limit=MAX_TEXT)
+
+
+def diff(before: str, after: str | None) -> None:
+    """Two descriptions word by word, and Chinese character by character."""
+    if not after:
+        return say("There is no rewrite to show.")
+    old, new = (
+        re.findall(rf"[{HAN}{KANA}]\s*|[^\s{HAN}{KANA}]+\s*", text) for text in (before, after)
+    )
+    pieces = []
+    matcher = SequenceMatcher(
+        None, [w.strip() for w in old], [w.strip() for w in new], autojunk=False
+    )
+    for change, i, j, k, m in matcher.get_opcodes():
+        kept = [("span", new[k:m])] if change == "equal" else [("del", old[i:j]), ("ins", new[k:m])]
+        pieces += [(tag, "".join(words)) for tag, words in kept if words]
+    return _show("diff", f"Before: {_inert(before)}\n\nAfter: {_inert(after)}", pieces=pieces)

@@ -1,0 +1,113 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from evallib.cli import main
+from evallib.measure import opening
+from evallib.settings import Settings
+from tests.fakes import Server, make_notes_skill
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_real_credentials(tmp_path_factory):
+    """No key, login or setting of the developer's reaches a test. The model cache is shared."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface")))
+        for name in list(os.environ):
+            if name.startswith(("ANTHROPIC_", "CLAUDE", "EVALLIB_", "XDG_CONFIG", "JUPYTER")):
+                patch.delenv(name)
+        home = str(tmp_path_factory.mktemp("home"))
+        patch.setenv("HOME", home)
+        patch.setenv("USERPROFILE", home)
+        patch.setenv("ANTHROPIC_API_KEY", "dummy")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def in_temporary_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def server():
+    with Server() as running:
+        yield running
+        running.shutdown()
+
+
+@pytest.fixture
+def skill(tmp_path):
+    return make_notes_skill(tmp_path / "skills")
+
+
+@pytest.fixture
+def hosted(server):
+    return ["--backend", "anthropic", "--base-url", server.url]
+
+
+@pytest.fixture
+def open_run(skill, server, tmp_path):
+    """A run on the scripted server, without the notebooks."""
+
+    def opened(job="iteration", folder="iteration-1", **given):
+        usual = {"skill": skill, "backend": "anthropic", "base_url": server.url, "yes": True}
+        return opening.create(Settings.of(usual | given), tmp_path / folder, job)
+
+    return opened
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command with --json, and gives its status and document."""
+
+    def command(*arguments):
+        capsys.readouterr()
+        status = main([*map(str, arguments), "--json"])
+        out, command.stderr = capsys.readouterr()
+        assert status != 4, command.stderr
+        return status, json.loads(out)
+
+    return command
+
+
+@pytest.fixture
+def papermill(tmp_path):
+    """Runs one notebook as a user would, with nothing of evallib's around it."""
+
+    def plain(name, **parameters):
+        [notebook] = (ROOT / "notebooks").glob(f"{name}_*.ipynb")
+        flags = [str(part) for pair in parameters.items() for part in ("-p", *pair)]
+        command = [sys.executable, "-m", "papermill", notebook, tmp_path / "out.ipynb", *flags]
+        return subprocess.run(command, capture_output=True, encoding="utf-8")
+
+    return plain
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not (folder := ROOT.parent / "shared").is_dir():
+        pytest.skip("../shared, with the corpus of public files, is not here")
+    return folder
+
+
+@pytest.fixture
+def page():
+    """A page in Chromium."""
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not on the PATH")
+    with sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=chromium)
+        yield browser.new_page(viewport={"width": 1280, "height": 720})
+        browser.close()

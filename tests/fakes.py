@@ -1,0 +1,148 @@
+"""A loopback Messages API with a scripted agent and judge, and a small skill to evaluate."""
+
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from evallib.suite.text import terms
+
+BODY = "Read the log, then write the notes to outputs/notes.md. Always sign off with SIGNED."
+QUERIES = {
+    "Draft release notes for v2": True,
+    "Write the notes for this release from the log": True,
+    "What changed since spring? Tell the customers": True,
+    "帮我整理这一版的更新说明": True,
+    "Take notes on this meeting": False,
+    "Book a table for two": False,
+    "Explain this stack trace": False,
+    "Blog about the new release": None,
+}
+
+
+def says(text):
+    return [{"type": "text", "text": text}]
+
+
+def uses(name, /, **given):
+    return [{"type": "tool_use", "id": "toolu_1", "name": name, "input": given}]
+
+
+class Request(dict):
+    @property
+    def system(self):
+        return "".join(block["text"] for block in self.get("system", []))
+
+    @property
+    def prompt(self):
+        content = self["messages"][0]["content"]
+        return content if isinstance(content, str) else content[-1]["text"]
+
+    @property
+    def turn(self):
+        return len(self["messages"]) // 2
+
+    @property
+    def listing(self):
+        return dict(re.findall(r"(?m)^- ([\w-]+)(?:: (.*))?$", self.system))
+
+    @property
+    def kind(self):
+        if "output_config" in self:
+            return next(iter(self["output_config"]["format"]["schema"]["properties"]))
+        return "trial" if "outputs/" in self.system else "probe"
+
+
+def route(request):
+    """Loads the skill whose description shares most words with the query, if it shares any."""
+    asked = terms(request.prompt).keys()
+    shared = {name: len(asked & terms(text).keys()) for name, text in request.listing.items()}
+    best = max(shared, key=shared.get)
+    return uses("Skill", skill=best) if shared[best] and not request.turn else says("Done.")
+
+
+def work(request):
+    """Reads the log and writes notes, signing them only if the skill told it to."""
+    notes = "# Notes\nFaster export." + "\nSIGNED" * ("SIGNED" in request.system)
+    script = [uses("Read", file_path="evals/log.txt"), uses("Write", file_path="outputs/notes.md", content=notes)]
+    return [*script, says("Saved the notes.")][request.turn]
+
+
+def verdicts(request, **fields):
+    numbers = re.findall(r"(?m)^(\d+)\. ", request.prompt.split("on its own:")[1])
+    answer = {"verdict": "pass", "quote": "Faster export", "cite": "E2", "reason": "It does."}
+    return says(json.dumps({"verdicts": [{"number": int(n), **answer, **fields} for n in numbers]}))
+
+
+class Server(ThreadingHTTPServer):
+    """`script` maps a kind of request to a function that gives content, a status or a message."""
+
+    request_queue_size = 64
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.requests = []
+        self.script = {"probe": route, "trial": work, "verdicts": verdicts}
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def of(self, kind):
+        return [request for request in self.requests if request.kind == kind]
+
+    def handle_error(self, request, address):
+        """A client that was killed leaves a broken pipe."""
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        request = Request(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+        self.server.requests.append(request)
+        reply = self.server.script[request.kind](request)
+        status, body = 200, {"type": "error", "error": {"type": "api_error", "message": "scripted"}}
+        if isinstance(reply, int):
+            status = reply
+        else:
+            body = {"id": "msg_1", "type": "message", "role": "assistant", "model": request["model"]}
+            body |= {"stop_reason": "end_turn", "usage": {"input_tokens": 1000, "output_tokens": 100}}
+            body |= reply if isinstance(reply, dict) else {"content": reply}
+        data = json.dumps(body).encode()
+        self.send_response(status)
+        self.send_header("content-type", "application/json")
+        self.send_header("content-length", str(len(data)))
+        self.send_header("retry-after-ms", "1")
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *args):
+        pass
+
+
+def put(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not isinstance(content, str | bytes):
+        content = json.dumps(content, ensure_ascii=False)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def make_skill(folder, description, queries=None, body=BODY):
+    put(folder / "SKILL.md", f"---\nname: {folder.name}\ndescription: {description}\n---\n{body}\n")
+    if queries:
+        rows = [{"query": text, "should_trigger": label} for text, label in queries.items()]
+        put(folder / "evals" / "triggers.json", rows)
+    return folder
+
+
+def make_notes_skill(home, cases=2):
+    """On the scripted agent: 3 of 4 positives fire, and 1 of 3 negatives."""
+    skill = make_skill(home / "notes", "Writes release notes from a log. 整理更新说明 🚀", QUERIES)
+    make_skill(home / "tables", "Books a restaurant table.", {"Reserve a restaurant for Friday": True})
+    assertions = [{"type": "contains", "value": "SIGNED", "file": "notes.md"}, "Mentions the export"]
+    evals = [
+        {"id": n, "prompt": f"Write up version {n}.", "expected_output": "Signed notes on the export."}
+        | {"files": ["evals/log.txt"], "assertions": assertions}
+        for n in range(1, cases + 1)
+    ]
+    put(skill / "evals" / "evals.json", {"skill_name": "notes", "evals": evals})
+    put(skill / "evals" / "log.txt", "Faster export. 更快 🚀")
+    return skill

@@ -1,0 +1,99 @@
+"""Each notebook alone under plain papermill, and in JupyterLab."""
+
+import asyncio
+import json
+import socket
+import subprocess
+import sys
+
+import pytest
+
+import evallib
+from evallib.bundled import NOTEBOOKS
+from evallib.measure import probe_queries
+from evallib.settings import Settings
+from tests.fakes import put, says
+
+
+@pytest.fixture
+def given(skill, server):
+    return {"skill": skill, "backend": "anthropic", "base_url": server.url}
+
+
+@pytest.mark.parametrize("number", ["01", "03", "06", "08"])
+def test_each_runs_alone_and_stays_out_of_the_history(papermill, given, server, number, tmp_path):
+    server.script["description"] = lambda request: says("Writes release notes for customers.")
+    done = papermill(number, **given | {"skill": given["skill"].parent} if number == "08" else given, yes=True)
+    assert done.returncode == 0, done.stderr
+    assert bool(server.requests) == (number != "01")
+    assert [folder.name for folder in tmp_path.glob("reports/*/*") if folder.is_dir()] == ["scratch"]
+
+
+def test_notebooks_share_an_iteration_and_pay_for_nothing_twice(papermill, given, server, tmp_path):
+    for number in ("02", "04"):
+        done = papermill(number, **given, iteration="ours", ablate=True)
+        assert done.returncode == 0, done.stderr
+    server.requests.clear()
+    assert papermill("06", iteration="ours").returncode == 0
+    summary = json.loads((tmp_path / "ours/summary.json").read_bytes())
+    assert (summary["score"]["partial"], server.requests) == (False, [])
+
+
+def test_a_misspelt_parameter_fails_before_any_call(papermill, given, server):
+    done = papermill("02", **given, prbes=5)
+    assert (done.returncode, server.requests) == (1, [])
+    assert "Did you mean 'probes'?" in done.stderr
+
+
+def test_an_incomplete_run_fails_after_saving(papermill, given, tmp_path):
+    done = papermill("02", **given, max_calls=4)
+    assert (done.returncode, "cap of 4 calls" in done.stderr) == (1, True)
+    assert len(list(tmp_path.glob("reports/notes/scratch/*/probes/*.json"))) == 4
+
+
+def test_a_notebook_with_no_data_for_it_says_so(papermill, given, tmp_path):
+    (given["skill"] / "evals/evals.json").unlink()
+    assert papermill("04", **given).returncode == 0
+    assert b"There are no cases" in (tmp_path / "out.ipynb").read_bytes()
+
+
+def test_the_functions_work_inside_a_running_event_loop(given):
+    async def cell():
+        return probe_queries(evallib.start(given))
+
+    assert asyncio.run(cell())["Draft release notes for v2"][0].loaded == ["notes"]
+
+
+@pytest.mark.parametrize("notebook", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda file: file.stem)
+def test_notebooks_are_clean_and_their_parameters_are_settings(notebook):
+    cells = json.loads(notebook.read_bytes())["cells"]
+    assert not any(cell.get("outputs") for cell in cells)
+    [parameters] = [cell for cell in cells if "parameters" in cell["metadata"].get("tags", ())]
+    assert {line.split(" = ")[0] for line in parameters["source"]} <= Settings.model_fields.keys()
+
+
+def test_lab_opens_copies_whose_editor_saves_to_the_suite(page, skill, tmp_path):
+    put(tmp_path / "lab/04_grading.ipynb", "my edits")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    flags = ["--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={port}", "--IdentityProvider.token=t"]
+    flags += ["--expose-app-in-browser", "--LabApp.news_url=", "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
+    command = [sys.executable, "-m", "evallib", "lab", skill, *flags]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8") as lab:
+        try:
+            assert any("is running at" in line for line in lab.stderr)
+            page.set_default_timeout(90_000)
+            page.set_viewport_size({"width": 1280, "height": 5000})
+            page.goto(f"http://127.0.0.1:{port}/lab/tree/01_dataset_design.ipynb?token=t")
+            page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'")
+            page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
+            page.locator(".widget-dropdown select").nth(7).select_option(label="should not")
+            page.get_by_text("Not saved yet.").wait_for()
+            page.locator("button.jupyter-button", has_text="Save").click()
+            page.get_by_text("Saved 8 queries").wait_for()
+        finally:
+            lab.terminate()
+            lab.communicate(timeout=60)
+    assert json.loads((skill / "evals/triggers.json").read_bytes())[7]["should_trigger"] is False
+    assert (tmp_path / "lab/04_grading.ipynb").read_bytes() == b"my edits"

@@ -1,0 +1,31 @@
+from pathlib import Path
+
+from tests.fakes import QUERIES, make_skill, says, uses
+
+HOSTILE = "</script></pre><script>document.title='run'</script><img src=//x.invalid/a> <!-- $x$ [a](b)"
+
+
+def test_the_report_is_whole_offline_inert_and_answers_on_its_first_screen(cli, skill, server, hosted, page):
+    make_skill(skill, "Writes release notes <b>now</b>", QUERIES | {HOSTILE: True})
+    writes = uses("Write", file_path="outputs/<i>.html", content=HOSTILE)
+    server.script["trial"] = lambda request: says(HOSTILE) if request.turn else writes
+    report = Path(cli("run", skill, *hosted)[1]["report"])
+
+    requests, errors = [], []
+    page.context.set_offline(True)
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: errors.append(message.text))
+    page.goto(report.as_uri())
+
+    assert (requests, errors, page.title()) == ([report.as_uri()], [], "notes · evallib")
+    assert page.locator("script, img, main i").count() == 0
+    assert page.locator("pre", has_text=HOSTILE).count() >= 4
+    assert page.locator("footer").is_visible()
+    assert page.locator("svg text", has_text="帮我整理这一版的更新说明").count() == 1
+    cards = page.locator(".card").all()
+    assert len(cards) == 7
+    assert max(box["y"] + box["height"] for box in (card.bounding_box() for card in cards)) <= 720
+    assert page.evaluate("document.documentElement.scrollWidth") <= 1280
+    dead = "[...document.links].map(a => a.hash).filter(hash => !document.getElementById(hash.slice(1)))"
+    assert page.evaluate(dead) == []
+    assert "<script" not in report.with_suffix(".md").read_text(encoding="utf-8")
