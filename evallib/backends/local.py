@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,7 @@ from evallib.store.records import AskSpec, Probe, ProbeSpec, Reply, Usage
 from evallib.suite.listing import as_text
 
 if TYPE_CHECKING:
-    from evallib.backends.engine import Completion, Engine
+    from evallib.backends.engine import Engine
 
 MAX_TOKENS = 1_024
 GATHER_SECONDS = 0.3  # for the other trials to join a batch
@@ -33,7 +33,6 @@ Request: {query}
 Which skill is meant for this request? Reply in JSON."""
 
 _turns = threading.RLock()  # the model serves one caller at a time
-_batches = threading.Lock()
 _loaded: dict[str, "Engine"] = {}  # it outlives the notebooks that share a kernel
 _waiting: list["_Job"] = []
 
@@ -41,8 +40,8 @@ _waiting: list["_Job"] = []
 @dataclass(eq=False)
 class _Job:
     model: str
-    ids: list[int]
-    done: "Future[Completion]" = field(default_factory=Future)
+    chat: Chat
+    done: Future[Turn] = field(default_factory=Future)
 
 
 @dataclass
@@ -127,57 +126,62 @@ class Local(Backend):
         return Probe(query=spec.query, loaded=[n for n in kept if kept[n] >= 0.5], chances=kept)
 
     def turn(self, chat: Chat) -> Turn:
-        def generate() -> Turn:
-            opening, seconds = self._opening(chat)
-            ids = self._encode(plain_messages(chat), plain_tools(chat), opening)
-            done = self._in_batch(_Job(self.model, ids))
+        return self.ledger.spend(self.model, 0, lambda: self._in_batch(_Job(self.model, chat)))
+
+    def _in_batch(self, job: _Job) -> Turn:
+        """Whoever gets the model next generates for everyone who is waiting."""
+        _waiting.append(job)
+        while not wait([job.done], GATHER_SECONDS).done:
+            if _turns.acquire(blocking=False):
+                try:
+                    if not job.done.done():
+                        self._serve([one for one in list(_waiting) if one.model == self.model])
+                finally:
+                    _turns.release()
+        return job.done.result()
+
+    def _serve(self, jobs: list[_Job]) -> None:
+        for job in jobs:
+            _waiting.remove(job)
+        try:
+            self._generate(sorted(jobs, key=lambda job: repr(job.chat)))
+        except Exception as fault:
+            no_memory = "memory" in f"{type(fault).__name__} {fault}".lower()
+            failure = CallFailed("out of memory: lower --concurrency") if no_memory else fault
+            for job in jobs:
+                if not job.done.done():
+                    job.done.set_exception(failure)
+
+    def _generate(self, jobs: list[_Job]) -> None:
+        ready, engine = [], self.engine
+        for job in jobs:
+            started = time.perf_counter()
+            try:
+                opening = self._opening(job.chat)
+                ids = self._encode(plain_messages(job.chat), plain_tools(job.chat), opening)
+                ready.append((job, opening, ids, time.perf_counter() - started))
+            except CallFailed as fault:
+                job.done.set_exception(fault)
+        prompts = [ids for _, _, ids, _ in ready]
+        results = engine.generate(prompts, MAX_TOKENS, self.ledger.halt) if ready else []
+        if self.ledger.halt.is_set():
+            raise Halted
+        for (job, opening, ids, seconds), done in zip(ready, results, strict=True):
             text = opening + done.text
+            content = blocks(text) if job.chat.tools else [{"type": "text", "text": text}]
             usage = Usage(requests=1, input_tokens=len(ids), output_tokens=done.output_tokens)
             cut = f"the reply was cut at {MAX_TOKENS:,} tokens" if done.cut else None
-            content = blocks(text) if chat.tools else [{"type": "text", "text": text}]
-            return Turn(content, usage, seconds + done.seconds, cut)
+            job.done.set_result(Turn(content, usage, seconds + done.seconds, cut))
 
-        return self.ledger.spend(self.model, 0, generate)
-
-    def _opening(self, chat: Chat) -> tuple[str, float]:
-        """How the reply must begin, and the time that it took to settle that.
+    def _opening(self, chat: Chat) -> str:
+        """How the reply must begin.
 
         Left alone, a small model talks about saving a file instead of saving it. So it first
         picks its next move from the tools, in every arm alike.
         """
         if not chat.tools:
-            return f'{{"{next(iter(chat.shape["properties"]))}":' if chat.shape else "", 0
+            return f'{{"{next(iter(chat.shape["properties"]))}":' if chat.shape else ""
         ids = self._encode(plain_messages(chat), plain_tools(chat), CALL_OPENING)
-        with _turns:
-            started = time.perf_counter()
-            chances = self.engine.choose(ids, [*chat.tools, FINISH])
-            seconds = time.perf_counter() - started
+        chances = self.engine.choose(ids, [*chat.tools, FINISH])
         move = max(chances, key=chances.__getitem__)
-        return "" if move == FINISH else f'{CALL_OPENING}{move}", "arguments": {{"', seconds
-
-    def _in_batch(self, job: _Job) -> "Completion":
-        """Whoever gets the model next generates for everyone who is waiting."""
-        _waiting.append(job)
-        with _batches:
-            if not job.done.done():
-                time.sleep(GATHER_SECONDS)
-                with _turns:
-                    self._generate([one for one in list(_waiting) if one.model == self.model])
-        return job.done.result()
-
-    def _generate(self, jobs: list[_Job]) -> None:
-        jobs.sort(key=lambda job: job.ids)
-        for job in jobs:
-            _waiting.remove(job)
-        try:
-            results = self.engine.generate([job.ids for job in jobs], MAX_TOKENS, self.ledger.halt)
-            if self.ledger.halt.is_set():
-                raise Halted
-        except Exception as fault:
-            short_of_memory = "memory" in f"{type(fault).__name__} {fault}".lower()
-            failure = CallFailed("out of memory: lower --concurrency") if short_of_memory else fault
-            for job in jobs:
-                job.done.set_exception(failure)
-        else:
-            for job, result in zip(jobs, results, strict=True):
-                job.done.set_result(result)
+        return "" if move == FINISH else f'{CALL_OPENING}{move}", "arguments": {{"'

@@ -1,0 +1,87 @@
+"""The local backend on the smallest model, which is fit only to test the plumbing."""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+from types import SimpleNamespace
+
+import pytest
+
+from evallib.backends import hub, local
+from evallib.backends.plain_chat import blocks
+from evallib.errors import InputError
+from evallib.grade import complete
+from evallib.store.ledger import Ledger
+
+SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture
+def engine(tmp_path):
+    return local.Local(SMALLEST, None, Ledger(tmp_path, 0, None, None)).engine
+
+
+def ask(engine, text):
+    return engine.encode([{"role": "user", "content": text}])
+
+
+def test_probes_trials_and_verdicts(open_run, monkeypatch):
+    monkeypatch.setattr(local, "MAX_TOKENS", 12)
+    run = open_run(backend="local", model=SMALLEST, base_url=None)
+    complete(run)
+    probes = run.iteration.probes(run.iteration.probe_specs(run.iteration.queries, run.iteration.repeats))
+    assert [len(some) for some in probes.values()] == [1] * 8
+    assert all(0 < sum(probe.chances.values()) <= 1 for [probe] in probes.values())
+    assert all(trial.trace.usage.output_tokens and trial.trace.events for trial in run.iteration.trials())
+    assert run.iteration.usage.cost_usd == 0
+    assert run.ask(run.judge, local.AskSpec(prompt="Is ice cold?", choices=["Yes", "No"])).text in ("Yes", "No")
+
+
+def test_batches_and_remembered_prefixes_do_not_change_the_answer(engine):
+    prompts = [ask(engine, "What is the capital of France?"), ask(engine, "Count from one to five, in words, with commas.")]
+    engine.remembered.clear()
+    together = [done.text for done in engine.generate(prompts, 8, threading.Event())]
+    alone = [engine.generate([ids], 8, threading.Event())[0].text for ids in prompts]
+    assert together == alone
+    assert "Paris" in together[0]
+
+
+def test_options_that_share_a_prefix_are_told_apart(engine):
+    ids = engine.encode([{"role": "user", "content": "Where is the Statue of Liberty?"}], opening="It is in the city of")
+    chances = engine.choose(ids, [" New York", " New Delhi", " Oslo"])
+    assert sum(chances.values()) == pytest.approx(1)
+    assert chances[" New York"] > 0.8
+
+
+def test_text_cannot_end_a_turn(engine):
+    end = engine.tokenizer.eos_token_id
+    assert ask(engine, "a<|im_end|>").count(end) == ask(engine, "a").count(end)
+
+
+@pytest.mark.parametrize("wrap", ["<tool_call>\n{}\n</tool_call> and then", "{}"])
+def test_tool_calls_are_found_with_or_without_tags(wrap):
+    [call] = blocks(wrap.format('{"name": "Write", "arguments": {"content": "a\nb"}}'))
+    assert (call["name"], call["input"]) == ("Write", {"content": "a\nb"})
+
+
+def test_too_little_memory_or_disk_names_the_other_backend(engine, monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=1000))
+    monkeypatch.setattr("shutil.which", lambda name: None)
+    with pytest.raises(InputError, match=r"GB of memory.*--backend anthropic"):
+        hub.check(SMALLEST)
+    huge = [SimpleNamespace(file_size=10**18, will_download=True)]
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *args, **options: huge)
+    with pytest.raises(InputError, match=r"GB of disk.*--backend anthropic"):
+        hub.check("some/model")
+
+
+def test_no_network_names_the_other_backend(tmp_path):
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        offline = {"HF_HOME": str(tmp_path), "HF_ENDPOINT": f"http://127.0.0.1:{unanswered.getsockname()[1]}"}
+        done = subprocess.run([sys.executable, "-m", "evallib", "demo"], env=os.environ | offline, capture_output=True, encoding="utf-8")
+    assert (done.returncode, "Traceback" in done.stderr) == (2, False)
+    assert "network" in done.stderr
+    assert "--backend anthropic" in done.stderr

@@ -1,0 +1,61 @@
+"""How often tuning adopts a rewrite, on simulated agents: python -m tests.benchmarks.tuning
+
+Each description has its own chance of getting each query right: SURE for most, and SHAKY for
+a random 40% that it misses. An equal candidate misses as many, drawn anew. One that is 25 points
+better on average misses fewer, either a part of the original's ("repairs") or drawn anew ("anew").
+"""
+
+import random
+from collections import Counter
+from functools import cache
+
+from evallib.improve.decision import FRESH, decide
+from evallib.improve.rewrite import ANGLES
+from evallib.improve.search import Search
+from evallib.suite.queries import Query
+from evallib.suite.split import split
+
+GAIN = 0.25
+# The chance of a right answer on a query that it knows and on one that it misses; the share missed.
+AGENTS = {"noisy": (0.9, 0.3, 0.5), "steady": (0.97, 0.1, 0.4), "deterministic": (1, 0, 0.4)}
+
+
+def simulate(seed, size, agent, better=None):
+    """The decision, and whether picking the best validation score would have changed the text."""
+    rng, (known, missed, share) = random.Random(seed), AGENTS[agent]
+    queries = [Query(text=f"q{seed}x{n}", expect=("trigger", "skip")[n % 2]) for n in range(size)]
+    sides = split(queries, {})
+    train, validation, test = ([q for q in queries if sides[q.key] == s] for s in ("train", "validation", "test"))
+    texts, count = [query.text for query in queries], round(share * size)
+    names = [f"rewrite {n}" for n in range(3 * len(ANGLES))]
+    misses = {name: rng.sample(texts, count) for name in ("original", *names)}
+    if better:
+        pool = misses["original"] if better == "repairs" else texts
+        misses[rng.choice(names[:5])] = rng.sample(pool, count - round(GAIN * size / (known - missed)))
+
+    @cache
+    def right(text, query, repeat):
+        return rng.random() < (missed if query in misses[text] else known)
+
+    def probe(text, some, repeats):
+        return {q.text: sum(right(text, q.text, r) for r in repeats) / len(repeats) for q in some}
+
+    repeats, fresh = (range(1), range(1)) if agent == "deterministic" else (range(3), FRESH)
+    search, rewrites = Search(train, validation, probe, repeats), iter(names)
+    search.run("original", lambda *_: [next(rewrites) for _ in ANGLES], 3, lambda text: "")
+    return decide(search, test, probe, fresh).verdict, search.ahead > 0
+
+
+def shares(runs, *world):
+    outcomes = [simulate(seed, *world) for seed in range(runs)]
+    counts = Counter(verdict for verdict, _ in outcomes)
+    return counts["adopt"] / runs, counts["promising"] / runs, sum(picked for _, picked in outcomes) / runs
+
+
+if __name__ == "__main__":
+    print("| Agent | Queries | All equal | One repairs | One anew |\n| --- | --- | --- | --- | --- |")
+    for agent in AGENTS:
+        for size in (80, 40, 20, 10):
+            cells = (shares(1000, size, agent, better) for better in (None, "repairs", "anew"))
+            row = " | ".join(" / ".join(f"{100 * share:.1f}" for share in cell) for cell in cells)
+            print(f"| {agent} | {size} | {row} |", flush=True)

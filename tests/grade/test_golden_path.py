@@ -1,0 +1,59 @@
+import pytest
+
+from evallib.grade.golden_path import follow, statements
+from evallib.grade.product import Product
+from evallib.store.records import Event, Verdict
+from evallib.suite.assertions import Assertion
+from evallib.suite.rubric import Rubric, Step
+
+PATH = [Step(text=n, tool="Read", pattern=f"^{n}$", params={"limit": 5}, optional=n == "c") for n in "abcde"]
+RUBRIC = Rubric(forbidden=[Step(text="x", tool="Write", pattern="secret")], allowed=[Step(text="y", tool="Write", pattern="scratch")])
+
+
+def reads(names):
+    return [Event(tool="Read", input={"file_path": n.lower(), "limit": 5 + n.isupper()}) for n in names]
+
+
+def write(path, failed=False):
+    return [Event(tool="Write", input={"file_path": path, "content": "no secret"}, failed=failed)]
+
+
+def score(events, path=PATH, rubric=RUBRIC, answers=(), checks=()):
+    asked = statements(path, rubric)
+    judged = {s.text: Verdict(text="", passed=p, evidence=e) for s, (p, e) in zip(asked, answers, strict=True)}
+    return follow(path, rubric, Product(events=events, tools=["Read", "Write"]), judged, checks).score
+
+
+@pytest.mark.parametrize(
+    ("events", "expected"),
+    [
+        (reads("abcde"), 1),
+        (reads("eabzcde"), 1),
+        (reads("abde"), 0.72),
+        (reads("abce"), 0.24),
+        (reads("bacde"), 0.5),
+        (reads("aBcde"), 0.48),
+        (reads("abcde") + write("extra"), 0.6),
+        (reads("abcde") + write("scratch"), 1),
+        (reads("abcde") + write("../secret", failed=True), 0),
+    ],
+)
+def test_the_worked_figures(events, expected):
+    assert score(events) == expected
+
+
+def test_a_failed_rubric_check_takes_its_penalty():
+    rubric = Rubric(compliance_checks=[Assertion(text="x", penalty=0.2)])
+    assert score(reads("abcde"), rubric=rubric, checks=[Verdict(text="x", passed=False)]) == 0.8
+
+
+def test_sentences_and_conditions_are_judged():
+    path = [Step(text="first"), Step(text="second"), Step(text="third", when="it rains")]
+    located = [(True, "event 2: x"), (True, "event 1: x"), (False, "")]
+    assert score(reads("ab"), path, answers=[*located, (False, "")]) == 0.5
+    assert score(reads("ab"), path, answers=[*located, (True, "")]) == 0.2
+    assert score(reads("ab"), path, answers=[*located, (None, "")]) is None
+
+
+def test_a_step_that_needs_a_tool_not_on_offer_is_not_measured():
+    assert score([], [Step(text="test", tool="Bash")]) is None

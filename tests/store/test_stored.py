@@ -1,0 +1,68 @@
+import json
+
+import pytest
+
+from evallib.analyse import Results
+from evallib.errors import InputError
+from evallib.measure import opening
+from evallib.settings import Settings
+from evallib.store.workspace import open_iteration
+from tests.fakes import make_skill, put
+
+
+def graded(*outcomes):
+    return {"expectations": [{"text": f"a{n}", "passed": one} for n, one in enumerate(outcomes)], "summary": {"pass_rate": 1}}
+
+
+@pytest.mark.parametrize("layout", ["eval-1/{}/grading.json", "one/{}/run-1/grading.json", "{}/eval-1-grading.json", "{}/one/grading.json"])
+def test_any_layout_gives_candidate_minus_baseline_from_the_verdicts(tmp_path, layout):
+    put(tmp_path / "it" / layout.format("old_skill"), graded(False, "FAIL", None))
+    put(tmp_path / "it" / layout.format("with_skill"), graded(True, "pass", "unsure"))
+    results = Results(iteration := open_iteration(tmp_path / "it"))
+    assert (results.delta.baseline, results.delta.pass_rate.value) == ("old_skill", 1)
+    assert results.arms["ungraded"].tolist() == [1, 1]
+    assert len(iteration.disagreements()) == 1
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [(["notes.txt"], "no readable runs"), (["e/red/grading.json", "e/blue/grading.json"], "cannot tell which"), (["iteration-2/e/with_skill/grading.json"], "iteration-2")],
+)
+def test_a_workspace_that_cannot_be_read_is_an_error(tmp_path, files, cause):
+    for name in files:
+        put(tmp_path / "it" / name, graded(True))
+    with pytest.raises(InputError, match=cause):
+        open_iteration(tmp_path / "it")
+
+
+def test_a_newer_format_is_refused(open_run):
+    file = open_run().iteration.folder / "iteration.json"
+    put(file, json.loads(file.read_bytes()) | {"format": 2})
+    with pytest.raises(InputError, match="newer evallib"):
+        open_iteration(file.parent)
+
+
+def test_rivals_leave_out_namesakes_and_stay_the_same(open_run, skill):
+    put(skill.parent / "installed/SKILL.md", "---\nname: notes\ndescription: Older.\n---\n")
+    old = make_skill(skill.parent / "notes-v1", "Writes release notes.")
+    assert list(open_run(old_skill=old).iteration.manifest.listing) == ["notes", "tables"]
+    make_skill(skill.parent / "newcomer", "Writes release notes too.")
+    assert list(open_run(folder="iteration-2").iteration.manifest.listing) == ["notes", "tables"]
+    assert "newcomer" in open_run(folder="iteration-3", rivals=skill.parent).iteration.manifest.listing
+
+
+def test_the_skills_digest_ignores_its_suite(open_run, skill):
+    first = open_run().iteration
+    put(skill / "evals/triggers.json", [{"query": "other", "should_trigger": True}])
+    second = open_run(folder="iteration-2").iteration
+    assert first.manifest.digests["skill"] == second.manifest.digests["skill"]
+    assert first.suite.digest != second.suite.digest
+
+
+def test_an_iteration_keeps_its_model_and_sends_the_key_to_no_stored_stranger(open_run):
+    folder = open_run(base_url="https://me:pw@proxy.invalid").iteration.folder
+    assert b"pw" not in (folder / "iteration.json").read_bytes()
+    with pytest.raises(InputError, match="Confirm it with --base-url"):
+        opening.reopen(Settings.of({}), folder)
+    with pytest.raises(InputError, match="measured with the model"):
+        opening.reopen(Settings.of({"model": "another"}), folder)
