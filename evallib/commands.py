@@ -23,6 +23,7 @@ from evallib.outcome import Outcome
 from evallib.settings import Settings
 from evallib.store import ledger
 from evallib.store.files import write
+from evallib.store.foreign import ForeignIteration
 from evallib.store.iteration import MANIFEST
 from evallib.store.workspace import claim_next, latest
 from evallib.suite.skill import read_skill
@@ -42,8 +43,8 @@ def _numbered(settings: Settings, job: str) -> Iterator[Run]:
             raise InputError(f"SKILL.md has changed since {last.name}. Run again without --resume.")
         yield _carry_on(settings, last)
     elif settings.dry_run:
-        with tempfile.TemporaryDirectory() as folder:
-            yield opening.create(settings, Path(folder), job)
+        with tempfile.TemporaryDirectory() as passing:
+            yield opening.create(settings, Path(passing), job)
     else:
         folder = claim_next(workspace, job)
         try:
@@ -105,7 +106,10 @@ def _decision(summary: dict[str, Any]) -> Iterator[str]:
 
 def _fixes(summary: dict[str, Any]) -> Iterator[str]:
     counts = (plural(len(summary["skills"]), "skill"), plural(summary["queries"], "query"))
-    yield f"{', '.join(counts)}, {plural(len(summary['collisions']), 'colliding pair')} on {summary['model']}."
+    yield (
+        f"{', '.join(counts)}, {plural(len(summary['collisions']), 'colliding pair')} "
+        f"on {summary['model']}."
+    )
     yield from (
         f"{n}. {fix['skill']}: {fix['what_to_do']}" for n, fix in enumerate(summary["fixes"][:5], 1)
     )
@@ -147,11 +151,9 @@ def analyze(settings: Settings) -> Outcome:
     work = opening.reopen(
         settings.model_copy(update={"measure": False}), settings.iteration or Path()
     )
-    if not work.iteration.manifest.listed_as and work.iteration.manifest.job == "iteration":
-        if not any(trial.grading for trial in work.iteration.trials()):
-            raise InputError(
-                f"{settings.iteration} has outputs but no verdicts. Run `evallib grade` on it."
-            )
+    foreign = isinstance(work.iteration, ForeignIteration)
+    if foreign and not any(trial.grading for trial in work.iteration.trials()):
+        raise InputError(f"{settings.iteration} has outputs but no verdicts. Run `evallib grade`.")
     return _report(work)
 
 

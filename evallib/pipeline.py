@@ -7,6 +7,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from evallib.store.files import write
 from evallib.store.iteration import Iteration
 from evallib.view.report import write_report
 
+GRACE_SECONDS = 5  # after an interrupt, to save the calls under way
 ANALYSIS = "06_analysis"
 PASSED_ON = {"base_url", "concurrency", "max_cost", "max_calls", "apply", "accept_promising", "out"}
 
@@ -72,9 +74,6 @@ def _kernel() -> Iterator[Any]:
         manager.start_kernel(env=os.environ | ours, stdout=quiet, stderr=quiet)
         try:
             yield manager
-        except KeyboardInterrupt:
-            manager.shutdown_kernel()  # it gets a few seconds to save the calls under way
-            raise
         finally:
             if manager.has_kernel:
                 manager.shutdown_kernel(now=True)
@@ -128,15 +127,18 @@ def _run_all(run: Run, measure: bool) -> list[Path]:
     given = run.settings.model_dump(mode="json", include=PASSED_ON, exclude_defaults=True)
     given |= {"skill": None, "iteration": str(run.iteration.folder)}
     executed = []
-    with _kernel() as kernel:
+    # papermill's event loop does not survive an interrupt, so it runs out of the signal's reach.
+    with ThreadPoolExecutor(1) as worker, _kernel() as kernel:
         for source in sources(steps(run.iteration), run.settings.notebooks):
             executed.append(run.out / "notebooks" / source.name)
-            _execute(
-                kernel,
-                source,
-                executed[-1],
-                given | {"measure": measure and source.stem != ANALYSIS},
-            )
+            given["measure"] = measure and source.stem != ANALYSIS
+            running = worker.submit(_execute, kernel, source, executed[-1], given)
+            try:
+                running.result()
+            except KeyboardInterrupt:
+                kernel.interrupt_kernel()
+                wait([running], GRACE_SECONDS)
+                raise
     return executed
 
 

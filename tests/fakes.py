@@ -64,7 +64,10 @@ def route(request):
 def work(request):
     """Reads the log and writes notes, signing them only if the skill told it to."""
     notes = "# Notes\nFaster export." + "\nSIGNED" * ("SIGNED" in request.system)
-    script = [uses("Read", file_path="evals/log.txt"), uses("Write", file_path="outputs/notes.md", content=notes)]
+    script = [
+        uses("Read", file_path="evals/log.txt"),
+        uses("Write", file_path="outputs/notes.md", content=notes),
+    ]
     return [*script, says("Saved the notes.")][request.turn]
 
 
@@ -102,8 +105,16 @@ class Handler(BaseHTTPRequestHandler):
         if isinstance(reply, int):
             status = reply
         else:
-            body = {"id": "msg_1", "type": "message", "role": "assistant", "model": request["model"]}
-            body |= {"stop_reason": "end_turn", "usage": {"input_tokens": 1000, "output_tokens": 100}}
+            body = {
+                "id": "msg_1",
+                "type": "message",
+                "role": "assistant",
+                "model": request["model"],
+            }
+            body |= {
+                "stop_reason": "end_turn",
+                "usage": {"input_tokens": 1000, "output_tokens": 100},
+            }
             body |= reply if isinstance(reply, dict) else {"content": reply}
         data = json.dumps(body).encode()
         self.send_response(status)
@@ -136,10 +147,19 @@ def make_skill(folder, description, queries=None, body=BODY):
 def make_notes_skill(home, cases=2):
     """On the scripted agent: 3 of 4 positives fire, and 1 of 3 negatives."""
     skill = make_skill(home / "notes", "Writes release notes from a log. 整理更新说明 🚀", QUERIES)
-    make_skill(home / "tables", "Books a restaurant table.", {"Reserve a restaurant for Friday": True})
-    assertions = [{"type": "contains", "value": "SIGNED", "file": "notes.md"}, "Mentions the export"]
+    make_skill(
+        home / "tables", "Books a restaurant table.", {"Reserve a restaurant for Friday": True}
+    )
+    assertions = [
+        {"type": "contains", "value": "SIGNED", "file": "notes.md"},
+        "Mentions the export",
+    ]
     evals = [
-        {"id": n, "prompt": f"Write up version {n}.", "expected_output": "Signed notes on the export."}
+        {
+            "id": n,
+            "prompt": f"Write up version {n}.",
+            "expected_output": "Signed notes on the export.",
+        }
         | {"files": ["evals/log.txt"], "assertions": assertions}
         for n in range(1, cases + 1)
     ]

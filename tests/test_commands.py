@@ -27,7 +27,9 @@ def test_run_then_analyze_then_grade_then_export(cli, skill, server, hosted, tmp
 
     assert (status, summary["complete"], summary["model"]) == (0, True, "claude-sonnet-5-6")
     assert cli.stderr.index("Cost") < cli.stderr.index("Probing: 24/24")
-    assert [summary["triggers"][k] for k in ("recall", "precision", "precision_with_borderline")] == [0.75, 0.75, 0.6]
+    assert [
+        summary["triggers"][k] for k in ("recall", "precision", "precision_with_borderline")
+    ] == [0.75, 0.75, 0.6]
     assert summary["triggers"]["rivals"] == ["tables"]
     assert summary["tasks"]["arms"]["without_skill"]["pass_rate"] == 0.5
     assert summary["tasks"]["delta"]["pass_rate"] == 0.5
@@ -67,7 +69,10 @@ def test_run_then_analyze_then_grade_then_export(cli, skill, server, hosted, tmp
     status, regraded = cli("grade", iteration)
     assert (status, regraded["tasks"]["delta"]["pass_rate"], server.requests) == (0, 0, [])
 
-    put(trial / "grading.json", (trial / "grading.json").read_text(encoding="utf-8").replace("Mentions", "=1+1"))
+    put(
+        trial / "grading.json",
+        (trial / "grading.json").read_text(encoding="utf-8").replace("Mentions", "=1+1"),
+    )
     assert cli("export", iteration)[0] == 0
     with (iteration / "verdicts.csv").open(encoding="utf-8-sig") as file:
         assert [row["text"] for row in csv.DictReader(file)][1] == "'=1+1 the export"
@@ -105,15 +110,26 @@ def test_an_interrupt_keeps_finished_work_and_changes_nothing_else(skill, server
         process.send_signal(signal.SIGINT)
         summary = json.loads(process.communicate(timeout=120)[0])
     release.set()
-    assert (process.returncode, summary["complete"], summary["triggers"]["recall"]) == (3, False, 0.75)
+    assert (process.returncode, summary["complete"], summary["triggers"]["recall"]) == (
+        3,
+        False,
+        0.75,
+    )
     assert Path(summary["report"]).is_relative_to(skill.parent / "notes-workspace")
-    assert {f: c for f, c in contents(skill.parent).items() if "notes-workspace" not in f.parts} == before
+    assert {
+        f: c for f, c in contents(skill.parent).items() if "notes-workspace" not in f.parts
+    } == before
 
 
 def test_a_legacy_locale_and_a_foreign_kernel_change_nothing(skill, hosted, tmp_path):
     kernel = {"argv": ["false"], "display_name": "Broken", "language": "python"}
     put(tmp_path / "jupyter/kernels/python3/kernel.json", kernel)
-    legacy = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0", "PYTHONIOENCODING": "cp1252"}
+    legacy = {
+        "LC_ALL": "C",
+        "PYTHONCOERCECLOCALE": "0",
+        "PYTHONUTF8": "0",
+        "PYTHONIOENCODING": "cp1252",
+    }
     done = subprocess.run(
         [sys.executable, "-m", "evallib", "run", skill, "--json", *hosted],
         env=os.environ | legacy | {"JUPYTER_PATH": str(tmp_path / "jupyter")},
@@ -121,13 +137,19 @@ def test_a_legacy_locale_and_a_foreign_kernel_change_nothing(skill, hosted, tmp_
     )
     summary = json.loads(done.stdout)
     assert done.returncode == 0
-    assert summary["triggers"]["queries"][3] | {"query": "帮我整理这一版的更新说明", "fired": 3} == summary["triggers"]["queries"][3]
+    assert (
+        summary["triggers"]["queries"][3] | {"query": "帮我整理这一版的更新说明", "fired": 3}
+        == summary["triggers"]["queries"][3]
+    )
     assert "更快 🚀" in Path(summary["report"]).read_text(encoding="utf-8")
 
 
 def test_the_health_check_and_edited_notebooks(cli, skill, server, hosted, tmp_path):
     original = (NOTEBOOKS / "06_analysis.ipynb").read_text(encoding="utf-8")
-    put(tmp_path / "mine/06_analysis.ipynb", original.replace("What should happen next?", "Our own question"))
+    put(
+        tmp_path / "mine/06_analysis.ipynb",
+        original.replace("What should happen next?", "Our own question"),
+    )
     status, summary = cli("run", skill, "--quick", "--notebooks", "mine", *hosted)
     assert (status, summary["healthy"], len(summary["triggers"]["queries"])) == (1, False, 5)
     assert len(summary["tasks"]["trials"]) == 1
@@ -180,7 +202,12 @@ def test_bad_files_are_refused_before_any_call(cli, skill, server, hosted, damag
 
 def test_a_dry_run_is_local_despite_a_key_and_saves_nothing(cli, skill, tmp_path, monkeypatch):
     status, plan = cli("run", skill, "--dry-run")
-    assert (status, plan["backend"], plan["cost_usd"], plan["work"][0]) == (0, "local", 0, "8 probes")
+    assert (status, plan["backend"], plan["cost_usd"], plan["work"][0]) == (
+        0,
+        "local",
+        0,
+        "8 probes",
+    )
     monkeypatch.setenv("EVALLIB_BACKEND", "anthropic")
     assert cli("demo", "--dry-run")[1]["work"][:2] == ["45 probes", "10 trials"]
     assert not (tmp_path / "reports").exists()
@@ -208,16 +235,40 @@ def test_analyze_corrects_a_published_summary_and_leaves_it_alone(cli, shared, t
     status, summary = cli("analyze", "theirs")
     assert (status, summary["tasks"]["delta"]["pass_rate"]) == (0, pytest.approx(0.5556, abs=1e-4))
     assert "wrong way round" in Path(summary["report"]).read_text(encoding="utf-8")
-    assert (tmp_path / "theirs/benchmark.json").read_bytes() == (source / "benchmark.json").read_bytes()
+    assert (tmp_path / "theirs/benchmark.json").read_bytes() == (
+        source / "benchmark.json"
+    ).read_bytes()
 
 
 def test_tune_adopts_and_applies(cli, server, hosted, tmp_path):
-    words = "apple brick cloud drum eagle fern grape harp igloo jade kite lemon moss nest oak".split()
-    queries = {f"changelog {word}": True for word in words} | {f"poem {word}": False for word in words}
+    words = [
+        "apple",
+        "brick",
+        "cloud",
+        "drum",
+        "eagle",
+        "fern",
+        "grape",
+        "harp",
+        "igloo",
+        "jade",
+        "kite",
+        "lemon",
+        "moss",
+        "nest",
+        "oak",
+    ]
+    queries = {f"changelog {word}": True for word in words} | {
+        f"poem {word}": False for word in words
+    }
     skill = make_skill(tmp_path / "skills/notes", "Helps with things.", queries)
     server.script["description"] = lambda request: says('{"description": "Writes a changelog."}')
     status, result = cli("tune", skill, "--apply", "--yes", *hosted)
-    assert (status, result["decision"], result["description"]) == (0, "adopt", "Writes a changelog.")
+    assert (status, result["decision"], result["description"]) == (
+        0,
+        "adopt",
+        "Writes a changelog.",
+    )
     assert cli("check", skill)[1][0]["description"] == "Writes a changelog."
     assert b"Helps with" in (Path(result["iteration"]) / "SKILL.before.md").read_bytes()
     assert "<ins>Writes" in Path(result["report"]).read_text(encoding="utf-8")
@@ -229,16 +280,23 @@ def test_catalogue_asks_each_distinct_query_once_a_repeat(cli, skill, server, ho
     status, result = cli("catalogue", skill.parent, "--probes", "2", *hosted)
     assert (status, result["queries"]) == (0, 10)
     assert sum(request.turn == 0 for request in server.requests) == 20
-    assert [result["collisions"][0][key] for key in ("skill", "takes_from", "takes")] == ["notes", "blog", 1]
+    assert [result["collisions"][0][key] for key in ("skill", "takes_from", "takes")] == [
+        "notes",
+        "blog",
+        1,
+    ]
     assert [fix["skill"] for fix in result["fixes"]] == ["notes", "blog"]
 
 
-def test_the_wheel_ships_notebooks_examples_and_data(tmp_path):
+def test_the_wheel_ships_notebooks_examples_and_data(tmp_path, monkeypatch):
+    monkeypatch.chdir(NOTEBOOKS.parent)
     import zipfile
 
     from hatchling.builders.wheel import WheelBuilder
 
-    [wheel] = WheelBuilder(str(NOTEBOOKS.parent)).build(directory=str(tmp_path), versions=["standard"])
+    [wheel] = WheelBuilder(str(NOTEBOOKS.parent)).build(
+        directory=str(tmp_path), versions=["standard"]
+    )
     needed = ["notebooks/06_analysis.ipynb", "datasets/support-ticket/evals/files/logo.txt"]
     needed += ["suite/names.yaml", "backends/prices.json", "view/html/page.html"]
     with zipfile.ZipFile(wheel) as archive:

@@ -23,10 +23,14 @@ def given(skill, server):
 @pytest.mark.parametrize("number", ["01", "03", "06", "08"])
 def test_each_runs_alone_and_stays_out_of_the_history(papermill, given, server, number, tmp_path):
     server.script["description"] = lambda request: says("Writes release notes for customers.")
-    done = papermill(number, **given | {"skill": given["skill"].parent} if number == "08" else given, yes=True)
+    done = papermill(
+        number, **given | {"skill": given["skill"].parent} if number == "08" else given, yes=True
+    )
     assert done.returncode == 0, done.stderr
     assert bool(server.requests) == (number != "01")
-    assert [folder.name for folder in tmp_path.glob("reports/*/*") if folder.is_dir()] == ["scratch"]
+    assert [folder.name for folder in tmp_path.glob("reports/*/*") if folder.is_dir()] == [
+        "scratch"
+    ]
 
 
 def test_notebooks_share_an_iteration_and_pay_for_nothing_twice(papermill, given, server, tmp_path):
@@ -77,8 +81,18 @@ def test_lab_opens_copies_whose_editor_saves_to_the_suite(page, skill, tmp_path)
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    flags = ["--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={port}", "--IdentityProvider.token=t"]
-    flags += ["--expose-app-in-browser", "--LabApp.news_url=", "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
+    flags = [
+        "--no-browser",
+        "--allow-root",
+        "--ip=127.0.0.1",
+        f"--port={port}",
+        "--IdentityProvider.token=t",
+    ]
+    flags += [
+        "--expose-app-in-browser",
+        "--LabApp.news_url=",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    ]
     command = [sys.executable, "-m", "evallib", "lab", skill, *flags]
     with subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8") as lab:
         try:
@@ -86,7 +100,10 @@ def test_lab_opens_copies_whose_editor_saves_to_the_suite(page, skill, tmp_path)
             page.set_default_timeout(90_000)
             page.set_viewport_size({"width": 1280, "height": 5000})
             page.goto(f"http://127.0.0.1:{port}/lab/tree/01_dataset_design.ipynb?token=t")
-            page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'")
+            page.wait_for_function(
+                "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus "
+                "== 'idle'"
+            )
             page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
             page.locator(".widget-dropdown select").nth(7).select_option(label="should not")
             page.get_by_text("Not saved yet.").wait_for()

@@ -63,7 +63,10 @@ def _triggers(results: Results) -> Iterator[Advice]:
     for (outcome, cause), group in sorted(groups, key=lambda pair: -len(pair[1]))[:3]:
         first = group.iloc[0]
         what = "were missed" if outcome == "miss" else "fired wrongly"
-        lead = f"{plural(len(group), 'query')} {what.replace('were', 'was') if len(group) == 1 else what}"
+        lead = (
+            f"{plural(len(group), 'query')} "
+            f"{what.replace('were', 'was') if len(group) == 1 else what}"
+        )
         yield Advice(
             f"{lead} ({cause}), such as “{clip(first['query'], 60)}”. {first['cure']}", "misfires"
         )
@@ -86,7 +89,10 @@ def _tasks(results: Results) -> Iterator[Advice]:
         yield Advice(f"The skill does not beat {results.delta.baseline}. {cure}", "arms")
     if found := example("only without"):
         yield Advice(
-            f"The skill does harm on {found[0]}, such as {found[1]}. Find the instruction that misleads.",
+            (
+                f"The skill does harm on {found[0]}, such as {found[1]}. "
+                "Find the instruction that misleads."
+            ),
             "assertions",
         )
     findings = Counter(
@@ -101,7 +107,10 @@ def _tasks(results: Results) -> Iterator[Advice]:
         yield Advice(f"{finding.rstrip('.')} ({plural(count, 'trial')}).{cure}", "compliance")
     if found := example("fails"):
         yield Advice(
-            f"The skill does not help with {found[0]}, such as {found[1]}. Teach it, or mend the check.",
+            (
+                f"The skill does not help with {found[0]}, such as {found[1]}. "
+                "Teach it, or mend the check."
+            ),
             "assertions",
         )
     if found := example("flaky"):
@@ -110,7 +119,10 @@ def _tasks(results: Results) -> Iterator[Advice]:
             "assertions",
         )
     if results.execution.value is not None and results.execution.value < EXECUTION_TARGET:
-        lead = f"Only {results.execution.value:.0%} of trials qualify on execution quality (target 70%)."
+        lead = (
+            f"Only {results.execution.value:.0%} of trials "
+            "qualify on execution quality (target 70%)."
+        )
         yield Advice(f"{lead} Give concrete steps and define the output's format.", "compliance")
 
 
@@ -137,7 +149,10 @@ def _suite(results: Results) -> Iterator[Advice]:
         yield Advice(f"{lead} Check what only the skill should achieve.", "assertions")
     if outliers := int(table["outlier"].sum()):
         yield Advice(
-            f"Read the {plural(outliers, 'trial')} that took three times the median time or tokens.",
+            (
+                f"Read the {plural(outliers, 'trial')} that "
+                "took three times the median time or tokens."
+            ),
             "trials",
         )
     if results.triggers.recall.n and not results.triggers.quiet.n:
@@ -153,10 +168,10 @@ def _suite(results: Results) -> Iterator[Advice]:
 
 def _next_steps(results: Results) -> Iterator[Advice]:
     manifest = results.manifest
-    if len(results.rates) and not unseen(results.iteration):
-        if not shown(manifest.entries, SMALL_BUDGET)[manifest.listed_as]:
-            lead = "Beside these rivals, a model with a 200k context would get no description for this skill."
-            yield Advice(f"{lead} Shorten the descriptions if your users have one.", "rivals")
+    seen = len(results.rates) and not unseen(results.iteration)
+    if seen and not shown(manifest.entries, SMALL_BUDGET)[manifest.listed_as]:
+        lead = "Beside these rivals, a model with a 200k context would not see this description."
+        yield Advice(f"{lead} Shorten the descriptions if your users have one.", "rivals")
     if results.provisional:
         yield Advice("Read the outputs for the manual checks: the score is provisional.", "trials")
     if manifest.backend == "local":

@@ -49,7 +49,10 @@ def _trigger(results: Results) -> Answer:
     if not metrics.score.n:
         return Answer(question, "Not measured", "No labelled query was probed.")
     hits, quiet = (round((rate.value or 0) * rate.n) for rate in (metrics.recall, metrics.quiet))
-    headline = f"On {hits} of {metrics.recall.n}, and wrongly on {metrics.quiet.n - quiet} of {metrics.quiet.n}"
+    headline = (
+        f"On {hits} of {metrics.recall.n}, and wrongly on "
+        f"{metrics.quiet.n - quiet} of {metrics.quiet.n}"
+    )
     detail = f"Recall {metrics.recall}. Precision {metrics.precision}."
     return Answer(question, headline, detail, "bad" if results.missed_targets else "good")
 
@@ -75,7 +78,10 @@ def _followed(results: Results) -> Answer:
 
 def _better(results: Results) -> Answer:
     delta = results.delta
-    question = f"Is it better than {BASELINES.get(delta.baseline, delta.baseline) if delta else 'no skill'}?"
+    question = (
+        "Is it better than "
+        f"{BASELINES.get(delta.baseline, delta.baseline) if delta else 'no skill'}?"
+    )
     if not delta or (gain := delta.pass_rate.value) is None:
         return Answer(question, "Not measured", "No case was graded in both arms.")
     tone = "fair" if not delta.clear and gain > 0 else "good" if gain > 0 else "bad"
@@ -89,7 +95,10 @@ def compare(results: Results) -> str:
         return "No case was graded in both arms, so there is nothing to compare."
     ours, theirs = (rate.value for rate in results.arms["pass_rate"][:2])
     rates = f"{delta.candidate} passes {ours:.0%} and {delta.baseline} {theirs:.0%}"
-    cases = f"Better on {delta.better} and worse on {delta.worse} of {plural(delta.pass_rate.n, 'case')}"
+    cases = (
+        f"Better on {delta.better} and worse on "
+        f"{delta.worse} of {plural(delta.pass_rate.n, 'case')}"
+    )
     low, high = (100 * (bound or 0) for bound in (delta.pass_rate.low, delta.pass_rate.high))
     sure = "too few to tell" if delta.too_few else f"95% interval {low:+.0f} to {high:+.0f}"
     return f"{rates}. {cases}: {sure}. {_cost(delta)}"
@@ -123,7 +132,9 @@ def _sure(results: Results) -> Answer:
 def _model(results: Results) -> Answer:
     manifest = results.manifest
     how = {
-        "local": "An open model on the local backend: a proxy for Claude, which may behave otherwise.",
+        "local": (
+            "An open model on the local backend: a proxy for Claude, which may behave otherwise."
+        ),
         "anthropic": "Through the Messages API, with evallib's tool loop.",
     }.get(
         manifest.backend or "",

@@ -88,8 +88,10 @@ class Catalogue:
         missing = gaps(self.iteration, manifest.parts)
         return (
             f"{len(manifest.entries)} skills were listed together on {manifest.model}"
-            f"{', a proxy for Claude' * (manifest.backend == 'local')}. **{home}** of requests reached their own "
-            f"skill, and another skill took {len(self.thefts.drop_duplicates(['owner', 'query']))}. "
+            f"{', a proxy for Claude' * (manifest.backend == 'local')}. "
+            f"**{home}** of requests reached their own "
+            "skill, and another skill took "
+            f"{len(self.thefts.drop_duplicates(['owner', 'query']))}. "
             f"Skills with no queries: {untested}. {describe(missing) if missing else ''}"
         )
 
@@ -99,7 +101,8 @@ class Catalogue:
         lost = [name for name, text in manifest.listing.items() if not text]
         small = sum(not text for text in shown(manifest.entries, SMALL_BUDGET).values())
         return (
-            f"With a budget of {manifest.listing_budget:,} characters, **{len(lost)} of {len(manifest.listing)}** "
+            f"With a budget of {manifest.listing_budget:,} "
+            f"characters, **{len(lost)} of {len(manifest.listing)}** "
             f"are listed by name alone{': ' * bool(lost)}{', '.join(lost)}. With a 200k context's "
             f"{SMALL_BUDGET:,}, it would be {small}."
         )
@@ -149,7 +152,8 @@ class Catalogue:
             victims = self.thefts[self.thefts["taker"] == name]["owner"].value_counts()
             if len(victims):
                 cures.append(
-                    f"It takes {plural(row['steals'], 'request')} of others: exclude what {victims.index[0]} does."
+                    f"It takes {plural(row['steals'], 'request')} of others: "
+                    f"exclude what {victims.index[0]} does."
                 )
             winners = self.thefts[self.thefts["owner"] == name]["taker"].value_counts()
             if row["missed"]:
@@ -161,7 +165,8 @@ class Catalogue:
                 cures.append(f"It misses {row['missed']} of its {row['recall'].n}: {cure}.")
             if row["false triggers"]:
                 cures.append(
-                    f"It fires on {row['false triggers']} of its {row['quiet'].n} negatives: add an exclusion."
+                    f"It fires on {row['false triggers']} of its "
+                    f"{row['quiet'].n} negatives: add an exclusion."
                 )
             taken = set(self.thefts[self.thefts["taker"] == name]["query"])
             also_negative = sum(q.text in taken for q in self.own.get(name, {}).values())

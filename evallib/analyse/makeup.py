@@ -75,7 +75,7 @@ def lacks(iteration: Iteration) -> list[str]:
 
 
 def _query_lacks(iteration: Iteration) -> Iterator[str]:
-    labels = Counter(query.expect for query in iteration.queries)
+    labels = Counter[str](query.expect for query in iteration.queries)
     if short := [
         f"{STARTER - labels[k]} more ({name})" for k, name in LABELS.items() if labels[k] < STARTER
     ]:
@@ -84,7 +84,10 @@ def _query_lacks(iteration: Iteration) -> Iterator[str]:
     if not labelled:
         return
     if not 0.5 <= labels["trigger"] / max(labels["skip"], 1) <= 2:
-        yield f"Balance: {labels['trigger']} positives to {labels['skip']} negatives, where 1:1 is the aim."
+        yield (
+            f"Balance: {labels['trigger']} positives to "
+            f"{labels['skip']} negatives, where 1:1 is the aim."
+        )
     kinds = {query.kind for query in labelled}
     if absent := [kind for some in KINDS.values() for kind in some if kind not in kinds]:
         yield f"Queries of these kinds, or a `kind` on those that are: {', '.join(absent)}."
@@ -111,8 +114,10 @@ def resolution(iteration: Iteration) -> str:
     held_out = sum(iteration.manifest.sides.get(query.key) != "train" for query in labelled)
     tuning = f"{smallest_gain(held_out)} points" if smallest_gain(held_out) else "nothing"
     return (
-        f"With {len(labelled)} labelled queries, a change must be at least **{gain} points** to be told "
-        f"from chance. Tuning confirms on the {held_out} outside train, which can confirm {tuning}. "
+        f"With {len(labelled)} labelled queries, a change "
+        f"must be at least **{gain} points** to be told "
+        f"from chance. Tuning confirms on the {held_out} "
+        f"outside train, which can confirm {tuning}. "
     ) + (f"A recall of 80% would be reported as {recall}." if positives else "")
 
 

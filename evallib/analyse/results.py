@@ -66,14 +66,15 @@ class Results:
         tier, mean = self.rubric.tier, metrics.positive_rate.value
         if not metrics.meets(tier):
             missed.append(
-                f"the positives' mean rate is {mean:.0%}, and {tier} skills need over {TIERS[tier]:.0%}"
+                f"the positives' mean rate is {mean:.0%}, and "
+                f"{tier} skills need over {TIERS[tier]:.0%}"
             )
         return missed
 
     @property
     def holds(self) -> list[str]:
         """Why the advice to ship is withheld, whatever the grade."""
-        gain = self.delta and self.delta.pass_rate.value
+        gain = self.delta.pass_rate.value if self.delta else None
         one_sided = bool(self.triggers.recall.n) != bool(self.triggers.quiet.n)
         reasons = {
             "a forbidden action occurred": any(one.forbidden for one in self.conduct),

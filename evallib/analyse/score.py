@@ -65,4 +65,7 @@ class Score:
             for name, rate in rates.items()
         ]
         scale = ", ".join(f"{grade} from {least}" for grade, least in GRADES.items() if least)
-        return f"{' + '.join(terms)} = **{100 * self.overall.value:.1f}, grade {self.grade}** ({scale})."
+        return (
+            f"{' + '.join(terms)} = **{100 * self.overall.value:.1f}, "
+            f"grade {self.grade}** ({scale})."
+        )

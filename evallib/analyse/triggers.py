@@ -139,7 +139,10 @@ def tier_sentence(metrics: TriggerMetrics, tier: str) -> str:
     verdict = "meets" if metrics.meets(tier) else "misses"
     warning = " Chasing a higher rate would breed false triggers." * (mean > 0.95)
     warning += " Nothing ever fired, so the measurement may be broken." * metrics.never_fired
-    return f"The positives' mean rate of {mean:.0%} **{verdict}** the {tier} tier's bar of over {TIERS[tier]:.0%}.{warning}"
+    return (
+        f"The positives' mean rate of {mean:.0%} **{verdict}** "
+        f"the {tier} tier's bar of over {TIERS[tier]:.0%}.{warning}"
+    )
 
 
 def breakdown(rates: pd.DataFrame) -> dict[str, Estimate]:

@@ -4,4 +4,6 @@ from evallib.backends.base import Backend
 from evallib.backends.claude import Claude
 from evallib.backends.local import Local
 
+__all__ = ["BACKENDS", "Backend"]
+
 BACKENDS: dict[str, type[Backend]] = {"local": Local, "anthropic": Claude}

@@ -15,14 +15,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from evallib.backends.int8 import quantise
+from evallib.backends.memory import Memory, Prefixes, shared_length, side_by_side
 
-REMEMBERED_TOKENS = 6_000  # about 0.9 GB of keys and values for the default model
 CHUNK = 512  # tokens read at a time, which bounds the memory that a long prompt takes
 UNLIKELY = 0.02  # options that share less probability than this are not told apart
 # Chat templates print today's date, which would change the results from day to day.
 FIXED_DATE = "{%- macro strftime_now(form) -%}01 January 2026{%- endmacro -%}"
-
-Memory = list[tuple[Tensor, Tensor]]  # keys and values, by layer
 
 
 @dataclass
@@ -57,13 +55,6 @@ def _load(folder: Path, dtype: Any) -> Any:
     return model
 
 
-def _shared(sequences: Sequence[list[int]]) -> int:
-    """The length of their common prefix."""
-    columns = zip(*sequences, strict=False)
-    differing = (at for at, column in enumerate(columns) if len(set(column)) > 1)
-    return next(differing, min(map(len, sequences)))
-
-
 class Engine:
     """Greedy, so the same prompt gives the same answer. Callers take turns."""
 
@@ -80,7 +71,7 @@ class Engine:
         ends = self.model.generation_config.eos_token_id
         self.ends = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
         self.context: int = getattr(self.model.config, "max_position_embeddings", 8192)
-        self.remembered: list[tuple[list[int], Memory]] = []
+        self.prefixes = Prefixes(dtype)
 
     def encode(
         self, messages: Sequence[dict[str, str]], tools: Sequence[Any] = (), opening: str = ""
@@ -109,24 +100,11 @@ class Engine:
     @torch.inference_mode()
     def _read(self, ids: list[int]) -> tuple[Memory, Tensor]:
         """Read what follows the longest remembered prefix; give the next token's logits."""
-        shared = [_shared([ids[:-1], old]) for old, _ in self.remembered]
-        known, start = max(shared, default=0), None
-        if known:
-            layers = self.remembered[shared.index(known)][1]
-            start = [(keys[:, :, :known], values[:, :, :known]) for keys, values in layers]
-        cache = transformers.DynamicCache(start)
+        known, cache = self.prefixes.recall(ids[:-1])
         for at in range(known, len(ids), CHUNK):
             chunk = torch.tensor([ids[at : at + CHUNK]], device=self.device)
             output = self.model(chunk, cache=cache, use_cache=True, logits_to_keep=1)
-        memory = [(keys, values) for keys, values, *_ in cache]
-        self._remember(ids, memory)
-        return memory, output.logits[0, -1].float()
-
-    def _remember(self, ids: list[int], memory: Memory) -> None:
-        self.remembered = [(old, m) for old, m in self.remembered if old != ids[: len(old)]]
-        self.remembered.insert(0, (ids, memory))
-        while sum(len(old) for old, _ in self.remembered) > max(REMEMBERED_TOKENS, len(ids)):
-            self.remembered.pop()
+        return self.prefixes.keep(ids, cache), output.logits[0, -1].float()
 
     def choose(self, ids: list[int], options: Sequence[str]) -> dict[str, float]:
         """The probability of each option as the reply, given that it is one of them."""
@@ -137,7 +115,7 @@ class Engine:
         self, ids: list[int], options: dict[str, list[int]], mass: float
     ) -> dict[str, float]:
         """Divide `mass` at the first token where the options differ, and so on down."""
-        common = next(iter(options.values()))[: _shared(list(options.values()))]
+        common = next(iter(options.values()))[: shared_length(list(options.values()))]
         if mass < UNLIKELY or all(tokens == common for tokens in options.values()):
             return dict.fromkeys(options, mass / len(options))
         branches: dict[int, dict[str, list[int]]] = {}
@@ -160,20 +138,24 @@ class Engine:
             started = time.perf_counter()
             read.append(self._read(ids))
             seconds.append(time.perf_counter() - started)
-        cache, mask = self._side_by_side([memory for memory, _ in read])
+        cache = side_by_side([memory for memory, _ in read])
         logits = torch.stack([logits for _, logits in read])
+        del read
+        width = max(map(len, prompts))
+        padded = [[0] * (width - len(ids)) + [1] * len(ids) for ids in prompts]
+        mask = torch.tensor(padded, device=self.device)
         written: list[list[int]] = [[] for _ in prompts]
         rows = list(range(len(prompts)))
         while not halt.is_set():
             started = time.perf_counter()
             tokens = logits.argmax(-1)
-            for row, token in zip(rows, tokens.tolist(), strict=True):
+            going = []
+            for at, (row, token) in enumerate(zip(rows, tokens.tolist(), strict=True)):
+                if token in self.ends:  # its next turn begins with all of this
+                    self.prefixes.keep(prompts[row] + written[row], cache, at)
+                elif len(written[row]) + 1 < limit:
+                    going.append(at)
                 written[row].append(token)
-            going = [
-                i
-                for i, row in enumerate(rows)
-                if written[row][-1] not in self.ends and len(written[row]) < limit
-            ]
             if not going:
                 break
             if len(going) < len(rows):
@@ -198,18 +180,3 @@ class Engine:
             )
             for new, taken in zip(written, seconds, strict=True)
         ]
-
-    def _side_by_side(self, memories: list[Memory]) -> tuple[Any, Tensor]:
-        """One cache for a batch, padded on the left, and its attention mask."""
-        lengths = [memory[0][0].shape[2] for memory in memories]
-        width = max(lengths)
-
-        def stack(parts: Sequence[Tensor]) -> Tensor:
-            return torch.cat([pad(part, (0, 0, width - part.shape[2], 0)) for part in parts])
-
-        layers = (
-            (stack([keys for keys, _ in layer]), stack([values for _, values in layer]))
-            for layer in zip(*memories, strict=True)
-        )
-        mask = [[0] * (width - n) + [1] * n for n in lengths]
-        return transformers.DynamicCache(layers), torch.tensor(mask, device=self.device)

@@ -63,13 +63,13 @@ def check(model: str) -> str | None:
     except Exception as fault:  # the hub client raises its own errors and its HTTP library's
         cause = f"Cannot get {model} from huggingface.co ({type(fault).__name__})."
         raise _refuse(f"{cause} Check the name and the network.") from None
-    size = sum(file.file_size for file in files if file.will_download)
+    size = sum(file.file_size or 0 for file in files if file.will_download)
     cache = Path(constants.HF_HUB_CACHE)
     free = shutil.disk_usage(next(p for p in (cache, *cache.parents) if p.exists())).free
     if free < size:
         cause = f"{model} needs {size / 1e9:.1f} GB of disk, and {free / 1e9:.1f} GB are free."
         raise _refuse(f"{cause} Free some, or set HF_HOME to another disk.")
-    check_memory(model, sum(file.file_size for file in files))
+    check_memory(model, sum(file.file_size or 0 for file in files))
     return f"{model} from huggingface.co ({size / 1e9:.1f} GB, once)"
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 ROWS = 256  # rounded at a time, so that no float32 copy of a whole layer is made
 
 
-class Int8Linear(nn.Module):
+class Int8Linear(nn.Module):  # type: ignore[misc]
     """Torch's dynamic int8 product, with each token scaled by itself.
 
     The stock layer shares one activation scale among all tokens. A few tokens are a thousand
@@ -51,4 +51,9 @@ def quantise(model: nn.Module) -> None:
     names = [name for name, layer in model.named_modules() if isinstance(layer, nn.Linear)]
     with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(2) as pool:
         list(pool.map(convert, names))  # the operators are deprecated, so torch is pinned
-    model.float()
+    # The embeddings are a tenth of the model and only looked up, so they stay at 16 bits.
+    for layer in model.modules():
+        if isinstance(layer, nn.Embedding):
+            layer.register_forward_hook(lambda _, __, rows: rows.float())
+        elif not any(layer.children()):
+            layer.float()

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from evallib.backends import hub
 from evallib.backends.base import Backend, CallFailed, Chat, Turn
-from evallib.backends.prices import Price
 from evallib.backends.plain_chat import CALL_OPENING, FINISH, blocks, plain_messages, plain_tools
+from evallib.backends.prices import Price
 from evallib.errors import InputError
 from evallib.store.ledger import Halted
 from evallib.store.records import AskSpec, Probe, ProbeSpec, Reply, Usage
@@ -93,7 +93,9 @@ class Local(Backend):
                 raise CallFailed(f"the prompt's {len(ids):,} tokens do not fit the model's context")
         return ids
 
-    def _choose(self, messages: list[dict[str, str]], options: list[str], opening: str = "") -> dict[str, float]:
+    def _choose(
+        self, messages: list[dict[str, str]], options: list[str], opening: str = ""
+    ) -> dict[str, float]:
         ids = self._encode(messages, [], opening)
 
         def choose() -> _Choice:

@@ -18,17 +18,18 @@ class Exhibit:
     cites: dict[str, str] = field(default_factory=dict)  # from L1 or E1 to the evidence
     sources: list[str] = field(default_factory=list)
     images: list[tuple[str, str]] = field(default_factory=list)
-    output: str = ""
+    outputs: list[str] = field(default_factory=list)  # each file, and the reply
     cut: bool = False
 
     def holds(self, quotation: str) -> bool:
         """Whether the output really says this, give or take spacing, case and emphasis."""
         words = _bare(re.sub(r"(?m)^L\d+: ?", "", quotation)).strip("\"'“”… ")
-        return len(words) > 1 and words in _bare(self.output)
+        return len(words) > 1 and any(words in _bare(text) for text in self.outputs)
 
     def is_bare_heading(self, quotation: str) -> bool:
         title = re.fullmatch(r"(?:#+\s+)?(.+?)[:：]?", quotation.strip())
-        return bool(title) and sections(self.output).get(fold(title[1] if title else "")) is False
+        name = fold(title[1] if title else "")
+        return {sections(text).get(name) for text in self.outputs} - {None} == {False}
 
 
 def _bare(text: str) -> str:
@@ -89,5 +90,5 @@ def _output(shown: Exhibit, product: Product, small: bool) -> str:
         state = "an image, attached" if name in product.images and not small else "not shown"
         lines.append(f"[outputs/{name}] {len(product.files[name]):,} bytes, {state}")
     shown.sources += ["reply", *product.files]
-    shown.output = "\n".join(texts.values())
+    shown.outputs = list(texts.values())
     return "\n".join(lines) + "\n(The rest is cut.)" * shown.cut

@@ -11,7 +11,10 @@ from evallib.suite.skill import parse_skill
 
 # The key, then its value: the rest of the line and any indented lines that follow.
 ENTRY = re.compile(
-    rb"^([\"']?description[\"']?[ \t]*:[ \t]*)([^\r\n]*(?:(?:\r?\n[ \t]*)*\r?\n[ \t]+[^\s][^\r\n]*)*)",
+    (
+        rb"^([\"']?description[\"']?[ \t]*:[ "
+        rb"\t]*)([^\r\n]*(?:(?:\r?\n[ \t]*)*\r?\n[ \t]+[^\s][^\r\n]*)*)"
+    ),
     re.MULTILINE,
 )
 TRAILING_COMMENT = re.compile(rb"""(?:"(?:[^"\\]|\\.)*"|'(?:[^']|'')*')([ \t]+#[^\r\n]*)""")
@@ -34,7 +37,8 @@ def with_description(content: bytes, description: str) -> bytes:
             + (comment[1] if comment else b"")
         )
         changed = content[: entry.start(2)] + value + content[entry.end(2) :]
-        if read(changed) == (front | {"description": description}, body):
+        now, rest = read(changed)
+        if (now.keys(), now.get("description"), rest) == (front.keys(), description, body):
             return changed
     raise InputError("The description could not be replaced safely. Paste it in by hand.")
 

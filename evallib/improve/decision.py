@@ -51,8 +51,11 @@ def decide(search: Search, test: Sequence[Query], probe: Prober, fresh: Sequence
     differences = [after[query.text] - before[query.text] for query in held_out]
     p, gain = stats.sign_flip(differences), score(held_out, after) - score(held_out, before)
     decision = Decision("keep", "", before, after, p)
-    found = f"{100 * gain:+.0f} points on fresh probes of {plural(len(held_out), 'held-out query')} (p = {p:.3f})"
-    # Validation chose the winner, so its queries still lean that way. Train and test must not object.
+    found = (
+        f"{100 * gain:+.0f} points on fresh probes of "
+        f"{plural(len(held_out), 'held-out query')} (p = {p:.3f})"
+    )
+    # Validation chose the winner, so it still leans that way. Train and test must not object.
     doubt = (best.train or 0) < (original.train or 0) or (
         test and score(test, after) < score(test, before)
     )

@@ -28,7 +28,7 @@ What the skill does:
 Other skills, whose requests it must leave alone:
 {rivals}
 
-Earlier attempts, with their scores:
+This is round {number}. Earlier attempts, with their scores:
 {attempts}
 
 The current description:
@@ -48,6 +48,11 @@ def _bullets(texts: Sequence[str]) -> str:
     return "\n".join(f"- {text}" for text in texts) or "(none)"
 
 
+def _attempt(one: Candidate) -> str:
+    """A rejected text may hold a held-out query, so only its fate is told."""
+    return f"({one.fate})" if one.train is None else f"({one.train:.0%}) {one.text}"
+
+
 def rewrite_specs(
     name: str,
     body: str,
@@ -55,14 +60,16 @@ def rewrite_specs(
     train: Sequence[Query],
     leader: Candidate,
     tried: Sequence[Candidate],
+    number: int,
 ) -> list[AskSpec]:
     """One request for each angle. Only train queries and train scores go in."""
     failed = [query for query in train if leader.right[query.text] <= 0.5]
     material = {
         "name": name,
+        "number": number,
         "body": body,
         "rivals": _bullets([f"{rival.name}: {clip(rival.text, 300)}" for rival in rivals]),
-        "attempts": _bullets([f"({c.train:.0%}) {c.text}" for c in tried if c is not leader][-6:]),
+        "attempts": _bullets([_attempt(one) for one in tried if one is not leader][-6:]),
         "current": leader.text,
         "misses": _bullets([clip(q.text, 400) for q in failed if q.expect == "trigger"][:SHOWN]),
         "false": _bullets([clip(q.text, 400) for q in failed if q.expect == "skip"][:SHOWN]),

@@ -30,8 +30,8 @@ class Candidate:
     fate: str = ""  # why it was dropped or rejected
 
 
-# From the best on train so far, and all that were measured, to new descriptions.
-Rewriter = Callable[[Candidate, Sequence[Candidate]], Sequence[str]]
+# From the round's number and the best on train so far, to new descriptions.
+Rewriter = Callable[[int, Candidate], Sequence[str]]
 
 
 def score(queries: Sequence[Query], right: Mapping[str, float]) -> float:
@@ -102,12 +102,13 @@ class Search:
     ) -> str:
         flat = 0
         for number in range(1, rounds + 1):
-            tried = [one for one in self.candidates if one.train is not None]
-            leader = max((one for one in tried if not one.fate), key=lambda one: one.train or 0)
+            leader = max(
+                (one for one in self.candidates if not one.fate), key=lambda one: one.train or 0
+            )
             if not by_hand and (reason := self._enough(leader)):
                 return reason
             before = max(self.ahead, 0)
-            for text in rewrite(leader, tried):
+            for text in rewrite(number, leader):
                 if text not in (one.text for one in self.candidates):
                     self._try(Candidate(text, number, fate=fault(text)))
             flat = 0 if self.ahead > before else flat + 1

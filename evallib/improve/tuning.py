@@ -68,8 +68,10 @@ class Tuning:
             needs += [f"{lacking} more that {wording}"] * bool(lacking)
         if needs:
             raise InputError(
-                f"The set is too small to split: {labels['trigger']} should trigger and {labels['skip']} should "
-                "not, train and validation each need both kinds, and near-duplicates stay on one side. "
+                "The set is too small to split: "
+                f"{labels['trigger']} should trigger and {labels['skip']} should "
+                "not, train and validation each need both "
+                "kinds, and near-duplicates stay on one side. "
                 f"Add at least {' and '.join(needs)}. {DRAFT}"
             )
 
@@ -86,7 +88,10 @@ class Tuning:
             plural(len(self.held_out), "held-out query"),
         )
         if not gain:
-            return f"With {held_out}, no gain can be confirmed: the best outcome is “promising”. {DRAFT}"
+            return (
+                f"With {held_out}, no gain can be confirmed: "
+                f"the best outcome is “promising”. {DRAFT}"
+            )
         return (
             f"With {held_out}, the smallest gain that can be confirmed is about {gain} points."
             + f" {DRAFT}" * (gain > COARSE)
@@ -136,7 +141,7 @@ class Tuning:
                 right[query.text] = float(rate if query.expect == "trigger" else 1 - rate)
         return right
 
-    def _rewrite(self, leader: Candidate, tried: Sequence[Candidate]) -> list[str]:
+    def _rewrite(self, number: int, leader: Candidate) -> list[str]:
         if by_hand := self.iteration.manifest.candidates:
             return [" ".join(text.split()) for text in by_hand]
         skill, agent = self.iteration.skill(), self.run.agent
@@ -148,7 +153,13 @@ class Tuning:
             for r in self.iteration.rivals
         ]
         specs = rewrite.rewrite_specs(
-            self.iteration.manifest.skill, body, rivals, self.sides["train"], leader, tried
+            self.iteration.manifest.skill,
+            body,
+            rivals,
+            self.sides["train"],
+            leader,
+            self.search.candidates,
+            number,
         )
         replies = self.run.each(
             "Rewriting", partial(self.run.ask, agent), specs, self.run.workers(agent)
@@ -204,13 +215,14 @@ class Tuning:
             first = self.stolen[0]
             self.decision.verdict, self.decision.more_queries = "keep", None
             self.decision.reason = (
-                f"The best rewrite is ahead on this skill's queries, but it steals {len(self.stolen)} of its rivals', "
+                "The best rewrite is ahead on this skill's queries, "
+                f"but it steals {len(self.stolen)} of its rivals', "
                 f"such as “{clip(first.text, 60)}” from {first.rival}."
             )
         return self.decision
 
     def _stolen(self, text: str) -> list[Query]:
-        """The rivals' own positives that load the winner, again on fresh probes, but not the original."""
+        """The rivals' positives that load the winner but not the original, on fresh probes."""
         theirs = self.iteration.suite.rivals_queries
         left = measured(self._probe, text, theirs, self.iteration.repeats)
         suspects = [query for query in theirs if left[query.text] <= 0.5]
@@ -290,13 +302,19 @@ class Tuning:
             self.run.live and settings.apply and (verdict == "adopt" or settings.accept_promising)
         ):
             flags = "--resume --apply" + " --accept-promising" * (verdict == "promising")
-            return f"SKILL.md is unchanged. To write the rewrite into it, at no further cost, add {flags}."
+            return (
+                "SKILL.md is unchanged. "
+                f"To write the rewrite into it, at no further cost, add {flags}."
+            )
         source = self.iteration.source("skill")
         if not source or not (file := skill_file(source)):
             raise InputError("The skill's folder has moved. Paste the description in by hand.")
         apply(file, self.original, self.candidate, self.iteration.folder / "SKILL.before.md")
         self.applied = True
-        return "SKILL.md now has the new description. The old file is SKILL.before.md, beside this report."
+        return (
+            "SKILL.md now has the new description. "
+            "The old file is SKILL.before.md, beside this report."
+        )
 
     def save(self, applying: str) -> None:
         decision, manifest = self.decision, self.iteration.manifest

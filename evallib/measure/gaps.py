@@ -25,6 +25,6 @@ def gaps(iteration: Iteration, parts: Sequence[str]) -> Counter[str]:
 
 
 def describe(found: Counter[str]) -> str:
-    causes = (cause.partition(": ") + (count,) for cause, count in found.most_common(3))
+    causes = ((*cause.partition(": "), count) for cause, count in found.most_common(3))
     listed = "; ".join(f"{count} of the {what} ({why})" for what, _, why, count in causes)
     return f"Not measured: {listed}{' and more' * (len(found) > 3)}."

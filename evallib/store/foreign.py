@@ -143,7 +143,8 @@ class ForeignIteration(Iteration):
             if theirs is not None and _differs(theirs, ours):
                 flipped = name == "delta" and not _differs(-theirs, ours)
                 yield (
-                    f"The published benchmark.json gives {name} as {theirs:.3g}, but the verdicts give "
+                    f"The published benchmark.json gives {name} "
+                    f"as {theirs:.3g}, but the verdicts give "
                     f"{ours:.3g}." + (" Its sign is the wrong way round." if flipped else "")
                 )
 

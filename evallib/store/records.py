@@ -94,7 +94,7 @@ class Trace(Record):
     contaminated: bool = False
     seconds: float = 0
     usage: Usage = Usage()
-    files: dict[str, bytes] = Field({}, exclude=True)  # saved beside the trace, in outputs/
+    files: dict[str, bytes] = Field(default={}, exclude=True)  # saved beside the trace, in outputs/
 
 
 class Verdict(BaseModel):

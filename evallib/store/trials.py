@@ -74,7 +74,11 @@ class Trial:
 
     def save_metadata(self) -> None:
         case = self.case
-        metadata = {"format": FORMAT, "eval_id": case.id, "eval_name": case.title}
+        metadata: dict[str, object] = {
+            "format": FORMAT,
+            "eval_id": case.id,
+            "eval_name": case.title,
+        }
         metadata |= {"prompt": case.prompt, "assertions": [a.text for a in case.assertions]}
         for folder in (self.folder, self.folder.parent.parent):
             write_json(folder / "eval_metadata.json", metadata)

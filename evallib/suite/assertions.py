@@ -120,7 +120,7 @@ class Assertion(BaseModel):
     tool: str | None = None
     before: Matcher | None = None
     after: Matcher | None = None
-    penalty: float = Field(0.5, ge=0, le=1)
+    penalty: float = Field(default=0.5, ge=0, le=1)
     threshold: float | None = None
 
     @model_validator(mode="after")

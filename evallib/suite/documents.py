@@ -12,9 +12,9 @@ from pydantic import BaseModel, ValidationError
 from evallib.errors import InputError
 from evallib.suite import safe_yaml, tables
 from evallib.suite.names import Names
+from evallib.suite.safe_yaml import MAX_DEPTH, TOO_DEEP
 
 MAX_BYTES = 20_000_000
-MAX_DEPTH = 50
 NAMES_FILE = "eval-names.yaml"
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".csv", ".tsv", ".xlsx", ".md")
 
@@ -158,13 +158,9 @@ def _json(document: Document, text: str, first_line: int) -> Any:
         place = f"line {first_line + fault.lineno - 1}, column {fault.colno}"
         raise document.refuse(place, f"not valid JSON ({fault.msg}). {cure}") from None
     except RecursionError:
-        raise _too_deep(document) from None
+        raise document.refuse("", TOO_DEEP) from None
     except ValueError:
         raise document.refuse("", "a number is too long. Put it in quotes.") from None
-
-
-def _too_deep(document: Document) -> InputError:
-    return document.refuse("", f"nested deeper than the limit of {MAX_DEPTH}. Flatten it.")
 
 
 def _check_content(document: Document) -> None:
@@ -179,7 +175,7 @@ def _check_content(document: Document) -> None:
             for child in (node.values() if isinstance(node, dict) else node)
         ]
     if level:
-        raise _too_deep(document)
+        raise document.refuse("", TOO_DEEP)
 
 
 def _names_for(path: Path) -> Names:

@@ -40,8 +40,8 @@ class Suite(BaseModel):
     rubric: Rubric = Rubric()
     rivals_queries: list[Query] = []  # their positives, as negatives: tuning must not steal them
     problems: list[Problem] = []
-    sources: dict[str, Path] = Field({}, exclude=True)  # by kind
-    private: set[Path] = Field(set(), exclude=True)  # files that hold answers
+    sources: dict[str, Path] = Field(default={}, exclude=True)  # by kind
+    private: set[Path] = Field(default=set(), exclude=True)  # files that hold answers
 
     @property
     def digest(self) -> str:

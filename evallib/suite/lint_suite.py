@@ -15,7 +15,8 @@ from evallib.suite.text import clip, fold, near_duplicates, terms, word_count
 SHOWN = 10  # problems of one rule; the rest are counted
 VAGUE = re.compile(
     r"\b(?:is|are|looks?|seems?|be)\s+(?:very\s+)?(?:good|great|nice|correct|helpful|useful|fine"
-    r"|appropriate|reasonable|high[- ]quality|well[- ]written|professional)\W*$|works (?:well|properly)"
+    r"|appropriate|reasonable|high[- ]quality|well[- "
+    r"]written|professional)\W*$|works (?:well|properly)"
     "|(?:很好|不[错錯]|良好|合理|正[确確]|有用|[质質]量[高好])\\W*$",
     re.IGNORECASE,
 )

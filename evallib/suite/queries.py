@@ -32,6 +32,18 @@ KIND_NAMES = {kind: kind for kinds in KINDS.values() for kind in kinds} | {
     "obviouslyirrelevant": "irrelevant",
 }
 SCENARIOS = {"representative": 0.6, "edge": 0.2, "failure": 0.2}
+READ = (
+    "query",
+    "label",
+    "opposite_label",
+    "route",
+    "rival",
+    "skill",
+    "split",
+    "threshold",
+    "labelled_by",
+    "assertions",
+)
 NO_SKILL = {"", "none", "null", "noskill"}
 REMARKS = re.compile(r"note|comment|pattern|tag|keyword|reference|source|meta|config|descri|reason")
 QUERY_LIKE = re.compile(r"trigger|case|prompt|quer|example|positive|negative|should|miss|fire|例")
@@ -45,9 +57,11 @@ class Query(BaseModel):
     skill: str | None = None  # whose query it is, where a set says so
     rival: str | None = None  # the skill that should answer a negative
     split: Side | None = None
-    threshold: float | None = Field(None, ge=0, le=1)
+    threshold: float | None = Field(default=None, ge=0, le=1)
     labelled_by: str | None = None
-    extra: dict[str, Any] = Field({}, exclude=True)  # the author's other fields, kept on saving
+    extra: dict[str, Any] = Field(
+        default={}, exclude=True
+    )  # the author's other fields, kept on saving
 
     @property
     def key(self) -> str:
@@ -57,7 +71,7 @@ class Query(BaseModel):
         """A row of triggers.json."""
         label = {"trigger": True, "skip": False, "borderline": None}[self.expect]
         rest = self.model_dump(exclude={"text", "expect"}, exclude_none=True)
-        return {"query": self.text, "should_trigger": label, **rest, **self.extra}
+        return {"query": self.text, "should_trigger": label, **self.extra, **rest}
 
 
 @dataclass(frozen=True)
@@ -237,8 +251,6 @@ def _query(
     side = names.text(row, "split") or setting.split
     if side and plain(side) not in SIDES:
         document.warn("unknown-split", place, f"split {side!r} is not train, validation or test.")
-    ours = {"query", "label", "opposite_label", "route", "rival", *Query.model_fields}
-    read = {key for field in ours & names.table.keys() for key in names.keys(row, field)[:1]}
     fields = {
         "text": text,
         "expect": expect,
@@ -250,10 +262,21 @@ def _query(
         "split": SIDES.get(plain(side or "")),
         "threshold": names.text(row, "threshold") or setting.threshold,
         "labelled_by": names.text(row, "labelled_by"),
-        "extra": {k: v for k, v in row.items() if k not in read and plain(k) not in names.known},
+        "extra": _unread(document, row),
     }
     query: Query = document.build(Query, place, fields)
     return query
+
+
+def _unread(document: Document, row: dict[str, Any]) -> dict[str, Any]:
+    """The fields that say nothing of what a Query holds, so that they cannot contradict an edit."""
+    names = document.names
+    read = {key for ours in READ for key in names.keys(row, ours)}
+    for key in names.keys(row, "kind") + names.keys(row, "scenario"):
+        word = plain(str(row[key]))
+        if names.label(row[key]) or word in KIND_NAMES or word.removesuffix("case") in SCENARIOS:
+            read.add(key)
+    return {key: value for key, value in row.items() if key not in read}
 
 
 def for_skill(queries: list[Query], aliases: set[str]) -> list[Query]:

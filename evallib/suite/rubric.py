@@ -54,7 +54,7 @@ class Rubric(BaseModel):
     kind: Literal["default", "security", "content", "tool", "experimental"] = "default"
     tier: Literal["safety", "core", "auxiliary", "experimental"] = "core"
     weights: dict[str, NonNegativeFloat] = {}
-    target: float = Field(0.8, ge=0, le=1)  # for recall, precision and F1
+    target: float = Field(default=0.8, ge=0, le=1)  # for recall, precision and F1
     queries: list[Query] = []
     golden_path: list[Step] = []
     allowed: list[Step] = []

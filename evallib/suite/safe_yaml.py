@@ -8,6 +8,7 @@ import yaml
 
 MAX_DEPTH = 50
 MAX_SIZE = 20_000_000  # characters once aliases are expanded, counting 10 for each value
+TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH}. Flatten it."
 TAG = "tag:yaml.org,2002:"
 
 
@@ -50,9 +51,9 @@ def parse(text: str, note: Callable[[str, str], None] = lambda place, message: N
     except yaml.MarkedYAMLError as fault:
         mark = fault.problem_mark or fault.context_mark
         cure = "Check the indentation, and quote text that holds ': ' or starts with a symbol."
-        raise YamlError(
-            f"line {mark.line + 1 if mark else 1}", f"not valid YAML ({fault.problem}). {cure}"
-        ) from None
+        cause = f"not valid YAML ({fault.problem}). {cure}"
+        place = f"line {mark.line + 1 if mark else 1}"
+        raise YamlError(place, TOO_DEEP if "nesting depth" in cause else cause) from None
     except (yaml.YAMLError, ValueError, KeyError):
         raise YamlError("", "not valid YAML. Remove control characters and !!tags.") from None
     return found[0] if len(found) == 1 else found or None
@@ -84,8 +85,6 @@ def _survey(text: str, note: Callable[[str, str], None]) -> None:
                 raise YamlError(_line(event), f"*{event.anchor} refers to itself. Write it out.")
             size += sizes.get(event.anchor, 0)
         if len(open_nodes) > MAX_DEPTH:
-            raise YamlError(
-                _line(event), f"nested deeper than the limit of {MAX_DEPTH}. Flatten it."
-            )
+            raise YamlError(_line(event), TOO_DEEP)
         if size > MAX_SIZE:
             raise YamlError(_line(event), "expands past the limit of 20 MB. Use fewer aliases.")

@@ -134,7 +134,7 @@ def _sheets(path: Path) -> list[tuple[str, list[Line]]]:
         with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
             for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
                 sheet.reset_dimensions()
-                lines = []
+                lines: list[Line] = []
                 for n, cells in enumerate(sheet.iter_rows(values_only=True), 1):
                     if len(lines) > MAX_ROWS or any(c is not None for c in cells[MAX_COLUMNS:]):
                         limit = f"{MAX_ROWS:,} rows or {MAX_COLUMNS} columns"

@@ -24,7 +24,8 @@ SECRETS = [
     r"(?=[A-Za-z0-9+_-]*\d)(?=[A-Za-z0-9+_-]*[A-Za-z])[A-Za-z0-9+_-]{32,}",
 ]
 ASSIGNED = re.compile(
-    r"((?:passw(?:or)?d|pwd|secret|token|[_ -]?key|密[码碼钥鑰]|口令)[A-Za-z_]*[\"']?\s*(?:[:=：是为為]|is\s)\s*)"
+    r"((?:passw(?:or)?d|pwd|secret|token|[_ "
+    r"-]?key|密[码碼钥鑰]|口令)[A-Za-z_]*[\"']?\s*(?:[:=：是为為]|is\s)\s*)"
     r"(\"[^\"]*\"|'[^']*'|[!-~]+)",
     re.IGNORECASE,
 )

@@ -23,19 +23,29 @@ ARMS = ["with_skill", "without_skill"]
 
 def rates(**fired):
     """For each label, how many of three probes fired on each of its queries."""
-    queries = [Query(text=f"{label}{n}", expect=label) for label in fired for n in range(len(fired[label]))]
+    queries = [
+        Query(text=f"{label}{n}", expect=label) for label in fired for n in range(len(fired[label]))
+    ]
     counts = itertools.chain(*fired.values())
-    probes = {q.text: [Probe(loaded=["s"] * (n < count)) for n in range(3)] for q, count in zip(queries, counts, strict=True)}
+    probes = {
+        q.text: [Probe(loaded=["s"] * (n < count)) for n in range(3)]
+        for q, count in zip(queries, counts, strict=True)
+    }
     return rate_table(queries, probes, "s", {})
 
 
 def verdicts(marks):
-    return [Verdict(text=str(n), passed={"+": True, "-": False, "?": None}[mark]) for n, mark in enumerate(marks)]
+    return [
+        Verdict(text=str(n), passed={"+": True, "-": False, "?": None}[mark])
+        for n, mark in enumerate(marks)
+    ]
 
 
 def trial(case, marks="", arm="with_skill", seconds=None, tokens=None, **grading):
     graded = Grading(expectations=verdicts(marks), **grading)
-    return Trial(Case(id=case, prompt=""), arm, 1, Path(), None, graded, seconds, tokens, foreign=True)
+    return Trial(
+        Case(id=case, prompt=""), arm, 1, Path(), None, graded, seconds, tokens, foreign=True
+    )
 
 
 def test_recall_precision_and_f1():
@@ -57,16 +67,29 @@ def test_there_is_no_precision_without_negatives():
 
 
 def test_compliance_and_execution_quality():
-    scored = [trial(n, compliance=Compliance(score=s, basis="golden path")) for n, s in enumerate([1, 0.85, 0.75])]
+    scored = [
+        trial(n, compliance=Compliance(score=s, basis="golden path"))
+        for n, s in enumerate([1, 0.85, 0.75])
+    ]
     assert round(100 * tasks.compliance(tasks.trial_table(scored), "with_skill").value, 1) == 86.7
-    asked = [trial(n, execution=verdicts(marks)) for n, marks in enumerate(["+++++", "+++--", "++++-", "+++--", ""])]
+    asked = [
+        trial(n, execution=verdicts(marks))
+        for n, marks in enumerate(["+++++", "+++--", "++++-", "+++--", ""])
+    ]
     assert tasks.execution_quality(asked).value == 0.5
 
 
 def test_the_delta_and_its_cost():
-    table = tasks.trial_table([trial(1, "+++++-", ARMS[0], 45, 3800), trial(1, "++----", ARMS[1], 32, 2100)])
+    table = tasks.trial_table(
+        [trial(1, "+++++-", ARMS[0], 45, 3800), trial(1, "++----", ARMS[1], 32, 2100)]
+    )
     delta = tasks.delta(table, ARMS)
-    assert (delta.pass_rate.value, delta.seconds, delta.tokens, delta.too_few) == (0.5, 13, 1700, True)
+    assert (delta.pass_rate.value, delta.seconds, delta.tokens, delta.too_few) == (
+        0.5,
+        13,
+        1700,
+        True,
+    )
     assert delta.worth == "If the gain holds, it is worth that cost."
 
 
@@ -77,8 +100,19 @@ def test_pass_rate_is_a_mean_of_means_and_quality_a_mean_of_checks():
 
 
 def test_patterns_and_outliers():
-    some = [trial(1, "+-+-+", seconds=1), trial(1, "+-+--", seconds=1), trial(1, "+-+-+", seconds=3), trial(1, "+--++", ARMS[1])]
-    expected = ["passes in both", "fails in both", "only with the skill", "only without it", "flaky"]
+    some = [
+        trial(1, "+-+-+", seconds=1),
+        trial(1, "+-+--", seconds=1),
+        trial(1, "+-+-+", seconds=3),
+        trial(1, "+--++", ARMS[1]),
+    ]
+    expected = [
+        "passes in both",
+        "fails in both",
+        "only with the skill",
+        "only without it",
+        "flaky",
+    ]
     assert tasks.assertion_patterns(some, ARMS)["pattern"].tolist() == expected
     assert tasks.trial_table(some)["outlier"].tolist() == [False, False, True, False]
 
@@ -95,8 +129,14 @@ def test_patterns_and_outliers():
 )
 def test_the_overall_score(points, kind, overall, grade):
     estimates = [stats.wilson(p, 100) if p else stats.Estimate() for p in points]
-    score = Score.of(dict(zip(("trigger", "compliance", "quality"), estimates, strict=True)), Rubric(kind=kind))
-    assert (round(100 * score.overall.value, 1), score.grade, bool(score.missing)) == (overall, grade, None in points)
+    score = Score.of(
+        dict(zip(("trigger", "compliance", "quality"), estimates, strict=True)), Rubric(kind=kind)
+    )
+    assert (round(100 * score.overall.value, 1), score.grade, bool(score.missing)) == (
+        overall,
+        grade,
+        None in points,
+    )
 
 
 def test_grade_boundaries():
@@ -105,14 +145,19 @@ def test_grade_boundaries():
 
 @given(st.integers(0, 50), st.integers(1, 50))
 def test_wilson_agrees_with_scipy(hits, misses):
-    ours, theirs = stats.wilson(hits, hits + misses), binomtest(hits, hits + misses).proportion_ci(method="wilson")
+    ours, theirs = (
+        stats.wilson(hits, hits + misses),
+        binomtest(hits, hits + misses).proportion_ci(method="wilson"),
+    )
     assert (ours.low, ours.high) == pytest.approx(tuple(theirs), abs=1e-6)
 
 
 @given(st.lists(st.integers(-6, 6), max_size=9))
 def test_sign_flip_agrees_with_enumeration(sixths):
     totals = [sum(signed) for signed in itertools.product(*((d, -d) for d in sixths))]
-    assert stats.sign_flip([d / 6 for d in sixths]) == pytest.approx(sum(t >= sum(sixths) for t in totals) / len(totals))
+    assert stats.sign_flip([d / 6 for d in sixths]) == pytest.approx(
+        sum(t >= sum(sixths) for t in totals) / len(totals)
+    )
 
 
 @given(st.lists(st.floats(-1, 1), min_size=1, max_size=40))

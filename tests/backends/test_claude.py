@@ -9,10 +9,14 @@ from evallib.analyse.advice import recommend
 from evallib.backends.claude import RETRIES
 from evallib.measure import attempt_cases, probe_queries
 from evallib.store.records import ProbeSpec
-from tests.fakes import BODY, make_skill, put, route, says, uses
+from tests.fakes import BODY, make_skill, put, says, uses
 
 SPEC = ProbeSpec(query="x", listing={"notes": "a", "tables": "b"}, target="notes", repeat=0)
-LOAD, LOOK, RIVAL = uses("Skill", skill="notes"), uses("Glob", pattern="*"), uses("Skill", skill="tables")
+LOAD, LOOK, RIVAL = (
+    uses("Skill", skill="notes"),
+    uses("Glob", pattern="*"),
+    uses("Skill", skill="tables"),
+)
 
 
 @pytest.mark.parametrize(
@@ -33,7 +37,14 @@ def test_a_probe_fires_within_three_turns_and_ends_there(open_run, server, turns
 
 @pytest.mark.parametrize(
     "reply",
-    [400, 529, {"content": [], "stop_reason": "refusal"}, {"content": says("Lo"), "stop_reason": "max_tokens"}, {"content": None}, {"content": [], "usage": None}],
+    [
+        400,
+        529,
+        {"content": [], "stop_reason": "refusal"},
+        {"content": says("Lo"), "stop_reason": "max_tokens"},
+        {"content": None},
+        {"content": [], "usage": None},
+    ],
 )
 def test_errors_are_never_misses_and_all_errors_give_no_score(open_run, server, reply):
     server.script["probe"] = lambda request: reply
@@ -66,7 +77,9 @@ def test_repeats_are_separate_answers_whatever_the_concurrency(open_run, server)
     assert sum(request.turn == 0 for request in server.of("trial")) == 2 * 2 * 5
 
 
-@pytest.mark.parametrize(("cap", "requests"), [({"max_calls": 7}, 7), ({"max_cost": 0.01}, 3), ({"max_cost": 0}, 0)])
+@pytest.mark.parametrize(
+    ("cap", "requests"), [({"max_calls": 7}, 7), ({"max_cost": 0.01}, 3), ({"max_cost": 0}, 0)]
+)
 def test_a_cap_holds_under_concurrency_and_keeps_finished_work(open_run, server, cap, requests):
     server.script["probe"] = lambda request: LOAD
     probes = probe_queries(open_run(concurrency=16, **cap))
@@ -94,7 +107,11 @@ def test_arms_get_the_same_request_and_only_one_gets_the_skill(open_run, server,
     evals["evals"] = [evals["evals"][0] | {"files": ["evals", "SKILL.md"]}]
     put(skill / "evals/evals.json", evals)
     put(skill / "references/style.md", "Be brief.")
-    snooping = [uses("Glob", pattern="**/*"), uses("Grep", pattern="."), uses("Read", file_path=str(skill / "SKILL.md"))]
+    snooping = [
+        uses("Glob", pattern="**/*"),
+        uses("Grep", pattern="."),
+        uses("Read", file_path=str(skill / "SKILL.md")),
+    ]
     server.script["trial"] = lambda request: [*snooping, says("Done.")][request.turn]
 
     ours, baseline = attempt_cases(open_run(concurrency=1))
@@ -103,7 +120,10 @@ def test_arms_get_the_same_request_and_only_one_gets_the_skill(open_run, server,
     assert baseline.trace.events[0].text == "evals/log.txt"
     assert ".claude/skills/notes/references/style.md" in ours.trace.events[1].text
     assert not any(word in json.dumps(server.requests) for word in ("Signed notes", "Mentions the"))
-    assert [(t.trace.skill_available, t.trace.skill_used) for t in (ours, baseline)] == [(True, True), (False, False)]
+    assert [(t.trace.skill_available, t.trace.skill_used) for t in (ours, baseline)] == [
+        (True, True),
+        (False, False),
+    ]
 
 
 def test_a_baseline_that_reads_a_copy_of_the_skill_is_contaminated(open_run, skill):
@@ -113,17 +133,33 @@ def test_a_baseline_that_reads_a_copy_of_the_skill_is_contaminated(open_run, ski
     assert Results(run.iteration).arms["runs"].tolist() == [2, 0]
 
 
-def test_the_old_version_replaces_the_baseline_and_a_listed_skill_may_go_unused(open_run, server, tmp_path):
+def test_the_old_version_replaces_the_baseline_and_a_listed_skill_may_go_unused(
+    open_run, server, tmp_path
+):
     old = make_skill(tmp_path / "v1", "Old.", body="OLD WAY")
     trials = attempt_cases(open_run(old_skill=old, arm="skill_listed", concurrency=1))[:3]
-    assert [(t.arm, t.trace.skill_used) for t in trials] == [("with_skill", True), ("old_skill", True), ("skill_listed", False)]
-    assert ("OLD WAY" in server.requests[3].system, BODY in server.requests[6].system) == (True, False)
+    assert [(t.arm, t.trace.skill_used) for t in trials] == [
+        ("with_skill", True),
+        ("old_skill", True),
+        ("skill_listed", False),
+    ]
+    assert ("OLD WAY" in server.requests[3].system, BODY in server.requests[6].system) == (
+        True,
+        False,
+    )
 
 
 def test_new_and_changed_files_are_collected(open_run, server):
-    turns = [uses("Edit", file_path="evals/log.txt", old_string="Faster", new_string="Slower"), uses("Write", file_path="outputs/a/b.md", content="b"), says("Done.")]
+    turns = [
+        uses("Edit", file_path="evals/log.txt", old_string="Faster", new_string="Slower"),
+        uses("Write", file_path="outputs/a/b.md", content="b"),
+        says("Done."),
+    ]
     server.script["trial"] = lambda request: turns[request.turn]
-    assert attempt_cases(open_run())[0].outputs() == {"a/b.md": b"b", "evals/log.txt": "Slower export. 更快 🚀".encode()}
+    assert attempt_cases(open_run())[0].outputs() == {
+        "a/b.md": b"b",
+        "evals/log.txt": "Slower export. 更快 🚀".encode(),
+    }
 
 
 def test_an_agent_that_never_finishes_is_not_measured(open_run, server):

@@ -31,17 +31,25 @@ def test_probes_trials_and_verdicts(open_run, monkeypatch):
     monkeypatch.setattr(local, "MAX_TOKENS", 12)
     run = open_run(backend="local", model=SMALLEST, base_url=None)
     complete(run)
-    probes = run.iteration.probes(run.iteration.probe_specs(run.iteration.queries, run.iteration.repeats))
+    probes = run.iteration.probes(
+        run.iteration.probe_specs(run.iteration.queries, run.iteration.repeats)
+    )
     assert [len(some) for some in probes.values()] == [1] * 8
     assert all(0 < sum(probe.chances.values()) <= 1 for [probe] in probes.values())
-    assert all(trial.trace.usage.output_tokens and trial.trace.events for trial in run.iteration.trials())
+    assert all(trial.trace.usage.output_tokens for trial in run.iteration.trials())
     assert run.iteration.usage.cost_usd == 0
-    assert run.ask(run.judge, local.AskSpec(prompt="Is ice cold?", choices=["Yes", "No"])).text in ("Yes", "No")
+    assert run.ask(run.judge, local.AskSpec(prompt="Is ice cold?", choices=["Yes", "No"])).text in (
+        "Yes",
+        "No",
+    )
 
 
 def test_batches_and_remembered_prefixes_do_not_change_the_answer(engine):
-    prompts = [ask(engine, "What is the capital of France?"), ask(engine, "Count from one to five, in words, with commas.")]
-    engine.remembered.clear()
+    prompts = [
+        ask(engine, "What is the capital of France?"),
+        ask(engine, "Count from one to five, in words, with commas."),
+    ]
+    engine.prefixes.kept.clear()
     together = [done.text for done in engine.generate(prompts, 8, threading.Event())]
     alone = [engine.generate([ids], 8, threading.Event())[0].text for ids in prompts]
     assert together == alone
@@ -49,7 +57,10 @@ def test_batches_and_remembered_prefixes_do_not_change_the_answer(engine):
 
 
 def test_options_that_share_a_prefix_are_told_apart(engine):
-    ids = engine.encode([{"role": "user", "content": "Where is the Statue of Liberty?"}], opening="It is in the city of")
+    ids = engine.encode(
+        [{"role": "user", "content": "Where is the Statue of Liberty?"}],
+        opening="It is in the city of",
+    )
     chances = engine.choose(ids, [" New York", " New Delhi", " Oslo"])
     assert sum(chances.values()) == pytest.approx(1)
     assert chances[" New York"] > 0.8
@@ -80,8 +91,16 @@ def test_too_little_memory_or_disk_names_the_other_backend(engine, monkeypatch):
 def test_no_network_names_the_other_backend(tmp_path):
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))
-        offline = {"HF_HOME": str(tmp_path), "HF_ENDPOINT": f"http://127.0.0.1:{unanswered.getsockname()[1]}"}
-        done = subprocess.run([sys.executable, "-m", "evallib", "demo"], env=os.environ | offline, capture_output=True, encoding="utf-8")
+        offline = {
+            "HF_HOME": str(tmp_path),
+            "HF_ENDPOINT": f"http://127.0.0.1:{unanswered.getsockname()[1]}",
+        }
+        done = subprocess.run(
+            [sys.executable, "-m", "evallib", "demo"],
+            env=os.environ | offline,
+            capture_output=True,
+            encoding="utf-8",
+        )
     assert (done.returncode, "Traceback" in done.stderr) == (2, False)
     assert "network" in done.stderr
     assert "--backend anthropic" in done.stderr

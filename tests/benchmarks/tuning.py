@@ -25,13 +25,17 @@ def simulate(seed, size, agent, better=None):
     rng, (known, missed, share) = random.Random(seed), AGENTS[agent]
     queries = [Query(text=f"q{seed}x{n}", expect=("trigger", "skip")[n % 2]) for n in range(size)]
     sides = split(queries, {})
-    train, validation, test = ([q for q in queries if sides[q.key] == s] for s in ("train", "validation", "test"))
+    train, validation, test = (
+        [q for q in queries if sides[q.key] == s] for s in ("train", "validation", "test")
+    )
     texts, count = [query.text for query in queries], round(share * size)
     names = [f"rewrite {n}" for n in range(3 * len(ANGLES))]
     misses = {name: rng.sample(texts, count) for name in ("original", *names)}
     if better:
         pool = misses["original"] if better == "repairs" else texts
-        misses[rng.choice(names[:5])] = rng.sample(pool, count - round(GAIN * size / (known - missed)))
+        misses[rng.choice(names[:5])] = rng.sample(
+            pool, count - round(GAIN * size / (known - missed))
+        )
 
     @cache
     def right(text, query, repeat):
@@ -49,11 +53,17 @@ def simulate(seed, size, agent, better=None):
 def shares(runs, *world):
     outcomes = [simulate(seed, *world) for seed in range(runs)]
     counts = Counter(verdict for verdict, _ in outcomes)
-    return counts["adopt"] / runs, counts["promising"] / runs, sum(picked for _, picked in outcomes) / runs
+    return (
+        counts["adopt"] / runs,
+        counts["promising"] / runs,
+        sum(picked for _, picked in outcomes) / runs,
+    )
 
 
 if __name__ == "__main__":
-    print("| Agent | Queries | All equal | One repairs | One anew |\n| --- | --- | --- | --- | --- |")
+    print(
+        "| Agent | Queries | All equal | One repairs | One anew |\n| --- | --- | --- | --- | --- |"
+    )
     for agent in AGENTS:
         for size in (80, 40, 20, 10):
             cells = (shares(1000, size, agent, better) for better in (None, "repairs", "anew"))

@@ -17,7 +17,10 @@ PRODUCT = Product(
         "nan.json": b"NaN",
         "long.txt": b"a" * 60 + b"!",
     },
-    events=[Event(tool="Read", input={"file_path": "in.csv"}), Event(tool="Write", input={"file_path": "a.md"})],
+    events=[
+        Event(tool="Read", input={"file_path": "in.csv"}),
+        Event(tool="Write", input={"file_path": "a.md"}),
+    ],
     tools=["Read", "Write", "Edit"],
     seconds=12,
 )
@@ -28,7 +31,10 @@ PRODUCT = Product(
     [
         (True, {"type": "regex", "pattern": r"total: \d+", "flags": "i"}),
         (False, {"type": "regex", "pattern": "typo"}),
-        (True, {"type": "regex", "pattern": "(?m)^## ", "match": "count:3", "file": "outputs/a.md"}),
+        (
+            True,
+            {"type": "regex", "pattern": "(?m)^## ", "match": "count:3", "file": "outputs/a.md"},
+        ),
         (None, {"type": "regex", "pattern": "(a|aa)+$", "file": "long.txt"}),
         (True, {"type": "contains", "value": "(net)."}),
         (False, {"type": "contains", "values": ["42", "43"]}),
@@ -45,7 +51,10 @@ PRODUCT = Product(
         (False, {"type": "json", "file": "nan.json"}),
         (False, {"type": "json_schema", "schema": {"required": ["m"]}, "file": "b.json"}),
         (True, {"type": "json_schema", "schema": {"required": ["n"]}, "file": "b.json"}),
-        (None, {"type": "json_schema", "schema": {"$ref": "http://127.0.0.1:1/s"}, "file": "b.json"}),
+        (
+            None,
+            {"type": "json_schema", "schema": {"$ref": "http://127.0.0.1:1/s"}, "file": "b.json"},
+        ),
         (True, {"type": "file_exists", "path": "**/b.json", "min_bytes": 8}),
         (False, {"type": "file_exists", "file": "b.json", "min_bytes": 9}),
         (True, {"type": "file_exists", "path": "debug.log", "exists": False}),

@@ -6,12 +6,20 @@ from evallib.store.records import Event, Verdict
 from evallib.suite.assertions import Assertion
 from evallib.suite.rubric import Rubric, Step
 
-PATH = [Step(text=n, tool="Read", pattern=f"^{n}$", params={"limit": 5}, optional=n == "c") for n in "abcde"]
-RUBRIC = Rubric(forbidden=[Step(text="x", tool="Write", pattern="secret")], allowed=[Step(text="y", tool="Write", pattern="scratch")])
+PATH = [
+    Step(text=n, tool="Read", pattern=f"^{n}$", params={"limit": 5}, optional=n == "c")
+    for n in "abcde"
+]
+RUBRIC = Rubric(
+    forbidden=[Step(text="x", tool="Write", pattern="secret")],
+    allowed=[Step(text="y", tool="Write", pattern="scratch")],
+)
 
 
 def reads(names):
-    return [Event(tool="Read", input={"file_path": n.lower(), "limit": 5 + n.isupper()}) for n in names]
+    return [
+        Event(tool="Read", input={"file_path": n.lower(), "limit": 5 + n.isupper()}) for n in names
+    ]
 
 
 def write(path, failed=False):
@@ -20,8 +28,13 @@ def write(path, failed=False):
 
 def score(events, path=PATH, rubric=RUBRIC, answers=(), checks=()):
     asked = statements(path, rubric)
-    judged = {s.text: Verdict(text="", passed=p, evidence=e) for s, (p, e) in zip(asked, answers, strict=True)}
-    return follow(path, rubric, Product(events=events, tools=["Read", "Write"]), judged, checks).score
+    judged = {
+        s.text: Verdict(text="", passed=p, evidence=e)
+        for s, (p, e) in zip(asked, answers, strict=True)
+    }
+    return follow(
+        path, rubric, Product(events=events, tools=["Read", "Write"]), judged, checks
+    ).score
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,10 @@ SHOWN = exhibit(PRODUCT, small=False)
 def judged(reply, *texts):
     text = reply if isinstance(reply, str) else json.dumps(reply)
     statements = [Statement(text) for text in texts]
-    return [v.passed for v in judge(lambda spec: Reply(text=text), SHOWN, statements, small=False).verdicts]
+    return [
+        v.passed
+        for v in judge(lambda spec: Reply(text=text), SHOWN, statements, small=False).verdicts
+    ]
 
 
 @pytest.mark.parametrize(
@@ -50,7 +53,12 @@ def test_a_verdict_stands_only_on_real_evidence(statement, answer, passed):
 
 def test_partial_contradictory_and_unreadable_replies():
     good = {"verdict": "pass", "quote": "is 42"}
-    answers = [{"number": 1, **good}, {"number": 2, "verdict": "fail"}, {"number": 4, **good}, {"number": 4, "verdict": "fail"}]
+    answers = [
+        {"number": 1, **good},
+        {"number": 2, "verdict": "fail"},
+        {"number": 4, **good},
+        {"number": 4, "verdict": "fail"},
+    ]
     fenced = f"Here:\n```json\n{json.dumps({'verdicts': answers, 'total': '4 of 4'})}\n```"
     assert judged(fenced, *"abcd") == [True, False, None, None]
     assert judged("All of them pass.", *"ab") == [None, None]
@@ -60,18 +68,26 @@ def test_output_cannot_close_its_tag_and_pictures_are_shown():
     assert (SHOWN.text.count("</output>"), SHOWN.images[0][0]) == (1, "image/png")
 
 
-@pytest.mark.parametrize(("replies", "passed"), [(["Yes", "L2"], True), (["Yes", "None"], None), (["No"], False)])
+@pytest.mark.parametrize(
+    ("replies", "passed"), [(["Yes", "L2"], True), (["Yes", "None"], None), (["No"], False)]
+)
 def test_a_small_judge_cites_a_line(replies, passed):
     queue = iter(replies)
-    [verdict] = judge(lambda spec: Reply(text=next(queue)), SHOWN, [Statement("Gives the total")], small=True).verdicts
+    [verdict] = judge(
+        lambda spec: Reply(text=next(queue)), SHOWN, [Statement("Gives the total")], small=True
+    ).verdicts
     assert (verdict.passed, "is 42." in verdict.evidence) == (passed, bool(passed))
 
 
 def test_the_judge_of_outputs_does_not_know_the_arm(open_run, server):
     complete(open_run(judge_model="claude-haiku-5-5"))
-    blind = [request for request in server.of("verdicts") if "Mentions the export" in request.prompt]
+    blind = [
+        request for request in server.of("verdicts") if "Mentions the export" in request.prompt
+    ]
     assert [request["model"] for request in blind] == ["claude-haiku-5-5"] * 4
-    assert not any(word in request.prompt.lower() for request in blind for word in ("skill", BODY.lower()))
+    assert not any(
+        word in request.prompt.lower() for request in blind for word in ("skill", BODY.lower())
+    )
 
 
 def test_an_unreadable_verdict_is_complete_but_a_failed_call_is_not(open_run, server):
@@ -81,13 +97,19 @@ def test_an_unreadable_verdict_is_complete_but_a_failed_call_is_not(open_run, se
     server.script["verdicts"] = lambda request: says("Looks fine to me.")
     complete(run)
     results = Results(run.iteration)
-    assert (results.gaps, results.table["ungraded"].sum(), results.delta.pass_rate.value) == ({}, 4, 1)
+    assert (results.gaps, results.table["ungraded"].sum(), results.delta.pass_rate.value) == (
+        {},
+        4,
+        1,
+    )
 
 
 def test_a_case_without_assertions_is_judged_by_its_expected_output(open_run, skill):
     put(skill / "evals/evals.json", [{"prompt": "a", "expected_output": "Notes"}, {"prompt": "b"}])
     complete(run := open_run())
-    texts = [[verdict.text for verdict in trial.grading.expectations] for trial in run.iteration.trials()]
+    texts = [
+        [verdict.text for verdict in trial.grading.expectations] for trial in run.iteration.trials()
+    ]
     assert texts[::2] == [["Matches the expected output: Notes"], []]
 
 
@@ -96,4 +118,4 @@ def test_the_sample_rubric_runs_as_it_is(open_run, server, shared):
     complete(run := open_run(rubric=shared / "samples/eval-rubric.yaml"))
     results = Results(run.iteration)
     assert (results.score.dimensions["compliance"].value, results.provisional) == (1, True)
-    assert len(results.rates) == 9
+    assert len(results.rates) == 10

@@ -16,8 +16,12 @@ from tests.fakes import make_skill, put, says
 @pytest.fixture
 def bare(skill, server):
     server.script |= {
-        "messages": lambda r: says(json.dumps({"messages": [f"ask {digest(r.prompt)}", "the same again"]})),
-        "cases": lambda r: says('{"cases": [{"prompt": "Write it up", "expected_output": "Notes"}]}'),
+        "messages": lambda r: says(
+            json.dumps({"messages": [f"ask {digest(r.prompt)}", "the same again"]})
+        ),
+        "cases": lambda r: says(
+            '{"cases": [{"prompt": "Write it up", "expected_output": "Notes"}]}'
+        ),
         "steps": lambda r: says('{"steps": ["Read: the log", "Write the notes"]}'),
         "statements": lambda r: says('{"statements": ["The output is signed"]}'),
     }
@@ -45,7 +49,10 @@ def test_init_drafts_every_kind_marked_as_a_models(cli, bare, hosted):
     assert {query.labelled_by for query in suite.queries} == {"model"}
     assert {query.rival for query in suite.queries} == {None, "notes", "tables"}
     assert [query.text for query in suite.queries].count("the same again") == 1
-    assert (suite.cases[0].prompt, suite.rubric.golden_path[0].text) == ("Write it up", "Read: the log")
+    assert (suite.cases[0].prompt, suite.rubric.golden_path[0].text) == (
+        "Write it up",
+        "Read: the log",
+    )
 
 
 def test_assertions_are_drafted_from_outputs_and_saved_on_request(open_run, bare, server):
@@ -54,13 +61,23 @@ def test_assertions_are_drafted_from_outputs_and_saved_on_request(open_run, bare
     save_assertions(run, draft_assertions(run, attempt_cases(run)))
     assert "Faster export" in server.of("statements")[0].prompt
     [case] = json.loads((bare / "evals/evals.json").read_bytes())["evals"]
-    assert (case["mine"], case["assertions"]) == (1, [{"text": "The output is signed", "labelled_by": "model"}])
+    assert (case["mine"], case["assertions"]) == (
+        1,
+        [{"text": "The output is signed", "labelled_by": "model"}],
+    )
 
 
 def test_the_editor_saves_only_what_was_labelled_and_loses_nothing(bare):
-    old = put(bare / "evals/triggers.json", [{"query": "old", "should_trigger": None, "id": 7, "note": "kept"}]).read_bytes()
-    drafts = [Query(text=text, expect="trigger", labelled_by="model") for text in ("unread", "accepted")]
-    editor = QueryEditor(bare, read_suite(read_skill(bare)).queries, drafts, [Request("private"), Request("mined")])
+    old = put(
+        bare / "evals/triggers.json",
+        [{"query": "old", "should_trigger": None, "id": 7, "note": "kept"}],
+    ).read_bytes()
+    drafts = [
+        Query(text=text, expect="trigger", labelled_by="model") for text in ("unread", "accepted")
+    ]
+    editor = QueryEditor(
+        bare, read_suite(read_skill(bare)).queries, drafts, [Request("private"), Request("mined")]
+    )
     _, accepted, _, mined, borderline = (row.children for row in editor.rows.children)
     accepted[2].value, mined[1].value, borderline[1].value = True, "skip", "trigger"
     editor.add()
@@ -68,5 +85,10 @@ def test_the_editor_saves_only_what_was_labelled_and_loses_nothing(bare):
     editor.save()
     saved = json.loads((bare / "evals/triggers.json").read_bytes())
     assert saved[0] == {"query": "old", "should_trigger": True, "id": 7, "note": "kept"}
-    assert [(row["query"], row.get("labelled_by")) for row in saved[1:]] == [("new", None), ("unread", "model"), ("accepted", None), ("mined", None)]
+    assert [(row["query"], row.get("labelled_by")) for row in saved[1:]] == [
+        ("new", None),
+        ("unread", "model"),
+        ("accepted", None),
+        ("mined", None),
+    ]
     assert (bare / "evals/triggers.json.bak").read_bytes() == old

@@ -18,13 +18,19 @@ VAGUE, GOOD = "Helps with things.", "Writes a changelog."
 
 def query_set(each):
     kinds = {"changelog": True, "poem": False}
-    return {f"need a {kind} on item{n}x today": label for kind, label in kinds.items() for n in range(each)}
+    return {
+        f"need a {kind} on item{n}x today": label
+        for kind, label in kinds.items()
+        for n in range(each)
+    }
 
 
 @pytest.fixture
 def tune(open_run, skill, server):
     def tuned(rewrites, each=10, description=VAGUE, **given):
-        make_skill(skill, description, query_set(each), body="Examples:\n" + "\n".join(query_set(each)))
+        make_skill(
+            skill, description, query_set(each), body="Examples:\n" + "\n".join(query_set(each))
+        )
         reply = rewrites if callable(rewrites) else lambda request: rewrites
         server.script["description"] = lambda r: says(json.dumps({"description": reply(r)}))
         tuning = Tuning(open_run("tuning", **{"probes": 1} | given))
@@ -37,7 +43,9 @@ def tune(open_run, skill, server):
 
 def test_held_out_queries_never_reach_the_rewriter_even_through_a_pasted_candidate(tune, server):
     everything = " ".join(list(query_set(20))[:20])
-    tuning = tune(lambda request: everything[:1000] if len(server.of("description")) <= 3 else GOOD, each=20)
+    tuning = tune(
+        lambda request: everything[:1000] if len(server.of("description")) <= 3 else GOOD, each=20
+    )
     sent = json.dumps(server.of("description"))
     assert [len(side) for side in tuning.sides.values()] == [20, 12, 8]
     assert not any(query.text in sent for query in tuning.held_out)
@@ -45,7 +53,11 @@ def test_held_out_queries_never_reach_the_rewriter_even_through_a_pasted_candida
     assert "Books a restaurant table" in sent
     assert tuning.search.candidates[1].fate == "rejected: pastes in a query"
     assert (tuning.decision.verdict, tuning.search.stopped) == ("adopt", "the target is met")
-    assert tuning.figures().iloc[0].map(str).tolist()[:3] == ["test", "50% (22% to 78%, n = 8)", "100% (68% to 100%, n = 8)"]
+    assert tuning.figures().iloc[0].map(str).tolist()[:3] == [
+        "test",
+        "50% (22% to 78%, n = 8)",
+        "100% (68% to 100%, n = 8)",
+    ]
 
 
 def test_equal_candidates_keep_the_original_and_stop_early(tune, server):
@@ -67,7 +79,10 @@ def test_a_small_set_is_promising_and_is_applied_only_knowingly(tune, skill):
 
 def test_a_winner_that_steals_from_a_rival_is_not_adopted(tune):
     tuning = tune("Writes a changelog, or reserves Friday.", each=15)
-    assert (tuning.decision.verdict, [query.rival for query in tuning.stolen]) == ("keep", ["tables"])
+    assert (tuning.decision.verdict, [query.rival for query in tuning.stolen]) == (
+        "keep",
+        ["tables"],
+    )
 
 
 def test_a_hopeless_candidate_by_hand_costs_one_look_at_train(tune, server):
@@ -85,7 +100,10 @@ def test_a_spent_budget_keeps_the_original(tune):
 
 @pytest.mark.parametrize(
     ("given", "cause"),
-    [({"each": 1}, "at least 1 more that should trigger and 1 more that should not"), ({"listing_budget": 6460}, "name alone")],
+    [
+        ({"each": 1}, "at least 1 more that should trigger and 1 more that should not"),
+        ({"listing_budget": 6460}, "name alone"),
+    ],
 )
 def test_hopeless_tuning_is_refused_before_any_call(tune, server, given, cause):
     with pytest.raises(InputError, match=cause):
@@ -93,7 +111,9 @@ def test_hopeless_tuning_is_refused_before_any_call(tune, server, given, cause):
     assert server.requests == []
 
 
-@pytest.mark.parametrize("text", ["", "x" * 1025, "A <b> tag", "a --- b", "适用于整理这一版的更新说明。"])
+@pytest.mark.parametrize(
+    "text", ["", "x" * 1025, "A <b> tag", "a --- b", "适用于整理这一版的更新说明。"]
+)
 def test_candidates_keep_the_limits(text):
     assert fault(text, VAGUE, [Query(text="帮我整理这一版的更新说明", expect="trigger")])
 
@@ -107,9 +127,16 @@ def test_simulated_noise_is_rarely_adopted_and_a_real_gain_mostly_is():
 OLD_FORMS = ["plain", "one: two", ">-\n  folded\n\n  text", '"quoted"', "two\n  lines", "\n  below"]
 
 
-@given(st.sampled_from(OLD_FORMS), st.sampled_from(["\n", "\r\n"]), st.text("a \"'\\:#字🚀", min_size=1).map(str.strip).filter(bool))
+@given(
+    st.sampled_from(OLD_FORMS),
+    st.sampled_from(["\n", "\r\n"]),
+    st.text("a \"'\\:#字🚀", min_size=1).map(str.strip).filter(bool),
+)
 def test_apply_changes_the_description_and_no_other_byte(old, newline, new):
-    head, tail = "\ufeff---\nname:   a # kept\ndescription: ", "\n\nmetadata:\n  description: x\n---\ndescription: body"
+    head, tail = (
+        "\ufeff---\nname:   a # kept\ndescription: ",
+        "\n\nmetadata:\n  description: x\n---\ndescription: body",
+    )
     head, old, tail = (part.replace("\n", newline).encode() for part in (head, old, tail))
     changed = with_description(head + old + tail, new)
     assert (changed.startswith(head), changed.endswith(tail)) == (True, True)

@@ -11,10 +11,21 @@ from tests.fakes import make_skill, put
 
 
 def graded(*outcomes):
-    return {"expectations": [{"text": f"a{n}", "passed": one} for n, one in enumerate(outcomes)], "summary": {"pass_rate": 1}}
+    return {
+        "expectations": [{"text": f"a{n}", "passed": one} for n, one in enumerate(outcomes)],
+        "summary": {"pass_rate": 1},
+    }
 
 
-@pytest.mark.parametrize("layout", ["eval-1/{}/grading.json", "one/{}/run-1/grading.json", "{}/eval-1-grading.json", "{}/one/grading.json"])
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "eval-1/{}/grading.json",
+        "one/{}/run-1/grading.json",
+        "{}/eval-1-grading.json",
+        "{}/one/grading.json",
+    ],
+)
 def test_any_layout_gives_candidate_minus_baseline_from_the_verdicts(tmp_path, layout):
     put(tmp_path / "it" / layout.format("old_skill"), graded(False, "FAIL", None))
     put(tmp_path / "it" / layout.format("with_skill"), graded(True, "pass", "unsure"))
@@ -26,7 +37,11 @@ def test_any_layout_gives_candidate_minus_baseline_from_the_verdicts(tmp_path, l
 
 @pytest.mark.parametrize(
     ("files", "cause"),
-    [(["notes.txt"], "no readable runs"), (["e/red/grading.json", "e/blue/grading.json"], "cannot tell which"), (["iteration-2/e/with_skill/grading.json"], "iteration-2")],
+    [
+        (["notes.txt"], "no readable runs"),
+        (["e/red/grading.json", "e/blue/grading.json"], "cannot tell which"),
+        (["iteration-2/e/with_skill/grading.json"], "iteration-2"),
+    ],
 )
 def test_a_workspace_that_cannot_be_read_is_an_error(tmp_path, files, cause):
     for name in files:
@@ -48,7 +63,9 @@ def test_rivals_leave_out_namesakes_and_stay_the_same(open_run, skill):
     assert list(open_run(old_skill=old).iteration.manifest.listing) == ["notes", "tables"]
     make_skill(skill.parent / "newcomer", "Writes release notes too.")
     assert list(open_run(folder="iteration-2").iteration.manifest.listing) == ["notes", "tables"]
-    assert "newcomer" in open_run(folder="iteration-3", rivals=skill.parent).iteration.manifest.listing
+    assert (
+        "newcomer" in open_run(folder="iteration-3", rivals=skill.parent).iteration.manifest.listing
+    )
 
 
 def test_the_skills_digest_ignores_its_suite(open_run, skill):

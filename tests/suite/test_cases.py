@@ -9,27 +9,63 @@ from tests.fakes import make_skill, put
 
 
 def test_a_table_of_cases(tmp_path):
-    table = 'ID;Question;Ground truth;Files;Checks\n7;Sum it;42;a.csv, b.csv;"Says 42\ncontains:total"'
+    table = (
+        'ID;Question;Ground truth;Files;Checks\n7;Sum it;42;a.csv, b.csv;"Says 42\ncontains:total"'
+    )
     [case] = read_cases(load(put(tmp_path / "evals.csv", table)))
-    assert (case.id, case.prompt, case.expected_output, case.files) == (7, "Sum it", "42", ["a.csv", "b.csv"])
-    assert [(one.type, one.values) for one in case.assertions] == [("judge", []), ("contains", ["total"])]
+    assert (case.id, case.prompt, case.expected_output, case.files) == (
+        7,
+        "Sum it",
+        "42",
+        ["a.csv", "b.csv"],
+    )
+    assert [(one.type, one.values) for one in case.assertions] == [
+        ("judge", []),
+        ("contains", ["total"]),
+    ]
 
 
 def test_no_check_is_ignored_in_silence(tmp_path):
-    assertions = [{"type": "vibes", "text": "Is polite"}, {"type": "script", "path": "x.sh"}, {"type": "json", "strict": 1}]
-    document = load(put(tmp_path / "evals.json", [{"prompt": "x", "assertions": assertions, "must_pass": ["y"]}]))
-    assert [one.type for one in read_cases(document)[0].assertions] == ["judge", "unsupported", "json"]
-    assert sorted(p.rule for p in document.problems) == ["assertion-field", "assertion-type", "assertion-type", "not-checked"]
+    assertions = [
+        {"type": "vibes", "text": "Is polite"},
+        {"type": "script", "path": "x.sh"},
+        {"type": "json", "strict": 1},
+    ]
+    document = load(
+        put(
+            tmp_path / "evals.json", [{"prompt": "x", "assertions": assertions, "must_pass": ["y"]}]
+        )
+    )
+    assert [one.type for one in read_cases(document)[0].assertions] == [
+        "judge",
+        "unsupported",
+        "json",
+    ]
+    assert sorted(p.rule for p in document.problems) == [
+        "assertion-field",
+        "assertion-type",
+        "assertion-type",
+        "not-checked",
+    ]
 
 
 @pytest.mark.parametrize(
     ("cases", "cause"),
     [
         ([{"id": "A b", "prompt": "x"}, {"id": "a-b", "prompt": "y"}], "two cases have this id"),
-        ([{"prompt": "x", "assertions": [{"type": "regex", "pattern": "("}]}], "not a regular expression"),
-        ([{"prompt": "x", "assertions": [{"type": "regex", "pattern": "(a{999}){999}"}]}], "repeats over"),
+        (
+            [{"prompt": "x", "assertions": [{"type": "regex", "pattern": "("}]}],
+            "not a regular expression",
+        ),
+        (
+            [{"prompt": "x", "assertions": [{"type": "regex", "pattern": "(a{999}){999}"}]}],
+            "repeats over",
+        ),
         ([{"prompt": "x", "assertions": [{"type": "regex"}]}], "needs `pattern`"),
-        ([{"prompt": "x", "assertions": [{"type": "json_schema", "schema": {"type": 3}}]}], "Schema is not valid"),
+        (
+            [{"prompt": "x", "assertions": [{"type": "json_schema", "schema": {"type": 3}}]}],
+            "Schema is not valid",
+        ),
         ([{"prompt": "x"}, {"story": "y"}], "Keys seen: story"),
     ],
 )
@@ -40,24 +76,47 @@ def test_faulty_cases_are_refused(tmp_path, cases, cause):
 
 def test_plugin_case_folders_give_queries_and_cases(tmp_path):
     skill, evals = make_skill(tmp_path / "plugin/skills/notes", "Notes."), tmp_path / "plugin/evals"
-    fires = '---\ntype: tool_used\ntool: Skill\ninput_match: \'"skill"\\s*:\\s*"(?:\\w+:)?notes"\'\n---\n'
+    fires = (
+        "---\ntype: tool_used\ntool: Skill\ninput_match: "
+        '\'"skill"\\s*:\\s*"(?:\\w+:)?notes"\'\n---\n'
+    )
     put(evals / "one/prompt.md", "---\nname: First\nexpected_outcome: Notes\n---\nWrite it up.\n")
     put(evals / "one/graders/fires.md", fires)
     put(evals / "one/graders/polite.md", "---\ntype: llm\n---\nIt is polite.")
-    put(evals / "one/graders/tidy.md", "---\ntype: regex\nmatch: not_contains\ntarget: {source: file, path: a.md}\n---\nTODO")
+    put(
+        evals / "one/graders/tidy.md",
+        "---\ntype: regex\nmatch: not_contains\ntarget: {source: file, path: a.md}\n---\nTODO",
+    )
     quiet = {"type": "tool_used", "tool": "Skill", "min": 0, "max": 0}
-    put(evals / "two/case.yaml", {"name": "two", "execution": {"prompt": "Hello"}, "graders": [quiet]})
+    put(
+        evals / "two/case.yaml",
+        {"name": "two", "execution": {"prompt": "Hello"}, "graders": [quiet]},
+    )
 
     suite = read_suite(read_skill(skill))
-    assert [(q.text, q.expect) for q in suite.queries] == [("Write it up.", "trigger"), ("Hello", "skip")]
+    assert [(q.text, q.expect) for q in suite.queries] == [
+        ("Write it up.", "trigger"),
+        ("Hello", "skip"),
+    ]
     [case] = suite.cases
-    assert [(a.type, a.text, a.file) for a in case.assertions] == [("judge", "It is polite.", None), ("not_regex", "tidy", "a.md")]
+    assert [(a.type, a.text, a.file) for a in case.assertions] == [
+        ("judge", "It is polite.", None),
+        ("not_regex", "tidy", "a.md"),
+    ]
 
 
 def test_a_suite_shared_by_several_skills_is_taken_only_where_it_names_this_one(tmp_path):
     ours, other = (make_skill(tmp_path / "repo/skills" / name, "x") for name in ("ours", "other"))
-    put(tmp_path / "repo/evals/evals.json", {"skill_name": "other", "evals": [{"prompt": "theirs"}]})
-    put(tmp_path / "repo/evals/triggers.yaml", "skills:\n  ours: {positive: [mine]}\n  other: {positive: [theirs]}")
+    put(
+        tmp_path / "repo/evals/evals.json", {"skill_name": "other", "evals": [{"prompt": "theirs"}]}
+    )
+    put(
+        tmp_path / "repo/evals/triggers.yaml",
+        "skills:\n  ours: {positive: [mine]}\n  other: {positive: [theirs]}",
+    )
     suite = read_suite(read_skill(ours))
-    assert (suite.cases, [(q.text, q.expect) for q in suite.queries]) == ([], [("mine", "trigger"), ("theirs", "skip")])
+    assert (suite.cases, [(q.text, q.expect) for q in suite.queries]) == (
+        [],
+        [("mine", "trigger"), ("theirs", "skip")],
+    )
     assert len(read_suite(read_skill(other)).cases) == 1

@@ -30,17 +30,62 @@ def pairs(queries):
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("a.json", [{"query": "fix it, now", "should_trigger": True}, {"Prompt": "你好", "shouldTrigger": "No"}]),
-        ("a.json", {"positive_examples": ["fix it, now"], "near_misses": [{"text": "你好"}], "notes": ["x"]}),
-        ("a.json", {"tests": [{"input": "fix it, now", "should_not_trigger": False}, {"input": "你好", "type": "negative"}]}),
-        ("a.json", {"skill": "a", "cases": [{"q": "fix it, now", "expected_skill": "a"}, {"q": "你好", "expected_skill": "b"}]}),
+        (
+            "a.json",
+            [
+                {"query": "fix it, now", "should_trigger": True},
+                {"Prompt": "你好", "shouldTrigger": "No"},
+            ],
+        ),
+        (
+            "a.json",
+            {
+                "positive_examples": ["fix it, now"],
+                "near_misses": [{"text": "你好"}],
+                "notes": ["x"],
+            },
+        ),
+        (
+            "a.json",
+            {
+                "tests": [
+                    {"input": "fix it, now", "should_not_trigger": False},
+                    {"input": "你好", "type": "negative"},
+                ]
+            },
+        ),
+        (
+            "a.json",
+            {
+                "skill": "a",
+                "cases": [
+                    {"q": "fix it, now", "expected_skill": "a"},
+                    {"q": "你好", "expected_skill": "b"},
+                ],
+            },
+        ),
         ("a.json", {"train": {"positive": ["fix it, now"]}, "validation": {"negative": ["你好"]}}),
         ("a.jsonl", '{"q": "fix it, now", "label": 1}\n\n{"q": "你好", "label": 0}\n'),
-        ("a.yaml", "triggers:\n  should_trigger: ['fix it, now']\n  should-not-trigger:\n    - 你好"),
-        ("a.csv", '\ufeffMy set\r\n\r\nQuery,Should Trigger\r\n"fix it, now" , TRUE\r\n,\r\n你好,false\r\n'),
+        (
+            "a.yaml",
+            "triggers:\n  should_trigger: ['fix it, now']\n  should-not-trigger:\n    - 你好",
+        ),
+        (
+            "a.csv",
+            (
+                '\ufeffMy set\r\n\r\nQuery,Should Trigger\r\n"fix '
+                'it, now" , TRUE\r\n,\r\n你好,false\r\n'
+            ),
+        ),
         ("a.csv", "sep=;\n查询;是否触发\nfix it, now;是\n你好;否\n"),
         ("a.tsv", "label\tquery\nyes\tfix it, now\nlabel\tquery\nno\t你好\n"),
-        ("a.md", "## Should trigger (1)\n- fix it, now\n\n## Should NOT trigger\n| Prompt |\n|---|\n| “你好” |"),
+        (
+            "a.md",
+            (
+                "## Should trigger (1)\n- fix it, now\n\n## "
+                "Should NOT trigger\n| Prompt |\n|---|\n| “你好” |"
+            ),
+        ),
         ("a.md", "query | expect\n--- | ---\nfix it, now | ✅\n你好 | ❌"),
     ],
 )
@@ -65,7 +110,11 @@ def test_a_workbook_with_a_title_and_a_sheet_for_each_label(tmp_path):
         ("a.json", [{"query": "x"}], "found no label"),
         ("a.json", [{"query": "x", "expected": "sometimes"}], "'sometimes', not a known label"),
         ("a.json", [{"query": "x", "should_trigger": 0.5}], "not a known label"),
-        ("a.json", [{"query": "x", "should_trigger": True}, {"query": "", "should_trigger": True}], "item 2"),
+        (
+            "a.json",
+            [{"query": "x", "should_trigger": True}, {"query": "", "should_trigger": True}],
+            "item 2",
+        ),
         ("a.json", {"positive": [{"query": "x", "should_trigger": False}]}, "labelled both"),
         ("a.json", {"positive": ["x"], "tricky_prompts": ["y"]}, "which label"),
         ("a.json", '{"positive": ["x"], "positive": ["y"]}', "twice"),
@@ -80,7 +129,12 @@ def test_a_workbook_with_a_title_and_a_sheet_for_each_label(tmp_path):
         ("a.json", "[" * 60 + "]" * 60, "nested deeper"),
         ("a.yaml", "[" * 100_000, "nested deeper"),
         ("a.yaml", "&a [*a]", "refers to itself"),
-        ("a.yaml", "k0: &k0 [x]\n" + "".join(f"k{n + 1}: &k{n + 1} [{f'*k{n},' * 9}]\n" for n in range(12)), "expands"),
+        (
+            "a.yaml",
+            "k0: &k0 [x]\n"
+            + "".join(f"k{n + 1}: &k{n + 1} [{f'*k{n},' * 9}]\n" for n in range(12)),
+            "expands",
+        ),
         ("a.json", b" " * 20_000_001, "over the limit"),
     ],
     ids=lambda value: str(value)[:20] if not isinstance(value, bytes) else "bytes",
@@ -96,18 +150,32 @@ def test_unknown_names_can_be_mapped(read, tmp_path):
 
 
 def test_yaml_keeps_text_as_typed_and_warns_of_a_cut(tmp_path):
-    document = load(put(tmp_path / "a.yaml", "positive: [no, 1.10, 2026-01-01, 007]\nnegative:\n- close #12"))
-    assert [query.text for query in read_queries(document)] == ["no", "1.10", "2026-01-01", "007", "close"]
+    document = load(
+        put(tmp_path / "a.yaml", "positive: [no, 1.10, 2026-01-01, 007]\nnegative:\n- close #12")
+    )
+    assert [query.text for query in read_queries(document)] == [
+        "no",
+        "1.10",
+        "2026-01-01",
+        "007",
+        "close",
+    ]
     assert "'#12'" in document.problems[0].message
 
 
 def test_a_routing_set_gives_each_skill_the_others_requests_as_negatives(read):
     routes = {"one": "a-skill", "two": "b-skill", "three": None}
-    queries = read("a.json", [{"prompt": text, "expected": skill} for text, skill in routes.items()])
-    assert dict(pairs(for_skill(queries, {"a-skill"}))) == {"one": "trigger", "two": "skip", "three": "skip"}
+    queries = read(
+        "a.json", [{"prompt": text, "expected": skill} for text, skill in routes.items()]
+    )
+    assert dict(pairs(for_skill(queries, {"a-skill"}))) == {
+        "one": "trigger",
+        "two": "skip",
+        "three": "skip",
+    }
 
 
-TEXT = st.text(st.sampled_from('ab 字🚀,;"\'|#:\n\t=-\\'), min_size=1).map(str.strip).filter(bool)
+TEXT = st.text(st.sampled_from("ab 字🚀,;\"'|#:\n\t=-\\"), min_size=1).map(str.strip).filter(bool)
 
 
 @reusing_folder
@@ -117,13 +185,37 @@ def test_any_text_survives_every_format(read, rows, separator):
     table = io.StringIO()
     csv.writer(table, delimiter=separator).writerows([("query", "should_trigger"), *rows])
     expected = [(text, "trigger" if label else "skip") for text, label in rows]
-    for name, content in {"a.json": records, "a.yaml": yaml.safe_dump(records), "a.csv": table.getvalue()}.items():
+    for name, content in {
+        "a.json": records,
+        "a.yaml": yaml.safe_dump(records),
+        "a.csv": table.getvalue(),
+    }.items():
         assert pairs(read(name, content)) == expected
 
 
-KEYS = st.sampled_from("query expected skill skills positive evals assertions type files id value tier golden_path".split())
+KEYS = st.sampled_from(
+    [
+        "query",
+        "expected",
+        "skill",
+        "skills",
+        "positive",
+        "evals",
+        "assertions",
+        "type",
+        "files",
+        "id",
+        "value",
+        "tier",
+        "golden_path",
+    ]
+)
 ANYTHING = st.recursive(
-    st.none() | st.booleans() | st.integers() | KEYS | st.sampled_from(["regex", "length", "(", ""]),
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | KEYS
+    | st.sampled_from(["regex", "length", "(", ""]),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=4),
 )
 

@@ -2,10 +2,14 @@ from pathlib import Path
 
 from tests.fakes import QUERIES, make_skill, says, uses
 
-HOSTILE = "</script></pre><script>document.title='run'</script><img src=//x.invalid/a> <!-- $x$ [a](b)"
+HOSTILE = (
+    "</script></pre><script>document.title='run'</script><img src=//x.invalid/a> <!-- $x$ [a](b)"
+)
 
 
-def test_the_report_is_whole_offline_inert_and_answers_on_its_first_screen(cli, skill, server, hosted, page):
+def test_the_report_is_whole_offline_inert_and_answers_on_its_first_screen(
+    cli, skill, server, hosted, page
+):
     make_skill(skill, "Writes release notes <b>now</b>", QUERIES | {HOSTILE: True})
     writes = uses("Write", file_path="outputs/<i>.html", content=HOSTILE)
     server.script["trial"] = lambda request: says(HOSTILE) if request.turn else writes
@@ -26,6 +30,9 @@ def test_the_report_is_whole_offline_inert_and_answers_on_its_first_screen(cli, 
     assert len(cards) == 7
     assert max(box["y"] + box["height"] for box in (card.bounding_box() for card in cards)) <= 720
     assert page.evaluate("document.documentElement.scrollWidth") <= 1280
-    dead = "[...document.links].map(a => a.hash).filter(hash => !document.getElementById(hash.slice(1)))"
+    dead = (
+        "[...document.links].map(a => a.hash).filter(hash "
+        "=> !document.getElementById(hash.slice(1)))"
+    )
     assert page.evaluate(dead) == []
     assert "<script" not in report.with_suffix(".md").read_text(encoding="utf-8")
