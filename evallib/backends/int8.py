@@ -10,7 +10,7 @@ ROWS = 256  # rounded at a time, so that no float32 copy of a whole layer is mad
 
 
 class Int8Linear(nn.Module):  # type: ignore[misc]
-    """Torch's dynamic int8 product, with each token scaled by itself.
+    """Torch's int8 product, with each token scaled by itself, whatever else is in the batch.
 
     The stock layer shares one activation scale among all tokens. A few tokens are a thousand
     times larger than the rest, so the others round to nothing and tool calls come out broken.
@@ -29,14 +29,13 @@ class Int8Linear(nn.Module):  # type: ignore[misc]
         self.packed = torch.ops.quantized.linear_prepack(quantised, None)
         self.offset = None if layer.bias is None else layer.bias.detach().float()
         # Without VNNI the sums have 16 bits, which inputs of eight bits would overflow.
-        self.seven_bits = not (
-            torch.cpu.get_capabilities().get("avx512_vnni")
-            and torch.backends.cpu.get_cpu_capability() == "AVX512"
-        )
+        vnni = torch.cpu.get_capabilities().get("avx512_vnni")
+        self.steps = 127 if vnni and torch.backends.cpu.get_cpu_capability() == "AVX512" else 63
 
     def forward(self, x: Tensor) -> Tensor:
         scale = x.abs().amax(dim=-1, keepdim=True).clamp(min=1e-8)
-        y: Tensor = torch.ops.quantized.linear_dynamic(x / scale, self.packed, self.seven_bits)
+        product = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32
+        y: Tensor = product(x / scale, 1 / self.steps, self.steps + 1, self.packed)
         return y.mul_(scale) if self.offset is None else y.mul_(scale) + self.offset
 
 

@@ -31,6 +31,8 @@ class _Layer(DynamicLayer):  # type: ignore[misc]
 
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
         new = torch.stack([keys, values])
+        if new.dtype == torch.float32:  # as they will be when recalled
+            new = new.bfloat16().float()
         start, self.length = self.length, self.length + new.shape[-2]
         store = new if self.store is None else self.store.to(new.dtype)
         if store.shape[-2] < self.length:
