@@ -3,6 +3,7 @@
 import argparse
 import io
 import json
+import os
 import re
 import signal
 import sys
@@ -138,11 +139,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _dispatch(arguments, "--json" in arguments)
     except InputError as fault:
         status, message = 2, str(fault)
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
     except OSError as fault:
-        status, message = (
-            2,
-            f"{fault.filename or 'A file'}: {fault.strerror or fault}. Check the path.",
-        )
+        cause = f"{fault.filename or 'A file'}: {fault.strerror or fault}"
+        status, message = 2, f"{cause}. Check the path."
     except (Incomplete, KeyboardInterrupt) as stop:
         status, message = 3, str(stop) or "Interrupted. Finished work is kept."
     except Exception as fault:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 MAX_TOKENS = 1_024
 GATHER_SECONDS = 0.3  # for the other trials to join a batch
-READ_RATE, WRITE_RATE = 70, 2.5  # tokens a second: the default model on two CPU cores
+READ_RATE, WRITE_RATE = 90, 3  # tokens a second: the default model on two CPU cores
 NO_SKILL = "none"
 PICKER = "You pick the right skill for a request."
 PICK = """Skills:

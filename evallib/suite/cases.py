@@ -110,7 +110,7 @@ def _case(document: Document, row: Any, place: str, number: int, skill: str | No
         known = plain(key) in names.known or plain(key) in LISTED_SENTENCES
         if value and not known and CHECK_LIKE.search(plain(key)):
             document.warn("not-checked", place, f"`{key}` is not checked. Make it an assertion.")
-    identity = names.text(row, "id") or str(number)
+    identity = re.sub(r"^(\d+)\.0$", r"\1", names.text(row, "id") or str(number))
     expected = next(iter(names.values(row, "expected_output")), "")
     path = next((value for key, value in row.items() if plain(key) == "goldenpath"), None)
     return Case(

@@ -49,6 +49,8 @@ class Document:
         self.problems.append(warning(rule, f"{self.path.name}, {place or 'top level'}: {message}"))
 
     def unplaced(self, place: str, row: dict[Any, Any], wanted: str) -> InputError:
+        if blank := self.names.keys(row, wanted) if wanted == "query" and place != "header" else []:
+            return self.refuse(place, f"`{blank[0]}` is empty or not text. Fill in or remove it.")
         keys = ", ".join(str(key) for key in list(row)[:20]) or "none"
         return self.refuse(
             place, f"found no {wanted}. Keys seen: {keys}. {how_to_map(wanted, 'YOUR_KEY')}"
@@ -127,6 +129,8 @@ def _parse(document: Document, suffix: str) -> Any:
     text = read_text(document.path)
     if not text.strip():
         raise InputError(f"{document.path} is empty. Fill it in or remove it.")
+    if suffix != ".md" and text.lstrip().startswith("```"):
+        raise document.refuse("line 1", "it is wrapped in a ``` code fence. Remove those lines.")
     if suffix in (".csv", ".tsv"):
         return tables.from_csv(text, document.names, note)
     if suffix == ".md":
@@ -155,6 +159,8 @@ def _json(document: Document, text: str, first_line: int) -> Any:
         cure = "Look for a comment, or a missing or extra comma or quote."
         if fault.msg == "Extra data":
             cure = "If the file has one object a line, name it .jsonl."
+        elif text.strip() == "[":
+            cure = "If the file is one JSON list, name it .json."
         place = f"line {first_line + fault.lineno - 1}, column {fault.colno}"
         raise document.refuse(place, f"not valid JSON ({fault.msg}). {cure}") from None
     except RecursionError:

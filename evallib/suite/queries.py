@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 from evallib.suite.documents import Document, how_to_map, items
 from evallib.suite.names import LABELS, Label, listed, plain
@@ -59,9 +59,15 @@ class Query(BaseModel):
     split: Side | None = None
     threshold: float | None = Field(default=None, ge=0, le=1)
     labelled_by: str | None = None
-    extra: dict[str, Any] = Field(
-        default={}, exclude=True
-    )  # the author's other fields, kept on saving
+    extra: dict[str, Any] = Field(default={}, exclude=True)  # the author's own, kept on saving
+
+    @field_validator("threshold", mode="before")
+    @classmethod
+    def _as_typed(cls, value: Any) -> Any:
+        """A rate has no thousands, so 0,7 can only be 0.7."""
+        text = fold(value).replace(",", ".") if isinstance(value, str) else ""
+        percent = re.fullmatch(r"(\d+(?:\.\d+)?) ?%", text)
+        return float(percent[1]) / 100 if percent else text or value
 
     @property
     def key(self) -> str:

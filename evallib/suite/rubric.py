@@ -9,6 +9,7 @@ from evallib.suite.assertions import Assertion, Matcher, read_assertion
 from evallib.suite.documents import Document, items
 from evallib.suite.names import LABELS, listed, plain
 from evallib.suite.queries import Query
+from evallib.suite.text import fold
 
 WEIGHTS = {
     "default": (0.3, 0.3, 0.4),
@@ -100,7 +101,7 @@ def _read_section(
         elif (name == "weight" and dimension) or _dimension(key):
             fields["weights"][_dimension(key) or dimension] = value
         elif name in ("kind", "tier", "impact", "target"):
-            fields[name] = value.strip().lower() if isinstance(value, str) else value
+            fields[name] = fold(value).rstrip(".") if isinstance(value, str) else value
         elif name in ("goldenpath", "allowed", "forbidden"):
             fields[name.replace("npath", "n_path")] = read_steps(document, value, where)
         elif name == "tests" and dimension == "trigger":

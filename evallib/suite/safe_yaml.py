@@ -51,6 +51,8 @@ def parse(text: str, note: Callable[[str, str], None] = lambda place, message: N
     except yaml.MarkedYAMLError as fault:
         mark = fault.problem_mark or fault.context_mark
         cure = "Check the indentation, and quote text that holds ': ' or starts with a symbol."
+        if ":\xa0" in text:
+            cure = "Replace the no-break spaces after colons with plain ones."
         cause = f"not valid YAML ({fault.problem}). {cure}"
         place = f"line {mark.line + 1 if mark else 1}"
         raise YamlError(place, TOO_DEEP if "nesting depth" in cause else cause) from None

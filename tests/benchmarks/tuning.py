@@ -1,8 +1,9 @@
 """How often tuning adopts a rewrite, on simulated agents: python -m tests.benchmarks.tuning
 
-Each description has its own chance of getting each query right: SURE for most, and SHAKY for
-a random 40% that it misses. An equal candidate misses as many, drawn anew. One that is 25 points
-better on average misses fewer, either a part of the original's ("repairs") or drawn anew ("anew").
+Each description knows most queries and misses a random share, as AGENTS states. An equal
+candidate misses as many, drawn anew. One that is 25 points better on average misses fewer, either
+a part of the original's ("repairs") or drawn anew ("anew"). A cell of the table gives the percent
+of 1,000 runs that end in adopt / promising / a rewrite with the best validation score.
 """
 
 import random
