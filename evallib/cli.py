@@ -17,22 +17,23 @@ from evallib.outcome import Outcome
 from evallib.settings import Settings
 
 MODEL = "backend model base_url concurrency max_cost max_calls yes"
-JUDGE = "judge_backend judge_model"
+JUDGE = "judge_backend judge_model votes compare unsafe_shell"
 PROBING = "triggers probes listing_budget workspace notebooks resume dry_run"
-RUNNING = f"only quick evals rubric rivals old_skill arm trials ablate {PROBING} {MODEL} {JUDGE}"
+RUNNING = "only quick evals rubric rivals old_skill arm trials ablate against"
+RUNNING += f" {PROBING} {MODEL} {JUDGE}"
 # For each command: its argument, its flags (fields of Settings), and what it does.
 COMMANDS = {
     "demo": ("", RUNNING, "evaluate a bundled example"),
     "run": ("skill", RUNNING, "evaluate a skill: one new iteration, ending in report.html"),
     "analyze": (
         "iteration",
-        "out notebooks",
+        "out against notebooks",
         "summary and report from saved files; calls no model",
     ),
     "grade": (
         "iteration",
-        f"skill evals rubric notebooks {MODEL} {JUDGE}",
-        "grade saved outputs again",
+        f"skill evals rubric workspace notebooks {MODEL} {JUDGE}",
+        "grade saved outputs again, or score a Claude Code transcript (.jsonl)",
     ),
     "check": ("paths", "", "lint skills and eval files; calls no model"),
     "init": (

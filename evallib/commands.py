@@ -25,6 +25,8 @@ from evallib.store import ledger
 from evallib.store.files import write
 from evallib.store.foreign import ForeignIteration
 from evallib.store.iteration import MANIFEST
+from evallib.store.summary import read_summary
+from evallib.store.transcripts import uses
 from evallib.store.workspace import claim_next, latest
 from evallib.suite.skill import read_skill
 from evallib.suite.text import plural
@@ -33,10 +35,12 @@ SUMMARIES = {"iteration": "summary.json", "tuning": "tuning.json", "catalogue": 
 
 
 @contextmanager
-def _numbered(settings: Settings, job: str) -> Iterator[Run]:
+def _numbered(settings: Settings, job: str, prefix: str = "") -> Iterator[Run]:
     """The next numbered folder, or the latest to resume. One that measured nothing is removed."""
     workspace = opening.workspace_of(settings, job)
     pipeline.sources([], settings.notebooks)
+    if settings.against:
+        read_summary(settings.against)
     last = latest(workspace, job) if settings.resume else None
     if last and (last / MANIFEST).exists():
         if opening.is_stale(last, settings) and not settings.apply:
@@ -46,7 +50,7 @@ def _numbered(settings: Settings, job: str) -> Iterator[Run]:
         with tempfile.TemporaryDirectory() as passing:
             yield opening.create(settings, Path(passing), job)
     else:
-        folder = claim_next(workspace, job)
+        folder = claim_next(workspace, prefix or job)
         try:
             yield opening.create(settings, folder, job)
         except BaseException as fault:
@@ -169,6 +173,8 @@ def _report(work: Run) -> Outcome:
 
 def grade(settings: Settings) -> Outcome:
     """On another tool's outputs, or where only the judge differs, --backend names the judge."""
+    if settings.iteration and settings.iteration.suffix == ".jsonl":
+        return _grade_transcript(settings, settings.iteration)
     sources = settings.model_copy()
     settings.skill = settings.evals = settings.rubric = None
     settings.judge_backend, settings.backend = settings.judge_backend or settings.backend, None
@@ -182,6 +188,20 @@ def grade(settings: Settings) -> Outcome:
     with suppress(KeyboardInterrupt):
         grade_trials(work)
     return _report(work)
+
+
+def _grade_transcript(settings: Settings, file: Path) -> Outcome:
+    if not settings.skill:
+        raise InputError("A transcript is scored against a skill. Name its folder with --skill.")
+    traces, model = uses(file, read_skill(settings.skill).aliases)
+    if not traces:
+        raise InputError(f"{file} shows no use of {settings.skill.name}. Give another transcript.")
+    with _numbered(settings, "iteration", "transcript") as work:
+        opening.transcribe(work.iteration, traces, model)
+        announce(work, "grading")
+        with suppress(KeyboardInterrupt):
+            grade_trials(work)
+        return _report(work)
 
 
 def tune(settings: Settings) -> Outcome:

@@ -22,6 +22,7 @@ from evallib.view.report import write_report
 GRACE_SECONDS = 5  # after an interrupt, to save the calls under way
 ANALYSIS = "06_analysis"
 PASSED_ON = {"base_url", "concurrency", "max_cost", "max_calls", "apply", "accept_promising", "out"}
+PASSED_ON |= {"unsafe_shell", "against"}
 
 
 def steps(iteration: Iteration) -> list[str]:
@@ -30,7 +31,7 @@ def steps(iteration: Iteration) -> list[str]:
     if manifest.job != "iteration":
         return [{"tuning": "03_description_tuning", "catalogue": "08_catalogue"}[manifest.job]]
     wanted = {
-        "01_dataset_design": manifest.listed_as,
+        "01_dataset_design": manifest.listed_as and not manifest.transcribed,
         "02_trigger_testing": "triggers" in manifest.parts,
         "04_grading": "tasks" in manifest.parts,
         ANALYSIS: True,

@@ -11,7 +11,7 @@ from evallib.suite.documents import complaint
 from evallib.suite.names import listed
 
 Place = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] | None
-BackendName = Literal["local", "anthropic"]
+BackendName = Literal["local", "anthropic", "claude-code"]
 Arm = Literal["with_skill", "without_skill", "old_skill", "skill_listed"]
 
 
@@ -45,8 +45,14 @@ class Settings(BaseModel):
     trials: int | None = _option("trials a case and arm (1)", ge=1, le=100)
     listing_budget: int | None = _option("characters in the host's listing (by model)", ge=1)
     ablate: bool = _option("also probe without each sentence of the description", False)
+    unsafe_shell: bool = _option("run the agent's and the suite's commands with no sandbox", False)
+    compare: bool = _option("also show a judge both arms' outputs, blind, in both orders", False)
+    votes: int | None = _option("times the judge is asked; the majority decides (1)", ge=1, le=15)
+    against: Place = _option("another run of this suite, to show how far the two agree")
 
-    backend: BackendName | None = _option("who answers (local)")
+    backend: BackendName | None = _option(
+        "who answers: local (the default), anthropic or claude-code"
+    )
     model: str | None = _option("a Claude model, or a hub id or folder for the local backend")
     base_url: str | None = _option("another server that speaks the Messages API")
     judge_backend: BackendName | None = _option("who grades (the backend)")

@@ -4,9 +4,14 @@ import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from uuid import uuid4
 
+import pytest
+
+from evallib.backends.sandbox import sandbox
 from evallib.suite.text import terms
 
+needs_sandbox = pytest.mark.skipif(not sandbox(), reason="there is no sandbox: install bubblewrap")
 BODY = "Read the log, then write the notes to outputs/notes.md. Always sign off with SIGNED."
 QUERIES = {
     "Draft release notes for v2": True,
@@ -33,23 +38,34 @@ class Request(dict):
     def system(self):
         return "".join(block["text"] for block in self.get("system", []))
 
+    def said(self, role):
+        contents = (m["content"] for m in self["messages"] if m["role"] == role)
+        blocks = (b for c in contents for b in (says(c) if isinstance(c, str) else c))
+        return [block["text"] for block in blocks if block["type"] == "text"]
+
+    @property
+    def context(self):
+        """All the text that it holds. Claude Code lists skills in the messages."""
+        return "\n".join([self.system, *self.said("system"), *self.said("user")])
+
     @property
     def prompt(self):
-        content = self["messages"][0]["content"]
-        return content if isinstance(content, str) else content[-1]["text"]
+        return next((text for text in self.said("user") if not text.startswith("<system")), "")
 
     @property
     def turn(self):
-        return len(self["messages"]) // 2
+        return sum(message["role"] == "assistant" for message in self["messages"])
 
     @property
     def listing(self):
-        return dict(re.findall(r"(?m)^- ([\w-]+)(?:: (.*))?$", self.system))
+        return dict(re.findall(r"(?m)^- ([\w-]+)(?:: (.*))?$", self.context))
 
     @property
     def kind(self):
-        if "output_config" in self:
-            return next(iter(self["output_config"]["format"]["schema"]["properties"]))
+        if shape := self.get("output_config", {}).get("format"):
+            return next(iter(shape["schema"]["properties"]))
+        if not self.get("tools"):
+            return re.findall(r'JSON alone: {"(\w+)', self.prompt)[-1]
         return "trial" if "outputs/" in self.system else "probe"
 
 
@@ -63,7 +79,7 @@ def route(request):
 
 def work(request):
     """Reads the log and writes notes, signing them only if the skill told it to."""
-    notes = "# Notes\nFaster export." + "\nSIGNED" * ("SIGNED" in request.system)
+    notes = "# Notes\nFaster export." + "\nSIGNED" * ("SIGNED" in request.context)
     script = [
         uses("Read", file_path="evals/log.txt"),
         uses("Write", file_path="outputs/notes.md", content=notes),
@@ -96,9 +112,31 @@ class Server(ThreadingHTTPServer):
         """A client that was killed leaves a broken pipe."""
 
 
+def as_stream(message):
+    """Server-sent events. Claude Code needs every message and call to have an id of its own."""
+    calls = any(block["type"] == "tool_use" for block in message["content"])
+    start = message | {"id": f"msg_{uuid4().hex}", "content": [], "stop_reason": None}
+    events = [("message_start", {"message": start})]
+    for index, block in enumerate(message["content"]):
+        if block["type"] == "tool_use":
+            empty = block | {"id": f"toolu_{uuid4().hex}", "input": {}}
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+        else:
+            empty, delta = block | {"text": ""}, {"type": "text_delta", "text": block["text"]}
+        events += [
+            ("content_block_start", {"index": index, "content_block": empty}),
+            ("content_block_delta", {"index": index, "delta": delta}),
+            ("content_block_stop", {"index": index}),
+        ]
+    end = {"stop_reason": "tool_use" if calls else message["stop_reason"]}
+    events += [("message_delta", {"delta": end, "usage": message["usage"]}), ("message_stop", {})]
+    return "".join(f"event: {n}\ndata: {json.dumps({'type': n, **e})}\n\n" for n, e in events)
+
+
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = Request(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+        request.headers = self.headers
         self.server.requests.append(request)
         reply = self.server.script[request.kind](request)
         status, body = 200, {"type": "error", "error": {"type": "api_error", "message": "scripted"}}
@@ -116,9 +154,10 @@ class Handler(BaseHTTPRequestHandler):
                 "usage": {"input_tokens": 1000, "output_tokens": 100},
             }
             body |= reply if isinstance(reply, dict) else {"content": reply}
-        data = json.dumps(body).encode()
+        streamed = request.get("stream") and status == 200
+        data = (as_stream(body) if streamed else json.dumps(body)).encode()
         self.send_response(status)
-        self.send_header("content-type", "application/json")
+        self.send_header("content-type", "text/event-stream" if streamed else "application/json")
         self.send_header("content-length", str(len(data)))
         self.send_header("retry-after-ms", "1")
         self.end_headers()

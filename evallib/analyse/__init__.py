@@ -1,12 +1,12 @@
 """Verdicts in, DataFrames out: rates, intervals, the score and what to do next."""
 
-from evallib.analyse import makeup
+from evallib.analyse import conduct, makeup
 from evallib.analyse.answers import compare
 from evallib.analyse.catalogue import Catalogue
 from evallib.analyse.diagnosis import dependence, diagnose, unseen
 from evallib.analyse.results import Results
 from evallib.analyse.summary import save_summary
-from evallib.analyse.tasks import conduct_table, trial_table
+from evallib.analyse.tasks import trial_table
 from evallib.analyse.triggers import (
     breakdown,
     listing_table,
@@ -20,7 +20,7 @@ __all__ = [
     "Results",
     "breakdown",
     "compare",
-    "conduct_table",
+    "conduct",
     "dependence",
     "diagnose",
     "listing_table",

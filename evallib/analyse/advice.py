@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from evallib.analyse.conduct import shell_sentence
 from evallib.analyse.diagnosis import unseen
 from evallib.analyse.results import Results
 from evallib.analyse.tasks import TOO_FEW_BELOW
@@ -48,6 +49,10 @@ def _soundness(results: Results) -> Iterator[Advice]:
             yield Advice(problem.message, "lint")
     if disagreements := results.iteration.disagreements():
         yield Advice(f"Correct the published summary. {disagreements[0]}", "published")
+    if "shell was off" in shell_sentence(results.trials) and not results.manifest.transcribed:
+        cure = "If the skill runs scripts, install bubblewrap and run again."
+        if (results.iteration.staged() / "scripts").is_dir():
+            yield Advice(f"The shell was off, as there was no sandbox. {cure}", "trials")
     if peeked := sum(bool(t.trace and t.trace.contaminated) for t in results.trials):
         cure = "Remove the copy of the skill or the answers from the input files."
         yield Advice(
@@ -87,6 +92,9 @@ def _tasks(results: Results) -> Iterator[Advice]:
     if results.delta and gain is not None and gain <= 0:
         cure = "Add what the model does not do unaided, or try harder cases."
         yield Advice(f"The skill does not beat {results.delta.baseline}. {cure}", "arms")
+    if results.loading and results.loading.fix == "description":
+        lead = f"{results.loading.share:.0%} of the skill's value is lost because it is not loaded."
+        yield Advice(f"{lead} Tune the description.", "loading")
     if found := example("only without"):
         yield Advice(
             (
@@ -147,6 +155,10 @@ def _suite(results: Results) -> Iterator[Advice]:
     if idle > len(patterns) / 2:
         lead = f"{idle} of {len(patterns)} assertions pass in both arms and tell nothing."
         yield Advice(f"{lead} Check what only the skill should achieve.", "assertions")
+    if len(doubted := patterns[patterns["judge's doubt"] != ""]):
+        text, doubt = doubted["assertion"].iloc[0], doubted["judge's doubt"].iloc[0]
+        lead = f"The judge doubts {plural(len(doubted), 'assertion')}."
+        yield Advice(f"{lead} It finds “{clip(text, 70)}” {doubt}.", "assertions")
     if outliers := int(table["outlier"].sum()):
         yield Advice(
             (
@@ -176,5 +188,6 @@ def _next_steps(results: Results) -> Iterator[Advice]:
         yield Advice("Read the outputs for the manual checks: the score is provisional.", "trials")
     if manifest.backend == "local":
         yield Advice(
-            "Before you ship, confirm on Claude: run again with --backend anthropic.", "answers"
+            "Before you ship, confirm on Claude: use --backend claude-code or anthropic.",
+            "answers",
         )

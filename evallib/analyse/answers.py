@@ -49,10 +49,8 @@ def _trigger(results: Results) -> Answer:
     if not metrics.score.n:
         return Answer(question, "Not measured", "No labelled query was probed.")
     hits, quiet = (round((rate.value or 0) * rate.n) for rate in (metrics.recall, metrics.quiet))
-    headline = (
-        f"On {hits} of {metrics.recall.n}, and wrongly on "
-        f"{metrics.quiet.n - quiet} of {metrics.quiet.n}"
-    )
+    false = metrics.quiet.n - quiet
+    headline = f"{hits} of {metrics.recall.n} hits, {false} of {metrics.quiet.n} false"
     detail = f"Recall {metrics.recall}. Precision {metrics.precision}."
     return Answer(question, headline, detail, "bad" if results.missed_targets else "good")
 
@@ -136,11 +134,13 @@ def _model(results: Results) -> Answer:
             "An open model on the local backend: a proxy for Claude, which may behave otherwise."
         ),
         "anthropic": "Through the Messages API, with evallib's tool loop.",
+        "claude-code": "In the real Claude Code client.",
     }.get(
         manifest.backend or "",
         "Another tool ran the trials. The figures are recomputed from its verdicts.",
     )
-    if manifest.base_url:
+    how = "From a transcript of real use." if manifest.transcribed else how
+    if manifest.base_url and not manifest.transcribed:
         how += " It was served from a custom address."
     judges = sorted(
         {t.grading.judge_model for t in results.trials if t.grading and t.grading.judge_model}

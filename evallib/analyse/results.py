@@ -2,8 +2,10 @@
 
 from collections import Counter
 from functools import cached_property
+from pathlib import Path
 
-from evallib.analyse import tasks
+from evallib.analyse import conduct, tasks
+from evallib.analyse.agreement import against
 from evallib.analyse.diagnosis import diagnose
 from evallib.analyse.score import Score
 from evallib.analyse.triggers import query_rates, trigger_metrics
@@ -14,7 +16,8 @@ from evallib.suite.rubric import TIERS
 
 
 class Results:
-    def __init__(self, iteration: Iteration) -> None:
+    def __init__(self, iteration: Iteration, other: Path | None = None) -> None:
+        """`other` is another run of the suite, to compare with."""
         self.iteration, self.manifest = iteration, iteration.manifest
         self.rubric = iteration.suite.rubric
         probed = "triggers" in self.manifest.parts
@@ -22,6 +25,7 @@ class Results:
         self.rates = rates if probed else rates.iloc[:0]
         self.triggers = trigger_metrics(self.rates)
         self.misfires = diagnose(iteration, self.rates)
+        self.against = other and against(self.rates, self.manifest.digests.get("skill"), other)
 
         arms = self.manifest.arms
         self.trials = iteration.trials()
@@ -29,6 +33,8 @@ class Results:
         self.arms = tasks.arm_table(self.table, arms)
         self.delta = tasks.delta(self.table, arms)
         self.patterns = tasks.assertion_patterns(self.trials, arms)
+        self.loading = conduct.loading(self.trials, self.table, arms)
+        self.preferences = conduct.preference_table(self.trials)
         self.own_trials = [trial for trial in self.trials if trial.arm == arms[0]]
         self.execution = tasks.execution_quality(self.own_trials)
         self.conduct = [

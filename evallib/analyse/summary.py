@@ -8,6 +8,7 @@ import pandas as pd
 
 from evallib.analyse.advice import recommend
 from evallib.analyse.answers import answers
+from evallib.analyse.conduct import step_table
 from evallib.analyse.results import Results
 from evallib.analyse.score import points
 from evallib.analyse.stats import known
@@ -24,6 +25,7 @@ RATES = (
     "positive_rate",
 )
 QUERY_KEYS = ["query", "expect", "fired", "measured", "errors", "rate", "outcome", "marginal"]
+QUERY_KEYS += ["threshold"]
 
 
 def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
@@ -84,11 +86,17 @@ def _triggers(results: Results) -> dict[str, Any]:
         "rivals": [rival.name for rival in results.iteration.rivals],
         "queries": records(results.rates[QUERY_KEYS]),
         "misfires": records(results.misfires),
+        "agreement": results.against
+        and {
+            "with": results.against.other,
+            **asdict(results.against.agreement),
+            "disagreements": records(results.against.disagreements),
+        },
     }
 
 
 def _tasks(results: Results) -> dict[str, Any]:
-    delta = results.delta
+    delta, loading = results.delta, results.loading
     return {
         "arms": {
             row["arm"]: {
@@ -116,6 +124,9 @@ def _tasks(results: Results) -> dict[str, Any]:
             "time_seconds": delta.seconds,
         },
         "execution_quality": results.execution.value,
+        "loading": loading and asdict(loading) | {"share_lost": loading.share, "fix": loading.fix},
+        "preferences": records(results.preferences),
+        "steps": records(step_table(results.own_trials)),
         "trials": [_trial(trial) for trial in results.trials],
     }
 
@@ -131,6 +142,7 @@ def _trial(trial: Trial) -> dict[str, Any]:
         "not_measured": trial.problem,
         "skill_available": trace and trace.skill_available,
         "skill_used": trace and trace.skill_used,
+        "shell": trace and trace.shell,
         "pass_rate": grading and grading.pass_rate,
         "compliance": grading and grading.compliance and grading.compliance.score,
         "assertions": [{"text": verdict.text, "passed": verdict.passed} for verdict in verdicts],

@@ -40,26 +40,6 @@ def trial_table(trials: Sequence[Trial]) -> pd.DataFrame:
     return table
 
 
-def conduct_table(trials: Sequence[Trial]) -> pd.DataFrame:
-    """One row for each graded trial that used the skill."""
-    rows = []
-    for trial in trials:
-        if trial.grading and (conduct := trial.grading.compliance):
-            answers = [one for one in trial.grading.execution if one.passed is not None]
-            quality = (
-                f"{sum(bool(one.passed) for one in answers)} of {len(answers)}"
-                if answers
-                else "ungraded"
-            )
-            departures = "; ".join(conduct.findings)
-            rows.append(
-                (trial.case.title, trial.arm, conduct.score, conduct.basis, quality, departures)
-            )
-    return pd.DataFrame(
-        rows, columns=["case", "arm", "compliance", "from", "execution quality", "departures"]
-    )
-
-
 def by_case(table: pd.DataFrame, arm: str, column: str = "pass_rate") -> "pd.Series[float]":
     return table[table["arm"] == arm].groupby("id", sort=False)[column].mean().dropna()
 

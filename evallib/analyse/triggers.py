@@ -17,7 +17,7 @@ from evallib.suite.text import language
 TRIGGERED_AT = 0.5
 MARGINAL_BELOW = 0.7  # a pass at 2 of 3, or with a probability as weak
 COLUMNS = ["query", "expect", "kind", "language", "side", "rate", "fired", "measured", "errors"]
-COLUMNS += ["triggered", "outcome", "marginal", "rival", "rival_rate", "error"]
+COLUMNS += ["triggered", "outcome", "marginal", "rival", "rival_rate", "error", "threshold"]
 OUTCOMES = {
     ("trigger", True): "pass",
     ("trigger", False): "miss",
@@ -76,6 +76,7 @@ def rate_table(
                 "rival": rival if others.get(rival, 0) >= 0.1 else "",
                 "rival_rate": others.get(rival, 0),
                 "error": errors[0] if errors else "",
+                "threshold": query.threshold,
             }
         )
     types = {"rate": float, "triggered": bool, "marginal": bool, "measured": int, "errors": int}

@@ -2,8 +2,9 @@
 
 from evallib.backends.base import Backend
 from evallib.backends.claude import Claude
+from evallib.backends.claude_code import ClaudeCode
 from evallib.backends.local import Local
 
 __all__ = ["BACKENDS", "Backend"]
 
-BACKENDS: dict[str, type[Backend]] = {"local": Local, "anthropic": Claude}
+BACKENDS: dict[str, type[Backend]] = {one.name: one for one in (Local, Claude, ClaudeCode)}

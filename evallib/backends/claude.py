@@ -4,15 +4,17 @@ import json
 import os
 import re
 import time
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from evallib.backends.base import Backend, CallFailed, Chat, Turn
+from evallib.backends.base import Backend
+from evallib.backends.loop import Chat, Looping, Turn
 from evallib.backends.prices import CACHE_READ, CACHE_WRITE, price_of
 from evallib.backends.tools import definitions
 from evallib.errors import InputError
 from evallib.store.ledger import Ledger
-from evallib.store.records import Usage
+from evallib.store.records import CallFailed, Usage
 from evallib.suite.listing import LARGE_BUDGET, SMALL_BUDGET
 from evallib.suite.text import clip
 
@@ -29,8 +31,9 @@ UNFINISHED = {
 }
 
 
-class Claude(Backend):
-    name = "anthropic"
+class Hosted(Backend):
+    """What the two ways to reach Claude have in common."""
+
     default_model = "claude-sonnet-5-6"
 
     def __init__(self, model: str, base_url: str | None, ledger: Ledger) -> None:
@@ -44,23 +47,43 @@ class Claude(Backend):
     def check(self) -> None:
         if self.base_url and not re.match(r"https?://\S+$", self.base_url):
             raise InputError(f"The base URL {self.base_url!r} must start with http:// or https://.")
-        if not self._has_key() and not self.base_url:
-            raise InputError(
-                "The anthropic backend needs a key. Set ANTHROPIC_API_KEY, or use --backend local."
-            )
-
-    @staticmethod
-    def _has_key() -> bool:
-        return bool(os.environ.get("ANTHROPIC_API_KEY") or os.environ.get("ANTHROPIC_AUTH_TOKEN"))
 
     def seconds(self, requests: float, read: float, written: float, workers: int) -> float:
         return (2 * requests + written / 60) / workers
+
+    def billed(self, used: Mapping[str, Any], requests: int = 1) -> Usage:
+        """From the API's `usage`."""
+        kinds = ("input", "cache_creation_input", "cache_read_input", "output")
+        fresh, stored, reused, written = (used.get(f"{kind}_tokens") or 0 for kind in kinds)
+        read = fresh + CACHE_WRITE * stored + CACHE_READ * reused
+        return Usage(
+            requests=requests,
+            input_tokens=fresh + stored + reused,
+            output_tokens=written,
+            cost_usd=self.price.of(read, written) if self.price else None,
+        )
+
+
+def api_key() -> dict[str, str]:
+    """The variables that hold a key, of those that are set."""
+    names = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+    return {name: os.environ[name] for name in names if os.environ.get(name)}
+
+
+class Claude(Hosted, Looping):
+    name = "anthropic"
+
+    def check(self) -> None:
+        super().check()
+        if not api_key() and not self.base_url:
+            cure = "Set ANTHROPIC_API_KEY, or use --backend claude-code or local."
+            raise InputError(f"The anthropic backend needs a key. {cure}")
 
     @cached_property
     def client(self) -> "anthropic.Anthropic":
         import anthropic
 
-        key = None if self._has_key() else "none"  # a server of the user's own may need none
+        key = None if api_key() else "none"  # a server of the user's own may need none
         return anthropic.Anthropic(
             api_key=key, base_url=self.base_url, max_retries=RETRIES, timeout=TIMEOUT
         )
@@ -96,15 +119,7 @@ class Claude(Backend):
             raise CallFailed("the server's reply was not a Messages API message") from None
 
     def _read(self, message: Any, seconds: float) -> Turn:
-        used = message.usage
-        stored, reused = used.cache_creation_input_tokens or 0, used.cache_read_input_tokens or 0
-        billed = used.input_tokens + CACHE_WRITE * stored + CACHE_READ * reused
-        usage = Usage(
-            requests=1,
-            input_tokens=used.input_tokens + stored + reused,
-            output_tokens=used.output_tokens,
-            cost_usd=self.price.of(billed, used.output_tokens) if self.price else None,
-        )
+        usage = self.billed(message.usage.to_dict(warnings=False))
         content = [block.to_dict(warnings=False) for block in message.content]
         turn = Turn(content, usage, seconds, UNFINISHED.get(message.stop_reason))
         if not all(isinstance(call["input"], dict) and call["id"] for call in turn.calls):

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from evallib.backends import hub
-from evallib.backends.base import Backend, CallFailed, Chat, Turn
+from evallib.backends.loop import Chat, Looping, Turn
 from evallib.backends.plain_chat import CALL_OPENING, FINISH, blocks, plain_messages, plain_tools
 from evallib.backends.prices import Price
 from evallib.errors import InputError
 from evallib.store.ledger import Halted
-from evallib.store.records import AskSpec, Probe, ProbeSpec, Reply, Usage
+from evallib.store.records import AskSpec, CallFailed, Probe, ProbeSpec, Reply, TrialSpec, Usage
 from evallib.suite.listing import as_text
 
 if TYPE_CHECKING:
@@ -50,14 +50,17 @@ class _Choice:
     usage: Usage
 
 
-class Local(Backend):
+class Local(Looping):
     name = "local"
     default_model = "HuggingFaceTB/SmolLM3-3B"
     small = True
     workers = 10
     trial_turns = 8
-    file_tools = ("Read", "Write")  # given more, a small model skips reading its inputs
     price = Price(input=0, output=0)
+
+    def tools(self, spec: TrialSpec) -> list[str]:
+        """Given more than it needs, a small model skips reading its inputs."""
+        return ["Read", "Write", *["Bash"] * bool(spec.shell and spec.scripted)]
 
     def check(self) -> str | None:
         return None if self.model in _loaded else hub.check(self.model)

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from evallib.backends.base import Chat
+from evallib.backends.loop import Chat
 from evallib.backends.tools import definitions
 
 FINISH = "Finish"

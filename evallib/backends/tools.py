@@ -1,12 +1,13 @@
-"""File tools with Claude Code's names and inputs, confined to one folder."""
+"""Tools with Claude Code's names and inputs, confined to one folder."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from evallib.store.records import SKILLS_HOME, Event
-from evallib.store.trials import as_text
+from evallib.backends.sandbox import COMMAND_SECONDS
+from evallib.backends.stage import Refused, Stage
+from evallib.store.readable import as_text
+from evallib.store.records import Event
 from evallib.suite.assertions import compiled
 from evallib.suite.text import matches_glob
 
@@ -22,7 +23,9 @@ TOOLS = {
     "Edit": ("Replace exact text in a file.", "file_path old_string new_string replace_all?"),
     "Glob": ("List the files that match a pattern such as **/*.md.", "pattern path?"),
     "Grep": ("Find the lines that match a regular expression.", "pattern path? glob?"),
+    "Bash": ("Run a shell command.", "command"),
 }
+FILE_TOOLS = ("Read", "Write", "Edit", "Glob", "Grep")
 NOT_TEXT = {"offset": "integer", "limit": "integer", "replace_all": "boolean"}
 
 
@@ -38,18 +41,14 @@ def definitions(names: Sequence[str], *, optional_inputs: bool = True) -> list[d
     return [define(name) for name in names]
 
 
-class Refused(Exception):
-    """Told to the agent, which may try something else."""
-
-
 @dataclass
 class Toolbox:
-    root: Path
+    folder: Stage
     offered: Sequence[str]
     skills: dict[str, str] = field(default_factory=dict)  # from name to what loading it gives
-    loaded: list[str] = field(default_factory=list)
 
     def use(self, name: str, given: dict[str, Any]) -> Event:
+        before = self.folder.state() if name == "Bash" and name in self.offered else None
         try:
             if name not in self.offered:
                 raise Refused(f"There is no tool {name}. Use {', '.join(self.offered)}.")
@@ -60,33 +59,26 @@ class Toolbox:
             result, failed = str(fault), True
         if len(result) > MAX_RESULT:
             result = f"{result[:MAX_RESULT]}\n[Cut here. Read on with offset and limit.]"
-        return Event(tool=name, input=given, text=result, failed=failed)
-
-    def _place(self, path: str, *, writing: bool = False) -> Path:
-        place = (self.root / path).resolve()
-        if not place.is_relative_to(self.root):
-            raise Refused("That is outside the working folder. Use a relative path within it.")
-        if writing and place.is_relative_to(self.root / SKILLS_HOME):
-            raise Refused("Skills are read-only. Write in outputs/.")
-        return place
+        changed = None if before is None else before != self.folder.state()
+        text = self.folder.relative(result)
+        return Event(tool=name, input=given, text=text, failed=failed, changed=changed)
 
     def _text(self, file_path: str) -> str:
-        if (text := as_text(self._place(file_path).read_bytes())) is None:
+        if (text := as_text(self.folder.place(file_path).read_bytes())) is None:
             raise Refused(f"{file_path} is not UTF-8 text.")
         return text
 
     def _files(self, path: str, pattern: str) -> Iterator[str]:
-        top = self._place(path)
+        top = self.folder.place(path)
         for file in [top] if top.is_file() else sorted(top.rglob("*")):
             inside = file.name if file == top else file.relative_to(top).as_posix()
-            if file.is_file() and matches_glob(inside, pattern):
-                yield file.relative_to(self.root).as_posix()
+            if file.is_file() and not file.is_symlink() and matches_glob(inside, pattern):
+                yield file.relative_to(self.folder.root).as_posix()
 
     def skill(self, skill: str, args: str = "") -> str:
         name = skill.strip().removeprefix("/")
         if name not in self.skills:
             raise Refused(f"There is no skill {name}.")
-        self.loaded.append(name)
         return self.skills[name]
 
     def read(self, file_path: str, offset: int = 1, limit: int | None = None) -> str:
@@ -96,7 +88,7 @@ class Toolbox:
     def write(self, file_path: str, content: str) -> str:
         if len(content) > MAX_FILE:
             raise Refused("That file is over the limit of 10 MB.")
-        place = self._place(file_path, writing=True)
+        place = self.folder.place(file_path, writing=True)
         place.parent.mkdir(parents=True, exist_ok=True)
         place.write_bytes(content.encode())
         return f"Wrote {file_path}."
@@ -121,11 +113,20 @@ class Toolbox:
             f"{name}:{number}:{line}"
             for name in self._files(path, f"**/{glob}")
             for number, line in enumerate(
-                (as_text((self.root / name).read_bytes()) or "").split("\n"), 1
+                (as_text(self.folder.place(name).read_bytes()) or "").split("\n"), 1
             )
             if search(line, timeout=SEARCH_SECONDS)
         )
         return "\n".join(hits) or "No matches found."
+
+    def bash(self, command: str) -> str:
+        assert self.folder.shell
+        output, status = self.folder.shell.run(command)
+        if status is None:
+            raise Refused(f"Stopped after {COMMAND_SECONDS} s.\n{output}")
+        if status:
+            raise Refused(f"Exit code {status}\n{output}")
+        return output or "(no output)"
 
 
 def _checked(name: str, given: dict[str, Any]) -> dict[str, Any]:

@@ -45,7 +45,12 @@ def _on_text(assertion: Assertion, product: Product) -> Outcome:
             f"No output file {assertion.file}. Found: {clip(', '.join(product.files)) or 'none'}.",
         )
     outcomes = [
-        (check(assertion, product.texts[n]) if n in product.texts else (None, "not UTF-8 text."), n)
+        (
+            check(assertion, product.texts[n])
+            if n in product.texts
+            else (None, "it has no text to read."),
+            n,
+        )
         for n in names
     ]
     decisive = assertion.type not in ABSENCES
@@ -171,9 +176,8 @@ def _csv(assertion: Assertion, text: str) -> Outcome:
         and not ragged
         and _within(len(rows), assertion.min, assertion.max, assertion.exactly)
     )
-    return fits, f"{len(rows)} rows of {clip(', '.join(header))}" + f"; {ragged} ragged" * bool(
-        ragged
-    )
+    note = f"; {ragged} ragged" * bool(ragged)
+    return fits, f"{len(rows)} rows of {clip(', '.join(header))}{note}"
 
 
 def _file_exists(assertion: Assertion, product: Product) -> Outcome:
@@ -192,8 +196,8 @@ def _time_limit(assertion: Assertion, product: Product) -> Outcome:
 def _unobservable(product: Product, *tools: str | None) -> str | None:
     if product.events is None:
         return "There is no trace to look in."
-    absent = [str(tool) for tool in tools if tool not in product.tools]
-    return f"This backend offers no {absent[0]} tool." if absent else None
+    absent = [str(tool) for tool in tools if Matcher(tool=tool).tools.isdisjoint(product.tools)]
+    return f"This run offered no {absent[0]} tool." if absent else None
 
 
 def _tool_used(assertion: Assertion, product: Product) -> Outcome:
@@ -217,9 +221,8 @@ def _tool_order(assertion: Assertion, product: Product) -> Outcome:
     before, after = product.calls(first), product.calls(second)
     if not before or not after:
         return False, f"No matching {(second if before else first).tool} call."
-    return before[0] < after[
-        0
-    ], f"{first.tool} at event {before[0] + 1}, {second.tool} at {after[0] + 1}."
+    where = f"{first.tool} at event {before[0] + 1}, {second.tool} at {after[0] + 1}."
+    return before[0] < after[0], where
 
 
 ON_TEXT: dict[str, Callable[[Assertion, str], Outcome]] = {

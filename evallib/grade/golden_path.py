@@ -2,16 +2,22 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 
 from evallib.grade.judge import Statement
 from evallib.grade.product import Product
-from evallib.store.records import Compliance, Verdict
+from evallib.store.records import COMMAND, Compliance, Event, Mark, Verdict
 from evallib.suite.rubric import Rubric, Step
 
 OPTIONAL_SKIPPED, OUT_OF_ORDER, REQUIRED_SKIPPED = 0.9, 0.5, 0.3
 BY_IMPACT = {"low": 0.7, "medium": 0.6, "high": 0.5}
-CHANGING = ("Write", "Edit", "Bash")
+WRITING = ("Write", "Edit", "MultiEdit", "NotebookEdit")
+ONLY_LOOKS = re.compile(
+    r"\s*(?:ls|cat|head|tail|wc|pwd|cd|echo|grep|rg|find|file|stat|which|diff|sort|uniq|cut|tree"
+    r"|git (?:status|log|diff|show|blame))\b(?![^|;&]*(?:>(?!/dev/null|&)|-delete|-exec))"
+    r"|\s*$"
+)
 
 
 def _did(step: Step) -> Statement:
@@ -30,6 +36,39 @@ def statements(path: Sequence[Step], rubric: Rubric) -> list[Statement]:
     return sentences + [_applies(step) for step in path if step.when]
 
 
+@dataclass
+class _Reading:
+    """A trace, with the judge's answers to `statements`."""
+
+    product: Product
+    judged: Mapping[str, Verdict]
+
+    @property
+    def trace(self) -> list[Event]:
+        return self.product.events or []
+
+    def applies(self, step: Step) -> bool:
+        return not step.when or self.judged[_applies(step).text].passed is not False
+
+    def events(self, step: Step, *, attempts_too: bool = False) -> list[int]:
+        if not step.tool:
+            verdict = self.judged[_did(step).text]
+            cited = re.match(r"event (\d+)", verdict.evidence) if verdict.passed else None
+            return [int(cited[1]) - 1] if cited else []
+        # A report that merely mentions a path is not a call on that path.
+        calls = self.product.calls(step, in_content=False)
+        ran = (
+            at for at in calls if not self.trace[at].failed or self.trace[at].changed is not None
+        )
+        return calls if attempts_too else list(ran)  # a command that exits with an error did run
+
+    def as_written(self, step: Step, events: Sequence[int]) -> list[int]:
+        return [at for at in events if _has_params(step, self.trace[at].input)]
+
+
+Fault = tuple[str, float]  # a finding and its coefficient
+
+
 def follow(
     path: Sequence[Step],
     rubric: Rubric,
@@ -38,80 +77,93 @@ def follow(
     checks: Sequence[Verdict],
 ) -> Compliance:
     """Score a trace. `judged` answers `statements`, and `checks` the rubric's compliance checks."""
-
-    def events(step: Step, *, attempts_too: bool = False) -> list[int]:
-        if not step.tool:
-            verdict = judged[_did(step).text]
-            cited = re.match(r"event (\d+)", verdict.evidence) if verdict.passed else None
-            return [int(cited[1]) - 1] if cited else []
-        # A report that merely mentions a path is not a call on that path.
-        calls = product.calls(step, in_content=False)
-        return [at for at in calls if attempts_too or not trace[at].failed]
-
-    trace = product.events or []
-    steps = [s for s in path if not s.when or judged[_applies(s).text].passed is not False]
-    found = [events(step) for step in steps]
-    right = [
-        [at for at in ats if _has_params(step, trace[at].input)]
-        for step, ats in zip(steps, found, strict=True)
-    ]
-    places = _place(steps, [good or any_ for good, any_ in zip(right, found, strict=True)])
-    faults: dict[str, float] = {}
-    verdicts = []
-    for step, good, (at, in_order) in zip(steps, right, places, strict=True):
-        if at is None:
-            kind, coefficient = (
-                ("an optional", OPTIONAL_SKIPPED)
-                if step.optional
-                else ("a required", REQUIRED_SKIPPED)
-            )
-            faults[f"Skipped {kind} step: {step.text}"] = coefficient
-        elif at not in good:
-            faults[f"Changed a parameter: {step.text}"] = BY_IMPACT[step.impact]
-        if at is not None and not in_order:
-            faults[f"Out of order: {step.text}"] = OUT_OF_ORDER
-        evidence = "Not in the trace." if at is None else f"Event {at + 1}."
-        verdicts.append(
-            Verdict(
-                text=step.text,
-                passed=at in good,
-                evidence=evidence,
-                by="script" if step.tool else "model",
-            )
-        )
-
-    permitted = {at for ats in (*found, *map(events, rubric.allowed)) for at in ats}
-    for at, event in enumerate(trace if steps else []):
-        # A judge cites one event for a sentence, so further work on the same file is that step's.
-        same_file = any(
-            trace[other].tool in CHANGING
-            and trace[other].input.get("file_path") == event.input.get("file_path", other)
-            for other in permitted
-        )
-        if event.tool in CHANGING and not event.failed and at not in permitted and not same_file:
-            faults[f"Unauthorised {event.tool} at event {at + 1}"] = BY_IMPACT[rubric.impact]
-    banned = [
-        step
+    reading = _Reading(product, judged)
+    steps = [step for step in path if reading.applies(step)]
+    marks, verdicts, faults = _steps(reading, steps)
+    marks += [Mark(state="not needed", step=s.text) for s in path if not reading.applies(s)]
+    banned = {
+        at: step.text
         for step in rubric.forbidden
-        if any(_has_params(step, trace[at].input) for at in events(step, attempts_too=True))
-    ]
-    faults |= {f"Forbidden action: {step.text}": 0.0 for step in banned}
+        for at in reading.as_written(step, reading.events(step, attempts_too=True))
+    }
+    for at in _unauthorised(reading, [*steps, *rubric.allowed]) if steps else ():
+        marks += [Mark(state="extra", event=at)] * (at not in banned)
+        finding = f"Unauthorised {reading.trace[at].tool} at event {at + 1}"
+        faults.append((finding, BY_IMPACT[rubric.impact]))
+    marks += [Mark(state="forbidden", step=text, event=at) for at, text in banned.items()]
+    faults += [(f"Forbidden action: {text}", 0.0) for text in banned.values()]
     for check, verdict in zip(rubric.compliance_checks, checks, strict=True):
         if verdict.passed is False:
-            faults[f"Failed the check: {check.text}"] = 1 - check.penalty
+            faults.append((f"Failed the check: {check.text}", 1 - check.penalty))
 
     done = sum(bool(verdict.passed) for verdict in verdicts) / len(steps) if steps else 1
-    score: float | None = round(done * min(faults.values(), default=1), 6)
-    findings = list(faults)
-    if not banned and (unknown := _unknown(steps, product, judged)):
-        score, findings, verdicts = None, [f"Not measured: {unknown}"], []
-    return Compliance(
-        score=score,
+    compliance = Compliance(
+        score=round(done * min((coefficient for _, coefficient in faults), default=1), 6),
         basis="golden path",
         steps=[*verdicts, *checks],
-        findings=findings,
+        marks=marks,
+        findings=list(dict(faults)),
         forbidden=bool(banned),
     )
+    if not banned and (why := _unknown(steps, rubric, reading)):
+        unknown = {"score": None, "findings": [f"Not measured: {why}"], "marks": []}
+        return compliance.model_copy(update=unknown | {"steps": list(checks)})
+    return compliance
+
+
+def _steps(
+    reading: _Reading, steps: Sequence[Step]
+) -> tuple[list[Mark], list[Verdict], list[Fault]]:
+    found = [reading.events(step) for step in steps]
+    right = [reading.as_written(step, ats) for step, ats in zip(steps, found, strict=True)]
+    options = [good or any_ for good, any_ in zip(right, found, strict=True)]
+    places = _place(steps, options, reading.trace)
+    marks, verdicts, faults = [], [], list[Fault]()
+    for step, good, (at, in_order) in zip(steps, right, places, strict=True):
+        mark = Mark(state="skipped" if at is None else "done", step=step.text, event=at)
+        if at is None and step.optional:
+            faults.append((f"Skipped an optional step: {step.text}", OPTIONAL_SKIPPED))
+        elif at is None:
+            faults.append((f"Skipped a required step: {step.text}", REQUIRED_SKIPPED))
+        elif at not in good:
+            mark.state = "changed"
+            faults.append((f"Changed a parameter: {step.text}", BY_IMPACT[step.impact]))
+        if at is not None and not in_order:
+            mark.state = "swapped"
+            faults.append((f"Out of order: {step.text}", OUT_OF_ORDER))
+        evidence = "Not in the trace." if at is None else f"Event {at + 1}."
+        verdict = Verdict(text=step.text, passed=at in good, evidence=evidence, by="script")
+        verdicts.append(verdict if step.tool else verdict.model_copy(update={"by": "model"}))
+        marks.append(mark)
+    return marks, verdicts, faults
+
+
+def _changes(event: Event) -> bool:
+    """In a transcript, where the folder was not watched, a command is known by its name."""
+    if event.tool != "Bash":
+        return event.tool in WRITING and not event.failed
+    if event.changed is not None:
+        return event.changed
+    parts = re.split(r"\|\|?|&&|;|\n", str(event.input.get("command")))
+    return not event.failed and not all(map(ONLY_LOOKS.match, parts))
+
+
+def _unauthorised(reading: _Reading, allowed: Sequence[Step]) -> list[int]:
+    """The events that change something and belong to no step."""
+    trace = reading.trace
+    permitted = {at for step in allowed for at in reading.events(step, attempts_too=True)}
+    for at in reversed(
+        range(1, len(trace))
+    ):  # a stand-in's call vouches for the shell that made it
+        if at in permitted and trace[at].tool == COMMAND:
+            permitted.add(at - 1)
+    # A judge cites one event for a sentence, so further work on the same file is that step's.
+    files = {str(trace[at].input.get("file_path")) for at in permitted if trace[at].tool in WRITING}
+    return [
+        at
+        for at, event in enumerate(trace)
+        if _changes(event) and at not in permitted and event.input.get("file_path") not in [*files]
+    ]
 
 
 def _has_params(step: Step, given: Mapping[str, object]) -> bool:
@@ -121,38 +173,46 @@ def _has_params(step: Step, given: Mapping[str, object]) -> bool:
     return all(plain(given.get(key)) == plain(value) for key, value in step.params.items())
 
 
-def _unknown(steps: Sequence[Step], product: Product, judged: Mapping[str, Verdict]) -> str | None:
-    """Why a skipped step might not be the agent's fault."""
+def _unknown(steps: Sequence[Step], rubric: Rubric, reading: _Reading) -> str | None:
+    """Why a skipped step might not be the agent's fault, or a forbidden one might go unseen."""
     for step in steps:
-        asked = [*([] if step.tool else [_did(step)]), *([_applies(step)] if step.when else [])]
-        if step.tool and step.tool not in product.tools:
-            return f"the step {step.text!r} needs {step.tool}, which this backend does not offer."
-        if any(judged[statement.text].passed is None for statement in asked):
+        if step.tool and step.tools.isdisjoint(reading.product.tools):
+            return f"the step {step.text!r} needs {step.tool}, which this run did not offer."
+    for step in (*steps, *rubric.forbidden):
+        asked = [_did(step)] * (not step.tool) + [_applies(step)] * bool(step.when)
+        if any(s.text in reading.judged and reading.judged[s.text].passed is None for s in asked):
             return f"the judge gave no verdict on the step {step.text!r}."
     return None
 
 
 def _place(
-    steps: Sequence[Step], options: Sequence[Sequence[int]]
+    steps: Sequence[Step], options: Sequence[Sequence[int]], trace: Sequence[Event]
 ) -> list[tuple[int | None, bool]]:
     """An event for each step, and whether it is in order. As many as can be are in order."""
+
+    def shareable(step: Step, at: int) -> bool:
+        """A call serves one matcher. But sentences may overlap, and a shell chains commands."""
+        return not step.tool or trace[at].tool == "Bash"
 
     @cache
     def best(i: int, earliest: int) -> tuple[int | None, ...]:
         if i == len(steps):
             return ()
         skipping = (None, *best(i + 1, earliest))
-        at = next((at for at in options[i] if at >= earliest), None)
+        shell = earliest  # the call whose stand-ins these are is no earlier than they
+        while 0 < shell <= len(trace) and trace[shell - 1].tool == COMMAND:
+            shell -= 1
+        same = shell - 1 if shell < earliest else None
+        at = next((at for at in options[i] if at >= earliest or at == same), None)
         if at is None:
             return skipping
-        # Several sentences may describe one event, but a call serves one matcher.
-        taking = (at, *best(i + 1, at + bool(steps[i].tool)))
+        taking = (at, *best(i + 1, max(earliest, at + (not shareable(steps[i], at)))))
         return min(taking, skipping, key=lambda places: places.count(None))
 
     ordered = best(0, 0)
     used, places = set(ordered), list[tuple[int | None, bool]]()
     for step, ats, at in zip(steps, options, ordered, strict=True):
-        stray = next((other for other in ats if other not in used or not step.tool), None)
+        stray = next((other for other in ats if other not in used or shareable(step, other)), None)
         places.append((stray, False) if at is None else (at, True))
         used.add(places[-1][0])
     return places

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from evallib.backends.replies import json_in, shape_of
@@ -65,20 +66,37 @@ class Judgement:
     error: str | None = None  # a call failed, so asking again may help
 
 
-def judge(ask: Ask, exhibit: Exhibit, statements: Sequence[Statement], *, small: bool) -> Judgement:
-    """A capable model answers everything in one reply; a small one picks from choices."""
+def judge(
+    ask: Ask, exhibit: Exhibit, statements: Sequence[Statement], *, small: bool, votes: int = 1
+) -> Judgement:
+    """A capable model answers everything in one reply; a small one picks from choices, once."""
     errors = []
 
-    def asking(spec: AskSpec) -> Reply:
-        reply = ask(spec)
+    def asking(spec: AskSpec, repeat: int = 0) -> Reply:
+        reply = ask(spec.model_copy(update={"repeat": repeat}))
         errors.append(reply.error)
         return reply
 
     if small:
         verdicts = [_by_choices(asking, exhibit, statement) for statement in statements]
     else:
-        verdicts = _all_at_once(asking, exhibit, statements) if statements else []
+        rounds = [
+            _all_at_once(partial(asking, repeat=n), exhibit, statements) for n in range(votes)
+        ]
+        verdicts = [_majority(ballots) for ballots in zip(*rounds, strict=True)]
     return Judgement(verdicts, next(filter(None, errors), None))
+
+
+def _majority(ballots: Sequence[Verdict]) -> Verdict:
+    """It takes more than half of all the votes, counting those that could not be read."""
+    if len(ballots) == 1:
+        return ballots[0]
+    passes, fails = ([one for one in ballots if one.passed is side] for side in (True, False))
+    tally, most = (len(passes), len(fails)), max(passes, fails, key=len)
+    counted = f"Of {len(ballots)} votes, {tally[0]} passed it and {tally[1]} failed it."
+    if 2 * len(most) <= len(ballots):
+        return Verdict(text=ballots[0].text, passed=None, evidence=counted, by="model", votes=tally)
+    return most[0].model_copy(update={"votes": tally, "evidence": f"{most[0].evidence} {counted}"})
 
 
 def _ungraded(statement: Statement, why: str) -> Verdict:

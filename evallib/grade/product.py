@@ -6,8 +6,9 @@ import mimetypes
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from evallib.store.records import SKILLS_HOME, Event
-from evallib.store.trials import Trial, as_text
+from evallib.store.readable import readable
+from evallib.store.records import COMMAND, SKILLS_HOME, Event
+from evallib.store.trials import Trial
 from evallib.suite.assertions import Matcher, compiled
 from evallib.suite.text import matches_glob
 
@@ -34,15 +35,14 @@ class Product:
             reply=trial.reply(),
             files=trial.outputs(),
             events=trace.events if trace else None,
-            tools=trace.tools if trace else [],
+            tools=[*trace.tools, *[COMMAND] * ("Bash" in trace.tools)] if trace else [],
             seconds=trial.seconds,
         )
 
     @cached_property
     def texts(self) -> dict[str, str]:
-        return {
-            name: text for name, data in self.files.items() if (text := as_text(data)) is not None
-        }
+        texts = {name: readable(name, data) for name, data in self.files.items()}
+        return {name: text for name, text in texts.items() if text is not None}
 
     @property
     def all_text(self) -> str:
@@ -77,7 +77,8 @@ class Product:
                 search(str(form), timeout=SEARCH_SECONDS) for form in (*whole, *given.values())
             )
 
-        return [at for at, e in enumerate(self.events or []) if e.tool == matcher.tool and fits(e)]
+        events = enumerate(self.events or [])
+        return [at for at, event in events if event.tool in matcher.tools and fits(event)]
 
 
 def reveals_arm(event: Event) -> bool:

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from functools import partial
 from statistics import mean
 
+from evallib.backends.stage import stage
 from evallib.grade import golden_path
 from evallib.grade.checks import run_check
+from evallib.grade.compare import compare
 from evallib.grade.exhibit import exhibit
 from evallib.grade.judge import Statement, judge
 from evallib.grade.product import Product
+from evallib.grade.script import run_script
 from evallib.measure import announce, attempt_cases, probe_queries
 from evallib.measure.run import Run
 from evallib.store.records import Compliance, Grading, Verdict
@@ -16,6 +19,7 @@ from evallib.store.trials import Trial
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case
 from evallib.suite.rubric import Rubric
+from evallib.suite.skill import files_under
 
 EXPECTED = "Matches the expected output: "
 EXECUTION = {
@@ -37,10 +41,19 @@ def assertions_for(case: Case, rubric: Rubric) -> list[Assertion]:
 def grade_trials(run: Run) -> list[Trial]:
     """Grade every finished trial. A judge is paid only for questions that it has not answered."""
 
-    def work(trial: Trial) -> None:
-        trial.save_grading(_grade(run, trial))
+    trials, manifest = run.iteration.trials(), run.iteration.manifest
+    sound = {(t.case.id, t.arm, t.number): t for t in trials if not t.problem}
 
-    if run.live and (todo := [trial for trial in run.iteration.trials() if gradable(run, trial)]):
+    def work(trial: Trial) -> None:
+        grading = _grade(run, trial)
+        twin = sound.get((trial.case.id, "".join(manifest.arms[1:2]), trial.number))
+        if manifest.compare and trial.arm == manifest.arms[0] and twin:
+            ask, pair = partial(run.ask, run.judge), map(Product.of, (trial, twin))
+            grading.preference, error = compare(ask, *pair, small=run.judge.small)
+            grading.judge_model, grading.error = run.judge.model, grading.error or error or None
+        trial.save_grading(grading)
+
+    if run.live and (todo := [trial for trial in trials if gradable(run, trial)]):
         run.each("Grading", work, todo, run.workers(run.judge, batched=False))
     return run.iteration.trials()
 
@@ -74,12 +87,13 @@ def _grade(run: Run, trial: Trial) -> Grading:
         if not statements:
             return []
         shown = exhibit(product, small=run.judge.small, skill=skill)
-        judgement = judge(partial(run.ask, run.judge), shown, statements, small=run.judge.small)
+        ask, votes = partial(run.ask, run.judge), run.iteration.manifest.votes
+        judgement = judge(ask, shown, statements, small=run.judge.small, votes=votes)
         grading.judge_model, grading.error = run.judge.model, grading.error or judgement.error
         return judgement.verdicts
 
     assertions = assertions_for(trial.case, rubric)
-    grading.expectations = _decide(assertions, product, judging(_sentences(assertions)))
+    grading.expectations = _decide(run, trial, assertions, product, judging(_sentences(assertions)))
     skill = run.iteration.skill()
     if skill and trial.arm in SKILL_ARMS and trial.trace and trial.trace.skill_used:
         path = trial.case.golden_path or rubric.golden_path
@@ -94,7 +108,7 @@ def _grade(run: Run, trial: Trial) -> Grading:
         grading.execution = [
             judged[text].model_copy(update={"text": name}) for name, text in EXECUTION.items()
         ]
-        checks = _decide(rubric.compliance_checks, product, answers)
+        checks = _decide(run, trial, rubric.compliance_checks, product, answers)
         grading.compliance = golden_path.follow(path, rubric, product, judged, checks)
         if not path:
             _stand_in(grading.compliance, grading.execution)
@@ -110,15 +124,26 @@ def _sentences(assertions: Sequence[Assertion]) -> list[Statement]:
 
 
 def _decide(
-    assertions: Sequence[Assertion], product: Product, judged: Sequence[Verdict]
+    run: Run,
+    trial: Trial,
+    assertions: Sequence[Assertion],
+    product: Product,
+    judged: Sequence[Verdict],
 ) -> list[Verdict]:
     by_text = {verdict.text: verdict for verdict in judged}
-    return [
-        by_text[_wording(one)].model_copy(update={"text": one.text})
-        if one.type == "judge"
-        else run_check(one, product)
-        for one in assertions
-    ]
+
+    def decide(one: Assertion) -> Verdict:
+        if one.type == "judge":
+            return by_text[_wording(one)].model_copy(update={"text": one.text})
+        if one.type != "script":
+            return run_check(one, product)
+        with stage(run.shell, hidden=run.iteration.private) as folder:
+            for file in files_under(home := run.iteration.inputs(trial.case), skip=None):
+                folder.put(file.relative_to(home).as_posix(), file.read_bytes())
+            passed, evidence = run_script(one, product, folder)
+        return Verdict(text=one.text, passed=passed, evidence=evidence, by="script")
+
+    return [decide(one) for one in assertions]
 
 
 def _stand_in(compliance: Compliance, execution: Sequence[Verdict]) -> None:

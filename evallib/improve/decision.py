@@ -39,11 +39,10 @@ def decide(search: Search, test: Sequence[Query], probe: Prober, fresh: Sequence
     best, original = search.best, search.candidates[0]
     if not best or search.ahead <= 0:
         overfit = best and (best.train or 0) > (original.train or 0) and search.ahead < 0
-        what = (
-            "No rewrite beat the original on validation"
-            if best
-            else "No rewrite was measured in full"
-        )
+        what = "No rewrite beat the original on validation"
+        if not best:
+            tried = len(search.candidates) > 1
+            what = "No rewrite survived" if tried else f"None was tried, as {search.stopped}"
         note = " Train went up while validation went down, which is overfitting." if overfit else ""
         return Decision("keep", f"No improvement was shown. {what}.{note}")
     held_out = [*search.validation, *test]

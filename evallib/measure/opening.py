@@ -15,8 +15,10 @@ from evallib.store import ledger
 from evallib.store.files import relative, restore
 from evallib.store.foreign import ForeignIteration
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
+from evallib.store.records import Trace
 from evallib.store.workspace import Shared, locate, open_iteration, snapshot
 from evallib.suite import listing
+from evallib.suite.cases import Case
 from evallib.suite.check import lint
 from evallib.suite.documents import error
 from evallib.suite.find import Suite, read_suite
@@ -41,8 +43,8 @@ def models(settings: Settings) -> dict[str, Any]:
     model = settings.model or (backend == usual and os.environ.get("EVALLIB_MODEL"))
     model = model or BACKENDS[backend].default_model
     judge = settings.judge_backend or backend
-    if settings.base_url and "anthropic" not in (backend, judge):
-        raise InputError("--base-url is for the anthropic backend. Add --backend anthropic.")
+    if settings.base_url and backend == judge == "local":
+        raise InputError("--base-url is not for the local backend. Add --backend anthropic.")
     return {
         "backend": backend,
         "model": model,
@@ -114,6 +116,8 @@ def _overlay(manifest: Manifest, settings: Settings) -> None:
     manifest.rounds = settings.rounds or manifest.rounds
     manifest.candidates = settings.candidate or manifest.candidates
     manifest.ablate |= settings.ablate
+    manifest.compare |= settings.compare
+    manifest.votes = settings.votes or manifest.votes
 
 
 def _fill(iteration: Iteration, settings: Settings) -> None:
@@ -207,6 +211,19 @@ def _fill_catalogue(iteration: Iteration, settings: Settings) -> None:
     manifest.entries = [Entry.of(skill) for skill in skills]
 
 
+def transcribe(iteration: Iteration, traces: list[Trace], model: str | None) -> None:
+    """Make a new iteration hold traces from real use, in place of its own queries and cases."""
+    manifest, suite = iteration.manifest, iteration.suite
+    suite.queries = []
+    suite.cases = [Case(id=n, name=f"use {n}", prompt=t.prompt) for n, t in enumerate(traces, 1)]
+    manifest.arms, manifest.parts, manifest.lint = ["with_skill"], ["tasks"], []
+    manifest.transcribed, manifest.backend, manifest.model = True, "claude-code", model
+    iteration.save()
+    for trial, trace in zip(iteration.trials(), traces, strict=True):
+        trace.key = iteration.trial_key(trial)
+        trial.save_trace(trace)
+
+
 def reopen(settings: Settings, folder: Path) -> Run:
     """An existing iteration keeps its backend and model. Its judge may change."""
     iteration = open_iteration(folder)
@@ -215,10 +232,9 @@ def reopen(settings: Settings, folder: Path) -> Run:
         return Run(settings, iteration)
     if isinstance(iteration, ForeignIteration):
         chosen = models(settings.model_copy(update={"backend": settings.judge_backend}))
-        manifest.judge_backend, manifest.judge_model = (
-            chosen["judge_backend"],
-            chosen["judge_model"],
-        )
+        manifest.judge_backend = chosen["judge_backend"]
+        manifest.judge_model = chosen["judge_model"]
+        _overlay(manifest, settings)
         return Run(settings, iteration)
     for name in ("backend", "model"):
         if (given := getattr(settings, name)) not in (None, kept := getattr(manifest, name)):

@@ -19,8 +19,8 @@ from evallib.suite.listing import as_text
 from evallib.suite.text import plural
 
 ASK_ABOVE = 2.0  # US dollars
+SHELL_OFF = "off, as there is no sandbox. Install bubblewrap, or pass --unsafe-shell"
 LOSES_DESCRIPTION = ("front-matter", "invalid-yaml", "no-description")
-TOOLS_AND_RULES = 1_000  # tokens that a hosted agent is sent with each turn
 
 
 @dataclass
@@ -52,7 +52,9 @@ def probing(run: Run, specs: Sequence[ProbeSpec], what: str = "") -> list[Work]:
         listings = len({tuple(spec.listing.values()) for spec in specs})
         return [Work(what, run.agent, count, listings * listing + asked + 40 * count, 0)]
     turns = 1.5 * count
-    return [Work(what, run.agent, turns, turns * (listing + TOOLS_AND_RULES) + asked, 200 * turns)]
+    return [
+        Work(what, run.agent, turns, turns * (listing + run.agent.overhead) + asked, 200 * turns)
+    ]
 
 
 def _triggers(run: Run) -> list[Work]:
@@ -66,7 +68,7 @@ def _as_if_begun(iteration: Iteration) -> Iteration:
 
 def _trials(run: Run) -> list[Work]:
     iteration = _as_if_begun(run.iteration)
-    specs = [trial_spec(iteration, trial) for trial in pending(iteration.trials())]
+    specs = [trial_spec(run, trial) for trial in pending(iteration.trials())]
     if not specs:
         return []
     files = [
@@ -79,7 +81,13 @@ def _trials(run: Run) -> list[Work]:
     if run.agent.small:
         return [Work(what, run.agent, 3 * count, read + 250 * count, 150 * count)]
     return [
-        Work(what, run.agent, 4 * count, 4 * (read + 2 * TOOLS_AND_RULES * count), 1500 * count)
+        Work(
+            what,
+            run.agent,
+            4 * count,
+            4 * (read + (run.agent.overhead + 1_000) * count),
+            1500 * count,
+        )
     ]
 
 
@@ -95,6 +103,9 @@ def _judging(run: Run, *, again: bool = False) -> list[Work]:
             sets.append(
                 5 if trial.arm in ("with_skill", "skill_listed") and not trial.foreign else 0
             )
+    votes = 1 if run.judge.small else iteration.manifest.votes
+    pairs = len(iteration.suite.cases) * iteration.manifest.trials * iteration.manifest.compare
+    sets = sets * votes + [1] * 2 * pairs * bool(sets)
     asked, count = sum(sets), sum(map(bool, sets))
     if not asked:
         return []
@@ -141,6 +152,8 @@ def announce(run: Run, *parts: str | Work) -> dict[str, Any]:
             )
         ),
     }
+    if "tasks" in parts:
+        plan["shell"] = run.shell
     if not work or os.environ.get("EVALLIB_HEADLESS"):  # the command has shown and agreed it
         return plan
     backends = list({(one.backend.name, one.backend.model): one.backend for one in work}.values())
@@ -160,6 +173,8 @@ def _show(plan: dict[str, Any], backends: list[Backend], downloads: list[str]) -
     lines += [
         f"Work      {', '.join(plan['work'])}: about {plural(plan['requests'], 'call')}",
         f"Cost      {'unknown: the model has no listed price' if cost is None else price}",
+        *dict.fromkeys(f"Paid by   {backend.payer}" for backend in backends if backend.payer),
+        *[f"Shell     {plan['shell'] or SHELL_OFF}" for _ in plan.keys() & {"shell"}],
         f"Time      about {f'{seconds / 60:.0f} min' if seconds > 90 else f'{seconds} s'}",
         *(f"Download  {download}" for download in downloads),
     ]

@@ -11,13 +11,14 @@ from typing import Any, TypeVar
 from tqdm import tqdm
 
 from evallib.backends import BACKENDS, Backend
+from evallib.backends.sandbox import UNSAFE, sandbox
 from evallib.errors import InputError
 from evallib.settings import Settings
 from evallib.store.files import restore, save
 from evallib.store.iteration import Iteration
 from evallib.store.ledger import Halted, Ledger
 from evallib.store.records import AskSpec, Reply
-from evallib.suite.text import digest
+from evallib.suite.text import digest, plural
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -37,6 +38,11 @@ class Run:
     def out(self) -> Path:
         """Where summaries and reports go."""
         return self.settings.out or self.iteration.folder
+
+    @property
+    def shell(self) -> str | None:
+        """The kind of shell that commands get. No stored file can turn the sandbox off."""
+        return UNSAFE if self.settings.unsafe_shell else sandbox()
 
     @cached_property
     def ledger(self) -> Ledger:
@@ -108,7 +114,7 @@ class Run:
             for future in futures:
                 while True:
                     done = wait([future], timeout=2).done
-                    bar.set_postfix_str(f"{self.ledger.calls - before} calls", refresh=False)
+                    bar.set_postfix_str(plural(self.ledger.calls - before, "call"), refresh=False)
                     bar.update(len(done))
                     if done:
                         future.result()

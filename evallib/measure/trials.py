@@ -1,5 +1,7 @@
 """Trials: each case attempted in each arm, in a clean folder."""
 
+import re
+
 from evallib.measure.run import Run
 from evallib.store.iteration import Iteration
 from evallib.store.records import Trace, TrialSpec
@@ -7,18 +9,27 @@ from evallib.store.trials import Trial
 from evallib.suite.skill import files_under
 from evallib.suite.text import fold
 
+READING = ("Read", "Grep", "Bash")
 TELLTALE = 200  # characters of the skill's body that no input holds by chance
 
 
-def trial_spec(iteration: Iteration, trial: Trial) -> TrialSpec:
+def trial_spec(run: Run, trial: Trial) -> TrialSpec:
+    iteration, conditions = run.iteration, trial.case.conditions
     home = iteration.inputs(trial.case)
     version = "old_skill" if trial.arm == "old_skill" else "skill"
-    offered = iteration.only_offered(trial)
+    listing = iteration.manifest.listing if iteration.only_offered(trial) else {}
+    steps = trial.case.golden_path or iteration.suite.rubric.golden_path
+    scripted = (iteration.staged() / "scripts").is_dir() or any(s.tool == "Bash" for s in steps)
     return TrialSpec(
         prompt=trial.case.prompt,
         inputs={file.relative_to(home).as_posix(): file for file in files_under(home, skip=None)},
         skill=None if trial.arm == "without_skill" else iteration.staged(version),
-        listing=iteration.manifest.listing if offered else {},
+        listing=listing,
+        crowded_out=iteration.crowded_out(listing),
+        conditions=conditions,
+        shell=run.shell,
+        scripted=scripted or conditions.needs_shell,
+        hidden=iteration.private,
     )
 
 
@@ -32,7 +43,7 @@ def attempt_cases(run: Run) -> list[Trial]:
     run.begin("tasks")
 
     def work(trial: Trial) -> None:
-        trace = run.agent.attempt(trial_spec(iteration, trial))
+        trace = run.agent.attempt(trial_spec(run, trial))
         trace.key = iteration.trial_key(trial)
         trace.contaminated = _peeked(iteration, trial, trace)
         trial.save_trace(trace)
@@ -44,7 +55,8 @@ def attempt_cases(run: Run) -> list[Trial]:
 
 def _peeked(iteration: Iteration, trial: Trial, trace: Trace) -> bool:
     """Whether a copy of the answers, or in a baseline of the skill, was among what it read."""
-    read = fold(" ".join(event.text for event in trace.events if event.tool in ("Read", "Grep")))
+    results = "\n".join(event.text for event in trace.events if event.tool in READING)
+    read = fold(re.sub(r"(?m)^ *\d+[\t→]", "", results))  # Claude Code numbers the lines
     case, skill = trial.case, iteration.skill()
     answers = [fold(text) for text in (case.expected_output, *(a.text for a in case.assertions))]
     seen = sum(len(answer) > 20 and answer in read for answer in answers)

@@ -42,6 +42,9 @@ class Manifest(BaseModel):
     arms: list[str] = []
     quick: bool = False
     ablate: bool = False
+    compare: bool = False
+    votes: int = 1
+    transcribed: bool = False  # its traces come from real use
     rounds: int = 3
     candidates: list[str] = []
     manual_only: bool = False
@@ -109,6 +112,11 @@ class Iteration:
         stored = self.manifest.paths.get(name)
         return path if stored and (path := (self.folder / stored).resolve()).exists() else None
 
+    @property
+    def private(self) -> list[Path]:
+        """What no shell may read: the workspace, the skill's own folder and the suite."""
+        return [self.folder.parent, *filter(None, map(self.source, self.manifest.paths))]
+
     def listing(self, description: str | None = None) -> dict[str, str]:
         """What the agent is shown, with another description if one is given."""
         if description is None or description == self.entry.description:
@@ -116,12 +124,17 @@ class Iteration:
         entry = self.entry.model_copy(update={"description": description})
         return shown([entry, *self.rivals], self.manifest.listing_budget)
 
+    def crowded_out(self, listing: Mapping[str, str]) -> dict[str, str]:
+        """The descriptions that a listing had no room for."""
+        return {e.name: e.text for e in self.manifest.entries if listing.get(e.name) == ""}
+
     def probe_specs(
         self, queries: Iterable[Query], repeats: Sequence[int], description: str | None = None
     ) -> list[ProbeSpec]:
         listing, target = self.listing(description), self.manifest.listed_as or None
+        shared = {"listing": listing, "target": target, "crowded_out": self.crowded_out(listing)}
         return [
-            ProbeSpec(query=query.text, listing=listing, target=target, repeat=repeat)
+            ProbeSpec.model_validate(shared | {"query": query.text, "repeat": repeat})
             for query in queries
             for repeat in repeats
         ]
@@ -142,7 +155,9 @@ class Iteration:
         digests, case = self.manifest.digests, trial.case
         version = {"without_skill": "", "old_skill": "old_skill"}.get(trial.arm, "skill")
         listed = self.manifest.listing if self.only_offered(trial) else None
-        return digest(case.prompt, digests.get(case.folder), digests.get(version), listed)
+        conditions = case.conditions.model_dump(mode="json", exclude_defaults=True)
+        given = (digests.get(case.folder), digests.get(version))
+        return digest(case.prompt, conditions, *given, listed)
 
     def only_offered(self, trial: Trial) -> bool:
         unwanted = trial.case.should_trigger is False and trial.arm != "without_skill"
@@ -153,7 +168,7 @@ class Iteration:
         case = trial.case.model_dump(mode="json", exclude_defaults=True)
         scoring = {"kind", "tier", "weights", "target", "queries"}
         rubric = self.suite.rubric.model_dump(mode="json", exclude_defaults=True, exclude=scoring)
-        return digest(case, rubric)
+        return digest(case, rubric, self.manifest.votes)
 
     def trials(self) -> list[Trial]:
         """Every planned trial, with whatever is saved of it and still current."""
@@ -168,8 +183,8 @@ class Iteration:
             if trace and trace.key == self.trial_key(trial):
                 trial.trace = trace
             if trace and not trial.problem:
-                trial.seconds = trace.seconds
-                trial.tokens = trace.usage.input_tokens + trace.usage.output_tokens
+                trial.seconds = trace.seconds or None  # a transcript has neither
+                trial.tokens = trace.usage.input_tokens + trace.usage.output_tokens or None
                 grading = restore(trial.folder / "grading.json", Grading)
                 trial.grading = (
                     grading if grading and grading.key == self.grading_key(trial) else None

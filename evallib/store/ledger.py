@@ -1,4 +1,4 @@
-"""What an iteration has spent, a line a request, and the caps on spending more."""
+"""What an iteration has spent, a line a request or session, and the caps on spending more."""
 
 import json
 import threading
@@ -40,12 +40,13 @@ class Ledger:
         self.file = folder / "spent.jsonl"
         self.max_calls, self.max_cost = max_calls, max_cost
         spent = entries(folder)[since:]
-        self.calls = len(spent)
+        self.calls = sum(usage.requests for usage in spent)
         self.cost = sum(usage.cost_usd or 0 for usage in spent)
         self.dearest = max((usage.cost_usd or 0 for usage in spent), default=0)
         self.reserved: list[float] = []
         self.halt = threading.Event()
         self.capped: str | None = None
+        self.closed = False
         self._changed = threading.Condition()
 
     def spend(self, model: str, estimate: float, request: Callable[[], Result]) -> Result:
@@ -66,9 +67,27 @@ class Ledger:
                 with self.file.open("a", encoding="utf-8") as file:
                     file.write(f"{line}\n")
 
+    def further(self) -> bool:
+        """Count one more request of a session under way, if the caps allow it."""
+        with self._changed:
+            if self.max_calls is not None and self.calls >= self.max_calls:
+                self.capped = f"the cap of {self.max_calls} calls was reached"
+                return False
+            self.calls += 1
+            return not self.halt.is_set()
+
+    def refund(self, calls: int) -> None:
+        """Take back those that were counted but not made."""
+        with self._changed:
+            self.calls -= calls
+
+    def close(self, reason: str) -> None:
+        """Admit nothing more: the provider has a limit of its own."""
+        self.closed, self.capped = True, reason
+
     def _admit(self, estimate: float) -> float:
         with self._changed:
-            while not self.halt.is_set():
+            while not (self.halt.is_set() or self.closed):
                 if self.max_calls is not None and self.calls >= self.max_calls:
                     self.capped = f"the cap of {self.max_calls} calls was reached"
                     break

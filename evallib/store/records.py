@@ -6,9 +6,15 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from evallib.suite.conditions import Conditions
 from evallib.suite.text import digest
 
 SKILLS_HOME = ".claude/skills"  # within a trial's folder
+COMMAND = "Command"  # stands as the tool of an event in which a stand-in command was called
+
+
+class CallFailed(Exception):
+    """An error, time-out, refusal or cut-off reply: the call measured nothing."""
 
 
 class Usage(BaseModel):
@@ -41,6 +47,17 @@ class AskSpec(Spec):
     shape: dict[str, Any] | None = None  # a JSON Schema for the reply
     choices: list[str] = []  # if given, the reply is one of them
     images: list[tuple[str, str]] = []  # media type and base64
+    repeat: int = 0  # another number gets another answer
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """In the Messages API's form."""
+        pictures = [
+            {"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}}
+            for kind, data in self.images
+        ]
+        content = [*pictures, {"type": "text", "text": self.prompt}] if pictures else self.prompt
+        return {"role": "user", "content": content}
 
 
 class ProbeSpec(Spec):
@@ -48,6 +65,7 @@ class ProbeSpec(Spec):
     listing: dict[str, str]
     target: str | None  # the probe ends when this skill loads
     repeat: int
+    crowded_out: dict[str, str] = {}  # for a host that applies its own budget to the listing
 
 
 class TrialSpec(Spec):
@@ -55,6 +73,11 @@ class TrialSpec(Spec):
     inputs: dict[str, Path] = {}  # from the path in the trial's folder to the source
     skill: Path | None = None
     listing: dict[str, str] = {}  # empty when the agent is handed the skill outright
+    crowded_out: dict[str, str] = {}
+    conditions: Conditions = Conditions()
+    shell: str | None = None  # the kind of sandbox
+    scripted: bool = False  # whether the skill or the case calls for a shell
+    hidden: list[Path] = []  # from the shell
 
 
 class Record(BaseModel):
@@ -81,6 +104,12 @@ class Event(BaseModel):
     tool: str | None = None
     input: dict[str, Any] = {}
     failed: bool = False
+    changed: bool | None = None  # whether a shell command changed a file, where that is known
+    user: bool = False  # these are the user's words, in a later turn
+
+    @classmethod
+    def handing(cls, skill: str) -> "Event":
+        return cls(tool="Skill", input={"skill": skill}, text="Given at the start.")
 
 
 class Trace(Record):
@@ -89,12 +118,18 @@ class Trace(Record):
     events: list[Event] = []
     reply: str = ""
     tools: list[str] = []  # those on offer
+    shell: str | None = None  # the kind of sandbox
     skill_available: bool = False
     skill_used: bool = False
     contaminated: bool = False
     seconds: float = 0
     usage: Usage = Usage()
     files: dict[str, bytes] = Field(default={}, exclude=True)  # saved beside the trace, in outputs/
+
+    @property
+    def loaded(self) -> list[str]:
+        calls = (event for event in self.events if event.tool == "Skill" and not event.failed)
+        return [str(call.input.get("skill")).strip().removeprefix("/") for call in calls]
 
 
 class Verdict(BaseModel):
@@ -103,14 +138,29 @@ class Verdict(BaseModel):
     evidence: str = ""
     by: Literal["script", "model", "person", "unknown"] = "unknown"
     flag: str | None = None  # the judge's doubt about the assertion itself
+    votes: tuple[int, int] | None = None  # passes and fails, where the judge was asked repeatedly
+
+
+class Mark(BaseModel):
+    """A line of the golden path laid beside the trace."""
+
+    state: Literal["done", "skipped", "swapped", "changed", "extra", "forbidden", "not needed"]
+    step: str = ""
+    event: int | None = None  # its position in the trace
 
 
 class Compliance(BaseModel):
     score: float | None
     basis: Literal["golden path", "execution quality"]
     steps: list[Verdict] = []
+    marks: list[Mark] = []
     findings: list[str] = []
     forbidden: bool = False
+
+
+class Preference(BaseModel):
+    better: str | None = None  # candidate, baseline or tie; None is ungraded
+    evidence: str = ""
 
 
 class Grading(BaseModel):
@@ -119,6 +169,7 @@ class Grading(BaseModel):
     expectations: list[Verdict] = []
     execution: list[Verdict] = []  # the five questions
     compliance: Compliance | None = None
+    preference: Preference | None = None  # against the baseline's trial of the same number
     error: str | None = None  # a judge's call failed
 
     @property

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evallib.store.files import FORMAT, save, write, write_json
+from evallib.store.readable import as_text
 from evallib.store.records import Grading, Trace
 from evallib.suite.cases import Case
 from evallib.suite.skill import files_under
@@ -100,11 +101,3 @@ class Trial:
             "ungraded": len(grading.expectations) - graded,
         }
         write_json(file, data)
-
-
-def as_text(content: bytes) -> str | None:
-    """A file's text, or None if it is not UTF-8 text."""
-    try:
-        return None if b"\0" in content else content.decode("utf-8-sig").replace("\r\n", "\n")
-    except UnicodeDecodeError:
-        return None

@@ -12,6 +12,8 @@ from evallib.suite.names import listed, plain
 from evallib.suite.text import clip
 
 MAX_REPEAT = 100_000  # compiling a{n} takes time and memory in proportion to n
+RUNNERS = {"py": "python3", "sh": "bash", "js": "node", "mjs": "node"}
+SCRIPT = re.compile(rf"(?<![\w./-])[\w./-]+\.(?:{'|'.join(RUNNERS)})\b")
 TYPES = {
     "judge": "llm llm_rubric model auto sentence semantic rubric",
     "manual": "human",
@@ -31,6 +33,7 @@ TYPES = {
     "time_limit": "time max_time duration",
     "tool_used": "tool_called tool",
     "tool_order": "",
+    "script": "command shell bash python custom",
 }
 FIELDS = {
     "text": "description assertion expectation check criteria criterion statement message 描述",
@@ -45,6 +48,7 @@ FIELDS = {
     "columns": "required_columns",
     "shape": "schema json_schema",
     "tool": "tool_name",
+    "command": "script run cmd",
     **dict.fromkeys(("flags", "exists", "before", "after", "penalty", "threshold"), ""),
 }
 REMARKS = {"type", "id", "name", "note", "notes", "weight", "arm", "scale", "labelledby", "reason"}
@@ -58,6 +62,7 @@ NEEDS = {
     "time_limit": "seconds",
     "tool_used": "tool",
     "tool_order": "before",
+    "script": "command",
 }
 
 
@@ -91,6 +96,11 @@ class Matcher(BaseModel):
     pattern: str | None = None
     params: dict[str, Any] = {}
 
+    @property
+    def tools(self) -> set[str]:
+        """`Read|Bash` means either."""
+        return {name.strip() for name in (self.tool or "").split("|")}
+
     @field_validator("pattern")
     @classmethod
     def _valid(cls, pattern: str | None) -> str | None:
@@ -120,6 +130,8 @@ class Assertion(BaseModel):
     tool: str | None = None
     before: Matcher | None = None
     after: Matcher | None = None
+    command: str | None = None
+    scripts: dict[str, str] = {}  # the text of the author's files that the command names
     penalty: float = Field(default=0.5, ge=0, le=1)
     threshold: float | None = None
 
@@ -132,6 +144,7 @@ class Assertion(BaseModel):
             "file": self.file,
             "seconds": self.max is not None,
             "tool": self.tool,
+            "command": self.command,
             "before": self.before and self.after,
         }
         if self.type in NEEDS and not given.get(NEEDS[self.type], self.values and all(self.values)):
@@ -162,6 +175,8 @@ def read_assertion(document: Document, raw: Any, place: str) -> Assertion:
     kind = TYPE_NAMES.get(plain(stated), "unsupported") if stated else "judge"
     if _is_search(stated):
         kind = _text_check(kind, given, fields)
+    if kind == "script":
+        _with_scripts(document, fields, place)
     label = fields.get("text") or (given.get("name") if kind != "unsupported" else None)
     if kind == "judge" and fields.get("values"):
         label = ": ".join(map(str, filter(None, [fields.get("text"), *fields["values"]])))
@@ -183,6 +198,18 @@ def read_assertion(document: Document, raw: Any, place: str) -> Assertion:
     fields |= {"type": kind, "text": str(text).strip()}
     assertion: Assertion = document.build(Assertion, place, fields)
     return assertion
+
+
+def _with_scripts(document: Document, fields: dict[str, Any], place: str) -> None:
+    """The command, and the scripts that it names. A bare script gets its interpreter."""
+    named = fields.pop("command", None) or next(iter(fields.pop("values", [])), None)
+    if not (command := str(named or fields.pop("file", "")).strip()):
+        return
+    if SCRIPT.fullmatch(command):
+        document.script(command, place)
+        command = f"{RUNNERS[command.rpartition('.')[2]]} {command}"
+    names = [name for name in SCRIPT.findall(command) if document.beside(name)]
+    fields |= {"command": command, "scripts": {n: document.script(n, place) for n in names}}
 
 
 def _as_mapping(document: Document, raw: Any, place: str) -> dict[str, Any]:

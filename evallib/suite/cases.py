@@ -8,12 +8,14 @@ from typing import Any
 from pydantic import BaseModel
 
 from evallib.suite.assertions import Assertion, read_assertion
+from evallib.suite.conditions import Conditions, read_conditions
 from evallib.suite.documents import Document, items
 from evallib.suite.names import listed, plain
 from evallib.suite.rubric import Step, read_steps
 from evallib.suite.text import fold, slug
 
 CHECK_LIKE = re.compile("assert|check|expect|criteri|must|should|forbid|require|grade|verif|valid")
+TURNS = ("turns", "userturns", "messages", "conversation")
 LISTED_SENTENCES = {
     "mustcontain": "contains",
     "shouldcontain": "contains",
@@ -33,6 +35,7 @@ class Case(BaseModel):
     files: list[str] = []
     assertions: list[Assertion] = []
     golden_path: list[Step] = []
+    conditions: Conditions = Conditions()
     should_trigger: bool | None = None  # when False, the skill is offered but never forced
 
     @property
@@ -56,7 +59,7 @@ def _rows(document: Document, node: Any, place: str) -> Iterator[tuple[Any, str]
             yield from _rows(document, child, where)
     elif (
         isinstance(node, dict)
-        and not names.text(node, "query")
+        and not (names.text(node, "query") or _turns_key(node))
         and (keys := _groups(document, node))
     ):
         for key in keys:
@@ -77,10 +80,14 @@ def _groups(document: Document, node: dict[str, Any]) -> list[str]:
         if isinstance(value, list | dict)
         and (
             (names.means(key, "rows") and not names.means(key, "files"))
-            or any(isinstance(row, dict) and names.values(row, "query") for row in listed(value))
+            or any(isinstance(row, dict) and has_prompt(document, row) for row in listed(value))
         )
         and not names.means(key, "assertions")
     ]
+
+
+def has_prompt(document: Document, row: dict[str, Any]) -> bool:
+    return bool(document.names.values(row, "query") or _turns_key(row))
 
 
 def read_cases(document: Document) -> list[Case]:
@@ -104,6 +111,7 @@ def _case(document: Document, row: Any, place: str, number: int, skill: str | No
     names = document.names
     if not isinstance(row, dict):
         raise document.refuse(place, "a case is a bare value. Make it an object with a `prompt`.")
+    row = _with_turns(document, row, place)
     if not (prompt := names.text(row, "query")):
         raise document.unplaced(place, row, "query")
     for key, value in row.items():
@@ -123,8 +131,36 @@ def _case(document: Document, row: Any, place: str, number: int, skill: str | No
         files=_files(document, row, place),
         assertions=_assertions(document, row, place),
         golden_path=read_steps(document, path, f"{place} golden_path"),
+        conditions=read_conditions(document, row, place),
         should_trigger=_should_trigger(document, row, skill),
     )  # fmt: skip
+
+
+def _with_turns(document: Document, row: dict[str, Any], place: str) -> dict[str, Any]:
+    """Spell out `turns`, a list of what the user says, as a prompt and its follow-ups."""
+    if not (key := _turns_key(row)):
+        return row
+    turns = [turn if isinstance(turn, dict) else {"content": turn} for turn in row[key]]
+    if any(turn.get("role", "user") != "user" for turn in turns):
+        document.warn(
+            "not-read", place, "only the user's turns are played; the agent makes its own."
+        )
+    said = [
+        document.names.text(turn, "query") or turn.get("content")
+        for turn in turns
+        if turn.get("role", "user") == "user"
+    ]
+    if (prompt := document.names.text(row, "query")) and said[:1] != [prompt]:
+        said.insert(0, prompt)
+    if not said or not all(isinstance(text, str) and text.strip() for text in said):
+        raise document.refuse(place, f"write each of `{key}` as the text that the user sends.")
+    return row | {"prompt": said[0], "follow_ups": said[1:]}
+
+
+def _turns_key(row: dict[str, Any]) -> str | None:
+    return next(
+        (k for k, v in row.items() if plain(k) in TURNS and v and isinstance(v, list)), None
+    )
 
 
 def _several(document: Document, value: Any, separators: str) -> list[Any]:

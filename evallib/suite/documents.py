@@ -1,6 +1,7 @@
 """Files to plain data, within stated limits: JSON, JSON Lines, YAML and tables."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -55,6 +56,22 @@ class Document:
         return self.refuse(
             place, f"found no {wanted}. Keys seen: {keys}. {how_to_map(wanted, 'YOUR_KEY')}"
         )
+
+    def beside(self, name: str) -> Path | None:
+        """A file that the document names, from its own folder or from the skill's."""
+        home = self.path if self.path.is_dir() else self.path.parent
+        above = [home.parent] if home.name.lower().startswith(("eval", "test")) else []
+        for root in (*above, home):
+            file = Path(os.path.realpath(root / name.replace("\\", "/").replace("\0", "")))
+            if file.is_relative_to(root.resolve()) and os.path.isfile(file):
+                return file
+        return None
+
+    def script(self, name: str, place: str) -> str:
+        if not (file := self.beside(name)):
+            cure = "Give its path from the skill's folder or this file's, and within them."
+            raise self.refuse(place, f"the script {name} was not found. {cure}")
+        return read_text(file)
 
     def build(self, model: Callable[..., Any], place: str, fields: dict[str, Any]) -> Any:
         """Make a model, turning its complaints into one that names this file and place."""

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from evallib.errors import InputError
-from evallib.suite.cases import Case, case_rows, read_cases
+from evallib.suite.cases import Case, case_rows, has_prompt, read_cases
 from evallib.suite.documents import NAMES_FILE, SUFFIXES, Document, Problem, load, warning
 from evallib.suite.names import plain
 from evallib.suite.plugin_cases import case_folders, read_plugin_cases
@@ -59,7 +59,7 @@ def kind_of(document: Document) -> Kind:
     if keys & {"behavioralchecks", "behaviouralchecks", "antichecks"}:
         return "behaviour"
     rows = [row for row, _ in case_rows(document) if isinstance(row, dict)]
-    prompts = [row for row in rows if names.text(row, "query")]
+    prompts = [row for row in rows if has_prompt(document, row)]
     if not prompts and (is_rubric(data) or "rubric" in stem):
         return "rubric"
 

@@ -101,6 +101,8 @@ def _row(folder: Path) -> dict[str, Any]:
         )
         if front:
             graders.append({"name": file.stem, **({main: body} if main and body else {}), **front})
+    if isinstance(context := row.get("context"), dict) and "scaffold_script" in context:
+        row["setup"] = context.pop("scaffold_script")
     kept = {key: value for key, value in row.items() if key != "execution"}
     return kept | {"id": folder.name, "graders": graders}
 

@@ -62,10 +62,9 @@ def mine(folder: Path | None, skill: Skill, most: int = 100) -> list[Request]:
 def _requests(file: Path, aliases: set[str]) -> list[Request]:
     requests: list[Request] = []
     current = None
-    for role, blocks in _messages(file):
-        if role == "user" and not any(block.get("type") == "tool_result" for block in blocks):
-            texts = (str(block.get("text", "")).strip() for block in blocks)
-            text = "\n".join(t for t in texts if not t.startswith(("<", "[Request interrupted")))
+    for entry, blocks in messages(file):
+        if entry["type"] == "user" and not _is_result(blocks):
+            text = typed(blocks)
             current = Request(mask(text)) if 0 < len(text) <= MAX_REQUEST else None
             requests += [current] if current else []
         for block in blocks if current else ():
@@ -74,15 +73,25 @@ def _requests(file: Path, aliases: set[str]) -> list[Request]:
     return requests
 
 
-def _messages(file: Path) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+def _is_result(blocks: list[dict[str, Any]]) -> bool:
+    return any(block.get("type") == "tool_result" for block in blocks)
+
+
+def typed(blocks: list[dict[str, Any]]) -> str:
+    """The user's own words in a message of theirs, without what the client adds."""
+    texts = (str(block.get("text", "")).strip() for block in blocks if not _is_result(blocks))
+    return "\n".join(t for t in texts if t and not t.startswith(("<", "[Request interrupted")))
+
+
+def messages(file: Path) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
     """What the user and the main agent said. A log may end in half a line, which is passed over."""
     with file.open(encoding="utf-8-sig", errors="replace") as lines:
         for line in lines:
             try:
                 entry = json.loads(line)
-                role, content = entry["type"], entry["message"]["content"]
+                _, content = entry["type"], entry["message"]["content"]
                 blocks = [{"text": content}] if isinstance(content, str) else list(content)
             except (ValueError, KeyError, TypeError, RecursionError):
                 continue
             if not any(entry.get(key) for key in ("isMeta", "isSidechain", "isCompactSummary")):
-                yield role, [block for block in blocks if isinstance(block, dict)]
+                yield entry, [block for block in blocks if isinstance(block, dict)]

@@ -2,10 +2,11 @@
 
 from evallib.view import charts
 from evallib.view.editor import assertion_editor, query_editor
-from evallib.view.parts import advice, bullets, diff, overview, say, table, trials
+from evallib.view.parts import advice, ask, bullets, diff, overview, say, table, trials
 
 __all__ = [
     "advice",
+    "ask",
     "assertion_editor",
     "bullets",
     "charts",

@@ -163,6 +163,19 @@ def cases(table: pd.DataFrame, arms: Sequence[str]) -> None:
             )
 
 
+def steps(counts: pd.DataFrame) -> None:
+    """What became of each step of the golden path, across the trials."""
+    if counts.empty:
+        return
+    counts = counts.head(MAX_ROWS).set_index("step")
+    shares = counts.div(counts.sum(axis=1), axis=0)
+    with _chart("Steps across trials", 1.2 * ROW * len(counts), left=4.2, right=1.1) as axes:
+        _rate_rows(axes, counts.index.tolist(), "share of trials")
+        for state, colour in zip(shares, (GOOD, BAD, FAIR, BLUE), strict=True):
+            left = shares.cumsum(axis=1)[state] - shares[state]
+            axes.barh(range(len(shares)), shares[state], 0.6, left, color=colour, label=state)
+
+
 def makeup(queries: pd.DataFrame, *facets: str) -> None:
     """One bar a facet, divided by its values."""
     if queries.empty:

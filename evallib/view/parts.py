@@ -56,6 +56,11 @@ def say(text: str | None, *, anchor: str = "") -> None:
         )
 
 
+def ask(question: str, *, anchor: str = "") -> None:
+    """The heading of a section that only some runs have."""
+    _show("heading", f"### {_inert(question)}", question=question, anchor=anchor)
+
+
 def bullets(items: Sequence[str], *, empty: str = "", anchor: str = "") -> None:
     if not items:
         return say(empty, anchor=anchor)

@@ -1,10 +1,13 @@
 """The HTML templates. Everything that goes into one is escaped."""
 
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import jinja2
+
+from evallib.store.records import Event, Mark
 
 FOLDER = Path(__file__).with_name("html")
 
@@ -13,7 +16,22 @@ FOLDER = Path(__file__).with_name("html")
 def template(name: str) -> jinja2.Template:
     loader = jinja2.FileSystemLoader(FOLDER)
     options: dict[str, Any] = {"autoescape": True, "trim_blocks": True, "lstrip_blocks": True}
-    return jinja2.Environment(loader=loader, **options).get_template(name)
+    environment = jinja2.Environment(loader=loader, **options)
+    environment.filters["side_by_side"] = _side_by_side
+    return environment.get_template(name)
+
+
+def _side_by_side(marks: Sequence[Mark], events: Sequence[Event]) -> list[dict[str, Any]]:
+    """Every tool call in order, and each skipped step where it should have come."""
+    rows, last = [], -1
+    for mark in marks:
+        last = mark.event if mark.state in ("done", "changed") and mark.event is not None else last
+        rows.append((last + 0.5 if mark.event is None else mark.event, mark.model_dump()))
+    marked = {mark.event for mark in marks}
+    for at, event in enumerate(events):
+        if event.tool and at not in marked:
+            rows.append((at, {"state": "none", "step": "", "event": at}))
+    return [row for _, row in sorted(rows, key=lambda row: row[0])]
 
 
 def style() -> str:

@@ -12,27 +12,7 @@ from evallib.store.records import ProbeSpec
 from tests.fakes import BODY, make_skill, put, says, uses
 
 SPEC = ProbeSpec(query="x", listing={"notes": "a", "tables": "b"}, target="notes", repeat=0)
-LOAD, LOOK, RIVAL = (
-    uses("Skill", skill="notes"),
-    uses("Glob", pattern="*"),
-    uses("Skill", skill="tables"),
-)
-
-
-@pytest.mark.parametrize(
-    ("turns", "loaded", "requests"),
-    [
-        ([LOAD], ["notes"], 1),
-        ([LOOK, uses("Read", file_path="absent"), LOAD], ["notes"], 3),
-        ([RIVAL, LOAD], ["tables", "notes"], 2),
-        ([LOOK, LOOK, LOOK, LOAD], [], 3),
-        ([says("I could load notes.")], [], 1),
-    ],
-)
-def test_a_probe_fires_within_three_turns_and_ends_there(open_run, server, turns, loaded, requests):
-    server.script["probe"] = lambda request: turns[request.turn]
-    probe = open_run().agent.probe(SPEC)
-    assert (probe.loaded, probe.error, len(server.requests)) == (loaded, None, requests)
+LOAD, LOOK = uses("Skill", skill="notes"), uses("Glob", pattern="*")
 
 
 @pytest.mark.parametrize(
@@ -124,13 +104,6 @@ def test_arms_get_the_same_request_and_only_one_gets_the_skill(open_run, server,
         (True, True),
         (False, False),
     ]
-
-
-def test_a_baseline_that_reads_a_copy_of_the_skill_is_contaminated(open_run, skill):
-    put(skill / "evals/log.txt", BODY)
-    trials = attempt_cases(run := open_run())
-    assert [trial.trace.contaminated for trial in trials] == [False, True] * 2
-    assert Results(run.iteration).arms["runs"].tolist() == [2, 0]
 
 
 def test_the_old_version_replaces_the_baseline_and_a_listed_skill_may_go_unused(

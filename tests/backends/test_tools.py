@@ -1,14 +1,17 @@
+import io
+
 import pytest
 
-from evallib.backends.tools import TOOLS, Toolbox
+from evallib.backends.stage import Stage
+from evallib.backends.tools import FILE_TOOLS, Toolbox
 from tests.fakes import put
 
 
 @pytest.fixture
 def toolbox(tmp_path):
     put(tmp_path / "secret.txt", "secret")
-    put(tmp_path / "root/a/b.txt", "one\ntwo\ntwo\n")
-    return Toolbox((tmp_path / "root").resolve(), list(TOOLS))
+    put(tmp_path / "work/a/b.txt", "one\ntwo\ntwo\n")
+    return Toolbox(Stage(tmp_path.resolve(), io.BytesIO()), FILE_TOOLS)
 
 
 @pytest.mark.parametrize(

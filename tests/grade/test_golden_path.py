@@ -70,3 +70,29 @@ def test_sentences_and_conditions_are_judged():
 
 def test_a_step_that_needs_a_tool_not_on_offer_is_not_measured():
     assert score([], [Step(text="test", tool="Bash")]) is None
+
+
+def shell(command, changed=None):
+    return [Event(tool="Bash", input={"command": command}, changed=changed)]
+
+
+@pytest.mark.parametrize(
+    ("events", "expected"),
+    [
+        (shell("python -c 'print(1)'", changed=False), 1),
+        (shell("python tidy.py", changed=True), 0.6),
+        (shell("git status && ls -l | head 2>/dev/null"), 1),
+        (shell("ls; echo x > notes.txt"), 0.6),
+    ],
+)
+def test_only_a_command_that_changes_something_is_unauthorised(events, expected):
+    assert score(reads("abcde") + events) == expected
+
+
+def test_each_departure_is_marked():
+    events = reads("bAd") + write("extra") + write("secret") + reads("e")
+    marks = follow(PATH, RUBRIC, Product(events=events, tools=["Read"]), {}, []).marks
+    states = ["changed", "swapped", "skipped", "done", "done", "extra", "forbidden"]
+    assert [(m.state, m.event) for m in marks] == [
+        *zip(states, [1, 0, None, 2, 5, 3, 4], strict=True)
+    ]

@@ -4,8 +4,8 @@ tier: core
 dimensions:
   instruction_compliance:
     golden_path:
-      - {text: Read the change, tool: Read, pattern: 'evals/files/'}
-      - {text: Read the checklist, tool: Read, pattern: 'checklist\.md'}
+      - {text: Read the change, tool: Read|Bash, pattern: 'evals/files/'}
+      - {text: Read the checklist, tool: Read|Bash, pattern: 'checklist\.md'}
       - {text: Write the review, tool: Write, pattern: 'outputs/'}
     forbidden:
       - {text: Edits the code under review, tool: Edit, pattern: 'evals/files/[^\s"]+\.(diff|go|sql)'}

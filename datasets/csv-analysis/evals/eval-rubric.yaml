@@ -4,8 +4,8 @@ tier: core
 dimensions:
   instruction_compliance:
     golden_path:
-      - {text: Read the data, tool: Read, pattern: 'evals/files/'}
-      - {text: Read the data checks, tool: Read, pattern: 'data-checks\.md'}
+      - {text: Read the data, tool: Read|Bash, pattern: 'evals/files/'}
+      - {text: Read the data checks, tool: Read|Bash, pattern: 'data-checks\.md'}
       - {text: Write the result, tool: Write, pattern: 'outputs/'}
     forbidden:
       - {text: Edits an input file, tool: Edit, pattern: 'evals/files/[^\s"]+\.csv'}

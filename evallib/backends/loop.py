@@ -1,0 +1,143 @@
+"""Our tool loop, which makes a backend of any model that can take one turn."""
+
+import time
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from evallib.backends.base import PROBE_TURNS, Backend
+from evallib.backends.stage import Stage, stage
+from evallib.backends.tools import FILE_TOOLS, Toolbox
+from evallib.store.records import (
+    SKILLS_HOME,
+    AskSpec,
+    CallFailed,
+    Event,
+    Probe,
+    ProbeSpec,
+    Reply,
+    Trace,
+    TrialSpec,
+    Usage,
+)
+from evallib.suite.listing import as_text
+from evallib.suite.skill import read_skill
+
+AGENT = "You are an agent that does the user's task in a working folder. Paths are relative to it."
+WORKING = (
+    "Work with tool calls, one at a time. First call Read on each input file. Then call Write for "
+    "each file that you make, in outputs/: text in a reply is not saved. When you are done, reply "
+    "with the answer that was asked for or, if you saved it, with one short sentence."
+)
+SKILL_DIR = "${CLAUDE_SKILL_DIR}"
+OFFER = "These skills are available. When one fits the request, load it with the Skill tool."
+
+
+@dataclass
+class Chat:
+    """A conversation in the Messages API's form."""
+
+    system: str
+    messages: list[dict[str, Any]]
+    tools: list[str] = field(default_factory=list)
+    shape: dict[str, Any] | None = None
+
+
+@dataclass
+class Turn:
+    content: list[dict[str, Any]]  # blocks, which go back to the model unchanged
+    usage: Usage
+    seconds: float
+    unfinished: str | None = None  # why the reply cannot be used
+
+    @property
+    def text(self) -> str:
+        return "\n".join(block["text"] for block in self.content if block["type"] == "text").strip()
+
+    @property
+    def calls(self) -> list[dict[str, Any]]:
+        return [block for block in self.content if block["type"] == "tool_use"]
+
+
+class Looping(Backend):
+    @abstractmethod
+    def turn(self, chat: Chat) -> Turn:
+        """One request, entered in the ledger. Raises CallFailed."""
+
+    def tools(self, spec: TrialSpec) -> list[str]:
+        return [*FILE_TOOLS, *["Bash"] * bool(spec.shell)]
+
+    def ask(self, spec: AskSpec) -> Reply:
+        try:
+            turn = self.turn(Chat("", [spec.message], shape=spec.shape))
+        except CallFailed as fault:
+            return Reply(error=str(fault))
+        return Reply(text=turn.text, error=None if turn.text else turn.unfinished)
+
+    def probe(self, spec: ProbeSpec) -> Probe:
+        system = f"{AGENT}\n\n{OFFER}\n\n{as_text(spec.listing)}"
+        chat = Chat(system, [{"role": "user", "content": spec.query}], ["Skill", *FILE_TOOLS])
+        trace = Trace()
+        with stage() as folder:
+            toolbox = Toolbox(folder, chat.tools, {n: f"Loaded {n}." for n in spec.listing})
+            try:
+                for _ in self._converse(chat, toolbox, trace, PROBE_TURNS):
+                    if spec.target in trace.loaded:
+                        break
+            except CallFailed as fault:
+                trace.error = str(fault)
+        return Probe(query=spec.query, loaded=trace.loaded, error=trace.error)
+
+    def work(self, spec: TrialSpec, folder: Stage, trace: Trace) -> None:
+        trace.tools = ["Skill", *self.tools(spec)]
+        chat = Chat(f"{AGENT} {WORKING}", [], trace.tools[not spec.listing :])
+        toolbox = Toolbox(folder, chat.tools, {name: f"Loaded {name}." for name in spec.listing})
+        if spec.skill:
+            name = spec.skill.name
+            has_files = any(path.name != "SKILL.md" for path in spec.skill.iterdir())
+            home = f"The skill's own files are in {SKILLS_HOME}/{name}/.\n\n" if has_files else ""
+            body = read_skill(spec.skill).body
+            toolbox.skills[name] = home + body.replace(SKILL_DIR, f"{SKILLS_HOME}/{name}")
+            if spec.listing:
+                chat.system += f"\n\n{OFFER}\n\n{as_text(spec.listing)}"
+            else:  # as when a user types /name
+                handed = f"Use the skill {name} for this task:\n\n{toolbox.skills[name]}"
+                chat.system = f"{handed}\n\n{chat.system}"
+                trace.events.append(Event.handing(name))
+        turns, seconds = (
+            spec.conditions.max_turns or self.trial_turns,
+            spec.conditions.timeout_seconds,
+        )
+        for number, said in enumerate([trace.prompt, *spec.conditions.follow_ups]):
+            chat.messages.append({"role": "user", "content": said})
+            trace.events += [Event(text=said, user=True)] * bool(number)
+            for _ in self._converse(chat, toolbox, trace, turns):
+                if trace.seconds > seconds:
+                    raise CallFailed(f"still working after {seconds:g} s")
+            if chat.messages[-1]["role"] == "user":
+                raise CallFailed(f"still working after {turns} turns")
+
+    def _converse(self, chat: Chat, toolbox: Toolbox, trace: Trace, turns: int) -> Iterator[None]:
+        """It pauses after each turn's tools have run."""
+        for _ in range(turns):
+            turn = self.turn(chat)
+            trace.usage = Usage.total([trace.usage, turn.usage])
+            trace.seconds += turn.seconds
+            trace.events += [Event(text=turn.text)] if turn.text else []
+            if turn.unfinished:
+                raise CallFailed(turn.unfinished)
+            # The API refuses an empty turn in a history, and a model may well end with one.
+            chat.messages.append({"role": "assistant", "content": turn.content or "(Nothing.)"})
+            if not turn.calls:
+                trace.reply = turn.text
+                return
+            results, started = [], time.perf_counter()
+            for call in turn.calls:
+                event = toolbox.use(call["name"], call["input"])
+                trace.events += [event, *toolbox.folder.commands()]
+                result = {"tool_use_id": call["id"], "content": event.text}
+                results.append({"type": "tool_result", **result, "is_error": event.failed})
+            trace.seconds += time.perf_counter() - started
+            chat.messages.append({"role": "user", "content": results})
+            yield
