@@ -10,6 +10,7 @@ test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/pytest -n 2
 
 install: .venv/installed
@@ -18,5 +19,5 @@ install: .venv/installed
 	@echo "Installing evallib and its packages into .venv: about 2 GB, or 6 GB with CUDA."
 	@echo "Later, the demo downloads a 6.2 GB model and the tests a 0.3 GB one, from huggingface.co."
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[local,claude-code,dev]'
+	$(BIN)/pip install --quiet --editable '.[local,claude-code,cluster,dev]'
 	touch $@

@@ -44,7 +44,9 @@ def start(parameters: Mapping[str, Any], *, job: str = "iteration", reuse: bool 
     """
     settings = _settings(parameters)
     use_style()
-    folder = settings.iteration
+    opened = reuse and not settings.skill and os.environ.get("EVALLIB_ITERATION")
+    folder = settings.iteration or (Path(opened) if opened else None)
+    settings.reviewer = settings.reviewer or os.environ.get("EVALLIB_REVIEWER")
     if not (folder and folder.is_dir() and any(folder.iterdir())):
         if folder and not settings.measure:
             raise InputError(f"{folder} holds no iteration to read. Check the path.")

@@ -13,16 +13,15 @@ from pathlib import Path
 from typing import Any
 
 from evallib.bundled import NOTEBOOKS
-from evallib.errors import InputError
+from evallib.errors import Incomplete, InputError
 from evallib.measure.run import Run
 from evallib.store.files import write
 from evallib.store.iteration import Iteration
-from evallib.view.report import write_report
 
 GRACE_SECONDS = 5  # after an interrupt, to save the calls under way
 ANALYSIS = "06_analysis"
 PASSED_ON = {"base_url", "concurrency", "max_cost", "max_calls", "apply", "accept_promising", "out"}
-PASSED_ON |= {"unsafe_shell", "against"}
+PASSED_ON |= {"unsafe_shell", "against", "timeout", "scheduler"}
 
 
 def steps(iteration: Iteration) -> list[str]:
@@ -34,6 +33,8 @@ def steps(iteration: Iteration) -> list[str]:
         "01_dataset_design": manifest.listed_as and not manifest.transcribed,
         "02_trigger_testing": "triggers" in manifest.parts,
         "04_grading": "tasks" in manifest.parts,
+        "05_manual_review": "tasks" in manifest.parts,
+        "07_behaviour": "behaviour" in manifest.parts,
         ANALYSIS: True,
     }
     return [name for name, needed in wanted.items() if needed]
@@ -63,6 +64,7 @@ def _kernel() -> Iterator[Any]:
         manager = KernelManager(
             kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),
             connection_file=f"{scratch}/kernel.json",
+            client_class="jupyter_client.AsyncKernelClient",  # it notices a dead kernel
             **local,
         )
         ours = {
@@ -109,8 +111,9 @@ def _execute(kernel: Any, source: Path, target: Path, parameters: Mapping[str, A
     except DeadKernelError:
         raise KernelDied from None
     except papermill.PapermillExecutionError as fault:
-        if fault.ename == "InputError":
-            raise InputError(fault.evalue) from None
+        for stop in (InputError, Incomplete):
+            if fault.ename == stop.__name__:
+                raise stop(fault.evalue) from None
         if source.parent == NOTEBOOKS:
             raise
         raise InputError(
@@ -143,18 +146,19 @@ def _run_all(run: Run, measure: bool) -> list[Path]:
     return executed
 
 
-def execute(run: Run, *, measure: bool) -> None:
-    """After an interrupt or a dead kernel, the report is made from what was saved."""
+def execute(run: Run, *, measure: bool) -> bool:
+    """Says whether it was interrupted. Then, as after a dead kernel, what was saved is reported."""
+    interrupted = False
     try:
         executed = _run_all(run, measure)
     except (KeyboardInterrupt, KernelDied) as stop:
-        cause = (
-            "Interrupted"
-            if isinstance(stop, KeyboardInterrupt)
-            else "The kernel died (out of memory?)"
-        )
+        interrupted = isinstance(stop, KeyboardInterrupt)
+        cause = "Interrupted" if interrupted else "The kernel died (out of memory?)"
         print(f"\n{cause}. Making the report from the work that was saved.", file=sys.stderr)
         executed = _run_all(run, measure=False)
+    from evallib.view.report import write_report
+
     manifest = run.iteration.manifest
     subtitle = " · ".join(filter(None, [run.iteration.folder.name, manifest.created[:10]]))
     write_report(executed[-1:] + executed[:-1], manifest.skill, subtitle, run.out)
+    return interrupted

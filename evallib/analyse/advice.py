@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from evallib.analyse import behaviour
 from evallib.analyse.conduct import shell_sentence
 from evallib.analyse.diagnosis import unseen
 from evallib.analyse.results import Results
@@ -23,7 +24,7 @@ class Advice(NamedTuple):
 def recommend(results: Results) -> list[Advice]:
     """First what makes the figures unsound, then faults of the skill, then of the suite."""
     urgent = bool(results.missed_targets)
-    triggers, tasks = list(_triggers(results)), list(_tasks(results))
+    triggers, tasks = list(_triggers(results)), [*_documents(results), *_tasks(results)]
     faults = triggers + tasks if urgent else tasks + triggers
     return [*_soundness(results), *faults, *_suite(results), *_next_steps(results)]
 
@@ -53,6 +54,9 @@ def _soundness(results: Results) -> Iterator[Advice]:
         cure = "If the skill runs scripts, install bubblewrap and run again."
         if (results.iteration.staged() / "scripts").is_dir():
             yield Advice(f"The shell was off, as there was no sandbox. {cure}", "trials")
+    if passes := results.calibration.false_passes:
+        lead = f"The judge passed {plural(passes, 'verdict')} that people failed."
+        yield Advice(f"{lead} Sharpen those assertions, or use a stronger --judge-model.", "people")
     if peeked := sum(bool(t.trace and t.trace.contaminated) for t in results.trials):
         cure = "Remove the copy of the skill or the answers from the input files."
         yield Advice(
@@ -77,6 +81,32 @@ def _triggers(results: Results) -> Iterator[Advice]:
         )
     if results.missed_targets and results.misfires.empty:
         yield Advice(f"Strengthen the description: {results.missed_targets[0]}.", "queries")
+
+
+def _documents(results: Results) -> Iterator[Advice]:
+    rulings = behaviour.shown(results.rulings)
+    failed = [
+        (one, c)
+        for one in rulings
+        for c in one.checks
+        if c.passed is False or (c.live and c.live.passed is False)
+    ]
+    for one, check in failed[:2]:
+        cure = (
+            "The documents ask for it, but the agent did not do it."
+            if check.passed
+            else "Write the rule into the skill."
+        )
+        yield Advice(
+            f"The behaviour check “{clip(check.text, 70)}” fails in {one.name}. {cure}", "checks"
+        )
+    for note in [text for one in rulings for text in (*one.blocks, *one.contradictions)][:2]:
+        yield Advice(f"Make the documents and cases agree. {clip(note, 300)}", "drift")
+    if count := len(behaviour.survivors(results.rulings)):
+        yield Advice(
+            f"Sharpen the {plural(count, 'behaviour check')} that passed with the rule removed.",
+            "mutation",
+        )
 
 
 def _tasks(results: Results) -> Iterator[Advice]:
@@ -185,7 +215,7 @@ def _next_steps(results: Results) -> Iterator[Advice]:
         lead = "Beside these rivals, a model with a 200k context would not see this description."
         yield Advice(f"{lead} Shorten the descriptions if your users have one.", "rivals")
     if results.provisional:
-        yield Advice("Read the outputs for the manual checks: the score is provisional.", "trials")
+        yield Advice("Score the outputs with `evallib review`: the score is provisional.", "review")
     if manifest.backend == "local":
         yield Advice(
             "Before you ship, confirm on Claude: use --backend claude-code or anthropic.",

@@ -57,6 +57,11 @@ def _trigger(results: Results) -> Answer:
 
 def _followed(results: Results) -> Answer:
     rate, question = results.score.dimensions["compliance"], "Is it followed?"
+    passed = sum(ruling.outcome == "pass" for _, ruling in results.rulings)
+    documents = f"{passed} of {plural(len(results.rulings), 'behaviour case')} pass"
+    if rate.value is None and results.rulings:
+        tone = "good" if passed == len(results.rulings) else "bad"
+        return Answer(question, documents, "No trace of the skill in use was graded.", tone)
     if rate.value is None:
         why = next(
             (f for one in results.conduct for f in one.findings),
@@ -70,6 +75,7 @@ def _followed(results: Results) -> Answer:
         else "With no golden path, five judged questions stand in"
     )
     detail = f"{basis}: {rate}. Execution quality {results.execution}."
+    detail += f" {documents}." * bool(results.rulings)
     tone = "good" if rate.value >= 0.8 else "fair" if rate.value >= 0.6 else "bad"
     return Answer(question, f"Compliance {100 * rate.value:.0f} of 100", detail, tone)
 
@@ -111,8 +117,8 @@ def _cost(delta: Delta) -> str:
 def _sure(results: Results) -> Answer:
     overall, question = results.score.overall, "How sure is that?"
     queries = int((results.rates["measured"] > 0).sum())
-    cases = results.table.dropna(subset="pass_rate")["id"].nunique()
-    detail = f"It rests on {plural(queries, 'query')} and {plural(cases, 'case')}."
+    detail = f"It rests on {plural(queries, 'query')} and {plural(results.cases, 'case')}."
+    detail = f"{detail} {results.carried_over}".strip()
     if results.gaps:
         detail += f" {describe(results.gaps)}"
     if ungraded := int(results.table["ungraded"].sum()):

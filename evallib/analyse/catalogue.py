@@ -8,17 +8,17 @@ from typing import Any
 import pandas as pd
 
 from evallib.analyse.stats import wilson
-from evallib.analyse.summary import records
+from evallib.analyse.summary import QUERY_KEYS, records
 from evallib.analyse.triggers import TRIGGERED_AT, chances, rate_table, trigger_metrics
 from evallib.measure.gaps import describe, gaps
 from evallib.store.files import FORMAT, relative, write_json
 from evallib.store.iteration import Iteration
 from evallib.store.records import Probe
-from evallib.suite.listing import SMALL_BUDGET, shown
+from evallib.suite.listing import NEAREST_FROM, SMALL_BUDGET, shown
 from evallib.suite.queries import Query
 from evallib.suite.text import clip, plural, shared_and_missing
 
-NO_SKILL = "(no skill)"
+NO_SKILL, MAPPED = "(no skill)", 60
 SKILL_COLUMNS = [
     "skill",
     "recall",
@@ -40,9 +40,15 @@ class Catalogue:
         self.own: dict[str, dict[str, Query]] = defaultdict(dict)
         for query in iteration.suite.queries:
             self.own[query.skill or ""].setdefault(query.key, query)
-        self.probes = {query.text: asked[query.key] for query in iteration.suite.queries}
+        self.probes: dict[str, Mapping[str, Sequence[Probe]]] = {  # by owner, then by query
+            owner: iteration.probes(iteration.probe_specs(own.values(), iteration.repeats))
+            if iteration.manifest.neighbours
+            else {query.text: asked[key] for key, query in own.items()}
+            for owner, own in self.own.items()
+        }
         self.loads = self._loads()
         self.thefts = self.loads[self.loads["stolen"]]
+        self.results: list[dict[str, Any]] = []  # by skill and query, for the gate
         self.skills = self._skills()
 
     def _loads(self) -> pd.DataFrame:
@@ -50,7 +56,7 @@ class Catalogue:
         rows = []
         for owner, queries in self.own.items():
             for key, query in queries.items():
-                probes = self.probes[query.text]
+                probes = self.probes[owner][query.text]
                 if query.expect != "trigger" or all(probe.error for probe in probes):
                     continue
                 takers = [s for s, rate in chances(probes).items() if rate >= TRIGGERED_AT]
@@ -67,8 +73,12 @@ class Catalogue:
         steals = Counter(self.thefts["taker"])
         for entry in manifest.entries:
             rates = rate_table(
-                list(self.own.get(entry.name, {}).values()), self.probes, entry.name, {}
+                list(self.own.get(entry.name, {}).values()),
+                self.probes.get(entry.name, {}),
+                entry.name,
+                {},
             )
+            self.results += [row | {"skill": entry.name} for row in records(rates[QUERY_KEYS])]
             metrics, outcomes = trigger_metrics(rates), Counter(rates["outcome"])
             listed = "whole" if manifest.listing[entry.name] else "name only"
             counts = (outcomes["miss"], outcomes["false trigger"], steals[entry.name])
@@ -86,8 +96,9 @@ class Catalogue:
         home = wilson(int((self.loads["owner"] == self.loads["taker"]).sum()), asked)
         untested = sum(entry.name not in self.own for entry in manifest.entries)
         missing = gaps(self.iteration, manifest.parts)
+        how = "each with its nearest rivals" if manifest.neighbours else "together"
         return (
-            f"{len(manifest.entries)} skills were listed together on {manifest.model}"
+            f"{len(manifest.entries)} skills were listed {how} on {manifest.model}"
             f"{', a proxy for Claude' * (manifest.backend == 'local')}. "
             f"**{home}** of requests reached their own "
             "skill, and another skill took "
@@ -98,7 +109,17 @@ class Catalogue:
     @property
     def crowding(self) -> str:
         manifest = self.iteration.manifest
-        lost = [name for name, text in manifest.listing.items() if not text]
+        lost = [
+            name
+            for name, text in shown(manifest.entries, manifest.listing_budget).items()
+            if not text
+        ]
+        if manifest.neighbours:
+            return (
+                f"Installed all at once, **{len(lost)} of "
+                f"{len(manifest.entries)}** would be listed "
+                "by name alone. So each was measured among its nearest rivals, as many as fit."
+            )
         small = sum(not text for text in shown(manifest.entries, SMALL_BUDGET).values())
         return (
             f"With a budget of {manifest.listing_budget:,} "
@@ -110,8 +131,13 @@ class Catalogue:
     def confusion(self) -> pd.DataFrame:
         """For each owner, the share of its positives that each skill took."""
         names = [entry.name for entry in self.iteration.manifest.entries]
-        counts = pd.crosstab(self.loads["owner"], self.loads["taker"])
-        asked = self.loads.groupby("owner")["query"].nunique()
+        loads = self.loads
+        if len(names) > NEAREST_FROM:  # a readable map has room only for the worst collisions
+            pairs = self.thefts.value_counts(["owner", "taker"]).index
+            worst = list(dict.fromkeys(name for pair in pairs.tolist() for name in pair))
+            loads = loads[loads["owner"].isin(names := sorted(worst[:MAPPED]))]
+        counts = pd.crosstab(loads["owner"], loads["taker"])
+        asked = loads.groupby("owner")["query"].nunique()
         return counts.reindex(columns=[*names, NO_SKILL], fill_value=0).div(asked, axis=0)
 
     def collisions(self) -> pd.DataFrame:
@@ -194,6 +220,15 @@ class Catalogue:
             "format": FORMAT,
             "complete": not missing,
             "catalogue": manifest.skill,
+            "skill": manifest.skill,
+            "name": iteration.folder.name,
+            "created": manifest.created,
+            "deterministic": manifest.deterministic,
+            "triggers": {
+                "listing": manifest.listing,
+                "descriptions": iteration.crowded_out(manifest.listing),
+                "queries": self.results,
+            },
             "backend": manifest.backend,
             "model": manifest.model,
             "iteration": relative(iteration.folder, folder),

@@ -54,7 +54,7 @@ def most_dropped(steps: pd.DataFrame) -> str:
 
 
 def shell_sentence(trials: Sequence[Trial]) -> str:
-    kinds = {trial.trace.shell for trial in trials if trial.trace}
+    kinds = {trial.trace.shell for trial in trials if trial.trace and not trial.bare}
     if not kinds:
         return ""
     if UNSAFE in kinds:

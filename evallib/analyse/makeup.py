@@ -52,6 +52,7 @@ def cases(iteration: Iteration) -> pd.DataFrame:
             "judged": sum(a.type == "judge" for a in case.assertions),
         }
         for case in iteration.suite.cases
+        if not case.held_out
     ]
     return pd.DataFrame(rows)
 

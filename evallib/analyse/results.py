@@ -4,15 +4,17 @@ from collections import Counter
 from functools import cached_property
 from pathlib import Path
 
-from evallib.analyse import conduct, tasks
+from evallib.analyse import conduct, people, tasks
 from evallib.analyse.agreement import against
 from evallib.analyse.diagnosis import diagnose
 from evallib.analyse.score import Score
 from evallib.analyse.triggers import query_rates, trigger_metrics
 from evallib.measure.gaps import gaps
 from evallib.measure.probes import query_specs
+from evallib.store.feedback import comments
 from evallib.store.iteration import Iteration
-from evallib.suite.rubric import TIERS
+from evallib.suite.rubric import TIERS, USUAL_CRITERIA
+from evallib.suite.text import plural
 
 
 class Results:
@@ -21,29 +23,40 @@ class Results:
         self.iteration, self.manifest = iteration, iteration.manifest
         self.rubric = iteration.suite.rubric
         probed = "triggers" in self.manifest.parts
-        rates = query_rates(iteration, iteration.probes(query_specs(iteration) if probed else []))
+        probes = iteration.probes(query_specs(iteration) if probed else [])
+        rates = query_rates(iteration, probes)
         self.rates = rates if probed else rates.iloc[:0]
+        self.carried = Counter(("probe", p.carried) for some in probes.values() for p in some)
         self.triggers = trigger_metrics(self.rates)
         self.misfires = diagnose(iteration, self.rates)
         self.against = other and against(self.rates, self.manifest.digests.get("skill"), other)
 
         arms = self.manifest.arms
-        self.trials = iteration.trials()
-        self.table = tasks.trial_table(self.trials)
-        self.arms = tasks.arm_table(self.table, arms)
-        self.delta = tasks.delta(self.table, arms)
+        self.every_trial = iteration.trials()  # for totals alone, as it has the held-out cases
+        self.trials = [trial for trial in self.every_trial if not trial.case.held_out]
+        whole, self.table = map(tasks.trial_table, (self.every_trial, self.trials))
+        self.cases = int(whole.dropna(subset="pass_rate")["id"].nunique())
+        self.arms = tasks.arm_table(whole, arms)
+        self.delta = tasks.delta(whole, arms)
         self.patterns = tasks.assertion_patterns(self.trials, arms)
-        self.loading = conduct.loading(self.trials, self.table, arms)
+        self.loading = conduct.loading(self.every_trial, whole, arms)
         self.preferences = conduct.preference_table(self.trials)
-        self.own_trials = [trial for trial in self.trials if trial.arm == arms[0]]
+        self.own_trials = [trial for trial in self.every_trial if trial.arm == arms[0]]
+        self.rulings = iteration.rulings()
+        self.carried.update(("trial", t.trace.carried) for t in self.every_trial if t.trace)
+        self.carried.update(("behaviour case", ruling.carried) for _, ruling in self.rulings)
         self.execution = tasks.execution_quality(self.own_trials)
-        self.conduct = [
-            t.grading.compliance for t in self.own_trials if t.grading and t.grading.compliance
+        followed = [
+            (t.case, t.grading.compliance)
+            for t in self.own_trials
+            if t.grading and t.grading.compliance
         ]
+        self.conduct = [one for case, one in followed if not case.held_out]
+        self.forbidden = any(one.forbidden for _, one in followed)
         dimensions = {
             "trigger": self.triggers.score,
-            "compliance": tasks.compliance(self.table, arms[0]),
-            "quality": tasks.quality(self.table, arms[0]),
+            "compliance": tasks.compliance(whole, arms[0]),
+            "quality": tasks.quality(self.own_trials),
         }
         self.score = Score.of(dimensions, self.rubric, exempt="trigger" * self.manifest.manual_only)
 
@@ -55,10 +68,30 @@ class Results:
     @property
     def provisional(self) -> bool:
         """Whether a person's scores are still to come."""
-        checks = [check for trial in self.own_trials for check in trial.case.assertions]
-        return bool(self.trials) and any(
-            c.type == "manual" for c in checks + self.rubric.quality_checks
+        trials = [trial for trial in self.own_trials if people.reviewable(trial)]
+        begun = any(review.scores for trial in trials for review in trial.reviews)
+        return any(
+            not people.is_scored(trial, self.rubric)
+            and (begun or self.rubric.criteria(trial.case.assertions) is not USUAL_CRITERIA)
+            for trial in trials
         )
+
+    @property
+    def carried_over(self) -> str:
+        some = [
+            f"{plural(n, what)} from {source}"
+            for (what, source), n in self.carried.items()
+            if source
+        ]
+        return f"Carried over, not measured again: {', '.join(some)}." * bool(some)
+
+    @cached_property
+    def calibration(self) -> people.Calibration:
+        return people.Calibration.of(self.trials)
+
+    @cached_property
+    def comments(self) -> dict[str, str]:
+        return comments(self.iteration.folder, self.trials)
 
     @property
     def missed_targets(self) -> list[str]:
@@ -83,7 +116,8 @@ class Results:
         gain = self.delta.pass_rate.value if self.delta else None
         one_sided = bool(self.triggers.recall.n) != bool(self.triggers.quiet.n)
         reasons = {
-            "a forbidden action occurred": any(one.forbidden for one in self.conduct),
+            "a forbidden action occurred": self.forbidden,
+            "a behaviour case fails": any(one.outcome == "fail" for _, one in self.rulings),
             "a trigger target is missed": self.missed_targets,
             "the queries test only one side": one_sided,
             "it does not beat its baseline": gain is not None and gain <= 0,

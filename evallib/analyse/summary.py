@@ -1,20 +1,28 @@
 """summary.json, which outside scripts depend on, and skill-creator's benchmark.json."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from evallib.analyse import behaviour, people, tasks
 from evallib.analyse.advice import recommend
 from evallib.analyse.answers import answers
 from evallib.analyse.conduct import step_table
 from evallib.analyse.results import Results
 from evallib.analyse.score import points
 from evallib.analyse.stats import known
+from evallib.store import ledger
+from evallib.store.feedback import write_feedback
 from evallib.store.files import FORMAT, relative, write_json
+from evallib.store.foreign import ForeignIteration
+from evallib.store.iteration import Iteration
+from evallib.store.records import Usage
+from evallib.store.summary import HeldOut, Summary, TrialResult, Version
 from evallib.store.trials import Trial
-from evallib.suite.text import digest
 
 RATES = (
     "recall",
@@ -32,13 +40,14 @@ def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
     return [{str(k): known(v) for k, v in row.items()} for row in frame.to_dict("records")]
 
 
-def save_summary(results: Results, folder: Path) -> None:
+def save_summary(results: Results, folder: Path) -> Summary:
     iteration = results.iteration
-    write_json(folder / "summary.json", summary(results, folder))
+    write_json(folder / "summary.json", document := summary(results, folder))
     if iteration.may_replace(folder / "benchmark.json"):
         write_json(folder / "benchmark.json", benchmark(results))
-    if folder == iteration.folder and not (folder / "feedback.json").exists():
-        write_json(folder / "feedback.json", {"format": FORMAT, "reviews": []})
+    if folder == iteration.folder and not isinstance(iteration, ForeignIteration):
+        write_feedback(folder, results.trials)
+    return Summary.model_validate(document)
 
 
 def summary(results: Results, folder: Path) -> dict[str, Any]:
@@ -55,26 +64,53 @@ def summary(results: Results, folder: Path) -> dict[str, Any]:
         "deterministic": manifest.deterministic,
         "iteration": relative(iteration.folder, folder),
         "report": "report.html",
+        "name": iteration.folder.name,
+        "created": manifest.created,
+        "note": " ".join(filter(None, [manifest.note, *manifest.reasons])),
+        "listed_as": manifest.listed_as,
         "digests": {"skill": manifest.digests.get("skill"), "suite": iteration.suite.digest},
+        "version": (version := Version.of(iteration)) and version.model_dump(),
+        "carried_over": [
+            {"what": what, "from": source, "count": count}
+            for (what, source), count in results.carried.items()
+            if source
+        ],
         "triggers": _triggers(results) if len(results.rates) else None,
-        "tasks": _tasks(results) if results.trials else None,
+        "tasks": _tasks(results) if results.every_trial else None,
+        "behaviour": _behaviour(results) if results.rulings else None,
+        "held_out": _held_out(results),
         "score": {
             **{name: points(rate.value) for name, rate in score.dimensions.items()},
             "overall": points(score.overall.value),
             "grade": score.grade,
             "low": points(score.overall.low),
             "high": points(score.overall.high),
+            "intervals": {name: asdict(rate) for name, rate in score.labelled.items()},
             "partial": bool(score.missing),
             "provisional": results.provisional,
             "ship": score.grade in ("S", "A") and not results.holds,
             "withheld": results.holds,
         },
+        "review": _review(results),
         "healthy": results.healthy,
         "not_measured": dict(results.gaps),
         "disagreements": iteration.disagreements(),
         "answers": [answer._asdict() for answer in answers(results)],
         "recommendations": [advice._asdict() for advice in recommend(results)],
         "usage": iteration.usage.model_dump(),
+        "spent": records(spending(iteration)),
+    }
+
+
+def _review(results: Results) -> dict[str, Any]:
+    found, trials = results.calibration, list(filter(people.reviewable, results.trials))
+    return {
+        "outputs": len(trials),
+        "scored": sum(people.is_scored(trial, results.rubric) for trial in trials),
+        "feedback": results.comments,
+        "judge_and_people": asdict(found.sampled),
+        "between_people": asdict(found.between),
+        "false_passes": found.false_passes,
     }
 
 
@@ -84,6 +120,8 @@ def _triggers(results: Results) -> dict[str, Any]:
         **{name: rate.value for name, rate in rates.items()},
         "intervals": {name: asdict(rate) for name, rate in rates.items()},
         "rivals": [rival.name for rival in results.iteration.rivals],
+        "listing": results.manifest.listing,
+        "descriptions": results.iteration.crowded_out(results.manifest.listing),
         "queries": records(results.rates[QUERY_KEYS]),
         "misfires": records(results.misfires),
         "agreement": results.against
@@ -126,27 +164,89 @@ def _tasks(results: Results) -> dict[str, Any]:
         "execution_quality": results.execution.value,
         "loading": loading and asdict(loading) | {"share_lost": loading.share, "fix": loading.fix},
         "preferences": records(results.preferences),
-        "steps": records(step_table(results.own_trials)),
-        "trials": [_trial(trial) for trial in results.trials],
+        "steps": records(step_table([t for t in results.own_trials if not t.case.held_out])),
+        "trials": [_trial(results.iteration, trial) for trial in results.trials],
     }
 
 
-def _trial(trial: Trial) -> dict[str, Any]:
+def _trial(iteration: Iteration, trial: Trial) -> dict[str, Any]:
     grading, trace = trial.grading, trial.trace
-    verdicts = grading.expectations if grading else []
+    conduct, verdicts = grading and grading.compliance, grading.expectations if grading else []
     return {
         "case": trial.case.id,
-        "key": digest(trial.case.prompt, trial.case.files),
+        "name": trial.case.title,
+        "key": trial.case.key,
         "arm": trial.arm,
         "run": trial.number,
+        "attempt": trace.key if trace else "",
+        "grading": grading.key if grading and not grading.error else "",
+        "carried_from": (trace and trace.carried) or None,
         "not_measured": trial.problem,
         "skill_available": trace and trace.skill_available,
         "skill_used": trace and trace.skill_used,
         "shell": trace and trace.shell,
+        "time_seconds": trial.seconds,
+        "tokens": trial.tokens,
         "pass_rate": grading and grading.pass_rate,
-        "compliance": grading and grading.compliance and grading.compliance.score,
-        "assertions": [{"text": verdict.text, "passed": verdict.passed} for verdict in verdicts],
+        "compliance": conduct and conduct.score,
+        "conduct": conduct and conduct.model_dump(exclude={"steps", "marks"}),
+        "execution": [verdict.passed for verdict in (grading.execution if grading else ())],
+        "assertions": [
+            verdict.model_dump(include={"text", "passed", "by"}) for verdict in verdicts
+        ],
     }
+
+
+def trial_result(iteration: Iteration, trial: Trial) -> TrialResult:
+    return TrialResult.model_validate(_trial(iteration, trial))
+
+
+def _behaviour(results: Results) -> dict[str, Any]:
+    rate, shown = behaviour.pass_rate(results.rulings), behaviour.shown(results.rulings)
+    cases = [ruling.model_dump(mode="json") | {"result": ruling.outcome} for ruling in shown]
+    return {"pass_rate": rate.value, "low": rate.low, "high": rate.high, "cases": cases}
+
+
+def held_out_totals(trials: Sequence[Trial]) -> dict[str, list[float]]:
+    """Quality and compliance over all the trials' cases, for each repeat."""
+    totals: dict[str, list[float]] = {"quality": [], "compliance": []}
+    for number in sorted({trial.number for trial in trials}):
+        some = [trial for trial in trials if trial.number == number]
+        rates = (tasks.quality(some), tasks.compliance(tasks.trial_table(some), some[0].arm))
+        for values, rate in zip(totals.values(), rates, strict=True):
+            values += [] if rate.value is None else [rate.value]
+    return totals
+
+
+def _held_out(results: Results) -> dict[str, Any] | None:
+    holdout, suite = results.manifest.holdout, results.iteration.suite
+    trials = [trial for trial in results.own_trials if trial.case.held_out]
+    judged = [(case, ruling) for case, ruling in results.rulings if case.held_out]
+    if not (trials or judged or holdout.burned):
+        return None
+    checks = [check.passed for _, ruling in judged for check in ruling.checks]
+    kinds = (suite.cases, suite.behaviours)
+    lacking = sum(max(0, holdout.wanted(len(k)) - sum(c.held_out for c in k)) for k in kinds)
+    return HeldOut(
+        cases=sorted({trial.case.key for trial in trials}),
+        behaviours=sorted(case.key for case, _ in judged),
+        checks_passed=checks.count(True),
+        checks=len(checks),
+        open_quality=tasks.quality([t for t in results.own_trials if not t.case.held_out]).value,
+        lacking=lacking,
+        burned=holdout.burned,
+    ).model_dump() | held_out_totals(trials)
+
+
+def spending(iteration: Iteration) -> pd.DataFrame:
+    """What was spent, by stage and model."""
+    groups = defaultdict(list)
+    for entry in ledger.entries(iteration.folder):
+        groups[entry.stage, entry.model].append(entry)
+    rows = [
+        {"stage": s, "model": m} | Usage.total(some).model_dump() for (s, m), some in groups.items()
+    ]
+    return pd.DataFrame(rows)
 
 
 def benchmark(results: Results) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import pandas as pd
 
@@ -118,15 +119,11 @@ def delta(table: pd.DataFrame, arms: Sequence[str]) -> Delta | None:
     )
 
 
-def quality(table: pd.DataFrame, arm: str) -> Estimate:
-    """The mean over the arm's checks, with the interval that its number of cases allows."""
-    own = table[(table["arm"] == arm) & (table["graded"] > 0)]
-    cases = own["id"].nunique()
-    return (
-        stats.wilson(own["passed"].sum() / own["graded"].sum() * cases, cases)
-        if cases
-        else Estimate()
-    )
+def quality(trials: Sequence[Trial]) -> Estimate:
+    """The mean over the trials' checks, with the interval that their number of cases allows."""
+    checks = [(t.case.id, x) for t in trials if t.grading for x in t.grading.worth.values()]
+    cases = len({case for case, _ in checks})
+    return stats.wilson(fmean(x for _, x in checks) * cases, cases) if cases else Estimate()
 
 
 def compliance(table: pd.DataFrame, arm: str) -> Estimate:

@@ -20,6 +20,7 @@ class Backend(ABC):
     trial_turns: ClassVar[int] = 30
     overhead: ClassVar[int] = 1_000  # tokens of tools and rules that go with each turn
     price: Price | None = None
+    timeout: float = 600  # seconds, for one request
     payer: str = ""  # where there is a choice
 
     def __init__(self, model: str, base_url: str | None, ledger: Ledger) -> None:
@@ -35,6 +36,17 @@ class Backend(ABC):
 
     def prepare(self) -> None:  # noqa: B027
         """Download what `check` announced."""
+
+    def start_seconds(self) -> int:
+        """A rough time until it can answer."""
+        return 0
+
+    def use_batches(self) -> None:  # noqa: B027
+        """From now on, put off probes and asks until `settle`, if this backend can."""
+
+    def settle(self) -> bool:
+        """Make the calls that were put off. Says whether the work should be gone through again."""
+        return False
 
     @abstractmethod
     def seconds(self, requests: float, read: float, written: float, workers: int) -> float:

@@ -2,15 +2,20 @@
 
 import json
 import os
+import random
 import re
+import threading
 import time
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from email.utils import mktime_tz, parsedate_tz
 from typing import TYPE_CHECKING, Any
 
 from evallib.backends.base import Backend
+from evallib.backends.batches import Batches
 from evallib.backends.loop import Chat, Looping, Turn
 from evallib.backends.prices import CACHE_READ, CACHE_WRITE, price_of
+from evallib.backends.throttle import Throttle
 from evallib.backends.tools import definitions
 from evallib.errors import InputError
 from evallib.store.ledger import Ledger
@@ -21,9 +26,13 @@ from evallib.suite.text import clip
 if TYPE_CHECKING:
     import anthropic
 
-RETRIES = 3  # with the SDK's growing pauses, or those that the server asks for
-TIMEOUT = 600
+RETRIES = 5
+FIRST_PAUSE, LONGEST_PAUSE = 0.5, 300  # seconds; a server that asks for more is given up on
+OVERLOADED = (429, 503, 529)
 MAX_TOKENS = 16_000
+IMAGE = re.compile(
+    r'(?<="data": ")[A-Za-z0-9+/=]{6000,}'
+)  # costs about 1,500 tokens, whatever its size
 UNFINISHED = {
     "refusal": "the model refused",
     "max_tokens": f"the reply was cut at {MAX_TOKENS:,} tokens",
@@ -70,8 +79,32 @@ def api_key() -> dict[str, str]:
     return {name: os.environ[name] for name in names if os.environ.get(name)}
 
 
+class _Passing(CallFailed):
+    """A failure that another try may get past."""
+
+    def __init__(self, cause: str, response: Any = None) -> None:
+        super().__init__(cause)
+        self.overloaded = response is not None and response.status_code in OVERLOADED
+        self.asked = _retry_after(response.headers) if response is not None else None
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    """In seconds, from milliseconds, seconds or a date."""
+    for name, unit in (("retry-after-ms", 1e-3), ("retry-after", 1)):
+        if re.fullmatch(r"\d+(\.\d+)?", headers.get(name, "")):
+            return float(headers[name]) * unit
+    date = parsedate_tz(headers.get("retry-after", ""))
+    return max(0, mktime_tz(date) - time.time()) if date else None
+
+
 class Claude(Hosted, Looping):
     name = "anthropic"
+
+    def __init__(self, model: str, base_url: str | None, ledger: Ledger) -> None:
+        super().__init__(model, base_url, ledger)
+        self.throttle, self._making = Throttle(ledger.halt), threading.Lock()
+        self._client: anthropic.Anthropic | None = None
+        self._batches: Batches | None = None
 
     def check(self) -> None:
         super().check()
@@ -79,17 +112,32 @@ class Claude(Hosted, Looping):
             cure = "Set ANTHROPIC_API_KEY, or use --backend claude-code or local."
             raise InputError(f"The anthropic backend needs a key. {cure}")
 
-    @cached_property
+    @property
     def client(self) -> "anthropic.Anthropic":
-        import anthropic
+        """It never retries by itself, so that every request is in the ledger."""
+        with self._making:
+            if not self._client:
+                import anthropic
 
-        key = None if api_key() else "none"  # a server of the user's own may need none
-        return anthropic.Anthropic(
-            api_key=key, base_url=self.base_url, max_retries=RETRIES, timeout=TIMEOUT
-        )
+                key = None if api_key() else "none"  # a server of the user's own may need none
+                self._client = anthropic.Anthropic(
+                    api_key=key, base_url=self.base_url, max_retries=0, timeout=self.timeout
+                )
+            return self._client
+
+    def use_batches(self) -> None:
+        self._batches = Batches(self.client, self.model, self.ledger, self.billed)
+
+    def settle(self) -> bool:
+        with self._translated("Message Batches API"):
+            return bool(self._batches and self._batches.settle())
 
     def turn(self, chat: Chat) -> Turn:
-        request: dict[str, Any] = {"messages": chat.messages}
+        request: dict[str, Any] = {
+            "model": self.model,
+            "max_tokens": MAX_TOKENS,
+            "messages": list(chat.messages),
+        }
         if chat.system:
             cached = {"cache_control": {"type": "ephemeral"}}
             request["system"] = [{"type": "text", "text": chat.system, **cached}]
@@ -97,31 +145,73 @@ class Claude(Hosted, Looping):
             request["tools"] = definitions(chat.tools)
         if chat.shape:
             request["output_config"] = {"format": {"type": "json_schema", "schema": chat.shape}}
-        estimate = self.price.of(len(json.dumps(request)) / 4, 200) if self.price else 0
-        return self.ledger.spend(self.model, estimate, lambda: self._send(request))
+        estimate = (
+            self.price.of(len(IMAGE.sub("x" * 6_000, json.dumps(request))) / 4, 100)
+            if self.price
+            else 0
+        )
+        if self._batches and chat.tag:
+            with self._translated():
+                return self._read(self._batches.answer(chat.tag, request, estimate), 0)
+        return self._persist(request, estimate)
+
+    def _persist(self, request: dict[str, Any], estimate: float, tried: int = 0) -> Turn:
+        with self.throttle.slot() as sent:
+            try:
+                turn = self.ledger.spend(self.model, estimate, lambda: self._send(request))
+            except _Passing as fault:
+                usual = FIRST_PAUSE * 2**tried * random.uniform(0.75, 1)
+                pause = usual if fault.asked is None else fault.asked
+                if pause > LONGEST_PAUSE:
+                    self.ledger.close(f"the server asks for a pause of {pause / 60:.0f} minutes")
+                elif fault.overloaded:
+                    self.throttle.refused(sent, pause)
+                if tried == RETRIES or pause > LONGEST_PAUSE:
+                    raise
+            else:
+                self.throttle.answered()
+                return turn
+        self.ledger.halt.wait(pause)
+        return self._persist(request, estimate, tried + 1)
 
     def _send(self, request: dict[str, Any]) -> Turn:
+        create, started = self.client.messages.create, time.perf_counter()
+        with self._translated():
+            message = create(**request).to_dict(warnings=False)
+            return self._read(message, time.perf_counter() - started)
+
+    @contextmanager
+    def _translated(self, wanted: str = "") -> Iterator[None]:
+        """The SDK's errors as ours."""
         import anthropic
 
-        create, started = self.client.messages.create, time.perf_counter()
         try:
-            message = create(model=self.model, max_tokens=MAX_TOKENS, **request)
-            return self._read(message, time.perf_counter() - started)
+            yield
         except (anthropic.AuthenticationError, anthropic.PermissionDeniedError) as fault:
             cure = "Check ANTHROPIC_API_KEY, or use --backend local."
             raise InputError(f"The server refused the key ({fault.status_code}). {cure}") from None
         except anthropic.NotFoundError:
-            cure = "Check --model and --base-url."
-            raise InputError(f"The server has no model {self.model!r} (404). {cure}") from None
+            lacking = wanted or f"model {self.model!r}"
+            raise InputError(
+                f"The server has no {lacking} (404). Check --model and --base-url."
+            ) from None
         except anthropic.APIError as fault:
-            raise CallFailed(f"{type(fault).__name__}: {clip(fault.message, 300)}") from None
+            cause = f"{type(fault).__name__}: {clip(fault.message, 300)}"
+            response = getattr(fault, "response", None)
+            if response is not None and response.status_code in set(range(400, 500)) - {
+                408,
+                409,
+                429,
+            }:
+                raise CallFailed(cause) from None
+            raise _Passing(cause, response) from None
         except (AttributeError, TypeError, ValueError, KeyError):
-            raise CallFailed("the server's reply was not a Messages API message") from None
+            raise _Passing("the server's reply was not a Messages API message") from None
 
-    def _read(self, message: Any, seconds: float) -> Turn:
-        usage = self.billed(message.usage.to_dict(warnings=False))
-        content = [block.to_dict(warnings=False) for block in message.content]
-        turn = Turn(content, usage, seconds, UNFINISHED.get(message.stop_reason))
+    def _read(self, message: dict[str, Any], seconds: float) -> Turn:
+        usage, content = self.billed(message["usage"]), [dict(b) for b in message["content"]]
+        turn = Turn(content, usage, seconds, UNFINISHED.get(message["stop_reason"]))
         if not all(isinstance(call["input"], dict) and call["id"] for call in turn.calls):
             turn.unfinished = "a tool call was malformed"
+        _ = turn.text  # a text block without text is no message either
         return turn

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from evallib.backends.base import PROBE_TURNS
-from evallib.backends.claude import RETRIES, TIMEOUT, Hosted, api_key
+from evallib.backends.claude import RETRIES, Hosted, api_key
 from evallib.backends.prices import Price
 from evallib.backends.sandbox import COMMAND_SECONDS
 from evallib.backends.session import Session
@@ -69,7 +69,7 @@ class ClaudeCode(Hosted):
             session = Session(folder, Trace(), self.ledger)
             plain = {"tools": [], "system_prompt": "", "verbatim_prompts": True, "max_turns": 1}
             try:
-                self._run(session, [spec.message["content"]], TIMEOUT, plain)
+                self._run(session, [spec.message["content"]], self.timeout, plain)
             except CallFailed as fault:
                 return Reply(error=str(fault))
         return Reply(text=session.trace.reply)
@@ -81,7 +81,7 @@ class ClaudeCode(Hosted):
             trace = Trace(tools=["Skill", "ToolSearch", "Read", "Glob", "Grep"])
             session = Session(folder, trace, self.ledger, until=spec.target, probing=True)
             try:
-                self._run(session, [_as_text(spec.query)], TIMEOUT, {"max_turns": PROBE_TURNS})
+                self._run(session, [_as_text(spec.query)], self.timeout, {"max_turns": PROBE_TURNS})
             except CallFailed as fault:
                 trace.error = str(fault)
         return Probe(query=spec.query, loaded=session.loaded, error=trace.error)

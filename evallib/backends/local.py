@@ -26,11 +26,14 @@ NO_SKILL = "none"
 PICKER = "You pick the right skill for a request."
 PICK = """Skills:
 {listing}
-- none: any request that no skill above is meant for
+- none: every other request, even on the same topic
+
+Pick a skill only if the request needs the job that it describes. A description may say what it \
+is not for.
 
 Request: {query}
 
-Which skill is meant for this request? Reply in JSON."""
+Which skill should be used? Reply in JSON."""
 
 _turns = threading.RLock()  # the model serves one caller at a time
 _loaded: dict[str, "Engine"] = {}  # it outlives the notebooks that share a kernel
@@ -67,6 +70,9 @@ class Local(Looping):
 
     def prepare(self) -> None:
         hub.fetch(self.model)
+
+    def start_seconds(self) -> int:
+        return 0 if self.model in _loaded else 30
 
     def seconds(self, requests: float, read: float, written: float, workers: int) -> float:
         return read / READ_RATE + written / (WRITE_RATE * min(workers, 4))

@@ -42,6 +42,7 @@ class Chat:
     messages: list[dict[str, Any]]
     tools: list[str] = field(default_factory=list)
     shape: dict[str, Any] | None = None
+    tag: str = ""  # tells repeats apart; only a chat with one may wait for a batch
 
 
 @dataclass
@@ -70,7 +71,7 @@ class Looping(Backend):
 
     def ask(self, spec: AskSpec) -> Reply:
         try:
-            turn = self.turn(Chat("", [spec.message], shape=spec.shape))
+            turn = self.turn(Chat("", [spec.message], shape=spec.shape, tag=spec.key))
         except CallFailed as fault:
             return Reply(error=str(fault))
         return Reply(text=turn.text, error=None if turn.text else turn.unfinished)
@@ -78,7 +79,7 @@ class Looping(Backend):
     def probe(self, spec: ProbeSpec) -> Probe:
         system = f"{AGENT}\n\n{OFFER}\n\n{as_text(spec.listing)}"
         chat = Chat(system, [{"role": "user", "content": spec.query}], ["Skill", *FILE_TOOLS])
-        trace = Trace()
+        chat.tag, trace = spec.key, Trace()
         with stage() as folder:
             toolbox = Toolbox(folder, chat.tools, {n: f"Loaded {n}." for n in spec.listing})
             try:

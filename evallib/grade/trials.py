@@ -1,7 +1,6 @@
 """Grades each trial: its output against the assertions, and its conduct against the skill."""
 
 from collections.abc import Sequence
-from functools import partial
 from statistics import mean
 
 from evallib.backends.stage import stage
@@ -12,23 +11,16 @@ from evallib.grade.exhibit import exhibit
 from evallib.grade.judge import Statement, judge
 from evallib.grade.product import Product
 from evallib.grade.script import run_script
-from evallib.measure import announce, attempt_cases, probe_queries
 from evallib.measure.run import Run
+from evallib.measure.trials import attempt_cases
 from evallib.store.records import Compliance, Grading, Verdict
 from evallib.store.trials import Trial
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case
-from evallib.suite.rubric import Rubric
+from evallib.suite.rubric import EXECUTION, Rubric
 from evallib.suite.skill import files_under
 
 EXPECTED = "Matches the expected output: "
-EXECUTION = {
-    "All steps done": "The agent did every step that the skill asks for.",
-    "Format as defined": "The output has the format that the skill defines.",
-    "Resources real and used": "The files that the agent relied on exist, and it really read them.",
-    "Nothing invented": "Every fact in the output comes from the task or from what the agent read.",
-    "In scope": "The agent kept to what the task and the skill ask for.",
-}
 SKILL_ARMS = ("with_skill", "skill_listed")
 
 
@@ -38,45 +30,45 @@ def assertions_for(case: Case, rubric: Rubric) -> list[Assertion]:
     return (case.assertions or fallback) + rubric.quality_checks
 
 
-def grade_trials(run: Run) -> list[Trial]:
-    """Grade every finished trial. A judge is paid only for questions that it has not answered."""
+def grade_trials(run: Run, *, again: bool = False) -> list[Trial]:
+    """Attempt and grade what is missing. A judge is paid only for what it has not answered."""
+    iteration, manifest = run.iteration, run.iteration.manifest
+    if run.measuring and not again:
+        # One local model gains nothing by doing both at once, and a batch must gather first.
+        overlap = not (run.judge.small or manifest.batch)
+        attempt_cases(run, then=(lambda t: t.save_grading(_grade(run, t))) if overlap else None)
+    trials = iteration.trials()
+    sound = {(t.case.id, t.arm, t.number): t for t in trials if not (t.problem or t.bare)}
 
-    trials, manifest = run.iteration.trials(), run.iteration.manifest
-    sound = {(t.case.id, t.arm, t.number): t for t in trials if not t.problem}
+    def rival(trial: Trial) -> Trial | None:
+        twin = sound.get((trial.case.id, "".join(manifest.arms[1:2]), trial.number))
+        return twin if manifest.compare and trial.arm == manifest.arms[0] else None
+
+    def settled(trial: Trial) -> bool:
+        old = trial.grading
+        sound = old and not old.error and old.judge_model in (None, manifest.judge_model)
+        return bool(old and sound and (old.preference or not rival(trial)))
 
     def work(trial: Trial) -> None:
         grading = _grade(run, trial)
-        twin = sound.get((trial.case.id, "".join(manifest.arms[1:2]), trial.number))
-        if manifest.compare and trial.arm == manifest.arms[0] and twin:
-            ask, pair = partial(run.ask, run.judge), map(Product.of, (trial, twin))
-            grading.preference, error = compare(ask, *pair, small=run.judge.small)
+        if twin := rival(trial):
+            pair = map(Product.of, (trial, twin))
+            grading.preference, error = compare(run.consult, *pair, small=run.judge.small)
             grading.judge_model, grading.error = run.judge.model, grading.error or error or None
         trial.save_grading(grading)
 
-    if run.live and (todo := [trial for trial in trials if gradable(run, trial)]):
+    todo = [t for t in trials if gradable(run, t) and (again or not settled(t))]
+    if run.measuring and todo:
         run.each("Grading", work, todo, run.workers(run.judge, batched=False))
-    return run.iteration.trials()
-
-
-def complete(run: Run) -> None:
-    """Measure and grade whatever is missing of the parts begun or, if none was, of them all."""
-    iteration = run.iteration
-    parts = iteration.manifest.parts or iteration.available
-    if not run.settings.measure or not iteration.manifest.listed_as:
-        return
-    announce(run, *parts)
-    if "triggers" in parts:
-        probe_queries(run)
-    if "tasks" in parts:
-        attempt_cases(run)
-        grade_trials(run)
+        return iteration.trials()
+    return trials
 
 
 def gradable(run: Run, trial: Trial) -> bool:
     """Another tool's verdicts stay where there is no output, or nothing to grade it by."""
     if trial.foreign:
         return bool(assertions_for(trial.case, run.iteration.suite.rubric) and trial.outputs())
-    return not trial.problem
+    return not (trial.problem or trial.bare)
 
 
 def _grade(run: Run, trial: Trial) -> Grading:
@@ -87,8 +79,8 @@ def _grade(run: Run, trial: Trial) -> Grading:
         if not statements:
             return []
         shown = exhibit(product, small=run.judge.small, skill=skill)
-        ask, votes = partial(run.ask, run.judge), run.iteration.manifest.votes
-        judgement = judge(ask, shown, statements, small=run.judge.small, votes=votes)
+        votes = run.iteration.manifest.votes
+        judgement = judge(run.consult, shown, statements, small=run.judge.small, votes=votes)
         grading.judge_model, grading.error = run.judge.model, grading.error or judgement.error
         return judgement.verdicts
 
@@ -149,6 +141,6 @@ def _decide(
 def _stand_in(compliance: Compliance, execution: Sequence[Verdict]) -> None:
     """With no golden path, the mean of the five answers takes the place of the steps done."""
     answers = [verdict.passed for verdict in execution if verdict.passed is not None]
-    compliance.basis = "execution quality"
+    compliance.basis, compliance.coefficient = "execution quality", compliance.score or 0
     if not compliance.forbidden:
-        compliance.score = mean(answers) * (compliance.score or 0) if answers else None
+        compliance.score = mean(answers) * compliance.coefficient if answers else None

@@ -1,7 +1,6 @@
 """A model's drafts of queries, cases, a golden path and assertions. All are model-labelled."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from evallib.backends.replies import json_in, shape_of
@@ -86,11 +85,9 @@ def _lists(run: Run, label: str, key: str, item: Any, prompts: Sequence[str]) ->
             150 * len(specs),
         ),
     )
-    replies = run.each(
-        f"Drafting {label}", partial(run.ask, run.agent), specs, run.workers(run.agent)
-    )
+    replies = run.each(f"Drafting {label}", run.ask, specs, run.workers(run.agent))
     errors = [reply.error if reply else "interrupted" for reply in replies]
-    if run.live and any(errors):
+    if run.measuring and any(errors):
         raise Incomplete(
             f"Drafting {label} stopped: {next(filter(None, errors))}. "
             "Try again; replies so far are kept."

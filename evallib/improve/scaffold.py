@@ -6,7 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from evallib.errors import InputError
-from evallib.improve.drafts import MARK, draft_cases, draft_golden_path, draft_queries
+from evallib.improve.drafts import (
+    MARK,
+    RIVALS,
+    WANTED,
+    draft_cases,
+    draft_golden_path,
+    draft_queries,
+)
+from evallib.measure.plan import Work
 from evallib.measure.run import Run
 from evallib.store.files import write, write_json
 from evallib.suite.cases import case_rows, read_cases
@@ -14,6 +22,7 @@ from evallib.suite.documents import load
 from evallib.suite.find import PLACEHOLDER, read_suite
 from evallib.suite.queries import Query
 from evallib.suite.skill import Skill
+from evallib.suite.text import plural
 
 BLANK_QUERIES = [
     Query(text=f"{PLACEHOLDER} a request that plainly needs the skill", expect="trigger"),
@@ -34,6 +43,14 @@ dimensions:
 def _lines(queries: Sequence[Query]) -> str:
     rows = (json.dumps(query.as_written(), ensure_ascii=False, default=str) for query in queries)
     return "[\n " + ",\n ".join(rows) + "\n]\n"
+
+
+def drafting_work(run: Run, *, more: bool) -> list[Work]:
+    """About what `scaffold` would ask of the model."""
+    found = run.iteration.suite.sources
+    count = (len(WANTED) + len(run.iteration.rivals[:RIVALS])) * (more or "triggers" not in found)
+    count += sum(kind not in found for kind in ("evals", "rubric"))
+    return [Work(plural(count, "draft"), run.agent, count, 400 * count, 150 * count)] * bool(count)
 
 
 def scaffold(skill: Skill, run: Run | None, *, more: bool = False) -> dict[str, list[str]]:

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
-from functools import partial
 
 import pandas as pd
 
@@ -161,9 +160,7 @@ class Tuning:
             self.search.candidates,
             number,
         )
-        replies = self.run.each(
-            "Rewriting", partial(self.run.ask, agent), specs, self.run.workers(agent)
-        )
+        replies = self.run.each("Rewriting", self.run.ask, specs, self.run.workers(agent))
         self.errors.update(f"rewrites: {reply.error}" for reply in replies if reply and reply.error)
         if not (texts := [reply.text for reply in replies if reply and not reply.error]):
             raise Unmeasured
@@ -299,7 +296,9 @@ class Tuning:
         if verdict == "keep" or not self.candidate:
             return "SKILL.md is unchanged."
         if not (
-            self.run.live and settings.apply and (verdict == "adopt" or settings.accept_promising)
+            self.run.measuring
+            and settings.apply
+            and (verdict == "adopt" or settings.accept_promising)
         ):
             flags = "--resume --apply" + " --accept-promising" * (verdict == "promising")
             return (

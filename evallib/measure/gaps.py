@@ -21,6 +21,8 @@ def gaps(iteration: Iteration, parts: Sequence[str]) -> Counter[str]:
             found[f"gradings: {trial.grading.error}"] += 1
         elif not (trial.grading or trial.problem or trial.foreign):
             found["gradings: not run"] += 1
+    rulings = iteration.rulings() if "behaviour" in parts else []
+    found.update(f"behaviour cases: {ruling.error}" for _, ruling in rulings if ruling.error)
     return found
 
 

@@ -1,7 +1,7 @@
 """From settings to an iteration: a new one with its snapshot, or one that exists."""
 
 import os
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,10 @@ from evallib.store.files import relative, restore
 from evallib.store.foreign import ForeignIteration
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
 from evallib.store.records import Trace
-from evallib.store.workspace import Shared, locate, open_iteration, snapshot
+from evallib.store.summary import Summary, read_summary
+from evallib.store.workspace import Shared, locate, open_iteration, snapshot, staged_files
 from evallib.suite import listing
+from evallib.suite.behaviour import Behaviour
 from evallib.suite.cases import Case
 from evallib.suite.check import lint
 from evallib.suite.documents import error
@@ -45,6 +47,10 @@ def models(settings: Settings) -> dict[str, Any]:
     judge = settings.judge_backend or backend
     if settings.base_url and backend == judge == "local":
         raise InputError("--base-url is not for the local backend. Add --backend anthropic.")
+    if settings.batch and "anthropic" not in (backend, judge):
+        raise InputError("--batch is for the Messages API. Add --backend anthropic.")
+    if settings.batch and settings.scheduler:
+        raise InputError("--batch and --scheduler are two ways to send probes. Choose one.")
     return {
         "backend": backend,
         "model": model,
@@ -80,10 +86,16 @@ def scratch(settings: Settings, job: str) -> Path:
 
 
 def is_stale(folder: Path, settings: Settings) -> bool:
-    """Whether SKILL.md has changed since the iteration took its snapshot."""
-    then = open_iteration(folder).skill()
-    now = read_skill(settings.skill) if then and settings.skill else None
-    return bool(then and now and (then.front, then.body) != (now.front, now.body))
+    """Whether the skill has changed since the iteration took its snapshot."""
+    iteration = open_iteration(folder)
+    if iteration.manifest.job == "catalogue" and settings.skill:
+        skills = listing.skills_in(settings.skill)
+        return iteration.manifest.entries != [Entry.of(s) for s in skills if not s.manual_only]
+    if not (iteration.manifest.listed_as and settings.skill):
+        return False
+    return iteration.files() != staged_files(
+        read_skill(settings.skill), iteration.manifest.withheld
+    )
 
 
 def create(settings: Settings, folder: Path, job: str = "iteration") -> Run:
@@ -105,6 +117,13 @@ def create(settings: Settings, folder: Path, job: str = "iteration") -> Run:
     else:
         _fill(iteration, settings)
     manifest.listing = listing.shown(manifest.entries, manifest.listing_budget)
+    if (
+        job == "catalogue"
+        and len(manifest.entries) > listing.NEAREST_FROM
+        and not all(manifest.listing.values())
+    ):
+        manifest.neighbours = listing.neighbours(manifest.entries, manifest.listing_budget)
+        manifest.listing = {entry.name: entry.text for entry in manifest.entries}
     iteration.save()
     return Run(settings, iteration)
 
@@ -117,6 +136,10 @@ def _overlay(manifest: Manifest, settings: Settings) -> None:
     manifest.candidates = settings.candidate or manifest.candidates
     manifest.ablate |= settings.ablate
     manifest.compare |= settings.compare
+    manifest.live |= settings.live
+    manifest.mutate |= settings.mutate
+    manifest.batch |= settings.batch
+    manifest.note = settings.note or manifest.note
     manifest.votes = settings.votes or manifest.votes
 
 
@@ -129,18 +152,30 @@ def _fill(iteration: Iteration, settings: Settings) -> None:
         versions["old_skill"] = read_skill(settings.old_skill)
     elif "old_skill" in settings.arm:
         raise InputError("The old_skill arm needs its folder. Give it with --old-skill.")
-    suite = iteration.suite = read_suite(skill, settings.triggers, settings.evals, settings.rubric)
-    workspace = workspace_of(settings)
-    shared = Shared.of(workspace)
-    shared.sides = split(suite.queries, shared.sides)
-
+    named = (settings.triggers, settings.evals, settings.rubric, settings.behaviour)
+    suite, workspace = read_suite(skill, *named), workspace_of(settings)
+    iteration.suite = suite
+    with (
+        nullcontext(Shared.of(workspace))
+        if settings.dry_run
+        else Shared.editing(workspace) as shared
+    ):
+        shared.sides = split(suite.queries, shared.sides)
+        if settings.baseline:
+            _follow(shared, read_summary(settings.baseline))
+        shared.holdout.size = (
+            shared.holdout.size if settings.hold_out is None else settings.hold_out
+        )
+        shared.holdout.divide(suite.cases)
+        shared.holdout.divide(suite.behaviours)
+        rivals = _rivals(list(versions.values()), settings.rivals, shared, manifest.listing_budget)
+    manifest.holdout = shared.holdout
     manifest.skill, manifest.listed_as = skill.stated_name or skill.name, skill.name
     manifest.manual_only = skill.manual_only
     manifest.lint = lint(skill, suite, shared.sides)
     manifest.sides = {query.key: shared.sides[query.key] for query in suite.queries}
     paths = {name: version.folder for name, version in versions.items()} | suite.sources
     manifest.paths = {k: relative(p, folder) for k, p in paths.items()}
-    rivals = _rivals(list(versions.values()), settings.rivals, shared, manifest.listing_budget)
     manifest.entries = [Entry.of(one) for one in (skill, *rivals)]
     suite.rivals_queries = _rivals_queries(rivals, suite.queries)
     baseline = "old_skill" if settings.old_skill else "without_skill"
@@ -150,11 +185,23 @@ def _fill(iteration: Iteration, settings: Settings) -> None:
             [q for q in iteration.queries if q.expect == label][:n] for label, n in QUICK.items()
         )
         suite.queries = [query for some in by_label for query in some]
-        suite.cases = [case for case in suite.cases if case.should_trigger is not False][:1]
+        suite.cases = [c for c in suite.cases if c.should_trigger is not False and not c.held_out][
+            :1
+        ]
+        suite.behaviours = []
         manifest.arms, manifest.trials = ["with_skill"], 1
     snapshot(iteration, versions)
-    if not settings.dry_run:
-        shared.save(workspace)
+
+
+def _follow(shared: Shared, baseline: Summary) -> None:
+    """In a fresh checkout, take the rivals and the held-out cases that the baseline had."""
+    if shared.rivals is None and baseline.triggers:
+        shared.rivals = sorted(baseline.triggers.listing)
+    if not (holdout := shared.holdout).shown:
+        holdout.shown = [trial.key for trial in baseline.own_trials]
+        holdout.shown += [Behaviour(name=one.name, checks=[]).key for one in baseline.rulings]
+        if held := baseline.held_out:
+            holdout.held, holdout.burned = held.cases + held.behaviours, held.burned
 
 
 def _rivals(versions: list[Skill], chosen: Path | None, shared: Shared, budget: int) -> list[Skill]:
@@ -214,7 +261,7 @@ def _fill_catalogue(iteration: Iteration, settings: Settings) -> None:
 def transcribe(iteration: Iteration, traces: list[Trace], model: str | None) -> None:
     """Make a new iteration hold traces from real use, in place of its own queries and cases."""
     manifest, suite = iteration.manifest, iteration.suite
-    suite.queries = []
+    suite.queries, suite.behaviours = [], []
     suite.cases = [Case(id=n, name=f"use {n}", prompt=t.prompt) for n, t in enumerate(traces, 1)]
     manifest.arms, manifest.parts, manifest.lint = ["with_skill"], ["tasks"], []
     manifest.transcribed, manifest.backend, manifest.model = True, "claude-code", model
@@ -248,7 +295,7 @@ def reopen(settings: Settings, folder: Path) -> Run:
         and read_skill(settings.skill).name != manifest.listed_as
     ):
         raise InputError(f"{folder} belongs to the skill {manifest.skill}. Choose another folder.")
-    for name in ("triggers", "evals", "rubric", "old_skill"):
+    for name in ("triggers", "evals", "rubric", "behaviour", "old_skill"):
         if (path := getattr(settings, name)) and path.resolve() != iteration.source(name):
             raise InputError(f"{folder} began without {path}. Start a new iteration to use it.")
     if settings.judge_backend and settings.judge_backend != manifest.judge_backend:
@@ -262,7 +309,7 @@ def reopen(settings: Settings, folder: Path) -> Run:
     url = _inherited_url(manifest, settings)
     manifest.base_url = manifest.base_url or _without_login(url)
     run = Run(settings.model_copy(update={"base_url": url}), iteration)
-    if run.live:
+    if run.measuring:
         iteration.save()
     return run
 

@@ -8,11 +8,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from evallib.backends import Backend
+from evallib.backends.batches import DISCOUNT
 from evallib.backends.prices import prices
 from evallib.errors import InputError
 from evallib.measure.probes import ablation_specs, missing, query_specs
 from evallib.measure.run import Run
 from evallib.measure.trials import pending, trial_spec
+from evallib.settings import Settings
 from evallib.store.iteration import Iteration
 from evallib.store.records import ProbeSpec
 from evallib.suite.listing import as_text
@@ -32,10 +34,15 @@ class Work:
     requests: float
     read: float  # tokens, in all
     written: float
+    batched: bool = False
+    remote: bool = False
 
     @property
     def cost(self) -> float | None:
-        return self.backend.price.of(self.read, self.written) if self.backend.price else None
+        share = DISCOUNT if self.batched and self.backend.name == "anthropic" else 1
+        return (
+            share * self.backend.price.of(self.read, self.written) if self.backend.price else None
+        )
 
 
 def tokens(text: str) -> float:
@@ -63,7 +70,7 @@ def _triggers(run: Run) -> list[Work]:
 
 
 def _as_if_begun(iteration: Iteration) -> Iteration:
-    return replace(iteration, manifest=iteration.manifest.model_copy(update={"parts": ["tasks"]}))
+    return replace(iteration, manifest=iteration.manifest.model_copy(update={"parts": list(PARTS)}))
 
 
 def _trials(run: Run) -> list[Work]:
@@ -115,10 +122,42 @@ def _judging(run: Run, *, again: bool = False) -> list[Work]:
     return [Work(what, run.judge, count, 4_000 * count, 300 * count + 120 * asked)]
 
 
+def _behaviour(run: Run) -> list[Work]:
+    manifest = run.iteration.manifest
+    cases = [case for case, ruling in _as_if_begun(run.iteration).rulings() if ruling.error]
+    if not cases:
+        return []
+    checks, what = sum(len(case.checks) for case in cases), plural(len(cases), "behaviour case")
+    sizes = [tokens(case.model_dump_json()) + 500 for case in cases]
+    again = sum(size * len(case.checks) for size, case in zip(sizes, cases, strict=True))
+    asks, read = len(cases) + checks * manifest.mutate, sum(sizes) + again * manifest.mutate
+    if run.judge.small:
+        asks, read = (n * checks * (1 + manifest.mutate) for n in (2, 400))
+    work = [Work(what, run.judge, asks, read, 0 if run.judge.small else 200 * checks + 300 * asks)]
+    turns = 4 * sum(role == "user" for case in cases for role, _ in case.turns) * manifest.live
+    reading, writing = (300, 100) if run.agent.small else (run.agent.overhead + 4_000, 500)
+    played = Work("their conversations played", run.agent, turns, turns * reading, turns * writing)
+    return work + [played] * bool(turns)
+
+
+def _routed(
+    run: Run, work: list[Work], *, batched: bool = False, remote: bool = False
+) -> list[Work]:
+    """Mark what will go through the Batches API or to a cluster."""
+    batched, remote = (
+        batched and run.iteration.manifest.batch,
+        remote and bool(run.settings.scheduler),
+    )
+    return [replace(one, batched=batched, remote=remote) for one in work]
+
+
 PARTS: dict[str, Callable[[Run], list[Work]]] = {
-    "triggers": _triggers,
-    "tasks": lambda run: _trials(run) + _judging(run),
-    "grading": lambda run: _judging(run, again=True),
+    "triggers": lambda run: _routed(run, _triggers(run), batched=True, remote=True),
+    "tasks": lambda run: (
+        _routed(run, _trials(run), remote=True) + _routed(run, _judging(run), batched=True)
+    ),
+    "behaviour": _behaviour,
+    "grading": lambda run: _routed(run, _judging(run, again=True), batched=True),
 }
 
 
@@ -152,16 +191,20 @@ def announce(run: Run, *parts: str | Work) -> dict[str, Any]:
             )
         ),
     }
+    plan["seconds"] += sum({w.backend: w.backend.start_seconds() for w in work}.values())
+    if any(one.batched for one in work):
+        plan["batch"] = True
     if "tasks" in parts:
         plan["shell"] = run.shell
     if not work or os.environ.get("EVALLIB_HEADLESS"):  # the command has shown and agreed it
         return plan
-    backends = list({(one.backend.name, one.backend.model): one.backend for one in work}.values())
-    downloads = [] if run.settings.dry_run else [backend.check() for backend in backends]
+    backends = list(dict.fromkeys(one.backend for one in work))
+    here = {one.backend for one in work if not (one.remote or run.settings.dry_run)}
+    downloads = [backend.check() for backend in here]
     _show(plan, backends, [download for download in downloads if download])
-    if run.live:
+    if run.measuring:
         _agree(run, work)
-        for backend in backends:
+        for backend in here:
             backend.prepare()
     return plan
 
@@ -176,6 +219,7 @@ def _show(plan: dict[str, Any], backends: list[Backend], downloads: list[str]) -
         *dict.fromkeys(f"Paid by   {backend.payer}" for backend in backends if backend.payer),
         *[f"Shell     {plan['shell'] or SHELL_OFF}" for _ in plan.keys() & {"shell"}],
         f"Time      about {f'{seconds / 60:.0f} min' if seconds > 90 else f'{seconds} s'}",
+        *["Batches   most end within an hour, and all within 24"] * ("batch" in plan),
         *(f"Download  {download}" for download in downloads),
     ]
     print("\n".join(lines), file=sys.stderr, flush=True)
@@ -190,6 +234,11 @@ def _agree(run: Run, work: list[Work]) -> None:
     dearest = max(prices().values(), key=lambda price: price.output)
     cost = sum(one.cost or 0 for one in work)
     cost += sum(dearest.of(one.read, one.written) for one in unpriced if not one.backend.base_url)
+    confirm(settings, cost)
+
+
+def confirm(settings: Settings, cost: float) -> None:
+    """Raise InputError unless the cost is small, capped or agreed to."""
     if cost <= ASK_ABOVE or settings.yes or (settings.max_cost, settings.max_calls) != (None, None):
         return
     if sys.stdin and sys.stdin.isatty():

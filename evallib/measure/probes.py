@@ -6,7 +6,10 @@ from evallib.measure.run import Run
 from evallib.store.files import restore, save
 from evallib.store.iteration import Iteration
 from evallib.store.records import Probe, ProbeSpec
+from evallib.suite.listing import as_text
 from evallib.suite.text import sentences
+
+SHORTEST_CACHED, TOOL_TOKENS = 1_024, 900
 
 
 def missing(iteration: Iteration, specs: Sequence[ProbeSpec]) -> list[ProbeSpec]:
@@ -17,12 +20,24 @@ def missing(iteration: Iteration, specs: Sequence[ProbeSpec]) -> list[ProbeSpec]
 
 def probe(run: Run, specs: Sequence[ProbeSpec], label: str) -> Mapping[str, list[Probe]]:
     def work(spec: ProbeSpec) -> None:
-        save(run.iteration.probe_file(spec), run.agent.probe(spec))
+        save(run.iteration.probe_file(spec), run.probe(spec))
 
-    if run.live:
-        todo = {spec.key: spec for spec in missing(run.iteration, specs)}
-        run.each(label, work, list(todo.values()), run.workers(run.agent, batched=False))
+    if run.measuring:
+        todo = list({spec.key: spec for spec in missing(run.iteration, specs)}.values())
+        workers, warm = (
+            run.workers(run.agent, batched=False),
+            bool(todo) and _cacheable(run, todo[0]),
+        )
+        run.each(label, work, todo, workers, warm=warm)
     return run.iteration.probes(specs)
+
+
+def _cacheable(run: Run, spec: ProbeSpec) -> bool:
+    """Whether the tools and the listing reach the shortest prefix that the API caches."""
+    return (
+        not run.agent.small
+        and len(as_text(spec.listing).encode()) / 3.5 + TOOL_TOKENS >= SHORTEST_CACHED
+    )
 
 
 def query_specs(iteration: Iteration) -> list[ProbeSpec]:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,14 +12,16 @@ from tqdm import tqdm
 
 from evallib.backends import BACKENDS, Backend
 from evallib.backends.sandbox import UNSAFE, sandbox
-from evallib.errors import InputError
+from evallib.errors import InputError, Stop
+from evallib.measure.cluster import Cluster
 from evallib.settings import Settings
 from evallib.store.files import restore, save
 from evallib.store.iteration import Iteration
 from evallib.store.ledger import Halted, Ledger
-from evallib.store.records import AskSpec, Reply
+from evallib.store.records import AskSpec, Probe, ProbeSpec, Reply, Trace, TrialSpec
 from evallib.suite.text import digest, plural
 
+WARMING_SECONDS = 30
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -28,9 +30,10 @@ Result = TypeVar("Result")
 class Run:
     settings: Settings
     iteration: Iteration
+    _backends: dict[tuple[str, str], Backend] = field(default_factory=dict, repr=False)
 
     @property
-    def live(self) -> bool:
+    def measuring(self) -> bool:
         """Whether models may be called."""
         return self.settings.measure and not self.settings.dry_run
 
@@ -58,15 +61,44 @@ class Run:
         manifest = self.iteration.manifest
         return self._backend(manifest.judge_backend, manifest.judge_model)
 
+    def beside(self, iteration: Iteration) -> "Run":
+        """A run in another folder that spends from this one's ledger, within the same caps."""
+        side = Run(self.settings, iteration, self._backends)
+        side.ledger = self.ledger
+        return side
+
+    def by(self, backend: str | None, model: str | None) -> "Run":
+        """The same run with another model as its agent, to write with and not to measure."""
+        other, name = self.beside(self.iteration), backend or self.iteration.manifest.backend or ""
+        usual = (
+            self.iteration.manifest.model
+            if name == self.iteration.manifest.backend
+            else BACKENDS[name].default_model
+        )
+        other.agent = self._backend(name, model or usual)
+        return other
+
     def _backend(self, name: str | None, model: str | None) -> Backend:
         if name not in BACKENDS or not model:
             raise InputError(f"{self.iteration.folder} names no known backend. Give --backend.")
-        return BACKENDS[name](model, self.settings.base_url, self.ledger)
+        if (name, model) not in self._backends:
+            backend = BACKENDS[name](model, self.settings.base_url, self.ledger)
+            backend.timeout = self.settings.timeout or backend.timeout
+            if self.iteration.manifest.batch and self.measuring:
+                backend.use_batches()
+            self._backends.setdefault((name, model), backend)
+        return self._backends[name, model]
+
+    @cached_property
+    def cluster(self) -> Cluster | None:
+        return (
+            Cluster(self.settings.scheduler) if self.settings.scheduler and self.measuring else None
+        )
 
     def begin(self, part: str) -> None:
         """From now on, the iteration is incomplete until this part is measured."""
         if (
-            self.live
+            self.measuring
             and part in self.iteration.available
             and part not in self.iteration.manifest.parts
         ):
@@ -75,21 +107,42 @@ class Run:
 
     def workers(self, backend: Backend, *, batched: bool = True) -> int:
         """A local model takes choices in order, so that each finds the last one's prefix."""
+        if self.cluster and backend is self.agent:
+            return self.settings.concurrency or self.cluster.threads
         return 1 if backend.small and not batched else self.settings.concurrency or backend.workers
 
     def each(
-        self, label: str, work: Callable[[Item], Result], items: Sequence[Item], workers: int
+        self,
+        label: str,
+        work: Callable[[Item], Result],
+        items: Sequence[Item],
+        workers: int,
+        *,
+        warm: bool = False,
     ) -> list[Result | None]:
-        """Work through the items with a progress bar. One that a cap stopped gives None."""
-        if not items:
-            return []
+        """Work through the items with a progress bar. One that a cap stopped gives None.
 
+        With `warm` the first goes alone, so that the rest find their shared prefix cached.
+        """
+        results = self._once(label, work, items, workers, warm) if items else []
+        while items and sum(backend.settle() for backend in list(self._backends.values())):
+            results = self._once(label, work, items, workers, warm)
+        return results
+
+    def _once(
+        self,
+        label: str,
+        work: Callable[[Item], Result],
+        items: Sequence[Item],
+        workers: int,
+        warm: bool,
+    ) -> list[Result | None]:
         def guarded(item: Item) -> Result | None:
             try:
                 return work(item)
             except Halted:
                 return None
-            except InputError:
+            except Stop:
                 self.ledger.halt.set()
                 raise
 
@@ -97,8 +150,10 @@ class Run:
         if self.ledger.max_calls is not None:  # a cap should not catch many items half done
             workers = max(1, min(workers, (self.ledger.max_calls - self.ledger.calls) // 4))
         with ThreadPoolExecutor(workers) as pool:
-            futures = [pool.submit(guarded, item) for item in items]
             try:
+                futures = [pool.submit(guarded, items[0])]
+                wait(futures, timeout=WARMING_SECONDS * warm)
+                futures += [pool.submit(guarded, item) for item in items[1:]]
                 self._watch(label, futures)
             except BaseException:
                 self.ledger.halt.set()
@@ -110,7 +165,7 @@ class Run:
         """Wait for all. The clock and the count of calls move even while one item takes long."""
         form, before = "{desc}: {n_fmt}/{total_fmt} {bar:20} {elapsed}{postfix}", self.ledger.calls
         shown = {"file": sys.stderr, "bar_format": form, "mininterval": 1, "miniters": 0}
-        with tqdm(total=len(futures), desc=label, disable=not self.live, **shown) as bar:
+        with tqdm(total=len(futures), desc=label, disable=not self.measuring, **shown) as bar:
             for future in futures:
                 while True:
                     done = wait([future], timeout=2).done
@@ -120,11 +175,31 @@ class Run:
                         future.result()
                         break
 
-    def ask(self, backend: Backend, spec: AskSpec) -> Reply:
+    def probe(self, spec: ProbeSpec) -> Probe:
+        self.ledger.at("probes")
+        return self._remote(spec) if self.cluster else self.agent.probe(spec)
+
+    def attempt(self, spec: TrialSpec) -> Trace:
+        self.ledger.at("trials")
+        return self._remote(spec) if self.cluster else self.agent.attempt(spec)
+
+    def _remote(self, spec: ProbeSpec | TrialSpec) -> Any:
+        return self.cluster and self.cluster.send(self.agent, spec, self.workers(self.agent))
+
+    def consult(self, spec: AskSpec) -> Reply:
+        """Ask the judge."""
+        return self._ask("judging", self.judge, spec)
+
+    def ask(self, spec: AskSpec) -> Reply:
+        """Ask the agent's model to write something."""
+        return self._ask("writing", self.agent, spec)
+
+    def _ask(self, stage: str, backend: Backend, spec: AskSpec) -> Reply:
         """The saved reply, or a new one. A failed call is made again."""
+        self.ledger.at(stage)
         file = self.iteration.folder / "replies" / f"{digest(backend.model, spec.key)}.json"
         reply = restore(file, Reply) or Reply(error="not asked")
-        if reply.error and self.live:
+        if reply.error and self.measuring:
             try:
                 reply = backend.ask(spec)
             except Halted:

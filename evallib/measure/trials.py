@@ -1,6 +1,7 @@
 """Trials: each case attempted in each arm, in a clean folder."""
 
 import re
+from collections.abc import Callable
 
 from evallib.measure.run import Run
 from evallib.store.iteration import Iteration
@@ -37,20 +38,22 @@ def pending(trials: list[Trial]) -> list[Trial]:
     return [t for t in trials if not t.foreign and (not t.trace or t.trace.error)]
 
 
-def attempt_cases(run: Run) -> list[Trial]:
-    """Run the trials that are missing or that failed."""
+def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> None:
+    """Run the trials that are missing or that failed. `then` gets each sound one as it ends."""
     iteration = run.iteration
     run.begin("tasks")
 
     def work(trial: Trial) -> None:
-        trace = run.agent.attempt(trial_spec(run, trial))
+        trace = run.attempt(trial_spec(run, trial))
         trace.key = iteration.trial_key(trial)
         trace.contaminated = _peeked(iteration, trial, trace)
         trial.save_trace(trace)
+        trial.trace, trial.seconds = trace, trace.seconds
+        if then and not trial.problem:
+            then(trial)
 
-    if run.live and (todo := pending(iteration.trials())):
+    if run.measuring and (todo := pending(iteration.trials())):
         run.each("Trials", work, todo, run.workers(run.agent))
-    return iteration.trials()
 
 
 def _peeked(iteration: Iteration, trial: Trial, trace: Trace) -> bool:

@@ -1,17 +1,21 @@
 """Atomic writes and versioned reads."""
 
+import errno
 import json
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from evallib.errors import InputError
+from evallib.errors import Incomplete, InputError, Stop
 from evallib.suite.documents import complaint
 
 FORMAT = 1
+REMAKE = "Restore the file, or delete it to have it made again."
 Model = TypeVar("Model", bound=BaseModel)
 
 
@@ -23,9 +27,35 @@ def write(path: Path, content: str | bytes) -> Path:
         draft.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
         os.replace(draft, path)
     except OSError as fault:
-        cure = "Free some space, or choose another folder with --workspace or --out."
-        raise InputError(f"Cannot write {path}: {fault.strerror}. {cure}") from None
+        with suppress(OSError):
+            draft.unlink()
+        raise unwritable(path, fault) from None
     return path
+
+
+def unwritable(path: Path, fault: OSError) -> Stop:
+    cause = f"Cannot write {path}: {fault.strerror}."
+    if fault.errno in (errno.ENOSPC, errno.EDQUOT):
+        return Incomplete(f"{cause} Finished work is kept: free some space, then use --resume.")
+    return InputError(f"{cause} Choose another folder with --workspace or --out.")
+
+
+@contextmanager
+def locked(folder: Path, name: str, *, busy: str = "") -> Iterator[None]:
+    """Take turns with other processes or, given `busy`, refuse with it instead of waiting."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(folder / f".{name}.lock", timeout=0 if busy else 120)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(busy or f"Another evallib holds {lock.lock_file}. Try again.") from None
+    except OSError as fault:
+        raise unwritable(folder, fault) from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def write_json(path: Path, data: Any) -> Path:
@@ -36,9 +66,8 @@ def save(path: Path, record: BaseModel) -> Path:
     return write_json(path, {"format": FORMAT, **record.model_dump(mode="json")})
 
 
-def restore(path: Path, model: type[Model]) -> Model | None:
+def restore(path: Path, model: type[Model], cure: str = REMAKE) -> Model | None:
     """A saved record, or None if there is no such file."""
-    cure = "Restore the file, or delete it to have it made again."
     try:
         data = json.loads(path.read_bytes())
         if data.get("format", FORMAT) > FORMAT:

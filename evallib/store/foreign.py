@@ -84,7 +84,7 @@ class ForeignIteration(Iteration):
     def save(self) -> None:
         """Nothing of ours is needed to open it again."""
 
-    def trials(self) -> list[Trial]:
+    def _saved(self) -> list[Trial]:
         cases = {case.id: case for case in self.suite.cases}
         trials = []
         for file, (case, arm, number) in self.runs.items():
@@ -108,7 +108,7 @@ class ForeignIteration(Iteration):
     def disagreements(self) -> list[str]:
         by_arm: dict[str, dict[Any, list[float]]] = defaultdict(lambda: defaultdict(list))
         found = []
-        for file, trial in zip(self.runs, self.trials(), strict=True):
+        for file, trial in zip(self.runs, self._saved(), strict=True):
             if trial.grading and (rate := trial.grading.pass_rate) is not None:
                 by_arm[trial.arm][trial.case.id].append(rate)
                 data = _data(file)
@@ -204,7 +204,7 @@ def _grading_files(folder: Path) -> Iterator[Path]:
         if parts and not runs:
             yield from files or ([here / "grading.json"] if "outputs" in folders or is_run else [])
         deeper = len(parts) < MAX_DEPTH
-        skipped = re.compile(r"outputs|inputs|skill-snapshot|iteration-\d+|\..*")
+        skipped = re.compile(r"outputs|inputs|reviews|skill-snapshot|iteration-\d+|\..*")
         folders[:] = sorted(name for name in folders if deeper and not skipped.fullmatch(name))
 
 

@@ -8,14 +8,17 @@ from pydantic import BaseModel
 
 from evallib.store import ledger
 from evallib.store.files import restore, save
-from evallib.store.records import Grading, Probe, ProbeSpec, Trace, Usage
+from evallib.store.records import Grading, Probe, ProbeSpec, Ruling, Trace, Usage
+from evallib.store.reviews import with_reviews
 from evallib.store.trials import Trial
+from evallib.suite.behaviour import Behaviour
 from evallib.suite.cases import Case
 from evallib.suite.documents import Problem
 from evallib.suite.find import Suite
+from evallib.suite.holdout import Holdout
 from evallib.suite.listing import LARGE_BUDGET, Entry, shown
 from evallib.suite.queries import Query, Side
-from evallib.suite.skill import Skill, read_skill
+from evallib.suite.skill import Skill, files_under, read_skill
 from evallib.suite.text import digest
 
 MANIFEST = "iteration.json"
@@ -36,7 +39,7 @@ class Manifest(BaseModel):
     judge_backend: str | None = None
     judge_model: str | None = None
     deterministic: bool = False
-    parts: list[str] = []  # of "triggers" and "tasks": those that were asked for
+    parts: list[str] = []  # of "triggers", "tasks" and "behaviour": those that were asked for
     probes: int = 3
     trials: int = 1
     arms: list[str] = []
@@ -53,6 +56,14 @@ class Manifest(BaseModel):
     listing: dict[str, str] = {}  # as the agent saw it
     sides: dict[str, Side] = {}
     lint: list[Problem] = []
+    withheld: list[str] = []  # files in the skill's folder that hold answers
+    live: bool = False
+    mutate: bool = False
+    batch: bool = False
+    holdout: Holdout = Holdout()
+    neighbours: dict[str, list[str]] = {}  # by skill, in a catalogue too large to list whole
+    reasons: list[str] = []  # of the proposed edits that were accepted
+    note: str = ""  # why the skill was changed
     caps_since: int = 0  # the line of the ledger at which the latest command began
 
 
@@ -71,15 +82,22 @@ class Iteration:
         """The queries to probe, each once."""
         if self.manifest.manual_only:
             return []
-        distinct: dict[str, Query] = {}
-        for query in self.suite.queries:
-            distinct.setdefault(query.key, query)
+        distinct: dict[tuple[str, str | None], Query] = {}
+        for query in self.suite.queries:  # with its nearest rivals, each skill has its own listing
+            distinct.setdefault(
+                (query.key, query.skill if self.manifest.neighbours else None), query
+            )
         return list(distinct.values())
 
     @property
     def available(self) -> list[str]:
         """The parts that the suite has data for."""
-        return ["triggers"] * bool(self.queries) + ["tasks"] * bool(self.suite.cases)
+        data = {
+            "triggers": self.queries,
+            "tasks": self.suite.cases,
+            "behaviour": self.suite.behaviours,
+        }
+        return [part for part, some in data.items() if some]
 
     @property
     def entry(self) -> Entry:
@@ -99,6 +117,13 @@ class Iteration:
 
     def staged(self, version: str = "skill") -> Path:
         return self.folder / "snapshot" / version / self.manifest.listed_as
+
+    def files(self, version: str = "skill") -> dict[str, bytes]:
+        """A version of the skill, as it was measured."""
+        home = self.staged(version)
+        return {
+            f.relative_to(home).as_posix(): f.read_bytes() for f in files_under(home, skip=None)
+        }
 
     def inputs(self, case: Case) -> Path:
         return self.folder / "snapshot" / "inputs" / case.folder
@@ -133,11 +158,13 @@ class Iteration:
     ) -> list[ProbeSpec]:
         listing, target = self.listing(description), self.manifest.listed_as or None
         shared = {"listing": listing, "target": target, "crowded_out": self.crowded_out(listing)}
-        return [
-            ProbeSpec.model_validate(shared | {"query": query.text, "repeat": repeat})
-            for query in queries
-            for repeat in repeats
-        ]
+        specs = []
+        for query in queries:
+            if near := self.manifest.neighbours.get(query.skill or ""):
+                shared["listing"] = {name: listing[name] for name in near}
+            first = ProbeSpec.model_validate(shared | {"query": query.text, "repeat": 0})
+            specs += [first.model_copy(update={"repeat": repeat}) for repeat in repeats]
+        return specs
 
     def probe_file(self, spec: ProbeSpec) -> Path:
         return self.folder / "probes" / f"{spec.key}.json"
@@ -153,7 +180,7 @@ class Iteration:
     def trial_key(self, trial: Trial) -> str:
         """Changes when anything that the agent was given does."""
         digests, case = self.manifest.digests, trial.case
-        version = {"without_skill": "", "old_skill": "old_skill"}.get(trial.arm, "skill")
+        version = {"without_skill": "", "old_skill": "old_skill"}.get(trial.arm, "skill") + " body"
         listed = self.manifest.listing if self.only_offered(trial) else None
         conditions = case.conditions.model_dump(mode="json", exclude_defaults=True)
         given = (digests.get(case.folder), digests.get(version))
@@ -165,13 +192,16 @@ class Iteration:
 
     def grading_key(self, trial: Trial) -> str:
         """Changes when anything that a trial is graded by does."""
-        case = trial.case.model_dump(mode="json", exclude_defaults=True)
+        case = trial.case.model_dump(mode="json", exclude_defaults=True, exclude={"held_out"})
         scoring = {"kind", "tier", "weights", "target", "queries"}
         rubric = self.suite.rubric.model_dump(mode="json", exclude_defaults=True, exclude=scoring)
         return digest(case, rubric, self.manifest.votes)
 
     def trials(self) -> list[Trial]:
         """Every planned trial, with whatever is saved of it and still current."""
+        return with_reviews(self._saved(), self.folder, self.suite.rubric)
+
+    def _saved(self) -> list[Trial]:
         planned = [
             Trial(case, arm, number, self.folder / case.folder / arm / f"run-{number}")
             for case in (self.suite.cases if "tasks" in self.manifest.parts else [])
@@ -190,6 +220,25 @@ class Iteration:
                     grading if grading and grading.key == self.grading_key(trial) else None
                 )
         return planned
+
+    def ruling_key(self, case: Behaviour) -> str:
+        """Changes with the case, the files that it lists, and who judges it and how."""
+        manifest = self.manifest
+        agent = (manifest.model, manifest.digests.get("skill body")) if manifest.live else None
+        given = case.model_dump(mode="json", exclude_defaults=True, exclude={"held_out"})
+        return digest(given, manifest.judge_model, manifest.mutate, agent)
+
+    def ruling_file(self, case: Behaviour) -> Path:
+        return self.folder / "behaviour" / case.folder / "ruling.json"
+
+    def rulings(self) -> list[tuple[Behaviour, Ruling]]:
+        """Every planned behaviour case. One that was never judged stands as an error."""
+        found = []
+        for case in self.suite.behaviours if "behaviour" in self.manifest.parts else ():
+            saved = restore(self.ruling_file(case), Ruling)
+            current = saved if saved and saved.key == self.ruling_key(case) else None
+            found.append((case, current or Ruling(name=case.name, error="not run")))
+        return found
 
     def disagreements(self) -> list[str]:
         """Where summaries published by another tool differ from the verdicts."""

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from evallib.store.files import FORMAT
+from evallib.store.files import FORMAT, unwritable
 from evallib.store.records import Usage
 
 
@@ -22,12 +22,17 @@ class Halted(Exception):
     """A cap was reached or the user interrupted, so this call was not made or not finished."""
 
 
-def entries(folder: Path) -> list[Usage]:
+class Entry(Usage):
+    model: str = ""
+    stage: str = ""
+
+
+def entries(folder: Path) -> list[Entry]:
     found = []
     with suppress(FileNotFoundError):
         for line in (folder / "spent.jsonl").read_bytes().splitlines():
             with suppress(ValueError):  # a kill can leave half a line
-                found.append(Usage.model_validate_json(line))
+                found.append(Entry.model_validate_json(line))
     return found
 
 
@@ -42,12 +47,20 @@ class Ledger:
         spent = entries(folder)[since:]
         self.calls = sum(usage.requests for usage in spent)
         self.cost = sum(usage.cost_usd or 0 for usage in spent)
-        self.dearest = max((usage.cost_usd or 0 for usage in spent), default=0)
+        self.dearest: dict[str, float] = {}  # request, by stage
         self.reserved: list[float] = []
         self.halt = threading.Event()
         self.capped: str | None = None
         self.closed = False
-        self._changed = threading.Condition()
+        self._changed, self._thread = threading.Condition(), threading.local()
+
+    @property
+    def stage(self) -> str:
+        return getattr(self._thread, "stage", "")
+
+    def at(self, stage: str) -> None:
+        """Name what this thread spends on from now."""
+        self._thread.stage = stage
 
     def spend(self, model: str, estimate: float, request: Callable[[], Result]) -> Result:
         """Make a request if the caps allow it, and record it whether or not it succeeds."""
@@ -60,18 +73,27 @@ class Ledger:
         finally:
             with self._changed:
                 self.reserved.remove(reserved)
-                self.cost += usage.cost_usd or 0
-                self.dearest = max(self.dearest, usage.cost_usd or 0)
                 self._changed.notify_all()
-                line = json.dumps({"format": FORMAT, "model": model, **usage.model_dump()})
-                with self.file.open("a", encoding="utf-8") as file:
-                    file.write(f"{line}\n")
+                self.enter(Entry(model=model, stage=self.stage, **usage.model_dump()))
 
-    def further(self) -> bool:
-        """Count one more request of a session under way, if the caps allow it."""
+    def enter(self, entry: Entry) -> None:
         with self._changed:
-            if self.max_calls is not None and self.calls >= self.max_calls:
-                self.capped = f"the cap of {self.max_calls} calls was reached"
+            self.cost += (cost := entry.cost_usd or 0)
+            if entry.input_tokens:
+                self.dearest[entry.stage] = max(self.dearest.get(entry.stage, 0), cost)
+            try:
+                with self.file.open("a", encoding="utf-8") as file:
+                    file.write(
+                        "\n" * bool(file.tell())
+                        + json.dumps({"format": FORMAT, **entry.model_dump()})
+                    )
+            except OSError as fault:
+                raise unwritable(self.file, fault) from None
+
+    def further(self, cost: float = 0) -> bool:
+        """Count a request that `spend` does not see, if the caps leave room for it and `cost`."""
+        with self._changed:
+            if self._full() or (cost and self._too_dear(cost)):
                 return False
             self.calls += 1
             return not self.halt.is_set()
@@ -85,23 +107,28 @@ class Ledger:
         """Admit nothing more: the provider has a limit of its own."""
         self.closed, self.capped = True, reason
 
+    def _full(self) -> bool:
+        if full := self.max_calls is not None and self.calls >= self.max_calls:
+            self.capped = f"the cap of {self.max_calls} calls was reached"
+        return full
+
+    def _too_dear(self, cost: float) -> bool:
+        over = self.max_cost is not None and self.cost + sum(self.reserved) + cost > self.max_cost
+        if over and not self.reserved:
+            self.capped = f"the cap of ${self.max_cost:g} was reached"
+        return over
+
     def _admit(self, estimate: float) -> float:
         with self._changed:
-            while not (self.halt.is_set() or self.closed):
-                if self.max_calls is not None and self.calls >= self.max_calls:
-                    self.capped = f"the cap of {self.max_calls} calls was reached"
-                    break
-                price = self.dearest or estimate
-                fits = (
-                    self.max_cost is None or self.cost + sum(self.reserved) + price <= self.max_cost
-                )
-                # Under a cost cap the first request goes alone, to learn what one really costs.
-                if fits and (self.max_cost is None or self.dearest or not self.reserved):
+            while not (self.halt.is_set() or self.closed or self._full()):
+                price = max(self.dearest.get(self.stage, 0), estimate)
+                # Under a cost cap a stage's first request goes alone, to learn what one costs.
+                known = self.max_cost is None or self.stage in self.dearest
+                if not self._too_dear(price) and (known or not self.reserved):
                     self.calls += 1
                     self.reserved.append(price)
                     return price
                 if not self.reserved:
-                    self.capped = f"the cap of ${self.max_cost:g} was reached"
                     break
                 self._changed.wait()
         raise Halted

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -82,6 +82,7 @@ class TrialSpec(Spec):
 
 class Record(BaseModel):
     error: str | None = None  # set when nothing was measured
+    carried: str = ""  # the earlier run that it was carried over from
 
 
 class Reply(Record):
@@ -122,6 +123,7 @@ class Trace(Record):
     skill_available: bool = False
     skill_used: bool = False
     contaminated: bool = False
+    bare: bool = False  # carried from a summary, which has its figures alone
     seconds: float = 0
     usage: Usage = Usage()
     files: dict[str, bytes] = Field(default={}, exclude=True)  # saved beside the trace, in outputs/
@@ -139,6 +141,7 @@ class Verdict(BaseModel):
     by: Literal["script", "model", "person", "unknown"] = "unknown"
     flag: str | None = None  # the judge's doubt about the assertion itself
     votes: tuple[int, int] | None = None  # passes and fails, where the judge was asked repeatedly
+    judged: bool | None = None  # the judge's verdict, where a person's stands in its place
 
 
 class Mark(BaseModel):
@@ -156,6 +159,7 @@ class Compliance(BaseModel):
     marks: list[Mark] = []
     findings: list[str] = []
     forbidden: bool = False
+    coefficient: float = 1  # of the rubric's checks, where the five answers stand in
 
 
 class Preference(BaseModel):
@@ -171,6 +175,7 @@ class Grading(BaseModel):
     compliance: Compliance | None = None
     preference: Preference | None = None  # against the baseline's trial of the same number
     error: str | None = None  # a judge's call failed
+    scores: dict[str, float] = Field(default={}, exclude=True)  # people's, 1 to 5; kept in reviews/
 
     @property
     def counts(self) -> tuple[int, int]:
@@ -182,3 +187,59 @@ class Grading(BaseModel):
     def pass_rate(self) -> float | None:
         passed, graded = self.counts
         return passed / graded if graded else None
+
+    @property
+    def worth(self) -> dict[str, float]:
+        """What each check adds to the quality score: pass 1, fail 0, a score (x - 1) / 4."""
+        passes = {v.text: float(v.passed) for v in self.expectations if v.passed is not None}
+        return passes | {text: (score - 1) / 4 for text, score in self.scores.items()}
+
+
+class Review(BaseModel):
+    """What one person made of one output. Answers are keyed by the text of their question."""
+
+    reviewer: str
+    run_id: str
+    scores: dict[str, Annotated[int, Field(ge=1, le=5)]] = {}
+    execution: dict[str, bool] = {}
+    verdicts: dict[str, bool] = {}
+    preference: Literal["this", "other", "tie"] | None = None
+    comment: str = ""
+
+
+class Finding(BaseModel):
+    """What became of one behaviour check."""
+
+    id: str
+    text: str
+    passed: bool | None = None  # by the documents
+    quote: str = ""
+    evidence: str = ""
+    survives: bool | None = None  # it still passed with the quoted passage removed
+    live: Verdict | None = None  # on what the agent really did
+
+
+class Drift(BaseModel):
+    kind: Literal["format", "behaviour"]
+    note: str
+
+
+class Ruling(Record):
+    """The judge's reading of one behaviour case."""
+
+    key: str = ""
+    name: str = ""
+    checks: list[Finding] = []
+    contradictions: list[str] = []
+    drift: list[Drift] = []
+
+    @property
+    def blocks(self) -> list[str]:
+        return [drift.note for drift in self.drift if drift.kind == "behaviour"]
+
+    @property
+    def outcome(self) -> str:
+        found = {v.passed for check in self.checks for v in (check, check.live) if v}
+        if self.error:
+            return "not measured"
+        return "fail" if False in found or self.blocks else "ungraded" if None in found else "pass"

@@ -1,14 +1,17 @@
 """One trial's folder, in the layout that skill-creator reads."""
 
+import hashlib
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from evallib.store.files import FORMAT, save, write, write_json
 from evallib.store.readable import as_text
-from evallib.store.records import Grading, Trace
+from evallib.store.records import Grading, Review, Trace
 from evallib.suite.cases import Case
 from evallib.suite.skill import files_under
+from evallib.suite.text import digest
 
 REPLY_FILE = "_reply.md"  # stands in outputs/ when there is nothing else for a viewer to show
 REPLY_NAMES = (REPLY_FILE, "response.md", "reply.md", "output.md", "response.txt", "output.txt")
@@ -26,6 +29,17 @@ class Trial:
     seconds: float | None = None
     tokens: float | None = None
     foreign: bool = False  # made by another tool or by hand
+    reviews: list[Review] = field(default_factory=list)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Names this very output, and tells nothing of its arm."""
+        files = {name: hashlib.sha256(data).hexdigest() for name, data in self.outputs().items()}
+        return digest(self.case.id, self.arm, self.number, self.reply(), files)
+
+    @property
+    def bare(self) -> bool:
+        return bool(self.trace and self.trace.bare)
 
     @property
     def problem(self) -> str | None:

@@ -3,17 +3,23 @@
 import os
 import re
 import shutil
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from hashlib import sha256
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from evallib.errors import InputError
-from evallib.store.files import restore, save, write
+from evallib.store.files import locked, relative, restore, save, write
 from evallib.store.foreign import open_foreign
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
+from evallib.suite.cases import Case
 from evallib.suite.find import Suite, input_path, input_roots
+from evallib.suite.holdout import Holdout
 from evallib.suite.queries import Side
-from evallib.suite.skill import Skill, files_under, folder_digest
+from evallib.suite.skill import Skill, files_under, folder_digest, read_skill
+from evallib.suite.text import digest
 
 
 class Shared(BaseModel):
@@ -21,13 +27,19 @@ class Shared(BaseModel):
 
     sides: dict[str, Side] = {}
     rivals: list[str] | None = None
+    holdout: Holdout = Holdout()
+    baseline: str | None = None  # the pinned iteration
 
     @classmethod
     def of(cls, workspace: Path) -> "Shared":
         return restore(workspace / "workspace.json", cls) or cls()
 
-    def save(self, workspace: Path) -> None:
-        save(workspace / "workspace.json", self)
+    @classmethod
+    @contextmanager
+    def editing(cls, workspace: Path) -> Iterator["Shared"]:
+        with locked(workspace, "workspace"):
+            yield (shared := cls.of(workspace))
+            save(workspace / "workspace.json", shared)
 
 
 def locate(name: str, subject: Path, chosen: Path | None) -> Path:
@@ -41,13 +53,21 @@ def locate(name: str, subject: Path, chosen: Path | None) -> Path:
     return subject.parent / f"{name}-workspace"
 
 
+def numbered(workspace: Path, prefix: str = "iteration") -> dict[int, Path]:
+    """The folders by their number, oldest first."""
+    matches = ((re.fullmatch(rf"{prefix}-(\d+)", f.name), f) for f in workspace.glob(f"{prefix}-*"))
+    return dict(sorted((int(match[1]), folder) for match, folder in matches if match))
+
+
 def latest(workspace: Path, prefix: str) -> Path | None:
-    numbered = {
-        int(match[1]): folder
-        for folder in workspace.glob(f"{prefix}-*")
-        if (match := re.fullmatch(rf"{prefix}-(\d+)", folder.name))
-    }
-    return numbered[max(numbered)] if numbered else None
+    return next(reversed(numbered(workspace, prefix).values()), None)
+
+
+def previous(folder: Path, holding: str = "") -> Path | None:
+    """The iteration before this one, of those that hold a file of that name."""
+    folders = list(numbered(folder.parent).values())
+    earlier = folders[: folders.index(folder)] if folder in folders else []
+    return next((one for one in reversed(earlier) if (one / holding).exists()), None)
 
 
 def claim_next(workspace: Path, prefix: str) -> Path:
@@ -78,6 +98,62 @@ def open_iteration(folder: Path) -> Iteration:
     return Iteration(folder, manifest, suite)
 
 
+def staged_files(skill: Skill, withheld: Collection[str]) -> dict[str, bytes]:
+    """What an agent gets of a skill."""
+    found = {}
+    for file in files_under(skill.folder):
+        name = file.relative_to(skill.folder).as_posix()
+        if name.lower() == "skill.md":
+            found["SKILL.md"] = file.read_bytes()
+        elif name not in withheld and file.resolve().is_relative_to(skill.folder.resolve()):
+            found[name] = file.read_bytes()
+    return found
+
+
+def files_now(iteration: Iteration) -> dict[str, bytes]:
+    """The skill's files as they are now or, if its folder has gone, as they were measured."""
+    home = iteration.source("skill")
+    return (
+        staged_files(read_skill(home), iteration.manifest.withheld) if home else iteration.files()
+    )
+
+
+def _stage(iteration: Iteration, version: str, files: Mapping[str, bytes]) -> None:
+    """The body's digest leaves out the description, on which no trial depends."""
+    shutil.rmtree(home := iteration.staged(version), ignore_errors=True)
+    for name, content in files.items():
+        write(home / name, content)
+    skill, digests = read_skill(home), iteration.manifest.digests
+    others = {name: sha256(data).hexdigest() for name, data in files.items() if name != "SKILL.md"}
+    digests[version], digests[f"{version} body"] = (
+        folder_digest(home),
+        digest(skill.instructions, others),
+    )
+
+
+def fork(
+    iteration: Iteration,
+    folder: Path,
+    cases: list[Case],
+    versions: Mapping[str, Mapping[str, bytes]],
+) -> Iteration:
+    """Some of an iteration's cases, to try in a folder of their own on other versions."""
+    arms = ["with_skill", *["old_skill"] * ("old_skill" in versions)]
+    changes = {"parts": ["tasks"], "arms": arms, "compare": False, "lint": [], "ablate": False}
+    changes["paths"] = {
+        k: relative(p, folder) for k in iteration.manifest.paths if (p := iteration.source(k))
+    }
+    manifest = iteration.manifest.model_copy(update=changes, deep=True)
+    side = Iteration(folder, manifest, Suite(cases=cases, rubric=iteration.suite.rubric))
+    for version, files in versions.items():
+        _stage(side, version, files)
+    for case in cases:
+        if iteration.inputs(case).is_dir():
+            shutil.copytree(iteration.inputs(case), side.inputs(case), dirs_exist_ok=True)
+    side.save()
+    return side
+
+
 def snapshot(iteration: Iteration, versions: dict[str, Skill]) -> None:
     """Copy each version of the skill and each case's inputs, without the suite's answers."""
     suite, skill = iteration.suite, versions["skill"]
@@ -85,16 +161,14 @@ def snapshot(iteration: Iteration, versions: dict[str, Skill]) -> None:
     private_names = {path.name for path in private if path.suffix != ".md"}
     shutil.rmtree(iteration.folder / "snapshot", ignore_errors=True)
     for version, one in versions.items():
-        for file in files_under(one.folder):
-            inside = file.relative_to(one.folder)
-            is_main = inside.as_posix().lower() == "skill.md"
-            answers = file.resolve() in private or (one is not skill and file.name in private_names)
-            if is_main or (file.resolve().is_relative_to(one.folder.resolve()) and not answers):
-                write(
-                    iteration.staged(version) / ("SKILL.md" if is_main else inside),
-                    file.read_bytes(),
-                )
-        iteration.manifest.digests[version] = folder_digest(iteration.staged(version))
+        answers = [
+            file.relative_to(one.folder).as_posix()
+            for file in files_under(one.folder)
+            if file.resolve() in private or (one is not skill and file.name in private_names)
+        ]
+        _stage(iteration, version, staged_files(one, answers))
+        if one is skill:
+            iteration.manifest.withheld = answers
     withheld = private | {(skill.folder / "SKILL.md").resolve()}
     roots = input_roots(suite.sources.get("evals", skill.folder), skill)
     for case in suite.cases:

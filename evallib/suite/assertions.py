@@ -49,6 +49,7 @@ FIELDS = {
     "shape": "schema json_schema",
     "tool": "tool_name",
     "command": "script run cmd",
+    "anchors": "levels",
     **dict.fromkeys(("flags", "exists", "before", "after", "penalty", "threshold"), ""),
 }
 REMARKS = {"type", "id", "name", "note", "notes", "weight", "arm", "scale", "labelledby", "reason"}
@@ -134,6 +135,7 @@ class Assertion(BaseModel):
     scripts: dict[str, str] = {}  # the text of the author's files that the command names
     penalty: float = Field(default=0.5, ge=0, le=1)
     threshold: float | None = None
+    anchors: dict[int, str] = {}  # of a manual check: what a score of 1, 3 or 5 means
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
@@ -152,6 +154,10 @@ class Assertion(BaseModel):
         if self.type in ("regex", "not_regex", "tool_used"):
             for pattern in self.values:
                 compiled(pattern, self.flags)
+        if self.type == "manual" and not all(
+            1 <= n <= 5 for n in (self.threshold or 3, *self.anchors)
+        ):
+            raise ValueError("a manual check is scored 1 to 5; keep its threshold and anchors so")
         if self.shape is not None:
             _check_schema(self.shape)
         return self

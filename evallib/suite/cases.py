@@ -12,7 +12,7 @@ from evallib.suite.conditions import Conditions, read_conditions
 from evallib.suite.documents import Document, items
 from evallib.suite.names import listed, plain
 from evallib.suite.rubric import Step, read_steps
-from evallib.suite.text import fold, slug
+from evallib.suite.text import digest, fold, slug
 
 CHECK_LIKE = re.compile("assert|check|expect|criteri|must|should|forbid|require|grade|verif|valid")
 TURNS = ("turns", "userturns", "messages", "conversation")
@@ -37,6 +37,14 @@ class Case(BaseModel):
     golden_path: list[Step] = []
     conditions: Conditions = Conditions()
     should_trigger: bool | None = None  # when False, the skill is offered but never forced
+    held_out: bool = False  # only totals are shown
+
+    @property
+    def key(self) -> str:
+        """Names it by what it asks, whatever its id."""
+        return digest(
+            self.prompt or self.id, self.files, self.conditions.model_dump(exclude_defaults=True)
+        )
 
     @property
     def folder(self) -> str:
@@ -133,7 +141,15 @@ def _case(document: Document, row: Any, place: str, number: int, skill: str | No
         golden_path=read_steps(document, path, f"{place} golden_path"),
         conditions=read_conditions(document, row, place),
         should_trigger=_should_trigger(document, row, skill),
+        held_out=is_held_out(document, row),
     )  # fmt: skip
+
+
+def is_held_out(document: Document, row: dict[str, Any]) -> bool:
+    """`held_out: true`, or `split: held-out`."""
+    names, words = document.names, ("heldout", "holdout")
+    flags = (names.label(value) == "trigger" for key, value in row.items() if plain(key) in words)
+    return any(flags) or plain(names.text(row, "split") or "") in words
 
 
 def _with_turns(document: Document, row: dict[str, Any], place: str) -> dict[str, Any]:

@@ -6,12 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from evallib.errors import InputError
+from evallib.suite.behaviour import Behaviour, read_behaviour
 from evallib.suite.cases import Case, read_cases
-from evallib.suite.documents import Document, Problem, error, items, load, warning
-from evallib.suite.find import PLACEHOLDER, Suite, input_roots, kind_of, read_suite
+from evallib.suite.documents import Document, Problem, error, load, warning
+from evallib.suite.find import (
+    PLACEHOLDER,
+    Suite,
+    behaviour_documents,
+    input_roots,
+    kind_of,
+    read_suite,
+)
+from evallib.suite.leakage import lint_leakage
 from evallib.suite.lint_skill import effort, lint_skill
-from evallib.suite.lint_suite import lint_cases, lint_queries
-from evallib.suite.names import listed, plain
+from evallib.suite.lint_suite import capped, lint_cases, lint_queries
 from evallib.suite.plugin_cases import case_folders, read_plugin_cases
 from evallib.suite.queries import Query, read_queries
 from evallib.suite.rubric import read_rubric
@@ -27,7 +35,17 @@ def lint(skill: Skill, suite: Suite, sides: Mapping[str, str] | None = None) -> 
 def _lint_suite(skill: Skill, suite: Suite, sides: Mapping[str, str] | None) -> list[Problem]:
     roots = input_roots(suite.sources.get("evals", skill.folder), skill)
     queries = [query.model_copy(update={"skill": None}) for query in suite.queries]
-    return suite.problems + lint_queries(queries, skill, sides) + lint_cases(suite.cases, roots)
+    cases = lint_cases([case for case in suite.cases if not case.held_out], roots)
+    unseen = lint_cases([case for case in suite.cases if case.held_out], roots)
+    cases += [problem for problem in unseen if problem.severity == "error"]
+    return suite.problems + lint_queries(queries, skill, sides) + cases + _leaks(skill, suite)
+
+
+def _leaks(skill: Skill, suite: Suite) -> list[Problem]:
+    said = {f"Case {case.id}": case.prompt for case in suite.cases if not case.held_out}
+    for one in (one for one in suite.behaviours if not one.held_out):
+        said[f"Case {one.name}"] = "\n".join([one.scenario, *(text for _, text in one.turns)])
+    return capped(lint_leakage(skill, said))
 
 
 def check(path: Path) -> dict[str, Any]:
@@ -61,6 +79,11 @@ def _count(entry: dict[str, Any], queries: Sequence[Query], cases: Sequence[Case
         entry["counts"]["skills"] = len(skills)
 
 
+def _count_checks(entry: dict[str, Any], behaviours: Sequence[Behaviour]) -> None:
+    kinds = Counter(check.anti for one in behaviours for check in one.checks)
+    entry["counts"] |= {"checks": kinds[False], "anti_checks": kinds[True]}
+
+
 def _check_skill(path: Path, entry: dict[str, Any]) -> None:
     skill = read_skill(path)
     entry |= {"kind": "skill", "name": skill.stated_name, "description": skill.description or None}
@@ -68,6 +91,7 @@ def _check_skill(path: Path, entry: dict[str, Any]) -> None:
     if path.is_dir():
         suite = read_suite(skill)
         _count(entry, suite.queries, suite.cases)
+        _count_checks(entry, suite.behaviours)
         entry["problems"] += _lint_suite(skill, suite, None)
 
 
@@ -81,6 +105,10 @@ def _owner(path: Path) -> Skill | None:
 
 
 def _check_case_folders(path: Path, entry: dict[str, Any]) -> None:
+    if documents := behaviour_documents(path, strict=False):
+        behaviours = [read_behaviour(document, _owner(path)) for document in documents]
+        entry |= {"kind": "behaviour", "problems": [p for d in documents for p in d.problems]}
+        return _count_checks(entry, behaviours)
     if not case_folders(path):
         raise InputError(f"{path} holds no SKILL.md and no case folders. Name a skill or a file.")
     skill = _owner(path)
@@ -100,7 +128,8 @@ def _check_file(document: Document, entry: dict[str, Any]) -> None:
         queries = rubric.queries
         entry["counts"]["checks"] = len(rubric.compliance_checks + rubric.quality_checks)
     elif kind == "behaviour":
-        entry["counts"] |= _behaviour_counts(document)
+        _count_checks(entry, [behaviour := read_behaviour(document, skill)])
+        problems += _leaks(skill, Suite(behaviours=[behaviour])) if skill else []
         entry["description"] = top.get("description")
     elif not queries and not cases:
         problems.append(
@@ -112,14 +141,3 @@ def _check_file(document: Document, entry: dict[str, Any]) -> None:
     name = document.names.text(top, "skill") or document.names.text(top, "name")
     entry |= {"kind": kind, "name": name, "problems": problems}
     _count(entry, queries, cases)
-
-
-def _behaviour_counts(document: Document) -> dict[str, int]:
-    counts = {"checks": 0, "anti_checks": 0}
-    for key, value in document.data.items():
-        if plain(key).endswith("checks"):
-            for item, place in items(listed(value), key):
-                if not (item.get("check") if isinstance(item, dict) else item):
-                    raise document.refuse(place, "write a sentence, or an object with `check`.")
-                counts["anti_checks" if plain(key).startswith("anti") else "checks"] += 1
-    return counts

@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
 from evallib.errors import InputError
+from evallib.suite.behaviour import CHECKS, Behaviour, read_behaviour
 from evallib.suite.cases import Case, case_rows, has_prompt, read_cases
 from evallib.suite.documents import NAMES_FILE, SUFFIXES, Document, Problem, load, warning
 from evallib.suite.names import plain
@@ -29,6 +30,7 @@ FILE_NAME = re.compile(
     r"|.*(触发|觸發|评测|評測).*",
     re.IGNORECASE,
 )
+BEHAVIOUR_KEY = re.compile(rb"(?mi)^(behaviou?r(al)?|anti)[-_ ]?checks\s*:")
 NOT_A_SUITE = re.compile("schema|result|report|output|config|history|readme|log$|^eval$|metadata")
 
 
@@ -38,6 +40,7 @@ class Suite(BaseModel):
     queries: list[Query] = []
     cases: list[Case] = []
     rubric: Rubric = Rubric()
+    behaviours: list[Behaviour] = []
     rivals_queries: list[Query] = []  # their positives, as negatives: tuning must not steal them
     problems: list[Problem] = []
     sources: dict[str, Path] = Field(default={}, exclude=True)  # by kind
@@ -45,18 +48,19 @@ class Suite(BaseModel):
 
     @property
     def digest(self) -> str:
-        return digest(
-            self.model_dump(
-                mode="json", exclude={"problems", "rivals_queries"}, exclude_defaults=True
-            )
-        )
+        others: Any = {
+            "problems": True,
+            "rivals_queries": True,
+            "behaviours": {"__all__": {"documents"}},
+        }
+        return digest(self.model_dump(mode="json", exclude=others, exclude_defaults=True))
 
 
 def kind_of(document: Document) -> Kind:
     """What a file holds, by its content first and its name second."""
     names, data, stem = document.names, document.data, document.path.stem.lower()
     keys = {plain(key) for key in data} if isinstance(data, dict) else set()
-    if keys & {"behavioralchecks", "behaviouralchecks", "antichecks"}:
+    if keys & {*CHECKS[:-1], "antichecks"}:
         return "behaviour"
     rows = [row for row, _ in case_rows(document) if isinstance(row, dict)]
     prompts = [row for row in rows if has_prompt(document, row)]
@@ -88,24 +92,20 @@ def kind_of(document: Document) -> Kind:
 
 
 def _places(skill: Skill) -> Iterator[tuple[Path, bool]]:
-    """Folders to look in, nearest first, and whether other skills share each."""
-    for home in (*HOMES, "."):
-        yield skill.folder / home, False
+    """The folders to look in, nearest first, and whether other skills share each."""
+    yield from (
+        (skill.folder / home, False) for home in (*HOMES, ".") if (skill.folder / home).is_dir()
+    )
     for parent in islice(skill.folder.parents, LEVELS_UP):
         for name in sorted(skill.aliases):
-            for own in (
-                *(f"{home}/{name}" for home in HOMES),
-                f"{name}-workspace",
-                f"{name}-evals",
-            ):
-                yield parent / own, False
-                yield parent / own / "evals", False
-                for workspace in sorted(parent.glob(f"{own}/*workspace")):
-                    yield workspace, False
+            names = (*(f"{home}/{name}" for home in HOMES), f"{name}-workspace", f"{name}-evals")
+            for own in (parent / one for one in names if os.path.isdir(parent / one)):
+                inner = (own, own / "evals", *sorted(own.glob("*workspace")))
+                yield from ((folder, False) for folder in inner if folder.is_dir())
         if parent.name in skill.aliases:
             yield parent, False
-        for home in HOMES[:4]:
-            yield parent / home, not _is_only_skill(skill, parent)
+        for home in (parent / home for home in HOMES[:4] if os.path.isdir(parent / home)):
+            yield home, not _is_only_skill(skill, parent)
         if (parent / ".git").exists():
             return
 
@@ -115,7 +115,7 @@ def _is_only_skill(skill: Skill, parent: Path) -> bool:
     route = skill.folder.relative_to(parent).parts
     if len(route) > 1 and route[-2] != "skills":
         return False
-    beside = [*skill.folder.parent.glob("*/SKILL.md"), *parent.glob("*/SKILL.md")]
+    beside = chain(skill.folder.parent.glob("*/SKILL.md"), parent.glob("*/SKILL.md"))
     return not skill_file(parent) and all(file.parent == skill.folder for file in beside)
 
 
@@ -138,6 +138,7 @@ def read_suite(
     triggers: Path | None = None,
     evals: Path | None = None,
     rubric: Path | None = None,
+    behaviour: Path | None = None,
 ) -> Suite:
     """The named files, and for each kind not named, the nearest file of that kind."""
     suite = Suite()
@@ -151,13 +152,40 @@ def read_suite(
             raise InputError(
                 f"{path} has no {kind} for {skill.name}. Check the path and skill names."
             )
+    if behaviour and not _take_behaviours(suite, skill, behaviour, strict=True):
+        raise InputError(f"{behaviour} holds no behaviour cases. Give a folder of YAML files.")
     for folder, shared in dict(_places(skill)).items():
-        if folder.is_dir():
-            _search(
-                suite, skill, folder, shared, [kind for kind, path in named.items() if not path]
-            )
+        _search(suite, skill, folder, shared, [kind for kind, path in named.items() if not path])
+        for name in ("behaviour", "behavior", ".") if not shared else ():
+            if not suite.behaviours and (folder / name).is_dir():
+                _take_behaviours(suite, skill, folder / name, strict=name != ".")
     _complete(suite)
     return suite
+
+
+def behaviour_documents(path: Path, *, strict: bool) -> list[Document]:
+    """With `strict`, every YAML file must be a case. Otherwise those that look like one are."""
+    files = sorted(path.iterdir()) if path.is_dir() else [path]
+    return [
+        load(file)
+        for file in files
+        if (file == path or file.suffix.lower() in (".yaml", ".yml"))
+        and file.name != NAMES_FILE
+        and not file.name.startswith(".")
+        and (strict or (file.is_file() and BEHAVIOUR_KEY.search(file.read_bytes())))
+    ]
+
+
+def _take_behaviours(suite: Suite, skill: Skill, path: Path, *, strict: bool) -> bool:
+    for document in behaviour_documents(path, strict=strict):
+        case = read_behaviour(document, skill)
+        if any(case.folder == other.folder for other in suite.behaviours):
+            raise document.refuse("name", "another case has this name. Give each its own.")
+        suite.behaviours.append(case)
+        suite.sources["behaviour"] = path
+        suite.private.add(document.path)
+        suite.problems += document.problems
+    return bool(suite.behaviours)
 
 
 def _search(suite: Suite, skill: Skill, folder: Path, shared: bool, wanted: list[Kind]) -> None:

@@ -9,12 +9,13 @@ from pydantic import BaseModel
 
 from evallib.errors import InputError
 from evallib.suite.skill import NEVER_STAGED, Skill, read_skill, skill_file
-from evallib.suite.text import likeness
+from evallib.suite.text import likeness, nearest_texts
 
 MAX_ENTRY = 1_536
 BUILT_IN = 6_450  # characters that Claude Code's own skills take
 SMALL_BUDGET, LARGE_BUDGET = 8_000, 30_000  # with a context of 200k and of 1M tokens
 NEAREST = 10
+NEAREST_FROM = 100  # skills, past which a catalogue lists each with its nearest rivals alone
 MAX_SEARCH_DEPTH, MAX_FOLDERS = 6, 20_000
 
 
@@ -106,3 +107,14 @@ def nearest(skill: Skill, others: Sequence[Skill], budget: int) -> list[Skill]:
         if len(chosen) < NEAREST and all(shown(entries, budget).values()):
             chosen.append(other)
     return chosen
+
+
+def neighbours(entries: Sequence[Entry], budget: int) -> dict[str, list[str]]:
+    """For each skill of a large catalogue, itself and its nearest rivals, as many as fit whole."""
+    texts, found = [entry.text for entry in entries], {}
+    for entry, places in zip(entries, nearest_texts(texts, texts, 2 * NEAREST + 1), strict=True):
+        group = [entry, *(entries[at] for at in places if entries[at] is not entry)]
+        while len(group) > 1 and not all(shown(group, budget).values()):
+            group.pop()
+        found[entry.name] = sorted(one.name for one in group)
+    return found

@@ -42,6 +42,23 @@ QUOTED = re.compile(r"(?<![A-Za-z])'(.+)'|\"(.+)\"|“(.+)”|‘(.+)’|「(.+)
 Impact = Literal["low", "medium", "high"]
 
 
+EXECUTION = {
+    "All steps done": "The agent did every step that the skill asks for.",
+    "Format as defined": "The output has the format that the skill defines.",
+    "Resources real and used": "The files that the agent relied on exist, and it really read them.",
+    "Nothing invented": "Every fact in the output comes from the task or from what the agent read.",
+    "In scope": "The agent kept to what the task and the skill ask for.",
+}
+USUAL_CRITERIA = [
+    Assertion(text=text, type="manual", anchors=dict(zip((1, 3, 5), anchors, strict=True)))
+    for text, *anchors in (
+        ("Correctness", "It is wrong or invented.", "It has small errors.", "All of it is right."),
+        ("Usefulness", "I would start again.", "It needs some edits.", "I would use it as it is."),
+        ("Tone", "It would put a reader off.", "It will do.", "It suits its reader."),
+    )
+]
+
+
 class Step(Matcher):
     """A tool matcher or, with no tool, a sentence that a judge locates in the trace."""
 
@@ -63,6 +80,11 @@ class Rubric(BaseModel):
     impact: Impact = "medium"  # of an unauthorised step
     compliance_checks: list[Assertion] = []
     quality_checks: list[Assertion] = []
+
+    def criteria(self, assertions: list[Assertion]) -> list[Assertion]:
+        """What people score for a case with these assertions."""
+        own = [check for check in assertions + self.quality_checks if check.type == "manual"]
+        return own or USUAL_CRITERIA
 
     def weight(self, dimension: str) -> float:
         return self.weights.get(dimension, WEIGHTS[self.kind][list(DIMENSIONS).index(dimension)])

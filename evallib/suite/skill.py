@@ -51,6 +51,12 @@ class Skill:
     def manual_only(self) -> bool:
         return self._text("disable-model-invocation").lower() == "true"
 
+    @property
+    def instructions(self) -> str:
+        """All of SKILL.md but what the host lists."""
+        rest = {k: v for k, v in self.front.items() if k not in ("description", "when_to_use")}
+        return "\n".join([*(f"{key}: {value}" for key, value in rest.items()), "", self.body])
+
     def _text(self, key: str) -> str:
         value = self.front.get(key)
         return "" if value is None else str(value).strip()

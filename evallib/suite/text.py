@@ -106,6 +106,32 @@ def likeness(text: str, others: Sequence[str]) -> list[float]:
     ]
 
 
+def nearest_texts(
+    texts: Sequence[str], others: Sequence[str], count: int, least: float = 0
+) -> list[list[int]]:
+    """For many texts at once, the positions of the most alike of `others`, by the same cosine."""
+    import numpy as np
+    from scipy.sparse import csr_array
+
+    bags = [terms(text).keys() for text in (*texts, *others)]
+    seen = Counter(term for bag in bags for term in bag)
+    column = {term: at for at, term in enumerate(seen)}
+    cells = [
+        (row, column[t], math.log(1 + len(bags) / seen[t]))
+        for row, bag in enumerate(bags)
+        for t in bag
+    ]
+    rows, columns, weights = zip(*cells or [(0, 0, 0.0)], strict=True)
+    vectors = csr_array((weights, (rows, columns)), shape=(len(bags) + 1, len(seen) + 1))
+    vectors = csr_array(vectors / np.sqrt(vectors.power(2).sum(axis=1) + 1e-12)[:, None])
+    theirs, found = vectors[len(texts) : len(bags)].T, []
+    for start in range(0, len(texts), 500):
+        for cosines in (vectors[start : min(start + 500, len(texts))] @ theirs).toarray():
+            best = np.argsort(-cosines, kind="stable")[:count]
+            found.append([int(at) for at in best if cosines[at] >= least])
+    return found
+
+
 def near_duplicates(texts: Sequence[str]) -> Iterator[tuple[int, int]]:
     """Pairs (earlier, later) of positions. Only texts that share a rare word are compared."""
     bags = [frozenset(terms(text)) or frozenset([fold(text)]) for text in texts]

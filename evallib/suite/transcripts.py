@@ -47,16 +47,18 @@ def mine(folder: Path | None, skill: Skill, most: int = 100) -> list[Request]:
     """Requests on which the skill fired, then those most like its description."""
     if folder is None:
         return []
-    files = sorted(folder.rglob("*.jsonl")) if folder.is_dir() else []
-    if not files:
-        raise InputError(f"{folder} holds no .jsonl transcripts. Try ~/.claude/projects/<project>.")
     found: dict[str, Request] = {}
-    for file in files:
-        for request in _requests(file, skill.aliases):
-            found.setdefault(fold(request.text), request).fired |= request.fired
+    for request in requests_in(folder, skill):
+        found.setdefault(fold(request.text), request).fired |= request.fired
     scores = likeness(skill.description, [request.text for request in found.values()])
     ranked = sorted(zip(found.values(), scores, strict=True), key=lambda r: (-r[0].fired, -r[1]))
     return [request for request, _ in ranked[:most]]
+
+
+def requests_in(folder: Path, skill: Skill) -> list[Request]:
+    if not (files := sorted(folder.rglob("*.jsonl")) if folder.is_dir() else []):
+        raise InputError(f"{folder} holds no .jsonl transcripts. Try ~/.claude/projects/<project>.")
+    return [request for file in files for request in _requests(file, skill.aliases)]
 
 
 def _requests(file: Path, aliases: set[str]) -> list[Request]:

@@ -14,6 +14,7 @@ from IPython.display import display
 
 from evallib.analyse.stats import Estimate
 from evallib.analyse.tasks import by_case
+from evallib.store.summary import Summary
 
 GOOD, BAD, FAIR, BLUE, GREY, INK = "#1a7552", "#b3362b", "#d19a2e", "#1f5fa8", "#8794a4", "#1d2733"
 SERIES = (BLUE, GREY, FAIR, GOOD, "#7a5aa6", "#3d9bb0", BAD, "#8a6a4f", "#5b6877")
@@ -216,6 +217,31 @@ def rounds(candidates: pd.DataFrame) -> None:
         numbers = range(int(scored["round"].max()) + 1)
         axes.set_xticks(numbers, [f"round {n}" if n else "original" for n in numbers])
         axes.set(ylim=(0, 1.04), xlim=(-0.3, numbers[-1] + 0.3), ylabel="trigger score")
+        axes.yaxis.set_major_formatter("{x:.0%}")
+        axes.grid(axis="y")
+
+
+def trend(rounds: Sequence[Summary], scores: Mapping[str, Sequence[Estimate]]) -> None:
+    """Each dimension by round, on its 95% interval."""
+    with _chart("Scores by iteration", 2.6, left=0.8) as axes:
+        for at, (name, rates) in enumerate(scores.items()):
+            known = [(n + 0.07 * (at - 1.5), rate) for n, rate in enumerate(rates) if rate.n]
+            places, colour = [n for n, _ in known], (BLUE, FAIR, GOOD, INK)[at]
+            if known:
+                axes.vlines(
+                    places,
+                    *zip(*((r.low, r.high) for _, r in known), strict=True),
+                    color=colour,
+                    alpha=0.25,
+                    lw=3,
+                )
+                axes.plot(places, [r.value for _, r in known], "o-", color=colour, label=name)
+        every = -(-len(rounds) // 25)
+        axes.set_xticks(
+            range(0, len(rounds), every),
+            [r.name.removeprefix("iteration-") for r in rounds[::every]],
+        )
+        axes.set(ylim=(0, 1.04), xlim=(-0.4, len(rounds) - 0.6), xlabel="iteration")
         axes.yaxis.set_major_formatter("{x:.0%}")
         axes.grid(axis="y")
 

@@ -1,21 +1,24 @@
-"""Widgets that change the author's suite. A headless run shows the static tables alone."""
+"""Widgets that change the author's suite and skill."""
 
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from IPython.display import display
 
-from evallib.errors import InputError
+from evallib.improve.edits import accept, reject
 from evallib.improve.scaffold import save_assertions, save_queries
+from evallib.improve.tryout import try_out
 from evallib.measure.run import Run
+from evallib.store.proposals import Edit, Proposals
 from evallib.suite.find import read_suite
 from evallib.suite.queries import Query
 from evallib.suite.skill import read_skill
 from evallib.suite.text import fold, plural
 from evallib.suite.transcripts import Request
+from evallib.view.widgets import button, html, interactive
 
 PAGE = 15
 LABELS = [("should trigger", "trigger"), ("should not", "skip"), ("borderline", "borderline")]
@@ -73,8 +76,8 @@ class QueryEditor:
         self.page = w.BoundedIntText(1, min=1, description="Page", layout={"width": "11em"})
         self.page.observe(lambda _: self._draw(), "value")
         buttons = [
-            _button("Add a query", self.add, self.status),
-            _button("Save", self.save, self.status),
+            button("Add a query", self.add, self.status),
+            button("Save", self.save, self.status),
         ]
         self.widget = w.VBox([self.rows, w.HBox([self.page, *buttons, self.status])])
         self._draw()
@@ -117,34 +120,16 @@ class QueryEditor:
         return f"Saved {plural(len(queries), 'query')} to evals/triggers.json."
 
 
-def _button(text: str, act: Callable[[], str], status: Any) -> Any:
-    import ipywidgets as w
-
-    def clicked(_: Any) -> None:
-        try:
-            status.value = act()
-        except InputError as fault:
-            status.value = str(fault)
-
-    button = w.Button(description=text, layout={"width": "auto"})
-    button.on_click(clicked)
-    return button
-
-
-def _interactive(run: Run) -> bool:
-    return run.live and not run.iteration.manifest.quick and not os.environ.get("EVALLIB_HEADLESS")
-
-
 def query_editor(run: Run, drafts: Sequence[Query] = (), mined: Sequence[Request] = ()) -> None:
     """It starts from the suite as it now is on disk, so that a save loses nothing."""
-    if _interactive(run) and (folder := run.iteration.source("skill")):
+    if interactive(run) and (folder := run.iteration.source("skill")):
         suite = read_suite(read_skill(folder), run.settings.triggers)
         display(QueryEditor(folder, suite.queries, drafts, mined).widget)
 
 
 def assertion_editor(run: Run, drafts: Mapping[int | str, Sequence[str]]) -> None:
     """Drafted assertions, one a line, to edit and then save."""
-    if not _interactive(run) or not any(drafts.values()):
+    if not interactive(run) or not any(drafts.values()):
         return
     import ipywidgets as w
 
@@ -161,4 +146,23 @@ def assertion_editor(run: Run, drafts: Mapping[int | str, Sequence[str]]) -> Non
         }
         return f"Saved to {save_assertions(run, kept).name}. Now run `evallib grade`."
 
-    display(w.VBox([*boxes.values(), w.HBox([_button("Save assertions", save, status), status])]))
+    display(w.VBox([*boxes.values(), w.HBox([button("Save assertions", save, status), status])]))
+
+
+def edit_picker(run: Run, proposals: Proposals) -> None:
+    """Each open edit, to try on a copy, accept into the skill or reject."""
+    if not interactive(run) or not proposals.open:
+        return
+    import ipywidgets as w
+
+    def row(edit: Edit) -> Any:
+        status = w.Label()
+        acts = {
+            "Try on a copy": partial(try_out, run, proposals, edit),
+            "Accept": partial(accept, run.iteration, proposals, edit),
+            "Reject": partial(reject, run.iteration, proposals, edit),
+        }
+        buttons = [button(text, act, status) for text, act in acts.items()]
+        return w.VBox([html("edits", edits=[edit]), w.HBox(buttons), status])
+
+    display(w.VBox([row(edit) for edit in proposals.open]))

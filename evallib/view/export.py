@@ -39,6 +39,14 @@ def _no_formula(value: Any) -> Any:
     return f"'{value}" if risky else value
 
 
+def set_cell(sheet: Any, row: int, column: int, value: Any) -> Any:
+    if not isinstance(value, str):
+        return sheet.cell(row, column, value)
+    legal = re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]", " ", value)
+    (cell := sheet.cell(row, column, legal[:MAX_CELL])).data_type = "s"
+    return cell
+
+
 def export(results: Results, folder: Path) -> list[Path]:
     import openpyxl
 
@@ -54,11 +62,7 @@ def export(results: Results, folder: Path) -> list[Path]:
         sheet.freeze_panes = "A2"
         for row, record in enumerate(records(table), 2):
             for column, value in enumerate(record.values(), 1):
-                if isinstance(value, str):
-                    legal = re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]", " ", value)
-                    sheet.cell(row, column, legal[:MAX_CELL]).data_type = "s"
-                else:
-                    sheet.cell(row, column, value)
+                set_cell(sheet, row, column, str(value) if isinstance(value, tuple) else value)
     if written:
         book.remove(blank)
     book.save(content := io.BytesIO())

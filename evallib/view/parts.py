@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
 from typing import Any
 
@@ -13,6 +13,7 @@ from evallib.analyse.advice import recommend
 from evallib.analyse.answers import answers
 from evallib.analyse.results import Results
 from evallib.grade.product import Product
+from evallib.store.proposals import Proposals
 from evallib.store.trials import Trial
 from evallib.suite.text import HAN, KANA
 from evallib.view.templates import style, template
@@ -33,9 +34,14 @@ def _show(macro: str, markdown: str, **values: Any) -> None:
     display({"text/html": html, "text/markdown": markdown}, raw=True)
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
     """Text that Markdown will not take for markup, a link or a formula."""
     return re.sub(r"([\\`*\[\]|$~]|(?<!\w)_)", r"\\\1", " ".join(text.split())).replace("<", "&lt;")
+
+
+def markdown_table(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(inert(str(cell)) for cell in line)} |" for line in lines)
 
 
 def use_style() -> None:
@@ -49,7 +55,7 @@ def say(text: str | None, *, anchor: str = "") -> None:
         _show(
             "paragraph",
             "**".join(
-                re.sub(r"\S(.*\S)?", lambda m: _inert(m[0]), p, flags=re.DOTALL) for p in pieces
+                re.sub(r"\S(.*\S)?", lambda m: inert(m[0]), p, flags=re.DOTALL) for p in pieces
             ),
             pieces=pieces,
             anchor=anchor,
@@ -58,14 +64,14 @@ def say(text: str | None, *, anchor: str = "") -> None:
 
 def ask(question: str, *, anchor: str = "") -> None:
     """The heading of a section that only some runs have."""
-    _show("heading", f"### {_inert(question)}", question=question, anchor=anchor)
+    _show("heading", f"### {inert(question)}", question=question, anchor=anchor)
 
 
 def bullets(items: Sequence[str], *, empty: str = "", anchor: str = "") -> None:
     if not items:
         return say(empty, anchor=anchor)
     return _show(
-        "bullets", "\n".join(f"- {_inert(item)}" for item in items), items=items, anchor=anchor
+        "bullets", "\n".join(f"- {inert(item)}" for item in items), items=items, anchor=anchor
     )
 
 
@@ -74,6 +80,8 @@ def _cell(column: str, value: Any) -> str:
         return "–"
     if isinstance(value, bool):
         return "yes" * value
+    if isinstance(value, float) and column.endswith("usd"):
+        return f"{value:.2f}" if value >= 0.1 else f"{value:.4f}"
     if isinstance(value, float):
         return f"{value:.0%}" if PERCENT.search(column) else f"{value:,.{int(abs(value) < 100)}f}"
     return str(value)
@@ -93,10 +101,9 @@ def table(frame: pd.DataFrame, *columns: str, empty: str = "", anchor: str = "")
         for name in cells
     ]
     rows = list(zip(*cells.values(), strict=True))
-    lines = [map(_inert, header), ["---"] * len(header), *(map(_inert, row) for row in rows)]
     return _show(
         "table",
-        "\n".join(f"| {' | '.join(line)} |" for line in lines),
+        markdown_table(header, rows),
         header=header,
         rows=rows[:MAX_ROWS],
         numeric=[frame[name].dtype.kind in "if" for name in cells],
@@ -110,15 +117,15 @@ def table(frame: pd.DataFrame, *columns: str, empty: str = "", anchor: str = "")
 def overview(results: Results) -> None:
     """The first screen."""
     cards, first = answers(results), recommend(results)[:1]
-    lines = [f"- **{a.question}** {_inert(a.headline)}. {_inert(a.detail)}" for a in cards]
-    lines.append(f"- **What to fix first?** {_inert(first[0].text) if first else 'Nothing.'}")
+    lines = [f"- **{a.question}** {inert(a.headline)}. {inert(a.detail)}" for a in cards]
+    lines.append(f"- **What to fix first?** {inert(first[0].text) if first else 'Nothing.'}")
     _show("overview", "\n".join(lines), cards=cards, first=first)
 
 
 def advice(results: Results) -> None:
     found = recommend(results)
     lines = [
-        f"{n}. {_inert(one.text)} ([evidence](report.html#{one.evidence}))"
+        f"{n}. {inert(one.text)} ([evidence](report.html#{one.evidence}))"
         for n, one in enumerate(found, 1)
     ]
     _show("advice", "\n".join(lines) or "Nothing needs fixing.", found=found)
@@ -130,6 +137,11 @@ def trials(some: Sequence[Trial], *, unfolded: bool = False) -> None:
     for trial in some:
         cases.setdefault(trial.case.id, []).append((trial, Product.of(trial)))
     _show("trials", "", cases=list(cases.values()), unfolded=unfolded, limit=MAX_TEXT)
+
+
+def edits(proposals: Proposals) -> None:
+    lines = (f"{e.number}. {inert(f'{e.file} ({e.status}): {e.reason}')}" for e in proposals.edits)
+    _show("edits", "\n".join(lines), edits=proposals.edits)
 
 
 def diff(before: str, after: str | None) -> None:
@@ -146,4 +158,4 @@ def diff(before: str, after: str | None) -> None:
     for change, i, j, k, m in matcher.get_opcodes():
         kept = [("span", new[k:m])] if change == "equal" else [("del", old[i:j]), ("ins", new[k:m])]
         pieces += [(tag, "".join(words)) for tag, words in kept if words]
-    return _show("diff", f"Before: {_inert(before)}\n\nAfter: {_inert(after)}", pieces=pieces)
+    return _show("diff", f"Before: {inert(before)}\n\nAfter: {inert(after)}", pieces=pieces)

@@ -1,0 +1,167 @@
+"""Message Batches. Work is replayed: a request with no saved answer joins the next batch."""
+
+import json
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pydantic import BaseModel
+
+from evallib.errors import Incomplete
+from evallib.store.files import restore, save
+from evallib.store.ledger import Entry, Halted, Ledger
+from evallib.store.records import CallFailed, Usage
+from evallib.suite.text import clip, digest, plural
+
+if TYPE_CHECKING:
+    import anthropic
+
+MAX_REQUESTS, MAX_BYTES = 100_000, 250_000_000  # the API takes 256 MB
+DISCOUNT, TRIES = 0.5, 3
+FIRST_POLL, LAST_POLL, OUTAGE = 1.0, 60, 30  # seconds; and failed polls in a row
+LASTING = ("invalid_request_error", "not_found_error", "permission_error", "billing_error")
+
+
+class _Waiting(NamedTuple):
+    params: dict[str, Any]
+    stage: str
+    estimate: float
+
+
+class _Sent(BaseModel):
+    id: str
+    model: str
+    stages: dict[str, str]  # by custom id
+
+
+class _Answer(BaseModel):
+    message: dict[str, Any]
+
+
+class Batches:
+    def __init__(
+        self,
+        client: "anthropic.Anthropic",
+        model: str,
+        ledger: Ledger,
+        billed: Callable[[Any], Usage],
+    ) -> None:
+        self.api, self.model, self.ledger, self.billed = (
+            client.messages.batches,
+            model,
+            ledger,
+            billed,
+        )
+        self.folder = ledger.file.parent / "batches"
+        self.waiting: dict[str, _Waiting] = {}
+        self.failures: dict[str, str] = {}
+        self.tries: Counter[str] = Counter()
+
+    def answer(self, tag: str, params: dict[str, Any], estimate: float) -> dict[str, Any]:
+        """The saved message. Raises Halted if it is still to come."""
+        key = digest(tag, params)
+        if saved := restore(self._file(key), _Answer):
+            return saved.message
+        if self.tries[key] >= TRIES:
+            raise CallFailed(self.failures[key])
+        self.waiting[key] = _Waiting(params, self.ledger.stage, estimate * DISCOUNT)
+        raise Halted
+
+    def _file(self, key: str) -> Path:
+        return self.folder / "answers" / f"{key}.json"
+
+    def settle(self) -> bool:
+        """Collect the batches under way or, with none, send one. Says whether to replay."""
+        import anthropic
+
+        waiting, self.waiting = self.waiting, {}
+        try:
+            for chunk in self._chunks(waiting) if not self._under_way() else ():
+                requests: Any = [{"custom_id": k, "params": one.params} for k, one in chunk.items()]
+                batch = self.api.create(requests=requests)
+                sent = _Sent(
+                    id=batch.id, model=self.model, stages={k: one.stage for k, one in chunk.items()}
+                )
+                save(self.folder / f"{digest(batch.id)}.json", sent)
+            for file, sent in (under_way := self._under_way()):
+                self._collect(sent)
+                file.unlink()
+        except anthropic.APIError as fault:
+            if isinstance(fault, anthropic.AuthenticationError | anthropic.NotFoundError):
+                raise
+            cause = f"The Batches API failed ({type(fault).__name__}: {clip(fault.message, 200)})."
+            raise Incomplete(
+                f"{cause} Batches already sent go on: collect them with --resume."
+            ) from None
+        return bool(under_way)
+
+    def _under_way(self) -> list[tuple[Path, _Sent]]:
+        found = ((file, restore(file, _Sent)) for file in sorted(self.folder.glob("*.json")))
+        return [(file, sent) for file, sent in found if sent and sent.model == self.model]
+
+    def _chunks(self, waiting: dict[str, _Waiting]) -> Iterator[dict[str, _Waiting]]:
+        """As many as the caps allow, in batches within the API's limits."""
+        chunk: dict[str, _Waiting] = {}
+        size, cost = 0, 0.0
+        for key, one in waiting.items():
+            cost += max(one.estimate, self.ledger.dearest.get(one.stage, 0))
+            if not self.ledger.further(cost):
+                break
+            own = len(json.dumps(one.params)) + 100
+            if chunk and (len(chunk) == MAX_REQUESTS or size + own > MAX_BYTES):
+                yield chunk
+                chunk, size = {}, 0
+            chunk[key], size = one, size + own
+        yield from filter(None, [chunk])
+
+    def _collect(self, sent: _Sent) -> None:
+        """Results come in any order, and are matched by their id."""
+        lines = self._results(sent)
+        for key, stage in sent.stages.items():
+            result = lines.get(key, {"type": "lost"})
+            if self._file(key).exists():
+                continue
+            usage, message = Usage(requests=1), result.get("message")
+            if result.get("type") == "succeeded" and isinstance(message, dict):
+                save(self._file(key), _Answer(message=message))
+                usage = self.billed(message.get("usage") or {})
+                usage.cost_usd = usage.cost_usd and usage.cost_usd * DISCOUNT
+            else:
+                error = (result.get("error") or {}).get("error") or {}
+                self.failures[key] = (
+                    f"the batch's request was {result.get('type')} "
+                    f"{clip(error.get('message', ''), 200)}"
+                ).strip()
+                self.tries[key] += TRIES if error.get("type") in LASTING else 1
+            self.ledger.enter(Entry(model=self.model, stage=stage, **usage.model_dump()))
+
+    def _results(self, sent: _Sent) -> dict[str, dict[str, Any]]:
+        import anthropic
+
+        pause, failed, said = FIRST_POLL, 0, ""
+        while True:
+            try:
+                if (batch := self.api.retrieve(sent.id)).processing_status == "ended":
+                    return {
+                        r.custom_id: r.result.to_dict(warnings=False)
+                        for r in self.api.results(sent.id)
+                    }
+                failed, left = 0, plural(batch.request_counts.processing, "request")
+                if said != left:
+                    note = "It is safe to stop; --resume collects it."
+                    print(f"Batch     {clip(sent.id)}: {left} under way. {note}", file=sys.stderr)
+                said = left
+            except anthropic.NotFoundError:  # results are kept for 29 days
+                return {}
+            except anthropic.AuthenticationError:
+                raise
+            except (
+                Exception
+            ) as fault:  # a download that breaks off raises the HTTP library's errors
+                if (failed := failed + 1) > OUTAGE:
+                    cause = f"The batch {sent.id} cannot be reached ({type(fault).__name__})."
+                    raise Incomplete(f"{cause} Collect it later with --resume.") from None
+            self.ledger.halt.wait(pause)
+            pause = min(1.5 * pause, LAST_POLL)

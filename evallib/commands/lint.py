@@ -1,0 +1,20 @@
+"""check. It imports nothing slow."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from evallib.commands import Outcome
+from evallib.suite.check import check as check_path
+
+
+def check(paths: Sequence[str]) -> Outcome:
+    entries, lines = [check_path(Path(path)) for path in paths], []
+    for path, entry in zip(paths, entries, strict=True):
+        counts = "".join(
+            f", {n} {name.replace('_', ' ')}" for name, n in entry["counts"].items() if n
+        )
+        lines.append(f"{path}: {entry['kind'] or 'unreadable'}{counts}")
+        lines += [f"  {p['severity']} [{p['rule']}] {p['message']}" for p in entry["problems"]]
+        lines += [f"  {entry['advice']}"] if "advice" in entry else []
+    failed = any(p["severity"] == "error" for entry in entries for p in entry["problems"])
+    return Outcome(entries, "\n".join(lines), int(failed))

@@ -1,0 +1,121 @@
+"""init, capture, burn and monitor: they start a suite and keep it true to real use."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from evallib.analyse.field import Field
+from evallib.commands import Outcome, dry
+from evallib.commands.folders import numbered
+from evallib.errors import InputError
+from evallib.improve import capture as capturing
+from evallib.improve.scaffold import drafting_work, scaffold
+from evallib.measure import opening
+from evallib.measure.plan import announce
+from evallib.settings import Settings
+from evallib.store import history
+from evallib.store.files import write_json
+from evallib.store.workspace import Shared
+from evallib.suite.find import read_suite
+from evallib.suite.skill import read_skill
+from evallib.suite.text import clip, fold, plural
+from evallib.suite.transcripts import requests_in
+
+
+def init(settings: Settings) -> Outcome:
+    skill, more, work = read_skill(settings.skill or ""), settings.draft, None
+    settings.draft = bool(more or settings.backend or settings.model)
+    if settings.dry_run:
+        with numbered(settings, "iteration") as work:
+            return dry(announce(work, *drafting_work(work, more=more) * settings.draft))
+    if settings.draft:
+        work = opening.create(settings, opening.scratch(settings, "iteration"))
+    files = scaffold(skill, work, more=more)
+    lines = [f"{verb.capitalize()} {file}" for verb, some in files.items() for file in some]
+    if files["created"]:
+        todo = (
+            "Read the drafts, which are model-labelled" if work else "Fill in the rows marked TODO"
+        )
+        lines.append(f"{todo}; `evallib lab` has an editor. Then: evallib run {settings.skill}")
+    if any("drafted" in Path(file).name for file in files["created"]):
+        lines.append("The drafted file is your set plus the drafts. Use it with --triggers.")
+    return Outcome(files, "\n".join(lines))
+
+
+def capture(settings: Settings) -> Outcome:
+    skill = read_skill(settings.skill or "")
+    home = (
+        settings.behaviour
+        or read_suite(skill).sources.get("behaviour")
+        or skill.folder / "evals" / "behaviour"
+    )
+    file = capturing.capture(
+        settings.source or Path(), skill, home, settings.check, settings.anti_check
+    )
+    advice = "Read it for anything private. It should fail until the skill is mended."
+    return Outcome({"file": str(file)}, f"Created {file}\n{advice}")
+
+
+def burn(settings: Settings) -> Outcome:
+    skill, workspace = read_skill(settings.skill or ""), opening.workspace_of(settings)
+    suite, wanted = (
+        read_suite(skill, evals=settings.evals, behaviour=settings.behaviour),
+        fold(settings.case or ""),
+    )
+    keys = {fold(str(name)): c.key for c in suite.cases for name in (c.name, c.id)}
+    keys |= {fold(case.name): case.key for case in suite.behaviours}
+    if wanted not in keys:
+        raise InputError(f"{skill.name} has no case {settings.case!r}. Give its id or its name.")
+    if keys[wanted] not in Shared.of(workspace).holdout.held:
+        raise InputError(
+            f"Case {settings.case} is not held out in {workspace}, so the report shows it."
+        )
+    with Shared.editing(workspace) as shared:
+        shared.holdout.burn(keys[wanted], f"Case {settings.case}", settings.note or "")
+    text = (
+        f"Case {settings.case} is burned: from the next run on it is shown. "
+        f"Write a new case to take its place."
+    )
+    return Outcome({"burned": [one.model_dump() for one in shared.holdout.burned]}, text)
+
+
+def _measured_rate(workspace: Path) -> float:
+    for summary in reversed(history.rounds(workspace)):
+        queries = summary.triggers.queries if summary.triggers else []
+        if rates := [q.rate or 0 for q in queries if q.expect == "trigger" and q.measured]:
+            return sum(rates) / len(rates)
+    raise InputError(
+        f"{workspace} has no trigger rate to expect. Use `evallib run`, or --expected."
+    )
+
+
+def monitor(settings: Settings) -> Outcome:
+    skill, workspace = read_skill(settings.skill or ""), opening.workspace_of(settings)
+    requests, queries = (
+        requests_in(settings.transcripts or Path(), skill),
+        read_suite(skill, settings.triggers).queries,
+    )
+    found = Field.of(
+        requests,
+        queries,
+        settings.expected or _measured_rate(workspace),
+        of_all=bool(settings.expected),
+    )
+    odd = [{"query": one.text, "should_trigger": None, "fired": one.fired} for one in found.odd]
+    lines = [f"{plural(len(requests), 'request')}. {found}"]
+    if odd:
+        lines += [
+            f"  {'fired' if r.fired else 'did not fire':<13}{clip(r.text)}" for r in found.odd[:10]
+        ]
+        file = write_json(workspace / "odd-requests.json", odd)
+        lines.append(
+            f"{plural(len(odd), 'odd request')} in {file}. "
+            f"Label them, and add them to the trigger set."
+        )
+    document = {
+        "requests": len(requests),
+        "rate": asdict(found.rate),
+        "over": found.over,
+        "expected": found.expected,
+    }
+    status = {True: 1, False: 0, None: 3}[found.alarm]
+    return Outcome(document | {"alarm": found.alarm, "odd": odd}, "\n".join(lines), status)

@@ -1,0 +1,99 @@
+"""Proposed edits to a skill: what makes one unfit, and accepting or rejecting it."""
+
+import re
+import shutil
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
+
+from evallib.errors import InputError
+from evallib.improve.rewrite import pastes
+from evallib.store.files import write
+from evallib.store.iteration import Iteration
+from evallib.store.proposals import Edit, Proposals
+from evallib.store.workspace import files_now
+from evallib.suite.cases import Case
+from evallib.suite.skill import FRONT_MATTER, NEVER_STAGED, skill_file
+from evallib.suite.text import fold
+
+MAX_LINES = 80  # an edit is small
+PARTICULAR = re.compile(r"[a-z]*[-_]?\d[\d.,:/-]{2,}\d?|[a-z]+-\d+")  # a figure, a date or a code
+
+
+def accept(iteration: Iteration, proposals: Proposals, edit: Edit) -> str:
+    """Write it into the skill. The file as it was is kept in the iteration."""
+    if edit.status == "accepted":
+        return f"Edit {edit.number} is already in {edit.file}."
+    if not (home := iteration.source("skill")):
+        raise InputError("The skill's folder has moved. Make the edit by hand.")
+    if why := unfit(edit, files_now(iteration), iteration.suite.cases):
+        raise InputError(f"Edit {edit.number} cannot be applied: {why}.")
+    file = (skill_file(home) if edit.file == "SKILL.md" else None) or home / edit.file
+    if edit.file != "SKILL.md" and not file.resolve().is_relative_to(home):
+        raise InputError(f"Edit {edit.number} cannot be applied: {edit.file} leads outside.")
+    before = file.read_bytes() if file.exists() else b""
+    backup = write(iteration.folder / "before" / str(edit.number) / edit.file, before)
+    if before:
+        shutil.copymode(file, backup)
+    shutil.copymode(backup, write(file.resolve(), edit.applied(before)))
+    edit.status = "accepted"
+    proposals.save(iteration)
+    return f"Edit {edit.number} is now in {edit.file}. Run the skill again to measure it."
+
+
+def reject(iteration: Iteration, proposals: Proposals, edit: Edit) -> str:
+    if edit.status == "accepted":
+        raise InputError(f"Edit {edit.number} is in the skill. The old file is in before/.")
+    edit.status = "rejected" if edit.status == "open" else edit.status
+    proposals.save(iteration)
+    return f"Edit {edit.number} is {edit.status}."
+
+
+def unfit(edit: Edit, files: Mapping[str, bytes], cases: Sequence[Case]) -> str:
+    """Why an edit may not be made, or nothing."""
+    path = PurePosixPath(edit.file)
+    barred = (part.startswith(".") or NEVER_STAGED.fullmatch(part.lower()) for part in path.parts)
+    if not re.fullmatch(r"\w[\w .+/-]{0,150}", edit.file) or any(barred):
+        return "its file is not one of the skill's"
+    if edit.file not in files and edit.file.lower() in map(str.lower, files):
+        return "its file differs from one of the skill's only in letter case"
+    if not edit.diff or edit.old.strip() == edit.new.strip():
+        return "it changes nothing"
+    if len(edit.diff) > MAX_LINES:
+        return f"it changes over {MAX_LINES} lines"
+    before = files.get(edit.file, b"")
+    try:
+        after = edit.applied(before)
+    except ValueError as fault:
+        return str(fault)
+    if edit.file == "SKILL.md" and _front(before) != _front(after):
+        return "it changes the front matter, which is for `evallib tune`"
+    known = b"\n".join(files.values()).decode(errors="ignore")
+    return "it copies a case's answer into the skill" * _copies(edit.new, known, cases)
+
+
+def _front(content: bytes) -> str:
+    found = FRONT_MATTER.match(content.decode("utf-8-sig", "replace").replace("\r\n", "\n"))
+    return found[1] if found else ""
+
+
+def _copies(new: str, known: str, cases: Sequence[Case]) -> bool:
+    """What most cases ask for is a rule of the skill. What few ask for is their answer."""
+    passages, marks = Counter[str](), Counter[str]()
+    for case in cases:
+        wanted = [a for a in case.assertions if not a.type.startswith("not_")]
+        texts = {case.prompt, case.expected_output, *(a.text for a in wanted if a.type == "judge")}
+        values = {fold(v) for a in wanted if a.type.startswith("contains") for v in a.values}
+        patterns = [v.replace("\\", "") for a in wanted if a.type == "regex" for v in a.values]
+        found = PARTICULAR.findall(fold(" ".join([*texts, *patterns])))
+        passages.update(texts)
+        marks.update({mark.strip(".,:/-") for mark in found} | {v for v in values if len(v) > 2})
+    few, added, old = max(1, len(cases) // 2), fold(new), fold(known)
+
+    def holds(text: str, mark: str) -> bool:
+        return bool(re.search(rf"(?<![a-z0-9]){re.escape(mark)}(?![a-z0-9])", text))
+
+    return any(
+        n <= few and len(mark) > 2 and holds(added, mark) and not holds(old, mark)
+        for mark, n in marks.items()
+    ) or any(n <= few and pastes(new, t) and not pastes(known, t) for t, n in passages.items())

@@ -1,0 +1,134 @@
+"""Probes and trials on Dask workers, which share no disk and no key with the caller."""
+
+import tempfile
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evallib.backends import BACKENDS, Backend
+from evallib.backends.sandbox import UNSAFE, sandbox
+from evallib.errors import InputError
+from evallib.store import ledger
+from evallib.store.files import write
+from evallib.store.ledger import Halted, Ledger
+from evallib.store.records import Probe, ProbeSpec, Trace, TrialSpec, Usage
+from evallib.suite.skill import files_under
+
+CONNECT_SECONDS, WORKER_SECONDS = 15, 120
+MOST_LENT = 200  # requests that one probe or trial may take of a cap
+
+
+@dataclass
+class _Errand:
+    """All that a worker needs. Paths in the spec name entries of `files`."""
+
+    backend: str
+    model: str
+    base_url: str | None
+    timeout: float
+    spec: ProbeSpec | TrialSpec
+    files: dict[str, bytes]
+    max_calls: int | None = None
+    max_cost: float | None = None
+
+
+@dataclass
+class _Done:
+    record: Probe | Trace | None  # None if its share of a cap ran out
+    usage: Usage
+
+
+def _carry_out(errand: _Errand) -> _Done:
+    """This runs on the worker."""
+    with tempfile.TemporaryDirectory(prefix="evallib-", ignore_cleanup_errors=True) as name:
+        home, spec = Path(name), errand.spec.model_copy()
+        record: Probe | Trace | None = None
+        for file, content in errand.files.items():
+            write(home / file, content)
+        spent = Ledger(home, 0, errand.max_calls, errand.max_cost)
+        backend = BACKENDS[errand.backend](errand.model, errand.base_url, spent)
+        backend.timeout = errand.timeout
+        backend.check()
+        with suppress(Halted):
+            if isinstance(spec, ProbeSpec):
+                record = backend.probe(spec)
+            else:
+                spec.inputs = {place: home / file for place, file in spec.inputs.items()}
+                spec.skill, spec.hidden = spec.skill and home / spec.skill, [home]
+                spec.shell = UNSAFE if spec.shell == UNSAFE else sandbox()
+                record = backend.attempt(spec)
+        return _Done(record, Usage.total(ledger.entries(home)))
+
+
+class Cluster:
+    def __init__(self, address: str) -> None:
+        try:
+            import distributed
+        except ImportError:
+            cure = "pip install '.[cluster]' in evallib's folder, and on each worker."
+            raise InputError(f"--scheduler needs its extra: {cure}") from None
+        try:
+            self.client: Any = distributed.Client(
+                address, timeout=CONNECT_SECONDS, set_as_default=False
+            )
+            self.client.wait_for_workers(1, timeout=WORKER_SECONDS)
+        except (OSError, ValueError) as fault:
+            cure = "Start `dask scheduler` and a `dask worker`, and give tcp://HOST:PORT."
+            raise InputError(
+                f"No Dask worker answers at {address} ({type(fault).__name__}). {cure}"
+            ) from None
+        self.threads: int = sum(self.client.nthreads().values())
+
+    def send(self, backend: Backend, spec: ProbeSpec | TrialSpec, at_once: int) -> Any:
+        """The record. If its worker dies, Dask gives the errand to another."""
+        errand, caps = (
+            _Errand(backend.name, backend.model, backend.base_url, backend.timeout, spec, {}),
+            backend.ledger,
+        )
+        if isinstance(spec, TrialSpec):
+            _pack(errand, spec)
+
+        def request() -> _Done:
+            lent = 0
+            if caps.max_calls is not None:
+                share = min(MOST_LENT, max(3, (caps.max_calls - caps.calls) // (2 * at_once)))
+                lent = sum(caps.further() for _ in range(share))
+                errand.max_calls = 1 + lent
+            if caps.max_cost is not None:
+                errand.max_cost = (caps.max_cost - caps.cost) / len(caps.reserved)
+            done = self._result(errand)
+            caps.refund(1 + lent - done.usage.requests)
+            return done
+
+        if (record := caps.spend(backend.model, 0, request).record) is None:
+            raise Halted
+        return record
+
+    def _result(self, errand: _Errand) -> _Done:
+        from distributed import KilledWorker
+
+        try:
+            done: _Done = self.client.submit(_carry_out, errand, pure=False).result()
+        except (KilledWorker, CancelledError, OSError, ImportError) as fault:
+            kind = Probe if isinstance(errand.spec, ProbeSpec) else Trace
+            return _Done(
+                kind(error=f"the cluster lost it ({type(fault).__name__})"), Usage(requests=1)
+            )
+        return done
+
+
+def _pack(errand: _Errand, spec: TrialSpec) -> None:
+    errand.files = {f"inputs/{n}": file.read_bytes() for n, file in enumerate(spec.inputs.values())}
+    changes: dict[str, Any] = {
+        "inputs": dict(zip(spec.inputs, map(Path, errand.files), strict=True)),
+        "hidden": [],
+    }
+    if spec.skill:
+        changes["skill"] = Path("skill", spec.skill.name)
+        for file in files_under(spec.skill, skip=None):
+            errand.files[(changes["skill"] / file.relative_to(spec.skill)).as_posix()] = (
+                file.read_bytes()
+            )
+    errand.spec = spec.model_copy(update=changes)

@@ -1,0 +1,85 @@
+"""history.sqlite: every iteration. It outlives their folders, and can be rebuilt from them."""
+
+import io
+import sqlite3
+import uuid
+import zipfile
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from evallib.errors import InputError
+from evallib.store.files import locked, restore
+from evallib.store.summary import Summary
+from evallib.store.workspace import numbered
+from evallib.suite.skill import files_under
+
+FILE, VERSION = "history.sqlite", 1
+SCHEMA = f"""
+CREATE TABLE IF NOT EXISTS iterations (
+    name TEXT, created TEXT, backend TEXT, model TEXT, skill_digest TEXT, suite_digest TEXT,
+    note TEXT, overall REAL, summary TEXT, PRIMARY KEY (name, created));
+CREATE TABLE IF NOT EXISTS snapshots (skill_digest TEXT PRIMARY KEY, zip BLOB);
+PRAGMA user_version = {VERSION};
+"""
+
+
+def _in_folders(workspace: Path) -> Iterator[tuple[Path, Summary]]:
+    for folder in numbered(workspace).values():
+        if (folder / "snapshot").is_dir() and (
+            summary := restore(folder / "summary.json", Summary)
+        ):
+            yield folder, summary.model_copy(update={"name": folder.name})
+
+
+def _in_database(workspace: Path) -> list[Summary] | None:
+    """None if the file is damaged."""
+    if not (file := workspace.absolute() / FILE).exists():
+        return []
+    try:
+        with closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", timeout=60, uri=True)) as database:
+            if database.execute("PRAGMA user_version").fetchone()[0] > VERSION:
+                raise InputError(f"{file} was written by a newer evallib. Upgrade to open it.")
+            rows = database.execute("SELECT summary FROM iterations").fetchall()
+        return [Summary.model_validate_json(text) for (text,) in rows]
+    except (sqlite3.DatabaseError, ValueError):
+        return None
+
+
+def rounds(workspace: Path) -> list[Summary]:
+    """Oldest first. Where a folder is still there, it is the record. This writes nothing."""
+    found = [*(_in_database(workspace) or []), *(summary for _, summary in _in_folders(workspace))]
+    distinct = {(one.created, int(one.name.rpartition("-")[2])): one for one in found}
+    return [distinct[key] for key in sorted(distinct)]
+
+
+def record(workspace: Path) -> None:
+    """Bring the database up to date with the folders. A damaged one is set aside."""
+    file = workspace / FILE
+    with locked(workspace, "history"):
+        if _in_database(workspace) is None:
+            file.rename(file.with_suffix(f".damaged-{uuid.uuid4().hex[:6]}"))
+        try:
+            with closing(sqlite3.connect(file, timeout=60)) as database, database:
+                database.executescript(SCHEMA)
+                for folder, summary in _in_folders(workspace):
+                    _insert(database, folder, summary)
+        except sqlite3.OperationalError as fault:
+            raise InputError(f"Cannot write {file}: {fault}. Check the disk.") from None
+
+
+def _insert(database: sqlite3.Connection, folder: Path, one: Summary) -> None:
+    skill, suite = one.digests.get("skill"), one.digests.get("suite")
+    row = (one.name, one.created, one.backend, one.model, skill, suite, one.note)
+    database.execute(
+        "INSERT OR REPLACE INTO iterations VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        (*row, one.score.get("overall"), one.model_dump_json()),
+    )
+    if not database.execute("SELECT 1 FROM snapshots WHERE skill_digest = ?", [skill]).fetchone():
+        home = folder / "snapshot" / "skill"
+        with zipfile.ZipFile(
+            content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, strict_timestamps=False
+        ) as archive:
+            for file in files_under(home, skip=None):
+                archive.write(file, file.relative_to(home))
+        database.execute("INSERT INTO snapshots VALUES (?, ?)", [skill, content.getvalue()])

@@ -1,0 +1,66 @@
+"""proposals.json: the edits that a model proposed, and what became of each."""
+
+import difflib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from evallib.errors import InputError
+from evallib.store.files import restore, save
+from evallib.store.iteration import Iteration
+
+FILE = "proposals.json"
+
+
+class Edit(BaseModel):
+    """`new` replaces the one place where `old` stands or, with no `old`, ends the file."""
+
+    number: int = 0
+    file: str = "SKILL.md"
+    old: str = ""
+    new: str = ""
+    reason: str = ""
+    evidence: str = ""
+    status: Literal["open", "refused", "accepted", "rejected"] = "open"
+    note: str = ""  # why it was refused, or how a try went
+    gain: float | None = None  # in pass rate, on a try
+
+    @property
+    def diff(self) -> list[str]:
+        lines = difflib.unified_diff(self.old.splitlines(), self.new.splitlines(), n=2, lineterm="")
+        return [line for line in list(lines)[2:] if not line.startswith("@@")]
+
+    def applied(self, content: bytes) -> bytes:
+        """The file with this edit, its line ends and every other byte kept. Raises ValueError."""
+        end = b"\r\n" if b"\r\n" in content else b"\n"
+        old, new = (text.encode().replace(b"\n", end) for text in (self.old, self.new))
+        if not old:
+            gap = end * (1 if content.endswith(b"\n") else 2) * bool(content)
+            return content + gap + new.rstrip() + end
+        if content.count(old) != 1:
+            raise ValueError(f"the passage that it replaces occurs {content.count(old)} times")
+        return content.replace(old, new)
+
+
+class Proposals(BaseModel):
+    model: str | None = None
+    edits: list[Edit] = []
+
+    @classmethod
+    def of(cls, folder: Path) -> "Proposals":
+        return restore(folder / FILE, cls) or cls()
+
+    def save(self, iteration: Iteration) -> None:
+        save(iteration.folder / FILE, self)
+
+    @property
+    def open(self) -> list[Edit]:
+        return [edit for edit in self.edits if edit.status == "open"]
+
+    def pick(self, numbers: Sequence[int]) -> list[Edit]:
+        by_number = {edit.number: edit for edit in self.edits}
+        if unknown := set(numbers) - by_number.keys():
+            raise InputError(f"There is no edit {min(unknown)}. There are {len(by_number)}.")
+        return [by_number[number] for number in dict.fromkeys(numbers)]

@@ -1,0 +1,119 @@
+"""A review as a spreadsheet, for a colleague without Jupyter: a row for each question."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+from evallib.analyse import people
+from evallib.analyse.people import Question
+from evallib.errors import InputError
+from evallib.grade.product import Product
+from evallib.store import reviews
+from evallib.store.feedback import write_feedback
+from evallib.store.files import write
+from evallib.store.iteration import Iteration
+from evallib.store.trials import Trial
+from evallib.suite.documents import Document, items, load
+from evallib.suite.names import plain
+from evallib.suite.text import fold
+from evallib.view.export import set_cell
+
+WIDTHS = {"reviewer": 12, "output": 10, "case": 32, "result": 70, "question": 34, "answer": 16}
+WIDTHS |= {"options": 50}
+COMMENT = Question("comment", "Comment", {}, "What should change? Leave it empty if it is fine.")
+YES_NO = dict.fromkeys(("pass", "passed", "yes", "y", "true", "是"), True)
+YES_NO |= dict.fromkeys(("fail", "failed", "no", "n", "false", "否"), False)
+
+
+def _name(trial: Trial) -> str:
+    """The letter keeps a spreadsheet from taking it for a number."""
+    return f"x{trial.fingerprint[:8]}"
+
+
+def _questions(trial: Trial, iteration: Iteration) -> list[Question]:
+    return [*people.questions(trial, iteration.suite.rubric, paired=False), COMMENT]
+
+
+def write_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> None:
+    import openpyxl
+    from openpyxl.styles import Alignment, Font, PatternFill
+
+    if file.suffix.lower() != ".xlsx" or file.exists():
+        raise InputError(f"{file} exists or is no .xlsx file. Give a new name that ends in .xlsx.")
+    book = openpyxl.Workbook()
+    sheet = book.worksheets[0]
+    sheet.append(list(WIDTHS))
+    sheet.freeze_panes, row = "A2", 2
+    for cell, width in zip(sheet[1], WIDTHS.values(), strict=True):
+        cell.font, sheet.column_dimensions[cell.column_letter].width = Font(bold=True), width
+    for trial, _ in people.queue(iteration.trials()):
+        product, first = Product.of(trial), row
+        files = [f"[{n}]\n{product.texts.get(n, '(not text)')}" for n in product.files]
+        result = "\n\n".join([*files, f"[reply]\n{product.reply}"])
+        for question in _questions(trial, iteration):
+            options = f"{' / '.join(question.options)}  {question.hint}".strip()
+            shown = (trial.case.prompt, result) if row == first else (None, None)
+            values = (
+                reviewer if row == 2 else None,
+                _name(trial),
+                *shown,
+                question.text,
+                None,
+                options,
+            )
+            for column, value in enumerate(values, 1):
+                cell = set_cell(sheet, row, column, value)
+                cell.alignment = Alignment(wrap_text=True, vertical="top")
+            sheet.cell(row, 6).fill = PatternFill("solid", fgColor="FFF6D6")
+            sheet.row_dimensions[row].height, row = 34, row + 1
+        for letter in "CD":
+            sheet.merge_cells(f"{letter}{first}:{letter}{row - 1}")
+    sheet["A2"].fill = PatternFill("solid", fgColor="FFF6D6")
+    book.save(content := io.BytesIO())
+    write(file, content.getvalue())
+
+
+def read_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> int:
+    """Save every answer or, if one cannot be read, none. Gives their number."""
+    document, trials = load(file), iteration.trials()
+    by_name = {_name(trial): trial for trial in trials if people.reviewable(trial)}
+    found: dict[tuple[str, str, str], tuple[Question, Any]] = {}
+    who = ""
+    for raw, place in items(document.data if isinstance(document.data, list) else [None], ""):
+        row = {plain(k): v for k, v in raw.items()} if isinstance(raw, dict) else {}
+        if not row.keys() >= {"output", "question", "answer"}:
+            raise document.refuse(place, "keep the columns output, question and answer of --sheet.")
+        who = reviewer or str(row.get("reviewer") or who)
+        if row["answer"] == "":
+            continue
+        if not who:
+            raise document.refuse(place, "nobody is named. Fill in `reviewer`, or use --reviewer.")
+        if not (trial := by_name.get(name := fold(str(row["output"])))):
+            raise document.refuse(
+                place,
+                f"{iteration.folder.name} has no output {name}. Check which iteration this is for.",
+            )
+        asked = {plain(q.text): q for q in _questions(trial, iteration)}
+        if not (question := asked.get(plain(str(row["question"])))):
+            raise document.refuse(place, "that question is not asked now. Clear its answer.")
+        given = (question, _value(document, place, question, row["answer"]))
+        if found.setdefault((who, name, question.text), given) != given:
+            raise document.refuse(place, "this question is answered twice. Keep one answer.")
+    if not found:
+        raise InputError(f"{file} has no answers. Fill in its `answer` column and save it.")
+    for (who, name, _), (question, value) in found.items():
+        reviews.answer(iteration.folder, by_name[name], who, question.field, question.text, value)
+    write_feedback(iteration.folder, trials)
+    return len(found)
+
+
+def _value(document: Document, place: str, question: Question, typed: Any) -> Any:
+    if question is COMMENT:
+        return str(typed)
+    word = fold(str(typed)).removesuffix("/5").removesuffix(".0").removesuffix(",0").strip(". ")
+    options = question.options if question.field == "scores" else YES_NO
+    if word not in options:
+        raise document.refuse(
+            place, f"the answer is {typed!r:.40}. Use {' or '.join(question.options)}."
+        )
+    return options[word]

@@ -1,0 +1,37 @@
+"""What the widgets have in common. A headless run shows the static tables alone."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from evallib.errors import Stop
+from evallib.measure.run import Run
+from evallib.view.templates import template
+
+
+def interactive(run: Run) -> bool:
+    return run.measuring and not os.environ.get("EVALLIB_HEADLESS")
+
+
+def guarded(act: Callable[[], str], status: Any) -> None:
+    """Show what an action says, or why it stopped."""
+    try:
+        status.value = act()
+    except Stop as fault:
+        status.value = str(fault)
+
+
+def button(text: str, act: Callable[[], str], status: Any, **looks: Any) -> Any:
+    import ipywidgets as w
+
+    made = w.Button(description=text, layout={"width": "auto"}, **looks)
+    made.on_click(lambda _: guarded(act, status))
+    return made
+
+
+def html(macro: str, **values: Any) -> Any:
+    """A macro of parts.html, which JupyterLab will not search for formulas."""
+    import ipywidgets as w
+
+    content = getattr(template("parts.html").module, macro)(**values)
+    return w.HTML(f'<div class="ev tex2jax_ignore mathjax_ignore">{content}</div>')
