@@ -44,7 +44,7 @@ def test_run_then_analyze_then_grade_then_export(cli, skill, server, hosted, tmp
     assert json.loads((iteration / "summary.json").read_bytes())["report"] == "report.html"
     assert "Does it trigger?" in (iteration / "report.md").read_text(encoding="utf-8")
     assert str(tmp_path) not in (iteration / "report.html").read_text(encoding="utf-8")
-    assert len(list(iteration.glob("notebooks/*.ipynb"))) == 4
+    assert len(list(iteration.glob("notebooks/*.ipynb"))) == 5
 
     # The layout that skill-creator reads.
     trial = iteration / "eval-1/with_skill/run-1"

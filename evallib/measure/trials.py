@@ -38,7 +38,7 @@ def pending(trials: list[Trial]) -> list[Trial]:
     return [t for t in trials if not t.foreign and (not t.trace or t.trace.error)]
 
 
-def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> None:
+def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> list[Trial]:
     """Run the trials that are missing or that failed. `then` gets each sound one as it ends."""
     iteration = run.iteration
     run.begin("tasks")
@@ -54,6 +54,7 @@ def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> None
 
     if run.measuring and (todo := pending(iteration.trials())):
         run.each("Trials", work, todo, run.workers(run.agent))
+    return iteration.trials()
 
 
 def _peeked(iteration: Iteration, trial: Trial, trace: Trace) -> bool:
