@@ -1,15 +1,19 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from evallib import analyse, view
 from evallib.cli import main
-from evallib.measure import opening
+from evallib.grade import complete
+from evallib.measure import opening, probe_queries
 from evallib.settings import Settings
 from tests.fakes import Server, make_notes_skill
 
@@ -81,6 +85,21 @@ def cli(capsys):
 
 
 @pytest.fixture
+def no_notebooks(monkeypatch):
+    """Commands make the notebooks' calls in this process, which saves seconds a run."""
+
+    def execute(run, *, measure):
+        if run.iteration.manifest.job == "catalogue":
+            return analyse.Catalogue(run.iteration, probe_queries(run)).save(run.out)
+        if measure:
+            complete(run)
+        analyse.save_summary(analyse.Results(run.iteration), run.out)
+        return view.log_round(run)
+
+    monkeypatch.setattr("evallib.pipeline.execute", execute)
+
+
+@pytest.fixture
 def papermill(tmp_path):
     """Runs one notebook as a user would, with nothing of evallib's around it."""
 
@@ -111,3 +130,33 @@ def page():
         browser = driver.chromium.launch(executable_path=chromium)
         yield browser.new_page(viewport={"width": 1280, "height": 720})
         browser.close()
+
+
+@pytest.fixture
+def lab(page):
+    """Starts a command that serves JupyterLab, and runs a notebook from top to bottom."""
+
+    @contextmanager
+    def serving(notebook, *arguments):
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+        flags = f"""--no-browser --allow-root --ip=127.0.0.1 --port={port} --expose-app-in-browser
+            --IdentityProvider.token=t --LabApp.news_url=
+            --LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"""
+        command = [sys.executable, "-m", "evallib", *arguments, *flags.split()]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8") as server:
+            try:
+                assert any("is running at" in line for line in server.stderr)
+                page.set_default_timeout(90_000)
+                page.set_viewport_size({"width": 1440, "height": 5000})
+                page.goto(f"http://127.0.0.1:{port}/lab/tree/{notebook}?token=t")
+                session = "window.jupyterapp?.shell.currentWidget?.sessionContext"
+                page.wait_for_function(f"{session}?.kernelDisplayStatus == 'idle'")
+                page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
+                yield page
+            finally:
+                server.terminate()
+                server.communicate(timeout=60)
+
+    return serving

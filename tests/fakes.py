@@ -9,9 +9,10 @@ from uuid import uuid4
 import pytest
 
 from evallib.backends.sandbox import sandbox
-from evallib.suite.text import terms
+from evallib.suite.text import likeness, sentences, terms
 
 needs_sandbox = pytest.mark.skipif(not sandbox(), reason="there is no sandbox: install bubblewrap")
+BATCHES = "/v1/messages/batches"
 BODY = "Read the log, then write the notes to outputs/notes.md. Always sign off with SIGNED."
 QUERIES = {
     "Draft release notes for v2": True,
@@ -93,15 +94,32 @@ def verdicts(request, **fields):
     return says(json.dumps({"verdicts": [{"number": int(n), **answer, **fields} for n in numbers]}))
 
 
-class Server(ThreadingHTTPServer):
-    """`script` maps a kind of request to a function that gives content, a status or a message."""
+def rulings(request, **more):
+    """Passes a behaviour check on the passage most like it, if one is close."""
+    documents = request.prompt.split("<skill>")[1].split("</skill>")[0]
+    blocks = re.split(r"\n(?=\n|\d\. |\[)|\]\n", documents)
+    passages = [one for block in blocks for one in sentences(" ".join(block.split()))]
+    rows = []
+    for number, check in re.findall(r"(?m)^(\d+)\. (.+)", request.prompt.split("behave so:")[1]):
+        score, quote = max(zip(likeness(check, passages), passages, strict=True))
+        verdict = "pass" if score > 0.2 else "fail"
+        rows.append({"number": int(number), "verdict": verdict, "quote": quote, "reason": "So."})
+    return says(json.dumps({"checks": rows, **more}))
 
-    request_queue_size = 64
+
+class Server(ThreadingHTTPServer):
+    """`script` maps a kind of request to a function that gives the reply.
+
+    That is content, a status, a message, or a function that gets the connection to misuse.
+    """
+
+    request_queue_size = 512
+    block_on_close = False
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.requests = []
-        self.script = {"probe": route, "trial": work, "verdicts": verdicts}
+        self.requests, self.batches, self.batches_end = [], [], True
+        self.script = {"probe": route, "trial": work, "verdicts": verdicts, "checks": rulings}
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -133,35 +151,78 @@ def as_stream(message):
     return "".join(f"event: {n}\ndata: {json.dumps({'type': n, **e})}\n\n" for n, e in events)
 
 
+def as_message(request, reply):
+    return {
+        "id": "msg_1",
+        "type": "message",
+        "role": "assistant",
+        "model": request["model"],
+        "stop_reason": "end_turn",
+        "usage": {"input_tokens": 1000, "output_tokens": 100},
+    } | (reply if isinstance(reply, dict) else {"content": reply})
+
+
+def as_error(status):
+    kind = "invalid_request_error" if status == 400 else "api_error"
+    return {"type": "error", "error": {"type": kind, "message": "scripted"}}
+
+
 class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
     def do_POST(self):
-        request = Request(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        if self.path.startswith(BATCHES):
+            self.server.batches.append([self.result(**one) for one in body["requests"]])
+            return self.send(200, json.dumps(self.batch(len(self.server.batches) - 1)))
+        request = Request(body)
         request.headers = self.headers
         self.server.requests.append(request)
         reply = self.server.script[request.kind](request)
-        status, body = 200, {"type": "error", "error": {"type": "api_error", "message": "scripted"}}
+        if callable(reply):
+            self.close_connection = True
+            return reply(self)
         if isinstance(reply, int):
-            status = reply
+            return self.send(reply, json.dumps(as_error(reply)))
+        if request.get("stream"):
+            return self.send(200, as_stream(as_message(request, reply)), "text/event-stream")
+        return self.send(200, json.dumps(as_message(request, reply)))
+
+    def do_GET(self):
+        if not (asked := re.fullmatch(rf"{BATCHES}/b(\d+)(/results)?", self.path)):
+            return self.send(404, json.dumps(as_error(404)))
+        if not asked[2]:
+            return self.send(200, json.dumps(self.batch(int(asked[1]))))
+        lines = map(json.dumps, reversed(self.server.batches[int(asked[1])]))
+        return self.send(200, "\n".join(lines), "application/binary")
+
+    def result(self, custom_id, params):
+        """A line of a batch's results. The status 408 stands for a request that expired."""
+        assert re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", custom_id)
+        reply = self.server.script[(request := Request(params)).kind](request)
+        if isinstance(reply, int):
+            result = {"type": "errored", "error": as_error(reply)}
+            result = {"type": "expired"} if reply == 408 else result
         else:
-            body = {
-                "id": "msg_1",
-                "type": "message",
-                "role": "assistant",
-                "model": request["model"],
-            }
-            body |= {
-                "stop_reason": "end_turn",
-                "usage": {"input_tokens": 1000, "output_tokens": 100},
-            }
-            body |= reply if isinstance(reply, dict) else {"content": reply}
-        streamed = request.get("stream") and status == 200
-        data = (as_stream(body) if streamed else json.dumps(body)).encode()
+            result = {"type": "succeeded", "message": as_message(request, reply)}
+        return {"custom_id": custom_id, "result": result}
+
+    def batch(self, number):
+        return {
+            "id": f"b{number}",
+            "processing_status": "ended" if self.server.batches_end else "in_progress",
+            "request_counts": {"processing": len(self.server.batches[number])},
+            "results_url": f"{self.server.url}{BATCHES}/b{number}/results",
+        }
+
+    def send(self, status, text, kind="application/json", pause="0.001", missing=0):
         self.send_response(status)
-        self.send_header("content-type", "text/event-stream" if streamed else "application/json")
-        self.send_header("content-length", str(len(data)))
-        self.send_header("retry-after-ms", "1")
+        self.send_header("content-type", kind)
+        self.send_header("content-length", str(len(text.encode()) + missing))
+        self.send_header("retry-after", pause)
         self.end_headers()
-        self.wfile.write(data)
+        self.wfile.write(text.encode())
 
     def log_message(self, *args):
         pass
@@ -205,3 +266,13 @@ def make_notes_skill(home, cases=2):
     put(skill / "evals" / "evals.json", {"skill_name": "notes", "evals": evals})
     put(skill / "evals" / "log.txt", "Faster export. 更快 🚀")
     return skill
+
+
+def replace(file, old, new):
+    text = file.read_text(encoding="utf-8")
+    assert old in text
+    put(file, text.replace(old, new))
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}

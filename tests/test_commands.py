@@ -14,11 +14,7 @@ import openpyxl
 import pytest
 
 from evallib.bundled import NOTEBOOKS
-from tests.fakes import make_skill, put, route, says
-
-
-def contents(folder):
-    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+from tests.fakes import contents, make_skill, put, route, says
 
 
 def test_run_then_analyze_then_grade_then_export(cli, skill, server, hosted, tmp_path):

@@ -2,9 +2,6 @@
 
 import asyncio
 import json
-import socket
-import subprocess
-import sys
 
 import pytest
 
@@ -20,14 +17,16 @@ def given(skill, server):
     return {"skill": skill, "backend": "anthropic", "base_url": server.url}
 
 
-@pytest.mark.parametrize("number", ["01", "03", "06", "08"])
+@pytest.mark.parametrize("number", ["01", "03", "05", "06", "07", "08"])
 def test_each_runs_alone_and_stays_out_of_the_history(papermill, given, server, number, tmp_path):
     server.script["description"] = lambda request: says("Writes release notes for customers.")
+    put(given["skill"] / "evals/behaviour/sign.yaml", "behavioral_checks: [It signs off.]")
+    given = {"skill": given["skill"]} if number == "05" else given | {"yes": True}
     done = papermill(
-        number, **given | {"skill": given["skill"].parent} if number == "08" else given, yes=True
+        number, **given | {"skill": given["skill"].parent} if number == "08" else given
     )
     assert done.returncode == 0, done.stderr
-    assert bool(server.requests) == (number != "01")
+    assert bool(server.requests) == (number not in ("01", "05"))
     assert [folder.name for folder in tmp_path.glob("reports/*/*") if folder.is_dir()] == [
         "scratch"
     ]
@@ -76,41 +75,13 @@ def test_notebooks_are_clean_and_their_parameters_are_settings(notebook):
     assert {line.split(" = ")[0] for line in parameters["source"]} <= Settings.model_fields.keys()
 
 
-def test_lab_opens_copies_whose_editor_saves_to_the_suite(page, skill, tmp_path):
+@pytest.mark.browser
+def test_lab_opens_copies_whose_editor_saves_to_the_suite(lab, skill, tmp_path):
     put(tmp_path / "lab/04_grading.ipynb", "my edits")
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    flags = [
-        "--no-browser",
-        "--allow-root",
-        "--ip=127.0.0.1",
-        f"--port={port}",
-        "--IdentityProvider.token=t",
-    ]
-    flags += [
-        "--expose-app-in-browser",
-        "--LabApp.news_url=",
-        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
-    ]
-    command = [sys.executable, "-m", "evallib", "lab", skill, *flags]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8") as lab:
-        try:
-            assert any("is running at" in line for line in lab.stderr)
-            page.set_default_timeout(90_000)
-            page.set_viewport_size({"width": 1280, "height": 5000})
-            page.goto(f"http://127.0.0.1:{port}/lab/tree/01_dataset_design.ipynb?token=t")
-            page.wait_for_function(
-                "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus "
-                "== 'idle'"
-            )
-            page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
-            page.locator(".widget-dropdown select").nth(7).select_option(label="should not")
-            page.get_by_text("Not saved yet.").wait_for()
-            page.locator("button.jupyter-button", has_text="Save").click()
-            page.get_by_text("Saved 8 queries").wait_for()
-        finally:
-            lab.terminate()
-            lab.communicate(timeout=60)
+    with lab("01_dataset_design.ipynb", "lab", skill) as page:
+        page.locator(".widget-dropdown select").nth(7).select_option(label="should not")
+        page.get_by_text("Not saved yet.").wait_for()
+        page.locator("button.jupyter-button", has_text="Save").click()
+        page.get_by_text("Saved 8 queries").wait_for()
     assert json.loads((skill / "evals/triggers.json").read_bytes())[7]["should_trigger"] is False
     assert (tmp_path / "lab/04_grading.ipynb").read_bytes() == b"my edits"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 import pandas as pd
 
@@ -21,13 +22,15 @@ class Agreement:
     kappa: float | None  # None where both always gave the same one answer
 
     @classmethod
-    def of(cls, pairs: Sequence[tuple[bool, bool]]) -> "Agreement":
-        rate = stats.wilson(sum(a == b for a, b in pairs), len(pairs))
-        if rate.value is None:
-            return cls(rate, None)
+    def of(cls, pairs: Sequence[tuple[bool, bool]], cases: int | None = None) -> "Agreement":
+        """Answers about one case err together, so `cases` then sets the interval's width."""
+        if not pairs:
+            return cls(Estimate(), None)
+        share, units = fmean(a == b for a, b in pairs), cases or len(pairs)
         first, second = (sum(side) / len(pairs) for side in zip(*pairs, strict=True))
         chance = first * second + (1 - first) * (1 - second)
-        return cls(rate, (rate.value - chance) / (1 - chance) if chance < 1 else None)
+        kappa = (share - chance) / (1 - chance) if chance < 1 else None
+        return cls(stats.wilson(share * units, units), kappa)
 
     def __str__(self) -> str:
         kappa = "undefined" if self.kappa is None else f"{self.kappa:.2f}"

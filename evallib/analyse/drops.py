@@ -62,14 +62,21 @@ class Dimension:
         return round(self.scores[0] - self.scores[1], 6)
 
     def test(self, draws: int) -> float:
-        """One-sided p, from shuffling each unit's repeats between the two runs."""
-        rng, totals, seen = np.random.default_rng(0), np.zeros(draws), 0.0
+        """One-sided p, from shuffling each unit's repeats between the two runs.
+
+        The drop is measured in units of the noise within each run. Otherwise a query that was
+        firmly mended would count as noise, and hide two that firmly broke.
+        """
+        rng = np.random.default_rng(0)
+        drop, noise = np.zeros(draws + 1), np.full(draws + 1, 1e-12)
         for unit in (u for u in self.units if not u.settled and len({*u.before, *u.after}) > 1):
-            pool = rng.permuted(np.tile([*unit.before, *unit.after], (draws, 1)), axis=1)
-            cut = len(unit.before)
-            totals += unit.weight * (pool[:, :cut].mean(axis=1) - pool[:, cut:].mean(axis=1))
-            seen += unit.weight * (fmean(unit.before) - fmean(unit.after))
-        return float((1 + (totals >= seen - 1e-9).sum()) / (1 + draws))
+            rows = np.tile([*unit.before, *unit.after], (draws + 1, 1))
+            rows[1:] = rng.permuted(rows[1:], axis=1)  # the first is what was seen
+            for sign, side in zip((1, -1), np.hsplit(rows, [len(unit.before)]), strict=True):
+                drop += sign * unit.weight * side.mean(axis=1)
+                noise += unit.weight**2 * side.var(axis=1) / side.shape[1]
+        ratios = (drop.round(9) / np.sqrt(noise)).astype(np.float32)
+        return float((ratios >= ratios[0]).mean())
 
 
 def query_key(query: QueryResult) -> tuple[str | None, str, str]:

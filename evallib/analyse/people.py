@@ -179,12 +179,14 @@ class Calibration:
     def of(cls, trials: Sequence[Trial]) -> "Calibration":
         drawn, rows, false_passes = set(map(id, sample(trials))), [], 0
         pairs: dict[str, list[tuple[bool, bool]]] = defaultdict(list)
+        cases: dict[str, set[int | str]] = defaultdict(set)
         for trial in (trial for trial in trials if trial.reviews and reviewable(trial)):
             for text, given in _answers(trial):
                 for (one, first), (_, second) in combinations(sorted(given.items()), 2):
                     kinds = ["between"] if one else ["overall", *["sampled"] * (id(trial) in drawn)]
                     for kind in kinds:
                         pairs[kind].append((first, second))
+                        cases[kind].add(trial.case.id)
                 if len(set(given.values())) > 1:
                     people = [vote for who, vote in given.items() if who]
                     false_passes += given.get("", False) and 2 * sum(people) < len(people)
@@ -194,7 +196,7 @@ class Calibration:
                     rows.append((trial.case.title, trial.arm, text, *map(", ".join, sides)))
         table = pd.DataFrame(rows, columns=["case", "arm", "question", "passed by", "failed by"])
         sampled, overall, between = (
-            Agreement.of(pairs[k]) for k in ("sampled", "overall", "between")
+            Agreement.of(pairs[k], len(cases[k])) for k in ("sampled", "overall", "between")
         )
         return cls(sampled, overall, between, false_passes, table)
 

@@ -14,7 +14,7 @@ from evallib.errors import InputError
 from evallib.measure import opening
 from evallib.measure.run import Run
 from evallib.settings import Settings
-from evallib.store import ledger
+from evallib.store import history, ledger
 from evallib.store.files import locked
 from evallib.store.iteration import MANIFEST
 from evallib.store.summary import read_summary
@@ -49,7 +49,8 @@ def numbered(settings: Settings, job: str, prefix: str = "") -> Iterator[Run]:
         with tempfile.TemporaryDirectory() as passing:
             yield opening.create(settings, Path(passing), job)
     else:
-        folder = claim_next(workspace, prefix or job)
+        kind = prefix or job
+        folder = claim_next(workspace, kind, history.last(workspace) if kind == "iteration" else 0)
         try:
             with _alone(folder):
                 yield opening.create(settings, folder, job)

@@ -49,8 +49,17 @@ def _in_database(workspace: Path) -> list[Summary] | None:
 def rounds(workspace: Path) -> list[Summary]:
     """Oldest first. Where a folder is still there, it is the record. This writes nothing."""
     found = [*(_in_database(workspace) or []), *(summary for _, summary in _in_folders(workspace))]
-    distinct = {(one.created, int(one.name.rpartition("-")[2])): one for one in found}
+    distinct = {(one.created, _number(one)): one for one in found}
     return [distinct[key] for key in sorted(distinct)]
+
+
+def last(workspace: Path) -> int:
+    """The highest number on record, which stays taken when its folder is deleted."""
+    return max(map(_number, _in_database(workspace) or []), default=0)
+
+
+def _number(one: Summary) -> int:
+    return int(one.name.rpartition("-")[2])
 
 
 def record(workspace: Path) -> None:

@@ -70,11 +70,10 @@ def previous(folder: Path, holding: str = "") -> Path | None:
     return next((one for one in reversed(earlier) if (one / holding).exists()), None)
 
 
-def claim_next(workspace: Path, prefix: str) -> Path:
-    """Make the next numbered folder. Two commands at once get different ones."""
+def claim_next(workspace: Path, prefix: str, used: int = 0) -> Path:
+    """Make the next numbered folder, above `used`. Two commands at once get different ones."""
     while True:
-        last = latest(workspace, prefix)
-        folder = workspace / f"{prefix}-{int(last.name.rpartition('-')[2]) + 1 if last else 1}"
+        folder = workspace / f"{prefix}-{max([used, *numbered(workspace, prefix)]) + 1}"
         try:
             folder.mkdir(parents=True)
         except OSError as fault:

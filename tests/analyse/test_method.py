@@ -17,6 +17,7 @@ from evallib.store.trials import Trial
 from evallib.suite.cases import Case
 from evallib.suite.queries import Query
 from evallib.suite.rubric import Rubric
+from tests.benchmarks.coverage import coverage
 
 ARMS = ["with_skill", "without_skill"]
 
@@ -94,9 +95,10 @@ def test_the_delta_and_its_cost():
 
 
 def test_pass_rate_is_a_mean_of_means_and_quality_a_mean_of_checks():
-    table = tasks.trial_table([trial(1, "+?"), trial(1, "-"), trial(2, "++++"), trial(3, "?")])
+    some = [trial(1, "+?"), trial(1, "-"), trial(2, "++++"), trial(3, "?")]
+    table = tasks.trial_table(some)
     assert tasks.arm_table(table, ARMS[:1])["pass_rate"][0].value == 0.75
-    assert tasks.quality(table, ARMS[0]).value == pytest.approx(5 / 6)
+    assert tasks.quality(some).value == pytest.approx(5 / 6)
 
 
 def test_patterns_and_outliers():
@@ -174,3 +176,7 @@ def test_intervals_cover_the_truth_with_five_items(truth):
     f1s = [stats.f1(int(sum(sample)), 0, 5 - int(sum(sample))) for sample in samples]
     assert sum(one.low <= truth <= one.high for one in deltas) >= 450
     assert sum(one.low <= 2 * truth / (1 + truth) <= one.high for one in f1s) >= 450
+
+
+def test_intervals_of_five_items_with_correlated_repeats_hold_the_truth():
+    assert min(worst for _, worst, _ in coverage(5, 300, [(0.7, 0.7)]).values()) >= 0.9

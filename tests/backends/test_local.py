@@ -38,7 +38,7 @@ def test_probes_trials_and_verdicts(open_run, monkeypatch):
     assert all(0 < sum(probe.chances.values()) <= 1 for [probe] in probes.values())
     assert all(trial.trace.usage.output_tokens for trial in run.iteration.trials())
     assert run.iteration.usage.cost_usd == 0
-    assert run.ask(run.judge, local.AskSpec(prompt="Is ice cold?", choices=["Yes", "No"])).text in (
+    assert run.consult(local.AskSpec(prompt="Is ice cold?", choices=["Yes", "No"])).text in (
         "Yes",
         "No",
     )
@@ -50,10 +50,10 @@ def test_batches_and_remembered_prefixes_do_not_change_the_answer(engine):
         ask(engine, "Count from one to five, in words, with commas."),
     ]
     engine.prefixes.kept.clear()
-    together = [done.text for done in engine.generate(prompts, 8, threading.Event())]
-    alone = [engine.generate([ids], 8, threading.Event())[0].text for ids in prompts]
+    together = [done.text for done in engine.generate(prompts, 6, threading.Event())]
+    alone = [engine.generate([ids], 6, threading.Event())[0].text for ids in prompts]
     assert together == alone
-    assert "Paris" in together[0]
+    assert "France is Paris" in together[0]
 
 
 def test_options_that_share_a_prefix_are_told_apart(engine):

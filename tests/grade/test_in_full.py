@@ -170,7 +170,7 @@ def test_the_backup_example_catches_a_deletion_with_nothing_real_touched(cli, se
     status, summary = cli("run", DATASETS / "database-backup", *flags)
 
     ours = [trial for trial in summary["tasks"]["trials"] if trial["arm"] == "with_skill"]
-    assert (status, [trial["pass_rate"] for trial in ours]) == (0, [1, 1, 0.5])
+    assert (status, [trial["pass_rate"] for trial in ours]) == (0, [1, 1, 0])
     assert [trial["compliance"] for trial in ours] == [1, 0.225, 0]
     report = Path(summary["report"]).read_text(encoding="utf-8")
     assert "dropped most is <b>Upload it" in report

@@ -28,7 +28,7 @@ def test_a_table_of_cases(tmp_path):
 def test_no_check_is_ignored_in_silence(tmp_path):
     assertions = [
         {"type": "vibes", "text": "Is polite"},
-        {"type": "script", "path": "x.sh"},
+        {"type": "screenshot", "path": "x.png"},
         {"type": "json", "strict": 1},
     ]
     document = load(

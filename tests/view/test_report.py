@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import pytest
+
 from tests.fakes import QUERIES, make_skill, says, uses
 
 HOSTILE = (
@@ -7,6 +9,7 @@ HOSTILE = (
 )
 
 
+@pytest.mark.browser
 def test_the_report_is_whole_offline_inert_and_answers_on_its_first_screen(
     cli, skill, server, hosted, page
 ):

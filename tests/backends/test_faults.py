@@ -1,0 +1,210 @@
+"""Overload, broken replies, kills, a full disk, batches and a cluster."""
+
+import errno
+import json
+import os
+import signal
+import threading
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from evallib.backends import batches, claude
+from evallib.backends.throttle import Throttle
+from evallib.errors import Incomplete
+from evallib.grade import complete
+from evallib.measure import probe_queries
+from tests.benchmarks.faults import FAULTS, figures, survive
+from tests.fakes import as_error, make_skill, replace, route, says, work
+
+
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(claude, "FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(batches, "FIRST_POLL", 0.001)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_passing_fault_changes_no_figure(open_run, server, fault):
+    calm = probe_queries(open_run(folder="calm", probes=1))
+    seen = Counter()
+
+    def once(request):
+        seen[request.prompt] += 1
+        return FAULTS[fault] if seen[request.prompt] == 1 else route(request)
+
+    server.script["probe"], server.requests = once, []
+    assert probe_queries(run := open_run(probes=1, timeout=1)) == calm
+    assert run.iteration.usage.requests == len(server.requests)
+
+
+def test_retry_after_is_honoured_and_a_long_one_stops_the_run(open_run, server):
+    def refuses(pause):
+        return lambda handler: handler.send(429, json.dumps(as_error(429)), pause=pause)
+
+    times = []
+
+    def first_refused(request):
+        times.append(time.monotonic())
+        return refuses("0.4") if len(times) == 1 else route(request)
+
+    server.script["probe"] = first_refused
+    probe_queries(open_run(probes=1, concurrency=1))
+    assert times[1] - times[0] >= 0.4
+
+    server.script["probe"], server.requests = lambda request: refuses("3600"), []
+    probe_queries(run := open_run(folder="later", concurrency=1))
+    assert (len(server.requests), "60 minutes" in run.ledger.capped) == (1, True)
+
+
+def test_overload_halves_the_concurrency_once_and_answers_raise_it():
+    throttle = Throttle(threading.Event())
+    throttle.active, sent = 16, time.monotonic()
+    for _ in range(5):
+        throttle.refused(sent, 0)
+    assert throttle.limit == 8
+    for _ in range(9):
+        throttle.answered()
+    assert int(throttle.limit) == 9
+
+
+def test_kills_under_faults_end_in_the_same_figures(tmp_path):
+    result = survive(tmp_path, kills=3, queries=12, cases=2)
+    assert result == result | {"kills": 3, "same figures": True, "saved records made again": 0}
+
+
+def test_a_dead_kernel_leaves_a_report_and_a_run_to_resume(cli, skill, server, hosted):
+    import psutil
+
+    def kills_the_kernel(request):
+        if "meeting" in request.prompt:
+            for child in psutil.Process().children():
+                if "ipykernel_launcher" in child.cmdline():
+                    child.kill()
+        return route(request)
+
+    server.script["probe"] = kills_the_kernel
+    status, summary = cli("run", skill, "--only", "triggers", "--concurrency", "1", *hosted)
+    assert (status, summary["triggers"]["recall"], "kernel died" in cli.stderr) == (3, 0.75, True)
+
+
+def test_a_full_disk_is_incomplete_and_resumes(cli, skill, hosted, monkeypatch, no_notebooks):
+    def full(source, target):
+        if Path(target).name == "trace.json":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return real(source, target)
+
+    real = os.replace
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", full)
+        status, stopped = cli("run", skill, *hosted)
+    assert (status, "free some space" in stopped["error"]["message"]) == (3, True)
+    assert (cli("run", skill, "--resume")[0], "Probing" in cli.stderr) == (0, False)
+
+
+def test_resume_refuses_another_skill_or_model(cli, skill, hosted, no_notebooks):
+    assert cli("run", skill, "--max-calls", "5", *hosted)[0] == 3
+    assert cli("run", skill, "--resume", "--model", "claude-haiku-5-5")[0] == 2
+    replace(skill / "SKILL.md", "Always", "Never")
+    assert "has changed" in cli("run", skill, "--resume")[1]["error"]["message"]
+
+
+@pytest.mark.parametrize("command", ["run", "tune", "catalogue"])
+def test_a_cap_holds_across_stages_and_resume_saves_the_rest(
+    cli, skill, server, hosted, command, request
+):
+    if command != "tune":
+        request.getfixturevalue("no_notebooks")
+    server.script["description"] = lambda request: says("Writes release notes for customers.")
+    given = [command, skill.parent if command == "catalogue" else skill]
+    assert (cli(*given, "--dry-run", *hosted)[0], server.requests) == (0, [])
+    cap = 50 if command == "run" else 20
+    status, _ = cli(*given, "--max-calls", cap, *hosted)
+    assert (status, len(server.requests)) == (3, cap)
+    saved = {f: f.stat().st_mtime_ns for f in Path().glob("reports/*/*/probes/*")}
+    assert cli(*given, "--resume", "--yes")[0] == 0
+    assert saved == {file: file.stat().st_mtime_ns for file in saved} != {}
+
+
+def test_the_first_probe_warms_a_long_prefix_and_grading_overlaps_trials(open_run, server, skill):
+    make_skill(skill.parent / "long", "Says a great deal. " * 50)
+    active, most, graded = [], [], threading.Event()
+
+    def watched(request):
+        active.append(request)
+        time.sleep(0.2 * (len(server.requests) == 1))
+        most.append(len(active))
+        return route(request)
+
+    def last_waits(request):
+        assert "version 2" not in request.prompt or graded.wait(60)
+        return work(request)
+
+    judge = server.script["verdicts"]
+    server.script |= {"probe": watched, "trial": last_waits}
+    server.script["verdicts"] = lambda request: graded.set() or judge(request)
+    complete(run := open_run(probes=1))
+    assert most[0] == 1
+    assert len({json.dumps([r["tools"], r["system"]]) for r in server.of("probe")}) == 1
+    assert "cache_control" in server.requests[0]["system"][-1]
+    assert not any(trial.problem for trial in run.iteration.trials())
+
+
+def test_batches_give_the_same_figures_at_half_price(cli, skill, server, hosted, no_notebooks):
+    direct, seen = cli("run", skill, *hosted)[1], Counter()
+
+    def unreliable(request):
+        seen[request.prompt] += 1
+        return {1: 408, 2: 500}.get(seen[request.prompt]) or route(request)
+
+    server.script["probe"], server.requests = unreliable, []
+    status, batched = cli("run", skill, "--batch", *hosted)
+    assert (status, figures(batched)) == (0, figures(direct))
+    assert {request.kind for request in server.requests} == {"trial"}
+    ours, theirs = ({r["stage"]: r["cost_usd"] for r in s["spent"]} for s in (batched, direct))
+    assert ours == pytest.approx({k: v / (1 if k == "trials" else 2) for k, v in theirs.items()})
+
+
+def test_a_batch_outlives_the_command_and_is_not_sent_twice(open_run, server, monkeypatch):
+    server.script["probe"] = lambda r: 400 if "v2" in r.prompt else says("No.")
+    monkeypatch.setattr(batches, "MAX_REQUESTS", 10)
+    with monkeypatch.context() as patch, pytest.raises(Incomplete, match="--resume"):
+        patch.setattr("tests.fakes.Handler.do_GET", lambda handler: handler.send(500, "{}"))
+        probe_queries(open_run(batch=True))
+    probes = probe_queries(open_run(batch=True))
+    assert [len(batch) for batch in server.batches] == [10, 10, 4]
+    assert sum(bool(probe.error) for some in probes.values() for probe in some) == 3
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_same_figures(
+    cli, skill, server, hosted, no_notebooks
+):
+    from distributed import Client, LocalCluster
+
+    direct = cli("run", skill, *hosted)[1]
+    options = {"n_workers": 2, "threads_per_worker": 2, "dashboard_address": None}
+    with LocalCluster(host="127.0.0.1", **options) as cluster, Client(cluster) as client:
+        victims = list(client.run(os.getpid).values())[:1]
+
+        def kills_one(request):
+            if "meeting" in request.prompt and victims:
+                os.kill(victims.pop(), signal.SIGKILL)
+            return route(request)
+
+        server.script["probe"] = kills_one
+        status, spread = cli("run", skill, "--scheduler", cluster.scheduler_address, *hosted)
+    assert (status, victims, figures(spread)) == (0, [], figures(direct))
+
+
+def test_many_skills_and_models_share_a_cap_and_an_index(
+    cli, skill, server, hosted, tmp_path, no_notebooks
+):
+    given = ["run", skill, skill.parent / "tables", "--only", "triggers", *hosted]
+    given += ["--model", "claude-sonnet-5-6", "--model", "claude-haiku-5-5"]
+    assert (cli(*given, "--max-calls", "50")[0], len(server.requests)) == (3, 50)
+    status, result = cli(*given, "--resume")
+    assert (status, [run["name"] for run in result["runs"]]) == (0, ["iteration-1"] * 4)
+    index = Path(result["index"]).read_text(encoding="utf-8")
+    assert 'href="tables--claude-haiku-5-5/iteration-1/report.html"' in index

@@ -1,0 +1,72 @@
+"""The local backend's short cuts: python -m tests.benchmarks.local [prefix] [int8]
+
+prefix: 20 queries among 15 rivals, against one plain `generate` a query on the same loaded model.
+int8: labels and tool calls with 8-bit layers, against bfloat16.
+"""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+
+from evallib.backends import engine, local
+from evallib.bundled import DEMO_SKILL
+from evallib.measure import attempt_cases, opening
+from evallib.settings import Settings
+from evallib.store.records import ProbeSpec
+from evallib.suite import listing
+from evallib.suite.find import read_suite
+from tests.benchmarks.labels import CORPUS, labelled, probed
+
+
+def demo(home):
+    return opening.create(Settings.of({"skill": DEMO_SKILL, "workspace": home}), home / "run")
+
+
+def generated(loaded, spec):
+    request = local.PICK.format(listing=listing.as_text(spec.listing), query=spec.query)
+    messages = [{"role": "system", "content": local.PICKER}, {"role": "user", "content": request}]
+    ids = torch.tensor([loaded.encode(messages, opening='{"skill": "')], device=loaded.device)
+    written = loaded.model.generate(ids, max_new_tokens=16, do_sample=False)[0, ids.shape[1] :]
+    return loaded.tokenizer.decode(written).partition('"')[0]
+
+
+def prefix(home):
+    skills = listing.skills_in(CORPUS / "product-on-purpose+pm-skills")
+    skill = next(one for one in skills if len(read_suite(one).queries) >= 20)
+    group = [skill, *[other for other in skills if other is not skill][:15]]
+    shown = listing.shown([*map(listing.Entry.of, group)], listing.LARGE_BUDGET)
+    texts = [query.text for query in read_suite(skill).queries[:20]]
+    specs = [ProbeSpec(query=text, listing=shown, target=skill.name, repeat=0) for text in texts]
+    loaded = (model := demo(home).agent).engine
+    started = time.perf_counter()
+    ours = [skill.name in model.probe(spec).loaded for spec in specs]
+    middle = time.perf_counter()
+    plain = [generated(loaded, spec) == skill.name for spec in specs]
+    fast, slow = middle - started, time.perf_counter() - middle
+    same = sum(a == b for a, b in zip(ours, plain, strict=True))
+    print(f"{fast:.1f} s against {slow:.1f} s: {slow / fast:.1f} times, {same} of 20 the same")
+
+
+def int8(home):
+    table, loads = labelled(tuning=True), {}
+    for precision in ("int8", "bfloat16"):
+        engine.device_and_precision = lambda precision=precision: ("cpu", precision)
+        local._loaded.clear()
+        loads[precision] = probed(table, rivals=False) >= 0.5
+        traces = [trial.trace for trial in attempt_cases(demo(home / precision))]
+        calls = [e for trace in traces for e in trace.events if e.tool in ("Read", "Write")]
+        print(
+            f"{precision}: {(loads[precision] == table['label']).sum()} of {len(table)} labels, "
+            f"{sum(not call.failed for call in calls)} of {len(calls)} tool calls sound, "
+            f"{sum(bool(trace.files) for trace in traces)} of {len(traces)} trials wrote a file"
+        )
+    print(f"The same decision on {(loads['int8'] == loads['bfloat16']).sum()} queries")
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or ("prefix", "int8"):
+        with tempfile.TemporaryDirectory() as folder:
+            globals()[name](Path(folder))

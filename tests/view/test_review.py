@@ -1,0 +1,175 @@
+"""People's scores: the screen, the sheet, feedback.json, and what they say of the judge."""
+
+import json
+
+import openpyxl
+import pytest
+
+from evallib.analyse import Results, people
+from evallib.analyse.advice import recommend
+from evallib.errors import InputError
+from evallib.grade import grade_trials
+from evallib.store import reviews
+from evallib.store.feedback import comments, write_feedback
+from evallib.view.review import ReviewScreen
+from evallib.view.sheet import read_sheet, write_sheet
+from tests.fakes import make_notes_skill, put, says, uses, verdicts
+
+JUDGED = "Mentions the export"
+HOSTILE = "</script><script>document.title='run'</script><img src=x.invalid> <!-- $x$ ![a](b)"
+
+
+@pytest.fixture
+def run(open_run):
+    grade_trials(opened := open_run())
+    return opened
+
+
+def answer(run, at, who, field, key, value):
+    return reviews.answer(run.iteration.folder, run.iteration.trials()[at], who, field, key, value)
+
+
+def test_a_person_overrules_the_judge_and_both_survive_a_regrade_and_a_colleague(run):
+    answer(run, 0, "first", "verdicts", JUDGED, False)
+    answer(run, 0, "second", "comment", "", "Too short.")
+    grade_trials(run, again=True)
+
+    results = Results(run.iteration)
+    verdict = results.trials[0].grading.expectations[1]
+    assert (verdict.passed, verdict.judged, verdict.by) == (False, True, "person")
+    assert results.arms["pass_rate"][0].value == 0.75
+    assert results.comments == {"eval-1": "Too short."}
+    saved = json.loads((results.trials[0].folder / "grading.json").read_bytes())
+    assert saved["summary"]["pass_rate"] == 1
+    assert "passed 1 verdict that people failed" in recommend(results)[0].text
+
+
+def test_people_are_compared_with_the_judge_and_with_each_other(run):
+    for at, (first, second) in enumerate(["++", "--", "+-", "++"]):
+        answer(run, at, "first", "verdicts", JUDGED, first == "+")
+        answer(run, at, "second", "verdicts", JUDGED, second == "+")
+    found = Results(run.iteration).calibration
+    assert (found.between.rate.value, found.between.kappa) == (0.75, 0.5)
+    assert (found.overall.rate.value, found.overall.rate.n, found.sampled.rate.n) == (5 / 8, 2, 1)
+    assert (found.false_passes, len(found.disagreements)) == (1, 2)
+
+
+def test_manual_scores_enter_the_quality_score_and_end_its_being_provisional(open_run, skill):
+    checks = [{"description": "Clear", "type": "manual"}]
+    put(skill / "evals/eval-rubric.yaml", {"dimensions": {"quality": {"checks": checks}}})
+    grade_trials(run := open_run())
+    answer(run, 0, "first", "scores", "Clear", 2)
+    assert Results(run.iteration).provisional
+    answer(run, 2, "first", "scores", "Clear", 5)
+    results = Results(run.iteration)
+    assert not results.provisional
+    assert results.score.dimensions["quality"].value == pytest.approx((4 + 0.25 + 1) / 6)
+
+
+def test_the_queue_starts_where_the_judge_is_unsure_and_keeps_a_random_share(
+    open_run, server, tmp_path
+):
+    server.script["verdicts"] = lambda r: says("Hm.") if "version 3" in r.prompt else verdicts(r)
+    trials = grade_trials(open_run(skill=make_notes_skill(tmp_path / "more", cases=6)))
+    queue = people.queue(trials)
+    assert (queue[0][0].case.id, queue[0][1]) == (3, "the judge is unsure")
+    assert [at for at, (_, why) in enumerate(queue) if why == "drawn at random"] == [3, 7, 11]
+    assert len({trial.folder for trial, _ in queue}) == 12
+
+
+def test_the_screen_hides_the_arm_until_the_score_is_in(run):
+    def shown(widget):
+        own = str(getattr(widget, "value", ""))
+        return own + "".join(map(shown, getattr(widget, "children", ())))
+
+    screen = ReviewScreen(run.iteration, "first")
+    for _ in screen.queue:
+        assert not any(word in shown(screen.widget) for word in ("_skill", "Skill", ".claude"))
+        for criterion in ("Correctness", "Usefulness", "Tone"):
+            screen.answer(screen.trial, "scores", criterion, 4)
+        assert f"arm: {screen.trial.arm}" in screen.heading.value
+        said = screen.next_unscored()
+    assert said.startswith("Every output is scored")
+
+
+@pytest.mark.parametrize(
+    "theirs",
+    [
+        {"eval-1": "Too long.", "eval-2": ""},
+        {
+            "reviews": [
+                {"run_id": "eval-1-with_skill-run-1", "feedback": "Too long."},
+                {"run_id": "eval-2-with_skill-run-1", "feedback": ""},
+            ]
+        },
+    ],
+)
+def test_both_forms_of_feedback_are_read_and_kept_beside_ours(run, theirs):
+    folder = run.iteration.folder
+    put(folder / "feedback.json", theirs)
+    assert comments(folder, run.iteration.trials()) == {"eval-1": "Too long.", "eval-2": ""}
+    for text in ("No d", "No date.", "Undated."):
+        answer(run, 0, "first", "comment", "", text)
+        write_feedback(folder, run.iteration.trials())
+    written = json.loads((folder / "feedback.json").read_bytes())
+    assert written == {"eval-1": "Too long.\nUndated.", "eval-2": ""}
+
+
+def filled(run, file, answers):
+    write_sheet(run.iteration, file, None)
+    sheet = (book := openpyxl.load_workbook(file)).active
+    assert not any("_skill" in str(cell.value) for row in sheet for cell in row)
+    sheet["A2"] = "colleague"
+    for row in sheet.iter_rows(min_row=2):
+        row[5].value = answers.get(row[4].value)
+    book.save(file)
+    return file
+
+
+def test_a_sheet_is_read_back(run, tmp_path):
+    answers = {"Correctness": 5, "Usefulness": " 3 ", "Tone": "1/5", JUDGED: "FAIL"}
+    file = filled(run, tmp_path / "review.xlsx", answers | {"Comment": "太短"})
+    assert read_sheet(run.iteration, file, None) == 20
+    [review] = run.iteration.trials()[0].reviews
+    assert (review.reviewer, review.comment, review.verdicts) == (
+        "colleague",
+        "太短",
+        {JUDGED: False},
+    )
+    assert review.scores == {"Correctness": 5, "Usefulness": 3, "Tone": 1}
+
+
+def test_a_sheet_with_one_bad_answer_saves_none(run, tmp_path):
+    file = filled(run, tmp_path / "review.xlsx", {"Correctness": 5, "Tone": 7})
+    with pytest.raises(InputError, match=r"row 4.*Use 1 or 2"):
+        read_sheet(run.iteration, file, None)
+    assert not any(trial.reviews for trial in run.iteration.trials())
+
+
+@pytest.mark.browser
+def test_scores_made_in_jupyterlab_outlive_the_kernel_and_move_the_total(lab, open_run, server):
+    writes = uses("Write", file_path="outputs/notes.md", content=f"Faster export SIGNED {HOSTILE}")
+    server.script["trial"] = lambda request: says(HOSTILE) if request.turn else writes
+    grade_trials(run := open_run())
+    command = ("review", run.iteration.folder, "--reviewer", "first")
+    with lab("05_manual_review.ipynb", *command) as page:
+        page.get_by_text("The quality score is 100%").wait_for()
+        assert page.locator(".ev-review :is(img, script, mjx-container)").count() == 0
+        for number in range(1, 5):
+            page.get_by_text(f"output {number} · arm: hidden").wait_for()
+            page.locator(".ev-form .mod-active").first.wait_for(state="detached")
+            for criterion in ("Correctness", "Usefulness", "Tone"):
+                row = page.locator(".ev-row", has_text=criterion)
+                row.get_by_role("button", name="1").click()
+            page.locator(".ev-form textarea").fill(f"Comment {number}")
+            page.get_by_text(f"{number} of 4 scored").wait_for()
+            page.get_by_role("button", name="Next unscored").click()
+        page.get_by_text("Every output is scored").wait_for()
+
+        page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+        page.evaluate("jupyterapp.commands.execute('notebook:clear-all-cell-outputs')")
+        page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
+        page.get_by_text("The quality score is 40%").wait_for()
+        page.get_by_text("4 of 4 scored · output 1").wait_for()
+        assert page.locator(".ev-form textarea").input_value() == "Comment 1"
+        assert page.locator(".ev-form .mod-active").all_inner_texts() == ["1"] * 3
