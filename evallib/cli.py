@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, NoReturn, cast
 
 from evallib.commands import Outcome
 from evallib.errors import Incomplete, InputError
+from evallib.imports import skip_unused
 
 MODEL = "backend model base_url concurrency timeout max_cost max_calls yes dry_run"
 JUDGE = "judge_backend judge_model votes compare unsafe_shell"
@@ -180,6 +181,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")
+    skip_unused()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return _dispatch(arguments, "--json" in arguments)

@@ -14,6 +14,7 @@ from typing import Any
 
 from evallib.bundled import NOTEBOOKS
 from evallib.errors import Incomplete, InputError
+from evallib.imports import preload
 from evallib.measure.run import Run
 from evallib.store.files import write
 from evallib.store.iteration import Iteration
@@ -51,8 +52,11 @@ def sources(names: Sequence[str], edited: Path | None) -> list[Path]:
 
 
 @contextmanager
-def _kernel() -> Iterator[Any]:
-    """A kernel from this very Python, whatever kernels and IPython profiles the user has."""
+def _kernel(modules: Sequence[str]) -> Iterator[Any]:
+    """A kernel from this very Python, whatever kernels and IPython profiles the user has.
+
+    It imports `modules` at once, while this process imports papermill.
+    """
     from jupyter_client.kernelspec import KernelSpecManager
     from jupyter_client.manager import KernelManager
 
@@ -73,13 +77,25 @@ def _kernel() -> Iterator[Any]:
             "IPYTHONDIR": scratch,
             "TMPDIR": scratch,
         }
+        first = (
+            f"--IPKernelApp.code_to_run=__import__('evallib.imports').imports.preload({modules})"
+        )
         quiet = subprocess.DEVNULL
-        manager.start_kernel(env=os.environ | ours, stdout=quiet, stderr=quiet)
+        manager.start_kernel(
+            extra_arguments=[first], env=os.environ | ours, stdout=quiet, stderr=quiet
+        )
         try:
             yield manager
         finally:
             if manager.has_kernel:
                 manager.shutdown_kernel(now=True)
+
+
+def _reset(kernel: Any) -> None:
+    client = kernel.blocking_client()
+    client.start_channels(iopub=False, stdin=False, hb=False, control=False)
+    client.execute("%reset -f", store_history=False, reply=True, timeout=120)
+    client.shell_channel.close()
 
 
 def _execute(kernel: Any, source: Path, target: Path, parameters: Mapping[str, Any]) -> None:
@@ -90,11 +106,6 @@ def _execute(kernel: Any, source: Path, target: Path, parameters: Mapping[str, A
         return str(path).replace("{", "{{").replace("}", "}}")  # papermill formats its paths
 
     logging.getLogger("papermill").setLevel(logging.ERROR)
-    client = kernel.blocking_client()
-    client.start_channels()
-    client.wait_for_ready(timeout=120)
-    client.execute("%reset -f", store_history=False, reply=True, timeout=120)
-    client.stop_channels()
     write(target, b"")
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -130,10 +141,15 @@ class KernelDied(Exception):
 def _run_all(run: Run, measure: bool) -> list[Path]:
     given = run.settings.model_dump(mode="json", include=PASSED_ON, exclude_defaults=True)
     given |= {"skill": None, "iteration": str(run.iteration.folder)}
-    executed = []
+    manifest, executed = run.iteration.manifest, list[Path]()
+    hosted = measure and "anthropic" in (manifest.backend, manifest.judge_backend)
+    modules = ["evallib.notebook", "matplotlib.figure", *["anthropic"] * hosted]
     # papermill's event loop does not survive an interrupt, so it runs out of the signal's reach.
-    with ThreadPoolExecutor(1) as worker, _kernel() as kernel:
+    with ThreadPoolExecutor(1) as worker, _kernel(modules) as kernel:
+        preload(["papermill", "evallib.view.report"])
         for source in sources(steps(run.iteration), run.settings.notebooks):
+            if executed:
+                _reset(kernel)
             executed.append(run.out / "notebooks" / source.name)
             given["measure"] = measure and source.stem != ANALYSIS
             running = worker.submit(_execute, kernel, source, executed[-1], given)

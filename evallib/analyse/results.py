@@ -4,6 +4,8 @@ from collections import Counter
 from functools import cached_property
 from pathlib import Path
 
+import pandas as pd
+
 from evallib.analyse import conduct, people, tasks
 from evallib.analyse.agreement import against
 from evallib.analyse.diagnosis import diagnose
@@ -13,6 +15,7 @@ from evallib.measure.gaps import gaps
 from evallib.measure.probes import query_specs
 from evallib.store.feedback import comments
 from evallib.store.iteration import Iteration
+from evallib.store.records import Verdict
 from evallib.suite.rubric import TIERS, USUAL_CRITERIA
 from evallib.suite.text import plural
 
@@ -59,6 +62,17 @@ class Results:
             "quality": tasks.quality(self.own_trials),
         }
         self.score = Score.of(dimensions, self.rubric, exempt="trigger" * self.manifest.manual_only)
+
+    @cached_property
+    def verdicts(self) -> pd.DataFrame:
+        """A row for each assertion of each trial."""
+        rows = [
+            {"id": str(t.case.id), "case": t.case.title, "arm": t.arm, "run": t.number}
+            | verdict.model_dump()
+            for t in self.trials
+            for verdict in (t.grading.expectations if t.grading else ())
+        ]
+        return pd.DataFrame(rows, columns=["id", "case", "arm", "run", *Verdict.model_fields])
 
     @cached_property
     def gaps(self) -> Counter[str]:

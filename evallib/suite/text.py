@@ -114,15 +114,15 @@ def nearest_texts(
     from scipy.sparse import csr_array
 
     bags = [terms(text).keys() for text in (*texts, *others)]
-    seen = Counter(term for bag in bags for term in bag)
-    column = {term: at for at, term in enumerate(seen)}
+    seen = Counter(term for bag in bags[len(texts) :] for term in bag)
+    column = {term: at for at, term in enumerate(dict.fromkeys(t for bag in bags for t in bag))}
     cells = [
-        (row, column[t], math.log(1 + len(bags) / seen[t]))
+        (row, column[t], math.log(1 + len(others) / (seen[t] or 1)))
         for row, bag in enumerate(bags)
         for t in bag
     ]
     rows, columns, weights = zip(*cells or [(0, 0, 0.0)], strict=True)
-    vectors = csr_array((weights, (rows, columns)), shape=(len(bags) + 1, len(seen) + 1))
+    vectors = csr_array((weights, (rows, columns)), shape=(len(bags) + 1, len(column) + 1))
     vectors = csr_array(vectors / np.sqrt(vectors.power(2).sum(axis=1) + 1e-12)[:, None])
     theirs, found = vectors[len(texts) : len(bags)].T, []
     for start in range(0, len(texts), 500):

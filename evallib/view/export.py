@@ -15,18 +15,7 @@ MAX_CELL = 32_767  # characters, Excel's limit
 
 
 def tables(results: Results) -> dict[str, pd.DataFrame]:
-    verdicts = [
-        {
-            "id": t.case.id,
-            "case": t.case.title,
-            "arm": t.arm,
-            "run": t.number,
-            **verdict.model_dump(),
-        }
-        for t in results.trials
-        for verdict in (t.grading.expectations if t.grading else ())
-    ]
-    found = {"queries": results.rates, "trials": results.table, "verdicts": pd.DataFrame(verdicts)}
+    found = {"queries": results.rates, "trials": results.table, "verdicts": results.verdicts}
     return {
         name: table.assign(model=results.manifest.model)
         for name, table in found.items()

@@ -7,6 +7,7 @@ from difflib import SequenceMatcher
 from typing import Any
 
 import pandas as pd
+from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 from evallib.analyse.advice import recommend
@@ -20,6 +21,7 @@ from evallib.view.templates import style, template
 
 OPEN_ROWS, MAX_ROWS = 25, 2_000
 MAX_TEXT = 20_000  # characters of one output or tool result
+EVIDENCE = 4_000_000  # bytes of trials in one report
 PERCENT = re.compile(r"rate|^train$|^validation$|^right |^compliance$")
 TONES = {
     "good": ("pass", "passes", "only with the skill", "fixed", "chosen", "needs it"),
@@ -45,7 +47,8 @@ def markdown_table(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
 
 
 def use_style() -> None:
-    display({"text/html": f"<style>{style()}</style>"}, raw=True)
+    if get_ipython():
+        display({"text/html": f"<style>{style()}</style>"}, raw=True)
 
 
 def say(text: str | None, *, anchor: str = "") -> None:
@@ -132,10 +135,23 @@ def advice(results: Results) -> None:
 
 
 def trials(some: Sequence[Trial], *, unfolded: bool = False) -> None:
-    """Each trial with its verdicts, trace and outputs."""
+    """Each trial with its verdicts, trace and outputs. Of too many, those that did worst."""
+
+    def merit(trial: Trial) -> tuple[bool, float]:
+        return trial.arm != some[0].arm, (trial.grading and trial.grading.pass_rate) or 0
+
+    products, room = {}, EVIDENCE
+    for trial in sorted(some, key=merit):
+        if room > 0:
+            product = products[trial.folder] = Product.of(trial)
+            texts = [*product.texts.values(), *(event.text for event in product.events or ())]
+            room -= 4_000 + sum(min(len(text.encode()), 3 * MAX_TEXT) + 400 for text in texts)
+            room -= sum(len(data) for _, data in product.images.values())
+    if len(products) < len(some):
+        say(f"Here are {len(products):,} of {len(some):,} trials. The rest are in their folders.")
     cases: dict[int | str, list[tuple[Trial, Product]]] = {}
-    for trial in some:
-        cases.setdefault(trial.case.id, []).append((trial, Product.of(trial)))
+    for trial in (trial for trial in some if trial.folder in products):
+        cases.setdefault(trial.case.id, []).append((trial, products[trial.folder]))
     _show("trials", "", cases=list(cases.values()), unfolded=unfolded, limit=MAX_TEXT)
 
 

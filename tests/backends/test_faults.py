@@ -24,6 +24,7 @@ from tests.fakes import as_error, make_skill, replace, route, says, work
 def short_pauses(monkeypatch):
     monkeypatch.setattr(claude, "FIRST_PAUSE", 0.001)
     monkeypatch.setattr(batches, "FIRST_POLL", 0.001)
+    monkeypatch.setattr(batches, "LAST_POLL", 0.001)
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -120,7 +121,7 @@ def test_a_cap_holds_across_stages_and_resume_saves_the_rest(
     server.script["description"] = lambda request: says("Writes release notes for customers.")
     given = [command, skill.parent if command == "catalogue" else skill]
     assert (cli(*given, "--dry-run", *hosted)[0], server.requests) == (0, [])
-    cap = 50 if command == "run" else 20
+    cap = 40 if command == "run" else 20
     status, _ = cli(*given, "--max-calls", cap, *hosted)
     assert (status, len(server.requests)) == (3, cap)
     saved = {f: f.stat().st_mtime_ns for f in Path().glob("reports/*/*/probes/*")}

@@ -14,7 +14,7 @@ import numpy as np
 from evallib.analyse import stats
 
 MEANS, CORRELATIONS, SIZES = (0.3, 0.5, 0.7, 0.8, 0.9, 0.95), (0.2, 0.7), (5, 20, 100)
-REPEATS, CHECKS = 3, 4
+REPEATS, CHECKS, WORLDS = 3, 4, list(product(MEANS, CORRELATIONS))
 
 
 def figures(rng, size, mean, correlation):
@@ -45,7 +45,7 @@ def figures(rng, size, mean, correlation):
     }
 
 
-def coverage(size, samples, worlds=tuple(product(MEANS, CORRELATIONS))):
+def coverage(size, samples, worlds=WORLDS):
     """For each figure: its mean coverage, its worst, and its mean width."""
     found = defaultdict(list)
     for world in worlds:
