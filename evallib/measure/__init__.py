@@ -2,6 +2,5 @@
 
 from evallib.measure.plan import announce
 from evallib.measure.probes import probe_ablations, probe_queries
-from evallib.measure.trials import attempt_cases
 
-__all__ = ["announce", "attempt_cases", "probe_ablations", "probe_queries"]
+__all__ = ["announce", "probe_ablations", "probe_queries"]

@@ -1,0 +1,87 @@
+"""The manual: its commands parse, its links lead somewhere, and its examples can be read.
+
+To write docs/commands.md anew from the flags: python -m tests.test_docs
+"""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from evallib.cli import COMMANDS, parser
+from evallib.grade import grade_trials
+from evallib.settings import Settings
+from evallib.suite.check import check
+from tests.fakes import put
+
+ROOT = Path(__file__).parent.parent
+PAGES = {f: f.read_text(encoding="utf-8") for f in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
+REFERENCE, MARK = ROOT / "docs/commands.md", "<!-- The rest is written by tests/test_docs.py. -->"
+each_page = pytest.mark.parametrize("file", sorted(PAGES), ids=lambda file: file.name)
+
+
+def blocks(name, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", PAGES[ROOT / "docs" / name])
+
+
+def reference():
+    lines, users = [MARK, "", "## Commands", "", "| Command | Purpose |", "| --- | --- |"], {}
+    for name, command in COMMANDS.items():
+        shown = re.sub(r"(\w+):\w+\?", r"[\1]", command.arguments)
+        usage = f"evallib {name} " + re.sub(r":\w+", "", shown).replace("+", "...")
+        lines.append(f"| `{usage.strip()}` | {command.purpose} |")
+        for flag in command.flags.split():
+            users.setdefault(flag, []).extend([name] * (name != "demo"))
+    lines += ["", "## Flags", "", "Defaults are in brackets. `demo` takes the flags of `run`.", ""]
+    lines += ["| Flag | Meaning | Commands |", "| --- | --- | --- |"]
+    for flag, names in sorted(users.items()):
+        meaning = Settings.model_fields[flag].description.replace("<", "&lt;")
+        lines.append(f"| `--{flag.replace('_', '-')}` | {meaning} | {', '.join(names)} |")
+    return PAGES[REFERENCE].partition(MARK)[0] + "\n".join(lines) + "\n"
+
+
+def test_the_reference_is_current():
+    assert PAGES[REFERENCE] == reference(), "Run: python -m tests.test_docs"
+
+
+def test_every_documented_command_parses():
+    text = "\n".join(PAGES[file] for file in PAGES if file != REFERENCE).replace("\\\n", "")
+    shell = "\n".join(re.findall(r"(?ms)^```(?:sh|yaml)\n(.*?)^```", text))
+    lines = re.findall(r"(?m)^ *evallib (.+)", shell) + re.findall(r"`evallib (\w+ [^`]+)`", text)
+    assert len(lines) > 50
+    for line in lines:
+        given = vars(parser().parse_args(shlex.split(line, comments=True)))
+        flags = {k: v for k, v in given.items() if k in COMMANDS[given["command"]].flags.split()}
+        Settings.of(flags | {"model": None})
+    known = {flag for command in COMMANDS.values() for flag in command.flags.split()}
+    named = {flag.replace("-", "_") for flag in re.findall(r"`--([a-z-]+)", text)}
+    assert named <= known | {"json", "help"}
+
+
+@each_page
+def test_links_lead_somewhere(file):
+    for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", PAGES[file]):
+        assert (target := (file.parent / path).resolve() if path else file).exists()
+        headings = re.findall(r"(?m)^#+ (.+)", PAGES[target]) if anchor else []
+        assert not anchor or anchor in [one.lower().replace(" ", "-") for one in headings]
+
+
+def test_the_example_files_are_read(tmp_path):
+    names = "triggers.json", "evals.json", "eval-rubric.yaml", "case.yaml", "zh-triggers.csv"
+    texts = blocks("formats.md", "json") + blocks("formats.md", "yaml")[1:] + blocks("zh.md", "csv")
+    put(tmp_path / "evals/files/charge.txt", "Charged twice.")
+    found = [check(put(tmp_path / "evals" / n, t)) for n, t in zip(names, texts, strict=True)]
+    assert [one["kind"] for one in found] == ["triggers", "evals", "rubric", "behaviour", "triggers"]
+    assert [one["problems"] for one in found] == [[]] * 5
+
+
+def test_the_python_examples_run(open_run, capsys):
+    grade_trials(open_run(folder="reports/support-ticket/iteration-1"))
+    frames, _, section = blocks("python.md", "python")
+    exec(f"{frames}\nfrom evallib import view\n{section}", {})
+    assert "| with_skill | 29.0 |" in capsys.readouterr().out
+
+
+if __name__ == "__main__":
+    put(REFERENCE, reference())
