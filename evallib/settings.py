@@ -34,7 +34,9 @@ class Settings(BaseModel):
     resume: bool = _option("carry on with the latest one, redoing only what failed", False)
     dry_run: bool = _option("show the plan and stop", False)
 
-    only: Literal["triggers", "tasks", "behaviour"] | None = _option("measure one part: triggers, tasks or behaviour")
+    only: Literal["triggers", "tasks", "behaviour"] | None = _option(
+        "measure one part: triggers, tasks or behaviour"
+    )
     quick: bool = _option("the health check: 5 queries and 1 trial", False)
     triggers: Place = _option("the trigger set, if not the one found")
     evals: Place = _option("the cases, if not those found")

@@ -62,7 +62,8 @@ def test_every_documented_command_parses():
 @each_page
 def test_links_lead_somewhere(file):
     for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", PAGES[file]):
-        assert (target := (file.parent / path).resolve() if path else file).exists()
+        target = (file.parent / path).resolve() if path else file
+        assert target.exists()
         headings = re.findall(r"(?m)^#+ (.+)", PAGES[target]) if anchor else []
         assert not anchor or anchor in [one.lower().replace(" ", "-") for one in headings]
 
@@ -72,7 +73,13 @@ def test_the_example_files_are_read(tmp_path):
     texts = blocks("formats.md", "json") + blocks("formats.md", "yaml")[1:] + blocks("zh.md", "csv")
     put(tmp_path / "evals/files/charge.txt", "Charged twice.")
     found = [check(put(tmp_path / "evals" / n, t)) for n, t in zip(names, texts, strict=True)]
-    assert [one["kind"] for one in found] == ["triggers", "evals", "rubric", "behaviour", "triggers"]
+    assert [one["kind"] for one in found] == [
+        "triggers",
+        "evals",
+        "rubric",
+        "behaviour",
+        "triggers",
+    ]
     assert [one["problems"] for one in found] == [[]] * 5
 
 

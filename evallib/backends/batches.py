@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 MAX_REQUESTS, MAX_BYTES = 100_000, 250_000_000  # the API takes 256 MB
 DISCOUNT, TRIES = 0.5, 3
 FIRST_POLL, LAST_POLL, OUTAGE = 1.0, 60, 30  # seconds; and failed polls in a row
-LASTING = ("invalid_request_error", "not_found_error", "permission_error", "billing_error")
+FINISHED = ("end_turn", "tool_use")
+LASTING = {"invalid_request_error", "not_found_error", "permission_error", "billing_error"}
+LASTING |= {"canceled", "refusal", "max_tokens", "model_context_window_exceeded"}
 
 
 class _Waiting(NamedTuple):
@@ -123,18 +125,18 @@ class Batches:
             result = lines.get(key, {"type": "lost"})
             if self._file(key).exists():
                 continue
-            usage, message = Usage(requests=1), result.get("message")
-            if result.get("type") == "succeeded" and isinstance(message, dict):
-                save(self._file(key), _Answer(message=message))
+            usage, message = Usage(requests=1), result.get("message") or {}
+            if result.get("type") == "succeeded":
                 usage = self.billed(message.get("usage") or {})
                 usage.cost_usd = usage.cost_usd and usage.cost_usd * DISCOUNT
+            if message.get("stop_reason") in FINISHED:
+                save(self._file(key), _Answer(message=message))
             else:
                 error = (result.get("error") or {}).get("error") or {}
-                self.failures[key] = (
-                    f"the batch's request was {result.get('type')} "
-                    f"{clip(error.get('message', ''), 200)}"
-                ).strip()
-                self.tries[key] += TRIES if error.get("type") in LASTING else 1
+                how = message.get("stop_reason") or error.get("type") or result.get("type")
+                said = clip(error.get("message", ""), 200)
+                self.failures[key] = f"its batch request ended with {how} {said}".strip()
+                self.tries[key] += TRIES if how in LASTING else 1
             self.ledger.enter(Entry(model=self.model, stage=stage, **usage.model_dump()))
 
     def _results(self, sent: _Sent) -> dict[str, dict[str, Any]]:

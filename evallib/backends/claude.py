@@ -29,14 +29,15 @@ if TYPE_CHECKING:
 RETRIES = 5
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 300  # seconds; a server that asks for more is given up on
 OVERLOADED = (429, 503, 529)
-MAX_TOKENS = 16_000
-IMAGE = re.compile(
-    r'(?<="data": ")[A-Za-z0-9+/=]{6000,}'
-)  # costs about 1,500 tokens, whatever its size
+MAX_TOKENS = 32_000  # thinking included
+CACHED = {"cache_control": {"type": "ephemeral"}}
+NO_CREDIT = re.compile(r"credit balance|usage limits|spend.limit|billing_error", re.IGNORECASE)
+IMAGE = re.compile(r'(?<="data": ")[A-Za-z0-9+/=]{6000,}')  # about 1,500 tokens, whatever its size
 UNFINISHED = {
     "refusal": "the model refused",
     "max_tokens": f"the reply was cut at {MAX_TOKENS:,} tokens",
     "model_context_window_exceeded": "the context window was full",
+    "schema_enforcement_failed": "the reply could not be given in the form asked for",
 }
 
 
@@ -139,8 +140,16 @@ class Claude(Hosted, Looping):
             "messages": list(chat.messages),
         }
         if chat.system:
-            cached = {"cache_control": {"type": "ephemeral"}}
-            request["system"] = [{"type": "text", "text": chat.system, **cached}]
+            request["system"] = [{"type": "text", "text": chat.system, **CACHED}]
+        if (
+            chat.tools
+            and not chat.tag
+            and isinstance(results := chat.messages[-1]["content"], list)
+        ):
+            request["messages"][-1] = {
+                "role": "user",
+                "content": [*results[:-1], results[-1] | CACHED],
+            }
         if chat.tools:
             request["tools"] = definitions(chat.tools)
         if chat.shape:
@@ -198,11 +207,13 @@ class Claude(Hosted, Looping):
         except anthropic.APIError as fault:
             cause = f"{type(fault).__name__}: {clip(fault.message, 300)}"
             response = getattr(fault, "response", None)
-            if response is not None and response.status_code in set(range(400, 500)) - {
-                408,
-                409,
-                429,
-            }:
+            if response is None:
+                raise _Passing(cause) from None
+            if response.status_code == 402 or NO_CREDIT.search(fault.message):
+                self.ledger.close("the account's credit or spend limit was reached")
+                raise CallFailed(cause) from None
+            ours = 400 <= response.status_code < 500 and response.status_code not in (408, 409, 429)
+            if ours or response.headers.get("x-should-retry") == "false":
                 raise CallFailed(cause) from None
             raise _Passing(cause, response) from None
         except (AttributeError, TypeError, ValueError, KeyError):

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from evallib.backends.base import PROBE_TURNS
-from evallib.backends.claude import RETRIES, Hosted, api_key
+from evallib.backends.claude import NO_CREDIT, RETRIES, Hosted, api_key
 from evallib.backends.prices import Price
 from evallib.backends.sandbox import COMMAND_SECONDS
 from evallib.backends.session import Session
@@ -129,6 +129,8 @@ class ClaudeCode(Hosted):
         if session.failure and (session.limited or (session.status == 429 and TOKEN in self.login)):
             self.ledger.close("the usage limit was reached")
             raise CallFailed("the usage limit was reached; resume when it resets")
+        if session.failure and NO_CREDIT.search(session.failure):
+            self.ledger.close("the account's credit or spend limit was reached")
         if session.capped:
             raise Halted
         if session.failure:

@@ -74,7 +74,8 @@ class Looping(Backend):
             turn = self.turn(Chat("", [spec.message], shape=spec.shape, tag=spec.key))
         except CallFailed as fault:
             return Reply(error=str(fault))
-        return Reply(text=turn.text, error=None if turn.text else turn.unfinished)
+        salvaged = self.small and turn.text  # asked again, it would be cut at the same place
+        return Reply(text=turn.text, error=None if salvaged else turn.unfinished)
 
     def probe(self, spec: ProbeSpec) -> Probe:
         system = f"{AGENT}\n\n{OFFER}\n\n{as_text(spec.listing)}"
@@ -128,8 +129,9 @@ class Looping(Backend):
             trace.events += [Event(text=turn.text)] if turn.text else []
             if turn.unfinished:
                 raise CallFailed(turn.unfinished)
-            # The API refuses an empty turn in a history, and a model may well end with one.
-            chat.messages.append({"role": "assistant", "content": turn.content or "(Nothing.)"})
+            # The API refuses blank text and empty turns in a history, though models write both.
+            said = [b for b in turn.content if b["type"] != "text" or b["text"].strip()]
+            chat.messages.append({"role": "assistant", "content": said or "(Nothing.)"})
             if not turn.calls:
                 trace.reply = turn.text
                 return

@@ -35,7 +35,7 @@ Reply with JSON alone: {{"checks": [...], "contradictions": [...], "drift": [...
 - drift, where the conversation differs from what the documents now ask: a note, and its kind: \
 "format" for wording or layout, "behaviour" for what the agent does or decides."""
 SHAPE = shape_of(
-    checks=[shape_of(number=int, reason=str, verdict=("pass", "fail"), quote=str)],
+    checks=[shape_of(number=int, reason=str, quote=str, verdict=("pass", "fail"))],
     contradictions=[shape_of(first=str, second=str, note=str)],
     drift=[shape_of(note=str, kind=("format", "behaviour"))],
 )

@@ -1,10 +1,12 @@
 """What a trial produced, as graders see it."""
 
 import base64
+import io
 import json
-import mimetypes
 from dataclasses import dataclass, field
 from functools import cached_property
+
+from PIL import Image
 
 from evallib.store.readable import readable
 from evallib.store.records import COMMAND, SKILLS_HOME, Event
@@ -14,8 +16,8 @@ from evallib.suite.text import matches_glob
 
 SEARCH_SECONDS = 2
 CONTENT = ("content", "old_string", "new_string")
-IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-MAX_IMAGES, MAX_IMAGE_BYTES = 5, 3_500_000
+# Within the Messages API's limits, with two products in one request.
+MAX_IMAGES, MAX_IMAGE_BYTES, MAX_IMAGES_BYTES, MAX_PIXELS = 5, 3_500_000, 10_000_000, 8_000
 
 
 @dataclass
@@ -51,13 +53,12 @@ class Product:
     @cached_property
     def images(self) -> dict[str, tuple[str, str]]:
         """The pictures that a judge can be shown: media type and base64, by name."""
-        found = [
-            (name, (kind, base64.b64encode(data).decode()))
-            for name, data in self.files.items()
-            if (kind := mimetypes.guess_type(name)[0] or "") in IMAGE_TYPES
-            and 0 < len(data) <= MAX_IMAGE_BYTES
-        ]
-        return dict(found[:MAX_IMAGES])
+        found, room = dict[str, tuple[str, str]](), MAX_IMAGES_BYTES
+        for name, data in self.files.items():
+            fits = len(found) < MAX_IMAGES and len(data) <= min(MAX_IMAGE_BYTES, room)
+            if fits and name not in self.texts and (kind := _image_type(data)):
+                found[name], room = (kind, base64.b64encode(data).decode()), room - len(data)
+        return found
 
     def named(self, pattern: str) -> list[str]:
         """The output files that a name or glob means, with or without `outputs/`."""
@@ -79,6 +80,17 @@ class Product:
 
         events = enumerate(self.events or [])
         return [at for at, event in events if event.tool in matcher.tools and fits(event)]
+
+
+def _image_type(data: bytes) -> str | None:
+    """By its content: the API refuses a whole request for one file that is not what it claims."""
+    try:
+        with Image.open(io.BytesIO(data), formats=["PNG", "JPEG", "GIF", "WEBP"]) as image:
+            image.verify()
+            kind = "image/jpeg" if image.format == "MPO" else image.get_format_mimetype()
+            return kind if max(image.size) <= MAX_PIXELS else None
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        return None
 
 
 def reveals_arm(event: Event) -> bool:

@@ -52,7 +52,8 @@ def reject(iteration: Iteration, proposals: Proposals, edit: Edit) -> str:
 def unfit(edit: Edit, files: Mapping[str, bytes], cases: Sequence[Case]) -> str:
     """Why an edit may not be made, or nothing."""
     path = PurePosixPath(edit.file)
-    barred = (part.startswith(".") or NEVER_STAGED.fullmatch(part.lower()) for part in path.parts)
+    barred = [part.startswith(".") for part in path.parts]
+    barred += [bool(NEVER_STAGED.fullmatch(str(folder).lower())) for folder in path.parents]
     if not re.fullmatch(r"\w[\w .+/-]{0,150}", edit.file) or any(barred):
         return "its file is not one of the skill's"
     if edit.file not in files and edit.file.lower() in map(str.lower, files):

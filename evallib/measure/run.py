@@ -195,11 +195,11 @@ class Run:
         return self._ask("writing", self.agent, spec)
 
     def _ask(self, stage: str, backend: Backend, spec: AskSpec) -> Reply:
-        """The saved reply, or a new one. A failed call is made again."""
+        """The saved reply, or a new one. A failed call, or an empty reply, is asked again."""
         self.ledger.at(stage)
         file = self.iteration.folder / "replies" / f"{digest(backend.model, spec.key)}.json"
         reply = restore(file, Reply) or Reply(error="not asked")
-        if reply.error and self.measuring:
+        if (reply.error or not reply.text) and self.measuring:
             try:
                 reply = backend.ask(spec)
             except Halted:

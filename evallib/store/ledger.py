@@ -93,7 +93,7 @@ class Ledger:
     def further(self, cost: float = 0) -> bool:
         """Count a request that `spend` does not see, if the caps leave room for it and `cost`."""
         with self._changed:
-            if self._full() or (cost and self._too_dear(cost)):
+            if self.closed or self._full() or (cost and self._too_dear(cost)):
                 return False
             self.calls += 1
             return not self.halt.is_set()

@@ -175,7 +175,7 @@ def snapshot(iteration: Iteration, versions: dict[str, Skill]) -> None:
             if source := input_path(name, roots):
                 place = iteration.inputs(case).joinpath(*(p for p in Path(name).parts if p != ".."))
                 for file in (
-                    files_under(source, re.compile(r"\.git")) if source.is_dir() else [source]
+                    files_under(source, re.compile(r"(.*/)?\.git")) if source.is_dir() else [source]
                 ):
                     if file.resolve().is_relative_to(source) and file.resolve() not in withheld:
                         write(place / file.relative_to(source), file.read_bytes())

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from unicodedata import normalize
 
 from evallib.suite.documents import Problem, error, warning
 from evallib.suite.listing import MAX_ENTRY
@@ -61,7 +62,7 @@ def _format(skill: Skill) -> Iterator[Problem]:
     name = skill.stated_name
     if not name:
         yield warning("no-name", f"The standard requires a `name`. Add `name: {skill.name}`.")
-    elif name != skill.name:
+    elif normalize("NFKC", name) != normalize("NFKC", skill.name):
         message = f"`name` is {name!r}, but the host lists the folder's name, {skill.name!r}."
         yield warning("name-mismatch", f"{message} Make them the same.")
     elif name != name.lower() or not re.fullmatch(r"[^\W_]+(-[^\W_]+)*", name):

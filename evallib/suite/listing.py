@@ -1,6 +1,7 @@
 """The list of skills that the host shows the agent, and the rivals that go into it."""
 
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from evallib.errors import InputError
-from evallib.suite.skill import NEVER_STAGED, Skill, read_skill, skill_file
+from evallib.suite.skill import ASIDE, Skill, read_skill, skill_file
 from evallib.suite.text import likeness, nearest_texts
 
 MAX_ENTRY = 1_536
@@ -69,12 +70,18 @@ def skills_in(folder: Path) -> list[Skill]:
                     )
                 if skill_file(child):
                     found.setdefault(child.name, read_skill(child))
-                elif not NEVER_STAGED.fullmatch(child.name):
+                elif not re.fullmatch(f"{ASIDE}|eval", child.name) and not _is_workspace(child):
                     below.append(child)
         level = below
     if not found and skill_file(folder):
         return [read_skill(folder)]
     return sorted(found.values(), key=lambda skill: skill.name)
+
+
+def _is_workspace(folder: Path) -> bool:
+    """One holds copies of a skill. `google-workspace` may be a group of real ones."""
+    marks = re.compile(r"iteration-\d+|.*snapshot.*|workspace\.json|scratch")
+    return folder.name.endswith("workspace") and any(map(marks.fullmatch, os.listdir(folder)))
 
 
 def siblings(skill: Skill) -> list[Skill]:

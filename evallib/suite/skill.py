@@ -16,7 +16,8 @@ from evallib.suite.text import clip, digest
 MAX_FILES, MAX_TOTAL_BYTES = 5_000, 200_000_000
 FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 ONE_LINE = re.compile(r"^([A-Za-z_-]+):[ \t]+(\S.*?)[ \t]*$", re.MULTILINE)
-NEVER_STAGED = re.compile(r"\.git|\.venv|node_modules|__pycache__|evals?|.*workspace|iteration-\d+")
+ASIDE = r"\.git|\.venv|node_modules|__pycache__|evals|iteration-\d+"  # folders, at any depth
+NEVER_STAGED = re.compile(rf"(.*/)?({ASIDE})|(tests?/)?eval|[^/]*workspace")  # by their path
 
 
 @dataclass
@@ -49,7 +50,7 @@ class Skill:
 
     @property
     def manual_only(self) -> bool:
-        return self._text("disable-model-invocation").lower() == "true"
+        return self._text("disable-model-invocation").lower() in ("true", "yes", "1")
 
     @property
     def instructions(self) -> str:
@@ -74,7 +75,11 @@ def read_skill(path: str | Path) -> Skill:
     if file is None:
         state = "has no SKILL.md" if Path(path).exists() else "does not exist"
         raise InputError(f"{path} {state}. Give the folder that holds the skill's SKILL.md.")
-    return parse_skill(file.parent, read_text(file))
+    skill = parse_skill(file.parent, read_text(file))
+    if file.name != "SKILL.md":
+        message = f"On Linux, Claude Code does not find {file.name}. Name it SKILL.md."
+        skill.problems.append(warning("file-name", message))
+    return skill
 
 
 def parse_skill(folder: Path, text: str) -> Skill:
@@ -154,7 +159,10 @@ def files_under(folder: Path, skip: re.Pattern[str] | None = NEVER_STAGED) -> It
     """The files of a folder, without following links to folders, within the size limits."""
     count = size = 0
     for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not (skip and skip.fullmatch(name)))
+        within = Path(parent).relative_to(folder)
+        folders[:] = sorted(
+            n for n in folders if not (skip and skip.fullmatch((within / n).as_posix()))
+        )
         for file in (Path(parent, name) for name in sorted(names)):
             if file.is_file():
                 count, size = count + 1, size + file.stat().st_size

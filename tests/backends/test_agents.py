@@ -8,7 +8,8 @@ import pytest
 
 from evallib.analyse import Results
 from evallib.grade import grade_trials
-from evallib.measure import attempt_cases, probe_queries
+from evallib.measure import probe_queries
+from evallib.measure.trials import attempt_cases
 from evallib.store.records import ProbeSpec
 from tests.fakes import BODY, make_skill, needs_sandbox, put, says, uses, verdicts
 

@@ -7,7 +7,8 @@ import pytest
 from evallib.analyse import Results, diagnose, query_rates
 from evallib.analyse.advice import recommend
 from evallib.backends.claude import RETRIES
-from evallib.measure import attempt_cases, probe_queries
+from evallib.measure import probe_queries
+from evallib.measure.trials import attempt_cases
 from evallib.store.records import ProbeSpec
 from tests.fakes import BODY, make_skill, put, says, uses
 

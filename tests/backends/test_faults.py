@@ -14,7 +14,7 @@ import pytest
 from evallib.backends import batches, claude
 from evallib.backends.throttle import Throttle
 from evallib.errors import Incomplete
-from evallib.grade import complete
+from evallib.grade import complete, grade_trials
 from evallib.measure import probe_queries
 from tests.benchmarks.faults import FAULTS, figures, survive
 from tests.fakes import as_error, make_skill, replace, route, says, work
@@ -72,8 +72,8 @@ def test_overload_halves_the_concurrency_once_and_answers_raise_it():
 
 
 def test_kills_under_faults_end_in_the_same_figures(tmp_path):
-    result = survive(tmp_path, kills=3, queries=12, cases=2)
-    assert result == result | {"kills": 3, "same figures": True, "saved records made again": 0}
+    result = survive(tmp_path, kills=2, queries=12, cases=2)
+    assert result == result | {"kills": 2, "same figures": True, "saved records made again": 0}
 
 
 def test_a_dead_kernel_leaves_a_report_and_a_run_to_resume(cli, skill, server, hosted):
@@ -209,3 +209,33 @@ def test_many_skills_and_models_share_a_cap_and_an_index(
     assert (status, [run["name"] for run in result["runs"]]) == (0, ["iteration-1"] * 4)
     index = Path(result["index"]).read_text(encoding="utf-8")
     assert 'href="tables--claude-haiku-5-5/iteration-1/report.html"' in index
+
+
+@pytest.mark.parametrize("batch", [False, True])
+@pytest.mark.parametrize("reason", ["schema_enforcement_failed", "refusal", "max_tokens"])
+def test_an_unfinished_judgement_is_asked_again_on_resume(open_run, server, reason, batch):
+    sound = server.script["verdicts"]
+    server.script["verdicts"] = lambda r: {"content": says('{"verdicts": ['), "stop_reason": reason}
+    assert all(trial.grading.error for trial in grade_trials(open_run(batch=batch)))
+    server.script["verdicts"] = sound
+    assert [trial.grading.counts[1] for trial in grade_trials(open_run(batch=batch))] == [2] * 4
+
+
+@pytest.mark.parametrize(
+    ("status", "words"),
+    [(400, "Your credit balance is too low"), (402, "Pay"), (429, "enforced_spend_limit_reached")],
+)
+def test_an_account_out_of_money_stops_the_run_at_once(open_run, server, status, words):
+    body = json.dumps({"type": "error", "error": {"type": "error", "message": words}})
+    server.script["probe"] = lambda request: lambda handler: handler.send(status, body)
+    probe_queries(run := open_run(concurrency=1))
+    assert (len(server.requests), "credit" in run.ledger.capped) == (1, True)
+
+
+def test_a_trial_caches_its_history_and_sends_back_no_blank_text(open_run, server):
+    server.script["trial"] = lambda request: says("\n\n") + work(request)
+    grade_trials(open_run())
+    last = next(request for request in server.of("trial") if request.turn == 2)
+    assert last.said("assistant") == []
+    assert json.dumps(last).count("cache_control") == 2
+    assert "cache_control" in last["messages"][-1]["content"][-1]

@@ -13,7 +13,8 @@ import torch
 
 from evallib.backends import engine, local
 from evallib.bundled import DEMO_SKILL
-from evallib.measure import attempt_cases, opening
+from evallib.measure import opening
+from evallib.measure.trials import attempt_cases
 from evallib.settings import Settings
 from evallib.store.records import ProbeSpec
 from evallib.suite import listing

@@ -1,6 +1,8 @@
+import io
 import json
 
 import pytest
+from PIL import Image
 
 from evallib.analyse import Results
 from evallib.grade import complete
@@ -119,3 +121,14 @@ def test_the_sample_rubric_runs_as_it_is(open_run, server, shared):
     results = Results(run.iteration)
     assert (results.score.dimensions["compliance"].value, results.provisional) == (1, True)
     assert len(results.rates) == 10
+
+
+def test_an_image_is_known_by_its_content():
+    def picture(kind, size=(4, 4)):
+        Image.new("RGB", size).save(data := io.BytesIO(), kind)
+        return data.getvalue()
+
+    files = {"a.png": picture("JPEG"), "b.png": b"<svg/>", "c.png": picture("PNG")[:40]}
+    files |= {"tall.png": picture("PNG", (1, 8001)), "d.webp": picture("WEBP")}
+    kinds = {name: kind for name, (kind, _) in Product(files=files).images.items()}
+    assert kinds == {"a.png": "image/jpeg", "d.webp": "image/webp"}

@@ -2,8 +2,9 @@ import json
 
 import pytest
 
-from evallib.improve import draft_assertions, save_assertions
-from evallib.measure import attempt_cases
+from evallib.improve import draft_assertions
+from evallib.improve.scaffold import save_assertions
+from evallib.measure.trials import attempt_cases
 from evallib.suite.find import read_suite
 from evallib.suite.queries import Query
 from evallib.suite.skill import read_skill

@@ -6,7 +6,8 @@ import pytest
 from evallib.bundled import DATASETS
 from evallib.suite import listing
 from evallib.suite.check import check
-from evallib.suite.skill import read_skill
+from evallib.suite.listing import skills_in
+from evallib.suite.skill import files_under, read_skill
 from evallib.suite.transcripts import mask, mine
 from tests.fakes import make_skill, put
 
@@ -141,3 +142,22 @@ def test_mining_finds_late_triggers_and_passes_over_noise(skill, tmp_path):
 )
 def test_secrets_are_masked(template):
     assert "s3cret" not in mask(template.format("s3cret"))
+
+
+def test_only_suites_and_workspaces_are_left_out_of_a_skill_or_a_catalogue(tmp_path):
+    kept = ["SKILL.md", "references/google-workspace/api.md", "scripts/eval/run.py"]
+    folder = make_skill(tmp_path / "google-workspace/mail", "Sends mail.")
+    for name in (*kept[1:], "eval/a.json", "tests/evals/a.json", "mail-workspace/a.md"):
+        put(folder / name, "text")
+    make_skill(tmp_path / "mail-workspace/skill-snapshot", "Sends mail.")
+    assert [file.relative_to(folder).as_posix() for file in files_under(folder)] == kept
+    assert [skill.name for skill in skills_in(tmp_path)] == ["mail"]
+
+
+def test_a_file_name_that_the_host_would_miss_is_named(tmp_path):
+    put(tmp_path / "a/skill.md", "---\nname: a\ndisable-model-invocation: yes\n---\n")
+    skill = read_skill(tmp_path / "a")
+    assert ([problem.rule for problem in skill.problems], skill.manual_only) == (
+        ["file-name"],
+        True,
+    )

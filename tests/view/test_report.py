@@ -2,7 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.fakes import QUERIES, make_skill, says, uses
+from evallib.grade import grade_trials
+from evallib.view import parts
+from tests.fakes import QUERIES, make_skill, says, uses, verdicts
 
 HOSTILE = (
     "</script></pre><script>document.title='run'</script><img src=//x.invalid/a> <!-- $x$ [a](b)"
@@ -39,3 +41,17 @@ def test_the_report_is_whole_offline_inert_and_answers_on_its_first_screen(
     )
     assert page.evaluate(dead) == []
     assert "<script" not in report.with_suffix(".md").read_text(encoding="utf-8")
+
+
+def test_of_too_many_trials_those_that_did_worst_are_shown(open_run, server, monkeypatch, capsys):
+    server.script["verdicts"] = lambda r: verdicts(
+        r, verdict="fail" if "version 2" in r.prompt else "pass"
+    )
+    monkeypatch.setattr(parts, "EVIDENCE", 1)
+    parts.trials(grade_trials(open_run()))
+    shown = capsys.readouterr().out
+    assert ("1 of 4 trials" in shown, "version 2" in shown, "version 1" in shown) == (
+        True,
+        True,
+        False,
+    )
