@@ -1,5 +1,6 @@
 """A loopback Messages API with a scripted agent and judge, and a small skill to evaluate."""
 
+import io
 import json
 import re
 import threading
@@ -7,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from uuid import uuid4
 
 import pytest
+from PIL import Image
 
 from evallib.backends.sandbox import sandbox
 from evallib.suite.text import likeness, sentences, terms
@@ -276,3 +278,8 @@ def replace(file, old, new):
 
 def contents(folder):
     return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def picture(kind, size=(4, 4)):
+    Image.new("RGB", size).save(data := io.BytesIO(), kind)
+    return data.getvalue()

@@ -65,7 +65,9 @@ def test_links_lead_somewhere(file):
         target = (file.parent / path).resolve() if path else file
         assert target.exists()
         headings = re.findall(r"(?m)^#+ (.+)", PAGES[target]) if anchor else []
-        assert not anchor or anchor in [one.lower().replace(" ", "-") for one in headings]
+        assert not anchor or anchor in [
+            re.sub("[`.]", "", h).lower().replace(" ", "-") for h in headings
+        ]
 
 
 def test_the_example_files_are_read(tmp_path):

@@ -1,7 +1,7 @@
 """The local backend's short cuts: python -m tests.benchmarks.local [prefix] [int8]
 
 prefix: 20 queries among 15 rivals, against one plain `generate` a query on the same loaded model.
-int8: labels and tool calls with 8-bit layers, against bfloat16.
+int8: labels and tool calls with 8-bit layers, against the same weights in float32 (15 GB).
 """
 
 import sys
@@ -53,18 +53,20 @@ def prefix(home):
 
 def int8(home):
     table, loads = labelled(tuning=True), {}
-    for precision in ("int8", "bfloat16"):
-        engine.device_and_precision = lambda precision=precision: ("cpu", precision)
-        local._loaded.clear()
+    for precision in ("int8", "float32"):
+        if precision == "float32":
+            engine.device_and_precision = lambda: ("cpu", "bfloat16")
+            local._loaded.clear()
+            demo(home / "loading").agent.engine.model.float()
         loads[precision] = probed(table, rivals=False) >= 0.5
-        traces = [trial.trace for trial in attempt_cases(demo(home / precision))]
-        calls = [e for trace in traces for e in trace.events if e.tool in ("Read", "Write")]
+        trials = attempt_cases(demo(home / precision))
+        calls = [e for trial in trials for e in trial.trace.events if e.tool in ("Read", "Write")]
         print(
             f"{precision}: {(loads[precision] == table['label']).sum()} of {len(table)} labels, "
             f"{sum(not call.failed for call in calls)} of {len(calls)} tool calls sound, "
-            f"{sum(bool(trace.files) for trace in traces)} of {len(traces)} trials wrote a file"
+            f"{sum(bool(t.outputs()) for t in trials)} of {len(trials)} trials wrote a file"
         )
-    print(f"The same decision on {(loads['int8'] == loads['bfloat16']).sum()} queries")
+    print(f"The same decision on {(loads['int8'] == loads['float32']).sum()} queries")
 
 
 if __name__ == "__main__":
