@@ -18,11 +18,12 @@ from evallib.imports import preload
 from evallib.measure.run import Run
 from evallib.store.files import write
 from evallib.store.iteration import Iteration
+from evallib.suite.text import clip
 
 GRACE_SECONDS = 5  # after an interrupt, to save the calls under way
 ANALYSIS = "06_analysis"
 PASSED_ON = {"base_url", "concurrency", "max_cost", "max_calls", "apply", "accept_promising", "out"}
-PASSED_ON |= {"unsafe_shell", "against", "timeout", "scheduler"}
+PASSED_ON |= {"unsafe_shell", "against", "timeout", "scheduler", "notebooks"}
 
 
 def steps(iteration: Iteration) -> list[str]:
@@ -72,7 +73,7 @@ def _kernel(modules: Sequence[str]) -> Iterator[Any]:
             **local,
         )
         ours = {
-            "EVALLIB_HEADLESS": "1",
+            "EVALLIB_HEADLESS": "terminal" if sys.stderr.isatty() else "log",
             "PYTHONUTF8": "1",
             "IPYTHONDIR": scratch,
             "TMPDIR": scratch,
@@ -127,9 +128,9 @@ def _execute(kernel: Any, source: Path, target: Path, parameters: Mapping[str, A
                 raise stop(fault.evalue) from None
         if source.parent == NOTEBOOKS:
             raise
-        raise InputError(
-            f"{source}, cell {fault.exec_count}: {fault.ename}: {fault.evalue}"
-        ) from None
+        place = f"{source}, in the cell that begins {clip(fault.source, 60)!r}"
+        cure = "Finished work is kept: mend the cell, then use --resume or `evallib analyze`."
+        raise InputError(f"{place}: {fault.ename}: {fault.evalue}. {cure}") from None
     except ValueError as fault:
         raise InputError(f"{source} is not a notebook that papermill can run: {fault}") from None
 
@@ -162,9 +163,21 @@ def _run_all(run: Run, measure: bool) -> list[Path]:
     return executed
 
 
+def _left_out(run: Run) -> Iterator[str]:
+    """The user's work that this report will lack. No stored path may choose the code that runs."""
+    if edited := run.settings.notebooks:
+        for file in sorted(edited.glob("*.ipynb")):
+            if not (NOTEBOOKS / file.name).exists():
+                yield f"{file.name} is not run. Put its cells in a copy of {ANALYSIS}.ipynb."
+    elif any(b'"notebooks = ' in f.read_bytes() for f in run.out.glob("notebooks/*.ipynb")):
+        yield "The last report came from edited notebooks. To keep your cells, add --notebooks."
+
+
 def execute(run: Run, *, measure: bool) -> bool:
     """Says whether it was interrupted. Then, as after a dead kernel, what was saved is reported."""
     interrupted = False
+    for warning in _left_out(run):
+        print(f"Warning   {warning}", file=sys.stderr)
     try:
         executed = _run_all(run, measure)
     except (KeyboardInterrupt, KernelDied) as stop:

@@ -1,6 +1,7 @@
 """Every option, once: the command line's flags and the notebooks' parameters are these fields."""
 
 import difflib
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -10,7 +11,14 @@ from evallib.errors import InputError
 from evallib.suite.documents import complaint
 from evallib.suite.names import listed
 
-Place = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] | None
+
+def _absolute(path: Path) -> Path:
+    """In `evallib lab`, a path may also start from the folder in which that was run."""
+    here, there = (Path(top, path.expanduser()) for top in ("", os.environ.get("EVALLIB_HOME", "")))
+    return (there if os.path.exists(there) and not os.path.exists(here) else here).absolute()
+
+
+Place = Annotated[Path, AfterValidator(_absolute)] | None
 BackendName = Literal["local", "anthropic", "claude-code"]
 Arm = Literal["with_skill", "without_skill", "old_skill", "skill_listed"]
 

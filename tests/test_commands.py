@@ -152,6 +152,8 @@ def test_the_health_check_and_edited_notebooks(cli, skill, server, hosted, tmp_p
     report = Path(summary["report"]).read_text(encoding="utf-8")
     assert "Our own question" in report
     assert '<details class="trial" open>' in report
+    cli("analyze", summary["iteration"])
+    assert "add --notebooks" in cli.stderr
 
 
 def test_a_refused_key_is_exit_2_and_leaves_no_iteration(cli, skill, server, hosted, tmp_path):

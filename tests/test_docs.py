@@ -48,7 +48,9 @@ def test_the_reference_is_current():
 def test_every_documented_command_parses():
     text = "\n".join(PAGES[file] for file in PAGES if file != REFERENCE).replace("\\\n", "")
     shell = "\n".join(re.findall(r"(?ms)^```(?:sh|yaml)\n(.*?)^```", text))
-    lines = re.findall(r"(?m)^ *evallib (.+)", shell) + re.findall(r"`evallib (\w+ [^`]+)`", text)
+    lines = re.findall(r"(?m)^ *(?:run: )?evallib (.+)", shell) + re.findall(
+        r"`evallib (\w+ [^`]+)`", text
+    )
     assert len(lines) > 50
     for line in lines:
         given = vars(parser().parse_args(shlex.split(line, comments=True)))
@@ -89,7 +91,7 @@ def test_the_python_examples_run(open_run, capsys):
     grade_trials(open_run(folder="reports/support-ticket/iteration-1"))
     frames, _, section = blocks("python.md", "python")
     exec(f"{frames}\nfrom evallib import view\n{section}", {})
-    assert "| with_skill | 29.0 |" in capsys.readouterr().out
+    assert "| with_skill | 29 |" in capsys.readouterr().out
 
 
 if __name__ == "__main__":

@@ -42,9 +42,8 @@ def _soundness(results: Results) -> Iterator[Advice]:
         yield Advice(f"{reason} Shorten the descriptions or install fewer skills.", "rivals")
     elif results.triggers.never_fired:
         cause = "Nothing ever fired, so the measurement may be broken."
-        yield Advice(
-            f"{cause} Check that the model can call tools before you reword anything.", "queries"
-        )
+        cure = "If the model loads other skills, it is the description that needs work."
+        yield Advice(f"{cause} {cure}", "queries")
     for problem in results.manifest.lint:
         if problem.severity == "error":
             yield Advice(problem.message, "lint")

@@ -109,8 +109,8 @@ def compare(results: Results) -> str:
 
 
 def _cost(delta: Delta) -> str:
-    parts = [f"{delta.tokens:+,.0f} tokens"] if delta.tokens is not None else []
-    parts += [f"{delta.seconds:+.0f} s"] if delta.seconds is not None else []
+    parts = [f"{delta.tokens:+z,.0f} tokens"] if delta.tokens is not None else []
+    parts += [f"{delta.seconds:+z.0f} s"] if delta.seconds is not None else []
     return f"A trial takes {' and '.join(parts)}. {delta.worth}" if parts else delta.worth
 
 

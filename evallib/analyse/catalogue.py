@@ -168,23 +168,26 @@ class Catalogue:
 
     def fixes(self) -> pd.DataFrame:
         """Skills ranked by the requests that go wrong because of them."""
-        rows = []
-        for row in self.skills.to_dict("records"):
+        rows, unseen = [], self.skills[self.skills["listed"] != "whole"]
+        if len(unseen):
+            cure = "Shorten descriptions or install fewer skills: no wording of theirs can help."
+            names = f"{plural(len(unseen), 'skill')} listed by name alone"
+            wrong = int(unseen["missed"].sum() + unseen["false triggers"].sum())
+            rows.append((names, wrong, f"{cure} They are {clip(', '.join(unseen['skill']), 400)}."))
+        thefts = self.thefts[~self.thefts["owner"].isin(unseen["skill"])]
+        for row in self.skills.drop(unseen.index).to_dict("records"):
             name, cures = row["skill"], []
-            if row["listed"] != "whole":
+            taken = thefts[thefts["taker"] == name]
+            if len(taken):
+                victim = taken["owner"].value_counts().index[0]
                 cures.append(
-                    "It is listed by name alone: shorten descriptions or install fewer skills."
+                    f"It takes {plural(len(taken), 'request')} of others: "
+                    f"exclude what {victim} does."
                 )
-            victims = self.thefts[self.thefts["taker"] == name]["owner"].value_counts()
-            if len(victims):
-                cures.append(
-                    f"It takes {plural(row['steals'], 'request')} of others: "
-                    f"exclude what {victims.index[0]} does."
-                )
-            winners = self.thefts[self.thefts["owner"] == name]["taker"].value_counts()
             if row["missed"]:
+                winners = thefts[thefts["owner"] == name]["taker"].value_counts().index
                 cure = (
-                    f"redraw its border with {winners.index[0]}"
+                    f"redraw its border with {winners[0]}"
                     if len(winners)
                     else "add its users' wording"
                 )
@@ -194,11 +197,11 @@ class Catalogue:
                     f"It fires on {row['false triggers']} of its "
                     f"{row['quiet'].n} negatives: add an exclusion."
                 )
-            taken = set(self.thefts[self.thefts["taker"] == name]["query"])
-            also_negative = sum(q.text in taken for q in self.own.get(name, {}).values())
-            wrong = row["missed"] + row["false triggers"] + len(taken) - also_negative
+            beyond_own = set(taken["query"]) - {q.text for q in self.own.get(name, {}).values()}
             if cures:
-                rows.append((name, wrong, " ".join(cures)))
+                rows.append(
+                    (name, row["missed"] + row["false triggers"] + len(beyond_own), " ".join(cures))
+                )
         table = pd.DataFrame(rows, columns=["skill", "wrong requests", "what to do"])
         return table.sort_values("wrong requests", ascending=False, kind="stable")
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from evallib.store.summary import Summary
+from evallib.store.summary import Summary, Triggers
 from evallib.suite.text import clip, likeness, sentences
 
 
@@ -29,6 +29,19 @@ def _hunks(part: str, place: str, before: list[str], after: list[str]) -> Iterat
             yield Change(part, f"{place} {said[kind]}", f"{old} {new}")
 
 
+def _listing(before: Triggers, after: Triggers, own: str) -> Iterator[Change]:
+    old, new = (one.listing | one.descriptions for one in (before, after))
+    for name in sorted(old.keys() | new.keys()):
+        words = f"{name} {new.get(name, '')}"
+        if old.get(name) != new.get(name) and name != own:
+            verb = "joined" if name not in old else "left" if name not in new else "changed in"
+            yield Change("rivals", f"{name} {verb} the listing", words)
+        if before.listing.get(name) and name in after.descriptions:
+            yield Change(
+                "rivals", f"{name} is listed by name alone, as the listing filled up", words
+            )
+
+
 def changes(before: Summary, after: Summary) -> list[Change]:
     found: list[Change] = []
     if (old := before.version) and (new := after.version):
@@ -45,20 +58,7 @@ def changes(before: Summary, after: Summary) -> list[Change]:
             verb = "was added" if not was else "was removed" if not now else "changed"
             found += [Change("file", f"{name} {verb}", name)] * (was != now)
     if before.triggers and after.triggers:
-        was_listed, listed = before.triggers.listing, after.triggers.listing
-        own = {after.listed_as}
-        for name in sorted((was_listed.keys() | listed.keys()) - own):
-            verb = (
-                "joined"
-                if name not in was_listed
-                else "left"
-                if name not in listed
-                else "changed in"
-            )
-            moved = was_listed.get(name) != listed.get(name)
-            found += [
-                Change("rivals", f"{name} {verb} the listing", f"{name} {listed.get(name, '')}")
-            ] * moved
+        found += _listing(before.triggers, after.triggers, after.listed_as)
     if before.digests.get("suite") != after.digests.get("suite"):
         found.append(Change("suite", "The suite changed"))
     if (before.backend, before.model) != (after.backend, after.model):

@@ -31,6 +31,15 @@ class Unit:
     def moved(self) -> bool:
         return abs(fmean(self.before) - fmean(self.after)) > 1e-9
 
+    def __str__(self) -> str:
+        before, after = fmean(self.before), fmean(self.after)
+        way = "Worse" if after < before else "Better" if after > before else "Changed"
+        details = list(self.details)
+        if (query := self.query) and query.expect == "trigger" and query.rival_rate >= 0.5:
+            details += [f"it goes to {query.rival}"] * (after < before)
+        change = f"{way}: {self.name}, {'right ' * bool(query)}{before:.0%} to {after:.0%}"
+        return "; ".join([change, *details])
+
     def score(self, values: Sequence[float]) -> float:
         """A query passes or fails by its rate. A case counts by its mean."""
         if not (query := self.query):
@@ -56,6 +65,12 @@ class Dimension:
             sum(unit.weight * unit.score(unit.before) for unit in self.units) / total,
             sum(unit.weight * unit.score(unit.after) for unit in self.units) / total,
         )
+
+    @property
+    def recalls(self) -> tuple[float, float] | None:
+        if not (units := [u for u in self.units if u.query and u.query.expect == "trigger"]):
+            return None
+        return Dimension(self.name, units).scores
 
     @property
     def drop(self) -> float:

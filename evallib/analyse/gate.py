@@ -1,8 +1,8 @@
 """The gate: pass, regression or inconclusive, from two summaries alone."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from statistics import fmean
 from typing import Any, NamedTuple
 
 from evallib.analyse import drops
@@ -48,9 +48,24 @@ class Gate:
             drops.dimensions(baseline, current),
         )
         self.targets = [_target(current, wanted) for wanted in require]
-        self.notes: list[str] = []
+        self.notes = list(self._caveats())
         for dimension in self.dimensions:
             self.judge(dimension)
+
+    def _caveats(self) -> Iterator[str]:
+        """What a pass does not say."""
+        now = self.current
+        if carried := [plural(one["count"], one["what"]) for one in now.carried_over]:
+            yield f"Carried over, not measured again: {', '.join(carried)}."
+        if now.catalogue and now.triggers:
+            tested = {query.skill for query in now.triggers.queries}
+            if untested := [name for name in now.triggers.listing if name not in tested]:
+                yield f"Not tested, for want of queries: {clip(', '.join(untested), 600)}."
+        for one in (one for one in self.dimensions if one.drop <= MARGIN and one.recalls):
+            before, after = one.recalls or (0, 0)
+            if before - after > 2 * MARGIN:
+                lead = f"In {one.name}, recall fell from {before:.0f}% to {after:.0f}%"
+                yield f"{lead}, and fewer false triggers hide it. --require recall=… sets a floor."
 
     def judge(self, dimension: Dimension) -> None:
         alpha = ALPHA / max(3, len(self.dimensions))
@@ -81,7 +96,8 @@ class Gate:
     @property
     def lines(self) -> list[Line]:
         found = [Line("comparable runs", "inconclusive", reason) for reason in self.obstacles]
-        if missing := list(dict.fromkeys(_missing(self.baseline, self.current))):
+        missing = list(dict.fromkeys(_missing(self.baseline, self.current)))
+        if missing and self.current.complete:
             detail = (
                 f"This run lacks {plural(len(missing), 'item')} of the baseline. "
                 f"Restore them, or take a new baseline."
@@ -90,32 +106,34 @@ class Gate:
         compared = [*map(self._line, self.dimensions), *self._behaviour()]
         if not compared and not found:
             found.append(Line("comparable runs", "inconclusive", "The two runs share no result."))
-        return found + compared + self.targets
+        judged = compared + self.targets
+        if self.obstacles:
+            judged = [
+                x if x.verdict == "pass" else x._replace(verdict="inconclusive") for x in judged
+            ]
+        return found + judged
 
     @property
     def verdict(self) -> str:
         found = {line.verdict for line in self.lines}
-        worst = next((one for one in ("regression", "inconclusive") if one in found), "pass")
-        return "inconclusive" if self.obstacles else worst
+        return next((one for one in ("regression", "inconclusive") if one in found), "pass")
 
     def _line(self, dimension: Dimension) -> Line:
         before, after = dimension.scores
         detail = (
-            f"{before:.1f} to {after:.1f} over "
+            f"{before:.1f} to {after:.1f} points over "
             f"{plural(len(dimension.units), 'query' if dimension.units[0].query else 'case')}"
         )
         detail += ", on fresh repeats of what moved" * dimension.confirmed
-        detail += "." if dimension.p is None else f" (p = {dimension.p:.4f})."
+        detail += "." if dimension.p is None else f" (p = {dimension.p:.2g})."
+        if (recalls := dimension.recalls) and recalls[0] != recalls[1]:
+            detail += f" Recall went from {recalls[0]:.0f}% to {recalls[1]:.0f}%."
         detail += " That may be noise: settle it with --confirm." * (
             dimension.verdict == "inconclusive"
         )
         units = [u for u in dimension.units if u.score(u.before) != u.score(u.after) or u.details]
         units.sort(key=lambda unit: unit.score(unit.after) - unit.score(unit.before))
-        moved = [
-            f"{u.name}: {'right ' * bool(u.query)}{fmean(u.before):.0%} to {fmean(u.after):.0%}"
-            + "".join(f"; {one}" for one in u.details)
-            for u in units
-        ]
+        moved = [str(unit) for unit in units]
         parts = ("description", "rivals") if dimension.units[0].query else BODY
         blame = suspect(self.changes, parts, " ".join([dimension.skill or "", *moved]))
         return Line(
@@ -158,9 +176,10 @@ class Gate:
 
 def _missing(old: Summary, new: Summary) -> Iterator[str]:
     asked = drops.labelled(new)
-    yield from (
-        f"query “{clip(q.query)}”" for key, q in drops.labelled(old).items() if key not in asked
-    )
+    listed = new.triggers.listing if new.triggers else {}
+    for query in (query for key, query in drops.labelled(old).items() if key not in asked):
+        removed = query.skill and query.skill not in listed
+        yield f"the skill {query.skill}" if removed else f"query “{clip(query.query)}”"
     cases, held = (
         drops.by_key(new),
         new.held_out.cases + new.held_out.behaviours if new.held_out else [],
@@ -201,6 +220,8 @@ def _target(summary: Summary, wanted: str) -> Line:
         raise InputError(
             f"--require {wanted}: {name} runs from 0 to {1 if name in RATES else 100}."
         )
+    if summary.catalogue:
+        return _each_skill(summary, name, least)
     figures: dict[str, Any] = summary.score | (
         summary.triggers.model_dump(include=set(RATES)) if summary.triggers else {}
     )
@@ -217,3 +238,22 @@ def _target(summary: Summary, wanted: str) -> Line:
     return Line(
         f"target: {name}", verdict, f"It is {value:.4g}, and at least {least:g} is required."
     )
+
+
+def _each_skill(summary: Summary, name: str, least: float) -> Line:
+    """In a catalogue, a target holds for every skill that it can be measured for."""
+    if name not in ("recall", "precision", "f1"):
+        raise InputError(f"A catalogue has no {name}. Require recall, precision or f1.")
+    counts: dict[str | None, Counter[tuple[str, bool]]] = defaultdict(Counter)
+    for query in drops.labelled(summary).values():
+        counts[query.skill][query.expect, query.triggered] += 1
+    values = {}
+    for skill, count in counts.items():
+        hits, misses, false = count["trigger", True], count["trigger", False], count["skip", True]
+        wrong = {"recall": misses, "precision": false, "f1": (misses + false) / 2}[name]
+        if hits + wrong and (name == "recall" or false + count["skip", False]):
+            values[skill] = hits / (hits + wrong)
+    below = [f"{skill}: {value:.2f}" for skill, value in values.items() if value < least - 1e-9]
+    verdict = "regression" if below else "pass" if values else "inconclusive"
+    detail = f"{len(below)} of {plural(len(values), 'skill')} are under {least:g}."
+    return Line(f"target: {name}", verdict, detail, below)

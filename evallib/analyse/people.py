@@ -211,6 +211,8 @@ class Calibration:
             said.append(f"On all that was reviewed, hardest first, they agree on {self.overall}.")
         if self.between.rate.n:
             said.append(f"People agree with each other on **{self.between}**.")
+        said.append("Here n counts cases, since verdicts on one case err together.")
         if self.false_passes:
-            said.append(f"**The judge passed {self.false_passes} that people failed.**")
+            passed = plural(self.false_passes, "verdict")
+            said.append(f"**The judge passed {passed} that people failed.**")
         return " ".join(said)

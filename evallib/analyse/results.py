@@ -72,7 +72,9 @@ class Results:
             for t in self.trials
             for verdict in (t.grading.expectations if t.grading else ())
         ]
-        return pd.DataFrame(rows, columns=["id", "case", "arm", "run", *Verdict.model_fields])
+        return pd.DataFrame(
+            rows, columns=["id", "case", "arm", "run", *Verdict.model_fields]
+        ).astype({"passed": "boolean"})
 
     @cached_property
     def gaps(self) -> Counter[str]:

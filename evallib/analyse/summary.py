@@ -33,7 +33,7 @@ RATES = (
     "positive_rate",
 )
 QUERY_KEYS = ["query", "expect", "fired", "measured", "errors", "rate", "outcome", "marginal"]
-QUERY_KEYS += ["threshold"]
+QUERY_KEYS += ["threshold", "rival", "rival_rate"]
 
 
 def records(frame: pd.DataFrame) -> list[dict[str, Any]]:

@@ -1,10 +1,12 @@
 """check. It imports nothing slow."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from evallib.commands import Outcome
 from evallib.suite.check import check as check_path
+from evallib.suite.text import plural
 
 
 def check(paths: Sequence[str]) -> Outcome:
@@ -16,5 +18,6 @@ def check(paths: Sequence[str]) -> Outcome:
         lines.append(f"{path}: {entry['kind'] or 'unreadable'}{counts}")
         lines += [f"  {p['severity']} [{p['rule']}] {p['message']}" for p in entry["problems"]]
         lines += [f"  {entry['advice']}"] if "advice" in entry else []
-    failed = any(p["severity"] == "error" for entry in entries for p in entry["problems"])
-    return Outcome(entries, "\n".join(lines), int(failed))
+    found = Counter(problem["severity"] for entry in entries for problem in entry["problems"])
+    lines.append(", ".join(plural(found[severity], severity) for severity in ("error", "warning")))
+    return Outcome(entries, "\n".join(lines), int(found["error"] > 0))

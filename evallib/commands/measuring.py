@@ -173,4 +173,6 @@ def tune(settings: Settings) -> Outcome:
 
 def catalogue(settings: Settings) -> Outcome:
     with numbered(settings, "catalogue") as work:
+        for problem in work.iteration.manifest.lint:
+            print(f"Warning   {problem.message}", file=sys.stderr)
         return _perform(work, announce(work, "triggers"))

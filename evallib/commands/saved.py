@@ -17,6 +17,7 @@ from evallib.settings import Settings
 from evallib.store.foreign import ForeignIteration
 from evallib.store.transcripts import uses
 from evallib.suite.skill import read_skill
+from evallib.suite.text import plural
 
 
 def analyze(settings: Settings) -> Outcome:
@@ -80,4 +81,8 @@ def export(settings: Settings) -> Outcome:
     if work.iteration.manifest.job != "iteration":
         raise InputError(f"{settings.iteration} is no iteration. Its figures are in its JSON file.")
     files = [str(file) for file in export(Results(work.iteration), work.out)]
-    return Outcome({"files": files}, "\n".join(files))
+    held = sum(case.held_out for case in work.iteration.suite.cases)
+    note = [f"Left out: {plural(held, 'held-out case')}, which the report's totals count."] * bool(
+        held
+    )
+    return Outcome({"files": files}, "\n".join(files + note))

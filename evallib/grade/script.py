@@ -23,7 +23,10 @@ def run_script(assertion: Assertion, product: Product, folder: Stage) -> tuple[b
         if folder.root.joinpath(name).resolve().is_relative_to(folder.root):
             folder.put(name, text.encode())
     output, status = folder.shell.run(assertion.command or "")
-    said = clip(folder.relative(output[-400:]), 400)
+    crashed = "Traceback (most recent call last)" in output
+    said = clip(
+        folder.relative(output.strip().rpartition("\n")[2] if crashed else output[-400:]), 400
+    )
     if status is None:
         return None, f"The script was stopped after {COMMAND_SECONDS} s."
     if status > 1 or (status and BROKEN.search(output)):

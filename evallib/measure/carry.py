@@ -43,8 +43,11 @@ def _probes(iteration: Iteration, summary: Summary, earlier: Iteration | None, n
             results.get(spec.query),
         )
         if not earlier and result and result.measured == len(iteration.repeats):
-            probe = Probe(query=spec.query, loaded=[skill] * (spec.repeat < result.fired))
-            probe.chances = {skill: result.rate or 0} if manifest.deterministic else None
+            rates = {skill: result.rate or 0, result.rival: result.rival_rate}
+            rates.pop("", None)
+            loaded = [n for n, rate in rates.items() if spec.repeat + 0.5 <= rate * result.measured]
+            probe = Probe(query=spec.query, loaded=loaded)
+            probe.chances = rates if manifest.deterministic else None
         if probe and not probe.error:
             probe.carried, count = probe.carried or name, count + 1
             save(iteration.probe_file(spec), probe)

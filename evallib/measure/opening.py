@@ -22,7 +22,7 @@ from evallib.suite import listing
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.cases import Case
 from evallib.suite.check import lint
-from evallib.suite.documents import error
+from evallib.suite.documents import error, warning
 from evallib.suite.find import Suite, read_suite
 from evallib.suite.lint_skill import lint_skill
 from evallib.suite.listing import Entry
@@ -168,7 +168,7 @@ def _fill(iteration: Iteration, settings: Settings) -> None:
         )
         shared.holdout.divide(suite.cases)
         shared.holdout.divide(suite.behaviours)
-        rivals = _rivals(list(versions.values()), settings.rivals, shared, manifest.listing_budget)
+        rivals = _rivals(iteration, list(versions.values()), settings.rivals, shared)
     manifest.holdout = shared.holdout
     manifest.skill, manifest.listed_as = skill.stated_name or skill.name, skill.name
     manifest.manual_only = skill.manual_only
@@ -204,16 +204,22 @@ def _follow(shared: Shared, baseline: Summary) -> None:
             holdout.held, holdout.burned = held.cases + held.behaviours, held.burned
 
 
-def _rivals(versions: list[Skill], chosen: Path | None, shared: Shared, budget: int) -> list[Skill]:
+def _rivals(
+    iteration: Iteration, versions: list[Skill], chosen: Path | None, shared: Shared
+) -> list[Skill]:
     """All of a chosen folder, or else the siblings that this workspace first picked."""
     if chosen:
         return listing.eligible(listing.skills_in(chosen), versions)
     others = listing.eligible(listing.siblings(versions[0]), versions)
-    if shared.rivals:
-        return [other for other in others if other.name in shared.rivals]
-    nearest = listing.nearest(versions[0], others, budget)
-    shared.rivals = sorted(other.name for other in nearest)
-    return nearest
+    nearest = listing.nearest(versions[0], others, iteration.manifest.listing_budget)
+    if not shared.rivals:
+        shared.rivals = sorted(other.name for other in nearest)
+        return nearest
+    if new := [other.name for other in nearest if other.name not in shared.rivals]:
+        cause = f"Not listed, as the rivals stay as first chosen: {', '.join(new)}."
+        cure = "To list every sibling, give their folder with --rivals."
+        iteration.suite.problems.append(warning("new-rival", f"{cause} {cure}"))
+    return [other for other in others if other.name in shared.rivals]
 
 
 def _rivals_queries(rivals: list[Skill], ours: list[Query]) -> list[Query]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from evallib.backends import Backend
 from evallib.backends.batches import DISCOUNT
-from evallib.backends.prices import prices
+from evallib.backends.prices import CACHE_READ, CACHE_WRITE, prices
 from evallib.errors import InputError
 from evallib.measure.probes import ablation_specs, missing, query_specs
 from evallib.measure.run import Run
@@ -21,6 +21,7 @@ from evallib.suite.listing import as_text
 from evallib.suite.text import plural
 
 ASK_ABOVE = 2.0  # US dollars
+ALWAYS_CACHED = 4_096  # tokens of prefix, on every model
 SHELL_OFF = "off, as there is no sandbox. Install bubblewrap, or pass --unsafe-shell"
 LOSES_DESCRIPTION = ("front-matter", "invalid-yaml", "no-description")
 
@@ -55,13 +56,17 @@ def probing(run: Run, specs: Sequence[ProbeSpec], what: str = "") -> list[Work]:
     count, listing = len(specs), tokens(as_text(specs[0].listing))
     asked = sum(tokens(spec.query) for spec in specs)
     what = what or plural(count, "probe")
+    listings = len({tuple(spec.listing.values()) for spec in specs})
     if run.agent.small:
-        listings = len({tuple(spec.listing.values()) for spec in specs})
         return [Work(what, run.agent, count, listings * listing + asked + 40 * count, 0)]
-    turns = 1.5 * count
-    return [
-        Work(what, run.agent, turns, turns * (listing + run.agent.overhead) + asked, 200 * turns)
-    ]
+    turns, prefix = 1.5 * count, listing + run.agent.overhead
+    cached = (
+        run.agent.name == "anthropic"
+        and prefix >= ALWAYS_CACHED
+        and not run.iteration.manifest.batch
+    )
+    readings = CACHE_WRITE * listings + CACHE_READ * turns if cached else turns
+    return [Work(what, run.agent, turns, readings * prefix + asked, 200 * turns)]
 
 
 def _triggers(run: Run) -> list[Work]:
@@ -202,6 +207,9 @@ def announce(run: Run, *parts: str | Work) -> dict[str, Any]:
     here = {one.backend for one in work if not (one.remote or run.settings.dry_run)}
     downloads = [backend.check() for backend in here]
     _show(plan, backends, [download for download in downloads if download])
+    caps = ((run.settings.max_cost, plan["cost_usd"]), (run.settings.max_calls, plan["requests"]))
+    if any(cap is not None and (needed or 0) > cap for cap, needed in caps):
+        print("Warning   That is over the cap, so the run may end incomplete.", file=sys.stderr)
     if run.measuring:
         _agree(run, work)
         for backend in here:

@@ -1,5 +1,6 @@
 """A run: an iteration, the settings of this sitting, and the backends that serve it."""
 
+import os
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -164,7 +165,8 @@ class Run:
     def _watch(self, label: str, futures: Sequence[Future[Any]]) -> None:
         """Wait for all. The clock and the count of calls move even while one item takes long."""
         form, before = "{desc}: {n_fmt}/{total_fmt} {bar:20} {elapsed}{postfix}", self.ledger.calls
-        shown = {"file": sys.stderr, "bar_format": form, "mininterval": 1, "miniters": 0}
+        every = 10 if os.environ.get("EVALLIB_HEADLESS") == "log" else 1
+        shown = {"file": sys.stderr, "bar_format": form, "mininterval": every, "miniters": 0}
         with tqdm(total=len(futures), desc=label, disable=not self.measuring, **shown) as bar:
             for future in futures:
                 while True:

@@ -59,12 +59,14 @@ def comments(folder: Path, trials: Sequence[Trial]) -> dict[str, str]:
         about = f"({trial.arm}) " * (trial.arm != "with_skill")
         for comment in (review.comment.strip() for review in trial.reviews):
             found[eval_name(folder, trial)] += [about + comment] * bool(comment)
-    return {
-        name: "\n".join(
-            t for t in dict.fromkeys(texts) if not any(t in o and t != o for o in texts)
-        )
-        for name, texts in found.items()
-    }
+    return {name: "\n".join(_distinct(texts)) for name, texts in found.items()}
+
+
+def _distinct(texts: Sequence[str]) -> list[str]:
+    """Someone who edits the file keeps our comments within theirs."""
+    return [
+        t for t in dict.fromkeys(texts) if not any(f"\n{t}" in f"\n{o}" for o in {*texts} - {t})
+    ]
 
 
 def write_feedback(folder: Path, trials: Sequence[Trial]) -> None:

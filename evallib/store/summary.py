@@ -42,6 +42,8 @@ class QueryResult(BaseModel):
     errors: int = 0
     rate: float | None = None
     threshold: float | None = None
+    rival: str = ""  # the other skill that loaded most
+    rival_rate: float = 0
     skill: str | None = None  # whose query it is, in a catalogue
 
     @property
@@ -122,6 +124,7 @@ class Summary(BaseModel):
     held_out: HeldOut | None = None
     score: dict[str, Any] = {}
     review: dict[str, Any] = {}
+    carried_over: list[dict[str, Any]] = []
     healthy: bool | None = None
     recommendations: list[dict[str, str]] = []
 

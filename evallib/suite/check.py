@@ -110,7 +110,8 @@ def _check_case_folders(path: Path, entry: dict[str, Any]) -> None:
         entry |= {"kind": "behaviour", "problems": [p for d in documents for p in d.problems]}
         return _count_checks(entry, behaviours)
     if not case_folders(path):
-        raise InputError(f"{path} holds no SKILL.md and no case folders. Name a skill or a file.")
+        cure = f"Name a skill or a file or, for a folder of skills, {path / '*'}."
+        raise InputError(f"{path} holds no SKILL.md and no case folders. {cure}")
     skill = _owner(path)
     queries, cases, problems = read_plugin_cases(path, skill.aliases if skill else set())
     problems += lint_queries(queries, skill) + lint_cases(cases, input_roots(path, skill))

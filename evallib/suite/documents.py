@@ -112,8 +112,9 @@ def read_text(path: Path) -> str:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as fault:
+        kind = ", which Excel calls CSV UTF-8" * (path.suffix.lower() == ".csv")
         line = fault.object[: fault.start].count(b"\n") + 1
-        raise InputError(f"{path}, line {line}: not UTF-8 text. Save it as UTF-8.") from None
+        raise InputError(f"{path}, line {line}: not UTF-8 text. Save it as UTF-8{kind}.") from None
     except OSError as fault:
         raise InputError(f"{path} cannot be read: {fault.strerror}.") from None
     if "\0" in text:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from evallib.analyse.people import score_table
 from evallib.analyse.results import Results
 from evallib.analyse.summary import records
 from evallib.store.files import write
@@ -16,6 +17,7 @@ MAX_CELL = 32_767  # characters, Excel's limit
 
 def tables(results: Results) -> dict[str, pd.DataFrame]:
     found = {"queries": results.rates, "trials": results.table, "verdicts": results.verdicts}
+    found["reviews"] = score_table(results.iteration)
     return {
         name: table.assign(model=results.manifest.model)
         for name, table in found.items()

@@ -23,6 +23,7 @@ OPEN_ROWS, MAX_ROWS = 25, 2_000
 MAX_TEXT = 20_000  # characters of one output or tool result
 EVIDENCE = 4_000_000  # bytes of trials in one report
 PERCENT = re.compile(r"rate|^train$|^validation$|^right |^compliance$")
+FLAGS = ("marginal", "outlier")  # columns that are blank unless true
 TONES = {
     "good": ("pass", "passes", "only with the skill", "fixed", "chosen", "needs it"),
     "bad": ("miss", "false trigger", "fail", "fails", "fails in both", "only without it", "broken"),
@@ -78,26 +79,38 @@ def bullets(items: Sequence[str], *, empty: str = "", anchor: str = "") -> None:
     )
 
 
-def _cell(column: str, value: Any) -> str:
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return "–"
-    if isinstance(value, bool):
-        return "yes" * value
-    if isinstance(value, float) and column.endswith("usd"):
-        return f"{value:.2f}" if value >= 0.1 else f"{value:.4f}"
-    if isinstance(value, float):
-        return f"{value:.0%}" if PERCENT.search(column) else f"{value:,.{int(abs(value) < 100)}f}"
-    return str(value)
+def _cells(name: str, column: "pd.Series[Any]") -> list[str]:
+    shares = column.dtype.kind == "f" and PERCENT.search(name) and not (column.abs() > 1).any()
+
+    def cell(value: Any) -> str:
+        if value is None or value is pd.NA or (isinstance(value, float) and math.isnan(value)):
+            return "–"
+        if isinstance(value, bool):
+            return "yes" if value else "no" * (name not in FLAGS)
+        if isinstance(value, float):
+            return f"{value:.0%}" if shares else f"{value:{'.3g' if abs(value) < 100 else ',.0f'}}"
+        return str(value)
+
+    return [cell(value) for value in column.tolist()]
 
 
-def table(frame: pd.DataFrame, *columns: str, empty: str = "", anchor: str = "") -> None:
+def _flat(data: "pd.DataFrame | pd.Series[Any]") -> pd.DataFrame:
+    """One level of columns, with the index among them unless it only counts rows."""
+    frame = pd.DataFrame(data).head(MAX_ROWS + 1)
+    if any(frame.index.names) or frame.index.dtype.kind != "i":
+        frame = frame.reset_index(allow_duplicates=True)
+    names = (" ".join(map(str, n)).strip() if isinstance(n, tuple) else str(n) for n in frame)
+    return frame.set_axis(list(names), axis=1).loc[:, lambda flat: ~flat.columns.duplicated()]
+
+
+def table(
+    frame: "pd.DataFrame | pd.Series[Any]", *columns: str, empty: str = "", anchor: str = ""
+) -> None:
     """The named columns, or all. Blank ones are left out, and a long table folds."""
     if frame.empty:
         return say(empty, anchor=anchor)
-    frame = frame.head(MAX_ROWS + 1)
-    cells = {
-        name: [_cell(name, value) for value in frame[name].tolist()] for name in columns or frame
-    }
+    frame = _flat(frame)
+    cells = {name: _cells(name, frame[name]) for name in columns or frame.columns}
     cells = {name: values for name, values in cells.items() if any(values)}
     header = [
         name.replace("_", " ") if " " not in name and not name.endswith("skill") else name

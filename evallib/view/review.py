@@ -43,7 +43,13 @@ class ReviewScreen:
             button("Next", partial(self.move, 1), self.status),
             button("Next unscored", self.next_unscored, self.status, button_style="primary"),
         ]
-        self.widget = w.VBox([w.HBox([*moves, self.bar, self.heading]), self.body, self.status])
+        self.widget = w.VBox(
+            [
+                w.HBox([*moves, self.bar, self.heading], layout={"flex_flow": "row wrap"}),
+                self.body,
+                self.status,
+            ]
+        )
         self.widget.add_class("ev-review")
         self.at = -1
         self.status.value = self.next_unscored()

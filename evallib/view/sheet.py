@@ -21,6 +21,7 @@ from evallib.view.export import set_cell
 WIDTHS = {"reviewer": 12, "output": 10, "case": 32, "result": 70, "question": 34, "answer": 16}
 WIDTHS |= {"options": 50}
 COMMENT = Question("comment", "Comment", {}, "What should change? Leave it empty if it is fine.")
+WITHDRAWN = "-"
 YES_NO = dict.fromkeys(("pass", "passed", "yes", "y", "true", "是"), True)
 YES_NO |= dict.fromkeys(("fail", "failed", "no", "n", "false", "否"), False)
 
@@ -39,7 +40,8 @@ def write_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> None:
     from openpyxl.styles import Alignment, Font, PatternFill
 
     if file.suffix.lower() != ".xlsx" or file.exists():
-        raise InputError(f"{file} exists or is no .xlsx file. Give a new name that ends in .xlsx.")
+        cause = "exists already" if file.exists() else "is no .xlsx file"
+        raise InputError(f"{file} {cause}. Give a new name that ends in .xlsx.")
     book = openpyxl.Workbook()
     sheet = book.worksheets[0]
     sheet.append(list(WIDTHS))
@@ -78,9 +80,13 @@ def read_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> int:
     document, trials = load(file), iteration.trials()
     by_name = {_name(trial): trial for trial in trials if people.reviewable(trial)}
     found: dict[tuple[str, str, str], tuple[Question, Any]] = {}
-    who = ""
-    for raw, place in items(document.data if isinstance(document.data, list) else [None], ""):
-        row = {plain(k): v for k, v in raw.items()} if isinstance(raw, dict) else {}
+    rows = [
+        ({plain(k): v for k, v in raw.items()} if isinstance(raw, dict) else {}, place)
+        for raw, place in items(document.data if isinstance(document.data, list) else [None], "")
+    ]
+    named = {str(row["reviewer"]) for row, _ in rows if row.get("reviewer")}
+    who = named.pop() if len(named) == 1 else ""  # of several, each holds for the rows below it
+    for row, place in rows:
         if not row.keys() >= {"output", "question", "answer"}:
             raise document.refuse(place, "keep the columns output, question and answer of --sheet.")
         who = reviewer or str(row.get("reviewer") or who)
@@ -108,6 +114,8 @@ def read_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> int:
 
 
 def _value(document: Document, place: str, question: Question, typed: Any) -> Any:
+    if typed == WITHDRAWN:
+        return "" if question is COMMENT else None
     if question is COMMENT:
         return str(typed)
     word = fold(str(typed)).removesuffix("/5").removesuffix(".0").removesuffix(",0").strip(". ")

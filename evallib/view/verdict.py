@@ -6,6 +6,7 @@ from typing import Any
 
 from evallib.analyse.gate import Gate, Line
 from evallib.store.files import FORMAT, write, write_json
+from evallib.suite.text import plural
 from evallib.view.parts import inert, markdown_table
 
 SHOWN = 15  # of the things that moved on one line
@@ -30,14 +31,14 @@ def _some(line: Line) -> list[str]:
 
 
 def _against(gate: Gate) -> str:
-    rule = (
-        "the plain 5-point rule"
-        if gate.plain
-        else "drops of over 5 points, tested against repeat noise"
+    old, skills = gate.baseline, plural(len(gate.dimensions), "skill")
+    rule = "any drop of over 5 points fails" + " if repeat noise cannot explain it" * (
+        not gate.plain
     )
     return (
-        f"{gate.current.skill} on {gate.current.model}, against "
-        f"{gate.baseline.name or 'its baseline'}: {rule}."
+        f"{gate.current.skill}{f' ({skills} compared)' * bool(old.catalogue)} on "
+        f"{gate.current.model}, against the baseline {old.name} of {old.created[:10]}. "
+        f"The rule: {rule}."
     )
 
 
@@ -55,11 +56,8 @@ def as_text(gate: Gate) -> str:
 def _markdown(gate: Gate) -> str:
     lines = _worth_showing(gate)
     parts = [f"### {MARKS[gate.verdict]} evallib gate: {gate.verdict}", inert(_against(gate))]
-    parts.append(
-        markdown_table(
-            ["", "what", "result"], ((MARKS[x.verdict], x.name, x.detail) for x in lines[:60])
-        )
-    )
+    rows = [(MARKS[line.verdict], line.name, line.detail) for line in lines[:60]]
+    parts.append(markdown_table(["", "what", "result"], rows) if rows else "Nothing moved.")
     for line in [line for line in lines if line.moved][:10]:
         parts += [f"**{inert(line.name)}**", "\n".join(f"- {inert(one)}" for one in _some(line))]
         parts += [f"Suspect: {inert(line.suspect)}"] * bool(line.suspect)

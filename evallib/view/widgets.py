@@ -24,7 +24,7 @@ def guarded(act: Callable[[], str], status: Any) -> None:
 def button(text: str, act: Callable[[], str], status: Any, **looks: Any) -> Any:
     import ipywidgets as w
 
-    made = w.Button(description=text, layout={"width": "auto"}, **looks)
+    made = w.Button(description=text, layout={"width": "auto", "flex": "none"}, **looks)
     made.on_click(lambda _: guarded(act, status))
     return made
 

@@ -120,6 +120,7 @@ def test_a_summary_in_git_is_all_that_a_fresh_checkout_needs(cli, skill, server,
     server.requests.clear()
     same = cli("run", skill, "--changed", "--baseline", baseline, *hosted)[1]
     assert (server.requests, same["score"]) == ([], first["score"])
+    assert same["triggers"] == first["triggers"]
     assert {one["what"] for one in same["carried_over"]} == {"probe", "trial", "behaviour case"}
 
     shutil.rmtree(tmp_path / "reports")
@@ -165,3 +166,19 @@ def test_a_catalogue_is_gated_skill_by_skill(cli, skill, hosted):
     assert (status, red["name"]) == (1, "trigger of notes")
     assert red["suspect"].startswith("all joined the listing")
     assert json.loads(Path(second, "gate.json").read_bytes())["verdict"] == "regression"
+    assert red["moved"][0].endswith("it goes to all")
+    floor = cli("gate", first, "--require", "recall=0.8")[1]["checks"][-1]
+    assert (floor["verdict"], floor["moved"]) == ("regression", ["notes: 0.75"])
+
+
+def test_a_pass_says_what_it_hides(cli, skill, server, hosted):
+    cli("run", skill, "--only", "triggers", *hosted)
+    make_skill(skill.parent / "newcomer", "Also writes notes.")
+    quiet = ("v2", "meeting")
+    server.script["probe"] = lambda r: (
+        says("No.") if any(w in r.prompt for w in quiet) else route(r)
+    )
+    current = cli("run", skill, "--only", "triggers", *hosted)[1]["iteration"]
+    assert "first chosen: newcomer" in cli.stderr
+    status, gate = cli("gate", current)
+    assert (status, "recall fell from 75% to 50%" in gate["notes"][0]) == (0, True)

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from evallib.grade import grade_trials
@@ -55,3 +56,17 @@ def test_of_too_many_trials_those_that_did_worst_are_shown(open_run, server, mon
         True,
         False,
     )
+
+
+@pytest.mark.parametrize(
+    ("shaped", "line"),
+    [
+        (lambda frame: frame, "| a | 0.049 | 3.2 | 50% | no |"),
+        (lambda frame: frame.groupby("arm")["p"].mean(), "| a | 0.049 |"),
+        (lambda frame: frame.pivot_table(index="arm", columns="ok", values=["p"]), "| a | 0.049 |"),
+    ],
+)
+def test_a_table_of_ones_own_keeps_its_figures_and_its_index(capsys, shaped, line):
+    row = {"arm": "a", "p": 0.049, "rate": 3.2, "pass_rate": 0.5, "ok": False}
+    parts.table(shaped(pd.DataFrame([row])))
+    assert line in capsys.readouterr().out

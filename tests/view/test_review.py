@@ -137,6 +137,9 @@ def test_a_sheet_is_read_back(run, tmp_path):
         {JUDGED: False},
     )
     assert review.scores == {"Correctness": 5, "Usefulness": 3, "Tone": 1}
+    assert Results(run.iteration).comments["eval-1"] == "太短\n(without_skill) 太短"
+    read_sheet(run.iteration, filled(run, tmp_path / "again.xlsx", {JUDGED: "-"}), None)
+    assert run.iteration.trials()[0].reviews == [review.model_copy(update={"verdicts": {}})]
 
 
 def test_a_sheet_with_one_bad_answer_saves_none(run, tmp_path):
