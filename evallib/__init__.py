@@ -7,6 +7,7 @@ from evallib.errors import Incomplete, InputError
 if TYPE_CHECKING:
     from evallib.notebook import finish, start
 
+__version__ = "0.1.0"
 __all__ = ["Incomplete", "InputError", "finish", "start"]
 
 

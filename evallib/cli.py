@@ -14,6 +14,7 @@ from importlib import import_module
 from itertools import product
 from typing import Any, NamedTuple, NoReturn, cast
 
+from evallib import __version__
 from evallib.commands import Outcome
 from evallib.errors import Incomplete, InputError
 from evallib.imports import skip_unused
@@ -70,7 +71,7 @@ COMMANDS = {
         "suite",
         "SKILL:skill",
         f"draft rivals workspace {MODEL}",
-        "scaffold a suite, drafted if a backend is named",
+        "scaffold a suite, drafted by a model with --draft or --backend",
     ),
     "capture": Command(
         "suite",
@@ -127,6 +128,7 @@ def parser(wanted: str | None = None) -> argparse.ArgumentParser:
         prog="evallib", description="Measure and improve Agent Skills.", allow_abbrev=False
     )
     top.add_argument("--json", action="store_true", help=argparse.SUPPRESS)
+    top.add_argument("--version", action="version", version=f"evallib {__version__}")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (_, arguments, flags, purpose) in COMMANDS.items():
         command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
@@ -177,7 +179,7 @@ def _perform(name: str, given: dict[str, Any]) -> Outcome:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    arguments = (sys.argv[1:] or ["--help"]) if arguments is None else arguments
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")

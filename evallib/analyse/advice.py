@@ -65,6 +65,11 @@ def _soundness(results: Results) -> Iterator[Advice]:
 
 
 def _triggers(results: Results) -> Iterator[Advice]:
+    if doubtful := len(results.unreviewed & set(results.misfires["query"])):
+        lead = f"Check the label of {plural(doubtful, 'misfired query')}, as a model gave it."
+        yield Advice(
+            f"{lead} To accept one, use `evallib lab` or delete its labelled_by.", "misfires"
+        )
     groups = results.misfires[results.misfires["cause"] != "description not listed"].groupby(
         ["outcome", "cause"]
     )

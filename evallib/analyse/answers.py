@@ -6,6 +6,7 @@ from evallib.analyse.results import Results
 from evallib.analyse.score import MEANINGS, grade_of
 from evallib.analyse.tasks import Delta
 from evallib.measure.gaps import describe
+from evallib.measure.opening import QUICK
 from evallib.suite.text import plural
 
 BASELINES = {"without_skill": "no skill", "old_skill": "the old version"}
@@ -37,7 +38,10 @@ def _grade(results: Results) -> Answer:
     if ships and results.holds:
         detail = f"No advice to ship yet: {'; '.join(results.holds)}."
     if results.healthy is not None:
-        detail = f"The health check {'passed' if results.healthy else 'failed'}. {detail}"
+        whole = len(results.rates) == sum(QUICK.values()) and results.trials
+        state = "passed" if results.healthy else "failed"
+        short = ", on less than its five queries and a trial" * (not whole)
+        detail = f"The health check {state}{short}. {detail}"
     tone = "good" if ships and not results.holds else "bad" if score.grade in "CD" else "fair"
     return Answer(question, headline, detail, tone)
 
@@ -50,7 +54,7 @@ def _trigger(results: Results) -> Answer:
         return Answer(question, "Not measured", "No labelled query was probed.")
     hits, quiet = (round((rate.value or 0) * rate.n) for rate in (metrics.recall, metrics.quiet))
     false = metrics.quiet.n - quiet
-    headline = f"{hits} of {metrics.recall.n} hits, {false} of {metrics.quiet.n} false"
+    headline = f"On {hits} of {metrics.recall.n}, and wrongly on {false} of {metrics.quiet.n}"
     detail = f"Recall {metrics.recall}. Precision {metrics.precision}."
     return Answer(question, headline, detail, "bad" if results.missed_targets else "good")
 
@@ -118,6 +122,8 @@ def _sure(results: Results) -> Answer:
     overall, question = results.score.overall, "How sure is that?"
     queries = int((results.rates["measured"] > 0).sum())
     detail = f"It rests on {plural(queries, 'query')} and {plural(results.cases, 'case')}."
+    if results.unreviewed:
+        detail += f" A model labelled {len(results.unreviewed)} of the queries, unchecked."
     detail = f"{detail} {results.carried_over}".strip()
     if results.gaps:
         detail += f" {describe(results.gaps)}"

@@ -10,7 +10,7 @@ from evallib.store.iteration import Iteration
 from evallib.store.records import Probe
 from evallib.suite.lint_skill import EXCLUSION, generic_verbs
 from evallib.suite.listing import BUILT_IN, MAX_ENTRY
-from evallib.suite.text import clip, language, sentences, shared_and_missing
+from evallib.suite.text import language, sentences, shared_and_missing
 
 SHOWN_WORDS = 6
 MOVED = 0.5  # the change of rate that counts as depending on a sentence
@@ -51,7 +51,7 @@ def diagnose(iteration: Iteration, rates: pd.DataFrame) -> pd.DataFrame:
         elif row["outcome"] == "miss":
             cause, cure = _miss(iteration, row, seen, shared, missing)
         else:
-            cause, cure = _false_trigger(row, seen, shared, missing)
+            cause, cure = _false_trigger(seen, shared)
         rows.append((row["query"], row["outcome"], row["rate"], cause, evidence, cure))
     return pd.DataFrame(rows, columns=["query", "outcome", "rate", "cause", "evidence", "cure"])
 
@@ -80,11 +80,8 @@ def _miss(
     return cause, f"Add the users' wording to the description: {_some(missing[:4])}."
 
 
-def _false_trigger(
-    row: dict[Any, Any], seen: str, shared: list[str], missing: list[str]
-) -> tuple[str, str]:
-    about = _some(missing[:3]) if missing else clip(row["query"], 40)
-    exclusion = f"Add one exclusion for this kind of request ({about})."
+def _false_trigger(seen: str, shared: list[str]) -> tuple[str, str]:
+    exclusion = "Add one exclusion for this kind of request."
     if verbs := generic_verbs(" ".join(shared)):
         return "generic verb", f"Name the input and the output beside {verbs[0]!r}. {exclusion}"
     if not EXCLUSION.search(seen):

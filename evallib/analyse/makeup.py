@@ -58,6 +58,8 @@ def cases(iteration: Iteration) -> pd.DataFrame:
 
 
 def lacks(iteration: Iteration) -> list[str]:
+    if iteration.manifest.quick:
+        return ["A health check sees only a part of the suite. A full run says what it lacks."]
     suite = iteration.suite
     found = [] if iteration.manifest.manual_only else list(_query_lacks(iteration))
     if len(suite.cases) < TOO_FEW_BELOW:
@@ -80,7 +82,7 @@ def _query_lacks(iteration: Iteration) -> Iterator[str]:
     if short := [
         f"{STARTER - labels[k]} more ({name})" for k, name in LABELS.items() if labels[k] < STARTER
     ]:
-        yield f"Queries for a starter set of 5, 5 and 5: {', '.join(short)}."
+        yield f"Queries for a starter set of five with each label: {', '.join(short)}."
     labelled = [query for query in iteration.queries if query.expect != "borderline"]
     if not labelled:
         return
@@ -107,13 +109,15 @@ def _query_lacks(iteration: Iteration) -> Iterator[str]:
 
 def resolution(iteration: Iteration) -> str:
     """How small a change a set of this size can detect."""
+    if iteration.manifest.quick:
+        return "These are the few queries that the health check took."
     labelled = [query for query in iteration.queries if query.expect != "borderline"]
     if not (gain := smallest_gain(len(labelled))):
         return f"With {plural(len(labelled), 'labelled query')}, no change can be told from chance."
     positives = sum(query.expect == "trigger" for query in labelled)
     recall = wilson(0.8 * positives, positives)
     held_out = sum(iteration.manifest.sides.get(query.key) != "train" for query in labelled)
-    tuning = f"{smallest_gain(held_out)} points" if smallest_gain(held_out) else "nothing"
+    tuning = f"a gain of {smallest_gain(held_out)} points" if smallest_gain(held_out) else "nothing"
     return (
         f"With {len(labelled)} labelled queries, a change "
         f"must be at least **{gain} points** to be told "

@@ -101,6 +101,12 @@ class Results:
         ]
         return f"Carried over, not measured again: {', '.join(some)}." * bool(some)
 
+    @property
+    def unreviewed(self) -> set[str]:
+        """The measured queries whose label is a model's."""
+        drafted = {query.text for query in self.iteration.queries if query.labelled_by == "model"}
+        return drafted & set(self.rates["query"][self.rates["measured"] > 0])
+
     @cached_property
     def calibration(self) -> people.Calibration:
         return people.Calibration.of(self.trials)

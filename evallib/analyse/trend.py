@@ -134,6 +134,7 @@ class Trend:
     def checklist(self) -> pd.DataFrame:
         now = self.rounds[-1]
         holds, grade = now.score.get("withheld", []), now.score.get("grade")
+        provisional = now.score.get("provisional")
         gate = Gate(self.baseline, now) if now is not self.baseline else None
         items = [
             ("The grade is A or S", grade in ("A", "S"), f"It is {grade or 'missing'}."),
@@ -142,25 +143,34 @@ class Trend:
                 not holds,
                 f"{'; '.join(holds).capitalize()}.",
             ),
-            ("People's scores are in", not now.score.get("provisional"), "Use `evallib review`."),
+            (
+                "People's scores are in",
+                not provisional if provisional or now.review.get("scored") else None,
+                "Use `evallib review`.",
+            ),
             (
                 "The gate passes",
-                not gate or gate.verdict == "pass",
+                gate and gate.verdict == "pass",
                 f"Against {self.baseline.name}, it says {gate and gate.verdict}.",
             ),
-            ("No sign of overfitting", not self.overfitting, "The held-out cases went down."),
+            (
+                "No sign of overfitting",
+                now.held_out and not self.overfitting,
+                "The held-out cases went down.",
+            ),
             (
                 "Two rounds in a row pass",
                 len(self.rounds) > 1 and all(map(passing, self.rounds[-2:])),
                 "",
             ),
         ]
-        rows = [(what, "pass" if met else "fail", "" if met else why) for what, met, why in items]
+        words: dict[object, str] = {True: "pass", False: "fail", None: "does not apply"}
+        rows = [(what, words[met], why * (met is False)) for what, met, why in items]
         return pd.DataFrame(rows, columns=["ready to ship?", "result", "why not"])
 
     @property
     def ready(self) -> bool:
-        return bool((self.checklist()["result"] == "pass").all())
+        return bool((self.checklist()["result"] != "fail").all())
 
     @property
     def next_step(self) -> str:

@@ -138,7 +138,7 @@ def tier_sentence(metrics: TriggerMetrics, tier: str) -> str:
     if (mean := metrics.positive_rate.value) is None:
         return ""
     verdict = "meets" if metrics.meets(tier) else "misses"
-    warning = " Chasing a higher rate would breed false triggers." * (mean > 0.95)
+    warning = " That is enough: broader wording would breed false triggers." * (mean > 0.95)
     warning += " Nothing ever fired, so the measurement may be broken." * metrics.never_fired
     return (
         f"The positives' mean rate of {mean:.0%} **{verdict}** "

@@ -1,11 +1,14 @@
 """The `local` backend: an open chat model in this process, as a proxy for Claude."""
 
 import os
+import sys
 import threading
 import time
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
+
+from tqdm import tqdm
 
 from evallib.backends import hub
 from evallib.backends.loop import Chat, Looping, Turn
@@ -75,12 +78,13 @@ class Local(Looping):
         return 0 if self.model in _loaded else 30
 
     def seconds(self, requests: float, read: float, written: float, workers: int) -> float:
-        return read / READ_RATE + written / (WRITE_RATE * min(workers, 4))
+        return read / READ_RATE + written / (WRITE_RATE * min(workers, 4, max(1, requests / 3)))
 
     @property
     def engine(self) -> "Engine":
         with _turns:
             if self.model not in _loaded:
+                tqdm.write(f"Loading {self.model}…", file=sys.stderr)
                 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # far fewer page faults
                 from evallib.backends.engine import Engine
 

@@ -17,6 +17,7 @@ from evallib.store.workspace import Shared, numbered
 from evallib.view import verdict
 from evallib.view.log import write_log
 
+TICKS = {"pass": "x", "fail": " "}
 STATUS = {"pass": 0, "regression": 1, "inconclusive": 3}
 
 
@@ -56,7 +57,7 @@ def history(settings: Settings) -> Outcome:
     lines += [
         "",
         *(
-            f"[{'x' if r['result'] == 'pass' else ' '}] {r['ready to ship?']}. {r['why not']}"
+            f"[{TICKS.get(r['result'], '-')}] {r['ready to ship?']}. {r['why not']}"
             for r in checklist
         ),
     ]
@@ -67,7 +68,7 @@ def history(settings: Settings) -> Outcome:
         "ready": trend.ready,
         "next": trend.next_step.replace("**", ""),
         "warnings": trend.warnings(),
-        "checklist": {row["ready to ship?"]: row["result"] == "pass" for row in checklist},
+        "checklist": {row["ready to ship?"]: row["result"] != "fail" for row in checklist},
         "iterations": [
             one.model_dump(
                 include={

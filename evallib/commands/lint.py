@@ -13,7 +13,7 @@ def check(paths: Sequence[str]) -> Outcome:
     entries, lines = [check_path(Path(path)) for path in paths], []
     for path, entry in zip(paths, entries, strict=True):
         counts = "".join(
-            f", {n} {name.replace('_', ' ')}" for name, n in entry["counts"].items() if n
+            f", {name.replace('_', ' ')}: {n}" for name, n in entry["counts"].items() if n
         )
         lines.append(f"{path}: {entry['kind'] or 'unreadable'}{counts}")
         lines += [f"  {p['severity']} [{p['rule']}] {p['message']}" for p in entry["problems"]]

@@ -33,9 +33,11 @@ def init(settings: Settings) -> Outcome:
     lines = [f"{verb.capitalize()} {file}" for verb, some in files.items() for file in some]
     if files["created"]:
         todo = (
-            "Read the drafts, which are model-labelled" if work else "Fill in the rows marked TODO"
+            "Correct the drafts: a model's labels are often wrong"
+            if work
+            else "Fill in the rows marked TODO"
         )
-        lines.append(f"{todo}; `evallib lab` has an editor. Then: evallib run {settings.skill}")
+        lines.append(f"{todo}. `evallib lab` has an editor. Then: evallib check {settings.skill}")
     if any("drafted" in Path(file).name for file in files["created"]):
         lines.append("The drafted file is your set plus the drafts. Use it with --triggers.")
     return Outcome(files, "\n".join(lines))

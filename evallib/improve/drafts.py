@@ -16,42 +16,23 @@ from evallib.suite.text import clip, fold, language, near_duplicates, plural
 
 MARK: dict[str, Any] = {"labelled_by": "model"}
 RIVALS = 3
-# For each kind: its label, its scenario, and what to ask for.
-WANTED: dict[str, tuple[Label, str | None, str]] = {
-    "direct": ("trigger", "representative", "ask plainly for what the skill does"),
-    "synonym": (
-        "trigger",
-        "representative",
-        "ask for what the skill does, in other words than its description",
-    ),
-    "implicit": (
-        "trigger",
-        "representative",
-        "tell of a problem that the skill solves, without asking for it by name",
-    ),
-    "mixed": (
-        "trigger",
-        "edge",
-        "ask for what the skill does together with a second, different job",
-    ),
-    "unrelated": (
-        "skip",
-        "representative",
-        "ask for some other office or programming job, unconnected with the skill",
-    ),
-    "similar": (
-        "skip",
-        "failure",
-        "share a word with the skill's description but ask for a job that it does not do",
-    ),
-    "irrelevant": ("skip", "representative", "are about cooking, travel or sport"),
-    "boundary": ("skip", "failure", "are in the skill's field but just outside what it does"),
-    "borderline": (
-        "borderline",
-        None,
-        "are so vague that one cannot tell whether the skill is wanted",
-    ),
+ABOUT = {  # the kinds that are written with the description in view
+    "direct": "ask plainly for what the skill does",
+    "synonym": "ask for what the skill does, in other words than its description",
+    "implicit": "tell of a problem that the skill solves, without asking for it by name",
+    "mixed": "ask for what the skill does together with a second, different job",
+    "borderline": "are so vague that one cannot tell whether the skill is wanted",
 }
+ELSEWHERE = {
+    "unrelated": "ask for help with an everyday office or programming job",
+    "irrelevant": "are about cooking, travel or sport",
+}
+NEARBY = {  # the jobs that near misses ask for
+    "similar": "share a word with this description but are quite different work",
+    "boundary": "belong to the same field, but which this skill does not do",
+}
+SCENARIOS = {"mixed": "edge", "similar": "failure", "boundary": "failure"}
+DRAFTS = len(ABOUT) + len(ELSEWHERE) + 3 * len(NEARBY)  # requests, apart from the rivals'
 
 
 def _about(run: Run, body: int = 0) -> str:
@@ -104,50 +85,53 @@ def _texts(items: Sequence[Any]) -> list[str]:
     ]
 
 
+def _blank(kind: str, rival: str | None = None) -> Query:
+    if kind == "borderline":
+        return Query(text="", expect="borderline", **MARK)
+    label: Label = "trigger" if kind in ABOUT else "skip"
+    scenario = SCENARIOS.get(kind, "representative")
+    return Query(text="", expect=label, kind=kind, scenario=scenario, rival=rival, **MARK)
+
+
 def draft_queries(run: Run, each: int = 3) -> list[Query]:
-    """Queries of every kind. Near misses are requests that belong to the nearest rivals."""
-    known = run.iteration.suite.queries
-    tongues = sorted(
-        {language(text) for text in (run.iteration.entry.description, *(q.text for q in known))}
-        - {"other"}
-    )
-    rules = (
-        f" Vary their length and tone, and give concrete details. Write in {' and '.join(tongues)}."
-    )
-    avoid = (
-        f" Differ from these: {'; '.join(clip(q.text, 60) for q in known[-8:])}." if known else ""
-    )
-    lead = f"Write {each} different messages that a user might type to the assistant, which"
-    asks = [
-        (
-            Query(
-                text="",
-                expect=label,
-                scenario=scenario,
-                kind=None if label == "borderline" else kind,
-                **MARK,
-            ),
-            f"{_about(run)}{lead} {wish}.{rules}{avoid}",
-        )
-        for kind, (label, scenario, wish) in WANTED.items()
+    """Queries of every kind. Near misses ask for a rival's job, or for one next to the skill's.
+
+    Negatives are written without the description in view: a small model would only echo it.
+    """
+    known, about = run.iteration.suite.queries, _about(run)
+    tongues = {
+        language(text) for text in (run.iteration.entry.description, *(q.text for q in known))
+    }
+    tongue = " and ".join(sorted(tongues - {"other"})) or "the description's language"
+    rules = f"Keep each under 30 words, with a concrete detail. Write in {tongue}."
+
+    def asking(blank: Query, count: int, wish: str, lead: str = "") -> tuple[Query, int, str]:
+        alike = [clip(query.text, 60) for query in known if query.expect == blank.expect][-8:]
+        avoid = f" Differ from these: {'; '.join(alike)}." * bool(alike)
+        task = f"Write {plural(count, 'message')} that a user might type to an AI assistant, which"
+        return blank, count, f"{lead}{task} {wish}. {rules}{avoid}"
+
+    wanted = [
+        f"{about}Name two other jobs that {how}, each in under ten words."
+        for how in NEARBY.values()
+    ]
+    jobs = _lists(run, "neighbouring jobs", "jobs", str, wanted)
+    asks = [asking(_blank(kind), each, wish, about) for kind, wish in ABOUT.items()]
+    asks += [asking(_blank(kind), each, wish) for kind, wish in ELSEWHERE.items()]
+    asks += [
+        asking(_blank(kind), 1, f"asks for this: {clip(job, 200)}")
+        for kind, some in zip(NEARBY, jobs, strict=True)
+        for job in _texts(some)[:2]
     ]
     asks += [
-        (
-            Query(
-                text="", expect="skip", scenario="failure", kind="similar", rival=rival.name, **MARK
-            ),
-            (
-                "An AI assistant has a skill.\nDescription: "
-                f"{rival.description}\n\n{lead} ask for what it does.{rules}{avoid}"
-            ),
-        )
+        asking(_blank("similar", rival.name), 1, f"asks for this: {rival.description}")
         for rival in run.iteration.rivals[:RIVALS]
     ]
-    lists = _lists(run, "queries", "messages", str, [prompt for _, prompt in asks])
+    lists = _lists(run, "queries", "messages", str, [prompt for _, _, prompt in asks])
     drafts = [
         blank.model_copy(update={"text": text})
-        for (blank, _), items in zip(asks, lists, strict=True)
-        for text in _texts(items)[: 1 if blank.rival else each]
+        for (blank, count, _), items in zip(asks, lists, strict=True)
+        for text in _texts(items)[:count]
     ]
     repeats = {later for _, later in near_duplicates([query.text for query in (*known, *drafts)])}
     return [query for at, query in enumerate(drafts, len(known)) if at not in repeats]

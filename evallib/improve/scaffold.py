@@ -7,9 +7,9 @@ from typing import Any
 
 from evallib.errors import InputError
 from evallib.improve.drafts import (
+    DRAFTS,
     MARK,
     RIVALS,
-    WANTED,
     draft_cases,
     draft_golden_path,
     draft_queries,
@@ -48,7 +48,7 @@ def _lines(queries: Sequence[Query]) -> str:
 def drafting_work(run: Run, *, more: bool) -> list[Work]:
     """About what `scaffold` would ask of the model."""
     found = run.iteration.suite.sources
-    count = (len(WANTED) + len(run.iteration.rivals[:RIVALS])) * (more or "triggers" not in found)
+    count = (DRAFTS + len(run.iteration.rivals[:RIVALS])) * (more or "triggers" not in found)
     count += sum(kind not in found for kind in ("evals", "rubric"))
     return [Work(plural(count, "draft"), run.agent, count, 400 * count, 150 * count)] * bool(count)
 

@@ -1,6 +1,7 @@
 """From settings to an iteration: a new one with its snapshot, or one that exists."""
 
 import os
+import re
 from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -45,6 +46,8 @@ def models(settings: Settings) -> dict[str, Any]:
     model = settings.model or (backend == usual and os.environ.get("EVALLIB_MODEL"))
     model = model or BACKENDS[backend].default_model
     judge = settings.judge_backend or backend
+    if backend == "local" and re.fullmatch(r"claude-[\w.-]+|sonnet|opus|haiku", model):
+        raise InputError(f"{model} is no local model. Add --backend anthropic or claude-code.")
     if settings.base_url and backend == judge == "local":
         raise InputError("--base-url is not for the local backend. Add --backend anthropic.")
     if settings.batch and "anthropic" not in (backend, judge):

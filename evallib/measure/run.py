@@ -165,7 +165,8 @@ class Run:
     def _watch(self, label: str, futures: Sequence[Future[Any]]) -> None:
         """Wait for all. The clock and the count of calls move even while one item takes long."""
         form, before = "{desc}: {n_fmt}/{total_fmt} {bar:20} {elapsed}{postfix}", self.ledger.calls
-        every = 10 if os.environ.get("EVALLIB_HEADLESS") == "log" else 1
+        watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+        every = 1 if watched and os.environ.get("EVALLIB_HEADLESS") != "log" else 10
         shown = {"file": sys.stderr, "bar_format": form, "mininterval": every, "miniters": 0}
         with tqdm(total=len(futures), desc=label, disable=not self.measuring, **shown) as bar:
             for future in futures:

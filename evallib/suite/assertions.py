@@ -12,6 +12,7 @@ from evallib.suite.names import listed, plain
 from evallib.suite.text import clip
 
 MAX_REPEAT = 100_000  # compiling a{n} takes time and memory in proportion to n
+TOOLS = ("Skill", "Read", "Write", "Edit", "Glob", "Grep", "Bash", "Command")
 RUNNERS = {"py": "python3", "sh": "bash", "js": "node", "mjs": "node"}
 SCRIPT = re.compile(rf"(?<![\w./-])[\w./-]+\.(?:{'|'.join(RUNNERS)})\b")
 TYPES = {
@@ -100,7 +101,8 @@ class Matcher(BaseModel):
     @property
     def tools(self) -> set[str]:
         """`Read|Bash` means either."""
-        return {name.strip() for name in (self.tool or "").split("|")}
+        names = (name.strip() for name in (self.tool or "").split("|"))
+        return {name.title() if name.title() in TOOLS else name for name in names}
 
     @field_validator("pattern")
     @classmethod

@@ -3,18 +3,21 @@
 import json
 import re
 from collections.abc import Iterator
+from difflib import get_close_matches
 from typing import Any
 
 from pydantic import BaseModel
 
 from evallib.suite.assertions import Assertion, read_assertion
-from evallib.suite.conditions import Conditions, read_conditions
+from evallib.suite.conditions import FIELDS, Conditions, read_conditions
 from evallib.suite.documents import Document, items
 from evallib.suite.names import listed, plain
 from evallib.suite.rubric import Step, read_steps
 from evallib.suite.text import digest, fold, slug
 
 CHECK_LIKE = re.compile("assert|check|expect|criteri|must|should|forbid|require|grade|verif|valid")
+OWN_KEYS = ["assertions", "expectations", "expected_output", "files", "golden_path", "held_out"]
+OWN_KEYS += ["setup", "stand_ins", "follow_ups", "turns"]
 TURNS = ("turns", "userturns", "messages", "conversation")
 LISTED_SENTENCES = {
     "mustcontain": "contains",
@@ -25,6 +28,7 @@ LISTED_SENTENCES = {
     "mustnotinclude": "not_contains",
     "forbiddenpatterns": "not_regex",
 }
+READ = {*LISTED_SENTENCES, *map(plain, OWN_KEYS), *(n for some in FIELDS.values() for n in some)}
 
 
 class Case(BaseModel):
@@ -123,8 +127,10 @@ def _case(document: Document, row: Any, place: str, number: int, skill: str | No
     if not (prompt := names.text(row, "query")):
         raise document.unplaced(place, row, "query")
     for key, value in row.items():
-        known = plain(key) in names.known or plain(key) in LISTED_SENTENCES
-        if value and not known and CHECK_LIKE.search(plain(key)):
+        known = plain(key) in names.known or plain(key) in READ
+        if value and not known and (meant := get_close_matches(plain(key), OWN_KEYS, 1, 0.85)):
+            document.warn("not-read", place, f"`{key}` is not read. Did you mean `{meant[0]}`?")
+        elif value and not known and CHECK_LIKE.search(plain(key)):
             document.warn("not-checked", place, f"`{key}` is not checked. Make it an assertion.")
     identity = re.sub(r"^(\d+)\.0$", r"\1", names.text(row, "id") or str(number))
     expected = next(iter(names.values(row, "expected_output")), "")

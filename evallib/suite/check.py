@@ -93,6 +93,7 @@ def _check_skill(path: Path, entry: dict[str, Any]) -> None:
         _count(entry, suite.queries, suite.cases)
         _count_checks(entry, suite.behaviours)
         entry["problems"] += _lint_suite(skill, suite, None)
+        entry["advice"] += " It has no suite yet: use `evallib init`." * (not suite.sources)
 
 
 def _owner(path: Path) -> Skill | None:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal
@@ -130,7 +131,29 @@ def _files_in(folder: Path, in_home: bool) -> list[Path]:
         and not file.name.startswith((".", "~$"))
         and (in_home or file.suffix.lower() != ".md" or "trigger" in file.stem.lower())
     ]
-    return sorted(files, key=lambda f: (f.name not in STANDARD, f.suffix == ".md", len(f.name), f))
+    return sorted(
+        files,
+        key=lambda f: (_is_scaffold(f), f.name not in STANDARD, f.suffix == ".md", len(f.name), f),
+    )
+
+
+def _is_scaffold(file: Path) -> bool:
+    small = file.name in STANDARD and file.is_file() and file.stat().st_size < 1_000
+    return small and PLACEHOLDER.encode() in file.read_bytes()
+
+
+def _mind_strays(suite: Suite, skill: Skill) -> None:
+    """Name a file in evals/ that holds what the suite lacks, under a name that is not searched."""
+    inputs = {Path(name).name for case in suite.cases for name in case.files}
+    for file in islice(sorted(skill.folder.glob("evals/*.*")), 20):
+        if file in suite.private or file.name in inputs or NOT_A_SUITE.search(file.stem.lower()):
+            continue
+        with suppress(InputError):
+            kind = kind_of(document := load(file))
+            read = {"triggers": read_queries, "evals": read_cases}.get(kind)
+            if read and kind not in suite.sources and read(document):
+                message = f"{file.name} is not used. Name it {kind}{file.suffix}, or give --{kind}."
+                suite.problems.append(warning("not-read", message))
 
 
 def read_suite(
@@ -159,6 +182,8 @@ def read_suite(
         for name in ("behaviour", "behavior", ".") if not shared else ():
             if not suite.behaviours and (folder / name).is_dir():
                 _take_behaviours(suite, skill, folder / name, strict=name != ".")
+    if not {"triggers", "evals"} <= suite.sources.keys():
+        _mind_strays(suite, skill)
     _complete(suite)
     return suite
 

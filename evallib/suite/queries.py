@@ -209,7 +209,8 @@ def _stated(document: Document, row: dict[str, Any], place: str) -> set[Label]:
         elif row[key] != "":
             unknown = unknown or (key, clip(str(row[key]), 40))
     if unknown and not found and not any(map(names.label, names.values(row, "kind"))):
-        cure = f"Use true, false or borderline. {how_to_map('trigger', unknown[1])}"
+        mapping = how_to_map("trigger", unknown[1])
+        cure = f"Use true, false or borderline. {mapping} If it means false, use `skip:` there."
         raise document.refuse(place, f"{unknown[0]} is {unknown[1]!r}, not a known label. {cure}")
     for graders in names.values(row, "assertions"):
         configs = [g.get("config", g) for g in listed(graders) if isinstance(g, dict)]

@@ -103,7 +103,7 @@ def from_csv(text: str, names: Names, note: Note) -> list[Row]:
         top = _filled(islice(lines(separator, False), 10 * HEADER_WITHIN))
         return _header(top, names)[0], len(top[0][1]) if top else 0
 
-    separator = max(",;\t|", key=sense)
+    separator = max(",;\t|，", key=sense)
     # Spaces between a closing quote and the separator are harmless, but strict mode rejects them.
     text = re.sub(f'("[^"]*") +(?=[{separator}\n]|$)|("[^"]*")', r"\1\2", text)
     return _rows(_filled(lines(separator, True)), names, note)

@@ -21,6 +21,9 @@ i if in into is it its just me my need of on or our please s should so some t th
 them then there these they this to us use used user using want was we what when which who will
 with would you your"""
 STOP_WORDS = frozenset(SMALL_WORDS.split())
+CHATTER = """also am been d does don get give going got had hello help here hey hi know let like ll
+look looking m make new not now one re some something tell thanks think try trying up ve were why"""
+NO_TOPIC = STOP_WORDS | set(CHATTER.split())
 CHINESE_FILLER = re.compile("[帮幫]我|[请請]|一下|一[个個]|[这這][个個]|[的了吗嗎呢吧啊]")
 NEAR_DUPLICATE = 0.8  # the share of their words that two texts have in common
 RARE_WORDS, NEIGHBOURS = 4, 12  # bound the comparisons for each text, so that cost is linear
@@ -174,7 +177,7 @@ def shared_and_missing(text: str, other: str) -> tuple[list[str], list[str]]:
     theirs = terms(other)
     found: dict[bool, list[str]] = {True: [], False: []}
     for run, word in TOKEN.findall(CHINESE_FILLER.sub(" ", fold(text))):
-        if word and word not in STOP_WORDS:
+        if word and word not in NO_TOPIC:
             found[_stem(word) in theirs].append(word)
         covered = {j for i in range(len(run) - 1) if run[i : i + 2] in theirs for j in (i, i + 1)}
         for is_shared, places in groupby(range(len(run)), key=covered.__contains__):

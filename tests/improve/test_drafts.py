@@ -23,6 +23,7 @@ def bare(skill, server):
         "cases": lambda r: says(
             '{"cases": [{"prompt": "Write it up", "expected_output": "Notes"}]}'
         ),
+        "jobs": lambda r: says(json.dumps({"jobs": [f"job {digest(r.prompt)}"]})),
         "steps": lambda r: says('{"steps": ["Read: the log", "Write the notes"]}'),
         "statements": lambda r: says('{"statements": ["The output is signed"]}'),
     }
@@ -43,11 +44,16 @@ def test_init_neither_overwrites_nor_shadows(cli, bare, hosted):
     assert cli("init", bare, "--draft", *hosted)[1]["created"] == [str(bare / "evals/drafted.json")]
 
 
-def test_init_drafts_every_kind_marked_as_a_models(cli, bare, hosted):
+def test_init_drafts_every_kind_marked_as_a_models(cli, bare, hosted, server):
     assert cli("init", bare, *hosted)[0] == 0
     suite = read_suite(read_skill(bare))
     assert len({query.kind for query in suite.queries} - {None}) == 8
     assert {query.labelled_by for query in suite.queries} == {"model"}
+    echoes = {f"ask {digest(r.prompt)}" for r in server.of("messages") if "minutes" in r.prompt}
+    assert {query.expect for query in suite.queries if query.text in echoes} == {
+        "trigger",
+        "borderline",
+    }
     assert {query.rival for query in suite.queries} == {None, "notes", "tables"}
     assert [query.text for query in suite.queries].count("the same again") == 1
     assert (suite.cases[0].prompt, suite.rubric.golden_path[0].text) == (

@@ -120,3 +120,15 @@ def test_a_suite_shared_by_several_skills_is_taken_only_where_it_names_this_one(
         [("mine", "trigger"), ("theirs", "skip")],
     )
     assert len(read_suite(read_skill(other)).cases) == 1
+
+
+def test_a_typo_or_a_stray_file_is_named_and_a_scaffold_hides_nothing(tmp_path, cli):
+    folder = make_skill(tmp_path / "a", "Writes notes.")
+    put(folder / "evals/Book1.csv", "问题，是否触发\n写更新说明，是\n")
+    put(folder / "evals/evals.json", [{"prompt": "Write.", "asertions": ["It is short."]}])
+    said = [problem["message"] for problem in cli("check", folder)[1][0]["problems"]]
+    assert said[0].endswith("Did you mean `assertions`?")
+    assert said[1].startswith("Book1.csv is not used. Name it triggers.csv")
+    cli("init", folder)
+    (folder / "evals/Book1.csv").rename(folder / "evals/triggers.csv")
+    assert cli("check", folder)[1][0]["counts"]["positive"] == 1
