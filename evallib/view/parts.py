@@ -19,7 +19,7 @@ from evallib.store.trials import Trial
 from evallib.suite.text import HAN, KANA
 from evallib.view.templates import style, template
 
-OPEN_ROWS, MAX_ROWS = 25, 2_000
+OPEN_ROWS, MAX_ROWS = 15, 2_000
 MAX_TEXT = 20_000  # characters of one output or tool result
 EVIDENCE = 4_000_000  # bytes of trials in one report
 PERCENT = re.compile(r"rate|^train$|^validation$|^right |^compliance$")
@@ -124,7 +124,7 @@ def table(
         rows=rows[:MAX_ROWS],
         numeric=[frame[name].dtype.kind in "if" for name in cells],
         tones=TONE_OF,
-        fold=OPEN_ROWS if len(rows) > 1.5 * OPEN_ROWS else len(rows),
+        fold=OPEN_ROWS if len(rows) > 2 * OPEN_ROWS else len(rows),
         cut=len(rows) > MAX_ROWS,
         anchor=anchor,
     )

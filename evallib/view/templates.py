@@ -1,11 +1,13 @@
 """The HTML templates. Everything that goes into one is escaped."""
 
+import re
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import Markup, escape
 
 from evallib.store.records import Event, Mark
 
@@ -18,7 +20,13 @@ def template(name: str) -> jinja2.Template:
     options: dict[str, Any] = {"autoescape": True, "trim_blocks": True, "lstrip_blocks": True}
     environment = jinja2.Environment(loader=loader, **options)
     environment.filters["side_by_side"] = _side_by_side
+    environment.filters["coded"] = _coded
     return environment.get_template(name)
+
+
+def _coded(text: str) -> Markup:
+    """Escaped text, in which a command between backticks is set as code."""
+    return Markup(re.sub(r"(?<!`)`([^`\n]{1,80})`(?!`)", r"<code>\1</code>", str(escape(text))))
 
 
 def _side_by_side(marks: Sequence[Mark], events: Sequence[Event]) -> list[dict[str, Any]]:
