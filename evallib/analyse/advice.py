@@ -65,11 +65,6 @@ def _soundness(results: Results) -> Iterator[Advice]:
 
 
 def _triggers(results: Results) -> Iterator[Advice]:
-    if doubtful := len(results.unreviewed & set(results.misfires["query"])):
-        lead = f"Check the label of {plural(doubtful, 'misfired query')}, as a model gave it."
-        yield Advice(
-            f"{lead} To accept one, use `evallib lab` or delete its labelled_by.", "misfires"
-        )
     groups = results.misfires[results.misfires["cause"] != "description not listed"].groupby(
         ["outcome", "cause"]
     )
@@ -80,9 +75,10 @@ def _triggers(results: Results) -> Iterator[Advice]:
             f"{plural(len(group), 'query')} "
             f"{what.replace('were', 'was') if len(group) == 1 else what}"
         )
-        yield Advice(
-            f"{lead} ({cause}), such as “{clip(first['query'], 60)}”. {first['cure']}", "misfires"
-        )
+        cure = first["cure"]
+        if results.unreviewed & set(group["query"]):
+            cure = f"A model gave the label, so check that first. If it is right: {cure}"
+        yield Advice(f"{lead} ({cause}), such as “{clip(first['query'], 60)}”. {cure}", "misfires")
     if results.missed_targets and results.misfires.empty:
         yield Advice(f"Strengthen the description: {results.missed_targets[0]}.", "queries")
 
