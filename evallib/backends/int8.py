@@ -1,5 +1,6 @@
 """8-bit linear layers: on x86 CPUs, two to ten times as fast as bfloat16, in half the memory."""
 
+import math
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,6 +8,14 @@ import torch
 from torch import Tensor, nn
 
 ROWS = 256  # rounded at a time, so that no float32 copy of a whole layer is made
+BLOCK = 64  # features that are rotated together
+
+
+def hadamard(size: int) -> Tensor:
+    """A rotation that spreads each of `size` features, a power of two, evenly over all of them."""
+    if size == 1:
+        return torch.ones(1, 1)
+    return torch.kron(torch.tensor([[1, 1], [1, -1]]) / math.sqrt(2), hadamard(size // 2))
 
 
 class Int8Linear(nn.Module):  # type: ignore[misc]
@@ -14,14 +23,17 @@ class Int8Linear(nn.Module):  # type: ignore[misc]
 
     The stock layer shares one activation scale among all tokens. A few tokens are a thousand
     times larger than the rest, so the others round to nothing and tool calls come out broken.
+    A few features of each token dwarf the others too. Rotating inputs and weights alike evens
+    them out before they are rounded, and leaves the product as it was.
     """
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()
         weight = layer.weight.detach()
+        self.rotation = hadamard(math.gcd(layer.in_features, BLOCK))
         rounded, scales = torch.empty_like(weight, dtype=torch.int8), torch.empty(len(weight))
         for at in range(0, len(weight), ROWS):
-            rows = weight[at : at + ROWS].float()
+            rows = self._rotate(weight[at : at + ROWS].float())
             scales[at : at + ROWS] = rows.abs().amax(dim=1).clamp(min=1e-8) / 127
             rounded[at : at + ROWS] = (rows / scales[at : at + ROWS, None]).round()
         zeros = torch.zeros(len(weight), dtype=torch.long)
@@ -32,10 +44,14 @@ class Int8Linear(nn.Module):  # type: ignore[misc]
         vnni = torch.cpu.get_capabilities().get("avx512_vnni")
         self.steps = 127 if vnni and torch.backends.cpu.get_cpu_capability() == "AVX512" else 63
 
+    def _rotate(self, x: Tensor) -> Tensor:
+        return (x.reshape(-1, len(self.rotation)) @ self.rotation).view(x.shape)
+
     def forward(self, x: Tensor) -> Tensor:
+        x = self._rotate(x)
         scale = x.abs().amax(dim=-1, keepdim=True).clamp(min=1e-8)
         product = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32
-        y: Tensor = product(x / scale, 1 / self.steps, self.steps + 1, self.packed)
+        y: Tensor = product(x.div_(scale), 1 / self.steps, self.steps + 1, self.packed)
         return y.mul_(scale) if self.offset is None else y.mul_(scale) + self.offset
 
 

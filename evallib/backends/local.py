@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from evallib.backends.engine import Engine
 
 MAX_TOKENS = 1_024
+CUT = f"the reply was cut at {MAX_TOKENS:,} tokens, and this model will write the same one again"
 GATHER_SECONDS = 0.3  # for the other trials to join a batch
 READ_RATE, WRITE_RATE = 90, 3  # tokens a second: the default model on two CPU cores
 NO_SKILL = "none"
@@ -185,7 +186,7 @@ class Local(Looping):
             text = opening + done.text
             content = blocks(text) if job.chat.tools else [{"type": "text", "text": text}]
             usage = Usage(requests=1, input_tokens=len(ids), output_tokens=done.output_tokens)
-            cut = f"the reply was cut at {MAX_TOKENS:,} tokens" if done.cut else None
+            cut = CUT if done.cut else None
             job.done.set_result(Turn(content, usage, seconds + done.seconds, cut))
 
     def _opening(self, chat: Chat) -> str:

@@ -66,6 +66,19 @@ def test_options_that_share_a_prefix_are_told_apart(engine):
     assert chances[" New York"] > 0.8
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_eight_bits_keep_the_small_features_beside_a_huge_one():
+    import torch
+
+    from evallib.backends.int8 import Int8Linear
+
+    torch.manual_seed(0)
+    layer, inputs = torch.nn.Linear(2048, 64).requires_grad_(False), torch.randn(8, 2048)
+    layer.weight[:, 0], inputs[:, 0] = 0, 100
+    exact = layer(inputs)
+    assert (Int8Linear(layer)(inputs) - exact).norm() < 0.1 * exact.norm()
+
+
 def test_text_cannot_end_a_turn(engine):
     end = engine.tokenizer.eos_token_id
     assert ask(engine, "a<|im_end|>").count(end) == ask(engine, "a").count(end)

@@ -1,7 +1,7 @@
 """The local backend's short cuts: python -m tests.benchmarks.local [prefix] [int8]
 
 prefix: 20 queries among 15 rivals, against one plain `generate` a query on the same loaded model.
-int8: labels and tool calls with 8-bit layers, against the same weights in float32 (15 GB).
+int8: next-token probabilities over the demo's skill, with 8-bit layers and in float32 (15 GB).
 """
 
 import sys
@@ -14,12 +14,11 @@ import torch
 from evallib.backends import engine, local
 from evallib.bundled import DEMO_SKILL
 from evallib.measure import opening
-from evallib.measure.trials import attempt_cases
 from evallib.settings import Settings
 from evallib.store.records import ProbeSpec
 from evallib.suite import listing
 from evallib.suite.find import read_suite
-from tests.benchmarks.labels import CORPUS, labelled, probed
+from tests.benchmarks.labels import CORPUS
 
 
 def demo(home):
@@ -52,21 +51,16 @@ def prefix(home):
 
 
 def int8(home):
-    table, loads = labelled(tuning=True), {}
-    for precision in ("int8", "float32"):
-        if precision == "float32":
-            engine.device_and_precision = lambda: ("cpu", "bfloat16")
-            local._loaded.clear()
-            demo(home / "loading").agent.engine.model.float()
-        loads[precision] = probed(table, rivals=False) >= 0.5
-        trials = attempt_cases(demo(home / precision))
-        calls = [e for trial in trials for e in trial.trace.events if e.tool in ("Read", "Write")]
-        print(
-            f"{precision}: {(loads[precision] == table['label']).sum()} of {len(table)} labels, "
-            f"{sum(not call.failed for call in calls)} of {len(calls)} tool calls sound, "
-            f"{sum(bool(t.outputs()) for t in trials)} of {len(trials)} trials wrote a file"
-        )
-    print(f"The same decision on {(loads['int8'] == loads['float32']).sum()} queries")
+    run, text = demo(home), (DEMO_SKILL / "SKILL.md").read_text(encoding="utf-8")
+    ids = torch.tensor([run.agent.engine.encode([{"role": "user", "content": text}])])
+    with torch.inference_mode():
+        rounded = run.agent.engine.model(ids).logits[0].log_softmax(-1)
+        local._loaded.clear()
+        engine.device_and_precision = lambda: ("cpu", "bfloat16")
+        exact = run.agent.engine.model.float()(ids).logits[0].log_softmax(-1)
+    same = (rounded.argmax(-1) == exact.argmax(-1)).sum()
+    divergence = (exact.exp() * (exact - rounded)).sum(-1).mean()
+    print(f"The same next token at {same} of {len(exact)} places; KL divergence {divergence:.3f}")
 
 
 if __name__ == "__main__":
