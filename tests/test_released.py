@@ -73,6 +73,8 @@ def test_a_released_workspace_gives_the_figures_and_keys_that_it_stored(stored, 
         assert (status, before.keys() - now.keys()) == (0, set())
         figures = before.keys() & {"score", "tasks", "review", "usage", "decision", "skills"}
         figures |= before.keys() & {"triggers", "behaviour", "held_out", "figures", "collisions"}
+        for misfire in (before.get("triggers") or {}).get("misfires", ()):
+            del misfire["evidence"], misfire["cure"]  # wording is free to change
         assert within({key: before[key] for key in figures}, now)
 
 

@@ -78,7 +78,7 @@ def _followed(results: Results) -> Answer:
         if paths
         else "With no golden path, five judged questions stand in"
     )
-    detail = f"{basis}: {rate}. Execution quality {results.execution}."
+    detail = f"{basis}: {rate}. Well executed: {results.execution}."
     detail += f" {documents}." * bool(results.rulings)
     tone = "good" if rate.value >= 0.8 else "fair" if rate.value >= 0.6 else "bad"
     return Answer(question, f"Compliance {100 * rate.value:.0f} of 100", detail, tone)

@@ -17,7 +17,7 @@ MOVED = 0.5  # the change of rate that counts as depending on a sentence
 
 
 def _some(words: Sequence[str]) -> str:
-    return ", ".join(words[:SHOWN_WORDS]) or "none"
+    return ", ".join(f"“{word}”" for word in words[:SHOWN_WORDS]) or "none"
 
 
 def unseen(iteration: Iteration) -> str | None:
