@@ -22,8 +22,8 @@ them then there these they this to us use used user using want was we what when 
 with would you your"""
 STOP_WORDS = frozenset(SMALL_WORDS.split())
 CHATTER = """also am been d does don get give going got had hello help here hey hi know let like ll
-look looking m make new not now one re said say says some something tell thanks think try trying up ve
-were why"""
+look looking m make new not now one re said say says some something tell thanks think try trying
+up ve were why"""
 NO_TOPIC = STOP_WORDS | set(CHATTER.split())
 CHINESE_FILLER = re.compile("[帮幫]我|[请請]|一下|一[个個]|[这這][个個]|[的了吗嗎呢吧啊]")
 NEAR_DUPLICATE = 0.8  # the share of their words that two texts have in common
