@@ -45,9 +45,9 @@ def test_probes_trials_and_verdicts(open_run, monkeypatch):
 
 
 def test_batches_and_remembered_prefixes_do_not_change_the_answer(engine):
-    prompts = [
+    prompts = [  # no next token is a close call, which rounding could flip
         ask(engine, "What is the capital of France?"),
-        ask(engine, "Count from one to five, in words, with commas."),
+        ask(engine, "Please tell me, what is the largest planet in our solar system?"),
     ]
     engine.prefixes.kept.clear()
     together = [done.text for done in engine.generate(prompts, 6, threading.Event())]
