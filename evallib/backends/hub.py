@@ -46,8 +46,9 @@ def on_disk(model: str) -> Path | None:
 def check(model: str) -> str | None:
     """Raise if the model cannot run here; else say what must be downloaded, if anything."""
     if not (find_spec("torch") and find_spec("transformers")):
-        raise _refuse(
-            "The local backend needs its extra: pip install '.[local]' in evallib's folder."
+        raise InputError(
+            "The local backend needs its extra: pip install '.[local]' in evallib's folder. "
+            "Or use --backend anthropic (with ANTHROPIC_API_KEY) or --backend claude-code."
         )
     if folder := on_disk(model):
         check_memory(model, sum(file.stat().st_size for file in folder.glob("*.safetensors")))

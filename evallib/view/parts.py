@@ -89,7 +89,7 @@ def _cells(name: str, column: "pd.Series[Any]") -> list[str]:
             return "yes" if value else "no" * (name not in FLAGS)
         if isinstance(value, float):
             return f"{value:.0%}" if shares else f"{value:{'.3g' if abs(value) < 100 else ',.0f'}}"
-        return str(value)
+        return f"{value:,}" if isinstance(value, int) and "tokens" in name else str(value)
 
     return [cell(value) for value in column.tolist()]
 
