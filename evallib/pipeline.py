@@ -75,6 +75,7 @@ def _kernel(modules: Sequence[str]) -> Iterator[Any]:
         ours = {
             "EVALLIB_HEADLESS": "terminal" if sys.stderr.isatty() else "log",
             "PYTHONUTF8": "1",
+            "MALLOC_ARENA_MAX": "2",  # or each thread hoards what a local model has freed: 2 GB
             "IPYTHONDIR": scratch,
             "TMPDIR": scratch,
         }
