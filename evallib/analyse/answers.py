@@ -79,8 +79,11 @@ def _followed(results: Results) -> Answer:
         else "With no golden path, five judged questions stand in"
     )
     detail = f"{basis}: {rate}. Well executed: {results.execution}."
+    lenient = results.manifest.judge_backend == "local"
+    detail += " The local judge often calls poor work well executed." * lenient
     detail += f" {documents}." * bool(results.rulings)
-    tone = "good" if rate.value >= 0.8 else "fair" if rate.value >= 0.6 else "bad"
+    good = rate.value >= 0.8 and (paths or not lenient)
+    tone = "good" if good else "fair" if rate.value >= 0.6 else "bad"
     return Answer(question, f"Compliance {100 * rate.value:.0f} of 100", detail, tone)
 
 

@@ -150,21 +150,22 @@ class Run:
         self.ledger.halt.clear()
         if self.ledger.max_calls is not None:  # a cap should not catch many items half done
             workers = max(1, min(workers, (self.ledger.max_calls - self.ledger.calls) // 4))
+        before = self.ledger.calls
         with ThreadPoolExecutor(workers) as pool:
             try:
                 futures = [pool.submit(guarded, items[0])]
                 wait(futures, timeout=WARMING_SECONDS * warm)
                 futures += [pool.submit(guarded, item) for item in items[1:]]
-                self._watch(label, futures)
+                self._watch(label, futures, before)
             except BaseException:
                 self.ledger.halt.set()
                 pool.shutdown(cancel_futures=True)
                 raise
         return [future.result() for future in futures]
 
-    def _watch(self, label: str, futures: Sequence[Future[Any]]) -> None:
+    def _watch(self, label: str, futures: Sequence[Future[Any]], before: int) -> None:
         """Wait for all. The clock and the count of calls move even while one item takes long."""
-        form, before = "{desc}: {n_fmt}/{total_fmt} {bar:20} {elapsed}{postfix}", self.ledger.calls
+        form = "{desc}: {n_fmt}/{total_fmt} {bar:20} {elapsed}{postfix}"
         watched = sys.stderr.isatty() or "ipykernel" in sys.modules
         every = 1 if watched and os.environ.get("EVALLIB_HEADLESS") != "log" else 10
         shown = {"file": sys.stderr, "bar_format": form, "mininterval": every, "miniters": 0}

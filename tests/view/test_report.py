@@ -3,6 +3,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from evallib.analyse import Results
+from evallib.analyse.answers import answers
 from evallib.grade import grade_trials
 from evallib.view import parts
 from tests.fakes import QUERIES, make_skill, says, uses, verdicts
@@ -70,3 +72,12 @@ def test_a_table_of_ones_own_keeps_its_figures_and_its_index(capsys, shaped, lin
     row = {"arm": "a", "p": 0.049, "rate": 3.2, "pass_rate": 0.5, "ok": False}
     parts.table(shaped(pd.DataFrame([row])))
     assert line in capsys.readouterr().out
+
+
+def test_compliance_that_rests_on_the_local_judge_alone_is_not_shown_as_good(open_run):
+    grade_trials(run := open_run())
+    trusted = answers(Results(run.iteration))[2]
+    run.iteration.manifest.judge_backend = "local"
+    doubted = answers(Results(run.iteration))[2]
+    assert (trusted.tone, doubted.tone) == ("good", "fair")
+    assert "local judge" in doubted.detail
