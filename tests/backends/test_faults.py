@@ -74,6 +74,7 @@ def test_overload_halves_the_concurrency_once_and_answers_raise_it():
 def test_kills_under_faults_end_in_the_same_figures(tmp_path):
     result = survive(tmp_path, kills=2, queries=12, cases=2)
     assert result == result | {"kills": 2, "same figures": True, "saved records made again": 0}
+    assert result["records saved before the last kill"] > 0
 
 
 def test_a_dead_kernel_leaves_a_report_and_a_run_to_resume(cli, skill, server, hosted):

@@ -51,6 +51,7 @@ def survive(home, kills, queries, cases):
     with Server() as server:
         command = [sys.executable, "-m", "evallib", "run", skill, "--json", "--yes", "--resume"]
         command += ["--backend", "anthropic", "--base-url", server.url, "--timeout", "1"]
+        command += ["--concurrency", "4"]  # few enough that work is saved between kills
 
         def start(workspace):
             pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
@@ -68,10 +69,11 @@ def survive(home, kills, queries, cases):
         calm, needed = json.loads(start("calm").communicate()[0]), len(server.requests)
         server.script = {kind: faulty(answer) for kind, answer in server.script.items()}
         server.requests, first, killed = [], {}, 0
+        moments, most = random.Random(0), min(3 * needed // kills, needed // 2)
         for _ in range(kills):
-            process, goal = start("rough"), len(server.requests) + rng.randint(1, needed // kills)
-            if rng.random() < 0.2:
-                time.sleep(rng.uniform(0, 2))
+            process, goal = start("rough"), len(server.requests) + moments.randint(1, most)
+            if moments.random() < 0.2:
+                time.sleep(moments.uniform(0, 2))
             else:
                 while len(server.requests) < goal and process.poll() is None:
                     time.sleep(rng.uniform(0, 0.02))
@@ -90,6 +92,7 @@ def survive(home, kills, queries, cases):
         "kills": killed,
         "same figures": figures(rough) == figures(calm),
         "records saved before the last kill": len(first),
+        "records in all": len(last),
         "saved records made again": sum(last.get(file) != when for file, when in first.items()),
         "requests, undisturbed": needed,
         "requests, with faults and kills": len(server.requests),

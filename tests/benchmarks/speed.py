@@ -30,7 +30,8 @@ import asyncio, json, sys
 import anthropic
 
 async def main():
-    client, slots = anthropic.AsyncAnthropic(base_url=sys.argv[1]), asyncio.Semaphore(32)
+    client = anthropic.AsyncAnthropic(base_url=sys.argv[1], timeout=600)
+    slots = asyncio.Semaphore(32)
     async def send(request):
         async with slots:
             await client.messages.create(**request)
