@@ -1,6 +1,7 @@
 """The `local` backend: an open chat model in this process, as a proxy for Claude."""
 
 import os
+import re
 import sys
 import threading
 import time
@@ -27,6 +28,7 @@ CUT = f"the reply was cut at {MAX_TOKENS:,} tokens, and this model will write th
 GATHER_SECONDS = 0.3  # for the other trials to join a batch
 READ_RATE, WRITE_RATE = 90, 3  # tokens a second: the default model on two CPU cores
 NO_SKILL = "none"
+REFERRAL = re.compile(r"(?:\b(?:[Uu]se|[Ss]ee|[Pp]refer)\s+|用\s*)`?([a-z0-9]+(?:-[a-z0-9]+)+)")
 PICKER = "You pick the right skill for a request."
 PICK = """Skills:
 {listing}
@@ -129,10 +131,15 @@ class Local(Looping):
         return Reply(text=max(chances, key=chances.__getitem__))
 
     def probe(self, spec: ProbeSpec) -> Probe:
-        """The model picks from the listing, and its probabilities are read off."""
-        request = PICK.format(listing=as_text(spec.listing), query=spec.query)
+        """The model picks from the listing, and its probabilities are read off.
+
+        It may also pick an unlisted skill that a description refers to ("use other-skill instead").
+        Denied that, it would seem sure of the listed one.
+        """
+        request = PICK.format(listing=(listed := as_text(spec.listing)), query=spec.query)
         messages = [{"role": "system", "content": PICKER}, {"role": "user", "content": request}]
-        names = {f'{name}"}}': name for name in (*spec.listing, NO_SKILL)}
+        picks = (*spec.listing, NO_SKILL, *REFERRAL.findall(listed))
+        names = {f'{name}"}}': name for name in picks}
         try:
             chances = self._choose(messages, list(names), opening='{"skill": "')
         except CallFailed as fault:
