@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from evallib.analyse import drops
 from evallib.analyse.changes import changes, suspect
 from evallib.analyse.drops import Dimension
+from evallib.analyse.stats import f1, wilson
 from evallib.errors import InputError
 from evallib.store.summary import Summary
 from evallib.suite.text import clip, plural
@@ -61,9 +62,9 @@ class Gate:
             tested = {query.skill for query in now.triggers.queries}
             if untested := [name for name in now.triggers.listing if name not in tested]:
                 yield f"Not tested, for want of queries: {clip(', '.join(untested), 600)}."
-        for one in (one for one in self.dimensions if one.drop <= MARGIN and one.recalls):
+        for one in self.dimensions:
             before, after = one.recalls or (0, 0)
-            if before - after > 2 * MARGIN:
+            if one.drop <= MARGIN and before - after > 2 * MARGIN:
                 lead = f"In {one.name}, recall fell from {before:.0f}% to {after:.0f}%"
                 yield f"{lead}, and fewer false triggers hide it. --require recall=… sets a floor."
 
@@ -250,9 +251,13 @@ def _each_skill(summary: Summary, name: str, least: float) -> Line:
     values = {}
     for skill, count in counts.items():
         hits, misses, false = count["trigger", True], count["trigger", False], count["skip", True]
-        wrong = {"recall": misses, "precision": false, "f1": (misses + false) / 2}[name]
-        if hits + wrong and (name == "recall" or false + count["skip", False]):
-            values[skill] = hits / (hits + wrong)
+        value = {
+            "recall": wilson(hits, hits + misses),
+            "precision": wilson(hits, hits + false),
+            "f1": f1(hits, false, misses),
+        }[name].value
+        if value is not None and (name == "recall" or false + count["skip", False]):
+            values[skill] = value
     below = [f"{skill}: {value:.2f}" for skill, value in values.items() if value < least - 1e-9]
     verdict = "regression" if below else "pass" if values else "inconclusive"
     detail = f"{len(below)} of {plural(len(values), 'skill')} are under {least:g}."

@@ -101,7 +101,7 @@ class Results:
         ]
         return f"Carried over, not measured again: {', '.join(some)}." * bool(some)
 
-    @property
+    @cached_property
     def unreviewed(self) -> set[str]:
         """The measured queries whose label is a model's."""
         drafted = {query.text for query in self.iteration.queries if query.labelled_by == "model"}

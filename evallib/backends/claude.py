@@ -32,6 +32,7 @@ OVERLOADED = (429, 503, 529)
 MAX_TOKENS = 32_000  # thinking included
 CACHED = {"cache_control": {"type": "ephemeral"}}
 NO_CREDIT = re.compile(r"credit balance|usage limits|spend.limit|billing_error", re.IGNORECASE)
+SPENT = "the account's credit or spend limit was reached"
 IMAGE = re.compile(r'(?<="data": ")[A-Za-z0-9+/=]{6000,}')  # about 1,500 tokens, whatever its size
 UNFINISHED = {
     "refusal": "the model refused",
@@ -210,7 +211,7 @@ class Claude(Hosted, Looping):
             if response is None:
                 raise _Passing(cause) from None
             if response.status_code == 402 or NO_CREDIT.search(fault.message):
-                self.ledger.close("the account's credit or spend limit was reached")
+                self.ledger.close(SPENT)
                 raise CallFailed(cause) from None
             ours = 400 <= response.status_code < 500 and response.status_code not in (408, 409, 429)
             if ours or response.headers.get("x-should-retry") == "false":

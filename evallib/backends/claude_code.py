@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from evallib.backends.base import PROBE_TURNS
-from evallib.backends.claude import NO_CREDIT, RETRIES, Hosted, api_key
+from evallib.backends.claude import NO_CREDIT, RETRIES, SPENT, Hosted, api_key
 from evallib.backends.prices import Price
 from evallib.backends.sandbox import COMMAND_SECONDS
 from evallib.backends.session import Session
@@ -130,7 +130,7 @@ class ClaudeCode(Hosted):
             self.ledger.close("the usage limit was reached")
             raise CallFailed("the usage limit was reached; resume when it resets")
         if session.failure and NO_CREDIT.search(session.failure):
-            self.ledger.close("the account's credit or spend limit was reached")
+            self.ledger.close(SPENT)
         if session.capped:
             raise Halted
         if session.failure:
