@@ -18,55 +18,35 @@ from evallib.suite.assertions import read_assertion
 from evallib.suite.cases import Case
 from evallib.suite.documents import Document, items, load
 from evallib.suite.find import Suite
-from evallib.suite.names import listed, plain
+from evallib.suite.names import by_plain_name, listed, plain, section
 
-CANDIDATES = ("with_skill", "new_skill", "with", "skill", "candidate", "new", "treatment", "after")
-BASELINES = (
-    "old_skill",
-    "without_skill",
-    "no_skill",
-    "without",
-    "baseline",
-    "control",
-    "old",
-    "before",
-)
-VERDICT_LISTS = (
-    "expectations",
-    "assertionresults",
-    "assertions",
-    "results",
-    "verdicts",
-    "checks",
-    "grades",
-)
-TEXTS = ("text", "expectation", "assertion", "description", "criterion", "check", "name", "id")
-OUTCOMES = ("passed", "pass", "verdict", "result", "status", "met", "success")
-EVIDENCE = ("evidence", "reason", "reasoning", "explanation", "details", "notes")
-SPELLINGS = dict.fromkeys(("true", "pass", "passed", "yes", "1", "met"), True)
-SPELLINGS |= dict.fromkeys(("false", "fail", "failed", "no", "0", "notmet"), False)
+ARMS = section("arms")
+FIELDS = section("workspace_fields")
+OUTCOMES = section("outcomes")
+CANDIDATE, BASELINE, OTHER = range(3)  # the ranks of arms
 RUN = re.compile(r"(?:run|trial|attempt|rep)[-_]?(\d+)", re.IGNORECASE)
+GRADING_FILE = re.compile(r"(^|[-_.])(grading|grades?)\b.*\.json$")
+HOLDS_NO_RUNS = re.compile(r"outputs|inputs|reviews|skill-snapshot|iteration-\d+|\..*")
 MAX_DEPTH = 4
 ROUNDING = 0.011  # published rates often have two decimals
 
 
 def role_order(arm: str) -> tuple[int, int, str]:
     """Sorts the candidate first and its baseline second, whatever the alphabet says."""
-    for rank, names in enumerate((CANDIDATES, BASELINES)):
-        for at, name in enumerate(names):
-            if plain(arm).removesuffix("s") == plain(name):
-                return rank, at, arm
-    return 2, 0, arm
+    name = plain(arm).removesuffix("s")
+    for rank, role in ((CANDIDATE, "candidate"), (BASELINE, "baseline")):
+        if name in ARMS.table[role]:
+            return rank, ARMS.table[role].index(name), arm
+    return OTHER, 0, arm
 
 
-def _pick(row: Any, *names: str) -> Any:
-    found = {plain(key): value for key, value in row.items()} if isinstance(row, dict) else {}
-    return next((found[name] for name in names if found.get(name) is not None), None)
+def _rank(arm: str) -> int:
+    return role_order(arm)[0]
 
 
 def _number(value: Any) -> float | None:
     """A figure as summaries write it: 0.5, "+0.50", "50%" or {"mean": 0.5}."""
-    value = _pick(value, "mean") if isinstance(value, dict) else value
+    value = FIELDS.pick(value, "mean") if isinstance(value, dict) else value
     match = re.match(r"([-+]?\d{1,15}(?:\.\d+)?)(%?)", str(value))
     return float(match[1]) / (100 if match[2] else 1) if match else None
 
@@ -92,12 +72,12 @@ class ForeignIteration(Iteration):
             ours = folder / "grading.json"
             trial = Trial(cases[case], arm, number, folder, foreign=True)
             trial.grading = _grading(ours if ours.exists() else file)
-            timing = _data(folder / "timing.json") or _pick(_data(file), "timing")
-            milliseconds = _number(_pick(timing, "durationms")) or 0
-            seconds = _number(_pick(timing, "totaldurationseconds", "durationseconds"))
+            timing = _data(folder / "timing.json") or FIELDS.pick(_data(file), "timing")
+            milliseconds = _number(FIELDS.pick(timing, "milliseconds")) or 0
+            seconds = _number(FIELDS.pick(timing, "seconds"))
             # Other tools write 0 for what they did not record.
             trial.seconds = seconds or milliseconds / 1000 or None
-            trial.tokens = _number(_pick(timing, "totaltokens", "tokens")) or None
+            trial.tokens = _number(FIELDS.pick(timing, "tokens")) or None
             trials.append(trial)
         return trials
 
@@ -112,7 +92,7 @@ class ForeignIteration(Iteration):
             if trial.grading and (rate := trial.grading.pass_rate) is not None:
                 by_arm[trial.arm][trial.case.id].append(rate)
                 data = _data(file)
-                stated = _number(_pick(_pick(data, "summary") or data, "passrate"))
+                stated = _number(FIELDS.pick(FIELDS.pick(data, "summary") or data, "pass_rate"))
                 if stated is not None and _differs(stated, rate):
                     name = file.relative_to(self.folder).as_posix()
                     found.append(f"{name} states {stated:.3g}, but its verdicts give {rate:.3g}.")
@@ -123,30 +103,29 @@ class ForeignIteration(Iteration):
         if self.may_replace(file := self.folder / "benchmark.json"):
             return
         data = _data(file)
-        summaries = [
-            data,
-            *(_pick(data, key) for key in ("runsummary", "configurations", "summary")),
-        ]
         figures = dict(rates)
-        if (pair := self.manifest.arms[:2]) and len(pair) == 2 and rates.keys() >= set(pair):
+        pair = self.manifest.arms[:2]
+        if len(pair) == 2 and rates.keys() >= set(pair):
             figures["delta"] = rates[pair[0]] - rates[pair[1]]
         for name, ours in figures.items():
-            keys = (
-                "passrate",
-                "overallpassrate",
-                "avgpassrate",
-                "meanpassrate",
-                "passrateimprovement",
+            theirs = _published_rate(data, name)
+            if theirs is None or not _differs(theirs, ours):
+                continue
+            message = (
+                f"The published benchmark.json gives {name} as {theirs:.3g}, "
+                f"but the verdicts give {ours:.3g}."
             )
-            stated = (_number(_pick(_pick(summary, plain(name)), *keys)) for summary in summaries)
-            theirs = next((figure for figure in stated if figure is not None), None)
-            if theirs is not None and _differs(theirs, ours):
-                flipped = name == "delta" and not _differs(-theirs, ours)
-                yield (
-                    f"The published benchmark.json gives {name} "
-                    f"as {theirs:.3g}, but the verdicts give "
-                    f"{ours:.3g}." + (" Its sign is the wrong way round." if flipped else "")
-                )
+            if name == "delta" and not _differs(-theirs, ours):
+                message += " Its sign is the wrong way round."
+            yield message
+
+
+def _published_rate(benchmark: Any, arm: str) -> float | None:
+    for summary in (benchmark, *FIELDS.every(benchmark, "summaries")):
+        figures = by_plain_name(summary).get(plain(arm))
+        if (rate := _number(FIELDS.pick(figures, "published_rate"))) is not None:
+            return rate
+    return None
 
 
 def _differs(stated: float, ours: float) -> bool:
@@ -163,9 +142,9 @@ def _grading(file: Path) -> Grading | None:
     if not file.exists():
         return None
     document = load(file)
-    if _pick(document.data, "format") and _pick(document.data, "key"):
+    if FIELDS.pick(document.data, "format") and FIELDS.pick(document.data, "key"):
         return restore(file, Grading)
-    lists = [document.data, *(_pick(document.data, name) for name in VERDICT_LISTS)]
+    lists = [document.data, *FIELDS.every(document.data, "verdicts")]
     rows = max((one for one in lists if isinstance(one, list)), key=bool, default=None)
     if rows is None:
         keys = ", ".join(document.data) if isinstance(document.data, dict) else "none"
@@ -176,13 +155,14 @@ def _grading(file: Path) -> Grading | None:
 
 
 def _verdict(document: Document, row: Any, place: str) -> Verdict:
-    if not isinstance(row, dict) or not {plain(key) for key in row} & set(OUTCOMES):
+    if not isinstance(row, dict) or not FIELDS.keys(row, "outcome"):
         raise document.refuse(place, f"{row!r:.80} has no outcome. Add `passed`: true or false.")
-    outcome = _pick(row, *OUTCOMES)
-    passed = SPELLINGS.get(plain(str(outcome)))
-    unread = "" if passed is not None else f"The outcome is {outcome!r}. "
-    evidence = unread + str(_pick(row, *EVIDENCE) or "")
-    return Verdict(text=str(_pick(row, *TEXTS) or place), passed=passed, evidence=evidence)
+    outcome = FIELDS.pick(row, "outcome")
+    evidence = str(FIELDS.pick(row, "evidence") or "")
+    text = str(FIELDS.pick(row, "text") or place)
+    if meaning := OUTCOMES.ours(str(outcome)):
+        return Verdict(text=text, passed=meaning == "passed", evidence=evidence)
+    return Verdict(text=text, passed=None, evidence=f"The outcome is {outcome!r}. {evidence}")
 
 
 def _grading_files(folder: Path) -> Iterator[Path]:
@@ -190,22 +170,26 @@ def _grading_files(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
         here = Path(parent)
         parts = here.relative_to(folder).parts
-        named = [
-            n
-            for n in sorted(names)
-            if re.search(r"(^|[-_.])(grading|grades?)\b.*\.json$", n.lower())
+        gradings = [
+            here / name
+            for name in sorted(names)
+            if GRADING_FILE.search(name.lower()) and "original" not in name
         ]
-        files = [here / name for name in named if "original" not in name]
-        runs = [name for name in folders if RUN.fullmatch(name)]
-        is_leaf = (
-            len(parts) > 1 and names and not folders and parts[0] not in ("snapshot", "notebooks")
-        )
-        is_run = is_leaf and (RUN.fullmatch(parts[-1]) or any(role_order(p)[0] < 2 for p in parts))
-        if parts and not runs:
-            yield from files or ([here / "grading.json"] if "outputs" in folders or is_run else [])
-        deeper = len(parts) < MAX_DEPTH
-        skipped = re.compile(r"outputs|inputs|reviews|skill-snapshot|iteration-\d+|\..*")
-        folders[:] = sorted(name for name in folders if deeper and not skipped.fullmatch(name))
+        if parts and not any(map(RUN.fullmatch, folders)):
+            if gradings:
+                yield from gradings
+            elif "outputs" in folders or (names and not folders and _names_a_run(parts)):
+                yield here / "grading.json"
+        if len(parts) < MAX_DEPTH:
+            folders[:] = sorted(name for name in folders if not HOLDS_NO_RUNS.fullmatch(name))
+        else:
+            folders.clear()
+
+
+def _names_a_run(parts: tuple[str, ...]) -> bool:
+    if len(parts) < 2 or parts[0] in ("snapshot", "notebooks"):
+        return False
+    return bool(RUN.fullmatch(parts[-1])) or any(_rank(part) != OTHER for part in parts)
 
 
 def open_foreign(folder: Path) -> ForeignIteration:
@@ -218,12 +202,13 @@ def open_foreign(folder: Path) -> ForeignIteration:
         for run, file in by_folder.items()
     }
     if not paths:
-        inner = sorted(child.name for child in folder.glob("iteration-*"))
-        hint = f"Name one of its iterations, such as {inner[-1]}." if inner else (
-            "Expected EVAL/ARM/grading.json or EVAL/ARM/outputs/, with or without run-N folders."
-        )  # fmt: skip
+        hint = "Expected EVAL/ARM/grading.json or EVAL/ARM/outputs/, with or without run-N folders."
+        if inner := sorted(child.name for child in folder.glob("iteration-*")):
+            hint = f"Name one of its iterations, such as {inner[-1]}."
         raise InputError(f"{folder} holds no readable runs. {hint}")
-    arm_at = min((-1, 0), key=lambda at: min(role_order(p[at])[0] for p in paths.values() if p))
+    first_rank = min(_rank(parts[0]) for parts in paths.values() if parts)
+    last_rank = min(_rank(parts[-1]) for parts in paths.values() if parts)
+    arm_at = 0 if first_rank < last_rank else -1
     cases: dict[str, Case] = {}
     runs: dict[Path, tuple[int | str, str, int]] = {}
     numbers: dict[tuple[str, str], int] = defaultdict(int)
@@ -232,15 +217,16 @@ def open_foreign(folder: Path) -> ForeignIteration:
             raise InputError(
                 f"{file} has no arm. Put it in EVAL/with_skill/ or EVAL/without_skill/."
             )
-        arm, name = parts.pop(arm_at), "/".join(parts)
+        arm = parts.pop(arm_at)
+        name = "/".join(parts)
         if name not in cases:
             cases[name] = _case(name, file, folder, {case.id for case in cases.values()})
         numbers[name, arm] += 1
         runs[file] = (cases[name].id, arm, numbers[name, arm])
-    metadata = _pick(_data(folder / "benchmark.json"), "metadata")
-    model = str(_pick(metadata, "executormodel", "model") or "<")
+    metadata = FIELDS.pick(_data(folder / "benchmark.json"), "metadata")
+    model = str(FIELDS.pick(metadata, "model") or "<")
     manifest = Manifest(
-        skill=str(_pick(metadata, "skillname") or folder.parent.name.removesuffix("-workspace")),
+        skill=str(FIELDS.pick(metadata, "skill") or folder.parent.name.removesuffix("-workspace")),
         model=None if model.startswith("<") else model,
         parts=["tasks"],
         arms=_by_role({arm for _, arm, _ in runs.values()}, folder),
@@ -251,29 +237,30 @@ def open_foreign(folder: Path) -> ForeignIteration:
 def _by_role(names: set[str], folder: Path) -> list[str]:
     """Candidate, baseline, then the rest. One of a pair may be known by elimination."""
     arms = sorted(names, key=role_order)
-    ranks = [role_order(arm)[0] for arm in arms]
-    if len(arms) > 1 and ranks[0] and ranks != [1, 2]:
+    ranks = [_rank(arm) for arm in arms]
+    if ranks == [BASELINE, OTHER]:
+        return arms[::-1]
+    if len(arms) > 1 and ranks[0] != CANDIDATE:
         raise InputError(
             f"{folder}: cannot tell which of {', '.join(arms)} is the skill under test. "
             "Name its folders with_skill, and the baseline's without_skill or old_skill."
         )
-    return arms[::-1] if ranks == [1, 2] else arms
+    return arms
 
 
 def _case(name: str, grading: Path, top: Path, taken: set[int | str]) -> Case:
     """A case from the nearest eval_metadata.json, or from its folder's name alone."""
-    files = (
-        p / "eval_metadata.json" for p in grading.parents if p.is_relative_to(top) and p != top
-    )
+    folders = (parent for parent in grading.parents if top in parent.parents)
+    files = (folder / "eval_metadata.json" for folder in folders)
     document = next((load(file) for file in files if file.exists()), Document(grading, {}))
-    identity = _pick(document.data, "evalid", "id")
+    identity = FIELDS.pick(document.data, "id")
     if not isinstance(identity, int | str):
         numbered = re.fullmatch(r"eval[-_]?(\d{1,9})(\D.*)?", name)
         identity = int(numbered[1]) if numbered else name.removeprefix("eval-")
-    raws = listed(_pick(document.data, "assertions", "expectations"))
+    raws = listed(FIELDS.pick(document.data, "assertions"))
     return Case(
         id=name if identity in taken else identity,
-        name=str(_pick(document.data, "evalname", "name") or name),
-        prompt=str(_pick(document.data, "prompt") or ""),
+        name=str(FIELDS.pick(document.data, "name") or name),
+        prompt=str(FIELDS.pick(document.data, "prompt") or ""),
         assertions=[read_assertion(document, *item) for item in items(raws, "assertions")],
     )

@@ -8,55 +8,22 @@ import regex
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from evallib.suite.documents import Document
-from evallib.suite.names import listed, plain
+from evallib.suite.names import listed, plain, section
 from evallib.suite.text import clip
 
 MAX_REPEAT = 100_000  # compiling a{n} takes time and memory in proportion to n
 TOOLS = ("Skill", "Read", "Write", "Edit", "Glob", "Grep", "Bash", "Command")
 RUNNERS = {"py": "python3", "sh": "bash", "js": "node", "mjs": "node"}
 SCRIPT = re.compile(rf"(?<![\w./-])[\w./-]+\.(?:{'|'.join(RUNNERS)})\b")
-TYPES = {
-    "judge": "llm llm_rubric model auto sentence semantic rubric",
-    "manual": "human",
-    "regex": "regexp matches match pattern contains_pattern matches_regex regex_match",
-    "not_regex": "forbidden forbidden_pattern forbidden_patterns not_contains_pattern not_matches",
-    "contains": "contains_phrase contains_all includes response_contains output_contains "
-    "file_contains must_contain icontains",
-    "contains_any": "icontains_any",
-    "not_contains": "not_contains_phrase excludes does_not_contain response_not_contains "
-    "must_not_contain not_icontains",
-    "sections": "section required_sections has_sections headings",
-    "length": "word_count max_length min_length max_words min_words",
-    "json": "valid_json is_json json_valid",
-    "json_schema": "schema",
-    "file_exists": "file file_size",
-    "csv": "csv_shape csv_rows csv_columns",
-    "time_limit": "time max_time duration",
-    "tool_used": "tool_called tool",
-    "tool_order": "",
-    "script": "command shell bash python custom",
-}
-FIELDS = {
-    "text": "description assertion expectation check criteria criterion statement message 描述",
-    "file": "path filename file_path output_file",
-    "values": "value pattern patterns regex phrase phrases substring needle contains expected "
-    "keywords sections headings input_match",
-    "min": "minimum min_words min_rows min_bytes min_size min_count",
-    "max": "maximum max_words max_rows max_bytes max_size max_count seconds max_seconds limit",
-    "min_chars": "min_characters",
-    "max_chars": "max_characters",
-    "exactly": "rows count",
-    "columns": "required_columns",
-    "shape": "schema json_schema",
-    "tool": "tool_name",
-    "command": "script run cmd",
-    "anchors": "levels",
-    **dict.fromkeys(("flags", "exists", "before", "after", "penalty", "threshold"), ""),
-}
-REMARKS = {"type", "id", "name", "note", "notes", "weight", "arm", "scale", "labelledby", "reason"}
+TYPES = section("assertion_types")
+FIELDS = section("assertion_fields")
+TARGETS = section("assertion_targets")
 NEEDS = {
-    **dict.fromkeys(("regex", "not_regex"), "pattern"),
-    **dict.fromkeys(("contains", "contains_any", "not_contains"), "value"),
+    "regex": "pattern",
+    "not_regex": "pattern",
+    "contains": "value",
+    "contains_any": "value",
+    "not_contains": "value",
     "sections": "sections",
     "length": "max_words",
     "json_schema": "schema",
@@ -68,18 +35,12 @@ NEEDS = {
 }
 
 
-def _by_alias(table: dict[str, str]) -> dict[str, str]:
-    return {plain(name): ours for ours, names in table.items() for name in (ours, *names.split())}
-
-
-TYPE_NAMES, FIELD_NAMES = _by_alias(TYPES), _by_alias(FIELDS)
-
-
 def compiled(pattern: str, flags: str = "") -> regex.Pattern[str]:
     """A pattern whose searches can be given a time-out."""
     repeats = 1
     for count in re.findall(r"\{(\d+)", pattern):
-        repeats *= max(int(count), 1) if "){" in pattern else 1
+        if "){" in pattern:  # the repeats of a group multiply
+            repeats *= max(int(count), 1)
         if max(repeats, int(count)) > MAX_REPEAT:
             raise ValueError(f"the pattern repeats over the limit of {MAX_REPEAT:,} times")
     inline = "".join(flag for flag in "ims" if flag in flags)
@@ -151,14 +112,14 @@ class Assertion(BaseModel):
             "command": self.command,
             "before": self.before and self.after,
         }
-        if self.type in NEEDS and not given.get(NEEDS[self.type], self.values and all(self.values)):
+        has_values = self.values and all(self.values)
+        if self.type in NEEDS and not given.get(NEEDS[self.type], has_values):
             raise ValueError(f"a {self.type} check needs `{NEEDS[self.type]}`")
         if self.type in ("regex", "not_regex", "tool_used"):
             for pattern in self.values:
                 compiled(pattern, self.flags)
-        if self.type == "manual" and not all(
-            1 <= n <= 5 for n in (self.threshold or 3, *self.anchors)
-        ):
+        scores = (self.threshold or 3, *self.anchors)
+        if self.type == "manual" and not all(1 <= score <= 5 for score in scores):
             raise ValueError("a manual check is scored 1 to 5; keep its threshold and anchors so")
         if self.shape is not None:
             _check_schema(self.shape)
@@ -180,21 +141,26 @@ def read_assertion(document: Document, raw: Any, place: str) -> Assertion:
     given = {plain(key): value for key, value in raw.items() if value is not None}
     stated = str(given.get("type") or given.get("kind") or "")
     fields, unknown = _fields(given, plain(stated))
-    kind = TYPE_NAMES.get(plain(stated), "unsupported") if stated else "judge"
+    kind = TYPES.ours(stated or "judge") or "unsupported"
     if _is_search(stated):
         kind = _text_check(kind, given, fields)
     if kind == "script":
         _with_scripts(document, fields, place)
-    label = fields.get("text") or (given.get("name") if kind != "unsupported" else None)
+    label = fields.get("text")
+    if not label and kind != "unsupported":
+        label = given.get("name")
     if kind == "judge" and fields.get("values"):
         label = ": ".join(map(str, filter(None, [fields.get("text"), *fields["values"]])))
     if kind == "judge" and not label:
         raise document.unplaced(place, raw, "assertions")
     if kind in NEEDS and label and not fields.keys() - {"text"}:
-        stated, kind = f"{stated} without `{NEEDS[kind]}`", "unsupported"
+        stated = f"{stated} without `{NEEDS[kind]}`"
+        kind = "unsupported"
     if kind == "unsupported":
-        kind = "judge" if label and plain(stated) != "baseline" else kind
-        fate = "a model judges its text" if kind == "judge" else "it stays ungraded; add a `text`"
+        fate = "it stays ungraded; add a `text`"
+        if label and plain(stated) != "baseline":
+            kind = "judge"
+            fate = "a model judges its text"
         document.warn(
             "assertion-type", place, f"type {stated!r} cannot run as a script, so {fate}."
         )
@@ -217,7 +183,8 @@ def _with_scripts(document: Document, fields: dict[str, Any], place: str) -> Non
         document.script(command, place)
         command = f"{RUNNERS[command.rpartition('.')[2]]} {command}"
     names = [name for name in SCRIPT.findall(command) if document.beside(name)]
-    fields |= {"command": command, "scripts": {n: document.script(n, place) for n in names}}
+    fields["command"] = command
+    fields["scripts"] = {name: document.script(name, place) for name in names}
 
 
 def _as_mapping(document: Document, raw: Any, place: str) -> dict[str, Any]:
@@ -231,7 +198,7 @@ def _as_mapping(document: Document, raw: Any, place: str) -> dict[str, Any]:
         raise document.refuse(place, f"an assertion is {raw!r:.40}. Write a sentence or an object.")
     if len(raw) == 1:
         [(key, value)] = raw.items()
-        if plain(key) in TYPE_NAMES:
+        if TYPES.ours(key):
             return {"type": key, "value": value}
         if " " in key.strip():
             return {"text": f"{key}: {value}"}  # a sentence whose colon YAML took for a key's
@@ -241,24 +208,28 @@ def _as_mapping(document: Document, raw: Any, place: str) -> dict[str, Any]:
 
 
 def _is_search(kind: str) -> bool:
-    return NEEDS.get(TYPE_NAMES.get(plain(kind), "")) in ("value", "pattern")
+    return NEEDS.get(TYPES.ours(kind) or "") in ("value", "pattern")
 
 
 def _fields(given: dict[str, Any], stated: str) -> tuple[dict[str, Any], list[str]]:
     """Our fields from the author's, and the names that mean nothing to us."""
-    kind = TYPE_NAMES.get(stated)
+    kind = TYPES.known.get(stated)
     fields: dict[str, Any] = {}
     unknown = []
     for key, value in given.items():
-        ours = FIELD_NAMES.get(key)
-        if key in ("target", "focus"):
+        ours = FIELDS.known.get(key)
+        if ours is None:
+            unknown.append(key)
+        elif ours == "target":
             where = value.get("path") if isinstance(value, dict) else value
-            if where in ("trace", "files"):
+            if where in TARGETS.table["trace"]:  # as spelt, since `Trace` may be a file
                 fields["on_trace"] = True
-            elif plain(str(where)) not in ("lastmessage", "reply", "response", "output"):
+            elif not TARGETS.means(str(where), "reply"):
                 fields["file"] = where
-        elif key in ("ignorecase", "caseinsensitive", "casesensitive"):
-            fields["flags"] = "i" if bool(value) != (key == "casesensitive") else ""
+        elif ours == "ignore_case":
+            fields["flags"] = "i" if value else ""
+        elif ours == "case_sensitive":
+            fields["flags"] = "" if value else "i"
         elif ours == "values" and kind in ("length", "time_limit"):
             fields["min" if stated.startswith("min") else "max"] = value
         elif ours == "values" and kind in ("file_exists", "json_schema"):
@@ -268,10 +239,8 @@ def _fields(given: dict[str, Any], stated: str) -> tuple[dict[str, Any], list[st
         elif ours in ("before", "after"):
             tool = value if isinstance(value, dict) else {"tool": value}
             fields[ours] = {"pattern": tool.get("input_match"), **tool}
-        elif ours:
+        elif ours not in ("qualifier", "remark"):
             fields.setdefault(ours, value)
-        elif key not in REMARKS | {"kind", "match", "unit"}:
-            unknown.append(key)
     if str(given.get("unit")).startswith("char") or stated in ("minlength", "maxlength"):
         fields |= {f"{end}_chars": fields.pop(end) for end in ("min", "max") if end in fields}
     if "icontains" in stated:

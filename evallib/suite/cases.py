@@ -3,32 +3,25 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from difflib import get_close_matches
 from typing import Any
 
 from pydantic import BaseModel
 
 from evallib.suite.assertions import Assertion, read_assertion
-from evallib.suite.conditions import FIELDS, Conditions, read_conditions
+from evallib.suite.conditions import FIELDS as CONDITIONS
+from evallib.suite.conditions import Conditions, read_conditions
 from evallib.suite.documents import Document, items
-from evallib.suite.names import listed, plain
+from evallib.suite.names import listed, plain, section
 from evallib.suite.rubric import Step, read_steps
-from evallib.suite.text import digest, fold, slug
+from evallib.suite.text import as_text, digest, fold, slug
 
 CHECK_LIKE = re.compile("assert|check|expect|criteri|must|should|forbid|require|grade|verif|valid")
 OWN_KEYS = ["assertions", "expectations", "expected_output", "files", "golden_path", "held_out"]
 OWN_KEYS += ["setup", "stand_ins", "follow_ups", "turns"]
-TURNS = ("turns", "userturns", "messages", "conversation")
-LISTED_SENTENCES = {
-    "mustcontain": "contains",
-    "shouldcontain": "contains",
-    "mustinclude": "contains",
-    "mustnotcontain": "not_contains",
-    "shouldnotcontain": "not_contains",
-    "mustnotinclude": "not_contains",
-    "forbiddenpatterns": "not_regex",
-}
-READ = {*LISTED_SENTENCES, *map(plain, OWN_KEYS), *(n for some in FIELDS.values() for n in some)}
+FIELDS = section("case_fields")
+ASSERTION_LISTS = section("assertion_lists")
 
 
 class Case(BaseModel):
@@ -84,18 +77,17 @@ def _rows(document: Document, node: Any, place: str) -> Iterator[tuple[Any, str]
 
 
 def _groups(document: Document, node: dict[str, Any]) -> list[str]:
-    """The keys that hold cases: by their name, or because their rows have prompts."""
+    return [key for key, value in node.items() if _holds_cases(document, key, value)]
+
+
+def _holds_cases(document: Document, key: str, value: Any) -> bool:
+    """Whether a field holds cases: by its name, or because its rows have prompts."""
     names = document.names
-    return [
-        key
-        for key, value in node.items()
-        if isinstance(value, list | dict)
-        and (
-            (names.means(key, "rows") and not names.means(key, "files"))
-            or any(isinstance(row, dict) and has_prompt(document, row) for row in listed(value))
-        )
-        and not names.means(key, "assertions")
-    ]
+    if not isinstance(value, list | dict) or names.means(key, "assertions"):
+        return False
+    if names.means(key, "rows") and not names.means(key, "files"):
+        return True
+    return any(isinstance(row, dict) and has_prompt(document, row) for row in listed(value))
 
 
 def has_prompt(document: Document, row: dict[str, Any]) -> bool:
@@ -126,36 +118,42 @@ def _case(document: Document, row: Any, place: str, number: int, skill: str | No
     row = _with_turns(document, row, place)
     if not (prompt := names.text(row, "query")):
         raise document.unplaced(place, row, "query")
-    for key, value in row.items():
-        known = plain(key) in names.known or plain(key) in READ
-        if value and not known and (meant := get_close_matches(plain(key), OWN_KEYS, 1, 0.85)):
-            document.warn("not-read", place, f"`{key}` is not read. Did you mean `{meant[0]}`?")
-        elif value and not known and CHECK_LIKE.search(plain(key)):
-            document.warn("not-checked", place, f"`{key}` is not checked. Make it an assertion.")
+    _warn_of_unread(document, row, place)
     identity = re.sub(r"^(\d+)\.0$", r"\1", names.text(row, "id") or str(number))
     expected = next(iter(names.values(row, "expected_output")), "")
-    path = next((value for key, value in row.items() if plain(key) == "goldenpath"), None)
+    steps = next((row[key] for key in FIELDS.keys(row, "golden_path")), None)
     return Case(
         id=int(identity) if re.fullmatch("0|[1-9][0-9]{0,17}", identity) else identity,
         name=names.text(row, "name") or "",
         prompt=prompt,
-        expected_output=expected if isinstance(expected, str) else json.dumps(
-            expected, ensure_ascii=False, default=str
-        ),
+        expected_output=as_text(expected),
         files=_files(document, row, place),
         assertions=_assertions(document, row, place),
-        golden_path=read_steps(document, path, f"{place} golden_path"),
+        golden_path=read_steps(document, steps, f"{place} golden_path"),
         conditions=read_conditions(document, row, place),
         should_trigger=_should_trigger(document, row, skill),
         held_out=is_held_out(document, row),
-    )  # fmt: skip
+    )
+
+
+def _warn_of_unread(document: Document, row: dict[str, Any], place: str) -> None:
+    """Name the keys that look like a misspelling of ours, or like a check."""
+    sections = (document.names, FIELDS, CONDITIONS, ASSERTION_LISTS)
+    for key, value in row.items():
+        if not value or any(aliases.ours(key) for aliases in sections):
+            continue
+        if meant := get_close_matches(plain(key), OWN_KEYS, 1, 0.85):
+            document.warn("not-read", place, f"`{key}` is not read. Did you mean `{meant[0]}`?")
+        elif CHECK_LIKE.search(plain(key)):
+            document.warn("not-checked", place, f"`{key}` is not checked. Make it an assertion.")
 
 
 def is_held_out(document: Document, row: dict[str, Any]) -> bool:
     """`held_out: true`, or `split: held-out`."""
-    names, words = document.names, ("heldout", "holdout")
-    flags = (names.label(value) == "trigger" for key, value in row.items() if plain(key) in words)
-    return any(flags) or plain(names.text(row, "split") or "") in words
+    names = document.names
+    if any(names.label(value) == "trigger" for value in FIELDS.values(row, "held_out")):
+        return True
+    return FIELDS.means(names.text(row, "split") or "", "held_out")
 
 
 def _with_turns(document: Document, row: dict[str, Any], place: str) -> dict[str, Any]:
@@ -180,21 +178,20 @@ def _with_turns(document: Document, row: dict[str, Any], place: str) -> dict[str
 
 
 def _turns_key(row: dict[str, Any]) -> str | None:
-    return next(
-        (k for k, v in row.items() if plain(k) in TURNS and v and isinstance(v, list)), None
-    )
+    for key, value in row.items():
+        if FIELDS.means(key, "turns") and value and isinstance(value, list):
+            return key
+    return None
 
 
 def _several(document: Document, value: Any, separators: str) -> list[Any]:
     """A list, which in a table's cell is typed as JSON or with separators."""
     if not isinstance(value, str) or document.path.suffix.lower().startswith((".json", ".y")):
         return listed(value)
-    try:
-        return (
-            listed(json.loads(value)) if value.startswith(("[", "{")) else _split(value, separators)
-        )
-    except (ValueError, RecursionError):
-        return _split(value, separators)
+    if value.startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            return listed(json.loads(value))
+    return _split(value, separators)
 
 
 def _split(cell: str, separators: str) -> list[str]:
@@ -206,9 +203,9 @@ def _files(document: Document, row: dict[str, Any], place: str) -> list[str]:
     files = []
     for value in document.names.values(row, "files"):
         for entry in _several(document, value, "\n;|,"):
-            path = (
-                entry.get("path") if isinstance(entry, dict) and "content" not in entry else entry
-            )
+            path = entry
+            if isinstance(entry, dict) and "content" not in entry:
+                path = entry.get("path")
             if not isinstance(path, str) or not path.strip():
                 raise document.refuse(
                     place, "an input file is not a path. Save it and give its path."
@@ -221,8 +218,8 @@ def _assertions(document: Document, row: dict[str, Any], place: str) -> list[Ass
     """Lists that repeat each other count once."""
     found: list[Assertion] = []
     for key, value in row.items():
-        if plain(key) in LISTED_SENTENCES:
-            raws = [{"type": LISTED_SENTENCES[plain(key)], "value": v} for v in listed(value)]
+        if kind := ASSERTION_LISTS.ours(key):
+            raws = [{"type": kind, "value": sought} for sought in listed(value)]
         elif document.names.means(key, "assertions"):
             raws = _several(document, value, "\n|")
         else:

@@ -6,16 +6,9 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from evallib.suite.documents import Document
-from evallib.suite.names import listed, plain
+from evallib.suite.names import listed, section
 
-FIELDS = {
-    "setup": ("setup", "setupscript", "scaffoldscript"),
-    "follow_ups": ("followups", "followup"),
-    "stand_ins": ("standins", "stubs", "mockcommands"),
-    "network": ("network",),
-    "max_turns": ("maxturns",),
-    "timeout_seconds": ("timeoutseconds",),
-}
+FIELDS = section("conditions")
 SCRIPT_PATH = re.compile(r"[\w./\\-]+\.(?:sh|bash)")
 
 
@@ -43,8 +36,8 @@ class Conditions(BaseModel):
 
 
 def read_conditions(document: Document, row: dict[str, Any], place: str) -> Conditions:
-    given = {plain(key): value for key, value in row.items() if value not in (None, "")}
-    fields = {ours: given[n] for ours, names in FIELDS.items() for n in names if n in given}
+    filled = {key: value for key, value in row.items() if value not in (None, "")}
+    fields = {ours: FIELDS.pick(filled, ours) for ours in FIELDS.table if FIELDS.keys(filled, ours)}
     setup = fields.get("setup", "")
     if isinstance(setup, list):
         fields["setup"] = "\n".join(map(str, setup))

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from evallib.errors import InputError
-from evallib.suite.behaviour import CHECKS, Behaviour, read_behaviour
+from evallib.suite.behaviour import Behaviour, is_behaviour, read_behaviour
 from evallib.suite.cases import Case, case_rows, has_prompt, read_cases
 from evallib.suite.documents import NAMES_FILE, SUFFIXES, Document, Problem, load, warning
 from evallib.suite.names import plain
@@ -61,7 +61,7 @@ def kind_of(document: Document) -> Kind:
     """What a file holds, by its content first and its name second."""
     names, data, stem = document.names, document.data, document.path.stem.lower()
     keys = {plain(key) for key in data} if isinstance(data, dict) else set()
-    if keys & {*CHECKS[:-1], "antichecks"}:
+    if is_behaviour(data):
         return "behaviour"
     rows = [row for row, _ in case_rows(document) if isinstance(row, dict)]
     prompts = [row for row in rows if has_prompt(document, row)]

@@ -1,6 +1,7 @@
 """Finds fields and labels under the names that authors give them (see names.yaml)."""
 
 import re
+from collections.abc import Callable
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Literal
@@ -27,23 +28,37 @@ def plain(name: str) -> str:
 
 
 @cache
-def _built_in() -> dict[str, list[str]]:
+def _sections() -> dict[str, dict[str, list[str]]]:
     text = Path(__file__).with_suffix(".yaml").read_text(encoding="utf-8")
     return dict(safe_yaml.parse(text))
 
 
-class Names:
-    def __init__(self, extra: Any = None) -> None:
-        extra = extra or {}
-        if not isinstance(extra, dict) or not extra.keys() <= _built_in().keys():
-            raise ValueError(f"write lines such as `query: [ask]`, for {', '.join(_built_in())}.")
-        self.table = {
-            ours: [plain(str(name)) for name in (*listed(extra.get(ours)), *names)]
-            for ours, names in _built_in().items()
-        }
-        self.known = {name for names in self.table.values() for name in names}
-        self._labels = {name: ours for ours in LABELS for name in self.table[ours]}
+def section(title: str) -> "Aliases":
+    """One section of names.yaml."""
+    return Aliases(_sections()[title])
+
+
+def by_plain_name(row: Any) -> dict[str, Any]:
+    """A row under the plain forms of its keys. What is not a mapping has none."""
+    if not isinstance(row, dict):
+        return {}
+    return {plain(key): value for key, value in row.items()}
+
+
+class Aliases:
+    """Our names, each with its spellings, best first."""
+
+    def __init__(self, spellings: dict[str, list[str]]) -> None:
+        self.table = {ours: list(map(plain, names)) for ours, names in spellings.items()}
+        self.known = {name: ours for ours, names in self.table.items() for name in names}
         self._matches: dict[tuple[str, tuple[str, ...]], list[str]] = {}
+
+    def ours(self, name: str) -> str | None:
+        """Our name for one of the author's."""
+        return self.known.get(plain(name))
+
+    def means(self, name: str, ours: str) -> bool:
+        return plain(name) in self.table[ours]
 
     def keys(self, row: dict[str, Any], ours: str) -> list[str]:
         """The keys of `row` that name one of our fields, best first."""
@@ -60,11 +75,36 @@ class Names:
 
     def text(self, row: dict[str, Any], ours: str) -> str | None:
         """A field's single value, as text."""
-        scalars = (v for v in self.values(row, ours) if not isinstance(v, dict | list | bool))
-        return next((str(value).strip() for value in scalars if str(value).strip()), None)
+        for value in self.values(row, ours):
+            if not isinstance(value, dict | list | bool) and str(value).strip():
+                return str(value).strip()
+        return None
 
-    def means(self, name: str, ours: str) -> bool:
-        return plain(name) in self.table[ours]
+    def every(self, row: Any, ours: str) -> list[Any]:
+        """What a row holds under each spelling of a field, best first."""
+        given = by_plain_name(row)
+        return [given[name] for name in self.table[ours] if name in given]
+
+    def pick(
+        self, row: Any, ours: str, usable: Callable[[Any], bool] = lambda value: value is not None
+    ) -> Any:
+        """A field's best usable value, of whatever type, or None."""
+        return next(filter(usable, self.every(row, ours)), None)
+
+
+class Names(Aliases):
+    """The names of queries and cases, with those that the author added."""
+
+    def __init__(self, extra: Any = None) -> None:
+        extra = extra or {}
+        built_in = _sections()["queries_and_cases"]
+        if not isinstance(extra, dict) or not extra.keys() <= built_in.keys():
+            raise ValueError(f"write lines such as `query: [ask]`, for {', '.join(built_in)}.")
+        spellings = {
+            ours: [*map(str, listed(extra.get(ours))), *names] for ours, names in built_in.items()
+        }
+        super().__init__(spellings)
+        self._labels = Aliases({label: spellings[label] for label in LABELS})
 
     def label(self, value: Any) -> str | None:
         """The entry of LABELS that a value spells."""
@@ -72,7 +112,7 @@ class Names:
             value = int(value)
         if isinstance(value, dict | list) or re.fullmatch(r"\d*[.,]\d+", str(value)):
             return None
-        return self._labels.get(plain(str(value)))
+        return self._labels.ours(str(value))
 
     def list_label(self, name: str) -> str | None:
         """The entry of LABELS that the name of a list spells: `negative_triggers`."""
@@ -91,4 +131,6 @@ class Names:
 
 def listed(value: Any) -> list[Any]:
     """A value that may be absent, single or many, as a list."""
-    return value if isinstance(value, list) else [] if value in (None, "") else [value]
+    if isinstance(value, list):
+        return value
+    return [] if value in (None, "") else [value]

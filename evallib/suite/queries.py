@@ -8,28 +8,18 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, field_validator
 
 from evallib.suite.documents import Document, how_to_map, items
-from evallib.suite.names import LABELS, Label, listed, plain
+from evallib.suite.names import LABELS, Label, listed, plain, section
 from evallib.suite.text import clip, digest, fold
 
 MAX_LENGTH = 100_000
 Side = Literal["train", "validation", "test"]
-SIDES: dict[str, Side] = {"train": "train", "training": "train", "test": "test", "holdout": "test"}
-SIDES |= dict.fromkeys(("validation", "val", "valid", "dev"), "validation")
+SIDES = section("sides")
+KIND_NAMES = section("query_kinds")
+SCENARIO_NAMES = section("scenarios")
+ROUTES = section("routes")
 KINDS = {
     "trigger": ("direct", "synonym", "implicit", "mixed"),
     "skip": ("unrelated", "similar", "boundary", "irrelevant"),
-}
-KIND_NAMES = {kind: kind for kinds in KINDS.values() for kind in kinds} | {
-    "explicit": "direct",
-    "paraphrase": "synonym",
-    "implicitneed": "implicit",
-    "contextual": "implicit",
-    "mixedtask": "mixed",
-    "unrelatedtask": "unrelated",
-    "similarbutdifferent": "similar",
-    "nearmiss": "similar",
-    "boundaryconfusion": "boundary",
-    "obviouslyirrelevant": "irrelevant",
 }
 SCENARIOS = {"representative": 0.6, "edge": 0.2, "failure": 0.2}
 READ = (
@@ -44,7 +34,6 @@ READ = (
     "labelled_by",
     "assertions",
 )
-NO_SKILL = {"", "none", "null", "noskill"}
 REMARKS = re.compile(r"note|comment|pattern|tag|keyword|reference|source|meta|config|descri|reason")
 QUERY_LIKE = re.compile(r"trigger|case|prompt|quer|example|positive|negative|should|miss|fire|例")
 
@@ -141,7 +130,7 @@ def _walk_group(
         where, inner = f"{place} {key}".strip(), setting
         if label := names.list_label(key):
             inner = replace(setting, label=label)
-        elif plain(key) in SIDES:
+        elif SIDES.ours(key):
             inner = replace(setting, split=key)
         elif key in known:
             if skill and place and not setting.label and len(known) == 1:
@@ -182,7 +171,7 @@ def _is_routing(document: Document, rows: list[dict[str, Any]]) -> bool:
     names = document.names
     keys = ((row, key) for row in rows for key in names.keys(row, "label")[:1])
     values = {str(value) for row, key in keys for value in listed(row[key]) or ["none"]}
-    skills = {value for value in values if plain(value) not in NO_SKILL}
+    skills = {value for value in values if not ROUTES.ours(value)}
     if not all(re.fullmatch(r"[a-z0-9][\w:./-]*", s) and not names.label(s) for s in skills):
         return False
     return len(skills) > 2 or (bool(skills) and skills != values and "-" in "".join(skills))
@@ -193,7 +182,7 @@ def _route(document: Document, row: dict[str, Any], routed: bool) -> list[str] |
     names = document.names
     for key in names.keys(row, "route") + (names.keys(row, "label") if routed else []):
         if row[key] != "":
-            return [str(skill) for skill in listed(row[key]) if plain(str(skill)) not in NO_SKILL]
+            return [str(skill) for skill in listed(row[key]) if not ROUTES.ours(str(skill))]
     return None
 
 
@@ -250,23 +239,28 @@ def _query(
         raise document.unplaced(place, row, "label")
 
     named = route[0] if route else None
-    rival = names.text(row, "rival") or (named if expect == "skip" and named != skill else None)
-    kind = next((KIND_NAMES[plain(tag)] for tag in tags if plain(tag) in KIND_NAMES), None)
-    scenario = plain(names.text(row, "scenario") or "").removesuffix("case")
-    if scenario not in SCENARIOS:
-        scenario = "edge" if "borderline" in hints and expect == "trigger" else ""
+    rival = names.text(row, "rival")
+    if not rival and expect == "skip" and named != skill:
+        rival = named
+    if not skill:
+        skill = named if expect == "trigger" else None
+    kind = next(filter(None, map(KIND_NAMES.ours, tags)), None)
+    if not kind and expect == "skip" and (rival or "near_miss" in hints):
+        kind = "similar"
+    scenario = SCENARIO_NAMES.ours(names.text(row, "scenario") or "")
+    if not scenario and expect == "trigger" and "borderline" in hints:
+        scenario = "edge"
     side = names.text(row, "split") or setting.split
-    if side and plain(side) not in SIDES:
+    if side and not SIDES.ours(side):
         document.warn("unknown-split", place, f"split {side!r} is not train, validation or test.")
     fields = {
         "text": text,
         "expect": expect,
-        "kind": kind
-        or ("similar" if expect == "skip" and (rival or "near_miss" in hints) else None),
-        "scenario": scenario or None,
-        "skill": skill or (named if expect == "trigger" else None),
+        "kind": kind,
+        "scenario": scenario,
+        "skill": skill,
         "rival": rival,
-        "split": SIDES.get(plain(side or "")),
+        "split": SIDES.ours(side or ""),
         "threshold": names.text(row, "threshold") or setting.threshold,
         "labelled_by": names.text(row, "labelled_by"),
         "extra": _unread(document, row),
@@ -280,8 +274,8 @@ def _unread(document: Document, row: dict[str, Any]) -> dict[str, Any]:
     names = document.names
     read = {key for ours in READ for key in names.keys(row, ours)}
     for key in names.keys(row, "kind") + names.keys(row, "scenario"):
-        word = plain(str(row[key]))
-        if names.label(row[key]) or word in KIND_NAMES or word.removesuffix("case") in SCENARIOS:
+        word = str(row[key])
+        if names.label(row[key]) or KIND_NAMES.ours(word) or SCENARIO_NAMES.ours(word):
             read.add(key)
     return {key: value for key, value in row.items() if key not in read}
 

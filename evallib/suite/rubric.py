@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, NonNegativeFloat
 
 from evallib.suite.assertions import Assertion, Matcher, read_assertion
 from evallib.suite.documents import Document, items
-from evallib.suite.names import LABELS, listed, plain
+from evallib.suite.names import LABELS, listed, plain, section
 from evallib.suite.queries import Query
 from evallib.suite.text import fold
 
@@ -19,19 +19,9 @@ WEIGHTS = {
     "experimental": (0.5, 0.2, 0.3),
 }
 TIERS = {"safety": 0.9, "core": 0.7, "auxiliary": 0.5, "experimental": 0.3}
-DIMENSIONS = {
-    "trigger": ("trigger", "triggers", "triggerrate", "triggering"),
-    "compliance": ("compliance", "instructioncompliance"),
-    "quality": ("quality", "outputquality"),
-}
-STEP_FIELDS = {"description": "text", "step": "text", "name": "text", "inputmatch": "pattern"}
-STEP_FIELDS |= {
-    "parameters": "params",
-    "expectedparams": "params",
-    "if": "when",
-    "condition": "when",
-}
-REMARKS = {"skill", "skillname", "name", "version", "description", "notes", "format", "id"}
+DIMENSIONS = section("dimensions")
+FIELDS = section("rubric_fields")
+STEP_FIELDS = section("step_fields")
 LABEL_CUES = {  # tried in this order on the words before a quoted query
     "borderline": "borderline|[边邊]界",
     "skip": r"negative|\b(not?|never)\b|n['’]t|不|[负負反]",
@@ -49,13 +39,21 @@ EXECUTION = {
     "Nothing invented": "Every fact in the output comes from the task or from what the agent read.",
     "In scope": "The agent kept to what the task and the skill ask for.",
 }
+USUAL_ANCHORS = {
+    "Correctness": {
+        1: "It is wrong or invented.",
+        3: "It has small errors.",
+        5: "All of it is right.",
+    },
+    "Usefulness": {
+        1: "I would start again.",
+        3: "It needs some edits.",
+        5: "I would use it as it is.",
+    },
+    "Tone": {1: "It would put a reader off.", 3: "It will do.", 5: "It suits its reader."},
+}
 USUAL_CRITERIA = [
-    Assertion(text=text, type="manual", anchors=dict(zip((1, 3, 5), anchors, strict=True)))
-    for text, *anchors in (
-        ("Correctness", "It is wrong or invented.", "It has small errors.", "All of it is right."),
-        ("Usefulness", "I would start again.", "It needs some edits.", "I would use it as it is."),
-        ("Tone", "It would put a reader off.", "It will do.", "It suits its reader."),
-    )
+    Assertion(text=text, type="manual", anchors=anchors) for text, anchors in USUAL_ANCHORS.items()
 ]
 
 
@@ -87,26 +85,26 @@ class Rubric(BaseModel):
         return own or USUAL_CRITERIA
 
     def weight(self, dimension: str) -> float:
-        return self.weights.get(dimension, WEIGHTS[self.kind][list(DIMENSIONS).index(dimension)])
+        usual = dict(zip(DIMENSIONS.table, WEIGHTS[self.kind], strict=True))
+        return self.weights.get(dimension, usual[dimension])
 
 
 def is_rubric(data: Any) -> bool:
-    marks = {"dimensions", "goldenpath", "tier", "weights", *DIMENSIONS["compliance"]}
-    return isinstance(data, dict) and any(plain(key) in marks for key in data)
+    return isinstance(data, dict) and any(
+        FIELDS.ours(key) in ("dimensions", "golden_path", "tier")
+        or DIMENSIONS.means(key, "compliance")
+        for key in data
+    )
 
 
 def read_rubric(document: Document) -> Rubric:
     fields: dict[str, Any] = {"weights": {}}
     _read_section(document, document.data, "", None, fields)
     rubric: Rubric = document.build(Rubric, "", fields)
-    weights = [rubric.weight(dimension) for dimension in DIMENSIONS]
-    if not any(weights) or (max(weights) > 1 and len(rubric.weights) < len(DIMENSIONS)):
+    weights = [rubric.weight(dimension) for dimension in DIMENSIONS.table]
+    if not any(weights) or (max(weights) > 1 and len(rubric.weights) < len(weights)):
         raise document.refuse("weight", "give weights from 0 to 1, or one for each dimension.")
     return rubric
-
-
-def _dimension(key: str) -> str | None:
-    return next((ours for ours, names in DIMENSIONS.items() if plain(key) in names), None)
 
 
 def _read_section(
@@ -115,19 +113,23 @@ def _read_section(
     if not isinstance(node, dict):
         raise document.refuse(place, "expected `key: value` lines here.")
     for key, value in node.items():
-        name, where = plain(key), f"{place} {key}".strip()
-        if value is None or name in REMARKS:
+        name = FIELDS.ours(key)
+        named_dimension = DIMENSIONS.ours(key)
+        where = f"{place} {key}".strip()
+        if value is None or name == "remark":
             continue
-        if name in ("dimensions", "weights") or (_dimension(key) and isinstance(value, dict)):
-            _read_section(document, value, where, _dimension(key), fields)
-        elif (name == "weight" and dimension) or _dimension(key):
-            fields["weights"][_dimension(key) or dimension] = value
+        if name == "dimensions" or (named_dimension and isinstance(value, dict)):
+            _read_section(document, value, where, named_dimension, fields)
+        elif named_dimension or (name == "weight" and dimension):
+            fields["weights"][named_dimension or dimension] = value
         elif name in ("kind", "tier", "impact", "target"):
             fields[name] = fold(value).rstrip(".") if isinstance(value, str) else value
-        elif name in ("goldenpath", "allowed", "forbidden"):
-            fields[name.replace("npath", "n_path")] = read_steps(document, value, where)
+        elif name in ("golden_path", "allowed", "forbidden"):
+            fields[name] = read_steps(document, value, where)
         elif name == "tests" and dimension == "trigger":
-            fields["queries"] = [_test(document, *item) for item in items(listed(value), where)]
+            fields["queries"] = [
+                _trigger_test(document, *item) for item in items(listed(value), where)
+            ]
         elif name == "checks" and dimension in ("compliance", "quality"):
             checks = [read_assertion(document, *item) for item in items(listed(value), where)]
             fields[f"{dimension}_checks"] = checks
@@ -141,8 +143,8 @@ def read_steps(document: Document, raw: Any, place: str) -> list[Step]:
         given = item if isinstance(item, dict) else {"text": item}
         if len(given) == 1 and " " in (key := next(iter(given))):
             given = {"text": f"{key}: {given[key]}"}
-        fields = {STEP_FIELDS.get(plain(key), plain(key)): value for key, value in given.items()}
-        if unknown := fields.keys() - Step.model_fields.keys() - REMARKS:
+        fields = {STEP_FIELDS.ours(key) or plain(key): value for key, value in given.items()}
+        if unknown := fields.keys() - Step.model_fields.keys() - set(FIELDS.table["remark"]):
             known = ", ".join(Step.model_fields)
             raise document.refuse(where, f"a step has no {min(unknown)!r}. Its keys are {known}.")
         if fields.get("tool"):
@@ -151,7 +153,7 @@ def read_steps(document: Document, raw: Any, place: str) -> list[Step]:
     return steps
 
 
-def _test(document: Document, raw: Any, place: str) -> Query:
+def _trigger_test(document: Document, raw: Any, place: str) -> Query:
     """A trigger test: `query` and `should_trigger`, or a description that quotes the query."""
     names = document.names
     row = raw if isinstance(raw, dict) else {"description": raw}
