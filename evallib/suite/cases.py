@@ -35,6 +35,7 @@ class Case(BaseModel):
     conditions: Conditions = Conditions()
     should_trigger: bool | None = None  # when False, the skill is offered but never forced
     held_out: bool = False  # only totals are shown
+    tags: list[str] = []  # for choosing cases; they are in no key
 
     @property
     def key(self) -> str:
@@ -133,6 +134,7 @@ def _case(document: Document, row: Any, place: str, number: int, skill: str | No
         conditions=read_conditions(document, row, place),
         should_trigger=_should_trigger(document, row, skill),
         held_out=is_held_out(document, row),
+        tags=_tags(document, row),
     )
 
 
@@ -197,6 +199,19 @@ def _several(document: Document, value: Any, separators: str) -> list[Any]:
 def _split(cell: str, separators: str) -> list[str]:
     separator = next((mark for mark in separators if mark in cell), "\n")
     return [part.strip().removeprefix("- ") for part in cell.split(separator) if part.strip()]
+
+
+def _tags(document: Document, row: dict[str, Any]) -> list[str]:
+    """From a list, or text with separators. `{area: billing}` gives `area:billing`."""
+    tags = []
+    for value in FIELDS.values(row, "tags"):
+        if isinstance(value, dict):
+            tags += [f"{name}:{as_text(tag)}" for name, tag in value.items()]
+        elif isinstance(value, str) and not value.startswith("["):
+            tags += re.split(r"[\n;|,，；、]", value)
+        else:
+            tags += [as_text(tag) for tag in _several(document, value, ",") if tag is not None]
+    return list(dict.fromkeys(tag.strip() for tag in tags if tag.strip()))
 
 
 def _files(document: Document, row: dict[str, Any], place: str) -> list[str]:

@@ -132,3 +132,28 @@ def test_a_typo_or_a_stray_file_is_named_and_a_scaffold_hides_nothing(tmp_path, 
     cli("init", folder)
     (folder / "evals/Book1.csv").rename(folder / "evals/triggers.csv")
     assert cli("check", folder)[1][0]["counts"]["positive"] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "tags"),
+    [
+        ("evals.json", [{"prompt": "x", "tags": ["smoke", 2, "smoke"]}], ["smoke", "2"]),
+        ("evals.yaml", "- prompt: x\n  Tag: smoke, slow", ["smoke", "slow"]),
+        ("evals.yaml", "- prompt: x\n  tags: {area: billing}", ["area:billing"]),
+        ("evals.csv", "prompt,tags\nx,smoke; very slow", ["smoke", "very slow"]),
+        ("evals.csv", 'prompt,tags\nx,"[""a, b""]"', ["a, b"]),
+        ("evals.csv", "prompt,tags\nx,", []),
+    ],
+)
+def test_tags_are_read(tmp_path, name, content, tags):
+    assert read_cases(load(put(tmp_path / name, content)))[0].tags == tags
+
+
+def test_tags_change_no_key(tmp_path):
+    skill = read_skill(make_skill(tmp_path / "notes", "Writes notes."))
+    put(skill.folder / "evals/evals.json", [{"prompt": "x"}])
+    untagged = read_suite(skill)
+    put(skill.folder / "evals/evals.json", [{"prompt": "x", "tags": ["smoke"]}])
+    tagged = read_suite(skill)
+    assert tagged.cases[0].tags == ["smoke"]
+    assert (tagged.digest, tagged.cases[0].key) == (untagged.digest, untagged.cases[0].key)
