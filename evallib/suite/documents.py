@@ -19,6 +19,8 @@ MAX_BYTES = 20_000_000
 NAMES_FILE = "eval-names.yaml"
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".csv", ".tsv", ".xlsx", ".md")
 
+Address = tuple[str | int, ...]  # the keys and positions that lead to a value in a file's data
+
 
 class Problem(BaseModel):
     severity: Literal["error", "warning"]
@@ -50,7 +52,7 @@ class Document:
         self.problems.append(warning(rule, f"{self.path.name}, {place or 'top level'}: {message}"))
 
     def unplaced(self, place: str, row: dict[Any, Any], wanted: str) -> InputError:
-        if blank := self.names.keys(row, wanted) if wanted == "query" and place != "header" else []:
+        if wanted == "query" and (blank := self.names.keys(row, wanted)):
             return self.refuse(place, f"`{blank[0]}` is empty or not text. Fill in or remove it.")
         keys = ", ".join(str(key) for key in list(row)[:20]) or "none"
         return self.refuse(

@@ -35,6 +35,10 @@ BEHAVIOUR_KEY = re.compile(rb"(?mi)^(behaviou?r(al)?|anti)[-_ ]?checks\s*:")
 NOT_A_SUITE = re.compile("schema|result|report|output|config|history|readme|log$|^eval$|metadata")
 
 
+class NotForThisSkill(InputError):
+    """A file that was named outright can be read, but holds nothing for the skill."""
+
+
 class Suite(BaseModel):
     """Everything that the author wrote to test one skill."""
 
@@ -173,7 +177,7 @@ def read_suite(
         elif path:
             _take(suite, skill, load(path), kind, shared=False)
         if path and kind not in suite.sources:
-            raise InputError(
+            raise NotForThisSkill(
                 f"{path} has no {kind} for {skill.name}. Check the path and skill names."
             )
     if behaviour and not _take_behaviours(suite, skill, behaviour, strict=True):

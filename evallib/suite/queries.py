@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, field_validator
 
-from evallib.suite.documents import Document, how_to_map, items
+from evallib.suite.documents import Address, Document, how_to_map, items
 from evallib.suite.names import LABELS, Label, listed, plain, section
 from evallib.suite.text import clip, digest, fold
 
@@ -70,29 +71,39 @@ class Query(BaseModel):
 
 
 @dataclass(frozen=True)
-class _Setting:
-    """What the lists around a row say of it."""
+class Setting:
+    """Where a row stands, and what the lists around it say of it."""
 
+    address: Address = ()
     label: str | None = None
     skill: str | None = None
     split: str | None = None
     threshold: Any = None
 
+    def below(self, step: str | int) -> "Setting":
+        return replace(self, address=(*self.address, step))
+
 
 def read_queries(document: Document) -> list[Query]:
     """One query for each listed prompt, or a refusal that names the first that cannot be placed."""
-    found = list(_walk(document, document.data, "", _Setting()))
+    return [query for query, _ in placed_queries(document)]
+
+
+def placed_queries(document: Document) -> list[tuple[Query, Setting]]:
+    found = list(_walk(document, document.data, "", Setting()))
     routed = _is_routing(document, [row for row, _, _ in found])
-    return [_query(document, row, place, setting, routed) for row, place, setting in found]
+    return [
+        (_query(document, row, place, setting, routed), setting) for row, place, setting in found
+    ]
 
 
 def _walk(
-    document: Document, node: Any, place: str, setting: _Setting
-) -> Iterator[tuple[dict[str, Any], str, _Setting]]:
+    document: Document, node: Any, place: str, setting: Setting
+) -> Iterator[tuple[dict[str, Any], str, Setting]]:
     names = document.names
     if isinstance(node, list):
-        for child, where in items(node, place):
-            yield from _walk(document, child, where, setting)
+        for position, (child, where) in enumerate(items(node, place)):
+            yield from _walk(document, child, where, setting.below(position))
     elif not isinstance(node, dict):
         if node is not None:
             yield {"query": node}, place, setting
@@ -100,6 +111,14 @@ def _walk(
         yield node, place, replace(setting, label=getattr(node, "heading", setting.label))
     else:
         yield from _walk_group(document, node, place, setting)
+
+
+def _is_under_skills(document: Document, address: Address) -> bool:
+    """Whether the outermost named list is one of skills, where a group's `name` is a skill's."""
+    steps = address[1:] if address and isinstance(address[0], int) else address
+    keys = takewhile(lambda step: isinstance(step, str), steps)
+    words = " ".join(map(str, keys)).split()
+    return bool(words) and document.names.means(words[-1], "skills")
 
 
 def _lists(document: Document, node: dict[str, Any]) -> list[str]:
@@ -114,20 +133,23 @@ def _lists(document: Document, node: dict[str, Any]) -> list[str]:
 
 
 def _walk_group(
-    document: Document, node: dict[str, Any], place: str, setting: _Setting
-) -> Iterator[tuple[dict[str, Any], str, _Setting]]:
+    document: Document, node: dict[str, Any], place: str, setting: Setting
+) -> Iterator[tuple[dict[str, Any], str, Setting]]:
     names = document.names
     nested = {key: value for key, value in node.items() if isinstance(value, list | dict)}
-    in_skills = bool(place) and names.means(place.split(" item ")[0].split()[-1], "skills")
-    skill = names.text(node, "skill") or (names.text(node, "name") if in_skills else None)
+    skill = names.text(node, "skill")
+    if not skill and _is_under_skills(document, setting.address):
+        skill = names.text(node, "name")
     setting = replace(
         setting,
         skill=skill or setting.skill,
         threshold=names.text(node, "trigger_threshold") or setting.threshold,
     )
-    known, placed = _lists(document, node), False
+    known = _lists(document, node)
+    placed = False
     for key, value in nested.items():
-        where, inner = f"{place} {key}".strip(), setting
+        where = f"{place} {key}".strip()
+        inner = setting
         if label := names.list_label(key):
             inner = replace(setting, label=label)
         elif SIDES.ours(key):
@@ -141,7 +163,7 @@ def _walk_group(
             _mind_unread(document, key, value, where)
             continue
         placed = True
-        yield from _walk(document, value, where, inner)
+        yield from _walk(document, value, where, inner.below(key))
     if not placed:
         raise document.unplaced(place, node, "rows" if nested and not place else "query")
 
@@ -211,7 +233,7 @@ def _stated(document: Document, row: dict[str, Any], place: str) -> set[Label]:
 
 
 def _query(
-    document: Document, row: dict[str, Any], place: str, setting: _Setting, routed: bool
+    document: Document, row: dict[str, Any], place: str, setting: Setting, routed: bool
 ) -> Query:
     names = document.names
     if not (text := names.text(row, "query")):

@@ -15,6 +15,11 @@ TAG = "tag:yaml.org,2002:"
 class YamlError(Exception):
     """Arguments: the place, and the fault with its cure."""
 
+    def __init__(self, place: str, fault: str, cure: str = "") -> None:
+        super().__init__(place, f"{fault} {cure}".strip())
+        self.place = place
+        self.fault = fault
+
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
@@ -24,7 +29,9 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode) and key.value != "<<":
                 if key.value in seen:
-                    raise YamlError(_line(key), f"the key {key.value!r} is given twice. Keep one.")
+                    raise YamlError(
+                        _line(key), f"the key {key.value!r} is given twice.", "Keep one."
+                    )
                 seen.add(key.value)
         return {str(key): value for key, value in super().construct_mapping(node, deep).items()}
 
@@ -53,22 +60,24 @@ def parse(text: str, note: Callable[[str, str], None] = lambda place, message: N
         cure = "Check the indentation, and quote text that holds ': ' or starts with a symbol."
         if ":\xa0" in text:
             cure = "Replace the no-break spaces after colons with plain ones."
-        cause = f"not valid YAML ({fault.problem}). {cure}"
         place = f"line {mark.line + 1 if mark else 1}"
-        raise YamlError(place, TOO_DEEP if "nesting depth" in cause else cause) from None
+        if "nesting depth" in str(fault.problem):  # libyaml has no other way to tell
+            raise YamlError(place, TOO_DEEP) from None
+        raise YamlError(place, f"not valid YAML ({fault.problem}).", cure) from None
     except (yaml.YAMLError, ValueError, KeyError):
-        raise YamlError("", "not valid YAML. Remove control characters and !!tags.") from None
+        raise YamlError("", "not valid YAML.", "Remove control characters and !!tags.") from None
     return found[0] if len(found) == 1 else found or None
 
 
 def _survey(text: str, note: Callable[[str, str], None]) -> None:
     """Measure depth and expanded size from the events, before anything is built."""
     lines = text.split("\n")
-    size, sizes = 0, dict[str | None, int]()
+    size = 0
+    sizes: dict[str | None, int] = {}  # by anchor
     open_nodes: list[tuple[str | None, int]] = []
     for event in yaml.parse(text, _Loader):
         if getattr(event, "tag", None) not in (None, "!", TAG + "str", TAG + "int", TAG + "float"):
-            raise YamlError(_line(event), "a !tag is not supported. Put the text in quotes.")
+            raise YamlError(_line(event), "a !tag is not supported.", "Put the text in quotes.")
         if isinstance(event, yaml.CollectionStartEvent):
             open_nodes.append((event.anchor, size))
             size += 10
@@ -84,9 +93,9 @@ def _survey(text: str, note: Callable[[str, str], None]) -> None:
                 note(_line(event), f"YAML drops {rest.strip()!r:.50} as a comment. Add quotes.")
         elif isinstance(event, yaml.AliasEvent):
             if any(event.anchor == anchor for anchor, _ in open_nodes):
-                raise YamlError(_line(event), f"*{event.anchor} refers to itself. Write it out.")
+                raise YamlError(_line(event), f"*{event.anchor} refers to itself.", "Write it out.")
             size += sizes.get(event.anchor, 0)
         if len(open_nodes) > MAX_DEPTH:
             raise YamlError(_line(event), TOO_DEEP)
         if size > MAX_SIZE:
-            raise YamlError(_line(event), "expands past the limit of 20 MB. Use fewer aliases.")
+            raise YamlError(_line(event), "expands past the limit of 20 MB.", "Use fewer aliases.")

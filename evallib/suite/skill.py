@@ -103,19 +103,17 @@ def _front(text: str, problems: list[Problem]) -> dict[str, Any]:
     try:
         return _mapping(text)
     except safe_yaml.YamlError as fault:
-        place, cause = fault.args
+        first_fault = f"SKILL.md, {fault.place}: {fault.fault}"
+    without_tabs = re.sub(r"(?m)^\t+", lambda tabs: "  " * len(tabs[0]), text)
     try:
-        front = _mapping(
-            ONE_LINE.sub(_mended, re.sub(r"(?m)^\t+", lambda t: "  " * len(t[0]), text))
-        )
+        front = _mapping(ONE_LINE.sub(_mended, without_tabs))
     except safe_yaml.YamlError as fault:
         place, cause = fault.args
         effect = "Claude Code loses all the metadata, and lists the body's first line instead"
         problems.append(error("invalid-yaml", f"SKILL.md, {place}: {cause} {effect}."))
         return {key: value.strip("\"'") for key, value in ONE_LINE.findall(text)}
     cure = "Claude Code copes, but other hosts may not. Quote values, and indent with spaces."
-    fault_alone = cause.split(". ")[0]
-    problems.append(warning("portability", f"SKILL.md, {place}: {fault_alone}. {cure}"))
+    problems.append(warning("portability", f"{first_fault} {cure}"))
     return front
 
 

@@ -3,7 +3,7 @@ import pytest
 from evallib.errors import InputError
 from evallib.suite.cases import read_cases
 from evallib.suite.documents import load
-from evallib.suite.find import read_suite
+from evallib.suite.find import NotForThisSkill, read_suite
 from evallib.suite.skill import read_skill
 from tests.fakes import make_skill, put
 
@@ -157,3 +157,13 @@ def test_tags_change_no_key(tmp_path):
     tagged = read_suite(skill)
     assert tagged.cases[0].tags == ["smoke"]
     assert (tagged.digest, tagged.cases[0].key) == (untagged.digest, untagged.cases[0].key)
+
+
+def test_a_named_file_about_other_skills_has_an_error_of_its_own(tmp_path):
+    skill = read_skill(make_skill(tmp_path / "notes", "Writes notes."))
+    rows = [{"query": name, "should_trigger": True, "skill": name} for name in ("one", "two")]
+    with pytest.raises(NotForThisSkill):
+        read_suite(skill, put(tmp_path / "all.json", rows))
+    with pytest.raises(InputError) as unreadable:
+        read_suite(skill, put(tmp_path / "all.json", "["))
+    assert not isinstance(unreadable.value, NotForThisSkill)
