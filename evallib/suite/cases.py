@@ -69,7 +69,8 @@ def _rows(document: Document, node: Any, place: str) -> Iterator[tuple[Any, str]
         and (keys := _groups(document, node))
     ):
         for key in keys:
-            value, where = node[key], f"{place} {key}".strip()
+            value = node[key]
+            where = f"{place} {key}".strip()
             if isinstance(value, dict) and all(isinstance(row, dict) for row in value.values()):
                 value = [{"id": name, **row} for name, row in value.items()]
             yield from _rows(document, value, where)
@@ -186,7 +187,7 @@ def _turns_key(row: dict[str, Any]) -> str | None:
     return None
 
 
-def _several(document: Document, value: Any, separators: str) -> list[Any]:
+def _as_list(document: Document, value: Any, separators: str) -> list[Any]:
     """A list, which in a table's cell is typed as JSON or with separators."""
     if not isinstance(value, str) or document.path.suffix.lower().startswith((".json", ".y")):
         return listed(value)
@@ -210,14 +211,14 @@ def _tags(document: Document, row: dict[str, Any]) -> list[str]:
         elif isinstance(value, str) and not value.startswith("["):
             tags += re.split(r"[\n;|,，；、]", value)
         else:
-            tags += [as_text(tag) for tag in _several(document, value, ",") if tag is not None]
+            tags += [as_text(tag) for tag in _as_list(document, value, ",") if tag is not None]
     return list(dict.fromkeys(tag.strip() for tag in tags if tag.strip()))
 
 
 def _files(document: Document, row: dict[str, Any], place: str) -> list[str]:
     files = []
     for value in document.names.values(row, "files"):
-        for entry in _several(document, value, "\n;|,"):
+        for entry in _as_list(document, value, "\n;|,"):
             path = entry
             if isinstance(entry, dict) and "content" not in entry:
                 path = entry.get("path")
@@ -236,7 +237,7 @@ def _assertions(document: Document, row: dict[str, Any], place: str) -> list[Ass
         if kind := ASSERTION_LISTS.ours(key):
             raws = [{"type": kind, "value": sought} for sought in listed(value)]
         elif document.names.means(key, "assertions"):
-            raws = _several(document, value, "\n|")
+            raws = _as_list(document, value, "\n|")
         else:
             continue
         earlier = {fold(assertion.text): at for at, assertion in enumerate(found)}

@@ -43,8 +43,10 @@ def _lint_suite(skill: Skill, suite: Suite, sides: Mapping[str, str] | None) -> 
 
 def _leaks(skill: Skill, suite: Suite) -> list[Problem]:
     said = {f"Case {case.id}": case.prompt for case in suite.cases if not case.held_out}
-    for one in (one for one in suite.behaviours if not one.held_out):
-        said[f"Case {one.name}"] = "\n".join([one.scenario, *(text for _, text in one.turns)])
+    for behaviour in suite.behaviours:
+        if not behaviour.held_out:
+            turns = [text for _, text in behaviour.turns]
+            said[f"Case {behaviour.name}"] = "\n".join([behaviour.scenario, *turns])
     return capped(lint_leakage(skill, said))
 
 
@@ -52,8 +54,14 @@ def check(path: Path) -> dict[str, Any]:
     """One entry of the command's output. A skill's folder is checked with its suite."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
-    entry: dict[str, Any] = {"path": str(path.absolute()), "kind": None, "name": None}
-    entry |= {"description": None, "counts": dict.fromkeys(COUNTS, 0), "problems": []}
+    entry: dict[str, Any] = {
+        "path": str(path.absolute()),
+        "kind": None,
+        "name": None,
+        "description": None,
+        "counts": dict.fromkeys(COUNTS, 0),
+        "problems": [],
+    }
     try:
         if skill_file(path):
             _check_skill(path, entry)
@@ -93,7 +101,8 @@ def _check_skill(path: Path, entry: dict[str, Any]) -> None:
         _count(entry, suite.queries, suite.cases)
         _count_checks(entry, suite.behaviours)
         entry["problems"] += _lint_suite(skill, suite, None)
-        entry["advice"] += " It has no suite yet: use `evallib init`." * (not suite.sources)
+        if not suite.sources:
+            entry["advice"] += " It has no suite yet: use `evallib init`."
 
 
 def _owner(path: Path) -> Skill | None:
@@ -108,8 +117,10 @@ def _owner(path: Path) -> Skill | None:
 def _check_case_folders(path: Path, entry: dict[str, Any]) -> None:
     if documents := behaviour_documents(path, strict=False):
         behaviours = [read_behaviour(document, _owner(path)) for document in documents]
-        entry |= {"kind": "behaviour", "problems": [p for d in documents for p in d.problems]}
-        return _count_checks(entry, behaviours)
+        entry["kind"] = "behaviour"
+        entry["problems"] = [problem for document in documents for problem in document.problems]
+        _count_checks(entry, behaviours)
+        return
     if not case_folders(path):
         cure = f"Name a skill or a file or, for a folder of skills, {path / '*'}."
         raise InputError(f"{path} holds no SKILL.md and no case folders. {cure}")
@@ -121,7 +132,9 @@ def _check_case_folders(path: Path, entry: dict[str, Any]) -> None:
 
 
 def _check_file(document: Document, entry: dict[str, Any]) -> None:
-    kind, skill, problems = kind_of(document), _owner(document.path), document.problems
+    kind = kind_of(document)
+    skill = _owner(document.path)
+    problems = document.problems
     top = document.data if isinstance(document.data, dict) else {}
     queries = read_queries(document) if kind == "triggers" else []
     cases = read_cases(document) if kind == "evals" else []
@@ -130,14 +143,17 @@ def _check_file(document: Document, entry: dict[str, Any]) -> None:
         queries = rubric.queries
         entry["counts"]["checks"] = len(rubric.compliance_checks + rubric.quality_checks)
     elif kind == "behaviour":
-        _count_checks(entry, [behaviour := read_behaviour(document, skill)])
-        problems += _leaks(skill, Suite(behaviours=[behaviour])) if skill else []
+        behaviour = read_behaviour(document, skill)
+        _count_checks(entry, [behaviour])
+        if skill:
+            problems += _leaks(skill, Suite(behaviours=[behaviour]))
         entry["description"] = top.get("description")
     elif not queries and not cases:
         problems.append(
             error("empty", f"{document.path.name} holds no queries or cases. Add some.")
         )
-    if any(PLACEHOLDER in text for text in [q.text for q in queries] + [c.prompt for c in cases]):
+    texts = [query.text for query in queries] + [case.prompt for case in cases]
+    if any(PLACEHOLDER in text for text in texts):
         problems.append(warning("placeholder", f"Fill in the rows marked {PLACEHOLDER}."))
     problems += lint_queries(queries, skill) + lint_cases(cases, input_roots(document.path, skill))
     name = document.names.text(top, "skill") or document.names.text(top, "name")

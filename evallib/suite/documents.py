@@ -114,9 +114,11 @@ def read_text(path: Path) -> str:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as fault:
-        kind = ", which Excel calls CSV UTF-8" * (path.suffix.lower() == ".csv")
+        cure = "Save it as UTF-8."
+        if path.suffix.lower() == ".csv":
+            cure = "Save it as UTF-8, which Excel calls CSV UTF-8."
         line = fault.object[: fault.start].count(b"\n") + 1
-        raise InputError(f"{path}, line {line}: not UTF-8 text. Save it as UTF-8{kind}.") from None
+        raise InputError(f"{path}, line {line}: not UTF-8 text. {cure}") from None
     except OSError as fault:
         raise InputError(f"{path} cannot be read: {fault.strerror}.") from None
     if "\0" in text:
@@ -126,7 +128,8 @@ def read_text(path: Path) -> str:
 
 def load(path: Path) -> Document:
     """Read a file by its extension."""
-    document, suffix = Document(path, names=_names_for(path)), path.suffix.lower()
+    document = Document(path, names=_names_for(path))
+    suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise InputError(f"{path} is of no known type. Save it as one of {', '.join(SUFFIXES)}.")
     _check_size(path)
@@ -159,9 +162,12 @@ def _parse(document: Document, suffix: str) -> Any:
         return safe_yaml.parse(text, note)
     if suffix == ".json":
         return _json(document, text, 1)
-    lines = enumerate(text.split("\n"), 1)
-    rows = ((_json(document, line, n), f"line {n}") for n, line in lines if line.strip())
-    return [tables.Row(row, place) if isinstance(row, dict) else row for row, place in rows]
+    rows = []
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
+            row = _json(document, line, number)
+            rows.append(tables.Row(row, f"line {number}") if isinstance(row, dict) else row)
+    return rows
 
 
 def _json(document: Document, text: str, first_line: int) -> Any:
@@ -192,14 +198,16 @@ def _json(document: Document, text: str, first_line: int) -> Any:
 def _check_content(document: Document) -> None:
     level = [document.data]
     for _ in range(MAX_DEPTH + 1):
-        if re.search("[\ud800-\udfff]", "".join(n for n in level if isinstance(n, str))):
+        texts = [node for node in level if isinstance(node, str)]
+        if re.search("[\ud800-\udfff]", "".join(texts)):
             raise document.refuse("", "holds half of a \\u surrogate pair. Remove or complete it.")
-        level = [
-            child
-            for node in level
-            if isinstance(node, dict | list)
-            for child in (node.values() if isinstance(node, dict) else node)
-        ]
+        below: list[Any] = []
+        for node in level:
+            if isinstance(node, dict):
+                below += node.values()
+            elif isinstance(node, list):
+                below += node
+        level = below
     if level:
         raise document.refuse("", TOO_DEEP)
 

@@ -14,7 +14,7 @@ from evallib.errors import InputError
 from evallib.suite.behaviour import Behaviour, is_behaviour, read_behaviour
 from evallib.suite.cases import Case, case_rows, has_prompt, read_cases
 from evallib.suite.documents import NAMES_FILE, SUFFIXES, Document, Problem, load, warning
-from evallib.suite.names import plain
+from evallib.suite.names import by_plain_name
 from evallib.suite.plugin_cases import case_folders, read_plugin_cases
 from evallib.suite.queries import Query, for_skill, read_queries
 from evallib.suite.rubric import Rubric, is_rubric, read_rubric
@@ -24,8 +24,9 @@ from evallib.suite.text import digest, plural
 Kind = Literal["triggers", "evals", "rubric", "behaviour"]
 PLACEHOLDER = "TODO(evallib)"
 LEVELS_UP = 4
-HOMES = ("evals", "eval", "tests/evals", "test/evals", "tests", "testing", "misc/evals")
-STANDARD = ("triggers.json", "evals.json", "eval-rubric.yaml")
+SHARED_HOMES = ("evals", "eval", "tests/evals", "test/evals")
+HOMES = (*SHARED_HOMES, "tests", "testing", "misc/evals")
+STANDARD = {"triggers.json": "triggers", "evals.json": "evals", "eval-rubric.yaml": "rubric"}
 FILE_NAME = re.compile(
     r"(.*[-_.])?(trigger(s|ing)?|evals?|queries|prompts|rubric|cases|routing)([-_.].*)?"
     r"|.*(触发|觸發|评测|評測).*",
@@ -64,8 +65,10 @@ class Suite(BaseModel):
 
 def kind_of(document: Document) -> Kind:
     """What a file holds, by its content first and its name second."""
-    names, data, stem = document.names, document.data, document.path.stem.lower()
-    keys = {plain(key) for key in data} if isinstance(data, dict) else set()
+    names = document.names
+    data = document.data
+    stem = document.path.stem.lower()
+    keys = by_plain_name(data).keys()
     if is_behaviour(data):
         return "behaviour"
     rows = [row for row, _ in case_rows(document) if isinstance(row, dict)]
@@ -99,21 +102,28 @@ def kind_of(document: Document) -> Kind:
 
 def _places(skill: Skill) -> Iterator[tuple[Path, bool]]:
     """The folders to look in, nearest first, and whether other skills share each."""
-    yield from (
-        (skill.folder / home, False) for home in (*HOMES, ".") if (skill.folder / home).is_dir()
-    )
+    for home in (*HOMES, "."):
+        if (skill.folder / home).is_dir():
+            yield skill.folder / home, False
     for parent in islice(skill.folder.parents, LEVELS_UP):
         for name in sorted(skill.aliases):
-            names = (*(f"{home}/{name}" for home in HOMES), f"{name}-workspace", f"{name}-evals")
-            for own in (parent / one for one in names if os.path.isdir(parent / one)):
-                inner = (own, own / "evals", *sorted(own.glob("*workspace")))
-                yield from ((folder, False) for folder in inner if folder.is_dir())
+            for folder in _folders_named_for(name, parent):
+                yield folder, False
         if parent.name in skill.aliases:
             yield parent, False
-        for home in (parent / home for home in HOMES[:4] if os.path.isdir(parent / home)):
-            yield home, not _is_only_skill(skill, parent)
+        for home in SHARED_HOMES:
+            if os.path.isdir(parent / home):
+                yield parent / home, not _is_only_skill(skill, parent)
         if (parent / ".git").exists():
             return
+
+
+def _folders_named_for(skill: str, parent: Path) -> Iterator[Path]:
+    names = (*(f"{home}/{skill}" for home in HOMES), f"{skill}-workspace", f"{skill}-evals")
+    for name in names:
+        if os.path.isdir(own := parent / name):
+            inner = (own, own / "evals", *sorted(own.glob("*workspace")))
+            yield from (folder for folder in inner if folder.is_dir())
 
 
 def _is_only_skill(skill: Skill, parent: Path) -> bool:
@@ -136,10 +146,12 @@ def _files_in(folder: Path, in_home: bool) -> list[Path]:
         and not file.name.startswith((".", "~$"))
         and (in_home or file.suffix.lower() != ".md" or "trigger" in file.stem.lower())
     ]
-    return sorted(
-        files,
-        key=lambda f: (_is_scaffold(f), f.name not in STANDARD, f.suffix == ".md", len(f.name), f),
-    )
+    return sorted(files, key=_precedence)
+
+
+def _precedence(file: Path) -> tuple[bool, bool, bool, int, Path]:
+    """Filled files come before scaffolds, our names before others, and Markdown last."""
+    return _is_scaffold(file), file.name not in STANDARD, file.suffix == ".md", len(file.name), file
 
 
 def _is_scaffold(file: Path) -> bool:
@@ -147,7 +159,7 @@ def _is_scaffold(file: Path) -> bool:
     return small and PLACEHOLDER.encode() in file.read_bytes()
 
 
-def _mind_strays(suite: Suite, skill: Skill) -> None:
+def _warn_of_strays(suite: Suite, skill: Skill) -> None:
     """Name a file in evals/ that holds what the suite lacks, under a name that is not searched."""
     inputs = {Path(name).name for case in suite.cases for name in case.files}
     for file in islice(sorted(skill.folder.glob("evals/*.*")), 20):
@@ -184,11 +196,11 @@ def read_suite(
         raise InputError(f"{behaviour} holds no behaviour cases. Give a folder of YAML files.")
     for folder, shared in dict(_places(skill)).items():
         _search(suite, skill, folder, shared, [kind for kind, path in named.items() if not path])
-        for name in ("behaviour", "behavior", ".") if not shared else ():
-            if not suite.behaviours and (folder / name).is_dir():
+        for name in ("behaviour", "behavior", "."):
+            if not shared and not suite.behaviours and (folder / name).is_dir():
                 _take_behaviours(suite, skill, folder / name, strict=name != ".")
     if not {"triggers", "evals"} <= suite.sources.keys():
-        _mind_strays(suite, skill)
+        _warn_of_strays(suite, skill)
     _complete(suite)
     return suite
 
@@ -228,7 +240,7 @@ def _search(suite: Suite, skill: Skill, folder: Path, shared: bool, wanted: list
         return
     for file in _files_in(folder, in_home=folder.name.startswith("eval")):
         suite.private.add(file)
-        replaced = dict(zip(STANDARD, ("triggers", "evals", "rubric"), strict=True)).get(file.name)
+        replaced = STANDARD.get(file.name)
         if replaced and replaced not in wanted:
             continue
         try:
@@ -240,17 +252,32 @@ def _search(suite: Suite, skill: Skill, folder: Path, shared: bool, wanted: list
                 message = f"{file.name} is not used, as {suite.sources[kind].name} comes first."
                 suite.problems.append(warning("not-read", f"{message} Choose it with --{kind}."))
         except InputError as fault:
-            likely = "triggers" if re.search("trigger|quer|prompt", file.stem) else "evals"
-            likely = "rubric" if "rubric" in file.stem else likely
-            telling = re.search("eval|trigger|test-prompts", f"{folder.name}/{file.name}")
-            certain = not shared and telling and (file.suffix != ".md" or "trigger" in file.stem)
-            if certain and likely in wanted and likely not in suite.sources:
+            likely = _kind_by_name(file)
+            if (
+                not shared
+                and _is_surely_a_suite(file)
+                and likely in wanted
+                and likely not in suite.sources
+            ):
                 raise
             if not shared:
                 message = str(fault).replace(str(file), file.name)
                 suite.problems.append(warning("not-read", f"Passed over {message}"))
     if folder.name == "evals" or folder.parent.name == "evals":
-        _take_plugin_cases(suite, skill, folder, [k for k in wanted if k != "evals" or not shared])
+        kinds = [kind for kind in wanted if kind != "evals" or not shared]
+        _take_plugin_cases(suite, skill, folder, kinds)
+
+
+def _kind_by_name(file: Path) -> Kind:
+    if "rubric" in file.stem:
+        return "rubric"
+    return "triggers" if re.search("trigger|quer|prompt", file.stem) else "evals"
+
+
+def _is_surely_a_suite(file: Path) -> bool:
+    if file.suffix == ".md":
+        return "trigger" in file.stem
+    return bool(re.search("eval|trigger|test-prompts", f"{file.parent.name}/{file.name}"))
 
 
 def _take(suite: Suite, skill: Skill, document: Document, kind: Kind, shared: bool) -> None:
@@ -261,12 +288,12 @@ def _take(suite: Suite, skill: Skill, document: Document, kind: Kind, shared: bo
     if kind == "triggers":
         queries = read_queries(document)
         owners = {query.skill for query in queries} - {None}
-        if len(owners) > 1 or (owners and not inside) or shared:
-            queries = for_skill(queries, skill.aliases) or (
-                [] if shared or len(owners) > 1 else queries
-            )
+        if shared or len(owners) > 1:
+            queries = for_skill(queries, skill.aliases)
             if not queries:
                 return
+        elif owners and not inside:
+            queries = for_skill(queries, skill.aliases) or queries
         suite.queries = queries
     elif shared and stated not in skill.aliases:
         return
@@ -310,8 +337,8 @@ def _complete(suite: Suite) -> None:
             if case.should_trigger is not None
         ]
     stated = {query.key: query for query in suite.rubric.queries}
-    for query in suite.queries if stated else ():
-        if query.key in stated and stated[query.key].expect == query.expect:
+    for query in suite.queries:
+        if stated and query.key in stated and stated[query.key].expect == query.expect:
             query.threshold = stated.pop(query.key).threshold or query.threshold
     suite.queries += stated.values()
     before = len(suite.queries) + len(suite.cases)
@@ -327,11 +354,16 @@ def input_path(name: str, roots: list[Path]) -> Path | None:
     if Path(name).is_absolute() or "\0" in name:
         return None
     places = (Path(os.path.realpath(root / name)) for root in roots if os.path.exists(root / name))
-    return next((p for p in places if any(p.is_relative_to(r.resolve()) for r in roots)), None)
+    for place in places:
+        if any(place.is_relative_to(root.resolve()) for root in roots):
+            return place
+    return None
 
 
 def input_roots(evals: Path, skill: Skill | None) -> list[Path]:
     """The folders that authors give input paths from."""
     home = evals if evals.is_dir() else evals.parent
-    above = [home.parent] if home.name.lower().startswith(("eval", "test")) else []
-    return [*([skill.folder] if skill else []), home, *above, home / "files", home / "fixtures"]
+    roots = [skill.folder, home] if skill else [home]
+    if home.name.lower().startswith(("eval", "test")):
+        roots.append(home.parent)
+    return [*roots, home / "files", home / "fixtures"]

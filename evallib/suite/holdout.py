@@ -8,7 +8,8 @@ from pydantic import BaseModel
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.cases import Case
 
-SPLIT_FROM, ONE_IN = 12, 3
+SPLIT_FROM = 12  # cases
+ONE_IN = 3
 
 
 class Burn(BaseModel):
@@ -26,20 +27,21 @@ class Holdout(BaseModel):
     size: int | None = None  # None is a third, from 12 cases on
 
     def wanted(self, cases: int) -> int:
-        usual = cases // ONE_IN if cases >= SPLIT_FROM else 0
-        return usual if self.size is None else min(self.size, max(cases - 1, 0))
+        if self.size is not None:
+            return min(self.size, max(cases - 1, 0))
+        return cases // ONE_IN if cases >= SPLIT_FROM else 0
 
     def divide(self, cases: Sequence[Case] | Sequence[Behaviour]) -> None:
         """Mark the held-out cases. A suite that marks its own gets no others."""
-        shown, held = set(self.shown), set(self.held) if self.size != 0 else set()
-        unseen = sorted(
-            (c for c in cases if c.key not in shown), key=lambda c: (c.key not in held, c.key)
-        )
-        count = max(self.wanted(len(cases)), sum(case.key in held for case in unseen))
-        stated = any(case.held_out for case in cases)
-        chosen = {
-            case.key for case in ([c for c in unseen if c.held_out] if stated else unseen[:count])
-        }
+        shown = set(self.shown)
+        held = set(self.held) if self.size != 0 else set()
+        unseen = [case for case in cases if case.key not in shown]
+        if any(case.held_out for case in cases):
+            chosen = {case.key for case in unseen if case.held_out}
+        else:
+            unseen.sort(key=lambda case: (case.key not in held, case.key))
+            count = max(self.wanted(len(cases)), sum(case.key in held for case in unseen))
+            chosen = {case.key for case in unseen[:count]}
         for case in cases:
             case.held_out = case.key in chosen
         self.shown = sorted(shown | {case.key for case in cases} - chosen)

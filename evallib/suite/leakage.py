@@ -11,6 +11,7 @@ FUNCTION = r"(?<![\w.])[A-Za-z][a-z0-9]*(?:_[a-z0-9]+|[A-Z][a-z0-9]+){1,8}(?=\()
 CODE = r"\.(?:py|[jt]sx?|go|java|rb|rs|sql|php|cs|cpp|c|kt|swift)\b"
 SOURCE = r"(?<![\w./-])(?:[\w-]{1,60}/){1,8}[\w-]{1,60}" + CODE
 IDENTIFIER = re.compile(f"{FUNCTION}|{SOURCE}", re.ASCII)
+WORD = re.compile(r"[\w./-]*\w|\w+", re.ASCII)
 FENCED = re.compile(r"(?ms)^[ \t]*```.*?^[ \t]*```")
 
 
@@ -25,13 +26,16 @@ def lint_leakage(skill: Skill, cases: Mapping[str, str]) -> Iterator[Problem]:
     named = {title: set(IDENTIFIER.findall(text)) for title, text in cases.items()}
     if not any(named.values()):
         return
-    text, own = prose(skill), {file.name for file in files_under(skill.folder)}
-    words, examples = (
-        set(re.findall(r"[\w./-]*\w|\w+", t, re.ASCII))
-        for t in (text, " ".join(FENCED.findall(text)))
-    )
+    text = prose(skill)
+    own_files = {file.name for file in files_under(skill.folder)}
+    words = set(WORD.findall(text))
+    examples = set(WORD.findall(" ".join(FENCED.findall(text))))
     for title, names in named.items():
-        shared = {n for n in names & words if Path(n).name not in own and "scripts/" not in n}
+        shared = {
+            name
+            for name in names & words
+            if Path(name).name not in own_files and "scripts/" not in name
+        }
         if copied := sorted(shared & examples):
             message = f"{title} takes {', '.join(copied[:3])} from the skill's own examples."
             yield warning("example-in-case", f"{message} Give the case fresh names.")

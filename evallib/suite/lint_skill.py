@@ -78,7 +78,8 @@ def _description(skill: Skill) -> Iterator[Problem]:
     if len(text) > MAX_ENTRY:
         message = f"The host cuts description and when_to_use at {MAX_ENTRY:,} characters."
         yield warning("description-cut", f"{message} Shorten them by {len(text) - MAX_ENTRY:,}.")
-    verbs = generic_verbs(text) if GENERIC.search(" ".join(text.split()[:4])[:30]) else []
+    first_words = " ".join(text.split()[:4])[:30]
+    verbs = generic_verbs(text) if GENERIC.search(first_words) else []
     if skill.manual_only or not text or EXCLUSION.search(text):
         return
     brief = word_count(text) < BRIEF * (2 if language(text) == "Chinese" else 1)
@@ -99,9 +100,8 @@ def _body(skill: Skill) -> Iterator[Problem]:
             yield warning("vague-step", f"{message} Say what to do, and when.")
             break
     paths = dict.fromkeys(first or second for first, second in REFERENCE.findall(prose))
-    if missing := [
-        path for path in paths if len(path) < 250 and not (skill.folder / path).exists()
-    ]:
+    missing = [path for path in paths if len(path) < 250 and not (skill.folder / path).exists()]
+    if missing:
         message = f"SKILL.md refers to {clip(', '.join(missing), 200)}, not found in the skill."
         yield warning("missing-reference", f"{message} Add the file or fix the path.")
     if not OUTPUT.search(skill.body) and language(skill.body) in ("English", "Chinese"):

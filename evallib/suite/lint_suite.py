@@ -58,9 +58,10 @@ def _repeats(queries: Sequence[Query], sides: Mapping[str, str]) -> Iterator[Pro
             yield error("conflicting-labels", f"{message} Keep one.")
         elif earlier is not query:
             yield warning("duplicate", f"{clip(query.text)!r} is listed twice. It counts once.")
-    placed = [(q, side) for q in first.values() if (side := sides.get(q.key, q.split))]
-    for i, j in near_duplicates([query.text for query, _ in placed]):
-        (one, here), (other, there) = placed[i], placed[j]
+    placed = [query for query in first.values() if sides.get(query.key, query.split)]
+    for pair_at in near_duplicates([query.text for query in placed]):
+        one, other = (placed[at] for at in pair_at)
+        here, there = (sides.get(query.key, query.split) for query in (one, other))
         if here != there:
             pair = f"{clip(one.text, 50)!r} ({here}) and {clip(other.text, 50)!r} ({there})"
             yield warning("near-duplicate", f"{pair} are nearly the same. Reword or remove one.")
@@ -88,11 +89,12 @@ def _giveaways(queries: Sequence[Query], skill: Skill) -> Iterator[Problem]:
 
 
 def lint_cases(cases: Sequence[Case], roots: list[Path]) -> list[Problem]:
-    return capped(problem for case in cases for problem in _case(case, roots))
+    return capped(problem for case in cases for problem in _case_problems(case, roots))
 
 
-def _case(case: Case, roots: list[Path]) -> Iterator[Problem]:
-    where, prompt = f"Case {case.id}:", fold(case.prompt)
+def _case_problems(case: Case, roots: list[Path]) -> Iterator[Problem]:
+    where = f"Case {case.id}:"
+    prompt = fold(case.prompt)
     for name in case.files:
         if not input_path(name, roots):
             cure = (
@@ -111,6 +113,7 @@ def _case(case: Case, roots: list[Path]) -> Iterator[Problem]:
             message = f"{where} {clip(longest, 50)!r} must appear word for word."
             yield warning("brittle-assertion", f"{message} Check a key term, or use a sentence.")
         sought = longest if assertion.type == "contains" else text
-        if word_count(sought) >= (3 if sought == longest else 6) and fold(sought) in prompt:
+        fewest_words = 3 if sought == longest else 6
+        if word_count(sought) >= fewest_words and fold(sought) in prompt:
             message = f"{where} the prompt holds {clip(sought, 50)!r}, which is checked for."
             yield warning("leaked-answer", f"{message} An agent could pass by copying it.")

@@ -14,10 +14,12 @@ from evallib.suite.text import likeness, nearest_texts
 
 MAX_ENTRY = 1_536
 BUILT_IN = 6_450  # characters that Claude Code's own skills take
-SMALL_BUDGET, LARGE_BUDGET = 8_000, 30_000  # with a context of 200k and of 1M tokens
+SMALL_BUDGET = 8_000  # with a context of 200k tokens
+LARGE_BUDGET = 30_000  # and of 1M
 NEAREST = 10
 NEAREST_FROM = 100  # skills, past which a catalogue lists each with its nearest rivals alone
-MAX_SEARCH_DEPTH, MAX_FOLDERS = 6, 20_000
+MAX_SEARCH_DEPTH = 6
+MAX_FOLDERS = 20_000
 
 
 class Entry(BaseModel):
@@ -40,9 +42,10 @@ def shown(entries: Sequence[Entry], budget: int) -> dict[str, str]:
     left = budget - BUILT_IN - sum(len(f"- {entry.name}\n") for entry in entries)
     listing = {}
     for entry in sorted(entries, key=lambda entry: entry.name):
-        fits = len(entry.text) + 2 <= left
-        listing[entry.name] = entry.text if fits else ""
-        left -= len(entry.text) + 2 if fits else 0
+        listing[entry.name] = ""
+        if (length := len(f": {entry.text}")) <= left:
+            listing[entry.name] = entry.text
+            left -= length
     return listing
 
 
@@ -55,7 +58,8 @@ def skills_in(folder: Path) -> list[Skill]:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give the folder that holds the skills.")
     found: dict[str, Skill] = {}
-    level, visited = [folder], set[str]()
+    level = [folder]
+    visited: set[str] = set()
     for _ in range(MAX_SEARCH_DEPTH):
         below = []
         for parent in level:
@@ -118,7 +122,8 @@ def nearest(skill: Skill, others: Sequence[Skill], budget: int) -> list[Skill]:
 
 def neighbours(entries: Sequence[Entry], budget: int) -> dict[str, list[str]]:
     """For each skill of a large catalogue, itself and its nearest rivals, as many as fit whole."""
-    texts, found = [entry.text for entry in entries], {}
+    texts = [entry.text for entry in entries]
+    found = {}
     for entry, places in zip(entries, nearest_texts(texts, texts, 2 * NEAREST + 1), strict=True):
         group = [entry, *(entries[at] for at in places if entries[at] is not entry)]
         while len(group) > 1 and not all(shown(group, budget).values()):

@@ -14,6 +14,8 @@ from evallib.suite.queries import Query
 from evallib.suite.skill import FRONT_MATTER
 
 CASE_FILES = ("prompt.md", "case.yaml")
+NOT_CASES = {"files", "results"}
+BODY_FIELDS = {"regex": "pattern", "llm": "criteria", "baseline": "criteria"}  # by grader type
 NOT_APPLIED = ("context", "append_system_prompt", "env")
 
 
@@ -21,19 +23,21 @@ def case_folders(folder: Path) -> list[Path]:
     """The case folders at, in or two levels below `folder`."""
     patterns = [level + name for level in ("", "*/", "*/*/") for name in CASE_FILES]
     found = {file.parent for pattern in patterns for file in folder.glob(pattern)}
-    return sorted(f for f in found if not {"files", "results"} & set(f.relative_to(folder).parts))
+    return sorted(place for place in found if NOT_CASES.isdisjoint(place.relative_to(folder).parts))
 
 
 def read_plugin_cases(
     folder: Path, aliases: set[str]
 ) -> tuple[list[Query], list[Case], list[Problem]]:
     """A grader on the Skill tool makes a query; any other makes a case."""
-    queries, cases, problems = [], [], []
+    queries = []
+    cases = []
+    problems = []
     for place in case_folders(folder):
         row = _row(place)
         document = Document(place, row)
         graders = listed(row.pop("graders"))
-        on_skill = [g for g in graders if isinstance(g, dict) and _is_trigger_test(g)]
+        on_skill = [grader for grader in graders if _is_trigger_test(grader)]
         row["graders"] = [grader for grader in graders if grader not in on_skill]
         [case] = read_cases(document)
         for key in NOT_APPLIED:
@@ -48,7 +52,9 @@ def read_plugin_cases(
     return queries, cases, problems
 
 
-def _is_trigger_test(grader: dict[str, Any]) -> bool:
+def _is_trigger_test(grader: Any) -> bool:
+    if not isinstance(grader, dict):
+        return False
     return grader.get("type") == "tool_used" and grader.get("tool") == "Skill"
 
 
@@ -56,12 +62,9 @@ def _should_fire(
     document: Document, graders: list[dict[str, Any]], aliases: set[str]
 ) -> bool | None:
     """What the graders ask of our skill. A request that must load another skill is a negative."""
-    calls = [
-        json.dumps({"skill": name}, separators=(",", gap))
-        for name in aliases
-        for gap in (":", ": ")
-    ]
-    calls += [call.replace(f'"{name}"', f'"plugin:{name}"') for call in calls for name in aliases]
+    names = [*aliases, *(f"plugin:{name}" for name in aliases if name.isascii())]
+    calls = [json.dumps({"skill": name}) for name in names]
+    calls += [json.dumps({"skill": name}, separators=(",", ":")) for name in names]
     fires = None
     for grader in graders:
         written = str(grader.get("input_match") or "")
@@ -92,15 +95,17 @@ def _row(folder: Path) -> dict[str, Any]:
         row = data | data.get("execution", {})
     if (folder / "prompt.md").exists():
         front, body = _front_and_body(folder / "prompt.md")
-        row |= front | ({"prompt": body} if body else {})
+        row |= front
+        if body:
+            row["prompt"] = body
     graders = list(listed(row.get("graders")))
     for file in sorted(folder.glob("graders/*.md")):
         front, body = _front_and_body(file)
-        main = {"regex": "pattern", "llm": "criteria", "baseline": "criteria"}.get(
-            str(front.get("type"))
-        )
+        grader = {"name": file.stem}
+        if body and (field := BODY_FIELDS.get(str(front.get("type")))):
+            grader[field] = body
         if front:
-            graders.append({"name": file.stem, **({main: body} if main and body else {}), **front})
+            graders.append(grader | front)
     if isinstance(context := row.get("context"), dict) and "scaffold_script" in context:
         row["setup"] = context.pop("scaffold_script")
     kept = {key: value for key, value in row.items() if key != "execution"}

@@ -23,7 +23,7 @@ KINDS = {
     "skip": ("unrelated", "similar", "boundary", "irrelevant"),
 }
 SCENARIOS = {"representative": 0.6, "edge": 0.2, "failure": 0.2}
-READ = (
+READ_FIELDS = (
     "query",
     "label",
     "opposite_label",
@@ -36,6 +36,7 @@ READ = (
     "assertions",
 )
 REMARKS = re.compile(r"note|comment|pattern|tag|keyword|reference|source|meta|config|descri|reason")
+SKILL_NAME = re.compile(r"[a-z0-9][\w:./-]*")
 QUERY_LIKE = re.compile(r"trigger|case|prompt|quer|example|positive|negative|should|miss|fire|例")
 
 
@@ -55,9 +56,12 @@ class Query(BaseModel):
     @classmethod
     def _as_typed(cls, value: Any) -> Any:
         """A rate has no thousands, so 0,7 can only be 0.7."""
-        text = fold(value).replace(",", ".") if isinstance(value, str) else ""
-        percent = re.fullmatch(r"(\d+(?:\.\d+)?) ?%", text)
-        return float(percent[1]) / 100 if percent else text or value
+        if not isinstance(value, str):
+            return value
+        text = fold(value).replace(",", ".")
+        if percent := re.fullmatch(r"(\d+(?:\.\d+)?) ?%", text):
+            return float(percent[1]) / 100
+        return text or value
 
     @property
     def key(self) -> str:
@@ -160,7 +164,7 @@ def _walk_group(
         elif isinstance(value, dict) and _lists(document, value) and not skill:
             inner = replace(setting, skill=key)
         elif REMARKS.search(plain(key)) or not _holds_rows(document, value):
-            _mind_unread(document, key, value, where)
+            _warn_of_unread_list(document, key, value, where)
             continue
         placed = True
         yield from _walk(document, value, where, inner.below(key))
@@ -178,7 +182,7 @@ def _holds_rows(document: Document, node: Any) -> bool:
     )
 
 
-def _mind_unread(document: Document, key: str, value: Any, place: str) -> None:
+def _warn_of_unread_list(document: Document, key: str, value: Any, place: str) -> None:
     """A list under an unknown name may be queries, which must not vanish."""
     if not isinstance(value, list) or not value or REMARKS.search(plain(key)):
         return
@@ -191,10 +195,12 @@ def _mind_unread(document: Document, key: str, value: Any, place: str) -> None:
 def _is_routing(document: Document, rows: list[dict[str, Any]]) -> bool:
     """Whether `expected` holds the names of skills, and not labels that we do not know."""
     names = document.names
-    keys = ((row, key) for row in rows for key in names.keys(row, "label")[:1])
-    values = {str(value) for row, key in keys for value in listed(row[key]) or ["none"]}
+    values: set[str] = set()
+    for row in rows:
+        if keys := names.keys(row, "label"):
+            values.update(map(str, listed(row[keys[0]]) or ["none"]))
     skills = {value for value in values if not ROUTES.ours(value)}
-    if not all(re.fullmatch(r"[a-z0-9][\w:./-]*", s) and not names.label(s) for s in skills):
+    if any(names.label(skill) or not SKILL_NAME.fullmatch(skill) for skill in skills):
         return False
     return len(skills) > 2 or (bool(skills) and skills != values and "-" in "".join(skills))
 
@@ -208,9 +214,10 @@ def _route(document: Document, row: dict[str, Any], routed: bool) -> list[str] |
     return None
 
 
-def _stated(document: Document, row: dict[str, Any], place: str) -> set[Label]:
+def _stated_labels(document: Document, row: dict[str, Any], place: str) -> set[Label]:
     """The labels in a row's own label fields and skill-invocation graders."""
-    names, found = document.names, set[Label]()
+    names = document.names
+    found: set[Label] = set()
     unknown = None
     for key in names.keys(row, "label") + names.keys(row, "opposite_label"):
         if label := names.label("null" if row[key] is None else row[key]):
@@ -224,10 +231,11 @@ def _stated(document: Document, row: dict[str, Any], place: str) -> set[Label]:
         cure = f"Use true, false or borderline. {mapping} If it means false, use `skip:` there."
         raise document.refuse(place, f"{unknown[0]} is {unknown[1]!r}, not a known label. {cure}")
     for graders in names.values(row, "assertions"):
-        configs = [g.get("config", g) for g in listed(graders) if isinstance(g, dict)]
-        if any(isinstance(c, dict) and any(names.values(c, "required")) for c in configs):
+        written = (one.get("config", one) for one in listed(graders) if isinstance(one, dict))
+        configs = [config for config in written if isinstance(config, dict)]
+        if any(any(names.values(config, "required")) for config in configs):
             found.add("trigger")
-        elif any(isinstance(c, dict) and any(names.values(c, "disallowed")) for c in configs):
+        elif any(any(names.values(config, "disallowed")) for config in configs):
             found.add("skip")
     return found
 
@@ -242,7 +250,7 @@ def _query(
     route = _route(document, row, routed)
     tags = [str(value) for value in names.values(row, "kind")]
     hints = [setting.label, *map(names.label, (tag for tag in tags if not tag.isdigit()))]
-    labels = set() if routed else _stated(document, row, place)
+    labels = set() if routed else _stated_labels(document, row, place)
     labels |= {LABELS[hint] for hint in hints if hint in ("trigger", "skip")}
     if len(labels) > 1:
         raise document.refuse(place, f"labelled both {' and '.join(sorted(labels))}. Keep one.")
@@ -264,8 +272,8 @@ def _query(
     rival = names.text(row, "rival")
     if not rival and expect == "skip" and named != skill:
         rival = named
-    if not skill:
-        skill = named if expect == "trigger" else None
+    if not skill and expect == "trigger":
+        skill = named
     kind = next(filter(None, map(KIND_NAMES.ours, tags)), None)
     if not kind and expect == "skip" and (rival or "near_miss" in hints):
         kind = "similar"
@@ -285,16 +293,16 @@ def _query(
         "split": SIDES.ours(side or ""),
         "threshold": names.text(row, "threshold") or setting.threshold,
         "labelled_by": names.text(row, "labelled_by"),
-        "extra": _unread(document, row),
+        "extra": _unread_fields(document, row),
     }
     query: Query = document.build(Query, place, fields)
     return query
 
 
-def _unread(document: Document, row: dict[str, Any]) -> dict[str, Any]:
+def _unread_fields(document: Document, row: dict[str, Any]) -> dict[str, Any]:
     """The fields that say nothing of what a Query holds, so that they cannot contradict an edit."""
     names = document.names
-    read = {key for ours in READ for key in names.keys(row, ours)}
+    read = {key for ours in READ_FIELDS for key in names.keys(row, ours)}
     for key in names.keys(row, "kind") + names.keys(row, "scenario"):
         word = str(row[key])
         if names.label(row[key]) or KIND_NAMES.ours(word) or SCENARIO_NAMES.ours(word):

@@ -13,7 +13,8 @@ from evallib.suite import safe_yaml
 from evallib.suite.documents import Problem, error, read_text, warning
 from evallib.suite.text import clip, digest
 
-MAX_FILES, MAX_TOTAL_BYTES = 5_000, 200_000_000
+MAX_FILES = 5_000
+MAX_TOTAL_BYTES = 200_000_000
 FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 ONE_LINE = re.compile(r"^([A-Za-z_-]+):[ \t]+(\S.*?)[ \t]*$", re.MULTILINE)
 ASIDE = r"\.git|\.venv|node_modules|__pycache__|evals|iteration-\d+"  # folders, at any depth
@@ -94,7 +95,7 @@ def parse_skill(folder: Path, text: str) -> Skill:
         message = "SKILL.md, line 1: Claude Code sees no front matter unless `---` comes first."
         skill.problems.append(error("front-matter", f"{message} Remove the space above it."))
     skill.front = _front(match[1], skill.problems)
-    _mind_cuts(skill, match[1])
+    _warn_of_cuts(skill, match[1])
     return skill
 
 
@@ -128,9 +129,9 @@ def _mended(line: re.Match[str]) -> str:
     key, value = line.groups()
     if f"\n{key}:" in line.string[line.end() :]:
         return ""  # the last of two wins
-    already = value[0] in "\"'" and value[0] == value[-1]
+    is_quoted = value[0] in "\"'" and value[0] == value[-1]
     if (
-        already
+        is_quoted
         or re.fullmatch(r"[|>][-+\d]*", value)
         or not re.search(r"[][{}*&#!|>%@`]|: ", value)
     ):
@@ -139,11 +140,12 @@ def _mended(line: re.Match[str]) -> str:
     return f"{key}: '{escaped}'"
 
 
-def _mind_cuts(skill: Skill, text: str) -> None:
+def _warn_of_cuts(skill: Skill, text: str) -> None:
     """` #` starts a YAML comment, and the host ends the front matter at any `---`."""
     written = dict(ONE_LINE.findall(text)).get("description", "")
     if " #" in written and written.split(" #")[0].strip() == skill.description:
-        lost, cure = written[len(skill.description) :], "Put the description in quotes."
+        lost = written[len(skill.description) :]
+        cure = "Put the description in quotes."
     elif "---" in skill.description:
         skill.front["description"], _, lost = skill.description.partition("---")
         cure = "Remove the `---`."
@@ -159,11 +161,12 @@ def files_under(folder: Path, skip: re.Pattern[str] | None = NEVER_STAGED) -> It
     for parent, folders, names in os.walk(folder):
         within = Path(parent).relative_to(folder)
         folders[:] = sorted(
-            n for n in folders if not (skip and skip.fullmatch((within / n).as_posix()))
+            name for name in folders if not (skip and skip.fullmatch((within / name).as_posix()))
         )
         for file in (Path(parent, name) for name in sorted(names)):
             if file.is_file():
-                count, size = count + 1, size + file.stat().st_size
+                count += 1
+                size += file.stat().st_size
                 if count > MAX_FILES or size > MAX_TOTAL_BYTES:
                     limit = f"{MAX_FILES:,} files or {MAX_TOTAL_BYTES // 10**6} MB"
                     raise InputError(f"{folder} holds over {limit}. Move what is not needed.")
@@ -171,10 +174,8 @@ def files_under(folder: Path, skip: re.Pattern[str] | None = NEVER_STAGED) -> It
 
 
 def folder_digest(folder: Path) -> str:
-    files = files_under(folder, skip=None)
-    return digest(
-        [
-            (f.relative_to(folder).as_posix(), hashlib.sha256(f.read_bytes()).hexdigest())
-            for f in files
-        ]
-    )
+    hashes = [
+        (file.relative_to(folder).as_posix(), hashlib.sha256(file.read_bytes()).hexdigest())
+        for file in files_under(folder, skip=None)
+    ]
+    return digest(hashes)

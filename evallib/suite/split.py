@@ -8,18 +8,20 @@ from evallib.suite.queries import Query, Side
 from evallib.suite.text import digest, near_duplicates
 
 TEST_FROM = 40  # labelled queries
-TRAIN_SHARE, TEST_SHARE = 0.6, 0.2
+TRAIN_SHARE = 0.6
+TEST_SHARE = 0.2
 CONFIRMING_FLIPS = 5  # the fewest changes, all one way, that chance gives under 5% of the time
 
 
 def split(queries: Sequence[Query], saved: Mapping[str, Side], seed: int = 0) -> dict[str, Side]:
     """The side of each query by its key, including saved ones that are gone for now."""
     keys = [query.key for query in queries]
+    keyed = list(zip(keys, queries, strict=True))
     sides = dict(saved)
-    for key, query in zip(keys, queries, strict=True):
+    for key, query in keyed:
         if query.split and sides.get(key) != "train":
             sides[key] = query.split
-    labelled = {key for key, q in zip(keys, queries, strict=True) if q.expect != "borderline"}
+    labelled = {key for key, query in keyed if query.expect != "borderline"}
     test = TEST_SHARE if len(labelled) >= TEST_FROM else 0
     quota: dict[Side, float] = {
         "train": (1 - test) * TRAIN_SHARE,
@@ -27,7 +29,7 @@ def split(queries: Sequence[Query], saved: Mapping[str, Side], seed: int = 0) ->
         "test": test,
     }
     size = Counter(query.expect for query in queries)
-    held = Counter((q.expect, sides[k]) for k, q in zip(keys, queries, strict=True) if k in sides)
+    held = Counter((query.expect, sides[key]) for key, query in keyed if key in sides)
 
     def order(group: list[int]) -> tuple[bool, int, str]:
         first = min(keys[i] for i in group)
@@ -37,10 +39,12 @@ def split(queries: Sequence[Query], saved: Mapping[str, Side], seed: int = 0) ->
         label = queries[group[0]].expect
         taken = {sides[keys[i]] for i in group if keys[i] in sides}
         room = {side: share * size[label] - held[label, side] for side, share in quota.items()}
-        empty = [side for side in ("train", "validation") if not held[label, side]]
-        side = next((s for s in quota if s in taken), None) or max(
-            (s for s in quota if quota[s] and (s in empty or not empty)), key=room.__getitem__
-        )
+        empty = [side for side in quota if side != "test" and not held[label, side]]
+        if taken:
+            side = next(side for side in quota if side in taken)
+        else:
+            open_sides = empty or [side for side in quota if quota[side]]
+            side = max(open_sides, key=lambda side: room[side])
         for i in group:
             if keys[i] not in sides:
                 sides[keys[i]] = side

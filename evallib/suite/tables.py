@@ -6,14 +6,15 @@ import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby, islice
+from itertools import groupby, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
 from evallib.suite.names import Names, plain
 
 MAX_UNZIPPED = 200_000_000
-MAX_ROWS, MAX_COLUMNS = 200_000, 200
+MAX_ROWS = 200_000
+MAX_COLUMNS = 200
 HEADER_WITHIN = 30  # filled rows
 QUOTES = {'"': '"', "“": "”", "「": "」", "`": "`"}
 
@@ -40,7 +41,9 @@ class Row(dict[str, Any]):
 
 def _filled(lines: Iterable[Line]) -> list[Line]:
     def tidy(cell: Any) -> Any:
-        return "" if cell is None else cell.strip() if isinstance(cell, str) else cell
+        if cell is None:
+            return ""
+        return cell.strip() if isinstance(cell, str) else cell
 
     tidied = ((place, [tidy(cell) for cell in cells]) for place, cells in lines)
     return [(place, cells) for place, cells in tidied if any(cell != "" for cell in cells)]
@@ -48,12 +51,14 @@ def _filled(lines: Iterable[Line]) -> list[Line]:
 
 def _header(lines: list[Line], names: Names) -> tuple[int, int]:
     """How many known names the best header has, and its position. It must name the query."""
-    scores = [
-        (sum(plain(str(cell)) in names.known for cell in cells), at)
-        for at, (_, cells) in enumerate(lines[:HEADER_WITHIN])
-        if any(names.means(str(cell), "query") for cell in cells)
-    ]
-    return next((score for score in scores if score[0] > 1), scores[0] if scores else (0, 0))
+    weak = []
+    for at, (_, cells) in enumerate(lines[:HEADER_WITHIN]):
+        if any(names.means(str(cell), "query") for cell in cells):
+            known = sum(plain(str(cell)) in names.known for cell in cells)
+            if known > 1:
+                return known, at
+            weak.append((known, at))
+    return weak[0] if weak else (0, 0)
 
 
 def _rows(lines: list[Line], names: Names, note: Note, heading: str | None = None) -> list[Row]:
@@ -64,7 +69,8 @@ def _rows(lines: list[Line], names: Names, note: Note, heading: str | None = Non
     for place, cells in lines[:at]:
         if sum(cell != "" for cell in cells) > 1 and any(map(names.label, cells)):
             note(place, "stands above the header, so it was not read. Move it if it is a query.")
-    place, header = lines[at][0], [str(cell) for cell in lines[at][1]]
+    place, header_cells = lines[at]
+    header = [str(cell) for cell in header_cells]
     named = [plain(name) for name in header if plain(name) in names.known]
     if len(set(named)) < len(named):
         raise TableError(place, "two columns have the same name. Rename or remove one.")
@@ -77,7 +83,7 @@ def _rows(lines: list[Line], names: Names, note: Note, heading: str | None = Non
                 "Quote or escape a separator that is part of the text.",
             )
         if cells != header:
-            pairs = zip(header, [*cells, *[""] * len(header)], strict=False)
+            pairs = zip_longest(header, cells, fillvalue="")
             rows.append(Row({name: cell for name, cell in pairs if name}, place, heading))
     return rows
 
@@ -111,7 +117,8 @@ def from_csv(text: str, names: Names, note: Note) -> list[Row]:
 
 def from_xlsx(path: Path, names: Names, note: Note) -> list[Row]:
     """Every sheet that has a query column. A sheet's name may be its rows' label."""
-    rows, headless = [], []
+    rows = []
+    headless = []
     for title, lines in _sheets(path):
         try:
             rows += _rows(lines, names, note, names.heading_label(title))
@@ -181,11 +188,13 @@ def from_markdown(text: str, names: Names, note: Note) -> list[Row]:
 def _markdown_lines(text: str) -> Iterator[tuple[str, str, str]]:
     """The kind, place and text of each line. Blank lines end nothing but a table."""
     lines = [line.strip() for line in text.split("\n")]
-    kind, fenced = "", False
+    kind = ""
+    fenced = False
     for at, line in enumerate(lines):
         below = next((other for other in lines[at + 1 : at + 4] if other), "")
         starts_table = "|" in line and re.fullmatch(r"(?=.*-)(?=.*\|)[\s|:-]+", below)
-        fenced ^= line.startswith(("```", "~~~"))
+        if line.startswith(("```", "~~~")):
+            fenced = not fenced
         if not line:
             continue
         if fenced:
@@ -197,9 +206,11 @@ def _markdown_lines(text: str) -> Iterator[tuple[str, str, str]]:
         elif re.match(r"#{1,6}[^#]|\*\*[^*]+\*\*[:：]?$", line):
             kind = "heading"
         elif re.fullmatch("=+|---+", below) and at + 1 < len(lines) and lines[at + 1]:
-            kind, line = "heading", ("# " if "=" in below else "## ") + line
+            kind = "heading"
+            line = f"# {line}" if "=" in below else f"## {line}"
         elif bullet := re.match(r"([-*+]|\d+[.)])\s+", line):
-            kind, line = "bullet", line[bullet.end() :]
+            kind = "bullet"
+            line = line[bullet.end() :]
         else:
             kind = "prose"
         yield kind, f"line {at + 1}", line
@@ -214,5 +225,6 @@ def _cells(line: str) -> list[str]:
 
 def _unquote(cell: str) -> str:
     cell = cell.strip()
-    inner, closing = cell[1:-1], QUOTES.get(cell[:1])
+    inner = cell[1:-1]
+    closing = QUOTES.get(cell[:1])
     return inner if inner and cell[-1] == closing and closing not in inner else cell

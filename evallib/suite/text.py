@@ -27,7 +27,9 @@ up ve were why"""
 NO_TOPIC = STOP_WORDS | set(CHATTER.split())
 CHINESE_FILLER = re.compile("[帮幫]我|[请請]|一下|一[个個]|[这這][个個]|[的了吗嗎呢吧啊]")
 NEAR_DUPLICATE = 0.8  # the share of their words that two texts have in common
-RARE_WORDS, NEIGHBOURS = 4, 12  # bound the comparisons for each text, so that cost is linear
+# These bound the comparisons for each text, so that cost is linear.
+RARE_WORDS = 4
+NEIGHBOURS = 12
 
 
 def digest(*parts: Any) -> str:
@@ -105,7 +107,8 @@ def sentences(text: str) -> list[str]:
 
 def likeness(text: str, others: Sequence[str]) -> list[float]:
     """The cosine of `text` with each of `others`, rare words weighing most."""
-    own, bags = terms(text).keys(), [terms(other).keys() for other in others]
+    own = terms(text).keys()
+    bags = [terms(other).keys() for other in others]
     seen = Counter(term for bag in (own, *bags) for term in bag)
     weight = {term: math.log(1 + (len(bags) + 1) / n) ** 2 for term, n in seen.items()}
     size = [math.sqrt(sum(weight[term] for term in bag)) or 1 for bag in (own, *bags)]
@@ -124,16 +127,17 @@ def nearest_texts(
 
     bags = [terms(text).keys() for text in (*texts, *others)]
     seen = Counter(term for bag in bags[len(texts) :] for term in bag)
-    column = {term: at for at, term in enumerate(dict.fromkeys(t for bag in bags for t in bag))}
-    cells = [
-        (row, column[t], math.log(1 + len(others) / (seen[t] or 1)))
-        for row, bag in enumerate(bags)
-        for t in bag
-    ]
+    column: dict[str, int] = {}
+    cells = []
+    for row, bag in enumerate(bags):
+        for term in bag:
+            weight = math.log(1 + len(others) / (seen[term] or 1))
+            cells.append((row, column.setdefault(term, len(column)), weight))
     rows, columns, weights = zip(*cells or [(0, 0, 0.0)], strict=True)
     vectors = csr_array((weights, (rows, columns)), shape=(len(bags) + 1, len(column) + 1))
     vectors = csr_array(vectors / np.sqrt(vectors.power(2).sum(axis=1) + 1e-12)[:, None])
-    theirs, found = vectors[len(texts) : len(bags)].T, []
+    theirs = vectors[len(texts) : len(bags)].T
+    found = []
     for start in range(0, len(texts), 500):
         for cosines in (vectors[start : min(start + 500, len(texts))] @ theirs).toarray():
             best = np.argsort(-cosines, kind="stable")[:count]
@@ -185,7 +189,8 @@ def shared_and_missing(text: str, other: str) -> tuple[list[str], list[str]]:
     for run, word in TOKEN.findall(CHINESE_FILLER.sub(" ", fold(text))):
         if word and word not in NO_TOPIC:
             found[_stem(word) in theirs].append(word)
-        covered = {j for i in range(len(run) - 1) if run[i : i + 2] in theirs for j in (i, i + 1)}
+        shared_pairs = {at for at in range(len(run) - 1) if run[at : at + 2] in theirs}
+        covered = shared_pairs | {at + 1 for at in shared_pairs}
         for is_shared, places in groupby(range(len(run)), key=covered.__contains__):
             if len(phrase := "".join(run[i] for i in places)) > 1:
                 found[is_shared].append(phrase)

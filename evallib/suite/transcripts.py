@@ -51,7 +51,9 @@ def mine(folder: Path | None, skill: Skill, most: int = 100) -> list[Request]:
     for request in requests_in(folder, skill):
         found.setdefault(fold(request.text), request).fired |= request.fired
     scores = likeness(skill.description, [request.text for request in found.values()])
-    ranked = sorted(zip(found.values(), scores, strict=True), key=lambda r: (-r[0].fired, -r[1]))
+    ranked = sorted(
+        zip(found.values(), scores, strict=True), key=lambda pair: (not pair[0].fired, -pair[1])
+    )
     return [request for request, _ in ranked[:most]]
 
 
@@ -68,11 +70,17 @@ def _requests(file: Path, aliases: set[str]) -> list[Request]:
         if entry["type"] == "user" and not _is_result(blocks):
             text = typed(blocks)
             current = Request(mask(text)) if 0 < len(text) <= MAX_REQUEST else None
-            requests += [current] if current else []
-        for block in blocks if current else ():
-            if current and block.get("name") == "Skill" and isinstance(block.get("input"), dict):
-                current.fired |= str(block["input"].get("skill")).split(":")[-1] in aliases
+            if current:
+                requests.append(current)
+        if current and any(_loads_skill(block, aliases) for block in blocks):
+            current.fired = True
     return requests
+
+
+def _loads_skill(block: dict[str, Any], aliases: set[str]) -> bool:
+    if block.get("name") != "Skill" or not isinstance(block.get("input"), dict):
+        return False
+    return str(block["input"].get("skill")).split(":")[-1] in aliases
 
 
 def _is_result(blocks: list[dict[str, Any]]) -> bool:
@@ -81,8 +89,11 @@ def _is_result(blocks: list[dict[str, Any]]) -> bool:
 
 def typed(blocks: list[dict[str, Any]]) -> str:
     """The user's own words in a message of theirs, without what the client adds."""
-    texts = (str(block.get("text", "")).strip() for block in blocks if not _is_result(blocks))
-    return "\n".join(t for t in texts if t and not t.startswith(("<", "[Request interrupted")))
+    if _is_result(blocks):
+        return ""
+    texts = (str(block.get("text", "")).strip() for block in blocks)
+    added = ("<", "[Request interrupted")
+    return "\n".join(text for text in texts if text and not text.startswith(added))
 
 
 def messages(file: Path) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
@@ -91,9 +102,10 @@ def messages(file: Path) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]
         for line in lines:
             try:
                 entry = json.loads(line)
-                _, content = entry["type"], entry["message"]["content"]
+                content = entry["message"]["content"]
                 blocks = [{"text": content}] if isinstance(content, str) else list(content)
             except (ValueError, KeyError, TypeError, RecursionError):
                 continue
-            if not any(entry.get(key) for key in ("isMeta", "isSidechain", "isCompactSummary")):
+            is_aside = any(entry.get(key) for key in ("isMeta", "isSidechain", "isCompactSummary"))
+            if "type" in entry and not is_aside:
                 yield entry, [block for block in blocks if isinstance(block, dict)]
