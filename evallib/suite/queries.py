@@ -3,36 +3,27 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, field_validator
 
-from evallib.suite.documents import Document, how_to_map, items
-from evallib.suite.names import LABELS, Label, listed, plain
+from evallib.suite.documents import Address, Document, how_to_map, items
+from evallib.suite.names import LABELS, Label, listed, plain, section
 from evallib.suite.text import clip, digest, fold
 
 MAX_LENGTH = 100_000
 Side = Literal["train", "validation", "test"]
-SIDES: dict[str, Side] = {"train": "train", "training": "train", "test": "test", "holdout": "test"}
-SIDES |= dict.fromkeys(("validation", "val", "valid", "dev"), "validation")
+SIDES = section("sides")
+KIND_NAMES = section("query_kinds")
+SCENARIO_NAMES = section("scenarios")
+ROUTES = section("routes")
 KINDS = {
     "trigger": ("direct", "synonym", "implicit", "mixed"),
     "skip": ("unrelated", "similar", "boundary", "irrelevant"),
 }
-KIND_NAMES = {kind: kind for kinds in KINDS.values() for kind in kinds} | {
-    "explicit": "direct",
-    "paraphrase": "synonym",
-    "implicitneed": "implicit",
-    "contextual": "implicit",
-    "mixedtask": "mixed",
-    "unrelatedtask": "unrelated",
-    "similarbutdifferent": "similar",
-    "nearmiss": "similar",
-    "boundaryconfusion": "boundary",
-    "obviouslyirrelevant": "irrelevant",
-}
 SCENARIOS = {"representative": 0.6, "edge": 0.2, "failure": 0.2}
-READ = (
+READ_FIELDS = (
     "query",
     "label",
     "opposite_label",
@@ -44,8 +35,8 @@ READ = (
     "labelled_by",
     "assertions",
 )
-NO_SKILL = {"", "none", "null", "noskill"}
 REMARKS = re.compile(r"note|comment|pattern|tag|keyword|reference|source|meta|config|descri|reason")
+SKILL_NAME = re.compile(r"[a-z0-9][\w:./-]*")
 QUERY_LIKE = re.compile(r"trigger|case|prompt|quer|example|positive|negative|should|miss|fire|例")
 
 
@@ -65,9 +56,12 @@ class Query(BaseModel):
     @classmethod
     def _as_typed(cls, value: Any) -> Any:
         """A rate has no thousands, so 0,7 can only be 0.7."""
-        text = fold(value).replace(",", ".") if isinstance(value, str) else ""
-        percent = re.fullmatch(r"(\d+(?:\.\d+)?) ?%", text)
-        return float(percent[1]) / 100 if percent else text or value
+        if not isinstance(value, str):
+            return value
+        text = fold(value).replace(",", ".")
+        if percent := re.fullmatch(r"(\d+(?:\.\d+)?) ?%", text):
+            return float(percent[1]) / 100
+        return text or value
 
     @property
     def key(self) -> str:
@@ -81,29 +75,39 @@ class Query(BaseModel):
 
 
 @dataclass(frozen=True)
-class _Setting:
-    """What the lists around a row say of it."""
+class Setting:
+    """Where a row stands, and what the lists around it say of it."""
 
+    address: Address = ()
     label: str | None = None
     skill: str | None = None
     split: str | None = None
     threshold: Any = None
 
+    def below(self, step: str | int) -> "Setting":
+        return replace(self, address=(*self.address, step))
+
 
 def read_queries(document: Document) -> list[Query]:
     """One query for each listed prompt, or a refusal that names the first that cannot be placed."""
-    found = list(_walk(document, document.data, "", _Setting()))
+    return [query for query, _ in placed_queries(document)]
+
+
+def placed_queries(document: Document) -> list[tuple[Query, Setting]]:
+    found = list(_walk(document, document.data, "", Setting()))
     routed = _is_routing(document, [row for row, _, _ in found])
-    return [_query(document, row, place, setting, routed) for row, place, setting in found]
+    return [
+        (_query(document, row, place, setting, routed), setting) for row, place, setting in found
+    ]
 
 
 def _walk(
-    document: Document, node: Any, place: str, setting: _Setting
-) -> Iterator[tuple[dict[str, Any], str, _Setting]]:
+    document: Document, node: Any, place: str, setting: Setting
+) -> Iterator[tuple[dict[str, Any], str, Setting]]:
     names = document.names
     if isinstance(node, list):
-        for child, where in items(node, place):
-            yield from _walk(document, child, where, setting)
+        for position, (child, where) in enumerate(items(node, place)):
+            yield from _walk(document, child, where, setting.below(position))
     elif not isinstance(node, dict):
         if node is not None:
             yield {"query": node}, place, setting
@@ -111,6 +115,14 @@ def _walk(
         yield node, place, replace(setting, label=getattr(node, "heading", setting.label))
     else:
         yield from _walk_group(document, node, place, setting)
+
+
+def _is_under_skills(document: Document, address: Address) -> bool:
+    """Whether the outermost named list is one of skills, where a group's `name` is a skill's."""
+    steps = address[1:] if address and isinstance(address[0], int) else address
+    keys = takewhile(lambda step: isinstance(step, str), steps)
+    words = " ".join(map(str, keys)).split()
+    return bool(words) and document.names.means(words[-1], "skills")
 
 
 def _lists(document: Document, node: dict[str, Any]) -> list[str]:
@@ -125,23 +137,26 @@ def _lists(document: Document, node: dict[str, Any]) -> list[str]:
 
 
 def _walk_group(
-    document: Document, node: dict[str, Any], place: str, setting: _Setting
-) -> Iterator[tuple[dict[str, Any], str, _Setting]]:
+    document: Document, node: dict[str, Any], place: str, setting: Setting
+) -> Iterator[tuple[dict[str, Any], str, Setting]]:
     names = document.names
     nested = {key: value for key, value in node.items() if isinstance(value, list | dict)}
-    in_skills = bool(place) and names.means(place.split(" item ")[0].split()[-1], "skills")
-    skill = names.text(node, "skill") or (names.text(node, "name") if in_skills else None)
+    skill = names.text(node, "skill")
+    if not skill and _is_under_skills(document, setting.address):
+        skill = names.text(node, "name")
     setting = replace(
         setting,
         skill=skill or setting.skill,
         threshold=names.text(node, "trigger_threshold") or setting.threshold,
     )
-    known, placed = _lists(document, node), False
+    known = _lists(document, node)
+    placed = False
     for key, value in nested.items():
-        where, inner = f"{place} {key}".strip(), setting
+        where = f"{place} {key}".strip()
+        inner = setting
         if label := names.list_label(key):
             inner = replace(setting, label=label)
-        elif plain(key) in SIDES:
+        elif SIDES.ours(key):
             inner = replace(setting, split=key)
         elif key in known:
             if skill and place and not setting.label and len(known) == 1:
@@ -149,10 +164,10 @@ def _walk_group(
         elif isinstance(value, dict) and _lists(document, value) and not skill:
             inner = replace(setting, skill=key)
         elif REMARKS.search(plain(key)) or not _holds_rows(document, value):
-            _mind_unread(document, key, value, where)
+            _warn_of_unread_list(document, key, value, where)
             continue
         placed = True
-        yield from _walk(document, value, where, inner)
+        yield from _walk(document, value, where, inner.below(key))
     if not placed:
         raise document.unplaced(place, node, "rows" if nested and not place else "query")
 
@@ -167,7 +182,7 @@ def _holds_rows(document: Document, node: Any) -> bool:
     )
 
 
-def _mind_unread(document: Document, key: str, value: Any, place: str) -> None:
+def _warn_of_unread_list(document: Document, key: str, value: Any, place: str) -> None:
     """A list under an unknown name may be queries, which must not vanish."""
     if not isinstance(value, list) or not value or REMARKS.search(plain(key)):
         return
@@ -180,10 +195,12 @@ def _mind_unread(document: Document, key: str, value: Any, place: str) -> None:
 def _is_routing(document: Document, rows: list[dict[str, Any]]) -> bool:
     """Whether `expected` holds the names of skills, and not labels that we do not know."""
     names = document.names
-    keys = ((row, key) for row in rows for key in names.keys(row, "label")[:1])
-    values = {str(value) for row, key in keys for value in listed(row[key]) or ["none"]}
-    skills = {value for value in values if plain(value) not in NO_SKILL}
-    if not all(re.fullmatch(r"[a-z0-9][\w:./-]*", s) and not names.label(s) for s in skills):
+    values: set[str] = set()
+    for row in rows:
+        if keys := names.keys(row, "label"):
+            values.update(map(str, listed(row[keys[0]]) or ["none"]))
+    skills = {value for value in values if not ROUTES.ours(value)}
+    if any(names.label(skill) or not SKILL_NAME.fullmatch(skill) for skill in skills):
         return False
     return len(skills) > 2 or (bool(skills) and skills != values and "-" in "".join(skills))
 
@@ -193,13 +210,14 @@ def _route(document: Document, row: dict[str, Any], routed: bool) -> list[str] |
     names = document.names
     for key in names.keys(row, "route") + (names.keys(row, "label") if routed else []):
         if row[key] != "":
-            return [str(skill) for skill in listed(row[key]) if plain(str(skill)) not in NO_SKILL]
+            return [str(skill) for skill in listed(row[key]) if not ROUTES.ours(str(skill))]
     return None
 
 
-def _stated(document: Document, row: dict[str, Any], place: str) -> set[Label]:
+def _stated_labels(document: Document, row: dict[str, Any], place: str) -> set[Label]:
     """The labels in a row's own label fields and skill-invocation graders."""
-    names, found = document.names, set[Label]()
+    names = document.names
+    found: set[Label] = set()
     unknown = None
     for key in names.keys(row, "label") + names.keys(row, "opposite_label"):
         if label := names.label("null" if row[key] is None else row[key]):
@@ -213,16 +231,17 @@ def _stated(document: Document, row: dict[str, Any], place: str) -> set[Label]:
         cure = f"Use true, false or borderline. {mapping} If it means false, use `skip:` there."
         raise document.refuse(place, f"{unknown[0]} is {unknown[1]!r}, not a known label. {cure}")
     for graders in names.values(row, "assertions"):
-        configs = [g.get("config", g) for g in listed(graders) if isinstance(g, dict)]
-        if any(isinstance(c, dict) and any(names.values(c, "required")) for c in configs):
+        written = (one.get("config", one) for one in listed(graders) if isinstance(one, dict))
+        configs = [config for config in written if isinstance(config, dict)]
+        if any(any(names.values(config, "required")) for config in configs):
             found.add("trigger")
-        elif any(isinstance(c, dict) and any(names.values(c, "disallowed")) for c in configs):
+        elif any(any(names.values(config, "disallowed")) for config in configs):
             found.add("skip")
     return found
 
 
 def _query(
-    document: Document, row: dict[str, Any], place: str, setting: _Setting, routed: bool
+    document: Document, row: dict[str, Any], place: str, setting: Setting, routed: bool
 ) -> Query:
     names = document.names
     if not (text := names.text(row, "query")):
@@ -231,7 +250,7 @@ def _query(
     route = _route(document, row, routed)
     tags = [str(value) for value in names.values(row, "kind")]
     hints = [setting.label, *map(names.label, (tag for tag in tags if not tag.isdigit()))]
-    labels = set() if routed else _stated(document, row, place)
+    labels = set() if routed else _stated_labels(document, row, place)
     labels |= {LABELS[hint] for hint in hints if hint in ("trigger", "skip")}
     if len(labels) > 1:
         raise document.refuse(place, f"labelled both {' and '.join(sorted(labels))}. Keep one.")
@@ -250,38 +269,43 @@ def _query(
         raise document.unplaced(place, row, "label")
 
     named = route[0] if route else None
-    rival = names.text(row, "rival") or (named if expect == "skip" and named != skill else None)
-    kind = next((KIND_NAMES[plain(tag)] for tag in tags if plain(tag) in KIND_NAMES), None)
-    scenario = plain(names.text(row, "scenario") or "").removesuffix("case")
-    if scenario not in SCENARIOS:
-        scenario = "edge" if "borderline" in hints and expect == "trigger" else ""
+    rival = names.text(row, "rival")
+    if not rival and expect == "skip" and named != skill:
+        rival = named
+    if not skill and expect == "trigger":
+        skill = named
+    kind = next(filter(None, map(KIND_NAMES.ours, tags)), None)
+    if not kind and expect == "skip" and (rival or "near_miss" in hints):
+        kind = "similar"
+    scenario = SCENARIO_NAMES.ours(names.text(row, "scenario") or "")
+    if not scenario and expect == "trigger" and "borderline" in hints:
+        scenario = "edge"
     side = names.text(row, "split") or setting.split
-    if side and plain(side) not in SIDES:
+    if side and not SIDES.ours(side):
         document.warn("unknown-split", place, f"split {side!r} is not train, validation or test.")
     fields = {
         "text": text,
         "expect": expect,
-        "kind": kind
-        or ("similar" if expect == "skip" and (rival or "near_miss" in hints) else None),
-        "scenario": scenario or None,
-        "skill": skill or (named if expect == "trigger" else None),
+        "kind": kind,
+        "scenario": scenario,
+        "skill": skill,
         "rival": rival,
-        "split": SIDES.get(plain(side or "")),
+        "split": SIDES.ours(side or ""),
         "threshold": names.text(row, "threshold") or setting.threshold,
         "labelled_by": names.text(row, "labelled_by"),
-        "extra": _unread(document, row),
+        "extra": _unread_fields(document, row),
     }
     query: Query = document.build(Query, place, fields)
     return query
 
 
-def _unread(document: Document, row: dict[str, Any]) -> dict[str, Any]:
+def _unread_fields(document: Document, row: dict[str, Any]) -> dict[str, Any]:
     """The fields that say nothing of what a Query holds, so that they cannot contradict an edit."""
     names = document.names
-    read = {key for ours in READ for key in names.keys(row, ours)}
+    read = {key for ours in READ_FIELDS for key in names.keys(row, ours)}
     for key in names.keys(row, "kind") + names.keys(row, "scenario"):
-        word = plain(str(row[key]))
-        if names.label(row[key]) or word in KIND_NAMES or word.removesuffix("case") in SCENARIOS:
+        word = str(row[key])
+        if names.label(row[key]) or KIND_NAMES.ours(word) or SCENARIO_NAMES.ours(word):
             read.add(key)
     return {key: value for key, value in row.items() if key not in read}
 

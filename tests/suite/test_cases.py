@@ -3,7 +3,7 @@ import pytest
 from evallib.errors import InputError
 from evallib.suite.cases import read_cases
 from evallib.suite.documents import load
-from evallib.suite.find import read_suite
+from evallib.suite.find import NotForThisSkill, read_suite
 from evallib.suite.skill import read_skill
 from tests.fakes import make_skill, put
 
@@ -132,3 +132,38 @@ def test_a_typo_or_a_stray_file_is_named_and_a_scaffold_hides_nothing(tmp_path, 
     cli("init", folder)
     (folder / "evals/Book1.csv").rename(folder / "evals/triggers.csv")
     assert cli("check", folder)[1][0]["counts"]["positive"] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "tags"),
+    [
+        ("evals.json", [{"prompt": "x", "tags": ["smoke", 2, "smoke"]}], ["smoke", "2"]),
+        ("evals.yaml", "- prompt: x\n  Tag: smoke, slow", ["smoke", "slow"]),
+        ("evals.yaml", "- prompt: x\n  tags: {area: billing}", ["area:billing"]),
+        ("evals.csv", "prompt,tags\nx,smoke; very slow", ["smoke", "very slow"]),
+        ("evals.csv", 'prompt,tags\nx,"[""a, b""]"', ["a, b"]),
+        ("evals.csv", "prompt,tags\nx,", []),
+    ],
+)
+def test_tags_are_read(tmp_path, name, content, tags):
+    assert read_cases(load(put(tmp_path / name, content)))[0].tags == tags
+
+
+def test_tags_change_no_key(tmp_path):
+    skill = read_skill(make_skill(tmp_path / "notes", "Writes notes."))
+    put(skill.folder / "evals/evals.json", [{"prompt": "x"}])
+    untagged = read_suite(skill)
+    put(skill.folder / "evals/evals.json", [{"prompt": "x", "tags": ["smoke"]}])
+    tagged = read_suite(skill)
+    assert tagged.cases[0].tags == ["smoke"]
+    assert (tagged.digest, tagged.cases[0].key) == (untagged.digest, untagged.cases[0].key)
+
+
+def test_a_named_file_about_other_skills_has_an_error_of_its_own(tmp_path):
+    skill = read_skill(make_skill(tmp_path / "notes", "Writes notes."))
+    rows = [{"query": name, "should_trigger": True, "skill": name} for name in ("one", "two")]
+    with pytest.raises(NotForThisSkill):
+        read_suite(skill, put(tmp_path / "all.json", rows))
+    with pytest.raises(InputError) as unreadable:
+        read_suite(skill, put(tmp_path / "all.json", "["))
+    assert not isinstance(unreadable.value, NotForThisSkill)
