@@ -48,7 +48,9 @@ def _number(value: Any) -> float | None:
     """A figure as summaries write it: 0.5, "+0.50", "50%" or {"mean": 0.5}."""
     value = FIELDS.pick(value, "mean") if isinstance(value, dict) else value
     match = re.match(r"([-+]?\d{1,15}(?:\.\d+)?)(%?)", str(value))
-    return float(match[1]) / (100 if match[2] else 1) if match else None
+    if not match:
+        return None
+    return float(match[1]) / 100 if match[2] else float(match[1])
 
 
 def _data(path: Path) -> Any:

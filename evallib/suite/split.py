@@ -39,7 +39,7 @@ def split(queries: Sequence[Query], saved: Mapping[str, Side], seed: int = 0) ->
         label = queries[group[0]].expect
         taken = {sides[keys[i]] for i in group if keys[i] in sides}
         room = {side: share * size[label] - held[label, side] for side, share in quota.items()}
-        empty = [side for side in quota if side != "test" and not held[label, side]]
+        empty: list[Side] = [side for side in quota if side != "test" and not held[label, side]]
         if taken:
             side = next(side for side in quota if side in taken)
         else:
