@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from evallib.suite.assertions import Assertion, read_assertion
 from evallib.suite.conditions import FIELDS as CONDITIONS
 from evallib.suite.conditions import Conditions, read_conditions
-from evallib.suite.documents import Document, items
+from evallib.suite.documents import Address, Document, items
 from evallib.suite.names import listed, plain, section
 from evallib.suite.rubric import Step, read_steps
 from evallib.suite.text import as_text, digest, fold, slug
@@ -55,27 +55,35 @@ class Case(BaseModel):
 
 def case_rows(document: Document) -> list[tuple[Any, str]]:
     """What stands where the cases should be, each with its place."""
-    return list(_rows(document, document.data, ""))
+    return [(row, place) for row, place, _ in placed_cases(document)]
 
 
-def _rows(document: Document, node: Any, place: str) -> Iterator[tuple[Any, str]]:
-    names = document.names
+def placed_cases(document: Document) -> list[tuple[Any, str, Address]]:
+    return list(_rows(document, document.data, "", ()))
+
+
+def _rows(
+    document: Document, node: Any, place: str, address: Address
+) -> Iterator[tuple[Any, str, Address]]:
     if isinstance(node, list):
-        for child, where in items(node, place):
-            yield from _rows(document, child, where)
+        for position, (child, where) in enumerate(items(node, place)):
+            yield from _rows(document, child, where, (*address, position))
     elif (
         isinstance(node, dict)
-        and not (names.text(node, "query") or _turns_key(node))
+        and not (document.names.text(node, "query") or _turns_key(node))
         and (keys := _groups(document, node))
     ):
         for key in keys:
             value = node[key]
             where = f"{place} {key}".strip()
             if isinstance(value, dict) and all(isinstance(row, dict) for row in value.values()):
-                value = [{"id": name, **row} for name, row in value.items()]
-            yield from _rows(document, value, where)
+                for name, row_place in items(list(value), where):  # the cases are keyed by id
+                    row = {"id": name, **value[name]}
+                    yield from _rows(document, row, row_place, (*address, key, name))
+            else:
+                yield from _rows(document, value, where, (*address, key))
     elif node is not None:
-        yield node, place
+        yield node, place, address
 
 
 def _groups(document: Document, node: dict[str, Any]) -> list[str]:
@@ -230,6 +238,10 @@ def _files(document: Document, row: dict[str, Any], place: str) -> list[str]:
     return list(dict.fromkeys(files))
 
 
+def written_assertions(document: Document, value: Any) -> list[Any]:
+    return _as_list(document, value, "\n|")
+
+
 def _assertions(document: Document, row: dict[str, Any], place: str) -> list[Assertion]:
     """Lists that repeat each other count once."""
     found: list[Assertion] = []
@@ -237,7 +249,7 @@ def _assertions(document: Document, row: dict[str, Any], place: str) -> list[Ass
         if kind := ASSERTION_LISTS.ours(key):
             raws = [{"type": kind, "value": sought} for sought in listed(value)]
         elif document.names.means(key, "assertions"):
-            raws = _as_list(document, value, "\n|")
+            raws = written_assertions(document, value)
         else:
             continue
         earlier = {fold(assertion.text): at for at, assertion in enumerate(found)}

@@ -128,13 +128,21 @@ def read_text(path: Path) -> str:
 
 def load(path: Path) -> Document:
     """Read a file by its extension."""
-    document = Document(path, names=_names_for(path))
-    suffix = path.suffix.lower()
-    if suffix not in SUFFIXES:
+    if path.suffix.lower() not in SUFFIXES:
         raise InputError(f"{path} is of no known type. Save it as one of {', '.join(SUFFIXES)}.")
     _check_size(path)
+    return _load(path, None if path.suffix.lower() == ".xlsx" else read_text(path))
+
+
+def load_text(path: Path, content: str) -> Document:
+    """What `load` would give if the file held this."""
+    return _load(path, re.sub(r"\r\n?", "\n", content.removeprefix("\ufeff")))
+
+
+def _load(path: Path, text: str | None) -> Document:
+    document = Document(path, names=_names_for(path))
     try:
-        document.data = _parse(document, suffix)
+        document.data = _parse(document, text)
     except (tables.TableError, safe_yaml.YamlError) as fault:
         raise document.refuse(*fault.args) from None
     except tables.NoHeader as fault:
@@ -143,13 +151,13 @@ def load(path: Path) -> Document:
     return document
 
 
-def _parse(document: Document, suffix: str) -> Any:
+def _parse(document: Document, text: str | None) -> Any:
     def note(place: str, message: str) -> None:
         document.warn("not-read", place, message)
 
-    if suffix == ".xlsx":
+    if text is None:
         return tables.from_xlsx(document.path, document.names, note)
-    text = read_text(document.path)
+    suffix = document.path.suffix.lower()
     if not text.strip():
         raise InputError(f"{document.path} is empty. Fill it in or remove it.")
     if suffix != ".md" and text.lstrip().startswith("```"):

@@ -1,5 +1,6 @@
 """Finds a skill's suite under the names and in the places that authors use, and reads it."""
 
+import glob
 import os
 import re
 from collections.abc import Iterator
@@ -240,6 +241,7 @@ def _search(suite: Suite, skill: Skill, folder: Path, shared: bool, wanted: list
         return
     for file in _files_in(folder, in_home=folder.name.startswith("eval")):
         suite.private.add(file)
+        suite.private.update(folder.glob(f"{glob.escape(file.name)}*.bak"))  # left by the editors
         replaced = STANDARD.get(file.name)
         if replaced and replaced not in wanted:
             continue

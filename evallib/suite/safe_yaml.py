@@ -1,7 +1,7 @@
 """YAML that keeps text as typed (`no`, `1.10`, dates) and refuses bombs and repeated keys."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import yaml
@@ -69,13 +69,23 @@ def parse(text: str, note: Callable[[str, str], None] = lambda place, message: N
     return found[0] if len(found) == 1 else found or None
 
 
+def events(text: str) -> Iterator[Any]:
+    yield from yaml.parse(text, _Loader)
+
+
+def header_comment(scalar: str) -> str:
+    """The comment in the first line of a block of text, as in `>- # why`, with its spaces."""
+    header = re.match(r"[|>][-+\d]*([ \t]+#[^\r\n]*)", scalar)
+    return header[1] if header else ""
+
+
 def _survey(text: str, note: Callable[[str, str], None]) -> None:
     """Measure depth and expanded size from the events, before anything is built."""
     lines = text.split("\n")
     size = 0
     sizes: dict[str | None, int] = {}  # by anchor
     open_nodes: list[tuple[str | None, int]] = []
-    for event in yaml.parse(text, _Loader):
+    for event in events(text):
         if getattr(event, "tag", None) not in (None, "!", TAG + "str", TAG + "int", TAG + "float"):
             raise YamlError(_line(event), "a !tag is not supported.", "Put the text in quotes.")
         if isinstance(event, yaml.CollectionStartEvent):

@@ -49,7 +49,7 @@ def _filled(lines: Iterable[Line]) -> list[Line]:
     return [(place, cells) for place, cells in tidied if any(cell != "" for cell in cells)]
 
 
-def _header(lines: list[Line], names: Names) -> tuple[int, int]:
+def find_header(lines: list[Line], names: Names) -> tuple[int, int]:
     """How many known names the best header has, and its position. It must name the query."""
     weak = []
     for at, (_, cells) in enumerate(lines[:HEADER_WITHIN]):
@@ -62,7 +62,7 @@ def _header(lines: list[Line], names: Names) -> tuple[int, int]:
 
 
 def _rows(lines: list[Line], names: Names, note: Note, heading: str | None = None) -> list[Row]:
-    known, at = _header(lines, names)
+    known, at = find_header(lines, names)
     if not known:
         widest = max((cells for _, cells in lines[:HEADER_WITHIN]), key=len, default=[])
         raise NoHeader([str(cell)[:40] for cell in widest])
@@ -88,31 +88,36 @@ def _rows(lines: list[Line], names: Names, note: Note, heading: str | None = Non
     return rows
 
 
-def from_csv(text: str, names: Names, note: Note) -> list[Row]:
-    """The separator is the one under which the header makes most sense."""
+def _csv_lines(text: str, separator: str, *, strict: bool) -> Iterator[Line]:
     csv.field_size_limit(max(len(text), csv.field_size_limit()))
+    reader = csv.reader(
+        io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict
+    )
+    start = 1
+    try:
+        for cells in reader:
+            yield f"line {start}", list(cells)
+            start = reader.line_num + 1
+    except csv.Error:
+        cure = 'Put the whole cell in quotes and double each " inside it.'
+        raise TableError(f"line {start}", f"a quote is out of place. {cure}") from None
 
-    def lines(separator: str, strict: bool) -> Iterator[Line]:
-        reader = csv.reader(
-            io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict
-        )
-        start = 1
-        try:
-            for cells in reader:
-                yield f"line {start}", list(cells)
-                start = reader.line_num + 1
-        except csv.Error:
-            cure = 'Put the whole cell in quotes and double each " inside it.'
-            raise TableError(f"line {start}", f"a quote is out of place. {cure}") from None
+
+def separator_of(text: str, names: Names) -> str:
+    """The one under which the header makes most sense."""
 
     def sense(separator: str) -> tuple[int, int]:
-        top = _filled(islice(lines(separator, False), 10 * HEADER_WITHIN))
-        return _header(top, names)[0], len(top[0][1]) if top else 0
+        top = _filled(islice(_csv_lines(text, separator, strict=False), 10 * HEADER_WITHIN))
+        return find_header(top, names)[0], len(top[0][1]) if top else 0
 
-    separator = max(",;\t|，", key=sense)
+    return max(",;\t|，", key=sense)
+
+
+def from_csv(text: str, names: Names, note: Note) -> list[Row]:
+    separator = separator_of(text, names)
     # Spaces between a closing quote and the separator are harmless, but strict mode rejects them.
     text = re.sub(f'("[^"]*") +(?=[{separator}\n]|$)|("[^"]*")', r"\1\2", text)
-    return _rows(_filled(lines(separator, True)), names, note)
+    return _rows(_filled(_csv_lines(text, separator, strict=True)), names, note)
 
 
 def from_xlsx(path: Path, names: Names, note: Note) -> list[Row]:
