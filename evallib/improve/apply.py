@@ -3,52 +3,63 @@
 import json
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+import yaml
 
 from evallib.errors import InputError
 from evallib.store.files import write
-from evallib.suite.skill import parse_skill
+from evallib.suite import safe_yaml
+from evallib.suite.skill import Skill, parse_skill
 
 # The key, then its value: the rest of the line and any indented lines that follow.
 ENTRY = re.compile(
-    (
-        rb"^([\"']?description[\"']?[ \t]*:[ "
-        rb"\t]*)([^\r\n]*(?:(?:\r?\n[ \t]*)*\r?\n[ \t]+[^\s][^\r\n]*)*)"
-    ),
+    r"""^(["']?description["']?[ \t]*:[ \t]*)"""
+    r"([^\r\n]*(?:(?:\r?\n[ \t]*)*\r?\n[ \t]+\S[^\r\n]*)*)",
     re.MULTILINE,
 )
-TRAILING_COMMENT = re.compile(rb"""(?:"(?:[^"\\]|\\.)*"|'(?:[^']|'')*')([ \t]+#[^\r\n]*)""")
+
+
+def _read(text: str) -> Skill:
+    return parse_skill(Path(), text.removeprefix("\ufeff").replace("\r\n", "\n"))
+
+
+def _value_span(entry: re.Match[str], description: str) -> tuple[int, int]:
+    """Where the description is typed, without the comments around it."""
+    with suppress(yaml.YAMLError):
+        events = safe_yaml.events(entry[0])
+        scalars: list[Any] = [event for event in events if isinstance(event, yaml.ScalarEvent)]
+        value = scalars[-1]
+        if len(scalars) == 2 and value.value.partition("---")[0].strip() == description:
+            typed = entry[0][value.start_mark.index : value.end_mark.index].rstrip()
+            start = entry.start() + value.start_mark.index
+            return start, start + len(typed)
+    return entry.span(2)  # it is not YAML, and the host takes all of it for text
 
 
 def with_description(content: bytes, description: str) -> bytes:
     """The file with a new description. It is read back, so that a surprise changes nothing."""
-
-    def read(data: bytes) -> tuple[dict[str, object], str]:
-        skill = parse_skill(Path(), data.decode("utf-8-sig").replace("\r\n", "\n"))
-        return skill.front, skill.body
-
-    front, body = read(content)
-    if entry := ENTRY.search(content):
-        comment = TRAILING_COMMENT.fullmatch(entry[2])
-        gap = b"" if entry[1].endswith((b" ", b"\t")) else b" "
-        value = (
-            gap
-            + json.dumps(description, ensure_ascii=False).encode()
-            + (comment[1] if comment else b"")
-        )
-        changed = content[: entry.start(2)] + value + content[entry.end(2) :]
-        now, rest = read(changed)
-        if (now.keys(), now.get("description"), rest) == (front.keys(), description, body):
-            return changed
+    text = content.decode()
+    old = _read(text)
+    if entry := ENTRY.search(text):
+        start, end = _value_span(entry, old.description)
+        gap = "" if text[start - 1].isspace() else " "
+        value = json.dumps(description, ensure_ascii=False)
+        comment = safe_yaml.header_comment(text[start:end])
+        changed = text[:start] + gap + value + comment + text[end:]
+        new = _read(changed)
+        is_rest_kept = new.front.keys() == old.front.keys() and new.body == old.body
+        if is_rest_kept and new.front.get("description") == description:
+            return changed.encode()
     raise InputError("The description could not be replaced safely. Paste it in by hand.")
 
 
 def apply(file: Path, original: str, description: str, backup: Path) -> None:
     """Keep the old file at `backup`, then replace the description that was tuned."""
     content = file.read_bytes()
-    current = parse_skill(
-        file.parent, content.decode("utf-8-sig").replace("\r\n", "\n")
-    ).description
+    current = _read(content.decode()).description
     if current == description:
         return
     if current != original:
