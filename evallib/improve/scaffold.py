@@ -1,14 +1,11 @@
 """Writes to the author's suite: `evallib init`, and saving from a notebook."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from evallib.errors import InputError
 from evallib.improve.drafts import (
     DRAFTS,
-    MARK,
     RIVALS,
     draft_cases,
     draft_golden_path,
@@ -16,9 +13,7 @@ from evallib.improve.drafts import (
 )
 from evallib.measure.plan import Work
 from evallib.measure.run import Run
-from evallib.store.files import write, write_json
-from evallib.suite.cases import case_rows, read_cases
-from evallib.suite.documents import load
+from evallib.store.files import write
 from evallib.suite.find import PLACEHOLDER, read_suite
 from evallib.suite.queries import Query
 from evallib.suite.skill import Skill
@@ -86,28 +81,3 @@ def scaffold(skill: Skill, run: Run | None, *, more: bool = False) -> dict[str, 
 def _unused(file: Path) -> Path:
     numbered = (file.with_stem(f"{file.stem}-{n}" if n > 1 else file.stem) for n in range(1, 10**6))
     return next(path for path in numbered if not path.exists())
-
-
-def _keep_old(file: Path) -> Path:
-    if file.exists():
-        write(_unused(file.with_name(f"{file.name}.bak")), file.read_bytes())
-    return file
-
-
-def save_queries(skill_folder: Path, queries: Sequence[Query]) -> Path:
-    """Write evals/triggers.json, which is read before any other set. The old file is kept."""
-    own = [query.model_copy(update={"skill": None}) for query in queries]
-    return write(_keep_old(skill_folder / "evals" / "triggers.json"), _lines(own))
-
-
-def save_assertions(run: Run, drafts: Mapping[int | str, Sequence[str]]) -> Path:
-    """Add drafted assertions, marked as a model's, to the cases in evals.json."""
-    file = run.iteration.source("evals")
-    if not file or file.suffix != ".json":
-        raise InputError("Assertions can be saved to a JSON file only. Copy them in by hand.")
-    document = load(file)
-    rows: list[Any] = [row for row, _ in case_rows(document)]
-    for row, case in zip(rows, read_cases(document), strict=True):
-        if not case.assertions and drafts.get(case.id):
-            row["assertions"] = [{"text": text, **MARK} for text in drafts[case.id]]
-    return write_json(_keep_old(file), document.data)

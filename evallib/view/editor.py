@@ -1,5 +1,6 @@
 """Widgets that change the author's suite and skill."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -8,14 +9,14 @@ from typing import Any
 
 from IPython.display import display
 
+from evallib.improve.editing import MODEL, Change, save_assertions, save_queries, saved_assertions
 from evallib.improve.edits import accept, reject
-from evallib.improve.scaffold import save_assertions, save_queries
 from evallib.improve.tryout import try_out
 from evallib.measure.run import Run
 from evallib.store.proposals import Edit, Proposals
 from evallib.suite.find import read_suite
 from evallib.suite.queries import Query
-from evallib.suite.skill import read_skill
+from evallib.suite.skill import Skill, read_skill
 from evallib.suite.text import fold, plural
 from evallib.suite.transcripts import Request
 from evallib.view.widgets import button, html, interactive
@@ -33,14 +34,47 @@ class Line:
     label: str | None
     accepted: bool
     source: str
+    saved: Query | None = None  # as the suite has it
 
-    def edited(self) -> Query:
-        changes: dict[str, Any] = {"text": self.text.strip(), "expect": self.label}
+    def edited(self) -> Query | None:
+        if not self.label or not self.text.strip():
+            return None
+        changes: dict[str, Any] = {"expect": self.label}
+        if self.text != self.query.text:
+            changes["text"] = self.text.strip()
         if self.label != self.query.expect:
             changes |= {"kind": None, "scenario": None, "rival": None, "threshold": None}
-        if self.accepted and self.query.labelled_by == "model":
+        if self.accepted and self.query.labelled_by == MODEL:
             changes["labelled_by"] = None
         return self.query.model_copy(update=changes)
+
+
+def _lines(
+    queries: Sequence[Query], drafts: Sequence[Query], mined: Sequence[Request]
+) -> list[Line]:
+    """The drafts and mined requests that the suite lacks, and then the suite."""
+    offered = [Line(draft, draft.text, draft.expect, False, "draft") for draft in drafts]
+    for request in mined:
+        source = "mined: fired" if request.fired else "mined: not fired"
+        query = Query(text=request.text, expect="borderline")
+        offered.append(Line(query, request.text, None, True, source))
+    known = {fold(query.text) for query in queries}
+    lines = []
+    for line in offered:
+        if fold(line.text) not in known:
+            known.add(fold(line.text))
+            lines.append(line)
+    for query in queries:
+        accepted = query.labelled_by != MODEL
+        lines.append(Line(query, query.text, query.expect, accepted, "suite", saved=query))
+    return lines
+
+
+def _short_name(file: Path, folder: Path | None) -> str:
+    """A file from the skill's folder, if it is in there."""
+    return (
+        file.relative_to(folder).as_posix() if folder and file.is_relative_to(folder) else str(file)
+    )
 
 
 class QueryEditor:
@@ -48,42 +82,29 @@ class QueryEditor:
 
     def __init__(
         self,
-        folder: Path,
-        queries: Sequence[Query],
-        drafts: Sequence[Query],
-        mined: Sequence[Request],
+        skill: Skill,
+        triggers: Path | None = None,
+        drafts: Sequence[Query] = (),
+        mined: Sequence[Request] = (),
     ) -> None:
         import ipywidgets as w
 
-        known = {fold(query.text) for query in queries}
-        self.folder = folder
-        self.lines = [Line(q, q.text, q.expect, False, "draft") for q in drafts]
-        self.lines += [
-            Line(
-                Query(text=r.text, expect="borderline"),
-                r.text,
-                None,
-                True,
-                "mined: fired" if r.fired else "mined: not fired",
-            )
-            for r in mined
-            if fold(r.text) not in known
-        ]
-        self.lines += [
-            Line(q, q.text, q.expect, q.labelled_by != "model", "suite") for q in queries
-        ]
-        self.rows, self.status = w.VBox(), w.Label()
+        self.skill = skill
+        self.triggers = triggers
+        self.lines = _lines(read_suite(skill, triggers).queries, drafts, mined)
+        self.rows = w.VBox()
+        self.status = w.Label()
         self.page = w.BoundedIntText(1, min=1, description="Page", layout={"width": "11em"})
         self.page.observe(lambda _: self._draw(), "value")
         buttons = [
             button("Add a query", self.add, self.status),
             button("Save", self.save, self.status),
         ]
-        self.widget = w.VBox([self.rows, w.HBox([self.page, *buttons, self.status])])
+        self.widget = w.VBox([self.rows, w.HBox([self.page, *buttons]), self.status])
         self._draw()
 
     def _draw(self) -> None:
-        self.page.max = max(1, -(-len(self.lines) // PAGE))
+        self.page.max = max(1, math.ceil(len(self.lines) / PAGE))
         start = (self.page.value - 1) * PAGE
         self.rows.children = [self._row(line) for line in self.lines[start : start + PAGE]]
 
@@ -99,8 +120,11 @@ class QueryEditor:
         )
 
         def changed(change: Any) -> None:
-            accepted.value |= change.owner is not accepted  # to edit a row is to vouch for it
-            line.text, line.label, line.accepted = text.value, label.value, accepted.value
+            if change.owner is not accepted:
+                accepted.value = True  # to edit a row is to vouch for it
+            line.text = text.value
+            line.label = label.value
+            line.accepted = accepted.value
             self.status.value = "Not saved yet."
 
         for control in (text, label, accepted):
@@ -114,39 +138,58 @@ class QueryEditor:
         return ""
 
     def save(self) -> str:
-        lines = sorted(self.lines, key=lambda line: line.source != "suite")
-        queries = [line.edited() for line in lines if line.label and line.text.strip()]
-        save_queries(self.folder, queries)
-        return f"Saved {plural(len(queries), 'query')} to evals/triggers.json."
+        edited = [line for line in self.lines if line.edited() != line.saved]
+        changes = [Change(line.saved, line.edited()) for line in edited]
+        file, total = save_queries(self.skill, self.triggers, changes)
+        for line in edited:
+            line.saved = line.edited()
+        if not file:
+            return "Nothing has changed, so nothing was saved."
+        return f"Saved {plural(total, 'query')} to {_short_name(file, self.skill.folder)}."
 
 
 def query_editor(run: Run, drafts: Sequence[Query] = (), mined: Sequence[Request] = ()) -> None:
-    """It starts from the suite as it now is on disk, so that a save loses nothing."""
+    """It starts from the suite as it now is on disk, and saves to the file that it came from."""
     if interactive(run) and (folder := run.iteration.source("skill")):
-        suite = read_suite(read_skill(folder), run.settings.triggers)
-        display(QueryEditor(folder, suite.queries, drafts, mined).widget)
+        display(QueryEditor(read_skill(folder), run.settings.triggers, drafts, mined).widget)
+
+
+class AssertionEditor:
+    """Drafted assertions, one a line. Where a case's were saved before, it starts from those."""
+
+    def __init__(self, run: Run, drafts: Mapping[int | str, Sequence[str]]) -> None:
+        import ipywidgets as w
+
+        self.file = run.iteration.source("evals")
+        self.folder = run.iteration.source("skill")
+        self.cases = [case for case in run.iteration.suite.cases if case.id in drafts]
+        self.saved = saved_assertions(self.file, self.cases)
+        self.boxes = {}
+        for case, texts in drafts.items():
+            text = "\n".join(self.saved.get(case) or texts)
+            self.boxes[case] = w.Textarea(
+                text, description=f"Case {case}", rows=4, layout={"width": "auto"}
+            )
+        self.status = w.Label()
+        save = button("Save assertions", self.save, self.status)
+        self.widget = w.VBox([*self.boxes.values(), w.HBox([save]), self.status])
+
+    def save(self) -> str:
+        if not self.file:
+            return "Nothing was saved, as the file of cases is gone. Restore it, and run again."
+        drafts = {
+            case: [line.strip() for line in box.value.split("\n") if line.strip()]
+            for case, box in self.boxes.items()
+        }
+        self.saved = save_assertions(self.file, self.cases, drafts, self.saved)
+        total = plural(sum(map(len, self.saved.values())), "assertion")
+        return f"Saved {total} to {_short_name(self.file, self.folder)}. Now run `evallib grade`."
 
 
 def assertion_editor(run: Run, drafts: Mapping[int | str, Sequence[str]]) -> None:
     """Drafted assertions, one a line, to edit and then save."""
-    if not interactive(run) or not any(drafts.values()):
-        return
-    import ipywidgets as w
-
-    layout, status = {"width": "auto"}, w.Label()
-    boxes = {
-        case: w.Textarea("\n".join(texts), description=f"Case {case}", rows=4, layout=layout)
-        for case, texts in drafts.items()
-    }
-
-    def save() -> str:
-        kept = {
-            case: [line.strip() for line in box.value.split("\n") if line.strip()]
-            for case, box in boxes.items()
-        }
-        return f"Saved to {save_assertions(run, kept).name}. Now run `evallib grade`."
-
-    display(w.VBox([*boxes.values(), w.HBox([button("Save assertions", save, status), status])]))
+    if interactive(run) and any(drafts.values()):
+        display(AssertionEditor(run, drafts).widget)
 
 
 def edit_picker(run: Run, proposals: Proposals) -> None:

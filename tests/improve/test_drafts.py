@@ -3,14 +3,10 @@ import json
 import pytest
 
 from evallib.improve import draft_assertions
-from evallib.improve.scaffold import save_assertions
 from evallib.measure.trials import attempt_cases
 from evallib.suite.find import read_suite
-from evallib.suite.queries import Query
 from evallib.suite.skill import read_skill
 from evallib.suite.text import digest
-from evallib.suite.transcripts import Request
-from evallib.view.editor import QueryEditor
 from tests.fakes import make_skill, put, says
 
 
@@ -62,40 +58,8 @@ def test_init_drafts_every_kind_marked_as_a_models(cli, bare, hosted, server):
     )
 
 
-def test_assertions_are_drafted_from_outputs_and_saved_on_request(open_run, bare, server):
-    put(bare / "evals/evals.json", {"evals": [{"prompt": "Write it up", "mine": 1}]})
+def test_assertions_are_drafted_from_outputs(open_run, bare, server):
+    put(bare / "evals/evals.json", {"evals": [{"prompt": "Write it up"}]})
     run = open_run(skill=bare, draft=True)
-    save_assertions(run, draft_assertions(run, attempt_cases(run)))
+    assert draft_assertions(run, attempt_cases(run)) == {1: ["The output is signed"]}
     assert "Faster export" in server.of("statements")[0].prompt
-    [case] = json.loads((bare / "evals/evals.json").read_bytes())["evals"]
-    assert (case["mine"], case["assertions"]) == (
-        1,
-        [{"text": "The output is signed", "labelled_by": "model"}],
-    )
-
-
-def test_the_editor_saves_only_what_was_labelled_and_loses_nothing(bare):
-    old = put(
-        bare / "evals/triggers.json",
-        [{"query": "old", "should_trigger": None, "id": 7, "note": "kept"}],
-    ).read_bytes()
-    drafts = [
-        Query(text=text, expect="trigger", labelled_by="model") for text in ("unread", "accepted")
-    ]
-    editor = QueryEditor(
-        bare, read_suite(read_skill(bare)).queries, drafts, [Request("private"), Request("mined")]
-    )
-    _, accepted, _, mined, borderline = (row.children for row in editor.rows.children)
-    accepted[2].value, mined[1].value, borderline[1].value = True, "skip", "trigger"
-    editor.add()
-    editor.rows.children[0].children[0].value = "new"
-    editor.save()
-    saved = json.loads((bare / "evals/triggers.json").read_bytes())
-    assert saved[0] == {"query": "old", "should_trigger": True, "id": 7, "note": "kept"}
-    assert [(row["query"], row.get("labelled_by")) for row in saved[1:]] == [
-        ("new", None),
-        ("unread", "model"),
-        ("accepted", None),
-        ("mined", None),
-    ]
-    assert (bare / "evals/triggers.json.bak").read_bytes() == old

@@ -1,0 +1,572 @@
+"""Saves a notebook's edits into the author's own files, in the dialect that each file has."""
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from evallib.errors import InputError
+from evallib.store.files import write
+from evallib.suite import splicing
+from evallib.suite.cases import Case, placed_cases, read_cases, written_assertions
+from evallib.suite.documents import Address, Document, load, load_text, read_text
+from evallib.suite.find import PLACEHOLDER, Suite, kind_of, read_suite
+from evallib.suite.names import LABELS, Label, plain
+from evallib.suite.queries import KIND_NAMES, Query, Setting, placed_queries, read_queries
+from evallib.suite.skill import Skill
+from evallib.suite.splicing import CannotSplice, Text
+from evallib.suite.text import clip, fold
+
+MODEL = "model"  # the value of `labelled_by` on a draft
+USUAL_ROW = {"query": "", "should_trigger": True}
+USUAL_LABELS = {"trigger": True, "skip": False, "borderline": None}
+USUAL_LISTS = {
+    "trigger": "should_trigger",
+    "skip": "should_not_trigger",
+    "borderline": "borderline",
+}
+OPPOSITE: dict[Label, Label] = {"trigger": "skip", "skip": "trigger", "borderline": "borderline"}
+LABEL_PAIRS = (  # to spell a label that the file does not use yet
+    ("true", "false"),
+    ("yes", "no"),
+    ("y", "n"),
+    ("1", "0"),
+    ("positive", "negative"),
+    ("should_trigger", "should_not_trigger"),
+    ("trigger", "no-trigger"),
+    ("是", "否"),
+    ("正例", "反例"),
+)
+
+
+@dataclass
+class Change:
+    """A query as the editor found it and as it should be. None is a query that is not there."""
+
+    before: Query | None
+    after: Query | None
+
+
+@dataclass
+class Row:
+    """A query in its file."""
+
+    query: Query
+    setting: Setting
+    written: Any  # a mapping, or the bare text
+
+    @property
+    def address(self) -> Address:
+        return self.setting.address
+
+    @property
+    def list_label(self) -> Label | None:
+        """The label that the name of its list gives it."""
+        return "trigger" if self.setting.label == "listed" else LABELS.get(self.setting.label or "")
+
+
+# Files
+
+
+def _open(file: Path, kind: str) -> Text:
+    if file.is_dir() or file.suffix.lower() not in splicing.SUFFIXES:
+        raise InputError(
+            f"Nothing was saved, as evallib cannot update {file.name} safely. "
+            f"Edit it by hand, or keep its rows in evals/{kind}.json or a CSV file instead."
+        )
+    read_text(file)  # refuses what is too large or not UTF-8
+    return _as_text(file, file.read_bytes().decode())
+
+
+def _as_text(file: Path, content: str) -> Text:
+    return splicing.open_text(load_text(file, content), content)
+
+
+@contextmanager
+def _refusing_surprises(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except CannotSplice:
+        raise InputError(
+            f"Nothing was saved, as {file.name} would not say what you meant after this change. "
+            "Make the change by hand in that file."
+        ) from None
+
+
+def _write(text: Text) -> None:
+    """Keep the old file beside it, then replace it: through a link, and with its mode."""
+    file = text.document.path
+    content = text.content().encode()
+    if not file.exists():
+        write(file, content)
+        return
+    target = file.resolve()
+    if target.read_bytes() == content:
+        return
+    if not all(os.access(path, os.W_OK) for path in (target, target.parent, file.parent)):
+        raise InputError(f"Nothing was saved, as {file} is read-only. Make it writable.")
+    backup = _keep_old(file)
+    write(target, content)
+    shutil.copymode(backup, target)
+
+
+def _keep_old(file: Path) -> Path:
+    names = (f"{file.name}-{n}.bak" if n > 1 else f"{file.name}.bak" for n in count(1))
+    backup = next(path for path in map(file.with_name, names) if not os.path.lexists(path))
+    write(backup, file.read_bytes())
+    shutil.copymode(file, backup)
+    return backup
+
+
+def _changed_by_hand(what: str, file: Path) -> InputError:
+    return InputError(
+        f"Nothing was saved, as {what} has changed in {file.name} since this editor was opened. "
+        "Run the cell again, and then repeat your edit."
+    )
+
+
+def _at(data: Any, address: Address) -> Any:
+    for step in address:
+        data = data[step]
+    return data
+
+
+# Queries
+
+
+def save_queries(
+    skill: Skill, triggers: Path | None, changes: Sequence[Change]
+) -> tuple[Path | None, int]:
+    """Make the changes in the trigger file as it is now, so that edits by hand are kept.
+
+    Gives the file and how many of the skill's queries it holds, or None if nothing was to be saved.
+    """
+    suite = read_suite(skill, triggers)
+    source = suite.sources.get("triggers")
+    if not changes and not (source and source.suffix.lower() in splicing.SUFFIXES):
+        return None, 0
+    _refuse_rubric_queries(suite, changes)
+    text = _open(source, "triggers") if source else _new_trigger_file(skill, suite)
+    editing = QueryFile(text, skill, suite)
+    with _refusing_surprises(text.document.path):
+        total = editing.make(changes)
+    _write(text)
+    return text.document.path, total
+
+
+def _refuse_rubric_queries(suite: Suite, changes: Sequence[Change]) -> None:
+    keys = {query.key for query in suite.rubric.queries}
+    for change in changes:
+        for query in (change.before, change.after):
+            if query and query.key in keys:
+                raise InputError(
+                    f"Nothing was saved, as {clip(query.text, 50)!r} is a test in "
+                    f"{suite.sources['rubric'].name}. Undo that edit here, and make it there."
+                )
+
+
+def _new_trigger_file(skill: Skill, suite: Suite) -> Text:
+    """It starts with the queries that the cases give, which it will replace."""
+    file = skill.folder / "evals" / "triggers.json"
+    if os.path.lexists(file):
+        raise InputError(
+            f"Nothing was saved, as {file} holds no queries for {skill.name}. "
+            f"Add one to it by hand, with `skill` set to {skill.name}."
+        )
+    text = _as_text(file, "[]\n")
+    for case in suite.cases:
+        if case.should_trigger is not None:
+            text.append((), {"query": case.prompt, "should_trigger": case.should_trigger})
+    return _as_text(file, text.content())
+
+
+def _meaning(query: Query) -> tuple[str, str, str | None]:
+    return query.text, query.expect, query.labelled_by
+
+
+def _owners(queries: Iterable[Query]) -> set[str]:
+    return {query.skill for query in queries if query.skill}
+
+
+class QueryFile:
+    """Changes one skill's rows. What it writes is modelled on the rows that are there."""
+
+    def __init__(self, text: Text, skill: Skill, suite: Suite) -> None:
+        self.text = text
+        self.skill = skill
+        self.data = text.document.data
+        self.file = text.document.path
+        self.names = text.document.names
+        self.rows = [
+            Row(query, setting, _at(self.data, setting.address))
+            for query, setting in placed_queries(text.document)
+        ]
+        in_use = {(query.text, query.expect, query.skill) for query in suite.queries}
+        self.own = [
+            row
+            for row in self.rows
+            if (row.query.text, row.query.expect, row.query.skill) in in_use
+            or PLACEHOLDER in row.query.text
+        ]
+        self.own_names = {None, *skill.aliases, *(row.query.skill for row in self.own)}
+        self.covers_several = len(_owners(row.query for row in self.rows)) > 1
+        self.to_remove: list[Address] = []
+
+    def make(self, changes: Sequence[Change]) -> int:
+        """Change the text, check it, and count the skill's queries in it."""
+        untouched = {row.address: row for row in self.rows}
+        meant = []
+        for change in changes:
+            if change.before:
+                row = untouched.pop(self._find(change.before, untouched).address)
+                self._change(row, change.after)
+                if change.after:
+                    meant.append(change.after)
+        kept = [row.query for row in self.own if row.address in untouched]
+        labels = {query.key: query.expect for query in kept + meant}
+        for query in (change.after for change in changes if not change.before):
+            if query and query.key not in labels:
+                self._add(query)
+                labels[query.key] = query.expect
+                meant.append(query)
+            elif query and labels[query.key] != query.expect:
+                raise InputError(
+                    f"Nothing was saved, as {clip(query.text, 50)!r} is already there with another "
+                    "label. Leave the new row out, and change the old one."
+                )
+        # Removals shift the rows after them, so they come last and go from the end.
+        for address in sorted(self.to_remove, reverse=True):
+            self.text.remove(address)
+        self._check([row.query for row in untouched.values()], meant)
+        return sum(PLACEHOLDER not in query.text for query in kept + meant)
+
+    def _find(self, query: Query, untouched: Mapping[Address, Row]) -> Row:
+        rows = [row for row in self.own if row.address in untouched]
+        if alike := [row for row in rows if _meaning(row.query) == _meaning(query)]:
+            return next((row for row in alike if row.query == query), alike[0])
+        others = (row for row in self.rows if row.query.skill not in self.own_names)
+        if query.rival and any(row.query.text == query.text for row in others):
+            raise InputError(
+                f"Nothing was saved, as {clip(query.text, 50)!r} is borrowed from {query.rival}. "
+                f"Undo that edit here, and make it by hand in {self.file.name}."
+            )
+        raise _changed_by_hand(repr(clip(query.text, 50)), self.file)
+
+    def _check(self, untouched: list[Query], meant: list[Query]) -> None:
+        """Refuse unless the reader finds the other rows as they were, and the changes as meant."""
+        try:
+            document = load_text(self.file, self.text.content())
+            found = read_queries(document)
+        except InputError:
+            raise CannotSplice from None
+        if self.rows and found and kind_of(document) != kind_of(self.text.document):
+            raise CannotSplice
+        if self.covers_several and _owners(found) != _owners(row.query for row in self.rows):
+            raise CannotSplice  # it would change whose queries the rest are
+        for query in untouched:
+            if query not in found:
+                raise CannotSplice
+            found.remove(query)
+        if Counter(map(_meaning, found)) != Counter(map(_meaning, meant)):
+            raise CannotSplice
+        if any(query.skill not in self.own_names for query in found):
+            raise CannotSplice
+
+    def _change(self, row: Row, query: Query | None) -> None:
+        if query is None:
+            self.to_remove.append(row.address)
+            return
+        moves = query.expect != row.query.expect and row.list_label is not None
+        if isinstance(row.written, dict):
+            self._change_fields(row, query)
+        elif query.text != row.query.text:
+            self.text.put(row.address, query.text)
+        if not moves:
+            return
+        model = self._model(query.expect, near=row) or row
+        if isinstance(model.written, dict) and not isinstance(row.written, dict):
+            self._add(query, near=row)
+        else:
+            self.text.copy(row.address, self._list_for(query.expect, model))
+        self.to_remove.append(row.address)
+
+    def _change_fields(self, row: Row, query: Query) -> None:
+        written = row.written
+        fields = {}
+        outdated = []
+        if query.text != row.query.text:
+            fields[self._query_key(written)] = query.text
+        if query.labelled_by != row.query.labelled_by:
+            keys = self.names.keys(written, "labelled_by")
+            if query.labelled_by:
+                fields[keys[0] if keys else "labelled_by"] = query.labelled_by
+            else:
+                outdated += keys
+        if query.expect != row.query.expect:
+            fields |= self._label_fields(row, query.expect)
+            outdated += [key for key in self._keys_tied_to_label(row) if key not in fields]
+        for key, value in fields.items():
+            self.text.put((*row.address, key), value)
+        for key in outdated:
+            self.text.remove((*row.address, key))
+
+    def _add(self, query: Query, near: Row | None = None) -> None:
+        model = self._model(query.expect, near) or self._usual_row()
+        new: Any = query.text
+        if isinstance(model.written, dict):
+            new = self._new_row(query, model)
+        if query.labelled_by and not (isinstance(new, dict) and query.labelled_by in new.values()):
+            raise InputError(
+                f"Nothing was saved, as {self.file.name} has no `labelled_by` field to mark a "
+                "model's draft. Accept each draft, or leave it out."
+            )
+        like = model.address if self.own else None
+        self.text.append(self._list_for(query.expect, model), new, like)
+
+    def _new_row(self, query: Query, model: Row) -> dict[str, Any]:
+        written = model.written
+        given = {key: written[key] for key in self.names.keys(written, "skill")}
+        given[self._query_key(written)] = query.text
+        given |= self._label_fields(model, query.expect)
+        row = {key: given[key] for key in written if key in given}
+        details = query.model_dump(exclude={"text", "expect", "skill"}, exclude_none=True)
+        for ours, value in details.items():
+            # `kind` has names that mean other things too, such as `category`.
+            theirs = [] if ours == "kind" else self.names.keys(written, ours)
+            row.setdefault(theirs[0] if theirs else ours, value)
+        row |= {key: value for key, value in query.extra.items() if key not in row}
+        return {key: value for key, value in row.items() if self.text.can_hold(key)}
+
+    def _model(self, label: Label, near: Row | None) -> Row | None:
+        """The last row of the skill with this label or, failing that, with another."""
+
+        def fitness(row: Row) -> tuple[bool, bool, bool, bool]:
+            is_ours = row.query.skill is None or row.query.skill in self.skill.aliases
+            is_shared = self.covers_several and row.query.skill is None
+            is_near = near is not None and row.address[:-2] == near.address[:-2]
+            return is_ours, not is_shared, is_near, row.query.expect == label
+
+        return max(reversed(self.own), key=fitness, default=None)
+
+    def _usual_row(self) -> Row:
+        """A model for the first row of a file that has none."""
+        query = Query(text="", expect="trigger")
+        if isinstance(self.text, splicing.Table):
+            cells = {
+                key: "true" if self.names.means(key, "label") else "" for key in self.text.header
+            }
+            return Row(query, Setting((0,)), cells)
+        if not isinstance(self.data, dict):
+            return Row(query, Setting((0,)), USUAL_ROW)
+        for key in self.data:
+            if label := self.names.list_label(key):
+                return Row(query, Setting((key, 0), label), "")
+            if self.names.means(key, "rows"):
+                return Row(query, Setting((key, 0)), USUAL_ROW)
+        raise CannotSplice
+
+    def _list_for(self, label: Label, model: Row) -> Address:
+        """The model's list or, where lists are named for labels, the right one beside it."""
+        if model.list_label in (None, label):
+            return model.address[:-1]
+        group = model.address[:-2]
+        lists = _at(self.data, group)
+        if not isinstance(lists, dict):
+            raise CannotSplice
+        named = (key for key in lists if LABELS.get(self.names.list_label(key) or "") == label)
+        return (*group, next(named, USUAL_LISTS[label]))
+
+    def _query_key(self, written: dict[str, Any]) -> str:
+        keys = self.names.keys(written, "query")
+        return next((key for key in keys if written[key]), keys[0])
+
+    def _keys_tied_to_label(self, row: Row) -> list[str]:
+        """The fields that would contradict another label: `kind: direct`, or a rival."""
+        names = self.names
+        kinds = [
+            key
+            for key in names.keys(row.written, "kind")
+            if KIND_NAMES.ours(str(row.written[key])) or self._label_in(key, row.written[key])
+        ]
+        return kinds + names.keys(row.written, "rival") + names.keys(row.written, "route")
+
+    def _label_fields(self, row: Row, label: Label) -> dict[str, Any]:
+        """The fields in which a row states its label, as they are for `label`."""
+        names = self.names
+        written = row.written
+        label_keys = names.keys(written, "label") + names.keys(written, "opposite_label")
+        stating = [key for key in label_keys if self._label_in(key, written[key])]
+        if row.query.expect != "borderline":  # then a null says that no skill should load
+            stating = [key for key in stating if written[key] is not None]
+        fields = {key: self._spelling(key, written[key], label) for key in stating}
+        for key in names.keys(written, "kind"):
+            is_needed = not stating and not row.list_label
+            if self._label_in(key, written[key]) and (is_needed or self._seen(key, label)):
+                fields[key] = self._spelling(key, written[key], label)
+        if fields or row.list_label:
+            return fields
+        if routes := names.keys(written, "route") + label_keys:  # it names the skill to load
+            return {routes[0]: self._route(written[routes[0]], label)}
+        raise CannotSplice
+
+    def _label_in(self, key: str, value: Any) -> str | None:
+        """The label that a field's value spells."""
+        if self.names.means(key, "kind") and (value is None or str(value).isdigit()):
+            return None
+        return self.names.label("null" if value is None else value)
+
+    def _seen(self, key: str, label: Label) -> list[Any]:
+        """How the rows with a label spell it under a key."""
+        rows = (row.written for row in self.rows if row.query.expect == label)
+        values = (row[key] for row in rows if isinstance(row, dict) and key in row)
+        stated = OPPOSITE[label] if self.names.means(key, "opposite_label") else label
+        return [value for value in values if self._label_in(key, value) == stated]
+
+    def _spelling(self, key: str, old: Any, label: Label) -> Any:
+        """A label as the file spells it or, if it never does, in the manner of `old`."""
+        if seen := self._seen(key, label):
+            return seen[-1]
+        if self.names.means(key, "opposite_label"):
+            label = OPPOSITE[label]
+        if old is None or isinstance(old, bool):
+            return USUAL_LABELS[label]
+        if label == "borderline":
+            return label
+        if not isinstance(old, str):
+            return int(label == "trigger")
+        usual = ("positive", "negative") if self.names.means(key, "kind") else ("true", "false")
+        pairs = (pair for pair in LABEL_PAIRS if plain(old) in map(plain, pair))
+        positive, negative = next(pairs, usual)
+        word = positive if label == "trigger" else negative
+        if old.isupper():
+            return word.upper()
+        return word.capitalize() if old.istitle() else word
+
+    def _route(self, old: Any, label: Label) -> Any:
+        stated = (row.query.skill for row in self.own if row.query.skill)
+        name = next(stated, self.skill.name)
+        if isinstance(old, list):
+            return [name] if label == "trigger" else []
+        if label == "trigger":
+            return name
+        return "none" if isinstance(self.text, splicing.Table) else None
+
+
+# Assertions
+
+
+def _is_draft(raw: Any) -> bool:
+    return isinstance(raw, dict) and raw == {"text": raw.get("text"), "labelled_by": MODEL}
+
+
+def _find_case(document: Document, case: Case) -> tuple[int, dict[str, Any], Address]:
+    """Its position, row and address. An id that is only a position shifts when a case is added."""
+    cases = read_cases(document)
+    alike = [at for at, other in enumerate(cases) if other.prompt == case.prompt]
+    if len(alike) > 1:
+        alike = [at for at in alike if cases[at].id == case.id]
+    if not alike:
+        raise _changed_by_hand(case.title, document.path)
+    row, _, address = placed_cases(document)[alike[0]]
+    return alike[0], row, address
+
+
+def _assertion_key(text: Text, row: dict[str, Any]) -> str:
+    """The case's own name for its assertions, or its neighbours'."""
+    document = text.document
+    for other in (row, *(other for other, _, _ in placed_cases(document))):
+        if keys := document.names.keys(other, "assertions"):
+            return keys[0]
+    if not text.can_hold("assertions"):
+        raise InputError(
+            f"Nothing was saved, as {document.path.name} has no column for assertions. "
+            "Add one named `assertions`."
+        )
+    return "assertions"
+
+
+def _drafts_in(raws: list[Any]) -> dict[int, str]:
+    return {at: raw["text"] for at, raw in enumerate(raws) if _is_draft(raw)}
+
+
+def saved_assertions(file: Path | None, cases: Sequence[Case]) -> dict[int | str, list[str]]:
+    """The drafts that an earlier save put in the file, by case."""
+    saved: dict[int | str, list[str]] = {}
+    if not file or file.suffix.lower() not in splicing.SUFFIXES:
+        return saved
+    document = load(file)
+    for case in cases:
+        with suppress(InputError):
+            _, row, _ = _find_case(document, case)
+            if keys := document.names.keys(row, "assertions"):
+                saved[case.id] = list(
+                    _drafts_in(written_assertions(document, row[keys[0]])).values()
+                )
+    return saved
+
+
+def save_assertions(
+    file: Path,
+    cases: Sequence[Case],
+    drafts: Mapping[int | str, Sequence[str]],
+    earlier: Mapping[int | str, Sequence[str]],
+) -> dict[int | str, list[str]]:
+    """Put drafts, marked as a model's, in place of the `earlier` ones. Gives those now saved."""
+    text = _open(file, "evals")
+    document = text.document
+    meant = read_cases(document)
+    expected = [Counter(one.text for one in case.assertions) for case in meant]
+    saved = {case_id: list(texts) for case_id, texts in earlier.items()}
+    with _refusing_surprises(file):
+        for case in cases:
+            if case.id not in drafts or list(drafts[case.id]) == saved.get(case.id, []):
+                continue
+            position, row, address = _find_case(document, case)
+            key = _assertion_key(text, row)
+            raws = written_assertions(document, row.get(key))
+            old = list(_drafts_in(raws).values())
+            if old not in (saved.get(case.id, []), list(drafts[case.id])):
+                raise _changed_by_hand(case.title, file)
+            expected[position] -= Counter(old)
+            authors = set(map(fold, expected[position]))
+            new = [one for one in dict.fromkeys(drafts[case.id]) if fold(one) not in authors]
+            _put_drafts(text, (*address, key), raws, new)
+            expected[position] += Counter(new)
+            saved[case.id] = new
+        _check_cases(text, meant, expected)
+    _write(text)
+    return saved
+
+
+def _put_drafts(text: Text, address: Address, raws: list[Any], drafts: list[str]) -> None:
+    new = [{"text": draft, "labelled_by": MODEL} for draft in drafts]
+    if isinstance(text, splicing.Table):  # the cell holds them as JSON
+        cell = [raw for raw in raws if not _is_draft(raw)] + new
+        text.put(address, cell or "")
+        return
+    old = list(_drafts_in(raws).items())
+    for (position, before), draft in zip(old, drafts, strict=False):
+        if draft != before:
+            text.put((*address, position, "text"), draft)
+    for position, _ in reversed(old[len(new) :]):
+        text.remove((*address, position))
+    for raw in new[len(old) :]:
+        text.append(address, raw)
+
+
+def _check_cases(text: Text, before: list[Case], expected: list[Counter[str]]) -> None:
+    """Refuse unless the reader finds these assertions, and all else as it was."""
+    try:
+        after = read_cases(load_text(text.document.path, text.content()))
+    except InputError:
+        raise CannotSplice from None
+    if [Counter(one.text for one in case.assertions) for case in after] != expected:
+        raise CannotSplice
+    for old, new in zip(before, after, strict=True):
+        if old.model_dump(exclude={"assertions"}) != new.model_dump(exclude={"assertions"}):
+            raise CannotSplice

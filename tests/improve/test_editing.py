@@ -1,0 +1,477 @@
+"""Saving changes what was edited, in the file that it came from, and nothing else."""
+
+import json
+import shutil
+from collections import Counter
+from types import SimpleNamespace
+
+import openpyxl
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from evallib.errors import InputError
+from evallib.improve.apply import with_description
+from evallib.suite.documents import load
+from evallib.suite.find import read_suite
+from evallib.suite.queries import Query, read_queries
+from evallib.suite.skill import read_skill
+from evallib.suite.transcripts import Request
+from evallib.view.editor import AssertionEditor, QueryEditor
+from tests.fakes import make_skill, put
+
+TWO_ROWS = [{"query": "one", "should_trigger": True}, {"query": "two", "should_trigger": False}]
+
+
+@pytest.fixture
+def notes(tmp_path):
+    return read_skill(make_skill(tmp_path / "notes", "Writes notes."))
+
+
+def draft(text, expect="trigger"):
+    return Query(text=text, expect=expect, labelled_by="model")
+
+
+def edit(editor, old, **changes):
+    """Use the controls of the row that shows `old`."""
+    [row] = [row.children for row in editor.rows.children if row.children[0].value == old]
+    controls = dict(zip(("text", "label", "accepted"), row, strict=False))
+    for name, value in changes.items():
+        controls[name].value = value
+
+
+def add(editor, text, label="trigger"):
+    editor.add()
+    edit(editor, "", text=text, label=label)
+
+
+def labels(skill):
+    return [(query.text, query.expect) for query in read_suite(skill).queries]
+
+
+def files(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def refused(editor, skill, cause):
+    before = files(skill.folder)
+    with pytest.raises(InputError, match=cause):
+        editor.save()
+    assert files(skill.folder) == before
+
+
+# Each file before and after: `one` is made a negative, `two` is removed, `new` is added.
+DIALECTS = {
+    "other keys.json": (
+        '{"owner": "Ana", "n": 1.50,\n\t"queries": [\n'
+        '\t\t{"id": 1, "q": "one", "expect": "trigger", "kind": "direct", "note": "é"},\n'
+        '\t\t{"q": "two", "expect": "trigger"},\n'
+        '\t\t{"q": "three", "expect": "No-Trigger"}\n\t]}',
+        '{"owner": "Ana", "n": 1.50,\n\t"queries": [\n'
+        '\t\t{"id": 1, "q": "one", "expect": "No-Trigger", "note": "é"},\n'
+        '\t\t{"q": "three", "expect": "No-Trigger"},\n'
+        '\t\t{"q": "new", "expect": "trigger"}\n\t]}',
+    ),
+    "indented.json": (
+        json.dumps(
+            [{"prompt": text, "should_not_trigger": False} for text in ("one", "two")], indent=4
+        ),
+        json.dumps(
+            [
+                {"prompt": "one", "should_not_trigger": True},
+                {"prompt": "new", "should_not_trigger": False},
+            ],
+            indent=4,
+        ),
+    ),
+    "lists by label.json": (
+        '{\r\n  "positive": [\r\n    "one",\r\n    "two"\r\n  ],\r\n  "negative": []\r\n}\r\n',
+        '{\r\n  "positive": [\r\n    "new"\r\n  ],\r\n  "negative": [\r\n    "one"\r\n  ]\r\n}\r\n',
+    ),
+    "other skills.json": (
+        '[{"query":"one","label":1,"skill":"notes"},{"query":"two","label":1,"skill":"notes"},'
+        '{"query":"theirs","label":1,"skill":"other"}]',
+        '[{"query":"one","label":0,"skill":"notes"},{"query":"theirs","label":1,"skill":"other"},'
+        '{"query":"new","label":1,"skill":"notes"}]',
+    ),
+    "routes.jsonl": (
+        '{"q": "one", "expected_skill": "notes"}\n\n{"q": "two", "expected_skill": "notes"}',
+        '{"q": "one", "expected_skill": null}\n\n{"q": "new", "expected_skill": "notes"}',
+    ),
+    "comments.yaml": (
+        "# 我们的\ntests:\n- prompt: one  # why\n  type: positive\n\n"
+        "# about two\n- prompt: 'two'\n  type: positive  # gone\n# end\n",
+        "# 我们的\ntests:\n- prompt: one  # why\n  type: negative\n\n"
+        "# about two\n- prompt: 'new'\n  type: positive\n# end\n",
+    ),
+    "lists by label.yaml": (
+        'skills:\n  - name: notes\n    positive:\n      - "one"  # why\n      - "two"\n'
+        "    negative:  # none yet\n  - name: other\n    positive: [theirs]\n",
+        'skills:\n  - name: notes\n    positive:\n      - "new"\n'
+        '    negative:  # none yet\n      - "one"  # why\n'
+        "  - name: other\n    positive: [theirs]\n",
+    ),
+    "brackets.yaml": (
+        "positive:\n  - q: one\n    id: 1\n  - q: two\nnegative: [three]\n",
+        "positive:\n  - q: new\nnegative: [three, {q: one, id: 1}]\n",
+    ),
+    "excel.csv": (
+        '\ufeffMy set\r\n\r\nID;Query;Should trigger\r\n1;"one";YES\r\n2;two;YES\r\n;;\n',
+        '\ufeffMy set\r\n\r\nID;Query;Should trigger\r\n1;"one";NO\r\n;new;YES\r\n;;\n',
+    ),
+    "chinese.tsv": (
+        "是否触发\t查询\t类型\n是\tone\texplicit\n是\ttwo",
+        "是否触发\t查询\t类型\n否\tone\t\n是\tnew\t",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", DIALECTS)
+def test_a_save_keeps_the_files_dialect(notes, name):
+    before, after = DIALECTS[name]
+    file = put(notes.folder / "evals" / f"triggers.{name.split('.')[1]}", before)
+    editor = QueryEditor(notes)
+    assert file.name in editor.save()
+    assert files(file.parent) == {file: before.encode()}
+    edit(editor, "one", label="skip")
+    edit(editor, "two", label=None)
+    add(editor, "new")
+    editor.save()
+    assert files(file.parent) == {
+        file: after.encode(),
+        file.with_name(f"{file.name}.bak"): before.encode(),
+    }
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=150)
+@given(
+    st.sampled_from(list(DIALECTS)),
+    st.text("a 字🚀,;\"'|#:\n\t-\\[{&*", min_size=1).map(str.strip).filter(bool),
+    st.sampled_from(["trigger", "skip", "borderline"]),
+)
+def test_any_text_and_label_can_be_saved(notes, name, text, label):
+    if label == "borderline" and name == "routes.jsonl":
+        label = "skip"  # it has no way to say so
+    file = put(notes.folder / f"set.{name.split('.')[1]}", DIALECTS[name][0])
+    editor = QueryEditor(notes, file)
+    edit(editor, "one", text=text, label=label)
+    add(editor, f"{text}!", label)
+    editor.save()
+    saved = {query.text: query.expect for query in read_queries(load(file))}
+    assert (saved[text], saved[f"{text}!"], saved["two"], "one" in saved) == (
+        label,
+        label,
+        "trigger",
+        False,
+    )
+
+
+def test_only_what_was_labelled_is_saved(notes):
+    old = {"query": "old", "should_trigger": None, "id": 7, "note": "kept"}
+    file = put(notes.folder / "evals/triggers.json", [old])
+    editor = QueryEditor(
+        notes, None, [draft("unread"), draft("accepted")], [Request("private"), Request("mined")]
+    )
+    edit(editor, "accepted", accepted=True)
+    edit(editor, "mined", label="skip")
+    edit(editor, "old", label="trigger")
+    assert editor.save() == "Saved 4 queries to evals/triggers.json."
+    assert json.loads(file.read_bytes()) == [
+        old | {"should_trigger": True},
+        {"query": "unread", "should_trigger": True, "labelled_by": "model"},
+        {"query": "accepted", "should_trigger": True},
+        {"query": "mined", "should_trigger": False},
+    ]
+
+
+def test_a_draft_is_saved_once(notes):
+    put(notes.folder / "evals/triggers.json", TWO_ROWS)
+    drafts = [draft("three"), draft("Three"), draft("ONE")]
+    first = QueryEditor(notes, None, drafts)
+    opened_meanwhile = QueryEditor(notes, None, drafts)
+    first.save()
+    for editor in (first, opened_meanwhile, QueryEditor(notes, None, drafts)):
+        editor.save()
+    assert labels(notes) == [("one", "trigger"), ("two", "skip"), ("three", "trigger")]
+
+
+def test_a_second_save_corrects_the_first(notes):
+    file = put(notes.folder / "evals/triggers.json", [TWO_ROWS[0] | {"id": 1}, TWO_ROWS[1]])
+    editor = QueryEditor(notes, None, [draft("thre")])
+    edit(editor, "one", label=None)
+    editor.save()
+    edit(editor, "thre", text="three")
+    edit(editor, "one", label="trigger")
+    editor.save()
+    three = {"query": "three", "should_trigger": True}
+    assert json.loads(file.read_bytes()) == [TWO_ROWS[1], three, TWO_ROWS[0] | {"id": 1}]
+
+
+def test_an_edit_by_hand_is_merged_unless_it_is_to_the_same_row(notes):
+    file = put(notes.folder / "evals/triggers.csv", "query,label\none,yes\ntwo,no\n")
+    editor = QueryEditor(notes)
+    put(file, "query,label\nby hand,no\none,yes\ntwo,no\n")
+    edit(editor, "one", text="first")
+    assert editor.save() == "Saved 3 queries to evals/triggers.csv."
+    assert file.read_text() == "query,label\nby hand,no\nfirst,yes\ntwo,no\n"
+    put(file, "query,label\nfirst,yes\ntwo,yes\n")
+    edit(editor, "two", text="second")
+    refused(editor, notes, "'two' has changed in triggers.csv")
+
+
+def test_a_query_cannot_be_added_against_its_own_label(notes):
+    put(notes.folder / "evals/triggers.json", TWO_ROWS)
+    add(editor := QueryEditor(notes), "Two")
+    refused(editor, notes, "already there with another label")
+
+
+def test_a_link_and_the_files_mode_stay(notes, tmp_path):
+    target = put(tmp_path / "elsewhere.json", TWO_ROWS)
+    target.chmod(0o640)
+    link = notes.folder / "triggers.json"
+    link.symlink_to(target)
+    edit(editor := QueryEditor(notes), "two", label=None)
+    editor.save()
+    assert (link.is_symlink(), target.stat().st_mode & 0o777) == (True, 0o640)
+    assert json.loads(target.read_bytes()) == TWO_ROWS[:1]
+    assert notes.folder / "triggers.json.bak" in read_suite(notes).private
+
+
+def test_a_first_trigger_file_keeps_the_queries_that_the_cases_gave(notes):
+    cases = [{"prompt": "task", "should_trigger": True, "assertions": ["Done"]}]
+    put(notes.folder / "evals/evals.json", {"evals": cases})
+    editor = QueryEditor(notes)
+    editor.save()
+    assert not (notes.folder / "evals/triggers.json").exists()
+    add(editor, "new", "skip")
+    assert editor.save() == "Saved 2 queries to evals/triggers.json."
+    assert labels(notes) == [("task", "trigger"), ("new", "skip")]
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "after"),
+    [
+        ("triggers.csv", "Prompt,Label\n", "Prompt,Label\nnew,false\n"),
+        ("triggers.yaml", "positive: []\n", "positive: []\nshould_not_trigger:\n  - new\n"),
+        (
+            "triggers.json",
+            '{"queries": []}',
+            '{"queries": [{"query": "new", "should_trigger": false}]}',
+        ),
+    ],
+)
+def test_a_file_without_rows_gets_its_first(notes, name, before, after):
+    file = put(notes.folder / "evals" / name, before)
+    add(editor := QueryEditor(notes), "new", "skip")
+    editor.save()
+    assert file.read_text() == after
+
+
+def test_a_file_about_other_skills_is_not_replaced(notes):
+    rows = [{"query": name, "should_trigger": True, "skill": name} for name in ("a", "b")]
+    put(notes.folder / "evals/triggers.json", rows)
+    add(editor := QueryEditor(notes), "new")
+    refused(editor, notes, "holds no queries for notes")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("triggers.md", "## Should trigger\n- one\n", "cannot update triggers.md"),
+        (
+            "first/case.yaml",
+            "execution: {prompt: one}\ngraders: [{type: tool_used, tool: Skill}]",
+            "cannot update evals",
+        ),
+        (
+            "eval-rubric.yaml",
+            "trigger: {tests: [{query: one, label: yes}]}",
+            "is a test in eval-rubric.yaml",
+        ),
+        (
+            "triggers.csv",
+            "query,label,skill\nours,yes,notes\none,yes,other\n",
+            "is borrowed from other",
+        ),
+        ("triggers.yaml", "- {q: one, label: &same yes}\n- {q: two, label: *same}", "by hand"),
+        ("triggers.yaml", "q: one\nlabel: yes\n---\nq: two\nlabel: no\n", "by hand"),
+        ("triggers.yaml", "stimuli:\n- prompt: one\n  graders: [{required: [notes]}]", "by hand"),
+        ("triggers.yaml", "positive: [one, # of one or two?\n  two]\nnegative: [x]", "by hand"),
+    ],
+)
+def test_what_cannot_be_updated_safely_is_refused(notes, name, content, cause):
+    put(notes.folder / "evals" / name, content)
+    edit(editor := QueryEditor(notes), "one", label="borderline")
+    refused(editor, notes, cause)
+
+
+def test_a_workbook_is_refused(notes):
+    book = openpyxl.Workbook()
+    for row in (["query", "label"], ["one", "yes"]):
+        book.active.append(row)
+    book.save(notes.folder / "triggers.xlsx")
+    edit(editor := QueryEditor(notes), "one", label="skip")
+    refused(editor, notes, "cannot update triggers.xlsx")
+
+
+def test_a_request_that_no_skill_answered_can_become_ours(notes):
+    routes = {"one": "notes", "two": "other", "more": "another", "three": None}
+    rows = [{"q": text, "expected": skill} for text, skill in routes.items()]
+    file = put(notes.folder / "evals/triggers.json", rows)
+    edit(editor := QueryEditor(notes), "three", label="trigger")
+    editor.save()
+    assert json.loads(file.read_bytes()) == [*rows[:3], {"q": "three", "expected": "notes"}]
+
+
+def test_a_draft_never_loses_its_mark_unasked(notes):
+    file = put(notes.folder / "evals/triggers.csv", "query,label\none,yes\n")
+    editor = QueryEditor(notes, None, [draft("two")])
+    refused(editor, notes, "Accept each draft")
+    edit(editor, "two", accepted=True)
+    editor.save()
+    assert file.read_text() == "query,label\none,yes\ntwo,yes\n"
+
+
+def test_public_trigger_sets_are_updated_rightly_or_refused(shared, tmp_path):
+    outcomes = Counter()
+    for number, item in enumerate(json.loads((shared / "corpus/manifest.json").read_bytes())):
+        if item["kind"] != "triggers":
+            continue
+        original = shared / "corpus" / item["path"]
+        before = read_queries(load(original))
+        owner = next((query.skill for query in before if query.skill), "notes")
+        skill = read_skill(make_skill(tmp_path / str(number) / owner, "Does it."))
+        file = shutil.copyfile(original, skill.folder / original.name)
+        editor = QueryEditor(skill, file)
+        own = [line for line in editor.lines if line.query in before]
+        flipped = own[0]
+        removed = own[1:][-1:]  # none, if the skill has a single query
+        flipped.label = "skip" if flipped.label == "trigger" else "trigger"
+        for line in removed:
+            line.label = None
+        add(editor, "A new request: 新的")
+        try:
+            editor.save()
+        except InputError:
+            assert file.read_bytes() == original.read_bytes(), original
+            outcomes["refused"] += 1
+            continue
+        meant = Counter((query.text, query.expect) for query in before)
+        meant.subtract((line.query.text, line.query.expect) for line in (flipped, *removed))
+        meant.update([(flipped.text, flipped.label), ("A new request: 新的", "trigger")])
+        assert (
+            Counter((query.text, query.expect) for query in read_queries(load(file))) == +meant
+        ), original
+        outcomes["updated"] += 1
+    assert outcomes == {"updated": 110, "refused": 3}
+
+
+# Assertions
+
+
+def assertion_editor(skill, drafts):
+    suite = read_suite(skill)
+    sources = suite.sources | {"skill": skill.folder}
+    run = SimpleNamespace(iteration=SimpleNamespace(suite=suite, source=sources.get))
+    return AssertionEditor(run, drafts)
+
+
+def assertions(skill):
+    return [[one.text for one in case.assertions] for case in read_suite(skill).cases]
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "after"),
+    [
+        (
+            "evals.json",
+            '{"evals": [\n  {"prompt": "a", "mine": 1.0},\n'
+            '  {"prompt": "b", "expectations": ["B"]}]}',
+            '{"evals": [\n  {"prompt": "a", "mine": 1.0, "expectations": [\n'
+            '    {"text": "Is: right", "labelled_by": "model"}\n  ]},\n'
+            '  {"prompt": "b", "expectations": ["B"]}]}',
+        ),
+        (
+            "evals.jsonl",
+            '{"prompt": "a", "checks": null}\n',
+            '{"prompt": "a", "checks": [{"text": "Is: right", "labelled_by": "model"}]}\n',
+        ),
+        (
+            "evals.yaml",
+            "evals:\n  1:\n    prompt: a  # why\n",
+            "evals:\n  1:\n    prompt: a  # why\n    assertions:\n"
+            '      - text: "Is: right"\n        labelled_by: model\n',
+        ),
+        (
+            "evals.csv",
+            "prompt,checks\na\nb,B\n",
+            'prompt,checks\na,"[{""text"": ""Is: right"", ""labelled_by"": ""model""}]"\nb,B\n',
+        ),
+    ],
+)
+def test_a_second_save_of_assertions_corrects_the_first(notes, name, before, after):
+    file = put(notes.folder / "evals" / name, before)
+    editor = assertion_editor(notes, {1: ["Is wrong", "Is spare"]})
+    assert editor.save().startswith(f"Saved 2 assertions to evals/{name}.")
+    editor.boxes[1].value = "Is: right\n"
+    editor.save()
+    assert file.read_text() == after
+
+
+def test_a_new_editor_starts_from_the_saved_assertions(notes):
+    put(notes.folder / "evals/evals.json", {"evals": [{"prompt": "a"}]})
+    editor = assertion_editor(notes, {1: ["Drafted"]})
+    editor.boxes[1].value = "Corrected"
+    editor.save()
+    saved = files(notes.folder)
+    assertion_editor(notes, {1: ["Drafted"]}).save()
+    assert (assertions(notes), files(notes.folder)) == ([["Corrected"]], saved)
+
+
+def test_assertions_follow_their_case_and_keep_edits_by_hand(notes):
+    file = put(notes.folder / "evals/evals.json", {"evals": [{"prompt": "a"}]})
+    editor = assertion_editor(notes, {1: ["Drafted", "Mine"]})
+    put(file, {"evals": [{"prompt": "put first"}, {"prompt": "a", "assertions": ["Mine"]}]})
+    editor.save()
+    assert assertions(notes) == [[], ["Mine", "Drafted"]]
+    put(file, file.read_text().replace("Drafted", "Reworded"))
+    editor.boxes[1].value = "Corrected"
+    refused(editor, notes, "case 1 has changed in evals.json")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("evals.csv", "prompt,answer\na,b\n", "no column for assertions"),
+        ("evals.md", "| prompt | answer |\n|---|---|\n| a | b |\n", "cannot update evals.md"),
+    ],
+)
+def test_assertions_without_a_place_are_refused(notes, name, content, cause):
+    put(notes.folder / "evals" / name, content)
+    refused(assertion_editor(notes, {1: ["Drafted"]}), notes, cause)
+
+
+# The description
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (" Old 字 words # keep", ' "New" # keep'),
+        (' "Old # words"  # keep', ' "New"  # keep'),
+        (" 'Old\n  words' # keep", ' "New" # keep'),
+        (" Old\n  words # keep", ' "New" # keep'),
+        (" >- # keep\n  Old\n  # words", ' "New" # keep'),
+        (" |\n    Old\n  # keep", ' "New"\n  # keep'),
+        (" # keep\n  Old words # too", ' # keep\n  "New" # too'),
+        (" Old words\n  # keep", ' "New"\n  # keep'),
+        (" # keep", ' "New" # keep'),
+        (" Not YAML: so # this is text", ' "New"'),
+    ],
+)
+def test_a_comment_after_the_description_stays(old, new, line_end):
+    def skill_file(value):
+        return f"---\ndescription:{value}\nname: a\n---\nBody\n".replace("\n", line_end).encode()
+
+    assert with_description(skill_file(old), "New") == skill_file(new)
