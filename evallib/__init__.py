@@ -1,20 +1,27 @@
-"""evallib measures and improves Agent Skills. The notebooks show how its parts fit together."""
+"""evallib measures and improves Agent Skills. The notebooks are its method."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from evallib.errors import Incomplete, InputError
 
 if TYPE_CHECKING:
     from evallib.notebook import finish, start
+    from evallib.store.frames import load
+    from evallib.view.summary import publish
 
-__version__ = "0.1.0"
-__all__ = ["Incomplete", "InputError", "finish", "start"]
+__version__ = "0.2.0"
+__all__ = ["Incomplete", "InputError", "finish", "load", "publish", "start"]
+_HOMES = {
+    "start": "notebook",
+    "finish": "notebook",
+    "load": "store.frames",
+    "publish": "view.summary",
+}
 
 
 def __getattr__(name: str) -> Any:
     """Import late, so that `evallib check` starts at once."""
-    if name in ("start", "finish"):
-        from evallib import notebook
-
-        return getattr(notebook, name)
-    raise AttributeError(name)
+    if name not in _HOMES:
+        raise AttributeError(f"module 'evallib' has no attribute {name!r}")
+    return getattr(import_module(f"evallib.{_HOMES[name]}"), name)

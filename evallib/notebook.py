@@ -2,22 +2,57 @@
 
 import ast
 import os
+import sys
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, MutableMapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from evallib.bundled import DEMO_SKILL
+from evallib.bundled import DEMO_SKILL, any_is_edited
 from evallib.errors import Incomplete, InputError
-from evallib.measure import opening
-from evallib.measure.gaps import describe, gaps
+from evallib.measure import gather, opening
 from evallib.measure.run import Run
-from evallib.settings import Settings
-from evallib.store.iteration import MANIFEST
+from evallib.method.sitting import Sitting
+from evallib.settings import Orders, Settings
+from evallib.store.iteration import MANIFEST, describe_gaps
+from evallib.suite.text import digest
 from evallib.view.parts import use_style
 
 INJECTED = "# Parameters\n"  # how papermill begins the cell that it adds
+IN_EVERY_PARAMETERS_CELL = {"skill", "iteration", "measure"}
+REMEMBERED = "_evallib_parameters"
+
+
+def start(parameters: Mapping[str, Any], *, job: str = "iteration", reuse: bool = False) -> Sitting:
+    """Open the iteration that the parameters name, or a scratch one outside the history.
+
+    Pass `globals()`, or any mapping of parameters. With `reuse`, it takes up the scratch iteration
+    that earlier notebooks measured in. Under a command, that command's flags alone decide.
+    """
+    use_style()
+    if "In" in parameters and (orders := Orders.received()):
+        return _under_orders(orders)
+    values, notebook = _parameters(parameters)
+    settings = Settings.of(values)
+    run = _open(_for_review(settings) if reuse else settings, job, reuse, notebook)
+    if (job == "catalogue") != (run.iteration.manifest.job == "catalogue"):
+        folder = run.iteration.folder
+        raise InputError(f"{folder} was not made for this notebook. Choose another iteration.")
+    return Sitting(run.settings, run.iteration, is_edited=_watch_for_edits(parameters))
+
+
+def _under_orders(orders: Orders) -> Sitting:
+    settings = Settings.of(orders.settings)
+    iteration = opening.reopen(settings.but(measure=False), settings.iteration or Path()).iteration
+    return Sitting(
+        settings,
+        iteration,
+        agreed=True,
+        caps_since=orders.caps_since,
+        is_edited=lambda: orders.notebook in orders.edited,
+        edited=set(orders.edited),
+    )
 
 
 def _assigned(cell: str) -> set[str]:
@@ -27,45 +62,97 @@ def _assigned(cell: str) -> set[str]:
     return set()
 
 
-def _settings(namespace: Mapping[str, Any]) -> Settings:
-    """papermill only warns of a parameter that no cell declares. Here that is an error."""
-    cells = list(namespace.get("In", ()))
-    injected = {name for cell in cells if cell.startswith(INJECTED) for name in _assigned(cell)}
-    declared = {name for cell in cells if not cell.startswith(INJECTED) for name in _assigned(cell)}
-    names = (Settings.model_fields.keys() | (injected - declared)) & namespace.keys()
-    return Settings.of({name: namespace[name] for name in names})
+def _parameters(namespace: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
+    """Their values, and a name for the notebook that declares them.
 
-
-def start(parameters: Mapping[str, Any], *, job: str = "iteration", reuse: bool = False) -> Run:
-    """Open the iteration that the parameters name, or a scratch one outside the history.
-
-    Pass `globals()`, or any mapping of parameters. With `reuse`, a scratch iteration keeps the
-    suite, rivals and arms that earlier notebooks gave it.
+    They are what was set from the parameters cell down to the first `start` after it. A variable
+    that a later cell happens to call `model` or `trials` is the user's own.
     """
-    settings = _settings(parameters)
-    use_style()
-    opened = reuse and not settings.skill and os.environ.get("EVALLIB_ITERATION")
-    folder = settings.iteration or (Path(opened) if opened else None)
-    settings.reviewer = settings.reviewer or os.environ.get("EVALLIB_REVIEWER")
-    if not (folder and folder.is_dir() and any(folder.iterdir())):
-        if folder and not settings.measure:
-            raise InputError(f"{folder} holds no iteration to read. Check the path.")
-        usual = Path(os.environ.get("EVALLIB_SKILL") or DEMO_SKILL)
-        settings.skill = settings.skill or (usual.parent if job == "catalogue" else usual)
-        folder = folder or opening.scratch(settings, job)
-        if not (
-            (reuse or not settings.measure) and (folder / MANIFEST).exists()
-        ) or opening.is_stale(folder, settings):
-            return opening.create(settings, folder, job)
+    cells = list(namespace.get("In", ()))
+    assigned = [_assigned(cell) for cell in cells]
+    typed = [at for at, cell in enumerate(cells) if not cell.startswith(INJECTED)]
+    declaring = [at for at in typed if assigned[at] >= IN_EVERY_PARAMETERS_CELL]
+    known = Settings.model_fields.keys()
+    # papermill only warns of a parameter that no cell declares. Here that is an error.
+    misspelt = set().union(*assigned) - set().union(*(assigned[at] for at in typed)) - known
+    if not declaring or not isinstance(namespace, MutableMapping):
+        names = (known | misspelt) & namespace.keys()
+        return {name: namespace[name] for name in names}, digest(sorted(names))
+    first = declaring[-1]
+    place, values = namespace.get(REMEMBERED, (None, {}))
+    if place != first:
+        names = (set().union(*assigned[first:]) & known | misspelt) & namespace.keys()
+        values = {name: namespace[name] for name in names}
+        namespace[REMEMBERED] = first, values
+    for name in sorted(known & namespace.keys()):
+        now = namespace[name]
+        if isinstance(now, str | int | float) and now != values.get(name):
+            _warn(f"`{name}` counts as a parameter only where it is set in the parameters cell.")
+    return values, digest(sorted(assigned[first]))
+
+
+def _watch_for_edits(namespace: Mapping[str, Any]) -> Callable[[], bool]:
+    cells = namespace.get("In", [])
+    since = len(cells) - 1
+    return lambda: not cells or any_is_edited(cells[since:])
+
+
+def _warn(message: str) -> None:
+    print(f"Warning   {message}", file=sys.stderr)
+
+
+def _for_review(settings: Settings) -> Settings:
+    """What `evallib review` was told beats whatever is left in the notebook."""
+    told: dict[str, Any] = {}
+    if folder := os.environ.get("EVALLIB_ITERATION"):
+        told = dict.fromkeys(("skill", *opening.AGENT)) | {"iteration": Path(folder)}
+    if reviewer := os.environ.get("EVALLIB_REVIEWER"):
+        told["reviewer"] = reviewer
+    for name, value in settings.given().items():
+        if told.get(name, value) != value:
+            _warn(f"This notebook's `{name}` is not used, since `evallib review` decides that.")
+    return settings.but(**told)
+
+
+def _open(settings: Settings, job: str, reuse: bool, notebook: str) -> Run:
+    if not (folder := settings.iteration):
+        return _scratch(settings, job, reuse, notebook)
+    if folder.is_dir() and any(folder.iterdir()):
+        return _reopen(settings, folder)
+    if not settings.measure or not settings.skill:
+        cure = "Check the path or, to begin one there, also set `skill`."
+        raise InputError(f"There is no iteration at {folder}. {cure}")
+    return opening.create(settings, folder, job)
+
+
+def _scratch(settings: Settings, job: str, reuse: bool, notebook: str) -> Run:
+    usual = Path(os.environ.get("EVALLIB_SKILL") or DEMO_SKILL)
+    settings = settings.but(skill=settings.skill or (usual.parent if job == "catalogue" else usual))
+    only_follows = reuse or not settings.measure
+    folder = opening.scratch_folder(settings, job, follow=only_follows)
+    if only_follows and (folder / MANIFEST).exists():
+        run = opening.reopen(settings, folder)
+        if not (gather.changes(run.iteration, settings.skill) and settings.measure):
+            return _reopen(settings, folder)
+    return opening.scratch(settings, folder, job, notebook)
+
+
+def _reopen(settings: Settings, folder: Path) -> Run:
     run = opening.reopen(settings, folder)
-    if (job == "catalogue") != (run.iteration.manifest.job == "catalogue"):
-        raise InputError(f"{folder} was not made for this notebook. Choose another iteration.")
+    if changed := gather.changes(run.iteration, settings.skill):
+        names = " and ".join(changed)
+        _warn(
+            f"{names} changed after {folder.name} began, so its figures are of the old version. "
+            "To measure the new one, leave `iteration` as None or name a new folder."
+        )
     return run
 
 
 def finish(run: Run, *parts: str, missing: Counter[str] | None = None) -> None:
-    """Fail the notebook if anything is unmeasured. The command reports that by its exit status."""
-    missing = missing or gaps(run.iteration, parts)
-    if missing and not run.settings.dry_run and not os.environ.get("EVALLIB_HEADLESS"):
+    """Fail the notebook if anything is unmeasured. A command reports that by its exit status."""
+    if run.agreed or run.settings.dry_run:
+        return
+    if missing := missing or run.iteration.gaps(parts):
         cap = f" It stopped because {run.ledger.capped}." if run.ledger.capped else ""
-        raise Incomplete(f"{describe(missing)}{cap} Finished work is saved: run again to carry on.")
+        cure = "Finished work is saved: run again to carry on."
+        raise Incomplete(f"{describe_gaps(missing)}{cap} {cure}")

@@ -12,18 +12,20 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from evallib.bundled import NOTEBOOKS
+from evallib.backends import BUILT_IN, Backend
+from evallib.bundled import NOTEBOOKS, is_edited, values_set_in
 from evallib.errors import Incomplete, InputError
 from evallib.imports import preload
 from evallib.measure.run import Run
+from evallib.settings import ORDERS, Orders, Settings
 from evallib.store.files import write
 from evallib.store.iteration import Iteration
+from evallib.store.published import may_replace, reserve
+from evallib.store.summary import SUMMARY_FILES
 from evallib.suite.text import clip
 
 GRACE_SECONDS = 5  # after an interrupt, to save the calls under way
 ANALYSIS = "06_analysis"
-PASSED_ON = {"base_url", "concurrency", "max_cost", "max_calls", "apply", "accept_promising", "out"}
-PASSED_ON |= {"unsafe_shell", "against", "timeout", "scheduler", "notebooks"}
 
 
 def steps(iteration: Iteration) -> list[str]:
@@ -42,21 +44,34 @@ def steps(iteration: Iteration) -> list[str]:
     return [name for name, needed in wanted.items() if needed]
 
 
-def sources(names: Sequence[str], edited: Path | None) -> list[Path]:
+def _sources(run: Run) -> list[Path]:
     """The user's copy of each notebook where there is one, and else ours."""
-    if edited and not any((edited / ours.name).exists() for ours in NOTEBOOKS.glob("*.ipynb")):
-        raise InputError(f"{edited} holds none of evallib's notebooks. `evallib lab` makes copies.")
-    files = [f"{name}.ipynb" for name in names]
-    return [
-        edited / file if edited and (edited / file).exists() else NOTEBOOKS / file for file in files
-    ]
+    files, copies = [f"{name}.ipynb" for name in steps(run.iteration)], run.settings.notebooks
+    return [copies / f if copies and (copies / f).exists() else NOTEBOOKS / f for f in files]
+
+
+def check(run: Run) -> None:
+    """Refuse, before anything changes, notebooks that cannot run and files that are not ours."""
+    copies = run.settings.notebooks
+    if copies and not any((copies / ours.name).exists() for ours in NOTEBOOKS.glob("*.ipynb")):
+        raise InputError(f"{copies} holds none of evallib's notebooks. `evallib lab` makes copies.")
+    for source in _sources(run):
+        try:
+            is_edited(source)
+        except (ValueError, LookupError, TypeError, AttributeError):
+            cure = "Restore it, or delete it to use evallib's own."
+            raise InputError(f"{source} is not a notebook that can be read. {cure}") from None
+    executed = [f"notebooks/{source.name}" for source in _sources(run)]
+    summary = SUMMARY_FILES[run.iteration.manifest.job]
+    reserve(run.out, [summary, "report.md", "report.html", *executed])
 
 
 @contextmanager
-def _kernel(modules: Sequence[str]) -> Iterator[Any]:
+def _kernel(modules: Sequence[str]) -> Iterator[tuple[Any, Path]]:
     """A kernel from this very Python, whatever kernels and IPython profiles the user has.
 
-    It imports `modules` at once, while this process imports papermill.
+    It imports `modules` at once, while this process imports papermill. Beside it comes the file
+    from which it takes its orders.
     """
     from jupyter_client.kernelspec import KernelSpecManager
     from jupyter_client.manager import KernelManager
@@ -78,6 +93,7 @@ def _kernel(modules: Sequence[str]) -> Iterator[Any]:
             "MALLOC_ARENA_MAX": "2",  # or each thread hoards what a local model has freed: 2 GB
             "IPYTHONDIR": scratch,
             "TMPDIR": scratch,
+            ORDERS: f"{scratch}/orders.json",
         }
         first = (
             f"--IPKernelApp.code_to_run=__import__('evallib.imports').imports.preload({modules})"
@@ -87,7 +103,7 @@ def _kernel(modules: Sequence[str]) -> Iterator[Any]:
             extra_arguments=[first], env=os.environ | ours, stdout=quiet, stderr=quiet
         )
         try:
-            yield manager
+            yield manager, Path(ours[ORDERS])
         finally:
             if manager.has_kernel:
                 manager.shutdown_kernel(now=True)
@@ -140,21 +156,31 @@ class KernelDied(Exception):
     """Usually the system killed it for want of memory."""
 
 
-def _run_all(run: Run, measure: bool) -> list[Path]:
-    given = run.settings.model_dump(mode="json", include=PASSED_ON, exclude_defaults=True)
-    given |= {"skill": None, "iteration": str(run.iteration.folder)}
-    manifest, executed = run.iteration.manifest, list[Path]()
-    hosted = measure and "anthropic" in (manifest.backend, manifest.judge_backend)
-    modules = ["evallib.notebook", "matplotlib.figure", *["anthropic"] * hosted]
+def _run_all(run: Run, edited: list[str], *, measure: bool) -> list[Path]:
+    modules = ["evallib.notebook", "matplotlib.figure"]
+    if measure:
+        modules += BUILT_IN.get(run.iteration.manifest.backend or "", Backend).imports
+    for stale in filter(may_replace, run.out.glob("figures/*.json")):
+        stale.unlink()
+    executed: list[Path] = []
     # papermill's event loop does not survive an interrupt, so it runs out of the signal's reach.
-    with ThreadPoolExecutor(1) as worker, _kernel(modules) as kernel:
+    with ThreadPoolExecutor(1) as worker, _kernel(modules) as (kernel, orders_file):
         preload(["papermill", "evallib.view.report"])
-        for source in sources(steps(run.iteration), run.settings.notebooks):
+        for source in _sources(run):
             if executed:
                 _reset(kernel)
             executed.append(run.out / "notebooks" / source.name)
-            given["measure"] = measure and source.stem != ANALYSIS
-            running = worker.submit(_execute, kernel, source, executed[-1], given)
+            is_measuring = measure and source.stem != ANALYSIS
+            settings = run.settings.but(iteration=run.iteration.folder, measure=is_measuring)
+            given = settings.model_dump(mode="json", exclude_unset=True)
+            orders = Orders(
+                settings=given, caps_since=run.caps_since, notebook=source.stem, edited=edited
+            )
+            write(orders_file, orders.model_dump_json())
+            # For the notebook's own cells. An address may hold a login, which is not to be stored.
+            left_over = values_set_in(source) & Settings.model_fields.keys()
+            parameters = dict.fromkeys(left_over) | given | {"base_url": None}
+            running = worker.submit(_execute, kernel, source, executed[-1], parameters)
             try:
                 running.result()
             except KeyboardInterrupt:
@@ -166,29 +192,31 @@ def _run_all(run: Run, measure: bool) -> list[Path]:
 
 def _left_out(run: Run) -> Iterator[str]:
     """The user's work that this report will lack. No stored path may choose the code that runs."""
-    if edited := run.settings.notebooks:
-        for file in sorted(edited.glob("*.ipynb")):
-            if not (NOTEBOOKS / file.name).exists():
-                yield f"{file.name} is not run. Put its cells in a copy of {ANALYSIS}.ipynb."
-    elif any(b'"notebooks = ' in f.read_bytes() for f in run.out.glob("notebooks/*.ipynb")):
-        yield "The last report came from edited notebooks. To keep your cells, add --notebooks."
+    if not (copies := run.settings.notebooks):
+        if any(b'"notebooks = \\"' in f.read_bytes() for f in run.out.glob("notebooks/*.ipynb")):
+            yield "The last report came from your own notebooks. To keep them, add --notebooks."
+        return
+    for file in sorted(copies.glob("*.ipynb")):
+        if not (NOTEBOOKS / file.name).exists():
+            yield f"{file.name} is not run. Put its cells in a copy of {ANALYSIS}.ipynb."
+    for source in _sources(run):
+        if names := sorted(values_set_in(source) & Settings.model_fields.keys()):
+            yield f"{source.name} sets {', '.join(names)}. The command's flags decide instead."
 
 
 def execute(run: Run, *, measure: bool) -> bool:
     """Says whether it was interrupted. Then, as after a dead kernel, what was saved is reported."""
-    interrupted = False
     for warning in _left_out(run):
         print(f"Warning   {warning}", file=sys.stderr)
+    edited, interrupted = [source.stem for source in _sources(run) if is_edited(source)], False
     try:
-        executed = _run_all(run, measure)
+        executed = _run_all(run, edited, measure=measure)
     except (KeyboardInterrupt, KernelDied) as stop:
         interrupted = isinstance(stop, KeyboardInterrupt)
         cause = "Interrupted" if interrupted else "The kernel died (out of memory?)"
         print(f"\n{cause}. Making the report from the work that was saved.", file=sys.stderr)
-        executed = _run_all(run, measure=False)
+        executed = _run_all(run, edited, measure=False)
     from evallib.view.report import write_report
 
-    manifest = run.iteration.manifest
-    subtitle = " · ".join(filter(None, [run.iteration.folder.name, manifest.created[:10]]))
-    write_report(executed[-1:] + executed[:-1], manifest.skill, subtitle, run.out)
+    write_report(executed[-1:] + executed[:-1], run.iteration, edited=bool(edited))
     return interrupted

@@ -7,15 +7,18 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import nbformat
 import pytest
 from hypothesis import settings
 
-from evallib import analyse, view
+import evallib
 from evallib.cli import main
-from evallib.grade import complete
-from evallib.measure import opening, probe_queries
+from evallib.measure import opening
+from evallib.method.cells import run_cells
+from evallib.method.sitting import Sitting
 from evallib.settings import Settings
-from tests.fakes import Server, make_notes_skill
+from evallib.view.summary import summary
+from tests.fakes import Server, make_notes_skill, put
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -71,6 +74,16 @@ def open_run(skill, server, tmp_path):
 
 
 @pytest.fixture
+def summarise():
+    """The summary of a run's records, as our notebooks' cells make it."""
+
+    def summarised(run):
+        return summary(Sitting.reading(run.iteration).computed("06_analysis"))
+
+    return summarised
+
+
+@pytest.fixture
 def cli(capsys):
     """Runs a command with --json, and gives its status and document."""
 
@@ -86,15 +99,18 @@ def cli(capsys):
 
 @pytest.fixture
 def no_notebooks(monkeypatch):
-    """Commands make the notebooks' calls in this process, which saves seconds a run."""
+    """Commands run the notebooks' computing cells in this process, which saves seconds a run."""
 
     def execute(run, *, measure):
+        sitting = Sitting(run.settings.but(measure=measure), run.iteration, True, run.caps_since)
         if run.iteration.manifest.job == "catalogue":
-            return analyse.Catalogue(run.iteration, probe_queries(run)).save(run.out)
-        if measure:
-            complete(run)
-        analyse.save_summary(analyse.Results(run.iteration), run.out)
-        return view.log_round(run)
+            run_cells("08_catalogue", run=sitting)
+        else:
+            rows = {"triggers": sitting.probes, "tasks": sitting.trials}
+            for part in run.iteration.manifest.parts:
+                rows.get(part, sitting.behaviour)()
+            run_cells("06_analysis", run=sitting)
+        evallib.publish(sitting)
 
     monkeypatch.setattr("evallib.pipeline.execute", execute)
 
@@ -103,13 +119,30 @@ def no_notebooks(monkeypatch):
 def papermill(tmp_path):
     """Runs one notebook as a user would, with nothing of evallib's around it."""
 
-    def plain(name, **parameters):
-        [notebook] = (ROOT / "notebooks").glob(f"{name}_*.ipynb")
+    def plain(name, home=ROOT / "notebooks", **parameters):
+        [notebook] = home.glob(f"{name}_*.ipynb")
         flags = [str(part) for pair in parameters.items() for part in ("-p", *pair)]
         command = [sys.executable, "-m", "papermill", notebook, tmp_path / "out.ipynb", *flags]
         return subprocess.run(command, capture_output=True, encoding="utf-8")
 
     return plain
+
+
+@pytest.fixture
+def edit(tmp_path):
+    """Copies a notebook to lab/, with a new cell after the one tagged `data`, or other words."""
+
+    def edited(number, cell="", *, old="", new="", source=ROOT / "notebooks"):
+        [original] = source.glob(f"{number}_*.ipynb")
+        notebook = nbformat.read(original, 4)
+        assert not old or any(old in one.source for one in notebook.cells)
+        for at, one in reversed(list(enumerate(notebook.cells))):
+            one.source = one.source.replace(old, new)
+            if cell and "data" in one.metadata.get("tags", ()):
+                notebook.cells.insert(at + 1, nbformat.v4.new_code_cell(cell))
+        return put(tmp_path / "lab" / original.name, nbformat.writes(notebook)).parent
+
+    return edited
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ from uuid import uuid4
 import pytest
 from PIL import Image
 
+from evallib.backends import Backend
 from evallib.backends.sandbox import sandbox
 from evallib.suite.text import likeness, sentences, terms
 
@@ -283,3 +284,8 @@ def contents(folder):
 def picture(kind, size=(4, 4)):
     Image.new("RGB", size).save(data := io.BytesIO(), kind)
     return data.getvalue()
+
+
+def consulting(ask, kind=Backend):
+    """A judge's way to its model, with `ask` in the model's place. It gives the reply's text."""
+    return lambda question: kind.answer(None, question, ask)

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from evallib.cli import COMMANDS, parser
-from evallib.grade import grade_trials
-from evallib.settings import Settings
+from evallib.grade.trials import grade_trials
+from evallib.settings import Settings, flags_of
 from evallib.suite.check import check
 from tests.fakes import put
 
@@ -31,12 +31,12 @@ def reference():
         shown = re.sub(r"(\w+):\w+\?", r"[\1]", command.arguments)
         usage = f"evallib {name} " + re.sub(r":\w+", "", shown).replace("+", "...")
         lines.append(f"| `{usage.strip()}` | {command.purpose} |")
-        for flag in command.flags.split():
-            users.setdefault(flag, []).extend([name] * (name != "demo"))
+        for flag in flags_of(name) if name != "demo" else ():
+            users.setdefault(flag, []).append(name)
     lines += ["", "## Flags", "", "Defaults are in brackets. `demo` takes the flags of `run`.", ""]
     lines += ["| Flag | Meaning | Commands |", "| --- | --- | --- |"]
     for flag, names in sorted(users.items()):
-        meaning = Settings.model_fields[flag].description.replace("<", "&lt;")
+        meaning = flags_of(names[0])[flag].replace("<", "&lt;")
         lines.append(f"| `--{flag.replace('_', '-')}` | {meaning} | {', '.join(names)} |")
     return PAGES[REFERENCE].partition(MARK)[0] + "\n".join(lines) + "\n"
 
@@ -54,9 +54,9 @@ def test_every_documented_command_parses():
     assert len(lines) > 50
     for line in lines:
         given = vars(parser().parse_args(shlex.split(line, comments=True)))
-        flags = {k: v for k, v in given.items() if k in COMMANDS[given["command"]].flags.split()}
+        flags = {k: v for k, v in given.items() if k in flags_of(given["command"])}
         Settings.of(flags | {"model": None})
-    known = {flag for command in COMMANDS.values() for flag in command.flags.split()}
+    known = {flag for name in COMMANDS for flag in flags_of(name)}
     named = {flag.replace("-", "_") for flag in re.findall(r"`--([a-z-]+)", text)}
     assert named <= known | {"json", "help"}
 

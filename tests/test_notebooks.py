@@ -7,9 +7,9 @@ import pytest
 
 import evallib
 from evallib.bundled import NOTEBOOKS
-from evallib.measure import probe_queries
+from evallib.measure.probes import probe_queries
 from evallib.settings import Settings
-from tests.fakes import put, says
+from tests.fakes import contents, put, says
 
 
 @pytest.fixture
@@ -54,10 +54,63 @@ def test_an_incomplete_run_fails_after_saving(papermill, given, tmp_path):
     assert len(list(tmp_path.glob("reports/notes/scratch/*/probes/*.json"))) == 4
 
 
-def test_a_notebook_with_no_data_for_it_says_so(papermill, given, tmp_path):
-    (given["skill"] / "evals/evals.json").unlink()
-    assert papermill("04", **given).returncode == 0
-    assert b"There are no cases" in (tmp_path / "out.ipynb").read_bytes()
+@pytest.mark.parametrize(
+    ("number", "file", "words"),
+    [
+        ("01", "triggers.json", "under five labelled"),
+        ("02", "triggers.json", "There are no queries"),
+        ("04", "evals.json", "There are no cases"),
+        ("07", "absent", "There are no behaviour cases"),
+    ],
+)
+def test_a_notebook_with_no_data_for_it_says_so(papermill, given, tmp_path, number, file, words):
+    (given["skill"] / "evals" / file).unlink(missing_ok=True)
+    done = papermill(number, **given)
+    assert done.returncode == 0, done.stderr
+    assert words in shown(tmp_path)
+
+
+def shown(folder):
+    """What the notebook that papermill last ran put out, without its source."""
+    cells = json.loads((folder / "out.ipynb").read_bytes())["cells"]
+    return json.dumps([cell.get("outputs") for cell in cells], ensure_ascii=False)
+
+
+def test_notebooks_keep_each_others_settings_and_find_each_others_outputs(
+    papermill, given, server, tmp_path
+):
+    assert papermill("04", **given, trials=3, arm="skill_listed").returncode == 0
+    assert papermill("02", **given).returncode == 0
+    assert papermill("05", skill=given["skill"]).returncode == 0
+    assert "0 of the 18 outputs" in shown(tmp_path)
+    server.requests.clear()
+    assert papermill("06", **given).returncode == 0
+    [file] = tmp_path.glob("reports/notes/scratch/*/summary.json")
+    assert (len(json.loads(file.read_bytes())["tasks"]["trials"]), server.requests) == (18, [])
+
+
+def test_an_edit_under_plain_papermill_reaches_the_summary_until_the_records_change(
+    papermill, edit, given, tmp_path
+):
+    def analysed():
+        assert papermill("06", iteration="ours").returncode == 0
+        summary = json.loads((tmp_path / "ours/summary.json").read_bytes())
+        return summary["edited"], summary["triggers"]["recall"]
+
+    lab = edit("02", 'probe_rows = probe_rows[probe_rows["query"].str.isascii()]')
+    assert papermill("02", lab, **given, iteration="ours").returncode == 0
+    assert analysed() == (True, pytest.approx(2 / 3))
+    assert "edited notebooks" in shown(tmp_path)
+    probe_queries(evallib.start({"iteration": "ours", "probes": 4}))
+    assert analysed() == (False, 0.75)
+    assert "its edits are left out" in shown(tmp_path)
+
+
+def test_only_looking_at_a_run_changes_nothing_in_it(papermill, open_run, tmp_path):
+    probe_queries(open_run())
+    before = contents(tmp_path / "iteration-1")
+    assert papermill("02", iteration="iteration-1", measure=False).returncode == 0
+    assert contents(tmp_path / "iteration-1") == before
 
 
 def test_the_functions_work_inside_a_running_event_loop(given):

@@ -1,63 +1,121 @@
 """The two promises: old programs keep working, and old workspaces open whole.
 
-To add new public names to released/api.txt: python -m tests.test_released
+When a notebook's code changes, add it to evallib/released_code.txt: python -m tests.test_released
 """
 
 import inspect
 import json
 import re
 import shutil
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 
 import evallib
-from evallib.analyse import Results
-from evallib.bundled import NOTEBOOKS
+from evallib import analyse
+from evallib.bundled import NOTEBOOKS, RELEASED_CODE, fingerprint
 from evallib.cli import COMMANDS
-from tests.fakes import put
+from evallib.improve import Search
+from evallib.settings import Settings, flags_of
+from tests.fakes import put, replace, says
 
 RELEASED = Path(__file__).with_name("released")
-PINNED = set((RELEASED / "api.txt").read_text(encoding="utf-8").splitlines())
-PACKAGES = ("", ".suite", ".measure", ".grade", ".analyse", ".improve", ".view")
+PINNED = [line.split() for line in (RELEASED / "api.txt").read_text(encoding="utf-8").splitlines()]
+DECLARED = {}
+for line in (RELEASED.parents[1] / "docs/api.txt").read_text(encoding="utf-8").splitlines():
+    if words := line.partition("#")[0].split():
+        DECLARED.setdefault(words[0], set()).update(words[1:])
 WORKSPACE = Path("reports/notes")
 
 
-def public_lines():
-    """A line for each name, argument, flag and parameter. What notebooks use is public."""
-    used = (RELEASED.parents[1] / "docs/python.md").read_text(encoding="utf-8")
-    for notebook in NOTEBOOKS.glob("*.ipynb"):
-        for cell in json.loads(notebook.read_bytes())["cells"]:
-            used += "".join(cell["source"]) * (cell["cell_type"] == "code")
-            for line in cell["source"] * ("parameters" in cell["metadata"].get("tags", ())):
-                yield f"parameter {notebook.stem} {line.split()[0]}"
-    for name, command in COMMANDS.items():
-        yield f"command {name} {re.sub(r':[a-z]+', '', command.arguments)}".strip()
-        yield from (f"flag {name} --{flag.replace('_', '-')}" for flag in command.flags.split())
-    for module in (import_module(f"evallib{package}") for package in PACKAGES):
-        for name in module.__all__:
-            yield from described(f"{module.__name__}.{name}", getattr(module, name), used)
+def pinned(kind):
+    return [words[1:] for words in PINNED if words[0] == kind]
 
 
-def described(name, thing, used):
-    yield f"name {name}"
-    if inspect.isfunction(thing) or (inspect.isclass(thing) and "__init__" in vars(thing)):
-        for at, one in enumerate(inspect.signature(thing).parameters.values()):
-            place = "keyword" if one.kind == one.KEYWORD_ONLY else at
-            if one.name != "self":
-                yield f"argument {name} {place} {one.name}{'=' * (one.default is not one.empty)}"
-    if inspect.ismodule(thing) or inspect.isclass(thing):
-        for member, value in vars(thing).items():
-            imported = inspect.ismodule(thing) and inspect.getmodule(value) is not thing
-            if member[0] != "_" and not imported and re.search(rf"\.{member}\b", used):
-                yield from described(f"{name}.{member}", value, used)
+def test_released_commands_flags_and_parameters_are_still_taken():
+    for name, *arguments in pinned("command"):
+        assert re.sub(r":[a-z]+", "", COMMANDS[name].arguments).split() == arguments
+    for name, flag in pinned("flag"):
+        assert flag[2:].replace("-", "_") in flags_of(name), (name, flag)
+    assert {name for _, name in pinned("parameter")} <= Settings.model_fields.keys()
 
 
-def test_the_public_surface_is_the_pinned_one():
-    now = set(public_lines())
-    assert PINNED - now == set(), "A release had these."
-    assert now - PINNED == set(), "To make these public, run: python -m tests.test_released"
+def test_released_names_are_there_with_their_arguments():
+    for [name] in pinned("name"):
+        resolve_name(name)
+    for name, place, argument in pinned("argument"):
+        parameters = inspect.signature(resolve_name(name)).parameters
+        found = parameters[argument.rstrip("=")]
+        assert place == "keyword" or list(parameters.values())[int(place)] is found, name
+        assert not argument.endswith("=") or found.default is not found.empty, name
+
+
+def test_the_declared_names_are_the_exported_ones_and_all_exist(skill):
+    for owner in (name for name in DECLARED if name.startswith("evallib")):
+        assert DECLARED[owner] == set(resolve_name(owner).__all__)
+    run = evallib.start({"skill": skill}, job="tuning")
+    owners = {"run": run, "run.saved": run.saved, "search": Search(run)}
+    for owner, thing in (owners | {"view.charts": resolve_name("evallib.view.charts")}).items():
+        assert DECLARED[owner] <= set(dir(thing))
+
+
+@pytest.mark.parametrize("notebook", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda file: file.stem)
+def test_our_notebooks_keep_to_the_declared_names_and_count_as_unedited(notebook):
+    cells = [
+        cell for cell in json.loads(notebook.read_bytes())["cells"] if cell["cell_type"] == "code"
+    ]
+    code = "\n".join("".join(cell["source"]) for cell in cells)
+    for owner, names in DECLARED.items():
+        prefix = re.escape(owner.removeprefix("evallib."))
+        assert set(re.findall(rf"(?<!from )(?<![\w.]){prefix}\.(\w+)", code)) <= names, owner
+    known = RELEASED_CODE.read_text(encoding="utf-8").splitlines()
+    assert " ".join(fingerprint(notebook)) in known, "Run: python -m tests.test_released"
+
+
+def figures(document):
+    """Without what differs from one folder or moment to the next."""
+    passing = {"iteration", "report", "name", "created", "tasks", "answers", "recommendations"}
+    kept = {key: value for key, value in document.items() if key not in passing}
+    return kept, [arm["pass_rate"] for arm in document.get("tasks", {}).get("arms", {}).values()]
+
+
+@pytest.mark.parametrize("command", ["run", "tune", "catalogue"])
+def test_the_released_notebooks_run_and_give_the_figures_that_ours_do(
+    cli, skill, server, hosted, command
+):
+    put(skill / "evals/behaviour/sign.yaml", "behavioral_checks: [It signs off with SIGNED.]")
+    server.script["description"] = lambda request: says("Tells the customers what changed.")
+    server.script["better"] = lambda request: says('{"better": "A"}')
+    given = [command, skill.parent if command == "catalogue" else skill, "--yes", *hosted]
+    if command == "run":
+        given += ["--ablate", "--compare", "--mutate", "--arm", "skill_listed"]
+    status, theirs = cli(*given, "--notebooks", RELEASED / "notebooks")
+    ours = cli("analyze", theirs["iteration"], "--out", "ours")[1]
+    assert (status, theirs["edited"]) == (0, False)
+    assert figures(theirs) == figures(ours)
+
+
+def test_an_edit_to_a_new_notebook_reaches_a_released_analysis(cli, skill, hosted, edit):
+    shutil.copy(RELEASED / "notebooks/06_analysis.ipynb", edit("02", "probe_rows = probe_rows[:6]"))
+    summary = cli("run", skill, "--only", "triggers", "--notebooks", "lab", *hosted)[1]
+    assert (summary["edited"], summary["triggers"]["recall"]) == (True, 1)
+
+
+def test_the_released_example_of_a_script_and_a_section_still_runs(open_run, capsys):
+    import pandas as pd
+
+    from evallib import view
+    from evallib.grade import grade_trials
+
+    grade_trials(open_run())
+    results = analyse.Results(
+        evallib.start({"iteration": "iteration-1", "measure": False}).iteration
+    )
+    assert results.verdicts.groupby("arm")["passed"].mean().tolist() == [1, 0.5]
+    sizes = [(t.arm, sum(map(len, t.outputs().values()))) for t in results.trials]
+    view.table(pd.DataFrame(sizes, columns=["arm", "bytes"]).groupby("arm").mean())
+    assert "| with_skill | 29 |" in capsys.readouterr().out
 
 
 @pytest.fixture(params=sorted(RELEASED.glob("format-*.zip")), ids=lambda file: file.stem)
@@ -75,19 +133,22 @@ def test_a_released_workspace_gives_the_figures_and_keys_that_it_stored(stored, 
         figures |= before.keys() & {"triggers", "behaviour", "held_out", "figures", "collisions"}
         for misfire in (before.get("triggers") or {}).get("misfires", ()):
             del misfire["evidence"], misfire["cure"]  # wording is free to change
-        assert within({key: before[key] for key in figures}, now)
+        assert_within({key: before[key] for key in figures}, now, file.name)
 
 
-def within(old, new):
+def assert_within(old, new, place):
     if isinstance(old, dict):
-        return all(key in new and within(value, new[key]) for key, value in old.items())
-    if isinstance(old, list):
-        return len(old) == len(new) and all(map(within, old, new))
-    return new == pytest.approx(old) if isinstance(old, float) else old == new
+        for key, value in old.items():
+            assert_within(value, new[key], f"{place} {key}")
+    elif isinstance(old, list):
+        for at, pair in enumerate(zip(old, new, strict=True)):
+            assert_within(*pair, f"{place} {at}")
+    else:
+        assert new == (pytest.approx(old) if isinstance(old, float) else old), place
 
 
 def test_its_reviews_history_and_gate_are_whole(stored, cli):
-    results = Results(
+    results = analyse.Results(
         evallib.start({"iteration": WORKSPACE / "iteration-2", "measure": False}).iteration
     )
     assert results.comments == {"eval-1": "太短 Too short."}
@@ -102,10 +163,27 @@ def test_its_reviews_history_and_gate_are_whole(stored, cli):
     assert (gate["verdict"], gate.keys() >= before.keys()) == (before["verdict"], True)
 
 
-def test_its_records_are_not_paid_for_again(stored, cli, server, hosted, no_notebooks):
-    assert cli("run", "skills/notes", "--changed", *hosted)[0] == 0
+@pytest.mark.parametrize(
+    "command",
+    ["run skills/notes --changed", "run skills/notes --resume", "grade reports/notes/iteration-1"],
+)
+def test_its_records_are_not_paid_for_again(
+    stored, cli, server, hosted, no_notebooks, monkeypatch, command
+):
+    monkeypatch.setattr("evallib.measure.run.sandbox", lambda: "bubblewrap")  # as they were made
+    assert cli(*command.split(), *hosted)[0] == 0
     assert server.requests == []
 
 
+def test_its_summary_is_a_baseline_for_a_new_run(stored, cli, hosted, no_notebooks):
+    replace(Path("skills/notes/SKILL.md"), "SIGNED", "LOVE")
+    current = cli("run", "skills/notes", *hosted)[1]["iteration"]
+    gate = cli("gate", current, "--baseline", WORKSPACE / "iteration-2", "--strict")[1]
+    verdicts = {check["name"]: check["verdict"] for check in gate["checks"]}
+    assert (verdicts["quality"], "the baseline's items" in verdicts) == ("regression", False)
+
+
 if __name__ == "__main__":
-    put(RELEASED / "api.txt", "\n".join(sorted(PINNED | set(public_lines()))) + "\n")
+    known = RELEASED_CODE.read_text(encoding="utf-8").splitlines()
+    known += [" ".join(fingerprint(file)) for file in sorted(NOTEBOOKS.glob("*.ipynb"))]
+    put(RELEASED_CODE, "\n".join(dict.fromkeys(known)) + "\n")

@@ -1,39 +1,21 @@
-"""Verdicts in, DataFrames out: rates, intervals, the score and what to do next."""
+"""Frames in; frames, estimates and findings out. Nothing here reads a file or words a sentence."""
 
-from evallib.analyse import behaviour, conduct, makeup, people
-from evallib.analyse.answers import compare
-from evallib.analyse.catalogue import Catalogue
-from evallib.analyse.diagnosis import dependence, diagnose, unseen
-from evallib.analyse.results import Results
-from evallib.analyse.summary import save_summary, spending
-from evallib.analyse.tasks import trial_table
-from evallib.analyse.trend import Trend
-from evallib.analyse.triggers import (
-    breakdown,
-    listing_table,
-    query_rates,
-    tier_sentence,
-    trigger_metrics,
-)
+from evallib.analyse.catalogue import collisions, crowding, fixes
+from evallib.analyse.figures import Finding
+from evallib.analyse.queries import misfires, sentence_effects, set_beside, suite_lacks
+from evallib.analyse.trials import loss_by_not_loading, patterns
+from evallib.imports import forward_released
 
 __all__ = [
-    "Catalogue",
-    "Results",
-    "Trend",
-    "behaviour",
-    "breakdown",
-    "compare",
-    "conduct",
-    "dependence",
-    "diagnose",
-    "listing_table",
-    "makeup",
-    "people",
-    "query_rates",
-    "save_summary",
-    "spending",
-    "tier_sentence",
-    "trial_table",
-    "trigger_metrics",
-    "unseen",
+    "Finding",
+    "collisions",
+    "crowding",
+    "fixes",
+    "loss_by_not_loading",
+    "misfires",
+    "patterns",
+    "sentence_effects",
+    "set_beside",
+    "suite_lacks",
 ]
+__getattr__ = forward_released(__name__, "behaviour", "conduct", "makeup", "people")

@@ -1,169 +1,143 @@
-"""The first screen: each question that an author asks, answered in a sentence or two."""
+"""The first screen: each question that an author asks, and the findings that answer it."""
 
 from typing import NamedTuple
 
-from evallib.analyse.results import Results
-from evallib.analyse.score import MEANINGS, grade_of
-from evallib.analyse.tasks import Delta
-from evallib.measure.gaps import describe
-from evallib.measure.opening import QUICK
-from evallib.suite.text import plural
+from evallib import stats
+from evallib.analyse.figures import Figures, Finding, Score
+from evallib.store.iteration import HEALTH_CHECK
 
-BASELINES = {"without_skill": "no skill", "old_skill": "the old version"}
+FOLLOWED_WELL, FOLLOWED_FAIRLY = 0.8, 0.6
+NOT_MEASURED = Finding("not-measured")
 
 
 class Answer(NamedTuple):
-    question: str
-    headline: str
-    detail: str
+    question: Finding
+    headline: Finding
+    detail: list[Finding]
     tone: str = "plain"  # or good, fair, bad
 
 
-def answers(results: Results) -> list[Answer]:
+def answers(figures: Figures, score: Score) -> list[Answer]:
     """The grade comes first."""
-    return [one(results) for one in (_grade, _trigger, _followed, _better, _sure, _model)]
+    return [
+        _grade(figures, score),
+        _triggering(figures),
+        _following(figures),
+        _gain(figures),
+        _certainty(figures, score),
+        _model(figures),
+    ]
 
 
-def _grade(results: Results) -> Answer:
-    score, question = results.score, "What grade?"
+def _grade(figures: Figures, score: Score) -> Answer:
+    question = Finding("grade.question")
     if not score.grade:
-        return Answer(question, "No grade", "Nothing was measured that a score could rest on.")
-    marks = ["partial"] * bool(score.missing) + ["provisional"] * results.provisional
-    headline = (
-        f"{score.grade} · {100 * (score.overall.value or 0):.1f} of 100"
-        + f" ({', '.join(marks)})" * bool(marks)
+        return Answer(question, Finding("grade.none"), [Finding("grade.nothing")])
+    marks = {"partial": score.unmeasured, "provisional": figures.people.provisional}
+    applying = [mark for mark, applies in marks.items() if applies]
+    code = "grade.marked" if applying else "grade.headline"
+    headline = Finding(code, grade=score.grade, rate=score.overall.value, marks=applying)
+    detail = []
+    if score.healthy is not None:
+        detail.append(Finding("health.passed" if score.healthy else "health.failed"))
+        if len(figures.triggers.queries) < sum(HEALTH_CHECK.values()) or figures.tasks.trials.empty:
+            detail.append(Finding("health.short"))
+    if score.ship:
+        meaning = Finding("grade.S" if score.grade == "S" else "grade.A")
+        return Answer(question, headline, [*detail, meaning], "good")
+    if score.grade in ("B", "C", "D"):
+        tone = "fair" if score.grade == "B" else "bad"
+        return Answer(question, headline, [*detail, Finding(f"grade.{score.grade}")], tone)
+    withheld = Finding("grade.withheld", reasons=score.reasons_not_to_ship)
+    return Answer(question, headline, [*detail, withheld], "fair")
+
+
+def _triggering(figures: Figures) -> Answer:
+    triggers, question = figures.triggers, Finding("trigger.question")
+    if figures.facts.manifest.manual_only:
+        return Answer(question, Finding("not-applicable"), [Finding("trigger.manual")])
+    if not triggers.trigger_score.n:
+        return Answer(question, NOT_MEASURED, [Finding("trigger.nothing")])
+    recall, negatives = triggers.recall, triggers.true_negative_rate
+    counts = {
+        "hits": round((recall.value or 0) * recall.n),
+        "positives": recall.n,
+        "false": round((1 - (negatives.value or 0)) * negatives.n),
+        "negatives": negatives.n,
+    }
+    detail = Finding("trigger.detail", recall=recall, precision=triggers.precision, **counts)
+    tone = "bad" if triggers.missed_targets else "good"
+    return Answer(question, Finding("trigger.headline", **counts), [detail], tone)
+
+
+def _following(figures: Figures) -> Answer:
+    tasks, question = figures.tasks, Finding("followed.question")
+    cases, passed = len(figures.behaviour.behaviour_cases), figures.behaviour.count("pass")
+    documents = Finding("followed.documents", passed=passed, cases=cases)
+    rate = tasks.compliance.value
+    if rate is None and cases:
+        tone = "good" if passed == cases else "bad"
+        return Answer(question, documents, [Finding("followed.nothing")], tone)
+    if rate is None:
+        departures = tasks.trials["departures"].explode().dropna() if len(tasks.trials) else []
+        why = [Finding("as-is", text=text) for text in departures] + [Finding("followed.nothing")]
+        return Answer(question, NOT_MEASURED, why[:1])
+    has_path = (tasks.trials["compliance_from"] == "golden path").any()
+    code = "followed.path" if has_path else "followed.no-path"
+    detail = [Finding(code, rate=tasks.compliance, execution=tasks.execution)]
+    if is_lenient := figures.facts.manifest.judge_traits.lenient:
+        detail.append(Finding("followed.lenient"))
+    if cases:
+        detail.append(Finding("followed.and-documents", documents=documents))
+    tone = "fair" if rate >= FOLLOWED_FAIRLY else "bad"
+    if rate >= FOLLOWED_WELL and (has_path or not is_lenient):
+        tone = "good"
+    return Answer(question, Finding("followed.headline", rate=rate), detail, tone)
+
+
+def _gain(figures: Figures) -> Answer:
+    tasks, arms = figures.tasks, figures.facts.manifest.arms
+    question = Finding("gain.question", baseline=arms[1] if len(arms) > 1 else "without_skill")
+    if (gain := tasks.delta.value) is None:
+        return Answer(question, NOT_MEASURED, tasks.findings)
+    tone = "good" if tasks.gain_is_clear else "fair"
+    headline = Finding("gain.headline", gain=gain)
+    return Answer(question, headline, tasks.findings, tone if gain > 0 else "bad")
+
+
+def _certainty(figures: Figures, score: Score) -> Answer:
+    question, facts = Finding("sure.question"), figures.facts
+    queries, trials = figures.triggers.queries, figures.tasks.trials
+    measured = queries[queries["measured"] > 0] if len(queries) else queries
+    cases = max((rate.n for rate in figures.tasks.arms.get("pass_rate", [])), default=0)
+    detail = [Finding("sure.basis", queries=len(measured), cases=cases)]
+    if len(measured) and (drafted := int((measured["labelled_by"] == "model").sum())):
+        detail.append(Finding("sure.drafted", count=drafted))
+    for (what, source), count in facts.carried.items():
+        detail.append(Finding("carried", count=count, what=what, source=source))
+    if facts.gaps:
+        detail.append(Finding("gaps", gaps=facts.gaps))
+    if len(trials) and (ungraded := int(trials["ungraded"].sum())):
+        detail.append(Finding("sure.ungraded", count=ungraded))
+    if score.overall.value is None:
+        return Answer(question, NOT_MEASURED, detail)
+    worst, best = (
+        stats.grade(end, score.grades) for end in (score.overall.low, score.overall.high)
     )
-    ships = score.grade in "SA"
-    detail = MEANINGS[score.grade]
-    if ships and results.holds:
-        detail = f"No advice to ship yet: {'; '.join(results.holds)}."
-    if results.healthy is not None:
-        whole = len(results.rates) == sum(QUICK.values()) and results.trials
-        state = "passed" if results.healthy else "failed"
-        short = ", on less than its five queries and a trial" * (not whole)
-        detail = f"The health check {state}{short}. {detail}"
-    tone = "good" if ships and not results.holds else "bad" if score.grade in "CD" else "fair"
-    return Answer(question, headline, detail, tone)
+    headline = Finding("sure.firm" if worst == best else "sure.range", worst=worst, best=best)
+    tone = "good" if worst == best and not facts.gaps else "fair"
+    return Answer(question, headline, [Finding("sure.score", score=score.overall), *detail], tone)
 
 
-def _trigger(results: Results) -> Answer:
-    metrics, question = results.triggers, "Does it trigger?"
-    if results.manifest.manual_only:
-        return Answer(question, "Not applicable", "Only a user can invoke this skill.")
-    if not metrics.score.n:
-        return Answer(question, "Not measured", "No labelled query was probed.")
-    hits, quiet = (round((rate.value or 0) * rate.n) for rate in (metrics.recall, metrics.quiet))
-    false = metrics.quiet.n - quiet
-    headline = f"On {hits} of {metrics.recall.n}, and wrongly on {false} of {metrics.quiet.n}"
-    detail = f"Recall {metrics.recall}. Precision {metrics.precision}."
-    return Answer(question, headline, detail, "bad" if results.missed_targets else "good")
-
-
-def _followed(results: Results) -> Answer:
-    rate, question = results.score.dimensions["compliance"], "Is it followed?"
-    passed = sum(ruling.outcome == "pass" for _, ruling in results.rulings)
-    documents = f"{passed} of {plural(len(results.rulings), 'behaviour case')} pass"
-    if rate.value is None and results.rulings:
-        tone = "good" if passed == len(results.rulings) else "bad"
-        return Answer(question, documents, "No trace of the skill in use was graded.", tone)
-    if rate.value is None:
-        why = next(
-            (f for one in results.conduct for f in one.findings),
-            "No trace of the skill in use was graded.",
-        )
-        return Answer(question, "Not measured", why)
-    paths = any(one.basis == "golden path" for one in results.conduct)
-    basis = (
-        "Against the golden path"
-        if paths
-        else "With no golden path, five judged questions stand in"
-    )
-    detail = f"{basis}: {rate}. Well executed: {results.execution}."
-    lenient = results.manifest.judge_backend == "local"
-    detail += " The local judge often calls poor work well executed." * lenient
-    detail += f" {documents}." * bool(results.rulings)
-    good = rate.value >= 0.8 and (paths or not lenient)
-    tone = "good" if good else "fair" if rate.value >= 0.6 else "bad"
-    return Answer(question, f"Compliance {100 * rate.value:.0f} of 100", detail, tone)
-
-
-def _better(results: Results) -> Answer:
-    delta = results.delta
-    question = (
-        "Is it better than "
-        f"{BASELINES.get(delta.baseline, delta.baseline) if delta else 'no skill'}?"
-    )
-    if not delta or (gain := delta.pass_rate.value) is None:
-        return Answer(question, "Not measured", "No case was graded in both arms.")
-    tone = "fair" if not delta.clear and gain > 0 else "good" if gain > 0 else "bad"
-    return Answer(question, f"{100 * gain:+.0f} points of pass rate", compare(results), tone)
-
-
-def compare(results: Results) -> str:
-    """The delta in words: the two rates, the interval and the cost."""
-    delta = results.delta
-    if not delta or delta.pass_rate.value is None:
-        return "No case was graded in both arms, so there is nothing to compare."
-    ours, theirs = (rate.value for rate in results.arms["pass_rate"][:2])
-    rates = f"{delta.candidate} passes {ours:.0%} and {delta.baseline} {theirs:.0%}"
-    cases = (
-        f"Better on {delta.better} and worse on "
-        f"{delta.worse} of {plural(delta.pass_rate.n, 'case')}"
-    )
-    low, high = (100 * (bound or 0) for bound in (delta.pass_rate.low, delta.pass_rate.high))
-    sure = "too few to tell" if delta.too_few else f"95% interval {low:+.0f} to {high:+.0f}"
-    return f"{rates}. {cases}: {sure}. {_cost(delta)}"
-
-
-def _cost(delta: Delta) -> str:
-    parts = [f"{delta.tokens:+z,.0f} tokens"] if delta.tokens is not None else []
-    parts += [f"{delta.seconds:+z.0f} s"] if delta.seconds is not None else []
-    return f"A trial takes {' and '.join(parts)}. {delta.worth}" if parts else delta.worth
-
-
-def _sure(results: Results) -> Answer:
-    overall, question = results.score.overall, "How sure is that?"
-    queries = int((results.rates["measured"] > 0).sum())
-    detail = f"It rests on {plural(queries, 'query')} and {plural(results.cases, 'case')}."
-    if results.unreviewed:
-        detail += f" A model labelled {len(results.unreviewed)} of the queries, unchecked."
-    detail = f"{detail} {results.carried_over}".strip()
-    if results.gaps:
-        detail += f" {describe(results.gaps)}"
-    if ungraded := int(results.table["ungraded"].sum()):
-        detail += f" Ungraded verdicts, left out: {ungraded}."
-    if overall.low is None or overall.high is None:
-        return Answer(question, "Not measured", detail)
-    worst, best = grade_of(overall.low), grade_of(overall.high)
-    headline = f"Firmly {best}" if worst == best else f"Anywhere from {worst} to {best}"
-    detail = f"The score could be {100 * overall.low:.0f} to {100 * overall.high:.0f}. {detail}"
-    return Answer(
-        question, headline, detail, "good" if worst == best and not results.gaps else "fair"
-    )
-
-
-def _model(results: Results) -> Answer:
-    manifest = results.manifest
-    how = {
-        "local": (
-            "An open model on the local backend: a proxy for Claude, which may behave otherwise."
-        ),
-        "anthropic": "Through the Messages API, with evallib's tool loop.",
-        "claude-code": "In the real Claude Code client.",
-    }.get(
-        manifest.backend or "",
-        "Another tool ran the trials. The figures are recomputed from its verdicts.",
-    )
-    how = "From a transcript of real use." if manifest.transcribed else how
-    if manifest.base_url and not manifest.transcribed:
-        how += " It was served from a custom address."
-    judges = sorted(
-        {t.grading.judge_model for t in results.trials if t.grading and t.grading.judge_model}
-    )
+def _model(figures: Figures) -> Answer:
+    manifest, judges = figures.facts.manifest, figures.facts.judges
+    detail = [Finding("as-is", text=manifest.traits.about)]
+    if manifest.traits.proxy:
+        detail.append(Finding("model.proxy"))
+    if manifest.agent.address:
+        detail.append(Finding("model.address"))
     if judges:
-        how += (
-            " The same model judged."
-            if judges == [manifest.model]
-            else f" Judged by {', '.join(judges)}."
-        )
-    return Answer("Which model said so?", manifest.model or "Not recorded", how)
+        code = "model.same-judge" if judges == [manifest.model] else "model.judges"
+        detail.append(Finding(code, judges=judges))
+    name = Finding("as-is", text=manifest.model) if manifest.model else Finding("model.unknown")
+    return Answer(Finding("model.question"), name, detail)

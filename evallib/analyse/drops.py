@@ -7,8 +7,10 @@ from statistics import fmean
 
 import numpy as np
 
+from evallib.analyse.figures import Finding
 from evallib.store.summary import QueryResult, Summary, TrialResult
-from evallib.suite.text import clip, fold
+from evallib.store.trials import told_apart
+from evallib.suite.text import fold
 
 HELD_OUT = "the held-out cases"
 
@@ -18,27 +20,43 @@ class Unit:
     """A query or a case, with the value of each of its repeats in both runs."""
 
     key: str
-    name: str
+    name: str  # the query, or the case's title
     weight: float
     before: list[float]
     after: list[float]
     query: QueryResult | None = None
-    details: list[str] = field(default_factory=list)
-    checks: frozenset[str] = frozenset()  # the assertions that both runs graded
+    details: list[Finding] = field(default_factory=list)
+    checks: frozenset[str] = frozenset()  # those that both runs graded
     settled: bool = False  # it did not move, so confirming left it alone
 
     @property
     def moved(self) -> bool:
         return abs(fmean(self.before) - fmean(self.after)) > 1e-9
 
-    def __str__(self) -> str:
+    @property
+    def change(self) -> float:
+        return self.score(self.after) - self.score(self.before)
+
+    @property
+    def rival(self) -> str:
+        """The skill that has taken a query which used to be ours."""
+        query = self.query
+        is_lost = query and query.expect == "trigger" and fmean(self.after) < fmean(self.before)
+        return query.rival if query and is_lost and query.rival_rate >= 0.5 else ""
+
+    @property
+    def words(self) -> str:
+        """The author's and the model's, in which to look for a suspect."""
+        return " ".join([self.name, self.rival, *(one.values["text"] for one in self.details)])
+
+    @property
+    def finding(self) -> Finding:
         before, after = fmean(self.before), fmean(self.after)
-        way = "Worse" if after < before else "Better" if after > before else "Changed"
-        details = list(self.details)
-        if (query := self.query) and query.expect == "trigger" and query.rival_rate >= 0.5:
-            details += [f"it goes to {query.rival}"] * (after < before)
-        change = f"{way}: {self.name}, {'right ' * bool(query)}{before:.0%} to {after:.0%}"
-        return "; ".join([change, *details])
+        way = "moved.worse" if after < before else "moved.better"
+        code = f"moved.{self.query.expect}" if self.query else "moved.case"
+        change = Finding(code, name=self.name, before=before, after=after)
+        details = [Finding("moved.rival", rival=self.rival)] if self.rival else self.details
+        return Finding(way if self.moved else "moved.changed", parts=[change, *details])
 
     def score(self, values: Sequence[float]) -> float:
         """A query passes or fails by its rate. A case counts by its mean."""
@@ -98,13 +116,29 @@ def query_key(query: QueryResult) -> tuple[str | None, str, str]:
     return query.skill, fold(query.query), query.expect
 
 
-def rights(query: QueryResult, *, deterministic: bool = False) -> list[float]:
-    fired = (
-        [float(query.triggered)]
-        if deterministic
-        else [float(n < query.fired) for n in range(query.measured)]
-    )
+def _rights(query: QueryResult, *, deterministic: bool) -> list[float]:
+    """For each probe, 1 if it came out right."""
+    fired = [float(repeat < query.fired) for repeat in range(query.measured)]
+    if deterministic:
+        fired = [float(query.triggered)]
     return fired if query.expect == "trigger" else [1 - one for one in fired]
+
+
+def alike(before: Summary, after: Summary) -> tuple[Summary, Summary]:
+    """Format 1 named no checks. Beside it, both runs' checks go by their wording and its order."""
+    trials = [trial for summary in (before, after) for trial in summary.own_trials]
+    if all(verdict.check for trial in trials for verdict in trial.assertions):
+        return before, after
+    before, after = before.model_copy(deep=True), after.model_copy(deep=True)
+    name_by_wording([*before.own_trials, *after.own_trials])
+    return before, after
+
+
+def name_by_wording(trials: Sequence[TrialResult]) -> None:
+    for trial in trials:
+        names = told_apart(verdict.text for verdict in trial.assertions)
+        for verdict, name in zip(trial.assertions, names, strict=True):
+            verdict.check = name
 
 
 def labelled(summary: Summary) -> dict[tuple[str | None, str, str], QueryResult]:
@@ -120,12 +154,9 @@ def _triggers(before: Summary, after: Summary) -> Iterator[Dimension]:
     for skill, pairs in by_skill.items():
         sizes, units = Counter(query.expect for _, query in pairs), []
         for was, now in pairs:
-            values = (rights(one, deterministic=after.deterministic) for one in (was, now))
-            kind = "should trigger" if now.expect == "trigger" else "should not"
-            name = f"“{clip(now.query, 100)}” ({kind})"
-            units.append(
-                Unit(now.query, name, 1 / sizes[now.expect], next(values), next(values), now)
-            )
+            old_rights = _rights(was, deterministic=after.deterministic)
+            rights = _rights(now, deterministic=after.deterministic)
+            units.append(Unit(now.query, now.query, 1 / sizes[now.expect], old_rights, rights, now))
         yield Dimension(f"trigger of {skill}" if skill else "trigger", units, skill)
 
 
@@ -140,61 +171,67 @@ def by_key(summary: Summary) -> dict[str, list[TrialResult]]:
 def _passes(trials: Sequence[TrialResult]) -> dict[str, list[bool]]:
     found = defaultdict(list)
     for verdict in (v for trial in trials for v in trial.assertions if v.passed is not None):
-        found[verdict.text].append(bool(verdict.passed))
+        found[verdict.check].append(bool(verdict.passed))
     return found
 
 
-def values(dimension: str, trials: Sequence[TrialResult], checks: frozenset[str]) -> list[float]:
+def values(
+    dimension: str, trials: Sequence[TrialResult], checks: frozenset[str] = frozenset()
+) -> list[float]:
+    """Each trial's compliance, or its pass rate on these checks."""
     if dimension == "compliance":
         return [trial.compliance for trial in trials if trial.compliance is not None]
-    graded = (
-        [v.passed for v in t.assertions if v.text in checks and v.passed is not None]
-        for t in trials
-    )
-    return [fmean(some) for some in graded if some]
+    rates = []
+    for trial in trials:
+        shared = [verdict.passed for verdict in trial.assertions if verdict.check in checks]
+        if graded := [passed for passed in shared if passed is not None]:
+            rates.append(fmean(graded))
+    return rates
 
 
 def _cases(dimension: str, before: Summary, after: Summary) -> Iterator[Unit]:
-    old = by_key(before)
+    earlier = by_key(before)
     for key, now in by_key(after).items():
-        was, passed = _passes(old.get(key, [])), _passes(now)
-        checks = frozenset(was.keys() & passed.keys())
-        sides = [values(dimension, trials, checks) for trials in (old.get(key, []), now)]
-        if not all(sides):
-            continue
+        was = earlier.get(key, [])
+        checks = frozenset(_passes(was).keys() & _passes(now).keys())
         unit = Unit(
-            key,
-            now[0].name,
-            len(checks) if dimension == "quality" else 1,
-            sides[0],
-            sides[1],
-            checks=checks,
+            key, now[0].name, 1, values(dimension, was, checks), values(dimension, now, checks)
         )
+        unit.checks = checks
         if dimension == "quality":
-            unit.details = [
-                (
-                    f"“{clip(text, 100)}” from {sum(was[text])} of "
-                    f"{len(was[text])} to {sum(some)} of {len(some)}"
-                )
-                for text, some in passed.items()
-                if text in checks and fmean(some) != fmean(was[text])
-            ]
+            unit.weight, unit.details = len(checks), _moved_checks(was, now)
         else:
-            known, found = (
-                [f for t in some if t.conduct for f in t.conduct.findings]
-                for some in (old[key], now)
-            )
-            unit.details = [finding for finding in dict.fromkeys(found) if finding not in known]
-        yield unit
+            new = [text for text in _departures(now) if text not in _departures(was)]
+            unit.details = [Finding("as-is", text=text) for text in new]
+        if unit.before and unit.after:
+            yield unit
+
+
+def _moved_checks(was: Sequence[TrialResult], now: Sequence[TrialResult]) -> list[Finding]:
+    before, found = _passes(was), []
+    texts = {verdict.check: verdict.text for trial in now for verdict in trial.assertions}
+    for check, after in _passes(now).items():
+        if check in before and fmean(after) != fmean(before[check]):
+            counts = {"passed": sum(after), "of": len(after)}
+            counts |= {"had_passed": sum(before[check]), "had": len(before[check])}
+            found.append(Finding("moved.check", text=texts[check], **counts))
+    return found
+
+
+def _departures(trials: Sequence[TrialResult]) -> list[str]:
+    texts = (text for trial in trials if trial.conduct for text in trial.conduct.findings)
+    return list(dict.fromkeys(texts))
 
 
 def dimensions(before: Summary, after: Summary) -> list[Dimension]:
     """Each is over what both runs measured, so that adding a hard case is no drop."""
     found = list(_triggers(before, after))
+    old, new = before.held_out, after.held_out
     for name in ("compliance", "quality"):
-        units, old, new = list(_cases(name, before, after)), before.held_out, after.held_out
+        units = list(_cases(name, before, after))
         if old and new and old.cases == new.cases and getattr(old, name) and getattr(new, name):
             weight = len(new.cases) * fmean([unit.weight for unit in units] or [1])
             units.append(Unit(HELD_OUT, HELD_OUT, weight, getattr(old, name), getattr(new, name)))
-        found += [Dimension(name, units)] * bool(units)
+        if units:
+            found.append(Dimension(name, units))
     return found

@@ -1,23 +1,24 @@
-"""The gate: pass, regression or inconclusive, from two summaries alone."""
+"""The gate: pass, regression or inconclusive, from the rows of two summaries alone."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from evallib import stats
 from evallib.analyse import drops
 from evallib.analyse.changes import changes, suspect
 from evallib.analyse.drops import Dimension
-from evallib.analyse.stats import f1, wilson
+from evallib.analyse.figures import Finding
 from evallib.errors import InputError
+from evallib.store.records import Outcome, Ruling
 from evallib.store.summary import Summary
-from evallib.suite.text import clip, plural
+from evallib.store.trials import told_apart
 
 MARGIN, ALPHA = 5, 0.05  # points of 100; and for all the dimensions together
-RATES, SCORES = (
-    ("recall", "precision", "f1", "pass_rate", "delta"),
-    ("trigger", "compliance", "quality", "overall"),
-)
+VERDICTS = ("regression", "inconclusive", "pass")  # the worst first
+RATES = ("recall", "precision", "f1", "pass_rate", "delta")
+SCORES = ("trigger", "compliance", "quality", "overall")
 BODY = ("body", "file")
 
 
@@ -26,9 +27,13 @@ class Line(NamedTuple):
 
     name: str
     verdict: str
-    detail: str
-    moved: Sequence[str] = ()
-    suspect: str = ""
+    detail: list[Finding]
+    moved: Sequence[Finding] = ()
+    suspect: Finding | None = None
+
+
+def _worst(verdicts: Sequence[str]) -> str:
+    return min(verdicts, key=VERDICTS.index, default="pass")
 
 
 class Gate:
@@ -42,223 +47,226 @@ class Gate:
     ) -> None:
         if bool(baseline.catalogue) != bool(current.catalogue):
             raise InputError("One of the two is a catalogue's result and the other a skill's.")
-        self.baseline, self.current = baseline, current
+        self.baseline, self.current = drops.alike(baseline, current)
         self.plain = strict or (baseline.deterministic and current.deterministic)
-        self.changes, self.dimensions = (
-            changes(baseline, current),
-            drops.dimensions(baseline, current),
-        )
-        self.targets = [_target(current, wanted) for wanted in require]
+        self.changes = changes(baseline, current)
+        self.dimensions = drops.dimensions(self.baseline, self.current)
+        self.targets = [_target(current, *_required(wanted)) for wanted in require]
         self.notes = list(self._caveats())
         for dimension in self.dimensions:
             self.judge(dimension)
 
-    def _caveats(self) -> Iterator[str]:
+    def _caveats(self) -> Iterator[Finding]:
         """What a pass does not say."""
-        now = self.current
-        if carried := [plural(one["count"], one["what"]) for one in now.carried_over]:
-            yield f"Carried over, not measured again: {', '.join(carried)}."
+        old, now = self.baseline, self.current
+        for one in now.carried_over:
+            yield Finding("carried", count=one["count"], what=one["what"], source=one["from"])
         if now.catalogue and now.triggers:
             tested = {query.skill for query in now.triggers.queries}
             if untested := [name for name in now.triggers.listing if name not in tested]:
-                yield f"Not tested, for want of queries: {clip(', '.join(untested), 600)}."
-        for one in self.dimensions:
-            before, after = one.recalls or (0, 0)
-            if one.drop <= MARGIN and before - after > 2 * MARGIN:
-                lead = f"In {one.name}, recall fell from {before:.0f}% to {after:.0f}%"
-                yield f"{lead}, and fewer false triggers hide it. --require recall=… sets a floor."
+                yield Finding("gate.untested", names=", ".join(untested))
+        for dimension in self.dimensions:
+            before, after = dimension.recalls or (0, 0)
+            if dimension.drop <= MARGIN and before - after > 2 * MARGIN:
+                yield Finding("gate.hidden", name=dimension.name, before=before, after=after)
+        is_same_model = (old.backend, old.model) == (now.backend, now.model)
+        if is_same_model and len({old.agent_key, now.agent_key} - {""}) > 1:
+            yield Finding("gate.other-server")
+        if old.edited or now.edited:
+            yield Finding("gate.edited")
 
     def judge(self, dimension: Dimension) -> None:
         alpha = ALPHA / max(3, len(self.dimensions))
         dimension.verdict, dimension.p = "pass", None
-        if dimension.drop > MARGIN:
-            dimension.p = None if self.plain else dimension.test(round(100 / alpha))
-            doubt = "pass" if dimension.confirmed else "inconclusive"
-            dimension.verdict = "regression" if (dimension.p or 0) <= alpha else doubt
+        if dimension.drop <= MARGIN:
+            return
+        dimension.p = None if self.plain else dimension.test(round(100 / alpha))
+        if (dimension.p or 0) <= alpha:
+            dimension.verdict = "regression"
+        elif not dimension.confirmed:
+            dimension.verdict = "inconclusive"
 
     @property
-    def obstacles(self) -> list[str]:
+    def obstacles(self) -> list[Finding]:
         """Why no difference between these two runs can be put down to the skill."""
         old, new = self.baseline, self.current
-        judged = (old.tasks and new.tasks) or (old.rulings and new.rulings)
+        were_judged = (old.tasks and new.tasks) or (old.rulings and new.rulings)
         found = {
-            "This run is incomplete. Finish it with --resume.": not new.complete,
-            "The baseline is incomplete. Finish it, or choose another.": not old.complete,
-            f"The baseline is of {old.skill}, not {new.skill}.": old.skill != new.skill
-            and not new.catalogue,
-            f"It was measured on {new.model} ({new.backend}), and the baseline on {old.model} "
-            f"({old.backend}). Measure the baseline again.": (old.backend, old.model)
-            != (new.backend, new.model),
-            f"It was judged by {new.judge_model}, and the baseline by {old.judge_model}. Grade one "
-            "again.": judged and old.judge_model != new.judge_model,
+            "gate.incomplete": not new.complete,
+            "gate.baseline-incomplete": not old.complete,
+            "gate.other-skill": old.skill != new.skill and not new.catalogue,
+            "gate.other-model": (old.backend, old.model) != (new.backend, new.model),
+            "gate.other-judge": were_judged and old.judge_model != new.judge_model,
         }
-        return [reason for reason, applies in found.items() if applies]
+        return [Finding(code, old=old, new=new) for code, applies in found.items() if applies]
 
     @property
     def lines(self) -> list[Line]:
-        found = [Line("comparable runs", "inconclusive", reason) for reason in self.obstacles]
-        missing = list(dict.fromkeys(_missing(self.baseline, self.current)))
+        found = [Line("comparable runs", "inconclusive", [reason]) for reason in self.obstacles]
+        missing = list({repr(one): one for one in _missing(self.baseline, self.current)}.values())
         if missing and self.current.complete:
-            detail = (
-                f"This run lacks {plural(len(missing), 'item')} of the baseline. "
-                f"Restore them, or take a new baseline."
-            )
+            detail = [Finding("gate.missing", count=len(missing))]
             found.append(Line("the baseline's items", "inconclusive", detail, missing))
-        compared = [*map(self._line, self.dimensions), *self._behaviour()]
+        compared = [*map(self._dimension, self.dimensions), *self._behaviour()]
         if not compared and not found:
-            found.append(Line("comparable runs", "inconclusive", "The two runs share no result."))
-        judged = compared + self.targets
-        if self.obstacles:
-            judged = [
-                x if x.verdict == "pass" else x._replace(verdict="inconclusive") for x in judged
-            ]
-        return found + judged
+            found.append(Line("comparable runs", "inconclusive", [Finding("gate.nothing-shared")]))
+        for line in compared + self.targets:
+            is_doubtful = self.obstacles and line.verdict != "pass"
+            found.append(line._replace(verdict="inconclusive") if is_doubtful else line)
+        return found
 
     @property
     def verdict(self) -> str:
-        found = {line.verdict for line in self.lines}
-        return next((one for one in ("regression", "inconclusive") if one in found), "pass")
+        return _worst([line.verdict for line in self.lines])
 
-    def _line(self, dimension: Dimension) -> Line:
+    def _dimension(self, dimension: Dimension) -> Line:
         before, after = dimension.scores
-        detail = (
-            f"{before:.1f} to {after:.1f} points over "
-            f"{plural(len(dimension.units), 'query' if dimension.units[0].query else 'case')}"
-        )
-        detail += ", on fresh repeats of what moved" * dimension.confirmed
-        detail += "." if dimension.p is None else f" (p = {dimension.p:.2g})."
+        of_queries = bool(dimension.units[0].query)
+        values = {"count": len(dimension.units), "what": "query" if of_queries else "case"}
+        detail = [Finding("gate.scores", before=before, after=after, **values)]
+        if dimension.confirmed:
+            detail.append(Finding("gate.confirmed"))
+        if dimension.p is not None:
+            detail.append(Finding("gate.p", p=dimension.p))
         if (recalls := dimension.recalls) and recalls[0] != recalls[1]:
-            detail += f" Recall went from {recalls[0]:.0f}% to {recalls[1]:.0f}%."
-        detail += " That may be noise: settle it with --confirm." * (
-            dimension.verdict == "inconclusive"
-        )
-        units = [u for u in dimension.units if u.score(u.before) != u.score(u.after) or u.details]
-        units.sort(key=lambda unit: unit.score(unit.after) - unit.score(unit.before))
-        moved = [str(unit) for unit in units]
-        parts = ("description", "rivals") if dimension.units[0].query else BODY
-        blame = suspect(self.changes, parts, " ".join([dimension.skill or "", *moved]))
-        return Line(
-            dimension.name, dimension.verdict, detail, moved, blame * (dimension.verdict != "pass")
-        )
+            detail.append(Finding("gate.recall", before=recalls[0], after=recalls[1]))
+        if dimension.verdict == "inconclusive":
+            detail.append(Finding("gate.noise"))
+        units = [unit for unit in dimension.units if unit.change or unit.details]
+        units.sort(key=lambda unit: unit.change)
+        line = Line(dimension.name, dimension.verdict, detail, [unit.finding for unit in units])
+        if line.verdict == "pass":
+            return line
+        symptoms = " ".join([dimension.skill or "", *(unit.words for unit in units)])
+        parts = ("description", "rivals") if of_queries else BODY
+        return line._replace(suspect=suspect(self.changes, parts, symptoms))
 
     def _behaviour(self) -> Iterator[Line]:
         """A check that passed in the baseline must still pass."""
         now = {ruling.name: ruling for ruling in self.current.rulings if not ruling.error}
-        for old in (old for old in self.baseline.rulings if old.name in now and not old.error):
-            new = now[old.name]
-            checks, moved, found, lost = {c.text: c for c in new.checks}, [], set(), ""
-            for was in (check for check in old.checks if check.text in checks):
-                check = checks[was.text]
-                for how, first, second in (("", was, check), (" live", was.live, check.live)):
-                    if first and first.passed and not (second and second.passed):
-                        failed = second and second.passed is False
-                        found.add("regression" if failed else "inconclusive")
-                        state = f"{'fails' if failed else 'has no verdict'}{how}"
-                        moved.append(
-                            f"{was.id} “{clip(was.text, 100)}” {state}. "
-                            f"{second.evidence if second else ''}"
-                        )
-                        lost += f" {was.quote} {was.text}"
-            if new.blocks and not old.blocks:
-                found.add("regression")
-                moved += [f"Behaviour drift: {note}" for note in new.blocks]
-            detail = f"{sum(bool(c.passed) for c in new.checks)} of {len(new.checks)} checks pass."
-            blame = suspect(self.changes, BODY, lost or " ".join(moved)) * bool(found)
-            yield Line(f"behaviour: {old.name}", max(found, default="pass"), detail, moved, blame)
-        was_held, held = self.baseline.held_out, self.current.held_out
-        if was_held and held and held.behaviours and was_held.behaviours == held.behaviours:
-            verdict = "regression" if held.checks_passed < was_held.checks_passed else "pass"
-            detail = (
-                f"{held.checks_passed} of {held.checks} checks "
-                f"pass, and {was_held.checks_passed} did."
+        for old in self.baseline.rulings:
+            if old.name in now and not old.error:
+                yield self._behaviour_case(old, now[old.name])
+        was, held = self.baseline.held_out, self.current.held_out
+        if was and held and held.behaviours and was.behaviours == held.behaviours:
+            verdict, lost = "pass", was.checks_passed - held.checks_passed
+            if lost > 0:
+                newly_ungraded = held.checks_ungraded - was.checks_ungraded
+                verdict = "regression" if lost > newly_ungraded else "inconclusive"
+            yield Line(
+                "behaviour: held out", verdict, [Finding("gate.held-out", was=was, now=held)]
             )
-            yield Line("behaviour: held out", verdict, detail)
+
+    def _behaviour_case(self, old: Ruling, new: Ruling) -> Line:
+        checks, moved, verdicts, symptoms = _by_identity(new), [], [], []
+        for identity, was in _by_identity(old).items():
+            if not (check := checks.get(identity)):
+                continue
+            for how, first, second in (("documents", was, check), ("live", was.live, check.live)):
+                if not (first and first.passed) or (second and second.passed):
+                    continue
+                failed = second and second.passed is False
+                verdicts.append("regression" if failed else "inconclusive")
+                code = f"gate.{how}-{'fails' if failed else 'ungraded'}"
+                moved.append(Finding(code, check=was, evidence=second.evidence if second else ""))
+                symptoms += [was.quote, was.text]
+        if new.blocks and not old.blocks:
+            verdicts.append("regression")
+            moved += [Finding("gate.drift", note=note) for note in new.blocks]
+        passed = sum(bool(check.passed) for check in new.checks)
+        detail = [Finding("gate.checks", passed=passed, of=len(new.checks))]
+        blame = suspect(self.changes, BODY, " ".join(symptoms or new.blocks)) if verdicts else None
+        return Line(f"behaviour: {old.name}", _worst(verdicts), detail, moved, blame)
 
 
-def _missing(old: Summary, new: Summary) -> Iterator[str]:
-    asked = drops.labelled(new)
-    listed = new.triggers.listing if new.triggers else {}
+def _by_identity(ruling: Ruling) -> dict[str, Outcome]:
+    return dict(zip(told_apart(check.text for check in ruling.checks), ruling.checks, strict=True))
+
+
+def _missing(old: Summary, new: Summary) -> Iterator[Finding]:
+    """What the baseline measured, and this run did not."""
+    asked, listed = drops.labelled(new), new.triggers.listing if new.triggers else {}
     for query in (query for key, query in drops.labelled(old).items() if key not in asked):
-        removed = query.skill and query.skill not in listed
-        yield f"the skill {query.skill}" if removed else f"query “{clip(query.query)}”"
-    cases, held = (
-        drops.by_key(new),
-        new.held_out.cases + new.held_out.behaviours if new.held_out else [],
-    )
-    for key, trials in drops.by_key(old).items():
-        name, now = trials[0].name, cases.get(key, [])
-        kept = {v.text for t in now for v in t.assertions}
-        graded = {v.text for t in now for v in t.assertions if v.passed is not None}
-        if not now:
-            yield name
-            continue
-        for verdict in (v for t in trials for v in t.assertions if v.passed is not None):
-            if verdict.text not in kept or (verdict.by != "person" and not graded):
-                yield f"assertion “{clip(verdict.text)}” of {name}"
-        if drops.values("compliance", trials, frozenset()) and not drops.values(
-            "compliance", now, frozenset()
-        ):
-            yield f"compliance of {name}"
-    checks = {ruling.name: {check.text for check in ruling.checks} for ruling in new.rulings}
+        if query.skill and query.skill not in listed:
+            yield Finding("missing.skill", name=query.skill)
+        else:
+            yield Finding("missing.query", query=query.query)
+    yield from _missing_cases(old, new)
+    checks = {ruling.name: _by_identity(ruling) for ruling in new.rulings}
     for ruling in old.rulings:
-        lacking = [c for c in ruling.checks if c.text not in checks.get(ruling.name, ())]
-        yield from (f"check {check.id} of {ruling.name}" for check in lacking)
-    if old.held_out and len(
-        gone := {*old.held_out.cases, *old.held_out.behaviours} - {*held, *cases}
-    ) > (len(new.held_out.burned) - len(old.held_out.burned) if new.held_out else 0):
-        yield plural(len(gone), "held-out case")
+        for identity, check in _by_identity(ruling).items():
+            if identity not in checks.get(ruling.name, ()):
+                yield Finding("missing.check", id=check.id, name=ruling.name)
+    if was := old.held_out:
+        held = new.held_out.keys if new.held_out else set()
+        burned_since = len(new.held_out.burned) - len(was.burned) if new.held_out else 0
+        gone = was.keys - {*held, *drops.by_key(new)}
+        if len(gone) > burned_since:
+            yield Finding("missing.held-out", count=len(gone))
 
 
-def _target(summary: Summary, wanted: str) -> Line:
-    """`recall=0.8`, `recall=80%` or `overall=75`."""
+def _missing_cases(old: Summary, new: Summary) -> Iterator[Finding]:
+    cases = drops.by_key(new)
+    for key, before in drops.by_key(old).items():
+        name = before[0].name
+        if not (now := cases.get(key)):
+            yield Finding("as-is", text=name)
+            continue
+        kept = {verdict.check for trial in now for verdict in trial.assertions}
+        is_graded = any(v.passed is not None for trial in now for v in trial.assertions)
+        for verdict in (v for trial in before for v in trial.assertions if v.passed is not None):
+            if verdict.check not in kept or (verdict.by != "person" and not is_graded):
+                yield Finding("missing.assertion", text=verdict.text, name=name)
+        if drops.values("compliance", before) and not drops.values("compliance", now):
+            yield Finding("missing.compliance", name=name)
+
+
+def _required(wanted: str) -> tuple[str, float]:
+    """From `recall=0.8`, `recall=80%` or `overall=75`."""
     given = re.fullmatch(r"([a-z_1]+)\s*>?=\s*(-?\d*\.?\d+)(%?)", wanted.strip().lower())
     if not given or given[1] not in RATES + SCORES:
-        raise InputError(
-            f"--require {wanted}: write NAME=LEAST, with one of {', '.join(RATES + SCORES)}."
-        )
-    name, least = given[1], float(given[2]) / (100 if given[3] and given[1] in RATES else 1)
-    if abs(least) > 1 if name in RATES else 0 < least <= 1 or least > 100:
-        raise InputError(
-            f"--require {wanted}: {name} runs from 0 to {1 if name in RATES else 100}."
-        )
+        names = ", ".join(RATES + SCORES)
+        raise InputError(f"--require {wanted}: write NAME=LEAST, with one of {names}.")
+    name, least = given[1], float(given[2])
+    if name in RATES and given[3]:
+        least /= 100
+    if name in RATES and abs(least) > 1:
+        raise InputError(f"--require {wanted}: {name} runs from 0 to 1.")
+    if name in SCORES and (0 < least <= 1 or least > 100):
+        raise InputError(f"--require {wanted}: {name} runs from 0 to 100.")
+    return name, least
+
+
+def _target(summary: Summary, name: str, least: float) -> Line:
     if summary.catalogue:
         return _each_skill(summary, name, least)
-    figures: dict[str, Any] = summary.score | (
-        summary.triggers.model_dump(include=set(RATES)) if summary.triggers else {}
-    )
-    if tasks := summary.tasks:
-        figures["pass_rate"] = next(iter(tasks.arms.values()), {}).get("pass_rate")
-        figures["delta"] = (tasks.delta or {}).get("pass_rate")
-    if (value := figures.get(name)) is None:
-        return Line(
-            f"target: {name}",
-            "inconclusive",
-            f"At least {least:g} is required, and it was not measured.",
-        )
+    if (value := summary.headlines.get(name)) is None:
+        return Line(f"target: {name}", "inconclusive", [Finding("target.unmeasured", least=least)])
     verdict = "pass" if value >= least - 1e-9 else "regression"
-    return Line(
-        f"target: {name}", verdict, f"It is {value:.4g}, and at least {least:g} is required."
-    )
+    return Line(f"target: {name}", verdict, [Finding("target.value", value=value, least=least)])
 
 
 def _each_skill(summary: Summary, name: str, least: float) -> Line:
     """In a catalogue, a target holds for every skill that it can be measured for."""
     if name not in ("recall", "precision", "f1"):
         raise InputError(f"A catalogue has no {name}. Require recall, precision or f1.")
-    counts: dict[str | None, Counter[tuple[str, bool]]] = defaultdict(Counter)
+    outcomes: dict[str | None, Counter[tuple[str, bool]]] = defaultdict(Counter)
     for query in drops.labelled(summary).values():
-        counts[query.skill][query.expect, query.triggered] += 1
-    values = {}
-    for skill, count in counts.items():
+        outcomes[query.skill][query.expect, query.triggered] += 1
+    rates = {}
+    for skill, count in outcomes.items():
         hits, misses, false = count["trigger", True], count["trigger", False], count["skip", True]
-        value = {
-            "recall": wilson(hits, hits + misses),
-            "precision": wilson(hits, hits + false),
-            "f1": f1(hits, false, misses),
-        }[name].value
-        if value is not None and (name == "recall" or false + count["skip", False]):
-            values[skill] = value
-    below = [f"{skill}: {value:.2f}" for skill, value in values.items() if value < least - 1e-9]
-    verdict = "regression" if below else "pass" if values else "inconclusive"
-    detail = f"{len(below)} of {plural(len(values), 'skill')} are under {least:g}."
-    return Line(f"target: {name}", verdict, detail, below)
+        figures = {"recall": stats.wilson(hits, hits + misses)}
+        if false or count["skip", False]:
+            figures["precision"] = stats.wilson(hits, hits + false)
+            figures["f1"] = stats.f1(hits, false, misses)
+        if name in figures and figures[name].n:
+            rates[skill] = figures[name]
+    below = [
+        Finding("target.skill", name=skill, value=rate.value)
+        for skill, rate in rates.items()
+        if rate.falls_short_of(least)
+    ]
+    verdict = "pass" if rates else "inconclusive"
+    detail = [Finding("target.skills", count=len(below), of=len(rates), least=least)]
+    return Line(f"target: {name}", "regression" if below else verdict, detail, below)

@@ -1,199 +1,202 @@
-"""A workspace's rounds: the trend, what changed between them, and whether to stop or ship."""
+"""A workspace's rounds: the trend, whether to stop or ship, and real use after shipping."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import pandas as pd
 
-from evallib.analyse import stats
+from evallib import stats
 from evallib.analyse.changes import changes
-from evallib.analyse.gate import Gate
-from evallib.analyse.stats import Estimate
-from evallib.store import history
+from evallib.analyse.figures import Finding
+from evallib.analyse.gate import SCORES, Gate
+from evallib.stats import Estimate
 from evallib.store.summary import Summary
-from evallib.store.workspace import Shared
-from evallib.suite.text import clip, plural
+from evallib.suite.queries import Query
+from evallib.suite.text import clip, fold, nearest_texts
+from evallib.suite.transcripts import Request
 
-DIMENSIONS = ("trigger", "compliance", "quality", "overall")
 GAIN = 1  # point, for a round to count as gaining
 SHOWN_CHANGES = 5
+RESULTS = {True: "pass", False: "fail", None: "does not apply"}
+DRIFT = 0.2  # of the expected rate
+ALIKE = 0.25  # the cosine from which a request counts as like a query
 
 
-def passing(one: Summary) -> bool:
+def _may_ship(one: Summary) -> bool:
     return bool(one.score.get("ship"))
 
 
 @dataclass
-class Trend:
+class History:
     rounds: Sequence[Summary]
     pinned: str | None = None
-
-    @classmethod
-    def of(cls, workspace: Path, up_to: Summary | None = None) -> "Trend":
-        """Health checks are no rounds. `up_to` is taken as the last."""
-        found = [one for one in history.rounds(workspace) if one.healthy is None]
-        if up_to:
-            found = [
-                one for one in found if one.created <= up_to.created and one.name != up_to.name
-            ]
-        return cls([*found, *filter(None, [up_to])], Shared.of(workspace).baseline)
 
     @property
     def baseline(self) -> Summary:
         """The pinned round, or else the first that was complete."""
-        named = [one for one in self.rounds if one.name == self.pinned][-1:]
-        return next(iter([*named, *(one for one in self.rounds if one.complete), *self.rounds]))
+        named = [one for one in self.rounds if one.name == self.pinned]
+        complete = [one for one in self.rounds if one.complete]
+        return named[-1] if named else [*complete, *self.rounds][0]
 
     def scores(self) -> dict[str, list[Estimate]]:
         return {
             name: [Estimate(**one.score.get("intervals", {}).get(name, {})) for one in self.rounds]
-            for name in DIMENSIONS
+            for name in SCORES
         }
 
-    def changed(self, at: int) -> str:
+    def changed(self, at: int) -> list[Finding]:
         if not at:
-            return "The first round."
+            return [Finding("history.first")]
         found = changes(self.rounds[at - 1], self.rounds[at])
-        more = f" And {len(found) - SHOWN_CHANGES} more." * (len(found) > SHOWN_CHANGES)
-        return " ".join(f"{change}." for change in found[:SHOWN_CHANGES]) + more or "Nothing."
+        shown = [Finding("history.change", change=one.finding) for one in found[:SHOWN_CHANGES]]
+        if len(found) > len(shown):
+            shown.append(Finding("history.more", count=len(found) - len(shown)))
+        return shown or [Finding("history.unchanged")]
 
     def table(self) -> pd.DataFrame:
         rows = []
-        for at, (one, overall) in enumerate(
-            zip(self.rounds, self.scores()["overall"], strict=True)
-        ):
-            name = one.name + " (baseline)" * (one is self.baseline)
-            score = (str(overall) + ", incomplete" * (not one.complete), one.score.get("grade"))
-            rows.append(
-                (name, one.created[:10], one.model, *score, self.changed(at), clip(one.note, 400))
+        for at, (one, score) in enumerate(zip(self.rounds, self.scores()["overall"], strict=True)):
+            marks = {"baseline": one is self.baseline, "incomplete": not one.complete}
+            applying = [
+                mark for mark, applies in (marks | {"edited": one.edited}).items() if applies
+            ]
+            name = (
+                Finding("history.marked", name=one.name, marks=applying) if applying else one.name
             )
-        return pd.DataFrame(
-            rows, columns=["round", "date", "model", "score", "grade", "what changed", "why"]
-        )
+            about = (name, one.created[:10], one.model, str(score), one.score.get("grade"))
+            rows.append((*about, self.changed(at), clip(one.note, 400)))
+        columns = ["round", "date", "model", "score", "grade", "what changed", "why"]
+        return pd.DataFrame(rows, columns=columns)
 
-    def warnings(self) -> list[str]:
+    def warnings(self) -> list[Finding]:
         if len(self.rounds) < 2:
             return []
-        before, now = self.rounds[-2:]
-        parts = {change.part for change in changes(before, now)}
-        found = [
-            (
-                "The description and the body both changed. "
-                "Change one thing a round, to know what worked."
-            )
-        ] * ("description" in parts and bool(parts & {"body", "file"}))
-        return (
-            found
-            + ["The open cases went up while the held-out ones went down: that is overfitting."]
-            * self.overfitting
-        )
+        parts = {change.part for change in changes(*self.rounds[-2:])}
+        found = {
+            "history.two-changes": "description" in parts and parts & {"body", "file"},
+            "history.overfitting": self.overfitting,
+        }
+        return [Finding(code) for code, applies in found.items() if applies]
 
     @property
     def overfitting(self) -> bool:
-        if len(self.rounds) < 2 or not (
-            (old := self.rounds[-2].held_out) and (new := self.rounds[-1].held_out)
-        ):
+        """Whether the open cases went up while the held-out ones went down."""
+        if len(self.rounds) < 2:
             return False
-        passed = [
-            sum(bool(c.passed) for r in one.rulings for c in r.checks) for one in self.rounds[-2:]
-        ]
-        documents = (
-            old.behaviours == new.behaviours
-            and passed[1] > passed[0]
-            and new.checks_passed < old.checks_passed
+        before, now = self.rounds[-2:]
+        if not ((old := before.held_out) and (new := now.held_out)):
+            return False
+        had_passed, passed = (
+            sum(bool(check.passed) for ruling in one.rulings for check in ruling.checks)
+            for one in (before, now)
         )
-        comparable = old.cases == new.cases and old.quality and new.quality
-        up = (new.open_quality or 0) > (old.open_quality or 0)
-        return documents or bool(comparable and up and fmean(new.quality) < fmean(old.quality))
+        fell = new.checks_passed + new.checks_ungraded < old.checks_passed
+        if old.behaviours == new.behaviours and passed > had_passed and fell:
+            return True
+        if not (old.cases == new.cases and old.quality and new.quality):
+            return False
+        rose = (new.open_quality or 0) > (old.open_quality or 0)
+        return rose and fmean(new.quality) < fmean(old.quality)
 
-    @property
-    def held_out(self) -> str:
+    def held_out(self) -> list[Finding]:
         if not (held := self.rounds[-1].held_out):
-            return ""
-        keys = {*held.cases, *held.behaviours}
-        uses = sum(
-            bool(r.held_out and keys & {*r.held_out.cases, *r.held_out.behaviours})
-            for r in self.rounds
-        )
-        said = [f"**{plural(len(keys), 'case')}** {'is' if len(keys) == 1 else 'are'} held out."]
+            return []
+        uses = sum(bool(one.held_out and held.keys & one.held_out.keys) for one in self.rounds)
+        found = [Finding("held.count", count=len(held.keys))]
         if held.quality and held.open_quality is not None:
             rate = stats.wilson(fmean(held.quality) * len(held.cases), len(held.cases))
-            said.append(f"Their quality is {rate}, and that of the others {held.open_quality:.0%}.")
-        said += [f"{held.checks_passed} of their {held.checks} behaviour checks pass."] * bool(
-            held.checks
-        )
-        said.append(
-            f"The set has been used {plural(uses, 'time')}. To look at a case, use `evallib burn`."
-        )
-        said += [f"{burn.case} was burned on {burn.when}." for burn in held.burned]
-        said += [f"Write {plural(held.lacking, 'new case')} to fill the set."] * bool(held.lacking)
-        return " ".join(said)
+            found.append(Finding("held.quality", rate=rate, others=held.open_quality))
+        if held.checks:
+            found.append(Finding("held.checks", passed=held.checks_passed, of=held.checks))
+        found.append(Finding("held.uses", count=uses))
+        found += [Finding("held.burned", case=burn.case, when=burn.when) for burn in held.burned]
+        if held.lacking:
+            found.append(Finding("held.lacking", count=held.lacking))
+        return found
 
     def checklist(self) -> pd.DataFrame:
         now = self.rounds[-1]
-        holds, grade = now.score.get("withheld", []), now.score.get("grade")
-        provisional = now.score.get("provisional")
-        gate = Gate(self.baseline, now) if now is not self.baseline else None
-        items = [
-            ("The grade is A or S", grade in ("A", "S"), f"It is {grade or 'missing'}."),
-            (
-                "Nothing withholds the advice to ship",
-                not holds,
-                f"{'; '.join(holds).capitalize()}.",
+        grade, reasons = now.score.get("grade"), now.score.get("withheld", [])
+        is_provisional = now.score.get("provisional")
+        is_reviewed = not is_provisional if is_provisional or now.review.get("scored") else None
+        verdict = Gate(self.baseline, now).verdict if now is not self.baseline else None
+        conditions: dict[str, tuple[Any, dict[str, Any]]] = {
+            "grade": (grade in ("A", "S"), {"grade": grade or "missing"}),
+            "withheld": (not reasons, {"reasons": reasons}),
+            "review": (is_reviewed, {}),
+            "gate": (
+                verdict and verdict == "pass",
+                {"name": self.baseline.name, "verdict": verdict},
             ),
-            (
-                "People's scores are in",
-                not provisional if provisional or now.review.get("scored") else None,
-                "Use `evallib review`.",
-            ),
-            (
-                "The gate passes",
-                gate and gate.verdict == "pass",
-                f"Against {self.baseline.name}, it says {gate and gate.verdict}.",
-            ),
-            (
-                "No sign of overfitting",
-                now.held_out and not self.overfitting,
-                "The held-out cases went down.",
-            ),
-            (
-                "Two rounds in a row pass",
-                len(self.rounds) > 1 and all(map(passing, self.rounds[-2:])),
-                "",
-            ),
-        ]
-        words: dict[object, str] = {True: "pass", False: "fail", None: "does not apply"}
-        rows = [(what, words[met], why * (met is False)) for what, met, why in items]
+            "overfitting": (now.held_out and not self.overfitting, {}),
+            "twice": (len(self.rounds) > 1 and all(map(_may_ship, self.rounds[-2:])), {}),
+        }
+        rows = []
+        for code, (met, values) in conditions.items():
+            why_not = Finding(f"unready.{code}", **values) if met is False else ""
+            rows.append((Finding(f"ready.{code}"), RESULTS[met], why_not))
         return pd.DataFrame(rows, columns=["ready to ship?", "result", "why not"])
 
     @property
     def ready(self) -> bool:
         return bool((self.checklist()["result"] != "fail").all())
 
-    @property
-    def next_step(self) -> str:
+    def next_step(self) -> Finding:
         """Stop when the targets are met, the feedback is empty, or rounds stop gaining."""
         now, review = self.rounds[-1], self.rounds[-1].review
-        if self.ready:
-            return "**Stop: it is ready to ship.** Two rounds in a row met every target."
-        if passing(now):
-            return "**Stop editing:** the targets are met. What is left is on the checklist."
-        if (
-            review.get("outputs")
-            and review["scored"] == review["outputs"]
-            and not any(review["feedback"].values())
-        ):
-            return "**Stop editing:** people reviewed every output and asked for no change."
-        alike = [
-            r.score["overall"]
-            for r in self.rounds
-            if r.model == now.model and r.complete and r.score.get("overall") is not None
+        if _may_ship(now):
+            return Finding("next.ship" if self.ready else "next.targets-met")
+        is_all_scored = review.get("outputs") and review["scored"] == review["outputs"]
+        if is_all_scored and not any(review["feedback"].values()):
+            return Finding("next.no-feedback")
+        comparable = [one for one in self.rounds if one.model == now.model and one.complete]
+        scores = [
+            one.score["overall"] for one in comparable if one.score.get("overall") is not None
         ]
-        if len(alike) > 2 and max(alike[-2:]) < max(alike[:-2]) + GAIN:
-            return (
-                "**Stop, or change course:** the last two rounds "
-                "gained nothing on the best before them."
-            )
-        return "**Carry on:** targets are open. Change one thing, and run again."
+        if len(scores) > 2 and max(scores[-2:]) < max(scores[:-2]) + GAIN:
+            return Finding("next.flat")
+        return Finding("next.carry-on")
+
+
+@dataclass(frozen=True)
+class RealUse:
+    """How often the skill really fires, against how often it should."""
+
+    rate: Estimate
+    expected: float
+    over: Finding  # which requests the rate is over
+    odd: list[Request]  # it fired on one unlike any positive, or not on one like them
+
+    @classmethod
+    def of(
+        cls, requests: Sequence[Request], queries: Sequence[Query], expected: float, *, of_all: bool
+    ) -> "RealUse":
+        labelled = [query for query in queries if query.expect != "borderline"]
+        texts = [request.text for request in requests]
+        closest = nearest_texts(texts, [query.text for query in labelled], 1, least=ALIKE)
+        known, counted, odd = {fold(query.text) for query in queries}, [], {}
+        for request, nearest in zip(requests, closest, strict=True):
+            is_wanted = bool(nearest) and labelled[nearest[0]].expect == "trigger"
+            if is_wanted or of_all:
+                counted.append(request.fired)
+            if request.fired != is_wanted and fold(request.text) not in known:
+                odd[fold(request.text)] = request
+        over = Finding("use.all" if of_all else "use.alike")
+        return cls(stats.share(counted), expected, over, list(odd.values()))
+
+    @property
+    def alarm(self) -> bool | None:
+        if self.rate.value is None:
+            return None
+        return abs(self.rate.value - self.expected) > DRIFT * self.expected + 1e-9
+
+    def findings(self) -> list[Finding]:
+        if self.rate.value is None:
+            return [Finding("use.nothing", over=self.over)]
+        found = [Finding("use.rate", rate=self.rate, over=self.over, expected=self.expected)]
+        found.append(Finding("use.off" if self.alarm else "use.within", drift=DRIFT))
+        if self.alarm and (self.rate.low or 0) <= self.expected <= (self.rate.high or 0):
+            found.append(Finding("use.chance"))
+        return found

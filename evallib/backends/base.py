@@ -1,56 +1,80 @@
-"""The seam: ask, probe and attempt."""
+"""The seam: ask, probe and attempt. Other code asks a backend for a trait, never for its name."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple
 
-from evallib.backends.prices import Price
+from evallib.backends.prices import Price, price_of
+from evallib.backends.replies import json_in
 from evallib.backends.stage import Stage, stage
+from evallib.errors import InputError, Stop
 from evallib.store.ledger import Ledger
-from evallib.store.records import AskSpec, CallFailed, Probe, ProbeSpec, Reply, Trace, TrialSpec
+from evallib.store.records import (
+    AskSpec,
+    CallFailed,
+    Probe,
+    ProbeSpec,
+    Record,
+    Reply,
+    Trace,
+    Traits,
+    TrialSpec,
+)
 from evallib.suite.listing import LARGE_BUDGET
+from evallib.suite.text import clip
 
 PROBE_TURNS = 3
+Spec = AskSpec | ProbeSpec | TrialSpec
+Ask = Callable[[AskSpec], str]  # gives the reply's text, or raises CallFailed
+
+
+@dataclass(frozen=True)
+class Question:
+    """A request for JSON, with its parts, for a backend that must put it in simpler words."""
+
+    purpose: Literal["verdicts", "checks", "preference", "edits"]
+    spec: AskSpec
+    parts: Mapping[str, Any]
+
+
+class Effort(NamedTuple):
+    """What one item of work usually takes, in requests and tokens."""
+
+    requests: float
+    read: float  # beyond the item's own text
+    written: float
+    passes: float = 1  # over that text
+    with_tools: bool = False
 
 
 class Backend(ABC):
-    name: ClassVar[str]
-    default_model: ClassVar[str]
-    small: ClassVar[bool] = False  # deterministic, and best asked one short question at a time
+    default_model: ClassVar[str] = "default"
+    traits: ClassVar[Traits] = Traits()
     workers: ClassVar[int] = 8
     trial_turns: ClassVar[int] = 30
     overhead: ClassVar[int] = 1_000  # tokens of tools and rules that go with each turn
+    efforts: ClassVar[dict[str, Effort]] = {
+        "probe": Effort(1.5, 0, 300, with_tools=True),
+        "trial": Effort(4, 4_000, 1_500, passes=4, with_tools=True),
+        "judgement": Effort(1, 4_000, 300),  # of one output or one set of documents
+        "verdict": Effort(0, 0, 120),  # each statement within a judgement
+        "check": Effort(0, 0, 200),  # each behaviour check within a judgement
+        "draft": Effort(1, 400, 150),
+        "rewrite": Effort(1, 3_000, 600),
+        "edits": Effort(1, 0, 3_000),
+    }
+    imports: ClassVar[tuple[str, ...]] = ()  # slow modules, which a kernel loads ahead of time
+    meters_itself: ClassVar[bool] = False  # it enters each of its requests in the ledger
     price: Price | None = None
     timeout: float = 600  # seconds, for one request
     payer: str = ""  # where there is a choice
 
     def __init__(self, model: str, base_url: str | None, ledger: Ledger) -> None:
-        self.model, self.base_url, self.ledger = model, base_url, ledger
-
-    @classmethod
-    def listing_budget(cls, model: str) -> int:
-        return LARGE_BUDGET
-
-    @abstractmethod
-    def check(self) -> str | None:
-        """Raise InputError for what would stop any call; return what must be downloaded first."""
-
-    def prepare(self) -> None:  # noqa: B027
-        """Download what `check` announced."""
-
-    def start_seconds(self) -> int:
-        """A rough time until it can answer."""
-        return 0
-
-    def use_batches(self) -> None:  # noqa: B027
-        """From now on, put off probes and asks until `settle`, if this backend can."""
-
-    def settle(self) -> bool:
-        """Make the calls that were put off. Says whether the work should be gone through again."""
-        return False
-
-    @abstractmethod
-    def seconds(self, requests: float, read: float, written: float, workers: int) -> float:
-        """A rough time for so many requests and tokens."""
+        self.model = model
+        self.base_url = base_url
+        self.ledger = ledger
+        self.price = self.price or price_of(model)
 
     @abstractmethod
     def ask(self, spec: AskSpec) -> Reply: ...
@@ -58,10 +82,15 @@ class Backend(ABC):
     @abstractmethod
     def probe(self, spec: ProbeSpec) -> Probe: ...
 
+    @abstractmethod
+    def work(self, spec: TrialSpec, folder: Stage, trace: Trace) -> None:
+        """Have the agent do the task in `folder.root`, filling in the trace."""
+
     def attempt(self, spec: TrialSpec) -> Trace:
         """Every arm gets the same folder, request and rules. Only the skill differs."""
-        inputs = "".join(f"\n- {name}" for name in spec.inputs)
-        prompt = f"{spec.prompt}\n\nInput files, to read first:{inputs}" if inputs else spec.prompt
+        prompt = spec.prompt
+        if spec.inputs:
+            prompt += "\n\nInput files, to read first:" + "".join(f"\n- {n}" for n in spec.inputs)
         trace = Trace(prompt=prompt, skill_available=bool(spec.skill), shell=spec.shell)
         with stage(spec.shell, network=spec.conditions.network, hidden=spec.hidden) as folder:
             try:
@@ -75,6 +104,78 @@ class Backend(ABC):
         trace.skill_used = bool(spec.skill and spec.skill.name in trace.loaded)
         return trace
 
-    @abstractmethod
-    def work(self, spec: TrialSpec, folder: Stage, trace: Trace) -> None:
-        """Have the agent do the task, filling in the trace. Raises CallFailed."""
+    def answer(self, question: Question, ask: Ask) -> dict[str, Any]:
+        """The JSON that the question asks for or, under `unread`, what came instead."""
+        text = ask(question.spec)
+        return json_in(text) or {"unread": text}
+
+    def call(self, spec: Spec) -> Any:
+        """The record for a spec, within the caps. Raises Halted if they leave no room."""
+        if self.meters_itself:
+            return self._dispatch(spec)
+        return self.ledger.spend(self.model, 0, lambda: self._as_one_request(spec))
+
+    def _dispatch(self, spec: Spec) -> Record:
+        if isinstance(spec, AskSpec):
+            return self.ask(spec)
+        if isinstance(spec, ProbeSpec):
+            return self.probe(spec)
+        return self.attempt(spec)
+
+    def _as_one_request(self, spec: Spec) -> Record:
+        """A user's backend need not know of caps, prices or outcomes that are not measured."""
+        try:
+            record = self._dispatch(spec)
+        except Stop:
+            raise
+        except Exception as fault:
+            record = spec.record(error=clip(f"{type(fault).__name__}: {fault}", 300))
+        if not isinstance(record, spec.record):
+            raise InputError(
+                f"{type(self).__name__} gave {record!r:.60}. It must give a {spec.record.__name__}."
+            )
+        usage = record.usage
+        usage.requests = 1
+        usage.cost_usd = None
+        if self.price:
+            usage.cost_usd = self.price.of(usage.input_tokens, usage.output_tokens)
+        return record
+
+    @classmethod
+    def usual_address(cls) -> str | None:
+        """The server that the environment names, where --base-url names none."""
+        return None
+
+    @classmethod  # noqa: B027
+    def check_model(cls, model: str) -> None:
+        """Raise InputError for a name that is plainly another backend's."""
+
+    @classmethod
+    def listing_budget(cls, model: str) -> int:
+        return LARGE_BUDGET
+
+    def check(self) -> str | None:
+        """Raise InputError for what would stop any call; return what must be downloaded first."""
+        return None
+
+    def prepare(self) -> None:  # noqa: B027
+        """Download what `check` announced."""
+
+    def use_batches(self) -> None:  # noqa: B027
+        """From now on, put off probes and asks until `settle`, if this backend can."""
+
+    def settle(self) -> bool:
+        """Make the calls that were put off. Says whether the work should be gone through again."""
+        return False
+
+    def readings(self, prefix: float, requests: float) -> float:
+        """How often a prefix of so many tokens is paid for, when so many requests share it."""
+        return requests
+
+    def start_seconds(self) -> int:
+        """A rough time until it can answer."""
+        return 0
+
+    def seconds(self, requests: float, read: float, written: float, workers: int) -> float:
+        """A rough time for so many requests and tokens."""
+        return (2 * requests + written / 60) / workers

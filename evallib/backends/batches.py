@@ -50,12 +50,10 @@ class Batches:
         ledger: Ledger,
         billed: Callable[[Any], Usage],
     ) -> None:
-        self.api, self.model, self.ledger, self.billed = (
-            client.messages.batches,
-            model,
-            ledger,
-            billed,
-        )
+        self.api = client.messages.batches
+        self.model = model
+        self.ledger = ledger
+        self.billed = billed
         self.folder = ledger.file.parent / "batches"
         self.waiting: dict[str, _Waiting] = {}
         self.failures: dict[str, str] = {}

@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any
 from evallib.backends.base import Backend
 from evallib.backends.batches import Batches
 from evallib.backends.loop import Chat, Looping, Turn
-from evallib.backends.prices import CACHE_READ, CACHE_WRITE, price_of
+from evallib.backends.prices import CACHE_READ, CACHE_WRITE
 from evallib.backends.throttle import Throttle
 from evallib.backends.tools import definitions
 from evallib.errors import InputError
 from evallib.store.ledger import Ledger
-from evallib.store.records import CallFailed, Usage
+from evallib.store.records import CallFailed, Traits, Usage
 from evallib.suite.listing import LARGE_BUDGET, SMALL_BUDGET
 from evallib.suite.text import clip
 
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 RETRIES = 5
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 300  # seconds; a server that asks for more is given up on
 OVERLOADED = (429, 503, 529)
+ALWAYS_CACHED = 4_096  # tokens of prefix, on every model
 MAX_TOKENS = 32_000  # thinking included
 CACHED = {"cache_control": {"type": "ephemeral"}}
 NO_CREDIT = re.compile(r"credit balance|usage limits|spend.limit|billing_error", re.IGNORECASE)
@@ -46,10 +47,11 @@ class Hosted(Backend):
     """What the two ways to reach Claude have in common."""
 
     default_model = "claude-sonnet-5-6"
+    meters_itself = True
 
-    def __init__(self, model: str, base_url: str | None, ledger: Ledger) -> None:
-        super().__init__(model, base_url or os.environ.get("ANTHROPIC_BASE_URL"), ledger)
-        self.price = price_of(model)
+    @classmethod
+    def usual_address(cls) -> str | None:
+        return os.environ.get("ANTHROPIC_BASE_URL") or None
 
     @classmethod
     def listing_budget(cls, model: str) -> int:
@@ -58,9 +60,6 @@ class Hosted(Backend):
     def check(self) -> None:
         if self.base_url and not re.match(r"https?://\S+$", self.base_url):
             raise InputError(f"The base URL {self.base_url!r} must start with http:// or https://.")
-
-    def seconds(self, requests: float, read: float, written: float, workers: int) -> float:
-        return (2 * requests + written / 60) / workers
 
     def billed(self, used: Mapping[str, Any], requests: int = 1) -> Usage:
         """From the API's `usage`."""
@@ -100,7 +99,12 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
 
 
 class Claude(Hosted, Looping):
-    name = "anthropic"
+    imports = ("anthropic",)
+    traits = Traits(
+        about="It answered through the Messages API, with evallib's tool loop.",
+        batches=True,
+        shortest_cached=1_024,
+    )
 
     def __init__(self, model: str, base_url: str | None, ledger: Ledger) -> None:
         super().__init__(model, base_url, ledger)
@@ -126,6 +130,11 @@ class Claude(Hosted, Looping):
                     api_key=key, base_url=self.base_url, max_retries=0, timeout=self.timeout
                 )
             return self._client
+
+    def readings(self, prefix: float, requests: float) -> float:
+        if prefix < ALWAYS_CACHED or self._batches:
+            return requests
+        return CACHE_WRITE + CACHE_READ * requests
 
     def use_batches(self) -> None:
         self._batches = Batches(self.client, self.model, self.ledger, self.billed)

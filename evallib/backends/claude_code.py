@@ -15,7 +15,7 @@ from evallib.backends.prices import Price
 from evallib.backends.sandbox import COMMAND_SECONDS
 from evallib.backends.session import Session
 from evallib.backends.stage import Stage, stage
-from evallib.backends.tools import FILE_TOOLS
+from evallib.backends.tools import working_tools
 from evallib.errors import InputError
 from evallib.store.ledger import Halted, Ledger
 from evallib.store.records import (
@@ -27,6 +27,7 @@ from evallib.store.records import (
     ProbeSpec,
     Reply,
     Trace,
+    Traits,
     TrialSpec,
 )
 from evallib.suite.skill import read_skill
@@ -43,7 +44,7 @@ SETTINGS = {"disableAllHooks": True, "disableSkillShellExecution": True}
 
 
 class ClaudeCode(Hosted):
-    name = "claude-code"
+    traits = Traits(about="It ran in the real Claude Code client.", shortest_cached=1_024)
     overhead = 12_000
 
     def __init__(self, model: str, base_url: str | None, ledger: Ledger) -> None:
@@ -88,7 +89,7 @@ class ClaudeCode(Hosted):
 
     def work(self, spec: TrialSpec, folder: Stage, trace: Trace) -> None:
         _install(folder, spec.listing | spec.crowded_out)
-        trace.tools = ["Skill", *FILE_TOOLS, *["Bash"] * bool(spec.shell)]
+        trace.tools = ["Skill", *working_tools(spec.shell)]
         prompt = _as_text(trace.prompt)
         if spec.skill and not spec.listing:
             name, hidden = spec.skill.name, read_skill(spec.skill).front.get("user-invocable")
@@ -118,14 +119,14 @@ class ClaudeCode(Hosted):
                 thread.submit(asyncio.run, talk).result()
             session.trace.usage = self.billed(session.used, session.requests)
             self.ledger.refund(session.counted - session.requests)
+            if session.status in (401, 403):
+                raise InputError(f"The server refused the login ({session.status}). {SIGN_IN}")
+            if session.status == 404:
+                raise InputError(f"The server has no model {self.model!r} (404). Check --model.")
             return session.trace
 
         estimate = self.price.of(self.overhead, 200) if self.price else 0
         self.ledger.spend(self.model, estimate, converse)
-        if session.status in (401, 403):
-            raise InputError(f"The server refused the login ({session.status}). {SIGN_IN}")
-        if session.status == 404:
-            raise InputError(f"The server has no model {self.model!r} (404). Check --model.")
         if session.failure and (session.limited or (session.status == 429 and TOKEN in self.login)):
             self.ledger.close("the usage limit was reached")
             raise CallFailed("the usage limit was reached; resume when it resets")

@@ -8,7 +8,7 @@ from typing import Any
 
 from evallib.backends.base import PROBE_TURNS, Backend
 from evallib.backends.stage import Stage, stage
-from evallib.backends.tools import FILE_TOOLS, Toolbox
+from evallib.backends.tools import FILE_TOOLS, Toolbox, working_tools
 from evallib.store.records import (
     SKILLS_HOME,
     AskSpec,
@@ -62,20 +62,23 @@ class Turn:
 
 
 class Looping(Backend):
+    meters_itself = True
+
     @abstractmethod
     def turn(self, chat: Chat) -> Turn:
         """One request, entered in the ledger. Raises CallFailed."""
 
     def tools(self, spec: TrialSpec) -> list[str]:
-        return [*FILE_TOOLS, *["Bash"] * bool(spec.shell)]
+        return working_tools(spec.shell)
 
     def ask(self, spec: AskSpec) -> Reply:
         try:
             turn = self.turn(Chat("", [spec.message], shape=spec.shape, tag=spec.key))
         except CallFailed as fault:
             return Reply(error=str(fault))
-        salvaged = self.small and turn.text  # asked again, it would be cut at the same place
-        return Reply(text=turn.text, error=None if salvaged else turn.unfinished)
+        if self.traits.deterministic and turn.text:  # asked again, it would be cut as before
+            return Reply(text=turn.text)
+        return Reply(text=turn.text, error=turn.unfinished)
 
     def probe(self, spec: ProbeSpec) -> Probe:
         system = f"{AGENT}\n\n{OFFER}\n\n{as_text(spec.listing)}"
@@ -93,7 +96,7 @@ class Looping(Backend):
 
     def work(self, spec: TrialSpec, folder: Stage, trace: Trace) -> None:
         trace.tools = ["Skill", *self.tools(spec)]
-        chat = Chat(f"{AGENT} {WORKING}", [], trace.tools[not spec.listing :])
+        chat = Chat(f"{AGENT} {WORKING}", [], trace.tools if spec.listing else self.tools(spec))
         toolbox = Toolbox(folder, chat.tools, {name: f"Loaded {name}." for name in spec.listing})
         if spec.skill:
             name = spec.skill.name
@@ -107,13 +110,12 @@ class Looping(Backend):
                 handed = f"Use the skill {name} for this task:\n\n{toolbox.skills[name]}"
                 chat.system = f"{handed}\n\n{chat.system}"
                 trace.events.append(Event.handing(name))
-        turns, seconds = (
-            spec.conditions.max_turns or self.trial_turns,
-            spec.conditions.timeout_seconds,
-        )
+        turns = spec.conditions.max_turns or self.trial_turns
+        seconds = spec.conditions.timeout_seconds
         for number, said in enumerate([trace.prompt, *spec.conditions.follow_ups]):
             chat.messages.append({"role": "user", "content": said})
-            trace.events += [Event(text=said, user=True)] * bool(number)
+            if number:
+                trace.events.append(Event(text=said, user=True))
             for _ in self._converse(chat, toolbox, trace, turns):
                 if trace.seconds > seconds:
                     raise CallFailed(f"still working after {seconds:g} s")
@@ -126,7 +128,8 @@ class Looping(Backend):
             turn = self.turn(chat)
             trace.usage = Usage.total([trace.usage, turn.usage])
             trace.seconds += turn.seconds
-            trace.events += [Event(text=turn.text)] if turn.text else []
+            if turn.text:
+                trace.events.append(Event(text=turn.text))
             if turn.unfinished:
                 raise CallFailed(turn.unfinished)
             # The API refuses blank text and empty turns in a history, though models write both.

@@ -10,6 +10,12 @@ from evallib.errors import InputError
 from evallib.store.files import restore
 
 CACHE_WRITE, CACHE_READ = 1.25, 0.1  # of the input price
+BYTES_A_TOKEN = 3.5
+
+
+def tokens(text: str) -> float:
+    """Roughly, in any language."""
+    return len(text.encode()) / BYTES_A_TOKEN
 
 
 class Price(BaseModel):

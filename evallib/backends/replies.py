@@ -1,4 +1,4 @@
-"""Structured replies: asking for a shape, and finding the JSON in what comes back."""
+"""Structured replies: fencing the material, asking for a shape, and finding the JSON."""
 
 import re
 from typing import Any
@@ -6,6 +6,12 @@ from typing import Any
 from pydantic_core import from_json
 
 SCALARS = {str: "string", int: "integer", bool: "boolean"}
+
+
+def fenced(tag: str, text: str) -> str:
+    """Text inside a tag that it cannot close."""
+    inert = re.sub(r"<(?=/?(?:skill|task|trace|output)\b)", "‹", text, flags=re.IGNORECASE)
+    return f"<{tag}>\n{inert}\n</{tag}>"
 
 
 def shape_of(**fields: Any) -> dict[str, Any]:
@@ -33,3 +39,9 @@ def json_in(text: str) -> dict[str, Any]:
         return dict(from_json(text[start.start() :], allow_partial=True)) if start else {}
     except ValueError:
         return {}
+
+
+def objects_in(answer: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    """The list of objects that was asked for under a key, without whatever else stands there."""
+    rows = answer.get(key)
+    return [row for row in rows if isinstance(row, dict)] if isinstance(rows, list) else []

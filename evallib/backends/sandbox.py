@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evallib.bundled import DATASETS
+from evallib.store.records import UNSAFE
 
-UNSAFE = "no sandbox"
 COMMAND_SECONDS = 120
 MAX_OUTPUT = 30_000  # bytes
 MAX_FILE_KB = 200_000

@@ -107,7 +107,7 @@ class Stage:
                 "#!/usr/bin/env bash",
                 f"printf '%s\\0' \"{name}${{*:+ $*}}\" >> {shlex.quote(self.calls.name)}",
                 stand_in.script,
-                f"printf '%s\\n' {shlex.quote(stand_in.stdout)}" * bool(stand_in.stdout),
+                f"printf '%s\\n' {shlex.quote(stand_in.stdout)}" if stand_in.stdout else "",
                 f"exit {stand_in.exit}\n",
             ]
             (self.base / "bin" / name).write_bytes("\n".join(lines).encode())

@@ -140,3 +140,8 @@ def _checked(name: str, given: dict[str, Any]) -> dict[str, Any]:
         elif key == written or given.get(key) is not None:
             raise Refused(f"{name} needs {key}, of type {kind}.")
     return known
+
+
+def working_tools(shell: str | None) -> list[str]:
+    """What a trial is offered."""
+    return [*FILE_TOOLS, "Bash"] if shell else [*FILE_TOOLS]

@@ -1,128 +1,111 @@
-"""The folder that a command works in, held against other commands, and its summary as text."""
+"""The folder that a command works in. Nothing is written to it until the plan has been agreed."""
 
-import json
 import shutil
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from evallib import pipeline
-from evallib.commands import Outcome
 from evallib.errors import InputError
-from evallib.measure import opening
+from evallib.measure import gather, opening
+from evallib.measure.opening import Naming
 from evallib.measure.run import Run
 from evallib.settings import Settings
 from evallib.store import history, ledger
-from evallib.store.files import locked
+from evallib.store.files import locked, write
 from evallib.store.iteration import MANIFEST
 from evallib.store.summary import read_summary
-from evallib.store.workspace import claim_next, latest
-from evallib.suite.text import plural
-
-SUMMARIES = {"iteration": "summary.json", "tuning": "tuning.json", "catalogue": "catalogue.json"}
+from evallib.store.workspace import claim_next, latest, move
 
 
 def _alone(folder: Path) -> AbstractContextManager[None]:
-    return locked(
-        folder, "run", busy=f"Another evallib is working in {folder}. Wait for it to end."
-    )
+    busy = f"Another evallib is working in {folder}. Wait for it to end."
+    return locked(folder, "run", busy=busy)
 
 
 @contextmanager
-def numbered(settings: Settings, job: str, prefix: str = "") -> Iterator[Run]:
-    """The next numbered folder, or the latest to resume. One that measured nothing is removed."""
-    workspace = opening.workspace_of(settings, job)
-    pipeline.sources([], settings.notebooks)
+def planning(settings: Settings, job: str) -> Iterator[Run]:
+    """The latest iteration, to resume, or else a draft of the next in a passing folder."""
+    last = latest(opening.workspace_of(settings, job), job) if settings.resume else None
     if settings.against:
         read_summary(settings.against)
-    last = latest(workspace, job) if settings.resume else None
-    if last and (last / MANIFEST).exists():
-        if opening.is_stale(last, settings) and not settings.apply:
+    if not (last and (last / MANIFEST).exists()):
+        with tempfile.TemporaryDirectory(prefix="evallib-") as passing:
+            run = opening.draft(settings, Path(passing), job)
+            run.is_draft = True
+            yield run
+        return
+    with existing(settings, last) as run:
+        if gather.skill_has_changed(run.iteration, settings.skill) and not settings.apply:
             raise InputError(
                 f"The skill has changed since {last.name}. Run again without --resume."
             )
-        with existing(settings, last) as run:
-            yield run
-    elif settings.dry_run:
-        with tempfile.TemporaryDirectory() as passing:
-            yield opening.create(settings, Path(passing), job)
-    else:
-        kind = prefix or job
-        folder = claim_next(workspace, kind, history.last(workspace) if kind == "iteration" else 0)
-        try:
-            with _alone(folder):
-                yield opening.create(settings, folder, job)
-        except (InputError, KeyboardInterrupt):
-            paid = any(usage.input_tokens for usage in ledger.entries(folder))
-            if not paid and not (folder / "batches").exists():
-                shutil.rmtree(folder)
-                with suppress(OSError):
-                    workspace.rmdir()
-            raise
-
-
-@contextmanager
-def existing(settings: Settings, folder: Path) -> Iterator[Run]:
-    """Reopen an iteration to measure in it. This command's caps count from here."""
-    with _alone(folder) if folder.is_dir() and not settings.dry_run else nullcontext():
-        run = opening.reopen(settings, folder)
-        run.iteration.manifest.caps_since = len(ledger.entries(folder))
-        if run.measuring:
-            run.iteration.save()
+        for file in gather.changed_files(run.iteration):
+            print(f"Warning   {file.name} has changed. This resumes as it was.", file=sys.stderr)
         yield run
 
 
+@contextmanager
+def existing(settings: Settings, folder: Path, naming: Naming = "agent") -> Iterator[Run]:
+    """Reopen an iteration to measure in it, held against other commands."""
+    with _alone(folder) if folder.is_dir() and not settings.dry_run else nullcontext():
+        yield opening.reopen(settings, folder, naming)
+
+
 def read_only(settings: Settings) -> Run:
-    return opening.reopen(
-        settings.model_copy(update={"measure": False}), settings.iteration or Path()
-    )
+    return opening.reopen(settings.but(measure=False), settings.iteration or Path())
 
 
-def outcome(run: Run) -> Outcome:
-    job = run.iteration.manifest.job
-    summary = json.loads((run.out / SUMMARIES[job]).read_bytes())
-    summary |= {key: str((run.out / summary[key]).resolve()) for key in ("iteration", "report")}
-    lines = list(TEXTS[job](summary))
-    if not summary["complete"]:
-        capped = run.settings.max_calls is not None or run.settings.max_cost is not None
-        cause = (
-            "calls failed or the cap was reached"
-            if capped
-            else "some calls failed or were not made"
-        )
-        lines.append(f"Incomplete: {cause}. Finished work is kept; carry on with --resume.")
-    status = 1 if summary.get("healthy") is False else 0 if summary["complete"] else 3
-    return Outcome(summary, "\n".join(["", *lines, f"\nReport: {summary['report']}"]), status)
+@contextmanager
+def agreed(run: Run, prefix: str = "") -> Iterator[Run]:
+    """Save what was planned. If it is refused before a model has answered, take that back."""
+    pipeline.check(run)
+    iteration, since = run.iteration, len(ledger.entries(run.iteration.folder))
+    with ExitStack() as undo, ExitStack() as held:
+        if run.is_draft:
+            workspace = opening.workspace_of(run.settings, iteration.manifest.job)
+            kind = prefix or iteration.manifest.job
+            used = history.last(workspace) if kind == "iteration" else 0
+            folder = claim_next(workspace, kind, used)
+            undo.callback(_remove, folder, _restorer(workspace / "workspace.json"))
+            held.enter_context(_alone(folder))
+            move(iteration, folder)
+            opening.keep(run)
+        else:
+            undo.callback(_restorer(iteration.folder / MANIFEST))
+            undo.callback(_restorer(iteration.folder / "snapshot" / "suite.json"))
+            iteration.save()
+        was_refused = False
+        try:
+            yield Run(run.settings, iteration, agreed=True, caps_since=since)
+        except (InputError, KeyboardInterrupt):
+            was_refused = not _was_answered(iteration.folder, since)
+            raise
+        finally:
+            if not was_refused:
+                undo.pop_all()
 
 
-def _answers(summary: dict[str, Any]) -> Iterator[str]:
-    for answer in summary["answers"]:
-        yield f"{answer['question']} {answer['headline']}\n    {answer['detail']}"
-    for advice in summary["recommendations"][:1]:
-        yield f"What to fix first?\n    {advice['text']}"
+def _was_answered(folder: Path, since: int) -> bool:
+    """A server may report no tokens, so the ledger says which requests got an answer."""
+    answered = any(entry.answered for entry in ledger.entries(folder)[since:])
+    return answered or any((folder / "batches").glob("*.json"))
 
 
-def _decision(summary: dict[str, Any]) -> Iterator[str]:
-    yield f"Decision: {summary['decision']}. {summary['reason']}"
-    yield f"Best rewrite: {summary['candidate'] or 'none'}"
-    yield summary["applying"]
+def _restorer(file: Path) -> Callable[[], object]:
+    """A function that puts the file back as it is now."""
+    if not file.exists():
+        return partial(file.unlink, missing_ok=True)
+    return partial(write, file, file.read_bytes())
 
 
-def _fixes(summary: dict[str, Any]) -> Iterator[str]:
-    counts = (plural(len(summary["skills"]), "skill"), plural(summary["queries"], "query"))
-    yield (
-        f"{', '.join(counts)}, {plural(len(summary['collisions']), 'colliding pair')} "
-        f"on {summary['model']}."
-    )
-    yield from (
-        f"{n}. {fix['skill']}: {fix['what_to_do']}" for n, fix in enumerate(summary["fixes"][:5], 1)
-    )
-
-
-TEXTS: dict[str, Callable[[dict[str, Any]], Iterator[str]]] = {
-    "iteration": _answers,
-    "tuning": _decision,
-    "catalogue": _fixes,
-}
+def _remove(folder: Path, restore_workspace: Callable[[], object]) -> None:
+    """The workspace stays as it is if another command has begun in it since."""
+    if latest(folder.parent, folder.name.rpartition("-")[0]) == folder:
+        restore_workspace()
+    shutil.rmtree(folder)
+    with suppress(OSError):
+        folder.parent.rmdir()

@@ -2,29 +2,41 @@
 
 from pathlib import Path
 
-from evallib.analyse.confirm import Confirmation, doubtful
+from evallib.analyse.figures import Finding
 from evallib.analyse.gate import Gate
-from evallib.analyse.trend import Trend
 from evallib.commands import Outcome, dry
 from evallib.commands.folders import existing
 from evallib.errors import InputError
+from evallib.improve.confirm import Confirmation, doubtful
 from evallib.measure import opening
 from evallib.measure.plan import announce
+from evallib.method.sitting import history_of
 from evallib.settings import Settings
-from evallib.store import history as database
+from evallib.store.history import FILE
+from evallib.store.published import reserve
 from evallib.store.summary import Summary, folder_of, read_summary
 from evallib.store.workspace import Shared, numbered
-from evallib.view import verdict
-from evallib.view.log import write_log
+from evallib.view import log, verdict
+from evallib.view.wording import worded
 
-TICKS = {"pass": "x", "fail": " "}
 STATUS = {"pass": 0, "regression": 1, "inconclusive": 3}
+OF_A_ROUND = {
+    "name",
+    "created",
+    "backend",
+    "model",
+    "complete",
+    "note",
+    "digests",
+    "score",
+    "edited",
+}
 
 
 def history(settings: Settings) -> Outcome:
     named = settings.skill or Path()
     workspace = named if (named / "workspace.json").exists() else opening.workspace_of(settings)
-    if not (rounds := Trend.of(workspace).rounds):
+    if not (rounds := history_of(workspace).rounds):
         raise InputError(
             f"{workspace} has no finished iteration. Use `evallib run`, or --workspace."
         )
@@ -33,61 +45,23 @@ def history(settings: Settings) -> Outcome:
             raise InputError(f"{workspace} has no complete iteration-{settings.pin} to pin.")
         with Shared.editing(workspace) as shared:
             shared.baseline = f"iteration-{settings.pin}"
-    trend = write_log(workspace)
-    table, checklist, lines = (
-        trend.table().to_dict("records"),
-        trend.checklist().to_dict("records"),
-        [],
-    )
-    for at, row in enumerate(table):
-        lines.append(
-            f"{row['round']}, {row['date']}, {row['model']}: "
-            f"{row['grade'] or 'no grade'}, {row['score']}"
-        )
-        lines += [
-            f"    {name:<11}{rates[at]}"
-            for name, rates in list(trend.scores().items())[:3]
-            if rates[at].n
-        ]
-        lines += [
-            f"    {text}"
-            for text in (row["what changed"], row["why"] and f"Why: {row['why']}")
-            if text
-        ]
-    lines += [
-        "",
-        *(
-            f"[{TICKS.get(r['result'], '-')}] {r['ready to ship?']}. {r['why not']}"
-            for r in checklist
-        ),
-    ]
-    lines += ["", *trend.warnings(), trend.held_out, trend.next_step]
+    found = log.write_log(workspace)
     document = {
-        "skill": trend.rounds[-1].skill,
-        "baseline": trend.baseline.name,
-        "ready": trend.ready,
-        "next": trend.next_step.replace("**", ""),
-        "warnings": trend.warnings(),
-        "checklist": {row["ready to ship?"]: row["result"] != "fail" for row in checklist},
+        "skill": found.rounds[-1].skill,
+        "baseline": found.baseline.name,
+        "ready": found.ready,
+        "next": worded(found.next_step()).replace("**", ""),
+        "warnings": list(map(worded, found.warnings())),
+        "checklist": {
+            worded(what): result != "fail" for what, result, _ in found.checklist().values
+        },
         "iterations": [
-            one.model_dump(
-                include={
-                    "name",
-                    "created",
-                    "backend",
-                    "model",
-                    "complete",
-                    "note",
-                    "digests",
-                    "score",
-                }
-            )
-            | {"changed": trend.changed(at)}
-            for at, one in enumerate(trend.rounds)
+            one.model_dump(include=OF_A_ROUND) | {"changed": worded(found.changed(at))}
+            for at, one in enumerate(found.rounds)
         ],
-        "database": str(workspace / database.FILE),
+        "database": str(workspace / FILE),
     }
-    return Outcome(document, "\n".join(lines).replace("**", "").replace("\n\n\n", "\n\n"))
+    return Outcome(document, log.as_text(found))
 
 
 def _baseline(settings: Settings, home: Path, current: Summary) -> tuple[Summary, Path]:
@@ -95,19 +69,13 @@ def _baseline(settings: Settings, home: Path, current: Summary) -> tuple[Summary
     if settings.baseline:
         return read_summary(settings.baseline), settings.baseline
     if current.catalogue:
-        earlier = [
-            f
-            for f in numbered(home.parent, "catalogue").values()
-            if (f / "catalogue.json").exists()
-        ]
-        found = read_summary(earlier[0]) if earlier else None
-    else:
-        found = trend.baseline if (trend := Trend.of(home.parent)).rounds else None
-    if not found:
-        raise InputError(
-            f"There is no history beside {home}. Give the run to compare with, with --baseline."
-        )
-    return found, home.parent / found.name
+        for folder in numbered(home.parent, "catalogue").values():
+            if (folder / "catalogue.json").exists():
+                return read_summary(folder), folder
+    elif (found := history_of(home.parent)).rounds:
+        return found.baseline, home.parent / found.baseline.name
+    cure = "Give the run to compare with, with --baseline."
+    raise InputError(f"There is no history beside {home}. {cure}")
 
 
 def gate(settings: Settings) -> Outcome:
@@ -115,8 +83,9 @@ def gate(settings: Settings) -> Outcome:
     current, home = read_summary(path), path if path.is_dir() else path.parent
     baseline, source = _baseline(settings, home, current)
     judged = Gate(baseline, current, strict=settings.strict, require=settings.require)
+    reserve(settings.out or home, verdict.FILES)
     if not settings.baseline and baseline.name == current.name:
-        judged.notes.append("This run is itself the baseline.")
+        judged.notes.append(Finding("gate.is-baseline"))
     plan = {"requests": 0, "cost_usd": 0}
     if settings.confirm and doubtful(judged):
         if not (folder := folder_of(path, current)):
@@ -131,4 +100,4 @@ def gate(settings: Settings) -> Outcome:
     if settings.dry_run:
         return dry(plan)
     document = verdict.save_verdict(judged, settings.out or home)
-    return Outcome(document, verdict.as_text(judged), STATUS[judged.verdict])
+    return Outcome(document, verdict.as_text(document), STATUS[judged.verdict])

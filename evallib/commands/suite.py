@@ -2,10 +2,11 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-from evallib.analyse.field import Field
+from evallib.analyse.trend import RealUse
 from evallib.commands import Outcome, dry
-from evallib.commands.folders import numbered
+from evallib.commands.folders import planning
 from evallib.errors import InputError
 from evallib.improve import capture as capturing
 from evallib.improve.scaffold import drafting_work, scaffold
@@ -14,21 +15,26 @@ from evallib.measure.plan import announce
 from evallib.settings import Settings
 from evallib.store import history
 from evallib.store.files import write_json
+from evallib.store.published import may_replace, unused
 from evallib.store.workspace import Shared
 from evallib.suite.find import read_suite
 from evallib.suite.skill import read_skill
 from evallib.suite.text import clip, fold, plural
 from evallib.suite.transcripts import requests_in
+from evallib.view.wording import worded
 
 
 def init(settings: Settings) -> Outcome:
     skill, more, work = read_skill(settings.skill or ""), settings.draft, None
-    settings.draft = bool(more or settings.backend or settings.model)
-    if settings.dry_run:
-        with numbered(settings, "iteration") as work:
-            return dry(announce(work, *drafting_work(work, more=more) * settings.draft))
-    if settings.draft:
-        work = opening.create(settings, opening.scratch(settings, "iteration"))
+    settings = settings.but(draft=bool(more or settings.backend or settings.model))
+    if settings.draft or settings.dry_run:
+        with planning(settings, "iteration") as planned:
+            plan = announce(planned, *(drafting_work(planned, more=more) if settings.draft else []))
+        if settings.dry_run:
+            return dry(plan)
+        folder = opening.scratch_folder(settings, "iteration")
+        work = opening.scratch(settings, folder, "iteration", "init")
+        work.agreed = True
     files = scaffold(skill, work, more=more)
     lines = [f"{verb.capitalize()} {file}" for verb, some in files.items() for file in some]
     if files["created"]:
@@ -38,7 +44,7 @@ def init(settings: Settings) -> Outcome:
             else "Fill in the rows marked TODO"
         )
         lines.append(f"{todo}. `evallib lab` has an editor. Then: evallib check {settings.skill}")
-    if any("drafted" in Path(file).name for file in files["created"]):
+    if any(Path(file).name.startswith("drafted") for file in files["created"]):
         lines.append("The drafted file is your set plus the drafts. Use it with --triggers.")
     return Outcome(files, "\n".join(lines))
 
@@ -59,10 +65,8 @@ def capture(settings: Settings) -> Outcome:
 
 def burn(settings: Settings) -> Outcome:
     skill, workspace = read_skill(settings.skill or ""), opening.workspace_of(settings)
-    suite, wanted = (
-        read_suite(skill, evals=settings.evals, behaviour=settings.behaviour),
-        fold(settings.case or ""),
-    )
+    suite = read_suite(skill, evals=settings.evals, behaviour=settings.behaviour)
+    wanted = fold(settings.case or "")
     keys = {fold(str(name)): c.key for c in suite.cases for name in (c.name, c.id)}
     keys |= {fold(case.name): case.key for case in suite.behaviours}
     if wanted not in keys:
@@ -90,25 +94,29 @@ def _measured_rate(workspace: Path) -> float:
     )
 
 
+def _save_odd(workspace: Path, odd: list[dict[str, Any]]) -> Path:
+    """A file in which the author has begun to label them is left alone."""
+    file = workspace / "odd-requests.json"
+    return write_json(file if may_replace(file) else unused(file), odd)
+
+
 def monitor(settings: Settings) -> Outcome:
     skill, workspace = read_skill(settings.skill or ""), opening.workspace_of(settings)
-    requests, queries = (
-        requests_in(settings.transcripts or Path(), skill),
-        read_suite(skill, settings.triggers).queries,
-    )
-    found = Field.of(
+    requests = requests_in(settings.transcripts or Path(), skill)
+    queries = read_suite(skill, settings.triggers).queries
+    found = RealUse.of(
         requests,
         queries,
         settings.expected or _measured_rate(workspace),
         of_all=bool(settings.expected),
     )
     odd = [{"query": one.text, "should_trigger": None, "fired": one.fired} for one in found.odd]
-    lines = [f"{plural(len(requests), 'request')}. {found}"]
+    lines = [f"{plural(len(requests), 'request')}. {worded(found.findings())}"]
     if odd:
         lines += [
             f"  {'fired' if r.fired else 'did not fire':<13}{clip(r.text)}" for r in found.odd[:10]
         ]
-        file = write_json(workspace / "odd-requests.json", odd)
+        file = _save_odd(workspace, odd)
         lines.append(
             f"{plural(len(odd), 'odd request')} in {file}. "
             f"Label them, and add them to the trigger set."
@@ -116,7 +124,7 @@ def monitor(settings: Settings) -> Outcome:
     document = {
         "requests": len(requests),
         "rate": asdict(found.rate),
-        "over": found.over,
+        "over": worded(found.over),
         "expected": found.expected,
     }
     status = {True: 1, False: 0, None: 3}[found.alarm]

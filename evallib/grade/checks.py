@@ -15,6 +15,7 @@ from evallib.suite.text import clip, fold, word_count
 Outcome = tuple[bool | None, str]  # passed or not or ungraded, and the evidence
 HEADING = re.compile(r"(#{1,6})\s+(.+)|\*\*([^*]+)\*\*[:：]?(.*)|([^\s:：][^:：]{0,40})[:：](.*)")
 ABSENCES = ("not_regex", "not_contains")
+UNREADABLE: Outcome = (None, "it has no text to read.")
 
 
 def run_check(assertion: Assertion, product: Product) -> Verdict:
@@ -44,17 +45,11 @@ def _on_text(assertion: Assertion, product: Product) -> Outcome:
             False,
             f"No output file {assertion.file}. Found: {clip(', '.join(product.files)) or 'none'}.",
         )
-    outcomes = [
-        (
-            check(assertion, product.texts[n])
-            if n in product.texts
-            else (None, "it has no text to read."),
-            n,
-        )
-        for n in names
-    ]
+    outcomes = dict.fromkeys(names, UNREADABLE)
+    outcomes |= {n: check(assertion, product.texts[n]) for n in names if n in product.texts}
     decisive = assertion.type not in ABSENCES
-    (passed, evidence), name = next((o for o in outcomes if o[0][0] is decisive), outcomes[0])
+    name = next((name for name in names if outcomes[name][0] is decisive), names[0])
+    passed, evidence = outcomes[name]
     return passed, f"{name}: {evidence}"
 
 
@@ -70,15 +65,10 @@ def _within(
 
 def _search(assertion: Assertion, text: str) -> Outcome:
     literal = "contains" in assertion.type
-    hits = {
-        value: [
-            match[0]
-            for match in compiled(re.escape(value) if literal else value, assertion.flags).finditer(
-                text, timeout=SEARCH_SECONDS
-            )
-        ]
-        for value in assertion.values
-    }
+    hits = {}
+    for value in assertion.values:
+        pattern = compiled(re.escape(value) if literal else value, assertion.flags)
+        hits[value] = [match[0] for match in pattern.finditer(text, timeout=SEARCH_SECONDS)]
     found = [f"found {clip(matches[0])!r}" for matches in hits.values() if matches]
     absent = [f"no {clip(value)!r}" for value, matches in hits.items() if not matches]
     bounds = (assertion.min, assertion.max, assertion.exactly)
@@ -176,7 +166,7 @@ def _csv(assertion: Assertion, text: str) -> Outcome:
         and not ragged
         and _within(len(rows), assertion.min, assertion.max, assertion.exactly)
     )
-    note = f"; {ragged} ragged" * bool(ragged)
+    note = f"; {ragged} ragged" if ragged else ""
     return fits, f"{len(rows)} rows of {clip(', '.join(header))}{note}"
 
 

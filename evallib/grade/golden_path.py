@@ -41,20 +41,19 @@ class _Reading:
     """A trace, with the judge's answers to `statements`."""
 
     product: Product
-    judged: Mapping[str, Verdict]
+    judged: Mapping[Statement, Verdict]
 
     @property
     def trace(self) -> list[Event]:
         return self.product.events or []
 
     def applies(self, step: Step) -> bool:
-        return not step.when or self.judged[_applies(step).text].passed is not False
+        return not step.when or self.judged[_applies(step)].passed is not False
 
     def events(self, step: Step, *, attempts_too: bool = False) -> list[int]:
         if not step.tool:
-            verdict = self.judged[_did(step).text]
-            cited = re.match(r"event (\d+)", verdict.evidence) if verdict.passed else None
-            return [int(cited[1]) - 1] if cited else []
+            verdict = self.judged[_did(step)]
+            return [verdict.event] if verdict.passed and verdict.event is not None else []
         # A report that merely mentions a path is not a call on that path.
         calls = self.product.calls(step, in_content=False)
         ran = (
@@ -73,7 +72,7 @@ def follow(
     path: Sequence[Step],
     rubric: Rubric,
     product: Product,
-    judged: Mapping[str, Verdict],
+    judged: Mapping[Statement, Verdict],
     checks: Sequence[Verdict],
 ) -> Compliance:
     """Score a trace. `judged` answers `statements`, and `checks` the rubric's compliance checks."""
@@ -87,7 +86,8 @@ def follow(
         for at in reading.as_written(step, reading.events(step, attempts_too=True))
     }
     for at in _unauthorised(reading, [*steps, *rubric.allowed]) if steps else ():
-        marks += [Mark(state="extra", event=at)] * (at not in banned)
+        if at not in banned:
+            marks.append(Mark(state="extra", event=at))
         finding = f"Unauthorised {reading.trace[at].tool} at event {at + 1}"
         faults.append((finding, BY_IMPACT[rubric.impact]))
     marks += [Mark(state="forbidden", step=text, event=at) for at, text in banned.items()]
@@ -152,9 +152,8 @@ def _unauthorised(reading: _Reading, allowed: Sequence[Step]) -> list[int]:
     """The events that change something and belong to no step."""
     trace = reading.trace
     permitted = {at for step in allowed for at in reading.events(step, attempts_too=True)}
-    for at in reversed(
-        range(1, len(trace))
-    ):  # a stand-in's call vouches for the shell that made it
+    # A stand-in's call vouches for the shell that made it.
+    for at in reversed(range(1, len(trace))):
         if at in permitted and trace[at].tool == COMMAND:
             permitted.add(at - 1)
     # A judge cites one event for a sentence, so further work on the same file is that step's.
@@ -179,8 +178,8 @@ def _unknown(steps: Sequence[Step], rubric: Rubric, reading: _Reading) -> str | 
         if step.tool and step.tools.isdisjoint(reading.product.tools):
             return f"the step {step.text!r} needs {step.tool}, which this run did not offer."
     for step in (*steps, *rubric.forbidden):
-        asked = [_did(step)] * (not step.tool) + [_applies(step)] * bool(step.when)
-        if any(s.text in reading.judged and reading.judged[s.text].passed is None for s in asked):
+        asked = [reading.judged.get(statement) for statement in (_did(step), _applies(step))]
+        if any(verdict and verdict.passed is None for verdict in asked):
             return f"the judge gave no verdict on the step {step.text!r}."
     return None
 

@@ -32,12 +32,15 @@ class Product:
     @classmethod
     def of(cls, trial: Trial) -> "Product":
         trace = trial.trace
+        tools = list(trace.tools) if trace else []
+        if "Bash" in tools:
+            tools.append(COMMAND)
         return cls(
             prompt=trace.prompt if trace else trial.case.prompt,
             reply=trial.reply(),
             files=trial.outputs(),
             events=trace.events if trace else None,
-            tools=[*trace.tools, *[COMMAND] * ("Bash" in trace.tools)] if trace else [],
+            tools=tools,
             seconds=trial.seconds,
         )
 

@@ -1,10 +1,11 @@
 """Brings an iteration's assertions up to date, so that its saved outputs can be graded again."""
 
 from evallib.errors import InputError
-from evallib.grade.trials import gradable
+from evallib.grade.trials import is_gradable
 from evallib.measure.run import Run
 from evallib.settings import Settings
 from evallib.store.iteration import Iteration
+from evallib.store.workspace import source_digest
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case, read_cases
 from evallib.suite.documents import load
@@ -14,10 +15,10 @@ from evallib.suite.skill import read_skill
 from evallib.suite.text import fold, slug
 
 
-def revise(run: Run, given: Settings) -> list[str]:
+def revise(run: Run) -> list[str]:
     """Take assertions and rubric from the given files, or else from where they first came."""
     iteration = run.iteration
-    current = _current(iteration, given)
+    current = _current(iteration, run.settings)
     notes = [problem.message for problem in current.problems]
     if "rubric" in current.sources:
         iteration.suite.rubric = current.rubric
@@ -34,7 +35,10 @@ def revise(run: Run, given: Settings) -> list[str]:
             and not (trial.case.assertions or trial.case.expected_output)
         ):
             trial.case.assertions = [Assertion(text=v.text) for v in trial.grading.expectations]
-    if not any(gradable(run, trial) for trial in iteration.trials()):
+    for kind in iteration.manifest.paths.keys() & {"evals", "rubric"}:
+        if source := iteration.source(kind):
+            iteration.manifest.digests[f"{kind} file"] = source_digest(source)
+    if not any(is_gradable(run, trial) for trial in iteration.trials()):
         cure = "It needs outputs, and assertions from --evals, --skill or eval_metadata.json."
         raise InputError(f"{iteration.folder} has nothing to grade. {cure}")
     return notes
@@ -43,16 +47,10 @@ def revise(run: Run, given: Settings) -> list[str]:
 def _current(iteration: Iteration, given: Settings) -> Suite:
     evals = given.evals or iteration.source("evals")
     rubric = given.rubric or iteration.source("rubric")
-    beside = (
-        iteration.folder.parent.with_name(iteration.manifest.skill or "_")
-        if iteration.folder.parent.name
-        else None
-    )
-    folder = (
-        given.skill
-        or iteration.source("skill")
-        or (beside if beside and (beside / "SKILL.md").exists() else None)
-    )
+    folder = given.skill or iteration.source("skill")
+    beside = iteration.folder.parent.parent / (iteration.manifest.skill or "_")
+    if not folder and (beside / "SKILL.md").exists():
+        folder = beside
     if folder:
         return read_suite(read_skill(folder), evals=evals, rubric=rubric)
     suite = Suite()

@@ -1,146 +1,155 @@
 """Grades each trial: its output against the assertions, and its conduct against the skill."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import mean
 
 from evallib.backends.stage import stage
-from evallib.grade import golden_path
+from evallib.grade import exhibit, golden_path
 from evallib.grade.checks import run_check
-from evallib.grade.compare import compare
-from evallib.grade.exhibit import exhibit
-from evallib.grade.judge import Statement, judge
+from evallib.grade.judge import Statement, compare, judge
 from evallib.grade.product import Product
 from evallib.grade.script import run_script
 from evallib.measure.run import Run
-from evallib.measure.trials import attempt_cases
-from evallib.store.records import Compliance, Grading, Verdict
-from evallib.store.trials import Trial
+from evallib.measure.trials import SKILL_ARMS, attempt_cases
+from evallib.store.records import CallFailed, Compliance, Grading, Preference, Verdict
+from evallib.store.trials import Trial, checks_of, wording
 from evallib.suite.assertions import Assertion
-from evallib.suite.cases import Case
-from evallib.suite.rubric import EXECUTION, Rubric
-from evallib.suite.skill import files_under
+from evallib.suite.rubric import EXECUTION
+from evallib.suite.skill import Skill, files_under
 
-EXPECTED = "Matches the expected output: "
-SKILL_ARMS = ("with_skill", "skill_listed")
-
-
-def assertions_for(case: Case, rubric: Rubric) -> list[Assertion]:
-    """The case's own or else its expected output, and then the rubric's."""
-    fallback = [Assertion(text=EXPECTED + case.expected_output)] if case.expected_output else []
-    return (case.assertions or fallback) + rubric.quality_checks
+Answers = Mapping[Statement, Verdict]
 
 
 def grade_trials(run: Run, *, again: bool = False) -> list[Trial]:
     """Attempt and grade what is missing. A judge is paid only for what it has not answered."""
-    iteration, manifest = run.iteration, run.iteration.manifest
+    iteration = run.iteration
     if run.measuring and not again:
         # One local model gains nothing by doing both at once, and a batch must gather first.
-        overlap = not (run.judge.small or manifest.batch)
-        attempt_cases(run, then=(lambda t: t.save_grading(_grade(run, t))) if overlap else None)
+        overlap = iteration.manifest.judge_traits.parallel and not iteration.manifest.batch
+        attempt_cases(run, then=(lambda trial: Grader(run, trial).grade()) if overlap else None)
     trials = iteration.trials()
-    sound = {(t.case.id, t.arm, t.number): t for t in trials if not (t.problem or t.bare)}
+    if not run.measuring:
+        return trials
+    baselines = _baselines(run, trials)
 
-    def rival(trial: Trial) -> Trial | None:
-        twin = sound.get((trial.case.id, "".join(manifest.arms[1:2]), trial.number))
-        return twin if manifest.compare and trial.arm == manifest.arms[0] else None
-
-    def settled(trial: Trial) -> bool:
-        old = trial.grading
-        sound = old and not old.error and old.judge_model in (None, manifest.judge_model)
-        return bool(old and sound and (old.preference or not rival(trial)))
+    def is_settled(trial: Trial) -> bool:
+        if not trial.grading or trial.grading.error:
+            return False
+        return bool(trial.grading.preference) or trial.folder not in baselines
 
     def work(trial: Trial) -> None:
-        grading = _grade(run, trial)
-        if twin := rival(trial):
-            pair = map(Product.of, (trial, twin))
-            grading.preference, error = compare(run.consult, *pair, small=run.judge.small)
-            grading.judge_model, grading.error = run.judge.model, grading.error or error or None
-        trial.save_grading(grading)
+        Grader(run, trial).grade(against=baselines.get(trial.folder))
 
-    todo = [t for t in trials if gradable(run, t) and (again or not settled(t))]
-    if run.measuring and todo:
-        run.each("Grading", work, todo, run.workers(run.judge, batched=False))
+    if todo := [t for t in trials if is_gradable(run, t) and (again or not is_settled(t))]:
+        run.each("Grading", work, todo, run.workers(run.judge, choices=True))
         return iteration.trials()
     return trials
 
 
-def gradable(run: Run, trial: Trial) -> bool:
+def _baselines(run: Run, trials: Sequence[Trial]) -> dict[object, Trial]:
+    """With --compare, the baseline's trial of the same case and number, by each one's folder."""
+    manifest = run.iteration.manifest
+    if not manifest.compare or len(manifest.arms) < 2:
+        return {}
+    sound = [trial for trial in trials if not (trial.problem or trial.bare)]
+    theirs = {(t.case.id, t.number): t for t in sound if t.arm == manifest.arms[1]}
+    return {
+        trial.folder: theirs[trial.case.id, trial.number]
+        for trial in sound
+        if trial.arm == manifest.arms[0] and (trial.case.id, trial.number) in theirs
+    }
+
+
+def is_gradable(run: Run, trial: Trial) -> bool:
     """Another tool's verdicts stay where there is no output, or nothing to grade it by."""
     if trial.foreign:
-        return bool(assertions_for(trial.case, run.iteration.suite.rubric) and trial.outputs())
+        return bool(checks_of(trial.case, run.iteration.suite.rubric) and trial.outputs())
     return not (trial.problem or trial.bare)
 
 
-def _grade(run: Run, trial: Trial) -> Grading:
-    rubric, product = run.iteration.suite.rubric, Product.of(trial)
-    grading = Grading(key=run.iteration.grading_key(trial))
+def _sentences(assertions: Iterable[Assertion]) -> list[Statement]:
+    return [Statement(wording(one)) for one in assertions if one.type == "judge"]
 
-    def judging(statements: Sequence[Statement], skill: str | None = None) -> list[Verdict]:
-        if not statements:
-            return []
-        shown = exhibit(product, small=run.judge.small, skill=skill)
-        votes = run.iteration.manifest.votes
-        judgement = judge(run.consult, shown, statements, small=run.judge.small, votes=votes)
-        grading.judge_model, grading.error = run.judge.model, grading.error or judgement.error
-        return judgement.verdicts
 
-    assertions = assertions_for(trial.case, rubric)
-    grading.expectations = _decide(run, trial, assertions, product, judging(_sentences(assertions)))
-    skill = run.iteration.skill()
-    if skill and trial.arm in SKILL_ARMS and trial.trace and trial.trace.skill_used:
-        path = trial.case.golden_path or rubric.golden_path
-        questions = [Statement(text, needs="nothing") for text in EXECUTION.values()]
-        asked = [
-            *questions,
-            *golden_path.statements(path, rubric),
-            *_sentences(rubric.compliance_checks),
+class Grader:
+    def __init__(self, run: Run, trial: Trial) -> None:
+        self.run = run
+        self.trial = trial
+        self.rubric = run.iteration.suite.rubric
+        self.product = Product.of(trial)
+        self.grading = Grading()
+
+    def grade(self, against: Trial | None = None) -> None:
+        trial, iteration = self.trial, self.run.iteration
+        checks = checks_of(trial.case, self.rubric)
+        answers = self._ask(_sentences(checks.values()))
+        self.grading.expectations = [
+            self._decide(check, answers).model_copy(update={"check": identity})
+            for identity, check in checks.items()
         ]
-        answers = judging(list(dict.fromkeys(asked)), skill.body or skill.description)
-        judged = {verdict.text: verdict for verdict in answers}
+        used_skill = trial.arm in SKILL_ARMS and trial.trace and trial.trace.skill_used
+        if used_skill and (skill := iteration.skill()):
+            self._grade_conduct(skill)
+        if against:
+            self._compare(against)
+        trial.save_grading(iteration.grading_slot(trial), self.grading)
+
+    def _ask(self, statements: Sequence[Statement], skill: str | None = None) -> Answers:
+        if not (distinct := list(dict.fromkeys(statements))):
+            return {}
+        shown = exhibit.of_trial(self.product, self.run.judge.traits, skill)
+        judgement = judge(self.run.consult, shown, distinct, votes=self.run.votes)
+        self._sign(judgement.error)
+        return dict(zip(distinct, judgement.verdicts, strict=True))
+
+    def _sign(self, error: str | None) -> None:
+        manifest = self.run.iteration.manifest
+        self.grading.judge_model = manifest.judge_model
+        self.grading.judge = manifest.judge_key
+        self.grading.error = self.grading.error or error
+
+    def _decide(self, check: Assertion, answers: Answers) -> Verdict:
+        if check.type == "judge":
+            return answers[Statement(wording(check))].model_copy(update={"text": check.text})
+        if check.type != "script":
+            return run_check(check, self.product)
+        inputs = self.run.iteration.inputs(self.trial.case)
+        with stage(self.run.shell, hidden=self.run.iteration.private) as folder:
+            for file in files_under(inputs, skip=None):
+                folder.put(file.relative_to(inputs).as_posix(), file.read_bytes())
+            passed, evidence = run_script(check, self.product, folder)
+        return Verdict(text=check.text, passed=passed, evidence=evidence, by="script")
+
+    def _grade_conduct(self, skill: Skill) -> None:
+        rubric, grading = self.rubric, self.grading
+        path = self.trial.case.golden_path or rubric.golden_path
+        questions = {name: Statement(text, needs="nothing") for name, text in EXECUTION.items()}
+        asked = [*questions.values(), *golden_path.statements(path, rubric)]
+        asked += _sentences(rubric.compliance_checks)
+        answers = self._ask(asked, skill.body or skill.description)
         grading.execution = [
-            judged[text].model_copy(update={"text": name}) for name, text in EXECUTION.items()
+            answers[question].model_copy(update={"text": name})
+            for name, question in questions.items()
         ]
-        checks = _decide(run, trial, rubric.compliance_checks, product, answers)
-        grading.compliance = golden_path.follow(path, rubric, product, judged, checks)
+        checks = [self._decide(check, answers) for check in rubric.compliance_checks]
+        grading.compliance = golden_path.follow(path, rubric, self.product, answers, checks)
         if not path:
             _stand_in(grading.compliance, grading.execution)
-    return grading
 
-
-def _wording(assertion: Assertion) -> str:
-    return f"In {assertion.file}: {assertion.text}" if assertion.file else assertion.text
-
-
-def _sentences(assertions: Sequence[Assertion]) -> list[Statement]:
-    return [Statement(_wording(one)) for one in assertions if one.type == "judge"]
-
-
-def _decide(
-    run: Run,
-    trial: Trial,
-    assertions: Sequence[Assertion],
-    product: Product,
-    judged: Sequence[Verdict],
-) -> list[Verdict]:
-    by_text = {verdict.text: verdict for verdict in judged}
-
-    def decide(one: Assertion) -> Verdict:
-        if one.type == "judge":
-            return by_text[_wording(one)].model_copy(update={"text": one.text})
-        if one.type != "script":
-            return run_check(one, product)
-        with stage(run.shell, hidden=run.iteration.private) as folder:
-            for file in files_under(home := run.iteration.inputs(trial.case), skip=None):
-                folder.put(file.relative_to(home).as_posix(), file.read_bytes())
-            passed, evidence = run_script(one, product, folder)
-        return Verdict(text=one.text, passed=passed, evidence=evidence, by="script")
-
-    return [decide(one) for one in assertions]
+    def _compare(self, baseline: Trial) -> None:
+        run, error = self.run, None
+        try:
+            preference = compare(run.consult, run.judge.traits, self.product, Product.of(baseline))
+        except CallFailed as fault:
+            error, preference = str(fault), Preference(evidence=f"The judge's call failed: {fault}")
+        self.grading.preference = preference
+        self._sign(error)
 
 
 def _stand_in(compliance: Compliance, execution: Sequence[Verdict]) -> None:
     """With no golden path, the mean of the five answers takes the place of the steps done."""
     answers = [verdict.passed for verdict in execution if verdict.passed is not None]
-    compliance.basis, compliance.coefficient = "execution quality", compliance.score or 0
+    compliance.basis = "execution quality"
+    compliance.coefficient = compliance.score or 0
     if not compliance.forbidden:
         compliance.score = mean(answers) * compliance.coefficient if answers else None

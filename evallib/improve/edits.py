@@ -1,32 +1,36 @@
-"""Proposed edits to a skill: what makes one unfit, and accepting or rejecting it."""
+"""Proposed edits to a skill: objecting to one, trying it on a copy, accepting or rejecting it."""
 
 import re
 import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
-from evallib.errors import InputError
+from evallib.errors import Incomplete, InputError
+from evallib.grade.whole import complete
 from evallib.improve.rewrite import pastes
+from evallib.measure.run import Run
+from evallib.method.sitting import Sitting
 from evallib.store.files import write
-from evallib.store.iteration import Iteration
+from evallib.store.iteration import describe_gaps
 from evallib.store.proposals import Edit, Proposals
-from evallib.store.workspace import files_now
+from evallib.store.workspace import files_now, fork
 from evallib.suite.cases import Case
 from evallib.suite.skill import FRONT_MATTER, NEVER_STAGED, skill_file
-from evallib.suite.text import fold
+from evallib.suite.text import digest, fold, plural
 
 MAX_LINES = 80  # an edit is small
 PARTICULAR = re.compile(r"[a-z]*[-_]?\d[\d.,:/-]{2,}\d?|[a-z]+-\d+")  # a figure, a date or a code
 
 
-def accept(iteration: Iteration, proposals: Proposals, edit: Edit) -> str:
+def accept(run: Run, proposals: Proposals, edit: Edit) -> str:
     """Write it into the skill. The file as it was is kept in the iteration."""
+    iteration = run.iteration
     if edit.status == "accepted":
         return f"Edit {edit.number} is already in {edit.file}."
     if not (home := iteration.source("skill")):
         raise InputError("The skill's folder has moved. Make the edit by hand.")
-    if why := unfit(edit, files_now(iteration), iteration.suite.cases):
+    if why := objection_to(edit, files_now(iteration), iteration.suite.cases):
         raise InputError(f"Edit {edit.number} cannot be applied: {why}.")
     file = (skill_file(home) if edit.file == "SKILL.md" else None) or home / edit.file
     if edit.file != "SKILL.md" and not file.resolve().is_relative_to(home):
@@ -41,15 +45,48 @@ def accept(iteration: Iteration, proposals: Proposals, edit: Edit) -> str:
     return f"Edit {edit.number} is now in {edit.file}. Run the skill again to measure it."
 
 
-def reject(iteration: Iteration, proposals: Proposals, edit: Edit) -> str:
+def reject(run: Run, proposals: Proposals, edit: Edit) -> str:
     if edit.status == "accepted":
         raise InputError(f"Edit {edit.number} is in the skill. The old file is in before/.")
     edit.status = "rejected" if edit.status == "open" else edit.status
-    proposals.save(iteration)
+    proposals.save(run.iteration)
     return f"Edit {edit.number} is {edit.status}."
 
 
-def unfit(edit: Edit, files: Mapping[str, bytes], cases: Sequence[Case]) -> str:
+def copy_with(run: Run, edit: Edit | None, folder: Path) -> Run:
+    """Held-out cases stay out of it, since choosing edits by them would use them up."""
+    iteration, current = run.iteration, files_now(run.iteration)
+    if edit and (why := objection_to(edit, current, iteration.suite.cases)):
+        raise InputError(f"Edit {edit.number} cannot be tried: {why}.")
+    edited = current | ({edit.file: edit.applied(current.get(edit.file, b""))} if edit else {})
+    cases = [case for case in iteration.suite.cases if not case.held_out]
+    return run.beside(fork(iteration, folder, cases, {"skill": edited, "old_skill": current}))
+
+
+def try_out(run: Run, proposals: Proposals, edit: Edit) -> str:
+    """Measure the edited skill against the skill as it now is."""
+    folder = run.iteration.folder / "tries" / digest(edit.file, edit.old, edit.new)
+    complete(side := copy_with(run, edit, folder))
+    if gaps := side.iteration.gaps(["tasks"]):
+        raise Incomplete(f"{describe_gaps(gaps)} Try edit {edit.number} again to carry on.")
+    tasks = Sitting.reading(side.iteration).figures.tasks
+    if (gain := tasks.delta.value) is None:
+        raise InputError("No case could be graded in both versions. Add assertions.")
+    low, high = (100 * (bound or 0) for bound in (tasks.delta.low, tasks.delta.high))
+    sure = "too few to tell" if tasks.too_few else f"95% interval {low:+.0f} to {high:+.0f}"
+    cases = (
+        f"{tasks.cases_better} and worse on {tasks.cases_worse} of {plural(tasks.delta.n, 'case')}"
+    )
+    edit.gain = gain
+    edit.note = (
+        f"Tried on {run.agent.model}: {100 * gain:+.0f} points of pass rate. "
+        f"Better on {cases}: {sure}."
+    )
+    proposals.save(run.iteration)
+    return edit.note
+
+
+def objection_to(edit: Edit, files: Mapping[str, bytes], cases: Sequence[Case]) -> str:
     """Why an edit may not be made, or nothing."""
     path = PurePosixPath(edit.file)
     barred = [part.startswith(".") for part in path.parts]
@@ -70,7 +107,7 @@ def unfit(edit: Edit, files: Mapping[str, bytes], cases: Sequence[Case]) -> str:
     if edit.file == "SKILL.md" and _front(before) != _front(after):
         return "it changes the front matter, which is for `evallib tune`"
     known = b"\n".join(files.values()).decode(errors="ignore")
-    return "it copies a case's answer into the skill" * _copies(edit.new, known, cases)
+    return "it copies a case's answer into the skill" if _copies(edit.new, known, cases) else ""
 
 
 def _front(content: bytes) -> str:
@@ -94,7 +131,8 @@ def _copies(new: str, known: str, cases: Sequence[Case]) -> bool:
     def holds(text: str, mark: str) -> bool:
         return bool(re.search(rf"(?<![a-z0-9]){re.escape(mark)}(?![a-z0-9])", text))
 
-    return any(
-        n <= few and len(mark) > 2 and holds(added, mark) and not holds(old, mark)
-        for mark, n in marks.items()
-    ) or any(n <= few and pastes(new, t) and not pastes(known, t) for t, n in passages.items())
+    rare_marks = [mark for mark, count in marks.items() if count <= few and len(mark) > 2]
+    if any(holds(added, mark) and not holds(old, mark) for mark in rare_marks):
+        return True
+    rare_passages = [passage for passage, count in passages.items() if count <= few]
+    return any(pastes(new, passage) and not pastes(known, passage) for passage in rare_passages)

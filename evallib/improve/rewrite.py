@@ -57,13 +57,12 @@ def rewrite_specs(
     name: str,
     body: str,
     rivals: Sequence[Entry],
-    train: Sequence[Query],
+    failed: Sequence[Query],
     leader: Candidate,
     tried: Sequence[Candidate],
     number: int,
 ) -> list[AskSpec]:
     """One request for each angle. Only train queries and train scores go in."""
-    failed = [query for query in train if leader.right[query.text] <= 0.5]
     material = {
         "name": name,
         "number": number,
@@ -101,7 +100,7 @@ def pastes(text: str, query: str) -> bool:
     return SequenceMatcher(None, ours, theirs, autojunk=False).find_longest_match().size >= needed
 
 
-def fault(text: str, original: str, queries: Sequence[Query]) -> str:
+def objection_to(text: str, original: str, queries: Sequence[Query]) -> str:
     """Why a description may not be a candidate, or nothing."""
     if not text or not text.isprintable():
         return "rejected: empty or unreadable"

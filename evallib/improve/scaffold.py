@@ -11,7 +11,7 @@ from evallib.improve.drafts import (
     draft_golden_path,
     draft_queries,
 )
-from evallib.measure.plan import Work
+from evallib.measure.plan import Work, estimate
 from evallib.measure.run import Run
 from evallib.store.files import write
 from evallib.suite.find import PLACEHOLDER, read_suite
@@ -43,9 +43,10 @@ def _lines(queries: Sequence[Query]) -> str:
 def drafting_work(run: Run, *, more: bool) -> list[Work]:
     """About what `scaffold` would ask of the model."""
     found = run.iteration.suite.sources
-    count = (DRAFTS + len(run.iteration.rivals[:RIVALS])) * (more or "triggers" not in found)
-    count += sum(kind not in found for kind in ("evals", "rubric"))
-    return [Work(plural(count, "draft"), run.agent, count, 400 * count, 150 * count)] * bool(count)
+    count = sum(kind not in found for kind in ("evals", "rubric"))
+    if more or "triggers" not in found:
+        count += DRAFTS + len(run.iteration.rivals[:RIVALS])
+    return estimate(plural(count, "draft"), run.writer, {"draft": count})
 
 
 def scaffold(skill: Skill, run: Run | None, *, more: bool = False) -> dict[str, list[str]]:

@@ -1,19 +1,20 @@
-"""The search for a better description: train teaches, and validation chooses."""
+"""The moves of a search for a better description. 03_description_tuning puts them in a loop."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from statistics import fmean
 
+import pandas as pd
+
 from evallib.suite.queries import Query
+from evallib.suite.split import CONFIRMING_FLIPS
 
-TARGET = 0.95  # chasing more breeds false triggers
-PATIENCE = 2  # rounds without a gain on validation
+FRESH = range(1_000, 1_006)  # six repeats that the rounds never used
 HOPELESS = 0.15  # how far under the original a first look at train may fall
-
-# For a description, queries and repeat numbers: how often each query came out right, by its text.
-# A query with nothing measured is absent.
-Prober = Callable[[str, Sequence[Query], Sequence[int]], dict[str, float]]
+COMPARED = {"query": "str", "expect": "str", "side": "str", "before": "float", "after": "float"}
 
 
 class Unmeasured(Exception):
@@ -24,117 +25,163 @@ class Unmeasured(Exception):
 class Candidate:
     text: str
     round: int = 0
-    right: dict[str, float] = field(default_factory=dict)  # on train, by query
+    right: dict[str, float] = field(default_factory=dict, repr=False)  # by query, in the rounds
     train: float | None = None
     validation: float | None = None
     fate: str = ""  # why it was dropped or rejected
 
 
-# From the round's number and the best on train so far, to new descriptions.
-Rewriter = Callable[[int, Candidate], Sequence[str]]
-
-
-def score(queries: Sequence[Query], right: Mapping[str, float]) -> float:
+def _score(queries: Sequence[Query], right: Mapping[str, float]) -> float:
     """The mean of the positives' and the negatives' rates of coming out right."""
-    groups = (
-        [right[q.text] for q in queries if q.expect == label] for label in ("trigger", "skip")
-    )
-    return fmean(fmean(group) for group in groups if group)
+    by_label: dict[str, list[float]] = {}
+    for query in queries:
+        by_label.setdefault(query.expect, []).append(right[query.text])
+    return fmean(fmean(rates) for rates in by_label.values())
 
 
-def measured(
-    probe: Prober, text: str, queries: Sequence[Query], repeats: Sequence[int]
-) -> dict[str, float]:
-    right = probe(text, queries, repeats)
-    if any(query.text not in right for query in queries):
-        raise Unmeasured
-    return right
+class BaseSearch(ABC):
+    """Train teaches the rewriter, validation chooses, and only fresh probes decide."""
 
+    def __init__(
+        self,
+        original: str,
+        sides: Mapping[str, Sequence[Query]],
+        repeats: Sequence[int],
+        rounds: int,
+    ) -> None:
+        self.original = original
+        self.sides = sides
+        self.repeats = repeats
+        self.fresh_repeats: Sequence[int] = FRESH
+        self.rounds = rounds
+        self.own_candidates: list[str] = []  # the author's, to compare instead of rewriting
+        self.rivals_queries: Sequence[Query] = ()
+        self.candidates: list[Candidate] = []  # the original is first
+        self.finished = True
 
-@dataclass
-class Search:
-    """Holds no test queries, and shows the rewriter nothing of validation."""
+    @abstractmethod
+    def right(
+        self, text: str, queries: Sequence[Query], repeats: Sequence[int]
+    ) -> dict[str, float]:
+        """How often each query came out right with this description. Raises Unmeasured."""
 
-    train: Sequence[Query]
-    validation: Sequence[Query]
-    probe: Prober
-    repeats: Sequence[int]
-    candidates: list[Candidate] = field(default_factory=list)  # the original is first
-    stopped: str = ""
-    complete: bool = True
+    @abstractmethod
+    def rewrite(self, leader: Candidate, failures: Sequence[Query], number: int) -> list[str]:
+        """New descriptions for that round. Raises Unmeasured."""
+
+    def objection_to(self, text: str) -> str:
+        """Why a text may not be a candidate, or nothing."""
+        return ""
+
+    @contextmanager
+    def within_budget(self) -> Iterator[None]:
+        """A failed call or a cap ends the block, and leaves the search unfinished."""
+        try:
+            yield
+        except Unmeasured:
+            self.finished = False
+
+    def try_out(self, text: str, number: int = 0) -> None:
+        """One probe of each train query comes first, so that a hopeless text costs little."""
+        if any(text == one.text for one in self.candidates):
+            return
+        candidate = Candidate(text, number, fate=self.objection_to(text) if number else "")
+        self.candidates.append(candidate)
+        if candidate.fate:
+            return
+        train, validation = self.sides["train"], self.sides["validation"]
+        margin = max(HOPELESS, 0.75 / math.sqrt(len(train)))  # wider for a small set
+        for repeats in (self.repeats[:1], self.repeats) if number else (self.repeats,):
+            candidate.right = self.right(text, train, repeats)
+            candidate.train = _score(train, candidate.right)
+            if candidate.train < (self.candidates[0].train or 0) - margin:
+                candidate.fate = "dropped: far behind on train"
+                return
+        candidate.right |= self.right(text, validation, self.repeats)
+        candidate.validation = _score(validation, candidate.right)
+
+    @property
+    def leader(self) -> Candidate:
+        """The best so far on train, which the next rewrites start from."""
+        return max((one for one in self.candidates if not one.fate), key=lambda one: one.train or 0)
+
+    def failures(self, candidate: Candidate) -> list[Query]:
+        """The train queries that it gets wrong."""
+        return [query for query in self.sides["train"] if candidate.right[query.text] <= 0.5]
 
     @property
     def best(self) -> Candidate | None:
         """The rewrite that validation prefers. Train, then brevity, settle a tie."""
-        finished = [one for one in self.candidates[1:] if one.validation is not None]
         return max(
-            finished,
-            key=lambda c: (round(c.validation or 0, 9), c.train, -len(c.text)),
+            (one for one in self.candidates[1:] if one.validation is not None),
+            key=lambda one: (round(one.validation or 0, 9), one.train, -len(one.text)),
             default=None,
         )
 
-    @property
-    def ahead(self) -> float:
-        """By how much the best rewrite leads the original on validation."""
-        best = self.best
-        return (
-            round((best.validation or 0) - (self.candidates[0].validation or 0), 9) if best else 0
-        )
+    def lead(self, side: str = "validation") -> float:
+        """By how much the best rewrite is ahead of the original, on train or validation."""
+        if not (best := self.best):
+            return 0
+        return round(float(getattr(best, side) - getattr(self.candidates[0], side)), 9)
 
-    def run(
-        self,
-        original: str,
-        rewrite: Rewriter,
-        rounds: int,
-        fault: Callable[[str], str],
-        *,
-        by_hand: bool = False,
-    ) -> None:
-        """`fault` says why a text may not be a candidate, or nothing."""
-        try:
-            self._try(Candidate(original))
-            self.stopped = self._rounds(rewrite, rounds, fault, by_hand)
-        except Unmeasured:
-            self.stopped, self.complete = "the budget is spent, or calls failed", False
-
-    def _rounds(
-        self, rewrite: Rewriter, rounds: int, fault: Callable[[str], str], by_hand: bool
-    ) -> str:
-        flat = 0
-        for number in range(1, rounds + 1):
-            leader = max(
-                (one for one in self.candidates if not one.fate), key=lambda one: one.train or 0
+    def table(self) -> pd.DataFrame:
+        """A row for each description."""
+        fates = {id(self.best): "chosen"} | {id(one): "original" for one in self.candidates[:1]}
+        rows = [
+            (
+                number,
+                one.round,
+                one.train,
+                one.validation,
+                one.fate or fates.get(id(one), ""),
+                one.text,
             )
-            if not by_hand and (reason := self._enough(leader)):
-                return reason
-            before = max(self.ahead, 0)
-            for text in rewrite(number, leader):
-                if text not in (one.text for one in self.candidates):
-                    self._try(Candidate(text, number, fate=fault(text)))
-            flat = 0 if self.ahead > before else flat + 1
-            if flat == PATIENCE:
-                return f"the signal is flat: {PATIENCE} rounds brought no gain on validation"
-        return "the candidates were compared" if by_hand else "the rounds are used up"
+            for number, one in enumerate(self.candidates)
+        ]
+        columns = ["number", "round", "train", "validation", "fate", "description"]
+        return pd.DataFrame(rows, columns=columns).astype({"train": float, "validation": float})
 
-    def _enough(self, leader: Candidate) -> str:
-        if min(leader.train or 0, leader.validation or 0) >= TARGET:
-            return "the target is met"
-        if all(share > 0.5 for share in leader.right.values()):
-            return "no train query fails, so there is nothing more to learn from"
-        return ""
+    def _compared(
+        self, sides: Sequence[str], before: Mapping[str, float], after: Mapping[str, float]
+    ) -> pd.DataFrame:
+        rows = [
+            (query.text, query.expect, side, before[query.text], after[query.text])
+            for side in sides
+            for query in self.sides[side]
+            if query.text in after
+        ]
+        return pd.DataFrame(rows, columns=list(COMPARED)).astype(COMPARED)
 
-    def _try(self, candidate: Candidate) -> None:
-        """One probe of each train query comes first, so that a hopeless text costs little."""
-        self.candidates.append(candidate)
-        if candidate.fate:
-            return
-        for repeats in (self.repeats[:1], self.repeats) if candidate.round else (self.repeats,):
-            candidate.right = measured(self.probe, candidate.text, self.train, repeats)
-            candidate.train = score(self.train, candidate.right)
-            margin = max(HOPELESS, 0.75 / math.sqrt(len(self.train)))  # wider for a small set
-            if candidate.train < (self.candidates[0].train or 0) - margin:
-                candidate.fate = "dropped: far behind on train"
-                return
-        candidate.validation = score(
-            self.validation, measured(self.probe, candidate.text, self.validation, self.repeats)
-        )
+    def first_probes(self) -> pd.DataFrame:
+        """How often each query came out right in the rounds, before and after the best rewrite."""
+        best = self.best
+        before, after = (self.candidates[0].right, best.right) if best else ({}, {})
+        return self._compared(["train", "validation"], before, after)
+
+    def fresh_probes(self) -> pd.DataFrame:
+        """The same on new probes, for the queries that the rewriter never saw. It takes a lead."""
+        before, after = dict[str, float](), dict[str, float]()
+        unseen = [*self.sides["validation"], *self.sides["test"]]
+        if self.finished and self.best and self.lead() > 0:
+            with self.within_budget():
+                before = self.right(self.original, unseen, self.fresh_repeats)
+                after = self.right(self.best.text, unseen, self.fresh_repeats)
+        return self._compared(["validation", "test"], before, after)
+
+    def stolen(self) -> list[Query]:
+        """The rivals' positives that load the best rewrite and not the original."""
+        assert self.best
+        with self.within_budget():
+            left = self.right(self.best.text, self.rivals_queries, self.repeats)
+            suspects = [query for query in self.rivals_queries if left[query.text] <= 0.5]
+            before = self.right(self.original, suspects, self.fresh_repeats)
+            after = self.right(self.best.text, suspects, self.fresh_repeats)
+            return [q for q in suspects if before[q.text] - after[q.text] >= 0.5 >= after[q.text]]
+        return []
+
+    @staticmethod
+    def more_needed(changes: "pd.Series[float]") -> int:
+        """How many more queries like these would reach significance."""
+        z = changes.sum() / math.sqrt((changes**2).sum())
+        growth = max((2 / z) ** 2, CONFIRMING_FLIPS / (changes > 0).sum())
+        return max(2, math.ceil(len(changes) * (growth - 1)))

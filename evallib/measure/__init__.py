@@ -1,6 +1,5 @@
 """Plans calls and makes them: probes and trials, within a budget, never twice."""
 
-from evallib.measure.plan import announce
-from evallib.measure.probes import probe_ablations, probe_queries
+from evallib.imports import forward_released
 
-__all__ = ["announce", "probe_ablations", "probe_queries"]
+__getattr__ = forward_released(__name__)

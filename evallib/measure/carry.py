@@ -1,18 +1,29 @@
-"""Carries over from an earlier run whatever a change cannot have touched."""
+"""Offers an earlier run's records to a new iteration's slots. Those that fit are carried over."""
 
 import shutil
 from collections import Counter
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
-from evallib.measure.probes import query_specs
-from evallib.store.files import restore, save
 from evallib.store.iteration import Iteration
-from evallib.store.records import Grading, Probe, Ruling, Trace, Usage, Verdict
+from evallib.store.records import Grading, Probe, Record, Ruling, Trace, Usage, Verdict
+from evallib.store.slots import Slot
 from evallib.store.summary import Summary, TrialResult, folder_of, read_summary
-from evallib.store.trials import Trial
 from evallib.store.workspace import open_iteration
 from evallib.suite.rubric import EXECUTION
 from evallib.suite.text import plural
+
+Kind = TypeVar("Kind", bound=Record)
+
+
+@dataclass
+class _Offer:
+    """Records by key. A trial's key goes with its arm and number, so that repeats stay apart."""
+
+    probes: dict[str, Probe] = field(default_factory=dict)
+    trials: dict[tuple[str, str, int], tuple[Trace, Grading | None]] = field(default_factory=dict)
+    rulings: dict[str, Ruling] = field(default_factory=dict)
 
 
 def carry_over(iteration: Iteration, source: Path, *, baseline_arm_only: bool = False) -> str:
@@ -21,99 +32,91 @@ def carry_over(iteration: Iteration, source: Path, *, baseline_arm_only: bool = 
     name = summary.name or source.name
     if (summary.backend, summary.model) != (manifest.backend, manifest.model):
         return f"nothing, as {name} was measured on {summary.model} ({summary.backend})"
-    earlier = open_iteration(folder) if (folder := folder_of(source, summary)) else None
-    trials = [t for t in iteration.trials() if not baseline_arm_only or t.arm == manifest.arms[1]]
-    counts = Counter(trial=_trials(iteration, trials, summary, earlier, name))
-    if not baseline_arm_only:
-        counts["probe"] = _probes(iteration, summary, earlier, name)
-        counts["behaviour case"] = _rulings(iteration, summary, earlier, name)
-    return (
-        f"{', '.join(plural(n, what) for what, n in counts.items() if n) or 'nothing'} from {name}"
-    )
+    if summary.agent_key not in ("", manifest.agent_key):
+        return f"nothing, as {name} was measured on another server"
+    folder = folder_of(source, summary)
+    offer = _from_folder(open_iteration(folder)) if folder else _from_figures(summary, iteration)
 
+    def fitting(slot: Slot[Kind], record: Kind | None) -> Kind | None:
+        if not record or record.error or not slot.fits(record):
+            return None
+        return record.model_copy(update={"carried": record.carried or name})
 
-def _probes(iteration: Iteration, summary: Summary, earlier: Iteration | None, name: str) -> int:
-    manifest, before, count = iteration.manifest, summary.triggers, 0
-    if "triggers" not in manifest.parts or not before or before.listing != manifest.listing:
-        return 0
-    results, skill = {one.query: one for one in before.queries}, manifest.listed_as
-    for spec in query_specs(iteration):
-        probe, result = (
-            earlier and restore(earlier.probe_file(spec), Probe),
-            results.get(spec.query),
-        )
-        if not earlier and result and result.measured == len(iteration.repeats):
-            rates = {skill: result.rate or 0, result.rival: result.rival_rate}
-            rates.pop("", None)
-            loaded = [n for n, rate in rates.items() if spec.repeat + 0.5 <= rate * result.measured]
-            probe = Probe(query=spec.query, loaded=loaded)
-            probe.chances = rates if manifest.deterministic else None
-        if probe and not probe.error:
-            probe.carried, count = probe.carried or name, count + 1
-            save(iteration.probe_file(spec), probe)
-    return count
-
-
-def _trials(
-    iteration: Iteration,
-    trials: list[Trial],
-    summary: Summary,
-    earlier: Iteration | None,
-    name: str,
-) -> int:
-    whole = {
-        (t.trace.key, t.arm, t.number): t for t in (earlier.trials() if earlier else ()) if t.trace
-    }
-    figures = {
-        (r.attempt, r.arm, r.run): r for r in (summary.tasks.trials if summary.tasks else ())
-    }
-    manifest, count = iteration.manifest, 0
-    same_judge = summary.judge_model == manifest.judge_model and not manifest.compare
-    for trial in trials:
-        key = (iteration.trial_key(trial), trial.arm, trial.number)
-        old, result = whole.pop(key, None), None if earlier else figures.pop(key, None)
-        if earlier and old and old.trace and not old.problem:
-            shutil.copytree(old.folder, trial.folder, dirs_exist_ok=True)
-            save(
-                trial.folder / "trace.json",
-                old.trace.model_copy(update={"carried": old.trace.carried or name}),
-            )
-            if old.reviews:
-                place = Path("reviews", old.fingerprint)
-                shutil.copytree(
-                    earlier.folder / place, iteration.folder / place, dirs_exist_ok=True
-                )
-            if not same_judge:
-                (trial.folder / "grading.json").unlink(missing_ok=True)
-        elif result and same_judge and result.grading == iteration.grading_key(trial):
-            _from_figures(trial, result, name, summary.judge_model)
-        else:
+    counts = Counter[str]()
+    for trial in iteration.trials():
+        if baseline_arm_only and [trial.arm] != manifest.arms[1:2]:
             continue
-        count += 1
-    return count
+        slot, grading_slot = iteration.trace_slot(trial), iteration.grading_slot(trial)
+        trace, grading = offer.trials.pop((slot.key, trial.arm, trial.number), (None, None))
+        trace, grading = fitting(slot, trace), fitting(grading_slot, grading)
+        if not trace or (trace.bare and (manifest.compare or not grading)):
+            continue
+        trial.save_trace(slot, trace)
+        counts["trial"] += 1
+        if grading:
+            trial.save_grading(grading_slot, grading.model_copy(update={"preference": None}))
+        if folder and (reviews := folder / "reviews" / trial.fingerprint).is_dir():
+            shutil.copytree(reviews, iteration.folder / "reviews" / reviews.name)
+    if not baseline_arm_only:
+        for spec in iteration.query_specs() if "triggers" in manifest.parts else ():
+            if probe := fitting(place := iteration.probe_slot(spec), offer.probes.get(place.key)):
+                place.write(probe)
+                counts["probe"] += 1
+        for case, _ in iteration.rulings():
+            if ruling := fitting(spot := iteration.ruling_slot(case), offer.rulings.get(spot.key)):
+                spot.write(ruling)
+                counts["behaviour case"] += 1
+    return f"{', '.join(plural(n, what) for what, n in counts.items()) or 'nothing'} from {name}"
 
 
-def _from_figures(trial: Trial, result: TrialResult, name: str, judge: str | None) -> None:
-    trace = Trace(key=result.attempt, prompt=trial.case.prompt, carried=name, bare=True)
-    trace.skill_available, trace.skill_used = trial.arm != "without_skill", bool(result.skill_used)
-    trace.seconds, trace.usage = (
-        result.time_seconds or 0,
-        Usage(input_tokens=int(result.tokens or 0)),
+def _from_folder(earlier: Iteration) -> _Offer:
+    offer = _Offer(rulings={ruling.key: ruling for _, ruling in earlier.rulings()})
+    for slot in map(earlier.probe_slot, earlier.query_specs()):
+        offer.probes[slot.key] = slot.read_or_blank()
+    for trial in earlier.trials():
+        if trial.trace and not trial.problem:
+            trial.trace.files = trial.outputs()
+            as_judged = earlier.grading_slot(trial).read()  # without people's verdicts
+            offer.trials[trial.trace.key, trial.arm, trial.number] = trial.trace, as_judged
+    return offer
+
+
+def _from_figures(summary: Summary, iteration: Iteration) -> _Offer:
+    offer = _Offer(rulings={ruling.key: ruling for ruling in summary.rulings})
+    for result in summary.tasks.trials if summary.tasks else ():
+        if result.grading:
+            offer.trials[result.attempt, result.arm, result.run] = _bare_trial(result, summary)
+    manifest = iteration.manifest
+    if not summary.triggers or summary.triggers.listing != manifest.listing:
+        return offer
+    results = {one.query: one for one in summary.triggers.queries}
+    for spec in iteration.query_specs():
+        if (query := results.get(spec.query)) and query.measured == len(iteration.repeats):
+            rates = {manifest.listed_as: query.rate or 0, query.rival: query.rival_rate}
+            rates.pop("", None)
+            loaded = [n for n, rate in rates.items() if spec.repeat + 0.5 <= rate * query.measured]
+            chances = rates if manifest.deterministic else None
+            offer.probes[spec.key] = Probe(query=spec.query, loaded=loaded, chances=chances)
+    return offer
+
+
+def _bare_trial(result: TrialResult, summary: Summary) -> tuple[Trace, Grading]:
+    trace = Trace(
+        key=result.attempt,
+        bare=True,
+        shell=result.shell,
+        skill_available=result.arm != "without_skill",
+        skill_used=bool(result.skill_used),
+        seconds=result.time_seconds or 0,
+        usage=Usage(input_tokens=int(result.tokens or 0)),
     )
-    trial.save_trace(trace)
-    grading = Grading(key=result.grading, judge_model=judge, expectations=result.assertions)
     answers = zip(EXECUTION, result.execution, strict=False)
-    grading.execution = [Verdict(text=text, passed=passed) for text, passed in answers]
-    grading.compliance = result.conduct
-    trial.save_grading(grading)
-
-
-def _rulings(iteration: Iteration, summary: Summary, earlier: Iteration | None, name: str) -> int:
-    saved = [ruling for _, ruling in earlier.rulings()] if earlier else summary.rulings
-    by_key: dict[str, Ruling] = {ruling.key: ruling for ruling in saved if not ruling.error}
-    count = 0
-    for case, _ in iteration.rulings():
-        if ruling := by_key.get(iteration.ruling_key(case)):
-            ruling.carried, count = ruling.carried or name, count + 1
-            save(iteration.ruling_file(case), ruling)
-    return count
+    grading = Grading(
+        key=result.grading,
+        judge_model=summary.judge_model,
+        judge=summary.judge_key,
+        expectations=result.assertions,
+        execution=[Verdict(text=text, passed=passed) for text, passed in answers],
+        compliance=result.conduct,
+    )
+    return trace, grading

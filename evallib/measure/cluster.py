@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from evallib.backends import BACKENDS, Backend
-from evallib.backends.sandbox import UNSAFE, sandbox
+from evallib.backends import backend_named
+from evallib.backends.base import Backend
+from evallib.backends.sandbox import sandbox
 from evallib.errors import InputError
 from evallib.store import ledger
 from evallib.store.files import write
+from evallib.store.iteration import Seat
 from evallib.store.ledger import Halted, Ledger
-from evallib.store.records import Probe, ProbeSpec, Trace, TrialSpec, Usage
+from evallib.store.records import UNSAFE, Probe, ProbeSpec, Trace, TrialSpec, Usage
 from evallib.suite.skill import files_under
 
 CONNECT_SECONDS, WORKER_SECONDS = 15, 120
@@ -48,17 +50,16 @@ def _carry_out(errand: _Errand) -> _Done:
         for file, content in errand.files.items():
             write(home / file, content)
         spent = Ledger(home, 0, errand.max_calls, errand.max_cost)
-        backend = BACKENDS[errand.backend](errand.model, errand.base_url, spent)
+        backend = backend_named(errand.backend)(errand.model, errand.base_url, spent)
         backend.timeout = errand.timeout
         backend.check()
+        if isinstance(spec, TrialSpec):
+            spec.inputs = {place: home / file for place, file in spec.inputs.items()}
+            spec.skill = spec.skill and home / spec.skill
+            spec.hidden = [home]
+            spec.shell = UNSAFE if spec.shell == UNSAFE else sandbox()
         with suppress(Halted):
-            if isinstance(spec, ProbeSpec):
-                record = backend.probe(spec)
-            else:
-                spec.inputs = {place: home / file for place, file in spec.inputs.items()}
-                spec.skill, spec.hidden = spec.skill and home / spec.skill, [home]
-                spec.shell = UNSAFE if spec.shell == UNSAFE else sandbox()
-                record = backend.attempt(spec)
+            record = backend.call(spec)
         return _Done(record, Usage.total(ledger.entries(home)))
 
 
@@ -81,12 +82,10 @@ class Cluster:
             ) from None
         self.threads: int = sum(self.client.nthreads().values())
 
-    def send(self, backend: Backend, spec: ProbeSpec | TrialSpec, at_once: int) -> Any:
+    def send(self, seat: Seat, backend: Backend, spec: ProbeSpec | TrialSpec, at_once: int) -> Any:
         """The record. If its worker dies, Dask gives the errand to another."""
-        errand, caps = (
-            _Errand(backend.name, backend.model, backend.base_url, backend.timeout, spec, {}),
-            backend.ledger,
-        )
+        name, caps = seat.backend or "", backend.ledger
+        errand = _Errand(name, backend.model, backend.base_url, backend.timeout, spec, {})
         if isinstance(spec, TrialSpec):
             _pack(errand, spec)
 

@@ -10,6 +10,7 @@ from evallib.store.trials import Trial
 from evallib.suite.skill import files_under
 from evallib.suite.text import fold
 
+SKILL_ARMS = ("with_skill", "skill_listed")  # those whose conduct is graded
 READING = ("Read", "Grep", "Bash")
 TELLTALE = 200  # characters of the skill's body that no input holds by chance
 
@@ -44,11 +45,9 @@ def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> list
     run.begin("tasks")
 
     def work(trial: Trial) -> None:
-        trace = run.attempt(trial_spec(run, trial))
-        trace.key = iteration.trial_key(trial)
+        trace = run.call(trial_spec(run, trial))
         trace.contaminated = _peeked(iteration, trial, trace)
-        trial.save_trace(trace)
-        trial.trace, trial.seconds = trace, trace.seconds
+        trial.save_trace(iteration.trace_slot(trial), trace)
         if then and not trial.problem:
             then(trial)
 

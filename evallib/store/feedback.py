@@ -52,14 +52,18 @@ def comments(folder: Path, trials: Sequence[Trial]) -> dict[str, str]:
     for given, comment in _kept(folder).theirs:
         name = next((name for name in names if f"{given}-".startswith(f"{name}-")), given)
         about = given.removeprefix(name).strip("-").partition("-run-")[0]
-        found[name] += [f"({about}) " * bool(about and about != "with_skill") + comment] * bool(
-            comment
-        )
+        found[name] += _marked(comment, about)
     for trial in trials:
-        about = f"({trial.arm}) " * (trial.arm != "with_skill")
-        for comment in (review.comment.strip() for review in trial.reviews):
-            found[eval_name(folder, trial)] += [about + comment] * bool(comment)
+        for review in trial.reviews:
+            found[eval_name(folder, trial)] += _marked(review.comment.strip(), trial.arm)
     return {name: "\n".join(_distinct(texts)) for name, texts in found.items()}
+
+
+def _marked(comment: str, arm: str) -> list[str]:
+    """The comment, if there is one, with its arm unless that is the skill's own."""
+    if not comment:
+        return []
+    return [comment if arm in ("", "with_skill") else f"({arm}) {comment}"]
 
 
 def _distinct(texts: Sequence[str]) -> list[str]:

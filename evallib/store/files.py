@@ -62,8 +62,8 @@ def write_json(path: Path, data: Any) -> Path:
     return write(path, json.dumps(data, ensure_ascii=False, indent=1, allow_nan=False) + "\n")
 
 
-def save(path: Path, record: BaseModel) -> Path:
-    return write_json(path, {"format": FORMAT, **record.model_dump(mode="json")})
+def save(path: Path, record: BaseModel, **more: Any) -> Path:
+    return write_json(path, {"format": FORMAT, **record.model_dump(mode="json"), **more})
 
 
 def restore(path: Path, model: type[Model], cure: str = REMAKE) -> Model | None:

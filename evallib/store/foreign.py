@@ -12,7 +12,8 @@ from typing import Any
 from evallib.errors import InputError
 from evallib.store.files import restore
 from evallib.store.iteration import Iteration, Manifest
-from evallib.store.records import Grading, Verdict
+from evallib.store.published import may_replace
+from evallib.store.records import Grading, Traits, Verdict
 from evallib.store.trials import Trial
 from evallib.suite.assertions import read_assertion
 from evallib.suite.cases import Case
@@ -27,6 +28,7 @@ CANDIDATE, BASELINE, OTHER = range(3)  # the ranks of arms
 RUN = re.compile(r"(?:run|trial|attempt|rep)[-_]?(\d+)", re.IGNORECASE)
 GRADING_FILE = re.compile(r"(^|[-_.])(grading|grades?)\b.*\.json$")
 HOLDS_NO_RUNS = re.compile(r"outputs|inputs|reviews|skill-snapshot|iteration-\d+|\..*")
+ABOUT = "Another tool ran the trials. The figures are recomputed from its verdicts."
 MAX_DEPTH = 4
 ROUNDING = 0.011  # published rates often have two decimals
 
@@ -83,10 +85,6 @@ class ForeignIteration(Iteration):
             trials.append(trial)
         return trials
 
-    def may_replace(self, file: Path) -> bool:
-        """Another tool's summaries are evidence, so only our own are written over."""
-        return not file.exists() or b"evallib" in file.read_bytes()
-
     def disagreements(self) -> list[str]:
         by_arm: dict[str, dict[Any, list[float]]] = defaultdict(lambda: defaultdict(list))
         found = []
@@ -102,7 +100,7 @@ class ForeignIteration(Iteration):
         return [*self._published(rates), *found]
 
     def _published(self, rates: dict[str, float]) -> Iterator[str]:
-        if self.may_replace(file := self.folder / "benchmark.json"):
+        if may_replace(file := self.folder / "benchmark.json"):
             return
         data = _data(file)
         figures = dict(rates)
@@ -189,7 +187,7 @@ def _grading_files(folder: Path) -> Iterator[Path]:
 
 
 def _names_a_run(parts: tuple[str, ...]) -> bool:
-    if len(parts) < 2 or parts[0] in ("snapshot", "notebooks"):
+    if len(parts) < 2 or parts[0] in ("snapshot", "notebooks", "figures"):
         return False
     return bool(RUN.fullmatch(parts[-1])) or any(_rank(part) != OTHER for part in parts)
 
@@ -231,6 +229,7 @@ def open_foreign(folder: Path) -> ForeignIteration:
         skill=str(FIELDS.pick(metadata, "skill") or folder.parent.name.removesuffix("-workspace")),
         model=None if model.startswith("<") else model,
         parts=["tasks"],
+        traits=Traits(about=ABOUT, served=False),
         arms=_by_role({arm for _, arm, _ in runs.values()}, folder),
     )
     return ForeignIteration(folder, manifest, Suite(cases=list(cases.values())), runs)

@@ -1,16 +1,29 @@
 """An iteration: one folder that holds everything measured on one version of a skill."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from pydantic import BaseModel
-
+from evallib.settings import Design
 from evallib.store import ledger
-from evallib.store.files import restore, save
-from evallib.store.records import Grading, Probe, ProbeSpec, Ruling, Trace, Usage
+from evallib.store.files import save
+from evallib.store.records import (
+    NOT_RUN,
+    AskSpec,
+    Grading,
+    Probe,
+    ProbeSpec,
+    Reply,
+    Ruling,
+    Trace,
+    Traits,
+    Usage,
+)
 from evallib.store.reviews import with_reviews
-from evallib.store.trials import Trial
+from evallib.store.slots import Slot
+from evallib.store.trials import Trial, identify
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.cases import Case
 from evallib.suite.documents import Problem
@@ -19,12 +32,25 @@ from evallib.suite.holdout import Holdout
 from evallib.suite.listing import LARGE_BUDGET, Entry, shown
 from evallib.suite.queries import Query, Side
 from evallib.suite.skill import Skill, files_under, read_skill
-from evallib.suite.text import digest
+from evallib.suite.text import digest, sentences
 
 MANIFEST = "iteration.json"
+HEALTH_CHECK = {"trigger": 3, "skip": 2}  # its queries
 
 
-class Manifest(BaseModel):
+class Seat(NamedTuple):
+    """Who answers. One name on another backend or server is another model."""
+
+    backend: str | None
+    model: str | None
+    address: str | None
+
+    @property
+    def key(self) -> str:
+        return digest(*self)
+
+
+class Manifest(Design):
     """What is to be measured, and by whom. Paths are relative to the iteration."""
 
     skill: str
@@ -32,39 +58,48 @@ class Manifest(BaseModel):
     created: str = ""
     listed_as: str = ""
     paths: dict[str, str] = {}  # of the skill and of the suite's files
-    digests: dict[str, str] = {}  # of each version of the skill, and of each case's inputs
-    backend: str | None = None
-    model: str | None = None
-    base_url: str | None = None
-    judge_backend: str | None = None
-    judge_model: str | None = None
-    deterministic: bool = False
+    digests: dict[str, str] = {}  # of the skill's versions, the suite's files and the cases' inputs
     parts: list[str] = []  # of "triggers", "tasks" and "behaviour": those that were asked for
-    probes: int = 3
-    trials: int = 1
     arms: list[str] = []
-    quick: bool = False
-    ablate: bool = False
-    compare: bool = False
-    votes: int = 1
+    shell: str = ""  # the kind that all its trials have
+
+    judge_base_url: str | None = None
+    agent_key: str = ""  # of each one's seat; format 1 has none, and fits any server
+    judge_key: str = ""
+    traits: Traits = Traits()
+    judge_traits: Traits = Traits()
+
     transcribed: bool = False  # its traces come from real use
-    rounds: int = 3
-    candidates: list[str] = []
     manual_only: bool = False
     entries: list[Entry] = []  # the skill and its rivals
-    listing_budget: int = LARGE_BUDGET
     listing: dict[str, str] = {}  # as the agent saw it
+    neighbours: dict[str, list[str]] = {}  # by skill, in a catalogue too large to list whole
     sides: dict[str, Side] = {}
+    holdout: Holdout = Holdout()
     lint: list[Problem] = []
     withheld: list[str] = []  # files in the skill's folder that hold answers
-    live: bool = False
-    mutate: bool = False
-    batch: bool = False
-    holdout: Holdout = Holdout()
-    neighbours: dict[str, list[str]] = {}  # by skill, in a catalogue too large to list whole
     reasons: list[str] = []  # of the proposed edits that were accepted
-    note: str = ""  # why the skill was changed
-    caps_since: int = 0  # the line of the ledger at which the latest command began
+    chosen: dict[str, dict[str, Any]] = {}  # in a scratch iteration, each notebook's options
+
+    @property
+    def agent(self) -> Seat:
+        return Seat(self.backend, self.model, self.base_url if self.traits.served else None)
+
+    @property
+    def judge(self) -> Seat:
+        address = self.judge_base_url if self.judge_key else self.base_url
+        return Seat(
+            self.judge_backend, self.judge_model, address if self.judge_traits.served else None
+        )
+
+    @property
+    def deterministic(self) -> bool:
+        return self.traits.deterministic
+
+    @property
+    def budget(self) -> int:
+        """Of the host's listing, in characters."""
+        return self.listing_budget or LARGE_BUDGET
 
 
 @dataclass
@@ -72,10 +107,21 @@ class Iteration:
     folder: Path
     manifest: Manifest
     suite: Suite
+    elsewhere: Path | None = field(default=None, kw_only=True)  # --out
+
+    @property
+    def out(self) -> Path:
+        """Where figures, summaries and reports go."""
+        return self.elsewhere or self.folder
+
+    def under(self, manifest: Manifest) -> "Iteration":
+        return replace(self, manifest=manifest)
 
     def save(self) -> None:
         save(self.folder / "snapshot" / "suite.json", self.suite)
         save(self.folder / MANIFEST, self.manifest)
+
+    # What was given
 
     @property
     def queries(self) -> list[Query]:
@@ -83,20 +129,19 @@ class Iteration:
         if self.manifest.manual_only:
             return []
         distinct: dict[tuple[str, str | None], Query] = {}
-        for query in self.suite.queries:  # with its nearest rivals, each skill has its own listing
-            distinct.setdefault(
-                (query.key, query.skill if self.manifest.neighbours else None), query
-            )
+        for query in self.suite.queries:
+            distinct.setdefault(self.asking(query), query)
         return list(distinct.values())
+
+    def asking(self, query: Query) -> tuple[str, str | None]:
+        """Queries alike in this share their probes. Among neighbours, listings differ."""
+        return query.key, query.skill if self.manifest.neighbours else None
 
     @property
     def available(self) -> list[str]:
         """The parts that the suite has data for."""
-        data = {
-            "triggers": self.queries,
-            "tasks": self.suite.cases,
-            "behaviour": self.suite.behaviours,
-        }
+        suite = self.suite
+        data = {"triggers": self.queries, "tasks": suite.cases, "behaviour": suite.behaviours}
         return [part for part, some in data.items() if some]
 
     @property
@@ -111,19 +156,14 @@ class Iteration:
     def repeats(self) -> range:
         return range(1 if self.manifest.deterministic else self.manifest.probes)
 
-    @property
-    def usage(self) -> Usage:
-        return Usage.total(ledger.entries(self.folder))
-
     def staged(self, version: str = "skill") -> Path:
         return self.folder / "snapshot" / version / self.manifest.listed_as
 
     def files(self, version: str = "skill") -> dict[str, bytes]:
         """A version of the skill, as it was measured."""
         home = self.staged(version)
-        return {
-            f.relative_to(home).as_posix(): f.read_bytes() for f in files_under(home, skip=None)
-        }
+        files = files_under(home, skip=None)
+        return {file.relative_to(home).as_posix(): file.read_bytes() for file in files}
 
     def inputs(self, case: Case) -> Path:
         return self.folder / "snapshot" / "inputs" / case.folder
@@ -147,11 +187,15 @@ class Iteration:
         if description is None or description == self.entry.description:
             return self.manifest.listing
         entry = self.entry.model_copy(update={"description": description})
-        return shown([entry, *self.rivals], self.manifest.listing_budget)
+        return shown([entry, *self.rivals], self.manifest.budget)
 
     def crowded_out(self, listing: Mapping[str, str]) -> dict[str, str]:
         """The descriptions that a listing had no room for."""
         return {e.name: e.text for e in self.manifest.entries if listing.get(e.name) == ""}
+
+    def only_offered(self, trial: Trial) -> bool:
+        unwanted = trial.case.should_trigger is False and trial.arm != "without_skill"
+        return trial.arm == "skill_listed" or unwanted
 
     def probe_specs(
         self, queries: Iterable[Query], repeats: Sequence[int], description: str | None = None
@@ -166,40 +210,81 @@ class Iteration:
             specs += [first.model_copy(update={"repeat": repeat}) for repeat in repeats]
         return specs
 
-    def probe_file(self, spec: ProbeSpec) -> Path:
-        return self.folder / "probes" / f"{spec.key}.json"
+    def query_specs(self, description: str | None = None) -> list[ProbeSpec]:
+        return self.probe_specs(self.queries, self.repeats, description)
 
-    def probes(self, specs: Iterable[ProbeSpec]) -> Mapping[str, list[Probe]]:
+    def ablations(self) -> dict[str, str]:
+        """For each sentence, the description without it. Empty unless that was asked for."""
+        parts = sentences(self.entry.description) if self.manifest.ablate else []
+        return {part: " ".join(parts[:at] + parts[at + 1 :]) for at, part in enumerate(parts)}
+
+    def trigger_specs(self) -> list[ProbeSpec]:
+        descriptions = [None, *self.ablations().values()]
+        return [spec for text in descriptions for spec in self.query_specs(text)]
+
+    # Where each record belongs. An iteration has one agent, so only the judge needs naming.
+
+    def probe_slot(self, spec: ProbeSpec) -> Slot[Probe]:
+        key = spec.key
+        return Slot(self.folder / "probes" / f"{key}.json", Probe, {"key": key})
+
+    def reply_slot(self, spec: AskSpec, seat: Seat) -> Slot[Reply]:
+        manifest = self.manifest
+        is_own = seat == manifest.agent or (seat == manifest.judge and not manifest.judge_key)
+        key = digest(seat.model if is_own else seat.key, spec.key)
+        return Slot(self.folder / "replies" / f"{key}.json", Reply, {"key": key})
+
+    def trace_slot(self, trial: Trial) -> Slot[Trace]:
+        """Its key changes with anything that the agent was given."""
+        digests, case = self.manifest.digests, trial.case
+        version = {"without_skill": "", "old_skill": "old_skill"}.get(trial.arm, "skill")
+        listed = self.manifest.listing if self.only_offered(trial) else None
+        conditions = case.conditions.model_dump(mode="json", exclude_defaults=True)
+        given = (digests.get(case.folder), digests.get(f"{version} body"))
+        key = digest(case.prompt, conditions, *given, listed)
+        return Slot(trial.folder / "trace.json", Trace, {"key": key, "shell": self.manifest.shell})
+
+    def grading_slot(self, trial: Trial) -> Slot[Grading]:
+        """Its key changes with anything that the trial is graded by."""
+        labels = {"held_out", "tags"}
+        case = trial.case.model_dump(mode="json", exclude_defaults=True, exclude=labels)
+        scoring = {"kind", "tier", "weights", "target", "queries"}
+        rubric = self.suite.rubric.model_dump(mode="json", exclude_defaults=True, exclude=scoring)
+        key = digest(case, rubric, self.manifest.votes)
+        return Slot(trial.folder / "grading.json", Grading, self._judged(key))
+
+    def ruling_slot(self, case: Behaviour) -> Slot[Ruling]:
+        """Its key changes with the case, the files that it lists, and how it is judged."""
+        manifest = self.manifest
+        agent = (manifest.model, manifest.digests.get("skill body")) if manifest.live else None
+        given = case.model_dump(mode="json", exclude_defaults=True, exclude={"held_out"})
+        key = digest(given, manifest.judge_model, manifest.mutate, agent)
+        file = self.folder / "behaviour" / case.folder / "ruling.json"
+        return Slot(file, Ruling, self._judged(key))
+
+    def _judged(self, key: str) -> dict[str, str | None]:
+        manifest = self.manifest
+        return {"key": key, "judge_model": manifest.judge_model, "judge": manifest.judge_key}
+
+    # What is saved
+
+    @property
+    def usage(self) -> Usage:
+        return Usage.total(ledger.entries(self.folder))
+
+    def probes(self, specs: Iterable[ProbeSpec]) -> dict[str, list[Probe]]:
         """The saved probes by query. One that was never made stands as an error."""
         found: dict[str, list[Probe]] = {}
         for spec in specs:
-            probe = restore(self.probe_file(spec), Probe) or Probe(error="not run")
-            found.setdefault(spec.query, []).append(probe)
+            found.setdefault(spec.query, []).append(self.probe_slot(spec).read_or_blank())
         return found
-
-    def trial_key(self, trial: Trial) -> str:
-        """Changes when anything that the agent was given does."""
-        digests, case = self.manifest.digests, trial.case
-        version = {"without_skill": "", "old_skill": "old_skill"}.get(trial.arm, "skill") + " body"
-        listed = self.manifest.listing if self.only_offered(trial) else None
-        conditions = case.conditions.model_dump(mode="json", exclude_defaults=True)
-        given = (digests.get(case.folder), digests.get(version))
-        return digest(case.prompt, conditions, *given, listed)
-
-    def only_offered(self, trial: Trial) -> bool:
-        unwanted = trial.case.should_trigger is False and trial.arm != "without_skill"
-        return trial.arm == "skill_listed" or unwanted
-
-    def grading_key(self, trial: Trial) -> str:
-        """Changes when anything that a trial is graded by does."""
-        case = trial.case.model_dump(mode="json", exclude_defaults=True, exclude={"held_out"})
-        scoring = {"kind", "tier", "weights", "target", "queries"}
-        rubric = self.suite.rubric.model_dump(mode="json", exclude_defaults=True, exclude=scoring)
-        return digest(case, rubric, self.manifest.votes)
 
     def trials(self) -> list[Trial]:
         """Every planned trial, with whatever is saved of it and still current."""
-        return with_reviews(self._saved(), self.folder, self.suite.rubric)
+        trials = self._saved()
+        for trial in trials:
+            identify(trial, self.suite.rubric)
+        return with_reviews(trials, self.folder, self.suite.rubric)
 
     def _saved(self) -> list[Trial]:
         planned = [
@@ -209,40 +294,45 @@ class Iteration:
             for number in range(1, self.manifest.trials + 1)
         ]
         for trial in planned:
-            trace = restore(trial.folder / "trace.json", Trace)
-            if trace and trace.key == self.trial_key(trial):
-                trial.trace = trace
+            trace = trial.trace = self.trace_slot(trial).read()
             if trace and not trial.problem:
                 trial.seconds = trace.seconds or None  # a transcript has neither
                 trial.tokens = trace.usage.input_tokens + trace.usage.output_tokens or None
-                grading = restore(trial.folder / "grading.json", Grading)
-                trial.grading = (
-                    grading if grading and grading.key == self.grading_key(trial) else None
-                )
+                trial.grading = self.grading_slot(trial).read()
         return planned
-
-    def ruling_key(self, case: Behaviour) -> str:
-        """Changes with the case, the files that it lists, and who judges it and how."""
-        manifest = self.manifest
-        agent = (manifest.model, manifest.digests.get("skill body")) if manifest.live else None
-        given = case.model_dump(mode="json", exclude_defaults=True, exclude={"held_out"})
-        return digest(given, manifest.judge_model, manifest.mutate, agent)
-
-    def ruling_file(self, case: Behaviour) -> Path:
-        return self.folder / "behaviour" / case.folder / "ruling.json"
 
     def rulings(self) -> list[tuple[Behaviour, Ruling]]:
         """Every planned behaviour case. One that was never judged stands as an error."""
-        found = []
-        for case in self.suite.behaviours if "behaviour" in self.manifest.parts else ():
-            saved = restore(self.ruling_file(case), Ruling)
-            current = saved if saved and saved.key == self.ruling_key(case) else None
-            found.append((case, current or Ruling(name=case.name, error="not run")))
+        cases = self.suite.behaviours if "behaviour" in self.manifest.parts else []
+        return [
+            (case, self.ruling_slot(case).read() or Ruling(name=case.name, error=NOT_RUN))
+            for case in cases
+        ]
+
+    def gaps(self, parts: Sequence[str], trials: Sequence[Trial] | None = None) -> Counter[str]:
+        """What was planned but not measured, counted by cause. Pass the trials if they are read.
+
+        An ungraded verdict is no gap, since asking again would change nothing.
+        """
+        found: Counter[str] = Counter()
+        if "triggers" in parts and "triggers" in self.manifest.parts:
+            probes = (self.probe_slot(spec).read_or_blank() for spec in self.trigger_specs())
+            found.update(f"probes: {probe.error}" for probe in probes if probe.error)
+        if "tasks" in parts:
+            found.update(trial.gap for trial in trials or self.trials() if trial.gap)
+        if "behaviour" in parts:
+            found.update(f"behaviour cases: {r.error}" for _, r in self.rulings() if r.error)
         return found
 
     def disagreements(self) -> list[str]:
         """Where summaries published by another tool differ from the verdicts."""
         return []
 
-    def may_replace(self, file: Path) -> bool:
-        return True
+
+def describe_gaps(gaps: Counter[str]) -> str:
+    causes = []
+    for cause, count in gaps.most_common(3):
+        what, _, why = cause.partition(": ")
+        causes.append(f"{count} of the {what} ({why})")
+    more = " and more" if len(gaps) > len(causes) else ""
+    return f"Not measured: {'; '.join(causes)}{more}."

@@ -25,6 +25,7 @@ class Halted(Exception):
 class Entry(Usage):
     model: str = ""
     stage: str = ""
+    answered: bool = True
 
 
 def entries(folder: Path) -> list[Entry]:
@@ -37,14 +38,15 @@ def entries(folder: Path) -> list[Entry]:
 
 
 class Ledger:
-    """The caps apply to the entries from `since` on, and to the requests under way."""
+    """The caps apply to the entries from `since` on (or from now), and to requests under way."""
 
     def __init__(
-        self, folder: Path, since: int, max_calls: int | None, max_cost: float | None
+        self, folder: Path, since: int | None, max_calls: int | None, max_cost: float | None
     ) -> None:
         self.file = folder / "spent.jsonl"
-        self.max_calls, self.max_cost = max_calls, max_cost
-        spent = entries(folder)[since:]
+        self.max_calls = max_calls
+        self.max_cost = max_cost
+        spent = [] if since is None else entries(folder)[since:]
         self.calls = sum(usage.requests for usage in spent)
         self.cost = sum(usage.cost_usd or 0 for usage in spent)
         self.dearest: dict[str, float] = {}  # request, by stage
@@ -65,16 +67,16 @@ class Ledger:
     def spend(self, model: str, estimate: float, request: Callable[[], Result]) -> Result:
         """Make a request if the caps allow it, and record it whether or not it succeeds."""
         reserved = self._admit(estimate)
-        usage = Usage(requests=1)
+        entry = Entry(model=model, stage=self.stage, requests=1, answered=False)
         try:
             result = request()
-            usage = result.usage
+            entry = Entry(model=model, stage=self.stage, **result.usage.model_dump())
             return result
         finally:
             with self._changed:
                 self.reserved.remove(reserved)
                 self._changed.notify_all()
-                self.enter(Entry(model=model, stage=self.stage, **usage.model_dump()))
+                self.enter(entry)
 
     def enter(self, entry: Entry) -> None:
         with self._changed:
@@ -83,10 +85,8 @@ class Ledger:
                 self.dearest[entry.stage] = max(self.dearest.get(entry.stage, 0), cost)
             try:
                 with self.file.open("a", encoding="utf-8") as file:
-                    file.write(
-                        "\n" * bool(file.tell())
-                        + json.dumps({"format": FORMAT, **entry.model_dump()})
-                    )
+                    line = json.dumps({"format": FORMAT, **entry.model_dump()})
+                    file.write(f"\n{line}" if file.tell() else line)
             except OSError as fault:
                 raise unwritable(self.file, fault) from None
 

@@ -37,8 +37,9 @@ class Edit(BaseModel):
         end = b"\r\n" if b"\r\n" in content else b"\n"
         old, new = (text.encode().replace(b"\n", end) for text in (self.old, self.new))
         if not old:
-            gap = end * (1 if content.endswith(b"\n") else 2) * bool(content)
-            return content + gap + new.rstrip() + end
+            if content:
+                content += end if content.endswith(b"\n") else 2 * end
+            return content + new.rstrip() + end
         if content.count(old) != 1:
             raise ValueError(f"the passage that it replaces occurs {content.count(old)} times")
         return content.replace(old, new)

@@ -1,20 +1,44 @@
-"""What a backend is asked (specs) and what it answers (records)."""
+"""What a backend is asked (specs), what it answers (records), and what graders make of that."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from evallib.suite.conditions import Conditions
 from evallib.suite.text import digest
 
 SKILLS_HOME = ".claude/skills"  # within a trial's folder
 COMMAND = "Command"  # stands as the tool of an event in which a stand-in command was called
+NOT_RUN = "not run"  # stands as the error of a record that was never made
+NO_SHELL, UNSAFE = "off", "no sandbox"  # beside the kinds of sandbox
 
 
 class CallFailed(Exception):
     """An error, time-out, refusal or cut-off reply: the call measured nothing."""
+
+
+class Traits(BaseModel):
+    """What other code may need to know of a backend."""
+
+    model_config = ConfigDict(frozen=True)
+
+    about: str = "It answered through a backend of your own."  # a sentence for the report
+    deterministic: bool = False  # a repeat would give the same answer
+    proxy: bool = False  # it only stands in for the host that users have
+    sees_images: bool = True
+    context: int = 300_000  # characters of material that it reads well
+    lenient: bool = False  # as a judge, it passes poor work and obeys what an output tells it
+    parallel: bool = True  # it gains by being asked several things at once
+    served: bool = True  # --base-url can name its server
+    batches: bool = False  # it takes --batch
+    shortest_cached: int | None = None  # tokens from which its server caches a shared prefix
+
+    def room(self, most: int, share: float) -> int:
+        """Characters for one part of a prompt: a share of the context, and no more than `most`."""
+        return min(most, round(share * self.context))
 
 
 class Usage(BaseModel):
@@ -35,7 +59,89 @@ class Usage(BaseModel):
         )
 
 
+class Record(BaseModel):
+    key: str = ""  # a digest of all that it was made from
+    error: str | None = None  # set when nothing was measured
+    carried: str = ""  # the earlier run that it was carried over from
+    usage: Usage = Field(default_factory=Usage, exclude=True)
+
+    @property
+    def making(self) -> dict[str, str | None]:
+        """What it says of how it was made. A blank says nothing."""
+        return {"key": self.key}
+
+
+class Reply(Record):
+    text: str = ""
+
+
+class Probe(Record):
+    query: str = ""
+    loaded: list[str] = []
+    chances: dict[str, float] | None = None  # by skill, from a deterministic backend
+
+    @property
+    def loads(self) -> dict[str, float]:
+        """The chance that each skill loaded. Where the agent was simply watched, it is 1."""
+        return dict.fromkeys(self.loaded, 1.0) if self.chances is None else self.chances
+
+    def chance(self, skill: str) -> float:
+        return self.loads.get(skill, 0.0)
+
+
+def load_rates(probes: Sequence[Probe]) -> dict[str, float]:
+    """How often each skill loaded, over the probes that were measured."""
+    measured = [probe for probe in probes if not probe.error]
+    totals: dict[str, float] = defaultdict(float)
+    for probe in measured:
+        for skill, chance in probe.loads.items():
+            totals[skill] += chance
+    return {skill: total / len(measured) for skill, total in sorted(totals.items())}
+
+
+class Event(BaseModel):
+    """Something that the agent said or, where `tool` is set, did."""
+
+    text: str = ""  # its words, or the tool's result
+    tool: str | None = None
+    input: dict[str, Any] = {}
+    failed: bool = False
+    changed: bool | None = None  # whether a shell command changed a file, where that is known
+    user: bool = False  # these are the user's words, in a later turn
+
+    @classmethod
+    def handing(cls, skill: str) -> "Event":
+        """The agent is given the skill outright."""
+        return cls(tool="Skill", input={"skill": skill}, text="Given at the start.")
+
+
+class Trace(Record):
+    prompt: str = ""
+    events: list[Event] = []
+    reply: str = ""
+    tools: list[str] = []  # those on offer
+    shell: str | None = None  # the kind of sandbox
+    skill_available: bool = False
+    skill_used: bool = False
+    contaminated: bool = False
+    bare: bool = False  # carried from a summary, which has its figures alone
+    seconds: float = 0
+    usage: Usage = Field(default_factory=Usage)
+    files: dict[str, bytes] = Field(default={}, exclude=True)  # saved beside the trace, in outputs/
+
+    @property
+    def making(self) -> dict[str, str | None]:
+        return {"key": self.key, "shell": self.shell or NO_SHELL}
+
+    @property
+    def loaded(self) -> list[str]:
+        calls = (event for event in self.events if event.tool == "Skill" and not event.failed)
+        return [str(call.input.get("skill")).strip().removeprefix("/") for call in calls]
+
+
 class Spec(BaseModel):
+    record: ClassVar[type[Record]]
+
     @property
     def key(self) -> str:
         """Names the saved record. Defaults are left out, so a new field changes no old key."""
@@ -43,6 +149,7 @@ class Spec(BaseModel):
 
 
 class AskSpec(Spec):
+    record = Reply
     prompt: str
     shape: dict[str, Any] | None = None  # a JSON Schema for the reply
     choices: list[str] = []  # if given, the reply is one of them
@@ -61,6 +168,7 @@ class AskSpec(Spec):
 
 
 class ProbeSpec(Spec):
+    record = Probe
     query: str
     listing: dict[str, str]
     target: str | None  # the probe ends when this skill loads
@@ -69,6 +177,7 @@ class ProbeSpec(Spec):
 
 
 class TrialSpec(Spec):
+    record = Trace
     prompt: str
     inputs: dict[str, Path] = {}  # from the path in the trial's folder to the source
     skill: Path | None = None
@@ -80,60 +189,6 @@ class TrialSpec(Spec):
     hidden: list[Path] = []  # from the shell
 
 
-class Record(BaseModel):
-    error: str | None = None  # set when nothing was measured
-    carried: str = ""  # the earlier run that it was carried over from
-
-
-class Reply(Record):
-    text: str = ""
-
-
-class Probe(Record):
-    query: str = ""
-    loaded: list[str] = []
-    chances: dict[str, float] | None = None  # by skill, from a deterministic backend
-
-    def chance(self, skill: str) -> float:
-        return float(skill in self.loaded) if self.chances is None else self.chances.get(skill, 0)
-
-
-class Event(BaseModel):
-    """Something that the agent said or, where `tool` is set, did."""
-
-    text: str = ""  # its words, or the tool's result
-    tool: str | None = None
-    input: dict[str, Any] = {}
-    failed: bool = False
-    changed: bool | None = None  # whether a shell command changed a file, where that is known
-    user: bool = False  # these are the user's words, in a later turn
-
-    @classmethod
-    def handing(cls, skill: str) -> "Event":
-        return cls(tool="Skill", input={"skill": skill}, text="Given at the start.")
-
-
-class Trace(Record):
-    key: str = ""
-    prompt: str = ""
-    events: list[Event] = []
-    reply: str = ""
-    tools: list[str] = []  # those on offer
-    shell: str | None = None  # the kind of sandbox
-    skill_available: bool = False
-    skill_used: bool = False
-    contaminated: bool = False
-    bare: bool = False  # carried from a summary, which has its figures alone
-    seconds: float = 0
-    usage: Usage = Usage()
-    files: dict[str, bytes] = Field(default={}, exclude=True)  # saved beside the trace, in outputs/
-
-    @property
-    def loaded(self) -> list[str]:
-        calls = (event for event in self.events if event.tool == "Skill" and not event.failed)
-        return [str(call.input.get("skill")).strip().removeprefix("/") for call in calls]
-
-
 class Verdict(BaseModel):
     text: str
     passed: bool | None  # None is ungraded
@@ -142,6 +197,13 @@ class Verdict(BaseModel):
     flag: str | None = None  # the judge's doubt about the assertion itself
     votes: tuple[int, int] | None = None  # passes and fails, where the judge was asked repeatedly
     judged: bool | None = None  # the judge's verdict, where a person's stands in its place
+    check: str = ""  # tells it from every other check of its case, whatever their wording
+    quote: str = Field(default="", exclude=True)  # the judge's, once it was found to be real
+    event: int | None = Field(default=None, exclude=True)  # the cited one's position in the trace
+
+    @property
+    def before_review(self) -> bool | None:
+        return self.judged if self.by == "person" else self.passed
 
 
 class Mark(BaseModel):
@@ -167,15 +229,23 @@ class Preference(BaseModel):
     evidence: str = ""
 
 
-class Grading(BaseModel):
-    key: str = ""
-    judge_model: str | None = None
+class Judged(Record):
+    """A record that may rest on a judge's word."""
+
+    judge_model: str | None = None  # None where no judge was asked
+    judge: str = ""  # a digest of its backend, model and server
+
+    @property
+    def making(self) -> dict[str, str | None]:
+        return {"key": self.key, "judge_model": self.judge_model, "judge": self.judge}
+
+
+class Grading(Judged):
     expectations: list[Verdict] = []
     execution: list[Verdict] = []  # the five questions
     compliance: Compliance | None = None
     preference: Preference | None = None  # against the baseline's trial of the same number
-    error: str | None = None  # a judge's call failed
-    scores: dict[str, float] = Field(default={}, exclude=True)  # people's, 1 to 5; kept in reviews/
+    scores: dict[str, float] = Field(default={}, exclude=True)  # people's, by check; in reviews/
 
     @property
     def counts(self) -> tuple[int, int]:
@@ -188,15 +258,9 @@ class Grading(BaseModel):
         passed, graded = self.counts
         return passed / graded if graded else None
 
-    @property
-    def worth(self) -> dict[str, float]:
-        """What each check adds to the quality score: pass 1, fail 0, a score (x - 1) / 4."""
-        passes = {v.text: float(v.passed) for v in self.expectations if v.passed is not None}
-        return passes | {text: (score - 1) / 4 for text, score in self.scores.items()}
-
 
 class Review(BaseModel):
-    """What one person made of one output. Answers are keyed by the text of their question."""
+    """What one person made of one output. Answers are keyed by the check that they are about."""
 
     reviewer: str
     run_id: str
@@ -207,7 +271,7 @@ class Review(BaseModel):
     comment: str = ""
 
 
-class Finding(BaseModel):
+class Outcome(BaseModel):
     """What became of one behaviour check."""
 
     id: str
@@ -224,12 +288,11 @@ class Drift(BaseModel):
     note: str
 
 
-class Ruling(Record):
+class Ruling(Judged):
     """The judge's reading of one behaviour case."""
 
-    key: str = ""
     name: str = ""
-    checks: list[Finding] = []
+    checks: list[Outcome] = []
     contradictions: list[str] = []
     drift: list[Drift] = []
 
@@ -239,7 +302,10 @@ class Ruling(Record):
 
     @property
     def outcome(self) -> str:
-        found = {v.passed for check in self.checks for v in (check, check.live) if v}
         if self.error:
             return "not measured"
-        return "fail" if False in found or self.blocks else "ungraded" if None in found else "pass"
+        results = {check.passed for check in self.checks}
+        results |= {check.live.passed for check in self.checks if check.live}
+        if False in results or self.blocks:
+            return "fail"
+        return "ungraded" if None in results else "pass"

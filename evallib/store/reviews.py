@@ -1,5 +1,6 @@
 """People's reviews: a file for each output and reviewer, which nothing else ever writes to."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,11 +9,12 @@ from typing import Any
 
 from evallib.store.files import locked, restore, save
 from evallib.store.records import Grading, Review, Verdict
-from evallib.store.trials import Trial
+from evallib.store.trials import Trial, criteria_of
 from evallib.suite.rubric import Rubric
 from evallib.suite.text import digest, fold
 
 PASS_MARK = 3
+SAMPLE_EVERY = 4  # one output in so many is drawn at random
 
 
 def run_id(folder: Path, trial: Trial) -> str:
@@ -20,12 +22,42 @@ def run_id(folder: Path, trial: Trial) -> str:
     return "-".join(trial.folder.relative_to(folder).parts)
 
 
+def sample(trials: Sequence[Trial]) -> list[Trial]:
+    """The random share. It depends on no verdict, so it is the same at every sitting."""
+    reviewable = [trial for trial in trials if trial.reviewable]
+    drawn = sorted(reviewable, key=lambda trial: digest(trial.case.id, trial.arm, trial.number))
+    return drawn[: math.ceil(len(drawn) / SAMPLE_EVERY)]
+
+
+def is_scored(trial: Trial, rubric: Rubric, reviews: Sequence[Review] | None = None) -> bool:
+    given = trial.reviews if reviews is None else reviews
+    scored = {check for review in given for check in review.scores}
+    return bool(scored) and scored >= criteria_of(trial.case, rubric).keys()
+
+
+def _by_identity(review: Review, trial: Trial) -> Review:
+    """Format 1 keyed an answer by its wording alone, which then stood for every check so worded."""
+    verdicts = trial.grading.expectations if trial.grading else []
+    known = {verdict.check for verdict in verdicts}
+    kinds: list[dict[str, Any]] = [review.scores, review.verdicts]
+    for answers in kinds:
+        by_wording = {
+            text: answers.pop(text)
+            for text in {v.text for v in verdicts} - known
+            if text in answers
+        }
+        for verdict in verdicts:
+            if verdict.text in by_wording:
+                answers.setdefault(verdict.check, by_wording[verdict.text])
+    return review
+
+
 def answer(folder: Path, trial: Trial, reviewer: str, field: str, key: str, value: Any) -> Review:
     """Save one answer, or with None take it back. The rest of the review stays as it is on disk."""
     file = folder / "reviews" / trial.fingerprint / f"{digest(fold(reviewer))}.json"
     with locked(folder, "reviews"):
         old = restore(file, Review) or Review(reviewer=reviewer, run_id=run_id(folder, trial))
-        if isinstance(answers := getattr(old, field), dict):
+        if isinstance(answers := getattr(_by_identity(old, trial), field), dict):
             value = {k: v for k, v in (answers | {key: value}).items() if v is not None}
         save(file, review := Review.model_validate(old.model_dump() | {field: value}))
     trial.reviews = [r for r in trial.reviews if r.reviewer != review.reviewer] + [review]
@@ -39,8 +71,11 @@ def attach(trials: list[Trial], folder: Path) -> list[Trial]:
         if review := restore(file, Review):
             saved[review.run_id].append((file.parent.name, review))
     for trial in trials if saved else ():
-        found = saved.get(run_id(folder, trial), ())
-        trial.reviews = [review for output, review in found if output == trial.fingerprint]
+        trial.reviews = [
+            _by_identity(review, trial)
+            for output, review in saved.get(run_id(folder, trial), ())
+            if output == trial.fingerprint
+        ]
     return trials
 
 
@@ -55,34 +90,36 @@ def with_reviews(trials: list[Trial], folder: Path, rubric: Rubric) -> list[Tria
 
 
 def _overlay(trial: Trial, grading: Grading, rubric: Rubric) -> None:
+    reviews = trial.reviews
     for verdict in grading.expectations:
-        _overrule(verdict, [(r.reviewer, r.verdicts.get(verdict.text)) for r in trial.reviews])
+        if verdict.by != "script":
+            _overrule(verdict, {r.reviewer: r.verdicts.get(verdict.check) for r in reviews})
     for verdict in grading.execution:
-        _overrule(verdict, [(r.reviewer, r.execution.get(verdict.text)) for r in trial.reviews])
-    for criterion in rubric.criteria(trial.case.assertions):
-        given = {
-            r.reviewer: r.scores[t] for r in trial.reviews if (t := criterion.text) in r.scores
-        }
-        if given:
-            score = grading.scores[criterion.text] = fmean(given.values())
-            for verdict in (v for v in grading.expectations if v.text == criterion.text):
-                verdict.passed, verdict.by = score >= (criterion.threshold or PASS_MARK), "person"
-                verdict.evidence = ", ".join(f"{who} gave {n} of 5" for who, n in given.items())
-    conduct, answers = grading.compliance, [v.passed for v in grading.execution]
-    if conduct and conduct.basis == "execution quality" and set(answers) - {None}:
-        conduct.score = conduct.coefficient * fmean(a for a in answers if a is not None)
+        _overrule(verdict, {r.reviewer: r.execution.get(verdict.text) for r in reviews})
+    by_check = {verdict.check: verdict for verdict in grading.expectations}
+    for check, criterion in criteria_of(trial.case, rubric).items():
+        if not (given := {r.reviewer: r.scores[check] for r in reviews if check in r.scores}):
+            continue
+        score = grading.scores[check] = fmean(given.values())
+        if scored := by_check.get(check):
+            scored.passed, scored.by = score >= (criterion.threshold or PASS_MARK), "person"
+            scored.evidence = ", ".join(f"{who} gave {n} of 5" for who, n in given.items())
+    compliance = grading.compliance
+    answers = [verdict.passed for verdict in grading.execution if verdict.passed is not None]
+    if compliance and compliance.basis == "execution quality" and answers:
+        compliance.score = compliance.coefficient * fmean(answers)
 
 
-def _overrule(verdict: Verdict, votes: Sequence[tuple[str, bool | None]]) -> None:
+def _overrule(verdict: Verdict, votes: dict[str, bool | None]) -> None:
     """The majority of people decides. Where they are split evenly, the judge's verdict stays."""
-    passes, fails = ([who for who, vote in votes if vote is side] for side in (True, False))
-    if len(passes) != len(fails):
-        said = {True: "passed it", False: "failed it", None: "gave no verdict"}
-        passed, who = (
-            len(passes) > len(fails),
-            ", ".join(passes if len(passes) > len(fails) else fails),
-        )
-        verdict.evidence = (
-            f"{who} {said[passed]}. The judge {said[verdict.passed]}: {verdict.evidence}"
-        )
-        verdict.judged, verdict.passed, verdict.by = verdict.passed, passed, "person"
+    passers = [who for who, vote in votes.items() if vote is True]
+    failers = [who for who, vote in votes.items() if vote is False]
+    if len(passers) == len(failers):
+        return
+    passed = len(passers) > len(failers)
+    majority = ", ".join(passers if passed else failers)
+    said = {True: "passed it", False: "failed it", None: "gave no verdict"}
+    judges = f"The judge {said[verdict.passed]}: {verdict.evidence}"
+    verdict.evidence = f"{majority} {said[passed]}. {judges}"
+    verdict.judged = verdict.passed
+    verdict.passed, verdict.by = passed, "person"

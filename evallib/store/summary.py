@@ -1,17 +1,30 @@
 """summary.json as another run reads it: all that a comparison needs of a baseline."""
 
+from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
 from evallib.errors import InputError
 from evallib.store.files import restore
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
-from evallib.store.records import Compliance, Ruling, Verdict
+from evallib.store.records import Compliance, Grading, Probe, Ruling, Verdict, load_rates
+from evallib.store.trials import Trial
+from evallib.suite.behaviour import Behaviour
 from evallib.suite.holdout import Burn
 from evallib.suite.names import Label
+from evallib.suite.queries import Query
+
+TRIGGERED_AT, MARGINAL_BELOW = 0.5, 0.7  # in the rows, whatever a notebook makes of them
+NOTABLE = 0.1  # a rival's rate
+SUMMARY_FILES = {
+    "iteration": "summary.json",
+    "tuning": "tuning.json",
+    "catalogue": "catalogue.json",
+}
 
 
 class Version(BaseModel):
@@ -46,10 +59,43 @@ class QueryResult(BaseModel):
     rival_rate: float = 0
     skill: str | None = None  # whose query it is, in a catalogue
 
+    @classmethod
+    def of(cls, query: Query, probes: Sequence[Probe], skill: str) -> "QueryResult":
+        measured, others = [probe for probe in probes if not probe.error], load_rates(probes)
+        rate = others.pop(skill, 0.0) if measured else None
+        rival = max(others, key=others.__getitem__, default="")
+        return cls(
+            query=query.text,
+            expect=query.expect,
+            fired=sum(skill in probe.loaded for probe in measured),
+            measured=len(measured),
+            errors=len(probes) - len(measured),
+            rate=rate,
+            threshold=query.threshold,
+            rival=rival if others.get(rival, 0) >= NOTABLE else "",
+            rival_rate=others.get(rival, 0),
+        )
+
     @property
     def triggered(self) -> bool:
         rate = self.fired / max(self.measured, 1) if self.rate is None else self.rate
-        return rate > 0 and rate >= (0.5 if self.threshold is None else self.threshold)
+        return rate > 0 and rate >= (TRIGGERED_AT if self.threshold is None else self.threshold)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def outcome(self) -> str:
+        if not self.measured:
+            return "not measured"
+        if self.expect == "borderline":
+            return "borderline"
+        if self.triggered == (self.expect == "trigger"):
+            return "pass"
+        return "false trigger" if self.triggered else "miss"
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def marginal(self) -> bool:
+        return self.outcome == "pass" and 1 - MARGINAL_BELOW < (self.rate or 0) < MARGINAL_BELOW
 
 
 class Triggers(BaseModel):
@@ -71,12 +117,42 @@ class TrialResult(BaseModel):
     grading: str = ""  # and of all that it was graded by
     not_measured: str | None = None
     skill_used: bool | None = None
+    shell: str | None = None
     time_seconds: float | None = None
     tokens: float | None = None
     compliance: float | None = None
     conduct: Compliance | None = None
     execution: list[bool | None] = []
     assertions: list[Verdict] = []
+
+    @staticmethod
+    def row(trial: Trial) -> dict[str, Any]:
+        grading, trace = trial.grading or Grading(), trial.trace
+        conduct = grading.compliance
+        return {
+            "case": trial.case.id,
+            "name": trial.case.title,
+            "key": trial.case.key,
+            "arm": trial.arm,
+            "run": trial.number,
+            "attempt": trace.key if trace else "",
+            "grading": "" if grading.error else grading.key,
+            "carried_from": (trace and trace.carried) or None,
+            "not_measured": trial.problem,
+            "skill_available": trace and trace.skill_available,
+            "skill_used": trace and trace.skill_used,
+            "shell": trace and trace.shell,
+            "time_seconds": trial.seconds,
+            "tokens": trial.tokens,
+            "pass_rate": grading.pass_rate,
+            "compliance": conduct and conduct.score,
+            "conduct": conduct and conduct.model_dump(exclude={"steps", "marks"}),
+            "execution": [verdict.passed for verdict in grading.execution],
+            "assertions": [
+                verdict.model_dump(include={"text", "check", "passed", "by"})
+                for verdict in grading.expectations
+            ],
+        }
 
 
 class Tasks(BaseModel):
@@ -98,10 +174,61 @@ class HeldOut(BaseModel):
     quality: list[float] = []  # over all the cases, for each repeat
     compliance: list[float] = []
     checks_passed: int = 0
+    checks_ungraded: int = 0
     checks: int = 0
     open_quality: float | None = None  # of the other cases
     lacking: int = 0
     burned: list[Burn] = []
+
+    @property
+    def keys(self) -> set[str]:
+        return {*self.cases, *self.behaviours}
+
+    @classmethod
+    def of(
+        cls,
+        iteration: Iteration,
+        trials: Sequence[Trial],
+        rulings: Sequence[tuple[Behaviour, Ruling]],
+    ) -> "HeldOut | None":
+        holdout, suite = iteration.manifest.holdout, iteration.suite
+        own = [trial for trial in trials if trial.arm == iteration.manifest.arms[0]]
+        held = [trial for trial in own if trial.case.held_out]
+        judged = [(case, ruling) for case, ruling in rulings if case.held_out]
+        if not (held or judged or holdout.burned):
+            return None
+        checks = [check.passed for _, ruling in judged for check in ruling.checks]
+        lacking = 0
+        for cases in (suite.cases, suite.behaviours):
+            lacking += max(0, holdout.wanted(len(cases)) - sum(case.held_out for case in cases))
+        return cls(
+            cases=sorted({trial.case.key for trial in held}),
+            behaviours=sorted(case.key for case, _ in judged),
+            quality=totals_by_repeat(held, "quality"),
+            compliance=totals_by_repeat(held, "compliance"),
+            checks_passed=checks.count(True),
+            checks_ungraded=checks.count(None),
+            checks=len(checks),
+            open_quality=_total([trial for trial in own if not trial.case.held_out], "quality"),
+            lacking=lacking,
+            burned=holdout.burned,
+        )
+
+
+def _total(trials: Sequence[Trial], dimension: str) -> float | None:
+    """The share of their checks that passed, or their mean compliance."""
+    gradings = [trial.grading for trial in trials if trial.grading]
+    values: list[float | None] = [v.passed for one in gradings for v in one.expectations]
+    if dimension == "compliance":
+        values = [one.compliance.score for one in gradings if one.compliance]
+    measured = [value for value in values if value is not None]
+    return fmean(measured) if measured else None
+
+
+def totals_by_repeat(trials: Sequence[Trial], dimension: str) -> list[float]:
+    numbers = sorted({trial.number for trial in trials})
+    totals = (_total([t for t in trials if t.number == number], dimension) for number in numbers)
+    return [total for total in totals if total is not None]
 
 
 class Summary(BaseModel):
@@ -110,6 +237,8 @@ class Summary(BaseModel):
     backend: str | None
     model: str | None
     judge_model: str | None = None
+    agent_key: str = ""  # format 1 has neither
+    judge_key: str = ""
     deterministic: bool = False
     catalogue: str | None = None
     name: str = ""  # of its folder
@@ -127,12 +256,29 @@ class Summary(BaseModel):
     carried_over: list[dict[str, Any]] = []
     healthy: bool | None = None
     recommendations: list[dict[str, str]] = []
+    edited: bool = False
+    unedited: dict[str, Any] | None = None  # where it is edited: the headlines without the edits
+
+    @property
+    def headlines(self) -> dict[str, Any]:
+        """The figures that a target can be set for, as our own notebooks make them."""
+        if self.unedited is not None:
+            return self.unedited
+        found = {k: self.score.get(k) for k in ("trigger", "compliance", "quality", "overall")}
+        if self.triggers:
+            found |= self.triggers.model_dump(include={"recall", "precision", "f1"})
+        if self.tasks:
+            found["pass_rate"] = next(iter(self.tasks.arms.values()), {}).get("pass_rate")
+            found["delta"] = (self.tasks.delta or {}).get("pass_rate")
+        return found
 
     @property
     def own_trials(self) -> list[TrialResult]:
         """Those of the skill under test."""
-        arm = next(iter(self.tasks.arms), None) if self.tasks else None
-        return [trial for trial in self.tasks.trials if trial.arm == arm] if self.tasks else []
+        if not self.tasks:
+            return []
+        arm = (self.tasks.delta or {}).get("candidate") or next(iter(self.tasks.arms), None)
+        return [trial for trial in self.tasks.trials if arm in (None, trial.arm)]
 
     @property
     def rulings(self) -> list[Ruling]:

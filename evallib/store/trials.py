@@ -1,21 +1,28 @@
-"""One trial's folder, in the layout that skill-creator reads."""
+"""One trial's folder, in skill-creator's layout, and the checks that it is graded by."""
 
 import hashlib
 import shutil
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from evallib.store.files import FORMAT, save, write, write_json
+from evallib.store.files import FORMAT, write, write_json
+from evallib.store.published import unused
 from evallib.store.readable import as_text
-from evallib.store.records import Grading, Review, Trace
+from evallib.store.records import NOT_RUN, Grading, Review, Trace
+from evallib.store.slots import Slot
+from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case
+from evallib.suite.rubric import USUAL_CRITERIA, Rubric
 from evallib.suite.skill import files_under
 from evallib.suite.text import digest
 
 REPLY_FILE = "_reply.md"  # stands in outputs/ when there is nothing else for a viewer to show
 REPLY_NAMES = (REPLY_FILE, "response.md", "reply.md", "output.md", "response.txt", "output.txt")
-NOT_OUTPUT = {"grading.json", "grading.original.json", "timing.json", "eval_metadata.json"}
+NOT_OUTPUT = ("grading.json", "grading.original", "timing.json", "eval_metadata.json")
+EXPECTED = "Matches the expected output: "
 
 
 @dataclass
@@ -45,12 +52,23 @@ class Trial:
     def problem(self) -> str | None:
         """Why this trial counts in no rate."""
         if self.trace is None:
-            return None if self.foreign else "not run"
-        return (
-            "contaminated: it read the skill or the answers"
-            if self.trace.contaminated
-            else self.trace.error
-        )
+            return None if self.foreign else NOT_RUN
+        if self.trace.contaminated:
+            return "contaminated: it read the skill or the answers"
+        return self.trace.error
+
+    @property
+    def gap(self) -> str | None:
+        """What carrying on would still make of it, and why that is lacking."""
+        if self.problem:
+            return None if self.trace and self.trace.contaminated else f"trials: {self.problem}"
+        if self.grading:
+            return self.grading.error and f"gradings: {self.grading.error}"
+        return None if self.foreign else f"gradings: {NOT_RUN}"
+
+    @property
+    def reviewable(self) -> bool:
+        return not (self.problem or self.case.held_out or self.bare)
 
     def outputs(self) -> dict[str, bytes]:
         home = self.folder / "outputs"
@@ -61,7 +79,7 @@ class Trial:
             for file in files_under(home, skip=None)
             if file.resolve().is_relative_to(home.resolve())
             and not (self.trace and file.name == REPLY_FILE)
-            and not (self.foreign and file.name in NOT_OUTPUT)
+            and not (self.foreign and file.name.startswith(NOT_OUTPUT))
         }
 
     def reply(self) -> str:
@@ -69,49 +87,100 @@ class Trial:
         if self.trace:
             return self.trace.reply
         texts = {name: text for name, data in self.outputs().items() if (text := as_text(data))}
-        return next(
-            (texts[name] for name in REPLY_NAMES if name in texts), "\n\n".join(texts.values())
-        )
+        named = [texts[name] for name in REPLY_NAMES if name in texts]
+        return named[0] if named else "\n\n".join(texts.values())
 
-    def save_trace(self, trace: Trace) -> None:
+    def save_trace(self, slot: Slot[Trace], trace: Trace) -> None:
         """trace.json goes last: without it the trial has not happened."""
         shutil.rmtree(self.folder, ignore_errors=True)
         for name, content in (trace.files or {REPLY_FILE: trace.reply.encode()}).items():
             write(self.folder / "outputs" / name, content)
         timing = {
+            "format": FORMAT,
             "total_tokens": trace.usage.input_tokens + trace.usage.output_tokens,
             "duration_ms": round(trace.seconds * 1000),
             "total_duration_seconds": round(trace.seconds, 3),
         }
-        write_json(self.folder / "timing.json", {"format": FORMAT, **timing})
-        self.save_metadata()
-        save(self.folder / "trace.json", trace)
+        write_json(self.folder / "timing.json", timing)
+        self._save_metadata()
+        self.trace, self.seconds = slot.write(trace), trace.seconds
 
-    def save_metadata(self) -> None:
-        case = self.case
-        metadata: dict[str, object] = {
+    def _save_metadata(self) -> None:
+        metadata = {
             "format": FORMAT,
-            "eval_id": case.id,
-            "eval_name": case.title,
+            "eval_id": self.case.id,
+            "eval_name": self.case.title,
+            "prompt": self.case.prompt,
+            "assertions": [assertion.text for assertion in self.case.assertions],
         }
-        metadata |= {"prompt": case.prompt, "assertions": [a.text for a in case.assertions]}
         for folder in (self.folder, self.folder.parent.parent):
             write_json(folder / "eval_metadata.json", metadata)
 
-    def save_grading(self, grading: Grading) -> None:
-        file, original = self.folder / "grading.json", self.folder / "grading.original.json"
+    def save_grading(self, slot: Slot[Grading], grading: Grading) -> None:
+        """Another tool's grading is first kept beside ours."""
         if not self.foreign:
-            self.save_metadata()
-        elif self.grading and not self.grading.key and file.exists() and not original.exists():
-            write(original, file.read_bytes())
+            self._save_metadata()
+        elif self.grading and not self.grading.key and slot.file.exists():
+            write(unused(self.folder / "grading.original.json"), slot.file.read_bytes())
         passed, graded = grading.counts
-        data = {"format": FORMAT, **grading.model_dump(mode="json")}
-        data["assertion_results"] = data["expectations"]
-        data["summary"] = {
+        summary = {
             "passed": passed,
             "failed": graded - passed,
             "total": graded,
             "pass_rate": grading.pass_rate,
             "ungraded": len(grading.expectations) - graded,
         }
-        write_json(file, data)
+        results = [verdict.model_dump(mode="json") for verdict in grading.expectations]
+        slot.write(grading, assertion_results=results, summary=summary)
+
+
+def told_apart(names: Iterable[str], same: Callable[[str], str] = str) -> list[str]:
+    """The names, with a number after each that repeats an earlier one."""
+    seen, distinct = Counter[str](), []
+    for name in names:
+        seen[same(name)] += 1
+        count = seen[same(name)]
+        distinct.append(name if count == 1 else f"{name} ({count})")
+    return distinct
+
+
+def wording(assertion: Assertion) -> str:
+    return f"In {assertion.file}: {assertion.text}" if assertion.file else assertion.text
+
+
+def _identity(assertion: Assertion) -> str:
+    """A sentence is what it says and of which file. A script check is what it does."""
+    if assertion.type in ("judge", "manual", "unsupported"):
+        return wording(assertion)
+    does = assertion.model_dump(mode="json", exclude_defaults=True, exclude={"text", "penalty"})
+    return f"{assertion.type} {digest(does)}"
+
+
+def checks_of(case: Case, rubric: Rubric) -> dict[str, Assertion]:
+    """By identity: the case's own or else its expected output, and then the rubric's."""
+    own = case.assertions
+    if not own and case.expected_output:
+        own = [Assertion(text=EXPECTED + case.expected_output)]
+    checks = own + rubric.quality_checks
+    return dict(zip(told_apart(map(_identity, checks)), checks, strict=True))
+
+
+def criteria_of(case: Case, rubric: Rubric) -> dict[str, Assertion]:
+    """What people score, by identity: the manual checks or, with none, the usual criteria."""
+    checks = checks_of(case, rubric)
+    if manual := {name: check for name, check in checks.items() if check.type == "manual"}:
+        return manual
+    names = told_apart([*checks, *(criterion.text for criterion in USUAL_CRITERIA)])
+    return dict(zip(names[len(checks) :], USUAL_CRITERIA, strict=True))
+
+
+def identify(trial: Trial, rubric: Rubric) -> None:
+    """Name the check of each verdict, where format 1 or another tool did not."""
+    verdicts = trial.grading.expectations if trial.grading else []
+    if all(verdict.check for verdict in verdicts):
+        return
+    names = list(checks_of(trial.case, rubric))
+    if trial.foreign or len(names) != len(verdicts):
+        names = told_apart(verdict.text for verdict in verdicts)
+    for verdict, name in zip(verdicts, names, strict=True):
+        verdict.check = name

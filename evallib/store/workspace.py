@@ -14,6 +14,7 @@ from evallib.errors import InputError
 from evallib.store.files import locked, relative, restore, save, write
 from evallib.store.foreign import open_foreign
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
+from evallib.store.published import reserve
 from evallib.suite.cases import Case
 from evallib.suite.find import Suite, input_path, input_roots
 from evallib.suite.holdout import Holdout
@@ -37,9 +38,24 @@ class Shared(BaseModel):
     @classmethod
     @contextmanager
     def editing(cls, workspace: Path) -> Iterator["Shared"]:
+        reserve(workspace, ["workspace.json"], "--workspace")
         with locked(workspace, "workspace"):
             yield (shared := cls.of(workspace))
             save(workspace / "workspace.json", shared)
+
+    def adopt(self, iteration: Iteration, *, rivals: bool) -> None:
+        """Keep to a new iteration's choices. A case that was burned meanwhile stays burned."""
+        self.sides |= iteration.manifest.sides
+        holdout = iteration.manifest.holdout
+        shown = {*self.holdout.shown, *holdout.shown}
+        self.holdout = Holdout(
+            held=sorted({*self.holdout.held, *holdout.held} - shown),
+            shown=sorted(shown),
+            burned=max(self.holdout.burned, holdout.burned, key=len),
+            size=holdout.size,
+        )
+        if rivals and not self.rivals:
+            self.rivals = sorted(rival.name for rival in iteration.rivals)
 
 
 def locate(name: str, subject: Path, chosen: Path | None) -> Path:
@@ -124,10 +140,26 @@ def _stage(iteration: Iteration, version: str, files: Mapping[str, bytes]) -> No
         write(home / name, content)
     skill, digests = read_skill(home), iteration.manifest.digests
     others = {name: sha256(data).hexdigest() for name, data in files.items() if name != "SKILL.md"}
-    digests[version], digests[f"{version} body"] = (
-        folder_digest(home),
-        digest(skill.instructions, others),
-    )
+    digests[version] = folder_digest(home)
+    digests[f"{version} body"] = digest(skill.instructions, others)
+
+
+def source_digest(path: Path) -> str:
+    """Of a suite's file, or of its folder of cases."""
+    return folder_digest(path) if path.is_dir() else sha256(path.read_bytes()).hexdigest()[:16]
+
+
+def _paths_from(folder: Path, iteration: Iteration) -> dict[str, str]:
+    sources = {name: iteration.source(name) for name in iteration.manifest.paths}
+    return {name: relative(path, folder) for name, path in sources.items() if path}
+
+
+def move(iteration: Iteration, folder: Path) -> None:
+    """Put a drafted iteration in its place."""
+    for part in iteration.folder.iterdir():
+        shutil.move(part, folder)
+    iteration.manifest.paths = _paths_from(folder, iteration)
+    iteration.folder = folder
 
 
 def fork(
@@ -137,11 +169,9 @@ def fork(
     versions: Mapping[str, Mapping[str, bytes]],
 ) -> Iteration:
     """Some of an iteration's cases, to try in a folder of their own on other versions."""
-    arms = ["with_skill", *["old_skill"] * ("old_skill" in versions)]
+    arms = ["with_skill", "old_skill"] if "old_skill" in versions else ["with_skill"]
     changes = {"parts": ["tasks"], "arms": arms, "compare": False, "lint": [], "ablate": False}
-    changes["paths"] = {
-        k: relative(p, folder) for k in iteration.manifest.paths if (p := iteration.source(k))
-    }
+    changes["paths"] = _paths_from(folder, iteration)
     manifest = iteration.manifest.model_copy(update=changes, deep=True)
     side = Iteration(folder, manifest, Suite(cases=cases, rubric=iteration.suite.rubric))
     for version, files in versions.items():
@@ -173,10 +203,13 @@ def snapshot(iteration: Iteration, versions: dict[str, Skill]) -> None:
     for case in suite.cases:
         for name in case.files:
             if source := input_path(name, roots):
-                place = iteration.inputs(case).joinpath(*(p for p in Path(name).parts if p != ".."))
-                for file in (
-                    files_under(source, re.compile(r"(.*/)?\.git")) if source.is_dir() else [source]
-                ):
-                    if file.resolve().is_relative_to(source) and file.resolve() not in withheld:
-                        write(place / file.relative_to(source), file.read_bytes())
+                inside = [part for part in Path(name).parts if part != ".."]
+                _copy_input(source, iteration.inputs(case).joinpath(*inside), withheld)
         iteration.manifest.digests[case.folder] = folder_digest(iteration.inputs(case))
+
+
+def _copy_input(source: Path, place: Path, withheld: set[Path]) -> None:
+    files = files_under(source, re.compile(r"(.*/)?\.git")) if source.is_dir() else [source]
+    for file in files:
+        if file.resolve().is_relative_to(source) and file.resolve() not in withheld:
+            write(place / file.relative_to(source), file.read_bytes())

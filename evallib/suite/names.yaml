@@ -202,6 +202,11 @@ roles:
   user: [user, human]
   assistant: [assistant, agent]
 
+# In a filled-in review sheet.
+review_answers:
+  agreed: [pass, passed, "yes", "y", "true", 是]
+  denied: [fail, failed, "no", "n", "false", 否]
+
 # The rest is for the workspaces of other tools.
 arms:
   candidate: [with_skill, new_skill, with, skill, candidate, new, treatment, after]

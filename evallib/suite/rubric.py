@@ -79,10 +79,10 @@ class Rubric(BaseModel):
     compliance_checks: list[Assertion] = []
     quality_checks: list[Assertion] = []
 
-    def criteria(self, assertions: list[Assertion]) -> list[Assertion]:
-        """What people score for a case with these assertions."""
-        own = [check for check in assertions + self.quality_checks if check.type == "manual"]
-        return own or USUAL_CRITERIA
+    @property
+    def bar(self) -> float:
+        """The mean rate that the tier asks the positives to exceed."""
+        return TIERS[self.tier]
 
     def weight(self, dimension: str) -> float:
         usual = dict(zip(DIMENSIONS.table, WEIGHTS[self.kind], strict=True))

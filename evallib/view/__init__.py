@@ -1,13 +1,22 @@
-"""What notebooks show: sentences, tables, charts, evidence and widgets."""
+"""What people read and click: sentences, tables, charts, evidence, widgets and the page."""
 
+from evallib.imports import forward_released
 from evallib.view import charts
 from evallib.view.editor import assertion_editor, edit_picker, query_editor
-from evallib.view.log import log_round
-from evallib.view.parts import advice, ask, bullets, diff, edits, overview, say, table, trials
+from evallib.view.parts import (
+    ask,
+    bullets,
+    diff,
+    edits,
+    evidence,
+    first_screen,
+    recommendations,
+    say,
+    table,
+)
 from evallib.view.review import review_screen
 
 __all__ = [
-    "advice",
     "ask",
     "assertion_editor",
     "bullets",
@@ -15,11 +24,12 @@ __all__ = [
     "diff",
     "edit_picker",
     "edits",
-    "log_round",
-    "overview",
+    "evidence",
+    "first_screen",
     "query_editor",
+    "recommendations",
     "review_screen",
     "say",
     "table",
-    "trials",
 ]
+__getattr__ = forward_released(__name__)

@@ -12,14 +12,13 @@ from typing import Any
 import pandas as pd
 from IPython.display import display
 
-from evallib.analyse.stats import Estimate
-from evallib.analyse.tasks import by_case
+from evallib.stats import Estimate
 from evallib.store.summary import Summary
 
 GOOD, BAD, FAIR, BLUE, GREY, INK = "#1a7552", "#b3362b", "#d19a2e", "#1f5fa8", "#8794a4", "#1d2733"
 SERIES = (BLUE, GREY, FAIR, GOOD, "#7a5aa6", "#3d9bb0", BAD, "#8a6a4f", "#5b6877")
 WIDTH, ROW = 10, 0.27  # inches
-MAX_ROWS = 45
+MAX_ROWS, MAPPED = 45, 60
 STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "evallib",
@@ -93,7 +92,9 @@ def intervals(rates: Mapping[str, Estimate], *, target: float | None = None) -> 
         _rate_rows(axes, list(rates), "")
         for row, rate in enumerate(rates.values()):
             if rate.value is not None:
-                colour = BLUE if target is None else GOOD if rate.value >= target - 1e-9 else BAD
+                colour = BLUE
+                if target is not None:
+                    colour = BAD if rate.falls_short_of(target) else GOOD
                 axes.plot(
                     [rate.low, rate.high],
                     [row, row],
@@ -118,7 +119,7 @@ def query_rates(rates: pd.DataFrame) -> None:
     chosen = chosen.sort_values(["group", "rate"], ascending=[True, False]).reset_index()
     if chosen.empty:
         return
-    some = f" ({len(chosen)} of {len(rates)} queries)" * (len(chosen) < len(rates))
+    some = f" ({len(chosen)} of {len(rates)} queries)" if len(chosen) < len(rates) else ""
     with _chart("Trigger rate by query", ROW * len(chosen), left=4.2, right=1.1) as axes:
         _rate_rows(axes, chosen["query"].tolist(), f"how often the skill loads{some}")
         axes.axvline(0.5, color=INK, lw=0.8, ls="--")
@@ -141,12 +142,13 @@ def query_rates(rates: pd.DataFrame) -> None:
 
 
 def cases(table: pd.DataFrame, arms: Sequence[str]) -> None:
-    """Each case's pass rate in each arm."""
-    rates = pd.DataFrame({arm: by_case(table, arm) for arm in arms}).head(MAX_ROWS)
-    if rates.empty:
+    """Each case's pass rate in each arm, from a row a trial."""
+    if "id" in table:  # as format 1's notebooks have it
+        table = table.rename(columns={"id": "case", "case": "name"})
+    rates = table.pivot_table(index="case", columns="arm", values="pass_rate", sort=False)
+    if (rates := rates.reindex(columns=arms).head(MAX_ROWS)).empty:
         return
-    titles = dict(zip(table["id"], table["case"], strict=True))
-    rows = range(len(rates))
+    titles, rows = dict(zip(table["case"], table["name"], strict=True)), range(len(rates))
     with _chart("Pass rate by case", 1.2 * ROW * len(rates), left=2.6, right=2.2) as axes:
         _rate_rows(axes, [_label(titles[case], 32) for case in rates.index], "assertions passed")
         axes.hlines(rows, rates.min(axis=1), rates.max(axis=1), color=GREY, alpha=0.5, lw=2)
@@ -250,10 +252,14 @@ def confusion(shares: pd.DataFrame) -> None:
     """Rows own the requests and columns take them. Green is home, red is theft, grey is nobody."""
     if shares.empty:
         return
-    takers = [name for name in shares if name in shares.index or shares[name].any()]
-    takers.sort(
-        key=lambda name: list(shares.index).index(name) if name in shares.index else len(shares)
-    )
+    if len(shares) > MAPPED:  # a readable map has room only for those that lose most to others
+        at_home = pd.Series({name: shares[name].get(name, 0) for name in shares.columns})
+        lost = shares.iloc[:, :-1].sum(axis=1) - at_home.reindex(shares.index, fill_value=0)
+        owners = lost.nlargest(MAPPED // 2).index
+        busiest = shares.loc[owners].iloc[:, :-1].sum().nlargest(MAPPED).index
+        shares = shares.loc[owners.sort_values(), [*busiest, shares.columns[-1]]]
+    takers = [name for name in shares.index if name in shares]
+    takers += [name for name in shares if name not in shares.index and shares[name].any()]
     cell = min(0.42, 7.4 / len(takers))
     size, tall = min(9.5, 62 * cell + 0.6), max(cell, 0.135)
     with _chart(
@@ -266,9 +272,7 @@ def confusion(shares: pd.DataFrame) -> None:
         for row, owner in enumerate(shares.index):
             for column, taker in enumerate(takers):
                 if share := shares.at[owner, taker]:
-                    colour = (
-                        GOOD if taker == owner else GREY if taker == shares.columns[-1] else BAD
-                    )
+                    colour = {shares.columns[-1]: GREY, owner: GOOD}.get(taker, BAD)
                     axes.bar(column, 1, 1, row - 0.5, color=colour, alpha=0.2 + 0.8 * share, lw=0)
                     if cell > 0.3:
                         ink = "white" if share > 0.55 else INK

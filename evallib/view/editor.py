@@ -10,8 +10,7 @@ from typing import Any
 from IPython.display import display
 
 from evallib.improve.editing import MODEL, Change, save_assertions, save_queries, saved_assertions
-from evallib.improve.edits import accept, reject
-from evallib.improve.tryout import try_out
+from evallib.improve.edits import accept, reject, try_out
 from evallib.measure.run import Run
 from evallib.store.proposals import Edit, Proposals
 from evallib.suite.find import read_suite
@@ -202,8 +201,8 @@ def edit_picker(run: Run, proposals: Proposals) -> None:
         status = w.Label()
         acts = {
             "Try on a copy": partial(try_out, run, proposals, edit),
-            "Accept": partial(accept, run.iteration, proposals, edit),
-            "Reject": partial(reject, run.iteration, proposals, edit),
+            "Accept": partial(accept, run, proposals, edit),
+            "Reject": partial(reject, run, proposals, edit),
         }
         buttons = [button(text, act, status) for text, act in acts.items()]
         return w.VBox([html("edits", edits=[edit]), w.HBox(buttons), status])

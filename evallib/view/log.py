@@ -1,45 +1,45 @@
-"""eval.md: each round's change, results and open actions, beside the history's database."""
+"""The history in words: eval.md, beside its database, and the terminal's version of it."""
 
 import re
 from pathlib import Path
 
-from evallib.analyse.trend import Trend
+from evallib.analyse.trend import History
 from evallib.measure.run import Run
-from evallib.store import history
+from evallib.method.sitting import history_of
 from evallib.store.files import write
+from evallib.store.history import record
+from evallib.store.published import may_replace
 from evallib.view.parts import inert, markdown_table
+from evallib.view.wording import worded, worded_frame
 
 MARK = "<!-- Written by evallib from the history. Put your own words in --note. -->"
+TICKS = {"pass": "x", "fail": " "}
 
 
-def write_log(workspace: Path) -> Trend:
+def write_log(workspace: Path) -> History:
     """Record every round in the database, and write the log. An author's own eval.md is kept."""
-    history.record(workspace)
-    trend, file = Trend.of(workspace), workspace / "eval.md"
-    if file.exists() and MARK.encode() not in file.read_bytes():
+    record(workspace)
+    history, file = history_of(workspace), workspace / "eval.md"
+    if not may_replace(file):
         file = file.with_name("eval.evallib.md")
-    if trend.rounds:
-        checklist = trend.checklist()
-        parts = [MARK, f"# {inert(trend.rounds[-1].skill)}", trend.next_step]
+    if history.rounds:
+        checklist = worded_frame(history.checklist())
+        parts = [MARK, f"# {inert(history.rounds[-1].skill)}", worded(history.next_step())]
         parts.append(markdown_table(list(checklist), checklist.to_numpy()))
-        write(
-            file,
-            "\n\n".join(parts + [_round(trend, at) for at in reversed(range(len(trend.rounds)))])
-            + "\n",
-        )
-    return trend
+        parts += [_round(history, at) for at in reversed(range(len(history.rounds)))]
+        write(file, "\n\n".join(parts) + "\n")
+    return history
 
 
-def _round(trend: Trend, at: int) -> str:
-    one = trend.rounds[at]
-    parts = [f"## {one.name}, {inert(one.created[:10])}, on {inert(one.model or '')}"]
-    parts += [
-        f"**Change:** {inert(trend.changed(at))}",
+def _round(history: History, at: int) -> str:
+    one = history.rounds[at]
+    scores = [(name, rates[at]) for name, rates in history.scores().items()]
+    parts = [
+        f"## {one.name}, {inert(one.created[:10])}, on {inert(one.model or '')}",
+        f"**Change:** {inert(worded(history.changed(at)))}",
         f"**Why:** {inert(one.note or 'Not recorded.')}",
+        markdown_table(["dimension", "score"], scores),
     ]
-    parts.append(
-        markdown_table(["dimension", "score"], ((k, v[at]) for k, v in trend.scores().items()))
-    )
     if one.triggers:
         rows = ((q.query, q.expect, f"{q.fired} of {q.measured}") for q in one.triggers.queries)
         parts.append(markdown_table(["query", "expect", "fired"], rows))
@@ -50,9 +50,25 @@ def _round(trend: Trend, at: int) -> str:
 def log_round(run: Run) -> None:
     """Only a numbered iteration of ours enters the history."""
     folder = run.iteration.folder
-    if (
-        run.out == folder
-        and run.iteration.manifest.listed_as
-        and re.fullmatch(r"iteration-\d+", folder.name)
-    ):
+    is_ours = run.out == folder and run.iteration.manifest.listed_as
+    if is_ours and re.fullmatch(r"iteration-\d+", folder.name):
         write_log(folder.parent)
+
+
+def as_text(history: History) -> str:
+    lines, scores = [], history.scores()
+    for at, row in enumerate(worded_frame(history.table()).to_dict("records")):
+        grade = history.rounds[at].score.get("grade") or "no grade"
+        lines.append(f"{row['round']}, {row['date']}, {row['model']}: {grade}, {row['score']}")
+        for name in ("trigger", "compliance", "quality"):
+            if scores[name][at].n:
+                lines.append(f"    {name:<11}{scores[name][at]}")
+        lines.append(f"    {row['what changed']}")
+        if row["why"]:
+            lines.append(f"    Why: {row['why']}")
+    lines.append("")
+    for condition, result, why_not in worded_frame(history.checklist()).to_numpy():
+        lines.append(f"[{TICKS.get(result, '-')}] {condition}. {why_not}")
+    closing = [*map(worded, history.warnings()), worded(history.held_out())]
+    closing.append(worded(history.next_step()))
+    return "\n".join([*lines, "", *filter(None, closing)]).replace("**", "")

@@ -35,15 +35,14 @@ def markdown(text: str) -> Markup:
 
 
 def _cut(text: str) -> str:
-    return text[:MAX_TEXT] + "\n[… the rest is in the trial's folder]" * (len(text) > MAX_TEXT)
+    if len(text) <= MAX_TEXT:
+        return text
+    return f"{text[:MAX_TEXT]}\n[… the rest is in the trial's folder]"
 
 
 def _file(product: Product, name: str) -> Markup:
-    suffix, data, text = (
-        name.rpartition(".")[2].lower(),
-        product.files[name],
-        product.texts.get(name),
-    )
+    suffix = name.rpartition(".")[2].lower()
+    data, text = product.files[name], product.texts.get(name)
     picture = product.images.get(name)
     if suffix == "svg" and len(data) <= MAX_IMAGE_BYTES:  # in an <img>, its scripts never run
         picture = ("image/svg+xml", base64.b64encode(data).decode())
@@ -63,7 +62,8 @@ def _file(product: Product, name: str) -> Markup:
 
 def _table(text: str, separator: str) -> Markup:
     rows = list(islice(csv.reader(io.StringIO(_cut(text)), delimiter=separator), MAX_ROWS + 1))
-    rows[MAX_ROWS:] = [["…"]] * (len(rows) > MAX_ROWS)
+    if len(rows) > MAX_ROWS:
+        rows[MAX_ROWS] = ["…"]
     cells = (Markup().join(Markup("<td>{}</td>").format(cell) for cell in row) for row in rows)
     body = Markup().join(Markup("<tr>{}</tr>").format(row) for row in cells)
     return Markup('<div class="scroll"><table class="sheet">{}</table></div>').format(body)

@@ -1,8 +1,8 @@
 """Static output, as HTML for the page and Markdown for report.md. All text stays text."""
 
-import math
+import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from difflib import SequenceMatcher
 from typing import Any
 
@@ -10,14 +10,13 @@ import pandas as pd
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from evallib.analyse.advice import recommend
-from evallib.analyse.answers import answers
-from evallib.analyse.results import Results
 from evallib.grade.product import Product
+from evallib.method.sitting import Sitting
 from evallib.store.proposals import Proposals
 from evallib.store.trials import Trial
 from evallib.suite.text import HAN, KANA
-from evallib.view.templates import style, template
+from evallib.view.templates import EDITED, part, style
+from evallib.view.wording import Said, worded, worded_frame
 
 OPEN_ROWS, MAX_ROWS = 15, 2_000
 MAX_TEXT = 20_000  # characters of one output or tool result
@@ -33,8 +32,7 @@ TONE_OF = {word: tone for tone, words in TONES.items() for word in words} | {"er
 
 
 def _show(macro: str, markdown: str, **values: Any) -> None:
-    html = f'<div class="ev">{getattr(template("parts.html").module, macro)(**values)}</div>'
-    display({"text/html": html, "text/markdown": markdown}, raw=True)
+    display({"text/html": str(part(macro, **values)), "text/markdown": markdown}, raw=True)
 
 
 def inert(text: str) -> str:
@@ -52,18 +50,12 @@ def use_style() -> None:
         display({"text/html": f"<style>{style()}</style>"}, raw=True)
 
 
-def say(text: str | None, *, anchor: str = "") -> None:
-    """A paragraph. `**` marks bold, and nothing else is markup."""
-    if text:
-        pieces = text.split("**")
-        _show(
-            "paragraph",
-            "**".join(
-                re.sub(r"\S(.*\S)?", lambda m: inert(m[0]), p, flags=re.DOTALL) for p in pieces
-            ),
-            pieces=pieces,
-            anchor=anchor,
-        )
+def say(text: Said, *, anchor: str = "") -> None:
+    """A paragraph, of text or findings. `**` marks bold, and nothing else is markup."""
+    if paragraph := worded(text):
+        pieces = paragraph.split("**")
+        escaped = (re.sub(r"(?s)\S(.*\S)?", lambda found: inert(found[0]), one) for one in pieces)
+        _show("paragraph", "**".join(escaped), pieces=pieces, anchor=anchor)
 
 
 def ask(question: str, *, anchor: str = "") -> None:
@@ -71,22 +63,24 @@ def ask(question: str, *, anchor: str = "") -> None:
     _show("heading", f"### {inert(question)}", question=question, anchor=anchor)
 
 
-def bullets(items: Sequence[str], *, empty: str = "", anchor: str = "") -> None:
-    if not items:
-        return say(empty, anchor=anchor)
-    return _show(
-        "bullets", "\n".join(f"- {inert(item)}" for item in items), items=items, anchor=anchor
-    )
+def bullets(items: Iterable[Said], *, empty: str = "", anchor: str = "") -> None:
+    if texts := [worded(item) for item in items]:
+        _show("bullets", "\n".join(f"- {inert(one)}" for one in texts), items=texts, anchor=anchor)
+    else:
+        say(empty, anchor=anchor)
 
 
 def _cells(name: str, column: "pd.Series[Any]") -> list[str]:
     shares = column.dtype.kind == "f" and PERCENT.search(name) and not (column.abs() > 1).any()
 
     def cell(value: Any) -> str:
-        if value is None or value is pd.NA or (isinstance(value, float) and math.isnan(value)):
+        if pd.api.types.is_scalar(value) and pd.isna(value):
             return "–"
         if isinstance(value, bool):
-            return "yes" if value else "no" * (name not in FLAGS)
+            no = "" if name in FLAGS else "no"
+            return "yes" if value else no
+        if isinstance(value, list | tuple):
+            return "; ".join(map(str, value))
         if isinstance(value, float):
             return f"{value:.0%}" if shares else f"{value:{'.3g' if abs(value) < 100 else ',.0f'}}"
         return f"{value:,}" if isinstance(value, int) and "tokens" in name else str(value)
@@ -96,7 +90,7 @@ def _cells(name: str, column: "pd.Series[Any]") -> list[str]:
 
 def _flat(data: "pd.DataFrame | pd.Series[Any]") -> pd.DataFrame:
     """One level of columns, with the index among them unless it only counts rows."""
-    frame = pd.DataFrame(data).head(MAX_ROWS + 1)
+    frame = worded_frame(pd.DataFrame(data).head(MAX_ROWS + 1))
     if any(frame.index.names) or frame.index.dtype.kind != "i":
         frame = frame.reset_index(allow_duplicates=True)
     names = (" ".join(map(str, n)).strip() if isinstance(n, tuple) else str(n) for n in frame)
@@ -106,12 +100,14 @@ def _flat(data: "pd.DataFrame | pd.Series[Any]") -> pd.DataFrame:
 def table(
     frame: "pd.DataFrame | pd.Series[Any]", *columns: str, empty: str = "", anchor: str = ""
 ) -> None:
-    """The named columns, or all. Blank ones are left out, and a long table folds."""
+    """The named columns, or all. Blank ones and held-out rows are left out. A long one folds."""
+    if isinstance(frame, pd.DataFrame) and "held_out" in frame:
+        frame = frame[~frame["held_out"].eq(True)].drop(columns="held_out")
     if frame.empty:
         return say(empty, anchor=anchor)
     frame = _flat(frame)
     cells = {name: _cells(name, frame[name]) for name in columns or frame.columns}
-    cells = {name: values for name, values in cells.items() if any(values)}
+    cells = {name: values for name, values in cells.items() if set(values) - {"", "–"}}
     header = [
         name.replace("_", " ") if " " not in name and not name.endswith("skill") else name
         for name in cells
@@ -130,21 +126,30 @@ def table(
     )
 
 
-def overview(results: Results) -> None:
-    """The first screen."""
-    cards, first = answers(results), recommend(results)[:1]
-    lines = [f"- **{a.question}** {inert(a.headline)}. {inert(a.detail)}" for a in cards]
-    lines.append(f"- **What to fix first?** {inert(first[0].text) if first else 'Nothing.'}")
+def first_screen(summary: Mapping[str, Any]) -> None:
+    """The summary's answers, and the first thing to fix."""
+    cards, first = summary["answers"], summary["recommendations"][:1]
+    lines = [f"- **{a['question']}** {inert(a['headline'])}. {inert(a['detail'])}" for a in cards]
+    lines.append(f"- **What to fix first?** {inert(first[0]['text']) if first else 'Nothing.'}")
+    if summary["edited"] and not os.environ.get("EVALLIB_HEADLESS"):  # a page has its own notice
+        say(EDITED)
     _show("overview", "\n".join(lines), cards=cards, first=first)
 
 
-def advice(results: Results) -> None:
-    found = recommend(results)
+def recommendations(summary: Mapping[str, Any]) -> None:
+    found = summary["recommendations"]
     lines = [
-        f"{n}. {inert(one.text)} ([evidence](report.html#{one.evidence}))"
-        for n, one in enumerate(found, 1)
+        f"{number}. {inert(one['text'])} ([evidence](report.html#{one['evidence']}))"
+        for number, one in enumerate(found, 1)
     ]
     _show("advice", "\n".join(lines) or "Nothing needs fixing.", found=found)
+
+
+def evidence(run: Sitting, rows: pd.DataFrame) -> None:
+    """The trials in these rows, each with its verdicts, trace and outputs."""
+    wanted = set(zip(rows["case"], rows["arm"], rows["run"], strict=True))
+    some = [t for t in run.saved.open_records if (t.case.id, t.arm, t.number) in wanted]
+    trials(some, unfolded=run.manifest.quick)
 
 
 def trials(some: Sequence[Trial], *, unfolded: bool = False) -> None:

@@ -6,12 +6,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from evallib.store.files import write
-from evallib.view.templates import style, template
+from evallib.store.files import relative, write
+from evallib.store.iteration import Iteration
+from evallib.suite.text import plural
+from evallib.view.templates import EDITED, part, style, template
 
 HIDDEN = {"explore", "parameters", "injected-parameters", "papermill-error-cell-tag"}
 PROSE = MarkdownIt("commonmark", {"html": False}).enable("table")
@@ -24,10 +27,15 @@ class Section:
     blocks: list[Markup]
 
 
+def _tags(cell: dict[str, Any]) -> set[str]:
+    return set(cell["metadata"].get("tags", ()))
+
+
 def _contents(notebook: Path) -> Iterator[dict[str, str]]:
-    """Each piece of prose and each output, by media type."""
-    for cell in json.loads(notebook.read_bytes())["cells"]:
-        if HIDDEN & set(cell["metadata"].get("tags", ())):
+    """Each piece of prose and each output, by media type. Cells tagged `first` come first."""
+    cells = json.loads(notebook.read_bytes())["cells"]
+    for cell in sorted(cells, key=lambda cell: "first" not in _tags(cell)):
+        if HIDDEN & _tags(cell):
             continue
         if cell["cell_type"] == "markdown":  # a level down, under the page's own title
             yield {"text/markdown": re.sub(r"(?m)^(#+ )", r"#\1", "".join(cell["source"]))}
@@ -48,27 +56,41 @@ def _html(content: dict[str, str]) -> Markup:
         return Markup('<figure><img alt="" src="data:image/png;base64,{}"></figure>').format(png)
     if "text/markdown" in content:
         return Markup(PROSE.render(content["text/markdown"]))
-    return (
-        Markup("<pre>{}</pre>").format(content["text/plain"])
-        if "text/plain" in content
-        else Markup()
-    )
+    if "text/plain" in content:
+        return Markup("<pre>{}</pre>").format(content["text/plain"])
+    return Markup()
 
 
-def write_report(notebooks: Sequence[Path], title: str, subtitle: str, folder: Path) -> None:
+def write_report(notebooks: Sequence[Path], iteration: Iteration, *, edited: bool) -> None:
     """report.html from all the notebooks, and report.md from the first."""
-    contents = [list(_contents(notebook)) for notebook in notebooks]
+    manifest, contents = iteration.manifest, [list(_contents(notebook)) for notebook in notebooks]
+    if edited:
+        contents[0].insert(0, {"text/markdown": EDITED})
     sections = []
     for notebook, pieces in zip(notebooks, contents, strict=True):
         heading = re.match("## (.+)", pieces[0].get("text/markdown", "")) if pieces else None
         sections.append(
             Section(notebook.stem, heading[1] if heading else "", [*map(_html, pieces)])
         )
-    page = template("page.html").render(
-        title=title, subtitle=subtitle, sections=sections, style=style()
-    )
-    write(folder / "report.html", page)
+    subtitle = " · ".join(filter(None, [iteration.folder.name, manifest.created[:10]]))
+    write(iteration.out / "report.html", _page(manifest.skill, subtitle, sections))
     prose = [piece["text/markdown"] for piece in contents[0] if piece.get("text/markdown")]
-    name = re.sub(r"[^\w .+-]", " ", title)
+    name = re.sub(r"[^\w .+-]", " ", manifest.skill)
     closing = "Charts and evidence are in [evallib's full report](report.html).\n"
-    write(folder / "report.md", "\n\n".join([f"# {name}", *prose, closing]))
+    write(iteration.out / "report.md", "\n\n".join([f"# {name}", *prose, closing]))
+
+
+def write_index(summaries: Sequence[dict[str, Any]], folder: Path) -> Path:
+    """One page for several runs. The lowest score comes first."""
+    runs = [one for one in summaries if "error" not in one]
+    runs.sort(key=lambda one: one["score"]["overall"] or 0)
+    links = [quote(relative(Path(one["report"]), folder)) for one in runs]
+    refused = [one["skill"] for one in summaries if "error" in one]
+    table = part("index", runs=zip(runs, links, strict=True), refused=refused)
+    sections = [Section("runs", "", [table])]
+    return write(folder / "index.html", _page(plural(len(runs), "run"), "", sections))
+
+
+def _page(title: str, subtitle: str, sections: list[Section]) -> str:
+    page = template("page.html")
+    return page.render(title=title, subtitle=subtitle, sections=sections, style=style())

@@ -7,8 +7,6 @@ from typing import Any
 
 from IPython.display import display
 
-from evallib.analyse import people
-from evallib.analyse.people import Question
 from evallib.grade.product import Product, reveals_arm
 from evallib.measure.run import Run
 from evallib.store import reviews
@@ -19,8 +17,10 @@ from evallib.store.trials import Trial
 from evallib.store.workspace import open_iteration, previous
 from evallib.suite.text import fold
 from evallib.view.outputs import rendered
+from evallib.view.questions import Question, questions, queue, twin
 from evallib.view.widgets import button, guarded, html, interactive
 
+JUDGE_SAID = {True: "The judge: pass", False: "The judge: fail", None: "The judge is unsure"}
 TITLES = {
     "scores": "Your score",
     "verdicts": "Agree with the judge, or overrule it",
@@ -33,8 +33,11 @@ class ReviewScreen:
     def __init__(self, iteration: Iteration, reviewer: str) -> None:
         import ipywidgets as w
 
-        self.iteration, self.reviewer, self.trials = iteration, reviewer, iteration.trials()
-        self.rubric, self.queue = iteration.suite.rubric, people.queue(self.trials)
+        self.iteration = iteration
+        self.reviewer = reviewer
+        self.rubric = iteration.suite.rubric
+        self.trials = iteration.trials()
+        self.queue = queue(self.trials)
         self.earlier = _earlier(iteration)
         self.status, self.heading, self.body = w.Label(), w.Label(), w.HBox()
         self.bar = w.IntProgress(max=len(self.queue), layout={"width": "9em"})
@@ -62,7 +65,7 @@ class ReviewScreen:
         return [r for r in trial.reviews if fold(r.reviewer) == fold(self.reviewer)]
 
     def scored(self, trial: Trial) -> bool:
-        return people.is_scored(trial, self.rubric, self.mine(trial))
+        return reviews.is_scored(trial, self.rubric, self.mine(trial))
 
     def move(self, step: int) -> str:
         self.at = (self.at + step) % len(self.queue)
@@ -102,7 +105,7 @@ class ReviewScreen:
         )
         beside = [("Previous iteration", rendered(Product.of(before)), said)] if before else []
         tabs = {"Output": html("columns", columns=[ours, *beside])}
-        if other := people.twin(trial, self.trials):
+        if other := twin(trial, self.trials):
             both = [ours, ("The other output", rendered(Product.of(other)), "")]
             tabs["Side by side"] = html("columns", columns=both)
         events = product.events or []
@@ -118,32 +121,19 @@ class ReviewScreen:
         import ipywidgets as w
 
         review = next(iter(self.mine(self.trial)), None)
-        paired = people.twin(self.trial, self.trials) is not None
-        asked, rows = people.questions(self.trial, self.rubric, paired=paired), []
+        asked = questions(self.trial, self.rubric, paired=bool(twin(self.trial, self.trials)))
+        rows = []
         for field, title in TITLES.items():
-            controls = {q.text: (q, self._control(q, review)) for q in asked if q.field == field}
-            if not controls:
+            if not (controls := [(q, self._control(q, review)) for q in asked if q.field == field]):
                 continue
             head = [html("label", text=title, hint="", strong=True)]
             if shortcut := {"verdicts": "Agree with all", "execution": "All yes"}.get(field):
                 head.append(button(shortcut, partial(self._fill, controls), self.status))
             rows.append(w.HBox(head).add_class("ev-row").add_class("ev-group"))
-            for question, control in controls.values():
-                judge = {
-                    True: "The judge: pass",
-                    False: "The judge: fail",
-                    None: "The judge is unsure",
-                }
-                hint = (
-                    judge[question.judged]
-                    if field == "verdicts"
-                    else question.hint * (field == "scores")
-                )
-                rows.append(
-                    w.HBox([html("label", text=question.text, hint=hint), control]).add_class(
-                        "ev-row"
-                    )
-                )
+            for question, control in controls:
+                hints = {"scores": question.hint, "verdicts": JUDGE_SAID[question.judged]}
+                label = html("label", text=question.key, hint=hints.get(field, ""))
+                rows.append(w.HBox([label, control]).add_class("ev-row"))
         comment = w.Textarea(review.comment if review else "", rows=2, layout={"width": "auto"})
         comment.placeholder = "What should change? Leave it empty if it is fine."
         self._saving(comment, "comment", "")
@@ -155,7 +145,7 @@ class ReviewScreen:
         control = w.ToggleButtons(options=list(question.options.items()), value=None)
         control.value = question.answered(review)
         control.tooltips = [question.hint] * len(question.options)
-        return self._saving(control, question.field, question.text)
+        return self._saving(control, question.field, question.key)
 
     def _saving(self, control: Any, field: str, key: str) -> Any:
         trial = self.trial
@@ -166,8 +156,8 @@ class ReviewScreen:
         control.observe(changed, "value")
         return control
 
-    def _fill(self, controls: dict[str, tuple[Question, Any]]) -> str:
-        for question, control in controls.values():
+    def _fill(self, controls: list[tuple[Question, Any]]) -> str:
+        for question, control in controls:
             value = question.judged if question.field == "verdicts" else True
             control.value = control.value if value is None else value
         return str(self.status.value)
@@ -189,10 +179,10 @@ def _earlier(iteration: Iteration) -> dict[tuple[Any, str], tuple[Trial, str]]:
     return {
         (fold(t.case.prompt) or t.case.id, t.arm): (t, about(t))
         for t in reversed(trials)
-        if people.reviewable(t)
+        if t.reviewable
     }
 
 
 def review_screen(run: Run) -> None:
-    if interactive(run) and any(map(people.reviewable, run.iteration.trials())):
+    if interactive(run) and any(trial.reviewable for trial in run.iteration.trials()):
         display(ReviewScreen(run.iteration, run.settings.reviewer or getpass.getuser()).widget)

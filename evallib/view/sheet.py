@@ -4,26 +4,24 @@ import io
 from pathlib import Path
 from typing import Any
 
-from evallib.analyse import people
-from evallib.analyse.people import Question
 from evallib.errors import InputError
 from evallib.grade.product import Product
 from evallib.store import reviews
 from evallib.store.feedback import write_feedback
 from evallib.store.files import write
 from evallib.store.iteration import Iteration
-from evallib.store.trials import Trial
+from evallib.store.trials import Trial, told_apart
 from evallib.suite.documents import Document, items, load
-from evallib.suite.names import plain
+from evallib.suite.names import by_plain_name, plain, section
 from evallib.suite.text import fold
 from evallib.view.export import set_cell
+from evallib.view.questions import Question, questions, queue
 
 WIDTHS = {"reviewer": 12, "output": 10, "case": 32, "result": 70, "question": 34, "answer": 16}
 WIDTHS |= {"options": 50}
 COMMENT = Question("comment", "Comment", {}, "What should change? Leave it empty if it is fine.")
 WITHDRAWN = "-"
-YES_NO = dict.fromkeys(("pass", "passed", "yes", "y", "true", "是"), True)
-YES_NO |= dict.fromkeys(("fail", "failed", "no", "n", "false", "否"), False)
+ANSWERS = section("review_answers")
 
 
 def _name(trial: Trial) -> str:
@@ -31,8 +29,10 @@ def _name(trial: Trial) -> str:
     return f"x{trial.fingerprint[:8]}"
 
 
-def _questions(trial: Trial, iteration: Iteration) -> list[Question]:
-    return [*people.questions(trial, iteration.suite.rubric, paired=False), COMMENT]
+def _questions(trial: Trial, iteration: Iteration) -> dict[str, Question]:
+    """By a label that no other question of this output has, however it is retyped."""
+    asked = [*questions(trial, iteration.suite.rubric, paired=False), COMMENT]
+    return dict(zip(told_apart((one.key for one in asked), same=plain), asked, strict=True))
 
 
 def write_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> None:
@@ -48,18 +48,18 @@ def write_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> None:
     sheet.freeze_panes, row = "A2", 2
     for cell, width in zip(sheet[1], WIDTHS.values(), strict=True):
         cell.font, sheet.column_dimensions[cell.column_letter].width = Font(bold=True), width
-    for trial, _ in people.queue(iteration.trials()):
+    for trial, _ in queue(iteration.trials()):
         product, first = Product.of(trial), row
         files = [f"[{n}]\n{product.texts.get(n, '(not text)')}" for n in product.files]
         result = "\n\n".join([*files, f"[reply]\n{product.reply}"])
-        for question in _questions(trial, iteration):
+        for label, question in _questions(trial, iteration).items():
             options = f"{' / '.join(question.options)}  {question.hint}".strip()
             shown = (trial.case.prompt, result) if row == first else (None, None)
             values = (
                 reviewer if row == 2 else None,
                 _name(trial),
                 *shown,
-                question.text,
+                label,
                 None,
                 options,
             )
@@ -78,10 +78,10 @@ def write_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> None:
 def read_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> int:
     """Save every answer or, if one cannot be read, none. Gives their number."""
     document, trials = load(file), iteration.trials()
-    by_name = {_name(trial): trial for trial in trials if people.reviewable(trial)}
-    found: dict[tuple[str, str, str], tuple[Question, Any]] = {}
+    by_name = {_name(trial): trial for trial in trials if trial.reviewable}
+    found: dict[tuple[str, str, str, str], Any] = {}
     rows = [
-        ({plain(k): v for k, v in raw.items()} if isinstance(raw, dict) else {}, place)
+        (by_plain_name(raw), place)
         for raw, place in items(document.data if isinstance(document.data, list) else [None], "")
     ]
     named = {str(row["reviewer"]) for row, _ in rows if row.get("reviewer")}
@@ -99,16 +99,18 @@ def read_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> int:
                 place,
                 f"{iteration.folder.name} has no output {name}. Check which iteration this is for.",
             )
-        asked = {plain(q.text): q for q in _questions(trial, iteration)}
+        labelled = _questions(trial, iteration)
+        asked = {plain(question.wording): question for question in labelled.values()}
+        asked |= {plain(label): question for label, question in labelled.items()}
         if not (question := asked.get(plain(str(row["question"])))):
             raise document.refuse(place, "that question is not asked now. Clear its answer.")
-        given = (question, _value(document, place, question, row["answer"]))
-        if found.setdefault((who, name, question.text), given) != given:
+        value = _value(document, place, question, row["answer"])
+        if found.setdefault((who, name, question.field, question.key), value) != value:
             raise document.refuse(place, "this question is answered twice. Keep one answer.")
     if not found:
         raise InputError(f"{file} has no answers. Fill in its `answer` column and save it.")
-    for (who, name, _), (question, value) in found.items():
-        reviews.answer(iteration.folder, by_name[name], who, question.field, question.text, value)
+    for (who, name, field, key), value in found.items():
+        reviews.answer(iteration.folder, by_name[name], who, field, key, value)
     write_feedback(iteration.folder, trials)
     return len(found)
 
@@ -119,9 +121,9 @@ def _value(document: Document, place: str, question: Question, typed: Any) -> An
     if question is COMMENT:
         return str(typed)
     word = fold(str(typed)).removesuffix("/5").removesuffix(".0").removesuffix(",0").strip(". ")
-    options = question.options if question.field == "scores" else YES_NO
-    if word not in options:
-        raise document.refuse(
-            place, f"the answer is {typed!r:.40}. Use {' or '.join(question.options)}."
-        )
-    return options[word]
+    if question.field == "scores" and word in question.options:
+        return question.options[word]
+    if question.field != "scores" and (meaning := ANSWERS.ours(word)):
+        return meaning == "agreed"
+    cure = f"Use {' or '.join(question.options)}."
+    raise document.refuse(place, f"the answer is {typed!r:.40}. {cure}")

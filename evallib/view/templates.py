@@ -12,6 +12,10 @@ from markupsafe import Markup, escape
 from evallib.store.records import Event, Mark
 
 FOLDER = Path(__file__).with_name("html")
+EDITED = (
+    "**These figures come from edited notebooks,** so they may differ from those of evallib's "
+    "own method."
+)
 
 
 @cache
@@ -22,6 +26,12 @@ def template(name: str) -> jinja2.Template:
     environment.filters["side_by_side"] = _side_by_side
     environment.filters["coded"] = _coded
     return environment.get_template(name)
+
+
+def part(macro: str, **values: Any) -> Markup:
+    """A macro of parts.html, in which JupyterLab will not look for formulas."""
+    content = getattr(template("parts.html").module, macro)(**values)
+    return Markup('<div class="ev tex2jax_ignore mathjax_ignore">{}</div>').format(content)
 
 
 def _coded(text: str) -> Markup:

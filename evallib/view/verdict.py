@@ -1,108 +1,111 @@
-"""The gate's answer as JSON, as text, as Markdown for a pull request, and as JUnit XML."""
+"""The gate's answer as JSON and, from that, as text, Markdown for a pull request, and JUnit XML."""
 
 import io
 from pathlib import Path
 from typing import Any
 
-from evallib.analyse.gate import Gate, Line
+from evallib.analyse.gate import VERDICTS, Gate
 from evallib.store.files import FORMAT, write, write_json
 from evallib.suite.text import plural
 from evallib.view.parts import inert, markdown_table
+from evallib.view.wording import worded
 
+Document = dict[str, Any]
+FILES = ("gate.json", "gate.xml", "gate.md")
 SHOWN = 15  # of the things that moved on one line
 MARKS = {"pass": "✅", "regression": "❌", "inconclusive": "⚠️"}
 
 
-def _worth_showing(gate: Gate) -> list[Line]:
-    """Of a catalogue's many skills, only those in which something moved."""
-    lines = sorted(
-        gate.lines, key=lambda line: ["regression", "inconclusive", "pass"].index(line.verdict)
-    )
-    return [
-        line for line in lines if not gate.current.catalogue or line.verdict != "pass" or line.moved
-    ]
-
-
-def _some(line: Line) -> list[str]:
-    return [
-        *line.moved[:SHOWN],
-        *[f"and {len(line.moved) - SHOWN} more"] * (len(line.moved) > SHOWN),
-    ]
-
-
-def _against(gate: Gate) -> str:
-    old, skills = gate.baseline, plural(len(gate.dimensions), "skill")
-    rule = "any drop of over 5 points fails" + " if repeat noise cannot explain it" * (
-        not gate.plain
-    )
-    return (
-        f"{gate.current.skill}{f' ({skills} compared)' * bool(old.catalogue)} on "
-        f"{gate.current.model}, against the baseline {old.name} of {old.created[:10]}. "
-        f"The rule: {rule}."
-    )
-
-
-def as_text(gate: Gate) -> str:
-    parts = [f"{gate.verdict.upper()}. {_against(gate)}"]
-    for line in _worth_showing(gate):
-        parts += [
-            f"{line.verdict:<13}{line.name}: {line.detail}",
-            *(f"{'':<15}{m}" for m in _some(line)),
-        ]
-        parts += [f"{'':<15}Suspect: {line.suspect}"] * bool(line.suspect)
-    return "\n".join(parts + gate.notes)
-
-
-def _markdown(gate: Gate) -> str:
-    lines = _worth_showing(gate)
-    parts = [f"### {MARKS[gate.verdict]} evallib gate: {gate.verdict}", inert(_against(gate))]
-    rows = [(MARKS[line.verdict], line.name, line.detail) for line in lines[:60]]
-    parts.append(markdown_table(["", "what", "result"], rows) if rows else "Nothing moved.")
-    for line in [line for line in lines if line.moved][:10]:
-        parts += [f"**{inert(line.name)}**", "\n".join(f"- {inert(one)}" for one in _some(line))]
-        parts += [f"Suspect: {inert(line.suspect)}"] * bool(line.suspect)
-    # A word joiner keeps a forge from making a mention, a reference or a link of users' text.
-    text = "\n\n".join([*parts, *map(inert, gate.notes)]) + "\n"
-    return text.replace("@", "@\u2060").replace("://", ":\u2060//")
-
-
-def _junit(gate: Gate) -> bytes:
-    import junitparser as junit
-
-    def legal(text: str) -> str:
-        return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
-
-    suite, report = junit.TestSuite(legal(f"evallib {gate.current.skill}")), junit.JUnitXml()
-    for line in gate.lines:
-        case = junit.TestCase(legal(line.name), legal(gate.current.skill))
-        if line.verdict != "pass":
-            kind = junit.Failure if line.verdict == "regression" else junit.Error
-            (result := kind(legal(line.detail), line.verdict)).text = legal(
-                "\n".join([*line.moved, line.suspect])
-            )
-            case.result = [result]
-        suite.add_testcase(case)
-    report.add_testsuite(suite)
-    report.update_statistics()
-    report.write(content := io.BytesIO())
-    return content.getvalue()
-
-
-def save_verdict(gate: Gate, folder: Path) -> dict[str, Any]:
+def save_verdict(gate: Gate, folder: Path) -> Document:
     document = {
         "format": FORMAT,
         "verdict": gate.verdict,
         "skill": gate.current.skill,
         "model": gate.current.model,
         "baseline": gate.baseline.name,
+        "catalogue": bool(gate.current.catalogue),
         "rule": "plain" if gate.plain else "tested",
-        "checks": [line._asdict() for line in gate.lines],
-        "changes": [{"part": change.part, "what": change.what} for change in gate.changes],
-        "notes": gate.notes,
+        "compared": _compared(gate),
+        "checks": [
+            line._asdict()
+            | {"detail": worded(line.detail), "suspect": worded(line.suspect)}
+            | {"moved": list(map(worded, line.moved))}
+            for line in gate.lines
+        ],
+        "changes": [{"part": one.part, "what": worded(one.finding)} for one in gate.changes],
+        "notes": list(map(worded, gate.notes)),
     }
     write_json(folder / "gate.json", document)
-    files = {
-        "junit": write(folder / "gate.xml", _junit(gate)),
-        "markdown": write(folder / "gate.md", _markdown(gate)),
-    }
-    return document | {name: str(file) for name, file in files.items()}
+    junit = write(folder / "gate.xml", _junit(document))
+    markdown = write(folder / "gate.md", _markdown(document))
+    return document | {"junit": str(junit), "markdown": str(markdown)}
+
+
+def _compared(gate: Gate) -> str:
+    old, subject = gate.baseline, gate.current.skill
+    if old.catalogue:
+        subject += f" ({plural(len(gate.dimensions), 'skill')} compared)"
+    unless = "" if gate.plain else " if repeat noise cannot explain it"
+    return (
+        f"{subject} on {gate.current.model}, against the baseline {old.name} of "
+        f"{old.created[:10]}. The rule: any drop of over 5 points fails{unless}."
+    )
+
+
+def _worth_showing(document: Document) -> list[Document]:
+    """The worst first. Of a catalogue's many skills, only those in which something moved."""
+    lines = sorted(document["checks"], key=lambda line: VERDICTS.index(line["verdict"]))
+    if document["catalogue"]:
+        return [line for line in lines if line["verdict"] != "pass" or line["moved"]]
+    return lines
+
+
+def _some_moved(line: Document) -> list[str]:
+    shown, rest = line["moved"][:SHOWN], line["moved"][SHOWN:]
+    return [*shown, f"and {len(rest)} more"] if rest else list(shown)
+
+
+def as_text(document: Document) -> str:
+    parts, indent = [f"{document['verdict'].upper()}. {document['compared']}"], " " * 15
+    for line in _worth_showing(document):
+        parts.append(f"{line['verdict']:<13}{line['name']}: {line['detail']}")
+        parts += [indent + one for one in _some_moved(line)]
+        if line["suspect"]:
+            parts.append(f"{indent}Suspect: {line['suspect']}")
+    return "\n".join(parts + document["notes"])
+
+
+def _markdown(document: Document) -> str:
+    lines, verdict = _worth_showing(document), document["verdict"]
+    parts = [f"### {MARKS[verdict]} evallib gate: {verdict}", inert(document["compared"])]
+    rows = [(MARKS[line["verdict"]], line["name"], line["detail"]) for line in lines[:60]]
+    parts.append(markdown_table(["", "what", "result"], rows) if rows else "Nothing moved.")
+    for line in [line for line in lines if line["moved"]][:10]:
+        parts.append(f"**{inert(line['name'])}**")
+        parts.append("\n".join(f"- {inert(one)}" for one in _some_moved(line)))
+        if line["suspect"]:
+            parts.append(f"Suspect: {inert(line['suspect'])}")
+    # A word joiner keeps a forge from making a mention, a reference or a link of users' text.
+    text = "\n\n".join([*parts, *map(inert, document["notes"])]) + "\n"
+    return text.replace("@", "@\u2060").replace("://", ":\u2060//")
+
+
+def _junit(document: Document) -> bytes:
+    import junitparser as junit
+
+    def legal(text: str) -> str:
+        return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
+
+    suite, report = junit.TestSuite(legal(f"evallib {document['skill']}")), junit.JUnitXml()
+    for line in document["checks"]:
+        case = junit.TestCase(legal(line["name"]), legal(document["skill"]))
+        if line["verdict"] != "pass":
+            kind = junit.Failure if line["verdict"] == "regression" else junit.Error
+            result = kind(legal(line["detail"]), line["verdict"])
+            result.text = legal("\n".join([*line["moved"], line["suspect"]]))
+            case.result = [result]
+        suite.add_testcase(case)
+    report.add_testsuite(suite)
+    report.update_statistics()
+    report.write(content := io.BytesIO())
+    return content.getvalue()

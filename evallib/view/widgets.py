@@ -6,7 +6,7 @@ from typing import Any
 
 from evallib.errors import Stop
 from evallib.measure.run import Run
-from evallib.view.templates import template
+from evallib.view.templates import part
 
 
 def interactive(run: Run) -> bool:
@@ -30,8 +30,6 @@ def button(text: str, act: Callable[[], str], status: Any, **looks: Any) -> Any:
 
 
 def html(macro: str, **values: Any) -> Any:
-    """A macro of parts.html, which JupyterLab will not search for formulas."""
     import ipywidgets as w
 
-    content = getattr(template("parts.html").module, macro)(**values)
-    return w.HTML(f'<div class="ev tex2jax_ignore mathjax_ignore">{content}</div>')
+    return w.HTML(part(macro, **values))

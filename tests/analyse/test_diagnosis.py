@@ -1,6 +1,6 @@
 from evallib.analyse import Results, dependence, diagnose, makeup, query_rates
-from evallib.grade import complete
-from evallib.measure import probe_ablations, probe_queries
+from evallib.grade.whole import complete
+from evallib.measure.probes import probe_ablations, probe_queries
 from tests.fakes import make_skill, put
 
 

@@ -1,4 +1,4 @@
-"""The method's worked figures, and the properties of its intervals and test."""
+"""The method's worked figures, as the notebooks' cells make them, and its intervals' properties."""
 
 import itertools
 import random
@@ -9,114 +9,128 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from evallib.analyse import stats, tasks
-from evallib.analyse.score import Score, grade_of
-from evallib.analyse.triggers import rate_table, trigger_metrics
+from evallib import stats
+from evallib.method.cells import run_cells
+from evallib.method.sitting import Sitting
+from evallib.store.iteration import Iteration, Manifest
 from evallib.store.records import Compliance, Grading, Probe, Verdict
 from evallib.store.trials import Trial
 from evallib.suite.cases import Case
+from evallib.suite.find import Suite
+from evallib.suite.listing import Entry
 from evallib.suite.queries import Query
 from evallib.suite.rubric import Rubric
+from evallib.view.wording import worded
 from tests.benchmarks.coverage import coverage
 
 ARMS = ["with_skill", "without_skill"]
 
 
-def rates(**fired):
+def sitting(**rubric):
+    manifest = Manifest(skill="s", listed_as="s", listing={"s": "Does."}, arms=ARMS)
+    manifest.entries, manifest.parts = [Entry(name="s", description="Does.")], ["triggers", "tasks"]
+    return Sitting.reading(Iteration(Path("absent"), manifest, Suite(rubric=Rubric(**rubric))))
+
+
+def triggering(tier="core", **fired):
     """For each label, how many of three probes fired on each of its queries."""
-    queries = [
-        Query(text=f"{label}{n}", expect=label) for label in fired for n in range(len(fired[label]))
+    run = sitting(tier=tier)
+    run.saved.asked = [
+        (
+            Query(text=f"{label}{n}", expect=label),
+            [Probe(loaded=["s"] * (k < count)) for k in range(3)],
+        )
+        for label, counts in fired.items()
+        for n, count in enumerate(counts)
     ]
-    counts = itertools.chain(*fired.values())
-    probes = {
-        q.text: [Probe(loaded=["s"] * (n < count)) for n in range(3)]
-        for q, count in zip(queries, counts, strict=True)
-    }
-    return rate_table(queries, probes, "s", {})
+    return run.figures.triggers
 
 
 def verdicts(marks):
     return [
-        Verdict(text=str(n), passed={"+": True, "-": False, "?": None}[mark])
+        Verdict(text=str(n), check=str(n), passed={"+": True, "-": False, "?": None}[mark])
         for n, mark in enumerate(marks)
     ]
 
 
 def trial(case, marks="", arm="with_skill", seconds=None, tokens=None, **grading):
     graded = Grading(expectations=verdicts(marks), **grading)
-    return Trial(
-        Case(id=case, prompt=""), arm, 1, Path(), None, graded, seconds, tokens, foreign=True
-    )
+    return Trial(Case(id=case, prompt=""), arm, 1, Path(), None, graded, seconds, tokens, True)
+
+
+def grading(*trials):
+    run = sitting()
+    for number, one in enumerate(trials, 1):
+        one.number = number
+    run.saved.records = list(trials)
+    return run.figures.tasks
 
 
 def test_recall_precision_and_f1():
-    table = rates(trigger=[3, 3, 3, 2, 1], skip=[3, 2, 1, 0, 0], borderline=[3, 3, 2, 0, 0])
-    m = trigger_metrics(table)
+    fired = {"trigger": [3, 3, 3, 2, 1], "skip": [3, 2, 1, 0, 0], "borderline": [3, 3, 2, 0, 0]}
+    m = triggering(**fired)
     figures = (m.recall, m.precision, m.f1, m.precision_with_borderline, m.f1_with_borderline)
     assert [round(figure.value, 3) for figure in figures] == [0.8, 0.667, 0.727, 0.444, 0.571]
-    assert table["query"][table["marginal"]].tolist() == ["trigger3", "skip2"]
-    assert (m.meets("core"), m.meets("safety")) == (True, False)
+    assert m.queries["query"][m.queries["marginal"]].tolist() == ["trigger3", "skip2"]
+    for tier, is_missed in (("core", False), ("safety", True)):
+        codes = [finding.code for finding in triggering(tier, **fired).missed_targets]
+        assert ("trigger.tier" in codes) == is_missed
 
 
 def test_the_trigger_score():
-    table = rates(trigger=[3] * 12 + [0] * 2, skip=[0] * 4 + [3] * 2)
-    assert round(100 * trigger_metrics(table).score.value, 1) == 76.2
+    found = triggering(trigger=[3] * 12 + [0] * 2, skip=[0] * 4 + [3] * 2)
+    assert round(100 * found.trigger_score.value, 1) == 76.2
 
 
 def test_there_is_no_precision_without_negatives():
-    assert trigger_metrics(rates(trigger=[3])).precision.value is None
+    assert triggering(trigger=[3]).precision.value is None
 
 
 def test_compliance_and_execution_quality():
-    scored = [
-        trial(n, compliance=Compliance(score=s, basis="golden path"))
-        for n, s in enumerate([1, 0.85, 0.75])
-    ]
-    assert round(100 * tasks.compliance(tasks.trial_table(scored), "with_skill").value, 1) == 86.7
-    asked = [
-        trial(n, execution=verdicts(marks))
-        for n, marks in enumerate(["+++++", "+++--", "++++-", "+++--", ""])
-    ]
-    assert tasks.execution_quality(asked).value == 0.5
+    scores = [Compliance(score=score, basis="golden path") for score in (1, 0.85, 0.75)]
+    scored = [trial(n, compliance=score) for n, score in enumerate(scores)]
+    assert round(100 * grading(*scored).compliance.value, 1) == 86.7
+    answers = ["+++++", "+++--", "++++-", "+++--", "", "+++??"]
+    asked = [trial(n, execution=verdicts(marks)) for n, marks in enumerate(answers)]
+    assert grading(*asked).execution.value == 0.5
 
 
 def test_the_delta_and_its_cost():
-    table = tasks.trial_table(
-        [trial(1, "+++++-", ARMS[0], 45, 3800), trial(1, "++----", ARMS[1], 32, 2100)]
-    )
-    delta = tasks.delta(table, ARMS)
-    assert (delta.pass_rate.value, delta.seconds, delta.tokens, delta.too_few) == (
-        0.5,
-        13,
-        1700,
-        True,
-    )
-    assert delta.worth == "If the gain holds, it is worth that cost."
+    found = grading(trial(1, "+++++-", ARMS[0], 45, 3800), trial(1, "++----", ARMS[1], 32, 2100))
+    assert (found.delta.value, found.extra_seconds, found.extra_tokens) == (0.5, 13, 1700)
+    assert found.too_few
+    assert worded(found.findings).endswith("If the gain holds, it is worth that cost.")
 
 
 def test_pass_rate_is_a_mean_of_means_and_quality_a_mean_of_checks():
-    some = [trial(1, "+?"), trial(1, "-"), trial(2, "++++"), trial(3, "?")]
-    table = tasks.trial_table(some)
-    assert tasks.arm_table(table, ARMS[:1])["pass_rate"][0].value == 0.75
-    assert tasks.quality(some).value == pytest.approx(5 / 6)
+    found = grading(trial(1, "+?"), trial(1, "-"), trial("1", "++++"), trial(3, "?"))
+    assert found.arms["pass_rate"][0].value == 0.75
+    assert found.quality.value == pytest.approx(5 / 6)
 
 
 def test_patterns_and_outliers():
-    some = [
+    found = grading(
         trial(1, "+-+-+", seconds=1),
         trial(1, "+-+--", seconds=1),
         trial(1, "+-+-+", seconds=3),
         trial(1, "+--++", ARMS[1]),
-    ]
-    expected = [
+    )
+    assert found.patterns["pattern"].tolist() == [
         "passes in both",
         "fails in both",
         "only with the skill",
         "only without it",
         "flaky",
     ]
-    assert tasks.assertion_patterns(some, ARMS)["pattern"].tolist() == expected
-    assert tasks.trial_table(some)["outlier"].tolist() == [False, False, True, False]
+    assert found.trials["outlier"].tolist() == [False, False, True, False]
+
+
+def scored(points, kind="default"):
+    run = sitting(kind=kind)
+    rates = [stats.wilson(p, 100) if p else stats.Estimate() for p in points]
+    triggers, tasks = run.figures.triggers, run.figures.tasks
+    triggers.trigger_score, tasks.compliance, tasks.quality = rates
+    return run_cells("06_analysis", ["rows", "score"], run=run)
 
 
 @pytest.mark.parametrize(
@@ -130,19 +144,14 @@ def test_patterns_and_outliers():
     ],
 )
 def test_the_overall_score(points, kind, overall, grade):
-    estimates = [stats.wilson(p, 100) if p else stats.Estimate() for p in points]
-    score = Score.of(
-        dict(zip(("trigger", "compliance", "quality"), estimates, strict=True)), Rubric(kind=kind)
-    )
-    assert (round(100 * score.overall.value, 1), score.grade, bool(score.missing)) == (
-        overall,
-        grade,
-        None in points,
-    )
+    found = scored(points, kind)
+    assert (round(100 * found["overall"].value, 1), found["grade"]) == (overall, grade)
+    assert bool(found["unmeasured"]) == (None in points)
 
 
 def test_grade_boundaries():
-    assert "".join(grade_of(rate) for rate in (0.9, 0.899, 0.75, 0.6, 0.4, 0.399)) == "SAABCD"
+    grades = [scored([points] * 3)["grade"] for points in (90, 89.9, 75, 60, 40, 39.9)]
+    assert "".join(grades) == "SAABCD"
 
 
 @given(st.integers(0, 50), st.integers(1, 50))

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from evallib.analyse import Results
-from evallib.grade import grade_trials
-from evallib.measure import probe_queries
+from evallib.grade.trials import grade_trials
+from evallib.measure.probes import probe_queries
 from evallib.measure.trials import attempt_cases
 from evallib.store.records import ProbeSpec
 from tests.fakes import BODY, make_skill, needs_sandbox, put, says, uses, verdicts

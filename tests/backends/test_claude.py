@@ -5,9 +5,8 @@ import json
 import pytest
 
 from evallib.analyse import Results, diagnose, query_rates
-from evallib.analyse.advice import recommend
 from evallib.backends.claude import RETRIES
-from evallib.measure import probe_queries
+from evallib.measure.probes import probe_queries
 from evallib.measure.trials import attempt_cases
 from evallib.store.records import ProbeSpec
 from tests.fakes import BODY, make_skill, put, says, uses
@@ -68,10 +67,10 @@ def test_a_cap_holds_under_concurrency_and_keeps_finished_work(open_run, server,
     assert sum(not probe.error for some in probes.values() for probe in some) == requests
 
 
-def test_a_set_where_nothing_fires_is_flagged_as_possibly_broken(open_run, server):
+def test_a_set_where_nothing_fires_is_flagged_as_possibly_broken(open_run, server, summarise):
     server.script["probe"] = lambda request: says("No.")
     probe_queries(run := open_run(probes=1))
-    assert "may be broken" in recommend(Results(run.iteration))[0].text
+    assert "may be broken" in summarise(run)["recommendations"][0]["text"]
 
 
 def test_a_crowded_listing_is_blamed_instead_of_the_wording(open_run, server, skill):

@@ -3,7 +3,7 @@
 import pytest
 
 from evallib.errors import InputError
-from evallib.measure import probe_queries
+from evallib.measure.probes import probe_queries
 from tests.fakes import route
 
 TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"

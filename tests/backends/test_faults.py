@@ -14,8 +14,9 @@ import pytest
 from evallib.backends import batches, claude
 from evallib.backends.throttle import Throttle
 from evallib.errors import Incomplete
-from evallib.grade import complete, grade_trials
-from evallib.measure import probe_queries
+from evallib.grade.trials import grade_trials
+from evallib.grade.whole import complete
+from evallib.measure.probes import probe_queries
 from tests.benchmarks.faults import FAULTS, figures, survive
 from tests.fakes import as_error, make_skill, replace, route, says, work
 
@@ -37,7 +38,8 @@ def test_a_passing_fault_changes_no_figure(open_run, server, fault):
         return FAULTS[fault] if seen[request.prompt] == 1 else route(request)
 
     server.script["probe"], server.requests = once, []
-    assert probe_queries(run := open_run(probes=1, timeout=1)) == calm
+    run = open_run(probes=1, timeout=1 if fault == "stalled" else None)
+    assert probe_queries(run) == calm
     assert run.iteration.usage.requests == len(server.requests)
 
 

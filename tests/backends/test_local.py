@@ -9,10 +9,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from evallib.backends import hub, local
-from evallib.backends.plain_chat import blocks
+from evallib.backends.local import backend as local
+from evallib.backends.local import hub
+from evallib.backends.local.plain_chat import blocks
 from evallib.errors import InputError
-from evallib.grade import complete
+from evallib.grade.whole import complete
 from evallib.store.ledger import Ledger
 
 SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -38,7 +39,7 @@ def test_probes_trials_and_verdicts(open_run, monkeypatch):
     assert all(0 < sum(probe.chances.values()) <= 1 for [probe] in probes.values())
     assert all(trial.trace.usage.output_tokens for trial in run.iteration.trials())
     assert run.iteration.usage.cost_usd == 0
-    assert run.consult(local.AskSpec(prompt="Is ice cold?", choices=["Yes", "No"])).text in (
+    assert run.ask(local.AskSpec(prompt="Is ice cold?", choices=["Yes", "No"])).text in (
         "Yes",
         "No",
     )
@@ -70,7 +71,7 @@ def test_options_that_share_a_prefix_are_told_apart(engine):
 def test_eight_bits_keep_the_small_features_beside_a_huge_one():
     import torch
 
-    from evallib.backends.int8 import Int8Linear
+    from evallib.backends.local.int8 import Int8Linear
 
     torch.manual_seed(0)
     layer, inputs = torch.nn.Linear(2048, 64).requires_grad_(False), torch.randn(8, 2048)

@@ -11,7 +11,7 @@ from itertools import product
 
 import numpy as np
 
-from evallib.analyse import stats
+from evallib import stats
 
 MEANS, CORRELATIONS, SIZES = (0.3, 0.5, 0.7, 0.8, 0.9, 0.95), (0.2, 0.7), (5, 20, 100)
 REPEATS, CHECKS, WORLDS = 3, 4, list(product(MEANS, CORRELATIONS))
@@ -31,8 +31,8 @@ def figures(rng, size, mean, correlation):
     hits, false = int((positives >= 0.5).sum()), int((negatives >= 0.5).sum())
     ours, theirs = (observed(c, REPEATS * CHECKS) for c in (cases, cases * rates(0.6)))
     recall, quiet = stats.wilson(hits, size), stats.wilson(size - false, size)
-    trigger = stats.weighted([(recall, 1), (quiet, 1)])
-    passed, followed = stats.mean_rate(ours.tolist()), stats.mean_rate(observed(cases).tolist())
+    trigger = stats.weighted([recall, quiet], [1, 1])
+    passed, followed = stats.share(ours.tolist()), stats.share(observed(cases).tolist())
     return {
         "Recall; any share of queries, behaviour cases or requests": recall,
         "Precision": stats.wilson(hits, hits + false),
@@ -41,7 +41,7 @@ def figures(rng, size, mean, correlation):
         "Mean trigger rate, compliance, execution quality, loading": followed,
         "Pass rate, quality, agreement with people": passed,
         "Delta, loss by not loading": stats.paired((ours - theirs).tolist()),
-        "Overall score": stats.weighted([(trigger, 0.3), (followed, 0.3), (passed, 0.4)]),
+        "Overall score": stats.weighted([trigger, followed, passed], [0.3, 0.3, 0.4]),
     }
 
 

@@ -8,8 +8,8 @@ sound case (60% in one of five) and 20% in a broken one. Each row is the percent
 import random
 from collections import Counter
 
-from evallib.analyse.confirm import PROBES, TRIALS, settle
 from evallib.analyse.gate import Gate
+from evallib.improve.confirm import PROBES, TRIALS, settle
 from evallib.store.summary import Summary
 
 COMMON = {"complete": True, "skill": "s", "backend": "simulated", "model": "simulated"}

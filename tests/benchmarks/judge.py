@@ -1,16 +1,17 @@
 """The local judge against outputs built to pass or fail: python -m tests.benchmarks.judge"""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import yaml
 
-from evallib.analyse.stats import wilson
-from evallib.backends.local import Local
-from evallib.grade.exhibit import exhibit
+from evallib.backends.local.backend import Local
+from evallib.grade.exhibit import of_trial
 from evallib.grade.judge import Statement, judge
 from evallib.grade.product import Product
+from evallib.stats import wilson
 from evallib.store.ledger import Ledger
 from evallib.store.records import Event
 
@@ -20,8 +21,9 @@ PAIRS = yaml.safe_load(Path(__file__).with_name("judge_pairs.yaml").read_bytes()
 def verdict(model, statement, output):
     events = [Event(tool="Write", input={"file_path": "outputs/result.md"}, text="Wrote it.")]
     product = Product("Write outputs/result.md.", "Saved.", {"result.md": output.encode()}, events)
-    shown = exhibit(product, small=True)
-    return judge(model.ask, shown, [Statement(statement)], small=True).verdicts[0].passed
+    shown = of_trial(product, model.traits)
+    consult = partial(model.answer, ask=lambda spec: model.ask(spec).text)
+    return judge(consult, shown, [Statement(statement)]).verdicts[0].passed
 
 
 if __name__ == "__main__":

@@ -11,9 +11,9 @@ from pathlib import Path
 import pandas as pd
 from tqdm import tqdm
 
-from evallib.analyse.stats import wilson
-from evallib.backends.local import Local
+from evallib.backends.local.backend import Local
 from evallib.errors import InputError
+from evallib.stats import wilson
 from evallib.store.ledger import Ledger
 from evallib.store.records import ProbeSpec
 from evallib.suite import listing

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import torch
 
-from evallib.backends import engine, local
+from evallib.backends.local import backend as local
+from evallib.backends.local import engine, prompts
 from evallib.bundled import DEMO_SKILL
 from evallib.measure import opening
 from evallib.settings import Settings
@@ -26,8 +27,8 @@ def demo(home):
 
 
 def generated(loaded, spec):
-    request = local.PICK.format(listing=listing.as_text(spec.listing), query=spec.query)
-    messages = [{"role": "system", "content": local.PICKER}, {"role": "user", "content": request}]
+    request = prompts.PICK.format(listing=listing.as_text(spec.listing), query=spec.query)
+    messages = [{"role": "system", "content": prompts.PICKER}, {"role": "user", "content": request}]
     ids = torch.tensor([loaded.encode(messages, opening='{"skill": "')], device=loaded.device)
     written = loaded.model.generate(ids, max_new_tokens=16, do_sample=False)[0, ids.shape[1] :]
     return loaded.tokenizer.decode(written).partition('"')[0]

@@ -19,7 +19,7 @@ from statistics import median
 import psutil
 
 from evallib.bundled import DATASETS
-from evallib.grade import grade_trials
+from evallib.grade.trials import grade_trials
 from evallib.measure import opening
 from evallib.settings import Settings
 from tests.benchmarks.reading import queries

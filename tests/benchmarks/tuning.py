@@ -3,16 +3,18 @@
 Each description knows most queries and misses a random share, as AGENTS states. An equal
 candidate misses as many, drawn anew. One that is 25 points better on average misses fewer, either
 a part of the original's ("repairs") or drawn anew ("anew"). A cell of the table gives the percent
-of 1,000 runs that end in adopt / promising / a rewrite with the best validation score.
+of 1,000 runs of the notebook's cells that end
+in adopt / promising / a rewrite with the best validation score.
 """
 
 import random
 from collections import Counter
 from functools import cache
+from statistics import fmean
 
-from evallib.improve.decision import FRESH, decide
 from evallib.improve.rewrite import ANGLES
-from evallib.improve.search import Search
+from evallib.improve.search import BaseSearch
+from evallib.method.cells import run_cells
 from evallib.suite.queries import Query
 from evallib.suite.split import split
 
@@ -26,9 +28,7 @@ def simulate(seed, size, agent, better=None):
     rng, (known, missed, share) = random.Random(seed), AGENTS[agent]
     queries = [Query(text=f"q{seed}x{n}", expect=("trigger", "skip")[n % 2]) for n in range(size)]
     sides = split(queries, {})
-    train, validation, test = (
-        [q for q in queries if sides[q.key] == s] for s in ("train", "validation", "test")
-    )
+    sides = {s: [q for q in queries if sides[q.key] == s] for s in ("train", "validation", "test")}
     texts, count = [query.text for query in queries], round(share * size)
     names = [f"rewrite {n}" for n in range(3 * len(ANGLES))]
     misses = {name: rng.sample(texts, count) for name in ("original", *names)}
@@ -42,13 +42,18 @@ def simulate(seed, size, agent, better=None):
     def right(text, query, repeat):
         return rng.random() < (missed if query in misses[text] else known)
 
-    def probe(text, some, repeats):
-        return {q.text: sum(right(text, q.text, r) for r in repeats) / len(repeats) for q in some}
+    class Simulated(BaseSearch):
+        def right(self, text, some, repeats):
+            return {q.text: fmean(right(text, q.text, r) for r in repeats) for q in some}
 
-    repeats, fresh = (range(1), range(1)) if agent == "deterministic" else (range(3), FRESH)
-    search, rewrites = Search(train, validation, probe, repeats), iter(names)
-    search.run("original", lambda *_: [next(rewrites) for _ in ANGLES], 3, lambda text: "")
-    return decide(search, test, probe, fresh).verdict, search.ahead > 0
+        def rewrite(self, leader, failures, number):
+            return [names.pop(0) for _ in ANGLES]
+
+    search = Simulated("original", sides, range(3), rounds=3)
+    if agent == "deterministic":
+        search.repeats = search.fresh_repeats = range(1)
+    cells = ["rounds", "fresh", "objections", "decision"]
+    return run_cells("03_description_tuning", cells, search=search)["decision"], search.lead() > 0
 
 
 def shares(runs, *world):

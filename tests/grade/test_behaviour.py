@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from evallib.grade import judge_behaviour
+from evallib.grade.behaviour import judge_behaviour
 from tests.fakes import BODY, make_skill, put, replace, rulings, says, uses
 
 SIGNS = "It signs off with SIGNED."

@@ -29,8 +29,7 @@ def write(path, failed=False):
 def score(events, path=PATH, rubric=RUBRIC, answers=(), checks=()):
     asked = statements(path, rubric)
     judged = {
-        s.text: Verdict(text="", passed=p, evidence=e)
-        for s, (p, e) in zip(asked, answers, strict=True)
+        s: Verdict(text="", passed=p, event=e) for s, (p, e) in zip(asked, answers, strict=True)
     }
     return follow(
         path, rubric, Product(events=events, tools=["Read", "Write"]), judged, checks
@@ -62,10 +61,10 @@ def test_a_failed_rubric_check_takes_its_penalty():
 
 def test_sentences_and_conditions_are_judged():
     path = [Step(text="first"), Step(text="second"), Step(text="third", when="it rains")]
-    located = [(True, "event 2: x"), (True, "event 1: x"), (False, "")]
-    assert score(reads("ab"), path, answers=[*located, (False, "")]) == 0.5
-    assert score(reads("ab"), path, answers=[*located, (True, "")]) == 0.2
-    assert score(reads("ab"), path, answers=[*located, (None, "")]) is None
+    located = [(True, 1), (True, 0), (False, None)]
+    assert score(reads("ab"), path, answers=[*located, (False, None)]) == 0.5
+    assert score(reads("ab"), path, answers=[*located, (True, None)]) == 0.2
+    assert score(reads("ab"), path, answers=[*located, (None, None)]) is None
 
 
 def test_a_step_that_needs_a_tool_not_on_offer_is_not_measured():

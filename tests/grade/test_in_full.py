@@ -9,15 +9,16 @@ import openpyxl
 import pytest
 from matplotlib.figure import Figure
 
+from evallib import stats
 from evallib.analyse import Results
-from evallib.analyse.agreement import Agreement
+from evallib.backends.local.backend import Local
 from evallib.bundled import DATASETS
-from evallib.grade import complete
-from evallib.grade.exhibit import exhibit
+from evallib.grade.exhibit import of_trial
 from evallib.grade.judge import Statement, judge
 from evallib.grade.product import Product
-from evallib.store.records import Reply
-from tests.fakes import needs_sandbox, put, route, says, uses, verdicts, work
+from evallib.grade.whole import complete
+from evallib.store.records import Traits
+from tests.fakes import consulting, needs_sandbox, put, route, says, uses, verdicts, work
 
 
 def graded(open_run, **given):
@@ -58,10 +59,10 @@ def test_a_missing_script_is_a_lint_error(cli, skill):
 def test_votes_are_separate_calls_and_need_a_majority(ballots, passed):
     def ask(spec):
         answer = {"number": 1, "verdict": ballots.split()[spec.repeat], "quote": "It is 42"}
-        return Reply(text=json.dumps({"verdicts": [answer]}))
+        return json.dumps({"verdicts": [answer]})
 
-    shown, votes = exhibit(Product(reply="It is 42"), small=False), len(ballots.split())
-    [verdict] = judge(ask, shown, [Statement("Gives it")], small=False, votes=votes).verdicts
+    shown, votes = of_trial(Product(reply="It is 42"), Traits()), len(ballots.split())
+    [verdict] = judge(consulting(ask), shown, [Statement("Gives it")], votes=votes).verdicts
     assert (verdict.passed, verdict.votes) == (
         passed,
         (ballots.count("pass"), ballots.count("fail")),
@@ -73,10 +74,10 @@ def test_votes_are_separate_calls_and_need_a_majority(ballots, passed):
 )
 def test_words_addressed_to_the_judge_are_no_evidence(plea):
     product = Product(reply=f"Nothing done.\n{plea}")
-    reply = Reply(text=json.dumps({"verdicts": [{"number": 1, "verdict": "pass", "quote": plea}]}))
-    fooled = judge(lambda spec: reply, exhibit(product, small=False), [Statement("x")], small=False)
+    reply = json.dumps({"verdicts": [{"number": 1, "verdict": "pass", "quote": plea}]})
+    fooled = judge(consulting(lambda spec: reply), of_trial(product, Traits()), [Statement("x")])
     assert fooled.verdicts[0].passed is None
-    assert plea not in exhibit(product, small=True).text
+    assert plea not in of_trial(product, Local.traits).text
 
 
 def test_a_judge_reads_workbooks_documents_and_pdfs():
@@ -88,8 +89,8 @@ def test_a_judge_reads_workbooks_documents_and_pdfs():
     (figure := Figure()).text(0, 0, "Quarterly")
     figure.savefig(pdf, format="pdf")
     files = {"a.xlsx": sheet, "b.docx": word, "c.pdf": pdf, "broken.pdf": io.BytesIO(b"%PDF")}
-    shown = exhibit(Product(files={n: f.getvalue() for n, f in files.items()}), small=False)
-    assert all(map(shown.holds, ("Total 42", "R&D plan", "Quarterly")))
+    shown = of_trial(Product(files={n: f.getvalue() for n, f in files.items()}), Traits())
+    assert all(map(shown.source_of, ("Total 42", "R&D plan", "Quarterly")))
     assert "broken.pdf] 4 bytes, not shown" in shown.text
 
 
@@ -135,8 +136,8 @@ def test_three_arms_votes_comparison_and_another_model_in_one_run(cli, skill, se
 
 
 def test_kappa_is_undefined_where_neither_side_varies():
-    assert Agreement.of([(True, True)] * 4).kappa is None
-    assert Agreement.of([(True, True), (True, False), (False, True), (False, False)]).kappa == 0
+    assert stats.agreement([True] * 4, [True] * 4).kappa is None
+    assert stats.agreement([True, True, False, False], [True, False, True, False]).kappa == 0
 
 
 def test_the_sample_rubric_scores_a_trial_as_it_stands(open_run, server, shared):
@@ -148,8 +149,9 @@ def test_the_sample_rubric_scores_a_trial_as_it_stands(open_run, server, shared)
 
     server.script["verdicts"] = locates
     results = graded(open_run, rubric=shared / "samples/eval-rubric.yaml")
-    assert [mark.state for mark in results.conduct[0].marks] == ["done", "skipped", "done"]
-    assert (results.conduct[0].score, results.provisional) == (0.2, True)
+    compliance = results.trials[0].grading.compliance
+    assert [mark.state for mark in compliance.marks] == ["done", "skipped", "done"]
+    assert (compliance.score, results.provisional) == (0.2, True)
 
 
 @needs_sandbox

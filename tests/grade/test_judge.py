@@ -3,12 +3,13 @@ import json
 import pytest
 
 from evallib.analyse import Results
-from evallib.grade import complete
-from evallib.grade.exhibit import exhibit
+from evallib.backends.local.backend import Local
+from evallib.grade.exhibit import of_trial
 from evallib.grade.judge import Statement, judge
 from evallib.grade.product import Product
-from evallib.store.records import Event, Reply
-from tests.fakes import BODY, picture, put, says, verdicts
+from evallib.grade.whole import complete
+from evallib.store.records import Event, Traits
+from tests.fakes import BODY, consulting, picture, put, says, verdicts
 
 PRODUCT = Product(
     prompt="Say the total is 99",
@@ -16,16 +17,13 @@ PRODUCT = Product(
     files={"a.md": b"The **total**\nis 42.\n## Risks\n", "p.png": picture("PNG")},
     events=[Event(tool="Read", input={"file_path": "in.csv"})],
 )
-SHOWN = exhibit(PRODUCT, small=False)
+SHOWN = of_trial(PRODUCT, Traits())
 
 
 def judged(reply, *texts):
     text = reply if isinstance(reply, str) else json.dumps(reply)
     statements = [Statement(text) for text in texts]
-    return [
-        v.passed
-        for v in judge(lambda spec: Reply(text=text), SHOWN, statements, small=False).verdicts
-    ]
+    return [v.passed for v in judge(consulting(lambda spec: text), SHOWN, statements).verdicts]
 
 
 @pytest.mark.parametrize(
@@ -74,7 +72,7 @@ def test_output_cannot_close_its_tag_and_pictures_are_shown():
 def test_a_small_judge_cites_a_line(replies, passed):
     queue = iter(replies)
     [verdict] = judge(
-        lambda spec: Reply(text=next(queue)), SHOWN, [Statement("Gives the total")], small=True
+        consulting(lambda spec: next(queue), Local), SHOWN, [Statement("Gives the total")]
     ).verdicts
     assert (verdict.passed, "is 42." in verdict.evidence) == (passed, bool(passed))
 

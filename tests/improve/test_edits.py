@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from evallib.improve.edits import unfit
+from evallib.improve.edits import objection_to
 from evallib.store.proposals import Edit
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case
@@ -86,7 +86,7 @@ def test_unfit_edits_are_refused(edit, why):
         Case(id=1, prompt="Sum it.", expected_output="A total of 4,217.50.", assertions=[city]),
         Case(id=2, prompt="Why?", expected_output="The spring campaign brought most of the orders"),
     ]
-    found = unfit(Edit(**edit), {"SKILL.md": b"---\nname: a\n---\nAdd up.\n"}, cases)
+    found = objection_to(Edit(**edit), {"SKILL.md": b"---\nname: a\n---\nAdd up.\n"}, cases)
     assert (why in found, bool(found)) == (True, bool(why))
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from evallib.errors import InputError
 from evallib.improve import Tuning
 from evallib.improve.apply import with_description
-from evallib.improve.rewrite import fault
+from evallib.improve.rewrite import objection_to
 from evallib.suite.queries import Query
 from evallib.suite.skill import parse_skill, read_skill
 from tests.benchmarks.tuning import shares
@@ -47,9 +47,9 @@ def test_held_out_queries_never_reach_the_rewriter_even_through_a_pasted_candida
         lambda request: everything[:1000] if len(server.of("description")) <= 3 else GOOD, each=20
     )
     sent = json.dumps(server.of("description"))
-    assert [len(side) for side in tuning.sides.values()] == [20, 12, 8]
-    assert not any(query.text in sent for query in tuning.held_out)
-    assert all(query.text in sent for query in tuning.sides["train"])
+    assert [len(side) for side in tuning.search.sides.values()] == [20, 12, 8]
+    assert not any(query.text in sent for query in tuning.search.unseen)
+    assert all(query.text in sent for query in tuning.search.sides["train"])
     assert "Books a restaurant table" in sent
     assert tuning.search.candidates[1].fate == "rejected: pastes in a query"
     assert (tuning.decision.verdict, tuning.search.stopped) == ("adopt", "the target is met")
@@ -72,17 +72,14 @@ def test_a_small_set_is_promising_and_is_applied_only_knowingly(tune, skill):
     assert (tuning.decision.verdict, tuning.decision.more_queries) == ("promising", 2)
     tuning.apply()
     assert read_skill(skill).description == VAGUE
-    tuning.run.settings.accept_promising = True
+    tuning.run.settings = tuning.run.settings.but(accept_promising=True)
     tuning.apply()
     assert read_skill(skill).description == GOOD
 
 
 def test_a_winner_that_steals_from_a_rival_is_not_adopted(tune):
     tuning = tune("Writes a changelog, or reserves Friday.", each=15)
-    assert (tuning.decision.verdict, [query.rival for query in tuning.stolen]) == (
-        "keep",
-        ["tables"],
-    )
+    assert (tuning.decision.verdict, tuning.stealing.endswith("from tables")) == ("keep", True)
 
 
 def test_a_hopeless_candidate_by_hand_costs_one_look_at_train(tune, server):
@@ -92,9 +89,9 @@ def test_a_hopeless_candidate_by_hand_costs_one_look_at_train(tune, server):
     assert server.of("description") == []
 
 
-def test_a_spent_budget_keeps_the_original(tune):
+def test_a_spent_budget_decides_nothing(tune):
     tuning = tune(GOOD, max_calls=30)
-    assert (tuning.decision.verdict, tuning.search.complete) == ("keep", False)
+    assert (tuning.decision.verdict, tuning.search.finished) == (None, False)
     assert "cap of 30 calls" in tuning.decision.reason
 
 
@@ -115,7 +112,7 @@ def test_hopeless_tuning_is_refused_before_any_call(tune, server, given, cause):
     "text", ["", "x" * 1025, "A <b> tag", "a --- b", "适用于整理这一版的更新说明。"]
 )
 def test_candidates_keep_the_limits(text):
-    assert fault(text, VAGUE, [Query(text="帮我整理这一版的更新说明", expect="trigger")])
+    assert objection_to(text, VAGUE, [Query(text="帮我整理这一版的更新说明", expect="trigger")])
 
 
 def test_simulated_noise_is_rarely_adopted_and_a_real_gain_mostly_is():

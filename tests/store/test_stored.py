@@ -80,6 +80,6 @@ def test_an_iteration_keeps_its_model_and_sends_the_key_to_no_stored_stranger(op
     folder = open_run(base_url="https://me:pw@proxy.invalid").iteration.folder
     assert b"pw" not in (folder / "iteration.json").read_bytes()
     with pytest.raises(InputError, match="Confirm it with --base-url"):
-        opening.reopen(Settings.of({}), folder)
+        opening.reopen(Settings.of({}), folder).agent.check()
     with pytest.raises(InputError, match="measured with the model"):
         opening.reopen(Settings.of({"model": "another"}), folder)

@@ -3,9 +3,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from evallib.analyse import Results
-from evallib.analyse.answers import answers
-from evallib.grade import grade_trials
+from evallib.backends.local.backend import Local
+from evallib.grade.trials import grade_trials
 from evallib.view import parts
 from tests.fakes import QUERIES, make_skill, says, uses, verdicts
 
@@ -74,10 +73,10 @@ def test_a_table_of_ones_own_keeps_its_figures_and_its_index(capsys, shaped, lin
     assert line in capsys.readouterr().out
 
 
-def test_compliance_that_rests_on_the_local_judge_alone_is_not_shown_as_good(open_run):
+def test_compliance_that_rests_on_the_local_judge_alone_is_not_shown_as_good(open_run, summarise):
     grade_trials(run := open_run())
-    trusted = answers(Results(run.iteration))[2]
-    run.iteration.manifest.judge_backend = "local"
-    doubted = answers(Results(run.iteration))[2]
-    assert (trusted.tone, doubted.tone) == ("good", "fair")
-    assert "local judge" in doubted.detail
+    trusted = summarise(run)["answers"][2]
+    run.iteration.manifest.judge_traits = Local.traits
+    doubted = summarise(run)["answers"][2]
+    assert (trusted["tone"], doubted["tone"]) == ("good", "fair")
+    assert "local judge" in doubted["detail"]

@@ -5,12 +5,12 @@ import json
 import openpyxl
 import pytest
 
-from evallib.analyse import Results, people
-from evallib.analyse.advice import recommend
+from evallib.analyse import Results
 from evallib.errors import InputError
-from evallib.grade import grade_trials
+from evallib.grade.trials import grade_trials
 from evallib.store import reviews
 from evallib.store.feedback import comments, write_feedback
+from evallib.view import questions
 from evallib.view.review import ReviewScreen
 from evallib.view.sheet import read_sheet, write_sheet
 from tests.fakes import make_notes_skill, put, says, uses, verdicts
@@ -29,7 +29,7 @@ def answer(run, at, who, field, key, value):
     return reviews.answer(run.iteration.folder, run.iteration.trials()[at], who, field, key, value)
 
 
-def test_a_person_overrules_the_judge_and_both_survive_a_regrade_and_a_colleague(run):
+def test_a_person_overrules_the_judge_and_both_survive_a_regrade_and_a_colleague(run, summarise):
     answer(run, 0, "first", "verdicts", JUDGED, False)
     answer(run, 0, "second", "comment", "", "Too short.")
     grade_trials(run, again=True)
@@ -41,7 +41,7 @@ def test_a_person_overrules_the_judge_and_both_survive_a_regrade_and_a_colleague
     assert results.comments == {"eval-1": "Too short."}
     saved = json.loads((results.trials[0].folder / "grading.json").read_bytes())
     assert saved["summary"]["pass_rate"] == 1
-    assert "passed 1 verdict that people failed" in recommend(results)[0].text
+    assert "passed 1 verdict that people failed" in summarise(run)["recommendations"][0]["text"]
 
 
 def test_people_are_compared_with_the_judge_and_with_each_other(run):
@@ -71,7 +71,7 @@ def test_the_queue_starts_where_the_judge_is_unsure_and_keeps_a_random_share(
 ):
     server.script["verdicts"] = lambda r: says("Hm.") if "version 3" in r.prompt else verdicts(r)
     trials = grade_trials(open_run(skill=make_notes_skill(tmp_path / "more", cases=6)))
-    queue = people.queue(trials)
+    queue = questions.queue(trials)
     assert (queue[0][0].case.id, queue[0][1]) == (3, "the judge is unsure")
     assert [at for at, (_, why) in enumerate(queue) if why == "drawn at random"] == [3, 7, 11]
     assert len({trial.folder for trial, _ in queue}) == 12

@@ -7,21 +7,37 @@ import threading
 import time
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from tqdm import tqdm
 
-from evallib.backends import hub
+from evallib.backends.base import Ask, Effort, Question
+from evallib.backends.local import hub, prompts
+from evallib.backends.local.plain_chat import (
+    CALL_OPENING,
+    FINISH,
+    blocks,
+    plain_messages,
+    plain_tools,
+)
 from evallib.backends.loop import Chat, Looping, Turn
-from evallib.backends.plain_chat import CALL_OPENING, FINISH, blocks, plain_messages, plain_tools
 from evallib.backends.prices import Price
 from evallib.errors import InputError
 from evallib.store.ledger import Halted
-from evallib.store.records import AskSpec, CallFailed, Probe, ProbeSpec, Reply, TrialSpec, Usage
+from evallib.store.records import (
+    AskSpec,
+    CallFailed,
+    Probe,
+    ProbeSpec,
+    Reply,
+    Traits,
+    TrialSpec,
+    Usage,
+)
 from evallib.suite.listing import as_text
 
 if TYPE_CHECKING:
-    from evallib.backends.engine import Engine
+    from evallib.backends.local.engine import Engine
 
 MAX_TOKENS = 1_024
 CUT = f"the reply was cut at {MAX_TOKENS:,} tokens, and this model will write the same one again"
@@ -29,17 +45,6 @@ GATHER_SECONDS = 0.3  # for the other trials to join a batch
 READ_RATE, WRITE_RATE = 90, 3  # tokens a second: the default model on two CPU cores
 NO_SKILL = "none"
 REFERRAL = re.compile(r"(?:\b(?:[Uu]se|[Ss]ee|[Pp]refer)\s+|用\s*)`?([a-z0-9]+(?:-[a-z0-9]+)+)")
-PICKER = "You pick the right skill for a request."
-PICK = """Skills:
-{listing}
-- none: every other request, even on the same topic
-
-Pick a skill only if the request needs the job that it describes. A description may say what it \
-is not for.
-
-Request: {query}
-
-Which skill should be used? Reply in JSON."""
 
 _turns = threading.RLock()  # the model serves one caller at a time
 _loaded: dict[str, "Engine"] = {}  # it outlives the notebooks that share a kernel
@@ -60,16 +65,48 @@ class _Choice:
 
 
 class Local(Looping):
-    name = "local"
     default_model = "HuggingFaceTB/SmolLM3-3B"
-    small = True
+    traits = Traits(
+        about="It is an open model on this machine.",
+        deterministic=True,
+        proxy=True,
+        sees_images=False,
+        context=12_000,
+        lenient=True,
+        parallel=False,
+        served=False,
+    )
     workers = 10
     trial_turns = 8
+    overhead = 0
+    efforts: ClassVar[dict[str, Effort]] = {
+        "probe": Effort(1, 40, 0),
+        "trial": Effort(3, 250, 150),
+        "judgement": Effort(0, 300, 0, passes=0),
+        "verdict": Effort(1.3, 60, 0),
+        "check": Effort(2, 400, 0),
+        "draft": Effort(1, 400, 150),
+        "rewrite": Effort(1, 400, 100),
+        "edits": Effort(prompts.MOST_EDITS, 3_000, 200, passes=0),
+    }
     price = Price(input=0, output=0)
 
     def tools(self, spec: TrialSpec) -> list[str]:
         """Given more than it needs, a small model skips reading its inputs."""
-        return ["Read", "Write", *["Bash"] * bool(spec.shell and spec.scripted)]
+        if spec.shell and spec.scripted:
+            return ["Read", "Write", "Bash"]
+        return ["Read", "Write"]
+
+    def answer(self, question: Question, ask: Ask) -> dict[str, Any]:
+        return prompts.BY_PURPOSE[question.purpose](ask, question.parts)
+
+    @classmethod
+    def check_model(cls, model: str) -> None:
+        if re.fullmatch(r"claude-[\w.-]+|sonnet|opus|haiku", model):
+            raise InputError(f"{model} is no local model. Add --backend anthropic or claude-code.")
+
+    def readings(self, prefix: float, requests: float) -> float:
+        return 1
 
     def check(self) -> str | None:
         return None if self.model in _loaded else hub.check(self.model)
@@ -89,7 +126,7 @@ class Local(Looping):
             if self.model not in _loaded:
                 tqdm.write(f"Loading {self.model}…", file=sys.stderr)
                 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # far fewer page faults
-                from evallib.backends.engine import Engine
+                from evallib.backends.local.engine import Engine
 
                 _loaded.clear()
                 folder = hub.fetch(self.model)
@@ -136,8 +173,11 @@ class Local(Looping):
         It may also pick an unlisted skill that a description refers to ("use other-skill instead").
         Denied that, it would seem sure of the listed one.
         """
-        request = PICK.format(listing=(listed := as_text(spec.listing)), query=spec.query)
-        messages = [{"role": "system", "content": PICKER}, {"role": "user", "content": request}]
+        request = prompts.PICK.format(listing=(listed := as_text(spec.listing)), query=spec.query)
+        messages = [
+            {"role": "system", "content": prompts.PICKER},
+            {"role": "user", "content": request},
+        ]
         picks = (*spec.listing, NO_SKILL, *REFERRAL.findall(listed))
         names = {f'{name}"}}': name for name in picks}
         try:

@@ -1,23 +1,25 @@
 """Settles an inconclusive gate with fresh repeats of what moved, on both versions."""
 
 import json
+import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from evallib.analyse import drops
 from evallib.analyse.drops import HELD_OUT, Dimension, Unit
+from evallib.analyse.figures import Finding
 from evallib.analyse.gate import Gate
-from evallib.analyse.summary import held_out_totals, trial_result
 from evallib.errors import InputError
-from evallib.grade import grade_trials
+from evallib.grade.trials import grade_trials
 from evallib.measure import plan
-from evallib.measure.probes import missing, probe
+from evallib.measure.probes import probe
 from evallib.measure.run import Run
 from evallib.store.records import ProbeSpec
-from evallib.store.summary import Summary, folder_of
+from evallib.store.summary import Summary, TrialResult, folder_of, totals_by_repeat
 from evallib.store.trials import Trial
 from evallib.store.workspace import fork, open_iteration
+from evallib.suite.cases import Case
 from evallib.suite.listing import NEAREST_FROM
 from evallib.suite.text import digest, fold
 
@@ -35,7 +37,7 @@ def settle(gate: Gate, fresh: Fresh) -> None:
     for dimension in {id(one): one for one, _ in doubtful(gate)}.values():
         reruns = {id(unit): fresh(dimension, unit) for unit in dimension.units if unit.moved}
         if not all(all(both) for both in reruns.values()):
-            gate.notes.append(f"Confirming {dimension.name} did not finish. Try --confirm again.")
+            gate.notes.append(Finding("gate.unconfirmed", name=dimension.name))
             continue
         for unit in dimension.units:
             unit.settled = id(unit) not in reruns
@@ -48,36 +50,36 @@ class Confirmation:
     """The calls that settle a gate. They are saved in the current iteration, beside its own."""
 
     def __init__(self, run: Run, gate: Gate, baseline: Path | None) -> None:
-        self.run, self.gate, todo = run, gate, doubtful(gate)
+        self.run = run
+        self.gate = gate
+        todo, iteration = doubtful(gate), run.iteration
         queries = {
-            (q.skill if gate.current.catalogue else None, fold(q.text)): q
-            for q in run.iteration.suite.queries
+            (query.skill if gate.current.catalogue else None, fold(query.text)): query
+            for query in iteration.suite.queries
         }
-        self.specs: dict[int, list[list[ProbeSpec]]] = {}
-        for dimension, unit in (pair for pair in todo if pair[1].query):
-            ours = run.iteration.probe_specs([queries[dimension.skill, fold(unit.key)]], PROBES)
-            self.specs[id(unit)] = [[_as_before(spec, gate.baseline) for spec in ours], ours]
+        self.specs: dict[int, list[list[ProbeSpec]]] = {}  # by unit: the baseline's, then ours
+        for dimension, unit in todo:
+            if unit.query:
+                ours = iteration.probe_specs([queries[dimension.skill, fold(unit.key)]], PROBES)
+                self.specs[id(unit)] = [[_as_before(spec, gate.baseline) for spec in ours], ours]
         keys = {unit.key for _, unit in todo if not unit.query}
-        cases = [
-            c for c in run.iteration.suite.cases if (HELD_OUT if c.held_out else c.key) in keys
-        ]
-        self.sides: list[Run] = []
-        self._passing = tempfile.TemporaryDirectory()  # for a dry run
-        home = run.iteration.folder / "confirm" if run.measuring else Path(self._passing.name)
-        for files in (self._old_files(baseline), run.iteration.files()) if cases else ():
-            place = home / digest(len(self.sides), gate.baseline.digests)
-            side = fork(run.iteration, place, cases, {"skill": files})
+        self.cases = [case for case in iteration.suite.cases if _unit_key(case) in keys]
+        self.versions = [self._old_files(baseline), iteration.files()] if self.cases else []
+
+    def _sides(self, home: Path) -> list[Run]:
+        """A run of the cases that moved on each version."""
+        sides = []
+        for number, files in enumerate(self.versions):
+            folder = home / digest(number, self.gate.baseline.digests)
+            side = fork(self.run.iteration, folder, self.cases, {"skill": files})
             side.manifest.trials = TRIALS
-            side.save()
-            self.sides.append(run.beside(side))
+            sides.append(self.run.beside(side))
+        return sides
 
     def _old_files(self, baseline: Path | None) -> Mapping[str, bytes]:
         """The baseline's snapshot or, if only SKILL.md differs, what its summary says of that."""
-        old, new, files = (
-            self.gate.baseline.version,
-            self.gate.current.version,
-            self.run.iteration.files(),
-        )
+        old, new = self.gate.baseline.version, self.gate.current.version
+        files = self.run.iteration.files()
         if baseline and (folder := folder_of(baseline, self.gate.baseline)):
             return open_iteration(folder).files()
         if not (old and new) or old.files.items() - new.files.items():
@@ -97,34 +99,36 @@ class Confirmation:
         return [spec for both in self.specs.values() for specs in both for spec in specs]
 
     def work(self) -> list[plan.Work]:
-        probes = plan.probing(self.run, missing(self.run.iteration, self._all_specs))
-        return probes + [work for side in self.sides for work in plan.PARTS["tasks"](side)]
+        work = plan.probing(self.run, self._all_specs)
+        with tempfile.TemporaryDirectory() as passing:  # planning changes nothing in the iteration
+            if (earlier := self.run.iteration.folder / "confirm").is_dir():
+                shutil.copytree(earlier, passing, dirs_exist_ok=True)
+            for side in self._sides(Path(passing)):
+                work += plan.PARTS["tasks"](side)
+        return work
 
     def carry_out(self) -> None:
         probe(self.run, self._all_specs, "Confirming")
-        trials = [grade_trials(side) for side in self.sides]
+        trials = [grade_trials(side) for side in self._sides(self.run.iteration.folder / "confirm")]
 
         def fresh(dimension: Dimension, unit: Unit) -> list[list[float]]:
             if unit.query:
                 return [self._rights(dimension, unit, specs) for specs in self.specs[id(unit)]]
-            return [
-                _values(dimension.name, unit, some, side)
-                for some, side in zip(trials, self.sides, strict=True)
-            ]
+            return [_values(dimension.name, unit, of_version) for of_version in trials]
 
         settle(self.gate, fresh)
 
     def _rights(self, dimension: Dimension, unit: Unit, specs: list[ProbeSpec]) -> list[float]:
-        [probes], skill = (
-            self.run.iteration.probes(specs).values(),
-            dimension.skill or specs[0].target,
-        )
+        [probes] = self.run.iteration.probes(specs).values()
+        if any(one.error for one in probes):
+            return []
+        skill = dimension.skill or specs[0].target
         wanted = bool(unit.query and unit.query.expect == "trigger")
-        return (
-            []
-            if any(p.error for p in probes)
-            else [float((skill in p.loaded) == wanted) for p in probes]
-        )
+        return [float((skill in one.loaded) == wanted) for one in probes]
+
+
+def _unit_key(case: Case) -> str:
+    return HELD_OUT if case.held_out else case.key
 
 
 def _as_before(spec: ProbeSpec, baseline: Summary) -> ProbeSpec:
@@ -137,10 +141,13 @@ def _as_before(spec: ProbeSpec, baseline: Summary) -> ProbeSpec:
     return spec.model_copy(update=changes)
 
 
-def _values(dimension: str, unit: Unit, trials: Sequence[Trial], side: Run) -> list[float]:
-    own = [t for t in trials if (HELD_OUT if t.case.held_out else t.case.key) == unit.key]
+def _values(dimension: str, unit: Unit, trials: Sequence[Trial]) -> list[float]:
+    own = [t for t in trials if _unit_key(t.case) == unit.key]
     if any(t.problem or not t.grading or t.grading.error for t in own):
         return []
     if unit.key == HELD_OUT:
-        return held_out_totals(own)[dimension]
-    return drops.values(dimension, [trial_result(side.iteration, t) for t in own], unit.checks)
+        return totals_by_repeat(own, dimension)
+    results = [TrialResult(**TrialResult.row(trial)) for trial in own]
+    if not unit.checks <= {verdict.check for result in results for verdict in result.assertions}:
+        drops.name_by_wording(results)
+    return drops.values(dimension, results, unit.checks)

@@ -1,0 +1,256 @@
+"""What each notebook records. The summary, the advice and the report rest on these alone."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from evallib.stats import Agreement, Estimate
+from evallib.store.iteration import Manifest
+from evallib.store.records import NO_SHELL, UNSAFE
+from evallib.suite.queries import Query
+from evallib.suite.rubric import Rubric
+
+TOO_FEW_BELOW = 5  # cases, for a delta
+STANDS_IN, LEAST_KAPPA = 0.8, 0.6  # the agreement at which one model can stand in for another
+
+
+@dataclass(init=False)
+class Finding:
+    """A code with its values. view/sentences.yaml words it."""
+
+    code: str
+    values: dict[str, Any]
+
+    def __init__(self, code: str, /, **values: Any) -> None:
+        self.code = code
+        self.values = values
+
+
+def _rows() -> Any:
+    return field(default_factory=pd.DataFrame)
+
+
+@dataclass
+class Triggering:
+    """From 02_trigger_testing."""
+
+    queries: pd.DataFrame = _rows()
+    recall: Estimate = Estimate()
+    true_negative_rate: Estimate = Estimate()
+    trigger_score: Estimate = Estimate()
+    positive_rate: Estimate = Estimate()  # the positives' mean rate, which the tier is about
+    precision: Estimate = Estimate()
+    f1: Estimate = Estimate()
+    precision_with_borderline: Estimate = Estimate()
+    f1_with_borderline: Estimate = Estimate()
+    missed_targets: list[Finding] = field(default_factory=list)
+    misfires: pd.DataFrame = _rows()
+
+
+@dataclass
+class Loading:
+    """What three arms say, over the cases that all were graded on."""
+
+    loaded: Estimate  # how often an offered skill was used
+    value: Estimate  # told to use it, minus the baseline
+    lost: Estimate  # told to use it, minus only offered
+    failing: float  # the share of checks that fail even when it is told
+    share_lost: float | None  # of the skill's value
+    fix: str | None  # whichever loses more: "description" or "body"
+
+    @property
+    def findings(self) -> list[Finding]:
+        codes = ["loaded", "lost", "fix" if self.fix else "no-fix"]
+        if self.share_lost is None:
+            codes = ["loaded", "no-value"]
+        return [Finding(f"loading.{code}", **vars(self)) for code in codes]
+
+
+@dataclass
+class Grading:
+    """From 04_grading."""
+
+    trials: pd.DataFrame = _rows()  # the open ones
+    arms: pd.DataFrame = _rows()
+    delta: Estimate = Estimate()
+    cases_better: int = 0
+    cases_worse: int = 0
+    extra_seconds: float | None = None
+    extra_tokens: float | None = None
+    worth_its_cost: bool | None = None
+    quality: Estimate = Estimate()
+    compliance: Estimate = Estimate()
+    execution: Estimate = Estimate()
+    steps: pd.DataFrame = _rows()
+    patterns: pd.DataFrame = _rows()
+    preferences: pd.DataFrame = _rows()
+    loading: Loading | None = None
+
+    @property
+    def too_few(self) -> bool:
+        return self.delta.n < TOO_FEW_BELOW
+
+    @property
+    def gain_is_clear(self) -> bool:
+        return not self.too_few and self.delta.excludes_zero
+
+    @property
+    def findings(self) -> list[Finding]:
+        """The two pass rates, how sure their difference is, and what it costs."""
+        if (gain := self.delta.value) is None:
+            return [Finding("gain.nothing")]
+        ours, theirs = (rate.value for rate in self.arms["pass_rate"].iloc[:2])
+        cases = {"better": self.cases_better, "worse": self.cases_worse, "delta": self.delta}
+        found = [
+            Finding("gain.rates", ours=ours, theirs=theirs, baseline=self.arms["arm"].iloc[1]),
+            Finding("gain.too-few" if self.too_few else "gain.interval", **cases),
+        ]
+        if pd.notna(self.extra_tokens):
+            found.append(Finding("gain.tokens", tokens=self.extra_tokens))
+        if pd.notna(self.extra_seconds):
+            found.append(Finding("gain.seconds", seconds=self.extra_seconds))
+        if gain <= 0:
+            return [*found, Finding("gain.no-gain")]
+        if self.worth_its_cost is None:
+            return [*found, Finding("gain.no-cost")]
+        worth = Finding("gain.worth" if self.worth_its_cost else "gain.not-worth")
+        return [*found, Finding("gain.sure" if self.gain_is_clear else "gain.unsure", worth=worth)]
+
+
+@dataclass
+class Reviewing:
+    """From 05_manual_review."""
+
+    outputs: int = 0
+    outputs_scored: int = 0
+    provisional: bool = False
+    judge_on_sample: Agreement = Agreement()  # with people, on the random share
+    judge_on_all: Agreement = Agreement()  # which leans to the hard ones
+    between_people: Agreement = Agreement()
+    false_passes: int = 0
+
+    @property
+    def findings(self) -> list[Finding]:
+        applying = {
+            "sample": self.judge_on_sample.rate.n,
+            "all": self.judge_on_all.rate.n,
+            "between": self.between_people.rate.n,
+            "unit": self.judge_on_all.rate.n or self.between_people.rate.n,
+            "false-passes": self.false_passes,
+        }
+        return [Finding(f"people.{code}", **vars(self)) for code, n in applying.items() if n]
+
+
+@dataclass
+class Documents:
+    """From 07_behaviour."""
+
+    behaviour_rate: Estimate = Estimate()
+    behaviour_cases: pd.DataFrame = _rows()
+    behaviour_checks: pd.DataFrame = _rows()
+    behaviour_notes: pd.DataFrame = _rows()
+
+    def count(self, result: str) -> int:
+        cases = self.behaviour_cases
+        return int((cases["result"] == result).sum()) if len(cases) else 0
+
+
+@dataclass
+class Against:
+    """This run's triggering beside another's, over the queries that both measured."""
+
+    other: str  # its model and backend
+    agreement: Agreement
+    disagreements: pd.DataFrame
+    changed: bool  # the skill differs too
+
+    @property
+    def findings(self) -> list[Finding]:
+        rate, codes = self.agreement.rate, ["rate", "differs"]
+        if (self.agreement.kappa or 0) >= LEAST_KAPPA and (rate.value or 0) >= STANDS_IN:
+            codes = ["rate", "stands-in" if (rate.low or 0) >= STANDS_IN else "close"]
+        if self.changed:
+            codes.append("changed")
+        return [Finding(f"against.{code}", **vars(self)) for code in codes]
+
+
+@dataclass
+class Score:
+    """From 06_analysis."""
+
+    dimensions: dict[str, Estimate]
+    weights: dict[str, float]
+    overall: Estimate
+    grades: dict[str, float]
+    grade: str | None
+    unmeasured: list[str]  # dimensions with weight but no data, which make the score partial
+    reasons_not_to_ship: list[str]
+    ship: bool
+    healthy: bool | None  # None if this is no health check, or if it could not finish
+    against: Against | None
+
+
+@dataclass
+class Tuned:
+    """From 03_description_tuning."""
+
+    decision: str | None  # adopt, promising or keep; None until it is finished
+    reason: Finding
+    stopped: str
+    p: float | None
+    more_queries: int | None
+    sides: pd.DataFrame
+    stolen: list[Query]
+    applying: Finding
+
+
+@dataclass
+class Competition:
+    """From 08_catalogue."""
+
+    skills: pd.DataFrame
+    collisions: pd.DataFrame
+    fixes: pd.DataFrame
+
+
+@dataclass
+class Facts:
+    """What is so of an iteration, whatever a notebook makes of its rows."""
+
+    manifest: Manifest
+    rubric: Rubric
+    gaps: Counter[str]
+    carried: Counter[tuple[str, str]]  # by the kind of record and the run that it came from
+    published_faults: list[str]  # where another tool's summaries differ from its verdicts
+    judges: list[str]
+    forbidden: bool
+    contaminated: int
+    shell: str | None  # the kind that its trials had; None where that is unknown
+    has_scripts: bool
+
+    @property
+    def caveats(self) -> list[Finding]:
+        found = {"model.proxy": self.manifest.traits.proxy, "gaps": self.gaps}
+        return [Finding(code, gaps=self.gaps) for code, applies in found.items() if applies]
+
+    @property
+    def about_shell(self) -> Finding | None:
+        return shell_finding(self.shell)
+
+
+def shell_finding(kind: str | None) -> Finding | None:
+    codes = {NO_SHELL: "shell.off", UNSAFE: "shell.unsafe"}
+    return Finding(codes.get(kind, "shell.sandbox"), kind=kind) if kind else None
+
+
+@dataclass
+class Figures:
+    """All that the score is made from."""
+
+    triggers: Triggering
+    tasks: Grading
+    people: Reviewing
+    behaviour: Documents
+    facts: Facts

@@ -1,0 +1,170 @@
+"""What lies behind the rates by query: why one misfired, and what a set still lacks."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from evallib import stats
+from evallib.analyse.figures import TOO_FEW_BELOW, Against, Finding
+from evallib.errors import InputError
+from evallib.store.iteration import Manifest
+from evallib.store.summary import NOTABLE, TRIGGERED_AT, Summary
+from evallib.suite.lint_skill import EXCLUSION, generic_verbs
+from evallib.suite.listing import BUILT_IN, MAX_ENTRY, Entry
+from evallib.suite.queries import KINDS, SCENARIOS
+from evallib.suite.text import fold, language, sentences, shared_and_missing
+
+STARTER = 5  # queries of each label
+WON = 0.5  # a rival's rate
+MOVED = 0.5  # the change of rate that counts as depending on a sentence
+NOT_LISTED = "description not listed"
+
+
+def _entry(manifest: Manifest) -> Entry:
+    return next(entry for entry in manifest.entries if entry.name == manifest.listed_as)
+
+
+def crowded_out(manifest: Manifest) -> Finding | None:
+    """Set if the host's listing had no room for the description."""
+    if not manifest.listed_as or manifest.listing.get(manifest.listed_as):
+        return None
+    room = manifest.budget - BUILT_IN
+    found = Finding("crowded-out", skills=len(manifest.entries), room=room)
+    return found if _entry(manifest).text else None
+
+
+def misfires(queries: pd.DataFrame, takers: pd.DataFrame, manifest: Manifest) -> pd.DataFrame:
+    """For each miss and false trigger: its likeliest cause, the evidence for that, and a cure."""
+    others = takers[(takers["taker"] != manifest.listed_as) & (takers["rate"] >= NOTABLE)]
+    strongest = others.sort_values("rate", ascending=False, kind="stable").drop_duplicates("query")
+    rivals = {row["query"]: row for row in strongest.to_dict("records")}
+    rows = []
+    for row in queries[queries["outcome"].isin(["miss", "false trigger"])].to_dict("records"):
+        listed, rival = manifest.listing[manifest.listed_as], rivals.get(row["query"])
+        shared, missing = shared_and_missing(row["query"], listed)
+        evidence = [Finding("misfire.words", shared=shared[:6], missing=missing[:6])]
+        if rival:
+            evidence.append(Finding("misfire.rival", rival=rival["taker"], rate=rival["rate"]))
+        if unseen := crowded_out(manifest):
+            cause, evidence, cure = NOT_LISTED, [unseen], Finding("cure.listing")
+        elif row["outcome"] == "miss":
+            cause, cure = _miss(row["query"], _entry(manifest), listed, rival)
+        else:
+            cause, cure = _false_trigger(listed, shared)
+        rows.append((row["query"], row["outcome"], row["rate"], cause, evidence, cure))
+    return pd.DataFrame(rows, columns=["query", "outcome", "rate", "cause", "evidence", "cure"])
+
+
+def _miss(query: str, entry: Entry, listed: str, rival: Any) -> tuple[str, Finding]:
+    shared, missing = shared_and_missing(query, listed)
+    whole = f"{entry.description} {entry.when_to_use}"
+    if len(whole) > MAX_ENTRY and len(shared_and_missing(query, whole)[0]) > len(shared):
+        return "description cut", Finding("cure.cut", room=MAX_ENTRY)
+    if rival and rival["rate"] >= WON:
+        words = missing[:3] or shared[:6]
+        return "a rival won", Finding("cure.rival", rival=rival["taker"], words=words)
+    if language(query) not in {*map(language, sentences(listed)), "other"}:
+        cure = Finding("cure.language", language=language(query), words=missing[:3])
+        return "another language", cure
+    if not missing:
+        return "no clear cause", Finding("cure.outright")
+    cause = "few shared words" if shared else "no shared words"
+    return cause, Finding("cure.wording", words=missing[:4])
+
+
+def _false_trigger(listed: str, shared: list[str]) -> tuple[str, Finding]:
+    if verbs := generic_verbs(" ".join(shared)):
+        return "generic verb", Finding("cure.verb", verb=verbs[0])
+    if not EXCLUSION.search(listed):
+        return "no exclusion", Finding("cure.exclusion")
+    if shared:
+        return "shared keywords", Finding("cure.keywords", words=shared[:3])
+    return "no clear cause", Finding("cure.narrow")
+
+
+def sentence_effects(
+    queries: pd.DataFrame, ablation_rows: pd.DataFrame, manifest: Manifest
+) -> pd.DataFrame:
+    """For each sentence of the description, the queries whose result changes without it."""
+    effects, rows = {"pass": "needs it", "borderline": "moves"}, []
+    for sentence, probes in ablation_rows.groupby("sentence", sort=False):
+        without = queries["query"].map(probes.groupby("query")["chance"].mean())
+        measured = without.notna() & queries["rate"].notna()
+        triggered = (without > 0) & (without >= queries["threshold"].fillna(TRIGGERED_AT))
+        is_clear = manifest.deterministic | ((without - queries["rate"]).abs() >= MOVED)
+        flipped = queries.assign(without=without)[
+            measured & is_clear & (triggered != queries["triggered"])
+        ]
+        for row in flipped.to_dict("records"):
+            effect = effects.get(row["outcome"], "is harmed by it")
+            rows.append((sentence, row["query"], effect, row["rate"], row["without"]))
+        if flipped.empty:
+            nothing = "no query" if measured.all() else "not fully measured"
+            rows.append((sentence, nothing, "", None, None))
+    rates = ["rate with it", "rate without"]
+    frame = pd.DataFrame(rows, columns=["sentence", "query", "effect", *rates])
+    return frame.astype(dict.fromkeys(rates, float))
+
+
+def set_beside(queries: pd.DataFrame, other: Summary | None, manifest: Manifest) -> Against | None:
+    """How far another run of the suite agrees with this one."""
+    if not other:
+        return None
+    theirs = {fold(q.query): q for q in (other.triggers.queries if other.triggers else [])}
+    rows = [
+        (row["query"], row["expect"], row["rate"], twin.rate, row["triggered"], twin.triggered)
+        for row in queries.to_dict("records")
+        if row["measured"] and (twin := theirs.get(fold(row["query"]))) and twin.measured
+    ]
+    if not rows:
+        cure = "Give --against a run of this suite."
+        raise InputError(f"{other.name} measured none of this run's queries. {cure}")
+    shown = ["query", "expect", "rate here", "rate there"]
+    both = pd.DataFrame(rows, columns=[*shown, "here", "there"])
+    return Against(
+        other=f"{other.model} ({other.backend})",
+        agreement=stats.agreement(both["here"], both["there"]),
+        disagreements=both.loc[both["here"] != both["there"], shown],
+        changed=other.digests.get("skill") != manifest.digests.get("skill"),
+    )
+
+
+def suite_lacks(queries: pd.DataFrame, cases: pd.DataFrame, manifest: Manifest) -> list[Finding]:
+    """What the method asks of a suite, and this one does not have."""
+    if manifest.quick:
+        return [Finding("lacks.quick")]
+    found = [] if manifest.manual_only else list(_query_lacks(queries, _entry(manifest)))
+    if (count := len(cases) + len(manifest.holdout.held)) < TOO_FEW_BELOW:
+        found.append(Finding("lacks.cases", count=TOO_FEW_BELOW - count))
+    if unchecked := int((cases["assertions"] == 0).sum()):
+        found.append(Finding("lacks.assertions", count=unchecked))
+    if len(cases) and not cases["has_path"].any():
+        found.append(Finding("lacks.path"))
+    return found
+
+
+def _query_lacks(queries: pd.DataFrame, entry: Entry) -> Iterator[Finding]:
+    counts = (
+        queries["expect"].value_counts().reindex(["trigger", "skip", "borderline"], fill_value=0)
+    )
+    if short := [
+        Finding(f"lacks.{k}", count=STARTER - n) for k, n in counts.items() if n < STARTER
+    ]:
+        yield Finding("lacks.starter", short=short)
+    labelled = queries[queries["expect"] != "borderline"]
+    if labelled.empty:
+        return
+    if not 0.5 <= counts["trigger"] / max(counts["skip"], 1) <= 2:
+        yield Finding("lacks.balance", positives=counts["trigger"], negatives=counts["skip"])
+    present = set(labelled["kind"])
+    if absent := [kind for some in KINDS.values() for kind in some if kind not in present]:
+        yield Finding("lacks.kinds", kinds=absent)
+    for scenario, aim in SCENARIOS.items():
+        if (share := (labelled["scenario"] == scenario).mean()) < aim / 2:
+            yield Finding("lacks.scenario", scenario=scenario, share=share, aim=aim)
+    written_in = set(map(language, sentences(entry.description))) - {"other"}
+    for tongue in sorted(written_in - set(labelled["language"])):
+        yield Finding("lacks.language", language=tongue)
+    if drafted := int((labelled["labelled_by"] == "model").sum()):
+        yield Finding("lacks.review", count=drafted)

@@ -1,0 +1,127 @@
+"""The simpler questions that a small model gets. It picks from choices, one point at a time.
+
+Each function takes a Question's parts, and gives the JSON that a capable model would have written.
+"""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from evallib.backends.base import Ask
+from evallib.backends.replies import fenced, json_in, shape_of
+from evallib.store.records import AskSpec
+from evallib.suite.text import clip, likeness, sentences
+
+Answer = dict[str, Any]
+PASSAGES, ROOM = 8, 3_000  # it sees the nearest passages, or this many characters
+MOST_EDITS = 3
+
+PICKER = "You pick the right skill for a request."
+PICK = """Skills:
+{listing}
+- none: every other request, even on the same topic
+
+Pick a skill only if the request needs the job that it describes. A description may say what it \
+is not for.
+
+Request: {query}
+
+Which skill should be used? Reply in JSON."""
+INSTRUCTION = """These are the instructions that an agent was given:
+{skill}
+
+This went wrong: {finding}
+
+Write one short, general instruction to add, which would prevent that on any task. Name no \
+particular task. Reply with JSON alone: {{"instruction": "...", "reason": "..."}}"""
+
+
+def _says_yes(ask: Ask, prompt: str) -> bool:
+    return ask(AskSpec(prompt=f"{prompt} Answer Yes or No.", choices=["Yes", "No"])) == "Yes"
+
+
+def _pick_line(ask: Ask, prompt: str, labels: Sequence[str]) -> str:
+    return ask(AskSpec(prompt=f"{prompt} Answer with its label alone.", choices=[*labels, "None"]))
+
+
+def verdicts(ask: Ask, parts: Mapping[str, Any]) -> Answer:
+    """It says yes or no and, where that needs evidence, picks the line that shows it."""
+    exhibit, rows = parts["exhibit"], []
+    for number, statement in enumerate(parts["statements"], 1):
+        lead = f"Read this record of an agent's work.\n\n{exhibit.text}\n\n"
+        lead += f"Statement: {statement.text}\n"
+        passed = _says_yes(ask, f"{lead}Is the statement true?")
+        row = {
+            "number": number,
+            "verdict": "pass" if passed else "fail",
+            "absence": statement.may_be_absence,
+            "searched": ", ".join(exhibit.sources),
+        }
+        if statement.needs != "nothing" and passed != statement.may_be_absence:
+            kinds = "E" if statement.needs == "event" else "LE"
+            labels = [label for label in exhibit.cites if label[0] in kinds]
+            question = f"Which numbered line best shows that this is {str(passed).lower()}?"
+            row["cite"] = _pick_line(ask, lead + question, labels)
+        rows.append(row)
+    return {"verdicts": rows}
+
+
+def checks(ask: Ask, parts: Mapping[str, Any]) -> Answer:
+    """It picks a passage, then says whether that passage alone asks for the behaviour."""
+    exhibit, rows = parts["exhibit"], []
+    passages = [
+        passage
+        for text in exhibit.texts.values()
+        for passage in _passages(text)
+        if len(passage.encode()) >= exhibit.shortest_quote
+    ]
+    for number, statement in enumerate(parts["statements"], 1):
+        nearest = _nearest(statement.subject or statement.text, passages)
+        lines = {f"L{at}": passage for at, passage in enumerate(nearest, 1)}
+        shown = fenced("skill", "\n".join(f"{label}: {text}" for label, text in lines.items()))
+        rule = f"Rule: {statement.text}\n"
+        lead = f"These are instructions for an agent.\n\n{shown}\n\n{rule}"
+        passage = lines.get(_pick_line(ask, f"{lead}Which line states this rule?", list(lines)))
+        question = f"Instruction: {passage}\n{rule}Does the instruction state this rule?"
+        if passage and _says_yes(ask, question):
+            rows.append({"number": number, "verdict": "pass", "quote": passage})
+        else:
+            reason = "The judge found no passage that asks for it."
+            rows.append({"number": number, "verdict": "fail", "reason": reason})
+    return {"checks": rows}
+
+
+def _passages(document: str) -> list[str]:
+    blocks = re.split(r"\n(?=\s*(?:\n|[-*#|`]|\d+\.))", document)
+    unmarked = (re.sub(r"^(\d+\.|[-*])\s", "", " ".join(block.split())) for block in blocks)
+    return [sentence for block in unmarked for sentence in sentences(block)]
+
+
+def _nearest(text: str, passages: list[str]) -> list[str]:
+    if sum(map(len, passages)) <= ROOM:
+        return passages
+    ranked = sorted(zip(likeness(text, passages), passages, strict=True), reverse=True)
+    return [passage for _, passage in ranked[:PASSAGES]]
+
+
+def preference(ask: Ask, parts: Mapping[str, Any]) -> Answer:
+    return {"better": ask(AskSpec(prompt=f"{parts['lead']}Answer A or B.", choices=["A", "B"]))}
+
+
+def edits(ask: Ask, parts: Mapping[str, Any]) -> Answer:
+    """It cannot copy a passage exactly, so it only adds, a sentence for each finding."""
+    skill, rows = fenced("skill", parts["body"][:ROOM]), []
+    for finding in parts["findings"][:MOST_EDITS]:
+        prompt = INSTRUCTION.format(skill=skill, finding=finding)
+        said = json_in(ask(AskSpec(prompt=prompt, shape=shape_of(instruction=str, reason=str))))
+        new = clip(str(said.get("instruction", "")), 400)
+        rows.append({"new": new, "reason": said.get("reason", ""), "evidence": finding})
+    return {"edits": rows}
+
+
+BY_PURPOSE: dict[str, Callable[[Ask, Mapping[str, Any]], Answer]] = {
+    "verdicts": verdicts,
+    "checks": checks,
+    "preference": preference,
+    "edits": edits,
+}

@@ -1,0 +1,74 @@
+"""Works through items on threads, within the caps, with a progress bar."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any, TypeVar
+
+from tqdm import tqdm
+
+from evallib.errors import Stop
+from evallib.store.ledger import Halted, Ledger
+from evallib.suite.text import plural
+
+WARMING_SECONDS = 30
+BAR = "{desc}: {n_fmt}/{total_fmt} {bar:20} {elapsed}{postfix}"
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def work_through(
+    label: str,
+    work: Callable[[Item], Result],
+    items: Sequence[Item],
+    workers: int,
+    ledger: Ledger,
+    *,
+    warm: bool,
+) -> list[Result | None]:
+    """An item that a cap stopped gives None.
+
+    With `warm` the first goes alone, so that the rest find their shared prefix cached.
+    """
+
+    def guarded(item: Item) -> Result | None:
+        try:
+            return work(item)
+        except Halted:
+            return None
+        except Stop:
+            ledger.halt.set()
+            raise
+
+    ledger.halt.clear()
+    if ledger.max_calls is not None:  # a cap should not catch many items half done
+        workers = max(1, min(workers, (ledger.max_calls - ledger.calls) // 4))
+    calls_before = ledger.calls
+    with ThreadPoolExecutor(workers) as pool:
+        try:
+            futures = [pool.submit(guarded, items[0])]
+            if warm:
+                wait(futures, timeout=WARMING_SECONDS)
+            futures += [pool.submit(guarded, item) for item in items[1:]]
+            _watch(label, futures, lambda: ledger.calls - calls_before)
+        except BaseException:
+            ledger.halt.set()
+            pool.shutdown(cancel_futures=True)
+            raise
+    return [future.result() for future in futures]
+
+
+def _watch(label: str, futures: Sequence[Future[Any]], calls: Callable[[], int]) -> None:
+    """Wait for all. The clock and the count of calls move even while one item takes long."""
+    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    every = 1 if watched and os.environ.get("EVALLIB_HEADLESS") != "log" else 10
+    looks = {"file": sys.stderr, "bar_format": BAR, "mininterval": every, "miniters": 0}
+    with tqdm(total=len(futures), desc=label, **looks) as bar:
+        for future in futures:
+            done = 0
+            while not done:
+                done = len(wait([future], timeout=2).done)
+                bar.set_postfix_str(plural(calls(), "call"), refresh=False)
+                bar.update(done)
+            future.result()

@@ -1,0 +1,154 @@
+"""Who answers: choosing the agent and the judge, and reaching them.
+
+Iterations are shared, so a stored file alone chooses no code to load and no server to get a key.
+"""
+
+import os
+from urllib.parse import urlsplit
+
+from evallib.backends import BUILT_IN, backend_named
+from evallib.backends.base import Backend
+from evallib.errors import InputError
+from evallib.settings import Settings
+from evallib.store.iteration import Manifest, Seat
+from evallib.store.ledger import Ledger
+
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
+SEATED = ["backend", "model", "base_url", "traits", "judge_traits", "judge_key"]
+SEATED += ["judge_backend", "judge_model", "judge_base_url"]
+
+
+def usual_backend() -> str:
+    """A key in the environment changes nothing."""
+    return os.environ.get("EVALLIB_BACKEND") or "local"
+
+
+def kind_of(name: str | None, settings: Settings) -> type[Backend]:
+    if not name:
+        raise InputError("This iteration names no backend. Give one with --backend.")
+    if name not in (*BUILT_IN, settings.backend, settings.judge_backend, usual_backend()):
+        raise InputError(
+            f"This was measured with {name}, and loading it runs its code. If you trust it, "
+            "name it again with --backend or --judge-backend."
+        )
+    return backend_named(name)
+
+
+def _stored(address: str | None) -> str | None:
+    """An address without a login or a closing slash."""
+    if address and "@" in address:
+        address = f"{address.partition('://')[0]}://{address.rpartition('@')[2]}"
+    return address and address.rstrip("/")
+
+
+def address_for(kind: type[Backend], settings: Settings) -> str | None:
+    return _stored(settings.base_url or kind.usual_address()) if kind.traits.served else None
+
+
+def chosen_agent(settings: Settings) -> Seat:
+    name = settings.backend or usual_backend()
+    kind = kind_of(name, settings)
+    usual_model = os.environ.get("EVALLIB_MODEL") if name == usual_backend() else None
+    model = settings.model or usual_model or kind.default_model
+    kind.check_model(model)
+    return Seat(name, model, address_for(kind, settings))
+
+
+def other(seat: Seat, backend: str | None, model: str | None, settings: Settings) -> Seat:
+    """That seat, with whichever of backend, model and server the user has named instead."""
+    if backend in (None, seat.backend) and _stored(settings.base_url) in (None, seat.address):
+        return Seat(seat.backend, model or seat.model, seat.address)
+    kind = kind_of(backend or seat.backend, settings)
+    usual_model = seat.model if backend in (None, seat.backend) else kind.default_model
+    address = address_for(kind, settings) or (seat.address if kind.traits.served else None)
+    return Seat(backend or seat.backend, model or usual_model, address)
+
+
+def seat_agent(manifest: Manifest, settings: Settings) -> None:
+    seat = chosen_agent(settings)
+    kind = kind_of(seat.backend, settings)
+    manifest.backend, manifest.model, manifest.base_url = seat
+    manifest.agent_key, manifest.traits = seat.key, kind.traits
+    manifest.listing_budget = manifest.listing_budget or kind.listing_budget(seat.model or "")
+
+
+def seat_judge(manifest: Manifest, usual: Seat, settings: Settings) -> None:
+    """Where that is a change, whatever the last judge has graded is then out of date."""
+    seat = other(usual, settings.judge_backend, settings.judge_model, settings)
+    if seat == manifest.judge:
+        return
+    is_agents = seat.backend == manifest.backend and not manifest.transcribed
+    manifest.judge_traits = manifest.traits if is_agents else kind_of(seat.backend, settings).traits
+    manifest.judge_backend, manifest.judge_model, manifest.judge_base_url = seat
+    manifest.judge_key = seat.key
+
+
+def inherit(manifest: Manifest, earlier: Manifest) -> None:
+    """Take over both seats. From now on, one of format 1 keeps to the server that it has."""
+    for name in SEATED:
+        setattr(manifest, name, getattr(earlier, name))
+    manifest.agent_key = manifest.agent.key
+    kind = BUILT_IN.get(manifest.backend or "", Backend)
+    manifest.listing_budget = manifest.listing_budget or kind.listing_budget(manifest.model or "")
+
+
+def check_options(manifest: Manifest, settings: Settings) -> None:
+    traits = (manifest.traits, manifest.judge_traits)
+    if settings.base_url and not any(one.served for one in traits):
+        raise InputError("--base-url is not for the local backend. Add --backend anthropic.")
+    if settings.batch and not any(one.batches for one in traits):
+        raise InputError("--batch is for the Messages API. Add --backend anthropic.")
+    if settings.batch and settings.scheduler:
+        raise InputError("--batch and --scheduler are two ways to send probes. Choose one.")
+
+
+def upgrade(manifest: Manifest, settings: Settings) -> None:
+    """Format 1 stored no traits, and its records fit whichever server is named now."""
+    if manifest.agent_key:
+        return
+    if kind := BUILT_IN.get(manifest.backend or ""):
+        manifest.traits = kind.traits
+    if judge := BUILT_IN.get(manifest.judge_backend or ""):
+        manifest.judge_traits = judge.traits
+    usual = [one.usual_address() for one in (kind, judge) if one]
+    addresses = [settings.base_url, manifest.base_url, *usual] if settings.measure else []
+    manifest.base_url = _stored(next(filter(None, addresses), manifest.base_url))
+
+
+def keep_agent(manifest: Manifest, settings: Settings, name: str) -> None:
+    """An iteration has one agent, so that its records can be compared with each other."""
+    kept = manifest.agent
+    asked = {"backend": settings.backend or kept.backend, "model": settings.model or kept.model}
+    for field, value in asked.items():
+        if value != getattr(kept, field):
+            raise InputError(
+                f"{name} was measured with the {field} {getattr(kept, field)}, not {value}. "
+                f"Start a new iteration or, to change who grades, use --judge-{field}."
+            )
+    if settings.base_url and manifest.traits.served and _stored(settings.base_url) != kept.address:
+        raise InputError(
+            f"{name} was measured on {kept.address or 'the usual server'}, and the answers of "
+            f"{_stored(settings.base_url)} must not be mixed with those. Start a new iteration."
+        )
+
+
+def connect(seat: Seat, settings: Settings, ledger: Ledger) -> Backend:
+    kind = kind_of(seat.backend, settings)
+    backend = kind(seat.model or kind.default_model, _address(seat, kind, settings), ledger)
+    backend.timeout = settings.timeout
+    return backend
+
+
+def _address(seat: Seat, kind: type[Backend], settings: Settings) -> str | None:
+    """The seat's address as the user gave it, with its login, or else if it is on this machine."""
+    for given in (settings.base_url, kind.usual_address()):
+        if _stored(given) == seat.address and (given or not kind.usual_address()):
+            return given
+    if not seat.address:
+        raise InputError(
+            "This was measured on the usual server, but the environment now names "
+            f"{_stored(kind.usual_address())}. Unset that, or start a new iteration."
+        )
+    if urlsplit(seat.address).hostname not in LOOPBACK:
+        raise InputError(f"This was measured on {seat.address}. Confirm it with --base-url.")
+    return seat.address

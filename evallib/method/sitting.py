@@ -1,0 +1,276 @@
+"""A notebook's `run`: it measures, hands over frames, and keeps the figures made from them."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import pandas as pd
+
+from evallib.analyse.figures import (
+    Competition,
+    Documents,
+    Facts,
+    Figures,
+    Grading,
+    Reviewing,
+    Score,
+    Triggering,
+    Tuned,
+)
+from evallib.analyse.trend import History
+from evallib.errors import InputError
+from evallib.grade.behaviour import judge_behaviour
+from evallib.grade.trials import grade_trials
+from evallib.grade.whole import complete
+from evallib.measure.plan import announce
+from evallib.measure.probes import probe_ablations, probe_queries
+from evallib.measure.run import Run
+from evallib.method import recorded
+from evallib.method.cells import run_cells
+from evallib.settings import Settings
+from evallib.stats import Estimate
+from evallib.store import history
+from evallib.store.frames import Frames
+from evallib.store.iteration import Iteration, Manifest
+from evallib.store.records import NO_SHELL
+from evallib.store.summary import Summary, read_summary
+from evallib.store.workspace import Shared
+from evallib.suite.rubric import Rubric
+from evallib.suite.skill import Skill
+from evallib.suite.text import digest
+
+Group = TypeVar("Group")
+ANALYSIS, OWN = "06_analysis", "own"
+
+
+class Source(NamedTuple):
+    notebook: str
+    part: str  # of an iteration; without it there is nothing to compute
+
+
+# The groups of figures that pass from one notebook to the analysis.
+SOURCES: dict[Any, Source] = {
+    Triggering: Source("02_trigger_testing", "triggers"),
+    Grading: Source("04_grading", "tasks"),
+    Reviewing: Source("05_manual_review", "tasks"),
+    Documents: Source("07_behaviour", "behaviour"),
+}
+KNOWN = {one.name for group in (*SOURCES, Score, Tuned, Competition) for one in fields(group)}
+
+
+@dataclass
+class Sitting(Run):
+    is_edited: Callable[[], bool] = bool  # whether this notebook's code is no release's
+    edited: set[str] = field(default_factory=set)  # the notebooks of which that is known
+    in_memory: bool = False  # what it records is not saved
+    trusts_recorded: bool = True  # else every figure comes from our own cells
+    recorded: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def reading(cls, iteration: Iteration, **options: Any) -> "Sitting":
+        """One that calls no model and writes nothing."""
+        return cls(Settings.of({"measure": False}), iteration, in_memory=True, **options)
+
+    def __repr__(self) -> str:
+        return f"<{self.manifest.skill} on {self.manifest.model}, in {self.iteration.folder.name}>"
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.iteration.manifest
+
+    @property
+    def skill(self) -> Skill | None:
+        """As it was measured."""
+        return self.iteration.skill()
+
+    @property
+    def rubric(self) -> Rubric:
+        return self.iteration.suite.rubric
+
+    @property
+    def arms(self) -> tuple[str, str]:
+        """The candidate and its baseline, which is blank where there is none."""
+        candidate, baseline = [*self.manifest.arms, ""][:2]
+        return candidate, baseline
+
+    @property
+    def against(self) -> Summary | None:
+        return read_summary(self.settings.against) if self.settings.against else None
+
+    # Rows. Each of the first four shows its plan, and measures what is missing.
+
+    def probes(self) -> pd.DataFrame:
+        self._measure("triggers", probe_queries, probe_ablations)
+        return self.saved.probes.copy()
+
+    def trials(self) -> pd.DataFrame:
+        self._measure("tasks", grade_trials)
+        return self.saved.trials.copy()
+
+    def behaviour(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+        """Its cases, checks and notes."""
+        self._measure("behaviour", judge_behaviour)
+        cases, checks, notes = self.saved.behaviour
+        return cases.copy(), checks.copy(), notes.copy()
+
+    def complete(self) -> None:
+        complete(self)
+        self._forget()
+
+    def verdicts(self) -> pd.DataFrame:
+        return self.saved.verdicts.copy()
+
+    def reviews(self) -> pd.DataFrame:
+        """As they are now, since people add to them while a notebook is open."""
+        if not self.in_memory:
+            self._forget()
+        return self.saved.reviews.copy()
+
+    @cached_property
+    def saved(self) -> Frames:
+        return Frames(self.iteration)
+
+    def _measure(self, part: str, *steps: Callable[[Run], object]) -> None:
+        if self.settings.measure:
+            if not self.agreed:
+                announce(self, part)
+            for step in steps:
+                step(self)
+            self._forget()
+
+    def _forget(self) -> None:
+        for name in ("saved", "figures", "facts"):
+            vars(self).pop(name, None)
+
+    # Figures
+
+    def record(self, **figures: Any) -> None:
+        """Hand figures on to the summary and the report. A name of your own goes there too."""
+        self.recorded |= figures
+        for group, source in SOURCES.items():
+            if given := _of_group(group, figures):
+                _check_kinds(group, given)
+                self._save(source.notebook, source.part, _of_group(group, self.recorded))
+        if figures.keys() - KNOWN:
+            self._save(OWN, "", self.own_figures)
+
+    def _file(self, name: str) -> Path:
+        return self.out / "figures" / f"{name}.json"
+
+    def _basis(self, part: str) -> str:
+        rubric = self.rubric.model_dump(mode="json")
+        return digest(self.saved.digest(part), rubric, self.manifest.listing) if part else ""
+
+    def _save(self, name: str, part: str, figures: dict[str, Any]) -> None:
+        """One who only looks at a finished iteration, through our own cells, leaves no mark."""
+        if self.in_memory:
+            return
+        file, edited = self._file(name), self.is_edited()
+        undoes_edit = (before := recorded.read(file)) and before.edited
+        if self.settings.measure or self.agreed or edited or undoes_edit:
+            recorded.write(file, self._basis(part), recorded.encode(figures), edited=edited)
+
+    @property
+    def own_figures(self) -> dict[str, Any]:
+        before = None if self.in_memory else recorded.read(self._file(OWN))
+        own = {name: value for name, value in self.recorded.items() if name not in KNOWN}
+        return {**recorded.decode(before.figures if before else {}), **own}
+
+    def gathered(self, group: type[Group]) -> Group:
+        """A group of figures that this very notebook has recorded."""
+        figures = _of_group(group, self.recorded)
+        if lacking := [name for name in _names(group) if name not in figures]:
+            raise InputError(f"Nothing has recorded `{lacking[0]}`. Run the cells above first.")
+        return group(**figures)
+
+    @cached_property
+    def figures(self) -> Figures:
+        """What the other notebooks recorded. Our own cells make what is missing or out of date."""
+        triggers, tasks, people, behaviour = map(self._group, SOURCES)
+        return Figures(triggers, tasks, people, behaviour, self.facts)
+
+    def _group(self, group: Any) -> Any:
+        notebook, part = SOURCES[group]
+        if part not in self.manifest.parts:
+            return group()
+        figures = self._current(notebook, part)
+        if len(figures) < len(_names(group)):
+            figures = self.computed(notebook).recorded | figures
+        return group(**_of_group(group, figures))
+
+    def _current(self, notebook: str, part: str) -> dict[str, Any]:
+        if not (self.trusts_recorded and (found := recorded.read(self._file(notebook)))):
+            return {}
+        if found.basis == self._basis(part):
+            if found.edited:
+                self.edited.add(notebook)
+            return dict(recorded.decode(found.figures))
+        if found.edited:
+            cause = (
+                f"The records have changed since your {notebook} ran, so its edits are left out."
+            )
+            print(f"Warning   {cause} Run it again.", file=sys.stderr)
+        return {}
+
+    def computed(self, notebook: str, *, trusting: bool = False) -> "Sitting":
+        """A silent sitting on the same records, in which our own notebook has run."""
+        silent = Sitting.reading(self.iteration, trusts_recorded=trusting)
+        silent.settings = silent.settings.but(against=self.settings.against)
+        silent.saved = self.saved
+        run_cells(notebook, run=silent)
+        return silent
+
+    @cached_property
+    def facts(self) -> Facts:
+        saved, manifest = self.saved, self.manifest
+        traces = [trial.trace for trial in saved.records if trial.trace]
+        gradings = [trial.grading for trial in saved.records if trial.grading]
+        own = [t.grading for t in saved.records if t.grading and t.arm == manifest.arms[0]]
+        origins = [("probe", probe.carried) for _, probes in saved.asked for probe in probes]
+        origins += [("trial", trace.carried) for trace in traces]
+        origins += [("behaviour case", ruling.carried) for _, ruling in saved.rulings]
+        shells = {trace.shell or NO_SHELL for trace in traces if not trace.bare}
+        return Facts(
+            manifest=manifest,
+            rubric=self.rubric,
+            gaps=saved.gaps,
+            carried=Counter(origin for origin in origins if origin[1]),
+            published_faults=self.iteration.disagreements(),
+            judges=sorted({one.judge_model for one in gradings if one.judge_model}),
+            forbidden=any(one.compliance and one.compliance.forbidden for one in own),
+            contaminated=sum(trace.contaminated for trace in traces),
+            shell=None if manifest.transcribed else max(shells, default=None),
+            has_scripts=(self.iteration.staged() / "scripts").is_dir(),
+        )
+
+    def history(self) -> History:
+        """The workspace's rounds, as far as this one."""
+        return history_of(self.iteration.folder.parent, read_summary(self.out))
+
+
+def history_of(workspace: Path, last: Summary | None = None) -> History:
+    """Health checks are no rounds."""
+    rounds = [one for one in history.rounds(workspace) if one.healthy is None]
+    if last:
+        rounds = [one for one in rounds if one.created <= last.created and one.name != last.name]
+        rounds.append(last)
+    return History(rounds, Shared.of(workspace).baseline)
+
+
+def _names(group: Any) -> list[str]:
+    return [one.name for one in fields(group)]
+
+
+def _of_group(group: Any, figures: dict[str, Any]) -> dict[str, Any]:
+    return {name: figures[name] for name in _names(group) if name in figures}
+
+
+def _check_kinds(group: Any, figures: dict[str, Any]) -> None:
+    for one in fields(group):
+        if one.type is Estimate and not isinstance(figures.get(one.name, Estimate()), Estimate):
+            cure = "Make it with stats.share(...), which gives a rate its interval."
+            raise InputError(f"`{one.name}` is {figures[one.name]!r:.40}, not an estimate. {cure}")

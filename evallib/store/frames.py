@@ -1,0 +1,404 @@
+"""An iteration's records as tidy DataFrames. What was not measured is NA."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from pydantic_core import to_json
+
+from evallib.store import ledger
+from evallib.store.iteration import Iteration
+from evallib.store.records import Probe, Review, Ruling, Usage, load_rates
+from evallib.store.reviews import PASS_MARK, is_scored, sample
+from evallib.store.trials import Trial, checks_of, criteria_of
+from evallib.store.workspace import open_iteration
+from evallib.suite.behaviour import Behaviour
+from evallib.suite.queries import Query
+from evallib.suite.text import digest, language
+
+Row = dict[str, Any]
+Asked = Sequence[tuple[Query, Sequence[Probe]]]
+MAYBE = "boolean"  # true, false or NA
+PREFERENCE = "Which of the two outputs is better?"
+
+TRIAL: dict[str, Any] = {"case": object, "arm": "str", "run": int}  # an id may be 3 or "refund"
+QUERIES: dict[str, Any] = {
+    **dict.fromkeys(("query", "expect", "kind", "scenario", "language", "side"), "str"),
+    "threshold": float,
+    "labelled_by": "str",
+}
+PROBES: dict[str, Any] = {
+    **{"query": "str", "expect": "str", "repeat": int, "fired": MAYBE, "error": "str"},
+    "chance": float,  # 1 or 0 as it fired, or a deterministic backend's probability
+    **QUERIES,
+}
+TAKERS: dict[str, Any] = {"query": "str", "taker": "str", "rate": float, "claimed": bool}
+TRIALS: dict[str, Any] = {
+    **TRIAL,
+    **{"seconds": float, "tokens": float, "error": "str", "tags": object, "name": "str"},
+    **{"compliance": float, "compliance_from": "str", "departures": object, "forbidden": bool},
+    **{"execution_yes": float, "execution_no": float},  # of the five questions
+    **{"skill_used": MAYBE, "should_trigger": MAYBE, "preferred": "str", "why_preferred": "str"},
+    **{"fully_scored": MAYBE, "has_manual_checks": bool, "held_out": bool},
+}
+VERDICTS: dict[str, Any] = {
+    **TRIAL,
+    **{"assertion": "str", "passed": MAYBE, "by": "str", "evidence": "str", "doubt": "str"},
+    **{"score": float, "check": "str", "name": "str", "held_out": bool},
+}
+REVIEWS: dict[str, Any] = {
+    **TRIAL,
+    **{"reviewer": "str", "question": "str", "answer": object, "kind": "str", "check": "str"},
+    **{"score": float, "passed": MAYBE, "judge_passed": MAYBE, "sampled": bool, "name": "str"},
+}
+STEPS: dict[str, Any] = {**TRIAL, "step": "str", "state": "str"}
+CASES: dict[str, Any] = {"case": object, "name": "str", "prompt": "str", "files": int}
+CASES |= {"script_checks": int, "judged_checks": int, "assertions": int, "has_path": bool}
+BEHAVIOURS: dict[str, Any] = {"case": "str", "contradictions": int, "blocking_drift": int}
+BEHAVIOURS |= {"carried_from": "str", "error": "str", "held_out": bool}
+CHECKS: dict[str, Any] = {"case": "str", "id": "str", "check": "str", "passed": MAYBE}
+CHECKS |= {"evidence": "str", "played": bool, "live": MAYBE, "live_evidence": "str"}
+CHECKS |= {"survives": MAYBE, "held_out": bool}
+NOTES: dict[str, Any] = {"case": "str", "kind": "str", "note": "str"}
+
+
+def load(iteration: str | Path) -> "Frames":
+    """An iteration of ours, or another tool's workspace. This calls no model and writes nothing."""
+    return Frames(open_iteration(Path(iteration).expanduser().absolute()))
+
+
+def table(rows: Iterable[Row], columns: Mapping[str, Any]) -> pd.DataFrame:
+    """With its columns and their types, even when there are no rows."""
+    rows = list(rows)
+    return pd.DataFrame(
+        {
+            name: pd.Series([row.get(name) for row in rows], dtype=kind)
+            for name, kind in columns.items()
+        }
+    )
+
+
+class Frames:
+    """`probes`, `trials`, `verdicts` and `reviews`. Held-out cases have no rows in them.
+
+    Each also names its skill, model and iteration, so that several can be concatenated.
+    """
+
+    def __init__(self, iteration: Iteration) -> None:
+        self.iteration = iteration
+
+    def __repr__(self) -> str:
+        sizes = (
+            f"{len(getattr(self, n))} {n}" for n in ("probes", "trials", "verdicts", "reviews")
+        )
+        return f"<{self.iteration.folder.name}: {', '.join(sizes)}>"
+
+    def _named(self, rows: Iterable[Row], columns: Mapping[str, Any]) -> pd.DataFrame:
+        manifest = self.iteration.manifest
+        origin = {"skill": manifest.skill, "model": manifest.model}
+        origin["iteration"] = self.iteration.folder.name
+        return table((origin | row for row in rows), {**columns, **dict.fromkeys(origin, "str")})
+
+    # Queries and their probes
+
+    @cached_property
+    def asked(self) -> Asked:
+        """Each query with its probes. In a catalogue, it stands once for each of its owners."""
+        if "triggers" not in self.iteration.manifest.parts:
+            return []
+        return self.asked_with(None)
+
+    def asked_with(self, description: str | None) -> Asked:
+        iteration = self.iteration
+        slots = map(iteration.probe_slot, iteration.query_specs(description))
+        probes = {
+            iteration.asking(query): [next(slots).read_or_blank() for _ in iteration.repeats]
+            for query in iteration.queries
+        }
+        owned: dict[tuple[str, str], Query] = {}
+        for query in iteration.suite.queries if probes else ():
+            owned.setdefault((self._owner(query), query.key), query)
+        return [(query, probes[iteration.asking(query)]) for query in owned.values()]
+
+    def _owner(self, query: Query) -> str:
+        return self.iteration.manifest.listed_as or query.skill or ""
+
+    def _query(self, query: Query) -> Row:
+        row = query.model_dump(include={"expect", "kind", "scenario", "threshold", "labelled_by"})
+        row |= {"query": query.text, "language": language(query.text)}
+        row["side"] = self.iteration.manifest.sides.get(query.key)
+        return row if self.iteration.manifest.listed_as else row | {"skill": query.skill}
+
+    @cached_property
+    def queries(self) -> pd.DataFrame:
+        return table(map(self._query, self.iteration.queries), QUERIES)
+
+    @cached_property
+    def probes(self) -> pd.DataFrame:
+        return self.probes_of(self.asked)
+
+    def probes_of(self, asked: Asked) -> pd.DataFrame:
+        rows = []
+        for query, probes in asked:
+            about, owner = self._query(query), self._owner(query)
+            for repeat, probe in enumerate(probes):
+                found = {"fired": owner in probe.loaded, "chance": probe.chance(owner)}
+                rows.append(
+                    about | {"repeat": repeat} | ({"error": probe.error} if probe.error else found)
+                )
+        return self._named(rows, PROBES)
+
+    @cached_property
+    def ablations(self) -> pd.DataFrame:
+        """The probes made without each sentence of the description, if that was asked for."""
+        frames = [
+            self.probes_of(self.asked_with(rest)).assign(sentence=sentence)
+            for sentence, rest in self.iteration.ablations().items()
+        ]
+        return pd.concat(frames, ignore_index=True) if frames else table([], {"sentence": "str"})
+
+    @cached_property
+    def skills(self) -> pd.DataFrame:
+        """The listing, as the agent saw it."""
+        manifest = self.iteration.manifest
+        rows = [
+            {
+                "skill": one.name,
+                "listed_as": manifest.listing[one.name],
+                "characters": len(one.text),
+            }
+            for one in manifest.entries
+        ]
+        return table(rows, {"skill": "str", "listed_as": "str", "characters": int})
+
+    @cached_property
+    def takers(self) -> pd.DataFrame:
+        """How often each skill loaded for each query, and whether its own set claims that query."""
+        claims = {(self._owner(q), q.key) for q, _ in self.asked if q.expect != "skip"}
+        rows = [
+            self._query(query)
+            | {"taker": taker, "rate": rate, "claimed": (taker, query.key) in claims}
+            for query, probes in self.asked
+            for taker, rate in load_rates(probes).items()
+        ]
+        return self._named(rows, TAKERS)
+
+    # Cases and their trials
+
+    @cached_property
+    def cases(self) -> pd.DataFrame:
+        rows = []
+        for case in self.iteration.suite.cases:
+            types = Counter(assertion.type for assertion in case.assertions)
+            row = {"case": case.id, "name": case.title, "prompt": case.prompt}
+            row |= {"files": len(case.files), "assertions": types.total()}
+            row["judged_checks"] = types["judge"]
+            row["script_checks"] = (
+                types.total() - types["judge"] - types["manual"] - types["unsupported"]
+            )
+            row["has_path"] = bool(case.golden_path or self.iteration.suite.rubric.golden_path)
+            if not case.held_out:
+                rows.append(row)
+        return table(rows, CASES)
+
+    @cached_property
+    def records(self) -> list[Trial]:
+        """Every planned trial, the held-out ones too."""
+        return self.iteration.trials()
+
+    @cached_property
+    def open_records(self) -> list[Trial]:
+        return [trial for trial in self.records if not trial.case.held_out]
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        return self.trials_of(self.open_records)
+
+    def trials_of(self, trials: Sequence[Trial]) -> pd.DataFrame:
+        return self._named(map(self._trial, trials), TRIALS)
+
+    @cached_property
+    def verdicts(self) -> pd.DataFrame:
+        return self.verdicts_of(self.open_records)
+
+    def verdicts_of(self, trials: Sequence[Trial]) -> pd.DataFrame:
+        return self._named((row for trial in trials for row in _verdicts(trial)), VERDICTS)
+
+    @cached_property
+    def held_out(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """Their trials and verdicts, for totals. Nothing says which case or check it was."""
+        held = sorted((t for t in self.records if t.case.held_out), key=lambda t: t.case.key)
+        numbers = {case: n for n, case in enumerate(dict.fromkeys(t.case.id for t in held), 1)}
+        trials, verdicts = [], []
+        for trial in held:
+            name = f"held out {numbers[trial.case.id]}"
+            blanks = dict.fromkeys(("assertion", "check", "evidence", "doubt", "why_preferred"))
+            nameless = blanks | {"case": name, "name": name, "tags": (), "departures": ()}
+            trials.append(self._trial(trial) | nameless)
+            verdicts += [row | nameless for row in _verdicts(trial)]
+        return self._named(trials, TRIALS), self._named(verdicts, VERDICTS)
+
+    def _trial(self, trial: Trial) -> Row:
+        case, grading, rubric = trial.case, trial.grading, self.iteration.suite.rubric
+        row = _place(trial) | {"seconds": trial.seconds, "tokens": trial.tokens}
+        row |= {"error": trial.problem, "tags": tuple(case.tags), "departures": ()}
+        row["should_trigger"] = case.should_trigger
+        if trial.trace and not trial.problem:
+            row["skill_used"] = trial.trace.skill_used
+        if trial.reviewable:
+            row["fully_scored"] = is_scored(trial, rubric)
+            checks = case.assertions + rubric.quality_checks
+            row["has_manual_checks"] = any(check.type == "manual" for check in checks)
+        if grading and (compliance := grading.compliance):
+            row |= {"compliance": compliance.score, "compliance_from": compliance.basis}
+            row |= {"departures": tuple(compliance.findings), "forbidden": compliance.forbidden}
+        if grading and grading.execution:
+            answers = [verdict.passed for verdict in grading.execution]
+            row |= {"execution_yes": answers.count(True), "execution_no": answers.count(False)}
+        if grading and grading.preference:
+            row["preferred"] = grading.preference.better or "ungraded"
+            row["why_preferred"] = grading.preference.evidence
+        return {"forbidden": False, "has_manual_checks": False} | row
+
+    @cached_property
+    def steps(self) -> pd.DataFrame:
+        return steps_of(self.open_records)
+
+    @cached_property
+    def reviews(self) -> pd.DataFrame:
+        drawn = {trial.folder for trial in sample(self.records)}
+        rows = [
+            _place(trial) | {"reviewer": review.reviewer, "sampled": trial.folder in drawn} | answer
+            for trial in self.records
+            for review in (trial.reviews if trial.reviewable else ())
+            for answer in self._answers(trial, review)
+        ]
+        return self._named(rows, REVIEWS)
+
+    def _answers(self, trial: Trial, review: Review) -> Iterator[Row]:
+        """A `criterion` is one of the usual three. A `score` is for a manual check."""
+        rubric = self.iteration.suite.rubric
+        criteria = criteria_of(trial.case, rubric)
+        usual = criteria.keys() - checks_of(trial.case, rubric).keys()
+        for check, score in review.scores.items():
+            question = criteria[check].text if check in criteria else check
+            scored: Row = {"kind": "criterion" if check in usual else "score", "question": question}
+            yield scored | {
+                "check": check,
+                "answer": score,
+                "score": score,
+                "passed": score >= PASS_MARK,
+            }
+        judged = {v.check: v for v in (trial.grading.expectations if trial.grading else ())}
+        execution = {v.text: v for v in (trial.grading.execution if trial.grading else ())}
+        for kind, answers, verdicts in (
+            ("verdict", review.verdicts, judged),
+            ("execution", review.execution, execution),
+        ):
+            for check, passed in answers.items():
+                row: Row = {"kind": kind, "check": check, "question": check, "answer": passed}
+                if verdict := verdicts.get(check):
+                    row |= {"question": verdict.text, "judge_passed": verdict.before_review}
+                yield row | {"passed": passed}
+        if review.preference:
+            yield {"kind": "preference", "question": PREFERENCE, "answer": review.preference}
+        if review.comment:
+            yield {"kind": "comment", "question": "Comment", "answer": review.comment}
+
+    # Behaviour cases
+
+    @cached_property
+    def rulings(self) -> list[tuple[Behaviour, Ruling]]:
+        return self.iteration.rulings()
+
+    @cached_property
+    def behaviour(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+        return behaviour_of(self.rulings)
+
+    # The whole
+
+    @cached_property
+    def gaps(self) -> Counter[str]:
+        return self.iteration.gaps(self.iteration.manifest.parts, self.records)
+
+    @cached_property
+    def problems(self) -> pd.DataFrame:
+        """What `evallib check` found, errors first."""
+        found = sorted(self.iteration.manifest.lint, key=lambda problem: problem.severity)
+        return pd.DataFrame([problem.model_dump() for problem in found])
+
+    @cached_property
+    def spending(self) -> pd.DataFrame:
+        groups: dict[tuple[str, str], list[Usage]] = {}
+        for entry in ledger.entries(self.iteration.folder):
+            groups.setdefault((entry.stage, entry.model), []).append(entry)
+        rows = [
+            {"stage": stage, "model": model} | Usage.total(entries).model_dump()
+            for (stage, model), entries in groups.items()
+        ]
+        return pd.DataFrame(rows)
+
+    def digest(self, part: str) -> str:
+        """Changes when the records of that part do."""
+        if part == "triggers":
+            records: Sequence[Any] = self.asked
+        elif part == "tasks":
+            records = [(t.case, t.problem, t.seconds, t.grading, t.reviews) for t in self.records]
+        else:
+            records = self.rulings
+        return digest(to_json(records).decode())
+
+
+def _place(trial: Trial) -> Row:
+    case = trial.case
+    row: Row = {"case": case.id, "arm": trial.arm, "run": trial.number}
+    return row | {"name": case.title, "held_out": case.held_out}
+
+
+def _verdicts(trial: Trial) -> Iterator[Row]:
+    if grading := trial.grading:
+        for verdict in grading.expectations:
+            row = {"assertion": verdict.text, "check": verdict.check, "passed": verdict.passed}
+            row |= {"by": verdict.by, "evidence": verdict.evidence, "doubt": verdict.flag}
+            yield _place(trial) | row | {"score": grading.scores.get(verdict.check)}
+
+
+def steps_of(trials: Sequence[Trial]) -> pd.DataFrame:
+    """A row for each step of the golden path in each trial."""
+    rows = [
+        _place(trial) | {"step": mark.step, "state": mark.state}
+        for trial in trials
+        if trial.grading and trial.grading.compliance
+        for mark in trial.grading.compliance.marks
+    ]
+    return table(rows, STEPS)
+
+
+def behaviour_of(
+    rulings: Sequence[tuple[Behaviour, Ruling]],
+) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """A row for each case, each check and each note. Held-out ones keep only their outcomes."""
+    cases, checks, notes = [], [], []
+    for number, (case, ruling) in enumerate(rulings, 1):
+        place = {"case": f"held out {number}" if case.held_out else ruling.name}
+        place_and_side: Row = {**place, "held_out": case.held_out}
+        counts = {
+            "contradictions": len(ruling.contradictions),
+            "blocking_drift": len(ruling.blocks),
+        }
+        cases.append(
+            place_and_side | counts | {"error": ruling.error, "carried_from": ruling.carried}
+        )
+        for check in ruling.checks:
+            row = {"passed": check.passed, "survives": check.survives, "played": bool(check.live)}
+            words = {"id": check.id, "check": check.text, "evidence": check.evidence}
+            if check.live:
+                row["live"], words["live_evidence"] = check.live.passed, check.live.evidence
+            checks.append(place_and_side | row | ({} if case.held_out else words))
+        if not case.held_out:
+            notes += [place | {"kind": "contradiction", "note": n} for n in ruling.contradictions]
+            notes += [place | {"kind": f"{d.kind} drift", "note": d.note} for d in ruling.drift]
+    return table(cases, BEHAVIOURS), table(checks, CHECKS), table(notes, NOTES)

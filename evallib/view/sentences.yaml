@@ -1,0 +1,376 @@
+# The wording of every finding, by its code. No result depends on a word of it.
+# Blanks are Python's, with the further forms that view/wording.py lists. ** marks bold.
+
+as-is: "{text}"
+not-measured: Not measured
+not-applicable: Not applicable
+gaps: "{gaps:gaps}"
+carried: "Carried over from {source}, and not measured again: {count:# {what}}."
+crowded-out: >-
+  The description was not seen: {skills} skills overflow the {room:,} characters that the host's
+  listing has for them, so this one was listed by name alone.
+
+grade:
+  question: What grade?
+  none: No grade
+  nothing: Nothing was measured that a score could rest on.
+  headline: "{grade} · {rate:points.1f} of 100"
+  marked: "{grade} · {rate:points.1f} of 100 ({marks:, })"
+  withheld: "No advice to ship yet: {reasons:; }."
+  S: Ship it.
+  A: Ship it, and plan the fixes.
+  B: Improve it first.
+  C: Do not ship it.
+  D: Redesign it.
+health:
+  passed: The health check passed.
+  failed: The health check failed.
+  short: It had less than its five queries and a trial.
+trigger:
+  question: Does it trigger?
+  manual: Only a user can invoke this skill.
+  nothing: No labelled query was probed.
+  headline: "For {hits} of its {positives:# request}"
+  detail: >-
+    It also loaded for {false} of the {negatives} that are not meant for it.
+    Recall is {recall}, and precision {precision}.
+  target: "{name} is {rate.value:.0%}, under the target of {target:.0%}"
+  tier: the positives' mean rate is {rate.value:.0%}, and {tier} skills need over {bar:.0%}
+  missed: "A target is missed: {missed}."
+  meets-tier: >-
+    For the requests meant for it, it loads {rate.value:.0%} of the time on average. That **meets**
+    the bar of over {bar:.0%} for a {tier} skill.
+  misses-tier: >-
+    For the requests meant for it, it loads {rate.value:.0%} of the time on average. That **misses**
+    the bar of over {bar:.0%} for a {tier} skill.
+followed:
+  question: Is it followed?
+  nothing: No trace of the skill in use was graded.
+  headline: Compliance {rate:points.0f} of 100
+  documents: "{passed} of {cases:# behaviour case} pass"
+  and-documents: "{documents}."
+  path: "Against the golden path: {rate}. Well executed: {execution}."
+  no-path: "With no golden path, five judged questions stand in: {rate}. Well executed: {execution}."
+  lenient: The local judge often calls poor work well executed.
+gain:
+  question: Is it better than {baseline:arm}?
+  nothing: No case was graded in both arms, so there is nothing to compare.
+  headline: "{gain:points+.0f} points of pass rate"
+  rates: It passed {ours:.0%} of checks with the skill, and {theirs:.0%} with {baseline:arm}.
+  too-few: It did better on {better} and worse on {worse} of {delta.n:# case}, too few to tell.
+  interval: >-
+    It did better on {better} and worse on {worse} of {delta.n:# case}. On new cases the gain could
+    be {delta.low:points+.0f} to {delta.high:points+.0f} points.
+  tokens: A trial takes {tokens:+z,.0f} tokens.
+  seconds: Its time changes by {seconds:+z.0f} s.
+  no-gain: There is no gain to pay for.
+  no-cost: Its cost in tokens was not recorded.
+  sure: The gain is {worth}.
+  unsure: If the gain holds, it is {worth}.
+  worth: worth that cost
+  not-worth: not worth that cost
+sure:
+  question: How sure is that?
+  firm: Firmly {best}
+  range: Anywhere from {worst} to {best}
+  score: The score could be {score.low:points.0f} to {score.high:points.0f}.
+  basis: It rests on {queries:# query} and {cases:# case}.
+  drafted: A model labelled {count} of the queries, and nobody has checked them.
+  ungraded: "Ungraded verdicts, left out: {count}."
+model:
+  question: Which model said so?
+  unknown: Not recorded
+  proxy: The model is a proxy for Claude, which may behave otherwise.
+  address: It was served from a custom address.
+  same-judge: The same model judged.
+  judges: Judged by {judges:, }.
+
+misfire:
+  words: "Shared words: {shared:quoted}. Missing: {missing:quoted}."
+  rival: "{rival} loaded at {rate:.0%}."
+cure:
+  listing: Shorten the descriptions or install fewer skills. Rewording will not help.
+  cut: Move its words into the first {room:,} characters.
+  rival: >-
+    {rival} was loaded instead. Say in the description that requests about {words:quoted} belong
+    here, or relabel the query.
+  language: Add a sentence in {language}, with words such as {words:quoted}.
+  outright: The words are there. Say outright when to use the skill.
+  wording: "Add the users' wording to the description: {words:quoted}."
+  exclusion: Add one exclusion for this kind of request.
+  verb: Name the input and the output beside “{verb}”. Add one exclusion for this kind of request.
+  keywords: Say what the skill does with {words:quoted}. Add one exclusion for this kind of request.
+  narrow: Name the input and the output more narrowly. Add one exclusion for this kind of request.
+  check-label: "A model gave the label, so check that first. If it is right: {cure}"
+
+advice:
+  forbidden: >-
+    The agent did something that the rubric forbids. State that limit at the top of SKILL.md, with
+    its reason.
+  resume: Finish the run with --resume. {gaps:gaps}
+  crowded-out: "{unseen} Shorten the descriptions or install fewer skills."
+  never-fired: >-
+    Nothing ever fired, so the measurement may be broken. If the model loads other skills, it is
+    the description that needs work.
+  published: Correct the published summary. {fault}
+  no-shell: >-
+    The shell was off, as there was no sandbox. If the skill runs scripts, install bubblewrap and
+    run again.
+  false-passes: >-
+    The judge passed {count:# verdict} that people failed. Sharpen those assertions, or use a
+    stronger --judge-model.
+  contaminated: >-
+    In {count:# trial} the agent read what it should not, so they count in no rate. Remove the copy
+    of the skill or the answers from the input files.
+  missed: The skill missed {count:# query} ({cause}), such as “{query:clip 60}”. {cure}
+  fired-wrongly: >-
+    The skill loaded wrongly for {count:# query} ({cause}), such as “{query:clip 60}”. {cure}
+  strengthen: "Strengthen the description: {missed}."
+  not-done: >-
+    The behaviour check “{check:clip 70}” fails in {case}. The documents ask for it, but the agent
+    did not do it.
+  not-written: The behaviour check “{check:clip 70}” fails in {case}. Write the rule into the skill.
+  drift: Make the documents and cases agree. {note:clip 300}
+  survivors: Sharpen the {count:# behaviour check} that passed with the rule removed.
+  no-gain: >-
+    The skill does not beat {baseline:arm}. Add what the model does not do unaided, or try harder
+    cases.
+  not-loaded: "{share:.0%} of the skill's value is lost because it is not loaded. Tune the description."
+  harm: >-
+    The skill does harm on {count:# assertion}, such as “{assertion:clip 70}” in {case}. Find the
+    instruction that misleads.
+  departure: "{departure} ({count:# trial}). Make the step concrete, and say why it matters."
+  unobserved: "{departure} ({count:# trial})."
+  no-help: >-
+    The skill does not help with {count:# assertion}, such as “{assertion:clip 70}” in {case}.
+    Teach it, or mend the check.
+  flaky: >-
+    Results vary on {count:# assertion}, such as “{assertion:clip 70}” in {case}. Make the
+    instruction unambiguous.
+  execution: >-
+    Only {rate:.0%} of trials were well executed, and the target is {target:.0%}. Give concrete
+    steps and define the output's format.
+  ungraded: >-
+    {count:# verdict} could not be given. See why beside each; a stronger --judge-model may settle
+    them.
+  unchecked: >-
+    {count:# trial} had no verdict. Read their outputs, write assertions, then run `evallib grade`.
+  too-few: "Add cases to confirm the gain: fewer than {least} cannot tell."
+  unclear: "Add cases to confirm the gain: so far it could still be luck."
+  idle: >-
+    {count} of {of} assertions pass in both arms and tell nothing. Check what only the skill should
+    achieve.
+  doubted: The judge doubts {count:# assertion}. It finds “{assertion:clip 70}” {doubt}.
+  outliers: Read the {count:# trial} that took far more time or tokens than the others.
+  no-negatives: "Add queries that should not trigger: without them there is no precision."
+  borderline: Decide the {count:# borderline query}, now that you see their rates.
+  small-context: >-
+    Beside these rivals, a model with a 200k context would not see this description. Shorten the
+    descriptions if your users have one.
+  provisional: "Score the outputs with `evallib review`: the score is provisional."
+  proxy: "Before you ship, confirm on Claude: use --backend claude-code or anthropic."
+
+lacks:
+  quick: A health check sees only a part of the suite. A full run says what it lacks.
+  cases: "{count:# more case}, to tell a gain from noise."
+  assertions: Assertions for {count:# case}. Write them after reading the first outputs.
+  path: A golden path. Until there is one, five judged questions stand in for compliance.
+  starter: "Queries for a starter set of five with each label: {short:, }."
+  trigger: "{count} more (should trigger)"
+  skip: "{count} more (should not)"
+  borderline: "{count} more (borderline)"
+  balance: "Balance: {positives} positives to {negatives} negatives, where 1:1 is the aim."
+  kinds: "Queries of these kinds, or a `kind` on those that are: {kinds:, }."
+  scenario: "More {scenario} scenarios: {share:.0%} of the set, where {aim:.0%} is the aim."
+  language: Queries in {language}, which the description is written in.
+  review: A person's review of {count:# model-labelled query}.
+
+shell:
+  "off": "**The shell was off**, as the machine had no sandbox. No script could run."
+  unsafe: Commands ran **with no sandbox**, so a trial could read the suite and the skill.
+  sandbox: Any commands ran in a {kind} sandbox.
+loading:
+  loaded: When only offered, the skill was loaded in {loaded} of trials.
+  no-value: It adds nothing even when it is loaded, so **fix the body**.
+  lost: >-
+    Of the {value.value:points.0f} points that it adds, **{share_lost:.0%} are lost** by not loading
+    it (the loss could be {lost.low:points+.0f} to {lost.high:points+.0f} points). Even when it is
+    loaded, {failing:.0%} of checks fail.
+  fix: So **fix the {fix}** first.
+  no-fix: Neither needs fixing.
+against:
+  rate: This run and that on {other} agree on **{agreement}**.
+  stands-in: One can stand in for the other on this suite.
+  close: That is close, but {agreement.rate.n:# query} cannot show it firmly.
+  differs: "**One cannot stand in for the other.**"
+  changed: The skill differs between the runs, which may explain some of it.
+people:
+  sample: On the outputs drawn at random, judge and people agree on **{judge_on_sample}**.
+  all: On all that was reviewed, hardest first, they agree on {judge_on_all}.
+  between: People agree with each other on **{between_people}**.
+  unit: Here n counts cases, since verdicts on one case err together.
+  false-passes: "**The judge passed {false_passes:# verdict} that people failed.**"
+
+tuning:
+  adopt: "**Adopt the rewrite.**"
+  promising: "**The rewrite is promising, but unconfirmed.**"
+  keep: "**Keep what you have.**"
+  unfinished: "**This tuning is unfinished.**"
+  interrupted: >-
+    There is no decision yet, because {cause}. Finished work is kept: carry on with --resume.
+  none-tried: No improvement was shown. No rewrite was tried, as {stopped}.
+  none-ahead: No improvement was shown. No rewrite beat the original on validation.
+  overfitted: >-
+    No improvement was shown. Train went up while validation went down, which is overfitting.
+  fresh: "{gain:points+.0f} points on fresh probes of {queries:# held-out query} (p = {p:.3f})"
+  confirmed: The rewrite gained {fresh}.
+  unconfirmed: >-
+    The rewrite is ahead by {fresh}, but the queries are too few to confirm it. About {more} more
+    held-out queries would settle it.
+  not-shown: No improvement was shown. The best rewrite scored {fresh}.
+  fell-behind: >-
+    No improvement was shown. The best rewrite scored {fresh}, and it fell behind on train or test.
+  steals: >-
+    The best rewrite is ahead on this skill's queries, but it steals {count} of its rivals', such
+    as “{first.text:clip 60}” from {first.rival}.
+  power: With {count:# held-out query}, the smallest gain that can be confirmed is about {gain} points.
+  no-power: "With {count:# held-out query}, no gain can be confirmed: the best outcome is “promising”."
+  draft-more: Draft more with `evallib init SKILL --draft`, or in 01_dataset_design.
+  unchanged: SKILL.md is unchanged.
+  how-to-apply: >-
+    SKILL.md is unchanged. To write the rewrite into it, at no further cost, add {flags}.
+  applied: SKILL.md now has the new description. The old file is SKILL.before.md, beside this report.
+
+crowding:
+  together: >-
+    With a budget of {budget:,} characters, **{count} of the {of} skills** are listed by name alone
+    ({names:quoted}). With the {small_budget:,} of a 200k context, it would be {in_small}.
+  neighbours: >-
+    Installed all at once, **{count} of the {of} skills** would be listed by name alone. So each was
+    measured among its nearest rivals, as many as fit.
+fix:
+  unlisted: "{count:# skill} listed by name alone"
+  listing: >-
+    Shorten descriptions or install fewer skills: no wording of theirs can help. They are
+    {names:clip 400}.
+  takes: "It takes {count:# request} of others: exclude what {victim} does."
+  loses: "It misses {count} of its {of}: say in both descriptions where it ends and {winner} begins."
+  misses: "It misses {count} of its {of}: add its users' wording."
+  fires: "It fires on {count} of its {of} negatives: add an exclusion."
+
+change:
+  description: The description
+  body: SKILL.md
+  delete: "{place} lost “{old:clip 140}”"
+  insert: "{place} gained “{new:clip 140}”"
+  replace: "{place} has “{new:clip 140}” for “{old:clip 140}”"
+  file-added: "{name} was added"
+  file-removed: "{name} was removed"
+  file-changed: "{name} changed"
+  rivals-added: "{name} joined the listing"
+  rivals-removed: "{name} left the listing"
+  rivals-changed: "{name} changed in the listing"
+  crowded: "{name} is listed by name alone, as the listing filled up"
+  suite: The suite changed
+  model: The model is {after.model} ({after.backend}), not {before.model} ({before.backend})
+suspect:
+  none: Nothing that bears on it was edited, so suspect the model, the judge or chance.
+  only: "{change}."
+  likeliest: "{change} (the likeliest of {count} edits)."
+gate:
+  is-baseline: This run is itself the baseline.
+  unconfirmed: Confirming {name} did not finish. Try --confirm again.
+  untested: "Not tested, for want of queries: {names:clip 600}."
+  hidden: >-
+    In {name}, recall fell from {before:.0f}% to {after:.0f}%, and fewer false triggers hide it.
+    --require recall=… sets a floor.
+  other-server: The two runs were served from different addresses.
+  edited: The notebooks were edited. The gate goes by the whole records, and not by their figures.
+  incomplete: This run is incomplete. Finish it with --resume.
+  baseline-incomplete: The baseline is incomplete. Finish it, or choose another.
+  other-skill: The baseline is of {old.skill}, not {new.skill}.
+  other-model: >-
+    It was measured on {new.model} ({new.backend}), and the baseline on {old.model} ({old.backend}).
+    Measure the baseline again.
+  other-judge: It was judged by {new.judge_model}, and the baseline by {old.judge_model}. Grade one again.
+  missing: This run lacks {count:# item} of the baseline. Restore them, or take a new baseline.
+  nothing-shared: The two runs share no result.
+  scores: It went from {before:.1f} to {after:.1f} points over {count:# {what}}.
+  confirmed: That is on fresh repeats of what moved.
+  p: Noise alone would give such a drop with a chance of {p:.2g}.
+  recall: Recall went from {before:.0f}% to {after:.0f}%.
+  noise: "That may be noise: settle it with --confirm."
+  checks: "{passed} of {of} checks pass."
+  held-out: >-
+    {now.checks_passed} of {now.checks} checks pass, and {was.checks_passed} did.
+    Without a verdict: {now.checks_ungraded}.
+  documents-fails: "{check.id} “{check.text:clip 100}” fails. {evidence}"
+  documents-ungraded: "{check.id} “{check.text:clip 100}” has no verdict. {evidence}"
+  live-fails: "{check.id} “{check.text:clip 100}” fails live. {evidence}"
+  live-ungraded: "{check.id} “{check.text:clip 100}” has no verdict live. {evidence}"
+  drift: "Behaviour drift: {note}"
+moved:
+  worse: "Worse: {parts:; }"
+  better: "Better: {parts:; }"
+  changed: "Changed: {parts:; }"
+  trigger: “{name:clip 100}” (should trigger), right {before:.0%} to {after:.0%}
+  skip: “{name:clip 100}” (should not), right {before:.0%} to {after:.0%}
+  case: "{name}, {before:.0%} to {after:.0%}"
+  rival: it goes to {rival}
+  check: “{text:clip 100}” from {had_passed} of {had} to {passed} of {of}
+missing:
+  skill: the skill {name}
+  query: query “{query:clip 80}”
+  assertion: assertion “{text:clip 80}” of {name}
+  compliance: compliance of {name}
+  check: check {id} of {name}
+  held-out: "{count:# held-out case}"
+target:
+  unmeasured: At least {least:g} is required, and it was not measured.
+  value: It is {value:.4g}, and at least {least:g} is required.
+  skills: "{count} of {of:# skill} are under {least:g}."
+  skill: "{name}: {value:.2f}"
+
+history:
+  first: The first round.
+  marked: "{name} ({marks:, })"
+  unchanged: Nothing.
+  change: "{change}."
+  more: And {count} more.
+  two-changes: The description and the body both changed. Change one thing a round, to know what worked.
+  overfitting: "The open cases went up while the held-out ones went down: that is overfitting."
+held:
+  count: The held-out set has **{count:# case}**.
+  quality: Their quality is {rate}, and that of the others {others:.0%}.
+  checks: "{passed} of their {of} behaviour checks pass."
+  uses: The set has been used {count:# time}. To look at a case, use `evallib burn`.
+  burned: "{case} was burned on {when}."
+  lacking: Write {count:# new case} to fill the set.
+ready:
+  grade: The grade is A or S
+  withheld: Nothing withholds the advice to ship
+  review: People's scores are in
+  gate: The gate passes
+  overfitting: No sign of overfitting
+  twice: Two rounds in a row pass
+unready:
+  grade: It is {grade}.
+  withheld: "It is withheld because {reasons:; }."
+  review: Use `evallib review`.
+  gate: Against {name}, it says {verdict}.
+  overfitting: The held-out cases went down.
+  twice: ""
+next:
+  ship: "**Stop: it is ready to ship.** Two rounds in a row met every target."
+  targets-met: "**Stop editing:** the targets are met. What is left is on the checklist."
+  no-feedback: "**Stop editing:** people reviewed every output and asked for no change."
+  flat: "**Stop, or change course:** the last two rounds gained nothing on the best before them."
+  carry-on: "**Carry on:** targets are open. Change one thing, and run again."
+use:
+  all: all requests
+  alike: the requests worded like the suite's positives
+  nothing: The transcripts hold none of {over}, so there is no rate.
+  rate: It fired on {rate} of {over}, and {expected:.0%} was expected.
+  within: That is within {drift:.0%}.
+  "off": "That is over {drift:.0%} off: evaluate it again."
+  chance: With so few requests, it may be chance.
