@@ -28,6 +28,7 @@ CANDIDATE, BASELINE, OTHER = range(3)  # the ranks of arms
 RUN = re.compile(r"(?:run|trial|attempt|rep)[-_]?(\d+)", re.IGNORECASE)
 GRADING_FILE = re.compile(r"(^|[-_.])(grading|grades?)\b.*\.json$")
 HOLDS_NO_RUNS = re.compile(r"outputs|inputs|reviews|skill-snapshot|iteration-\d+|\..*")
+OURS = {"snapshot", "notebooks", "figures"}  # folders that a report leaves at the top
 ABOUT = "Another tool ran the trials. The figures are recomputed from its verdicts."
 MAX_DEPTH = 4
 ROUNDING = 0.011  # published rates often have two decimals
@@ -170,6 +171,8 @@ def _grading_files(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
         here = Path(parent)
         parts = here.relative_to(folder).parts
+        if not parts:
+            folders[:] = set(folders) - OURS
         gradings = [
             here / name
             for name in sorted(names)
@@ -187,7 +190,7 @@ def _grading_files(folder: Path) -> Iterator[Path]:
 
 
 def _names_a_run(parts: tuple[str, ...]) -> bool:
-    if len(parts) < 2 or parts[0] in ("snapshot", "notebooks", "figures"):
+    if len(parts) < 2:
         return False
     return bool(RUN.fullmatch(parts[-1])) or any(_rank(part) != OTHER for part in parts)
 
