@@ -224,6 +224,8 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("content-type", kind)
         self.send_header("content-length", str(len(text.encode()) + missing))
         self.send_header("retry-after", pause)
+        if self.close_connection:  # or the client may send its next request down this one
+            self.send_header("connection", "close")
         self.end_headers()
         self.wfile.write(text.encode())
 
