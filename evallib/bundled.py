@@ -4,8 +4,7 @@ import ast
 import hashlib
 import json
 import re
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -26,39 +25,43 @@ def _digest(code: str) -> str:
 
 
 def _only_sets_values(code: str) -> bool:
-    with suppress(SyntaxError, ValueError):
+    try:
         for statement in ast.parse(code).body:
             if not isinstance(statement, ast.Assign):
                 return False
             ast.literal_eval(statement.value)
-        return True
-    return False
+    except (SyntaxError, ValueError):
+        return False
+    return True
+
+
+def _code_cells(notebook: Path) -> Iterator[tuple[str, set[str]]]:
+    """Each one's code and tags."""
+    for cell in json.loads(notebook.read_bytes())["cells"]:
+        if cell["cell_type"] == "code":
+            yield "".join(cell["source"]), set(cell["metadata"].get("tags", ()))
 
 
 def fingerprint(notebook: Path) -> list[str]:
     """Its name, and a digest of each code cell. Prose and parameters' values are no part of it."""
     found = [notebook.stem]
-    for cell in json.loads(notebook.read_bytes())["cells"]:
-        code, tags = "".join(cell["source"]), cell["metadata"].get("tags", ())
-        is_parameters = {"parameters", "injected-parameters"} & set(tags) and _only_sets_values(
-            code
-        )
-        if cell["cell_type"] == "code" and code.strip() and not is_parameters:
+    for code, tags in _code_cells(notebook):
+        is_parameters = tags & {"parameters", "injected-parameters"} and _only_sets_values(code)
+        if code.strip() and not is_parameters:
             found.append(_digest(code))
     return found
 
 
 def values_set_in(notebook: Path) -> set[str]:
     """The names that its parameters cell gives a value, where ours leave them blank."""
-    cells = json.loads(notebook.read_bytes())["cells"]
-    lines = [
-        line
-        for cell in cells
-        if "parameters" in cell["metadata"].get("tags", ())
-        for line in "".join(cell["source"]).splitlines()
-    ]
-    pairs = (re.match(r"(\w+) *= *(?!None\b|False\b)\S", line) for line in lines)
-    return {pair[1] for pair in pairs if pair and pair[0] != "measure = T"}
+    found = set()
+    for code, tags in _code_cells(notebook):
+        if "parameters" in tags:
+            for name, value in re.findall(r"(?m)^(\w+) *= *([^\s#]+)", code):
+                blanks = ["True"] if name == "measure" else ["None", "False"]
+                if value not in blanks:
+                    found.add(name)
+    return found
 
 
 def is_edited(notebook: Path) -> bool:
