@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from evallib.backends.sandbox import sandbox
 from evallib.cli import COMMANDS, parser
-from evallib.grade.trials import grade_trials
 from evallib.settings import Settings, flags_of
 from evallib.suite.check import check
 from tests.fakes import put
@@ -87,11 +87,25 @@ def test_the_example_files_are_read(tmp_path):
     assert [one["problems"] for one in found] == [[]] * 5
 
 
-def test_the_python_examples_run(open_run, capsys):
-    grade_trials(open_run(folder="reports/support-ticket/iteration-1"))
-    frames, _, section = blocks("python.md", "python")
-    exec(f"{frames}\nfrom evallib import view\n{section}", {})
-    assert "| with_skill | 29 |" in capsys.readouterr().out
+def test_the_python_examples_run(cli, skill, hosted, edit):
+    latin_only, frames, check, section, _ = blocks("python.md", "python")
+    edit("02", latin_only)
+    flags = ["--workspace", "reports/support-ticket", "--notebooks", edit("04", section)]
+    script = {"type": "script", "command": "evals/three_lines.py"}
+    rubric = {"dimensions": {"output_quality": {"checks": [script]}}}
+    if sandbox():
+        put(skill / "evals/three_lines.py", check.replace("ticket.md", "notes.md"))
+        put(skill / "evals/eval-rubric.yaml", rubric)
+    _, summary = cli("run", skill, *hosted, *flags)
+    assert summary["edited"] and summary["triggers"]["recall"] == pytest.approx(2 / 3)
+    assert summary["recorded"]["slowest_seconds"] > 0
+    assert "the slowest trial" in Path(summary["report"]).read_text(encoding="utf-8")
+
+    *steps, last = frames.splitlines()
+    exec("\n".join(steps), names := {})
+    rates = eval(last, names)["iteration-1"]
+    assert rates["with_skill"] == 1
+    assert rates["without_skill"] == pytest.approx(1 / 3 if sandbox() else 1 / 2)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The seam: ask, probe and attempt. Other code asks a backend for a trait, never for its name."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -124,6 +125,7 @@ class Backend(ABC):
 
     def _as_one_request(self, spec: Spec) -> Record:
         """A user's backend need not know of caps, prices or outcomes that are not measured."""
+        began = time.monotonic()
         try:
             record = self._dispatch(spec)
         except Stop:
@@ -134,6 +136,8 @@ class Backend(ABC):
             raise InputError(
                 f"{type(self).__name__} gave {record!r:.60}. It must give a {spec.record.__name__}."
             )
+        if isinstance(record, Trace) and not record.seconds:
+            record.seconds = time.monotonic() - began
         usage = record.usage
         usage.requests = 1
         usage.cost_usd = None
