@@ -1,3 +1,3 @@
-from evallib.cli import main
+from evallib.cli import program
 
-raise SystemExit(main())
+program()

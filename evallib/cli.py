@@ -8,6 +8,7 @@ import os
 import re
 import signal
 import sys
+import threading
 import traceback
 from collections.abc import Sequence
 from importlib import import_module
@@ -171,3 +172,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if "--json" in arguments:
         print(json.dumps({"error": {"message": message}}, ensure_ascii=False))
     return status
+
+
+def program() -> NoReturn:
+    """The process, which ends even if an interrupt left a call waiting on a silent server."""
+    status = main()
+    if sum(not thread.daemon for thread in threading.enumerate()) > 1:
+        sys.stdout.flush()
+        os._exit(status)
+    sys.exit(status)

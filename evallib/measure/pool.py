@@ -13,6 +13,7 @@ from evallib.store.ledger import Halted, Ledger
 from evallib.suite.text import plural
 
 WARMING_SECONDS = 30
+GRACE_SECONDS = 5  # after an interrupt, to save the calls under way
 BAR = "{desc}: {n_fmt}/{total_fmt} {bar:20} {elapsed}{postfix}"
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -45,23 +46,31 @@ def work_through(
     if ledger.max_calls is not None:  # a cap should not catch many items half done
         workers = max(1, min(workers, (ledger.max_calls - ledger.calls) // 4))
     calls_before = ledger.calls
-    with ThreadPoolExecutor(workers) as pool:
-        try:
-            futures = [pool.submit(guarded, items[0])]
-            if warm:
-                wait(futures, timeout=WARMING_SECONDS)
-            futures += [pool.submit(guarded, item) for item in items[1:]]
-            _watch(label, futures, lambda: ledger.calls - calls_before)
-        except BaseException:
-            ledger.halt.set()
-            pool.shutdown(cancel_futures=True)
-            raise
+    pool, futures = ThreadPoolExecutor(workers), []
+    try:
+        futures.append(pool.submit(guarded, items[0]))
+        if warm:
+            wait(futures, timeout=WARMING_SECONDS)
+        futures += [pool.submit(guarded, item) for item in items[1:]]
+        _watch(label, futures, lambda: ledger.calls - calls_before)
+    except BaseException as stop:
+        ledger.halt.set()
+        pool.shutdown(wait=False, cancel_futures=True)
+        # A kernel lives on, and must not have calls of the last cell running under the next.
+        is_leaving = isinstance(stop, KeyboardInterrupt) and not _in_kernel()
+        wait(filter(Future.running, futures), GRACE_SECONDS if is_leaving else None)
+        raise
+    pool.shutdown()
     return [future.result() for future in futures]
+
+
+def _in_kernel() -> bool:
+    return "ipykernel.kernelapp" in sys.modules
 
 
 def _watch(label: str, futures: Sequence[Future[Any]], calls: Callable[[], int]) -> None:
     """Wait for all. The clock and the count of calls move even while one item takes long."""
-    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    watched = sys.stderr.isatty() or _in_kernel()
     every = 1 if watched and os.environ.get("EVALLIB_HEADLESS") != "log" else 10
     looks = {"file": sys.stderr, "bar_format": BAR, "mininterval": every, "miniters": 0}
     with tqdm(total=len(futures), desc=label, **looks) as bar:
