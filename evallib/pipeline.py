@@ -7,8 +7,9 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from evallib.backends import BUILT_IN, Backend
 from evallib.bundled import NOTEBOOKS, is_edited, values_set_in
 from evallib.errors import Incomplete, InputError
 from evallib.imports import preload
+from evallib.measure.pool import GRACE_SECONDS
+from evallib.measure.probes import probe_ablations, probe_queries
 from evallib.measure.run import Run
 from evallib.settings import ORDERS, Orders, Settings
 from evallib.store.files import write
@@ -24,7 +27,6 @@ from evallib.store.published import may_replace, reserve
 from evallib.store.summary import SUMMARY_FILES
 from evallib.suite.text import clip
 
-GRACE_SECONDS = 5  # after an interrupt, to save the calls under way
 ANALYSIS = "06_analysis"
 
 
@@ -110,6 +112,8 @@ def _kernel(modules: Sequence[str]) -> Iterator[tuple[Any, Path]]:
 
 
 def _reset(kernel: Any) -> None:
+    if not kernel.is_alive():
+        raise KernelDied
     client = kernel.blocking_client()
     client.start_channels(iopub=False, stdin=False, hb=False, control=False)
     client.execute("%reset -f", store_history=False, reply=True, timeout=120)
@@ -118,7 +122,6 @@ def _reset(kernel: Any) -> None:
 
 def _execute(kernel: Any, source: Path, target: Path, parameters: Mapping[str, Any]) -> None:
     import papermill
-    from nbclient.exceptions import DeadKernelError
 
     def literal(path: Path) -> str:
         return str(path).replace("{", "{{").replace("}", "}}")  # papermill formats its paths
@@ -137,7 +140,9 @@ def _execute(kernel: Any, source: Path, target: Path, parameters: Mapping[str, A
                 stderr_file=sys.stderr,
                 request_save_on_cell_execute=False,
             )
-    except DeadKernelError:
+    except RuntimeError:  # nbclient's word for a kernel that died, in a cell or while it started
+        if kernel.is_alive():
+            raise
         raise KernelDied from None
     except papermill.PapermillExecutionError as fault:
         for stop in (InputError, Incomplete):
@@ -156,38 +161,59 @@ class KernelDied(Exception):
     """Usually the system killed it for want of memory."""
 
 
+def _can_probe_ahead(run: Run, edited: list[str]) -> bool:
+    """Whether the only calls are probes of a server, so that no kernel need load its SDK."""
+    manifest = run.iteration.manifest
+    is_all_probes = manifest.job == "iteration" and manifest.parts == ["triggers"]
+    return is_all_probes and manifest.traits.served and not edited
+
+
 def _run_all(run: Run, edited: list[str], *, measure: bool) -> list[Path]:
+    ahead = measure and _can_probe_ahead(run, edited)
     modules = ["evallib.notebook", "matplotlib.figure"]
-    if measure:
-        modules += BUILT_IN.get(run.iteration.manifest.backend or "", Backend).imports
+    backend_modules = BUILT_IN.get(run.iteration.manifest.backend or "", Backend).imports
+    if measure and not ahead:
+        modules += backend_modules
     for stale in filter(may_replace, run.out.glob("figures/*.json")):
         stale.unlink()
-    executed: list[Path] = []
+    sources = _sources(run)
     # papermill's event loop does not survive an interrupt, so it runs out of the signal's reach.
     with ThreadPoolExecutor(1) as worker, _kernel(modules) as (kernel, orders_file):
-        preload(["papermill", "evallib.view.report"])
-        for source in _sources(run):
-            if executed:
+
+        def start(source: Path) -> Future[None]:
+            is_measuring = measure and not ahead and source.stem != ANALYSIS
+            parameters = _give_orders(orders_file, run, source, edited, measure=is_measuring)
+            target = run.out / "notebooks" / source.name
+            return worker.submit(_execute, kernel, source, target, parameters)
+
+        preload(backend_modules if ahead else ["papermill", "evallib.view.report"])
+        for source in sources:
+            if source != sources[0]:
                 _reset(kernel)
-            executed.append(run.out / "notebooks" / source.name)
-            is_measuring = measure and source.stem != ANALYSIS
-            settings = run.settings.but(iteration=run.iteration.folder, measure=is_measuring)
-            given = settings.model_dump(mode="json", exclude_unset=True)
-            orders = Orders(
-                settings=given, caps_since=run.caps_since, notebook=source.stem, edited=edited
-            )
-            write(orders_file, orders.model_dump_json())
-            # For the notebook's own cells. An address may hold a login, which is not to be stored.
-            left_over = values_set_in(source) & Settings.model_fields.keys()
-            parameters = dict.fromkeys(left_over) | given | {"base_url": None}
-            running = worker.submit(_execute, kernel, source, executed[-1], parameters)
+            running = start(source)
             try:
+                if ahead and source == sources[0]:  # the kernel starts meanwhile
+                    worker.submit(import_module, "evallib.view.report")
+                    probe_queries(run)
+                    probe_ablations(run)
                 running.result()
             except KeyboardInterrupt:
                 kernel.interrupt_kernel()
                 wait([running], GRACE_SECONDS)
                 raise
-    return executed
+    return [run.out / "notebooks" / source.name for source in sources]
+
+
+def _give_orders(
+    file: Path, run: Run, source: Path, edited: list[str], *, measure: bool
+) -> dict[str, Any]:
+    """Write a notebook's orders, and give the parameters for its own cells."""
+    settings = run.settings.but(iteration=run.iteration.folder, measure=measure)
+    given = settings.model_dump(mode="json", exclude_unset=True)
+    orders = Orders(settings=given, caps_since=run.caps_since, notebook=source.stem, edited=edited)
+    write(file, orders.model_dump_json())
+    left_over = values_set_in(source) & Settings.model_fields.keys()
+    return dict.fromkeys(left_over) | given | {"base_url": None}  # it may hold a login
 
 
 def _left_out(run: Run) -> Iterator[str]:

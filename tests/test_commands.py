@@ -90,22 +90,25 @@ def test_failed_calls_exit_3_and_resume_redoes_only_those(cli, skill, server, ho
     assert summary["iteration"].endswith("iteration-1")
 
 
-def test_an_interrupt_keeps_finished_work_and_changes_nothing_else(skill, server, hosted, tmp_path):
+@pytest.mark.parametrize("parts", [[], ["--only", "triggers"]])
+def test_an_interrupt_keeps_finished_work_and_changes_nothing_else(skill, server, hosted, parts):
     reached, release = threading.Event(), threading.Event()
 
     def stall(request):
         if "meeting" in request.prompt:
             reached.set()
-            release.wait(60)
+            release.wait()
         return route(request)
 
     server.script["probe"], before = stall, contents(skill.parent)
     command = [sys.executable, "-m", "evallib", "run", ".", "--concurrency", "1", "--json", *hosted]
-    with subprocess.Popen(command, cwd=skill, stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(command + parts, cwd=skill, stdout=subprocess.PIPE) as process:
         assert reached.wait(120)
         process.send_signal(signal.SIGINT)
-        summary = json.loads(process.communicate(timeout=120)[0])
-    release.set()
+        try:
+            summary = json.loads(process.communicate(timeout=120)[0])
+        finally:
+            release.set()
     assert (process.returncode, summary["complete"], summary["triggers"]["recall"]) == (
         3,
         False,
@@ -297,5 +300,6 @@ def test_the_wheel_ships_notebooks_examples_and_data(tmp_path, monkeypatch):
     )
     needed = ["notebooks/06_analysis.ipynb", "datasets/support-ticket/evals/files/logo.txt"]
     needed += ["suite/names.yaml", "backends/prices.json", "view/html/page.html"]
+    needed += ["view/sentences.yaml", "released_code.txt"]
     with zipfile.ZipFile(wheel) as archive:
         assert {f"evallib/{name}" for name in needed} <= set(archive.namelist())

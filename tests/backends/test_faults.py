@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -79,19 +80,35 @@ def test_kills_under_faults_end_in_the_same_figures(tmp_path):
     assert result["records saved before the last kill"] > 0
 
 
-def test_a_dead_kernel_leaves_a_report_and_a_run_to_resume(cli, skill, server, hosted):
+@pytest.fixture
+def dying_kernel(server):
     import psutil
 
     def kills_the_kernel(request):
         if "meeting" in request.prompt:
             for child in psutil.Process().children():
-                if "ipykernel_launcher" in child.cmdline():
-                    child.kill()
+                with suppress(psutil.Error):
+                    if "ipykernel_launcher" in child.cmdline():
+                        child.kill()
         return route(request)
 
     server.script["probe"] = kills_the_kernel
-    status, summary = cli("run", skill, "--only", "triggers", "--concurrency", "1", *hosted)
+
+
+def test_a_dead_kernel_leaves_a_report_and_a_run_to_resume(cli, skill, hosted, dying_kernel):
+    status, summary = cli("run", skill, "--concurrency", "1", *hosted)
     assert (status, summary["triggers"]["recall"], "kernel died" in cli.stderr) == (3, 0.75, True)
+
+
+def test_probes_made_while_the_kernel_starts_outlive_it(cli, skill, hosted, dying_kernel):
+    status, summary = cli("run", skill, "--only", "triggers", "--concurrency", "1", *hosted)
+    assert (status, summary["triggers"]["recall"], "kernel died" in cli.stderr) == (0, 0.75, True)
+
+
+def test_a_key_refused_while_the_kernel_starts_leaves_no_iteration(cli, skill, server, hosted):
+    server.script["probe"] = lambda request: 401
+    assert cli("run", skill, "--only", "triggers", *hosted)[0] == 2
+    assert list(Path().glob("reports/*/iteration-*")) == []
 
 
 def test_a_full_disk_is_incomplete_and_resumes(cli, skill, hosted, monkeypatch, no_notebooks):
