@@ -184,7 +184,9 @@ def lab(page):
                 page.set_default_timeout(90_000)
                 page.set_viewport_size({"width": 1440, "height": 5000})
                 page.goto(f"http://127.0.0.1:{port}/lab/tree/{notebook}?token=t")
-                session = "window.jupyterapp?.shell.currentWidget?.sessionContext"
+                page.wait_for_function("window.jupyterapp")
+                page.evaluate("jupyterapp.restored.then(() => {})")
+                session = "jupyterapp.shell.currentWidget?.sessionContext"
                 page.wait_for_function(f"{session}?.kernelDisplayStatus == 'idle'")
                 page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
                 yield page
