@@ -32,7 +32,7 @@ trigger:
   nothing: No labelled query was probed.
   headline: "For {hits} of its {positives:# request}"
   detail: >-
-    It also loaded for {false} of the {negatives} that are not meant for it.
+    It loaded for {false} of the {negatives} that are not meant for it.
     Recall is {recall}, and precision {precision}.
   target: "{name} is {rate.value:.0%}, under the target of {target:.0%}"
   tier: the positives' mean rate is {rate.value:.0%}, and {tier} skills need over {bar:.0%}
