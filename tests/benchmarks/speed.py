@@ -87,11 +87,12 @@ def probes(home, server):
     for count in (60, 480):
         pairs = []
         for _ in range(3):
-            ours, _ = probing(home, server, count)
+            ours, peak = probing(home, server, count)
             sent = put(home / "sent.json", server.requests)
             pairs.append((ours, timed("-c", BARE, server.url, sent)[0]))
         ours, bare = map(median, zip(*pairs, strict=True))
         print(f"{count} probes: {ours:.1f} s, bare {bare:.1f} s: {ours / bare:.2f} times")
+        print(f"  {peak:.0f} MB in the last run")
 
 
 def scale(home, server):
