@@ -162,10 +162,9 @@ class KernelDied(Exception):
 
 
 def _can_probe_ahead(run: Run, edited: list[str]) -> bool:
-    """Whether the only calls are probes of a server, so that no kernel need load its SDK."""
-    manifest = run.iteration.manifest
-    is_all_probes = manifest.job == "iteration" and manifest.parts == ["triggers"]
-    return is_all_probes and manifest.traits.served and not edited
+    """Whether the only calls are probes of a server, and the first notebook reads none of them."""
+    is_all_probes = steps(run.iteration) == ["01_dataset_design", "02_trigger_testing", ANALYSIS]
+    return is_all_probes and run.iteration.manifest.traits.served and not edited
 
 
 def _run_all(run: Run, edited: list[str], *, measure: bool) -> list[Path]:
