@@ -103,9 +103,9 @@ def test_an_interrupt_keeps_finished_work_and_changes_nothing_else(skill, server
     server.script["probe"], before = stall, contents(skill.parent)
     command = [sys.executable, "-m", "evallib", "run", ".", "--concurrency", "1", "--json", *hosted]
     with subprocess.Popen(command + parts, cwd=skill, stdout=subprocess.PIPE) as process:
-        assert reached.wait(120)
-        process.send_signal(signal.SIGINT)
         try:
+            assert reached.wait(120)
+            process.send_signal(signal.SIGINT)
             summary = json.loads(process.communicate(timeout=120)[0])
         finally:
             release.set()

@@ -55,10 +55,10 @@ def work_through(
         _watch(label, futures, lambda: ledger.calls - calls_before)
     except BaseException as stop:
         ledger.halt.set()
-        pool.shutdown(wait=False, cancel_futures=True)
         # A kernel lives on, and must not have calls of the last cell running under the next.
         is_leaving = isinstance(stop, KeyboardInterrupt) and not _in_kernel()
-        wait(filter(Future.running, futures), GRACE_SECONDS if is_leaving else None)
+        pool.shutdown(wait=not is_leaving, cancel_futures=True)
+        wait(filter(Future.running, futures), GRACE_SECONDS)
         raise
     pool.shutdown()
     return [future.result() for future in futures]
