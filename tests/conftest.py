@@ -166,8 +166,10 @@ def page():
 
 
 @pytest.fixture
-def lab(page):
+def lab(page, tmp_path, monkeypatch):
     """Starts a command that serves JupyterLab, and runs a notebook from top to bottom."""
+    # Or it reopens an earlier test's tab, and Run All runs that one.
+    monkeypatch.setenv("JUPYTERLAB_WORKSPACES_DIR", str(tmp_path / "tabs"))
 
     @contextmanager
     def serving(notebook, *arguments):
