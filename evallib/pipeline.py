@@ -17,6 +17,7 @@ from evallib.backends import BUILT_IN, Backend
 from evallib.bundled import NOTEBOOKS, is_edited, values_set_in
 from evallib.errors import Incomplete, InputError
 from evallib.imports import preload
+from evallib.measure import consent
 from evallib.measure.pool import GRACE_SECONDS
 from evallib.measure.probes import probe_ablations, probe_queries
 from evallib.measure.run import Run
@@ -91,6 +92,7 @@ def _kernel(modules: Sequence[str]) -> Iterator[tuple[Any, Path]]:
         )
         ours = {
             "EVALLIB_HEADLESS": "terminal" if sys.stderr.isatty() else "log",
+            consent.TERMINAL: consent.terminal(),
             "PYTHONUTF8": "1",
             "MALLOC_ARENA_MAX": "2",  # or each thread hoards what a local model has freed: 2 GB
             "IPYTHONDIR": scratch,

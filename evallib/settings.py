@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -16,6 +17,7 @@ from pydantic import (
 )
 
 from evallib.errors import InputError
+from evallib.suite.conditions import VARIABLE
 from evallib.suite.documents import complaint
 from evallib.suite.names import listed
 
@@ -24,6 +26,7 @@ ORDERS = "EVALLIB_ORDERS"  # names the file that holds them
 # The commands that take an option as a flag. `demo` takes those of `run`.
 PROBING = "run tune catalogue"
 GRADING = "run grade"
+TRYING = f"{GRADING} propose gate"
 CALLING = f"{PROBING} grade init propose gate"
 
 
@@ -32,6 +35,12 @@ def _absolute(path: Path) -> Path:
     here = path.expanduser()
     there = Path(os.environ.get("EVALLIB_HOME", ""), here)
     return (there if os.path.exists(there) and not os.path.exists(here) else here).absolute()
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(VARIABLE, name):  # it may hold the value, so it is not repeated
+        raise InputError("--env takes a variable's name alone. Export its value first.")
+    return name
 
 
 Item = TypeVar("Item")
@@ -138,7 +147,20 @@ class Settings(Sources, Design):
         PROBING, "the address of a Dask scheduler, for probes and trials"
     )
     unsafe_shell: bool = _option(
-        "run grade propose gate", "run the agent's and the suite's commands with no sandbox", False
+        TRYING, "run the agent's and the suite's commands with no sandbox", False
+    )
+
+    install: bool = _option(
+        TRYING, "build the packages that the skill declares, once, for every arm", False
+    )
+    allow_builds: bool = _option(
+        TRYING, "with --install, let packages run their own build and install scripts", False
+    )
+    env: Several[Annotated[str, AfterValidator(_variable)]] = _option(
+        "run propose gate", "pass this variable to the agent's commands", []
+    )
+    mount: Several[Annotated[Path, AfterValidator(_absolute)]] = _option(
+        TRYING, "show trials this folder too, read-only", []
     )
 
     only: Part | None = _option("run", "measure one part: triggers, tasks or behaviour")

@@ -1,17 +1,20 @@
 """Intervals and tests. The unit is always the query or the case, never the repeat."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 __all__ = ["Estimate", "agreement", "f1", "grade", "paired", "share", "sign_flip", "weighted"]
+__all__ += ["answer", "on_these_cases"]
 
 Z = 1.959964  # 95%
+ONE_LOOK, FOUR_LOOKS = 0.975, 0.9875  # quantiles; each look at a result is a chance to be fooled
+SAME_WITHIN = 0.1
 GRID = 60  # a sign-flip test takes differences in sixtieths, which is exact for 1 to 6 probes
 
 
@@ -94,16 +97,74 @@ def weighted(parts: Iterable[Estimate], weights: Iterable[float]) -> Estimate:
     return Estimate(value, low, high, sum(part.n for part, _ in known))
 
 
-def paired(differences: Iterable[float]) -> Estimate:
-    """A paired t interval, with two pseudo-cases of +1 and -1 so that it holds for few cases."""
-    if not (measured := _measured(differences)):
-        return Estimate()
+def _t_interval(
+    value: float, centre: float, variance: float, df: int, quantile: float, n: int
+) -> Estimate:
     from scipy.special import stdtrit
 
+    half = float(stdtrit(df, quantile)) * math.sqrt(variance)
+    return Estimate(value, max(-1, centre - half), min(1, centre + half), n)
+
+
+def _squares(values: Sequence[float]) -> float:
+    mean = fmean(values)
+    return math.fsum((value - mean) ** 2 for value in values)
+
+
+def paired(differences: Iterable[float], quantile: float = ONE_LOOK) -> Estimate:
+    """The gain on new cases: a paired t interval, with two pseudo-cases of +1 and -1."""
+    if not (measured := _measured(differences)):
+        return Estimate()
     padded = [*measured, 1, -1]
-    half = float(stdtrit(len(padded) - 1, 0.975)) * stdev(padded) / math.sqrt(len(padded))
-    centre = fmean(padded)
-    return Estimate(fmean(measured), max(-1, centre - half), min(1, centre + half), len(measured))
+    variance = _squares(padded) / (len(padded) - 1) / len(padded)
+    value = round(fmean(measured), 12)
+    return _t_interval(value, fmean(padded), variance, len(padded) - 1, quantile, len(measured))
+
+
+def on_these_cases(
+    ours: Iterable[Any],
+    theirs: Iterable[Any],
+    *,
+    deterministic: bool = False,
+    quantile: float = ONE_LOOK,
+) -> Estimate:
+    """The gain on these very cases, where only repeats are noise.
+
+    Each arm gives, case by case, the list of its trials' pass rates, or NA where it has none.
+    """
+    cells = (
+        [_measured(one) if np.ndim(one) else [] for one in pair]
+        for pair in zip(ours, theirs, strict=True)
+    )
+    pairs = [pair for pair in cells if all(pair)]
+    if not (count := len(pairs)):
+        return Estimate()
+    differences = [fmean(first) - fmean(second) for first, second in pairs]
+    fewest = min(len(cell) for pair in pairs for cell in pair)
+    # The 0.5 keeps results that happen to be all alike from giving a width of zero.
+    if deterministic or fewest < 2:
+        spread, df = _squares(differences) + 0.5, count
+    else:
+        spread = sum(
+            (_squares(cell) + 0.5 / (2 * count)) / (len(cell) * (len(cell) - 1))
+            for pair in pairs
+            for cell in pair
+        )
+        df = 2 * count * (fewest - 1)
+    value = round(fmean(differences), 12)
+    return _t_interval(value, value, spread / count**2, df, quantile, count)
+
+
+def answer(here: Estimate, new: Estimate) -> tuple[str, str | None]:
+    """better, worse, same or unsure; and whether that holds on new_cases or only on these_cases."""
+    intervals = {"new_cases": new, "these_cases": here}
+    for scope, gain in intervals.items():
+        if gain.excludes_zero:
+            return "better" if (gain.low or 0) > 0 else "worse", scope
+    for scope, gain in intervals.items():
+        if gain.n and max(-(gain.low or 0), gain.high or 0) <= SAME_WITHIN:
+            return "same", scope
+    return "unsure", None
 
 
 def sign_flip(differences: Iterable[float]) -> float:

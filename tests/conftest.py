@@ -13,12 +13,14 @@ from hypothesis import settings
 
 import evallib
 from evallib.cli import main
+from evallib.grade.trials import grade_trials
 from evallib.measure import opening
+from evallib.measure.trials import attempt_cases
 from evallib.method.cells import run_cells
 from evallib.method.sitting import Sitting
 from evallib.settings import Settings
 from evallib.view.summary import summary
-from tests.fakes import Server, make_notes_skill, put
+from tests.fakes import Server, make_notes_skill, plays, put
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -31,7 +33,7 @@ def no_real_credentials(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface")))
         for name in list(os.environ):
-            if name.startswith(("ANTHROPIC_", "CLAUDE", "EVALLIB_", "XDG_CONFIG", "JUPYTER")):
+            if name.startswith(("ANTHROPIC_", "CLAUDE", "EVALLIB_", "XDG_C", "JUPYTER")):
                 patch.delenv(name)
         home = str(tmp_path_factory.mktemp("home"))
         patch.setenv("HOME", home)
@@ -71,6 +73,40 @@ def open_run(skill, server, tmp_path):
         return opening.create(Settings.of(usual | given), tmp_path / folder, job)
 
     return opened
+
+
+@pytest.fixture(params=["anthropic", "claude-code"])
+def agent_run(request, open_run):
+    return lambda **given: open_run(backend=request.param, **given)
+
+
+def _one_trial(opened, server, skill):
+    def attempt(*calls, settings=None, **case):
+        put(skill / "evals/evals.json", {"evals": [{"prompt": "Go.", **case}]})
+        server.script["trial"] = plays(*calls)
+        attempt.run = opened(quick=True, **settings or {})
+        [attempt.made] = attempt_cases(attempt.run)
+        return [e for e in attempt.made.trace.events if e.tool not in (None, "Skill")]
+
+    def verdicts():
+        [graded] = grade_trials(attempt.run, again=True)
+        return graded.grading.expectations
+
+    attempt.verdicts = verdicts
+    attempt.passes = lambda: [verdict.passed for verdict in verdicts()]
+    return attempt
+
+
+@pytest.fixture
+def trial(agent_run, server, skill):
+    """One trial with the skill, in which the agent makes these calls. Gives their events."""
+    return _one_trial(agent_run, server, skill)
+
+
+@pytest.fixture
+def loop_trial(open_run, server, skill):
+    """The same on our own loop alone, for what does not depend on the host."""
+    return _one_trial(open_run, server, skill)
 
 
 @pytest.fixture

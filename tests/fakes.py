@@ -1,17 +1,21 @@
 """A loopback Messages API with a scripted agent and judge, and a small skill to evaluate."""
 
+import atexit
 import io
 import json
 import re
+import shutil
+import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from uuid import uuid4
 
 import pytest
 from PIL import Image
 
 from evallib.backends import Backend
-from evallib.backends.sandbox import sandbox
+from evallib.sandbox.shell import sandbox
 from evallib.suite.text import likeness, sentences, terms
 
 needs_sandbox = pytest.mark.skipif(not sandbox(), reason="there is no sandbox: install bubblewrap")
@@ -68,6 +72,8 @@ class Request(dict):
     def kind(self):
         if shape := self.get("output_config", {}).get("format"):
             return next(iter(shape["schema"]["properties"]))
+        if self.prompt.startswith("You play a person"):
+            return "user"
         if not self.get("tools"):
             return re.findall(r'JSON alone: {"(\w+)', self.prompt)[-1]
         return "trial" if "outputs/" in self.system else "probe"
@@ -286,6 +292,22 @@ def contents(folder):
 def picture(kind, size=(4, 4)):
     Image.new("RGB", size).save(data := io.BytesIO(), kind)
     return data.getvalue()
+
+
+def on_disk(files):
+    """Outputs for a Product, from their contents."""
+    home = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, home, ignore_errors=True)
+    return {name: put(home / name, content) for name, content in files.items()}
+
+
+def bash(command, **more):
+    return uses("Bash", command=command, **more)
+
+
+def plays(*turns):
+    """An agent that takes these turns, and then says that it is done."""
+    return lambda request: turns[request.turn] if request.turn < len(turns) else says("Done.")
 
 
 def consulting(ask, kind=Backend):

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from evallib.backends.sandbox import sandbox
 from evallib.cli import COMMANDS, parser
+from evallib.sandbox.shell import sandbox
 from evallib.settings import Settings, flags_of
 from evallib.suite.check import check
 from tests.fakes import put

@@ -133,6 +133,8 @@ def test_a_released_workspace_gives_the_figures_and_keys_that_it_stored(stored, 
         figures |= before.keys() & {"triggers", "behaviour", "held_out", "figures", "collisions"}
         for misfire in (before.get("triggers") or {}).get("misfires", ()):
             del misfire["evidence"], misfire["cure"]  # wording is free to change
+        if "score" in before:  # it gave this advice without knowing that the skill helps
+            del before["score"]["withheld"]
         assert_within({key: before[key] for key in figures}, now, file.name)
 
 

@@ -41,6 +41,8 @@ def _soundness(figures: Figures) -> Iterator[Advice]:
     facts, queries = figures.facts, figures.triggers.queries
     if facts.forbidden:
         yield _advice("trials", "forbidden")
+    for lack in [lack for lack in facts.lacks if lack.hindered][:3]:
+        yield Advice(lack.finding, "trials")
     if facts.gaps:
         probes_failed = len(queries) and queries["errors"].any()
         yield _advice("queries" if probes_failed else "trials", "resume", gaps=facts.gaps)
@@ -53,7 +55,7 @@ def _soundness(figures: Figures) -> Iterator[Advice]:
             yield Advice(Finding("as-is", text=problem.message), "lint")
     if facts.published_faults:
         yield _advice("published", "published", fault=facts.published_faults[0])
-    if facts.shell == NO_SHELL and facts.has_scripts:
+    if facts.shell == NO_SHELL and facts.has_scripts and not facts.lacks:
         yield _advice("trials", "no-shell")
     if figures.people.false_passes:
         yield _advice("people", "false-passes", count=figures.people.false_passes)
@@ -105,11 +107,16 @@ def _patterned(patterns: pd.DataFrame, code: str, *names: str) -> list[Advice]:
 
 
 def _body(tasks: Grading) -> Iterator[Advice]:
-    if tasks.delta.value is not None and tasks.delta.value <= 0:
+    if tasks.answer in ("worse", "same"):
         yield _advice("arms", "no-gain", baseline=tasks.arms["arm"].iloc[1])
+    stopped = tasks.trials[tasks.trials["arm"] == tasks.arms["arm"].iloc[0]]["stopped"].dropna()
+    if len(stopped):
+        yield _advice("trials", "stopped", count=len(stopped), how=stopped.iloc[0])
     if tasks.loading and tasks.loading.fix == "description":
         yield _advice("loading", "not-loaded", share=tasks.loading.share_lost)
-    yield from _patterned(tasks.patterns, "harm", "only without it")
+    is_worse = tasks.patterns["answer"] == "worse"
+    yield from _patterned(tasks.patterns[is_worse], "harm", "only without it", "flaky")
+    yield from _patterned(tasks.patterns[~is_worse], "repeat", "only without it")
     own = tasks.trials[(tasks.trials["arm"] == tasks.arms["arm"].iloc[0])]
     departures = own[~own["forbidden"]].explode("departures").dropna(subset="departures")
     groups = departures.groupby("departures", sort=False)
@@ -152,6 +159,8 @@ def _queries(triggers: Triggering) -> Iterator[Advice]:
 
 def _next_steps(figures: Figures) -> Iterator[Advice]:
     manifest = figures.facts.manifest
+    for lack in [lack for lack in figures.facts.lacks if not lack.hindered][:3]:
+        yield Advice(lack.finding, "trials")
     was_seen = len(figures.triggers.queries) and not crowded_out(manifest)
     if was_seen and not shown(manifest.entries, SMALL_BUDGET)[manifest.listed_as]:
         yield _advice("rivals", "small-context")

@@ -7,6 +7,7 @@ from evallib.analyse.figures import Figures, Finding, Score
 from evallib.store.iteration import HEALTH_CHECK
 
 FOLLOWED_WELL, FOLLOWED_FAIRLY = 0.8, 0.6
+TONES = {"better": "good", "unsure": "fair", "same": "bad", "worse": "bad"}
 NOT_MEASURED = Finding("not-measured")
 
 
@@ -98,11 +99,13 @@ def _following(figures: Figures) -> Answer:
 def _gain(figures: Figures) -> Answer:
     tasks, arms = figures.tasks, figures.facts.manifest.arms
     question = Finding("gain.question", baseline=arms[1] if len(arms) > 1 else "without_skill")
+    lacks = [lack.finding for lack in figures.facts.lacks if lack.hindered][:2]
+    if tasks.withheld:
+        return Answer(question, Finding("gain.no-answer"), [*tasks.findings, *lacks], "fair")
     if (gain := tasks.delta.value) is None:
         return Answer(question, NOT_MEASURED, tasks.findings)
-    tone = "good" if tasks.gain_is_clear else "fair"
-    headline = Finding("gain.headline", gain=gain)
-    return Answer(question, headline, tasks.findings, tone if gain > 0 else "bad")
+    headline = Finding(f"answer.{tasks.answer}", gain=gain, scope=Finding(f"scope.{tasks.scope}"))
+    return Answer(question, headline, [*tasks.findings, *lacks], TONES[tasks.answer])
 
 
 def _certainty(figures: Figures, score: Score) -> Answer:

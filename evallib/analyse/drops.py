@@ -163,7 +163,7 @@ def _triggers(before: Summary, after: Summary) -> Iterator[Dimension]:
 def by_key(summary: Summary) -> dict[str, list[TrialResult]]:
     found = defaultdict(list)
     for trial in summary.own_trials:
-        if not trial.not_measured:
+        if not (trial.not_measured or trial.hindered):
             found[trial.key].append(trial)
     return found
 

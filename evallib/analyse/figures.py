@@ -2,13 +2,14 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from evallib.stats import Agreement, Estimate
 from evallib.store.iteration import Manifest
 from evallib.store.records import NO_SHELL, UNSAFE
+from evallib.suite.needs import Need
 from evallib.suite.queries import Query
 from evallib.suite.rubric import Rubric
 
@@ -74,7 +75,11 @@ class Grading:
 
     trials: pd.DataFrame = _rows()  # the open ones
     arms: pd.DataFrame = _rows()
-    delta: Estimate = Estimate()
+    delta: Estimate = Estimate()  # with its interval for new cases
+    delta_here: Estimate = Estimate()  # and for these cases
+    answer: str = "unsure"  # or better, worse, same
+    scope: str | None = None  # new_cases or these_cases
+    withheld: bool = False  # the answer could turn on trials that lacked something
     cases_better: int = 0
     cases_worse: int = 0
     extra_seconds: float | None = None
@@ -100,7 +105,7 @@ class Grading:
     def findings(self) -> list[Finding]:
         """The two pass rates, how sure their difference is, and what it costs."""
         if (gain := self.delta.value) is None:
-            return [Finding("gain.nothing")]
+            return [Finding("gain.withheld" if self.withheld else "gain.nothing")]
         ours, theirs = (rate.value for rate in self.arms["pass_rate"].iloc[:2])
         cases = {"better": self.cases_better, "worse": self.cases_worse, "delta": self.delta}
         found = [
@@ -215,6 +220,19 @@ class Competition:
     fixes: pd.DataFrame
 
 
+class Lack(NamedTuple):
+    """Something that trials reached for and did not have."""
+
+    need: Need
+    trials: int
+    hindered: int  # those of them that failed a check
+    cure: str
+
+    @property
+    def finding(self) -> Finding:
+        return Finding("lack.hindered" if self.hindered else "lack.harmless", **self._asdict())
+
+
 @dataclass
 class Facts:
     """What is so of an iteration, whatever a notebook makes of its rows."""
@@ -229,6 +247,7 @@ class Facts:
     contaminated: int
     shell: str | None  # the kind that its trials had; None where that is unknown
     has_scripts: bool
+    lacks: list[Lack]  # the worst first
 
     @property
     def caveats(self) -> list[Finding]:

@@ -210,7 +210,12 @@ def _missing_cases(old: Summary, new: Summary) -> Iterator[Finding]:
     for key, before in drops.by_key(old).items():
         name = before[0].name
         if not (now := cases.get(key)):
-            yield Finding("as-is", text=name)
+            lacked = [need for trial in new.own_trials if trial.key == key for need in trial.lacked]
+            yield (
+                Finding("missing.lacked", name=name, need=lacked[0])
+                if lacked
+                else Finding("as-is", text=name)
+            )
             continue
         kept = {verdict.check for trial in now for verdict in trial.assertions}
         is_graded = any(v.passed is not None for trial in now for v in trial.assertions)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
@@ -25,13 +26,52 @@ def patterns(verdicts: pd.DataFrame, arms: Sequence[str]) -> pd.DataFrame:
     for verdict in verdicts.itertuples():
         by_check[verdict.case, str(verdict.check)].append(verdict)
     rows = []
+    # Among many assertions one will differ by luck, so each needs that much more to show it.
+    quantile = 1 - (1 - stats.FOUR_LOOKS) / max(len(by_check), 1)
     for given in by_check.values():
         graded = [verdict for verdict in given if not pd.isna(verdict.passed)]
         outcomes = [[bool(v.passed) for v in graded if v.arm == arm] for arm in arms]
         counts = [f"{sum(some)} of {len(some)}" if some else "" for some in outcomes]
         doubts = ", ".join(sorted({v.doubt for v in given if not pd.isna(v.doubt)}))
-        rows.append((given[0].name, given[0].assertion, _pattern(outcomes[:2]), *counts, doubts))
-    return pd.DataFrame(rows, columns=["case", "assertion", "pattern", *arms, "judge's doubt"])
+        ours, theirs = [*outcomes, []][:2]
+        gain = stats.on_these_cases([ours], [theirs], quantile=quantile)
+        found = (_pattern(outcomes[:2]), *counts, stats.answer(gain, stats.Estimate())[0])
+        rows.append((given[0].name, given[0].assertion, *found, doubts))
+    columns = ["case", "assertion", "pattern", *arms, "answer", "judge's doubt"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def repeats(trials: pd.DataFrame, arms: Sequence[str]) -> pd.DataFrame:
+    """A row a case and a column an arm. Each cell lists the pass rates of its trials."""
+    cells: dict[str, dict[Any, list[float]]] = {arm: defaultdict(list) for arm in arms}
+    for case, arm, rate in zip(trials["case"], trials["arm"], trials["pass_rate"], strict=True):
+        if arm in cells and not pd.isna(rate):
+            cells[arm][case].append(rate)
+    cases = list(dict.fromkeys(trials["case"]))
+    columns = {arm: [cell[case] for case in cases] for arm, cell in cells.items()}
+    return pd.DataFrame(columns, index=pd.Index(cases, dtype=object, name="case"))
+
+
+def answer_of(trials: pd.DataFrame, arms: Sequence[str], **how: Any) -> str:
+    """`how` is passed on to `stats.on_these_cases`."""
+    cells = repeats(trials, arms)
+    ours, theirs = cells[arms[0]], cells[arms[1]]
+    differences = [fmean(a) - fmean(b) for a, b in zip(ours, theirs, strict=True) if a and b]
+    new = stats.paired(differences, how.get("quantile", stats.ONE_LOOK))
+    return stats.answer(stats.on_these_cases(ours, theirs, **how), new)[0] if differences else ""
+
+
+def could_turn(trials: pd.DataFrame, arms: Sequence[str], **how: Any) -> bool:
+    """Whether the answer depends on how the hindered trials would have gone, had they been fair."""
+    hindered = trials["hindered"] & trials["arm"].isin(arms)
+    if not (hindered.any() and arms[1]):
+        return False
+    rates = trials["pass_rate"]
+    worlds = [
+        rates.mask(hindered),
+        *(rates.mask(hindered & (trials["arm"] == arm), 1) for arm in arms),
+    ]
+    return len({answer_of(trials.assign(pass_rate=world), arms, **how) for world in worlds}) > 1
 
 
 def _pattern(outcomes: Sequence[Sequence[bool]]) -> str:

@@ -1,19 +1,24 @@
 """The seam: ask, probe and attempt. Other code asks a backend for a trait, never for its name."""
 
+import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
+from evallib.backends.lacks import lacked
 from evallib.backends.prices import Price, price_of
 from evallib.backends.replies import json_in
-from evallib.backends.stage import Stage, stage
 from evallib.errors import InputError, Stop
-from evallib.store.ledger import Ledger
+from evallib.sandbox.packages import home_of
+from evallib.sandbox.stage import Stage, stage
+from evallib.store.folders import Keeper, digests
+from evallib.store.ledger import Halted, Ledger, Quote
 from evallib.store.records import (
     AskSpec,
     CallFailed,
+    OutOfBounds,
     Probe,
     ProbeSpec,
     Record,
@@ -22,10 +27,14 @@ from evallib.store.records import (
     Traits,
     TrialSpec,
 )
+from evallib.store.secrets import Secrets
 from evallib.suite.listing import LARGE_BUDGET
 from evallib.suite.text import clip
 
 PROBE_TURNS = 3
+WHERE_TO_WRITE = "Save new files in outputs/, unless the task puts them elsewhere."
+LISTED_INPUTS = 100
+LARGEST_CALL = (200_000, 32_000)  # tokens read and written, on a backend that does not say
 Spec = AskSpec | ProbeSpec | TrialSpec
 Ask = Callable[[AskSpec], str]  # gives the reply's text, or raises CallFailed
 
@@ -49,6 +58,12 @@ class Effort(NamedTuple):
     with_tools: bool = False
 
 
+def _listed(names: list[str]) -> str:
+    if len(names) > LISTED_INPUTS:
+        names = [*names[:LISTED_INPUTS], f"and {len(names) - LISTED_INPUTS:,} more"]
+    return "".join(f"\n- {name}" for name in names)
+
+
 class Backend(ABC):
     default_model: ClassVar[str] = "default"
     traits: ClassVar[Traits] = Traits()
@@ -65,6 +80,7 @@ class Backend(ABC):
         "rewrite": Effort(1, 3_000, 600),
         "edits": Effort(1, 0, 3_000),
     }
+    inputs_lead: ClassVar[str] = "Input files:"
     imports: ClassVar[tuple[str, ...]] = ()  # slow modules, which a kernel loads ahead of time
     meters_itself: ClassVar[bool] = False  # it enters each of its requests in the ledger
     price: Price | None = None
@@ -91,19 +107,40 @@ class Backend(ABC):
         """Every arm gets the same folder, request and rules. Only the skill differs."""
         prompt = spec.prompt
         if spec.inputs:
-            prompt += "\n\nInput files, to read first:" + "".join(f"\n- {n}" for n in spec.inputs)
+            prompt += f"\n\n{self.inputs_lead}{_listed(list(spec.inputs))}"
         trace = Trace(prompt=prompt, skill_available=bool(spec.skill), shell=spec.shell)
-        with stage(spec.shell, network=spec.conditions.network, hidden=spec.hidden) as folder:
+        passed = {name: os.environ.get(name, "") for name in spec.supplies.variables}
+        secrets, key = Secrets(passed), spec.supplies.packages
+        with stage(
+            spec.shell,
+            spec.conditions.env | passed,
+            network=spec.conditions.network,
+            hidden=spec.hidden,
+            mounts=spec.supplies.mounts,
+            packages=home_of(key) if key else None,
+        ) as folder:
             try:
                 folder.arrange(spec)
-                try:
-                    self.work(spec, folder, trace)
-                finally:
-                    trace.files = folder.collect()
+                with folder.paused():
+                    keeper = Keeper(folder.root, spec.inputs, digests(folder.root), secrets)
+                self._work_and_keep(spec, folder, trace, keeper)
             except CallFailed as fault:
                 trace.error = str(fault)
+            trace.lacked = lacked(spec, trace, folder.root)
         trace.skill_used = bool(spec.skill and spec.skill.name in trace.loaded)
-        return trace
+        return Trace.model_validate(secrets.masked(trace.model_dump())) if passed else trace
+
+    def _work_and_keep(self, spec: TrialSpec, folder: Stage, trace: Trace, keeper: Keeper) -> None:
+        try:
+            self.work(spec, folder, trace)
+        except OutOfBounds as limit:
+            trace.stopped = str(limit)
+        except CallFailed as fault:
+            trace.error = str(fault)
+        if folder.shell:
+            folder.shell.close()
+        trace.folder = keeper.keep(spec.keep_in or folder.base / "kept")
+        trace.folder.git = folder.git_state()
 
     def answer(self, question: Question, ask: Ask) -> dict[str, Any]:
         """The JSON that the question asks for or, under `unread`, what came instead."""
@@ -114,7 +151,8 @@ class Backend(ABC):
         """The record for a spec, within the caps. Raises Halted if they leave no room."""
         if self.meters_itself:
             return self._dispatch(spec)
-        return self.ledger.spend(self.model, 0, lambda: self._as_one_request(spec))
+        most = self.price.of(*LARGEST_CALL) if self.price else 0
+        return self.ledger.spend(self.model, Quote(0, most), lambda: self._as_one_request(spec))
 
     def _dispatch(self, spec: Spec) -> Record:
         if isinstance(spec, AskSpec):
@@ -128,7 +166,7 @@ class Backend(ABC):
         began = time.monotonic()
         try:
             record = self._dispatch(spec)
-        except Stop:
+        except (Stop, Halted):
             raise
         except Exception as fault:
             record = spec.record(error=clip(f"{type(fault).__name__}: {fault}", 300))

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from evallib.errors import Incomplete
 from evallib.store.files import restore, save
-from evallib.store.ledger import Entry, Halted, Ledger
+from evallib.store.ledger import Entry, Halted, Ledger, Quote
 from evallib.store.records import CallFailed, Usage
 from evallib.suite.text import clip, digest, plural
 
@@ -29,7 +29,7 @@ LASTING |= {"canceled", "refusal", "max_tokens", "model_context_window_exceeded"
 class _Waiting(NamedTuple):
     params: dict[str, Any]
     stage: str
-    estimate: float
+    quote: Quote
 
 
 class _Sent(BaseModel):
@@ -59,14 +59,14 @@ class Batches:
         self.failures: dict[str, str] = {}
         self.tries: Counter[str] = Counter()
 
-    def answer(self, tag: str, params: dict[str, Any], estimate: float) -> dict[str, Any]:
+    def answer(self, tag: str, params: dict[str, Any], quote: Quote) -> dict[str, Any]:
         """The saved message. Raises Halted if it is still to come."""
         key = digest(tag, params)
         if saved := restore(self._file(key), _Answer):
             return saved.message
         if self.tries[key] >= TRIES:
             raise CallFailed(self.failures[key])
-        self.waiting[key] = _Waiting(params, self.ledger.stage, estimate * DISCOUNT)
+        self.waiting[key] = _Waiting(params, self.ledger.stage, quote)
         raise Halted
 
     def _file(self, key: str) -> Path:
@@ -106,9 +106,10 @@ class Batches:
         chunk: dict[str, _Waiting] = {}
         size, cost = 0, 0.0
         for key, one in waiting.items():
-            cost += max(one.estimate, self.ledger.dearest.get(one.stage, 0))
-            if not self.ledger.further(cost):
+            likely, most = self.ledger.learnt(Quote(*(DISCOUNT * n for n in one.quote)), one.stage)
+            if not self.ledger.further(cost + likely):
                 break
+            cost += likely if self.ledger.max_cost is None else most
             own = len(json.dumps(one.params)) + 100
             if chunk and (len(chunk) == MAX_REQUESTS or size + own > MAX_BYTES):
                 yield chunk

@@ -18,7 +18,7 @@ from evallib.backends.prices import CACHE_READ, CACHE_WRITE
 from evallib.backends.throttle import Throttle
 from evallib.backends.tools import definitions
 from evallib.errors import InputError
-from evallib.store.ledger import Ledger
+from evallib.store.ledger import FREE, Ledger, Quote
 from evallib.store.records import CallFailed, Traits, Usage
 from evallib.suite.listing import LARGE_BUDGET, SMALL_BUDGET
 from evallib.suite.text import clip
@@ -61,13 +61,20 @@ class Hosted(Backend):
         if self.base_url and not re.match(r"https?://\S+$", self.base_url):
             raise InputError(f"The base URL {self.base_url!r} must start with http:// or https://.")
 
-    def billed(self, used: Mapping[str, Any], requests: int = 1) -> Usage:
+    def quote(self, request: Mapping[str, Any]) -> Quote:
+        if not self.price:
+            return FREE
+        size = len(IMAGE.sub("x" * 6_000, json.dumps(request)))
+        most = self.price.of(CACHE_WRITE * size / 2, request.get("max_tokens") or MAX_TOKENS)
+        return Quote(self.price.of(size / 4, 100), most)
+
+    def billed(self, used: Mapping[str, Any]) -> Usage:
         """From the API's `usage`."""
         kinds = ("input", "cache_creation_input", "cache_read_input", "output")
         fresh, stored, reused, written = (used.get(f"{kind}_tokens") or 0 for kind in kinds)
         read = fresh + CACHE_WRITE * stored + CACHE_READ * reused
         return Usage(
-            requests=requests,
+            requests=1,
             input_tokens=fresh + stored + reused,
             output_tokens=written,
             cost_usd=self.price.of(read, written) if self.price else None,
@@ -86,7 +93,7 @@ class _Passing(CallFailed):
     def __init__(self, cause: str, response: Any = None) -> None:
         super().__init__(cause)
         self.overloaded = response is not None and response.status_code in OVERLOADED
-        self.asked = _retry_after(response.headers) if response is not None else None
+        self.pause = _retry_after(response.headers) if response is not None else None
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
@@ -161,37 +168,40 @@ class Claude(Hosted, Looping):
                 "content": [*results[:-1], results[-1] | CACHED],
             }
         if chat.tools:
-            request["tools"] = definitions(chat.tools)
+            request["tools"] = definitions(chat.tools, chat.mocks)
         if chat.shape:
             request["output_config"] = {"format": {"type": "json_schema", "schema": chat.shape}}
-        estimate = (
-            self.price.of(len(IMAGE.sub("x" * 6_000, json.dumps(request))) / 4, 100)
-            if self.price
-            else 0
-        )
+        quote = self.quote(request)
         if self._batches and chat.tag:
             with self._translated():
-                return self._read(self._batches.answer(chat.tag, request, estimate), 0)
-        return self._persist(request, estimate)
+                return self._read(self._batches.answer(chat.tag, request, quote), 0)
+        return self._persist(request, quote)
 
-    def _persist(self, request: dict[str, Any], estimate: float, tried: int = 0) -> Turn:
-        with self.throttle.slot() as sent:
-            try:
-                turn = self.ledger.spend(self.model, estimate, lambda: self._send(request))
-            except _Passing as fault:
-                usual = FIRST_PAUSE * 2**tried * random.uniform(0.75, 1)
-                pause = usual if fault.asked is None else fault.asked
-                if pause > LONGEST_PAUSE:
-                    self.ledger.close(f"the server asks for a pause of {pause / 60:.0f} minutes")
-                elif fault.overloaded:
-                    self.throttle.refused(sent, pause)
-                if tried == RETRIES or pause > LONGEST_PAUSE:
+    def _persist(self, request: dict[str, Any], quote: Quote, tried: int = 0) -> Turn:
+        pause = FIRST_PAUSE * 2**tried * random.uniform(0.75, 1)
+
+        def send() -> Turn:
+            with self.throttle.slot() as sent:
+                try:
+                    turn = self._send(request)
+                except _Passing as fault:
+                    fault.pause = pause if fault.pause is None else fault.pause
+                    if fault.pause > LONGEST_PAUSE:
+                        minutes = f"{fault.pause / 60:.0f} minutes"
+                        self.ledger.close(f"the server asks for a pause of {minutes}")
+                    elif fault.overloaded:
+                        self.throttle.refused(sent, fault.pause)
                     raise
-            else:
                 self.throttle.answered()
                 return turn
+
+        try:
+            return self.ledger.spend(self.model, quote, send)
+        except _Passing as fault:
+            if tried == RETRIES or (pause := fault.pause or 0) > LONGEST_PAUSE:
+                raise
         self.ledger.halt.wait(pause)
-        return self._persist(request, estimate, tried + 1)
+        return self._persist(request, quote, tried + 1)
 
     def _send(self, request: dict[str, Any]) -> Turn:
         create, started = self.client.messages.create, time.perf_counter()

@@ -4,25 +4,29 @@ import asyncio
 import json
 import os
 import re
-from collections.abc import Mapping
+import shutil
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from importlib.util import find_spec
+from itertools import chain
 from typing import Any
 
-from evallib.backends.base import PROBE_TURNS
+from evallib.backends import mock_servers, user
+from evallib.backends.base import PROBE_TURNS, WHERE_TO_WRITE
 from evallib.backends.claude import NO_CREDIT, RETRIES, SPENT, Hosted, api_key
 from evallib.backends.prices import Price
-from evallib.backends.sandbox import COMMAND_SECONDS
 from evallib.backends.session import Session
-from evallib.backends.stage import Stage, stage
-from evallib.backends.tools import working_tools
+from evallib.backends.tools import MAX_RESULT, working_tools
 from evallib.errors import InputError
-from evallib.store.ledger import Halted, Ledger
+from evallib.sandbox.stage import Stage, stage
+from evallib.store.ledger import Ledger
 from evallib.store.records import (
     SKILLS_HOME,
     AskSpec,
     CallFailed,
     Event,
+    OutOfBounds,
     Probe,
     ProbeSpec,
     Reply,
@@ -37,7 +41,9 @@ SIGN_IN = (
     f"For a subscription, run `claude setup-token` and set {TOKEN} to what it prints. "
     "For a key, set ANTHROPIC_API_KEY."
 )
-RULES = "The user is not there to answer questions. Save the files that you make in outputs/."
+# All that the client finds on its PATH. Given git, it would run that on a trial's own repository.
+PROGRAMS = "bash sh cat env uname"
+A_DAY = str(86_400_000)  # milliseconds
 SWITCHED_OFF = "NONESSENTIAL_TRAFFIC AUTO_MEMORY BACKGROUND_TASKS FILE_MENTIONS GIT_INSTRUCTIONS"
 # A skill's own hooks and !`commands` would run outside the sandbox.
 SETTINGS = {"disableAllHooks": True, "disableSkillShellExecution": True}
@@ -67,10 +73,10 @@ class ClaudeCode(Hosted):
 
     def ask(self, spec: AskSpec) -> Reply:
         with stage() as folder:
-            session = Session(folder, Trace(), self.ledger)
+            session = Session(folder, Trace())
             plain = {"tools": [], "system_prompt": "", "verbatim_prompts": True, "max_turns": 1}
             try:
-                self._run(session, [spec.message["content"]], self.timeout, plain)
+                self._run(session, [spec.message["content"]], plain)
             except CallFailed as fault:
                 return Reply(error=str(fault))
         return Reply(text=session.trace.reply)
@@ -80,16 +86,17 @@ class ClaudeCode(Hosted):
         with stage() as folder:
             _install(folder, spec.listing | spec.crowded_out)
             trace = Trace(tools=["Skill", "ToolSearch", "Read", "Glob", "Grep"])
-            session = Session(folder, trace, self.ledger, until=spec.target, probing=True)
+            session = Session(folder, trace, until=spec.target)
             try:
-                self._run(session, [_as_text(spec.query)], self.timeout, {"max_turns": PROBE_TURNS})
+                self._run(session, [_as_text(spec.query)], {"max_turns": PROBE_TURNS})
             except CallFailed as fault:
                 trace.error = str(fault)
         return Probe(query=spec.query, loaded=session.loaded, error=trace.error)
 
     def work(self, spec: TrialSpec, folder: Stage, trace: Trace) -> None:
         _install(folder, spec.listing | spec.crowded_out)
-        trace.tools = ["Skill", *working_tools(spec.shell)]
+        built_in, mocks = ["Skill", *working_tools(spec.shell)], spec.conditions.tools
+        trace.tools = [*built_in, *(tool.name for tool in mocks)]
         prompt = _as_text(trace.prompt)
         if spec.skill and not spec.listing:
             name, hidden = spec.skill.name, read_skill(spec.skill).front.get("user-invocable")
@@ -99,56 +106,60 @@ class ClaudeCode(Hosted):
                 prompt = f"/{name} {prompt}"
                 trace.events.append(Event.handing(name))
         options = {
-            "tools": trace.tools,
-            "system_prompt": {"type": "preset", "preset": "claude_code", "append": RULES},
+            "tools": built_in,
+            "mcp_servers": mock_servers.servers(mocks),
+            "system_prompt": {"type": "preset", "preset": "claude_code", "append": WHERE_TO_WRITE},
             "max_turns": spec.conditions.max_turns or self.trial_turns,
         }
-        prompts = [prompt, *map(_as_text, spec.conditions.follow_ups)]
-        self._run(
-            Session(folder, trace, self.ledger), prompts, spec.conditions.timeout_seconds, options
-        )
+        names = {mock_servers.served_name(tool.name): tool.name for tool in mocks}
+        session = Session(folder, trace, spec.conditions.timeout_seconds, names=names)
+        self._run(session, chain([prompt], map(_as_text, user.turns(spec, trace))), options)
+        if session.turns_used:
+            raise OutOfBounds(f"still working after {session.turns_used} turns")
 
-    def _run(
-        self, session: Session, prompts: list[Any], seconds: float, options: Mapping[str, Any]
-    ) -> None:
-        """One session, entered in the ledger. Raises CallFailed."""
-
-        def converse() -> Trace:
-            talk = session.talk(prompts, seconds, self._options(session.folder) | dict(options))
-            with ThreadPoolExecutor(1) as thread:  # a notebook's own loop is already running
-                thread.submit(asyncio.run, talk).result()
-            session.trace.usage = self.billed(session.used, session.requests)
-            self.ledger.refund(session.counted - session.requests)
-            if session.status in (401, 403):
-                raise InputError(f"The server refused the login ({session.status}). {SIGN_IN}")
-            if session.status == 404:
-                raise InputError(f"The server has no model {self.model!r} (404). Check --model.")
-            return session.trace
-
-        estimate = self.price.of(self.overhead, 200) if self.price else 0
-        self.ledger.spend(self.model, estimate, converse)
+    def _run(self, session: Session, prompts: Iterable[Any], options: Mapping[str, Any]) -> None:
+        """One session, with each of its requests in the ledger. Raises CallFailed."""
+        with session.open_meter(self) as meter, ThreadPoolExecutor(1) as thread:
+            talk = session.talk(
+                iter(prompts), self._options(session.folder, meter.url) | dict(options)
+            )
+            try:  # on a thread, since a notebook's own loop is already running
+                thread.submit(copy_context().run, asyncio.run, talk).result()
+            finally:
+                session.trace.usage = meter.usage
+        if meter.ended_by:
+            raise meter.ended_by
+        if session.status in (401, 403):
+            raise InputError(f"The server refused the login ({session.status}). {SIGN_IN}")
+        if session.status == 404:
+            raise InputError(f"The server has no model {self.model!r} (404). Check --model.")
         if session.failure and (session.limited or (session.status == 429 and TOKEN in self.login)):
             self.ledger.close("the usage limit was reached")
             raise CallFailed("the usage limit was reached; resume when it resets")
         if session.failure and NO_CREDIT.search(session.failure):
             self.ledger.close(SPENT)
-        if session.capped:
-            raise Halted
         if session.failure:
             raise CallFailed(session.failure)
 
-    def _options(self, folder: Stage) -> dict[str, Any]:
+    def _options(self, folder: Stage, url: str) -> dict[str, Any]:
         """The client inherits this environment, so each of its own variables is blanked first."""
         environment = {name: "" for name in os.environ if name.startswith(("ANTHROPIC_", "CLAUDE"))}
         environment |= {f"CLAUDE_CODE_DISABLE_{name}": "1" for name in SWITCHED_OFF.split()}
         # It looks for skills and memory in the folders above its project, as far as its home.
         environment |= dict.fromkeys(("HOME", "USERPROFILE", "TMPDIR"), str(folder.base))
         environment |= self.login | {
-            "ANTHROPIC_BASE_URL": self.base_url or "",
+            "ANTHROPIC_BASE_URL": url,
+            **dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1"),
+            "API_TIMEOUT_MS": A_DAY,  # the meter keeps time, and may hold a request back for a cap
             "CLAUDE_CONFIG_DIR": str(folder.base / "client"),
             "CLAUDE_CODE_MAX_RETRIES": str(RETRIES),
-            "BASH_MAX_TIMEOUT_MS": str(COMMAND_SECONDS * 1000),
+            "BASH_MAX_OUTPUT_LENGTH": str(MAX_RESULT),
         }
+        if os.name == "posix":
+            (programs := folder.base / "programs").mkdir()
+            for name in PROGRAMS.split():
+                (programs / name).symlink_to(shutil.which(name) or name)
+            environment |= {"PATH": str(programs), "SHELL": str(programs / "bash")}
         above = [
             f"{parent.as_posix().rstrip('/')}/{name}"
             for parent in folder.root.parents

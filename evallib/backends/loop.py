@@ -1,35 +1,37 @@
 """Our tool loop, which makes a backend of any model that can take one turn."""
 
+import math
 import time
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import chain
+from typing import Any, ClassVar
 
-from evallib.backends.base import PROBE_TURNS, Backend
-from evallib.backends.stage import Stage, stage
+from evallib.backends import user
+from evallib.backends.base import PROBE_TURNS, WHERE_TO_WRITE, Backend
 from evallib.backends.tools import FILE_TOOLS, Toolbox, working_tools
+from evallib.rendering import Picture
+from evallib.sandbox.stage import Stage, stage
 from evallib.store.records import (
     SKILLS_HOME,
     AskSpec,
     CallFailed,
     Event,
+    OutOfBounds,
     Probe,
     ProbeSpec,
     Reply,
     Trace,
     TrialSpec,
     Usage,
+    image_block,
 )
+from evallib.suite.conditions import MockTool
 from evallib.suite.listing import as_text
 from evallib.suite.skill import read_skill
 
 AGENT = "You are an agent that does the user's task in a working folder. Paths are relative to it."
-WORKING = (
-    "Work with tool calls, one at a time. First call Read on each input file. Then call Write for "
-    "each file that you make, in outputs/: text in a reply is not saved. When you are done, reply "
-    "with the answer that was asked for or, if you saved it, with one short sentence."
-)
 SKILL_DIR = "${CLAUDE_SKILL_DIR}"
 OFFER = "These skills are available. When one fits the request, load it with the Skill tool."
 
@@ -43,6 +45,7 @@ class Chat:
     tools: list[str] = field(default_factory=list)
     shape: dict[str, Any] | None = None
     tag: str = ""  # tells repeats apart; only a chat with one may wait for a batch
+    mocks: dict[str, MockTool] = field(default_factory=dict)  # among its tools
 
 
 @dataclass
@@ -63,6 +66,7 @@ class Turn:
 
 class Looping(Backend):
     meters_itself = True
+    rules: ClassVar[str] = WHERE_TO_WRITE  # any more could contradict the skill
 
     @abstractmethod
     def turn(self, chat: Chat) -> Turn:
@@ -73,7 +77,8 @@ class Looping(Backend):
 
     def ask(self, spec: AskSpec) -> Reply:
         try:
-            turn = self.turn(Chat("", [spec.message], shape=spec.shape, tag=spec.key))
+            tag = "" if spec.at_once else spec.key
+            turn = self.turn(Chat("", [spec.message], shape=spec.shape, tag=tag))
         except CallFailed as fault:
             return Reply(error=str(fault))
         if self.traits.deterministic and turn.text:  # asked again, it would be cut as before
@@ -95,9 +100,12 @@ class Looping(Backend):
         return Probe(query=spec.query, loaded=trace.loaded, error=trace.error)
 
     def work(self, spec: TrialSpec, folder: Stage, trace: Trace) -> None:
-        trace.tools = ["Skill", *self.tools(spec)]
-        chat = Chat(f"{AGENT} {WORKING}", [], trace.tools if spec.listing else self.tools(spec))
-        toolbox = Toolbox(folder, chat.tools, {name: f"Loaded {name}." for name in spec.listing})
+        mocks = {tool.name: tool for tool in spec.conditions.tools}
+        trace.tools = ["Skill", *self.tools(spec), *mocks]
+        offered = trace.tools if spec.listing else trace.tools[1:]
+        chat = Chat(f"{AGENT} {self.rules}", [], offered, mocks=mocks)
+        skills = {name: f"Loaded {name}." for name in spec.listing}
+        toolbox = Toolbox(folder, offered, skills, mocks, self.traits.sees_images)
         if spec.skill:
             name = spec.skill.name
             has_files = any(path.name != "SKILL.md" for path in spec.skill.iterdir())
@@ -112,17 +120,17 @@ class Looping(Backend):
                 trace.events.append(Event.handing(name))
         turns = spec.conditions.max_turns or self.trial_turns
         seconds = spec.conditions.timeout_seconds
-        for number, said in enumerate([trace.prompt, *spec.conditions.follow_ups]):
+        for said in chain([trace.prompt], user.turns(spec, trace)):
             chat.messages.append({"role": "user", "content": said})
-            if number:
-                trace.events.append(Event(text=said, user=True))
-            for _ in self._converse(chat, toolbox, trace, turns):
-                if trace.seconds > seconds:
-                    raise CallFailed(f"still working after {seconds:g} s")
+            for _ in self._converse(chat, toolbox, trace, turns, seconds):
+                if trace.seconds >= seconds:
+                    raise OutOfBounds(f"still working after {seconds:g} s")
             if chat.messages[-1]["role"] == "user":
-                raise CallFailed(f"still working after {turns} turns")
+                raise OutOfBounds(f"still working after {turns} turns")
 
-    def _converse(self, chat: Chat, toolbox: Toolbox, trace: Trace, turns: int) -> Iterator[None]:
+    def _converse(
+        self, chat: Chat, toolbox: Toolbox, trace: Trace, turns: int, seconds: float = math.inf
+    ) -> Iterator[None]:
         """It pauses after each turn's tools have run."""
         for _ in range(turns):
             turn = self.turn(chat)
@@ -138,12 +146,19 @@ class Looping(Backend):
             if not turn.calls:
                 trace.reply = turn.text
                 return
-            results, started = [], time.perf_counter()
+            results, started = [], time.monotonic()
+            toolbox.deadline = started + seconds - trace.seconds
             for call in turn.calls:
                 event = toolbox.use(call["name"], call["input"])
                 trace.events += [event, *toolbox.folder.commands()]
-                result = {"tool_use_id": call["id"], "content": event.text}
+                result = {"tool_use_id": call["id"], "content": _shown(event, toolbox.pictures)}
                 results.append({"type": "tool_result", **result, "is_error": event.failed})
-            trace.seconds += time.perf_counter() - started
+            trace.seconds += time.monotonic() - started
             chat.messages.append({"role": "user", "content": results})
             yield
+
+
+def _shown(event: Event, pictures: list[Picture]) -> str | list[dict[str, Any]]:
+    if not pictures:
+        return event.text
+    return [*(image_block(*picture) for picture in pictures), {"type": "text", "text": event.text}]

@@ -1,19 +1,25 @@
 """Tools with Claude Code's names and inputs, confined to one folder."""
 
-from collections.abc import Iterator, Sequence
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
-from evallib.backends.sandbox import COMMAND_SECONDS
-from evallib.backends.stage import Refused, Stage
-from evallib.store.readable import as_text
+from evallib.rendering import Picture, pictures_of, text_of
+from evallib.sandbox.shell import COMMAND_SECONDS, LONGEST_COMMAND
+from evallib.sandbox.stage import Refused, Stage
 from evallib.store.records import Event
-from evallib.suite.assertions import compiled
+from evallib.suite.assertions import SEARCH_SECONDS, compiled
+from evallib.suite.conditions import MockTool
 from evallib.suite.text import matches_glob
 
 MAX_RESULT = 60_000  # characters
 MAX_FILE = 10_000_000
-SEARCH_SECONDS = 2
+PAGES_READ = 10
 
 # Each tool: what it does, and its inputs. Those marked ? are optional.
 TOOLS = {
@@ -23,18 +29,25 @@ TOOLS = {
     "Edit": ("Replace exact text in a file.", "file_path old_string new_string replace_all?"),
     "Glob": ("List the files that match a pattern such as **/*.md.", "pattern path?"),
     "Grep": ("Find the lines that match a regular expression.", "pattern path? glob?"),
-    "Bash": ("Run a shell command.", "command"),
+    "Bash": ("Run a shell command.", "command timeout?"),
 }
 FILE_TOOLS = ("Read", "Write", "Edit", "Glob", "Grep")
-NOT_TEXT = {"offset": "integer", "limit": "integer", "replace_all": "boolean"}
+NOT_TEXT = {"offset": "integer", "limit": "integer", "timeout": "integer", "replace_all": "boolean"}
+UNITS = {"timeout": {"description": f"milliseconds, up to {1000 * LONGEST_COMMAND}"}}
 
 
-def definitions(names: Sequence[str], *, optional_inputs: bool = True) -> list[dict[str, Any]]:
+def definitions(
+    names: Sequence[str], mocks: Mapping[str, MockTool], *, optional_inputs: bool = True
+) -> list[dict[str, Any]]:
     def define(name: str) -> dict[str, Any]:
+        if name in mocks:
+            return mocks[name].definition
         description, inputs = TOOLS[name]
         required = [key for key in inputs.split() if not key.endswith("?")]
         offered = inputs.replace("?", "").split() if optional_inputs else required
-        properties = {key: {"type": NOT_TEXT.get(key, "string")} for key in offered}
+        properties = {
+            key: {"type": NOT_TEXT.get(key, "string")} | UNITS.get(key, {}) for key in offered
+        }
         schema = {"type": "object", "properties": properties, "required": required}
         return {"name": name, "description": description, "input_schema": schema}
 
@@ -46,34 +59,50 @@ class Toolbox:
     folder: Stage
     offered: Sequence[str]
     skills: dict[str, str] = field(default_factory=dict)  # from name to what loading it gives
+    mocks: Mapping[str, MockTool] = field(default_factory=dict)
+    sees_images: bool = False
+    deadline: float = math.inf  # on the monotonic clock; no command runs past it
+    pictures: list[Picture] = field(default_factory=list)  # what the last call shows
 
     def use(self, name: str, given: dict[str, Any]) -> Event:
         before = self.folder.state() if name == "Bash" and name in self.offered else None
+        self.pictures = []
         try:
-            if name not in self.offered:
-                raise Refused(f"There is no tool {name}. Use {', '.join(self.offered)}.")
-            result, failed = getattr(self, name.lower())(**_checked(name, given)), False
+            result, failed = self._result(name, given), False
         except OSError as fault:
             result, failed = fault.strerror or "That took too long.", True
+        except UnicodeDecodeError:
+            result, failed = "That is not UTF-8 text.", True
         except (Refused, ValueError) as fault:
             result, failed = str(fault), True
-        if len(result) > MAX_RESULT:
+        if len(result) > MAX_RESULT and name not in self.mocks:
             result = f"{result[:MAX_RESULT]}\n[Cut here. Read on with offset and limit.]"
         changed = None if before is None else before != self.folder.state()
         text = self.folder.relative(result)
         return Event(tool=name, input=given, text=text, failed=failed, changed=changed)
 
-    def _text(self, file_path: str) -> str:
-        if (text := as_text(self.folder.place(file_path).read_bytes())) is None:
-            raise Refused(f"{file_path} is not UTF-8 text.")
-        return text
+    def _result(self, name: str, given: dict[str, Any]) -> str:
+        if name not in self.offered:
+            raise Refused(f"There is no tool {name}. Use {', '.join(self.offered)}.")
+        if name in self.mocks:
+            if (reply := self.mocks[name].reply(given)).error:
+                raise Refused(reply.text)
+            return reply.text or "(no output)"
+        if name == "Bash":
+            return self.bash(**_checked(name, given))
+        with self.folder.paused():
+            return str(getattr(self, name.lower())(**_checked(name, given)))
 
-    def _files(self, path: str, pattern: str) -> Iterator[str]:
+    def _files(self, path: str, pattern: str) -> Iterator[Path]:
         top = self.folder.place(path)
         for file in [top] if top.is_file() else sorted(top.rglob("*")):
             inside = file.name if file == top else file.relative_to(top).as_posix()
-            if file.is_file() and not file.is_symlink() and matches_glob(inside, pattern):
-                yield file.relative_to(self.folder.root).as_posix()
+            is_plain = file.is_file() and not file.is_symlink() and "/.git/" not in f"/{inside}"
+            if is_plain and matches_glob(inside, pattern):
+                yield file
+
+    def _name(self, file: Path) -> str:
+        return str(self.folder.relative(str(file)))
 
     def skill(self, skill: str, args: str = "") -> str:
         name = skill.strip().removeprefix("/")
@@ -82,8 +111,14 @@ class Toolbox:
         return self.skills[name]
 
     def read(self, file_path: str, offset: int = 1, limit: int | None = None) -> str:
-        lines = self._text(file_path).splitlines(keepends=True)[max(offset, 1) - 1 :]
-        return "".join(lines[:limit]) or "(empty)"
+        file = self.folder.place(file_path)
+        pictures = pictures_of(file, PAGES_READ) if file.is_file() else []
+        self.pictures = pictures if self.sees_images else []
+        if file.suffix.lower() == ".pdf" and (text := text_of(file)):
+            return _some(iter(text.plain.splitlines(keepends=True)), offset, limit) or "(empty)"
+        if pictures:
+            return "(image)" if self.sees_images else "That is an image, which you cannot see."
+        return _some(_lines(file), offset, limit) or "(empty)"
 
     def write(self, file_path: str, content: str) -> str:
         if len(content) > MAX_FILE:
@@ -96,7 +131,11 @@ class Toolbox:
     def edit(
         self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
     ) -> str:
-        text = self._text(file_path)
+        if (file := self.folder.place(file_path)).stat().st_size > MAX_FILE:
+            raise Refused("That file is over the limit of 10 MB.")
+        text = file.read_bytes().decode()
+        if "\r\n" in text and "\r" not in old_string:  # Read shows plain line ends
+            old_string, new_string = (one.replace("\n", "\r\n") for one in (old_string, new_string))
         count = text.count(old_string) if old_string else 0
         if count != 1 and not (count and replace_all):
             raise Refused(f"old_string occurs {count} times. It must occur once.")
@@ -105,28 +144,47 @@ class Toolbox:
         return self.write(file_path, text.replace(old_string, new_string))
 
     def glob(self, pattern: str, path: str = ".") -> str:
-        return "\n".join(self._files(path, pattern)) or "No files found."
+        return "\n".join(map(self._name, self._files(path, pattern))) or "No files found."
 
     def grep(self, pattern: str, path: str = ".", glob: str = "*") -> str:
         search = compiled(pattern).search
-        hits = (
-            f"{name}:{number}:{line}"
-            for name in self._files(path, f"**/{glob}")
-            for number, line in enumerate(
-                (as_text(self.folder.place(name).read_bytes()) or "").split("\n"), 1
-            )
-            if search(line, timeout=SEARCH_SECONDS)
-        )
-        return "\n".join(hits) or "No matches found."
 
-    def bash(self, command: str) -> str:
+        def hits() -> Iterator[str]:
+            for file in self._files(path, f"**/{glob}"):
+                with suppress(UnicodeDecodeError, Refused):
+                    for number, line in enumerate(_lines(file), 1):
+                        if search(line := line.removesuffix("\n"), timeout=SEARCH_SECONDS):
+                            yield f"{self._name(file)}:{number}:{line}\n"
+
+        return _some(hits()).removesuffix("\n") or "No matches found."
+
+    def bash(self, command: str, timeout: int = 1000 * COMMAND_SECONDS) -> str:
         assert self.folder.shell
-        output, status = self.folder.shell.run(command)
+        seconds = max(0.1, min(timeout / 1000, LONGEST_COMMAND, self.deadline - time.monotonic()))
+        output, status = self.folder.shell.run(command, seconds)
         if status is None:
-            raise Refused(f"Stopped after {COMMAND_SECONDS} s.\n{output}")
+            raise Refused(f"Stopped after {seconds:.0f} s.\n{output}")
         if status:
             raise Refused(f"Exit code {status}\n{output}")
         return output or "(no output)"
+
+
+def _lines(file: Path) -> Iterator[str]:
+    with file.open(encoding="utf-8-sig") as content:
+        while line := content.readline(MAX_FILE):
+            if "\0" in line:
+                raise Refused("That is not UTF-8 text.")
+            yield line
+
+
+def _some(lines: Iterator[str], offset: int = 1, limit: int | None = None) -> str:
+    """No more than a result has room for."""
+    taken, size = [], 0
+    for line in islice(islice(lines, max(offset, 1) - 1, None), limit):
+        taken.append(line)
+        if (size := size + len(line)) > 2 * MAX_RESULT:
+            break
+    return "".join(taken)
 
 
 def _checked(name: str, given: dict[str, Any]) -> dict[str, Any]:

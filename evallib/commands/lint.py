@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evallib.commands import Outcome
+from evallib.grade.idle import passes_on_nothing
 from evallib.suite.check import check as check_path
 from evallib.suite.text import plural
 
 
 def check(paths: Sequence[str]) -> Outcome:
-    entries, lines = [check_path(Path(path)) for path in paths], []
+    entries, lines = [check_path(Path(path), passes_on_nothing) for path in paths], []
     for path, entry in zip(paths, entries, strict=True):
         counts = "".join(
             f", {name.replace('_', ' ')}: {n}" for name, n in entry["counts"].items() if n

@@ -10,18 +10,26 @@ from evallib.commands import Outcome, dry
 from evallib.commands.folders import agreed, planning
 from evallib.commands.saved import report
 from evallib.errors import InputError
+from evallib.grade.idle import passes_on_nothing
 from evallib.measure import opening
 from evallib.measure.carry import carry_over
-from evallib.measure.plan import announce, confirm
+from evallib.measure.consent import confirm, has_consent, may_go_on
+from evallib.measure.plan import announce
 from evallib.measure.run import Run
 from evallib.settings import Settings
 from evallib.store import ledger
+from evallib.store.iteration import Iteration
 from evallib.store.proposals import Proposals
 from evallib.store.published import reserve
 from evallib.store.records import Usage
 from evallib.store.workspace import latest, numbered
+from evallib.suite.check import capped
+from evallib.suite.documents import Problem
+from evallib.suite.find import input_roots
+from evallib.suite.skill import read_skill
 from evallib.suite.text import slug
 
+ABOUT_TRIALS = ("left-out", "passes-on-nothing")  # the lint rules that the plan shows
 LACKING = {
     "triggers": "queries",
     "tasks": "cases",
@@ -50,9 +58,19 @@ def run(settings: Settings) -> Outcome:
             )
         if work.is_draft:
             _follow_on(work)
-        for problem in iteration.suite.problems:
+        problems = list(iteration.suite.problems)
+        if work.is_draft and "tasks" in manifest.parts:
+            manifest.lint += _idle_cases(iteration)
+            problems += [one for one in manifest.lint if one.rule in ABOUT_TRIALS]
+        for problem in problems:
             print(f"Warning   {problem.message}", file=sys.stderr)
         return _perform(work, announce(work, *manifest.parts))
+
+
+def _idle_cases(iteration: Iteration) -> list[Problem]:
+    skill = read_skill(iteration.source("skill") or "")
+    roots = input_roots(iteration.source("evals") or skill.folder, skill)
+    return capped(passes_on_nothing(iteration.suite, roots))
 
 
 def _follow_on(work: Run) -> None:
@@ -66,7 +84,8 @@ def _follow_on(work: Run) -> None:
             if edit.status == "accepted"
         ]
     if settings.changed or settings.reuse_baseline:
-        iteration.manifest.shell = work.as_begun("tasks").manifest.shell
+        begun = work.as_begun("tasks").manifest
+        iteration.manifest.shell, iteration.manifest.supplies = begun.shell, begun.supplies
         source = settings.baseline or last
         carried = source and carry_over(iteration, source, baseline_arm_only=not settings.changed)
         print(f"Carried   {carried or 'nothing, as there is no earlier run'}", file=sys.stderr)
@@ -89,8 +108,8 @@ def run_all(many: Sequence[Settings]) -> Outcome:
         runs = [plan for _, plan in plans] + refusals
         cost = None if None in costs else sum(costs)
         return dry({"requests": requests, "cost_usd": cost, "runs": runs})
-    confirm(first, sum(cost or 0 for cost in costs))
-    outcomes = _run_each([one.but(yes=None not in costs or first.yes) for one, _ in plans])
+    has_agreed = confirm(first, sum(cost or 0 for cost in costs))
+    outcomes = _run_each([one.but(yes=has_agreed or first.yes) for one, _ in plans], costs)
     entries = refusals + [one.document for one in outcomes]
     statuses = {one.status for one in outcomes} | ({2} if refusals else set())
     index = write_index(entries, home)
@@ -130,16 +149,24 @@ def _plan_each(
     return plans, refusals
 
 
-def _run_each(many: Sequence[Settings]) -> list[Outcome]:
-    """Each gets what those before it have left of the caps."""
-    calls, cost, outcomes = many[0].max_calls, many[0].max_cost, []
-    for settings in many:
+def _run_each(many: Sequence[Settings], estimates: Sequence[float | None]) -> list[Outcome]:
+    """Each gets what those before it have left of the caps, or of the $2 that need no consent."""
+    calls, cost, outcomes, spent = many[0].max_calls, many[0].max_cost, [], 0.0
+    for settings, estimate in zip(many, estimates, strict=True):
+        if spent and estimate and not has_consent(settings):
+            if spent + estimate > ledger.ASK_ABOVE and may_go_on(id(many)):
+                settings = settings.but(yes=True)
+            else:
+                settings = settings.but(max_cost=max(0, ledger.ASK_ABOVE - spent))
+        else:
+            settings = settings.but(max_calls=calls, max_cost=cost)
         last = latest(opening.workspace_of(settings), "iteration") if settings.resume else None
         before = Usage.total(ledger.entries(last) if last else [])
-        outcomes.append(done := run(settings.but(max_calls=calls, max_cost=cost)))
+        outcomes.append(done := run(settings))
         usage = done.document["usage"]
         calls = calls and max(0, calls - usage["requests"] + before.requests)
-        cost = cost and max(0, cost - (usage["cost_usd"] or 0) + (before.cost_usd or 0))
+        own = (usage["cost_usd"] or 0) - (before.cost_usd or 0)
+        cost, spent = cost and max(0, cost - own), spent + own
         if done.interrupted:
             break
     return outcomes

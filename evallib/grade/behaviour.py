@@ -13,6 +13,7 @@ from evallib.store.records import NO_SHELL, CallFailed, Drift, Outcome, Ruling, 
 from evallib.store.slots import Slot
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.conditions import Conditions
+from evallib.suite.contents import named_files
 from evallib.suite.text import clip, digest, fold
 
 
@@ -92,13 +93,17 @@ def _play(run: Run, case: Behaviour, ruling: Ruling) -> None:
         conditions=Conditions(follow_ups=said[1:]),
         shell=run.shell,
         hidden=iteration.private,
+        supplies=run.supplies,
+        keep_in=iteration.ruling_slot(case).file.with_name("played"),
     )
     key = digest(spec.prompt, said, iteration.manifest.digests.get("skill body"))
     file = iteration.ruling_slot(case).file.with_name("trace.json")
     slot = Slot(file, Trace, {"key": key, "shell": run.shell or NO_SHELL})
     if (trace := slot.read_or_blank()).error:
+        run.provide()
         trace = run.call(spec)
-        files = [f"[{name}]\n{text}" for name, text in Product(files=trace.files).texts.items()]
+        made = Product(files=named_files(file.with_name("played") / "outputs", limited=False))
+        files = [f"[{name}]\n{text}" for name, text in made.texts.items()]
         trace.reply = "\n\n".join([*files, trace.reply])
         slot.write(trace)
     if trace.error:

@@ -252,7 +252,7 @@ def _comparison(first: Product, second: Product, traits: Traits) -> Question:
     lead = COMPARISON.format(
         task=task, first=outputs(first, traits), second=outputs(second, traits)
     )
-    images = [*first.images.values(), *second.images.values()] if traits.sees_images else []
+    images = [*first.images, *second.images] if traits.sees_images else []
     if images:
         lead += f"The first {len(first.images)} images are A's, and the rest B's. "
     shape = shape_of(better=("A", "B", "tie"), reason=str)

@@ -1,72 +1,124 @@
 """What a trial produced, as graders see it."""
 
-import base64
-import io
 import json
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
-from PIL import Image
-
-from evallib.store.readable import readable
-from evallib.store.records import COMMAND, SKILLS_HOME, Event
+from evallib.rendering import Picture, Text, pictures_of, text_of
+from evallib.store.folders import Kept, by_importance
+from evallib.store.records import COMMAND, SKILLS_HOME, Event, FolderState
 from evallib.store.trials import Trial
-from evallib.suite.assertions import Matcher, compiled
+from evallib.suite.assertions import SEARCH_SECONDS, Matcher, compiled
+from evallib.suite.contents import named_files
 from evallib.suite.text import matches_glob
 
-SEARCH_SECONDS = 2
 CONTENT = ("content", "old_string", "new_string")
-# Within the Messages API's limits, with two products in one request.
-MAX_IMAGES, MAX_IMAGE_BYTES, MAX_IMAGES_BYTES, MAX_PIXELS = 5, 3_500_000, 10_000_000, 8_000
+SHOWN_FILES, SHOWN_BYTES = 40, 600_000  # to a judge or a person; checks read every file whole
+MAX_PICTURES, PAGES_OF_A_PDF = 8, 3
+BY_PRODUCT = re.compile(r".*\.(log|out|err|tmp|lock|bak)|.*-lock\.json", re.IGNORECASE)
 
 
 @dataclass
 class Product:
     prompt: str = ""
     reply: str = ""
-    files: dict[str, bytes] = field(default_factory=dict)
+    files: dict[str, Path] = field(default_factory=dict)  # by their name in outputs/
     events: list[Event] | None = None  # None where there is no trace
     tools: list[str] = field(default_factory=list)
     seconds: float | None = None
+    state: FolderState = field(default_factory=FolderState)
+    stopped: str = ""
+    kept: Kept | None = None  # the rest of its folder
 
     @classmethod
-    def of(cls, trial: Trial) -> "Product":
-        trace = trial.trace
-        tools = list(trace.tools) if trace else []
-        if "Bash" in tools:
-            tools.append(COMMAND)
-        return cls(
-            prompt=trace.prompt if trace else trial.case.prompt,
-            reply=trial.reply(),
-            files=trial.outputs(),
-            events=trace.events if trace else None,
-            tools=tools,
-            seconds=trial.seconds,
-        )
+    def of(cls, trial: Trial, inputs: Path | None = None) -> "Product":
+        trace, files = trial.trace, trial.files()
+        if not trace:
+            product = cls(trial.case.prompt, trial.reply(), files, seconds=trial.seconds)
+        else:
+            tools = [*trace.tools, COMMAND] if "Bash" in trace.tools else trace.tools
+            product = cls(trace.prompt, trace.reply, files, trace.events, tools, trial.seconds)
+            product.state, product.stopped = trace.folder or FolderState(), trace.stopped
+        if inputs:
+            product.kept = Kept(trial.folder, inputs, files, product.state)
+        return product
+
+    def place(self, name: str) -> str:
+        """Where an output lay in the trial's folder."""
+        return self.state.outputs.get(name) or f"outputs/{name}"
+
+    def is_deliverable(self, name: str) -> bool:
+        return not BY_PRODUCT.fullmatch(name)
+
+    @cached_property
+    def shown(self) -> list[str]:
+        """The outputs that matter most, in that order."""
+        names = by_importance(self.files)[:SHOWN_FILES]
+        return sorted(names, key=lambda name: not self.is_deliverable(name))
+
+    @cached_property
+    def rendered(self) -> dict[str, Text]:
+        texts = {name: text_of(self.files[name], SHOWN_BYTES) for name in self.shown}
+        return {name: text for name, text in texts.items() if text}
 
     @cached_property
     def texts(self) -> dict[str, str]:
-        texts = {name: readable(name, data) for name, data in self.files.items()}
-        return {name: text for name, text in texts.items() if text is not None}
+        return {name: text.source or text.marked for name, text in self.rendered.items()}
 
     @property
     def all_text(self) -> str:
         return "\n".join([*self.texts.values(), self.reply])
 
     @cached_property
-    def images(self) -> dict[str, tuple[str, str]]:
-        """The pictures that a judge can be shown: media type and base64, by name."""
-        found, room = dict[str, tuple[str, str]](), MAX_IMAGES_BYTES
-        for name, data in self.files.items():
-            fits = len(found) < MAX_IMAGES and len(data) <= min(MAX_IMAGE_BYTES, room)
-            if fits and name not in self.texts and (kind := _image_type(data)):
-                found[name], room = (kind, base64.b64encode(data).decode()), room - len(data)
+    def pictures(self) -> dict[str, list[Picture]]:
+        found: dict[str, list[Picture]] = {}
+        for name in self.shown:
+            room = min(PAGES_OF_A_PDF, MAX_PICTURES - sum(map(len, found.values())))
+            if some := pictures_of(self.files[name], room):
+                found[name] = some
         return found
 
-    def named(self, pattern: str) -> list[str]:
-        """The output files that a name or glob means, with or without `outputs/`."""
-        pattern = pattern.replace("\\", "/").removeprefix("./").removeprefix("outputs/")
-        return [name for name in self.files if matches_glob(name, pattern)]
+    @property
+    def images(self) -> list[tuple[str, str]]:
+        return [picture for some in self.pictures.values() for picture in some]
+
+    @contextmanager
+    def named(self, pattern: str) -> Iterator[dict[str, Path]]:
+        """The files that a name or glob means: outputs, with or without `outputs/`, or others.
+
+        A pattern such as *.csv asks what the agent made, so it finds no file that was left alone.
+        """
+        pattern = pattern.replace("\\", "/").removeprefix("./")
+        found = {
+            name: file
+            for name, file in self.files.items()
+            if matches_glob(name, pattern.removeprefix("outputs/"))
+            or matches_glob(self.place(name), pattern)
+        }
+        if not self.kept or (found and not re.search(r"[*?\[]", pattern)):
+            yield found
+            return
+
+        def is_meant(name: str, is_made: bool) -> bool:
+            if is_made and matches_glob(name, f"outputs/{pattern}"):
+                return True
+            return matches_glob(name, pattern) and (is_made or not pattern.startswith("*"))
+
+        with tempfile.TemporaryDirectory(prefix="evallib-") as passing:
+            self.kept.unpack(Path(passing), is_meant)
+            others = named_files(Path(passing), limited=False)
+            yield found | {name: file for name, file in others.items() if name not in found}
+
+    def was_not_kept(self, pattern: str) -> bool:
+        names = (
+            one for name in self.state.left_out for one in (name, name.removeprefix("outputs/"))
+        )
+        return any(matches_glob(name, pattern) for name in names)
 
     def calls(self, matcher: Matcher, *, in_content: bool = True) -> list[int]:
         """Positions of the calls whose input, as JSON or one value at a time, fits the pattern."""
@@ -83,17 +135,6 @@ class Product:
 
         events = enumerate(self.events or [])
         return [at for at, event in events if event.tool in matcher.tools and fits(event)]
-
-
-def _image_type(data: bytes) -> str | None:
-    """By its content: the API refuses a whole request for one file that is not what it claims."""
-    try:
-        with Image.open(io.BytesIO(data), formats=["PNG", "JPEG", "GIF", "WEBP"]) as image:
-            image.verify()
-            kind = "image/jpeg" if image.format == "MPO" else image.get_format_mimetype()
-            return kind if max(image.size) <= MAX_PIXELS else None
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
-        return None
 
 
 def reveals_arm(event: Event) -> bool:

@@ -5,14 +5,15 @@ from evallib.grade.trials import is_gradable
 from evallib.measure.run import Run
 from evallib.settings import Settings
 from evallib.store.iteration import Iteration
-from evallib.store.workspace import source_digest
+from evallib.store.workspace import set_beside, source_digest
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case, read_cases
 from evallib.suite.documents import load
-from evallib.suite.find import Suite, read_suite
+from evallib.suite.find import Suite, input_roots, read_suite
+from evallib.suite.inputs import beside_scripts
 from evallib.suite.rubric import read_rubric
 from evallib.suite.skill import read_skill
-from evallib.suite.text import fold, slug
+from evallib.suite.text import fold, plural, slug
 
 
 def revise(run: Run) -> list[str]:
@@ -38,7 +39,14 @@ def revise(run: Run) -> list[str]:
     for kind in iteration.manifest.paths.keys() & {"evals", "rubric"}:
         if source := iteration.source(kind):
             iteration.manifest.digests[f"{kind} file"] = source_digest(source)
-    if not any(is_gradable(run, trial) for trial in iteration.trials()):
+    if current.beside:
+        set_beside(iteration, current.beside, {path.resolve() for path in current.private})
+    if lost := sum(trial.is_lost for trial in iteration.trials() if not trial.problem):
+        notes.append(
+            f"The saved outputs of {plural(lost, 'trial')} are gone, so they are not graded again. "
+            "Their verdicts stand as long as their assertions are unchanged."
+        )
+    elif not any(is_gradable(run, trial) for trial in iteration.trials()):
         cure = "It needs outputs, and assertions from --evals, --skill or eval_metadata.json."
         raise InputError(f"{iteration.folder} has nothing to grade. {cure}")
     return notes
@@ -52,11 +60,14 @@ def _current(iteration: Iteration, given: Settings) -> Suite:
     if not folder and (beside / "SKILL.md").exists():
         folder = beside
     if folder:
-        return read_suite(read_skill(folder), evals=evals, rubric=rubric)
+        suite = read_suite(skill := read_skill(folder), evals=evals, rubric=rubric)
+        suite.beside = beside_scripts(suite, input_roots(suite.sources.get("evals", folder), skill))
+        return suite
     suite = Suite()
     if evals:
         suite.cases = read_cases(document := load(evals))
         suite.problems += document.problems
+        suite.beside, suite.private = beside_scripts(suite, input_roots(evals, None)), {evals}
     if rubric:
         suite.rubric, suite.sources["rubric"] = read_rubric(load(rubric)), rubric
     return suite

@@ -3,19 +3,22 @@
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import mean
 
-from evallib.backends.stage import stage
 from evallib.grade import exhibit, golden_path
 from evallib.grade.checks import run_check
 from evallib.grade.judge import Statement, compare, judge
 from evallib.grade.product import Product
-from evallib.grade.script import run_script
+from evallib.grade.script import lay_out, run_script
+from evallib.grade.text_checks import Outcome
 from evallib.measure.run import Run
 from evallib.measure.trials import SKILL_ARMS, attempt_cases
-from evallib.store.records import CallFailed, Compliance, Grading, Preference, Verdict
+from evallib.sandbox.packages import home_of
+from evallib.sandbox.stage import stage
+from evallib.store.records import CallFailed, Compliance, Grading, Preference, Trace, Verdict
 from evallib.store.trials import Trial, checks_of, wording
 from evallib.suite.assertions import Assertion
+from evallib.suite.inputs import script_checks
 from evallib.suite.rubric import EXECUTION
-from evallib.suite.skill import Skill, files_under
+from evallib.suite.skill import Skill
 
 Answers = Mapping[Statement, Verdict]
 
@@ -25,7 +28,8 @@ def grade_trials(run: Run, *, again: bool = False) -> list[Trial]:
     iteration = run.iteration
     if run.measuring and not again:
         # One local model gains nothing by doing both at once, and a batch must gather first.
-        overlap = iteration.manifest.judge_traits.parallel and not iteration.manifest.batch
+        is_worth_it = iteration.manifest.judge_traits.parallel or run.ledger.has_cap
+        overlap = is_worth_it and not iteration.manifest.batch
         attempt_cases(run, then=(lambda trial: Grader(run, trial).grade()) if overlap else None)
     trials = iteration.trials()
     if not run.measuring:
@@ -40,7 +44,10 @@ def grade_trials(run: Run, *, again: bool = False) -> list[Trial]:
     def work(trial: Trial) -> None:
         Grader(run, trial).grade(against=baselines.get(trial.folder))
 
-    if todo := [t for t in trials if is_gradable(run, t) and (again or not is_settled(t))]:
+    todo = [t for t in trials if is_gradable(run, t) and (again or not is_settled(t))]
+    if todo:
+        if script_checks(iteration.suite, [trial.case for trial in todo]):
+            run.provide(checks_only=True)
         run.each("Grading", work, todo, run.workers(run.judge, choices=True))
         return iteration.trials()
     return trials
@@ -51,7 +58,7 @@ def _baselines(run: Run, trials: Sequence[Trial]) -> dict[object, Trial]:
     manifest = run.iteration.manifest
     if not manifest.compare or len(manifest.arms) < 2:
         return {}
-    sound = [trial for trial in trials if not (trial.problem or trial.bare)]
+    sound = [trial for trial in trials if not (trial.problem or trial.bare or trial.is_lost)]
     theirs = {(t.case.id, t.number): t for t in sound if t.arm == manifest.arms[1]}
     return {
         trial.folder: theirs[trial.case.id, trial.number]
@@ -63,8 +70,8 @@ def _baselines(run: Run, trials: Sequence[Trial]) -> dict[object, Trial]:
 def is_gradable(run: Run, trial: Trial) -> bool:
     """Another tool's verdicts stay where there is no output, or nothing to grade it by."""
     if trial.foreign:
-        return bool(checks_of(trial.case, run.iteration.suite.rubric) and trial.outputs())
-    return not (trial.problem or trial.bare)
+        return bool(checks_of(trial.case, run.iteration.suite.rubric) and trial.files())
+    return not (trial.problem or trial.bare or trial.is_lost)
 
 
 def _sentences(assertions: Iterable[Assertion]) -> list[Statement]:
@@ -76,7 +83,7 @@ class Grader:
         self.run = run
         self.trial = trial
         self.rubric = run.iteration.suite.rubric
-        self.product = Product.of(trial)
+        self.product = Product.of(trial, run.iteration.inputs(trial.case))
         self.grading = Grading()
 
     def grade(self, against: Trial | None = None) -> None:
@@ -113,12 +120,20 @@ class Grader:
             return answers[Statement(wording(check))].model_copy(update={"text": check.text})
         if check.type != "script":
             return run_check(check, self.product)
-        inputs = self.run.iteration.inputs(self.trial.case)
-        with stage(self.run.shell, hidden=self.run.iteration.private) as folder:
-            for file in files_under(inputs, skip=None):
-                folder.put(file.relative_to(inputs).as_posix(), file.read_bytes())
-            passed, evidence = run_script(check, self.product, folder)
+        passed, evidence = self._run_script(check)
         return Verdict(text=check.text, passed=passed, evidence=evidence, by="script")
+
+    def _run_script(self, check: Assertion) -> Outcome:
+        run, trial = self.run, self.trial
+        key = run.for_checks.packages
+        trace = trial.trace or Trace(prompt=self.product.prompt, reply=self.product.reply)
+        walls = {"hidden": run.iteration.private, "mounts": run.for_checks.mounts}
+        packages = home_of(key) if key else None
+        with stage(run.shell, trial.case.conditions.env, packages=packages, **walls) as folder:
+            beside = run.iteration.beside
+            if fault := lay_out(folder, check, self.product, trace.model_dump_json(), beside):
+                return None, fault
+            return run_script(check, self.product, folder)
 
     def _grade_conduct(self, skill: Skill) -> None:
         rubric, grading = self.rubric, self.grading

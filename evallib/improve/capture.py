@@ -12,8 +12,9 @@ from evallib.errors import InputError
 from evallib.store.files import restore, write
 from evallib.store.records import SKILLS_HOME, Trace
 from evallib.store.transcripts import uses
+from evallib.suite.contents import contents
 from evallib.suite.leakage import CODE, IDENTIFIER, prose
-from evallib.suite.skill import Skill, files_under
+from evallib.suite.skill import Skill
 from evallib.suite.text import slug
 from evallib.suite.transcripts import mask
 
@@ -43,7 +44,9 @@ def fresh_names(text: str, skill: Skill) -> dict[str, str]:
     """Each identifier with its last word changed. The skill's own vocabulary and files stay."""
     written = prose(skill)
     examples = {Path(name).stem for name in IDENTIFIER.findall(written)}
-    kept = set(NAME.findall(written)) - examples | {f.stem for f in files_under(skill.folder)}
+    kept = set(NAME.findall(written)) - examples | {
+        Path(name).stem for name in contents(skill.folder).files
+    }
     names, nouns = dict[str, str](), cycle(NOUNS.split())
     for name in dict.fromkeys(NAME.findall(text)):
         if name not in kept:
@@ -87,11 +90,7 @@ def capture(
     file = next(
         f for n in range(1, 10**6) if not (f := home / f"{stem}{f'-{n}' * (n > 1)}.yaml").exists()
     )
-    documents = (
-        f.relative_to(skill.folder).as_posix()
-        for f in files_under(skill.folder)
-        if f.suffix == ".md"
-    )
+    documents = (name for name in contents(skill.folder).files if name.endswith(".md"))
     case: dict[str, Any] = {
         "name": file.stem,
         "description": "From real use, with its identifiers changed.",

@@ -16,7 +16,8 @@ from evallib.store.iteration import describe_gaps
 from evallib.store.proposals import Edit, Proposals
 from evallib.store.workspace import files_now, fork
 from evallib.suite.cases import Case
-from evallib.suite.skill import FRONT_MATTER, NEVER_STAGED, skill_file
+from evallib.suite.contents import ASIDE
+from evallib.suite.skill import FRONT_MATTER, skill_file
 from evallib.suite.text import digest, fold, plural
 
 MAX_LINES = 80  # an edit is small
@@ -90,7 +91,9 @@ def objection_to(edit: Edit, files: Mapping[str, bytes], cases: Sequence[Case]) 
     """Why an edit may not be made, or nothing."""
     path = PurePosixPath(edit.file)
     barred = [part.startswith(".") for part in path.parts]
-    barred += [bool(NEVER_STAGED.fullmatch(str(folder).lower())) for folder in path.parents]
+    if edit.file not in files:
+        folders = [part.lower() for part in path.parts[:-1]]
+        barred += [bool(ASIDE.fullmatch(one)) or one.endswith("workspace") for one in folders]
     if not re.fullmatch(r"\w[\w .+/-]{0,150}", edit.file) or any(barred):
         return "its file is not one of the skill's"
     if edit.file not in files and edit.file.lower() in map(str.lower, files):

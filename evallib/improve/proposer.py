@@ -13,8 +13,8 @@ from evallib.improve.edits import objection_to
 from evallib.measure import plan
 from evallib.measure.run import Run
 from evallib.store.feedback import comments, eval_name
+from evallib.store.files import as_text
 from evallib.store.proposals import Edit, Proposals
-from evallib.store.readable import as_text
 from evallib.store.records import AskSpec, CallFailed
 from evallib.store.reviews import PASS_MARK
 from evallib.store.trials import Trial

@@ -6,11 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
+from evallib.store.files import copy
+from evallib.store.folders import ARCHIVE
 from evallib.store.iteration import Iteration
 from evallib.store.records import Grading, Probe, Record, Ruling, Trace, Usage, Verdict
 from evallib.store.slots import Slot
 from evallib.store.summary import Summary, TrialResult, folder_of, read_summary
 from evallib.store.workspace import open_iteration
+from evallib.suite.contents import named_files
 from evallib.suite.rubric import EXECUTION
 from evallib.suite.text import plural
 
@@ -23,6 +26,7 @@ class _Offer:
 
     probes: dict[str, Probe] = field(default_factory=dict)
     trials: dict[tuple[str, str, int], tuple[Trace, Grading | None]] = field(default_factory=dict)
+    folders: dict[tuple[str, str, int], Path] = field(default_factory=dict)
     rulings: dict[str, Ruling] = field(default_factory=dict)
 
 
@@ -47,10 +51,13 @@ def carry_over(iteration: Iteration, source: Path, *, baseline_arm_only: bool = 
         if baseline_arm_only and [trial.arm] != manifest.arms[1:2]:
             continue
         slot, grading_slot = iteration.trace_slot(trial), iteration.grading_slot(trial)
-        trace, grading = offer.trials.pop((slot.key, trial.arm, trial.number), (None, None))
+        key = (slot.key, trial.arm, trial.number)
+        trace, grading = offer.trials.pop(key, (None, None))
         trace, grading = fitting(slot, trace), fitting(grading_slot, grading)
         if not trace or (trace.bare and (manifest.compare or not grading)):
             continue
+        if trace.folder:
+            _copy_kept(offer.folders[key], trial.folder)
         trial.save_trace(slot, trace)
         counts["trial"] += 1
         if grading:
@@ -69,15 +76,22 @@ def carry_over(iteration: Iteration, source: Path, *, baseline_arm_only: bool = 
     return f"{', '.join(plural(n, what) for what, n in counts.items()) or 'nothing'} from {name}"
 
 
+def _copy_kept(source: Path, target: Path) -> None:
+    for name, file in named_files(source, limited=False).items():
+        if name == ARCHIVE or name.startswith("outputs/"):
+            copy(file, target / name)
+
+
 def _from_folder(earlier: Iteration) -> _Offer:
     offer = _Offer(rulings={ruling.key: ruling for _, ruling in earlier.rulings()})
     for slot in map(earlier.probe_slot, earlier.query_specs()):
         offer.probes[slot.key] = slot.read_or_blank()
     for trial in earlier.trials():
-        if trial.trace and not trial.problem:
-            trial.trace.files = trial.outputs()
+        if trial.trace and not (trial.problem or trial.is_lost):
+            trial.trace.files = {} if trial.trace.folder else trial.outputs()
             as_judged = earlier.grading_slot(trial).read()  # without people's verdicts
-            offer.trials[trial.trace.key, trial.arm, trial.number] = trial.trace, as_judged
+            key = (trial.trace.key, trial.arm, trial.number)
+            offer.trials[key], offer.folders[key] = (trial.trace, as_judged), trial.folder
     return offer
 
 
@@ -104,6 +118,8 @@ def _bare_trial(result: TrialResult, summary: Summary) -> tuple[Trace, Grading]:
     trace = Trace(
         key=result.attempt,
         bare=True,
+        lacked=result.lacked,
+        stopped=result.stopped or "",
         shell=result.shell,
         skill_available=result.arm != "without_skill",
         skill_used=bool(result.skill_used),

@@ -1,6 +1,10 @@
 """Probes and trials on Dask workers, which share no disk and no key with the caller."""
 
+import io
+import shutil
+import tarfile
 import tempfile
+from collections.abc import Mapping
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,14 +13,14 @@ from typing import Any
 
 from evallib.backends import backend_named
 from evallib.backends.base import Backend
-from evallib.backends.sandbox import sandbox
 from evallib.errors import InputError
+from evallib.sandbox.shell import sandbox
 from evallib.store import ledger
-from evallib.store.files import write
+from evallib.store.folders import add_file, unpack
 from evallib.store.iteration import Seat
-from evallib.store.ledger import Halted, Ledger
-from evallib.store.records import UNSAFE, Probe, ProbeSpec, Trace, TrialSpec, Usage
-from evallib.suite.skill import files_under
+from evallib.store.ledger import DEAR_TRIAL, Halted, Ledger, Quote
+from evallib.store.records import UNSAFE, Probe, ProbeSpec, Supplies, Trace, TrialSpec, Usage
+from evallib.suite.contents import named_files
 
 CONNECT_SECONDS, WORKER_SECONDS = 15, 120
 MOST_LENT = 200  # requests that one probe or trial may take of a cap
@@ -24,14 +28,14 @@ MOST_LENT = 200  # requests that one probe or trial may take of a cap
 
 @dataclass
 class _Errand:
-    """All that a worker needs. Paths in the spec name entries of `files`."""
+    """All that a worker needs. Paths in the spec name entries of the archive `files`."""
 
     backend: str
     model: str
     base_url: str | None
     timeout: float
     spec: ProbeSpec | TrialSpec
-    files: dict[str, bytes]
+    files: bytes = b""
     max_calls: int | None = None
     max_cost: float | None = None
 
@@ -40,6 +44,24 @@ class _Errand:
 class _Done:
     record: Probe | Trace | None  # None if its share of a cap ran out
     usage: Usage
+    kept: bytes = b""  # a trial's files
+
+
+def can_travel(spec: ProbeSpec | TrialSpec) -> bool:
+    """A trial stays here if it needs this machine's packages, secrets or folders, or the judge."""
+    return isinstance(spec, ProbeSpec) or (spec.supplies == Supplies() and not spec.ask_user)
+
+
+def _archive(files: Mapping[str, Path]) -> bytes:
+    with tarfile.open(fileobj=(content := io.BytesIO()), mode="w") as archive:
+        for name, file in files.items():
+            add_file(archive, tarfile.TarInfo(name), file)
+    return content.getvalue()
+
+
+def _extract(content: bytes, home: Path) -> None:
+    with tarfile.open(fileobj=io.BytesIO(content)) as archive:
+        unpack(archive, home)
 
 
 def _carry_out(errand: _Errand) -> _Done:
@@ -47,20 +69,21 @@ def _carry_out(errand: _Errand) -> _Done:
     with tempfile.TemporaryDirectory(prefix="evallib-", ignore_cleanup_errors=True) as name:
         home, spec = Path(name), errand.spec.model_copy()
         record: Probe | Trace | None = None
-        for file, content in errand.files.items():
-            write(home / file, content)
         spent = Ledger(home, 0, errand.max_calls, errand.max_cost)
         backend = backend_named(errand.backend)(errand.model, errand.base_url, spent)
         backend.timeout = errand.timeout
         backend.check()
         if isinstance(spec, TrialSpec):
+            _extract(errand.files, home)
+            spec.keep_in = home / "kept"
             spec.inputs = {place: home / file for place, file in spec.inputs.items()}
             spec.skill = spec.skill and home / spec.skill
             spec.hidden = [home]
             spec.shell = UNSAFE if spec.shell == UNSAFE else sandbox()
         with suppress(Halted):
             record = backend.call(spec)
-        return _Done(record, Usage.total(ledger.entries(home)))
+        kept = _archive(named_files(home / "kept", limited=False))
+        return _Done(record, Usage.total(ledger.entries(home)), kept)
 
 
 class Cluster:
@@ -85,9 +108,12 @@ class Cluster:
     def send(self, seat: Seat, backend: Backend, spec: ProbeSpec | TrialSpec, at_once: int) -> Any:
         """The record. If its worker dies, Dask gives the errand to another."""
         name, caps = seat.backend or "", backend.ledger
-        errand = _Errand(name, backend.model, backend.base_url, backend.timeout, spec, {})
+        errand = _Errand(name, backend.model, backend.base_url, backend.timeout, spec)
         if isinstance(spec, TrialSpec):
             _pack(errand, spec)
+
+        usual = DEAR_TRIAL["cost"] / (1 if isinstance(spec, TrialSpec) else 10)
+        allowance = max(usual, 3 * caps.dearest.get(caps.stage, 0))
 
         def request() -> _Done:
             lent = 0
@@ -96,14 +122,19 @@ class Cluster:
                 lent = sum(caps.further() for _ in range(share))
                 errand.max_calls = 1 + lent
             if caps.max_cost is not None:
-                errand.max_cost = (caps.max_cost - caps.cost) / len(caps.reserved)
+                others = max(0, sum(caps.reserved) - 2 * allowance)
+                errand.max_cost = min(allowance, caps.max_cost - caps.cost - others)
             done = self._result(errand)
             caps.refund(1 + lent - done.usage.requests)
             return done
 
-        if (record := caps.spend(backend.model, 0, request).record) is None:
+        done = caps.spend(backend.model, Quote(0, 2 * allowance), request)
+        if done.record is None:
             raise Halted
-        return record
+        if isinstance(spec, TrialSpec) and spec.keep_in and done.kept:
+            shutil.rmtree(spec.keep_in, ignore_errors=True)
+            _extract(done.kept, spec.keep_in)
+        return done.record
 
     def _result(self, errand: _Errand) -> _Done:
         from distributed import KilledWorker
@@ -119,15 +150,12 @@ class Cluster:
 
 
 def _pack(errand: _Errand, spec: TrialSpec) -> None:
-    errand.files = {f"inputs/{n}": file.read_bytes() for n, file in enumerate(spec.inputs.values())}
-    changes: dict[str, Any] = {
-        "inputs": dict(zip(spec.inputs, map(Path, errand.files), strict=True)),
-        "hidden": [],
-    }
+    files = {f"inputs/{n}": file for n, file in enumerate(spec.inputs.values())}
+    changes: dict[str, Any] = {"inputs": dict(zip(spec.inputs, map(Path, files), strict=True))}
     if spec.skill:
         changes["skill"] = Path("skill", spec.skill.name)
-        for file in files_under(spec.skill, skip=None):
-            errand.files[(changes["skill"] / file.relative_to(spec.skill)).as_posix()] = (
-                file.read_bytes()
-            )
-    errand.spec = spec.model_copy(update=changes)
+        files |= {
+            f"skill/{spec.skill.name}/{n}": file for n, file in named_files(spec.skill).items()
+        }
+    errand.files = _archive(files)
+    errand.spec = spec.model_copy(update=changes | {"hidden": [], "keep_in": None})

@@ -111,6 +111,7 @@ def scratch(settings: Settings, folder: Path, job: str, notebook: str) -> Run:
         seats.upgrade(earlier, settings)
         seats.inherit(manifest, earlier)
         manifest.parts, manifest.shell = earlier.parts, earlier.shell
+        manifest.supplies = earlier.supplies
     else:
         seats.seat_agent(manifest, settings)
     usual_judge = manifest.judge if earlier and not chose_judge else manifest.agent

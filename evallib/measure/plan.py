@@ -3,7 +3,7 @@
 import math
 import sys
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,18 +11,22 @@ from evallib.backends.base import Backend
 from evallib.backends.batches import DISCOUNT
 from evallib.backends.prices import BYTES_A_TOKEN, prices, tokens
 from evallib.errors import InputError
+from evallib.measure import supplies
+from evallib.measure.cluster import can_travel
+from evallib.measure.consent import confirm
 from evallib.measure.probes import missing
 from evallib.measure.run import Run
 from evallib.measure.trials import SKILL_ARMS, pending, trial_spec
-from evallib.settings import Settings
+from evallib.sandbox import packages
 from evallib.store.iteration import Iteration
-from evallib.store.records import ProbeSpec
+from evallib.store.records import ProbeSpec, Usage
 from evallib.store.trials import checks_of
+from evallib.suite.inputs import script_checks
 from evallib.suite.listing import as_text
 from evallib.suite.rubric import EXECUTION
 from evallib.suite.text import plural
 
-ASK_ABOVE = 2.0  # US dollars
+USUAL_ANSWERS = 2  # in a trial with a `user`
 LONGEST_READ = 60_000  # bytes of one input file
 SHELL_OFF = "off, as there is no sandbox. Install bubblewrap, or pass --unsafe-shell"
 FATAL = {  # the lint rules that make a part meaningless
@@ -40,11 +44,14 @@ class Work:
     written: float = 0
     batched: bool = False
     remote: bool = False
+    known_cost: float | None = None  # going by work like it that is done
 
     @property
     def cost(self) -> float | None:
         if not self.backend.price:
             return None
+        if self.known_cost is not None:
+            return self.known_cost
         return self.backend.price.of(self.read, self.written) * (DISCOUNT if self.batched else 1)
 
 
@@ -89,14 +96,23 @@ def probing(run: Run, specs: Sequence[ProbeSpec], lead: str = "") -> list[Work]:
 
 
 def _attempting(run: Run, iteration: Iteration) -> list[Work]:
-    if not (specs := [trial_spec(run, trial) for trial in pending(iteration.trials())]):
+    trials = iteration.trials()
+    if not (specs := [trial_spec(run, trial) for trial in pending(trials)]):
         return []
     files = [file for spec in specs for file in spec.inputs.values()]
     files += [spec.skill / "SKILL.md" for spec in specs if spec.skill]
     text = sum(min(file.stat().st_size, LONGEST_READ) for file in files) / BYTES_A_TOKEN
     text += sum(tokens(spec.prompt) for spec in specs)
     work = estimate(plural(len(specs), "trial"), run.agent, {"trial": len(specs)}, text)
-    return _routed(run, work, batch=False, cluster=True)
+    done = [t.trace.usage for t in trials if t.trace and t.trace.usage.requests and not t.problem]
+    if done:
+        spent, scale = Usage.total(done), len(specs) / len(done)
+        work[0].requests, work[0].written = scale * spent.requests, scale * spent.output_tokens
+        work[0].known_cost = spent.cost_usd and scale * spent.cost_usd
+    if users := sum(bool(spec.ask_user) for spec in specs):
+        answers = USUAL_ANSWERS * users
+        work += estimate(f"about {answers} answers of the user", run.judge, {"draft": answers})
+    return _routed(run, work, batch=False, cluster=all(map(can_travel, specs)))
 
 
 def _judging(run: Run, iteration: Iteration, *, again: bool = False) -> list[Work]:
@@ -169,13 +185,33 @@ def announce(run: Run, *parts: str | Work) -> dict[str, Any]:
         plan["shell"] = run.shell
     if run.agreed or not work:
         return plan
+    is_trying = "tasks" in parts and bool(pending(run.as_begun("tasks").trials()))
+    if is_trying:
+        supplies.require(run.supplies, run.settings, run.shell)
+    elif "grading" in parts and script_checks(run.iteration.suite, run.iteration.suite.cases):
+        supplies.require(run.for_checks, run.settings, run.shell)
     here = {one.backend for one in work if not (one.remote or run.settings.dry_run)}
     _show(run, plan, work, downloads=[one for backend in here if (one := backend.check())])
+    if is_trying:
+        _say(notes := _notes(run))
+        plan["lacking"] = [text for heading, text in notes if heading == "Lacking"]
     if run.measuring:
-        _agree(run.settings, work)
+        _agree(run, work)
+        if is_trying and run.supplies.packages and not packages.is_built(run.supplies.packages):
+            run.provide()
+            _say(one for one in _notes(run) if one[0] == "Lacking")
         for backend in here:
             backend.prepare()
     return plan
+
+
+def _notes(run: Run) -> list[tuple[str, str]]:
+    return list(supplies.notes(run.supplies, run.as_begun("tasks"), run.shell))
+
+
+def _say(notes: Iterable[tuple[str, str]]) -> None:
+    for heading, text in notes:
+        print(f"{heading:<10}{text}", file=sys.stderr, flush=True)
 
 
 def _plan(run: Run, work: list[Work]) -> dict[str, Any]:
@@ -223,24 +259,13 @@ def _price(cost: float | None, work: list[Work]) -> str:
     return f"about ${cost:.2f}" if any(one.cost or one.backend.payer for one in work) else "free"
 
 
-def _agree(settings: Settings, work: list[Work]) -> None:
+def _agree(run: Run, work: list[Work]) -> None:
     unpriced = [one for one in work if one.cost is None]
-    if unpriced and settings.max_cost is not None:
+    if unpriced and run.settings.max_cost is not None:
         cure = "Use --max-calls, or give its price in a file named by EVALLIB_PRICES."
         raise InputError(f"{unpriced[0].backend.model} has no listed price to cap. {cure}")
     dearest = max(prices().values(), key=lambda price: price.output)
     cost = sum(one.cost or 0 for one in work)
     cost += sum(dearest.of(one.read, one.written) for one in unpriced if not one.backend.base_url)
-    confirm(settings, cost)
-
-
-def confirm(settings: Settings, cost: float) -> None:
-    """Raise InputError unless the cost is small, capped or agreed to."""
-    if cost <= ASK_ABOVE or settings.yes or (settings.max_cost, settings.max_calls) != (None, None):
-        return
-    if sys.stdin and sys.stdin.isatty():
-        print(f"This may cost ${cost:.2f}. Go on? [y/N] ", end="", file=sys.stderr, flush=True)
-        if sys.stdin.readline().strip().lower() in ("y", "yes"):
-            return
-    cure = "Pass --yes, --max-cost or --max-calls (in a notebook: yes, max_cost or max_calls)."
-    raise InputError(f"This may cost ${cost:.2f}, which is over ${ASK_ABOVE:.0f}. {cure}")
+    if confirm(run.settings, cost):
+        run.settings, run.ledger.may_pass = run.settings.but(yes=True), None

@@ -43,16 +43,18 @@ def work_through(
             raise
 
     ledger.halt.clear()
-    if ledger.max_calls is not None:  # a cap should not catch many items half done
+    if (
+        ledger.max_calls is not None and not ledger.open_rounds
+    ):  # a cap should not catch many items half done
         workers = max(1, min(workers, (ledger.max_calls - ledger.calls) // 4))
-    calls_before = ledger.calls
+    calls_before, was_capped = ledger.calls, ledger.capped
     pool, futures = ThreadPoolExecutor(workers), []
     try:
         futures.append(pool.submit(guarded, items[0]))
         if warm:
             wait(futures, timeout=WARMING_SECONDS)
         futures += [pool.submit(guarded, item) for item in items[1:]]
-        _watch(label, futures, lambda: ledger.calls - calls_before)
+        _watch(label, futures, lambda: _spending(ledger, calls_before))
     except BaseException as stop:
         ledger.halt.set()
         # A kernel lives on, and must not have calls of the last cell running under the next.
@@ -61,14 +63,28 @@ def work_through(
         wait(filter(Future.running, futures), GRACE_SECONDS)
         raise
     pool.shutdown()
+    if ledger.capped and not was_capped:
+        print(f"Stopped   {ledger.capped}. Carry on with --resume.", file=sys.stderr)
     return [future.result() for future in futures]
+
+
+def _spending(ledger: Ledger, calls_before: int) -> str:
+    """With a new estimate, once some trials have shown what one costs."""
+    said = plural(ledger.calls - calls_before, "call")
+    if ledger.cost:
+        said += f", ${ledger.cost:.2f}"
+    if ledger.cost and (ended := ledger.ended_rounds) and not ledger.capped:
+        each = sum(one.cost for one in ended) / sum(one.trials for one in ended)
+        rest = sum(max(0, each * one.trials - one.cost) for one in list(ledger.open_rounds))
+        said += f" of about ${ledger.cost + rest:.2f}"
+    return said
 
 
 def _in_kernel() -> bool:
     return "ipykernel.kernelapp" in sys.modules
 
 
-def _watch(label: str, futures: Sequence[Future[Any]], calls: Callable[[], int]) -> None:
+def _watch(label: str, futures: Sequence[Future[Any]], spending: Callable[[], str]) -> None:
     """Wait for all. The clock and the count of calls move even while one item takes long."""
     watched = sys.stderr.isatty() or _in_kernel()
     every = 1 if watched and os.environ.get("EVALLIB_HEADLESS") != "log" else 10
@@ -78,6 +94,6 @@ def _watch(label: str, futures: Sequence[Future[Any]], calls: Callable[[], int])
             done = 0
             while not done:
                 done = len(wait([future], timeout=2).done)
-                bar.set_postfix_str(plural(calls(), "call"), refresh=False)
+                bar.set_postfix_str(spending(), refresh=False)
                 bar.update(done)
             future.result()

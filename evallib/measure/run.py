@@ -1,20 +1,30 @@
 """A run: an iteration, the settings of this sitting, and the backends that serve it."""
 
 from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from evallib.backends.base import Backend, Question
-from evallib.backends.sandbox import sandbox
-from evallib.measure import seats
-from evallib.measure.cluster import Cluster
+from evallib.measure import consent, seats, supplies
+from evallib.measure.cluster import Cluster, can_travel
 from evallib.measure.pool import work_through
+from evallib.sandbox.shell import sandbox
 from evallib.settings import Settings
 from evallib.store.iteration import Iteration, Seat
 from evallib.store.ledger import Halted, Ledger
-from evallib.store.records import NO_SHELL, UNSAFE, AskSpec, CallFailed, ProbeSpec, Reply, TrialSpec
+from evallib.store.records import (
+    NO_SHELL,
+    UNSAFE,
+    AskSpec,
+    CallFailed,
+    ProbeSpec,
+    Reply,
+    Supplies,
+    TrialSpec,
+)
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -43,6 +53,10 @@ class Run:
         """The kind of shell that commands get. No stored file can turn the sandbox off."""
         return UNSAFE if self.settings.unsafe_shell else sandbox()
 
+    @cached_property
+    def supplies(self) -> Supplies:
+        return supplies.chosen(self.settings, self.iteration)
+
     @property
     def votes(self) -> int:
         """A judge that would only repeat itself is asked once."""
@@ -51,8 +65,10 @@ class Run:
 
     @cached_property
     def ledger(self) -> Ledger:
-        settings = self.settings
-        return Ledger(self.iteration.folder, self.caps_since, settings.max_calls, settings.max_cost)
+        settings, folder, since = self.settings, self.iteration.folder, self.caps_since
+        command = (folder, self.iteration.manifest.created, since)
+        may_pass = None if settings.yes else partial(consent.may_go_on, command)
+        return Ledger(folder, since, settings.max_calls, settings.max_cost, may_pass)
 
     @property
     def agent(self) -> Backend:
@@ -97,6 +113,7 @@ class Run:
             manifest.parts = [*manifest.parts, part]
         if part == "tasks" and manifest.listed_as and not manifest.transcribed:
             manifest.shell = self.shell or NO_SHELL
+            manifest.supplies = self.supplies
         return self.iteration.under(manifest)
 
     def begin(self, part: str) -> None:
@@ -104,6 +121,17 @@ class Run:
         if self.measuring:
             self.iteration.manifest = self.as_begun(part).manifest
             self.iteration.save()
+
+    def provide(self, *, checks_only: bool = False) -> Supplies:
+        """Get ready what trials are given or, for script checks, what the saved ones were."""
+        wanted = self.for_checks if checks_only else self.supplies
+        supplies.install(wanted, self.settings, self.iteration, self.shell)
+        return wanted
+
+    @cached_property
+    def for_checks(self) -> Supplies:
+        """They get no --env, so that a saved trial can be graded again without the secrets."""
+        return self.supplies.model_copy(update={"variables": []})
 
     def workers(self, backend: Backend, *, choices: bool = False) -> int:
         """A local model takes choices in order, so that each finds the last one's prefix."""
@@ -133,10 +161,20 @@ class Run:
     def call(self, spec: ProbeSpec | TrialSpec) -> Any:
         """The agent's probe or trace."""
         self.ledger.at("probes" if isinstance(spec, ProbeSpec) else "trials")
-        if self.cluster:
+        if self.cluster and can_travel(spec):
             seat = self.iteration.manifest.agent
             return self.cluster.send(seat, self.agent, spec, self.workers(self.agent))
         return self.agent.call(spec)
+
+    def ask_user(self, spec: AskSpec) -> Reply:
+        """The judge's model plays the person. Its words are saved in the trace, and only there."""
+
+        def ask() -> Reply:
+            self.ledger.at("the user")
+            reply: Reply = self.judge.call(spec)
+            return reply
+
+        return copy_context().run(ask)
 
     def ask(self, spec: AskSpec) -> Reply:
         """Have the writer write something."""

@@ -1,13 +1,17 @@
 """Trials: each case attempted in each arm, in a clean folder."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
+from pathlib import Path
 
 from evallib.measure.run import Run
+from evallib.store.files import as_text
 from evallib.store.iteration import Iteration
+from evallib.store.ledger import Round
 from evallib.store.records import Trace, TrialSpec
 from evallib.store.trials import Trial
-from evallib.suite.skill import files_under
+from evallib.suite.contents import named_files
 from evallib.suite.text import fold
 
 SKILL_ARMS = ("with_skill", "skill_listed")  # those whose conduct is graded
@@ -24,7 +28,7 @@ def trial_spec(run: Run, trial: Trial) -> TrialSpec:
     scripted = (iteration.staged() / "scripts").is_dir() or any(s.tool == "Bash" for s in steps)
     return TrialSpec(
         prompt=trial.case.prompt,
-        inputs={file.relative_to(home).as_posix(): file for file in files_under(home, skip=None)},
+        inputs=named_files(home),
         skill=None if trial.arm == "without_skill" else iteration.staged(version),
         listing=listing,
         crowded_out=iteration.crowded_out(listing),
@@ -32,37 +36,70 @@ def trial_spec(run: Run, trial: Trial) -> TrialSpec:
         shell=run.shell,
         scripted=scripted or conditions.needs_shell,
         hidden=iteration.private,
+        supplies=run.supplies,
+        keep_in=trial.folder,
+        ask_user=run.ask_user if conditions.user else None,
     )
 
 
 def pending(trials: list[Trial]) -> list[Trial]:
-    return [t for t in trials if not t.foreign and (not t.trace or t.trace.error)]
+    """Those that were never made, that failed, or whose files were lost before they were graded."""
+    ours = (trial for trial in trials if not trial.foreign)
+    return [t for t in ours if not t.trace or t.trace.error or (t.gap and t.is_lost)]
 
 
 def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> list[Trial]:
     """Run the trials that are missing or that failed. `then` gets each sound one as it ends."""
     iteration = run.iteration
     run.begin("tasks")
+    trials = iteration.trials()
+    if not run.measuring or not (missing := {trial.folder for trial in pending(trials)}):
+        return trials
+    run.provide()
+    _mark_scripts(iteration)
+    todo = [trial for trial in trials if trial.folder in missing or (then and trial.gap)]
+    todo.sort(key=lambda trial: trial.number)  # so that a cap is spent on every case once, first
+    sizes = Counter((trial.case.id, trial.number) for trial in todo)
+    rounds = {key: Round(size, size) for key, size in sizes.items()}
 
     def work(trial: Trial) -> None:
-        trace = run.call(trial_spec(run, trial))
-        trace.contaminated = _peeked(iteration, trial, trace)
-        trial.save_trace(iteration.trace_slot(trial), trace)
-        if then and not trial.problem:
-            then(trial)
+        with run.ledger.within(rounds[trial.case.id, trial.number]):
+            if trial.folder in missing:
+                trace = run.call(spec := trial_spec(run, trial))
+                trace.contaminated = _peeked(iteration, trial, trace, spec.skill)
+                trial.save_trace(iteration.trace_slot(trial), trace)
+            if then and not trial.problem:
+                then(trial)
 
-    if run.measuring and (todo := pending(iteration.trials())):
+    run.ledger.plan(list(rounds.values()))
+    try:
         run.each("Trials", work, todo, run.workers(run.agent))
+    finally:
+        run.ledger.plan([])
     return iteration.trials()
 
 
-def _peeked(iteration: Iteration, trial: Trial, trace: Trace) -> bool:
+def _mark_scripts(iteration: Iteration) -> None:
+    """Format 1 kept no modes, and let any file run that begins with #!."""
+    if not iteration.manifest.has_modes:
+        for file in named_files(iteration.folder / "snapshot", limited=False).values():
+            with file.open("rb") as content:
+                if content.read(2) == b"#!":
+                    file.chmod(0o755)
+
+
+def _peeked(iteration: Iteration, trial: Trial, trace: Trace, given: Path | None) -> bool:
     """Whether a copy of the answers, or in a baseline of the skill, was among what it read."""
     results = "\n".join(event.text for event in trace.events if event.tool in READING)
     read = fold(re.sub(r"(?m)^ *\d+[\t→]", "", results))  # Claude Code numbers the lines
     case, skill = trial.case, iteration.skill()
     answers = [fold(text) for text in (case.expected_output, *(a.text for a in case.assertions))]
-    seen = sum(len(answer) > 20 and answer in read for answer in answers)
+    answers = [answer for answer in answers if len(answer) > 20 and answer in read]
+    if answers and given:  # to read the skill's own checklist is to use the skill
+        files = named_files(given).values()
+        own = fold("\n".join(as_text(file.read_bytes()) or "" for file in files))
+        answers = [answer for answer in answers if answer not in own]
+    seen = len(answers)
     body = fold(skill.body)[:TELLTALE] if skill and trial.arm == "without_skill" else ""
     in_suite = seen and fold(case.prompt) in read
     return bool(in_suite or seen > 1 or (len(body) > 20 and body in read))

@@ -16,6 +16,7 @@ from evallib.analyse.figures import (
     Facts,
     Figures,
     Grading,
+    Lack,
     Reviewing,
     Score,
     Triggering,
@@ -26,19 +27,21 @@ from evallib.errors import InputError
 from evallib.grade.behaviour import judge_behaviour
 from evallib.grade.trials import grade_trials
 from evallib.grade.whole import complete
+from evallib.measure import supplies
 from evallib.measure.plan import announce
 from evallib.measure.probes import probe_ablations, probe_queries
 from evallib.measure.run import Run
 from evallib.method import recorded
 from evallib.method.cells import run_cells
 from evallib.settings import Settings
-from evallib.stats import Estimate
+from evallib.stats import FOUR_LOOKS, ONE_LOOK, Estimate
 from evallib.store import history
 from evallib.store.frames import Frames
 from evallib.store.iteration import Iteration, Manifest
 from evallib.store.records import NO_SHELL
 from evallib.store.summary import Summary, read_summary
 from evallib.store.workspace import Shared
+from evallib.suite.needs import Need
 from evallib.suite.rubric import Rubric
 from evallib.suite.skill import Skill
 from evallib.suite.text import digest
@@ -96,6 +99,11 @@ class Sitting(Run):
         """The candidate and its baseline, which is blank where there is none."""
         candidate, baseline = [*self.manifest.arms, ""][:2]
         return candidate, baseline
+
+    @property
+    def quantile(self) -> float:
+        """Where trials were added after a look at the result, its ranges are a little wider."""
+        return FOUR_LOOKS if self.manifest.looked else ONE_LOOK
 
     @property
     def against(self) -> Summary | None:
@@ -245,7 +253,16 @@ class Sitting(Run):
             contaminated=sum(trace.contaminated for trace in traces),
             shell=None if manifest.transcribed else max(shells, default=None),
             has_scripts=(self.iteration.staged() / "scripts").is_dir(),
+            lacks=self._lacks(),
         )
+
+    def _lacks(self) -> list[Lack]:
+        met: dict[Need, list[bool]] = {}
+        for trial in self.saved.records:
+            for need in trial.trace.lacked if trial.trace and not trial.problem else ():
+                met.setdefault(need, []).append(trial.is_hindered)
+        found = [Lack(n, len(met[n]), sum(met[n]), supplies.cure(n, self.iteration)) for n in met]
+        return sorted(found, key=lambda lack: -lack.hindered)
 
     def history(self) -> History:
         """The workspace's rounds, as far as this one."""

@@ -3,6 +3,8 @@
 import errno
 import json
 import os
+import shutil
+import stat
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -33,6 +35,25 @@ def write(path: Path, content: str | bytes) -> Path:
     return path
 
 
+def is_executable(file: Path) -> bool:
+    return bool(file.stat().st_mode & stat.S_IXUSR)
+
+
+def copy(source: Path, target: Path) -> None:
+    """Of its mode, only whether it can be run is kept, as in git."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, target)
+    target.chmod(0o755 if is_executable(source) else 0o644)
+
+
+def as_text(content: bytes) -> str | None:
+    """A file's text, or None if it is not UTF-8 text."""
+    try:
+        return None if b"\0" in content else content.decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError:
+        return None
+
+
 def unwritable(path: Path, fault: OSError) -> Stop:
     cause = f"Cannot write {path}: {fault.strerror}."
     if fault.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -41,11 +62,11 @@ def unwritable(path: Path, fault: OSError) -> Stop:
 
 
 @contextmanager
-def locked(folder: Path, name: str, *, busy: str = "") -> Iterator[None]:
+def locked(folder: Path, name: str, *, busy: str = "", seconds: float = 120) -> Iterator[None]:
     """Take turns with other processes or, given `busy`, refuse with it instead of waiting."""
     from filelock import FileLock, Timeout
 
-    lock = FileLock(folder / f".{name}.lock", timeout=0 if busy else 120)
+    lock = FileLock(folder / f".{name}.lock", timeout=0 if busy else seconds)
     try:
         lock.acquire()
     except Timeout:

@@ -43,6 +43,7 @@ TRIALS: dict[str, Any] = {
     **{"execution_yes": float, "execution_no": float},  # of the five questions
     **{"skill_used": MAYBE, "should_trigger": MAYBE, "preferred": "str", "why_preferred": "str"},
     **{"fully_scored": MAYBE, "has_manual_checks": bool, "held_out": bool},
+    **{"lacked": object, "stopped": "str"},  # our limits that it met, and the one that ended it
 }
 VERDICTS: dict[str, Any] = {
     **TRIAL,
@@ -244,10 +245,12 @@ class Frames:
     def _trial(self, trial: Trial) -> Row:
         case, grading, rubric = trial.case, trial.grading, self.iteration.suite.rubric
         row = _place(trial) | {"seconds": trial.seconds, "tokens": trial.tokens}
-        row |= {"error": trial.problem, "tags": tuple(case.tags), "departures": ()}
+        row |= {"error": trial.problem, "tags": tuple(case.tags), "departures": (), "lacked": ()}
         row["should_trigger"] = case.should_trigger
         if trial.trace and not trial.problem:
             row["skill_used"] = trial.trace.skill_used
+            row["lacked"] = tuple(need.label for need in trial.trace.lacked)
+            row["stopped"] = trial.trace.stopped or None
         if trial.reviewable:
             row["fully_scored"] = is_scored(trial, rubric)
             checks = case.assertions + rubric.quality_checks

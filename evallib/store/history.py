@@ -12,7 +12,7 @@ from evallib.errors import InputError
 from evallib.store.files import locked, restore
 from evallib.store.summary import Summary
 from evallib.store.workspace import numbered
-from evallib.suite.skill import files_under
+from evallib.suite.contents import files_under
 
 FILE, VERSION = "history.sqlite", 1
 SCHEMA = f"""
@@ -89,6 +89,6 @@ def _insert(database: sqlite3.Connection, folder: Path, one: Summary) -> None:
         with zipfile.ZipFile(
             content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, strict_timestamps=False
         ) as archive:
-            for file in files_under(home, skip=None):
+            for file in files_under(home):
                 archive.write(file, file.relative_to(home))
         database.execute("INSERT INTO snapshots VALUES (?, ?)", [skill, content.getvalue()])

@@ -1,5 +1,6 @@
 """An iteration: one folder that holds everything measured on one version of a skill."""
 
+import shutil
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 
 from evallib.settings import Design
 from evallib.store import ledger
-from evallib.store.files import save
+from evallib.store.files import copy, save
 from evallib.store.records import (
     NOT_RUN,
     AskSpec,
@@ -17,6 +18,7 @@ from evallib.store.records import (
     ProbeSpec,
     Reply,
     Ruling,
+    Supplies,
     Trace,
     Traits,
     Usage,
@@ -26,12 +28,14 @@ from evallib.store.slots import Slot
 from evallib.store.trials import Trial, identify
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.cases import Case
+from evallib.suite.contents import named_files
 from evallib.suite.documents import Problem
 from evallib.suite.find import Suite
 from evallib.suite.holdout import Holdout
+from evallib.suite.inputs import script_checks
 from evallib.suite.listing import LARGE_BUDGET, Entry, shown
 from evallib.suite.queries import Query, Side
-from evallib.suite.skill import Skill, files_under, read_skill
+from evallib.suite.skill import Skill, read_skill
 from evallib.suite.text import digest, sentences
 
 MANIFEST = "iteration.json"
@@ -62,6 +66,9 @@ class Manifest(Design):
     parts: list[str] = []  # of "triggers", "tasks" and "behaviour": those that were asked for
     arms: list[str] = []
     shell: str = ""  # the kind that all its trials have
+    supplies: Supplies = Supplies()
+    looked: bool = False  # trials were added after a look at the result
+    has_modes: bool = False  # its snapshot says which files can be run; format 1's does not
 
     judge_base_url: str | None = None
     agent_key: str = ""  # of each one's seat; format 1 has none, and fits any server
@@ -118,6 +125,12 @@ class Iteration:
         return replace(self, manifest=manifest)
 
     def save(self) -> None:
+        home = self.folder / "snapshot" / "beside"
+        if self.suite.beside:
+            shutil.rmtree(home, ignore_errors=True)
+            for name, file in self.suite.beside.items():
+                copy(file, home / name)
+            self.suite.beside = {}
         save(self.folder / "snapshot" / "suite.json", self.suite)
         save(self.folder / MANIFEST, self.manifest)
 
@@ -161,9 +174,17 @@ class Iteration:
 
     def files(self, version: str = "skill") -> dict[str, bytes]:
         """A version of the skill, as it was measured."""
-        home = self.staged(version)
-        files = files_under(home, skip=None)
-        return {file.relative_to(home).as_posix(): file.read_bytes() for file in files}
+        return {name: file.read_bytes() for name, file in named_files(self.staged(version)).items()}
+
+    @property
+    def versions(self) -> list[Path]:
+        """The staged folders of the old version, if there is one, and of the skill."""
+        return [home for home in map(self.staged, ("old_skill", "skill")) if home.is_dir()]
+
+    @property
+    def beside(self) -> dict[str, Path]:
+        """The author's files that a script check can read."""
+        return self.suite.beside or named_files(self.folder / "snapshot" / "beside")
 
     def inputs(self, case: Case) -> Path:
         return self.folder / "snapshot" / "inputs" / case.folder
@@ -180,7 +201,8 @@ class Iteration:
     @property
     def private(self) -> list[Path]:
         """What no shell may read: the workspace, the skill's own folder and the suite."""
-        return [self.folder.parent, *filter(None, map(self.source, self.manifest.paths))]
+        sources = filter(None, map(self.source, self.manifest.paths))
+        return [self.folder.parent, self.folder, *sources]
 
     def listing(self, description: str | None = None) -> dict[str, str]:
         """What the agent is shown, with another description if one is given."""
@@ -242,6 +264,8 @@ class Iteration:
         conditions = case.conditions.model_dump(mode="json", exclude_defaults=True)
         given = (digests.get(case.folder), digests.get(f"{version} body"))
         key = digest(case.prompt, conditions, *given, listed)
+        if supplies := self.manifest.supplies.model_dump(mode="json", exclude_defaults=True):
+            key = digest(key, supplies)
         return Slot(trial.folder / "trace.json", Trace, {"key": key, "shell": self.manifest.shell})
 
     def grading_slot(self, trial: Trial) -> Slot[Grading]:
@@ -251,6 +275,10 @@ class Iteration:
         scoring = {"kind", "tier", "weights", "target", "queries"}
         rubric = self.suite.rubric.model_dump(mode="json", exclude_defaults=True, exclude=scoring)
         key = digest(case, rubric, self.manifest.votes)
+        if (beside := self.manifest.digests.get("beside")) and script_checks(
+            self.suite, [trial.case]
+        ):
+            key = digest(key, beside)
         return Slot(trial.folder / "grading.json", Grading, self._judged(key))
 
     def ruling_slot(self, case: Behaviour) -> Slot[Ruling]:

@@ -1,11 +1,14 @@
-"""What an iteration has spent, a line a request or session, and the caps on spending more."""
+"""What an iteration has spent, a line a request, and the caps on spending more."""
 
 import json
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeVar
+from statistics import fmean
+from typing import NamedTuple, Protocol, TypeVar
 
 from evallib.store.files import FORMAT, unwritable
 from evallib.store.records import Usage
@@ -37,51 +40,124 @@ def entries(folder: Path) -> list[Entry]:
     return found
 
 
+class Quote(NamedTuple):
+    """A request's price in US dollars, before it is made."""
+
+    likely: float
+    most: float
+
+
+FREE = Quote(0, 0)
+ASK_ABOVE = 2.0  # US dollars
+NO_CONSENT = f"${ASK_ABOVE:.0f} is the most that is spent without --yes or --max-cost"
+DEAR_TRIAL = {"calls": 32, "cost": 2.5}  # what one is taken to need, until one has ended
+MARGIN = 1.5
+
+
+@dataclass(eq=False)
+class Round:
+    """One case in every arm, with its grading: the least that is worth paying for."""
+
+    trials: int
+    left: int
+    calls: int = 0
+    cost: float = 0
+
+    def per_trial(self, unit: str) -> float:
+        return float(getattr(self, unit) / self.trials)
+
+
+_stage = ContextVar("stage", default="")
+_round = ContextVar[Round | None]("round", default=None)
+
+
 class Ledger:
-    """The caps apply to the entries from `since` on (or from now), and to requests under way."""
+    """The caps apply to the entries from `since` on (or from now), and to requests under way.
+
+    With no cap, `may_pass` is asked whether to go on past ASK_ABOVE.
+    """
 
     def __init__(
-        self, folder: Path, since: int | None, max_calls: int | None, max_cost: float | None
+        self,
+        folder: Path,
+        since: int | None,
+        max_calls: int | None,
+        max_cost: float | None,
+        may_pass: Callable[[], bool] | None = None,
     ) -> None:
         self.file = folder / "spent.jsonl"
         self.max_calls = max_calls
         self.max_cost = max_cost
+        self.may_pass = None if self.has_cap else may_pass
         spent = [] if since is None else entries(folder)[since:]
         self.calls = sum(usage.requests for usage in spent)
         self.cost = sum(usage.cost_usd or 0 for usage in spent)
         self.dearest: dict[str, float] = {}  # request, by stage
         self.reserved: list[float] = []
+        self.open_rounds: list[Round] = []  # oldest first
+        self.ended_rounds: list[Round] = []
         self.halt = threading.Event()
         self.capped: str | None = None
         self.closed = False
-        self._changed, self._thread = threading.Condition(), threading.local()
+        self._changed = threading.Condition()
+
+    @property
+    def has_cap(self) -> bool:
+        return (self.max_calls, self.max_cost) != (None, None)
 
     @property
     def stage(self) -> str:
-        return getattr(self._thread, "stage", "")
+        return _stage.get()
 
     def at(self, stage: str) -> None:
         """Name what this thread spends on from now."""
-        self._thread.stage = stage
+        _stage.set(stage)
 
-    def spend(self, model: str, estimate: float, request: Callable[[], Result]) -> Result:
+    def plan(self, rounds: list[Round]) -> None:
+        """Under a cap, each is paid for before those after it."""
+        self.open_rounds, self.ended_rounds = list(rounds), []
+
+    @contextmanager
+    def within(self, round_: Round) -> Iterator[None]:
+        """Do one of its trials."""
+        token = _round.set(round_)
+        try:
+            yield
+        finally:
+            _round.reset(token)
+            with self._changed:
+                round_.left -= 1
+                if not round_.left and round_ in self.open_rounds:
+                    self.open_rounds.remove(round_)
+                    self.ended_rounds += [round_] if round_.calls else []
+                self._changed.notify_all()
+
+    def spend(self, model: str, quote: Quote, request: Callable[[], Result]) -> Result:
         """Make a request if the caps allow it, and record it whether or not it succeeds."""
-        reserved = self._admit(estimate)
-        entry = Entry(model=model, stage=self.stage, requests=1, answered=False)
+        reserved = self._admit(quote)
+        entry: Entry | None = Entry(model=model, stage=self.stage, requests=1, answered=False)
         try:
             result = request()
             entry = Entry(model=model, stage=self.stage, **result.usage.model_dump())
             return result
+        except Halted:  # it was never sent
+            entry = None
+            self.refund(1)
+            raise
         finally:
             with self._changed:
                 self.reserved.remove(reserved)
                 self._changed.notify_all()
-                self.enter(entry)
+                if entry:
+                    self.enter(entry)
 
     def enter(self, entry: Entry) -> None:
         with self._changed:
             self.cost += (cost := entry.cost_usd or 0)
-            if entry.input_tokens:
+            if round_ := _round.get():
+                round_.cost += cost
+                round_.calls += entry.requests
+            if entry.answered:
                 self.dearest[entry.stage] = max(self.dearest.get(entry.stage, 0), cost)
             try:
                 with self.file.open("a", encoding="utf-8") as file:
@@ -104,8 +180,12 @@ class Ledger:
             self.calls -= calls
 
     def close(self, reason: str) -> None:
-        """Admit nothing more: the provider has a limit of its own."""
+        """Admit nothing more."""
         self.closed, self.capped = True, reason
+
+    def learnt(self, quote: Quote, stage: str) -> Quote:
+        dearest = self.dearest.get(stage, 0)
+        return Quote(max(dearest, quote.likely), max(dearest, *quote))
 
     def _full(self) -> bool:
         if full := self.max_calls is not None and self.calls >= self.max_calls:
@@ -113,22 +193,59 @@ class Ledger:
         return full
 
     def _too_dear(self, cost: float) -> bool:
-        over = self.max_cost is not None and self.cost + sum(self.reserved) + cost > self.max_cost
+        total = self.cost + sum(self.reserved) + cost
+        if self.may_pass and total > ASK_ABOVE:
+            if self.reserved or not self.may_pass():
+                self.capped = self.capped if self.reserved else NO_CONSENT
+                return True
+            self.may_pass = None
+        over = self.max_cost is not None and total > self.max_cost
         if over and not self.reserved:
             self.capped = f"the cap of ${self.max_cost:g} was reached"
         return over
 
-    def _admit(self, estimate: float) -> float:
+    def _admit(self, quote: Quote) -> float:
+        """Under a cap on cost, a request under way counts at the most that it could cost."""
         with self._changed:
             while not (self.halt.is_set() or self.closed or self._full()):
-                price = max(self.dearest.get(self.stage, 0), estimate)
-                # Under a cost cap a stage's first request goes alone, to learn what one costs.
-                known = self.max_cost is None or self.stage in self.dearest
-                if not self._too_dear(price) and (known or not self.reserved):
-                    self.calls += 1
-                    self.reserved.append(price)
-                    return price
-                if not self.reserved:
-                    break
-                self._changed.wait()
+                likely, most = self.learnt(quote, self.stage)
+                # A server may count otherwise than we do, so a stage's first request goes alone.
+                is_known = self.max_cost is None or not most or self.stage in self.dearest
+                if self._has_its_turn() and (is_known or not self.reserved):
+                    if not self._too_dear(likely):
+                        self.calls += 1
+                        self.reserved.append(likely if self.max_cost is None else most)
+                        return self.reserved[-1]
+                    if not self.reserved:
+                        if self.open_rounds:  # what is left would buy only a part of a round
+                            self.close(self.capped or "")
+                        break
+                self._changed.wait(1)
+            self._changed.notify_all()
         raise Halted
+
+    def _has_its_turn(self) -> bool:
+        """A round goes on only while the caps also cover what those before it may still need."""
+        if not self.has_cap or not (own := _round.get()) or own not in self.open_rounds:
+            return True
+        queue = self.open_rounds[: self.open_rounds.index(own) + 1]
+        caps = {"calls": self.max_calls, "cost": self.max_cost}
+        for unit, cap in caps.items():
+            if cap is None:
+                continue
+            left = cap - getattr(self, unit) + 1e-9
+            if len(queue) > 1 and self._still_needed(queue, unit) > left:
+                return False
+            ended = [one.per_trial(unit) for one in self.ended_rounds]
+            is_next = len(queue) == 1 and not (own.calls or self.reserved)
+            if is_next and ended and own.trials * fmean(ended) > left:
+                self.close("the cap leaves too little for another whole case")
+                return False
+        return True
+
+    def _still_needed(self, rounds: list[Round], unit: str) -> float:
+        """Going by those that have ended, or by the longest so far if that is outgrowing them."""
+        ended = [MARGIN * one.per_trial(unit) for one in self.ended_rounds]
+        each = max(ended, default=DEAR_TRIAL[unit])
+        each = max(each, 2 * max(one.per_trial(unit) for one in rounds))
+        return sum((each - one.per_trial(unit)) * one.trials for one in rounds)

@@ -1,13 +1,14 @@
 """What a backend is asked (specs), what it answers (records), and what graders make of that."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from evallib.suite.conditions import Conditions
+from evallib.suite.needs import Need
 from evallib.suite.text import digest
 
 SKILLS_HOME = ".claude/skills"  # within a trial's folder
@@ -18,6 +19,10 @@ NO_SHELL, UNSAFE = "off", "no sandbox"  # beside the kinds of sandbox
 
 class CallFailed(Exception):
     """An error, time-out, refusal or cut-off reply: the call measured nothing."""
+
+
+class OutOfBounds(Exception):
+    """The agent used up its turns or its time. That is a result."""
 
 
 class Traits(BaseModel):
@@ -115,6 +120,28 @@ class Event(BaseModel):
         return cls(tool="Skill", input={"skill": skill}, text="Given at the start.")
 
 
+class FolderState(BaseModel):
+    """What became of a trial's folder. The lists of names are cut short where they are long."""
+
+    outputs: dict[str, str] = {}  # from each name in outputs/ to its place in the folder
+    changed: list[str] = []
+    removed: list[str] = []
+    untouched: list[str] = []
+    inputs_replaced: list[str] = []  # those that are no longer as the snapshot has them
+    bulk: dict[str, int] = {}  # new files that only the archive has, counted by folder
+    left_out: list[str] = []  # not kept at all: past the limits, or holding a secret
+    archived: bool = False
+    git: str = ""
+
+
+class Supplies(BaseModel):
+    """What --install, --env and --mount gave to every trial."""
+
+    packages: str = ""  # the key of their build
+    variables: list[str] = []  # names alone
+    mounts: list[Path] = []
+
+
 class Trace(Record):
     prompt: str = ""
     events: list[Event] = []
@@ -127,7 +154,10 @@ class Trace(Record):
     bare: bool = False  # carried from a summary, which has its figures alone
     seconds: float = 0
     usage: Usage = Field(default_factory=Usage)
-    files: dict[str, bytes] = Field(default={}, exclude=True)  # saved beside the trace, in outputs/
+    stopped: str = ""  # the limit that it ran into, in words
+    lacked: list[Need] = []  # what it reached for, and the trial did not have
+    folder: FolderState | None = None
+    files: dict[str, bytes] = Field(default={}, exclude=True)  # its outputs, where it had no folder
 
     @property
     def making(self) -> dict[str, str | None]:
@@ -148,6 +178,10 @@ class Spec(BaseModel):
         return digest(self.model_dump(mode="json", exclude_defaults=True))
 
 
+def image_block(media_type: str, data: str) -> dict[str, Any]:
+    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
+
+
 class AskSpec(Spec):
     record = Reply
     prompt: str
@@ -155,14 +189,12 @@ class AskSpec(Spec):
     choices: list[str] = []  # if given, the reply is one of them
     images: list[tuple[str, str]] = []  # media type and base64
     repeat: int = 0  # another number gets another answer
+    at_once: bool = False  # it cannot wait for a batch
 
     @property
     def message(self) -> dict[str, Any]:
         """In the Messages API's form."""
-        pictures = [
-            {"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}}
-            for kind, data in self.images
-        ]
+        pictures = [image_block(*image) for image in self.images]
         content = [*pictures, {"type": "text", "text": self.prompt}] if pictures else self.prompt
         return {"role": "user", "content": content}
 
@@ -187,6 +219,9 @@ class TrialSpec(Spec):
     shell: str | None = None  # the kind of sandbox
     scripted: bool = False  # whether the skill or the case calls for a shell
     hidden: list[Path] = []  # from the shell
+    supplies: Supplies = Supplies()
+    keep_in: Path | None = None  # where its folder is kept
+    ask_user: Callable[[AskSpec], Reply] | None = Field(default=None, exclude=True)
 
 
 class Verdict(BaseModel):

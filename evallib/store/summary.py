@@ -16,6 +16,7 @@ from evallib.store.trials import Trial
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.holdout import Burn
 from evallib.suite.names import Label
+from evallib.suite.needs import Need
 from evallib.suite.queries import Query
 
 TRIGGERED_AT, MARGINAL_BELOW = 0.5, 0.7  # in the rows, whatever a notebook makes of them
@@ -116,6 +117,9 @@ class TrialResult(BaseModel):
     attempt: str = ""  # a digest of all that the agent was given
     grading: str = ""  # and of all that it was graded by
     not_measured: str | None = None
+    lacked: list[Need] = []
+    hindered: bool = False
+    stopped: str | None = None
     skill_used: bool | None = None
     shell: str | None = None
     time_seconds: float | None = None
@@ -139,6 +143,9 @@ class TrialResult(BaseModel):
             "grading": "" if grading.error else grading.key,
             "carried_from": (trace and trace.carried) or None,
             "not_measured": trial.problem,
+            "lacked": [need.model_dump() for need in trace.lacked] if trace else [],
+            "hindered": trial.is_hindered,
+            "stopped": (trace and trace.stopped) or None,
             "skill_available": trace and trace.skill_available,
             "skill_used": trace and trace.skill_used,
             "shell": trace and trace.shell,
@@ -217,7 +224,7 @@ class HeldOut(BaseModel):
 
 def _total(trials: Sequence[Trial], dimension: str) -> float | None:
     """The share of their checks that passed, or their mean compliance."""
-    gradings = [trial.grading for trial in trials if trial.grading]
+    gradings = [trial.grading for trial in trials if trial.grading and not trial.is_hindered]
     values: list[float | None] = [v.passed for one in gradings for v in one.expectations]
     if dimension == "compliance":
         values = [one.compliance.score for one in gradings if one.compliance]

@@ -1,6 +1,5 @@
 """One trial's folder, in skill-creator's layout, and the checks that it is graded by."""
 
-import hashlib
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -8,20 +7,21 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from evallib.store.files import FORMAT, write, write_json
+from evallib.store.files import FORMAT, as_text, write, write_json
+from evallib.store.folders import ARCHIVE
 from evallib.store.published import unused
-from evallib.store.readable import as_text
-from evallib.store.records import NOT_RUN, Grading, Review, Trace
+from evallib.store.records import NOT_RUN, FolderState, Grading, Review, Trace
 from evallib.store.slots import Slot
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case
+from evallib.suite.contents import file_digest, named_files
 from evallib.suite.rubric import USUAL_CRITERIA, Rubric
-from evallib.suite.skill import files_under
 from evallib.suite.text import digest
 
 REPLY_FILE = "_reply.md"  # stands in outputs/ when there is nothing else for a viewer to show
 REPLY_NAMES = (REPLY_FILE, "response.md", "reply.md", "output.md", "response.txt", "output.txt")
 NOT_OUTPUT = ("grading.json", "grading.original", "timing.json", "eval_metadata.json")
+LOST = "its saved outputs are gone"
 EXPECTED = "Matches the expected output: "
 
 
@@ -41,7 +41,7 @@ class Trial:
     @cached_property
     def fingerprint(self) -> str:
         """Names this very output, and tells nothing of its arm."""
-        files = {name: hashlib.sha256(data).hexdigest() for name, data in self.outputs().items()}
+        files = {name: file_digest(file) for name, file in self.files().items()}
         return digest(self.case.id, self.arm, self.number, self.reply(), files)
 
     @property
@@ -64,23 +64,45 @@ class Trial:
             return None if self.trace and self.trace.contaminated else f"trials: {self.problem}"
         if self.grading:
             return self.grading.error and f"gradings: {self.grading.error}"
-        return None if self.foreign else f"gradings: {NOT_RUN}"
+        return None if self.foreign else f"gradings: {LOST if self.is_lost else NOT_RUN}"
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether files have gone that it would be graded on."""
+        if not self.trace or self.bare:
+            return False
+        state = self.trace.folder or FolderState()
+        files = [self.folder / "outputs" / name for name in state.outputs]
+        if state.archived:
+            files.append(self.folder / ARCHIVE)
+        if not self.trace.folder:  # then there was a file, if only the reply
+            return not named_files(self.folder / "outputs", limited=False)
+        return not all(file.is_file() for file in files)
+
+    @property
+    def is_hindered(self) -> bool:
+        """Whether it lacked something and failed a check, which may then be no fault of its arm."""
+        rate = self.grading.pass_rate if self.grading else None
+        return bool(self.trace and self.trace.lacked) and rate is not None and rate < 1
 
     @property
     def reviewable(self) -> bool:
         return not (self.problem or self.case.held_out or self.bare)
 
-    def outputs(self) -> dict[str, bytes]:
+    def files(self) -> dict[str, Path]:
+        """What the agent made or changed, by its name in outputs/."""
         home = self.folder / "outputs"
         if self.foreign and not home.is_dir():
             home = self.folder
         return {
-            file.relative_to(home).as_posix(): file.read_bytes()
-            for file in files_under(home, skip=None)
-            if file.resolve().is_relative_to(home.resolve())
-            and not (self.trace and file.name == REPLY_FILE)
+            name: file
+            for name, file in named_files(home, limited=self.foreign).items()
+            if not (self.trace and name == REPLY_FILE)
             and not (self.foreign and file.name.startswith(NOT_OUTPUT))
         }
+
+    def outputs(self) -> dict[str, bytes]:
+        return {name: file.read_bytes() for name, file in self.files().items()}
 
     def reply(self) -> str:
         """The agent's last words. With no trace, a file named like a reply, or else every text."""
@@ -92,9 +114,12 @@ class Trial:
 
     def save_trace(self, slot: Slot[Trace], trace: Trace) -> None:
         """trace.json goes last: without it the trial has not happened."""
-        shutil.rmtree(self.folder, ignore_errors=True)
-        for name, content in (trace.files or {REPLY_FILE: trace.reply.encode()}).items():
+        if not trace.folder:  # or its files are there already
+            shutil.rmtree(self.folder, ignore_errors=True)
+        for name, content in trace.files.items():
             write(self.folder / "outputs" / name, content)
+        if not named_files(self.folder / "outputs", limited=False):
+            write(self.folder / "outputs" / REPLY_FILE, trace.reply)
         timing = {
             "format": FORMAT,
             "total_tokens": trace.usage.input_tokens + trace.usage.output_tokens,

@@ -11,15 +11,17 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from evallib.errors import InputError
-from evallib.store.files import locked, relative, restore, save, write
+from evallib.store.files import copy, is_executable, locked, relative, restore, save, write
 from evallib.store.foreign import open_foreign
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
 from evallib.store.published import reserve
 from evallib.suite.cases import Case
-from evallib.suite.find import Suite, input_path, input_roots
+from evallib.suite.contents import contents, file_digest, folder_digest, named_files
+from evallib.suite.find import Suite, input_roots
 from evallib.suite.holdout import Holdout
+from evallib.suite.inputs import beside_scripts, inputs_of
 from evallib.suite.queries import Side
-from evallib.suite.skill import Skill, files_under, folder_digest, read_skill
+from evallib.suite.skill import Skill, read_skill
 from evallib.suite.text import digest
 
 
@@ -115,14 +117,8 @@ def open_iteration(folder: Path) -> Iteration:
 
 def staged_files(skill: Skill, withheld: Collection[str]) -> dict[str, bytes]:
     """What an agent gets of a skill."""
-    found = {}
-    for file in files_under(skill.folder):
-        name = file.relative_to(skill.folder).as_posix()
-        if name.lower() == "skill.md":
-            found["SKILL.md"] = file.read_bytes()
-        elif name not in withheld and file.resolve().is_relative_to(skill.folder.resolve()):
-            found[name] = file.read_bytes()
-    return found
+    files = contents(skill.folder, {(skill.folder / name).resolve() for name in withheld}).files
+    return {name: file.read_bytes() for name, file in files.items() if name not in withheld}
 
 
 def files_now(iteration: Iteration) -> dict[str, bytes]:
@@ -133,15 +129,18 @@ def files_now(iteration: Iteration) -> dict[str, bytes]:
     )
 
 
-def _stage(iteration: Iteration, version: str, files: Mapping[str, bytes]) -> None:
+def _stage(
+    iteration: Iteration, version: str, files: Mapping[str, bytes], modes: Mapping[str, Path]
+) -> None:
     """The body's digest leaves out the description, on which no trial depends."""
     shutil.rmtree(home := iteration.staged(version), ignore_errors=True)
+    programs = sorted(name for name in files if name in modes and is_executable(modes[name]))
     for name, content in files.items():
-        write(home / name, content)
+        write(home / name, content).chmod(0o755 if name in programs else 0o644)
     skill, digests = read_skill(home), iteration.manifest.digests
     others = {name: sha256(data).hexdigest() for name, data in files.items() if name != "SKILL.md"}
     digests[version] = folder_digest(home)
-    digests[f"{version} body"] = digest(skill.instructions, others)
+    digests[f"{version} body"] = digest(skill.instructions, others, *programs)
 
 
 def source_digest(path: Path) -> str:
@@ -174,8 +173,9 @@ def fork(
     changes["paths"] = _paths_from(folder, iteration)
     manifest = iteration.manifest.model_copy(update=changes, deep=True)
     side = Iteration(folder, manifest, Suite(cases=cases, rubric=iteration.suite.rubric))
+    side.suite.beside = iteration.beside
     for version, files in versions.items():
-        _stage(side, version, files)
+        _stage(side, version, files, named_files(iteration.staged()))
     for case in cases:
         if iteration.inputs(case).is_dir():
             shutil.copytree(iteration.inputs(case), side.inputs(case), dirs_exist_ok=True)
@@ -190,26 +190,29 @@ def snapshot(iteration: Iteration, versions: dict[str, Skill]) -> None:
     private_names = {path.name for path in private if path.suffix != ".md"}
     shutil.rmtree(iteration.folder / "snapshot", ignore_errors=True)
     for version, one in versions.items():
+        found = contents(one.folder, private)
         answers = [
-            file.relative_to(one.folder).as_posix()
-            for file in files_under(one.folder)
-            if file.resolve() in private or (one is not skill and file.name in private_names)
+            name
+            for name, file in found.files.items()
+            if file in private or (one is not skill and file.name in private_names)
         ]
-        _stage(iteration, version, staged_files(one, answers))
+        answers += found.left_out
+        _stage(iteration, version, staged_files(one, answers), found.files)
         if one is skill:
             iteration.manifest.withheld = answers
     withheld = private | {(skill.folder / "SKILL.md").resolve()}
     roots = input_roots(suite.sources.get("evals", skill.folder), skill)
     for case in suite.cases:
-        for name in case.files:
-            if source := input_path(name, roots):
-                inside = [part for part in Path(name).parts if part != ".."]
-                _copy_input(source, iteration.inputs(case).joinpath(*inside), withheld)
+        for name, file in inputs_of(case, roots, withheld).items():
+            copy(file, iteration.inputs(case) / name)
         iteration.manifest.digests[case.folder] = folder_digest(iteration.inputs(case))
+    iteration.manifest.has_modes = True
+    set_beside(iteration, beside_scripts(suite, roots), private)
 
 
-def _copy_input(source: Path, place: Path, withheld: set[Path]) -> None:
-    files = files_under(source, re.compile(r"(.*/)?\.git")) if source.is_dir() else [source]
-    for file in files:
-        if file.resolve().is_relative_to(source) and file.resolve() not in withheld:
-            write(place / file.relative_to(source), file.read_bytes())
+def set_beside(iteration: Iteration, files: dict[str, Path], suite_files: Collection[Path]) -> None:
+    """Give script checks these files. A change in the suite's own files shows in other keys."""
+    own = {name: file_digest(f) for name, f in files.items() if f.resolve() not in suite_files}
+    iteration.suite.beside = files
+    if own:
+        iteration.manifest.digests["beside"] = digest(own)

@@ -9,9 +9,13 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from evallib.suite.documents import Document
 from evallib.suite.names import listed, plain, section
-from evallib.suite.text import clip
+from evallib.suite.text import SPACELESS, clip
 
 MAX_REPEAT = 100_000  # compiling a{n} takes time and memory in proportion to n
+SEARCH_SECONDS = 2
+# Chinese has no spaces between words, so \b would not find P1 in 级别是P1的.
+WORD_EDGE = rf"(?:\b|(?<={SPACELESS})|(?={SPACELESS}))"
+PATTERN_PART = re.compile(r"\\.|\[\^?\]?(?:\\.|[^]\\])*\]", re.DOTALL)  # an escape, or a class
 TOOLS = ("Skill", "Read", "Write", "Edit", "Glob", "Grep", "Bash", "Command")
 RUNNERS = {"py": "python3", "sh": "bash", "js": "node", "mjs": "node"}
 SCRIPT = re.compile(rf"(?<![\w./-])[\w./-]+\.(?:{'|'.join(RUNNERS)})\b")
@@ -44,8 +48,9 @@ def compiled(pattern: str, flags: str = "") -> regex.Pattern[str]:
         if max(repeats, int(count)) > MAX_REPEAT:
             raise ValueError(f"the pattern repeats over the limit of {MAX_REPEAT:,} times")
     inline = "".join(flag for flag in "ims" if flag in flags)
+    edged = PATTERN_PART.sub(lambda part: WORD_EDGE if part[0] == r"\b" else part[0], pattern)
     try:
-        return regex.compile(f"(?{inline}){pattern}" if inline else pattern)
+        return regex.compile(f"(?{inline}){edged}" if inline else edged, regex.FULLCASE)
     except (regex.error, RecursionError) as fault:
         raise ValueError(f"{clip(pattern)!r} is not a regular expression ({fault})") from None
 
@@ -122,11 +127,11 @@ class Assertion(BaseModel):
         if self.type == "manual" and not all(1 <= score <= 5 for score in scores):
             raise ValueError("a manual check is scored 1 to 5; keep its threshold and anchors so")
         if self.shape is not None:
-            _check_schema(self.shape)
+            check_schema(self.shape)
         return self
 
 
-def _check_schema(shape: dict[str, Any]) -> None:
+def check_schema(shape: dict[str, Any]) -> None:
     import jsonschema
 
     try:

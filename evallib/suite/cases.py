@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from evallib.suite.assertions import Assertion, read_assertion
 from evallib.suite.conditions import FIELDS as CONDITIONS
-from evallib.suite.conditions import Conditions, read_conditions
+from evallib.suite.conditions import SHARED, Conditions, read_conditions, read_shared_conditions
 from evallib.suite.documents import Address, Document, items
 from evallib.suite.names import listed, plain, section
 from evallib.suite.rubric import Step, read_steps
@@ -19,7 +19,7 @@ from evallib.suite.text import as_text, digest, fold, slug
 
 CHECK_LIKE = re.compile("assert|check|expect|criteri|must|should|forbid|require|grade|verif|valid")
 OWN_KEYS = ["assertions", "expectations", "expected_output", "files", "golden_path", "held_out"]
-OWN_KEYS += ["setup", "stand_ins", "follow_ups", "turns"]
+OWN_KEYS += ["setup", "stand_ins", "follow_ups", "turns", "tools"]
 FIELDS = section("case_fields")
 ASSERTION_LISTS = section("assertion_lists")
 
@@ -95,6 +95,8 @@ def _holds_cases(document: Document, key: str, value: Any) -> bool:
     names = document.names
     if not isinstance(value, list | dict) or names.means(key, "assertions"):
         return False
+    if CONDITIONS.ours(key) in SHARED:
+        return False
     if names.means(key, "rows") and not names.means(key, "files"):
         return True
     return any(isinstance(row, dict) and has_prompt(document, row) for row in listed(value))
@@ -107,7 +109,9 @@ def has_prompt(document: Document, row: dict[str, Any]) -> bool:
 def read_cases(document: Document) -> list[Case]:
     top = document.data if isinstance(document.data, dict) else {}
     skill = document.names.text(top, "skill")
-    shared = _assertions(document, top, "") if _groups(document, top) else []
+    above_cases = top if _groups(document, top) else {}
+    shared = _assertions(document, above_cases, "")
+    shared_conditions = read_shared_conditions(document, above_cases)
     cases = [
         _case(document, row, place, number, skill)
         for number, (row, place) in enumerate(case_rows(document), 1)
@@ -115,6 +119,7 @@ def read_cases(document: Document) -> list[Case]:
     folders: set[str] = set()
     for case in cases:
         case.assertions += shared
+        case.conditions = case.conditions.over(shared_conditions)
         if case.folder in folders:
             raise document.refuse(f"id {case.id}", "two cases have this id. Give each its own.")
         folders.add(case.folder)

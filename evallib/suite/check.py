@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from evallib.errors import InputError
 from evallib.suite.behaviour import Behaviour, read_behaviour
 from evallib.suite.cases import Case, read_cases
+from evallib.suite.contents import contents
 from evallib.suite.documents import Document, Problem, error, load, warning
 from evallib.suite.find import (
     PLACEHOLDER,
@@ -27,6 +28,7 @@ from evallib.suite.rubric import read_rubric
 from evallib.suite.skill import Skill, read_skill, skill_file
 from evallib.suite.text import clip, fold, near_duplicates, terms, word_count
 
+TryCases = Callable[[Suite, list[Path]], Iterable[Problem]]  # with the roots of their inputs
 COUNTS = ("positive", "negative", "borderline", "cases", "assertions", "checks", "anti_checks")
 SHOWN = 10  # problems of one rule; the rest are counted
 VAGUE = re.compile(
@@ -48,7 +50,8 @@ def _lint_suite(skill: Skill, suite: Suite, sides: Mapping[str, str] | None) -> 
     cases = _lint_cases([case for case in suite.cases if not case.held_out], roots)
     unseen = _lint_cases([case for case in suite.cases if case.held_out], roots)
     cases += [problem for problem in unseen if problem.severity == "error"]
-    return suite.problems + _lint_queries(queries, skill, sides) + cases + _leaks(skill, suite)
+    cases += _leaks(skill, suite) + capped(contents(skill.folder, suite.private).problems)
+    return suite.problems + _lint_queries(queries, skill, sides) + cases
 
 
 def _leaks(skill: Skill, suite: Suite) -> list[Problem]:
@@ -57,10 +60,10 @@ def _leaks(skill: Skill, suite: Suite) -> list[Problem]:
         if not behaviour.held_out:
             turns = [text for _, text in behaviour.turns]
             said[f"Case {behaviour.name}"] = "\n".join([behaviour.scenario, *turns])
-    return _capped(lint_leakage(skill, said))
+    return capped(lint_leakage(skill, said))
 
 
-def _capped(problems: Iterator[Problem]) -> list[Problem]:
+def capped(problems: Iterable[Problem]) -> list[Problem]:
     by_rule = defaultdict(list)
     for problem in problems:
         by_rule[problem.rule].append(problem)
@@ -84,7 +87,7 @@ def _lint_queries(
         if skill:
             yield from _giveaways(queries, skill)
 
-    return _capped(problems())
+    return capped(problems())
 
 
 def _repeats(queries: Sequence[Query], sides: Mapping[str, str]) -> Iterator[Problem]:
@@ -127,7 +130,7 @@ def _giveaways(queries: Sequence[Query], skill: Skill) -> Iterator[Problem]:
 
 
 def _lint_cases(cases: Sequence[Case], roots: list[Path]) -> list[Problem]:
-    return _capped(problem for case in cases for problem in _case_problems(case, roots))
+    return capped(problem for case in cases for problem in _case_problems(case, roots))
 
 
 def _case_problems(case: Case, roots: list[Path]) -> Iterator[Problem]:
@@ -157,7 +160,7 @@ def _case_problems(case: Case, roots: list[Path]) -> Iterator[Problem]:
             yield warning("leaked-answer", f"{message} An agent could pass by copying it.")
 
 
-def check(path: Path) -> dict[str, Any]:
+def check(path: Path, try_cases: TryCases | None = None) -> dict[str, Any]:
     """One entry of the command's output. A skill's folder is checked with its suite."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
@@ -171,11 +174,15 @@ def check(path: Path) -> dict[str, Any]:
     }
     try:
         if skill_file(path):
-            _check_skill(path, entry)
+            suite = _check_skill(path, entry)
         elif path.is_dir():
-            _check_case_folders(path, entry)
+            suite = _check_case_folders(path, entry)
         else:
-            _check_file(load(path.absolute()), entry)
+            suite = _check_file(load(path.absolute()), entry)
+        if try_cases and suite.cases:
+            skill = read_skill(path) if skill_file(path) else _owner(path)
+            roots = input_roots(suite.sources.get("evals", path), skill)
+            entry["problems"] += capped(try_cases(suite, roots))
     except InputError as fault:
         entry["problems"].append(error("unreadable", str(fault)))
     return entry | {"problems": [problem.model_dump() for problem in entry["problems"]]}
@@ -199,17 +206,18 @@ def _count_checks(entry: dict[str, Any], behaviours: Sequence[Behaviour]) -> Non
     entry["counts"] |= {"checks": kinds[False], "anti_checks": kinds[True]}
 
 
-def _check_skill(path: Path, entry: dict[str, Any]) -> None:
+def _check_skill(path: Path, entry: dict[str, Any]) -> Suite:
     skill = read_skill(path)
     entry |= {"kind": "skill", "name": skill.stated_name, "description": skill.description or None}
     entry |= {"problems": lint_skill(skill), "advice": effort(skill)}
+    suite = read_suite(skill) if path.is_dir() else Suite()
     if path.is_dir():
-        suite = read_suite(skill)
         _count(entry, suite.queries, suite.cases)
         _count_checks(entry, suite.behaviours)
         entry["problems"] += _lint_suite(skill, suite, None)
         if not suite.sources:
             entry["advice"] += " It has no suite yet: use `evallib init`."
+    return suite
 
 
 def _owner(path: Path) -> Skill | None:
@@ -221,13 +229,13 @@ def _owner(path: Path) -> Skill | None:
         return None
 
 
-def _check_case_folders(path: Path, entry: dict[str, Any]) -> None:
+def _check_case_folders(path: Path, entry: dict[str, Any]) -> Suite:
     if documents := behaviour_documents(path, strict=False):
         behaviours = [read_behaviour(document, _owner(path)) for document in documents]
         entry["kind"] = "behaviour"
         entry["problems"] = [problem for document in documents for problem in document.problems]
         _count_checks(entry, behaviours)
-        return
+        return Suite()
     if not case_folders(path):
         cure = f"Name a skill or a file or, for a folder of skills, {path / '*'}."
         raise InputError(f"{path} holds no SKILL.md and no case folders. {cure}")
@@ -236,9 +244,10 @@ def _check_case_folders(path: Path, entry: dict[str, Any]) -> None:
     problems += _lint_queries(queries, skill) + _lint_cases(cases, input_roots(path, skill))
     entry |= {"kind": "evals" if cases else "triggers", "problems": problems}
     _count(entry, queries, cases)
+    return Suite(cases=cases)
 
 
-def _check_file(document: Document, entry: dict[str, Any]) -> None:
+def _check_file(document: Document, entry: dict[str, Any]) -> Suite:
     kind = kind_of(document)
     skill = _owner(document.path)
     problems = document.problems
@@ -268,3 +277,4 @@ def _check_file(document: Document, entry: dict[str, Any]) -> None:
     name = document.names.text(top, "skill") or document.names.text(top, "name")
     entry |= {"kind": kind, "name": name, "problems": problems}
     _count(entry, queries, cases)
+    return Suite(cases=cases)

@@ -1,15 +1,24 @@
-"""What a case arranges around its prompt: set-up, later user turns, stand-in commands, limits."""
+"""What a case arranges around its prompt: set-up, variables, mock tools, the user, limits."""
 
+import json
 import re
+from collections.abc import Callable
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator
 
-from evallib.suite.documents import Document
+from evallib.suite.assertions import SEARCH_SECONDS, TOOLS, check_schema, compiled
+from evallib.suite.documents import Document, items
 from evallib.suite.names import listed, section
+from evallib.suite.text import as_text
 
 FIELDS = section("conditions")
+TOOL_FIELDS = section("mock_tool_fields")
+SHARED = ("env", "tools", "user")  # a rubric may give these for all cases
 SCRIPT_PATH = re.compile(r"[\w./\\-]+\.(?:sh|bash)")
+VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*"
+SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
+LIKE_A_SECRET = re.compile(r"(?!.*(?:test|fake|dummy|example|mock))(?=.*\d)\S{20,}", re.IGNORECASE)
 
 
 class StandIn(BaseModel):
@@ -22,6 +31,72 @@ class StandIn(BaseModel):
     script: str = ""
 
 
+class MockReply(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    when: str = ""  # a pattern on the input as JSON
+    text: Annotated[str, Field(max_length=1_000_000)]
+    error: bool = False
+
+    @field_validator("text", mode="before")
+    @classmethod
+    def _data_as_json(cls, value: Any) -> str:
+        return as_text(value)
+
+    @field_validator("when")
+    @classmethod
+    def _valid(cls, pattern: str) -> str:
+        compiled(pattern)
+        return pattern
+
+
+class MockTool(BaseModel):
+    name: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
+    description: str = ""
+    input_schema: dict[str, Any] = {"type": "object", "properties": {}}
+    replies: Annotated[list[MockReply], Field(min_length=1)]
+
+    @field_validator("name")
+    @classmethod
+    def _not_taken(cls, name: str) -> str:
+        if name in TOOLS:
+            raise ValueError("the agent has a real tool of that name, so choose another")
+        return name
+
+    @field_validator("input_schema")
+    @classmethod
+    def _of_an_object(cls, shape: dict[str, Any]) -> dict[str, Any]:
+        check_schema(shape)
+        if re.search(r'"\$ref": "(?!#)', json.dumps(shape, default=str)):
+            raise ValueError("a `$ref` must point within the schema, so write that part out")
+        if shape.get("type", "object") != "object":
+            raise ValueError("a tool's input is an object, so its `type` must be `object`")
+        return {"type": "object", "properties": {}} | shape
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        """In the Messages API's form."""
+        return self.model_dump(exclude={"replies"})
+
+    def reply(self, given: dict[str, Any]) -> MockReply:
+        """The first whose pattern is found in the input, however the author spaced the JSON."""
+        import jsonschema
+
+        try:
+            jsonschema.validate(given, self.input_schema)
+        except jsonschema.ValidationError as fault:
+            return MockReply(text=f"Input validation error: {fault.message}", error=True)
+        forms = [
+            json.dumps(given, ensure_ascii=escaped, separators=separators)
+            for separators in ((", ", ": "), (",", ":"))
+            for escaped in (False, True)
+        ]
+        for reply in self.replies:
+            if any(compiled(reply.when).search(form, timeout=SEARCH_SECONDS) for form in forms):
+                return reply
+        return MockReply(text="Nothing matches that input.", error=True)
+
+
 class Conditions(BaseModel):
     setup: str = ""  # a shell script, run in the trial's folder before the agent starts
     follow_ups: list[str] = []
@@ -29,10 +104,22 @@ class Conditions(BaseModel):
     network: bool = False
     max_turns: int | None = Field(default=None, ge=1, le=500)
     timeout_seconds: float = Field(default=900, gt=0, le=86_400)
+    env: dict[
+        Annotated[str, StringConstraints(pattern=f"^{VARIABLE}$")],
+        Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=100_000)],
+    ] = {}
+    tools: list[MockTool] = []
+    user: str = ""  # what the person wants and knows
 
     @property
     def needs_shell(self) -> bool:
         return bool(self.setup or self.stand_ins)
+
+    def over(self, shared: "Conditions") -> "Conditions":
+        """With what is given for all cases, where this one does not say otherwise."""
+        tools = {tool.name: tool for tool in (*shared.tools, *self.tools)}
+        merged = {"env": shared.env | self.env, "tools": list(tools.values())}
+        return self.model_copy(update=merged | {"user": self.user or shared.user})
 
 
 def read_conditions(document: Document, row: dict[str, Any], place: str) -> Conditions:
@@ -51,5 +138,72 @@ def read_conditions(document: Document, row: dict[str, Any], place: str) -> Cond
         name: how if isinstance(how, dict) else {"stdout": how or ""}
         for name, how in stand_ins.items()
     }
+    for name, read in READERS.items():
+        if name in fields:
+            fields[name] = read(document, fields[name], f"{place} {name}".strip())
     conditions: Conditions = document.build(Conditions, place, fields)
     return conditions
+
+
+def read_shared_conditions(document: Document, row: dict[str, Any]) -> Conditions:
+    shared = {key: value for key, value in row.items() if FIELDS.ours(key) in SHARED}
+    return read_conditions(document, shared, "")
+
+
+def _as_data(value: Any) -> Any:
+    """In a table's cell, a list or a mapping is typed as JSON."""
+    try:
+        is_json = isinstance(value, str) and value.lstrip().startswith(("[", "{"))
+        return json.loads(value) if is_json else value
+    except (ValueError, RecursionError):
+        return value
+
+
+def _variables(document: Document, value: Any, place: str) -> dict[str, str]:
+    value = _as_data(value)
+    lines = value.splitlines() if isinstance(value, str) else value
+    if isinstance(lines, list) and all(re.match(f"{VARIABLE}=", str(line)) for line in lines):
+        value = dict(line.split("=", 1) for line in lines)
+    if not isinstance(value, dict):
+        cure = 'Write {"NAME": "value"}, or pass one of your own variables in with --env.'
+        document.warn("not-read", place, f"this sets no variable. {cure}")
+        return {}
+    found = {name: "" if one is None else as_text(one) for name, one in value.items()}
+    for name, one in found.items():
+        if SECRET_NAME.search(name) and LIKE_A_SECRET.fullmatch(one):
+            cure = f"If it is real, remove it and pass it in with --env {name}."
+            document.warn("secret", place, f"{name} is stored with the suite in every run. {cure}")
+    return found
+
+
+def _mock_tools(document: Document, value: Any, place: str) -> list[MockTool]:
+    """Other tools use `tools` for a list of names, which mocks nothing."""
+    value = _as_data(value)
+    if isinstance(value, dict) and all(isinstance(one, dict) for one in value.values()):
+        value = [{"name": name, **one} for name, one in value.items()]
+    found: dict[str, MockTool] = {}
+    for raw, where in items(listed(value), place):
+        if TOOL_FIELDS.pick(raw, "replies") is None:
+            cure = 'To mock a tool, write {"name": "…", "replies": [{"text": "…"}]}.'
+            document.warn("not-read", where, f"this has no `replies`, so it is not offered. {cure}")
+            continue
+        fields = {TOOL_FIELDS.ours(key) or key: one for key, one in raw.items() if one is not None}
+        if unknown := sorted(fields.keys() - MockTool.model_fields.keys()):
+            document.warn("not-read", where, f"a mock tool has no `{unknown[0]}`.")
+        replies = listed(fields.get("replies"))
+        fields["replies"] = [one if isinstance(one, dict) else {"text": one} for one in replies]
+        tool = document.build(MockTool, where, fields)
+        if found.setdefault(tool.name, tool) is not tool:
+            raise document.refuse(where, f"two tools are named {tool.name}. Join their replies.")
+    return list(found.values())
+
+
+def _notes(document: Document, value: Any, place: str) -> str:
+    return "\n".join(map(as_text, listed(value)))
+
+
+READERS: dict[str, Callable[[Document, Any, str], Any]] = {
+    "env": _variables,
+    "tools": _mock_tools,
+    "user": _notes,
+}

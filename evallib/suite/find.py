@@ -52,6 +52,7 @@ class Suite(BaseModel):
     problems: list[Problem] = []
     sources: dict[str, Path] = Field(default={}, exclude=True)  # by kind
     private: set[Path] = Field(default=set(), exclude=True)  # files that hold answers
+    beside: dict[str, Path] = Field(default={}, exclude=True)  # what script checks can read
 
     @property
     def digest(self) -> str:
@@ -331,7 +332,9 @@ def _take_plugin_cases(suite: Suite, skill: Skill, folder: Path, wanted: list[Ki
 
 
 def _complete(suite: Suite) -> None:
-    """Add the queries that stand in other files, and leave out what is still a placeholder."""
+    """Join what stands in different files, and leave out what is still a placeholder."""
+    for case in suite.cases:
+        case.conditions = case.conditions.over(suite.rubric.conditions)
     if "triggers" not in suite.sources:
         suite.queries = [
             Query(text=case.prompt, expect="trigger" if case.should_trigger else "skip")

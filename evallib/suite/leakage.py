@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from evallib.suite.contents import contents
 from evallib.suite.documents import Problem, warning
-from evallib.suite.skill import Skill, files_under
+from evallib.suite.skill import Skill
 
 FUNCTION = r"(?<![\w.])[A-Za-z][a-z0-9]*(?:_[a-z0-9]+|[A-Z][a-z0-9]+){1,8}(?=\()"
 CODE = r"\.(?:py|[jt]sx?|go|java|rb|rs|sql|php|cs|cpp|c|kt|swift)\b"
@@ -17,7 +18,7 @@ FENCED = re.compile(r"(?ms)^[ \t]*```.*?^[ \t]*```")
 
 def prose(skill: Skill) -> str:
     """SKILL.md and the other Markdown of the skill."""
-    files = (file for file in files_under(skill.folder) if file.suffix.lower() == ".md")
+    files = (file for file in contents(skill.folder).files.values() if file.suffix.lower() == ".md")
     return "\n".join(file.read_text(encoding="utf-8", errors="replace") for file in files)
 
 
@@ -27,7 +28,7 @@ def lint_leakage(skill: Skill, cases: Mapping[str, str]) -> Iterator[Problem]:
     if not any(named.values()):
         return
     text = prose(skill)
-    own_files = {file.name for file in files_under(skill.folder)}
+    own_files = {Path(name).name for name in contents(skill.folder).files}
     words = set(WORD.findall(text))
     examples = set(WORD.findall(" ".join(FENCED.findall(text))))
     for title, names in named.items():

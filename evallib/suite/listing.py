@@ -9,7 +9,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from evallib.errors import InputError
-from evallib.suite.skill import ASIDE, Skill, read_skill, skill_file
+from evallib.suite.contents import ASIDE
+from evallib.suite.skill import Skill, read_skill, skill_file
 from evallib.suite.text import likeness, nearest_texts
 
 MAX_ENTRY = 1_536
@@ -74,7 +75,7 @@ def skills_in(folder: Path) -> list[Skill]:
                     )
                 if skill_file(child):
                     found.setdefault(child.name, read_skill(child))
-                elif not re.fullmatch(f"{ASIDE}|eval", child.name) and not _is_workspace(child):
+                elif not ASIDE.fullmatch(child.name) and not _is_workspace(child):
                     below.append(child)
         level = below
     if not found and skill_file(folder):

@@ -96,6 +96,15 @@ conditions:
   network: [network]
   max_turns: [max_turns]
   timeout_seconds: [timeout_seconds]
+  env: [env, env_vars, environment_variables]
+  tools: [mock_tools, mcp_tools, tools]
+  user: [user, user_notes, simulated_user]
+
+mock_tool_fields:
+  name: [name]
+  description: [description]
+  input_schema: [input_schema, parameters]
+  replies: [replies, reply, responses, response]
 
 # Fields of a case that list the values of one type of assertion
 assertion_lists:

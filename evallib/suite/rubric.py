@@ -6,6 +6,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, NonNegativeFloat
 
 from evallib.suite.assertions import Assertion, Matcher, read_assertion
+from evallib.suite.conditions import FIELDS as CONDITIONS
+from evallib.suite.conditions import SHARED, Conditions, read_shared_conditions
 from evallib.suite.documents import Document, items
 from evallib.suite.names import LABELS, listed, plain, section
 from evallib.suite.queries import Query
@@ -78,6 +80,7 @@ class Rubric(BaseModel):
     impact: Impact = "medium"  # of an unauthorised step
     compliance_checks: list[Assertion] = []
     quality_checks: list[Assertion] = []
+    conditions: Conditions = Field(default=Conditions(), exclude=True)  # each case takes them over
 
     @property
     def bar(self) -> float:
@@ -100,6 +103,7 @@ def is_rubric(data: Any) -> bool:
 def read_rubric(document: Document) -> Rubric:
     fields: dict[str, Any] = {"weights": {}}
     _read_section(document, document.data, "", None, fields)
+    fields["conditions"] = read_shared_conditions(document, document.data)
     rubric: Rubric = document.build(Rubric, "", fields)
     weights = [rubric.weight(dimension) for dimension in DIMENSIONS.table]
     if not any(weights) or (max(weights) > 1 and len(rubric.weights) < len(weights)):
@@ -116,7 +120,7 @@ def _read_section(
         name = FIELDS.ours(key)
         named_dimension = DIMENSIONS.ours(key)
         where = f"{place} {key}".strip()
-        if value is None or name == "remark":
+        if value is None or name == "remark" or (not place and CONDITIONS.ours(key) in SHARED):
             continue
         if name == "dimensions" or (named_dimension and isinstance(value, dict)):
             _read_section(document, value, where, named_dimension, fields)

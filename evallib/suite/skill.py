@@ -1,9 +1,7 @@
 """SKILL.md, read as Claude Code reads it, with a warning where that is not what was meant."""
 
-import hashlib
 import os
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,14 +9,10 @@ from typing import Any
 from evallib.errors import InputError
 from evallib.suite import safe_yaml
 from evallib.suite.documents import Problem, error, read_text, warning
-from evallib.suite.text import clip, digest
+from evallib.suite.text import clip
 
-MAX_FILES = 5_000
-MAX_TOTAL_BYTES = 200_000_000
 FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 ONE_LINE = re.compile(r"^([A-Za-z_-]+):[ \t]+(\S.*?)[ \t]*$", re.MULTILINE)
-ASIDE = r"\.git|\.venv|node_modules|__pycache__|evals|iteration-\d+"  # folders, at any depth
-NEVER_STAGED = re.compile(rf"(.*/)?({ASIDE})|(tests?/)?eval|[^/]*workspace")  # by their path
 
 
 @dataclass
@@ -153,29 +147,3 @@ def _warn_of_cuts(skill: Skill, text: str) -> None:
         return
     message = f"The description is cut after {len(skill.description)} characters, losing"
     skill.problems.append(warning("description-cut", f"{message} {clip(lost, 60)!r}. {cure}"))
-
-
-def files_under(folder: Path, skip: re.Pattern[str] | None = NEVER_STAGED) -> Iterator[Path]:
-    """The files of a folder, without following links to folders, within the size limits."""
-    count = size = 0
-    for parent, folders, names in os.walk(folder):
-        within = Path(parent).relative_to(folder)
-        folders[:] = sorted(
-            name for name in folders if not (skip and skip.fullmatch((within / name).as_posix()))
-        )
-        for file in (Path(parent, name) for name in sorted(names)):
-            if file.is_file():
-                count += 1
-                size += file.stat().st_size
-                if count > MAX_FILES or size > MAX_TOTAL_BYTES:
-                    limit = f"{MAX_FILES:,} files or {MAX_TOTAL_BYTES // 10**6} MB"
-                    raise InputError(f"{folder} holds over {limit}. Move what is not needed.")
-                yield file
-
-
-def folder_digest(folder: Path) -> str:
-    hashes = [
-        (file.relative_to(folder).as_posix(), hashlib.sha256(file.read_bytes()).hexdigest())
-        for file in files_under(folder, skip=None)
-    ]
-    return digest(hashes)

@@ -15,6 +15,9 @@ HAN = "\u3400-\u9fff"
 KANA = "\u3040-\u30ff"
 HANGUL = "\uac00-\ud7af"
 UNSPACED = HAN + KANA + HANGUL
+# For the regex package: the scripts in which a word may end with no space after it.
+UNCOUNTED = r"\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"  # only a dictionary finds their words
+SPACELESS = rf"[\p{{Han}}{KANA}{HANGUL}{UNCOUNTED}]"
 TOKEN = re.compile(f"([{UNSPACED}]+)|([^\\W_{UNSPACED}]+)")
 SMALL_WORDS = """a about all an and any are as at be but by can could do does for from has have how
 i if in into is it its just me my need of on or our please s should so some t than that the their
@@ -86,8 +89,8 @@ def words(text: str) -> list[str]:
 
 def word_count(text: str) -> int:
     """Words, counting each Chinese or Japanese character as one."""
-    spaced = re.sub(f"([{HAN}{KANA}])", r" \1 ", text)
-    return sum(any(c.isalnum() for c in word) for word in spaced.split())
+    pieces = re.finditer(f"[{HAN}{KANA}]|[^\\s{HAN}{KANA}]+", text)
+    return sum(any(c.isalnum() for c in piece[0]) for piece in pieces)
 
 
 def language(text: str) -> str:

@@ -11,19 +11,20 @@ from itertools import islice
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from evallib.grade.product import MAX_IMAGE_BYTES, Product
+from evallib.grade.product import Product
+from evallib.rendering.pictures import MAX_BYTES, Picture
 from evallib.store.records import SKILLS_HOME
 
-MAX_TEXT, MAX_ROWS, MAX_FILES = 100_000, 200, 30
+MAX_TEXT, MAX_ROWS = 100_000, 200
 INERT = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable("table")
 INERT.disable(["link", "image", "autolink", "reference"])
 
 
 def rendered(product: Product) -> Markup:
     """The files, then the reply."""
-    parts = [(f"outputs/{name}", _file(product, name)) for name in islice(product.files, MAX_FILES)]
-    if len(product.files) > MAX_FILES:
-        parts.append((f"{len(product.files) - MAX_FILES} more files", Markup()))
+    parts = [(product.place(name), _file(product, name)) for name in product.shown]
+    if more := len(product.files) - len(product.shown):
+        parts.append((f"{more} more files", Markup()))
     if product.events is not None or not parts:
         reply = re.sub(rf"{re.escape(SKILLS_HOME)}/\S*", "…", product.reply)
         parts.append(("Reply", markdown(reply or "(none)")))
@@ -42,14 +43,14 @@ def _cut(text: str) -> str:
 
 def _file(product: Product, name: str) -> Markup:
     suffix = name.rpartition(".")[2].lower()
-    data, text = product.files[name], product.texts.get(name)
-    picture = product.images.get(name)
-    if suffix == "svg" and len(data) <= MAX_IMAGE_BYTES:  # in an <img>, its scripts never run
-        picture = ("image/svg+xml", base64.b64encode(data).decode())
-    if picture:
-        return Markup('<img alt="{}" src="data:{};base64,{}">').format(name, *picture)
+    file, text = product.files[name], product.texts.get(name)
+    pictures = product.pictures.get(name, []) if text is None else []
+    if suffix == "svg" and file.stat().st_size <= MAX_BYTES:  # in an <img>, its scripts never run
+        pictures = [Picture("image/svg+xml", base64.b64encode(file.read_bytes()).decode())]
+    if pictures:
+        return Markup('<img alt="{}" src="data:{};base64,{}">').format(name, *pictures[0])
     if text is None:
-        return Markup('<p class="quiet">{:,} bytes, not text.</p>').format(len(data))
+        return Markup('<p class="quiet">{:,} bytes, not text.</p>').format(file.stat().st_size)
     if suffix in ("md", "markdown"):
         return markdown(text)
     with suppress(csv.Error, ValueError, RecursionError):

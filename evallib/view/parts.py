@@ -164,7 +164,7 @@ def trials(some: Sequence[Trial], *, unfolded: bool = False) -> None:
             product = products[trial.folder] = Product.of(trial)
             texts = [*product.texts.values(), *(event.text for event in product.events or ())]
             room -= 4_000 + sum(min(len(text.encode()), 3 * MAX_TEXT) + 400 for text in texts)
-            room -= sum(len(data) for _, data in product.images.values())
+            room -= sum(len(data) for _, data in product.images)
     if len(products) < len(some):
         say(f"Here are {len(products):,} of {len(some):,} trials. The rest are in their folders.")
     cases: dict[int | str, list[tuple[Trial, Product]]] = {}

@@ -55,7 +55,8 @@ followed:
 gain:
   question: Is it better than {baseline:arm}?
   nothing: No case was graded in both arms, so there is nothing to compare.
-  headline: "{gain:points+.0f} points of pass rate"
+  no-answer: No answer yet
+  withheld: The answer could turn on trials that lacked something, so it is withheld.
   rates: It passed {ours:.0%} of checks with the skill, and {theirs:.0%} with {baseline:arm}.
   too-few: It did better on {better} and worse on {worse} of {delta.n:# case}, too few to tell.
   interval: >-
@@ -69,6 +70,19 @@ gain:
   unsure: If the gain holds, it is {worth}.
   worth: worth that cost
   not-worth: not worth that cost
+answer:
+  better: Better {scope}, by {gain:points.0f} points
+  worse: Worse {scope} ({gain:points+.0f} points)
+  same: The same {scope}
+  unsure: Not sure yet
+scope:
+  new_cases: on these cases and on new ones like them
+  these_cases: on these cases
+lack:
+  hindered: >-
+    {trials:# trial} lacked {need.label}. Of those, {hindered} failed a check, which is not held
+    against either arm. {cure}
+  harmless: "{trials:# trial} lacked {need.label}, though no check failed there. {cure}"
 sure:
   question: How sure is that?
   firm: Firmly {best}
@@ -139,6 +153,12 @@ advice:
   harm: >-
     The skill does harm on {count:# assertion}, such as “{assertion:clip 70}” in {case}. Find the
     instruction that misleads.
+  repeat: >-
+    On {count:# assertion}, such as “{assertion:clip 70}” in {case}, only the other arm passed. So
+    few trials can differ like that by chance: repeat them with --trials 5 before you change anything.
+  stopped: >-
+    With the skill, the agent did not finish {count:# trial} ({how}), and they were graded as they
+    stood. Read them for a loop, or raise the case's `max_turns` or `timeout_seconds`.
   departure: "{departure} ({count:# trial}). Make the step concrete, and say why it matters."
   unobserved: "{departure} ({count:# trial})."
   no-help: >-
@@ -325,6 +345,7 @@ missing:
   compliance: compliance of {name}
   check: check {id} of {name}
   held-out: "{count:# held-out case}"
+  lacked: "{name}, whose trials lacked {need.label}. {need.cure}"
 target:
   unmeasured: At least {least:g} is required, and it was not measured.
   value: It is {value:.4g}, and at least {least:g} is required.

@@ -50,7 +50,7 @@ def write_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> None:
         cell.font, sheet.column_dimensions[cell.column_letter].width = Font(bold=True), width
     for trial, _ in queue(iteration.trials()):
         product, first = Product.of(trial), row
-        files = [f"[{n}]\n{product.texts.get(n, '(not text)')}" for n in product.files]
+        files = [f"[{n}]\n{product.texts.get(n, '(not text)')}" for n in product.shown]
         result = "\n\n".join([*files, f"[reply]\n{product.reply}"])
         for label, question in _questions(trial, iteration).items():
             options = f"{' / '.join(question.options)}  {question.hint}".strip()

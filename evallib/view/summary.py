@@ -175,6 +175,7 @@ def _tasks(run: Sitting) -> Document:
         rate = row["pass_rate"]
         arms[row["arm"]] = {
             **{name: row[name] for name in ("runs", "tokens", "not_measured", "ungraded")},
+            "hindered": row.get("hindered", 0),
             **{"pass_rate": rate.value, "low": rate.low, "high": rate.high},
             "time_seconds": row["seconds"],
         }
@@ -184,6 +185,8 @@ def _tasks(run: Sitting) -> Document:
             "candidate": run.manifest.arms[0],
             "baseline": run.manifest.arms[1],
             **{"pass_rate": tasks.delta.value, "low": tasks.delta.low, "high": tasks.delta.high},
+            "here": {"low": tasks.delta_here.low, "high": tasks.delta_here.high},
+            **{"answer": tasks.answer, "scope": tasks.scope, "withheld": bool(tasks.withheld)},
             "cases": tasks.delta.n,
             "too_few": tasks.too_few,
             "tokens": plain(tasks.extra_tokens),
@@ -192,6 +195,7 @@ def _tasks(run: Sitting) -> Document:
     return {
         "arms": arms,
         "delta": delta,
+        "lacked": [lack._asdict() | {"need": lack.need.model_dump()} for lack in run.facts.lacks],
         "execution_quality": tasks.execution.value,
         "loading": tasks.loading and asdict(tasks.loading),
         "preferences": records(tasks.preferences),

@@ -47,7 +47,7 @@ def test_a_sound_skill_may_ship_and_a_manual_one_has_no_trigger_dimension(open_r
         .read_bytes()
         .replace(b"---\n", b"---\ndisable-model-invocation: true\n", 1),
     )
-    complete(run := open_run())
+    complete(run := open_run(trials=3))
     results = Results(run.iteration)
     assert (server.of("probe"), results.score.grade, results.holds) == ([], "S", [])
 

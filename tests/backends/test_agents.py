@@ -11,34 +11,11 @@ from evallib.grade.trials import grade_trials
 from evallib.measure.probes import probe_queries
 from evallib.measure.trials import attempt_cases
 from evallib.store.records import ProbeSpec
-from tests.fakes import BODY, make_skill, needs_sandbox, put, says, uses, verdicts
+from tests.fakes import BODY, bash, make_skill, needs_sandbox, put, says, uses, verdicts
 
 SPEC = ProbeSpec(query="x", listing={"notes": "a", "tables": "b"}, target="notes", repeat=0)
 LOAD, LOOK = uses("Skill", skill="notes"), uses("Glob", pattern="*")
 RIVAL = uses("Skill", skill="tables")
-
-
-@pytest.fixture(params=["anthropic", "claude-code"])
-def agent_run(request, open_run):
-    return lambda **given: open_run(backend=request.param, **given)
-
-
-@pytest.fixture
-def trial(agent_run, server, skill):
-    """One trial with the skill, in which the agent makes these calls. Gives their events."""
-
-    def attempt(*calls, settings=None, **case):
-        put(skill / "evals/evals.json", {"evals": [{"prompt": "Go.", **case}]})
-        server.script["trial"] = lambda request: [*calls, *[says("Done.")] * 3][request.turn]
-        attempt.run = agent_run(quick=True, **settings or {})
-        [attempt.made] = attempt_cases(attempt.run)
-        return [e for e in attempt.made.trace.events if e.tool not in (None, "Skill")]
-
-    return attempt
-
-
-def bash(command):
-    return uses("Bash", command=command)
 
 
 @pytest.mark.parametrize(
@@ -160,7 +137,7 @@ def test_later_turns_reach_the_agent_in_order(trial, server):
 
 def test_limits_on_turns_and_calls(trial, server):
     trial(*[LOOK] * 9, max_turns=2)
-    assert trial.made.problem == "still working after 2 turns"
+    assert (trial.made.problem, trial.made.trace.stopped) == (None, "still working after 2 turns")
     server.requests.clear()
     with pytest.raises(AttributeError):  # no trace: the trial is still to be run
         trial(*[LOOK] * 9, settings={"max_calls": 4, "folder": "capped"})
@@ -178,7 +155,7 @@ def test_the_shell_reads_and_writes_only_its_folder(trial, skill, tmp_path, monk
         bash(f"ln -s {secret} outputs/link; mkfifo outputs/pipe; echo hi > outputs/a.txt"),
         uses("Read", file_path="outputs/link"),
         uses("Grep", pattern="code", path="outputs"),
-        bash(f"rm ~/.calls; ln -s {secret} ~/.calls"),
+        bash(f"rm ../io/calls; ln -s {secret} ../io/calls"),
     )
     seen = " ".join(event.text + str(event.input) * (event.tool == "Command") for event in events)
     assert not any(word in seen for word in ("vault", "Go.", "iteration.json", "hunter2", "dummy"))
@@ -202,7 +179,7 @@ def test_set_up_scripts_and_stand_ins(trial, skill):
     put(
         skill / "scripts/ship.py",
         "#!/usr/bin/env python3\nimport os, yaml\nos.system('aws s3 cp x')",
-    )
+    ).chmod(0o755)
     put(skill / "evals/repo.sh", "git init -q .\r\necho a > a\r\ngit add a\r\ngit commit -qm First")
     events = trial(
         bash("git log --format=%s; cd outputs"),
@@ -218,11 +195,11 @@ def test_set_up_scripts_and_stand_ins(trial, skill):
 
 
 @needs_sandbox
-def test_a_failed_set_up_or_a_slow_trial_is_not_measured(trial, server):
+def test_a_failed_set_up_is_not_measured_but_a_slow_trial_is(trial, server):
     trial(setup="false\necho never")
     assert ("set-up failed" in trial.made.problem, server.requests) == (True, [])
     trial(bash("sleep 2"), timeout_seconds=1)
-    assert trial.made.problem == "still working after 1 s"
+    assert (trial.made.problem, trial.made.trace.stopped) == (None, "still working after 1 s")
 
 
 def test_with_no_sandbox_the_shell_is_off_unless_asked_for(trial, monkeypatch, tmp_path):
@@ -233,3 +210,54 @@ def test_with_no_sandbox_the_shell_is_off_unless_asked_for(trial, monkeypatch, t
     assert "--unsafe-shell" in trial.made.problem
     trial(touch, settings={"unsafe_shell": True})
     assert (tmp_path / "ran").exists()
+
+
+def test_mock_tools_answer_by_their_input_and_enter_the_trace(trial, server):
+    replies = [{"when": '"id":7', "text": "seven"}, {"when": "8", "text": "gone", "error": True}]
+    tools = [{"name": "mcp__t__get", "description": "Gets.", "replies": [*replies, {"text": "hi"}]}]
+    events = trial(*(uses("mcp__t__get", id=n) for n in (7, 8, 9)), tools=tools)
+    assert [(e.text, e.failed) for e in events] == [("seven", False), ("gone", True), ("hi", False)]
+    assert "mcp__t__get" in [tool["name"] for tool in server.requests[0]["tools"]]
+
+
+def test_the_user_answers_from_the_notes_ten_times_at_most(trial, server):
+    server.script["user"] = lambda request: says("Oban")
+    trial(*[says("Which port?")] * 20, user="The port is Oban", expected_output="The right answer")
+    assert [event.text for event in trial.made.trace.events if event.user] == ["Oban"] * 10
+    asked = server.of("user")[0].prompt
+    assert ("The port is Oban" in asked, "right answer" in asked, BODY in asked) == (
+        True,
+        False,
+        False,
+    )
+    assert "port is Oban" not in json.dumps(server.of("trial"))
+    server.script["user"] = lambda request: 400
+    trial(says("Which port?"), user="The port is Oban", settings={"folder": "failing"})
+    assert "plays the user failed" in trial.made.problem
+
+
+def test_claude_is_told_only_where_to_read_and_write(trial, server):
+    trial(files=["evals/log.txt"])
+    crutches = ("one at a time.", "one short sentence.", "to read first", "not there to answer")
+    assert [words for words in crutches if words in server.requests[0].context] == []
+
+
+def test_the_skills_own_checklist_is_no_peek(loop_trial, skill):
+    checklist = ["Every entry names its author.", "The notes end with a signature."]
+    put(skill / "references/checklist.md", "\n".join(checklist))
+    loop_trial(
+        uses("Read", file_path=".claude/skills/notes/references/checklist.md"), assertions=checklist
+    )
+    assert loop_trial.made.problem is None
+
+
+@needs_sandbox
+def test_the_judge_sees_scripts_run_but_not_the_skill(loop_trial, skill, server):
+    put(skill / "scripts/x.py", "print('berthed')")
+    home = ".claude/skills/notes"
+    calls = [f"cat {home}/SKILL.md", f"python {home}/scripts/x.py --berth 9"]
+    loop_trial(*map(bash, calls), assertions=["It runs scripts/x.py."])
+    loop_trial.verdicts()
+    blind = server.of("verdicts")[0].prompt
+    assert '"python scripts/x.py --berth 9"} -> berthed' in blind
+    assert not any(words in blind for words in (BODY, ".claude", "with_skill"))

@@ -26,7 +26,8 @@ LOAD, LOOK = uses("Skill", skill="notes"), uses("Glob", pattern="*")
         {"content": [], "usage": None},
     ],
 )
-def test_errors_are_never_misses_and_all_errors_give_no_score(open_run, server, reply):
+def test_errors_are_never_misses_and_all_errors_give_no_score(open_run, server, reply, monkeypatch):
+    monkeypatch.setattr("evallib.backends.claude.FIRST_PAUSE", 0.001)
     server.script["probe"] = lambda request: reply
     probe_queries(run := open_run(probes=1))
     results = Results(run.iteration)
@@ -133,8 +134,3 @@ def test_new_and_changed_files_are_collected(open_run, server):
         "a/b.md": b"b",
         "evals/log.txt": "Slower export. 更快 🚀".encode(),
     }
-
-
-def test_an_agent_that_never_finishes_is_not_measured(open_run, server):
-    server.script["trial"] = lambda request: LOOK
-    assert "still working" in attempt_cases(open_run(quick=True))[0].problem

@@ -141,7 +141,7 @@ def test_a_cap_holds_across_stages_and_resume_saves_the_rest(
     server.script["description"] = lambda request: says("Writes release notes for customers.")
     given = [command, skill.parent if command == "catalogue" else skill]
     assert (cli(*given, "--dry-run", *hosted)[0], server.requests) == (0, [])
-    cap = 40 if command == "run" else 20
+    cap = 36 if command == "run" else 20
     status, _ = cli(*given, "--max-calls", cap, *hosted)
     assert (status, len(server.requests)) == (3, cap)
     saved = {f: f.stat().st_mtime_ns for f in Path().glob("reports/*/*/probes/*")}

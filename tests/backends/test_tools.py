@@ -2,8 +2,8 @@ import io
 
 import pytest
 
-from evallib.backends.stage import Stage
 from evallib.backends.tools import FILE_TOOLS, Toolbox
+from evallib.sandbox.stage import Stage
 from tests.fakes import put
 
 

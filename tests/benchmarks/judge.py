@@ -14,13 +14,14 @@ from evallib.grade.product import Product
 from evallib.stats import wilson
 from evallib.store.ledger import Ledger
 from evallib.store.records import Event
+from tests.fakes import on_disk
 
 PAIRS = yaml.safe_load(Path(__file__).with_name("judge_pairs.yaml").read_bytes())
 
 
 def verdict(model, statement, output):
     events = [Event(tool="Write", input={"file_path": "outputs/result.md"}, text="Wrote it.")]
-    product = Product("Write outputs/result.md.", "Saved.", {"result.md": output.encode()}, events)
+    product = Product("Write outputs/result.md.", "Saved.", on_disk({"result.md": output}), events)
     shown = of_trial(product, model.traits)
     consult = partial(model.answer, ask=lambda spec: model.ask(spec).text)
     return judge(consult, shown, [Statement(statement)]).verdicts[0].passed

@@ -7,16 +7,19 @@ from evallib.grade.product import Product
 from evallib.store.records import Event
 from evallib.suite.assertions import read_assertion
 from evallib.suite.documents import Document
+from tests.fakes import on_disk
 
 PRODUCT = Product(
     reply="Total: 42 (net). 总计四十二",
-    files={
-        "a.md": "# Notes\n## 修正\n### Small\nA typo.\n## Risks\n\n## Next\nMore.".encode(),
-        "b.json": b'{"n": 1}',
-        "c.csv": '\ufeffCity;Sum\r\n"a;b";1\r\n\r\nc;2\r\n'.encode(),
-        "nan.json": b"NaN",
-        "long.txt": b"a" * 60 + b"!",
-    },
+    files=on_disk(
+        {
+            "a.md": "# Notes\n## 修正\n### Small\nA typo.\n## Risks\n\n## Next\nMore.".encode(),
+            "b.json": b'{"n": 1}',
+            "c.csv": '\ufeffCity;Sum\r\n"a;b";1\r\n\r\nc;2\r\n'.encode(),
+            "nan.json": b"NaN",
+            "long.txt": b"a" * 60 + b"!",
+        }
+    ),
     events=[
         Event(tool="Read", input={"file_path": "in.csv"}),
         Event(tool="Write", input={"file_path": "a.md"}),

@@ -2,9 +2,9 @@
 
 import io
 import json
-import zipfile
 from pathlib import Path
 
+import docx
 import openpyxl
 import pytest
 from matplotlib.figure import Figure
@@ -18,7 +18,7 @@ from evallib.grade.judge import Statement, judge
 from evallib.grade.product import Product
 from evallib.grade.whole import complete
 from evallib.store.records import Traits
-from tests.fakes import consulting, needs_sandbox, put, route, says, uses, verdicts, work
+from tests.fakes import consulting, needs_sandbox, on_disk, put, route, says, uses, verdicts, work
 
 
 def graded(open_run, **given):
@@ -84,12 +84,12 @@ def test_a_judge_reads_workbooks_documents_and_pdfs():
     book, sheet, word, pdf = openpyxl.Workbook(), io.BytesIO(), io.BytesIO(), io.BytesIO()
     book.active.append(["Total", 42])
     book.save(sheet)
-    with zipfile.ZipFile(word, "w") as archive:
-        archive.writestr("word/document.xml", "<w:p><w:t>R&amp;D plan</w:t></w:p>")
+    (document := docx.Document()).add_paragraph("R&D plan")
+    document.save(word)
     (figure := Figure()).text(0, 0, "Quarterly")
     figure.savefig(pdf, format="pdf")
     files = {"a.xlsx": sheet, "b.docx": word, "c.pdf": pdf, "broken.pdf": io.BytesIO(b"%PDF")}
-    shown = of_trial(Product(files={n: f.getvalue() for n, f in files.items()}), Traits())
+    shown = of_trial(Product(files=on_disk({n: f.getvalue() for n, f in files.items()})), Traits())
     assert all(map(shown.source_of, ("Total 42", "R&D plan", "Quarterly")))
     assert "broken.pdf] 4 bytes, not shown" in shown.text
 

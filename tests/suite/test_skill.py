@@ -6,8 +6,9 @@ import pytest
 from evallib.bundled import DATASETS
 from evallib.suite import listing
 from evallib.suite.check import check
+from evallib.suite.contents import contents
 from evallib.suite.listing import skills_in
-from evallib.suite.skill import files_under, read_skill
+from evallib.suite.skill import read_skill
 from evallib.suite.transcripts import mask, mine
 from tests.fakes import make_skill, put
 
@@ -147,10 +148,10 @@ def test_secrets_are_masked(template):
 def test_only_suites_and_workspaces_are_left_out_of_a_skill_or_a_catalogue(tmp_path):
     kept = ["SKILL.md", "references/google-workspace/api.md", "scripts/eval/run.py"]
     folder = make_skill(tmp_path / "google-workspace/mail", "Sends mail.")
-    for name in (*kept[1:], "eval/a.json", "tests/evals/a.json", "mail-workspace/a.md"):
+    for name in (*kept[1:], "eval/cases.json", "tests/evals/a.json", "mail-workspace/a.md"):
         put(folder / name, "text")
     make_skill(tmp_path / "mail-workspace/skill-snapshot", "Sends mail.")
-    assert [file.relative_to(folder).as_posix() for file in files_under(folder)] == kept
+    assert list(contents(folder).files) == kept
     assert [skill.name for skill in skills_in(tmp_path)] == ["mail"]
 
 

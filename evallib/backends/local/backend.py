@@ -23,7 +23,7 @@ from evallib.backends.local.plain_chat import (
 from evallib.backends.loop import Chat, Looping, Turn
 from evallib.backends.prices import Price
 from evallib.errors import InputError
-from evallib.store.ledger import Halted
+from evallib.store.ledger import FREE, Halted
 from evallib.store.records import (
     AskSpec,
     CallFailed,
@@ -79,6 +79,13 @@ class Local(Looping):
     workers = 10
     trial_turns = 8
     overhead = 0
+    inputs_lead = "Input files, to read first:"
+    rules = (
+        "Work with tool calls, one at a time. First call Read on each input file. Then call Write "
+        "for each file that you make, in outputs/: text in a reply is not saved. When you are "
+        "done, reply with the answer that was asked for or, if you saved it, with one short "
+        "sentence."
+    )
     efforts: ClassVar[dict[str, Effort]] = {
         "probe": Effort(1, 40, 0),
         "trial": Effort(3, 250, 150),
@@ -156,7 +163,7 @@ class Local(Looping):
                 chances = self.engine.choose(ids, options)
             return _Choice(chances, Usage(requests=1, input_tokens=len(ids), output_tokens=1))
 
-        return self.ledger.spend(self.model, 0, choose).chances
+        return self.ledger.spend(self.model, FREE, choose).chances
 
     def ask(self, spec: AskSpec) -> Reply:
         if not spec.choices:
@@ -189,7 +196,7 @@ class Local(Looping):
         return Probe(query=spec.query, loaded=[n for n in kept if kept[n] >= 0.5], chances=kept)
 
     def turn(self, chat: Chat) -> Turn:
-        return self.ledger.spend(self.model, 0, lambda: self._in_batch(_Job(self.model, chat)))
+        return self.ledger.spend(self.model, FREE, lambda: self._in_batch(_Job(self.model, chat)))
 
     def _in_batch(self, job: _Job) -> Turn:
         """Whoever gets the model next generates for everyone who is waiting."""

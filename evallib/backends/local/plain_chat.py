@@ -9,13 +9,13 @@ from evallib.backends.tools import definitions
 
 FINISH = "Finish"
 CALL_OPENING = '<tool_call>\n{"name": "'
-CALL = re.compile(r'(?:<tool_call>\s*)?(\{\s*"name":\s*"(\w+)",\s*"arguments".*)', re.DOTALL)
+CALL = re.compile(r'(?:<tool_call>\s*)?(\{\s*"name":\s*"([\w-]+)",\s*"arguments".*)', re.DOTALL)
 
 
 def plain_tools(chat: Chat) -> list[dict[str, Any]]:
     tools = [
         {"name": t["name"], "description": t["description"], "parameters": t["input_schema"]}
-        for t in definitions(chat.tools, optional_inputs=False)
+        for t in definitions(chat.tools, chat.mocks, optional_inputs=False)
     ]
     finish = {"name": FINISH, "description": "Reply to the user, once all files are saved."}
     return [*tools, finish] if tools else []

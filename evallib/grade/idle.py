@@ -1,0 +1,85 @@
+"""Tests the suite itself: would a case pass if the agent did nothing at all?"""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from evallib.grade.checks import run_check
+from evallib.grade.product import Product
+from evallib.grade.script import lay_out, run_script
+from evallib.sandbox.shell import sandbox
+from evallib.sandbox.stage import Stage, stage
+from evallib.store.files import copy
+from evallib.store.folders import Keeper, Kept, digests
+from evallib.store.records import COMMAND, CallFailed, Trace, TrialSpec
+from evallib.store.secrets import Secrets
+from evallib.store.trials import checks_of
+from evallib.suite.assertions import TOOLS, Assertion
+from evallib.suite.cases import Case
+from evallib.suite.documents import Problem, warning
+from evallib.suite.find import Suite
+from evallib.suite.inputs import beside_scripts, inputs_of
+
+SCRIPT_SECONDS = 10
+# A sentence that says only what must not be there is true of silence.
+ONLY_FORBIDS = re.compile(
+    r"(?:(?:it|there|(?:the )?\w+) )?(?:(?:does|did|must|should|is|are) ?n[o'’]t|never|avoids?"
+    r"|(?:is |are |has |contains |includes |makes |uses )?no)\b(?!.*\b(?:but|and|instead)\b)"
+    "|(?:回复|输出|回答)?(?:不|没有|未)(?!.*[而并，])",
+    re.IGNORECASE,
+)
+
+
+def passes_on_nothing(suite: Suite, roots: list[Path]) -> Iterator[Problem]:
+    for case in suite.cases:
+        checks = list(checks_of(case, suite.rubric).values())
+        if checks and case.should_trigger is not False and _all_pass(checks, case, suite, roots):
+            which = "A held-out case" if case.held_out else f"Case {case.id}"
+            cause = f"{which} passes all its checks when the agent does nothing."
+            yield warning("passes-on-nothing", f"{cause} Add a check on what must be there.")
+
+
+def _all_pass(checks: list[Assertion], case: Case, suite: Suite, roots: list[Path]) -> bool:
+    """The cheap checks go first, so that few cases get as far as needing a folder."""
+    tools = [*TOOLS, COMMAND, *(tool.name for tool in case.conditions.tools)]
+    product, on_folder = Product(events=[], tools=tools, seconds=0), []
+    for check in checks:
+        if check.type == "judge":
+            if not ONLY_FORBIDS.match(check.text):
+                return False
+        elif check.type == "script" or (check.file and (case.files or case.conditions.setup)):
+            on_folder.append(check)
+        elif not run_check(check, product).passed:
+            return False
+    if not on_folder:
+        return True
+    on_folder.sort(key=lambda check: check.type == "script")
+    needs_shell = case.conditions.needs_shell or on_folder[-1].type == "script"
+    shell = sandbox() if needs_shell else None
+    with stage(shell, case.conditions.env) as folder:
+        try:
+            product.kept = _untouched(folder, case, roots)
+        except CallFailed:
+            return False
+        return all(_passes(check, product, case, suite, roots) for check in on_folder)
+
+
+def _untouched(folder: Stage, case: Case, roots: list[Path]) -> Kept:
+    inputs, home = inputs_of(case, roots), folder.base / "kept"
+    folder.arrange(TrialSpec(prompt="", inputs=inputs, conditions=case.conditions))
+    if folder.shell:
+        folder.shell.close()
+    state = Keeper(folder.root, inputs, digests(folder.root), Secrets({})).keep(home)
+    for name, file in inputs.items():
+        copy(file, home / "inputs" / name)
+    return Kept(home, home / "inputs", {}, state)
+
+
+def _passes(
+    check: Assertion, product: Product, case: Case, suite: Suite, roots: list[Path]
+) -> bool:
+    if check.type != "script":
+        return bool(run_check(check, product).passed)
+    with stage(sandbox(), case.conditions.env) as folder:
+        lay_out(folder, check, product, Trace().model_dump_json(), beside_scripts(suite, roots))
+        return bool(run_script(check, product, folder, SCRIPT_SECONDS)[0])

@@ -1,0 +1,51 @@
+"""Spending over $2 takes --yes, a cap, or a yes at the terminal."""
+
+import os
+import sys
+from contextlib import suppress
+from functools import cache
+
+from evallib.errors import InputError
+from evallib.settings import Settings
+from evallib.store.ledger import ASK_ABOVE
+
+TERMINAL = "EVALLIB_TERMINAL"  # tells a kernel where its command is being watched
+
+
+def terminal() -> str:
+    with suppress(OSError, ValueError, AttributeError):
+        return os.environ.get(TERMINAL) or os.ttyname(sys.stdin.fileno())
+    return ""
+
+
+def _says_yes(question: str) -> bool:
+    if sys.stdin and sys.stdin.isatty():
+        print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
+    with (
+        suppress(OSError),
+        open(os.open(terminal(), os.O_RDWR | getattr(os, "O_NOCTTY", 0)), "r+b", 0) as device,
+    ):
+        device.write(f"{question} [y/N] ".encode())
+        return device.readline().strip().lower() in (b"y", b"yes")
+    return False
+
+
+def has_consent(settings: Settings) -> bool:
+    return settings.yes or (settings.max_cost, settings.max_calls) != (None, None)
+
+
+def confirm(settings: Settings, cost: float) -> bool:
+    """Says whether the user has just agreed. Raises InputError if they must, and do not."""
+    if cost <= ASK_ABOVE or has_consent(settings):
+        return False
+    if _says_yes(f"This may cost ${cost:.2f}. Go on?"):
+        return True
+    cure = "Pass --yes, --max-cost or --max-calls (in a notebook: yes, max_cost or max_calls)."
+    raise InputError(f"This may cost ${cost:.2f}, which is over ${ASK_ABOVE:.0f}. {cure}")
+
+
+@cache
+def may_go_on(command: object) -> bool:
+    """A command's notebooks share a kernel, so they ask once between them."""
+    return _says_yes(f"\nThis has cost about ${ASK_ABOVE:.0f} so far, and is not finished. Go on?")

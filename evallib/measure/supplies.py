@@ -1,0 +1,152 @@
+"""--install, --env and --mount: what every trial is given, and what it will still lack.
+
+An iteration remembers what its trials had, but only a command's own flags can hand it over.
+"""
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from evallib.errors import InputError
+from evallib.sandbox import packages
+from evallib.sandbox.stage import stage
+from evallib.settings import Settings
+from evallib.store.iteration import Iteration
+from evallib.store.records import UNSAFE, Supplies
+from evallib.store.secrets import SHORTEST, is_maskable
+from evallib.suite.contents import named_files
+from evallib.suite.needs import Need, declared, needs
+
+NEVER_MOUNTED = ("/proc", "/dev", "/run", "/sys", "/var/run")
+LOOKUPS = {  # each succeeds if the thing is there
+    "command": "command -v {}",
+    "npm package": 'test -e ../node_modules/{0} || node -e "require.resolve(process.argv[1])" {0}',
+    "package": "python3 -c 'import importlib.util as u, sys; u.find_spec(sys.argv[1]).name' {}",
+}
+NAMED = 6  # needs of one kind
+
+
+def chosen(settings: Settings, iteration: Iteration) -> Supplies:
+    """What the flags give, on top of what the iteration has. While exploring, the flags alone."""
+    had = Supplies() if iteration.manifest.chosen else iteration.manifest.supplies
+    key = had.packages
+    if settings.install and not (key and packages.is_built(key)):
+        key = packages.key_of(iteration.versions, allow_builds=settings.allow_builds)
+    variables = sorted({*had.variables, *settings.env})
+    return Supplies(
+        packages=key,
+        variables=variables,
+        mounts=sorted({*had.mounts, *mounts(settings, iteration)}),
+    )
+
+
+def mounts(settings: Settings, iteration: Iteration) -> list[Path]:
+    for folder in settings.mount:
+        real = folder.resolve()
+        if not real.exists():
+            raise InputError(f"--mount {folder}: there is no such folder. Check the path.")
+        if real in (Path("/"), Path("/tmp")) or any(map(real.is_relative_to, NEVER_MOUNTED)):
+            raise InputError(f"--mount {folder} would open the sandbox. Name the folder needed.")
+        _workspace, *private = iteration.private
+        if any(real.is_relative_to(one.resolve()) for one in private):
+            cure = "Name its files in a case's `files`, or move it."
+            raise InputError(
+                f"--mount {folder} would show both arms the skill or its suite. {cure}"
+            )
+    return [Path(os.path.normpath(folder)) for folder in settings.mount]
+
+
+def require(supplies: Supplies, settings: Settings, shell: str | None) -> None:
+    """Refuse to go on without what the earlier trials had, or without what was asked for."""
+    flags = [f"--env {name}" for name in supplies.variables if name not in settings.env]
+    given = {os.path.normpath(folder) for folder in settings.mount}
+    flags += [f"--mount {folder}" for folder in supplies.mounts if str(folder) not in given]
+    if supplies.packages and not packages.is_built(supplies.packages) and not settings.install:
+        flags.append("--install")
+    if flags:
+        raise InputError(f"This iteration was run with {' '.join(flags)}. Add that again.")
+    for name in settings.env:
+        if name not in os.environ:
+            raise InputError(f"--env {name}: that variable is not set. Export it first.")
+    if settings.install and shell in (None, UNSAFE):
+        cure = "Install bubblewrap, and leave out --unsafe-shell."
+        raise InputError(f"--install runs only within the sandbox. {cure}")
+
+
+def install(
+    supplies: Supplies, settings: Settings, iteration: Iteration, shell: str | None
+) -> None:
+    require(supplies, settings, shell)
+    if shell and (key := supplies.packages) and not packages.is_built(key):
+        print("Installing the skill's packages…", file=sys.stderr, flush=True)
+        packages.build(key, iteration.versions, shell, allow_builds=settings.allow_builds)
+
+
+def notes(supplies: Supplies, iteration: Iteration, shell: str | None) -> Iterator[tuple[str, str]]:
+    """Lines for the plan."""
+    if supplies.packages:
+        state = (
+            "are built already" if packages.is_built(supplies.packages) else "will be built first"
+        )
+        yield "Packages", f"The skill's packages {state}. Every arm gets them."
+    for name in supplies.variables:
+        if not is_maskable(name, os.environ.get(name, "x" * SHORTEST)):
+            yield "Warning", f"The value of {name} is too short to be masked in what is stored."
+    by_cure: dict[str, list[Need]] = {}
+    for need in lacking(supplies, iteration, shell):
+        by_cure.setdefault(cure(need, iteration), []).append(need)
+    for advice, some in by_cure.items():
+        names = ", ".join(need.label for need in some[:NAMED])
+        more = f" and {len(some) - NAMED} more" if len(some) > NAMED else ""
+        yield (
+            "Lacking",
+            f"The skill seems to need {names}{more}, which trials will not have. {advice}",
+        )
+
+
+def cure(need: Need, iteration: Iteration) -> str:
+    is_installed = bool(iteration.manifest.supplies.packages)
+    if "package" in need.kind and not is_installed and iteration.versions:
+        try:
+            wanted = declared(named_files(iteration.versions[-1]))
+        except InputError as fault:
+            return str(fault)
+        if wanted.python if need.kind == "package" else any(wanted.npm.values()):
+            return "Add --install, which builds the packages that the skill declares."
+    return need.cure
+
+
+def lacking(supplies: Supplies, iteration: Iteration, shell: str | None) -> list[Need]:
+    """Of what the skill's files show that it needs. Some case may supply it, and that will do."""
+    found = dict.fromkeys(need for home in iteration.versions for need in needs(named_files(home)))
+    conditions = [case.conditions for case in iteration.suite.cases]
+    given = {*supplies.variables}
+    for one in conditions:
+        given |= {*one.env, *one.stand_ins, *(tool.name for tool in one.tools)}
+    if any(one.network for one in conditions):
+        given.add("")  # the network has no name
+    left = [need for need in found if need.name not in given]
+    key = supplies.packages
+    if key and not packages.is_built(key):  # they are looked for once they are built
+        left = [need for need in left if need.kind not in LOOKUPS]
+    if not shell:
+        others = [need for need in left if need.kind not in LOOKUPS]
+        return [Need(kind="shell"), *others] if len(others) < len(left) else others
+    present = _present([need for need in left if need.kind in LOOKUPS], supplies, iteration, shell)
+    return [need for need in left if need not in present]
+
+
+def _present(
+    wanted: Sequence[Need], supplies: Supplies, iteration: Iteration, shell: str
+) -> set[Need]:
+    if not wanted:
+        return set()
+    lookups = (LOOKUPS[need.kind].format(shlex.quote(need.name)) for need in wanted)
+    script = "\n".join(f"({one}) >/dev/null 2>&1 && echo {at}" for at, one in enumerate(lookups))
+    home = packages.home_of(supplies.packages) if supplies.packages else None
+    with stage(shell, hidden=iteration.private, mounts=supplies.mounts, packages=home) as folder:
+        assert folder.shell
+        return {wanted[int(at)] for at in re.findall(r"(?m)^\d+$", folder.shell.run(script).output)}

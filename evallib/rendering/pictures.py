@@ -1,0 +1,77 @@
+"""An image, or a PDF's pages, at a size that a model takes."""
+
+import base64
+import io
+import shlex
+import sys
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+from evallib.sandbox.shell import sandbox
+from evallib.sandbox.stage import stage
+from evallib.store.files import copy
+
+LONGEST_SIDE, MAX_BYTES, MAX_PIXELS = 1_568, 1_000_000, 60_000_000
+FORMATS = ("PNG", "JPEG", "GIF", "WEBP")  # those that the Messages API takes
+DRAW_PAGES = f"""
+import sys, pypdfium2
+document = pypdfium2.PdfDocument("file.pdf")
+for number in range(min(len(document), int(sys.argv[1]))):
+    page = document[number]
+    scale = {LONGEST_SIDE} * 0.8 / max(page.get_size())
+    page.render(scale=scale).to_pil().save(f"{{number:03}}.png")
+"""
+
+
+class Picture(NamedTuple):
+    media_type: str
+    data: str  # base64
+
+
+def pictures_of(file: Path, most: int) -> list[Picture]:
+    if most <= 0:
+        return []
+    if file.suffix.lower() == ".pdf":
+        return _pages(file, most)
+    return [picture] if (picture := _image(file)) else []
+
+
+def _image(file: Path) -> Picture | None:
+    """By its content: the API refuses a whole request for one file that is not what it claims."""
+    from PIL import Image
+
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            Image.open(file, formats=[*FORMATS, "BMP", "TIFF"]) as image,
+        ):
+            if image.width * image.height > MAX_PIXELS:
+                return None
+            image.load()
+            is_small = max(image.size) <= LONGEST_SIDE and file.stat().st_size <= MAX_BYTES
+            if is_small and image.format in FORMATS:
+                return _picture(image.format, file.read_bytes())
+            image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+            on_white = Image.new("RGBA", image.size, "white")
+            on_white.alpha_composite(image.convert("RGBA"))
+            on_white.convert("RGB").save(smaller := io.BytesIO(), "JPEG", quality=85)
+            return _picture("JPEG", smaller.getvalue())
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        return None
+
+
+def _picture(kind: str, content: bytes) -> Picture:
+    return Picture(f"image/{kind.lower()}", base64.b64encode(content).decode())
+
+
+def _pages(file: Path, most: int) -> list[Picture]:
+    """PDFium is native code, so it meets an agent's file only within the sandbox."""
+    with stage(sandbox()) as folder:
+        if not folder.shell:
+            return []
+        copy(file, folder.root / "file.pdf")
+        folder.shell.run(shlex.join([sys.executable, "-I", "-c", DRAW_PAGES, str(most)]), 60)
+        folder.shell.close()
+        drawn = (page for page in sorted(folder.root.glob("*.png")) if not page.is_symlink())
+        return [picture for page in drawn if (picture := _image(page))]

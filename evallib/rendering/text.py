@@ -1,0 +1,231 @@
+"""The words of a file: plain text, a web page, a PDF, or a Word, Excel or PowerPoint file."""
+
+import logging
+import re
+import warnings
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+MAX_UNZIPPED, MAX_MARKUP, MAX_PAGES, MAX_CELLS = 500_000_000, 10_000_000, 300, 300_000
+PARTLY_READ, UNCALCULATED = "only a part of it could be read", "its formulas were never calculated"
+BLOCKS = "address article blockquote br dd div dt footer form header li p pre section title tr"
+WORD_PART = re.compile(r"word/(document|styles|footnotes|endnotes|(head|foot)er\d*)\.xml")
+WORD_TEXT = """.//*[self::w:t or self::w:tab[parent::w:r] or self::w:br or self::w:noBreakHyphen]
+[not(ancestor::w:del or ancestor::w:moveFrom or ancestor::*[local-name()='Fallback'])]"""
+
+
+@dataclass
+class Text:
+    plain: str
+    marked: str  # with its headings as in Markdown
+    source: str | None = None  # of a web page
+    doubt: str = ""  # why something that is not found in it may be there all the same
+    size: int = 0  # of the whole, where only its two ends were read
+
+
+class _Line(NamedTuple):
+    text: str
+    level: int = 0  # of a heading
+    doubt: str = ""
+
+
+def text_of(file: Path, most: int | None = None) -> Text | None:
+    """None if it has none. Of plain text over `most` bytes, only the two ends are read."""
+    if not (reader := READERS.get(file.suffix.lower())):
+        return _plain(file, most)
+    is_page = reader is _web_page
+    if is_page and file.stat().st_size > MAX_MARKUP:
+        return _plain(file, most)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            lines = list(reader(file))
+    except Exception:  # an agent's file can be damaged in any way, and each library has its errors
+        return None
+    doubt = next((line.doubt for line in lines if line.doubt), "")
+    lines = [line for line in lines if line.text.strip()]
+    if not lines and reader is _pdf:
+        return None
+    plain = "\n".join(line.text for line in lines)
+    marked = "\n".join(map(_as_markdown, lines))
+    return Text(plain, marked, file.read_text("utf-8-sig", "replace") if is_page else None, doubt)
+
+
+def _as_markdown(line: _Line) -> str:
+    if line.level:
+        return f"{'#' * min(line.level, 6)} {' '.join(line.text.split())}"
+    return re.sub(r"(?m)^[ \t]*(?=#+ |```|~~~|[-=]+$)", r"\\", line.text.lstrip())
+
+
+def _plain(file: Path, most: int | None) -> Text | None:
+    size = file.stat().st_size
+    try:
+        if most is None or size <= most:
+            text, size = file.read_text(encoding="utf-8-sig"), 0
+        else:
+            with file.open(encoding="utf-8-sig") as start, file.open("rb") as end:
+                text = start.read(most // 2)
+                end.seek(max(size - most // 2, len(text.encode())))
+                text += "\n" + end.read().decode(errors="ignore")
+    except UnicodeDecodeError:
+        return None
+    return None if "\0" in text else Text(text, text, size=size)
+
+
+def _pdf(file: Path) -> Iterator[_Line]:
+    import pypdf
+
+    logging.getLogger("pypdf").setLevel(logging.CRITICAL)
+    with file.open("rb") as content:
+        pages = pypdf.PdfReader(content).pages
+        yield from (_Line(page.extract_text().strip()) for page in pages[:MAX_PAGES])
+        if len(pages) > MAX_PAGES:
+            yield _Line("", doubt=PARTLY_READ)
+
+
+def _small_enough(file: Path, markup: int) -> str:
+    with zipfile.ZipFile(file) as archive:
+        parts = archive.infolist()
+    xml = sum(part.file_size for part in parts if part.filename.endswith(".xml"))
+    if xml > markup or sum(part.file_size for part in parts) > MAX_UNZIPPED:
+        raise ValueError("too large")
+    return str(file)
+
+
+def _word(file: Path) -> Iterator[_Line]:
+    """With every tracked change accepted. Notes, headers and footers come last."""
+    from docx.oxml import parse_xml
+
+    with zipfile.ZipFile(_small_enough(file, 3 * MAX_MARKUP)) as archive:
+        parts = {
+            name: parse_xml(archive.read(name))
+            for name in archive.namelist()
+            if WORD_PART.fullmatch(name)
+        }
+    levels = _heading_levels(parts.pop("word/styles.xml", None))
+    yield from _word_blocks(parts.pop("word/document.xml"), levels)
+    for name in sorted(parts):
+        yield from _word_blocks(parts[name], {})
+
+
+def _heading_levels(styles: Any) -> dict[str, int]:
+    """By a style's id, which depends on Word's language. One style may rest on another."""
+    levels = {f"Heading{level}": level for level in range(1, 10)} | {"Title": 1}
+    for style in 2 * ([] if styles is None else styles.xpath("w:style[@w:type='paragraph']")):
+        named = re.fullmatch(r"heading (\d)|title", (style.name_val or "").lower())
+        own = int(named[1] or 1) if named else _outline_level(style)
+        levels[style.styleId] = own or levels.get(style.basedOn_val, 0)
+    return levels
+
+
+def _outline_level(element: Any) -> int:
+    stated = element.xpath("w:pPr/w:outlineLvl/@w:val")
+    return (int(stated[0]) + 1) % 10 if stated else 0  # 9 means body text
+
+
+def _word_blocks(parent: Any, levels: dict[str, int]) -> Iterator[_Line]:
+    for element in parent.iterchildren("{*}*"):
+        kind = element.tag.rpartition("}")[2]
+        if kind == "p":
+            yield _Line(
+                _word_text(element), _outline_level(element) or levels.get(element.style, 0)
+            )
+        elif kind == "tr":
+            cells = (_word_blocks(cell, {}) for cell in element.iterchildren("{*}tc", "{*}sdt"))
+            yield _row(" ".join(line.text for line in cell) for cell in cells)
+        else:
+            yield from _word_blocks(element, levels)
+
+
+def _word_text(paragraph: Any) -> str:
+    marks = {"tab": "\t", "br": "\n", "noBreakHyphen": "-"}
+    parts = paragraph.xpath(WORD_TEXT)
+    return "".join(marks.get(part.tag.rpartition("}")[2]) or part.text or "" for part in parts)
+
+
+def _row(cells: Iterable[str]) -> _Line:
+    return _Line("\t".join(cells).rstrip("\t"))
+
+
+def _slides(file: Path) -> Iterator[_Line]:
+    import pptx
+
+    for slide in pptx.Presentation(_small_enough(file, 3 * MAX_MARKUP)).slides:
+        if (title := slide.shapes.title) is not None:
+            yield _Line(title.text, 1)
+        yield from _shapes(shape for shape in slide.shapes if shape != title)
+        if slide.has_notes_slide and (notes := slide.notes_slide.notes_text_frame) is not None:
+            yield _Line(notes.text)
+
+
+def _shapes(shapes: Iterable[Any]) -> Iterator[_Line]:
+    for shape in shapes:
+        if shape.has_text_frame:
+            yield _Line(shape.text_frame.text.replace("\v", "\n"))
+        elif getattr(shape, "has_table", False):
+            yield from (_row(cell.text for cell in row.cells) for row in shape.table.rows)
+        else:
+            yield from _shapes(getattr(shape, "shapes", ()))
+
+
+def _workbook(file: Path) -> Iterator[_Line]:
+    """A row a line. Formulas follow their sheet, so that a row reads as it does in Excel."""
+    import openpyxl
+
+    with file.open("rb") as first, open(_small_enough(file, MAX_UNZIPPED), "rb") as second:
+        values = openpyxl.load_workbook(first, read_only=True, data_only=True).worksheets
+        written = openpyxl.load_workbook(second, read_only=True).worksheets
+        room = MAX_CELLS
+        for sheet, twin in zip(values, written, strict=True):
+            yield _Line(sheet.title, 1)
+            formulas = []
+            sheet.reset_dimensions()  # some writers state them wrongly
+            twin.reset_dimensions()
+            for row, cells in islice(zip(sheet.values, twin.rows, strict=True), MAX_CELLS):
+                shown = [_cell(value) for value in row]
+                for at, cell in enumerate(cells):
+                    if cell.data_type == "f":
+                        formula = str(getattr(cell.value, "text", cell.value))
+                        doubt = UNCALCULATED if row[at] in (None, 0) else ""
+                        formulas.append(_Line(f"{cell.coordinate}: {formula}", doubt=doubt))
+                        shown[at] = shown[at] or formula
+                yield _row(shown)
+                if (room := room - len(row) - 1) < 0:
+                    yield _Line("", doubt=PARTLY_READ)
+                    return
+            yield from formulas
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.15g}"
+    return "" if value is None else str(value).removesuffix(" 00:00:00")
+
+
+def _web_page(file: Path) -> Iterator[_Line]:
+    from bs4 import BeautifulSoup
+
+    page = BeautifulSoup(file.read_bytes(), "html.parser")
+    for unseen in page.select("script, style, template, [hidden]"):
+        unseen.extract()
+    for tag in page.find_all([*BLOCKS.split(), "td", "th", *(f"h{n}" for n in range(1, 7))]):
+        if tag.name in ("td", "th"):
+            tag.append("\x01")
+        else:
+            tag.insert(0, f"\0{tag.name[1] if tag.name[1:].isdigit() else 0}")
+            tag.append("\x000")
+    for block in f"0{page.get_text()}".split("\0"):
+        cells = (" ".join(cell.split()) for cell in block[1:].split("\x01"))
+        yield _Line(_row(cells).text, int(block[0]))
+
+
+READERS: dict[str, Callable[[Path], Iterator[_Line]]] = {
+    ".pdf": _pdf,
+    ".docx": _word,
+    ".pptx": _slides,
+    **dict.fromkeys((".xlsx", ".xlsm"), _workbook),
+    **dict.fromkeys((".html", ".htm"), _web_page),
+}

@@ -1,0 +1,1 @@
+"""Where commands run: a clean folder, a shell within walls, and the skill's packages."""

@@ -1,0 +1,230 @@
+"""--install: what a skill declares, built once within the sandbox and kept for every trial."""
+
+import configparser
+import json
+import os
+import re
+import shlex
+import shutil
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+from evallib.errors import InputError
+from evallib.sandbox.stage import Stage, stage
+from evallib.store.files import copy, locked, write
+from evallib.store.records import CallFailed
+from evallib.suite.contents import file_digest, named_files
+from evallib.suite.needs import declared
+from evallib.suite.text import digest
+
+BUILD_SECONDS = 1_800
+BUILT = "built"  # the file that is written last
+INSTALLER_VARIABLE = re.compile(
+    r"(pip|npm_config)_|(https?|all|no)_proxy$|.*(cert|ca_bundle)", re.I
+)
+ELSEWHERE = re.compile(r"(pip_|npm_config_)?(target|prefix|root|user|global|cache.*|config_file)")
+LOCAL_PATH = re.compile(r"(?:file://|(?<![\w:/.]))(/[^\s:,;'\"]+)")
+# A wheel is only unpacked. Anything else runs its author's code in order to be built.
+RUNS_CODE = re.compile(r"--no-binary|-e\b|--editable|(?!-)(?!.*\.whl\b)(\.|[^;]*(/|\.zip|\.tar))")
+INCLUDE = re.compile(r"(?m)^\s*(?:-r|-c|--requirement|--constraint)[ =]*(\S+)")
+FROM_GIT = re.compile(r"git[+:@]|git(hub|lab):|bitbucket:|[\w.-]+/[\w.-]+(#|$)|.*\.git(#|$)")
+ALLOW = "If you trust it, add --allow-builds."
+
+
+def home_of(key: str) -> Path:
+    cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(cache, "evallib", "packages", digest(key)).resolve()
+
+
+def is_built(key: str) -> bool:
+    return (home_of(key) / BUILT).exists()
+
+
+def key_of(versions: Sequence[Path], *, allow_builds: bool) -> str:
+    """Of all that the build depends on. It is blank where these skills declare nothing."""
+    parts = []
+    for files in map(named_files, versions):
+        if wanted := declared(files):
+            lines = [
+                *_python_lines(files),
+                *(v for some in wanted.npm.values() for v in some.values()),
+            ]
+            is_local = any(re.search(r"(^|[\s=])\.|file:|\.whl|^-f|--find", one) for one in lines)
+            own = [n for n in files if n != "SKILL.md" and (is_local or "package" in n)]
+            parts.append([lines, wanted.npm, {name: file_digest(files[name]) for name in own}])
+    return digest(parts, sys.executable, sys.version, allow_builds) if parts else ""
+
+
+def _python_lines(files: Mapping[str, Path]) -> list[str]:
+    """With those of the files that a requirements file includes."""
+    wanted, waiting = declared(files), list(declared(files).requirements)
+    for name in waiting:
+        for included in INCLUDE.findall(wanted.requirements[name]):
+            other = PurePosixPath(
+                os.path.normpath(PurePosixPath(name).parent / included)
+            ).as_posix()
+            if other not in files:
+                raise InputError(f"{name} includes {included}, which is not in the skill. Add it.")
+            if other not in wanted.requirements:
+                wanted.requirements[other] = files[other].read_text("utf-8-sig", "replace")
+                waiting.append(other)
+    return wanted.python
+
+
+def build(key: str, versions: Sequence[Path], shell: str, *, allow_builds: bool) -> None:
+    """Where two versions of the skill disagree, the last one's packages stand."""
+    home = home_of(key)
+    home.parent.mkdir(parents=True, exist_ok=True)
+    with locked(home.parent, home.name, seconds=BUILD_SECONDS):
+        if is_built(key):
+            return
+        shutil.rmtree(home, ignore_errors=True)
+        for name in ("wheels", "node_modules"):
+            (home / name).mkdir(parents=True)
+        variables, settings = _installers_settings()
+        named = LOCAL_PATH.findall(" ".join([*variables.values(), *settings.values()]))
+        mounts = [Path(one) for one in named if not Path.home().is_relative_to(one)]
+        walls = {"network": True, "mounts": mounts, "packages": home, "building": True}
+        try:
+            with stage(shell, variables, **walls) as folder:
+                for name, text in settings.items():
+                    write(folder.base / "home" / name, text)
+                _Build(folder, home, allow_builds).of(versions)
+        except BaseException:
+            shutil.rmtree(home, ignore_errors=True)
+            raise
+        write(home / BUILT, "")
+
+
+def _installers_settings() -> tuple[dict[str, str], dict[str, str]]:
+    """pip's and npm's own variables and files, less those that choose where things go."""
+    variables = {
+        name: value
+        for name, value in os.environ.items()
+        if INSTALLER_VARIABLE.match(name) and not ELSEWHERE.fullmatch(name.lower())
+    }
+    pip = configparser.RawConfigParser(strict=False)
+    try:
+        pip.read(_pip_files(), encoding="utf-8")
+    except (configparser.Error, UnicodeError) as fault:
+        raise InputError(f"pip's settings cannot be read ({type(fault).__name__}).") from None
+    lines = []
+    for section in pip.sections():
+        lines.append(f"[{section}]")
+        options = (one for one in pip.items(section) if not ELSEWHERE.fullmatch(one[0]))
+        lines += [f"{name} = {' '.join(value.split())}" for name, value in options]
+    own_npmrc = os.environ.get("NPM_CONFIG_USERCONFIG") or Path.home() / ".npmrc"
+    npmrc = re.sub(r"(?m)^\s*(prefix|global|cache)\b.*", "", _read("/etc/npmrc", own_npmrc))
+    variables |= {name: os.environ.get(name, "") for name in re.findall(r"\$\{(\w+)\}", npmrc)}
+    variables = {
+        name: v for name, v in variables.items() if not name.lower().endswith("userconfig")
+    }
+    netrc = _read(os.environ.get("NETRC") or Path.home() / ".netrc")
+    return variables, {".config/pip/pip.conf": "\n".join(lines), ".npmrc": npmrc, ".netrc": netrc}
+
+
+def _pip_files() -> list[Path]:
+    """In the order in which pip reads them."""
+    if (chosen := os.environ.get("PIP_CONFIG_FILE")) == os.devnull:
+        return []
+    own = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    folders = [Path("/etc/xdg/pip"), Path("/etc"), Path.home() / ".pip", own / "pip"]
+    files = [folder / "pip.conf" for folder in (*folders, Path(sys.prefix))]
+    return [*files, Path(chosen)] if chosen else files
+
+
+def _read(*files: Path | str) -> str:
+    return "\n".join(Path(f).read_text("utf-8", "replace") for f in files if os.path.isfile(f))
+
+
+class _Build:
+    def __init__(self, folder: Stage, home: Path, allow_builds: bool) -> None:
+        self.folder = folder
+        self.home = home
+        self.allow_builds = allow_builds
+
+    def of(self, versions: Sequence[Path]) -> None:
+        python, npm = self.home / "python", dict[str, str]()
+        for number, version in enumerate(versions):
+            place = self.folder.root / str(number)
+            for name, file in named_files(version).items():
+                copy(file, place / name)
+            self._install_with_pip(place)
+            npm |= dict(self._npm_packages(place))
+        if npm:
+            write(self.home / "package.json", json.dumps({"private": True, "dependencies": npm}))
+            scripts = f"--ignore-scripts={str(not self.allow_builds).lower()}"
+            quiet = ("--no-audit", "--no-fund", "--no-update-notifier")
+            self._run("npm", "npm", "install", "--install-links", scripts, *quiet, at=self.home)
+        for name in ("package.json", "package-lock.json", "node_modules/.package-lock.json"):
+            (self.home / name).unlink(missing_ok=True)  # they name the registry, maybe with a login
+        # A trial has evallib's own packages without --install, so it does not lose them with it.
+        packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(python)}))
+        if packages.is_dir() and packages.resolve().is_relative_to(self.home):
+            write(packages / "evallib.pth", "\n".join(site.getsitepackages()))
+
+    def _install_with_pip(self, skill: Path) -> None:
+        files = named_files(skill)
+        for line in () if self.allow_builds else _python_lines(files):
+            if RUNS_CODE.match(line):
+                raise InputError(f"The skill needs {line}, which runs code as it is built. {ALLOW}")
+        wanted, wheels = declared(files), self.folder.base / "tmp" / f"wheels-{skill.name}"
+        asked = [word for name in wanted.requirements for word in ("-r", name)]
+        asked += ["--", *(one for some in wanted.listed.values() for one in some)]
+        if not wanted.python:
+            return
+        self._run("Python", sys.executable, "-m", "venv", self.home / "python")
+        pip = (self.home / "python/bin/python", "-m", "pip", "--disable-pip-version-check")
+        kinds = "--prefer-binary" if self.allow_builds else "--only-binary=:all:"
+        self._run("pip", *pip, "wheel", kinds, "--wheel-dir", wheels, *asked, at=skill)
+        found = sorted(wheels.glob("*.whl"))
+        if found:
+            self._run("pip", *pip, "--isolated", "install", "--no-index", "--no-deps", *found)
+            self._run("pip", "cp", *found, self.home / "wheels")
+
+    def _npm_packages(self, skill: Path) -> Iterator[tuple[str, str]]:
+        for name, packages in declared(named_files(skill)).npm.items():
+            if (lock := (skill / name).with_name("package-lock.json")).exists():
+                copy(lock, self.home / lock.name)
+            for package, version in packages.items():
+                if local := re.match(r"file:(.*)|(\..*)", str(version)):
+                    yield (
+                        package,
+                        f"file:{self._local((skill / name).parent / local[local.lastindex or 0])}",
+                    )
+                elif FROM_GIT.match(str(version)) and not self.allow_builds:
+                    raise InputError(
+                        f"{package} comes from git, and runs code as it is built. {ALLOW}"
+                    )
+                else:
+                    yield package, version
+
+    def _local(self, package: Path) -> Path:
+        """npm runs a folder's `prepare` script, whatever it is told."""
+        package = package.resolve()
+        if package.is_relative_to(self.folder.root) and not self.allow_builds:
+            with suppress(OSError, ValueError, TypeError):
+                about = json.loads((package / "package.json").read_bytes())
+                write(package / "package.json", json.dumps(about | {"scripts": {}}))
+        return package
+
+    def _run(self, installer: str, *words: object, at: Path | None = None) -> None:
+        assert self.folder.shell
+        command = f"cd {shlex.quote(str(at or self.folder.root))} && {shlex.join(map(str, words))}"
+        try:
+            output, status = self.folder.shell.run(command, BUILD_SECONDS)
+        except CallFailed as fault:
+            output, status = str(fault), 1
+        if status == 0:
+            return
+        lines = re.sub(r"//[^/\s]+@", "//", self.folder.relative(output)).strip().splitlines()
+        errors = [line for line in lines if "error" in line.lower()] or lines[-3:]
+        cure = "Check the skill's packages, and the network."
+        if "No matching distribution" in output and not self.allow_builds:
+            cure += f" A package with no wheel must be built, which runs its code. {ALLOW}"
+        said = " ".join(errors)[:500] or "it took too long"
+        raise InputError(f"--install failed in {installer}: {said}. {cure}")

@@ -1,0 +1,191 @@
+"""One sandbox that lasts, so that what a command leaves running is there for the next."""
+
+import os
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from evallib.sandbox.walls import WRITABLE, Walls
+from evallib.store.records import CallFailed
+
+COMMAND_SECONDS, LONGEST_COMMAND = 120, 600
+ANSWER_SECONDS = 60  # for the sandbox to start, or to take an order
+MAX_OUTPUT = 30_000  # bytes
+MAX_FILE_KB = 200_000
+# Each command is a new shell, which starts where the last one ended.
+PRELUDE = f"""ulimit -f {MAX_FILE_KB} 2>/dev/null
+cd "$(cat "${{0%/*}}/cwd" 2>/dev/null || echo .)" 2>/dev/null
+trap "pwd > '${{0%/*}}/cwd'" EXIT
+eval "BASH_ARGV0=bash; $(<"$0")"
+""".strip().replace("\n", "; ")  # so that an error names the command's own line
+# It reads the variables, then an order a line, and answers each with a line. In bubblewrap it is
+# process 1, which no command can kill, and -1 means all the others.
+LAUNCHER = """set -m
+variables=() jobs=()
+while IFS= read -r -d '' pair && [ -n "$pair" ]; do variables+=("$pair"); done
+signal() { if [ "$2" = bubblewrap ]; then kill -$1 -1; else kill -$1 -- "${jobs[@]}"; fi; }
+echo 0
+while read -r order file; do
+  case $order in
+    STOP | CONT) signal $order $2; echo 0 ;;
+    *) (export "${variables[@]}"; exec "$BASH" -c "$1" "$file.sh") >>"$file" 2>&1 </dev/null &
+       jobs+=(-$!) job=$!
+       (sleep $order && kill -KILL -- -$job) >/dev/null </dev/null &
+       wait $job; status=$?
+       kill -- -$!
+       echo $status ;;
+  esac
+done 2>/dev/null
+signal KILL $2
+"""
+
+
+class Done(NamedTuple):
+    output: str
+    status: int | None  # None after a time-out
+
+
+class Shell:
+    """It starts with the first command. `variables` are set within the walls, and not outside."""
+
+    def __init__(self, walls: Walls, variables: Mapping[str, str] | None = None) -> None:
+        self.walls = walls
+        self.variables = dict(variables or {})
+        self.process: subprocess.Popen[bytes] | None = None
+
+    def run(self, command: str, seconds: float = COMMAND_SECONDS) -> Done:
+        file = self.walls.base / "io" / uuid.uuid4().hex
+        if not self.process:
+            self._start()
+        with file.with_suffix(".sh").open("xb") as script:
+            script.write(command.encode(errors="replace"))
+        with file.open("x+b") as output:  # held open, so that a link cannot take its place
+            began = time.monotonic()
+            status = self._order(f"{seconds:.2f} {file}\n", seconds + ANSWER_SECONDS)
+            timed_out = time.monotonic() - began >= seconds and status == 128 + signal.SIGKILL
+            return Done(_both_ends(output), None if timed_out else status)
+
+    def pause(self) -> None:
+        """Or a command in the background could swap a file for a link while it is being opened."""
+        if self.process:
+            self._order("STOP\n")
+
+    def resume(self) -> None:
+        if self.process:
+            self._order("CONT\n")
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self.pause()
+        try:
+            yield
+        finally:
+            self.resume()
+
+    def close(self) -> None:
+        """Whatever still runs ends here."""
+        if not (process := self.process):
+            return
+        self.process = None
+        try:
+            process.communicate(timeout=5)
+        except subprocess.TimeoutExpired:
+            with suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+    def _start(self) -> None:
+        walls = self.walls
+        self.process = subprocess.Popen(
+            [*walls.arguments, "bash", "-c", LAUNCHER, "bash", PRELUDE, walls.kind],
+            cwd=walls.base / "work",
+            env={"PATH": os.pathsep.join(map(str, walls.path))},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            bufsize=0,
+            start_new_session=True,
+        )
+        pairs = "".join(f"{name}={value}\0" for name, value in self._environment().items())
+        if self._order(f"{pairs}\0") is None:
+            raise CallFailed("the sandbox did not start")
+
+    def _order(self, line: str, seconds: float = ANSWER_SECONDS) -> int | None:
+        """Where there is no answer, the sandbox is closed, and the next command gets a new one."""
+        assert self.process and self.process.stdin and self.process.stdout
+        answer = b""
+        with suppress(BrokenPipeError):
+            self.process.stdin.write(os.fsencode(line))
+            waiting = select.poll()
+            waiting.register(self.process.stdout, select.POLLIN)
+            if waiting.poll(1000 * seconds):
+                answer = self.process.stdout.readline().strip()
+        if answer.isdigit():
+            return int(answer)
+        self.close()
+        if answer:
+            raise CallFailed(f"the sandbox failed: {answer.decode(errors='replace')}")
+        return None
+
+    def _environment(self) -> dict[str, object]:
+        walls = self.walls
+        found: dict[str, object] = {
+            "HOME": walls.base / "home",
+            "TMPDIR": "/tmp" if walls.kind == "bubblewrap" else walls.base / "tmp",
+            "LANG": "C.UTF-8",
+            **dict.fromkeys(("PYTHONUTF8", "PYTHONDONTWRITEBYTECODE"), 1),
+            **dict.fromkeys(("GIT_AUTHOR_NAME", "GIT_COMMITTER_NAME"), "agent"),
+            **dict.fromkeys(("GIT_AUTHOR_EMAIL", "GIT_COMMITTER_EMAIL"), "agent@example.com"),
+        }
+        if not walls.network:  # installers then say so at once, and do not try for minutes
+            found |= {"UV_OFFLINE": 1, "PIP_RETRIES": 0, "npm_config_fetch_retries": 0}
+        if walls.packages and not walls.building:
+            found["NODE_PATH"] = walls.packages / "node_modules"
+            found |= dict.fromkeys(("PIP_FIND_LINKS", "UV_FIND_LINKS"), walls.packages / "wheels")
+        found |= self.variables
+        first, *others = map(str, walls.path)
+        given = filter(None, [self.variables.get("PATH")])
+        return found | {"PATH": os.pathsep.join([first, *given, *others])}
+
+
+def _both_ends(output: BinaryIO) -> str:
+    """An error usually comes last."""
+    size, half = os.fstat(output.fileno()).st_size, MAX_OUTPUT // 2
+    if size <= MAX_OUTPUT:
+        return output.read(MAX_OUTPUT).decode(errors="replace")
+    head = output.read(half).decode(errors="ignore")
+    output.seek(size - half)
+    tail = output.read(half).decode(errors="ignore")
+    return f"{head}\n[{size - MAX_OUTPUT:,} bytes of output are cut here.]\n{tail}"
+
+
+@contextmanager
+def clean_base() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="evallib-", ignore_cleanup_errors=True) as folder:
+        base = Path(folder).resolve()
+        for name in (*WRITABLE, "work/.claude", "bin"):
+            (base / name).mkdir()
+        yield base
+
+
+@cache
+def sandbox() -> str | None:
+    """This machine's sandbox, if a command runs in it and cannot read a file outside."""
+    kind = "seatbelt" if sys.platform == "darwin" else "bubblewrap"
+    if os.name != "posix":
+        return None
+    with clean_base() as base, suppress(OSError, CallFailed):
+        (base / "outside").write_bytes(b"seen")
+        with closing(Shell(Walls(kind, base))) as shell:
+            if shell.run("cat ../outside 2>/dev/null; echo ran") == ("ran\n", 0):
+                return kind
+    return None

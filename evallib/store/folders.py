@@ -1,0 +1,266 @@
+"""A trial's folder as the agent left it: kept beside its trace, and rebuilt to grade it.
+
+What the agent made or changed goes to outputs/. Inputs that it left alone are in the snapshot
+already. All else, such as .git, links and bulk, goes to one archive.
+"""
+
+import os
+import shutil
+import stat
+import tarfile
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from evallib.store.files import as_text, copy, is_executable, unwritable
+from evallib.store.records import FolderState
+from evallib.store.secrets import Secrets
+from evallib.suite.contents import BUILT, MAX_DEPTH, file_digest, named_files
+
+ARCHIVE = "folder.tar.gz"
+MAX_OUTPUTS, MAX_ENTRIES, MAX_BYTES = 500, 50_000, 500_000_000
+LISTED = 100  # names in one list of a trace
+NOT_WORK = {*BUILT, ".claude", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
+MADE = {"evallib.made": "1"}  # marks an entry of the archive that the agent made
+Digests = dict[str, tuple[str, bool]]  # by file: its content, and whether it can be run
+
+
+def _walk(root: Path, skip: Collection[str]) -> Iterator[tuple[str, os.stat_result]]:
+    """Every entry, nearest the top first. A link is never followed."""
+    waiting = [""]
+    for prefix in waiting:
+        with suppress(OSError):  # a command in the background may have removed it
+            if not os.access(root / prefix, os.R_OK | os.X_OK):
+                (root / prefix).chmod(0o700)
+            for entry in sorted(os.scandir(root / prefix), key=lambda one: one.name):
+                name = prefix + entry.name
+                if entry.name in skip or name == ".claude":
+                    continue
+                yield name, entry.stat(follow_symlinks=False)
+                if entry.is_dir(follow_symlinks=False) and name.count("/") < MAX_DEPTH:
+                    waiting.append(f"{name}/")
+
+
+def work_files(root: Path) -> Iterator[tuple[str, os.stat_result]]:
+    return ((name, one) for name, one in _walk(root, NOT_WORK) if stat.S_ISREG(one.st_mode))
+
+
+def _digest(file: Path) -> tuple[str, bool]:
+    return file_digest(_readable(file)), is_executable(file)
+
+
+def _readable(file: Path) -> Path:
+    if not os.access(file, os.R_OK):
+        file.chmod(file.stat().st_mode | stat.S_IRUSR)
+    return file
+
+
+def digests(root: Path) -> Digests:
+    return {name: _digest(root / name) for name, _ in work_files(root)}
+
+
+def _top(name: str) -> str:
+    folder, slash, _ = name.removeprefix("outputs/").partition("/")
+    return folder + slash if slash else ""
+
+
+def by_importance(names: Iterable[str]) -> list[str]:
+    """A file among thousands like it comes after one that stands alone."""
+    kinds = {name: (os.path.dirname(name), os.path.splitext(name)[1]) for name in names}
+    alike, beside = Counter(kinds.values()), Counter(map(_top, kinds))
+    beside[""] = 0
+    return sorted(kinds, key=lambda name: max(alike[kinds[name]], beside[_top(name)]) // 20)
+
+
+def _spelt(name: str) -> str:
+    """A name that is not UTF-8, with %E9 for such a byte."""
+    return "".join(f"%{ord(c) - 0xDC00:02X}" if "\udc80" <= c <= "\udcff" else c for c in name)
+
+
+@dataclass
+class Keeper:
+    """Nothing may be running in `root`."""
+
+    root: Path
+    inputs: Mapping[str, Path]
+    before: Digests
+    secrets: Secrets
+
+    def keep(self, home: Path) -> FolderState:
+        shutil.rmtree(home, ignore_errors=True)
+        try:
+            (home / "outputs").mkdir(parents=True)
+            return self._keep(home)
+        except OSError as fault:
+            raise unwritable(home, fault) from None
+
+    def _keep(self, home: Path) -> FolderState:
+        root, self.room, self.left_out = self.root, MAX_BYTES, list[str]()
+        now = dict(work_files(root))
+        old = now.keys() & self.before.keys()
+        same = {name for name in old if _digest(root / name) == self.before[name]}
+        made = by_importance(name for name in now if name not in same)
+        made.sort(key=lambda name: name not in old)
+        inputs = {n for n in same & self.inputs.keys() if _digest(self.inputs[n]) == self.before[n]}
+        outputs = {}
+        for name in made[:MAX_OUTPUTS]:
+            if file := self._fit_to_store(name, now[name].st_size):
+                shown = self._output_name(name)
+                copy(file, home / "outputs" / shown)
+                outputs[shown] = name if name == _spelt(name) else ""
+        elsewhere = {*inputs, *outputs.values(), *self.left_out}
+        is_archived = self._archive(home / ARCHIVE, elsewhere, set(made))
+        return FolderState(
+            outputs=outputs,
+            changed=_listed(old - same),
+            removed=_listed(self.before.keys() - now.keys()),
+            untouched=_listed(same),
+            inputs_replaced=sorted(self.inputs.keys() - inputs),
+            bulk=Counter(_spelt(_top(name)) or "./" for name in made[MAX_OUTPUTS:]),
+            left_out=_listed(self.left_out),
+            archived=is_archived,
+        )
+
+    def _output_name(self, name: str) -> str:
+        if name.startswith("outputs/"):
+            return _spelt(name.removeprefix("outputs/"))
+        is_taken = os.path.lexists(self.root / "outputs" / name.split("/")[0])
+        return _spelt(f"_outside/{name}" if is_taken else name)
+
+    def _fit_to_store(self, name: str, size: int) -> Path | None:
+        """A text gets its secrets masked. Any other file that holds one is left out."""
+        file = _readable(self.root / name)
+        has_secret = size <= self.room and self.secrets.are_in(file)
+        is_too_long = max(len(part.encode()) for part in _spelt(name).split("/")) > 255
+        is_unfit = (
+            size > self.room or is_too_long or self.secrets.masked(_spelt(name)) != _spelt(name)
+        )
+        if is_unfit or (has_secret and as_text(file.read_bytes()) is None):
+            self.left_out.append(name)
+            return None
+        self.room -= size
+        if not has_secret:
+            return file
+        masked = self.root.with_name("masked")
+        masked.write_bytes(self.secrets.masked(file.read_bytes()))
+        masked.chmod(0o755 if is_executable(file) else 0o644)
+        return masked
+
+    def _archive(self, file: Path, elsewhere: set[str], made: set[str]) -> bool:
+        entries = [(name, one) for name, one in _walk(self.root, ()) if name not in elsewhere]
+        parents = {os.path.dirname(name) for name in (*elsewhere, *(name for name, _ in entries))}
+        parents.add("outputs")
+        entries = [(name, one) for name, one in entries if name not in parents]
+        entries.sort(key=lambda entry: ".git" not in entry[0].split("/"))
+        self.left_out += [name for name, _ in entries[MAX_ENTRIES:]]
+        if not entries:
+            return False
+        with tarfile.open(file, "w:gz", compresslevel=1) as archive:
+            for name, state in entries[:MAX_ENTRIES]:
+                entry = tarfile.TarInfo(name)
+                entry.pax_headers = MADE if name in made else {}
+                if stat.S_ISREG(state.st_mode):
+                    if source := self._fit_to_store(name, state.st_size):
+                        add_file(archive, entry, source)
+                elif stat.S_ISLNK(state.st_mode):
+                    entry.type, entry.linkname = tarfile.SYMTYPE, self._target(self.root / name)
+                    archive.addfile(entry)
+                elif stat.S_ISDIR(state.st_mode) and name.count("/") < MAX_DEPTH:
+                    entry.type, entry.name = tarfile.DIRTYPE, self.secrets.masked(name)
+                    archive.addfile(entry)
+                elif stat.S_ISDIR(state.st_mode):
+                    self.left_out.append(name)
+        return True
+
+    def _target(self, link: Path) -> str:
+        target = link.readlink()
+        is_within = target.is_relative_to(self.root)
+        return str(
+            self.secrets.masked(os.path.relpath(target, link.parent) if is_within else str(target))
+        )
+
+
+def _listed(names: Iterable[str]) -> list[str]:
+    return [_spelt(name) for name in by_importance(sorted(names))[:LISTED]]
+
+
+def add_file(archive: tarfile.TarFile, entry: tarfile.TarInfo, source: Path) -> None:
+    entry.size, entry.mode = source.stat().st_size, 0o755 if is_executable(source) else 0o644
+    with source.open("rb") as content:
+        archive.addfile(entry, content)
+
+
+def _is_plain(name: str) -> bool:
+    path = PurePosixPath(name)
+    return bool(path.parts) and not path.is_absolute() and ".." not in path.parts
+
+
+def unpack(
+    archive: tarfile.TarFile, root: Path, wanted: Callable[[str, bool], bool] | None = None
+) -> dict[str, str]:
+    """A workspace may be a stranger's, so the links are given, and not made."""
+    links, room = {}, MAX_BYTES
+    for number, entry in enumerate(archive):
+        if number > MAX_ENTRIES or (room := room - entry.size) < 0:
+            raise tarfile.TarError("over the limits")
+        is_made = MADE.items() <= entry.pax_headers.items()
+        if not _is_plain(entry.name) or (wanted and not wanted(entry.name, is_made)):
+            continue
+        place = root / entry.name
+        (place if entry.isdir() else place.parent).mkdir(parents=True, exist_ok=True)
+        if entry.issym():
+            links[entry.name] = entry.linkname
+        elif entry.isfile() and (content := archive.extractfile(entry)):
+            with place.open("wb") as file:
+                shutil.copyfileobj(content, file)
+            place.chmod(0o755 if entry.mode & stat.S_IXUSR else 0o644)
+    return links
+
+
+@dataclass
+class Kept:
+    """Format 1 and other tools kept no state. Their folder is the inputs, with outputs/."""
+
+    home: Path
+    inputs: Path
+    outputs: Mapping[str, Path]
+    state: FolderState
+
+    def unpack(
+        self, root: Path, wanted: Callable[[str, bool], bool] | None = None
+    ) -> dict[str, str]:
+        """What is not among the outputs. `wanted` gets a name, and whether the agent made it."""
+        replaced = set(self.state.inputs_replaced)
+        for name, file in named_files(self.inputs).items():
+            is_there = name not in replaced and not name.lower().startswith(".claude/")
+            if is_there and (not wanted or wanted(name, False)):
+                copy(file, root / name)
+        if not self.state.archived:
+            return {}
+        with tarfile.open(self.home / ARCHIVE, "r|gz") as archive:
+            return unpack(archive, root, wanted)
+
+    def rebuild(self, root: Path, additions: Mapping[str, Path]) -> list[str]:
+        """With a copy of every output in outputs/. Gives the names that the agent did not leave."""
+        (root / "outputs").mkdir(exist_ok=True)
+        links, copies = self.unpack(root), {}
+        for name, file in self.outputs.items():
+            place = self.state.outputs.get(name, "")
+            if _is_plain(place):
+                copy(file, root / place)
+            if place != f"outputs/{name}":
+                copies[f"outputs/{name}"] = file
+        added = []
+        for name, file in {**copies, **additions}.items():
+            with suppress(OSError):  # the agent made a folder of that name, or the reverse
+                is_new = not (root / name).exists()
+                if _is_plain(name):
+                    copy(file, root / name)
+                added += [name] if is_new else []
+        for name, target in links.items():
+            with suppress(OSError):
+                if (root / name).parent.resolve().is_relative_to(root):
+                    (root / name).symlink_to(target)
+        return added

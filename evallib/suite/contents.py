@@ -1,0 +1,173 @@
+"""What a host would install of a skill's folder: its files, without suites and secrets."""
+
+import hashlib
+import os
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from evallib.errors import InputError
+from evallib.suite.documents import Problem, warning
+from evallib.suite.text import digest
+
+MAX_FILES, MAX_TOTAL_BYTES, MAX_DEPTH = 5_000, 200_000_000, 40
+BUILT = {".git", ".venv", "node_modules", "__pycache__"}
+ASIDE = re.compile(r"\.git|\.venv|node_modules|__pycache__|evals?|iteration-\d+")  # going by names
+SUITE_FOLDER = re.compile(r"evals?", re.IGNORECASE)
+SUITE_FILE = re.compile(
+    r"(.*[-_.])?(evals?|trigger(s|ing)?|queries|cases|rubric)([-_.].*)?\.(jsonl?|ya?ml|[ct]sv|xlsx)"
+    r"|behaviou?r",
+    re.IGNORECASE,
+)
+RESULTS = ("iteration.json", "benchmark.json", "eval-*", "*/grading.json", "*/with_skill")
+SECRET_FILE = re.compile(
+    r"(.*\.)?env(rc)?|\.env\.(?!.*(example|sample|template|dist|defaults?)).*"
+    r"|\.(netrc|npmrc|pypirc|pgpass|git-credentials)|id_(rsa|dsa|ecdsa|ed25519)"
+    r"|\.?(credentials|secrets?|token|client[-_]secrets?.*|service[-_]account.*)\.(json|ya?ml|toml)"
+    r"|.*\.(key|p12|pfx)|.*(key|private).*\.pem",
+    re.IGNORECASE,
+)
+SECRET = "may hold secrets, and a workspace gets shared. Pass a value in with --env."
+
+
+def may_hold_secrets(file: Path) -> bool:
+    return file.name != "env" and bool(SECRET_FILE.fullmatch(file.name))
+
+
+@dataclass
+class Contents:
+    """Links are followed, so each file is there under the name by which an agent would read it."""
+
+    folder: Path
+    files: dict[str, Path] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)  # why, where an author may not expect it
+
+    @property
+    def problems(self) -> list[Problem]:
+        return [
+            warning("left-out", f"Trials do not get {name}: it {why}")
+            for name, why in self.left_out.items()
+        ]
+
+
+def contents(folder: Path, suite: Collection[Path] = ()) -> Contents:
+    """`suite` holds the files that are known to have answers in them."""
+    found, limit = Contents(folder), _Limit(folder)
+    top, boundary = folder.resolve(), _repository(folder.resolve())
+
+    def visit(place: Path, prefix: str, above: tuple[Path, ...]) -> None:
+        for entry in sorted(place.iterdir()):
+            name, real = prefix + entry.name, Path(os.path.realpath(entry))
+            is_link = entry.is_symlink() and name.lower() != "skill.md"
+            if entry.name in BUILT or (real.is_dir() and _is_results(real, top.name)):
+                continue
+            if _is_suite(entry) and real.is_dir():
+                continue
+            if is_link and (why := _why_not_followed(real, boundary, above, suite)):
+                found.left_out[name] = why
+            elif real.is_dir():
+                limit.count(0, depth=len(above))
+                visit(real, f"{name}/", (*above, real))
+            elif may_hold_secrets(entry) or may_hold_secrets(real):
+                found.left_out[name] = SECRET
+            elif real.is_file():
+                limit.count(real.stat().st_size)
+                found.files["SKILL.md" if name.lower() == "skill.md" else name] = real
+
+    visit(top, "", (top,))
+    return found
+
+
+def _repository(skill: Path) -> Path:
+    """How far a link may lead: within its git repository, or else the folder above the skill."""
+    root = next((one for one in (skill, *skill.parents) if (one / ".git").exists()), skill.parent)
+    for boundary in (root, skill.parent):
+        if not Path.home().resolve().is_relative_to(boundary):
+            return boundary
+    return skill
+
+
+def _why_not_followed(
+    target: Path, boundary: Path, above: tuple[Path, ...], suite: Collection[Path]
+) -> str | None:
+    cure = "Copy what the skill needs into its folder."
+    if not os.path.exists(target):
+        return "is a link to nothing. Mend or remove it."
+    if not target.is_relative_to(boundary):
+        return f"is a link that leaves the repository. {cure}"
+    if any(folder.is_relative_to(target) for folder in above):
+        return f"is a link to a folder that holds it. {cure}"
+    route = [one for one in (target, *target.parents) if one not in (above[0], *above[0].parents)]
+    if target in suite or any(_is_suite(one) or _is_results(one, above[0].name) for one in route):
+        return f"is a link into a suite or its results, which hold the answers. {cure}"
+    if any(one.name == ".git" for one in route):
+        return f"is a link into .git. {cure}"
+    return None
+
+
+def _is_suite(folder: Path) -> bool:
+    if not (SUITE_FOLDER.fullmatch(folder.name) and folder.is_dir()):
+        return False
+    home = folder.parent.parent if folder.parent.name in ("test", "tests") else folder.parent
+    is_owned = any(home.glob("[Ss][Kk][Ii][Ll][Ll].md")) or (home / ".git").exists()
+    if is_owned and folder.name == "evals":
+        return True
+    has_cases = any(folder.glob("*/case.yaml")) or any(folder.glob("*/prompt.md"))
+    return has_cases or any(SUITE_FILE.fullmatch(entry.name) for entry in folder.iterdir())
+
+
+def _is_results(folder: Path, skill: str) -> bool:
+    """An iteration of ours or of another tool, or a workspace of them."""
+    if folder.name == f"{skill}-workspace":
+        return True
+    if re.fullmatch(r"(iteration|tuning|catalogue)-\w.*", folder.name):
+        return any(any(folder.glob(mark)) for mark in RESULTS)
+    is_workspace = folder.name.endswith("workspace") or (folder / "workspace.json").exists()
+    return is_workspace and any(_is_results(one, skill) for one in folder.glob("*-*/"))
+
+
+@dataclass
+class _Limit:
+    folder: Path
+    entries: int = 0
+    size: int = 0
+
+    def count(self, size: int, depth: int = 0) -> None:
+        self.entries += 1
+        self.size += size
+        if self.entries > MAX_FILES or self.size > MAX_TOTAL_BYTES or depth > MAX_DEPTH:
+            limit = f"{MAX_FILES:,} files, {MAX_TOTAL_BYTES // 10**6} MB or {MAX_DEPTH} levels"
+            raise InputError(f"{self.folder} holds over {limit}. Move what is not needed.")
+
+
+def files_under(folder: Path, skip: Collection[str] = (), limited: bool = True) -> Iterator[Path]:
+    """Every file, without following links to folders."""
+    limit = _Limit(folder)
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if name not in skip)
+        for file in (Path(parent, name) for name in sorted(names)):
+            if file.is_file():
+                if limited:
+                    limit.count(file.stat().st_size)
+                yield file
+
+
+def named_files(folder: Path, skip: Collection[str] = (), limited: bool = True) -> dict[str, Path]:
+    """By their path within the folder, and only those that really lie in it."""
+    top = folder.resolve()
+    return {
+        file.relative_to(folder).as_posix(): file
+        for file in files_under(folder, skip, limited)
+        if file.resolve().is_relative_to(top)
+    }
+
+
+def file_digest(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+def folder_digest(folder: Path) -> str:
+    files = files_under(folder)
+    return digest([(file.relative_to(folder).as_posix(), file_digest(file)) for file in files])

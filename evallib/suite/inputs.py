@@ -1,0 +1,46 @@
+"""The author's files that go into a trial's folder: a case's inputs, and what scripts need."""
+
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from evallib.suite.assertions import Assertion
+from evallib.suite.cases import Case
+from evallib.suite.contents import BUILT, may_hold_secrets, named_files
+from evallib.suite.find import Suite, input_path
+
+
+def _without_secrets(folder: Path, skip: Collection[str]) -> dict[str, Path]:
+    return {n: file for n, file in named_files(folder, skip).items() if not may_hold_secrets(file)}
+
+
+def inputs_of(case: Case, roots: list[Path], withheld: Collection[Path] = ()) -> dict[str, Path]:
+    """By their place in the folder. A file like .env is taken only where it is named outright."""
+    found: dict[str, Path] = {}
+    for name in case.files:
+        if not (source := input_path(name, roots)):
+            continue
+        place = Path(*(part for part in Path(name).parts if part != ".."))
+        files = _without_secrets(source, [".git"]) if source.is_dir() else {"": source}
+        found |= {(place / inside).as_posix(): file for inside, file in files.items()}
+    return {name: file for name, file in found.items() if file.resolve() not in withheld}
+
+
+def script_checks(suite: Suite, cases: Iterable[Case]) -> list[Assertion]:
+    checks = [*suite.rubric.quality_checks, *suite.rubric.compliance_checks]
+    checks += [check for case in cases for check in case.assertions]
+    return [check for check in checks if check.type == "script"]
+
+
+def beside_scripts(suite: Suite, roots: list[Path]) -> dict[str, Path]:
+    """The suite's folder and that of each script, at the places where a command looks for them."""
+    if not (checks := script_checks(suite, suite.cases)):
+        return {}
+    folders = {"evals": home} if (home := input_path("evals", roots[:1])) else {}
+    for name in {name for check in checks for name in check.scripts}:
+        if (script := input_path(name, roots)) and ".." not in Path(name).parts:
+            folders[str(Path(name).parent)] = script.parent
+    return {
+        Path(place, name).as_posix(): file
+        for place, folder in sorted(folders.items())
+        for name, file in _without_secrets(folder, BUILT).items()
+    }

@@ -1,0 +1,187 @@
+"""What a skill's files show that it needs: packages, commands, variables, tools, the network."""
+
+import ast
+import json
+import re
+import sys
+import tomllib
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from evallib.errors import InputError
+from evallib.suite.conditions import SECRET_NAME
+
+MAX_SCANNED = 1_000_000  # characters of one file
+Kind = Literal[
+    "package", "npm package", "command", "variable", "tool", "network", "shell", "answer"
+]
+INLINE = re.compile(r"(?m)^# /// script\r?\n((?:#(?: .*)?\r?\n)+?)# ///")
+SHELL_BLOCK = re.compile(r"(?ms)^[ \t]*```(?:bash|sh|shell|zsh|console)[ \t]*\n(.*?)^[ \t]*```")
+COMMAND_LINE = re.compile(r"(?m)(?:^[ \t]*(?:\$ )?|&& |\| )([a-z][a-z0-9_+-]+)(?= +[^=\s(]|$)")
+NOT_COMMANDS = re.compile(r"""(?ms)<<-? ?['"]?(\w+).*?^\s*\1$|"[^"]*"|'[^']*'|\\\n|#[^\n]*""")
+BUILT_IN = """alias break case cd continue declare do done elif else esac eval exec exit export fi
+for function if local popd pushd read return set shift source then trap type unset until wait while
+command sudo apt apt-get brew winget choco dnf yum pacman conda open xdg-open time"""
+CALLED = re.compile(
+    r"""(?:subprocess\.\w+\(\s*\[\s*|\b(?:spawn|execFile)(?:Sync)?\()["']([\w.+-]+)["']"""
+)
+ALLOWED_COMMAND = re.compile(r"Bash\(([a-z][\w+-]*)[ :)]")
+JS_IMPORT = re.compile(
+    r"""(?:\brequire\(|\bfrom\s+|\bimport\s+)["']((?:@[\w.-]+/)?\w[\w.-]*)["'/]"""
+)
+NODE_MODULES = """assert buffer child_process crypto dns events fs http http2 https module net os
+path perf_hooks process querystring readline stream string_decoder timers tls tty url util vm
+worker_threads zlib"""
+READ_VARIABLE = re.compile(
+    r"""(?:environ(?:\.get\(|\[)|getenv\()["']([A-Z]\w+)|process\.env\.([A-Z]\w+)|\$\{?([A-Z]\w+)"""
+)
+HOST_TOOL = re.compile(r"\b(?:mcp__[\w-]+__[\w-]+|WebFetch|WebSearch)\b")
+FETCHES = re.compile(
+    r"\b(?:requests|httpx)\.(?:get|post|put|Session|Client|AsyncClient)\b|\burlopen\(|\bfetch\("
+    r"|\b(?:curl|wget) "
+)
+REMOTE = re.compile(r"https?://(?!localhost|127\.|0\.0\.0\.0|(?:www\.)?(?:example\.|w3\.)|schemas)")
+
+WORDS = {  # what is lacking, and the cure
+    "package": (
+        "the Python package {}",
+        "Declare it in the skill's requirements.txt, and add --install.",
+    ),
+    "npm package": (
+        "the npm package {}",
+        "Declare it in the skill's package.json, and add --install.",
+    ),
+    "command": (
+        "the command {}",
+        "Install it on your PATH, or fake it with the case's `stand_ins`.",
+    ),
+    "variable": ("the variable {}", "Pass it in with --env {}, or set it in the case's `env`."),
+    "tool": ("the tool {}", "Mock it in the case's `tools`."),
+    "network": ("the network", 'Set "network": true in the case.'),
+    "shell": ("a shell", "Install bubblewrap, or pass --unsafe-shell."),
+    "answer": (
+        "an answer to the agent's question",
+        "Add `user` to the case, saying what the person wants and knows.",
+    ),
+}
+
+
+class Need(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    kind: Kind
+    name: str = ""
+
+    @property
+    def label(self) -> str:
+        """As in "the trial lacked …"."""
+        return WORDS[self.kind][0].format(self.name)
+
+    @property
+    def cure(self) -> str:
+        return WORDS[self.kind][1].format(self.name)
+
+
+@dataclass
+class Declared:
+    """The packages that a skill asks for, by the name of the file that does."""
+
+    requirements: dict[str, str] = field(default_factory=dict)  # the text, for pip to read
+    listed: dict[str, list[str]] = field(default_factory=dict)  # in pyproject.toml or a script
+    npm: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.python or any(self.npm.values()))
+
+    @property
+    def python(self) -> list[str]:
+        """Each requirement or option, without comments."""
+        texts = (re.sub(r"(?m)\\\n|(^|\s)#.*", "", text) for text in self.requirements.values())
+        lines = [line.strip() for text in texts for line in text.splitlines()]
+        return [*filter(None, lines), *(one for some in self.listed.values() for one in some)]
+
+
+def _text(file: Path) -> str:
+    with file.open(encoding="utf-8-sig", errors="replace") as content:
+        return content.read(MAX_SCANNED)
+
+
+def declared(files: Mapping[str, Path]) -> Declared:
+    """Templates and examples are for the user's project, so what they declare is left out."""
+    found = Declared()
+    for name, file in sorted(files.items(), key=lambda item: item[0].count("/")):
+        path = PurePosixPath(name)
+        if path.parts[0] in ("assets", "templates", "examples", "references"):
+            continue
+        try:
+            if path.name == "requirements.txt":
+                found.requirements[name] = _text(file)
+            elif path.name == "pyproject.toml":
+                project = tomllib.loads(_text(file)).get("project", {})
+                found.listed[name] = [one.strip() for one in project.get("dependencies", [])]
+            elif path.name == "package.json":
+                project = json.loads(_text(file))
+                found.npm[name] = project.get("devDependencies", {}) | project.get(
+                    "dependencies", {}
+                )
+            elif path.suffix in (".py", "") and (block := INLINE.search(_text(file))):
+                metadata = tomllib.loads(re.sub(r"(?m)^# ?", "", block[1]))
+                found.listed[name] = [one.strip() for one in metadata.get("dependencies", [])]
+        except (ValueError, TypeError, AttributeError, RecursionError) as fault:
+            raise InputError(f"The packages in {name} cannot be read ({fault}). Mend it.") from None
+    return found
+
+
+def needs(files: Mapping[str, Path]) -> list[Need]:
+    """What its instructions and scripts use. A Python package is named as it is imported."""
+    own = {part for name in files for part in PurePosixPath(name).with_suffix("").parts}
+    found: list[Need] = []
+    for name, file in files.items():
+        path = PurePosixPath(name)
+        is_script = path.suffix in (".py", ".js", ".mjs", ".cjs", ".sh")
+        is_aside = re.search(r"(^|/)(assets|templates|examples|references|tests?)[/_]", name)
+        if name == "SKILL.md" or (is_script and not is_aside):
+            found += _in_file(path.suffix, _text(file))
+    return [need for need in dict.fromkeys(found) if need.name not in own]
+
+
+def _in_file(suffix: str, text: str) -> Iterator[Need]:
+    commands = CALLED.findall(text)
+    if suffix == ".md":
+        yield from (Need(kind="tool", name=name) for name in HOST_TOOL.findall(text))
+        commands = ALLOWED_COMMAND.findall(text)
+        text = "\n".join(SHELL_BLOCK.findall(text))
+        commands += COMMAND_LINE.findall(NOT_COMMANDS.sub(" ", text))
+    elif suffix == ".py":
+        yield from (Need(kind="package", name=name) for name in _imports(text))
+    elif suffix != ".sh":
+        packages = (name for name in JS_IMPORT.findall(text) if name not in NODE_MODULES.split())
+        yield from (Need(kind="npm package", name=name) for name in packages)
+        commands.append("node")
+    yield from (Need(kind="command", name=one) for one in commands if one not in BUILT_IN.split())
+    for name in map("".join, READ_VARIABLE.findall(text)):
+        if SECRET_NAME.search(name) and not re.search(rf"(?m)^\s*(?:\w+ )?{name}=", text):
+            yield Need(kind="variable", name=name)
+    if FETCHES.search(text) and REMOTE.search(text):
+        yield Need(kind="network")
+
+
+def _imports(code: str) -> list[str]:
+    names = []
+    with (
+        suppress(SyntaxError, ValueError, RecursionError),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        for node in ast.walk(ast.parse(code)):
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                names.append(node.module)
+    tops = (name.partition(".")[0] for name in names)
+    return [name for name in tops if name not in sys.stdlib_module_names]
