@@ -18,6 +18,7 @@ SIGNS: list[tuple[Kind, str]] = [
     ("command", r"env: ['‘]?([\w.+-]+)['’]?: No such file"),
     ("command", r"raise child_exception_type.*\nFileNotFoundError: .*: '([\w.+-]+)'"),
     ("command", r"spawn(?:Sync)? ([\w.+-]+) ENOENT"),
+    ("browser", r"Executable doesn't exist at \S*ms-playwright"),
     ("variable", rf"KeyError: '{SECRET}'"),
     ("variable", rf"{SECRET}.{{0,40}}(?:not set|unset|not found|missing|required|unbound)"),
     ("variable", rf"(?:[Mm]issing|\b[Ss]et|\bNo) .{{0,30}}?{SECRET}"),
@@ -66,8 +67,8 @@ def _met(event: Event, spec: TrialSpec, trace: Trace, root: Path) -> Iterator[Ne
 
 def _was_there(need: Need, event: Event, spec: TrialSpec, root: Path) -> bool:
     """A file of the folder that a command did not find is the agent's own slip."""
-    if need.kind == "network":
-        return spec.conditions.network
+    if not need.name:
+        return need.kind == "network" and spec.conditions.network
     if need.kind == "variable":
         return not event.failed or need.name in (*spec.conditions.env, *spec.supplies.variables)
     names = (need.name, f"{need.name}.py") if need.kind == "package" else (need.name,)

@@ -19,7 +19,7 @@ from evallib.suite.conditions import SECRET_NAME
 
 MAX_SCANNED = 1_000_000  # characters of one file
 Kind = Literal[
-    "package", "npm package", "command", "variable", "tool", "network", "shell", "answer"
+    "package", "npm package", "command", "variable", "tool", "browser", "network", "shell", "answer"
 ]
 INLINE = re.compile(r"(?m)^# /// script\r?\n((?:#(?: .*)?\r?\n)+?)# ///")
 SHELL_BLOCK = re.compile(r"(?ms)^[ \t]*```(?:bash|sh|shell|zsh|console)[ \t]*\n(.*?)^[ \t]*```")
@@ -63,6 +63,10 @@ WORDS = {  # what is lacking, and the cure
     ),
     "variable": ("the variable {}", "Pass it in with --env {}, or set it in the case's `env`."),
     "tool": ("the tool {}", "Mock it in the case's `tools`."),
+    "browser": (
+        "Playwright's own browser",
+        "--mount its folder, and name that in the case's `env` as PLAYWRIGHT_BROWSERS_PATH.",
+    ),
     "network": ("the network", 'Set "network": true in the case.'),
     "shell": ("a shell", "Install bubblewrap, or pass --unsafe-shell."),
     "answer": (
