@@ -11,7 +11,7 @@ from pathlib import Path
 _PACKAGE = Path(__file__).parent
 _HOME = _PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent  # installed, or a clone
 NOTEBOOKS, DATASETS = _HOME / "notebooks", _HOME / "datasets"
-DEMO_SKILL = DATASETS / "support-ticket"
+DEMO_SKILL = DATASETS / "expense-claim"
 RELEASED_CODE = _PACKAGE / "released_code.txt"  # a line for each notebook of each release
 
 

@@ -1,0 +1,5 @@
+skill: expense-claim
+dimensions:
+  instruction_compliance:
+    golden_path:
+      - {text: Write the claim, tool: Write, pattern: 'outputs/claim\.txt'}
