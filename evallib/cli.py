@@ -49,6 +49,7 @@ COMMANDS = {
     "init": Command(
         "suite", "SKILL:skill", "scaffold a suite, drafted by a model with --draft or --backend"
     ),
+    "grow": Command("suite", "SKILL:skill", "have a model draft more queries and cases"),
     "capture": Command(
         "suite",
         "SKILL:skill SOURCE:source",

@@ -27,7 +27,7 @@ ORDERS = "EVALLIB_ORDERS"  # names the file that holds them
 PROBING = "run tune catalogue"
 GRADING = "run grade"
 TRYING = f"{GRADING} propose gate"
-CALLING = f"{PROBING} grade init propose gate"
+CALLING = f"{PROBING} grade init grow propose gate"
 
 
 def _absolute(path: Path) -> Path:
@@ -86,6 +86,7 @@ class Design(BaseModel):
         "run", "also judge each behaviour check without the passage it quotes", False
     )
     rounds: int = _option("tune", "rounds of rewriting", 3, ge=1, le=50)
+    grow: bool = _option("tune", "first draft enough queries to confirm a gain", False)
     candidate: Several[str] = _option(
         "tune",
         "compare this description instead of rewriting",
@@ -98,13 +99,15 @@ class Design(BaseModel):
 class Sources(BaseModel):
     """The options that say what a new iteration is made from."""
 
-    triggers: Place = _option(f"{PROBING} monitor", "the trigger set, if not the one found")
-    evals: Place = _option("run grade burn", "the cases, if not those found")
+    triggers: Place = _option(f"{PROBING} grow monitor", "the trigger set, if not the one found")
+    evals: Place = _option("run grade grow burn", "the cases, if not those found")
     rubric: Place = _option(GRADING, "the rubric, if not the one found")
     behaviour: Place = _option(
         "run capture burn", "a folder of behaviour cases, if not the one found"
     )
-    rivals: Place = _option("run tune init", "list every skill of this folder (the nearest ones)")
+    rivals: Place = _option(
+        "run tune init grow", "list every skill of this folder (the nearest ones)"
+    )
     old_skill: Place = _option("run", "compare with this version instead of with no skill")
     arm: Several[Arm] = _option("run", "add an arm: skill_listed or without_skill", [])
     hold_out: int | None = _option(
@@ -123,10 +126,13 @@ class Settings(Sources, Design):
     iteration: Place = _option("", "the folder to work in")
     source: Place = _option("", "a transcript or a trial's folder")
     case: str | None = _option("", "a case's id or name")
-    transcripts: Place = _option("", "a folder of Claude Code transcripts")
+    transcripts: Place = _option(
+        "grow", "a folder of Claude Code transcripts, whose requests the drafts should resemble"
+    )
     measure: bool = _option("", "False only reads what is saved", True)
     workspace: Place = _option(
-        f"{PROBING} grade init burn monitor history", "where iterations go (reports/<skill name>)"
+        f"{PROBING} grade init grow burn monitor history",
+        "where iterations go (reports/<skill name>)",
     )
     notebooks: Place = _option(
         f"{PROBING} analyze grade lab review", "a folder of edited notebooks to use"
@@ -163,6 +169,9 @@ class Settings(Sources, Design):
         TRYING, "show trials this folder too, read-only", []
     )
 
+    until_sure: bool = _option(
+        "run", "add trials until there is an answer, up to 8 a case and arm", False
+    )
     only: Part | None = _option("run", "measure one part: triggers, tasks or behaviour")
     resume: bool = _option(PROBING, "carry on with the latest one, redoing only what failed", False)
     changed: bool = _option("run", "measure only what changed, and carry over the rest", False)
@@ -183,6 +192,10 @@ class Settings(Sources, Design):
     scores: Place = _option("review", "read a filled-in sheet back")
 
     draft: bool = _option("init", "have the model draft what the suite lacks", False)
+    queries: int | None = _option(
+        "grow", "draft until the suite holds this many queries (40)", ge=0, le=500
+    )
+    cases: int | None = _option("grow", "and this many cases (10)", ge=0, le=100)
     propose: bool = _option("", "have the model propose edits", False)
     edit: Several[int] = _option("propose", "the edit to try or apply (all open ones)", [])
     reject: Several[int] = _option("propose", "reject this edit", [])
@@ -190,7 +203,9 @@ class Settings(Sources, Design):
         "propose", "run each edit on a copy; --apply then skips one that is worse", False
     )
     apply: bool = _option(
-        "tune propose", "write the adopted description, or the edits, into the skill", False
+        "tune propose grow",
+        "write the adopted description, the edits or the drafts into the skill",
+        False,
     )
     accept_promising: bool = _option("tune", "with --apply, write a promising one too", False)
 

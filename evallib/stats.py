@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from evallib.forecast import ONE_LOOK, SAME_WITHIN
+
 __all__ = ["Estimate", "agreement", "f1", "grade", "paired", "share", "sign_flip", "weighted"]
-__all__ += ["answer", "on_these_cases"]
+__all__ += ["answer", "narrowed", "on_these_cases"]
 
 Z = 1.959964  # 95%
-ONE_LOOK, FOUR_LOOKS = 0.975, 0.9875  # quantiles; each look at a result is a chance to be fooled
-SAME_WITHIN = 0.1
 GRID = 60  # a sign-flip test takes differences in sixtieths, which is exact for 1 to 6 probes
 
 
@@ -140,19 +140,34 @@ def on_these_cases(
     if not (count := len(pairs)):
         return Estimate()
     differences = [fmean(first) - fmean(second) for first, second in pairs]
-    fewest = min(len(cell) for pair in pairs for cell in pair)
-    # The 0.5 keeps results that happen to be all alike from giving a width of zero.
-    if deterministic or fewest < 2:
+    if deterministic or min(len(cell) for pair in pairs for cell in pair) < 2:
         spread, df = _squares(differences) + 0.5, count
     else:
-        spread = sum(
-            (_squares(cell) + 0.5 / (2 * count)) / (len(cell) * (len(cell) - 1))
-            for pair in pairs
-            for cell in pair
-        )
-        df = 2 * count * (fewest - 1)
+        spread, df = _repeat_noise([cell for pair in pairs for cell in pair])
     value = round(fmean(differences), 12)
     return _t_interval(value, value, spread / count**2, df, quantile, count)
+
+
+def _repeat_noise(cells: Sequence[Sequence[float]]) -> tuple[float, int]:
+    """The variances of the cells' means, summed, and their degrees of freedom.
+
+    The 0.5 keeps repeats that happen to be all alike from giving a width of zero.
+    """
+    variances = ((_squares(one) + 0.5 / len(cells)) / (len(one) * (len(one) - 1)) for one in cells)
+    return sum(variances), len(cells) * (min(map(len, cells)) - 1)
+
+
+def narrowed(rate: Estimate, repeats: Iterable[Any]) -> Estimate:
+    """A rate with its range on these very cases, given the list of each one's repeats.
+
+    Until every case has two, it keeps its range for new cases.
+    """
+    cells = [cell for one in repeats if np.ndim(one) and (cell := _measured(one))]
+    if rate.value is None or min(map(len, cells), default=0) < 2:
+        return rate
+    spread, df = _repeat_noise(cells)
+    here = _t_interval(rate.value, rate.value, spread / len(cells) ** 2, df, ONE_LOOK, rate.n)
+    return Estimate(rate.value, max(0, here.low or 0), here.high, rate.n)
 
 
 def answer(here: Estimate, new: Estimate) -> tuple[str, str | None]:

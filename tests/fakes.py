@@ -74,6 +74,8 @@ class Request(dict):
             return next(iter(shape["schema"]["properties"]))
         if self.prompt.startswith("You play a person"):
             return "user"
+        if self.prompt.endswith("Answer Yes or No."):
+            return "yes or no"
         if not self.get("tools"):
             return re.findall(r'JSON alone: {"(\w+)', self.prompt)[-1]
         return "trial" if "outputs/" in self.system else "probe"

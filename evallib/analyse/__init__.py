@@ -3,7 +3,13 @@
 from evallib.analyse.catalogue import collisions, crowding, fixes
 from evallib.analyse.figures import Finding
 from evallib.analyse.queries import misfires, sentence_effects, set_beside, suite_lacks
-from evallib.analyse.trials import could_turn, loss_by_not_loading, patterns, repeats
+from evallib.analyse.trials import (
+    could_turn,
+    loss_by_not_loading,
+    patterns,
+    repeats,
+    what_would_settle,
+)
 from evallib.imports import forward_released
 
 __all__ = [
@@ -19,5 +25,6 @@ __all__ = [
     "sentence_effects",
     "set_beside",
     "suite_lacks",
+    "what_would_settle",
 ]
 __getattr__ = forward_released(__name__, "behaviour", "conduct", "makeup", "people")

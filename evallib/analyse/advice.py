@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from evallib.analyse.figures import TOO_FEW_BELOW, Documents, Figures, Finding, Grading, Triggering
+from evallib.analyse.figures import Documents, Figures, Finding, Grading, Triggering
 from evallib.analyse.queries import NOT_LISTED, crowded_out
 from evallib.store.records import NO_SHELL
 from evallib.suite.listing import SMALL_BUDGET, shown
@@ -28,6 +28,8 @@ def recommend(figures: Figures) -> list[Advice]:
     of_description = list(_description(triggers)) if len(triggers.queries) else []
     of_body = list(_documents(figures.behaviour)) if len(figures.behaviour.behaviour_cases) else []
     of_suite: list[Advice] = []
+    if settling := figures.price_of_knowing:
+        of_body.append(_advice("arms", "unsure", settling=settling))
     if len(tasks.trials):
         of_body += _body(tasks)
         of_suite += _cases(tasks)
@@ -138,8 +140,8 @@ def _cases(tasks: Grading) -> Iterator[Advice]:
     has_no_check = trials["graded"] + trials["ungraded"] == 0
     if unchecked := int((has_no_check & trials["error"].isna()).sum()):
         yield _advice("trials", "unchecked", count=unchecked)
-    if (tasks.delta.value or 0) > 0 and not tasks.gain_is_clear:
-        yield _advice("arms", "too-few" if tasks.too_few else "unclear", least=TOO_FEW_BELOW)
+    if tasks.answer == "better" and tasks.scope == "these_cases":
+        yield _advice("arms", "new-cases")
     if (idle := int((patterns["pattern"] == "passes in both").sum())) > len(patterns) / 2:
         yield _advice("assertions", "idle", count=idle, of=len(patterns))
     doubted = patterns[patterns["judge's doubt"] != ""]

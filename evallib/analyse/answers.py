@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from evallib import stats
-from evallib.analyse.figures import Figures, Finding, Score
+from evallib.analyse.figures import Figures, Finding, Score, answer_finding
 from evallib.store.iteration import HEALTH_CHECK
 
 FOLLOWED_WELL, FOLLOWED_FAIRLY = 0.8, 0.6
@@ -19,7 +19,7 @@ class Answer(NamedTuple):
 
 
 def answers(figures: Figures, score: Score) -> list[Answer]:
-    """The grade comes first."""
+    """The grade comes first here, and the gain on the page."""
     return [
         _grade(figures, score),
         _triggering(figures),
@@ -104,8 +104,9 @@ def _gain(figures: Figures) -> Answer:
         return Answer(question, Finding("gain.no-answer"), [*tasks.findings, *lacks], "fair")
     if (gain := tasks.delta.value) is None:
         return Answer(question, NOT_MEASURED, tasks.findings)
-    headline = Finding(f"answer.{tasks.answer}", gain=gain, scope=Finding(f"scope.{tasks.scope}"))
-    return Answer(question, headline, [*tasks.findings, *lacks], TONES[tasks.answer])
+    headline = answer_finding(tasks.answer, tasks.scope, gain)
+    detail = [*tasks.findings, *lacks, *filter(None, [figures.price_of_knowing])]
+    return Answer(question, headline, detail, TONES[tasks.answer])
 
 
 def _certainty(figures: Figures, score: Score) -> Answer:
@@ -116,6 +117,8 @@ def _certainty(figures: Figures, score: Score) -> Answer:
     detail = [Finding("sure.basis", queries=len(measured), cases=cases)]
     if len(measured) and (drafted := int((measured["labelled_by"] == "model").sum())):
         detail.append(Finding("sure.drafted", count=drafted))
+    if len(trials) and (drafted := trials.loc[trials["labelled_by"] == "model", "case"].nunique()):
+        detail.append(Finding("sure.drafted-cases", count=drafted))
     for (what, source), count in facts.carried.items():
         detail.append(Finding("carried", count=count, what=what, source=source))
     if facts.gaps:
@@ -124,12 +127,14 @@ def _certainty(figures: Figures, score: Score) -> Answer:
         detail.append(Finding("sure.ungraded", count=ungraded))
     if score.overall.value is None:
         return Answer(question, NOT_MEASURED, detail)
-    worst, best = (
-        stats.grade(end, score.grades) for end in (score.overall.low, score.overall.high)
-    )
+    here = score.overall_here or score.overall
+    worst, best = (stats.grade(end, score.grades) for end in (here.low, here.high))
+    code = "sure.score" if here == score.overall else "sure.score-here"
     headline = Finding("sure.firm" if worst == best else "sure.range", worst=worst, best=best)
     tone = "good" if worst == best and not facts.gaps else "fair"
-    return Answer(question, headline, [Finding("sure.score", score=score.overall), *detail], tone)
+    return Answer(
+        question, headline, [Finding(code, score=score.overall, here=here), *detail], tone
+    )
 
 
 def _model(figures: Figures) -> Answer:

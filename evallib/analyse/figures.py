@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from evallib.forecast import Forecast
 from evallib.stats import Agreement, Estimate
 from evallib.store.iteration import Manifest
 from evallib.store.records import NO_SHELL, UNSAFE
@@ -29,6 +30,10 @@ class Finding:
         self.values = values
 
 
+def answer_finding(answer: str, scope: str | None, gain: float) -> Finding:
+    return Finding(f"answer.{answer}", gain=gain, scope=Finding(f"scope.{scope}"))
+
+
 def _rows() -> Any:
     return field(default_factory=pd.DataFrame)
 
@@ -48,6 +53,7 @@ class Triggering:
     f1_with_borderline: Estimate = Estimate()
     missed_targets: list[Finding] = field(default_factory=list)
     misfires: pd.DataFrame = _rows()
+    queries_by_origin: pd.DataFrame = _rows()  # the author's apart from a model's drafts
 
 
 @dataclass
@@ -80,6 +86,8 @@ class Grading:
     answer: str = "unsure"  # or better, worse, same
     scope: str | None = None  # new_cases or these_cases
     withheld: bool = False  # the answer could turn on trials that lacked something
+    forecast: Forecast | None = None  # of an answer, where there is none yet
+    cases_by_origin: pd.DataFrame = _rows()  # the author's apart from a model's drafts
     cases_better: int = 0
     cases_worse: int = 0
     extra_seconds: float | None = None
@@ -87,6 +95,8 @@ class Grading:
     worth_its_cost: bool | None = None
     quality: Estimate = Estimate()
     compliance: Estimate = Estimate()
+    quality_here: Estimate = Estimate()  # with their ranges on these cases
+    compliance_here: Estimate = Estimate()
     execution: Estimate = Estimate()
     steps: pd.DataFrame = _rows()
     patterns: pd.DataFrame = _rows()
@@ -98,30 +108,26 @@ class Grading:
         return self.delta.n < TOO_FEW_BELOW
 
     @property
-    def gain_is_clear(self) -> bool:
-        return not self.too_few and self.delta.excludes_zero
-
-    @property
     def findings(self) -> list[Finding]:
         """The two pass rates, how sure their difference is, and what it costs."""
-        if (gain := self.delta.value) is None:
+        if self.delta.value is None:
             return [Finding("gain.withheld" if self.withheld else "gain.nothing")]
         ours, theirs = (rate.value for rate in self.arms["pass_rate"].iloc[:2])
         cases = {"better": self.cases_better, "worse": self.cases_worse, "delta": self.delta}
         found = [
             Finding("gain.rates", ours=ours, theirs=theirs, baseline=self.arms["arm"].iloc[1]),
-            Finding("gain.too-few" if self.too_few else "gain.interval", **cases),
+            Finding("gain.cases", **cases),
+            Finding("gain.ranges", here=self.delta_here, new=self.delta),
         ]
         if pd.notna(self.extra_tokens):
             found.append(Finding("gain.tokens", tokens=self.extra_tokens))
         if pd.notna(self.extra_seconds):
             found.append(Finding("gain.seconds", seconds=self.extra_seconds))
-        if gain <= 0:
-            return [*found, Finding("gain.no-gain")]
+        if self.answer != "better":
+            return found
         if self.worth_its_cost is None:
             return [*found, Finding("gain.no-cost")]
-        worth = Finding("gain.worth" if self.worth_its_cost else "gain.not-worth")
-        return [*found, Finding("gain.sure" if self.gain_is_clear else "gain.unsure", worth=worth)]
+        return [*found, Finding("gain.worth" if self.worth_its_cost else "gain.not-worth")]
 
 
 @dataclass
@@ -195,6 +201,7 @@ class Score:
     ship: bool
     healthy: bool | None  # None if this is no health check, or if it could not finish
     against: Against | None
+    overall_here: Estimate | None = None  # with its range on these cases
 
 
 @dataclass
@@ -248,6 +255,7 @@ class Facts:
     shell: str | None  # the kind that its trials had; None where that is unknown
     has_scripts: bool
     lacks: list[Lack]  # the worst first
+    trial_cost: float | None  # in US dollars
 
     @property
     def caveats(self) -> list[Finding]:
@@ -273,3 +281,16 @@ class Figures:
     people: Reviewing
     behaviour: Documents
     facts: Facts
+
+    @property
+    def price_of_knowing(self) -> Finding | None:
+        """What would give an answer, where there is none yet."""
+        tasks, manifest, cost = self.tasks, self.facts.manifest, self.facts.trial_cost
+        if tasks.answer != "unsure" or not tasks.delta.n:
+            return None
+        if not (forecast := tasks.forecast):
+            return Finding("settle.deterministic" if manifest.deterministic else "settle.cases")
+        price = Finding("settle.cost", cost=cost * forecast.more_trials) if cost else ""
+        how = Finding("settle.resume" if manifest.listed_as else "settle.run")
+        code = "settle.probably" if forecast.is_probable else "settle.maybe"
+        return Finding(code, forecast=forecast, price=price, how=how)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from evallib import stats
 from evallib.analyse.changes import changes
-from evallib.analyse.figures import Finding
+from evallib.analyse.figures import Finding, answer_finding
 from evallib.analyse.gate import SCORES, Gate
 from evallib.stats import Estimate
 from evallib.store.summary import Summary
@@ -26,6 +26,14 @@ ALIKE = 0.25  # the cosine from which a request counts as like a query
 
 def _may_ship(one: Summary) -> bool:
     return bool(one.score.get("ship"))
+
+
+def _answer(one: Summary) -> Finding | str:
+    """Format 1 stored none."""
+    delta = (one.tasks and one.tasks.delta) or {}
+    if delta.get("pass_rate") is None or "answer" not in delta:
+        return ""
+    return answer_finding(delta["answer"], delta["scope"], delta["pass_rate"])
 
 
 @dataclass
@@ -66,8 +74,17 @@ class History:
                 Finding("history.marked", name=one.name, marks=applying) if applying else one.name
             )
             about = (name, one.created[:10], one.model, str(score), one.score.get("grade"))
-            rows.append((*about, self.changed(at), clip(one.note, 400)))
-        columns = ["round", "date", "model", "score", "grade", "what changed", "why"]
+            rows.append((*about, _answer(one), self.changed(at), clip(one.note, 400)))
+        columns = [
+            "round",
+            "date",
+            "model",
+            "score",
+            "grade",
+            "does it help?",
+            "what changed",
+            "why",
+        ]
         return pd.DataFrame(rows, columns=columns)
 
     def warnings(self) -> list[Finding]:
@@ -77,6 +94,7 @@ class History:
         found = {
             "history.two-changes": "description" in parts and parts & {"body", "file"},
             "history.overfitting": self.overfitting,
+            "history.maybe-overfitting": self._held_out_fall() == "unsure",
         }
         return [Finding(code) for code, applies in found.items() if applies]
 
@@ -95,10 +113,22 @@ class History:
         fell = new.checks_passed + new.checks_ungraded < old.checks_passed
         if old.behaviours == new.behaviours and passed > had_passed and fell:
             return True
-        if not (old.cases == new.cases and old.quality and new.quality):
-            return False
-        rose = (new.open_quality or 0) > (old.open_quality or 0)
-        return rose and fmean(new.quality) < fmean(old.quality)
+        return self._held_out_fall() == "worse"
+
+    def _held_out_fall(self) -> str | None:
+        """Where the open cases rose and the held-out ones fell, the answer about that fall."""
+        old, new = (one.held_out for one in self.rounds[-2:])
+        if not (old and new and old.cases == new.cases and old.quality and new.quality):
+            return None
+        fall = fmean(old.quality) - fmean(new.quality)
+        if fall <= 0 or (new.open_quality or 0) <= (old.open_quality or 0):
+            return None
+        here = stats.on_these_cases([new.quality], [old.quality])
+        if self.rounds[-1].deterministic or min(len(old.quality), len(new.quality)) < 2:
+            # Only totals are kept, so assume that the cases fell as unevenly as they could.
+            falls = [[min(1, max(0, fall * len(new.cases) - n))] for n in range(len(new.cases))]
+            here = stats.on_these_cases([[0]] * len(falls), falls)
+        return stats.answer(here, Estimate())[0]
 
     def held_out(self) -> list[Finding]:
         if not (held := self.rounds[-1].held_out):
@@ -151,6 +181,8 @@ class History:
         is_all_scored = review.get("outputs") and review["scored"] == review["outputs"]
         if is_all_scored and not any(review["feedback"].values()):
             return Finding("next.no-feedback")
+        if _answer(now) and now.tasks and (now.tasks.delta or {})["answer"] == "unsure":
+            return Finding("next.unsure")
         comparable = [one for one in self.rounds if one.model == now.model and one.complete]
         scores = [
             one.score["overall"] for one in comparable if one.score.get("overall") is not None

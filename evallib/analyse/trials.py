@@ -9,6 +9,7 @@ import pandas as pd
 
 from evallib import stats
 from evallib.analyse.figures import Loading
+from evallib.forecast import FOUR_LOOKS, ONE_LOOK, Forecast, forecast
 
 PATTERNS = {  # by the outcome with the skill, and then in the baseline
     (True, True): "passes in both",
@@ -27,7 +28,7 @@ def patterns(verdicts: pd.DataFrame, arms: Sequence[str]) -> pd.DataFrame:
         by_check[verdict.case, str(verdict.check)].append(verdict)
     rows = []
     # Among many assertions one will differ by luck, so each needs that much more to show it.
-    quantile = 1 - (1 - stats.FOUR_LOOKS) / max(len(by_check), 1)
+    quantile = 1 - (1 - FOUR_LOOKS) / max(len(by_check), 1)
     for given in by_check.values():
         graded = [verdict for verdict in given if not pd.isna(verdict.passed)]
         outcomes = [[bool(v.passed) for v in graded if v.arm == arm] for arm in arms]
@@ -57,8 +58,19 @@ def answer_of(trials: pd.DataFrame, arms: Sequence[str], **how: Any) -> str:
     cells = repeats(trials, arms)
     ours, theirs = cells[arms[0]], cells[arms[1]]
     differences = [fmean(a) - fmean(b) for a, b in zip(ours, theirs, strict=True) if a and b]
-    new = stats.paired(differences, how.get("quantile", stats.ONE_LOOK))
+    new = stats.paired(differences, how.get("quantile", ONE_LOOK))
     return stats.answer(stats.on_these_cases(ours, theirs, **how), new)[0] if differences else ""
+
+
+def what_would_settle(
+    repeats: pd.DataFrame, *, deterministic: bool = False, **_: Any
+) -> Forecast | None:
+    """How many more trials, from the frame that `repeats` gives. None if repeats cannot."""
+    return (
+        None
+        if deterministic
+        else forecast(list(zip(repeats.iloc[:, 0], repeats.iloc[:, 1], strict=True)))
+    )
 
 
 def could_turn(trials: pd.DataFrame, arms: Sequence[str], **how: Any) -> bool:

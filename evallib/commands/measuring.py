@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from evallib.commands.folders import agreed, planning
 from evallib.commands.saved import report
 from evallib.errors import InputError
 from evallib.grade.idle import passes_on_nothing
+from evallib.grade.repeats import plan_next_look
 from evallib.measure import opening
 from evallib.measure.carry import carry_over
 from evallib.measure.consent import confirm, has_consent, may_go_on
@@ -58,6 +60,8 @@ def run(settings: Settings) -> Outcome:
             )
         if work.is_draft:
             _follow_on(work)
+        if settings.until_sure and "tasks" in manifest.parts:
+            plan_next_look(work, partial(_is_sure, work))
         problems = list(iteration.suite.problems)
         if work.is_draft and "tasks" in manifest.parts:
             manifest.lint += _idle_cases(iteration)
@@ -65,6 +69,12 @@ def run(settings: Settings) -> Outcome:
         for problem in problems:
             print(f"Warning   {problem.message}", file=sys.stderr)
         return _perform(work, announce(work, *manifest.parts))
+
+
+def _is_sure(work: Run) -> bool:
+    from evallib.method.sitting import is_sure
+
+    return is_sure(work)
 
 
 def _idle_cases(iteration: Iteration) -> list[Problem]:

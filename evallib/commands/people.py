@@ -134,8 +134,17 @@ def _act_on(run: Run, proposals: Proposals, edit: Edit) -> list[str]:
     try:
         if settings.try_first:
             edits.try_out(run, proposals, edit)
-        if settings.apply and settings.try_first and (edit.gain or 0) < 0:
+        if settings.apply and settings.try_first and edit.answer == "worse":
             return [f"Edit {edit.number} did worse, so it was not applied."]
+        is_in_doubt = edit.answer == "unsure" and (edit.gain or 0) < 0
+        if (
+            settings.apply
+            and settings.try_first
+            and is_in_doubt
+            and run.iteration.manifest.deterministic
+        ):
+            cure = f"To take it all the same, use --apply --edit {edit.number}."
+            return [f"Edit {edit.number} scored lower, on too few cases to be sure. {cure}"]
         return [edits.accept(run, proposals, edit)] if settings.apply else []
     except InputError as fault:
         if settings.edit:

@@ -48,7 +48,9 @@ def report(work: Run, *, measure: bool = False) -> Outcome:
 
 
 def _answers(summary: dict[str, Any]) -> Iterator[str]:
-    for answer in summary["answers"]:
+    from evallib.view.parts import leading
+
+    for answer in leading(summary):
         yield f"{answer['question']} {answer['headline']}\n    {answer['detail']}"
     for advice in summary["recommendations"][:1]:
         yield f"What to fix first?\n    {advice['text']}"

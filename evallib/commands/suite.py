@@ -1,4 +1,4 @@
-"""init, capture, burn and monitor: they start a suite and keep it true to real use."""
+"""init, grow, capture, burn and monitor: they start a suite and keep it true to real use."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -9,9 +9,11 @@ from evallib.commands import Outcome, dry
 from evallib.commands.folders import planning
 from evallib.errors import InputError
 from evallib.improve import capture as capturing
+from evallib.improve import growing
 from evallib.improve.scaffold import drafting_work, scaffold
 from evallib.measure import opening
 from evallib.measure.plan import announce
+from evallib.measure.run import Run
 from evallib.settings import Settings
 from evallib.store import history
 from evallib.store.files import write_json
@@ -23,6 +25,53 @@ from evallib.suite.text import clip, fold, plural
 from evallib.suite.transcripts import requests_in
 from evallib.view.wording import worded
 
+SHOWN_AS = {"trigger": "should load", "skip": "should not", "borderline": "borderline"}
+
+
+def _drafting(settings: Settings) -> Run:
+    """Once its plan is agreed. The replies are kept among the scratch work."""
+    work = opening.scratch(
+        settings, opening.scratch_folder(settings, "iteration"), "iteration", "init"
+    )
+    work.agreed = True
+    return work
+
+
+def grow(settings: Settings) -> Outcome:
+    with planning(settings, "iteration") as planned:
+        sizes = growing.room_for(planned)
+        plan = announce(planned, *growing.work(planned, *sizes))
+    if settings.dry_run:
+        return dry(plan)
+    work = _drafting(planned.settings)
+    queries, cases = growing.grow_queries(work, sizes[0]), growing.grow_cases(work, sizes[1])
+    lines = [f"  {SHOWN_AS[query.expect]:<16}{clip(query.text, 100)}" for query in queries]
+    lines += [f"  {'case':<16}{clip(case.prompt, 100)}" for case in cases]
+    made = f"{plural(len(queries), 'query')} and {plural(len(cases), 'case')}"
+    if not any(sizes):
+        lines.append(
+            "The suite is that large already. Name a larger size with --queries or --cases."
+        )
+    elif settings.apply:
+        growing.apply(work, queries, cases)
+        lines.append(
+            f"Added {made} to the suite. They are marked as a model's until you accept them."
+        )
+    else:
+        cure = (
+            "Accept them in `evallib lab`, under 01_dataset_design, or add them all with --apply."
+        )
+        lines.append(f"{made} by {work.writer.model} wait in the workspace. {cure}")
+    if (len(queries), len(cases)) != sizes:
+        lines.append("That is fewer than you asked for: the rest were repeats, or not sound.")
+    document = {
+        "queries": [query.as_written() for query in queries],
+        "cases": [case.as_written() | {"file_contents": case.files} for case in cases],
+        "applied": settings.apply,
+        "model": work.writer.model,
+    }
+    return Outcome(document, "\n".join(lines))
+
 
 def init(settings: Settings) -> Outcome:
     skill, more, work = read_skill(settings.skill or ""), settings.draft, None
@@ -32,9 +81,7 @@ def init(settings: Settings) -> Outcome:
             plan = announce(planned, *(drafting_work(planned, more=more) if settings.draft else []))
         if settings.dry_run:
             return dry(plan)
-        folder = opening.scratch_folder(settings, "iteration")
-        work = opening.scratch(settings, folder, "iteration", "init")
-        work.agreed = True
+        work = _drafting(planned.settings)
     files = scaffold(skill, work, more=more)
     lines = [f"{verb.capitalize()} {file}" for verb, some in files.items() for file in some]
     if files["created"]:

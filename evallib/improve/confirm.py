@@ -11,7 +11,7 @@ from evallib.analyse.drops import HELD_OUT, Dimension, Unit
 from evallib.analyse.figures import Finding
 from evallib.analyse.gate import Gate
 from evallib.errors import InputError
-from evallib.grade.trials import grade_trials
+from evallib.grade.repeats import plan_repeats, repeat
 from evallib.measure import plan
 from evallib.measure.probes import probe
 from evallib.measure.run import Run
@@ -71,9 +71,10 @@ class Confirmation:
         sides = []
         for number, files in enumerate(self.versions):
             folder = home / digest(number, self.gate.baseline.digests)
-            side = fork(self.run.iteration, folder, self.cases, {"skill": files})
-            side.manifest.trials = TRIALS
-            sides.append(self.run.beside(side))
+            side = self.run.beside(fork(self.run.iteration, folder, self.cases, {"skill": files}))
+            side.iteration.manifest.trials = 0
+            plan_repeats(side, TRIALS)
+            sides.append(side)
         return sides
 
     def _old_files(self, baseline: Path | None) -> Mapping[str, bytes]:
@@ -109,7 +110,9 @@ class Confirmation:
 
     def carry_out(self) -> None:
         probe(self.run, self._all_specs, "Confirming")
-        trials = [grade_trials(side) for side in self._sides(self.run.iteration.folder / "confirm")]
+        trials = [
+            repeat(side, TRIALS) for side in self._sides(self.run.iteration.folder / "confirm")
+        ]
 
         def fresh(dimension: Dimension, unit: Unit) -> list[list[float]]:
             if unit.query:

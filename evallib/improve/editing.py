@@ -1,5 +1,6 @@
 """Saves a notebook's edits into the author's own files, in the dialect that each file has."""
 
+import json
 import os
 import shutil
 from collections import Counter
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from evallib.errors import InputError
+from evallib.store.drafts import MODEL, DraftCase
 from evallib.store.files import write
 from evallib.suite import splicing
 from evallib.suite.cases import Case, placed_cases, read_cases, written_assertions
@@ -22,7 +24,6 @@ from evallib.suite.skill import Skill
 from evallib.suite.splicing import CannotSplice, Text
 from evallib.suite.text import clip, fold
 
-MODEL = "model"  # the value of `labelled_by` on a draft
 USUAL_ROW = {"query": "", "should_trigger": True}
 USUAL_LABELS = {"trigger": True, "skip": False, "borderline": None}
 USUAL_LISTS = {
@@ -570,3 +571,64 @@ def _check_cases(text: Text, before: list[Case], expected: list[Counter[str]]) -
     for old, new in zip(before, after, strict=True):
         if old.model_dump(exclude={"assertions"}) != new.model_dump(exclude={"assertions"}):
             raise CannotSplice
+
+
+# Cases
+
+
+@contextmanager
+def save_cases(
+    skill: Skill, evals: Path | None, new: Sequence[DraftCase], accepted: Sequence[Case] = ()
+) -> Iterator[None]:
+    """Append drafts with their input files, and take the model's mark off accepted cases.
+
+    Nothing is written until the block has ended well, so that two files change together.
+    """
+    if not (new or accepted):
+        yield
+        return
+    file = read_suite(skill, evals=evals).sources.get("evals") or skill.folder / "evals/evals.json"
+    empty = json.dumps({"skill_name": skill.stated_name or skill.name, "evals": []}, indent=1)
+    text = _open(file, "evals") if file.exists() else _as_text(file, f"{empty}\n")
+    document = text.document
+    prompts = [case.prompt for case in read_cases(document)] + [case.prompt for case in new]
+    with _refusing_surprises(file):
+        for case in accepted:
+            _, row, address = _find_case(document, case)
+            for key in document.names.keys(row, "labelled_by"):
+                if isinstance(text, splicing.Table):
+                    text.put((*address, key), "")
+                else:
+                    text.remove((*address, key))
+        _append_cases(text, new)
+        after = {case.prompt: case for case in read_cases(load_text(file, text.content()))}
+        if after.keys() != set(prompts) or any(
+            after[c.prompt].labelled_by != c.labelled_by for c in new
+        ):
+            raise CannotSplice
+    yield
+    for draft in new:
+        for name, content in draft.files.items():
+            write(skill.folder / name, content)
+    _write(text)
+
+
+def _append_cases(text: Text, new: Sequence[DraftCase]) -> None:
+    """With the keys that the last case uses, and with ids if it has one."""
+    document, placed = text.document, placed_cases(text.document)
+    last, _, (*to_list, _) = placed[-1] if placed else ({"id": 0}, "", ("evals", 0))
+    if not placed and isinstance(document.data, list):
+        to_list = []
+    ours = {"prompt": "query", "id": "id"} | {
+        k: k for k in ("files", "assertions", "expected_output")
+    }
+    theirs = {
+        key: found[0] for key, name in ours.items() if (found := document.names.keys(last, name))
+    }
+    numbers = [case.id for case in read_cases(document) if isinstance(case.id, int)]
+    for number, case in enumerate(new, max([len(placed), *numbers]) + 1):
+        row = ({"id": number} if "id" in theirs else {}) | case.as_written()
+        written = {theirs.get(key, key): value for key, value in row.items() if value}
+        if not all(map(text.can_hold, written)):
+            raise CannotSplice
+        text.append(tuple(to_list), written)

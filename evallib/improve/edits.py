@@ -4,13 +4,16 @@ import re
 import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path, PurePosixPath
 
+from evallib.analyse.figures import Grading
 from evallib.errors import Incomplete, InputError
+from evallib.grade.repeats import until_sure
 from evallib.grade.whole import complete
 from evallib.improve.rewrite import pastes
 from evallib.measure.run import Run
-from evallib.method.sitting import Sitting
+from evallib.method.sitting import Sitting, is_sure
 from evallib.store.files import write
 from evallib.store.iteration import describe_gaps
 from evallib.store.proposals import Edit, Proposals
@@ -22,6 +25,8 @@ from evallib.suite.text import digest, fold, plural
 
 MAX_LINES = 80  # an edit is small
 PARTICULAR = re.compile(r"[a-z]*[-_]?\d[\d.,:/-]{2,}\d?|[a-z]+-\d+")  # a figure, a date or a code
+
+ANSWERS = {"better": "better", "worse": "worse", "same": "the same", "unsure": "not sure yet"}
 
 
 def accept(run: Run, proposals: Proposals, edit: Edit) -> str:
@@ -68,23 +73,30 @@ def try_out(run: Run, proposals: Proposals, edit: Edit) -> str:
     """Measure the edited skill against the skill as it now is."""
     folder = run.iteration.folder / "tries" / digest(edit.file, edit.old, edit.new)
     complete(side := copy_with(run, edit, folder))
-    if gaps := side.iteration.gaps(["tasks"]):
-        raise Incomplete(f"{describe_gaps(gaps)} Try edit {edit.number} again to carry on.")
-    tasks = Sitting.reading(side.iteration).figures.tasks
-    if (gain := tasks.delta.value) is None:
-        raise InputError("No case could be graded in both versions. Add assertions.")
-    low, high = (100 * (bound or 0) for bound in (tasks.delta.low, tasks.delta.high))
-    sure = "too few to tell" if tasks.too_few else f"95% interval {low:+.0f} to {high:+.0f}"
-    cases = (
-        f"{tasks.cases_better} and worse on {tasks.cases_worse} of {plural(tasks.delta.n, 'case')}"
-    )
-    edit.gain = gain
+    tasks = _figures(side, edit)
+    if run.settings.apply and tasks.answer == "unsure" and (tasks.delta.value or 0) < 0:
+        until_sure(side, partial(is_sure, side))  # rather than turn it down for bad luck
+        tasks = _figures(side, edit)
+    edit.gain, edit.answer = tasks.delta.value, tasks.answer
+    low, high = (100 * (bound or 0) for bound in (tasks.delta_here.low, tasks.delta_here.high))
     edit.note = (
-        f"Tried on {run.agent.model}: {100 * gain:+.0f} points of pass rate. "
-        f"Better on {cases}: {sure}."
+        f"Tried on {run.agent.model}: {ANSWERS[tasks.answer]}. The edit changed the pass rate by "
+        f"{100 * (edit.gain or 0):+.0f} points over {plural(tasks.delta.n, 'case')}, or by "
+        f"{low:+.0f} to {high:+.0f} allowing for luck."
     )
     proposals.save(run.iteration)
     return edit.note
+
+
+def _figures(side: Run, edit: Edit) -> Grading:
+    if gaps := side.iteration.gaps(["tasks"]):
+        raise Incomplete(f"{describe_gaps(gaps)} Try edit {edit.number} again to carry on.")
+    tasks = Sitting.reading(side.iteration).figures.tasks
+    if tasks.withheld:
+        raise InputError("The trials lacked something that they need. See the iteration's report.")
+    if tasks.delta.value is None:
+        raise InputError("No case could be graded in both versions. Add assertions.")
+    return tasks
 
 
 def objection_to(edit: Edit, files: Mapping[str, bytes], cases: Sequence[Case]) -> str:

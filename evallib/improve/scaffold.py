@@ -4,21 +4,16 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from evallib.improve.drafts import (
-    DRAFTS,
-    RIVALS,
-    draft_cases,
-    draft_golden_path,
-    draft_queries,
-)
+from evallib.improve import growing
+from evallib.improve.drafts import draft_golden_path
 from evallib.measure.plan import Work, estimate
 from evallib.measure.run import Run
 from evallib.store.files import write
 from evallib.suite.find import PLACEHOLDER, read_suite
 from evallib.suite.queries import Query
 from evallib.suite.skill import Skill
-from evallib.suite.text import plural
 
+STARTER_QUERIES, STARTER_CASES = 24, 3
 BLANK_QUERIES = [
     Query(text=f"{PLACEHOLDER} a request that plainly needs the skill", expect="trigger"),
     Query(text=f"{PLACEHOLDER} one that sounds alike but must not load it", expect="skip"),
@@ -43,10 +38,9 @@ def _lines(queries: Sequence[Query]) -> str:
 def drafting_work(run: Run, *, more: bool) -> list[Work]:
     """About what `scaffold` would ask of the model."""
     found = run.iteration.suite.sources
-    count = sum(kind not in found for kind in ("evals", "rubric"))
-    if more or "triggers" not in found:
-        count += DRAFTS + len(run.iteration.rivals[:RIVALS])
-    return estimate(plural(count, "draft"), run.writer, {"draft": count})
+    queries = STARTER_QUERIES if more or "triggers" not in found else 0
+    work = growing.work(run, queries, 0 if "evals" in found else STARTER_CASES)
+    return work + estimate("a golden path", run.writer, {"draft": "rubric" not in found})
 
 
 def scaffold(skill: Skill, run: Run | None, *, more: bool = False) -> dict[str, list[str]]:
@@ -54,7 +48,8 @@ def scaffold(skill: Skill, run: Run | None, *, more: bool = False) -> dict[str, 
     found, home = read_suite(skill).sources, skill.folder / "evals"
     files: dict[Path, str] = {}
     wanted = not skill.manual_only and (more or "triggers" not in found)
-    drafted = draft_queries(run) if run and wanted else []
+    drafted = growing.grow_queries(run, STARTER_QUERIES) if run and wanted else []
+    tasks = growing.grow_cases(run, STARTER_CASES) if run and "evals" not in found else []
     if "triggers" not in found and not skill.manual_only:
         files[home / "triggers.json"] = _lines(drafted or BLANK_QUERIES)
     elif drafted and run:  # beside the set in use, which stays the author's
@@ -63,9 +58,10 @@ def scaffold(skill: Skill, run: Run | None, *, more: bool = False) -> dict[str, 
         blank = BLANK_CASE | {"expected_output": "", "files": [], "assertions": []}
         cases = {
             "skill_name": skill.stated_name or skill.name,
-            "evals": (run and draft_cases(run)) or [blank],
+            "evals": [{"id": n} | case.as_written() for n, case in enumerate(tasks, 1)] or [blank],
         }
         files[home / "evals.json"] = json.dumps(cases, ensure_ascii=False, indent=1) + "\n"
+        files |= {skill.folder / name: text for case in tasks for name, text in case.files.items()}
     if "rubric" not in found:
         steps = "".join(
             f"\n      - {json.dumps(s, ensure_ascii=False)}"
@@ -76,6 +72,8 @@ def scaffold(skill: Skill, run: Run | None, *, more: bool = False) -> dict[str, 
             name=json.dumps(skill.stated_name or skill.name, ensure_ascii=False), path=path
         )
     created = [str(write(file, text)) for file, text in files.items() if not file.exists()]
+    if run:
+        growing.forget(run, drafted if "triggers" not in found else [], tasks)
     return {"created": created, "kept": [str(path) for path in found.values()]}
 
 

@@ -9,11 +9,14 @@ from statistics import fmean
 
 import pandas as pd
 
+from evallib.store.drafts import MODEL
+from evallib.suite.names import Label
 from evallib.suite.queries import Query
 from evallib.suite.split import CONFIRMING_FLIPS
 
 FRESH = range(1_000, 1_006)  # six repeats that the rounds never used
 HOPELESS = 0.15  # how far under the original a first look at train may fall
+DECIDING = 0.5  # the change in a query's rate from which two descriptions differ on it
 COMPARED = {"query": "str", "expect": "str", "side": "str", "before": "float", "after": "float"}
 
 
@@ -39,6 +42,13 @@ def _score(queries: Sequence[Query], right: Mapping[str, float]) -> float:
     return fmean(fmean(rates) for rates in by_label.values())
 
 
+def _relabelled(rows: pd.DataFrame, labels: Mapping[str, Label]) -> pd.DataFrame:
+    expect = pd.Series(map(labels.get, rows["query"], rows["expect"]), rows.index, dtype="str")
+    is_turned = expect != rows["expect"]
+    rows.loc[is_turned, ["before", "after"]] = 1 - rows.loc[is_turned, ["before", "after"]]
+    return rows.assign(expect=expect)[expect != "borderline"]
+
+
 class BaseSearch(ABC):
     """Train teaches the rewriter, validation chooses, and only fresh probes decide."""
 
@@ -58,6 +68,9 @@ class BaseSearch(ABC):
         self.rivals_queries: Sequence[Query] = ()
         self.candidates: list[Candidate] = []  # the original is first
         self.finished = True
+        self.rests_on: list[
+            Query
+        ] = []  # drafts that decide the result, and that nobody has checked
 
     @abstractmethod
     def right(
@@ -90,7 +103,7 @@ class BaseSearch(ABC):
         if candidate.fate:
             return
         train, validation = self.sides["train"], self.sides["validation"]
-        margin = max(HOPELESS, 0.75 / math.sqrt(len(train)))  # wider for a small set
+        margin = max(HOPELESS, 0.75 / math.sqrt(len(train) or 1))  # wider for a small set
         for repeats in (self.repeats[:1], self.repeats) if number else (self.repeats,):
             candidate.right = self.right(text, train, repeats)
             candidate.train = _score(train, candidate.right)
@@ -166,7 +179,18 @@ class BaseSearch(ABC):
             with self.within_budget():
                 before = self.right(self.original, unseen, self.fresh_repeats)
                 after = self.right(self.best.text, unseen, self.fresh_repeats)
-        return self._compared(["validation", "test"], before, after)
+        fresh = self._compared(["validation", "test"], before, after)
+        differs = set(fresh.loc[(fresh["after"] - fresh["before"]).abs() >= DECIDING, "query"])
+        deciding = [
+            query for query in unseen if query.labelled_by == MODEL and query.text in differs
+        ]
+        labels = self.persons_labels(deciding)
+        self.rests_on = [query for query in deciding if query.text not in labels]
+        return _relabelled(fresh, labels)
+
+    def persons_labels(self, queries: Sequence[Query]) -> dict[str, Label]:
+        """By their text, for those of these drafts that a person has labelled."""
+        return {}
 
     def stolen(self) -> list[Query]:
         """The rivals' positives that load the best rewrite and not the original."""

@@ -18,17 +18,20 @@ def terminal() -> str:
     return ""
 
 
-def _says_yes(question: str) -> bool:
+def ask(question: str) -> str | None:
+    """What the person at the terminal types, in lower case. None where there is nobody."""
     if sys.stdin and sys.stdin.isatty():
-        print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-        return sys.stdin.readline().strip().lower() in ("y", "yes")
-    with (
-        suppress(OSError),
-        open(os.open(terminal(), os.O_RDWR | getattr(os, "O_NOCTTY", 0)), "r+b", 0) as device,
-    ):
-        device.write(f"{question} [y/N] ".encode())
-        return device.readline().strip().lower() in (b"y", b"yes")
-    return False
+        print(f"{question} ", end="", file=sys.stderr, flush=True)
+        return sys.stdin.readline().strip().lower()
+    flags = os.O_RDWR | getattr(os, "O_NOCTTY", 0)
+    with suppress(OSError), open(os.open(terminal(), flags), "r+b", 0) as device:
+        device.write(f"{question} ".encode(errors="replace"))
+        return device.readline().decode(errors="replace").strip().lower()
+    return None
+
+
+def _says_yes(question: str) -> bool:
+    return ask(f"{question} [y/N]") in ("y", "yes")
 
 
 def has_consent(settings: Settings) -> bool:

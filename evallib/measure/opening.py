@@ -112,11 +112,17 @@ def scratch(settings: Settings, folder: Path, job: str, notebook: str) -> Run:
         seats.inherit(manifest, earlier)
         manifest.parts, manifest.shell = earlier.parts, earlier.shell
         manifest.supplies = earlier.supplies
+        has_grown = manifest.trials > earlier.trials and _has_graded(folder)
+        manifest.looked = manifest.trials > 1 and (earlier.looked or has_grown)
     else:
         seats.seat_agent(manifest, settings)
     usual_judge = manifest.judge if earlier and not chose_judge else manifest.agent
     seats.seat_judge(manifest, usual_judge, settings)
     return keep(Run(settings, _gather(manifest, settings, folder)))
+
+
+def _has_graded(folder: Path) -> bool:
+    return any(folder.glob("eval-*/*/run-*/grading.json"))
 
 
 def _merged(chosen: Mapping[str, Mapping[str, Any]], folder: Path) -> dict[str, Any]:
@@ -149,6 +155,8 @@ def reopen(settings: Settings, folder: Path, naming: Naming = "agent") -> Run:
     if naming != "writer":
         usual = manifest.judge if manifest.judge_backend else seats.chosen_agent(settings)
         seats.seat_judge(manifest, usual, settings)
+    if "trials" in settings.given() and settings.trials > manifest.trials:
+        manifest.looked = _has_graded(folder)
     for name, value in _except(settings.given(Design), AGENT | JUDGE | FIXED).items():
         setattr(manifest, name, value)
     added = [arm for arm in settings.arm if arm != "old_skill"]

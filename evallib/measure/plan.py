@@ -3,7 +3,7 @@
 import math
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from evallib.backends.base import Backend
 from evallib.backends.batches import DISCOUNT
 from evallib.backends.prices import BYTES_A_TOKEN, prices, tokens
 from evallib.errors import InputError
+from evallib.forecast import FOUR_LOOKS, LOOKS, ONE_LOOK, smallest_gain
 from evallib.measure import supplies
 from evallib.measure.cluster import can_travel
 from evallib.measure.consent import confirm
@@ -193,6 +194,7 @@ def announce(run: Run, *parts: str | Work) -> dict[str, Any]:
     here = {one.backend for one in work if not (one.remote or run.settings.dry_run)}
     _show(run, plan, work, downloads=[one for backend in here if (one := backend.check())])
     if is_trying:
+        _say(_reach(run, plan))
         _say(notes := _notes(run))
         plan["lacking"] = [text for heading, text in notes if heading == "Lacking"]
     if run.measuring:
@@ -203,6 +205,34 @@ def announce(run: Run, *parts: str | Work) -> dict[str, Any]:
         for backend in here:
             backend.prepare()
     return plan
+
+
+def _reach(run: Run, plan: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """The size of gain that the trials could show, which also goes into the plan."""
+    manifest, cases = run.iteration.manifest, len(run.iteration.suite.cases)
+    if len(manifest.arms) < 2:
+        return
+    repeats = 1 if manifest.deterministic else manifest.trials
+    goes_on = run.settings.until_sure and not manifest.deterministic and repeats < LOOKS[-1]
+    if goes_on:
+        repeats = LOOKS[-1]
+        rounds = _tasks(
+            run.beside(run.iteration.under(manifest.model_copy(update={"trials": repeats})))
+        )
+        most = _plan(run, rounds)
+        yield (
+            "At most",
+            f"{', '.join(most['work'])}, if it stays unsure: {_price(most['cost_usd'], rounds)}",
+        )
+    gain = smallest_gain(cases, repeats, FOUR_LOOKS if manifest.looked else ONE_LOOK)
+    plan["smallest_gain"] = gain and round(gain, 2)
+    size = f"a gain of about {100 * gain:.0f} points or more" if gain else "hardly any gain"
+    cure = (
+        "--until-sure" if not (goes_on or manifest.deterministic) else "cases with `evallib grow`"
+    )
+    each = f"up to {repeats} trials" if goes_on else plural(repeats, "trial")
+    basis = f"{plural(cases, 'case')} and {each} of each in each arm"
+    yield "Can show", f"{size}, from {basis}. To show less, add {cure}."
 
 
 def _notes(run: Run) -> list[tuple[str, str]]:

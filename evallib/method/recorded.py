@@ -10,11 +10,12 @@ from pydantic import BaseModel
 
 from evallib.analyse.figures import Finding, Loading
 from evallib.errors import InputError
+from evallib.forecast import Forecast
 from evallib.stats import Agreement, Estimate
 from evallib.store.files import restore, save
 from evallib.store.published import reserve
 
-KINDS: dict[str, type] = {kind.__name__: kind for kind in (Estimate, Agreement, Loading)}
+KINDS: dict[str, type] = {kind.__name__: kind for kind in (Estimate, Agreement, Loading, Forecast)}
 KIND = "$kind"
 
 

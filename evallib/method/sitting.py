@@ -3,8 +3,8 @@
 import sys
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
-from functools import cached_property
+from dataclasses import MISSING, dataclass, field, fields
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -24,7 +24,9 @@ from evallib.analyse.figures import (
 )
 from evallib.analyse.trend import History
 from evallib.errors import InputError
+from evallib.forecast import FOUR_LOOKS, ONE_LOOK
 from evallib.grade.behaviour import judge_behaviour
+from evallib.grade.repeats import plan_next_look, until_sure
 from evallib.grade.trials import grade_trials
 from evallib.grade.whole import complete
 from evallib.measure import supplies
@@ -34,11 +36,12 @@ from evallib.measure.run import Run
 from evallib.method import recorded
 from evallib.method.cells import run_cells
 from evallib.settings import Settings
-from evallib.stats import FOUR_LOOKS, ONE_LOOK, Estimate
+from evallib.stats import Estimate
 from evallib.store import history
 from evallib.store.frames import Frames
 from evallib.store.iteration import Iteration, Manifest
-from evallib.store.records import NO_SHELL
+from evallib.store.ledger import entries
+from evallib.store.records import NO_SHELL, Usage
 from evallib.store.summary import Summary, read_summary
 from evallib.store.workspace import Shared
 from evallib.suite.needs import Need
@@ -47,6 +50,7 @@ from evallib.suite.skill import Skill
 from evallib.suite.text import digest
 
 Group = TypeVar("Group")
+OF_TRIALS = ("trials", "judging", "the user")  # the stages
 ANALYSIS, OWN = "06_analysis", "own"
 
 
@@ -116,7 +120,11 @@ class Sitting(Run):
         return self.saved.probes.copy()
 
     def trials(self) -> pd.DataFrame:
-        self._measure("tasks", grade_trials)
+        if self.settings.until_sure and self.settings.measure:
+            plan_next_look(self, partial(is_sure, self))  # so that the plan shows it
+            self._measure("tasks", lambda run: until_sure(run, partial(is_sure, run)))
+        else:
+            self._measure("tasks", grade_trials)
         return self.saved.trials.copy()
 
     def behaviour(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
@@ -191,7 +199,8 @@ class Sitting(Run):
     def gathered(self, group: type[Group]) -> Group:
         """A group of figures that this very notebook has recorded."""
         figures = _of_group(group, self.recorded)
-        if lacking := [name for name in _names(group) if name not in figures]:
+        required = (one.name for one in fields(group) if one.default is MISSING)  # type: ignore[arg-type]
+        if lacking := [name for name in required if name not in figures]:
             raise InputError(f"Nothing has recorded `{lacking[0]}`. Run the cells above first.")
         return group(**figures)
 
@@ -254,7 +263,15 @@ class Sitting(Run):
             shell=None if manifest.transcribed else max(shells, default=None),
             has_scripts=(self.iteration.staged() / "scripts").is_dir(),
             lacks=self._lacks(),
+            trial_cost=self._trial_cost(),
         )
+
+    def _trial_cost(self) -> float | None:
+        """With its grading."""
+        made = sum(bool(one.trace and not one.trace.carried) for one in self.saved.records)
+        spent = (one for one in entries(self.iteration.folder) if one.stage in OF_TRIALS)
+        cost = Usage.total(spent).cost_usd
+        return cost / made if made and cost is not None else None
 
     def _lacks(self) -> list[Lack]:
         met: dict[Need, list[bool]] = {}
@@ -267,6 +284,12 @@ class Sitting(Run):
     def history(self) -> History:
         """The workspace's rounds, as far as this one."""
         return history_of(self.iteration.folder.parent, read_summary(self.out))
+
+
+def is_sure(run: Run) -> bool:
+    """By our own cells. More trials would not help an answer that is withheld or has no basis."""
+    figures = Sitting.reading(run.iteration).computed(SOURCES[Grading].notebook).recorded
+    return bool(figures["answer"] != "unsure" or not figures["delta"].n)
 
 
 def history_of(workspace: Path, last: Summary | None = None) -> History:

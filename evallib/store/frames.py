@@ -43,6 +43,7 @@ TRIALS: dict[str, Any] = {
     **{"execution_yes": float, "execution_no": float},  # of the five questions
     **{"skill_used": MAYBE, "should_trigger": MAYBE, "preferred": "str", "why_preferred": "str"},
     **{"fully_scored": MAYBE, "has_manual_checks": bool, "held_out": bool},
+    "labelled_by": "str",
     **{"lacked": object, "stopped": "str"},  # our limits that it met, and the one that ended it
 }
 VERDICTS: dict[str, Any] = {
@@ -246,7 +247,7 @@ class Frames:
         case, grading, rubric = trial.case, trial.grading, self.iteration.suite.rubric
         row = _place(trial) | {"seconds": trial.seconds, "tokens": trial.tokens}
         row |= {"error": trial.problem, "tags": tuple(case.tags), "departures": (), "lacked": ()}
-        row["should_trigger"] = case.should_trigger
+        row["should_trigger"], row["labelled_by"] = case.should_trigger, case.labelled_by
         if trial.trace and not trial.problem:
             row["skill_used"] = trial.trace.skill_used
             row["lacked"] = tuple(need.label for need in trial.trace.lacked)

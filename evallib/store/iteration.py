@@ -67,6 +67,7 @@ class Manifest(Design):
     arms: list[str] = []
     shell: str = ""  # the kind that all its trials have
     supplies: Supplies = Supplies()
+    grown: bool = False  # a tuning's queries have been added to
     looked: bool = False  # trials were added after a look at the result
     has_modes: bool = False  # its snapshot says which files can be run; format 1's does not
 
@@ -270,7 +271,7 @@ class Iteration:
 
     def grading_slot(self, trial: Trial) -> Slot[Grading]:
         """Its key changes with anything that the trial is graded by."""
-        labels = {"held_out", "tags"}
+        labels = {"held_out", "tags", "labelled_by"}
         case = trial.case.model_dump(mode="json", exclude_defaults=True, exclude=labels)
         scoring = {"kind", "tier", "weights", "target", "queries"}
         rubric = self.suite.rubric.model_dump(mode="json", exclude_defaults=True, exclude=scoring)

@@ -26,6 +26,7 @@ class Edit(BaseModel):
     status: Literal["open", "refused", "accepted", "rejected"] = "open"
     note: str = ""  # why it was refused, or how a try went
     gain: float | None = None  # in pass rate, on a try
+    answer: str | None = None  # of that try: better, worse, same or unsure
 
     @property
     def diff(self) -> list[str]:

@@ -15,6 +15,7 @@ SHEET = rb'<sheet [^>]*name="(queries|trials|verdicts|reviews|Sheet)"[^>]*>'
 MARKS = {  # by the file's name, or else its ending
     "summary.json": rb'"generator": "evallib"',
     "benchmark.json": rb'"generator": "evallib"',
+    "drafts.json": rb'"generator": "evallib"',
     "tuning.json": VERSIONED + rb'"complete"',
     "catalogue.json": VERSIONED + rb'"complete"',
     "workspace.json": VERSIONED + rb'"sides"',

@@ -170,6 +170,7 @@ def fork(
     """Some of an iteration's cases, to try in a folder of their own on other versions."""
     arms = ["with_skill", "old_skill"] if "old_skill" in versions else ["with_skill"]
     changes = {"parts": ["tasks"], "arms": arms, "compare": False, "lint": [], "ablate": False}
+    changes["looked"] = False
     changes["paths"] = _paths_from(folder, iteration)
     manifest = iteration.manifest.model_copy(update=changes, deep=True)
     side = Iteration(folder, manifest, Suite(cases=cases, rubric=iteration.suite.rubric))

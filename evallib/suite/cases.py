@@ -36,6 +36,7 @@ class Case(BaseModel):
     should_trigger: bool | None = None  # when False, the skill is offered but never forced
     held_out: bool = False  # only totals are shown
     tags: list[str] = []  # for choosing cases; they are in no key
+    labelled_by: str | None = None  # "model" on a draft that no person has accepted
 
     @property
     def key(self) -> str:
@@ -149,6 +150,7 @@ def _case(document: Document, row: Any, place: str, number: int, skill: str | No
         should_trigger=_should_trigger(document, row, skill),
         held_out=is_held_out(document, row),
         tags=_tags(document, row),
+        labelled_by=names.text(row, "labelled_by") or None,
     )
 
 

@@ -59,7 +59,7 @@ class Suite(BaseModel):
         others: Any = {
             "problems": True,
             "rivals_queries": True,
-            "cases": {"__all__": {"tags"}},
+            "cases": {"__all__": {"tags", "labelled_by"}},
             "behaviours": {"__all__": {"documents"}},
         }
         return digest(self.model_dump(mode="json", exclude=others, exclude_defaults=True))

@@ -2,7 +2,13 @@
 
 from evallib.imports import forward_released
 from evallib.view import charts
-from evallib.view.editor import assertion_editor, edit_picker, query_editor
+from evallib.view.editor import (
+    assertion_editor,
+    case_editor,
+    edit_picker,
+    label_editor,
+    query_editor,
+)
 from evallib.view.parts import (
     ask,
     bullets,
@@ -20,12 +26,14 @@ __all__ = [
     "ask",
     "assertion_editor",
     "bullets",
+    "case_editor",
     "charts",
     "diff",
     "edit_picker",
     "edits",
     "evidence",
     "first_screen",
+    "label_editor",
     "query_editor",
     "recommendations",
     "review_screen",

@@ -305,3 +305,18 @@ def confusion(shares: pd.DataFrame) -> None:
         axes.tick_params(axis="x", top=False, bottom=False, labeltop=True, labelbottom=False)
         axes.spines[:].set_visible(True)
         axes.grid()
+
+
+def narrowing(deltas: Mapping[int, Estimate]) -> None:
+    """The gain on these cases with its range, by the number of trials of each case."""
+    if len(shown := {n: delta for n, delta in deltas.items() if delta.n}) < 2:
+        return
+    values, lows, highs = (
+        [100 * getattr(delta, name) for delta in shown.values()]
+        for name in ("value", "low", "high")
+    )
+    with _chart("The range of the gain, as trials were added", 2, left=0.9) as axes:
+        axes.fill_between(list(shown), lows, highs, color=BLUE, alpha=0.2, lw=0, label="its range")
+        axes.plot(list(shown), values, "o-", color=BLUE, label="the gain")
+        axes.axhline(0, color=INK, lw=0.8, ls="--", label="no difference")
+        axes.set(xticks=list(shown), xlabel="trials of each case in each arm", ylabel="points")

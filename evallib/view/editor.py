@@ -1,7 +1,7 @@
 """Widgets that change the author's suite and skill."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,10 +9,20 @@ from typing import Any
 
 from IPython.display import display
 
-from evallib.improve.editing import MODEL, Change, save_assertions, save_queries, saved_assertions
+from evallib.improve import growing
+from evallib.improve.editing import (
+    Change,
+    save_assertions,
+    save_cases,
+    save_queries,
+    saved_assertions,
+)
 from evallib.improve.edits import accept, reject, try_out
+from evallib.improve.tuning import Search
 from evallib.measure.run import Run
+from evallib.store.drafts import MODEL, DraftCase
 from evallib.store.proposals import Edit, Proposals
+from evallib.suite.cases import Case
 from evallib.suite.find import read_suite
 from evallib.suite.queries import Query
 from evallib.suite.skill import Skill, read_skill
@@ -85,9 +95,11 @@ class QueryEditor:
         triggers: Path | None = None,
         drafts: Sequence[Query] = (),
         mined: Sequence[Request] = (),
+        after_saving: Callable[[], object] = bool,
     ) -> None:
         import ipywidgets as w
 
+        self.after_saving = after_saving
         self.skill = skill
         self.triggers = triggers
         self.lines = _lines(read_suite(skill, triggers).queries, drafts, mined)
@@ -142,6 +154,7 @@ class QueryEditor:
         file, total = save_queries(self.skill, self.triggers, changes)
         for line in edited:
             line.saved = line.edited()
+        self.after_saving()
         if not file:
             return "Nothing has changed, so nothing was saved."
         return f"Saved {plural(total, 'query')} to {_short_name(file, self.skill.folder)}."
@@ -150,7 +163,61 @@ class QueryEditor:
 def query_editor(run: Run, drafts: Sequence[Query] = (), mined: Sequence[Request] = ()) -> None:
     """It starts from the suite as it now is on disk, and saves to the file that it came from."""
     if interactive(run) and (folder := run.iteration.source("skill")):
-        display(QueryEditor(read_skill(folder), run.settings.triggers, drafts, mined).widget)
+        settled = partial(growing.forget, run, list(drafts), [])
+        display(
+            QueryEditor(read_skill(folder), run.settings.triggers, drafts, mined, settled).widget
+        )
+
+
+class CaseEditor:
+    """The drafted cases that wait, and those of the suite that nobody has accepted yet."""
+
+    def __init__(self, run: Run, drafts: Sequence[DraftCase]) -> None:
+        import ipywidgets as w
+
+        self.run = run
+        self.skill = read_skill(run.iteration.source("skill") or "")
+        cases = (case for case in run.iteration.suite.cases if not case.held_out)
+        self.open: list[tuple[DraftCase | Case, Any]] = []
+        rows = []
+        offered: list[DraftCase | Case] = [*drafts, *(c for c in cases if c.labelled_by == MODEL)]
+        for case in offered:
+            is_draft = isinstance(case, DraftCase)
+            choices = ["undecided", "accept", "discard"] if is_draft else ["undecided", "accept"]
+            self.open.append((case, choice := w.ToggleButtons(options=choices)))
+            inputs = case.inputs if isinstance(case, DraftCase) else dict.fromkeys(case.files, "")
+            checks = [getattr(check, "text", check) for check in case.assertions]
+            rows += [html("draft", case=case, inputs=inputs, checks=checks), choice]
+        self.status = w.Label()
+        self.widget = w.VBox(
+            [*rows, w.HBox([button("Save cases", self.save, self.status)]), self.status]
+        )
+
+    def save(self) -> str:
+        chosen = [(case, choice) for case, choice in self.open if choice.value != "undecided"]
+        accepted = [case for case, choice in chosen if choice.value == "accept"]
+        new = [
+            c.model_copy(update={"labelled_by": None}) for c in accepted if isinstance(c, DraftCase)
+        ]
+        with save_cases(
+            self.skill, self.run.settings.evals, new, [c for c in accepted if isinstance(c, Case)]
+        ):
+            pass
+        growing.forget(self.run, [], [case for case, _ in chosen if isinstance(case, DraftCase)])
+        for pair in chosen:
+            pair[1].disabled = True
+            self.open.remove(pair)
+        discarded = len(chosen) - len(accepted)
+        return f"Accepted {plural(len(accepted), 'case')}, and discarded {discarded}."
+
+
+def case_editor(run: Run, drafts: Sequence[DraftCase] = ()) -> None:
+    if (
+        interactive(run)
+        and run.iteration.source("skill")
+        and (editor := CaseEditor(run, drafts)).open
+    ):
+        display(editor.widget)
 
 
 class AssertionEditor:
@@ -208,3 +275,23 @@ def edit_picker(run: Run, proposals: Proposals) -> None:
         return w.VBox([html("edits", edits=[edit]), w.HBox(buttons), status])
 
     display(w.VBox([row(edit) for edit in proposals.open]))
+
+
+def label_editor(search: Search) -> None:
+    """The drafted queries on which a tuning rests, for a person to label."""
+    if not interactive(search.run):
+        return
+    import ipywidgets as w
+
+    choices = {q.text: w.Dropdown(options=LABELS, value=None) for q in search.rests_on}
+    status = w.Label()
+
+    def save() -> str:
+        search.label({text: choice.value for text, choice in choices.items() if choice.value})
+        return "Saved. Run the notebook again, at no further cost, for the new decision."
+
+    rows = [
+        w.HBox([choice, html("bullets", items=[text], anchor="")])
+        for text, choice in choices.items()
+    ]
+    display(w.VBox([*rows, w.HBox([button("Save labels", save, status)]), status]))

@@ -126,9 +126,16 @@ def table(
     )
 
 
+def leading(summary: Mapping[str, Any]) -> list[Any]:
+    """Its answers, with whether the skill helps in front, where that was measured."""
+    grade, trigger, followed, gain, *rest = summary["answers"]
+    has_gain = (summary["tasks"] or {}).get("delta")
+    return [gain, grade, trigger, followed, *rest] if has_gain else list(summary["answers"])
+
+
 def first_screen(summary: Mapping[str, Any]) -> None:
     """The summary's answers, and the first thing to fix."""
-    cards, first = summary["answers"], summary["recommendations"][:1]
+    cards, first = leading(summary), summary["recommendations"][:1]
     lines = [f"- **{a['question']}** {inert(a['headline'])}. {inert(a['detail'])}" for a in cards]
     lines.append(f"- **What to fix first?** {inert(first[0]['text']) if first else 'Nothing.'}")
     if summary["edited"] and not os.environ.get("EVALLIB_HEADLESS"):  # a page has its own notice

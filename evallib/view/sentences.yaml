@@ -58,18 +58,27 @@ gain:
   no-answer: No answer yet
   withheld: The answer could turn on trials that lacked something, so it is withheld.
   rates: It passed {ours:.0%} of checks with the skill, and {theirs:.0%} with {baseline:arm}.
-  too-few: It did better on {better} and worse on {worse} of {delta.n:# case}, too few to tell.
-  interval: >-
-    It did better on {better} and worse on {worse} of {delta.n:# case}. On new cases the gain could
-    be {delta.low:points+.0f} to {delta.high:points+.0f} points.
+  cases: It did better on {better} and worse on {worse} of {delta.n:# case}.
+  ranges: >-
+    Allowing for luck, the difference is {here.low:points+z.0f} to {here.high:points+z.0f} points on
+    these cases, and could be {new.low:points+z.0f} to {new.high:points+z.0f} on new ones.
   tokens: A trial takes {tokens:+z,.0f} tokens.
   seconds: Its time changes by {seconds:+z.0f} s.
-  no-gain: There is no gain to pay for.
   no-cost: Its cost in tokens was not recorded.
-  sure: The gain is {worth}.
-  unsure: If the gain holds, it is {worth}.
-  worth: worth that cost
-  not-worth: not worth that cost
+  worth: The gain is worth that cost.
+  not-worth: The gain is small for that cost.
+settle:
+  probably: About {forecast.more_trials:# more trial}{price} should settle it. {how}
+  maybe: >-
+    {forecast.more_trials:# more trial}{price} have about a {forecast.chance:.0%} chance of settling
+    it. {how} More cases would help too: `evallib grow` drafts them.
+  cost: " (${cost:.2f})"
+  resume: Add `--resume --until-sure` to your `evallib run` command.
+  run: Use `evallib run SKILL --until-sure`.
+  cases: More trials of these cases are unlikely to settle it. Add cases, which `evallib grow` drafts.
+  deterministic: >-
+    This model would only repeat itself, so more trials cannot settle it. Add cases, which
+    `evallib grow` drafts.
 answer:
   better: Better {scope}, by {gain:points.0f} points
   worse: Worse {scope} ({gain:points+.0f} points)
@@ -88,6 +97,10 @@ sure:
   firm: Firmly {best}
   range: Anywhere from {worst} to {best}
   score: The score could be {score.low:points.0f} to {score.high:points.0f}.
+  score-here: >-
+    On these cases the score could be {here.low:points.0f} to {here.high:points.0f}, and on new ones
+    {score.low:points.0f} to {score.high:points.0f}.
+  drafted-cases: A model drafted {count} of the cases, and nobody has checked them.
   basis: It rests on {queries:# query} and {cases:# case}.
   drafted: A model labelled {count} of the queries, and nobody has checked them.
   ungraded: "Ungraded verdicts, left out: {count}."
@@ -155,7 +168,7 @@ advice:
     instruction that misleads.
   repeat: >-
     On {count:# assertion}, such as “{assertion:clip 70}” in {case}, only the other arm passed. So
-    few trials can differ like that by chance: repeat them with --trials 5 before you change anything.
+    few trials can differ like that by chance: repeat them with --resume --trials 5 before you change anything.
   stopped: >-
     With the skill, the agent did not finish {count:# trial} ({how}), and they were graded as they
     stood. Read them for a loop, or raise the case's `max_turns` or `timeout_seconds`.
@@ -175,8 +188,10 @@ advice:
     them.
   unchecked: >-
     {count:# trial} had no verdict. Read their outputs, write assertions, then run `evallib grade`.
-  too-few: "Add cases to confirm the gain: fewer than {least} cannot tell."
-  unclear: "Add cases to confirm the gain: so far it could still be luck."
+  unsure: Find out whether the skill helps, before you change it. {settling}
+  new-cases: >-
+    The gain is shown on these cases only. To learn whether it holds on others, add cases:
+    `evallib grow` drafts them.
   idle: >-
     {count} of {of} assertions pass in both arms and tell nothing. Check what only the skill should
     achieve.
@@ -255,7 +270,10 @@ tuning:
     as “{first.text:clip 60}” from {first.rival}.
   power: With {count:# held-out query}, the smallest gain that can be confirmed is about {gain} points.
   no-power: "With {count:# held-out query}, no gain can be confirmed: the best outcome is “promising”."
-  draft-more: Draft more with `evallib init SKILL --draft`, or in 01_dataset_design.
+  draft-more: To have a model draft enough of them first, add --grow.
+  model-labels: >-
+    That rests on a model's labels for {count:# drafted query}, such as “{first:clip 60}”. Check
+    them in the report, or add --resume at a terminal to be asked.
   unchanged: SKILL.md is unchanged.
   how-to-apply: >-
     SKILL.md is unchanged. To write the rewrite into it, at no further cost, add {flags}.
@@ -359,6 +377,9 @@ history:
   change: "{change}."
   more: And {count} more.
   two-changes: The description and the body both changed. Change one thing a round, to know what worked.
+  maybe-overfitting: >-
+    The open cases went up while the held-out ones went down. That could be chance, or the start of
+    overfitting: more trials would tell.
   overfitting: "The open cases went up while the held-out ones went down: that is overfitting."
 held:
   count: The held-out set has **{count:# case}**.
@@ -384,6 +405,7 @@ unready:
 next:
   ship: "**Stop: it is ready to ship.** Two rounds in a row met every target."
   targets-met: "**Stop editing:** the targets are met. What is left is on the checklist."
+  unsure: "**Find out first whether the skill helps:** run it with --until-sure, or add cases."
   no-feedback: "**Stop editing:** people reviewed every output and asked for no change."
   flat: "**Stop, or change course:** the last two rounds gained nothing on the best before them."
   carry-on: "**Carry on:** targets are open. Change one thing, and run again."

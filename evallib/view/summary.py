@@ -119,11 +119,13 @@ def _points(rate: float | None) -> float | None:
 
 def _score(score: Score, figures: Figures) -> Document:
     rates = score.dimensions | {"overall": score.overall}
+    here = score.overall_here or score.overall
     return {
         **{name: _points(rate.value) for name, rate in rates.items()},
         "grade": score.grade,
         "low": _points(score.overall.low),
         "high": _points(score.overall.high),
+        "here": {"low": _points(here.low), "high": _points(here.high)},
         "intervals": {name: asdict(rate) for name, rate in rates.items()},
         "partial": bool(score.unmeasured),
         "provisional": bool(figures.people.provisional),
@@ -165,18 +167,28 @@ def _triggers(run: Sitting, triggers: Triggering, score: Score) -> Document:
         "rivals": [rival.name for rival in run.iteration.rivals],
         **_query_rows(run),
         "misfires": records(triggers.misfires),
+        "by_origin": _by_origin(triggers.queries_by_origin),
         "agreement": agreement,
+    }
+
+
+def _by_origin(frame: pd.DataFrame) -> Document:
+    """The figures on the author's rows apart from those on a model's, where there are any such."""
+    return {
+        row.pop("origin"): {name: asdict(rate) for name, rate in row.items()}
+        for row in records(frame)
     }
 
 
 def _tasks(run: Sitting) -> Document:
     tasks, arms = run.figures.tasks, {}
     for row in records(tasks.arms):
-        rate = row["pass_rate"]
+        rate, here = row["pass_rate"], row["on_these_cases"]
         arms[row["arm"]] = {
             **{name: row[name] for name in ("runs", "tokens", "not_measured", "ungraded")},
             "hindered": row.get("hindered", 0),
             **{"pass_rate": rate.value, "low": rate.low, "high": rate.high},
+            "here": {"low": here.low, "high": here.high},
             "time_seconds": row["seconds"],
         }
     delta = None
@@ -187,6 +199,7 @@ def _tasks(run: Sitting) -> Document:
             **{"pass_rate": tasks.delta.value, "low": tasks.delta.low, "high": tasks.delta.high},
             "here": {"low": tasks.delta_here.low, "high": tasks.delta_here.high},
             **{"answer": tasks.answer, "scope": tasks.scope, "withheld": bool(tasks.withheld)},
+            "forecast": _forecast(run),
             "cases": tasks.delta.n,
             "too_few": tasks.too_few,
             "tokens": plain(tasks.extra_tokens),
@@ -196,12 +209,20 @@ def _tasks(run: Sitting) -> Document:
         "arms": arms,
         "delta": delta,
         "lacked": [lack._asdict() | {"need": lack.need.model_dump()} for lack in run.facts.lacks],
+        "by_origin": _by_origin(tasks.cases_by_origin),
         "execution_quality": tasks.execution.value,
         "loading": tasks.loading and asdict(tasks.loading),
         "preferences": records(tasks.preferences),
         "steps": records(tasks.steps),
         "trials": [TrialResult.row(trial) for trial in run.saved.open_records],
     }
+
+
+def _forecast(run: Sitting) -> Document | None:
+    if not (forecast := run.figures.tasks.forecast):
+        return None
+    cost = run.facts.trial_cost
+    return asdict(forecast) | {"cost_usd": cost and round(cost * forecast.more_trials, 4)}
 
 
 def _behaviour(run: Sitting) -> Document:
@@ -274,7 +295,9 @@ def _tuning(run: Sitting, search: Search) -> Document:
         "description": search.best_text if is_in_use else search.original,
         "candidate": search.best_text,
         "original": search.original,
-        "reason": worded(tuned.reason),
+        "reason": worded([tuned.reason, search.about_labels(tuned.decision)]),
+        "rests_on_model_labels": bool(search.rests_on),
+        "queries_to_check": [query.as_written() for query in search.rests_on],
         "stopped": tuned.stopped,
         "applied": search.applied,
         "applying": worded(tuned.applying),

@@ -99,7 +99,7 @@ def test_the_delta_and_its_cost():
     found = grading(trial(1, "+++++-", ARMS[0], 45, 3800), trial(1, "++----", ARMS[1], 32, 2100))
     assert (found.delta.value, found.extra_seconds, found.extra_tokens) == (0.5, 13, 1700)
     assert found.too_few
-    assert worded(found.findings).endswith("If the gain holds, it is worth that cost.")
+    assert (found.answer, "worth" in worded(found.findings)) == ("unsure", False)
 
 
 def test_pass_rate_is_a_mean_of_means_and_quality_a_mean_of_checks():

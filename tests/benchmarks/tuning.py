@@ -1,4 +1,4 @@
-"""How often tuning adopts a rewrite, on simulated agents: python -m tests.benchmarks.tuning
+"""How often tuning adopts a rewrite, in simulation: python -m tests.benchmarks.tuning [grow]
 
 Each description knows most queries and misses a random share, as AGENTS states. An equal
 candidate misses as many, drawn anew. One that is 25 points better on average misses fewer, either
@@ -8,26 +8,32 @@ in adopt / promising / a rewrite with the best validation score.
 """
 
 import random
+import sys
 from collections import Counter
 from functools import cache
+from itertools import product
 from statistics import fmean
 
 from evallib.improve.rewrite import ANGLES
 from evallib.improve.search import BaseSearch
+from evallib.improve.tuning import GROWN
 from evallib.method.cells import run_cells
 from evallib.suite.queries import Query
 from evallib.suite.split import split
 
-GAIN = 0.25
+GAIN, WRONG = 0.25, 0.1  # the share of drafted labels
 # The chance of a right answer on a query that it knows and on one that it misses; the share missed.
 AGENTS = {"noisy": (0.9, 0.3, 0.5), "steady": (0.97, 0.1, 0.4), "deterministic": (1, 0, 0.4)}
 
 
-def simulate(seed, size, agent, better=None):
+def simulate(seed, size, agent, better=None, drafted=0, attended=False):
     """The decision, and whether picking the best validation score would have changed the text."""
     rng, (known, missed, share) = random.Random(seed), AGENTS[agent]
     queries = [Query(text=f"q{seed}x{n}", expect=("trigger", "skip")[n % 2]) for n in range(size)]
-    sides = split(queries, {})
+    wrong = {query.text for query in queries[:drafted] if rng.random() < WRONG}
+    for query in queries[:drafted]:
+        query.labelled_by = "model"
+    sides = split(queries, split(queries[drafted:], {}))
     sides = {s: [q for q in queries if sides[q.key] == s] for s in ("train", "validation", "test")}
     texts, count = [query.text for query in queries], round(share * size)
     names = [f"rewrite {n}" for n in range(3 * len(ANGLES))]
@@ -40,7 +46,7 @@ def simulate(seed, size, agent, better=None):
 
     @cache
     def right(text, query, repeat):
-        return rng.random() < (missed if query in misses[text] else known)
+        return (rng.random() < (missed if query in misses[text] else known)) != (query in wrong)
 
     class Simulated(BaseSearch):
         def right(self, text, some, repeats):
@@ -48,6 +54,11 @@ def simulate(seed, size, agent, better=None):
 
         def rewrite(self, leader, failures, number):
             return [names.pop(0) for _ in ANGLES]
+
+        def persons_labels(self, some):
+            other = {"trigger": "skip", "skip": "trigger"}
+            labels = {q.text: other[q.expect] if q.text in wrong else q.expect for q in some}
+            return labels if attended else {}
 
     search = Simulated("original", sides, range(3), rounds=3)
     if agent == "deterministic":
@@ -66,7 +77,24 @@ def shares(runs, *world):
     )
 
 
-if __name__ == "__main__":
+def grown():
+    """From 12 queries, with --grow."""
+    for agent, attended in product(AGENTS, (False, True)):
+        cells = (
+            shares(1000, GROWN, agent, one, GROWN - 12, attended)
+            for one in (None, "repairs", "anew")
+        )
+        print(
+            agent,
+            "attended" if attended else "unattended",
+            [f"{c[0]:.1%}" for c in cells],
+            flush=True,
+        )
+
+
+if __name__ == "__main__" and "grow" in sys.argv:
+    grown()
+elif __name__ == "__main__":
     print(
         "| Agent | Queries | All equal | One repairs | One anew |\n| --- | --- | --- | --- | --- |"
     )

@@ -1,29 +1,64 @@
+"""init, grow and tune --grow: a model's drafts, which stay marked until a person accepts them."""
+
 import json
+import os
+import pty
+import re
 
 import pytest
 
-from evallib.improve import draft_assertions
+from evallib.improve import draft_assertions, growing
+from evallib.measure import consent
 from evallib.measure.trials import attempt_cases
 from evallib.suite.find import read_suite
 from evallib.suite.skill import read_skill
 from evallib.suite.text import digest
-from tests.fakes import make_skill, put, says
+from evallib.view.editor import CaseEditor
+from tests.fakes import contents, make_skill, put, says, uses
+
+
+def messages(request):
+    """Those written with the skill in view say "wanted". One in eight also says "odd"."""
+    lead = "wanted" if "<skill>" in request.prompt else "other"
+    names = [digest(request.prompt, n) for n in range(5)]
+    texts = [f"{lead} {name} {name[::-1]}" + " odd" * (name < "2") for name in names]
+    return says(json.dumps({"messages": texts}))
+
+
+def case(request):
+    name = digest(request.prompt)
+    row = {"prompt": f"Write up {name} from log.txt", "expected_output": "Notes"}
+    row |= {"files": [{"name": "log.txt", "content": name}], "assertions": ["Names the release"]}
+    faults = {
+        "number 4": {"files": []},
+        "number 5": {"assertions": ["Does not apologise"]},
+        "number 6": {"files": [{"name": "../x", "content": "x"}]},
+    }
+    return says(
+        json.dumps(
+            {"cases": [row | next((v for k, v in faults.items() if k in request.prompt), {})]}
+        )
+    )
+
+
+def yes_or_no(request):
+    task = request.prompt.partition("<task>")[2]
+    return says("No." if ("other" in task) != (" odd" in task) else "Yes.")
 
 
 @pytest.fixture
 def bare(skill, server):
     server.script |= {
-        "messages": lambda r: says(
-            json.dumps({"messages": [f"ask {digest(r.prompt)}", "the same again"]})
+        "messages": messages,
+        "cases": case,
+        "yes or no": yes_or_no,
+        "jobs": lambda r: says(
+            json.dumps({"jobs": [f"job {n} {digest(r.prompt)}" for n in range(7)]})
         ),
-        "cases": lambda r: says(
-            '{"cases": [{"prompt": "Write it up", "expected_output": "Notes"}]}'
-        ),
-        "jobs": lambda r: says(json.dumps({"jobs": [f"job {digest(r.prompt)}"]})),
         "steps": lambda r: says('{"steps": ["Read: the log", "Write the notes"]}'),
         "statements": lambda r: says('{"statements": ["The output is signed"]}'),
     }
-    return make_skill(skill.parent / "bare", "Writes minutes.")
+    return make_skill(skill.parent / "bare", "Writes minutes.", body="Writes minutes. Be brief.")
 
 
 def test_init_scaffolds_placeholders_that_are_never_measured(cli, bare, server):
@@ -40,22 +75,104 @@ def test_init_neither_overwrites_nor_shadows(cli, bare, hosted):
     assert cli("init", bare, "--draft", *hosted)[1]["created"] == [str(bare / "evals/drafted.json")]
 
 
-def test_init_drafts_every_kind_marked_as_a_models(cli, bare, hosted, server):
-    assert cli("init", bare, *hosted)[0] == 0
+def test_init_drafts_every_kind_without_the_description(cli, bare, hosted, server):
+    assert (cli("init", bare, *hosted)[0], cli("check", bare)[0]) == (0, 0)
     suite = read_suite(read_skill(bare))
     assert len({query.kind for query in suite.queries} - {None}) == 8
-    assert {query.labelled_by for query in suite.queries} == {"model"}
-    echoes = {f"ask {digest(r.prompt)}" for r in server.of("messages") if "minutes" in r.prompt}
-    assert {query.expect for query in suite.queries if query.text in echoes} == {
-        "trigger",
-        "borderline",
-    }
+    assert {row.labelled_by for row in (*suite.queries, *suite.cases)} == {"model"}
     assert {query.rival for query in suite.queries} == {None, "notes", "tables"}
-    assert [query.text for query in suite.queries].count("the same again") == 1
-    assert (suite.cases[0].prompt, suite.rubric.golden_path[0].text) == (
-        "Write it up",
-        "Read: the log",
+    assert (len(suite.cases), suite.rubric.golden_path[0].text) == (3, "Read: the log")
+    assert "minutes" not in json.dumps(server.requests)
+
+
+def test_drafts_wait_until_they_are_applied(cli, skill, bare, hosted, server):
+    before, given = contents(skill), ["grow", skill, "--queries", "40", "--cases", "8", *hosted]
+    assert (cli(*given, "--dry-run")[0], server.requests) == (0, [])
+    drafts = cli(*given)[1]
+    assert (len(drafts["queries"]), len(drafts["cases"]), contents(skill)) == (32, 6, before)
+    for row in drafts["queries"]:
+        meant = None if "odd" in row["query"] else "wanted" in row["query"]
+        assert (row["should_trigger"], row["labelled_by"]) == (meant, "model")
+    assert any("Write in Chinese" in request.prompt for request in server.of("messages"))
+    assert all(row["files"] and "apologise" not in row["assertions"][0] for row in drafts["cases"])
+
+    asked = len(server.requests)
+    assert (cli(*given, "--apply")[1]["queries"], len(server.requests)) == (
+        drafts["queries"],
+        asked,
     )
+    [entry] = cli("check", skill)[1]
+    counts = [entry["counts"][name] for name in ("positive", "negative", "borderline", "cases")]
+    assert (sum(counts[:3]), counts[3], "missing-input" in json.dumps(entry)) == (40, 8, False)
+    assert cli(*given)[1]["queries"] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("evals.yaml", "# Mine\ncases:\n  - query: Go.  # first\n    expectations: [It goes]\n"),
+        ("evals.json", '[{"id": "go", "prompt": "Go.", "assertions": ["It goes"]}]'),
+        ("evals.jsonl", '{"prompt": "Go.", "assertions": ["It goes"]}\n'),
+        ("evals.json", '{"evals": []}'),
+    ],
+)
+def test_cases_are_added_in_the_files_own_dialect(cli, bare, hosted, name, content):
+    file = put(bare / "evals" / name, content)
+    assert cli("grow", bare, "--cases", "2", "--apply", *hosted)[0] == 0
+    cases = read_suite(read_skill(bare)).cases
+    assert (len(cases), cases[1].labelled_by, cases[1].assertions[0].text) == (
+        2,
+        "model",
+        "Names the release",
+    )
+    assert file.read_text(encoding="utf-8").startswith(content[:10])
+
+
+def test_only_a_person_takes_the_mark_off(cli, skill, bare, hosted, open_run, no_notebooks):
+    cli("grow", skill, "--cases", "3", "--queries", "12", "--apply", *hosted)
+    summary = cli("run", skill, *hosted)[1]
+    assert summary["tasks"]["by_origin"]["author"]["delta"]["value"] == 0.5
+    assert summary["triggers"]["by_origin"]["author"]["recall"]["value"] == 0.75
+    cli("grow", skill, "--cases", "5", *hosted)
+    editor = CaseEditor(run := open_run(), growing.waiting(run).cases)
+    for (_, choice), said in zip(editor.open, ("accept", "discard", "accept"), strict=True):
+        choice.value = said
+    editor.save()
+    assert [case.labelled_by for case in read_suite(read_skill(skill)).cases] == [None] * 4
+    assert growing.waiting(run).cases == []
+
+
+def test_tuning_grows_its_set_and_asks_only_about_what_decides(
+    cli, skill, bare, hosted, server, monkeypatch
+):
+    def router(request):
+        knows = "BETTER" in request.listing["notes"] or re.search(r"wanted [0-7]", request.prompt)
+        loads = knows and "wanted" in request.prompt and not request.turn
+        return uses("Skill", skill="notes") if loads else says("Done.")
+
+    server.script["probe"] = router
+    before = contents(skill)
+    given = [
+        "tune",
+        skill,
+        "--grow",
+        "--candidate",
+        "BETTER notes.",
+        "--probes",
+        "1",
+        "--yes",
+        *hosted,
+    ]
+    tuned = cli(*given)[1]
+    listed = [row["query"] for row in tuned["queries_to_check"]]
+    assert (tuned["decision"], "a model's labels" in tuned["reason"]) == ("adopt", True)
+    assert all(re.match("wanted [89a-f]", text) for text in listed) and contents(skill) == before
+
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"n\n" * len(listed))
+    monkeypatch.setenv(consent.TERMINAL, os.ttyname(terminal))
+    checked = cli(*given, "--resume")[1]
+    assert (checked["decision"], checked["queries_to_check"]) == ("keep", [])
 
 
 def test_assertions_are_drafted_from_outputs(open_run, bare, server):

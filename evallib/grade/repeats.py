@@ -1,0 +1,47 @@
+"""More trials of the same cases, for --until-sure, --try-first and the gate's --confirm."""
+
+from collections.abc import Callable
+
+from evallib.forecast import LOOKS
+from evallib.grade.trials import grade_trials
+from evallib.measure.run import Run
+from evallib.store.trials import Trial
+
+IsSure = Callable[[], bool]
+
+
+def plan_repeats(run: Run, count: int) -> None:
+    """Plan so many trials of each case in each arm. Those that exist are kept."""
+    manifest = run.iteration.manifest
+    manifest.trials = max(manifest.trials, count)
+
+
+def repeat(run: Run, count: int) -> list[Trial]:
+    plan_repeats(run, count)
+    return grade_trials(run)
+
+
+def plan_next_look(run: Run, is_sure: IsSure) -> bool:
+    """Says whether there is one to take. Work that is unfinished is finished first."""
+    iteration, manifest = run.as_begun("tasks"), run.iteration.manifest
+    if manifest.deterministic or len(manifest.arms) < 2 or not (trials := iteration.trials()):
+        return False
+    if not any(trial.trace for trial in trials):
+        count = LOOKS[0]
+    elif any(trial.gap for trial in trials) or manifest.trials >= LOOKS[-1] or is_sure():
+        return False
+    else:
+        count = next(look for look in LOOKS if look > manifest.trials)
+    manifest.looked = True
+    plan_repeats(run, count)
+    return True
+
+
+def until_sure(run: Run, is_sure: IsSure) -> None:
+    """It also ends at a cap, or where calls fail."""
+    plan_next_look(run, is_sure)
+    while True:
+        trials = repeat(run, 0)
+        is_cut_short = not run.measuring or any(trial.gap for trial in trials)
+        if is_cut_short or not plan_next_look(run, is_sure):
+            return

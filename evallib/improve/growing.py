@@ -1,0 +1,104 @@
+"""Grows a suite. Drafts wait in the workspace, and reach the skill only when the author says so."""
+
+from pathlib import Path
+
+from evallib.improve.editing import Change, save_cases, save_queries
+from evallib.improve.new_cases import new_cases
+from evallib.improve.new_queries import calls_for, new_queries
+from evallib.measure import opening, plan
+from evallib.measure.run import Run
+from evallib.store.drafts import DraftCase, Drafts
+from evallib.suite.queries import Query
+from evallib.suite.skill import read_skill
+from evallib.suite.text import plural
+
+USUAL_QUERIES, USUAL_CASES = 40, 10
+
+
+def workspace_of(run: Run) -> Path:
+    return opening.workspace_of(run.settings) if run.settings.skill else run.iteration.folder.parent
+
+
+def waiting(run: Run) -> Drafts:
+    return Drafts.of(workspace_of(run), run.iteration.suite)
+
+
+def room_for(run: Run) -> tuple[int, int]:
+    """How many queries and cases the suite lacks. To name one size leaves the other as it is."""
+    suite, sizes = run.iteration.suite, (run.settings.queries, run.settings.cases)
+    queries, cases = (USUAL_QUERIES, USUAL_CASES) if sizes == (None, None) else sizes
+    queries = 0 if run.iteration.manifest.manual_only else queries
+    return max(0, (queries or 0) - len(suite.queries)), max(0, (cases or 0) - len(suite.cases))
+
+
+def work(run: Run, queries: int, cases: int) -> list[plan.Work]:
+    """About what it takes to draft so many, beyond those that wait."""
+    have = waiting(run)
+    queries, cases = max(0, queries - len(have.queries)), max(0, cases - len(have.cases))
+    calls = calls_for(queries) + 3 * cases
+    what = f"drafts of {plural(queries, 'query')} and {plural(cases, 'case')}"
+    return plan.estimate(what, run.writer, {"draft": calls}, text=500 * calls)
+
+
+def grow_queries(run: Run, count: int, *, labelled: bool = False) -> list[Query]:
+    """Those that wait come first. With `labelled`, borderline ones are left out."""
+
+    def counted(queries: list[Query]) -> list[Query]:
+        return [query for query in queries if not labelled or query.expect != "borderline"][:count]
+
+    have = waiting(run).queries
+    if (short := count - len(counted(have))) > 0 and run.measuring:
+        new = new_queries(run, [*run.iteration.suite.queries, *have], short, labelled=labelled)
+        with Drafts.editing(workspace_of(run)) as drafts:
+            drafts.queries += new
+        have += new
+    return counted(have)
+
+
+def grow_cases(run: Run, count: int) -> list[DraftCase]:
+    have = waiting(run).cases
+    if (short := count - len(have)) > 0 and run.measuring:
+        known = [case.prompt for case in run.iteration.suite.cases] + [case.prompt for case in have]
+        new = new_cases(run, known, short)
+        with Drafts.editing(workspace_of(run)) as drafts:
+            drafts.cases += new
+        have += new
+    return have[:count]
+
+
+def draft_queries(run: Run, each: int = 3) -> list[Query]:
+    """The drafts that wait. With `draft`, there are first made to be about `each` of every kind."""
+    if run.settings.draft:
+        _announce(run, 8 * each, 0)
+        grow_queries(run, 8 * each)
+    return waiting(run).queries
+
+
+def draft_cases(run: Run, count: int = 3) -> list[DraftCase]:
+    """The same for cases."""
+    if run.settings.draft:
+        _announce(run, 0, count)
+        grow_cases(run, count)
+    return waiting(run).cases
+
+
+def _announce(run: Run, queries: int, cases: int) -> None:
+    plan.announce(run, *work(run, queries, cases))
+
+
+def apply(run: Run, queries: list[Query], cases: list[DraftCase]) -> None:
+    """Append them to the author's own files, still marked as a model's."""
+    skill, settings = read_skill(run.iteration.source("skill") or ""), run.settings
+    with save_cases(skill, settings.evals, cases):
+        if queries:
+            save_queries(skill, settings.triggers, [Change(None, query) for query in queries])
+    forget(run, queries, cases)
+
+
+def forget(run: Run, queries: list[Query], cases: list[DraftCase]) -> None:
+    """They wait no longer, so that one which the author deletes does not come back."""
+    keys, prompts = {query.key for query in queries}, {case.prompt for case in cases}
+    if keys or prompts:
+        with Drafts.editing(workspace_of(run)) as drafts:
+            drafts.queries = [query for query in drafts.queries if query.key not in keys]
+            drafts.cases = [case for case in drafts.cases if case.prompt not in prompts]
