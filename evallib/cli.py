@@ -77,6 +77,7 @@ COMMANDS = {
         "compare a run with its baseline: pass, regression or inconclusive",
     ),
 }
+SEAT = ("backend", "model", "base_url")  # `run` takes each several times
 OPEN_JUPYTERLAB = ("lab", "review")
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -111,7 +112,7 @@ def _add_flags(command: argparse.ArgumentParser, name: str) -> None:
         default, action = Settings.model_fields[flag].default, "store"
         if default is False:
             action = "store_true"
-        elif default == [] or (name, flag) == ("run", "model"):
+        elif default == [] or (name == "run" and flag in SEAT):
             action = "append"
         command.add_argument(f"--{flag.replace('_', '-')}", action=action, help=meaning)
 
@@ -137,12 +138,30 @@ def _perform(name: str, given: dict[str, Any]) -> Outcome:
 
     module = import_module(f"evallib.commands.{COMMANDS[name].module}")
     if name == "check":
-        return cast(Outcome, module.check(given["source"]))
+        return cast(Outcome, module.check(given.pop("source"), Settings.of(given)))
     if name != "run":
         return cast(Outcome, getattr(module, name)(Settings.of(given)))
-    pairs = product(dict.fromkeys(given["skill"]), dict.fromkeys(given["model"] or [None]))
-    many = [Settings.of(given | {"skill": skill, "model": model}) for skill, model in pairs]
+    pairs = product(dict.fromkeys(given["skill"]), _seats(given))
+    many = [Settings.of(given | seat | {"skill": skill}) for skill, seat in pairs]
     return cast(Outcome, module.run_all(many))
+
+
+def _seats(given: dict[str, Any]) -> list[dict[str, Any]]:
+    """Repeated flags go together in their order. One that is given once holds for all."""
+    count = max(len(given[flag] or [None]) for flag in SEAT)
+    columns = [given[flag] or [None] for flag in SEAT]
+    if any(len(column) not in (1, count) for column in columns):
+        raise InputError(
+            "Give --backend, --model and --base-url each once for all, or once for each run. "
+            'For one that is to stay as usual, give "".'
+        )
+    rows = zip(*(column * (count // len(column)) for column in columns), strict=True)
+    seats = [dict(zip(SEAT, row, strict=True)) for row in dict.fromkeys(rows)]
+    if len(seats) > 1:  # a server is for the others
+        seats = [
+            seat | {"base_url": None} if seat["backend"] == "local" else seat for seat in seats
+        ]
+    return seats
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

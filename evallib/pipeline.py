@@ -214,7 +214,9 @@ def _give_orders(
     orders = Orders(settings=given, caps_since=run.caps_since, notebook=source.stem, edited=edited)
     write(file, orders.model_dump_json())
     left_over = values_set_in(source) & Settings.model_fields.keys()
-    return dict.fromkeys(left_over) | given | {"base_url": None}  # it may hold a login
+    return (
+        dict.fromkeys(left_over) | given | {"base_url": None, "judge_base_url": None}
+    )  # for their logins
 
 
 def _left_out(run: Run) -> Iterator[str]:

@@ -58,12 +58,21 @@ class Design(BaseModel):
     """The options that an iteration remembers, so that a later command carries on the same way."""
 
     backend: str | None = _option(
-        CALLING, "who answers: local (the default), anthropic, claude-code or package.module:name"
+        CALLING,
+        "who answers: local (the default), anthropic, claude-code, openai, codex, opencode or "
+        "package.module:name",
     )
-    model: str | None = _option(CALLING, "a Claude model, or a hub id or folder for a local one")
-    base_url: str | None = _option(CALLING, "another server that speaks the Messages API")
+    model: str | None = _option(
+        CALLING, "the server's name for a model, or a local one's hub id or folder"
+    )
+    base_url: str | None = _option(
+        CALLING, "another server; for openai, codex and opencode, with its /v1"
+    )
     judge_backend: str | None = _option(GRADING, "who grades (the backend)")
     judge_model: str | None = _option(GRADING, "the model that grades (the model)")
+    judge_base_url: str | None = _option(
+        GRADING, "the judge's server; EVALLIB_JUDGE_API_KEY holds its key"
+    )
     batch: bool = _option(
         "run catalogue grade",
         "send probes and judge calls as Message Batches, at half price",
@@ -191,6 +200,9 @@ class Settings(Sources, Design):
     sheet: Place = _option("review", "write the review as this .xlsx, for someone without Jupyter")
     scores: Place = _option("review", "read a filled-in sheet back")
 
+    host: Several[Literal["claude-code", "codex", "opencode"]] = _option(
+        "check", "show what this real client tells its model of the skill", []
+    )
     draft: bool = _option("init", "have the model draft what the suite lacks", False)
     queries: int | None = _option(
         "grow", "draft until the suite holds this many queries (40)", ge=0, le=500

@@ -33,7 +33,18 @@ def no_real_credentials(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface")))
         for name in list(os.environ):
-            if name.startswith(("ANTHROPIC_", "CLAUDE", "EVALLIB_", "XDG_C", "JUPYTER")):
+            if name.startswith(
+                (
+                    "ANTHROPIC_",
+                    "CLAUDE",
+                    "OPENAI_",
+                    "CODEX",
+                    "OPENCODE",
+                    "EVALLIB_",
+                    "XDG_C",
+                    "JUPYTER",
+                )
+            ):
                 patch.delenv(name)
         home = str(tmp_path_factory.mktemp("home"))
         patch.setenv("HOME", home)

@@ -15,8 +15,10 @@ import pytest
 from PIL import Image
 
 from evallib.backends import Backend
+from evallib.backends.fitness import TEST
 from evallib.sandbox.shell import sandbox
 from evallib.suite.text import likeness, sentences, terms
+from tests import fake_openai
 
 needs_sandbox = pytest.mark.skipif(not sandbox(), reason="there is no sandbox: install bubblewrap")
 BATCHES = "/v1/messages/batches"
@@ -74,11 +76,13 @@ class Request(dict):
             return next(iter(shape["schema"]["properties"]))
         if self.prompt.startswith("You play a person"):
             return "user"
+        if self.prompt == TEST:
+            return "plain test"
         if self.prompt.endswith("Answer Yes or No."):
             return "yes or no"
         if not self.get("tools"):
             return re.findall(r'JSON alone: {"(\w+)', self.prompt)[-1]
-        return "trial" if "outputs/" in self.system else "probe"
+        return "trial" if "in outputs/" in self.system else "probe"
 
 
 def route(request):
@@ -131,6 +135,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.requests, self.batches, self.batches_end = [], [], True
         self.script = {"probe": route, "trial": work, "verdicts": verdicts, "checks": rulings}
+        self.script["plain test"] = lambda request: uses("Read", file_path="notes.txt")
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -187,8 +192,9 @@ class Handler(BaseHTTPRequestHandler):
         if self.path.startswith(BATCHES):
             self.server.batches.append([self.result(**one) for one in body["requests"]])
             return self.send(200, json.dumps(self.batch(len(self.server.batches) - 1)))
-        request = Request(body)
-        request.headers = self.headers
+        is_openai = "/messages" not in self.path
+        request = Request(fake_openai.as_messages_request(body) if is_openai else body)
+        request.headers, request.path = self.headers, self.path
         self.server.requests.append(request)
         reply = self.server.script[request.kind](request)
         if callable(reply):
@@ -196,6 +202,8 @@ class Handler(BaseHTTPRequestHandler):
             return reply(self)
         if isinstance(reply, int):
             return self.send(reply, json.dumps(as_error(reply)))
+        if is_openai:
+            return self.send(200, *fake_openai.as_reply(request, as_message(request, reply)))
         if request.get("stream"):
             return self.send(200, as_stream(as_message(request, reply)), "text/event-stream")
         return self.send(200, json.dumps(as_message(request, reply)))
@@ -227,8 +235,10 @@ class Handler(BaseHTTPRequestHandler):
             "results_url": f"{self.server.url}{BATCHES}/b{number}/results",
         }
 
-    def send(self, status, text, kind="application/json", pause="0.001", missing=0):
+    def send(self, status, text, kind="application/json", pause="0.001", missing=0, **headers):
         self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
         self.send_header("content-type", kind)
         self.send_header("content-length", str(len(text.encode()) + missing))
         self.send_header("retry-after", pause)

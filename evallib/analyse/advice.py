@@ -35,6 +35,9 @@ def recommend(figures: Figures) -> list[Advice]:
         of_suite += _cases(tasks)
     if len(triggers.queries):
         of_suite += _queries(triggers)
+    if figures.facts.manifest.traits.proxy and of_description:  # most are false alarms there
+        check = _advice("misfires", "check-on-host", count=len(triggers.misfires))
+        of_description, of_suite = [], [*of_suite, check] if len(triggers.misfires) else of_suite
     faults = of_description + of_body if triggers.missed_targets else of_body + of_description
     return [*_soundness(figures), *faults, *of_suite, *_next_steps(figures)]
 
@@ -49,7 +52,8 @@ def _soundness(figures: Figures) -> Iterator[Advice]:
         probes_failed = len(queries) and queries["errors"].any()
         yield _advice("queries" if probes_failed else "trials", "resume", gaps=facts.gaps)
     if len(queries) and (unseen := crowded_out(facts.manifest)):
-        yield _advice("rivals", "crowded-out", unseen=unseen)
+        code = "crowded-out" if facts.manifest.traits.shows_descriptions else "name-only"
+        yield _advice("rivals", code, unseen=unseen)
     elif figures.triggers.recall.n and not queries["fired"].any():
         yield _advice("queries", "never-fired")
     for problem in facts.manifest.lint:
@@ -164,7 +168,11 @@ def _next_steps(figures: Figures) -> Iterator[Advice]:
     for lack in [lack for lack in figures.facts.lacks if not lack.hindered][:3]:
         yield Advice(lack.finding, "trials")
     was_seen = len(figures.triggers.queries) and not crowded_out(manifest)
-    if was_seen and not shown(manifest.entries, SMALL_BUDGET)[manifest.listed_as]:
+    if (
+        was_seen
+        and not manifest.traits.strict_files
+        and not shown(manifest.entries, SMALL_BUDGET)[manifest.listed_as]
+    ):
         yield _advice("rivals", "small-context")
     if figures.people.provisional:
         yield _advice("review", "provisional")

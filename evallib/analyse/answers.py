@@ -67,8 +67,12 @@ def _triggering(figures: Figures) -> Answer:
         "negatives": negatives.n,
     }
     detail = Finding("trigger.detail", recall=recall, precision=triggers.precision, **counts)
-    tone = "bad" if triggers.missed_targets else "good"
-    return Answer(question, Finding("trigger.headline", **counts), [detail], tone)
+    tone, details = "bad" if triggers.missed_targets else "good", [detail]
+    if not figures.facts.manifest.traits.shows_descriptions:
+        details.append(Finding("name-only"))
+    if figures.facts.manifest.traits.proxy and triggers.missed_targets:
+        tone = "fair"
+    return Answer(question, Finding("trigger.headline", **counts), details, tone)
 
 
 def _following(figures: Figures) -> Answer:

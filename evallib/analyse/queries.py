@@ -29,6 +29,8 @@ def crowded_out(manifest: Manifest) -> Finding | None:
     """Set if the host's listing had no room for the description."""
     if not manifest.listed_as or manifest.listing.get(manifest.listed_as):
         return None
+    if not manifest.traits.shows_descriptions:
+        return Finding("name-only")
     room = manifest.budget - BUILT_IN
     found = Finding("crowded-out", skills=len(manifest.entries), room=room)
     return found if _entry(manifest).text else None
@@ -47,11 +49,14 @@ def misfires(queries: pd.DataFrame, takers: pd.DataFrame, manifest: Manifest) ->
         if rival:
             evidence.append(Finding("misfire.rival", rival=rival["taker"], rate=rival["rate"]))
         if unseen := crowded_out(manifest):
-            cause, evidence, cure = NOT_LISTED, [unseen], Finding("cure.listing")
+            cure = Finding("cure.listing" if manifest.traits.shows_descriptions else "cure.name")
+            cause, evidence = NOT_LISTED, [unseen]
         elif row["outcome"] == "miss":
             cause, cure = _miss(row["query"], _entry(manifest), listed, rival)
         else:
             cause, cure = _false_trigger(listed, shared)
+        if manifest.traits.proxy and not unseen:
+            cure = Finding("cure.on-host", cure=cure)
         rows.append((row["query"], row["outcome"], row["rate"], cause, evidence, cure))
     return pd.DataFrame(rows, columns=["query", "outcome", "rate", "cause", "evidence", "cure"])
 

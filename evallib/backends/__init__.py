@@ -3,13 +3,17 @@
 import inspect
 import os
 import re
+import shutil
 import sys
 from importlib import import_module
 
 from evallib.backends.base import Backend
 from evallib.backends.claude import Claude
 from evallib.backends.claude_code import ClaudeCode
+from evallib.backends.hosts.codex import Codex
+from evallib.backends.hosts.opencode import OpenCode
 from evallib.backends.local.backend import Local
+from evallib.backends.openai_chat import OpenAI
 from evallib.errors import InputError
 from evallib.store.records import Event, Probe, Reply, Traits, Usage
 
@@ -19,7 +23,23 @@ BUILT_IN: dict[str, type[Backend]] = {
     "local": Local,
     "anthropic": Claude,
     "claude-code": ClaudeCode,
+    "openai": OpenAI,
+    "codex": Codex,
+    "opencode": OpenCode,
 }
+
+
+def backends_at_hand() -> list[str]:
+    """The flags for those that this machine seems ready for. No server is asked."""
+    has_openai = os.environ.get("OPENAI_API_KEY") or os.environ.get("OPENAI_BASE_URL")
+    ready = {
+        "anthropic": os.environ.get("ANTHROPIC_API_KEY"),
+        "claude-code": os.environ.get("CLAUDE_CODE_OAUTH_TOKEN") or shutil.which("claude"),
+        "codex": has_openai and shutil.which("codex"),
+        "opencode": has_openai and shutil.which("opencode"),
+        "openai": has_openai or shutil.which("ollama"),
+    }
+    return [f"--backend {name}" for name, is_ready in ready.items() if is_ready]
 
 
 def backend_named(name: str) -> type[Backend]:

@@ -29,6 +29,7 @@ from evallib.store.records import (
 )
 from evallib.store.secrets import Secrets
 from evallib.suite.listing import LARGE_BUDGET
+from evallib.suite.skill import Skill
 from evallib.suite.text import clip
 
 PROBE_TURNS = 3
@@ -85,6 +86,7 @@ class Backend(ABC):
     meters_itself: ClassVar[bool] = False  # it enters each of its requests in the ledger
     price: Price | None = None
     timeout: float = 600  # seconds, for one request
+    key: str | None = None  # in place of the one in the environment; blank for none
     payer: str = ""  # where there is a choice
 
     def __init__(self, model: str, base_url: str | None, ledger: Ledger) -> None:
@@ -195,6 +197,10 @@ class Backend(ABC):
     @classmethod
     def listing_budget(cls, model: str) -> int:
         return LARGE_BUDGET
+
+    def sight(self, skill: Skill) -> dict[str, Any]:
+        """What a real host tells its model of a skill: `listed` and `description`."""
+        raise NotImplementedError
 
     def check(self) -> str | None:
         """Raise InputError for what would stop any call; return what must be downloaded first."""

@@ -5,17 +5,23 @@ import json
 import os
 import re
 import shutil
+import sys
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import copy_context
+from functools import partial
 from importlib.util import find_spec
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
-from evallib.backends import mock_servers, user
+from evallib.backends import clients, mock_servers, user
 from evallib.backends.base import PROBE_TURNS, WHERE_TO_WRITE
-from evallib.backends.claude import NO_CREDIT, RETRIES, SPENT, Hosted, api_key
-from evallib.backends.prices import Price
+from evallib.backends.claude import Claude
+from evallib.backends.meter import Finished
+from evallib.backends.prices import Price, price_of
+from evallib.backends.served import RETRIES
 from evallib.backends.session import Session
 from evallib.backends.tools import MAX_RESULT, working_tools
 from evallib.errors import InputError
@@ -34,7 +40,7 @@ from evallib.store.records import (
     Traits,
     TrialSpec,
 )
-from evallib.suite.skill import read_skill
+from evallib.suite.skill import FRONT_MATTER, Skill, read_skill
 
 TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
 SIGN_IN = (
@@ -44,32 +50,90 @@ SIGN_IN = (
 # All that the client finds on its PATH. Given git, it would run that on a trial's own repository.
 PROGRAMS = "bash sh cat env uname"
 A_DAY = str(86_400_000)  # milliseconds
+ELSEWHERE = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
+USED_UP = "the usage limit was reached"
+LIMIT = "anthropic-ratelimit-unified"
+OWN_MODEL = re.compile(
+    r"(?m)^(model|effort) *:.*\n"
+)  # or the arms would differ in more than the skill
+LISTED = r"(?ms)^- NAME(?:: (.*?))?(?=\n- [\w:.-]+(?::|$)|\n*</system-reminder>|\n\n[A-Z#<]|\Z)"
 SWITCHED_OFF = "NONESSENTIAL_TRAFFIC AUTO_MEMORY BACKGROUND_TASKS FILE_MENTIONS GIT_INSTRUCTIONS"
 # A skill's own hooks and !`commands` would run outside the sandbox.
 SETTINGS = {"disableAllHooks": True, "disableSkillShellExecution": True}
 
 
-class ClaudeCode(Hosted):
-    traits = Traits(about="It ran in the real Claude Code client.", shortest_cached=1_024)
+class ClaudeCode(Claude):
+    """It inherits the Messages API's prices and errors, and the plain test of a model."""
+
+    traits = Traits(
+        about="It ran in the real Claude Code client.",
+        real_host=True,
+        provider="anthropic",
+        shortest_cached=1_024,
+    )
     overhead = 12_000
+    imports = ()
 
     def __init__(self, model: str, base_url: str | None, ledger: Ledger) -> None:
         super().__init__(model, base_url, ledger)
-        self.login, self.payer = api_key(), "your API key"
-        if token := os.environ.get(TOKEN):
-            self.login, self.payer = {TOKEN: token}, "your subscription, within its usage limits"
+        self.payer = "your API key" if self.login else ""
+        if TOKEN in self.login:
+            self.payer = "your subscription, within its usage limits"
             self.price = Price(input=0, output=0)
-        elif not self.login:  # a server of the user's own may need none
-            self.login, self.payer = {"ANTHROPIC_API_KEY": "none"}, ""
+            self.fitness.is_known = True
+
+    @property
+    def login(self) -> dict[str, str]:
+        token = os.environ.get(TOKEN) if self.key is None else None
+        return {TOKEN: token} if token else super().login
 
     def check(self) -> None:
-        super().check()
-        if not find_spec("claude_agent_sdk"):
-            cure = "pip install '.[claude-code]' in evallib's folder."
-            raise InputError(f"The claude-code backend needs its extra: {cure}")
-        if not self.payer and not self.base_url:
+        _require_client()
+        for name in ELSEWHERE:
+            if os.environ.get(name, "").lower() not in ("", "0", "false"):
+                cure = "Unset it to use Anthropic's own API, or name a gateway with --base-url."
+                raise InputError(f"{name} is set, and evallib cannot reach Claude there. {cure}")
+        if not self.login and not self.base_url:
             cause = "The claude-code backend runs apart from your own login, so it needs a token."
             raise InputError(f"{cause} {SIGN_IN}")
+        super().check()
+
+    def use_batches(self) -> None:
+        pass
+
+    def readings(self, prefix: float, requests: float) -> float:
+        return requests
+
+    def notice(self, headers: Mapping[str, str]) -> None:
+        """Past its limit, a subscription may go on and charge for each call."""
+        is_over = headers.get(f"{LIMIT}-status") == "rejected"
+        is_paying = is_over and headers.get(f"{LIMIT}-overage-status", "").startswith("allowed")
+        if is_over and not is_paying:  # the client calls any 429 a usage limit, so we go by this
+            self.ledger.close(USED_UP)
+        if not is_paying or "extra usage" in self.payer:
+            return
+        self.payer, self.price = "your subscription's extra usage", price_of(self.model)
+        cause = "your subscription is past its limit, and each call is now charged as extra usage"
+        if self.ledger.may_pass or (self.ledger.has_cap and self.ledger.max_cost is None):
+            self.ledger.close(f"{cause}. To pay for it, add --yes or --max-cost")
+        else:
+            print(f"Warning   {cause.capitalize()}.", file=sys.stderr)
+
+    def sight(self, skill: Skill) -> dict[str, Any]:
+        """What the client tells its model of a skill. No request leaves this machine."""
+        _require_client()
+        seen: list[Any] = [None]
+
+        def record(request: Any) -> None:
+            seen.append(request)
+            raise Finished
+
+        with stage() as folder, suppress(Finished, CallFailed):
+            clients.install_whole(folder, skill)
+            self._run(Session(folder, Trace(), on_first_request=record), ["Hello."], {})
+        if not seen[-1]:
+            raise InputError("Claude Code did not start. Reinstall the claude-code extra.")
+        return clients.sight([seen[-1].get("system"), seen[-1]["messages"]], skill, LISTED)
 
     def ask(self, spec: AskSpec) -> Reply:
         with stage() as folder:
@@ -84,7 +148,7 @@ class ClaudeCode(Hosted):
     def probe(self, spec: ProbeSpec) -> Probe:
         """The client offers all its tools, and runs only those that read."""
         with stage() as folder:
-            _install(folder, spec.listing | spec.crowded_out)
+            clients.install_for(folder, spec)
             trace = Trace(tools=["Skill", "ToolSearch", "Read", "Glob", "Grep"])
             session = Session(folder, trace, until=spec.target)
             try:
@@ -94,7 +158,10 @@ class ClaudeCode(Hosted):
         return Probe(query=spec.query, loaded=session.loaded, error=trace.error)
 
     def work(self, spec: TrialSpec, folder: Stage, trace: Trace) -> None:
-        _install(folder, spec.listing | spec.crowded_out)
+        clients.install(folder, spec.listing | spec.crowded_out)
+        session = Session(folder, trace, spec.conditions.timeout_seconds)
+        if spec.skill:
+            _keep_to_one_model(folder.root / SKILLS_HOME / spec.skill.name / "SKILL.md")
         built_in, mocks = ["Skill", *working_tools(spec.shell)], spec.conditions.tools
         trace.tools = [*built_in, *(tool.name for tool in mocks)]
         prompt = _as_text(trace.prompt)
@@ -105,20 +172,34 @@ class ClaudeCode(Hosted):
             else:
                 prompt = f"/{name} {prompt}"
                 trace.events.append(Event.handing(name))
+                session.on_first_request = partial(clients.require_body, skill=spec.skill)
         options = {
             "tools": built_in,
-            "mcp_servers": mock_servers.servers(mocks),
+            "mcp_servers": {
+                name: {"type": "sdk", "name": name, "instance": mock_servers.server(name, tools)}
+                for name, tools in mock_servers.by_server(mocks).items()
+            },
             "system_prompt": {"type": "preset", "preset": "claude_code", "append": WHERE_TO_WRITE},
             "max_turns": spec.conditions.max_turns or self.trial_turns,
         }
-        names = {mock_servers.served_name(tool.name): tool.name for tool in mocks}
-        session = Session(folder, trace, spec.conditions.timeout_seconds, names=names)
+        session.names = {mock_servers.served_name(tool.name): tool.name for tool in mocks}
         self._run(session, chain([prompt], map(_as_text, user.turns(spec, trace))), options)
         if session.turns_used:
             raise OutOfBounds(f"still working after {session.turns_used} turns")
 
     def _run(self, session: Session, prompts: Iterable[Any], options: Mapping[str, Any]) -> None:
         """One session, with each of its requests in the ledger. Raises CallFailed."""
+        with self.fitness.answer() as watch:
+            self._talk(session, prompts, options)
+            if session.trace.tools:
+                watch(
+                    any(
+                        e.tool and e != Event.handing(e.input.get("skill", ""))
+                        for e in session.trace.events
+                    )
+                )
+
+    def _talk(self, session: Session, prompts: Iterable[Any], options: Mapping[str, Any]) -> None:
         with session.open_meter(self) as meter, ThreadPoolExecutor(1) as thread:
             talk = session.talk(
                 iter(prompts), self._options(session.folder, meter.url) | dict(options)
@@ -129,17 +210,15 @@ class ClaudeCode(Hosted):
                 session.trace.usage = meter.usage
         if meter.ended_by:
             raise meter.ended_by
-        if session.status in (401, 403):
-            raise InputError(f"The server refused the login ({session.status}). {SIGN_IN}")
-        if session.status == 404:
-            raise InputError(f"The server has no model {self.model!r} (404). Check --model.")
-        if session.failure and (session.limited or (session.status == 429 and TOKEN in self.login)):
-            self.ledger.close("the usage limit was reached")
-            raise CallFailed("the usage limit was reached; resume when it resets")
-        if session.failure and NO_CREDIT.search(session.failure):
-            self.ledger.close(SPENT)
-        if session.failure:
-            raise CallFailed(session.failure)
+        if not session.failure:
+            return
+        if session.status == 401:
+            raise InputError(f"The server refused the login (401). {SIGN_IN}")
+        for status, words in meter.failures[-1:]:
+            self.refuse_if_hopeless(status, words)
+        if self.ledger.capped == USED_UP:
+            raise CallFailed(f"{USED_UP}; resume when it resets")
+        raise CallFailed(session.failure)
 
     def _options(self, folder: Stage, url: str) -> dict[str, Any]:
         """The client inherits this environment, so each of its own variables is blanked first."""
@@ -147,7 +226,8 @@ class ClaudeCode(Hosted):
         environment |= {f"CLAUDE_CODE_DISABLE_{name}": "1" for name in SWITCHED_OFF.split()}
         # It looks for skills and memory in the folders above its project, as far as its home.
         environment |= dict.fromkeys(("HOME", "USERPROFILE", "TMPDIR"), str(folder.base))
-        environment |= self.login | {
+        environment |= (self.login or {"ANTHROPIC_API_KEY": "none"}) | {
+            "ANTHROPIC_CUSTOM_HEADERS": os.environ.get("ANTHROPIC_CUSTOM_HEADERS", ""),
             "ANTHROPIC_BASE_URL": url,
             **dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1"),
             "API_TIMEOUT_MS": A_DAY,  # the meter keeps time, and may hold a request back for a cap
@@ -179,12 +259,16 @@ class ClaudeCode(Hosted):
         }
 
 
-def _install(folder: Stage, descriptions: Mapping[str, str]) -> None:
-    """Real skills with only their metadata, which is all that decides loading."""
-    for name, text in descriptions.items():
-        if not (folder.root / (file := f"{SKILLS_HOME}/{name}/SKILL.md")).exists():
-            front = f"description: {json.dumps(text, ensure_ascii=False)}"
-            folder.put(file, f"---\n{front}\n---\nDo what the user asked.\n".encode())
+def _require_client() -> None:
+    if not find_spec("claude_agent_sdk"):
+        cure = "pip install '.[claude-code]' in evallib's folder."
+        raise InputError(f"The claude-code backend needs its extra: {cure}")
+
+
+def _keep_to_one_model(file: Path) -> None:
+    text = file.read_text(encoding="utf-8-sig")
+    if (front := FRONT_MATTER.match(text)) and OWN_MODEL.search(front[0]):
+        file.write_text(OWN_MODEL.sub("", front[0]) + text[front.end() :], encoding="utf-8")
 
 
 def _as_text(prompt: str) -> str:

@@ -1,6 +1,8 @@
 """Our tool loop, which makes a backend of any model that can take one turn."""
 
 import math
+import re
+import shlex
 import time
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -32,6 +34,7 @@ from evallib.suite.listing import as_text
 from evallib.suite.skill import read_skill
 
 AGENT = "You are an agent that does the user's task in a working folder. Paths are relative to it."
+ARGUMENT = re.compile(r"(?<!\\)\$(?:ARGUMENTS(?:\[(\d{1,3})\])?|(\d{1,3})(?!\w))")
 SKILL_DIR = "${CLAUDE_SKILL_DIR}"
 OFFER = "These skills are available. When one fits the request, load it with the Skill tool."
 
@@ -111,6 +114,7 @@ class Looping(Backend):
             has_files = any(path.name != "SKILL.md" for path in spec.skill.iterdir())
             home = f"The skill's own files are in {SKILLS_HOME}/{name}/.\n\n" if has_files else ""
             body = read_skill(spec.skill).body
+            body = with_arguments(body, trace.prompt)
             toolbox.skills[name] = home + body.replace(SKILL_DIR, f"{SKILLS_HOME}/{name}")
             if spec.listing:
                 chat.system += f"\n\n{OFFER}\n\n{as_text(spec.listing)}"
@@ -156,6 +160,21 @@ class Looping(Backend):
             trace.seconds += time.monotonic() - started
             chat.messages.append({"role": "user", "content": results})
             yield
+
+
+def with_arguments(body: str, request: str) -> str:
+    """As Claude Code fills them in: $ARGUMENTS is the request, and $0 or $ARGUMENTS[0] a word."""
+    try:
+        words = shlex.split(request)
+    except ValueError:
+        words = request.split()
+
+    def filled(blank: re.Match[str]) -> str:
+        if not (number := blank[1] or blank[2]):
+            return request
+        return words[int(number)] if int(number) < len(words) else blank[0]
+
+    return ARGUMENT.sub(filled, body)
 
 
 def _shown(event: Event, pictures: list[Picture]) -> str | list[dict[str, Any]]:

@@ -10,15 +10,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+from socketserver import ThreadingTCPServer
 from typing import Any, Self
 
-from evallib.backends.claude import Hosted
+from evallib.backends.served import Served
 from evallib.errors import Stop
 from evallib.store.ledger import Halted
 from evallib.store.records import CallFailed, OutOfBounds, Usage
 
-USUAL_SERVER = "https://api.anthropic.com"
+METERED = ("/messages", "/responses", "/chat/completions", "/responses/compact")
 NOT_PASSED_ON = {"host", "connection", "content-length", "transfer-encoding", "keep-alive"}
 NOT_PASSED_ON |= {"accept-encoding", "content-encoding"}
 
@@ -28,22 +30,37 @@ class _Billed:
     usage: Usage
 
 
-class Meter(ThreadingHTTPServer):
-    """For one session. `before` may raise OutOfBounds, to end it instead of the next request."""
+class Finished(Exception):
+    """The session has shown what was wanted of it."""
 
-    block_on_close = False
 
-    def __init__(self, backend: Hosted, before: Callable[[], None]) -> None:
-        super().__init__(("127.0.0.1", 0), _Relay)
+class Meter(ThreadingTCPServer):
+    """For one session. `before` gets each request, and may end the session by raising.
+
+    With `behind_walls`, it listens on that Unix socket and adds the key, which the client lacks.
+    """
+
+    block_on_close, daemon_threads = False, True
+
+    def __init__(
+        self, backend: Served, before: Callable[[Any], None], behind_walls: Path | None = None
+    ) -> None:
+        self.address_family = socket.AF_UNIX if behind_walls else socket.AF_INET
+        super().__init__(str(behind_walls) if behind_walls else ("127.0.0.1", 0), _Relay)  # type: ignore[arg-type]
         self.backend = backend
         self.before = before
+        self.behind_walls = behind_walls
         self.prefix = f"/{uuid.uuid4().hex}"  # no other program on this machine knows it
-        self.url = f"http://127.0.0.1:{self.server_port}{self.prefix}"
         self.context = copy_context()
         self.usage = Usage()
         self.waited = 0.0  # seconds, for the caps or for requests that failed
         self.busy: set[object] = set()
+        self.failures: list[tuple[int, str]] = []  # since the last answer: status and words
         self.ended_by: Exception | None = None
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.server_address[1]}{self.prefix}"
 
     def __enter__(self) -> Self:
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -59,22 +76,27 @@ class Meter(ThreadingHTTPServer):
 
 class _Relay(BaseHTTPRequestHandler):
     server: Meter
-    disable_nagle_algorithm = True
 
     def do_POST(self) -> None:
         meter = self.server
         self.body = self.rfile.read(int(self.headers["content-length"] or 0))
         self.has_begun = False
-        if not self.path.startswith(meter.prefix):
+        is_metered = self.command == "POST" and self.path.partition("?")[0].endswith(METERED)
+        # From behind the walls, the agent's commands can reach this too.
+        if (
+            not self.path.startswith(meter.prefix)
+            or ".." in self.path
+            or (meter.behind_walls and not is_metered)
+        ):
             return self._refuse(404, "Not found.")
         meter.busy.add(self)
         try:
-            if self.path.partition("?")[0].endswith("/v1/messages"):
+            if is_metered:
                 meter.context.copy().run(self._metered)
             else:
                 self._pass_on()
-        except (Halted, OutOfBounds, Stop) as end:
-            meter.ended_by = end
+        except (Finished, Halted, OutOfBounds, Stop) as end:
+            meter.ended_by = meter.ended_by or end
             self._refuse(400, "The session is over.")
         except CallFailed as fault:
             self._refuse(502, str(fault))
@@ -86,7 +108,11 @@ class _Relay(BaseHTTPRequestHandler):
 
     def _metered(self) -> None:
         meter, backend = self.server, self.server.backend
-        meter.before()
+        try:
+            meter.before(asked := json.loads(self.body))
+        except CallFailed as fault:
+            meter.ended_by = fault
+            raise Finished from None
         began, worked = time.monotonic(), 0.0
 
         def request() -> _Billed:
@@ -96,32 +122,34 @@ class _Relay(BaseHTTPRequestHandler):
             ):
                 raise ConnectionError  # it gave up while waiting, and will ask again
             sent = time.monotonic()
-            if not (used := self._pass_on()):
+            if (used := self._pass_on()) is None:
                 raise CallFailed("the server gave no answer")
+            used = used or {"input_tokens": len(self.body) // 4}  # or it would get past a cap
             worked, billed = time.monotonic() - sent, _Billed(backend.billed(used))
             meter.usage = Usage.total([meter.usage, billed.usage])
             return billed
 
         try:
-            backend.ledger.spend(backend.model, backend.quote(json.loads(self.body)), request)
+            backend.ledger.spend(backend.model, backend.quote(asked), request)
         finally:
             meter.waited += time.monotonic() - began - worked
             meter.busy.discard(self)
 
-    def _pass_on(self) -> dict[str, int]:
-        """Gives the usage that the reply states."""
+    def _pass_on(self) -> dict[str, Any] | None:
+        """Gives the usage that the reply states, or None if it is an error."""
         import requests
 
-        backend, used = self.server.backend, dict[str, int]()
-        url = (backend.base_url or USUAL_SERVER).rstrip("/") + self.path.removeprefix(
-            self.server.prefix
-        )
+        backend, used = self.server.backend, dict[str, Any]()
+        url = backend.address + self.path.removeprefix(self.server.prefix)
         headers = {k: v for k, v in self.headers.items() if k.lower() not in NOT_PASSED_ON}
         options: dict[str, Any] = {
             "stream": True,
             "timeout": backend.timeout,
             "allow_redirects": False,
         }
+        if self.server.behind_walls:
+            headers = {k: v for k, v in headers.items() if k.lower() != "authorization"}
+            headers["Authorization"] = f"Bearer {backend.api_key or 'none'}"
         if "@" not in url:  # or a login in ~/.netrc would take the place of the client's
             options["auth"] = lambda request: request
         received = bytearray()
@@ -129,6 +157,7 @@ class _Relay(BaseHTTPRequestHandler):
             with requests.request(
                 self.command, url, headers=headers, data=self.body, **options
             ) as reply:
+                backend.notice({name.lower(): value for name, value in reply.headers.items()})
                 self._begin(reply.status_code, dict(reply.headers))
                 for chunk in reply.iter_content(None):
                     received += chunk
@@ -136,12 +165,17 @@ class _Relay(BaseHTTPRequestHandler):
                         self.wfile.write(chunk)
         except requests.RequestException as fault:
             if not received:
+                self.server.failures.append((0, f"no connection ({type(fault).__name__})"))
                 raise CallFailed(f"the server cannot be reached ({type(fault).__name__})") from None
+        if reply.status_code >= 300:
+            self.server.failures.append((reply.status_code, received.decode(errors="replace")))
+            return None
+        self.server.failures.clear()
         for line in [received, *received.splitlines()]:
             with suppress(ValueError, AttributeError, KeyError, TypeError):
                 event = json.loads(line.removeprefix(b"data:")) if b'"usage"' in line else {}
-                stated = event.get("message", event)["usage"].items()
-                used |= {key: count for key, count in stated if isinstance(count, int)}
+                stated = (event.get("message") or event.get("response") or event)["usage"].items()
+                used |= {key: count for key, count in stated if count is not None}
         return used
 
     def _begin(self, status: int, headers: dict[str, str]) -> None:

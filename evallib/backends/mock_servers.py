@@ -1,6 +1,7 @@
 """A case's mock tools as MCP servers, for a real client."""
 
 import re
+import socket
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,18 +15,42 @@ def served_name(name: str) -> str:
     return name if MCP_NAME.fullmatch(name) else f"mcp__mock__{name}"
 
 
-def servers(mocks: Iterable[MockTool]) -> dict[str, Any]:
-    """By name. Each is a server of the `mcp` package, which runs in this process."""
-    import claude_agent_sdk as sdk
-
-    tools: dict[str, list[Any]] = {}
+def by_server(mocks: Iterable[MockTool]) -> dict[str, dict[str, MockTool]]:
+    found: dict[str, dict[str, MockTool]] = {}
     for mock in mocks:
-
-        async def answer(given: dict[str, Any], mock: MockTool = mock) -> dict[str, Any]:
-            reply = mock.reply(given)
-            return {"content": [{"type": "text", "text": reply.text}], "is_error": reply.error}
-
         [(server, name)] = MCP_NAME.findall(served_name(mock.name))
-        tool = sdk.tool(name, mock.description, mock.input_schema)(answer)
-        tools.setdefault(server, []).append(tool)
-    return {name: sdk.create_sdk_mcp_server(name, tools=some) for name, some in tools.items()}
+        found.setdefault(server, {})[name] = mock
+    return found
+
+
+def server(name: str, tools: dict[str, MockTool]) -> Any:
+    from mcp import types
+    from mcp.server import Server
+
+    async def listed(*request: Any) -> Any:
+        offered = [
+            types.Tool(name=own, description=mock.description, input_schema=mock.input_schema)
+            for own, mock in tools.items()
+        ]
+        return types.ListToolsResult(tools=offered)
+
+    async def called(context: Any, call: Any) -> Any:
+        reply = tools[call.name].reply(call.arguments or {})
+        text = types.TextContent(type="text", text=reply.text)
+        return types.CallToolResult(content=[text], is_error=reply.error)
+
+    return Server(name, on_list_tools=listed, on_call_tool=called)
+
+
+def serve(name: str, tools: dict[str, MockTool], connection: socket.socket) -> None:
+    """As if over standard input and output, so that the replies stay outside the sandbox."""
+    import anyio
+    from mcp.server.stdio import stdio_server
+
+    async def talk() -> None:
+        ends = (anyio.wrap_file(connection.makefile(mode, encoding="utf-8")) for mode in ("r", "w"))
+        async with stdio_server(*ends) as streams:
+            own = server(name, tools)
+            await own.run(*streams, own.create_initialization_options())
+
+    anyio.run(talk)

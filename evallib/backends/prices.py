@@ -1,16 +1,24 @@
-"""Prices from prices.json, overlaid by the file that EVALLIB_PRICES names."""
+"""Prices from the file that EVALLIB_PRICES names, or else from the genai-prices list."""
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, NonNegativeFloat
 
 from evallib.errors import InputError
 from evallib.store.files import restore
 
-CACHE_WRITE, CACHE_READ = 1.25, 0.1  # of the input price
+CACHE_WRITE, CACHE_READ = 1.25, 0.1  # of the input price, where none is listed
 BYTES_A_TOKEN = 3.5
+ALIASES = {  # Claude Code's
+    "sonnet": "claude-sonnet-5-6",
+    **dict.fromkeys(("opus", "opusplan"), "claude-opus-5-6"),
+    **dict.fromkeys(("fable", "best"), "claude-fable-5-2"),
+    "haiku": "claude-haiku-5-5",
+}
 
 
 def tokens(text: str) -> float:
@@ -19,28 +27,62 @@ def tokens(text: str) -> float:
 
 
 class Price(BaseModel):
+    """US dollars for a million tokens."""
+
     input: NonNegativeFloat
     output: NonNegativeFloat
+    cache_read: NonNegativeFloat | None = None
+    cache_write: NonNegativeFloat | None = None
+    long: "tuple[int, Price] | None" = None  # for a prompt of over so many tokens
 
     def of(self, read: float, written: float) -> float:
         return (read * self.input + written * self.output) / 1e6
+
+    def of_request(self, fresh: float, stored: float, reused: float, written: float) -> float:
+        if self.long and fresh + stored + reused > self.long[0]:
+            return self.long[1].of_request(fresh, stored, reused, written)
+        store = CACHE_WRITE * self.input if self.cache_write is None else self.cache_write
+        reuse = CACHE_READ * self.input if self.cache_read is None else self.cache_read
+        return self.of(fresh, written) + (stored * store + reused * reuse) / 1e6
+
+
+DEAREST = Price(input=10, output=50)  # for the consent to a model whose price is unknown
 
 
 class _PriceList(BaseModel):
     models: dict[str, Price]
 
 
-def prices() -> dict[str, Price]:
-    known: dict[str, Price] = {}
-    for file in filter(
-        None, [Path(__file__).with_suffix(".json"), os.environ.get("EVALLIB_PRICES")]
-    ):
-        if not (found := restore(Path(file), _PriceList)):
-            raise InputError(f"EVALLIB_PRICES names {file}, which does not exist. Fix or unset it.")
-        known |= found.models
-    return known
-
-
 def price_of(model: str) -> Price | None:
-    known = prices()
-    return known.get(model) or known.get(re.sub(r"-\d{8}$", "", model))
+    name = model.removesuffix("[1m]")
+    name = ALIASES.get(name, name)
+    if file := os.environ.get("EVALLIB_PRICES"):
+        if not (own := restore(Path(file), _PriceList)):
+            raise InputError(f"EVALLIB_PRICES names {file}, which does not exist. Fix or unset it.")
+        for known in (model, name, re.sub(r"-\d{8}$", "", name)):
+            if known in own.models:
+                return own.models[known]
+    return _listed(name.replace("claude-mythos-", "claude-fable-"))  # one model, at one price
+
+
+def _listed(model: str) -> Price | None:
+    import genai_prices
+
+    for name in (model, model.rpartition("/")[2]):  # a gateway puts the maker in front
+        with suppress(LookupError):
+            return _from(genai_prices.calc_price(genai_prices.Usage(), name).model_price)
+    return None
+
+
+def _from(listed: Any) -> Price:
+    usual, dearer, start = {}, {}, 0
+    for kind in ("input", "output", "cache_read", "cache_write"):
+        rate = getattr(listed, f"{kind}_mtok")
+        tiers = getattr(rate, "tiers", ())
+        usual[kind] = getattr(rate, "base", rate)
+        dearer[kind] = tiers[0].price if tiers else usual[kind]
+        start = tiers[0].start if tiers else start
+    for rates in (usual, dearer):
+        rates |= {"input": rates["input"] or 0, "output": rates["output"] or 0}
+        rates["cache_read"] = rates["input"] if rates["cache_read"] is None else rates["cache_read"]
+    return Price(**usual, long=(start, Price(**dearer)) if start else None)

@@ -6,12 +6,13 @@ import re
 import shlex
 import time
 import uuid
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from evallib.backends.claude import UNFINISHED, Hosted
+from evallib.backends.claude import UNFINISHED
 from evallib.backends.meter import Meter
+from evallib.backends.served import Served
 from evallib.backends.tools import FILE_TOOLS, Toolbox
 from evallib.sandbox.shell import LONGEST_COMMAND
 from evallib.sandbox.stage import Refused, Stage
@@ -29,10 +30,10 @@ class Session:
     seconds: float = math.inf
     until: str | None = None  # it ends when this skill is called for
     names: dict[str, str] = field(default_factory=dict)  # from the client's name of a tool to ours
+    on_first_request: Callable[[Any], None] = lambda request: None
 
     failure: str | None = None
     status: int | None = None  # of the API call that failed
-    limited: bool = False  # by the subscription
     turns_used: int | None = None  # set when it ran out of them
     loaded: list[str] = field(default_factory=list)  # the skills called for
     _calls: dict[str, Event] = field(default_factory=dict)
@@ -43,8 +44,8 @@ class Session:
     _heard: float = 0
     _complaint: str = ""
 
-    def open_meter(self, backend: Hosted) -> Meter:
-        self.meter = Meter(backend, self._keep_time)
+    def open_meter(self, backend: Served) -> Meter:
+        self.meter = Meter(backend, self._before_request)
         return self.meter
 
     @property
@@ -55,7 +56,9 @@ class Session:
     def _worked(self) -> float:
         return time.monotonic() - self._began - self.meter.waited
 
-    def _keep_time(self) -> None:
+    def _before_request(self, request: Any) -> None:
+        if not self.meter.usage.requests:
+            self.on_first_request(request)
         if self._began and self._worked >= self.seconds:
             raise OutOfBounds(f"still working after {self.seconds:g} s")
 
@@ -128,8 +131,6 @@ class Session:
             for block in message.content:
                 if isinstance(block, sdk.ToolResultBlock) and block.tool_use_id in self._calls:
                     self._finish(block)
-        elif isinstance(message, sdk.RateLimitEvent):
-            self.limited = message.rate_limit_info.status == "rejected"
         elif isinstance(message, sdk.ResultMessage):
             self._end(message)
 

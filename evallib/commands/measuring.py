@@ -29,7 +29,7 @@ from evallib.suite.check import capped
 from evallib.suite.documents import Problem
 from evallib.suite.find import input_roots
 from evallib.suite.skill import read_skill
-from evallib.suite.text import slug
+from evallib.suite.text import digest, slug
 
 ABOUT_TRIALS = ("left-out", "passes-on-nothing")  # the lint rules that the plan shows
 LACKING = {
@@ -133,7 +133,8 @@ def run_all(many: Sequence[Settings]) -> Outcome:
 def _line(entry: dict[str, Any]) -> str:
     if "error" in entry:
         return f"{entry['skill']}: {entry['error']['message']}"
-    return f"{entry['skill']}: {entry['answers'][0]['headline']} on {entry['model']}"
+    seat = f"{entry['model']} ({entry['backend']})"
+    return f"{entry['skill']}: {entry['answers'][0]['headline']} on {seat}"
 
 
 def _plan_each(
@@ -142,11 +143,16 @@ def _plan_each(
     """Those that can run, each with a workspace of its own and its plan; and the refusals."""
     plans: list[tuple[Settings, Any]] = []
     refusals: list[Any] = []
-    several_models = len({one.model for one in many}) > 1
+    differing = [
+        n for n in ("backend", "model", "base_url") if len({getattr(s, n) for s in many}) > 1
+    ]
     for one in many:
         try:
             name = opening.workspace_of(one.but(workspace=None)).name
-            place = home / (f"{name}--{slug(str(one.model)[-60:])}" if several_models else name)
+            seat = (
+                digest(one.base_url)[:6] if n == "base_url" else getattr(one, n) for n in differing
+            )
+            place = home / "--".join([name, *(slug(part[-60:]) for part in seat if part)])
             if any(other.workspace == place for other, _ in plans):
                 cure = "Run them apart, with --workspace."
                 raise InputError(f"Two of the skills are named {name}. {cure}")

@@ -94,6 +94,11 @@ class Search(BaseSearch):
             raise InputError(
                 "This skill sets disable-model-invocation, so no description loads it."
             )
+        if not manifest.traits.shows_descriptions:
+            raise InputError(
+                f"{manifest.backend} shows its model only a skill's name, so no description can "
+                "change what loads. Tune on another --backend."
+            )
         if crowded_out(manifest):
             raise InputError(
                 f"With {len(manifest.entries)} skills the host's listing is full, and this one is "

@@ -50,6 +50,8 @@ def gather_skill(iteration: Iteration, settings: Settings, shared: Shared) -> No
     rivals = _rivals(iteration, list(versions.values()), settings.rivals, shared.rivals)
     manifest.entries = [Entry.of(one) for one in (skill, *rivals)]
     manifest.listing = listing.shown(manifest.entries, manifest.budget)
+    if not manifest.traits.shows_descriptions:
+        manifest.listing = dict.fromkeys(manifest.listing, "")
     suite.rivals_queries = _rivals_queries(rivals, suite.queries)
 
     manifest.skill = skill.stated_name or skill.name
@@ -141,7 +143,9 @@ def gather_catalogue(iteration: Iteration, settings: Settings) -> None:
     manifest.paths = {"catalogue": relative(home, iteration.folder)}
     manifest.entries = [Entry.of(skill) for skill in skills]
     manifest.listing = listing.shown(manifest.entries, manifest.budget)
-    if len(skills) > listing.NEAREST_FROM and not all(manifest.listing.values()):
+    if not manifest.traits.shows_descriptions:
+        manifest.listing = dict.fromkeys(manifest.listing, "")
+    elif len(skills) > listing.NEAREST_FROM and not all(manifest.listing.values()):
         manifest.neighbours = listing.neighbours(manifest.entries, manifest.budget)
         manifest.listing = {entry.name: entry.text for entry in manifest.entries}
 

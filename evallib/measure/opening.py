@@ -19,7 +19,7 @@ from evallib.suite.text import slug
 
 Naming = Literal["agent", "judge", "writer"]
 AGENT = {"backend", "model", "base_url"}
-JUDGE = {"judge_backend", "judge_model"}
+JUDGE = {"judge_backend", "judge_model", "judge_base_url"}
 FIXED = {"quick", "listing_budget"}  # once an iteration has begun
 FILES = ("triggers", "evals", "rubric", "behaviour", "old_skill")
 
@@ -122,7 +122,7 @@ def scratch(settings: Settings, folder: Path, job: str, notebook: str) -> Run:
 
 
 def _has_graded(folder: Path) -> bool:
-    return any(folder.glob("eval-*/*/run-*/grading.json"))
+    return any(folder.glob("eval-*/*/run-*/*grad*.json"))
 
 
 def _merged(chosen: Mapping[str, Mapping[str, Any]], folder: Path) -> dict[str, Any]:
@@ -146,6 +146,9 @@ def reopen(settings: Settings, folder: Path, naming: Naming = "agent") -> Run:
         return run
     if naming == "judge":
         judge = {"judge_backend": settings.backend, "judge_model": settings.model}
+        judge["judge_base_url"] = (
+            settings.base_url if manifest.judge_traits.served or settings.backend else None
+        )
         settings = settings.but(**judge | settings.given())
     elif naming == "writer":
         run.writer_seat = seats.other(manifest.agent, settings.backend, settings.model, settings)

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from evallib.backends import backends_at_hand
 from evallib.backends.base import Backend
 from evallib.backends.batches import DISCOUNT
-from evallib.backends.prices import BYTES_A_TOKEN, prices, tokens
+from evallib.backends.prices import BYTES_A_TOKEN, DEAREST, tokens
 from evallib.errors import InputError
 from evallib.forecast import FOUR_LOOKS, LOOKS, ONE_LOOK, smallest_gain
 from evallib.measure import supplies
@@ -267,6 +268,8 @@ def _show(run: Run, plan: dict[str, Any], work: list[Work], downloads: list[str]
     for seat, backend in used.items():
         role = ", a proxy for Claude" if backend.traits.proxy else ""
         lines.append(f"Model     {seat.model} ({seat.backend}{role})")
+    if any(backend.traits.proxy for backend in used.values()) and (better := backends_at_hand()):
+        lines.append(f"At hand   {' or '.join(better)} would give a truer answer")
     lines.append(f"Work      {', '.join(plan['work'])}: about {plural(plan['requests'], 'call')}")
     lines.append(f"Cost      {_price(plan['cost_usd'], work)}")
     lines += [f"Paid by   {backend.payer}" for backend in used.values() if backend.payer]
@@ -294,8 +297,7 @@ def _agree(run: Run, work: list[Work]) -> None:
     if unpriced and run.settings.max_cost is not None:
         cure = "Use --max-calls, or give its price in a file named by EVALLIB_PRICES."
         raise InputError(f"{unpriced[0].backend.model} has no listed price to cap. {cure}")
-    dearest = max(prices().values(), key=lambda price: price.output)
     cost = sum(one.cost or 0 for one in work)
-    cost += sum(dearest.of(one.read, one.written) for one in unpriced if not one.backend.base_url)
+    cost += sum(DEAREST.of(one.read, one.written) for one in unpriced if not one.backend.base_url)
     if confirm(run.settings, cost):
         run.settings, run.ledger.may_pass = run.settings.but(yes=True), None

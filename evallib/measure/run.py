@@ -90,7 +90,10 @@ class Run:
     def backend(self, seat: Seat) -> Backend:
         if seat not in self.backends:
             backend = seats.connect(seat, self.settings, self.ledger)
-            if self.iteration.manifest.batch and self.measuring:
+            manifest = self.iteration.manifest
+            if seat == manifest.judge != manifest.agent:
+                backend.key = seats.judges_key(manifest, self.settings)
+            if manifest.batch and self.measuring:
                 backend.use_batches()
             self.backends.setdefault(seat, backend)
         return self.backends[seat]

@@ -13,6 +13,7 @@ from evallib.settings import Settings
 from evallib.store.iteration import Manifest, Seat
 from evallib.store.ledger import Ledger
 
+JUDGE_KEY = "EVALLIB_JUDGE_API_KEY"
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 SEATED = ["backend", "model", "base_url", "traits", "judge_traits", "judge_key"]
 SEATED += ["judge_backend", "judge_model", "judge_base_url"]
@@ -55,13 +56,23 @@ def chosen_agent(settings: Settings) -> Seat:
 
 
 def other(seat: Seat, backend: str | None, model: str | None, settings: Settings) -> Seat:
-    """That seat, with whichever of backend, model and server the user has named instead."""
+    """That seat, with whichever of backend, model and server the user has named instead.
+
+    One provider's key never goes to the address that was given for another.
+    """
     if backend in (None, seat.backend) and _stored(settings.base_url) in (None, seat.address):
         return Seat(seat.backend, model or seat.model, seat.address)
     kind = kind_of(backend or seat.backend, settings)
     usual_model = seat.model if backend in (None, seat.backend) else kind.default_model
+    kind.check_model(model or usual_model or "")
     address = address_for(kind, settings) or (seat.address if kind.traits.served else None)
+    if _are_strangers(seat.backend, backend) and address == seat.address:
+        address = _stored(kind.usual_address())
     return Seat(backend or seat.backend, model or usual_model, address)
+
+
+def _are_strangers(*backends: str | None) -> bool:
+    return len({BUILT_IN.get(name or "", Backend).traits.provider for name in backends} - {""}) > 1
 
 
 def seat_agent(manifest: Manifest, settings: Settings) -> None:
@@ -74,7 +85,16 @@ def seat_agent(manifest: Manifest, settings: Settings) -> None:
 
 def seat_judge(manifest: Manifest, usual: Seat, settings: Settings) -> None:
     """Where that is a change, whatever the last judge has graded is then out of date."""
-    seat = other(usual, settings.judge_backend, settings.judge_model, settings)
+    is_apart = (
+        _are_strangers(manifest.backend, usual.backend) or usual.address != manifest.agent.address
+    )
+    is_agents_server = settings.base_url and _stored(settings.base_url) == manifest.agent.address
+    named = settings.but(base_url=None) if is_apart and is_agents_server else settings
+    seat = other(usual, settings.judge_backend, settings.judge_model, named)
+    if settings.judge_base_url:
+        if not kind_of(seat.backend, settings).traits.served:
+            raise InputError("--judge-base-url is not for the local backend. Add --judge-backend.")
+        seat = seat._replace(address=_stored(settings.judge_base_url))
     if seat == manifest.judge:
         return
     is_agents = seat.backend == manifest.backend and not manifest.transcribed
@@ -95,7 +115,9 @@ def inherit(manifest: Manifest, earlier: Manifest) -> None:
 def check_options(manifest: Manifest, settings: Settings) -> None:
     traits = (manifest.traits, manifest.judge_traits)
     if settings.base_url and not any(one.served for one in traits):
-        raise InputError("--base-url is not for the local backend. Add --backend anthropic.")
+        raise InputError(
+            "--base-url is not for the local backend. Add --backend openai or anthropic."
+        )
     if settings.batch and not any(one.batches for one in traits):
         raise InputError("--batch is for the Messages API. Add --backend anthropic.")
     if settings.batch and settings.scheduler:
@@ -132,6 +154,20 @@ def keep_agent(manifest: Manifest, settings: Settings, name: str) -> None:
         )
 
 
+def judges_key(manifest: Manifest, settings: Settings) -> str | None:
+    """None leaves it to the usual variable. The agent's key stays with the agent's server."""
+    judge, agent = manifest.judge, manifest.agent
+    is_apart = judge.address != agent.address or _are_strangers(judge.backend, agent.backend)
+    if (is_apart or settings.judge_base_url) and (own := os.environ.get(JUDGE_KEY)):
+        return own
+    shares_variable = manifest.traits.provider == manifest.judge_traits.provider
+    is_vouched_for = judge.address in (
+        _stored(settings.base_url),
+        _stored(BUILT_IN.get(judge.backend or "", Backend).usual_address()),
+    )
+    return "" if is_apart and shares_variable and not is_vouched_for else None
+
+
 def connect(seat: Seat, settings: Settings, ledger: Ledger) -> Backend:
     kind = kind_of(seat.backend, settings)
     backend = kind(seat.model or kind.default_model, _address(seat, kind, settings), ledger)
@@ -141,7 +177,7 @@ def connect(seat: Seat, settings: Settings, ledger: Ledger) -> Backend:
 
 def _address(seat: Seat, kind: type[Backend], settings: Settings) -> str | None:
     """The seat's address as the user gave it, with its login, or else if it is on this machine."""
-    for given in (settings.base_url, kind.usual_address()):
+    for given in (settings.base_url, settings.judge_base_url, kind.usual_address()):
         if _stored(given) == seat.address and (given or not kind.usual_address()):
             return given
     if not seat.address:
@@ -150,5 +186,8 @@ def _address(seat: Seat, kind: type[Backend], settings: Settings) -> str | None:
             f"{_stored(kind.usual_address())}. Unset that, or start a new iteration."
         )
     if urlsplit(seat.address).hostname not in LOOPBACK:
-        raise InputError(f"This was measured on {seat.address}. Confirm it with --base-url.")
+        raise InputError(
+            f"This was measured on {seat.address}. Confirm it with --base-url, "
+            "or for a judge with --judge-base-url."
+        )
     return seat.address

@@ -101,6 +101,8 @@ def programs_in(folder: Path, home: Path) -> Sight:
 def _installation(folder: Path, home: Path) -> list[Path]:
     if folder.is_relative_to("/opt") and len(folder.parts) > 2:
         return [Path(*folder.parts[:3])]
+    if "node_modules" in folder.parts:  # a program there needs the packages beside it
+        return [Path(*folder.parts[: folder.parts.index("node_modules") + 1])]
     prefix = folder.parent
     is_shared = home.is_relative_to(prefix) or prefix == home / ".local"
     if folder.name != "bin" or is_shared or (prefix / ".git").exists():

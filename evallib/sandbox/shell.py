@@ -91,6 +91,11 @@ class Shell:
         finally:
             self.resume()
 
+    def kill(self) -> None:
+        """From another thread. The command under way then ends, and closes the sandbox."""
+        with suppress(OSError, AttributeError):
+            os.killpg(self.process.pid, signal.SIGKILL)  # type: ignore[union-attr]
+
     def close(self) -> None:
         """Whatever still runs ends here."""
         if not (process := self.process):
@@ -115,7 +120,7 @@ class Shell:
             bufsize=0,
             start_new_session=True,
         )
-        pairs = "".join(f"{name}={value}\0" for name, value in self._environment().items())
+        pairs = "".join(f"{name}={value}\0" for name, value in self.environment.items())
         if self._order(f"{pairs}\0") is None:
             raise CallFailed("the sandbox did not start")
 
@@ -136,7 +141,8 @@ class Shell:
             raise CallFailed(f"the sandbox failed: {answer.decode(errors='replace')}")
         return None
 
-    def _environment(self) -> dict[str, object]:
+    @property
+    def environment(self) -> dict[str, object]:
         walls = self.walls
         found: dict[str, object] = {
             "HOME": walls.base / "home",

@@ -12,7 +12,7 @@ from evallib.bundled import DATASETS
 from evallib.sandbox import machine
 from evallib.store.records import UNSAFE
 
-WRITABLE = ("work", "home", "tmp", "io")
+WRITABLE = ("work", "home", "tmp", "io", "client")
 PRIVATE_ON_MACOS = ("/Users", "/Volumes", "/private/tmp", "/private/var/folders")
 
 

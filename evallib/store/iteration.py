@@ -1,5 +1,7 @@
 """An iteration: one folder that holds everything measured on one version of a skill."""
 
+import json
+import re
 import shutil
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -71,7 +73,6 @@ class Manifest(Design):
     looked: bool = False  # trials were added after a look at the result
     has_modes: bool = False  # its snapshot says which files can be run; format 1's does not
 
-    judge_base_url: str | None = None
     agent_key: str = ""  # of each one's seat; format 1 has none, and fits any server
     judge_key: str = ""
     traits: Traits = Traits()
@@ -225,6 +226,7 @@ class Iteration:
     ) -> list[ProbeSpec]:
         listing, target = self.listing(description), self.manifest.listed_as or None
         shared = {"listing": listing, "target": target, "crowded_out": self.crowded_out(listing)}
+        shared["head"] = self._head(description)
         specs = []
         for query in queries:
             if near := self.manifest.neighbours.get(query.skill or ""):
@@ -232,6 +234,22 @@ class Iteration:
             first = ProbeSpec.model_validate(shared | {"query": query.text, "repeat": 0})
             specs += [first.model_copy(update={"repeat": repeat}) for repeat in repeats]
         return specs
+
+    def _head(self, description: str | None) -> str:
+        """Its own front matter, for a real host that may go by more than the description."""
+        traits = self.manifest.traits
+        if not (traits.real_host and (skill := self.skill())):
+            return ""
+        if not (traits.strict_files or "paths" in skill.front):
+            return ""
+        if description in (None, self.entry.description):
+            text = (self.staged() / "SKILL.md").read_bytes().decode(errors="replace")
+            return "".join(re.split(r"(?m)(?<=\n)(---[ \t]*\r?$)", text, maxsplit=1)[:2]) + "\n"
+        front = skill.front | {"description": description}
+        lines = (
+            f"{k}: {json.dumps(v, ensure_ascii=False, default=str)}\n" for k, v in front.items()
+        )
+        return f"---\n{''.join(lines)}---\n"
 
     def query_specs(self, description: str | None = None) -> list[ProbeSpec]:
         return self.probe_specs(self.queries, self.repeats, description)
@@ -280,7 +298,7 @@ class Iteration:
             self.suite, [trial.case]
         ):
             key = digest(key, beside)
-        return Slot(trial.folder / "grading.json", Grading, self._judged(key))
+        return Slot(trial.grading_file, Grading, self._judged(key))
 
     def ruling_slot(self, case: Behaviour) -> Slot[Ruling]:
         """Its key changes with the case, the files that it lists, and how it is judged."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from evallib.suite.conditions import Conditions
 from evallib.suite.needs import Need
@@ -33,6 +33,10 @@ class Traits(BaseModel):
     about: str = "It answered through a backend of your own."  # a sentence for the report
     deterministic: bool = False  # a repeat would give the same answer
     proxy: bool = False  # it only stands in for the host that users have
+    real_host: bool = False  # it is a client that users have, and no loop of ours
+    strict_files: bool = False  # that client may refuse a SKILL.md that Claude Code takes
+    shows_descriptions: bool = True  # its model is told more of a skill than the name
+    provider: str = ""  # whose key it sends
     sees_images: bool = True
     context: int = 300_000  # characters of material that it reads well
     lenient: bool = False  # as a judge, it passes poor work and obeys what an output tells it
@@ -206,6 +210,7 @@ class ProbeSpec(Spec):
     target: str | None  # the probe ends when this skill loads
     repeat: int
     crowded_out: dict[str, str] = {}  # for a host that applies its own budget to the listing
+    head: str = ""  # the target's front matter, where more than its description may matter
 
 
 class TrialSpec(Spec):
@@ -281,6 +286,12 @@ class Grading(Judged):
     compliance: Compliance | None = None
     preference: Preference | None = None  # against the baseline's trial of the same number
     scores: dict[str, float] = Field(default={}, exclude=True)  # people's, by check; in reviews/
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_peoples_verdicts(cls, data: Any) -> Any:
+        """The file shows those for other tools. We take them from the reviews."""
+        return data | {"expectations": data["as_judged"]} if "as_judged" in data else data
 
     @property
     def counts(self) -> tuple[int, int]:

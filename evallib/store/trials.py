@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from evallib.store.files import FORMAT, as_text, write, write_json
+from evallib.store.files import FORMAT, as_text, save, write, write_json
 from evallib.store.folders import ARCHIVE
 from evallib.store.published import unused
-from evallib.store.records import NOT_RUN, FolderState, Grading, Review, Trace
+from evallib.store.records import NOT_RUN, FolderState, Grading, Review, Trace, Verdict
 from evallib.store.slots import Slot
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case
@@ -21,6 +21,9 @@ from evallib.suite.text import digest
 REPLY_FILE = "_reply.md"  # stands in outputs/ when there is nothing else for a viewer to show
 REPLY_NAMES = (REPLY_FILE, "response.md", "reply.md", "output.md", "response.txt", "output.txt")
 NOT_OUTPUT = ("grading.json", "grading.original", "timing.json", "eval_metadata.json")
+# For a trial with no verdict. skill-creator's aggregator passes over a run with no grading.json,
+# and has no other way to leave one out.
+UNGRADED = "ungraded.json"
 LOST = "its saved outputs are gone"
 EXPECTED = "Matches the expected output: "
 
@@ -147,16 +150,35 @@ class Trial:
             self._save_metadata()
         elif self.grading and not self.grading.key and slot.file.exists():
             write(unused(self.folder / "grading.original.json"), slot.file.read_bytes())
-        passed, graded = grading.counts
+        grading.key = slot.key
+        self._write_grading(grading, grading.expectations)
+
+    def show_reviews(self, slot: Slot[Grading]) -> None:
+        """Let other tools, which read only this file, see the verdicts that people have given."""
+        if self.reviews and self.grading and (as_judged := slot.read()):
+            self._write_grading(as_judged, self.grading.expectations)
+
+    @property
+    def grading_file(self) -> Path:
+        ungraded = self.folder / UNGRADED
+        return ungraded if not self.foreign and ungraded.exists() else self.folder / "grading.json"
+
+    def _write_grading(self, grading: Grading, verdicts: list[Verdict]) -> None:
+        shown = grading.model_copy(update={"expectations": verdicts})
+        passed, graded = shown.counts
         summary = {
             "passed": passed,
             "failed": graded - passed,
             "total": graded,
-            "pass_rate": grading.pass_rate,
-            "ungraded": len(grading.expectations) - graded,
+            "pass_rate": shown.pass_rate,
+            "ungraded": len(verdicts) - graded,
         }
-        results = [verdict.model_dump(mode="json") for verdict in grading.expectations]
-        slot.write(grading, assertion_results=results, summary=summary)
+        more = {"assertion_results": shown.model_dump(mode="json")["expectations"]}
+        if verdicts != grading.expectations:
+            more["as_judged"] = grading.model_dump(mode="json")["expectations"]
+        names = ("grading.json", UNGRADED) if graded or self.foreign else (UNGRADED, "grading.json")
+        save(self.folder / names[0], shown, summary=summary, **more)
+        (self.folder / names[1]).unlink(missing_ok=True)
 
 
 def told_apart(names: Iterable[str], same: Callable[[str], str] = str) -> list[str]:

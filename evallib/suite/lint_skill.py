@@ -59,6 +59,12 @@ def _format(skill: Skill) -> Iterator[Problem]:
         yield error(
             "no-description", "There is no `description`. Say what it does and when to use it."
         )
+    if "paths" in skill.front:
+        message = "With `paths`, Claude Code withholds the skill until it works on such a file."
+        yield warning("paths", f"{message} So no query loads it there, and no trial is measured.")
+    if own := [f"`{key}`" for key in ("model", "effort") if key in skill.front]:
+        message = f"Trials leave out its {' and '.join(own)}, so that both arms run on one model."
+        yield warning("own-model", f"{message} Choose that with --model.")
     name = skill.stated_name
     if not name:
         yield warning("no-name", f"The standard requires a `name`. Add `name: {skill.name}`.")

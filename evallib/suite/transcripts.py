@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from heapq import merge
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,9 @@ from evallib.suite.skill import Skill
 from evallib.suite.text import fold, likeness
 
 MAX_REQUEST = 2_000  # characters: a longer message is a pasted document
+# The client's own tags have a hyphen, or are an editor's. What the user pasted is the user's.
+ADDED = re.compile(r"(?s)<([a-z]+(?:-[a-z]+)+|ide_\w+)>(?:.*?</\1>|.*)")
+PASTED = re.compile(r"(?s)<pasted_content[^>]*>.*?</pasted_content[^>]*>")
 MASK = "[masked]"
 SECRETS = [
     r"-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*?(?:-----END [A-Z ]*-----|$)",
@@ -69,6 +73,8 @@ def _requests(file: Path, aliases: set[str]) -> list[Request]:
     for entry, blocks in messages(file):
         if entry["type"] == "user" and not _is_result(blocks):
             text = typed(blocks)
+            if len(text) > MAX_REQUEST:
+                text = PASTED.sub("(pasted text)", text)
             current = Request(mask(text)) if 0 < len(text) <= MAX_REQUEST else None
             if current:
                 requests.append(current)
@@ -91,13 +97,27 @@ def typed(blocks: list[dict[str, Any]]) -> str:
     """The user's own words in a message of theirs, without what the client adds."""
     if _is_result(blocks):
         return ""
-    texts = (str(block.get("text", "")).strip() for block in blocks)
-    added = ("<", "[Request interrupted")
-    return "\n".join(text for text in texts if text and not text.startswith(added))
+    texts = (ADDED.sub("", str(block.get("text", ""))).strip() for block in blocks)
+    return "\n".join(text for text in texts if text and not text.startswith("[Request interrupted"))
 
 
 def messages(file: Path) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
-    """What the user and the main agent said. A log may end in half a line, which is passed over."""
+    """What the user and the agents said, in order. Of a subagent there are only its tool calls."""
+    aside = [
+        one
+        for log in sorted(file.with_suffix("").glob("subagents/*.jsonl"))
+        for one in _entries(log)
+    ]
+    aside.sort(key=lambda one: str(one[0].get("timestamp")))
+    for entry, blocks in merge(_entries(file), aside, key=lambda one: str(one[0].get("timestamp"))):
+        if entry.get("isSidechain"):
+            blocks = [block for block in blocks if block.get("type") in ("tool_use", "tool_result")]
+        if blocks:
+            yield entry, blocks
+
+
+def _entries(file: Path) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
+    """A log may end in half a line, which is passed over."""
     with file.open(encoding="utf-8-sig", errors="replace") as lines:
         for line in lines:
             try:
@@ -106,6 +126,6 @@ def messages(file: Path) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]
                 blocks = [{"text": content}] if isinstance(content, str) else list(content)
             except (ValueError, KeyError, TypeError, RecursionError):
                 continue
-            is_aside = any(entry.get(key) for key in ("isMeta", "isSidechain", "isCompactSummary"))
+            is_aside = any(entry.get(key) for key in ("isMeta", "isCompactSummary"))
             if "type" in entry and not is_aside:
                 yield entry, [block for block in blocks if isinstance(block, dict)]

@@ -72,12 +72,17 @@ def write_report(notebooks: Sequence[Path], iteration: Iteration, *, edited: boo
         sections.append(
             Section(notebook.stem, heading[1] if heading else "", [*map(_html, pieces)])
         )
-    subtitle = " · ".join(filter(None, [iteration.folder.name, manifest.created[:10]]))
+    model = manifest.model and f"{manifest.model}, {where_it_ran(manifest.traits.real_host)}"
+    subtitle = " · ".join(filter(None, [iteration.folder.name, manifest.created[:10], model]))
     write(iteration.out / "report.html", _page(manifest.skill, subtitle, sections))
     prose = [piece["text/markdown"] for piece in contents[0] if piece.get("text/markdown")]
     name = re.sub(r"[^\w .+-]", " ", manifest.skill)
     closing = "Charts and evidence are in [evallib's full report](report.html).\n"
     write(iteration.out / "report.md", "\n\n".join([f"# {name}", *prose, closing]))
+
+
+def where_it_ran(real_host: bool) -> str:
+    return "in a real host" if real_host else "as a proxy for a real host"
 
 
 def write_index(summaries: Sequence[dict[str, Any]], folder: Path) -> Path:

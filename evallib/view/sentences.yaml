@@ -9,6 +9,7 @@ carried: "Carried over from {source}, and not measured again: {count:# {what}}."
 crowded-out: >-
   The description was not seen: {skills} skills overflow the {room:,} characters that the host's
   listing has for them, so this one was listed by name alone.
+name-only: Only the name was tested, since this host shows its model no description.
 
 grade:
   question: What grade?
@@ -116,6 +117,8 @@ misfire:
   words: "Shared words: {shared:quoted}. Missing: {missing:quoted}."
   rival: "{rival} loaded at {rate:.0%}."
 cure:
+  name: Make the skill's name say what it is for. Rewording the description will not help here.
+  on-host: "Check this on a real host first. If it happens there too: {cure}"
   listing: Shorten the descriptions or install fewer skills. Rewording will not help.
   cut: Move its words into the first {room:,} characters.
   rival: >-
@@ -136,6 +139,10 @@ advice:
     its reason.
   resume: Finish the run with --resume. {gaps:gaps}
   crowded-out: "{unseen} Shorten the descriptions or install fewer skills."
+  name-only: "{unseen} Measure the description on another backend."
+  check-on-host: >-
+    Check {count:# query} on a real host, where the local model went wrong. Most of its mistakes
+    are not Claude's, so change nothing for them yet.
   never-fired: >-
     Nothing ever fired, so the measurement may be broken. If the model loads other skills, it is
     the description that needs work.
@@ -203,7 +210,7 @@ advice:
     Beside these rivals, a model with a 200k context would not see this description. Shorten the
     descriptions if your users have one.
   provisional: "Score the outputs with `evallib review`: the score is provisional."
-  proxy: "Before you ship, confirm on Claude: use --backend claude-code or anthropic."
+  proxy: "Before you ship, confirm on a real host: use --backend claude-code, codex or opencode."
 
 lacks:
   quick: A health check sees only a part of the suite. A full run says what it lacks.
@@ -274,6 +281,7 @@ tuning:
   model-labels: >-
     That rests on a model's labels for {count:# drafted query}, such as “{first:clip 60}”. Check
     them in the report, or add --resume at a terminal to be asked.
+  proxy: That is on a local model, and is not yet confirmed on a real host.
   unchanged: SKILL.md is unchanged.
   how-to-apply: >-
     SKILL.md is unchanged. To write the rewrite into it, at no further cost, add {flags}.

@@ -7,7 +7,7 @@ import pandas as pd
 
 from evallib.analyse.advice import recommend
 from evallib.analyse.answers import answers
-from evallib.analyse.figures import Competition, Figures, Score, Triggering, Tuned
+from evallib.analyse.figures import Competition, Figures, Finding, Score, Triggering, Tuned
 from evallib.improve.tuning import Search
 from evallib.method.recorded import encode, plain
 from evallib.method.sitting import ANALYSIS, Sitting
@@ -42,6 +42,8 @@ def publish(run: Sitting, search: Search | None = None) -> Document:
             write_json(file, _benchmark(run, document))
         if run.out == run.iteration.folder and not isinstance(run.iteration, ForeignIteration):
             write_feedback(run.out, run.saved.open_records)
+            for trial in run.saved.records:
+                trial.show_reviews(run.iteration.grading_slot(trial))
         log_round(run)
     return document
 
@@ -62,6 +64,8 @@ def _about(run: Sitting, *, complete: bool) -> Document:
         "backend": manifest.backend,
         "model": manifest.model,
         "agent_key": manifest.agent_key,
+        "real_host": manifest.traits.real_host,
+        "proxy": not manifest.traits.real_host,
         "deterministic": manifest.deterministic,
         "iteration": relative(run.iteration.folder, run.out),
         "report": "report.html",
@@ -289,13 +293,14 @@ def _benchmark_run(trial: Trial) -> Document:
 
 def _tuning(run: Sitting, search: Search) -> Document:
     tuned = run.gathered(Tuned)
+    unconfirmed = Finding("tuning.proxy") if run.manifest.traits.proxy and search.best else None
     is_in_use = tuned.decision == "adopt" or search.applied
     return _about(run, complete=not search.gaps) | {
         "decision": tuned.decision,
         "description": search.best_text if is_in_use else search.original,
         "candidate": search.best_text,
         "original": search.original,
-        "reason": worded([tuned.reason, search.about_labels(tuned.decision)]),
+        "reason": worded([tuned.reason, search.about_labels(tuned.decision), unconfirmed]),
         "rests_on_model_labels": bool(search.rests_on),
         "queries_to_check": [query.as_written() for query in search.rests_on],
         "stopped": tuned.stopped,

@@ -1,10 +1,13 @@
 """Who pays for the real client, and what happens when they will not."""
 
+import json
+
 import pytest
 
 from evallib.errors import InputError
 from evallib.measure.probes import probe_queries
-from tests.fakes import route
+from evallib.measure.trials import attempt_cases
+from tests.fakes import as_error, as_message, as_stream, plays, replace, route
 
 TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
 
@@ -33,10 +36,61 @@ def test_a_refused_login_stops_the_run(open_run, server, monkeypatch):
         probe_queries(open_run(backend="claude-code", concurrency=1))
 
 
+def limited(request, status, /, **headers):
+    stated = {f"anthropic-ratelimit-unified-{k.replace('_', '-')}": v for k, v in headers.items()}
+    body = (
+        json.dumps(as_error(429))
+        if status == 429
+        else as_stream(as_message(request, route(request)))
+    )
+    kind = "application/json" if status == 429 else "text/event-stream"
+    return lambda handler: handler.send(status, body, kind, **stated)
+
+
+def test_a_plain_429_loses_one_probe_and_paid_overage_stops_the_run(open_run, server, monkeypatch):
+    monkeypatch.setenv(TOKEN, "dummy-token")
+    monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", "x-team: tides")
+    monkeypatch.setattr("evallib.backends.claude_code.RETRIES", 0)
+    server.script["probe"] = lambda r: (
+        429 if "v2" in r.prompt else limited(r, 200, status="rejected", overage_status="allowed")
+    )
+    run = open_run(backend="claude-code", concurrency=1, probes=1, yes=False)
+    first, second, *rest = (probe.error for [probe] in probe_queries(run).values())
+    assert (first not in (None, "not run"), second, set(rest)) == (True, None, {"not run"})
+    assert ("extra usage" in run.ledger.capped, run.iteration.usage.cost_usd > 0) == (True, True)
+    assert server.requests[0].headers["x-team"] == "tides"
+
+
+def test_front_matter_neither_hides_the_skill_unnoticed_nor_changes_the_model(
+    open_run, skill, server
+):
+    given = {"backend": "claude-code", "quick": True, "model": "claude-haiku-5-5"}
+    replace(skill / "SKILL.md", "name:", "model: claude-opus-5-6\neffort: low\nname:")
+    attempt_cases(open_run(**given))
+    assert {request["model"] for request in server.requests} == {"claude-haiku-5-5"}
+    assert '"low"' not in json.dumps(server.requests[0].get("output_config"))
+    replace(skill / "SKILL.md", "name:", 'paths: "**/*.csv"\nname:')
+    [trial] = attempt_cases(run := open_run(**given, folder="hidden"))
+    assert "did not give the agent the skill" in trial.problem
+    server.script["probe"] = plays()
+    run.agent.probe(run.iteration.query_specs()[0])
+    assert "notes" not in server.requests[-1].listing
+
+
+def test_bedrock_is_refused_by_name(cli, skill, monkeypatch):
+    monkeypatch.setenv("CLAUDE_CODE_USE_BEDROCK", "1")
+    assert (
+        "CLAUDE_CODE_USE_BEDROCK"
+        in cli("run", skill, "--backend", "claude-code")[1]["error"]["message"]
+    )
+
+
 def test_a_usage_limit_ends_the_run_and_it_resumes(open_run, server, monkeypatch):
     monkeypatch.setenv(TOKEN, "dummy-token")
     monkeypatch.setattr("evallib.backends.claude_code.RETRIES", 0)
-    server.script["probe"] = lambda request: 429 if "spring" in request.prompt else route(request)
+    server.script["probe"] = lambda r: (
+        limited(r, 429, status="rejected") if "spring" in r.prompt else route(r)
+    )
     settings = {"backend": "claude-code", "concurrency": 1, "probes": 1}
     errors = [probe.error for [probe] in probe_queries(open_run(**settings)).values()]
     assert errors[:2] == [None, None]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from evallib.backends import batches, claude
+from evallib.backends import batches, served
 from evallib.backends.throttle import Throttle
 from evallib.errors import Incomplete
 from evallib.grade.trials import grade_trials
@@ -24,7 +24,7 @@ from tests.fakes import as_error, make_skill, replace, route, says, work
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(claude, "FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(served, "FIRST_PAUSE", 0.001)
     monkeypatch.setattr(batches, "FIRST_POLL", 0.001)
     monkeypatch.setattr(batches, "LAST_POLL", 0.001)
 

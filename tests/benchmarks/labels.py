@@ -1,4 +1,4 @@
-"""The local backend against authors' labels: python -m tests.benchmarks.labels [tuning]
+"""Against authors' labels: python -m tests.benchmarks.labels [tuning] [alone]
 
 The probe's prompt is chosen on the TUNING repositories, and reported on all the others. The
 keyword baseline is the cosine of query and description, cut where it does best on TUNING.
@@ -51,10 +51,10 @@ def labelled(tuning):
     return pd.DataFrame(rows, columns=["skill", "rivals", "query", "label", "cosine", "best rival"])
 
 
-def probed(table, rivals, model=Local.default_model):
+def probed(table, rivals, kind=Local, model=Local.default_model, url=None):
     """The probability that the skill loads, for each row."""
     with tempfile.TemporaryDirectory() as folder:
-        local, chances = Local(model, None, Ledger(Path(folder), 0, None, None)), []
+        local, chances = kind(model, url, Ledger(Path(folder), 0, None, None)), []
         for row in tqdm(table.itertuples(), total=len(table), mininterval=60):
             entries = [listing.Entry.of(one) for one in (row.skill, *row.rivals * rivals)]
             shown = listing.shown(entries, listing.LARGE_BUDGET)
@@ -82,6 +82,8 @@ def report(table, name, loads):
 if __name__ == "__main__":
     table = labelled(tuning="tuning" in sys.argv)
     print("| Method | All | English | Chinese | Positives | Negatives |")
-    for rivals, name in ((False, "alone"), (True, "among rivals")):
+    for rivals, name in ((False, "alone"), (True, "among rivals"))[
+        : 1 if "alone" in sys.argv else 2
+    ]:
         report(table, f"keywords, {name}", keywords(table, rivals))
         report(table, f"local, {name}", probed(table, rivals) >= 0.5)

@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -27,51 +28,59 @@ from tests.fakes import Server, make_notes_skill, make_skill, put, says, uses
 
 BARE = """
 import asyncio, json, sys
-import anthropic
 
 async def main():
-    client = anthropic.AsyncAnthropic(base_url=sys.argv[1], timeout=600)
+    if sys.argv[1].endswith("/v1"):
+        import openai
+        create = openai.AsyncOpenAI(base_url=sys.argv[1], api_key="none").chat.completions.create
+    else:
+        import anthropic
+        create = anthropic.AsyncAnthropic(base_url=sys.argv[1], timeout=600).messages.create
     slots = asyncio.Semaphore(32)
     async def send(request):
         async with slots:
-            await client.messages.create(**request)
+            await create(**request)
     await asyncio.gather(*map(send, json.load(open(sys.argv[2], encoding="utf-8"))))
 
 asyncio.run(main())
 """
 
 
-def timed(*arguments):
-    """Seconds, and megabytes at the peak."""
+def timed(*arguments, beside=None, check=True):
+    """Seconds, and megabytes at the peak, with those of the process `beside` it."""
     started, peak = time.perf_counter(), 0
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     process = psutil.Popen([sys.executable, *map(str, arguments)], **quiet)
     while process.poll() is None:
         if time.perf_counter() - started > 1:
             with suppress(psutil.Error):
-                family = (process, *process.children(recursive=True))
+                heads = [process, *map(psutil.Process, filter(None, [beside]))]
+                family = [one for head in heads for one in (head, *head.children(recursive=True))]
                 peak = max(peak, sum(one.memory_info().rss for one in family))
             time.sleep(0.05)
         time.sleep(0.005)
-    assert process.returncode == 0
+    assert process.returncode == 0 or not check
     return time.perf_counter() - started, peak / 1e6
 
 
-def slowly(server, choose):
+def slowly(server, choose, backend="anthropic"):
     def answer(request):
         time.sleep(1)
         return choose(request)
 
     server.script["probe"], server.requests = answer, []
-    return ["--backend", "anthropic", "--base-url", server.url, "--concurrency", 32, "--yes"]
+    seat = {"anthropic": [server.url], "openai": [f"{server.url}/v1", "--model", "gpt-5"]}[backend]
+    return ["--backend", backend, "--concurrency", 32, "--yes", "--base-url", *seat]
 
 
-def probing(home, server, count):
+def probing(home, server, count, backend="anthropic"):
     """The skill has nine rivals, and every probe takes one request."""
     shutil.copytree(DATASETS, home / "skills", dirs_exist_ok=True)
     skill = make_skill(home / "skills/large", "Does one thing.", queries(count // 3))
     loads = uses("Skill", skill="large")
-    flags = slowly(server, lambda request: loads if len(request.prompt) % 2 else says("No."))
+    flags = slowly(
+        server, lambda request: loads if len(request.prompt) % 2 else says("No."), backend
+    )
     flags += ["--only", "triggers", "--workspace", tempfile.mkdtemp(dir=home)]
     result = timed("-m", "evallib", "run", skill, *flags)
     assert len(server.requests) == count
@@ -84,14 +93,17 @@ def start(home, server):
 
 
 def probes(home, server):
-    for count in (60, 480):
+    for backend, count in product(("anthropic", "openai"), (60, 480)):
         pairs = []
         for _ in range(3):
-            ours, peak = probing(home, server, count)
-            sent = put(home / "sent.json", server.requests)
-            pairs.append((ours, timed("-c", BARE, server.url, sent)[0]))
+            ours, peak = probing(home, server, count, backend)
+            sent = put(home / "sent.json", [one.get("body", one) for one in server.requests])
+            url = f"{server.url}/v1" if backend == "openai" else server.url
+            pairs.append((ours, timed("-c", BARE, url, sent)[0]))
         ours, bare = map(median, zip(*pairs, strict=True))
-        print(f"{count} probes: {ours:.1f} s, bare {bare:.1f} s: {ours / bare:.2f} times")
+        print(
+            f"{backend}, {count} probes: {ours:.1f} s, bare {bare:.1f} s: {ours / bare:.2f} times"
+        )
         print(f"  {peak:.0f} MB in the last run")
 
 

@@ -4,10 +4,13 @@ import pytest
 
 from evallib.analyse import Results
 from evallib.errors import InputError
+from evallib.grade.trials import grade_trials
 from evallib.measure import opening
 from evallib.settings import Settings
 from evallib.store.workspace import open_iteration
-from tests.fakes import make_skill, put
+from evallib.suite.skill import read_skill
+from evallib.suite.transcripts import requests_in
+from tests.fakes import make_skill, put, says, uses
 
 
 def graded(*outcomes):
@@ -83,3 +86,36 @@ def test_an_iteration_keeps_its_model_and_sends_the_key_to_no_stored_stranger(op
         opening.reopen(Settings.of({}), folder).agent.check()
     with pytest.raises(InputError, match="measured with the model"):
         opening.reopen(Settings.of({"model": "another"}), folder)
+
+
+def test_other_tools_find_no_empty_rate_and_peoples_verdicts(open_run, skill, server):
+    put(skill / "evals/evals.json", {"evals": [{"prompt": "Go.", "assertions": ["It is good"]}]})
+    server.script["verdicts"] = lambda request: says("Hard to say.")
+    [trial, _] = grade_trials(run := open_run())
+    assert (trial.gap, (trial.folder / "grading.json").exists()) == (None, False)
+    [judged] = trial.grading.expectations
+    trial.reviews, judged.passed, judged.by = ["some"], True, "person"
+    trial.show_reviews(run.iteration.grading_slot(trial))
+    assert json.loads((trial.folder / "grading.json").read_bytes())["summary"]["pass_rate"] == 1
+    assert run.iteration.trials()[0].grading.expectations[0].passed is None
+
+
+def test_pasted_requests_and_subagents_count_in_transcripts(skill, tmp_path):
+    def entry(time, role, content, **more):
+        return json.dumps(
+            {"type": role, "timestamp": time, "message": {"content": content}, **more}
+        )
+
+    pasted = f"<pasted_content>{'log ' * 900}</pasted_content> Make notes of this"
+    lines = [
+        entry("1", "user", pasted),
+        entry("4", "user", "<system-reminder>x</system-reminder>Thanks"),
+    ]
+    put(tmp_path / "logs/a.jsonl", "\n".join(lines))
+    own = [
+        entry("2", "user", "Do it", isSidechain=True),
+        entry("3", "assistant", uses("Skill", skill="notes"), isSidechain=True),
+    ]
+    put(tmp_path / "logs/a/subagents/agent-1.jsonl", "\n".join(own))
+    found = [(one.text, one.fired) for one in requests_in(tmp_path / "logs", read_skill(skill))]
+    assert found == [("(pasted text) Make notes of this", True), ("Thanks", False)]

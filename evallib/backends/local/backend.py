@@ -180,12 +180,15 @@ class Local(Looping):
         It may also pick an unlisted skill that a description refers to ("use other-skill instead").
         Denied that, it would seem sure of the listed one.
         """
-        request = prompts.PICK.format(listing=(listed := as_text(spec.listing)), query=spec.query)
+        listing = dict(spec.listing)
+        for name, text in list(prompts.USUAL_RIVALS.items())[len(listing) - 1 :]:
+            listing.setdefault(name, text)
+        request = prompts.PICK.format(listing=(listed := as_text(listing)), query=spec.query)
         messages = [
             {"role": "system", "content": prompts.PICKER},
             {"role": "user", "content": request},
         ]
-        picks = (*spec.listing, NO_SKILL, *REFERRAL.findall(listed))
+        picks = (*listing, NO_SKILL, *REFERRAL.findall(listed))
         names = {f'{name}"}}': name for name in picks}
         try:
             chances = self._choose(messages, list(names), opening='{"skill": "')

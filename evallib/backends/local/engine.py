@@ -14,7 +14,7 @@ from safetensors import safe_open
 from torch import Tensor
 from torch.nn.functional import pad
 
-from evallib.backends.local.int8 import quantise
+from evallib.backends.local.int8 import cpu_has, quantise
 from evallib.backends.local.memory import Memory, Prefixes, shared_length, side_by_side
 
 CHUNK = 512  # tokens read at a time, which bounds the memory that a long prompt takes
@@ -37,8 +37,8 @@ def device_and_precision() -> tuple[str, str]:
         return "cuda", "bfloat16" if torch.cuda.is_bf16_supported() else "float16"
     if torch.backends.mps.is_available():
         return "mps", "float16"
-    cpu = torch.cpu.get_capabilities()
-    return "cpu", "int8" if cpu.get("avx2") and not cpu.get("amx_bf16") else "bfloat16"
+    has_avx2 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return "cpu", "int8" if has_avx2 and not cpu_has("amx_bf16") else "bfloat16"
 
 
 def _load(folder: Path, dtype: Any) -> Any:

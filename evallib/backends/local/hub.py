@@ -11,9 +11,7 @@ from evallib.errors import InputError
 FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model"]
 SUBFOLDERS = ["*/*"]
 HEADROOM = 1.15  # memory needed, as a multiple of the weights
-OTHER_WAYS = (
-    "Or name a smaller --model, or use --backend anthropic (with ANTHROPIC_API_KEY, or --base-url)."
-)
+OTHER_WAYS = "Or name a smaller --model, or use --backend anthropic, claude-code or openai."
 
 
 def _refuse(cause: str) -> InputError:
@@ -48,7 +46,8 @@ def check(model: str) -> str | None:
     if not (find_spec("torch") and find_spec("transformers")):
         raise InputError(
             "The local backend needs its extra: pip install '.[local]' in evallib's folder. "
-            "Or use --backend anthropic (with ANTHROPIC_API_KEY) or --backend claude-code."
+            "It has no torch for Python 3.15 or an Intel Mac. Or use --backend anthropic, "
+            "claude-code or openai, which also reaches a model of your own in Ollama."
         )
     if folder := on_disk(model):
         check_memory(model, sum(file.stat().st_size for file in folder.glob("*.safetensors")))

@@ -11,6 +11,13 @@ ROWS = 256  # rounded at a time, so that no float32 copy of a whole layer is mad
 BLOCK = 64  # features that are rotated together
 
 
+def cpu_has(feature: str) -> bool:
+    """An older torch cannot say, and the safe answer is no."""
+    return hasattr(torch.cpu, "get_capabilities") and bool(
+        torch.cpu.get_capabilities().get(feature)
+    )
+
+
 def hadamard(size: int) -> Tensor:
     """A rotation that spreads each of `size` features, a power of two, evenly over all of them."""
     if size == 1:
@@ -41,7 +48,7 @@ class Int8Linear(nn.Module):  # type: ignore[misc]
         self.packed = torch.ops.quantized.linear_prepack(quantised, None)
         self.offset = None if layer.bias is None else layer.bias.detach().float()
         # Without VNNI the sums have 16 bits, which inputs of eight bits would overflow.
-        vnni = torch.cpu.get_capabilities().get("avx512_vnni")
+        vnni = cpu_has("avx512_vnni")
         self.steps = 127 if vnni and torch.backends.cpu.get_cpu_capability() == "AVX512" else 63
 
     def _rotate(self, x: Tensor) -> Tensor:
@@ -65,7 +72,7 @@ def quantise(model: nn.Module) -> None:
 
     names = [name for name, layer in model.named_modules() if isinstance(layer, nn.Linear)]
     with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(2) as pool:
-        list(pool.map(convert, names))  # the operators are deprecated, so torch is pinned
+        list(pool.map(convert, names))  # the operators are deprecated, so torch has a ceiling
     # The embeddings are a tenth of the model and only looked up, so they stay at 16 bits.
     for layer in model.modules():
         if isinstance(layer, nn.Embedding):

@@ -16,6 +16,12 @@ Answer = dict[str, Any]
 PASSAGES, ROOM = 8, 3_000  # it sees the nearest passages, or this many characters
 MOST_EDITS = 3
 
+# A real host always lists some skills of its own. Shown one alone, the model picks it too readily.
+USUAL_RIVALS = {
+    "settings": "Changes the assistant's own settings and permissions.",
+    "schedule": "Runs a task again at set times.",
+    "code-cleanup": "Tidies code that has just been changed.",
+}
 PICKER = "You pick the right skill for a request."
 PICK = """Skills:
 {listing}

@@ -1,0 +1,144 @@
+"""The `codex` backend."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from evallib.backends.hosts.backend import Host
+from evallib.backends.hosts.profile import Launch, Profile
+from evallib.backends.loop import Chat, Turn
+from evallib.backends.served import RETRIES
+from evallib.backends.tools import definitions
+from evallib.store.records import Event, Traits
+
+OFF = "plugins apps daemon_auto_start skill_mcp_dependency_install unbounded_connection_retries"
+
+
+def _quoted(value: object) -> str:
+    return json.dumps(value, default=str, ensure_ascii=False)
+
+
+class CodexProfile(Profile):
+    name, program, installing = "Codex", "codex", "npm install -g @openai/codex"
+    tools = ("Skill", "Bash", "Write", "Edit")
+    entry = r"(?m)^- NAME: ?(.*?) ?\(file: (?!\S*\.system|r0/)"
+
+    def files(self, launch: Launch) -> dict[str, str]:
+        retries = f"request_max_retries={RETRIES}, stream_max_retries=1"
+        lines = [
+            "check_for_update_on_startup = false",
+            "analytics.enabled = false",
+            "feedback.enabled = false",
+            'otel.metrics_exporter = "none"',
+            'web_search = "disabled"',
+            'approval_policy = "never"',
+            'sandbox_mode = "danger-full-access"',  # its own cannot start within ours
+            "allow_login_shell = false",
+            f"model = {_quoted(launch.model)}",
+            f"developer_instructions = {_quoted(launch.rules)}",
+            'shell_environment_policy.inherit = "all"',
+            *(f"features.{name} = false" for name in OFF.split()),
+            'model_provider = "own"',
+            f'model_providers.own = {{name="own", base_url={_quoted(launch.url)}, {retries}}}',
+        ]
+        for name, (command, *arguments) in launch.servers.items():
+            settings = {"command": command, "args": arguments, "required": True}
+            settings["default_tools_approval_mode"] = "approve"
+            lines += [f"mcp_servers.{name}.{key} = {_quoted(v)}" for key, v in settings.items()]
+        return {".codex/config.toml": "\n".join(lines)}
+
+    def variables(self, launch: Launch) -> dict[str, str]:
+        return {}
+
+    def command(
+        self, launch: Launch, prompt: str, skill: str | None, is_first: bool
+    ) -> tuple[list[str], str]:
+        again = [] if is_first else ["resume", "--last"]
+        arguments = ["exec", *again, "--json", "--skip-git-repo-check", "-"]
+        return arguments, f"${skill} {prompt}" if skill else prompt
+
+    def events(self, line: dict[str, Any]) -> Iterator[Event]:
+        item: dict[str, Any] = line["item"] if line["type"] == "item.completed" else {"type": None}
+        failed = item.get("status") in ("failed", "declined")
+        if item["type"] == "agent_message":
+            yield Event(text=item["text"])
+        elif item["type"] == "command_execution":
+            given = {"command": _unwrapped(item["command"])}
+            yield Event(tool="Bash", input=given, text=item["aggregated_output"], failed=failed)
+        elif item["type"] == "file_change":
+            for change in item["changes"]:
+                tool = "Write" if change["kind"] == "add" else "Edit"
+                yield Event(tool=tool, input={"file_path": change["path"]}, failed=failed)
+        elif item["type"] == "mcp_tool_call":
+            parts = (item.get("result") or {}).get("content") or [{"text": str(item.get("error"))}]
+            text = "\n".join(part.get("text", "") for part in parts)
+            tool = f"mcp__{item['server']}__{item['tool']}"
+            yield Event(tool=tool, input=item.get("arguments") or {}, text=text, failed=failed)
+
+    def failure(self, line: dict[str, Any]) -> str | None:
+        return str(line["error"]["message"]) if line["type"] == "turn.failed" else None
+
+
+def _unwrapped(command: str) -> str:
+    with suppress(ValueError):
+        if re.match(r"\S*sh -l?c ", command):
+            return shlex.split(command)[2]
+    return command
+
+
+class Codex(Host):
+    profile = CodexProfile()
+    traits = Traits(
+        about="It ran in the real Codex client, which shows its model only a skill's name.",
+        real_host=True,
+        strict_files=True,
+        shows_descriptions=False,
+        provider="openai",
+    )
+
+    def send(self, chat: Chat) -> Turn:
+        """To judge and write, and for the plain test. Codex's server speaks the Responses API."""
+        request: dict[str, Any] = {"model": self.model, "store": False, "stream": True}
+        request["input"] = [{"role": "user", "content": _parts(chat.messages[0]["content"])}]
+        if chat.tools:
+            tools = definitions(chat.tools, chat.mocks)
+            request["tools"] = [
+                {"type": "function", "parameters": t.pop("input_schema"), **t} for t in tools
+            ]
+        if chat.shape:
+            request["text"] = {
+                "format": {"type": "json_schema", "name": "answer", "schema": chat.shape}
+            }
+        return self.persist(request, self._respond)
+
+    def _respond(self, request: dict[str, Any]) -> Turn:
+        events = [
+            event.to_dict(warnings=False) for event in self.client.responses.create(**request)
+        ]
+        response, content = events[-1]["response"], []
+        done = [event["item"] for event in events if event["type"] == "response.output_item.done"]
+        for item in done or response["output"]:
+            if item["type"] == "function_call":
+                content.append({"type": "tool_use"})
+            elif item["type"] == "message":
+                content += [
+                    {"type": "text", "text": one.get("text", "")} for one in item["content"]
+                ]
+        unfinished = (
+            None if events[-1]["type"] == "response.completed" else "the reply was not finished"
+        )
+        return Turn(content, self.billed(response.get("usage") or {}), 0, unfinished)
+
+
+def _parts(content: str | list[dict[str, Any]]) -> list[dict[str, Any]]:
+    parts = []
+    for block in [{"text": content}] if isinstance(content, str) else content:
+        if isinstance(source := block.get("source"), dict):
+            url = "data:{media_type};base64,{data}".format(**source)
+            parts.append({"type": "input_image", "image_url": url})
+        else:
+            parts.append({"type": "input_text", "text": block["text"]})
+    return parts

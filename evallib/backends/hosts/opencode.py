@@ -1,0 +1,92 @@
+"""The `opencode` backend."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
+
+from evallib.backends.hosts.backend import Host
+from evallib.backends.hosts.profile import Launch, Profile
+from evallib.store.records import Event, Traits
+
+OFF = "AUTOUPDATE MODELS_FETCH DEFAULT_PLUGINS LSP_DOWNLOAD CLAUDE_CODE PROJECT_CONFIG"
+RENAMED = {"name": "skill", "include": "glob"}  # inputs, beyond filePath for file_path
+
+
+class OpenCodeProfile(Profile):
+    name, program, installing = "OpenCode", "opencode", "npm install -g opencode-ai"
+    also_needs: ClassVar[Mapping[str, str]] = {"rg": "apt install ripgrep"}  # or it downloads it
+    tools = ("Skill", "Read", "Write", "Edit", "Glob", "Grep", "Bash")
+    entry = r"(?s)<name>NAME</name>\s*<description>(.*?)</description>\s*<location>/"
+
+    def files(self, launch: Launch) -> dict[str, str]:
+        """It downloads a package unless this seems to be there."""
+        lock = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
+        server = {"baseURL": launch.url, "apiKey": "none", "timeout": False}
+        provider = {"npm": "@ai-sdk/openai-compatible", "options": server}
+        settings = {
+            "share": "disabled",
+            "snapshot": False,
+            "enabled_providers": ["own"],
+            "provider": {"own": provider | {"models": {launch.model: {}}}},
+            "permission": {
+                "*": "allow",
+                **dict.fromkeys(("webfetch", "websearch", "question"), "deny"),
+            },
+            "instructions": [str(launch.home / "rules.md")],
+            "mcp": {
+                name: {"type": "local", "command": one} for name, one in launch.servers.items()
+            },
+        }
+        return {
+            ".config/opencode/node_modules/.keep": "",
+            ".config/opencode/package-lock.json": json.dumps(lock),
+            ".config/opencode/opencode.json": json.dumps(settings),
+            "rules.md": launch.rules,
+        }
+
+    def variables(self, launch: Launch) -> dict[str, str]:
+        return {f"OPENCODE_DISABLE_{name}": "1" for name in OFF.split()} | {"SHELL": "/bin/bash"}
+
+    def command(
+        self, launch: Launch, prompt: str, skill: str | None, is_first: bool
+    ) -> tuple[list[str], str]:
+        arguments = ["run", "--pure", "--format", "json", "-m", f"own/{launch.model}"]
+        arguments += ["--title", "trial"] if is_first else ["--continue"]
+        return [*arguments, f"--command={skill}"] if skill else arguments, prompt
+
+    def events(self, line: dict[str, Any]) -> Iterator[Event]:
+        if line["type"] == "text":
+            yield Event(text=line["part"]["text"])
+        if line["type"] != "tool_use":
+            return
+        tool, state = line["part"]["tool"], line["part"]["state"]
+        given = state.get("input") or {}
+        failed = state["status"] == "error" or bool((state.get("metadata") or {}).get("exit"))
+        if tool == "invalid":  # its stand-in for a tool that it does not have
+            tool, given, failed = str(given.get("tool")), {}, True
+        elif tool.title() in self.tools:
+            snake = {re.sub("([A-Z])", r"_\1", key).lower(): value for key, value in given.items()}
+            tool, given = tool.title(), {RENAMED.get(key, key): v for key, v in snake.items()}
+        yield Event(
+            tool=tool,
+            input=given,
+            text=state.get("output") or state.get("error") or "",
+            failed=failed,
+        )
+
+    def failure(self, line: dict[str, Any]) -> str | None:
+        if line["type"] != "error":
+            return None
+        return str(line["error"].get("data", {}).get("message") or line["error"])
+
+
+class OpenCode(Host):
+    profile = OpenCodeProfile()
+    workers = 4  # each takes over half a gigabyte
+    traits = Traits(
+        about="It ran in the real OpenCode client.",
+        real_host=True,
+        strict_files=True,
+        provider="openai",
+    )

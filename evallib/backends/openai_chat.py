@@ -1,0 +1,174 @@
+"""The `openai` backend: Chat Completions through the official SDK, on any server that speaks it."""
+
+import json
+import uuid
+from collections.abc import Iterator, Mapping
+from importlib.util import find_spec
+from typing import Any
+
+from evallib.backends.loop import Chat, Turn
+from evallib.backends.served import Rejected, Served
+from evallib.backends.tools import definitions
+from evallib.errors import InputError
+from evallib.store.records import Traits
+
+UNFINISHED = {
+    "length": "the reply was cut at its limit of tokens",
+    "content_filter": "the model refused",
+}
+FORMATS = ("json_schema", "json_object", None)  # each server refuses some, so we step down
+WHOLE = "message"  # the type of a block that holds the server's own form of an assistant's turn
+
+
+class OpenAI(Served):
+    default_model = ""
+    sdk, prefix, usual_server = "openai", "OPENAI", "https://api.openai.com/v1"
+    imports = ("openai",)
+    traits = Traits(
+        about="It ran on Chat Completions in evallib's tool loop, a proxy for a real host.",
+        provider="openai",
+        shortest_cached=1_024,
+    )
+    _refused_formats = 0
+    _takes_images = True
+
+    @classmethod
+    def check_model(cls, model: str) -> None:
+        if not model:
+            raise InputError(
+                "This backend has no usual model. Give the server's name for one with --model."
+            )
+
+    def check(self) -> None:
+        super().check()
+        if not find_spec("openai"):
+            raise InputError(
+                "This backend needs its extra: pip install '.[openai]' in evallib's folder."
+            )
+        if not self.api_key and not self.base_url:
+            raise InputError("This backend needs OPENAI_API_KEY, or your own server's --base-url.")
+
+    def connect(self) -> Any:
+        import openai
+
+        key = self.api_key or "none"  # the user's own server may need none
+        return openai.OpenAI(
+            api_key=key, base_url=self.address, max_retries=0, timeout=self.timeout
+        )
+
+    def counted(self, used: Mapping[str, Any]) -> tuple[int, int, int, int]:
+        """The Responses API, which Codex speaks, has other names for the same counts."""
+        read = used.get("prompt_tokens") or used.get("input_tokens") or 0
+        details = used.get("prompt_tokens_details") or used.get("input_tokens_details") or {}
+        reused = min(read, details.get("cached_tokens") or 0)
+        return (
+            read - reused,
+            0,
+            reused,
+            used.get("completion_tokens") or used.get("output_tokens") or 0,
+        )
+
+    def send(self, chat: Chat) -> Turn:
+        form, images = FORMATS[self._refused_formats] if chat.shape else None, self._takes_images
+        request = self._request(chat, form, images)
+        try:
+            return self.persist(request, self._create)
+        except Rejected as fault:
+            words = str(fault).lower()
+            if (
+                images
+                and '"image_url"' in json.dumps(request)
+                and ("image" in words or "modal" in words)
+            ):
+                self._takes_images = False
+            elif (
+                form
+                and not self.ledger.closed
+                and any(w in words for w in ("format", "json", "schema"))
+            ):
+                self._refused_formats = max(self._refused_formats, FORMATS.index(form) + 1)
+            else:
+                raise
+        return self.send(chat)
+
+    def _request(self, chat: Chat, form: str | None, images: bool) -> dict[str, Any]:
+        messages = [{"role": "system", "content": chat.system}] if chat.system else []
+        messages += [one for message in chat.messages for one in _translated(message, images)]
+        request: dict[str, Any] = {"model": self.model, "messages": messages}
+        if chat.tools:
+            request["tools"] = [
+                {"type": "function", "function": {"parameters": tool.pop("input_schema"), **tool}}
+                for tool in definitions(chat.tools, chat.mocks)
+            ]
+        if form == "json_schema":
+            schema = {"name": "answer", "schema": chat.shape, "strict": True}
+            request["response_format"] = {"type": form, "json_schema": schema}
+        elif chat.shape:
+            told = f"Reply with JSON that fits this schema: {json.dumps(chat.shape)}"
+            request["messages"] = [{"role": "system", "content": told}, *messages]
+            request |= {"response_format": {"type": form}} if form else {}
+        return request
+
+    def _create(self, request: dict[str, Any]) -> Turn:
+        reply = self.client.chat.completions.create(**request).to_dict(warnings=False)
+        message = (choice := reply["choices"][0])["message"]
+        said = message.get("content") or ""
+        if not isinstance(said, str):
+            said = "".join(part.get("text", "") for part in said)
+        said = said.rpartition("</think>")[2] if said.lstrip().startswith("<think>") else said
+        content = [{"type": WHOLE, WHOLE: message}, {"type": "text", "text": said}]
+        content += map(_call, message.get("tool_calls") or ())
+        # A server that states no usage must still not get past a cap.
+        guess = {
+            "prompt_tokens": self.size(request) // 4,
+            "completion_tokens": self.size(message) // 4,
+        }
+        unfinished = (
+            "the model refused"
+            if message.get("refusal")
+            else UNFINISHED.get(choice.get("finish_reason"))
+        )
+        return Turn(content, self.billed(reply.get("usage") or guess), 0, unfinished)
+
+
+def _call(call: dict[str, Any]) -> dict[str, Any]:
+    """Arguments that are no JSON count as none, and the tool then tells the agent what it lacks."""
+    call["id"] = call.get("id") or f"call_{uuid.uuid4().hex[:9]}"
+    given = call["function"].get("arguments") or {}
+    try:
+        given = dict(json.loads(given, strict=False) if isinstance(given, str) else given)
+    except (ValueError, TypeError, RecursionError):
+        given, call["function"]["arguments"] = {}, "{}"
+    return {"type": "tool_use", "id": call["id"], "name": call["function"]["name"], "input": given}
+
+
+def _translated(message: Mapping[str, Any], images: bool) -> Iterator[dict[str, Any]]:
+    """From the Messages API's form. An assistant's turn goes back whole, with its reasoning."""
+    if isinstance(blocks := message["content"], str):
+        yield dict(message)
+        return
+    if blocks[0]["type"] == WHOLE:
+        whole = blocks[0][WHOLE]
+        yield whole if whole.get("tool_calls") else whole | {"content": whole.get("content") or "…"}
+        return
+    parts = []
+    for block in blocks:
+        if block["type"] != "tool_result":
+            parts.append(_part(block, images))
+            continue
+        *pictures, result = (
+            block["content"] if isinstance(block["content"], list) else [{"text": block["content"]}]
+        )
+        yield {"role": "tool", "tool_call_id": block["tool_use_id"], "content": result["text"]}
+        parts += [_part(picture, images) for picture in pictures]  # a tool's message takes none
+    if parts:
+        yield {"role": "user", "content": parts}
+
+
+def _part(block: dict[str, Any], images: bool) -> dict[str, Any]:
+    if block["type"] != "image":
+        return block
+    if not images:
+        return {"type": "text", "text": "(An image, which you cannot see.)"}
+    url = "data:{media_type};base64,{data}".format(**block["source"])
+    return {"type": "image_url", "image_url": {"url": url}}

@@ -1,0 +1,207 @@
+"""What every backend that calls a provider's server has: prices, retries and errors."""
+
+import json
+import os
+import random
+import re
+import threading
+import time
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from email.utils import mktime_tz, parsedate_tz
+from importlib import import_module
+from typing import Any, ClassVar
+
+from evallib.backends.fitness import Fitness
+from evallib.backends.loop import Chat, Looping, Turn
+from evallib.backends.throttle import Throttle
+from evallib.errors import InputError
+from evallib.store.ledger import FREE, Ledger, Quote
+from evallib.store.records import CallFailed, Usage
+from evallib.suite.text import clip
+
+RETRIES = 5
+FIRST_PAUSE, LONGEST_PAUSE = 0.5, 300  # seconds; a server that asks for more is given up on
+OVERLOADED = (429, 503, 529)
+MAX_TOKENS = 32_000  # thinking included
+NO_CREDIT = re.compile(
+    r"credit balance|usage limits|spend.limit|billing_error|insufficient_quota", re.IGNORECASE
+)
+NO_TOOLS = re.compile(r"(not support|requires?) .{0,30}tool|tool.{0,40}(not support|requires)")
+SPENT = "the account's credit or spend limit was reached"
+IMAGE = re.compile(r"[A-Za-z0-9+/=]{6000,}")  # about 1,500 tokens, whatever its size
+
+
+class Passing(CallFailed):
+    """A failure that another try may get past."""
+
+    def __init__(self, cause: str, response: Any = None) -> None:
+        super().__init__(cause)
+        self.overloaded = response is not None and response.status_code in OVERLOADED
+        self.pause = _retry_after(response.headers) if response is not None else None
+
+
+class Rejected(CallFailed):
+    """The server will not take the request in this form."""
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    """In seconds, from milliseconds, seconds or a date."""
+    for name, unit in (("retry-after-ms", 1e-3), ("retry-after", 1)):
+        if re.fullmatch(r"\d+(\.\d+)?", headers.get(name, "")):
+            return float(headers[name]) * unit
+    date = parsedate_tz(headers.get("retry-after", ""))
+    return max(0, mktime_tz(date) - time.time()) if date else None
+
+
+class Served(Looping):
+    """Both SDKs come from one generator, so their errors have the same names."""
+
+    sdk: ClassVar[str]
+    prefix: ClassVar[str]  # of its variables
+    usual_server: ClassVar[str]
+
+    def __init__(self, model: str, base_url: str | None, ledger: Ledger) -> None:
+        super().__init__(model, base_url, ledger)
+        self.throttle = Throttle(ledger.halt)
+        self.fitness = Fitness(model, base_url, ledger, self.send)
+        self._making = threading.Lock()
+        self._client: Any = None
+
+    @classmethod
+    def usual_address(cls) -> str | None:
+        return os.environ.get(f"{cls.prefix}_BASE_URL") or None
+
+    @property
+    def address(self) -> str:
+        return (self.base_url or self.usual_server).rstrip("/")
+
+    @property
+    def api_key(self) -> str:
+        return os.environ.get(f"{self.prefix}_API_KEY", "") if self.key is None else self.key
+
+    def check(self) -> None:
+        if self.base_url and not re.match(r"https?://\S+$", self.base_url):
+            raise InputError(f"The base URL {self.base_url!r} must start with http:// or https://.")
+
+    @abstractmethod
+    def connect(self) -> Any:
+        """The SDK's client. It must not retry, so that every request is in the ledger."""
+
+    @property
+    def client(self) -> Any:
+        with self._making:
+            self._client = self._client or self.connect()
+            return self._client
+
+    @abstractmethod
+    def send(self, chat: Chat) -> Turn:
+        """With retries, and no judgement of the model."""
+
+    @abstractmethod
+    def counted(self, used: Mapping[str, Any]) -> tuple[int, int, int, int]:
+        """Tokens read afresh, put in the cache, taken from it, and written."""
+
+    def turn(self, chat: Chat) -> Turn:
+        with self.fitness.answer() as watch:
+            turn = self.send(chat)
+            watch(bool(turn.calls) if chat.tools else None)
+        self.fitness.check_room(self.size([chat.system, chat.messages]), turn.usage.input_tokens)
+        return turn
+
+    @staticmethod
+    def size(request: Any) -> int:
+        return len(
+            IMAGE.sub("x" * 6_000, json.dumps(request, ensure_ascii=False)).encode(errors="replace")
+        )
+
+    def quote(self, request: Mapping[str, Any]) -> Quote:
+        if not self.price:
+            return FREE
+        size, written = self.size(request), request.get("max_tokens") or MAX_TOKENS
+        return Quote(self.price.of(size / 4, 100), self.price.of_request(0, size / 2, 0, written))
+
+    def billed(self, used: Mapping[str, Any]) -> Usage:
+        *read, written = self.counted(used)
+        cost = self.price.of_request(*self.counted(used)) if self.price else None
+        return Usage(requests=1, input_tokens=sum(read), output_tokens=written, cost_usd=cost)
+
+    def notice(self, headers: Mapping[str, str]) -> None:
+        """What the headers of a reply to a real client say, in lower case."""
+
+    def persist(self, request: dict[str, Any], create: Any, tried: int = 0) -> Turn:
+        """`create` makes the request through the SDK, and reads the reply."""
+        pause = FIRST_PAUSE * 2**tried * random.uniform(0.75, 1)
+
+        def send() -> Turn:
+            with self.throttle.slot() as sent:
+                try:
+                    with self.translated():
+                        turn: Turn = create(request)
+                except Passing as fault:
+                    fault.pause = pause if fault.pause is None else fault.pause
+                    if fault.pause > LONGEST_PAUSE:
+                        minutes = f"{fault.pause / 60:.0f} minutes"
+                        self.ledger.close(f"the server asks for a pause of {minutes}")
+                    elif fault.overloaded:
+                        self.throttle.refused(sent, fault.pause)
+                    raise
+                self.throttle.answered()
+                turn.seconds = time.monotonic() - sent
+                return turn
+
+        _ = self.client  # or its import would count as the first request's time
+        try:
+            return self.ledger.spend(self.model, self.quote(request), send)
+        except Passing as fault:
+            if tried == RETRIES or (pause := fault.pause or 0) > LONGEST_PAUSE:
+                raise
+        self.ledger.halt.wait(pause)
+        return self.persist(request, create, tried + 1)
+
+    @contextmanager
+    def translated(self, wanted: str = "") -> Iterator[None]:
+        """The SDK's errors as ours."""
+        sdk = import_module(self.sdk)
+        try:
+            yield
+        except sdk.APIError as fault:
+            cause = f"{type(fault).__name__}: {self.without_key(fault.message)}"
+            if (response := getattr(fault, "response", None)) is None:
+                raise Passing(cause) from None
+            status = response.status_code
+            self.refuse_if_hopeless(status, fault.message, wanted)
+            ours = 400 <= status < 500 and status not in (408, 409, 429)
+            if ours or self.ledger.closed or response.headers.get("x-should-retry") == "false":
+                raise Rejected(cause) from None
+            raise Passing(cause, response) from None
+        except import_module("httpx2").HTTPError as fault:  # a stream that broke off
+            raise Passing(type(fault).__name__) from None
+        except (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError):
+            raise Passing("the server's reply was not a message of its API") from None
+
+    def without_key(self, words: str) -> str:
+        """Some servers repeat the key that they refuse."""
+        return clip(words.replace(self.api_key, "…") if len(self.api_key) > 8 else words, 300)
+
+    def refuse_if_hopeless(self, status: int, words: str, wanted: str = "") -> None:
+        """Raise InputError for an answer that every other request would get too."""
+        said = f"It said: {self.without_key(words)}"
+        if status == 402 or NO_CREDIT.search(words):
+            self.ledger.close(SPENT)
+        elif status == 401:
+            name = f"{self.prefix}_API_KEY" if self.key is None else "EVALLIB_JUDGE_API_KEY"
+            raise InputError(f"The server refused the key (401). Check {name}.")
+        elif status == 403:
+            raise InputError(f"The server gave no permission for this request (403). {said}")
+        elif status == 404:
+            lacking = wanted or f"model {self.model!r}"
+            ending = " It must include /v1." if self.usual_server.endswith("/v1") else ""
+            raise InputError(
+                f"The server has no {lacking} (404). Check --model and --base-url.{ending}"
+            )
+        elif NO_TOOLS.search(words):
+            raise InputError(
+                f"{self.model} cannot call tools there. Choose another --model. {said}"
+            )
