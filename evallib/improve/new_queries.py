@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from evallib.backends.replies import fenced
 from evallib.improve.drafts import about_skill, body_alone, lists, texts_in, yes_or_no
+from evallib.improve.rewrite import pastes
 from evallib.measure.run import Run
 from evallib.store.drafts import MODEL
 from evallib.suite.names import Label
@@ -158,13 +159,14 @@ def _prompt(run: Run, wish: _Wish, count: int, manner: str, known: Sequence[Quer
 
 
 def _fresh(run: Run, known: Sequence[Query], drafts: Sequence[Query]) -> list[Query]:
-    """Without those that repeat another, or that give the skill away by its name."""
+    """Without those that repeat another, echo a rival's description, or give the skill away by its name."""
     repeats = {later for _, later in near_duplicates([query.text for query in (*known, *drafts)])}
     name = fold(run.iteration.manifest.listed_as)
     return [
         query
         for at, query in enumerate(drafts, len(known))
         if at not in repeats and not ("-" in name and name in fold(query.text))
+        if not any(pastes(query.text, rival.description) for rival in run.iteration.rivals)
     ]
 
 
