@@ -6,13 +6,14 @@ import shlex
 import sys
 import warnings
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from evallib.sandbox.shell import sandbox
 from evallib.sandbox.stage import stage
 from evallib.store.files import copy
 
 LONGEST_SIDE, MAX_BYTES, MAX_PIXELS = 1_568, 1_000_000, 60_000_000
+SMALLEST_SIDE = 120
 FORMATS = ("PNG", "JPEG", "GIF", "WEBP")  # those that the Messages API takes
 DRAW_PAGES = f"""
 import sys, pypdfium2
@@ -29,15 +30,16 @@ class Picture(NamedTuple):
     data: str  # base64
 
 
-def pictures_of(file: Path, most: int) -> list[Picture]:
+def pictures_of(file: Path, most: int, limit: int = MAX_BYTES) -> list[Picture]:
+    """Each within about `limit` bytes."""
     if most <= 0:
         return []
     if file.suffix.lower() == ".pdf":
-        return _pages(file, most)
-    return [picture] if (picture := _image(file)) else []
+        return _pages(file, most, limit)
+    return [picture] if (picture := _image(file, limit)) else []
 
 
-def _image(file: Path) -> Picture | None:
+def _image(file: Path, limit: int) -> Picture | None:
     """By its content: the API refuses a whole request for one file that is not what it claims."""
     from PIL import Image
 
@@ -49,23 +51,31 @@ def _image(file: Path) -> Picture | None:
             if image.width * image.height > MAX_PIXELS:
                 return None
             image.load()
-            is_small = max(image.size) <= LONGEST_SIDE and file.stat().st_size <= MAX_BYTES
+            is_small = max(image.size) <= LONGEST_SIDE and file.stat().st_size <= limit
             if is_small and image.format in FORMATS:
                 return _picture(image.format, file.read_bytes())
             image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
             on_white = Image.new("RGBA", image.size, "white")
             on_white.alpha_composite(image.convert("RGBA"))
-            on_white.convert("RGB").save(smaller := io.BytesIO(), "JPEG", quality=85)
-            return _picture("JPEG", smaller.getvalue())
+            return _picture("JPEG", _jpeg(on_white.convert("RGB"), limit))
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
         return None
+
+
+def _jpeg(image: Any, limit: int) -> bytes:
+    image.save(content := io.BytesIO(), "JPEG", quality=85)
+    if content.tell() <= limit or max(image.size) <= SMALLEST_SIDE:
+        return content.getvalue()
+    side = max(image.size) * 2 // 3
+    image.thumbnail((side, side))
+    return _jpeg(image, limit)
 
 
 def _picture(kind: str, content: bytes) -> Picture:
     return Picture(f"image/{kind.lower()}", base64.b64encode(content).decode())
 
 
-def _pages(file: Path, most: int) -> list[Picture]:
+def _pages(file: Path, most: int, limit: int) -> list[Picture]:
     """PDFium is native code, so it meets an agent's file only within the sandbox."""
     with stage(sandbox()) as folder:
         if not folder.shell:
@@ -74,4 +84,4 @@ def _pages(file: Path, most: int) -> list[Picture]:
         folder.shell.run(shlex.join([sys.executable, "-I", "-c", DRAW_PAGES, str(most)]), 60)
         folder.shell.close()
         drawn = (page for page in sorted(folder.root.glob("*.png")) if not page.is_symlink())
-        return [picture for page in drawn if (picture := _image(page))]
+        return [picture for page in drawn if (picture := _image(page, limit))]

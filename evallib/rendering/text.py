@@ -4,7 +4,7 @@ import logging
 import re
 import warnings
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -12,10 +12,20 @@ from typing import Any, NamedTuple
 
 MAX_UNZIPPED, MAX_MARKUP, MAX_PAGES, MAX_CELLS = 500_000_000, 10_000_000, 300, 300_000
 PARTLY_READ, UNCALCULATED = "only a part of it could be read", "its formulas were never calculated"
+TYPED = (".csv", ".tsv", ".txt", ".md")
+CODE_PAGES = ["utf_16", "gb18030", "cp1252", "cp932"]  # those that Windows programs save in
+NUMBER_FORMAT = re.compile(r'"?([$€£¥]?)"?(#,##)?0(?:\.(0+))?(%?)(?:_.)*')
 BLOCKS = "address article blockquote br dd div dt footer form header li p pre section title tr"
 WORD_PART = re.compile(r"word/(document|styles|footnotes|endnotes|(head|foot)er\d*)\.xml")
 WORD_TEXT = """.//*[self::w:t or self::w:tab[parent::w:r] or self::w:br or self::w:noBreakHyphen]
 [not(ancestor::w:del or ancestor::w:moveFrom or ancestor::*[local-name()='Fallback'])]"""
+
+
+class Line(NamedTuple):
+    text: str
+    level: int = 0  # of a heading
+    doubt: str = ""
+    cells: tuple[str, ...] = ()  # of a table's row, as they are displayed
 
 
 @dataclass
@@ -25,12 +35,7 @@ class Text:
     source: str | None = None  # of a web page
     doubt: str = ""  # why something that is not found in it may be there all the same
     size: int = 0  # of the whole, where only its two ends were read
-
-
-class _Line(NamedTuple):
-    text: str
-    level: int = 0  # of a heading
-    doubt: str = ""
+    lines: Sequence[Line] = ()  # of a document
 
 
 def text_of(file: Path, most: int | None = None) -> Text | None:
@@ -51,10 +56,11 @@ def text_of(file: Path, most: int | None = None) -> Text | None:
         return None
     plain = "\n".join(line.text for line in lines)
     marked = "\n".join(map(_as_markdown, lines))
-    return Text(plain, marked, file.read_text("utf-8-sig", "replace") if is_page else None, doubt)
+    source = file.read_text("utf-8-sig", "replace") if is_page else None
+    return Text(plain, marked, source, doubt, lines=lines)
 
 
-def _as_markdown(line: _Line) -> str:
+def _as_markdown(line: Line) -> str:
     if line.level:
         return f"{'#' * min(line.level, 6)} {' '.join(line.text.split())}"
     return re.sub(r"(?m)^[ \t]*(?=#+ |```|~~~|[-=]+$)", r"\\", line.text.lstrip())
@@ -71,19 +77,26 @@ def _plain(file: Path, most: int | None) -> Text | None:
                 end.seek(max(size - most // 2, len(text.encode())))
                 text += "\n" + end.read().decode(errors="ignore")
     except UnicodeDecodeError:
-        return None
+        return _in_a_code_page(file) if file.suffix.lower() in TYPED else None
     return None if "\0" in text else Text(text, text, size=size)
 
 
-def _pdf(file: Path) -> Iterator[_Line]:
+def _in_a_code_page(file: Path) -> Text | None:
+    from charset_normalizer import from_path
+
+    found = file.stat().st_size <= MAX_MARKUP and from_path(file, cp_isolation=CODE_PAGES).best()
+    return Text(str(found), str(found)) if found else None
+
+
+def _pdf(file: Path) -> Iterator[Line]:
     import pypdf
 
     logging.getLogger("pypdf").setLevel(logging.CRITICAL)
     with file.open("rb") as content:
         pages = pypdf.PdfReader(content).pages
-        yield from (_Line(page.extract_text().strip()) for page in pages[:MAX_PAGES])
+        yield from (Line(page.extract_text().strip()) for page in pages[:MAX_PAGES])
         if len(pages) > MAX_PAGES:
-            yield _Line("", doubt=PARTLY_READ)
+            yield Line("", doubt=PARTLY_READ)
 
 
 def _small_enough(file: Path, markup: int) -> str:
@@ -95,7 +108,7 @@ def _small_enough(file: Path, markup: int) -> str:
     return str(file)
 
 
-def _word(file: Path) -> Iterator[_Line]:
+def _word(file: Path) -> Iterator[Line]:
     """With every tracked change accepted. Notes, headers and footers come last."""
     from docx.oxml import parse_xml
 
@@ -126,13 +139,11 @@ def _outline_level(element: Any) -> int:
     return (int(stated[0]) + 1) % 10 if stated else 0  # 9 means body text
 
 
-def _word_blocks(parent: Any, levels: dict[str, int]) -> Iterator[_Line]:
+def _word_blocks(parent: Any, levels: dict[str, int]) -> Iterator[Line]:
     for element in parent.iterchildren("{*}*"):
         kind = element.tag.rpartition("}")[2]
         if kind == "p":
-            yield _Line(
-                _word_text(element), _outline_level(element) or levels.get(element.style, 0)
-            )
+            yield Line(_word_text(element), _outline_level(element) or levels.get(element.style, 0))
         elif kind == "tr":
             cells = (_word_blocks(cell, {}) for cell in element.iterchildren("{*}tc", "{*}sdt"))
             yield _row(" ".join(line.text for line in cell) for cell in cells)
@@ -146,32 +157,33 @@ def _word_text(paragraph: Any) -> str:
     return "".join(marks.get(part.tag.rpartition("}")[2]) or part.text or "" for part in parts)
 
 
-def _row(cells: Iterable[str]) -> _Line:
-    return _Line("\t".join(cells).rstrip("\t"))
+def _row(cells: Iterable[str]) -> Line:
+    cells = tuple(cells)
+    return Line("\t".join(cells).rstrip("\t"), cells=cells)
 
 
-def _slides(file: Path) -> Iterator[_Line]:
+def _slides(file: Path) -> Iterator[Line]:
     import pptx
 
     for slide in pptx.Presentation(_small_enough(file, 3 * MAX_MARKUP)).slides:
         if (title := slide.shapes.title) is not None:
-            yield _Line(title.text, 1)
+            yield Line(title.text, 1)
         yield from _shapes(shape for shape in slide.shapes if shape != title)
         if slide.has_notes_slide and (notes := slide.notes_slide.notes_text_frame) is not None:
-            yield _Line(notes.text)
+            yield Line(notes.text)
 
 
-def _shapes(shapes: Iterable[Any]) -> Iterator[_Line]:
+def _shapes(shapes: Iterable[Any]) -> Iterator[Line]:
     for shape in shapes:
         if shape.has_text_frame:
-            yield _Line(shape.text_frame.text.replace("\v", "\n"))
+            yield Line(shape.text_frame.text.replace("\v", "\n"))
         elif getattr(shape, "has_table", False):
             yield from (_row(cell.text for cell in row.cells) for row in shape.table.rows)
         else:
             yield from _shapes(getattr(shape, "shapes", ()))
 
 
-def _workbook(file: Path) -> Iterator[_Line]:
+def _workbook(file: Path) -> Iterator[Line]:
     """A row a line. Formulas follow their sheet, so that a row reads as it does in Excel."""
     import openpyxl
 
@@ -180,7 +192,7 @@ def _workbook(file: Path) -> Iterator[_Line]:
         written = openpyxl.load_workbook(second, read_only=True).worksheets
         room = MAX_CELLS
         for sheet, twin in zip(values, written, strict=True):
-            yield _Line(sheet.title, 1)
+            yield Line(sheet.title, 1)
             formulas = []
             sheet.reset_dimensions()  # some writers state them wrongly
             twin.reset_dimensions()
@@ -190,11 +202,12 @@ def _workbook(file: Path) -> Iterator[_Line]:
                     if cell.data_type == "f":
                         formula = str(getattr(cell.value, "text", cell.value))
                         doubt = UNCALCULATED if row[at] in (None, 0) else ""
-                        formulas.append(_Line(f"{cell.coordinate}: {formula}", doubt=doubt))
+                        formulas.append(Line(f"{cell.coordinate}: {formula}", doubt=doubt))
                         shown[at] = shown[at] or formula
-                yield _row(shown)
+                displayed = map(_displayed, shown, row, (cell.number_format for cell in cells))
+                yield _row(shown)._replace(cells=tuple(displayed))
                 if (room := room - len(row) - 1) < 0:
-                    yield _Line("", doubt=PARTLY_READ)
+                    yield Line("", doubt=PARTLY_READ)
                     return
             yield from formulas
 
@@ -205,7 +218,17 @@ def _cell(value: Any) -> str:
     return "" if value is None else str(value).removesuffix(" 00:00:00")
 
 
-def _web_page(file: Path) -> Iterator[_Line]:
+def _displayed(text: str, value: Any, number_format: str | None) -> str:
+    """By the usual formats: decimals, thousands, a currency and percent."""
+    form = NUMBER_FORMAT.fullmatch((number_format or "").partition(";")[0])
+    if not form or type(value) not in (int, float):
+        return text
+    currency, thousands, decimals, percent = form.groups("")
+    digits = format(abs(value), f"{',' if thousands else ''}.{len(decimals)}{percent or 'f'}")
+    return f"{'-' if value < 0 else ''}{currency}{digits}"
+
+
+def _web_page(file: Path) -> Iterator[Line]:
     from bs4 import BeautifulSoup
 
     page = BeautifulSoup(file.read_bytes(), "html.parser")
@@ -219,10 +242,10 @@ def _web_page(file: Path) -> Iterator[_Line]:
             tag.append("\x000")
     for block in f"0{page.get_text()}".split("\0"):
         cells = (" ".join(cell.split()) for cell in block[1:].split("\x01"))
-        yield _Line(_row(cells).text, int(block[0]))
+        yield Line(_row(cells).text, int(block[0]))
 
 
-READERS: dict[str, Callable[[Path], Iterator[_Line]]] = {
+READERS: dict[str, Callable[[Path], Iterator[Line]]] = {
     ".pdf": _pdf,
     ".docx": _word,
     ".pptx": _slides,
