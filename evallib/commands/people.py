@@ -97,7 +97,7 @@ def review(settings: Settings) -> Outcome:
 def propose(settings: Settings) -> Outcome:
     """A stronger model may write the edits. They are tried on the iteration's own."""
     with existing(settings, settings.iteration or Path(), "writer") as run:
-        proposals = Proposals.of(run.iteration.folder)
+        proposals = Proposals.current(run.iteration)
         is_acting = settings.apply or settings.try_first or settings.edit or settings.reject
         is_asking = not (is_acting and proposals.edits)
         if settings.dry_run:

@@ -54,7 +54,7 @@ def accept(run: Run, proposals: Proposals, edit: Edit) -> str:
 def reject(run: Run, proposals: Proposals, edit: Edit) -> str:
     if edit.status == "accepted":
         raise InputError(f"Edit {edit.number} is in the skill. The old file is in before/.")
-    edit.status = "rejected" if edit.status == "open" else edit.status
+    edit.status = "rejected" if edit.status in ("open", "outdated") else edit.status
     proposals.save(run.iteration)
     return f"Edit {edit.number} is {edit.status}."
 

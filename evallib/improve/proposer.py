@@ -14,7 +14,7 @@ from evallib.measure import plan
 from evallib.measure.run import Run
 from evallib.store.feedback import comments, eval_name
 from evallib.store.files import as_text
-from evallib.store.proposals import Edit, Proposals
+from evallib.store.proposals import Edit, Proposals, feedback_digest
 from evallib.store.records import AskSpec, CallFailed
 from evallib.store.reviews import PASS_MARK
 from evallib.store.trials import Trial
@@ -132,24 +132,31 @@ def estimate(run: Run) -> list[plan.Work]:
     return plan.estimate("1 request for edits", run.writer, {"edits": 1}, text)
 
 
-def ask_for_edits(run: Run) -> Proposals:
-    """The saved proposals, and those that new findings lead to."""
-    iteration, proposals = run.iteration, Proposals.of(run.iteration.folder)
-    plan.announce(run, *estimate(run))
+def edits_from(run: Run, question: Question) -> list[Edit]:
     try:
-        [answer] = run.each("Proposing", run.consult, [_question(run)], 1)
+        [answer] = run.each("Proposing", run.consult, [question], 1)
     except CallFailed as fault:
         raise Incomplete(f"No edits came back: {fault}. Try again.") from None
-    rows = [row for row in objects_in(answer or {}, "edits") if "new" in row]
-    files, known = files_now(iteration), {(e.file, e.old, e.new) for e in proposals.edits}
-    for row in rows[:MOST_EDITS]:
-        fields: dict[str, Any] = {name: str(row[name]) for name in FIELDS if row.get(name)}
-        edit = Edit(number=len(proposals.edits) + 1, **fields)
-        if (identity := (edit.file, edit.old, edit.new)) not in known:
+    rows = [row for row in objects_in(answer or {}, "edits") if "new" in row][:MOST_EDITS]
+    fields: list[dict[str, Any]] = [{k: str(row[k]) for k in FIELDS if row.get(k)} for row in rows]
+    return [Edit(**one) for one in fields]
+
+
+def ask_for_edits(run: Run) -> Proposals:
+    """The saved proposals, and those that new findings lead to."""
+    iteration, proposals = run.iteration, Proposals.current(run.iteration)
+    plan.announce(run, *estimate(run))
+    files, known = files_now(iteration), {(e.file, e.old, e.new): e for e in proposals.edits}
+    for new in edits_from(run, _question(run)):
+        edit = known.setdefault((new.file, new.old, new.new), new)
+        if edit is new:
+            edit.number = len(proposals.edits) + 1
+            proposals.edits.append(edit)
             if why := objection_to(edit, files, iteration.suite.cases):
                 edit.status, edit.note = "refused", f"Refused: {why}."
-            known.add(identity)
-            proposals.edits.append(edit)
+        if edit.status == "outdated":
+            edit.status, edit.note = "open", ""
+        edit.feedback = feedback_digest(iteration)
     proposals.model = run.writer.model
     proposals.save(iteration)
     return proposals
@@ -159,4 +166,4 @@ def propose(run: Run) -> Proposals:
     """The saved proposals. New ones are asked for only if the settings say `propose`."""
     if run.settings.propose and run.measuring:
         return ask_for_edits(run)
-    return Proposals.of(run.iteration.folder)
+    return Proposals.current(run.iteration)

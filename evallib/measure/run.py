@@ -194,7 +194,11 @@ class Run:
                 raise CallFailed(reply.error)
             return reply.text
 
-        return self.backend(seat).answer(question, ask)
+        answer = self.backend(seat).answer(question, ask)
+        if question.purpose == "edits" and not isinstance(answer.get("edits"), list):
+            self.iteration.reply_slot(question.spec, seat).file.unlink(missing_ok=True)
+            raise CallFailed("the model's reply could not be read as a list of edits")
+        return answer
 
     def _reply(self, stage: str, seat: Seat, spec: AskSpec) -> Reply:
         """The saved reply, or a new one. A failed call, or an empty reply, is asked again."""

@@ -8,8 +8,10 @@ from typing import Literal
 from pydantic import BaseModel
 
 from evallib.errors import InputError
+from evallib.store.feedback import comments
 from evallib.store.files import restore, save
 from evallib.store.iteration import Iteration
+from evallib.suite.text import digest
 
 FILE = "proposals.json"
 
@@ -23,15 +25,20 @@ class Edit(BaseModel):
     new: str = ""
     reason: str = ""
     evidence: str = ""
-    status: Literal["open", "refused", "accepted", "rejected"] = "open"
+    status: Literal["open", "outdated", "refused", "accepted", "rejected"] = "open"
     note: str = ""  # why it was refused, or how a try went
     gain: float | None = None  # in pass rate, on a try
+    feedback: str | None = None  # a digest of the comments that it was proposed from
     answer: str | None = None  # of that try: better, worse, same or unsure
 
     @property
     def diff(self) -> list[str]:
         lines = difflib.unified_diff(self.old.splitlines(), self.new.splitlines(), n=2, lineterm="")
         return [line for line in list(lines)[2:] if not line.startswith("@@")]
+
+    def outdate(self) -> None:
+        self.status = "outdated"
+        self.note = "It is older than the latest feedback. `evallib propose` asks again."
 
     def applied(self, content: bytes) -> bytes:
         """The file with this edit, its line ends and every other byte kept. Raises ValueError."""
@@ -46,6 +53,11 @@ class Edit(BaseModel):
         return content.replace(old, new)
 
 
+def feedback_digest(iteration: Iteration) -> str:
+    said = comments(iteration.folder, iteration.trials())
+    return digest(sorted((name, text) for name, text in said.items() if text))
+
+
 class Proposals(BaseModel):
     model: str | None = None
     edits: list[Edit] = []
@@ -53,6 +65,16 @@ class Proposals(BaseModel):
     @classmethod
     def of(cls, folder: Path) -> "Proposals":
         return restore(folder / FILE, cls) or cls()
+
+    @classmethod
+    def current(cls, iteration: Iteration) -> "Proposals":
+        """An open edit is outdated once people's comments have changed."""
+        proposals = cls.of(iteration.folder)
+        latest = feedback_digest(iteration) if proposals.open else ""
+        for edit in proposals.open:
+            if edit.feedback not in (None, latest):
+                edit.outdate()
+        return proposals
 
     def save(self, iteration: Iteration) -> None:
         save(iteration.folder / FILE, self)

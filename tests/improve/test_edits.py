@@ -93,3 +93,23 @@ def test_unfit_edits_are_refused(edit, why):
 def test_an_edit_keeps_line_ends_and_every_other_byte():
     edit = Edit(old="a\nb", new="a\nc")
     assert edit.applied(b"\xef\xbb\xbfa\r\nb\r\n") == b"\xef\xbb\xbfa\r\nc\r\n"
+
+
+def test_proposals_follow_the_latest_feedback_and_an_unreadable_one_is_asked_again(
+    cli, skill, server, hosted, no_notebooks
+):
+    def statuses(*flags):
+        return [edit["status"] for edit in cli("propose", FIRST, *flags)[1]["edits"]]
+
+    cli("run", skill, "--only", "tasks", *hosted)
+    feedback = put(skill.parents[1] / FIRST / "feedback.json", {"eval-1": "Make it longer."})
+    server.script["edits"] = lambda request: says("I would rather not.")
+    status, result = cli("propose", FIRST)
+    assert (status, "could not be read" in result["error"]["message"]) == (3, True)
+    proposes(server, {"new": "Write at length."})
+    assert statuses() == ["open"]
+
+    put(feedback, {"eval-1": "Make it shorter."})
+    assert statuses("--apply") == ["outdated"]
+    proposes(server, {"new": "Be brief."})
+    assert statuses() == ["outdated", "open"]
