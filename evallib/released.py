@@ -39,9 +39,9 @@ from evallib.suite.split import smallest_gain
 from evallib.suite.text import plural
 from evallib.suite.transcripts import Request
 from evallib.view import export, parts, summary
+from evallib.view.attempts import side_by_side
 from evallib.view.export import score_table, trial_table
 from evallib.view.log import log_round
-from evallib.view.parts import trials
 from evallib.view.wording import worded, worded_frame
 
 __all__ = ["announce", "complete", "grade_trials", "judge_behaviour", "log_round"]
@@ -423,6 +423,12 @@ def _publish(run: Sitting, folder: Path) -> dict[str, Any]:
         return summary.publish(run)
     finally:
         run.iteration.elsewhere = usual
+
+
+def trials(some: Sequence[Trial], *, unfolded: bool = False) -> None:
+    above = some[0].folder.parents if some else []
+    homes = [one for one in above if (one / "snapshot").is_dir() or one.name.startswith("iter")]
+    side_by_side(some, homes[0] if homes else Path(), unfolded=unfolded)
 
 
 def overview(results: Results) -> None:

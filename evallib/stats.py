@@ -30,7 +30,7 @@ class Estimate:
     def __str__(self) -> str:
         if self.value is None:
             return "not measured"
-        return f"{self.value:.0%} ({self.low:.0%} to {self.high:.0%}, n = {self.n})"
+        return f"{self.value:.0%} (could be {self.low:.0%} to {self.high:.0%}; sample of {self.n})"
 
     def falls_short_of(self, target: float) -> bool:
         """What was not measured falls short of nothing."""

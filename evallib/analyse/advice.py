@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from evallib.analyse.figures import Documents, Figures, Finding, Grading, Triggering
+from evallib.analyse import anchors
+from evallib.analyse.figures import Documents, Figures, Finding, Grading, Score, Triggering
 from evallib.analyse.queries import NOT_LISTED, crowded_out
 from evallib.store.records import NO_SHELL
 from evallib.suite.listing import SMALL_BUDGET, shown
@@ -22,7 +23,7 @@ def _advice(evidence: str, code: str, /, **values: Any) -> Advice:
     return Advice(Finding(f"advice.{code}", **values), evidence)
 
 
-def recommend(figures: Figures) -> list[Advice]:
+def recommend(figures: Figures, score: Score) -> list[Advice]:
     """First what makes the figures unsound, then faults of the skill, then of the suite."""
     triggers, tasks = figures.triggers, figures.tasks
     of_description = list(_description(triggers)) if len(triggers.queries) else []
@@ -39,13 +40,15 @@ def recommend(figures: Figures) -> list[Advice]:
         check = _advice("misfires", "check-on-host", count=len(triggers.misfires))
         of_description, of_suite = [], [*of_suite, check] if len(triggers.misfires) else of_suite
     faults = of_description + of_body if triggers.missed_targets else of_body + of_description
-    return [*_soundness(figures), *faults, *of_suite, *_next_steps(figures)]
+    if score.since_before == "regression":
+        faults.insert(0, _advice("changes", "worse"))
+    return [*_soundness(figures), *faults, *of_suite, *_next_steps(figures, score)]
 
 
 def _soundness(figures: Figures) -> Iterator[Advice]:
     facts, queries = figures.facts, figures.triggers.queries
     if facts.forbidden:
-        yield _advice("trials", "forbidden")
+        yield _advice(facts.forbidden, "forbidden")
     for lack in [lack for lack in facts.lacks if lack.hindered][:3]:
         yield Advice(lack.finding, "trials")
     if facts.gaps:
@@ -80,7 +83,7 @@ def _description(triggers: Triggering) -> Iterator[Advice]:
             cure = Finding("cure.check-label", cure=cure)
         code = "missed" if first["outcome"] == "miss" else "fired-wrongly"
         yield _advice(
-            "misfires",
+            anchors.of_row("misfires", first["query"]),
             code,
             count=len(group),
             cause=first["cause"],
@@ -103,11 +106,19 @@ def _documents(documents: Documents) -> Iterator[Advice]:
         yield _advice("mutation", "survivors", count=survivors)
 
 
+def _row(pattern: Any) -> str:
+    return anchors.of_row("assertions", pattern["case"], pattern["assertion"])
+
+
+def _first(trials: pd.DataFrame) -> str:
+    return anchors.of_trial(*trials[["case", "arm", "run"]].iloc[0])
+
+
 def _patterned(patterns: pd.DataFrame, code: str, *names: str) -> list[Advice]:
     """Advice on the assertions that show one of these patterns, if any does."""
     rows = patterns[patterns["pattern"].isin(names)]
     return [
-        _advice("assertions", code, count=len(rows), assertion=row["assertion"], case=row["case"])
+        _advice(_row(row), code, count=len(rows), assertion=row["assertion"], case=row["case"])
         for row in rows.head(1).to_dict("records")
     ]
 
@@ -115,20 +126,20 @@ def _patterned(patterns: pd.DataFrame, code: str, *names: str) -> list[Advice]:
 def _body(tasks: Grading) -> Iterator[Advice]:
     if tasks.answer in ("worse", "same"):
         yield _advice("arms", "no-gain", baseline=tasks.arms["arm"].iloc[1])
-    stopped = tasks.trials[tasks.trials["arm"] == tasks.arms["arm"].iloc[0]]["stopped"].dropna()
-    if len(stopped):
-        yield _advice("trials", "stopped", count=len(stopped), how=stopped.iloc[0])
+    own = tasks.trials[tasks.trials["arm"] == tasks.arms["arm"].iloc[0]]
+    if len(stopped := own.dropna(subset="stopped")):
+        how = stopped["stopped"].iloc[0]
+        yield _advice(_first(stopped), "stopped", count=len(stopped), how=how)
     if tasks.loading and tasks.loading.fix == "description":
         yield _advice("loading", "not-loaded", share=tasks.loading.share_lost)
     is_worse = tasks.patterns["answer"] == "worse"
     yield from _patterned(tasks.patterns[is_worse], "harm", "only without it", "flaky")
     yield from _patterned(tasks.patterns[~is_worse], "repeat", "only without it")
-    own = tasks.trials[(tasks.trials["arm"] == tasks.arms["arm"].iloc[0])]
     departures = own[~own["forbidden"]].explode("departures").dropna(subset="departures")
     groups = departures.groupby("departures", sort=False)
     for departure, group in sorted(groups, key=lambda pair: -len(pair[1]))[:2]:
         code = "departure" if group["compliance"].notna().any() else "unobserved"
-        yield _advice("compliance", code, departure=str(departure).rstrip("."), count=len(group))
+        yield _advice(_first(group), code, departure=str(departure).rstrip("."), count=len(group))
     yield from _patterned(tasks.patterns, "no-help", "fails", "fails in both")
     yield from _patterned(tasks.patterns, "flaky", "flaky")
     if tasks.execution.falls_short_of(EXECUTION_TARGET):
@@ -140,7 +151,7 @@ def _body(tasks: Grading) -> Iterator[Advice]:
 def _cases(tasks: Grading) -> Iterator[Advice]:
     trials, patterns = tasks.trials, tasks.patterns
     if ungraded := int(trials["ungraded"].sum()):
-        yield _advice("trials", "ungraded", count=ungraded)
+        yield _advice(_first(trials[trials["ungraded"] > 0]), "ungraded", count=ungraded)
     has_no_check = trials["graded"] + trials["ungraded"] == 0
     if unchecked := int((has_no_check & trials["error"].isna()).sum()):
         yield _advice("trials", "unchecked", count=unchecked)
@@ -151,9 +162,9 @@ def _cases(tasks: Grading) -> Iterator[Advice]:
     doubted = patterns[patterns["judge's doubt"] != ""]
     for row in doubted.head(1).to_dict("records"):
         values = {"assertion": row["assertion"], "doubt": row["judge's doubt"]}
-        yield _advice("assertions", "doubted", count=len(doubted), **values)
+        yield _advice(_row(row), "doubted", count=len(doubted), **values)
     if outliers := int(trials["outlier"].sum()):
-        yield _advice("trials", "outliers", count=outliers)
+        yield _advice(_first(trials[trials["outlier"]]), "outliers", count=outliers)
 
 
 def _queries(triggers: Triggering) -> Iterator[Advice]:
@@ -163,8 +174,15 @@ def _queries(triggers: Triggering) -> Iterator[Advice]:
         yield _advice("queries", "borderline", count=undecided)
 
 
-def _next_steps(figures: Figures) -> Iterator[Advice]:
+def _next_steps(figures: Figures, score: Score) -> Iterator[Advice]:
     manifest = figures.facts.manifest
+    if score.since_before == "inconclusive":
+        yield _advice("changes", "maybe-worse")
+    if manifest.quick:
+        yield _advice("answers", "full-run")
+    elif score.unmeasured:
+        lacking = [Finding(f"unmeasured.{name}") for name in score.unmeasured]
+        yield _advice("answers", "partial", lacking=lacking)
     for lack in [lack for lack in figures.facts.lacks if not lack.hindered][:3]:
         yield Advice(lack.finding, "trials")
     was_seen = len(figures.triggers.queries) and not crowded_out(manifest)

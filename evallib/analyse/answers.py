@@ -43,14 +43,10 @@ def _grade(figures: Figures, score: Score) -> Answer:
         detail.append(Finding("health.passed" if score.healthy else "health.failed"))
         if len(figures.triggers.queries) < sum(HEALTH_CHECK.values()) or figures.tasks.trials.empty:
             detail.append(Finding("health.short"))
-    if score.ship:
-        meaning = Finding("grade.S" if score.grade == "S" else "grade.A")
-        return Answer(question, headline, [*detail, meaning], "good")
-    if score.grade in ("B", "C", "D"):
-        tone = "fair" if score.grade == "B" else "bad"
-        return Answer(question, headline, [*detail, Finding(f"grade.{score.grade}")], tone)
-    withheld = Finding("grade.withheld", reasons=score.reasons_not_to_ship)
-    return Answer(question, headline, [*detail, withheld], "fair")
+    detail.append(Finding("grade.meaning", least=score.grades.get("A", 0)))
+    detail += [Finding(f"grade.{mark}") for mark in applying]
+    tone = {"S": "good", "A": "good", "B": "fair"}.get(score.grade, "bad")
+    return Answer(question, headline, detail, tone)
 
 
 def _triggering(figures: Figures) -> Answer:
@@ -66,8 +62,10 @@ def _triggering(figures: Figures) -> Answer:
         "false": round((1 - (negatives.value or 0)) * negatives.n),
         "negatives": negatives.n,
     }
-    detail = Finding("trigger.detail", recall=recall, precision=triggers.precision, **counts)
+    detail = Finding("trigger.detail" if negatives.n else "trigger.one-sided", **counts)
     tone, details = "bad" if triggers.missed_targets else "good", [detail]
+    if recall.n:
+        details.append(Finding("trigger.range", recall=recall))
     if not figures.facts.manifest.traits.shows_descriptions:
         details.append(Finding("name-only"))
     if figures.facts.manifest.traits.proxy and triggers.missed_targets:

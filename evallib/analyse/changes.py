@@ -8,6 +8,8 @@ from evallib.analyse.figures import Finding
 from evallib.store.summary import Summary, Triggers, Version
 from evallib.suite.text import likeness, sentences
 
+CONTEXT = 30  # characters shown before the place where a line changes
+
 
 class Change(NamedTuple):
     part: str  # description, body, file, rivals, suite or model
@@ -39,8 +41,16 @@ def _hunks(part: str, before: list[str], after: list[str]) -> Iterator[Change]:
     for kind, i, j, k, m in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
         if kind != "equal":
             old, new = " ".join(before[i:j]), " ".join(after[k:m])
-            finding = Finding(f"change.{kind}", place=Finding(f"change.{part}"), old=old, new=new)
+            same = _shared_start(old, new)  # or a long line would read as unchanged
+            start, mark = (same - CONTEXT, "…") if same > 2 * CONTEXT else (0, "")
+            shown = {"old": mark + old[start:], "new": mark + new[start:]}
+            finding = Finding(f"change.{kind}", place=Finding(f"change.{part}"), **shown)
             yield Change(part, finding, f"{old} {new}")
+
+
+def _shared_start(old: str, new: str) -> int:
+    differing = (at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
+    return next(differing, min(len(old), len(new)))
 
 
 def _entries(part: str, before: dict[str, str], after: dict[str, str]) -> Iterator[Change]:

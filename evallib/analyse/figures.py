@@ -1,6 +1,7 @@
 """What each notebook records. The summary, the advice and the report rest on these alone."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -108,20 +109,25 @@ class Grading:
         return self.delta.n < TOO_FEW_BELOW
 
     @property
+    def compared_rates(self) -> "pd.Series[Any]":
+        """Each arm's pass rate over the cases that the delta rests on."""
+        return self.arms.get("compared_rate", self.arms["pass_rate"])
+
+    @property
     def findings(self) -> list[Finding]:
         """The two pass rates, how sure their difference is, and what it costs."""
         if self.delta.value is None:
             return [Finding("gain.withheld" if self.withheld else "gain.nothing")]
-        ours, theirs = (rate.value for rate in self.arms["pass_rate"].iloc[:2])
+        ours, theirs = (rate.value for rate in self.compared_rates.iloc[:2])
         cases = {"better": self.cases_better, "worse": self.cases_worse, "delta": self.delta}
         found = [
             Finding("gain.rates", ours=ours, theirs=theirs, baseline=self.arms["arm"].iloc[1]),
             Finding("gain.cases", **cases),
             Finding("gain.ranges", here=self.delta_here, new=self.delta),
         ]
-        if pd.notna(self.extra_tokens):
+        if pd.notna(self.extra_tokens) and round(self.extra_tokens):
             found.append(Finding("gain.tokens", tokens=self.extra_tokens))
-        if pd.notna(self.extra_seconds):
+        if pd.notna(self.extra_seconds) and round(self.extra_seconds):
             found.append(Finding("gain.seconds", seconds=self.extra_seconds))
         if self.answer != "better":
             return found
@@ -202,6 +208,9 @@ class Score:
     healthy: bool | None  # None if this is no health check, or if it could not finish
     against: Against | None
     overall_here: Estimate | None = None  # with its range on these cases
+    rejected: bool = False  # it was found wanting, and is not merely unproven
+    faults: Sequence[str] = ()  # those reasons that are findings against it
+    since_before: str = "pass"  # or regression, inconclusive: the gate's word on earlier rounds
 
 
 @dataclass
@@ -250,7 +259,7 @@ class Facts:
     carried: Counter[tuple[str, str]]  # by the kind of record and the run that it came from
     published_faults: list[str]  # where another tool's summaries differ from its verdicts
     judges: list[str]
-    forbidden: bool
+    forbidden: str  # where the report shows the first forbidden action, if there was one
     contaminated: int
     shell: str | None  # the kind that its trials had; None where that is unknown
     has_scripts: bool

@@ -171,5 +171,5 @@ def _query_lacks(queries: pd.DataFrame, entry: Entry) -> Iterator[Finding]:
     written_in = set(map(language, sentences(entry.description))) - {"other"}
     for tongue in sorted(written_in - set(labelled["language"])):
         yield Finding("lacks.language", language=tongue)
-    if drafted := int((labelled["labelled_by"] == "model").sum()):
+    if drafted := int((queries["labelled_by"] == "model").sum()):
         yield Finding("lacks.review", count=drafted)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean
 from typing import Any
 
@@ -9,10 +10,12 @@ import pandas as pd
 
 from evallib import stats
 from evallib.analyse.changes import changes
+from evallib.analyse.decision import SHIP, standing
 from evallib.analyse.figures import Finding, answer_finding
 from evallib.analyse.gate import SCORES, Gate
+from evallib.analyse.progress import Progress
 from evallib.stats import Estimate
-from evallib.store.summary import Summary
+from evallib.store.summary import Gated, Summary
 from evallib.suite.queries import Query
 from evallib.suite.text import clip, fold, nearest_texts
 from evallib.suite.transcripts import Request
@@ -24,10 +27,6 @@ DRIFT = 0.2  # of the expected rate
 ALIKE = 0.25  # the cosine from which a request counts as like a query
 
 
-def _may_ship(one: Summary) -> bool:
-    return bool(one.score.get("ship"))
-
-
 def _answer(one: Summary) -> Finding | str:
     """Format 1 stored none."""
     delta = (one.tasks and one.tasks.delta) or {}
@@ -36,10 +35,15 @@ def _answer(one: Summary) -> Finding | str:
     return answer_finding(delta["answer"], delta["scope"], delta["pass_rate"])
 
 
+def _score(score: Estimate) -> Finding:
+    return Finding("history.score" if score.n else "not-measured", score=score)
+
+
 @dataclass
 class History:
     rounds: Sequence[Summary]
     pinned: str | None = None
+    gated: Gated | None = None  # of the last round
 
     @property
     def baseline(self) -> Summary:
@@ -47,6 +51,51 @@ class History:
         named = [one for one in self.rounds if one.name == self.pinned]
         complete = [one for one in self.rounds if one.complete]
         return named[-1] if named else [*complete, *self.rounds][0]
+
+    @cached_property
+    def progress(self) -> Progress | None:
+        """The last round beside the latest before it on the same model, or else any before it."""
+        *earlier, now = self.rounds
+        alike = [one for one in earlier if one.complete and one.model == now.model]
+        return Progress((alike or earlier)[-1], now) if earlier else None
+
+    @cached_property
+    def gate(self) -> Gate | None:
+        return None if self.baseline is self.rounds[-1] else Gate(self.baseline, self.rounds[-1])
+
+    @cached_property
+    def since_before(self) -> str:
+        """Whether the last round is worse than the baseline or the round before, by the gate."""
+        if self.gated and self.gated.verdict == "regression":
+            return "regression"
+        gates = [self.gate, self.progress and self.progress.gate]
+        if any(gate and gate.verdict == "regression" for gate in gates):
+            return "regression"
+        if not self.gate or self.gate.obstacles or self._has_passed_since:
+            return "pass"
+        return self.gate.verdict
+
+    @property
+    def _has_passed_since(self) -> bool:
+        gated = self.gated
+        return bool(gated and gated.verdict == "pass" and gated.baseline == self.baseline.name)
+
+    def setback(self) -> list[Finding]:
+        """What is behind `since_before`: the likely cause, or which round it fell behind."""
+        if self.progress and self.progress.gate.verdict == self.since_before:
+            failing = [line for line in self.progress.gate.lines if line.verdict != "pass"]
+            suspects = [
+                Finding("progress.cause", cause=one.suspect) for one in failing if one.suspect
+            ]
+            return suspects[:1] or failing[0].detail
+        is_gated = self.gated and self.gated.verdict == "regression"
+        name = self.gated.baseline if self.gated and is_gated else self.baseline.name
+        return [Finding(f"progress.gate-{self.since_before}", name=name)]
+
+    @property
+    def decisions(self) -> list[str]:
+        *earlier, now = self.rounds
+        return [*map(standing, earlier), standing(now, self.since_before)]
 
     def scores(self) -> dict[str, list[Estimate]]:
         return {
@@ -73,14 +122,16 @@ class History:
             name = (
                 Finding("history.marked", name=one.name, marks=applying) if applying else one.name
             )
-            about = (name, one.created[:10], one.model, str(score), one.score.get("grade"))
-            rows.append((*about, _answer(one), self.changed(at), clip(one.note, 400)))
+            about = (name, one.created[:10], one.model, _score(score), one.score.get("grade"))
+            decision = Finding(f"decision.{self.decisions[at]}")
+            rows.append((*about, decision, _answer(one), self.changed(at), clip(one.note, 400)))
         columns = [
             "round",
             "date",
             "model",
             "score",
             "grade",
+            "decision",
             "does it help?",
             "what changed",
             "why",
@@ -149,9 +200,11 @@ class History:
     def checklist(self) -> pd.DataFrame:
         now = self.rounds[-1]
         grade, reasons = now.score.get("grade"), now.score.get("withheld", [])
-        is_provisional = now.score.get("provisional")
-        is_reviewed = not is_provisional if is_provisional or now.review.get("scored") else None
-        verdict = Gate(self.baseline, now).verdict if now is not self.baseline else None
+        is_reviewed = None
+        if now.score.get("provisional") or now.review.get("scored"):
+            own_scored = now.review.get("own_scored", now.review.get("scored"))
+            is_reviewed = bool(own_scored) and not now.score.get("provisional")
+        verdict = self.gate and (self.gate.verdict if self.gate.obstacles else self.since_before)
         conditions: dict[str, tuple[Any, dict[str, Any]]] = {
             "grade": (grade in ("A", "S"), {"grade": grade or "missing"}),
             "withheld": (not reasons, {"reasons": reasons}),
@@ -161,13 +214,13 @@ class History:
                 {"name": self.baseline.name, "verdict": verdict},
             ),
             "overfitting": (now.held_out and not self.overfitting, {}),
-            "twice": (len(self.rounds) > 1 and all(map(_may_ship, self.rounds[-2:])), {}),
+            "twice": (self.decisions[-2:] == [SHIP, SHIP], {}),
         }
         rows = []
         for code, (met, values) in conditions.items():
             why_not = Finding(f"unready.{code}", **values) if met is False else ""
             rows.append((Finding(f"ready.{code}"), RESULTS[met], why_not))
-        return pd.DataFrame(rows, columns=["ready to ship?", "result", "why not"])
+        return pd.DataFrame(rows, columns=["before you stop", "result", "why not"])
 
     @property
     def ready(self) -> bool:
@@ -176,8 +229,12 @@ class History:
     def next_step(self) -> Finding:
         """Stop when the targets are met, the feedback is empty, or rounds stop gaining."""
         now, review = self.rounds[-1], self.rounds[-1].review
-        if _may_ship(now):
+        if now.is_health_check:
+            return Finding("advice.full-run")
+        if self.decisions[-1] == SHIP:
             return Finding("next.ship" if self.ready else "next.targets-met")
+        if self.since_before == "regression":
+            return Finding("next.undo")
         is_all_scored = review.get("outputs") and review["scored"] == review["outputs"]
         if is_all_scored and not any(review["feedback"].values()):
             return Finding("next.no-feedback")

@@ -20,6 +20,7 @@ from evallib.view import log, verdict
 from evallib.view.wording import worded
 
 STATUS = {"pass": 0, "regression": 1, "inconclusive": 3}
+TICKED = {"pass": True, "fail": False}
 OF_A_ROUND = {
     "name",
     "created",
@@ -49,11 +50,12 @@ def history(settings: Settings) -> Outcome:
     document = {
         "skill": found.rounds[-1].skill,
         "baseline": found.baseline.name,
+        "decision": found.decisions[-1],
         "ready": found.ready,
         "next": worded(found.next_step()).replace("**", ""),
         "warnings": list(map(worded, found.warnings())),
         "checklist": {
-            worded(what): result != "fail" for what, result, _ in found.checklist().values
+            worded(what): TICKED.get(result) for what, result, _ in found.checklist().values
         },
         "iterations": [
             one.model_dump(include=OF_A_ROUND) | {"changed": worded(found.changed(at))}

@@ -24,6 +24,7 @@ from evallib.store.iteration import Iteration
 from evallib.store.proposals import Proposals
 from evallib.store.published import reserve
 from evallib.store.records import Usage
+from evallib.store.summary import read_summary
 from evallib.store.workspace import latest, numbered
 from evallib.suite.check import capped
 from evallib.suite.documents import Problem
@@ -87,12 +88,16 @@ def _follow_on(work: Run) -> None:
     """Take from the run before: the reasons for the edits accepted there and, if asked, results."""
     settings, iteration = work.settings, work.iteration
     folders = reversed(numbered(opening.workspace_of(settings)).values())
-    if last := next((folder for folder in folders if (folder / "summary.json").exists()), None):
-        iteration.manifest.reasons = [
-            f"Edit {edit.number} of {last.name}: {edit.reason}"
-            for edit in Proposals.of(last).edits
+    finished = [folder for folder in folders if (folder / "summary.json").exists()]
+    last = next(iter(finished), None)
+    for folder in () if iteration.manifest.quick else finished:
+        iteration.manifest.reasons[:0] = [
+            f"Edit {edit.number} of {folder.name}: {edit.reason}"
+            for edit in Proposals.of(folder).edits
             if edit.status == "accepted"
         ]
+        if not read_summary(folder).is_health_check:  # which is no round, and takes no reasons
+            break
     if settings.changed or settings.reuse_baseline:
         begun = work.as_begun("tasks").manifest
         iteration.manifest.shell, iteration.manifest.supplies = begun.shell, begun.supplies
@@ -105,7 +110,7 @@ def run_all(many: Sequence[Settings]) -> Outcome:
     """Several skills or models, within one agreement and one pair of caps, with an index page."""
     if len(many) == 1:
         return run(many[0])
-    from evallib.view.report import write_index
+    from evallib.view.index import write_index
 
     first = many[0]
     home = first.workspace or Path("reports").absolute()
@@ -134,7 +139,7 @@ def _line(entry: dict[str, Any]) -> str:
     if "error" in entry:
         return f"{entry['skill']}: {entry['error']['message']}"
     seat = f"{entry['model']} ({entry['backend']})"
-    return f"{entry['skill']}: {entry['answers'][0]['headline']} on {seat}"
+    return f"{entry['skill']} on {seat}: {entry['decision']['headline']} {entry['decision']['why']}"
 
 
 def _plan_each(

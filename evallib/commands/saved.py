@@ -50,10 +50,10 @@ def report(work: Run, *, measure: bool = False) -> Outcome:
 def _answers(summary: dict[str, Any]) -> Iterator[str]:
     from evallib.view.parts import leading
 
+    decision = summary["decision"]
+    yield f"{decision['headline']} {decision['why']}\nNext: {decision['next']}\n"
     for answer in leading(summary):
-        yield f"{answer['question']} {answer['headline']}\n    {answer['detail']}"
-    for advice in summary["recommendations"][:1]:
-        yield f"What to fix first?\n    {advice['text']}"
+        yield f"{answer['question']} {answer['headline']}.\n    {answer['detail']}"
 
 
 def _decision(summary: dict[str, Any]) -> Iterator[str]:

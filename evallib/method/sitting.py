@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import pandas as pd
 
+from evallib.analyse import anchors
 from evallib.analyse.figures import (
     Competition,
     Documents,
@@ -42,7 +43,7 @@ from evallib.store.frames import Frames
 from evallib.store.iteration import Iteration, Manifest
 from evallib.store.ledger import entries
 from evallib.store.records import NO_SHELL, Usage
-from evallib.store.summary import Summary, read_summary
+from evallib.store.summary import Gated, Summary, read_summary
 from evallib.store.workspace import Shared
 from evallib.suite.needs import Need
 from evallib.suite.rubric import Rubric
@@ -246,7 +247,6 @@ class Sitting(Run):
         saved, manifest = self.saved, self.manifest
         traces = [trial.trace for trial in saved.records if trial.trace]
         gradings = [trial.grading for trial in saved.records if trial.grading]
-        own = [t.grading for t in saved.records if t.grading and t.arm == manifest.arms[0]]
         origins = [("probe", probe.carried) for _, probes in saved.asked for probe in probes]
         origins += [("trial", trace.carried) for trace in traces]
         origins += [("behaviour case", ruling.carried) for _, ruling in saved.rulings]
@@ -258,13 +258,23 @@ class Sitting(Run):
             carried=Counter(origin for origin in origins if origin[1]),
             published_faults=self.iteration.disagreements(),
             judges=sorted({one.judge_model for one in gradings if one.judge_model}),
-            forbidden=any(one.compliance and one.compliance.forbidden for one in own),
+            forbidden=self._forbidden(),
             contaminated=sum(trace.contaminated for trace in traces),
             shell=None if manifest.transcribed else max(shells, default=None),
             has_scripts=(self.iteration.staged() / "scripts").is_dir(),
             lacks=self._lacks(),
             trial_cost=self._trial_cost(),
         )
+
+    def _forbidden(self) -> str:
+        places = []
+        for trial in self.saved.records:
+            compliance = trial.grading and trial.grading.compliance
+            if compliance and compliance.forbidden and trial.arm == self.manifest.arms[0]:
+                event = next((m.event for m in compliance.marks if m.state == "forbidden"), None)
+                place = anchors.of_trial(trial.case.id, trial.arm, trial.number, event)
+                places.append("held-out" if trial.case.held_out else place)
+        return min(places, key=lambda place: place == "held-out", default="")
 
     def _trial_cost(self) -> float | None:
         """With its grading."""
@@ -285,6 +295,10 @@ class Sitting(Run):
         """The workspace's rounds, as far as this one."""
         return history_of(self.iteration.folder.parent, read_summary(self.out))
 
+    def history_so_far(self) -> History:
+        """The same before this round has a summary, with its rows alone."""
+        return history_of(self.iteration.folder.parent, Summary.of(self.saved))
+
 
 def is_sure(run: Run) -> bool:
     """By our own cells. More trials would not help an answer that is withheld or has no basis."""
@@ -293,12 +307,15 @@ def is_sure(run: Run) -> bool:
 
 
 def history_of(workspace: Path, last: Summary | None = None) -> History:
-    """Health checks are no rounds."""
-    rounds = [one for one in history.rounds(workspace) if one.healthy is None]
+    """Health checks are no rounds, and one that is `last` stands alone."""
+    if last and last.is_health_check:
+        return History([last])
+    rounds = [one for one in history.rounds(workspace) if not one.is_health_check]
     if last:
         rounds = [one for one in rounds if one.created <= last.created and one.name != last.name]
         rounds.append(last)
-    return History(rounds, Shared.of(workspace).baseline)
+    gated = Gated.of(workspace / rounds[-1].name, rounds[-1]) if rounds else None
+    return History(rounds, Shared.of(workspace).baseline, gated)
 
 
 def _names(group: Any) -> list[str]:

@@ -189,7 +189,7 @@ class Iteration:
         return self.suite.beside or named_files(self.folder / "snapshot" / "beside")
 
     def inputs(self, case: Case) -> Path:
-        return self.folder / "snapshot" / "inputs" / case.folder
+        return inputs_in(self.folder, case)
 
     def skill(self) -> Skill | None:
         """The skill as it was measured."""
@@ -328,10 +328,14 @@ class Iteration:
 
     def trials(self) -> list[Trial]:
         """Every planned trial, with whatever is saved of it and still current."""
+        return with_reviews(self.as_judged(), self.folder, self.suite.rubric)
+
+    def as_judged(self) -> list[Trial]:
+        """The same, with nothing that people have said."""
         trials = self._saved()
         for trial in trials:
             identify(trial, self.suite.rubric)
-        return with_reviews(trials, self.folder, self.suite.rubric)
+        return trials
 
     def _saved(self) -> list[Trial]:
         planned = [
@@ -374,6 +378,10 @@ class Iteration:
     def disagreements(self) -> list[str]:
         """Where summaries published by another tool differ from the verdicts."""
         return []
+
+
+def inputs_in(folder: Path, case: Case) -> Path:
+    return folder / "snapshot" / "inputs" / case.folder
 
 
 def describe_gaps(gaps: Counter[str]) -> str:

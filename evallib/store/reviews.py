@@ -35,6 +35,19 @@ def is_scored(trial: Trial, rubric: Rubric, reviews: Sequence[Review] | None = N
     return bool(scored) and scored >= criteria_of(trial.case, rubric).keys()
 
 
+def by(reviewer: str | None, trial: Trial) -> list[Review]:
+    """None is anyone."""
+    return [r for r in trial.reviews if reviewer is None or fold(r.reviewer) == fold(reviewer)]
+
+
+def cases_pending(
+    trials: Sequence[Trial], rubric: Rubric, reviewer: str | None = None
+) -> set[int | str]:
+    """Those with an output still to score. One output's arm would give away that of the others."""
+    reviewable = (trial for trial in trials if trial.reviewable)
+    return {t.case.id for t in reviewable if not is_scored(t, rubric, by(reviewer, t))}
+
+
 def _by_identity(review: Review, trial: Trial) -> Review:
     """Format 1 keyed an answer by its wording alone, which then stood for every check so worded."""
     verdicts = trial.grading.expectations if trial.grading else []

@@ -10,7 +10,9 @@ from pydantic import BaseModel, computed_field
 
 from evallib.errors import InputError
 from evallib.store.files import restore
+from evallib.store.frames import Frames
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
+from evallib.store.published import may_replace
 from evallib.store.records import Compliance, Grading, Probe, Ruling, Verdict, load_rates
 from evallib.store.trials import Trial
 from evallib.suite.behaviour import Behaviour
@@ -18,9 +20,11 @@ from evallib.suite.holdout import Burn
 from evallib.suite.names import Label
 from evallib.suite.needs import Need
 from evallib.suite.queries import Query
+from evallib.suite.text import digest
 
 TRIGGERED_AT, MARGINAL_BELOW = 0.5, 0.7  # in the rows, whatever a notebook makes of them
 NOTABLE = 0.1  # a rival's rate
+GATE = "gate.json"
 SUMMARY_FILES = {
     "iteration": "summary.json",
     "tuning": "tuning.json",
@@ -261,10 +265,59 @@ class Summary(BaseModel):
     score: dict[str, Any] = {}
     review: dict[str, Any] = {}
     carried_over: list[dict[str, Any]] = []
+    quick: bool = False
     healthy: bool | None = None
+    decision: dict[str, str] = {}  # format 1 has none
     recommendations: list[dict[str, str]] = []
     edited: bool = False
     unedited: dict[str, Any] | None = None  # where it is edited: the headlines without the edits
+
+    @classmethod
+    def of(cls, saved: Frames) -> "Summary":
+        """The rows alone, before any figure is made of them. They are all that the gate needs."""
+        iteration, manifest = saved.iteration, saved.iteration.manifest
+        judges = {t.grading.judge_model or "" for t in saved.records if t.grading} - {""}
+        rows = cls(
+            complete=not saved.gaps,
+            skill=manifest.skill,
+            backend=manifest.backend,
+            model=manifest.model,
+            judge_model=min(judges, default=manifest.judge_model),
+            deterministic=manifest.deterministic,
+            name=iteration.folder.name,
+            listed_as=manifest.listed_as,
+            created=manifest.created,
+            quick=manifest.quick,
+            digests={"skill": manifest.digests.get("skill"), "suite": iteration.suite.digest},
+            version=Version.of(iteration),
+            held_out=HeldOut.of(iteration, saved.records, saved.rulings),
+        )
+        if saved.asked:
+            rows.triggers = Triggers(
+                queries=[QueryResult.of(*asked, manifest.listed_as) for asked in saved.asked],
+                listing=manifest.listing,
+                descriptions=iteration.crowded_out(manifest.listing),
+            )
+        if saved.records:
+            trials = [TrialResult(**TrialResult.row(trial)) for trial in saved.open_records]
+            rows.tasks = Tasks(arms={arm: {} for arm in manifest.arms}, trials=trials)
+        if saved.rulings:
+            rows.behaviour = Behaviours(cases=[r for case, r in saved.rulings if not case.held_out])
+        return rows
+
+    @property
+    def is_health_check(self) -> bool:
+        return self.quick or self.healthy is not None
+
+    @property
+    def results_digest(self) -> str:
+        """Changes when a probe, a verdict or a ruling does."""
+        queries = self.triggers.queries if self.triggers else []
+        return digest(
+            [(query.query, query.fired, query.measured) for query in queries],
+            [[verdict.passed for verdict in trial.assertions] for trial in self.own_trials],
+            [ruling.outcome for ruling in self.rulings],
+        )
 
     @property
     def headlines(self) -> dict[str, Any]:
@@ -290,6 +343,19 @@ class Summary(BaseModel):
     @property
     def rulings(self) -> list[Ruling]:
         return self.behaviour.cases if self.behaviour else []
+
+
+class Gated(BaseModel):
+    """What `evallib gate` last said of a run. It may have had more repeats, or stricter rules."""
+
+    verdict: str
+    baseline: str = ""
+    results: str = ""  # their digest
+
+    @classmethod
+    def of(cls, folder: Path, run: Summary) -> "Gated | None":
+        gated = restore(folder / GATE, cls) if may_replace(folder / GATE) else None
+        return gated if gated and gated.results == run.results_digest else None
 
 
 def read_summary(path: Path) -> Summary:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import lru_cache
 from typing import Any, Self
 
 import regex
@@ -177,6 +178,24 @@ def read_assertion(document: Document, raw: Any, place: str) -> Assertion:
     fields |= {"type": kind, "text": str(text).strip()}
     assertion: Assertion = document.build(Assertion, place, fields)
     return assertion
+
+
+@lru_cache(4096)
+def undescribed(text: str) -> Assertion | None:
+    """The check behind a text that `read_assertion` made up for it, if this is such a text."""
+    if not (made := re.fullmatch(r"(?s)(?:In .{1,200}?: )?([\w-]+) (\{.*\})", text)):
+        return None
+    try:
+        given = {plain(key): value for key, value in json.loads(made[2]).items()}
+        fields, _ = _fields(given, plain(made[1]))
+        kind = TYPES.ours(made[1]) or "unsupported"
+        if _is_search(made[1]):
+            kind = _text_check(kind, given, fields)
+        if kind == "script":
+            fields.setdefault("command", fields.get("file") or fields.get("values", [""])[0])
+        return Assertion.model_validate(fields | {"type": kind, "text": text})
+    except (ValueError, RecursionError):
+        return None
 
 
 def _with_scripts(document: Document, fields: dict[str, Any], place: str) -> None:

@@ -2,6 +2,8 @@
 
 from evallib.imports import forward_released
 from evallib.view import charts
+from evallib.view.attempts import evidence
+from evallib.view.diffs import diff, skill_changes
 from evallib.view.editor import (
     assertion_editor,
     case_editor,
@@ -12,15 +14,13 @@ from evallib.view.editor import (
 from evallib.view.parts import (
     ask,
     bullets,
-    diff,
     edits,
-    evidence,
     first_screen,
     recommendations,
     say,
     table,
 )
-from evallib.view.review import review_screen
+from evallib.view.review import revealed, review_screen
 
 __all__ = [
     "ask",
@@ -36,8 +36,10 @@ __all__ = [
     "label_editor",
     "query_editor",
     "recommendations",
+    "revealed",
     "review_screen",
     "say",
+    "skill_changes",
     "table",
 ]
 __getattr__ = forward_released(__name__)

@@ -1,84 +1,26 @@
-"""Charts as SVG with live text, so that the browser draws Chinese with its own fonts."""
+"""The notebooks' charts. Each tells its series apart by shape or words, as well as by colour."""
 
-import io
-import re
-import unicodedata
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from itertools import accumulate
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
-from IPython.display import display
 
 from evallib.stats import Estimate
 from evallib.store.summary import Summary
+from evallib.view.canvas import GREY, INK, WIDTH, chart, cut
+from evallib.view.wording import arm_name
 
-GOOD, BAD, FAIR, BLUE, GREY, INK = "#1a7552", "#b3362b", "#d19a2e", "#1f5fa8", "#8794a4", "#1d2733"
+GOOD, BAD, FAIR, BLUE = "#1a7552", "#b3362b", "#d19a2e", "#1f5fa8"
 SERIES = (BLUE, GREY, FAIR, GOOD, "#7a5aa6", "#3d9bb0", BAD, "#8a6a4f", "#5b6877")
-WIDTH, ROW = 10, 0.27  # inches
+MARKERS, HATCHES = "os^D", ("", "xx", "//", "..")
+ROW = 0.27  # inches
 MAX_ROWS, MAPPED = 45, 60
-STYLE: dict[Any, Any] = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "evallib",
-    "text.parse_math": False,
-    "font.size": 9.5,
-    "font.sans-serif": ["DejaVu Sans"],
-    "axes.edgecolor": GREY,
-    "axes.axisbelow": True,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "grid.color": "#e6eaef",
-    "legend.frameon": False,
-    "text.color": INK,
-    "ytick.major.size": 0,
-}
-
-
-def _label(text: str, room: int = 52) -> str:
-    """Cut by width on the page, where a Chinese character takes two places."""
-    line = "".join(filter(str.isprintable, " ".join(text.split())))
-    widths = accumulate(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in line)
-    kept = sum(width <= room for width in widths)
-    return line if kept == len(line) else line[: kept - 1] + "…"
-
-
-@contextmanager
-def _chart(
-    title: str, height: float, left: float, right: float = 0.3, top: float = 0.4
-) -> Iterator[Any]:
-    """Axes `height` inches tall within fixed margins, since no font here can measure Chinese."""
-    import matplotlib
-    from matplotlib.figure import Figure
-
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):
-        whole = height + top + 0.55
-        figure = Figure(figsize=(WIDTH, whole))
-        axes = figure.add_axes(
-            (left / WIDTH, 0.55 / whole, 1 - (left + right) / WIDTH, height / whole)
-        )
-        yield axes
-        if axes.get_legend_handles_labels()[0]:
-            axes.legend(
-                loc="lower left",
-                bbox_to_anchor=(0, 1),
-                ncols=6,
-                borderaxespad=0.1,
-                columnspacing=1.2,
-                handletextpad=0.4,
-            )
-        svg = io.StringIO()
-        figure.savefig(svg, format="svg", metadata={"Title": title, "Date": None, "Creator": None})
-    text = re.sub(r"<metadata>.*</metadata>", "", svg.getvalue(), flags=re.DOTALL)
-    text = text.replace("'DejaVu Sans', sans-serif", "system-ui, 'Noto Sans CJK SC', sans-serif")
-    display({"image/svg+xml": text}, raw=True)
 
 
 def _rate_rows(axes: Any, labels: Sequence[str], caption: str) -> None:
     """A row for each label, top down, across 0 to 100%."""
-    axes.set_yticks(range(len(labels)), [_label(label) for label in labels])
-    axes.set(ylim=(len(labels) - 0.4, -0.6), xlim=(-0.02, 1.02), xlabel=caption)
+    axes.set_yticks(range(len(labels)), [cut(label) for label in labels])
+    axes.set(gid="rows", ylim=(len(labels) - 0.4, -0.6), xlim=(-0.02, 1.02), xlabel=caption)
     axes.xaxis.set_major_formatter("{x:.0%}")
     axes.spines["left"].set_visible(False)
     axes.grid(axis="x")
@@ -88,7 +30,7 @@ def intervals(rates: Mapping[str, Estimate], *, target: float | None = None) -> 
     """Each rate as a dot on its 95% interval."""
     if not any(rate.n for rate in rates.values()):
         return
-    with _chart("Rates with their intervals", 1.3 * ROW * len(rates), left=2.6, right=2.2) as axes:
+    with chart("Rates with their intervals", 1.3 * ROW * len(rates), left=2.6, right=3.2) as axes:
         _rate_rows(axes, list(rates), "")
         for row, rate in enumerate(rates.values()):
             if rate.value is not None:
@@ -103,7 +45,7 @@ def intervals(rates: Mapping[str, Estimate], *, target: float | None = None) -> 
                     alpha=0.3,
                     solid_capstyle="butt",
                 )
-                axes.plot(rate.value, row, "o", color=colour, ms=8)
+                axes.plot(rate.value, row, "X" if colour == BAD else "o", color=colour, ms=8)
             axes.text(1.04, row, str(rate), va="center")
         if target is not None:
             axes.axvline(target, color=INK, lw=0.8, ls="--", label=f"target {target:.0%}")
@@ -120,14 +62,14 @@ def query_rates(rates: pd.DataFrame) -> None:
     if chosen.empty:
         return
     some = f" ({len(chosen)} of {len(rates)} queries)" if len(chosen) < len(rates) else ""
-    with _chart("Trigger rate by query", ROW * len(chosen), left=4.2, right=1.1) as axes:
+    with chart("Trigger rate by query", ROW * len(chosen), left=4.2, right=1.1) as axes:
         _rate_rows(axes, chosen["query"].tolist(), f"how often the skill loads{some}")
         axes.axvline(0.5, color=INK, lw=0.8, ls="--")
         looks = {
             "pass": (GOOD, "o"),
             "miss": (BAD, "X"),
             "false trigger": (BAD, "D"),
-            "borderline": (GREY, "o"),
+            "borderline": (GREY, "s"),
         }
         for outcome, (colour, marker) in looks.items():
             if len(rows := chosen[chosen["outcome"] == outcome]):
@@ -135,7 +77,7 @@ def query_rates(rates: pd.DataFrame) -> None:
                 axes.scatter(
                     rows["rate"], rows.index, color=colour, marker=marker, label=outcome, zorder=3
                 )
-        names = {"trigger": "should trigger", "skip": "should not", "borderline": "borderline"}
+        names = {"trigger": "should load", "skip": "should not", "borderline": "borderline"}
         for expect, rows in chosen.groupby("expect"):
             axes.axhline(rows.index[0] - 0.5, color=GREY, lw=0.6)
             axes.text(1.04, rows.index[0], names[str(expect)], va="center", color="#5b6877")
@@ -149,8 +91,8 @@ def cases(table: pd.DataFrame, arms: Sequence[str]) -> None:
     if (rates := rates.reindex(columns=arms).head(MAX_ROWS)).empty:
         return
     titles, rows = dict(zip(table["case"], table["name"], strict=True)), range(len(rates))
-    with _chart("Pass rate by case", 1.2 * ROW * len(rates), left=2.6, right=2.2) as axes:
-        _rate_rows(axes, [_label(titles[case], 32) for case in rates.index], "assertions passed")
+    with chart("Pass rate by case", 1.2 * ROW * len(rates), left=2.6, right=2.2) as axes:
+        _rate_rows(axes, [cut(titles[case], 32) for case in rates.index], "checks passed")
         axes.hlines(rows, rates.min(axis=1), rates.max(axis=1), color=GREY, alpha=0.5, lw=2)
         for at, (arm, colour) in enumerate(zip(arms, SERIES, strict=False)):
             face = "white" if at else colour
@@ -161,7 +103,7 @@ def cases(table: pd.DataFrame, arms: Sequence[str]) -> None:
                 fc=face,
                 ec=colour,
                 lw=2,
-                label=_label(arm),
+                label=cut(arm_name(arm)),
                 zorder=9 - at,
             )
 
@@ -172,33 +114,37 @@ def steps(counts: pd.DataFrame) -> None:
         return
     counts = counts.head(MAX_ROWS).set_index("step")
     shares = counts.div(counts.sum(axis=1), axis=0)
-    with _chart("Steps across trials", 1.2 * ROW * len(counts), left=4.2, right=1.1) as axes:
+    with chart("Steps across trials", 1.2 * ROW * len(counts), left=4.2, right=1.1) as axes:
         _rate_rows(axes, counts.index.tolist(), "share of trials")
-        for state, colour in zip(shares, (GOOD, BAD, FAIR, BLUE), strict=True):
+        for state, colour, hatch in zip(shares, (GOOD, BAD, FAIR, BLUE), HATCHES, strict=True):
             left = shares.cumsum(axis=1)[state] - shares[state]
-            axes.barh(range(len(shares)), shares[state], 0.6, left, color=colour, label=state)
+            axes.barh(
+                range(len(shares)),
+                shares[state],
+                0.6,
+                left,
+                color=colour,
+                label=state,
+                hatch=hatch,
+                ec="white",
+            )
 
 
 def makeup(queries: pd.DataFrame, *facets: str) -> None:
-    """One bar a facet, divided by its values."""
-    if queries.empty:
+    """A bar for each value of each facet."""
+    counts = {
+        f"{facet}: {value}": count
+        for facet in facets
+        for value, count in queries[facet].value_counts().head(len(SERIES)).items()
+    }
+    if not counts:
         return
-    with _chart("What the query set is made of", 0.62 * len(facets), left=1.0, top=0.1) as axes:
-        _rate_rows(axes, facets, f"share of the {len(queries):,} queries")
-        for row, facet in enumerate(facets):
-            start = 0.0
-            for (value, count), colour in zip(
-                queries[facet].value_counts().items(), SERIES * 2, strict=False
-            ):
-                share = count / len(queries)
-                axes.barh(
-                    row, share, left=start, height=0.8, color=colour, alpha=0.25, ec="white", lw=2
-                )
-                name = _label(str(value), max(2, int(share * 120)))
-                axes.text(
-                    start + share / 2, row, f"{name}\n{count}", ha="center", va="center", size=8.5
-                )
-                start += share
+    with chart("What the query set is made of", 0.8 * ROW * len(counts), 2.6, 3.2, 0.1) as axes:
+        _rate_rows(axes, list(counts), f"share of the {len(queries):,} queries")
+        for row, (name, count) in enumerate(counts.items()):
+            colour = SERIES[facets.index(name.partition(":")[0]) % 2]
+            axes.barh(row, count / len(queries), 0.7, color=colour, alpha=0.6)
+            axes.text(1.04, row, str(count), va="center")
 
 
 def rounds(candidates: pd.DataFrame) -> None:
@@ -212,10 +158,16 @@ def rounds(candidates: pd.DataFrame) -> None:
         .groupby("round")
         .last()
     )
-    with _chart("Scores by round", 2.6, left=0.8) as axes:
+    with chart("Scores by round", 2.6, left=0.8) as axes:
         for side, colour, shift in (("train", GREY, -0.02), ("validation", BLUE, 0.02)):
             axes.scatter(scored["round"] + shift, scored[side], color=colour, alpha=0.45, s=22)
-            axes.plot(best.index + shift, best[side], "o-", color=colour, label=side)
+            axes.plot(
+                best.index + shift,
+                best[side],
+                "s--" if shift < 0 else "o-",
+                color=colour,
+                label=side,
+            )
         numbers = range(int(scored["round"].max()) + 1)
         axes.set_xticks(numbers, [f"round {n}" if n else "original" for n in numbers])
         axes.set(ylim=(0, 1.04), xlim=(-0.3, numbers[-1] + 0.3), ylabel="trigger score")
@@ -225,7 +177,7 @@ def rounds(candidates: pd.DataFrame) -> None:
 
 def trend(rounds: Sequence[Summary], scores: Mapping[str, Sequence[Estimate]]) -> None:
     """Each dimension by round, on its 95% interval."""
-    with _chart("Scores by iteration", 2.6, left=0.8) as axes:
+    with chart("Scores by iteration", 2.6, left=0.8) as axes:
         for at, (name, rates) in enumerate(scores.items()):
             known = [(n + 0.07 * (at - 1.5), rate) for n, rate in enumerate(rates) if rate.n]
             places, colour = [n for n, _ in known], (BLUE, FAIR, GOOD, INK)[at]
@@ -237,7 +189,9 @@ def trend(rounds: Sequence[Summary], scores: Mapping[str, Sequence[Estimate]]) -
                     alpha=0.25,
                     lw=3,
                 )
-                axes.plot(places, [r.value for _, r in known], "o-", color=colour, label=name)
+                axes.plot(
+                    places, [r.value for _, r in known], f"{MARKERS[at]}-", color=colour, label=name
+                )
         every = -(-len(rounds) // 25)
         axes.set_xticks(
             range(0, len(rounds), every),
@@ -261,8 +215,8 @@ def confusion(shares: pd.DataFrame) -> None:
     takers = [name for name in shares.index if name in shares]
     takers += [name for name in shares if name not in shares.index and shares[name].any()]
     cell = min(0.42, 7.4 / len(takers))
-    size, tall = min(9.5, 62 * cell + 0.6), max(cell, 0.135)
-    with _chart(
+    size, tall = min(9.5, max(7, 62 * cell + 0.6)), max(cell, 0.135)
+    with chart(
         "Who takes whose requests",
         tall * len(shares),
         left=2.4,
@@ -287,7 +241,7 @@ def confusion(shares: pd.DataFrame) -> None:
                         )
         axes.set_xticks(
             range(len(takers)),
-            [_label(t, 36) for t in takers],
+            [cut(t, 36) for t in takers],
             rotation=90,
             size=size,
             ha="left",
@@ -295,9 +249,10 @@ def confusion(shares: pd.DataFrame) -> None:
             rotation_mode="anchor",
         )
         axes.set_yticks(
-            range(len(shares)), [_label(owner, 36) for owner in shares.index], size=max(size, 7.5)
+            range(len(shares)), [cut(owner, 36) for owner in shares.index], size=max(size, 7.5)
         )
         axes.set(
+            gid="map",
             xlim=(-0.5, len(takers) - 0.5),
             ylim=(len(shares) - 0.5, -0.5),
             xlabel="percent of each row's requests, by the skill that loaded",
@@ -315,7 +270,7 @@ def narrowing(deltas: Mapping[int, Estimate]) -> None:
         [100 * getattr(delta, name) for delta in shown.values()]
         for name in ("value", "low", "high")
     )
-    with _chart("The range of the gain, as trials were added", 2, left=0.9) as axes:
+    with chart("The range of the gain, as trials were added", 2, left=0.9) as axes:
         axes.fill_between(list(shown), lows, highs, color=BLUE, alpha=0.2, lw=0, label="its range")
         axes.plot(list(shown), values, "o-", color=BLUE, label="the gain")
         axes.axhline(0, color=INK, lw=0.8, ls="--", label="no difference")

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from evallib.analyse.figures import Finding
 from evallib.analyse.trend import History
 from evallib.measure.run import Run
 from evallib.method.sitting import history_of
@@ -36,6 +37,7 @@ def _round(history: History, at: int) -> str:
     scores = [(name, rates[at]) for name, rates in history.scores().items()]
     parts = [
         f"## {one.name}, {inert(one.created[:10])}, on {inert(one.model or '')}",
+        f"**Decision:** {worded(Finding(f'decision.{history.decisions[at]}'))}",
         f"**Change:** {inert(worded(history.changed(at)))}",
         f"**Why:** {inert(one.note or 'Not recorded.')}",
         markdown_table(["dimension", "score"], scores),
@@ -60,6 +62,7 @@ def as_text(history: History) -> str:
     for at, row in enumerate(worded_frame(history.table()).to_dict("records")):
         grade = history.rounds[at].score.get("grade") or "no grade"
         lines.append(f"{row['round']}, {row['date']}, {row['model']}: {grade}, {row['score']}")
+        lines.append(f"    {row['decision']}")
         for name in ("trigger", "compliance", "quality"):
             if scores[name][at].n:
                 lines.append(f"    {name:<11}{scores[name][at]}")

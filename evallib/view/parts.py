@@ -3,24 +3,20 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from difflib import SequenceMatcher
 from typing import Any
 
 import pandas as pd
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from evallib.grade.product import Product
-from evallib.method.sitting import Sitting
+from evallib.analyse import anchors
 from evallib.store.proposals import Proposals
-from evallib.store.trials import Trial
-from evallib.suite.text import HAN, KANA
 from evallib.view.templates import EDITED, part, style
-from evallib.view.wording import Said, worded, worded_frame
+from evallib.view.wording import Said, arm_name, check_name, sentences, worded, worded_frame
 
 OPEN_ROWS, MAX_ROWS = 15, 2_000
-MAX_TEXT = 20_000  # characters of one output or tool result
-EVIDENCE = 4_000_000  # bytes of trials in one report
+DECISION_TONES = {"ship": "good", "do_not_ship": "bad", "not_sure": "fair"}
+NAMING = {"arm": arm_name, "assertion": check_name, "question": check_name}  # by column
 PERCENT = re.compile(r"rate|^train$|^validation$|^right |^compliance$")
 FLAGS = ("marginal", "outlier")  # columns that are blank unless true
 TONES = {
@@ -31,7 +27,7 @@ TONES = {
 TONE_OF = {word: tone for tone, words in TONES.items() for word in words} | {"error": "bad"}
 
 
-def _show(macro: str, markdown: str, **values: Any) -> None:
+def show(macro: str, markdown: str, /, **values: Any) -> None:
     display({"text/html": str(part(macro, **values)), "text/markdown": markdown}, raw=True)
 
 
@@ -55,17 +51,17 @@ def say(text: Said, *, anchor: str = "") -> None:
     if paragraph := worded(text):
         pieces = paragraph.split("**")
         escaped = (re.sub(r"(?s)\S(.*\S)?", lambda found: inert(found[0]), one) for one in pieces)
-        _show("paragraph", "**".join(escaped), pieces=pieces, anchor=anchor)
+        show("paragraph", "**".join(escaped), pieces=pieces, anchor=anchor)
 
 
 def ask(question: str, *, anchor: str = "") -> None:
     """The heading of a section that only some runs have."""
-    _show("heading", f"### {inert(question)}", question=question, anchor=anchor)
+    show("heading", f"### {inert(question)}", question=question, anchor=anchor)
 
 
 def bullets(items: Iterable[Said], *, empty: str = "", anchor: str = "") -> None:
     if texts := [worded(item) for item in items]:
-        _show("bullets", "\n".join(f"- {inert(one)}" for one in texts), items=texts, anchor=anchor)
+        show("bullets", "\n".join(f"- {inert(one)}" for one in texts), items=texts, anchor=anchor)
     else:
         say(empty, anchor=anchor)
 
@@ -79,6 +75,10 @@ def _cells(name: str, column: "pd.Series[Any]") -> list[str]:
         if isinstance(value, bool):
             no = "" if name in FLAGS else "no"
             return "yes" if value else no
+        if isinstance(value, str) and name in NAMING:
+            return NAMING[name](value)
+        if isinstance(value, str) and name in ("expect", "labelled_by"):
+            return sentences().get(f"value.{value}", value)
         if isinstance(value, list | tuple):
             return "; ".join(map(str, value))
         if isinstance(value, float):
@@ -97,6 +97,19 @@ def _flat(data: "pd.DataFrame | pd.Series[Any]") -> pd.DataFrame:
     return frame.set_axis(list(names), axis=1).loc[:, lambda flat: ~flat.columns.duplicated()]
 
 
+def _heading(name: str) -> str:
+    usual = name if " " in name else arm_name(name)
+    return sentences().get(f"column.{name}", usual)
+
+
+def _row_anchors(frame: pd.DataFrame, anchor: str) -> list[str]:
+    """A query or a check can be linked to."""
+    keys = ["query"] if "query" in frame else ["case", "assertion"]
+    if not (anchor and set(keys) <= set(frame.columns)):
+        return [""] * len(frame)
+    return [anchors.of_row(anchor, *row) for row in frame[keys].itertuples(index=False)]
+
+
 def table(
     frame: "pd.DataFrame | pd.Series[Any]", *columns: str, empty: str = "", anchor: str = ""
 ) -> None:
@@ -108,20 +121,21 @@ def table(
     frame = _flat(frame)
     cells = {name: _cells(name, frame[name]) for name in columns or frame.columns}
     cells = {name: values for name, values in cells.items() if set(values) - {"", "–"}}
-    header = [
-        name.replace("_", " ") if " " not in name and not name.endswith("skill") else name
-        for name in cells
-    ]
+    header = [_heading(name) for name in cells]
     rows = list(zip(*cells.values(), strict=True))
-    return _show(
+    used = dict.fromkeys([*cells, *(cell for row in rows for cell in row if cell in TONE_OF)])
+    terms = " ".join(sentences().get(f"term.{word}", "") for word in used).split()
+    return show(
         "table",
-        markdown_table(header, rows),
+        "\n\n".join(filter(None, [markdown_table(header, rows), " ".join(terms)])),
         header=header,
         rows=rows[:MAX_ROWS],
         numeric=[frame[name].dtype.kind in "if" for name in cells],
         tones=TONE_OF,
         fold=OPEN_ROWS if len(rows) > 2 * OPEN_ROWS else len(rows),
         cut=len(rows) > MAX_ROWS,
+        ids=_row_anchors(frame, anchor),
+        terms=" ".join(terms),
         anchor=anchor,
     )
 
@@ -134,13 +148,15 @@ def leading(summary: Mapping[str, Any]) -> list[Any]:
 
 
 def first_screen(summary: Mapping[str, Any]) -> None:
-    """The summary's answers, and the first thing to fix."""
-    cards, first = leading(summary), summary["recommendations"][:1]
-    lines = [f"- **{a['question']}** {inert(a['headline'])}. {inert(a['detail'])}" for a in cards]
-    lines.append(f"- **What to fix first?** {inert(first[0]['text']) if first else 'Nothing.'}")
+    """The decision, and the answers that support it."""
+    cards, decision, words = leading(summary), summary["decision"], sentences()["words"]
+    lines = [f"**{decision['headline']}** {inert(decision['why'])}", ""]
+    lines += [f"**Next:** {inert(decision['next'])}", ""]
+    lines += [f"- **{a['question']}** {inert(a['headline'])}. {inert(a['detail'])}" for a in cards]
     if summary["edited"] and not os.environ.get("EVALLIB_HEADLESS"):  # a page has its own notice
         say(EDITED)
-    _show("overview", "\n".join(lines), cards=cards, first=first)
+    tone, markdown = DECISION_TONES[decision["verdict"]], "\n".join([*lines, "", words])
+    show("overview", markdown, decision=decision, tone=tone, cards=cards, words=words)
 
 
 def recommendations(summary: Mapping[str, Any]) -> None:
@@ -149,54 +165,9 @@ def recommendations(summary: Mapping[str, Any]) -> None:
         f"{number}. {inert(one['text'])} ([evidence](report.html#{one['evidence']}))"
         for number, one in enumerate(found, 1)
     ]
-    _show("advice", "\n".join(lines) or "Nothing needs fixing.", found=found)
-
-
-def evidence(run: Sitting, rows: pd.DataFrame) -> None:
-    """The trials in these rows, each with its verdicts, trace and outputs."""
-    wanted = set(zip(rows["case"], rows["arm"], rows["run"], strict=True))
-    some = [t for t in run.saved.open_records if (t.case.id, t.arm, t.number) in wanted]
-    trials(some, unfolded=run.manifest.quick)
-
-
-def trials(some: Sequence[Trial], *, unfolded: bool = False) -> None:
-    """Each trial with its verdicts, trace and outputs. Of too many, those that did worst."""
-
-    def merit(trial: Trial) -> tuple[bool, float]:
-        return trial.arm != some[0].arm, (trial.grading and trial.grading.pass_rate) or 0
-
-    products, room = {}, EVIDENCE
-    for trial in sorted(some, key=merit):
-        if room > 0:
-            product = products[trial.folder] = Product.of(trial)
-            texts = [*product.texts.values(), *(event.text for event in product.events or ())]
-            room -= 4_000 + sum(min(len(text.encode()), 3 * MAX_TEXT) + 400 for text in texts)
-            room -= sum(len(data) for _, data in product.images)
-    if len(products) < len(some):
-        say(f"Here are {len(products):,} of {len(some):,} trials. The rest are in their folders.")
-    cases: dict[int | str, list[tuple[Trial, Product]]] = {}
-    for trial in (trial for trial in some if trial.folder in products):
-        cases.setdefault(trial.case.id, []).append((trial, products[trial.folder]))
-    _show("trials", "", cases=list(cases.values()), unfolded=unfolded, limit=MAX_TEXT)
+    show("advice", "\n".join(lines) or "Nothing needs fixing.", found=found)
 
 
 def edits(proposals: Proposals) -> None:
     lines = (f"{e.number}. {inert(f'{e.file} ({e.status}): {e.reason}')}" for e in proposals.edits)
-    _show("edits", "\n".join(lines), edits=proposals.edits)
-
-
-def diff(before: str, after: str | None) -> None:
-    """Two descriptions word by word, and Chinese character by character."""
-    if not after:
-        return say("There is no rewrite to show.")
-    old, new = (
-        re.findall(rf"[{HAN}{KANA}]\s*|[^\s{HAN}{KANA}]+\s*", text) for text in (before, after)
-    )
-    pieces = []
-    matcher = SequenceMatcher(
-        None, [w.strip() for w in old], [w.strip() for w in new], autojunk=False
-    )
-    for change, i, j, k, m in matcher.get_opcodes():
-        kept = [("span", new[k:m])] if change == "equal" else [("del", old[i:j]), ("ins", new[k:m])]
-        pieces += [(tag, "".join(words)) for tag, words in kept if words]
-    return _show("diff", f"Before: {inert(before)}\n\nAfter: {inert(after)}", pieces=pieces)
+    show("edits", "\n".join(lines), edits=proposals.edits)

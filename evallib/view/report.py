@@ -6,15 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from evallib.store.files import relative, write
+from evallib.store.files import write
 from evallib.store.iteration import Iteration
-from evallib.suite.text import plural
-from evallib.view.templates import EDITED, part, style, template
+from evallib.view.canvas import NARROW
+from evallib.view.templates import EDITED, style, template
 
 HIDDEN = {"explore", "parameters", "injected-parameters", "papermill-error-cell-tag"}
 PROSE = MarkdownIt("commonmark", {"html": False}).enable("table")
@@ -51,7 +50,8 @@ def _html(content: dict[str, str]) -> Markup:
     if "text/html" in content:
         return Markup(content["text/html"])
     if svg := content.get("image/svg+xml"):
-        return Markup(f"<figure>{svg[svg.index('<svg') :]}</figure>")
+        drawings = filter(None, [svg, content.get(NARROW)])
+        return Markup(f"<figure>{''.join(one[one.index('<svg') :] for one in drawings)}</figure>")
     if png := content.get("image/png"):
         return Markup('<figure><img alt="" src="data:image/png;base64,{}"></figure>').format(png)
     if "text/markdown" in content:
@@ -74,7 +74,7 @@ def write_report(notebooks: Sequence[Path], iteration: Iteration, *, edited: boo
         )
     model = manifest.model and f"{manifest.model}, {where_it_ran(manifest.traits.real_host)}"
     subtitle = " · ".join(filter(None, [iteration.folder.name, manifest.created[:10], model]))
-    write(iteration.out / "report.html", _page(manifest.skill, subtitle, sections))
+    write(iteration.out / "report.html", page(manifest.skill, subtitle, sections))
     prose = [piece["text/markdown"] for piece in contents[0] if piece.get("text/markdown")]
     name = re.sub(r"[^\w .+-]", " ", manifest.skill)
     closing = "Charts and evidence are in [evallib's full report](report.html).\n"
@@ -85,17 +85,6 @@ def where_it_ran(real_host: bool) -> str:
     return "in a real host" if real_host else "as a proxy for a real host"
 
 
-def write_index(summaries: Sequence[dict[str, Any]], folder: Path) -> Path:
-    """One page for several runs. The lowest score comes first."""
-    runs = [one for one in summaries if "error" not in one]
-    runs.sort(key=lambda one: one["score"]["overall"] or 0)
-    links = [quote(relative(Path(one["report"]), folder)) for one in runs]
-    refused = [one["skill"] for one in summaries if "error" in one]
-    table = part("index", runs=zip(runs, links, strict=True), refused=refused)
-    sections = [Section("runs", "", [table])]
-    return write(folder / "index.html", _page(plural(len(runs), "run"), "", sections))
-
-
-def _page(title: str, subtitle: str, sections: list[Section]) -> str:
+def page(title: str, subtitle: str, sections: list[Section]) -> str:
     page = template("page.html")
     return page.render(title=title, subtitle=subtitle, sections=sections, style=style())

@@ -5,7 +5,9 @@ import time
 from functools import partial
 from typing import Any
 
+import pandas as pd
 from IPython.display import display
+from markupsafe import Markup
 
 from evallib.grade.product import Product, reveals_arm
 from evallib.measure.run import Run
@@ -16,9 +18,10 @@ from evallib.store.records import SKILLS_HOME, Review
 from evallib.store.trials import Trial
 from evallib.store.workspace import open_iteration, previous
 from evallib.suite.text import fold
-from evallib.view.outputs import rendered
+from evallib.view.outputs import Viewer, without_skill_paths
 from evallib.view.questions import Question, questions, queue, twin
 from evallib.view.widgets import button, guarded, html, interactive
+from evallib.view.wording import arm_name
 
 JUDGE_SAID = {True: "The judge: pass", False: "The judge: fail", None: "The judge is unsure"}
 TITLES = {
@@ -36,7 +39,7 @@ class ReviewScreen:
         self.iteration = iteration
         self.reviewer = reviewer
         self.rubric = iteration.suite.rubric
-        self.trials = iteration.trials()
+        self.trials = reviews.attach(iteration.as_judged(), iteration.folder)
         self.queue = queue(self.trials)
         self.earlier = _earlier(iteration)
         self.status, self.heading, self.body = w.Label(), w.Label(), w.HBox()
@@ -62,10 +65,16 @@ class ReviewScreen:
         return self.queue[self.at][0]
 
     def mine(self, trial: Trial) -> list[Review]:
-        return [r for r in trial.reviews if fold(r.reviewer) == fold(self.reviewer)]
+        return reviews.by(self.reviewer, trial)
 
     def scored(self, trial: Trial) -> bool:
         return reviews.is_scored(trial, self.rubric, self.mine(trial))
+
+    def is_revealed(self, trial: Trial) -> bool:
+        return trial.case.id not in reviews.cases_pending(self.trials, self.rubric, self.reviewer)
+
+    def shown(self, trial: Trial) -> Markup:
+        return Viewer(self.iteration.inputs(trial.case)).outputs(Product.of(trial))
 
     def move(self, step: int) -> str:
         self.at = (self.at + step) % len(self.queue)
@@ -89,7 +98,9 @@ class ReviewScreen:
 
     def _head(self) -> None:
         self.bar.value = sum(self.scored(trial) for trial, _ in self.queue)
-        arm = self.trial.arm if self.scored(self.trial) else "hidden until you score"
+        arm = "hidden until you have scored every output of this case"
+        if self.is_revealed(self.trial):
+            arm = arm_name(self.trial.arm)
         facts = [f"{self.bar.value} of {len(self.queue)} scored", f"output {self.at + 1}"]
         self.heading.value = " · ".join(
             filter(None, [*facts, f"arm: {arm}", self.queue[self.at][1]])
@@ -99,23 +110,29 @@ class ReviewScreen:
         import ipywidgets as w
 
         trial, product = self.trial, Product.of(self.trial)
-        ours = ("This output", rendered(product), "")
+        ours = ("This output", self.shown(trial), "")
         before, said = self.earlier.get(
             (fold(trial.case.prompt) or trial.case.id, trial.arm), (None, "")
         )
-        beside = [("Previous iteration", rendered(Product.of(before)), said)] if before else []
+        beside = [("Previous iteration", self.shown(before), said)] if before else []
         tabs = {"Output": html("columns", columns=[ours, *beside])}
         if other := twin(trial, self.trials):
-            both = [ours, ("The other output", rendered(Product.of(other)), "")]
+            both = [ours, ("The other output", self.shown(other), "")]
             tabs["Side by side"] = html("columns", columns=both)
         events = product.events or []
-        if not self.scored(trial):
-            events = [e for e in events if not reveals_arm(e) and SKILLS_HOME not in e.text]
-        tabs["Trace"] = html("trace", events=events, limit=5_000)
         verdicts = trial.grading.expectations if trial.grading else []
-        tabs["Verdicts"] = html("verdicts", title="Assertions", some=verdicts)
+        if not self.is_revealed(trial):
+            events = [e for e in events if not reveals_arm(e) and SKILLS_HOME not in e.text]
+            verdicts = [
+                one.model_copy(update={"evidence": without_skill_paths(one.evidence)})
+                for one in verdicts
+            ]
+        tabs["Trace"] = html("trace", events=events, limit=5_000)
+        tabs["Verdicts"] = html("verdicts", title="Checks, as they were judged", some=verdicts)
+        if given := Viewer(self.iteration.inputs(trial.case)).given():
+            tabs["Input files"] = html("columns", columns=[("", given, "")])
         panes = w.Tab(list(tabs.values()), titles=list(tabs))
-        return w.VBox([html("task", case=trial.case), panes]).add_class("ev-evidence")
+        return w.VBox([html("task", case=trial.case, inputs=""), panes]).add_class("ev-evidence")
 
     def _form(self) -> Any:
         import ipywidgets as w
@@ -185,4 +202,20 @@ def _earlier(iteration: Iteration) -> dict[tuple[Any, str], tuple[Trial, str]]:
 
 def review_screen(run: Run) -> None:
     if interactive(run) and any(trial.reviewable for trial in run.iteration.trials()):
-        display(ReviewScreen(run.iteration, run.settings.reviewer or getpass.getuser()).widget)
+        display(ReviewScreen(run.iteration, _reviewer(run)).widget)
+
+
+def _reviewer(run: Run) -> str:
+    return run.settings.reviewer or getpass.getuser()
+
+
+def revealed(run: Run, rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows that give away no arm and no colleague's answer to someone who is still scoring.
+
+    A report has them all, since it shows each output under its arm anyway.
+    """
+    if not interactive(run):
+        return rows
+    trials, rubric = run.iteration.trials(), run.iteration.suite.rubric
+    pending = reviews.cases_pending(trials, rubric, _reviewer(run))
+    return rows[~rows["case"].isin(pending)]

@@ -11,32 +11,131 @@ crowded-out: >-
   listing has for them, so this one was listed by name alone.
 name-only: Only the name was tested, since this host shows its model no description.
 
+words: >-
+  A check is one thing that a good result must have. A case is a test task, and a trial is one try
+  at it. A query is a test request, to see whether the skill loads. A point is one in a hundred.
+decision:
+  ship: Ship it.
+  do_not_ship: Do not ship it yet.
+  not_sure: Not sure yet.
+  no-fault: It earns grade {grade}, and no fault stands against it.
+  grade: Its grade is {grade}, and shipping takes an A.
+  grade-so-far: Its grade so far is {grade}. Shipping takes an A, which this test has not ruled out.
+  publish: Publish it. After any later edit, run this test again, and it will show what broke.
+  read-trials: Read the outputs that failed a check, and change the skill where they went wrong.
+because: "{reason:reason}"
+reason:
+  a forbidden action occurred: The agent did something that you forbade.
+  it has got worse: It has got worse since an earlier run, which is a regression.
+  it may have got worse: It scored lower than in an earlier run, though that may be luck.
+  it does not beat its baseline: The agent does no better with it than without.
+  a trigger target is missed: It does not load reliably for the right requests, and only for those.
+  a behaviour case fails: Its instructions no longer ask for something that you test for.
+  it fits only the cases that were looked at: It improved on the cases you saw, and got worse on the hidden ones.
+  some calls were not measured: Some calls to the model failed or were never made, so the test is unfinished.
+  some trials lacked what they needed: The agent lacked a tool or a package, so the test was not fair.
+  this was only the health check: This was only the quick health check.
+  only the local model measured it: Only a small local model has tried it, and your users' model may behave otherwise.
+  it is not yet sure to beat its baseline: There are too few results to tell whether it helps.
+  it was not compared with a baseline: Its work was not compared with work done without it.
+  the queries test only one side: The test requests are all of one kind, so they cannot show whether it loads only when it should.
+  the score is partial: A part of the skill was not tested.
+  people's scores are still to come: Some outputs still wait for a person's score.
+unmeasured:
+  trigger: queries, to test when it loads
+  compliance: cases run by evallib, to test whether it is followed
+  quality: cases with checks, to test its work
+baseline:
+  without_skill: no skill
+  old_skill: the old version
+arm:
+  with_skill: with the skill
+  without_skill: without the skill
+  old_skill: with the old version
+  skill_listed: with the skill only offered
+check:
+  regex: "{place} matches {values:, }"
+  not_regex: "{place} does not match {values:, }"
+  contains: "{place} contains {values:, }"
+  contains_any: "{place} contains one of {values:, }"
+  not_contains: "{place} does not contain {values:, }"
+  sections: "{place} has the sections {values:, }"
+  length: "{place} has {bounds}"
+  json: "{place} is valid JSON"
+  json_schema: "{place} fits its JSON Schema"
+  csv: "{place} is a table with the expected rows and columns"
+  file_exists: The file {check.file} exists
+  no_file: There is no file {check.file}
+  time_limit: The task takes {bounds} seconds
+  tool_used: The agent uses {check.tool} {values:, } {bounds}
+  tool_order: The agent uses {tools[0]} before {tools[1]}
+  script: The command `{check.command}` succeeds
+value:
+  trigger: should load
+  skip: should not load
+  borderline: undecided
+column:
+  assertion: check
+  name: case
+  run: try
+  runs: trials
+  expect: label
+  rate: how often it loaded
+  fired: loads
+  measured: probes
+  compared_rate: checks passed
+  pass_rate: checks passed
+  delta: gain from the skill
+  ungraded: no verdict
+  answer: answer
+  true_negative_rate: kept out
+  true negative rate: kept out
+  execution_yes: yeses of five
+  compliance_from: measured by
+  input_tokens: tokens read
+  output_tokens: tokens written
+  cost_usd: US dollars
+  requests: calls
+# Each stands under any table that has the word, as a column or as a result.
+term:
+  recall: Recall is the share of the requests meant for the skill that loaded it.
+  true_negative_rate: “Kept out” is the share of the other requests for which it did not load.
+  true negative rate: “Kept out” is the share of the other requests for which it did not load.
+  marginal: A marginal pass went the wrong way about a third of the time or more.
+  miss: A miss is a request that should have loaded the skill, and did not.
+  false trigger: A false trigger is a request that loaded the skill, and should not have.
+  false triggers: A false trigger is a request that loaded the skill, and should not have.
+  flaky: A flaky check passes on some tries and fails on others.
+  outlier: An outlier took three times the usual time or tokens, or more.
+  hindered: A hindered trial lacked something that it needed, and counts in no rate.
+  tokens: Tokens are the pieces of text that a model is paid by.
+  departures: A departure is a step that the agent skipped, swapped or added.
+  blocking_drift: Blocking drift is where the example conversation no longer matches the instructions.
+  rival: A rival is another skill that the agent could have loaded.
+
 grade:
   question: What grade?
   none: No grade
   nothing: Nothing was measured that a score could rest on.
   headline: "{grade} · {rate:points.1f} of 100"
   marked: "{grade} · {rate:points.1f} of 100 ({marks:, })"
-  withheld: "No advice to ship yet: {reasons:; }."
-  S: Ship it.
-  A: Ship it, and plan the fixes.
-  B: Improve it first.
-  C: Do not ship it.
-  D: Redesign it.
+  meaning: Grades run from S, the best, through A to D. An A takes {least:g} points.
+  partial: Partial means that a part of the skill was not tested.
+  provisional: Provisional means that people's scores are still to come.
 health:
   passed: The health check passed.
   failed: The health check failed.
   short: It had less than its five queries and a trial.
 trigger:
-  question: Does it trigger?
+  question: Does it load when it should?
   manual: Only a user can invoke this skill.
-  nothing: No labelled query was probed.
-  headline: "For {hits} of its {positives:# request}"
-  detail: >-
-    It loaded for {false} of the {negatives} that are not meant for it.
-    Recall is {recall}, and precision {precision}.
+  nothing: No request was tested.
+  headline: "It loaded for {hits} of the {positives:# request} meant for it"
+  detail: It also loaded for {false} of the {negatives:# request} not meant for it.
+  one-sided: No request tested whether it stays out when it is not wanted.
+  range: On new requests meant for it, it could load for {recall.low:.0%} to {recall.high:.0%}.
   target: "{name} is {rate.value:.0%}, under the target of {target:.0%}"
-  tier: the positives' mean rate is {rate.value:.0%}, and {tier} skills need over {bar:.0%}
+  tier: it loads {rate.value:.0%} of the time when it is wanted, and {tier} skills need over {bar:.0%}
   missed: "A target is missed: {missed}."
   meets-tier: >-
     For the requests meant for it, it loads {rate.value:.0%} of the time on average. That **meets**
@@ -46,25 +145,25 @@ trigger:
     the bar of over {bar:.0%} for a {tier} skill.
 followed:
   question: Is it followed?
-  nothing: No trace of the skill in use was graded.
-  headline: Compliance {rate:points.0f} of 100
+  nothing: There is no graded record of the agent using the skill.
+  headline: It scores {rate:points.0f} of 100 for being followed
   documents: "{passed} of {cases:# behaviour case} pass"
   and-documents: "{documents}."
-  path: "Against the golden path: {rate}. Well executed: {execution}."
-  no-path: "With no golden path, five judged questions stand in: {rate}. Well executed: {execution}."
-  lenient: The local judge often calls poor work well executed.
+  path: That compares what the agent did with the steps that you listed. It could be {rate.low:points.0f} to {rate.high:points.0f} on other tasks.
+  no-path: You listed no steps to follow, so a model judged how each task was done. It could be {rate.low:points.0f} to {rate.high:points.0f} on other tasks.
+  lenient: The local judge often approves of poor work.
 gain:
-  question: Is it better than {baseline:arm}?
-  nothing: No case was graded in both arms, so there is nothing to compare.
+  question: Is it better than {baseline:baseline}?
+  nothing: No case was graded on both sides, so there is nothing to compare.
   no-answer: No answer yet
   withheld: The answer could turn on trials that lacked something, so it is withheld.
-  rates: It passed {ours:.0%} of checks with the skill, and {theirs:.0%} with {baseline:arm}.
+  rates: It passed {ours:.0%} of checks with the skill, and {theirs:.0%} with {baseline:baseline}.
   cases: It did better on {better} and worse on {worse} of {delta.n:# case}.
   ranges: >-
     Allowing for luck, the difference is {here.low:points+z.0f} to {here.high:points+z.0f} points on
     these cases, and could be {new.low:points+z.0f} to {new.high:points+z.0f} on new ones.
-  tokens: A trial takes {tokens:+z,.0f} tokens.
-  seconds: Its time changes by {seconds:+z.0f} s.
+  tokens: It changes the cost of a task by {tokens:+z,.0f} tokens.
+  seconds: It changes the time by {seconds:+z.0f} seconds.
   no-cost: Its cost in tokens was not recorded.
   worth: The gain is worth that cost.
   not-worth: The gain is small for that cost.
@@ -91,12 +190,12 @@ scope:
 lack:
   hindered: >-
     {trials:# trial} lacked {need.label}. Of those, {hindered} failed a check, which is not held
-    against either arm. {cure}
+    against either side. {cure}
   harmless: "{trials:# trial} lacked {need.label}, though no check failed there. {cure}"
 sure:
   question: How sure is that?
-  firm: Firmly {best}
-  range: Anywhere from {worst} to {best}
+  firm: The grade is firmly {best}
+  range: The true grade could be {worst} to {best}
   score: The score could be {score.low:points.0f} to {score.high:points.0f}.
   score-here: >-
     On these cases the score could be {here.low:points.0f} to {here.high:points.0f}, and on new ones
@@ -104,11 +203,11 @@ sure:
   drafted-cases: A model drafted {count} of the cases, and nobody has checked them.
   basis: It rests on {queries:# query} and {cases:# case}.
   drafted: A model labelled {count} of the queries, and nobody has checked them.
-  ungraded: "Ungraded verdicts, left out: {count}."
+  ungraded: "The judge gave no verdict {count:# time}, and those checks are left out."
 model:
   question: Which model said so?
   unknown: Not recorded
-  proxy: The model is a proxy for Claude, which may behave otherwise.
+  proxy: It is only a proxy, or stand-in, for Claude, which may behave otherwise.
   address: It was served from a custom address.
   same-judge: The same model judged.
   judges: Judged by {judges:, }.
@@ -127,16 +226,18 @@ cure:
   language: Add a sentence in {language}, with words such as {words:quoted}.
   outright: The words are there. Say outright when to use the skill.
   wording: "Add the users' wording to the description: {words:quoted}."
-  exclusion: Add one exclusion for this kind of request.
-  verb: Name the input and the output beside “{verb}”. Add one exclusion for this kind of request.
-  keywords: Say what the skill does with {words:quoted}. Add one exclusion for this kind of request.
-  narrow: Name the input and the output more narrowly. Add one exclusion for this kind of request.
+  exclusion: Say in the description that the skill is not for this kind of request.
+  verb: Name the input and the output beside “{verb}”, and say that it is not for this kind of request.
+  keywords: Say what the skill does with {words:quoted}, and that it is not for this kind of request.
+  narrow: Name the input and the output more narrowly, and say that it is not for this kind of request.
   check-label: "A model gave the label, so check that first. If it is right: {cure}"
 
 advice:
-  forbidden: >-
-    The agent did something that the rubric forbids. State that limit at the top of SKILL.md, with
-    its reason.
+  worse: Find the edit that made it worse, and undo or mend it. Then run the test again.
+  maybe-worse: Find out whether it really got worse, with `evallib gate ITERATION --confirm`.
+  full-run: Run the whole test, without --quick.
+  partial: "Test the rest of the skill. This run had no {lacking:; }. `evallib grow` drafts some."
+  forbidden: Say at the top of SKILL.md that the forbidden action is not allowed, and why.
   resume: Finish the run with --resume. {gaps:gaps}
   crowded-out: "{unseen} Shorten the descriptions or install fewer skills."
   name-only: "{unseen} Measure the description on another backend."
@@ -167,14 +268,14 @@ advice:
   drift: Make the documents and cases agree. {note:clip 300}
   survivors: Sharpen the {count:# behaviour check} that passed with the rule removed.
   no-gain: >-
-    The skill does not beat {baseline:arm}. Add what the model does not do unaided, or try harder
+    The skill does not beat {baseline:baseline}. Add what the model does not do unaided, or try harder
     cases.
   not-loaded: "{share:.0%} of the skill's value is lost because it is not loaded. Tune the description."
   harm: >-
-    The skill does harm on {count:# assertion}, such as “{assertion:clip 70}” in {case}. Find the
+    The skill does harm on {count:# check}, such as “{assertion:check}” in {case}. Find the
     instruction that misleads.
   repeat: >-
-    On {count:# assertion}, such as “{assertion:clip 70}” in {case}, only the other arm passed. So
+    On {count:# check}, such as “{assertion:check}” in {case}, only the other side passed. So
     few trials can differ like that by chance: repeat them with --resume --trials 5 before you change anything.
   stopped: >-
     With the skill, the agent did not finish {count:# trial} ({how}), and they were graded as they
@@ -182,10 +283,10 @@ advice:
   departure: "{departure} ({count:# trial}). Make the step concrete, and say why it matters."
   unobserved: "{departure} ({count:# trial})."
   no-help: >-
-    The skill does not help with {count:# assertion}, such as “{assertion:clip 70}” in {case}.
+    The skill does not help with {count:# check}, such as “{assertion:check}” in {case}.
     Teach it, or mend the check.
   flaky: >-
-    Results vary on {count:# assertion}, such as “{assertion:clip 70}” in {case}. Make the
+    Results vary on {count:# check}, such as “{assertion:check}” in {case}. Make the
     instruction unambiguous.
   execution: >-
     Only {rate:.0%} of trials were well executed, and the target is {target:.0%}. Give concrete
@@ -200,11 +301,11 @@ advice:
     The gain is shown on these cases only. To learn whether it holds on others, add cases:
     `evallib grow` drafts them.
   idle: >-
-    {count} of {of} assertions pass in both arms and tell nothing. Check what only the skill should
+    {count} of {of} checks pass with or without the skill, and tell nothing. Check what only the skill should
     achieve.
-  doubted: The judge doubts {count:# assertion}. It finds “{assertion:clip 70}” {doubt}.
+  doubted: The judge doubts {count:# check}. It finds “{assertion:check}” {doubt}.
   outliers: Read the {count:# trial} that took far more time or tokens than the others.
-  no-negatives: "Add queries that should not trigger: without them there is no precision."
+  no-negatives: "Add queries that should not trigger: without them, nothing shows whether it loads too often."
   borderline: Decide the {count:# borderline query}, now that you see their rates.
   small-context: >-
     Beside these rivals, a model with a 200k context would not see this description. Shorten the
@@ -214,9 +315,11 @@ advice:
 
 lacks:
   quick: A health check sees only a part of the suite. A full run says what it lacks.
-  cases: "{count:# more case}, to tell a gain from noise."
+  cases: "{count:# more case}, to tell a gain from luck."
   assertions: Assertions for {count:# case}. Write them after reading the first outputs.
-  path: A golden path. Until there is one, five judged questions stand in for compliance.
+  path: >-
+    A golden path, which lists the steps that the agent should take. Until there is one, a model
+    judges whether the skill is followed.
   starter: "Queries for a starter set of five with each label: {short:, }."
   trigger: "{count} more (should trigger)"
   skip: "{count} more (should not)"
@@ -250,7 +353,9 @@ people:
   sample: On the outputs drawn at random, judge and people agree on **{judge_on_sample}**.
   all: On all that was reviewed, hardest first, they agree on {judge_on_all}.
   between: People agree with each other on **{between_people}**.
-  unit: Here n counts cases, since verdicts on one case err together.
+  unit: >-
+    The sample counts cases, since verdicts on one case err together. Kappa is 1 for perfect
+    agreement, and 0 for no more than chance.
   false-passes: "**The judge passed {false_passes:# verdict} that people failed.**"
 
 tuning:
@@ -261,22 +366,29 @@ tuning:
   interrupted: >-
     There is no decision yet, because {cause}. Finished work is kept: carry on with --resume.
   none-tried: No improvement was shown. No rewrite was tried, as {stopped}.
-  none-ahead: No improvement was shown. No rewrite beat the original on validation.
+  none-ahead: No improvement was shown. No rewrite beat the original on the requests that it had not seen.
   overfitted: >-
-    No improvement was shown. Train went up while validation went down, which is overfitting.
-  fresh: "{gain:points+.0f} points on fresh probes of {queries:# held-out query} (p = {p:.3f})"
+    No improvement was shown. The rewrite did better on the requests that it learnt from, and
+    worse on the others, which is overfitting.
+  fresh: >-
+    {gain:points+.0f} points on {queries:# request} that the rewriter never saw (luck alone would do
+    as well {p:.1%} of the time)
   confirmed: The rewrite gained {fresh}.
   unconfirmed: >-
     The rewrite is ahead by {fresh}, but the queries are too few to confirm it. About {more} more
-    held-out queries would settle it.
+    such requests would settle it.
   not-shown: No improvement was shown. The best rewrite scored {fresh}.
   fell-behind: >-
     No improvement was shown. The best rewrite scored {fresh}, and it fell behind on train or test.
   steals: >-
     The best rewrite is ahead on this skill's queries, but it steals {count} of its rivals', such
     as “{first.text:clip 60}” from {first.rival}.
-  power: With {count:# held-out query}, the smallest gain that can be confirmed is about {gain} points.
-  no-power: "With {count:# held-out query}, no gain can be confirmed: the best outcome is “promising”."
+  power: >-
+    The result will be checked on {count:# request} that the rewriter never sees. So few can confirm
+    only a gain of about {gain} points or more.
+  no-power: >-
+    Only {count:# request} can be kept from the rewriter to check its work. That is too few to
+    confirm any gain, so the best outcome is “promising”.
   draft-more: To have a model draft enough of them first, add --grow.
   model-labels: >-
     That rests on a model's labels for {count:# drafted query}, such as “{first:clip 60}”. Check
@@ -300,9 +412,9 @@ fix:
     Shorten descriptions or install fewer skills: no wording of theirs can help. They are
     {names:clip 400}.
   takes: "It takes {count:# request} of others: exclude what {victim} does."
-  loses: "It misses {count} of its {of}: say in both descriptions where it ends and {winner} begins."
-  misses: "It misses {count} of its {of}: add its users' wording."
-  fires: "It fires on {count} of its {of} negatives: add an exclusion."
+  loses: "It misses {count} of its {of:# request}: say in both descriptions where it ends and {winner} begins."
+  misses: "It misses {count} of its {of:# request}: add its users' wording."
+  fires: "It loads for {count} of the {of} requests that it should keep out of: say what it is not for."
 
 change:
   description: The description
@@ -323,7 +435,37 @@ suspect:
   none: Nothing that bears on it was edited, so suspect the model, the judge or chance.
   only: "{change}."
   likeliest: "{change} (the likeliest of {count} edits)."
+progress:
+  trigger: The score for loading at the right times
+  compliance: The score for being followed
+  quality: The share of checks passed
+  worse: "{subject} fell from {before:.0f} to {after:.0f} points. That is more than luck could explain."
+  better: "{subject} rose from {before:.0f} to {after:.0f} points. That is more than luck could explain."
+  luck: "{subject} went from {before:.0f} to {after:.0f} points, which could be luck."
+  steady: "{subject} is much the same: {after:.0f} points, after {before:.0f}."
+  not-comparable: The two runs cannot be compared fairly, so a difference may not come from the skill.
+  query-trigger: Loading for “{query:clip 200}”
+  query-skip: Keeping out of “{query:clip 200}”
+  check: "{text:check}"
+  cause: "The likely cause of the fall: {cause}"
+  gate-regression: It is worse than {name}. `evallib gate` lists what broke since then.
+  gate-inconclusive: It may be worse than {name}. `evallib gate` lists what moved since then.
+models:
+  unneeded: >-
+    {model} does not need {skill}: without it, that model does as well as {helped} does with it.
+  maybe-unneeded: >-
+    {model} may not need {skill}: so far it does as well without it, and as well as {helped} does
+    with it. More trials would tell.
+  no-help: "{skill} helps {helped}, but not {model}."
+  matches: >-
+    {cheap} with {skill} matches or beats {dear} without it ({gain:points+z.0f} points on these
+    cases), at {share:.0%} of the cost.
+  may-match: >-
+    {cheap} with {skill} may match {dear} without it, at {share:.0%} of the cost. The difference so
+    far is {gain:points+z.0f} points, and more trials would make that surer.
 gate:
+  decision: "The decision: {decision}"
+  update-report: The report does not know of this yet. `evallib analyze` updates it.
   is-baseline: This run is itself the baseline.
   unconfirmed: Confirming {name} did not finish. Try --confirm again.
   untested: "Not tested, for want of queries: {names:clip 600}."
@@ -343,9 +485,9 @@ gate:
   nothing-shared: The two runs share no result.
   scores: It went from {before:.1f} to {after:.1f} points over {count:# {what}}.
   confirmed: That is on fresh repeats of what moved.
-  p: Noise alone would give such a drop with a chance of {p:.2g}.
-  recall: Recall went from {before:.0f}% to {after:.0f}%.
-  noise: "That may be noise: settle it with --confirm."
+  p: Luck alone would give such a drop {p:.1%} of the time.
+  recall: Recall, the share of its own requests that loaded it, went from {before:.0f}% to {after:.0f}%.
+  noise: "That may be luck: settle it with --confirm."
   checks: "{passed} of {of} checks pass."
   held-out: >-
     {now.checks_passed} of {now.checks} checks pass, and {was.checks_passed} did.
@@ -363,11 +505,11 @@ moved:
   skip: “{name:clip 100}” (should not), right {before:.0%} to {after:.0%}
   case: "{name}, {before:.0%} to {after:.0%}"
   rival: it goes to {rival}
-  check: “{text:clip 100}” from {had_passed} of {had} to {passed} of {of}
+  check: “{text:check}” from {had_passed} of {had} to {passed} of {of}
 missing:
   skill: the skill {name}
   query: query “{query:clip 80}”
-  assertion: assertion “{text:clip 80}” of {name}
+  assertion: assertion “{text:check}” of {name}
   compliance: compliance of {name}
   check: check {id} of {name}
   held-out: "{count:# held-out case}"
@@ -380,6 +522,7 @@ target:
 
 history:
   first: The first round.
+  score: "{score.value:points.0f} (could be {score.low:points.0f} to {score.high:points.0f})"
   marked: "{name} ({marks:, })"
   unchanged: Nothing.
   change: "{change}."
@@ -390,7 +533,9 @@ history:
     overfitting: more trials would tell.
   overfitting: "The open cases went up while the held-out ones went down: that is overfitting."
 held:
-  count: The held-out set has **{count:# case}**.
+  count: >-
+    The held-out set has **{count:# case}**. They are kept hidden, so that nobody can fit the skill
+    to them.
   quality: Their quality is {rate}, and that of the others {others:.0%}.
   checks: "{passed} of their {of} behaviour checks pass."
   uses: The set has been used {count:# time}. To look at a case, use `evallib burn`.
@@ -405,18 +550,19 @@ ready:
   twice: Two rounds in a row pass
 unready:
   grade: It is {grade}.
-  withheld: "It is withheld because {reasons:; }."
+  withheld: "{reasons:reasons}"
   review: Use `evallib review`.
   gate: Against {name}, it says {verdict}.
   overfitting: The held-out cases went down.
   twice: ""
 next:
   ship: "**Stop: it is ready to ship.** Two rounds in a row met every target."
-  targets-met: "**Stop editing:** the targets are met. What is left is on the checklist."
+  targets-met: "**Stop editing:** it is good enough to ship. The checklist shows what would make you surer still."
+  undo: "**Go back a step:** it has got worse. Undo or mend the edit, and run again."
   unsure: "**Find out first whether the skill helps:** run it with --until-sure, or add cases."
   no-feedback: "**Stop editing:** people reviewed every output and asked for no change."
   flat: "**Stop, or change course:** the last two rounds gained nothing on the best before them."
-  carry-on: "**Carry on:** targets are open. Change one thing, and run again."
+  carry-on: "**Carry on:** it is not ready yet. Change one thing, and run again."
 use:
   all: all requests
   alike: the requests worded like the suite's positives

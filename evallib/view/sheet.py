@@ -15,6 +15,7 @@ from evallib.suite.documents import Document, items, load
 from evallib.suite.names import by_plain_name, plain, section
 from evallib.suite.text import fold
 from evallib.view.export import set_cell
+from evallib.view.outputs import without_skill_paths
 from evallib.view.questions import Question, questions, queue
 
 WIDTHS = {"reviewer": 12, "output": 10, "case": 32, "result": 70, "question": 34, "answer": 16}
@@ -48,10 +49,10 @@ def write_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> None:
     sheet.freeze_panes, row = "A2", 2
     for cell, width in zip(sheet[1], WIDTHS.values(), strict=True):
         cell.font, sheet.column_dimensions[cell.column_letter].width = Font(bold=True), width
-    for trial, _ in queue(iteration.trials()):
+    for trial, _ in queue(iteration.as_judged()):
         product, first = Product.of(trial), row
         files = [f"[{n}]\n{product.texts.get(n, '(not text)')}" for n in product.shown]
-        result = "\n\n".join([*files, f"[reply]\n{product.reply}"])
+        result = without_skill_paths("\n\n".join([*files, f"[reply]\n{product.reply}"]))
         for label, question in _questions(trial, iteration).items():
             options = f"{' / '.join(question.options)}  {question.hint}".strip()
             shown = (trial.case.prompt, result) if row == first else (None, None)
@@ -85,6 +86,11 @@ def read_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> int:
         for raw, place in items(document.data if isinstance(document.data, list) else [None], "")
     ]
     named = {str(row["reviewer"]) for row, _ in rows if row.get("reviewer")}
+    if reviewer and (others := sorted(name for name in named if fold(name) != fold(reviewer))):
+        raise InputError(
+            f"{file} holds the answers of {others[0]}, but --reviewer says {reviewer}. "
+            "Leave out --reviewer, or correct the sheet's `reviewer` column."
+        )
     who = named.pop() if len(named) == 1 else ""  # of several, each holds for the rows below it
     for row, place in rows:
         if not row.keys() >= {"output", "question", "answer"}:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from evallib.analyse.advice import recommend
 from evallib.analyse.answers import answers
+from evallib.analyse.decision import decide
 from evallib.analyse.figures import Competition, Figures, Finding, Score, Triggering, Tuned
 from evallib.improve.tuning import Search
 from evallib.method.recorded import encode, plain
@@ -16,6 +17,7 @@ from evallib.store.feedback import comments, write_feedback
 from evallib.store.files import FORMAT, relative, write_json
 from evallib.store.foreign import ForeignIteration
 from evallib.store.published import may_replace, reserve
+from evallib.store.records import Usage
 from evallib.store.summary import SUMMARY_FILES, HeldOut, QueryResult, Summary, TrialResult, Version
 from evallib.store.trials import Trial
 from evallib.view.log import log_round
@@ -79,7 +81,8 @@ def _about(run: Sitting, *, complete: bool) -> Document:
 def summary(run: Sitting) -> Document:
     figures, score = run.figures, run.gathered(Score)
     manifest, iteration, facts = run.manifest, run.iteration, run.facts
-    version = Version.of(iteration)
+    version, advice = Version.of(iteration), recommend(figures, score)
+    decision = decide(figures, score, advice)
     held_out = HeldOut.of(iteration, run.saved.records, run.saved.rulings)
     document = _about(run, complete=not facts.gaps) | {
         "judge_model": next(iter(facts.judges), manifest.judge_model),
@@ -98,7 +101,15 @@ def summary(run: Sitting) -> Document:
         "held_out": held_out and held_out.model_dump(),
         "score": _score(score, figures),
         "review": _review(run),
+        "quick": manifest.quick,
         "healthy": score.healthy,
+        "decision": {
+            "verdict": decision.verdict,
+            "headline": worded(Finding(f"decision.{decision.verdict}")),
+            "why": worded(decision.why),
+            "next": worded(decision.next),
+            "evidence": decision.evidence,
+        },
         "not_measured": dict(facts.gaps),
         "disagreements": facts.published_faults,
         "answers": [
@@ -107,7 +118,7 @@ def summary(run: Sitting) -> Document:
         ],
         "recommendations": [
             {"text": worded(finding), "evidence": evidence, "code": finding.code}
-            for finding, evidence in recommend(figures)
+            for finding, evidence in advice
         ],
         "spent": records(run.saved.spending),
     }
@@ -139,10 +150,12 @@ def _score(score: Score, figures: Figures) -> Document:
 
 
 def _review(run: Sitting) -> Document:
-    people = run.figures.people
+    people, trials = run.figures.people, run.saved.trials
+    own = trials[trials["arm"] == run.arms[0]]
     return {
         "outputs": plain(people.outputs),
         "scored": plain(people.outputs_scored),
+        "own_scored": int(own["fully_scored"].sum()),
         "feedback": comments(run.iteration.folder, run.saved.open_records),
         "judge_and_people": asdict(people.judge_on_sample),
         "between_people": asdict(people.between_people),
@@ -194,6 +207,7 @@ def _tasks(run: Sitting) -> Document:
             **{"pass_rate": rate.value, "low": rate.low, "high": rate.high},
             "here": {"low": here.low, "high": here.high},
             "time_seconds": row["seconds"],
+            "cost_usd": _cost_of_a_trial(run, row["arm"]),
         }
     delta = None
     if len(run.manifest.arms) > 1:
@@ -205,6 +219,9 @@ def _tasks(run: Sitting) -> Document:
             **{"answer": tasks.answer, "scope": tasks.scope, "withheld": bool(tasks.withheld)},
             "forecast": _forecast(run),
             "cases": tasks.delta.n,
+            "pass_rates": {
+                arm: rate.value for arm, rate in zip(arms, tasks.compared_rates, strict=True)
+            },
             "too_few": tasks.too_few,
             "tokens": plain(tasks.extra_tokens),
             "time_seconds": plain(tasks.extra_seconds),
@@ -220,6 +237,14 @@ def _tasks(run: Sitting) -> Document:
         "steps": records(tasks.steps),
         "trials": [TrialResult.row(trial) for trial in run.saved.open_records],
     }
+
+
+def _cost_of_a_trial(run: Sitting, arm: str) -> float | None:
+    """The agent's alone, without its grading."""
+    measured = [t for t in run.saved.records if t.arm == arm and not t.problem]
+    usages = [t.trace.usage for t in measured if t.trace and not t.bare]
+    cost = Usage.total(usages).cost_usd
+    return round(cost / len(usages), 6) if usages and cost is not None else None
 
 
 def _forecast(run: Sitting) -> Document | None:
@@ -311,6 +336,7 @@ def _tuning(run: Sitting, search: Search) -> Document:
         "figures": {
             row["side"]: {name: asdict(row[name]) for name in ("original", "rewrite")}
             for row in records(tuned.sides)
+            if row["side"] in search.sides
         },
         "stolen": [{"query": query.text, "rival": query.rival} for query in tuned.stolen],
         "candidates": [

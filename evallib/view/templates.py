@@ -1,7 +1,7 @@
 """The HTML templates. Everything that goes into one is escaped."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from evallib.store.records import Event, Mark
+from evallib.view.wording import arm_name, check_name
 
 FOLDER = Path(__file__).with_name("html")
 EDITED = (
@@ -19,24 +20,41 @@ EDITED = (
 
 
 @cache
-def template(name: str) -> jinja2.Template:
+def _environment() -> jinja2.Environment:
     loader = jinja2.FileSystemLoader(FOLDER)
     options: dict[str, Any] = {"autoescape": True, "trim_blocks": True, "lstrip_blocks": True}
     environment = jinja2.Environment(loader=loader, **options)
-    environment.filters["side_by_side"] = _side_by_side
-    environment.filters["coded"] = _coded
-    return environment.get_template(name)
+    environment.filters |= {"side_by_side": _side_by_side, "coded": _coded, "both_ends": _both_ends}
+    environment.filters |= {"arm": arm_name, "check": check_name}
+    return environment
 
 
-def part(macro: str, **values: Any) -> Markup:
-    """A macro of parts.html, in which JupyterLab will not look for formulas."""
-    content = getattr(template("parts.html").module, macro)(**values)
+def template(name: str) -> jinja2.Template:
+    return _environment().get_template(name)
+
+
+@cache
+def macro(name: str) -> Callable[..., Markup]:
+    modules = (template(file).module for file in ("parts.html", "trials.html"))
+    found: Callable[..., Markup] = next(getattr(m, name) for m in modules if hasattr(m, name))
+    return found
+
+
+def part(name: str, /, **values: Any) -> Markup:
+    """What a macro gives, in a box where JupyterLab will not look for formulas."""
+    content = macro(name)(**values)
     return Markup('<div class="ev tex2jax_ignore mathjax_ignore">{}</div>').format(content)
+
+
+def _both_ends(text: str, limit: int | None) -> str:
+    if limit is None or len(text) <= limit:
+        return text
+    return f"{text[: limit // 2]} [… cut …] {text[-limit // 2 :]}"
 
 
 def _coded(text: str) -> Markup:
     """Escaped text, in which a command between backticks is set as code."""
-    return Markup(re.sub(r"(?<!`)`([^`\n]{1,80})`(?!`)", r"<code>\1</code>", str(escape(text))))
+    return Markup(re.sub(r"(?<!`)`([^`\n]{1,200})`(?!`)", r"<code>\1</code>", str(escape(text))))
 
 
 def _side_by_side(marks: Sequence[Mark], events: Sequence[Event]) -> list[dict[str, Any]]:

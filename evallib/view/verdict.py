@@ -4,6 +4,8 @@ import io
 from pathlib import Path
 from typing import Any
 
+from evallib.analyse.decision import standing
+from evallib.analyse.figures import Finding
 from evallib.analyse.gate import VERDICTS, Gate
 from evallib.store.files import FORMAT, write, write_json
 from evallib.suite.text import plural
@@ -17,7 +19,7 @@ MARKS = {"pass": "✅", "regression": "❌", "inconclusive": "⚠️"}
 
 
 def save_verdict(gate: Gate, folder: Path) -> Document:
-    document = {
+    document: Document = {
         "format": FORMAT,
         "verdict": gate.verdict,
         "skill": gate.current.skill,
@@ -34,7 +36,16 @@ def save_verdict(gate: Gate, folder: Path) -> Document:
         ],
         "changes": [{"part": one.part, "what": worded(one.finding)} for one in gate.changes],
         "notes": list(map(worded, gate.notes)),
+        "results": gate.current.results_digest,
     }
+    if not gate.current.catalogue:
+        document["decision"] = decision = standing(gate.current, gate.verdict)
+        said = [Finding("gate.decision", decision=Finding(f"decision.{decision}"))]
+        if decision == standing(gate.current):
+            said.append(Finding("as-is", text=gate.current.decision.get("why", "")))
+        else:
+            said.append(Finding("gate.update-report"))
+        document["notes"].append(worded(said))
     write_json(folder / "gate.json", document)
     junit = write(folder / "gate.xml", _junit(document))
     markdown = write(folder / "gate.md", _markdown(document))
@@ -45,7 +56,7 @@ def _compared(gate: Gate) -> str:
     old, subject = gate.baseline, gate.current.skill
     if old.catalogue:
         subject += f" ({plural(len(gate.dimensions), 'skill')} compared)"
-    unless = "" if gate.plain else " if repeat noise cannot explain it"
+    unless = "" if gate.plain else ", unless luck could explain it"
     return (
         f"{subject} on {gate.current.model}, against the baseline {old.name} of "
         f"{old.created[:10]}. The rule: any drop of over 5 points fails{unless}."
@@ -71,7 +82,7 @@ def as_text(document: Document) -> str:
         parts.append(f"{line['verdict']:<13}{line['name']}: {line['detail']}")
         parts += [indent + one for one in _some_moved(line)]
         if line["suspect"]:
-            parts.append(f"{indent}Suspect: {line['suspect']}")
+            parts.append(f"{indent}Likely cause: {line['suspect']}")
     return "\n".join(parts + document["notes"])
 
 
@@ -84,7 +95,7 @@ def _markdown(document: Document) -> str:
         parts.append(f"**{inert(line['name'])}**")
         parts.append("\n".join(f"- {inert(one)}" for one in _some_moved(line)))
         if line["suspect"]:
-            parts.append(f"Suspect: {inert(line['suspect'])}")
+            parts.append(f"Likely cause: {inert(line['suspect'])}")
     # A word joiner keeps a forge from making a mention, a reference or a link of users' text.
     text = "\n\n".join([*parts, *map(inert, document["notes"])]) + "\n"
     return text.replace("@", "@\u2060").replace("://", ":\u2060//")

@@ -11,10 +11,10 @@ import pandas as pd
 from evallib.analyse.figures import Finding
 from evallib.store.iteration import describe_gaps
 from evallib.suite import safe_yaml
+from evallib.suite.assertions import Assertion, undescribed
 from evallib.suite.text import clip, plural
 
 Said = Finding | str | Iterable["Said"] | None
-ARMS = {"without_skill": "no skill", "old_skill": "the old version"}
 
 
 @cache
@@ -40,8 +40,13 @@ class _Blanks(string.Formatter):
             return form.join(map(worded, value))
         if form == "quoted":
             return ", ".join(f"“{word}”" for word in value) or "none"
-        if form == "arm":
-            return ARMS.get(value) or str(value)
+        if form in ("baseline", "reason"):  # one that has no wording stands as it is
+            usual = f"{value[:1].upper()}{value[1:]}." if form == "reason" else value
+            return sentences().get(f"{form}.{value}", usual)
+        if form == "reasons":
+            return " ".join(self.format_field(reason, "reason") for reason in value)
+        if form == "check":
+            return clip(check_name(value), 110)
         if form == "gaps":
             return describe_gaps(value)
         return worded(value) if isinstance(value, Finding) else format(value, form)
@@ -54,6 +59,34 @@ def worded(said: Said) -> str:
     if isinstance(said, Finding):
         return _Blanks().vformat(sentences()[said.code], (), said.values).strip()
     return " ".join(filter(None, map(worded, said)))
+
+
+def arm_name(arm: str) -> str:
+    return sentences().get(f"arm.{arm}", arm.replace("_", " "))
+
+
+def check_name(text: str) -> str:
+    """A check that has no description is stored as its type and JSON. This says it in words."""
+    if not (check := undescribed(text)):
+        return text
+    code = f"check.{check.type}" if check.exists else "check.no_file"
+    if code not in sentences():
+        return text
+    place = "The agent's work" if check.on_trace else check.file or "The reply"
+    values = [f"`{clip(value, 60)}`" for value in check.values]
+    tools = [matcher.tool for matcher in (check.before, check.after) if matcher]
+    return worded(
+        Finding(code, check=check, place=place, values=values, tools=tools, bounds=_bounds(check))
+    ).replace("  ", " ")
+
+
+def _bounds(check: Assertion) -> str:
+    limits = {"exactly": check.exactly, "at least": check.min, "at most": check.max}
+    unit = {"length": " words", "tool_used": " times"}.get(check.type, "")
+    stated = [f"{name} {limit:g}{unit}" for name, limit in limits.items() if limit is not None]
+    characters = {"at least": check.min_chars, "at most": check.max_chars}
+    stated += [f"{name} {limit} characters" for name, limit in characters.items() if limit]
+    return " and ".join(stated)
 
 
 def _is_said(value: Any) -> bool:

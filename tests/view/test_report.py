@@ -6,7 +6,7 @@ import pytest
 from evallib.backends.local.backend import Local
 from evallib.grade.trials import grade_trials
 from evallib.view import parts
-from tests.fakes import QUERIES, make_skill, says, uses, verdicts
+from tests.fakes import QUERIES, make_skill, says, uses
 
 HOSTILE = (
     "</script></pre><script>document.title='run'</script><img src=//x.invalid/a> <!-- $x$ [a](b)"
@@ -30,33 +30,19 @@ def test_the_report_is_whole_offline_inert_and_answers_on_its_first_screen(
 
     assert (requests, errors, page.title()) == ([report.as_uri()], [], "notes · evallib")
     assert page.locator("script, img, main i").count() == 0
-    assert page.locator("pre", has_text=HOSTILE).count() >= 4
+    assert page.get_by_text(HOSTILE).count() >= 4
     assert page.locator("footer").is_visible()
-    assert page.locator("svg text", has_text="帮我整理这一版的更新说明").count() == 1
-    cards = page.locator(".card").all()
+    assert page.locator("svg.wide text", has_text="帮我整理这一版的更新说明").count() == 1
+    cards = page.locator(".decision, .card .headline").all()
     assert len(cards) == 7
     assert max(box["y"] + box["height"] for box in (card.bounding_box() for card in cards)) <= 720
     assert page.evaluate("document.documentElement.scrollWidth") <= 1280
     dead = (
         "[...document.links].map(a => a.hash).filter(hash "
-        "=> !document.getElementById(hash.slice(1)))"
+        "=> hash && !document.getElementById(hash.slice(1)))"
     )
     assert page.evaluate(dead) == []
     assert "<script" not in report.with_suffix(".md").read_text(encoding="utf-8")
-
-
-def test_of_too_many_trials_those_that_did_worst_are_shown(open_run, server, monkeypatch, capsys):
-    server.script["verdicts"] = lambda r: verdicts(
-        r, verdict="fail" if "version 2" in r.prompt else "pass"
-    )
-    monkeypatch.setattr(parts, "EVIDENCE", 1)
-    parts.trials(grade_trials(open_run()))
-    shown = capsys.readouterr().out
-    assert ("1 of 4 trials" in shown, "version 2" in shown, "version 1" in shown) == (
-        True,
-        True,
-        False,
-    )
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,13 @@
 """People's scores: the screen, the sheet, feedback.json, and what they say of the judge."""
 
 import json
+from pathlib import Path
 
 import openpyxl
 import pytest
 
+import evallib
+from evallib import view
 from evallib.analyse import Results
 from evallib.errors import InputError
 from evallib.grade.trials import grade_trials
@@ -77,19 +80,65 @@ def test_the_queue_starts_where_the_judge_is_unsure_and_keeps_a_random_share(
     assert len({trial.folder for trial, _ in queue}) == 12
 
 
-def test_the_screen_hides_the_arm_until_the_score_is_in(run):
-    def shown(widget):
-        own = str(getattr(widget, "value", ""))
-        return own + "".join(map(shown, getattr(widget, "children", ())))
+def shown(widget):
+    own = str(getattr(widget, "value", ""))
+    return own + "".join(map(shown, getattr(widget, "children", ())))
 
-    screen = ReviewScreen(run.iteration, "first")
+
+def test_the_screen_hides_the_arm_until_all_of_a_case_is_scored(run):
+    screen, scored = ReviewScreen(run.iteration, "first"), []
     for _ in screen.queue:
-        assert not any(word in shown(screen.widget) for word in ("_skill", "Skill", ".claude"))
+        assert not any(word in shown(screen.widget) for word in ("the skill", "Skill", ".claude"))
+        assert "Faster export. 更快" in shown(screen.widget)
         for criterion in ("Correctness", "Usefulness", "Tone"):
             screen.answer(screen.trial, "scores", criterion, 4)
-        assert f"arm: {screen.trial.arm}" in screen.heading.value
+        assert ("arm: with" in screen.heading.value) == (screen.trial.case.id in scored)
+        scored.append(screen.trial.case.id)
         said = screen.next_unscored()
     assert said.startswith("Every output is scored")
+
+
+def test_a_second_reviewer_sees_nothing_of_the_first(run):
+    for at in range(4):
+        answer(run, at, "first", "verdicts", JUDGED, False)
+        answer(run, at, "first", "comment", "", "Dull.")
+        for criterion in ("Correctness", "Usefulness", "Tone"):
+            answer(run, at, "first", "scores", criterion, 1)
+    assert "first" not in shown(ReviewScreen(run.iteration, "second").widget)
+    rows, counts = evallib.load(run.iteration.folder).reviews, []
+    for who in ("first", "second"):
+        run.settings = run.settings.but(reviewer=who)
+        counts.append(len(view.revealed(run, rows)))
+    assert counts == [20, 0]
+
+
+def test_a_correction_or_a_deletion_in_feedback_json_stands(run):
+    def after(typed):
+        put(folder / "feedback.json", typed)
+        for _ in range(2):
+            write_feedback(folder, run.iteration.trials())
+        return json.loads((folder / "feedback.json").read_bytes())
+
+    folder = run.iteration.folder
+    assert after({"eval-1": "Use metres", "eval-2": "Sign it"})["eval-1"] == "Use metres"
+    assert after({"eval-1": "Use feet"}) == {"eval-1": "Use feet"}
+    answer(run, 0, "first", "comment", "", "Dull.")
+    assert after({"eval-1": "Use feet"}) == {"eval-1": "Use feet\nDull."}
+    assert after({"eval-1": "Use yards\nDull."}) == {"eval-1": "Use yards\nDull."}
+    assert after({"eval-1": "Use yards"}) == {"eval-1": "Use yards"}
+    theirs = {"reviews": [{"run_id": "eval-2-with_skill-run-1", "feedback": "Long."}]}
+    assert after(theirs) == {"eval-1": "Use yards", "eval-2": "Long."}
+    assert after({"eval-1": "", "eval-2": "Short."}) == {"eval-1": "", "eval-2": "Short."}
+
+
+def test_a_score_of_the_other_arm_alone_ticks_nothing(cli, skill, hosted, no_notebooks):
+    folder = Path(cli("run", skill, "--only", "tasks", *hosted)[1]["iteration"])
+    assert cli("history", skill)[1]["checklist"]["People's scores are in"] is None
+    baseline = next(t for t in evallib.load(folder).records if t.arm == "without_skill")
+    for criterion in ("Correctness", "Usefulness", "Tone"):
+        reviews.answer(folder, baseline, "first", "scores", criterion, 3)
+    cli("analyze", folder)
+    assert cli("history", skill)[1]["checklist"]["People's scores are in"] is False
 
 
 @pytest.mark.parametrize(
@@ -140,6 +189,13 @@ def test_a_sheet_is_read_back(run, tmp_path):
     assert Results(run.iteration).comments["eval-1"] == "太短\n(without_skill) 太短"
     read_sheet(run.iteration, filled(run, tmp_path / "again.xlsx", {JUDGED: "-"}), None)
     assert run.iteration.trials()[0].reviews == [review.model_copy(update={"verdicts": {}})]
+
+
+def test_a_sheet_is_not_saved_under_another_name(run, tmp_path):
+    file = filled(run, tmp_path / "review.xlsx", {"Tone": 2})
+    with pytest.raises(InputError, match="answers of colleague, but --reviewer says first"):
+        read_sheet(run.iteration, file, "first")
+    assert read_sheet(run.iteration, file, "Colleague") == 4
 
 
 def test_a_sheet_with_one_bad_answer_saves_none(run, tmp_path):

@@ -34,4 +34,4 @@ def test_rewording_every_sentence_changes_no_result(cli, skill, hosted, no_noteb
     usual, blank = results(), dict.fromkeys(wording.sentences(), "Something.")
     monkeypatch.setattr(wording, "sentences", lambda: blank)
     assert results() == usual
-    assert usual[1][0] == ("advice.forbidden", "trials")
+    assert usual[1][0] == ("advice.forbidden", "trial-1-with-skill-1-step-3")

@@ -1,0 +1,68 @@
+"""From one round to the next: what was fixed, what broke, and whether luck could explain it."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from statistics import fmean
+
+import pandas as pd
+
+from evallib.analyse.drops import Dimension, Unit
+from evallib.analyse.figures import Finding
+from evallib.analyse.gate import MARGIN, Gate
+from evallib.store.summary import Summary
+
+COLUMNS = ["change", "what", "case", "right before", "right now"]
+
+
+class Progress:
+    """It goes by the gate's own test, which it runs both ways."""
+
+    def __init__(self, before: Summary, now: Summary) -> None:
+        self.before, self.now = before, now
+        self.gate = Gate(before, now)
+
+    @cached_property
+    def _reversed(self) -> dict[str, str]:
+        return {one.name: one.verdict for one in Gate(self.now, self.before).dimensions}
+
+    def findings(self) -> list[Finding]:
+        if self.gate.obstacles:
+            return [Finding("progress.not-comparable"), *self.gate.obstacles]
+        found = [self._about(dimension) for dimension in self.gate.dimensions]
+        return found or [Finding("gate.nothing-shared")]
+
+    def _about(self, dimension: Dimension) -> Finding:
+        verdict, way = dimension.verdict, "worse"
+        if dimension.drop < 0:
+            verdict, way = self._reversed.get(dimension.name, "pass"), "better"
+        code = way if verdict == "regression" else "luck"
+        if abs(dimension.drop) <= MARGIN:
+            code = "steady"
+        before, after = dimension.scores
+        subject = Finding(f"progress.{dimension.name}")
+        return Finding(f"progress.{code}", subject=subject, before=before, after=after)
+
+    def moves(self) -> pd.DataFrame:
+        """Each query and check whose result differs, the broken first."""
+        rows = [
+            (_change(before, now), what, case, before, now)
+            for dimension in self.gate.dimensions
+            for unit in dimension.units
+            for what, case, before, now in _moves(unit)
+        ]
+        return pd.DataFrame(sorted(rows, key=lambda row: row[4] - row[3]), columns=COLUMNS)
+
+
+def _moves(unit: Unit) -> Iterator[tuple[Finding, str, float, float]]:
+    if unit.query and unit.moved:
+        what = Finding(f"progress.query-{unit.query.expect}", query=unit.name)
+        yield what, "", fmean(unit.before), fmean(unit.after)
+    for check in (one.values for one in unit.details if one.code == "moved.check"):
+        rates = check["had_passed"] / check["had"], check["passed"] / check["of"]
+        yield Finding("progress.check", text=check["text"]), unit.name, *rates
+
+
+def _change(before: float, now: float) -> str:
+    if (before > 0.5) != (now > 0.5):
+        return "fixed" if now > before else "broken"
+    return "a little better" if now > before else "a little worse"

@@ -1,0 +1,84 @@
+"""What was taken out of a skill and what was put in, word by word."""
+
+import re
+from collections.abc import Iterator, Mapping
+from difflib import SequenceMatcher
+
+from evallib.method.sitting import Sitting
+from evallib.store.files import as_text
+from evallib.store.summary import Summary, Version, folder_of
+from evallib.store.workspace import open_iteration
+from evallib.suite.text import HAN, KANA
+from evallib.view.outputs import changed_lines
+from evallib.view.parts import inert, say, show
+
+Piece = tuple[str, str]  # the tag (span, del or ins) and the text
+MAX_WORDS = 2_000  # of a passage that is compared word by word
+MAX_TEXT, MAX_FILES = 200_000, 30
+
+
+def _by_word(before: str, after: str) -> Iterator[Piece]:
+    """Chinese goes character by character."""
+    word = rf"^\s+|[{HAN}{KANA}]\s*|[^\s{HAN}{KANA}]+\s*"
+    old, new = re.findall(word, before), re.findall(word, after)
+    is_long = len(old) + len(new) > MAX_WORDS
+    matcher = SequenceMatcher(None, [*map(str.strip, old)], [*map(str.strip, new)], is_long)
+    for change, i, j, k, m in matcher.get_opcodes():
+        kept = [("span", new[k:m])] if change == "equal" else [("del", old[i:j]), ("ins", new[k:m])]
+        yield from ((tag, "".join(words)) for tag, words in kept if words)
+
+
+def _by_line(before: str, after: str) -> Iterator[Piece]:
+    """The lines that changed, with one on either side."""
+    old, new = (f"{text[:MAX_TEXT].rstrip()}\n".splitlines(True) for text in (before, after))
+    for number, group in enumerate(SequenceMatcher(None, old, new).get_grouped_opcodes(1)):
+        if number:
+            yield "span", "…\n"
+        for _, i, j, k, m in group:
+            yield from _by_word("".join(old[i:j]), "".join(new[k:m]))
+
+
+def diff(before: str, after: str | None) -> None:
+    """Two descriptions."""
+    if not after:
+        return say("There is no rewrite to show.")
+    markdown = f"Before: {inert(before)}\n\nAfter: {inert(after)}"
+    return show("diff", markdown, pieces=list(_by_word(before, after)))
+
+
+def file_diffs(before: Mapping[str, str], after: Mapping[str, str]) -> int:
+    """Each text that differs, under its name. Gives their number."""
+    names = [name for name in {**after, **before} if before.get(name) != after.get(name)]
+    for name in names[:MAX_FILES]:
+        old, new = before.get(name, ""), after.get(name, "")
+        lines = "".join(f"\n    {line}" for line in changed_lines(old[:MAX_TEXT], new[:MAX_TEXT]))
+        show("diff", f"{inert(name)}\n{lines}", title=name, pieces=list(_by_line(old, new)))
+    if len(names) > MAX_FILES:
+        say(f"{len(names) - MAX_FILES} more files changed.")
+    return len(names)
+
+
+def texts_of(files: Mapping[str, bytes]) -> dict[str, str]:
+    return {name: as_text(data) or f"({len(data):,} bytes)" for name, data in files.items()}
+
+
+def skill_changes(run: Sitting, before: Summary) -> None:
+    """Since an earlier round. Where its folder has gone, the history still has its SKILL.md."""
+    now = Version.of(run.iteration)
+    if not (before.version and now):
+        return
+    old, new = _parts(before.version), _parts(now)
+    if folder := folder_of(run.iteration.folder.parent / before.name, before):
+        for texts, iteration in ((old, open_iteration(folder)), (new, run.iteration)):
+            texts |= texts_of({k: v for k, v in iteration.files().items() if k != "SKILL.md"})
+    if file_diffs(old, new):
+        say("Words that were taken out are struck through, and new ones are underlined.")
+    else:
+        say("The skill is as it was.")
+
+
+def _parts(version: Version) -> dict[str, str]:
+    front = "\n".join(f"{key}: {value}" for key, value in version.front.items())
+    parts = {"The description": version.description, "The front matter": front}
+    files = {name: f"(version {digest[:6]})" for name, digest in version.files.items()}
+    return parts | {"SKILL.md": version.body} | files
