@@ -34,7 +34,9 @@ COMMANDS = {
     "run": Command(
         "measuring", "SKILL:skill+", "evaluate a skill: one new iteration, ending in report.html"
     ),
-    "tune": Command("measuring", "SKILL:skill", "look for a better description"),
+    "tune": Command(
+        "measuring", "SKILL:skill", "look for a better description or, with --body, body"
+    ),
     "catalogue": Command("measuring", "DIR:skill", "probe a folder of skills together"),
     "analyze": Command(
         "saved", "ITERATION:iteration", "summary and report from saved files; calls no model"

@@ -36,7 +36,7 @@ def start(parameters: Mapping[str, Any], *, job: str = "iteration", reuse: bool 
     values, notebook = _parameters(parameters)
     settings = Settings.of(values)
     run = _open(_for_review(settings) if reuse else settings, job, reuse, notebook)
-    if (job == "catalogue") != (run.iteration.manifest.job == "catalogue"):
+    if len(jobs := {job, run.iteration.manifest.job}) > 1 and jobs & {"catalogue", "body"}:
         folder = run.iteration.folder
         raise InputError(f"{folder} was not made for this notebook. Choose another iteration.")
     return Sitting(run.settings, run.iteration, is_edited=_watch_for_edits(parameters))
@@ -127,6 +127,9 @@ def _open(settings: Settings, job: str, reuse: bool, notebook: str) -> Run:
 
 def _scratch(settings: Settings, job: str, reuse: bool, notebook: str) -> Run:
     usual = Path(os.environ.get("EVALLIB_SKILL") or DEMO_SKILL)
+    larger_suite = usual.parent / "larger-suites" / f"{usual.name}.json"  # of a bundled example
+    if job == "body" and not (settings.skill or settings.evals) and larger_suite.exists():
+        settings = settings.but(evals=larger_suite)
     settings = settings.but(skill=settings.skill or (usual.parent if job == "catalogue" else usual))
     only_follows = reuse or not settings.measure
     folder = opening.scratch_folder(settings, job, follow=only_follows)

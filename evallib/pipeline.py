@@ -29,13 +29,14 @@ from evallib.store.summary import SUMMARY_FILES
 from evallib.suite.text import clip
 
 ANALYSIS = "06_analysis"
+ALONE = {"tuning": "03_description_tuning", "catalogue": "08_catalogue", "body": "09_body_tuning"}
 
 
 def steps(iteration: Iteration) -> list[str]:
     """The notebooks that an iteration has data for, in the order they run."""
     manifest = iteration.manifest
     if manifest.job != "iteration":
-        return [{"tuning": "03_description_tuning", "catalogue": "08_catalogue"}[manifest.job]]
+        return [ALONE[manifest.job]]
     wanted = {
         "01_dataset_design": manifest.listed_as and not manifest.transcribed,
         "02_trigger_testing": "triggers" in manifest.parts,

@@ -26,7 +26,8 @@ ORDERS = "EVALLIB_ORDERS"  # names the file that holds them
 # The commands that take an option as a flag. `demo` takes those of `run`.
 PROBING = "run tune catalogue"
 GRADING = "run grade"
-TRYING = f"{GRADING} propose gate"
+JUDGING = f"{GRADING} tune"
+TRYING = f"{JUDGING} propose gate"
 CALLING = f"{PROBING} grade init grow propose gate"
 
 
@@ -68,10 +69,10 @@ class Design(BaseModel):
     base_url: str | None = _option(
         CALLING, "another server; for openai, codex and opencode, with its /v1"
     )
-    judge_backend: str | None = _option(GRADING, "who grades (the backend)")
-    judge_model: str | None = _option(GRADING, "the model that grades (the model)")
+    judge_backend: str | None = _option(JUDGING, "who grades (the backend)")
+    judge_model: str | None = _option(JUDGING, "the model that grades (the model)")
     judge_base_url: str | None = _option(
-        GRADING, "the judge's server; EVALLIB_JUDGE_API_KEY holds its key"
+        JUDGING, "the judge's server; EVALLIB_JUDGE_API_KEY holds its key"
     )
     batch: bool = _option(
         "run catalogue grade",
@@ -81,7 +82,7 @@ class Design(BaseModel):
 
     quick: bool = _option("run", "the health check: 5 queries and 1 trial", False)
     probes: int = _option(PROBING, "probes a query", 3, ge=1, le=100)
-    trials: int = _option("run", "trials a case and arm", 1, ge=1, le=100)
+    trials: int = _option("run tune", "trials a case and arm", 1, ge=1, le=100)
     listing_budget: int | None = _option(
         PROBING, "characters in the host's listing (by model)", ge=1
     )
@@ -95,10 +96,10 @@ class Design(BaseModel):
         "run", "also judge each behaviour check without the passage it quotes", False
     )
     rounds: int = _option("tune", "rounds of rewriting", 3, ge=1, le=50)
-    grow: bool = _option("tune", "first draft enough queries to confirm a gain", False)
+    grow: bool = _option("tune", "first draft enough queries or cases to confirm a gain", False)
     candidate: Several[str] = _option(
         "tune",
-        "compare this description instead of rewriting",
+        "compare this description instead of rewriting; with --body, this folder",
         [],
         validation_alias=AliasChoices("candidate", "candidates"),  # as format 1 stored it
     )
@@ -109,10 +110,10 @@ class Sources(BaseModel):
     """The options that say what a new iteration is made from."""
 
     triggers: Place = _option(f"{PROBING} grow monitor", "the trigger set, if not the one found")
-    evals: Place = _option("run grade grow burn", "the cases, if not those found")
-    rubric: Place = _option(GRADING, "the rubric, if not the one found")
+    evals: Place = _option("run tune grade grow burn", "the cases, if not those found")
+    rubric: Place = _option(JUDGING, "the rubric, if not the one found")
     behaviour: Place = _option(
-        "run capture burn", "a folder of behaviour cases, if not the one found"
+        "run tune capture burn", "a folder of behaviour cases, if not the one found"
     )
     rivals: Place = _option(
         "run tune init grow", "list every skill of this folder (the nearest ones)"
@@ -120,7 +121,7 @@ class Sources(BaseModel):
     old_skill: Place = _option("run", "compare with this version instead of with no skill")
     arm: Several[Arm] = _option("run", "add an arm: skill_listed or without_skill", [])
     hold_out: int | None = _option(
-        "run", "cases to show only in totals (a third, from 12 on)", ge=0
+        "run tune", "cases to show only in totals (a third, from 12 on)", ge=0
     )
 
 
@@ -172,12 +173,13 @@ class Settings(Sources, Design):
         TRYING, "with --install, let packages run their own build and install scripts", False
     )
     env: Several[Annotated[str, AfterValidator(_variable)]] = _option(
-        "run propose gate", "pass this variable to the agent's commands", []
+        "run tune propose gate", "pass this variable to the agent's commands", []
     )
     mount: Several[Annotated[Path, AfterValidator(_absolute)]] = _option(
         TRYING, "show trials this folder too, read-only", []
     )
 
+    body: bool = _option("tune", "improve the instructions, and leave the description alone", False)
     until_sure: bool = _option(
         "run", "add trials until there is an answer, up to 8 a case and arm", False
     )
@@ -216,7 +218,7 @@ class Settings(Sources, Design):
     )
     apply: bool = _option(
         "tune propose grow",
-        "write the adopted description, the edits or the drafts into the skill",
+        "write what was adopted, the edits or the drafts into the skill",
         False,
     )
     accept_promising: bool = _option("tune", "with --apply, write a promising one too", False)

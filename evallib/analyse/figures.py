@@ -125,9 +125,9 @@ class Grading:
             Finding("gain.cases", **cases),
             Finding("gain.ranges", here=self.delta_here, new=self.delta),
         ]
-        if pd.notna(self.extra_tokens) and round(self.extra_tokens):
+        if abs(self.extra_tokens or 0) >= 1:
             found.append(Finding("gain.tokens", tokens=self.extra_tokens))
-        if pd.notna(self.extra_seconds) and round(self.extra_seconds):
+        if abs(self.extra_seconds or 0) >= 1:
             found.append(Finding("gain.seconds", seconds=self.extra_seconds))
         if self.answer != "better":
             return found
@@ -224,6 +224,22 @@ class Tuned:
     more_queries: int | None
     sides: pd.DataFrame
     stolen: list[Query]
+    applying: Finding
+
+
+@dataclass
+class BodyTuned:
+    """From 09_body_tuning. Each gain is the candidate's over the original."""
+
+    decision: str | None  # adopt or keep; None until it is finished
+    reason: Finding
+    stopped: str
+    answer: str | None  # on the held-out cases
+    held_here: Estimate
+    held_new: Estimate
+    open_gain: Estimate
+    fallen: pd.DataFrame  # the open cases that did worse
+    extra_tokens: float | None
     applying: Finding
 
 

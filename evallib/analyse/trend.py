@@ -16,6 +16,7 @@ from evallib.analyse.gate import SCORES, Gate
 from evallib.analyse.progress import Progress
 from evallib.stats import Estimate
 from evallib.store.summary import Gated, Summary
+from evallib.suite.holdout import WEARS_OUT
 from evallib.suite.queries import Query
 from evallib.suite.text import clip, fold, nearest_texts
 from evallib.suite.transcripts import Request
@@ -44,6 +45,7 @@ class History:
     rounds: Sequence[Summary]
     pinned: str | None = None
     gated: Gated | None = None  # of the last round
+    tunings: Sequence[Sequence[str]] = ()  # the held-out cases that each was tested on
 
     @property
     def baseline(self) -> Summary:
@@ -185,13 +187,16 @@ class History:
         if not (held := self.rounds[-1].held_out):
             return []
         uses = sum(bool(one.held_out and held.keys & one.held_out.keys) for one in self.rounds)
+        tunings = sum(not held.keys.isdisjoint(cases) for cases in self.tunings)
         found = [Finding("held.count", count=len(held.keys))]
         if held.quality and held.open_quality is not None:
             rate = stats.wilson(fmean(held.quality) * len(held.cases), len(held.cases))
             found.append(Finding("held.quality", rate=rate, others=held.open_quality))
         if held.checks:
             found.append(Finding("held.checks", passed=held.checks_passed, of=held.checks))
-        found.append(Finding("held.uses", count=uses))
+        found.append(Finding("held.uses", count=uses + tunings))
+        if tunings >= WEARS_OUT:
+            found.append(Finding("held.worn", count=tunings))
         found += [Finding("held.burned", case=burn.case, when=burn.when) for burn in held.burned]
         if held.lacking:
             found.append(Finding("held.lacking", count=held.lacking))

@@ -47,6 +47,7 @@ def history(settings: Settings) -> Outcome:
         with Shared.editing(workspace) as shared:
             shared.baseline = f"iteration-{settings.pin}"
     found = log.write_log(workspace)
+    applied = Shared.of(workspace).applied
     document = {
         "skill": found.rounds[-1].skill,
         "baseline": found.baseline.name,
@@ -61,9 +62,11 @@ def history(settings: Settings) -> Outcome:
             one.model_dump(include=OF_A_ROUND) | {"changed": worded(found.changed(at))}
             for at, one in enumerate(found.rounds)
         ],
+        "applied": [one.model_dump() for one in applied],
         "database": str(workspace / FILE),
     }
-    return Outcome(document, log.as_text(found))
+    tuned = [f"{one.when}: applied {one.name}. {' '.join(one.reasons)}" for one in applied]
+    return Outcome(document, "\n".join([*tuned, log.as_text(found)]))
 
 
 def _baseline(settings: Settings, home: Path, current: Summary) -> tuple[Summary, Path]:

@@ -25,7 +25,7 @@ from evallib.store.proposals import Proposals
 from evallib.store.published import reserve
 from evallib.store.records import Usage
 from evallib.store.summary import read_summary
-from evallib.store.workspace import latest, numbered
+from evallib.store.workspace import Shared, latest, numbered
 from evallib.suite.check import capped
 from evallib.suite.documents import Problem
 from evallib.suite.find import input_roots
@@ -87,23 +87,31 @@ def _idle_cases(iteration: Iteration) -> list[Problem]:
 def _follow_on(work: Run) -> None:
     """Take from the run before: the reasons for the edits accepted there and, if asked, results."""
     settings, iteration = work.settings, work.iteration
-    folders = reversed(numbered(opening.workspace_of(settings)).values())
-    finished = [folder for folder in folders if (folder / "summary.json").exists()]
-    last = next(iter(finished), None)
-    for folder in () if iteration.manifest.quick else finished:
-        iteration.manifest.reasons[:0] = [
-            f"Edit {edit.number} of {folder.name}: {edit.reason}"
-            for edit in Proposals.of(folder).edits
-            if edit.status == "accepted"
-        ]
-        if not read_summary(folder).is_health_check:  # which is no round, and takes no reasons
-            break
+    workspace = opening.workspace_of(settings)
+    finished = {n: one for n, one in numbered(workspace).items() if (one / "summary.json").exists()}
+    last = next(reversed(finished.values()), None)
+    if not iteration.manifest.quick:  # which is no round
+        iteration.manifest.reasons = _reasons(workspace, finished)
     if settings.changed or settings.reuse_baseline:
         begun = work.as_begun("tasks").manifest
         iteration.manifest.shell, iteration.manifest.supplies = begun.shell, begun.supplies
         source = settings.baseline or last
         carried = source and carry_over(iteration, source, baseline_arm_only=not settings.changed)
         print(f"Carried   {carried or 'nothing, as there is no earlier run'}", file=sys.stderr)
+
+
+def _reasons(workspace: Path, finished: dict[int, Path]) -> list[str]:
+    """Of the edits that were accepted since the last round."""
+    rounds = (n for n in reversed(finished) if not read_summary(finished[n]).is_health_check)
+    since = next(rounds, 0)
+    proposed = [
+        f"Edit {edit.number} of {folder.name}: {edit.reason}"
+        for number, folder in finished.items()
+        for edit in (Proposals.of(folder).edits if number >= since else ())
+        if edit.status == "accepted"
+    ]
+    tuned = [one for one in Shared.of(workspace).applied if one.after >= since]
+    return proposed + [f"Tuned in {one.name}: {' '.join(one.reasons)}" for one in tuned]
 
 
 def run_all(many: Sequence[Settings]) -> Outcome:
@@ -201,10 +209,21 @@ def tune(settings: Settings) -> Outcome:
     from evallib.improve.tuning import Search
     from evallib.view.wording import worded
 
+    if settings.body:
+        return _tune_body(settings)
     with planning(settings, "tuning") as work:
         search = Search(work)
         print(worded(search.power), file=sys.stderr)
         return _perform(work, announce(work, *search.work()))
+
+
+def _tune_body(settings: Settings) -> Outcome:
+    from evallib.improve.body import BodySearch
+
+    with planning(settings, "body") as work:
+        for problem in work.iteration.suite.problems:
+            print(f"Warning   {problem.message}", file=sys.stderr)
+        return _perform(work, announce(work, *BodySearch(work).work()))
 
 
 def catalogue(settings: Settings) -> Outcome:

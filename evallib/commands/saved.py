@@ -30,8 +30,10 @@ def report(work: Run, *, measure: bool = False) -> Outcome:
     interrupted = pipeline.execute(work, measure=measure)
     job = work.iteration.manifest.job
     summary = json.loads((work.out / SUMMARY_FILES[job]).read_bytes())
-    summary |= {key: str((work.out / summary[key]).resolve()) for key in ("iteration", "report")}
-    lines = list({"iteration": _answers, "tuning": _decision, "catalogue": _fixes}[job](summary))
+    paths = ("iteration", "report", "skill") if job == "body" else ("iteration", "report")
+    summary |= {key: str((work.out / summary[key]).resolve()) for key in paths}
+    wording = {"iteration": _answers, "tuning": _decision, "body": _edits, "catalogue": _fixes}
+    lines = list(wording[job](summary))
     if summary.get("edited"):
         lines.append("These figures come from edited notebooks.")
     status = 0
@@ -59,6 +61,13 @@ def _answers(summary: dict[str, Any]) -> Iterator[str]:
 def _decision(summary: dict[str, Any]) -> Iterator[str]:
     yield f"Decision: {summary['decision'] or 'none yet'}. {summary['reason']}"
     yield f"Best rewrite: {summary['candidate'] or 'none'}"
+    yield summary["applying"]
+
+
+def _edits(summary: dict[str, Any]) -> Iterator[str]:
+    yield f"Decision: {summary['decision'] or 'none yet'}. {summary['reason']}\n"
+    if summary["diff"]:
+        yield summary["diff"]
     yield summary["applying"]
 
 

@@ -38,17 +38,27 @@ def accept(run: Run, proposals: Proposals, edit: Edit) -> str:
         raise InputError("The skill's folder has moved. Make the edit by hand.")
     if why := objection_to(edit, files_now(iteration), iteration.suite.cases):
         raise InputError(f"Edit {edit.number} cannot be applied: {why}.")
-    file = (skill_file(home) if edit.file == "SKILL.md" else None) or home / edit.file
-    if edit.file != "SKILL.md" and not file.resolve().is_relative_to(home):
-        raise InputError(f"Edit {edit.number} cannot be applied: {edit.file} leads outside.")
-    before = file.read_bytes() if file.exists() else b""
-    backup = write(iteration.folder / "before" / str(edit.number) / edit.file, before)
-    if before:
-        shutil.copymode(file, backup)
-    shutil.copymode(backup, write(file.resolve(), edit.applied(before)))
+    file = file_in(home, edit.file)
+    content = edit.applied(file.read_bytes() if file.exists() else b"")
+    replace(file, content, iteration.folder / "before" / str(edit.number) / edit.file)
     edit.status = "accepted"
     proposals.save(iteration)
     return f"Edit {edit.number} is now in {edit.file}. Run the skill again to measure it."
+
+
+def file_in(home: Path, name: str) -> Path:
+    file = (skill_file(home) if name == "SKILL.md" else None) or home / name
+    if name != "SKILL.md" and not file.resolve().is_relative_to(home):
+        raise InputError(f"{file} leads outside the skill, so it is left alone.")
+    return file
+
+
+def replace(file: Path, content: bytes, backup: Path) -> None:
+    """The file keeps its mode, and the backup what it held."""
+    write(backup, file.read_bytes() if file.exists() else b"")
+    if file.exists():
+        shutil.copymode(file, backup)
+    shutil.copymode(backup, write(file.resolve(), content))
 
 
 def reject(run: Run, proposals: Proposals, edit: Edit) -> str:

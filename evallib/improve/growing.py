@@ -8,9 +8,14 @@ from evallib.improve.new_queries import calls_for, new_queries
 from evallib.measure import opening, plan
 from evallib.measure.run import Run
 from evallib.store.drafts import DraftCase, Drafts
+from evallib.store.files import write
+from evallib.store.workspace import Shared
+from evallib.suite.assertions import Assertion
+from evallib.suite.cases import Case
+from evallib.suite.contents import folder_digest
 from evallib.suite.queries import Query
 from evallib.suite.skill import read_skill
-from evallib.suite.text import plural
+from evallib.suite.text import digest, plural
 
 USUAL_QUERIES, USUAL_CASES = 40, 10
 
@@ -64,6 +69,31 @@ def grow_cases(run: Run, count: int) -> list[DraftCase]:
             drafts.cases += new
         have += new
     return have[:count]
+
+
+def add_cases(run: Run, count: int) -> None:
+    """Put drafted cases into this iteration's snapshot, and hold out some of them."""
+    iteration, manifest = run.iteration, run.iteration.manifest
+    for draft in grow_cases(run, count):
+        case = Case(
+            id=f"drafted-{digest(draft.prompt)[:6]}",
+            prompt=draft.prompt,
+            expected_output=draft.expected_output,
+            assertions=[Assertion(text=text) for text in draft.assertions],
+            files=list(draft.files),
+            labelled_by=draft.labelled_by,
+        )
+        for name, text in draft.files.items():
+            write(iteration.inputs(case) / name, text)
+        manifest.digests[case.folder] = folder_digest(iteration.inputs(case))
+        iteration.suite.cases.append(case)
+    for case in iteration.suite.cases:
+        case.held_out = False
+    manifest.holdout.divide(iteration.suite.cases)
+    manifest.grown = True
+    with Shared.editing(workspace_of(run)) as shared:
+        shared.adopt(iteration, rivals=False)
+    iteration.save()
 
 
 def draft_queries(run: Run, each: int = 3) -> list[Query]:

@@ -159,7 +159,7 @@ def _prompt(run: Run, wish: _Wish, count: int, manner: str, known: Sequence[Quer
 
 
 def _fresh(run: Run, known: Sequence[Query], drafts: Sequence[Query]) -> list[Query]:
-    """Without those that repeat another, echo a rival's description, or give the skill away by its name."""
+    """Without repeats, echoes of a rival's description, and those that name the skill."""
     repeats = {later for _, later in near_duplicates([query.text for query in (*known, *drafts)])}
     name = fold(run.iteration.manifest.listed_as)
     return [

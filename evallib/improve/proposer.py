@@ -1,7 +1,8 @@
 """Asks a model for small edits, from what failed, what people said and what the agent did."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from evallib.backends.base import Question
@@ -43,16 +44,16 @@ Give at most {most} separate, small edits, the most useful first.
 Each edit has a file; old, a passage copied exactly that occurs once in it ("" adds at the end, or \
 makes a new file); new ("" cuts the passage); a reason; and evidence, which names the findings or \
 trials that it rests on. Reply with JSON alone: {{"edits": [...]}}"""
+TRIED = "These edits were tried and not kept. Do not propose them again:"
 FIELDS = {"file": str, "old": str, "new": str, "reason": str, "evidence": str}
 
 
-def _findings(run: Run, trials: Sequence[Trial]) -> list[str]:
+def _findings(folder: Path, trials: Sequence[Trial], said: Mapping[str, str]) -> list[str]:
     """People's comments first, then the commonest failures."""
-    folder = run.iteration.folder
     titles = {eval_name(folder, trial): trial.case.title for trial in trials}
     found = [
         f"On {titles[name]}, a person wrote: {clip(comment, 1_000)}"
-        for name, comment in comments(folder, trials).items()
+        for name, comment in said.items()
         if comment and name in titles
     ]
     failures = defaultdict(list)
@@ -105,39 +106,54 @@ def _trace(trial: Trial) -> str:
     return fenced("trace", "\n".join([*lines, product.all_text[:3_000]]))
 
 
-def _question(run: Run) -> Question:
-    """Held-out cases have no part in it."""
+def question(
+    run: Run,
+    said: Mapping[str, str] | None = None,
+    tried: Sequence[Edit] = (),
+    most: int = MOST_EDITS,
+) -> Question:
+    """Held-out cases have no part in it. `said` stands for the comments on this iteration."""
     iteration = run.iteration
     if not (skill := iteration.skill()):
         cure = "Make one with `evallib run`."
         raise InputError(f"{iteration.folder} has no snapshot of a skill. {cure}")
     if not (trials := [t for t in iteration.trials() if t.arm == "with_skill" and t.reviewable]):
         raise InputError(f"{iteration.folder} has no trials to learn from. Run it with cases.")
-    findings = _findings(run, trials)
+    said = comments(iteration.folder, trials) if said is None else said
+    findings = _findings(iteration.folder, trials, said)
     files = sorted(iteration.files().items(), key=lambda item: item[0] != "SKILL.md")
     texts = "\n\n".join(f"[{name}]\n{text}" for name, data in files if (text := as_text(data)))
-    worst = sorted(trials, key=lambda t: (t.grading and t.grading.pass_rate) or 0)[:MOST_TRACES]
+    worst: dict[int | str, Trial] = {}  # of each case
+    for trial in sorted(trials, key=lambda one: (one.grading and one.grading.pass_rate) or 0):
+        worst.setdefault(trial.case.id, trial)
     prompt = PROMPT.format(
         skill=fenced("skill", texts[:ROOM]),
         findings=fenced("output", "\n".join(f"- {finding}" for finding in findings) or "Nothing."),
-        traces="\n".join(map(_trace, worst)),
-        most=MOST_EDITS,
+        traces="\n".join(map(_trace, list(worst.values())[:MOST_TRACES])),
+        most=most,
     )
+    if tried:
+        lines = "\n".join(f"- {clip(' '.join(edit.diff), 300)} ({edit.note})" for edit in tried)
+        prompt = f"{TRIED}\n{fenced('output', lines)}\n\n{prompt}"
+    used = {edit.evidence for edit in tried}
+    findings.sort(key=lambda finding: finding in used)  # a small model reads only the first few
     spec = AskSpec(prompt=prompt, shape=shape_of(edits=[shape_of(**FIELDS)]))
     return Question("edits", spec, {"body": skill.body, "findings": findings})
 
 
 def estimate(run: Run) -> list[plan.Work]:
-    text = tokens(_question(run).spec.prompt)
+    text = tokens(question(run).spec.prompt)
     return plan.estimate("1 request for edits", run.writer, {"edits": 1}, text)
 
 
-def edits_from(run: Run, question: Question) -> list[Edit]:
+def edits_from(run: Run, asked: Question) -> list[Edit]:
     try:
-        [answer] = run.each("Proposing", run.consult, [question], 1)
+        [answer] = run.each("Proposing", run.consult, [asked], 1)
     except CallFailed as fault:
         raise Incomplete(f"No edits came back: {fault}. Try again.") from None
-    rows = [row for row in objects_in(answer or {}, "edits") if "new" in row][:MOST_EDITS]
+    if answer is None:
+        raise Incomplete(f"No edits came back, since {run.ledger.capped or 'it was interrupted'}.")
+    rows = [row for row in objects_in(answer, "edits") if "new" in row][:MOST_EDITS]
     fields: list[dict[str, Any]] = [{k: str(row[k]) for k in FIELDS if row.get(k)} for row in rows]
     return [Edit(**one) for one in fields]
 
@@ -147,7 +163,7 @@ def ask_for_edits(run: Run) -> Proposals:
     iteration, proposals = run.iteration, Proposals.current(run.iteration)
     plan.announce(run, *estimate(run))
     files, known = files_now(iteration), {(e.file, e.old, e.new): e for e in proposals.edits}
-    for new in edits_from(run, _question(run)):
+    for new in edits_from(run, question(run)):
         edit = known.setdefault((new.file, new.old, new.new), new)
         if edit is new:
             edit.number = len(proposals.edits) + 1

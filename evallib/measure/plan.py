@@ -157,6 +157,21 @@ def _tasks(run: Run) -> list[Work]:
     return _attempting(run, iteration) + _judging(run, iteration)
 
 
+def trying(run: Run, count: int) -> list[Work]:
+    """At most so many trials with the skill and their grading, going by the suite's cases."""
+    iteration = run.iteration
+    one_each = iteration.manifest.model_copy(update={"arms": ["with_skill"], "trials": 1})
+    if not iteration.suite.cases:
+        return estimate(f"at most {plural(count, 'trial')}", run.agent, {"trial": count})
+    scale, work = count / len(iteration.suite.cases), _tasks(run.beside(iteration.under(one_each)))
+    for one in work:
+        one.what = f"at most {plural(count, 'trial')}" if one is work[0] else "their grading"
+        one.requests, one.read, one.written = (
+            scale * n for n in (one.requests, one.read, one.written)
+        )
+    return work
+
+
 PARTS: dict[str, Callable[[Run], list[Work]]] = {
     "triggers": lambda run: probing(run, run.iteration.trigger_specs()),
     "tasks": _tasks,

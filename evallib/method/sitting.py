@@ -12,6 +12,7 @@ import pandas as pd
 
 from evallib.analyse import anchors
 from evallib.analyse.figures import (
+    BodyTuned,
     Competition,
     Documents,
     Facts,
@@ -67,7 +68,9 @@ SOURCES: dict[Any, Source] = {
     Reviewing: Source("05_manual_review", "tasks"),
     Documents: Source("07_behaviour", "behaviour"),
 }
-KNOWN = {one.name for group in (*SOURCES, Score, Tuned, Competition) for one in fields(group)}
+KNOWN = {
+    one.name for group in (*SOURCES, Score, Tuned, BodyTuned, Competition) for one in fields(group)
+}
 
 
 @dataclass
@@ -168,7 +171,7 @@ class Sitting(Run):
     def record(self, **figures: Any) -> None:
         """Hand figures on to the summary and the report. A name of your own goes there too."""
         self.recorded |= figures
-        for group, source in SOURCES.items():
+        for group, source in SOURCES.items() if self.manifest.job != "body" else ():
             if given := _of_group(group, figures):
                 _check_kinds(group, given)
                 self._save(source.notebook, source.part, _of_group(group, self.recorded))
@@ -315,7 +318,8 @@ def history_of(workspace: Path, last: Summary | None = None) -> History:
         rounds = [one for one in rounds if one.created <= last.created and one.name != last.name]
         rounds.append(last)
     gated = Gated.of(workspace / rounds[-1].name, rounds[-1]) if rounds else None
-    return History(rounds, Shared.of(workspace).baseline, gated)
+    shared = Shared.of(workspace)
+    return History(rounds, shared.baseline, gated, list(shared.tested_on.values()))
 
 
 def _names(group: Any) -> list[str]:

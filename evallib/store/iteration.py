@@ -60,7 +60,7 @@ class Manifest(Design):
     """What is to be measured, and by whom. Paths are relative to the iteration."""
 
     skill: str
-    job: str = "iteration"  # or "tuning" or "catalogue"
+    job: str = "iteration"  # or "tuning", "body" or "catalogue"
     created: str = ""
     listed_as: str = ""
     paths: dict[str, str] = {}  # of the skill and of the suite's files
@@ -69,7 +69,7 @@ class Manifest(Design):
     arms: list[str] = []
     shell: str = ""  # the kind that all its trials have
     supplies: Supplies = Supplies()
-    grown: bool = False  # a tuning's queries have been added to
+    grown: bool = False  # a tuning's queries or cases have been added to
     looked: bool = False  # trials were added after a look at the result
     has_modes: bool = False  # its snapshot says which files can be run; format 1's does not
 

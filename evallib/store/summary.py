@@ -28,6 +28,7 @@ GATE = "gate.json"
 SUMMARY_FILES = {
     "iteration": "summary.json",
     "tuning": "tuning.json",
+    "body": "tuning.json",
     "catalogue": "catalogue.json",
 }
 

@@ -25,6 +25,15 @@ from evallib.suite.skill import Skill, read_skill
 from evallib.suite.text import digest
 
 
+class Applied(BaseModel):
+    """A tuned body that was written into the skill."""
+
+    name: str  # of the tuning
+    when: str
+    after: int  # the number of the latest iteration at that time
+    reasons: list[str]
+
+
 class Shared(BaseModel):
     """workspace.json: what must stay the same from one iteration to the next."""
 
@@ -32,6 +41,8 @@ class Shared(BaseModel):
     rivals: list[str] | None = None
     holdout: Holdout = Holdout()
     baseline: str | None = None  # the pinned iteration
+    tested_on: dict[str, list[str]] = {}  # by tuning, the held-out cases that decided it
+    applied: list[Applied] = []
 
     @classmethod
     def of(cls, workspace: Path) -> "Shared":

@@ -10,6 +10,7 @@ from evallib.suite.cases import Case
 
 SPLIT_FROM = 12  # cases
 ONE_IN = 3
+WEARS_OUT = 5  # tunings: each is another chance for a useless edit to pass by luck
 
 
 class Burn(BaseModel):

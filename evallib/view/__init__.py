@@ -3,7 +3,7 @@
 from evallib.imports import forward_released
 from evallib.view import charts
 from evallib.view.attempts import evidence
-from evallib.view.diffs import diff, skill_changes
+from evallib.view.diffs import diff, file_diffs, skill_changes
 from evallib.view.editor import (
     assertion_editor,
     case_editor,
@@ -21,10 +21,13 @@ from evallib.view.parts import (
     table,
 )
 from evallib.view.review import revealed, review_screen
+from evallib.view.tuned import apply_button, before_and_after
 
 __all__ = [
+    "apply_button",
     "ask",
     "assertion_editor",
+    "before_and_after",
     "bullets",
     "case_editor",
     "charts",
@@ -32,6 +35,7 @@ __all__ = [
     "edit_picker",
     "edits",
     "evidence",
+    "file_diffs",
     "first_screen",
     "label_editor",
     "query_editor",

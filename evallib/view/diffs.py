@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from difflib import SequenceMatcher
 
+from evallib.improve import versions
 from evallib.method.sitting import Sitting
-from evallib.store.files import as_text
 from evallib.store.summary import Summary, Version, folder_of
 from evallib.store.workspace import open_iteration
 from evallib.suite.text import HAN, KANA
@@ -58,10 +58,6 @@ def file_diffs(before: Mapping[str, str], after: Mapping[str, str]) -> int:
     return len(names)
 
 
-def texts_of(files: Mapping[str, bytes]) -> dict[str, str]:
-    return {name: as_text(data) or f"({len(data):,} bytes)" for name, data in files.items()}
-
-
 def skill_changes(run: Sitting, before: Summary) -> None:
     """Since an earlier round. Where its folder has gone, the history still has its SKILL.md."""
     now = Version.of(run.iteration)
@@ -70,7 +66,7 @@ def skill_changes(run: Sitting, before: Summary) -> None:
     old, new = _parts(before.version), _parts(now)
     if folder := folder_of(run.iteration.folder.parent / before.name, before):
         for texts, iteration in ((old, open_iteration(folder)), (new, run.iteration)):
-            texts |= texts_of({k: v for k, v in iteration.files().items() if k != "SKILL.md"})
+            texts |= versions.Version(iteration.files()).texts | {"SKILL.md": texts["SKILL.md"]}
     if file_diffs(old, new):
         say("Words that were taken out are struck through, and new ones are underlined.")
     else:

@@ -10,6 +10,7 @@ from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 from evallib.analyse import anchors
+from evallib.improve.body import BodySearch
 from evallib.store.proposals import Proposals
 from evallib.view.templates import EDITED, part, style
 from evallib.view.wording import Said, arm_name, check_name, sentences, worded, worded_frame
@@ -168,6 +169,6 @@ def recommendations(summary: Mapping[str, Any]) -> None:
     show("advice", "\n".join(lines) or "Nothing needs fixing.", found=found)
 
 
-def edits(proposals: Proposals) -> None:
+def edits(proposals: Proposals | BodySearch) -> None:
     lines = (f"{e.number}. {inert(f'{e.file} ({e.status}): {e.reason}')}" for e in proposals.edits)
     show("edits", "\n".join(lines), edits=proposals.edits)

@@ -399,6 +399,29 @@ tuning:
     SKILL.md is unchanged. To write the rewrite into it, at no further cost, add {flags}.
   applied: SKILL.md now has the new description. The old file is SKILL.before.md, beside this report.
 
+body:
+  adopt: "**Adopt the new version.**"
+  held: >-
+    {here.value:points+z.0f} points. Allowing for luck, that is {here.low:points+z.0f} to
+    {here.high:points+z.0f} on those cases, and could be {new.low:points+z.0f} to
+    {new.high:points+z.0f} on new ones
+  better: It did better on {here.n:# unseen case}, by {held}.
+  shorter: It did as well on {here.n:# unseen case} ({held}), and its body is {saving:.0%} shorter.
+  same: "No improvement was shown. It did the same on {here.n:# unseen case}: {held}."
+  worse: "It did worse on {here.n:# unseen case}: {held}."
+  unsure: "No improvement was shown. On {here.n:# unseen case}, the change could be luck: {held}."
+  nothing: No edit helped on the open cases, so the hidden ones were not used.
+  identical: The candidate's body and files are the same as the skill's.
+  withheld: Trials lacked a tool or a package, so the test was not fair. `evallib run` names the cure.
+  forbidden: It did something that you forbade more often than the original.
+  open-worse: It did worse than the original on the open cases.
+  rules-lost: It fails {count:# behaviour check} that the original passes.
+  drafted: A model drafted {count} of the hidden cases, and nobody has checked them.
+  uses: These hidden cases have now decided {count:# tuning}.
+  unchanged: The skill is unchanged.
+  how-to-apply: The skill is unchanged. To write this into it, at no further cost, add --resume --apply.
+  applied: The skill now has the new version. The old files are in before/, beside this report.
+
 crowding:
   together: >-
     With a budget of {budget:,} characters, **{count} of the {of} skills** are listed by name alone
@@ -539,6 +562,9 @@ held:
   quality: Their quality is {rate}, and that of the others {others:.0%}.
   checks: "{passed} of their {of} behaviour checks pass."
   uses: The set has been used {count:# time}. To look at a case, use `evallib burn`.
+  worn: >-
+    The hidden cases have decided {count:# tuning}, and each was another chance for luck. Replace
+    them: move them into the open with `evallib burn`, and write or `evallib grow` new ones.
   burned: "{case} was burned on {when}."
   lacking: Write {count:# new case} to fill the set.
 ready:

@@ -8,7 +8,16 @@ import pandas as pd
 from evallib.analyse.advice import recommend
 from evallib.analyse.answers import answers
 from evallib.analyse.decision import decide
-from evallib.analyse.figures import Competition, Figures, Finding, Score, Triggering, Tuned
+from evallib.analyse.figures import (
+    BodyTuned,
+    Competition,
+    Figures,
+    Finding,
+    Score,
+    Triggering,
+    Tuned,
+)
+from evallib.improve.body import BodySearch
 from evallib.improve.tuning import Search
 from evallib.method.recorded import encode, plain
 from evallib.method.sitting import ANALYSIS, Sitting
@@ -28,10 +37,12 @@ RATES = ["recall", "precision", "f1", "precision_with_borderline", "f1_with_bord
 RATES += ["positive_rate"]
 
 
-def publish(run: Sitting, search: Search | None = None) -> Document:
+def publish(run: Sitting, search: Search | BodySearch | None = None) -> Document:
     """Write the summary from what was recorded, and give it. A tuning also takes its search."""
     job = run.manifest.job
-    if search:
+    if isinstance(search, BodySearch):
+        document = _body(run, search)
+    elif search:
         job, document = "tuning", _tuning(run, search)
     elif job == "catalogue":
         document = _catalogue(run)
@@ -343,6 +354,33 @@ def _tuning(run: Sitting, search: Search) -> Document:
             {name: value for name, value in asdict(one).items() if name != "right"}
             for one in search.candidates
         ],
+        "not_measured": dict(search.gaps),
+    }
+
+
+def _body(run: Sitting, search: BodySearch) -> Document:
+    tuned, best = run.gathered(BodyTuned), search.best
+    held_out: Document = {"cases": len(search.held), "answer": tuned.answer, "uses": search.uses}
+    held_out |= {
+        "pass_rate": tuned.held_new.value,
+        "low": tuned.held_new.low,
+        "high": tuned.held_new.high,
+    }
+    return _about(run, complete=not search.gaps) | {
+        "decision": tuned.decision,
+        "diff": best.diff_from(search.original),
+        "skill": relative(best.save(run.iteration), run.out),
+        "skill_name": run.manifest.skill,
+        "reason": worded([tuned.reason, *search.caveats]),
+        "stopped": tuned.stopped,
+        "applied": search.applied,
+        "applying": worded(tuned.applying),
+        "edits": [edit.model_dump(exclude={"feedback", "answer"}) for edit in search.edits],
+        "held_out": held_out | {"here": {"low": tuned.held_here.low, "high": tuned.held_here.high}},
+        "open": asdict(tuned.open_gain) | {"fallen": records(tuned.fallen)},
+        "body_bytes": {"original": search.original.size, "candidate": best.size},
+        "tokens": plain(tuned.extra_tokens),
+        "trials": sum(search.trials_made.values()),
         "not_measured": dict(search.gaps),
     }
 

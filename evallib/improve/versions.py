@@ -1,0 +1,118 @@
+"""A version of a skill's files: made by edits or given by the author, and written back."""
+
+import difflib
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from hashlib import sha256
+from pathlib import Path
+
+from evallib.errors import InputError
+from evallib.improve.edits import file_in, replace
+from evallib.improve.growing import workspace_of
+from evallib.measure.run import Run
+from evallib.store.files import as_text, is_executable, write
+from evallib.store.iteration import Iteration
+from evallib.store.proposals import Edit
+from evallib.store.workspace import Applied, Shared, files_now, numbered, staged_files
+from evallib.suite.behaviour import Behaviour
+from evallib.suite.skill import read_skill
+from evallib.suite.text import digest
+
+FRONT = re.compile(rb"\A(?:\xef\xbb\xbf)?\s*---.*?\n---[ \t]*\r?\n", re.DOTALL)
+CANDIDATE = "candidate"
+
+
+@dataclass(frozen=True)
+class Version:
+    files: Mapping[str, bytes]
+
+    @property
+    def key(self) -> str:
+        return digest({name: sha256(data).hexdigest() for name, data in self.files.items()})
+
+    @property
+    def size(self) -> int:
+        """Of the body, in bytes. All of it is read at every load."""
+        return len(FRONT.sub(b"", self.files["SKILL.md"]).strip())
+
+    @property
+    def texts(self) -> dict[str, str]:
+        return {
+            name: as_text(data) or f"({len(data):,} bytes)" for name, data in self.files.items()
+        }
+
+    def with_edit(self, edit: Edit) -> "Version":
+        return Version({**self.files, edit.file: edit.applied(self.files.get(edit.file, b""))})
+
+    def diff_from(self, old: "Version") -> str:
+        before, after, lines = old.texts, self.texts, list[str]()
+        for name in sorted(before.keys() | after.keys()):
+            was, now = (texts.get(name, "").splitlines() for texts in (before, after))
+            lines += difflib.unified_diff(was, now, f"a/{name}", f"b/{name}", lineterm="")
+        return "".join(f"{line}\n" for line in lines)
+
+    def behaviours(self, iteration: Iteration, original: "Version") -> list[Behaviour]:
+        """The suite's behaviour cases, with this version's text in place of the original's."""
+        now = {text: self.texts.get(name) for name, text in original.texts.items()}
+        return [
+            case.model_copy(
+                update={"documents": {k: now.get(v or "", v) for k, v in case.documents.items()}}
+            )
+            for case in iteration.suite.behaviours
+        ]
+
+    def save(self, iteration: Iteration) -> Path:
+        """As a skill's folder, beside the report."""
+        home = iteration.out / CANDIDATE / iteration.manifest.listed_as
+        shutil.rmtree(home, ignore_errors=True)
+        for name, content in self.files.items():
+            was = iteration.staged() / name
+            write(home / name, content).chmod(
+                0o755 if was.exists() and is_executable(was) else 0o644
+            )
+        return home
+
+
+def given(iteration: Iteration) -> Version | None:
+    """That of --candidate, under the skill's own front matter. It is read once, and then kept."""
+    if not (named := iteration.manifest.candidate):
+        return None
+    if len(named) > 1:
+        raise InputError("With --body, give one --candidate: each would use up the hidden cases.")
+    if not (home := iteration.staged(CANDIDATE)).is_dir():
+        if not Path(named[0]).is_dir():
+            raise InputError(
+                f"With --body, --candidate is a skill's folder. {named[0]:.80} is none."
+            )
+        files = staged_files(read_skill(named[0]), iteration.manifest.withheld)
+        front = FRONT.match(iteration.files()["SKILL.md"])
+        files["SKILL.md"] = (front[0] if front else b"") + FRONT.sub(b"", files["SKILL.md"])
+        for name, content in files.items():
+            write(home / name, content)
+    return Version(iteration.files(CANDIDATE))
+
+
+def apply(run: Run, original: Version, version: Version, reasons: Sequence[str]) -> None:
+    """The files as they were are kept in before/, and the workspace records why."""
+    iteration = run.iteration
+    if not (home := iteration.source("skill")):
+        raise InputError(f"The skill's folder has moved. Copy the files in {CANDIDATE}/ by hand.")
+    if (now := files_now(iteration)) == version.files:
+        return
+    if now != original.files:
+        raise InputError(f"{home} has changed since this tuning began, so it is left alone.")
+    names = [name for name in {**now, **version.files} if now.get(name) != version.files.get(name)]
+    for name, file in {name: file_in(home, name) for name in names}.items():
+        replace(file, version.files.get(name, b""), iteration.folder / "before" / name)
+        if name not in version.files:
+            file.unlink()
+    workspace, today = workspace_of(run), datetime.now(UTC).date().isoformat()
+    with Shared.editing(workspace) as shared:
+        after = max(numbered(workspace), default=0)
+        why = list(reasons) or ["The author's own version did better."]
+        shared.applied.append(
+            Applied(name=iteration.folder.name, when=today, after=after, reasons=why)
+        )

@@ -1,0 +1,150 @@
+"""How often `tune --body` adopts a version: python -m tests.benchmarks.body [real]
+
+The simulation runs the notebook's own cells, 300 times a row. The original passes about half of
+each case's checks, and the checks of one trial are correlated. Nine edits are proposed. `real`
+takes one rule out of each of three example skills, and tunes them on the local model.
+"""
+
+import shutil
+import sys
+import tempfile
+from collections import Counter
+from contextlib import nullcontext
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from evallib.analyse.trials import answer_of
+from evallib.bundled import DATASETS
+from evallib.forecast import FOUR_LOOKS, LOOKS
+from evallib.improve import BodySearch
+from evallib.measure import opening
+from evallib.method.cells import run_cells
+from evallib.settings import Settings
+from evallib.suite.holdout import ONE_IN
+from evallib.view.wording import worded
+from tests.fakes import replace
+
+ARMS, EDITS, CORRELATION = ("with_skill", "old_skill"), 9, 0.3
+CELLS = ["rounds", "trials", "gains", "fallen", "decision"]
+REMOVED = {
+    "expense-claim": [
+        " as one line in this format: `account code | amount | what it was`",
+        "For example, a bus ticket for 3 euros is `6110 | 3.00 | bus ticket`.",
+    ],
+    "commit-message": ["Reply with the message in one code block. "],
+    "customer-reply": ["a subject line and "],
+}
+
+
+class Edited(NamedTuple):
+    edits: tuple[int, ...] = ()
+
+    @property
+    def size(self):
+        return 1_000 + 50 * len(self.edits)
+
+
+class Simulated:
+    own_candidate, deterministic, rounds, gaps = None, False, 3, Counter()
+    within_budget, quantile = nullcontext, FOUR_LOOKS
+
+    def __init__(self, seed, world, cases, checks):
+        self.rng, self.checks, self.spent = np.random.default_rng(seed), checks, 0
+        self.original, self.left = Edited(), list(range(EDITS))
+        self.held, self.open = np.split(np.arange(cases), [cases // ONE_IN])
+        self.rates = self.rng.uniform(0.3, 0.7, cases)
+        self.effects = np.zeros((EDITS, cases))
+        if world == "overfitted":  # each edit mends two of the cases that it was written from
+            for effect in self.effects:
+                effect[self.rng.choice(self.open, 2, replace=False)] = 0.25
+        elif world == "mixed":  # one edit helps half of the cases, and hurts the other half
+            self.effects[self.rng.integers(3)] = self.rng.permuted(np.resize([0.25, -0.25], cases))
+        elif world == "gain":
+            self.effects[self.rng.integers(6)] = 0.25
+        self.on_open_cases = cache(lambda version: self.tried(version, self.open, 0, LOOKS[0]))
+
+    def tried(self, version, cases, first, last, arm=ARMS[0]):
+        rates = (self.rates + self.effects[list(version.edits)].sum(axis=0)).clip(0.01, 0.99)
+        case, total = np.repeat(cases, last - first), 1 / CORRELATION - 1
+        moods = self.rng.beta(rates[case] * total, (1 - rates[case]) * total)
+        self.spent += len(case)
+        passed = self.rng.binomial(self.checks, moods) / self.checks
+        same = {"name": "", "arm": arm, "tokens": 0.0, "hindered": False, "forbidden": False}
+        return pd.DataFrame({"case": case, "pass_rate": passed, **same})
+
+    def on_held_out_cases(self, version):
+        parts = []
+        for first, last in zip((0, *LOOKS), LOOKS, strict=False):
+            for one, arm in zip((version, self.original), ARMS, strict=True):
+                parts.append(self.tried(one, self.held, first, last, arm))
+            rows = pd.concat(parts, ignore_index=True)
+            if answer_of(rows, ARMS, quantile=FOUR_LOOKS) != "unsure":
+                break
+        return rows
+
+    def propose(self, version):
+        return [[self.left.pop(0)] for _ in range(3)]
+
+    def edited(self, version, edits):
+        return Edited((*version.edits, *edits))
+
+    def note(self, edits, gain, kept):
+        pass
+
+    def rules_lost(self, version):
+        return 0
+
+
+def simulate(runs, world, cases=12, checks=5):
+    """The shares of runs that adopt, and in which the best score is an edit's; the mean trials."""
+    outcomes = []
+    for seed in range(runs):
+        search = Simulated(seed, world, cases, checks)
+        names = run_cells("09_body_tuning", CELLS, search=search)
+        outcomes.append((names["decision"] == "adopt", names["is_edited"], search.spent))
+    return np.mean(outcomes, axis=0)
+
+
+def real(home, name):
+    """The pass rate on the open cases with the rule, and what tuning makes of the skill without."""
+    skill = shutil.copytree(DATASETS / name, home / name)
+    given = {"skill": skill, "evals": DATASETS / f"larger-suites/{name}.json", "rounds": 1}
+    given["workspace"] = home / f"{name}-workspace"
+
+    def opened(folder):
+        return BodySearch(opening.create(Settings.of(given), home / f"{name}-{folder}", "body"))
+
+    whole = opened("whole")
+    with_rule = whole.on_open_cases(whole.original)["pass_rate"].mean()
+    for passage in REMOVED[name]:
+        replace(skill / "SKILL.md", passage, "")
+    names = run_cells("09_body_tuning", search=(search := opened("weak")))
+    tuned = names["best_rate"]
+    without = search.on_open_cases(search.original)["pass_rate"].mean()
+    print(f"{name}: {with_rule:.0%} with the rule, {without:.0%} without, {tuned:.0%} tuned")
+    print(names["decision"], worded(names["reason"]), search.trials_made, flush=True)
+    print(search.best.diff_from(search.original), *search.edits, sep="\n", flush=True)
+
+
+if __name__ == "__main__" and "real" in sys.argv:
+    with tempfile.TemporaryDirectory() as folder:
+        for name in [name for name in REMOVED if name in sys.argv] or REMOVED:
+            real(Path(folder), name)
+elif __name__ == "__main__":
+    for world, cases in [
+        ("useless", 12),
+        ("overfitted", 12),
+        ("mixed", 12),
+        ("mixed", 30),
+        ("gain", 12),
+    ]:
+        for checks in (5, 1):
+            adopted, picked, spent = simulate(300, world, cases, checks)
+            print(
+                f"{world}, {cases} cases of {checks}: {adopted:.1%} {picked:.1%} {spent:.0f}",
+                flush=True,
+            )

@@ -1,0 +1,138 @@
+"""Tuning the body: edits that are tried on the open cases, and tested on the hidden ones."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import evallib
+from evallib import improve
+from evallib.method.cells import run_cells
+from evallib.method.sitting import Sitting
+from evallib.store.workspace import Shared
+from tests.benchmarks.body import simulate
+from tests.fakes import contents, make_notes_skill, put, replace, rulings, says, uses
+from tests.improve.test_edits import SIGNING, proposes
+
+SIGN, IDLE = {"new": SIGNING.strip()}, {"new": "Take your time."}
+
+
+@pytest.fixture
+def weak(tmp_path):
+    """Twelve cases, and a skill that no longer says to sign."""
+    skill = make_notes_skill(tmp_path / "more", cases=12)
+    replace(skill / "SKILL.md", SIGNING, "")
+    suite = json.loads((skill / "evals/evals.json").read_bytes())
+    for case in suite["evals"]:
+        case["assertions"] = case["assertions"][:1]
+    put(skill / "evals/evals.json", suite)
+    return skill
+
+
+@pytest.fixture
+def tune(open_run, weak, server):
+    """The notebook's computing cells, on an agent that needs only two turns."""
+
+    def agent(request):
+        signed = "SIGNED" * ("SIGNED" in request.context)
+        writes = uses("Write", file_path="outputs/notes.md", content=f"Faster export. {signed}")
+        return says("Saved.") if request.turn else writes
+
+    def tuned(**given):
+        opened = open_run("body", f"body-{len(server.requests)}", skill=weak, rounds=1, **given)
+        search = improve.BodySearch(Sitting(opened.settings, opened.iteration))
+        search.announce()
+        return run_cells("09_body_tuning", search=search)
+
+    server.script["trial"] = agent
+    return tuned
+
+
+def test_a_lost_rule_comes_back_and_only_apply_writes_it(cli, weak, server, hosted):
+    proposes(server, IDLE, SIGN, {"old": "name: notes", "new": "name: other"})
+    before = contents(weak)
+    command = ["tune", weak, "--body", "--rounds", "2", "--yes", *hosted]
+    status, result = cli(*command, "--max-calls", "60")
+    assert (status, result["decision"]) == (3, None)
+    status, result = cli(*command, "--resume")
+    assert (status, result["decision"], contents(weak)) == (0, "adopt", before)
+    assert [edit["status"] for edit in result["edits"]] == ["rejected", "accepted", "refused"]
+    assert "+Always sign off with SIGNED." in result["diff"]
+    assert "better on 4 unseen cases" in result["reason"]
+    assert (result["held_out"]["pass_rate"], result["held_out"]["uses"]) == (1, 1)
+    assert "SIGNED" in (Path(result["skill"]) / "SKILL.md").read_text(encoding="utf-8")
+
+    first, second = (request.prompt for request in server.of("edits"))
+    assert ("Take your time" in first, "Take your time" in second) == (False, True)
+    cases = evallib.load(result["iteration"]).iteration.suite.cases
+    seen = first + second + Path(result["report"]).read_text(encoding="utf-8")
+    assert [case.prompt in seen for case in cases] == [not case.held_out for case in cases]
+
+    calls = len(server.requests)
+    assert cli(*command, "--resume", "--apply")[1]["applied"]
+    assert len(server.requests) == calls
+    changed = [file.name for file, content in contents(weak).items() if before[file] != content]
+    assert changed == ["SKILL.md"]
+    assert (
+        cli("run", weak, "--only", "triggers", *hosted)[1]["note"] == "Tuned in body-1: Reason 2."
+    )
+
+
+def test_an_edit_that_helps_only_the_cases_it_was_written_from_is_not_adopted(tune, server):
+    def agent(request):
+        was_taught = any(request.prompt in asked.prompt for asked in server.of("edits"))
+        return usual(request) if was_taught else says("No.")
+
+    usual, server.script["trial"] = server.script["trial"], agent
+    proposes(server, SIGN)
+    names = tune()
+    assert (names["open_gain"].value, names["held_here"].value) == (1, 0)
+    assert names["decision"] == "keep"
+
+
+def test_an_authors_version_is_compared_and_may_lose_no_rule(tune, weak, server, tmp_path):
+    own = shutil.copytree(weak, tmp_path / "own")
+    put(own / "SKILL.md", f"---\nname: own\ndescription: Other.\n---\n{SIGNING}")
+    names = tune(candidate=[str(own)])
+    assert (names["decision"], server.of("edits")) == ("adopt", [])
+    assert b"name: notes" in names["search"].best.files["SKILL.md"]
+
+    server.script["checks"] = rulings
+    replace(weak / "SKILL.md", "Read the log", "Never mention competitors. Read the log")
+    checks = {"name": "reads", "behavioral_checks": ["Never mentions competitors"]}
+    put(weak / "evals/behaviour/reads.yaml", checks)
+    names = tune(candidate=[str(own)])
+    assert (names["decision"], names["reason"].code) == ("keep", "body.rules-lost")
+
+
+def test_too_few_cases_are_refused_before_any_call(cli, skill, server, hosted):
+    status, result = cli("tune", skill, "--body", *hosted)
+    assert (status, server.requests, Path("reports").exists()) == (2, [], False)
+    assert "needs 10 more. Add --grow" in result["error"]["message"]
+
+
+def test_grow_drafts_the_hidden_cases_and_a_worn_set_says_so(tune, weak, server):
+    suite = json.loads((weak / "evals/evals.json").read_bytes())
+    put(weak / "evals/evals.json", {"evals": suite["evals"][:8]})
+    topics = iter(
+        ["Cover the billing fix", "Announce dark mode", "List API removals", "Thank testers"]
+    )
+
+    def drafts(request):
+        files = [{"name": "log.txt", "content": "Faster export."}]
+        case = {"prompt": next(topics), "files": files, "assertions": ["Mentions the export"]}
+        return says(json.dumps({"cases": [case]}))
+
+    server.script |= {"cases": drafts, "yes or no": lambda request: says("Yes")}
+    proposes(server)
+    before, search = contents(weak), tune(grow=True)["search"]
+    assert (len(search.held), contents(weak)) == (4, before)
+    with Shared.editing(Path("reports/notes")) as shared:
+        shared.tested_on = {str(n): search.held for n in range(5)}
+    assert [one.code for one in search.caveats] == ["body.drafted", "held.worn"]
+
+
+def test_in_simulation_luck_is_seldom_adopted_where_the_best_score_would_take_it():
+    adopted, picked, _ = simulate(20, "useless")
+    assert (adopted <= 0.1, picked > 0.6) == (True, True)
