@@ -29,15 +29,39 @@ class Command(NamedTuple):
     purpose: str
 
 
-COMMANDS = {
+COMMANDS = {  # the everyday ones first
     "demo": Command("measuring", "", "evaluate a bundled example"),
+    "check": Command(
+        "lint", "PATH:source+", "look for faults in skills and their suites; calls no model"
+    ),
+    "grow": Command("suite", "SKILL:skill", "have a model draft more queries and cases"),
     "run": Command(
-        "measuring", "SKILL:skill+", "evaluate a skill: one new iteration, ending in report.html"
+        "several", "SKILL:skill+", "evaluate a skill, or a folder of skills, and write a report"
     ),
     "tune": Command(
         "measuring", "SKILL:skill", "look for a better description or, with --body, body"
     ),
-    "catalogue": Command("measuring", "DIR:skill", "probe a folder of skills together"),
+    "gate": Command(
+        "guard",
+        "CURRENT:iteration",
+        "say whether a run, or a folder of runs, is worse than an earlier one",
+    ),
+    "history": Command("guard", "SKILL:skill", "show how the skill has done from round to round"),
+    "review": Command(
+        "people",
+        "ITERATION:iteration",
+        "score an iteration's outputs; other flags go to JupyterLab",
+    ),
+    "propose": Command("people", "ITERATION:iteration", "have a model propose edits to the skill"),
+    "lab": Command(
+        "people", "SKILL:skill?", "open copies of the notebooks; other flags go to JupyterLab"
+    ),
+    "catalogue": Command(
+        "measuring", "DIR:skill", "see which skills take requests that are meant for others"
+    ),
+    "init": Command(
+        "suite", "SKILL:skill", "scaffold a suite, drafted by a model with --draft or --backend"
+    ),
     "analyze": Command(
         "saved", "ITERATION:iteration", "summary and report from saved files; calls no model"
     ),
@@ -47,11 +71,6 @@ COMMANDS = {
         "grade saved outputs again, or score a Claude Code transcript (.jsonl)",
     ),
     "export": Command("saved", "ITERATION:iteration", "write the results as CSV and xlsx"),
-    "check": Command("lint", "PATH:source+", "lint skills and eval files; calls no model"),
-    "init": Command(
-        "suite", "SKILL:skill", "scaffold a suite, drafted by a model with --draft or --backend"
-    ),
-    "grow": Command("suite", "SKILL:skill", "have a model draft more queries and cases"),
     "capture": Command(
         "suite",
         "SKILL:skill SOURCE:source",
@@ -63,23 +82,12 @@ COMMANDS = {
         "SKILL:skill TRANSCRIPTS:transcripts",
         "compare real use with the expected trigger rate; calls no model",
     ),
-    "lab": Command(
-        "people", "SKILL:skill?", "open copies of the notebooks; other flags go to JupyterLab"
-    ),
-    "review": Command(
-        "people",
-        "ITERATION:iteration",
-        "score an iteration's outputs; other flags go to JupyterLab",
-    ),
-    "propose": Command("people", "ITERATION:iteration", "have a model propose edits to the skill"),
-    "history": Command("guard", "SKILL:skill", "the trend, the log and the checklist"),
-    "gate": Command(
-        "guard",
-        "CURRENT:iteration",
-        "compare a run with its baseline: pass, regression or inconclusive",
-    ),
 }
 SEAT = ("backend", "model", "base_url")  # `run` takes each several times
+EVERYDAY = {"backend", "model", "max_cost", "yes", "dry_run", "quick", "until_sure", "resume"}
+EVERYDAY |= {"workspace", "since", "tag", "body", "grow", "apply", "queries", "cases", "baseline"}
+EVERYDAY |= {"confirm", "edit", "try_first", "out"}
+FEW = 6  # a command with no more flags than this has only everyday ones
 OPEN_JUPYTERLAB = ("lab", "review")
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -98,7 +106,10 @@ def parser(wanted: str | None = None) -> argparse.ArgumentParser:
     top.add_argument("--version", action="version", version=f"evallib {__version__}")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (_, arguments, purpose) in COMMANDS.items():
-        command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        usage = " ".join(["evallib", name, *re.findall(r"(\w+):", arguments), "[options]"])
+        command = commands.add_parser(
+            name, help=purpose, description=purpose, usage=usage, allow_abbrev=False
+        )
         for shown, field, count in re.findall(r"(\w+):(\w+)(\S?)", arguments):
             command.add_argument(field, nargs=count or None, metavar=shown)
         if wanted in (None, name):
@@ -110,13 +121,15 @@ def parser(wanted: str | None = None) -> argparse.ArgumentParser:
 def _add_flags(command: argparse.ArgumentParser, name: str) -> None:
     from evallib.settings import Settings, flags_of
 
+    usual, other = map(command.add_argument_group, ("everyday options", "further options"))
     for flag, meaning in flags_of(name).items():
         default, action = Settings.model_fields[flag].default, "store"
         if default is False:
             action = "store_true"
         elif default == [] or (name == "run" and flag in SEAT):
             action = "append"
-        command.add_argument(f"--{flag.replace('_', '-')}", action=action, help=meaning)
+        group = usual if flag in EVERYDAY or len(flags_of(name)) <= FEW else other
+        group.add_argument(f"--{flag.replace('_', '-')}", action=action, help=meaning)
 
 
 def _dispatch(arguments: Sequence[str]) -> int:

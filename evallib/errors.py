@@ -15,3 +15,7 @@ class InputError(Stop):
 
 class Incomplete(Stop):
     """Calls failed or a cap was reached. Finished work is saved."""
+
+
+class NothingToRun(InputError):
+    """Among several skills, one of which this is so is passed over."""

@@ -127,7 +127,7 @@ def _open(settings: Settings, job: str, reuse: bool, notebook: str) -> Run:
 
 def _scratch(settings: Settings, job: str, reuse: bool, notebook: str) -> Run:
     usual = Path(os.environ.get("EVALLIB_SKILL") or DEMO_SKILL)
-    larger_suite = usual.parent / "larger-suites" / f"{usual.name}.json"  # of a bundled example
+    larger_suite = usual / "evals" / "tuning" / "twelve.json"  # of a bundled example
     if job == "body" and not (settings.skill or settings.evals) and larger_suite.exists():
         settings = settings.but(evals=larger_suite)
     settings = settings.but(skill=settings.skill or (usual.parent if job == "catalogue" else usual))

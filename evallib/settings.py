@@ -86,6 +86,7 @@ class Design(BaseModel):
     listing_budget: int | None = _option(
         PROBING, "characters in the host's listing (by model)", ge=1
     )
+    tag: Several[str] = _option("run check gate", "take only the rows that have this tag", [])
     ablate: bool = _option("run", "also probe without each sentence of the description", False)
     compare: bool = _option(
         GRADING, "also show a judge both arms' outputs, blind, in both orders", False
@@ -184,6 +185,9 @@ class Settings(Sources, Design):
         "run", "add trials until there is an answer, up to 8 a case and arm", False
     )
     only: Part | None = _option("run", "measure one part: triggers, tasks or behaviour")
+    since: str | None = _option(
+        "run check gate", "take only the skills that changed since this git revision"
+    )
     resume: bool = _option(PROBING, "carry on with the latest one, redoing only what failed", False)
     changed: bool = _option("run", "measure only what changed, and carry over the rest", False)
     reuse_baseline: bool = _option(

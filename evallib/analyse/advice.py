@@ -178,7 +178,7 @@ def _next_steps(figures: Figures, score: Score) -> Iterator[Advice]:
     manifest = figures.facts.manifest
     if score.since_before == "inconclusive":
         yield _advice("changes", "maybe-worse")
-    if manifest.quick:
+    if manifest.quick or manifest.tag:
         yield _advice("answers", "full-run")
     elif score.unmeasured:
         lacking = [Finding(f"unmeasured.{name}") for name in score.unmeasured]

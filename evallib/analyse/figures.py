@@ -54,6 +54,7 @@ class Triggering:
     f1_with_borderline: Estimate = Estimate()
     missed_targets: list[Finding] = field(default_factory=list)
     misfires: pd.DataFrame = _rows()
+    queries_by_tag: pd.DataFrame = _rows()
     queries_by_origin: pd.DataFrame = _rows()  # the author's apart from a model's drafts
 
 
@@ -88,6 +89,7 @@ class Grading:
     scope: str | None = None  # new_cases or these_cases
     withheld: bool = False  # the answer could turn on trials that lacked something
     forecast: Forecast | None = None  # of an answer, where there is none yet
+    cases_by_tag: pd.DataFrame = _rows()
     cases_by_origin: pd.DataFrame = _rows()  # the author's apart from a model's drafts
     cases_better: int = 0
     cases_worse: int = 0

@@ -32,7 +32,7 @@ class Line(NamedTuple):
     suspect: Finding | None = None
 
 
-def _worst(verdicts: Sequence[str]) -> str:
+def worst(verdicts: Sequence[str]) -> str:
     return min(verdicts, key=VERDICTS.index, default="pass")
 
 
@@ -72,6 +72,8 @@ class Gate:
         is_same_model = (old.backend, old.model) == (now.backend, now.model)
         if is_same_model and len({old.agent_key, now.agent_key} - {""}) > 1:
             yield Finding("gate.other-server")
+        if now.tags:
+            yield Finding("gate.tagged", tags=now.tags)
         if old.edited or now.edited:
             yield Finding("gate.edited")
 
@@ -104,7 +106,7 @@ class Gate:
     def lines(self) -> list[Line]:
         found = [Line("comparable runs", "inconclusive", [reason]) for reason in self.obstacles]
         missing = list({repr(one): one for one in _missing(self.baseline, self.current)}.values())
-        if missing and self.current.complete:
+        if missing and self.current.complete and not self.current.tags:
             detail = [Finding("gate.missing", count=len(missing))]
             found.append(Line("the baseline's items", "inconclusive", detail, missing))
         compared = [*map(self._dimension, self.dimensions), *self._behaviour()]
@@ -117,7 +119,7 @@ class Gate:
 
     @property
     def verdict(self) -> str:
-        return _worst([line.verdict for line in self.lines])
+        return worst([line.verdict for line in self.lines])
 
     def _dimension(self, dimension: Dimension) -> Line:
         before, after = dimension.scores
@@ -176,7 +178,7 @@ class Gate:
         passed = sum(bool(check.passed) for check in new.checks)
         detail = [Finding("gate.checks", passed=passed, of=len(new.checks))]
         blame = suspect(self.changes, BODY, " ".join(symptoms or new.blocks)) if verdicts else None
-        return Line(f"behaviour: {old.name}", _worst(verdicts), detail, moved, blame)
+        return Line(f"behaviour: {old.name}", worst(verdicts), detail, moved, blame)
 
 
 def _by_identity(ruling: Ruling) -> dict[str, Outcome]:

@@ -1,5 +1,6 @@
 """check. It imports nothing slow unless a real host is to be asked."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,18 +11,26 @@ from evallib.grade.idle import passes_on_nothing
 from evallib.settings import Settings
 from evallib.store.ledger import Ledger
 from evallib.suite.check import check as check_path
-from evallib.suite.skill import Skill, read_skill
+from evallib.suite.find import Survey
+from evallib.suite.repository import changed_since, skills_under
+from evallib.suite.skill import Skill, read_skill, skill_file
 from evallib.suite.text import plural
 
 
 def check(paths: Sequence[str], settings: Settings) -> Outcome:
-    entries, lines = [check_path(Path(path), passes_on_nothing) for path in paths], []
-    for path, entry in zip(paths, entries, strict=True):
+    survey, entries, lines = Survey(), [], []
+    for path in map(Path, paths):
+        entries += _entries(path, settings, survey)
+    said = set()
+    for entry in entries:
         counts = "".join(
             f", {name.replace('_', ' ')}: {n}" for name, n in entry["counts"].items() if n
         )
-        lines.append(f"{path}: {entry['kind'] or 'unreadable'}{counts}")
-        lines += [f"  {p['severity']} [{p['rule']}] {p['message']}" for p in entry["problems"]]
+        lines.append(f"{_shown(entry['path'])}: {entry['kind'] or 'unreadable'}{counts}")
+        if entry["kind"] == "skill":  # a file of its suite need not repeat what was said of it
+            said = {problem["message"] for problem in entry["problems"]}
+        own = [p for p in entry["problems"] if entry["kind"] == "skill" or p["message"] not in said]
+        lines += [f"  {p['severity']} [{p['rule']}] {p['message']}" for p in own]
         if settings.host:
             skill = read_skill(entry["path"]) if entry["kind"] == "skill" else None
             entry["hosts"] = {name: _sight(name, skill) for name in settings.host if skill}
@@ -30,6 +39,27 @@ def check(paths: Sequence[str], settings: Settings) -> Outcome:
     found = Counter(problem["severity"] for entry in entries for problem in entry["problems"])
     lines.append(", ".join(plural(found[severity], severity) for severity in ("error", "warning")))
     return Outcome(entries, "\n".join(lines), int(found["error"] > 0))
+
+
+def _entries(path: Path, settings: Settings, survey: Survey) -> list[dict[str, Any]]:
+    """One for the path or, for a folder of skills, one for each skill and each file of a suite."""
+    skills = skills_under(path)
+    if not skills and not (settings.since and skill_file(path)):
+        return [check_path(path, passes_on_nothing, survey, settings.tag)]
+    chosen = changed_since(settings.since, skills or [path], survey) if settings.since else skills
+    entries, seen = [], set()
+    for skill in chosen:
+        entry = check_path(skill, passes_on_nothing, survey, settings.tag)
+        if not settings.tag or any(entry["counts"].values()) or "files" not in entry:
+            entries.append(entry)
+            files = [file for file in entry.get("files", ()) if skills and file not in seen]
+            entries += [check_path(Path(file)) for file in files]
+            seen.update(files)
+    return entries
+
+
+def _shown(path: str) -> str:
+    return os.path.relpath(path) if Path(path).is_relative_to(Path.cwd()) else path
 
 
 def _sight(host: str, skill: Skill) -> dict[str, Any]:

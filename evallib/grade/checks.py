@@ -118,7 +118,17 @@ def _tool_order(assertion: Assertion, product: Product) -> Outcome:
     return before[0] < after[0], where
 
 
+def _all(assertion: Assertion, product: Product) -> Outcome:
+    verdicts = [run_check(part, product) for part in assertion.parts]
+    failed = [verdict for verdict in verdicts if verdict.passed is False]
+    if not failed and (unknown := [verdict for verdict in verdicts if verdict.passed is None]):
+        return None, unknown[0].evidence
+    evidence = " ".join(verdict.evidence for verdict in failed or verdicts)
+    return bool(failed) == assertion.negated, clip(evidence, 600)
+
+
 ON_PRODUCT: dict[str, Callable[[Assertion, Product], Outcome]] = {
+    "all": _all,
     "file_exists": _file_exists,
     "time_limit": _time_limit,
     "tool_used": _tool_used,

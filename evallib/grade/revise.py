@@ -14,6 +14,7 @@ from evallib.suite.inputs import beside_scripts
 from evallib.suite.rubric import read_rubric
 from evallib.suite.skill import read_skill
 from evallib.suite.text import fold, plural, slug
+from evallib.suite.tools import placing
 
 
 def revise(run: Run) -> list[str]:
@@ -65,8 +66,11 @@ def _current(iteration: Iteration, given: Settings) -> Suite:
         return suite
     suite = Suite()
     if evals:
-        suite.cases = read_cases(document := load(evals))
-        suite.problems += document.problems
+        if placing.format_of(document := load(evals)):
+            found = placing.for_skill([placing.read(document)], evals.parent, None)
+            suite.cases, suite.problems = found.cases, found.problems
+        else:
+            suite.cases, suite.problems = read_cases(document), document.problems
         suite.beside, suite.private = beside_scripts(suite, input_roots(evals, None)), {evals}
     if rubric:
         suite.rubric, suite.sources["rubric"] = read_rubric(load(rubric)), rubric

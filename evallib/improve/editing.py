@@ -23,6 +23,7 @@ from evallib.suite.queries import KIND_NAMES, Query, Setting, placed_queries, re
 from evallib.suite.skill import Skill
 from evallib.suite.splicing import CannotSplice, Text
 from evallib.suite.text import clip, fold
+from evallib.suite.tools.placing import format_of
 
 USUAL_ROW = {"query": "", "should_trigger": True}
 USUAL_LABELS = {"trigger": True, "skip": False, "borderline": None}
@@ -81,7 +82,11 @@ def _open(file: Path, kind: str) -> Text:
             f"Edit it by hand, or keep its rows in evals/{kind}.json or a CSV file instead."
         )
     read_text(file)  # refuses what is too large or not UTF-8
-    return _as_text(file, file.read_bytes().decode())
+    text = _as_text(file, file.read_bytes().decode())
+    if format_of(text.document):
+        cure = f"Edit it by hand, or keep these rows in evals/{kind}.json."
+        raise InputError(f"Nothing was saved, as {file.name} is another tool's. {cure}")
+    return text
 
 
 def _as_text(file: Path, content: str) -> Text:

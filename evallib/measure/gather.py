@@ -46,6 +46,7 @@ def gather_skill(iteration: Iteration, settings: Settings, shared: Shared) -> No
         manifest.holdout.size = settings.hold_out
     manifest.holdout.divide(suite.cases)
     manifest.holdout.divide(suite.behaviours)
+    suite.keep_tagged(manifest.tag)
 
     rivals = _rivals(iteration, list(versions.values()), settings.rivals, shared.rivals)
     manifest.entries = [Entry.of(one) for one in (skill, *rivals)]

@@ -20,7 +20,7 @@ from evallib.suite.text import slug
 Naming = Literal["agent", "judge", "writer"]
 AGENT = {"backend", "model", "base_url"}
 JUDGE = {"judge_backend", "judge_model", "judge_base_url"}
-FIXED = {"quick", "listing_budget"}  # once an iteration has begun
+FIXED = {"quick", "tag", "listing_budget"}  # once an iteration has begun
 FILES = ("triggers", "evals", "rubric", "behaviour", "old_skill")
 
 

@@ -10,10 +10,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from evallib.suite.text import in_a_code_page
+
 MAX_UNZIPPED, MAX_MARKUP, MAX_PAGES, MAX_CELLS = 500_000_000, 10_000_000, 300, 300_000
 PARTLY_READ, UNCALCULATED = "only a part of it could be read", "its formulas were never calculated"
 TYPED = (".csv", ".tsv", ".txt", ".md")
-CODE_PAGES = ["utf_16", "gb18030", "cp1252", "cp932"]  # those that Windows programs save in
 NUMBER_FORMAT = re.compile(r'"?([$€£¥]?)"?(#,##)?0(?:\.(0+))?(%?)(?:_.)*')
 BLOCKS = "address article blockquote br dd div dt footer form header li p pre section title tr"
 WORD_PART = re.compile(r"word/(document|styles|footnotes|endnotes|(head|foot)er\d*)\.xml")
@@ -82,10 +83,8 @@ def _plain(file: Path, most: int | None) -> Text | None:
 
 
 def _in_a_code_page(file: Path) -> Text | None:
-    from charset_normalizer import from_path
-
-    found = file.stat().st_size <= MAX_MARKUP and from_path(file, cp_isolation=CODE_PAGES).best()
-    return Text(str(found), str(found)) if found else None
+    found = file.stat().st_size <= MAX_MARKUP and in_a_code_page(file.read_bytes())
+    return Text(found[0], found[0]) if found else None
 
 
 def _pdf(file: Path) -> Iterator[Line]:

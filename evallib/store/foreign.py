@@ -147,12 +147,24 @@ def _grading(file: Path) -> Grading | None:
         return restore(file, Grading)
     lists = [document.data, *FIELDS.every(document.data, "verdicts")]
     rows = max((one for one in lists if isinstance(one, list)), key=bool, default=None)
+    if not rows and isinstance(document.data, dict):
+        shaped = [key for key, value in document.data.items() if _holds_verdicts(value)]
+        if len(shaped) > 1:
+            cause = f"either of `{shaped[0]}` and `{shaped[1]}` could be the verdicts."
+            raise document.refuse("", f"{cause} Name that list `expectations`.")
+        rows = document.data[shaped[0]] if shaped else rows
     if rows is None:
         keys = ", ".join(document.data) if isinstance(document.data, dict) else "none"
         raise document.refuse(
             "", f"found no verdicts. Keys seen: {keys}. Name the list `expectations`."
         )
     return Grading(expectations=[_verdict(document, *item) for item in items(rows, "verdicts")])
+
+
+def _holds_verdicts(value: Any) -> bool:
+    if not (value and isinstance(value, list) and all(isinstance(row, dict) for row in value)):
+        return False
+    return all(FIELDS.keys(row, "text") and FIELDS.keys(row, "outcome") for row in value)
 
 
 def _verdict(document: Document, row: Any, place: str) -> Verdict:

@@ -29,6 +29,7 @@ QUERIES: dict[str, Any] = {
     **dict.fromkeys(("query", "expect", "kind", "scenario", "language", "side"), "str"),
     "threshold": float,
     "labelled_by": "str",
+    "tags": object,
 }
 PROBES: dict[str, Any] = {
     **{"query": "str", "expect": "str", "repeat": int, "fired": MAYBE, "error": "str"},
@@ -130,7 +131,7 @@ class Frames:
 
     def _query(self, query: Query) -> Row:
         row = query.model_dump(include={"expect", "kind", "scenario", "threshold", "labelled_by"})
-        row |= {"query": query.text, "language": language(query.text)}
+        row |= {"query": query.text, "language": language(query.text), "tags": tuple(query.tags)}
         row["side"] = self.iteration.manifest.sides.get(query.key)
         return row if self.iteration.manifest.listed_as else row | {"skill": query.skill}
 

@@ -1,6 +1,8 @@
 """history.sqlite: every iteration. It outlives their folders, and can be rebuilt from them."""
 
 import io
+import os
+import re
 import sqlite3
 import uuid
 import zipfile
@@ -9,12 +11,16 @@ from contextlib import closing
 from pathlib import Path
 
 from evallib.errors import InputError
-from evallib.store.files import locked, restore
+from evallib.store.files import locked, relative, restore
 from evallib.store.summary import Summary
-from evallib.store.workspace import numbered
-from evallib.suite.contents import files_under
+from evallib.store.workspace import Shared, numbered
+from evallib.suite.contents import BUILT, files_under
 
 FILE, VERSION = "history.sqlite", 1
+OF_A_RUN = ("summary.json", "catalogue.json", "iteration.json")
+SUMMARY = re.compile(rb'(?s)\A\s*\{\s*"format": \d+,\s*"complete".*"score": \{')
+MAX_DEPTH = 4
+Runs = dict[str, tuple[Path, Summary]]  # by their place in a folder
 SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS iterations (
     name TEXT, created TEXT, backend TEXT, model TEXT, skill_digest TEXT, suite_digest TEXT,
@@ -51,6 +57,39 @@ def rounds(workspace: Path) -> list[Summary]:
     found = [*(_in_database(workspace) or []), *(summary for _, summary in _in_folders(workspace))]
     distinct = {(one.created, _number(one)): one for one in found}
     return [distinct[key] for key in sorted(distinct)]
+
+
+def runs_under(folder: Path, *, pinned: bool = False) -> Runs:
+    """Each workspace's latest or pinned run, and each summary. A run's own folder has none."""
+    if not folder.is_dir() or any((folder / name).exists() for name in OF_A_RUN):
+        return {}
+    found: Runs = {}
+    for parent, folders, names in os.walk(folder):
+        here = Path(parent)
+        is_deep = len(here.relative_to(folder).parts) >= MAX_DEPTH
+        folders[:] = (
+            []
+            if is_deep
+            else sorted(n for n in folders if not n.startswith(".") and n not in BUILT)
+        )
+        if runs := list(_finished(here)):
+            baseline = Shared.of(here).baseline if pinned else None
+            named = [run for run in runs if run[0].name == baseline]
+            found[relative(here, folder)], folders[:] = (named or runs)[-1], []
+        elif "SKILL.md" in names:
+            folders.clear()
+        else:
+            for file in (here / name for name in sorted(names) if name.endswith(".json")):
+                if SUMMARY.search(file.read_bytes()) and (one := restore(file, Summary)):
+                    found[relative(file, folder)] = file, one
+    return found
+
+
+def _finished(workspace: Path) -> Iterator[tuple[Path, Summary]]:
+    for folder in numbered(workspace).values():
+        summary = restore(folder / "summary.json", Summary)
+        if summary and not (summary.quick or summary.healthy is not None):
+            yield folder, summary
 
 
 def last(workspace: Path) -> int:

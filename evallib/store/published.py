@@ -19,6 +19,7 @@ MARKS = {  # by the file's name, or else its ending
     "tuning.json": VERSIONED + rb'"complete"',
     "catalogue.json": VERSIONED + rb'"complete"',
     "workspace.json": VERSIONED + rb'"sides"',
+    "selection.json": VERSIONED + rb'"passed_over"',
     "gate.json": VERSIONED + rb'"verdict"',
     "gate.md": rb"\A### \S+ evallib gate: ",
     "gate.xml": rb'<testsuite name="evallib ',

@@ -16,6 +16,7 @@ from evallib.store.published import may_replace
 from evallib.store.records import Compliance, Grading, Probe, Ruling, Verdict, load_rates
 from evallib.store.trials import Trial
 from evallib.suite.behaviour import Behaviour
+from evallib.suite.find import has_any
 from evallib.suite.holdout import Burn
 from evallib.suite.names import Label
 from evallib.suite.needs import Need
@@ -64,6 +65,7 @@ class QueryResult(BaseModel):
     rival: str = ""  # the other skill that loaded most
     rival_rate: float = 0
     skill: str | None = None  # whose query it is, in a catalogue
+    tags: list[str] = []
 
     @classmethod
     def of(cls, query: Query, probes: Sequence[Probe], skill: str) -> "QueryResult":
@@ -78,6 +80,7 @@ class QueryResult(BaseModel):
             errors=len(probes) - len(measured),
             rate=rate,
             threshold=query.threshold,
+            tags=query.tags,
             rival=rival if others.get(rival, 0) >= NOTABLE else "",
             rival_rate=others.get(rival, 0),
         )
@@ -119,6 +122,7 @@ class TrialResult(BaseModel):
     key: str
     arm: str
     run: int
+    tags: list[str] = []
     attempt: str = ""  # a digest of all that the agent was given
     grading: str = ""  # and of all that it was graded by
     not_measured: str | None = None
@@ -144,6 +148,7 @@ class TrialResult(BaseModel):
             "key": trial.case.key,
             "arm": trial.arm,
             "run": trial.number,
+            "tags": trial.case.tags,
             "attempt": trace.key if trace else "",
             "grading": "" if grading.error else grading.key,
             "carried_from": (trace and trace.carried) or None,
@@ -267,6 +272,7 @@ class Summary(BaseModel):
     review: dict[str, Any] = {}
     carried_over: list[dict[str, Any]] = []
     quick: bool = False
+    tags: list[str] = []  # where only the rows with one of these were taken
     healthy: bool | None = None
     decision: dict[str, str] = {}  # format 1 has none
     recommendations: list[dict[str, str]] = []
@@ -289,6 +295,7 @@ class Summary(BaseModel):
             listed_as=manifest.listed_as,
             created=manifest.created,
             quick=manifest.quick,
+            tags=manifest.tag,
             digests={"skill": manifest.digests.get("skill"), "suite": iteration.suite.digest},
             version=Version.of(iteration),
             held_out=HeldOut.of(iteration, saved.records, saved.rulings),
@@ -308,7 +315,21 @@ class Summary(BaseModel):
 
     @property
     def is_health_check(self) -> bool:
-        return self.quick or self.healthy is not None
+        """Or another look at only a part of the suite, which is no round either."""
+        return self.quick or self.healthy is not None or bool(self.tags)
+
+    def tagged(self, tags: Sequence[str]) -> "Summary":
+        """With only the rows that have one of these tags."""
+        some = self.model_copy(
+            update={"tags": list(tags), "behaviour": None, "held_out": None}, deep=True
+        )
+        if some.triggers:
+            some.triggers.queries = [
+                one for one in some.triggers.queries if has_any(one.tags, tags)
+            ]
+        if some.tasks:
+            some.tasks.trials = [one for one in some.tasks.trials if has_any(one.tags, tags)]
+        return some
 
     @property
     def results_digest(self) -> str:

@@ -206,6 +206,8 @@ def _identity(assertion: Assertion) -> str:
 def checks_of(case: Case, rubric: Rubric) -> dict[str, Assertion]:
     """By identity: the case's own or else its expected output, and then the rubric's."""
     own = case.assertions
+    if not own and case.unread_checks:  # which is not the same as having none
+        own = [Assertion(text=text, type="unsupported") for text in case.unread_checks]
     if not own and case.expected_output:
         own = [Assertion(text=EXPECTED + case.expected_output)]
     checks = own + rubric.quality_checks

@@ -24,6 +24,15 @@ from evallib.suite.queries import Side
 from evallib.suite.skill import Skill, read_skill
 from evallib.suite.text import digest
 
+SELECTION = "selection.json"
+
+
+class Selection(BaseModel):
+    """Beside the workspaces of a repository's run: the skills that it did not measure, and why."""
+
+    passed_over: dict[str, str] = {}
+    refused: dict[str, str] = {}
+
 
 class Applied(BaseModel):
     """A tuned body that was written into the skill."""

@@ -10,13 +10,14 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from evallib.suite.documents import Document
 from evallib.suite.names import listed, plain, section
-from evallib.suite.text import SPACELESS, clip
+from evallib.suite.text import SPACELESS, clip, fold
 
 MAX_REPEAT = 100_000  # compiling a{n} takes time and memory in proportion to n
 SEARCH_SECONDS = 2
 # Chinese has no spaces between words, so \b would not find P1 in 级别是P1的.
 WORD_EDGE = rf"(?:\b|(?<={SPACELESS})|(?={SPACELESS}))"
 PATTERN_PART = re.compile(r"\\.|\[\^?\]?(?:\\.|[^]\\])*\]", re.DOTALL)  # an escape, or a class
+TYPED_NUMBER = re.compile(r"(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?")
 TOOLS = ("Skill", "Read", "Write", "Edit", "Glob", "Grep", "Bash", "Command")
 RUNNERS = {"py": "python3", "sh": "bash", "js": "node", "mjs": "node"}
 SCRIPT = re.compile(rf"(?<![\w./-])[\w./-]+\.(?:{'|'.join(RUNNERS)})\b")
@@ -42,6 +43,7 @@ NEEDS = {
 
 def compiled(pattern: str, flags: str = "") -> regex.Pattern[str]:
     """A pattern whose searches can be given a time-out."""
+    pattern = pattern.replace("\b", r"\b")  # in JSON, a single \b is a backspace
     repeats = 1
     for count in re.findall(r"\{(\d+)", pattern):
         if "){" in pattern:  # the repeats of a group multiply
@@ -105,6 +107,15 @@ class Assertion(BaseModel):
     penalty: float = Field(default=0.5, ge=0, le=1)
     threshold: float | None = None
     anchors: dict[int, str] = {}  # of a manual check: what a score of 1, 3 or 5 means
+    parts: list["Assertion"] = []  # of the type `all`, which passes if each of them does
+    negated: bool = False  # and then the other way round
+
+    @field_validator("min", "max", "exactly", "min_chars", "max_chars", mode="before")
+    @classmethod
+    def _as_typed(cls, value: Any) -> Any:
+        """1,200 and full-width digits are numbers. 1,2 might be a decimal, and is not."""
+        text = fold(value) if isinstance(value, str) else ""
+        return text.replace(",", "") if TYPED_NUMBER.fullmatch(text) else value
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
@@ -143,6 +154,8 @@ def check_schema(shape: dict[str, Any]) -> None:
 
 def read_assertion(document: Document, raw: Any, place: str) -> Assertion:
     """A check that cannot run as a script goes to the judge, or is reported and left ungraded."""
+    if isinstance(raw, Assertion):  # the reader of another tool's format has made it
+        return raw
     raw = _as_mapping(document, raw, place)
     given = {plain(key): value for key, value in raw.items() if value is not None}
     stated = str(given.get("type") or given.get("kind") or "")
@@ -167,12 +180,10 @@ def read_assertion(document: Document, raw: Any, place: str) -> Assertion:
         if label and plain(stated) != "baseline":
             kind = "judge"
             fate = "a model judges its text"
-        document.warn(
-            "assertion-type", place, f"type {stated!r} cannot run as a script, so {fate}."
-        )
+        rule = "assertion-type" if kind == "judge" else "unread"
+        document.warn(rule, place, f"type {stated!r} cannot run as a script, so {fate}.")
         fields = {key: fields[key] for key in fields.keys() & {"file", "penalty"}}
-    elif unknown and kind not in ("judge", "manual"):
-        document.warn("assertion-field", place, f"{', '.join(unknown)}: not used by {kind}.")
+    document.use(raw, place, [key for key in raw if plain(key) not in unknown])
     details = {key: value for key, value in raw.items() if plain(key) != "type"}
     text = label or f"{stated} {json.dumps(details, ensure_ascii=False, default=str)}"
     fields |= {"type": kind, "text": str(text).strip()}

@@ -61,7 +61,7 @@ def read_behaviour(document: Document, skill: Skill | None) -> Behaviour:
         raise document.refuse("", "it has no checks. Add `behavioral_checks` or `anti_checks`.")
     for key, value in data.items():
         if value and "check" in plain(key) and FIELDS.ours(key) not in ("checks", "anti_checks"):
-            document.warn("not-checked", key, "name it `behavioral_checks` or `anti_checks`.")
+            document.warn("unread", key, "name it `behavioral_checks` or `anti_checks`.")
     names = [str(name).strip() for name in listed(FIELDS.pick(data, "skill_files"))]
     files = {name: _locate(name, document.path, skill) for name in names or ["SKILL.md"]}
     for name, file in files.items():

@@ -1,10 +1,7 @@
 """Task cases. One reader for evals.json in every dialect, by the names in names.yaml."""
 
-import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-from difflib import get_close_matches
 from typing import Any
 
 from pydantic import BaseModel
@@ -14,14 +11,21 @@ from evallib.suite.conditions import FIELDS as CONDITIONS
 from evallib.suite.conditions import SHARED, Conditions, read_conditions, read_shared_conditions
 from evallib.suite.documents import Address, Document, items
 from evallib.suite.names import listed, plain, section
+from evallib.suite.rows import (
+    ASSERTION_LISTS,
+    adopt_label,
+    as_list,
+    is_listed_by_label,
+    is_task,
+    stated_label,
+    tags_of,
+)
 from evallib.suite.rubric import Step, read_steps
 from evallib.suite.text import as_text, digest, fold, slug
 
 CHECK_LIKE = re.compile("assert|check|expect|criteri|must|should|forbid|require|grade|verif|valid")
-OWN_KEYS = ["assertions", "expectations", "expected_output", "files", "golden_path", "held_out"]
-OWN_KEYS += ["setup", "stand_ins", "follow_ups", "turns", "tools"]
 FIELDS = section("case_fields")
-ASSERTION_LISTS = section("assertion_lists")
+USED = ("query", "id", "name", "labelled_by", "route")
 
 
 class Case(BaseModel):
@@ -37,6 +41,8 @@ class Case(BaseModel):
     held_out: bool = False  # only totals are shown
     tags: list[str] = []  # for choosing cases; they are in no key
     labelled_by: str | None = None  # "model" on a draft that no person has accepted
+    unread_checks: list[str] = []  # those that the author wrote, and that we cannot run
+    home: str = ""  # the folder that its files are named from, within the suite's
 
     @property
     def key(self) -> str:
@@ -56,11 +62,35 @@ class Case(BaseModel):
 
 def case_rows(document: Document) -> list[tuple[Any, str]]:
     """What stands where the cases should be, each with its place."""
-    return [(row, place) for row, place, _ in placed_cases(document)]
+    rows = list(_rows(document, document.data, "", ()))
+    if not any(is_listed_by_label(document, address) for _, _, address in rows):
+        loose = [row for row, _, _ in rows if isinstance(row, dict)]
+        adopt_label(document, [row for row in loose if not getattr(row, "heading", None)])
+    return [(row, place) for row, place, _ in rows]
 
 
 def placed_cases(document: Document) -> list[tuple[Any, str, Address]]:
-    return list(_rows(document, document.data, "", ()))
+    """Beside real cases, a row with nothing but a label is only a query."""
+    case_rows(document)
+    rows = list(_rows(document, document.data, "", ()))
+    is_labelled = has_labels(document, [row for row, _, _ in rows])
+
+    def is_only_query(row: Any, address: Address) -> bool:
+        if isinstance(row, dict) and is_task(document, row):
+            return False
+        has_label = is_labelled and isinstance(row, dict) and stated_label(document, row)
+        return bool(has_label or is_listed_by_label(document, address))
+
+    return [one for one in rows if not is_only_query(one[0], one[2])] or rows
+
+
+def has_labels(document: Document, rows: list[Any]) -> bool:
+    """A category such as `negative` is a label only where its opposite is there too."""
+    names, mappings = document.names, [row for row in rows if isinstance(row, dict)]
+    stated = (names.label(value) for row in mappings for value in names.values(row, "label"))
+    if any(label in ("trigger", "skip") for label in stated):
+        return True
+    return {"trigger", "skip"} <= {stated_label(document, row) for row in mappings}
 
 
 def _rows(
@@ -113,10 +143,19 @@ def read_cases(document: Document) -> list[Case]:
     above_cases = top if _groups(document, top) else {}
     shared = _assertions(document, above_cases, "")
     shared_conditions = read_shared_conditions(document, above_cases)
-    cases = [
-        _case(document, row, place, number, skill)
-        for number, (row, place) in enumerate(case_rows(document), 1)
-    ]
+    placed = placed_cases(document)
+    is_labelled = has_labels(document, [row for row, _ in case_rows(document)])
+    cases = []
+    for number, (row, place, address) in enumerate(placed, 1):
+        cases.append(case := _case(document, row, place, number, skill))
+        label = stated_label(document, row) if is_labelled else None
+        if case.should_trigger is None and label in ("trigger", "skip"):
+            case.should_trigger = label == "trigger"
+        _use_groups(document, address)
+    if above_cases:
+        document.uses(above_cases, "", "skill", "name", "assertions")
+        lists = (k for k in above_cases if ASSERTION_LISTS.ours(k) or CONDITIONS.ours(k) in SHARED)
+        document.use(above_cases, "", lists)
     folders: set[str] = set()
     for case in cases:
         case.assertions += shared
@@ -127,14 +166,23 @@ def read_cases(document: Document) -> list[Case]:
     return cases
 
 
+def _use_groups(document: Document, address: Address) -> None:
+    """The mappings on the way down to a case."""
+    node, place = document.data, ""
+    for step in address:
+        if isinstance(node, dict):
+            document.use(node, place, [step])
+        node, place = node[step], f"{place} {step}".strip()
+
+
 def _case(document: Document, row: Any, place: str, number: int, skill: str | None) -> Case:
     names = document.names
     if not isinstance(row, dict):
         raise document.refuse(place, "a case is a bare value. Make it an object with a `prompt`.")
+    _use_fields(document, row, place)
     row = _with_turns(document, row, place)
     if not (prompt := names.text(row, "query")):
         raise document.unplaced(place, row, "query")
-    _warn_of_unread(document, row, place)
     identity = re.sub(r"^(\d+)\.0$", r"\1", names.text(row, "id") or str(number))
     expected = next(iter(names.values(row, "expected_output")), "")
     steps = next((row[key] for key in FIELDS.keys(row, "golden_path")), None)
@@ -149,21 +197,29 @@ def _case(document: Document, row: Any, place: str, number: int, skill: str | No
         conditions=read_conditions(document, row, place),
         should_trigger=_should_trigger(document, row, skill),
         held_out=is_held_out(document, row),
-        tags=_tags(document, row),
+        tags=tags_of(document, row),
         labelled_by=names.text(row, "labelled_by") or None,
+        unread_checks=_unread_checks(document, row),
     )
 
 
-def _warn_of_unread(document: Document, row: dict[str, Any], place: str) -> None:
-    """Name the keys that look like a misspelling of ours, or like a check."""
+def _use_fields(document: Document, row: dict[str, Any], place: str) -> None:
+    """Of several spellings of one field, only the first that is filled is used."""
+    names = document.names
+    used = [key for key in row if FIELDS.ours(key) or CONDITIONS.ours(key)]
+    used += [key for key in row if ASSERTION_LISTS.ours(key)]
+    used += [key for ours in ("files", "assertions") for key in names.keys(row, ours)]
+    for ours in (*USED, "expected_output"):
+        used += [key for key in names.keys(row, ours) if row[key] not in (None, "")][:1]
+    used += [key for key in names.keys(row, "label") if names.label(row[key])]
+    used += names.keys(row, "split") if is_held_out(document, row) else []
+    document.use(row, place, used)
+
+
+def _unread_checks(document: Document, row: dict[str, Any]) -> list[str]:
     sections = (document.names, FIELDS, CONDITIONS, ASSERTION_LISTS)
-    for key, value in row.items():
-        if not value or any(aliases.ours(key) for aliases in sections):
-            continue
-        if meant := get_close_matches(plain(key), OWN_KEYS, 1, 0.85):
-            document.warn("not-read", place, f"`{key}` is not read. Did you mean `{meant[0]}`?")
-        elif CHECK_LIKE.search(plain(key)):
-            document.warn("not-checked", place, f"`{key}` is not checked. Make it an assertion.")
+    unknown = [key for key in row if row[key] and not any(one.ours(key) for one in sections)]
+    return [f"`{key}` is not read" for key in unknown if CHECK_LIKE.search(plain(key))]
 
 
 def is_held_out(document: Document, row: dict[str, Any]) -> bool:
@@ -180,9 +236,7 @@ def _with_turns(document: Document, row: dict[str, Any], place: str) -> dict[str
         return row
     turns = [turn if isinstance(turn, dict) else {"content": turn} for turn in row[key]]
     if any(turn.get("role", "user") != "user" for turn in turns):
-        document.warn(
-            "not-read", place, "only the user's turns are played; the agent makes its own."
-        )
+        document.warn("unread", place, "only the user's turns are played; the agent makes its own.")
     said = [
         document.names.text(turn, "query") or turn.get("content")
         for turn in turns
@@ -202,38 +256,10 @@ def _turns_key(row: dict[str, Any]) -> str | None:
     return None
 
 
-def _as_list(document: Document, value: Any, separators: str) -> list[Any]:
-    """A list, which in a table's cell is typed as JSON or with separators."""
-    if not isinstance(value, str) or document.path.suffix.lower().startswith((".json", ".y")):
-        return listed(value)
-    if value.startswith(("[", "{")):
-        with suppress(ValueError, RecursionError):
-            return listed(json.loads(value))
-    return _split(value, separators)
-
-
-def _split(cell: str, separators: str) -> list[str]:
-    separator = next((mark for mark in separators if mark in cell), "\n")
-    return [part.strip().removeprefix("- ") for part in cell.split(separator) if part.strip()]
-
-
-def _tags(document: Document, row: dict[str, Any]) -> list[str]:
-    """From a list, or text with separators. `{area: billing}` gives `area:billing`."""
-    tags = []
-    for value in FIELDS.values(row, "tags"):
-        if isinstance(value, dict):
-            tags += [f"{name}:{as_text(tag)}" for name, tag in value.items()]
-        elif isinstance(value, str) and not value.startswith("["):
-            tags += re.split(r"[\n;|,，；、]", value)
-        else:
-            tags += [as_text(tag) for tag in _as_list(document, value, ",") if tag is not None]
-    return list(dict.fromkeys(tag.strip() for tag in tags if tag.strip()))
-
-
 def _files(document: Document, row: dict[str, Any], place: str) -> list[str]:
     files = []
     for value in document.names.values(row, "files"):
-        for entry in _as_list(document, value, "\n;|,"):
+        for entry in as_list(document, value, "\n;|,"):
             path = entry
             if isinstance(entry, dict) and "content" not in entry:
                 path = entry.get("path")
@@ -246,7 +272,7 @@ def _files(document: Document, row: dict[str, Any], place: str) -> list[str]:
 
 
 def written_assertions(document: Document, value: Any) -> list[Any]:
-    return _as_list(document, value, "\n|")
+    return as_list(document, value, "\n|")
 
 
 def _assertions(document: Document, row: dict[str, Any], place: str) -> list[Assertion]:
@@ -254,7 +280,7 @@ def _assertions(document: Document, row: dict[str, Any], place: str) -> list[Ass
     found: list[Assertion] = []
     for key, value in row.items():
         if kind := ASSERTION_LISTS.ours(key):
-            raws = [{"type": kind, "value": sought} for sought in listed(value)]
+            raws = [_listed_check(kind, sought) for sought in listed(value)]
         elif document.names.means(key, "assertions"):
             raws = written_assertions(document, value)
         else:
@@ -268,6 +294,14 @@ def _assertions(document: Document, row: dict[str, Any], place: str) -> list[Ass
             elif at is None or assertion.type != "judge":
                 found.append(assertion)
     return found
+
+
+def _listed_check(kind: str, sought: Any) -> dict[str, Any]:
+    if kind == "must_not_happen":
+        return {"text": f"The agent does not do this: {as_text(sought)}"}
+    if kind == "no_file":
+        return {"type": "file_exists", "file": sought, "exists": False}
+    return {"type": kind, "value": sought}
 
 
 def _should_trigger(document: Document, row: dict[str, Any], skill: str | None) -> bool | None:

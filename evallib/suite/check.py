@@ -8,25 +8,29 @@ from typing import Any
 
 from evallib.errors import InputError
 from evallib.suite.behaviour import Behaviour, read_behaviour
-from evallib.suite.cases import Case, read_cases
+from evallib.suite.cases import Case
 from evallib.suite.contents import contents
 from evallib.suite.documents import Document, Problem, error, load, warning
 from evallib.suite.find import (
     PLACEHOLDER,
     Suite,
+    Survey,
     behaviour_documents,
     input_path,
     input_roots,
     kind_of,
+    read_both,
     read_suite,
+    roots_of,
 )
 from evallib.suite.leakage import lint_leakage
 from evallib.suite.lint_skill import effort, lint_skill
 from evallib.suite.plugin_cases import case_folders, read_plugin_cases
-from evallib.suite.queries import Query, read_queries
+from evallib.suite.queries import Query
 from evallib.suite.rubric import read_rubric
 from evallib.suite.skill import Skill, read_skill, skill_file
 from evallib.suite.text import clip, fold, near_duplicates, terms, word_count
+from evallib.suite.tools import placing
 
 TryCases = Callable[[Suite, list[Path]], Iterable[Problem]]  # with the roots of their inputs
 COUNTS = ("positive", "negative", "borderline", "cases", "assertions", "checks", "anti_checks")
@@ -137,7 +141,7 @@ def _case_problems(case: Case, roots: list[Path]) -> Iterator[Problem]:
     where = f"Case {case.id}:"
     prompt = fold(case.prompt)
     for name in case.files:
-        if not input_path(name, roots):
+        if not input_path(name, roots_of(case, roots)):
             cure = (
                 "Give a relative path from the skill's folder or the evals file's, and within them."
             )
@@ -160,7 +164,12 @@ def _case_problems(case: Case, roots: list[Path]) -> Iterator[Problem]:
             yield warning("leaked-answer", f"{message} An agent could pass by copying it.")
 
 
-def check(path: Path, try_cases: TryCases | None = None) -> dict[str, Any]:
+def check(
+    path: Path,
+    try_cases: TryCases | None = None,
+    survey: Survey | None = None,
+    tags: Sequence[str] = (),
+) -> dict[str, Any]:
     """One entry of the command's output. A skill's folder is checked with its suite."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
@@ -174,7 +183,7 @@ def check(path: Path, try_cases: TryCases | None = None) -> dict[str, Any]:
     }
     try:
         if skill_file(path):
-            suite = _check_skill(path, entry)
+            suite = _check_skill(path, entry, survey, tags)
         elif path.is_dir():
             suite = _check_case_folders(path, entry)
         else:
@@ -206,11 +215,15 @@ def _count_checks(entry: dict[str, Any], behaviours: Sequence[Behaviour]) -> Non
     entry["counts"] |= {"checks": kinds[False], "anti_checks": kinds[True]}
 
 
-def _check_skill(path: Path, entry: dict[str, Any]) -> Suite:
+def _check_skill(
+    path: Path, entry: dict[str, Any], survey: Survey | None, tags: Sequence[str]
+) -> Suite:
     skill = read_skill(path)
     entry |= {"kind": "skill", "name": skill.stated_name, "description": skill.description or None}
     entry |= {"problems": lint_skill(skill), "advice": effort(skill)}
-    suite = read_suite(skill) if path.is_dir() else Suite()
+    suite = read_suite(skill, survey=survey) if path.is_dir() else Suite()
+    suite.keep_tagged(tags)
+    entry["files"] = [str(file.absolute()) for file in dict.fromkeys(suite.sources.values())]
     if path.is_dir():
         _count(entry, suite.queries, suite.cases)
         _count_checks(entry, suite.behaviours)
@@ -237,8 +250,11 @@ def _check_case_folders(path: Path, entry: dict[str, Any]) -> Suite:
         _count_checks(entry, behaviours)
         return Suite()
     if not case_folders(path):
-        cure = f"Name a skill or a file or, for a folder of skills, {path / '*'}."
-        raise InputError(f"{path} holds no SKILL.md and no case folders. {cure}")
+        if suites := placing.suites_among(list(placing.files_in(path.absolute()))):
+            return _check_foreign(suites, path.absolute(), entry)
+        raise InputError(
+            f"{path} holds no skill and no suite. Name a folder that has one, or a file."
+        )
     skill = _owner(path)
     queries, cases, problems = read_plugin_cases(path, skill.aliases if skill else set())
     problems += _lint_queries(queries, skill) + _lint_cases(cases, input_roots(path, skill))
@@ -247,13 +263,22 @@ def _check_case_folders(path: Path, entry: dict[str, Any]) -> Suite:
     return Suite(cases=cases)
 
 
+def _check_foreign(suites: list[placing.Foreign], home: Path, entry: dict[str, Any]) -> Suite:
+    found = placing.for_skill(suites, home, None)
+    lints = _lint_cases(found.cases, input_roots(found.source or home, _owner(home)))
+    entry |= {"kind": "evals" if found.cases else "triggers", "problems": found.problems + lints}
+    _count(entry, found.queries, found.cases)
+    return Suite(cases=found.cases)
+
+
 def _check_file(document: Document, entry: dict[str, Any]) -> Suite:
+    if placing.format_of(document):
+        return _check_foreign([placing.read(document)], document.path.parent, entry)
     kind = kind_of(document)
     skill = _owner(document.path)
-    problems = document.problems
+    problems = []
     top = document.data if isinstance(document.data, dict) else {}
-    queries = read_queries(document) if kind == "triggers" else []
-    cases = read_cases(document) if kind == "evals" else []
+    queries, cases = read_both(document, kind) if kind in ("triggers", "evals") else ([], [])
     if kind == "rubric":
         rubric = read_rubric(document)
         queries = rubric.queries
@@ -275,6 +300,6 @@ def _check_file(document: Document, entry: dict[str, Any]) -> Suite:
         cases, input_roots(document.path, skill)
     )
     name = document.names.text(top, "skill") or document.names.text(top, "name")
-    entry |= {"kind": kind, "name": name, "problems": problems}
+    entry |= {"kind": kind, "name": name, "problems": document.problems + problems}
     _count(entry, queries, cases)
     return Suite(cases=cases)

@@ -10,12 +10,17 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_vali
 from evallib.suite.assertions import SEARCH_SECONDS, TOOLS, check_schema, compiled
 from evallib.suite.documents import Document, items
 from evallib.suite.names import listed, section
-from evallib.suite.text import as_text
+from evallib.suite.text import HAN, as_text
 
 FIELDS = section("conditions")
 TOOL_FIELDS = section("mock_tool_fields")
 SHARED = ("env", "tools", "user")  # a rubric may give these for all cases
 SCRIPT_PATH = re.compile(r"[\w./\\-]+\.(?:sh|bash)")
+# It begins as a sentence does, or is plain words that end in a full stop.
+PROSE = re.compile(
+    r"(?!Rscript|Xvfb|echo|printf)"
+    rf"(?:[A-Z][a-z'’]*,? [\w'’]+[ ,]|[{HAN}]|(?:[\w'’]+,? ){{3,}}\w+\.(?:\s|$))"
+)
 VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*"
 SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
 LIKE_A_SECRET = re.compile(r"(?!.*(?:test|fake|dummy|example|mock))(?=.*\d)\S{20,}", re.IGNORECASE)
@@ -130,6 +135,10 @@ def read_conditions(document: Document, row: dict[str, Any], place: str) -> Cond
         fields["setup"] = "\n".join(map(str, setup))
     elif isinstance(setup, str) and SCRIPT_PATH.fullmatch(setup):
         fields["setup"] = document.script(setup, place)
+    if isinstance(setup := fields.get("setup"), str) and PROSE.match(setup.strip()):
+        cure = "To tell the agent, make it a part of the `prompt`."
+        document.warn("unread", place, f"`setup` is a sentence, so it is not run. {cure}")
+        del fields["setup"]
     fields["follow_ups"] = listed(fields.get("follow_ups"))
     stand_ins = fields.get("stand_ins", {})
     if not isinstance(stand_ins, dict):
@@ -166,7 +175,7 @@ def _variables(document: Document, value: Any, place: str) -> dict[str, str]:
         value = dict(line.split("=", 1) for line in lines)
     if not isinstance(value, dict):
         cure = 'Write {"NAME": "value"}, or pass one of your own variables in with --env.'
-        document.warn("not-read", place, f"this sets no variable. {cure}")
+        document.warn("unread", place, f"this sets no variable. {cure}")
         return {}
     found = {name: "" if one is None else as_text(one) for name, one in value.items()}
     for name, one in found.items():
@@ -185,11 +194,11 @@ def _mock_tools(document: Document, value: Any, place: str) -> list[MockTool]:
     for raw, where in items(listed(value), place):
         if TOOL_FIELDS.pick(raw, "replies") is None:
             cure = 'To mock a tool, write {"name": "…", "replies": [{"text": "…"}]}.'
-            document.warn("not-read", where, f"this has no `replies`, so it is not offered. {cure}")
+            document.warn("unread", where, f"this has no `replies`, so it is not offered. {cure}")
             continue
         fields = {TOOL_FIELDS.ours(key) or key: one for key, one in raw.items() if one is not None}
         if unknown := sorted(fields.keys() - MockTool.model_fields.keys()):
-            document.warn("not-read", where, f"a mock tool has no `{unknown[0]}`.")
+            document.warn("unread", where, f"a mock tool has no `{unknown[0]}`.")
         replies = listed(fields.get("replies"))
         fields["replies"] = [one if isinstance(one, dict) else {"text": one} for one in replies]
         tool = document.build(MockTool, where, fields)

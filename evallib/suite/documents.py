@@ -3,23 +3,33 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+import jsonc
 from pydantic import BaseModel, ValidationError
 
 from evallib.errors import InputError
 from evallib.suite import safe_yaml, tables
-from evallib.suite.names import Names
+from evallib.suite.names import Names, plain
 from evallib.suite.safe_yaml import MAX_DEPTH, TOO_DEEP
+from evallib.suite.text import clip, in_a_code_page
 
 MAX_BYTES = 20_000_000
 NAMES_FILE = "eval-names.yaml"
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".csv", ".tsv", ".xlsx", ".md")
+USUAL_FIELDS = ["assertions", "expectations", "expected_output", "files", "golden_path", "held_out"]
+USUAL_FIELDS += ["setup", "stand_ins", "follow_ups", "turns", "tools", "should_trigger"]
 
 Address = tuple[str | int, ...]  # the keys and positions that lead to a value in a file's data
+
+
+class NotUtf8(InputError):
+    pass
 
 
 class Problem(BaseModel):
@@ -36,6 +46,18 @@ def error(rule: str, message: str) -> Problem:
     return Problem(severity="error", rule=rule, message=message)
 
 
+class Opened(NamedTuple):
+    row: dict[Any, Any]
+    place: str
+    used: set[Any]
+
+
+def _with_hint(key: str, place: str) -> str:
+    meant = get_close_matches(plain(key), USUAL_FIELDS, 1, 0.85)
+    hint = f"; did you mean `{meant[0]}`?" if meant and plain(meant[0]) != plain(key) else ""
+    return f"`{clip(key, 60)}` ({place}{hint})"
+
+
 @dataclass
 class Document:
     """A file's data, the names to read it by, and what was noticed on the way."""
@@ -43,13 +65,35 @@ class Document:
     path: Path
     data: Any = None
     names: Names = field(default_factory=Names)
-    problems: list[Problem] = field(default_factory=list)
+    noticed: list[Problem] = field(default_factory=list)
+    opened: dict[int, Opened] = field(default_factory=dict)  # by the mapping's id
+
+    def use(self, row: dict[Any, Any], place: str, keys: Iterable[Any]) -> None:
+        """A reader says which fields of a mapping it used. Any that none used is `unread`."""
+        self.opened.setdefault(id(row), Opened(row, place, set())).used.update(keys)
+
+    def uses(self, row: dict[Any, Any], place: str, *ours: str) -> None:
+        """The same, by our names for them."""
+        self.use(row, place, [key for name in ours for key in self.names.keys(row, name)])
+
+    @property
+    def problems(self) -> list[Problem]:
+        unread: dict[str, str] = {}  # each field once, with the first place that has it
+        for row, place, used in self.opened.values():
+            for key, value in row.items():
+                if key not in used and value not in (None, "", [], {}) and key != "$schema":
+                    unread.setdefault(str(key), place or "top level")
+        if not unread:
+            return list(self.noticed)
+        fields = ", ".join(_with_hint(key, place) for key, place in unread.items())
+        message = f"{self.path.name}: evallib does not use {fields}."
+        return [*self.noticed, warning("unread", message)]
 
     def refuse(self, place: str, message: str) -> InputError:
         return InputError(f"{self.path}, {place or 'top level'}: {message}")
 
     def warn(self, rule: str, place: str, message: str) -> None:
-        self.problems.append(warning(rule, f"{self.path.name}, {place or 'top level'}: {message}"))
+        self.noticed.append(warning(rule, f"{self.path.name}, {place or 'top level'}: {message}"))
 
     def unplaced(self, place: str, row: dict[Any, Any], wanted: str) -> InputError:
         if wanted == "query" and (blank := self.names.keys(row, wanted)):
@@ -118,7 +162,7 @@ def read_text(path: Path) -> str:
         if path.suffix.lower() == ".csv":
             cure = "Save it as UTF-8, which Excel calls CSV UTF-8."
         line = fault.object[: fault.start].count(b"\n") + 1
-        raise InputError(f"{path}, line {line}: not UTF-8 text. {cure}") from None
+        raise NotUtf8(f"{path}, line {line}: not UTF-8 text. {cure}") from None
     except OSError as fault:
         raise InputError(f"{path} cannot be read: {fault.strerror}.") from None
     if "\0" in text:
@@ -131,7 +175,17 @@ def load(path: Path) -> Document:
     if path.suffix.lower() not in SUFFIXES:
         raise InputError(f"{path} is of no known type. Save it as one of {', '.join(SUFFIXES)}.")
     _check_size(path)
-    return _load(path, None if path.suffix.lower() == ".xlsx" else read_text(path))
+    if path.suffix.lower() == ".xlsx":
+        return _load(path, None)
+    try:
+        return _load(path, read_text(path))
+    except NotUtf8:
+        if not (found := in_a_code_page(path.read_bytes())):
+            raise
+    document = load_text(path, found[0])
+    if found[1] != "utf_16":  # which says what it is
+        document.warn("encoding", "", f"it is not UTF-8, and was read as {found[1]}. Check a row.")
+    return document
 
 
 def load_text(path: Path, content: str) -> Document:
@@ -153,7 +207,7 @@ def _load(path: Path, text: str | None) -> Document:
 
 def _parse(document: Document, text: str | None) -> Any:
     def note(place: str, message: str) -> None:
-        document.warn("not-read", place, message)
+        document.warn("unread", place, message)
 
     if text is None:
         return tables.from_xlsx(document.path, document.names, note)
@@ -188,9 +242,11 @@ def _json(document: Document, text: str, first_line: int) -> Any:
         return merged
 
     try:
-        return json.loads(text, object_pairs_hook=without_repeats, strict=False)
+        with suppress(json.JSONDecodeError):
+            return json.loads(text, object_pairs_hook=without_repeats, strict=False)
+        return jsonc.loads(text, object_pairs_hook=without_repeats, strict=False)
     except json.JSONDecodeError as fault:
-        cure = "Look for a comment, or a missing or extra comma or quote."
+        cure = "Look for a missing comma, bracket or quote."
         if fault.msg == "Extra data":
             cure = "If the file has one object a line, name it .jsonl."
         elif text.strip() == "[":
@@ -209,6 +265,10 @@ def _check_content(document: Document) -> None:
         texts = [node for node in level if isinstance(node, str)]
         if re.search("[\ud800-\udfff]", "".join(texts)):
             raise document.refuse("", "holds half of a \\u surrogate pair. Remove or complete it.")
+        if odd := next((text for text in texts if "\b" in text), None):
+            meant = json.dumps(clip(odd.replace("\b", r"\b"), 60), ensure_ascii=False)
+            cure = f"In a pattern it is read as a word boundary. Write {meant}."
+            document.warn("backspace", "", f"a single \\b is a backspace. {cure}")
         below: list[Any] = []
         for node in level:
             if isinstance(node, dict):

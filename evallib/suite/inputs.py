@@ -6,7 +6,7 @@ from pathlib import Path
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case
 from evallib.suite.contents import BUILT, may_hold_secrets, named_files
-from evallib.suite.find import Suite, input_path
+from evallib.suite.find import Suite, input_path, roots_of
 
 
 def _without_secrets(folder: Path, skip: Collection[str]) -> dict[str, Path]:
@@ -17,7 +17,7 @@ def inputs_of(case: Case, roots: list[Path], withheld: Collection[Path] = ()) ->
     """By their place in the folder. A file like .env is taken only where it is named outright."""
     found: dict[str, Path] = {}
     for name in case.files:
-        if not (source := input_path(name, roots)):
+        if not (source := input_path(name, roots_of(case, roots))):
             continue
         place = Path(*(part for part in Path(name).parts if part != ".."))
         files = _without_secrets(source, [".git"]) if source.is_dir() else {"": source}

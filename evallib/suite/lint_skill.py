@@ -10,6 +10,8 @@ from evallib.suite.skill import Skill
 from evallib.suite.text import clip, language, sentences, word_count
 
 LIMITS = {"name": 64, "description": 1_024, "compatibility": 500}
+BODY_LINES = 500
+READ_LINES, READ_BYTES = 2_000, 100_000  # about what a host's Read tool gives at one go
 BRIEF = 25  # words: a longer description narrows its own verbs
 GENERIC = re.compile(
     r"\b(?:review|analy[sz]e|check|improve|help|handle|assist|optimi[sz]e)s?\b"
@@ -45,7 +47,7 @@ HIGH_STAKES = re.compile(
 def lint_skill(skill: Skill) -> list[Problem]:
     if not skill.front and skill.problems:
         return skill.problems
-    return [*skill.problems, *_format(skill), *_description(skill), *_body(skill)]
+    return [*skill.problems, *_format(skill), *_description(skill), *_body(skill), *_lengths(skill)]
 
 
 def _format(skill: Skill) -> Iterator[Problem]:
@@ -114,6 +116,23 @@ def _body(skill: Skill) -> Iterator[Problem]:
         yield warning(
             "no-output-format", "The body defines no output. Show its format in an example."
         )
+
+
+def _lengths(skill: Skill) -> Iterator[Problem]:
+    if (lines := len(skill.body.strip().splitlines())) > BODY_LINES:
+        message = f"The body has {lines:,} lines, where the standard advises at most {BODY_LINES}."
+        cure = "All of it is read at every load, so move detail to other files that it points to."
+        yield warning("long-body", f"{message} {cure}")
+    named = {first or second for first, second in REFERENCE.findall(skill.body)}
+    files = {skill.folder / name for name in named if len(name) < 250 and ".." not in name}
+    for file in sorted(files | set(skill.folder.glob("reference*/*.md"))):
+        if file.suffix in (".md", ".txt") and file.is_file() and file.stat().st_size > READ_LINES:
+            with file.open("rb") as content:
+                lines = content.read(READ_BYTES).count(b"\n")
+            if lines > READ_LINES or file.stat().st_size > READ_BYTES:
+                size = f"over {READ_LINES:,} lines or {READ_BYTES // 1000} kB"
+                message = f"{file.name} has {size}, so an agent may read only its start."
+                yield warning("long-reference", f"{message} Split it by topic.")
 
 
 def effort(skill: Skill) -> str:

@@ -56,9 +56,17 @@ def as_text(listing: dict[str, str]) -> str:
 
 def skills_in(folder: Path) -> list[Skill]:
     """The skills in or below a folder. Of two with one name, the shallower is taken."""
+    by_name = {one.name: one for one in reversed(skill_folders(folder))}
+    if not by_name and skill_file(folder):
+        return [read_skill(folder)]
+    return [read_skill(by_name[name]) for name in sorted(by_name)]
+
+
+def skill_folders(folder: Path) -> list[Path]:
+    """Those below a folder, the shallowest first."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give the folder that holds the skills.")
-    found: dict[str, Skill] = {}
+    found = []
     level = [folder]
     visited: set[str] = set()
     for _ in range(MAX_SEARCH_DEPTH):
@@ -74,18 +82,18 @@ def skills_in(folder: Path) -> list[Skill]:
                         f"{folder} has over {MAX_FOLDERS:,} folders. Name a lower one."
                     )
                 if skill_file(child):
-                    found.setdefault(child.name, read_skill(child))
+                    found.append(child)
                 elif not ASIDE.fullmatch(child.name) and not _is_workspace(child):
                     below.append(child)
         level = below
-    if not found and skill_file(folder):
-        return [read_skill(folder)]
-    return sorted(found.values(), key=lambda skill: skill.name)
+    return found
 
 
 def _is_workspace(folder: Path) -> bool:
     """One holds copies of a skill. `google-workspace` may be a group of real ones."""
     marks = re.compile(r"iteration-\d+|.*snapshot.*|workspace\.json|scratch")
+    if (folder / "iteration.json").exists() and (folder / "snapshot").is_dir():
+        return True
     return folder.name.endswith("workspace") and any(map(marks.fullmatch, os.listdir(folder)))
 
 

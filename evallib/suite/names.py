@@ -104,7 +104,11 @@ class Names(Aliases):
             ours: [*map(str, listed(extra.get(ours))), *names] for ours, names in built_in.items()
         }
         super().__init__(spellings)
+        self._extra = extra
         self._labels = Aliases({label: spellings[label] for label in LABELS})
+
+    def with_label(self, key: str) -> "Names":
+        return Names(self._extra | {"label": [*listed(self._extra.get("label")), key]})
 
     def label(self, value: Any) -> str | None:
         """The entry of LABELS that a value spells."""

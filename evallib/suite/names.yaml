@@ -9,7 +9,7 @@ queries_and_cases:
     test_prompt, test_query, 查询, 查詢, 问题, 問題, 提示词, 提示詞, 输入, 輸入, 用户输入, 请求, 請求, 提问, 提問,
     测试语句]
   label: [should_trigger, should_fire, should_activate, should_invoke, should_load,
-    should_match, should_use_skill, expected_trigger, expect_trigger,
+    should_match, should_use_skill, skill_should_trigger, expected_trigger, expect_trigger,
     expected_match, expected_activation, expected_triggered, trigger_expected,
     trigger, triggers, activate, expect, expected, label, 是否触发, 是否觸發, 应触发, 應觸發,
     应该触发, 應該觸發, 是否应触发, 标签, 標籤, 预期, 預期, 期望]
@@ -22,7 +22,7 @@ queries_and_cases:
     route_to, should_route_to]
   required: [required, required_skills]
   disallowed: [disallowed, forbidden_skills]
-  rival: [rival, near_miss_of, better_skill, expected_alternative]
+  rival: [rival, owner, near_miss_of, better_skill, expected_alternative]
   skill: [skill, skill_name, skill_id, 技能]
   split: [split, set, partition]
   threshold: [threshold]
@@ -111,6 +111,10 @@ assertion_lists:
   contains: [must_contain, should_contain, must_include]
   not_contains: [must_not_contain, should_not_contain, must_not_include]
   not_regex: [forbidden_patterns]
+  file_exists: [files_exist]
+  no_file: [files_not_exist]
+  must_not_happen: [unexpected_behavior, unexpected_behaviors, unexpected_behaviour,
+    forbidden_behavior, forbidden_behaviors, anti_patterns, must_not_do]
 
 assertion_types:
   judge: [judge, llm, llm_rubric, model, auto, sentence, semantic, rubric]
@@ -161,7 +165,7 @@ assertion_fields:
   ignore_case: [ignore_case, case_insensitive]
   case_sensitive: [case_sensitive]
   qualifier: [type, kind, match, unit]
-  remark: [id, name, note, notes, weight, arm, scale, labelled_by, reason]
+  remark: [id, name, labelled_by]
 
 assertion_targets:
   trace: [trace, files]

@@ -40,9 +40,10 @@ def read_plugin_cases(
         on_skill = [grader for grader in graders if _is_trigger_test(grader)]
         row["graders"] = [grader for grader in graders if grader not in on_skill]
         [case] = read_cases(document)
+        document.use(row, "", [*NOT_APPLIED, "schema_version"])
         for key in NOT_APPLIED:
             if row.get(key):
-                document.warn("not-read", key, "this set-up is not applied to the trial.")
+                document.warn("unread", key, "this set-up is not applied to the trial.")
         fires = _should_fire(document, on_skill, aliases)
         if fires is not None:
             queries.append(Query(text=case.prompt, expect="trigger" if fires else "skip"))
@@ -79,7 +80,7 @@ def _should_fire(
         if wanted:
             fires = False
     if graders and fires is None:
-        document.warn("not-read", "graders", "its trigger test is about another skill.")
+        document.warn("unread", "graders", "its trigger test is about another skill.")
     return fires
 
 

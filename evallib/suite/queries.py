@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, field_validator
 
 from evallib.suite.documents import Address, Document, how_to_map, items
 from evallib.suite.names import LABELS, Label, listed, plain, section
+from evallib.suite.rows import CASE_FIELDS, adopt_label, has_checks, is_task, stated_label, tags_of
 from evallib.suite.text import clip, digest, fold
 
 MAX_LENGTH = 100_000
@@ -50,6 +51,7 @@ class Query(BaseModel):
     split: Side | None = None
     threshold: float | None = Field(default=None, ge=0, le=1)
     labelled_by: str | None = None
+    tags: list[str] = []
     extra: dict[str, Any] = Field(default={}, exclude=True)  # the author's own, kept on saving
 
     @field_validator("threshold", mode="before")
@@ -70,7 +72,7 @@ class Query(BaseModel):
     def as_written(self) -> dict[str, Any]:
         """A row of triggers.json."""
         label = {"trigger": True, "skip": False, "borderline": None}[self.expect]
-        rest = self.model_dump(exclude={"text", "expect"}, exclude_none=True)
+        rest = self.model_dump(exclude={"text", "expect", "tags"}, exclude_none=True)
         return {"query": self.text, "should_trigger": label, **self.extra, **rest}
 
 
@@ -95,10 +97,24 @@ def read_queries(document: Document) -> list[Query]:
 
 def placed_queries(document: Document) -> list[tuple[Query, Setting]]:
     found = list(_walk(document, document.data, "", Setting()))
+    if not any(setting.label for _, _, setting in found):
+        adopt_label(document, [row for row, _, _ in found])
+    found = [one for one in found if not _is_only_case(document, one[0], one[2])] or found
     routed = _is_routing(document, [row for row, _, _ in found])
     return [
         (_query(document, row, place, setting, routed), setting) for row, place, setting in found
     ]
+
+
+def _is_only_case(document: Document, row: dict[str, Any], setting: Setting) -> bool:
+    names = document.names
+    if setting.label or names.keys(row, "route") or names.keys(row, "opposite_label"):
+        return False
+    labels = [key for key in names.keys(row, "label") if not names.means(key, "expected_output")]
+    if labels or stated_label(document, row) in ("trigger", "skip"):
+        return False
+    is_borderline = stated_label(document, row) and setting.address[:1] != ("evals",)
+    return not is_borderline and (is_task(document, row) or setting.address[:1] == ("evals",))
 
 
 def _walk(
@@ -132,8 +148,17 @@ def _lists(document: Document, node: dict[str, Any]) -> list[str]:
         key
         for key, value in node.items()
         if isinstance(value, list | dict)
-        and (names.list_label(key) or names.means(key, "rows") or names.means(key, "skills"))
+        and (
+            names.list_label(key) or names.means(key, "rows") or _holds_skills(document, key, value)
+        )
     ]
+
+
+def _holds_skills(document: Document, key: str, value: Any) -> bool:
+    """A list of bare names or paths only says which skills to install."""
+    return document.names.means(key, "skills") and not all(
+        isinstance(one, str) for one in listed(value)
+    )
 
 
 def _walk_group(
@@ -149,6 +174,7 @@ def _walk_group(
         skill=skill or setting.skill,
         threshold=names.text(node, "trigger_threshold") or setting.threshold,
     )
+    document.uses(node, place, "skill", "name", "trigger_threshold")
     known = _lists(document, node)
     placed = False
     for key, value in nested.items():
@@ -164,9 +190,10 @@ def _walk_group(
         elif isinstance(value, dict) and _lists(document, value) and not skill:
             inner = replace(setting, skill=key)
         elif REMARKS.search(plain(key)) or not _holds_rows(document, value):
-            _warn_of_unread_list(document, key, value, where)
+            _refuse_if_queries(document, key, value, where)
             continue
         placed = True
+        document.use(node, place, [key])
         yield from _walk(document, value, where, inner.below(key))
     if not placed:
         raise document.unplaced(place, node, "rows" if nested and not place else "query")
@@ -182,14 +209,13 @@ def _holds_rows(document: Document, node: Any) -> bool:
     )
 
 
-def _warn_of_unread_list(document: Document, key: str, value: Any, place: str) -> None:
+def _refuse_if_queries(document: Document, key: str, value: Any, place: str) -> None:
     """A list under an unknown name may be queries, which must not vanish."""
     if not isinstance(value, list) or not value or REMARKS.search(plain(key)):
         return
     cure = f"{how_to_map('skip', key)} Use `trigger:` or `borderline:` for those labels."
     if QUERY_LIKE.search(plain(key)):
         raise document.refuse(place, f"cannot tell which label this list has. {cure}")
-    document.warn("not-read", place, f"this list was not read as queries. {cure}")
 
 
 def _is_routing(document: Document, rows: list[dict[str, Any]]) -> bool:
@@ -293,10 +319,21 @@ def _query(
         "split": SIDES.ours(side or ""),
         "threshold": names.text(row, "threshold") or setting.threshold,
         "labelled_by": names.text(row, "labelled_by"),
-        "extra": _unread_fields(document, row),
+        "tags": tags_of(document, row),
+        "extra": (extra := _unread_fields(document, row)),
     }
+    document.use(row, place, _used_fields(document, row, extra))
     query: Query = document.build(Query, place, fields)
     return query
+
+
+def _used_fields(document: Document, row: dict[str, Any], extra: dict[str, Any]) -> set[str]:
+    names = document.names
+    used = {*(row.keys() - extra.keys()), *names.keys(row, "id"), *CASE_FIELDS.keys(row, "tags")}
+    used -= set(names.keys(row, "query")[1:])
+    if names.keys(row, "label") or has_checks(document, row) or stated_label(document, row):
+        used -= set(names.keys(row, "assertions"))  # unless a grader gave the label
+    return used
 
 
 def _unread_fields(document: Document, row: dict[str, Any]) -> dict[str, Any]:

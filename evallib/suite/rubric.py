@@ -138,7 +138,7 @@ def _read_section(
             checks = [read_assertion(document, *item) for item in items(listed(value), where)]
             fields[f"{dimension}_checks"] = checks
         else:
-            document.warn("not-read", where, "not a rubric key, so it has no effect.")
+            document.warn("unread", where, "not a rubric key, so it has no effect.")
 
 
 def read_steps(document: Document, raw: Any, place: str) -> list[Step]:

@@ -174,6 +174,8 @@ def from_markdown(text: str, names: Names, note: Note) -> list[Row]:
                 labels[level] = names.heading_label(line.strip("#* "))
         elif kind == "bullet" and label:
             rows += [Row({"query": _unquote(line)}, place, label) for place, line in lines]
+        elif kind == "note" and label and rows:
+            rows[-1]["note"] = " ".join([rows[-1].get("note", ""), *(line for _, line in lines)])
         elif kind == "bullet":
             note(lines[0][0], "this list is under no heading that gives a label; it was not read.")
         elif kind == "table":
@@ -193,7 +195,9 @@ def from_markdown(text: str, names: Names, note: Note) -> list[Row]:
 def _markdown_lines(text: str) -> Iterator[tuple[str, str, str]]:
     """The kind, place and text of each line. Blank lines end nothing but a table."""
     lines = [line.strip() for line in text.split("\n")]
+    indents = [len(line) - len(line.lstrip()) for line in text.expandtabs(4).split("\n")]
     kind = ""
+    margin = None  # of the list that is open
     fenced = False
     for at, line in enumerate(lines):
         below = next((other for other in lines[at + 1 : at + 4] if other), "")
@@ -214,11 +218,23 @@ def _markdown_lines(text: str) -> Iterator[tuple[str, str, str]]:
             kind = "heading"
             line = f"# {line}" if "=" in below else f"## {line}"
         elif bullet := re.match(r"([-*+]|\d+[.)])\s+", line):
-            kind = "bullet"
+            is_below = margin is not None and indents[at] >= margin + 2
+            kind = "note" if is_below else "bullet"
             line = line[bullet.end() :]
+            if not is_below:  # an item that ends in a colon only heads those below it
+                margin = None if line.rstrip("*").endswith((":", "：")) else indents[at]
+                kind = "prose" if margin is None and _is_deeper(indents, lines, at) else kind
         else:
             kind = "prose"
+        if kind in ("heading", "table") or (kind == "prose" and not indents[at]):
+            margin = None
         yield kind, f"line {at + 1}", line
+
+
+def _is_deeper(indents: list[int], lines: list[str], at: int) -> bool:
+    """Whether the next filled line is indented further."""
+    filled = (n for n in range(at + 1, min(at + 4, len(lines))) if lines[n])
+    return indents[next(filled, at)] > indents[at]
 
 
 def _cells(line: str) -> list[str]:

@@ -45,6 +45,14 @@ def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
+def in_a_code_page(content: bytes) -> tuple[str, str] | None:
+    """Text that is not UTF-8, as Windows programs save it, and the name of its encoding."""
+    from charset_normalizer import from_bytes
+
+    found = from_bytes(content, cp_isolation=["utf_16", "gb18030", "cp1252", "cp932"]).best()
+    return (str(found), found.encoding) if found else None
+
+
 def slug(text: str) -> str:
     return re.sub(r"[\W_]+", "-", text.lower()).strip("-")[:60] or digest(text)
 

@@ -1,6 +1,6 @@
 """One page for several skills or models, the worst first."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -18,7 +18,9 @@ Document = dict[str, Any]
 WORST_FIRST = ("do_not_ship", "not_sure", "ship")
 
 
-def write_index(summaries: Sequence[Document], folder: Path) -> Path:
+def write_index(
+    summaries: Sequence[Document], folder: Path, passed_over: Mapping[str, str]
+) -> Path:
     runs = sorted((one for one in summaries if "error" not in one), key=_badness)
     findings = across_models([Summary.model_validate(one) for one in runs])
     table = part(
@@ -26,6 +28,7 @@ def write_index(summaries: Sequence[Document], folder: Path) -> Path:
         runs=[_row(one, folder) for one in runs],
         findings=list(map(worded, findings)),
         refused=[one for one in summaries if "error" in one],
+        passed_over=list(passed_over),
     )
     title = plural(len(runs), "run")
     return write(folder / "index.html", page(title, "", [Section("runs", "", [table])]))

@@ -35,6 +35,7 @@ reason:
   some calls were not measured: Some calls to the model failed or were never made, so the test is unfinished.
   some trials lacked what they needed: The agent lacked a tool or a package, so the test was not fair.
   this was only the health check: This was only the quick health check.
+  only some tags were tested: Only the rows with certain tags were tested.
   only the local model measured it: Only a small local model has tried it, and your users' model may behave otherwise.
   it is not yet sure to beat its baseline: There are too few results to tell whether it helps.
   it was not compared with a baseline: Its work was not compared with work done without it.
@@ -235,7 +236,7 @@ cure:
 advice:
   worse: Find the edit that made it worse, and undo or mend it. Then run the test again.
   maybe-worse: Find out whether it really got worse, with `evallib gate ITERATION --confirm`.
-  full-run: Run the whole test, without --quick.
+  full-run: Run the whole test, without --quick or --tag.
   partial: "Test the rest of the skill. This run had no {lacking:; }. `evallib grow` drafts some."
   forbidden: Say at the top of SKILL.md that the forbidden action is not allowed, and why.
   resume: Finish the run with --resume. {gaps:gaps}
@@ -488,6 +489,11 @@ models:
     far is {gain:points+z.0f} points, and more trials would make that surer.
 gate:
   decision: "The decision: {decision}"
+  tagged: Only the rows tagged {tags:quoted} were compared.
+  no-baseline: "{name} has no baseline, so nothing was compared."
+  no-run: >-
+    {name} is in the baseline, and was not measured now. Run it, or remove it from the baseline.
+  refused: "{name} could not be run. {why}"
   update-report: The report does not know of this yet. `evallib analyze` updates it.
   is-baseline: This run is itself the baseline.
   unconfirmed: Confirming {name} did not finish. Try --confirm again.

@@ -113,6 +113,8 @@ def summary(run: Sitting) -> Document:
         "score": _score(score, figures),
         "review": _review(run),
         "quick": manifest.quick,
+        "tags": manifest.tag,
+        "unread": [one.message for one in manifest.lint if one.rule == "unread"],
         "healthy": score.healthy,
         "decision": {
             "verdict": decision.verdict,
@@ -195,16 +197,15 @@ def _triggers(run: Sitting, triggers: Triggering, score: Score) -> Document:
         "rivals": [rival.name for rival in run.iteration.rivals],
         **_query_rows(run),
         "misfires": records(triggers.misfires),
-        "by_origin": _by_origin(triggers.queries_by_origin),
+        "by_origin": _grouped(triggers.queries_by_origin, "origin"),
+        "by_tag": _grouped(triggers.queries_by_tag, "tag"),
         "agreement": agreement,
     }
 
 
-def _by_origin(frame: pd.DataFrame) -> Document:
-    """The figures on the author's rows apart from those on a model's, where there are any such."""
+def _grouped(frame: pd.DataFrame, key: str) -> Document:
     return {
-        row.pop("origin"): {name: asdict(rate) for name, rate in row.items()}
-        for row in records(frame)
+        row.pop(key): {name: asdict(rate) for name, rate in row.items()} for row in records(frame)
     }
 
 
@@ -241,7 +242,8 @@ def _tasks(run: Sitting) -> Document:
         "arms": arms,
         "delta": delta,
         "lacked": [lack._asdict() | {"need": lack.need.model_dump()} for lack in run.facts.lacks],
-        "by_origin": _by_origin(tasks.cases_by_origin),
+        "by_origin": _grouped(tasks.cases_by_origin, "origin"),
+        "by_tag": _grouped(tasks.cases_by_tag, "tag"),
         "execution_quality": tasks.execution.value,
         "loading": tasks.loading and asdict(tasks.loading),
         "preferences": records(tasks.preferences),

@@ -1,12 +1,14 @@
 """The gate's answer as JSON and, from that, as text, Markdown for a pull request, and JUnit XML."""
 
 import io
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from evallib.analyse.decision import standing
 from evallib.analyse.figures import Finding
-from evallib.analyse.gate import VERDICTS, Gate
+from evallib.analyse.gate import VERDICTS, Gate, worst
 from evallib.store.files import FORMAT, write, write_json
 from evallib.suite.text import plural
 from evallib.view.parts import inert, markdown_table
@@ -18,7 +20,7 @@ SHOWN = 15  # of the things that moved on one line
 MARKS = {"pass": "✅", "regression": "❌", "inconclusive": "⚠️"}
 
 
-def save_verdict(gate: Gate, folder: Path) -> Document:
+def verdict_of(gate: Gate) -> Document:
     document: Document = {
         "format": FORMAT,
         "verdict": gate.verdict,
@@ -46,6 +48,26 @@ def save_verdict(gate: Gate, folder: Path) -> Document:
         else:
             said.append(Finding("gate.update-report"))
         document["notes"].append(worded(said))
+    return document
+
+
+def not_compared(skill: str, verdict: str, why: Finding) -> Document:
+    line = {"name": "comparable runs", "verdict": verdict, "detail": worded(why)}
+    about = {"verdict": verdict, "skill": skill, "compared": skill, "catalogue": False}
+    return about | {"checks": [line | {"moved": [], "suspect": ""}], "notes": []}
+
+
+def together(documents: Sequence[Document]) -> Document:
+    """Of a folder of skills, the worst first."""
+    skills = sorted(documents, key=lambda one: VERDICTS.index(one["verdict"]))
+    return {
+        "format": FORMAT,
+        "verdict": worst([one["verdict"] for one in skills]),
+        "skills": skills,
+    }
+
+
+def save_verdict(document: Document, folder: Path) -> Document:
     write_json(folder / "gate.json", document)
     junit = write(folder / "gate.xml", _junit(document))
     markdown = write(folder / "gate.md", _markdown(document))
@@ -76,7 +98,16 @@ def _some_moved(line: Document) -> list[str]:
     return [*shown, f"and {len(rest)} more"] if rest else list(shown)
 
 
+def _tally(document: Document) -> str:
+    counts = Counter(one["verdict"] for one in document["skills"])
+    tally = ", ".join(f"{verdict}: {count}" for verdict, count in counts.items())
+    return f"Of {plural(counts.total(), 'skill')}, {tally}." if counts else "No skill was selected."
+
+
 def as_text(document: Document) -> str:
+    if "skills" in document:
+        total = f"{document['verdict'].upper()}. {_tally(document)}"
+        return "\n\n".join([total, *map(as_text, document["skills"])])
     parts, indent = [f"{document['verdict'].upper()}. {document['compared']}"], " " * 15
     for line in _worth_showing(document):
         parts.append(f"{line['verdict']:<13}{line['name']}: {line['detail']}")
@@ -87,7 +118,14 @@ def as_text(document: Document) -> str:
 
 
 def _markdown(document: Document) -> str:
-    lines, verdict = _worth_showing(document), document["verdict"]
+    verdict = document["verdict"]
+    if "skills" in document:
+        failing = [one for one in document["skills"] if one["verdict"] != "pass"]
+        rows = [(MARKS[one["verdict"]], one["skill"], one["verdict"]) for one in document["skills"]]
+        parts = [f"### {MARKS[verdict]} evallib gate: {verdict}", _tally(document)]
+        parts.append(_unlinked(markdown_table(["", "skill", "result"], rows[:200])))
+        return "\n\n".join([*parts, *(f"#{_markdown(one)}" for one in failing[:SHOWN])]) + "\n"
+    lines = _worth_showing(document)
     parts = [f"### {MARKS[verdict]} evallib gate: {verdict}", inert(document["compared"])]
     rows = [(MARKS[line["verdict"]], line["name"], line["detail"]) for line in lines[:60]]
     parts.append(markdown_table(["", "what", "result"], rows) if rows else "Nothing moved.")
@@ -96,8 +134,11 @@ def _markdown(document: Document) -> str:
         parts.append("\n".join(f"- {inert(one)}" for one in _some_moved(line)))
         if line["suspect"]:
             parts.append(f"Likely cause: {inert(line['suspect'])}")
-    # A word joiner keeps a forge from making a mention, a reference or a link of users' text.
-    text = "\n\n".join([*parts, *map(inert, document["notes"])]) + "\n"
+    return _unlinked("\n\n".join([*parts, *map(inert, document["notes"])]) + "\n")
+
+
+def _unlinked(text: str) -> str:
+    """A word joiner keeps a forge from making a mention, a reference or a link of users' text."""
     return text.replace("@", "@\u2060").replace("://", ":\u2060//")
 
 
@@ -107,16 +148,18 @@ def _junit(document: Document) -> bytes:
     def legal(text: str) -> str:
         return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
 
-    suite, report = junit.TestSuite(legal(f"evallib {document['skill']}")), junit.JUnitXml()
-    for line in document["checks"]:
-        case = junit.TestCase(legal(line["name"]), legal(document["skill"]))
-        if line["verdict"] != "pass":
-            kind = junit.Failure if line["verdict"] == "regression" else junit.Error
-            result = kind(legal(line["detail"]), line["verdict"])
-            result.text = legal("\n".join([*line["moved"], line["suspect"]]))
-            case.result = [result]
-        suite.add_testcase(case)
-    report.add_testsuite(suite)
+    report = junit.JUnitXml()
+    for one in document.get("skills", [document]) or [{"skill": "gate", "checks": []}]:
+        suite = junit.TestSuite(legal(f"evallib {one['skill']}"))
+        for line in one["checks"]:
+            case = junit.TestCase(legal(line["name"]), legal(one["skill"]))
+            if line["verdict"] != "pass":
+                kind = junit.Failure if line["verdict"] == "regression" else junit.Error
+                result = kind(legal(line["detail"]), line["verdict"])
+                result.text = legal("\n".join([*line["moved"], line["suspect"]]))
+                case.result = [result]
+            suite.add_testcase(case)
+        report.add_testsuite(suite)
     report.update_statistics()
     report.write(content := io.BytesIO())
     return content.getvalue()

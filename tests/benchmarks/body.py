@@ -112,7 +112,7 @@ def simulate(runs, world, cases=12, checks=5):
 def real(home, name):
     """The pass rate on the open cases with the rule, and what tuning makes of the skill without."""
     skill = shutil.copytree(DATASETS / name, home / name)
-    given = {"skill": skill, "evals": DATASETS / f"larger-suites/{name}.json", "rounds": 1}
+    given = {"skill": skill, "evals": skill / "evals/tuning/twelve.json", "rounds": 1}
     given["workspace"] = home / f"{name}-workspace"
 
     def opened(folder):

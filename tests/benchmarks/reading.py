@@ -1,6 +1,7 @@
 """How long a large set takes to read, lint and split: python -m tests.benchmarks.reading"""
 
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -41,3 +42,9 @@ if __name__ == "__main__":
     command = [sys.executable, "-m", "evallib", "check", DATASETS / "code-review"]
     subprocess.run(command, check=True, capture_output=True)
     print(f"evallib check, whole process: {time.perf_counter() - started:.2f} s")
+    with tempfile.TemporaryDirectory() as home:
+        for number in range(700):
+            shutil.copytree(DATASETS / "support-ticket", f"{home}/skills/skill-{number}")
+        started = time.perf_counter()
+        subprocess.run([*command[:-1], home], check=True, capture_output=True)
+        print(f"evallib check, 700 skills: {time.perf_counter() - started:.1f} s")

@@ -41,12 +41,9 @@ def test_no_check_is_ignored_in_silence(tmp_path):
         "unsupported",
         "json",
     ]
-    assert sorted(p.rule for p in document.problems) == [
-        "assertion-field",
-        "assertion-type",
-        "assertion-type",
-        "not-checked",
-    ]
+    judged, ungraded, fields = document.problems
+    assert [judged.rule, ungraded.rule, fields.rule] == ["assertion-type", "unread", "unread"]
+    assert ("`must_pass`" in fields.message, "`strict`" in fields.message) == (True, True)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +124,7 @@ def test_a_typo_or_a_stray_file_is_named_and_a_scaffold_hides_nothing(tmp_path, 
     put(folder / "evals/Book1.csv", "问题，是否触发\n写更新说明，是\n")
     put(folder / "evals/evals.json", [{"prompt": "Write.", "asertions": ["It is short."]}])
     said = [problem["message"] for problem in cli("check", folder)[1][0]["problems"]]
-    assert said[0].endswith("Did you mean `assertions`?")
+    assert "did you mean `assertions`?" in said[0]
     assert said[1].startswith("Book1.csv is not used. Name it triggers.csv")
     cli("init", folder)
     (folder / "evals/Book1.csv").rename(folder / "evals/triggers.csv")

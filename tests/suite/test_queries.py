@@ -122,7 +122,6 @@ def test_a_workbook_with_a_title_and_a_sheet_for_each_label(tmp_path):
         ("a.csv", "query,label\nx,yes\ny,\n", "line 3: the label is empty"),
         ("a.csv", "query,label\nfix it, now,yes\n", "line 2: 3 cells"),
         ("a.csv", 'query,label\n"open,yes\ny,no\n', "line 2: a quote"),
-        ("a.csv", "query,label\n你好,yes".encode("gbk"), "line 2: not UTF-8"),
         ("a.md", "## Positive\n| Prompt |\n|---|\n| a | b |", "line 4: 2 cells"),
         ("a.xlsx", b"not a zip", "not a readable workbook"),
         ("a.json", "[" * 100_000, "nested deeper"),

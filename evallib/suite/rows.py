@@ -1,0 +1,127 @@
+"""Whether a row is a query, a case or both: by its values and shape as well as its names."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from evallib.suite.documents import Address, Document, how_to_map
+from evallib.suite.names import listed, plain, section
+from evallib.suite.text import as_text
+
+ASSERTION_LISTS = section("assertion_lists")
+CASE_FIELDS = section("case_fields")
+MAY_MEAN_NO = re.compile(
+    "^(no|un|non)|not|avoid|skip|without|neg|exclu|anti|ignor|suppress|never|block|reject|disab"
+    "|silent|quiet|out|off|不|非|无"
+)
+ABOUT_LOADING = re.compile("trigger|skill|activ|invo|fire|load|触发|觸發")
+
+
+def stated_label(document: Document, row: dict[str, Any]) -> str | None:
+    """What a label field says or, failing that, the row's kind."""
+    names = document.names
+    values = names.values(row, "label") + names.values(row, "kind")
+    labels = [names.label(value) for value in values]
+    return next((one for one in labels if one in ("trigger", "skip")), None) or next(
+        filter(None, labels), None
+    )
+
+
+def is_listed_by_label(document: Document, address: Address) -> bool:
+    return any(isinstance(step, str) and document.names.list_label(step) for step in address)
+
+
+def has_checks(document: Document, row: dict[str, Any]) -> bool:
+    """Beside a label, a sentence on the expected behaviour only explains that label."""
+    names = document.names
+    for key in names.keys(row, "assertions"):
+        only_explains = names.means(key, "kind") and not isinstance(row[key], list)
+        if row[key] and not only_explains and not _only_labels(document, row[key]):
+            return True
+    return any(value and ASSERTION_LISTS.ours(key) for key, value in row.items())
+
+
+def _only_labels(document: Document, graders: Any) -> bool:
+    """Whether each is a grader that says which skill must load."""
+    if not (isinstance(graders, list) and all(isinstance(one, dict) for one in graders)):
+        return False
+    configs = [one.get("config", one) for one in graders]
+    return any(
+        isinstance(one, dict) and document.names.keys(one, ours)
+        for one in configs
+        for ours in ("required", "disallowed")
+    )
+
+
+def is_task(document: Document, row: dict[str, Any]) -> bool:
+    """Whether it says what a good result is, or gives files to work on."""
+    names = document.names
+    answers = [key for key in names.keys(row, "expected_output") if row[key]]
+    answers = [
+        key for key in answers if not (names.means(key, "label") or names.means(key, "kind"))
+    ]
+    return bool(answers or has_checks(document, row) or any(names.values(row, "files")))
+
+
+def adopt_label(document: Document, rows: Sequence[dict[str, Any]]) -> None:
+    """Where no row has a label that we know, take the one field that is yes or no in every row."""
+    names = document.names
+    fields = ("label", "opposite_label", "route")
+    if not rows or any(names.keys(row, name) for row in rows for name in fields):
+        return
+    if any(stated_label(document, row) in ("trigger", "skip") for row in rows):
+        return
+
+    def is_yes_or_no(key: str) -> bool:
+        labels = [
+            names.label("null" if row.get(key, "") is None else row.get(key, "")) for row in rows
+        ]
+        return None not in labels and bool({"trigger", "skip"} & set(labels))
+
+    taken = (names, CASE_FIELDS, section("conditions"))
+    found = [
+        key for key in rows[0] if not any(one.ours(key) for one in taken) and is_yes_or_no(key)
+    ]
+    if any(is_task(document, row) for row in rows):  # where a switch may mean anything
+        found = [key for key in found if ABOUT_LOADING.search(plain(key))]
+    if len(found) > 1:
+        cause = f"either of `{found[0]}` and `{found[1]}` could be the label."
+        raise document.refuse("", f"{cause} {how_to_map('label', found[0])}")
+    if found and MAY_MEAN_NO.search(plain(found[0])):
+        cure = f"{how_to_map('label', found[0])} If true means that it must not load, use"
+        cause = f"`{found[0]}` looks like the label, but may mean its opposite."
+        raise document.refuse("", f"{cause} {cure} `opposite_label:` there.")
+    if found:
+        document.names = names.with_label(found[0])
+        message = f"`{found[0]}` was taken as the label: true means that the skill should load."
+        document.warn("guessed-label", "", message)
+
+
+def as_list(document: Document, value: Any, separators: str) -> list[Any]:
+    """A list, which in a table's cell is typed as JSON or with separators."""
+    if not isinstance(value, str) or document.path.suffix.lower().startswith((".json", ".y")):
+        return listed(value)
+    if value.startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            return listed(json.loads(value))
+    return _split(value, separators)
+
+
+def _split(cell: str, separators: str) -> list[str]:
+    separator = next((mark for mark in separators if mark in cell), "\n")
+    return [part.strip().removeprefix("- ") for part in cell.split(separator) if part.strip()]
+
+
+def tags_of(document: Document, row: dict[str, Any]) -> list[str]:
+    """From a list, or text with separators. `{area: billing}` gives `area:billing`."""
+    tags = []
+    for value in CASE_FIELDS.values(row, "tags"):
+        if isinstance(value, dict):
+            tags += [f"{name}:{as_text(tag)}" for name, tag in value.items()]
+        elif isinstance(value, str) and not value.startswith("["):
+            tags += re.split(r"[\n;|,，；、]", value)
+        else:
+            tags += [as_text(tag) for tag in as_list(document, value, ",") if tag is not None]
+    return list(dict.fromkeys(tag.strip() for tag in tags if tag.strip()))

@@ -1,0 +1,121 @@
+"""What every other tool's format is read into."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from evallib.errors import InputError
+from evallib.suite.assertions import Assertion
+from evallib.suite.documents import Document, load
+from evallib.suite.names import listed
+from evallib.suite.text import as_text, clip
+
+
+@dataclass
+class Test:
+    """One test, task or scenario. It becomes a query, a case or both."""
+
+    name: str
+    prompt: str
+    document: Document  # that it stands in
+    place: str = ""
+    owners: set[str] = field(default_factory=set)  # the skills that it says it is about
+    loads: dict[str, bool] = field(default_factory=dict)  # whether each skill should load
+    checks: list[Assertion] = field(default_factory=list)
+    unmapped: list[str] = field(default_factory=list)  # checks with no counterpart here
+    answer: str = ""  # where its one check asks for exactly this, which may be a skill's name
+    case: dict[str, Any] = field(default_factory=dict)  # further fields of a Case
+
+    def make(self, kind: str, **fields: Any) -> Assertion:
+        if "values" in fields:
+            fields["values"] = [as_text(value) for value in listed(fields["values"])]
+        check: Assertion = self.document.build(
+            Assertion, self.place, {"text": "", "type": kind} | fields
+        )
+        return check
+
+    def add(self, name: str, parts: Iterable[Assertion], *, negated: bool = False) -> None:
+        """One check of the tool's, which passes if all of its parts do."""
+        if not (parts := list(parts)):
+            self.unmapped.append(name)
+        elif len(parts) == 1 and not negated:
+            self.checks.append(parts[0].model_copy(update={"text": name}))
+        else:
+            self.checks.append(Assertion(text=name, type="all", parts=parts, negated=negated))
+
+    def judge(self, text: Any) -> None:
+        if sentence := as_text(text or "").strip():
+            self.checks.append(Assertion(text=sentence))
+        else:
+            self.unmapped.append("an empty criterion")
+
+
+class Format(Protocol):
+    """A module of this package."""
+
+    SIGN: re.Pattern[bytes]  # a file without it is not worth parsing
+
+    def recognises(self, document: Document) -> bool: ...
+
+    def tests(self, files: "Files") -> Iterator[Test]: ...
+
+
+@dataclass
+class Files:
+    """A suite's first file, and those that it brings in."""
+
+    first: Document
+    others: list[Document] = field(default_factory=list)
+    texts: set[Path] = field(default_factory=set)
+
+    def find(self, pattern: str, *roots: Path) -> list[Path]:
+        """A suite is untrusted, so it reaches no hidden file and none outside its repository."""
+        top, pattern = _top(self.first.path), pattern.replace("\\", "/")
+        for root in roots or [self.first.path.parent]:
+            is_safe = (
+                pattern.strip("./") and not Path(pattern).is_absolute() and "\0" not in pattern
+            )
+            found = [file.resolve() for file in sorted(root.glob(pattern))] if is_safe else []
+            within = [file for file in found if file.is_file() and file.is_relative_to(top)]
+            if files := [file for file in within if not _is_hidden(file.relative_to(top))]:
+                return files
+        return []
+
+    def load(self, patterns: Any, *roots: Path) -> Iterator[Document]:
+        absent = []
+        for pattern in map(str, listed(patterns)):
+            if not (files := self.find(pattern, *roots)):
+                absent.append(pattern)
+            for file in files:
+                try:
+                    self.others.append(load(file))
+                    yield self.others[-1]
+                except InputError as fault:
+                    self.first.warn("unread", "", str(fault).replace(str(file), file.name))
+        if absent:
+            self.first.warn("unread", "", f"not found: {clip(', '.join(absent), 400)}.")
+
+
+def _top(file: Path) -> Path:
+    """The repository's root or, with none, the folder above the suite's."""
+    above = file.resolve().parents
+    homes = (one.parent for one in reversed(above[:5]) if re.fullmatch("evals?|tests?", one.name))
+    return next((one for one in above[:6] if (one / ".git").exists()), next(homes, above[0]))
+
+
+def _is_hidden(file: Path) -> bool:
+    return file.name.startswith(".") or ".git" in file.parts
+
+
+def opened(document: Document, node: Any, place: str, *used: str) -> dict[str, Any]:
+    """A mapping of which only these fields are used. What is absent counts as empty."""
+    if node is not None and not isinstance(node, dict):
+        raise document.refuse(place, f"expected `key: value` lines here, not {node!r:.40}.")
+    document.use(node := node or {}, place, used)
+    return dict(node)
+
+
+def shown(values: Any) -> str:
+    return clip(", ".join(f"`{as_text(value)}`" for value in listed(values)), 200)

@@ -1,0 +1,220 @@
+"""Finds the suites of other tools, and gives each skill its own tests as queries and cases."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from evallib.errors import InputError
+from evallib.suite.assertions import Assertion
+from evallib.suite.cases import Case
+from evallib.suite.documents import MAX_BYTES, Document, Problem, load, warning
+from evallib.suite.queries import Query
+from evallib.suite.text import clip, plural, slug
+from evallib.suite.tools import promptfoo, skill_up, tessl, waza
+from evallib.suite.tools.base import Files, Format, Test
+
+FORMATS: list[Format] = [promptfoo, waza, skill_up, tessl]
+SUFFIXES = (".yaml", ".yml", ".json")
+NOT_SEARCHED = re.compile(r"\..*|node_modules|__pycache__|fixtures?|files|results?|iteration-\d+")
+MAX_FILES, MAX_DEPTH = 5_000, 6
+IN_A_CONTAINER = "its checks are programs for that tool's own container, so it is not used."
+
+
+@dataclass
+class Foreign:
+    """One suite's tests, whichever skills they are about."""
+
+    path: Path
+    tests: list[Test] = field(default_factory=list)
+    documents: list[Document] = field(default_factory=list)
+    files: set[Path] = field(default_factory=set)
+    refusal: str = ""
+
+
+@dataclass
+class Found:
+    queries: list[Query] = field(default_factory=list)
+    cases: list[Case] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    files: set[Path] = field(default_factory=set)
+    own_files: set[Path] = field(default_factory=set)  # those that hold this skill's tests
+    source: Path | None = None
+
+
+def format_of(document: Document) -> Format | None:
+    return next((one for one in FORMATS if one.recognises(document)), None)
+
+
+def read(document: Document) -> Foreign:
+    kind = format_of(document)
+    assert kind
+    tests = list(kind.tests(files := Files(document)))
+    documents = [document, *files.others]
+    paths = {one.path for one in documents} | {f for f in files.texts if f.name != "SKILL.md"}
+    return Foreign(document.path, tests, documents, paths)
+
+
+def files_in(folder: Path) -> Iterator[Path]:
+    count = 0
+    for parent, folders, names in os.walk(folder):
+        is_deep = len(Path(parent).relative_to(folder).parts) >= MAX_DEPTH
+        is_a_skill = "SKILL.md" in names and Path(parent) != folder
+        folders[:] = sorted(
+            n for n in folders if not (is_deep or is_a_skill or NOT_SEARCHED.fullmatch(n))
+        )
+        if (count := count + len(names)) > MAX_FILES:
+            return
+        yield from (Path(parent, name) for name in sorted(names) if not is_a_skill)
+
+
+def suites_among(files: Sequence[Path]) -> list[Foreign]:
+    """A file that another brings in is no suite of its own."""
+    found = list(filter(None, map(_suite_at, files)))
+    found.sort(key=lambda one: one.path.stem != "promptfooconfig")
+    seen = set()  # two configurations may bring in one file
+    for suite in found:
+        places = [(test.document.path.resolve(), test.place) for test in suite.tests]
+        suite.tests = [t for t, at in zip(suite.tests, places, strict=True) if at not in seen]
+        seen.update(places)
+    brought = {document.path for one in found for document in one.documents[1:]}
+    return [one for one in found if one.path.resolve() not in brought]
+
+
+def _suite_at(file: Path) -> Foreign | None:
+    if file.name == "task.toml" and file.with_name("instruction.md").exists():
+        return Foreign(file, refusal=f"{file.parent.name} is a Harbor task: {IN_A_CONTAINER}")
+    if file.suffix not in SUFFIXES or not file.is_file() or file.stat().st_size > MAX_BYTES:
+        return None
+    content = file.read_bytes()
+    if not any(one.SIGN.search(content) for one in FORMATS):
+        return None
+    try:
+        document = load(file)
+        if format_of(document):
+            return read(document)
+    except InputError as fault:
+        if not re.search("promptfoo|^eval$|^criteria$", file.stem):
+            return None
+        return Foreign(file, refusal=f"Passed over {str(fault).replace(str(file), file.name)}")
+    if file.stem == "eval" and re.search(rb"(?m)^[\s-]*instruction\s*:", content):
+        return Foreign(file, refusal=f"{file.name} is for skillgrade: {IN_A_CONTAINER}")
+    return None
+
+
+def owners_of(test: Test) -> set[str]:
+    """Those that it names, or else that it should load, or else that it should not."""
+    wanted = {name for name, loads in test.loads.items() if loads}
+    return (test.owners or wanted or set(test.loads)) - {""}
+
+
+def names_in(path: Path, home: Path) -> set[str]:
+    """The names that a file and its folders below `home` could be pointing to."""
+    parts = path.relative_to(home).parts if path.is_relative_to(home) else (path.name,)
+    return {re.sub(r"([-_.](evals?|tests?|promptfoo\w*))*(\.\w+)?$", "", part) for part in parts}
+
+
+def for_skill(
+    suites: Sequence[Foreign],
+    home: Path,
+    aliases: Collection[str] | None,
+    others: Collection[str] = (),
+) -> Found:
+    """With no `others`, a test that points to no skill is ours. With no aliases, every test is."""
+    found, taken, unplaced = Found(), list[tuple[Foreign, Test]](), Counter[str]()
+    for suite in suites:
+        found.files |= suite.files
+        is_named = aliases is None or not names_in(suite.path, home).isdisjoint(aliases)
+        if suite.refusal and (is_named or not others):
+            found.problems.append(warning("unread", suite.refusal))
+        skills = {*(aliases or ()), *others, *(name for t in suite.tests for name in t.owners)}
+        for test in (_as_routing(one, skills) for one in suite.tests):
+            owners, ours = owners_of(test), set(owners_of(test) if aliases is None else aliases)
+            by_name = is_named or not names_in(test.document.path, home).isdisjoint(ours)
+            if owners & ours or (not owners and (by_name or not others)):
+                taken.append((suite, test))
+            elif not owners:
+                pointed = names_in(suite.path, home) | names_in(test.document.path, home)
+                unplaced[suite.path.name] += pointed.isdisjoint(others)
+            elif label := [loads for name, loads in test.loads.items() if name in ours]:
+                found.queries.append(_query(test, label[0]))
+                found.source = found.source or suite.path
+    if taken:
+        paths = list(dict.fromkeys(suite.path for suite, _ in taken))
+        found.source = paths[0] if len(paths) == 1 and paths[0].name != "criteria.json" else home
+        _convert(found, [test for _, test in taken], aliases)
+        documents = [one for suite, test in taken for one in (suite.documents[0], test.document)]
+        documents += [one for suite, _ in taken if len(suite.tests) == 1 for one in suite.documents]
+        found.own_files = {one.path for one in documents}
+        found.problems += _once({id(one): one for one in documents}.values())
+    for name, count in (+unplaced).items():
+        cure = "Put them in a folder named for their skill, or name them with --evals."
+        message = f"{plural(count, 'test')} in {home.name}/…/{name} did not say whose they are."
+        found.problems.append(warning("unread", f"{message} {cure}"))
+    return found
+
+
+def _as_routing(test: Test, skills: Collection[str]) -> Test:
+    """A test whose answer is a skill's name asks which one should load."""
+    if test.answer not in skills and not (test.answer.lower() == "none" and test.owners):
+        return test
+    loads = dict.fromkeys(test.owners, False) | {test.answer: True}
+    return replace(test, loads=loads, checks=[], unmapped=[])
+
+
+def _query(test: Test, loads: bool) -> Query:
+    expect = "trigger" if loads else "skip"
+    fields = {"text": test.prompt, "expect": expect, "tags": test.case.get("tags", [])}
+    query: Query = test.document.build(Query, test.place, fields)
+    return query
+
+
+def _convert(found: Found, tests: Sequence[Test], aliases: Collection[str] | None) -> None:
+    assert found.source
+    home, ids = found.source if found.source.is_dir() else found.source.parent, Counter[str]()
+    unmapped = defaultdict(set)
+    for test in tests:
+        if not test.prompt:
+            test.document.warn("unread", test.place, "this test has no prompt that can be read.")
+            continue
+        ours = {*(owners_of(test) if aliases is None else aliases), ""}
+        label = next((loads for name, loads in test.loads.items() if name in ours), None)
+        if label is not None:
+            found.queries.append(_query(test, label))
+        for name in test.unmapped:
+            unmapped[name].add(id(test))
+        if not (test.checks or test.unmapped) and label is not None:
+            continue
+        ids[name := slug(test.name)[:60]] += 1
+        fields = test.case | {"prompt": test.prompt, "should_trigger": label}
+        fields["id"] = name if ids[name] == 1 else f"{name}-{ids[name]}"
+        fields["name"] = fields.get("name") or test.name
+        others = [_loading(name, loads) for name, loads in test.loads.items() if name not in ours]
+        fields |= {"assertions": test.checks + others, "unread_checks": test.unmapped}
+        fields["home"] = os.path.relpath(test.case["home"], home) if fields.get("files") else ""
+        found.cases.append(test.document.build(Case, test.place, fields))
+    if unmapped:
+        kinds = ", ".join(
+            f"{name} in {plural(len(some), 'test')}" for name, some in unmapped.items()
+        )
+        message = f"{found.source.name}: evallib has no counterpart of these checks, and leaves"
+        found.problems.append(warning("unread", f"{message} them out: {clip(kinds, 1_000)}."))
+
+
+def _loading(skill: str, loads: bool) -> Assertion:
+    text = f"The agent {'loads' if loads else 'does not load'} {skill}"
+    most = None if loads else 0
+    return Assertion(text=text, type="tool_used", tool="Skill", values=[re.escape(skill)], max=most)
+
+
+def _once(documents: Collection[Document]) -> list[Problem]:
+    """The files of one suite are alike, so each unread field is named once for them all."""
+    first, *others = documents
+    whole = Document(first.path, opened=dict(first.opened))
+    for document in others:
+        for key, one in document.opened.items():
+            whole.opened[key] = one._replace(place=f"{document.path.name} {one.place}".strip())
+    noticed = {one.message: one for document in documents for one in document.noticed}
+    return [*noticed.values(), *whole.problems]

@@ -1,0 +1,101 @@
+"""skill-up: evals/eval.yaml, which lists a file for each case."""
+
+import re
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from typing import Any
+
+from evallib.suite.assertions import Assertion
+from evallib.suite.documents import Document
+from evallib.suite.names import listed
+from evallib.suite.tools.base import Files, Test, opened, shown
+
+SIGN = re.compile(rb"(?m)^cases\s*:")
+LIMITS = ("max_turns", "timeout_seconds")
+NAMES = {
+    "must_contain": "The reply contains",
+    "must_not_contain": "The reply does not contain",
+    "files_exist": "These files exist:",
+    "files_not_exist": "These files do not exist:",
+    "output_contains": "The reply contains",
+    "output_matches": "The reply matches",
+    "tool_called": "The agent uses",
+}
+QUANTIFIERS = {"all": "", "any": "one of ", "not": "none of "}
+
+
+def recognises(document: Document) -> bool:
+    cases = document.data.get("cases") if isinstance(document.data, dict) else None
+    return isinstance(cases, dict) and isinstance(cases.get("files"), list)
+
+
+def tests(files: Files) -> Iterator[Test]:
+    first, home = files.first, files.first.path.parent
+    top = opened(first, first.data, "", "schema_version", "skills", "cases", "judge")
+    cases = opened(first, top["cases"], "cases", "files", "defaults")
+    defaults = opened(first, cases.get("defaults"), "cases defaults", *LIMITS, "expect")
+    for_all = opened(first, defaults.get("expect"), "cases defaults expect", *NAMES, "exit_code")
+    paths = [str(one.get("path")) for one in listed(top.get("skills")) if isinstance(one, dict)]
+    owners = {PurePosixPath(path).name for path in paths} - {"", ".."}
+    for document in files.load(cases["files"], home.parent, home):
+        used = ("id", "title", "input", "constraints", "expect", "judge", "tags")
+        case = opened(document, document.data, "", *used)
+        prompt = opened(document, case.get("input"), "input", "prompt").get("prompt")
+        name = str(case.get("id") or document.path.stem)
+        test = Test(name, str(prompt or ""), document, owners=set(owners))
+        limits = defaults | opened(document, case.get("constraints"), "constraints", *LIMITS)
+        test.case["conditions"] = {key: limits[key] for key in LIMITS if limits.get(key)}
+        test.case |= {"name": str(case.get("title") or ""), "tags": listed(case.get("tags"))}
+        own = opened(document, case.get("expect"), "expect", *NAMES, "exit_code")
+        _add_rules(test, for_all | own)
+        _add_judge(
+            test, document if case.get("judge") else first, case.get("judge") or top.get("judge")
+        )
+        yield test
+
+
+def _add_judge(test: Test, source: Document, raw: Any) -> None:
+    judge = opened(source, raw, "judge", "type", "success", "failure", "criteria")
+    for key in ("success", "failure"):
+        for rule in listed(judge.get(key)):
+            rules = opened(source, rule, f"judge {key}", *NAMES, "exit_code")
+            _add_rules(test, rules, negated=key == "failure")
+    for criterion in listed(judge.get("criteria")):
+        test.judge(criterion)
+    if judge.get("type") == "script":
+        test.unmapped.append("a script judge")
+
+
+def _add_rules(test: Test, rules: dict[str, Any], *, negated: bool = False) -> None:
+    for key, value in rules.items():
+        if key == "exit_code":
+            test.unmapped.append(key)
+        elif key in NAMES and value:
+            name = f"{NAMES[key]} {_sought(value)}"
+            parts = _parts(test, key, value)
+            test.add(f"This is not so: {name}" if negated else name, parts, negated=negated)
+
+
+def _sought(value: Any) -> str:
+    if isinstance(value, dict) and value.keys() & QUANTIFIERS.keys():
+        return " and ".join(QUANTIFIERS[k] + shown(value[k]) for k in QUANTIFIERS if value.get(k))
+    return shown(value.get("name") if isinstance(value, dict) else value)
+
+
+def _parts(test: Test, key: str, value: Any) -> Iterator[Assertion]:
+    if key.startswith("files_"):
+        for name in listed(value):
+            yield test.make("file_exists", file=name, exists=key == "files_exist")
+    elif key == "tool_called":
+        call = value if isinstance(value, dict) else {"name": value}
+        yield test.make("tool_used", tool=opened(test.document, call, key, "name").get("name"))
+    elif key.startswith("must_"):
+        yield test.make("contains" if key == "must_contain" else "not_contains", values=value)
+    else:
+        given = value if isinstance(value, dict) else {"all": value}
+        sought = opened(test.document, given, key, *QUANTIFIERS)
+        kind = "regex" if key == "output_matches" else "contains"
+        yield from (test.make(kind, values=one) for one in listed(sought.get("all")))
+        yield from (test.make(f"not_{kind}", values=one) for one in listed(sought.get("not")))
+        if none := [test.make(f"not_{kind}", values=one) for one in listed(sought.get("any"))]:
+            yield test.make("all", parts=none, negated=True)

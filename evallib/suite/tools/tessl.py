@@ -1,0 +1,34 @@
+"""tessl: a folder for each scenario, with task.md and criteria.json."""
+
+import re
+from collections.abc import Iterator
+
+from evallib.suite.documents import Document, items, read_text
+from evallib.suite.names import listed
+from evallib.suite.tools.base import Files, Test, opened
+
+SIGN = re.compile(rb'"checklist"\s*:')
+
+
+def recognises(document: Document) -> bool:
+    has_checklist = isinstance(document.data, dict) and "checklist" in document.data
+    return has_checklist and document.path.with_name("task.md").is_file()
+
+
+def tests(files: Files) -> Iterator[Test]:
+    first, home = files.first, files.first.path.parent
+    if not (task := files.find("task.md")):
+        raise first.refuse("", "its task.md leads outside the repository. Copy it in.")
+    files.texts.update(task)
+    test = Test(home.name, read_text(task[0]).strip(), first, case={"home": home})
+    criteria = opened(first, first.data, "", "type", "checklist")
+    for raw, place in items(listed(criteria["checklist"]), "checklist"):
+        item = opened(first, raw, place, "name", "description")
+        test.judge(item.get("description") or item.get("name"))
+    for document in files.load("scenario.json") if (home / "scenario.json").exists() else ():
+        scenario = opened(document, document.data, "", "description", "include")
+        test.case["name"] = str(scenario.get("description") or "")
+        test.case["files"] = [
+            str(name).removeprefix("./") for name in listed(scenario.get("include"))
+        ]
+    yield test

@@ -1,0 +1,110 @@
+"""waza: eval.yaml, with graders for all its tasks, and a file a task."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from evallib.suite.assertions import Assertion
+from evallib.suite.documents import Document, read_text
+from evallib.suite.names import listed
+from evallib.suite.tools.base import Files, Test, opened, shown
+
+SIGN = re.compile(rb"(?m)^tasks\s*:")
+OF_TEXT = {  # our type and flags
+    "contains": ("contains", "i"),
+    "not_contains": ("not_contains", "i"),
+    "contains_cs": ("contains", ""),
+    "not_contains_cs": ("not_contains", ""),
+    "regex_match": ("regex", ""),
+    "regex_not_match": ("not_regex", ""),
+    "must_match": ("regex", ""),
+    "must_not_match": ("not_regex", ""),
+}
+EXPECTED = {
+    "output_contains": ("contains", "contains"),
+    "output_not_contains": ("not_contains", "does not contain"),
+    "output_contains_any": ("contains_any", "contains one of"),
+}
+
+
+def recognises(document: Document) -> bool:
+    tasks = listed(document.data.get("tasks")) if isinstance(document.data, dict) else []
+    return bool(tasks) and all(
+        isinstance(one, str) and re.search(r"\.ya?ml$|\*", one) for one in tasks
+    )
+
+
+def tests(files: Files) -> Iterator[Test]:
+    first = files.first
+    top = opened(first, first.data, "", "name", "skill", "graders", "tasks")
+    skill = str(top.get("skill") or "")
+    for document in files.load(top["tasks"]):
+        task = opened(
+            document, document.data, "", "id", "name", "tags", "inputs", "expected", "graders"
+        )
+        inputs = opened(document, task.get("inputs"), "inputs", "prompt", "prompt_file", "files")
+        expected = opened(document, task.get("expected"), "expected", "should_trigger", *EXPECTED)
+        for file in files.find(str(inputs.get("prompt_file", "")), document.path.parent)[:1]:
+            inputs["prompt"] = read_text(file)
+        name = str(task.get("id") or document.path.stem)
+        test = Test(name, str(inputs.get("prompt") or ""), document, owners={skill} - {""})
+        given = [
+            one if isinstance(one, dict) else {"path": one} for one in listed(inputs.get("files"))
+        ]
+        test.case["files"] = [
+            str(opened(document, one, "inputs files", "path").get("path")) for one in given
+        ]
+        test.case |= {
+            "tags": list(map(str, listed(task.get("tags")))),
+            "name": task.get("name") or "",
+        }
+        test.case["home"] = first.path.parent / "fixtures"
+        if isinstance(expected.get("should_trigger"), bool):
+            test.loads[skill] = expected["should_trigger"]
+        for key, (kind, verb) in EXPECTED.items():
+            if values := expected.get(key):
+                test.add(
+                    f"The reply {verb} {shown(values)}", [test.make(kind, values=values, flags="i")]
+                )
+        for source, node in ((first, top), (document, task)):
+            for grader in listed(node.get("graders")):
+                _add_grader(test, source, grader, skill)
+        yield test
+
+
+def _add_grader(test: Test, source: Document, raw: Any, skill: str) -> None:
+    grader = opened(source, raw, "graders", "type", "name", "config")
+    kind, config = grader.get("type"), grader.get("config")
+    name = str(grader.get("name") or kind)
+    if kind in ("text", "regex"):
+        test.add(name, _searches(test, opened(source, config, name, *OF_TEXT)))
+    elif kind == "file":
+        keys = ("must_exist", "must_not_exist", "content_patterns")
+        test.add(name, _on_files(test, source, opened(source, config, name, *keys)))
+    elif kind in ("prompt", "llm"):
+        config = opened(source, config, name, "prompt", "rubric")
+        test.judge(config.get("prompt") or config.get("rubric"))
+    elif kind == "skill_invocation":
+        keys = ("required_skills", "forbidden_skills", "allow_extra")
+        config = opened(source, config, name, *keys)
+        test.loads |= dict.fromkeys(map(str, listed(config.get("required_skills"))), True)
+        test.loads |= dict.fromkeys(map(str, listed(config.get("forbidden_skills"))), False)
+        if config.get("allow_extra") is False:
+            test.loads.setdefault(skill, False)
+    else:
+        test.unmapped.append(f"{kind} ({name})")
+
+
+def _searches(test: Test, config: dict[str, Any], file: str | None = None) -> Iterator[Assertion]:
+    for key, (kind, flags) in OF_TEXT.items():
+        for value in listed(config.get(key)):
+            yield test.make(kind, values=value, flags=flags, file=file)
+
+
+def _on_files(test: Test, source: Document, config: dict[str, Any]) -> Iterator[Assertion]:
+    for key, exists in (("must_exist", True), ("must_not_exist", False)):
+        for name in listed(config.get(key)):
+            yield test.make("file_exists", file=name, exists=exists)
+    for raw in listed(config.get("content_patterns")):
+        patterns = opened(source, raw, "content_patterns", "path", *OF_TEXT)
+        yield from _searches(test, patterns, patterns.get("path"))

@@ -1,0 +1,215 @@
+"""Suites written for other tools, and the promise that nothing is dropped in silence."""
+
+import json
+import string
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from evallib.grade.checks import run_check
+from evallib.grade.product import Product
+from evallib.store.trials import checks_of
+from evallib.store.workspace import open_iteration
+from evallib.suite.check import check
+from evallib.suite.documents import load_text
+from evallib.suite.find import input_roots, kind_of, read_both, read_suite
+from evallib.suite.inputs import inputs_of
+from evallib.suite.skill import read_skill
+from tests.fakes import make_skill, put
+
+
+def unread(entry):
+    return " ".join(one["message"] for one in entry["problems"] if one["rule"] == "unread")
+
+
+def counts(entry):
+    return [entry["counts"][name] for name in ("positive", "negative", "borderline", "cases")]
+
+
+def passes(case, reply):
+    return [run_check(one, Product(reply=reply)).passed for one in case.assertions]
+
+
+@pytest.fixture
+def tides(tmp_path):
+    (tmp_path / ".git").mkdir()
+    make_skill(tmp_path / "skills/crew", "Plans watches.")
+    return make_skill(tmp_path / "skills/tides", "Gives tide times.")
+
+
+def test_every_public_suite_reads_right(shared):
+    for row in json.loads((shared / "corpus/suites.json").read_bytes()):
+        entry = check(shared / "corpus" / (row["skill"] or row["path"]))
+        expected = row["expect"] | {"assertions": row["expect"]["assertions"] - row["unmapped"]}
+        assert entry["counts"] | expected == entry["counts"], row["path"]
+        assert not row["unmapped"] or "no counterpart" in unread(entry)
+
+
+@given(
+    name=st.text(string.ascii_lowercase, min_size=3, max_size=8).map("zq{}".format),
+    value=st.sampled_from(["high", 3, ["a"], {"a": 1}]),
+    level=st.sampled_from(["file", "query", "case", "check"]),
+)
+def test_any_field_that_is_not_used_is_named_once(tmp_path_factory, name, value, level):
+    def more(at):
+        return {name: value} if at == level else {}
+
+    checks = [{"type": "contains", "value": "high"} | more("check")]
+    queries = [{"query": f"Tide {n}?", "should_trigger": n > 0} | more("query") for n in range(2)]
+    cases = [{"prompt": f"Port {n}?", "assertions": checks} | more("case") for n in range(2)]
+    text = json.dumps({"queries": queries, "evals": cases} | more("file"))
+    document = load_text(tmp_path_factory.getbasetemp() / "evals.json", text)
+    found = read_both(document, kind_of(document))
+    [problem] = document.problems
+    assert ([*map(len, found)], problem.rule) == ([2, 2], "unread")
+    assert (problem.message.count("`"), name in problem.message) == (2, True)
+
+
+def test_a_case_that_lost_its_checks_is_not_graded_on_its_expected_output(tides):
+    row = {"prompt": "Tides?", "expected_output": "Two times.", "verify_with": "a.py"}
+    put(tides / "evals/evals.json", [row])
+    suite = read_suite(read_skill(tides))
+    assert [one.type for one in checks_of(suite.cases[0], suite.rubric).values()] == ["unsupported"]
+
+
+@pytest.mark.parametrize(
+    "labels", [["positive", "negative"], ["positive", "negative", "ambiguous"]]
+)
+def test_a_row_with_a_label_and_a_check_is_a_query_and_a_case(tides, labels):
+    rows = [{"prompt": f"A {n}?", "category": n, "success_criteria": "Is brief"} for n in labels]
+    file = put(tides / "evals/prompts.json", rows)
+    expected = [1, 1, len(labels) - 2, len(labels)]
+    assert counts(check(file)) == counts(check(tides)) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        (
+            "a.json",
+            '[{"query": "Tides?", "wants_skill": true}, {"query": "Hi", "wants_skill": false}]',
+        ),
+        (
+            "a.json",
+            '// mine\n[{"q": "x://y", "label": true}, /* too */ {"q": "Hi", "label": false},]',
+        ),
+        ("a.md", "## Should trigger\n- Tides?\n  - why: a harbour\n## Should not trigger\n- Hi\n"),
+        ("a.md", "## Should trigger\n- Direct:\n  - Tides?\n## Should not trigger\n- Hi\n"),
+        ("a.csv", "问题,是否触发\n明天的潮汐,是\n安排值班,否\n".encode("gbk")),
+        ("a.json", '[{"q": "潮汐", "label": true}, {"q": "Hi", "label": false}]'.encode("utf-16")),
+    ],
+)
+def test_files_as_people_type_them(tmp_path, name, content):
+    assert counts(check(put(tmp_path / name, content))) == [1, 1, 0, 0]
+
+
+@pytest.mark.parametrize("fields", [["avoid_skill"], ["wants_skill", "is_easy"]])
+def test_a_label_that_is_in_doubt_is_refused(tmp_path, fields):
+    rows = [{"query": f"Q{n}"} | dict.fromkeys(fields, bool(n)) for n in range(2)]
+    [problem] = check(put(tmp_path / "a.json", rows))["problems"]
+    assert (problem["severity"], fields[0] in problem["message"]) == ("error", True)
+
+
+def test_prose_backspaces_typed_numbers_and_long_files(tides):
+    checks = [{"type": "regex", "pattern": "\bnoon\b"}, {"type": "length", "max_words": "1,200"}]
+    checks.append({"type": "length", "max_words": "２"})
+    row = {"prompt": "Tides?", "setup": "The user has a boat in Oban.", "assertions": checks}
+    put(tides / "evals/evals.json", [row])
+    make_skill(tides, "Gives tide times.", body="Step.\n" * 3_000)
+    put(tides / "references/ports.md", "Port.\n" * 2_500)
+    [case] = read_suite(read_skill(tides)).cases
+    assert (case.conditions.setup, passes(case, "high at noon")) == ("", [True, True, False])
+    rules = {one["rule"] for one in check(tides)["problems"]}
+    assert rules >= {"unread", "backspace", "long-body", "long-reference"}
+    put(tides / "evals/evals.json", [{"prompt": "A", "checks": [{"type": "length", "max": "1,2"}]}])
+    assert check(tides)["problems"][-1]["rule"] == "unreadable"
+
+
+def test_verdicts_are_known_by_their_shape(tmp_path):
+    findings = {"findings": [{"text": "Names high water", "passed": True}], "notes": ["Fine."]}
+    put(tmp_path / "theirs/eval-1/with_skill/grading.json", findings)
+    assert open_iteration(tmp_path / "theirs").trials()[0].grading.counts == (1, 1)
+
+
+def test_promptfoo(tides, tmp_path):
+    asserts = [
+        {"type": "icontains-any", "value": ["HIGH", "low"]},
+        {"type": "not-contains-all", "value": "high, gale"},
+        {"type": "equals", "value": "high at {{hour}}."},
+        {"type": "javascript", "value": "true"},
+    ]
+    tests = [
+        {"vars": {"port": "Oban", "hour": 6}, "assert": asserts},
+        {"vars": {"port": "Mull"}, "assert": [{"type": "not-skill-used", "value": "sea:tides"}]},
+    ]
+    put(tmp_path / "tests/deep/rows.yaml", yaml.dump(tests))
+    config = {"prompts": ["{{doc}} Now answer: {{port}}"], "tests": ["file://rows.yaml"]}
+    config["defaultTest"] = {"vars": {"doc": "file://../../skills/tides/SKILL.md"}}
+    put(tmp_path / "tests/deep/any.yaml", yaml.dump(config))
+    suite = read_suite(read_skill(tides))
+    [case], [query] = suite.cases, suite.queries
+    assert (case.prompt, query.text, query.expect) == ("Oban", "Mull", "skip")
+    assert (passes(case, "high at 6."), passes(case, "high gale")) == (
+        [True] * 3,
+        [True, False, False],
+    )
+    assert "javascript" in unread(check(tides))
+    assert counts(check(tides.with_name("crew"))) == [0] * 4
+
+
+def test_skill_up(tides):
+    put(tides / "evals/eval.yaml", "cases: {files: [evals/cases/a.yaml]}\nengine: {name: any}")
+    judge = {
+        "success": [{"output_matches": {"all": [r"\d"], "any": ["high", "low"], "not": ["x"]}}]
+    }
+    judge["failure"] = [{"output_contains": {"all": ["gale", "sail"]}}]
+    put(tides / "evals/cases/a.yaml", yaml.dump({"input": {"prompt": "Tides?"}, "judge": judge}))
+    [case] = read_suite(read_skill(tides)).cases
+    replies = ["low at 6, gale", "calm at 6", "high 6: sail in a gale"]
+    assert [passes(case, one) for one in replies] == [[True, True], [False, True], [True, False]]
+    assert "`engine`" in unread(check(tides))
+
+
+def test_waza_and_tessl_bring_their_inputs_and_an_unplaced_test_is_named(tides, tmp_path):
+    home = tmp_path / "evals"
+    put(home / "a/eval.yaml", "skill: tides\ntasks: ['tasks/*.yaml']")
+    task = {"inputs": {"prompt": "Tides?", "files": [{"path": "ports.txt"}]}}
+    task["expected"] = {"output_contains": ["HIGH"], "should_trigger": True}
+    put(home / "a/tasks/one.yaml", yaml.dump(task))
+    put(home / "a/fixtures/ports.txt", "Oban")
+    for name in ("tides", "scenario-1"):
+        put(home / name / "task.md", "Plan a crossing.")
+        put(home / name / "criteria.json", {"checklist": [{"description": "Safe", "max_score": 5}]})
+        put(home / name / "scenario.json", {"include": ["inputs"]})
+        put(home / name / "inputs/chart.txt", "Deep")
+    suite = read_suite(skill := read_skill(tides))
+    roots = input_roots(suite.sources["evals"], skill)
+    assert [list(inputs_of(case, roots)) for case in suite.cases] == [
+        ["ports.txt"],
+        ["inputs/chart.txt"],
+    ]
+    assert (passes(suite.cases[0], "high"), len(suite.queries)) == ([True], 1)
+    assert "did not say whose" in unread(check(tides))
+
+
+def test_a_suite_reads_no_file_outside_its_repository(tmp_path):
+    put(tmp_path / "secret.txt", "hunter2")
+    (tmp_path / "repo/.git").mkdir(parents=True)
+    skill = make_skill(tmp_path / "repo/tides", "Gives tide times.")
+    tests = [{"vars": {"q": "Say {{x}}", "more": "file://../../secret.txt"}, "assert": []}]
+    put(tmp_path / "repo/evals/promptfooconfig.yaml", yaml.dump({"tests": tests}))
+    assert "hunter2" not in read_suite(read_skill(skill)).cases[0].prompt
+
+
+def test_a_shared_file_counts_once_and_a_routing_test_is_a_query(tides, tmp_path):
+    def test(prompt, kind, value):
+        checks = [{"type": kind, "value": value}]
+        return {"metadata": {"skill": "tides"}, "vars": {"prompt": prompt}, "assert": checks}
+
+    rows = [test("Oban?", "equals", "tides"), test("Who steers?", "equals", "crew")]
+    put(tmp_path / "evals/rows.yaml", yaml.dump([*rows, test("Mull?", "contains", "high")]))
+    for name in ("promptfooconfig", "baseline"):
+        put(tmp_path / f"evals/{name}.yaml", "providers: [any]\ntests: ['file://rows.yaml']")
+    assert counts(check(tides)) == [1, 1, 0, 1]

@@ -1,0 +1,67 @@
+"""A folder of skills: check, run and gate, with --since and --tag."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.fakes import make_skill, put, replace, says
+
+
+@pytest.fixture
+def repository(tmp_path):
+    home = tmp_path / "repo"
+    for place, word in (("skills/notes", "notes"), ("plugins/food/skills/tables", "tables")):
+        rows = [{"query": f"{word} {n}", "should_trigger": True} for n in range(6)]
+        rows[0]["tags"] = [f"only-{word}"]
+        put(make_skill(home / place, f"Makes {word}.") / "evals/triggers.json", rows)
+    make_skill(home / "skills/untested", "Has no suite.")
+    git = ["git", "-C", home, "-c", "user.name=A", "-c", "user.email=a@example.invalid"]
+    for command in ("init -q", "add .", "commit -qm First"):
+        subprocess.run([*git, *command.split()], check=True)
+    return home
+
+
+def test_one_broken_skill_hides_no_other(cli, repository, hosted, no_notebooks):
+    put(make_skill(repository / "skills/broken", "Is broken.") / "evals/triggers.json", "[")
+    status, entries = cli("check", repository)
+    assert (status, [one["kind"] for one in entries].count("skill")) == (1, 4)
+    assert [one["counts"]["positive"] for one in entries if one["kind"] == "triggers"] == [6, 6]
+    status, result = cli("run", repository, *hosted)
+    assert (status, [one["skill"] for one in result["runs"]]) == (2, ["broken", "tables", "notes"])
+    assert list(result["passed_over"]) == ["untested"]
+    status, gated = cli("gate", "reports")
+    assert (status, gated["skills"][0]["skill"]) == (3, "broken")
+
+
+def test_the_changed_skills_are_run_and_the_worst_verdict_decides(
+    cli, repository, server, hosted, no_notebooks
+):
+    cli("run", repository, "--workspace", "old", *hosted)
+    since = ["--since", "HEAD", *hosted]
+    assert cli("run", repository, "--workspace", "none", *since)[1]["runs"] == []
+    assert cli("gate", "none", "--baseline", "old")[0] == 0
+
+    replace(repository / "skills/notes/SKILL.md", "Makes notes", "Makes things")
+    server.script["probe"] = lambda request: says("No.")
+    [run] = cli("run", repository, "--workspace", "new", *since)[1]["runs"]
+    assert [one["name"] for one in cli("check", repository, "--since", "HEAD")[1]] == [
+        "notes",
+        None,
+    ]
+    status, gated = cli("gate", "new", "--baseline", "old")
+    assert (status, run["skill"], len(gated["skills"])) == (1, "notes", 1)
+    assert "notes" in Path(gated["markdown"]).read_text(encoding="utf-8")
+    assert Path(gated["junit"]).read_text(encoding="utf-8").count("<failure") == 1
+    assert cli("run", repository, "--since=--output=x", *hosted)[0] == 2
+
+
+def test_a_tag_picks_rows_and_the_figures_are_given_by_tag(cli, repository, hosted, no_notebooks):
+    whole = cli("run", repository, "--workspace", "old", *hosted)[1]["runs"][0]
+    assert whole["triggers"]["by_tag"]["only-tables"]["right"]["n"] == 1
+    status, result = cli("run", repository, "--tag", "Only-Notes", *hosted)
+    [run] = result["runs"]
+    assert (status, len(run["triggers"]["queries"])) == (0, 1)
+    assert "only some tags were tested" in run["score"]["withheld"]
+    assert cli("gate", "reports", "--baseline", "old")[0] == 0
+    assert cli("run", repository / "skills/notes", "--tag", "none", *hosted)[0] == 0
