@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test install
+.PHONY: demo test test-all install
 
 demo: install
 	$(BIN)/evallib demo
@@ -11,7 +11,10 @@ test: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow'
+
+test-all: test
+	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
 install: .venv/installed
 

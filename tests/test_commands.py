@@ -38,7 +38,7 @@ def test_run_then_analyze_then_grade_then_export(cli, skill, server, hosted, tmp
     iteration = tmp_path / "reports/notes/iteration-1"
     assert summary["report"] == str(iteration / "report.html")
     assert json.loads((iteration / "summary.json").read_bytes())["report"] == "report.html"
-    assert "Does it trigger?" in (iteration / "report.md").read_text(encoding="utf-8")
+    assert "Does it load when it should?" in (iteration / "report.md").read_text(encoding="utf-8")
     assert str(tmp_path) not in (iteration / "report.html").read_text(encoding="utf-8")
     assert len(list(iteration.glob("notebooks/*.ipynb"))) == 5
 
@@ -91,6 +91,7 @@ def test_failed_calls_exit_3_and_resume_redoes_only_those(cli, skill, server, ho
 
 
 @pytest.mark.parametrize("parts", [[], ["--only", "triggers"]])
+@pytest.mark.slow
 def test_an_interrupt_keeps_finished_work_and_changes_nothing_else(skill, server, hosted, parts):
     reached, release = threading.Event(), threading.Event()
 
@@ -120,6 +121,7 @@ def test_an_interrupt_keeps_finished_work_and_changes_nothing_else(skill, server
     } == before
 
 
+@pytest.mark.slow
 def test_a_legacy_locale_and_a_foreign_kernel_change_nothing(skill, hosted, tmp_path):
     kernel = {"argv": ["false"], "display_name": "Broken", "language": "python"}
     put(tmp_path / "jupyter/kernels/python3/kernel.json", kernel)
@@ -147,7 +149,7 @@ def test_the_health_check_and_edited_notebooks(cli, skill, server, hosted, tmp_p
     original = (NOTEBOOKS / "06_analysis.ipynb").read_text(encoding="utf-8")
     put(
         tmp_path / "mine/06_analysis.ipynb",
-        original.replace("What should happen next?", "Our own question"),
+        original.replace("What is worth doing, in order?", "Our own question"),
     )
     status, summary = cli("run", skill, "--quick", "--notebooks", "mine", *hosted)
     assert (status, summary["healthy"], len(summary["triggers"]["queries"])) == (1, False, 5)
@@ -155,6 +157,7 @@ def test_the_health_check_and_edited_notebooks(cli, skill, server, hosted, tmp_p
     report = Path(summary["report"]).read_text(encoding="utf-8")
     assert "Our own question" in report
     assert '<details class="trial" open>' in report
+    assert "The gate passes" not in report
     cli("analyze", summary["iteration"])
     assert "add --notebooks" in cli.stderr
 
@@ -210,7 +213,7 @@ def test_a_dry_run_is_local_despite_a_key_and_saves_nothing(cli, skill, tmp_path
         "8 probes",
     )
     monkeypatch.setenv("EVALLIB_BACKEND", "anthropic")
-    assert cli("demo", "--dry-run")[1]["work"][:2] == ["45 probes", "10 trials"]
+    assert cli("demo", "--dry-run")[1]["work"][:2] == ["33 probes", "14 trials"]
     assert not (tmp_path / "reports").exists()
 
 
@@ -299,7 +302,7 @@ def test_the_wheel_ships_notebooks_examples_and_data(tmp_path, monkeypatch):
         directory=str(tmp_path), versions=["standard"]
     )
     needed = ["notebooks/06_analysis.ipynb", "datasets/support-ticket/evals/files/logo.txt"]
-    needed += ["suite/names.yaml", "backends/prices.json", "view/html/page.html"]
+    needed += ["suite/names.yaml", "view/html/trials.html", "view/html/page.html"]
     needed += ["view/sentences.yaml", "released_code.txt"]
     with zipfile.ZipFile(wheel) as archive:
         assert {f"evallib/{name}" for name in needed} <= set(archive.namelist())

@@ -55,7 +55,7 @@ def test_every_documented_command_parses():
     for line in lines:
         given = vars(parser().parse_args(shlex.split(line, comments=True)))
         flags = {k: v for k, v in given.items() if k in flags_of(given["command"])}
-        Settings.of(flags | {"model": None})
+        Settings.of(flags | dict.fromkeys(("model", "backend", "base_url")))
     known = {flag for name in COMMANDS for flag in flags_of(name)}
     named = {flag.replace("-", "_") for flag in re.findall(r"`--([a-z-]+)", text)}
     assert named <= known | {"json", "help"}

@@ -27,7 +27,10 @@ def test_filters_change_the_figures_and_leave_the_rows_whole(cli, skill, hosted,
         assert edited[part][rows] == whole[part][rows]
     for page in (Path(edited["report"]), Path(edited["report"]).with_suffix(".md")):
         text = page.read_text(encoding="utf-8")
-        assert ("edited notebooks" in text, "For 2 of its 3 requests" in text) == (True, True)
+        assert ("edited notebooks" in text, "It loaded for 2 of the 3 requests" in text) == (
+            True,
+            True,
+        )
 
     again = cli("analyze", whole["iteration"])[1]
     assert (again["edited"], again["score"], "recorded" in again) == (False, whole["score"], False)
@@ -53,6 +56,7 @@ def test_no_edit_hides_a_regression_or_meets_a_target(cli, skill, server, hosted
     assert [check["verdict"] for check in gate["checks"]] == ["regression"] * 2
 
 
+@pytest.mark.slow
 def test_dropping_every_row_leaves_no_figure_but_the_held_out_totals(cli, hosted, edit, tmp_path):
     skill = make_notes_skill(tmp_path / "more", cases=3)
     edit("02", "probe_rows = probe_rows[:0]")

@@ -32,6 +32,7 @@ def test_each_runs_alone_and_stays_out_of_the_history(papermill, given, server, 
     ]
 
 
+@pytest.mark.slow
 def test_notebooks_share_an_iteration_and_pay_for_nothing_twice(papermill, given, server, tmp_path):
     for number in ("02", "04"):
         done = papermill(number, **given, iteration="ours", ablate=True)
@@ -48,6 +49,7 @@ def test_a_misspelt_parameter_fails_before_any_call(papermill, given, server):
     assert "Did you mean 'probes'?" in done.stderr
 
 
+@pytest.mark.slow
 def test_an_incomplete_run_fails_after_saving(papermill, given, tmp_path):
     done = papermill("02", **given, max_calls=4)
     assert (done.returncode, "cap of 4 calls" in done.stderr) == (1, True)
@@ -63,6 +65,7 @@ def test_an_incomplete_run_fails_after_saving(papermill, given, tmp_path):
         ("07", "absent", "There are no behaviour cases"),
     ],
 )
+@pytest.mark.slow
 def test_a_notebook_with_no_data_for_it_says_so(papermill, given, tmp_path, number, file, words):
     (given["skill"] / "evals" / file).unlink(missing_ok=True)
     done = papermill(number, **given)
@@ -76,6 +79,7 @@ def shown(folder):
     return json.dumps([cell.get("outputs") for cell in cells], ensure_ascii=False)
 
 
+@pytest.mark.slow
 def test_notebooks_keep_each_others_settings_and_find_each_others_outputs(
     papermill, given, server, tmp_path
 ):
@@ -89,6 +93,7 @@ def test_notebooks_keep_each_others_settings_and_find_each_others_outputs(
     assert (len(json.loads(file.read_bytes())["tasks"]["trials"]), server.requests) == (18, [])
 
 
+@pytest.mark.slow
 def test_an_edit_under_plain_papermill_reaches_the_summary_until_the_records_change(
     papermill, edit, given, tmp_path
 ):

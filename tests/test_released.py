@@ -16,7 +16,7 @@ import evallib
 from evallib import analyse
 from evallib.bundled import NOTEBOOKS, RELEASED_CODE, fingerprint
 from evallib.cli import COMMANDS
-from evallib.improve import Search
+from evallib.improve import BodySearch, Search
 from evallib.settings import Settings, flags_of
 from tests.fakes import put, replace, says
 
@@ -57,7 +57,8 @@ def test_the_declared_names_are_the_exported_ones_and_all_exist(skill):
     run = evallib.start({"skill": skill}, job="tuning")
     owners = {"run": run, "run.saved": run.saved, "search": Search(run)}
     for owner, thing in (owners | {"view.charts": resolve_name("evallib.view.charts")}).items():
-        assert DECLARED[owner] <= set(dir(thing))
+        body = dir(BodySearch(evallib.start({}, job="body"))) if owner == "search" else []
+        assert DECLARED[owner] <= {*dir(thing), *body}
 
 
 @pytest.mark.parametrize("notebook", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda file: file.stem)
@@ -115,7 +116,7 @@ def test_the_released_example_of_a_script_and_a_section_still_runs(open_run, cap
     assert results.verdicts.groupby("arm")["passed"].mean().tolist() == [1, 0.5]
     sizes = [(t.arm, sum(map(len, t.outputs().values()))) for t in results.trials]
     view.table(pd.DataFrame(sizes, columns=["arm", "bytes"]).groupby("arm").mean())
-    assert "| with_skill | 29 |" in capsys.readouterr().out
+    assert "| with the skill | 29 |" in capsys.readouterr().out
 
 
 @pytest.fixture(params=sorted(RELEASED.glob("format-*.zip")), ids=lambda file: file.stem)

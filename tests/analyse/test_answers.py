@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 
 from evallib import stats
 from evallib.analyse.advice import recommend
+from evallib.analyse.figures import Score
 from evallib.grade.trials import grade_trials
+from evallib.method.cells import run_cells
 from evallib.method.sitting import Sitting
 from tests.benchmarks import answers
 from tests.fakes import put, says
@@ -89,7 +91,9 @@ def test_an_identical_copy_is_seldom_called_better_or_worse(open_run, skill, ser
                 verdict.passed = passed
             sitting = Sitting.reading(run.iteration)
             sitting.saved.records = trials
-            codes = {advice.finding.code for advice in recommend(sitting.figures)}
+            run_cells("06_analysis", run=sitting)
+            score = sitting.gathered(Score)
+            codes = {advice.finding.code for advice in recommend(sitting.figures, score)}
             assert (sitting.figures.tasks.answer, "advice.harm" in codes) == (answer, False)
     assert sum(claims) <= 50
 

@@ -75,7 +75,7 @@ def test_an_edit_turns_it_red_for_the_right_reason(
     if red:
         assert failed[red]["moved"]
         assert failed[red]["suspect"].startswith(suspect)
-        assert "Suspect:" in Path(gate["markdown"]).read_text(encoding="utf-8")
+        assert "Likely cause:" in Path(gate["markdown"]).read_text(encoding="utf-8")
 
 
 def test_one_flipped_query_is_inconclusive_until_confirmed(cli, skill, server, hosted):

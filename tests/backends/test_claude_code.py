@@ -12,6 +12,7 @@ from tests.fakes import as_error, as_message, as_stream, plays, replace, route
 TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
 
 
+@pytest.mark.slow
 def test_a_subscription_wins_over_a_key_and_serves_the_whole_run(cli, skill, server, monkeypatch):
     monkeypatch.setenv(TOKEN, "dummy-token")
     hosted = ["--backend", "claude-code", "--base-url", server.url]

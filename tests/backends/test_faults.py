@@ -74,6 +74,7 @@ def test_overload_halves_the_concurrency_once_and_answers_raise_it():
     assert int(throttle.limit) == 9
 
 
+@pytest.mark.slow
 def test_kills_under_faults_end_in_the_same_figures(tmp_path):
     result = survive(tmp_path, kills=2, queries=12, cases=2)
     assert result == result | {"kills": 2, "same figures": True, "saved records made again": 0}
@@ -95,6 +96,7 @@ def dying_kernel(server):
     server.script["probe"] = kills_the_kernel
 
 
+@pytest.mark.slow
 def test_a_dead_kernel_leaves_a_report_and_a_run_to_resume(cli, skill, hosted, dying_kernel):
     status, summary = cli("run", skill, "--concurrency", "1", *hosted)
     assert (status, summary["triggers"]["recall"], "kernel died" in cli.stderr) == (3, 0.75, True)
@@ -199,6 +201,7 @@ def test_a_batch_outlives_the_command_and_is_not_sent_twice(open_run, server, mo
     assert sum(bool(probe.error) for some in probes.values() for probe in some) == 3
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_the_same_figures(
     cli, skill, server, hosted, no_notebooks
 ):

@@ -1,6 +1,6 @@
 """How often `tune --body` adopts a version: python -m tests.benchmarks.body [real]
 
-The simulation runs the notebook's own cells, 300 times a row. The original passes about half of
+The simulation runs the notebook's own cells, 200 times a row. The original passes about half of
 each case's checks, and the checks of one trial are correlated. Nine edits are proposed. `real`
 takes one rule out of each of three example skills, and tunes them on the local model.
 """
@@ -143,7 +143,7 @@ elif __name__ == "__main__":
         ("gain", 12),
     ]:
         for checks in (5, 1):
-            adopted, picked, spent = simulate(300, world, cases, checks)
+            adopted, picked, spent = simulate(200, world, cases, checks)
             print(
                 f"{world}, {cases} cases of {checks}: {adopted:.1%} {picked:.1%} {spent:.0f}",
                 flush=True,

@@ -120,6 +120,7 @@ def loads_for_version_1(request):
     return [uses("Skill", skill="notes"), signed, says("Saved.")][request.turn]
 
 
+@pytest.mark.slow
 def test_three_arms_votes_comparison_and_another_model_in_one_run(cli, skill, server, hosted):
     first = cli("run", skill, "--only", "triggers", "--probes", "1", *hosted)[1]
     server.script |= {"trial": loads_for_version_1, "better": prefers_signed}

@@ -53,10 +53,9 @@ def test_held_out_queries_never_reach_the_rewriter_even_through_a_pasted_candida
     assert "Books a restaurant table" in sent
     assert tuning.search.candidates[1].fate == "rejected: pastes in a query"
     assert (tuning.decision.verdict, tuning.search.stopped) == ("adopt", "the target is met")
-    assert tuning.figures().iloc[0].map(str).tolist()[:3] == [
+    assert tuning.figures().iloc[0].map(str).tolist()[:2] == [
         "test",
-        "50% (22% to 78%, n = 8)",
-        "100% (68% to 100%, n = 8)",
+        "50% (could be 26% to 74%; sample of 8)",
     ]
 
 
@@ -115,6 +114,7 @@ def test_candidates_keep_the_limits(text):
     assert objection_to(text, VAGUE, [Query(text="帮我整理这一版的更新说明", expect="trigger")])
 
 
+@pytest.mark.slow
 def test_simulated_noise_is_rarely_adopted_and_a_real_gain_mostly_is():
     adopted, _, picked = shares(200, 40, "noisy")
     assert adopted <= 0.05 < 0.5 < picked

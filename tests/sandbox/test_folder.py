@@ -163,6 +163,7 @@ print([[trial.grading.pass_rate for trial in trials], int(peak) // 1000])
 """
 
 
+@pytest.mark.slow
 def test_large_outputs_do_not_fill_memory(skill, server):
     checks = [{"type": "contains", "value": "6399999", "file": "a.csv"}, "Says it is done"]
     put(skill / "evals/evals.json", {"evals": [{"prompt": "Go.", "assertions": checks}]})

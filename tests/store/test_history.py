@@ -43,7 +43,7 @@ def test_two_passing_rounds_are_ready_and_three_flat_ones_say_stop(
     cli, skill, hosted, no_notebooks
 ):
     for _ in range(3):
-        cli("run", skill, *hosted)
+        cli("run", skill, "--trials", "3", *hosted)
     assert "gained nothing" in cli("history", skill)[1]["next"]
     labels = {"Draft release notes": True, "Explain this stack trace": False}
     put(skill / "evals/triggers.json", [{"query": q, "label": b} for q, b in labels.items()])
@@ -53,6 +53,7 @@ def test_two_passing_rounds_are_ready_and_three_flat_ones_say_stop(
     assert cli("history", skill)[1]["ready"]
 
 
+@pytest.mark.slow
 def test_two_runs_at_once_do_not_collide(skill, hosted):
     command = [sys.executable, "-m", "evallib", "run", skill, "--only", "triggers", *hosted]
     runs = [subprocess.Popen(command) for _ in range(2)]
@@ -84,7 +85,7 @@ def test_held_out_cases_show_in_totals_alone_until_one_is_burned(cli, server, ho
     signs_only(shown)
     second = cli("run", skill, *flags)[1]
     report = Path(second["report"]).read_text(encoding="utf-8")
-    assert "that is overfitting" in report
+    assert "could be chance, or the start of overfitting" in report
     assert "used 2 times" in report
 
     assert cli("burn", skill, min(shown))[0] == 2

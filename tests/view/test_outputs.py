@@ -73,7 +73,7 @@ def busy_run(cli, skill, server, hosted):
     }
     put(skill / "evals/evals.json", {"evals": [case]})
     put(skill / "evals/eval-rubric.yaml", {"forbidden": [{"tool": "Bash", "pattern": "--force"}]})
-    cli("run", skill, *hosted)
+    cli("run", skill, "--only", "triggers", *hosted)
     replace(skill / "SKILL.md", "sign off", "finish")
     copy = "mkdir -p outputs; cp evals/made/* outputs; echo Slower. >> evals/log.txt"
     server.script["trial"] = plays(bash(copy), bash(PUSH))
@@ -114,7 +114,7 @@ def test_a_report_shows_the_work_as_it_is_on_any_screen(busy_run, page):
 
     assert page.locator(".decision .headline").inner_text() == "Do not ship it yet."
     page.get_by_text("See the evidence").click()
-    assert page.locator(":target").is_visible()
+    page.locator(":target").wait_for()
     assert page.locator(":target").inner_text().count("git push --force") >= 1
     dead = "[...document.links].filter(a => a.hash && !document.getElementById(a.hash.slice(1)))"
     assert page.evaluate(f"{dead}.map(a => a.hash)") == []
