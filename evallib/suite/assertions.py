@@ -183,6 +183,8 @@ def read_assertion(document: Document, raw: Any, place: str) -> Assertion:
         rule = "assertion-type" if kind == "judge" else "unread"
         document.warn(rule, place, f"type {stated!r} cannot run as a script, so {fate}.")
         fields = {key: fields[key] for key in fields.keys() & {"file", "penalty"}}
+    if kind != "manual":
+        unknown += [key for key in given if FIELDS.known.get(key) in ("threshold", "anchors")]
     document.use(raw, place, [key for key in raw if plain(key) not in unknown])
     details = {key: value for key, value in raw.items() if plain(key) != "type"}
     text = label or f"{stated} {json.dumps(details, ensure_ascii=False, default=str)}"

@@ -1,6 +1,7 @@
 """Behaviour cases: a conversation that goes as it should, and checks on the documents behind it."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from evallib.suite.text import as_text, digest, slug
 LEVELS_UP = 5
 FIELDS = section("behaviour_fields")
 ROLES = section("roles")
+USED = ("name", "description", "scenario", "skill_files", "conversations", "checks", "anti_checks")
+HELD_OUT = re.compile("heldout|holdout|split")
 
 
 class Check(BaseModel):
@@ -59,9 +62,11 @@ def read_behaviour(document: Document, skill: Skill | None) -> Behaviour:
     checks = [*_checks(document, anti=False), *_checks(document, anti=True)]
     if not checks:
         raise document.refuse("", "it has no checks. Add `behavioral_checks` or `anti_checks`.")
-    for key, value in data.items():
-        if value and "check" in plain(key) and FIELDS.ours(key) not in ("checks", "anti_checks"):
-            document.warn("unread", key, "name it `behavioral_checks` or `anti_checks`.")
+    used = [key for ours in USED for key in FIELDS.keys(data, ours)]
+    held_out = is_held_out(document, data)
+    document.use(
+        data, "", used + [key for key in data if held_out and HELD_OUT.fullmatch(plain(key))]
+    )
     names = [str(name).strip() for name in listed(FIELDS.pick(data, "skill_files"))]
     files = {name: _locate(name, document.path, skill) for name in names or ["SKILL.md"]}
     for name, file in files.items():
@@ -76,7 +81,7 @@ def read_behaviour(document: Document, skill: Skill | None) -> Behaviour:
         turns=list(_turns(document, conversations, "conversations")),
         checks=checks,
         documents={name: read_text(file) if file else None for name, file in files.items()},
-        held_out=is_held_out(document, data),
+        held_out=held_out,
     )
 
 
@@ -95,6 +100,8 @@ def _check(document: Document, item: Any, place: str, usual_id: str, anti: bool)
         [(key, value)] = row.items()
         if " " in key:
             text = f"{key}: {value}"  # a sentence whose colon YAML took for a key's
+    else:
+        document.use(row, place, [*FIELDS.keys(row, "check")[:1], *FIELDS.keys(row, "id")])
     if not isinstance(text, str) or not text.strip():
         raise document.refuse(place, "write a sentence, or an object with `check`.")
     return Check(id=str(FIELDS.pick(row, "id") or usual_id), text=" ".join(text.split()), anti=anti)

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
@@ -133,14 +133,30 @@ def read_both(document: Document, kind: Kind) -> tuple[list[Query], list[Case]]:
     """A file of queries may hold cases too, and one of cases queries."""
     rows = [row for row, _ in case_rows(document)]
     if kind == "triggers":
+        queries = read_queries(document)
         tasks = [row for row in rows if isinstance(row, dict) and has_checks(document, row)]
-        has_cases = tasks or _has_list_of_cases(document)
-        return read_queries(document), read_cases(document) if has_cases else []
+        if tasks or _has_list_of_cases(document):
+            with _as_unread(document, "cases"):
+                return queries, read_cases(document)
+        return queries, []
     cases = read_cases(document)
     lists = by_plain_name(document.data).keys()
     if has_labels(document, rows) or any(map(document.names.list_label, lists)):
-        return read_queries(document), cases
+        with _as_unread(document, "queries"):
+            return read_queries(document), cases
     return queries_of(cases), cases
+
+
+@contextmanager
+def _as_unread(document: Document, what: str) -> Iterator[None]:
+    """A fault in what a file holds on the side does not cost its main part."""
+    opened = {key: one._replace(used=set(one.used)) for key, one in document.opened.items()}
+    try:
+        yield
+    except InputError as fault:
+        document.opened = opened
+        cause = str(fault).removeprefix(f"{document.path}, ")
+        document.warn("unread", "", f"not all of its {what} could be read. At {cause}")
 
 
 def _has_list_of_cases(document: Document) -> bool:

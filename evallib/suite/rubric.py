@@ -57,6 +57,7 @@ USUAL_ANCHORS = {
 USUAL_CRITERIA = [
     Assertion(text=text, type="manual", anchors=anchors) for text, anchors in USUAL_ANCHORS.items()
 ]
+PROSE = ("description", "notes", "version")  # allowed, and used for nothing
 
 
 class Step(Matcher):
@@ -116,6 +117,7 @@ def _read_section(
 ) -> None:
     if not isinstance(node, dict):
         raise document.refuse(place, "expected `key: value` lines here.")
+    document.use(node, place, [key for key in node if plain(key) not in PROSE])
     for key, value in node.items():
         name = FIELDS.ours(key)
         named_dimension = DIMENSIONS.ours(key)

@@ -103,7 +103,8 @@ def _block(
 ) -> Markup:
     """A file that fits is in the page, to be saved. Any other is named with its path."""
     size = file.stat().st_size
-    data = base64.b64encode(file.read_bytes()).decode() if BRIEF < room >= 3 * size else None
+    fits = room > max(BRIEF, 3 * size)
+    data = base64.b64encode(file.read_bytes()).decode() if fits else None
     return macro("file")(title, content, anchor, file.name, size, data, path)
 
 

@@ -5,9 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evallib.errors import InputError
-from evallib.improve import Tuning
+from evallib.improve import Search, Tuning
 from evallib.improve.apply import with_description
 from evallib.improve.rewrite import objection_to
+from evallib.method.cells import run_cells
 from evallib.suite.queries import Query
 from evallib.suite.skill import parse_skill, read_skill
 from tests.benchmarks.tuning import shares
@@ -138,3 +139,13 @@ def test_apply_changes_the_description_and_no_other_byte(old, newline, new):
     changed = with_description(head + old + tail, new)
     assert (changed.startswith(head), changed.endswith(tail)) == (True, True)
     assert parse_skill(None, changed.decode("utf-8-sig").replace("\r\n", "\n")).description == new
+
+
+def test_one_measure_runs_through_a_tuning_with_unequal_labels(open_run, skill, server):
+    queries = dict(list(query_set(26).items())[:40])
+    make_skill(skill, VAGUE, queries)
+    search = Search(open_run("tuning", probes=1, candidate=[GOOD]))
+    names = run_cells("03_description_tuning", ["rounds", "fresh", "objections"], search=search)
+    assert (search.candidates[0].validation, names["gain"]) == (0.5, 0.5)
+    rows = names["sides"].itertuples()
+    assert [(row.original.value, row.rewrite.value) for row in rows] == [(0.5, 1)] * 3

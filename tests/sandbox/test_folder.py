@@ -5,6 +5,8 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from evallib.grade.trials import grade_trials
 from evallib.suite.check import check
 from tests.fakes import bash, needs_sandbox, plays, put, replace, says, uses

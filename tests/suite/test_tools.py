@@ -213,3 +213,9 @@ def test_a_shared_file_counts_once_and_a_routing_test_is_a_query(tides, tmp_path
     for name in ("promptfooconfig", "baseline"):
         put(tmp_path / f"evals/{name}.yaml", "providers: [any]\ntests: ['file://rows.yaml']")
     assert counts(check(tides)) == [1, 1, 0, 1]
+
+
+def test_a_fault_in_the_queries_of_a_file_of_cases_loses_no_case(tmp_path):
+    rows = [{"prompt": "Tides?", "should_trigger": True, "assertions": ["Is brief"]}]
+    entry = check(put(tmp_path / "a.json", {"cases": rows, "more_prompts": ["Hi"]}))
+    assert (counts(entry), "`more_prompts`" in unread(entry)) == ([1, 0, 0, 1], True)
