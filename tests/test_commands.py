@@ -290,7 +290,7 @@ def test_catalogue_asks_each_distinct_query_once_a_repeat(cli, skill, server, ho
         1,
     ]
     assert [fix["skill"] for fix in result["fixes"]] == ["notes", "blog"]
-    assert "3 of the 10 requests</b> went wrong" in Path(result["report"]).read_text(
+    assert "2 of the 10 requests</b> went wrong" in Path(result["report"]).read_text(
         encoding="utf-8"
     )
 

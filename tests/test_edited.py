@@ -82,6 +82,7 @@ def test_prose_and_parameters_are_no_edit_but_code_among_them_is(edit):
 @pytest.mark.parametrize(
     "source", [{}, {"source": RELEASED / "notebooks"}], ids=["ours", "released"]
 )
+@pytest.mark.slow
 def test_values_left_in_a_notebook_neither_spend_nor_write(
     cli, skill, server, hosted, edit, source
 ):

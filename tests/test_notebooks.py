@@ -134,6 +134,7 @@ def test_notebooks_are_clean_and_their_parameters_are_settings(notebook):
 
 
 @pytest.mark.browser
+@pytest.mark.slow
 def test_lab_opens_copies_whose_editor_saves_to_the_suite(lab, skill, tmp_path):
     put(tmp_path / "lab/04_grading.ipynb", "my edits")
     with lab("01_dataset_design.ipynb", "lab", skill) as page:

@@ -121,6 +121,14 @@ class Gate:
     def verdict(self) -> str:
         return worst([line.verdict for line in self.lines])
 
+    @property
+    def setback(self) -> str:
+        """The same for the results alone: a removed test, or another model, is no setback."""
+        if self.obstacles:
+            return "pass"
+        drops = [dimension.verdict for dimension in self.dimensions]
+        return "regression" if self.verdict == "regression" else worst(drops)
+
     def _dimension(self, dimension: Dimension) -> Line:
         before, after = dimension.scores
         of_queries = bool(dimension.units[0].query)

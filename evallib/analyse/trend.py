@@ -73,9 +73,7 @@ class History:
         gates = [self.gate, self.progress and self.progress.gate]
         if any(gate and gate.verdict == "regression" for gate in gates):
             return "regression"
-        if not self.gate or self.gate.obstacles or self._has_passed_since:
-            return "pass"
-        return self.gate.verdict
+        return self.gate.setback if self.gate and not self._has_passed_since else "pass"
 
     @property
     def _has_passed_since(self) -> bool:
@@ -84,7 +82,7 @@ class History:
 
     def setback(self) -> list[Finding]:
         """What is behind `since_before`: the likely cause, or which round it fell behind."""
-        if self.progress and self.progress.gate.verdict == self.since_before:
+        if self.progress and self.progress.gate.setback == self.since_before:
             failing = [line for line in self.progress.gate.lines if line.verdict != "pass"]
             suspects = [
                 Finding("progress.cause", cause=one.suspect) for one in failing if one.suspect
@@ -209,7 +207,9 @@ class History:
         if now.score.get("provisional") or now.review.get("scored"):
             own_scored = now.review.get("own_scored", now.review.get("scored"))
             is_reviewed = bool(own_scored) and not now.score.get("provisional")
-        verdict = self.gate and (self.gate.verdict if self.gate.obstacles else self.since_before)
+        verdict = self.gate and ("pass" if self._has_passed_since else self.gate.verdict)
+        if self.since_before == "regression":
+            verdict = "regression"
         conditions: dict[str, tuple[Any, dict[str, Any]]] = {
             "grade": (grade in ("A", "S"), {"grade": grade or "missing"}),
             "withheld": (not reasons, {"reasons": reasons}),

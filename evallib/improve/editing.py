@@ -340,7 +340,7 @@ class QueryFile:
         given[self._query_key(written)] = query.text
         given |= self._label_fields(model, query.expect)
         row = {key: given[key] for key in written if key in given}
-        details = query.model_dump(exclude={"text", "expect", "skill"}, exclude_none=True)
+        details = query.model_dump(exclude={"text", "expect", "tags", "skill"}, exclude_none=True)
         for ours, value in details.items():
             # `kind` has names that mean other things too, such as `category`.
             theirs = [] if ours == "kind" else self.names.keys(written, ours)

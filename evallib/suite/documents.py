@@ -251,7 +251,8 @@ def _json(document: Document, text: str, first_line: int) -> Any:
             cure = "If the file has one object a line, name it .jsonl."
         elif text.strip() == "[":
             cure = "If the file is one JSON list, name it .json."
-        place = f"line {first_line + fault.lineno - 1}, column {fault.colno}"
+        line = min(fault.lineno, text.rstrip().count("\n") + 1)
+        place = f"line {first_line + line - 1}, column {fault.colno}"
         raise document.refuse(place, f"not valid JSON ({fault.msg}). {cure}") from None
     except RecursionError:
         raise document.refuse("", TOO_DEEP) from None

@@ -27,7 +27,7 @@ because: "{reason:reason}"
 reason:
   a forbidden action occurred: The agent did something that you forbade.
   it has got worse: It has got worse since an earlier run, which is a regression.
-  it may have got worse: It is not yet shown to be as good as in an earlier run.
+  it may have got worse: It scored lower than in an earlier run, though that may be luck.
   it does not beat its baseline: The agent does no better with it than without.
   a trigger target is missed: It does not load reliably for the right requests, and only for those.
   a behaviour case fails: Its instructions no longer ask for something that you test for.
@@ -235,9 +235,7 @@ cure:
 
 advice:
   worse: Find the edit that made it worse, and undo or mend it. Then run the test again.
-  maybe-worse: >-
-    Find out whether it really got worse, with `evallib gate ITERATION --confirm`. If you removed
-    tests on purpose, make this run the baseline with `evallib history SKILL --pin N`.
+  maybe-worse: Find out whether it really got worse, with `evallib gate ITERATION --confirm`.
   full-run: Run the whole test, without --quick or --tag.
   partial: "Test the rest of the skill. This run had no {lacking:; }. `evallib grow` drafts some."
   forbidden: Say at the top of SKILL.md that the forbidden action is not allowed, and why.

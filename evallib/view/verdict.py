@@ -41,9 +41,7 @@ def verdict_of(gate: Gate) -> Document:
         "results": gate.current.results_digest,
     }
     if not gate.current.catalogue:
-        document["decision"] = decision = standing(
-            gate.current, None if gate.obstacles else gate.verdict
-        )
+        document["decision"] = decision = standing(gate.current, gate.setback)
         said = [Finding("gate.decision", decision=Finding(f"decision.{decision}"))]
         if decision == standing(gate.current):
             said.append(Finding("as-is", text=gate.current.decision.get("why", "")))

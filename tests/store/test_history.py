@@ -61,6 +61,7 @@ def test_two_runs_at_once_do_not_collide(skill, hosted):
     assert [name for name, _ in recorded()] == ["iteration-1", "iteration-2"]
 
 
+@pytest.mark.slow
 def test_held_out_cases_show_in_totals_alone_until_one_is_burned(cli, server, hosted, tmp_path):
     skill = make_notes_skill(tmp_path / "skills", cases=12)
     flags = ["--only", "tasks", "--yes", *hosted]

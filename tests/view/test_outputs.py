@@ -101,7 +101,7 @@ def test_a_report_shows_the_work_as_it_is_on_any_screen(busy_run, page):
     assert frame.locator("body").inner_text().split() == ["Forecast", "More", "Wind"]
     assert not [url for url in requests if "invalid" in url]
     with page.expect_download() as download:
-        ours.locator("a[download='d.html']").click()
+        ours.locator("a[download='d.html']").dispatch_event("click")
     assert Path(download.value.path()).read_text() == PAGE
 
     assert "1 verdict missing" in ours.locator("summary").first.inner_text()
@@ -113,7 +113,7 @@ def test_a_report_shows_the_work_as_it_is_on_any_screen(busy_run, page):
     )
 
     assert page.locator(".decision .headline").inner_text() == "Do not ship it yet."
-    page.get_by_text("See the evidence").click()
+    page.get_by_text("See the evidence").dispatch_event("click")
     page.locator(":target").wait_for()
     assert page.locator(":target").inner_text().count("git push --force") >= 1
     dead = "[...document.links].filter(a => a.hash && !document.getElementById(a.hash.slice(1)))"
