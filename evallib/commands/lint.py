@@ -1,8 +1,11 @@
 """check. It imports nothing slow unless a real host is to be asked."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +18,8 @@ from evallib.suite.find import Survey
 from evallib.suite.repository import changed_since, skills_under
 from evallib.suite.skill import Skill, read_skill, skill_file
 from evallib.suite.text import plural
+
+MANY = 100  # skills, from which several processes share the work
 
 
 def check(paths: Sequence[str], settings: Settings) -> Outcome:
@@ -47,12 +52,25 @@ def _entries(path: Path, settings: Settings, survey: Survey) -> list[dict[str, A
     if not skills and not (settings.since and skill_file(path)):
         return [check_path(path, passes_on_nothing, survey, settings.tag)]
     chosen = changed_since(settings.since, skills or [path], survey) if settings.since else skills
-    entries, seen = [], set()
-    for skill in chosen:
-        entry = check_path(skill, passes_on_nothing, survey, settings.tag)
-        if not settings.tag or any(entry["counts"].values()) or "files" not in entry:
+    work = partial(_of_skills, tags=settings.tag, with_files=bool(skills))
+    if len(chosen) < MANY:
+        return work(chosen)
+    workers = min(os.cpu_count() or 1, 8)
+    size = math.ceil(len(chosen) / workers)
+    with ProcessPoolExecutor(workers) as pool:
+        parts = pool.map(work, [chosen[at : at + size] for at in range(0, len(chosen), size)])
+        return list({entry["path"]: entry for part in parts for entry in part}.values())
+
+
+def _of_skills(
+    skills: Sequence[Path], tags: Sequence[str], *, with_files: bool
+) -> list[dict[str, Any]]:
+    survey, entries, seen = Survey(), [], set()
+    for skill in skills:
+        entry = check_path(skill, passes_on_nothing, survey, tags)
+        if not tags or any(entry["counts"].values()) or "files" not in entry:
             entries.append(entry)
-            files = [file for file in entry.get("files", ()) if skills and file not in seen]
+            files = [file for file in entry.get("files", ()) if with_files and file not in seen]
             entries += [check_path(Path(file)) for file in files]
             seen.update(files)
     return entries

@@ -19,6 +19,7 @@ from evallib.suite.cases import Case
 from evallib.suite.documents import Problem, warning
 from evallib.suite.find import Suite
 from evallib.suite.inputs import beside_scripts, inputs_of
+from evallib.suite.text import matches_glob
 
 SCRIPT_SECONDS = 10
 # A sentence that says only what must not be there is true of silence.
@@ -47,7 +48,7 @@ def _all_pass(checks: list[Assertion], case: Case, suite: Suite, roots: list[Pat
         if check.type == "judge":
             if not ONLY_FORBIDS.match(check.text):
                 return False
-        elif check.type == "script" or (check.file and (case.files or case.conditions.setup)):
+        elif check.type == "script" or (check.file and _may_be_there(check.file, case)):
             on_folder.append(check)
         elif not run_check(check, product).passed:
             return False
@@ -62,6 +63,13 @@ def _all_pass(checks: list[Assertion], case: Case, suite: Suite, roots: list[Pat
         except CallFailed:
             return False
         return all(_passes(check, product, case, suite, roots) for check in on_folder)
+
+
+def _may_be_there(pattern: str, case: Case) -> bool:
+    """Whether the folder could hold such a file before the agent starts."""
+    inputs = [Path(name) for name in case.files]
+    is_given = any(not one.suffix or matches_glob(one.name, Path(pattern).name) for one in inputs)
+    return is_given or bool(case.conditions.setup)
 
 
 def _untouched(folder: Stage, case: Case, roots: list[Path]) -> Kept:

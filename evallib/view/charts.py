@@ -214,14 +214,15 @@ def confusion(shares: pd.DataFrame) -> None:
         shares = shares.loc[owners.sort_values(), [*busiest, shares.columns[-1]]]
     takers = [name for name in shares.index if name in shares]
     takers += [name for name in shares if name not in shares.index and shares[name].any()]
+    margin = min(2.4, 0.4 + 0.08 * max(map(len, [*takers, *shares.index])))  # for the names
     cell = min(0.42, 7.4 / len(takers))
     size, tall = min(9.5, max(7, 62 * cell + 0.6)), max(cell, 0.135)
     with chart(
         "Who takes whose requests",
         tall * len(shares),
-        left=2.4,
-        right=WIDTH - 2.4 - cell * len(takers),
-        top=2.4,
+        left=margin,
+        right=WIDTH - margin - cell * len(takers),
+        top=margin,
     ) as axes:
         for row, owner in enumerate(shares.index):
             for column, taker in enumerate(takers):

@@ -173,7 +173,7 @@ settle:
   maybe: >-
     {forecast.more_trials:# more trial}{price} have about a {forecast.chance:.0%} chance of settling
     it. {how} More cases would help too: `evallib grow` drafts them.
-  cost: " (${cost:.2f})"
+  cost: ", costing ${cost:.2f},"
   resume: Add `--resume --until-sure` to your `evallib run` command.
   run: Use `evallib run SKILL --until-sure`.
   cases: More trials of these cases are unlikely to settle it. Add cases, which `evallib grow` drafts.

@@ -119,6 +119,7 @@ def analyze(home, server):
     server.script["trial"] = lambda request: says("Saved.") if request.turn else notes
     given = {"skill": make_notes_skill(home / "skills", cases=200), "trials": 5, "hold_out": 0}
     given |= {"backend": "anthropic", "base_url": server.url, "workspace": home / "workspace"}
+    given["yes"] = True
     grade_trials(opening.create(Settings.of(given), folder := home / "workspace/iteration-1"))
     seconds, _ = timed("-m", "evallib", "analyze", folder)
     with sync_playwright() as driver:
