@@ -123,6 +123,8 @@ def real(home, name):
     for passage in REMOVED[name]:
         replace(skill / "SKILL.md", passage, "")
     names = run_cells("09_body_tuning", search=(search := opened("weak")))
+    if search.gaps:
+        return print(f"{name}: unfinished, {dict(search.gaps)}", flush=True)
     tuned = names["best_rate"]
     without = search.on_open_cases(search.original)["pass_rate"].mean()
     print(f"{name}: {with_rule:.0%} with the rule, {without:.0%} without, {tuned:.0%} tuned")
