@@ -163,6 +163,7 @@ def ask_for_edits(run: Run) -> Proposals:
     iteration, proposals = run.iteration, Proposals.current(run.iteration)
     plan.announce(run, *estimate(run))
     files, known = files_now(iteration), {(e.file, e.old, e.new): e for e in proposals.edits}
+    feedback = feedback_digest(iteration)
     for new in edits_from(run, question(run)):
         edit = known.setdefault((new.file, new.old, new.new), new)
         if edit is new:
@@ -172,7 +173,7 @@ def ask_for_edits(run: Run) -> Proposals:
                 edit.status, edit.note = "refused", f"Refused: {why}."
         if edit.status == "outdated":
             edit.status, edit.note = "open", ""
-        edit.feedback = feedback_digest(iteration)
+        edit.feedback = feedback
     proposals.model = run.writer.model
     proposals.save(iteration)
     return proposals
