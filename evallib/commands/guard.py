@@ -11,7 +11,7 @@ from evallib.commands.folders import existing
 from evallib.errors import InputError
 from evallib.improve.confirm import Confirmation, doubtful
 from evallib.measure import opening
-from evallib.measure.plan import announce
+from evallib.measure.plan import announce, in_all
 from evallib.method.sitting import history_of
 from evallib.settings import Settings
 from evallib.store import ledger
@@ -113,7 +113,7 @@ def gate(settings: Settings) -> Outcome:
         plans.append(plan)
         settings = _with_less(settings, plan)
     if settings.dry_run:
-        return dry(plans[0] if "" in chosen and plans else _in_all(plans))
+        return dry(plans[0] if "" in chosen and plans else in_all(plans))
     if "" not in chosen:
         absent = _absent(settings, path, runs, baselines) if "" not in runs else []
         documents = [verdict.together([*documents, *absent])]
@@ -180,9 +180,3 @@ def _with_less(settings: Settings, spent: dict[str, Any]) -> Settings:
         max_calls=calls and max(0, calls - spent["requests"]),
         max_cost=cost and max(0, cost - (spent["cost_usd"] or 0)),
     )
-
-
-def _in_all(plans: list[dict[str, Any]]) -> dict[str, Any]:
-    costs = [plan["cost_usd"] for plan in plans]
-    requests = sum(plan["requests"] for plan in plans)
-    return {"requests": requests, "cost_usd": None if None in costs else sum(costs)}

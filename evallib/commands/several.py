@@ -10,6 +10,7 @@ from evallib.commands.measuring import run
 from evallib.errors import InputError, NothingToRun
 from evallib.measure import opening
 from evallib.measure.consent import confirm, has_consent, may_go_on
+from evallib.measure.plan import in_all
 from evallib.settings import Settings
 from evallib.store import ledger
 from evallib.store.files import save
@@ -46,14 +47,12 @@ def run_all(given: Sequence[Settings]) -> Outcome:
             refusals[0]["error"]["message"] if refusals else next(iter(passed_over.values()))
         )
     costs = [plan["cost_usd"] for _, plan in plans]
-    requests = sum(plan["requests"] for _, plan in plans)
+    total = in_all([plan for _, plan in plans])
+    requests = total["requests"]
     print(f"In all    {plural(len(plans), 'run')}, about {requests:,} calls\n", file=sys.stderr)
     if first.dry_run:
         runs = [plan for _, plan in plans] + refusals
-        cost = None if None in costs else sum(costs)
-        return dry(
-            {"requests": requests, "cost_usd": cost, "runs": runs, "passed_over": passed_over}
-        )
+        return dry(total | {"runs": runs, "passed_over": passed_over})
     has_agreed = confirm(first, sum(cost or 0 for cost in costs))
     agreed = [one.but(yes=has_agreed or first.yes) for one, _ in plans]
     outcomes = _run_each(agreed, costs) if agreed else []

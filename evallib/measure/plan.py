@@ -277,6 +277,13 @@ def _plan(run: Run, work: list[Work]) -> dict[str, Any]:
     return plan | {"batch": True} if any(one.batched for one in work) else plan
 
 
+def in_all(plans: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The calls and cost of several plans. One unknown cost makes the total unknown."""
+    costs = [plan["cost_usd"] for plan in plans]
+    requests = sum(plan["requests"] for plan in plans)
+    return {"requests": requests, "cost_usd": None if None in costs else sum(costs)}
+
+
 def _show(run: Run, plan: dict[str, Any], work: list[Work], downloads: list[str]) -> None:
     used = {seat: one for seat, one in run.backends.items() if one in [w.backend for w in work]}
     lines = []
