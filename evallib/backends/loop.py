@@ -142,6 +142,9 @@ class Looping(Backend):
             trace.seconds += turn.seconds
             if turn.text:
                 trace.events.append(Event(text=turn.text))
+            if turn.unfinished and self.traits.deterministic:  # so no retry could measure it
+                trace.reply = turn.text
+                raise OutOfBounds(turn.unfinished)
             if turn.unfinished:
                 raise CallFailed(turn.unfinished)
             # The API refuses blank text and empty turns in a history, though models write both.

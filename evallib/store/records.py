@@ -22,7 +22,7 @@ class CallFailed(Exception):
 
 
 class OutOfBounds(Exception):
-    """The agent used up its turns or its time. That is a result."""
+    """The agent used up its turns or its time, or would never end a reply. That is a result."""
 
 
 class Traits(BaseModel):

@@ -13,6 +13,7 @@ from evallib.backends.local import backend as local
 from evallib.backends.local import hub
 from evallib.backends.local.plain_chat import blocks
 from evallib.errors import InputError
+from evallib.grade.trials import grade_trials
 from evallib.grade.whole import complete
 from evallib.store.ledger import Ledger
 
@@ -43,6 +44,15 @@ def test_probes_trials_and_verdicts(open_run, monkeypatch):
         "Yes",
         "No",
     )
+
+
+def test_a_reply_that_runs_on_is_a_result_since_it_would_run_on_again(open_run, monkeypatch):
+    monkeypatch.setattr(local, "MAX_TOKENS", 2)
+    run = open_run(backend="local", model=SMALLEST, base_url=None)
+    trials = grade_trials(run)
+    assert {trial.trace.stopped for trial in trials} == {local.CUT}
+    assert all(trial.grading.pass_rate is not None for trial in trials)
+    assert not run.iteration.gaps(["tasks"])
 
 
 def test_batches_and_remembered_prefixes_do_not_change_the_answer(engine):

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from evallib.backends.local.engine import Engine
 
 MAX_TOKENS = 1_024
-CUT = f"the reply was cut at {MAX_TOKENS:,} tokens, and this model will write the same one again"
+CUT = f"still writing one reply after {MAX_TOKENS:,} tokens"
 GATHER_SECONDS = 0.3  # for the other trials to join a batch
 READ_RATE, WRITE_RATE = 90, 3  # tokens a second: the default model on two CPU cores
 NO_SKILL = "none"
