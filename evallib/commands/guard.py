@@ -21,7 +21,7 @@ from evallib.store.published import reserve
 from evallib.store.records import Usage
 from evallib.store.summary import Summary, folder_of, read_summary
 from evallib.store.workspace import SELECTION, Selection, Shared, numbered, open_iteration
-from evallib.suite.find import Survey
+from evallib.suite.places import Survey
 from evallib.suite.repository import changed_since
 from evallib.view import log, verdict
 from evallib.view.wording import worded

@@ -14,7 +14,7 @@ from evallib.grade.idle import passes_on_nothing
 from evallib.settings import Settings
 from evallib.store.ledger import Ledger
 from evallib.suite.check import check as check_path
-from evallib.suite.find import Survey
+from evallib.suite.places import Survey
 from evallib.suite.repository import changed_since, skills_under
 from evallib.suite.skill import Skill, read_skill, skill_file
 from evallib.suite.text import plural

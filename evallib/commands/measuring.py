@@ -23,7 +23,7 @@ from evallib.store.summary import read_summary
 from evallib.store.workspace import Shared, numbered
 from evallib.suite.check import capped
 from evallib.suite.documents import Problem
-from evallib.suite.find import input_roots
+from evallib.suite.inputs import input_roots
 from evallib.suite.skill import read_skill
 
 ABOUT_TRIALS = ("left-out", "passes-on-nothing")  # the lint rules that the plan shows

@@ -17,7 +17,7 @@ from evallib.store.files import save
 from evallib.store.published import reserve
 from evallib.store.records import Usage
 from evallib.store.workspace import SELECTION, Selection, latest
-from evallib.suite.find import Survey
+from evallib.suite.places import Survey
 from evallib.suite.repository import changed_since, skills_under
 from evallib.suite.text import digest, plural, slug
 

@@ -17,9 +17,9 @@ from evallib.store.trials import checks_of
 from evallib.suite.assertions import TOOLS, Assertion
 from evallib.suite.cases import Case
 from evallib.suite.documents import Problem, warning
-from evallib.suite.find import Suite
 from evallib.suite.inputs import beside_scripts, inputs_of
 from evallib.suite.text import matches_glob
+from evallib.suite.whole import Suite
 
 SCRIPT_SECONDS = 10
 # A sentence that says only what must not be there is true of silence.

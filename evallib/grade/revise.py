@@ -9,12 +9,13 @@ from evallib.store.workspace import set_beside, source_digest
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case, read_cases
 from evallib.suite.documents import load
-from evallib.suite.find import Suite, input_roots, read_suite
-from evallib.suite.inputs import beside_scripts
+from evallib.suite.find import read_suite
+from evallib.suite.inputs import beside_scripts, input_roots
 from evallib.suite.rubric import read_rubric
 from evallib.suite.skill import read_skill
 from evallib.suite.text import fold, plural, slug
 from evallib.suite.tools import placing
+from evallib.suite.whole import Suite
 
 
 def revise(run: Run) -> list[str]:

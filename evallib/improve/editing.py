@@ -17,13 +17,15 @@ from evallib.store.files import write
 from evallib.suite import splicing
 from evallib.suite.cases import Case, placed_cases, read_cases, written_assertions
 from evallib.suite.documents import Address, Document, load, load_text, read_text
-from evallib.suite.find import PLACEHOLDER, Suite, kind_of, read_suite
+from evallib.suite.find import read_suite
+from evallib.suite.kinds import kind_of
 from evallib.suite.names import LABELS, Label, plain
 from evallib.suite.queries import KIND_NAMES, Query, Setting, placed_queries, read_queries
 from evallib.suite.skill import Skill
 from evallib.suite.splicing import CannotSplice, Text
 from evallib.suite.text import clip, fold
 from evallib.suite.tools.placing import format_of
+from evallib.suite.whole import PLACEHOLDER, Suite
 
 USUAL_ROW = {"query": "", "should_trigger": True}
 USUAL_LABELS = {"trigger": True, "skip": False, "borderline": None}

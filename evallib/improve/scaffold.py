@@ -9,9 +9,10 @@ from evallib.improve.drafts import draft_golden_path
 from evallib.measure.plan import Work, estimate
 from evallib.measure.run import Run
 from evallib.store.files import write
-from evallib.suite.find import PLACEHOLDER, read_suite
+from evallib.suite.find import read_suite
 from evallib.suite.queries import Query
 from evallib.suite.skill import Skill
+from evallib.suite.whole import PLACEHOLDER
 
 STARTER_QUERIES, STARTER_CASES = 24, 3
 BLANK_QUERIES = [

@@ -13,9 +13,9 @@ from evallib.store.files import relative, restore
 from evallib.store.foreign import ForeignIteration
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
 from evallib.store.workspace import Shared, locate, open_iteration
-from evallib.suite.find import Suite
 from evallib.suite.skill import read_skill
 from evallib.suite.text import slug
+from evallib.suite.whole import Suite
 
 Naming = Literal["agent", "judge", "writer"]
 AGENT = {"backend", "model", "base_url"}

@@ -18,8 +18,8 @@ from evallib.store.trials import Trial
 from evallib.suite.assertions import read_assertion
 from evallib.suite.cases import Case
 from evallib.suite.documents import Document, items, load
-from evallib.suite.find import Suite
 from evallib.suite.names import by_plain_name, listed, plain, section
+from evallib.suite.whole import Suite
 
 ARMS = section("arms")
 FIELDS = section("workspace_fields")

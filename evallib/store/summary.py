@@ -16,12 +16,12 @@ from evallib.store.published import may_replace
 from evallib.store.records import Compliance, Grading, Probe, Ruling, Verdict, load_rates
 from evallib.store.trials import Trial
 from evallib.suite.behaviour import Behaviour
-from evallib.suite.find import has_any
 from evallib.suite.holdout import Burn
 from evallib.suite.names import Label
 from evallib.suite.needs import Need
 from evallib.suite.queries import Query
 from evallib.suite.text import digest
+from evallib.suite.whole import has_any
 
 TRIGGERED_AT, MARGINAL_BELOW = 0.5, 0.7  # in the rows, whatever a notebook makes of them
 NOTABLE = 0.1  # a rival's rate

@@ -17,12 +17,12 @@ from evallib.store.iteration import MANIFEST, Iteration, Manifest
 from evallib.store.published import reserve
 from evallib.suite.cases import Case
 from evallib.suite.contents import contents, file_digest, folder_digest, named_files
-from evallib.suite.find import Suite, input_roots
 from evallib.suite.holdout import Holdout
-from evallib.suite.inputs import beside_scripts, inputs_of
+from evallib.suite.inputs import beside_scripts, input_roots, inputs_of
 from evallib.suite.queries import Side
 from evallib.suite.skill import Skill, read_skill
 from evallib.suite.text import digest
+from evallib.suite.whole import Suite
 
 SELECTION = "selection.json"
 

@@ -11,26 +11,19 @@ from evallib.suite.behaviour import Behaviour, read_behaviour
 from evallib.suite.cases import Case
 from evallib.suite.contents import contents
 from evallib.suite.documents import Document, Problem, error, load, warning
-from evallib.suite.find import (
-    PLACEHOLDER,
-    Suite,
-    Survey,
-    behaviour_documents,
-    input_path,
-    input_roots,
-    kind_of,
-    read_both,
-    read_suite,
-    roots_of,
-)
+from evallib.suite.find import behaviour_documents, read_suite
+from evallib.suite.inputs import input_path, input_roots, roots_of
+from evallib.suite.kinds import kind_of, read_both
 from evallib.suite.leakage import lint_leakage
 from evallib.suite.lint_skill import effort, lint_skill
+from evallib.suite.places import Survey
 from evallib.suite.plugin_cases import case_folders, read_plugin_cases
 from evallib.suite.queries import Query
 from evallib.suite.rubric import read_rubric
 from evallib.suite.skill import Skill, read_skill, skill_file
 from evallib.suite.text import clip, fold, near_duplicates, terms, word_count
 from evallib.suite.tools import placing
+from evallib.suite.whole import PLACEHOLDER, Suite
 
 TryCases = Callable[[Suite, list[Path]], Iterable[Problem]]  # with the roots of their inputs
 COUNTS = ("positive", "negative", "borderline", "cases", "assertions", "checks", "anti_checks")

@@ -1,12 +1,14 @@
 """The author's files that go into a trial's folder: a case's inputs, and what scripts need."""
 
+import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case
 from evallib.suite.contents import BUILT, may_hold_secrets, named_files
-from evallib.suite.find import Suite, input_path, roots_of
+from evallib.suite.skill import Skill
+from evallib.suite.whole import Suite
 
 
 def _without_secrets(folder: Path, skip: Collection[str]) -> dict[str, Path]:
@@ -44,3 +46,28 @@ def beside_scripts(suite: Suite, roots: list[Path]) -> dict[str, Path]:
         for place, folder in sorted(folders.items())
         for name, file in _without_secrets(folder, BUILT).items()
     }
+
+
+def input_path(name: str, roots: list[Path]) -> Path | None:
+    """Where a case's input file is. It must lie within the roots: a suite is untrusted."""
+    if Path(name).is_absolute() or "\0" in name:
+        return None
+    places = (Path(os.path.realpath(root / name)) for root in roots if os.path.exists(root / name))
+    for place in places:
+        if any(place.is_relative_to(root.resolve()) for root in roots):
+            return place
+    return None
+
+
+def roots_of(case: Case, roots: list[Path]) -> list[Path]:
+    homes = [input_path(case.home, [root]) for root in roots] if case.home else []
+    return [*filter(None, homes), *roots]
+
+
+def input_roots(evals: Path, skill: Skill | None) -> list[Path]:
+    """The folders that authors give input paths from."""
+    home = evals if evals.is_dir() else evals.parent
+    roots = [skill.folder, home] if skill else [home]
+    if home.name.lower().startswith(("eval", "test")):
+        roots.append(home.parent)
+    return [*roots, home / "files", home / "fixtures"]

@@ -6,8 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from evallib.errors import InputError
-from evallib.suite.find import Survey, read_suite
+from evallib.suite.find import read_suite
 from evallib.suite.listing import skill_folders
+from evallib.suite.places import Survey
 from evallib.suite.skill import read_skill, skill_file
 
 

@@ -16,10 +16,10 @@ from evallib.store.iteration import Iteration, Manifest
 from evallib.store.records import Compliance, Grading, Probe, Verdict
 from evallib.store.trials import Trial
 from evallib.suite.cases import Case
-from evallib.suite.find import Suite
 from evallib.suite.listing import Entry
 from evallib.suite.queries import Query
 from evallib.suite.rubric import Rubric
+from evallib.suite.whole import Suite
 from evallib.view.wording import worded
 from tests.benchmarks.coverage import coverage
 

@@ -14,8 +14,9 @@ from evallib.store.trials import checks_of
 from evallib.store.workspace import open_iteration
 from evallib.suite.check import check
 from evallib.suite.documents import load_text
-from evallib.suite.find import input_roots, kind_of, read_both, read_suite
-from evallib.suite.inputs import inputs_of
+from evallib.suite.find import read_suite
+from evallib.suite.inputs import input_roots, inputs_of
+from evallib.suite.kinds import kind_of, read_both
 from evallib.suite.skill import read_skill
 from tests.fakes import make_skill, put
 
