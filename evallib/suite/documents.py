@@ -127,6 +127,11 @@ class Document:
             raise self.refuse(place, complaint(fault)) from None
 
 
+def passed_over(file: Path, fault: InputError) -> str:
+    """What is said of a file that cannot be read, where the work goes on without it."""
+    return f"Passed over {str(fault).replace(str(file), file.name)}"
+
+
 def how_to_map(ours: str, theirs: str) -> str:
     return (
         f"Rename it, or map it with the line `{ours}: [{theirs}]` in {NAMES_FILE} beside the file."

@@ -9,7 +9,7 @@ from pathlib import Path
 from evallib.errors import InputError
 from evallib.suite.behaviour import read_behaviour
 from evallib.suite.cases import Case, read_cases
-from evallib.suite.documents import NAMES_FILE, Document, load, warning
+from evallib.suite.documents import NAMES_FILE, Document, load, passed_over, warning
 from evallib.suite.kinds import kind_by_name, kind_of, queries_of, read_both
 from evallib.suite.places import (
     NOT_A_SUITE,
@@ -35,23 +35,6 @@ class NotForThisSkill(InputError):
     """A file that was named outright can be read, but holds nothing for the skill."""
 
 
-def _warn_of_strays(suite: Suite, skill: Skill) -> None:
-    """Name a file in evals/ that holds what the suite lacks, under a name that is not searched."""
-    inputs = {Path(name).name for case in suite.cases for name in case.files}
-    for file in islice(sorted(skill.folder.glob("evals/*.*")), 20):
-        if file in suite.private or file.name in inputs or NOT_A_SUITE.search(file.stem.lower()):
-            continue
-        with suppress(InputError):
-            kind = kind_of(document := load(file))
-            read = {"triggers": read_queries, "evals": read_cases}.get(kind)
-            if read and read(document):
-                cure = f"Name it {kind}{file.suffix}, or give --{kind}."
-                if kind in suite.sources:
-                    cure = f"{suite.sources[kind].name} comes first. Choose it with --{kind}."
-                message = f"{file.name} is not used. {cure}"
-                suite.problems.append(warning("unread", message))
-
-
 def read_suite(
     skill: Skill,
     triggers: Path | None = None,
@@ -65,7 +48,7 @@ def read_suite(
     named: dict[Kind, Path | None] = {"triggers": triggers, "evals": evals, "rubric": rubric}
     for kind, path in named.items():
         if path and path.is_dir():
-            _take_plugin_cases(suite, skill, path, [kind])
+            _take_foreign(suite, _plugin_cases(path, skill), [kind])
             _take_foreign(suite, placing.for_skill(survey.of(path)[0], path, skill.aliases), [kind])
         elif path and placing.format_of(document := load(path)):
             found = placing.for_skill([placing.read(document)], path.parent, skill.aliases)
@@ -116,12 +99,8 @@ def _take_behaviours(suite: Suite, skill: Skill, path: Path, *, strict: bool) ->
 
 
 def _search(suite: Suite, skill: Skill, folder: Path, shared: bool, wanted: list[Kind]) -> None:
-    own = folder.is_relative_to(skill.folder)
-    if (
-        not own
-        and {"triggers", "evals"} <= suite.sources.keys()
-        and not list(folder.glob("*rubric*"))
-    ):
+    is_found = {"triggers", "evals"} <= suite.sources.keys() and not any(folder.glob("*rubric*"))
+    if is_found and not folder.is_relative_to(skill.folder):
         return
     for file in suite_files_in(folder, in_home=folder.name.startswith("eval")):
         suite.private.add(file)
@@ -130,29 +109,17 @@ def _search(suite: Suite, skill: Skill, folder: Path, shared: bool, wanted: list
         if replaced and replaced not in wanted:
             continue
         try:
-            if placing.format_of(document := load(file)):
-                continue
-            kind = kind_of(document)
-            if kind in wanted and kind not in suite.sources:
-                _take(suite, skill, document, kind, shared)
-            elif kind in wanted and suite.sources[kind].parent == folder:
-                message = f"{file.name} is not used, as {suite.sources[kind].name} comes first."
-                suite.problems.append(warning("unread", f"{message} Choose it with --{kind}."))
+            _offer(suite, skill, file, wanted, shared)
         except InputError as fault:
+            if shared:
+                continue
             likely = kind_by_name(file)
-            if (
-                not shared
-                and is_surely_a_suite(file)
-                and likely in wanted
-                and likely not in suite.sources
-            ):
+            if is_surely_a_suite(file) and likely in wanted and likely not in suite.sources:
                 raise
-            if not shared:
-                message = str(fault).replace(str(file), file.name)
-                suite.problems.append(warning("unread", f"Passed over {message}"))
+            _unread(suite, passed_over(file, fault))
     if folder.name == "evals" or folder.parent.name == "evals":
         kinds = [kind for kind in wanted if kind != "evals" or not shared]
-        _take_plugin_cases(suite, skill, folder, kinds)
+        _take_foreign(suite, _plugin_cases(folder, skill), kinds)
 
 
 def _search_deep(suite: Suite, skill: Skill, survey: Survey, wanted: list[Kind]) -> None:
@@ -160,26 +127,57 @@ def _search_deep(suite: Suite, skill: Skill, survey: Survey, wanted: list[Kind])
     for home in homes_of(skill):
         suites, by_name = survey.of(home)
         for file in (file for name in sorted(skill.aliases) for file in by_name.get(name, ())):
-            if file not in suite.private:
-                _take_named(suite, skill, file, wanted)
+            if file in suite.private:
+                continue
+            suite.private.add(file)
+            try:
+                _offer(suite, skill, file, wanted, shared=False)
+            except InputError as fault:
+                _unread(suite, passed_over(file, fault))
         if suites:
             is_own = home.parent == skill.folder
             others = set() if is_own else survey.skills_below(home.parent) - {skill.name}
             _take_foreign(suite, placing.for_skill(suites, home, skill.aliases, others), wanted)
 
 
-def _take_named(suite: Suite, skill: Skill, file: Path, wanted: list[Kind]) -> None:
-    suite.private.add(file)
-    try:
-        kind = kind_of(document := load(file))
-        if kind in wanted and kind not in suite.sources:
-            _take(suite, skill, document, kind, shared=False)
-        elif kind in wanted:
-            message = f"{file.name} is not used, as {suite.sources[kind].name} comes first."
-            suite.problems.append(warning("unread", f"{message} Choose it with --{kind}."))
-    except InputError as fault:
-        message = str(fault).replace(str(file), file.name)
-        suite.problems.append(warning("unread", f"Passed over {message}"))
+def _offer(suite: Suite, skill: Skill, file: Path, wanted: list[Kind], shared: bool) -> None:
+    """Take a file that was found, unless a nearer one of its kind has been taken."""
+    if placing.format_of(document := load(file)) or (kind := kind_of(document)) not in wanted:
+        return
+    if kind not in suite.sources:
+        _take(suite, skill, document, kind, shared)
+    elif not shared or suite.sources[kind].parent == file.parent:
+        _comes_second(suite, file, kind)
+
+
+def _comes_second(suite: Suite, file: Path, kind: Kind) -> None:
+    first = suite.sources[kind]
+    names = [one.name for one in (file, first)]
+    if file.name == first.name:
+        names = [f"{one.parent.name}/{one.name}" for one in (file, first)]
+    _unread(suite, f"{names[0]} is not used, as {names[1]} comes first. Choose it with --{kind}.")
+
+
+def _unread(suite: Suite, message: str) -> None:
+    suite.problems.append(warning("unread", message))
+
+
+def _warn_of_strays(suite: Suite, skill: Skill) -> None:
+    """Name a file in evals/ that holds what the suite lacks, under a name that is not searched."""
+    inputs = {Path(name).name for case in suite.cases for name in case.files}
+    for file in islice(sorted(skill.folder.glob("evals/*.*")), 20):
+        if file in suite.private or file.name in inputs or NOT_A_SUITE.search(file.stem.lower()):
+            continue
+        with suppress(InputError):
+            kind = kind_of(document := load(file))
+            read = {"triggers": read_queries, "evals": read_cases}.get(kind)
+            if not (read and read(document)):
+                continue
+            if kind in suite.sources:
+                _comes_second(suite, file, kind)
+            else:
+                cure = f"Name it {kind}{file.suffix}, or give --{kind}."
+                _unread(suite, f"{file.name} is not used. {cure}")
 
 
 def _take_foreign(suite: Suite, found: placing.Found, wanted: list[Kind]) -> None:
@@ -196,10 +194,7 @@ def _take_foreign(suite: Suite, found: placing.Found, wanted: list[Kind]) -> Non
     if found.cases and "evals" in wanted and suite.sources.setdefault("evals", source) == source:
         suite.cases = suite.cases or found.cases
     elif found.cases and "evals" in wanted:
-        message = f"The cases of {source.name} are not used, as {suite.sources['evals'].name}"
-        suite.problems.append(
-            warning("unread", f"{message} comes first. Choose them with --evals.")
-        )
+        _comes_second(suite, source, "evals")
 
 
 def _take(suite: Suite, skill: Skill, document: Document, kind: Kind, shared: bool) -> None:
@@ -219,6 +214,11 @@ def _take(suite: Suite, skill: Skill, document: Document, kind: Kind, shared: bo
         suite.queries = queries
         if cases and len(owners) < 2:
             suite.mixed.append(Mixed(document.path, [], cases))
+        elif cases:
+            cure = "Move them into each skill's evals.json."
+            document.warn(
+                "unread", "", f"it covers several skills, so only its queries are used. {cure}"
+            )
     elif shared and stated not in skill.aliases:
         return
     elif kind == "evals":
@@ -233,24 +233,11 @@ def _take(suite: Suite, skill: Skill, document: Document, kind: Kind, shared: bo
     suite.problems += document.problems
 
 
-def _take_plugin_cases(suite: Suite, skill: Skill, folder: Path, wanted: list[Kind]) -> None:
+def _plugin_cases(folder: Path, skill: Skill) -> placing.Found:
     if not (folders := case_folders(folder)):
-        return
-    suite.private |= {file for one in folders for file in one.glob("graders/*")}
-    suite.private |= {one / "case.yaml" for one in folders}
-    queries, cases, problems = read_plugin_cases(folder, skill.aliases)
-    suite.problems += problems
-    if queries and "triggers" in wanted and suite.sources.setdefault("triggers", folder) == folder:
-        suite.queries = queries
-    if cases and "evals" in wanted and suite.sources.setdefault("evals", folder) == folder:
-        suite.cases = cases
-    if cases and "evals" in wanted and suite.sources["evals"] != folder:
-        message = (
-            f"The case folders in {folder.name} are not used, as {suite.sources['evals'].name}"
-        )
-        suite.problems.append(
-            warning("unread", f"{message} comes first. Choose them with --evals.")
-        )
+        return placing.Found()
+    answers = {file for one in folders for file in (one / "case.yaml", *one.glob("graders/*"))}
+    return placing.Found(*read_plugin_cases(folder, skill.aliases), answers, source=folder)
 
 
 def _complete(suite: Suite) -> None:
@@ -284,4 +271,4 @@ def _take_the_rest(suite: Suite, file: Path, queries: list[Query], cases: list[C
     lost += len(cases) if suite.sources.get("evals") != file else 0
     if lost:
         message = f"{plural(lost, 'row')} of {file.name} are not used, as another file comes first."
-        suite.problems.append(warning("unread", f"{message} Move them into that one."))
+        _unread(suite, f"{message} Move them into that one.")

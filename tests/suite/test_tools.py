@@ -220,3 +220,16 @@ def test_a_fault_in_the_queries_of_a_file_of_cases_loses_no_case(tmp_path):
     rows = [{"prompt": "Tides?", "should_trigger": True, "assertions": ["Is brief"]}]
     entry = check(put(tmp_path / "a.json", {"cases": rows, "more_prompts": ["Hi"]}))
     assert (counts(entry), "`more_prompts`" in unread(entry)) == ([1, 0, 0, 1], True)
+
+
+def test_a_second_file_of_cases_is_named_wherever_it_lies(tides):
+    put(tides / "evals/evals.json", [{"prompt": "Oban?", "assertions": ["Names a port"]}])
+    put(tides / "tests/evals.json", [{"prompt": "Mull?", "assertions": ["Names a port"]}])
+    assert "tests/evals.json is not used, as evals/evals.json comes first" in unread(check(tides))
+
+
+def test_the_queries_of_case_folders_join_a_trigger_set(tides):
+    put(tides / "evals/triggers.json", [{"query": "Plan the watch", "should_trigger": False}])
+    put(tides / "evals/oban/prompt.md", "Tides for Oban?")
+    put(tides / "evals/oban/graders/loads.md", "---\ntype: tool_used\ntool: Skill\n---\n")
+    assert counts(check(tides)) == [1, 1, 0, 0]

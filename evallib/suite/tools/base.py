@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from evallib.errors import InputError
 from evallib.suite.assertions import Assertion
-from evallib.suite.documents import Document, load
+from evallib.suite.documents import Document, load, passed_over, warning
 from evallib.suite.names import listed
 from evallib.suite.text import as_text, clip
 
@@ -93,7 +93,7 @@ class Files:
                     self.others.append(load(file))
                     yield self.others[-1]
                 except InputError as fault:
-                    self.first.warn("unread", "", str(fault).replace(str(file), file.name))
+                    self.first.noticed.append(warning("unread", passed_over(file, fault)))
         if absent:
             self.first.warn("unread", "", f"not found: {clip(', '.join(absent), 400)}.")
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from evallib.errors import InputError
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case
-from evallib.suite.documents import MAX_BYTES, Document, Problem, load, warning
+from evallib.suite.documents import MAX_BYTES, Document, Problem, load, passed_over, warning
 from evallib.suite.queries import Query
 from evallib.suite.text import clip, plural, slug
 from evallib.suite.tools import promptfoo, skill_up, tessl, waza
@@ -98,7 +98,7 @@ def _suite_at(file: Path) -> Foreign | None:
     except InputError as fault:
         if not re.search("promptfoo|^eval$|^criteria$", file.stem):
             return None
-        return Foreign(file, refusal=f"Passed over {str(fault).replace(str(file), file.name)}")
+        return Foreign(file, refusal=passed_over(file, fault))
     if file.stem == "eval" and re.search(rb"(?m)^[\s-]*instruction\s*:", content):
         return Foreign(file, refusal=f"{file.name} is for skillgrade: {IN_A_CONTAINER}")
     return None
