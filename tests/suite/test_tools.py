@@ -1,6 +1,7 @@
 """Suites written for other tools, and the promise that nothing is dropped in silence."""
 
 import json
+import re
 import string
 
 import pytest
@@ -158,6 +159,20 @@ def test_promptfoo(tides, tmp_path):
     )
     assert "javascript" in unread(check(tides))
     assert counts(check(tides.with_name("crew"))) == [0] * 4
+
+
+def test_promptfoo_variables_and_shared_checks(tides):
+    given = {"port": ["Oban", "Mull"], "boat": {"draught": 0}, "crew": "Four"}
+    config = {"providers": ["any"], "prompts": ["{{port}}, drawing {{boat.draught}}?{% if a %}"]}
+    config["assertionTemplates"] = {"named": {"type": "contains-any", "value": ["{{port}}"]}}
+    config["tests"] = [{"vars": given, "assert": [{"$ref": "#/assertionTemplates/named"}]}]
+    file = put(tides / "evals/promptfooconfig.yaml", yaml.dump(config))
+    cases = read_suite(read_skill(tides)).cases
+    assert [case.prompt[:16] for case in cases] == ["Oban, drawing 0?", "Mull, drawing 0?"]
+    assert [passes(case, "Mull") for case in cases] == [[False], [True]]
+    assert set(re.findall("`(.+?)`", unread(check(tides)))) == {"crew", "providers", "{% if a %}"}
+    config["tests"][0]["vars"] = {"port": ["Oban"] * 501}
+    assert "over 500 ways" in check(put(file, yaml.dump(config)))["problems"][0]["message"]
 
 
 def test_skill_up(tides):

@@ -1,22 +1,25 @@
 """promptfoo: `tests` with `vars` and `assert`, on top of `defaultTest`."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import product
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import regex
 
 from evallib.suite.documents import Document, items, read_text
 from evallib.suite.names import listed
-from evallib.suite.text import as_text
+from evallib.suite.text import as_text, clip
 from evallib.suite.tools.base import Files, Test, opened, shown
 
 SIGN = re.compile(rb'(?m)^\s*(- )?"?(assert|providers|defaultTest)"?\s*:')
 FILE = "file://"
 VARIABLE = re.compile(r"\{\{-?\s*([\w.]+)\s*(?:\|[^}]*)?-?\}\}")
+LOGIC = re.compile(r"\{%[^%]*%\}|\{\{[^{}|]*\|[^{}]*\}\}")  # a template's loops, tests and filters
 JUDGED = ("llm-rubric", "g-eval", "model-graded-closedqa")
 VERBS = {  # and their negations
     "contains": ("contains", "does not contain"),
@@ -26,7 +29,18 @@ VERBS = {  # and their negations
     "equals": ("is", "is not"),
     "starts-with": ("starts with", "does not start with"),
 }
+CODE = ("javascript", "python")
 OF_A_TEST = ("vars", "assert", "description")
+OWNER = ("skill", "skill_name")  # the variables that say which skill a test is about
+MAX_COMBINATIONS = 500
+
+
+class Part(NamedTuple):
+    """A test, or the defaults for all tests."""
+
+    document: Document
+    fields: dict[str, Any]
+    place: str
 
 
 def recognises(document: Document) -> bool:
@@ -42,35 +56,56 @@ def tests(files: Files) -> Iterator[Test]:
     top = {"tests": first.data}
     if isinstance(first.data, dict):
         top = opened(first, first.data, "", "tests", "prompts", "defaultTest", "description")
-    default = top.get("defaultTest")
-    if isinstance(default, str):
-        default = next((one.data for one in files.load(default.removeprefix(FILE))), None)
-    default = opened(first, default, "defaultTest", *OF_A_TEST)
+    default = opened(first, _data(files, top.get("defaultTest")), "defaultTest", *OF_A_TEST)
     template = _template(files, listed(top.get("prompts")))
-    written = listed(top.get("tests"))
-    named = [one.removeprefix(FILE) for one in written if isinstance(one, str)]
-    rows = [(first, *item) for item in items(written, "tests") if not isinstance(item[0], str)]
-    for document in files.load(named):
-        rows += [(document, *item) for item in items(listed(document.data), "")]
-    for number, (document, raw, place) in enumerate(rows, 1):
+    for number, (document, raw, place) in enumerate(_rows(files, top.get("tests")), 1):
         row = opened(document, _from_table(raw), place, *OF_A_TEST, "metadata")
-        test = Test(str(row.get("description") or f"test {number}"), "", document, place)
-        given = {**_variables(files, default.get("vars")), **_variables(files, row.get("vars"))}
-        _fill(files, test, template, given)
         about = opened(document, row.get("metadata"), f"{place} metadata", "skill", "tags")
-        test.owners |= set(map(str, listed(about.get("skill"))))
-        test.case["tags"] = list(map(str, listed(about.get("tags"))))
-        if [one.get("type") for one in listed(row.get("assert")) if isinstance(one, dict)] == [
-            "equals"
-        ]:
-            test.answer = str(listed(row["assert"])[0].get("value"))
-        for source, check in [(first, one) for one in listed(default.get("assert"))] + [
-            (document, one) for one in listed(row.get("assert"))
-        ]:
-            _add_check(files, test, opened(source, check, place, "type", "value"), given)
-            if isinstance(check, dict) and check.get("type") == "latency":
-                source.use(check, place, ["threshold"])
-        yield test
+        parts = [Part(first, default, "defaultTest"), Part(document, row, place)]
+        checks = [check for part in parts for check in _checks(files, part)]
+        for given in _variables(files, parts, template, checks):
+            test = Test(str(row.get("description") or f"test {number}"), "", document, place)
+            test.owners |= set(map(str, listed(about.get("skill"))))
+            test.case["tags"] = list(map(str, listed(about.get("tags"))))
+            test.answer = _sole_answer(listed(row.get("assert")))
+            _fill(files, test, template, given)
+            for check in checks:
+                _add_check(files, test, check, given)
+            yield test
+
+
+def _rows(files: Files, written: Any) -> list[tuple[Document, Any, str]]:
+    """Each test with its file and its place there."""
+    entries = list(items(listed(written), "tests"))
+    rows = [(files.first, one, place) for one, place in entries if not isinstance(one, str)]
+    for document in files.load(
+        [one.removeprefix(FILE) for one, _ in entries if isinstance(one, str)]
+    ):
+        rows += [(document, *item) for item in items(listed(document.data), "")]
+    return rows
+
+
+def _checks(files: Files, part: Part) -> Iterator[dict[str, Any]]:
+    for check in listed(part.fields.get("assert")):
+        if isinstance(check, dict) and str(check.get("$ref")).startswith("#/"):
+            steps = check["$ref"].split("/")[1:]
+            if found := _at(files.first.data, steps):
+                files.first.use(files.first.data, "", steps[:1])
+                check = found
+        is_timed = isinstance(check, dict) and check.get("type") == "latency"
+        used = ["type", "threshold"] if is_timed else ["type", "value"]
+        yield opened(part.document, check, part.place, *used)
+
+
+def _at(data: Any, steps: list[str]) -> Any:
+    for step in steps:
+        data = data.get(step) if isinstance(data, dict) else None
+    return data
+
+
+def _sole_answer(checks: list[Any]) -> str:
+    is_sole = len(checks) == 1 and isinstance(checks[0], dict) and checks[0].get("type") == "equals"
+    return str(checks[0].get("value")) if is_sole else ""
 
 
 def _from_table(row: Any) -> Any:
@@ -84,10 +119,44 @@ def _from_table(row: Any) -> Any:
     return {"vars": variables, "assert": checks, "description": row.get("__description")}
 
 
-def _variables(files: Files, given: Any) -> dict[str, Any]:
-    if isinstance(given, str):
-        given = next((one.data for one in files.load(given.removeprefix(FILE))), None)
-    return given if isinstance(given, dict) else {}
+def _data(files: Files, value: Any) -> Any:
+    """A value, or the data of the file that it names."""
+    if not isinstance(value, str):
+        return value
+    return next((one.data for one in files.load(value.removeprefix(FILE))), None)
+
+
+def _variables(
+    files: Files, parts: list[Part], template: str | None, checks: list[dict[str, Any]]
+) -> list[dict[str, Any]]:
+    """A variable that lists texts stands for a test with each of them."""
+    texts = [template or "", *(as_text(check.get("value")) for check in checks)]
+    blanks = {name.partition(".")[0] for text in texts for name in VARIABLE.findall(text)}
+    choices: dict[str, list[Any]] = {}
+    expands = not any(_at(part.fields, ["options", "disableVarExpansion"]) for part in parts)
+    for part in parts:
+        given = _data(files, part.fields.get("vars"))
+        given = given if isinstance(given, dict) else {}
+        used = [
+            name
+            for name, value in given.items()
+            if not template or name in (*blanks, *OWNER) or _is_pasted(value)
+        ]
+        part.document.use(given, f"{part.place} vars".strip(), used)
+        for name in used:
+            values = given[name]
+            is_several = (
+                expands and isinstance(values, list) and values and isinstance(values[0], str)
+            )
+            choices[name] = values if is_several else [values]
+    if math.prod(map(len, choices.values())) > MAX_COMBINATIONS:
+        cause = f"its variables combine in over {MAX_COMBINATIONS} ways. List fewer values."
+        raise parts[-1].document.refuse(parts[-1].place, cause)
+    return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
+
+
+def _is_pasted(value: Any) -> bool:
+    return PurePosixPath(str(value)).name.lower() == "skill.md"
 
 
 def _text(files: Files, value: Any) -> Any:
@@ -112,6 +181,9 @@ def _template(files: Files, prompts: list[Any]) -> str | None:
     if isinstance(prompt, dict):
         prompt = prompt.get("raw") or prompt.get("id")
     prompt = _text(files, prompt)
+    if logic := LOGIC.search(as_text(prompt)):
+        cure = "Only plain {{variables}} are filled in, so write the prompt out."
+        files.first.warn("unread", "prompts", f"`{clip(logic[0], 40)}` is not run. {cure}")
     if isinstance(prompt, str) and prompt.lstrip().startswith("["):
         with suppress(ValueError):
             prompt = json.loads(prompt)
@@ -125,12 +197,9 @@ def _template(files: Files, prompts: list[Any]) -> str | None:
 
 def _fill(files: Files, test: Test, template: str | None, given: dict[str, Any]) -> None:
     """A pasted SKILL.md stays out with the words around it, or both arms would have the skill."""
-    paths = {name: PurePosixPath(str(value)) for name, value in given.items()}
-    pasted = {name for name, path in paths.items() if path.name.lower() == "skill.md"}
-    test.owners |= {paths[name].parent.name for name in pasted} - {"", "..", "file:"}
-    test.owners |= {
-        str(given[name]) for name in ("skill", "skill_name") if name in given.keys() - pasted
-    }
+    pasted = {name for name, value in given.items() if _is_pasted(value)}
+    test.owners |= {PurePosixPath(given[name]).parent.name for name in pasted} - {"", "..", "file:"}
+    test.owners |= {str(given[name]) for name in OWNER if name in given.keys() - pasted}
     names = VARIABLE.findall(template) if template else [n for n in given if "skill" not in n]
     if not template or pasted & set(names):
         template = "\n\n".join(
@@ -140,19 +209,21 @@ def _fill(files: Files, test: Test, template: str | None, given: dict[str, Any])
 
 
 def _filled(files: Files, template: str, given: dict[str, Any]) -> str:
-    return VARIABLE.sub(
-        lambda found: as_text(_text(files, given.get(found[1], "")) or ""), template
-    )
+    def value_of(blank: re.Match[str]) -> str:
+        value = _text(files, _at(given, blank[1].split(".")))
+        return "" if value is None else as_text(value)
+
+    return VARIABLE.sub(value_of, template)
 
 
 def _add_check(files: Files, test: Test, check: dict[str, Any], given: dict[str, Any]) -> None:
-    stated = str(check.get("type", ""))
+    stated = str(check.get("type") or "a check with no type")
     kind, negated = stated.removeprefix("not-"), stated.startswith("not-")
-    if kind in ("javascript", "python"):
-        return test.unmapped.append(stated)
-    value = _text(files, check.get("value"))
-    if isinstance(value, str) and VARIABLE.search(value):
+    value = None if kind in CODE else _text(files, check.get("value"))
+    if isinstance(value, str):
         value = _filled(files, value, given)
+    elif isinstance(value, list):
+        value = [_filled(files, one, given) if isinstance(one, str) else one for one in value]
     if kind == "skill-used" and value:
         for name in listed(value.get("name") if isinstance(value, dict) else value):
             test.loads[str(name).rpartition(":")[2]] = not negated
@@ -160,22 +231,17 @@ def _add_check(files: Files, test: Test, check: dict[str, Any], given: dict[str,
         sentence = " ".join(map(as_text, listed(value)))
         test.judge(f"This is not so: {sentence}" if negated else sentence)
     elif kind == "latency" and isinstance(limit := check.get("threshold"), int | float):
-        test.add(
-            f"It takes at most {limit / 1000:g} s", [test.make("time_limit", max=limit / 1000)]
-        )
+        seconds = limit / 1000
+        test.add(f"It takes at most {seconds:g} s", [test.make("time_limit", max=seconds)])
     elif kind == "is-json" and not value:
-        test.add(
-            "The reply is not JSON" if negated else "The reply is JSON",
-            [test.make("json")],
-            negated=negated,
-        )
+        name = "The reply is not JSON" if negated else "The reply is JSON"
+        test.add(name, [test.make("json")], negated=negated)
     elif value not in (None, "", []) and (search := _search(kind, value)):
         verb = VERBS[kind.replace("icontains", "contains")][negated]
         name = f"The reply {verb} {shown(value)}"
         test.add(name, [test.make(search.pop("type"), **search)], negated=negated)
     else:
         test.unmapped.append(stated)
-    return None
 
 
 def _search(kind: str, value: Any) -> dict[str, Any] | None:
