@@ -16,8 +16,8 @@ from evallib.measure.plan import announce
 from evallib.measure.run import Run
 from evallib.settings import Settings
 from evallib.store import history
-from evallib.store.files import write_json
-from evallib.store.published import may_replace, unused
+from evallib.store.files import unused, write_json
+from evallib.store.published import may_replace
 from evallib.store.workspace import Shared
 from evallib.suite.find import read_suite
 from evallib.suite.skill import read_skill

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import yaml
 
 from evallib.errors import InputError
-from evallib.store.files import write
+from evallib.store.files import replace
 from evallib.suite import safe_yaml
 from evallib.suite.skill import Skill, parse_skill
 
@@ -64,8 +63,4 @@ def apply(file: Path, original: str, description: str, backup: Path) -> None:
         return
     if current != original:
         raise InputError(f"The description in {file} has changed since tuning began. Tune again.")
-    changed = with_description(content, description)
-    write(backup, content)
-    shutil.copymode(file, backup)
-    write(file.resolve(), changed)
-    shutil.copymode(backup, file)
+    replace(file, with_description(content, description), backup)

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from evallib.errors import InputError
-from evallib.store.files import restore, write
+from evallib.store.files import restore, unused, write
 from evallib.store.records import SKILLS_HOME, Trace
 from evallib.store.transcripts import uses
 from evallib.suite.contents import contents
@@ -87,9 +87,7 @@ def capture(
         return re.sub(r"\w+", lambda word: names.get(word[0], word[0]), mask(text), flags=re.ASCII)
 
     stem = slug(renamed([*checks, *anti][0]))[:40].strip("-")
-    file = next(
-        f for n in range(1, 10**6) if not (f := home / f"{stem}{f'-{n}' * (n > 1)}.yaml").exists()
-    )
+    file = unused(home / f"{stem}.yaml")
     documents = (name for name in contents(skill.folder).files if name.endswith(".md"))
     case: dict[str, Any] = {
         "name": file.stem,

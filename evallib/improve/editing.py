@@ -2,18 +2,16 @@
 
 import json
 import os
-import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 from evallib.errors import InputError
 from evallib.store.drafts import MODEL, DraftCase
-from evallib.store.files import write
+from evallib.store.files import replace, unused, write
 from evallib.suite import splicing
 from evallib.suite.cases import Case, placed_cases, read_cases, written_assertions
 from evallib.suite.documents import Address, Document, load, load_text, read_text
@@ -118,17 +116,7 @@ def _write(text: Text) -> None:
         return
     if not all(os.access(path, os.W_OK) for path in (target, target.parent, file.parent)):
         raise InputError(f"Nothing was saved, as {file} is read-only. Make it writable.")
-    backup = _keep_old(file)
-    write(target, content)
-    shutil.copymode(backup, target)
-
-
-def _keep_old(file: Path) -> Path:
-    names = (f"{file.name}-{n}.bak" if n > 1 else f"{file.name}.bak" for n in count(1))
-    backup = next(path for path in map(file.with_name, names) if not os.path.lexists(path))
-    write(backup, file.read_bytes())
-    shutil.copymode(file, backup)
-    return backup
+    replace(file, content, unused(file.with_name(f"{file.name}.bak")))
 
 
 def _changed_by_hand(what: str, file: Path) -> InputError:

@@ -1,7 +1,6 @@
 """Proposed edits to a skill: objecting to one, trying it on a copy, accepting or rejecting it."""
 
 import re
-import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -14,7 +13,7 @@ from evallib.grade.whole import complete
 from evallib.improve.rewrite import pastes
 from evallib.measure.run import Run
 from evallib.method.sitting import Sitting, is_sure
-from evallib.store.files import write
+from evallib.store.files import replace
 from evallib.store.iteration import describe_gaps
 from evallib.store.proposals import Edit, Proposals
 from evallib.store.workspace import files_now, fork
@@ -51,14 +50,6 @@ def file_in(home: Path, name: str) -> Path:
     if name != "SKILL.md" and not file.resolve().is_relative_to(home):
         raise InputError(f"{file} leads outside the skill, so it is left alone.")
     return file
-
-
-def replace(file: Path, content: bytes, backup: Path) -> None:
-    """The file keeps its mode, and the backup what it held."""
-    write(backup, file.read_bytes() if file.exists() else b"")
-    if file.exists():
-        shutil.copymode(file, backup)
-    shutil.copymode(backup, write(file.resolve(), content))
 
 
 def reject(run: Run, proposals: Proposals, edit: Edit) -> str:

@@ -8,7 +8,7 @@ from evallib.improve import growing
 from evallib.improve.drafts import draft_golden_path
 from evallib.measure.plan import Work, estimate
 from evallib.measure.run import Run
-from evallib.store.files import write
+from evallib.store.files import unused, write
 from evallib.suite.find import read_suite
 from evallib.suite.queries import Query
 from evallib.suite.skill import Skill
@@ -54,7 +54,7 @@ def scaffold(skill: Skill, run: Run | None, *, more: bool = False) -> dict[str, 
     if "triggers" not in found and not skill.manual_only:
         files[home / "triggers.json"] = _lines(drafted or BLANK_QUERIES)
     elif drafted and run:  # beside the set in use, which stays the author's
-        files[_unused(home / "drafted.json")] = _lines([*run.iteration.suite.queries, *drafted])
+        files[unused(home / "drafted.json")] = _lines([*run.iteration.suite.queries, *drafted])
     if "evals" not in found:
         blank = BLANK_CASE | {"expected_output": "", "files": [], "assertions": []}
         cases = {
@@ -76,8 +76,3 @@ def scaffold(skill: Skill, run: Run | None, *, more: bool = False) -> dict[str, 
     if run:
         growing.forget(run, drafted if "triggers" not in found else [], tasks)
     return {"created": created, "kept": [str(path) for path in found.values()]}
-
-
-def _unused(file: Path) -> Path:
-    numbered = (file.with_stem(f"{file.stem}-{n}" if n > 1 else file.stem) for n in range(1, 10**6))
-    return next(path for path in numbered if not path.exists())

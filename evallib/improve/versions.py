@@ -10,10 +10,10 @@ from hashlib import sha256
 from pathlib import Path
 
 from evallib.errors import InputError
-from evallib.improve.edits import file_in, replace
+from evallib.improve.edits import file_in
 from evallib.improve.growing import workspace_of
 from evallib.measure.run import Run
-from evallib.store.files import as_text, is_executable, write
+from evallib.store.files import as_text, is_executable, replace, write
 from evallib.store.iteration import Iteration
 from evallib.store.proposals import Edit
 from evallib.store.workspace import Applied, Shared, files_now, numbered, staged_files

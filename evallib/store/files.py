@@ -106,3 +106,20 @@ def relative(path: Path, start: Path) -> str:
     """A path to store. Windows has no relative path between drives."""
     same_drive = path.anchor == start.anchor
     return Path(os.path.relpath(path.resolve(), start.resolve()) if same_drive else path).as_posix()
+
+
+def replace(file: Path, content: bytes, backup: Path) -> None:
+    """Change one of the author's files, through a link and with its mode. `backup` gets the old."""
+    write(backup, file.read_bytes() if file.exists() else b"")
+    if file.exists():
+        shutil.copymode(file, backup)
+    shutil.copymode(backup, write(file.resolve(), content))
+
+
+def unused(file: Path) -> Path:
+    """This name or, if it is taken, the first numbered one that is free."""
+    number, candidate = 1, file
+    while os.path.lexists(candidate):
+        number += 1
+        candidate = file.with_stem(f"{file.stem}-{number}")
+    return candidate

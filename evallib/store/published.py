@@ -54,12 +54,3 @@ def reserve(folder: Path, names: Iterable[str], flag: str = "--out") -> None:
                 f"{folder / name} was not written by evallib, so it is left alone. "
                 f"Move it, or choose another folder with {flag}."
             )
-
-
-def unused(file: Path) -> Path:
-    """This name or, if it is taken, the first numbered one that is free."""
-    number, candidate = 1, file
-    while candidate.exists():
-        number += 1
-        candidate = file.with_stem(f"{file.stem}-{number}")
-    return candidate

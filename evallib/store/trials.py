@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from evallib.store.files import FORMAT, as_text, save, write, write_json
+from evallib.store.files import FORMAT, as_text, save, unused, write, write_json
 from evallib.store.folders import ARCHIVE
-from evallib.store.published import unused
 from evallib.store.records import NOT_RUN, FolderState, Grading, Review, Trace, Verdict
 from evallib.store.slots import Slot
 from evallib.suite.assertions import Assertion
