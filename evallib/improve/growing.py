@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from evallib.improve.editing import Change, save_cases, save_queries
+from evallib.improve.editing.cases import save_cases
+from evallib.improve.editing.queries import Change, save_queries
 from evallib.improve.new_cases import new_cases
 from evallib.improve.new_queries import calls_for, new_queries
 from evallib.measure import opening, plan

@@ -10,13 +10,8 @@ from typing import Any
 from IPython.display import display
 
 from evallib.improve import growing
-from evallib.improve.editing import (
-    Change,
-    save_assertions,
-    save_cases,
-    save_queries,
-    saved_assertions,
-)
+from evallib.improve.editing.cases import save_assertions, save_cases, saved_assertions
+from evallib.improve.editing.queries import Change, save_queries
 from evallib.improve.edits import accept, reject, try_out
 from evallib.improve.tuning import Search
 from evallib.measure.run import Run

@@ -1,0 +1,196 @@
+"""Saves drafted cases and assertions into the author's file of cases."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from evallib.errors import InputError
+from evallib.improve.editing.files import (
+    as_editable,
+    changed_by_hand,
+    open_file,
+    refusing_surprises,
+    write_back,
+)
+from evallib.store.drafts import MODEL, DraftCase
+from evallib.store.files import write
+from evallib.suite import splicing
+from evallib.suite.cases import Case, placed_cases, read_cases, written_assertions
+from evallib.suite.documents import Address, Document, load, load_text
+from evallib.suite.find import read_suite
+from evallib.suite.skill import Skill
+from evallib.suite.splicing import CannotSplice, Text
+from evallib.suite.text import fold
+
+
+def _is_draft(raw: Any) -> bool:
+    return isinstance(raw, dict) and raw == {"text": raw.get("text"), "labelled_by": MODEL}
+
+
+def _find_case(document: Document, case: Case) -> tuple[int, dict[str, Any], Address]:
+    """Its position, row and address. An id that is only a position shifts when a case is added."""
+    cases = read_cases(document)
+    alike = [at for at, other in enumerate(cases) if other.prompt == case.prompt]
+    if len(alike) > 1:
+        alike = [at for at in alike if cases[at].id == case.id]
+    if not alike:
+        raise changed_by_hand(case.title, document.path)
+    row, _, address = placed_cases(document)[alike[0]]
+    return alike[0], row, address
+
+
+def _assertion_key(text: Text, row: dict[str, Any]) -> str:
+    """The case's own name for its assertions, or its neighbours'."""
+    document = text.document
+    for other in (row, *(other for other, _, _ in placed_cases(document))):
+        if keys := document.names.keys(other, "assertions"):
+            return keys[0]
+    if not text.can_hold("assertions"):
+        raise InputError(
+            f"Nothing was saved, as {document.path.name} has no column for assertions. "
+            "Add one named `assertions`."
+        )
+    return "assertions"
+
+
+def _drafts_in(raws: list[Any]) -> dict[int, str]:
+    return {at: raw["text"] for at, raw in enumerate(raws) if _is_draft(raw)}
+
+
+def saved_assertions(file: Path | None, cases: Sequence[Case]) -> dict[int | str, list[str]]:
+    """The drafts that an earlier save put in the file, by case."""
+    saved: dict[int | str, list[str]] = {}
+    if not file or file.suffix.lower() not in splicing.SUFFIXES:
+        return saved
+    document = load(file)
+    for case in cases:
+        with suppress(InputError):
+            _, row, _ = _find_case(document, case)
+            if keys := document.names.keys(row, "assertions"):
+                saved[case.id] = list(
+                    _drafts_in(written_assertions(document, row[keys[0]])).values()
+                )
+    return saved
+
+
+def save_assertions(
+    file: Path,
+    cases: Sequence[Case],
+    drafts: Mapping[int | str, Sequence[str]],
+    earlier: Mapping[int | str, Sequence[str]],
+) -> dict[int | str, list[str]]:
+    """Put drafts, marked as a model's, in place of the `earlier` ones. Gives those now saved."""
+    text = open_file(file, "evals")
+    document = text.document
+    meant = read_cases(document)
+    expected = [Counter(one.text for one in case.assertions) for case in meant]
+    saved = {case_id: list(texts) for case_id, texts in earlier.items()}
+    with refusing_surprises(file):
+        for case in cases:
+            if case.id not in drafts or list(drafts[case.id]) == saved.get(case.id, []):
+                continue
+            position, row, address = _find_case(document, case)
+            key = _assertion_key(text, row)
+            raws = written_assertions(document, row.get(key))
+            old = list(_drafts_in(raws).values())
+            if old not in (saved.get(case.id, []), list(drafts[case.id])):
+                raise changed_by_hand(case.title, file)
+            expected[position] -= Counter(old)
+            authors = set(map(fold, expected[position]))
+            new = [one for one in dict.fromkeys(drafts[case.id]) if fold(one) not in authors]
+            _put_drafts(text, (*address, key), raws, new)
+            expected[position] += Counter(new)
+            saved[case.id] = new
+        _check_cases(text, meant, expected)
+    write_back(text)
+    return saved
+
+
+def _put_drafts(text: Text, address: Address, raws: list[Any], drafts: list[str]) -> None:
+    new = [{"text": draft, "labelled_by": MODEL} for draft in drafts]
+    if isinstance(text, splicing.Table):  # the cell holds them as JSON
+        cell = [raw for raw in raws if not _is_draft(raw)] + new
+        text.put(address, cell or "")
+        return
+    old = list(_drafts_in(raws).items())
+    for (position, before), draft in zip(old, drafts, strict=False):
+        if draft != before:
+            text.put((*address, position, "text"), draft)
+    for position, _ in reversed(old[len(new) :]):
+        text.remove((*address, position))
+    for raw in new[len(old) :]:
+        text.append(address, raw)
+
+
+def _check_cases(text: Text, before: list[Case], expected: list[Counter[str]]) -> None:
+    """Refuse unless the reader finds these assertions, and all else as it was."""
+    try:
+        after = read_cases(load_text(text.document.path, text.content()))
+    except InputError:
+        raise CannotSplice from None
+    if [Counter(one.text for one in case.assertions) for case in after] != expected:
+        raise CannotSplice
+    for old, new in zip(before, after, strict=True):
+        if old.model_dump(exclude={"assertions"}) != new.model_dump(exclude={"assertions"}):
+            raise CannotSplice
+
+
+@contextmanager
+def save_cases(
+    skill: Skill, evals: Path | None, new: Sequence[DraftCase], accepted: Sequence[Case] = ()
+) -> Iterator[None]:
+    """Append drafts with their input files, and take the model's mark off accepted cases.
+
+    Nothing is written until the block has ended well, so that two files change together.
+    """
+    if not (new or accepted):
+        yield
+        return
+    file = read_suite(skill, evals=evals).sources.get("evals") or skill.folder / "evals/evals.json"
+    empty = json.dumps({"skill_name": skill.stated_name or skill.name, "evals": []}, indent=1)
+    text = open_file(file, "evals") if file.exists() else as_editable(file, f"{empty}\n")
+    document = text.document
+    prompts = [case.prompt for case in read_cases(document)] + [case.prompt for case in new]
+    with refusing_surprises(file):
+        for case in accepted:
+            _, row, address = _find_case(document, case)
+            for key in document.names.keys(row, "labelled_by"):
+                if isinstance(text, splicing.Table):
+                    text.put((*address, key), "")
+                else:
+                    text.remove((*address, key))
+        _append_cases(text, new)
+        after = {case.prompt: case for case in read_cases(load_text(file, text.content()))}
+        if after.keys() != set(prompts) or any(
+            after[c.prompt].labelled_by != c.labelled_by for c in new
+        ):
+            raise CannotSplice
+    yield
+    for draft in new:
+        for name, content in draft.files.items():
+            write(skill.folder / name, content)
+    write_back(text)
+
+
+def _append_cases(text: Text, new: Sequence[DraftCase]) -> None:
+    """With the keys that the last case uses, and with ids if it has one."""
+    document, placed = text.document, placed_cases(text.document)
+    last, _, (*to_list, _) = placed[-1] if placed else ({"id": 0}, "", ("evals", 0))
+    if not placed and isinstance(document.data, list):
+        to_list = []
+    ours = {"prompt": "query", "id": "id"} | {
+        k: k for k in ("files", "assertions", "expected_output")
+    }
+    theirs = {
+        key: found[0] for key, name in ours.items() if (found := document.names.keys(last, name))
+    }
+    numbers = [case.id for case in read_cases(document) if isinstance(case.id, int)]
+    for number, case in enumerate(new, max([len(placed), *numbers]) + 1):
+        row = ({"id": number} if "id" in theirs else {}) | case.as_written()
+        written = {theirs.get(key, key): value for key, value in row.items() if value}
+        if not all(map(text.can_hold, written)):
+            raise CannotSplice
+        text.append(tuple(to_list), written)
