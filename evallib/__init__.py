@@ -8,7 +8,7 @@ from evallib.errors import Incomplete, InputError
 if TYPE_CHECKING:
     from evallib.notebook import finish, start
     from evallib.store.frames import load
-    from evallib.view.summary import publish
+    from evallib.view.summary.publish import publish
 
 __version__ = "0.2.0"
 __all__ = ["Incomplete", "InputError", "finish", "load", "publish", "start"]
@@ -16,7 +16,7 @@ _HOMES = {
     "start": "notebook",
     "finish": "notebook",
     "load": "store.frames",
-    "publish": "view.summary",
+    "publish": "view.summary.publish",
 }
 
 

@@ -38,10 +38,12 @@ from evallib.suite.rubric import TIERS
 from evallib.suite.split import smallest_gain
 from evallib.suite.text import plural
 from evallib.suite.transcripts import Request
-from evallib.view import export, parts, summary
+from evallib.view import export, parts
 from evallib.view.attempts import side_by_side
 from evallib.view.export import score_table, trial_table
 from evallib.view.log import log_round
+from evallib.view.summary.iteration import RATES, summary
+from evallib.view.summary.publish import publish
 from evallib.view.wording import worded, worded_frame
 
 __all__ = ["announce", "complete", "grade_trials", "judge_behaviour", "log_round"]
@@ -153,7 +155,7 @@ def trigger_metrics(rates: pd.DataFrame) -> _Metrics:
 
 def _metrics(rates: pd.DataFrame, found: Mapping[str, Any]) -> _Metrics:
     return _Metrics(
-        **{name: found[name] for name in summary.RATES},
+        **{name: found[name] for name in RATES},
         quiet=found["true_negative_rate"],
         score=found["trigger_score"],
         errors=int(rates["errors"].sum()),
@@ -261,7 +263,7 @@ class Tuning:
         run = _sitting(self.run.iteration)
         names = ("decision", "reason", "stopped", "p", "more_queries", "sides", "stolen")
         run.record(**{name: self._names[name] for name in names}, applying=applying)
-        summary.publish(run, self.search)
+        publish(run, self.search)
 
 
 # 04_grading
@@ -388,7 +390,7 @@ class Results:
 
     @cached_property
     def _summary(self) -> dict[str, Any]:
-        return summary.summary(self._run)
+        return summary(self._run)
 
 
 def _delta(tasks: Grading, arms: Sequence[str]) -> SimpleNamespace | None:
@@ -420,7 +422,7 @@ def save_summary(results: Results, folder: Path) -> Summary:
 def _publish(run: Sitting, folder: Path) -> dict[str, Any]:
     usual, run.iteration.elsewhere = run.iteration.elsewhere, Path(folder)
     try:
-        return summary.publish(run)
+        return publish(run)
     finally:
         run.iteration.elsewhere = usual
 

@@ -19,7 +19,7 @@ from evallib.measure.trials import attempt_cases
 from evallib.method.cells import run_cells
 from evallib.method.sitting import Sitting
 from evallib.settings import Settings
-from evallib.view.summary import summary
+from evallib.view.summary.iteration import summary
 from tests.fakes import Server, make_notes_skill, plays, put
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)

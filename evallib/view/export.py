@@ -16,7 +16,7 @@ from evallib.store.reviews import is_scored
 from evallib.store.summary import QueryResult
 from evallib.store.trials import Trial
 from evallib.suite.text import language
-from evallib.view.summary import records
+from evallib.view.summary.common import records
 
 MAX_CELL = 32_767  # characters, Excel's limit
 OUTLIER = 3  # times the median
