@@ -5,7 +5,7 @@ from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from evallib.analyse.figures import Finding
-from evallib.store.summary import Summary, Triggers, Version
+from evallib.store.summary import Outline, Summary, Triggers
 from evallib.suite.text import likeness, sentences
 
 CONTEXT = 30  # characters shown before the place where a line changes
@@ -32,7 +32,7 @@ def changes(before: Summary, after: Summary) -> list[Change]:
     return found
 
 
-def _lines(version: Version) -> list[str]:
+def _lines(version: Outline) -> list[str]:
     front = [f"{key}: {value}" for key, value in version.front.items()]
     return front + [line for line in version.body.split("\n") if line.strip()]
 

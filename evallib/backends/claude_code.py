@@ -40,7 +40,7 @@ from evallib.store.records import (
     Traits,
     TrialSpec,
 )
-from evallib.suite.skill import FRONT_MATTER, Skill, read_skill
+from evallib.suite.skill import Skill, head_and_body, read_skill
 
 TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
 SIGN_IN = (
@@ -53,9 +53,8 @@ A_DAY = str(86_400_000)  # milliseconds
 ELSEWHERE = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
 USED_UP = "the usage limit was reached"
 LIMIT = "anthropic-ratelimit-unified"
-OWN_MODEL = re.compile(
-    r"(?m)^(model|effort) *:.*\n"
-)  # or the arms would differ in more than the skill
+# Left in, these would make the arms differ in more than the skill.
+OWN_MODEL = re.compile(rb"(?m)^(model|effort) *:.*\n")
 LISTED = r"(?ms)^- NAME(?:: (.*?))?(?=\n- [\w:.-]+(?::|$)|\n*</system-reminder>|\n\n[A-Z#<]|\Z)"
 SWITCHED_OFF = "NONESSENTIAL_TRAFFIC AUTO_MEMORY BACKGROUND_TASKS FILE_MENTIONS GIT_INSTRUCTIONS"
 # A skill's own hooks and !`commands` would run outside the sandbox.
@@ -266,9 +265,8 @@ def _require_client() -> None:
 
 
 def _keep_to_one_model(file: Path) -> None:
-    text = file.read_text(encoding="utf-8-sig")
-    if (front := FRONT_MATTER.match(text)) and OWN_MODEL.search(front[0]):
-        file.write_text(OWN_MODEL.sub("", front[0]) + text[front.end() :], encoding="utf-8")
+    head, body = head_and_body(file.read_bytes())
+    file.write_bytes(OWN_MODEL.sub(b"", head) + body)
 
 
 def _as_text(prompt: str) -> str:

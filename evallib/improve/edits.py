@@ -19,7 +19,7 @@ from evallib.store.proposals import Edit, Proposals
 from evallib.store.workspace import files_now, fork
 from evallib.suite.cases import Case
 from evallib.suite.contents import ASIDE
-from evallib.suite.skill import FRONT_MATTER, skill_file
+from evallib.suite.skill import head_and_body, skill_file
 from evallib.suite.text import digest, fold, plural
 
 MAX_LINES = 80  # an edit is small
@@ -120,15 +120,10 @@ def objection_to(edit: Edit, files: Mapping[str, bytes], cases: Sequence[Case]) 
         after = edit.applied(before)
     except ValueError as fault:
         return str(fault)
-    if edit.file == "SKILL.md" and _front(before) != _front(after):
+    if edit.file == "SKILL.md" and head_and_body(before)[0] != head_and_body(after)[0]:
         return "it changes the front matter, which is for `evallib tune`"
     known = b"\n".join(files.values()).decode(errors="ignore")
     return "it copies a case's answer into the skill" if _copies(edit.new, known, cases) else ""
-
-
-def _front(content: bytes) -> str:
-    found = FRONT_MATTER.match(content.decode("utf-8-sig", "replace").replace("\r\n", "\n"))
-    return found[1] if found else ""
 
 
 def _copies(new: str, known: str, cases: Sequence[Case]) -> bool:

@@ -1,7 +1,6 @@
 """A version of a skill's files: made by edits or given by the author, and written back."""
 
 import difflib
-import re
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,10 +17,9 @@ from evallib.store.iteration import Iteration
 from evallib.store.proposals import Edit
 from evallib.store.workspace import Applied, Shared, files_now, numbered, staged_files
 from evallib.suite.behaviour import Behaviour
-from evallib.suite.skill import read_skill
+from evallib.suite.skill import head_and_body, read_skill
 from evallib.suite.text import digest
 
-FRONT = re.compile(rb"\A(?:\xef\xbb\xbf)?\s*---.*?\n---[ \t]*\r?\n", re.DOTALL)
 CANDIDATE = "candidate"
 
 
@@ -36,7 +34,8 @@ class Version:
     @property
     def size(self) -> int:
         """Of the body, in bytes. All of it is read at every load."""
-        return len(FRONT.sub(b"", self.files["SKILL.md"]).strip())
+        _, body = head_and_body(self.files["SKILL.md"])
+        return len(body.strip())
 
     @property
     def texts(self) -> dict[str, str]:
@@ -88,8 +87,9 @@ def given(iteration: Iteration) -> Version | None:
                 f"With --body, --candidate is a skill's folder. {named[0]:.80} is none."
             )
         files = staged_files(read_skill(named[0]), iteration.manifest.withheld)
-        front = FRONT.match(iteration.files()["SKILL.md"])
-        files["SKILL.md"] = (front[0] if front else b"") + FRONT.sub(b"", files["SKILL.md"])
+        head, _ = head_and_body(iteration.files()["SKILL.md"])
+        _, body = head_and_body(files["SKILL.md"])
+        files["SKILL.md"] = head + body
         for name, content in files.items():
             write(home / name, content)
     return Version(iteration.files(CANDIDATE))

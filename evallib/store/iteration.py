@@ -1,7 +1,6 @@
 """An iteration: one folder that holds everything measured on one version of a skill."""
 
 import json
-import re
 import shutil
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -36,7 +35,7 @@ from evallib.suite.holdout import Holdout
 from evallib.suite.inputs import script_checks
 from evallib.suite.listing import LARGE_BUDGET, Entry, shown
 from evallib.suite.queries import Query, Side
-from evallib.suite.skill import Skill, read_skill
+from evallib.suite.skill import Skill, head_and_body, read_skill
 from evallib.suite.text import digest, sentences
 from evallib.suite.whole import Suite
 
@@ -243,8 +242,8 @@ class Iteration:
         if not (traits.strict_files or "paths" in skill.front):
             return ""
         if description in (None, self.entry.description):
-            text = (self.staged() / "SKILL.md").read_bytes().decode(errors="replace")
-            return "".join(re.split(r"(?m)(?<=\n)(---[ \t]*\r?$)", text, maxsplit=1)[:2]) + "\n"
+            head, _ = head_and_body((self.staged() / "SKILL.md").read_bytes())
+            return head.decode(errors="replace")
         front = skill.front | {"description": description}
         lines = (
             f"{k}: {json.dumps(v, ensure_ascii=False, default=str)}\n" for k, v in front.items()

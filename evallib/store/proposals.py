@@ -1,6 +1,5 @@
 """proposals.json: the edits that a model proposed, and what became of each."""
 
-import difflib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -11,7 +10,7 @@ from evallib.errors import InputError
 from evallib.store.feedback import comments
 from evallib.store.files import restore, save
 from evallib.store.iteration import Iteration
-from evallib.suite.text import digest
+from evallib.suite.text import changed_lines, digest
 
 FILE = "proposals.json"
 
@@ -33,8 +32,7 @@ class Edit(BaseModel):
 
     @property
     def diff(self) -> list[str]:
-        lines = difflib.unified_diff(self.old.splitlines(), self.new.splitlines(), n=2, lineterm="")
-        return [line for line in list(lines)[2:] if not line.startswith("@@")]
+        return changed_lines(self.old, self.new)
 
     def outdate(self) -> None:
         self.status = "outdated"

@@ -34,7 +34,7 @@ SUMMARY_FILES = {
 }
 
 
-class Version(BaseModel):
+class Outline(BaseModel):
     """The skill, in enough detail to tell what an edit changed."""
 
     description: str = ""
@@ -43,7 +43,7 @@ class Version(BaseModel):
     files: dict[str, str] = {}  # digests of the other files
 
     @classmethod
-    def of(cls, iteration: Iteration) -> "Version | None":
+    def of(cls, iteration: Iteration) -> "Outline | None":
         if not (skill := iteration.skill()):
             return None
         files = {name: sha256(data).hexdigest()[:16] for name, data in iteration.files().items()}
@@ -263,7 +263,7 @@ class Summary(BaseModel):
     created: str = ""
     note: str = ""
     digests: dict[str, str | None] = {}
-    version: Version | None = None
+    version: Outline | None = None
     triggers: Triggers | None = None
     tasks: Tasks | None = None
     behaviour: Behaviours | None = None
@@ -297,7 +297,7 @@ class Summary(BaseModel):
             quick=manifest.quick,
             tags=manifest.tag,
             digests={"skill": manifest.digests.get("skill"), "suite": iteration.suite.digest},
-            version=Version.of(iteration),
+            version=Outline.of(iteration),
             held_out=HeldOut.of(iteration, saved.records, saved.rulings),
         )
         if saved.asked:

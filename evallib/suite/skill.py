@@ -12,6 +12,7 @@ from evallib.suite.documents import Problem, error, read_text, warning
 from evallib.suite.text import clip
 
 FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
+HEAD = re.compile(rb"\A(?:\xef\xbb\xbf)?\s*---.*?\n---[ \t]*(?:\r?\n|\Z)", re.DOTALL)
 ONE_LINE = re.compile(r"^([A-Za-z_-]+):[ \t]+(\S.*?)[ \t]*$", re.MULTILINE)
 
 
@@ -56,6 +57,12 @@ class Skill:
     def _text(self, key: str) -> str:
         value = self.front.get(key)
         return "" if value is None else str(value).strip()
+
+
+def head_and_body(content: bytes) -> tuple[bytes, bytes]:
+    """SKILL.md cut after its front matter, with every byte kept."""
+    head = found[0] if (found := HEAD.match(content)) else b""
+    return head, content[len(head) :]
 
 
 def skill_file(path: Path) -> Path | None:

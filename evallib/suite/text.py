@@ -1,5 +1,6 @@
 """Words, sentences and likeness, for languages with and without spaces."""
 
+import difflib
 import hashlib
 import json
 import math
@@ -8,7 +9,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any
 
 HAN = "\u3400-\u9fff"
@@ -206,3 +207,8 @@ def shared_and_missing(text: str, other: str) -> tuple[list[str], list[str]]:
             if len(phrase := "".join(run[i] for i in places)) > 1:
                 found[is_shared].append(phrase)
     return list(dict.fromkeys(found[True])), list(dict.fromkeys(found[False]))
+
+
+def changed_lines(before: str, after: str) -> list[str]:
+    lines = difflib.unified_diff(before.splitlines(), after.splitlines(), n=2, lineterm="")
+    return ["…" if line.startswith("@@") else line for line in islice(lines, 3, None)]

@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterator, Mapping
 from difflib import SequenceMatcher
 
-from evallib.improve import versions
+from evallib.improve.versions import Version
 from evallib.method.sitting import Sitting
-from evallib.store.summary import Summary, Version, folder_of
+from evallib.store.summary import Outline, Summary, folder_of
 from evallib.store.workspace import open_iteration
-from evallib.suite.text import HAN, KANA
-from evallib.view.outputs import changed_lines
+from evallib.suite.text import HAN, KANA, changed_lines
 from evallib.view.parts import inert, say, show
 
 Piece = tuple[str, str]  # the tag (span, del or ins) and the text
@@ -60,20 +59,20 @@ def file_diffs(before: Mapping[str, str], after: Mapping[str, str]) -> int:
 
 def skill_changes(run: Sitting, before: Summary) -> None:
     """Since an earlier round. Where its folder has gone, the history still has its SKILL.md."""
-    now = Version.of(run.iteration)
+    now = Outline.of(run.iteration)
     if not (before.version and now):
         return
     old, new = _parts(before.version), _parts(now)
     if folder := folder_of(run.iteration.folder.parent / before.name, before):
         for texts, iteration in ((old, open_iteration(folder)), (new, run.iteration)):
-            texts |= versions.Version(iteration.files()).texts | {"SKILL.md": texts["SKILL.md"]}
+            texts |= Version(iteration.files()).texts | {"SKILL.md": texts["SKILL.md"]}
     if file_diffs(old, new):
         say("Words that were taken out are struck through, and new ones are underlined.")
     else:
         say("The skill is as it was.")
 
 
-def _parts(version: Version) -> dict[str, str]:
+def _parts(version: Outline) -> dict[str, str]:
     front = "\n".join(f"{key}: {value}" for key, value in version.front.items())
     parts = {"The description": version.description, "The front matter": front}
     files = {name: f"(version {digest[:6]})" for name, digest in version.files.items()}

@@ -2,7 +2,6 @@
 
 import base64
 import csv
-import difflib
 import io
 import json
 import re
@@ -21,6 +20,7 @@ from evallib.rendering import Picture, Text, pictures_of, text_of
 from evallib.rendering.text import READERS, Line
 from evallib.store.records import SKILLS_HOME
 from evallib.suite.contents import named_files
+from evallib.suite.text import changed_lines
 from evallib.view.templates import macro
 
 MAX_TEXT, MAX_ROWS, MAX_PAGES, MAX_INPUTS = 100_000, 200, 6, 20
@@ -83,11 +83,6 @@ class Viewer:
 def without_skill_paths(text: str) -> str:
     """They would tell a reviewer the arm."""
     return re.sub(rf"[\w./~-]{{0,300}}{re.escape(SKILLS_HOME)}\S*", "…", text)
-
-
-def changed_lines(before: str, after: str) -> list[str]:
-    lines = difflib.unified_diff(before.splitlines(), after.splitlines(), n=2, lineterm="")
-    return ["…" if line.startswith("@@") else line for line in islice(lines, 3, None)]
 
 
 def _difference(original: Path, edited: Path, room: int) -> list[str]:

@@ -18,7 +18,7 @@ from evallib.method.sitting import ANALYSIS, Sitting
 from evallib.stats import Estimate
 from evallib.store.feedback import comments
 from evallib.store.records import Usage
-from evallib.store.summary import HeldOut, Summary, TrialResult, Version
+from evallib.store.summary import HeldOut, Outline, Summary, TrialResult
 from evallib.view.summary.common import Document, about, query_rows, records
 from evallib.view.wording import worded
 
@@ -29,7 +29,7 @@ RATES += ["positive_rate"]
 def summary(run: Sitting) -> Document:
     figures, score = run.figures, run.gathered(Score)
     manifest, iteration, facts = run.manifest, run.iteration, run.facts
-    version, advice = Version.of(iteration), recommend(figures, score)
+    version, advice = Outline.of(iteration), recommend(figures, score)
     decision = decide(figures, score, advice)
     held_out = HeldOut.of(iteration, run.saved.records, run.saved.rulings)
     document = about(run, complete=not facts.gaps) | {
