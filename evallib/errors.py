@@ -1,4 +1,7 @@
-"""The two ways that work ends early without being a bug of ours."""
+"""The two ways that work ends early without being a bug of ours, and warnings."""
+
+import sys
+from importlib.util import find_spec
 
 
 class Stop(Exception):
@@ -19,3 +22,14 @@ class Incomplete(Stop):
 
 class NothingToRun(InputError):
     """Among several skills, one of which this is so is passed over."""
+
+
+def warn(message: str) -> None:
+    """Something that the user should know, while the work goes on."""
+    print(f"Warning   {message}", file=sys.stderr)
+
+
+def require_extra(extra: str, *modules: str, needed_by: str, advice: str = "") -> None:
+    if not all(map(find_spec, modules)):
+        cure = f"In evallib's environment, run: pip install 'evallib[{extra}]'"
+        raise InputError(f"{needed_by} needs more packages. {cure}. {advice}".strip())

@@ -2,7 +2,6 @@
 
 import ast
 import os
-import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, MutableMapping
 from contextlib import suppress
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from evallib.bundled import DEMO_SKILL, any_is_edited
-from evallib.errors import Incomplete, InputError
+from evallib.errors import Incomplete, InputError, warn
 from evallib.measure import gather, opening
 from evallib.measure.run import Run
 from evallib.method.sitting import Sitting
@@ -87,7 +86,7 @@ def _parameters(namespace: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
     for name in sorted(known & namespace.keys()):
         now = namespace[name]
         if isinstance(now, str | int | float) and now != values.get(name):
-            _warn(f"`{name}` counts as a parameter only where it is set in the parameters cell.")
+            warn(f"`{name}` counts as a parameter only where it is set in the parameters cell.")
     return values, digest(sorted(assigned[first]))
 
 
@@ -95,10 +94,6 @@ def _watch_for_edits(namespace: Mapping[str, Any]) -> Callable[[], bool]:
     cells = namespace.get("In", [])
     since = len(cells) - 1
     return lambda: not cells or any_is_edited(cells[since:])
-
-
-def _warn(message: str) -> None:
-    print(f"Warning   {message}", file=sys.stderr)
 
 
 def _for_review(settings: Settings) -> Settings:
@@ -110,7 +105,7 @@ def _for_review(settings: Settings) -> Settings:
         told["reviewer"] = reviewer
     for name, value in settings.given().items():
         if told.get(name, value) != value:
-            _warn(f"This notebook's `{name}` is not used, since `evallib review` decides that.")
+            warn(f"This notebook's `{name}` is not used, since `evallib review` decides that.")
     return settings.but(**told)
 
 
@@ -144,7 +139,7 @@ def _reopen(settings: Settings, folder: Path) -> Run:
     run = opening.reopen(settings, folder)
     if changed := gather.changes(run.iteration, settings.skill):
         names = " and ".join(changed)
-        _warn(
+        warn(
             f"{names} changed after {folder.name} began, so its figures are of the old version. "
             "To measure the new one, leave `iteration` as None or name a new folder."
         )

@@ -15,7 +15,7 @@ from typing import Any
 
 from evallib.backends import BUILT_IN, Backend
 from evallib.bundled import NOTEBOOKS, is_edited, values_set_in
-from evallib.errors import Incomplete, InputError
+from evallib.errors import Incomplete, InputError, warn
 from evallib.imports import preload
 from evallib.measure import consent
 from evallib.measure.pool import GRACE_SECONDS
@@ -237,7 +237,7 @@ def _left_out(run: Run) -> Iterator[str]:
 def execute(run: Run, *, measure: bool) -> bool:
     """Says whether it was interrupted. Then, as after a dead kernel, what was saved is reported."""
     for warning in _left_out(run):
-        print(f"Warning   {warning}", file=sys.stderr)
+        warn(warning)
     edited, interrupted = [source.stem for source in _sources(run) if is_edited(source)], False
     try:
         executed = _run_all(run, edited, measure=measure)

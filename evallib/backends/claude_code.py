@@ -5,13 +5,11 @@ import json
 import os
 import re
 import shutil
-import sys
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
-from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -24,7 +22,7 @@ from evallib.backends.prices import Price, price_of
 from evallib.backends.served import RETRIES
 from evallib.backends.session import Session
 from evallib.backends.tools import MAX_RESULT, working_tools
-from evallib.errors import InputError
+from evallib.errors import InputError, require_extra, warn
 from evallib.sandbox.stage import Stage, stage
 from evallib.store.ledger import Ledger
 from evallib.store.records import (
@@ -116,7 +114,7 @@ class ClaudeCode(Claude):
         if self.ledger.may_pass or (self.ledger.has_cap and self.ledger.max_cost is None):
             self.ledger.close(f"{cause}. To pay for it, add --yes or --max-cost")
         else:
-            print(f"Warning   {cause.capitalize()}.", file=sys.stderr)
+            warn(f"{cause.capitalize()}.")
 
     def sight(self, skill: Skill) -> dict[str, Any]:
         """What the client tells its model of a skill. No request leaves this machine."""
@@ -259,9 +257,7 @@ class ClaudeCode(Claude):
 
 
 def _require_client() -> None:
-    if not find_spec("claude_agent_sdk"):
-        cure = "pip install '.[claude-code]' in evallib's folder."
-        raise InputError(f"The claude-code backend needs its extra: {cure}")
+    require_extra("claude-code", "claude_agent_sdk", needed_by="The claude-code backend")
 
 
 def _keep_to_one_model(file: Path) -> None:

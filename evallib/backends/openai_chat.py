@@ -3,13 +3,12 @@
 import json
 import uuid
 from collections.abc import Iterator, Mapping
-from importlib.util import find_spec
 from typing import Any
 
 from evallib.backends.loop import Chat, Turn
 from evallib.backends.served import Rejected, Served
 from evallib.backends.tools import definitions
-from evallib.errors import InputError
+from evallib.errors import InputError, require_extra
 from evallib.store.records import Traits
 
 UNFINISHED = {
@@ -41,10 +40,7 @@ class OpenAI(Served):
 
     def check(self) -> None:
         super().check()
-        if not find_spec("openai"):
-            raise InputError(
-                "This backend needs its extra: pip install '.[openai]' in evallib's folder."
-            )
+        require_extra("openai", "openai", needed_by="This backend")
         if not self.api_key and not self.base_url:
             raise InputError("This backend needs OPENAI_API_KEY, or your own server's --base-url.")
 

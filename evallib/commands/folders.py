@@ -1,7 +1,6 @@
 """The folder that a command works in. Nothing is written to it until the plan has been agreed."""
 
 import shutil
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
@@ -9,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from evallib import pipeline
-from evallib.errors import InputError
+from evallib.errors import InputError, warn
 from evallib.measure import gather, opening
 from evallib.measure.opening import Naming
 from evallib.measure.run import Run
@@ -44,7 +43,7 @@ def planning(settings: Settings, job: str) -> Iterator[Run]:
                 f"The skill has changed since {last.name}. Run again without --resume."
             )
         for file in gather.changed_files(run.iteration):
-            print(f"Warning   {file.name} has changed. This resumes as it was.", file=sys.stderr)
+            warn(f"{file.name} has changed. This resumes as it was.")
         yield run
 
 

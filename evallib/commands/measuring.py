@@ -9,7 +9,7 @@ from evallib.bundled import DEMO_SKILL
 from evallib.commands import Outcome, dry
 from evallib.commands.folders import agreed, planning
 from evallib.commands.saved import report
-from evallib.errors import NothingToRun
+from evallib.errors import NothingToRun, warn
 from evallib.grade.idle import passes_on_nothing
 from evallib.grade.repeats import plan_next_look
 from evallib.measure import opening
@@ -64,7 +64,7 @@ def run(settings: Settings) -> Outcome:
             manifest.lint += _idle_cases(iteration)
             problems += [one for one in manifest.lint if one.rule in ABOUT_TRIALS]
         for problem in problems:
-            print(f"Warning   {problem.message}", file=sys.stderr)
+            warn(problem.message)
         return _perform(work, announce(work, *manifest.parts))
 
 
@@ -131,12 +131,12 @@ def _tune_body(settings: Settings) -> Outcome:
 
     with planning(settings, "body") as work:
         for problem in work.iteration.suite.problems:
-            print(f"Warning   {problem.message}", file=sys.stderr)
+            warn(problem.message)
         return _perform(work, announce(work, *BodySearch(work).work()))
 
 
 def catalogue(settings: Settings) -> Outcome:
     with planning(settings, "catalogue") as work:
         for problem in work.iteration.manifest.lint:
-            print(f"Warning   {problem.message}", file=sys.stderr)
+            warn(problem.message)
         return _perform(work, announce(work, "triggers"))

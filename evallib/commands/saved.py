@@ -1,7 +1,6 @@
 """analyze, grade and export: they work from an iteration's files."""
 
 import json
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 from evallib import pipeline
 from evallib.commands import Outcome, dry
 from evallib.commands.folders import agreed, existing, planning, read_only
-from evallib.errors import InputError
+from evallib.errors import InputError, warn
 from evallib.grade.behaviour import judge_behaviour
 from evallib.grade.revise import revise
 from evallib.grade.trials import grade_trials
@@ -99,7 +98,7 @@ def grade(settings: Settings) -> Outcome:
         return _grade_transcript(settings, settings.iteration)
     with existing(settings, settings.iteration or Path(), "judge") as work:
         for note in revise(work):
-            print(f"Warning   {note}", file=sys.stderr)
+            warn(note)
         return _grade(work)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from evallib.backends import backend_named
 from evallib.backends.base import Backend
-from evallib.errors import InputError
+from evallib.errors import InputError, require_extra
 from evallib.sandbox.shell import sandbox
 from evallib.store import ledger
 from evallib.store.folders import add_file, unpack
@@ -88,11 +88,10 @@ def _carry_out(errand: _Errand) -> _Done:
 
 class Cluster:
     def __init__(self, address: str) -> None:
-        try:
-            import distributed
-        except ImportError:
-            cure = "pip install '.[cluster]' in evallib's folder, and on each worker."
-            raise InputError(f"--scheduler needs its extra: {cure}") from None
+        advice = "Do so on each worker too."
+        require_extra("cluster", "distributed", needed_by="--scheduler", advice=advice)
+        import distributed
+
         try:
             self.client: Any = distributed.Client(
                 address, timeout=CONNECT_SECONDS, set_as_default=False

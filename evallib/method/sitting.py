@@ -1,6 +1,5 @@
 """A notebook's `run`: it measures, hands over frames, and keeps the figures made from them."""
 
-import sys
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import MISSING, dataclass, field, fields
@@ -25,7 +24,7 @@ from evallib.analyse.figures import (
     Tuned,
 )
 from evallib.analyse.trend import History
-from evallib.errors import InputError
+from evallib.errors import InputError, warn
 from evallib.forecast import FOUR_LOOKS, ONE_LOOK
 from evallib.grade.behaviour import judge_behaviour
 from evallib.grade.repeats import plan_next_look, until_sure
@@ -234,7 +233,7 @@ class Sitting(Run):
             cause = (
                 f"The records have changed since your {notebook} ran, so its edits are left out."
             )
-            print(f"Warning   {cause} Run it again.", file=sys.stderr)
+            warn(f"{cause} Run it again.")
         return {}
 
     def computed(self, notebook: str, *, trusting: bool = False) -> "Sitting":

@@ -5,7 +5,6 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
-from importlib.util import find_spec
 from itertools import chain
 from typing import Any, ClassVar
 
@@ -15,7 +14,7 @@ from evallib.backends.hosts.profile import Profile
 from evallib.backends.hosts.session import Session
 from evallib.backends.meter import Finished
 from evallib.backends.openai_chat import OpenAI
-from evallib.errors import InputError
+from evallib.errors import InputError, require_extra
 from evallib.sandbox.shell import sandbox
 from evallib.sandbox.stage import Stage, stage
 from evallib.store.records import (
@@ -45,11 +44,8 @@ class Host(OpenAI):
 
     def check(self) -> None:
         self._require_client()
+        require_extra("hosts", "mcp", "openai", needed_by="This backend")
         super().check()
-        if not find_spec("mcp"):
-            raise InputError(
-                "This backend needs its extra: pip install '.[hosts]' in evallib's folder."
-            )
         if sandbox() != "bubblewrap":
             cause = (
                 f"{self.profile.name} lets an agent read every file, so it runs only in bubblewrap."

@@ -3,10 +3,9 @@
 import json
 import os
 import shutil
-from importlib.util import find_spec
 from pathlib import Path
 
-from evallib.errors import InputError
+from evallib.errors import InputError, require_extra
 
 FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model"]
 SUBFOLDERS = ["*/*"]
@@ -43,12 +42,11 @@ def on_disk(model: str) -> Path | None:
 
 def check(model: str) -> str | None:
     """Raise if the model cannot run here; else say what must be downloaded, if anything."""
-    if not (find_spec("torch") and find_spec("transformers")):
-        raise InputError(
-            "The local backend needs its extra: pip install '.[local]' in evallib's folder. "
-            "It has no torch for Python 3.15 or an Intel Mac. Or use --backend anthropic, "
-            "claude-code or openai, which also reaches a model of your own in Ollama."
-        )
+    advice = (
+        "There is no torch for Python 3.15 or an Intel Mac. Or use --backend anthropic, "
+        "claude-code or openai, which also reaches a model of your own in Ollama."
+    )
+    require_extra("local", "torch", "transformers", needed_by="The local backend", advice=advice)
     if folder := on_disk(model):
         check_memory(model, sum(file.stat().st_size for file in folder.glob("*.safetensors")))
         return None
