@@ -42,11 +42,11 @@ COMMANDS = {  # the everyday ones first
         "measuring", "SKILL:skill", "look for a better description or, with --body, body"
     ),
     "gate": Command(
-        "guard",
+        "gate",
         "CURRENT:iteration",
         "say whether a run, or a folder of runs, is worse than an earlier one",
     ),
-    "history": Command("guard", "SKILL:skill", "show how the skill has done from round to round"),
+    "history": Command("history", "SKILL:skill", "show how the skill has done from round to round"),
     "review": Command(
         "people",
         "ITERATION:iteration",
@@ -83,7 +83,6 @@ COMMANDS = {  # the everyday ones first
         "compare real use with the expected trigger rate; calls no model",
     ),
 }
-SEAT = ("backend", "model", "base_url")  # `run` takes each several times
 EVERYDAY = {"backend", "model", "max_cost", "yes", "dry_run", "quick", "until_sure", "resume"}
 EVERYDAY |= {"workspace", "since", "tag", "body", "grow", "apply", "queries", "cases", "baseline"}
 EVERYDAY |= {"confirm", "edit", "try_first", "out"}
@@ -119,7 +118,7 @@ def parser(wanted: str | None = None) -> argparse.ArgumentParser:
 
 
 def _add_flags(command: argparse.ArgumentParser, name: str) -> None:
-    from evallib.settings import Settings, flags_of
+    from evallib.settings import SEAT, Settings, flags_of
 
     usual, other = map(command.add_argument_group, ("everyday options", "further options"))
     for flag, meaning in flags_of(name).items():
@@ -163,6 +162,8 @@ def _perform(name: str, given: dict[str, Any]) -> Outcome:
 
 def _seats(given: dict[str, Any]) -> list[dict[str, Any]]:
     """Repeated flags go together in their order. One that is given once holds for all."""
+    from evallib.settings import SEAT
+
     count = max(len(given[flag] or [None]) for flag in SEAT)
     columns = [given[flag] or [None] for flag in SEAT]
     if any(len(column) not in (1, count) for column in columns):

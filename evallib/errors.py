@@ -1,4 +1,4 @@
-"""The two ways that work ends early without being a bug of ours, and warnings."""
+"""The two ways that work ends early without being a bug of ours, and notes on the way."""
 
 import sys
 from importlib.util import find_spec
@@ -24,9 +24,13 @@ class NothingToRun(InputError):
     """Among several skills, one of which this is so is passed over."""
 
 
+def say(heading: str, text: str) -> None:
+    """A line of the plan or of progress."""
+    print(f"{heading:<10}{text}", file=sys.stderr, flush=True)
+
+
 def warn(message: str) -> None:
-    """Something that the user should know, while the work goes on."""
-    print(f"Warning   {message}", file=sys.stderr)
+    say("Warning", message)
 
 
 def require_extra(extra: str, *modules: str, needed_by: str, advice: str = "") -> None:

@@ -21,6 +21,7 @@ from evallib.suite.conditions import VARIABLE
 from evallib.suite.documents import complaint
 from evallib.suite.names import listed
 
+SEAT = ("backend", "model", "base_url")  # who answers; `run` takes each several times
 ORDERS = "EVALLIB_ORDERS"  # names the file that holds them
 
 # The commands that take an option as a flag. `demo` takes those of `run`.
@@ -258,6 +259,13 @@ class Settings(Sources, Design):
 
     def but(self, **changes: Any) -> Self:
         return self.of(self.given() | changes)
+
+    def after_spending(self, calls: int, cost: float | None) -> Self:
+        """With what is left of the caps, which hold for all of a command's skills together."""
+        return self.but(
+            max_calls=self.max_calls and max(0, self.max_calls - calls),
+            max_cost=self.max_cost and max(0, self.max_cost - (cost or 0)),
+        )
 
 
 class Orders(BaseModel):

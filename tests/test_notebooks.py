@@ -52,7 +52,7 @@ def test_a_misspelt_parameter_fails_before_any_call(papermill, given, server):
 @pytest.mark.slow
 def test_an_incomplete_run_fails_after_saving(papermill, given, tmp_path):
     done = papermill("02", **given, max_calls=4)
-    assert (done.returncode, "cap of 4 calls" in done.stderr) == (1, True)
+    assert (done.returncode, "cap on calls" in done.stderr) == (1, True)
     assert len(list(tmp_path.glob("reports/notes/scratch/*/probes/*.json"))) == 4
 
 

@@ -1,11 +1,19 @@
 """A folder of skills: check, run and gate, with --since and --tag."""
 
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from evallib.cli import main
 from tests.fakes import make_skill, put, replace, says
+
+
+def git(home, *commands):
+    start = ["git", "-C", home, "-c", "user.name=A", "-c", "user.email=a@example.invalid"]
+    for command in commands:
+        subprocess.run([*start, *command.split()], check=True)
 
 
 @pytest.fixture
@@ -16,9 +24,7 @@ def repository(tmp_path):
         rows[0]["tags"] = [f"only-{word}"]
         put(make_skill(home / place, f"Makes {word}.") / "evals/triggers.json", rows)
     make_skill(home / "skills/untested", "Has no suite.")
-    git = ["git", "-C", home, "-c", "user.name=A", "-c", "user.email=a@example.invalid"]
-    for command in ("init -q", "add .", "commit -qm First"):
-        subprocess.run([*git, *command.split()], check=True)
+    git(home, "init -q", "add .", "commit -qm First")
     return home
 
 
@@ -27,6 +33,8 @@ def test_one_broken_skill_hides_no_other(cli, repository, hosted, no_notebooks):
     status, entries = cli("check", repository)
     assert (status, [one["kind"] for one in entries].count("skill")) == (1, 4)
     assert [one["counts"]["positive"] for one in entries if one["kind"] == "triggers"] == [6, 6]
+    assert cli("run", repository, "--dry-run", *hosted)[0] == 2
+    assert "broken cannot be run" in cli.stderr
     status, result = cli("run", repository, *hosted)
     assert (status, [one["skill"] for one in result["runs"]]) == (2, ["broken", "tables", "notes"])
     assert list(result["passed_over"]) == ["untested"]
@@ -65,3 +73,38 @@ def test_a_tag_picks_rows_and_the_figures_are_given_by_tag(cli, repository, host
     assert "only some tags were tested" in run["score"]["withheld"]
     assert cli("gate", "reports", "--baseline", "old")[0] == 0
     assert cli("run", repository / "skills/notes", "--tag", "none", *hosted)[0] == 0
+
+
+def test_a_lost_suite_or_a_new_skill_under_its_target_does_not_pass(
+    cli, repository, server, hosted, no_notebooks
+):
+    cli("run", repository / "skills/notes", "--workspace", "old/notes", *hosted)
+    shutil.rmtree(repository / "skills/notes/evals")
+    server.script["probe"] = lambda request: says("No.")
+    cli("run", repository, "--workspace", "new", *hosted)
+
+    def verdicts(*flags):
+        skills = cli("gate", "new", "--baseline", "old", *flags)[1]["skills"]
+        return {one["skill"]: one["verdict"] for one in skills}
+
+    assert verdicts() == {"notes": "inconclusive", "tables": "pass"}
+    assert verdicts("--require", "recall=0.8")["tables"] == "regression"
+
+
+def test_each_skill_carries_over_from_its_own_baseline(cli, repository, hosted, no_notebooks):
+    cli("run", repository, "--workspace", "old", *hosted)
+    runs = cli("run", repository, "--baseline", "old", "--changed", *hosted)[1]["runs"]
+    assert [(run["complete"], run["usage"]["requests"]) for run in runs] == [(True, 0)] * 2
+
+
+def test_what_only_the_other_branch_changed_is_not_picked(cli, repository):
+    replace(repository / "skills/notes/SKILL.md", "Makes notes", "Makes things")
+    git(repository, "checkout -qb trunk", "commit -qam Second", "checkout -qb mine HEAD~1")
+    assert cli("check", repository, "--since", "trunk") == (0, [])
+
+
+def test_check_counts_the_warnings_that_it_shows(repository, capsys):
+    put(repository / "skills/notes/evals/triggers.json", [{"q": "A", "label": True, "mood": "ok"}])
+    main(["check", str(repository)])
+    *lines, total = capsys.readouterr().out.splitlines()
+    assert (sum("warning [" in line for line in lines), total) == (1, "0 errors, 1 warning")

@@ -26,7 +26,7 @@ def check(paths: Sequence[str], settings: Settings) -> Outcome:
     survey, entries, lines = Survey(), [], []
     for path in map(Path, paths):
         entries += _entries(path, settings, survey)
-    said = set()
+    said, found = set(), Counter[str]()
     for entry in entries:
         counts = "".join(
             f", {name.replace('_', ' ')}: {n}" for name, n in entry["counts"].items() if n
@@ -36,12 +36,14 @@ def check(paths: Sequence[str], settings: Settings) -> Outcome:
             said = {problem["message"] for problem in entry["problems"]}
         own = [p for p in entry["problems"] if entry["kind"] == "skill" or p["message"] not in said]
         lines += [f"  {p['severity']} [{p['rule']}] {p['message']}" for p in own]
+        found.update(problem["severity"] for problem in own)
         if settings.host:
             skill = read_skill(entry["path"]) if entry["kind"] == "skill" else None
             entry["hosts"] = {name: _sight(name, skill) for name in settings.host if skill}
             lines += [f"  {name} {_told(seen, entry)}" for name, seen in entry["hosts"].items()]
         lines += [f"  {entry['advice']}"] if "advice" in entry else []
-    found = Counter(problem["severity"] for entry in entries for problem in entry["problems"])
+    if settings.tag and not any(any(entry["counts"].values()) for entry in entries):
+        lines.append(f"No row has the tag {' or '.join(settings.tag)}.")
     lines.append(", ".join(plural(found[severity], severity) for severity in ("error", "warning")))
     return Outcome(entries, "\n".join(lines), int(found["error"] > 0))
 

@@ -9,7 +9,7 @@ from evallib.bundled import DEMO_SKILL
 from evallib.commands import Outcome, dry
 from evallib.commands.folders import agreed, planning
 from evallib.commands.saved import report
-from evallib.errors import NothingToRun, warn
+from evallib.errors import NothingToRun, say, warn
 from evallib.grade.idle import passes_on_nothing
 from evallib.grade.repeats import plan_next_look
 from evallib.measure import opening
@@ -48,13 +48,7 @@ def run(settings: Settings) -> Outcome:
         if not manifest.parts:
             manifest.parts = [part for part in iteration.available if settings.only in (None, part)]
         if not manifest.parts:
-            notes = "".join(f" {problem.message}" for problem in iteration.suite.problems[:3])
-            tagged = f" with the tag {' or '.join(settings.tag)}" if settings.tag else ""
-            raise NothingToRun(
-                f"Found no {LACKING[settings.only]}{tagged} to run for {settings.skill}.{notes} "
-                "Make a suite with `evallib init`, or name one with --triggers, --evals or "
-                "--behaviour."
-            )
+            raise _nothing_to_run(settings, iteration.suite.problems)
         if work.is_draft:
             _follow_on(work)
         if settings.until_sure and "tasks" in manifest.parts:
@@ -66,6 +60,17 @@ def run(settings: Settings) -> Outcome:
         for problem in problems:
             warn(problem.message)
         return _perform(work, announce(work, *manifest.parts))
+
+
+def _nothing_to_run(settings: Settings, problems: list[Problem]) -> NothingToRun:
+    lacking = LACKING[settings.only]
+    if settings.tag:
+        return NothingToRun(
+            f"{settings.skill} has no {lacking} tagged {' or '.join(settings.tag)}."
+        )
+    notes = "".join(f" {problem.message}" for problem in problems[:3])
+    cure = "Make a suite with `evallib init`, or name one with --triggers, --evals or --behaviour."
+    return NothingToRun(f"Found no {lacking} to run for {settings.skill}.{notes} {cure}")
 
 
 def _is_sure(work: Run) -> bool:
@@ -93,7 +98,7 @@ def _follow_on(work: Run) -> None:
         iteration.manifest.shell, iteration.manifest.supplies = begun.shell, begun.supplies
         source = settings.baseline or last
         carried = source and carry_over(iteration, source, baseline_arm_only=not settings.changed)
-        print(f"Carried   {carried or 'nothing, as there is no earlier run'}", file=sys.stderr)
+        say("Carried", carried or "nothing, as there is no earlier run")
 
 
 def _reasons(workspace: Path, finished: dict[int, Path]) -> list[str]:

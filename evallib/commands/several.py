@@ -1,81 +1,107 @@
 """run, of several skills or models: one agreement, one pair of caps, and one page."""
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from evallib.commands import Outcome, dry
 from evallib.commands.measuring import run
-from evallib.errors import InputError, NothingToRun
+from evallib.errors import InputError, NothingToRun, say, warn
 from evallib.measure import opening
 from evallib.measure.consent import confirm, has_consent, may_go_on
 from evallib.measure.plan import in_all
-from evallib.settings import Settings
+from evallib.settings import SEAT, Settings
 from evallib.store import ledger
 from evallib.store.files import save
+from evallib.store.history import Runs, baselines_under, namesake
 from evallib.store.published import reserve
 from evallib.store.records import Usage
 from evallib.store.workspace import SELECTION, Selection, latest
 from evallib.suite.places import Survey
 from evallib.suite.repository import changed_since, skills_under
+from evallib.suite.skill import read_skill
 from evallib.suite.text import digest, plural, slug
 
-SEAT = ("backend", "model", "base_url")
-Planned = tuple[Settings, dict[str, Any]]
+
+class Planned(NamedTuple):
+    settings: Settings
+    plan: dict[str, Any]
 
 
 def run_all(given: Sequence[Settings]) -> Outcome:
-    first = given[0]
+    first, selection = given[0], Selection()
     many = [one.but(skill=skill) for one in given for skill in _skills_of(one)]
     is_one_skill = many == list(given) and len(many) == 1
-    many, passed_over = _changed(many)
-    if is_one_skill and many:
-        try:
-            return run(first)
-        except NothingToRun as nothing:
-            if not first.tag:
-                raise
-            passed_over = {_name(first): str(nothing)}
-            many = []
+    many, baselines = _changed(many, selection), baselines_under(first.baseline)
+    if is_one_skill:
+        return _alone(many, baselines, selection)
     home = first.workspace or Path("reports").absolute()
-    if many:
-        reserve(home, ["index.html", SELECTION], "--workspace")
-    plans, refusals = _plan_each(many, home, passed_over)
-    if not plans and (refusals or not (first.since or first.tag)):
-        raise InputError(
-            refusals[0]["error"]["message"] if refusals else next(iter(passed_over.values()))
-        )
-    costs = [plan["cost_usd"] for _, plan in plans]
-    total = in_all([plan for _, plan in plans])
-    requests = total["requests"]
-    print(f"In all    {plural(len(plans), 'run')}, about {requests:,} calls\n", file=sys.stderr)
+    reserve(home, ["index.html", SELECTION], "--workspace")
+    planned = _plan_each(many, home, baselines, selection)
+    if not planned and (selection.refused or not (first.since or first.tag)):
+        raise InputError(next(iter((selection.refused or selection.passed_over).values())))
+    total = in_all([one.plan for one in planned])
+    price = "an unknown cost" if total["cost_usd"] is None else f"${total['cost_usd']:.2f}"
+    calls = plural(total["requests"], "call")
+    say("In all", f"{plural(len(planned), 'run')}, about {calls} and {price}\n")
     if first.dry_run:
-        runs = [plan for _, plan in plans] + refusals
-        return dry(total | {"runs": runs, "passed_over": passed_over})
-    has_agreed = confirm(first, sum(cost or 0 for cost in costs))
-    agreed = [one.but(yes=has_agreed or first.yes) for one, _ in plans]
-    outcomes = _run_each(agreed, costs) if agreed else []
-    entries = refusals + [one.document for one in outcomes]
-    statuses = {one.status for one in outcomes} | ({2} if refusals else set())
+        runs = [one.plan for one in planned] + _refusals(selection)
+        outcome = dry(total | {"runs": runs, "passed_over": selection.passed_over})
+        return _with_refusals(outcome, selection)
+    if confirm(first, sum(one.plan["cost_usd"] or 0 for one in planned)):
+        planned = [one._replace(settings=one.settings.but(yes=True)) for one in planned]
+    return _result(_run_each(planned, first, selection), selection, home)
+
+
+def _alone(chosen: list[Settings], baselines: Runs, selection: Selection) -> Outcome:
+    """One skill on one model gives its own summary, unless --since or --tag passes it over."""
+    for settings in chosen:
+        try:
+            return run(_with_own_baseline(settings, baselines))
+        except NothingToRun as nothing:
+            if not settings.tag:
+                raise
+            selection.passed_over[_name(settings)] = str(nothing)
+    return _result([], selection, None)
+
+
+def _result(outcomes: Sequence[Outcome], selection: Selection, home: Path | None) -> Outcome:
+    entries = _refusals(selection) + [one.document for one in outcomes]
+    statuses = {one.status for one in outcomes}
+    lines = list(map(_line, entries))
+    lines += [f"{name}: passed over. {why}" for name, why in selection.passed_over.items()]
     document: dict[str, Any] = {
-        "complete": statuses <= {0, 1},
+        "complete": statuses <= {0, 1} and not selection.refused,
         "index": None,
         "runs": entries,
-        "passed_over": passed_over,
+        "passed_over": selection.passed_over,
     }
-    lines = [
-        *map(_line, entries),
-        *(f"{name}: passed over. {why}" for name, why in passed_over.items()),
-    ]
-    if not is_one_skill:
-        document["index"] = _write_index(entries, passed_over, home)
+    if home:
+        from evallib.view.index import write_index
+
+        save(home / SELECTION, selection)
+        document["index"] = str(write_index(entries, home, selection.passed_over))
         lines.append(f"\nIndex: {document['index']}")
-    if errors := [entry["error"] for entry in entries if "error" in entry]:
-        document["error"] = errors[0]
-    return Outcome(
-        document, "\n".join(["", *lines]), next((s for s in (2, 1, 3) if s in statuses), 0)
-    )
+    status = next((status for status in (1, 3) if status in statuses), 0)
+    return _with_refusals(Outcome(document, "\n".join(["", *lines]), status), selection)
+
+
+def _with_refusals(outcome: Outcome, selection: Selection) -> Outcome:
+    if not (refusals := _refusals(selection)):
+        return outcome
+    return outcome._replace(document=outcome.document | {"error": refusals[0]["error"]}, status=2)
+
+
+def _refusals(selection: Selection) -> list[dict[str, Any]]:
+    return [{"skill": name, "error": {"message": why}} for name, why in selection.refused.items()]
+
+
+def _refuse(settings: Settings, fault: InputError, selection: Selection) -> None:
+    name = _name(settings)
+    warn(f"{name} cannot be run. {fault}")
+    if name in selection.refused:  # on another model, or in another plugin
+        name += f" ({len(selection.refused) + 1})"
+    selection.refused[name] = str(fault)
 
 
 def _name(settings: Settings) -> str:
@@ -86,28 +112,23 @@ def _skills_of(settings: Settings) -> list[Path | None]:
     return [*skills_under(settings.skill or Path())] or [settings.skill]
 
 
-def _changed(many: list[Settings]) -> tuple[list[Settings], dict[str, str]]:
-    """Those that --since picks, and why each of the others is passed over."""
+def _changed(many: list[Settings], selection: Selection) -> list[Settings]:
+    """Those that --since picks. The others are passed over."""
     if not (since := many[0].since):
-        return many, {}
+        return many
     skills = list(dict.fromkeys(one.skill for one in many if one.skill))
     changed = set(changed_since(since, skills, Survey()))
     why = f"It has not changed since {since}."
-    passed_over = {_name(one): why for one in many if one.skill not in changed}
-    return [one for one in many if one.skill in changed], passed_over
+    selection.passed_over |= {_name(one): why for one in many if one.skill not in changed}
+    return [one for one in many if one.skill in changed]
 
 
-def _write_index(entries: list[Any], passed_over: dict[str, str], home: Path) -> str:
-    from evallib.view.index import write_index
-
-    reserve(home, ["index.html", SELECTION], "--workspace")
-    refused = {one["skill"]: one["error"]["message"] for one in entries if "error" in one}
-    save(home / SELECTION, Selection(passed_over=passed_over, refused=refused))
-    return str(write_index(entries, home, passed_over))
-
-
-def _refusal(settings: Settings, fault: InputError) -> dict[str, Any]:
-    return {"skill": _name(settings), "error": {"message": str(fault)}}
+def _with_own_baseline(settings: Settings, baselines: Runs) -> Settings:
+    if not baselines:
+        return settings
+    skill = read_skill(settings.skill or "")
+    own = namesake(baselines, skill.stated_name or skill.name, settings.model)
+    return settings.but(baseline=own)
 
 
 def _line(entry: dict[str, Any]) -> str:
@@ -118,55 +139,63 @@ def _line(entry: dict[str, Any]) -> str:
 
 
 def _plan_each(
-    many: Sequence[Settings], home: Path, passed_over: dict[str, str]
-) -> tuple[list[Planned], list[Any]]:
-    """Those that can run, each with a workspace of its own and its plan; and the refusals."""
-    plans, refusals, places = list[Planned](), [], set()
-    differing = [n for n in SEAT if len({getattr(one, n) for one in many}) > 1]
+    many: Sequence[Settings], home: Path, baselines: Runs, selection: Selection
+) -> list[Planned]:
+    """Those that can run, each with a workspace of its own and its plan."""
+    planned, taken = [], set[Path]()
+    differing = [name for name in SEAT if len({getattr(one, name) for one in many}) > 1]
     for one in many:
         try:
-            name = opening.workspace_of(one.but(workspace=None)).name
-            seat = [
-                digest(one.base_url)[:6] if n == "base_url" else getattr(one, n) for n in differing
-            ]
-            place = home / "--".join([name, *(slug(part[-60:]) for part in seat if part)])
-            if place in places:  # a namesake, in another plugin
-                above = (one.skill or home).resolve().parts[-3:-1]
-                place = place.with_name(f"{place.name}--{slug('-'.join(above))}")
-            if place in places:
-                raise InputError(f"Two skills are named {name}. Run them apart, with --workspace.")
-            places.add(place)
-            placed = one.but(workspace=place)
-            plans.append((placed, run(placed.but(dry_run=True)).document))
+            taken.add(place := _workspace(one, home, differing, taken))
+            placed = _with_own_baseline(one.but(workspace=place), baselines)
+            say("Skill", _name(one))
+            planned.append(Planned(placed, run(placed.but(dry_run=True)).document))
         except NothingToRun as nothing:
-            passed_over[_name(one)] = str(nothing)
+            say("Skipped", str(nothing))
+            selection.passed_over[_name(one)] = str(nothing)
+            if not one.tag:
+                selection.without_suite.append(_name(one))
         except InputError as fault:
-            refusals.append(_refusal(one, fault))
-    return plans, refusals
+            _refuse(one, fault, selection)
+    return planned
 
 
-def _run_each(many: Sequence[Settings], estimates: Sequence[float | None]) -> list[Outcome]:
+def _workspace(settings: Settings, home: Path, differing: list[str], taken: set[Path]) -> Path:
+    """Named for the skill, and for whichever of backend, model and server differ between runs."""
+    name = opening.workspace_of(settings.but(workspace=None)).name
+    seat = {"backend": settings.backend, "model": settings.model}
+    seat["base_url"] = digest(settings.base_url)[:6]
+    parts = (slug(part[-60:]) for part in map(seat.get, differing) if part)
+    place = home / "--".join([name, *parts])
+    if place in taken:  # by a namesake, in another plugin
+        above = (settings.skill or home).resolve().parts[-3:-1]
+        place = place.with_name(f"{place.name}--{slug('-'.join(above))}")
+    if place in taken:
+        raise InputError(f"Two skills are named {name}. Run them apart, with --workspace.")
+    return place
+
+
+def _run_each(planned: Sequence[Planned], caps: Settings, selection: Selection) -> list[Outcome]:
     """Each gets what those before it have left of the caps, or of the $2 that need no consent."""
-    calls, cost, outcomes, spent = many[0].max_calls, many[0].max_cost, [], 0.0
-    for settings, estimate in zip(many, estimates, strict=True):
-        if spent and estimate and not has_consent(settings):
-            if spent + estimate > ledger.ASK_ABOVE and may_go_on(id(many)):
+    outcomes, spent = [], 0.0
+    for number, (settings, plan) in enumerate(planned, 1):
+        settings = settings.but(max_calls=caps.max_calls, max_cost=caps.max_cost)
+        if spent and plan["cost_usd"] and not has_consent(settings):
+            if spent + plan["cost_usd"] > ledger.ASK_ABOVE and may_go_on(id(planned)):
                 settings = settings.but(yes=True)
             else:
                 settings = settings.but(max_cost=max(0, ledger.ASK_ABOVE - spent))
-        else:
-            settings = settings.but(max_calls=calls, max_cost=cost)
         last = latest(opening.workspace_of(settings), "iteration") if settings.resume else None
         before = Usage.total(ledger.entries(last) if last else [])
+        say("Running", f"{_name(settings)} ({number} of {len(planned)})")
         try:
             outcomes.append(done := run(settings))
         except InputError as fault:
-            outcomes.append(Outcome(_refusal(settings, fault), "", 2))
+            _refuse(settings, fault, selection)
             continue
-        usage = done.document["usage"]
-        calls = calls and max(0, calls - usage["requests"] + before.requests)
-        own = (usage["cost_usd"] or 0) - (before.cost_usd or 0)
-        cost, spent = cost and max(0, cost - own), spent + own
+        after = Usage(**done.document["usage"])
+        cost = (after.cost_usd or 0) - (before.cost_usd or 0)
+        caps, spent = caps.after_spending(after.requests - before.requests, cost), spent + cost
         if done.interrupted:
             break
     return outcomes

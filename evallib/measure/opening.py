@@ -8,7 +8,7 @@ from typing import Any, Literal
 from evallib.errors import InputError
 from evallib.measure import gather, seats
 from evallib.measure.run import Run
-from evallib.settings import Design, Settings, Sources
+from evallib.settings import SEAT, Design, Settings, Sources
 from evallib.store.files import relative, restore
 from evallib.store.foreign import ForeignIteration
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
@@ -18,7 +18,7 @@ from evallib.suite.text import slug
 from evallib.suite.whole import Suite
 
 Naming = Literal["agent", "judge", "writer"]
-AGENT = {"backend", "model", "base_url"}
+AGENT = set(SEAT)
 JUDGE = {"judge_backend", "judge_model", "judge_base_url"}
 FIXED = {"quick", "tag", "listing_budget"}  # once an iteration has begun
 FILES = ("triggers", "evals", "rubric", "behaviour", "old_skill")

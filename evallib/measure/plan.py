@@ -11,7 +11,7 @@ from evallib.backends import backends_at_hand
 from evallib.backends.base import Backend
 from evallib.backends.batches import DISCOUNT
 from evallib.backends.prices import BYTES_A_TOKEN, DEAREST, tokens
-from evallib.errors import InputError
+from evallib.errors import InputError, say
 from evallib.forecast import FOUR_LOOKS, LOOKS, ONE_LOOK, smallest_gain
 from evallib.measure import supplies
 from evallib.measure.cluster import can_travel
@@ -257,7 +257,7 @@ def _notes(run: Run) -> list[tuple[str, str]]:
 
 def _say(notes: Iterable[tuple[str, str]]) -> None:
     for heading, text in notes:
-        print(f"{heading:<10}{text}", file=sys.stderr, flush=True)
+        say(heading, text)
 
 
 def _plan(run: Run, work: list[Work]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """history.sqlite: every iteration. It outlives their folders, and can be rebuilt from them."""
 
 import io
-import os
 import re
 import sqlite3
 import uuid
@@ -63,26 +62,43 @@ def runs_under(folder: Path, *, pinned: bool = False) -> Runs:
     """Each workspace's latest or pinned run, and each summary. A run's own folder has none."""
     if not folder.is_dir() or any((folder / name).exists() for name in OF_A_RUN):
         return {}
-    found: Runs = {}
-    for parent, folders, names in os.walk(folder):
-        here = Path(parent)
-        is_deep = len(here.relative_to(folder).parts) >= MAX_DEPTH
-        folders[:] = (
-            []
-            if is_deep
-            else sorted(n for n in folders if not n.startswith(".") and n not in BUILT)
-        )
-        if runs := list(_finished(here)):
-            baseline = Shared.of(here).baseline if pinned else None
-            named = [run for run in runs if run[0].name == baseline]
-            found[relative(here, folder)], folders[:] = (named or runs)[-1], []
-        elif "SKILL.md" in names:
-            folders.clear()
-        else:
-            for file in (here / name for name in sorted(names) if name.endswith(".json")):
-                if SUMMARY.search(file.read_bytes()) and (one := restore(file, Summary)):
-                    found[relative(file, folder)] = file, one
+    return {relative(place, folder): run for place, run in _runs_in(folder, MAX_DEPTH, pinned)}
+
+
+def _runs_in(folder: Path, depth: int, pinned: bool) -> Iterator[tuple[Path, tuple[Path, Summary]]]:
+    if runs := list(_finished(folder)):
+        baseline = Shared.of(folder).baseline if pinned else None
+        named = [run for run in runs if run[0].name == baseline]
+        yield folder, (named or runs)[-1]
+        return
+    if (folder / "SKILL.md").exists():
+        return
+    for entry in sorted(folder.iterdir()):
+        if not entry.is_dir():
+            is_summary = entry.suffix == ".json" and SUMMARY.search(entry.read_bytes())
+            if is_summary and (summary := restore(entry, Summary)):
+                yield entry, (entry, summary)
+        elif depth and not (
+            entry.name.startswith(".") or entry.name in BUILT or entry.is_symlink()
+        ):
+            yield from _runs_in(entry, depth - 1, pinned)
+
+
+def baselines_under(path: Path | None) -> Runs:
+    """Those of several skills, or none where --baseline names one run or is not given."""
+    if not path or path.is_file() or any((path / name).exists() for name in OF_A_RUN):
+        return {}
+    if not (found := runs_under(path, pinned=True)):
+        cure = "Give an iteration, its summary.json, or a folder of workspaces or of summaries."
+        raise InputError(f"{path} has no summary.json. {cure}")
     return found
+
+
+def namesake(baselines: Runs, skill: str, model: str | None, place: str = "") -> Path | None:
+    """The baseline of the same skill: in the same place, or else on the same model."""
+    alike = {name: run for name, run in baselines.items() if run[1].skill == skill}
+    ranked = sorted(alike, key=lambda name: (name != place, alike[name][1].model != model))
+    return alike[ranked[0]][0] if ranked else None
 
 
 def _finished(workspace: Path) -> Iterator[tuple[Path, Summary]]:

@@ -189,7 +189,7 @@ class Ledger:
 
     def _full(self) -> bool:
         if full := self.max_calls is not None and self.calls >= self.max_calls:
-            self.capped = f"the cap of {self.max_calls} calls was reached"
+            self.capped = "the cap on calls was reached"
         return full
 
     def _too_dear(self, cost: float) -> bool:
@@ -201,7 +201,7 @@ class Ledger:
             self.may_pass = None
         over = self.max_cost is not None and total > self.max_cost
         if over and not self.reserved:
-            self.capped = f"the cap of ${self.max_cost:g} was reached"
+            self.capped = "the cap on cost was reached"
         return over
 
     def _admit(self, quote: Quote) -> float:

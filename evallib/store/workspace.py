@@ -32,6 +32,7 @@ class Selection(BaseModel):
 
     passed_over: dict[str, str] = {}
     refused: dict[str, str] = {}
+    without_suite: list[str] = []  # of those passed over; the rest were not selected
 
 
 class Applied(BaseModel):

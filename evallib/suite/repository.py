@@ -30,11 +30,13 @@ def _git(folder: Path, *arguments: str) -> str:
 
 
 def changed_since(revision: str, skills: Sequence[Path], survey: Survey) -> list[Path]:
-    """Those whose own files or suite differ from that revision, committed or not."""
+    """Those whose own files or suite changed on this branch, committed or not."""
     if not skills:
         return []
     top = Path(_git(skills[0], "rev-parse", "--show-toplevel").strip()).resolve()
     commit = _git(top, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+    with suppress(InputError):  # a shallow clone may not reach back to where the branches part
+        commit = _git(top, "merge-base", commit.strip(), "HEAD")
     names = _git(top, "diff", "--name-only", "--no-renames", "--no-ext-diff", "-z", commit.strip())
     names += _git(top, "ls-files", "--others", "--exclude-standard", "-z")
     files = [top / name for name in names.split("\0") if name]

@@ -495,6 +495,10 @@ gate:
     {name} is in the baseline, and was not measured now. Run it, or remove it from the baseline.
   refused: "{name} could not be run. {why}"
   update-report: The report does not know of this yet. `evallib analyze` updates it.
+  not-in-report: The run's own report was made without this comparison.
+  no-suite: >-
+    {name} is in the baseline, and now has no queries or cases. Restore its suite, or remove it
+    from the baseline.
   is-baseline: This run is itself the baseline.
   unconfirmed: Confirming {name} did not finish. Try --confirm again.
   untested: "Not tested, for want of queries: {names:clip 600}."

@@ -8,7 +8,7 @@ from typing import Any
 
 from evallib.analyse.decision import standing
 from evallib.analyse.figures import Finding
-from evallib.analyse.gate import VERDICTS, Gate, worst
+from evallib.analyse.gate import VERDICTS, Gate, Line, worst
 from evallib.store.files import FORMAT, write, write_json
 from evallib.suite.text import plural
 from evallib.view.parts import inert, markdown_table
@@ -20,7 +20,8 @@ SHOWN = 15  # of the things that moved on one line
 MARKS = {"pass": "✅", "regression": "❌", "inconclusive": "⚠️"}
 
 
-def verdict_of(gate: Gate) -> Document:
+def verdict_of(gate: Gate, *, beside_report: bool = True) -> Document:
+    """The report can take up only a verdict that is saved in its own folder."""
     document: Document = {
         "format": FORMAT,
         "verdict": gate.verdict,
@@ -30,12 +31,7 @@ def verdict_of(gate: Gate) -> Document:
         "catalogue": bool(gate.current.catalogue),
         "rule": "plain" if gate.plain else "tested",
         "compared": _compared(gate),
-        "checks": [
-            line._asdict()
-            | {"detail": worded(line.detail), "suspect": worded(line.suspect)}
-            | {"moved": list(map(worded, line.moved))}
-            for line in gate.lines
-        ],
+        "checks": list(map(_check, gate.lines)),
         "changes": [{"part": one.part, "what": worded(one.finding)} for one in gate.changes],
         "notes": list(map(worded, gate.notes)),
         "results": gate.current.results_digest,
@@ -46,15 +42,28 @@ def verdict_of(gate: Gate) -> Document:
         if decision == standing(gate.current):
             said.append(Finding("as-is", text=gate.current.decision.get("why", "")))
         else:
-            said.append(Finding("gate.update-report"))
+            said.append(Finding("gate.update-report" if beside_report else "gate.not-in-report"))
         document["notes"].append(worded(said))
     return document
 
 
-def not_compared(skill: str, verdict: str, why: Finding) -> Document:
-    line = {"name": "comparable runs", "verdict": verdict, "detail": worded(why)}
-    about = {"verdict": verdict, "skill": skill, "compared": skill, "catalogue": False}
-    return about | {"checks": [line | {"moved": [], "suspect": ""}], "notes": []}
+def _check(line: Line) -> Document:
+    words = {"detail": worded(line.detail), "suspect": worded(line.suspect)}
+    return line._asdict() | words | {"moved": list(map(worded, line.moved))}
+
+
+def not_compared(skill: str, verdict: str, why: Finding, more: Sequence[Line] = ()) -> Document:
+    lines = [Line("comparable runs", verdict, [why]), *more]
+    about = {"verdict": worst([line.verdict for line in lines]), "skill": skill, "compared": skill}
+    return about | {"catalogue": False, "checks": list(map(_check, lines)), "notes": []}
+
+
+def of_new_skill(gate: Gate) -> Document:
+    """With no baseline, it must still be complete and meet the targets."""
+    skill = gate.current.skill
+    if not gate.current.complete:
+        return not_compared(skill, "inconclusive", Finding("gate.incomplete"))
+    return not_compared(skill, "pass", Finding("gate.no-baseline", name=skill), gate.targets)
 
 
 def together(documents: Sequence[Document]) -> Document:

@@ -92,7 +92,7 @@ def test_a_hopeless_candidate_by_hand_costs_one_look_at_train(tune, server):
 def test_a_spent_budget_decides_nothing(tune):
     tuning = tune(GOOD, max_calls=30)
     assert (tuning.decision.verdict, tuning.search.finished) == (None, False)
-    assert "cap of 30 calls" in tuning.decision.reason
+    assert "cap on calls" in tuning.decision.reason
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,61 @@
+"""history: how has the skill done from round to round?"""
+
+from pathlib import Path
+
+from evallib.commands import Outcome
+from evallib.errors import InputError
+from evallib.measure import opening
+from evallib.method.sitting import history_of
+from evallib.settings import Settings
+from evallib.store.history import FILE
+from evallib.store.workspace import Shared
+from evallib.view import log
+from evallib.view.wording import worded
+
+TICKED = {"pass": True, "fail": False}
+OF_A_ROUND = {
+    "name",
+    "created",
+    "backend",
+    "model",
+    "complete",
+    "note",
+    "digests",
+    "score",
+    "edited",
+}
+
+
+def history(settings: Settings) -> Outcome:
+    named = settings.skill or Path()
+    workspace = named if (named / "workspace.json").exists() else opening.workspace_of(settings)
+    if not (rounds := history_of(workspace).rounds):
+        raise InputError(
+            f"{workspace} has no finished iteration. Use `evallib run`, or --workspace."
+        )
+    if settings.pin:
+        if not any(one.name == f"iteration-{settings.pin}" and one.complete for one in rounds):
+            raise InputError(f"{workspace} has no complete iteration-{settings.pin} to pin.")
+        with Shared.editing(workspace) as shared:
+            shared.baseline = f"iteration-{settings.pin}"
+    found = log.write_log(workspace)
+    applied = Shared.of(workspace).applied
+    document = {
+        "skill": found.rounds[-1].skill,
+        "baseline": found.baseline.name,
+        "decision": found.decisions[-1],
+        "ready": found.ready,
+        "next": worded(found.next_step()).replace("**", ""),
+        "warnings": list(map(worded, found.warnings())),
+        "checklist": {
+            worded(what): TICKED.get(result) for what, result, _ in found.checklist().values
+        },
+        "iterations": [
+            one.model_dump(include=OF_A_ROUND) | {"changed": worded(found.changed(at))}
+            for at, one in enumerate(found.rounds)
+        ],
+        "applied": [one.model_dump() for one in applied],
+        "database": str(workspace / FILE),
+    }
+    tuned = [f"{one.when}: applied {one.name}. {' '.join(one.reasons)}" for one in applied]
+    return Outcome(document, "\n".join([*tuned, log.as_text(found)]))
