@@ -8,7 +8,7 @@ from functools import cached_property, partial
 import pandas as pd
 
 from evallib.analyse.figures import Finding
-from evallib.errors import Incomplete, InputError
+from evallib.errors import Incomplete, InputError, warn
 from evallib.forecast import FOUR_LOOKS, LOOKS, ONE_LOOK
 from evallib.grade.behaviour import judge_behaviour
 from evallib.grade.repeats import until_sure
@@ -18,6 +18,7 @@ from evallib.improve.edits import objection_to
 from evallib.improve.versions import Version
 from evallib.measure import plan, supplies
 from evallib.measure.run import Run
+from evallib.method.cells import replayed
 from evallib.method.sitting import is_sure
 from evallib.store.feedback import comments
 from evallib.store.frames import Frames
@@ -84,12 +85,15 @@ class BodySearch:
     # The plan
 
     def work(self) -> list[plan.Work]:
-        """The most that it can take."""
+        """The most that it can still take."""
+        if not (so_far := replayed(BodySearch, self.run, "09_body_tuning")).gaps:
+            return []
         run, cases = self.run, self.run.iteration.suite.cases
         held = max(len(self.held), LEAST_HELD)
         edits = 1 if self.own_candidate else self.rounds * EDITS_A_ROUND
         trials = (len(cases) + self.to_draft - held) * self.repeats * (1 + edits)
         trials += 2 * held * (1 if self.deterministic else LOOKS[-1])
+        trials -= sum(so_far.trials_made.values())
         if run.measuring:
             supplies.require(run.supplies, run.settings, run.shell)
         work = growing.work(run, 0, self.to_draft) + plan.trying(run, trials)
@@ -114,12 +118,14 @@ class BodySearch:
         """A failed call or a cap ends the block, and leaves the search unfinished."""
         try:
             yield
-        except Incomplete:
+        except Incomplete as stop:
             self.gaps = self.gaps or Counter([f"edits: {self.stopped_by}"])
+            if str(stop) and self.run.measuring:
+                warn(str(stop))
 
     @property
     def stopped_by(self) -> str:
-        return self.run.ledger.capped or "calls failed or were not made"
+        return self.run.stopped_by
 
     # Measuring
 
@@ -149,7 +155,7 @@ class BodySearch:
 
     def _finished(self, side: Run, part: str = "tasks") -> Frames:
         saved = Frames(side.iteration)
-        self.trials_made[side.iteration.folder.name] = sum(bool(t.trace) for t in saved.records)
+        self.trials_made[side.iteration.folder.name] = sum(not t.problem for t in saved.records)
         if gaps := side.iteration.gaps([part]):
             self.gaps += gaps
             raise Incomplete

@@ -9,6 +9,7 @@ from statistics import fmean
 
 import pandas as pd
 
+from evallib.errors import Incomplete, warn
 from evallib.store.drafts import MODEL
 from evallib.suite.names import Label
 from evallib.suite.queries import Query
@@ -18,10 +19,6 @@ FRESH = range(1_000, 1_006)  # six repeats that the rounds never used
 HOPELESS = 0.15  # how far under the original a first look at train may fall
 DECIDING = 0.5  # the change in a query's rate from which two descriptions differ on it
 COMPARED = {"query": "str", "expect": "str", "side": "str", "before": "float", "after": "float"}
-
-
-class Unmeasured(Exception):
-    """Calls failed or the budget is spent, so candidates cannot be compared fairly."""
 
 
 @dataclass
@@ -76,11 +73,11 @@ class BaseSearch(ABC):
     def right(
         self, text: str, queries: Sequence[Query], repeats: Sequence[int]
     ) -> dict[str, float]:
-        """How often each query came out right with this description. Raises Unmeasured."""
+        """How often each query came out right with this description. Raises Incomplete."""
 
     @abstractmethod
     def rewrite(self, leader: Candidate, failures: Sequence[Query], number: int) -> list[str]:
-        """New descriptions for that round. Raises Unmeasured."""
+        """New descriptions for that round. Raises Incomplete."""
 
     def objection_to(self, text: str) -> str:
         """Why a text may not be a candidate, or nothing."""
@@ -91,8 +88,10 @@ class BaseSearch(ABC):
         """A failed call or a cap ends the block, and leaves the search unfinished."""
         try:
             yield
-        except Unmeasured:
+        except Incomplete as stop:
             self.finished = False
+            if str(stop):
+                warn(str(stop))
 
     def try_out(self, text: str, number: int = 0) -> None:
         """One probe of each train query comes first, so that a hopeless text costs little."""

@@ -1,5 +1,6 @@
 """The search for one skill's description, wired to a run's model and files."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -10,10 +11,11 @@ from evallib.analyse.queries import crowded_out
 from evallib.errors import Incomplete, InputError
 from evallib.improve import growing, rewrite
 from evallib.improve.apply import apply
-from evallib.improve.search import BaseSearch, Candidate, Unmeasured
+from evallib.improve.search import BaseSearch, Candidate
 from evallib.measure import consent, plan
 from evallib.measure.probes import probe
 from evallib.measure.run import Run
+from evallib.method.cells import replayed
 from evallib.store.drafts import Drafts
 from evallib.store.files import restore, save
 from evallib.store.records import NOT_RUN
@@ -90,6 +92,10 @@ class Search(BaseSearch):
     def _refuse_if_hopeless(self) -> None:
         manifest = self.run.iteration.manifest
         plan.require(self.run.iteration, ["triggers"])
+        if folders := [text for text in self.own_candidates if os.path.isdir(text)]:
+            raise InputError(
+                f"--candidate {folders[0]} is a folder. To compare its body, add --body."
+            )
         if manifest.manual_only:
             raise InputError(
                 "This skill sets disable-model-invocation, so no description loads it."
@@ -126,7 +132,9 @@ class Search(BaseSearch):
         return [found] if gain and gain <= COARSE else [found, Finding("tuning.draft-more")]
 
     def work(self) -> list[plan.Work]:
-        """The most that tuning can take."""
+        """The most that tuning can still take."""
+        if not replayed(Search, self.run, "03_description_tuning").gaps:
+            return []
         specs_of, rewrites = self.run.iteration.probe_specs, self.rounds * len(rewrite.ANGLES)
         stand_ins = [f"{self.original} {number}" for number in range(rewrites)]
         texts = [self.original, *self.own_candidates, *stand_ins]
@@ -153,7 +161,7 @@ class Search(BaseSearch):
     ) -> dict[str, float]:
         iteration, manifest = self.run.iteration, self.run.iteration.manifest
         if self.to_draft:
-            raise Unmeasured
+            raise Incomplete
         number = [candidate.text for candidate in self.candidates].index(text)
         specs = iteration.probe_specs(queries, repeats, text)
         probe(self.run, specs, f"Candidate {number}" if number else "Original")
@@ -166,7 +174,7 @@ class Search(BaseSearch):
                 rate = float(result.triggered) if manifest.deterministic else result.rate
                 right[query.text] = rate if query.expect == "trigger" else 1 - rate
         if len(right) < len(queries):
-            raise Unmeasured
+            raise Incomplete
         return right
 
     def rewrite(self, leader: Candidate, failures: Sequence[Query], number: int) -> list[str]:
@@ -185,7 +193,7 @@ class Search(BaseSearch):
         replies = [reply for reply in run.each("Rewriting", run.ask, specs, workers) if reply]
         self.errors.update(f"rewrites: {reply.error}" for reply in replies if reply.error)
         if not (texts := [reply.text for reply in replies if not reply.error]):
-            raise Unmeasured
+            raise Incomplete
         return [rewrite.description_in(text) for text in texts]
 
     def persons_labels(self, queries: Sequence[Query]) -> dict[str, Label]:
@@ -233,7 +241,7 @@ class Search(BaseSearch):
 
     @property
     def stopped_by(self) -> str:
-        return self.run.ledger.capped or "calls failed or were not made"
+        return self.run.stopped_by
 
     @property
     def best_text(self) -> str | None:

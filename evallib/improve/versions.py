@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from hashlib import sha256
 from pathlib import Path
 
-from evallib.errors import InputError
+from evallib.errors import InputError, warn
 from evallib.improve.edits import file_in
 from evallib.improve.growing import workspace_of
 from evallib.measure.run import Run
@@ -18,7 +18,7 @@ from evallib.store.proposals import Edit
 from evallib.store.workspace import Applied, Shared, files_now, numbered, staged_files
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.skill import head_and_body, read_skill
-from evallib.suite.text import digest
+from evallib.suite.text import clip, digest
 
 CANDIDATE = "candidate"
 
@@ -88,7 +88,12 @@ def given(iteration: Iteration) -> Version | None:
             )
         files = staged_files(read_skill(named[0]), iteration.manifest.withheld)
         head, _ = head_and_body(iteration.files()["SKILL.md"])
-        _, body = head_and_body(files["SKILL.md"])
+        its_head, body = head_and_body(files["SKILL.md"])
+        if its_head.split() != head.split():
+            warn("The candidate's front matter is not used. It gets the skill's own.")
+        if lacking := sorted(iteration.files().keys() - files.keys()):
+            names = clip(", ".join(lacking), 300)
+            warn(f"The candidate lacks {names}. It is tried so, and --apply deletes what it lacks.")
         files["SKILL.md"] = head + body
         for name, content in files.items():
             write(home / name, content)

@@ -45,6 +45,11 @@ class Run:
         return self.settings.measure and not self.settings.dry_run
 
     @property
+    def stopped_by(self) -> str:
+        """Why work is unfinished."""
+        return self.ledger.capped or "calls failed or were not made"
+
+    @property
     def out(self) -> Path:
         return self.iteration.out
 

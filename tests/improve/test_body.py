@@ -1,6 +1,7 @@
 """Tuning the body: edits that are tried on the open cases, and tested on the hidden ones."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -52,10 +53,12 @@ def tune(open_run, weak, server):
 def test_a_lost_rule_comes_back_and_only_apply_writes_it(cli, weak, server, hosted):
     proposes(server, IDLE, SIGN, {"old": "name: notes", "new": "name: other"})
     before = contents(weak)
-    command = ["tune", weak, "--body", "--rounds", "2", "--yes", *hosted]
+    command = ["tune", weak, "--body", "--rounds", "2", *hosted]
+    whole = cli(*command, "--dry-run")[1]["requests"]
     status, result = cli(*command, "--max-calls", "60")
     assert (status, result["decision"]) == (3, None)
-    status, result = cli(*command, "--resume")
+    assert 0 < cli(*command, "--resume", "--dry-run")[1]["requests"] < whole
+    status, result = cli(*command, "--resume", "--yes")
     assert (status, result["decision"], contents(weak)) == (0, "adopt", before)
     assert [edit["status"] for edit in result["edits"]] == ["rejected", "accepted", "refused"]
     assert "+Always sign off with SIGNED." in result["diff"]
@@ -91,11 +94,13 @@ def test_an_edit_that_helps_only_the_cases_it_was_written_from_is_not_adopted(tu
     assert names["decision"] == "keep"
 
 
-def test_an_authors_version_is_compared_and_may_lose_no_rule(tune, weak, server, tmp_path):
+def test_an_authors_version_is_compared_and_may_lose_no_rule(tune, weak, server, tmp_path, capsys):
     own = shutil.copytree(weak, tmp_path / "own")
     put(own / "SKILL.md", f"---\nname: own\ndescription: Other.\n---\n{SIGNING}")
+    put(weak / "LICENSE", "MIT")
     names = tune(candidate=[str(own)])
     assert (names["decision"], server.of("edits")) == ("adopt", [])
+    assert re.search("(?s)front matter is not used.*lacks LICENSE", capsys.readouterr().err)
     assert b"name: notes" in names["search"].best.files["SKILL.md"]
 
     server.script["checks"] = rulings
@@ -104,6 +109,21 @@ def test_an_authors_version_is_compared_and_may_lose_no_rule(tune, weak, server,
     put(weak / "evals/behaviour/reads.yaml", checks)
     names = tune(candidate=[str(own)])
     assert (names["decision"], names["reason"].code) == ("keep", "body.rules-lost")
+
+
+def test_a_folder_is_no_description(cli, skill, hosted):
+    status, result = cli("tune", skill, "--candidate", skill, *hosted)
+    assert (status, "add --body" in result["error"]["message"]) == (2, True)
+
+
+@pytest.mark.slow
+def test_the_notebook_runs_alone(papermill, weak, server):
+    proposes(server, SIGN)
+    given = {"skill": weak, "backend": "anthropic", "base_url": server.url, "yes": True}
+    done = papermill("09", rounds=1, **given)
+    assert done.returncode == 0, done.stderr
+    [file] = Path("reports").glob("*/scratch/*/tuning.json")
+    assert json.loads(file.read_bytes())["decision"] == "adopt"
 
 
 def test_too_few_cases_are_refused_before_any_call(cli, skill, server, hosted):

@@ -77,6 +77,10 @@ def test_a_small_set_is_promising_and_is_applied_only_knowingly(tune, skill):
     assert read_skill(skill).description == GOOD
 
 
+def test_a_finished_tuning_plans_no_more_work(tune):
+    assert Search(tune(GOOD).run).work() == []
+
+
 def test_a_winner_that_steals_from_a_rival_is_not_adopted(tune):
     tuning = tune("Writes a changelog, or reserves Friday.", each=15)
     assert (tuning.decision.verdict, tuning.stealing.endswith("from tables")) == ("keep", True)
