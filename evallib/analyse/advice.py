@@ -29,7 +29,7 @@ def recommend(figures: Figures, score: Score) -> list[Advice]:
     of_description = list(_description(triggers)) if len(triggers.queries) else []
     of_body = list(_documents(figures.behaviour)) if len(figures.behaviour.behaviour_cases) else []
     of_suite: list[Advice] = []
-    if settling := figures.price_of_knowing:
+    if (settling := figures.price_of_knowing) and not figures.facts.gaps:
         of_body.append(_advice("arms", "unsure", settling=settling))
     if len(tasks.trials):
         of_body += _body(tasks)
@@ -168,7 +168,7 @@ def _cases(tasks: Grading) -> Iterator[Advice]:
 
 
 def _queries(triggers: Triggering) -> Iterator[Advice]:
-    if triggers.recall.n and not triggers.true_negative_rate.n:
+    if triggers.recall.n and not (triggers.queries["expect"] == "skip").any():
         yield _advice("makeup", "no-negatives")
     if undecided := int((triggers.queries["expect"] == "borderline").sum()):
         yield _advice("queries", "borderline", count=undecided)
@@ -180,7 +180,7 @@ def _next_steps(figures: Figures, score: Score) -> Iterator[Advice]:
         yield _advice("changes", "maybe-worse")
     if manifest.quick or manifest.tag:
         yield _advice("answers", "full-run")
-    elif score.unmeasured:
+    elif score.unmeasured and not figures.facts.gaps:
         lacking = [Finding(f"unmeasured.{name}") for name in score.unmeasured]
         yield _advice("answers", "partial", lacking=lacking)
     for lack in [lack for lack in figures.facts.lacks if not lack.hindered][:3]:

@@ -34,7 +34,11 @@ def _grade(figures: Figures, score: Score) -> Answer:
     question = Finding("grade.question")
     if not score.grade:
         return Answer(question, Finding("grade.none"), [Finding("grade.nothing")])
-    marks = {"partial": score.unmeasured, "provisional": figures.people.provisional}
+    marks = {
+        "unfinished": figures.facts.gaps,
+        "partial": score.unmeasured,
+        "provisional": figures.people.provisional,
+    }
     applying = [mark for mark, applies in marks.items() if applies]
     code = "grade.marked" if applying else "grade.headline"
     headline = Finding(code, grade=score.grade, rate=score.overall.value, marks=applying)
@@ -46,6 +50,8 @@ def _grade(figures: Figures, score: Score) -> Answer:
     detail.append(Finding("grade.meaning", least=score.grades.get("A", 0)))
     detail += [Finding(f"grade.{mark}") for mark in applying]
     tone = {"S": "good", "A": "good", "B": "fair"}.get(score.grade, "bad")
+    if figures.facts.gaps:
+        tone = "fair"
     return Answer(question, headline, detail, tone)
 
 

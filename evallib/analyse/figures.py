@@ -135,6 +135,8 @@ class Grading:
             return found
         if self.worth_its_cost is None:
             return [*found, Finding("gain.no-cost")]
+        if (self.extra_tokens or 0) < 1:
+            return [*found, Finding("gain.free")]
         return [*found, Finding("gain.worth" if self.worth_its_cost else "gain.not-worth")]
 
 

@@ -236,6 +236,8 @@ class History:
         now, review = self.rounds[-1], self.rounds[-1].review
         if now.is_health_check:
             return Finding("advice.full-run")
+        if not now.complete:
+            return Finding("next.resume")
         if self.decisions[-1] == SHIP:
             return Finding("next.ship" if self.ready else "next.targets-met")
         if self.since_before == "regression":

@@ -292,7 +292,8 @@ def _show(run: Run, plan: dict[str, Any], work: list[Work], downloads: list[str]
         lines.append(f"Model     {seat.model} ({seat.backend}{role})")
     if any(backend.traits.proxy for backend in used.values()) and (better := backends_at_hand()):
         lines.append(f"At hand   {' or '.join(better)} would give a truer answer")
-    lines.append(f"Work      {', '.join(plan['work'])}: about {plural(plan['requests'], 'call')}")
+    items = [what if n == 1 else f"{n} × {what}" for what, n in Counter(plan["work"]).items()]
+    lines.append(f"Work      {', '.join(items)}: about {plural(plan['requests'], 'call')}")
     lines.append(f"Cost      {_price(plan['cost_usd'], work)}")
     lines += [f"Paid by   {backend.payer}" for backend in used.values() if backend.payer]
     if "shell" in plan:

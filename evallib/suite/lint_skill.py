@@ -37,6 +37,7 @@ REFERENCE = re.compile(
     r"(?:\]\(|`|(?<=\s))(?:\./)?((?:references?|scripts|assets|templates|examples)/[\w./-]+\.\w{1,5})"
     r"(?![\w*{<-])|\]\((?:\./)?(\w[\w./-]*\.md)[)#]"
 )
+NOT_FOR = re.compile(r"(?:Not|Never|Do not|Don['’]t)\b|不")
 HIGH_STAKES = re.compile(
     r"\b(?:payments?|refunds?|billing|trading|medical|clinical|security|credentials?|secrets?|safety)\b"
     "|支付|退款|交易|[医醫][疗療]|安全|密[钥鑰]",
@@ -137,7 +138,8 @@ def _lengths(skill: Skill) -> Iterator[Problem]:
 
 def effort(skill: Skill) -> str:
     """How much evaluation this skill needs."""
-    if stakes := HIGH_STAKES.search(skill.description):
+    purpose = (one for one in sentences(skill.description) if not NOT_FOR.match(one))
+    if stakes := HIGH_STAKES.search(" ".join(purpose)):
         return f"It touches safety or money ({stakes[0]!r}): run everything, on every change."
     if verbs := generic_verbs(skill.description):
         return f"Its generic verbs ({', '.join(verbs)}) invite false triggers: run the full set."

@@ -10,7 +10,9 @@ from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 from evallib.analyse import anchors
+from evallib.analyse.figures import Finding
 from evallib.improve.body import BodySearch
+from evallib.stats import Estimate
 from evallib.store.proposals import Proposals
 from evallib.view.templates import EDITED, part, style
 from evallib.view.wording import Said, arm_name, check_name, sentences, worded, worded_frame
@@ -19,6 +21,8 @@ OPEN_ROWS, MAX_ROWS = 15, 2_000
 DECISION_TONES = {"ship": "good", "do_not_ship": "bad", "not_sure": "fair"}
 NAMING = {"arm": arm_name, "assertion": check_name, "question": check_name}  # by column
 PERCENT = re.compile(r"rate|^train$|^validation$|^right |^compliance$")
+MARKUP = re.compile(r"([\\`*\[\]|$~]|(?<!\w)_)")
+OUR_COMMAND = re.compile(r"(`(?:evallib|--)[A-Za-z -]+`)")  # which may stay set as code
 FLAGS = ("marginal", "outlier")  # columns that are blank unless true
 TONES = {
     "good": ("pass", "passes", "only with the skill", "fixed", "chosen", "needs it"),
@@ -34,7 +38,9 @@ def show(macro: str, markdown: str, /, **values: Any) -> None:
 
 def inert(text: str) -> str:
     """Text that Markdown will not take for markup, a link or a formula."""
-    return re.sub(r"([\\`*\[\]|$~]|(?<!\w)_)", r"\\\1", " ".join(text.split())).replace("<", "&lt;")
+    pieces = OUR_COMMAND.split(" ".join(text.split()))
+    pieces[::2] = [MARKUP.sub(r"\\\1", piece).replace("<", "&lt;") for piece in pieces[::2]]
+    return "".join(pieces)
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
@@ -80,6 +86,8 @@ def _cells(name: str, column: "pd.Series[Any]") -> list[str]:
             return NAMING[name](value)
         if isinstance(value, str) and name in ("expect", "labelled_by"):
             return sentences().get(f"value.{value}", value)
+        if isinstance(value, Estimate) and value.n and name == "delta":
+            return worded(Finding("gain.points", gain=value))
         if isinstance(value, list | tuple):
             return "; ".join(map(str, value))
         if isinstance(value, float):

@@ -121,6 +121,7 @@ grade:
   headline: "{grade} · {rate:points.1f} of 100"
   marked: "{grade} · {rate:points.1f} of 100 ({marks:, })"
   meaning: Grades run from S, the best, through A to D. An A takes {least:g} points.
+  unfinished: The run is unfinished, so this grade may change.
   partial: Partial means that a part of the skill was not tested.
   provisional: Provisional means that people's scores are still to come.
 health:
@@ -165,9 +166,13 @@ gain:
     these cases, and could be {new.low:points+z.0f} to {new.high:points+z.0f} on new ones.
   tokens: It changes the cost of a task by {tokens:+z,.0f} tokens.
   seconds: It changes the time by {seconds:+z.0f} seconds.
+  points: >-
+    {gain.value:points+z.0f} points (could be {gain.low:points+z.0f} to {gain.high:points+z.0f};
+    sample of {gain.n})
   no-cost: Its cost in tokens was not recorded.
   worth: The gain is worth that cost.
   not-worth: The gain is small for that cost.
+  free: It costs no more tokens.
 settle:
   probably: About {forecast.more_trials:# more trial}{price} should settle it. {how}
   maybe: >-
@@ -373,7 +378,7 @@ tuning:
     worse on the others, which is overfitting.
   fresh: >-
     {gain:points+.0f} points on {queries:# request} that the rewriter never saw (luck alone would do
-    as well {p:.1%} of the time)
+    as well {p:chance} of the time)
   confirmed: The rewrite gained {fresh}.
   unconfirmed: >-
     The rewrite is ahead by {fresh}, but the queries are too few to confirm it. About {more} more
@@ -402,21 +407,25 @@ tuning:
 
 body:
   adopt: "**Adopt the new version.**"
+  search: >-
+    A model read the failed checks, people's comments and what the agent did, and proposed these
+    edits. Each was tried on the open cases, which are the test tasks that the model may see. It was
+    accepted if more checks passed, or if as many passed and the skill got shorter.
   held: >-
     {here.value:points+z.0f} points. Allowing for luck, that is {here.low:points+z.0f} to
     {here.high:points+z.0f} on those cases, and could be {new.low:points+z.0f} to
     {new.high:points+z.0f} on new ones
-  better: It did better on {here.n:# unseen case}, by {held}.
-  shorter: It did as well on {here.n:# unseen case} ({held}), and its body is {saving:.0%} shorter.
-  same: "No improvement was shown. It did the same on {here.n:# unseen case}: {held}."
-  worse: "It did worse on {here.n:# unseen case}: {held}."
+  better: The new version did better on {here.n:# unseen case}, by {held}.
+  shorter: The new version did as well on {here.n:# unseen case} ({held}), and its body is {saving:.0%} shorter.
+  same: "No improvement was shown. The new version did the same on {here.n:# unseen case}: {held}."
+  worse: "The new version did worse on {here.n:# unseen case}: {held}."
   unsure: "No improvement was shown. On {here.n:# unseen case}, the change could be luck: {held}."
   nothing: No edit helped on the open cases, so the hidden ones were not used.
   identical: The candidate's body and files are the same as the skill's.
   withheld: Trials lacked a tool or a package, so the test was not fair. `evallib run` names the cure.
-  forbidden: It did something that you forbade more often than the original.
-  open-worse: It did worse than the original on the open cases.
-  rules-lost: It fails {count:# behaviour check} that the original passes.
+  forbidden: The new version did something that you forbade more often than the original.
+  open-worse: The new version did worse than the original on the open cases.
+  rules-lost: The new version fails {count:# behaviour check} that the original passes.
   drafted: A model drafted {count} of the hidden cases, and nobody has checked them.
   uses: These hidden cases have now decided {count:# tuning}.
   unchanged: The skill is unchanged.
@@ -518,7 +527,7 @@ gate:
   nothing-shared: The two runs share no result.
   scores: It went from {before:.1f} to {after:.1f} points over {count:# {what}}.
   confirmed: That is on fresh repeats of what moved.
-  p: Luck alone would give such a drop {p:.1%} of the time.
+  p: Luck alone would give such a drop {p:chance} of the time.
   recall: Recall, the share of its own requests that loaded it, went from {before:.0f}% to {after:.0f}%.
   noise: "That may be luck: settle it with --confirm."
   checks: "{passed} of {of} checks pass."
@@ -590,10 +599,11 @@ unready:
   review: Use `evallib review`.
   gate: Against {name}, it says {verdict}.
   overfitting: The held-out cases went down.
-  twice: ""
+  twice: It takes this round and the one before. A second passing run guards against a lucky first.
 next:
   ship: "**Stop: it is ready to ship.** Two rounds in a row met every target."
   targets-met: "**Stop editing:** it is good enough to ship. The checklist shows what would make you surer still."
+  resume: "**Finish this run first,** with --resume. Change nothing in the skill until then."
   undo: "**Go back a step:** it has got worse. Undo or mend the edit, and run again."
   unsure: "**Find out first whether the skill helps:** run it with --until-sure, or add cases."
   no-feedback: "**Stop editing:** people reviewed every output and asked for no change."

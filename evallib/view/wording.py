@@ -36,6 +36,8 @@ class _Blanks(string.Formatter):
             return clip(value, int(form.removeprefix("clip ")))
         if form.startswith("points"):  # a rate, out of 100
             return format(100 * value, form.removeprefix("points"))
+        if form == "chance":
+            return f"{value:.1%}" if value >= 0.001 else "under 0.1%"
         if form in (", ", "; "):
             return form.join(map(worded, value))
         if form == "quoted":

@@ -43,6 +43,14 @@ def test_a_regression_turns_ship_into_do_not_ship_everywhere(good, cli, skill):
     assert second["decision"]["evidence"] == "changes"
 
 
+def test_an_unfinished_run_is_only_told_to_finish(good, cli, skill):
+    capped = good("--max-calls", "12", "--concurrency", "1")
+    assert capped["score"]["withheld"] == ["some calls were not measured"]
+    assert [one["code"] for one in capped["recommendations"]] == ["advice.resume"]
+    assert "unfinished" in capped["answers"][0]["headline"]
+    assert "Finish this run first" in cli("history", skill)[1]["next"]
+
+
 def test_a_stricter_gate_reaches_the_report_and_the_history(good, cli, skill):
     folder = good()["iteration"]
     assert cli("gate", folder, "--require", "delta=0.9")[1]["decision"] == "do_not_ship"
