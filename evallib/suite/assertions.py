@@ -58,6 +58,12 @@ def compiled(pattern: str, flags: str = "") -> regex.Pattern[str]:
         raise ValueError(f"{clip(pattern)!r} is not a regular expression ({fault})") from None
 
 
+def typed_number(value: Any) -> Any:
+    """1,200 and full-width digits are numbers. 1,2 might be a decimal, and is not."""
+    text = fold(value) if isinstance(value, str) else ""
+    return text.replace(",", "") if TYPED_NUMBER.fullmatch(text) else value
+
+
 class Matcher(BaseModel):
     """Picks out tool calls: by tool, a pattern on the input, and parameters that it should have."""
 
@@ -113,9 +119,7 @@ class Assertion(BaseModel):
     @field_validator("min", "max", "exactly", "min_chars", "max_chars", mode="before")
     @classmethod
     def _as_typed(cls, value: Any) -> Any:
-        """1,200 and full-width digits are numbers. 1,2 might be a decimal, and is not."""
-        text = fold(value) if isinstance(value, str) else ""
-        return text.replace(",", "") if TYPED_NUMBER.fullmatch(text) else value
+        return typed_number(value)
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator
 
-from evallib.suite.assertions import SEARCH_SECONDS, TOOLS, check_schema, compiled
+from evallib.suite.assertions import SEARCH_SECONDS, TOOLS, check_schema, compiled, typed_number
 from evallib.suite.documents import Document, items
 from evallib.suite.names import listed, section
 from evallib.suite.text import HAN, as_text
@@ -115,6 +115,11 @@ class Conditions(BaseModel):
     ] = {}
     tools: list[MockTool] = []
     user: str = ""  # what the person wants and knows
+
+    @field_validator("max_turns", "timeout_seconds", mode="before")
+    @classmethod
+    def _as_typed(cls, value: Any) -> Any:
+        return typed_number(value)
 
     @property
     def needs_shell(self) -> bool:

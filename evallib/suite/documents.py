@@ -175,31 +175,31 @@ def read_text(path: Path) -> str:
     return text
 
 
-def load(path: Path) -> Document:
-    """Read a file by its extension."""
+def load(path: Path, names: Names | None = None) -> Document:
+    """Read a file by its extension. `names` stand in place of the usual ones."""
     if path.suffix.lower() not in SUFFIXES:
         raise InputError(f"{path} is of no known type. Save it as one of {', '.join(SUFFIXES)}.")
     _check_size(path)
     if path.suffix.lower() == ".xlsx":
-        return _load(path, None)
+        return _load(path, None, names)
     try:
-        return _load(path, read_text(path))
+        return _load(path, read_text(path), names)
     except NotUtf8:
         if not (found := in_a_code_page(path.read_bytes())):
             raise
-    document = load_text(path, found[0])
+    document = load_text(path, found[0], names)
     if found[1] != "utf_16":  # which says what it is
         document.warn("encoding", "", f"it is not UTF-8, and was read as {found[1]}. Check a row.")
     return document
 
 
-def load_text(path: Path, content: str) -> Document:
+def load_text(path: Path, content: str, names: Names | None = None) -> Document:
     """What `load` would give if the file held this."""
-    return _load(path, re.sub(r"\r\n?", "\n", content.removeprefix("\ufeff")))
+    return _load(path, re.sub(r"\r\n?", "\n", content.removeprefix("\ufeff")), names)
 
 
-def _load(path: Path, text: str | None) -> Document:
-    document = Document(path, names=_names_for(path))
+def _load(path: Path, text: str | None, names: Names | None) -> Document:
+    document = Document(path, names=names or _names_for(path))
     try:
         document.data = _parse(document, text)
     except (tables.TableError, safe_yaml.YamlError) as fault:
@@ -231,7 +231,7 @@ def _parse(document: Document, text: str | None) -> Any:
         return _json(document, text, 1)
     rows = []
     for number, line in enumerate(text.split("\n"), 1):
-        if line.strip():
+        if line.strip() and not line.lstrip().startswith(("//", "#")):
             row = _json(document, line, number)
             rows.append(tables.Row(row, f"line {number}") if isinstance(row, dict) else row)
     return rows

@@ -97,6 +97,7 @@ def test_a_row_with_a_label_and_a_check_is_a_query_and_a_case(tides, labels):
             "a.json",
             '// mine\n[{"q": "x://y", "label": true}, /* too */ {"q": "Hi", "label": false},]',
         ),
+        ("a.jsonl", '// mine\n{"q": "Tides?", "label": true}\n{"q": "Hi", "label": false}'),
         ("a.md", "## Should trigger\n- Tides?\n  - why: a harbour\n## Should not trigger\n- Hi\n"),
         ("a.md", "## Should trigger\n- Direct:\n  - Tides?\n## Should not trigger\n- Hi\n"),
         ("a.csv", "问题,是否触发\n明天的潮汐,是\n安排值班,否\n".encode("gbk")),
@@ -173,6 +174,29 @@ def test_promptfoo_variables_and_shared_checks(tides):
     assert set(re.findall("`(.+?)`", unread(check(tides)))) == {"crew", "providers", "{% if a %}"}
     config["tests"][0]["vars"] = {"port": ["Oban"] * 501}
     assert "over 500 ways" in check(put(file, yaml.dump(config)))["problems"][0]["message"]
+
+
+def test_promptfoo_tests_in_a_table(tides):
+    config = "providers: [any]\nprompts: ['Tides for {{port}}?']\ntests: file://rows.csv"
+    put(tides / "evals/promptfooconfig.YAML", config)
+    put(tides / "evals/rows.csv", "port;__expected;__metric\nOban;icontains: HIGH;depth\n")
+    [case] = read_suite(read_skill(tides)).cases
+    assert (case.prompt, passes(case, "high")) == ("Tides for Oban?", [True])
+    assert "`__metric`" in unread(check(tides))
+
+
+@pytest.mark.parametrize(("task", "cause"), [("other.yaml", "not found"), ("a.yaml", "valid YAML")])
+def test_a_suite_none_of_whose_tests_can_be_read_says_why(tides, task, cause):
+    put(tides / "evals/eval.yaml", "skill: tides\ntasks: [tasks/a.yaml]")
+    put(tides / "evals/tasks" / task, "inputs:\n\tprompt: Tides?")
+    assert cause in unread(check(tides))
+
+
+def test_a_case_takes_numbers_as_typed(tides):
+    row = {"prompt": "Tides?", "max_turns": "１２", "timeout_seconds": "1,200"}
+    put(tides / "evals/evals.json", [row])
+    [case] = read_suite(read_skill(tides)).cases
+    assert (case.conditions.max_turns, case.conditions.timeout_seconds) == (12, 1200)
 
 
 def test_skill_up(tides):

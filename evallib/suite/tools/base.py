@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from evallib.errors import InputError
 from evallib.suite.assertions import Assertion
 from evallib.suite.documents import Document, load, passed_over, warning
-from evallib.suite.names import listed
+from evallib.suite.names import Names, listed
 from evallib.suite.text import as_text, clip
 
 
@@ -83,14 +83,14 @@ class Files:
                 return files
         return []
 
-    def load(self, patterns: Any, *roots: Path) -> Iterator[Document]:
+    def load(self, patterns: Any, *roots: Path, names: Names | None = None) -> Iterator[Document]:
         absent = []
         for pattern in map(str, listed(patterns)):
             if not (files := self.find(pattern, *roots)):
                 absent.append(pattern)
             for file in files:
                 try:
-                    self.others.append(load(file))
+                    self.others.append(load(file, names))
                     yield self.others[-1]
                 except InputError as fault:
                     self.first.noticed.append(warning("unread", passed_over(file, fault)))

@@ -86,7 +86,7 @@ def suites_among(files: Sequence[Path]) -> list[Foreign]:
 def _suite_at(file: Path) -> Foreign | None:
     if file.name == "task.toml" and file.with_name("instruction.md").exists():
         return Foreign(file, refusal=f"{file.parent.name} is a Harbor task: {IN_A_CONTAINER}")
-    if file.suffix not in SUFFIXES or not file.is_file() or file.stat().st_size > MAX_BYTES:
+    if file.suffix.lower() not in SUFFIXES or not file.is_file() or file.stat().st_size > MAX_BYTES:
         return None
     content = file.read_bytes()
     if not any(one.SIGN.search(content) for one in FORMATS):
@@ -129,6 +129,9 @@ def for_skill(
         is_named = aliases is None or not names_in(suite.path, home).isdisjoint(aliases)
         if suite.refusal and (is_named or not others):
             found.problems.append(warning("unread", suite.refusal))
+        if not suite.tests and suite.documents and names_in(suite.path, home).isdisjoint(others):
+            message = f"{suite.path.name} has no test that can be read."
+            found.problems += [warning("unread", message), *suite.documents[0].noticed]
         skills = {*(aliases or ()), *others, *(name for t in suite.tests for name in t.owners)}
         for test in (_as_routing(one, skills) for one in suite.tests):
             owners, ours = owners_of(test), set(owners_of(test) if aliases is None else aliases)

@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 import regex
 
 from evallib.suite.documents import Document, items, read_text
-from evallib.suite.names import listed
+from evallib.suite.names import Names, listed
 from evallib.suite.text import as_text, clip
 from evallib.suite.tools.base import Files, Test, opened, shown
 
 SIGN = re.compile(rb'(?m)^\s*(- )?"?(assert|providers|defaultTest)"?\s*:')
 FILE = "file://"
+EXPECTED = "__expected"
 VARIABLE = re.compile(r"\{\{-?\s*([\w.]+)\s*(?:\|[^}]*)?-?\}\}")
 LOGIC = re.compile(r"\{%[^%]*%\}|\{\{[^{}|]*\|[^{}]*\}\}")  # a template's loops, tests and filters
 JUDGED = ("llm-rubric", "g-eval", "model-graded-closedqa")
@@ -58,7 +59,7 @@ def tests(files: Files) -> Iterator[Test]:
         top = opened(first, first.data, "", "tests", "prompts", "defaultTest", "description")
     default = opened(first, _data(files, top.get("defaultTest")), "defaultTest", *OF_A_TEST)
     template = _template(files, listed(top.get("prompts")))
-    for number, (document, raw, place) in enumerate(_rows(files, top.get("tests")), 1):
+    for number, (document, raw, place) in enumerate(_rows(files, top.get("tests"), template), 1):
         row = opened(document, _from_table(raw), place, *OF_A_TEST, "metadata")
         about = opened(document, row.get("metadata"), f"{place} metadata", "skill", "tags")
         parts = [Part(first, default, "defaultTest"), Part(document, row, place)]
@@ -74,13 +75,13 @@ def tests(files: Files) -> Iterator[Test]:
             yield test
 
 
-def _rows(files: Files, written: Any) -> list[tuple[Document, Any, str]]:
+def _rows(files: Files, written: Any, template: str | None) -> list[tuple[Document, Any, str]]:
     """Each test with its file and its place there."""
     entries = list(items(listed(written), "tests"))
     rows = [(files.first, one, place) for one, place in entries if not isinstance(one, str)]
-    for document in files.load(
-        [one.removeprefix(FILE) for one, _ in entries if isinstance(one, str)]
-    ):
+    named = [one.removeprefix(FILE) for one, _ in entries if isinstance(one, str)]
+    columns = [*VARIABLE.findall(template or ""), EXPECTED, f"{EXPECTED}1"]  # that mark a header
+    for document in files.load(named, names=Names({"query": columns})):
         rows += [(document, *item) for item in items(listed(document.data), "")]
     return rows
 
@@ -112,11 +113,13 @@ def _from_table(row: Any) -> Any:
     """In a CSV file every column is a variable, but for `__expected`, which holds a check."""
     if not hasattr(row, "place") or "vars" in row:
         return row
-    cells = [str(row[key]) for key in row if key.startswith("__expected") and row[key]]
+    cells = [str(row[key]) for key in row if key.startswith(EXPECTED) and row[key]]
     typed = [re.fullmatch(r"(?s)(?:([a-z-]+):\s*)?(.*)", cell) for cell in cells]
     checks = [{"type": one[1] or "equals", "value": one[2]} for one in typed if one]
     variables = {key: value for key, value in row.items() if not key.startswith("__")}
-    return {"vars": variables, "assert": checks, "description": row.get("__description")}
+    rest = {key: row[key] for key in row if key not in variables and not key.startswith(EXPECTED)}
+    description = rest.pop("__description", None)
+    return rest | {"vars": variables, "assert": checks, "description": description}
 
 
 def _data(files: Files, value: Any) -> Any:
