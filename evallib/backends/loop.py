@@ -30,7 +30,7 @@ from evallib.store.records import (
     image_block,
 )
 from evallib.suite.conditions import MockTool
-from evallib.suite.listing import as_text
+from evallib.suite.listing import as_lines
 from evallib.suite.skill import read_skill
 
 AGENT = "You are an agent that does the user's task in a working folder. Paths are relative to it."
@@ -89,7 +89,7 @@ class Looping(Backend):
         return Reply(text=turn.text, error=turn.unfinished)
 
     def probe(self, spec: ProbeSpec) -> Probe:
-        system = f"{AGENT}\n\n{OFFER}\n\n{as_text(spec.listing)}"
+        system = f"{AGENT}\n\n{OFFER}\n\n{as_lines(spec.listing)}"
         chat = Chat(system, [{"role": "user", "content": spec.query}], ["Skill", *FILE_TOOLS])
         chat.tag, trace = spec.key, Trace()
         with stage() as folder:
@@ -117,7 +117,7 @@ class Looping(Backend):
             body = with_arguments(body, trace.prompt)
             toolbox.skills[name] = home + body.replace(SKILL_DIR, f"{SKILLS_HOME}/{name}")
             if spec.listing:
-                chat.system += f"\n\n{OFFER}\n\n{as_text(spec.listing)}"
+                chat.system += f"\n\n{OFFER}\n\n{as_lines(spec.listing)}"
             else:  # as when a user types /name
                 handed = f"Use the skill {name} for this task:\n\n{toolbox.skills[name]}"
                 chat.system = f"{handed}\n\n{chat.system}"

@@ -14,7 +14,7 @@ from evallib.grade.behaviour import judge_behaviour
 from evallib.grade.repeats import until_sure
 from evallib.grade.trials import grade_trials
 from evallib.improve import growing, proposer, versions
-from evallib.improve.edits import objection_to
+from evallib.improve.objections import objection_to
 from evallib.improve.versions import Version
 from evallib.measure import plan, supplies
 from evallib.measure.run import Run

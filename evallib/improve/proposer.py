@@ -10,11 +10,11 @@ from evallib.backends.prices import tokens
 from evallib.backends.replies import fenced, objects_in, shape_of
 from evallib.errors import Incomplete, InputError
 from evallib.grade.product import Product
-from evallib.improve.edits import objection_to
+from evallib.improve.objections import objection_to
 from evallib.measure import plan
 from evallib.measure.run import Run
 from evallib.store.feedback import comments, eval_name
-from evallib.store.files import as_text
+from evallib.store.files import decoded
 from evallib.store.proposals import Edit, Proposals, feedback_digest
 from evallib.store.records import AskSpec, CallFailed
 from evallib.store.reviews import PASS_MARK
@@ -122,7 +122,7 @@ def question(
     said = comments(iteration.folder, trials) if said is None else said
     findings = _findings(iteration.folder, trials, said)
     files = sorted(iteration.files().items(), key=lambda item: item[0] != "SKILL.md")
-    texts = "\n\n".join(f"[{name}]\n{text}" for name, data in files if (text := as_text(data)))
+    texts = "\n\n".join(f"[{name}]\n{text}" for name, data in files if (text := decoded(data)))
     worst: dict[int | str, Trial] = {}  # of each case
     for trial in sorted(trials, key=lambda one: (one.grading and one.grading.pass_rate) or 0):
         worst.setdefault(trial.case.id, trial)

@@ -12,7 +12,7 @@ from evallib.errors import InputError, warn
 from evallib.improve.edits import file_in
 from evallib.improve.growing import workspace_of
 from evallib.measure.run import Run
-from evallib.store.files import as_text, is_executable, replace, write
+from evallib.store.files import decoded, is_executable, replace, write
 from evallib.store.iteration import Iteration
 from evallib.store.proposals import Edit
 from evallib.store.workspace import Applied, Shared, files_now, numbered, staged_files
@@ -40,7 +40,7 @@ class Version:
     @property
     def texts(self) -> dict[str, str]:
         return {
-            name: as_text(data) or f"({len(data):,} bytes)" for name, data in self.files.items()
+            name: decoded(data) or f"({len(data):,} bytes)" for name, data in self.files.items()
         }
 
     def with_edit(self, edit: Edit) -> "Version":

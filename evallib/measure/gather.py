@@ -7,7 +7,7 @@ from pathlib import Path
 from evallib.errors import InputError
 from evallib.settings import Settings
 from evallib.store.files import relative
-from evallib.store.iteration import HEALTH_CHECK, Iteration
+from evallib.store.iteration import HEALTH_CHECK, Iteration, Manifest
 from evallib.store.records import Trace, Traits
 from evallib.store.summary import Summary, read_summary
 from evallib.store.workspace import Shared, snapshot, source_digest, staged_files
@@ -49,10 +49,7 @@ def gather_skill(iteration: Iteration, settings: Settings, shared: Shared) -> No
     suite.keep_tagged(manifest.tag)
 
     rivals = _rivals(iteration, list(versions.values()), settings.rivals, shared.rivals)
-    manifest.entries = [Entry.of(one) for one in (skill, *rivals)]
-    manifest.listing = listing.shown(manifest.entries, manifest.budget)
-    if not manifest.traits.shows_descriptions:
-        manifest.listing = dict.fromkeys(manifest.listing, "")
+    _list(manifest, [skill, *rivals])
     suite.rivals_queries = _rivals_queries(rivals, suite.queries)
 
     manifest.skill = skill.stated_name or skill.name
@@ -67,6 +64,14 @@ def gather_skill(iteration: Iteration, settings: Settings, shared: Shared) -> No
     if settings.quick:
         _cut_to_health_check(iteration)
     snapshot(iteration, versions)
+
+
+def _list(manifest: Manifest, skills: list[Skill]) -> None:
+    """Set what the host shows its agent of these skills."""
+    manifest.entries = [Entry.of(skill) for skill in skills]
+    manifest.listing = listing.shown(manifest.entries, manifest.budget)
+    if not manifest.traits.shows_descriptions:
+        manifest.listing = dict.fromkeys(manifest.listing, "")
 
 
 def _cut_to_health_check(iteration: Iteration) -> None:
@@ -142,11 +147,9 @@ def gather_catalogue(iteration: Iteration, settings: Settings) -> None:
         raise InputError(f"No skill in {home} has a readable trigger set. {cause}")
     manifest.skill, manifest.parts = home.resolve().name, ["triggers"]
     manifest.paths = {"catalogue": relative(home, iteration.folder)}
-    manifest.entries = [Entry.of(skill) for skill in skills]
-    manifest.listing = listing.shown(manifest.entries, manifest.budget)
-    if not manifest.traits.shows_descriptions:
-        manifest.listing = dict.fromkeys(manifest.listing, "")
-    elif len(skills) > listing.NEAREST_FROM and not all(manifest.listing.values()):
+    _list(manifest, skills)
+    is_crowded = manifest.traits.shows_descriptions and not all(manifest.listing.values())
+    if is_crowded and len(skills) > listing.NEAREST_FROM:
         manifest.neighbours = listing.neighbours(manifest.entries, manifest.budget)
         manifest.listing = {entry.name: entry.text for entry in manifest.entries}
 

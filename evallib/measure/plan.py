@@ -24,7 +24,7 @@ from evallib.store.iteration import Iteration
 from evallib.store.records import ProbeSpec, Usage
 from evallib.store.trials import checks_of
 from evallib.suite.inputs import script_checks
-from evallib.suite.listing import as_text
+from evallib.suite.listing import as_lines
 from evallib.suite.rubric import EXECUTION
 from evallib.suite.text import plural
 
@@ -90,7 +90,7 @@ def probing(run: Run, specs: Sequence[ProbeSpec], lead: str = "") -> list[Work]:
     if not (todo := missing(run.iteration, specs)):
         return []
     asked = sum(tokens(spec.query) for spec in todo)
-    listing = tokens(as_text(todo[0].listing))
+    listing = tokens(as_lines(todo[0].listing))
     other_listings = len({tuple(spec.listing.values()) for spec in todo}) - 1
     what, counts = lead + plural(len(todo), "probe"), {"probe": len(todo)}
     work = estimate(what, run.agent, counts, asked + other_listings * listing, listing)

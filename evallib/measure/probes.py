@@ -6,7 +6,7 @@ from evallib.backends.prices import tokens
 from evallib.measure.run import Run
 from evallib.store.iteration import Iteration
 from evallib.store.records import Probe, ProbeSpec
-from evallib.suite.listing import as_text
+from evallib.suite.listing import as_lines
 
 TOOL_TOKENS = 900
 
@@ -23,7 +23,7 @@ def probe(run: Run, specs: Sequence[ProbeSpec], label: str) -> None:
 
     if run.measuring and (todo := missing(run.iteration, specs)):
         shortest = run.agent.traits.shortest_cached
-        warm = shortest is not None and tokens(as_text(todo[0].listing)) + TOOL_TOKENS >= shortest
+        warm = shortest is not None and tokens(as_lines(todo[0].listing)) + TOOL_TOKENS >= shortest
         run.each(label, work, todo, run.workers(run.agent, choices=True), warm=warm)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from evallib.measure.run import Run
-from evallib.store.files import as_text
+from evallib.store.files import decoded
 from evallib.store.iteration import Iteration
 from evallib.store.ledger import Round
 from evallib.store.records import Trace, TrialSpec
@@ -97,7 +97,7 @@ def _peeked(iteration: Iteration, trial: Trial, trace: Trace, given: Path | None
     answers = [answer for answer in answers if len(answer) > 20 and answer in read]
     if answers and given:  # to read the skill's own checklist is to use the skill
         files = named_files(given).values()
-        own = fold("\n".join(as_text(file.read_bytes()) or "" for file in files))
+        own = fold("\n".join(decoded(file.read_bytes()) or "" for file in files))
         answers = [answer for answer in answers if answer not in own]
     seen = len(answers)
     body = fold(skill.body)[:TELLTALE] if skill and trial.arm == "without_skill" else ""

@@ -46,7 +46,7 @@ def copy(source: Path, target: Path) -> None:
     target.chmod(0o755 if is_executable(source) else 0o644)
 
 
-def as_text(content: bytes) -> str | None:
+def decoded(content: bytes) -> str | None:
     """A file's text, or None if it is not UTF-8 text."""
     try:
         return None if b"\0" in content else content.decode("utf-8-sig").replace("\r\n", "\n")

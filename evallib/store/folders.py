@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from evallib.store.files import as_text, copy, is_executable, unwritable
+from evallib.store.files import copy, decoded, is_executable, unwritable
 from evallib.store.records import FolderState
 from evallib.store.secrets import Secrets
 from evallib.suite.contents import BUILT, MAX_DEPTH, file_digest, named_files
@@ -137,7 +137,7 @@ class Keeper:
         is_unfit = (
             size > self.room or is_too_long or self.secrets.masked(_spelt(name)) != _spelt(name)
         )
-        if is_unfit or (has_secret and as_text(file.read_bytes()) is None):
+        if is_unfit or (has_secret and decoded(file.read_bytes()) is None):
             self.left_out.append(name)
             return None
         self.room -= size

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from evallib.store.files import FORMAT, as_text, save, unused, write, write_json
+from evallib.store.files import FORMAT, decoded, save, unused, write, write_json
 from evallib.store.folders import ARCHIVE
 from evallib.store.records import NOT_RUN, FolderState, Grading, Review, Trace, Verdict
 from evallib.store.slots import Slot
@@ -110,7 +110,7 @@ class Trial:
         """The agent's last words. With no trace, a file named like a reply, or else every text."""
         if self.trace:
             return self.trace.reply
-        texts = {name: text for name, data in self.outputs().items() if (text := as_text(data))}
+        texts = {name: text for name, data in self.outputs().items() if (text := decoded(data))}
         named = [texts[name] for name in REPLY_NAMES if name in texts]
         return named[0] if named else "\n\n".join(texts.values())
 

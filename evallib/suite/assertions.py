@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from evallib.suite.documents import Document
 from evallib.suite.names import listed, plain, section
+from evallib.suite.safe_yaml import as_sentence
 from evallib.suite.text import SPACELESS, clip, fold
 
 MAX_REPEAT = 100_000  # compiling a{n} takes time and memory in proportion to n
@@ -241,8 +242,8 @@ def _as_mapping(document: Document, raw: Any, place: str) -> dict[str, Any]:
         [(key, value)] = raw.items()
         if TYPES.ours(key):
             return {"type": key, "value": value}
-        if " " in key.strip():
-            return {"text": f"{key}: {value}"}  # a sentence whose colon YAML took for a key's
+    if isinstance(sentence := as_sentence(raw), str):
+        return {"text": sentence}
     if isinstance(config := raw.get("config"), dict):
         return {key: value for key, value in raw.items() if key != "config"} | config
     return raw

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from evallib.suite.cases import is_held_out
 from evallib.suite.documents import Document, items, read_text
 from evallib.suite.names import by_plain_name, listed, plain, section
+from evallib.suite.safe_yaml import as_sentence
 from evallib.suite.skill import Skill, skill_file
 from evallib.suite.text import as_text, digest, slug
 
@@ -97,9 +98,7 @@ def _check(document: Document, item: Any, place: str, usual_id: str, anti: bool)
     row = item if isinstance(item, dict) else {"check": item}
     text = FIELDS.pick(row, "check", bool)
     if not text and len(row) == 1:
-        [(key, value)] = row.items()
-        if " " in key:
-            text = f"{key}: {value}"  # a sentence whose colon YAML took for a key's
+        text = as_sentence(row)
     else:
         document.use(row, place, [*FIELDS.keys(row, "check")[:1], *FIELDS.keys(row, "id")])
     if not isinstance(text, str) or not text.strip():

@@ -50,7 +50,7 @@ def shown(entries: Sequence[Entry], budget: int) -> dict[str, str]:
     return listing
 
 
-def as_text(listing: dict[str, str]) -> str:
+def as_lines(listing: dict[str, str]) -> str:
     return "\n".join(f"- {name}: {text}" if text else f"- {name}" for name, text in listing.items())
 
 

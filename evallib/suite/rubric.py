@@ -11,6 +11,7 @@ from evallib.suite.conditions import SHARED, Conditions, read_shared_conditions
 from evallib.suite.documents import Document, items
 from evallib.suite.names import LABELS, listed, plain, section
 from evallib.suite.queries import Query
+from evallib.suite.safe_yaml import as_sentence
 from evallib.suite.text import fold
 
 WEIGHTS = {
@@ -146,9 +147,8 @@ def _read_section(
 def read_steps(document: Document, raw: Any, place: str) -> list[Step]:
     steps = []
     for item, where in items(listed(raw), place):
-        given = item if isinstance(item, dict) else {"text": item}
-        if len(given) == 1 and " " in (key := next(iter(given))):
-            given = {"text": f"{key}: {given[key]}"}
+        step = as_sentence(item)
+        given = step if isinstance(step, dict) else {"text": step}
         fields = {STEP_FIELDS.ours(key) or plain(key): value for key, value in given.items()}
         if unknown := fields.keys() - Step.model_fields.keys() - set(FIELDS.table["remark"]):
             known = ", ".join(Step.model_fields)

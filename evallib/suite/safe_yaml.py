@@ -69,6 +69,15 @@ def parse(text: str, note: Callable[[str, str], None] = lambda place, message: N
     return found[0] if len(found) == 1 else found or None
 
 
+def as_sentence(item: Any) -> Any:
+    """`- Note this: that` is a mapping to YAML. This gives back the sentence that was meant."""
+    if isinstance(item, dict) and len(item) == 1:
+        [(key, value)] = item.items()
+        if " " in key.strip():
+            return f"{key}: {value}"
+    return item
+
+
 def events(text: str) -> Iterator[Any]:
     yield from yaml.parse(text, _Loader)
 

@@ -34,7 +34,7 @@ from evallib.store.records import (
     TrialSpec,
     Usage,
 )
-from evallib.suite.listing import as_text
+from evallib.suite.listing import as_lines
 
 if TYPE_CHECKING:
     from evallib.backends.local.engine import Engine
@@ -183,7 +183,7 @@ class Local(Looping):
         listing = dict(spec.listing)
         for name, text in list(prompts.USUAL_RIVALS.items())[len(listing) - 1 :]:
             listing.setdefault(name, text)
-        request = prompts.PICK.format(listing=(listed := as_text(listing)), query=spec.query)
+        request = prompts.PICK.format(listing=(listed := as_lines(listing)), query=spec.query)
         messages = [
             {"role": "system", "content": prompts.PICKER},
             {"role": "user", "content": request},
