@@ -129,7 +129,7 @@ class Document:
 
 def passed_over(file: Path, fault: InputError) -> str:
     """What is said of a file that cannot be read, where the work goes on without it."""
-    return f"Passed over {str(fault).replace(str(file), file.name)}"
+    return f"A file was passed over: {str(fault).replace(str(file), file.name)}"
 
 
 def how_to_map(ours: str, theirs: str) -> str:

@@ -176,10 +176,11 @@ def test_promptfoo_variables_and_shared_checks(tides):
     assert "over 500 ways" in check(put(file, yaml.dump(config)))["problems"][0]["message"]
 
 
-def test_promptfoo_tests_in_a_table(tides):
+@pytest.mark.parametrize("header", ["port;__expected;__metric", "PORT;__EXPECTED;__Metric"])
+def test_promptfoo_tests_in_a_table(tides, header):
     config = "providers: [any]\nprompts: ['Tides for {{port}}?']\ntests: file://rows.csv"
     put(tides / "evals/promptfooconfig.YAML", config)
-    put(tides / "evals/rows.csv", "port;__expected;__metric\nOban;icontains: HIGH;depth\n")
+    put(tides / "evals/rows.csv", f"{header}\nOban;icontains: HIGH;depth\n")
     [case] = read_suite(read_skill(tides)).cases
     assert (case.prompt, passes(case, "high")) == ("Tides for Oban?", [True])
     assert "`__metric`" in unread(check(tides))

@@ -60,7 +60,7 @@ def tests(files: Files) -> Iterator[Test]:
     default = opened(first, _data(files, top.get("defaultTest")), "defaultTest", *OF_A_TEST)
     template = _template(files, listed(top.get("prompts")))
     for number, (document, raw, place) in enumerate(_rows(files, top.get("tests"), template), 1):
-        row = opened(document, _from_table(raw), place, *OF_A_TEST, "metadata")
+        row = opened(document, _from_table(raw, template), place, *OF_A_TEST, "metadata")
         about = opened(document, row.get("metadata"), f"{place} metadata", "skill", "tags")
         parts = [Part(first, default, "defaultTest"), Part(document, row, place)]
         checks = [check for part in parts for check in _checks(files, part)]
@@ -109,10 +109,12 @@ def _sole_answer(checks: list[Any]) -> str:
     return str(checks[0].get("value")) if is_sole else ""
 
 
-def _from_table(row: Any) -> Any:
+def _from_table(row: Any, template: str | None) -> Any:
     """In a CSV file every column is a variable, but for `__expected`, which holds a check."""
     if not hasattr(row, "place") or "vars" in row:
         return row
+    blanks = {name.lower(): name for name in VARIABLE.findall(template or "")}
+    row = {_column(key, blanks): value for key, value in row.items()}
     cells = [str(row[key]) for key in row if key.startswith(EXPECTED) and row[key]]
     typed = [re.fullmatch(r"(?s)(?:([a-z-]+):\s*)?(.*)", cell) for cell in cells]
     checks = [{"type": one[1] or "equals", "value": one[2]} for one in typed if one]
@@ -120,6 +122,13 @@ def _from_table(row: Any) -> Any:
     rest = {key: row[key] for key in row if key not in variables and not key.startswith(EXPECTED)}
     description = rest.pop("__description", None)
     return rest | {"vars": variables, "assert": checks, "description": description}
+
+
+def _column(header: str, blanks: dict[str, str]) -> str:
+    """As promptfoo or the template spells it, whatever its letter case."""
+    if header.startswith("__"):
+        return header.lower()
+    return header if header in blanks.values() else blanks.get(header.lower(), header)
 
 
 def _data(files: Files, value: Any) -> Any:
