@@ -2,21 +2,25 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from evallib.suite.assertions import Assertion
+from evallib.suite.contents import may_hold_secrets
 from evallib.suite.documents import Document
+from evallib.suite.inputs import input_path
 from evallib.suite.names import listed
 from evallib.suite.tools.base import Files, Test, opened, shown
 
 SIGN = re.compile(rb"(?m)^cases\s*:")
 LIMITS = ("max_turns", "timeout_seconds")
+JUDGES = ("judge", "judges")
 NAMES = {
     "must_contain": "The reply contains",
     "must_not_contain": "The reply does not contain",
     "files_exist": "These files exist:",
     "files_not_exist": "These files do not exist:",
+    "file_contains": "There is",
     "output_contains": "The reply contains",
     "output_matches": "The reply matches",
     "tool_called": "The agent uses",
@@ -31,31 +35,64 @@ def recognises(document: Document) -> bool:
 
 def tests(files: Files) -> Iterator[Test]:
     first, home = files.first, files.first.path.parent
-    top = opened(first, first.data, "", "schema_version", "skills", "cases", "judge")
+    top = opened(first, first.data, "", "schema_version", "skills", "cases", *JUDGES)
     cases = opened(first, top["cases"], "cases", "files", "defaults")
     defaults = opened(first, cases.get("defaults"), "cases defaults", *LIMITS, "expect")
     for_all = opened(first, defaults.get("expect"), "cases defaults expect", *NAMES, "exit_code")
     paths = [str(one.get("path")) for one in listed(top.get("skills")) if isinstance(one, dict)]
     owners = {PurePosixPath(path).name for path in paths} - {"", ".."}
     for document in files.load(cases["files"], home.parent, home):
-        used = ("id", "title", "input", "constraints", "expect", "judge", "tags")
+        used = ("id", "title", "input", "context", "constraints", "expect", "tags", *JUDGES)
         case = opened(document, document.data, "", *used)
-        prompt = opened(document, case.get("input"), "input", "prompt").get("prompt")
+        prompt, *follow_ups = _turns(document, case.get("input"))
         name = str(case.get("id") or document.path.stem)
-        test = Test(name, str(prompt or ""), document, owners=set(owners))
+        test = Test(name, prompt, document, owners=set(owners))
         limits = defaults | opened(document, case.get("constraints"), "constraints", *LIMITS)
         test.case["conditions"] = {key: limits[key] for key in LIMITS if limits.get(key)}
+        test.case["conditions"]["follow_ups"] = follow_ups
         test.case |= {"name": str(case.get("title") or ""), "tags": listed(case.get("tags"))}
+        context = opened(document, case.get("context"), "context", "repo_fixture")
+        if context.get("repo_fixture"):
+            test.case |= _inputs(str(context["repo_fixture"]), [home.parent, home])
         own = opened(document, case.get("expect"), "expect", *NAMES, "exit_code")
-        _add_rules(test, for_all | own)
-        _add_judge(
-            test, document if case.get("judge") else first, case.get("judge") or top.get("judge")
-        )
+        _add_rules(test, _merged(for_all, own))
+        source, judged = (document, case) if any(map(case.get, JUDGES)) else (first, top)
+        for judge in listed(judged.get("judge") or judged.get("judges")):
+            _add_judge(test, source, judge)
         yield test
 
 
+def _turns(document: Document, raw: Any) -> list[str]:
+    """What the user says: the prompt, and then the follow-ups."""
+    given = opened(document, raw, "input", "prompt", "turns")
+    turns = [
+        opened(document, one, "input turns", "role", "content")
+        for one in listed(given.get("turns"))
+    ]
+    said = [given.get("prompt"), *(turn.get("content") for turn in turns)]
+    return [str(text) for text in said if text] or [""]
+
+
+def _inputs(fixture: str, roots: list[Path]) -> dict[str, Any]:
+    """A trial starts with what the folder holds. One that is not there is a missing input."""
+    for root in roots:
+        if input_path(fixture, [root]) and (root / fixture).is_dir():
+            kept = [one for one in (root / fixture).iterdir() if not may_hold_secrets(one)]
+            return {"home": root / fixture, "files": sorted({one.name for one in kept} - {".git"})}
+    return {"home": roots[-1], "files": [fixture]}
+
+
+def _merged(for_all: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """A case's lists add to those for all cases."""
+    merged = for_all | own
+    for key in for_all.keys() & own.keys() & NAMES.keys():
+        shared = listed(for_all[key])
+        merged[key] = shared + [one for one in listed(own[key]) if one not in shared]
+    return merged
+
+
 def _add_judge(test: Test, source: Document, raw: Any) -> None:
-    judge = opened(source, raw, "judge", "type", "success", "failure", "criteria")
+    judge = opened(source, raw, "judge", "id", "type", "success", "failure", "criteria")
     for key in ("success", "failure"):
         for rule in listed(judge.get(key)):
             rules = opened(source, rule, f"judge {key}", *NAMES, "exit_code")
@@ -79,6 +116,8 @@ def _add_rules(test: Test, rules: dict[str, Any], *, negated: bool = False) -> N
 def _sought(value: Any) -> str:
     if isinstance(value, dict) and value.keys() & QUANTIFIERS.keys():
         return " and ".join(QUANTIFIERS[k] + shown(value[k]) for k in QUANTIFIERS if value.get(k))
+    if isinstance(value, list) and all(isinstance(one, dict) for one in value):
+        return ", ".join(f"{shown(one.get('content'))} in {one.get('path')}" for one in value)
     return shown(value.get("name") if isinstance(value, dict) else value)
 
 
@@ -86,6 +125,10 @@ def _parts(test: Test, key: str, value: Any) -> Iterator[Assertion]:
     if key.startswith("files_"):
         for name in listed(value):
             yield test.make("file_exists", file=name, exists=key == "files_exist")
+    elif key == "file_contains":
+        for raw in listed(value):
+            sought = opened(test.document, raw, key, "path", "content")
+            yield test.make("contains", file=sought.get("path"), values=sought.get("content"))
     elif key == "tool_called":
         call = value if isinstance(value, dict) else {"name": value}
         yield test.make("tool_used", tool=opened(test.document, call, key, "name").get("name"))
