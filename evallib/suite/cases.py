@@ -17,6 +17,8 @@ from evallib.suite.rows import (
     as_list,
     is_listed_by_label,
     is_task,
+    label_of_graders,
+    skills_of,
     stated_label,
     tags_of,
 )
@@ -78,6 +80,8 @@ def placed_cases(document: Document) -> list[tuple[Any, str, Address]]:
     def is_only_query(row: Any, address: Address) -> bool:
         if isinstance(row, dict) and is_task(document, row):
             return False
+        if isinstance(row, dict) and label_of_graders(document, row):
+            return True
         has_label = is_labelled and isinstance(row, dict) and stated_label(document, row)
         return bool(has_label or is_listed_by_label(document, address))
 
@@ -287,6 +291,8 @@ def _assertions(document: Document, row: dict[str, Any], place: str) -> list[Ass
             continue
         earlier = {fold(assertion.text): at for at, assertion in enumerate(found)}
         for raw, where in items(raws, f"{place} {key}"):
+            if skills_of(document, raw):  # a label, and no check on the result
+                continue
             assertion = read_assertion(document, raw, where)
             at = earlier.get(fold(assertion.text))
             if at is not None and found[at].type == "judge":
@@ -311,4 +317,6 @@ def _should_trigger(document: Document, row: dict[str, Any], skill: str | None) 
             return names.label(row[key]) == "trigger"
     for key in names.keys(row, "route"):
         return bool(row[key]) and (skill is None or skill in listed(row[key]))
+    if label := label_of_graders(document, row):
+        return label == "trigger"
     return None

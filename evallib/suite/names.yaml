@@ -119,14 +119,15 @@ assertion_lists:
 assertion_types:
   judge: [judge, llm, llm_rubric, model, auto, sentence, semantic, rubric]
   manual: [manual, human]
-  regex: [regex, regexp, matches, match, pattern, contains_pattern, matches_regex, regex_match]
+  regex: [regex, regexp, matches, match, pattern, contains_pattern, matches_regex, regex_match,
+    output_matches]
   not_regex: [not_regex, forbidden, forbidden_pattern, forbidden_patterns, not_contains_pattern,
-    not_matches]
+    not_matches, output_not_matches]
   contains: [contains, contains_phrase, contains_all, includes, response_contains, output_contains,
     file_contains, must_contain, icontains]
   contains_any: [contains_any, icontains_any]
   not_contains: [not_contains, not_contains_phrase, excludes, does_not_contain,
-    response_not_contains, must_not_contain, not_icontains]
+    response_not_contains, must_not_contain, not_icontains, output_not_contains]
   sections: [sections, section, required_sections, has_sections, headings]
   length: [length, word_count, max_length, min_length, max_words, min_words]
   json: [json, valid_json, is_json, json_valid]

@@ -10,7 +10,15 @@ from pydantic import BaseModel, Field, field_validator
 
 from evallib.suite.documents import Address, Document, how_to_map, items
 from evallib.suite.names import LABELS, Label, listed, plain, section
-from evallib.suite.rows import CASE_FIELDS, adopt_label, has_checks, is_task, stated_label, tags_of
+from evallib.suite.rows import (
+    CASE_FIELDS,
+    adopt_label,
+    has_checks,
+    is_task,
+    label_of_graders,
+    stated_label,
+    tags_of,
+)
 from evallib.suite.text import clip, digest, fold
 
 MAX_LENGTH = 100_000
@@ -112,6 +120,8 @@ def _is_only_case(document: Document, row: dict[str, Any], setting: Setting) -> 
         return False
     labels = [key for key in names.keys(row, "label") if not names.means(key, "expected_output")]
     if labels or stated_label(document, row) in ("trigger", "skip"):
+        return False
+    if label_of_graders(document, row):
         return False
     is_borderline = stated_label(document, row) and setting.address[:1] != ("evals",)
     return not is_borderline and (is_task(document, row) or setting.address[:1] == ("evals",))
@@ -256,13 +266,8 @@ def _stated_labels(document: Document, row: dict[str, Any], place: str) -> set[L
         mapping = how_to_map("trigger", unknown[1])
         cure = f"Use true, false or borderline. {mapping} If it means false, use `skip:` there."
         raise document.refuse(place, f"{unknown[0]} is {unknown[1]!r}, not a known label. {cure}")
-    for graders in names.values(row, "assertions"):
-        written = (one.get("config", one) for one in listed(graders) if isinstance(one, dict))
-        configs = [config for config in written if isinstance(config, dict)]
-        if any(any(names.values(config, "required")) for config in configs):
-            found.add("trigger")
-        elif any(any(names.values(config, "disallowed")) for config in configs):
-            found.add("skip")
+    if graded := label_of_graders(document, row):
+        found.add(graded)
     return found
 
 

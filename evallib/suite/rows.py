@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from evallib.suite.documents import Address, Document, how_to_map
-from evallib.suite.names import listed, plain, section
+from evallib.suite.names import Label, listed, plain, section
 from evallib.suite.text import as_text
 
 ASSERTION_LISTS = section("assertion_lists")
@@ -17,6 +17,7 @@ MAY_MEAN_NO = re.compile(
     "|silent|quiet|out|off|不|非|无"
 )
 ABOUT_LOADING = re.compile("trigger|skill|activ|invo|fire|load|触发|觸發")
+GRADER_LISTS: dict[str, Label] = {"required": "trigger", "disallowed": "skip"}
 
 
 def stated_label(document: Document, row: dict[str, Any]) -> str | None:
@@ -44,15 +45,34 @@ def has_checks(document: Document, row: dict[str, Any]) -> bool:
 
 
 def _only_labels(document: Document, graders: Any) -> bool:
-    """Whether each is a grader that says which skill must load."""
-    if not (isinstance(graders, list) and all(isinstance(one, dict) for one in graders)):
-        return False
-    configs = [one.get("config", one) for one in graders]
-    return any(
-        isinstance(one, dict) and document.names.keys(one, ours)
-        for one in configs
-        for ours in ("required", "disallowed")
-    )
+    return isinstance(graders, list) and all(skills_of(document, one) for one in graders)
+
+
+def skills_of(document: Document, grader: Any) -> dict[str, Label]:
+    """The skills that a grader requires or disallows. Any other check names none."""
+    config = grader.get("config", grader) if isinstance(grader, dict) else None
+    if not isinstance(config, dict) or "skill" not in str([grader.get("type"), *config]).lower():
+        return {}
+    found: dict[str, Label] = {}
+    for ours, label in GRADER_LISTS.items():
+        for value in document.names.values(config, ours):
+            found |= {name: label for name in listed(value) if isinstance(name, str)}
+    if found:
+        document.use(grader, "graders", ["type", "name", "config"])
+        document.uses(config, "graders", *GRADER_LISTS)
+    return found
+
+
+def label_of_graders(document: Document, row: dict[str, Any]) -> Label | None:
+    """Where they name several skills, ours is the one in the file's path."""
+    labels: dict[str, Label] = {}
+    for graders in document.names.values(row, "assertions"):
+        for grader in listed(graders):
+            labels |= skills_of(document, grader)
+    said = [labels[name] for name in document.path.parts if name in labels] or labels.values()
+    if not said:
+        return None
+    return "trigger" if "trigger" in said else "skip"
 
 
 def is_task(document: Document, row: dict[str, Any]) -> bool:
