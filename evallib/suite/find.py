@@ -135,8 +135,9 @@ def _search_deep(suite: Suite, skill: Skill, survey: Survey, wanted: list[Kind])
             except InputError as fault:
                 _unread(suite, passed_over(file, fault))
         if suites:
-            is_own = home.parent == skill.folder
-            others = set() if is_own else survey.skills_below(home.parent) - {skill.name}
+            others = set() if home.parent == skill.folder else survey.skills_below(home.parent)
+            if home.is_dir():  # a loose file may test anything, so it must name even an only skill
+                others = others - {skill.name}
             _take_foreign(suite, placing.for_skill(suites, home, skill.aliases, others), wanted)
 
 

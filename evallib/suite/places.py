@@ -16,6 +16,7 @@ from evallib.suite.whole import PLACEHOLDER
 LEVELS_UP = 4
 SHARED_HOMES = ("evals", "eval", "tests/evals", "test/evals")
 DEEP_HOMES = ("evals", "eval", "tests", "test")
+LOOSE_SUITES = ("promptfooconfig.yaml", "promptfooconfig.yml")
 HOMES = (*SHARED_HOMES, "tests", "testing", "misc/evals")
 STANDARD = {"triggers.json": "triggers", "evals.json": "evals", "eval-rubric.yaml": "rubric"}
 FILE_NAME = re.compile(
@@ -38,7 +39,7 @@ class Survey:
     def of(self, home: Path) -> tuple[list[placing.Foreign], dict[str, list[Path]]]:
         """Other tools' suites, and the other files by the names of skills that they may be for."""
         if home not in self.homes:
-            files = list(placing.files_in(home))
+            files = [home] if home.is_file() else list(placing.files_in(home))
             suites, by_name = placing.suites_among(files), dict[str, list[Path]]()
             taken = {file for suite in suites for file in suite.files}
             for file in files:
@@ -121,9 +122,10 @@ def _is_scaffold(file: Path) -> bool:
 
 
 def homes_of(skill: Skill) -> Iterator[Path]:
-    """The folders of suites, in the skill and above it."""
+    """The folders of suites, and the suites that lie loose, in the skill and above it."""
     for parent in (skill.folder, *islice(skill.folder.parents, LEVELS_UP + 1)):
         yield from (parent / name for name in DEEP_HOMES if os.path.isdir(parent / name))
+        yield from (parent / name for name in LOOSE_SUITES if os.path.isfile(parent / name))
         if (parent / ".git").exists():
             return
 

@@ -273,3 +273,63 @@ def test_the_queries_of_case_folders_join_a_trigger_set(tides):
     put(tides / "evals/oban/prompt.md", "Tides for Oban?")
     put(tides / "evals/oban/graders/loads.md", "---\ntype: tool_used\ntool: Skill\n---\n")
     assert counts(check(tides)) == [1, 1, 0, 0]
+
+
+def test_skill_up_adds_to_its_defaults_and_brings_its_fixture_and_turns(tides):
+    cases = {"files": ["evals/cases/a.yaml"], "defaults": {"expect": {"must_contain": ["high"]}}}
+    put(tides / "evals/eval.yaml", yaml.dump({"cases": cases, "judges": [{"criteria": ["Safe"]}]}))
+    case = {"input": {"turns": [{"content": "Tides?"}, {"content": "And tomorrow?"}]}}
+    case["context"] = {"repo_fixture": "evals/fixtures/boat", "git": {"init": True}}
+    case["expect"] = {"must_contain": ["low"], "file_contains": [{"path": "a.md", "content": "x"}]}
+    put(tides / "evals/cases/a.yaml", yaml.dump(case))
+    assert "missing-input" in {one["rule"] for one in check(tides)["problems"]}
+    for name in ("log/june.txt", "crew.txt", ".env"):
+        put(tides / "evals/fixtures/boat" / name, "Oban")
+    suite = read_suite(skill := read_skill(tides))
+    [case] = suite.cases
+    roots = input_roots(suite.sources["evals"], skill)
+    assert list(inputs_of(case, roots)) == ["crew.txt", "log/june.txt"]
+    assert (case.prompt, case.conditions.follow_ups) == ("Tides?", ["And tomorrow?"])
+    assert [(one.type, one.file, one.values) for one in case.assertions] == [
+        ("contains", None, ["high", "low"]),
+        ("contains", "a.md", ["x"]),
+        ("judge", None, []),
+    ]
+    assert "`git`" in unread(check(tides))
+
+
+def test_a_loose_promptfoo_file_gives_only_the_tests_that_name_the_skill(tmp_path):
+    (tmp_path / ".git").mkdir()
+    skill = make_skill(tmp_path / "skills/tides", "Gives tide times.")
+    tests = [{"vars": {"ask": "Tides?", "skill": "tides"}}, {"vars": {"ask": "Log me in."}}]
+    put(tmp_path / "promptfooconfig.yaml", yaml.dump({"providers": ["any"], "tests": tests}))
+    assert [case.prompt for case in read_suite(read_skill(skill)).cases] == ["Tides?"]
+    assert "1 test in promptfooconfig.yaml did not say whose" in unread(check(skill))
+
+
+def test_a_second_configuration_of_the_same_tests_is_no_fault(tides):
+    put(tides / "evals/rows.yaml", "- vars: {ask: 'Tides?'}")
+    for name in ("promptfooconfig", "baseline"):
+        put(tides / f"evals/{name}.yaml", "providers: [any]\ntests: file://rows.yaml")
+    assert (counts(check(tides))[-1], "baseline" in unread(check(tides))) == (1, False)
+
+
+def test_only_a_grader_on_loading_is_a_label_and_it_hides_no_check(tides):
+    def loading(**config):
+        return {"type": "skill-invocation", "config": config}
+
+    words = {"type": "output-matches", "config": {"pattern": "high"}}
+    calls = {"type": "tool-calls", "config": {"disallowed": ["bash"]}}
+    rows = [
+        {"prompt": "Tides?", "graders": [loading(required=["tides"], disallowed=["crew"]), words]},
+        {"prompt": "Watches?", "graders": [loading(required=["crew"], disallowed=["tides"])]},
+        {"prompt": "Low water?", "graders": [calls]},
+    ]
+    put(tides / "evals/triggers.yaml", yaml.dump({"stimuli": rows}))
+    suite = read_suite(read_skill(tides))
+    assert [(one.text, one.expect) for one in suite.queries] == [
+        ("Tides?", "trigger"),
+        ("Watches?", "skip"),
+    ]
+    assert [case.prompt for case in suite.cases] == ["Tides?", "Low water?"]
+    assert (passes(suite.cases[0], "high"), suite.cases[0].should_trigger) == ([True], True)

@@ -74,13 +74,18 @@ def suites_among(files: Sequence[Path]) -> list[Foreign]:
     """A file that another brings in is no suite of its own."""
     found = list(filter(None, map(_suite_at, files)))
     found.sort(key=lambda one: one.path.stem != "promptfooconfig")
+    brought = {document.path for one in found for document in one.documents[1:]}
     seen = set()  # two configurations may bring in one file
+    suites = []
     for suite in found:
         places = [(test.document.path.resolve(), test.place) for test in suite.tests]
         suite.tests = [t for t, at in zip(suite.tests, places, strict=True) if at not in seen]
         seen.update(places)
-    brought = {document.path for one in found for document in one.documents[1:]}
-    return [one for one in found if one.path.resolve() not in brought]
+        if places and not suite.tests:
+            suite.documents = []  # it only repeats another, so there is nothing to say of it
+        if suite.path.resolve() not in brought:
+            suites.append(suite)
+    return suites
 
 
 def _suite_at(file: Path) -> Foreign | None:
@@ -154,7 +159,8 @@ def for_skill(
         found.problems += _once({id(one): one for one in documents}.values())
     for name, count in (+unplaced).items():
         cure = "Put them in a folder named for their skill, or name them with --evals."
-        message = f"{plural(count, 'test')} in {home.name}/…/{name} did not say whose they are."
+        place = name if home.is_file() else f"{home.name}/…/{name}"
+        message = f"{plural(count, 'test')} in {place} did not say whose they are."
         found.problems.append(warning("unread", f"{message} {cure}"))
     return found
 
