@@ -33,11 +33,9 @@ def work_through(
     With `warm` the first goes alone, so that the rest find their shared prefix cached.
     """
 
-    def guarded(item: Item) -> Result | None:
+    def guarded(item: Item) -> Result:
         try:
             return work(item)
-        except Halted:
-            return None
         except Stop:
             ledger.halt.set()
             raise
@@ -65,7 +63,11 @@ def work_through(
     pool.shutdown()
     if ledger.capped and not was_capped:
         print(f"Stopped   {ledger.capped}. Carry on with --resume.", file=sys.stderr)
-    return [future.result() for future in futures]
+    return [None if _was_halted(future) else future.result() for future in futures]
+
+
+def _was_halted(future: Future[Any]) -> bool:
+    return isinstance(future.exception(), Halted)
 
 
 def _spending(ledger: Ledger, calls_before: int) -> str:
@@ -91,9 +93,10 @@ def _watch(label: str, futures: Sequence[Future[Any]], spending: Callable[[], st
     looks = {"file": sys.stderr, "bar_format": BAR, "mininterval": every, "miniters": 0}
     with tqdm(total=len(futures), desc=label, **looks) as bar:
         for future in futures:
-            done = 0
-            while not done:
-                done = len(wait([future], timeout=2).done)
+            while not wait([future], timeout=2).done:
                 bar.set_postfix_str(spending(), refresh=False)
-                bar.update(done)
-            future.result()
+                bar.update(0)
+            bar.set_postfix_str(spending(), refresh=False)
+            if not _was_halted(future):
+                future.result()
+                bar.update(1)

@@ -45,6 +45,7 @@ def test_a_regression_turns_ship_into_do_not_ship_everywhere(good, cli, skill):
 
 def test_an_unfinished_run_is_only_told_to_finish(good, cli, skill):
     capped = good("--max-calls", "12", "--concurrency", "1")
+    assert "Probing: 12/60" in cli.stderr
     assert capped["score"]["withheld"] == ["some calls were not measured"]
     assert [one["code"] for one in capped["recommendations"]] == ["advice.resume"]
     assert "unfinished" in capped["answers"][0]["headline"]
