@@ -68,7 +68,10 @@ def _triggering(figures: Figures) -> Answer:
         "false": round((1 - (negatives.value or 0)) * negatives.n),
         "negatives": negatives.n,
     }
-    detail = Finding("trigger.detail" if negatives.n else "trigger.one-sided", **counts)
+    if not negatives.n:
+        detail = Finding("trigger.one-sided", **counts)
+    else:
+        detail = Finding("trigger.detail" if counts["false"] else "trigger.stays-out", **counts)
     tone, details = "bad" if triggers.missed_targets else "good", [detail]
     if recall.n:
         details.append(Finding("trigger.range", recall=recall))

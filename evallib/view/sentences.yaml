@@ -133,7 +133,8 @@ trigger:
   manual: Only a user can invoke this skill.
   nothing: No request was tested.
   headline: "It loaded for {hits} of the {positives:# request} meant for it"
-  detail: It also loaded for {false} of the {negatives:# request} not meant for it.
+  detail: Of the {negatives:# request} not meant for it, it wrongly loaded for {false}.
+  stays-out: It stayed out of the {negatives:# request} not meant for it.
   one-sided: No request tested whether it stays out when it is not wanted.
   range: On new requests meant for it, it could load for {recall.low:.0%} to {recall.high:.0%}.
   target: "{name} is {rate.value:.0%}, under the target of {target:.0%}"
