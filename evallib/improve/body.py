@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
+from itertools import chain
 
 import pandas as pd
 
@@ -19,7 +20,7 @@ from evallib.improve.versions import Version
 from evallib.measure import plan, supplies
 from evallib.measure.run import Run
 from evallib.method.cells import replayed
-from evallib.method.sitting import is_sure
+from evallib.method.sitting import is_sure, lacks_in
 from evallib.store.feedback import comments
 from evallib.store.frames import Frames
 from evallib.store.iteration import MANIFEST
@@ -51,7 +52,7 @@ class BodySearch:
         self.repeats = 1 if manifest.deterministic else max(manifest.trials, LOOKS[0])
         self.edits: list[Edit] = []  # every one that was proposed
         self.gaps: Counter[str] = Counter()
-        self.trials_made: dict[str, int] = {}  # by folder
+        self.tried: dict[str, list[Trial]] = {}  # by folder
         self.applied = False
         plan.require(run.iteration, ["tasks"])
         if self.cases_lacking and not self.to_draft:
@@ -93,7 +94,7 @@ class BodySearch:
         edits = 1 if self.own_candidate else self.rounds * EDITS_A_ROUND
         trials = (len(cases) + self.to_draft - held) * self.repeats * (1 + edits)
         trials += 2 * held * (1 if self.deterministic else LOOKS[-1])
-        trials -= sum(so_far.trials_made.values())
+        trials -= so_far.trials_made
         if run.measuring:
             supplies.require(run.supplies, run.settings, run.shell)
         work = growing.work(run, 0, self.to_draft) + plan.trying(run, trials)
@@ -155,7 +156,7 @@ class BodySearch:
 
     def _finished(self, side: Run, part: str = "tasks") -> Frames:
         saved = Frames(side.iteration)
-        self.trials_made[side.iteration.folder.name] = sum(not t.problem for t in saved.records)
+        self.tried[side.iteration.folder.name] = [t for t in saved.records if not t.problem]
         if gaps := side.iteration.gaps([part]):
             self.gaps += gaps
             raise Incomplete
@@ -243,6 +244,10 @@ class BodySearch:
     # The result
 
     @property
+    def trials_made(self) -> int:
+        return sum(map(len, self.tried.values()))
+
+    @property
     def uses(self) -> int:
         """How many tunings these held-out cases have decided."""
         tested_on = Shared.of(growing.workspace_of(self.run)).tested_on
@@ -253,6 +258,8 @@ class BodySearch:
         cases = self.run.iteration.suite.cases
         drafted = sum(case.held_out and case.labelled_by == "model" for case in cases)
         found = [Finding("body.drafted", count=drafted)] if drafted else []
+        lacks = lacks_in(chain(*self.tried.values()), self.run.iteration)
+        found += [lack.finding for lack in lacks if lack.hindered][:2]
         if self.run.iteration.manifest.traits.proxy:
             found.append(Finding("tuning.proxy"))
         if uses := self.uses:

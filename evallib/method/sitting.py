@@ -1,7 +1,7 @@
 """A notebook's `run`: it measures, hands over frames, and keeps the figures made from them."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import MISSING, dataclass, field, fields
 from functools import cached_property, partial
 from pathlib import Path
@@ -44,6 +44,7 @@ from evallib.store.iteration import Iteration, Manifest
 from evallib.store.ledger import entries
 from evallib.store.records import NO_SHELL, Usage
 from evallib.store.summary import Gated, Summary, read_summary
+from evallib.store.trials import Trial
 from evallib.store.workspace import Shared
 from evallib.suite.needs import Need
 from evallib.suite.rubric import Rubric
@@ -264,7 +265,7 @@ class Sitting(Run):
             contaminated=sum(trace.contaminated for trace in traces),
             shell=None if manifest.transcribed else max(shells, default=None),
             has_scripts=(self.iteration.staged() / "scripts").is_dir(),
-            lacks=self._lacks(),
+            lacks=lacks_in(self.saved.records, self.iteration),
             trial_cost=self._trial_cost(),
         )
 
@@ -284,14 +285,6 @@ class Sitting(Run):
         spent = (one for one in entries(self.iteration.folder) if one.stage in OF_TRIALS)
         cost = Usage.total(spent).cost_usd
         return cost / made if made and cost is not None else None
-
-    def _lacks(self) -> list[Lack]:
-        met: dict[Need, list[bool]] = {}
-        for trial in self.saved.records:
-            for need in trial.trace.lacked if trial.trace and not trial.problem else ():
-                met.setdefault(need, []).append(trial.is_hindered)
-        found = [Lack(n, len(met[n]), sum(met[n]), supplies.cure(n, self.iteration)) for n in met]
-        return sorted(found, key=lambda lack: -lack.hindered)
 
     def history(self) -> History:
         """The workspace's rounds, as far as this one."""
@@ -334,3 +327,13 @@ def _check_kinds(group: Any, figures: dict[str, Any]) -> None:
         if one.type is Estimate and not isinstance(figures.get(one.name, Estimate()), Estimate):
             cure = "Make it with stats.share(...), which gives a rate its interval."
             raise InputError(f"`{one.name}` is {figures[one.name]!r:.40}, not an estimate. {cure}")
+
+
+def lacks_in(trials: Iterable[Trial], iteration: Iteration) -> list[Lack]:
+    """What they reached for and did not have, the worst first."""
+    met: dict[Need, list[bool]] = {}
+    for trial in trials:
+        for need in trial.trace.lacked if trial.trace and not trial.problem else ():
+            met.setdefault(need, []).append(trial.is_hindered)
+    found = [Lack(n, len(met[n]), sum(met[n]), supplies.cure(n, iteration)) for n in met]
+    return sorted(found, key=lambda lack: -lack.hindered)

@@ -33,7 +33,7 @@ reason:
   a behaviour case fails: Its instructions no longer ask for something that you test for.
   it fits only the cases that were looked at: It improved on the cases you saw, and got worse on the hidden ones.
   some calls were not measured: Some calls to the model failed or were never made, so the test is unfinished.
-  some trials lacked what they needed: The agent lacked a tool or a package, so the test was not fair.
+  some trials lacked what they needed: The agent lacked something that it needed, so the test was not fair.
   this was only the health check: This was only the quick health check.
   only some tags were tested: Only the rows with certain tags were tested.
   only the local model measured it: Only a small local model has tried it, and your users' model may behave otherwise.
@@ -423,7 +423,7 @@ body:
   unsure: "No improvement was shown. On {here.n:# unseen case}, the change could be luck: {held}."
   nothing: No edit helped on the open cases, so the hidden ones were not used.
   identical: The candidate's body and files are the same as the skill's.
-  withheld: Trials lacked a tool or a package, so the test was not fair. `evallib run` names the cure.
+  withheld: The answer could turn on trials that lacked something, so it is withheld.
   forbidden: The new version did something that you forbade more often than the original.
   open-worse: The new version did worse than the original on the open cases.
   rules-lost: The new version fails {count:# behaviour check} that the original passes.

@@ -12,6 +12,7 @@ from evallib import improve
 from evallib.method.cells import run_cells
 from evallib.method.sitting import Sitting
 from evallib.store.workspace import Shared
+from evallib.view.wording import worded
 from tests.benchmarks.body import simulate
 from tests.fakes import contents, make_notes_skill, put, replace, rulings, says, uses
 from tests.improve.test_edits import SIGNING, proposes
@@ -109,6 +110,15 @@ def test_an_authors_version_is_compared_and_may_lose_no_rule(tune, weak, server,
     put(weak / "evals/behaviour/reads.yaml", checks)
     names = tune(candidate=[str(own)])
     assert (names["decision"], names["reason"].code) == ("keep", "body.rules-lost")
+
+
+def test_a_withheld_answer_names_what_the_trials_lacked(tune, server):
+    signs = server.script["trial"]
+    server.script["trial"] = lambda r: signs(r) if "SIGNED" in r.context else says("Which log?")
+    own = make_notes_skill(Path("own"))
+    names = tune(candidate=[str(own)])
+    assert (names["decision"], names["reason"].code) == ("keep", "body.withheld")
+    assert "Add `user` to the case" in worded(names["search"].caveats)
 
 
 def test_a_folder_is_no_description(cli, skill, hosted):

@@ -69,6 +69,6 @@ def of_body(run: Sitting, search: BodySearch) -> Document:
         "open": asdict(tuned.open_gain) | {"fallen": records(tuned.fallen)},
         "body_bytes": {"original": search.original.size, "candidate": best.size},
         "tokens": plain(tuned.extra_tokens),
-        "trials": sum(search.trials_made.values()),
+        "trials": search.trials_made,
         "not_measured": dict(search.gaps),
     }
