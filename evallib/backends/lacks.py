@@ -41,7 +41,8 @@ def lacked(spec: TrialSpec, trace: Trace, root: Path) -> list[Need]:
     found += [Need(kind="tool", name=name) for name in wanted if name not in trace.tools]
     if spec.scripted and not spec.shell:
         found.append(Need(kind="shell"))
-    if not spec.conditions.user and _made_nothing(trace) and awaits_answer(trace.reply):
+    is_waiting = _made_nothing(trace) and awaits_answer(spec.prompt, trace.reply)
+    if is_waiting and not spec.conditions.user:
         found.append(Need(kind="answer"))
     return list(dict.fromkeys(found))
 

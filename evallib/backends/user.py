@@ -22,6 +22,13 @@ COURTESY = re.compile(
     "|需要我|还有什么|還有什麼|还需要",
     re.IGNORECASE,
 )
+ASKS_FOR_MESSAGE = re.compile(
+    r"\b(?:write|draft|compose)\b[^.\n]{0,40}(?<!commit )\b"
+    r"(?:repl(?:y|ies)|response|e-?mail|message|letter|invitation|reminder|question|survey|quiz)"
+    r"|\b(?:reply|respond|write back) to\b|回[复覆信]|[写寫草][^。\n]{0,12}(?:[邮郵]件|信|消息)",
+    re.IGNORECASE,
+)
+SPEAKS_OF_WRITING = re.compile(r"\b(?:write|draft|compose)\b|起草|撰?[写寫]", re.IGNORECASE)
 PROMPT = """You play a person who has given an assistant a task. This is all that you want and know:
 
 {notes}
@@ -39,9 +46,14 @@ def questions(reply: str) -> list[str]:
     return QUESTION.findall(CODE.sub(" ", reply[-LONGEST_TURN:]))
 
 
-def awaits_answer(reply: str) -> bool:
+def awaits_answer(prompt: str, reply: str) -> bool:
     """Whether a reply is mainly a question, and not an answer that ends with an offer."""
     asked = [one for one in questions(reply) if not COURTESY.search(one)]
+    if not asked:
+        return False
+    is_about_the_task = reply.lstrip().startswith(asked[0]) or SPEAKS_OF_WRITING.search(reply)
+    if ASKS_FOR_MESSAGE.search(prompt) and not is_about_the_task:
+        return False  # The message that was asked for puts its questions to someone else.
     is_brief = len(reply) < 400 and any(one in reply[-len(one) - 100 :] for one in asked)
     return is_brief or 3 * sum(map(len, asked)) > min(len(reply), LONGEST_TURN)
 
