@@ -17,21 +17,19 @@ from evallib.grade.trials import grade_trials
 from evallib.grade.whole import complete
 from evallib.store.ledger import Ledger
 
-SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
 
 @pytest.fixture
-def engine(tmp_path):
-    return local.Local(SMALLEST, None, Ledger(tmp_path, 0, None, None)).engine
+def engine(tmp_path, small_model):
+    return local.Local(small_model, None, Ledger(tmp_path, 0, None, None)).engine
 
 
 def ask(engine, text):
     return engine.encode([{"role": "user", "content": text}])
 
 
-def test_probes_trials_and_verdicts(open_run, monkeypatch):
+def test_probes_trials_and_verdicts(open_run, small_model, monkeypatch):
     monkeypatch.setattr(local, "MAX_TOKENS", 12)
-    run = open_run(backend="local", model=SMALLEST, base_url=None)
+    run = open_run(backend="local", model=small_model, base_url=None)
     complete(run)
     probes = run.iteration.probes(
         run.iteration.probe_specs(run.iteration.queries, run.iteration.repeats)
@@ -46,9 +44,11 @@ def test_probes_trials_and_verdicts(open_run, monkeypatch):
     )
 
 
-def test_a_reply_that_runs_on_is_a_result_since_it_would_run_on_again(open_run, monkeypatch):
+def test_a_reply_that_runs_on_is_a_result_since_it_would_run_on_again(
+    open_run, small_model, monkeypatch
+):
     monkeypatch.setattr(local, "MAX_TOKENS", 2)
-    run = open_run(backend="local", model=SMALLEST, base_url=None)
+    run = open_run(backend="local", model=small_model, base_url=None)
     trials = grade_trials(run)
     assert {trial.trace.stopped for trial in trials} == {local.CUT}
     assert all(trial.grading.pass_rate is not None for trial in trials)
@@ -90,13 +90,13 @@ def test_eight_bits_keep_the_small_features_beside_a_huge_one():
     assert (Int8Linear(layer)(inputs) - exact).norm() < 0.1 * exact.norm()
 
 
-def test_a_referral_to_an_unlisted_skill_is_no_trigger(tmp_path, monkeypatch):
+def test_a_referral_to_an_unlisted_skill_is_no_trigger(tmp_path, small_model, monkeypatch):
     def prefers_the_referral(self, messages, options, opening):
         best = next((one for one in options if "plan-test" in one), options[0])
         return {one: float(one == best) for one in options}
 
     monkeypatch.setattr(local.Local, "_choose", prefers_the_referral)
-    model = local.Local(SMALLEST, None, Ledger(tmp_path, 0, None, None))
+    model = local.Local(small_model, None, Ledger(tmp_path, 0, None, None))
     listing = {"guess": "States a hypothesis. To test one, use plan-test instead."}
     spec = local.ProbeSpec(query="Design a test", listing=listing, target="guess", repeat=0)
     assert (model.probe(spec).loaded, model.probe(spec).error) == ([], None)
@@ -113,11 +113,11 @@ def test_tool_calls_are_found_with_or_without_tags(wrap):
     assert (call["name"], call["input"]) == ("Write", {"content": "a\nb"})
 
 
-def test_too_little_memory_or_disk_names_the_other_backend(engine, monkeypatch):
+def test_too_little_memory_or_disk_names_the_other_backend(small_model, monkeypatch):
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=1000))
     monkeypatch.setattr("shutil.which", lambda name: None)
     with pytest.raises(InputError, match=r"GB of memory.*--backend anthropic"):
-        hub.check(SMALLEST)
+        hub.check(small_model)
     huge = [SimpleNamespace(file_size=10**18, will_download=True)]
     monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *args, **options: huge)
     with pytest.raises(InputError, match=r"GB of disk.*--backend anthropic"):

@@ -12,9 +12,9 @@ from tests.ollama import ollama
 pytestmark = pytest.mark.skipif(not shutil.which("ollama"), reason="ollama is not on the PATH")
 
 
-def test_a_real_server_answers_and_an_unfit_model_is_refused(open_run, tmp_path):
+def test_a_real_server_answers_and_an_unfit_model_is_refused(open_run, small_model, tmp_path):
     with ollama(tmp_path, context=512) as (url, _, create):
-        create("tiny", "HuggingFaceTB/SmolLM2-135M-Instruct", longest=12)
+        create("tiny", small_model, longest=12)
         run = open_run(backend="openai", base_url=url, model="tiny", concurrency=1, probes=1)
         assert run.ask(AskSpec(prompt="The capital of France is")).text
         assert run.iteration.usage.input_tokens > 5
