@@ -295,7 +295,11 @@ def test_a_file_about_other_skills_is_not_replaced(notes):
         ),
         ("triggers.yaml", "- {q: one, label: &same yes}\n- {q: two, label: *same}", "by hand"),
         ("triggers.yaml", "q: one\nlabel: yes\n---\nq: two\nlabel: no\n", "by hand"),
-        ("triggers.yaml", "stimuli:\n- prompt: one\n  graders: [{required: [notes]}]", "by hand"),
+        (
+            "triggers.yaml",
+            "stimuli:\n- prompt: one\n  graders: [{type: skill-invocation, required: [notes]}]",
+            "by hand",
+        ),
         ("triggers.yaml", "positive: [one, # of one or two?\n  two]\nnegative: [x]", "by hand"),
     ],
 )
