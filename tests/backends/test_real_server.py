@@ -13,6 +13,8 @@ pytestmark = pytest.mark.skipif(not shutil.which("ollama"), reason="ollama is no
 
 
 def test_a_real_server_answers_and_an_unfit_model_is_refused(open_run, small_model, tmp_path):
+    if "135M" not in small_model:
+        pytest.skip("on a larger model, this takes two minutes")
     with ollama(tmp_path, context=512) as (url, _, create):
         create("tiny", small_model, longest=12)
         run = open_run(backend="openai", base_url=url, model="tiny", concurrency=1, probes=1)
