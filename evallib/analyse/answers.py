@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from evallib import stats
-from evallib.analyse.figures import Figures, Finding, Score, answer_finding
+from evallib.analyse.figures import Figures, Finding, Score, answer_finding, worst_hindrances
 from evallib.store.iteration import HEALTH_CHECK
 
 FOLLOWED_WELL, FOLLOWED_FAIRLY = 0.8, 0.6
@@ -110,7 +110,7 @@ def _following(figures: Figures) -> Answer:
 def _gain(figures: Figures) -> Answer:
     tasks, arms = figures.tasks, figures.facts.manifest.arms
     question = Finding("gain.question", baseline=arms[1] if len(arms) > 1 else "without_skill")
-    lacks = [lack.finding for lack in figures.facts.lacks if lack.hindered][:2]
+    lacks = worst_hindrances(figures.facts.lacks)
     if tasks.withheld:
         return Answer(question, Finding("gain.no-answer"), [*tasks.findings, *lacks], "fair")
     if (gain := tasks.delta.value) is None:

@@ -269,6 +269,11 @@ class Lack(NamedTuple):
         return Finding("lack.hindered" if self.hindered else "lack.harmless", **self._asdict())
 
 
+def worst_hindrances(lacks: list[Lack]) -> list[Finding]:
+    """The few that an answer names."""
+    return [lack.finding for lack in lacks if lack.hindered][:2]
+
+
 @dataclass
 class Facts:
     """What is so of an iteration, whatever a notebook makes of its rows."""

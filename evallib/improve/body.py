@@ -8,7 +8,7 @@ from itertools import chain
 
 import pandas as pd
 
-from evallib.analyse.figures import Finding
+from evallib.analyse.figures import Finding, worst_hindrances
 from evallib.errors import Incomplete, InputError, warn
 from evallib.forecast import FOUR_LOOKS, LOOKS, ONE_LOOK
 from evallib.grade.behaviour import judge_behaviour
@@ -258,8 +258,7 @@ class BodySearch:
         cases = self.run.iteration.suite.cases
         drafted = sum(case.held_out and case.labelled_by == "model" for case in cases)
         found = [Finding("body.drafted", count=drafted)] if drafted else []
-        lacks = lacks_in(chain(*self.tried.values()), self.run.iteration)
-        found += [lack.finding for lack in lacks if lack.hindered][:2]
+        found += worst_hindrances(lacks_in(chain(*self.tried.values()), self.run.iteration))
         if self.run.iteration.manifest.traits.proxy:
             found.append(Finding("tuning.proxy"))
         if uses := self.uses:
