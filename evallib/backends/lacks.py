@@ -41,8 +41,11 @@ def lacked(spec: TrialSpec, trace: Trace, root: Path) -> list[Need]:
     found += [Need(kind="tool", name=name) for name in wanted if name not in trace.tools]
     if spec.scripted and not spec.shell:
         found.append(Need(kind="shell"))
-    is_waiting = _made_nothing(trace) and awaits_answer(spec.prompt, trace.reply)
-    if is_waiting and not spec.conditions.user:
+    if (
+        not spec.conditions.user
+        and _made_nothing(trace)
+        and awaits_answer(spec.prompt, trace.reply)
+    ):
         found.append(Need(kind="answer"))
     return list(dict.fromkeys(found))
 
