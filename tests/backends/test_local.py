@@ -90,13 +90,13 @@ def test_eight_bits_keep_the_small_features_beside_a_huge_one():
     assert (Int8Linear(layer)(inputs) - exact).norm() < 0.1 * exact.norm()
 
 
-def test_a_referral_to_an_unlisted_skill_is_no_trigger(tmp_path, small_model, monkeypatch):
+def test_a_referral_to_an_unlisted_skill_is_no_trigger(tmp_path, monkeypatch):
     def prefers_the_referral(self, messages, options, opening):
         best = next((one for one in options if "plan-test" in one), options[0])
         return {one: float(one == best) for one in options}
 
     monkeypatch.setattr(local.Local, "_choose", prefers_the_referral)
-    model = local.Local(small_model, None, Ledger(tmp_path, 0, None, None))
+    model = local.Local("never/loaded", None, Ledger(tmp_path, 0, None, None))
     listing = {"guess": "States a hypothesis. To test one, use plan-test instead."}
     spec = local.ProbeSpec(query="Design a test", listing=listing, target="guess", repeat=0)
     assert (model.probe(spec).loaded, model.probe(spec).error) == ([], None)
