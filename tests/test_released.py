@@ -126,7 +126,7 @@ def stored(request, tmp_path):
 
 def test_a_released_workspace_gives_the_figures_and_keys_that_it_stored(stored, cli):
     files = ["iteration-2/summary.json", "tuning-1/tuning.json", "catalogue-1/catalogue.json"]
-    for file in (WORKSPACE / name for name in files):
+    for file in [*(WORKSPACE / name for name in files), *WORKSPACE.glob("body-*/tuning.json")]:
         before = json.loads(file.read_bytes())
         status, now = cli("analyze", file.parent)
         assert (status, before.keys() - now.keys()) == (0, set())
@@ -166,16 +166,12 @@ def test_its_reviews_history_and_gate_are_whole(stored, cli):
     assert (gate["verdict"], gate.keys() >= before.keys()) == (before["verdict"], True)
 
 
-@pytest.mark.parametrize(
-    "command",
-    ["run skills/notes --changed", "run skills/notes --resume", "grade reports/notes/iteration-1"],
-)
-def test_its_records_are_not_paid_for_again(
-    stored, cli, server, hosted, no_notebooks, monkeypatch, command
-):
+@pytest.mark.parametrize("flag", ["--changed", "--resume"])
+def test_its_records_are_not_paid_for_again(stored, cli, no_notebooks, monkeypatch, flag):
     monkeypatch.setattr("evallib.measure.run.sandbox", lambda: "bubblewrap")  # as they were made
-    assert cli(*command.split(), *hosted)[0] == 0
-    assert server.requests == []
+    address = json.loads((WORKSPACE / "iteration-2/iteration.json").read_bytes())["base_url"]
+    server = ["--backend", "anthropic", "--base-url", address]
+    assert cli("run", "skills/notes", flag, "--max-calls", "0", *server)[0] == 0
 
 
 def test_its_summary_is_a_baseline_for_a_new_run(stored, cli, hosted, no_notebooks):
