@@ -14,7 +14,7 @@ from evallib.commands import Outcome, dry
 from evallib.commands.folders import existing, read_only
 from evallib.commands.saved import report
 from evallib.errors import InputError
-from evallib.improve import edits, proposer
+from evallib.improve import edits, proposer, trying
 from evallib.measure import plan
 from evallib.measure.run import Run
 from evallib.settings import Settings
@@ -133,7 +133,7 @@ def _act_on(run: Run, proposals: Proposals, edit: Edit) -> list[str]:
     settings = run.settings
     try:
         if settings.try_first:
-            edits.try_out(run, proposals, edit)
+            trying.try_out(run, proposals, edit)
         if settings.apply and settings.try_first and edit.answer == "worse":
             return [f"Edit {edit.number} did worse, so it was not applied."]
         is_in_doubt = edit.answer == "unsure" and (edit.gain or 0) < 0
@@ -157,4 +157,4 @@ def _trying(run: Run, chosen: list[Edit]) -> list[plan.Work]:
     if not (run.settings.try_first and chosen):
         return []
     with tempfile.TemporaryDirectory() as passing:
-        return plan.PARTS["tasks"](edits.copy_with(run, None, Path(passing))) * len(chosen)
+        return plan.PARTS["tasks"](trying.copy_with(run, None, Path(passing))) * len(chosen)

@@ -12,7 +12,8 @@ from IPython.display import display
 from evallib.improve import growing
 from evallib.improve.editing.cases import save_assertions, save_cases, saved_assertions
 from evallib.improve.editing.queries import Change, save_queries
-from evallib.improve.edits import accept, reject, try_out
+from evallib.improve.edits import accept, reject
+from evallib.improve.trying import try_out
 from evallib.improve.tuning import Search
 from evallib.measure.run import Run
 from evallib.store.drafts import MODEL, DraftCase
