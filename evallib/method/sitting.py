@@ -333,7 +333,7 @@ def lacks_in(trials: Iterable[Trial], iteration: Iteration) -> list[Lack]:
     """What they reached for and did not have, the worst first."""
     met: dict[Need, list[bool]] = {}
     for trial in trials:
-        for need in trial.trace.lacked if trial.trace and not trial.problem else ():
+        for need in () if trial.problem else trial.lacked:
             met.setdefault(need, []).append(trial.is_hindered)
     found = [Lack(n, len(met[n]), sum(met[n]), supplies.cure(n, iteration)) for n in met]
     return sorted(found, key=lambda lack: -lack.hindered)

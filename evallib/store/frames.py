@@ -251,7 +251,7 @@ class Frames:
         row["should_trigger"], row["labelled_by"] = case.should_trigger, case.labelled_by
         if trial.trace and not trial.problem:
             row["skill_used"] = trial.trace.skill_used
-            row["lacked"] = tuple(need.label for need in trial.trace.lacked)
+            row["lacked"] = tuple(need.label for need in trial.lacked)
             row["stopped"] = trial.trace.stopped or None
         if trial.reviewable:
             row["fully_scored"] = is_scored(trial, rubric)

@@ -64,6 +64,7 @@ class Manifest(Design):
     listed_as: str = ""
     paths: dict[str, str] = {}  # of the skill and of the suite's files
     digests: dict[str, str] = {}  # of the skill's versions, the suite's files and the cases' inputs
+    commit: str = ""  # that the skill's repository was at
     parts: list[str] = []  # of "triggers", "tasks" and "behaviour": those that were asked for
     arms: list[str] = []
     shell: str = ""  # the kind that all its trials have

@@ -238,12 +238,22 @@ class Verdict(BaseModel):
     votes: tuple[int, int] | None = None  # passes and fails, where the judge was asked repeatedly
     judged: bool | None = None  # the judge's verdict, where a person's stands in its place
     check: str = ""  # tells it from every other check of its case, whatever their wording
+    weight: float = 1
+    must_pass: bool = False
+    skill_only: bool = False  # only an arm with the skill could pass it, so no delta counts it
     quote: str = Field(default="", exclude=True)  # the judge's, once it was found to be real
     event: int | None = Field(default=None, exclude=True)  # the cited one's position in the trace
 
     @property
     def before_review(self) -> bool | None:
         return self.judged if self.by == "person" else self.passed
+
+
+def share_passed(verdicts: Iterable[Verdict]) -> float | None:
+    """By weight, of those that were graded."""
+    graded = [verdict for verdict in verdicts if verdict.passed is not None]
+    total = sum(verdict.weight for verdict in graded)
+    return sum(verdict.weight for verdict in graded if verdict.passed) / total if total else None
 
 
 class Mark(BaseModel):
@@ -261,6 +271,7 @@ class Compliance(BaseModel):
     marks: list[Mark] = []
     findings: list[str] = []
     forbidden: bool = False
+    forbidden_unknown: bool = False  # no verdict says whether a forbidden action occurred
     coefficient: float = 1  # of the rubric's checks, where the five answers stand in
 
 
@@ -285,6 +296,7 @@ class Grading(Judged):
     execution: list[Verdict] = []  # the five questions
     compliance: Compliance | None = None
     preference: Preference | None = None  # against the baseline's trial of the same number
+    waiting_on: str = ""  # the question that the agent left to the user, in its own words
     scores: dict[str, float] = Field(default={}, exclude=True)  # people's, by check; in reviews/
 
     @model_validator(mode="before")
@@ -301,8 +313,7 @@ class Grading(Judged):
 
     @property
     def pass_rate(self) -> float | None:
-        passed, graded = self.counts
-        return passed / graded if graded else None
+        return share_passed(self.expectations)
 
 
 class Review(BaseModel):

@@ -153,7 +153,7 @@ class TrialResult(BaseModel):
             "grading": "" if grading.error else grading.key,
             "carried_from": (trace and trace.carried) or None,
             "not_measured": trial.problem,
-            "lacked": [need.model_dump() for need in trace.lacked] if trace else [],
+            "lacked": [need.model_dump() for need in trial.lacked],
             "hindered": trial.is_hindered,
             "stopped": (trace and trace.stopped) or None,
             "skill_available": trace and trace.skill_available,

@@ -14,6 +14,7 @@ from evallib.store.slots import Slot
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case
 from evallib.suite.contents import file_digest, named_files
+from evallib.suite.needs import Need
 from evallib.suite.rubric import USUAL_CRITERIA, Rubric
 from evallib.suite.text import digest
 
@@ -82,10 +83,18 @@ class Trial:
         return not all(file.is_file() for file in files)
 
     @property
+    def lacked(self) -> list[Need]:
+        """What it reached for and did not have, an answer from the user included."""
+        found = list(self.trace.lacked) if self.trace else []
+        if self.grading and self.grading.waiting_on:
+            found.append(Need(kind="answer"))
+        return list(dict.fromkeys(found))
+
+    @property
     def is_hindered(self) -> bool:
         """Whether it lacked something and failed a check, which may then be no fault of its arm."""
-        rate = self.grading.pass_rate if self.grading else None
-        return bool(self.trace and self.trace.lacked) and rate is not None and rate < 1
+        verdicts = self.grading.expectations if self.grading else []
+        return bool(self.lacked) and any(verdict.passed is False for verdict in verdicts)
 
     @property
     def reviewable(self) -> bool:

@@ -3,7 +3,7 @@
 import json
 import re
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import regex
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -111,6 +111,9 @@ class Assertion(BaseModel):
     after: Matcher | None = None
     command: str | None = None
     scripts: dict[str, str] = {}  # the text of the author's files that the command names
+    weight: float = Field(default=1, ge=0)  # at 0 it is shown, and enters no score
+    must_pass: bool = False
+    arm: Literal["with_skill"] | None = None  # it is not graded without the skill
     penalty: float = Field(default=0.5, ge=0, le=1)
     threshold: float | None = None
     anchors: dict[int, str] = {}  # of a manual check: what a score of 1, 3 or 5 means
