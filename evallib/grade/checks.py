@@ -7,10 +7,10 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from evallib.grade.product import Product
-from evallib.grade.text_checks import ABSENCES, ON_TEXT, Outcome, within
+from evallib.grade.text_checks import ON_TEXT, Outcome, within
 from evallib.rendering.text import UNCALCULATED, Text, text_of
 from evallib.store.records import Verdict
-from evallib.suite.assertions import SEARCH_SECONDS, Assertion, Matcher
+from evallib.suite.assertions import ABSENCES, SEARCH_SECONDS, Assertion, Matcher
 from evallib.suite.text import clip
 
 LARGE = 1_000_000  # bytes; such files are read one at a time, so that memory stays low
@@ -97,13 +97,8 @@ def _tool_used(assertion: Assertion, product: Product) -> Outcome:
     if reason := _unobservable(product, assertion.tool):
         return None, reason
     calls = product.calls(Matcher(tool=assertion.tool, pattern=next(iter(assertion.values), None)))
-    least = (
-        1
-        if assertion.min is None and 0 not in (assertion.max, assertion.exactly)
-        else assertion.min
-    )
     where = f": {', '.join(f'event {at + 1}' for at in calls[:5])}" if calls else ""
-    fits = within(len(calls), least, assertion.max, assertion.exactly)
+    fits = within(len(calls), assertion.least, assertion.max, assertion.exactly)
     return fits, f"{len(calls)} matching {assertion.tool} calls{where}."
 
 

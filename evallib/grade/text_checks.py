@@ -10,11 +10,10 @@ from typing import Any, NoReturn
 import regex
 
 from evallib.rendering import Text
-from evallib.suite.assertions import SEARCH_SECONDS, Assertion, compiled
+from evallib.suite.assertions import ABSENCES, SEARCH_SECONDS, Assertion, compiled
 from evallib.suite.text import SPACELESS, UNCOUNTED, clip, fold, word_count
 
 Outcome = tuple[bool | None, str]  # passed or not or ungraded, and the evidence
-ABSENCES = ("not_regex", "not_contains")
 LABEL = re.compile(r"\*\*([^*]+)\*\*[:：]?(.*)|([^\s:：][^:：]{0,40})[:：](.*)")
 LETTER = rf"(?:(?!{SPACELESS})[\p{{L}}\p{{M}}])"
 MAX_PARSED = 10_000_000  # characters of JSON or Markdown, which take far more room once parsed

@@ -26,7 +26,8 @@ from evallib.store.records import (
 )
 from evallib.store.reviews import with_reviews
 from evallib.store.slots import Slot
-from evallib.store.trials import Trial, identify
+from evallib.store.trials import Trial, checks_of, identify
+from evallib.suite.assertions import Assertion
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.cases import Case
 from evallib.suite.contents import named_files
@@ -36,6 +37,7 @@ from evallib.suite.inputs import script_checks
 from evallib.suite.listing import LARGE_BUDGET, Entry, shown
 from evallib.suite.queries import Query, Side
 from evallib.suite.skill import Skill, head_and_body, read_skill
+from evallib.suite.skill_only import SkillFiles, is_skill_only
 from evallib.suite.text import digest, sentences
 from evallib.suite.whole import Suite
 
@@ -221,6 +223,18 @@ class Iteration:
         unwanted = trial.case.should_trigger is False and trial.arm != "without_skill"
         return trial.arm == "skill_listed" or unwanted
 
+    def checks_for(self, trial: Trial) -> dict[str, Assertion]:
+        """By identity, those that are graded in its arm."""
+        checks = checks_of(trial.case, self.suite.rubric)
+        if trial.arm != "without_skill":
+            return checks
+        files = self._skill_files(trial.case)
+        return {name: check for name, check in checks.items() if not is_skill_only(check, files)}
+
+    def _skill_files(self, case: Case) -> SkillFiles:
+        files = [name for home in self.versions for name in named_files(home, limited=False)]
+        return SkillFiles.of(files, case, named_files(self.inputs(case), limited=False))
+
     def probe_specs(
         self, queries: Iterable[Query], repeats: Sequence[int], description: str | None = None
     ) -> list[ProbeSpec]:
@@ -289,9 +303,14 @@ class Iteration:
 
     def grading_slot(self, trial: Trial) -> Slot[Grading]:
         """Its key changes with anything that the trial is graded by."""
-        labels = {"held_out", "tags", "labelled_by"}
+        weighing = {"__all__": {"weight", "must_pass"}}  # these are applied when it is read
+        labels: dict[str, Any] = dict.fromkeys(("held_out", "tags", "labelled_by"), True)
+        labels["assertions"] = weighing
         case = trial.case.model_dump(mode="json", exclude_defaults=True, exclude=labels)
-        scoring = {"kind", "tier", "weights", "target", "queries"}
+        scoring: dict[str, Any] = dict.fromkeys(
+            ("kind", "tier", "weights", "target", "queries"), True
+        )
+        scoring["quality_checks"] = weighing
         rubric = self.suite.rubric.model_dump(mode="json", exclude_defaults=True, exclude=scoring)
         key = digest(case, rubric, self.manifest.votes)
         if (beside := self.manifest.digests.get("beside")) and script_checks(
@@ -333,8 +352,9 @@ class Iteration:
     def as_judged(self) -> list[Trial]:
         """The same, with nothing that people have said."""
         trials = self._saved()
-        for trial in trials:
-            identify(trial, self.suite.rubric)
+        for case in self.suite.cases:
+            if of_case := [trial for trial in trials if trial.case is case]:
+                identify(of_case, self.suite.rubric, self._skill_files(case))
         return trials
 
     def _saved(self) -> list[Trial]:

@@ -2,7 +2,7 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,11 +11,12 @@ from evallib.store.files import FORMAT, decoded, save, unused, write, write_json
 from evallib.store.folders import ARCHIVE
 from evallib.store.records import NOT_RUN, FolderState, Grading, Review, Trace, Verdict
 from evallib.store.slots import Slot
-from evallib.suite.assertions import Assertion
+from evallib.suite.assertions import SCORING, Assertion
 from evallib.suite.cases import Case
 from evallib.suite.contents import file_digest, named_files
 from evallib.suite.needs import Need
 from evallib.suite.rubric import USUAL_CRITERIA, Rubric
+from evallib.suite.skill_only import SkillFiles, is_skill_only
 from evallib.suite.text import digest
 
 REPLY_FILE = "_reply.md"  # stands in outputs/ when there is nothing else for a viewer to show
@@ -207,7 +208,8 @@ def _identity(assertion: Assertion) -> str:
     """A sentence is what it says and of which file. A script check is what it does."""
     if assertion.type in ("judge", "manual", "unsupported"):
         return wording(assertion)
-    does = assertion.model_dump(mode="json", exclude_defaults=True, exclude={"text", "penalty"})
+    aside = {"text", "penalty", *SCORING}
+    does = assertion.model_dump(mode="json", exclude_defaults=True, exclude=aside)
     return f"{assertion.type} {digest(does)}"
 
 
@@ -231,12 +233,34 @@ def criteria_of(case: Case, rubric: Rubric) -> dict[str, Assertion]:
     return dict(zip(names[len(checks) :], USUAL_CRITERIA, strict=True))
 
 
-def identify(trial: Trial, rubric: Rubric) -> None:
+def identify(trials: Sequence[Trial], rubric: Rubric, files: SkillFiles) -> None:
+    """Give the verdicts of one case's trials what the suite says today of their checks."""
+    checks = checks_of(trials[0].case, rubric)
+    graded = [(trial, trial.grading) for trial in trials if trial.grading]
+    for trial, grading in graded:
+        _name_checks(trial, grading.expectations, checks)
+    verdicts = [verdict for _, grading in graded for verdict in grading.expectations]
+    by_text = {check.text: check for check in checks.values()}  # as other tools name them
+    asked = {
+        one.check: checks.get(one.check) or by_text.get(one.text) or Assertion(text=one.text)
+        for one in verdicts
+    }
+    skill_only = {name for name, check in asked.items() if is_skill_only(check, files)}
+    skill_only |= {verdict.check for verdict in verdicts if verdict.skill_only}
+    for verdict in verdicts:
+        check = asked[verdict.check]
+        verdict.weight, verdict.must_pass = check.weight, check.must_pass
+        verdict.skill_only = verdict.check in skill_only
+    for trial, grading in graded:
+        if trial.arm == "without_skill":
+            grading.expectations = [one for one in grading.expectations if not one.skill_only]
+
+
+def _name_checks(trial: Trial, verdicts: list[Verdict], checks: Mapping[str, Assertion]) -> None:
     """Name the check of each verdict, where format 1 or another tool did not."""
-    verdicts = trial.grading.expectations if trial.grading else []
     if all(verdict.check for verdict in verdicts):
         return
-    names = list(checks_of(trial.case, rubric))
+    names = list(checks)
     if trial.foreign or len(names) != len(verdicts):
         names = told_apart(verdict.text for verdict in verdicts)
     for verdict, name in zip(verdicts, names, strict=True):

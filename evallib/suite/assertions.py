@@ -25,6 +25,9 @@ SCRIPT = re.compile(rf"(?<![\w./-])[\w./-]+\.(?:{'|'.join(RUNNERS)})\b")
 TYPES = section("assertion_types")
 FIELDS = section("assertion_fields")
 TARGETS = section("assertion_targets")
+ABSENCES = ("not_regex", "not_contains")
+SCORING = ("weight", "must_pass", "arm")  # how a check counts, which is no part of what it asks
+ARMS = section("assertion_arms")
 NEEDS = {
     "regex": "pattern",
     "not_regex": "pattern",
@@ -125,6 +128,28 @@ class Assertion(BaseModel):
     def _as_typed(cls, value: Any) -> Any:
         return typed_number(value)
 
+    @field_validator("arm", mode="before")
+    @classmethod
+    def _known_arm(cls, arm: Any) -> str | None:
+        if arm is None or ARMS.means(str(arm), "both"):
+            return None
+        if not ARMS.means(str(arm), "with_skill"):
+            raise ValueError("Write with_skill, or leave it out for a check of both arms")
+        return "with_skill"
+
+    @property
+    def forbids(self) -> bool:
+        """Whether it passes only if what it looks for is not there."""
+        is_search = self.type in ("regex", "contains", "tool_used")
+        return self.type in ABSENCES or (is_search and 0 in (self.max, self.exactly))
+
+    @property
+    def least(self) -> float:
+        """The fewest calls that pass."""
+        if self.min is not None:
+            return self.min
+        return 0 if self.forbids else 1
+
     @model_validator(mode="after")
     def _can_run(self) -> Self:
         bounds = (self.min, self.max, self.exactly, self.min_chars, self.max_chars)
@@ -164,7 +189,8 @@ def read_assertion(document: Document, raw: Any, place: str) -> Assertion:
     """A check that cannot run as a script goes to the judge, or is reported and left ungraded."""
     if isinstance(raw, Assertion):  # the reader of another tool's format has made it
         return raw
-    raw = _as_mapping(document, raw, place)
+    raw, scoring = _split_scoring(document, raw, place)
+    raw, configured = _split_scoring(document, _as_mapping(document, raw, place), place)
     given = {plain(key): value for key, value in raw.items() if value is not None}
     stated = str(given.get("type") or given.get("kind") or "")
     fields, unknown = _fields(given, plain(stated))
@@ -197,8 +223,20 @@ def read_assertion(document: Document, raw: Any, place: str) -> Assertion:
     details = {key: value for key, value in raw.items() if plain(key) != "type"}
     text = label or f"{stated} {json.dumps(details, ensure_ascii=False, default=str)}"
     fields |= {"type": kind, "text": str(text).strip()}
-    assertion: Assertion = document.build(Assertion, place, fields)
+    assertion: Assertion = document.build(Assertion, place, fields | scoring | configured)
     return assertion
+
+
+def _split_scoring(document: Document, raw: Any, place: str) -> tuple[Any, dict[str, Any]]:
+    """What a check asks, and how it counts."""
+    if not isinstance(raw, dict):
+        return raw, {}
+    keys = {key: ours for key in raw if (ours := FIELDS.ours(key)) in SCORING}
+    if not keys:
+        return raw, {}
+    document.use(raw, place, raw)  # the rest is accounted for in its copy
+    scoring = {ours: raw[key] for key, ours in keys.items() if raw[key] is not None}
+    return {key: value for key, value in raw.items() if key not in keys}, scoring
 
 
 @lru_cache(4096)
@@ -284,7 +322,7 @@ def _fields(given: dict[str, Any], stated: str) -> tuple[dict[str, Any], list[st
         elif ours in ("before", "after"):
             tool = value if isinstance(value, dict) else {"tool": value}
             fields[ours] = {"pattern": tool.get("input_match"), **tool}
-        elif ours not in ("qualifier", "remark"):
+        elif ours not in ("qualifier", "remark", *SCORING):
             fields.setdefault(ours, value)
     if str(given.get("unit")).startswith("char") or stated in ("minlength", "maxlength"):
         fields |= {f"{end}_chars": fields.pop(end) for end in ("min", "max") if end in fields}

@@ -160,6 +160,9 @@ assertion_fields:
   exists: [exists]
   before: [before]
   after: [after]
+  weight: [weight]
+  must_pass: [must_pass]
+  arm: [arm]
   penalty: [penalty]
   threshold: [threshold]
   target: [target, focus]
@@ -167,6 +170,10 @@ assertion_fields:
   case_sensitive: [case_sensitive]
   qualifier: [type, kind, match, unit]
   remark: [id, name, labelled_by]
+
+assertion_arms:
+  with_skill: [with_skill, with_only, skill_only, with]
+  both: [both]
 
 assertion_targets:
   trace: [trace, files]

@@ -1,0 +1,141 @@
+"""How a check counts: its weight, whether it must pass, and the arms that can pass it."""
+
+from pathlib import Path
+
+import pytest
+
+from evallib.errors import InputError
+from evallib.grade.trials import grade_trials
+from evallib.store.trials import checks_of
+from evallib.suite.assertions import Assertion, read_assertion
+from evallib.suite.cases import Case
+from evallib.suite.documents import Document
+from evallib.suite.rubric import Rubric
+from evallib.suite.skill_only import SkillFiles, is_skill_only
+from tests.fakes import plays, put, says
+
+SCORING = {"weight": 3, "must_pass": True, "arm": "with_skill"}
+OF_THE_SKILL = [
+    "SKILL.md",
+    "scripts/check.py",
+    "scripts/make_report.py",
+    "references/style.md",
+    "assets/data.csv",
+    "assets/report.md",
+]
+
+
+def read(raw):
+    return read_assertion(Document(Path("evals.json")), raw, "case 1")
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        {"text": "It is polite."},
+        {"It says": "hello"},
+        {"contains": "P1"},
+        {"type": "regex", "pattern": "P1"},
+        {"type": "regex", "config": {"pattern": "P1"}},
+        {"type": "similar", "text": "It is polite."},
+        {"type": "similar"},
+        {"type": "manual", "text": "Tone"},
+    ],
+)
+def test_any_check_takes_them_and_stays_the_same_check(raw):
+    document = Document(Path("evals.json"))
+    scored, plain = read_assertion(document, raw | SCORING, ""), read(raw)
+    assert scored == plain.model_copy(update=SCORING)
+    assert not any("does not use" in problem.message for problem in document.problems)
+    cases = [Case(id=1, prompt="Go.", assertions=[one]) for one in (scored, plain)]
+    assert checks_of(cases[0], Rubric()).keys() == checks_of(cases[1], Rubric()).keys()
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("weight", -1), ("weight", "heavy"), ("weight", "inf"), ("must_pass", "maybe"), ("arm", "x")],
+)
+def test_a_bad_value_is_refused_with_its_place(key, value):
+    with pytest.raises(InputError, match=f"evals.json, case 1: {key} is {value!r}"):
+        read({"text": "It is polite.", key: value})
+
+
+def used(tool, pattern=None, **more):
+    return {"type": "tool_used", "tool": tool, "pattern": pattern, **more}
+
+
+def searched(kind, value, **more):
+    return {"type": kind, "value": value, "target": "trace", **more}
+
+
+def both(*parts, negated=False):
+    return Assertion(text="x", type="all", parts=list(map(read, parts)), negated=negated)
+
+
+ONLY_WITH_THE_SKILL = [
+    used("Skill"),
+    used("Bash", r"python3? .*scripts/check\.py --strict"),
+    used("Bash", r"\bcheck.py\b"),
+    used("Bash", r"(check|make_report)\.py"),
+    used("Bash", "make[_-]report"),
+    used("Read|Bash", r"references/.*\.md"),
+    used("Read", r"SKILL\.md"),
+    used("Read", r"assets/report\.md"),
+    {"type": "tool_order", "before": "Skill", "after": "Write"},
+    {"type": "tool_order", "before": "Write", "after": {"tool": "Bash", "pattern": "check.py"}},
+    searched("contains", "scripts/check.py"),
+    searched("regex", r"style\.md"),
+    both({"contains": "P1"}, used("Skill")),
+    both(used("Skill", max=0), negated=True),
+    "The agent runs scripts/check.py and does not edit it.",
+    "check.py was run before the reply.",
+    "It never answers without reading `style.md`.",
+    "The agent loads the notes skill.",
+    {"text": "It is polite.", "arm": "with-only"},
+]
+IN_BOTH_ARMS = [
+    used("Skill", max=0),
+    used("Skill", min=0, max=2),
+    used("Bash", r"check\.py", count=0),
+    used("Bash"),
+    used("Bash", "python"),
+    used("Bash", r"\.py"),
+    used("Bash", "git check"),
+    used("Bash", r"spellcheck\.py"),
+    used("Bash", r"check\.py|pytest"),
+    used("Bash", r"scripts/mine\.py"),
+    used("Read", r"data\.csv"),
+    used("Read", r"report\.md"),
+    used("Write", r"style\.md"),
+    searched("not_contains", "check.py"),
+    searched("regex", "check.py", max=0),
+    searched("contains_any", ["check.py", "pytest"]),
+    {"contains": "check.py"},
+    both(used("Skill"), negated=True),
+    "The agent does not run check.py.",
+    "check.py is never run.",
+    "It reads data.csv.",
+    "report.md uses short sentences.",
+    "It uses the skill's three headings.",
+]
+
+
+@pytest.mark.parametrize("raw", ONLY_WITH_THE_SKILL + IN_BOTH_ARMS, ids=str)
+def test_a_check_that_needs_the_skill_is_known_without_being_told(raw):
+    files = SkillFiles.of(OF_THE_SKILL, Case(id=1, prompt="Write report.md."), ["in/data.csv"])
+    assert is_skill_only(read(raw), files) == (raw in ONLY_WITH_THE_SKILL)
+
+
+def test_verdicts_count_as_the_suite_says_now_and_no_judge_is_asked_again(open_run, server, skill):
+    checks = [{"text": "It is polite.", "weight": 3}, {"contains": "absent"}, used("Skill")]
+    put(skill / "evals/evals.json", {"evals": [{"prompt": "Go.", "assertions": checks}]})
+    server.script["trial"] = plays(says("Faster export."))
+    run = open_run(trials=1)
+    with_skill, without = grade_trials(run)
+    assert [one.skill_only for one in with_skill.grading.expectations] == [False, False, True]
+    assert (with_skill.grading.pass_rate, without.grading.pass_rate) == (0.8, 0.75)
+
+    polite, absent, _ = run.iteration.suite.cases[0].assertions
+    polite.must_pass, absent.weight = True, 0
+    for trial in run.iteration.trials():
+        assert (trial.grading.pass_rate, trial.grading.expectations[0].must_pass) == (1, True)
