@@ -103,10 +103,21 @@ def work(request):
     return [*script, says("Saved the notes.")][request.turn]
 
 
-def verdicts(request, **fields):
+def verdicts(request, waiting_on="", **fields):
     numbers = re.findall(r"(?m)^(\d+)\. ", request.prompt.split("on its own:")[1])
     answer = {"verdict": "pass", "quote": "Faster export", "cite": "E2", "reason": "It does."}
-    return says(json.dumps({"verdicts": [{"number": int(n), **answer, **fields} for n in numbers]}))
+    rows = [{"number": int(n), **answer, **fields} for n in numbers]
+    return says(json.dumps({"verdicts": rows, "waiting_on": waiting_on}))
+
+
+def answering(words):
+    """A user who says these words to every question, and is otherwise done."""
+
+    def user(request):
+        last_message = request.prompt.split("</trace>")[0].rpartition("Assistant: ")[2]
+        return says(words if "?" in last_message else "[DONE]")
+
+    return user
 
 
 def rulings(request, **more):
@@ -136,6 +147,8 @@ class Server(ThreadingHTTPServer):
         self.requests, self.batches, self.batches_end = [], [], True
         self.script = {"probe": route, "trial": work, "verdicts": verdicts, "checks": rulings}
         self.script["plain test"] = lambda request: uses("Read", file_path="notes.txt")
+        self.script["waiting_on"] = lambda request: says('{"waiting_on": ""}')
+        self.script["user"] = lambda request: says("[DONE]")
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 

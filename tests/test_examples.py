@@ -42,9 +42,9 @@ def interviews(*questions):
 def organiser(request):
     notes, question = (
         request.prompt.split("\n")[2].split(". "),
-        request.prompt.rpartition("Assistant:")[2],
+        request.prompt.split("</trace>")[0].rpartition("Assistant:")[2],
     )
-    return says(f"Well, {notes['allerg' in question]}")
+    return says(f"Well, {notes['allerg' in question]}" if "?" in question else "[DONE]")
 
 
 EXAMPLES = {  # the right agent, the wrong one, and what the wrong one is told

@@ -44,7 +44,7 @@ Ask = Callable[[AskSpec], str]  # gives the reply's text, or raises CallFailed
 class Question:
     """A request for JSON, with its parts, for a backend that must put it in simpler words."""
 
-    purpose: Literal["verdicts", "checks", "preference", "edits"]
+    purpose: Literal["verdicts", "checks", "preference", "edits", "waiting_on"]
     spec: AskSpec
     parts: Mapping[str, Any]
 
@@ -77,6 +77,7 @@ class Backend(ABC):
         "judgement": Effort(1, 4_000, 300),  # of one output or one set of documents
         "verdict": Effort(0, 0, 120),  # each statement within a judgement
         "check": Effort(0, 0, 200),  # each behaviour check within a judgement
+        "second look": Effort(1, 1_500, 60),  # at a trial that failed a check
         "draft": Effort(1, 400, 150),
         "rewrite": Effort(1, 3_000, 600),
         "edits": Effort(1, 0, 3_000),

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from evallib.backends.user import awaits_answer
 from evallib.store.records import Event, Trace, TrialSpec
 from evallib.suite.contents import named_files
 from evallib.suite.needs import HOST_TOOL, MAX_SCANNED, Kind, Need
@@ -41,12 +40,6 @@ def lacked(spec: TrialSpec, trace: Trace, root: Path) -> list[Need]:
     found += [Need(kind="tool", name=name) for name in wanted if name not in trace.tools]
     if spec.scripted and not spec.shell:
         found.append(Need(kind="shell"))
-    if (
-        not spec.conditions.user
-        and _made_nothing(trace)
-        and awaits_answer(spec.prompt, trace.reply)
-    ):
-        found.append(Need(kind="answer"))
     return list(dict.fromkeys(found))
 
 

@@ -110,7 +110,7 @@ def shares(sizes: Sequence[int], room: int) -> list[int]:
     return given
 
 
-def _excerpt(text: str, room: int, size: int = 0) -> str:
+def excerpt(text: str, room: int, size: int = 0) -> str:
     """Its beginning and its end. `size` is that of the whole, if this is a part already."""
     if len(text) <= room and not size:
         return text
@@ -137,7 +137,7 @@ def _trace(shown: Exhibit, product: Product, judge: Traits, *, blind: bool) -> s
     texts = [text for event in events.values() for text in (_act(event), _result(event, product))]
     longest = judge.room(20_000, 1 / 8)
     rooms = shares([min(len(text), longest) for text in texts], judge.context // 2)
-    cut = iter(map(_excerpt, texts, rooms))
+    cut = iter(map(excerpt, texts, rooms))
     lines: list[str] = []
     for position, event in events.items():
         label, act, result = f"E{len(lines) + 1}", next(cut), next(cut)
@@ -184,9 +184,9 @@ def _output(shown: Exhibit, product: Product, judge: Traits) -> str:
     for (name, text), own in zip(texts.items(), shares(sizes, room - for_reply), strict=True):
         size, is_deliverable = product.rendered[name].size, product.is_deliverable(name)
         shown.cut |= is_deliverable and bool(size or len(text) > own)
-        (first if is_deliverable else last)[product.place(name)] = _excerpt(text, own, size)
+        (first if is_deliverable else last)[product.place(name)] = excerpt(text, own, size)
     if product.events is not None or not texts:
-        first["reply"] = _excerpt(reply, for_reply)
+        first["reply"] = excerpt(reply, for_reply)
         shown.cut |= len(reply) > for_reply
     lines = [
         line
@@ -242,7 +242,7 @@ def _about_folder(shown: Exhibit, product: Product, judge: Traits) -> list[str]:
     room = judge.room(3_000, 1 / 30)
     told = [f"{what}: {clip(', '.join(names), room)}" for what, names in lists.items() if names]
     if told or state.git:
-        about = "\n".join([*told, _excerpt(state.git, 4 * room)])
+        about = "\n".join([*told, excerpt(state.git, 4 * room)])
         lines += _numbered(shown, "the folder afterwards", about, judge)
         shown.sources += [*state.changed, *state.removed, *state.untouched]
     return lines

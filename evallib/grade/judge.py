@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from evallib.backends.base import Question
 from evallib.backends.replies import fenced, objects_in, shape_of
+from evallib.grade import waiting
 from evallib.grade.exhibit import Exhibit, outputs
 from evallib.grade.product import Product
 from evallib.store.records import AskSpec, CallFailed, Preference, Traits, Verdict
@@ -61,6 +62,11 @@ class Brief:
     source: str
     more: str
     shape: dict[str, Any]
+
+    def asking_if_waiting(self) -> "Brief":
+        """The same, with the question of `waiting` in the same call."""
+        more = f'{self.more}\nBeside "{self.purpose}", give "{waiting.KEY}". {waiting.MEANING}'
+        return replace(self, more=more, shape=shape_of(**self.shape["properties"], waiting_on=str))
 
 
 AN_ATTEMPT = Brief(

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import mean
+from typing import Any
 
-from evallib.grade import exhibit, golden_path
+from evallib.grade import exhibit, golden_path, waiting
 from evallib.grade.checks import run_check
-from evallib.grade.judge import Statement, compare, judge
+from evallib.grade.judge import AN_ATTEMPT, Statement, compare, judge
 from evallib.grade.product import Product
 from evallib.grade.script import lay_out, run_script
 from evallib.grade.text_checks import Outcome
+from evallib.measure.plan import may_be_waiting
 from evallib.measure.run import Run
 from evallib.measure.trials import SKILL_ARMS, attempt_cases
 from evallib.sandbox.packages import home_of
@@ -85,6 +87,8 @@ class Grader:
         self.rubric = run.iteration.suite.rubric
         self.product = Product.of(trial, run.iteration.inputs(trial.case))
         self.grading = Grading()
+        self.may_be_waiting = may_be_waiting(run.iteration, trial)
+        self.first_answer: dict[str, Any] | None = None  # None until the judge has been asked
 
     def grade(self, against: Trial | None = None) -> None:
         trial, iteration = self.trial, self.run.iteration
@@ -97,6 +101,7 @@ class Grader:
         used_skill = trial.arm in SKILL_ARMS and trial.trace and trial.trace.skill_used
         if used_skill and (skill := iteration.skill()):
             self._grade_conduct(skill)
+        self._find_question()
         if against:
             self._compare(against)
         trial.save_grading(iteration.grading_slot(trial), self.grading)
@@ -105,9 +110,28 @@ class Grader:
         if not (distinct := list(dict.fromkeys(statements))):
             return {}
         shown = exhibit.of_trial(self.product, self.run.judge.traits, skill)
-        judgement = judge(self.run.consult, shown, distinct, votes=self.run.votes)
+        brief = AN_ATTEMPT
+        if self.may_be_waiting and self.first_answer is None:
+            brief = brief.asking_if_waiting()
+        judgement = judge(self.run.consult, shown, distinct, brief, self.run.votes)
+        if self.first_answer is None:
+            self.first_answer = judgement.answer
         self._sign(judgement.error)
         return dict(zip(distinct, judgement.verdicts, strict=True))
+
+    def _find_question(self) -> None:
+        """A failure may be for want of an answer. The judge is asked, unless it has said so."""
+        grading, answer = self.grading, self.first_answer or {}
+        has_failed = any(verdict.passed is False for verdict in grading.expectations)
+        if grading.error or not (has_failed and self.may_be_waiting):
+            return
+        if waiting.KEY not in answer:
+            try:
+                answer = self.run.consult(waiting.question(self.product, self.run.judge.traits))
+            except CallFailed as fault:
+                grading.error = str(fault)
+            self._sign(None)
+        grading.waiting_on = waiting.quoted(answer, self.product)
 
     def _sign(self, error: str | None) -> None:
         manifest = self.run.iteration.manifest

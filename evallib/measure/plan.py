@@ -22,13 +22,13 @@ from evallib.measure.trials import SKILL_ARMS, pending, trial_spec
 from evallib.sandbox import packages
 from evallib.store.iteration import Iteration
 from evallib.store.records import ProbeSpec, Usage
-from evallib.store.trials import checks_of
+from evallib.store.trials import Trial, checks_of
 from evallib.suite.inputs import script_checks
 from evallib.suite.listing import as_lines
 from evallib.suite.rubric import EXECUTION
 from evallib.suite.text import plural
 
-USUAL_ANSWERS = 2  # in a trial with a `user`
+USUAL_ANSWERS = 3  # in a trial with a `user`, the last of which says that it is done
 LONGEST_READ = 60_000  # bytes of one input file
 SHELL_OFF = "off, as there is no sandbox. Install bubblewrap, or pass --unsafe-shell"
 FATAL = {  # the lint rules that make a part meaningless
@@ -117,22 +117,36 @@ def _attempting(run: Run, iteration: Iteration) -> list[Work]:
     return _routed(run, work, batch=False, cluster=all(map(can_travel, specs)))
 
 
+def may_be_waiting(iteration: Iteration, trial: Trial) -> bool:
+    """Whether it may end, or may have ended, on a question that nobody was there to answer."""
+    if trial.foreign or trial.case.conditions.user or iteration.manifest.transcribed:
+        return False
+    if not trial.trace or trial.problem:
+        return True
+    return bool(trial.trace.reply.strip()) and not trial.trace.stopped
+
+
 def _judging(run: Run, iteration: Iteration, *, again: bool = False) -> list[Work]:
     manifest, sizes = iteration.manifest, []  # the number of statements in each judgement
+    questions = 0  # calls that only ask whether a trial was left waiting
     for trial in iteration.trials():
         is_new = again or not trial.grading or trial.grading.error
         if is_new:
             checks = checks_of(trial.case, iteration.suite.rubric).values()
-            sizes += [sum(check.type == "judge" for check in checks)] * run.votes
-        if is_new and trial.arm in SKILL_ARMS and not trial.foreign:
-            sizes += [len(EXECUTION)] * run.votes
+            own = [sum(check.type == "judge" for check in checks)]
+            if trial.arm in SKILL_ARMS and not trial.foreign:
+                own.append(len(EXECUTION))
+            sizes += own * run.votes
+            is_asked_apart = manifest.judge_traits.lenient or not any(own)
+            if checks and is_asked_apart and may_be_waiting(iteration, trial):
+                questions += 1
         is_compared = trial.grading and trial.grading.preference
         if manifest.compare and trial.arm == manifest.arms[0] and (is_new or not is_compared):
             sizes += [1, 1]  # in both orders
-    if not any(sizes):
-        return []
     counts = {"judgement": len(sizes) - sizes.count(0), "verdict": sum(sizes)}
     work = estimate(plural(sum(sizes), "judged verdict"), run.judge, counts)
+    what = f"at most {plural(questions, 'second look')} at a failure"
+    work += estimate(what, run.judge, {"second look": questions})
     return _routed(run, work, batch=True, cluster=False)
 
 

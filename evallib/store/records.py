@@ -194,6 +194,7 @@ class AskSpec(Spec):
     images: list[tuple[str, str]] = []  # media type and base64
     repeat: int = 0  # another number gets another answer
     at_once: bool = False  # it cannot wait for a batch
+    only_if: str = ""  # a small model never says that it is done, so it is first asked this
 
     @property
     def message(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from evallib.errors import InputError
 from evallib.improve import Search
 from evallib.measure.probes import probe_queries
 from evallib.store.records import ProbeSpec
-from tests.fakes import BODY, bash, make_skill, needs_sandbox, plays, put, says, uses
+from tests.fakes import BODY, answering, bash, make_skill, needs_sandbox, plays, put, says, uses
 
 pytestmark = needs_sandbox
 SPEC = ProbeSpec(query="x", listing={"notes": "a", "tables": "b"}, target="notes", repeat=0)
@@ -40,7 +40,7 @@ def test_a_probe_sees_the_load_and_an_error_is_no_miss(open_run, server, host):
 
 def test_a_trial_is_walled_in_and_traced(loop_trial, skill, server, host, tmp_path):
     secret = put(Path.home() / "secret.txt", "the vault's code")
-    server.script["user"] = lambda request: says("Oban")
+    server.script["user"] = answering("Oban")
     events = loop_trial(
         bash(
             f"echo $COLOUR; env; cat {secret} {skill}/evals/* /proc/*/environ; touch {tmp_path}/x"

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pytest
 
-from evallib.backends.user import awaits_answer
 from evallib.errors import InputError
 from evallib.grade.trials import grade_trials
 from evallib.sandbox.stage import stage
@@ -211,8 +210,6 @@ def test_read_shows_an_image_and_a_pdf(trial, skill, server):
         ),
         (bash("python -c 'import os; os.environ[\"MAPS_KEY\"]'"), ["the variable MAPS_KEY"]),
         (uses("mcp__crm__find"), ["the tool mcp__crm__find"]),
-        (says("Which port do you sail from?"), ["an answer to the agent's question"]),
-        (says("It is Oban. Would you like me to book it?"), []),
         (bash("cat evals/build.log"), []),
         (bash("mkdir src; touch src/own.py; python -c 'import own'"), []),
         (uses("Invented"), []),
@@ -222,27 +219,6 @@ def test_what_a_trial_lacked_is_flagged(loop_trial, skill, call, lacked):
     put(skill / "evals/build.log", "sh: 1: make-it: not found")
     loop_trial(call, files=["evals/build.log"])
     assert [need.label for need in loop_trial.made.trace.lacked] == lacked
-
-
-@pytest.mark.parametrize(
-    ("prompt", "reply", "is_waiting"),
-    [
-        (
-            "Write a reply to this customer.",
-            "We are sorry. Please provide your order number.",
-            False,
-        ),
-        ("Draft an email to the landlord.", "Dear Sir,\nCould you mend the boiler?", False),
-        ("Respond to this review.", "Thank you. May we call you?", False),
-        ("回复这位客户。", "很抱歉。请提供订单号。", False),
-        ("Write a reply to this customer.", "What did the customer say?", True),
-        ("Draft an email to the landlord.", "I can draft that. What is it about?", True),
-        ("Write a commit message.", "Gladly. What did you change?", True),
-        ("Track my parcel.", "We are sorry. Please provide your order number.", True),
-    ],
-)
-def test_a_question_in_a_drafted_message_is_not_put_to_the_user(prompt, reply, is_waiting):
-    assert awaits_answer(prompt, reply) == is_waiting
 
 
 def test_a_lack_that_cannot_turn_the_answer_leaves_it(open_run, server, skill, summarise):

@@ -22,6 +22,7 @@ from evallib.backends.local.plain_chat import (
 )
 from evallib.backends.loop import Chat, Looping, Turn
 from evallib.backends.prices import Price
+from evallib.backends.user import DONE
 from evallib.errors import InputError
 from evallib.store.ledger import FREE, Halted
 from evallib.store.records import (
@@ -92,6 +93,7 @@ class Local(Looping):
         "judgement": Effort(0, 300, 0, passes=0),
         "verdict": Effort(1.3, 60, 0),
         "check": Effort(2, 400, 0),
+        "second look": Effort(1.3, 300, 0),
         "draft": Effort(1, 400, 150),
         "rewrite": Effort(1, 400, 100),
         "edits": Effort(prompts.MOST_EDITS, 3_000, 200, passes=0),
@@ -166,6 +168,10 @@ class Local(Looping):
         return self.ledger.spend(self.model, FREE, choose).chances
 
     def ask(self, spec: AskSpec) -> Reply:
+        if spec.only_if:
+            first = self.ask(AskSpec(prompt=spec.only_if, choices=["Yes", "No"]))
+            if first.text != "Yes":
+                return Reply(text=DONE, error=first.error)
         if not spec.choices:
             return super().ask(spec)
         try:

@@ -15,6 +15,7 @@ from evallib.suite.text import clip, likeness, sentences
 Answer = dict[str, Any]
 PASSAGES, ROOM = 8, 3_000  # it sees the nearest passages, or this many characters
 MOST_EDITS = 3
+LAST_SENTENCES = 20  # of a reply, among which it looks for a question
 
 # A real host always lists some skills of its own. Shown one alone, the model picks it too readily.
 USUAL_RIVALS = {
@@ -114,6 +115,20 @@ def preference(ask: Ask, parts: Mapping[str, Any]) -> Answer:
     return {"better": ask(AskSpec(prompt=f"{parts['lead']}Answer A or B.", choices=["A", "B"]))}
 
 
+def waiting_on(ask: Ask, parts: Mapping[str, Any]) -> Answer:
+    """It says whether the work was delivered, picks the question, and reads that again alone."""
+    lead = parts["lead"]
+    if _says_yes(ask, f"{lead}Did the agent deliver what the task asked for?"):
+        return {"waiting_on": ""}
+    said = [one for line in parts["reply"].splitlines() for one in sentences(line)]
+    lines = {f"L{at}": sentence for at, sentence in enumerate(said[-LAST_SENTENCES:], 1)}
+    shown = fenced("output", "\n".join(f"{label}: {text}" for label, text in lines.items()))
+    which = f"{lead}{shown}\n\nIn which line does the agent ask the user for something?"
+    line = lines.get(_pick_line(ask, which, list(lines)), "")
+    is_request = f"Sentence: {line}\nDoes it ask the reader for information or for approval?"
+    return {"waiting_on": line if line and _says_yes(ask, is_request) else ""}
+
+
 def edits(ask: Ask, parts: Mapping[str, Any]) -> Answer:
     """It cannot copy a passage exactly, so it only adds, a sentence for each finding."""
     skill, rows = fenced("skill", parts["body"][:ROOM]), []
@@ -130,4 +145,5 @@ BY_PURPOSE: dict[str, Callable[[Ask, Mapping[str, Any]], Answer]] = {
     "checks": checks,
     "preference": preference,
     "edits": edits,
+    "waiting_on": waiting_on,
 }

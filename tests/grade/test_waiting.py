@@ -1,0 +1,105 @@
+"""Whether the agent waits for the user is a question for a model."""
+
+import json
+
+import pytest
+
+from evallib.backends.local.backend import Local
+from evallib.grade import waiting
+from evallib.grade.product import Product
+from evallib.grade.trials import grade_trials
+from evallib.measure.plan import announce
+from evallib.store.records import AskSpec
+from tests.fakes import consulting, put, says, verdicts
+
+QUESTION = "Who will read the notes?"
+INTERVIEW = (
+    "So far I understand that you want notes for the next release, drawn from the log. " * 8
+    + f"\n1. {QUESTION}\n2. How long may they be?\n3. Which version is it?\n"
+    + "Once I have these, I will start."
+)
+SIGNED = {"type": "contains", "value": "SIGNED"}
+
+
+def graded(open_run, server, skill, reply=INTERVIEW, checks=(SIGNED,), user=None, **settings):
+    case = {"prompt": "Go.", "assertions": list(checks)} | ({"user": user} if user else {})
+    put(skill / "evals/evals.json", {"evals": [case]})
+    server.script["trial"] = lambda request: says(reply)
+    return grade_trials(open_run(**settings))
+
+
+def model_says(server, quote):
+    server.script["verdicts"] = lambda request: verdicts(request, quote, verdict="fail")
+    server.script["waiting_on"] = lambda request: says(json.dumps({"waiting_on": quote}))
+
+
+@pytest.mark.parametrize("batch", [False, True])
+def test_a_quoted_question_is_a_lack_in_each_arm(open_run, server, skill, batch):
+    model_says(server, QUESTION)
+    trials = graded(open_run, server, skill, batch=batch)
+    assert [trial.grading.waiting_on for trial in trials] == [QUESTION] * 2
+    assert [need.kind for trial in trials for need in trial.lacked] == ["answer"] * 2
+    assert not any(trial.gap for trial in trials)
+
+
+@pytest.mark.parametrize("quote", ["", "Which port do you sail from?", None, 7])
+def test_without_a_real_quotation_nobody_waits(open_run, server, skill, quote):
+    model_says(server, quote)
+    assert [trial.lacked for trial in graded(open_run, server, skill)] == [[], []]
+
+
+def test_an_unreadable_answer_is_not_waiting_and_a_failed_call_is_a_gap(open_run, server, skill):
+    server.script["waiting_on"] = lambda request: 400
+    assert graded(open_run, server, skill)[1].gap
+    server.script["waiting_on"] = lambda request: says("It may be.")
+    baseline = graded(open_run, server, skill, folder="second")[1]
+    assert (baseline.gap, baseline.lacked) == (None, [])
+
+
+@pytest.mark.parametrize("given", [{"reply": f"SIGNED. {QUESTION}"}, {"user": "Customers."}])
+def test_it_is_not_asked_where_it_cannot_matter(open_run, server, skill, given):
+    model_says(server, QUESTION)
+    trials = graded(open_run, server, skill, **given)
+    assert ([trial.lacked for trial in trials], server.of("waiting_on")) == ([[], []], [])
+
+
+def test_it_rides_on_a_call_that_is_made_anyway(open_run, server, skill):
+    model_says(server, QUESTION)
+    trials = graded(open_run, server, skill, checks=["Gives the notes"])
+    assert (all(trial.lacked for trial in trials), server.of("waiting_on")) == (True, [])
+
+
+def test_the_plan_counts_the_calls_of_its_own(open_run, skill):
+    put(skill / "evals/evals.json", {"evals": [{"prompt": "Go.", "assertions": [SIGNED]}]})
+    assert "at most 1 second look at a failure" in announce(open_run(), "tasks")["work"]
+
+
+@pytest.mark.parametrize(
+    ("replies", "found"),
+    [
+        (["No", "L2", "Yes"], QUESTION),
+        (["No", "L1", "No"], ""),
+        (["No", "None"], ""),
+        (["Yes"], ""),
+    ],
+)
+def test_a_small_judge_picks_the_question(replies, found):
+    product, queue = Product("Go.", f"Gladly.\n{QUESTION}"), iter(replies)
+    answer = consulting(lambda spec: next(queue), Local)(waiting.question(product, Local.traits))
+    assert waiting.quoted(answer, product) == found
+
+
+def test_the_user_approves_what_is_put_without_a_question_mark(loop_trial, server):
+    answers = iter(["Yes, go on.", "[DONE]"])
+    server.script["user"] = lambda request: says(next(answers))
+    proposal = says("Let me know if this looks right and I will write the spec")
+    loop_trial(proposal, says("Here is the spec."), user="I want a short spec.")
+    trace = loop_trial.made.trace
+    assert [event.text for event in trace.events if event.user] == ["Yes, go on."]
+    assert (trace.reply, len(server.of("user"))) == ("Here is the spec.", 2)
+
+
+def test_a_small_model_that_plays_the_user_is_first_asked_whether_to_speak(monkeypatch):
+    monkeypatch.setattr(Local, "_choose", lambda *given: {"Yes": 0.1, "No": 0.9})
+    reply = Local(Local.default_model, None, None).ask(AskSpec(prompt="Speak.", only_if="Waiting?"))
+    assert (reply.text, reply.error) == ("[DONE]", None)
