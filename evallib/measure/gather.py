@@ -11,7 +11,7 @@ from evallib.store.iteration import HEALTH_CHECK, Iteration, Manifest
 from evallib.store.records import Trace, Traits
 from evallib.store.summary import Summary, read_summary
 from evallib.store.workspace import Shared, snapshot, source_digest, staged_files
-from evallib.suite import listing
+from evallib.suite import git, listing
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.cases import Case
 from evallib.suite.check import lint
@@ -54,6 +54,7 @@ def gather_skill(iteration: Iteration, settings: Settings, shared: Shared) -> No
 
     manifest.skill = skill.stated_name or skill.name
     manifest.listed_as = skill.name
+    manifest.commit = git.head(skill.folder)
     manifest.manual_only = skill.manual_only
     manifest.lint = lint(skill, suite, sides)
     paths = {name: version.folder for name, version in versions.items()} | suite.sources

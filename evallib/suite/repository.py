@@ -1,11 +1,15 @@
 """A folder of skills: which it holds, and which of them changed since a git revision."""
 
-import subprocess
-from collections.abc import Sequence
+import io
+import os
+import re
+import shutil
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from evallib.errors import InputError
+from evallib.suite import git
 from evallib.suite.find import read_suite
 from evallib.suite.listing import skill_folders
 from evallib.suite.places import Survey
@@ -17,16 +21,30 @@ def skills_under(path: Path) -> list[Path]:
     return sorted(skill_folders(path)) if path.is_dir() and not skill_file(path) else []
 
 
+def files_at(commit: str, folder: Path, names: Iterable[str]) -> dict[str, bytes]:
+    """Those of a folder's files that a commit has, following links within the repository."""
+    if not re.fullmatch(r"[0-9a-f]{7,64}", commit):  # it may come from a stored file
+        return {}
+    names = [name for name in names if not re.search(r"[\0\r\n]|(^|/)\.\.(/|$)", name)]
+    wanted = os.fsencode("".join(f"{commit}:./{name}\n" for name in names))
+    answer = git.run(folder, "cat-file", "--batch", "--follow-symlinks", given=wanted)
+    said, found = io.BytesIO(answer.stdout), {}
+    for name in names:
+        if header := re.fullmatch(rb"(?:[0-9a-f]+ )?(\w+) (\d+)\n", said.readline()):
+            content = said.read(int(header[2]) + 1)[:-1]
+            if header[1] == b"blob":
+                found[name] = content
+    return found
+
+
 def _git(folder: Path, *arguments: str) -> str:
-    command = ["git", "-c", "core.fsmonitor=false", "-C", str(folder), *arguments]
-    try:
-        done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
-    except FileNotFoundError:
-        raise InputError("--since needs git. Install it, or leave the flag out.") from None
-    if done.returncode:
+    if not shutil.which("git"):
+        raise InputError("--since needs git. Install it, or leave the flag out.")
+    if (done := git.run(folder, *arguments)).returncode:
+        said = done.stderr.decode(errors="replace").strip()[:200]
         cure = "Give a commit or branch that this clone has. In CI, fetch the whole history."
-        raise InputError(f"--since: git says “{done.stderr.strip()[:200]}”. {cure}")
-    return done.stdout
+        raise InputError(f"--since: git says “{said}”. {cure}")
+    return os.fsdecode(done.stdout)
 
 
 def changed_since(revision: str, skills: Sequence[Path], survey: Survey) -> list[Path]:

@@ -1,0 +1,82 @@
+"""What git says of an author's files. It is only asked, and neither writes nor fetches."""
+
+import os
+import subprocess
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+# Within a hook these name the hook's repository, which may not be the skill's.
+OF_A_HOOK = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+
+
+def run(folder: Path, *arguments: str, given: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+    command = ["git", "-c", "core.fsmonitor=false", "-C", str(folder), *arguments]
+    variables = {name: value for name, value in os.environ.items() if name not in OF_A_HOOK}
+    variables |= {"GIT_NO_LAZY_FETCH": "1", "GIT_OPTIONAL_LOCKS": "0"}
+    try:
+        return subprocess.run(command, input=given, capture_output=True, env=variables)
+    except FileNotFoundError:
+        return subprocess.CompletedProcess(command, 127, b"", b"git: command not found")
+
+
+def head(folder: Path) -> str:
+    """The commit that the folder's repository is at, if there is one."""
+    return run(folder, "rev-parse", "--verify", "--quiet", "HEAD").stdout.decode().strip()
+
+
+def ignored(folder: Path, names: Collection[str]) -> set[str]:
+    """Those of a folder's files that git ignores, or that are reached through what it ignores.
+
+    Give all of its names, which need not exist. Where git ignores them all, the folder was chosen
+    in spite of that, and only the rules within the ignored folder count.
+    """
+    folder = folder.resolve()
+    if not _top(folder):
+        return set()
+    routes = {name: _route(folder, name) for name in names}
+    found = _ignored({path for route in routes.values() for path in route})
+    own = {path for route in routes.values() for path in route[-1:] if folder in path.parents}
+    if own and own <= found:
+        outermost = min(_ignored([folder, *folder.parents]), default=folder)
+        within = {path for path in found if outermost in path.parents}
+        by_own_rules = _matching(outermost, within, "--no-index")
+        found -= within if own <= by_own_rules else within - by_own_rules
+    return {name for name, route in routes.items() if not found.isdisjoint(route)}
+
+
+def _route(folder: Path, name: str) -> list[Path]:
+    """The links on the way to a file, and then the file."""
+    links, place = [], folder
+    for part in name.split("/"):
+        if os.path.islink(place := place / part):
+            links.append(place)
+            place = Path(os.path.realpath(place))
+    return [*links, place]
+
+
+def _top(folder: Path) -> Path | None:
+    return next((one for one in (folder, *folder.parents) if os.path.exists(one / ".git")), None)
+
+
+def _ignored(paths: Iterable[Path]) -> set[Path]:
+    """Each by its own repository. A tracked file is not ignored, but the index is slow to ask."""
+    by_folder, by_top = defaultdict[Path, list[Path]](list), defaultdict[Path, list[Path]](list)
+    for path in paths:
+        by_folder[path.parent].append(path)
+    for folder, some in by_folder.items():
+        if top := _top(folder):
+            by_top[top] += some
+    found = set()
+    for top, some in by_top.items():
+        found |= _matching(top, _matching(top, some, "--no-index"))
+    return found
+
+
+def _matching(tree: Path, paths: Collection[Path], *flags: str) -> set[Path]:
+    """Reading the rules runs nothing, so it is also done in another user's checkout, as in CI."""
+    if not paths:
+        return set()
+    options = ["-c", "safe.directory=*", "--work-tree=.", "check-ignore", "--stdin", "-z", *flags]
+    said = run(tree, *options, given=b"\0".join(map(os.fsencode, paths))).stdout
+    return {Path(os.fsdecode(path)) for path in said.split(b"\0") if path}
