@@ -167,6 +167,9 @@ class Settings(Sources, Design):
     unsafe_shell: bool = _option(
         TRYING, "run the agent's and the suite's commands with no sandbox", False
     )
+    allow_network: bool = _option(
+        TRYING, 'let the cases that say "network": true reach the network', False
+    )
 
     install: bool = _option(
         TRYING, "build the packages that the skill declares, once, for every arm", False
@@ -197,8 +200,15 @@ class Settings(Sources, Design):
     against: Place = _option(
         "run analyze", "another run of this suite, to show how far the two agree"
     )
-    baseline: Place = _option("run gate", "the iteration or summary.json to compare with")
-    confirm: bool = _option("gate", "rerun what moved, to settle an inconclusive result", False)
+    baseline: Place = _option(
+        "run gate",
+        "the iteration or summary.json to compare with; a run reruns any check that seems lost",
+    )
+    confirm: bool = _option(
+        "gate",
+        "rerun what moved and any check that seems lost, to settle an inconclusive result",
+        False,
+    )
     strict: bool = _option("gate", "any drop of over 5 points is a regression", False)
     require: Several[str] = _option("gate", "a target such as recall=0.8 or overall=75", [])
     pin: int | None = _option("history", "make this iteration the gate's baseline", ge=1)

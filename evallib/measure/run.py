@@ -168,6 +168,8 @@ class Run:
 
     def call(self, spec: ProbeSpec | TrialSpec) -> Any:
         """The agent's probe or trace."""
+        if isinstance(spec, TrialSpec):
+            supplies.require_network(self.settings, [spec.conditions])
         self.ledger.at("probes" if isinstance(spec, ProbeSpec) else "trials")
         if self.cluster and can_travel(spec):
             seat = self.iteration.manifest.agent

@@ -7,7 +7,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from evallib.errors import InputError
@@ -17,6 +17,7 @@ from evallib.settings import Settings
 from evallib.store.iteration import Iteration
 from evallib.store.records import UNSAFE, Supplies
 from evallib.store.secrets import SHORTEST, is_maskable
+from evallib.suite.conditions import Conditions
 from evallib.suite.contents import named_files
 from evallib.suite.needs import Need, declared, needs
 
@@ -74,6 +75,18 @@ def require(supplies: Supplies, settings: Settings, shell: str | None) -> None:
     if settings.install and shell in (None, UNSAFE):
         cure = "Install bubblewrap, and leave out --unsafe-shell."
         raise InputError(f"--install runs only within the sandbox. {cure}")
+
+
+def require_network(settings: Settings, conditions: Iterable[Conditions]) -> bool:
+    """Whether trials under these conditions reach the network. Only the flag can let them."""
+    is_wanted = any(one.network for one in conditions)
+    if is_wanted and not settings.allow_network:
+        raise InputError(
+            'The suite says "network": true, which lets its commands and the agent\'s reach the '
+            "internet and this machine's own services. Add --allow-network if you trust the suite "
+            "and the skill (in a notebook, allow_network = True), or take that line out."
+        )
+    return is_wanted
 
 
 def install(

@@ -67,7 +67,7 @@ WORDS = {  # what is lacking, and the cure
         "Playwright's own browser",
         "--mount its folder, and name that in the case's `env` as PLAYWRIGHT_BROWSERS_PATH.",
     ),
-    "network": ("the network", 'Set "network": true in the case.'),
+    "network": ("the network", 'Set "network": true in the case, and add --allow-network.'),
     "shell": ("a shell", "Install bubblewrap, or pass --unsafe-shell."),
     "answer": (
         "an answer to the agent's question",

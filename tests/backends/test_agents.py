@@ -168,9 +168,8 @@ def test_the_shell_reads_and_writes_only_its_folder(trial, skill, tmp_path, monk
 @pytest.mark.parametrize("network", [False, True])
 def test_the_shell_has_no_network_unless_the_case_allows_it(trial, network):
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        [event] = trial(
-            bash(f": > /dev/tcp/127.0.0.1/{listener.getsockname()[1]}"), network=network
-        )
+        connect = bash(f": > /dev/tcp/127.0.0.1/{listener.getsockname()[1]}")
+        [event] = trial(connect, network=network, settings={"allow_network": True})
     assert event.failed is not network
 
 
