@@ -46,6 +46,7 @@ class Work:
     written: float = 0
     batched: bool = False
     remote: bool = False
+    network: bool = False  # its trials reach the network
     known_cost: float | None = None  # going by work like it that is done
 
     @property
@@ -106,6 +107,7 @@ def _attempting(run: Run, iteration: Iteration) -> list[Work]:
     text = sum(min(file.stat().st_size, LONGEST_READ) for file in files) / BYTES_A_TOKEN
     text += sum(tokens(spec.prompt) for spec in specs)
     work = estimate(plural(len(specs), "trial"), run.agent, {"trial": len(specs)}, text)
+    work[0].network = supplies.require_network(run.settings, (spec.conditions for spec in specs))
     done = [t.trace.usage for t in trials if t.trace and t.trace.usage.requests and not t.problem]
     if done:
         spent, scale = Usage.total(done), len(specs) / len(done)
@@ -288,6 +290,8 @@ def _plan(run: Run, work: list[Work]) -> dict[str, Any]:
         "cost_usd": None if None in costs else round(sum(cost or 0 for cost in costs), 4),
         "seconds": round(seconds),
     }
+    if any(one.network for one in work):
+        plan["network"] = True
     return plan | {"batch": True} if any(one.batched for one in work) else plan
 
 
@@ -312,6 +316,10 @@ def _show(run: Run, plan: dict[str, Any], work: list[Work], downloads: list[str]
     lines += [f"Paid by   {backend.payer}" for backend in used.values() if backend.payer]
     if "shell" in plan:
         lines.append(f"Shell     {plan['shell'] or SHELL_OFF}")
+    if "network" in plan:
+        lines.append(
+            "Network   open to the cases that ask for it, with this machine's own services"
+        )
     time = f"{plan['seconds'] / 60:.0f} min" if plan["seconds"] > 90 else f"{plan['seconds']} s"
     lines.append(f"Time      about {time}")
     if "batch" in plan:
