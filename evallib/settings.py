@@ -88,6 +88,9 @@ class Design(BaseModel):
         PROBING, "characters in the host's listing (by model)", ge=1
     )
     tag: Several[str] = _option("run check gate", "take only the rows that have this tag", [])
+    include: Several[str] = _option(
+        "run tune check", "give trials this file or folder of the skill, though git ignores it", []
+    )
     ablate: bool = _option("run", "also probe without each sentence of the description", False)
     compare: bool = _option(
         GRADING, "also show a judge both arms' outputs, blind, in both orders", False
@@ -235,6 +238,9 @@ class Settings(Sources, Design):
         "tune propose grow",
         "write what was adopted, the edits or the drafts into the skill",
         False,
+    )
+    accept: bool = _option(
+        "grow", "mark the suite's drafts as read by a person, and draft nothing", False
     )
     accept_promising: bool = _option("tune", "with --apply, write a promising one too", False)
 

@@ -52,9 +52,9 @@ def _entries(path: Path, settings: Settings, survey: Survey) -> list[dict[str, A
     """One for the path or, for a folder of skills, one for each skill and each file of a suite."""
     skills = skills_under(path)
     if not skills and not (settings.since and skill_file(path)):
-        return [check_path(path, passes_on_nothing, survey, settings.tag)]
+        return [check_path(path, passes_on_nothing, survey, settings.tag, settings.include)]
     chosen = changed_since(settings.since, skills or [path], survey) if settings.since else skills
-    work = partial(_of_skills, tags=settings.tag, with_files=bool(skills))
+    work = partial(_of_skills, tags=settings.tag, include=settings.include, with_files=bool(skills))
     if len(chosen) < MANY:
         return work(chosen)
     workers = min(os.cpu_count() or 1, 8)
@@ -65,11 +65,11 @@ def _entries(path: Path, settings: Settings, survey: Survey) -> list[dict[str, A
 
 
 def _of_skills(
-    skills: Sequence[Path], tags: Sequence[str], *, with_files: bool
+    skills: Sequence[Path], tags: Sequence[str], include: Sequence[str], *, with_files: bool
 ) -> list[dict[str, Any]]:
     survey, entries, seen = Survey(), [], set()
     for skill in skills:
-        entry = check_path(skill, passes_on_nothing, survey, tags)
+        entry = check_path(skill, passes_on_nothing, survey, tags, include)
         if not tags or any(entry["counts"].values()) or "files" not in entry:
             entries.append(entry)
             files = [file for file in entry.get("files", ()) if with_files and file not in seen]

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from evallib.errors import InputError
-from evallib.store.files import replace
+from evallib.store.changes import together
 from evallib.suite import safe_yaml
 from evallib.suite.skill import Skill, parse_skill
 
@@ -59,8 +59,8 @@ def apply(file: Path, original: str, description: str, backup: Path) -> None:
     """Keep the old file at `backup`, then replace the description that was tuned."""
     content = file.read_bytes()
     current = _read(content.decode()).description
-    if current == description:
-        return
-    if current != original:
+    if current not in (original, description):
         raise InputError(f"The description in {file} has changed since tuning began. Tune again.")
-    replace(file, with_description(content, description), backup)
+    with together() as changes:
+        is_done = current == description
+        changes.put(file, content if is_done else with_description(content, description), backup)

@@ -1,19 +1,24 @@
 """Grows a suite. Drafts wait in the workspace, and reach the skill only when the author says so."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from evallib.improve.editing.cases import save_cases
+from evallib.improve.editing import accepting
+from evallib.improve.editing import cases as case_files
 from evallib.improve.editing.queries import Change, save_queries
 from evallib.improve.new_cases import new_cases
 from evallib.improve.new_queries import calls_for, new_queries
 from evallib.measure import opening, plan
 from evallib.measure.run import Run
-from evallib.store.drafts import DraftCase, Drafts
+from evallib.settings import Settings
+from evallib.store.changes import together
+from evallib.store.drafts import MODEL, DraftCase, Drafts
 from evallib.store.files import write
 from evallib.store.workspace import Shared
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case
 from evallib.suite.contents import folder_digest
+from evallib.suite.find import read_suite
 from evallib.suite.queries import Query
 from evallib.suite.skill import read_skill
 from evallib.suite.text import digest, plural
@@ -119,17 +124,42 @@ def _announce(run: Run, queries: int, cases: int) -> None:
 
 def apply(run: Run, queries: list[Query], cases: list[DraftCase]) -> None:
     """Append them to the author's own files, still marked as a model's."""
-    skill, settings = read_skill(run.iteration.source("skill") or ""), run.settings
-    with save_cases(skill, settings.evals, cases):
-        if queries:
-            save_queries(skill, settings.triggers, [Change(None, query) for query in queries])
-    forget(run, queries, cases)
+    save(
+        run.settings.but(skill=run.iteration.source("skill")), Drafts(queries=queries, cases=cases)
+    )
+    forget(workspace_of(run), queries, cases)
 
 
-def forget(run: Run, queries: list[Query], cases: list[DraftCase]) -> None:
+def save(settings: Settings, new: Drafts, accepted: Sequence[Query | Case] = ()) -> None:
+    """Add drafts to the suite's files, and take the model's mark off rows that are there."""
+    skill = read_skill(settings.skill or "")
+    queries = [row for row in accepted if isinstance(row, Query)]
+    cases = [row for row in accepted if isinstance(row, Case)]
+    with together() as changes:
+        if added := [Change(None, query) for query in new.queries]:
+            save_queries(skill, settings.triggers, added, changes)
+        case_files.add_cases(skill, settings.evals, new.cases, changes)
+        suite = read_suite(skill, settings.triggers, settings.evals)
+        accepting.accept(suite, queries, cases, changes)
+
+
+def accept(settings: Settings) -> tuple[list[Query], list[Case], Drafts]:
+    """The suite's drafts and, with `apply`, those that wait. Gives both kinds."""
+    suite = read_suite(read_skill(settings.skill or ""), settings.triggers, settings.evals)
+    workspace = opening.workspace_of(settings)
+    queries = [query for query in suite.queries if query.labelled_by == MODEL]
+    cases = [case for case in suite.cases if case.labelled_by == MODEL]
+    new = Drafts.of(workspace, suite).accepted() if settings.apply else Drafts()
+    if not settings.dry_run:
+        save(settings, new, [*queries, *cases])
+        forget(workspace, new.queries, new.cases)
+    return queries, cases, new
+
+
+def forget(workspace: Path, queries: list[Query], cases: list[DraftCase]) -> None:
     """They wait no longer, so that one which the author deletes does not come back."""
     keys, prompts = {query.key for query in queries}, {case.prompt for case in cases}
     if keys or prompts:
-        with Drafts.editing(workspace_of(run)) as drafts:
+        with Drafts.editing(workspace) as drafts:
             drafts.queries = [query for query in drafts.queries if query.key not in keys]
             drafts.cases = [case for case in drafts.cases if case.prompt not in prompts]

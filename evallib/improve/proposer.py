@@ -19,7 +19,7 @@ from evallib.store.proposals import Edit, Proposals, feedback_digest
 from evallib.store.records import AskSpec, CallFailed
 from evallib.store.reviews import PASS_MARK
 from evallib.store.trials import Trial
-from evallib.store.workspace import files_now
+from evallib.store.workspace import files_now, without_private
 from evallib.suite.text import clip
 
 MOST_EDITS, MOST_FINDINGS, MOST_TRACES = 8, 40, 8
@@ -121,7 +121,8 @@ def question(
         raise InputError(f"{iteration.folder} has no trials to learn from. Run it with cases.")
     said = comments(iteration.folder, trials) if said is None else said
     findings = _findings(iteration.folder, trials, said)
-    files = sorted(iteration.files().items(), key=lambda item: item[0] != "SKILL.md")
+    shown = without_private(iteration, iteration.files())
+    files = sorted(shown.items(), key=lambda item: item[0] != "SKILL.md")
     texts = "\n\n".join(f"[{name}]\n{text}" for name, data in files if (text := decoded(data)))
     worst: dict[int | str, Trial] = {}  # of each case
     for trial in sorted(trials, key=lambda one: (one.grading and one.grading.pass_rate) or 0):

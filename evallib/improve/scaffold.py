@@ -74,5 +74,5 @@ def scaffold(skill: Skill, run: Run | None, *, more: bool = False) -> dict[str, 
         )
     created = [str(write(file, text)) for file, text in files.items() if not file.exists()]
     if run:
-        growing.forget(run, drafted if "triggers" not in found else [], tasks)
+        growing.forget(growing.workspace_of(run), drafted if "triggers" not in found else [], tasks)
     return {"created": created, "kept": [str(path) for path in found.values()]}

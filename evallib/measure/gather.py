@@ -1,22 +1,25 @@
 """Reads a skill, its suite and its rivals into a new iteration, and notices when they change."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from evallib.errors import InputError
 from evallib.settings import Settings
+from evallib.store.drafts import MODEL
 from evallib.store.files import relative
 from evallib.store.iteration import HEALTH_CHECK, Iteration, Manifest
 from evallib.store.records import Trace, Traits
 from evallib.store.summary import Summary, read_summary
-from evallib.store.workspace import Shared, snapshot, source_digest, staged_files
+from evallib.store.workspace import Shared, snapshot, source_digest, staged_files, without_private
 from evallib.suite import git, listing
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.cases import Case
 from evallib.suite.check import lint
 from evallib.suite.documents import error, warning
 from evallib.suite.find import NotForThisSkill, read_suite
+from evallib.suite.inputs import paths_from_skill
 from evallib.suite.lint_skill import lint_skill
 from evallib.suite.listing import Entry
 from evallib.suite.queries import Query
@@ -56,7 +59,8 @@ def gather_skill(iteration: Iteration, settings: Settings, shared: Shared) -> No
     manifest.listed_as = skill.name
     manifest.commit = git.head(skill.folder)
     manifest.manual_only = skill.manual_only
-    manifest.lint = lint(skill, suite, sides)
+    manifest.include = paths_from_skill(settings.include, skill)
+    manifest.lint = lint(skill, suite, sides, manifest.include)
     paths = {name: version.folder for name, version in versions.items()} | suite.sources
     manifest.paths = {name: relative(path, iteration.folder) for name, path in paths.items()}
     manifest.digests = {f"{k} file": source_digest(path) for k, path in suite.sources.items()}
@@ -175,8 +179,46 @@ def skill_has_changed(iteration: Iteration, folder: Path | None = None) -> bool:
     if home and manifest.job == "catalogue":
         return manifest.entries != [Entry.of(skill) for skill in _listed_skills(home)]
     if home and manifest.listed_as:
-        return iteration.files() != staged_files(read_skill(home), manifest.withheld)
+        then, now = iteration.files(), staged_files(iteration, home)
+        if then.keys() - now.keys():  # the snapshot may hold what git has come to ignore
+            then = without_private(iteration, then) | {n: then[n] for n in then.keys() & now.keys()}
+        return then != now
     return False
+
+
+def take_up_acceptance(iteration: Iteration) -> None:
+    """A draft in the snapshot is a person's once that very row has been accepted in the suite.
+
+    No record's key has that mark in it, so nothing is measured again.
+    """
+    suite, home = iteration.suite, iteration.source("skill")
+    if not (home and changed_files(iteration)):
+        return
+    triggers, evals, rubric = map(iteration.source, ("triggers", "evals", "rubric"))
+    try:
+        today = read_suite(read_skill(home), triggers, evals, rubric)
+    except InputError:
+        return
+    today.keep_tagged(iteration.manifest.tag)
+    kinds: dict[str, tuple[Sequence[Query | Case], Sequence[Query | Case]]] = {
+        "triggers": (suite.queries, today.queries),
+        "evals": (suite.cases, today.cases),
+    }
+    differing = set()
+    for kind, (then, now) in kinds.items():
+        marks = {_substance(row): row.labelled_by for row in now}
+        for row in then:
+            if row.labelled_by == MODEL:
+                row.labelled_by = marks.get(_substance(row), MODEL)
+        if marks.keys() != set(map(_substance, then)):
+            differing.add(iteration.source(kind))
+    for kind in kinds:
+        if (file := iteration.source(kind)) and file not in differing:
+            iteration.manifest.digests[f"{kind} file"] = source_digest(file)
+
+
+def _substance(row: Query | Case) -> str:
+    return row.model_dump_json(exclude={"id", "name", "held_out", "labelled_by"})
 
 
 def changes(iteration: Iteration, folder: Path | None = None) -> list[str]:

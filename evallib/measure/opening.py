@@ -13,6 +13,7 @@ from evallib.store.files import relative, restore
 from evallib.store.foreign import ForeignIteration
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
 from evallib.store.workspace import Shared, locate, open_iteration
+from evallib.suite.inputs import paths_from_skill
 from evallib.suite.skill import read_skill
 from evallib.suite.text import slug
 from evallib.suite.whole import Suite
@@ -20,7 +21,7 @@ from evallib.suite.whole import Suite
 Naming = Literal["agent", "judge", "writer"]
 AGENT = set(SEAT)
 JUDGE = {"judge_backend", "judge_model", "judge_base_url"}
-FIXED = {"quick", "tag", "listing_budget"}  # once an iteration has begun
+FIXED = {"quick", "tag", "listing_budget", "include"}  # once an iteration has begun
 FILES = ("triggers", "evals", "rubric", "behaviour", "old_skill")
 
 
@@ -158,6 +159,8 @@ def reopen(settings: Settings, folder: Path, naming: Naming = "agent") -> Run:
     elif not isinstance(iteration, ForeignIteration):
         seats.keep_agent(manifest, settings, str(folder))
         _check_sources(iteration, settings)
+        if settings.resume:
+            gather.take_up_acceptance(iteration)
     if naming != "writer":
         usual = manifest.judge if manifest.judge_backend else seats.chosen_agent(settings)
         seats.seat_judge(manifest, usual, settings)
@@ -176,6 +179,10 @@ def _check_sources(iteration: Iteration, settings: Settings) -> None:
         return
     if settings.skill and read_skill(settings.skill).name != manifest.listed_as:
         raise InputError(f"{folder} belongs to the skill {manifest.skill}. Choose another folder.")
+    if settings.include and (home := iteration.source("skill")):
+        for name in paths_from_skill(settings.include, read_skill(home)):
+            if name not in manifest.include and not (iteration.staged() / name).exists():
+                raise InputError(f"{folder} began without {name}. Start a new iteration to use it.")
     for name in FILES:
         if (path := getattr(settings, name)) and path.resolve() != iteration.source(name):
             raise InputError(f"{folder} began without {path}. Start a new iteration to use it.")

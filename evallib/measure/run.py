@@ -23,6 +23,7 @@ from evallib.store.records import (
     ProbeSpec,
     Reply,
     Supplies,
+    Trace,
     TrialSpec,
 )
 
@@ -173,8 +174,12 @@ class Run:
         self.ledger.at("probes" if isinstance(spec, ProbeSpec) else "trials")
         if self.cluster and can_travel(spec):
             seat = self.iteration.manifest.agent
-            return self.cluster.send(seat, self.agent, spec, self.workers(self.agent))
-        return self.agent.call(spec)
+            record = self.cluster.send(seat, self.agent, spec, self.workers(self.agent))
+        else:
+            record = self.agent.call(spec)
+        if isinstance(record, Trace) and isinstance(spec, TrialSpec):
+            record.lacked += supplies.ignored_files_sought(self.iteration, spec, record)
+        return record
 
     def ask_user(self, spec: AskSpec) -> Reply:
         """The judge's model plays the person. Its words are saved in the trace, and only there."""

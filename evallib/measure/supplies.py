@@ -15,7 +15,7 @@ from evallib.sandbox import packages
 from evallib.sandbox.stage import stage
 from evallib.settings import Settings
 from evallib.store.iteration import Iteration
-from evallib.store.records import UNSAFE, Supplies
+from evallib.store.records import UNSAFE, Supplies, Trace, TrialSpec
 from evallib.store.secrets import SHORTEST, is_maskable
 from evallib.suite.conditions import Conditions
 from evallib.suite.contents import named_files
@@ -27,6 +27,7 @@ LOOKUPS = {  # each succeeds if the thing is there
     "npm package": 'test -e ../node_modules/{0} || node -e "require.resolve(process.argv[1])" {0}',
     "package": "python3 -c 'import importlib.util as u, sys; u.find_spec(sys.argv[1]).name' {}",
 }
+NOT_THERE = re.compile(r"(?im)^.*(?:no such file|not exist|not found|ENOENT).*$")
 NAMED = 6  # needs of one kind
 
 
@@ -150,6 +151,24 @@ def lacking(supplies: Supplies, iteration: Iteration, shell: str | None) -> list
         return [Need(kind="shell"), *others] if len(others) < len(left) else others
     present = _present([need for need in left if need.kind in LOOKUPS], supplies, iteration, shell)
     return [need for need in left if need not in present]
+
+
+def ignored_files_sought(iteration: Iteration, spec: TrialSpec, trace: Trace) -> list[Need]:
+    """Those that were left out, and that a call then failed for or said were not there."""
+    failures = "\n".join(
+        f"{event.input}\n{event.text}" if event.failed else "\n".join(NOT_THERE.findall(event.text))
+        for event in trace.events
+        if event.tool and (event.failed or event.tool == "Bash")
+    )
+    input_folders = {Path(name).parts[0] for name in spec.inputs}
+    found = []
+    for name in iteration.suite.ignored:
+        last = re.escape(Path(name).name)
+        ending = r"[/'\"]" if name.endswith("/") else r"(?![\w-]|\.\w)"
+        is_for_this_arm = spec.skill or not input_folders.isdisjoint(Path(name).parts)
+        if is_for_this_arm and re.search(rf"(?<![\w.-]){last}{ending}", failures):
+            found.append(Need(kind="file", name=name))
+    return found
 
 
 def _present(

@@ -50,6 +50,14 @@ class Drafts(BaseModel):
             cases=[case for case in found.cases if fold(case.prompt) not in prompts],
         )
 
+    def accepted(self) -> "Drafts":
+        """The same, as a person's."""
+        unmarked = {"labelled_by": None}
+        return Drafts(
+            queries=[query.model_copy(update=unmarked) for query in self.queries],
+            cases=[case.model_copy(update=unmarked) for case in self.cases],
+        )
+
     @classmethod
     @contextmanager
     def editing(cls, workspace: Path) -> Iterator["Drafts"]:

@@ -6,7 +6,7 @@ import os
 import shutil
 import stat
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -46,6 +46,33 @@ def copy(source: Path, target: Path) -> None:
     target.chmod(0o755 if is_executable(source) else 0o644)
 
 
+class Files(dict[str, bytes]):
+    """The contents of a folder by name and, for some or all of them, whether they can be run."""
+
+    def __init__(
+        self, contents: Mapping[str, bytes], executable: Mapping[str, bool] | None = None
+    ) -> None:
+        super().__init__(contents)
+        self.executable = dict(executable or {})
+
+    @classmethod
+    def read(cls, files: Mapping[str, Path]) -> "Files":
+        contents = {name: file.read_bytes() for name, file in files.items()}
+        return cls(contents, {name: is_executable(file) for name, file in files.items()})
+
+    def __or__(self, changed: Mapping[str, bytes]) -> "Files":  # type: ignore[override]
+        return Files({**self, **changed}, self.executable)
+
+    def only(self, names: Collection[str]) -> "Files":
+        return Files({name: self[name] for name in self if name in names}, self.executable)
+
+    def save(self, folder: Path) -> None:
+        """In place of all that the folder holds."""
+        shutil.rmtree(folder, ignore_errors=True)
+        for name, content in self.items():
+            write(folder / name, content).chmod(0o755 if self.executable.get(name) else 0o644)
+
+
 def decoded(content: bytes) -> str | None:
     """A file's text, or None if it is not UTF-8 text."""
     try:
@@ -79,12 +106,21 @@ def locked(folder: Path, name: str, *, busy: str = "", seconds: float = 120) -> 
         lock.release()
 
 
+def _as_json(data: Any) -> str:
+    return json.dumps(data, ensure_ascii=False, indent=1, allow_nan=False) + "\n"
+
+
 def write_json(path: Path, data: Any) -> Path:
-    return write(path, json.dumps(data, ensure_ascii=False, indent=1, allow_nan=False) + "\n")
+    return write(path, _as_json(data))
+
+
+def as_saved(record: BaseModel, **more: Any) -> bytes:
+    data = {"format": FORMAT, **record.model_dump(mode="json"), **more}
+    return _as_json(data).encode(errors="replace")
 
 
 def save(path: Path, record: BaseModel, **more: Any) -> Path:
-    return write_json(path, {"format": FORMAT, **record.model_dump(mode="json"), **more})
+    return write(path, as_saved(record, **more))
 
 
 def restore(path: Path, model: type[Model], cure: str = REMAKE) -> Model | None:
@@ -106,14 +142,6 @@ def relative(path: Path, start: Path) -> str:
     """A path to store. Windows has no relative path between drives."""
     same_drive = path.anchor == start.anchor
     return Path(os.path.relpath(path.resolve(), start.resolve()) if same_drive else path).as_posix()
-
-
-def replace(file: Path, content: bytes, backup: Path) -> None:
-    """Change one of the author's files, through a link and with its mode. `backup` gets the old."""
-    write(backup, file.read_bytes() if file.exists() else b"")
-    if file.exists():
-        shutil.copymode(file, backup)
-    shutil.copymode(backup, write(file.resolve(), content))
 
 
 def unused(file: Path) -> Path:

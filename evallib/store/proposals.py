@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from evallib.errors import InputError
 from evallib.store.feedback import comments
-from evallib.store.files import restore, save
+from evallib.store.files import locked, restore, save
 from evallib.store.iteration import Iteration
 from evallib.suite.text import changed_lines, digest
 
@@ -38,8 +38,17 @@ class Edit(BaseModel):
         self.status = "outdated"
         self.note = "It is older than the latest feedback. `evallib propose` asks again."
 
+    def is_in(self, content: bytes) -> bool:
+        """Whether the file has this edit already, so that to make it would repeat a passage."""
+        text = content.decode(errors="replace").replace("\r\n", "\n")
+        if not self.old:
+            return bool(self.new.strip()) and f"\n{self.new.rstrip()}\n" in f"\n{text}\n"
+        return self.old in self.new and self.new in text
+
     def applied(self, content: bytes) -> bytes:
         """The file with this edit, its line ends and every other byte kept. Raises ValueError."""
+        if self.is_in(content):
+            raise ValueError("the file has it already")
         end = b"\r\n" if b"\r\n" in content else b"\n"
         old, new = (text.encode().replace(b"\n", end) for text in (self.old, self.new))
         if not old:
@@ -75,7 +84,18 @@ class Proposals(BaseModel):
         return proposals
 
     def save(self, iteration: Iteration) -> None:
-        save(iteration.folder / FILE, self)
+        with locked(iteration.folder, "proposals"):
+            self.catch_up(iteration)
+            save(iteration.folder / FILE, self)
+
+    def catch_up(self, iteration: Iteration) -> None:
+        """Take in what was proposed or decided elsewhere, as while a picker stood open."""
+        ours = {edit.number: edit for edit in self.edits}
+        for saved in self.of(iteration.folder).edits:
+            if not (edit := ours.get(saved.number)):
+                self.edits.append(saved)
+            elif saved.status == "accepted" or (saved.status, edit.status) == ("rejected", "open"):
+                edit.status = saved.status
 
     @property
     def open(self) -> list[Edit]:

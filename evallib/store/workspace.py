@@ -7,24 +7,35 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import BaseModel
 
 from evallib.errors import InputError
-from evallib.store.files import copy, is_executable, locked, relative, restore, save, write
+from evallib.store.files import Files, copy, is_executable, locked, relative, restore, save
 from evallib.store.foreign import open_foreign
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
 from evallib.store.published import reserve
+from evallib.suite import git
 from evallib.suite.cases import Case
-from evallib.suite.contents import contents, file_digest, folder_digest, named_files
+from evallib.suite.contents import (
+    Contents,
+    contents,
+    file_digest,
+    folder_digest,
+    ignored_by_git,
+    may_hold_secrets,
+    named_files,
+)
 from evallib.suite.holdout import Holdout
-from evallib.suite.inputs import beside_scripts, input_roots, inputs_of
+from evallib.suite.inputs import beside_scripts, included_by, input_roots, inputs_of
 from evallib.suite.queries import Side
 from evallib.suite.skill import Skill, read_skill
 from evallib.suite.text import digest
 from evallib.suite.whole import Suite
 
-SELECTION = "selection.json"
+SELECTION, SHARED = "selection.json", "workspace.json"
+Content = TypeVar("Content")
 
 
 class Selection(BaseModel):
@@ -56,15 +67,15 @@ class Shared(BaseModel):
 
     @classmethod
     def of(cls, workspace: Path) -> "Shared":
-        return restore(workspace / "workspace.json", cls) or cls()
+        return restore(workspace / SHARED, cls) or cls()
 
     @classmethod
     @contextmanager
     def editing(cls, workspace: Path) -> Iterator["Shared"]:
-        reserve(workspace, ["workspace.json"], "--workspace")
+        reserve(workspace, [SHARED], "--workspace")
         with locked(workspace, "workspace"):
             yield (shared := cls.of(workspace))
-            save(workspace / "workspace.json", shared)
+            save(workspace / SHARED, shared)
 
     def adopt(self, iteration: Iteration, *, rivals: bool) -> None:
         """Keep to a new iteration's choices. A case that was burned meanwhile stays burned."""
@@ -136,28 +147,63 @@ def open_iteration(folder: Path) -> Iteration:
     return Iteration(folder, manifest, suite)
 
 
-def staged_files(skill: Skill, withheld: Collection[str]) -> dict[str, bytes]:
-    """What an agent gets of a skill."""
-    files = contents(skill.folder, {(skill.folder / name).resolve() for name in withheld}).files
-    return {name: file.read_bytes() for name, file in files.items() if name not in withheld}
+def included_in(iteration: Iteration, *versions: Path) -> set[Path]:
+    """What its trials get even if git ignores it, in the skill's folder and in other versions."""
+    if not (home := iteration.source("skill")):
+        return included_by(iteration.suite, [], iteration.manifest.include, *versions)
+    roots = input_roots(iteration.source("evals") or home, read_skill(home))
+    return included_by(iteration.suite, roots, iteration.manifest.include, home, *versions)
 
 
-def files_now(iteration: Iteration) -> dict[str, bytes]:
+def contents_of(iteration: Iteration, folder: Path) -> Contents:
+    """What the iteration's agent would get of the skill, or of another version, in `folder`."""
+    withheld, home = iteration.manifest.withheld, iteration.source("skill")
+    answers = {(folder / name).resolve() for name in withheld}
+    found = contents(folder, answers, included_in(iteration, folder), version_of=home)
+    found.files = {name: file for name, file in found.files.items() if name not in withheld}
+    return found
+
+
+def staged_files(iteration: Iteration, folder: Path) -> Files:
+    return Files.read(contents_of(iteration, read_skill(folder).folder).files)
+
+
+def measured_files(iteration: Iteration) -> Files:
+    """The skill's files as they were measured, with their modes where those are known."""
+    files = Files.read(named_files(iteration.staged()))
+    return files if iteration.manifest.has_modes else Files(files)
+
+
+def files_now(iteration: Iteration) -> Files:
     """The skill's files as they are now or, if its folder has gone, as they were measured."""
     home = iteration.source("skill")
-    return (
-        staged_files(read_skill(home), iteration.manifest.withheld) if home else iteration.files()
-    )
+    return staged_files(iteration, home) if home else measured_files(iteration)
 
 
-def _stage(
-    iteration: Iteration, version: str, files: Mapping[str, bytes], modes: Mapping[str, Path]
-) -> None:
+def without_private(iteration: Iteration, files: Mapping[str, Content]) -> dict[str, Content]:
+    """A version's files, less those that may be in no prompt, page or change to the skill.
+
+    A snapshot holds such a file if it was included, or was taken before the file was ignored.
+    """
+    home = iteration.source("skill")
+    ignored = git.ignored(home, {"SKILL.md", *files}) - {"SKILL.md"} if home else set()
+    return {
+        name: content
+        for name, content in files.items()
+        if name not in ignored and not may_hold_secrets(Path(name))
+    }
+
+
+def with_modes(iteration: Iteration, files: Mapping[str, bytes]) -> Files:
+    """A file that does not say whether it can be run is as the iteration's snapshot has it."""
+    usual = {name: is_executable(file) for name, file in named_files(iteration.staged()).items()}
+    return Files(files, usual | (files.executable if isinstance(files, Files) else {}))
+
+
+def _stage(iteration: Iteration, version: str, files: Files) -> None:
     """The body's digest leaves out the description, on which no trial depends."""
-    shutil.rmtree(home := iteration.staged(version), ignore_errors=True)
-    programs = sorted(name for name in files if name in modes and is_executable(modes[name]))
-    for name, content in files.items():
-        write(home / name, content).chmod(0o755 if name in programs else 0o644)
+    files.save(home := iteration.staged(version))
+    programs = sorted(name for name in files if files.executable.get(name))
     skill, digests = read_skill(home), iteration.manifest.digests
     others = {name: sha256(data).hexdigest() for name, data in files.items() if name != "SKILL.md"}
     digests[version] = folder_digest(home)
@@ -196,8 +242,10 @@ def fork(
     manifest = iteration.manifest.model_copy(update=changes, deep=True)
     side = Iteration(folder, manifest, Suite(cases=cases, rubric=iteration.suite.rubric))
     side.suite.beside = iteration.beside
+    side.suite.ignored = iteration.suite.ignored
     for version, files in versions.items():
-        _stage(side, version, files, named_files(iteration.staged()))
+        allowed = {*without_private(iteration, files), *named_files(iteration.staged())}
+        _stage(side, version, with_modes(iteration, files).only(allowed))
     for case in cases:
         if iteration.inputs(case).is_dir():
             shutil.copytree(iteration.inputs(case), side.inputs(case), dirs_exist_ok=True)
@@ -212,20 +260,25 @@ def snapshot(iteration: Iteration, versions: dict[str, Skill]) -> None:
     private_names = {path.name for path in private if path.suffix != ".md"}
     shutil.rmtree(iteration.folder / "snapshot", ignore_errors=True)
     for version, one in versions.items():
-        found = contents(one.folder, private)
+        included = suite.included if one is skill else included_in(iteration, one.folder)
+        found = contents(one.folder, private, included, None if one is skill else skill.folder)
         answers = [
             name
             for name, file in found.files.items()
             if file in private or (one is not skill and file.name in private_names)
         ]
-        answers += found.left_out
-        _stage(iteration, version, staged_files(one, answers), found.files)
+        given = {name: file for name, file in found.files.items() if name not in answers}
+        _stage(iteration, version, Files.read(given))
         if one is skill:
-            iteration.manifest.withheld = answers
+            iteration.manifest.withheld = [*answers, *found.left_out]
+        else:
+            others = [name for name in found.ignored if name not in suite.ignored]
+            iteration.manifest.lint += ignored_by_git(others, "the old version's ")
+            suite.ignored += others
     withheld = private | {(skill.folder / "SKILL.md").resolve()}
     roots = input_roots(suite.sources.get("evals", skill.folder), skill)
     for case in suite.cases:
-        for name, file in inputs_of(case, roots, withheld).items():
+        for name, file in inputs_of(case, roots, withheld, suite.included).items():
             copy(file, iteration.inputs(case) / name)
         iteration.manifest.digests[case.folder] = folder_digest(iteration.inputs(case))
     iteration.manifest.has_modes = True

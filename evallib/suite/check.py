@@ -9,10 +9,16 @@ from typing import Any
 from evallib.errors import InputError
 from evallib.suite.behaviour import Behaviour, read_behaviour
 from evallib.suite.cases import Case
-from evallib.suite.contents import contents
+from evallib.suite.contents import ignored_by_git
 from evallib.suite.documents import Document, Problem, error, load, warning
 from evallib.suite.find import behaviour_documents, read_suite
-from evallib.suite.inputs import input_path, input_roots, roots_of
+from evallib.suite.inputs import (
+    input_path,
+    input_roots,
+    leave_out_ignored,
+    paths_from_skill,
+    roots_of,
+)
 from evallib.suite.kinds import kind_of, read_both
 from evallib.suite.leakage import lint_leakage
 from evallib.suite.lint_skill import effort, lint_skill
@@ -37,18 +43,31 @@ VAGUE = re.compile(
 )
 
 
-def lint(skill: Skill, suite: Suite, sides: Mapping[str, str] | None = None) -> list[Problem]:
-    return lint_skill(skill) + _lint_suite(skill, suite, sides)
+def lint(
+    skill: Skill, suite: Suite, sides: Mapping[str, str] | None = None, include: Sequence[str] = ()
+) -> list[Problem]:
+    return lint_skill(skill) + _lint_suite(skill, suite, sides, include)
 
 
-def _lint_suite(skill: Skill, suite: Suite, sides: Mapping[str, str] | None) -> list[Problem]:
+def _lint_suite(
+    skill: Skill, suite: Suite, sides: Mapping[str, str] | None, include: Sequence[str]
+) -> list[Problem]:
     roots = input_roots(suite.sources.get("evals", skill.folder), skill)
     queries = [query.model_copy(update={"skill": None}) for query in suite.queries]
     cases = _lint_cases([case for case in suite.cases if not case.held_out], roots)
     unseen = _lint_cases([case for case in suite.cases if case.held_out], roots)
     cases += [problem for problem in unseen if problem.severity == "error"]
-    cases += _leaks(skill, suite) + capped(contents(skill.folder, suite.private).problems)
+    cases += _leaks(skill, suite) + capped(_left_out(skill, suite, include))
     return suite.problems + _lint_queries(queries, skill, sides) + cases
+
+
+def _left_out(skill: Skill, suite: Suite, include: Sequence[str]) -> list[Problem]:
+    problems = leave_out_ignored(suite, skill, include).problems + ignored_by_git(suite.ignored)
+    for name in include:
+        if not (skill.folder / name).exists():
+            message = f"--include {name}: {skill.name} has no such file or folder. Check the path."
+            problems.append(warning("left-out", message))
+    return problems
 
 
 def _leaks(skill: Skill, suite: Suite) -> list[Problem]:
@@ -162,6 +181,7 @@ def check(
     try_cases: TryCases | None = None,
     survey: Survey | None = None,
     tags: Sequence[str] = (),
+    include: Sequence[str] = (),
 ) -> dict[str, Any]:
     """One entry of the command's output. A skill's folder is checked with its suite."""
     if not path.exists():
@@ -176,7 +196,7 @@ def check(
     }
     try:
         if skill_file(path):
-            suite = _check_skill(path, entry, survey, tags)
+            suite = _check_skill(path, entry, survey, tags, include)
         elif path.is_dir():
             suite = _check_case_folders(path, entry)
         else:
@@ -209,7 +229,11 @@ def _count_checks(entry: dict[str, Any], behaviours: Sequence[Behaviour]) -> Non
 
 
 def _check_skill(
-    path: Path, entry: dict[str, Any], survey: Survey | None, tags: Sequence[str]
+    path: Path,
+    entry: dict[str, Any],
+    survey: Survey | None,
+    tags: Sequence[str],
+    include: Sequence[str],
 ) -> Suite:
     skill = read_skill(path)
     entry |= {"kind": "skill", "name": skill.stated_name, "description": skill.description or None}
@@ -220,7 +244,7 @@ def _check_skill(
     if path.is_dir():
         _count(entry, suite.queries, suite.cases)
         _count_checks(entry, suite.behaviours)
-        entry["problems"] += _lint_suite(skill, suite, None)
+        entry["problems"] += _lint_suite(skill, suite, None, paths_from_skill(include, skill))
         if not suite.sources:
             entry["advice"] += " It has no suite yet: use `evallib init`."
     return suite

@@ -1,13 +1,14 @@
-"""What a host would install of a skill's folder: its files, without suites and secrets."""
+"""What a host would install of a skill's folder: no suite, no secret, nothing git ignores."""
 
 import hashlib
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from evallib.errors import InputError
+from evallib.suite import git
 from evallib.suite.documents import Problem, warning
 from evallib.suite.text import digest
 
@@ -29,6 +30,11 @@ SECRET_FILE = re.compile(
     re.IGNORECASE,
 )
 SECRET = "may hold secrets, and a workspace gets shared. Pass a value in with --env."
+LITTER = re.compile(  # what tools leave behind, which nobody expects a trial to get
+    r"(^|/)(\.DS_Store|Thumbs\.db|\.\w+_cache|\.ipynb_checkpoints|\.idea|\.vscode|\.coverage|\.tox"
+    r"|__pycache__|[^/]*(\.py[co]|\.egg-info|\.sw[op]|\.bak|~))(/|$)"
+)
+UNFINISHED = ".evallib-unfinished-"  # begins the name of a file that is on its way into the skill
 
 
 def may_hold_secrets(file: Path) -> bool:
@@ -42,6 +48,7 @@ class Contents:
     folder: Path
     files: dict[str, Path] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)  # why, where an author may not expect it
+    ignored: list[str] = field(default_factory=list)  # by git; a whole folder is named once
 
     @property
     def problems(self) -> list[Problem]:
@@ -51,8 +58,17 @@ class Contents:
         ]
 
 
-def contents(folder: Path, suite: Collection[Path] = ()) -> Contents:
-    """`suite` holds the files that are known to have answers in them."""
+def contents(
+    folder: Path,
+    suite: Collection[Path] = (),
+    included: Collection[Path] = (),
+    version_of: Path | None = None,
+) -> Contents:
+    """`suite` holds the files that are known to have answers in them.
+
+    What git ignores is left out unless it is `included`. That goes for a copy outside the
+    repository too, if it is said to be a `version_of` the skill.
+    """
     found, limit = Contents(folder), _Limit(folder)
     top, boundary = folder.resolve(), _repository(folder.resolve())
 
@@ -60,23 +76,50 @@ def contents(folder: Path, suite: Collection[Path] = ()) -> Contents:
         for entry in sorted(place.iterdir()):
             name, real = prefix + entry.name, Path(os.path.realpath(entry))
             is_link = entry.is_symlink() and name.lower() != "skill.md"
-            if entry.name in BUILT or (real.is_dir() and _is_results(real, top.name)):
+            if entry.name in BUILT or entry.name.startswith(UNFINISHED):
                 continue
-            if _is_suite(entry) and real.is_dir():
+            if real.is_dir() and (is_results(real, top.name) or _is_suite(entry)):
                 continue
             if is_link and (why := _why_not_followed(real, boundary, above, suite)):
                 found.left_out[name] = why
             elif real.is_dir():
                 limit.count(0, depth=len(above))
                 visit(real, f"{name}/", (*above, real))
-            elif may_hold_secrets(entry) or may_hold_secrets(real):
+            elif (may_hold_secrets(entry) or may_hold_secrets(real)) and real not in included:
                 found.left_out[name] = SECRET
             elif real.is_file():
-                limit.count(real.stat().st_size)
                 found.files["SKILL.md" if name.lower() == "skill.md" else name] = real
 
     visit(top, "", (top,))
+    ignored = git.ignored(top, found.files)
+    if version_of:
+        ignored |= git.ignored(version_of, found.files)
+    ignored = {name for name in ignored - {"SKILL.md"} if not is_within(top / name, included)}
+    found.files = {name: file for name, file in found.files.items() if name not in ignored}
+    found.ignored = worth_naming(ignored, found.files)
+    for file in found.files.values():
+        limit.count(file.stat().st_size)
     return found
+
+
+def is_within(file: Path, places: Collection[Path]) -> bool:
+    real = Path(os.path.realpath(file))
+    return any(one in places for one in (file, *file.parents, real, *real.parents))
+
+
+def worth_naming(absent: Iterable[str], present: Iterable[str]) -> list[str]:
+    """Without litter, and with a folder in place of its files where it has no others."""
+    in_use = {folder for name in present for folder in PurePosixPath(name).parents}
+    names = set()
+    for path in (PurePosixPath(name) for name in absent if not LITTER.search(name)):
+        folders = [folder for folder in path.parents[:-1] if folder not in in_use]
+        names.add(f"{folders[-1]}/" if folders else str(path))
+    return sorted(names)
+
+
+def ignored_by_git(names: Iterable[str], whose: str = "") -> list[Problem]:
+    cause = "Trials do not get {0}{1}, as git ignores it. If they need it, add --include {1}"
+    return [warning("left-out", cause.format(whose, name)) for name in names]
 
 
 def _repository(skill: Path) -> Path:
@@ -99,7 +142,7 @@ def _why_not_followed(
     if any(folder.is_relative_to(target) for folder in above):
         return f"is a link to a folder that holds it. {cure}"
     route = [one for one in (target, *target.parents) if one not in (above[0], *above[0].parents)]
-    if target in suite or any(_is_suite(one) or _is_results(one, above[0].name) for one in route):
+    if target in suite or any(_is_suite(one) or is_results(one, above[0].name) for one in route):
         return f"is a link into a suite or its results, which hold the answers. {cure}"
     if any(one.name == ".git" for one in route):
         return f"is a link into .git. {cure}"
@@ -117,14 +160,14 @@ def _is_suite(folder: Path) -> bool:
     return has_cases or any(SUITE_FILE.fullmatch(entry.name) for entry in folder.iterdir())
 
 
-def _is_results(folder: Path, skill: str) -> bool:
+def is_results(folder: Path, skill: str) -> bool:
     """An iteration of ours or of another tool, or a workspace of them."""
     if folder.name == f"{skill}-workspace":
         return True
     if re.fullmatch(r"(iteration|tuning|catalogue)-\w.*", folder.name):
         return any(any(folder.glob(mark)) for mark in RESULTS)
     is_workspace = folder.name.endswith("workspace") or (folder / "workspace.json").exists()
-    return is_workspace and any(_is_results(one, skill) for one in folder.glob("*-*/"))
+    return is_workspace and any(is_results(one, skill) for one in folder.glob("*-*/"))
 
 
 @dataclass

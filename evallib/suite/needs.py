@@ -19,7 +19,16 @@ from evallib.suite.conditions import SECRET_NAME
 
 MAX_SCANNED = 1_000_000  # characters of one file
 Kind = Literal[
-    "package", "npm package", "command", "variable", "tool", "browser", "network", "shell", "answer"
+    "package",
+    "npm package",
+    "command",
+    "variable",
+    "tool",
+    "browser",
+    "network",
+    "shell",
+    "answer",
+    "file",
 ]
 INLINE = re.compile(r"(?m)^# /// script\r?\n((?:#(?: .*)?\r?\n)+?)# ///")
 SHELL_BLOCK = re.compile(r"(?ms)^[ \t]*```(?:bash|sh|shell|zsh|console)[ \t]*\n(.*?)^[ \t]*```")
@@ -68,6 +77,7 @@ WORDS = {  # what is lacking, and the cure
         "--mount its folder, and name that in the case's `env` as PLAYWRIGHT_BROWSERS_PATH.",
     ),
     "network": ("the network", 'Set "network": true in the case, and add --allow-network.'),
+    "file": ("{}, which git ignores", "Give it to trials with --include {}."),
     "shell": ("a shell", "Install bubblewrap, or pass --unsafe-shell."),
     "answer": (
         "an answer to the agent's question",

@@ -34,6 +34,8 @@ class Suite(BaseModel):
     behaviours: list[Behaviour] = []
     rivals_queries: list[Query] = []  # their positives, as negatives: tuning must not steal them
     problems: list[Problem] = []
+    ignored: list[str] = []  # what trials do not get as git ignores it, from the skill's folder
+    included: set[Path] = Field(default=set(), exclude=True)  # what they get all the same
     sources: dict[str, Path] = Field(default={}, exclude=True)  # by kind
     private: set[Path] = Field(default=set(), exclude=True)  # files that hold answers
     beside: dict[str, Path] = Field(default={}, exclude=True)  # what script checks can read
@@ -44,6 +46,7 @@ class Suite(BaseModel):
     def digest(self) -> str:
         others: Any = {
             "problems": True,
+            "ignored": True,
             "rivals_queries": True,
             "queries": {"__all__": {"tags"}},
             "cases": {"__all__": {"tags", "labelled_by"}},

@@ -6,8 +6,9 @@ from difflib import SequenceMatcher
 
 from evallib.improve.versions import Version
 from evallib.method.sitting import Sitting
+from evallib.store.iteration import Iteration
 from evallib.store.summary import Outline, Summary, folder_of
-from evallib.store.workspace import open_iteration
+from evallib.store.workspace import open_iteration, without_private
 from evallib.suite.text import HAN, KANA, changed_lines
 from evallib.view.parts import inert, say, show
 
@@ -62,18 +63,20 @@ def skill_changes(run: Sitting, before: Summary) -> None:
     now = Outline.of(run.iteration)
     if not (before.version and now):
         return
-    old, new = _parts(before.version), _parts(now)
+    old, new = (_parts(version, run.iteration) for version in (before.version, now))
     if folder := folder_of(run.iteration.folder.parent / before.name, before):
         for texts, iteration in ((old, open_iteration(folder)), (new, run.iteration)):
-            texts |= Version(iteration.files()).texts | {"SKILL.md": texts["SKILL.md"]}
+            shown = without_private(run.iteration, iteration.files())
+            texts |= Version(shown).texts | {"SKILL.md": texts["SKILL.md"]}
     if file_diffs(old, new):
         say("Words that were taken out are struck through, and new ones are underlined.")
     else:
         say("The skill is as it was.")
 
 
-def _parts(version: Outline) -> dict[str, str]:
+def _parts(version: Outline, iteration: Iteration) -> dict[str, str]:
     front = "\n".join(f"{key}: {value}" for key, value in version.front.items())
     parts = {"The description": version.description, "The front matter": front}
-    files = {name: f"(version {digest[:6]})" for name, digest in version.files.items()}
+    digests = without_private(iteration, version.files)
+    files = {name: f"(version {digest[:6]})" for name, digest in digests.items()}
     return parts | {"SKILL.md": version.body} | files

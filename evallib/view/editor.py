@@ -10,13 +10,13 @@ from typing import Any
 from IPython.display import display
 
 from evallib.improve import growing
-from evallib.improve.editing.cases import save_assertions, save_cases, saved_assertions
+from evallib.improve.editing.cases import save_assertions, saved_assertions
 from evallib.improve.editing.queries import Change, save_queries
 from evallib.improve.edits import accept, reject
 from evallib.improve.trying import try_out
 from evallib.improve.tuning import Search
 from evallib.measure.run import Run
-from evallib.store.drafts import MODEL, DraftCase
+from evallib.store.drafts import MODEL, DraftCase, Drafts
 from evallib.store.proposals import Edit, Proposals
 from evallib.suite.cases import Case
 from evallib.suite.find import read_suite
@@ -159,7 +159,7 @@ class QueryEditor:
 def query_editor(run: Run, drafts: Sequence[Query] = (), mined: Sequence[Request] = ()) -> None:
     """It starts from the suite as it now is on disk, and saves to the file that it came from."""
     if interactive(run) and (folder := run.iteration.source("skill")):
-        settled = partial(growing.forget, run, list(drafts), [])
+        settled = partial(growing.forget, growing.workspace_of(run), list(drafts), [])
         display(
             QueryEditor(read_skill(folder), run.settings.triggers, drafts, mined, settled).widget
         )
@@ -192,19 +192,19 @@ class CaseEditor:
     def save(self) -> str:
         chosen = [(case, choice) for case, choice in self.open if choice.value != "undecided"]
         accepted = [case for case, choice in chosen if choice.value == "accept"]
-        new = [
-            c.model_copy(update={"labelled_by": None}) for c in accepted if isinstance(c, DraftCase)
-        ]
-        with save_cases(
-            self.skill, self.run.settings.evals, new, [c for c in accepted if isinstance(c, Case)]
-        ):
-            pass
-        growing.forget(self.run, [], [case for case, _ in chosen if isinstance(case, DraftCase)])
+        new = Drafts(cases=[case for case in accepted if isinstance(case, DraftCase)]).accepted()
+        in_suite = [case for case in accepted if isinstance(case, Case)]
+        growing.save(self.run.settings.but(skill=self.skill.folder), new, in_suite)
+        settled = [case for case, _ in chosen if isinstance(case, DraftCase)]
+        growing.forget(growing.workspace_of(self.run), [], settled)
         for pair in chosen:
             pair[1].disabled = True
             self.open.remove(pair)
         discarded = len(chosen) - len(accepted)
-        return f"Accepted {plural(len(accepted), 'case')}, and discarded {discarded}."
+        said = f"Accepted {plural(len(accepted), 'case')}, and discarded {discarded}."
+        if any(one.held_out and one.labelled_by == MODEL for one in self.run.iteration.suite.cases):
+            said += " Held-out drafts are not shown. Accept those with `evallib grow --accept`."
+        return said
 
 
 def case_editor(run: Run, drafts: Sequence[DraftCase] = ()) -> None:

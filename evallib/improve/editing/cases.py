@@ -2,8 +2,8 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,8 @@ from evallib.improve.editing.files import (
     refusing_surprises,
     write_back,
 )
+from evallib.store.changes import Changes, together
 from evallib.store.drafts import MODEL, DraftCase
-from evallib.store.files import write
 from evallib.suite import splicing
 from evallib.suite.cases import Case, placed_cases, read_cases, written_assertions
 from evallib.suite.documents import Address, Document, load, load_text
@@ -83,7 +83,7 @@ def save_assertions(
     earlier: Mapping[int | str, Sequence[str]],
 ) -> dict[int | str, list[str]]:
     """Put drafts, marked as a model's, in place of the `earlier` ones. Gives those now saved."""
-    text = open_file(file, "evals")
+    text = open_file(file, "evals", Changes())
     document = text.document
     meant = read_cases(document)
     expected = [Counter(one.text for one in case.assertions) for case in meant]
@@ -105,7 +105,8 @@ def save_assertions(
             expected[position] += Counter(new)
             saved[case.id] = new
         _check_cases(text, meant, expected)
-    write_back(text)
+    with together() as changes:
+        write_back(text, changes)
     return saved
 
 
@@ -138,41 +139,27 @@ def _check_cases(text: Text, before: list[Case], expected: list[Counter[str]]) -
             raise CannotSplice
 
 
-@contextmanager
-def save_cases(
-    skill: Skill, evals: Path | None, new: Sequence[DraftCase], accepted: Sequence[Case] = ()
-) -> Iterator[None]:
-    """Append drafts with their input files, and take the model's mark off accepted cases.
-
-    Nothing is written until the block has ended well, so that two files change together.
-    """
-    if not (new or accepted):
-        yield
+def add_cases(skill: Skill, evals: Path | None, new: Sequence[DraftCase], changes: Changes) -> None:
+    """Append drafts, with their input files."""
+    if not new:
         return
     file = read_suite(skill, evals=evals).sources.get("evals") or skill.folder / "evals/evals.json"
     empty = json.dumps({"skill_name": skill.stated_name or skill.name, "evals": []}, indent=1)
-    text = open_file(file, "evals") if file.exists() else as_editable(file, f"{empty}\n")
-    document = text.document
-    prompts = [case.prompt for case in read_cases(document)] + [case.prompt for case in new]
+    text = open_file(file, "evals", changes) if file.exists() else as_editable(file, f"{empty}\n")
+    prompts = {case.prompt for case in read_cases(text.document)}
+    new = [case for case in new if case.prompt not in prompts]  # an open editor may be out of date
     with refusing_surprises(file):
-        for case in accepted:
-            _, row, address = _find_case(document, case)
-            for key in document.names.keys(row, "labelled_by"):
-                if isinstance(text, splicing.Table):
-                    text.put((*address, key), "")
-                else:
-                    text.remove((*address, key))
         _append_cases(text, new)
         after = {case.prompt: case for case in read_cases(load_text(file, text.content()))}
-        if after.keys() != set(prompts) or any(
-            after[c.prompt].labelled_by != c.labelled_by for c in new
-        ):
+        if after.keys() != prompts | {case.prompt for case in new}:
             raise CannotSplice
-    yield
+        if any(after[case.prompt].labelled_by != case.labelled_by for case in new):
+            raise CannotSplice
     for draft in new:
         for name, content in draft.files.items():
-            write(skill.folder / name, content)
-    write_back(text)
+            place = skill.folder / name
+            changes.put(place, changes.read(place) or content.encode(errors="replace"))
+    write_back(text, changes)
 
 
 def _append_cases(text: Text, new: Sequence[DraftCase]) -> None:

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from evallib.improve.editing.files import (
     refusing_surprises,
     write_back,
 )
+from evallib.store.changes import Changes, together
 from evallib.suite import splicing
 from evallib.suite.documents import Address, load_text
 from evallib.suite.find import read_suite
@@ -80,7 +82,10 @@ def _at(data: Any, address: Address) -> Any:
 
 
 def save_queries(
-    skill: Skill, triggers: Path | None, changes: Sequence[Change]
+    skill: Skill,
+    triggers: Path | None,
+    changes: Sequence[Change],
+    along_with: Changes | None = None,
 ) -> tuple[Path | None, int]:
     """Make the changes in the trigger file as it is now, so that edits by hand are kept.
 
@@ -91,11 +96,11 @@ def save_queries(
     if not changes and not (source and source.suffix.lower() in splicing.SUFFIXES):
         return None, 0
     _refuse_rubric_queries(suite, changes)
-    text = open_file(source, "triggers") if source else _new_trigger_file(skill, suite)
-    editing = QueryFile(text, skill, suite)
-    with refusing_surprises(text.document.path):
-        total = editing.make(changes)
-    write_back(text)
+    with nullcontext(along_with) if along_with else together() as files:
+        text = open_file(source, "triggers", files) if source else _new_trigger_file(skill, suite)
+        with refusing_surprises(text.document.path):
+            total = QueryFile(text, skill, suite).make(changes)
+        write_back(text, files)
     return text.document.path, total
 
 

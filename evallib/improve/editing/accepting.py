@@ -1,0 +1,61 @@
+"""Takes the model's mark off drafts in the author's files, once a person has read them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+from typing import Any
+
+from evallib.improve.editing.files import open_file, refusing_surprises, write_back
+from evallib.store.changes import Changes
+from evallib.store.drafts import MODEL
+from evallib.suite.cases import Case, placed_cases, read_cases
+from evallib.suite.documents import Address, Document, load_text
+from evallib.suite.queries import Query, placed_queries
+from evallib.suite.splicing import CannotSplice
+from evallib.suite.whole import Suite
+
+Rows = Sequence[tuple[Query | Case, Address]]
+
+
+def accept(suite: Suite, queries: Iterable[Query], cases: Iterable[Case], changes: Changes) -> None:
+    """Those of the suite's queries and cases. Other skills' rows in a shared file are left."""
+    wanted = {(query.text, query.skill) for query in queries}
+    prompts = {case.prompt for case in cases}
+    if wanted:
+        file = suite.sources.get("triggers") or suite.sources["evals"]
+        _unmark(file, "triggers", _queries, lambda one: (one.text, one.skill) in wanted, changes)
+    if prompts:
+        _unmark(suite.sources["evals"], "evals", _cases, lambda one: one.prompt in prompts, changes)
+
+
+def _queries(document: Document) -> Rows:
+    return [(query, setting.address) for query, setting in placed_queries(document)]
+
+
+def _cases(document: Document) -> Rows:
+    addresses = (address for _, _, address in placed_cases(document))
+    return list(zip(read_cases(document), addresses, strict=True))
+
+
+def _unmark(
+    file: Path,
+    kind: str,
+    rows_of: Callable[[Document], Rows],
+    is_wanted: Callable[[Any], bool],
+    changes: Changes,
+) -> None:
+    """It is refused unless the file then reads as it did, but for those marks."""
+    text = open_file(file, kind, changes)
+    document, expected = text.document, []
+    with refusing_surprises(file):
+        for row, address in rows_of(document):
+            if row.labelled_by == MODEL and is_wanted(row):
+                written = reduce(getitem, address, document.data)
+                for key in document.names.keys(written, "labelled_by"):
+                    text.remove((*address, key))
+                row = row.model_copy(update={"labelled_by": None})
+            expected.append(row)
+        if [row for row, _ in rows_of(load_text(file, text.content()))] != expected:
+            raise CannotSplice
+    write_back(text, changes)

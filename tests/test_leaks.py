@@ -1,0 +1,150 @@
+"""Nothing that git ignores reaches a model or a page, and no suite opens the network."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from evallib.improve import versions
+from evallib.method.sitting import Sitting
+from evallib.store.summary import read_summary
+from evallib.store.workspace import fork, open_iteration
+from evallib.view import diffs
+from tests.fakes import bash, contents, plays, put, replace, uses
+from tests.improve.test_edits import FIRST, proposes
+from tests.suite.test_git import git
+
+KEY = "config.local.json"
+pytestmark = pytest.mark.usefixtures("no_notebooks")
+
+
+@pytest.fixture
+def private(skill, tmp_path):
+    """The skill, in a repository that ignores its key."""
+    git(tmp_path, "init")
+    put(tmp_path / ".gitignore", "*.local.json\ncache/\n.DS_Store\n")
+    put(skill / KEY, {"key": "old-key-4471"})
+    return skill
+
+
+def stored_with(text):
+    return [file for file, data in contents(Path("reports")).items() if text.encode() in data]
+
+
+def one_case(skill, **fields):
+    put(skill / "evals/evals.json", {"evals": [{"prompt": "Go.", "assertions": ["Ok"], **fields}]})
+
+
+def test_ignored_files_are_left_out_and_named(cli, private, hosted):
+    script = {"type": "script", "command": "python3 evals/ok.py"}
+    one_case(private, files=["evals/data"], assertions=[script])
+    put(private / "evals/ok.py", "")
+    put(private / "evals/data/log.txt", "Log.")
+    for name in ("evals/data/db.local.json", "evals/judge.local.json", "cache/a/b", ".DS_Store"):
+        put(private / name, "old-key-4471")
+    named = ["cache/", KEY, "evals/data/db.local.json", "evals/judge.local.json"]
+    [entry] = cli("check", private)[1]
+    said = [one["message"] for one in entry["problems"] if one["rule"] == "left-out"]
+    assert [message.rpartition("--include ")[2] for message in said] == named
+
+    old = shutil.copytree(private, Path.home() / "unversioned/notes", dirs_exist_ok=True)
+    assert cli("run", private, "--only", "tasks", "--old-skill", old, *hosted)[0] == 0
+    assert all(f"--include {name}" in cli.stderr for name in named)
+    assert stored_with("Log.") and not stored_with("old-key-4471")
+
+
+@pytest.mark.parametrize("how", ["from the skill", "from here", "by a case"])
+def test_a_file_that_is_named_is_staged_but_never_proposed_on(cli, private, hosted, server, how):
+    one_case(private, files=[KEY] if how == "by a case" else [])
+    flags = {
+        "from the skill": ["--include", KEY],
+        "from here": ["--include", f"skills/notes/{KEY}"],
+    }
+    command = ["run", private, "--only", "tasks", *hosted]
+    assert cli(*command, *flags.get(how, []))[0] == 0
+    assert KEY in open_iteration(Path(FIRST)).files() and "git ignores" not in cli.stderr
+    assert cli(*command, "--resume")[0] == 0
+    proposes(server, {"file": KEY, "new": "More."})
+    before = contents(private)
+    cli("propose", FIRST, "--apply")
+    assert f"[{KEY}]" not in server.of("edits")[0].prompt and contents(private) == before
+
+
+def test_a_skill_in_an_ignored_folder_runs_whole(open_run, private, tmp_path):
+    put(tmp_path / ".gitignore", "skills/\n")
+    put(private / "references/style.md", "Plain.")
+    iteration = open_run().iteration
+    assert "references/style.md" in iteration.files() and not iteration.suite.ignored
+
+
+@pytest.mark.parametrize(
+    ("call", "is_lack"),
+    [
+        (uses("Read", file_path=f".claude/skills/notes/{KEY}"), True),
+        (uses("Read", file_path=f"other-{KEY}"), False),
+        (uses("Write", file_path="outputs/notes.md", content=f"See {KEY}."), False),
+    ],
+)
+def test_reaching_for_one_is_a_lack(loop_trial, private, call, is_lack):
+    loop_trial(call)
+    cures = [need.cure for need in loop_trial.made.trace.lacked]
+    assert cures == [f"Give it to trials with --include {KEY}."] * is_lack
+
+
+def test_a_snapshot_that_holds_one_resumes_and_shows_it_nowhere(
+    cli, private, hosted, server, tmp_path, monkeypatch
+):
+    rules = (tmp_path / ".gitignore").rename("rules")
+    command = ["run", private, "--only", "tasks", *hosted]
+    cli(*command)
+    rules.rename(".gitignore")
+    put(private / KEY, {"key": "new-key-9902"})
+    calls = len(server.requests)
+    assert (cli(*command, "--resume")[0], len(server.requests)) == (0, calls)
+    proposes(server)
+    cli("propose", FIRST)
+    assert "old-key" not in server.of("edits")[0].prompt
+
+    replace(private / "SKILL.md", "SIGNED", "LOVE")
+    first, second = open_iteration(Path(FIRST)), open_iteration(Path(cli(*command)[1]["iteration"]))
+    shown = []
+    monkeypatch.setattr(diffs, "show", lambda kind, text, **parts: shown.append(parts["title"]))
+    diffs.skill_changes(Sitting.reading(second), read_summary(first.folder))
+    assert shown == ["SKILL.md"]
+    assert KEY not in fork(second, tmp_path / "rerun", [], {"skill": first.files()}).files()
+
+
+@pytest.mark.parametrize("include", [[], [KEY]])
+@pytest.mark.parametrize("theirs", [None, "another key"])
+def test_a_candidate_neither_deletes_nor_replaces_one(open_run, private, include, theirs):
+    candidate = shutil.copytree(private, "candidate", ignore=shutil.ignore_patterns(KEY))
+    replace(Path(candidate, "SKILL.md"), "SIGNED", "LOVE")
+    if theirs:
+        put(Path(candidate, KEY), theirs)
+    run = open_run("body", "reports/notes/body-1", candidate=[candidate], include=include)
+    original, version = versions.Version(run.iteration.files()), versions.given(run.iteration)
+    versions.apply(run, original, version, [])
+    assert b"LOVE" in (private / "SKILL.md").read_bytes()
+    assert b"old-key" in (private / KEY).read_bytes()
+    assert KEY not in version.diff_from(original) and not stored_with("another key")
+    assert not (version.save(run.iteration) / KEY).exists()
+
+
+def test_the_network_takes_the_flag_every_time(cli, skill, hosted, server):
+    one_case(skill, network=True)
+    server.script["trial"] = plays(bash("true"))
+    command = ["run", skill, *hosted]
+    status, result = cli(*command)
+    assert (status, server.requests, Path("reports").exists()) == (2, [], False)
+    assert "--allow-network" in result["error"]["message"]
+    assert cli(*command, "--allow-network", "--dry-run")[1]["network"]
+    assert cli(*command, "--allow-network")[0] == 0 and "Network" in cli.stderr
+
+    manifest = Path(FIRST, "iteration.json")
+    put(manifest, json.loads(manifest.read_bytes()) | {"allow_network": True})
+    calls = len(server.requests)
+    for again in ([*command, "--resume", "--trials", "2"], ["propose", FIRST, "--try-first"]):
+        status, result = cli(*again)
+        assert (status, len(server.requests)) == (2, calls)
+        assert "--allow-network" in result["error"]["message"]
