@@ -37,7 +37,37 @@ def _drafting(settings: Settings) -> Run:
     return work
 
 
+def _accept(settings: Settings) -> Outcome:
+    if (settings.queries, settings.cases) != (None, None):
+        cure = "Grow the suite, read the drafts, and then use --accept."
+        raise InputError(f"--accept drafts nothing, so it takes no --queries or --cases. {cure}")
+    queries, cases, new = growing.accept(settings)
+    counts = {"queries": len(queries) + len(new.queries), "cases": len(cases) + len(new.cases)}
+    rows = f"{plural(counts['queries'], 'query')} and {plural(counts['cases'], 'case')}"
+    if not any(counts.values()):
+        text = "The suite has no drafts to accept."
+        if not settings.apply:
+            text += " To take those that wait in the workspace, add --apply."
+    elif settings.dry_run:
+        text = f"This would accept {rows}."
+    else:
+        flag, result = "--resume", "gives the new decision from the saved results, at no cost"
+        if new.queries or new.cases:
+            flag, result = "--changed", "measures the new ones, and does not pay again for the rest"
+        text = f"Accepted {rows}. `evallib run {settings.skill} {flag}` {result}."
+    document = {
+        "queries": [query.as_written() for query in new.queries],
+        "cases": [case.as_written() | {"file_contents": case.files} for case in new.cases],
+        "applied": settings.apply and not settings.dry_run,
+        "model": None,
+        "accepted": counts,
+    }
+    return Outcome(document, text)
+
+
 def grow(settings: Settings) -> Outcome:
+    if settings.accept:
+        return _accept(settings)
     with planning(settings, "iteration") as planned:
         sizes = growing.room_for(planned)
         plan = announce(planned, *growing.work(planned, *sizes))
@@ -55,7 +85,8 @@ def grow(settings: Settings) -> Outcome:
     elif settings.apply:
         growing.apply(work, queries, cases)
         lines.append(
-            f"Added {made} to the suite. They are marked as a model's until you accept them."
+            f"Added {made} to the suite. They are marked as a model's until you have read them "
+            "and run this with --accept."
         )
     else:
         cure = (

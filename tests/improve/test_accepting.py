@@ -1,0 +1,78 @@
+"""grow --accept, and how a finished run takes the acceptance up."""
+
+from pathlib import Path
+
+import pytest
+
+from evallib.store.drafts import DraftCase, Drafts
+from evallib.store.workspace import open_iteration
+from evallib.suite.find import read_suite
+from evallib.suite.queries import Query
+from evallib.suite.skill import read_skill
+from tests.fakes import contents, make_skill, put, replace
+
+FILES = {  # each with the part that is to go between bars
+    "triggers.json": '[\r\n {"query": "A?", "should_trigger": true|, "labelled_by": "model"|},\r\n'
+    ' {"query": "B?", "should_trigger": false, "labelled_by": "Ada"}\r\n]',
+    "triggers.csv": "query,should_trigger,labelled_by\nA?,true,|model|\nB?,false,Ada\n",
+    "evals.yaml": "# Ours.\nevals:\n  - prompt: 'Go.'\n|    labeled_by: model\n|"
+    "    assertions: [Ok]\n",
+    "evals.json": '{"evals": [{"prompt": "Go.", "should_trigger": true|, "labelled_by": "model"|,'
+    ' "assertions": ["Ok"]}]}',
+}
+
+
+def marks(suite):
+    return [row.labelled_by for row in (*suite.queries, *suite.cases)]
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_only_the_marks_go(cli, tmp_path, name):
+    skill = make_skill(tmp_path / "notes", "Writes notes.")
+    start, mark, end = FILES[name].split("|")
+    file = put(skill / "evals" / name, start + mark + end)
+    assert cli("grow", skill, "--accept", "--dry-run")[0] == 0 and b"model" in file.read_bytes()
+    assert cli("grow", skill, "--accept")[0] == 0
+    assert file.read_bytes() == (start + end).encode()
+    assert cli("grow", skill, "--accept")[1]["accepted"] == {"queries": 0, "cases": 0}
+
+
+@pytest.fixture
+def drafted(skill):
+    replace(skill / "evals/evals.json", '"prompt"', '"labelled_by": "model", "prompt"')
+    replace(skill / "evals/triggers.json", '"query"', '"labelled_by": "model", "query"')
+    return skill
+
+
+def test_a_file_that_cannot_be_changed_stops_them_all(cli, drafted):
+    (drafted / "evals/evals.json").unlink()
+    put(drafted / "evals/evals.yaml", "- &first {prompt: A, labelled_by: model}\n- <<: *first\n")
+    before = contents(drafted)
+    assert (cli("grow", drafted, "--accept")[0], contents(drafted)) == (2, before)
+
+
+def test_with_apply_the_waiting_drafts_join_as_accepted(cli, drafted, server):
+    with Drafts.editing(Path("reports/notes")) as drafts:
+        drafts.queries = [Query(text="New?", expect="skip", labelled_by="model")]
+        drafts.cases = [DraftCase(prompt="New.", assertions=["Ok"])]
+    assert cli("grow", drafted, "--accept", "--apply")[1]["accepted"] == {"queries": 9, "cases": 3}
+    assert marks(read_suite(read_skill(drafted))) == [None] * 12
+
+
+@pytest.mark.parametrize("flag", ["--resume", "--changed"])
+def test_a_run_takes_the_acceptance_up_at_no_cost(cli, drafted, server, hosted, no_notebooks, flag):
+    cli("run", drafted, *hosted)
+    calls = len(server.requests)
+    cli("grow", drafted, "--accept")
+    folder = Path(cli("run", drafted, flag, *hosted)[1]["iteration"])
+    assert (set(marks(open_iteration(folder).suite)), len(server.requests)) == ({None}, calls)
+    assert "has changed" not in cli.stderr
+
+
+def test_a_draft_that_was_corrected_is_not_the_one_measured(cli, drafted, hosted, no_notebooks):
+    cli("run", drafted, "--only", "tasks", *hosted)
+    replace(drafted / "evals/evals.json", "version 2", "version two")
+    cli("grow", drafted, "--accept")
+    folder = Path(cli("run", drafted, "--resume", *hosted)[1]["iteration"])
+    assert [case.labelled_by for case in open_iteration(folder).suite.cases] == [None, "model"]
+    assert "evals.json has changed" in cli.stderr
