@@ -10,10 +10,10 @@ from pathlib import Path
 
 from evallib.errors import InputError
 from evallib.suite import git
-from evallib.suite.find import read_suite
+from evallib.suite.affected import affected
 from evallib.suite.listing import skill_folders
 from evallib.suite.places import Survey
-from evallib.suite.skill import read_skill, skill_file
+from evallib.suite.skill import skill_file
 
 
 def skills_under(path: Path) -> list[Path]:
@@ -48,7 +48,7 @@ def _git(folder: Path, *arguments: str) -> str:
 
 
 def changed_since(revision: str, skills: Sequence[Path], survey: Survey) -> list[Path]:
-    """Those whose own files or suite changed on this branch, committed or not."""
+    """Those that a change on this branch, committed or not, could bear on."""
     if not skills:
         return []
     top = Path(_git(skills[0], "rev-parse", "--show-toplevel").strip()).resolve()
@@ -57,15 +57,4 @@ def changed_since(revision: str, skills: Sequence[Path], survey: Survey) -> list
         commit = _git(top, "merge-base", commit.strip(), "HEAD")
     names = _git(top, "diff", "--name-only", "--no-renames", "--no-ext-diff", "-z", commit.strip())
     names += _git(top, "ls-files", "--others", "--exclude-standard", "-z")
-    files = [top / name for name in names.split("\0") if name]
-    touched = {*files, *(folder for file in files for folder in file.parents)}
-
-    def has_changed(skill: Path) -> bool:
-        if skill.resolve() in touched:
-            return True
-        with suppress(InputError):
-            suite = read_suite(read_skill(skill), survey=survey)
-            return not touched.isdisjoint(file.resolve() for file in suite.files)
-        return False
-
-    return [skill for skill in skills if has_changed(skill)]
+    return affected(skills, {top / name for name in names.split("\0") if name}, top, survey)

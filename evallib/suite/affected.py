@@ -1,0 +1,146 @@
+"""Which skills some changed files could bear on. One that is in doubt counts."""
+
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from evallib.errors import InputError
+from evallib.suite.contents import BUILT, contents, is_results
+from evallib.suite.find import read_suite
+from evallib.suite.inputs import input_roots, roots_of, script_checks
+from evallib.suite.needs import MAX_SCANNED
+from evallib.suite.places import LEVELS_UP, SHARED_HOMES, Survey, places_for
+from evallib.suite.skill import Skill, read_skill, skill_file
+from evallib.suite.whole import Suite
+
+OUTWARD_PATH = re.compile(r"((?:\.\./)+|PLUGIN_ROOT\}?/)([\w./-]*\w)")
+MAX_LINKS = 40
+
+
+@dataclass
+class Reach:
+    """The files and folders that a skill's results rest on. They need not exist any more."""
+
+    own: set[Path] = field(default_factory=set)
+    shared: set[Path] = field(default_factory=set)  # a change here counts unless it is another's
+    names: set[str] = field(default_factory=set)  # a suite that is gone may have been named so
+    is_known: bool = True
+
+
+def affected(
+    skills: Sequence[Path], changed: Collection[Path], top: Path, survey: Survey
+) -> list[Path]:
+    """`changed` are files of the repository at `top`, which may have been deleted."""
+    reaches = {skill: _reach(skill, top, survey) for skill in skills}
+    owned = {path for reach in reaches.values() for path in reach.own}
+    touched = _with_folders(changed)
+    apart = {one for one in touched if top in one.parents and _stands_apart(one)}
+    loose = _with_folders(
+        file for file in changed if not (_is_in(file, owned) or _is_in(file, apart))
+    )
+    loose_names = {_named_for(path) for path in loose if top in path.parents}
+
+    def is_affected(reach: Reach) -> bool:
+        if not reach.is_known or any(one in touched or _is_in(one, changed) for one in reach.own):
+            return True
+        return bool(reach.shared & loose or reach.names & loose_names)
+
+    return [skill for skill in skills if is_affected(reaches[skill])]
+
+
+def _with_folders(files: Iterable[Path]) -> set[Path]:
+    return {path for file in files for path in (file, *file.parents)}
+
+
+def _is_in(path: Path, places: Collection[Path]) -> bool:
+    return any(one in places for one in (path, *path.parents))
+
+
+def _stands_apart(folder: Path) -> bool:
+    """Another skill, or what a run leaves behind."""
+    if not folder.is_dir():
+        return False
+    return (
+        bool(skill_file(folder)) or is_results(folder, "") or any(folder.glob("*/workspace.json"))
+    )
+
+
+def _named_for(path: Path) -> str:
+    return re.sub(r"-(evals|workspace)$", "", path.name.partition(".")[0])
+
+
+def _reach(folder: Path, top: Path, survey: Survey) -> Reach:
+    real = folder.resolve()
+    reach = Reach(set(_by_links(folder.absolute())), is_known=real.is_relative_to(top))
+    above = [one for one in real.parents if one.is_relative_to(top)]
+    plugin = next((one for one in above if (one / ".claude-plugin").is_dir()), None)
+    reach.shared |= {plugin} if plugin else set()
+    reach.shared |= {one / home for one in above[:LEVELS_UP] for home in SHARED_HOMES}
+    try:
+        skill = read_skill(folder)
+        reach.own |= {one.resolve() for one, is_shared in places_for(skill) if not is_shared}
+        suite = read_suite(skill, survey=survey)
+        paths = [*_of_suite(suite, skill), *_mentioned(skill, plugin)]
+    except InputError:  # the run will say what is wrong with it
+        reach.is_known = False
+        return reach
+    reach.names = skill.aliases
+    reach.own |= {one for path in paths for one in _by_links(path)}
+    reach.own |= {one for place in list(reach.own) for one in _behind_links(place, top)}
+    reach.shared |= {file.resolve().parent for file in suite.files}
+    return reach
+
+
+def _of_suite(suite: Suite, skill: Skill) -> Iterator[Path]:
+    """Its files, and every place in which a file that it names is looked for."""
+    yield from suite.files
+    roots = input_roots(suite.sources.get("evals", skill.folder), skill)
+    for case in suite.cases:
+        yield from (root / name for root in roots_of(case, roots) for name in case.files)
+    for check in script_checks(suite, suite.cases):
+        yield from (root / name for root in roots for name in check.scripts)
+    documents = {name for case in suite.behaviours for name in case.documents} - {"SKILL.md"}
+    yield from (root / name for root in skill.folder.parents[:LEVELS_UP] for name in documents)
+
+
+def _mentioned(skill: Skill, plugin: Path | None) -> Iterator[Path]:
+    """What its text points to outside its folder."""
+    for name, file in contents(skill.folder).files.items():
+        with file.open(encoding="utf-8", errors="replace") as text:
+            mentions = set(OUTWARD_PATH.findall(text.read(MAX_SCANNED)))
+        for start, path in mentions:
+            if start.startswith(".."):
+                yield skill.folder / start / path
+                yield (skill.folder / name).parent / start / path
+            elif plugin:
+                yield plugin / path
+
+
+def _by_links(path: Path) -> Iterator[Path]:
+    """Each link on the way to a path, and where the way ends."""
+    if "\0" in str(path):
+        return
+    place, parts, links = Path(), list(path.parts), 0
+    while parts and links < MAX_LINKS:
+        place = Path(os.path.normpath(place / parts.pop(0)))
+        if os.path.islink(place):
+            yield place
+            place, parts, links = place.parent, [*place.readlink().parts, *parts], links + 1
+    yield place
+
+
+def _behind_links(folder: Path, top: Path) -> set[Path]:
+    """Where the links in a folder lead, and the links there, within the repository."""
+    found, todo = set[Path](), [folder]
+    while todo:
+        if not (place := todo.pop()).is_relative_to(top):
+            continue
+        for parent, folders, files in os.walk(place):
+            folders[:] = [name for name in folders if name not in BUILT]
+            for link in filter(os.path.islink, (Path(parent, one) for one in (*folders, *files))):
+                new = set(_by_links(link)) - found
+                todo += new
+                found |= new
+    return found
