@@ -13,7 +13,7 @@ import traceback
 from collections.abc import Sequence
 from importlib import import_module
 from itertools import product
-from typing import Any, NamedTuple, NoReturn, cast
+from typing import Any, NamedTuple, NoReturn, TextIO, cast
 
 from evallib import __version__
 from evallib.commands import Outcome
@@ -141,10 +141,18 @@ def _dispatch(arguments: Sequence[str]) -> int:
         raise InputError(f"Unknown argument {extra[0]}. See `evallib {name} --help`.")
     outcome = _perform(name, given)
     if "--json" in arguments:
-        print(json.dumps(outcome.document, ensure_ascii=False, indent=1, default=str), flush=True)
+        _print(json.dumps(outcome.document, ensure_ascii=False, indent=1, default=str), sys.stdout)
     else:
-        print(CONTROL.sub(" ", outcome.text), flush=True)
+        _print(CONTROL.sub(" ", outcome.text), sys.stdout)
     return outcome.then(extra) if outcome.then else outcome.status
+
+
+def _print(text: str, stream: TextIO) -> None:
+    """A reader that has seen enough, such as `head`, changes no exit status."""
+    try:
+        print(text, file=stream, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _perform(name: str, given: dict[str, Any]) -> Outcome:
@@ -191,9 +199,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _dispatch(arguments)
     except InputError as fault:
         status, message = 2, str(fault)
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+    except BrokenPipeError:
+        status, message = 3, "The reader of the output went away before the work was done."
     except OSError as fault:
         cause = f"{fault.filename or 'A file'}: {fault.strerror or fault}"
         status, message = 2, f"{cause}. Check the path."
@@ -204,9 +211,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as fault:
         traceback.print_exc()
         status, message = 4, f"This is a bug in evallib: {type(fault).__name__}: {fault}"
-    print(f"evallib: {CONTROL.sub(' ', message)}", file=sys.stderr)
+    _print(f"evallib: {CONTROL.sub(' ', message)}", sys.stderr)
     if "--json" in arguments:
-        print(json.dumps({"error": {"message": message}}, ensure_ascii=False))
+        _print(json.dumps({"error": {"message": message}}, ensure_ascii=False), sys.stdout)
     return status
 
 
