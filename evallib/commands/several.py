@@ -20,6 +20,7 @@ from evallib.store.workspace import SELECTION, Selection, latest
 from evallib.suite.places import Survey
 from evallib.suite.repository import changed_since, skills_under
 from evallib.suite.skill import read_skill
+from evallib.suite.tags import require_tags, tags_in
 from evallib.suite.text import digest, plural, slug
 
 
@@ -32,6 +33,8 @@ def run_all(given: Sequence[Settings]) -> Outcome:
     first, selection = given[0], Selection()
     many = [one.but(skill=skill) for one in given for skill in _skills_of(one)]
     is_one_skill = many == list(given) and len(many) == 1
+    skills = (one.skill for one in many if one.skill)
+    require_tags(first.tag, tags_in(skills, first.triggers, first.evals))
     many, baselines = _changed(many, selection), baselines_under(first.baseline)
     if is_one_skill:
         return _alone(many, baselines, selection)
