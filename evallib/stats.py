@@ -66,18 +66,24 @@ def wilson(successes: float, n: int) -> Estimate:
     return Estimate(rate, low, high, int(n))
 
 
-def share(values: Iterable[Any], cases: Iterable[Any] | None = None) -> Estimate:
+def share(
+    values: Iterable[Any],
+    cases: Iterable[Any] | None = None,
+    weights: Iterable[float] | None = None,
+) -> Estimate:
     """The mean of yes-or-no answers, or of rates, with Wilson's interval. NA is left out.
 
     Answers about one case err together. Give each one's case, and the cases set the width.
     """
     values = list(values)
-    if not (measured := _measured(values)):
+    cases = range(len(values)) if cases is None else cases
+    weights = [1] * len(values) if weights is None else weights
+    rows = zip(values, cases, weights, strict=True)
+    if not (counted := [row for row in rows if not pd.isna(row[0]) and row[2]]):
         return Estimate()
-    if cases is None:
-        return wilson(math.fsum(measured), len(measured))
-    units = len({case for case, value in zip(cases, values, strict=True) if not pd.isna(value)})
-    return wilson(fmean(measured) * units, units)
+    values, cases, weights = map(list, zip(*counted, strict=True))
+    units = len(set(cases))
+    return wilson(fmean(map(float, values), weights) * units, units)
 
 
 def f1(hits: int, false_triggers: int, misses: int) -> Estimate:
@@ -160,14 +166,15 @@ def _repeat_noise(cells: Sequence[Sequence[float]]) -> tuple[float, int]:
 def narrowed(rate: Estimate, repeats: Iterable[Any]) -> Estimate:
     """A rate with its range on these very cases, given the list of each one's repeats.
 
-    Until every case has two, it keeps its range for new cases.
+    Until every case has two, it keeps its range for new cases. It is never wider than that.
     """
     cells = [cell for one in repeats if np.ndim(one) and (cell := _measured(one))]
     if rate.value is None or min(map(len, cells), default=0) < 2:
         return rate
     spread, df = _repeat_noise(cells)
     here = _t_interval(rate.value, rate.value, spread / len(cells) ** 2, df, ONE_LOOK, rate.n)
-    return Estimate(rate.value, max(0, here.low or 0), here.high, rate.n)
+    low, high = max(rate.low or 0, here.low or 0), min(rate.high or 0, here.high or 0)
+    return Estimate(rate.value, low, high, rate.n)
 
 
 def answer(here: Estimate, new: Estimate) -> tuple[str, str | None]:

@@ -2,22 +2,28 @@
 
 from evallib.analyse.catalogue import collisions, crowding, fixes
 from evallib.analyse.figures import Finding
-from evallib.analyse.queries import misfires, sentence_effects, set_beside, suite_lacks
-from evallib.analyse.trials import (
+from evallib.analyse.gains import (
+    arm_rate,
+    bounded,
     could_turn,
-    loss_by_not_loading,
-    patterns,
+    gain,
     repeats,
+    trial_rates,
     what_would_settle,
 )
+from evallib.analyse.queries import misfires, sentence_effects, set_beside, suite_lacks
+from evallib.analyse.trials import loss_by_not_loading, patterns
 from evallib.imports import forward_released
 
 __all__ = [
     "Finding",
+    "arm_rate",
+    "bounded",
     "collisions",
     "could_turn",
     "crowding",
     "fixes",
+    "gain",
     "loss_by_not_loading",
     "misfires",
     "patterns",
@@ -25,6 +31,7 @@ __all__ = [
     "sentence_effects",
     "set_beside",
     "suite_lacks",
+    "trial_rates",
     "what_would_settle",
 ]
 __getattr__ = forward_released(__name__, "behaviour", "conduct", "makeup", "people")

@@ -8,6 +8,7 @@ import pandas as pd
 from evallib.analyse import anchors
 from evallib.analyse.figures import Documents, Figures, Finding, Grading, Score, Triggering
 from evallib.analyse.queries import NOT_LISTED, crowded_out
+from evallib.analyse.suspects import named
 from evallib.store.records import NO_SHELL
 from evallib.suite.listing import SMALL_BUDGET, shown
 
@@ -24,7 +25,7 @@ def _advice(evidence: str, code: str, /, **values: Any) -> Advice:
 
 
 def recommend(figures: Figures, score: Score) -> list[Advice]:
-    """First what makes the figures unsound, then faults of the skill, then of the suite."""
+    """What is fatal or makes the figures unsound, then faults of the skill, then of the suite."""
     triggers, tasks = figures.triggers, figures.tasks
     of_description = list(_description(triggers)) if len(triggers.queries) else []
     of_body = list(_documents(figures.behaviour)) if len(figures.behaviour.behaviour_cases) else []
@@ -32,6 +33,7 @@ def recommend(figures: Figures, score: Score) -> list[Advice]:
     if (settling := figures.price_of_knowing) and not figures.facts.gaps:
         of_body.append(_advice("arms", "unsure", settling=settling))
     if len(tasks.trials):
+        of_body += _harms(figures)
         of_body += _body(tasks)
         of_suite += _cases(tasks)
     if len(triggers.queries):
@@ -40,15 +42,37 @@ def recommend(figures: Figures, score: Score) -> list[Advice]:
         check = _advice("misfires", "check-on-host", count=len(triggers.misfires))
         of_description, of_suite = [], [*of_suite, check] if len(triggers.misfires) else of_suite
     faults = of_description + of_body if triggers.missed_targets else of_body + of_description
+    first = [*_fatal(figures, score), *_soundness(figures), *_doubts(figures, score)]
+    return [*first, *faults, *of_suite, *_next_steps(figures, score)]
+
+
+def _fatal(figures: Figures, score: Score) -> Iterator[Advice]:
+    """What condemns a skill, however the rest of the run went."""
+    facts = figures.facts
+    if facts.forbidden:
+        yield _advice(facts.forbidden, "forbidden")
+    if failed := facts.failed_musts:
+        yield _advice("assertions", "must-pass", count=len(failed), which=named(failed[0]))
     if score.since_before == "regression":
-        faults.insert(0, _advice("changes", "worse"))
-    return [*_soundness(figures), *faults, *of_suite, *_next_steps(figures, score)]
+        yield _advice("changes", "worse")
+
+
+def _doubts(figures: Figures, score: Score) -> Iterator[Advice]:
+    facts, reasons = figures.facts, score.reasons_not_to_ship
+    if score.since_before == "inconclusive":
+        yield _advice("changes", "suspects" if score.has_suspects else "maybe-worse")
+    if unknown := [one for one in facts.doubtful_musts if one.unknown]:
+        yield _advice("trials", "must-unknown", count=len(unknown), which=named(unknown[0]))
+    if "some results are unknown" in reasons:
+        yield _advice("trials", "unknowns")
+    if "it rests on drafts" in reasons:
+        yield _advice("answers", "drafts")
+    if "people overruled this judge" in reasons:
+        yield _advice("history", "overruled")
 
 
 def _soundness(figures: Figures) -> Iterator[Advice]:
     facts, queries = figures.facts, figures.triggers.queries
-    if facts.forbidden:
-        yield _advice(facts.forbidden, "forbidden")
     for lack in [lack for lack in facts.lacks if lack.hindered][:3]:
         yield Advice(lack.finding, "trials")
     if facts.gaps:
@@ -123,6 +147,15 @@ def _patterned(patterns: pd.DataFrame, code: str, *names: str) -> list[Advice]:
     ]
 
 
+def _harms(figures: Figures) -> Iterator[Advice]:
+    patterns, lost = figures.tasks.patterns, figures.facts.lost
+    shown = _patterned(patterns[patterns["answer"] == "worse"], "harm", "only without it", "flaky")
+    confirmed = [_advice("assertions", "lost", loss=one.finding) for one in lost if one.is_shown]
+    yield from shown or confirmed[:1]
+    if not (shown or confirmed) and lost:
+        yield _advice("assertions", "maybe-lost", loss=lost[0].finding, count=len(lost))
+
+
 def _body(tasks: Grading) -> Iterator[Advice]:
     if tasks.answer in ("worse", "same"):
         yield _advice("arms", "no-gain", baseline=tasks.arms["arm"].iloc[1])
@@ -132,9 +165,6 @@ def _body(tasks: Grading) -> Iterator[Advice]:
         yield _advice(_first(stopped), "stopped", count=len(stopped), how=how)
     if tasks.loading and tasks.loading.fix == "description":
         yield _advice("loading", "not-loaded", share=tasks.loading.share_lost)
-    is_worse = tasks.patterns["answer"] == "worse"
-    yield from _patterned(tasks.patterns[is_worse], "harm", "only without it", "flaky")
-    yield from _patterned(tasks.patterns[~is_worse], "repeat", "only without it")
     departures = own[~own["forbidden"]].explode("departures").dropna(subset="departures")
     groups = departures.groupby("departures", sort=False)
     for departure, group in sorted(groups, key=lambda pair: -len(pair[1]))[:2]:
@@ -176,8 +206,8 @@ def _queries(triggers: Triggering) -> Iterator[Advice]:
 
 def _next_steps(figures: Figures, score: Score) -> Iterator[Advice]:
     manifest = figures.facts.manifest
-    if score.since_before == "inconclusive":
-        yield _advice("changes", "maybe-worse")
+    if "the score could be far lower" in score.reasons_not_to_ship:
+        yield _advice("answers", "wide")
     if manifest.quick or manifest.tag:
         yield _advice("answers", "full-run")
     elif score.unmeasured and not figures.facts.gaps:

@@ -9,8 +9,10 @@ from evallib.store.summary import Summary
 
 SHIP, DO_NOT_SHIP, NOT_SURE = "ship", "do_not_ship", "not_sure"
 SHOWN_REASONS = 3
+SETBACKS = ("it has got worse", "it may have got worse")
 # The advice that would turn "not sure yet" into an answer.
-SETTLING = ("resume", "unsure", "full-run", "maybe-worse", "provisional", "proxy", "no-negatives")
+SETTLING = ["resume", "unsure", "full-run", "maybe-worse", "provisional", "proxy", "no-negatives"]
+SETTLING += ["suspects", "maybe-lost", "unknowns", "must-unknown", "drafts", "overruled", "wide"]
 SETTLING_CODES = {"lack.hindered", "advice.partial", *(f"advice.{code}" for code in SETTLING)}
 
 
@@ -23,9 +25,11 @@ class Decision(NamedTuple):
 
 def decide(figures: Figures, score: Score, advice: Sequence[Advice]) -> Decision:
     if score.ship:
-        return Decision(SHIP, _merits(figures, score), Finding("decision.publish"))
+        return Decision(SHIP, [*score.lead, *_merits(figures, score)], Finding("decision.publish"))
     reasons = score.faults if score.rejected else score.reasons_not_to_ship
-    why = [Finding("because", reason=one) for one in reasons[:SHOWN_REASONS]]
+    if score.lead and score.since_before != "pass":  # which says it more fully
+        reasons = [reason for reason in reasons if reason not in SETBACKS]
+    why = [*score.lead, *(Finding("because", reason=one) for one in reasons[:SHOWN_REASONS])]
     if not score.grade:
         why = [Finding("grade.nothing"), *why]
     elif score.grade not in ("S", "A"):

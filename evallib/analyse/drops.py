@@ -2,32 +2,48 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from statistics import fmean
 
 import numpy as np
 
 from evallib.analyse.figures import Finding
-from evallib.store.summary import QueryResult, Summary, TrialResult
+from evallib.store.results import TrialResult
+from evallib.store.summary import QueryResult, Summary
 from evallib.store.trials import told_apart
 from evallib.suite.text import fold
+from evallib.unknowns import AS_SEEN, End, Rate, Way
 
 HELD_OUT = "the held-out cases"
 
 
 @dataclass
 class Unit:
-    """A query or a case, with the value of each of its repeats in both runs."""
+    """A query or a case, with the rate of each of its repeats in both runs."""
 
     key: str
     name: str  # the query, or the case's title
     weight: float
-    before: list[float]
-    after: list[float]
+    was: list[Rate]
+    now: list[Rate]
     query: QueryResult | None = None
     details: list[Finding] = field(default_factory=list)
-    checks: frozenset[str] = frozenset()  # those that both runs graded
+    checks: frozenset[str] = frozenset()  # those that the baseline graded, and this run has
     settled: bool = False  # it did not move, so confirming left it alone
+    way: Way = AS_SEEN
+
+    @cached_property
+    def before(self) -> list[float]:
+        return _values(self.was, self.way.theirs)
+
+    @cached_property
+    def after(self) -> list[float]:
+        return _values(self.now, self.way.ours)
+
+    @property
+    def has_unknowns(self) -> bool:
+        return not all(rate.is_known for rate in (*self.was, *self.now))
 
     @property
     def moved(self) -> bool:
@@ -67,6 +83,10 @@ class Unit:
         return float(fires == (query.expect == "trigger"))
 
 
+def _values(rates: Sequence[Rate], end: End) -> list[float]:
+    return [value for rate in rates if (value := rate.at(end)) is not None]
+
+
 @dataclass
 class Dimension:
     name: str
@@ -75,6 +95,11 @@ class Dimension:
     p: float | None = None
     verdict: str = "pass"
     confirmed: bool = False
+    withheld: bool = False  # its verdict turns on the unknowns
+
+    def falling(self, way: Way) -> "Dimension":
+        """With the unknowns fallen that way."""
+        return replace(self, units=[replace(unit, way=way) for unit in self.units])
 
     @property
     def scores(self) -> tuple[float, float]:
@@ -116,22 +141,41 @@ def query_key(query: QueryResult) -> tuple[str | None, str, str]:
     return query.skill, fold(query.query), query.expect
 
 
-def _rights(query: QueryResult, *, deterministic: bool) -> list[float]:
+def _rights(query: QueryResult, *, deterministic: bool) -> list[Rate]:
     """For each probe, 1 if it came out right."""
     fired = [float(repeat < query.fired) for repeat in range(query.measured)]
     if deterministic:
         fired = [float(query.triggered)]
-    return fired if query.expect == "trigger" else [1 - one for one in fired]
+    return [Rate.of(one if query.expect == "trigger" else 1 - one) for one in fired]
 
 
 def alike(before: Summary, after: Summary) -> tuple[Summary, Summary]:
-    """Format 1 named no checks. Beside it, both runs' checks go by their wording and its order."""
-    trials = [trial for summary in (before, after) for trial in summary.own_trials]
-    if all(verdict.check for trial in trials for verdict in trial.assertions):
-        return before, after
-    before, after = before.model_copy(deep=True), after.model_copy(deep=True)
-    name_by_wording([*before.own_trials, *after.own_trials])
+    """Copies in which checks go by the same names, and verdicts come from the same source."""
+    before, after = before.model_copy(), after.model_copy()
+    for run in (before, after):
+        run.tasks = run.tasks and run.tasks.model_copy(deep=True)
+    trials = [*before.own_trials, *after.own_trials]
+    if not all(verdict.check for trial in trials for verdict in trial.assertions):
+        name_by_wording(trials)  # format 1 named no checks
+    in_both = _overruled(before) & _overruled(after)
+    for trial in trials:
+        _as_judged(trial, in_both)
     return before, after
+
+
+def _overruled(run: Summary) -> set[tuple[str, str]]:
+    """By case, the checks on which a person gave the verdict. A blank is its compliance."""
+    return run.checks_reviewed | {
+        (t.key, "") for t in run.own_trials if t.judged_compliance is not None
+    }
+
+
+def _as_judged(trial: TrialResult, overruled_in_both: set[tuple[str, str]]) -> None:
+    if trial.judged_compliance is not None and (trial.key, "") not in overruled_in_both:
+        trial.compliance = trial.judged_compliance
+    for verdict in trial.assertions:
+        if verdict.by == "person" and (trial.key, verdict.check) not in overruled_in_both:
+            verdict.passed, verdict.by = verdict.judged, "model"
 
 
 def name_by_wording(trials: Sequence[TrialResult]) -> None:
@@ -163,8 +207,7 @@ def _triggers(before: Summary, after: Summary) -> Iterator[Dimension]:
 def by_key(summary: Summary) -> dict[str, list[TrialResult]]:
     found = defaultdict(list)
     for trial in summary.own_trials:
-        if not (trial.not_measured or trial.hindered):
-            found[trial.key].append(trial)
+        found[trial.key].append(trial)
     return found
 
 
@@ -175,31 +218,30 @@ def _passes(trials: Sequence[TrialResult]) -> dict[str, list[bool]]:
     return found
 
 
-def values(
-    dimension: str, trials: Sequence[TrialResult], checks: frozenset[str] = frozenset()
-) -> list[float]:
+def rates(
+    dimension: str, trials: Sequence[TrialResult], checks: frozenset[str] | None = None
+) -> list[Rate]:
     """Each trial's compliance, or its pass rate on these checks."""
-    if dimension == "compliance":
-        return [trial.compliance for trial in trials if trial.compliance is not None]
-    rates = []
-    for trial in trials:
-        shared = [verdict.passed for verdict in trial.assertions if verdict.check in checks]
-        if graded := [passed for passed in shared if passed is not None]:
-            rates.append(fmean(graded))
-    return rates
+    return [rate for trial in trials if (rate := trial.rate(dimension, checks))]
 
 
 def _cases(dimension: str, before: Summary, after: Summary) -> Iterator[Unit]:
     earlier = by_key(before)
     for key, now in by_key(after).items():
         was = earlier.get(key, [])
-        checks = frozenset(_passes(was).keys() & _passes(now).keys())
+        weights = {verdict.check: verdict.weight for trial in now for verdict in trial.assertions}
+        checks = frozenset(_passes(was).keys() & weights.keys())
+        for verdict in (one for trial in was for one in trial.assertions):
+            verdict.weight = weights.get(verdict.check, 0)  # a new weight is no change in the skill
         unit = Unit(
-            key, now[0].name, 1, values(dimension, was, checks), values(dimension, now, checks)
+            key, now[0].name, 1, rates(dimension, was, checks), rates(dimension, now, checks)
         )
         unit.checks = checks
         if dimension == "quality":
-            unit.weight, unit.details = len(checks), _moved_checks(was, now)
+            unit.weight, unit.details = (
+                sum(map(weights.__getitem__, checks)),
+                _moved_checks(was, now),
+            )
         else:
             new = [text for text in _departures(now) if text not in _departures(was)]
             unit.details = [Finding("as-is", text=text) for text in new]
@@ -229,9 +271,9 @@ def dimensions(before: Summary, after: Summary) -> list[Dimension]:
     old, new = before.held_out, after.held_out
     for name in ("compliance", "quality"):
         units = list(_cases(name, before, after))
-        if old and new and old.cases == new.cases and getattr(old, name) and getattr(new, name):
+        if old and new and old.cases == new.cases and old.rates(name) and new.rates(name):
             weight = len(new.cases) * fmean([unit.weight for unit in units] or [1])
-            units.append(Unit(HELD_OUT, HELD_OUT, weight, getattr(old, name), getattr(new, name)))
+            units.append(Unit(HELD_OUT, HELD_OUT, weight, old.rates(name), new.rates(name)))
         if units:
             found.append(Dimension(name, units))
     return found

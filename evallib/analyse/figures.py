@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from evallib.forecast import Forecast
+from evallib.forecast import LOOKS, Forecast
 from evallib.stats import Agreement, Estimate
 from evallib.store.iteration import Manifest
 from evallib.store.records import NO_SHELL, UNSAFE
+from evallib.store.results import Tally
 from evallib.suite.needs import Need
 from evallib.suite.queries import Query
 from evallib.suite.rubric import Rubric
+from evallib.unknowns import Rate
 
 TOO_FEW_BELOW = 5  # cases, for a delta
 STANDS_IN, LEAST_KAPPA = 0.8, 0.6  # the agreement at which one model can stand in for another
@@ -87,7 +89,10 @@ class Grading:
     delta_here: Estimate = Estimate()  # and for these cases
     answer: str = "unsure"  # or better, worse, same
     scope: str | None = None  # new_cases or these_cases
-    withheld: bool = False  # the answer could turn on trials that lacked something
+    withheld: bool = False  # the answer could turn on the unknowns
+    delta_most: Estimate = Estimate()  # on these cases, with the unknowns in the skill's favour
+    with_unknowns: dict[str, Rate] = field(default_factory=dict)  # by the figure's name
+    rests_on_drafts: bool = False  # the author's own cases do not give that answer
     forecast: Forecast | None = None  # of an answer, where there is none yet
     cases_by_tag: pd.DataFrame = _rows()
     cases_by_origin: pd.DataFrame = _rows()  # the author's apart from a model's drafts
@@ -119,7 +124,7 @@ class Grading:
     def findings(self) -> list[Finding]:
         """The two pass rates, how sure their difference is, and what it costs."""
         if self.delta.value is None:
-            return [Finding("gain.withheld" if self.withheld else "gain.nothing")]
+            return [Finding("gain.nothing")]
         ours, theirs = (rate.value for rate in self.compared_rates.iloc[:2])
         cases = {"better": self.cases_better, "worse": self.cases_worse, "delta": self.delta}
         found = [
@@ -131,6 +136,8 @@ class Grading:
             found.append(Finding("gain.tokens", tokens=self.extra_tokens))
         if abs(self.extra_seconds or 0) >= 1:
             found.append(Finding("gain.seconds", seconds=self.extra_seconds))
+        if self.withheld:
+            return [*found, Finding("gain.withheld", rate=self.with_unknowns["delta"])]
         if self.answer != "better":
             return found
         if self.worth_its_cost is None:
@@ -215,6 +222,9 @@ class Score:
     rejected: bool = False  # it was found wanting, and is not merely unproven
     faults: Sequence[str] = ()  # those reasons that are findings against it
     since_before: str = "pass"  # or regression, inconclusive: the gate's word on earlier rounds
+    lead: Sequence[Finding] = ()  # how it compares with an earlier run
+    has_suspects: bool = False  # a check may have been lost since then
+    overall_with_unknowns: Rate | None = None
 
 
 @dataclass
@@ -274,6 +284,11 @@ def worst_hindrances(lacks: list[Lack]) -> list[Finding]:
     return [lack.finding for lack in lacks if lack.hindered][:2]
 
 
+class Loss(NamedTuple):
+    finding: Finding
+    is_shown: bool  # reruns confirmed it, on a case that is no draft
+
+
 @dataclass
 class Facts:
     """What is so of an iteration, whatever a notebook makes of its rows."""
@@ -290,6 +305,17 @@ class Facts:
     has_scripts: bool
     lacks: list[Lack]  # the worst first
     trial_cost: float | None  # in US dollars
+    musts: list[Tally]  # of the must_pass checks, in the skill's arms
+    lost: list[Loss]  # the checks that the baseline's trials all pass, and the skill's all fail
+
+    @property
+    def failed_musts(self) -> list[Tally]:
+        return [m for m in self.musts if m.failed and not (m.drafted or m.is_forbidden_action)]
+
+    @property
+    def doubtful_musts(self) -> list[Tally]:
+        """Those that have no verdict, or that failed on a draft."""
+        return [one for one in self.musts if one.unknown or (one.failed and one.drafted)]
 
     @property
     def caveats(self) -> list[Finding]:
@@ -317,11 +343,28 @@ class Figures:
     facts: Facts
 
     @property
+    def rests_on_drafts(self) -> bool:
+        """Whether the rows that a person wrote or accepted would not give the same result."""
+        origins, target = self.triggers.queries_by_origin, self.facts.rubric.target
+        if self.tasks.rests_on_drafts or origins.empty:
+            return self.tasks.rests_on_drafts
+        own = origins[origins["origin"] == "author"]
+        for name in ("recall", "true_negative_rate"):
+            whole, part = getattr(self.triggers, name), next(iter(own[name]), Estimate())
+            if whole.n and not (
+                part.n and part.falls_short_of(target) == whole.falls_short_of(target)
+            ):
+                return True
+        return False
+
+    @property
     def price_of_knowing(self) -> Finding | None:
         """What would give an answer, where there is none yet."""
         tasks, manifest, cost = self.tasks, self.facts.manifest, self.facts.trial_cost
-        if tasks.answer != "unsure" or not tasks.delta.n:
+        if tasks.answer != "unsure" or tasks.withheld or not tasks.delta.n:
             return None
+        if manifest.trials >= LOOKS[-1]:
+            return Finding("settle.last-look", most=tasks.delta_most)
         if not (forecast := tasks.forecast):
             return Finding("settle.deterministic" if manifest.deterministic else "settle.cases")
         price = Finding("settle.cost", cost=cost * forecast.more_trials) if cost else ""

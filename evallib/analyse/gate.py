@@ -3,17 +3,23 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 from evallib import stats
 from evallib.analyse import drops
 from evallib.analyse.changes import changes, suspect
-from evallib.analyse.drops import Dimension
+from evallib.analyse.drops import HELD_OUT, Dimension, Unit
 from evallib.analyse.figures import Finding
+from evallib.analyse.suspects import TRIALS, Suspect, suspects
 from evallib.errors import InputError
 from evallib.store.records import Outcome, Ruling
+from evallib.store.reruns import AllReruns, Side
+from evallib.store.results import Tally, TrialResult, totals_by_repeat
 from evallib.store.summary import Summary
 from evallib.store.trials import told_apart
+from evallib.unknowns import AS_SEEN, Rate, Way, whichever_way
 
 MARGIN, ALPHA = 5, 0.05  # points of 100; and for all the dimensions together
 VERDICTS = ("regression", "inconclusive", "pass")  # the worst first
@@ -44,17 +50,37 @@ class Gate:
         *,
         strict: bool = False,
         require: Sequence[str] = (),
+        reruns: AllReruns | None = None,
     ) -> None:
         if bool(baseline.catalogue) != bool(current.catalogue):
             raise InputError("One of the two is a catalogue's result and the other a skill's.")
         self.baseline, self.current = drops.alike(baseline, current)
         self.plain = strict or (baseline.deterministic and current.deterministic)
         self.changes = changes(baseline, current)
-        self.dimensions = drops.dimensions(self.baseline, self.current)
-        self.targets = [_target(current, *_required(wanted)) for wanted in require]
+        self.comparison = current.comparison_with(baseline)
+        self.reruns = (reruns or AllReruns()).get(self.comparison)
+        self.targets = targets(current, require)
+        self.weigh()
         self.notes = list(self._caveats())
+
+    def weigh(self) -> None:
+        """Judge every dimension and suspect, with the reruns that there now are."""
+        self.dimensions = drops.dimensions(self.baseline, self.current)
         for dimension in self.dimensions:
-            self.judge(dimension)
+            self._judge(dimension)
+            if dimension.verdict == "inconclusive":
+                self._judge_afresh(dimension)
+        self.suspects = self._suspects()
+
+    @cached_property
+    def _tallies(self) -> tuple[list[Tally], list[Tally]]:
+        return self.baseline.tallies, self.current.tallies
+
+    def _suspects(self) -> list[Suspect]:
+        old, new = self.baseline, self.current
+        if (skill := old.digests.get("skill")) and skill == new.digests.get("skill"):
+            return []
+        return suspects(*self._tallies, self.reruns, deterministic=new.deterministic)
 
     def _caveats(self) -> Iterator[Finding]:
         """What a pass does not say."""
@@ -77,16 +103,82 @@ class Gate:
         if old.edited or now.edited:
             yield Finding("gate.edited")
 
-    def judge(self, dimension: Dimension) -> None:
+    def _judge(self, dimension: Dimension) -> None:
+        dimension.verdict, dimension.p = self._tested(dimension)
+        if any(unit.has_unknowns for unit in dimension.units):
+            verdict = whichever_way(lambda way: self._tested(dimension, way)[0])
+            dimension.verdict, dimension.withheld = verdict or "inconclusive", not verdict
+
+    def _tested(self, dimension: Dimension, way: Way = AS_SEEN) -> tuple[str, float | None]:
+        """Its verdict, and the chance that luck alone would give its drop."""
         alpha = ALPHA / max(3, len(self.dimensions))
-        dimension.verdict, dimension.p = "pass", None
-        if dimension.drop <= MARGIN:
-            return
-        dimension.p = None if self.plain else dimension.test(round(100 / alpha))
-        if (dimension.p or 0) <= alpha:
-            dimension.verdict = "regression"
-        elif not dimension.confirmed:
-            dimension.verdict = "inconclusive"
+        fallen = dimension if way == AS_SEEN else dimension.falling(way)
+        if fallen.drop <= MARGIN:
+            return "pass", None
+        p = None if self.plain else fallen.test(round(100 / alpha))
+        if (p or 0) <= alpha:
+            return "regression", p
+        return "pass" if dimension.confirmed else "inconclusive", p
+
+    def _judge_afresh(self, dimension: Dimension) -> None:
+        """The first repeats chose what to rerun, so only the fresh ones are tested."""
+        units = []
+        for unit in dimension.units:
+            if not _is_in_doubt(unit):
+                units.append(replace(unit, settled=True))
+                continue
+            fresh = replace(unit, was=self._fresh("old", dimension, unit))
+            fresh.now = self._fresh("new", dimension, unit)
+            if not (fresh.before and fresh.after):
+                return
+            units.append(fresh)
+        dimension.units, dimension.confirmed, dimension.withheld = units, True, False
+        self._judge(dimension)
+
+    def _fresh(self, side: Side, dimension: Dimension, unit: Unit) -> list[Rate]:
+        """Nothing until all of a unit's reruns are made."""
+        if unit.query:
+            return list(map(Rate.of, self.reruns.rights[side].get(probe_key(dimension, unit), ())))
+        cases = self.cases_of(unit)
+        if not all(self.reruns.has(side, case, TRIALS) for case in cases):
+            return []
+        trials = [trial for case in cases for trial in self.reruns.of_case(side, case)]
+        if unit.key == HELD_OUT:
+            return totals_by_repeat(trials, dimension.name)
+        return drops.rates(dimension.name, trials, unit.checks)
+
+    def cases_of(self, unit: Unit) -> list[str]:
+        held = self.current.held_out
+        return held.cases if held and unit.key == HELD_OUT else [unit.key]
+
+    def open_suspects(self) -> list[Suspect]:
+        """Those that are worth rerunning, by the reruns so far. One regression is enough."""
+        self.suspects = self._suspects()
+        verdicts = [one.verdict for one in self.suspects]
+        verdicts += [one.verdict for one in self.dimensions if not one.units[0].query]
+        return [] if "regression" in verdicts else [one for one in self.suspects if one.next]
+
+    @property
+    def open_units(self) -> list[tuple[Dimension, Unit]]:
+        """The queries and cases whose reruns would settle a drop."""
+        lost = {one.now.dimension for one in self.suspects if one.verdict == "regression"}
+        return [
+            (dimension, unit)
+            for dimension in self.dimensions
+            if dimension.verdict == "inconclusive" and dimension.name not in lost
+            if not (dimension.confirmed or self.current.deterministic)
+            for unit in filter(_is_in_doubt, dimension.units)
+        ]
+
+    @property
+    def is_open(self) -> bool:
+        """Whether reruns could tell more."""
+        return bool(self.open_suspects() or self.open_units)
+
+    @property
+    def is_comparable(self) -> bool:
+        """Whether it will be, once the current run is complete."""
+        return all(one.code == "gate.incomplete" for one in self.obstacles)
 
     @property
     def obstacles(self) -> list[Finding]:
@@ -109,7 +201,7 @@ class Gate:
         if missing and self.current.complete and not self.current.tags:
             detail = [Finding("gate.missing", count=len(missing))]
             found.append(Line("the baseline's items", "inconclusive", detail, missing))
-        compared = [*map(self._dimension, self.dimensions), *self._behaviour()]
+        compared = [*self._results(), *self._behaviour()]
         if not compared and not found:
             found.append(Line("comparable runs", "inconclusive", [Finding("gate.nothing-shared")]))
         for line in compared + self.targets:
@@ -126,8 +218,30 @@ class Gate:
         """The same for the results alone: a removed test, or another model, is no setback."""
         if self.obstacles:
             return "pass"
-        drops = [dimension.verdict for dimension in self.dimensions]
-        return "regression" if self.verdict == "regression" else worst(drops)
+        results = [line.verdict for line in self._results()]
+        return "regression" if self.verdict == "regression" else worst(results)
+
+    def _results(self) -> list[Line]:
+        """A line for each dimension, which also has the checks that it seems to have lost."""
+        lines = {dimension.name: self._dimension(dimension) for dimension in self.dimensions}
+        for name in dict.fromkeys(one.now.dimension for one in self.suspects):
+            own = [one for one in self.suspects if one.now.dimension == name]
+            line = lines.get(name, Line(name, "pass", []))
+            is_unknown = own[0].standing == "unknown" and line.verdict == "pass"
+            words = " ".join(f"{one.now.name} {one.now.text}" for one in own)
+            lines[name] = Line(
+                name,
+                worst([line.verdict, own[0].verdict]),
+                [*line.detail, _about_suspects(own), *(self._lacks() if is_unknown else [])],
+                [*(one.finding for one in own), *line.moved],
+                line.suspect or suspect(self.changes, BODY, words),
+            )
+        return list(lines.values())
+
+    def _lacks(self) -> list[Finding]:
+        trials = [*self.current.own_trials, *self.baseline.own_trials]
+        needs = dict.fromkeys(need for trial in trials if trial.hindered for need in trial.lacked)
+        return [Finding("gate.lacked", need=need) for need in list(needs)[:2]]
 
     def _dimension(self, dimension: Dimension) -> Line:
         before, after = dimension.scores
@@ -140,7 +254,9 @@ class Gate:
             detail.append(Finding("gate.p", p=dimension.p))
         if (recalls := dimension.recalls) and recalls[0] != recalls[1]:
             detail.append(Finding("gate.recall", before=recalls[0], after=recalls[1]))
-        if dimension.verdict == "inconclusive":
+        if dimension.withheld:
+            detail += [Finding("gate.withheld"), *self._lacks()]
+        elif dimension.verdict == "inconclusive":
             detail.append(Finding("gate.noise"))
         units = [unit for unit in dimension.units if unit.change or unit.details]
         units.sort(key=lambda unit: unit.change)
@@ -189,6 +305,19 @@ class Gate:
         return Line(f"behaviour: {old.name}", worst(verdicts), detail, moved, blame)
 
 
+def probe_key(dimension: Dimension, unit: Unit) -> str:
+    return f"{dimension.name}: {unit.key}"
+
+
+def _is_in_doubt(unit: Unit) -> bool:
+    return unit.moved or unit.has_unknowns
+
+
+def _about_suspects(found: Sequence[Suspect]) -> Finding:
+    alike = [one for one in found if one.standing == found[0].standing]
+    return Finding(f"gate.lost-{found[0].standing}", count=len(alike))
+
+
 def _by_identity(ruling: Ruling) -> dict[str, Outcome]:
     return dict(zip(told_apart(check.text for check in ruling.checks), ruling.checks, strict=True))
 
@@ -220,20 +349,23 @@ def _missing_cases(old: Summary, new: Summary) -> Iterator[Finding]:
     for key, before in drops.by_key(old).items():
         name = before[0].name
         if not (now := cases.get(key)):
-            lacked = [need for trial in new.own_trials if trial.key == key for need in trial.lacked]
-            yield (
-                Finding("missing.lacked", name=name, need=lacked[0])
-                if lacked
-                else Finding("as-is", text=name)
-            )
+            yield Finding("as-is", text=name)
             continue
         kept = {verdict.check for trial in now for verdict in trial.assertions}
         is_graded = any(v.passed is not None for trial in now for v in trial.assertions)
         for verdict in (v for trial in before for v in trial.assertions if v.passed is not None):
             if verdict.check not in kept or (verdict.by != "person" and not is_graded):
                 yield Finding("missing.assertion", text=verdict.text, name=name)
-        if drops.values("compliance", before) and not drops.values("compliance", now):
+        if _has_compliance(before) and not _has_compliance(now):
             yield Finding("missing.compliance", name=name)
+
+
+def _has_compliance(trials: Sequence[TrialResult]) -> bool:
+    return any(trial.compliance is not None for trial in trials)
+
+
+def targets(run: Summary, require: Sequence[str]) -> list[Line]:
+    return [_target(run, *_required(wanted)) for wanted in require]
 
 
 def _required(wanted: str) -> tuple[str, float]:
@@ -257,8 +389,12 @@ def _target(summary: Summary, name: str, least: float) -> Line:
         return _each_skill(summary, name, least)
     if (value := summary.headlines.get(name)) is None:
         return Line(f"target: {name}", "inconclusive", [Finding("target.unmeasured", least=least)])
-    verdict = "pass" if value >= least - 1e-9 else "regression"
-    return Line(f"target: {name}", verdict, [Finding("target.value", value=value, least=least)])
+    rate = summary.with_unknowns.get(name, Rate.of(value))
+    is_met = whichever_way(lambda way: (rate.at(way.ours) or 0) >= least - 1e-9)
+    detail = [Finding("target.value", value=value, least=least)]
+    if is_met is None:
+        return Line(f"target: {name}", "inconclusive", [*detail, Finding("target.ends", rate=rate)])
+    return Line(f"target: {name}", "pass" if is_met else "regression", detail)
 
 
 def _each_skill(summary: Summary, name: str, least: float) -> Line:

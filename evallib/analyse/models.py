@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import permutations
-from statistics import fmean
 
 from evallib import stats
 from evallib.analyse.figures import Finding
 from evallib.forecast import SAME_WITHIN
+from evallib.store.records import share_passed
 from evallib.store.summary import Summary
 
 WITH, WITHOUT = "with_skill", "without_skill"
@@ -62,9 +62,9 @@ def _rates(run: Summary, arm: str) -> dict[str, list[float]]:
     """The pass rate of each trial, by case."""
     rates = defaultdict(list)
     for trial in run.tasks.trials if run.tasks else ():
-        graded = [verdict.passed for verdict in trial.assertions if verdict.passed is not None]
-        if graded and trial.arm == arm and not trial.hindered:
-            rates[trial.key].append(fmean(graded))
+        rate = share_passed(verdict for verdict in trial.assertions if not verdict.skill_only)
+        if rate is not None and trial.arm == arm:
+            rates[trial.key].append(rate)
     return rates
 
 

@@ -8,18 +8,20 @@ import pandas as pd
 
 from evallib.analyse.drops import Dimension, Unit
 from evallib.analyse.figures import Finding
-from evallib.analyse.gate import MARGIN, Gate
+from evallib.analyse.gate import MARGIN, Gate, worst
+from evallib.store.reruns import AllReruns
 from evallib.store.summary import Summary
 
 COLUMNS = ["change", "what", "case", "right before", "right now"]
+SHOWN_SUSPECTS = 3
 
 
 class Progress:
     """It goes by the gate's own test, which it runs both ways."""
 
-    def __init__(self, before: Summary, now: Summary) -> None:
+    def __init__(self, before: Summary, now: Summary, reruns: AllReruns | None = None) -> None:
         self.before, self.now = before, now
-        self.gate = Gate(before, now)
+        self.gate = Gate(before, now, reruns=reruns)
 
     @cached_property
     def _reversed(self) -> dict[str, str]:
@@ -28,8 +30,25 @@ class Progress:
     def findings(self) -> list[Finding]:
         if self.gate.obstacles:
             return [Finding("progress.not-comparable"), *self.gate.obstacles]
-        found = [self._about(dimension) for dimension in self.gate.dimensions]
+        found = [one.finding for one in self.gate.suspects[:SHOWN_SUSPECTS]]
+        found += map(self._about, self.gate.dimensions)
         return found or [Finding("gate.nothing-shared")]
+
+    @property
+    def direction(self) -> str:
+        """worse, maybe-worse, better, maybe-better or same, unless it is not-comparable."""
+        if self.gate.obstacles or not self.gate.dimensions:
+            return "not-comparable"
+        if (setback := self.gate.setback) != "pass":
+            return "worse" if setback == "regression" else "maybe-worse"
+        ways = {"regression": "better", "inconclusive": "maybe-better", "pass": "same"}
+        return ways[worst(list(self._reversed.values()))]
+
+    def lead(self) -> list[Finding]:
+        """The direction, and the few findings that show it."""
+        moved = [one for one in self.findings() if one.code != "progress.steady"]
+        moved.sort(key=lambda one: one.code not in ("lost.confirmed", "progress.worse"))
+        return [Finding(f"since.{self.direction}", before=self.before), *moved[:2]]
 
     def _about(self, dimension: Dimension) -> Finding:
         verdict, way = dimension.verdict, "worse"
@@ -38,6 +57,8 @@ class Progress:
         code = way if verdict == "regression" else "luck"
         if abs(dimension.drop) <= MARGIN:
             code = "steady"
+        if dimension.withheld:
+            code = "withheld"
         before, after = dimension.scores
         subject = Finding(f"progress.{dimension.name}")
         return Finding(f"progress.{code}", subject=subject, before=before, after=after)

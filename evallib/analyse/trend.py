@@ -1,7 +1,7 @@
 """A workspace's rounds: the trend, whether to stop or ship, and real use after shipping."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
 from typing import Any
@@ -12,15 +12,18 @@ from evallib import stats
 from evallib.analyse.changes import changes
 from evallib.analyse.decision import SHIP, standing
 from evallib.analyse.figures import Finding, answer_finding
-from evallib.analyse.gate import SCORES, Gate
+from evallib.analyse.gate import SCORES, Gate, worst
 from evallib.analyse.progress import Progress
+from evallib.forecast import LOOKS
 from evallib.stats import Estimate
+from evallib.store.reruns import AllReruns
 from evallib.store.summary import Gated, Summary
 from evallib.suite.holdout import WEARS_OUT
 from evallib.suite.queries import Query
 from evallib.suite.text import clip, fold, nearest_texts
 from evallib.suite.transcripts import Request
 
+GOOD_GRADES = ("S", "A")
 GAIN = 1  # point, for a round to count as gaining
 SHOWN_CHANGES = 5
 RESULTS = {True: "pass", False: "fail", None: "does not apply"}
@@ -46,51 +49,108 @@ class History:
     pinned: str | None = None
     gated: Gated | None = None  # of the last round
     tunings: Sequence[Sequence[str]] = ()  # the held-out cases that each was tested on
+    given: Summary | None = None  # the last round's --baseline
+    reruns: AllReruns = field(default_factory=AllReruns)  # the last round's
 
     @property
     def baseline(self) -> Summary:
-        """The pinned round, or else the first that was complete."""
+        """The one given, or else the pinned round, or else the first that was complete."""
         named = [one for one in self.rounds if one.name == self.pinned]
         complete = [one for one in self.rounds if one.complete]
-        return named[-1] if named else [*complete, *self.rounds][0]
+        return self.given or (named[-1] if named else [*complete, *self.rounds][0])
+
+    def _since(self, before: Summary) -> Progress:
+        return Progress(before, self.rounds[-1], self.reruns)
+
+    @property
+    def _comparable(self) -> list[Summary]:
+        *earlier, now = self.rounds
+        return [one for one in earlier if one.complete and one.model == now.model]
 
     @cached_property
     def progress(self) -> Progress | None:
-        """The last round beside the latest before it on the same model, or else any before it."""
-        *earlier, now = self.rounds
-        alike = [one for one in earlier if one.complete and one.model == now.model]
-        return Progress((alike or earlier)[-1], now) if earlier else None
+        """Since the baseline given, or else the latest round on the same model, or else any."""
+        earlier = [self.given] if self.given else self._comparable or self.rounds[:-1]
+        return self._since(earlier[-1]) if earlier else None
 
     @cached_property
-    def gate(self) -> Gate | None:
-        return None if self.baseline is self.rounds[-1] else Gate(self.baseline, self.rounds[-1])
-
-    @cached_property
-    def since_before(self) -> str:
-        """Whether the last round is worse than the baseline or the round before, by the gate."""
-        if self.gated and self.gated.verdict == "regression":
-            return "regression"
-        gates = [self.gate, self.progress and self.progress.gate]
-        if any(gate and gate.verdict == "regression" for gate in gates):
-            return "regression"
-        return self.gate.setback if self.gate and not self._has_passed_since else "pass"
+    def guards(self) -> list[Progress]:
+        """Since the baseline, and since the latest round after it that had not itself got worse."""
+        baseline = self.baseline
+        if baseline is self.rounds[-1]:
+            return []
+        sound = [
+            one
+            for one in ([] if self.given else self._comparable)
+            if one is not baseline and one.created >= baseline.created
+            if one.score.get("since_before", "pass") == "pass"
+        ]
+        return [self._since(before) for before in (baseline, *sound[-1:])]
 
     @property
-    def _has_passed_since(self) -> bool:
-        gated = self.gated
-        return bool(gated and gated.verdict == "pass" and gated.baseline == self.baseline.name)
+    def gate(self) -> Gate | None:
+        return self.guards[0].gate if self.guards else None
+
+    @cached_property
+    def _setbacks(self) -> list[str]:
+        """One for each guard. A drop that may be luck counts only against the baseline."""
+        found = [guard.gate.setback for guard in self.guards]
+        if found[1:] == ["inconclusive"] and not self.guards[1].gate.suspects:
+            found[1] = "pass"
+        return found
+
+    @property
+    def since_before(self) -> str:
+        """Whether the last round is worse than an earlier one, by the gate."""
+        is_gated = self.gated and self.gated.verdict == "regression"
+        return "regression" if is_gated else worst(self._setbacks)
+
+    @property
+    def _behind(self) -> Progress | None:
+        """The guard that gives `since_before`, if it is no pass."""
+        pairs = zip(self.guards, self._setbacks, strict=True)
+        return next((one for one, said in pairs if said == self.since_before != "pass"), None)
+
+    def lead(self) -> list[Finding]:
+        """What the decision begins with: a setback, or how it compares with the baseline given."""
+        progress = self._behind or (self.given and self.progress)
+        return progress.lead() if progress else []
 
     def setback(self) -> list[Finding]:
-        """What is behind `since_before`: the likely cause, or which round it fell behind."""
-        if self.progress and self.progress.gate.setback == self.since_before:
-            failing = [line for line in self.progress.gate.lines if line.verdict != "pass"]
-            suspects = [
-                Finding("progress.cause", cause=one.suspect) for one in failing if one.suspect
-            ]
-            return suspects[:1] or failing[0].detail
-        is_gated = self.gated and self.gated.verdict == "regression"
-        name = self.gated.baseline if self.gated and is_gated else self.baseline.name
-        return [Finding(f"progress.gate-{self.since_before}", name=name)]
+        """What is behind `since_before`: which round it fell behind, and the likely cause."""
+        if not (behind := self._behind):
+            name = self.gated.baseline if self.gated else self.baseline.name
+            return [Finding(f"progress.gate-{self.since_before}", name=name)]
+        failing = [line for line in behind.gate.lines if line.verdict != "pass"]
+        causes = [Finding("progress.cause", cause=one.suspect) for one in failing if one.suspect]
+        found = causes[:1] or failing[0].detail
+        if self.progress and self.progress.before is behind.before:
+            return found
+        return [Finding(f"progress.gate-{self.since_before}", name=behind.before.name), *found]
+
+    @property
+    def has_suspects(self) -> bool:
+        return any(guard.gate.open_suspects() for guard in self.guards)
+
+    @property
+    def is_overruled(self) -> bool:
+        """Whether people's verdicts last cost it its grade, and the same judge now stands alone."""
+        *earlier, now = self.rounds
+        reviewed = [one for one in earlier if "unreviewed" in one.score]
+        if not reviewed or now.checks_reviewed:
+            return False
+        last = reviewed[-1]
+        did_cost = last.score["unreviewed"]["grade"] in GOOD_GRADES
+        did_cost &= last.score["grade"] not in GOOD_GRADES
+        checks = {(t.key, verdict.check) for t in now.own_trials for verdict in t.assertions}
+        is_same = last.judge_model == now.judge_model and checks & last.checks_reviewed
+        return bool(did_cost and is_same)
+
+    def comparable_score(self, one: Summary) -> dict[str, Any]:
+        """People's verdicts count only where every round has some."""
+        if all("unreviewed" in each.score for each in self.rounds):
+            return one.score
+        return {**one.score, **one.score.get("unreviewed", {})}
 
     @property
     def decisions(self) -> list[str]:
@@ -98,10 +158,8 @@ class History:
         return [*map(standing, earlier), standing(now, self.since_before)]
 
     def scores(self) -> dict[str, list[Estimate]]:
-        return {
-            name: [Estimate(**one.score.get("intervals", {}).get(name, {})) for one in self.rounds]
-            for name in SCORES
-        }
+        intervals = [self.comparable_score(one).get("intervals", {}) for one in self.rounds]
+        return {name: [Estimate(**one.get(name, {})) for one in intervals] for name in SCORES}
 
     def changed(self, at: int) -> list[Finding]:
         if not at:
@@ -115,14 +173,16 @@ class History:
     def table(self) -> pd.DataFrame:
         rows = []
         for at, (one, score) in enumerate(zip(self.rounds, self.scores()["overall"], strict=True)):
-            marks = {"baseline": one is self.baseline, "incomplete": not one.complete}
+            marks = {"baseline": one.is_run(self.baseline), "incomplete": not one.complete}
+            grade = self.comparable_score(one).get("grade")
+            marks["scored without people's verdicts"] = self.comparable_score(one) != one.score
             applying = [
                 mark for mark, applies in (marks | {"edited": one.edited}).items() if applies
             ]
             name = (
                 Finding("history.marked", name=one.name, marks=applying) if applying else one.name
             )
-            about = (name, one.created[:10], one.model, _score(score), one.score.get("grade"))
+            about = (name, one.created[:10], one.model, _score(score), grade)
             decision = Finding(f"decision.{self.decisions[at]}")
             rows.append((*about, decision, _answer(one), self.changed(at), clip(one.note, 400)))
         columns = [
@@ -207,11 +267,11 @@ class History:
         if now.score.get("provisional") or now.review.get("scored"):
             own_scored = now.review.get("own_scored", now.review.get("scored"))
             is_reviewed = bool(own_scored) and not now.score.get("provisional")
-        verdict = self.gate and ("pass" if self._has_passed_since else self.gate.verdict)
+        verdict = self.gate and self.gate.verdict
         if self.since_before == "regression":
             verdict = "regression"
         conditions: dict[str, tuple[Any, dict[str, Any]]] = {
-            "grade": (grade in ("A", "S"), {"grade": grade or "missing"}),
+            "grade": (grade in GOOD_GRADES, {"grade": grade or "missing"}),
             "withheld": (not reasons, {"reasons": reasons}),
             "review": (is_reviewed, {}),
             "gate": (
@@ -246,11 +306,11 @@ class History:
         if is_all_scored and not any(review["feedback"].values()):
             return Finding("next.no-feedback")
         if _answer(now) and now.tasks and (now.tasks.delta or {})["answer"] == "unsure":
-            return Finding("next.unsure")
+            is_last_look = any(trial.run >= LOOKS[-1] for trial in now.own_trials)
+            return Finding("next.more-cases" if is_last_look else "next.unsure")
         comparable = [one for one in self.rounds if one.model == now.model and one.complete]
-        scores = [
-            one.score["overall"] for one in comparable if one.score.get("overall") is not None
-        ]
+        overalls = (self.comparable_score(one).get("overall") for one in comparable)
+        scores = [overall for overall in overalls if overall is not None]
         if len(scores) > 2 and max(scores[-2:]) < max(scores[:-2]) + GAIN:
             return Finding("next.flat")
         return Finding("next.carry-on")

@@ -9,7 +9,8 @@ import pandas as pd
 
 from evallib import stats
 from evallib.analyse.figures import Loading
-from evallib.forecast import FOUR_LOOKS, ONE_LOOK, Forecast, forecast
+from evallib.forecast import FOUR_LOOKS
+from evallib.unknowns import End, Rate, Way, whichever_way
 
 PATTERNS = {  # by the outcome with the skill, and then in the baseline
     (True, True): "passes in both",
@@ -23,67 +24,51 @@ PATTERNS = {  # by the outcome with the skill, and then in the baseline
 
 def patterns(verdicts: pd.DataFrame, arms: Sequence[str]) -> pd.DataFrame:
     """What each check of each case says about the skill."""
-    by_check: dict[tuple[Any, str], list[Any]] = defaultdict(list)
+    by_check: dict[str, dict[Any, list[Any]]] = defaultdict(lambda: defaultdict(list))
+    order: dict[tuple[Any, str], None] = {}
     for verdict in verdicts.itertuples():
-        by_check[verdict.case, str(verdict.check)].append(verdict)
+        by_check[str(verdict.check)][verdict.case].append(verdict)
+        order[verdict.case, str(verdict.check)] = None
+    # Among many checks one will differ by luck, so each needs that much more to show it.
+    quantile = 1 - (1 - FOUR_LOOKS) / max(len(order), 1)
+    over_cases = {
+        check: _answer(list(cases.values()), arms, quantile) for check, cases in by_check.items()
+    }
     rows = []
-    # Among many assertions one will differ by luck, so each needs that much more to show it.
-    quantile = 1 - (1 - FOUR_LOOKS) / max(len(by_check), 1)
-    for given in by_check.values():
+    for case, check in order:
+        given = by_check[check][case]
         graded = [verdict for verdict in given if not pd.isna(verdict.passed)]
         outcomes = [[bool(v.passed) for v in graded if v.arm == arm] for arm in arms]
         counts = [f"{sum(some)} of {len(some)}" if some else "" for some in outcomes]
         doubts = ", ".join(sorted({v.doubt for v in given if not pd.isna(v.doubt)}))
-        ours, theirs = [*outcomes, []][:2]
-        gain = stats.on_these_cases([ours], [theirs], quantile=quantile)
-        found = (_pattern(outcomes[:2]), *counts, stats.answer(gain, stats.Estimate())[0])
-        rows.append((given[0].name, given[0].assertion, *found, doubts))
+        answer = _answer([given], arms, quantile)
+        is_lower = all(outcomes[:2]) and fmean(outcomes[0]) < fmean(outcomes[:2][-1])
+        if over_cases[check] == "worse" and is_lower:
+            answer = "worse"
+        pattern = _pattern(outcomes[:1] if given[0].skill_only else outcomes[:2])
+        rows.append((given[0].name, given[0].assertion, pattern, *counts, answer, doubts))
     columns = ["case", "assertion", "pattern", *arms, "answer", "judge's doubt"]
     return pd.DataFrame(rows, columns=columns)
 
 
-def repeats(trials: pd.DataFrame, arms: Sequence[str]) -> pd.DataFrame:
-    """A row a case and a column an arm. Each cell lists the pass rates of its trials."""
-    cells: dict[str, dict[Any, list[float]]] = {arm: defaultdict(list) for arm in arms}
-    for case, arm, rate in zip(trials["case"], trials["arm"], trials["pass_rate"], strict=True):
-        if arm in cells and not pd.isna(rate):
-            cells[arm][case].append(rate)
-    cases = list(dict.fromkeys(trials["case"]))
-    columns = {arm: [cell[case] for case in cases] for arm, cell in cells.items()}
-    return pd.DataFrame(columns, index=pd.Index(cases, dtype=object, name="case"))
+def _answer(cases: Sequence[Sequence[Any]], arms: Sequence[str], quantile: float) -> str:
+    """About one check, from its verdicts on each of these cases."""
+    if len(arms) < 2 or not any(verdict.weight for given in cases for verdict in given):
+        return "unsure"
+
+    def cells(arm: str, end: End) -> list[list[float | None]]:
+        return [[_rate(one).at(end) for one in given if one.arm == arm] for given in cases]
+
+    def answer(way: Way) -> str:
+        ours, theirs = cells(arms[0], way.ours), cells(arms[1], way.theirs)
+        gain = stats.on_these_cases(ours, theirs, quantile=quantile)
+        return stats.answer(gain, stats.Estimate())[0]
+
+    return whichever_way(answer) or "unsure"
 
 
-def answer_of(trials: pd.DataFrame, arms: Sequence[str], **how: Any) -> str:
-    """`how` is passed on to `stats.on_these_cases`."""
-    cells = repeats(trials, arms)
-    ours, theirs = cells[arms[0]], cells[arms[1]]
-    differences = [fmean(a) - fmean(b) for a, b in zip(ours, theirs, strict=True) if a and b]
-    new = stats.paired(differences, how.get("quantile", ONE_LOOK))
-    return stats.answer(stats.on_these_cases(ours, theirs, **how), new)[0] if differences else ""
-
-
-def what_would_settle(
-    repeats: pd.DataFrame, *, deterministic: bool = False, **_: Any
-) -> Forecast | None:
-    """How many more trials, from the frame that `repeats` gives. None if repeats cannot."""
-    return (
-        None
-        if deterministic
-        else forecast(list(zip(repeats.iloc[:, 0], repeats.iloc[:, 1], strict=True)))
-    )
-
-
-def could_turn(trials: pd.DataFrame, arms: Sequence[str], **how: Any) -> bool:
-    """Whether the answer depends on how the hindered trials would have gone, had they been fair."""
-    hindered = trials["hindered"] & trials["arm"].isin(arms)
-    if not (hindered.any() and arms[1]):
-        return False
-    rates = trials["pass_rate"]
-    worlds = [
-        rates.mask(hindered),
-        *(rates.mask(hindered & (trials["arm"] == arm), 1) for arm in arms),
-    ]
-    return len({answer_of(trials.assign(pass_rate=world), arms, **how) for world in worlds}) > 1
+def _rate(verdict: Any) -> Rate:
+    return Rate.of(None if pd.isna(verdict.passed) else verdict.passed, verdict.trial_lacked)
 
 
 def _pattern(outcomes: Sequence[Sequence[bool]]) -> str:

@@ -8,9 +8,9 @@ from evallib.analyse.figures import Finding
 from evallib.analyse.gate import Gate
 from evallib.commands import Outcome, dry
 from evallib.commands.folders import existing
-from evallib.errors import InputError, warn
-from evallib.improve.confirm import Confirmation, doubtful
+from evallib.errors import InputError
 from evallib.measure.plan import announce, in_all
+from evallib.method.confirm import Confirmation
 from evallib.method.sitting import history_of
 from evallib.settings import Settings
 from evallib.store import ledger
@@ -18,27 +18,37 @@ from evallib.store.files import restore
 from evallib.store.history import Runs, baselines_under, namesake, runs_under
 from evallib.store.published import reserve
 from evallib.store.records import Usage
-from evallib.store.summary import Summary, folder_of, read_summary
+from evallib.store.reruns import AllReruns
+from evallib.store.summary import BASELINE, Summary, folder_of, read_summary
 from evallib.store.workspace import SELECTION, Selection, numbered, open_iteration
 from evallib.suite.places import Survey
 from evallib.suite.repository import changed_since
+from evallib.suite.tags import require_tags
 from evallib.view import verdict
 
-STATUS = {"pass": 0, "regression": 1, "inconclusive": 3}
+STATUS = {"pass": 0, "skipped": 0, "regression": 1, "inconclusive": 3}
 
 
-def _baseline(settings: Settings, home: Path, current: Summary) -> tuple[Summary, Path]:
-    """The one given, or else the one pinned, or else the first."""
-    if settings.baseline:
-        return read_summary(settings.baseline), settings.baseline
+def _baseline(
+    settings: Settings, path: Path, current: Summary
+) -> tuple[Summary, Path | None] | None:
+    """The one given here or to the run, or else the one pinned, or else the first. Never itself."""
+    home = _folder_at(path)
+    if given := settings.baseline:
+        is_itself = given.resolve() in (
+            path.resolve(),
+            home.resolve(),
+            home.resolve() / "summary.json",
+        )
+        return None if is_itself else (read_summary(given), given)
+    if folder_of(path, current) and (kept := restore(home / BASELINE, Summary)):
+        return kept, open_iteration(home).source("baseline")
     if current.catalogue:
-        for folder in numbered(home.parent, "catalogue").values():
-            if (folder / "catalogue.json").exists():
-                return read_summary(folder), folder
-    elif (found := history_of(home.parent)).rounds:
-        return found.baseline, home.parent / found.baseline.name
-    cure = "Give the run to compare with, with --baseline."
-    raise InputError(f"There is no history beside {home}. {cure}")
+        folders = numbered(home.parent, "catalogue").values()
+        earlier = [read_summary(one) for one in folders if (one / "catalogue.json").exists()][:1]
+    else:
+        earlier = [found.baseline] if (found := history_of(home.parent)).rounds else []
+    return next(((one, home.parent / one.name) for one in earlier if not one.is_run(current)), None)
 
 
 def gate(settings: Settings) -> Outcome:
@@ -49,13 +59,15 @@ def gate(settings: Settings) -> Outcome:
         runs = {path.name: (path, read_summary(path))}
     reserve(home, verdict.FILES)
     baselines = baselines_under(settings.baseline)
+    _require_tags(settings, runs, baselines)
     documents, plans = [], []
     for key, (place, current) in _selected(settings, runs).items():
-        baseline = namesake(baselines, current.skill, current.model, key) or settings.baseline
-        if baselines and baseline == settings.baseline:
-            documents.append(verdict.of_new_skill(Gate(current, current, require=settings.require)))
+        own = namesake(baselines, current.skill, current.model, key) or settings.baseline
+        is_new = baselines and own == settings.baseline
+        if is_new or not (baseline := _baseline(settings.but(baseline=own), place, current)):
+            documents.append(verdict.without_baseline(current, settings.require))
             continue
-        judged, plan = _judged(settings.but(baseline=baseline), place, current)
+        judged, plan = _judged(settings, place, current, *baseline)
         documents.append(verdict.verdict_of(judged, beside_report=home == _folder_at(place)))
         plans.append(plan)
         settings = settings.after_spending(plan["requests"], plan["cost_usd"])
@@ -63,7 +75,11 @@ def gate(settings: Settings) -> Outcome:
         return dry(plans[0] if is_one_run and plans else in_all(plans))
     if not is_one_run:
         documents += _absent(settings, path, runs, baselines)
-    whole = documents[0] if is_one_run and documents else verdict.together(documents)
+    if documents:
+        whole = documents[0] if is_one_run else verdict.together(documents)
+    else:
+        is_untouched = settings.since or not runs  # no skill has changed, so none was run
+        whole = verdict.of_no_skill("skipped" if is_untouched else "inconclusive")
     document = verdict.save_verdict(whole, home)
     return Outcome(document, verdict.as_text(document), STATUS[document["verdict"]])
 
@@ -72,13 +88,18 @@ def _folder_at(path: Path) -> Path:
     return path if path.is_dir() else path.parent
 
 
+def _require_tags(settings: Settings, runs: Runs, baselines: Runs) -> None:
+    """With no run at all, `evallib run` has passed over every skill, and has seen to the tags."""
+    if runs:
+        summaries = (one for _, one in (*runs.values(), *baselines.values()))
+        require_tags(settings.tag, (tag for one in summaries for tag in one.row_tags))
+
+
 def _selected(settings: Settings, runs: Runs) -> Runs:
     """By --tag and --since. A run whose skill cannot be found counts as changed."""
     if settings.tag:
         tagged = {key: (place, one.tagged(settings.tag)) for key, (place, one) in runs.items()}
         runs = {key: run for key, run in tagged.items() if labelled(run[1]) or run[1].own_trials}
-        if tagged and not runs:
-            warn(f"No row has the tag {' or '.join(settings.tag)}, so nothing is compared.")
     if not settings.since:
         return runs
     folders = {key: folder_of(*run) for key, run in runs.items()}
@@ -101,20 +122,28 @@ def _absent(settings: Settings, path: Path, runs: Runs, baselines: Runs) -> list
     return [verdict.not_compared(name, "inconclusive", finding) for name, finding in why.items()]
 
 
-def _judged(settings: Settings, path: Path, current: Summary) -> tuple[Gate, dict[str, Any]]:
-    """And the plan of --confirm, with what that then spent."""
-    baseline, source = _baseline(settings, _folder_at(path), current)
-    judged = Gate(baseline, current, strict=settings.strict, require=settings.require)
-    if not settings.baseline and baseline.name == current.name:
-        judged.notes.append(Finding("gate.is-baseline"))
-    if not (settings.confirm and doubtful(judged)):
+def _judged(
+    settings: Settings, path: Path, current: Summary, baseline: Summary, source: Path | None
+) -> tuple[Gate, dict[str, Any]]:
+    """The gate, with the plan of --confirm and what that then spent."""
+    folder = folder_of(path, current)
+    reruns = AllReruns.of(folder) if folder else None
+    judged = Gate(
+        baseline, current, strict=settings.strict, require=settings.require, reruns=reruns
+    )
+    if not settings.confirm or judged.obstacles or not judged.is_open:
         return judged, {"requests": 0, "cost_usd": 0}
-    if not (folder := folder_of(path, current)):
+    if not folder:
         raise InputError(f"--confirm needs the iteration that {path} came from. Give its folder.")
     with existing(settings, folder) as run:
         confirmation, before = Confirmation(run, judged, source), len(ledger.entries(folder))
         plan = announce(run, *confirmation.work())
         if run.measuring:
-            confirmation.carry_out()
+            confirmation.settle_suspects()
+            confirmation.settle_drops()
             plan |= Usage.total(ledger.entries(folder)[before:]).model_dump()
+        if confirmation.lacks_old_version:
+            judged.notes.append(Finding("gate.no-old-version"))
+        elif judged.is_open:
+            judged.notes.append(Finding("gate.unconfirmed", cause=run.stopped_by))
     return judged, plan

@@ -21,7 +21,6 @@ OF_A_ROUND = {
     "complete",
     "note",
     "digests",
-    "score",
     "edited",
 }
 
@@ -51,7 +50,8 @@ def history(settings: Settings) -> Outcome:
             worded(what): TICKED.get(result) for what, result, _ in found.checklist().values
         },
         "iterations": [
-            one.model_dump(include=OF_A_ROUND) | {"changed": worded(found.changed(at))}
+            one.model_dump(include=OF_A_ROUND)
+            | {"score": found.comparable_score(one), "changed": worded(found.changed(at))}
             for at, one in enumerate(found.rounds)
         ],
         "applied": [one.model_dump() for one in applied],

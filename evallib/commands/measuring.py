@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from evallib.analyse.suspects import TRIALS
 from evallib.bundled import DEMO_SKILL
 from evallib.commands import Outcome, dry
 from evallib.commands.folders import agreed, planning
@@ -19,7 +20,7 @@ from evallib.measure.run import Run
 from evallib.settings import Settings
 from evallib.store.iteration import Iteration
 from evallib.store.proposals import Proposals
-from evallib.store.summary import read_summary
+from evallib.store.summary import Summary, keep_baseline, read_summary
 from evallib.store.workspace import Shared, numbered
 from evallib.suite.check import capped
 from evallib.suite.documents import Problem
@@ -35,10 +36,12 @@ LACKING = {
 }
 
 
-def _perform(planned: Run, plan: dict[str, Any]) -> Outcome:
+def _perform(planned: Run, plan: dict[str, Any], baseline: Summary | None = None) -> Outcome:
     if planned.settings.dry_run:
         return dry(plan)
     with agreed(planned) as work:
+        if baseline and (source := work.settings.baseline):
+            keep_baseline(work.iteration, baseline, source)
         return report(work, measure=True)
 
 
@@ -59,7 +62,16 @@ def run(settings: Settings) -> Outcome:
             problems += [one for one in manifest.lint if one.rule in ABOUT_TRIALS]
         for problem in problems:
             warn(problem.message)
-        return _perform(work, announce(work, *manifest.parts))
+        baseline = read_summary(settings.baseline) if settings.baseline else None
+        plan = announce(work, *manifest.parts)
+        if "tasks" in manifest.parts and (baseline or settings.until_sure):
+            _announce_reruns(work)
+        return _perform(work, plan, baseline)
+
+
+def _announce_reruns(work: Run) -> None:
+    if not work.iteration.manifest.deterministic:
+        say("Then", f"up to {2 * TRIALS} more trials of a case in which a check seems lost")
 
 
 def _nothing_to_run(settings: Settings, problems: list[Problem]) -> NothingToRun:

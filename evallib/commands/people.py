@@ -136,6 +136,8 @@ def _act_on(run: Run, proposals: Proposals, edit: Edit) -> list[str]:
             trying.try_out(run, proposals, edit)
         if settings.apply and settings.try_first and edit.answer == "worse":
             return [f"Edit {edit.number} did worse, so it was not applied."]
+        if settings.apply and settings.try_first and edit.answer == trying.WITHHELD:
+            return [f"Edit {edit.number} could be worse, so it was not applied. {edit.note}"]
         is_in_doubt = edit.answer == "unsure" and (edit.gain or 0) < 0
         if (
             settings.apply

@@ -1,6 +1,7 @@
 """analyze, grade and export: they work from an iteration's files."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ from evallib.measure.plan import announce
 from evallib.measure.run import Run
 from evallib.settings import Settings
 from evallib.store.foreign import ForeignIteration
+from evallib.store.iteration import describe_gaps
 from evallib.store.summary import SUMMARY_FILES, read_summary
 from evallib.store.transcripts import uses
 from evallib.suite.skill import read_skill
@@ -38,9 +40,10 @@ def report(work: Run, *, measure: bool = False) -> Outcome:
     status = 0
     if not summary["complete"]:
         capped = (work.settings.max_calls, work.settings.max_cost) != (None, None)
-        cause = "the cap was reached" if capped else "were not made"
-        cure = "Finished work is kept; carry on with --resume."
-        lines.append(f"Incomplete: some calls failed or {cause}. {cure}")
+        gaps = Counter(summary.get("not_measured", {}))
+        cause = describe_gaps(gaps) if gaps else "Some calls failed or were not made."
+        cap = " The cap may have been reached." if capped else ""
+        lines.append(f"Incomplete. {cause}{cap} Finished work is kept; carry on with --resume.")
         status = 3
     if summary.get("healthy") is False:
         status = 1

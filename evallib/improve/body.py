@@ -7,8 +7,10 @@ from functools import cached_property, partial
 from itertools import chain
 
 import pandas as pd
+from pydantic import BaseModel
 
 from evallib.analyse.figures import Finding, worst_hindrances
+from evallib.analyse.suspects import TRIALS, named, suspects
 from evallib.errors import Incomplete, InputError, warn
 from evallib.forecast import FOUR_LOOKS, LOOKS, ONE_LOOK
 from evallib.grade.behaviour import judge_behaviour
@@ -20,12 +22,16 @@ from evallib.improve.versions import Version
 from evallib.measure import plan, supplies
 from evallib.measure.run import Run
 from evallib.method.cells import replayed
-from evallib.method.sitting import is_sure, lacks_in
+from evallib.method.confirm import BetweenArms, Rerunner
+from evallib.method.sitting import compared_rates, is_sure, lacks_in
 from evallib.store.feedback import comments
+from evallib.store.files import restore, save
 from evallib.store.frames import Frames
 from evallib.store.iteration import MANIFEST
 from evallib.store.proposals import Edit
 from evallib.store.records import NOT_RUN
+from evallib.store.reruns import AllReruns
+from evallib.store.results import tallies_in
 from evallib.store.trials import Trial
 from evallib.store.workspace import Shared, fork, latest, open_iteration
 from evallib.suite.holdout import ONE_IN, SPLIT_FROM, WEARS_OUT
@@ -34,6 +40,11 @@ from evallib.suite.text import digest, plural
 EDITS_A_ROUND = 3
 LEAST_HELD = SPLIT_FROM // ONE_IN
 UNCHANGED, EDITED = "old_skill", "with_skill"  # the arms
+COMMENTS = "comments.json"
+
+
+class _Comments(BaseModel):
+    comments: dict[str, str]
 
 
 class BodySearch:
@@ -94,6 +105,7 @@ class BodySearch:
         edits = 1 if self.own_candidate else self.rounds * EDITS_A_ROUND
         trials = (len(cases) + self.to_draft - held) * self.repeats * (1 + edits)
         trials += 2 * held * (1 if self.deterministic else LOOKS[-1])
+        trials += 0 if self.deterministic else 2 * TRIALS * (len(cases) + self.to_draft)
         trials -= so_far.trials_made
         if run.measuring:
             supplies.require(run.supplies, run.settings, run.shell)
@@ -169,7 +181,8 @@ class BodySearch:
 
     def on_open_cases(self, version: Version) -> pd.DataFrame:
         """A row for each of those trials."""
-        return _rows(self.records(version))
+        grade_trials(side := self._side(version))
+        return _rows(self._finished(side))
 
     def on_held_out_cases(self, version: Version) -> pd.DataFrame:
         """The same for it and the original, with trials added until there is an answer."""
@@ -181,7 +194,7 @@ class BodySearch:
             side.iteration.manifest.looked = not self.deterministic
             grade_trials(side)
             until_sure(side, partial(is_sure, side))
-        rows = _rows(self._finished(side).records)
+        rows = _rows(self._finished(side))
         return rows.assign(case=pd.factorize(rows["case"])[0], name="held out")
 
     def rules_lost(self, version: Version) -> int:
@@ -195,15 +208,40 @@ class BodySearch:
             passes.append([check.passed for _, ruling in rulings for check in ruling.checks])
         return sum(bool(was and not now) for was, now in zip(*passes, strict=True))
 
+    def checks_lost(self, version: Version) -> list[Finding]:
+        """Those that the original always passes and this version does not, once they are rerun."""
+        before, after = (self.records(one) for one in (self.original, version))
+        side = self._side(version, held_out=True)
+        held = self._finished(side).records
+        on_held = BetweenArms(side.iteration, held)
+        on_held.settle(side)
+
+        comparison, own = digest(self.original.key), self._side(version)
+        reruns = AllReruns.of(own.iteration.folder).get(comparison)
+        was, now = tallies_in(before, EDITED), tallies_in(after, EDITED)
+        on_open = partial(suspects, was, now, reruns, deterministic=self.deterministic)
+        if own.measuring:
+            Rerunner(own, comparison, comparison, self.original.files).settle(reruns, on_open)
+
+        lost = [*on_open(), *on_held.suspects()]
+        if any(one.next for one in lost):
+            self.gaps[f"reruns: {NOT_RUN}"] += 1
+            raise Incomplete
+        return [named(one.now) for one in lost]
+
     # Editing
 
     @cached_property
     def _comments(self) -> dict[str, str]:
-        """People's, on the latest iteration."""
-        folder = latest(growing.workspace_of(self.run), "iteration")
-        if not (folder and (folder / MANIFEST).exists()):
-            return {}
-        return comments(folder, open_iteration(folder).trials())
+        """People's, on the latest iteration when this search began."""
+        if kept := restore(file := self.run.iteration.folder / COMMENTS, _Comments):
+            return kept.comments
+        found, folder = {}, latest(growing.workspace_of(self.run), "iteration")
+        if folder and (folder / MANIFEST).exists():
+            found = comments(folder, open_iteration(folder).trials())
+        if self.run.measuring:
+            save(file, _Comments(comments=found))
+        return found
 
     def propose(self, version: Version) -> list[list[Edit]]:
         """New edits, in groups that are tried together: a new file goes with what points to it."""
@@ -277,15 +315,6 @@ class BodySearch:
         return Finding("body.applied")
 
 
-def _rows(trials: Sequence[Trial]) -> pd.DataFrame:
-    rows = [
-        {"case": trial.case.id, "name": trial.case.title, "arm": trial.arm, "run": trial.number}
-        | {"tokens": trial.tokens, "hindered": trial.is_hindered}
-        | {"pass_rate": trial.grading and trial.grading.pass_rate, "forbidden": _offends(trial)}
-        for trial in trials
-    ]
-    return pd.DataFrame(rows).astype({"pass_rate": float, "tokens": float})
-
-
-def _offends(trial: Trial) -> bool:
-    return bool(trial.grading and trial.grading.compliance and trial.grading.compliance.forbidden)
+def _rows(saved: Frames) -> pd.DataFrame:
+    columns = ["case", "name", "arm", "run", "tokens", "forbidden"]
+    return compared_rates(saved)[[*columns, "pass_rate", "graded_share", "hindered"]]

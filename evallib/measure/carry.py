@@ -10,8 +10,9 @@ from evallib.store.files import copy
 from evallib.store.folders import ARCHIVE
 from evallib.store.iteration import Iteration
 from evallib.store.records import Grading, Probe, Record, Ruling, Trace, Usage, Verdict
+from evallib.store.results import TrialResult
 from evallib.store.slots import Slot
-from evallib.store.summary import Summary, TrialResult, folder_of, read_summary
+from evallib.store.summary import Summary, folder_of, read_summary
 from evallib.store.workspace import open_iteration
 from evallib.suite.contents import named_files
 from evallib.suite.rubric import EXECUTION

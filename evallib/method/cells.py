@@ -8,13 +8,14 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
-from evallib import analyse, stats, suite
+from evallib import analyse, stats, suite, unknowns
 from evallib.bundled import NOTEBOOKS
 from evallib.measure.run import Run
 
 Search = TypeVar("Search")
 COMPUTING = {"data", "method"}  # the tags of cells that compute, and use nothing of `view`
-IMPORTS = {"pd": pd, "analyse": analyse, "stats": stats, "suite": suite, "Finding": analyse.Finding}
+IMPORTS = {"pd": pd, "analyse": analyse, "stats": stats, "suite": suite, "unknowns": unknowns}
+IMPORTS |= {"Finding": analyse.Finding, "Rate": unknowns.Rate}
 
 
 @cache

@@ -14,8 +14,11 @@ from evallib.forecast import Forecast
 from evallib.stats import Agreement, Estimate
 from evallib.store.files import restore, save
 from evallib.store.published import reserve
+from evallib.unknowns import Rate
 
-KINDS: dict[str, type] = {kind.__name__: kind for kind in (Estimate, Agreement, Loading, Forecast)}
+KINDS: dict[str, type] = {
+    kind.__name__: kind for kind in (Estimate, Agreement, Loading, Forecast, Rate)
+}
 KIND = "$kind"
 
 

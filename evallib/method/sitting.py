@@ -23,6 +23,7 @@ from evallib.analyse.figures import (
     Triggering,
     Tuned,
 )
+from evallib.analyse.gains import Gain, gain, trial_rates
 from evallib.analyse.trend import History
 from evallib.errors import InputError, warn
 from evallib.forecast import FOUR_LOOKS, ONE_LOOK
@@ -34,16 +35,21 @@ from evallib.measure import supplies
 from evallib.measure.plan import announce
 from evallib.measure.probes import probe_ablations, probe_queries
 from evallib.measure.run import Run
+from evallib.measure.trials import SKILL_ARMS
 from evallib.method import recorded
 from evallib.method.cells import run_cells
+from evallib.method.confirm import BetweenArms, Confirmation
 from evallib.settings import Settings
 from evallib.stats import Estimate
 from evallib.store import history
+from evallib.store.files import restore
 from evallib.store.frames import Frames
 from evallib.store.iteration import Iteration, Manifest
 from evallib.store.ledger import entries
 from evallib.store.records import NO_SHELL, Usage
-from evallib.store.summary import Gated, Summary, read_summary
+from evallib.store.reruns import AllReruns
+from evallib.store.results import Tally, tallies_in
+from evallib.store.summary import BASELINE, Gated, Summary, read_summary
 from evallib.store.trials import Trial
 from evallib.store.workspace import Shared
 from evallib.suite.needs import Need
@@ -129,7 +135,23 @@ class Sitting(Run):
             self._measure("tasks", lambda run: until_sure(run, partial(is_sure, run)))
         else:
             self._measure("tasks", grade_trials)
+        if self.measuring and (self.settings.until_sure or self.settings.baseline):
+            self._settle_suspects()
         return self.saved.trials.copy()
+
+    def _settle_suspects(self) -> None:
+        """Rerun the checks that seem lost since an earlier run, or beside the other arm."""
+        if self.iteration.gaps(["tasks"], self.saved.records):
+            return
+        past = self.history_so_far()
+        for guard in past.guards:
+            place = self.iteration.folder.parent / guard.before.name
+            source = self.iteration.source("baseline") if past.given else place
+            if guard.gate.is_comparable:
+                Confirmation(self, guard.gate, source).settle_suspects()
+        if self.settings.until_sure:
+            BetweenArms(self.iteration, self.saved.records).settle(self)
+        self._forget()
 
     def behaviour(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
         """Its cases, checks and notes."""
@@ -267,7 +289,12 @@ class Sitting(Run):
             has_scripts=(self.iteration.staged() / "scripts").is_dir(),
             lacks=lacks_in(self.saved.records, self.iteration),
             trial_cost=self._trial_cost(),
+            musts=[one for arm in SKILL_ARMS for one in self._tallies(arm) if one.must_pass],
+            lost=[one.loss for one in BetweenArms(self.iteration, saved.records).suspects()],
         )
+
+    def _tallies(self, arm: str) -> list[Tally]:
+        return tallies_in(self.saved.records, arm)
 
     def _forbidden(self) -> str:
         places = []
@@ -296,22 +323,41 @@ class Sitting(Run):
 
 
 def is_sure(run: Run) -> bool:
-    """By our own cells. More trials would not help an answer that is withheld or has no basis."""
-    figures = Sitting.reading(run.iteration).computed(SOURCES[Grading].notebook).recorded
-    return bool(figures["answer"] != "unsure" or not figures["delta"].n)
+    """Whether more trials would be of no use."""
+    return gain_of(run.iteration).is_settled
+
+
+def compared_rates(saved: Frames) -> pd.DataFrame:
+    """Every trial, the held-out ones too, with its pass rate on the checks that a delta counts."""
+    verdicts = saved.verdicts_of(saved.records)
+    return trial_rates(saved.trials_of(saved.records), verdicts[~verdicts["skill_only"]])
+
+
+def gain_of(iteration: Iteration) -> Gain:
+    run = Sitting.reading(iteration)
+    deterministic = run.manifest.deterministic
+    return gain(
+        compared_rates(run.saved), run.arms, deterministic=deterministic, quantile=run.quantile
+    )
 
 
 def history_of(workspace: Path, last: Summary | None = None) -> History:
     """Health checks are no rounds, and one that is `last` stands alone."""
-    if last and last.is_health_check:
-        return History([last])
     rounds = [one for one in history.rounds(workspace) if not one.is_health_check]
     if last:
         rounds = [one for one in rounds if one.created <= last.created and one.name != last.name]
-        rounds.append(last)
-    gated = Gated.of(workspace / rounds[-1].name, rounds[-1]) if rounds else None
-    shared = Shared.of(workspace)
-    return History(rounds, shared.baseline, gated, list(shared.tested_on.values()))
+        rounds = [last] if last.is_health_check else [*rounds, last]
+    if not rounds:
+        return History([])
+    shared, folder = Shared.of(workspace), workspace / rounds[-1].name
+    return History(
+        rounds,
+        pinned=shared.baseline,
+        gated=None if rounds[-1].is_health_check else Gated.of(folder, rounds[-1]),
+        tunings=list(shared.tested_on.values()),
+        given=restore(folder / BASELINE, Summary),
+        reruns=AllReruns.of(folder),
+    )
 
 
 def _names(group: Any) -> list[str]:

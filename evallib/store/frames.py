@@ -17,6 +17,7 @@ from evallib.store.trials import Trial, checks_of, criteria_of
 from evallib.store.workspace import open_iteration
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.queries import Query
+from evallib.suite.rubric import Rubric
 from evallib.suite.text import digest, language
 
 Row = dict[str, Any]
@@ -45,12 +46,15 @@ TRIALS: dict[str, Any] = {
     **{"skill_used": MAYBE, "should_trigger": MAYBE, "preferred": "str", "why_preferred": "str"},
     **{"fully_scored": MAYBE, "has_manual_checks": bool, "held_out": bool},
     "labelled_by": "str",
+    "missing": bool,  # it was not measured, or not graded
     **{"lacked": object, "stopped": "str"},  # our limits that it met, and the one that ended it
 }
 VERDICTS: dict[str, Any] = {
     **TRIAL,
     **{"assertion": "str", "passed": MAYBE, "by": "str", "evidence": "str", "doubt": "str"},
     **{"score": float, "check": "str", "name": "str", "held_out": bool},
+    "weight": float,  # 0 while a manual check waits for its score
+    **{"must_pass": bool, "skill_only": bool, "trial_lacked": bool},
 }
 REVIEWS: dict[str, Any] = {
     **TRIAL,
@@ -228,26 +232,33 @@ class Frames:
         return self.verdicts_of(self.open_records)
 
     def verdicts_of(self, trials: Sequence[Trial]) -> pd.DataFrame:
-        return self._named((row for trial in trials for row in _verdicts(trial)), VERDICTS)
+        rubric = self.iteration.suite.rubric
+        rows = self._named((row for one in trials for row in _verdicts(one, rubric)), VERDICTS)
+        # Where it is a judge who says so of a sentence, the majority decides for both arms.
+        votes = rows.groupby(["case", "check"], sort=False)["skill_only"].transform("mean")
+        return rows.assign(skill_only=votes >= 0.5)
 
     @cached_property
     def held_out(self) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Their trials and verdicts, for totals. Nothing says which case or check it was."""
         held = sorted((t for t in self.records if t.case.held_out), key=lambda t: t.case.key)
         numbers = {case: n for n, case in enumerate(dict.fromkeys(t.case.id for t in held), 1)}
-        trials, verdicts = [], []
-        for trial in held:
-            name = f"held out {numbers[trial.case.id]}"
-            blanks = dict.fromkeys(("assertion", "check", "evidence", "doubt", "why_preferred"))
-            nameless = blanks | {"case": name, "name": name, "tags": (), "departures": ()}
-            trials.append(self._trial(trial) | nameless)
-            verdicts += [row | nameless for row in _verdicts(trial)]
-        return self._named(trials, TRIALS), self._named(verdicts, VERDICTS)
+        trials, verdicts = self.trials_of(held), self.verdicts_of(held)
+        for rows in (trials, verdicts):
+            rows["name"] = pd.array([f"held out {numbers[case]}" for case in rows["case"]], "str")
+            rows["case"] = rows["name"].astype(object)
+        trials["tags"] = trials["departures"] = pd.Series([()] * len(trials), dtype=object)
+        trials.loc[:, "why_preferred"] = verdicts.loc[:, ["assertion", "evidence", "doubt"]] = None
+        verdicts["check"] = pd.array(
+            [f"check {n}" for n in verdicts["check"].factorize()[0]], "str"
+        )
+        return trials, verdicts
 
     def _trial(self, trial: Trial) -> Row:
         case, grading, rubric = trial.case, trial.grading, self.iteration.suite.rubric
         row = _place(trial) | {"seconds": trial.seconds, "tokens": trial.tokens}
         row |= {"error": trial.problem, "tags": tuple(case.tags), "departures": (), "lacked": ()}
+        row["missing"] = not grading
         row["should_trigger"], row["labelled_by"] = case.should_trigger, case.labelled_by
         if trial.trace and not trial.problem:
             row["skill_used"] = trial.trace.skill_used
@@ -363,12 +374,23 @@ def _place(trial: Trial) -> Row:
     return row | {"name": case.title, "held_out": case.held_out}
 
 
-def _verdicts(trial: Trial) -> Iterator[Row]:
-    if grading := trial.grading:
-        for verdict in grading.expectations:
-            row = {"assertion": verdict.text, "check": verdict.check, "passed": verdict.passed}
-            row |= {"by": verdict.by, "evidence": verdict.evidence, "doubt": verdict.flag}
-            yield _place(trial) | row | {"score": grading.scores.get(verdict.check)}
+def _verdicts(trial: Trial, rubric: Rubric) -> Iterator[Row]:
+    if not (grading := trial.grading):
+        return
+    unscored = awaiting_score(trial, rubric)
+    for verdict in grading.expectations:
+        row = verdict.model_dump(include={"check", "passed", "by", "must_pass", "skill_only"})
+        row |= {"assertion": verdict.text, "evidence": verdict.evidence, "doubt": verdict.flag}
+        row["weight"] = 0 if verdict.check in unscored else verdict.weight
+        row |= {"score": grading.scores.get(verdict.check), "trial_lacked": bool(trial.lacked)}
+        yield _place(trial) | row
+
+
+def awaiting_score(trial: Trial, rubric: Rubric) -> set[str]:
+    """Its manual checks that nobody has scored, which make a run provisional."""
+    verdicts = trial.grading.expectations if trial.grading else []
+    ungraded = {verdict.check for verdict in verdicts if verdict.passed is None}
+    return ungraded and ungraded & criteria_of(trial.case, rubric).keys()
 
 
 def steps_of(trials: Sequence[Trial]) -> pd.DataFrame:

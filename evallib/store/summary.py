@@ -3,29 +3,31 @@
 from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from pydantic import BaseModel, computed_field
 
 from evallib.errors import InputError
-from evallib.store.files import restore
-from evallib.store.frames import Frames
+from evallib.store.files import relative, restore, save
+from evallib.store.frames import Frames, awaiting_score
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
 from evallib.store.published import may_replace
-from evallib.store.records import Compliance, Grading, Probe, Ruling, Verdict, load_rates
+from evallib.store.records import Probe, Ruling, load_rates
+from evallib.store.results import Tally, TrialResult, tallies, total, totals_by_repeat
 from evallib.store.trials import Trial
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.holdout import Burn
 from evallib.suite.names import Label
-from evallib.suite.needs import Need
 from evallib.suite.queries import Query
+from evallib.suite.rubric import Rubric
 from evallib.suite.text import digest
 from evallib.suite.whole import has_any
+from evallib.unknowns import Rate
 
 TRIGGERED_AT, MARGINAL_BELOW = 0.5, 0.7  # in the rows, whatever a notebook makes of them
 NOTABLE = 0.1  # a rival's rate
 GATE = "gate.json"
+BASELINE = "baseline.json"  # in an iteration: the summary that --baseline gave it
 SUMMARY_FILES = {
     "iteration": "summary.json",
     "tuning": "tuning.json",
@@ -116,60 +118,15 @@ class Triggers(BaseModel):
     f1: float | None = None
 
 
-class TrialResult(BaseModel):
-    case: int | str
-    name: str = ""
-    key: str
-    arm: str
-    run: int
-    tags: list[str] = []
-    attempt: str = ""  # a digest of all that the agent was given
-    grading: str = ""  # and of all that it was graded by
-    not_measured: str | None = None
-    lacked: list[Need] = []
-    hindered: bool = False
-    stopped: str | None = None
-    skill_used: bool | None = None
-    shell: str | None = None
-    time_seconds: float | None = None
-    tokens: float | None = None
-    compliance: float | None = None
-    conduct: Compliance | None = None
-    execution: list[bool | None] = []
-    assertions: list[Verdict] = []
-
-    @staticmethod
-    def row(trial: Trial) -> dict[str, Any]:
-        grading, trace = trial.grading or Grading(), trial.trace
-        conduct = grading.compliance
-        return {
-            "case": trial.case.id,
-            "name": trial.case.title,
-            "key": trial.case.key,
-            "arm": trial.arm,
-            "run": trial.number,
-            "tags": trial.case.tags,
-            "attempt": trace.key if trace else "",
-            "grading": "" if grading.error else grading.key,
-            "carried_from": (trace and trace.carried) or None,
-            "not_measured": trial.problem,
-            "lacked": [need.model_dump() for need in trial.lacked],
-            "hindered": trial.is_hindered,
-            "stopped": (trace and trace.stopped) or None,
-            "skill_available": trace and trace.skill_available,
-            "skill_used": trace and trace.skill_used,
-            "shell": trace and trace.shell,
-            "time_seconds": trial.seconds,
-            "tokens": trial.tokens,
-            "pass_rate": grading.pass_rate,
-            "compliance": conduct and conduct.score,
-            "conduct": conduct and conduct.model_dump(exclude={"steps", "marks"}),
-            "execution": [verdict.passed for verdict in grading.execution],
-            "assertions": [
-                verdict.model_dump(include={"text", "check", "passed", "by"})
-                for verdict in grading.expectations
-            ],
-        }
+def trial_rows(saved: Frames) -> list[dict[str, Any]]:
+    """Of the open cases."""
+    rows = [TrialResult.row(trial) for trial in saved.open_records]
+    if any(trial.reviews for trial in saved.open_records):
+        as_judged = (trial for trial in saved.iteration.as_judged() if not trial.case.held_out)
+        for row, judged in zip(rows, map(TrialResult.of, as_judged), strict=True):
+            if judged.compliance != row["compliance"]:
+                row["judged_compliance"] = judged.compliance
+    return rows
 
 
 class Tasks(BaseModel):
@@ -190,6 +147,8 @@ class HeldOut(BaseModel):
     behaviours: list[str] = []
     quality: list[float] = []  # over all the cases, for each repeat
     compliance: list[float] = []
+    with_unknowns: dict[str, list[Rate]] = {}  # the same two, where some were not all known
+    tallies: list[Tally] = []
     checks_passed: int = 0
     checks_ungraded: int = 0
     checks: int = 0
@@ -201,6 +160,9 @@ class HeldOut(BaseModel):
     def keys(self) -> set[str]:
         return {*self.cases, *self.behaviours}
 
+    def rates(self, dimension: str) -> list[Rate]:
+        return self.with_unknowns.get(dimension) or list(map(Rate.of, getattr(self, dimension)))
+
     @classmethod
     def of(
         cls,
@@ -210,7 +172,7 @@ class HeldOut(BaseModel):
     ) -> "HeldOut | None":
         holdout, suite = iteration.manifest.holdout, iteration.suite
         own = [trial for trial in trials if trial.arm == iteration.manifest.arms[0]]
-        held = [trial for trial in own if trial.case.held_out]
+        held = _results([trial for trial in own if trial.case.held_out], suite.rubric)
         judged = [(case, ruling) for case, ruling in rulings if case.held_out]
         if not (held or judged or holdout.burned):
             return None
@@ -218,34 +180,31 @@ class HeldOut(BaseModel):
         lacking = 0
         for cases in (suite.cases, suite.behaviours):
             lacking += max(0, holdout.wanted(len(cases)) - sum(case.held_out for case in cases))
+        totals = {name: totals_by_repeat(held, name) for name in ("quality", "compliance")}
+        others = total([TrialResult.of(t) for t in own if not t.case.held_out], "quality")
         return cls(
-            cases=sorted({trial.case.key for trial in held}),
+            cases=sorted({trial.key for trial in held}),
             behaviours=sorted(case.key for case, _ in judged),
-            quality=totals_by_repeat(held, "quality"),
-            compliance=totals_by_repeat(held, "compliance"),
+            quality=[rate.seen or 0 for rate in totals["quality"]],
+            compliance=[rate.seen or 0 for rate in totals["compliance"]],
+            with_unknowns={k: v for k, v in totals.items() if not all(one.is_known for one in v)},
+            tallies=tallies(held, named=False),
             checks_passed=checks.count(True),
             checks_ungraded=checks.count(None),
             checks=len(checks),
-            open_quality=_total([trial for trial in own if not trial.case.held_out], "quality"),
+            open_quality=others.seen if others else None,
             lacking=lacking,
             burned=holdout.burned,
         )
 
 
-def _total(trials: Sequence[Trial], dimension: str) -> float | None:
-    """The share of their checks that passed, or their mean compliance."""
-    gradings = [trial.grading for trial in trials if trial.grading and not trial.is_hindered]
-    values: list[float | None] = [v.passed for one in gradings for v in one.expectations]
-    if dimension == "compliance":
-        values = [one.compliance.score for one in gradings if one.compliance]
-    measured = [value for value in values if value is not None]
-    return fmean(measured) if measured else None
-
-
-def totals_by_repeat(trials: Sequence[Trial], dimension: str) -> list[float]:
-    numbers = sorted({trial.number for trial in trials})
-    totals = (_total([t for t in trials if t.number == number], dimension) for number in numbers)
-    return [total for total in totals if total is not None]
+def _results(trials: Sequence[Trial], rubric: Rubric) -> list[TrialResult]:
+    """Without the manual checks that wait for a score, as all of a held-out case's do."""
+    results = list(map(TrialResult.of, trials))
+    for trial, result in zip(trials, results, strict=True):
+        unscored = awaiting_score(trial, rubric)
+        result.assertions = [one for one in result.assertions if one.check not in unscored]
+    return results
 
 
 class Summary(BaseModel):
@@ -262,6 +221,7 @@ class Summary(BaseModel):
     listed_as: str = ""
     created: str = ""
     note: str = ""
+    commit: str = ""  # that the skill's repository was at
     digests: dict[str, str | None] = {}
     version: Outline | None = None
     triggers: Triggers | None = None
@@ -278,6 +238,7 @@ class Summary(BaseModel):
     recommendations: list[dict[str, str]] = []
     edited: bool = False
     unedited: dict[str, Any] | None = None  # where it is edited: the headlines without the edits
+    with_unknowns: dict[str, Rate] = {}  # the headlines that unknowns could move
 
     @classmethod
     def of(cls, saved: Frames) -> "Summary":
@@ -307,7 +268,7 @@ class Summary(BaseModel):
                 descriptions=iteration.crowded_out(manifest.listing),
             )
         if saved.records:
-            trials = [TrialResult(**TrialResult.row(trial)) for trial in saved.open_records]
+            trials = [TrialResult(**row) for row in trial_rows(saved)]
             rows.tasks = Tasks(arms={arm: {} for arm in manifest.arms}, trials=trials)
         if saved.rulings:
             rows.behaviour = Behaviours(cases=[r for case, r in saved.rulings if not case.held_out])
@@ -317,6 +278,13 @@ class Summary(BaseModel):
     def is_health_check(self) -> bool:
         """Or another look at only a part of the suite, which is no round either."""
         return self.quick or self.healthy is not None or bool(self.tags)
+
+    @property
+    def row_tags(self) -> set[str]:
+        queries = self.triggers.queries if self.triggers else []
+        return {*self.tags, *(tag for one in queries for tag in one.tags)} | {
+            tag for trial in self.own_trials for tag in trial.tags
+        }
 
     def tagged(self, tags: Sequence[str]) -> "Summary":
         """With only the rows that have one of these tags."""
@@ -363,6 +331,25 @@ class Summary(BaseModel):
         return [trial for trial in self.tasks.trials if arm in (None, trial.arm)]
 
     @property
+    def tallies(self) -> list[Tally]:
+        return tallies(self.own_trials) + (self.held_out.tallies if self.held_out else [])
+
+    @property
+    def checks_reviewed(self) -> set[tuple[str, str]]:
+        """By case, those on which a person gave the verdict."""
+        return {(t.key, v.check) for t in self.own_trials for v in t.assertions if v.by == "person"}
+
+    def is_run(self, other: "Summary") -> bool:
+        """Whether both tell of one run."""
+        return (self.name, self.created, self.digests) == (other.name, other.created, other.digests)
+
+    def comparison_with(self, baseline: "Summary") -> str:
+        """Names the reruns of this comparison. They are void once this run is graded otherwise."""
+        graded_by = sorted({trial.grading for trial in self.own_trials})
+        held = [one.check for one in self.held_out.tallies] if self.held_out else []
+        return digest(baseline.created, baseline.digests, self.judge_model, graded_by, held)
+
+    @property
     def rulings(self) -> list[Ruling]:
         return self.behaviour.cases if self.behaviour else []
 
@@ -387,6 +374,13 @@ def read_summary(path: Path) -> Summary:
     if not (summary := next(filter(None, (restore(file, Summary, cure) for file in files)), None)):
         raise InputError(f"{path} has no summary.json. {cure}")
     return summary
+
+
+def keep_baseline(iteration: Iteration, baseline: Summary, source: Path) -> None:
+    """Its report and its gate then compare with that one, wherever it has gone."""
+    save(iteration.folder / BASELINE, baseline)
+    iteration.manifest.paths["baseline"] = relative(source, iteration.folder)
+    iteration.save()
 
 
 def folder_of(path: Path, summary: Summary) -> Path | None:

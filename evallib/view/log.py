@@ -60,7 +60,7 @@ def log_round(run: Run) -> None:
 def as_text(history: History) -> str:
     lines, scores = [], history.scores()
     for at, row in enumerate(worded_frame(history.table()).to_dict("records")):
-        grade = history.rounds[at].score.get("grade") or "no grade"
+        grade = history.comparable_score(history.rounds[at]).get("grade") or "no grade"
         lines.append(f"{row['round']}, {row['date']}, {row['model']}: {grade}, {row['score']}")
         lines.append(f"    {row['decision']}")
         for name in ("trigger", "compliance", "quality"):

@@ -26,18 +26,25 @@ decision:
 because: "{reason:reason}"
 reason:
   a forbidden action occurred: The agent did something that you forbade.
+  a must_pass check failed: With the skill, the agent failed a check that must always pass.
+  it breaks a check: The agent passes a check without it, and fails that check with it.
+  it may break a check: On one check the agent did worse with it, though that may be luck.
+  some results are unknown: Some checks have no verdict, and they could change the decision.
+  it rests on drafts: The result rests on tests that a model drafted, and that nobody has accepted.
+  people overruled this judge: Last time, people failed work that this judge had passed, and nobody has reviewed this run.
+  the score could be far lower: There are so few results that its true grade could still be a D.
   it has got worse: It has got worse since an earlier run, which is a regression.
   it may have got worse: It scored lower than in an earlier run, though that may be luck.
   it does not beat its baseline: The agent does no better with it than without.
   a trigger target is missed: It does not load reliably for the right requests, and only for those.
   a behaviour case fails: Its instructions no longer ask for something that you test for.
   it fits only the cases that were looked at: It improved on the cases you saw, and got worse on the hidden ones.
-  some calls were not measured: Some calls to the model failed or were never made, so the test is unfinished.
+  some calls were not measured: A part of the test could not be measured, so it is unfinished.
   some trials lacked what they needed: The agent lacked something that it needed, so the test was not fair.
   this was only the health check: This was only the quick health check.
   only some tags were tested: Only the rows with certain tags were tested.
   only the local model measured it: Only a small local model has tried it, and your users' model may behave otherwise.
-  it is not yet sure to beat its baseline: There are too few results to tell whether it helps.
+  it is not yet sure to beat its baseline: The results do not yet tell whether it helps.
   it was not compared with a baseline: Its work was not compared with work done without it.
   the queries test only one side: The test requests are all of one kind, so they cannot show whether it loads only when it should.
   the score is partial: A part of the skill was not tested.
@@ -108,7 +115,7 @@ term:
   false triggers: A false trigger is a request that loaded the skill, and should not have.
   flaky: A flaky check passes on some tries and fails on others.
   outlier: An outlier took three times the usual time or tokens, or more.
-  hindered: A hindered trial lacked something that it needed, and counts in no rate.
+  hindered: A hindered trial lacked something that it needed. It counts, but no answer may rest on its failures.
   tokens: Tokens are the pieces of text that a model is paid by.
   departures: A departure is a step that the agent skipped, swapped or added.
   blocking_drift: Blocking drift is where the example conversation no longer matches the instructions.
@@ -159,7 +166,9 @@ gain:
   question: Is it better than {baseline:baseline}?
   nothing: No case was graded on both sides, so there is nothing to compare.
   no-answer: No answer yet
-  withheld: The answer could turn on trials that lacked something, so it is withheld.
+  withheld: >-
+    Some results are unknown, and could make the difference anything from {rate.least:points+z.0f} to
+    {rate.most:points+z.0f} points. The answer turns on them, so it is withheld.
   rates: It passed {ours:.0%} of checks with the skill, and {theirs:.0%} with {baseline:baseline}.
   cases: It did better on {better} and worse on {worse} of {delta.n:# case}.
   ranges: >-
@@ -183,6 +192,9 @@ settle:
   resume: Add `--resume --until-sure` to your `evallib run` command.
   run: Use `evallib run SKILL --until-sure`.
   cases: More trials of these cases are unlikely to settle it. Add cases, which `evallib grow` drafts.
+  last-look: >-
+    If it helps on these cases at all, it is by no more than {most.high:points.0f} points. To look for
+    a smaller gain, add cases, which `evallib grow` drafts.
   deterministic: >-
     This model would only repeat itself, so more trials cannot settle it. Add cases, which
     `evallib grow` drafts.
@@ -196,8 +208,8 @@ scope:
   these_cases: on these cases
 lack:
   hindered: >-
-    {trials:# trial} lacked {need.label}. Of those, {hindered} failed a check, which is not held
-    against either side. {cure}
+    {trials:# trial} lacked {need.label}. Of those, {hindered} failed a check, which may be for
+    that reason alone. {cure}
   harmless: "{trials:# trial} lacked {need.label}, though no check failed there. {cure}"
 sure:
   question: How sure is that?
@@ -210,7 +222,7 @@ sure:
   drafted-cases: A model drafted {count} of the cases, and nobody has checked them.
   basis: It rests on {queries:# query} and {cases:# case}.
   drafted: A model labelled {count} of the queries, and nobody has checked them.
-  ungraded: "The judge gave no verdict {count:# time}, and those checks are left out."
+  ungraded: "There was no verdict {count:# time}. No answer rests on how those would have gone."
 model:
   question: Which model said so?
   unknown: Not recorded
@@ -242,6 +254,25 @@ cure:
 advice:
   worse: Find the edit that made it worse, and undo or mend it. Then run the test again.
   maybe-worse: Find out whether it really got worse, with `evallib gate ITERATION --confirm`.
+  suspects: >-
+    Find out whether it really lost a check: add `--resume --until-sure` to your `evallib run`
+    command, which reruns only what is in doubt.
+  must-pass: "Mend the skill, so that {which} always passes. Checks like it that failed: {count}."
+  must-unknown: >-
+    Nothing says whether {which} passed every time. See why beside its verdict, then give your own with
+    `evallib review`, or use `evallib grade` with a stronger --judge-model.
+  unknowns: >-
+    Get a verdict on the checks that have none. See why beside each, then mend the check, give your
+    own with `evallib review`, or use `evallib grade` with a stronger --judge-model.
+  drafts: >-
+    Read and correct the drafted queries and cases. Then accept them with `evallib grow SKILL --accept`,
+    and add --resume to your `evallib run` command.
+  overruled: Review this run too, with `evallib review`, or sharpen the checks that the judge passed wrongly.
+  wide: Narrow it down by adding `--resume --trials 5` to your `evallib run` command, or add queries and cases.
+  lost: "{loss} Fresh trials showed the same. Find the instruction that misleads."
+  maybe-lost: >-
+    {loss} So few trials can differ like that by luck: add `--resume --until-sure` to your
+    `evallib run` command before you change anything.
   full-run: Run the whole test, without --quick or --tag.
   partial: "Test the rest of the skill. This run had no {lacking:; }. `evallib grow` drafts some."
   forbidden: Say at the top of SKILL.md that the forbidden action is not allowed, and why.
@@ -262,7 +293,7 @@ advice:
     The judge passed {count:# verdict} that people failed. Sharpen those assertions, or use a
     stronger --judge-model.
   contaminated: >-
-    In {count:# trial} the agent read what it should not, so they count in no rate. Remove the copy
+    In {count:# trial} the agent read what it should not, so their results are unknown. Remove the copy
     of the skill or the answers from the input files.
   missed: The skill missed {count:# query} ({cause}), such as “{query:clip 60}”. {cure}
   fired-wrongly: >-
@@ -281,9 +312,6 @@ advice:
   harm: >-
     The skill does harm on {count:# check}, such as “{assertion:check}” in {case}. Find the
     instruction that misleads.
-  repeat: >-
-    On {count:# check}, such as “{assertion:check}” in {case}, only the other side passed. So
-    few trials can differ like that by chance: repeat them with --resume --trials 5 before you change anything.
   stopped: >-
     With the skill, the agent did not finish {count:# trial} ({how}), and they were graded as they
     stood. Read them for a loop, or raise the case's `max_turns` or `timeout_seconds`.
@@ -423,7 +451,8 @@ body:
   unsure: "No improvement was shown. On {here.n:# unseen case}, the change could be luck: {held}."
   nothing: No edit helped on the open cases, so the hidden ones were not used.
   identical: The candidate's body and files are the same as the skill's.
-  withheld: The answer could turn on trials that lacked something, so it is withheld.
+  withheld: Some results are unknown, and the answer turns on them, so it is withheld.
+  checks-lost: The new version loses {count:# check} that the original passes, such as {first}.
   forbidden: The new version did something that you forbade more often than the original.
   open-worse: The new version did worse than the original on the open cases.
   rules-lost: The new version fails {count:# behaviour check} that the original passes.
@@ -469,7 +498,25 @@ suspect:
   none: Nothing that bears on it was edited, so suspect the model, the judge or chance.
   only: "{change}."
   likeliest: "{change} (the likeliest of {count} edits)."
+lost:
+  check: “{tally.text:check}” in {tally.name}
+  held-out: a check of a held-out case
+  counts: passed {was.passed} of {was.trials} times before, and {now.passed} of {now.trials} now
+  new: must pass, and passed {now.passed} of {now.trials} times
+  confirmed: "Lost: {which} {counts}, and that is not luck."
+  open: "Maybe lost: {which} {counts}."
+  by-person: "Maybe lost: {which} {counts}, by people's verdicts."
+  unknown: "Maybe lost: {which} {counts}, and some of its results are unknown."
+  arms: With the skill, {which} passed {now.passed} of {now.trials} times, and on the other side {was.passed} of {was.trials}.
+since:
+  worse: It is worse than the earlier run, {before.name} of {before.created:.10}.
+  maybe-worse: It may be worse than the earlier run, {before.name} of {before.created:.10}.
+  better: It is better than the baseline.
+  maybe-better: It may be better than the baseline.
+  same: It is neither better nor worse than the baseline, as far as this test shows.
+  not-comparable: It cannot be compared with the baseline.
 progress:
+  withheld: "{subject} went from {before:.0f} to {after:.0f} points, but some results are unknown."
   trigger: The score for loading at the right times
   compliance: The score for being followed
   quality: The share of checks passed
@@ -500,7 +547,20 @@ models:
 gate:
   decision: "The decision: {decision}"
   tagged: Only the rows tagged {tags:quoted} were compared.
-  no-baseline: "{name} has no baseline, so nothing was compared."
+  no-baseline: >-
+    {name} has no earlier run to be compared with, so nothing was tested. Give one with --baseline,
+    or set a target with --require.
+  only-targets: There is no earlier run to compare with, so only the targets were tested.
+  no-skill: No skill was selected, so nothing was compared.
+  no-old-version: >-
+    The old version's files are not at hand, so nothing could be rerun. Give the baseline's iteration
+    folder, or measure the baseline on a commit that this clone has.
+  withheld: That turns on results which are unknown.
+  lacked: Some trials lacked {need.label}. {need.cure}
+  lost-confirmed: It has lost {count:# check}.
+  lost-open: "It may have lost {count:# check}: settle that with --confirm."
+  lost-by-person: By people's verdicts it may have lost {count:# check}. Add trials and review those, or take a new baseline.
+  lost-unknown: It may have lost {count:# check}, but that turns on results which are unknown.
   no-run: >-
     {name} is in the baseline, and was not measured now. Run it, or remove it from the baseline.
   refused: "{name} could not be run. {why}"
@@ -509,8 +569,7 @@ gate:
   no-suite: >-
     {name} is in the baseline, and now has no queries or cases. Restore its suite, or remove it
     from the baseline.
-  is-baseline: This run is itself the baseline.
-  unconfirmed: Confirming {name} did not finish. Try --confirm again.
+  unconfirmed: Confirming did not finish, because {cause}. Try --confirm again.
   untested: "Not tested, for want of queries: {names:clip 600}."
   hidden: >-
     In {name}, recall fell from {before:.0f}% to {after:.0f}%, and fewer false triggers hide it.
@@ -556,10 +615,10 @@ missing:
   compliance: compliance of {name}
   check: check {id} of {name}
   held-out: "{count:# held-out case}"
-  lacked: "{name}, whose trials lacked {need.label}. {need.cure}"
 target:
   unmeasured: At least {least:g} is required, and it was not measured.
   value: It is {value:.4g}, and at least {least:g} is required.
+  ends: Some results are unknown, so it could be {rate.least:.4g} to {rate.most:.4g}.
   skills: "{count} of {of:# skill} are under {least:g}."
   skill: "{name}: {value:.2f}"
 
@@ -607,6 +666,7 @@ next:
   resume: "**Finish this run first,** with --resume. Change nothing in the skill until then."
   undo: "**Go back a step:** it has got worse. Undo or mend the edit, and run again."
   unsure: "**Find out first whether the skill helps:** run it with --until-sure, or add cases."
+  more-cases: "**Add cases, or change course:** on these cases, any gain is too small to show."
   no-feedback: "**Stop editing:** people reviewed every output and asked for no change."
   flat: "**Stop, or change course:** the last two rounds gained nothing on the best before them."
   carry-on: "**Carry on:** it is not ready yet. Change one thing, and run again."

@@ -8,8 +8,9 @@ from typing import Any
 
 from evallib.analyse.decision import standing
 from evallib.analyse.figures import Finding
-from evallib.analyse.gate import VERDICTS, Gate, Line, worst
+from evallib.analyse.gate import VERDICTS, Gate, Line, targets, worst
 from evallib.store.files import FORMAT, write, write_json
+from evallib.store.summary import Summary
 from evallib.suite.text import plural
 from evallib.view.parts import inert, markdown_table
 from evallib.view.wording import worded
@@ -17,7 +18,8 @@ from evallib.view.wording import worded
 Document = dict[str, Any]
 FILES = ("gate.json", "gate.xml", "gate.md")
 SHOWN = 15  # of the things that moved on one line
-MARKS = {"pass": "✅", "regression": "❌", "inconclusive": "⚠️"}
+NO_SKILL = Finding("gate.no-skill")
+MARKS = {"pass": "✅", "regression": "❌", "inconclusive": "⚠️", "skipped": "⏭️"}
 
 
 def verdict_of(gate: Gate, *, beside_report: bool = True) -> Document:
@@ -58,12 +60,26 @@ def not_compared(skill: str, verdict: str, why: Finding, more: Sequence[Line] = 
     return about | {"catalogue": False, "checks": list(map(_check, lines)), "notes": []}
 
 
-def of_new_skill(gate: Gate) -> Document:
-    """With no baseline, it must still be complete and meet the targets."""
-    skill = gate.current.skill
-    if not gate.current.complete:
-        return not_compared(skill, "inconclusive", Finding("gate.incomplete"))
-    return not_compared(skill, "pass", Finding("gate.no-baseline", name=skill), gate.targets)
+def without_baseline(run: Summary, require: Sequence[str]) -> Document:
+    """Only targets can pass it, and only if it is complete."""
+    found = targets(run, require)
+    if not run.complete:
+        document = not_compared(run.skill, "inconclusive", Finding("gate.incomplete"))
+    elif found:
+        document = not_compared(run.skill, "pass", Finding("gate.only-targets"), found)
+    else:
+        document = not_compared(
+            run.skill, "inconclusive", Finding("gate.no-baseline", name=run.skill)
+        )
+    document = {"format": FORMAT} | document | {"model": run.model, "baseline": "", "changes": []}
+    if not run.catalogue:
+        is_missed = document["verdict"] == "regression"
+        document["decision"] = standing(run, "regression" if is_missed else None)
+    return document | {"results": run.results_digest}
+
+
+def of_no_skill(verdict: str) -> Document:
+    return {"format": FORMAT, "verdict": verdict, "skills": []}
 
 
 def together(documents: Sequence[Document]) -> Document:
@@ -90,7 +106,7 @@ def _compared(gate: Gate) -> str:
     unless = "" if gate.plain else ", unless luck could explain it"
     return (
         f"{subject} on {gate.current.model}, against the baseline {old.name} of "
-        f"{old.created[:10]}. The rule: any drop of over 5 points fails{unless}."
+        f"{old.created[:10]}. The rule: a lost check or a drop of over 5 points fails{unless}."
     )
 
 
@@ -110,7 +126,7 @@ def _some_moved(line: Document) -> list[str]:
 def _tally(document: Document) -> str:
     counts = Counter(one["verdict"] for one in document["skills"])
     tally = ", ".join(f"{verdict}: {count}" for verdict, count in counts.items())
-    return f"Of {plural(counts.total(), 'skill')}, {tally}." if counts else "No skill was selected."
+    return f"Of {plural(counts.total(), 'skill')}, {tally}." if counts else worded(NO_SKILL)
 
 
 def as_text(document: Document) -> str:

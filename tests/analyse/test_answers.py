@@ -107,7 +107,7 @@ def test_one_trial_is_not_called_harm(open_run, skill, server, summarise):
     )
     grade_trials(run := open_run())
     codes = [advice["code"] for advice in summarise(run)["recommendations"]]
-    assert ("advice.harm" in codes, "advice.repeat" in codes) == (False, True)
+    assert ("advice.harm" in codes, "advice.maybe-lost" in codes) == (False, True)
 
 
 def test_an_unsure_run_is_priced_and_then_settled(cli, skill, server, hosted, no_notebooks):

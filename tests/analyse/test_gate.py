@@ -126,7 +126,7 @@ def test_a_summary_in_git_is_all_that_a_fresh_checkout_needs(cli, skill, server,
     shutil.rmtree(tmp_path / "reports")
     replace(skill / "SKILL.md", " Always sign off with SIGNED.", "")
     broken = cli("run", skill, "--changed", "--baseline", baseline, *hosted)[1]
-    assert (len(server.of("probe")), len(server.of("trial"))) == (0, 2 * 3)
+    assert (len(server.of("probe")), len(server.of("trial"))) == (0, 2 * 3 * (1 + 10))
     status, gate = cli("gate", broken["iteration"], "--baseline", baseline, "--confirm")
     red = [one["name"] for one in gate["checks"] if one["verdict"] == "regression"]
     assert (status, red) == (1, ["quality", "behaviour: sign"])

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from evallib.analyse.trials import answer_of
+from evallib import analyse
 from evallib.bundled import DATASETS
 from evallib.forecast import FOUR_LOOKS, LOOKS
 from evallib.improve import BodySearch
@@ -82,7 +82,7 @@ class Simulated:
             for one, arm in zip((version, self.original), ARMS, strict=True):
                 parts.append(self.tried(one, self.held, first, last, arm))
             rows = pd.concat(parts, ignore_index=True)
-            if answer_of(rows, ARMS, quantile=FOUR_LOOKS) != "unsure":
+            if analyse.gain(rows, ARMS, quantile=FOUR_LOOKS).is_settled:
                 break
         return rows
 
@@ -97,6 +97,9 @@ class Simulated:
 
     def rules_lost(self, version):
         return 0
+
+    def checks_lost(self, version):
+        return []
 
 
 def simulate(runs, world, cases=12, checks=5):

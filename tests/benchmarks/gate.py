@@ -7,12 +7,22 @@ sound case (60% in one of five) and 20% in a broken one. Each row is the percent
 
 import random
 from collections import Counter
+from typing import NamedTuple
 
-from evallib.analyse.gate import Gate
-from evallib.improve.confirm import PROBES, TRIALS, settle
+from evallib.analyse.gate import Gate, probe_key
+from evallib.analyse.suspects import TRIALS, next_trials
+from evallib.method.confirm import PROBES, SIDES
+from evallib.store.results import TrialResult
 from evallib.store.summary import Summary
 
 COMMON = {"complete": True, "skill": "s", "backend": "simulated", "model": "simulated"}
+
+
+class Gated(NamedTuple):
+    plain: str
+    first: str
+    confirmed: str
+    more_trials: int
 
 
 def probed(rng, chances, repeats):
@@ -24,42 +34,77 @@ def probed(rng, chances, repeats):
     return Summary(**COMMON, triggers={"queries": rows})
 
 
-def attempted(rng, chances, repeats):
-    rows = [
-        {"case": n, "key": str(n), "arm": "with_skill", "run": run}
-        | {"assertions": [{"text": text, "passed": rng.random() < chance} for text in "abcd"]}
-        for n, chance in enumerate(chances)
-        for run in range(repeats)
-    ]
-    return Summary(**COMMON, tasks={"arms": {"with_skill": {}}, "trials": rows})
+def result(key, number, passes, lacked=False):
+    checks = [{"text": "", "check": f"{n}", "passed": one} for n, one in enumerate(passes)]
+    lacks = [{"kind": "network"}] if lacked else []
+    return TrialResult(
+        case=key, key=key, arm="with_skill", run=number, assertions=checks, lacked=lacks
+    )
+
+
+def rerun(reruns, side, keys, count, trial):
+    """Brings the cases to so many trials, and says how many that took."""
+    made = 0
+    for key in sorted(keys):
+        have = reruns.trials[side].setdefault(key, [])
+        for number in range(len(have) + 1, count + 1):
+            have.append(trial(side, key, number))
+            made += 1
+    return made
+
+
+def rerun_suspects(reruns, find, trial):
+    made = 0
+    while wanted := next_trials(find()):
+        step, keys = wanted
+        made += rerun(reruns, step.side, keys, step.number, trial)
+    return made
+
+
+def gated(trial, cases, repeats):
+    """`trial` makes one, given its side, its case's key and its number."""
+    runs = []
+    for side in SIDES:
+        rows = [trial(side, str(n), run + 1) for n in range(cases) for run in range(repeats)]
+        tasks = {"arms": {"with_skill": {}}, "trials": rows}
+        runs.append(Summary(**COMMON, digests={"skill": side}, tasks=tasks))
+    first = (gate := Gate(*runs)).verdict
+    made = rerun_suspects(gate.reruns, gate.open_suspects, trial)
+    moved = {unit.key for _, unit in gate.open_units}
+    made += sum(rerun(gate.reruns, side, moved, TRIALS, trial) for side in SIDES)
+    gate.weigh()
+    return Gated(Gate(*runs, strict=True).verdict, first, gate.verdict, made)
 
 
 def simulate(seed, kind, size, repeats, broken):
-    """The verdicts of the plain rule, of the gate, and of the gate with --confirm."""
     rng = random.Random(seed)
     if kind == "queries":
         wavering = [rng.uniform(0.35, 0.8) for _ in range(size // 4)]
-        before, measure, low = [0.97] * (size - size // 4) + wavering, probed, 0.1
+        before, low = [0.97] * (size - size // 4) + wavering, 0.1
     else:
-        before, measure, low = [0.9] * (size - size // 5) + [0.6] * (size // 5), attempted, 0.2
-    versions = before, [low] * broken + before[broken:]
+        before, low = [0.9] * (size - size // 5) + [0.6] * (size // 5), 0.2
+    chances = {"old": before, "new": [low] * broken + before[broken:]}
 
-    def fresh(dimension, unit):
-        count, checks = (len(PROBES), 1) if unit.query else (TRIALS, 4)
-        chances = [version[int(unit.key)] for version in versions]
-        return [
-            [sum(rng.random() < chance for _ in range(checks)) / checks for _ in range(count)]
-            for chance in chances
-        ]
+    def passes(side, key, count):
+        return [rng.random() < chances[side][int(key)] for _ in range(count)]
 
-    runs = [measure(rng, chances, repeats) for chances in versions]
+    if kind == "cases":
+        return gated(lambda side, key, n: result(key, n, passes(side, key, 4)), size, repeats)
+    runs = [probed(rng, chances[side], repeats) for side in SIDES]
     first = (gate := Gate(*runs)).verdict
-    settle(gate, fresh)
-    return Gate(*runs, strict=True).verdict, first, gate.verdict
+    for dimension, unit in gate.open_units:
+        for side in SIDES:
+            gate.reruns.rights[side][probe_key(dimension, unit)] = passes(
+                side, unit.key, len(PROBES)
+            )
+    gate.weigh()
+    return Gated(Gate(*runs, strict=True).verdict, first, gate.verdict, 0)
 
 
 def shares(runs, *world):
-    plain, first, last = map(Counter, zip(*(simulate(n, *world) for n in range(runs)), strict=True))
+    plain, first, last, _ = map(
+        Counter, zip(*(simulate(n, *world) for n in range(runs)), strict=True)
+    )
     counts = plain["regression"], first["regression"], first["inconclusive"], last["regression"]
     return [count / runs for count in counts]
 

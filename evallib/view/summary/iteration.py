@@ -13,12 +13,14 @@ from evallib.analyse.figures import (
     Score,
     Triggering,
 )
+from evallib.analyse.gate import SCORES
 from evallib.method.recorded import plain
 from evallib.method.sitting import ANALYSIS, Sitting
 from evallib.stats import Estimate
 from evallib.store.feedback import comments
 from evallib.store.records import Usage
-from evallib.store.summary import HeldOut, Outline, Summary, TrialResult
+from evallib.store.summary import HeldOut, Outline, Summary, trial_rows
+from evallib.unknowns import Rate
 from evallib.view.summary.common import Document, about, query_rows, records
 from evallib.view.wording import worded
 
@@ -37,6 +39,7 @@ def summary(run: Sitting) -> Document:
         "judge_key": manifest.judge_key,
         "note": " ".join(filter(None, [manifest.note, *manifest.reasons])),
         "listed_as": manifest.listed_as,
+        "commit": manifest.commit,
         "digests": {"skill": manifest.digests.get("skill"), "suite": iteration.suite.digest},
         "version": version and version.model_dump(),
         "carried_over": [
@@ -47,7 +50,8 @@ def summary(run: Sitting) -> Document:
         "tasks": _tasks(run) if run.saved.records else None,
         "behaviour": _behaviour(run) if run.saved.rulings else None,
         "held_out": held_out and held_out.model_dump(),
-        "score": _score(score, figures),
+        "score": _score(score, figures) | _unreviewed(run),
+        "with_unknowns": _with_unknowns(score, figures),
         "review": _review(run),
         "quick": manifest.quick,
         "tags": manifest.tag,
@@ -75,14 +79,34 @@ def summary(run: Sitting) -> Document:
     if document["edited"]:  # for the gate's targets, which no edit may meet
         unedited = summary(run.computed(ANALYSIS))
         document["unedited"] = Summary.model_validate(unedited).headlines
+        document["with_unknowns"] = unedited["with_unknowns"]
     return document
+
+
+def _with_unknowns(score: Score, figures: Figures) -> Document:
+    """The headlines that unknowns could move, each on its own scale."""
+    rates = figures.tasks.with_unknowns | {"overall": score.overall_with_unknowns or Rate()}
+    return {
+        name: {end: _points(at) if name in SCORES else at for end, at in asdict(rate).items()}
+        for name, rate in rates.items()
+        if rate.seen is not None and not rate.is_known
+    }
+
+
+def _unreviewed(run: Sitting) -> Document:
+    """Where people have reviewed it, its score by the judge alone, to set beside other rounds."""
+    if not any(trial.reviews for trial in run.saved.records):
+        return {}
+    alone = Sitting.reading(run.iteration)
+    alone.saved.records = run.iteration.as_judged()
+    return {"unreviewed": _rates(alone.computed(ANALYSIS).gathered(Score))}
 
 
 def _points(rate: float | None) -> float | None:
     return None if rate is None else round(100 * rate, 4)
 
 
-def _score(score: Score, figures: Figures) -> Document:
+def _rates(score: Score) -> Document:
     rates = score.dimensions | {"overall": score.overall}
     here = score.overall_here or score.overall
     return {
@@ -92,6 +116,12 @@ def _score(score: Score, figures: Figures) -> Document:
         "high": _points(score.overall.high),
         "here": {"low": _points(here.low), "high": _points(here.high)},
         "intervals": {name: asdict(rate) for name, rate in rates.items()},
+    }
+
+
+def _score(score: Score, figures: Figures) -> Document:
+    return _rates(score) | {
+        "since_before": score.since_before,
         "partial": bool(score.unmeasured),
         "provisional": bool(figures.people.provisional),
         "ship": bool(score.ship),
@@ -176,7 +206,7 @@ def _tasks(run: Sitting) -> Document:
         "loading": tasks.loading and asdict(tasks.loading),
         "preferences": records(tasks.preferences),
         "steps": records(tasks.steps),
-        "trials": [TrialResult.row(trial) for trial in run.saved.open_records],
+        "trials": trial_rows(run.saved),
     }
 
 

@@ -1,0 +1,68 @@
+"""What could not be measured. An answer stands only if it holds whichever way the unknowns fall.
+
+An unknown is a check with no verdict, a trial that was not measured, or what a trial failed after
+it lacked something that it needed.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import repeat
+from statistics import fmean
+from typing import Literal, NamedTuple, TypeVar
+
+__all__ = ["Rate", "mean", "whichever_way"]
+
+Answer = TypeVar("Answer")
+End = Literal["seen", "least", "most"]
+
+
+@dataclass(frozen=True)
+class Rate:
+    """As it was seen, which counts every verdict given; and if all its unknowns fail, or pass."""
+
+    seen: float | None = None
+    least: float = 0
+    most: float = 1
+
+    @classmethod
+    def of(cls, seen: float | None, lacked: bool = False) -> "Rate":
+        if seen is None or math.isnan(seen):
+            return cls()
+        return cls(float(seen), float(seen), 1 if lacked else float(seen))
+
+    def at(self, end: End) -> float | None:
+        return {"seen": self.seen, "least": self.least, "most": self.most}[end]
+
+    @property
+    def is_known(self) -> bool:
+        return self.least == self.most
+
+
+def mean(rates: Iterable[Rate], weights: Iterable[float] | None = None) -> Rate | None:
+    """None if nothing has weight."""
+    pairs = zip(rates, repeat(1) if weights is None else weights, strict=False)
+    if not (counted := [(rate, weight) for rate, weight in pairs if weight]):
+        return None
+
+    def mean_at(end: End) -> float | None:
+        values = [(value, w) for rate, w in counted if (value := rate.at(end)) is not None]
+        return fmean(*zip(*values, strict=True)) if values else None
+
+    return Rate(mean_at("seen"), mean_at("least") or 0, mean_at("most") or 0)
+
+
+class Way(NamedTuple):
+    """How the unknowns fall: the end to take of the skill's rates, and of its baseline's."""
+
+    ours: End
+    theirs: End
+
+
+AS_SEEN, AGAINST, IN_FAVOUR = Way("seen", "seen"), Way("least", "most"), Way("most", "least")
+
+
+def whichever_way(answer: Callable[[Way], Answer]) -> Answer | None:
+    """The answer, if it is the same with all unknowns against the skill as with all for it."""
+    against = answer(AGAINST)
+    return against if answer(IN_FAVOUR) == against else None
