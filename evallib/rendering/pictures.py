@@ -39,6 +39,10 @@ def pictures_of(file: Path, most: int, limit: int = MAX_BYTES) -> list[Picture]:
     return [picture] if (picture := _image(file, limit)) else []
 
 
+def is_image(file: Path) -> bool:
+    return _image(file, MAX_BYTES) is not None
+
+
 def _image(file: Path, limit: int) -> Picture | None:
     """By its content: the API refuses a whole request for one file that is not what it claims."""
     from PIL import Image

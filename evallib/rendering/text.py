@@ -1,20 +1,23 @@
 """The words of a file: plain text, a web page, a PDF, or a Word, Excel or PowerPoint file."""
 
+import io
 import logging
 import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from evallib.rendering.formulas import calculated
 from evallib.suite.text import in_a_code_page
 
 MAX_UNZIPPED, MAX_MARKUP, MAX_PAGES, MAX_CELLS = 500_000_000, 10_000_000, 300, 300_000
-PARTLY_READ, UNCALCULATED = "only a part of it could be read", "its formulas were never calculated"
+PARTLY_READ, UNCALCULATED = "only a part of it could be read", "its formulas have no results"
 TYPED = (".csv", ".tsv", ".txt", ".md")
+CONTROL = re.compile(r"[\0-\x08\x0e-\x19]")  # any bytes are text in some code page
 NUMBER_FORMAT = re.compile(r'"?([$€£¥]?)"?(#,##)?0(?:\.(0+))?(%?)(?:_.)*')
 BLOCKS = "address article blockquote br dd div dt footer form header li p pre section title tr"
 WORD_PART = re.compile(r"word/(document|styles|footnotes|endnotes|(head|foot)er\d*)\.xml")
@@ -46,10 +49,7 @@ def text_of(file: Path, most: int | None = None) -> Text | None:
     is_page = reader is _web_page
     if is_page and file.stat().st_size > MAX_MARKUP:
         return _plain(file, most)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            lines = list(reader(file))
-    except Exception:  # an agent's file can be damaged in any way, and each library has its errors
+    if (lines := _read(file)) is None:
         return None
     doubt = next((line.doubt for line in lines if line.doubt), "")
     lines = [line for line in lines if line.text.strip()]
@@ -58,7 +58,24 @@ def text_of(file: Path, most: int | None = None) -> Text | None:
     plain = "\n".join(line.text for line in lines)
     marked = "\n".join(map(_as_markdown, lines))
     source = file.read_text("utf-8-sig", "replace") if is_page else None
+    if source and CONTROL.search(plain):
+        return None
     return Text(plain, marked, source, doubt, lines=lines)
+
+
+def opens(document: Path) -> bool:
+    """Whether a file of a kind that has a reader is one. A PDF need have no text for that."""
+    return bool(text_of(document)) or (document.suffix.lower() == ".pdf" and bool(_read(document)))
+
+
+def _read(document: Path) -> list[Line] | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return list(READERS[document.suffix.lower()](document))
+    except ImportError:  # which is no fault of the file's
+        raise
+    except Exception:  # an agent's file can be damaged in any way, and each library has its errors
+        return None
 
 
 def _as_markdown(line: Line) -> str:
@@ -84,7 +101,7 @@ def _plain(file: Path, most: int | None) -> Text | None:
 
 def _in_a_code_page(file: Path) -> Text | None:
     found = file.stat().st_size <= MAX_MARKUP and in_a_code_page(file.read_bytes())
-    return Text(found[0], found[0]) if found else None
+    return Text(found[0], found[0]) if found and not CONTROL.search(found[0]) else None
 
 
 def _pdf(file: Path) -> Iterator[Line]:
@@ -182,33 +199,45 @@ def _shapes(shapes: Iterable[Any]) -> Iterator[Line]:
             yield from _shapes(getattr(shape, "shapes", ()))
 
 
-def _workbook(file: Path) -> Iterator[Line]:
-    """A row a line. Formulas follow their sheet, so that a row reads as it does in Excel."""
+def _workbook(file: Path) -> list[Line]:
+    """Where no formula has a result other than 0, they may never have been calculated."""
+    content = Path(_small_enough(file, MAX_UNZIPPED)).read_bytes()
+    lines, results = _sheets(content, content)
+    if not results or any(results):
+        return lines
+    if with_results := calculated(content):
+        lines, _ = _sheets(content, with_results)
+    elif results != [0]:  # a single 0 is as likely a result as a placeholder
+        lines.append(Line("", doubt=UNCALCULATED))
+    return lines
+
+
+def _sheets(content: bytes, with_results: bytes) -> tuple[list[Line], list[Any]]:
+    """A line for each row, with the formulas after their sheet; and the formulas' results."""
     import openpyxl
 
-    with file.open("rb") as first, open(_small_enough(file, MAX_UNZIPPED), "rb") as second:
-        values = openpyxl.load_workbook(first, read_only=True, data_only=True).worksheets
-        written = openpyxl.load_workbook(second, read_only=True).worksheets
-        room = MAX_CELLS
-        for sheet, twin in zip(values, written, strict=True):
-            yield Line(sheet.title, 1)
-            formulas = []
-            sheet.reset_dimensions()  # some writers state them wrongly
-            twin.reset_dimensions()
-            for row, cells in islice(zip(sheet.values, twin.rows, strict=True), MAX_CELLS):
-                shown = [_cell(value) for value in row]
-                for at, cell in enumerate(cells):
-                    if cell.data_type == "f":
-                        formula = str(getattr(cell.value, "text", cell.value))
-                        doubt = UNCALCULATED if row[at] in (None, 0) else ""
-                        formulas.append(Line(f"{cell.coordinate}: {formula}", doubt=doubt))
-                        shown[at] = shown[at] or formula
-                displayed = map(_displayed, shown, row, (cell.number_format for cell in cells))
-                yield _row(shown)._replace(cells=tuple(displayed))
-                if (room := room - len(row) - 1) < 0:
-                    yield Line("", doubt=PARTLY_READ)
-                    return
-            yield from formulas
+    values = openpyxl.load_workbook(io.BytesIO(with_results), read_only=True, data_only=True)
+    written = openpyxl.load_workbook(io.BytesIO(content), read_only=True)
+    lines, results, room = [], list[Any](), MAX_CELLS
+    for sheet, twin in zip(values.worksheets, written.worksheets, strict=True):
+        lines.append(Line(sheet.title, 1))
+        formulas = []
+        sheet.reset_dimensions()  # some writers state them wrongly
+        twin.reset_dimensions()
+        for row, cells in zip_longest(sheet.values, twin.rows, fillvalue=()):
+            shown = [_cell(value) for value in row]
+            for at, (value, cell) in enumerate(zip(row, cells, strict=False)):
+                if cell.data_type == "f":
+                    formula = str(getattr(cell.value, "text", cell.value))
+                    formulas.append(Line(f"{cell.coordinate}: {formula}"))
+                    results.append(value)
+                    shown[at] = shown[at] or formula
+            displayed = map(_displayed, shown, row, (cell.number_format for cell in cells))
+            lines.append(_row(shown)._replace(cells=tuple(displayed)))
+            if (room := room - len(row) - 1) < 0:
+                return [*lines, Line("", doubt=PARTLY_READ)], results
+        lines += formulas
+    return lines, results
 
 
 def _cell(value: Any) -> str:
@@ -244,7 +273,7 @@ def _web_page(file: Path) -> Iterator[Line]:
         yield Line(_row(cells).text, int(block[0]))
 
 
-READERS: dict[str, Callable[[Path], Iterator[Line]]] = {
+READERS: dict[str, Callable[[Path], Iterable[Line]]] = {
     ".pdf": _pdf,
     ".docx": _word,
     ".pptx": _slides,

@@ -62,7 +62,6 @@ DATE = {"properties": {"d": {"format": "date"}}}
         ("a.docx", {"sections": "Terms"}, True),
         ("a.docx", {"sections": "Not a heading"}, False),
         ("a.xlsx", {"contains": ["Total\t40", "=B1+2"]}, True),
-        ("a.xlsx", {"contains": "42"}, None),
         ("a.xlsx", {"contains": "Profit"}, False),
         ("a.pptx", {"sections": "Plan"}, True),
         ("a.html", {"contains": ["Total: 5 & tax", "<title>"]}, True),
