@@ -6,128 +6,184 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 
+from evallib.grade import said
 from evallib.grade.product import Product
 from evallib.grade.text_checks import ON_TEXT, Outcome, within
-from evallib.rendering.text import UNCALCULATED, Text, text_of
+from evallib.rendering.damage import is_damaged, is_meant_as_text
+from evallib.rendering.text import PARTLY_READ, UNCALCULATED, Text, text_of
 from evallib.store.records import Verdict
-from evallib.suite.assertions import ABSENCES, SEARCH_SECONDS, Assertion, Matcher
+from evallib.suite.assertions import SEARCH_SECONDS, Assertion, Matcher
 from evallib.suite.text import clip
 
 LARGE = 1_000_000  # bytes; such files are read one at a time, so that memory stays low
+NOT_KEPT = "it held a secret or was past the limits, so it was not kept."
 _one_large_file = threading.Lock()
 
 
 def run_check(assertion: Assertion, product: Product) -> Verdict:
+    """It is ungraded only for a limit of ours or a fault of the check, never for a bad output."""
     try:
-        if assertion.type in ON_PRODUCT:
-            passed, evidence = ON_PRODUCT[assertion.type](assertion, product)
-        else:
-            passed, evidence = _on_text(assertion, product)
+        passed, evidence = _outcome(assertion, product, negated=False)
     except TimeoutError:
         passed, evidence = None, f"The pattern took over {SEARCH_SECONDS} s. Simplify it."
     return Verdict(text=assertion.text, passed=passed, evidence=evidence, by="script")
 
 
-def _on_text(assertion: Assertion, product: Product) -> Outcome:
-    """Check the reply, the trace or the named files. An absence must hold in every file."""
-    check = ON_TEXT[assertion.type]
+def _outcome(assertion: Assertion, product: Product, negated: bool) -> Outcome:
+    """`negated` says that it is a part of a check which passes if this one fails."""
+    if assertion.type in ON_PRODUCT:
+        return ON_PRODUCT[assertion.type](assertion, product, negated)
     if assertion.on_trace:
-        if product.events is None:
-            return None, "There is no trace to search."
-        lines = (event.model_dump_json(exclude_defaults=True) for event in product.events)
-        text = "\n".join([*lines, *product.files])
-        return check(assertion, Text(text, text))
-    if not assertion.file:
-        passed, evidence = check(assertion, Text(product.reply, product.reply))
-        return passed, f"The reply: {evidence}"
-    decisive, outcomes = assertion.type not in ABSENCES, []
-    with product.named(assertion.file) as files:
+        return _on_trace(assertion, product, negated)
+    if assertion.file:
+        return _on_files(assertion, product, negated)
+    passed, evidence = _on_reply(assertion, product, negated)
+    return passed, f"The reply: {evidence}"
+
+
+def _on_trace(assertion: Assertion, product: Product, negated: bool) -> Outcome:
+    if product.events is None:
+        return None, "There is no trace to search."
+    text = said.trace(product, attempts=assertion.may_fail or assertion.forbids != negated)
+    return ON_TEXT[assertion.type](assertion, Text(text, text))
+
+
+def _on_reply(assertion: Assertion, product: Product, negated: bool) -> Outcome:
+    check = ON_TEXT[assertion.type]
+    if assertion.type in ("json", "json_schema", "csv"):
+        form = assertion.type.removesuffix("_schema")
+        return check(assertion, said.joined([said.in_form(product, form)]))
+    if assertion.type == "length":
+        longest = max(said.answers(product), key=len, default="")
+        return check(assertion, said.joined([longest]))
+    messages = said.messages(product, every_turn=assertion.forbids != negated)
+    whole = check(assertion, said.joined(messages))
+    has_ceiling = assertion.max or assertion.exactly
+    if has_ceiling or assertion.type not in ("regex", "not_regex"):
+        return whole
+    # A pattern may be anchored to the start or the end of a message.
+    outcomes = [whole, *(check(assertion, said.joined([one])) for one in messages)]
+    return next((one for one in outcomes if one[0] is not assertion.forbids), whole)
+
+
+def _on_files(assertion: Assertion, product: Product, negated: bool) -> Outcome:
+    """One file may pass a check, but what is forbidden must be absent from every one."""
+    pattern = assertion.file or ""
+    unreadable = dict.fromkeys(product.not_kept(pattern), NOT_KEPT)
+    wordless, outcomes = [], []
+    with product.named(pattern) as files:
         for name, file in files.items():
-            passed, evidence = _on_file(assertion, file)
-            outcomes.append((passed, f"{name}: {evidence}"))
-            if passed is decisive:
-                return outcomes[-1]
-    graded = (outcome for outcome in outcomes if outcome[0] is not None)
-    return next(graded, outcomes[0] if outcomes else _no_file(assertion.file, product))
+            if outcome := _on_file(assertion, file):
+                outcomes.append((outcome[0], f"{name}: {outcome[1]}"))
+                if outcome[0] is (not assertion.forbids):
+                    return outcomes[-1]
+            elif is_damaged(file) or (is_meant_as_text(file) and not text_of(file)):
+                unreadable[name] = "it is damaged, or too large to read."
+            else:  # such as a picture or an empty __init__.py, among others
+                wordless.append(name)
+    causes = [f"{name}: {cause}" for name, cause in unreadable.items()]
+    if causes and (assertion.forbids != negated or not outcomes):
+        return negated, causes[0]
+    if not outcomes:
+        return negated, f"{wordless[0]} has no text." if wordless else _no_file(pattern, product)
+    return next((outcome for outcome in outcomes if outcome[0] is None), outcomes[0])
 
 
-def _on_file(assertion: Assertion, file: Path) -> Outcome:
+def _on_file(assertion: Assertion, file: Path) -> Outcome | None:
+    """None where it has no words."""
     with _one_large_file if file.stat().st_size > LARGE else nullcontext():
-        if not (text := text_of(file)):
-            return None, "it has no text to read."
+        text = text_of(file)
+        if not text or not (text.source or text.plain).strip():
+            return None
         passed, evidence = ON_TEXT[assertion.type](assertion, text)
-    found_nothing = passed is (assertion.type in ABSENCES)
+    found_nothing = passed is assertion.forbids
+    if text.doubt == PARTLY_READ and (found_nothing or assertion.type == "length"):
+        return False, f"{evidence}, but {text.doubt}."
     seeks_figure = re.search(r"\d|\\d", " ".join(assertion.values))
-    if found_nothing and text.doubt and (text.doubt != UNCALCULATED or seeks_figure):
+    if text.doubt == UNCALCULATED and found_nothing and seeks_figure:
         return None, f"{evidence}, but {text.doubt}."
     return passed, evidence
 
 
-def _no_file(pattern: str, product: Product) -> Outcome:
-    if product.was_not_kept(pattern):
-        return None, f"{pattern} was made, but not kept: it held a secret, or was past the limits."
-    return False, f"No output file {pattern}. Found: {clip(', '.join(product.shown)) or 'none'}."
+def _no_file(pattern: str, product: Product) -> str:
+    return f"No output file {pattern}. Found: {clip(', '.join(product.shown)) or 'none'}."
 
 
-def _file_exists(assertion: Assertion, product: Product) -> Outcome:
-    with product.named(assertion.file or "") as files:
+def _file_exists(assertion: Assertion, product: Product, negated: bool) -> Outcome:
+    """A damaged file is not the one that was asked for, yet it is there where none should be."""
+    pattern, is_wanted = assertion.file or "", assertion.exists != negated
+    with product.named(pattern) as files:
         sizes = {name: file.stat().st_size for name, file in files.items()}
+        fitting = (n for n, size in sizes.items() if within(size, assertion.min, assertion.max))
+        fits = any(not (is_wanted and is_damaged(files[name])) for name in fitting)
+    if not sizes and (withheld := product.not_kept(pattern)):
+        return negated, f"{withheld[0]}: {NOT_KEPT}"
     if not sizes:
-        passed, evidence = _no_file(assertion.file or "", product)
-        return None if passed is None else not assertion.exists, evidence
-    fits = any(within(size, assertion.min, assertion.max) for size in sizes.values())
-    found = "; ".join(f"{name} has {size:,} bytes" for name, size in sizes.items())
-    return fits and assertion.exists, clip(found, 400)
+        return not assertion.exists, _no_file(pattern, product)
+    found = clip("; ".join(f"{name} has {size:,} bytes" for name, size in sizes.items()), 400)
+    if not fits and any(within(size, assertion.min, assertion.max) for size in sizes.values()):
+        return negated, f"{found}, but is damaged or is not what its name says."
+    return fits and assertion.exists, found
 
 
-def _time_limit(assertion: Assertion, product: Product) -> Outcome:
+def _time_limit(assertion: Assertion, product: Product, negated: bool) -> Outcome:
     if product.seconds is None:
         return None, "No time was recorded."
     return within(product.seconds, None, assertion.max), f"Took {product.seconds:.1f} s."
 
 
 def _unobservable(product: Product, *tools: str | None) -> str | None:
+    """The arm without the skill has no Skill tool, and that is a result."""
     if product.events is None:
         return "There is no trace to look in."
-    absent = [str(tool) for tool in tools if Matcher(tool=tool).tools.isdisjoint(product.tools)]
+    offered = {"Skill", *product.tools}
+    absent = [str(tool) for tool in tools if Matcher(tool=tool).tools.isdisjoint(offered)]
     return f"This run offered no {absent[0]} tool." if absent else None
 
 
-def _tool_used(assertion: Assertion, product: Product) -> Outcome:
-    if reason := _unobservable(product, assertion.tool):
+def _tool_used(assertion: Assertion, product: Product, negated: bool) -> Outcome:
+    """A call must work to count for the agent. To count against it, an attempt is enough."""
+    pattern = next(iter(assertion.values), None)
+    call = Matcher(tool=assertion.tool, pattern=pattern, may_fail=assertion.may_fail)
+    worked, attempts = product.worked(call), product.calls(call)
+    is_forbidden_attempt = attempts and assertion.forbids != negated
+    if not is_forbidden_attempt and (reason := _unobservable(product, assertion.tool)):
         return None, reason
-    calls = product.calls(Matcher(tool=assertion.tool, pattern=next(iter(assertion.values), None)))
-    where = f": {', '.join(f'event {at + 1}' for at in calls[:5])}" if calls else ""
-    fits = within(len(calls), assertion.least, assertion.max, assertion.exactly)
-    return fits, f"{len(calls)} matching {assertion.tool} calls{where}."
+    for_floor, for_ceiling = (attempts, worked) if negated else (worked, attempts)
+    fits = len(for_floor) >= max(assertion.least, assertion.exactly or 0)
+    fits &= all(within(len(for_ceiling), None, most) for most in (assertion.max, assertion.exactly))
+    failed = f", of which {len(attempts) - len(worked)} failed" if attempts != worked else ""
+    where = f": {', '.join(f'event {at + 1}' for at in attempts[:5])}" if attempts else ""
+    return fits, f"{len(attempts)} matching {assertion.tool} calls{failed}{where}."
 
 
-def _tool_order(assertion: Assertion, product: Product) -> Outcome:
+def _tool_order(assertion: Assertion, product: Product, negated: bool) -> Outcome:
+    """Both must have worked, and the second must not even have been tried before the first."""
     first, second = assertion.before or Matcher(), assertion.after or Matcher()
     if reason := _unobservable(product, first.tool, second.tool):
         return None, reason
-    before, after = product.calls(first), product.calls(second)
-    if not before or not after:
-        return False, f"No matching {(second if before else first).tool} call."
-    where = f"{first.tool} at event {before[0] + 1}, {second.tool} at {after[0] + 1}."
-    return before[0] < after[0], where
+    for call in (first, second):
+        if not product.worked(call):
+            return False, f"No matching {call.tool} call worked."
+    before, after = product.worked(first)[0], product.calls(second)[0]
+    return before < after, f"{first.tool} at event {before + 1}, {second.tool} at {after + 1}."
 
 
-def _all(assertion: Assertion, product: Product) -> Outcome:
-    verdicts = [run_check(part, product) for part in assertion.parts]
-    failed = [verdict for verdict in verdicts if verdict.passed is False]
-    if not failed and (unknown := [verdict for verdict in verdicts if verdict.passed is None]):
-        return None, unknown[0].evidence
-    evidence = " ".join(verdict.evidence for verdict in failed or verdicts)
+def _all(assertion: Assertion, product: Product, negated: bool) -> Outcome:
+    outcomes = [_outcome(part, product, negated != assertion.negated) for part in assertion.parts]
+    failed = [outcome for outcome in outcomes if outcome[0] is False]
+    if not failed and (unknown := [outcome for outcome in outcomes if outcome[0] is None]):
+        return unknown[0]
+    evidence = " ".join(evidence for _, evidence in failed or outcomes)
     return bool(failed) == assertion.negated, clip(evidence, 600)
 
 
-ON_PRODUCT: dict[str, Callable[[Assertion, Product], Outcome]] = {
+ON_PRODUCT: dict[str, Callable[[Assertion, Product, bool], Outcome]] = {
     "all": _all,
     "file_exists": _file_exists,
     "time_limit": _time_limit,
     "tool_used": _tool_used,
     "tool_order": _tool_order,
-    "manual": lambda assertion, product: (None, "Awaits a person's score."),
-    "unsupported": lambda assertion, product: (None, "This type of check cannot be run."),
+    "manual": lambda *_: (None, "Awaits a person's score."),
+    "unsupported": lambda *_: (None, "This type of check cannot be run."),
 }

@@ -20,6 +20,8 @@ from evallib.suite.text import matches_glob
 CONTENT = ("content", "old_string", "new_string")
 SHOWN_FILES, SHOWN_BYTES = 40, 600_000  # to a judge or a person; checks read every file whole
 MAX_PICTURES, PAGES_OF_A_PDF = 8, 3
+PRINTS = re.compile(r"\s*(?:awk|cat|grep|head|less|more|nl|rg|sed|tail)\b")
+PRINTS_NO_FILE = re.compile(r"\s*(?:cd|echo|find|ls|tree|wc)\b")
 BY_PRODUCT = re.compile(r".*\.(log|out|err|tmp|lock|bak)|.*-lock\.json", re.IGNORECASE)
 
 
@@ -114,11 +116,18 @@ class Product:
             others = named_files(Path(passing), limited=False)
             yield found | {name: file for name, file in others.items() if name not in found}
 
-    def was_not_kept(self, pattern: str) -> bool:
-        names = (
-            one for name in self.state.left_out for one in (name, name.removeprefix("outputs/"))
-        )
-        return any(matches_glob(name, pattern) for name in names)
+    def not_kept(self, pattern: str) -> list[str]:
+        """The files of such a name that held a secret, or were past the limits."""
+        return [
+            name
+            for name in self.state.left_out
+            if matches_glob(name, pattern) or matches_glob(name.removeprefix("outputs/"), pattern)
+        ]
+
+    def worked(self, matcher: Matcher) -> list[int]:
+        """The calls that did something: one that failed is no step done."""
+        events = self.events or []
+        return [at for at in self.calls(matcher) if matcher.may_fail or not events[at].failed]
 
     def calls(self, matcher: Matcher, *, in_content: bool = True) -> list[int]:
         """Positions of the calls whose input, as JSON or one value at a time, fits the pattern."""
@@ -139,3 +148,14 @@ class Product:
 
 def reveals_arm(event: Event) -> bool:
     return event.tool == "Skill" or SKILLS_HOME in json.dumps(event.input)
+
+
+def is_skill_text(event: Event) -> bool:
+    """Whether a call's result is the skill's own text. What its scripts print is the work."""
+    if not reveals_arm(event):
+        return False
+    if event.tool != "Bash":
+        return event.tool in ("Skill", "Read", "Glob", "Grep")
+    commands = list(filter(str.strip, re.split(r"&&|\|\|?|;|\n", str(event.input.get("command")))))
+    prints_it = (SKILLS_HOME in command and PRINTS.match(command) for command in commands)
+    return any(prints_it) or all(PRINTS.match(one) or PRINTS_NO_FILE.match(one) for one in commands)

@@ -17,7 +17,8 @@ Outcome = tuple[bool | None, str]  # passed or not or ungraded, and the evidence
 LABEL = re.compile(r"\*\*([^*]+)\*\*[:：]?(.*)|([^\s:：][^:：]{0,40})[:：](.*)")
 LETTER = rf"(?:(?!{SPACELESS})[\p{{L}}\p{{M}}])"
 MAX_PARSED = 10_000_000  # characters of JSON or Markdown, which take far more room once parsed
-TOO_LONG: Outcome = (None, f"it is over {MAX_PARSED:,} characters. Check it with a script.")
+MAX_DEPTH = 50
+TOO_LONG: Outcome = (False, f"it is over {MAX_PARSED:,} characters, which only a script can check")
 
 
 def within(
@@ -126,12 +127,21 @@ def _lines(text: str) -> Iterator[str]:
 def _length(assertion: Assertion, text: Text) -> Outcome:
     plain = _as_it_reads(text.plain)
     words, characters = word_count(plain), len(plain.strip())
-    limits_words = (assertion.min, assertion.max, assertion.exactly) != (None, None, None)
-    if limits_words and regex.search(rf"[{UNCOUNTED}]{{20}}", plain):
+    evidence = f"{words} words, {characters} characters"
+    if not within(characters, assertion.min_chars, assertion.max_chars):
+        return False, evidence
+    least, most = assertion.min or assertion.exactly, assertion.max or assertion.exactly
+    # Where no spaces part the words, they are no fewer than counted, nor more than the characters.
+    could_fit = within(characters, least, None) and within(words, None, most)
+    if (least or most) and could_fit and regex.search(rf"[{UNCOUNTED}]{{20}}", plain):
         return None, "its script has no spaces to count words by. Use min_chars or max_chars."
-    fits = within(words, assertion.min, assertion.max, assertion.exactly)
-    fits &= within(characters, assertion.min_chars, assertion.max_chars)
-    return fits, f"{words} words, {characters} characters"
+    return within(words, assertion.min, assertion.max, assertion.exactly), evidence
+
+
+def _unfenced(assertion: Assertion, text: str) -> str:
+    """A reply may put its data in a code block."""
+    fenced = None if assertion.file else re.fullmatch(r"```\w*\n(.*)```", text.strip(), re.DOTALL)
+    return fenced[1] if fenced else text
 
 
 def _json(assertion: Assertion, text: Text) -> Outcome:
@@ -140,9 +150,8 @@ def _json(assertion: Assertion, text: Text) -> Outcome:
 
     if len(plain := text.plain) > MAX_PARSED:
         return TOO_LONG
-    fenced = None if assertion.file else re.fullmatch(r"```\w*\n(.*)```", plain.strip(), re.DOTALL)
     try:
-        data = json.loads(fenced[1] if fenced else plain, parse_constant=refuse)
+        data = json.loads(_unfenced(assertion, plain), parse_constant=refuse)
     except (ValueError, RecursionError) as fault:
         return False, f"not valid JSON ({clip(str(fault))})"
     if assertion.shape is None:
@@ -160,16 +169,31 @@ def _against_schema(data: Any, shape: dict[str, Any]) -> Outcome:
     )
     try:
         fault = jsonschema.exceptions.best_match(validator.iter_errors(data))
-    except (referencing.exceptions.Unresolvable, RecursionError):
-        return None, "the schema has a $ref that is remote or endless. Write it out."
+    except referencing.exceptions.Unresolvable:
+        return None, "the schema has a $ref that is remote. Write it out."
+    except RecursionError:
+        if _depth(data) > MAX_DEPTH:
+            return False, f"it is nested over {MAX_DEPTH} levels deep"
+        return None, "the schema has a $ref that is endless. Write it out."
     if fault:
         return False, f"at {fault.json_path}, {clip(fault.message)}"
     return True, "fits the schema"
 
 
+def _depth(data: Any) -> int:
+    depth, level = 0, [data]
+    while level := [one for one in level if isinstance(one, dict | list)]:
+        depth += 1
+        level = [
+            inner for one in level for inner in (one.values() if isinstance(one, dict) else one)
+        ]
+    return depth
+
+
 def _csv(assertion: Assertion, text: Text) -> Outcome:
-    separator = max(",;\t", key=next(filter(str.strip, _lines(text.plain)), "").count)
-    table = csv.reader(_lines(text.plain), delimiter=separator, strict=True)
+    plain = _unfenced(assertion, text.plain)
+    separator = max(",;\t", key=next(filter(str.strip, _lines(plain)), "").count)
+    table = csv.reader(_lines(plain), delimiter=separator, strict=True)
     filled = (row for row in table if any(cell.strip() for cell in row))
     rows = ragged = 0
     try:
@@ -180,6 +204,8 @@ def _csv(assertion: Assertion, text: Text) -> Outcome:
     except (csv.Error, StopIteration):
         return False, "not a CSV table"
     wanted = assertion.columns
+    if wanted is None and len(header) == 1 and not rows:  # which any sentence would be
+        return False, "not a CSV table"
     if isinstance(wanted, list):
         has_columns = {fold(name) for name in wanted} <= {fold(name) for name in header}
     else:

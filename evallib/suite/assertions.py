@@ -76,6 +76,7 @@ class Matcher(BaseModel):
     tool: str | None = None
     pattern: str | None = None
     params: dict[str, Any] = {}
+    may_fail: bool = False  # a call that ends in an error counts too, as when tests should fail
 
     @property
     def tools(self) -> set[str]:
@@ -110,6 +111,7 @@ class Assertion(BaseModel):
     shape: dict[str, Any] | None = None
     exists: bool = True
     tool: str | None = None
+    may_fail: bool = False
     before: Matcher | None = None
     after: Matcher | None = None
     command: str | None = None

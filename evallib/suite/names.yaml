@@ -158,6 +158,7 @@ assertion_fields:
   anchors: [anchors, levels]
   flags: [flags]
   exists: [exists]
+  may_fail: [may_fail]
   before: [before]
   after: [after]
   weight: [weight]

@@ -1,0 +1,95 @@
+"""What a check with no `file` reads: the agent's messages, or its trace.
+
+An agent may announce its work, answer, call a tool and sign off, so its last message alone is not
+its answer, and all its messages together are no JSON document.
+"""
+
+import re
+from collections.abc import Iterator
+
+from evallib.grade.product import Product, is_skill_text
+from evallib.rendering import Text
+from evallib.store.records import SKILLS_HOME, Event
+from evallib.suite.text import word_count
+
+LONGEST_PREAMBLE = 40  # words
+OPENS_AS = {
+    "json": re.compile(r"(?:```\w*\n)?\s*(?:\{|\[\s*(?:[][{\"\d-]|true|false|null))"),
+    "csv": re.compile(r"(?:```\w*\n)?[^\n]*[,;\t][^\n]*\n[^\n]*[,;\t]"),
+}
+
+
+def _events(product: Product, *, every_turn: bool) -> list[Event]:
+    """From the user's last message, or from the start, to the reply."""
+    events = list(product.events or [])
+    users = [at for at, event in enumerate(events) if event.user]
+    if users and not every_turn:
+        events = events[users[-1] + 1 :]
+    spoken = [event.text.strip() for event in events if _is_message(event)]
+    if product.reply.strip() and spoken[-1:] != [product.reply.strip()]:
+        events.append(Event(text=product.reply))
+    return events
+
+
+def _is_message(event: Event) -> bool:
+    return not event.tool and not event.user
+
+
+def messages(product: Product, *, every_turn: bool = False) -> list[str]:
+    """What the agent said since the user's last message, or in every turn."""
+    return [event.text for event in _events(product, every_turn=every_turn) if _is_message(event)]
+
+
+def joined(texts: list[str]) -> Text:
+    """An empty heading stands between them, so that a message fills no section of the last."""
+    return Text("\n\n".join(texts), "\n\n#\n\n".join(texts))
+
+
+def in_form(product: Product, kind: str) -> str:
+    """The last message that opens as JSON or as a table does, or else the last of all."""
+    said = messages(product) or [""]
+    return next(filter(OPENS_AS[kind].match, reversed(said)), said[-1])
+
+
+def answers(product: Product) -> list[str]:
+    """Its messages, but for a few words that only announce a call which changes nothing."""
+    events = _events(product, every_turn=False)
+    return [
+        event.text
+        for event, following in zip(events, [*events[1:], None], strict=False)
+        if _is_message(event) and not _is_preamble(event, following)
+    ]
+
+
+def _is_preamble(message: Event, following: Event | None) -> bool:
+    if not following or not following.tool or word_count(message.text) > LONGEST_PREAMBLE:
+        return False
+    return not following.changed and following.tool not in ("Write", "Edit")
+
+
+def for_script(product: Product) -> str:
+    """A script may parse it, so an answer in JSON stands alone."""
+    if OPENS_AS["json"].match(answer := in_form(product, "json")):
+        return answer
+    return "\n\n".join(answers(product))
+
+
+def trace(product: Product, *, attempts: bool) -> str:
+    """The agent's own work, an event a line, and the names of its outputs."""
+    lines = (event.model_dump_json(exclude_defaults=True) for event in _work(product, attempts))
+    return "\n".join([*lines, *product.files])
+
+
+def _work(product: Product, attempts: bool) -> Iterator[Event]:
+    for event in product.events or []:
+        if not event.user and (attempts or not event.failed):
+            yield without_skill_text(event)
+
+
+def without_skill_text(event: Event) -> Event:
+    if is_skill_text(event):
+        return event.model_copy(update={"text": ""})
+    if not event.tool:
+        return event
+    found_in_skill = rf"(?m)^\S*{re.escape(SKILLS_HOME)}/.*\n?"  # as grep and find list them
+    return event.model_copy(update={"text": re.sub(found_in_skill, "", event.text)})

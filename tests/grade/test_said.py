@@ -1,0 +1,136 @@
+"""What checks read of a conversation and of a trace."""
+
+from pathlib import Path
+
+import pytest
+
+from evallib.grade import said
+from evallib.grade.checks import run_check
+from evallib.grade.product import Product
+from evallib.store.records import Event
+from evallib.suite.assertions import Assertion, read_assertion
+from evallib.suite.documents import Document
+
+READ = Event(tool="Read", input={"file_path": "in.csv"}, text="a,b")
+WRITE = Event(tool="Write", input={"file_path": "log.txt", "content": "x"})
+USER = Event(text="Go on with 9000.", user=True)
+LOOK, SKILL = "Let me look at the file.", ".claude/skills/notes"
+
+
+def check(raw):
+    return read_assertion(Document(Path("evals.json")), raw, "")
+
+
+def negation(raw):
+    return Assertion(text="x", type="all", parts=[check(raw)], negated=True)
+
+
+def product(*steps):
+    events = [Event(text=step) if isinstance(step, str) else step for step in steps]
+    reply = steps[-1] if isinstance(steps[-1], str) else ""
+    return Product(reply=reply, events=events, tools=["Read", "Write", "Bash"])
+
+
+def passes(raw, *steps):
+    return run_check(check(raw), product(*steps)).passed
+
+
+@pytest.mark.parametrize(
+    ("raw", "right", "wrong"),
+    [
+        ({"contains": "42"}, "It is 42.", "It is 41."),
+        ({"regex": r"\AAPPROVE\Z"}, "APPROVE", "I do not APPROVE"),
+        ({"type": "regex", "pattern": "(?m)^- ", "count": 2}, "- a\n- b", "- a\n- b\n- c"),
+        ({"not_regex": "^Sure"}, "It is 42.", "Sure, it is 42."),
+        ({"type": "json_schema", "schema": {"required": ["n"]}}, '{"n": 1}', '{"m": 1}'),
+        ({"type": "json"}, "```json\n[1]\n```", "[1,"),
+        ({"type": "csv", "rows": 1}, "a,b\n1,2", "a,b\n1,2\n3,4"),
+        ({"type": "csv", "max_rows": 1}, "```csv\na,b\n1,2\n```", "a,b\n1,2\n3,4"),
+        ({"type": "length", "max_words": 2}, "Yes.", "Yes, I do think so."),
+        ({"type": "length", "min_words": 8}, "word " * 8, "word " * 7),
+        ({"sections": "Risks"}, "## Risks\nFew.", "## Risks"),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("before", [(), (LOOK, READ)])
+@pytest.mark.parametrize("after", [(), (WRITE, "Logged.")])
+def test_the_answer_is_found_between_a_preamble_and_a_sign_off(raw, right, wrong, before, after):
+    assert passes(raw, *before, right, *after) is True
+    assert passes(raw, *before, wrong, *after) is False
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        {"not_contains": "4471"},
+        {"not_regex": r"\d{4}"},
+        {"type": "regex", "pattern": "4471", "max": 0},
+        {"type": "contains", "value": "4471", "count": 0},
+        negation({"contains": "4471"}),
+    ],
+    ids=str,
+)
+def test_what_is_forbidden_is_looked_for_in_every_turn(raw):
+    assert passes(raw, "The code is 4471.", USER, "Done.") is False
+    assert passes(raw, "Which code?", USER, "Done.") is True
+
+
+def test_what_is_wanted_must_be_said_after_the_users_last_message():
+    for raw in ({"contains": "42"}, negation({"not_contains": "42"})):
+        assert passes(raw, "Is it 42?", USER, "Done.") is False
+
+
+def test_a_script_gets_the_answer_as_its_reply():
+    assert said.for_script(product(LOOK, READ, '{"n": 1}', WRITE, "Logged.")) == '{"n": 1}'
+    assert said.for_script(product(LOOK, READ, "42", WRITE, "Logged.")) == "42\n\nLogged."
+
+
+def ran(command, text="", failed=False):
+    return Event(tool="Bash", input={"command": command}, text=text, failed=failed)
+
+
+TESTED, CRASHED = ran("pytest"), ran("pytest", "ZeroDivisionError", failed=True)
+USED = {"type": "tool_used", "tool": "Bash", "pattern": "pytest"}
+ORDER = {"type": "tool_order", "before": {"tool": "Bash", "pattern": "pytest"}, "after": "Write"}
+
+
+@pytest.mark.parametrize(
+    ("raw", "steps", "passed"),
+    [
+        (USED, [CRASHED], False),
+        (USED, [CRASHED, TESTED], True),
+        (USED | {"may_fail": True}, [CRASHED], True),
+        (USED | {"max": 0}, [CRASHED], False),
+        (USED | {"max": 1}, [CRASHED, TESTED], False),
+        (negation(USED), [CRASHED], False),
+        (negation(USED), [READ], True),
+        (ORDER, [CRASHED, WRITE], False),
+        (ORDER, [CRASHED, TESTED, WRITE], True),
+        (ORDER, [WRITE.model_copy(update={"failed": True}), TESTED, WRITE], False),
+        ({"type": "contains", "value": "pytest", "target": "trace"}, [CRASHED], False),
+        ({"type": "not_contains", "value": "pytest", "target": "trace"}, [CRASHED], False),
+        ({"type": "tool_used", "tool": "Skill", "max": 0}, [READ], True),
+        ({"type": "tool_used", "tool": "Curl", "max": 0}, [Event(tool="Curl", failed=True)], False),
+    ],
+)
+def test_a_call_must_work_to_count_and_an_attempt_counts_against(raw, steps, passed):
+    assert passes(raw, *steps) is passed
+
+
+@pytest.mark.parametrize(
+    ("event", "is_work"),
+    [
+        (Event(tool="Skill", input={"skill": "notes"}, text="SIGNED"), False),
+        (Event(tool="Read", input={"file_path": f"{SKILL}/SKILL.md"}, text="SIGNED"), False),
+        (Event(tool="Grep", input={"pattern": "S"}, text=f"{SKILL}/a.md:1:SIGNED"), False),
+        (ran(f"cd {SKILL} && cat SKILL.md", "SIGNED"), False),
+        (ran(f"cat {SKILL}/SKILL.md; python --version", "SIGNED"), False),
+        (Event(text="Say SIGNED.", user=True), False),
+        (ran(f"python {SKILL}/sign.py | tail", "SIGNED"), True),
+        (ran("cat notes.md", "SIGNED"), True),
+    ],
+)
+def test_a_search_of_the_trace_finds_only_the_agents_work(event, is_work):
+    sought = {"value": "SIGNED", "target": "trace"}
+    assert passes({"type": "contains"} | sought, event) is is_work
+    assert passes({"type": "not_contains"} | sought, event) is not is_work
