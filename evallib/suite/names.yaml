@@ -204,6 +204,7 @@ step_fields:
   pattern: [pattern, input_match]
   params: [params, parameters, expected_params]
   when: [when, if, condition]
+  may_fail: [may_fail]
 
 behaviour_fields:
   name: [name]
