@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from evallib.store.records import Event, Trace
-from evallib.suite.transcripts import mask, messages, typed
+from evallib.suite.names import listed
+from evallib.suite.transcripts import is_subagents, mask, messages, typed
 
 INVOKED = re.compile(r"<command-name>/?([^<]+)</command-name>(?:.*<command-args>(.*)</c)?", re.S)
 
@@ -13,9 +14,11 @@ INVOKED = re.compile(r"<command-name>/?([^<]+)</command-name>(?:.*<command-args>
 def uses(file: Path, aliases: set[str]) -> tuple[list[Trace], str | None]:
     """The traces, and the model. One runs from a request to the next that answers no question."""
     traces, calls, model = [Trace()], dict[Any, Event](), None
+    offered = {"Skill", "Read", "Write", "Edit", "Glob", "Grep", "Bash"}
     for entry, blocks in messages(file):
-        trace, home = traces[-1], f"{entry.get('cwd')}/"
-        if entry["type"] == "assistant":
+        trace, home = traces[-1], f"{entry['cwd']}/" if entry.get("cwd") else ""
+        offered.update(map(str, listed(entry.get("tools"))))
+        if entry["type"] == "assistant" and not is_subagents(entry):
             model = entry["message"].get("model") or model
         invoked = INVOKED.search(" ".join(str(block.get("text")) for block in blocks))
         if entry["type"] == "user" and invoked:
@@ -36,7 +39,7 @@ def uses(file: Path, aliases: set[str]) -> tuple[list[Trace], str | None]:
             elif entry["type"] == "assistant" and str(block.get("text") or "").strip():
                 trace.reply = _clean(str(block["text"]).strip(), home)
                 trace.events.append(Event(text=trace.reply))
-    return [_finished(trace) for trace in traces if _used(trace, aliases)], model
+    return [_finished(trace, offered) for trace in traces if _used(trace, aliases)], model
 
 
 def _used(trace: Trace, aliases: set[str]) -> bool:
@@ -57,13 +60,19 @@ def _clean(value: Any, home: str) -> Any:
     return mask(value.replace(home, "")) if isinstance(value, str) else value
 
 
-def _finished(trace: Trace) -> Trace:
-    """What the agent wrote with Write stands as its outputs."""
+def _finished(trace: Trace, offered: set[str]) -> Trace:
+    """What the agent wrote with Write, and then edited, stands as its outputs."""
     trace.skill_available = trace.skill_used = True
-    trace.tools = sorted({"Skill", "Read", "Write", "Edit", "Glob", "Grep", "Bash"})
-    trace.tools += sorted({e.tool for e in trace.events if e.tool} - set(trace.tools))
-    for event in trace.events:
-        if event.tool == "Write" and not event.failed:
-            name = re.sub(r"[^\w.-]", "_", Path(str(event.input.get("file_path"))).name)
-            trace.files[name.strip(".")[:100] or "file"] = str(event.input.get("content")).encode()
+    trace.tools = sorted(offered | {event.tool for event in trace.events if event.tool})
+    written: dict[str, str] = {}
+    for event in (one for one in trace.events if not one.failed):
+        given, path = event.input, str(event.input.get("file_path"))
+        if event.tool == "Write":
+            written[path] = str(given.get("content"))
+        elif event.tool == "Edit" and path in written:
+            old, new = str(given.get("old_string")), str(given.get("new_string"))
+            written[path] = written[path].replace(old, new, -1 if given.get("replace_all") else 1)
+    for path, content in written.items():
+        name = re.sub(r"[^\w.-]", "_", Path(path).name)
+        trace.files[name.strip(".")[:100] or "file"] = content.encode()
     return trace

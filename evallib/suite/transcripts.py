@@ -16,6 +16,7 @@ MAX_REQUEST = 2_000  # characters: a longer message is a pasted document
 # The client's own tags have a hyphen, or are an editor's. What the user pasted is the user's.
 ADDED = re.compile(r"(?s)<([a-z]+(?:-[a-z]+)+|ide_\w+)>(?:.*?</\1>|.*)")
 PASTED = re.compile(r"(?s)<pasted_content[^>]*>.*?</pasted_content[^>]*>")
+BY_THE_CLIENT = ("isMeta", "isSynthetic", "isCompactSummary")  # such as the text of a loaded skill
 MASK = "[masked]"
 SECRETS = [
     r"-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*?(?:-----END [A-Z ]*-----|$)",
@@ -110,22 +111,32 @@ def messages(file: Path) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]
     ]
     aside.sort(key=lambda one: str(one[0].get("timestamp")))
     for entry, blocks in merge(_entries(file), aside, key=lambda one: str(one[0].get("timestamp"))):
-        if entry.get("isSidechain"):
+        if is_subagents(entry):
             blocks = [block for block in blocks if block.get("type") in ("tool_use", "tool_result")]
         if blocks:
             yield entry, blocks
 
 
+def is_subagents(entry: dict[str, Any]) -> bool:
+    """A session's log marks it in one way, and stream-json in another."""
+    return bool(entry.get("isSidechain") or entry.get("parent_tool_use_id"))
+
+
 def _entries(file: Path) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
-    """A log may end in half a line, which is passed over."""
+    """A log may end in half a line, which is passed over.
+
+    Stream-json gives the folder and the tools once, at its start, so each entry gets them here.
+    """
+    session: dict[str, Any] = {}
     with file.open(encoding="utf-8-sig", errors="replace") as lines:
         for line in lines:
             try:
-                entry = json.loads(line)
+                entry = session | json.loads(line)
+                if entry.get("subtype") == "init":
+                    session = {key: entry.get(key) for key in ("cwd", "tools")}
                 content = entry["message"]["content"]
                 blocks = [{"text": content}] if isinstance(content, str) else list(content)
             except (ValueError, KeyError, TypeError, RecursionError):
                 continue
-            is_aside = any(entry.get(key) for key in ("isMeta", "isCompactSummary"))
-            if "type" in entry and not is_aside:
+            if "type" in entry and not any(map(entry.get, BY_THE_CLIENT)):
                 yield entry, [block for block in blocks if isinstance(block, dict)]
