@@ -59,7 +59,7 @@ def _all_pass(checks: list[Assertion], case: Case, suite: Suite, roots: list[Pat
     shell = sandbox() if needs_shell else None
     with stage(shell, case.conditions.env) as folder:
         try:
-            product.kept = _untouched(folder, case, roots)
+            product.kept = _untouched(folder, case, suite, roots)
         except CallFailed:
             return False
         return all(_passes(check, product, case, suite, roots) for check in on_folder)
@@ -72,8 +72,8 @@ def _may_be_there(pattern: str, case: Case) -> bool:
     return is_given or bool(case.conditions.setup)
 
 
-def _untouched(folder: Stage, case: Case, roots: list[Path]) -> Kept:
-    inputs, home = inputs_of(case, roots), folder.base / "kept"
+def _untouched(folder: Stage, case: Case, suite: Suite, roots: list[Path]) -> Kept:
+    inputs, home = inputs_of(case, roots, included=suite.included), folder.base / "kept"
     folder.arrange(TrialSpec(prompt="", inputs=inputs, conditions=case.conditions))
     if folder.shell:
         folder.shell.close()

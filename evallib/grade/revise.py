@@ -5,7 +5,7 @@ from evallib.grade.trials import is_gradable
 from evallib.measure.run import Run
 from evallib.settings import Settings
 from evallib.store.iteration import Iteration
-from evallib.store.workspace import set_beside, source_digest
+from evallib.store.workspace import included_in, set_beside, source_digest
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case, read_cases
 from evallib.suite.documents import load
@@ -63,6 +63,7 @@ def _current(iteration: Iteration, given: Settings) -> Suite:
         folder = beside
     if folder:
         suite = read_suite(skill := read_skill(folder), evals=evals, rubric=rubric)
+        suite.included = included_in(iteration)
         suite.beside = beside_scripts(suite, input_roots(suite.sources.get("evals", folder), skill))
         return suite
     suite = Suite()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from evallib.suite import git
 from evallib.suite.assertions import Assertion
 from evallib.suite.contents import may_hold_secrets
 from evallib.suite.documents import Document
@@ -78,7 +79,9 @@ def _inputs(fixture: str, roots: list[Path]) -> dict[str, Any]:
     for root in roots:
         if input_path(fixture, [root]) and (root / fixture).is_dir():
             kept = [one for one in (root / fixture).iterdir() if not may_hold_secrets(one)]
-            return {"home": root / fixture, "files": sorted({one.name for one in kept} - {".git"})}
+            names = sorted({one.name for one in kept} - {".git"})
+            is_partly_ignored = git.ignored(root / fixture, names)  # as a whole, it is sifted
+            return {"home": root / fixture, "files": ["."] if is_partly_ignored else names}
     return {"home": roots[-1], "files": [fixture]}
 
 
