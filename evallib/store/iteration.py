@@ -311,6 +311,7 @@ class Iteration:
             ("kind", "tier", "weights", "target", "queries"), True
         )
         scoring["quality_checks"] = weighing
+        scoring["compliance_checks"] = {"__all__": {"must_pass"}}  # a weight enters their score
         rubric = self.suite.rubric.model_dump(mode="json", exclude_defaults=True, exclude=scoring)
         key = digest(case, rubric, self.manifest.votes)
         if (beside := self.manifest.digests.get("beside")) and script_checks(
@@ -369,8 +370,17 @@ class Iteration:
             if trace and not trial.problem:
                 trial.seconds = trace.seconds or None  # a transcript has neither
                 trial.tokens = trace.usage.input_tokens + trace.usage.output_tokens or None
-                trial.grading = self.grading_slot(trial).read()
+                trial.grading = self._grading(trial)
         return planned
+
+    def _grading(self, trial: Trial) -> Grading | None:
+        """One without the skill is out of date once a check that it skipped no longer needs it."""
+        grading = self.grading_slot(trial).read()
+        if not grading or grading.error or trial.arm != "without_skill" or trial.bare:
+            return grading
+        graded = len(grading.expectations)
+        has_all = graded >= len(checks_of(trial.case, self.suite.rubric))
+        return grading if has_all or graded >= len(self.checks_for(trial)) else None
 
     def rulings(self) -> list[tuple[Behaviour, Ruling]]:
         """Every planned behaviour case. One that was never judged stands as an error."""

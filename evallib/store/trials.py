@@ -246,7 +246,9 @@ def identify(trials: Sequence[Trial], rubric: Rubric, files: SkillFiles) -> None
         for one in verdicts
     }
     skill_only = {name for name, check in asked.items() if is_skill_only(check, files)}
-    skill_only |= {verdict.check for verdict in verdicts if verdict.skill_only}
+    votes = Counter(verdict.check for verdict in verdicts)
+    said_so = Counter(verdict.check for verdict in verdicts if verdict.skill_only)  # by the judge
+    skill_only |= {name for name, count in said_so.items() if 2 * count >= votes[name]}
     for verdict in verdicts:
         check = asked[verdict.check]
         verdict.weight, verdict.must_pass = check.weight, check.must_pass
@@ -254,6 +256,14 @@ def identify(trials: Sequence[Trial], rubric: Rubric, files: SkillFiles) -> None
     for trial, grading in graded:
         if trial.arm == "without_skill":
             grading.expectations = [one for one in grading.expectations if not one.skill_only]
+        _mark_compliance_checks(grading, rubric)
+
+
+def _mark_compliance_checks(grading: Grading, rubric: Rubric) -> None:
+    checks = {check.text: check for check in rubric.compliance_checks}
+    for verdict in grading.compliance.steps if grading.compliance else ():
+        if check := checks.get(verdict.text):
+            verdict.weight, verdict.must_pass = check.weight, check.must_pass
 
 
 def _name_checks(trial: Trial, verdicts: list[Verdict], checks: Mapping[str, Assertion]) -> None:

@@ -6,13 +6,16 @@ import pytest
 
 from evallib.errors import InputError
 from evallib.grade.trials import grade_trials
-from evallib.store.trials import checks_of
+from evallib.store.records import Grading, Verdict
+from evallib.store.trials import Trial, checks_of, identify
 from evallib.suite.assertions import Assertion, read_assertion
 from evallib.suite.cases import Case
 from evallib.suite.documents import Document
+from evallib.suite.find import read_suite
 from evallib.suite.rubric import Rubric
+from evallib.suite.skill import read_skill
 from evallib.suite.skill_only import SkillFiles, is_skill_only
-from tests.fakes import plays, put, says
+from tests.fakes import make_skill, plays, put, says
 
 SCORING = {"weight": 3, "must_pass": True, "arm": "with_skill"}
 OF_THE_SKILL = [
@@ -139,3 +142,61 @@ def test_verdicts_count_as_the_suite_says_now_and_no_judge_is_asked_again(open_r
     polite.must_pass, absent.weight = True, 0
     for trial in run.iteration.trials():
         assert (trial.grading.pass_rate, trial.grading.expectations[0].must_pass) == (1, True)
+
+
+def test_a_baseline_is_graded_again_once_a_check_no_longer_needs_the_skill(open_run, server, skill):
+    put(skill / "scripts/check.py", "")
+    checks = [{"contains": "export"}, used("Read", r"check\.py")]
+    put(skill / "evals/evals.json", {"evals": [{"prompt": "Go.", "assertions": checks}]})
+    server.script["trial"] = plays(says("Faster export."))
+    run = open_run(trials=1)
+    assert len(grade_trials(run)[1].grading.expectations) == 1
+    (run.iteration.staged() / "scripts/check.py").unlink()
+    assert [one.passed for one in grade_trials(run)[1].grading.expectations] == [True, False]
+
+
+@pytest.mark.parametrize(("said_so", "left_out"), [(1, False), (2, True)])
+def test_one_slip_of_the_judge_takes_no_check_out_of_the_comparison(said_so, left_out):
+    case = Case(id=1, prompt="Go.", assertions=[read("It is polite.")])
+    trials = [Trial(case, arm, 1, Path()) for arm in ["with_skill", "without_skill"] * 2]
+    for at, trial in enumerate(trials):
+        verdict = Verdict(text="It is polite.", passed=True, skill_only=at < said_so)
+        trial.grading = Grading(expectations=[verdict])
+    identify(trials, Rubric(), SkillFiles.of([], case, []))
+    assert trials[2].grading.expectations[0].skill_only is left_out
+    assert bool(trials[3].grading.expectations) is not left_out
+
+
+TEXT_GRADER = {"type": "text", "config": {"contains": ["a"]}}
+OF_OTHER_TOOLS = {
+    "promptfoo": {
+        "promptfooconfig.yaml": "prompts: [Go.]\nproviders: [echo]\ntests:\n"
+        "- assert: [{type: contains, value: a, weight: 3}, {type: llm-rubric, value: Polite}]",
+    },
+    "waza": {
+        "eval.yaml": "name: notes\ntasks: [tasks/a.yaml]",
+        "tasks/a.yaml": {
+            "inputs": {"prompt": "Go."},
+            "graders": [TEXT_GRADER | {"weight": 3}, TEXT_GRADER | {"weight": 0}],
+        },
+    },
+    "tessl": {
+        "a/task.md": "Go.",
+        "a/criteria.json": {"checklist": [{"name": "Right", "max_score": 3}, {"name": "Polite"}]},
+    },
+    "claude plugin eval": {
+        "a/prompt.md": "Go.",
+        "a/graders/a.md": "---\ntype: regex\nweight: 3\narm: with-only\n---\na",
+        "a/graders/b.md": "---\ntype: llm\narm: both\n---\nPolite",
+    },
+}
+
+
+@pytest.mark.parametrize("tool", OF_OTHER_TOOLS)
+def test_other_tools_weights_are_read(tool, tmp_path):
+    folder = make_skill(tmp_path / "notes", "Writes notes.")
+    for name, content in OF_OTHER_TOOLS[tool].items():
+        put(folder / "evals" / name, content)
+    suite = read_suite(read_skill(folder))
+    assert [check.weight for check in suite.cases[0].assertions] == [3, 1]
+    assert not any(word in str(suite.problems) for word in ("`weight`", "`max_score`", "`arm`"))

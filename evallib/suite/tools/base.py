@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -44,6 +45,14 @@ class Test:
             self.checks.append(parts[0].model_copy(update={"text": name}))
         else:
             self.checks.append(Assertion(text=name, type="all", parts=parts, negated=negated))
+
+    @contextmanager
+    def weighing(self, weight: Any) -> Iterator[None]:
+        """The checks that are added meanwhile have this weight, if there is one."""
+        first = len(self.checks)
+        yield
+        for check in self.checks[first:] if weight is not None else ():
+            check.weight = self.make("judge", weight=weight).weight
 
     def judge(self, text: Any) -> None:
         if sentence := as_text(text or "").strip():

@@ -71,7 +71,8 @@ def tests(files: Files) -> Iterator[Test]:
             test.answer = _sole_answer(listed(row.get("assert")))
             _fill(files, test, template, given)
             for check in checks:
-                _add_check(files, test, check, given)
+                with test.weighing(check.get("weight")):
+                    _add_check(files, test, check, given)
             yield test
 
 
@@ -95,7 +96,7 @@ def _checks(files: Files, part: Part) -> Iterator[dict[str, Any]]:
                 check = found
         is_timed = isinstance(check, dict) and check.get("type") == "latency"
         used = ["type", "threshold"] if is_timed else ["type", "value"]
-        yield opened(part.document, check, part.place, *used)
+        yield opened(part.document, check, part.place, *used, "weight")
 
 
 def _at(data: Any, steps: list[str]) -> Any:

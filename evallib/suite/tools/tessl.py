@@ -23,8 +23,9 @@ def tests(files: Files) -> Iterator[Test]:
     test = Test(home.name, read_text(task[0]).strip(), first, case={"home": home})
     criteria = opened(first, first.data, "", "type", "checklist")
     for raw, place in items(listed(criteria["checklist"]), "checklist"):
-        item = opened(first, raw, place, "name", "description")
-        test.judge(item.get("description") or item.get("name"))
+        item = opened(first, raw, place, "name", "description", "max_score")
+        with test.weighing(item.get("max_score")):
+            test.judge(item.get("description") or item.get("name"))
     for document in files.load("scenario.json") if (home / "scenario.json").exists() else ():
         scenario = opened(document, document.data, "", "description", "include")
         test.case["name"] = str(scenario.get("description") or "")

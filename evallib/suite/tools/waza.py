@@ -67,13 +67,14 @@ def tests(files: Files) -> Iterator[Test]:
                     f"The reply {verb} {shown(values)}", [test.make(kind, values=values, flags="i")]
                 )
         for source, node in ((first, top), (document, task)):
-            for grader in listed(node.get("graders")):
-                _add_grader(test, source, grader, skill)
+            for raw in listed(node.get("graders")):
+                grader = opened(source, raw, "graders", "type", "name", "config", "weight")
+                with test.weighing(grader.get("weight") or None):  # to waza, 0 is the usual weight
+                    _add_grader(test, source, grader, skill)
         yield test
 
 
-def _add_grader(test: Test, source: Document, raw: Any, skill: str) -> None:
-    grader = opened(source, raw, "graders", "type", "name", "config")
+def _add_grader(test: Test, source: Document, grader: dict[str, Any], skill: str) -> None:
     kind, config = grader.get("type"), grader.get("config")
     name = str(grader.get("name") or kind)
     if kind in ("text", "regex"):
