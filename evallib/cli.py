@@ -85,7 +85,7 @@ COMMANDS = {  # the everyday ones first
 }
 EVERYDAY = {"backend", "model", "max_cost", "yes", "dry_run", "quick", "until_sure", "resume"}
 EVERYDAY |= {"workspace", "since", "tag", "body", "grow", "apply", "queries", "cases", "baseline"}
-EVERYDAY |= {"confirm", "edit", "try_first", "out"}
+EVERYDAY |= {"confirm", "edit", "try_first", "out", "accept"}
 FEW = 6  # a command with no more flags than this has only everyday ones
 OPEN_JUPYTERLAB = ("lab", "review")
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

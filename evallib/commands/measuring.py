@@ -59,6 +59,7 @@ def run(settings: Settings) -> Outcome:
         problems = list(iteration.suite.problems)
         if work.is_draft and "tasks" in manifest.parts:
             manifest.lint += _idle_cases(iteration)
+        if work.is_draft and ("tasks" in manifest.parts or manifest.live):
             problems += [one for one in manifest.lint if one.rule in ABOUT_TRIALS]
         for problem in problems:
             warn(problem.message)
@@ -147,7 +148,8 @@ def _tune_body(settings: Settings) -> Outcome:
     from evallib.improve.body import BodySearch
 
     with planning(settings, "body") as work:
-        for problem in work.iteration.suite.problems:
+        left_out = [one for one in work.iteration.manifest.lint if one.rule == "left-out"]
+        for problem in work.iteration.suite.problems + left_out:
             warn(problem.message)
         return _perform(work, announce(work, *BodySearch(work).work()))
 

@@ -109,8 +109,10 @@ def propose(settings: Settings) -> Outcome:
         plan.announce(run, *_trying(run, chosen))
         run.agreed = True
         said = [edits.reject(run, proposals, edit) for edit in proposals.pick(settings.reject)]
-        for edit in chosen:
-            said += _act_on(run, proposals, edit)
+        if settings.try_first:
+            said += [line for edit in chosen for line in _try(run, proposals, edit)]
+        elif settings.apply:
+            said += edits.accept_all(run, proposals, chosen, skipping=not settings.edit)
     lines = []
     for edit in proposals.edits:
         lines.append(f"\n{edit.number}. {edit.file} ({edit.status}): {edit.reason}")
@@ -128,30 +130,28 @@ def _chosen(settings: Settings, proposals: Proposals) -> list[Edit]:
     return proposals.pick(settings.edit) or [e for e in proposals.open if e not in rejected]
 
 
-def _act_on(run: Run, proposals: Proposals, edit: Edit) -> list[str]:
+def _try(run: Run, proposals: Proposals, edit: Edit) -> list[str]:
     """An edit that cannot be made stops the command only if it was asked for by number."""
-    settings = run.settings
     try:
-        if settings.try_first:
-            trying.try_out(run, proposals, edit)
-        if settings.apply and settings.try_first and edit.answer == "worse":
-            return [f"Edit {edit.number} did worse, so it was not applied."]
-        if settings.apply and settings.try_first and edit.answer == trying.WITHHELD:
-            return [f"Edit {edit.number} could be worse, so it was not applied. {edit.note}"]
-        is_in_doubt = edit.answer == "unsure" and (edit.gain or 0) < 0
-        if (
-            settings.apply
-            and settings.try_first
-            and is_in_doubt
-            and run.iteration.manifest.deterministic
-        ):
-            cure = f"To take it all the same, use --apply --edit {edit.number}."
-            return [f"Edit {edit.number} scored lower, on too few cases to be sure. {cure}"]
-        return [edits.accept(run, proposals, edit)] if settings.apply else []
+        trying.try_out(run, proposals, edit)
+        if not run.settings.apply:
+            return []
+        return [_why_not_applied(run, edit) or edits.accept(run, proposals, edit)]
     except InputError as fault:
-        if settings.edit:
+        if run.settings.edit:
             raise
         return [str(fault)]
+
+
+def _why_not_applied(run: Run, edit: Edit) -> str:
+    cure = f"To take it all the same, use --apply --edit {edit.number}."
+    if edit.answer == "worse":
+        return f"Edit {edit.number} did worse, so it was not applied."
+    if edit.answer == trying.WITHHELD:
+        return f"Edit {edit.number} could be worse, so it was not applied. {cure}"
+    if edit.answer == "unsure" and (edit.gain or 0) < 0 and run.iteration.manifest.deterministic:
+        return f"Edit {edit.number} scored lower, on too few cases to be sure. {cure}"
+    return ""
 
 
 def _trying(run: Run, chosen: list[Edit]) -> list[plan.Work]:
