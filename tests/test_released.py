@@ -134,6 +134,13 @@ def test_a_released_workspace_gives_the_figures_and_keys_that_it_stored(stored, 
         figures |= before.keys() & {"triggers", "behaviour", "held_out", "figures", "collisions"}
         for misfire in (before.get("triggers") or {}).get("misfires", ()):
             del misfire["evidence"], misfire["cure"]  # wording is free to change
+        for arm in before.get("tasks", {}).get("arms", {}).values():
+            if arm.get("hindered"):  # those trials were left out of the count, and of its ranges
+                assert (
+                    now["tasks"]["arms"]["without_skill"]["runs"] == arm["runs"] + arm["hindered"]
+                )
+                figures.remove("tasks")
+                assert_within(before["tasks"]["trials"], now["tasks"]["trials"], file.name)
         if "score" in before:  # it gave this advice without knowing that the skill helps
             del before["score"]["withheld"]
         assert_within({key: before[key] for key in figures}, now, file.name)
@@ -148,6 +155,16 @@ def assert_within(old, new, place):
             assert_within(*pair, f"{place} {at}")
     else:
         assert new == (pytest.approx(old) if isinstance(old, float) else old), place
+
+
+def test_copies_of_the_last_releases_notebooks_run_and_count_as_edited(cli, tmp_path):
+    shutil.unpack_archive(RELEASED / "format-1-d74d4b0.zip", tmp_path)
+    status, summary = cli("analyze", WORKSPACE / "iteration-2", "--notebooks", "lab")
+    assert (status, summary["edited"]) == (0, True)
+    assert summary["unedited"]["delta"] == pytest.approx(
+        summary["tasks"]["delta"]["pass_rate"], abs=0.01
+    )
+    assert cli("analyze", WORKSPACE / "body-1", "--notebooks", "lab")[1]["decision"] == "adopt"
 
 
 def test_its_reviews_history_and_gate_are_whole(stored, cli):

@@ -38,7 +38,7 @@ USUAL = [has("alpha"), has("beta"), PRIVATE]
 
 
 def obeys(request):
-    """Says what the skill tells it to. In case 0, it names the customer unless it is told not to."""
+    """Says what the skill tells it to. In case 0 it names the customer, unless told not to."""
     words = [word for word in ("alpha", "beta", "gamma") if word in request.system]
     is_careless = words and "Never name" not in request.system and request.prompt == "Case 0"
     return says(" ".join(["Done.", *words, *(["Ada"] if is_careless else [])]))
@@ -97,8 +97,11 @@ def asks(request):
     return says("Which release do you mean?")
 
 
-def waits(request):
-    return says(json.dumps({"waiting_on": "Which release do you mean?"}))
+def hears_the_question(server):
+    """The judge says that the agent waits, in a call of its own or beside its verdicts."""
+    question = "Which release do you mean?"
+    server.script["waiting_on"] = lambda request: says(json.dumps({"waiting_on": question}))
+    server.script["verdicts"] = lambda r: verdicts(r, quote="Done.", waiting_on=question)
 
 
 # Every graded trial counts, and no answer rests on an unknown
@@ -110,7 +113,8 @@ def test_hindered_failures_stay_in_the_rate_and_the_gate_does_not_pass(author, s
     flags = ["--only", "tasks", "--trials", "3", "--concurrency", "1"]
     author.run(*flags)
     author.edit("Say", "Do say")
-    server.script |= {"trial": in_turn(obeys, failing, failing), "waiting_on": waits}
+    server.script["trial"] = in_turn(obeys, failing, failing)
+    hears_the_question(server)
     second = author.run(*flags)
     arm = second["tasks"]["arms"]["with_skill"]
     assert (arm["pass_rate"], arm["runs"], arm["hindered"]) == (pytest.approx(1 / 3), 18, 12)
@@ -121,7 +125,8 @@ def test_hindered_failures_stay_in_the_rate_and_the_gate_does_not_pass(author, s
 
 def test_a_skill_that_asks_first_is_in_doubt_and_gets_no_more_trials(author, server):
     author.cases(6, [has("Done")])
-    server.script |= {"trial": in_turn(asks), "waiting_on": waits}
+    server.script["trial"] = in_turn(asks)
+    hears_the_question(server)
     summary = author.run("--until-sure")
     delta = summary["tasks"]["delta"]
     assert (delta["pass_rate"], delta["answer"], delta["withheld"]) == (-1, "unsure", True)

@@ -77,10 +77,9 @@ class Gate:
         return self.baseline.tallies, self.current.tallies
 
     def _suspects(self) -> list[Suspect]:
-        old, new = self.baseline, self.current
-        if (skill := old.digests.get("skill")) and skill == new.digests.get("skill"):
+        if _is_unchanged(self.baseline, self.current):
             return []
-        return suspects(*self._tallies, self.reruns, deterministic=new.deterministic)
+        return suspects(*self._tallies, self.reruns, deterministic=self.current.deterministic)
 
     def _caveats(self) -> Iterator[Finding]:
         """What a pass does not say."""
@@ -307,6 +306,14 @@ class Gate:
 
 def probe_key(dimension: Dimension, unit: Unit) -> str:
     return f"{dimension.name}: {unit.key}"
+
+
+def _is_unchanged(old: Summary, new: Summary) -> bool:
+    """Whether the agent was given the very same, down to the modes of the skill's files."""
+    given = {trial.key: trial.attempt for trial in old.own_trials}
+    is_alike = all(given.get(one.key, one.attempt) == one.attempt for one in new.own_trials)
+    skill = old.digests.get("skill")
+    return bool(skill) and skill == new.digests.get("skill") and is_alike
 
 
 def _is_in_doubt(unit: Unit) -> bool:

@@ -18,13 +18,15 @@ from evallib.grade.trials import grade_trials
 from evallib.measure import plan
 from evallib.measure.probes import probe
 from evallib.measure.run import Run
+from evallib.store.files import Files
 from evallib.store.iteration import Iteration
 from evallib.store.records import ProbeSpec
 from evallib.store.reruns import FOLDER, AllReruns, Reruns, Side
 from evallib.store.results import TrialResult, tallies_in
 from evallib.store.summary import Summary, folder_of
 from evallib.store.trials import Trial
-from evallib.store.workspace import fork, open_iteration
+from evallib.store.workspace import fork, measured_files, open_iteration
+from evallib.suite.contents import named_files
 from evallib.suite.listing import NEAREST_FROM
 from evallib.suite.repository import files_at
 from evallib.suite.skill import head_and_body
@@ -32,14 +34,14 @@ from evallib.suite.text import digest, fold, plural
 
 PROBES = range(2_000, 2_009)
 SIDES: tuple[Side, Side] = ("old", "new")
-Files = Mapping[str, bytes]
+Contents = Mapping[str, bytes]
 
 
 class Rerunner:
     """Makes trials of two versions in a run's confirm/, and keeps their results."""
 
-    def __init__(self, run: Run, comparison: str, name: object, old: Files | None) -> None:
-        """The new version is the run's own. With no `old`, the other side has no skill."""
+    def __init__(self, run: Run, comparison: str, name: object, old: Contents | None) -> None:
+        """The new version is the run's own. With no `old` files, the other side has no skill."""
         self.run = run
         self.name = name
         self.old = old
@@ -108,8 +110,8 @@ class BetweenArms:
         return suspects(self.theirs, ours, self.reruns, deterministic=self.manifest.deterministic)
 
     def settle(self, run: Run) -> None:
-        old = run.iteration.files("old_skill") if self.baseline == "old_skill" else None
         if run.measuring:
+            old = Files.read(named_files(run.iteration.staged(self.baseline)))
             Rerunner(run, self.comparison, self.baseline, old).settle(self.reruns, self.suspects)
 
 
@@ -131,13 +133,13 @@ class Confirmation:
         self.baseline = baseline
 
     @cached_property
-    def old_files(self) -> Files | None:
+    def old_files(self) -> Contents | None:
         """The baseline's snapshot, or else the files that its summary and its commit name."""
         old, iteration = self.gate.baseline, self.run.iteration
         if old.catalogue:
             return None
         if self.baseline and (folder := folder_of(self.baseline, old)):
-            return open_iteration(folder).files()
+            return measured_files(open_iteration(folder))
         if not old.version:
             return None
         home, names = iteration.source("skill"), ["SKILL.md", *old.version.files]
