@@ -148,7 +148,8 @@ class Backend(ABC):
     def answer(self, question: Question, ask: Ask) -> dict[str, Any]:
         """The JSON that the question asks for or, under `unread`, what came instead."""
         text = ask(question.spec)
-        return json_in(text) or {"unread": text}
+        key = next(iter(question.spec.shape["properties"])) if question.spec.shape else ""
+        return json_in(text, key) or {"unread": text}
 
     def call(self, spec: Spec) -> Any:
         """The record for a spec, within the caps. Raises Halted if they leave no room."""

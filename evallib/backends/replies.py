@@ -1,10 +1,13 @@
 """Structured replies: fencing the material, asking for a shape, and finding the JSON."""
 
+import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
-from pydantic_core import from_json
+import json_repair
 
+OBJECT = re.compile(r'\{\s*"')
 SCALARS = {str: "string", int: "integer", bool: "boolean"}
 
 
@@ -32,13 +35,38 @@ def shape_of(**fields: Any) -> dict[str, Any]:
     }
 
 
-def json_in(text: str) -> dict[str, Any]:
-    """The first object in a reply, or its finished part. Some servers ignore the schema."""
-    start = re.search(r'\{\s*"', text)
+def json_in(text: str, key: str = "") -> dict[str, Any]:
+    """The first object in a reply or, with `key`, the last that has it: others may be quotations.
+
+    Some hosts take no schema, and some servers ignore it, so the JSON may be loose or cut short.
+    """
+    found = list(_objects(text))
+    wanted = [one for one in found if key in one]
+    if key and wanted:
+        return wanted[-1]
+    return found[0] if found else {}
+
+
+def _objects(text: str) -> Iterator[dict[str, Any]]:
+    at = 0
+    while start := OBJECT.search(text, at):
+        try:
+            found, at = json.JSONDecoder(strict=False).raw_decode(text, start.start())
+        except json.JSONDecodeError as fault:
+            is_cut = fault.msg.startswith("Unterminated string")  # half a text is not taken
+            yield from _repaired(text[start.start() : fault.pos if is_cut else None])
+            return
+        except (RecursionError, ValueError):
+            return
+        yield found
+
+
+def _repaired(text: str) -> list[dict[str, Any]]:
     try:
-        return dict(from_json(text[start.start() :], allow_partial=True)) if start else {}
-    except ValueError:
-        return {}
+        found = json_repair.loads(text)
+    except (RecursionError, ValueError):
+        return []
+    return [one for one in (found if isinstance(found, list) else [found]) if isinstance(one, dict)]
 
 
 def objects_in(answer: dict[str, Any], key: str) -> list[dict[str, Any]]:
