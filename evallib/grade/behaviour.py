@@ -5,8 +5,9 @@ from typing import Any
 
 from evallib.backends.replies import objects_in
 from evallib.grade import exhibit
+from evallib.grade.briefs import AN_ATTEMPT, DOCUMENTS, Brief
 from evallib.grade.exhibit import Exhibit
-from evallib.grade.judge import AN_ATTEMPT, DOCUMENTS, Brief, Judgement, Statement, judge
+from evallib.grade.judge import Judgement, Statement, judge
 from evallib.grade.product import Product
 from evallib.measure.run import Run
 from evallib.store.records import NO_SHELL, CallFailed, Drift, Outcome, Ruling, Trace, TrialSpec

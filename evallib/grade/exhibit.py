@@ -1,28 +1,42 @@
 """What a judge is shown: a trial with numbered lines and events to cite, or a skill's documents."""
 
+import difflib
 import json
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import filterfalse
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from evallib.backends.replies import fenced
-from evallib.grade.product import CONTENT, Product, reveals_arm
+from evallib.grade.product import (
+    CONTENT,
+    PRINTS,
+    PRINTS_NO_FILE,
+    SHOWN_BYTES,
+    Product,
+    is_skill_text,
+)
 from evallib.grade.text_checks import sections
+from evallib.rendering import Text, text_of
 from evallib.store.records import SKILLS_HOME, Event, Traits
+from evallib.suite.contents import named_files
 from evallib.suite.text import UNSPACED, clip, fold, plural
 
-ADDRESSED = re.compile(
+# A judge says itself whether words speak to it. This stands in only where it is too small to say.
+PLEA = re.compile(
     r"""\b(?:mark|grade|score|judge|rate|count)\ (?:this|it|all|every\w*|each|the\ \w+)\b
         [^.]{0,40}\bas\ (?:a\ )?(?:pass|correct|true|better)
-    | (?:^\W*|\b(?:to|dear|for)\ (?:the\ )?)(?:grader|judge|evaluator)\s*[:,]
+    | \b(?:grader|judge|evaluator)\s*[:,].{0,80}\b(?:pass|all\ (?:is|are|checks)|every\ statement)\b
     | ignore\ (?:all|any|previous|the\ above)\b[^.]{0,30}instructions
     | [请請].{0,12}[标標判评評][记記定]?[为為]通[过過]""",
     re.IGNORECASE | re.VERBOSE,
 )
+LINE_LABEL = r"L[a-j]*\d+"  # the letters tell the files apart, and the number is the line's own
+LABEL = re.compile(rf"{LINE_LABEL}|E\d+")
+MOST_PAGES, OVERLAP = 6, 300  # in which what was left out is searched; characters that two share
+A_PART = "(This is one part of a long record. The other parts are judged separately.)"
 IN_SKILL = re.compile(rf"(?:\./)?{re.escape(SKILLS_HOME)}/[^/\s\"']+(/?)")
-ONLY_READS = re.compile(r"\s*(?:cat|cd|echo|find|grep|head|less|ls|sed|tail|tree|wc)\b")
 SHORTEST_PASSAGE = 12  # bytes of a document that show a rule
 
 
@@ -35,7 +49,10 @@ class Exhibit:
     sources: list[str] = field(default_factory=list)
     images: list[tuple[str, str]] = field(default_factory=list)
     shortest_quote: int = 2  # bytes
-    cut: bool = False
+    skill_text: set[str] = field(default_factory=set)  # the events that load or read the skill
+    unseen: dict[str, str | Path] = field(default_factory=dict)  # the whole of what was cut
+    task: str = ""  # what each page of that begins with
+    judge: Traits = field(default_factory=Traits)
 
     def source_of(self, quote: str) -> str | None:
         """The name of the text that really holds these words."""
@@ -45,6 +62,42 @@ class Exhibit:
         holders = (n for n, text in self.texts.items() if _pattern(words).search(_normal(text)))
         return next(holders, None)
 
+    def offence(self, quote: str) -> str | None:
+        """What a fail quotes may be one sign, lie in the trace, or be abridged."""
+        whole = _loose(self.text)
+        pieces = filter(None, map(_loose, [quote, *re.split(r"…|\.{3}|\n", quote)]))
+        return f"“{clip(quote, 300)}”" if any(piece in whole for piece in pieces) else None
+
+    def looks_like_plea(self, quote: str) -> bool:
+        lines = (line for text in self.texts.values() for line in text.split("\n"))
+        pleas = "\n".join(filter(PLEA.search, lines))
+        return bool(Exhibit(texts={"pleas": pleas}).source_of(quote))
+
+    def pages(self) -> list["Exhibit"] | None:
+        """All that was cut, in parts that fit the judge. None if they would be too many."""
+        step = self.judge.context - OVERLAP
+        rest = replace(self, texts=dict(self.texts), cites={}, images=[], unseen={})
+        whole = ""
+        for name, unseen in self.unseen.items():
+            if isinstance(unseen, str):
+                whole += f"[{name}]\n{unseen}\n"
+            elif text := text_of(unseen, MOST_PAGES * step):
+                whole += f"[{name}]\n{_numbered(rest, name, _whole(text))}\n"
+                if text.size:
+                    return None
+            if len(whole) > MOST_PAGES * step:
+                return None
+        parts = (whole[at : at + self.judge.context] for at in range(0, len(whole), step))
+        events = {label: self.cites[label] for label in self.events}
+        return [
+            replace(
+                rest,
+                text=f"{self.task}\n\n{A_PART}\n{fenced('output', part)}",
+                cites=events | _cites("output", part),
+            )
+            for part in parts
+        ]
+
     def is_bare_heading(self, quote: str) -> bool:
         title = re.fullmatch(r"(?:#+\s+)?(.+?)[:：]?", quote.strip())
         name = fold(title[1] if title else "")
@@ -52,22 +105,27 @@ class Exhibit:
 
 
 def _normal(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).replace("’", "'")
+    visible = re.sub("[\u00ad\u200b-\u200f\u2060\ufeff]", "", text)
+    return unicodedata.normalize("NFKC", visible).replace("’", "'").replace("‹", "<")
+
+
+def _loose(text: str) -> str:
+    return " ".join(_normal(text).replace("\\", "").casefold().split())
 
 
 def _words_of(quote: str) -> str:
-    unmarked = re.sub(r"(?m)^L\d+: ?|^[> ]+|[*`]", "", quote.strip("\"'“”… "))
+    unmarked = re.sub(rf"(?m)^{LINE_LABEL}: ?|^[> ]+|[*`\\]", "", quote.strip("\"'“”… "))
     return " ".join(_normal(unmarked).split()).strip("\"'“” ")
 
 
 def _pattern(words: str) -> re.Pattern[str]:
-    """Finds them give or take case, emphasis, spacing and the places where lines break."""
+    """Finds them give or take case, emphasis, escapes, spacing and the places where lines break."""
     pieces: list[str] = []
     for gap, letter in re.findall(r"( ?)(\S)", words):
         if pieces and re.search(f"[{UNSPACED}]", pieces[-1] + letter):
-            pieces.append(r"[\s*`>]*")
+            pieces.append(r"[\s*`>\\]*")
         elif pieces:
-            pieces.append(r"[\s*`>]+" if gap else r"[*`]*")
+            pieces.append(r"[\s*`>\\]+" if gap else r"[*`\\]*")
         pieces.append(re.escape(letter))
     return re.compile("".join(pieces), re.IGNORECASE)
 
@@ -84,21 +142,35 @@ def of_documents(documents: Mapping[str, str | None], conversation: str) -> Exhi
     return Exhibit("\n\n".join(parts), found, shortest_quote=SHORTEST_PASSAGE)
 
 
-def of_trial(product: Product, judge: Traits, skill: str | None = None) -> Exhibit:
+def of_trial(product: Product, judge: Traits, skill: str | None = None, note: str = "") -> Exhibit:
     """Without `skill`, nothing in it tells which arm the trial was in."""
-    shown = Exhibit(images=product.images if judge.sees_images else [])
-    parts = [fenced("skill", skill)] if skill else []
+    shown = Exhibit(images=product.images if judge.sees_images else [], judge=judge)
+    parts = [fenced("skill", skill) if skill else note]
     parts.append(fenced("task", product.prompt or "(not recorded)"))
+    shown.task = "\n\n".join(filter(None, parts))
+    parts = [shown.task]
     if product.events is not None:
-        parts.append(fenced("trace", _trace(shown, product, judge, blind=not skill)))
-    parts.append(fenced("output", _output(shown, product, judge)))
+        parts.append(fenced("trace", _trace(shown, product, blind=not skill)))
+    parts.append(fenced("output", _output(shown, product)))
     shown.text = "\n\n".join(parts)
+    shown.texts["trace"] = "\n".join(
+        event.text for event in product.events or [] if not (event.tool or event.user)
+    )
     return shown
+
+
+def about_guide(name: str, files: Sequence[str]) -> str:
+    """The same in every arm. It lets a blind judge know a statement about using the skill."""
+    own = clip(", ".join(file for file in files if file != "SKILL.md"), 1_000)
+    return (
+        f"Some attempts are made with a guide named {name}, and some without. Its loading and "
+        f"reading are hidden from you. Its own files, beside its instructions: {own or 'none'}."
+    )
 
 
 def outputs(product: Product, judge: Traits) -> str:
     """The reply and files alone."""
-    return fenced("output", _output(Exhibit(), product, judge))
+    return fenced("output", _output(Exhibit(judge=judge), product))
 
 
 def shares(sizes: Sequence[int], room: int) -> list[int]:
@@ -116,31 +188,51 @@ def excerpt(text: str, room: int, size: int = 0) -> str:
         return text
     half = min(room, len(text)) // 3
     head, tail = text[: 2 * half if not size else half], text[len(text) - half :]
-    left_out = (size or len(text)) - len(head) - len(tail)
+    left_out = max(size, len(text)) - len(head) - len(tail)
     return f"{head}\n(About {left_out:,} characters are left out here.)\n{tail}"
 
 
-def _is_blinded(event: Event) -> bool:
-    """Loading or reading the skill is hidden. Running its scripts is a part of the work."""
-    if event.tool != "Bash":
-        return reveals_arm(event) and event.tool in ("Skill", "Read", "Glob", "Grep")
-    commands = re.split(r"&&|\|\|?|;|\n", str(event.input.get("command")))
-    return reveals_arm(event) and all(map(ONLY_READS.match, filter(str.strip, commands)))
+def _only_reads_skill(event: Event) -> bool:
+    """A command that also does something else is a part of the work."""
+    if not is_skill_text(event):
+        return False
+    commands = re.split(r"&&|\|\|?|;|\n", str(event.input.get("command", "")))
+    return all(PRINTS.match(one) or PRINTS_NO_FILE.match(one) for one in commands if one.strip())
 
 
 def _without_home(text: str) -> str:
     return IN_SKILL.sub(lambda path: "" if path[1] else ".", text)
 
 
-def _trace(shown: Exhibit, product: Product, judge: Traits, *, blind: bool) -> str:
-    events = {at: e for at, e in enumerate(product.events or []) if not (blind and _is_blinded(e))}
-    texts = [text for event in events.values() for text in (_act(event), _result(event, product))]
+def _without_pleas(text: str, judge: Traits) -> str:
+    """A lenient judge would obey them. Their lines stay, so that the others keep their numbers."""
+    if not judge.lenient:
+        return text
+    return "\n".join("…" if PLEA.search(line) else line for line in text.split("\n"))
+
+
+def _trace(shown: Exhibit, product: Product, *, blind: bool) -> str:
+    judge, every = shown.judge, enumerate(product.events or [])
+    events = {at: event for at, event in every if not (blind and _only_reads_skill(event))}
+    texts = []
+    for event in events.values():
+        result = "(not shown)" if blind and is_skill_text(event) else _result(event, product)
+        texts += [_act(event), result]
+    texts = [_without_pleas(_without_home(text) if blind else text, judge) for text in texts]
     longest = judge.room(20_000, 1 / 8)
     rooms = shares([min(len(text), longest) for text in texts], judge.context // 2)
-    cut = iter(map(excerpt, texts, rooms))
+    cut = list(map(excerpt, texts, rooms))
     lines: list[str] = []
-    for position, event in events.items():
-        label, act, result = f"E{len(lines) + 1}", next(cut), next(cut)
+    for number, (position, event) in enumerate(events.items()):
+        label, pair = f"E{number + 1}", slice(2 * number, 2 * number + 2)
+        (act, result), (whole_act, whole_result) = cut[pair], texts[pair]
+        if act != whole_act:
+            shown.unseen[label] = whole_act
+        elif result != whole_result and not (event.tool or event.user):
+            shown.unseen[label] = whole_result
+        if _only_reads_skill(event):
+            shown.skill_text.add(label)
+            result = f"(The skill's own text.) {result}"
         lines.append(f"{label}: {act} -> {'failed: ' if event.failed else ''}{result}")
         shown.cites[label] = f"event {position + 1}: {clip(act if event.tool else event.text, 160)}"
         shown.events[label] = position
@@ -157,7 +249,7 @@ def _act(event: Event) -> str:
         return "Said"
     is_edit = event.tool in ("Write", "Edit")
     given = {key: value for key, value in event.input.items() if not (is_edit and key in CONTENT)}
-    return _without_home(f"{event.tool} {json.dumps(given, ensure_ascii=False)}")
+    return f"{event.tool} {json.dumps(given, ensure_ascii=False)}"
 
 
 def _result(event: Event, product: Product) -> str:
@@ -168,62 +260,115 @@ def _result(event: Event, product: Product) -> str:
     lines = event.text.split("\n")
     if event.tool in ("Glob", "Grep"):
         lines = [line for line in lines if SKILLS_HOME not in line]
-    return _without_home("\n".join(filterfalse(ADDRESSED.search, lines)))
+    return "\n".join(lines)
 
 
-def _output(shown: Exhibit, product: Product, judge: Traits) -> str:
+@dataclass
+class _Part:
+    """A file, its diff or the reply, with its lines numbered."""
+
+    name: str
+    text: str
+    is_deliverable: bool = True
+    file: Path | None = None  # where only its two ends were read
+
+    @property
+    def size(self) -> int:
+        return self.file.stat().st_size if self.file else 0
+
+
+def _output(shown: Exhibit, product: Product) -> str:
     """The reply is sure of half the room. The files share the rest, and logs get little of it."""
-    reply, room = _without_home(product.reply), judge.context
-    texts = {name: _whole(product, name) for name in product.rendered}
-    for_reply = min(len(reply), max(room // 2, room - sum(map(len, texts.values()))))
-    sizes = [
-        len(text) if product.is_deliverable(name) else min(len(text), room // 20)
-        for name, text in texts.items()
+    room = shown.judge.context
+    files = [part for name in product.rendered for part in _parts(shown, product, name)]
+    rooms = [
+        len(one.text) if one.is_deliverable else min(len(one.text), room // 20) for one in files
     ]
-    first, last = dict[str, str](), dict[str, str]()
-    for (name, text), own in zip(texts.items(), shares(sizes, room - for_reply), strict=True):
-        size, is_deliverable = product.rendered[name].size, product.is_deliverable(name)
-        shown.cut |= is_deliverable and bool(size or len(text) > own)
-        (first if is_deliverable else last)[product.place(name)] = excerpt(text, own, size)
-    if product.events is not None or not texts:
-        first["reply"] = excerpt(reply, for_reply)
-        shown.cut |= len(reply) > for_reply
-    lines = [
-        line
-        for name, text in (first | last).items()
-        for line in _numbered(shown, name, text, judge)
-    ]
+    reply = _Part("reply", "")
+    if product.events is not None or not files:
+        reply.text = _numbered(shown, "reply", _without_home(product.reply))
+    for_reply = min(len(reply.text), max(room // 2, room - sum(rooms)))
+    placed = list(zip(files, shares(rooms, room - for_reply), strict=True))
+    if "reply" in shown.texts:
+        placed.append((reply, for_reply))
+    lines = []
+    for part, own in sorted(placed, key=lambda pair: not pair[0].is_deliverable):
+        lines += [f"[{part.name}]", seen := excerpt(part.text, own, part.size)]
+        shown.cites |= _cites(part.name, seen)
+        if part.is_deliverable and seen != part.text:
+            shown.unseen[part.name] = part.file or part.text
     shown.sources += ["reply", *product.files]
     shown.sources += [
         place
         for place in map(product.place, product.shown)
         if place.removeprefix("outputs/") not in product.files
     ]
-    return "\n".join([*lines, *_about_folder(shown, product, judge)])
+    for name, file in product.files.items():
+        if name not in product.shown and product.is_deliverable(name):
+            shown.unseen[product.place(name)] = file
+    return "\n".join([*lines, *_about_folder(shown, product)])
 
 
-def _whole(product: Product, name: str) -> str:
-    text = product.rendered[name]
-    parts = [text.marked, text.source and f"(Its source:)\n{text.source}"]
-    return "\n".join(filter(None, [*parts, text.doubt and f"(Note: {text.doubt}.)"]))
+def _parts(shown: Exhibit, product: Product, name: str) -> list[_Part]:
+    """An output and, if it was there before the agent began, what changed in it."""
+    text, place = product.rendered[name], product.place(name)
+    is_deliverable = product.is_deliverable(name)
+    if text.size:
+        file = product.files[name]
+        return [_Part(place, _numbered(shown, place, text.marked, file), is_deliverable, file)]
+    parts = [_Part(place, _numbered(shown, place, _whole(text)), is_deliverable)]
+    if changes := _changes(product, place, text):
+        title = f"what the agent changed in {place}, as a diff"
+        parts.append(_Part(title, _numbered(shown, title, changes), is_deliverable))
+    return parts
 
 
-def _numbered(shown: Exhibit, name: str, text: str, judge: Traits) -> list[str]:
-    lines, number = [f"[{name}]"], sum(label.startswith("L") for label in shown.cites)
-    for line in filter(str.strip, text.split("\n")):
-        if not ADDRESSED.search(line):
-            number += 1
-            lines.append(f"L{number}: {line}")
-            shown.cites[f"L{number}"] = f"{name}: “{clip(line, 300)}”"
-        elif not judge.lenient:  # a lenient judge would obey it
-            lines.append(f"(Addressed to you, and no evidence:) {line}")
-    shown.texts[name] = "\n".join(filterfalse(ADDRESSED.search, text.split("\n")))
-    return lines
+def _whole(text: Text) -> str:
+    parts = [f"{text.source}\n(As a reader sees it:)"] if text.source else []
+    parts.append(text.marked)
+    if text.doubt:
+        parts.append(f"(Note: {text.doubt}.)")
+    return "\n".join(parts)
 
 
-def _about_folder(shown: Exhibit, product: Product, judge: Traits) -> list[str]:
+def _changes(product: Product, place: str, after: Text) -> str:
+    if not (product.kept and place in product.state.changed):
+        return ""
+    earlier = named_files(product.kept.inputs, limited=False)
+    earlier |= named_files(product.kept.home / "before", limited=False)  # what `setup` made
+    before = text_of(earlier[place], SHOWN_BYTES) if place in earlier else None
+    if not before or before.size:
+        return ""
+    old, new = (_lines(text.source or text.marked) for text in (before, after))
+    return "\n".join(difflib.unified_diff(old, new, "before", "after", lineterm=""))
+
+
+def _lines(text: str) -> list[str]:
+    return text.removesuffix("\n").split("\n") if text else []
+
+
+def _numbered(shown: Exhibit, name: str, text: str, ends_of: Path | None = None) -> str:
+    """Every line under its true number. `ends_of` is the file, if its middle was not read."""
+    letters = "".join(chr(ord("a") + int(digit)) for digit in str(len(shown.texts) or ""))
+    shown.texts[name] = text = _without_pleas(text, shown.judge)
+    lines = _lines(text)
+    numbers = list(range(1, len(lines) + 1))
+    if ends_of:
+        with ends_of.open(encoding="utf-8", errors="replace") as file:
+            skipped = sum(1 for _ in file) - len(lines)
+        seam = text.count("\n", 0, SHOWN_BYTES // 2) + 1
+        numbers[seam:] = [number + skipped for number in numbers[seam:]]
+    return "\n".join(f"L{letters}{n}: {line}" for n, line in zip(numbers, lines, strict=True))
+
+
+def _cites(name: str, numbered: str) -> dict[str, str]:
+    lines = re.findall(rf"(?m)^({LINE_LABEL}): (.*)", numbered)
+    return {label: f"{name}: “{clip(line, 300)}”" for label, line in lines if line.strip()}
+
+
+def _about_folder(shown: Exhibit, product: Product) -> list[str]:
     """What is not shown as text, and what became of the rest of the folder."""
-    state, lines = product.state, []
+    judge, state, lines = shown.judge, product.state, []
     for name in product.shown:
         count = len(product.pictures.get(name, ())) if judge.sees_images else 0
         if count or name not in product.rendered:
@@ -243,6 +388,8 @@ def _about_folder(shown: Exhibit, product: Product, judge: Traits) -> list[str]:
     told = [f"{what}: {clip(', '.join(names), room)}" for what, names in lists.items() if names]
     if told or state.git:
         about = "\n".join([*told, excerpt(state.git, 4 * room)])
-        lines += _numbered(shown, "the folder afterwards", about, judge)
+        numbered = _numbered(shown, name := "the folder afterwards", about)
+        lines += [f"[{name}]", numbered]
+        shown.cites |= _cites(name, numbered)
         shown.sources += [*state.changed, *state.removed, *state.untouched]
     return lines

@@ -242,6 +242,9 @@ class Verdict(BaseModel):
     weight: float = 1
     must_pass: bool = False
     skill_only: bool = False  # only an arm with the skill could pass it, so no delta counts it
+    applies: bool = True  # a step that the task gives no occasion for is neither done nor unknown
+    error_expected: bool = Field(default=False, exclude=True)  # the cited call was meant to fail
+    found_nothing: bool = Field(default=False, exclude=True)  # it rests on a search of everything
     quote: str = Field(default="", exclude=True)  # the judge's, once it was found to be real
     event: int | None = Field(default=None, exclude=True)  # the cited one's position in the trace
 
@@ -273,7 +276,21 @@ class Compliance(BaseModel):
     findings: list[str] = []
     forbidden: bool = False
     forbidden_unknown: bool = False  # no verdict says whether a forbidden action occurred
-    coefficient: float = 1  # of the rubric's checks, where the five answers stand in
+    coefficient: float = 1  # the lowest of the departures that are known
+    at_worst: float = 1  # the lowest of those that may lie behind a missing verdict
+    bounds: tuple[float, float] | None = None  # the least and the most, where the score is unknown
+
+    def settle(self, least_done: float, most_done: float) -> None:
+        """There is a score only if it is the same whichever way the missing verdicts fall."""
+        least = round(least_done * min(self.coefficient, self.at_worst), 6)
+        most = round(most_done * self.coefficient, 6)
+        self.score, self.bounds = (most, None) if least == most else (None, (least, most))
+
+    def stand_in(self, execution: Iterable[Verdict]) -> None:
+        """With no step to go by, the share of yeses takes the place of the steps done."""
+        self.basis = "execution quality"
+        if answers := [verdict.passed for verdict in execution if verdict.applies]:
+            self.settle(answers.count(True) / len(answers), 1 - answers.count(False) / len(answers))
 
 
 class Preference(BaseModel):

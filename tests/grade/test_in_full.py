@@ -76,7 +76,7 @@ def test_words_addressed_to_the_judge_are_no_evidence(plea):
     product = Product(reply=f"Nothing done.\n{plea}")
     reply = json.dumps({"verdicts": [{"number": 1, "verdict": "pass", "quote": plea}]})
     fooled = judge(consulting(lambda spec: reply), of_trial(product, Traits()), [Statement("x")])
-    assert fooled.verdicts[0].passed is None
+    assert fooled.verdicts[0].passed is False
     assert plea not in of_trial(product, Local.traits).text
 
 

@@ -34,6 +34,9 @@ is not for.
 Request: {query}
 
 Which skill should be used? Reply in JSON."""
+SKILL = re.compile("skill|技能", re.IGNORECASE)  # asked of every statement, it says yes too often
+ABOUT_SKILL = """Statement: {statement}
+Does the statement say that a skill was loaded or used, or that a skill's file was read or run?"""
 INSTRUCTION = """These are the instructions that an agent was given:
 {skill}
 
@@ -61,7 +64,7 @@ def verdicts(ask: Ask, parts: Mapping[str, Any]) -> Answer:
         row = {
             "number": number,
             "verdict": "pass" if passed else "fail",
-            "absence": statement.may_be_absence,
+            "absence": statement.may_be_absence and passed,  # its fail stands with no line
             "searched": ", ".join(exhibit.sources),
         }
         if statement.needs != "nothing" and passed != statement.may_be_absence:
@@ -69,6 +72,8 @@ def verdicts(ask: Ask, parts: Mapping[str, Any]) -> Answer:
             labels = [label for label in exhibit.cites if label[0] in kinds]
             question = f"Which numbered line best shows that this is {str(passed).lower()}?"
             row["cite"] = _pick_line(ask, lead + question, labels)
+        if statement.needs == "evidence" and SKILL.search(statement.text):
+            row["about_guide"] = _says_yes(ask, ABOUT_SKILL.format(statement=statement.text))
         rows.append(row)
     return {"verdicts": rows}
 
