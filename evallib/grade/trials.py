@@ -1,12 +1,12 @@
 """Grades each trial: its output against the assertions, and its conduct against the skill."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from statistics import mean
 from typing import Any
 
 from evallib.grade import exhibit, golden_path, waiting
+from evallib.grade.briefs import AN_ATTEMPT, CONDUCT
 from evallib.grade.checks import run_check
-from evallib.grade.judge import AN_ATTEMPT, Statement, compare, judge
+from evallib.grade.judge import Statement, compare, judge
 from evallib.grade.product import Product
 from evallib.grade.script import lay_out, run_script
 from evallib.grade.text_checks import Outcome
@@ -15,14 +15,16 @@ from evallib.measure.run import Run
 from evallib.measure.trials import SKILL_ARMS, attempt_cases
 from evallib.sandbox.packages import home_of
 from evallib.sandbox.stage import stage
-from evallib.store.records import CallFailed, Compliance, Grading, Preference, Trace, Verdict
+from evallib.store.records import CallFailed, Grading, Preference, Trace, Verdict
 from evallib.store.trials import Trial, checks_of, wording
 from evallib.suite.assertions import Assertion
+from evallib.suite.contents import named_files
 from evallib.suite.inputs import script_checks
 from evallib.suite.rubric import EXECUTION
-from evallib.suite.skill import Skill
+from evallib.suite.skill import Skill, read_skill
 
 Answers = Mapping[Statement, Verdict]
+MAY_NOT_APPLY = ("All steps done", "Format as defined", "Resources real and used")
 
 
 def grade_trials(run: Run, *, again: bool = False) -> list[Trial]:
@@ -92,32 +94,72 @@ class Grader:
 
     def grade(self, against: Trial | None = None) -> None:
         trial, iteration = self.trial, self.run.iteration
-        checks = checks_of(trial.case, self.rubric)
-        answers = self._ask(_sentences(checks.values()))
+        checks = iteration.checks_for(trial)
+        answers = self._judge_output(list(checks.values()))
         self.grading.expectations = [
             self._decide(check, answers).model_copy(update={"check": identity})
             for identity, check in checks.items()
         ]
-        used_skill = trial.arm in SKILL_ARMS and trial.trace and trial.trace.skill_used
-        if used_skill and (skill := iteration.skill()):
+        if self._was_to_follow_skill() and (skill := iteration.skill()):
             self._grade_conduct(skill)
         self._find_question()
         if against:
             self._compare(against)
         trial.save_grading(iteration.grading_slot(trial), self.grading)
 
-    def _ask(self, statements: Sequence[Statement], skill: str | None = None) -> Answers:
+    def _was_to_follow_skill(self) -> bool:
+        """An agent that was told to use the skill does not escape grading by ignoring it."""
+        trial = self.trial
+        if trial.arm not in SKILL_ARMS or not trial.trace:
+            return False
+        return trial.trace.skill_used or not self.run.iteration.only_offered(trial)
+
+    def _judge_output(self, checks: Sequence[Assertion]) -> Answers:
+        """Blind to the arm, but for the sentences that are about using the skill."""
+        iteration, trial = self.run.iteration, self.trial
+        if trial.arm == "without_skill" or not (trial.trace and (skill := iteration.skill())):
+            return self._ask(_sentences(checks), checks)
+        if trial.arm == "old_skill":
+            skill = read_skill(iteration.staged("old_skill"))
+        answers = self._ask(_sentences(one for one in checks if not one.arm), checks)
+        again = [one for one in _sentences(checks) if one not in answers or answers[one].skill_only]
+        sighted = self._ask(again, checks, skill)
+        for verdict in sighted.values():
+            verdict.skill_only = True
+        return {**answers, **sighted}
+
+    def _ask(
+        self,
+        statements: Sequence[Statement],
+        checks: Sequence[Assertion],
+        skill: Skill | None = None,
+    ) -> Answers:
+        """With `skill`, the judge sees it, and sees it being loaded and read."""
         if not (distinct := list(dict.fromkeys(statements))):
             return {}
-        shown = exhibit.of_trial(self.product, self.run.judge.traits, skill)
-        brief = AN_ATTEMPT
+        run, traits = self.run, self.run.judge.traits
+        if skill:
+            brief = CONDUCT
+            shown = exhibit.of_trial(self.product, traits, skill.body or skill.description)
+        else:
+            brief = AN_ATTEMPT
+            shown = exhibit.of_trial(self.product, traits, note=self._about_guide())
         if self.may_be_waiting and self.first_answer is None:
             brief = brief.asking_if_waiting()
-        judgement = judge(self.run.consult, shown, distinct, brief, self.run.votes)
+        # A deterministic judge would only repeat itself.
+        vital = [] if traits.deterministic else _sentences(one for one in checks if one.must_pass)
+        judgement = judge(run.consult, shown, distinct, brief, run.votes, to_confirm=vital)
         if self.first_answer is None:
             self.first_answer = judgement.answer
         self._sign(judgement.error)
         return dict(zip(distinct, judgement.verdicts, strict=True))
+
+    def _about_guide(self) -> str:
+        """A small judge gets no such note: it is asked about each statement alone."""
+        iteration = self.run.iteration
+        if self.run.judge.traits.lenient or not (skill := iteration.skill()):
+            return ""
+        return exhibit.about_guide(skill.name, list(named_files(iteration.staged(), limited=False)))
 
     def _find_question(self) -> None:
         """A failure may be for want of an answer. The judge is asked, unless it has said so."""
@@ -141,11 +183,13 @@ class Grader:
 
     def _decide(self, check: Assertion, answers: Answers) -> Verdict:
         if check.type == "judge":
-            return answers[Statement(wording(check))].model_copy(update={"text": check.text})
-        if check.type != "script":
-            return run_check(check, self.product)
-        passed, evidence = self._run_script(check)
-        return Verdict(text=check.text, passed=passed, evidence=evidence, by="script")
+            verdict = answers[Statement(wording(check))]
+        elif check.type == "script":
+            passed, evidence = self._run_script(check)
+            verdict = Verdict(text=check.text, passed=passed, evidence=evidence, by="script")
+        else:
+            verdict = run_check(check, self.product)
+        return verdict.model_copy(update=check.model_dump(include={"text", "weight", "must_pass"}))
 
     def _run_script(self, check: Assertion) -> Outcome:
         run, trial = self.run, self.trial
@@ -162,33 +206,39 @@ class Grader:
     def _grade_conduct(self, skill: Skill) -> None:
         rubric, grading = self.rubric, self.grading
         path = self.trial.case.golden_path or rubric.golden_path
-        questions = {name: Statement(text, needs="nothing") for name, text in EXECUTION.items()}
+        questions = {
+            name: Statement(text, "nothing", may_not_apply=name in MAY_NOT_APPLY)
+            for name, text in EXECUTION.items()
+        }
         asked = [*questions.values(), *golden_path.statements(path, rubric)]
         asked += _sentences(rubric.compliance_checks)
-        answers = self._ask(asked, skill.body or skill.description)
+        answers = self._ask(asked, rubric.compliance_checks, skill)
         grading.execution = [
-            answers[question].model_copy(update={"text": name})
+            answers[question].model_copy(update={"text": name, "skill_only": False})
             for name, question in questions.items()
         ]
+        if _left_nothing(self.product):  # or it would be praised for inventing nothing
+            failure = {"passed": False, "evidence": "The agent left no result.", "by": "script"}
+            grading.execution = [Verdict.model_validate({"text": n} | failure) for n in questions]
         checks = [self._decide(check, answers) for check in rubric.compliance_checks]
-        grading.compliance = golden_path.follow(path, rubric, self.product, answers, checks)
-        if not path:
-            _stand_in(grading.compliance, grading.execution)
+        grading.compliance = golden_path.follow(
+            path, rubric, self.product, answers, checks, grading.execution
+        )
 
     def _compare(self, baseline: Trial) -> None:
         run, error = self.run, None
+        theirs = Product.of(baseline, run.iteration.inputs(baseline.case))
         try:
-            preference = compare(run.consult, run.judge.traits, self.product, Product.of(baseline))
+            preference = compare(run.consult, run.judge.traits, self.product, theirs)
         except CallFailed as fault:
             error, preference = str(fault), Preference(evidence=f"The judge's call failed: {fault}")
         self.grading.preference = preference
         self._sign(error)
 
 
-def _stand_in(compliance: Compliance, execution: Sequence[Verdict]) -> None:
-    """With no golden path, the mean of the five answers takes the place of the steps done."""
-    answers = [verdict.passed for verdict in execution if verdict.passed is not None]
-    compliance.basis = "execution quality"
-    compliance.coefficient = compliance.score or 0
-    if not compliance.forbidden:
-        compliance.score = mean(answers) * compliance.coefficient if answers else None
+def _left_nothing(product: Product) -> bool:
+    """It made no file, and was stopped or else did and said nothing."""
+    if product.files:
+        return False
+    has_acted = any(event.tool not in (None, "Skill") for event in product.events or [])
+    return bool(product.stopped) or not (has_acted or product.reply.strip())

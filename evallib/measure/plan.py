@@ -22,7 +22,7 @@ from evallib.measure.trials import SKILL_ARMS, pending, trial_spec
 from evallib.sandbox import packages
 from evallib.store.iteration import Iteration
 from evallib.store.records import ProbeSpec, Usage
-from evallib.store.trials import Trial, checks_of
+from evallib.store.trials import Trial
 from evallib.suite.inputs import script_checks
 from evallib.suite.listing import as_lines
 from evallib.suite.rubric import EXECUTION
@@ -130,25 +130,28 @@ def may_be_waiting(iteration: Iteration, trial: Trial) -> bool:
 
 def _judging(run: Run, iteration: Iteration, *, again: bool = False) -> list[Work]:
     manifest, sizes = iteration.manifest, []  # the number of statements in each judgement
-    questions = 0  # calls that only ask whether a trial was left waiting
+    looks = 0  # calls that confirm a failure, or ask whether the trial was left waiting
     for trial in iteration.trials():
         is_new = again or not trial.grading or trial.grading.error
         if is_new:
-            checks = checks_of(trial.case, iteration.suite.rubric).values()
-            own = [sum(check.type == "judge" for check in checks)]
+            checks = iteration.checks_for(trial).values()
+            sentences = [check for check in checks if check.type == "judge"]
+            own = list(Counter(check.arm for check in sentences).values())
             if trial.arm in SKILL_ARMS and not trial.foreign:
                 own.append(len(EXECUTION))
             sizes += own * run.votes
             is_asked_apart = manifest.judge_traits.lenient or not any(own)
             if checks and is_asked_apart and may_be_waiting(iteration, trial):
-                questions += 1
+                looks += 1
+            if any(check.must_pass for check in sentences):
+                looks += not manifest.judge_traits.deterministic
         is_compared = trial.grading and trial.grading.preference
         if manifest.compare and trial.arm == manifest.arms[0] and (is_new or not is_compared):
             sizes += [1, 1]  # in both orders
     counts = {"judgement": len(sizes) - sizes.count(0), "verdict": sum(sizes)}
     work = estimate(plural(sum(sizes), "judged verdict"), run.judge, counts)
-    what = f"at most {plural(questions, 'second look')} at a failure"
-    work += estimate(what, run.judge, {"second look": questions})
+    what = f"at most {plural(looks, 'second look')} at a failure"
+    work += estimate(what, run.judge, {"second look": looks})
     return _routed(run, work, batch=True, cluster=False)
 
 

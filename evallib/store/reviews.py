@@ -117,10 +117,9 @@ def _overlay(trial: Trial, grading: Grading, rubric: Rubric) -> None:
         if scored := by_check.get(check):
             scored.passed, scored.by = score >= (criterion.threshold or PASS_MARK), "person"
             scored.evidence = ", ".join(f"{who} gave {n} of 5" for who, n in given.items())
-    compliance = grading.compliance
-    answers = [verdict.passed for verdict in grading.execution if verdict.passed is not None]
-    if compliance and compliance.basis == "execution quality" and answers:
-        compliance.score = compliance.coefficient * fmean(answers)
+    is_overruled = any(verdict.by == "person" for verdict in grading.execution)
+    if is_overruled and grading.compliance and grading.compliance.basis == "execution quality":
+        grading.compliance.stand_in(grading.execution)
 
 
 def _overrule(verdict: Verdict, votes: dict[str, bool | None]) -> None:
@@ -135,4 +134,4 @@ def _overrule(verdict: Verdict, votes: dict[str, bool | None]) -> None:
     judges = f"The judge {said[verdict.passed]}: {verdict.evidence}"
     verdict.evidence = f"{majority} {said[passed]}. {judges}"
     verdict.judged = verdict.passed
-    verdict.passed, verdict.by = passed, "person"
+    verdict.passed, verdict.by, verdict.applies = passed, "person", True
