@@ -135,7 +135,8 @@ class Backend(ABC):
 
     def _work_and_keep(self, spec: TrialSpec, folder: Stage, trace: Trace, keeper: Keeper) -> None:
         try:
-            self.work(spec, folder, trace)
+            with folder.at_work(trace):
+                self.work(spec, folder, trace)
         except OutOfBounds as limit:
             trace.stopped = str(limit)
         except CallFailed as fault:

@@ -70,6 +70,7 @@ class Toolbox:
         try:
             result, failed = self._result(name, given), False
         except OSError as fault:
+            self.folder.note(fault)
             result, failed = fault.strerror or "That took too long.", True
         except UnicodeDecodeError:
             result, failed = "That is not UTF-8 text.", True

@@ -21,6 +21,8 @@ COMMAND_SECONDS, LONGEST_COMMAND = 120, 600
 ANSWER_SECONDS = 60  # for the sandbox to start, or to take an order
 MAX_OUTPUT = 30_000  # bytes
 MAX_FILE_KB = 200_000
+RESERVED = "\0"  # takes a block for the output, so that a command can still say the disk is full
+DIED = "the sandbox was ended from outside. If memory is short, lower --concurrency"
 # Each command is a new shell, which starts where the last one ended.
 PRELUDE = f"""ulimit -f {MAX_FILE_KB} 2>/dev/null
 cd "$(cat "${{0%/*}}/cwd" 2>/dev/null || echo .)" 2>/dev/null
@@ -61,6 +63,8 @@ class Shell:
         self.walls = walls
         self.variables = dict(variables or {})
         self.process: subprocess.Popen[bytes] | None = None
+        self.fault: str | None = None  # how the sandbox itself broke, if it ever did
+        self._was_killed = False
 
     def run(self, command: str, seconds: float = COMMAND_SECONDS) -> Done:
         file = self.walls.base / "io" / uuid.uuid4().hex
@@ -69,10 +73,12 @@ class Shell:
         with file.with_suffix(".sh").open("xb") as script:
             script.write(command.encode(errors="replace"))
         with file.open("x+b") as output:  # held open, so that a link cannot take its place
+            os.write(output.fileno(), RESERVED.encode())
+            output.seek(0)
             began = time.monotonic()
             status = self._order(f"{seconds:.2f} {file}\n", seconds + ANSWER_SECONDS)
             timed_out = time.monotonic() - began >= seconds and status == 128 + signal.SIGKILL
-            return Done(_both_ends(output), None if timed_out else status)
+            return Done(_both_ends(output).removeprefix(RESERVED), None if timed_out else status)
 
     def pause(self) -> None:
         """Or a command in the background could swap a file for a link while it is being opened."""
@@ -93,6 +99,7 @@ class Shell:
 
     def kill(self) -> None:
         """From another thread. The command under way then ends, and closes the sandbox."""
+        self._was_killed = True
         with suppress(OSError, AttributeError):
             os.killpg(self.process.pid, signal.SIGKILL)  # type: ignore[union-attr]
 
@@ -109,7 +116,7 @@ class Shell:
             process.wait()
 
     def _start(self) -> None:
-        walls = self.walls
+        walls, self._was_killed = self.walls, False
         self.process = subprocess.Popen(
             [*walls.arguments, "bash", "-c", LAUNCHER, "bash", PRELUDE, walls.kind],
             cwd=walls.base / "work",
@@ -121,25 +128,33 @@ class Shell:
             start_new_session=True,
         )
         pairs = "".join(f"{name}={value}\0" for name, value in self.environment.items())
-        if self._order(f"{pairs}\0") is None:
-            raise CallFailed("the sandbox did not start")
+        if not (answer := self._ask(f"{pairs}\0", ANSWER_SECONDS) or "").isdigit():
+            self.close()
+            self.fault = f"the sandbox did not start ({answer or 'it gave no reason'})"
+            raise CallFailed(self.fault)
 
     def _order(self, line: str, seconds: float = ANSWER_SECONDS) -> int | None:
         """Where there is no answer, the sandbox is closed, and the next command gets a new one."""
+        answer = self._ask(line, seconds)
+        if answer and answer.isdigit():
+            return int(answer)
+        # A command can keep it from answering, but only outside bubblewrap can one end it.
+        if answer is None and self.walls.kind == "bubblewrap" and not self._was_killed:
+            self.fault = DIED
+        self.close()
+        return None
+
+    def _ask(self, line: str, seconds: float) -> str | None:
+        """The launcher's answer, which is blank if it is silent, or None if it has ended."""
         assert self.process and self.process.stdin and self.process.stdout
-        answer = b""
         with suppress(BrokenPipeError):
             self.process.stdin.write(os.fsencode(line))
-            waiting = select.poll()
-            waiting.register(self.process.stdout, select.POLLIN)
-            if waiting.poll(1000 * seconds):
-                answer = self.process.stdout.readline().strip()
-        if answer.isdigit():
-            return int(answer)
-        self.close()
-        if answer:
-            raise CallFailed(f"the sandbox failed: {answer.decode(errors='replace')}")
-        return None
+        waiting = select.poll()
+        waiting.register(self.process.stdout, select.POLLIN)
+        if not waiting.poll(1000 * seconds):
+            return ""
+        answer = self.process.stdout.readline()
+        return answer.decode(errors="replace").strip() if answer else None
 
     @property
     def environment(self) -> dict[str, object]:

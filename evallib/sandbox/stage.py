@@ -1,24 +1,40 @@
 """The clean folder of one probe, trial or script check, with its shell and stand-in commands."""
 
+import errno
 import os
 import re
 import shlex
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from evallib.sandbox.shell import LONGEST_COMMAND, MAX_OUTPUT, Shell, clean_base
+from evallib.errors import Incomplete
+from evallib.sandbox.disk import NO_ROOM, Disk
+from evallib.sandbox.shell import LONGEST_COMMAND, Shell, clean_base
 from evallib.sandbox.walls import Walls, private
-from evallib.store.files import copy
+from evallib.store.files import copy, unwritable
 from evallib.store.folders import work_files
-from evallib.store.records import COMMAND, SKILLS_HOME, CallFailed, Event, TrialSpec
+from evallib.store.records import (
+    COMMAND,
+    SKILLS_HOME,
+    CallFailed,
+    Event,
+    OutOfBounds,
+    Trace,
+    TrialSpec,
+)
 from evallib.suite.conditions import StandIn
 from evallib.suite.contents import named_files
 from evallib.suite.text import clip
 
 MAX_REPOSITORIES = 5
+MAX_CALL_LOG = 2_000_000  # bytes that are read at a time
+EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN, errno.EIO)
+DISK_FULL = "the temporary folder was full. Free some space there, or set TMPDIR to another folder"
+SETUP_FAILED = "the setup failed"
 GIT_STATE = """git() { command git --no-optional-locks -c core.quotePath=false "$@"; }
 echo 'git status:'; git status --short --branch | head -40
 echo 'git log:'; git log --all --decorate --stat --format='%h%d %B' -8 | head -80"""
@@ -35,10 +51,61 @@ class Stage:
     shell: Shell | None = None
     mounts: tuple[Path, ...] = ()
     hidden: tuple[Path, ...] = ()
+    fault: str | None = None  # something of ours that broke here
+    disk: Disk = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.disk = Disk(self.base)
 
     @property
     def root(self) -> Path:
         return self.base / "work"
+
+    def note(self, fault: OSError) -> None:
+        """Remember an error if it is the machine's, and not that of whoever made the call."""
+        if fault.errno in NO_ROOM:
+            self.disk.note_full()
+        elif fault.errno in EXHAUSTED:
+            self.fault = f"this machine failed a call ({fault.strerror}). Try a lower --concurrency"
+
+    def check(self) -> None:
+        """Raise CallFailed if anything of ours has broken here."""
+        self.disk.look()
+        if self.disk.was_full and not self.disk.was_overused:
+            raise CallFailed(DISK_FULL)
+        if fault := self.fault or (self.shell and self.shell.fault):
+            raise CallFailed(fault)
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        """Raises CallFailed if anything of ours breaks meanwhile, whatever else came of that."""
+        self.check()
+        try:
+            with self.disk.watched():
+                yield
+        except OSError as fault:
+            self.note(fault)
+            self.check()
+            raise
+        except (CallFailed, OutOfBounds, Incomplete):
+            self.check()
+            raise
+        self.check()
+
+    @contextmanager
+    def at_work(self, trace: Trace) -> Iterator[None]:
+        """The same for an agent's turn. One that fills the disk itself has run into a limit."""
+        try:
+            with self.watched():
+                try:
+                    yield
+                finally:
+                    self.disk.look_after("".join(e.text for e in trace.events if e.failed))
+        except (CallFailed, Incomplete, OSError):
+            if not self.disk.was_overused:
+                raise
+        if self.disk.was_overused:
+            raise OutOfBounds("it filled the disk")
 
     def put(self, name: str, content: bytes) -> None:
         (file := self.root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -94,7 +161,7 @@ class Stage:
 
     def commands(self) -> list[Event]:
         """The calls of stand-ins since the last time of asking."""
-        lines = self.calls.read(MAX_OUTPUT).decode(errors="replace").split("\0")
+        lines = self.calls.read(MAX_CALL_LOG).decode(errors="replace").split("\0")
         return [Event(tool=COMMAND, input={"command": self.relative(c)}) for c in lines if c]
 
     def hide_from_git(self, names: Iterable[str]) -> None:
@@ -105,7 +172,13 @@ class Stage:
             patterns.write(os.fsencode("".join(lines)))
 
     def arrange(self, spec: TrialSpec) -> None:
-        """Copy in the inputs and the skill, then run the case's set-up."""
+        """Copy in the inputs and the skill, then run the case's setup. Raises CallFailed."""
+        with self.watched():
+            self._copy_in(spec)
+            if spec.conditions.needs_shell:
+                self._set_up(spec.conditions.setup, spec.conditions.stand_ins)
+
+    def _copy_in(self, spec: TrialSpec) -> None:
         (self.root / "outputs").mkdir()
         self.hide_from_git([".claude"])
         for name, source in spec.inputs.items():
@@ -114,8 +187,6 @@ class Stage:
         if spec.skill:
             for name, source in named_files(spec.skill).items():
                 copy(source, self.root / SKILLS_HOME / spec.skill.name / name)
-        if spec.conditions.needs_shell:
-            self._set_up(spec.conditions.setup, spec.conditions.stand_ins)
 
     def _set_up(self, script: str, stand_ins: Mapping[str, StandIn]) -> None:
         if not self.shell:
@@ -131,9 +202,15 @@ class Stage:
             ]
             (self.base / "bin" / name).write_bytes("\n".join(lines).encode())
             (self.base / "bin" / name).chmod(0o755)
-        output, status = self.shell.run(f"(set -e\n{script}\n)", LONGEST_COMMAND)
+        # A stand-in that cannot be parsed would fail the agent's every call of it.
+        scripted = [self.base / "bin" / name for name, one in stand_ins.items() if one.script]
+        parsing = "".join(f"bash -n {shlex.quote(str(file))}; " for file in scripted)
+        output, status = self.shell.run(f"(set -e; {parsing}{script}\n)", LONGEST_COMMAND)
         if status != 0:
-            raise CallFailed(f"the case's set-up failed: {clip(self.relative(output[-300:]), 300)}")
+            self.disk.look_after(output)
+            how = f"with status {status}" if status else f"to end within {LONGEST_COMMAND} s"
+            said = clip(self.relative(output[-300:]), 300) or "nothing"
+            raise CallFailed(f"{SETUP_FAILED} {how}, and printed: {said}")
         self.commands()
 
     def git_state(self) -> str:
@@ -141,13 +218,26 @@ class Stage:
         found = [
             one.parent for depth in ("", "*/", "*/*/") for one in self.root.glob(f"{depth}.git")
         ]
+        if not self.shell or self.disk.was_full:
+            return ""
         parts = []
-        for folder in found[:MAX_REPOSITORIES] if self.shell else ():
-            assert self.shell
+        for folder in found[:MAX_REPOSITORIES]:
             stand_ins_aside = "PATH=${PATH#*:}"
             command = f"{stand_ins_aside}; cd {shlex.quote(str(folder))} || exit\n{GIT_STATE}"
-            parts.append(f"In {folder}:\n{self.shell.run(command, 20).output.strip()}")
+            with self.watched():
+                parts.append(f"In {folder}:\n{self.shell.run(command, 20).output.strip()}")
         return str(self.relative("\n\n".join(parts)))
+
+
+@contextmanager
+def _stopping_when_full() -> Iterator[None]:
+    """With no room for a stage, or for our own files in it, no other work can be done either."""
+    try:
+        yield
+    except OSError as fault:
+        if fault.errno not in NO_ROOM:
+            raise
+        raise unwritable(Path(tempfile.gettempdir()), fault) from None
 
 
 @contextmanager
@@ -155,7 +245,7 @@ def stage(
     shell: str | None = None, variables: Mapping[str, str] | None = None, **walls: Any
 ) -> Iterator[Stage]:
     """`shell` is its kind, and `walls` are the other fields of Walls."""
-    with clean_base() as base, ExitStack() as held:
+    with _stopping_when_full(), clean_base() as base, ExitStack() as held:
         calls = held.enter_context(open(str(base / "io/calls"), "w+b", buffering=0))
         folder = Stage(base, calls, mounts=tuple(walls.get("mounts", ())))
         folder.hidden = tuple(private(walls.get("hidden", ())))
