@@ -1,9 +1,11 @@
 """A trial's folder as the agent left it: kept beside its trace, and rebuilt to grade it.
 
 What the agent made or changed goes to outputs/. Inputs that it left alone are in the snapshot
-already. All else, such as .git, links and bulk, goes to one archive.
+already. All else, such as .git, links and bulk, goes to one archive. What a changed file held
+at the start goes to before/, unless the snapshot has that.
 """
 
+import errno
 import os
 import shutil
 import stat
@@ -14,13 +16,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from evallib.store.files import copy, decoded, is_executable, unwritable
+from evallib.store.files import copy, decoded, is_executable, unwritable, write
 from evallib.store.records import FolderState
 from evallib.store.secrets import Secrets
 from evallib.suite.contents import BUILT, MAX_DEPTH, file_digest, named_files
 
-ARCHIVE = "folder.tar.gz"
+ARCHIVE, EARLIER = "folder.tar.gz", "before"
 MAX_OUTPUTS, MAX_ENTRIES, MAX_BYTES = 500, 50_000, 500_000_000
+MAX_EARLIER, MAX_ALL_EARLIER = 600_000, 50_000_000  # bytes, of one file and of all
 LISTED = 100  # names in one list of a trace
 NOT_WORK = {*BUILT, ".claude", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
 MADE = {"evallib.made": "1"}  # marks an entry of the archive that the agent made
@@ -88,6 +91,21 @@ class Keeper:
     before: Digests
     secrets: Secrets
 
+    def __post_init__(self) -> None:
+        """It is made before the agent begins, and remembers the texts that the setup left."""
+        self.earlier: dict[str, bytes] = {}
+        room = MAX_ALL_EARLIER
+        for name in by_importance(self.before):
+            file = self.root / name
+            if file.stat().st_size > min(MAX_EARLIER, room) or self._was_input(name):
+                continue
+            if decoded(content := file.read_bytes()) is not None:
+                self.earlier[name] = content
+                room -= len(content)
+
+    def _was_input(self, name: str) -> bool:
+        return name in self.inputs and _digest(self.inputs[name]) == self.before[name]
+
     def keep(self, home: Path) -> FolderState:
         shutil.rmtree(home, ignore_errors=True)
         try:
@@ -103,13 +121,17 @@ class Keeper:
         same = {name for name in old if _digest(root / name) == self.before[name]}
         made = by_importance(name for name in now if name not in same)
         made.sort(key=lambda name: name not in old)
-        inputs = {n for n in same & self.inputs.keys() if _digest(self.inputs[n]) == self.before[n]}
+        inputs = set(filter(self._was_input, same))
         outputs = {}
         for name in made[:MAX_OUTPUTS]:
             if file := self._fit_to_store(name, now[name].st_size):
                 shown = self._output_name(name)
-                copy(file, home / "outputs" / shown)
+                if not _copied(file, home / "outputs" / shown):
+                    self.left_out.append(name)
+                    continue
                 outputs[shown] = name if name == _spelt(name) else ""
+                if name in self.earlier:
+                    write(home / EARLIER / _spelt(name), self.secrets.masked(self.earlier[name]))
         elsewhere = {*inputs, *outputs.values(), *self.left_out}
         is_archived = self._archive(home / ARCHIVE, elsewhere, set(made))
         return FolderState(
@@ -180,6 +202,17 @@ class Keeper:
         return str(
             self.secrets.masked(os.path.relpath(target, link.parent) if is_within else str(target))
         )
+
+
+def _copied(source: Path, target: Path) -> bool:
+    """False for a name of the agent's that cannot be had there. That must not stop the run."""
+    try:
+        copy(source, target)
+    except OSError as fault:
+        if fault.errno not in (errno.ENAMETOOLONG, errno.EINVAL, errno.ENOTDIR, errno.EEXIST):
+            raise
+        return False
+    return True
 
 
 def _listed(names: Iterable[str]) -> list[str]:
