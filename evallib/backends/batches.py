@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import BaseModel
 
+from evallib.backends.models import change_of_model
 from evallib.errors import Incomplete
 from evallib.store.files import restore, save
 from evallib.store.ledger import Entry, Halted, Ledger, Quote
@@ -48,7 +49,7 @@ class Batches:
         client: "anthropic.Anthropic",
         model: str,
         ledger: Ledger,
-        billed: Callable[[Any], Usage],
+        billed: Callable[[Any, str], Usage],
     ) -> None:
         self.api = client.messages.batches
         self.model = model
@@ -125,10 +126,13 @@ class Batches:
             if self._file(key).exists():
                 continue
             usage, message = Usage(requests=1), result.get("message") or {}
+            model = str(message.get("model") or self.model)
             if result.get("type") == "succeeded":
-                usage = self.billed(message.get("usage") or {})
+                usage = self.billed(message.get("usage") or {}, model)
                 usage.cost_usd = usage.cost_usd and usage.cost_usd * DISCOUNT
-            if message.get("stop_reason") in FINISHED:
+            if change := change_of_model(self.model, model):
+                self.failures[key], self.tries[key] = change, TRIES
+            elif message.get("stop_reason") in FINISHED:
                 save(self._file(key), _Answer(message=message))
             else:
                 error = (result.get("error") or {}).get("error") or {}
@@ -136,7 +140,9 @@ class Batches:
                 said = clip(error.get("message", ""), 200)
                 self.failures[key] = f"its batch request ended with {how} {said}".strip()
                 self.tries[key] += TRIES if how in LASTING else 1
-            self.ledger.enter(Entry(model=self.model, stage=stage, **usage.model_dump()))
+            self.ledger.enter(
+                Entry(model=model if change else self.model, stage=stage, **usage.model_dump())
+            )
 
     def _results(self, sent: _Sent) -> dict[str, dict[str, Any]]:
         import anthropic

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from evallib.backends.batches import Batches
-from evallib.backends.loop import Chat, Turn
+from evallib.backends.loop import CUT, FULL, MALFORMED, REFUSED, Chat, Turn
 from evallib.backends.prices import CACHE_READ, CACHE_WRITE
 from evallib.backends.served import MAX_TOKENS, Passing, Served
 from evallib.backends.tools import definitions
@@ -18,9 +18,9 @@ ALWAYS_CACHED = 4_096  # tokens of prefix, on every model
 UNSTREAMED_TOKENS = 20_000  # the most that the SDK lets a request ask for without streaming
 CACHED = {"cache_control": {"type": "ephemeral"}}
 UNFINISHED = {
-    "refusal": "the model refused",
-    "max_tokens": "the reply was cut at its limit of tokens",
-    "model_context_window_exceeded": "the context window was full",
+    "refusal": REFUSED,
+    "max_tokens": CUT,
+    "model_context_window_exceeded": FULL,
     "schema_enforcement_failed": "the reply could not be given in the form asked for",
 }
 
@@ -122,9 +122,10 @@ class Claude(Served):
         return self._read(message)
 
     def _read(self, message: dict[str, Any]) -> Turn:
-        usage, content = self.billed(message["usage"]), [dict(b) for b in message["content"]]
-        turn = Turn(content, usage, 0, UNFINISHED.get(message["stop_reason"]))
+        model, content = self.who(message.get("model")), [dict(b) for b in message["content"]]
+        usage = self.billed(message["usage"], model)
+        turn = Turn(content, usage, 0, UNFINISHED.get(message["stop_reason"]), model)
         if not all(isinstance(call["input"], dict) and call["id"] for call in turn.calls):
-            turn.unfinished = "a tool call was malformed"
+            turn.unfinished = turn.unfinished or MALFORMED
         _ = turn.text  # a text block without text is no message either
         return turn

@@ -49,14 +49,17 @@ SIGN_IN = (
 PROGRAMS = "bash sh cat env uname"
 A_DAY = str(86_400_000)  # milliseconds
 ELSEWHERE = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
+SUBSCRIPTION = "your subscription, within its usage limits"
 USED_UP = "the usage limit was reached"
 LIMIT = "anthropic-ratelimit-unified"
 # Left in, these would make the arms differ in more than the skill.
 OWN_MODEL = re.compile(rb"(?m)^(model|effort) *:.*\n")
 LISTED = r"(?ms)^- NAME(?:: (.*?))?(?=\n- [\w:.-]+(?::|$)|\n*</system-reminder>|\n\n[A-Z#<]|\Z)"
-SWITCHED_OFF = "NONESSENTIAL_TRAFFIC AUTO_MEMORY BACKGROUND_TASKS FILE_MENTIONS GIT_INSTRUCTIONS"
+SWITCHED_OFF = """NONESSENTIAL_TRAFFIC AUTO_MEMORY BACKGROUND_TASKS FILE_MENTIONS GIT_INSTRUCTIONS
+LEGACY_MODEL_REMAP MODEL_ACCESS_FALLBACK"""
 # A skill's own hooks and !`commands` would run outside the sandbox.
 SETTINGS = {"disableAllHooks": True, "disableSkillShellExecution": True}
+SETTINGS["switchModelsOnFlag"] = False  # or a refusal would hand the task to another model
 
 
 class ClaudeCode(Claude):
@@ -75,7 +78,7 @@ class ClaudeCode(Claude):
         super().__init__(model, base_url, ledger)
         self.payer = "your API key" if self.login else ""
         if TOKEN in self.login:
-            self.payer = "your subscription, within its usage limits"
+            self.payer = SUBSCRIPTION
             self.price = Price(input=0, output=0)
             self.fitness.is_known = True
 
@@ -100,6 +103,9 @@ class ClaudeCode(Claude):
 
     def readings(self, prefix: float, requests: float) -> float:
         return requests
+
+    def price_for(self, model: str) -> Price | None:
+        return self.price if self.payer == SUBSCRIPTION else super().price_for(model)
 
     def notice(self, headers: Mapping[str, str]) -> None:
         """Past its limit, a subscription may go on and charge for each call."""
@@ -138,7 +144,7 @@ class ClaudeCode(Claude):
             plain = {"tools": [], "system_prompt": "", "verbatim_prompts": True, "max_turns": 1}
             try:
                 self._run(session, [spec.message["content"]], plain)
-            except CallFailed as fault:
+            except (CallFailed, OutOfBounds) as fault:
                 return Reply(error=str(fault))
         return Reply(text=session.trace.reply)
 
@@ -149,8 +155,9 @@ class ClaudeCode(Claude):
             trace = Trace(tools=["Skill", "ToolSearch", "Read", "Glob", "Grep"])
             session = Session(folder, trace, until=spec.target)
             try:
-                self._run(session, [_as_text(spec.query)], {"max_turns": PROBE_TURNS})
-            except CallFailed as fault:
+                with folder.watched():
+                    self._run(session, [_as_text(spec.query)], {"max_turns": PROBE_TURNS})
+            except (CallFailed, OutOfBounds) as fault:
                 trace.error = str(fault)
         return Probe(query=spec.query, loaded=session.loaded, error=trace.error)
 
@@ -205,10 +212,13 @@ class ClaudeCode(Claude):
                 thread.submit(copy_context().run, asyncio.run, talk).result()
             finally:
                 session.trace.usage = meter.usage
+        session.require_model()
         if meter.ended_by:
             raise meter.ended_by
         if not session.failure:
             return
+        if meter.limit:
+            raise OutOfBounds(meter.limit)
         if session.status == 401:
             raise InputError(f"The server refused the login (401). {SIGN_IN}")
         for status, words in meter.failures[-1:]:

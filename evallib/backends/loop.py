@@ -37,6 +37,13 @@ AGENT = "You are an agent that does the user's task in a working folder. Paths a
 ARGUMENT = re.compile(r"(?<!\\)\$(?:ARGUMENTS(?:\[(\d{1,3})\])?|(\d{1,3})(?!\w))")
 SKILL_DIR = "${CLAUDE_SKILL_DIR}"
 OFFER = "These skills are available. When one fits the request, load it with the Skill tool."
+CUT, FULL = "the reply was cut at its limit of tokens", "the context window was full"
+MALFORMED, REFUSED = "a tool call was malformed", "the model refused"
+AGENTS_DOING = (CUT, FULL, MALFORMED)  # a trial that ends so is graded as it stands
+
+
+class Overflowed(CallFailed):
+    """The request does not fit the model's context."""
 
 
 @dataclass
@@ -57,6 +64,7 @@ class Turn:
     usage: Usage
     seconds: float
     unfinished: str | None = None  # why the reply cannot be used
+    model: str = ""  # the one that answered, where a server says
 
     @property
     def text(self) -> str:
@@ -95,10 +103,11 @@ class Looping(Backend):
         with stage() as folder:
             toolbox = Toolbox(folder, chat.tools, {n: f"Loaded {n}." for n in spec.listing})
             try:
-                for _ in self._converse(chat, toolbox, trace, PROBE_TURNS):
-                    if spec.target in trace.loaded:
-                        break
-            except CallFailed as fault:
+                with folder.watched():
+                    for _ in self._converse(chat, toolbox, trace, PROBE_TURNS):
+                        if spec.target in trace.loaded:
+                            break
+            except (CallFailed, OutOfBounds) as fault:
                 trace.error = str(fault)
         return Probe(query=spec.query, loaded=trace.loaded, error=trace.error)
 
@@ -137,12 +146,18 @@ class Looping(Backend):
     ) -> Iterator[None]:
         """It pauses after each turn's tools have run."""
         for _ in range(turns):
-            turn = self.turn(chat)
+            toolbox.folder.check()
+            try:
+                turn = self.turn(chat)
+            except Overflowed:
+                if len(chat.messages) == 1:  # the agent has added nothing yet
+                    raise
+                raise OutOfBounds(FULL) from None
             trace.usage = Usage.total([trace.usage, turn.usage])
             trace.seconds += turn.seconds
             if turn.text:
                 trace.events.append(Event(text=turn.text))
-            if turn.unfinished and self.traits.deterministic:  # so no retry could measure it
+            if turn.unfinished and (turn.unfinished in AGENTS_DOING or self.traits.deterministic):
                 trace.reply = turn.text
                 raise OutOfBounds(turn.unfinished)
             if turn.unfinished:

@@ -1,6 +1,7 @@
 """A loopback proxy between a real client and its server, so that each request is in the ledger."""
 
 import json
+import math
 import select
 import socket
 import threading
@@ -15,7 +16,10 @@ from pathlib import Path
 from socketserver import ThreadingTCPServer
 from typing import Any, Self
 
-from evallib.backends.served import Served
+from evallib.backends.loop import AGENTS_DOING, FULL
+from evallib.backends.models import change_of_model
+from evallib.backends.relayed import Relayed
+from evallib.backends.served import Served, is_overflow
 from evallib.errors import Stop
 from evallib.store.ledger import Halted
 from evallib.store.records import CallFailed, OutOfBounds, Usage
@@ -28,6 +32,15 @@ NOT_PASSED_ON |= {"accept-encoding", "content-encoding"}
 @dataclass
 class _Billed:
     usage: Usage
+    model: str
+
+
+@dataclass
+class _Wait:
+    """Time that is not the agent's."""
+
+    start: float
+    end: float = math.inf
 
 
 class Finished(Exception):
@@ -53,7 +66,9 @@ class Meter(ThreadingTCPServer):
         self.prefix = f"/{uuid.uuid4().hex}"  # no other program on this machine knows it
         self.context = copy_context()
         self.usage = Usage()
-        self.waited = 0.0  # seconds, for the caps or for requests that failed
+        self.waits: list[_Wait] = []
+        self.models: list[tuple[str, str]] = []  # of each reply: the one asked, and the one named
+        self.last = Relayed()  # the last reply that the client was there to get
         self.busy: set[object] = set()
         self.failures: list[tuple[int, str]] = []  # since the last answer: status and words
         self.ended_by: Exception | None = None
@@ -61,6 +76,37 @@ class Meter(ThreadingTCPServer):
     @property
     def url(self) -> str:
         return f"http://127.0.0.1:{self.server_address[1]}{self.prefix}"
+
+    def clock(self) -> float:
+        """In seconds. It stands still for the caps, and from a failed request until the next."""
+        now = time.monotonic()
+        waited = until = 0.0
+        for wait in sorted(self.waits, key=lambda wait: wait.start):
+            end = max(until, min(wait.end, now))
+            waited += max(0, end - max(wait.start, until))
+            until = end
+        return now - waited
+
+    def begin_wait(self) -> _Wait:
+        """From a request's coming until it is sent, if it is answered, or else until the next."""
+        wait = _Wait(time.monotonic())
+        for earlier in self.waits:
+            earlier.end = min(earlier.end, wait.start)
+        self.waits.append(wait)
+        return wait
+
+    def require_model(self, own: str, *named: str) -> None:
+        """Raise CallFailed if another model took the place of `own`. Side calls ask for others."""
+        answered = (model for asked, model in self.models if asked == own)
+        if change := change_of_model(self.backend.model, own, *named, *answered):
+            raise CallFailed(change)
+
+    @property
+    def limit(self) -> str | None:
+        """What the agent itself ran into at its last request, in words."""
+        if self.failures:
+            return FULL if self.usage.requests and is_overflow(self.failures[-1][1]) else None
+        return self.last.unfinished if self.last.unfinished in AGENTS_DOING else None
 
     def __enter__(self) -> Self:
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -80,7 +126,7 @@ class _Relay(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         meter = self.server
         self.body = self.rfile.read(int(self.headers["content-length"] or 0))
-        self.has_begun = False
+        self.has_begun = self.was_heard = False
         is_metered = self.command == "POST" and self.path.partition("?")[0].endswith(METERED)
         # From behind the walls, the agent's commands can reach this too.
         if (
@@ -108,38 +154,51 @@ class _Relay(BaseHTTPRequestHandler):
 
     def _metered(self) -> None:
         meter, backend = self.server, self.server.backend
+        wait = meter.begin_wait()
         try:
             meter.before(asked := json.loads(self.body))
         except CallFailed as fault:
             meter.ended_by = fault
             raise Finished from None
-        began, worked = time.monotonic(), 0.0
 
         def request() -> _Billed:
-            nonlocal worked
-            if select.select([self.connection], [], [], 0)[0] and not self.connection.recv(
-                1, socket.MSG_PEEK
-            ):
+            if self._client_has_left():
                 raise ConnectionError  # it gave up while waiting, and will ask again
-            sent = time.monotonic()
-            if (used := self._pass_on()) is None:
+            sent, meter.last = time.monotonic(), Relayed()
+            if (body := self._pass_on()) is None:
                 raise CallFailed("the server gave no answer")
-            used = used or {"input_tokens": len(self.body) // 4}  # or it would get past a cap
-            worked, billed = time.monotonic() - sent, _Billed(backend.billed(used))
+            reply, wanted = Relayed.of(body), str(asked.get("model"))
+            if reply.error:
+                meter.failures.append((200, reply.error))
+                if not reply.usage:
+                    raise CallFailed(reply.error)
+            else:
+                meter.failures.clear()
+                meter.last, wait.end = reply if self.was_heard else Relayed(), sent
+            model = reply.model or wanted
+            meter.models.append((wanted, model))
+            used = reply.usage or {"input_tokens": len(self.body) // 4}  # or it would pass a cap
+            billed = _Billed(backend.billed(used, model), backend.who(model))
             meter.usage = Usage.total([meter.usage, billed.usage])
             return billed
 
         try:
             backend.ledger.spend(backend.model, backend.quote(asked), request)
         finally:
-            meter.waited += time.monotonic() - began - worked
             meter.busy.discard(self)
 
-    def _pass_on(self) -> dict[str, Any] | None:
-        """Gives the usage that the reply states, or None if it is an error."""
+    def _client_has_left(self) -> bool:
+        try:
+            is_readable = select.select([self.connection], [], [], 0)[0]
+            return bool(is_readable) and not self.connection.recv(1, socket.MSG_PEEK)
+        except OSError:
+            return True
+
+    def _pass_on(self) -> bytes | None:
+        """Gives the reply's body, or None if its status is an error."""
         import requests
 
-        backend, used = self.server.backend, dict[str, Any]()
+        backend = self.server.backend
         url = backend.address + self.path.removeprefix(self.server.prefix)
         headers = {k: v for k, v in self.headers.items() if k.lower() not in NOT_PASSED_ON}
         options: dict[str, Any] = {
@@ -158,6 +217,7 @@ class _Relay(BaseHTTPRequestHandler):
                 self.command, url, headers=headers, data=self.body, **options
             ) as reply:
                 backend.notice({name.lower(): value for name, value in reply.headers.items()})
+                self.was_heard = not self._client_has_left()
                 self._begin(reply.status_code, dict(reply.headers))
                 for chunk in reply.iter_content(None):
                     received += chunk
@@ -170,13 +230,7 @@ class _Relay(BaseHTTPRequestHandler):
         if reply.status_code >= 300:
             self.server.failures.append((reply.status_code, received.decode(errors="replace")))
             return None
-        self.server.failures.clear()
-        for line in [received, *received.splitlines()]:
-            with suppress(ValueError, AttributeError, KeyError, TypeError):
-                event = json.loads(line.removeprefix(b"data:")) if b'"usage"' in line else {}
-                stated = (event.get("message") or event.get("response") or event)["usage"].items()
-                used |= {key: count for key, count in stated if count is not None}
-        return used
+        return bytes(received)
 
     def _begin(self, status: int, headers: dict[str, str]) -> None:
         self.has_begun = True

@@ -2,7 +2,7 @@
 
 import re
 import socket
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from evallib.suite.conditions import MockTool
@@ -23,11 +23,14 @@ def by_server(mocks: Iterable[MockTool]) -> dict[str, dict[str, MockTool]]:
     return found
 
 
-def server(name: str, tools: dict[str, MockTool]) -> Any:
+def server(
+    name: str, tools: dict[str, MockTool], on_listed: Callable[[], None] = lambda: None
+) -> Any:
     from mcp import types
     from mcp.server import Server
 
     async def listed(*request: Any) -> Any:
+        on_listed()
         offered = [
             types.Tool(name=own, description=mock.description, input_schema=mock.input_schema)
             for own, mock in tools.items()
@@ -42,7 +45,9 @@ def server(name: str, tools: dict[str, MockTool]) -> Any:
     return Server(name, on_list_tools=listed, on_call_tool=called)
 
 
-def serve(name: str, tools: dict[str, MockTool], connection: socket.socket) -> None:
+def serve(
+    name: str, tools: dict[str, MockTool], connection: socket.socket, on_listed: Callable[[], None]
+) -> None:
     """As if over standard input and output, so that the replies stay outside the sandbox."""
     import anyio
     from mcp.server.stdio import stdio_server
@@ -50,7 +55,7 @@ def serve(name: str, tools: dict[str, MockTool], connection: socket.socket) -> N
     async def talk() -> None:
         ends = (anyio.wrap_file(connection.makefile(mode, encoding="utf-8")) for mode in ("r", "w"))
         async with stdio_server(*ends) as streams:
-            own = server(name, tools)
+            own = server(name, tools, on_listed)
             await own.run(*streams, own.create_initialization_options())
 
     anyio.run(talk)

@@ -5,16 +5,13 @@ import uuid
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from evallib.backends.loop import Chat, Turn
-from evallib.backends.served import Rejected, Served
+from evallib.backends.loop import REFUSED, Chat, Turn
+from evallib.backends.relayed import UNFINISHED
+from evallib.backends.served import Passing, Rejected, Served
 from evallib.backends.tools import definitions
 from evallib.errors import InputError, require_extra
 from evallib.store.records import Traits
 
-UNFINISHED = {
-    "length": "the reply was cut at its limit of tokens",
-    "content_filter": "the model refused",
-}
 FORMATS = ("json_schema", "json_object", None)  # each server refuses some, so we step down
 WHOLE = "message"  # the type of a block that holds the server's own form of an assistant's turn
 
@@ -108,6 +105,8 @@ class OpenAI(Served):
     def _create(self, request: dict[str, Any]) -> Turn:
         reply = self.client.chat.completions.create(**request).to_dict(warnings=False)
         message = (choice := reply["choices"][0])["message"]
+        if choice.get("finish_reason") == "error":  # a gateway's way to say so, with the status 200
+            raise Passing("the reply ended in an error")
         said = message.get("content") or ""
         if not isinstance(said, str):
             said = "".join(part.get("text", "") for part in said)
@@ -120,11 +119,10 @@ class OpenAI(Served):
             "completion_tokens": self.size(message) // 4,
         }
         unfinished = (
-            "the model refused"
-            if message.get("refusal")
-            else UNFINISHED.get(choice.get("finish_reason"))
+            REFUSED if message.get("refusal") else UNFINISHED.get(choice.get("finish_reason"))
         )
-        return Turn(content, self.billed(reply.get("usage") or guess), 0, unfinished)
+        model = self.who(reply.get("model"))
+        return Turn(content, self.billed(reply.get("usage") or guess, model), 0, unfinished, model)
 
 
 def _call(call: dict[str, Any]) -> dict[str, Any]:

@@ -62,10 +62,10 @@ def price_of(model: str) -> Price | None:
         for known in (model, name, re.sub(r"-\d{8}$", "", name)):
             if known in own.models:
                 return own.models[known]
-    return _listed(name.replace("claude-mythos-", "claude-fable-"))  # one model, at one price
+    return listed_price(name.replace("claude-mythos-", "claude-fable-"))  # one model, at one price
 
 
-def _listed(model: str) -> Price | None:
+def listed_price(model: str) -> Price | None:
     import genai_prices
 
     for name in (model, model.rpartition("/")[2]):  # a gateway puts the maker in front

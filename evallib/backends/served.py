@@ -14,7 +14,9 @@ from importlib import import_module
 from typing import Any, ClassVar
 
 from evallib.backends.fitness import Fitness
-from evallib.backends.loop import Chat, Looping, Turn
+from evallib.backends.loop import Chat, Looping, Overflowed, Turn
+from evallib.backends.models import change_of_model, other_model
+from evallib.backends.prices import ALIASES, Price, price_of
 from evallib.backends.throttle import Throttle
 from evallib.errors import InputError
 from evallib.store.ledger import FREE, Ledger, Quote
@@ -29,6 +31,13 @@ NO_CREDIT = re.compile(
     r"credit balance|usage limits|spend.limit|billing_error|insufficient_quota", re.IGNORECASE
 )
 NO_TOOLS = re.compile(r"(not support|requires?) .{0,30}tool|tool.{0,40}(not support|requires)")
+TOO_LONG = re.compile(  # how servers refuse a request that outgrew the context
+    r"prompt is too long|request_too_large|context_length_exceeded|maximum context length"
+    r"|exceed\w* (the )?(available )?context|exceed_context_size",
+    re.IGNORECASE,
+)
+CONTEXT = re.compile(r"(?:n_ctx\W+|context length is |context size \()(\d+)")
+SHORTEST_CONTEXT = 32_000  # tokens; with fewer, the server is at fault
 SPENT = "the account's credit or spend limit was reached"
 IMAGE = re.compile(r"[A-Za-z0-9+/=]{6000,}")  # about 1,500 tokens, whatever its size
 
@@ -44,6 +53,12 @@ class Passing(CallFailed):
 
 class Rejected(CallFailed):
     """The server will not take the request in this form."""
+
+
+def is_overflow(words: str) -> bool:
+    """Whether a server's error says that the request outgrew a context of a fair length."""
+    stated = CONTEXT.search(words)
+    return bool(TOO_LONG.search(words)) and not (stated and int(stated[1]) < SHORTEST_CONTEXT)
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
@@ -108,6 +123,7 @@ class Served(Looping):
             turn = self.send(chat)
             watch(bool(turn.calls) if chat.tools else None)
         self.fitness.check_room(self.size([chat.system, chat.messages]), turn.usage.input_tokens)
+        turn.unfinished = change_of_model(self.model, turn.model) or turn.unfinished
         return turn
 
     @staticmethod
@@ -122,9 +138,21 @@ class Served(Looping):
         size, written = self.size(request), request.get("max_tokens") or MAX_TOKENS
         return Quote(self.price.of(size / 4, 100), self.price.of_request(0, size / 2, 0, written))
 
-    def billed(self, used: Mapping[str, Any]) -> Usage:
+    def who(self, named: object) -> str:
+        """The model that a reply names if it is surely another, and else the one asked for."""
+        own = self.model.removesuffix("[1m]")
+        return other_model([ALIASES.get(own, own), str(named or "")]) or self.model
+
+    def price_for(self, model: str) -> Price | None:
+        """Of the model that really answered."""
+        if self.who(model) == self.model:
+            return self.price
+        return price_of(model) or self.price
+
+    def billed(self, used: Mapping[str, Any], model: str = "") -> Usage:
         *read, written = self.counted(used)
-        cost = self.price.of_request(*self.counted(used)) if self.price else None
+        price = self.price_for(model)
+        cost = price.of_request(*self.counted(used)) if price else None
         return Usage(requests=1, input_tokens=sum(read), output_tokens=written, cost_usd=cost)
 
     def notice(self, headers: Mapping[str, str]) -> None:
@@ -168,6 +196,8 @@ class Served(Looping):
             yield
         except sdk.APIError as fault:
             cause = f"{type(fault).__name__}: {self.without_key(fault.message)}"
+            if is_overflow(fault.message):
+                raise Overflowed(cause) from None
             if (response := getattr(fault, "response", None)) is None:
                 raise Passing(cause) from None
             status = response.status_code

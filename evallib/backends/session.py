@@ -40,7 +40,9 @@ class Session:
     _commands: dict[str, list[Event]] = field(default_factory=dict)  # with their stand-ins' calls
     _on_files: set[str] = field(default_factory=set)  # the calls for which the shell is paused
     _shell: asyncio.Lock = field(default_factory=asyncio.Lock)
-    _began: float = 0
+    _began: float | None = None  # on the meter's clock
+    _model: str = ""  # what the client makes of the name that it was given
+    _answered_by: list[str] = field(default_factory=list)
     _heard: float = 0
     _complaint: str = ""
 
@@ -54,12 +56,18 @@ class Session:
 
     @property
     def _worked(self) -> float:
-        return time.monotonic() - self._began - self.meter.waited
+        return 0 if self._began is None else self.meter.clock() - self._began
+
+    def require_model(self) -> None:
+        """Raise CallFailed if a reply came from another model than the one that was asked for."""
+        self.meter.require_model(self._model or self.meter.backend.model, *self._answered_by)
 
     def _before_request(self, request: Any) -> None:
         if not self.meter.usage.requests:
             self.on_first_request(request)
-        if self._began and self._worked >= self.seconds:
+        self.folder.check()
+        self.require_model()
+        if self._worked >= self.seconds:
             raise OutOfBounds(f"still working after {self.seconds:g} s")
 
     async def talk(self, prompts: Iterator[Any], options: dict[str, Any]) -> None:
@@ -72,7 +80,7 @@ class Session:
         ours = None
         try:
             async with sdk.ClaudeSDKClient(sdk.ClaudeAgentOptions(**options)) as client:
-                self._began = self._heard = time.monotonic()
+                self._began, self._heard = self.meter.clock(), time.monotonic()
                 playing = asyncio.create_task(self._play(client, prompts))
                 await self._watch(playing)
                 self.trace.seconds = self._worked
@@ -96,13 +104,13 @@ class Session:
     async def _play(self, client: Any, prompts: Iterator[Any]) -> Exception | None:
         """Gives what went wrong in getting the next prompt, which is no fault of the client's."""
         while not (self.failure or self.turns_used or self.meter.ended_by):
-            paused = time.monotonic()
+            worked = self._worked
             try:
                 async with self._shell:
                     content = await asyncio.to_thread(next, prompts, None)
             except Exception as fault:
                 return fault
-            self._began += time.monotonic() - paused
+            self._began = self.meter.clock() - worked
             if content is None:
                 break
             await client.query(_message(content))
@@ -118,7 +126,10 @@ class Session:
     def _read(self, message: Any) -> None:
         import claude_agent_sdk as sdk
 
-        if isinstance(message, sdk.AssistantMessage) and not message.error:
+        if isinstance(message, sdk.SystemMessage) and message.subtype == "init":
+            self._model = self._model or str(message.data.get("model", "")).removesuffix("[1m]")
+        elif isinstance(message, sdk.AssistantMessage) and not message.error:
+            self._answered_by.append(message.model)
             for block in message.content:
                 if isinstance(block, sdk.TextBlock) and block.text.strip():
                     self.trace.events.append(Event(text=self.folder.relative(block.text.strip())))
@@ -182,6 +193,8 @@ class Session:
                 elif name in FILE_TOOLS:
                     given = self._confine(call["tool_use_id"], name, given)
         except (Refused, ValueError, OSError, CallFailed) as fault:
+            if isinstance(fault, OSError):
+                self.folder.note(fault)
             return _decision("deny", permissionDecisionReason=str(fault))
         return _decision("allow", updatedInput=given)
 

@@ -138,6 +138,7 @@ class Ledger:
         entry: Entry | None = Entry(model=model, stage=self.stage, requests=1, answered=False)
         try:
             result = request()
+            model = getattr(result, "model", "") or model  # where it says which one answered
             entry = Entry(model=model, stage=self.stage, **result.usage.model_dump())
             return result
         except Halted:  # it was never sent

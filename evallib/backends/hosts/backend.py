@@ -105,7 +105,7 @@ class Host(OpenAI):
             clients.install_for(folder, spec)
             session = Session(self, self.profile, folder, watch, PROBE_TURNS * self.timeout)
             try:
-                with self.fitness.answer() as saw:
+                with self.fitness.answer() as saw, folder.watched():
                     with suppress(Finished), session.open({}, rules=""):
                         session.say(spec.query)
                     saw(bool(calls))

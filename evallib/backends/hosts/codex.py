@@ -130,7 +130,8 @@ class Codex(Host):
         unfinished = (
             None if events[-1]["type"] == "response.completed" else "the reply was not finished"
         )
-        return Turn(content, self.billed(response.get("usage") or {}), 0, unfinished)
+        model = self.who(response.get("model"))
+        return Turn(content, self.billed(response.get("usage") or {}, model), 0, unfinished, model)
 
 
 def _parts(content: str | list[dict[str, Any]]) -> list[dict[str, Any]]:

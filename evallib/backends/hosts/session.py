@@ -17,8 +17,10 @@ from typing import Any
 from evallib.backends import mock_servers
 from evallib.backends.base import WHERE_TO_WRITE
 from evallib.backends.hosts.profile import Launch, Profile
+from evallib.backends.loop import REFUSED
 from evallib.backends.meter import Meter
 from evallib.backends.served import RETRIES, Served
+from evallib.sandbox.shell import Done
 from evallib.sandbox.stage import Stage
 from evallib.store.files import write
 from evallib.store.records import SKILLS_HOME, CallFailed, Event, OutOfBounds
@@ -51,7 +53,10 @@ class Session:
         self.seconds = seconds
         self.worked = 0.0
         self.events: list[Event] = []  # of the last prompt
-        self._began: float | None = None  # that prompt's first request
+        self._unlisted: set[str] = (
+            set()
+        )  # the mock servers whose tools the client has not asked for
+        self._began: float | None = None  # that prompt's first request, on the meter's clock
 
     @contextmanager
     def open(
@@ -70,13 +75,12 @@ class Session:
             )
             servers = {}
             for number, (name, tools) in enumerate(mocks.items()):
-                held.enter_context(_listening(base / f"io/mcp{number}", name, tools))
+                held.enter_context(self._listening(base / f"io/mcp{number}", name, tools))
                 servers[name] = [*bridge, str(base / f"io/mcp{number}")]
             self.folder.hide_from_git([OPEN_SKILLS])
             link = f"mkdir -p .agents && ln -s ../{SKILLS_HOME} {OPEN_SKILLS} 2>/dev/null"
-            port = self._run(
-                f"{link}; {shlex.join([*bridge, str(base / 'io/model'), 'port'])}"
-            ).strip()
+            listening = shlex.join([*bridge, str(base / "io/model"), "port"])
+            port = self._run(f"{link}; {listening}").output.strip()
             held.callback(self._run, f"rm -f {OPEN_SKILLS}; rmdir .agents")
             url = f"http://127.0.0.1:{port}{self.meter.prefix}"
             self.launch = Launch(
@@ -85,9 +89,9 @@ class Session:
             self._configure()
             yield self
 
-    def _run(self, command: str, seconds: float = GRACE) -> str:
+    def _run(self, command: str, seconds: float = GRACE) -> Done:
         root = shlex.quote(str(self.folder.root))
-        return self.shell.run(f"cd {root} || exit; {command}", seconds).output
+        return self.shell.run(f"cd {root} || exit; {command}", seconds)
 
     def _configure(self) -> None:
         """The client gets a home and variables of its own. The agent's commands get the trial's."""
@@ -105,13 +109,19 @@ class Session:
 
     @property
     def _elapsed(self) -> float:
-        return 0 if self._began is None else time.monotonic() - self._began - self.meter.waited
+        return 0 if self._began is None else self.meter.clock() - self._began
 
     def _before_request(self, request: Any) -> None:
         if self._began is None:
-            self._began, self.meter.waited = time.monotonic(), 0
+            self._began = self.meter.clock()
+        self.folder.check()
+        self.meter.require_model(self.backend.model)
         if self.worked + self._elapsed >= self.seconds:
             raise OutOfBounds(f"still working after {self.seconds:g} s")
+        if self._unlisted:
+            raise CallFailed(
+                f"the client did not connect to the mock tools of {min(self._unlisted)}"
+            )
         self.before(request)
 
     def say(self, prompt: str, skill: str | None = None, *, is_first: bool = True) -> None:
@@ -126,18 +136,32 @@ class Session:
             files = f"<{shlex.quote(str(asked))} >>{shlex.quote(str(printed))}"
             running = thread.submit(self._run, f"{command} {files}", A_DAY)
             self._watch(lambda: bool(wait([running], 0.05).done))
-            complaint = running.result()
+            ending = running.result()
             self.worked += self._elapsed
             failure = self._read(output.read(MAX_OUTPUT))
         while self.meter.busy:
             time.sleep(0.005)
-        if self.meter.ended_by:
-            raise self.meter.ended_by
-        for status, words in self.meter.failures[-1:]:
+        self._raise_for_ending(ending, failure)
+
+    def _raise_for_ending(self, ending: Done, failure: str | None) -> None:
+        """OutOfBounds for what the agent did, and CallFailed for what befell it."""
+        meter = self.meter
+        meter.require_model(self.backend.model)
+        if meter.ended_by:
+            raise meter.ended_by
+        if meter.limit:
+            raise OutOfBounds(meter.limit)
+        for status, words in meter.failures[-1:]:
             self.backend.refuse_if_hopeless(status, words)
             raise CallFailed(f"the server failed ({status}): {self.backend.without_key(words)}")
-        if failure or self._began is None:
-            raise CallFailed(f"the client failed: {clip(failure or complaint[-300:], 300)}")
+        if meter.last.unfinished == REFUSED:
+            raise CallFailed(REFUSED)
+        if self._began is not None and not failure and ending.status == 0:
+            return
+        if self._began is not None and meter.last.calls_tool:  # its commands can reach the client
+            raise OutOfBounds("its own tool call brought the client down")
+        said = failure or ending.output[-300:].strip() or f"status {ending.status}"
+        raise CallFailed(f"the client failed: {clip(said, 300)}")
 
     def _watch(self, has_ended: Callable[[], bool]) -> None:
         meter, started = self.meter, time.monotonic()
@@ -173,17 +197,17 @@ class Session:
         event.text = usual(event.text)[:60_000] if event.tool else usual(event.text).strip()
         return event
 
+    @contextmanager
+    def _listening(self, path: Path, name: str, tools: dict[str, MockTool]) -> Iterator[None]:
+        def handle(connection: Any, *_: Any) -> Any:
+            with suppress(Exception):  # the client may be ended at any moment
+                mock_servers.serve(name, tools, connection, lambda: self._unlisted.discard(name))
 
-@contextmanager
-def _listening(path: Path, name: str, tools: dict[str, MockTool]) -> Iterator[None]:
-    def handle(connection: Any, *_: Any) -> Any:
-        with suppress(Exception):  # the client may be ended at any moment
-            mock_servers.serve(name, tools, connection)
-
-    with ThreadingUnixStreamServer(str(path), handle) as server:
-        server.daemon_threads, server.block_on_close = True, False
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield
-        finally:
-            server.shutdown()
+        self._unlisted.add(name)
+        with ThreadingUnixStreamServer(str(path), handle) as server:
+            server.daemon_threads, server.block_on_close = True, False
+            threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+            try:
+                yield
+            finally:
+                server.shutdown()
