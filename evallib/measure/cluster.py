@@ -16,6 +16,7 @@ from evallib.backends.base import Backend
 from evallib.errors import InputError, require_extra
 from evallib.sandbox.shell import sandbox
 from evallib.store import ledger
+from evallib.store.files import unwritable
 from evallib.store.folders import add_file, unpack
 from evallib.store.iteration import Seat
 from evallib.store.ledger import DEAR_TRIAL, Halted, Ledger, Quote
@@ -60,8 +61,11 @@ def _archive(files: Mapping[str, Path]) -> bytes:
 
 
 def _extract(content: bytes, home: Path) -> None:
-    with tarfile.open(fileobj=io.BytesIO(content)) as archive:
-        unpack(archive, home)
+    try:
+        with tarfile.open(fileobj=io.BytesIO(content)) as archive:
+            unpack(archive, home)
+    except OSError as fault:
+        raise unwritable(home, fault) from None
 
 
 def _carry_out(errand: _Errand) -> _Done:
@@ -79,7 +83,9 @@ def _carry_out(errand: _Errand) -> _Done:
             spec.inputs = {place: home / file for place, file in spec.inputs.items()}
             spec.skill = spec.skill and home / spec.skill
             spec.hidden = [home]
-            spec.shell = UNSAFE if spec.shell == UNSAFE else sandbox()
+            if spec.shell and spec.shell != UNSAFE and spec.shell != sandbox():
+                cause = f"a worker of the cluster has no {spec.shell}. Install it on every worker"
+                return _Done(Trace(error=cause, shell=spec.shell), Usage())
         with suppress(Halted):
             record = backend.call(spec)
         kept = _archive(named_files(home / "kept", limited=False))
@@ -141,10 +147,10 @@ class Cluster:
         try:
             done: _Done = self.client.submit(_carry_out, errand, pure=False).result()
         except (KilledWorker, CancelledError, OSError, ImportError) as fault:
-            kind = Probe if isinstance(errand.spec, ProbeSpec) else Trace
-            return _Done(
-                kind(error=f"the cluster lost it ({type(fault).__name__})"), Usage(requests=1)
-            )
+            spec, cause = errand.spec, f"the cluster lost it ({type(fault).__name__})"
+            if isinstance(spec, ProbeSpec):
+                return _Done(Probe(query=spec.query, error=cause), Usage(requests=1))
+            return _Done(Trace(error=cause, shell=spec.shell), Usage(requests=1))
         return done
 
 
