@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
+from evallib.backends.clients import texts_in
 from evallib.measure.run import Run
+from evallib.measure.setups import take_mended_setups, with_case_and_cure
 from evallib.store.files import decoded
 from evallib.store.iteration import Iteration
 from evallib.store.ledger import Round
-from evallib.store.records import Trace, TrialSpec
+from evallib.store.records import Event, Trace, TrialSpec
 from evallib.store.trials import Trial
 from evallib.suite.contents import named_files
 from evallib.suite.text import fold
@@ -52,6 +54,8 @@ def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> list
     """Run the trials that are missing or that failed. `then` gets each sound one as it ends."""
     iteration = run.iteration
     run.begin("tasks")
+    if run.measuring:
+        take_mended_setups(run)
     trials = iteration.trials()
     if not run.measuring or not (missing := {trial.folder for trial in pending(trials)}):
         return trials
@@ -66,6 +70,7 @@ def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> list
         with run.ledger.within(rounds[trial.case.id, trial.number]):
             if trial.folder in missing:
                 trace = run.call(spec := trial_spec(run, trial))
+                trace.error = with_case_and_cure(trace.error, trial.case, iteration)
                 trace.contaminated = _peeked(iteration, trial, trace, spec.skill)
                 trial.save_trace(iteration.trace_slot(trial), trace)
             if then and not trial.problem:
@@ -90,16 +95,29 @@ def _mark_scripts(iteration: Iteration) -> None:
 
 def _peeked(iteration: Iteration, trial: Trial, trace: Trace, given: Path | None) -> bool:
     """Whether a copy of the answers, or in a baseline of the skill, was among what it read."""
-    results = "\n".join(event.text for event in trace.events if event.tool in READING)
-    read = fold(re.sub(r"(?m)^ *\d+[\t→]", "", results))  # Claude Code numbers the lines
     case, skill = trial.case, iteration.skill()
     answers = [fold(text) for text in (case.expected_output, *(a.text for a in case.assertions))]
-    answers = [answer for answer in answers if len(answer) > 20 and answer in read]
+    answers = [answer for answer in answers if len(answer) > 20 and _found(answer, trace)]
     if answers and given:  # to read the skill's own checklist is to use the skill
         files = named_files(given).values()
         own = fold("\n".join(decoded(file.read_bytes()) or "" for file in files))
         answers = [answer for answer in answers if answer not in own]
     seen = len(answers)
     body = fold(skill.body)[:TELLTALE] if skill and trial.arm == "without_skill" else ""
-    in_suite = seen and fold(case.prompt) in read
-    return bool(in_suite or seen > 1 or (len(body) > 20 and body in read))
+    in_suite = seen and any(fold(case.prompt) in _shown(event) for event in trace.events)
+    return bool(in_suite or seen > 1 or (len(body) > 20 and _found(body, trace)))
+
+
+def _found(text: str, trace: Trace) -> bool:
+    """Whether a tool showed the agent this text before the agent had written it itself."""
+    for event in trace.events:
+        if any(text in fold(written) for written in texts_in(event.input)):
+            return False
+        if text in _shown(event):
+            return True
+    return False
+
+
+def _shown(event: Event) -> str:
+    """What the agent read there. Claude Code numbers the lines."""
+    return fold(re.sub(r"(?m)^ *\d+[\t→]", "", event.text)) if event.tool in READING else ""

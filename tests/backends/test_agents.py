@@ -196,7 +196,7 @@ def test_set_up_scripts_and_stand_ins(trial, skill):
 @needs_sandbox
 def test_a_failed_set_up_is_not_measured_but_a_slow_trial_is(trial, server):
     trial(setup="false\necho never")
-    assert ("set-up failed" in trial.made.problem, server.requests) == (True, [])
+    assert ("setup of case 1 failed" in trial.made.problem, server.requests) == (True, [])
     trial(bash("sleep 2"), timeout_seconds=1)
     assert (trial.made.problem, trial.made.trace.stopped) == (None, "still working after 1 s")
 
