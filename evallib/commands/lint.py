@@ -3,7 +3,7 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -17,12 +17,14 @@ from evallib.suite.check import check as check_path
 from evallib.suite.places import Survey
 from evallib.suite.repository import changed_since, skills_under
 from evallib.suite.skill import Skill, read_skill, skill_file
+from evallib.suite.tags import require_tags, tags_in
 from evallib.suite.text import plural
 
 MANY = 100  # skills, from which several processes share the work
 
 
 def check(paths: Sequence[str], settings: Settings) -> Outcome:
+    require_tags(settings.tag, _tags_under(paths))
     survey, entries, lines = Survey(), [], []
     for path in map(Path, paths):
         entries += _entries(path, settings, survey)
@@ -42,10 +44,13 @@ def check(paths: Sequence[str], settings: Settings) -> Outcome:
             entry["hosts"] = {name: _sight(name, skill) for name in settings.host if skill}
             lines += [f"  {name} {_told(seen, entry)}" for name, seen in entry["hosts"].items()]
         lines += [f"  {entry['advice']}"] if "advice" in entry else []
-    if settings.tag and not any(any(entry["counts"].values()) for entry in entries):
-        lines.append(f"No row has the tag {' or '.join(settings.tag)}.")
     lines.append(", ".join(plural(found[severity], severity) for severity in ("error", "warning")))
     return Outcome(entries, "\n".join(lines), int(found["error"] > 0))
+
+
+def _tags_under(paths: Sequence[str]) -> Iterator[str]:
+    for path in map(Path, paths):
+        yield from tags_in(skills_under(path) or [path])
 
 
 def _entries(path: Path, settings: Settings, survey: Survey) -> list[dict[str, Any]]:

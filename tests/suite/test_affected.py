@@ -80,3 +80,10 @@ def test_a_sibling_or_a_report_selects_no_other_skill_of_the_plugin(repository):
     put(repository / "plugin/reports/index.html", "")
     assert selected(repository) == {"two"}
     assert changed_since("HEAD", [repository / "plugin/skills/one"], Survey()) == []
+
+
+def test_check_refuses_a_tag_that_no_row_has_whatever_changed(cli, repository):
+    put(repository / "skills/maps/evals/evals.json", [{"prompt": "Go.", "tags": ["smoke"]}])
+    commit_all(repository)
+    assert cli("check", repository, "--since", "HEAD", "--tag", "smoke") == (0, [])
+    assert cli("check", repository, "--tag", "smoek")[0] == 2
