@@ -67,8 +67,21 @@ def test_a_file_that_is_named_is_staged_but_never_proposed_on(cli, private, host
     assert cli(*command, "--resume")[0] == 0
     proposes(server, {"file": KEY, "new": "More."})
     before = contents(private)
-    cli("propose", FIRST, "--apply")
+    assert cli("propose", FIRST, "--apply")[1]["edits"] == []
     assert f"[{KEY}]" not in server.of("edits")[0].prompt and contents(private) == before
+
+
+def test_an_ignored_secret_is_staged_only_if_it_is_named_outright(open_run, private, tmp_path):
+    put(tmp_path / ".gitignore", ".env\ncache/\n")
+    put(private / ".env", "KEY=1")
+    put(private / "cache/words.txt", "Words.")
+    (private / "cache/python").symlink_to("/nowhere")
+    iteration = open_run().iteration
+    assert iteration.suite.ignored == [".env", "cache/"]
+    assert sum(problem.rule == "left-out" for problem in iteration.manifest.lint) == 2
+    whole = open_run(folder="iteration-2", include=["."]).iteration.files()
+    assert "cache/words.txt" in whole and ".env" not in whole
+    assert ".env" in open_run(folder="iteration-3", include=[".env"]).iteration.files()
 
 
 def test_a_skill_in_an_ignored_folder_runs_whole(open_run, private, tmp_path):
@@ -129,6 +142,15 @@ def test_a_candidate_neither_deletes_nor_replaces_one(open_run, private, include
     assert b"old-key" in (private / KEY).read_bytes()
     assert KEY not in version.diff_from(original) and not stored_with("another key")
     assert not (version.save(run.iteration) / KEY).exists()
+
+
+def test_an_edit_does_not_take_the_place_of_one(cli, private, hosted, server):
+    cli("run", private, "--only", "tasks", *hosted)
+    proposes(server, {"file": KEY, "new": "More."})
+    before = contents(private)
+    status, result = cli("propose", FIRST, "--apply", "--edit", "1")
+    assert (status, contents(private)) == (2, before)
+    assert "ignored by git" in result["error"]["message"]
 
 
 def test_the_network_takes_the_flag_every_time(cli, skill, hosted, server):

@@ -156,7 +156,10 @@ def edits_from(run: Run, asked: Question) -> list[Edit]:
         raise Incomplete(f"No edits came back, since {run.ledger.capped or 'it was interrupted'}.")
     rows = [row for row in objects_in(answer, "edits") if "new" in row][:MOST_EDITS]
     fields: list[dict[str, Any]] = [{k: str(row[k]) for k in FIELDS if row.get(k)} for row in rows]
-    return [Edit(**one) for one in fields]
+    edits = [Edit(**one) for one in fields]
+    given = run.iteration.files()
+    private = given.keys() - without_private(run.iteration, given).keys()
+    return [edit for edit in edits if edit.file not in private]  # the model never saw those
 
 
 def ask_for_edits(run: Run) -> Proposals:

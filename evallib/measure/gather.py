@@ -59,7 +59,7 @@ def gather_skill(iteration: Iteration, settings: Settings, shared: Shared) -> No
     manifest.listed_as = skill.name
     manifest.commit = git.head(skill.folder)
     manifest.manual_only = skill.manual_only
-    manifest.include = paths_from_skill(settings.include, skill)
+    manifest.include = paths_from_skill(manifest.include, skill)
     manifest.lint = lint(skill, suite, sides, manifest.include)
     paths = {name: version.folder for name, version in versions.items()} | suite.sources
     manifest.paths = {name: relative(path, iteration.folder) for name, path in paths.items()}

@@ -91,11 +91,13 @@ def contents(
                 found.files["SKILL.md" if name.lower() == "skill.md" else name] = real
 
     visit(top, "", (top,))
-    ignored = git.ignored(top, found.files)
+    names = {*found.files, *found.left_out}
+    ignored = git.ignored(top, names)
     if version_of:
-        ignored |= git.ignored(version_of, found.files)
+        ignored |= git.ignored(version_of, names)
     ignored = {name for name in ignored - {"SKILL.md"} if not is_within(top / name, included)}
     found.files = {name: file for name, file in found.files.items() if name not in ignored}
+    found.left_out = {name: why for name, why in found.left_out.items() if name not in ignored}
     found.ignored = worth_naming(ignored, found.files)
     for file in found.files.values():
         limit.count(file.stat().st_size)
