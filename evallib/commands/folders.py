@@ -43,7 +43,7 @@ def planning(settings: Settings, job: str) -> Iterator[Run]:
                 f"The skill has changed since {last.name}. Run again without --resume."
             )
         for file in gather.changed_files(run.iteration):
-            warn(f"{file.name} has changed. This resumes as it was.")
+            warn(f"{file.name} has changed. This resumes as it was, except where a setup failed.")
         yield run
 
 
