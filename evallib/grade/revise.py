@@ -37,7 +37,10 @@ def revise(run: Run) -> list[str]:
             and trial.grading
             and not (trial.case.assertions or trial.case.expected_output)
         ):
-            trial.case.assertions = [Assertion(text=v.text) for v in trial.grading.expectations]
+            verdicts = trial.grading.expectations
+            trial.case.assertions = [
+                Assertion(text=one.text, weight=one.weight) for one in verdicts
+            ]
     for kind in iteration.manifest.paths.keys() & {"evals", "rubric"}:
         if source := iteration.source(kind):
             iteration.manifest.digests[f"{kind} file"] = source_digest(source)

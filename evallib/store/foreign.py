@@ -173,9 +173,12 @@ def _verdict(document: Document, row: Any, place: str) -> Verdict:
     outcome = FIELDS.pick(row, "outcome")
     evidence = str(FIELDS.pick(row, "evidence") or "")
     text = str(FIELDS.pick(row, "text") or place)
+    verdict = Verdict(text=text, passed=None, evidence=f"The outcome is {outcome!r}. {evidence}")
     if meaning := OUTCOMES.ours(str(outcome)):
-        return Verdict(text=text, passed=meaning == "passed", evidence=evidence)
-    return Verdict(text=text, passed=None, evidence=f"The outcome is {outcome!r}. {evidence}")
+        verdict.passed, verdict.evidence = meaning == "passed", evidence
+    if (weight := _number(FIELDS.pick(row, "weight"))) is not None and weight >= 0:
+        verdict.weight = weight
+    return verdict
 
 
 def _grading_files(folder: Path) -> Iterator[Path]:

@@ -233,7 +233,8 @@ class Iteration:
 
     def _skill_files(self, case: Case) -> SkillFiles:
         files = [name for home in self.versions for name in named_files(home, limited=False)]
-        return SkillFiles.of(files, case, named_files(self.inputs(case), limited=False))
+        inputs = named_files(self.inputs(case), limited=False)
+        return SkillFiles.of(self.manifest.listed_as, files, case, inputs)
 
     def probe_specs(
         self, queries: Iterable[Query], repeats: Sequence[int], description: str | None = None

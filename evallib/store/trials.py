@@ -1,7 +1,7 @@
 """One trial's folder, in skill-creator's layout, and the checks that it is graded by."""
 
 import shutil
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -236,27 +236,31 @@ def criteria_of(case: Case, rubric: Rubric) -> dict[str, Assertion]:
 def identify(trials: Sequence[Trial], rubric: Rubric, files: SkillFiles) -> None:
     """Give the verdicts of one case's trials what the suite says today of their checks."""
     checks = checks_of(trials[0].case, rubric)
+    by_text = {check.text: check for check in checks.values()}  # as other tools name them
     graded = [(trial, trial.grading) for trial in trials if trial.grading]
+    by_check: dict[str, list[Verdict]] = defaultdict(list)
     for trial, grading in graded:
         _name_checks(trial, grading.expectations, checks)
-    verdicts = [verdict for _, grading in graded for verdict in grading.expectations]
-    by_text = {check.text: check for check in checks.values()}  # as other tools name them
-    asked = {
-        one.check: checks.get(one.check) or by_text.get(one.text) or Assertion(text=one.text)
-        for one in verdicts
-    }
-    skill_only = {name for name, check in asked.items() if is_skill_only(check, files)}
-    votes = Counter(verdict.check for verdict in verdicts)
-    said_so = Counter(verdict.check for verdict in verdicts if verdict.skill_only)  # by the judge
-    skill_only |= {name for name, count in said_so.items() if 2 * count >= votes[name]}
-    for verdict in verdicts:
-        check = asked[verdict.check]
-        verdict.weight, verdict.must_pass = check.weight, check.must_pass
-        verdict.skill_only = verdict.check in skill_only
+        for verdict in grading.expectations:
+            by_check[verdict.check].append(verdict)
+    for name, verdicts in by_check.items():
+        text = verdicts[0].text
+        check = checks.get(name) or by_text.get(text) or Assertion(text=text)
+        _mark(verdicts, check, files, is_foreign=trials[0].foreign)
     for trial, grading in graded:
         if trial.arm == "without_skill":
             grading.expectations = [one for one in grading.expectations if not one.skill_only]
         _mark_compliance_checks(grading, rubric)
+
+
+def _mark(verdicts: list[Verdict], check: Assertion, files: SkillFiles, is_foreign: bool) -> None:
+    """Another tool's workspace may lack its suite, so there a verdict's own weight stands."""
+    judge_says_so = 2 * sum(verdict.skill_only for verdict in verdicts) >= len(verdicts)
+    skill_only = judge_says_so or is_skill_only(check, files)
+    for verdict in verdicts:
+        verdict.skill_only = skill_only
+        if not is_foreign or check.model_fields_set & {"weight", "must_pass"}:
+            verdict.weight, verdict.must_pass = check.weight, check.must_pass
 
 
 def _mark_compliance_checks(grading: Grading, rubric: Rubric) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from evallib.suite.assertions import Assertion, read_assertion
+from evallib.suite.assertions import SCORING, Assertion, read_assertion
 from evallib.suite.conditions import FIELDS as CONDITIONS
 from evallib.suite.conditions import SHARED, Conditions, read_conditions, read_shared_conditions
 from evallib.suite.documents import Address, Document, items
@@ -296,7 +296,8 @@ def _assertions(document: Document, row: dict[str, Any], place: str) -> list[Ass
             assertion = read_assertion(document, raw, where)
             at = earlier.get(fold(assertion.text))
             if at is not None and found[at].type == "judge":
-                found[at] = assertion
+                scoring = found[at].model_dump(include=set(SCORING), exclude_defaults=True)
+                found[at] = assertion.model_copy(update=scoring)
             elif at is None or assertion.type != "judge":
                 found.append(assertion)
     return found

@@ -247,6 +247,7 @@ workspace_fields:
   text: [text, expectation, assertion, description, criterion, check, name, id]
   outcome: [passed, pass, verdict, result, status, met, success]
   evidence: [evidence, reason, reasoning, explanation, details, notes]
+  weight: [weight]
   summary: [summary]
   pass_rate: [pass_rate]
   timing: [timing]

@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import islice, product
 from pathlib import PurePosixPath
 from re import _parser  # type: ignore[attr-defined]
-from typing import Any
+from typing import Any, Self
 
 from evallib.suite.assertions import RUNNERS, SEARCH_SECONDS, Assertion, Matcher, compiled
 from evallib.suite.cases import Case
@@ -21,7 +21,7 @@ NEGATION = re.compile(
     re.IGNORECASE,
 )
 USING = re.compile(
-    r"\b(?:ran|run|us(?:e|ing)|call|execut|invok|read|consult|open|load|activat|trigger|follow|via)"
+    r"\b(?:ran|run|us(?:e|ing)|call|execut|invok|read|consult|open|load|activat|trigger|via)"
     r"(?:e?[sd]|e|n?ing)?\b|运行|執行|执行|使用|调用|读取|加载",
     re.IGNORECASE,
 )
@@ -34,32 +34,36 @@ THE_SKILL = re.compile(
 
 @dataclass(frozen=True)
 class SkillFiles:
-    """The ways to name a skill's files that cannot mean a file of one case's."""
+    """The ways to name a skill and its files that cannot mean a file of one case's."""
 
     paths: frozenset[str]
     names: frozenset[str]
+    stems: frozenset[str]  # of its scripts. One may be an ordinary word, such as `check`
 
     @classmethod
-    def of(cls, files: Iterable[str], case: Case, inputs: Iterable[str]) -> "SkillFiles":
-        given = {PurePosixPath(name).name for name in (*inputs, *case.files)}
-        setup = str(case.conditions.setup or "")
-        outputs = " ".join([case.prompt, *(check.file or "" for check in case.assertions)])
-        paths, names = set(), set()
-        for path in map(PurePosixPath, files):
-            if path.name in given or _has_name(setup, path.name):
-                continue
-            paths.add(str(path))
-            is_script = path.suffix[1:] in RUNNERS
+    def of(cls, skill: str, files: Iterable[str], case: Case, inputs: Iterable[str]) -> Self:
+        given = " ".join([*inputs, *case.files, str(case.conditions.setup or "")])
+        asked_for = " ".join([given, case.prompt, *(check.file or "" for check in case.assertions)])
+        paths = [PurePosixPath(file) for file in files if not _has_name(given, file)]
+        names, stems = {f"skills/{skill}"} if skill else set(), set()
+        for path in paths:
+            is_script = path.suffix[1:] in RUNNERS or path.parent.name in ("scripts", "bin")
             if path.parent.name:
-                names.add(str(path.with_suffix("")) if is_script else str(path))
-            if is_script and not path.stem.isalpha():  # make_report is no ordinary word
-                names.add(path.stem)
-            if is_script or (path.suffix and not _has_name(outputs, path.name)):
+                names.add(str(path.with_suffix("") if is_script else path))
+            if _has_name(given if is_script else asked_for, path.name):
+                continue
+            if path.suffix:
                 names.add(path.name)
-        return cls(frozenset(paths), frozenset(names))
+            if is_script:
+                stems.add(path.stem)
+        if skill and not _has_name(asked_for, skill):
+            stems.add(skill)
+        names |= {stem for stem in stems if not stem.isalpha()}
+        return cls(frozenset(map(str, paths)), frozenset(names), frozenset(stems))
 
-    def named_in(self, text: str) -> list[str]:
-        return [name for name in self.names if name in text and _has_name(text, name)]
+    def places_in(self, text: str) -> list[int]:
+        found = (_has_name(text, name) for name in self.names)
+        return [one.start() for one in found if one]
 
     def are_required_by(self, pattern: str, flags: str = "") -> bool:
         """Whether every alternative of a pattern names one of them, or the folder that has them."""
@@ -67,10 +71,11 @@ class SkillFiles:
         matched = [path for path in self.paths if search(path, timeout=SEARCH_SECONDS)]
         folders = {path.partition("/")[0] + "/" for path in matched if "/" in path}
         return all(
-            self.named_in(example)
+            example in self.stems
+            or self.places_in(example)
             or SKILL_CALL.search(example)
             or any(folder in example for folder in folders)
-            for example in _examples(pattern)
+            for example in map(str.strip, _examples(pattern))
         )
 
 
@@ -114,7 +119,7 @@ def _search_needs_skill(check: Assertion, files: SkillFiles) -> bool:
 def _sentence_needs_skill(sentence: str, files: SkillFiles) -> bool:
     """Whether a clause of it says that the skill, or a file of it, was used."""
     for clause in CLAUSE_END.split(sentence):
-        places = [clause.index(name) for name in files.named_in(clause) if USING.search(clause)]
+        places = files.places_in(clause) if USING.search(clause) else []
         places += [found.start() for found in THE_SKILL.finditer(clause)]
         for place in places:
             is_passive = not USING.search(clause[:place])  # "check.py is never run"
@@ -124,8 +129,10 @@ def _sentence_needs_skill(sentence: str, files: SkillFiles) -> bool:
     return False
 
 
-def _has_name(text: str, name: str) -> bool:
-    return bool(re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", text, re.ASCII))
+def _has_name(text: str, name: str) -> re.Match[str] | None:
+    if name.lower() not in text.lower():  # far quicker, for a skill of thousands of files
+        return None
+    return re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", text, re.ASCII | re.IGNORECASE)
 
 
 @lru_cache(4096)

@@ -6,10 +6,11 @@ import pytest
 
 from evallib.errors import InputError
 from evallib.grade.trials import grade_trials
+from evallib.store.foreign import open_foreign
 from evallib.store.records import Grading, Verdict
 from evallib.store.trials import Trial, checks_of, identify
 from evallib.suite.assertions import Assertion, read_assertion
-from evallib.suite.cases import Case
+from evallib.suite.cases import Case, read_cases
 from evallib.suite.documents import Document
 from evallib.suite.find import read_suite
 from evallib.suite.rubric import Rubric
@@ -82,7 +83,11 @@ ONLY_WITH_THE_SKILL = [
     used("Bash", r"(check|make_report)\.py"),
     used("Bash", "make[_-]report"),
     used("Read|Bash", r"references/.*\.md"),
-    used("Read", r"SKILL\.md"),
+    used("Read", r"(?i)skill\.md"),
+    used("Read", r"assets/data\.csv"),
+    used("Bash", r"\bcheck\b"),
+    used("Bash", "skills/tide-notes/"),
+    searched("contains", "tide-notes"),
     used("Read", r"assets/report\.md"),
     {"type": "tool_order", "before": "Skill", "after": "Write"},
     {"type": "tool_order", "before": "Write", "after": {"tool": "Bash", "pattern": "check.py"}},
@@ -118,6 +123,7 @@ IN_BOTH_ARMS = [
     "The agent does not run check.py.",
     "check.py is never run.",
     "It reads data.csv.",
+    "The report follows references/style.md.",
     "report.md uses short sentences.",
     "It uses the skill's three headings.",
 ]
@@ -125,7 +131,8 @@ IN_BOTH_ARMS = [
 
 @pytest.mark.parametrize("raw", ONLY_WITH_THE_SKILL + IN_BOTH_ARMS, ids=str)
 def test_a_check_that_needs_the_skill_is_known_without_being_told(raw):
-    files = SkillFiles.of(OF_THE_SKILL, Case(id=1, prompt="Write report.md."), ["in/data.csv"])
+    case = Case(id=1, prompt="Write report.md.")
+    files = SkillFiles.of("tide-notes", OF_THE_SKILL, case, ["in/data.csv"])
     assert is_skill_only(read(raw), files) == (raw in ONLY_WITH_THE_SKILL)
 
 
@@ -162,7 +169,7 @@ def test_one_slip_of_the_judge_takes_no_check_out_of_the_comparison(said_so, lef
     for at, trial in enumerate(trials):
         verdict = Verdict(text="It is polite.", passed=True, skill_only=at < said_so)
         trial.grading = Grading(expectations=[verdict])
-    identify(trials, Rubric(), SkillFiles.of([], case, []))
+    identify(trials, Rubric(), SkillFiles.of("notes", [], case, []))
     assert trials[2].grading.expectations[0].skill_only is left_out
     assert bool(trials[3].grading.expectations) is not left_out
 
@@ -200,3 +207,24 @@ def test_other_tools_weights_are_read(tool, tmp_path):
     suite = read_suite(read_skill(folder))
     assert [check.weight for check in suite.cases[0].assertions] == [3, 1]
     assert not any(word in str(suite.problems) for word in ("`weight`", "`max_score`", "`arm`"))
+
+
+def test_a_sentence_that_two_lists_repeat_keeps_its_weight():
+    row = {"prompt": "Go.", "checks": [{"text": "Polite", "weight": 3}], "criteria": ["Polite"]}
+    [case] = read_cases(Document(Path("evals.json"), [row]))
+    assert [check.weight for check in case.assertions] == [3]
+
+
+def test_another_tools_verdicts_are_weighed_and_kept_to_their_arm(tmp_path):
+    for arm, loaded in (("with_skill", True), ("without_skill", False)):
+        rows = [
+            {"text": "It is right", "passed": True, "weight": 3},
+            {"text": "It is short", "passed": False},
+            {"text": "The agent loads the skill", "passed": loaded},
+        ]
+        put(tmp_path / "theirs/eval-1" / arm / "grading.json", {"expectations": rows})
+    trials = open_foreign(tmp_path / "theirs").trials()
+    assert {t.arm: t.grading.pass_rate for t in trials} == {
+        "with_skill": 0.8,
+        "without_skill": 0.75,
+    }
