@@ -56,14 +56,15 @@ def _on_reply(assertion: Assertion, product: Product, negated: bool) -> Outcome:
     if assertion.type == "length":
         longest = max(said.answers(product), key=len, default="")
         return check(assertion, said.joined([longest]))
-    messages = said.messages(product, every_turn=assertion.forbids != negated)
-    whole = check(assertion, said.joined(messages))
-    has_ceiling = assertion.max or assertion.exactly
-    if has_ceiling or assertion.type not in ("regex", "not_regex"):
-        return whole
-    # A pattern may be anchored to the start or the end of a message.
-    outcomes = [whole, *(check(assertion, said.joined([one])) for one in messages)]
-    return next((one for one in outcomes if one[0] is not assertion.forbids), whole)
+    if assertion.max or assertion.exactly or assertion.type not in ("regex", "not_regex"):
+        messages = said.messages(product, every_turn=assertion.forbids != negated)
+        return check(assertion, said.joined(messages))
+    # A pattern may be anchored to one message. If silence passes it, as with (?!…), it forbids.
+    forbids = check(assertion, said.joined([]))[0]
+    messages = said.messages(product, every_turn=forbids != negated)
+    readings = [messages, *([message] for message in messages)]
+    outcomes = [check(assertion, said.joined(reading)) for reading in readings]
+    return next((outcome for outcome in outcomes if outcome[0] is not forbids), outcomes[0])
 
 
 def _on_files(assertion: Assertion, product: Product, negated: bool) -> Outcome:

@@ -66,6 +66,7 @@ def test_the_answer_is_found_between_a_preamble_and_a_sign_off(raw, right, wrong
         {"not_regex": r"\d{4}"},
         {"type": "regex", "pattern": "4471", "max": 0},
         {"type": "contains", "value": "4471", "count": 0},
+        {"regex": r"(?s)\A(?!.*4471)"},
         negation({"contains": "4471"}),
     ],
     ids=str,
