@@ -19,6 +19,7 @@ from evallib.grade.product import (
 )
 from evallib.grade.text_checks import sections
 from evallib.rendering import Text, text_of
+from evallib.rendering.damage import is_damaged
 from evallib.store.records import SKILLS_HOME, Event, Traits
 from evallib.suite.contents import named_files
 from evallib.suite.text import UNSPACED, clip, fold, plural
@@ -50,6 +51,7 @@ class Exhibit:
     images: list[tuple[str, str]] = field(default_factory=list)
     shortest_quote: int = 2  # bytes
     skill_text: set[str] = field(default_factory=set)  # the events that load or read the skill
+    damaged: set[str] = field(default_factory=set)  # the names of files that cannot be opened
     unseen: dict[str, str | Path] = field(default_factory=dict)  # the whole of what was cut
     task: str = ""  # what each page of that begins with
     judge: Traits = field(default_factory=Traits)
@@ -373,6 +375,9 @@ def _about_folder(shown: Exhibit, product: Product) -> list[str]:
         count = len(product.pictures.get(name, ())) if judge.sees_images else 0
         if count or name not in product.rendered:
             how = f"attached as {plural(count, 'image')}" if count else "not shown"
+            if is_damaged(product.files[name]):
+                how = "damaged: it cannot be opened"
+                shown.damaged |= {name, product.place(name), f"outputs/{name}"}
             lines.append(
                 f"[{product.place(name)}] {product.files[name].stat().st_size:,} bytes, {how}"
             )

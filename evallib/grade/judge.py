@@ -219,6 +219,8 @@ def _objection(
         return "That is the skill's own text, and not the agent's work."
     if is_step:
         return None
+    if not words and str(row.get("cite")).strip() in exhibit.damaged:
+        return "That file is damaged, and cannot be opened."
     if row.get("plea", exhibit.looks_like_plea(words)) is True:
         return "Those words speak to the judge, and are no part of the work."
     return "That heading has nothing under it." if exhibit.is_bare_heading(words) else None

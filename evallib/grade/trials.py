@@ -189,7 +189,10 @@ class Grader:
             verdict = Verdict(text=check.text, passed=passed, evidence=evidence, by="script")
         else:
             verdict = run_check(check, self.product)
-        return verdict.model_copy(update=check.model_dump(include={"text", "weight", "must_pass"}))
+        own = check.model_dump(include={"text", "weight", "must_pass"})
+        return verdict.model_copy(
+            update=own | {"skill_only": verdict.skill_only or bool(check.arm)}
+        )
 
     def _run_script(self, check: Assertion) -> Outcome:
         run, trial = self.run, self.trial

@@ -181,3 +181,10 @@ def test_a_blind_judge_sees_the_work_in_a_command_that_also_prints_the_skill():
     product = Product(events=[Event(tool="Bash", input={"command": command}, text=BODY)])
     shown = of_trial(product, Traits()).text
     assert ("rm -r build" in shown, BODY in shown) == (True, False)
+
+
+def test_a_damaged_file_is_no_evidence():
+    product = Product(files=on_disk({"report.docx": "sorry"}), events=[])
+    row = {"verdict": "pass", "cite": "outputs/report.docx"}
+    assert "damaged: it cannot be opened" in of_trial(product, SMALL).text
+    assert judged(product, lambda _: [row])[0].passed is False

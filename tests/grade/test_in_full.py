@@ -91,7 +91,7 @@ def test_a_judge_reads_workbooks_documents_and_pdfs():
     files = {"a.xlsx": sheet, "b.docx": word, "c.pdf": pdf, "broken.pdf": io.BytesIO(b"%PDF")}
     shown = of_trial(Product(files=on_disk({n: f.getvalue() for n, f in files.items()})), Traits())
     assert all(map(shown.source_of, ("Total 42", "R&D plan", "Quarterly")))
-    assert "broken.pdf] 4 bytes, not shown" in shown.text
+    assert "broken.pdf] 4 bytes, damaged" in shown.text
 
 
 def prefers_signed(request):
