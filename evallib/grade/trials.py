@@ -185,7 +185,11 @@ class Grader:
         if check.type == "judge":
             verdict = answers[Statement(wording(check))]
         elif check.type == "script":
-            passed, evidence = self._run_script(check)
+            try:
+                passed, evidence = self._run_script(check)
+            except CallFailed as fault:  # a full disk or a dead sandbox, so it is graded again
+                passed, evidence = None, str(fault)
+                self.grading.error = self.grading.error or evidence
             verdict = Verdict(text=check.text, passed=passed, evidence=evidence, by="script")
         else:
             verdict = run_check(check, self.product)
@@ -200,7 +204,8 @@ class Grader:
         trace = trial.trace or Trace(prompt=self.product.prompt, reply=self.product.reply)
         walls = {"hidden": run.iteration.private, "mounts": run.for_checks.mounts}
         packages = home_of(key) if key else None
-        with stage(run.shell, trial.case.conditions.env, packages=packages, **walls) as folder:
+        staged = stage(run.shell, trial.case.conditions.env, packages=packages, **walls)
+        with staged as folder, folder.watched():
             beside = run.iteration.beside
             if fault := lay_out(folder, check, self.product, trace.model_dump_json(), beside):
                 return None, fault

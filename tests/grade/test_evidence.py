@@ -11,7 +11,7 @@ from evallib.grade.judge import Statement, judge
 from evallib.grade.product import Product
 from evallib.grade.trials import grade_trials
 from evallib.store.records import Event, Traits, share_passed
-from tests.fakes import BODY, consulting, on_disk, put, says, uses, verdicts
+from tests.fakes import BODY, consulting, needs_sandbox, on_disk, put, says, uses, verdicts
 
 SMALL = Traits(context=2_000)
 FILLER = "Nothing of note stands here.\n" * 60
@@ -104,7 +104,7 @@ def test_blank_lines_cannot_swell_the_prompt():
     assert len(of_trial(Product(reply="\n" * 1_900), SMALL).text) < 2_200
 
 
-@pytest.mark.parametrize("source", ["input"])
+@pytest.mark.parametrize("source", ["input", pytest.param("setup", marks=needs_sandbox)])
 def test_a_fix_in_place_is_shown_as_a_diff(loop_trial, skill, server, source):
     put(skill / "evals/app.py", "".join(f"x = {n}\n" for n in range(1, 191)))
     given = {"files": ["evals/app.py"]}

@@ -20,7 +20,7 @@ from evallib.backends.local.plain_chat import (
     plain_messages,
     plain_tools,
 )
-from evallib.backends.loop import Chat, Looping, Turn
+from evallib.backends.loop import Chat, Looping, Overflowed, Turn
 from evallib.backends.prices import Price
 from evallib.backends.user import DONE
 from evallib.errors import InputError
@@ -152,7 +152,7 @@ class Local(Looping):
         with _turns:
             ids = self.engine.encode(messages, tools, opening)
             if len(ids) + MAX_TOKENS > self.engine.context:
-                raise CallFailed(f"the prompt's {len(ids):,} tokens do not fit the model's context")
+                raise Overflowed(f"the prompt's {len(ids):,} tokens do not fit the model's context")
         return ids
 
     def _choose(
