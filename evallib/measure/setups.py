@@ -6,6 +6,7 @@ from pathlib import Path
 
 from evallib.measure.gather import gather_skill
 from evallib.measure.run import Run
+from evallib.measure.supplies import require_network
 from evallib.sandbox.stage import SETUP_FAILED
 from evallib.store.files import copy
 from evallib.store.iteration import Iteration
@@ -40,6 +41,7 @@ def take_mended_setups(run: Run) -> None:
     with tempfile.TemporaryDirectory(prefix="evallib-") as passing:
         fresh = _read_again(run, Path(passing))
         mended = {case.id: case for case in fresh.suite.cases if case.id in stuck}
+        require_network(run.settings, (case.conditions for case in mended.values()))
         for case in iteration.suite.cases:
             if (now := mended.get(case.id)) and now.prompt == case.prompt:
                 _take(case, now, iteration, fresh)
@@ -59,9 +61,7 @@ def _read_again(run: Run, folder: Path) -> Iteration:
 
 
 def _take(case: Case, now: Case, iteration: Iteration, fresh: Iteration) -> None:
-    """The plan that the user agreed to did not open the network, so that stays as it was."""
-    case.conditions = now.conditions.model_copy(update={"network": case.conditions.network})
-    case.files = now.files
+    case.conditions, case.files = now.conditions, now.files
     shutil.rmtree(iteration.inputs(case), ignore_errors=True)
     for name, file in named_files(fresh.inputs(now)).items():
         copy(file, iteration.inputs(case) / name)
