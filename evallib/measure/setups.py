@@ -56,7 +56,8 @@ def _never_began(trial: Trial) -> bool:
 def _read_again(run: Run, folder: Path) -> Iteration:
     fresh = Iteration(folder, run.iteration.manifest.model_copy(deep=True), Suite())
     sources = {name: run.iteration.source(name) for name in ("skill", "evals", "rubric")}
-    gather_skill(fresh, run.settings.but(**sources, quick=False), Shared())
+    settings = run.settings.but(**sources, include=fresh.manifest.include, quick=False)
+    gather_skill(fresh, settings, Shared())
     return fresh
 
 

@@ -53,9 +53,7 @@ class Session:
         self.seconds = seconds
         self.worked = 0.0
         self.events: list[Event] = []  # of the last prompt
-        self._unlisted: set[str] = (
-            set()
-        )  # the mock servers whose tools the client has not asked for
+        self._unlisted = set[str]()  # mock servers whose tools the client has not asked for
         self._began: float | None = None  # that prompt's first request, on the meter's clock
 
     @contextmanager
