@@ -34,6 +34,7 @@ MAX_REPOSITORIES = 5
 MAX_CALL_LOG = 2_000_000  # bytes that are read at a time
 EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN, errno.EIO)
 DISK_FULL = "the temporary folder was full. Free some space there, or set TMPDIR to another folder"
+FAILED = "\1"  # in the stand-ins' log, before a call that is repeated there since it failed
 SETUP_FAILED = "the setup failed"
 GIT_STATE = """git() { command git --no-optional-locks -c core.quotePath=false "$@"; }
 echo 'git status:'; git status --short --branch | head -40
@@ -162,7 +163,14 @@ class Stage:
     def commands(self) -> list[Event]:
         """The calls of stand-ins since the last time of asking."""
         lines = self.calls.read(MAX_CALL_LOG).decode(errors="replace").split("\0")
-        return [Event(tool=COMMAND, input={"command": self.relative(c)}) for c in lines if c]
+        events: list[Event] = []
+        for line in filter(None, lines):
+            given = {"command": self.relative(line.removeprefix(FAILED))}
+            if not line.startswith(FAILED):
+                events.append(Event(tool=COMMAND, input=given))
+            elif calls := [one for one in events if one.input == given and not one.failed]:
+                calls[-1].failed = True
+        return events
 
     def hide_from_git(self, names: Iterable[str]) -> None:
         """What we put in the folder must not show as a change, nor get into a commit."""
@@ -193,14 +201,7 @@ class Stage:
             cure = "Install bubblewrap, or pass --unsafe-shell"
             raise CallFailed(f"the case needs a shell, and this machine has no sandbox. {cure}")
         for name, stand_in in stand_ins.items():
-            lines = [
-                "#!/usr/bin/env bash",
-                f"printf '%s\\0' \"{name}${{*:+ $*}}\" >> {shlex.quote(self.calls.name)}",
-                stand_in.script,
-                f"printf '%s\\n' {shlex.quote(stand_in.stdout)}" if stand_in.stdout else "",
-                f"exit {stand_in.exit}\n",
-            ]
-            (self.base / "bin" / name).write_bytes("\n".join(lines).encode())
+            (self.base / "bin" / name).write_bytes(self._program(name, stand_in).encode())
             (self.base / "bin" / name).chmod(0o755)
         # A stand-in that cannot be parsed would fail the agent's every call of it.
         scripted = [self.base / "bin" / name for name, one in stand_ins.items() if one.script]
@@ -212,6 +213,22 @@ class Stage:
             said = clip(self.relative(output[-300:]), 300) or "nothing"
             raise CallFailed(f"{SETUP_FAILED} {how}, and printed: {said}")
         self.commands()
+
+    def _program(self, name: str, stand_in: StandIn) -> str:
+        call = f'"{name}${{*:+ $*}}" >> {shlex.quote(self.calls.name)}'
+        lines = [
+            "#!/usr/bin/env bash",
+            f"printf '%s\\0' {call}",
+            "(",
+            stand_in.script,
+            f"printf '%s\\n' {shlex.quote(stand_in.stdout)}" if stand_in.stdout else "",
+            f"exit {stand_in.exit}",
+            ")",
+            "status=$?",
+            f"[ $status = 0 ] || printf '{FAILED}%s\\0' {call}",
+            "exit $status\n",
+        ]
+        return "\n".join(lines)
 
     def git_state(self) -> str:
         """A repository's settings can name commands, so git runs within the walls too."""

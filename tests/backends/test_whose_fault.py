@@ -18,6 +18,7 @@ from evallib.backends import meter
 from evallib.backends.models import other_model
 from evallib.backends.prices import price_of
 from evallib.errors import Incomplete, InputError
+from evallib.grade.trials import grade_trials
 from evallib.measure.trials import attempt_cases, pending
 from evallib.sandbox import disk
 from evallib.store.ledger import entries
@@ -99,6 +100,15 @@ def test_a_full_disk_is_not_blamed_on_the_setup(attempt, fill_disk, server):
     fill_disk()
     assert "temporary folder was full" in attempt("anthropic", setup="false").error
     assert server.requests == []
+
+
+def test_a_script_check_on_a_full_disk_is_graded_again(attempt, fill_disk):
+    attempt("anthropic", WRITE, assertions=[{"type": "script", "command": "cp outputs/*.md a"}])
+    fill_disk()
+    [trial] = grade_trials(attempt.run)
+    assert ("folder was full" in trial.gap, trial.grading.pass_rate) == (True, None)
+    fill_disk(False)
+    assert grade_trials(attempt.run)[0].grading.pass_rate == 1
 
 
 def test_with_no_room_for_a_stage_the_run_stops(attempt, monkeypatch):
@@ -339,6 +349,13 @@ def test_a_context_that_the_agent_filled_is_a_result(attempt, monkeypatch, backe
 )
 def test_a_refusal_or_a_context_that_was_too_short_is_not_measured(attempt, turns):
     assert attempt("anthropic", *turns).error
+
+
+def test_a_stand_in_that_fails_is_a_failed_call(attempt):
+    stand_ins = {"aws": {"script": '[ "$1" = ok ] || exit 3'}}
+    trace = attempt("anthropic", bash("aws ok; aws no"), stand_ins=stand_ins)
+    calls = [(one.input["command"], one.failed) for one in trace.events if one.tool == "Command"]
+    assert (calls, trace.events[1].text) == ([("aws ok", False), ("aws no", True)], "Exit code 3\n")
 
 
 def test_an_agent_that_reads_its_own_right_answer_has_not_peeked(attempt):
