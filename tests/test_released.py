@@ -140,6 +140,7 @@ def test_a_released_workspace_gives_the_figures_and_keys_that_it_stored(stored, 
                     now["tasks"]["arms"]["without_skill"]["runs"] == arm["runs"] + arm["hindered"]
                 )
                 figures.remove("tasks")
+                del before["score"]["here"]  # it is now kept within the range for new cases
                 assert_within(before["tasks"]["trials"], now["tasks"]["trials"], file.name)
         if "score" in before:  # it gave this advice without knowing that the skill helps
             del before["score"]["withheld"]

@@ -50,10 +50,14 @@ def with_ends(trials: pd.DataFrame) -> pd.DataFrame:
     return trials.assign(seen=seen, least=least, most=most)
 
 
-def arm_rate(trials: pd.DataFrame) -> Rate:
-    """The mean over cases of the mean over trials."""
-    means = with_ends(trials).groupby("case")[["seen", "least", "most"]].mean().mean()
-    return Rate(*map(float, means)) if pd.notna(means["seen"]) else Rate()
+def arm_rate(trials: pd.DataFrame, column: str = "pass_rate") -> Rate:
+    """The mean over cases of the mean over trials: of `pass_rate`, or of `compliance`."""
+    if column == "pass_rate":
+        trials, ends = with_ends(trials), ["seen", "least", "most"]
+    else:
+        ends = [column, f"{column}_least", f"{column}_most"]
+    seen, least, most = trials.groupby("case")[ends].mean().mean()
+    return Rate(float(seen), float(least), float(most)) if pd.notna(seen) else Rate()
 
 
 def repeats(trials: pd.DataFrame, arms: Sequence[str]) -> pd.DataFrame:

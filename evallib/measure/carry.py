@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from evallib.store.files import copy
-from evallib.store.folders import ARCHIVE
+from evallib.store.folders import ARCHIVE, EARLIER
 from evallib.store.iteration import Iteration
 from evallib.store.records import Grading, Probe, Record, Ruling, Trace, Usage, Verdict
 from evallib.store.results import TrialResult
@@ -79,7 +79,7 @@ def carry_over(iteration: Iteration, source: Path, *, baseline_arm_only: bool = 
 
 def _copy_kept(source: Path, target: Path) -> None:
     for name, file in named_files(source, limited=False).items():
-        if name == ARCHIVE or name.startswith("outputs/"):
+        if name == ARCHIVE or name.startswith(("outputs/", f"{EARLIER}/")):
             copy(file, target / name)
 
 

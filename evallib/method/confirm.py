@@ -97,9 +97,9 @@ class BetweenArms:
 
     def __init__(self, iteration: Iteration, trials: Sequence[Trial]) -> None:
         manifest = self.manifest = iteration.manifest
-        self.baseline = [*manifest.arms, ""][1]
+        candidate, self.baseline = [*manifest.arms, "", ""][:2]
         self.theirs = tallies_in(trials, self.baseline)
-        self.ours = tallies_in(trials, manifest.arms[0]) if trials else []
+        self.ours = tallies_in(trials, candidate)
         graded_by = sorted({trial.grading.key for trial in trials if trial.grading})
         self.comparison = digest(manifest.arms[:2], manifest.digests, manifest.judge_key, graded_by)
         self.reruns = AllReruns.of(iteration.folder).get(self.comparison)

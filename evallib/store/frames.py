@@ -42,7 +42,11 @@ TRIALS: dict[str, Any] = {
     **TRIAL,
     **{"seconds": float, "tokens": float, "error": "str", "tags": object, "name": "str"},
     **{"compliance": float, "compliance_from": "str", "departures": object, "forbidden": bool},
-    **{"execution_yes": float, "execution_no": float},  # of the five questions
+    **{"compliance_least": float, "compliance_most": float},  # as its unknowns fall
+    **{
+        "execution_yes": float,
+        "execution_no": float,
+    },  # of the five; one that does not apply is a yes
     **{"skill_used": MAYBE, "should_trigger": MAYBE, "preferred": "str", "why_preferred": "str"},
     **{"fully_scored": MAYBE, "has_manual_checks": bool, "held_out": bool},
     "labelled_by": "str",
@@ -269,10 +273,12 @@ class Frames:
             checks = case.assertions + rubric.quality_checks
             row["has_manual_checks"] = any(check.type == "manual" for check in checks)
         if grading and (compliance := grading.compliance):
-            row |= {"compliance": compliance.score, "compliance_from": compliance.basis}
+            rate = compliance.rate(lacked=bool(trial.lacked))
+            row |= {"compliance": rate.seen, "compliance_from": compliance.basis}
+            row |= {"compliance_least": rate.least, "compliance_most": rate.most}
             row |= {"departures": tuple(compliance.findings), "forbidden": compliance.forbidden}
         if grading and grading.execution:
-            answers = [verdict.passed for verdict in grading.execution]
+            answers = [one.passed if one.applies else True for one in grading.execution]
             row |= {"execution_yes": answers.count(True), "execution_no": answers.count(False)}
         if grading and grading.preference:
             row["preferred"] = grading.preference.better or "ungraded"

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from evallib.suite.conditions import Conditions
 from evallib.suite.needs import Need
 from evallib.suite.text import digest
+from evallib.unknowns import Rate
 
 SKILLS_HOME = ".claude/skills"  # within a trial's folder
 COMMAND = "Command"  # stands as the tool of an event in which a stand-in command was called
@@ -285,6 +286,13 @@ class Compliance(BaseModel):
         least = round(least_done * min(self.coefficient, self.at_worst), 6)
         most = round(most_done * self.coefficient, 6)
         self.score, self.bounds = (most, None) if least == most else (None, (least, most))
+
+    def rate(self, *, lacked: bool) -> Rate:
+        """Where the score is unknown, what it is known to have lost still shows."""
+        if not self.bounds:
+            return Rate.of(self.score, lacked)
+        least, most = self.bounds
+        return Rate(most if most < 1 else None, least, 1 if lacked else most)
 
     def stand_in(self, execution: Iterable[Verdict]) -> None:
         """With no step to go by, the share of yeses takes the place of the steps done."""

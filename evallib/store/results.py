@@ -85,9 +85,10 @@ class TrialResult(BaseModel):
         """Its compliance, or its quality on these checks. None where that does not apply."""
         if self.not_measured:
             return Rate()
+        if dimension == "compliance" and self.compliance is not None:
+            return Rate.of(self.compliance, bool(self.lacked))
         if dimension == "compliance":
-            applies = self.conduct or self.compliance is not None
-            return Rate.of(self.compliance, bool(self.lacked)) if applies else None
+            return self.conduct.rate(lacked=bool(self.lacked)) if self.conduct else None
         verdicts = [one for one in self.assertions if checks is None or one.check in checks]
         return unknowns.mean(map(self.rate_of, verdicts), [one.weight for one in verdicts])
 

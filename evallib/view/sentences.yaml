@@ -314,7 +314,8 @@ advice:
     instruction that misleads.
   stopped: >-
     With the skill, the agent did not finish {count:# trial} ({how}), and they were graded as they
-    stood. Read them for a loop, or raise the case's `max_turns` or `timeout_seconds`.
+    stood. Read them for a loop or a runaway reply. If the task needs more room, raise the case's
+    `max_turns` or `timeout_seconds`.
   departure: "{departure} ({count:# trial}). Make the step concrete, and say why it matters."
   unobserved: "{departure} ({count:# trial})."
   no-help: >-

@@ -14,7 +14,7 @@ from evallib.method.sitting import Sitting
 from evallib.store.workspace import Shared
 from evallib.view.wording import worded
 from tests.benchmarks.body import simulate
-from tests.fakes import contents, make_notes_skill, put, replace, rulings, says, uses
+from tests.fakes import contents, make_notes_skill, put, replace, rulings, says, uses, verdicts
 from tests.improve.test_edits import SIGNING, proposes
 
 SIGN, IDLE = {"new": SIGNING.strip()}, {"new": "Take your time."}
@@ -115,6 +115,8 @@ def test_an_authors_version_is_compared_and_may_lose_no_rule(tune, weak, server,
 def test_a_withheld_answer_names_what_the_trials_lacked(tune, server):
     signs = server.script["trial"]
     server.script["trial"] = lambda r: signs(r) if "SIGNED" in r.context else says("Which log?")
+    server.script["verdicts"] = lambda request: verdicts(request, waiting_on="Which log?")
+    server.script["waiting_on"] = lambda request: says('{"waiting_on": "Which log?"}')
     own = make_notes_skill(Path("own"))
     names = tune(candidate=[str(own)])
     assert (names["decision"], names["reason"].code) == ("keep", "body.withheld")
