@@ -206,7 +206,7 @@ def test_on_real_trials_the_targets_are_met(shared):
     assert ends["no gain"]["better"] + ends["no gain"]["worse"] <= 0.04
     assert (ends["true gain"]["better"], ends["one check lost"]["regression"]) == (1, 1)
     assert ends["a tenth lack"]["better"] >= 0.9
-    assert (ends["no change"]["regression"], found["no change"][1] <= 20) == (0, True)
+    assert (ends["no change"]["regression"], found["no change"][1][0] <= 20) == (0, True)
 
 
 # What a check means

@@ -149,7 +149,7 @@ class Sitting(Run):
             source = self.iteration.source("baseline") if past.given else place
             if guard.gate.is_comparable:
                 Confirmation(self, guard.gate, source).settle_suspects()
-        if self.settings.until_sure:
+        if self.settings.until_sure and gain_of(self.iteration).answer == "better":
             BetweenArms(self.iteration, self.saved.records).settle(self)
         self._forget()
 

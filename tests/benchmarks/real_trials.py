@@ -9,6 +9,7 @@ import json
 import random
 import sys
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -25,7 +26,7 @@ ARMS = WITH, WITHOUT = "with_skill", "without_skill"
 
 
 def until_sure(rng, recorded, sources=ARMS, lacking=0.0, fails_all=False):
-    """The answer, and the trials that it took a cell, with the reruns of suspects."""
+    """The answer, the trials that it took a cell, and the reruns of suspects in all."""
     cases = dict(enumerate(rng.sample(recorded, 5)))
     source = dict(zip(("new", "old"), sources, strict=True))
 
@@ -49,8 +50,9 @@ def until_sure(rng, recorded, sources=ARMS, lacking=0.0, fails_all=False):
         if (gain := analyse.gain(frame, list(made), quantile=FOUR_LOOKS)).is_settled:
             break
     reruns, before, after = Reruns(), tallies(made["old"]), tallies(made["new"])
-    more = rerun_suspects(reruns, lambda: suspects(before, after, reruns), trial)
-    return gain.answer, last + more / (2 * len(cases))
+    find = partial(suspects, before, after, reruns)
+    more = rerun_suspects(reruns, find, trial) if gain.answer == "better" else 0
+    return gain.answer, last, more
 
 
 def gate(rng, recorded, loses_one=False):
@@ -84,8 +86,9 @@ def measure(recorded, draws):
         "one check lost": lambda: gate(rng, recorded, loses_one=True),
     }
     for name, world in worlds.items():
-        ends, trials = zip(*(world() for _ in range(draws)), strict=True)
-        found[name] = Counter({end: n / draws for end, n in Counter(ends).items()}), fmean(trials)
+        ends, *trials = zip(*(world() for _ in range(draws)), strict=True)
+        shares = Counter({end: count / draws for end, count in Counter(ends).items()})
+        found[name] = shares, [round(fmean(some), 2) for some in trials]
     return found
 
 
@@ -93,4 +96,4 @@ if __name__ == "__main__":
     file, draws = [*sys.argv[1:], "2000"][:2]
     for name, (ends, trials) in measure(json.loads(Path(file).read_bytes()), int(draws)).items():
         shares = ", ".join(f"{end} {share:.1%}" for end, share in ends.most_common())
-        print(f"{name}: {shares}; {trials:.2f} trials")
+        print(f"{name}: {shares}; trials {trials}")
