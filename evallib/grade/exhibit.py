@@ -100,6 +100,10 @@ class Exhibit:
             for part in parts
         ]
 
+    def blank_line(self, label: str) -> str | None:
+        is_blank = re.search(rf"(?m)^{re.escape(label)}:[ \t]*$", self.text)
+        return f"Line {label} is blank." if is_blank and re.fullmatch(LINE_LABEL, label) else None
+
     def is_bare_heading(self, quote: str) -> bool:
         title = re.fullmatch(r"(?:#+\s+)?(.+?)[:：]?", quote.strip())
         name = fold(title[1] if title else "")
@@ -166,7 +170,8 @@ def about_guide(name: str, files: Sequence[str]) -> str:
     own = clip(", ".join(file for file in files if file != "SKILL.md"), 1_000)
     return (
         f"Some attempts are made with a guide named {name}, and some without. Its loading and "
-        f"reading are hidden from you. Its own files, beside its instructions: {own or 'none'}."
+        f"reading are hidden from you. Its own files, beside its instructions: {own or 'none'}. "
+        "Fail a statement that turns on what is hidden, with about_guide true: it is judged again."
     )
 
 

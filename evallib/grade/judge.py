@@ -240,7 +240,7 @@ def _evidence(exhibit: Exhibit, statement: Statement, quote: str, cite: str) -> 
         return source and f"{source}: “{clip(quote, 300)}”"
     if cite.removeprefix("outputs/") in set(exhibit.sources) - {"reply", "trace"}:
         return f"file {cite}"
-    return exhibit.cites.get(cite)
+    return exhibit.cites.get(cite) or exhibit.blank_line(cite)
 
 
 def compare(consult: Consult, traits: Traits, candidate: Product, baseline: Product) -> Preference:

@@ -93,6 +93,13 @@ def test_blank_lines_are_kept_and_each_file_counts_its_own():
     assert shown.cites["Lb2"] == "outputs/b.txt: “Second”"
 
 
+@pytest.mark.parametrize(("cite", "passed"), [("L2", True), ("L9", None)])
+def test_a_blank_line_can_be_cited(cite, passed):
+    row = {"verdict": "pass", "cite": cite}
+    [verdict] = judged(Product(reply="Fix it\n\nBecause."), lambda prompt: [row])
+    assert verdict.passed is passed
+
+
 @pytest.mark.parametrize("count", [900, 90_000])
 def test_numbers_stay_true_after_a_cut(count):
     files = on_disk({"a.txt": "".join(f"row {n}\n" for n in range(1, count + 1))})
