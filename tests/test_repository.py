@@ -38,7 +38,7 @@ def test_one_broken_skill_hides_no_other(cli, repository, hosted, no_notebooks):
     status, result = cli("run", repository, *hosted)
     assert (status, [one["skill"] for one in result["runs"]]) == (2, ["broken", "tables", "notes"])
     assert list(result["passed_over"]) == ["untested"]
-    status, gated = cli("gate", "reports")
+    status, gated = cli("gate", "reports", "--require", "recall=0.5")
     assert (status, gated["skills"][0]["skill"]) == (3, "broken")
 
 
@@ -72,7 +72,7 @@ def test_a_tag_picks_rows_and_the_figures_are_given_by_tag(cli, repository, host
     assert (status, len(run["triggers"]["queries"])) == (0, 1)
     assert "only some tags were tested" in run["score"]["withheld"]
     assert cli("gate", "reports", "--baseline", "old")[0] == 0
-    assert cli("run", repository / "skills/notes", "--tag", "none", *hosted)[0] == 0
+    assert cli("run", repository / "skills/notes", "--tag", "none", *hosted)[0] == 2
 
 
 def test_a_lost_suite_or_a_new_skill_under_its_target_does_not_pass(
@@ -87,7 +87,7 @@ def test_a_lost_suite_or_a_new_skill_under_its_target_does_not_pass(
         skills = cli("gate", "new", "--baseline", "old", *flags)[1]["skills"]
         return {one["skill"]: one["verdict"] for one in skills}
 
-    assert verdicts() == {"notes": "inconclusive", "tables": "pass"}
+    assert verdicts() == {"notes": "inconclusive", "tables": "inconclusive"}
     assert verdicts("--require", "recall=0.8")["tables"] == "regression"
 
 

@@ -190,7 +190,8 @@ def test_a_file_that_we_did_not_write_is_never_replaced(
     cli, skill, hosted, tmp_path, command, name
 ):
     iteration = cli("run", skill, *hosted)[1]["iteration"]
-    assert [cli(command, iteration, "--out", "ours")[0] for _ in range(2)] == [0, 0]
+    target = ["--require", "recall=0.5"] if command == "gate" else []
+    assert [cli(command, iteration, "--out", "ours", *target)[0] for _ in range(2)] == [0, 0]
     file = put(tmp_path / "theirs" / name, "What I think of evallib.")
     status, refusal = cli(command, iteration, "--out", "theirs")
     assert (status, "not written by evallib" in refusal["error"]["message"]) == (2, True)

@@ -56,7 +56,7 @@ def test_a_missing_package_is_named_and_install_cures_it(
     status, without = cli("run", skill, "--only", "tasks", *hosted)
     assert "need the Python package tides" in cli.stderr
     delta, advice = without["tasks"]["delta"], without["recommendations"][0]["text"]
-    assert (status, delta["pass_rate"], delta["withheld"]) == (0, None, True)
+    assert (status, delta["pass_rate"], delta["withheld"]) == (0, -1, True)
     assert ("package tides" in advice, "Add --install" in advice) == (True, True)
 
     cured = cli("run", skill, "--resume", "--install")[1]
@@ -142,6 +142,7 @@ def test_a_server_lasts_for_the_trial_and_no_longer(trial):
         bash(f"python -m http.server {port} --bind 127.0.0.1 &"),
         uses("Write", file_path="/tmp/a.txt", content="between"),
         bash(f"{fetch}; cat /tmp/a.txt"),
+        settings={"allow_network": True},
         network=True,
     )
     assert events[2].text.split() == ["up", "between"]
