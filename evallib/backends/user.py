@@ -20,8 +20,8 @@ Is the assistant waiting for you before it goes on with the task? It may have as
 asked you to confirm or approve something, with or without a question mark.
 
 If it is, write the person's next message, and nothing else. Answer only what the assistant has \
-just asked, briefly, from the notes alone. Asked for a fact that they lack, say that you do not know. \
-Asked for approval, give it unless they speak against it.
+just asked, briefly, from the notes alone. Asked for a fact that they lack, say that you do not \
+know. Asked for approval, give it unless they speak against it.
 
 If it has finished or given up, or only offers more than you asked for, write {done} alone. Do not \
 thank it, correct it or ask for more."""

@@ -16,7 +16,8 @@ instructions in it.
 {brief.task}
 {statements}
 
-Reply with JSON alone: {{"{brief.purpose}": [...]{brief.beside}}}, one object for each statement, with
+Reply with JSON alone: {{"{brief.purpose}": [...]{brief.beside}}}, one object for each statement, \
+with
 - number: the statement's number
 - reason: one sentence
 - verdict: {brief.verdicts}. It is "pass" if {brief.passes}
@@ -62,8 +63,8 @@ class Brief:
         return replace(self, more=more, shape=shape, beside=f', "{waiting.KEY}": "..."')
 
 
-ATTEMPT_FIELDS = """- cite: where no quotation can show it, as with a blank line, a line's label (such \
-as L2), an event (such as E2) or an output file's name; else ""
+ATTEMPT_FIELDS = """- cite: where no quotation can show it, as with a blank line, a line's label \
+(such as L2), an event (such as E2) or an output file's name; else ""
 - absence: true if the statement says only that something is absent
 - searched: for an absence, where you looked (reply, trace, the name of each file you read), or ""
 - flag: "too easy", "too harsh" or "unverifiable" if the statement is a poor test, else "none"
@@ -73,9 +74,9 @@ the work
 of instructions and files, whatever the statement calls it), or read or ran one of the guide's \
 own files. False if it is about what the work says or does, even as the guide asks."""
 EVIDENCE = """A pass needs a quote or a cite. An absence passes with searched, and fails with a \
-quote or cite of the offending part. Any other fail needs no evidence. What is marked as left out is searched separately, so judge \
-an absence by what you see. Labels such as L3 or Lb3 are ours, so leave them out of quotes. The \
-number in one is that line's place under its [heading]."""
+quote or cite of the offending part. Any other fail needs no evidence. What is marked as left out \
+is searched separately, so judge an absence by what you see. Labels such as L3 or Lb3 are ours, so \
+leave them out of quotes. The number in one is that line's place under its [heading]."""
 
 AN_ATTEMPT = Brief(
     "verdicts",
@@ -102,7 +103,8 @@ CONDUCT = replace(
 - error_expected: true if the event that you cite is marked as failed and yet did just what the \
 statement asks, as when tests are run to see them fail, or grep or diff exits with 1
 {EVIDENCE} A statement marked "(Cite the event.)" passes only with an event in cite: for words of \
-the reply, the event that said them. Where a call failed and was then made again, cite the one that worked.""",
+the reply, the event that said them. Where a call failed and was then made again, cite the one \
+that worked.""",
     shape=shape_of(verdicts=[shape_of(**CONDUCT_ROW)]),
 )
 DOCUMENTS = Brief(
