@@ -34,6 +34,9 @@ class Rate:
     def at(self, end: End) -> float | None:
         return {"seen": self.seen, "least": self.least, "most": self.most}[end]
 
+    def times(self, factor: float) -> "Rate":
+        return Rate(self.seen and self.seen * factor, self.least * factor, self.most * factor)
+
     @property
     def is_known(self) -> bool:
         return self.least == self.most

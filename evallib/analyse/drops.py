@@ -1,7 +1,7 @@
 """One dimension of two runs, query by query or case by case: did it drop by more than noise?"""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
@@ -29,7 +29,7 @@ class Unit:
     now: list[Rate]
     query: QueryResult | None = None
     details: list[Finding] = field(default_factory=list)
-    checks: frozenset[str] = frozenset()  # those that the baseline graded, and this run has
+    weights: dict[str, float] = field(default_factory=dict)  # of the checks that are compared
     settled: bool = False  # it did not move, so confirming left it alone
     way: Way = AS_SEEN
 
@@ -219,29 +219,23 @@ def _passes(trials: Sequence[TrialResult]) -> dict[str, list[bool]]:
 
 
 def rates(
-    dimension: str, trials: Sequence[TrialResult], checks: frozenset[str] | None = None
+    dimension: str, trials: Sequence[TrialResult], weights: Mapping[str, float] | None = None
 ) -> list[Rate]:
     """Each trial's compliance, or its pass rate on these checks."""
-    return [rate for trial in trials if (rate := trial.rate(dimension, checks))]
+    return [rate for trial in trials if (rate := trial.rate(dimension, weights))]
 
 
 def _cases(dimension: str, before: Summary, after: Summary) -> Iterator[Unit]:
     earlier = by_key(before)
     for key, now in by_key(after).items():
         was = earlier.get(key, [])
-        weights = {verdict.check: verdict.weight for trial in now for verdict in trial.assertions}
-        checks = frozenset(_passes(was).keys() & weights.keys())
-        for verdict in (one for trial in was for one in trial.assertions):
-            verdict.weight = weights.get(verdict.check, 0)  # a new weight is no change in the skill
-        unit = Unit(
-            key, now[0].name, 1, rates(dimension, was, checks), rates(dimension, now, checks)
-        )
-        unit.checks = checks
+        # Both runs go by today's weights, since a new weight is no change in the skill.
+        graded = _passes(was)
+        weights = {v.check: v.weight for t in now for v in t.assertions if v.check in graded}
+        both = rates(dimension, was, weights), rates(dimension, now, weights)
+        unit = Unit(key, now[0].name, 1, *both, weights=weights)
         if dimension == "quality":
-            unit.weight, unit.details = (
-                sum(map(weights.__getitem__, checks)),
-                _moved_checks(was, now),
-            )
+            unit.weight, unit.details = sum(weights.values()), _moved_checks(was, now)
         else:
             new = [text for text in _departures(now) if text not in _departures(was)]
             unit.details = [Finding("as-is", text=text) for text in new]

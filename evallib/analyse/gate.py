@@ -1,18 +1,16 @@
 """The gate: pass, regression or inconclusive, from the rows of two summaries alone."""
 
-import re
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
-from evallib import stats
 from evallib.analyse import drops
 from evallib.analyse.changes import changes, suspect
 from evallib.analyse.drops import HELD_OUT, Dimension, Unit
 from evallib.analyse.figures import Finding
 from evallib.analyse.suspects import TRIALS, Suspect, suspects
+from evallib.analyse.targets import targets
 from evallib.errors import InputError
 from evallib.store.records import Outcome, Ruling
 from evallib.store.reruns import AllReruns, Side
@@ -23,8 +21,6 @@ from evallib.unknowns import AS_SEEN, Rate, Way, whichever_way
 
 MARGIN, ALPHA = 5, 0.05  # points of 100; and for all the dimensions together
 VERDICTS = ("regression", "inconclusive", "pass")  # the worst first
-RATES = ("recall", "precision", "f1", "pass_rate", "delta")
-SCORES = ("trigger", "compliance", "quality", "overall")
 BODY = ("body", "file")
 
 
@@ -59,7 +55,7 @@ class Gate:
         self.changes = changes(baseline, current)
         self.comparison = current.comparison_with(baseline)
         self.reruns = (reruns or AllReruns()).get(self.comparison)
-        self.targets = targets(current, require)
+        self.targets = target_lines(current, require)
         self.weigh()
         self.notes = list(self._caveats())
 
@@ -77,7 +73,7 @@ class Gate:
         return self.baseline.tallies, self.current.tallies
 
     def _suspects(self) -> list[Suspect]:
-        if _is_unchanged(self.baseline, self.current):
+        if self.baseline.has_same_skill_as(self.current):
             return []
         return suspects(*self._tallies, self.reruns, deterministic=self.current.deterministic)
 
@@ -144,7 +140,7 @@ class Gate:
         trials = [trial for case in cases for trial in self.reruns.of_case(side, case)]
         if unit.key == HELD_OUT:
             return totals_by_repeat(trials, dimension.name)
-        return drops.rates(dimension.name, trials, unit.checks)
+        return drops.rates(dimension.name, trials, unit.weights)
 
     def cases_of(self, unit: Unit) -> list[str]:
         held = self.current.held_out
@@ -308,14 +304,6 @@ def probe_key(dimension: Dimension, unit: Unit) -> str:
     return f"{dimension.name}: {unit.key}"
 
 
-def _is_unchanged(old: Summary, new: Summary) -> bool:
-    """Whether the agent was given the very same, down to the modes of the skill's files."""
-    given = {trial.key: trial.attempt for trial in old.own_trials}
-    is_alike = all(given.get(one.key, one.attempt) == one.attempt for one in new.own_trials)
-    skill = old.digests.get("skill")
-    return bool(skill) and skill == new.digests.get("skill") and is_alike
-
-
 def _is_in_doubt(unit: Unit) -> bool:
     return unit.moved or unit.has_unknowns
 
@@ -358,9 +346,10 @@ def _missing_cases(old: Summary, new: Summary) -> Iterator[Finding]:
         if not (now := cases.get(key)):
             yield Finding("as-is", text=name)
             continue
-        kept = {verdict.check for trial in now for verdict in trial.assertions}
+        kept = {verdict.check for trial in now for _, verdict in trial.watched()}
         is_graded = any(v.passed is not None for trial in now for v in trial.assertions)
-        for verdict in (v for trial in before for v in trial.assertions if v.passed is not None):
+        counted = (v for trial in before for v in trial.assertions if v.weight or v.must_pass)
+        for verdict in (one for one in counted if one.passed is not None):
             if verdict.check not in kept or (verdict.by != "person" and not is_graded):
                 yield Finding("missing.assertion", text=verdict.text, name=name)
         if _has_compliance(before) and not _has_compliance(now):
@@ -371,60 +360,8 @@ def _has_compliance(trials: Sequence[TrialResult]) -> bool:
     return any(trial.compliance is not None for trial in trials)
 
 
-def targets(run: Summary, require: Sequence[str]) -> list[Line]:
-    return [_target(run, *_required(wanted)) for wanted in require]
-
-
-def _required(wanted: str) -> tuple[str, float]:
-    """From `recall=0.8`, `recall=80%` or `overall=75`."""
-    given = re.fullmatch(r"([a-z_1]+)\s*>?=\s*(-?\d*\.?\d+)(%?)", wanted.strip().lower())
-    if not given or given[1] not in RATES + SCORES:
-        names = ", ".join(RATES + SCORES)
-        raise InputError(f"--require {wanted}: write NAME=LEAST, with one of {names}.")
-    name, least = given[1], float(given[2])
-    if name in RATES and given[3]:
-        least /= 100
-    if name in RATES and abs(least) > 1:
-        raise InputError(f"--require {wanted}: {name} runs from 0 to 1.")
-    if name in SCORES and (0 < least <= 1 or least > 100):
-        raise InputError(f"--require {wanted}: {name} runs from 0 to 100.")
-    return name, least
-
-
-def _target(summary: Summary, name: str, least: float) -> Line:
-    if summary.catalogue:
-        return _each_skill(summary, name, least)
-    if (value := summary.headlines.get(name)) is None:
-        return Line(f"target: {name}", "inconclusive", [Finding("target.unmeasured", least=least)])
-    rate = summary.with_unknowns.get(name, Rate.of(value))
-    is_met = whichever_way(lambda way: (rate.at(way.ours) or 0) >= least - 1e-9)
-    detail = [Finding("target.value", value=value, least=least)]
-    if is_met is None:
-        return Line(f"target: {name}", "inconclusive", [*detail, Finding("target.ends", rate=rate)])
-    return Line(f"target: {name}", "pass" if is_met else "regression", detail)
-
-
-def _each_skill(summary: Summary, name: str, least: float) -> Line:
-    """In a catalogue, a target holds for every skill that it can be measured for."""
-    if name not in ("recall", "precision", "f1"):
-        raise InputError(f"A catalogue has no {name}. Require recall, precision or f1.")
-    outcomes: dict[str | None, Counter[tuple[str, bool]]] = defaultdict(Counter)
-    for query in drops.labelled(summary).values():
-        outcomes[query.skill][query.expect, query.triggered] += 1
-    rates = {}
-    for skill, count in outcomes.items():
-        hits, misses, false = count["trigger", True], count["trigger", False], count["skip", True]
-        figures = {"recall": stats.wilson(hits, hits + misses)}
-        if false or count["skip", False]:
-            figures["precision"] = stats.wilson(hits, hits + false)
-            figures["f1"] = stats.f1(hits, false, misses)
-        if name in figures and figures[name].n:
-            rates[skill] = figures[name]
-    below = [
-        Finding("target.skill", name=skill, value=rate.value)
-        for skill, rate in rates.items()
-        if rate.falls_short_of(least)
+def target_lines(run: Summary, require: Sequence[str]) -> list[Line]:
+    return [
+        Line(f"target: {one.name}", one.verdict, one.detail, one.below)
+        for one in targets(run, require)
     ]
-    verdict = "pass" if rates else "inconclusive"
-    detail = [Finding("target.skills", count=len(below), of=len(rates), least=least)]
-    return Line(f"target: {name}", "regression" if below else verdict, detail, below)

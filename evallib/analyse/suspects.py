@@ -1,6 +1,7 @@
 """One lost check hides in a mean, so each is also watched singly, and rerun if it seems lost."""
 
 from collections.abc import Iterable, Sequence
+from math import comb
 from typing import NamedTuple
 
 from evallib.analyse.figures import Finding, Loss
@@ -8,6 +9,7 @@ from evallib.store.reruns import Reruns, Side
 from evallib.store.results import Tally, tallies
 
 TRIALS = 5  # of each version, to confirm
+BEYOND_LUCK = 0.025
 
 
 class Step(NamedTuple):
@@ -74,27 +76,54 @@ def suspects(
 def _seems_lost(was: Tally, now: Tally) -> bool:
     """With the unknowns against the new version."""
     if not now.must_pass:
-        return bool(was.passed and not was.failed and not now.passed)
+        return _is_plainly_lost(was, now) or _chance_of_fall(was, now) <= BEYOND_LUCK
     if was.unknown and not was.passed:  # it could not be graded before, either
         return bool(now.failed)
     return 1 - now.passed / now.trials > was.failed / max(was.trials, 1) + 1e-9
 
 
+def _is_plainly_lost(was: Tally, now: Tally) -> bool:
+    return bool(was.passed and not was.failed and not now.passed)
+
+
+def _chance_of_fall(was: Tally, now: Tally) -> float:
+    """Fisher's exact test, so that one slip in many trials does not hide a loss."""
+    passes, trials = was.passed + now.passed, was.trials + now.trials
+    ways = (
+        comb(passes, ours) * comb(trials - passes, now.trials - ours)
+        for ours in range(now.passed + 1)
+    )
+    return sum(ways) / comb(trials, now.trials)
+
+
 def _settled(was: Tally, now: Tally, reruns: Reruns) -> Suspect:
-    """A failure of the old version clears it. So does a pass of the new, unless it must pass."""
-    seen: dict[Side, list[bool | None]] = {"old": [], "new": []}
+    """A failure of the old version speaks for the new one, and so does a pass of the new.
+
+    One such trial clears a check that went from always to never, and two clear any other.
+    """
+    enough = 1 if now.must_pass or _is_plainly_lost(was, now) else 2
+    for_new = unknown = 0
+    has_failed = False
     for step in STEPS:
         if not reruns.has(step.side, now.case, step.number):
             return Suspect(was, now, next=step)
-        trials = (one for one in reruns.of_case(step.side, now.case) if one.run == step.number)
-        own = [one for one in tallies(trials) if one.check == now.check]
-        seen[step.side].append(None if not own or own[0].unknown else bool(own[0].passed))
-        if False in seen["old"] or (True in seen["new"] and not now.must_pass):
+        passed = _outcome(reruns, step, now)
+        if step.side == "new" and now.must_pass:  # no pass makes up for a failure
+            has_failed |= passed is False
+        else:
+            for_new += passed is (step.side == "new")
+        unknown += passed is None
+        if for_new >= enough:
             return Suspect(was, now, "pass")
-    if all(seen["new"]):
-        return Suspect(was, now, "pass")
-    is_lost = False in seen["new"] and (now.must_pass or None not in seen["new"])
-    return Suspect(was, now, "regression" if is_lost and all(seen["old"]) else "inconclusive")
+    if for_new + unknown >= enough:
+        return Suspect(was, now)
+    return Suspect(was, now, "pass" if now.must_pass and not has_failed else "regression")
+
+
+def _outcome(reruns: Reruns, step: Step, check: Tally) -> bool | None:
+    trials = (one for one in reruns.of_case(step.side, check.case) if one.run == step.number)
+    own = [one for one in tallies(trials) if one.check == check.check]
+    return None if not own or own[0].unknown else bool(own[0].passed)
 
 
 def next_trials(found: Sequence[Suspect]) -> tuple[Step, set[str]] | None:

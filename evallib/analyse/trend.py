@@ -12,11 +12,13 @@ from evallib import stats
 from evallib.analyse.changes import changes
 from evallib.analyse.decision import SHIP, standing
 from evallib.analyse.figures import Finding, answer_finding
-from evallib.analyse.gate import SCORES, Gate, worst
+from evallib.analyse.gate import Gate, worst
 from evallib.analyse.progress import Progress
+from evallib.analyse.targets import SCORES
 from evallib.forecast import LOOKS
 from evallib.stats import Estimate
 from evallib.store.reruns import AllReruns
+from evallib.store.results import Tally
 from evallib.store.summary import Gated, Summary
 from evallib.suite.holdout import WEARS_OUT
 from evallib.suite.queries import Query
@@ -131,6 +133,19 @@ class History:
     @property
     def has_suspects(self) -> bool:
         return any(guard.gate.open_suspects() for guard in self.guards)
+
+    @property
+    def failed_before(self) -> list[Tally]:
+        """What must never fail, and did on this very version. Running it again undoes nothing."""
+        *earlier, now = self.rounds
+        musts = {(one.case, one.check) for one in now.tallies if one.must_pass}
+        return [
+            one
+            for run in earlier
+            if run.model == now.model and run.has_same_skill_as(now)
+            for one in run.tallies
+            if one.failed and not one.drafted and (one.case, one.check) in musts
+        ]
 
     @property
     def is_overruled(self) -> bool:

@@ -1,6 +1,6 @@
 """A trial's result as a summary has it, and the totals and tallies that runs are compared on."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from pydantic import BaseModel
@@ -81,16 +81,18 @@ class TrialResult(BaseModel):
     def rate_of(self, verdict: Verdict) -> Rate:
         return Rate.of(verdict.passed, bool(self.lacked))
 
-    def rate(self, dimension: str, checks: Collection[str] | None = None) -> Rate | None:
-        """Its compliance, or its quality on these checks. None where that does not apply."""
+    def rate(self, dimension: str, weights: Mapping[str, float] | None = None) -> Rate | None:
+        """Its compliance or quality, or None. `weights` picks the checks, and weighs them anew."""
         if self.not_measured:
             return Rate()
         if dimension == "compliance" and self.compliance is not None:
             return Rate.of(self.compliance, bool(self.lacked))
         if dimension == "compliance":
             return self.conduct.rate(lacked=bool(self.lacked)) if self.conduct else None
-        verdicts = [one for one in self.assertions if checks is None or one.check in checks]
-        return unknowns.mean(map(self.rate_of, verdicts), [one.weight for one in verdicts])
+        if weights is None:
+            weights = {one.check: one.weight for one in self.assertions}
+        each = [weights.get(one.check, 0) for one in self.assertions]
+        return unknowns.mean(map(self.rate_of, self.assertions), each)
 
     def watched(self) -> Iterator[tuple[str, Verdict]]:
         """Each check, step and prohibition that one edit could lose, with its dimension."""
@@ -166,7 +168,8 @@ def tallies(trials: Iterable[TrialResult], *, named: bool = True) -> list[Tally]
                     drafted=trial.drafted,
                 )
             tally.by_person |= verdict.by == "person"
-            if not (rate := trial.rate_of(verdict)).is_known:
+            lacked = bool(trial.lacked) and verdict.check != FORBIDDEN  # no lack excuses that
+            if not (rate := Rate.of(verdict.passed, lacked)).is_known:
                 tally.unknown += 1
             elif rate.seen:
                 tally.passed += 1

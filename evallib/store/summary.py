@@ -5,7 +5,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, computed_field
+from pydantic import BaseModel, Field, computed_field
 
 from evallib.errors import InputError
 from evallib.store.files import relative, restore, save
@@ -20,7 +20,7 @@ from evallib.suite.holdout import Burn
 from evallib.suite.names import Label
 from evallib.suite.queries import Query
 from evallib.suite.rubric import Rubric
-from evallib.suite.text import digest
+from evallib.suite.text import digest, fold
 from evallib.suite.whole import has_any
 from evallib.unknowns import Rate
 
@@ -233,6 +233,9 @@ class Summary(BaseModel):
     carried_over: list[dict[str, Any]] = []
     quick: bool = False
     tags: list[str] = []  # where only the rows with one of these were taken
+    is_narrowed: bool = Field(
+        default=False, exclude=True
+    )  # its figures are of more rows than it has
     healthy: bool | None = None
     decision: dict[str, str] = {}  # format 1 has none
     recommendations: list[dict[str, str]] = []
@@ -291,6 +294,7 @@ class Summary(BaseModel):
         some = self.model_copy(
             update={"tags": list(tags), "behaviour": None, "held_out": None}, deep=True
         )
+        some.is_narrowed = set(map(fold, tags)) != set(map(fold, self.tags))
         if some.triggers:
             some.triggers.queries = [
                 one for one in some.triggers.queries if has_any(one.tags, tags)
@@ -342,6 +346,13 @@ class Summary(BaseModel):
     def is_run(self, other: "Summary") -> bool:
         """Whether both tell of one run."""
         return (self.name, self.created, self.digests) == (other.name, other.created, other.digests)
+
+    def has_same_skill_as(self, other: "Summary") -> bool:
+        """Whether the agent was given the very same, down to the modes of the skill's files."""
+        given = {trial.key: trial.attempt for trial in self.own_trials}
+        is_alike = all(given.get(one.key, one.attempt) == one.attempt for one in other.own_trials)
+        skill = self.digests.get("skill")
+        return bool(skill) and skill == other.digests.get("skill") and is_alike
 
     def comparison_with(self, baseline: "Summary") -> str:
         """Names the reruns of this comparison. They are void once this run is graded otherwise."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from evallib.analyse.decision import standing
 from evallib.analyse.figures import Finding
-from evallib.analyse.gate import VERDICTS, Gate, Line, targets, worst
+from evallib.analyse.gate import VERDICTS, Gate, Line, target_lines, worst
 from evallib.store.files import FORMAT, write, write_json
 from evallib.store.summary import Summary
 from evallib.suite.text import plural
@@ -62,7 +62,7 @@ def not_compared(skill: str, verdict: str, why: Finding, more: Sequence[Line] = 
 
 def without_baseline(run: Summary, require: Sequence[str]) -> Document:
     """Only targets can pass it, and only if it is complete."""
-    found = targets(run, require)
+    found = target_lines(run, require)
     if not run.complete:
         document = not_compared(run.skill, "inconclusive", Finding("gate.incomplete"))
     elif found:

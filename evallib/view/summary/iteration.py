@@ -13,7 +13,7 @@ from evallib.analyse.figures import (
     Score,
     Triggering,
 )
-from evallib.analyse.gate import SCORES
+from evallib.analyse.targets import SCORES
 from evallib.method.recorded import plain
 from evallib.method.sitting import ANALYSIS, Sitting
 from evallib.stats import Estimate
@@ -87,7 +87,7 @@ def _with_unknowns(score: Score, figures: Figures) -> Document:
     """The headlines that unknowns could move, each on its own scale."""
     rates = figures.tasks.with_unknowns | {"overall": score.overall_with_unknowns or Rate()}
     return {
-        name: {end: _points(at) if name in SCORES else at for end, at in asdict(rate).items()}
+        name: asdict(rate.times(100 if name in SCORES else 1))
         for name, rate in rates.items()
         if rate.seen is not None and not rate.is_known
     }

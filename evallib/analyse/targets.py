@@ -1,0 +1,106 @@
+"""--require: whether a run meets a target, whichever way its unknowns fall."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from evallib import stats, unknowns
+from evallib.analyse import drops
+from evallib.analyse.figures import Finding
+from evallib.errors import InputError
+from evallib.stats import Estimate
+from evallib.store.results import TrialResult, total
+from evallib.store.summary import QueryResult, Summary
+from evallib.unknowns import Rate, whichever_way
+
+RATES = ("recall", "precision", "f1", "pass_rate", "delta")
+SCORES = ("trigger", "compliance", "quality", "overall")
+
+
+class Target(NamedTuple):
+    name: str
+    verdict: str
+    detail: list[Finding]
+    below: Sequence[Finding] = ()  # in a catalogue, the skills that miss it
+
+
+def targets(run: Summary, require: Sequence[str]) -> list[Target]:
+    judge = _each_skill if run.catalogue else _target
+    return [judge(run, *_required(wanted)) for wanted in require]
+
+
+def _required(wanted: str) -> tuple[str, float]:
+    """From `recall=0.8`, `recall=80%` or `overall=75`."""
+    given = re.fullmatch(r"([a-z_1]+)\s*>?=\s*(-?\d*\.?\d+)(%?)", wanted.strip().lower())
+    if not given or given[1] not in RATES + SCORES:
+        names = ", ".join(RATES + SCORES)
+        raise InputError(f"--require {wanted}: write NAME=LEAST, with one of {names}.")
+    name, least = given[1], float(given[2])
+    if name in RATES and given[3]:
+        least /= 100
+    if name in RATES and abs(least) > 1:
+        raise InputError(f"--require {wanted}: {name} runs from 0 to 1.")
+    if name in SCORES and (0 < least <= 1 or least > 100):
+        raise InputError(f"--require {wanted}: {name} runs from 0 to 100.")
+    return name, least
+
+
+def _target(run: Summary, name: str, least: float) -> Target:
+    if run.is_narrowed:
+        rate = _of_rows(run).get(name) or Rate()
+    else:
+        rate = run.with_unknowns.get(name) or Rate.of(run.headlines.get(name))
+    if rate.seen is None:
+        return Target(name, "inconclusive", [Finding("target.unmeasured", least=least)])
+    is_met = whichever_way(lambda way: (rate.at(way.ours) or 0) >= least - 1e-9)
+    detail = [Finding("target.value", value=rate.seen, least=least)]
+    if is_met is None:
+        return Target(name, "inconclusive", [*detail, Finding("target.ends", rate=rate)])
+    return Target(name, "pass" if is_met else "regression", detail)
+
+
+def _of_rows(run: Summary) -> dict[str, Rate | None]:
+    """The figures that need no rubric, for a run of which the gate has kept only some rows."""
+    of_queries = _of_queries(drops.labelled(run).values())
+    found: dict[str, Rate | None] = {name: Rate.of(one.value) for name, one in of_queries.items()}
+    found["pass_rate"] = _over_cases(run.own_trials, "quality")
+    scores = {"quality": total(run.own_trials, "quality")}
+    scores["compliance"] = _over_cases(run.own_trials, "compliance")
+    return found | {name: rate and rate.times(100) for name, rate in scores.items()}
+
+
+def _over_cases(trials: Sequence[TrialResult], dimension: str) -> Rate | None:
+    by_case: dict[str, list[Rate]] = defaultdict(list)
+    for trial in trials:
+        by_case[trial.key] += drops.rates(dimension, [trial])
+    return unknowns.mean(filter(None, map(unknowns.mean, by_case.values())))
+
+
+def _of_queries(queries: Iterable[QueryResult]) -> dict[str, Estimate]:
+    count = Counter((query.expect, query.triggered) for query in queries)
+    hits, misses, false = count["trigger", True], count["trigger", False], count["skip", True]
+    figures = {"recall": stats.wilson(hits, hits + misses)}
+    if false or count["skip", False]:
+        figures["precision"] = stats.wilson(hits, hits + false)
+        figures["f1"] = stats.f1(hits, false, misses)
+    return figures
+
+
+def _each_skill(run: Summary, name: str, least: float) -> Target:
+    """In a catalogue, a target holds for every skill that it can be measured for."""
+    if name not in ("recall", "precision", "f1"):
+        raise InputError(f"A catalogue has no {name}. Require recall, precision or f1.")
+    by_skill = defaultdict(list)
+    for query in drops.labelled(run).values():
+        by_skill[query.skill].append(query)
+    figures = {skill: _of_queries(some).get(name, Estimate()) for skill, some in by_skill.items()}
+    rates = {skill: rate for skill, rate in figures.items() if rate.n}
+    below = [
+        Finding("target.skill", name=skill, value=rate.value)
+        for skill, rate in rates.items()
+        if rate.falls_short_of(least)
+    ]
+    verdict = "pass" if rates else "inconclusive"
+    detail = [Finding("target.skills", count=len(below), of=len(rates), least=least)]
+    return Target(name, "regression" if below else verdict, detail, below)
