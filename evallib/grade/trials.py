@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from evallib.grade import exhibit, golden_path, waiting
+from evallib.grade import exhibit, golden_path, said, waiting
 from evallib.grade.briefs import AN_ATTEMPT, CONDUCT
 from evallib.grade.checks import run_check
 from evallib.grade.judge import Statement, compare, judge
 from evallib.grade.product import Product
 from evallib.grade.script import lay_out, run_script
-from evallib.grade.text_checks import Outcome
+from evallib.grade.text_checks import ON_TEXT, Outcome
 from evallib.measure.plan import may_be_waiting
 from evallib.measure.run import Run
 from evallib.measure.trials import SKILL_ARMS, attempt_cases
@@ -100,12 +100,25 @@ class Grader:
             self._decide(check, answers).model_copy(update={"check": identity})
             for identity, check in checks.items()
         ]
+        if _is_blank(self.product):
+            self._fail_absences(checks)
         if self._was_to_follow_skill() and (skill := iteration.skill()):
             self._grade_conduct(skill)
         self._find_question()
         if against:
             self._compare(against)
         trial.save_grading(iteration.grading_slot(trial), self.grading)
+
+    def _fail_absences(self, checks: Mapping[str, Assertion]) -> None:
+        """Or silence would be praised for being brief, and for all that it did not say."""
+        for verdict in self.grading.expectations:
+            check = checks[verdict.check]
+            is_on_words = check.type in ON_TEXT and not (check.file or check.on_trace)
+            if verdict.passed and (is_on_words or verdict.found_nothing):
+                verdict.passed, verdict.evidence = (
+                    False,
+                    "The agent said nothing, and made no file.",
+                )
 
     def _was_to_follow_skill(self) -> bool:
         """An agent that was told to use the skill does not escape grading by ignoring it."""
@@ -121,7 +134,7 @@ class Grader:
             return self._ask(_sentences(checks), checks)
         if trial.arm == "old_skill":
             skill = read_skill(iteration.staged("old_skill"))
-        answers = self._ask(_sentences(one for one in checks if not one.arm), checks)
+        answers = self._ask(_sentences(one for one in checks if one.arm != "with_skill"), checks)
         again = [one for one in _sentences(checks) if one not in answers or answers[one].skill_only]
         sighted = self._ask(again, checks, skill)
         for verdict in sighted.values():
@@ -195,7 +208,7 @@ class Grader:
             verdict = run_check(check, self.product)
         own = check.model_dump(include={"text", "weight", "must_pass"})
         return verdict.model_copy(
-            update=own | {"skill_only": verdict.skill_only or bool(check.arm)}
+            update=own | {"skill_only": verdict.skill_only or check.arm == "with_skill"}
         )
 
     def _run_script(self, check: Assertion) -> Outcome:
@@ -242,6 +255,10 @@ class Grader:
             error, preference = str(fault), Preference(evidence=f"The judge's call failed: {fault}")
         self.grading.preference = preference
         self._sign(error)
+
+
+def _is_blank(product: Product) -> bool:
+    return not (product.files or "".join(said.messages(product, every_turn=True)).strip())
 
 
 def _left_nothing(product: Product) -> bool:

@@ -256,7 +256,7 @@ def identify(trials: Sequence[Trial], rubric: Rubric, files: SkillFiles) -> None
 def _mark(verdicts: list[Verdict], check: Assertion, files: SkillFiles, is_foreign: bool) -> None:
     """Another tool's workspace may lack its suite, so there a verdict's own weight stands."""
     judge_says_so = 2 * sum(verdict.skill_only for verdict in verdicts) >= len(verdicts)
-    skill_only = judge_says_so or is_skill_only(check, files)
+    skill_only = (judge_says_so and check.arm != "both") or is_skill_only(check, files)
     for verdict in verdicts:
         verdict.skill_only = skill_only
         if not is_foreign or check.model_fields_set & {"weight", "must_pass"}:

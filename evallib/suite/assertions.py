@@ -118,7 +118,7 @@ class Assertion(BaseModel):
     scripts: dict[str, str] = {}  # the text of the author's files that the command names
     weight: float = Field(default=1, ge=0)  # at 0 it is shown, and enters no score
     must_pass: bool = False
-    arm: Literal["with_skill"] | None = None  # it is not graded without the skill
+    arm: Literal["with_skill", "both"] | None = None  # None leaves it to what the check asks
     penalty: float = Field(default=0.5, ge=0, le=1)
     threshold: float | None = None
     anchors: dict[int, str] = {}  # of a manual check: what a score of 1, 3 or 5 means
@@ -133,10 +133,12 @@ class Assertion(BaseModel):
     @field_validator("arm", mode="before")
     @classmethod
     def _known_arm(cls, arm: Any) -> str | None:
-        if arm is None or ARMS.means(str(arm), "both"):
+        if arm is None:
             return None
+        if ARMS.means(str(arm), "both"):
+            return "both"
         if not ARMS.means(str(arm), "with_skill"):
-            raise ValueError("Write with_skill, or leave it out for a check of both arms")
+            raise ValueError("Write with_skill or both")
         return "with_skill"
 
     @property

@@ -36,6 +36,7 @@ THE_SKILL = re.compile(
 class SkillFiles:
     """The ways to name a skill and its files that cannot mean a file of one case's."""
 
+    skill: str  # its name, where that is no word of the case's
     paths: frozenset[str]
     names: frozenset[str]
     stems: frozenset[str]  # of its scripts. One may be an ordinary word, such as `check`
@@ -56,13 +57,16 @@ class SkillFiles:
                 names.add(path.name)
             if is_script:
                 stems.add(path.stem)
-        if skill and not _has_name(asked_for, skill):
-            stems.add(skill)
+        own_name = "" if skill.isalpha() or _has_name(asked_for, skill) else skill
         names |= {stem for stem in stems if not stem.isalpha()}
-        return cls(frozenset(map(str, paths)), frozenset(names), frozenset(stems))
+        return cls(own_name, frozenset(map(str, paths)), frozenset(names), frozenset(stems))
 
-    def places_in(self, text: str) -> list[int]:
-        found = (_has_name(text, name) for name in self.names)
+    def places_in(self, text: str, *, in_prose: bool = False) -> list[int]:
+        """In prose, a bare name such as pyproject.toml may as well mean the user's own file."""
+        names = (
+            n for n in self.names if not in_prose or "/" in n or n.rpartition(".")[2] in RUNNERS
+        )
+        found = (_has_name(text, name) for name in names)
         return [one.start() for one in found if one]
 
     def are_required_by(self, pattern: str, flags: str = "") -> bool:
@@ -80,6 +84,9 @@ class SkillFiles:
 
 
 def is_skill_only(check: Assertion, files: SkillFiles) -> bool:
+    """The author's word decides, but no arm without the skill can load it."""
+    if check.arm == "both":
+        return check.tool == "Skill" and _needs_skill(check, files)
     return check.arm == "with_skill" or _needs_skill(check, files)
 
 
@@ -110,7 +117,10 @@ def _call_needs_skill(call: Matcher, files: SkillFiles) -> bool:
 def _search_needs_skill(check: Assertion, files: SkillFiles) -> bool:
     """Whether it takes the skill for the search to find what it looks for."""
     patterns = map(re.escape, check.values) if "contains" in check.type else check.values
-    needs = (files.are_required_by(pattern, check.flags) for pattern in patterns)
+    needs = (
+        pattern == re.escape(files.skill) or files.are_required_by(pattern, check.flags)
+        for pattern in patterns
+    )
     if check.type in ("contains", "regex"):
         return check.min != 0 and any(needs)
     return all(needs)
@@ -119,7 +129,7 @@ def _search_needs_skill(check: Assertion, files: SkillFiles) -> bool:
 def _sentence_needs_skill(sentence: str, files: SkillFiles) -> bool:
     """Whether a clause of it says that the skill, or a file of it, was used."""
     for clause in CLAUSE_END.split(sentence):
-        places = files.places_in(clause) if USING.search(clause) else []
+        places = files.places_in(clause, in_prose=True) if USING.search(clause) else []
         places += [found.start() for found in THE_SKILL.finditer(clause)]
         for place in places:
             is_passive = not USING.search(clause[:place])  # "check.py is never run"
