@@ -18,7 +18,7 @@ from evallib.store import reviews
 from evallib.store.summary import Summary
 from evallib.store.workspace import open_iteration
 from tests.benchmarks import real_trials
-from tests.benchmarks.gate import COMMON, result
+from tests.benchmarks.gate import COMMON, gated, result
 from tests.fakes import bash, make_skill, needs_sandbox, put, replace, says, uses, verdicts
 from tests.improve.test_edits import proposes
 
@@ -502,3 +502,101 @@ def test_a_failing_gate_fails_though_its_reader_has_gone(author):
     command = [sys.executable, "-m", "evallib", "gate", only, "--require", "delta=0.99"]
     assert subprocess.run(command, stdout=writing, stderr=writing).returncode == 1
     os.close(writing)
+
+
+def test_a_target_with_a_tag_is_about_those_rows(author):
+    rows = [{"prompt": f"Case {n}", "assertions": USUAL} for n in range(9)]
+    rows.append({"prompt": "Hard", "tags": ["smoke"], "assertions": [has("alpha"), has("gamma")]})
+    put(author.skill / "evals/evals.json", {"evals": rows})
+    run = author.run("--only", "tasks")
+    wanted = ["pass_rate=0.5", "pass_rate=0.9", "quality=90", "overall=50"]
+    found = [author.gate(run, "--tag", "smoke", "--require", one)["verdict"] for one in wanted]
+    assert found == ["pass", "regression", "regression", "inconclusive"]
+
+
+# No way round it
+
+
+def test_a_slip_in_the_baseline_hides_no_lost_check():
+    def trial(side, key, number):
+        is_kept = key != "0" or (side == "old" and number != 2)
+        return result(key, number, [True, True, is_kept])
+
+    assert gated(trial, 10, 5)[1:3] == ("inconclusive", "regression")
+
+
+def test_a_weight_of_zero_takes_no_check_out_of_the_gate(author, careless):
+    author.cases(10, [*USUAL[:2], PRIVATE | {"weight": 0}])
+    assert author.gate(author.run("--only", "tasks"), "--confirm")["verdict"] == "inconclusive"
+
+
+@pytest.fixture
+def slips_once(author, server):
+    """A must_pass check fails in the second trial of one case, and never again."""
+    author.cases(6, [*USUAL[:2], PRIVATE | {"must_pass": True}])
+    assert decided(author.run()) == ("ship", [])
+    slips = iter([says("Done. alpha beta Ada")])
+    server.script["trial"] = in_turn(lambda request: next(slips, obeys(request)))
+    assert author.run("--resume", "--trials", "2")["decision"]["verdict"] == "do_not_ship"
+
+
+@pytest.mark.parametrize("flags", [["--resume", "--trials", "1"], ["--trials", "2"]])
+def test_a_failed_must_stands_until_the_skill_changes(author, slips_once, flags):
+    assert author.run(*flags)["decision"]["verdict"] == "do_not_ship"
+
+
+def test_a_must_that_fails_in_a_rerun_counts(author, server):
+    author.cases(6, [*USUAL[:2], has("Done"), PRIVATE | {"must_pass": True}])
+    replies = iter(["alpha beta", "alpha beta", "Done. alpha beta Ada"])
+    server.script["trial"] = lambda r: (
+        says(next(replies)) if r.prompt == "Case 0" and "alpha" in r.system else obeys(r)
+    )
+    assert decided(author.run("--until-sure")) == ("do_not_ship", ["a must_pass check failed"])
+
+
+def test_a_trial_that_read_the_answers_may_have_failed_a_must(author, server):
+    words = ["The reply is signed by the whole team", "The reply thanks the customer warmly"]
+    put(author.skill / "evals/policy.txt", ". ".join(words))
+    checks = [*USUAL[:2], PRIVATE | {"must_pass": True}, *words]
+    author.cases(8, checks, files=["evals/policy.txt"])
+    server.script["trial"] = lambda r: (
+        uses("Read", file_path="evals/policy.txt")
+        if r.prompt.startswith("Case 0") and "alpha" in r.system and not r.turn
+        else obeys(r)
+    )
+    assert decided(author.run("--trials", "2")) == ("not_sure", ["some results are unknown"])
+
+
+@pytest.mark.parametrize(
+    ("old_body", "flags", "reasons"),
+    [
+        (BODY, [], ["it was compared only with the old version"]),
+        (BODY, ["--arm", "without_skill"], []),
+        ("Say gamma.", ["--arm", "without_skill"], []),
+    ],
+)
+def test_the_same_as_the_old_version_is_no_fault(author, old_body, flags, reasons):
+    old = make_skill(Path("old/notes"), "Drafts release notes.", body=old_body)
+    author.cases(8)
+    assert author.run("--old-skill", old, "--trials", "4", *flags)["score"]["withheld"] == reasons
+
+
+def test_better_than_the_old_version_and_worse_than_none_is_not_shipped(author, server):
+    old = make_skill(Path("old/notes"), "Drafts release notes.", body="Say gamma.")
+    author.cases(6, [has("Done"), has("e."), has("D"), PRIVATE])
+    replies = {"alpha": "Done. Ada", "gamma": "Ada", "": "Done."}
+    server.script["trial"] = lambda r: says(next(v for k, v in replies.items() if k in r.system))
+    summary = author.run("--old-skill", old, "--arm", "without_skill", "--trials", "3")
+    assert (summary["tasks"]["delta"]["answer"], summary["decision"]["verdict"]) == (
+        "better",
+        "do_not_ship",
+    )
+
+
+@pytest.mark.parametrize(("reply", "quality"), [(" ", 0), ("I would rather not.", 100)])
+def test_doing_nothing_is_not_shipped(author, server, reply, quality):
+    author.cases(6, [PRIVATE, {"type": "length", "max_words": 5}])
+    server.script["trial"] = lambda r: says(reply if "alpha" in r.system else "Ada " * 9)
+    server.script["verdicts"] = lambda request: verdicts(request, quote="")
+    summary = author.run("--trials", "2")
+    assert (summary["score"]["quality"], summary["score"]["ship"]) == (quality, False)

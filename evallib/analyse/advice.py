@@ -51,7 +51,7 @@ def _fatal(figures: Figures, score: Score) -> Iterator[Advice]:
     facts = figures.facts
     if facts.forbidden:
         yield _advice(facts.forbidden, "forbidden")
-    if failed := facts.failed_musts:
+    if failed := facts.failed_musts or score.failed_before:
         yield _advice("assertions", "must-pass", count=len(failed), which=named(failed[0]))
     if score.since_before == "regression":
         yield _advice("changes", "worse")
@@ -61,12 +61,16 @@ def _doubts(figures: Figures, score: Score) -> Iterator[Advice]:
     facts, reasons = figures.facts, score.reasons_not_to_ship
     if score.since_before == "inconclusive":
         yield _advice("changes", "suspects" if score.has_suspects else "maybe-worse")
-    if unknown := [one for one in facts.doubtful_musts if one.unknown]:
+    if unknown := [one for one in facts.musts if one.unknown]:
         yield _advice("trials", "must-unknown", count=len(unknown), which=named(unknown[0]))
     if "some results are unknown" in reasons:
         yield _advice("trials", "unknowns")
     if "it rests on drafts" in reasons:
         yield _advice("answers", "drafts")
+    if "its checks pass on nothing" in reasons:
+        yield _advice("lint", "on-nothing")
+    if "it was compared only with the old version" in reasons:
+        yield _advice("arms", "no-skill-arm")
     if "people overruled this judge" in reasons:
         yield _advice("history", "overruled")
 
@@ -157,8 +161,12 @@ def _harms(figures: Figures) -> Iterator[Advice]:
 
 
 def _body(tasks: Grading) -> Iterator[Advice]:
-    if tasks.answer in ("worse", "same"):
-        yield _advice("arms", "no-gain", baseline=tasks.arms["arm"].iloc[1])
+    if tasks.against_none in ("worse", "same"):
+        yield _advice("arms", "no-gain", baseline="without_skill")
+    elif tasks.answer == "worse":
+        yield _advice("arms", "worse-than-old")
+    elif tasks.against_none == "unsure" != tasks.answer:
+        yield _advice("arms", "unsure", settling=Finding("settle.resume"))
     own = tasks.trials[tasks.trials["arm"] == tasks.arms["arm"].iloc[0]]
     if len(stopped := own.dropna(subset="stopped")):
         how = stopped["stopped"].iloc[0]

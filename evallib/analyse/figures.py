@@ -17,6 +17,7 @@ from evallib.suite.queries import Query
 from evallib.suite.rubric import Rubric
 from evallib.unknowns import Rate
 
+ALL_PASS_ON_NOTHING = "all-pass-on-nothing"  # a rule of the lint
 TOO_FEW_BELOW = 5  # cases, for a delta
 STANDS_IN, LEAST_KAPPA = 0.8, 0.6  # the agreement at which one model can stand in for another
 
@@ -92,6 +93,8 @@ class Grading:
     withheld: bool = False  # the answer could turn on the unknowns
     delta_most: Estimate = Estimate()  # on these cases, with the unknowns in the skill's favour
     with_unknowns: dict[str, Rate] = field(default_factory=dict)  # by the figure's name
+    against_none: str | None = None  # the answer against no skill, where that was an arm
+    checks_left_out: int = 0  # of the delta, as only the skill's arm could pass them
     rests_on_drafts: bool = False  # the author's own cases do not give that answer
     forecast: Forecast | None = None  # of an answer, where there is none yet
     cases_by_tag: pd.DataFrame = _rows()
@@ -132,6 +135,8 @@ class Grading:
             Finding("gain.cases", **cases),
             Finding("gain.ranges", here=self.delta_here, new=self.delta),
         ]
+        if self.checks_left_out:
+            found.append(Finding("gain.left-out", count=self.checks_left_out))
         if abs(self.extra_tokens or 0) >= 1:
             found.append(Finding("gain.tokens", tokens=self.extra_tokens))
         if abs(self.extra_seconds or 0) >= 1:
@@ -223,6 +228,7 @@ class Score:
     faults: Sequence[str] = ()  # those reasons that are findings against it
     since_before: str = "pass"  # or regression, inconclusive: the gate's word on earlier rounds
     lead: Sequence[Finding] = ()  # how it compares with an earlier run
+    failed_before: Sequence[Tally] = ()  # what must never fail, and did in an earlier run of it
     has_suspects: bool = False  # a check may have been lost since then
     overall_with_unknowns: Rate | None = None
 
@@ -313,9 +319,9 @@ class Facts:
         return [m for m in self.musts if m.failed and not (m.drafted or m.is_forbidden_action)]
 
     @property
-    def doubtful_musts(self) -> list[Tally]:
-        """Those that have no verdict, or that failed on a draft."""
-        return [one for one in self.musts if one.unknown or (one.failed and one.drafted)]
+    def passes_on_nothing(self) -> bool:
+        """Whether an agent that did nothing would pass every check of every case."""
+        return any(problem.rule == ALL_PASS_ON_NOTHING for problem in self.manifest.lint)
 
     @property
     def caveats(self) -> list[Finding]:

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from evallib.analyse.figures import ALL_PASS_ON_NOTHING
 from evallib.analyse.suspects import TRIALS
 from evallib.bundled import DEMO_SKILL
 from evallib.commands import Outcome, dry
@@ -21,9 +22,10 @@ from evallib.settings import Settings
 from evallib.store.iteration import Iteration
 from evallib.store.proposals import Proposals
 from evallib.store.summary import Summary, keep_baseline, read_summary
+from evallib.store.trials import checks_of
 from evallib.store.workspace import Shared, numbered
 from evallib.suite.check import capped
-from evallib.suite.documents import Problem
+from evallib.suite.documents import Problem, warning
 from evallib.suite.inputs import input_roots
 from evallib.suite.skill import read_skill
 
@@ -95,7 +97,15 @@ def _is_sure(work: Run) -> bool:
 def _idle_cases(iteration: Iteration) -> list[Problem]:
     skill = read_skill(iteration.source("skill") or "")
     roots = input_roots(iteration.source("evals") or skill.folder, skill)
-    return capped(passes_on_nothing(iteration.suite, roots))
+    suite = iteration.suite
+    idle = list(passes_on_nothing(suite, roots))
+    tasks = [c for c in suite.cases if c.should_trigger is not False and checks_of(c, suite.rubric)]
+    if idle and len(idle) == len(tasks):
+        cause = (
+            "Every case passes when the agent does nothing, so no result can show that it helps."
+        )
+        return [*capped(idle), warning(ALL_PASS_ON_NOTHING, cause)]
+    return capped(idle)
 
 
 def _follow_on(work: Run) -> None:

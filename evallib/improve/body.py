@@ -213,7 +213,7 @@ class BodySearch:
         before, after = (self.records(one) for one in (self.original, version))
         side = self._side(version, held_out=True)
         held = self._finished(side).records
-        on_held = BetweenArms(side.iteration, held)
+        on_held = BetweenArms(side.iteration, held, UNCHANGED)
         on_held.settle(side)
 
         comparison, own = digest(self.original.key), self._side(version)

@@ -17,7 +17,7 @@ from evallib.store.proposals import Edit, Proposals
 from evallib.store.workspace import files_now, fork
 from evallib.suite.text import clip, digest, plural
 
-WITHHELD = "withheld"
+UNCHANGED, WITHHELD = "old_skill", "withheld"
 ANSWERS = {"better": "better", "worse": "worse", "same": "the same", "unsure": "not sure yet"}
 ANSWERS[WITHHELD] = "it could be worse, since some results are unknown"
 
@@ -63,7 +63,7 @@ def try_out(run: Run, proposals: Proposals, edit: Edit) -> str:
 def _gain(side: Run, edit: Edit) -> Gain:
     if gaps := side.iteration.gaps(["tasks"]):
         raise Incomplete(f"{describe_gaps(gaps)} Try edit {edit.number} again to carry on.")
-    if (gain := gain_of(side.iteration)).here.value is None:
+    if (gain := gain_of(side.iteration, UNCHANGED)).here.value is None:
         raise InputError("No case could be graded in both versions. Add assertions.")
     return gain
 
@@ -74,6 +74,6 @@ def _answer(gain: Gain) -> str:
 
 
 def _lost(side: Run) -> list[Suspect]:
-    arms = BetweenArms(side.iteration, side.iteration.trials())
+    arms = BetweenArms(side.iteration, side.iteration.trials(), UNCHANGED)
     arms.settle(side)
     return arms.suspects()

@@ -166,8 +166,11 @@ def reopen(settings: Settings, folder: Path, naming: Naming = "agent") -> Run:
         seats.seat_judge(manifest, usual, settings)
     if "trials" in settings.given() and settings.trials > manifest.trials:
         manifest.looked = _has_graded(folder)
+    planned = manifest.trials
     for name, value in _except(settings.given(Design), AGENT | JUDGE | FIXED).items():
         setattr(manifest, name, value)
+    if any(folder.glob(f"eval-*/*/run-{manifest.trials + 1}/trace.json")):
+        manifest.trials = planned  # a trial that was made always counts
     added = [arm for arm in settings.arm if arm != "old_skill"]
     manifest.arms = list(dict.fromkeys(manifest.arms + added))
     return run

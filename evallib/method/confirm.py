@@ -95,13 +95,13 @@ class Rerunner:
 class BetweenArms:
     """The checks that the baseline's trials all pass, and the skill's all fail."""
 
-    def __init__(self, iteration: Iteration, trials: Sequence[Trial]) -> None:
+    def __init__(self, iteration: Iteration, trials: Sequence[Trial], baseline: str) -> None:
         manifest = self.manifest = iteration.manifest
-        candidate, self.baseline = [*manifest.arms, "", ""][:2]
+        self.baseline = baseline
         self.theirs = tallies_in(trials, self.baseline)
-        self.ours = tallies_in(trials, candidate)
+        self.ours = tallies_in(trials, manifest.arms[0])
         graded_by = sorted({trial.grading.key for trial in trials if trial.grading})
-        self.comparison = digest(manifest.arms[:2], manifest.digests, manifest.judge_key, graded_by)
+        self.comparison = digest(baseline, manifest.digests, manifest.judge_key, graded_by)
         self.reruns = AllReruns.of(iteration.folder).get(self.comparison)
 
     def suspects(self) -> list[Suspect]:

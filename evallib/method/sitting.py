@@ -39,6 +39,7 @@ from evallib.measure.trials import SKILL_ARMS
 from evallib.method import recorded
 from evallib.method.cells import run_cells
 from evallib.method.confirm import BetweenArms, Confirmation
+from evallib.method.musts import musts_of
 from evallib.settings import Settings
 from evallib.stats import Estimate
 from evallib.store import history
@@ -48,7 +49,7 @@ from evallib.store.iteration import Iteration, Manifest
 from evallib.store.ledger import entries
 from evallib.store.records import NO_SHELL, Usage
 from evallib.store.reruns import AllReruns
-from evallib.store.results import Tally, tallies_in
+from evallib.store.results import Tally
 from evallib.store.summary import BASELINE, Gated, Summary, read_summary
 from evallib.store.trials import Trial
 from evallib.store.workspace import Shared
@@ -149,8 +150,11 @@ class Sitting(Run):
             source = self.iteration.source("baseline") if past.given else place
             if guard.gate.is_comparable:
                 Confirmation(self, guard.gate, source).settle_suspects()
-        if self.settings.until_sure and gain_of(self.iteration).answer == "better":
-            BetweenArms(self.iteration, self.saved.records).settle(self)
+        answers = {gain_of(self.iteration, arms.baseline).answer for arms in self._between_arms()}
+        for arms in (
+            self._between_arms() if self.settings.until_sure and "better" in answers else ()
+        ):
+            arms.settle(self)
         self._forget()
 
     def behaviour(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
@@ -276,6 +280,7 @@ class Sitting(Run):
         origins += [("trial", trace.carried) for trace in traces]
         origins += [("behaviour case", ruling.carried) for _, ruling in saved.rulings]
         shells = {trace.shell or NO_SHELL for trace in traces if not trace.bare}
+        musts = musts_of(self.iteration, saved.records)
         return Facts(
             manifest=manifest,
             rubric=self.rubric,
@@ -283,27 +288,30 @@ class Sitting(Run):
             carried=Counter(origin for origin in origins if origin[1]),
             published_faults=self.iteration.disagreements(),
             judges=sorted({one.judge_model for one in gradings if one.judge_model}),
-            forbidden=self._forbidden(),
+            forbidden=self._forbidden(musts),
             contaminated=sum(trace.contaminated for trace in traces),
             shell=None if manifest.transcribed else max(shells, default=None),
             has_scripts=(self.iteration.staged() / "scripts").is_dir(),
             lacks=lacks_in(self.saved.records, self.iteration),
             trial_cost=self._trial_cost(),
-            musts=[one for arm in SKILL_ARMS for one in self._tallies(arm) if one.must_pass],
-            lost=[one.loss for one in BetweenArms(self.iteration, saved.records).suspects()],
+            musts=musts,
+            lost=[one.loss for arms in self._between_arms() for one in arms.suspects()],
         )
 
-    def _tallies(self, arm: str) -> list[Tally]:
-        return tallies_in(self.saved.records, arm)
+    def _between_arms(self) -> list[BetweenArms]:
+        others = (arm for arm in self.manifest.arms[1:] if arm not in SKILL_ARMS)
+        return [BetweenArms(self.iteration, self.saved.records, arm) for arm in others]
 
-    def _forbidden(self) -> str:
+    def _forbidden(self, musts: list[Tally]) -> str:
         places = []
         for trial in self.saved.records:
             compliance = trial.grading and trial.grading.compliance
-            if compliance and compliance.forbidden and trial.arm == self.manifest.arms[0]:
+            if compliance and compliance.forbidden and trial.arm in SKILL_ARMS:
                 event = next((m.event for m in compliance.marks if m.state == "forbidden"), None)
                 place = anchors.of_trial(trial.case.id, trial.arm, trial.number, event)
                 places.append("held-out" if trial.case.held_out else place)
+        if any(one.failed and one.is_forbidden_action for one in musts):
+            places.append("trials")  # which is all that can be said of a rerun's
         return min(places, key=lambda place: place == "held-out", default="")
 
     def _trial_cost(self) -> float | None:
@@ -324,7 +332,8 @@ class Sitting(Run):
 
 def is_sure(run: Run) -> bool:
     """Whether more trials would be of no use."""
-    return gain_of(run.iteration).is_settled
+    others = [arm for arm in run.iteration.manifest.arms[1:] if arm not in SKILL_ARMS]
+    return all(gain_of(run.iteration, arm).is_settled for arm in others)
 
 
 def compared_rates(saved: Frames) -> pd.DataFrame:
@@ -333,11 +342,14 @@ def compared_rates(saved: Frames) -> pd.DataFrame:
     return trial_rates(saved.trials_of(saved.records), verdicts[~verdicts["skill_only"]])
 
 
-def gain_of(iteration: Iteration) -> Gain:
+def gain_of(iteration: Iteration, baseline: str) -> Gain:
     run = Sitting.reading(iteration)
     deterministic = run.manifest.deterministic
     return gain(
-        compared_rates(run.saved), run.arms, deterministic=deterministic, quantile=run.quantile
+        compared_rates(run.saved),
+        (run.arms[0], baseline),
+        deterministic=deterministic,
+        quantile=run.quantile,
     )
 
 

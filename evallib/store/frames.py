@@ -237,10 +237,7 @@ class Frames:
 
     def verdicts_of(self, trials: Sequence[Trial]) -> pd.DataFrame:
         rubric = self.iteration.suite.rubric
-        rows = self._named((row for one in trials for row in _verdicts(one, rubric)), VERDICTS)
-        # Where it is a judge who says so of a sentence, the majority decides for both arms.
-        votes = rows.groupby(["case", "check"], sort=False)["skill_only"].transform("mean")
-        return rows.assign(skill_only=votes >= 0.5)
+        return self._named((row for one in trials for row in _verdicts(one, rubric)), VERDICTS)
 
     @cached_property
     def held_out(self) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -27,6 +27,10 @@ because: "{reason:reason}"
 reason:
   a forbidden action occurred: The agent did something that you forbade.
   a must_pass check failed: With the skill, the agent failed a check that must always pass.
+  an earlier run of it failed a must: In an earlier run of this very version, the agent did something that it must never do.
+  it is worse than the old version: The agent does worse with it than with the old version.
+  it was compared only with the old version: It does the same as the old version, and was not compared with having no skill.
+  its checks pass on nothing: An agent that did nothing would pass every check.
   it breaks a check: The agent passes a check without it, and fails that check with it.
   it may break a check: On one check the agent did worse with it, though that may be luck.
   some results are unknown: Some checks have no verdict, and they could change the decision.
@@ -174,6 +178,7 @@ gain:
   ranges: >-
     Allowing for luck, the difference is {here.low:points+z.0f} to {here.high:points+z.0f} points on
     these cases, and could be {new.low:points+z.0f} to {new.high:points+z.0f} on new ones.
+  left-out: "That leaves out {count:# check} which only an agent with the skill could pass. To count one, give it `arm: both`."
   tokens: It changes the cost of a task by {tokens:+z,.0f} tokens.
   seconds: It changes the time by {seconds:+z.0f} seconds.
   points: >-
@@ -267,6 +272,9 @@ advice:
   drafts: >-
     Read and correct the drafted queries and cases. Then accept them with `evallib grow SKILL --accept`,
     and add --resume to your `evallib run` command.
+  on-nothing: Give each case a check on what must be there, beside those on what must not.
+  no-skill-arm: Add `--resume --arm without_skill` to your `evallib run` command.
+  worse-than-old: Find the edit that made it worse than the old version, and undo or mend it.
   overruled: Review this run too, with `evallib review`, or sharpen the checks that the judge passed wrongly.
   wide: Narrow it down by adding `--resume --trials 5` to your `evallib run` command, or add queries and cases.
   lost: "{loss} Fresh trials showed the same. Find the instruction that misleads."
@@ -617,7 +625,7 @@ missing:
   check: check {id} of {name}
   held-out: "{count:# held-out case}"
 target:
-  unmeasured: At least {least:g} is required, and it was not measured.
+  unmeasured: At least {least:g} is required, and it was not measured on these rows.
   value: It is {value:.4g}, and at least {least:g} is required.
   ends: Some results are unknown, so it could be {rate.least:.4g} to {rate.most:.4g}.
   skills: "{count} of {of:# skill} are under {least:g}."
