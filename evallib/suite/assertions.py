@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 from evallib.suite.documents import Document
 from evallib.suite.names import listed, plain, section
 from evallib.suite.safe_yaml import as_sentence
+from evallib.suite.spelling import refuse_near_misses
 from evallib.suite.text import SPACELESS, clip, fold
 
 MAX_REPEAT = 100_000  # compiling a{n} takes time and memory in proportion to n
@@ -235,6 +236,8 @@ def _split_scoring(document: Document, raw: Any, place: str) -> tuple[Any, dict[
     """What a check asks, and how it counts."""
     if not isinstance(raw, dict):
         return raw, {}
+    if len(raw) > 1:  # or it is a sentence with a colon in it
+        refuse_near_misses(document, (key for key in raw if not FIELDS.ours(key)), SCORING, place)
     keys = {key: ours for key in raw if (ours := FIELDS.ours(key)) in SCORING}
     if not keys:
         return raw, {}

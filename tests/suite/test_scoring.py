@@ -64,6 +64,22 @@ def test_a_bad_value_is_refused_with_its_place(key, value):
         read({"text": "It is polite.", key: value})
 
 
+@pytest.mark.parametrize(
+    ("key", "meant"),
+    [("mustpas", "must_pass"), ("must-passs", "must_pass"), ("wieght", "weight"), ("amr", "arm")],
+)
+@pytest.mark.parametrize("check", [{"text": "It is polite."}, {"contains": "P1"}])
+def test_a_misspelt_key_is_refused_with_the_right_spelling(check, key, meant):
+    for raw in (check | {key: 1}, {"type": "regex", "config": {"pattern": "P1", key: 1}}):
+        with pytest.raises(InputError, match=f"case 1: `{key}` is not a known key.*`{meant}`"):
+            read(raw)
+
+
+def test_another_word_is_no_misspelling():
+    assert read({"text": "It fits.", "height": 3, "warm": True, "args": "-v"}).text == "It fits."
+    assert read({"Weights": "are in grams"}).type == "judge"
+
+
 def used(tool, pattern=None, **more):
     return {"type": "tool_used", "tool": tool, "pattern": pattern, **more}
 
