@@ -77,7 +77,7 @@ def test_a_misspelt_key_is_refused_with_the_right_spelling(check, key, meant):
 
 def test_another_word_is_no_misspelling():
     assert read({"text": "It fits.", "height": 3, "warm": True, "args": "-v"}).text == "It fits."
-    assert read({"Weights": "are in grams"}).type == "judge"
+    assert read({"Must parse": "as JSON"}).type == "judge"
 
 
 def used(tool, pattern=None, **more):
