@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from evallib.suite import gitignore
+
 # Within a hook these name the hook's repository, which may not be the skill's.
 OF_A_HOOK = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 
@@ -32,8 +34,6 @@ def ignored(folder: Path, names: Collection[str]) -> set[str]:
     in spite of that, and only the rules within the ignored folder count.
     """
     folder = folder.resolve()
-    if not _top(folder):
-        return set()
     routes = {name: _route(folder, name) for name in names}
     found = _ignored({path for route in routes.values() for path in route})
     own = {path for route in routes.values() for path in route[-1:] if folder in path.parents}
@@ -56,7 +56,11 @@ def _route(folder: Path, name: str) -> list[Path]:
 
 
 def _top(folder: Path) -> Path | None:
-    return next((one for one in (folder, *folder.parents) if os.path.exists(one / ".git")), None)
+    """Its repository or, in a copy that has no .git, the outermost folder that has rules."""
+    upwards = (folder, *folder.parents)
+    repositories = (one for one in upwards if os.path.exists(one / ".git"))
+    with_rules = (one for one in reversed(upwards) if os.path.exists(one / ".gitignore"))
+    return next(repositories, None) or next(with_rules, None)
 
 
 def _ignored(paths: Iterable[Path]) -> set[Path]:
@@ -78,5 +82,7 @@ def _matching(tree: Path, paths: Collection[Path], *flags: str) -> set[Path]:
     if not paths:
         return set()
     options = ["-c", "safe.directory=*", "--work-tree=.", "check-ignore", "--stdin", "-z", *flags]
-    said = run(tree, *options, given=b"\0".join(map(os.fsencode, paths))).stdout
-    return {Path(os.fsdecode(path)) for path in said.split(b"\0") if path}
+    done = run(tree, *options, given=b"\0".join(map(os.fsencode, paths)))
+    if done.returncode not in (0, 1):
+        return gitignore.matching(tree, paths)
+    return {Path(os.fsdecode(path)) for path in done.stdout.split(b"\0") if path}

@@ -42,6 +42,7 @@ def test_a_commits_files_are_read_through_links(skill):
         assert files_at(untrusted, skill, ["SKILL.md"]) == {}
 
 
+@pytest.mark.parametrize("state", ["sound", "no git", "refused", "no repository"])
 @pytest.mark.parametrize(
     ("rules", "own_rules", "expected"),
     [
@@ -54,10 +55,19 @@ def test_a_commits_files_are_read_through_links(skill):
         ("skills/notes/*", "", set()),
         ("skills/", "data/", {"data/a.csv"}),
         ("", "*", set()),
+        ("!\n[z-a]\n*.json\n*.csv", "!a.csv", {"key.json", "linked.md"}),
+        ("*\n!/skills\n!notes\n!*.md", "", {"key.json", "linked.md", "data/a.csv"}),
+        ("/skills/**/a.c[^x]v \n# key.json", "", {"data/a.csv"}),
+        ("data", "!data/a.csv", {"data/a.csv"}),
     ],
 )
-def test_what_git_ignores(skill, tmp_path, rules, own_rules, expected):
-    git(tmp_path, "init")
+def test_what_git_ignores(skill, tmp_path, monkeypatch, state, rules, own_rules, expected):
+    if state == "refused":
+        put(tmp_path / ".git", "gitdir: ../not/mounted")
+    elif state != "no repository":
+        git(tmp_path, "init")
+    if state == "no git":
+        monkeypatch.setenv("PATH", str(tmp_path / "empty"))
     put(tmp_path / ".gitignore", rules)
     put(skill / ".gitignore", own_rules)
     for file in ("key.json", "data/a.csv", "../private.md"):
@@ -73,3 +83,8 @@ def test_a_tracked_file_is_not_ignored(skill):
     commit_all(skill)
     put(skill / ".gitignore", "*.json")
     assert ignored(skill, ["SKILL.md", "kept.json", "gone.json"]) == {"gone.json"}
+
+
+def test_with_no_repository_the_rules_of_a_folder_within_the_skill_count(skill):
+    put(skill / "data/.gitignore", "*.json")
+    assert ignored(skill, ["SKILL.md", "key.json", "data/key.json"]) == {"data/key.json"}
