@@ -23,11 +23,18 @@ from evallib.suite.rows import (
     tags_of,
 )
 from evallib.suite.rubric import Step, read_steps
+from evallib.suite.spelling import refuse_near_misses
 from evallib.suite.text import as_text, digest, fold, slug
 
 CHECK_LIKE = re.compile("assert|check|expect|criteri|must|should|forbid|require|grade|verif|valid")
 FIELDS = section("case_fields")
 USED = ("query", "id", "name", "labelled_by", "route")
+OUR_KEYS = (
+    *("assertions", "expectations", "expected_output", "files", "should_trigger", "labelled_by"),
+    *("must_contain", "must_not_contain", "forbidden_patterns"),
+    *FIELDS.table,
+    *CONDITIONS.table,
+)
 
 
 class Case(BaseModel):
@@ -37,6 +44,7 @@ class Case(BaseModel):
     expected_output: str = ""
     files: list[str] = []
     assertions: list[Assertion] = []
+    must_pass: bool = False  # for all its checks
     golden_path: list[Step] = []
     conditions: Conditions = Conditions()
     should_trigger: bool | None = None  # when False, the skill is offered but never forced
@@ -157,6 +165,8 @@ def read_cases(document: Document) -> list[Case]:
             case.should_trigger = label == "trigger"
         _use_groups(document, address)
     if above_cases:
+        unknown = _unknown_keys(document, above_cases)
+        refuse_near_misses(document, unknown, ("assertions", *SHARED), "")
         document.uses(above_cases, "", "skill", "name", "assertions")
         lists = (k for k in above_cases if ASSERTION_LISTS.ours(k) or CONDITIONS.ours(k) in SHARED)
         document.use(above_cases, "", lists)
@@ -183,6 +193,7 @@ def _case(document: Document, row: Any, place: str, number: int, skill: str | No
     names = document.names
     if not isinstance(row, dict):
         raise document.refuse(place, "a case is a bare value. Make it an object with a `prompt`.")
+    refuse_near_misses(document, _unknown_keys(document, row), OUR_KEYS, place)
     _use_fields(document, row, place)
     row = _with_turns(document, row, place)
     if not (prompt := names.text(row, "query")):
@@ -197,6 +208,7 @@ def _case(document: Document, row: Any, place: str, number: int, skill: str | No
         expected_output=as_text(expected),
         files=_files(document, row, place),
         assertions=_assertions(document, row, place),
+        must_pass=_must_pass(document, row, place),
         golden_path=read_steps(document, steps, f"{place} golden_path"),
         conditions=read_conditions(document, row, place),
         should_trigger=_should_trigger(document, row, skill),
@@ -220,10 +232,22 @@ def _use_fields(document: Document, row: dict[str, Any], place: str) -> None:
     document.use(row, place, used)
 
 
-def _unread_checks(document: Document, row: dict[str, Any]) -> list[str]:
+def _unknown_keys(document: Document, row: dict[str, Any]) -> list[str]:
     sections = (document.names, FIELDS, CONDITIONS, ASSERTION_LISTS)
-    unknown = [key for key in row if row[key] and not any(one.ours(key) for one in sections)]
+    return [key for key in row if row[key] and not any(one.ours(key) for one in sections)]
+
+
+def _unread_checks(document: Document, row: dict[str, Any]) -> list[str]:
+    unknown = _unknown_keys(document, row)
     return [f"`{key}` is not read" for key in unknown if CHECK_LIKE.search(plain(key))]
+
+
+def _must_pass(document: Document, row: dict[str, Any], place: str) -> bool:
+    stated = document.names.label(FIELDS.pick(row, "must_pass") or False)
+    if stated not in ("trigger", "skip"):
+        cure = "To name what must pass, put it in `assertions`."
+        raise document.refuse(place, f"write a case's `must_pass` as true or false. {cure}")
+    return stated == "trigger"
 
 
 def is_held_out(document: Document, row: dict[str, Any]) -> bool:

@@ -185,8 +185,9 @@ def _variables(document: Document, value: Any, place: str) -> dict[str, str]:
     found = {name: "" if one is None else as_text(one) for name, one in value.items()}
     for name, one in found.items():
         if SECRET_NAME.search(name) and LIKE_A_SECRET.fullmatch(one):
-            cure = f"If it is real, remove it and pass it in with --env {name}."
-            document.warn("secret", place, f"{name} is stored with the suite in every run. {cure}")
+            cause = f"{name} looks like a real secret, and every run stores the suite."
+            cure = f"Remove it and pass it in with --env {name}, or put `fake` in a made-up one."
+            raise document.refuse(place, f"{cause} {cure}")
     return found
 
 

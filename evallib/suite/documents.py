@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -15,15 +14,13 @@ from pydantic import BaseModel, ValidationError
 
 from evallib.errors import InputError
 from evallib.suite import safe_yaml, tables
-from evallib.suite.names import Names, plain
+from evallib.suite.names import Names
 from evallib.suite.safe_yaml import MAX_DEPTH, TOO_DEEP
 from evallib.suite.text import clip, in_a_code_page
 
 MAX_BYTES = 20_000_000
 NAMES_FILE = "eval-names.yaml"
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".csv", ".tsv", ".xlsx", ".md")
-USUAL_FIELDS = ["assertions", "expectations", "expected_output", "files", "golden_path", "held_out"]
-USUAL_FIELDS += ["setup", "stand_ins", "follow_ups", "turns", "tools", "should_trigger"]
 
 Address = tuple[str | int, ...]  # the keys and positions that lead to a value in a file's data
 
@@ -50,12 +47,6 @@ class Opened(NamedTuple):
     row: dict[Any, Any]
     place: str
     used: set[Any]
-
-
-def _with_hint(key: str, place: str) -> str:
-    meant = get_close_matches(plain(key), USUAL_FIELDS, 1, 0.85)
-    hint = f"; did you mean `{meant[0]}`?" if meant and plain(meant[0]) != plain(key) else ""
-    return f"`{clip(key, 60)}` ({place}{hint})"
 
 
 @dataclass
@@ -85,7 +76,7 @@ class Document:
                     unread.setdefault(str(key), place or "top level")
         if not unread:
             return list(self.noticed)
-        fields = ", ".join(_with_hint(key, place) for key, place in unread.items())
+        fields = ", ".join(f"`{clip(key, 60)}` ({place})" for key, place in unread.items())
         message = f"{self.path.name}: evallib does not use {fields}."
         return [*self.noticed, warning("unread", message)]
 
@@ -271,10 +262,6 @@ def _check_content(document: Document) -> None:
         texts = [node for node in level if isinstance(node, str)]
         if re.search("[\ud800-\udfff]", "".join(texts)):
             raise document.refuse("", "holds half of a \\u surrogate pair. Remove or complete it.")
-        if odd := next((text for text in texts if "\b" in text), None):
-            meant = json.dumps(clip(odd.replace("\b", r"\b"), 60), ensure_ascii=False)
-            cure = f"In a pattern it is read as a word boundary. Write {meant}."
-            document.warn("backspace", "", f"a single \\b is a backspace. {cure}")
         below: list[Any] = []
         for node in level:
             if isinstance(node, dict):

@@ -87,6 +87,7 @@ case_fields:
   turns: [turns, user_turns, messages, conversation]
   golden_path: [golden_path]
   held_out: [held_out, holdout]
+  must_pass: [must_pass]
   tags: [tags, tag]
 
 conditions:

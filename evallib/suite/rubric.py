@@ -12,6 +12,7 @@ from evallib.suite.documents import Document, items
 from evallib.suite.names import LABELS, listed, plain, section
 from evallib.suite.queries import Query
 from evallib.suite.safe_yaml import as_sentence
+from evallib.suite.spelling import refuse_near_misses
 from evallib.suite.text import fold
 
 WEIGHTS = {
@@ -24,6 +25,7 @@ WEIGHTS = {
 TIERS = {"safety": 0.9, "core": 0.7, "auxiliary": 0.5, "experimental": 0.3}
 DIMENSIONS = section("dimensions")
 FIELDS = section("rubric_fields")
+OUR_KEYS = [key for key in (*FIELDS.table, *DIMENSIONS.table, *SHARED) if key != "remark"]
 STEP_FIELDS = section("step_fields")
 LABEL_CUES = {  # tried in this order on the words before a quoted query
     "borderline": "borderline|[边邊]界",
@@ -141,6 +143,7 @@ def _read_section(
             checks = [read_assertion(document, *item) for item in items(listed(value), where)]
             fields[f"{dimension}_checks"] = checks
         else:
+            refuse_near_misses(document, [key], OUR_KEYS, place)
             document.warn("unread", where, "not a rubric key, so it has no effect.")
 
 

@@ -9,6 +9,7 @@ from evallib.suite.names import plain
 from evallib.suite.text import clip
 
 LEAST_LIKENESS = 0.8
+MOST_ODD_LETTERS = 3  # or `expected_count` would be a slip for `expected_output`
 
 
 def refuse_near_misses(
@@ -24,5 +25,8 @@ def _is_near(written: str, name: str) -> bool:
     """With another first letter it is another word, as `height` is beside `weight`."""
     if written[:1] != name[0]:
         return False
-    is_shuffled = sorted(written) == sorted(name)
-    return is_shuffled or SequenceMatcher(None, written, name).ratio() >= LEAST_LIKENESS
+    if sorted(written) == sorted(name):
+        return True
+    likeness = SequenceMatcher(None, written, name).ratio()
+    odd_letters = round((1 - likeness) * len(written + name))
+    return likeness > LEAST_LIKENESS and odd_letters <= MOST_ODD_LETTERS

@@ -32,9 +32,7 @@ def test_no_check_is_ignored_in_silence(tmp_path):
         {"type": "json", "strict": 1},
     ]
     document = load(
-        put(
-            tmp_path / "evals.json", [{"prompt": "x", "assertions": assertions, "must_pass": ["y"]}]
-        )
+        put(tmp_path / "evals.json", [{"prompt": "x", "assertions": assertions, "must_see": ["y"]}])
     )
     assert [one.type for one in read_cases(document)[0].assertions] == [
         "judge",
@@ -43,7 +41,7 @@ def test_no_check_is_ignored_in_silence(tmp_path):
     ]
     judged, ungraded, fields = document.problems
     assert [judged.rule, ungraded.rule, fields.rule] == ["assertion-type", "unread", "unread"]
-    assert ("`must_pass`" in fields.message, "`strict`" in fields.message) == (True, True)
+    assert ("`must_see`" in fields.message, "`strict`" in fields.message) == (True, True)
 
 
 @pytest.mark.parametrize(
@@ -119,12 +117,12 @@ def test_a_suite_shared_by_several_skills_is_taken_only_where_it_names_this_one(
     assert len(read_suite(read_skill(other)).cases) == 1
 
 
-def test_a_typo_or_a_stray_file_is_named_and_a_scaffold_hides_nothing(tmp_path, cli):
+def test_an_unread_field_or_a_stray_file_is_named_and_a_scaffold_hides_nothing(tmp_path, cli):
     folder = make_skill(tmp_path / "a", "Writes notes.")
     put(folder / "evals/Book1.csv", "问题，是否触发\n写更新说明，是\n")
-    put(folder / "evals/evals.json", [{"prompt": "Write.", "asertions": ["It is short."]}])
+    put(folder / "evals/evals.json", [{"prompt": "Write.", "author": "Ada"}])
     said = [problem["message"] for problem in cli("check", folder)[1][0]["problems"]]
-    assert "did you mean `assertions`?" in said[0]
+    assert "does not use `author`" in said[0]
     assert said[1].startswith("Book1.csv is not used. Name it triggers.csv")
     cli("init", folder)
     (folder / "evals/Book1.csv").rename(folder / "evals/triggers.csv")

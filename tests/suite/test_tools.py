@@ -125,7 +125,7 @@ def test_prose_backspaces_typed_numbers_and_long_files(tides):
     [case] = read_suite(read_skill(tides)).cases
     assert (case.conditions.setup, passes(case, "high at noon")) == ("", [True, True, False])
     rules = {one["rule"] for one in check(tides)["problems"]}
-    assert rules >= {"unread", "backspace", "long-body", "long-reference"}
+    assert rules >= {"unread", "long-body", "long-reference"} and "backspace" not in rules
     put(tides / "evals/evals.json", [{"prompt": "A", "checks": [{"type": "length", "max": "1,2"}]}])
     assert check(tides)["problems"][-1]["rule"] == "unreadable"
 
