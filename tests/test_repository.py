@@ -7,6 +7,9 @@ from pathlib import Path
 import pytest
 
 from evallib.cli import main
+from evallib.store.workspace import open_iteration
+from evallib.suite.places import Survey
+from evallib.suite.repository import changed_since, skills_under
 from tests.fakes import make_skill, put, replace, says
 
 
@@ -108,3 +111,37 @@ def test_check_counts_the_warnings_that_it_shows(repository, capsys):
     main(["check", str(repository)])
     *lines, total = capsys.readouterr().out.splitlines()
     assert (sum("warning [" in line for line in lines), total) == (1, "0 errors, 1 warning")
+
+
+def test_a_namesake_keeps_its_workspace_and_baseline(cli, repository, hosted, no_notebooks):
+    shutil.copytree(repository / "skills/notes", repository / "plugins/food/skills/notes")
+    git(repository, "add .", "commit -qm Second")
+    whole = cli("run", repository, "--workspace", "old", *hosted)[1]["runs"]
+    own = Path(whole[-1]["iteration"])
+    assert own.parent.name == "notes--repo-skills"
+    put(repository / "skills/notes/more.md", "More.")
+    since = ["--since", "HEAD", "--workspace", "new", "--baseline", "old"]
+    [run] = cli("run", repository, *since, *hosted)[1]["runs"]
+    assert Path(run["iteration"]).parent.name == own.parent.name
+    assert open_iteration(Path(run["iteration"])).source("baseline") == own
+
+
+@pytest.mark.parametrize("change", ["description", "gone", "body"])
+def test_a_rivals_description_selects_the_skills_that_list_it(repository, change):
+    rival = repository / "skills/untested"
+    if change == "gone":
+        shutil.rmtree(rival)
+    else:
+        make_skill(
+            rival, "Makes notes." if change == "description" else "Has no suite.", body="New."
+        )
+    names = {one.name for one in changed_since("HEAD", skills_under(repository), Survey())}
+    assert names - {"untested"} == (set() if change == "body" else {"notes"})
+
+
+def test_the_gate_skips_one_skill_that_was_passed_over(cli, repository, hosted):
+    command = ["run", repository / "skills/notes", "--since", "HEAD", "--workspace", "ci", *hosted]
+    assert (cli(*command, "--dry-run")[0], Path("ci").exists()) == (0, False)
+    assert cli(*command)[0] == 0
+    status, gated = cli("gate", "ci")
+    assert (status, gated["verdict"]) == (0, "skipped")

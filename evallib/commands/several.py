@@ -1,6 +1,7 @@
 """run, of several skills or models: one agreement, one pair of caps, and one page."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,12 +36,12 @@ def run_all(given: Sequence[Settings]) -> Outcome:
     is_one_skill = many == list(given) and len(many) == 1
     skills = (one.skill for one in many if one.skill)
     require_tags(first.tag, tags_in(skills, first.triggers, first.evals))
-    many, baselines = _changed(many, selection), baselines_under(first.baseline)
+    chosen, baselines = _changed(many, selection), baselines_under(first.baseline)
     if is_one_skill:
-        return _alone(many, baselines, selection)
+        return _alone(first, bool(chosen), baselines, selection)
     home = first.workspace or Path("reports").absolute()
     reserve(home, ["index.html", SELECTION], "--workspace")
-    planned = _plan_each(many, home, baselines, selection)
+    planned = _plan_each(many, chosen, home, baselines, selection)
     if not planned and (selection.refused or not (first.since or first.tag)):
         raise InputError(next(iter((selection.refused or selection.passed_over).values())))
     total = in_all([one.plan for one in planned])
@@ -56,15 +57,19 @@ def run_all(given: Sequence[Settings]) -> Outcome:
     return _result(_run_each(planned, first, selection), selection, home)
 
 
-def _alone(chosen: list[Settings], baselines: Runs, selection: Selection) -> Outcome:
+def _alone(settings: Settings, is_chosen: bool, baselines: Runs, selection: Selection) -> Outcome:
     """One skill on one model gives its own summary, unless --since or --tag passes it over."""
-    for settings in chosen:
+    if is_chosen:
         try:
             return run(_with_own_baseline(settings, baselines))
         except NothingToRun as nothing:
             if not settings.tag:
                 raise
             selection.passed_over[_name(settings)] = str(nothing)
+    if not settings.dry_run:
+        workspace = opening.workspace_of(settings)
+        reserve(workspace, [SELECTION], "--workspace")
+        save(workspace / SELECTION, selection)
     return _result([], selection, None)
 
 
@@ -120,7 +125,7 @@ def _changed(many: list[Settings], selection: Selection) -> list[Settings]:
     if not (since := many[0].since):
         return many
     skills = list(dict.fromkeys(one.skill for one in many if one.skill))
-    changed = set(changed_since(since, skills, Survey()))
+    changed = set(changed_since(since, skills, Survey(), many[0].rivals))
     why = f"It has not changed since {since}."
     selection.passed_over |= {_name(one): why for one in many if one.skill not in changed}
     return [one for one in many if one.skill in changed]
@@ -130,7 +135,8 @@ def _with_own_baseline(settings: Settings, baselines: Runs) -> Settings:
     if not baselines:
         return settings
     skill = read_skill(settings.skill or "")
-    own = namesake(baselines, skill.stated_name or skill.name, settings.model)
+    place = opening.workspace_of(settings).name
+    own = namesake(baselines, skill.stated_name or skill.name, settings.model, place)
     return settings.but(baseline=own)
 
 
@@ -142,12 +148,20 @@ def _line(entry: dict[str, Any]) -> str:
 
 
 def _plan_each(
-    many: Sequence[Settings], home: Path, baselines: Runs, selection: Selection
+    many: Sequence[Settings],
+    chosen: Sequence[Settings],
+    home: Path,
+    baselines: Runs,
+    selection: Selection,
 ) -> list[Planned]:
-    """Those that can run, each with a workspace of its own and its plan."""
+    """The chosen ones that can run, with their plans. No workspace's name depends on the choice."""
     planned, taken = [], set[Path]()
     differing = [name for name in SEAT if len({getattr(one, name) for one in many}) > 1]
     for one in many:
+        if one not in chosen:
+            with suppress(InputError):
+                taken.add(_workspace(one, home, differing, taken))
+            continue
         try:
             taken.add(place := _workspace(one, home, differing, taken))
             placed = _with_own_baseline(one.but(workspace=place), baselines)

@@ -97,8 +97,12 @@ def baselines_under(path: Path | None) -> Runs:
 def namesake(baselines: Runs, skill: str, model: str | None, place: str = "") -> Path | None:
     """The baseline of the same skill: in the same place, or else on the same model."""
     alike = {name: run for name, run in baselines.items() if run[1].skill == skill}
-    ranked = sorted(alike, key=lambda name: (name != place, alike[name][1].model != model))
-    return alike[ranked[0]][0] if ranked else None
+
+    def distance(name: str) -> tuple[bool, bool]:
+        is_elsewhere = name.removesuffix(".json") != place.removesuffix(".json")
+        return is_elsewhere, alike[name][1].model != model
+
+    return alike[min(alike, key=distance)][0] if alike else None
 
 
 def _finished(workspace: Path) -> Iterator[tuple[Path, Summary]]:

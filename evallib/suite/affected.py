@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from evallib.errors import InputError
+from evallib.suite import listing
 from evallib.suite.contents import BUILT, contents, is_results
 from evallib.suite.find import read_suite
 from evallib.suite.inputs import input_roots, roots_of, script_checks
@@ -48,6 +49,28 @@ def affected(
         return bool(reach.shared & loose or reach.names & loose_names)
 
     return [skill for skill in skills if is_affected(reaches[skill])]
+
+
+def has_other_rivals(
+    folder: Path, earlier: Mapping[Path, Skill | None], rivals: Path | None, survey: Survey
+) -> bool:
+    """Whether its queries are now asked among other descriptions than with the `earlier` skills."""
+    if not earlier:
+        return False
+    skill = read_skill(folder)
+    now = listing.skills_in(rivals) if rivals else listing.siblings(skill)
+    present = {one.folder.resolve(): one for one in now}
+    home = (rivals or skill.folder.parent).resolve()
+    beside = [one for one in earlier if home in (one.parents if rivals else [one.parent])]
+    then = [earlier.get(place, present.get(place)) for place in {*present, *beside}]
+
+    def listed(others: Iterable[Skill | None]) -> dict[str, str]:
+        chosen = listing.eligible(sorted(filter(None, others), key=lambda one: one.name), [skill])
+        if not rivals:
+            chosen = listing.nearest(skill, chosen, listing.LARGE_BUDGET)
+        return {one.name: listing.Entry.of(one).text for one in chosen}
+
+    return listed(then) != listed(now) and bool(read_suite(skill, survey=survey).queries)
 
 
 def _with_folders(files: Iterable[Path]) -> set[Path]:

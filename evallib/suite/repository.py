@@ -10,10 +10,10 @@ from pathlib import Path
 
 from evallib.errors import InputError
 from evallib.suite import git
-from evallib.suite.affected import affected
-from evallib.suite.listing import skill_folders
+from evallib.suite.affected import affected, has_other_rivals
+from evallib.suite.listing import Entry, skill_folders
 from evallib.suite.places import Survey
-from evallib.suite.skill import skill_file
+from evallib.suite.skill import Skill, parse_skill, skill_file
 
 
 def skills_under(path: Path) -> list[Path]:
@@ -47,7 +47,9 @@ def _git(folder: Path, *arguments: str) -> str:
     return os.fsdecode(done.stdout)
 
 
-def changed_since(revision: str, skills: Sequence[Path], survey: Survey) -> list[Path]:
+def changed_since(
+    revision: str, skills: Sequence[Path], survey: Survey, rivals: Path | None = None
+) -> list[Path]:
     """Those that a change on this branch, committed or not, could bear on."""
     if not skills:
         return []
@@ -57,4 +59,30 @@ def changed_since(revision: str, skills: Sequence[Path], survey: Survey) -> list
         commit = _git(top, "merge-base", commit.strip(), "HEAD")
     names = _git(top, "diff", "--name-only", "--no-renames", "--no-ext-diff", "-z", commit.strip())
     names += _git(top, "ls-files", "--others", "--exclude-standard", "-z")
-    return affected(skills, {top / name for name in names.split("\0") if name}, top, survey)
+    changed = {top / name for name in names.split("\0") if name}
+    found = affected(skills, changed, top, survey)
+    earlier = _as_they_were(commit.strip(), top, changed)
+    return [one for one in skills if one in found or has_other_rivals(one, earlier, rivals, survey)]
+
+
+def _as_they_were(commit: str, top: Path, changed: Iterable[Path]) -> dict[Path, Skill | None]:
+    """By folder, the skills that a host would have listed otherwise. None is for a new one."""
+    files = [file for file in changed if file.name.lower() == "skill.md"]
+    names = {file.relative_to(top).as_posix(): file for file in files}
+    then = {names[name].parent: data for name, data in files_at(commit, top, names).items()}
+    now = {file.parent: file.read_bytes() for file in files if file.is_file()}
+    earlier = {}
+    for folder in {*then, *now}:
+        old, new = _skill_in(folder, then.get(folder)), _skill_in(folder, now.get(folder))
+        if not (old and new) or (Entry.of(old), old.manual_only) != (
+            Entry.of(new),
+            new.manual_only,
+        ):
+            earlier[folder] = old
+    return earlier
+
+
+def _skill_in(folder: Path, content: bytes | None) -> Skill | None:
+    if content is None:
+        return None
+    return parse_skill(folder, content.decode("utf-8-sig", "replace").replace("\r\n", "\n"))
