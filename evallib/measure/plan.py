@@ -18,7 +18,7 @@ from evallib.measure.cluster import can_travel
 from evallib.measure.consent import confirm
 from evallib.measure.probes import missing
 from evallib.measure.run import Run
-from evallib.measure.trials import SKILL_ARMS, pending, trial_spec
+from evallib.measure.trials import pending, trial_spec
 from evallib.sandbox import packages
 from evallib.store.iteration import Iteration
 from evallib.store.records import ProbeSpec, Usage
@@ -137,7 +137,7 @@ def _judging(run: Run, iteration: Iteration, *, again: bool = False) -> list[Wor
             checks = iteration.checks_for(trial).values()
             sentences = [check for check in checks if check.type == "judge"]
             own = list(Counter(check.arm for check in sentences).values())
-            if trial.arm in SKILL_ARMS and not trial.foreign:
+            if trial.arm != "without_skill" and not trial.foreign:
                 own.append(len(EXECUTION))
             sizes += own * run.votes
             is_asked_apart = manifest.judge_traits.lenient or not any(own)
