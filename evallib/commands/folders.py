@@ -8,16 +8,16 @@ from functools import partial
 from pathlib import Path
 
 from evallib import pipeline
-from evallib.errors import InputError, warn
+from evallib.errors import InputError
 from evallib.measure import gather, opening
 from evallib.measure.opening import Naming
 from evallib.measure.run import Run
 from evallib.settings import Settings
 from evallib.store import history, ledger
 from evallib.store.files import locked, write
-from evallib.store.iteration import MANIFEST
+from evallib.store.iteration import MANIFEST, Iteration
 from evallib.store.summary import read_summary
-from evallib.store.workspace import claim_next, latest, move
+from evallib.store.workspace import SHARED, Revised, Shared, claim_next, latest, move
 
 
 def _alone(folder: Path) -> AbstractContextManager[None]:
@@ -27,24 +27,24 @@ def _alone(folder: Path) -> AbstractContextManager[None]:
 
 @contextmanager
 def planning(settings: Settings, job: str) -> Iterator[Run]:
-    """The latest iteration, to resume, or else a draft of the next in a passing folder."""
+    """The latest iteration, to resume, or else a draft of the next in a temporary folder."""
     last = latest(opening.workspace_of(settings, job), job) if settings.resume else None
     if settings.against:
         read_summary(settings.against)
-    if not (last and (last / MANIFEST).exists()):
-        with tempfile.TemporaryDirectory(prefix="evallib-") as passing:
-            run = opening.draft(settings, Path(passing), job)
+    with tempfile.TemporaryDirectory(prefix="evallib-") as temporary:
+        if not (last and (last / MANIFEST).exists()):
+            run = opening.draft(settings, Path(temporary), job)
             run.is_draft = True
             yield run
-        return
-    with existing(settings, last) as run:
-        if gather.skill_has_changed(run.iteration, settings.skill) and not settings.apply:
-            raise InputError(
-                f"The skill has changed since {last.name}. Run again without --resume."
-            )
-        for file in gather.changed_files(run.iteration):
-            warn(f"{file.name} has changed. This resumes as it was, except where a setup failed.")
-        yield run
+            return
+        with existing(settings, last) as run:
+            if job == "iteration":  # a tuning keeps the suite that it began with
+                run.iteration = gather.with_todays_suite(run.iteration, settings, Path(temporary))
+            if gather.skill_has_changed(run.iteration, settings.skill) and not settings.apply:
+                raise InputError(
+                    f"The skill has changed since {last.name}. Run again without --resume."
+                )
+            yield run
 
 
 @contextmanager
@@ -69,13 +69,15 @@ def agreed(run: Run, prefix: str = "") -> Iterator[Run]:
             kind = prefix or iteration.manifest.job
             used = history.last(workspace) if kind == "iteration" else 0
             folder = claim_next(workspace, kind, used)
-            undo.callback(_remove, folder, _restorer(workspace / "workspace.json"))
+            undo.callback(_remove, folder, _restorer(workspace / SHARED))
             held.enter_context(_alone(folder))
             move(iteration, folder)
             opening.keep(run)
         else:
             undo.callback(_restorer(iteration.folder / MANIFEST))
             undo.callback(_restorer(iteration.folder / "snapshot" / "suite.json"))
+            if isinstance(iteration, Revised):
+                iteration = _take_suite(iteration, undo)
             iteration.save()
         was_refused = False
         try:
@@ -86,6 +88,17 @@ def agreed(run: Run, prefix: str = "") -> Iterator[Run]:
         finally:
             if not was_refused:
                 undo.pop_all()
+
+
+def _take_suite(revised: Revised, undo: ExitStack) -> Iteration:
+    """The workspace learns where the new queries and cases belong before any result is seen."""
+    workspace = revised.folder.parent
+    undo.callback(_restorer(workspace / SHARED))
+    with Shared.editing(workspace) as shared:
+        shared.adopt(revised, rivals=False)
+    iteration = revised.put_in_place()
+    undo.callback(revised.take_back)
+    return iteration
 
 
 def _was_answered(folder: Path, since: int) -> bool:

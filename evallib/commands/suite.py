@@ -12,13 +12,15 @@ from evallib.improve import capture as capturing
 from evallib.improve import growing
 from evallib.improve.scaffold import drafting_work, scaffold
 from evallib.measure import opening
+from evallib.measure.gather import skill_has_changed
 from evallib.measure.plan import announce
 from evallib.measure.run import Run
 from evallib.settings import Settings
 from evallib.store import history
 from evallib.store.files import unused, write_json
+from evallib.store.iteration import MANIFEST
 from evallib.store.published import may_replace
-from evallib.store.workspace import Shared
+from evallib.store.workspace import Shared, latest, open_iteration
 from evallib.suite.find import read_suite
 from evallib.suite.skill import read_skill
 from evallib.suite.text import clip, fold, plural
@@ -51,10 +53,7 @@ def _accept(settings: Settings) -> Outcome:
     elif settings.dry_run:
         text = f"This would accept {rows}."
     else:
-        flag, result = "--resume", "gives the new decision from the saved results, at no cost"
-        if new.queries or new.cases:
-            flag, result = "--changed", "measures the new ones, and does not pay again for the rest"
-        text = f"Accepted {rows}. `evallib run {settings.skill} {flag}` {result}."
+        text = f"Accepted {rows}. {_after_accepting(settings)}"
     document = {
         "queries": [query.as_written() for query in new.queries],
         "cases": [case.as_written() | {"file_contents": case.files} for case in new.cases],
@@ -63,6 +62,18 @@ def _accept(settings: Settings) -> Outcome:
         "accepted": counts,
     }
     return Outcome(document, text)
+
+
+def _after_accepting(settings: Settings) -> str:
+    command = f"evallib run {settings.skill}"
+    if settings.workspace:
+        command += f" --workspace {settings.workspace}"
+    last = latest(opening.workspace_of(settings), "iteration")
+    saved = open_iteration(last) if last and (last / MANIFEST).exists() else None
+    if not saved or saved.manifest.quick:
+        return f"Next, measure the skill with `{command} --until-sure`."
+    flag = "--changed" if skill_has_changed(saved, settings.skill) else "--resume"
+    return f"`{command} {flag}` gives the new decision, and pays only for what is new or changed."
 
 
 def grow(settings: Settings) -> Outcome:

@@ -1,18 +1,26 @@
 """Reads a skill, its suite and its rivals into a new iteration, and notices when they change."""
 
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, get_args
 
 from evallib.errors import InputError
 from evallib.settings import Settings
-from evallib.store.drafts import MODEL
 from evallib.store.files import relative
 from evallib.store.iteration import HEALTH_CHECK, Iteration, Manifest
 from evallib.store.records import Trace, Traits
 from evallib.store.summary import Summary, read_summary
-from evallib.store.workspace import Shared, snapshot, source_digest, staged_files, without_private
+from evallib.store.workspace import (
+    Revised,
+    Shared,
+    snapshot,
+    snapshot_inputs,
+    source_digest,
+    staged_files,
+    withhold_answers,
+    without_private,
+)
 from evallib.suite import git, listing
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.cases import Case
@@ -25,8 +33,10 @@ from evallib.suite.listing import Entry
 from evallib.suite.queries import Query
 from evallib.suite.skill import Skill, read_skill
 from evallib.suite.split import split
+from evallib.suite.whole import Kind, Suite
 
 RIVALS_QUERIES = 5
+ANEW = "Use --changed in place of --resume: it starts an iteration with the trials that still fit."
 
 
 def gather_skill(iteration: Iteration, settings: Settings, shared: Shared) -> None:
@@ -41,15 +51,7 @@ def gather_skill(iteration: Iteration, settings: Settings, shared: Shared) -> No
     suite = iteration.suite = read_suite(skill, *named)
     if settings.baseline:
         _follow(shared, read_summary(settings.baseline))
-
-    sides = split(suite.queries, shared.sides)
-    manifest.sides = {query.key: sides[query.key] for query in suite.queries}
-    manifest.holdout = shared.holdout
-    if settings.hold_out is not None:
-        manifest.holdout.size = settings.hold_out
-    manifest.holdout.divide(suite.cases)
-    manifest.holdout.divide(suite.behaviours)
-    suite.keep_tagged(manifest.tag)
+    _divide(iteration, shared, settings.hold_out)
 
     rivals = _rivals(iteration, list(versions.values()), settings.rivals, shared.rivals)
     _list(manifest, [skill, *rivals])
@@ -60,15 +62,97 @@ def gather_skill(iteration: Iteration, settings: Settings, shared: Shared) -> No
     manifest.commit = git.head(skill.folder)
     manifest.manual_only = skill.manual_only
     manifest.include = paths_from_skill(manifest.include, skill)
-    manifest.lint = lint(skill, suite, sides, manifest.include)
-    paths = {name: version.folder for name, version in versions.items()} | suite.sources
-    manifest.paths = {name: relative(path, iteration.folder) for name, path in paths.items()}
-    manifest.digests = {f"{k} file": source_digest(path) for k, path in suite.sources.items()}
+    manifest.paths = {name: relative(v.folder, iteration.folder) for name, v in versions.items()}
+    _note_suite(iteration, skill)
     baseline = "old_skill" if settings.old_skill else "without_skill"
     manifest.arms = list(dict.fromkeys(["with_skill", baseline, *settings.arm]))
     if settings.quick:
         _cut_to_health_check(iteration)
+        manifest.arms, manifest.trials = ["with_skill"], 1
     snapshot(iteration, versions)
+
+
+def with_todays_suite(saved: Iteration, settings: Settings, temporary: Path) -> Revised:
+    """The iteration keeps its skill, its rivals and its records. Only `temporary` is written to."""
+    skill = read_skill(settings.skill or saved.source("skill") or "")
+    manifest = saved.manifest.model_copy(deep=True)
+    suite = _read_again(saved, skill)
+    _require_same_ids(saved, suite.cases)
+    iteration = Revised(saved.folder, manifest, suite, temporary, elsewhere=saved.elsewhere)
+    _divide(iteration, _with_what_was_seen(saved, suite.cases), settings.hold_out)
+
+    suite.rivals_queries = saved.suite.rivals_queries
+    manifest.paths["skill"] = relative(skill.folder, saved.folder)
+    manifest.digests.pop("beside", None)
+    _note_suite(iteration, skill)
+    suite.ignored = sorted({*suite.ignored, *saved.suite.ignored})
+    if manifest.quick:
+        _cut_to_health_check(iteration)
+    if manifest.parts == saved.available:  # no part was left out, so a new one is wanted too
+        manifest.parts += [part for part in iteration.available if settings.only in (None, part)]
+    manifest.parts = [part for part in iteration.available if part in manifest.parts]
+    withhold_answers(iteration, skill)
+    snapshot_inputs(iteration, skill, saved.folder)
+    return iteration
+
+
+def _read_again(saved: Iteration, skill: Skill) -> Suite:
+    """A file that the search does not find was named to the first command, so it is named again."""
+    paths, named = saved.manifest.paths, dict[str, Any]()
+    then = {name: os.path.normpath(saved.folder.resolve() / paths[name]) for name in paths}
+    for kind in then.keys() & get_args(Kind):
+        file = (skill.folder.resolve() / os.path.relpath(then[kind], then["skill"])).resolve()
+        if not file.exists():
+            raise InputError(f"{saved.folder.name} began with {file}, which is gone. {ANEW}")
+        named[kind] = file
+    with suppress(InputError):  # it may be of a file that is not used
+        found = {kind: file.resolve() for kind, file in read_suite(skill).sources.items()}
+        named = {kind: file for kind, file in named.items() if file != found.get(kind)}
+    return read_suite(skill, **named)
+
+
+def _require_same_ids(saved: Iteration, cases: list[Case]) -> None:
+    """Trials and reviews are filed by a case's id. Another case's would be written over them."""
+    then = {(case.key, case.folder): case for case in saved.suite.cases}
+    now = {(case.key, case.folder): case for case in cases}
+    left = {case.key: case.id for place, case in then.items() if place not in now}
+    for place, case in now.items():
+        if place not in then and case.key in left:
+            raise InputError(
+                f"Case {left[case.key]} of {saved.folder.name} now has the id {case.id}. {ANEW}"
+            )
+
+
+def _with_what_was_seen(saved: Iteration, cases: list[Case]) -> Shared:
+    """The workspace's choices. A case that was shown is not unseen for having been corrected."""
+    shared = Shared.of(saved.folder.parent)
+    shared.adopt(saved, rivals=False)
+    seen = {case.folder for case in saved.suite.cases if not case.held_out}
+    keys = {case.key for case in cases if case.folder in seen}
+    shared.holdout.shown += keys.difference(shared.holdout.held)
+    return shared
+
+
+def _divide(iteration: Iteration, shared: Shared, hold_out: int | None) -> None:
+    """Give each query its side and each case its place, and then keep those that are tagged."""
+    manifest, suite = iteration.manifest, iteration.suite
+    sides = split(suite.queries, shared.sides)
+    manifest.sides = {query.key: sides[query.key] for query in suite.queries}
+    manifest.holdout = shared.holdout
+    if hold_out is not None:
+        manifest.holdout.size = hold_out
+    manifest.holdout.divide(suite.cases)
+    manifest.holdout.divide(suite.behaviours)
+    suite.keep_tagged(manifest.tag)
+
+
+def _note_suite(iteration: Iteration, skill: Skill) -> None:
+    """What is wrong with it, and the files that it was read from."""
+    manifest, suite = iteration.manifest, iteration.suite
+    manifest.lint = lint(skill, suite, manifest.sides, manifest.include)
+    for kind, file in suite.sources.items():
+        manifest.paths[kind] = relative(file, iteration.folder)
+        manifest.digests[f"{kind} file"] = source_digest(file)
 
 
 def _list(manifest: Manifest, skills: list[Skill]) -> None:
@@ -85,7 +169,6 @@ def _cut_to_health_check(iteration: Iteration) -> None:
         chosen += [query for query in iteration.queries if query.expect == label][:count]
     wanted = [c for c in suite.cases if c.should_trigger is not False and not c.held_out]
     suite.queries, suite.cases, suite.behaviours = chosen, wanted[:1], []
-    iteration.manifest.arms, iteration.manifest.trials = ["with_skill"], 1
 
 
 def _follow(shared: Shared, baseline: Summary) -> None:
@@ -186,51 +269,11 @@ def skill_has_changed(iteration: Iteration, folder: Path | None = None) -> bool:
     return False
 
 
-def take_up_acceptance(iteration: Iteration) -> None:
-    """A draft in the snapshot is a person's once that very row has been accepted in the suite.
-
-    No record's key has that mark in it, so nothing is measured again.
-    """
-    suite, home = iteration.suite, iteration.source("skill")
-    if not (home and changed_files(iteration)):
-        return
-    triggers, evals, rubric = map(iteration.source, ("triggers", "evals", "rubric"))
-    try:
-        today = read_suite(read_skill(home), triggers, evals, rubric)
-    except InputError:
-        return
-    today.keep_tagged(iteration.manifest.tag)
-    kinds: dict[str, tuple[Sequence[Query | Case], Sequence[Query | Case]]] = {
-        "triggers": (suite.queries, today.queries),
-        "evals": (suite.cases, today.cases),
-    }
-    differing = set()
-    for kind, (then, now) in kinds.items():
-        marks = {_substance(row): row.labelled_by for row in now}
-        for row in then:
-            if row.labelled_by == MODEL:
-                row.labelled_by = marks.get(_substance(row), MODEL)
-        if marks.keys() != set(map(_substance, then)):
-            differing.add(iteration.source(kind))
-    for kind in kinds:
-        if (file := iteration.source(kind)) and file not in differing:
-            iteration.manifest.digests[f"{kind} file"] = source_digest(file)
-
-
-def _substance(row: Query | Case) -> str:
-    return row.model_dump_json(exclude={"id", "name", "held_out", "labelled_by"})
-
-
 def changes(iteration: Iteration, folder: Path | None = None) -> list[str]:
     """The names of what is no longer as it was read: the skill, and the files of its suite."""
-    names = [file.name for file in changed_files(iteration)]
-    return ["The skill", *names] if skill_has_changed(iteration, folder) else names
-
-
-def changed_files(iteration: Iteration) -> list[Path]:
-    changed = []
+    names = ["The skill"] if skill_has_changed(iteration, folder) else []
     for kind in iteration.manifest.paths:
         file, before = iteration.source(kind), iteration.manifest.digests.get(f"{kind} file")
         if file and before and source_digest(file) != before:
-            changed.append(file)
-    return changed
+            names.append(file.name)
+    return names

@@ -39,7 +39,7 @@ def _except(options: Mapping[str, Any], names: set[str]) -> dict[str, Any]:
 
 
 def _new_manifest(settings: Settings, job: str) -> Manifest:
-    created = datetime.now(UTC).isoformat(timespec="seconds")
+    created = datetime.now(UTC).isoformat(timespec="milliseconds")
     options = _except(settings.given(Design), AGENT | JUDGE)
     return Manifest(skill="", job=job, created=created, **options)
 
@@ -159,8 +159,6 @@ def reopen(settings: Settings, folder: Path, naming: Naming = "agent") -> Run:
     elif not isinstance(iteration, ForeignIteration):
         seats.keep_agent(manifest, settings, str(folder))
         _check_sources(iteration, settings)
-        if settings.resume:
-            gather.take_up_acceptance(iteration)
     if naming != "writer":
         usual = manifest.judge if manifest.judge_backend else seats.chosen_agent(settings)
         seats.seat_judge(manifest, usual, settings)

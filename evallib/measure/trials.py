@@ -7,16 +7,17 @@ from pathlib import Path
 
 from evallib.backends.clients import texts_in
 from evallib.measure.run import Run
-from evallib.measure.setups import take_mended_setups, with_case_and_cure
+from evallib.sandbox.stage import SETUP_FAILED
 from evallib.store.files import decoded
 from evallib.store.iteration import Iteration
 from evallib.store.ledger import Round
 from evallib.store.records import Event, Trace, TrialSpec
 from evallib.store.trials import Trial
+from evallib.suite.cases import Case
 from evallib.suite.contents import named_files
 from evallib.suite.text import fold
 
-SKILL_ARMS = ("with_skill", "skill_listed")  # those whose conduct is graded
+SKILL_ARMS = ("with_skill", "skill_listed")  # those that have the skill as it is now
 READING = ("Read", "Grep", "Bash")
 TELLTALE = 200  # characters of the skill's body that no input holds by chance
 
@@ -54,8 +55,6 @@ def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> list
     """Run the trials that are missing or that failed. `then` gets each sound one as it ends."""
     iteration = run.iteration
     run.begin("tasks")
-    if run.measuring:
-        take_mended_setups(run)
     trials = iteration.trials()
     if not run.measuring or not (missing := {trial.folder for trial in pending(trials)}):
         return trials
@@ -70,7 +69,7 @@ def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> list
         with run.ledger.within(rounds[trial.case.id, trial.number]):
             if trial.folder in missing:
                 trace = run.call(spec := trial_spec(run, trial))
-                trace.error = with_case_and_cure(trace.error, trial.case, iteration)
+                trace.error = _with_case_and_cure(trace.error, trial.case, iteration)
                 trace.contaminated = _peeked(iteration, trial, trace, spec.skill)
                 trial.save_trace(iteration.trace_slot(trial), trace)
             if then and not trial.problem:
@@ -82,6 +81,16 @@ def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> list
     finally:
         run.ledger.plan([])
     return iteration.trials()
+
+
+def _with_case_and_cure(error: str | None, case: Case, iteration: Iteration) -> str | None:
+    """Of a setup that failed. What a held-out case printed could give it away."""
+    if not (error and error.startswith(SETUP_FAILED)):
+        return error
+    how = "" if case.held_out else error.removeprefix(SETUP_FAILED).rstrip(".")
+    name = f' ("{case.name}")' if case.name and not case.held_out else ""
+    again = "use --resume" if iteration.manifest.job == "iteration" else "start again"
+    return f"the setup of case {case.id}{name} failed{how}. Mend it in the suite, then {again}"
 
 
 def _mark_scripts(iteration: Iteration) -> None:

@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 from typing import TypeVar
@@ -14,7 +15,7 @@ from pydantic import BaseModel
 from evallib.errors import InputError
 from evallib.store.files import Files, copy, is_executable, locked, relative, restore, save
 from evallib.store.foreign import open_foreign
-from evallib.store.iteration import MANIFEST, Iteration, Manifest
+from evallib.store.iteration import MANIFEST, Iteration, Manifest, inputs_in
 from evallib.store.published import reserve
 from evallib.suite import git
 from evallib.suite.cases import Case
@@ -90,6 +91,31 @@ class Shared(BaseModel):
         )
         if rivals and not self.rivals:
             self.rivals = sorted(rival.name for rival in iteration.rivals)
+
+
+@dataclass
+class Revised(Iteration):
+    """A saved iteration with today's suite, whose inputs wait in `temporary` until agreed."""
+
+    temporary: Path
+
+    def inputs(self, case: Case) -> Path:
+        return inputs_in(self.temporary, case)
+
+    def put_in_place(self) -> Iteration:
+        _swap_inputs(self.folder, self.temporary / "replaced", self.temporary)
+        return Iteration(self.folder, self.manifest, self.suite, elsewhere=self.elsewhere)
+
+    def take_back(self) -> None:
+        _swap_inputs(self.folder, self.temporary, self.temporary / "replaced")
+
+
+def _swap_inputs(folder: Path, old_to: Path, new_from: Path) -> None:
+    for part in ("snapshot/inputs", "snapshot/beside"):
+        for source, target in ((folder / part, old_to / part), (new_from / part, folder / part)):
+            if source.exists():
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(source, target)
 
 
 def locate(name: str, subject: Path, chosen: Path | None) -> Path:
@@ -275,14 +301,42 @@ def snapshot(iteration: Iteration, versions: dict[str, Skill]) -> None:
             others = [name for name in found.ignored if name not in suite.ignored]
             iteration.manifest.lint += ignored_by_git(others, "the old version's ")
             suite.ignored += others
+    iteration.manifest.has_modes = True
+    snapshot_inputs(iteration, skill)
+
+
+def withhold_answers(iteration: Iteration, skill: Skill) -> None:
+    """A file of the suite that is new in the skill's folder is no change to the skill."""
+    private = {path.resolve() for path in iteration.suite.private}
+    withheld = iteration.manifest.withheld
+    files = contents(skill.folder, private, iteration.suite.included).files
+    withheld += [name for name, file in files.items() if file in private and name not in withheld]
+
+
+def snapshot_inputs(iteration: Iteration, skill: Skill, earlier: Path | None = None) -> None:
+    """Each case's, and what script checks read. `earlier` is an iteration that is carried on.
+
+    It may hold inputs that git has come to ignore, which alone is no reason to measure again.
+    """
+    suite = iteration.suite
+    private = {path.resolve() for path in suite.private}
     withheld = private | {(skill.folder / "SKILL.md").resolve()}
     roots = input_roots(suite.sources.get("evals", skill.folder), skill)
     for case in suite.cases:
-        for name, file in inputs_of(case, roots, withheld, suite.included).items():
+        files = inputs_of(case, roots, withheld, suite.included)
+        had = named_files(inputs_in(earlier, case)) if earlier else {}
+        if had.keys() > files.keys():
+            with_ignored = inputs_of(case, roots, withheld, {root.resolve() for root in roots})
+            if had.keys() <= with_ignored.keys() and _are_among(files, had):
+                files = had
+        for name, file in files.items():
             copy(file, iteration.inputs(case) / name)
         iteration.manifest.digests[case.folder] = folder_digest(iteration.inputs(case))
-    iteration.manifest.has_modes = True
     set_beside(iteration, beside_scripts(suite, roots), private)
+
+
+def _are_among(files: Mapping[str, Path], others: Mapping[str, Path]) -> bool:
+    return all(file_digest(file) == file_digest(others[name]) for name, file in files.items())
 
 
 def set_beside(iteration: Iteration, files: dict[str, Path], suite_files: Collection[Path]) -> None:

@@ -17,7 +17,7 @@ import pytest
 from evallib.backends import meter
 from evallib.backends.models import other_model
 from evallib.backends.prices import price_of
-from evallib.errors import Incomplete, InputError
+from evallib.errors import Incomplete
 from evallib.grade.trials import grade_trials
 from evallib.measure.trials import attempt_cases, pending
 from evallib.sandbox import disk
@@ -293,13 +293,6 @@ def test_a_failed_setup_is_named_and_resume_takes_the_mended_one(
     write_suite("true")
     assert cli(*given, "--resume")[0] == 0
     assert [request.prompt[:5] for request in server.of("trial")[2:]] == ["Chart"] * 2
-
-
-def test_a_mended_setup_cannot_open_the_network_unasked(attempt, skill):
-    attempt("anthropic", setup="false")
-    put(skill / "evals/evals.json", {"evals": [{"prompt": "Go.", "setup": ":", "network": True}]})
-    with pytest.raises(InputError, match="--allow-network"):
-        attempt_cases(attempt.run)
 
 
 def test_a_held_out_cases_setup_is_named_by_its_id_alone(open_run, skill):

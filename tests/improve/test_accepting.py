@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from evallib.cli import main
 from evallib.store.drafts import DraftCase, Drafts
 from evallib.store.workspace import open_iteration
 from evallib.suite.find import read_suite
@@ -66,13 +67,25 @@ def test_a_run_takes_the_acceptance_up_at_no_cost(cli, drafted, server, hosted, 
     cli("grow", drafted, "--accept")
     folder = Path(cli("run", drafted, flag, *hosted)[1]["iteration"])
     assert (set(marks(open_iteration(folder).suite)), len(server.requests)) == ({None}, calls)
-    assert "has changed" not in cli.stderr
 
 
-def test_a_draft_that_was_corrected_is_not_the_one_measured(cli, drafted, hosted, no_notebooks):
+def test_a_corrected_draft_is_measured_alone(cli, drafted, server, hosted, no_notebooks):
     cli("run", drafted, "--only", "tasks", *hosted)
+    before = len(server.of("trial"))
     replace(drafted / "evals/evals.json", "version 2", "version two")
     cli("grow", drafted, "--accept")
     folder = Path(cli("run", drafted, "--resume", *hosted)[1]["iteration"])
-    assert [case.labelled_by for case in open_iteration(folder).suite.cases] == [None, "model"]
-    assert "evals.json has changed" in cli.stderr
+    assert [case.labelled_by for case in open_iteration(folder).suite.cases] == [None, None]
+    assert {"version two" in request.prompt for request in server.of("trial")[before:]} == {True}
+
+
+@pytest.mark.parametrize(
+    ("state", "flag"), [("new", "--until-sure"), ("run", "--resume"), ("edited", "--changed")]
+)
+def test_accepting_names_a_command_that_works(drafted, open_run, capsys, state, flag):
+    if state != "new":
+        open_run(folder="reports/notes/iteration-1")
+    if state == "edited":
+        replace(drafted / "SKILL.md", "SIGNED", "LOVE")
+    main(["grow", str(drafted), "--accept"])
+    assert f"{flag}`" in capsys.readouterr().out
