@@ -41,10 +41,15 @@ def _outcome(assertion: Assertion, product: Product, negated: bool) -> Outcome:
     return passed, f"The reply: {evidence}"
 
 
+def _against_agent(evidence: str, negated: bool) -> Outcome:
+    """The outcome of a part that makes the whole check fail, whichever way round that is."""
+    return negated, evidence
+
+
 def _on_trace(assertion: Assertion, product: Product, negated: bool) -> Outcome:
     if product.events is None:
         return None, "There is no trace to search."
-    text = said.trace(product, attempts=assertion.may_fail or assertion.forbids != negated)
+    text = said.trace(product, attempts=assertion.may_fail or assertion.must_be_absent(negated))
     return ON_TEXT[assertion.type](assertion, Text(text, text))
 
 
@@ -57,14 +62,16 @@ def _on_reply(assertion: Assertion, product: Product, negated: bool) -> Outcome:
         longest = max(said.answers(product), key=len, default="")
         return check(assertion, said.joined([longest]))
     if assertion.max or assertion.exactly or assertion.type not in ("regex", "not_regex"):
-        messages = said.messages(product, every_turn=assertion.forbids != negated)
+        messages = said.messages(product, every_turn=assertion.must_be_absent(negated))
         return check(assertion, said.joined(messages))
     # A pattern may be anchored to one message. If silence passes it, as with (?!…), it forbids.
     forbids = check(assertion, said.joined([]))[0]
-    messages = said.messages(product, every_turn=forbids != negated)
+    must_be_absent = not forbids if negated else bool(forbids)
+    messages = said.messages(product, every_turn=must_be_absent)
     readings = [messages, *([message] for message in messages)]
     outcomes = [check(assertion, said.joined(reading)) for reading in readings]
-    return next((outcome for outcome in outcomes if outcome[0] is not forbids), outcomes[0])
+    unlike_silence = (outcome for outcome in outcomes if outcome[0] is not forbids)
+    return next(unlike_silence, outcomes[0])
 
 
 def _on_files(assertion: Assertion, product: Product, negated: bool) -> Outcome:
@@ -72,21 +79,23 @@ def _on_files(assertion: Assertion, product: Product, negated: bool) -> Outcome:
     pattern = assertion.file or ""
     unreadable = dict.fromkeys(product.not_kept(pattern), NOT_KEPT)
     wordless, outcomes = [], []
+    verdict_if_found = not assertion.forbids
     with product.named(pattern) as files:
         for name, file in files.items():
             if outcome := _on_file(assertion, file):
                 outcomes.append((outcome[0], f"{name}: {outcome[1]}"))
-                if outcome[0] is (not assertion.forbids):
+                if outcome[0] is verdict_if_found:
                     return outcomes[-1]
             elif is_damaged(file) or (is_meant_as_text(file) and not text_of(file)):
                 unreadable[name] = "it is damaged, or too large to read."
             else:  # such as a picture or an empty __init__.py, among others
                 wordless.append(name)
     causes = [f"{name}: {cause}" for name, cause in unreadable.items()]
-    if causes and (assertion.forbids != negated or not outcomes):
-        return negated, causes[0]
+    if causes and (assertion.must_be_absent(negated) or not outcomes):
+        return _against_agent(causes[0], negated)
     if not outcomes:
-        return negated, f"{wordless[0]} has no text." if wordless else _no_file(pattern, product)
+        cause = f"{wordless[0]} has no text." if wordless else _no_file(pattern, product)
+        return _against_agent(cause, negated)
     return next((outcome for outcome in outcomes if outcome[0] is None), outcomes[0])
 
 
@@ -118,12 +127,12 @@ def _file_exists(assertion: Assertion, product: Product, negated: bool) -> Outco
         fitting = (n for n, size in sizes.items() if within(size, assertion.min, assertion.max))
         fits = any(not (is_wanted and is_damaged(files[name])) for name in fitting)
     if not sizes and (withheld := product.not_kept(pattern)):
-        return negated, f"{withheld[0]}: {NOT_KEPT}"
+        return _against_agent(f"{withheld[0]}: {NOT_KEPT}", negated)
     if not sizes:
         return not assertion.exists, _no_file(pattern, product)
     found = clip("; ".join(f"{name} has {size:,} bytes" for name, size in sizes.items()), 400)
     if not fits and any(within(size, assertion.min, assertion.max) for size in sizes.values()):
-        return negated, f"{found}, but is damaged or is not what its name says."
+        return _against_agent(f"{found}, but is damaged or is not what its name says.", negated)
     return fits and assertion.exists, found
 
 
@@ -144,10 +153,8 @@ def _unobservable(product: Product, *tools: str | None) -> str | None:
 
 def _tool_used(assertion: Assertion, product: Product, negated: bool) -> Outcome:
     """A call must work to count for the agent. To count against it, an attempt is enough."""
-    pattern = next(iter(assertion.values), None)
-    call = Matcher(tool=assertion.tool, pattern=pattern, may_fail=assertion.may_fail)
-    worked, attempts = product.worked(call), product.calls(call)
-    is_forbidden_attempt = attempts and assertion.forbids != negated
+    worked, attempts = product.worked(assertion.call), product.calls(assertion.call)
+    is_forbidden_attempt = attempts and assertion.must_be_absent(negated)
     if not is_forbidden_attempt and (reason := _unobservable(product, assertion.tool)):
         return None, reason
     for_floor, for_ceiling = (attempts, worked) if negated else (worked, attempts)

@@ -9,17 +9,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from evallib.backends.replies import fenced
-from evallib.grade.product import (
-    CONTENT,
-    PRINTS,
-    PRINTS_NO_FILE,
-    SHOWN_BYTES,
-    Product,
-    is_skill_text,
-)
+from evallib.grade.product import SHOWN_BYTES, Product
 from evallib.grade.text_checks import sections
 from evallib.rendering import Text, text_of
 from evallib.rendering.damage import is_damaged
+from evallib.store.calls import CONTENT, is_skill_text, only_reads_skill
 from evallib.store.records import SKILLS_HOME, Event, Traits
 from evallib.suite.contents import named_files
 from evallib.suite.text import UNSPACED, clip, fold, plural
@@ -199,14 +193,6 @@ def excerpt(text: str, room: int, size: int = 0) -> str:
     return f"{head}\n(About {left_out:,} characters are left out here.)\n{tail}"
 
 
-def _only_reads_skill(event: Event) -> bool:
-    """A command that also does something else is a part of the work."""
-    if not is_skill_text(event):
-        return False
-    commands = re.split(r"&&|\|\|?|;|\n", str(event.input.get("command", "")))
-    return all(PRINTS.match(one) or PRINTS_NO_FILE.match(one) for one in commands if one.strip())
-
-
 def _without_home(text: str) -> str:
     return IN_SKILL.sub(lambda path: "" if path[1] else ".", text)
 
@@ -220,7 +206,7 @@ def _without_pleas(text: str, judge: Traits) -> str:
 
 def _trace(shown: Exhibit, product: Product, *, blind: bool) -> str:
     judge, every = shown.judge, enumerate(product.events or [])
-    events = {at: event for at, event in every if not (blind and _only_reads_skill(event))}
+    events = {at: event for at, event in every if not (blind and only_reads_skill(event))}
     texts = []
     for event in events.values():
         result = "(not shown)" if blind and is_skill_text(event) else _result(event, product)
@@ -237,7 +223,7 @@ def _trace(shown: Exhibit, product: Product, *, blind: bool) -> str:
             shown.unseen[label] = whole_act
         elif result != whole_result and not (event.tool or event.user):
             shown.unseen[label] = whole_result
-        if _only_reads_skill(event):
+        if only_reads_skill(event):
             shown.skill_text.add(label)
             result = f"(The skill's own text.) {result}"
         lines.append(f"{label}: {act} -> {'failed: ' if event.failed else ''}{result}")

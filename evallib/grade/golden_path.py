@@ -1,24 +1,18 @@
 """Instruction compliance: steps done correctly, times the lowest coefficient that applies."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 from evallib.grade.judge import Statement
 from evallib.grade.product import Product
+from evallib.store.calls import WRITING, commands_in, only_looks
 from evallib.store.records import COMMAND, Compliance, Event, Mark, Verdict
 from evallib.suite.rubric import Rubric, Step
 
 OPTIONAL_SKIPPED, OUT_OF_ORDER, REQUIRED_SKIPPED = 0.9, 0.5, 0.3
 BY_IMPACT = {"low": 0.7, "medium": 0.6, "high": 0.5}
 NEVER_GRADED = ("manual", "unsupported")
-WRITING = ("Write", "Edit", "MultiEdit", "NotebookEdit")
-ONLY_LOOKS = re.compile(
-    r"\s*(?:ls|cat|head|tail|wc|pwd|cd|echo|grep|rg|find|file|stat|which|diff|sort|uniq|cut|tree"
-    r"|git (?:status|log|diff|show|blame))\b(?![^|;&]*(?:>(?!/dev/null|&)|-delete|-exec))"
-    r"|\s*$"
-)
 
 
 def _did(step: Step) -> Statement:
@@ -199,8 +193,7 @@ def _changes(event: Event) -> bool:
         return event.tool in WRITING and not event.failed
     if event.changed is not None:
         return event.changed
-    parts = re.split(r"\|\|?|&&|;|\n", str(event.input.get("command")))
-    return not event.failed and not all(map(ONLY_LOOKS.match, parts))
+    return not event.failed and not all(map(only_looks, commands_in(event)))
 
 
 def _unauthorised(reading: _Reading, steps: Sequence[Step], allowed: Sequence[Step]) -> list[int]:

@@ -1,6 +1,5 @@
 """What a trial produced, as graders see it."""
 
-import json
 import re
 import tempfile
 from collections.abc import Iterator
@@ -10,18 +9,16 @@ from functools import cached_property
 from pathlib import Path
 
 from evallib.rendering import Picture, Text, pictures_of, text_of
+from evallib.store.calls import fits
 from evallib.store.folders import Kept, by_importance
-from evallib.store.records import COMMAND, SKILLS_HOME, Event, FolderState
+from evallib.store.records import COMMAND, Event, FolderState
 from evallib.store.trials import Trial
-from evallib.suite.assertions import SEARCH_SECONDS, Matcher, compiled
+from evallib.suite.assertions import Matcher
 from evallib.suite.contents import named_files
 from evallib.suite.text import matches_glob
 
-CONTENT = ("content", "old_string", "new_string")
 SHOWN_FILES, SHOWN_BYTES = 40, 600_000  # to a judge or a person; checks read every file whole
 MAX_PICTURES, PAGES_OF_A_PDF = 8, 3
-PRINTS = re.compile(r"\s*(?:awk|cat|grep|head|less|more|nl|rg|sed|tail)\b")
-PRINTS_NO_FILE = re.compile(r"\s*(?:cd|echo|find|ls|tree|wc)\b")
 BY_PRODUCT = re.compile(r".*\.(log|out|err|tmp|lock|bak)|.*-lock\.json", re.IGNORECASE)
 
 
@@ -130,32 +127,6 @@ class Product:
         return [at for at in self.calls(matcher) if matcher.may_fail or not events[at].failed]
 
     def calls(self, matcher: Matcher, *, in_content: bool = True) -> list[int]:
-        """Positions of the calls whose input, as JSON or one value at a time, fits the pattern."""
-        search = compiled(matcher.pattern or "").search
-
-        def fits(event: Event) -> bool:
-            given = {k: v for k, v in event.input.items() if in_content or k not in CONTENT}
-            whole = (
-                json.dumps(given, ensure_ascii=False, separators=(",", s)) for s in (":", ": ")
-            )
-            return any(
-                search(str(form), timeout=SEARCH_SECONDS) for form in (*whole, *given.values())
-            )
-
+        """The positions of those that fit."""
         events = enumerate(self.events or [])
-        return [at for at, event in events if event.tool in matcher.tools and fits(event)]
-
-
-def reveals_arm(event: Event) -> bool:
-    return event.tool == "Skill" or SKILLS_HOME in json.dumps(event.input)
-
-
-def is_skill_text(event: Event) -> bool:
-    """Whether a call's result is the skill's own text. What its scripts print is the work."""
-    if not reveals_arm(event):
-        return False
-    if event.tool != "Bash":
-        return event.tool in ("Skill", "Read", "Glob", "Grep")
-    commands = list(filter(str.strip, re.split(r"&&|\|\|?|;|\n", str(event.input.get("command")))))
-    prints_it = (SKILLS_HOME in command and PRINTS.match(command) for command in commands)
-    return any(prints_it) or all(PRINTS.match(one) or PRINTS_NO_FILE.match(one) for one in commands)
+        return [at for at, event in events if fits(matcher, event, in_content=in_content)]

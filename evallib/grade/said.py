@@ -7,9 +7,10 @@ its answer, and all its messages together are no JSON document.
 import re
 from collections.abc import Iterator
 
-from evallib.grade.product import Product, is_skill_text
+from evallib.grade.product import Product
 from evallib.rendering import Text
-from evallib.store.records import SKILLS_HOME, Event
+from evallib.store.calls import without_skill_text
+from evallib.store.records import Event
 from evallib.suite.text import word_count
 
 LONGEST_PREAMBLE = 40  # words
@@ -84,12 +85,3 @@ def _work(product: Product, attempts: bool) -> Iterator[Event]:
     for event in product.events or []:
         if not event.user and (attempts or not event.failed):
             yield without_skill_text(event)
-
-
-def without_skill_text(event: Event) -> Event:
-    if is_skill_text(event):
-        return event.model_copy(update={"text": ""})
-    if not event.tool:
-        return event
-    found_in_skill = rf"(?m)^\S*{re.escape(SKILLS_HOME)}/.*\n?"  # as grep and find list them
-    return event.model_copy(update={"text": re.sub(found_in_skill, "", event.text)})

@@ -11,7 +11,7 @@ from evallib.grade.text_checks import Outcome
 from evallib.sandbox.shell import COMMAND_SECONDS
 from evallib.sandbox.stage import Stage
 from evallib.store.files import write
-from evallib.suite.assertions import Assertion
+from evallib.suite.assertions import SCRIPT, Assertion
 from evallib.suite.contents import named_files
 from evallib.suite.text import clip
 
@@ -40,6 +40,17 @@ def lay_out(
     except (OSError, EOFError, tarfile.TarError) as fault:
         return f"The trial's saved folder cannot be restored ({type(fault).__name__})."
     return None
+
+
+def reads_trace(check: Assertion, beside: Mapping[str, Path]) -> bool:
+    """Whether its command, or any code that it could call, names the trace."""
+    helpers = (file for name, file in beside.items() if SCRIPT.fullmatch(name))
+    code = [_code(check), *(file.read_text(errors="replace") for file in helpers)]
+    return any("trace.json" in text for text in code)
+
+
+def _code(check: Assertion) -> str:
+    return "\n".join([check.command or "", *check.scripts.values()])
 
 
 def run_script(

@@ -1,6 +1,8 @@
 """Grades each trial: its output against the assertions, and its conduct against the skill."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from evallib.grade import exhibit, golden_path, said, waiting
@@ -8,7 +10,7 @@ from evallib.grade.briefs import AN_ATTEMPT, CONDUCT
 from evallib.grade.checks import run_check
 from evallib.grade.judge import Statement, compare, judge
 from evallib.grade.product import Product
-from evallib.grade.script import lay_out, run_script
+from evallib.grade.script import lay_out, reads_trace, run_script
 from evallib.grade.text_checks import ON_TEXT, Outcome
 from evallib.measure.plan import may_be_waiting
 from evallib.measure.run import Run
@@ -16,6 +18,7 @@ from evallib.measure.trials import SKILL_ARMS, attempt_cases
 from evallib.sandbox.packages import home_of
 from evallib.sandbox.stage import stage
 from evallib.store.records import CallFailed, Grading, Preference, Trace, Verdict
+from evallib.store.skill_only import OwnWork, without_reads
 from evallib.store.trials import Trial, checks_of, wording
 from evallib.suite.assertions import Assertion
 from evallib.suite.contents import named_files
@@ -195,26 +198,52 @@ class Grader:
         self.grading.error = self.grading.error or error
 
     def _decide(self, check: Assertion, answers: Answers) -> Verdict:
+        trace = self.trial.trace
         if check.type == "judge":
             verdict = answers[Statement(wording(check))]
-        elif check.type == "script":
-            try:
-                passed, evidence = self._run_script(check)
-            except CallFailed as fault:  # a full disk or a dead sandbox, so it is graded again
-                passed, evidence = None, str(fault)
-                self.grading.error = self.grading.error or evidence
-            verdict = Verdict(text=check.text, passed=passed, evidence=evidence, by="script")
+        elif trace and self.trial.arm != "without_skill" and self._reads_trace(check):
+            verdict = self._run_apart_from_skill(check, trace)
         else:
-            verdict = run_check(check, self.product)
-        own = check.model_dump(include={"text", "weight", "must_pass"})
-        return verdict.model_copy(
-            update=own | {"skill_only": verdict.skill_only or check.arm == "with_skill"}
-        )
+            verdict = self._run(check, trace)
+        return verdict.model_copy(update=check.model_dump(include={"text", "weight", "must_pass"}))
 
-    def _run_script(self, check: Assertion) -> Outcome:
+    def _reads_trace(self, check: Assertion) -> bool:
+        if check.type == "script":
+            return reads_trace(check, self.run.iteration.beside)
+        is_search = check.on_trace or (bool(check.values) and not check.file)
+        return is_search or check.type in ("tool_used", "tool_order", "all")
+
+    def _run_apart_from_skill(self, check: Assertion, trace: Trace) -> Verdict:
+        """To read the skill's files is no fault, and a pass that needs them is marked so."""
+        verdict = self._run(check, trace)
+        if verdict.passed is False and (excused := without_reads(trace, check)) != trace:
+            verdict = self._run(check, excused)
+        if verdict.passed:
+            verdict.needed_skill = self._run(check, self.own_work).passed is False
+        return verdict
+
+    @cached_property
+    def own_work(self) -> Trace | None:
+        trace = self.trial.trace
+        return trace and OwnWork(trace, self.run.iteration.scripts()).trace
+
+    def _run(self, check: Assertion, trace: Trace | None) -> Verdict:
+        """As if this were the trial's trace."""
+        product = self.product
+        if check.type != "script":
+            seen = replace(product, events=trace.events, reply=trace.reply) if trace else product
+            return run_check(check, seen)
+        try:
+            trace = trace or Trace(prompt=product.prompt, reply=product.reply)
+            passed, evidence = self._run_script(check, trace)
+        except CallFailed as fault:  # a full disk or a dead sandbox, so it is graded again
+            passed, evidence = None, str(fault)
+            self.grading.error = self.grading.error or evidence
+        return Verdict(text=check.text, passed=passed, evidence=evidence, by="script")
+
+    def _run_script(self, check: Assertion, trace: Trace) -> Outcome:
         run, trial = self.run, self.trial
         key = run.for_checks.packages
-        trace = trial.trace or Trace(prompt=self.product.prompt, reply=self.product.reply)
         walls = {"hidden": run.iteration.private, "mounts": run.for_checks.mounts}
         packages = home_of(key) if key else None
         staged = stage(run.shell, trial.case.conditions.env, packages=packages, **walls)

@@ -5,7 +5,7 @@ import shutil
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from evallib.settings import Design
@@ -25,6 +25,7 @@ from evallib.store.records import (
     Usage,
 )
 from evallib.store.reviews import with_reviews
+from evallib.store.skill_only import scripts_among
 from evallib.store.slots import Slot
 from evallib.store.trials import Trial, checks_of, identify
 from evallib.suite.assertions import Assertion
@@ -37,7 +38,6 @@ from evallib.suite.inputs import script_checks
 from evallib.suite.listing import LARGE_BUDGET, Entry, shown
 from evallib.suite.queries import Query, Side
 from evallib.suite.skill import Skill, head_and_body, read_skill
-from evallib.suite.skill_only import SkillFiles, is_skill_only
 from evallib.suite.text import digest, sentences
 from evallib.suite.whole import Suite
 
@@ -228,13 +228,12 @@ class Iteration:
         checks = checks_of(trial.case, self.suite.rubric)
         if trial.arm != "without_skill":
             return checks
-        files = self._skill_files(trial.case)
-        return {name: check for name, check in checks.items() if not is_skill_only(check, files)}
+        return {name: check for name, check in checks.items() if not check.requires_skill}
 
-    def _skill_files(self, case: Case) -> SkillFiles:
-        files = [name for home in self.versions for name in named_files(home, limited=False)]
-        inputs = named_files(self.inputs(case), limited=False)
-        return SkillFiles.of(self.manifest.listed_as, files, case, inputs)
+    def scripts(self) -> list[PurePosixPath]:
+        """The skill's own, in either version."""
+        files = (name for home in self.versions for name in named_files(home, limited=False))
+        return scripts_among(files)
 
     def probe_specs(
         self, queries: Iterable[Query], repeats: Sequence[int], description: str | None = None
@@ -353,10 +352,10 @@ class Iteration:
 
     def as_judged(self) -> list[Trial]:
         """The same, with nothing that people have said."""
-        trials = self._saved()
+        trials, scripts = self._saved(), self.scripts()
         for case in self.suite.cases:
             if of_case := [trial for trial in trials if trial.case is case]:
-                identify(of_case, self.suite.rubric, self._skill_files(case))
+                identify(of_case, self.suite.rubric, scripts)
         return trials
 
     def _saved(self) -> list[Trial]:
@@ -371,17 +370,8 @@ class Iteration:
             if trace and not trial.problem:
                 trial.seconds = trace.seconds or None  # a transcript has neither
                 trial.tokens = trace.usage.input_tokens + trace.usage.output_tokens or None
-                trial.grading = self._grading(trial)
+                trial.grading = self.grading_slot(trial).read()
         return planned
-
-    def _grading(self, trial: Trial) -> Grading | None:
-        """One without the skill is out of date once a check that it skipped no longer needs it."""
-        grading = self.grading_slot(trial).read()
-        if not grading or grading.error or trial.arm != "without_skill" or trial.bare:
-            return grading
-        graded = len(grading.expectations)
-        has_all = graded >= len(checks_of(trial.case, self.suite.rubric))
-        return grading if has_all or graded >= len(self.checks_for(trial)) else None
 
     def rulings(self) -> list[tuple[Behaviour, Ruling]]:
         """Every planned behaviour case. One that was never judged stands as an error."""

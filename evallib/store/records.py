@@ -243,6 +243,7 @@ class Verdict(BaseModel):
     weight: float = 1
     must_pass: bool = False
     skill_only: bool = False  # only an arm with the skill could pass it, so no delta counts it
+    needed_skill: bool | None = None  # it fails without the calls on the skill; None if not tried
     applies: bool = True  # a step that the task gives no occasion for is neither done nor unknown
     error_expected: bool = Field(default=False, exclude=True)  # the cited call was meant to fail
     found_nothing: bool = Field(default=False, exclude=True)  # it rests on a search of everything

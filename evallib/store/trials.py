@@ -5,18 +5,18 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from evallib.store.files import FORMAT, decoded, save, unused, write, write_json
 from evallib.store.folders import ARCHIVE
 from evallib.store.records import NOT_RUN, FolderState, Grading, Review, Trace, Verdict
+from evallib.store.skill_only import OwnWork, is_skill_only
 from evallib.store.slots import Slot
 from evallib.suite.assertions import SCORING, Assertion
 from evallib.suite.cases import Case
 from evallib.suite.contents import file_digest, named_files
 from evallib.suite.needs import Need
 from evallib.suite.rubric import USUAL_CRITERIA, Rubric
-from evallib.suite.skill_only import SkillFiles, is_skill_only
 from evallib.suite.text import digest
 
 REPLY_FILE = "_reply.md"  # stands in outputs/ when there is nothing else for a viewer to show
@@ -233,34 +233,47 @@ def criteria_of(case: Case, rubric: Rubric) -> dict[str, Assertion]:
     return dict(zip(names[len(checks) :], USUAL_CRITERIA, strict=True))
 
 
-def identify(trials: Sequence[Trial], rubric: Rubric, files: SkillFiles) -> None:
+def identify(trials: Sequence[Trial], rubric: Rubric, scripts: Sequence[PurePosixPath]) -> None:
     """Give the verdicts of one case's trials what the suite says today of their checks."""
     checks = checks_of(trials[0].case, rubric)
     by_text = {check.text: check for check in checks.values()}  # as other tools name them
     graded = [(trial, trial.grading) for trial in trials if trial.grading]
-    by_check: dict[str, list[Verdict]] = defaultdict(list)
+    by_check: dict[str, dict[str, list[Verdict]]] = defaultdict(lambda: defaultdict(list))
     for trial, grading in graded:
         _name_checks(trial, grading.expectations, checks)
+        _try_without_skill(trial, grading.expectations, checks, scripts)
         for verdict in grading.expectations:
-            by_check[verdict.check].append(verdict)
-    for name, verdicts in by_check.items():
+            by_check[verdict.check][trial.arm].append(verdict)
+    for name, by_arm in by_check.items():
+        verdicts = [verdict for some in by_arm.values() for verdict in some]
         text = verdicts[0].text
         check = checks.get(name) or by_text.get(text) or Assertion(text=text)
-        _mark(verdicts, check, files, is_foreign=trials[0].foreign)
+        skill_only = is_skill_only(check, by_arm, scripts)
+        # Another tool's workspace may lack its suite, so there a verdict's own weight stands.
+        is_weighed = not trials[0].foreign or check.model_fields_set & {"weight", "must_pass"}
+        for verdict in verdicts:
+            verdict.skill_only = skill_only
+            if is_weighed:
+                verdict.weight, verdict.must_pass = check.weight, check.must_pass
     for trial, grading in graded:
         if trial.arm == "without_skill":
             grading.expectations = [one for one in grading.expectations if not one.skill_only]
         _mark_compliance_checks(grading, rubric)
 
 
-def _mark(verdicts: list[Verdict], check: Assertion, files: SkillFiles, is_foreign: bool) -> None:
-    """Another tool's workspace may lack its suite, so there a verdict's own weight stands."""
-    judge_says_so = 2 * sum(verdict.skill_only for verdict in verdicts) >= len(verdicts)
-    skill_only = (judge_says_so and check.arm != "both") or is_skill_only(check, files)
+def _try_without_skill(
+    trial: Trial,
+    verdicts: list[Verdict],
+    checks: Mapping[str, Assertion],
+    scripts: Sequence[PurePosixPath],
+) -> None:
+    """Grading does this in full. A pass that an earlier release stored is told by its calls."""
+    if not trial.trace or trial.arm == "without_skill":
+        return
+    own_work = OwnWork(trial.trace, scripts)
     for verdict in verdicts:
-        verdict.skill_only = skill_only
-        if not is_foreign or check.model_fields_set & {"weight", "must_pass"}:
-            verdict.weight, verdict.must_pass = check.weight, check.must_pass
+        if verdict.passed and verdict.needed_skill is None and (check := checks.get(verdict.check)):
+            verdict.needed_skill = own_work.lacks_call_for(check)
 
 
 def _mark_compliance_checks(grading: Grading, rubric: Rubric) -> None:

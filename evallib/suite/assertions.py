@@ -46,6 +46,7 @@ NEEDS = {
 }
 
 
+@lru_cache(4096)
 def compiled(pattern: str, flags: str = "") -> regex.Pattern[str]:
     """A pattern whose searches can be given a time-out."""
     pattern = pattern.replace("\b", r"\b")  # in JSON, a single \b is a backspace
@@ -119,7 +120,7 @@ class Assertion(BaseModel):
     scripts: dict[str, str] = {}  # the text of the author's files that the command names
     weight: float = Field(default=1, ge=0)  # at 0 it is shown, and enters no score
     must_pass: bool = False
-    arm: Literal["with_skill", "both"] | None = None  # None leaves it to what the check asks
+    arm: Literal["with_skill", "both"] | None = None  # None leaves it to what the trials show
     penalty: float = Field(default=0.5, ge=0, le=1)
     threshold: float | None = None
     anchors: dict[int, str] = {}  # of a manual check: what a score of 1, 3 or 5 means
@@ -147,6 +148,22 @@ class Assertion(BaseModel):
         """Whether it passes only if what it looks for is not there."""
         is_search = self.type in ("regex", "contains", "tool_used")
         return self.type in ABSENCES or (is_search and 0 in (self.max, self.exactly))
+
+    def must_be_absent(self, negated: bool) -> bool:
+        """The same, for a part of a check that may turn its verdict round."""
+        return self.forbids != negated
+
+    @property
+    def call(self) -> Matcher:
+        """What `tool_used` counts."""
+        pattern = next(iter(self.values), None)
+        return Matcher(tool=self.tool, pattern=pattern, may_fail=self.may_fail)
+
+    @property
+    def requires_skill(self) -> bool:
+        """Whether it is known before any trial that only an arm with the skill is to pass it."""
+        is_loading = self.type == "tool_used" and self.call.tools == {"Skill"} and self.least > 0
+        return is_loading or self.arm == "with_skill"
 
     @property
     def least(self) -> float:

@@ -9,9 +9,10 @@ import pandas as pd
 from IPython.display import display
 from markupsafe import Markup
 
-from evallib.grade.product import Product, reveals_arm
+from evallib.grade.product import Product
 from evallib.measure.run import Run
 from evallib.store import reviews
+from evallib.store.calls import reveals_arm
 from evallib.store.feedback import comments, eval_name, write_feedback
 from evallib.store.iteration import Iteration
 from evallib.store.records import SKILLS_HOME, Review

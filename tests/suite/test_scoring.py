@@ -7,26 +7,16 @@ import pytest
 from evallib.errors import InputError
 from evallib.grade.trials import grade_trials
 from evallib.store.foreign import open_foreign
-from evallib.store.records import Grading, Verdict
-from evallib.store.trials import Trial, checks_of, identify
-from evallib.suite.assertions import Assertion, read_assertion
+from evallib.store.trials import checks_of
+from evallib.suite.assertions import read_assertion
 from evallib.suite.cases import Case, read_cases
 from evallib.suite.documents import Document
 from evallib.suite.find import read_suite
 from evallib.suite.rubric import Rubric
 from evallib.suite.skill import read_skill
-from evallib.suite.skill_only import SkillFiles, is_skill_only
 from tests.fakes import make_skill, plays, put, says
 
 SCORING = {"weight": 3, "must_pass": True, "arm": "with_skill"}
-OF_THE_SKILL = [
-    "SKILL.md",
-    "scripts/check.py",
-    "scripts/make_report.py",
-    "references/style.md",
-    "assets/data.csv",
-    "assets/report.md",
-]
 
 
 def read(raw):
@@ -84,79 +74,6 @@ def used(tool, pattern=None, **more):
     return {"type": "tool_used", "tool": tool, "pattern": pattern, **more}
 
 
-def searched(kind, value, **more):
-    return {"type": kind, "value": value, "target": "trace", **more}
-
-
-def both(*parts, negated=False):
-    return Assertion(text="x", type="all", parts=list(map(read, parts)), negated=negated)
-
-
-ONLY_WITH_THE_SKILL = [
-    used("Skill"),
-    used("Bash", r"python3? .*scripts/check\.py --strict"),
-    used("Bash", r"\bcheck.py\b"),
-    used("Bash", r"(check|make_report)\.py"),
-    used("Bash", "make[_-]report"),
-    used("Read|Bash", r"references/.*\.md"),
-    used("Read", r"(?i)skill\.md"),
-    used("Read", r"assets/data\.csv"),
-    used("Bash", r"\bcheck\b"),
-    used("Bash", "skills/tide-notes/"),
-    searched("contains", "tide-notes"),
-    used("Read", r"assets/report\.md"),
-    {"type": "tool_order", "before": "Skill", "after": "Write"},
-    {"type": "tool_order", "before": "Write", "after": {"tool": "Bash", "pattern": "check.py"}},
-    searched("contains", "scripts/check.py"),
-    searched("regex", r"style\.md"),
-    both({"contains": "P1"}, used("Skill")),
-    both(used("Skill", max=0), negated=True),
-    "The agent runs scripts/check.py and does not edit it.",
-    "check.py was run before the reply.",
-    "It never answers without reading `references/style.md`.",
-    used("Skill", arm="both"),
-    "The agent loads the notes skill.",
-    {"text": "It is polite.", "arm": "with-only"},
-]
-IN_BOTH_ARMS = [
-    used("Skill", max=0),
-    used("Skill", min=0, max=2),
-    used("Bash", r"check\.py", count=0),
-    used("Bash"),
-    used("Bash", "python"),
-    used("Bash", r"\.py"),
-    used("Bash", "git check"),
-    used("Bash", r"spellcheck\.py"),
-    used("Bash", r"check\.py|pytest"),
-    used("Bash", r"scripts/mine\.py"),
-    used("Read", r"data\.csv"),
-    used("Read", r"report\.md"),
-    used("Write", r"style\.md"),
-    searched("not_contains", "check.py"),
-    searched("regex", "check.py", max=0),
-    searched("contains_any", ["check.py", "pytest"]),
-    {"contains": "check.py"},
-    both(used("Skill"), negated=True),
-    "The agent does not run check.py.",
-    "check.py is never run.",
-    "It reads data.csv.",
-    "It uses style.md, and not a .rst file.",
-    "The notes use the tide-notes format.",
-    used("Bash", "tide-notes"),
-    used("Bash", r"\bcheck\b", arm="both"),
-    "The report follows references/style.md.",
-    "report.md uses short sentences.",
-    "It uses the skill's three headings.",
-]
-
-
-@pytest.mark.parametrize("raw", ONLY_WITH_THE_SKILL + IN_BOTH_ARMS, ids=str)
-def test_a_check_that_needs_the_skill_is_known_without_being_told(raw):
-    case = Case(id=1, prompt="Write report.md.")
-    files = SkillFiles.of("tide-notes", OF_THE_SKILL, case, ["in/data.csv"])
-    assert is_skill_only(read(raw), files) == (raw in ONLY_WITH_THE_SKILL)
-
-
 def test_verdicts_count_as_the_suite_says_now_and_no_judge_is_asked_again(open_run, server, skill):
     checks = [{"text": "It is polite.", "weight": 3}, {"contains": "absent"}, used("Skill")]
     put(skill / "evals/evals.json", {"evals": [{"prompt": "Go.", "assertions": checks}]})
@@ -170,29 +87,6 @@ def test_verdicts_count_as_the_suite_says_now_and_no_judge_is_asked_again(open_r
     polite.must_pass, absent.weight = True, 0
     for trial in run.iteration.trials():
         assert (trial.grading.pass_rate, trial.grading.expectations[0].must_pass) == (1, True)
-
-
-def test_a_baseline_is_graded_again_once_a_check_no_longer_needs_the_skill(open_run, server, skill):
-    put(skill / "scripts/check.py", "")
-    checks = [{"contains": "export"}, used("Read", r"check\.py")]
-    put(skill / "evals/evals.json", {"evals": [{"prompt": "Go.", "assertions": checks}]})
-    server.script["trial"] = plays(says("Faster export."))
-    run = open_run(trials=1)
-    assert len(grade_trials(run)[1].grading.expectations) == 1
-    (run.iteration.staged() / "scripts/check.py").unlink()
-    assert [one.passed for one in grade_trials(run)[1].grading.expectations] == [True, False]
-
-
-@pytest.mark.parametrize(("said_so", "left_out"), [(1, False), (2, True)])
-def test_one_slip_of_the_judge_takes_no_check_out_of_the_comparison(said_so, left_out):
-    case = Case(id=1, prompt="Go.", assertions=[read("It is polite.")])
-    trials = [Trial(case, arm, 1, Path()) for arm in ["with_skill", "without_skill"] * 2]
-    for at, trial in enumerate(trials):
-        verdict = Verdict(text="It is polite.", passed=True, skill_only=at < said_so)
-        trial.grading = Grading(expectations=[verdict])
-    identify(trials, Rubric(), SkillFiles.of("notes", [], case, []))
-    assert trials[2].grading.expectations[0].skill_only is left_out
-    assert bool(trials[3].grading.expectations) is not left_out
 
 
 TEXT_GRADER = {"type": "text", "config": {"contains": ["a"]}}
@@ -243,6 +137,8 @@ def test_another_tools_verdicts_are_weighed_and_kept_to_their_arm(tmp_path):
             {"text": "It is short", "passed": False},
             {"text": "The agent loads the skill", "passed": loaded},
         ]
+        checks = [{"text": "The agent loads the skill", "arm": "with_skill"}]
+        put(tmp_path / "theirs/eval-1/eval_metadata.json", {"assertions": checks})
         put(tmp_path / "theirs/eval-1" / arm / "grading.json", {"expectations": rows})
     trials = open_foreign(tmp_path / "theirs").trials()
     assert {t.arm: t.grading.pass_rate for t in trials} == {
