@@ -1,6 +1,7 @@
 """The author's own check: a command, run in the sandbox on a copy of the trial's folder."""
 
 import re
+import shlex
 import tarfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,20 +9,18 @@ from pathlib import Path
 from evallib.grade import said
 from evallib.grade.product import Product
 from evallib.grade.text_checks import Outcome
-from evallib.sandbox.shell import COMMAND_SECONDS
+from evallib.sandbox.shell import COMMAND_SECONDS, Shell
 from evallib.sandbox.stage import Stage
 from evallib.store.files import write
 from evallib.suite.assertions import SCRIPT, Assertion
 from evallib.suite.contents import named_files
 from evallib.suite.text import clip
 
-PYTHON_ERROR = re.compile(r"(?m)^(?:Syntax|Indentation|Tab|Name|Import|ModuleNotFound)Error\b.*")
-FRAME = re.compile(r'(?m)^  File "([^"]+)", line')
-MODULE = re.compile(r"(?:No module named|from) '([\w.]+)'")
-SHELL_ERROR = re.compile(
-    r"(?mi)^(.+?): (?:line )?\d+: (?:[^/\n]+: (?:command )?not found|syntax error)"
-)
-FIRST_OF_THE_SHELL = 126  # from this status on, a command could not start or was killed
+PYTHON_ERROR = re.compile(r"(?m)^(Syntax|Indentation|Tab|ModuleNotFound)Error: ")
+FRAME = re.compile(r'(?m)^  File "(?:\./)?([^"]+)", line (\d+)')
+NOT_FOUND = re.compile(r"(?m)^(?:\./)?(.+?): (?:line )?\d+: ([^/\s]+): (?:command )?not found")
+WIDENS_IMPORTS = re.compile(r"sys\.path|PYTHONPATH|addsitedir")
+WIDENS_COMMANDS = re.compile(r"(?m)PATH=|(?:^|[;&|(])\s*(?:\.|source|eval)\s")
 
 
 def lay_out(
@@ -65,9 +64,7 @@ def run_script(
     printed = clip(output.strip().rpartition("\n")[2] if crashed else output[-400:], 400)
     if status is None:
         return False, f"The script was stopped after {seconds:g} s."
-    if 1 < status < FIRST_OF_THE_SHELL and not printed:
-        return None, f"The script gave no verdict: it ended with status {status}, and no word."
-    if status and _is_broken(output, check, product):
+    if status and _is_broken(output, check, product, folder.shell):
         return None, f"The script broke, with status {status}. {printed}"
     if status and product.state.left_out:
         lacking = clip(", ".join(product.state.left_out))
@@ -75,21 +72,39 @@ def run_script(
     return status == 0, printed or f"Exit status {status}."
 
 
-def _is_broken(output: str, check: Assertion, product: Product) -> bool:
-    """Whether the author's own code cannot run, whatever the agent did."""
-    made = {place for name in product.files for place in (product.place(name), f"outputs/{name}")}
-    made -= check.scripts.keys()
+def _is_broken(output: str, check: Assertion, product: Product, shell: Shell) -> bool:
+    """Whether it is sure that the author's own code cannot run, whatever the agent did."""
     if error := PYTHON_ERROR.search(output):
-        places = FRAME.findall(output[: error.start()])[-1:] + re.findall(r"\((.+?)\)", error[0])
-        module = MODULE.search(error[0])
-        return made.isdisjoint(places) and not (module and _is_agents(module[1], product))
-    error = SHELL_ERROR.search(output)
-    return error is not None and error[1].removeprefix("./") not in made
+        frames = FRAME.findall(output[: error.start()])
+        if error[1] == "ModuleNotFound":
+            return _lacks_package(frames, check)
+        return bool(frames) and frames[-1][0] in check.scripts
+    if missing := NOT_FOUND.search(output):
+        return _lacks_command(missing[2], missing[1], check, product)
+    return "syntax error" in output.lower() and _has_bad_syntax(check, shell)
 
 
-def _is_agents(module: str, product: Product) -> bool:
-    """Whether a module is of the task, and so the agent's to provide, and no installed package."""
-    state = product.state
-    files = ["outputs/", *map(product.place, product.files), *state.untouched, *state.removed]
-    name = re.escape(module.partition(".")[0])
-    return bool(re.search(rf"(?<![\w.-]){name}(?:\.py\b|/)", " ".join([product.prompt, *files])))
+def _lacks_package(frames: list[tuple[str, str]], check: Assertion) -> bool:
+    """Run from a folder of its own, a script imports nothing of the agent's until it asks to."""
+    if len(frames) != 1:
+        return False
+    [(name, line)] = frames
+    if name not in check.scripts or "/" not in name:
+        return False
+    so_far = [check.command or "", *check.scripts[name].splitlines()[: int(line)]]
+    return not any(map(WIDENS_IMPORTS.search, so_far))
+
+
+def _lacks_command(command: str, caller: str, check: Assertion, product: Product) -> bool:
+    """The author's code calls it, and takes no commands from the agent's files."""
+    made = {place for name in product.files for place in (product.place(name), f"outputs/{name}")}
+    if caller in made - check.scripts.keys() or WIDENS_COMMANDS.search(_code(check)):
+        return False
+    return command in re.split(r"[\s;&|()`'\"]", _code(check))
+
+
+def _has_bad_syntax(check: Assertion, shell: Shell) -> bool:
+    """The shell reads the author's code, and runs none of it."""
+    scripts = (text for name, text in check.scripts.items() if name.endswith(".sh"))
+    codes = (shlex.quote(code) for code in (check.command or "", *scripts))
+    return shell.run(" && ".join(f"bash -n -O extglob -c {code}" for code in codes)).status == 2

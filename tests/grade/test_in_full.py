@@ -33,7 +33,7 @@ def graded(open_run, **given):
         ("assert 'SIGNED' in open('outputs/notes.md').read()", [True, False]),
         ("assert 'Faster' in open('evals/log.txt').read() and open('reply.md').read()", [True] * 2),
         ("import not_installed", [None, None]),
-        ("raise SystemExit(2)", [None, None]),
+        ("raise SystemExit(2)", [False, False]),
         ("open({suite!r})", [False, False]),
     ],
 )

@@ -127,7 +127,22 @@ def test_with_no_sandbox_only_formulas_that_lack_results_leave_a_figure_unknown(
 @needs_sandbox
 def test_a_script_fails_for_what_the_agent_did_and_is_ungraded_for_its_own_fault(loop_trial, skill):
     put(skill / "evals/imports.py", "import sys\nsys.path.insert(0, '.')\nimport solution")
+    put(skill / "evals/star.py", "import sys\nsys.path.insert(0, '.')\nfrom empty import *\nf()")
+    put(skill / "evals/parses.py", "import ast\nast.parse(open('bad.py').read())")
+    put(skill / "evals/lacks.py", "import sys, no_such_package\nsys.path.insert(0, '.')")
+    put(skill / "evals/unclosed.sh", "if true; then")
     commands = {
+        "evals/star.py": False,
+        "evals/parses.py": False,
+        "python3 -c 'import solution'": False,
+        "cp bad.py /tmp/copy.py; python3 /tmp/copy.py": False,
+        "bash < calls.sh": False,
+        'bash -c "$(cat bad.py)"': False,
+        ". ./empty.py; greet": False,
+        "grep -qs total outputs/absent.txt": False,
+        "exit 3": False,
+        "evals/lacks.py": None,
+        "evals/unclosed.sh": None,
         "grep -q total outputs/absent.txt": False,
         "./outputs/absent --test": False,
         "bash calls.sh": False,
@@ -138,7 +153,7 @@ def test_a_script_fails_for_what_the_agent_did_and_is_ungraded_for_its_own_fault
     }
     loop_trial(
         bash("echo 'import no_such_module' > app.py; echo no-such-program > calls.sh"),
-        prompt="Write solution.py.",
+        bash("touch empty.py; echo 'def (' > bad.py"),
         assertions=[{"type": "script", "command": command} for command in commands],
     )
     assert loop_trial.passes() == list(commands.values())

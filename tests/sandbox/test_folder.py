@@ -88,7 +88,7 @@ def test_a_script_sees_the_folder_as_it_was_left(loop_trial, skill):
 
 def test_an_error_in_the_agents_own_code_is_its_failure(loop_trial, skill):
     put(skill / "evals/check.py", "import sys\nsys.path.insert(0, '.')\nimport app")
-    put(skill / "evals/broken.py", "undefined")
+    put(skill / "evals/broken.py", "def (")
     checks = [script("evals/check.py"), script("evals/broken.py")]
     loop_trial(bash("echo 'def (' > app.py"), assertions=checks)
     assert loop_trial.passes() == [False, None]
