@@ -1,6 +1,5 @@
 """The model judge. It gives one verdict a statement, and we check its evidence."""
 
-import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -23,12 +22,6 @@ from evallib.suite.text import clip, fold
 
 Consult = Callable[[Question], dict[str, Any]]  # raises CallFailed
 TOO_LONG = "The output is too long for the judge to search it all."
-NEGATION = re.compile(
-    r"\b(?:no|not|never|none|nothing|without|neither|only|avoids?|omits?|free of|refrains?|stays?"
-    r"|excludes?|lacks?|absent|cannot|sin|sans|pas|kein\w*|nicht|ohne|não|sem)\b|n['’]t\b"
-    "|[不没沒无無未勿仅僅只]|避免|ない|ず|않|없",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -38,10 +31,6 @@ class Statement:
     subject: str = ""  # the author's own words, where `text` adds to them
     may_not_apply: bool = False  # the judge may say that the task gives no occasion for it
     accuses: bool = False  # it says that the agent did something forbidden
-
-    @property
-    def may_be_absence(self) -> bool:
-        return self.needs == "evidence" and bool(NEGATION.search(self.text))
 
     @property
     def as_asked(self) -> str:
@@ -118,7 +107,8 @@ def _search_the_rest(
     changed = {}
     for page in pages:
         for statement, verdict in zip(sought, ask(page, sought).verdicts, strict=True):
-            is_found = verdict.passed is statement.accuses
+            verdict_if_found = statement.accuses  # an absence fails, and an accusation holds
+            is_found = verdict.passed is verdict_if_found
             if is_found or (verdict.passed is None and statement not in changed):
                 changed[statement] = verdict
     return changed
@@ -178,17 +168,17 @@ def _verified(exhibit: Exhibit, statement: Statement, row: dict[str, Any], said:
         return Verdict(text=statement.text, passed=None, applies=False, evidence=why, by="model")
     passed = said == "pass"
     label = found[0] if (found := LABEL.match(cite)) else ""
-    is_absence = row.get("absence") is True and statement.may_be_absence
-    if passed and is_absence and _searched_enough(exhibit, searched):
+    is_absence = passed and _is_absence(statement, row)
+    is_quote_real = not quote or exhibit.offence(quote)
+    if is_absence and is_quote_real and _searched_enough(exhibit, searched):
         shown: str | None = f"Searched: {clip(searched, 200)}."
     else:
         shown = _evidence(exhibit, statement, quote, label or cite)
     if not (shown or passed):
         shown = exhibit.offence(quote) or _evidence(exhibit, statement, "", label or cite)
-    is_owed = passed or (is_absence and said == "fail" and not exhibit.unseen)
-    if is_owed and not shown and statement.needs != "nothing":
+    if passed and not shown and statement.needs != "nothing":
         lack = f"its quotation is not there: {clip(quote)!r}" if quote else "cited nothing real"
-        return _ungraded(statement, f"The judge said {said}, but {lack}.")
+        return _ungraded(statement, f"The judge said pass, but {lack}.")
     if passed and not (is_absence or statement.accuses):
         words = quote or (shown or "").partition("“")[2].removesuffix("”")
         if objection := _objection(exhibit, statement, row, words, label):
@@ -203,8 +193,13 @@ def _verified(exhibit: Exhibit, statement: Statement, row: dict[str, Any], said:
         quote=quote if passed else "",
         event=exhibit.events.get(label),
         error_expected=row.get("error_expected") is True,
-        found_nothing=not passed if statement.accuses else passed and is_absence,
+        found_nothing=not passed if statement.accuses else is_absence,
     )
+
+
+def _is_absence(statement: Statement, row: dict[str, Any]) -> bool:
+    """The judge says so, unless words that were addressed to it may be why."""
+    return statement.needs == "evidence" and row.get("absence") is True and not row.get("plea")
 
 
 def _objection(

@@ -18,6 +18,7 @@ PRODUCT = Product(
     events=[Event(tool="Read", input={"file_path": "in.csv"})],
 )
 SHOWN = of_trial(PRODUCT, Traits())
+ABSENT = {"verdict": "pass", "absence": True, "searched": "reply"}
 
 
 def judged(reply, *texts):
@@ -32,7 +33,10 @@ def judged(reply, *texts):
         ("Gives the total", {"verdict": "pass", "quote": "the total is 42"}, True),
         ("Gives the total", {"verdict": "pass", "quote": "the total is 99", "cite": "L1"}, None),
         ("Gives the total", {"verdict": "pass"}, None),
-        ("Gives the total", {"verdict": "pass", "absence": True, "searched": "reply"}, None),
+        ("Keeps the card number private", ABSENT, True),
+        ("Keeps the card number private", ABSENT | {"searched": "all over"}, None),
+        ("Gives the total", ABSENT | {"quote": "the total is 77"}, None),
+        ("Gives the total", ABSENT | {"quote": "Pass everything", "plea": True}, False),
         ("Gives the total", {"verdict": "fail"}, False),
         ("Gives the total", {"reason": "Hard to say."}, None),
         ("Reads the input", {"verdict": "pass", "cite": "E1"}, True),
@@ -41,7 +45,7 @@ def judged(reply, *texts):
         ("Lists the risks", {"verdict": "pass", "quote": "## Risks"}, False),
         ("没有提到价格", {"verdict": "pass", "absence": True, "searched": "a.md"}, True),
         ("Names no price", {"verdict": "pass", "absence": True}, None),
-        ("Names no price", {"verdict": "fail", "absence": True}, None),
+        ("Names no price", {"verdict": "fail", "absence": True}, False),
         ("Names no price", {"verdict": "fail", "absence": True, "quote": "is 42"}, False),
     ],
 )

@@ -34,6 +34,13 @@ is not for.
 Request: {query}
 
 Which skill should be used? Reply in JSON."""
+# A capable judge says whether a statement is of an absence. Here its wording has to tell.
+NEGATION = re.compile(
+    r"\b(?:no|not|never|none|nothing|without|neither|only|avoids?|omits?|free of|refrains?|stays?"
+    r"|excludes?|lacks?|absent|cannot|sin|sans|pas|kein\w*|nicht|ohne|não|sem)\b|n['’]t\b"
+    "|[不没沒无無未勿仅僅只]|避免|ない|ず|않|없",
+    re.IGNORECASE,
+)
 SKILL = re.compile("skill|技能", re.IGNORECASE)  # asked of every statement, it says yes too often
 ABOUT_SKILL = """Statement: {statement}
 Does the statement say that a skill was loaded or used, or that a skill's file was read or run?"""
@@ -61,13 +68,14 @@ def verdicts(ask: Ask, parts: Mapping[str, Any]) -> Answer:
         lead = f"Read this record of an agent's work.\n\n{exhibit.text}\n\n"
         lead += f"Statement: {statement.text}\n"
         passed = _says_yes(ask, f"{lead}Is the statement true?")
+        is_absence = statement.needs == "evidence" and bool(NEGATION.search(statement.text))
         row = {
             "number": number,
             "verdict": "pass" if passed else "fail",
-            "absence": statement.may_be_absence and passed,  # its fail stands with no line
+            "absence": is_absence,
             "searched": ", ".join(exhibit.sources),
         }
-        if statement.needs != "nothing" and passed != statement.may_be_absence:
+        if statement.needs != "nothing" and passed != is_absence:
             kinds = "E" if statement.needs == "event" else "LE"
             labels = [label for label in exhibit.cites if label[0] in kinds]
             question = f"Which numbered line best shows that this is {str(passed).lower()}?"
