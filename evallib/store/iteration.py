@@ -304,7 +304,9 @@ class Iteration:
     def grading_slot(self, trial: Trial) -> Slot[Grading]:
         """Its key changes with anything that the trial is graded by."""
         weighing = {"__all__": {"weight", "must_pass"}}  # these are applied when it is read
-        labels: dict[str, Any] = dict.fromkeys(("held_out", "tags", "labelled_by"), True)
+        labels: dict[str, Any] = dict.fromkeys(
+            ("held_out", "tags", "labelled_by", "must_pass"), True
+        )
         labels["assertions"] = weighing
         case = trial.case.model_dump(mode="json", exclude_defaults=True, exclude=labels)
         scoring: dict[str, Any] = dict.fromkeys(

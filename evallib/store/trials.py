@@ -221,6 +221,8 @@ def checks_of(case: Case, rubric: Rubric) -> dict[str, Assertion]:
     if not own and case.expected_output:
         own = [Assertion(text=EXPECTED + case.expected_output)]
     checks = own + rubric.quality_checks
+    if case.must_pass:
+        checks = [check.model_copy(update={"must_pass": True}) for check in checks]
     return dict(zip(told_apart(map(_identity, checks)), checks, strict=True))
 
 
