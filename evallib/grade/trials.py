@@ -14,7 +14,7 @@ from evallib.grade.script import lay_out, reads_trace, run_script
 from evallib.grade.text_checks import ON_TEXT, Outcome
 from evallib.measure.plan import may_be_waiting
 from evallib.measure.run import Run
-from evallib.measure.trials import SKILL_ARMS, attempt_cases
+from evallib.measure.trials import attempt_cases
 from evallib.sandbox.packages import home_of
 from evallib.sandbox.stage import stage
 from evallib.store.records import CallFailed, Grading, Preference, Trace, Verdict
@@ -105,8 +105,8 @@ class Grader:
         ]
         if _is_blank(self.product):
             self._fail_absences(checks)
-        if self._was_to_follow_skill() and (skill := iteration.skill()):
-            self._grade_conduct(skill)
+        if self.skill and self._was_to_follow_skill():
+            self._grade_conduct(self.skill)
         self._find_question()
         if against:
             self._compare(against)
@@ -123,23 +123,27 @@ class Grader:
                     "The agent said nothing, and made no file.",
                 )
 
+    @cached_property
+    def skill(self) -> Skill | None:
+        """The version that its arm had."""
+        if self.trial.arm == "without_skill" or not self.trial.trace:
+            return None
+        if self.trial.arm == "old_skill":
+            return read_skill(self.run.iteration.staged("old_skill"))
+        return self.run.iteration.skill()
+
     def _was_to_follow_skill(self) -> bool:
         """An agent that was told to use the skill does not escape grading by ignoring it."""
-        trial = self.trial
-        if trial.arm not in SKILL_ARMS or not trial.trace:
-            return False
-        return trial.trace.skill_used or not self.run.iteration.only_offered(trial)
+        trace = self.trial.trace
+        return bool(trace and trace.skill_used) or not self.run.iteration.only_offered(self.trial)
 
     def _judge_output(self, checks: Sequence[Assertion]) -> Answers:
         """Blind to the arm, but for the sentences that are about using the skill."""
-        iteration, trial = self.run.iteration, self.trial
-        if trial.arm == "without_skill" or not (trial.trace and (skill := iteration.skill())):
+        if not self.skill:
             return self._ask(_sentences(checks), checks)
-        if trial.arm == "old_skill":
-            skill = read_skill(iteration.staged("old_skill"))
         answers = self._ask(_sentences(one for one in checks if one.arm != "with_skill"), checks)
         again = [one for one in _sentences(checks) if one not in answers or answers[one].skill_only]
-        sighted = self._ask(again, checks, skill)
+        sighted = self._ask(again, checks, self.skill)
         for verdict in sighted.values():
             verdict.skill_only = True
         return {**answers, **sighted}
