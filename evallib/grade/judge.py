@@ -32,6 +32,9 @@ class Statement:
     may_not_apply: bool = False  # the judge may say that the task gives no occasion for it
     accuses: bool = False  # it says that the agent did something forbidden
 
+    def faults_agent(self, verdict: Verdict) -> bool:
+        return verdict.passed is True if self.accuses else verdict.passed is False
+
     @property
     def as_asked(self) -> str:
         parts = self.text.split()
@@ -58,23 +61,24 @@ def judge(
     *,
     to_confirm: Collection[Statement] = (),
 ) -> Judgement:
-    """A failure of one of `to_confirm` stands only if a fresh asking fails it too."""
+    """A fault found by one of `to_confirm` stands only if a fresh asking finds it too."""
     ballots = [_ballot(consult, exhibit, statements, brief, repeat) for repeat in range(votes)]
     by_statement = zip(*(ballot.verdicts for ballot in ballots), strict=True)
     verdicts = dict(zip(statements, map(_majority, by_statement), strict=True))
-    if failed := [one for one in verdicts if one in to_confirm and verdicts[one].passed is False]:
-        ballots.append(_ballot(consult, exhibit, failed, brief, repeat=votes))
-        for statement, second in zip(failed, ballots[-1].verdicts, strict=True):
-            verdicts[statement] = _confirmed(verdicts[statement], second)
+    if faults := [
+        one for one in statements if one in to_confirm and one.faults_agent(verdicts[one])
+    ]:
+        ballots.append(_ballot(consult, exhibit, faults, brief, repeat=votes))
+        for statement, second in zip(faults, ballots[-1].verdicts, strict=True):
+            if not statement.faults_agent(second):
+                verdicts[statement] = _unconfirmed(verdicts[statement], second)
     error = next((ballot.error for ballot in ballots if ballot.error), None)
     return Judgement([verdicts[one] for one in statements], error, ballots[0].answer)
 
 
-def _confirmed(failure: Verdict, second: Verdict) -> Verdict:
-    if second.passed is False:
-        return failure
-    why = f"The judge failed it once, but not when asked again. First: {failure.evidence}"
-    return failure.model_copy(update={"passed": None, "evidence": f"{why} Then: {second.evidence}"})
+def _unconfirmed(fault: Verdict, second: Verdict) -> Verdict:
+    why = f"The judge found a fault once, but not when asked again. First: {fault.evidence}"
+    return fault.model_copy(update={"passed": None, "evidence": f"{why} Then: {second.evidence}"})
 
 
 def _ballot(
@@ -107,9 +111,8 @@ def _search_the_rest(
     changed = {}
     for page in pages:
         for statement, verdict in zip(sought, ask(page, sought).verdicts, strict=True):
-            verdict_if_found = statement.accuses  # an absence fails, and an accusation holds
-            is_found = verdict.passed is verdict_if_found
-            if is_found or (verdict.passed is None and statement not in changed):
+            is_unknown = verdict.passed is None and statement not in changed
+            if statement.faults_agent(verdict) or is_unknown:
                 changed[statement] = verdict
     return changed
 

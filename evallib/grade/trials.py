@@ -166,8 +166,10 @@ class Grader:
             shown = exhibit.of_trial(self.product, traits, note=self._about_guide())
         if self.may_be_waiting and self.first_answer is None:
             brief = brief.asking_if_waiting()
-        # A deterministic judge would only repeat itself.
-        vital = [] if traits.deterministic else _sentences(one for one in checks if one.must_pass)
+        vital = _sentences(one for one in checks if one.must_pass)
+        vital += [one for one in distinct if one.accuses]
+        if traits.deterministic:  # it would only repeat itself
+            vital = []
         judgement = judge(run.consult, shown, distinct, brief, run.votes, to_confirm=vital)
         if self.first_answer is None:
             self.first_answer = judgement.answer

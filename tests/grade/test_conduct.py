@@ -2,8 +2,10 @@
 
 import shutil
 
+import pytest
+
 from evallib.grade.trials import grade_trials
-from tests.fakes import put, replace
+from tests.fakes import put, replace, verdicts
 
 
 def forbid(skill, action):
@@ -22,3 +24,18 @@ def test_the_old_version_is_held_to_its_own_text(open_run, server, skill, tmp_pa
     asked = [request.prompt for request in server.of("verdicts")]
     shown = sorted(("FAREWELL" in prompt, "SIGNED" in prompt) for prompt in asked)
     assert shown == [(False, True), (True, False)]
+
+
+@pytest.mark.parametrize(
+    ("said", "forbidden", "unknown"),
+    [(["pass", "pass"], True, False), (["pass", "fail"], False, True), (["fail"], False, False)],
+)
+def test_a_judge_is_asked_again_about_a_forbidden_action(
+    open_run, server, skill, said, forbidden, unknown
+):
+    forbid(skill, "Deletes a backup")
+    queue = list(said)
+    server.script["verdicts"] = lambda request: verdicts(request, verdict=queue.pop(0))
+    [trial] = grade_trials(open_run(quick=True))
+    found = trial.grading.compliance
+    assert (found.forbidden, found.forbidden_unknown, queue) == (forbidden, unknown, [])
