@@ -9,7 +9,7 @@ from pathlib import Path
 from evallib.grade import said
 from evallib.grade.product import Product
 from evallib.grade.text_checks import ON_TEXT, Outcome, within
-from evallib.rendering.damage import is_damaged, is_meant_as_text
+from evallib.rendering.damage import has_wrong_opening, is_damaged, is_meant_as_text
 from evallib.rendering.text import PARTLY_READ, UNCALCULATED, Text, text_of
 from evallib.store.records import Verdict
 from evallib.suite.assertions import SEARCH_SECONDS, Assertion, Matcher
@@ -100,7 +100,9 @@ def _on_files(assertion: Assertion, product: Product, negated: bool) -> Outcome:
 
 
 def _on_file(assertion: Assertion, file: Path) -> Outcome | None:
-    """None where it has no words."""
+    """None where it has no words, or is not what its name says."""
+    if has_wrong_opening(file):
+        return None
     with _one_large_file if file.stat().st_size > LARGE else nullcontext():
         text = text_of(file)
         if not text or not (text.source or text.plain).strip():

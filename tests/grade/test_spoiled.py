@@ -82,6 +82,25 @@ def test_a_file_that_is_not_what_its_name_says_is_not_the_one_asked_for(name):
     assert passes(exists | {"exists": False}, {name: "sorry"}) is False
 
 
+@pytest.mark.parametrize(
+    ("name", "sound", "spoiled"),
+    [
+        ("r.odt", SOUND["r.docx"], "sorry"),
+        ("r.doc", rb"{\rtf1 Total}", "sorry"),
+        ("r.svg", "\ufeff\n<svg/>", "sorry"),
+        ("r.json", "// settings\n{}", "sorry"),
+        ("r.json", "[1]".encode("utf-16"), ""),
+        ("r.mp4", b"\0\0\0\x18ftypmp42", "sorry"),
+        ("r.md", "sorry", ""),
+    ],
+    ids=range(7),
+)
+def test_nor_is_one_that_does_not_begin_as_its_kind_does(name, sound, spoiled):
+    exists = {"type": "file_exists", "file": name}
+    assert (passes(exists, {name: sound}), passes(exists, {name: spoiled})) == (True, False)
+    assert passes({"type": "not_contains", "value": "Acme", "file": name}, {name: spoiled}) is False
+
+
 def test_an_absence_must_be_seen_in_every_file_that_is_meant_to_have_words():
     absence = {"type": "not_contains", "value": "Acme", "file": "*"}
     files = {"a.md": "Fine.", "__init__.py": "", "chart.png": picture("PNG")}
