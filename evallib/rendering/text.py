@@ -6,6 +6,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
@@ -20,7 +21,8 @@ TYPED = (".csv", ".tsv", ".txt", ".md")
 CONTROL = re.compile(r"[\0-\x08\x0e-\x19]")  # any bytes are text in some code page
 NUMBER_FORMAT = re.compile(r'"?([$€£¥]?)"?(#,##)?0(?:\.(0+))?(%?)(?:_.)*')
 BLOCKS = "address article blockquote br dd div dt footer form header li p pre section title tr"
-WORD_PART = re.compile(r"word/(document|styles|footnotes|endnotes|(head|foot)er\d*)\.xml")
+WORD_PART = re.compile(r"word/(document|styles|comments|footnotes|endnotes|(head|foot)er\d*)\.xml")
+CELL_COMMENTS = re.compile(r"xl/comments(/comment)?\d*\.xml")
 WORD_TEXT = """.//*[self::w:t or self::w:tab[parent::w:r] or self::w:br or self::w:noBreakHyphen]
 [not(ancestor::w:del or ancestor::w:moveFrom or ancestor::*[local-name()='Fallback'])]"""
 
@@ -109,8 +111,12 @@ def _pdf(file: Path) -> Iterator[Line]:
 
     logging.getLogger("pypdf").setLevel(logging.CRITICAL)
     with file.open("rb") as content:
-        pages = pypdf.PdfReader(content).pages
+        reader = pypdf.PdfReader(content)
+        pages = reader.pages
         yield from (Line(page.extract_text().strip()) for page in pages[:MAX_PAGES])
+        with suppress(Exception):  # a form that pypdf cannot read does not spoil the pages
+            fields = reader.get_fields() or {}
+            yield from (Line(f"{name}: {one.value}") for name, one in fields.items() if one.value)
         if len(pages) > MAX_PAGES:
             yield Line("", doubt=PARTLY_READ)
 
@@ -125,7 +131,7 @@ def _small_enough(file: Path, markup: int) -> str:
 
 
 def _word(file: Path) -> Iterator[Line]:
-    """With every tracked change accepted. Notes, headers and footers come last."""
+    """With every tracked change accepted. Comments, notes, headers and footers come last."""
     from docx.oxml import parse_xml
 
     with zipfile.ZipFile(_small_enough(file, 3 * MAX_MARKUP)) as archive:
@@ -195,11 +201,30 @@ def _shapes(shapes: Iterable[Any]) -> Iterator[Line]:
             yield Line(shape.text_frame.text.replace("\v", "\n"))
         elif getattr(shape, "has_table", False):
             yield from (_row(cell.text for cell in row.cells) for row in shape.table.rows)
+        elif getattr(shape, "has_chart", False):
+            yield from _texts_in(shape.chart.part.blob, "{*}p", "{*}v")
         else:
             yield from _shapes(getattr(shape, "shapes", ()))
 
 
-def _workbook(file: Path) -> list[Line]:
+def _texts_in(xml: bytes, *tags: str) -> Iterator[Line]:
+    from docx.oxml import parse_xml
+
+    return (Line("".join(element.itertext())) for element in parse_xml(xml).iter(*tags))
+
+
+def _workbook(file: Path) -> Iterator[Line]:
+    """The comments on its cells come last."""
+    yield from _cells(file)
+    with zipfile.ZipFile(file) as archive:
+        for name in filter(CELL_COMMENTS.fullmatch, archive.namelist()):
+            if archive.getinfo(name).file_size > MAX_MARKUP:
+                yield Line("", doubt=PARTLY_READ)
+            else:
+                yield from _texts_in(archive.read(name), "{*}comment")
+
+
+def _cells(file: Path) -> list[Line]:
     """Where no formula has a result other than 0, they may never have been calculated."""
     content = Path(_small_enough(file, MAX_UNZIPPED)).read_bytes()
     lines, results = _sheets(content, content)
