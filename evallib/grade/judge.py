@@ -65,9 +65,8 @@ def judge(
     ballots = [_ballot(consult, exhibit, statements, brief, repeat) for repeat in range(votes)]
     by_statement = zip(*(ballot.verdicts for ballot in ballots), strict=True)
     verdicts = dict(zip(statements, map(_majority, by_statement), strict=True))
-    if faults := [
-        one for one in statements if one in to_confirm and one.faults_agent(verdicts[one])
-    ]:
+    vital = (one for one in verdicts if one in to_confirm)
+    if faults := [one for one in vital if one.faults_agent(verdicts[one])]:
         ballots.append(_ballot(consult, exhibit, faults, brief, repeat=votes))
         for statement, second in zip(faults, ballots[-1].verdicts, strict=True):
             if not statement.faults_agent(second):
