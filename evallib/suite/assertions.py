@@ -132,6 +132,11 @@ class Assertion(BaseModel):
     def _as_typed(cls, value: Any) -> Any:
         return typed_number(value)
 
+    @field_validator("shape")
+    @classmethod
+    def _as_meant(cls, shape: Any) -> Any:
+        return _with_word_edges(shape)
+
     @field_validator("arm", mode="before")
     @classmethod
     def _known_arm(cls, arm: Any) -> str | None:
@@ -196,6 +201,15 @@ class Assertion(BaseModel):
         if self.shape is not None:
             check_schema(self.shape)
         return self
+
+
+def _with_word_edges(node: Any) -> Any:
+    """A schema's patterns do not go through `compiled`, so their backspaces are mended here."""
+    if isinstance(node, dict):
+        return {key: _with_word_edges(value) for key, value in node.items()}
+    if isinstance(node, list):
+        return list(map(_with_word_edges, node))
+    return node.replace("\b", r"\b") if isinstance(node, str) else node
 
 
 def check_schema(shape: dict[str, Any]) -> None:

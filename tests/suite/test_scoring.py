@@ -70,6 +70,11 @@ def test_another_word_is_no_misspelling():
     assert read({"Must parse": "as JSON"}).type == "judge"
 
 
+def test_a_backspace_in_a_schemas_pattern_is_a_word_boundary():
+    check = read({"type": "json_schema", "schema": {"anyOf": [{"pattern": "\bP1"}]}})
+    assert check.shape == {"anyOf": [{"pattern": r"\bP1"}]}
+
+
 def used(tool, pattern=None, **more):
     return {"type": "tool_used", "tool": tool, "pattern": pattern, **more}
 
