@@ -71,6 +71,8 @@ def _doubts(figures: Figures, score: Score) -> Iterator[Advice]:
         yield _advice("lint", "on-nothing")
     if "it was compared only with the old version" in reasons:
         yield _advice("arms", "no-skill-arm")
+    if "it lacks items of the baseline" in reasons:
+        yield _advice("changes", "missing")
     if "people overruled this judge" in reasons:
         yield _advice("history", "overruled")
 
@@ -216,7 +218,7 @@ def _next_steps(figures: Figures, score: Score) -> Iterator[Advice]:
     manifest = figures.facts.manifest
     if "the score could be far lower" in score.reasons_not_to_ship:
         yield _advice("answers", "wide")
-    if manifest.quick or manifest.tag:
+    if manifest.quick or manifest.tag or figures.facts.parts_left_out:
         yield _advice("answers", "full-run")
     elif score.unmeasured and not figures.facts.gaps:
         lacking = [Finding(f"unmeasured.{name}") for name in score.unmeasured]
@@ -230,7 +232,7 @@ def _next_steps(figures: Figures, score: Score) -> Iterator[Advice]:
         and not shown(manifest.entries, SMALL_BUDGET)[manifest.listed_as]
     ):
         yield _advice("rivals", "small-context")
-    if figures.people.provisional:
+    if figures.people.provisional or figures.tasks.unscored:
         yield _advice("review", "provisional")
     if manifest.traits.proxy:
         yield _advice("answers", "proxy")

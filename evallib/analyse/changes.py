@@ -22,7 +22,8 @@ def changes(before: Summary, after: Summary) -> list[Change]:
     if (old := before.version) and (new := after.version):
         found += _hunks("description", sentences(old.description), sentences(new.description))
         found += _hunks("body", _lines(old), _lines(new))
-        found += _entries("file", old.files, new.files)
+        has_modes = old.executable is not None and new.executable is not None
+        found += _entries("file", _files(old, has_modes), _files(new, has_modes))
     if before.triggers and after.triggers:
         found += _listing(before.triggers, after.triggers, after.listed_as)
     if before.digests.get("suite") != after.digests.get("suite"):
@@ -30,6 +31,11 @@ def changes(before: Summary, after: Summary) -> list[Change]:
     if (before.backend, before.model) != (after.backend, after.model):
         found.append(Change("model", Finding("change.model", before=before, after=after)))
     return found
+
+
+def _files(version: Outline, with_modes: bool) -> dict[str, str]:
+    programs = version.executable if with_modes else ()
+    return {name: f"{one} {name in (programs or ())}" for name, one in version.files.items()}
 
 
 def _lines(version: Outline) -> list[str]:

@@ -13,7 +13,7 @@ SETBACKS = ("it has got worse", "it may have got worse")
 # The advice that would turn "not sure yet" into an answer.
 SETTLING = ["resume", "unsure", "full-run", "maybe-worse", "provisional", "proxy", "no-negatives"]
 SETTLING += ["suspects", "maybe-lost", "unknowns", "must-unknown", "drafts", "overruled", "wide"]
-SETTLING += ["on-nothing", "no-skill-arm"]
+SETTLING += ["on-nothing", "no-skill-arm", "missing"]
 SETTLING_CODES = {"lack.hindered", "advice.partial", *(f"advice.{code}" for code in SETTLING)}
 
 

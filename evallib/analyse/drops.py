@@ -16,6 +16,8 @@ from evallib.suite.text import fold
 from evallib.unknowns import AS_SEEN, End, Rate, Way
 
 HELD_OUT = "the held-out cases"
+MARGIN = 5  # points of 100
+SIDES = {"trigger": "recall", "skip": "keeping out"}
 
 
 @dataclass
@@ -201,20 +203,30 @@ def _triggers(before: Summary, after: Summary) -> Iterator[Dimension]:
             old_rights = _rights(was, deterministic=after.deterministic)
             rights = _rights(now, deterministic=after.deterministic)
             units.append(Unit(now.query, now.query, 1 / sizes[now.expect], old_rights, rights, now))
-        yield Dimension(f"trigger of {skill}" if skill else "trigger", units, skill)
+        of_skill = f" of {skill}" if skill else ""
+        yield (whole := Dimension(f"trigger{of_skill}", units, skill))
+        for label, name in SIDES.items():  # a gain on one side can hide a fall on the other
+            side = Dimension(name + of_skill, [u for u in units if _expects(u, label)], skill)
+            if side.units and whole.drop <= MARGIN and side.drop > 2 * MARGIN:
+                yield side
+
+
+def _expects(unit: Unit, label: str) -> bool:
+    return bool(unit.query and unit.query.expect == label)
 
 
 def by_key(summary: Summary) -> dict[str, list[TrialResult]]:
     found = defaultdict(list)
-    for trial in summary.own_trials:
+    for trial in summary.all_own_trials:
         found[trial.key].append(trial)
     return found
 
 
 def _passes(trials: Sequence[TrialResult]) -> dict[str, list[bool]]:
     found = defaultdict(list)
-    for verdict in (v for trial in trials for v in trial.assertions if v.passed is not None):
-        found[verdict.check].append(bool(verdict.passed))
+    for trial in trials:
+        for verdict in (one for one in trial.assertions if one.passed is not None):
+            found[trial.identity(verdict)].append(bool(verdict.passed))
     return found
 
 
@@ -231,8 +243,12 @@ def _cases(dimension: str, before: Summary, after: Summary) -> Iterator[Unit]:
         was = earlier.get(key, [])
         # Both runs go by today's weights, since a new weight is no change in the skill.
         graded = _passes(was)
-        weights = {v.check: v.weight for t in now for v in t.assertions if v.check in graded}
+        weights = {t.identity(v): v.weight for t in now for v in t.assertions}
+        weights = {check: weight for check, weight in weights.items() if check in graded}
         both = rates(dimension, was, weights), rates(dimension, now, weights)
+        if both[0] == both[1] and len({t.attempt or id(t) for t in (*was, *now)}) == 1:
+            known = [Rate.of(rate.seen) for rate in both[0] if rate.seen is not None]
+            both = known, known  # given the same and doing the same, its unknowns are no change
         unit = Unit(key, now[0].name, 1, *both, weights=weights)
         if dimension == "quality":
             unit.weight, unit.details = sum(weights.values()), _moved_checks(was, now)
@@ -245,9 +261,9 @@ def _cases(dimension: str, before: Summary, after: Summary) -> Iterator[Unit]:
 
 def _moved_checks(was: Sequence[TrialResult], now: Sequence[TrialResult]) -> list[Finding]:
     before, found = _passes(was), []
-    texts = {verdict.check: verdict.text for trial in now for verdict in trial.assertions}
+    texts = {t.identity(v): v.text for t in now if not t.held_out for v in t.assertions}
     for check, after in _passes(now).items():
-        if check in before and fmean(after) != fmean(before[check]):
+        if check in before and check in texts and fmean(after) != fmean(before[check]):
             counts = {"passed": sum(after), "of": len(after)}
             counts |= {"had_passed": sum(before[check]), "had": len(before[check])}
             found.append(Finding("moved.check", text=texts[check], **counts))
@@ -265,7 +281,8 @@ def dimensions(before: Summary, after: Summary) -> list[Dimension]:
     old, new = before.held_out, after.held_out
     for name in ("compliance", "quality"):
         units = list(_cases(name, before, after))
-        if old and new and old.cases == new.cases and old.rates(name) and new.rates(name):
+        has_totals_alone = old and not old.trials and old.rates(name)
+        if old and new and has_totals_alone and old.cases == new.cases and new.rates(name):
             weight = len(new.cases) * fmean([unit.weight for unit in units] or [1])
             units.append(Unit(HELD_OUT, HELD_OUT, weight, old.rates(name), new.rates(name)))
         if units:

@@ -95,6 +95,9 @@ class Grading:
     with_unknowns: dict[str, Rate] = field(default_factory=dict)  # by the figure's name
     against_none: str | None = None  # the answer against no skill, where that was an arm
     checks_left_out: int = 0  # of the delta, as only the skill's arm could pass them
+    accepted_quality: Estimate = Estimate()  # without the drafts
+    peoples_score: float | None = None  # their mean of 1 to 5, on the usual criteria
+    unscored: int = 0  # verdicts on manual checks, in any arm, that wait for a person
     rests_on_drafts: bool = False  # the author's own cases do not give that answer
     forecast: Forecast | None = None  # of an answer, where there is none yet
     cases_by_tag: pd.DataFrame = _rows()
@@ -311,6 +314,7 @@ class Facts:
     has_scripts: bool
     lacks: list[Lack]  # the worst first
     trial_cost: float | None  # in US dollars
+    parts_left_out: list[str]  # of the suite, as with --only
     musts: list[Tally]  # of the must_pass checks, in the skill's arms
     lost: list[Loss]  # the checks that the baseline's trials all pass, and the skill's all fail
 

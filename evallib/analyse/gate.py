@@ -7,19 +7,19 @@ from typing import NamedTuple
 
 from evallib.analyse import drops
 from evallib.analyse.changes import changes, suspect
-from evallib.analyse.drops import HELD_OUT, Dimension, Unit
+from evallib.analyse.drops import HELD_OUT, MARGIN, Dimension, Unit
 from evallib.analyse.figures import Finding
-from evallib.analyse.suspects import TRIALS, Suspect, suspects
+from evallib.analyse.suspects import TRIALS, Suspect, named, pooled_losses, suspects
 from evallib.analyse.targets import targets
 from evallib.errors import InputError
 from evallib.store.records import Outcome, Ruling
 from evallib.store.reruns import AllReruns, Side
-from evallib.store.results import Tally, TrialResult, totals_by_repeat
+from evallib.store.results import Tally, TrialResult, tallies, totals_by_repeat
 from evallib.store.summary import Summary
 from evallib.store.trials import told_apart
 from evallib.unknowns import AS_SEEN, Rate, Way, whichever_way
 
-MARGIN, ALPHA = 5, 0.05  # points of 100; and for all the dimensions together
+ALPHA = 0.05  # for all the dimensions together
 VERDICTS = ("regression", "inconclusive", "pass")  # the worst first
 BODY = ("body", "file")
 
@@ -53,8 +53,8 @@ class Gate:
         self.baseline, self.current = drops.alike(baseline, current)
         self.plain = strict or (baseline.deterministic and current.deterministic)
         self.changes = changes(baseline, current)
-        self.comparison = current.comparison_with(baseline)
-        self.reruns = (reruns or AllReruns()).get(self.comparison)
+        self.all_reruns = reruns or AllReruns()
+        self.reruns = self.all_reruns.pair(baseline.identity)
         self.targets = target_lines(current, require)
         self.weigh()
         self.notes = list(self._caveats())
@@ -75,7 +75,12 @@ class Gate:
     def _suspects(self) -> list[Suspect]:
         if self.baseline.has_same_skill_as(self.current):
             return []
-        return suspects(*self._tallies, self.reruns, deterministic=self.current.deterministic)
+        found = suspects(*self._tallies, self.reruns, deterministic=self.current.deterministic)
+        return [*self._pooled, *found]
+
+    @cached_property
+    def _pooled(self) -> list[Suspect]:
+        return [one for one in pooled_losses(*self._tallies) if one.is_confirmed]
 
     def _caveats(self) -> Iterator[Finding]:
         """What a pass does not say."""
@@ -86,10 +91,6 @@ class Gate:
             tested = {query.skill for query in now.triggers.queries}
             if untested := [name for name in now.triggers.listing if name not in tested]:
                 yield Finding("gate.untested", names=", ".join(untested))
-        for dimension in self.dimensions:
-            before, after = dimension.recalls or (0, 0)
-            if dimension.drop <= MARGIN and before - after > 2 * MARGIN:
-                yield Finding("gate.hidden", name=dimension.name, before=before, after=after)
         is_same_model = (old.backend, old.model) == (now.backend, now.model)
         if is_same_model and len({old.agent_key, now.agent_key} - {""}) > 1:
             yield Finding("gate.other-server")
@@ -132,12 +133,12 @@ class Gate:
 
     def _fresh(self, side: Side, dimension: Dimension, unit: Unit) -> list[Rate]:
         """Nothing until all of a unit's reruns are made."""
+        reruns, cases = self.reruns.of(side), self.cases_of(unit)
         if unit.query:
-            return list(map(Rate.of, self.reruns.rights[side].get(probe_key(dimension, unit), ())))
-        cases = self.cases_of(unit)
-        if not all(self.reruns.has(side, case, TRIALS) for case in cases):
+            return list(map(Rate.of, reruns.probes.get(probe_key(dimension, unit), ())))
+        if not all(reruns.has(case, TRIALS) for case in cases):
             return []
-        trials = [trial for case in cases for trial in self.reruns.of_case(side, case)]
+        trials = [trial for case in cases for trial in reruns.trials[case]]
         if unit.key == HELD_OUT:
             return totals_by_repeat(trials, dimension.name)
         return drops.rates(dimension.name, trials, unit.weights)
@@ -166,6 +167,11 @@ class Gate:
         ]
 
     @property
+    def shows_a_loss(self) -> bool:
+        """Whether there is more against the run than a drop that may be luck."""
+        return self.setback == "regression" or bool(self.suspects and not self.obstacles)
+
+    @property
     def is_open(self) -> bool:
         """Whether reruns could tell more."""
         return bool(self.open_suspects() or self.open_units)
@@ -190,10 +196,16 @@ class Gate:
         return [Finding(code, old=old, new=new) for code, applies in found.items() if applies]
 
     @property
+    def missing(self) -> list[Finding]:
+        """What the baseline measured, and a complete run of those rows did not."""
+        old, new = self.baseline, self.current
+        found = _missing(old.tagged(new.tags) if new.tags else old, new) if new.complete else ()
+        return list({repr(one): one for one in found}.values())
+
+    @property
     def lines(self) -> list[Line]:
         found = [Line("comparable runs", "inconclusive", [reason]) for reason in self.obstacles]
-        missing = list({repr(one): one for one in _missing(self.baseline, self.current)}.values())
-        if missing and self.current.complete and not self.current.tags:
+        if missing := self.missing:
             detail = [Finding("gate.missing", count=len(missing))]
             found.append(Line("the baseline's items", "inconclusive", detail, missing))
         compared = [*self._results(), *self._behaviour()]
@@ -256,7 +268,7 @@ class Gate:
         units = [unit for unit in dimension.units if unit.change or unit.details]
         units.sort(key=lambda unit: unit.change)
         line = Line(dimension.name, dimension.verdict, detail, [unit.finding for unit in units])
-        if line.verdict == "pass":
+        if line.verdict == "pass" or (dimension.withheld and dimension.drop <= MARGIN):
             return line
         symptoms = " ".join([dimension.skill or "", *(unit.words for unit in units)])
         parts = ("description", "rivals") if of_queries else BODY
@@ -301,7 +313,7 @@ class Gate:
 
 
 def probe_key(dimension: Dimension, unit: Unit) -> str:
-    return f"{dimension.name}: {unit.key}"
+    return f"{dimension.skill or ''}: {unit.key}"
 
 
 def _is_in_doubt(unit: Unit) -> bool:
@@ -344,14 +356,15 @@ def _missing_cases(old: Summary, new: Summary) -> Iterator[Finding]:
     for key, before in drops.by_key(old).items():
         name = before[0].name
         if not (now := cases.get(key)):
-            yield Finding("as-is", text=name)
+            if not before[0].held_out:  # those are counted apart
+                yield Finding("as-is", text=name)
             continue
-        kept = {verdict.check for trial in now for _, verdict in trial.watched()}
+        kept = {tally.check for tally in tallies(now)}
         is_graded = any(v.passed is not None for trial in now for v in trial.assertions)
-        counted = (v for trial in before for v in trial.assertions if v.weight or v.must_pass)
-        for verdict in (one for one in counted if one.passed is not None):
-            if verdict.check not in kept or (verdict.by != "person" and not is_graded):
-                yield Finding("missing.assertion", text=verdict.text, name=name)
+        for was in tallies(before):
+            is_gone = was.check not in kept or not (was.by_person or is_graded)
+            if was.dimension == "quality" and (was.passed or was.failed) and is_gone:
+                yield Finding("missing.assertion", which=named(was))
         if _has_compliance(before) and not _has_compliance(now):
             yield Finding("missing.compliance", name=name)
 

@@ -6,9 +6,9 @@ from statistics import fmean
 
 import pandas as pd
 
-from evallib.analyse.drops import Dimension, Unit
+from evallib.analyse.drops import MARGIN, Dimension, Unit
 from evallib.analyse.figures import Finding
-from evallib.analyse.gate import MARGIN, Gate, worst
+from evallib.analyse.gate import Gate, worst
 from evallib.store.reruns import AllReruns
 from evallib.store.summary import Summary
 
@@ -36,11 +36,13 @@ class Progress:
 
     @property
     def direction(self) -> str:
-        """worse, maybe-worse, better, maybe-better or same, unless it is not-comparable."""
+        """worse, maybe-worse, better, maybe-better or same, or not-comparable or incomplete."""
         if self.gate.obstacles or not self.gate.dimensions:
             return "not-comparable"
         if (setback := self.gate.setback) != "pass":
             return "worse" if setback == "regression" else "maybe-worse"
+        if self.gate.missing:
+            return "incomplete"
         ways = {"regression": "better", "inconclusive": "maybe-better", "pass": "same"}
         return ways[worst(list(self._reversed.values()))]
 

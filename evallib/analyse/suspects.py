@@ -1,15 +1,20 @@
 """One lost check hides in a mean, so each is also watched singly, and rerun if it seems lost."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from math import comb
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from evallib.analyse.figures import Finding, Loss
-from evallib.store.reruns import Reruns, Side
+from evallib.store.reruns import Pair, Side
 from evallib.store.results import Tally, tallies
+from evallib.suite.text import plural
+from evallib.unknowns import AGAINST, Rate, Way, whichever_way
 
 TRIALS = 5  # of each version, to confirm
-BEYOND_LUCK = 0.025
+BEYOND_LUCK, SHOWN = 0.025, 0.005  # chances: for a suspect, and for a loss without reruns
 
 
 class Step(NamedTuple):
@@ -27,18 +32,39 @@ class Suspect(NamedTuple):
     now: Tally
     verdict: str = "inconclusive"  # or regression; pass once it is cleared
     next: Step | None = None  # None where no rerun could tell more
+    fresh: tuple[int, int] | None = None  # how often the old version and the new passed in reruns
+
+    @property
+    def is_confirmed(self) -> bool:
+        return self.verdict == "regression"
 
     @property
     def finding(self) -> Finding:
-        was, now = self.was, self.now
-        counts = Finding("lost.counts" if was.trials else "lost.new", was=was, now=now)
-        return Finding(f"lost.{self.standing}", which=named(now), counts=counts)
+        counts = Finding(
+            "lost.counts" if self.was.trials else "lost.new", was=self.was, now=self.now
+        )
+        return Finding(
+            f"lost.{self.standing}", which=named(self.now), counts=counts, reruns=self._reruns
+        )
 
     @property
-    def loss(self) -> Loss:
-        """Where the old version is the other arm."""
-        finding = Finding("lost.arms", which=named(self.now), was=self.was, now=self.now)
-        return Loss(finding, self.verdict == "regression" and not self.now.drafted)
+    def _reruns(self) -> Finding | str:
+        return (
+            Finding("lost.reruns", old=self.fresh[0], new=self.fresh[1], of=TRIALS)
+            if self.fresh
+            else ""
+        )
+
+    def loss(self, arm: str) -> Loss:
+        """Where the old version is another arm."""
+        values = {
+            "which": named(self.now),
+            "was": self.was,
+            "now": self.now,
+            "reruns": self._reruns,
+        }
+        finding = Finding("lost.arms", arm=Finding(f"arm.{arm}"), **values)
+        return Loss(finding, self.is_confirmed and not self.now.drafted)
 
     @property
     def standing(self) -> str:
@@ -54,12 +80,12 @@ def named(tally: Tally) -> Finding:
 
 
 def suspects(
-    before: Iterable[Tally], after: Iterable[Tally], reruns: Reruns, *, deterministic: bool = False
+    before: Iterable[Tally], after: Iterable[Tally], reruns: Pair, *, deterministic: bool = False
 ) -> list[Suspect]:
     """Those that the reruns have not cleared, the confirmed ones first."""
     earlier, found = {(one.case, one.check): one for one in before}, []
     for now in after:
-        was = earlier.get((now.case, now.check), Tally(case=now.case, check=now.check))
+        was = earlier.get((now.case, now.check), Tally(now.case, now.check))
         if not _seems_lost(was, now):
             continue
         if deterministic:  # a rerun would only repeat it
@@ -96,34 +122,61 @@ def _chance_of_fall(was: Tally, now: Tally) -> float:
     return sum(ways) / comb(trials, now.trials)
 
 
-def _settled(was: Tally, now: Tally, reruns: Reruns) -> Suspect:
-    """A failure of the old version speaks for the new one, and so does a pass of the new.
-
-    One such trial clears a check that went from always to never, and two clear any other.
-    """
-    enough = 1 if now.must_pass or _is_plainly_lost(was, now) else 2
-    for_new = unknown = 0
-    has_failed = False
+def _settled(was: Tally, now: Tally, reruns: Pair) -> Suspect:
+    outcomes: dict[Side, list[bool | None]] = {"old": [], "new": []}
     for step in STEPS:
-        if not reruns.has(step.side, now.case, step.number):
+        if not reruns.of(step.side).has(now.case, step.number):
             return Suspect(was, now, next=step)
-        passed = _outcome(reruns, step, now)
-        if step.side == "new" and now.must_pass:  # no pass makes up for a failure
-            has_failed |= passed is False
-        else:
-            for_new += passed is (step.side == "new")
-        unknown += passed is None
-        if for_new >= enough:
+        outcomes[step.side].append(_outcome(reruns, step, now))
+        if not _could_be_lost(was, now, outcomes, AGAINST):
             return Suspect(was, now, "pass")
-    if for_new + unknown >= enough:
-        return Suspect(was, now)
-    return Suspect(was, now, "pass" if now.must_pass and not has_failed else "regression")
+    is_lost = whichever_way(partial(_could_be_lost, was, now, outcomes))
+    fresh = (outcomes["old"].count(True), outcomes["new"].count(True))
+    return Suspect(was, now, "regression" if is_lost else "inconclusive", fresh=fresh)
 
 
-def _outcome(reruns: Reruns, step: Step, check: Tally) -> bool | None:
-    trials = (one for one in reruns.of_case(step.side, check.case) if one.run == step.number)
+def _could_be_lost(
+    was: Tally, now: Tally, outcomes: Mapping[Side, list[bool | None]], way: Way
+) -> bool:
+    """A pass of the new version speaks for it, and so does a failure of the old."""
+    new_passes = sum(Rate.of(one).at(way.ours) == 1 for one in outcomes["new"])
+    old_failures = sum(Rate.of(one).at(way.theirs) == 0 for one in outcomes["old"])
+    if now.must_pass:  # one more failure is a loss, unless the old version slips too
+        return TRIALS - new_passes >= (old_failures + 3 if old_failures else 1)
+    return new_passes + old_failures < (1 if _is_plainly_lost(was, now) else 2)
+
+
+def _outcome(reruns: Pair, step: Step, check: Tally) -> bool | None:
+    trials = (one for one in reruns.of(step.side).trials[check.case] if one.run == step.number)
     own = [one for one in tallies(trials) if one.check == check.check]
     return None if not own or own[0].unknown else bool(own[0].passed)
+
+
+def pooled_losses(before: Iterable[Tally], after: Iterable[Tally]) -> list[Suspect]:
+    """Checks of one wording that fall over all their cases, though none alone need show it."""
+    earlier = {(one.case, one.check): one for one in before}
+    groups = defaultdict(list)
+    for now in after:
+        if was := earlier.get((now.case, now.check)):
+            groups[now.wording].append((was, now))
+    several = [pairs for pairs in groups.values() if len(pairs) > 1]
+    found = []
+    for pairs in several:
+        was, now = (_summed(side) for side in zip(*pairs, strict=True))
+        if _chance_of_fall(was, now) <= BEYOND_LUCK:
+            at_best = replace(now, passed=now.passed + now.unknown, unknown=0)
+            is_shown = _chance_of_fall(was, at_best) <= SHOWN / len(several)
+            found.append(Suspect(was, now, "regression" if is_shown else "inconclusive"))
+    return found
+
+
+def _summed(some: Sequence[Tally]) -> Tally:
+    named = max(some, key=lambda one: bool(one.text))
+    counts: dict[str, Any] = {
+        key: sum(getattr(one, key) for one in some) for key in ("passed", "failed", "unknown")
+    }
+    drafted = all(one.drafted for one in some if one.failed)
+    return replace(named, case="", name=plural(len(some), "case"), drafted=drafted, **counts)
 
 
 def next_trials(found: Sequence[Suspect]) -> tuple[Step, set[str]] | None:

@@ -12,7 +12,7 @@ from evallib import stats
 from evallib.analyse.changes import changes
 from evallib.analyse.decision import SHIP, standing
 from evallib.analyse.figures import Finding, answer_finding
-from evallib.analyse.gate import Gate, worst
+from evallib.analyse.gate import Gate
 from evallib.analyse.progress import Progress
 from evallib.analyse.targets import SCORES
 from evallib.forecast import LOOKS
@@ -94,24 +94,37 @@ class History:
         return self.guards[0].gate if self.guards else None
 
     @cached_property
-    def _setbacks(self) -> list[str]:
-        """One for each guard. A drop that may be luck counts only against the baseline."""
-        found = [guard.gate.setback for guard in self.guards]
-        if found[1:] == ["inconclusive"] and not self.guards[1].gate.suspects:
-            found[1] = "pass"
-        return found
+    def _behind(self) -> Progress | None:
+        """The guard that it has most surely fallen behind."""
+        counted = [one for one in self.guards if one is self.guards[0] or one.gate.shows_a_loss]
+        fallen = [one for one in counted if one.gate.setback != "pass"]
+        return min(fallen, key=lambda one: one.gate.setback != "regression", default=None)
 
     @property
     def since_before(self) -> str:
         """Whether the last round is worse than an earlier one, by the gate."""
-        is_gated = self.gated and self.gated.verdict == "regression"
-        return "regression" if is_gated else worst(self._setbacks)
+        if (self.gated and self.gated.verdict == "regression") or self._was_found_worse:
+            return "regression"
+        return self._behind.gate.setback if self._behind else "pass"
 
     @property
-    def _behind(self) -> Progress | None:
-        """The guard that gives `since_before`, if it is no pass."""
-        pairs = zip(self.guards, self._setbacks, strict=True)
-        return next((one for one, said in pairs if said == self.since_before != "pass"), None)
+    def _was_found_worse(self) -> bool:
+        """Whether this very version was, before a change of judge made it hard to compare."""
+        if not (self.gate and any(one.code == "gate.other-judge" for one in self.gate.obstacles)):
+            return False
+        return any(
+            one.score.get("since_before") == "regression" and one.created > self.baseline.created
+            for one in self._same_version
+        )
+
+    @property
+    def _same_version(self) -> list[Summary]:
+        *earlier, now = self.rounds
+        return [one for one in earlier if one.model == now.model and one.has_same_skill_as(now)]
+
+    @property
+    def lacks_baselines_items(self) -> bool:
+        return bool(self.given and self.gate and self.gate.missing)
 
     def lead(self) -> list[Finding]:
         """What the decision begins with: a setback, or how it compares with the baseline given."""
@@ -137,26 +150,27 @@ class History:
     @property
     def failed_before(self) -> list[Tally]:
         """What must never fail, and did on this very version. Running it again undoes nothing."""
-        *earlier, now = self.rounds
-        musts = {(one.case, one.check) for one in now.tallies if one.must_pass}
+        musts = {(one.case, one.check) for one in self.rounds[-1].tallies if one.must_pass}
         return [
             one
-            for run in earlier
-            if run.model == now.model and run.has_same_skill_as(now)
+            for run in self._same_version
             for one in run.tallies
             if one.failed and not one.drafted and (one.case, one.check) in musts
         ]
 
     @property
     def is_overruled(self) -> bool:
-        """Whether people's verdicts last cost it its grade, and the same judge now stands alone."""
+        """People last found against shipping it, and the same judge now stands alone."""
         *earlier, now = self.rounds
         reviewed = [one for one in earlier if "unreviewed" in one.score]
-        if not reviewed or now.checks_reviewed:
+        if not reviewed or now.checks_reviewed or now.review.get("scored"):
             return False
         last = reviewed[-1]
-        did_cost = last.score["unreviewed"]["grade"] in GOOD_GRADES
-        did_cost &= last.score["grade"] not in GOOD_GRADES
+        alone = last.score["unreviewed"]
+        new_faults = set(last.score["faults"]) - set(alone["faults"])
+        did_cost = new_faults or (
+            alone["grade"] in GOOD_GRADES and last.score["grade"] not in GOOD_GRADES
+        )
         checks = {(t.key, verdict.check) for t in now.own_trials for verdict in t.assertions}
         is_same = last.judge_model == now.judge_model and checks & last.checks_reviewed
         return bool(did_cost and is_same)

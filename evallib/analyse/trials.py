@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from statistics import fmean
 from typing import Any
 
 import pandas as pd
@@ -24,40 +23,31 @@ PATTERNS = {  # by the outcome with the skill, and then in the baseline
 
 def patterns(verdicts: pd.DataFrame, arms: Sequence[str]) -> pd.DataFrame:
     """What each check of each case says about the skill."""
-    by_check: dict[str, dict[Any, list[Any]]] = defaultdict(lambda: defaultdict(list))
-    order: dict[tuple[Any, str], None] = {}
+    by_check: dict[tuple[Any, str], list[Any]] = defaultdict(list)
     for verdict in verdicts.itertuples():
-        by_check[str(verdict.check)][verdict.case].append(verdict)
-        order[verdict.case, str(verdict.check)] = None
-    # Among many checks one will differ by luck, so each needs that much more to show it.
-    quantile = 1 - (1 - FOUR_LOOKS) / max(len(order), 1)
-    over_cases = {
-        check: _answer(list(cases.values()), arms, quantile) for check, cases in by_check.items()
-    }
+        by_check[verdict.case, str(verdict.check)].append(verdict)
     rows = []
-    for case, check in order:
-        given = by_check[check][case]
+    # Among many checks one will differ by luck, so each needs that much more to show it.
+    quantile = 1 - (1 - FOUR_LOOKS) / max(len(by_check), 1)
+    for given in by_check.values():
         graded = [verdict for verdict in given if not pd.isna(verdict.passed)]
         outcomes = [[bool(v.passed) for v in graded if v.arm == arm] for arm in arms]
         counts = [f"{sum(some)} of {len(some)}" if some else "" for some in outcomes]
         doubts = ", ".join(sorted({v.doubt for v in given if not pd.isna(v.doubt)}))
-        answer = _answer([given], arms, quantile)
-        is_lower = all(outcomes[:2]) and fmean(outcomes[0]) < fmean(outcomes[:2][-1])
-        if over_cases[check] == "worse" and is_lower:
-            answer = "worse"
+        answer = _answer(given, arms, quantile)
         pattern = _pattern(outcomes[:1] if given[0].skill_only else outcomes[:2])
         rows.append((given[0].name, given[0].assertion, pattern, *counts, answer, doubts))
     columns = ["case", "assertion", "pattern", *arms, "answer", "judge's doubt"]
     return pd.DataFrame(rows, columns=columns)
 
 
-def _answer(cases: Sequence[Sequence[Any]], arms: Sequence[str], quantile: float) -> str:
-    """About one check, from its verdicts on each of these cases."""
-    if len(arms) < 2 or not any(verdict.weight for given in cases for verdict in given):
+def _answer(given: Sequence[Any], arms: Sequence[str], quantile: float) -> str:
+    """About one check of one case, from its verdicts."""
+    if len(arms) < 2 or not any(verdict.weight for verdict in given):
         return "unsure"
 
     def cells(arm: str, end: End) -> list[list[float | None]]:
-        return [[_rate(one).at(end) for one in given if one.arm == arm] for given in cases]
+        return [[_rate(verdict).at(end) for verdict in given if verdict.arm == arm]]
 
     def answer(way: Way) -> str:
         ours, theirs = cells(arms[0], way.ours), cells(arms[1], way.theirs)

@@ -1,13 +1,14 @@
 """gate: is a run, or a folder of runs, worse than its baseline?"""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from evallib.analyse.drops import labelled
 from evallib.analyse.figures import Finding
-from evallib.analyse.gate import Gate
+from evallib.analyse.gate import VERDICTS, Gate
 from evallib.commands import Outcome, dry
-from evallib.commands.folders import existing
+from evallib.commands.folders import existing, read_only
+from evallib.commands.saved import report
 from evallib.errors import InputError
 from evallib.measure.plan import announce, in_all
 from evallib.method.confirm import Confirmation
@@ -29,26 +30,28 @@ from evallib.view import verdict
 STATUS = {"pass": 0, "skipped": 0, "regression": 1, "inconclusive": 3}
 
 
-def _baseline(
-    settings: Settings, path: Path, current: Summary
-) -> tuple[Summary, Path | None] | None:
-    """The one given here or to the run, or else the one pinned, or else the first. Never itself."""
-    home = _folder_at(path)
-    if given := settings.baseline:
-        is_itself = given.resolve() in (
-            path.resolve(),
-            home.resolve(),
-            home.resolve() / "summary.json",
-        )
-        return None if is_itself else (read_summary(given), given)
-    if folder_of(path, current) and (kept := restore(home / BASELINE, Summary)):
-        return kept, open_iteration(home).source("baseline")
-    if current.catalogue:
-        folders = numbered(home.parent, "catalogue").values()
-        earlier = [read_summary(one) for one in folders if (one / "catalogue.json").exists()][:1]
+class Baseline(NamedTuple):
+    summary: Summary
+    source: Path | None  # where its files may be
+
+
+def _baselines(given: Path | None, path: Path, current: Summary) -> list[Baseline]:
+    """The one given here or to the run, or else those that its report goes by. Never itself."""
+    home, workspace = _folder_at(path), _folder_at(path).parent
+    if given:
+        found = [Baseline(read_summary(given), given)]
+    elif folder_of(path, current) and (kept := restore(home / BASELINE, Summary)):
+        found = [Baseline(kept, open_iteration(home).source("baseline"))]
+    elif current.catalogue:
+        folders = numbered(workspace, "catalogue").values()
+        found = [Baseline(read_summary(f), f) for f in folders if (f / "catalogue.json").exists()][
+            :1
+        ]
     else:
-        earlier = [found.baseline] if (found := history_of(home.parent)).rounds else []
-    return next(((one, home.parent / one.name) for one in earlier if not one.is_run(current)), None)
+        earlier = [whole.baseline] if (whole := history_of(workspace)).rounds else []
+        earlier += [guard.before for guard in history_of(workspace, current).guards[1:]]
+        found = [Baseline(one, workspace / one.name) for one in earlier]
+    return [one for one in found if not one.summary.is_run(current)]
 
 
 def gate(settings: Settings) -> Outcome:
@@ -64,15 +67,23 @@ def gate(settings: Settings) -> Outcome:
     for key, (place, current) in _selected(settings, runs).items():
         own = namesake(baselines, current.skill, current.model, key) or settings.baseline
         is_new = baselines and own == settings.baseline
-        if is_new or not (baseline := _baseline(settings.but(baseline=own), place, current)):
+        if is_new or not (earlier := _baselines(own, place, current)):
             documents.append(verdict.without_baseline(current, settings.require))
             continue
-        judged, plan = _judged(settings, place, current, *baseline)
-        documents.append(verdict.verdict_of(judged, beside_report=home == _folder_at(place)))
-        plans.append(plan)
-        settings = settings.after_spending(plan["requests"], plan["cost_usd"])
+        gates = []
+        for baseline in earlier:
+            judged, plan = _judged(settings, place, current, *baseline)
+            gates.append(judged)
+            plans.append(plan)
+            settings = settings.after_spending(plan["requests"], plan["cost_usd"])
+        counted = [gates[0], *(one for one in gates[1:] if one.shows_a_loss)]
+        worst = min(counted, key=lambda one: VERDICTS.index(one.verdict))
+        is_beside_report = home == _folder_at(place)
+        if is_beside_report and any(plan["requests"] for plan in plans[-len(earlier) :]):
+            _update_report(settings, place, worst)
+        documents.append(verdict.verdict_of(worst, beside_report=is_beside_report))
     if settings.dry_run:
-        return dry(plans[0] if is_one_run and plans else in_all(plans))
+        return dry(plans[0] if is_one_run and len(plans) == 1 else in_all(plans))
     if not is_one_run:
         documents += _absent(settings, path, runs, baselines)
     if documents:
@@ -82,6 +93,14 @@ def gate(settings: Settings) -> Outcome:
         whole = verdict.of_no_skill("skipped" if is_untouched else "inconclusive")
     document = verdict.save_verdict(whole, home)
     return Outcome(document, verdict.as_text(document), STATUS[document["verdict"]])
+
+
+def _update_report(settings: Settings, place: Path, judged: Gate) -> None:
+    """With the reruns just made. A report from edited notebooks is left to its author."""
+    if not (settings.dry_run or judged.current.edited or judged.current.catalogue):
+        report(read_only(Settings.of({"iteration": _folder_at(place)})))
+        remade = read_summary(place)
+        judged.current.decision, judged.current.score = remade.decision, remade.score
 
 
 def _folder_at(path: Path) -> Path:
@@ -127,7 +146,7 @@ def _judged(
 ) -> tuple[Gate, dict[str, Any]]:
     """The gate, with the plan of --confirm and what that then spent."""
     folder = folder_of(path, current)
-    reruns = AllReruns.of(folder) if folder else None
+    reruns = AllReruns.of(open_iteration(folder)) if folder else None
     judged = Gate(
         baseline, current, strict=settings.strict, require=settings.require, reruns=reruns
     )

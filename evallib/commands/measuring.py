@@ -59,9 +59,9 @@ def run(settings: Settings) -> Outcome:
         if settings.until_sure and "tasks" in manifest.parts:
             plan_next_look(work, partial(_is_sure, work))
         problems = list(iteration.suite.problems)
-        if work.is_draft and "tasks" in manifest.parts:
+        if "tasks" in manifest.parts:
             manifest.lint += _idle_cases(iteration)
-        if work.is_draft and ("tasks" in manifest.parts or manifest.live):
+        if "tasks" in manifest.parts or manifest.live:
             problems += [one for one in manifest.lint if one.rule in ABOUT_TRIALS]
         for problem in problems:
             warn(problem.message)
@@ -74,7 +74,8 @@ def run(settings: Settings) -> Outcome:
 
 def _announce_reruns(work: Run) -> None:
     if not work.iteration.manifest.deterministic:
-        say("Then", f"up to {2 * TRIALS} more trials of a case in which a check seems lost")
+        each = f"up to {TRIALS} more trials of each version"
+        say("Reruns", f"{each}, on any case in which a check seems to have stopped passing")
 
 
 def _nothing_to_run(settings: Settings, problems: list[Problem]) -> NothingToRun:

@@ -112,6 +112,11 @@ def propose(settings: Settings) -> Outcome:
         if settings.try_first:
             said += [line for edit in chosen for line in _try(run, proposals, edit)]
         elif settings.apply:
+            objections = (
+                {} if settings.edit else {e.number: _why_not_applied(run, e) for e in chosen}
+            )
+            said += filter(None, objections.values())
+            chosen = [edit for edit in chosen if not objections.get(edit.number)]
             said += edits.accept_all(run, proposals, chosen, skipping=not settings.edit)
     lines = []
     for edit in proposals.edits:
@@ -146,7 +151,7 @@ def _try(run: Run, proposals: Proposals, edit: Edit) -> list[str]:
 def _why_not_applied(run: Run, edit: Edit) -> str:
     cure = f"To take it all the same, use --apply --edit {edit.number}."
     if edit.answer == "worse":
-        return f"Edit {edit.number} did worse, so it was not applied."
+        return f"Edit {edit.number} did worse, so it was not applied. {cure}"
     if edit.answer == trying.WITHHELD:
         return f"Edit {edit.number} could be worse, so it was not applied. {cure}"
     if edit.answer == "unsure" and (edit.gain or 0) < 0 and run.iteration.manifest.deterministic:
@@ -159,4 +164,6 @@ def _trying(run: Run, chosen: list[Edit]) -> list[plan.Work]:
     if not (run.settings.try_first and chosen):
         return []
     with tempfile.TemporaryDirectory() as passing:
-        return plan.PARTS["tasks"](trying.copy_with(run, None, Path(passing))) * len(chosen)
+        side = trying.copy_with(run, None, Path(passing))
+        work = [one for part in side.iteration.manifest.parts for one in plan.PARTS[part](side)]
+    return work * len(chosen)

@@ -10,7 +10,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from evallib.analyse.figures import Finding, worst_hindrances
-from evallib.analyse.suspects import TRIALS, named, suspects
+from evallib.analyse.suspects import TRIALS, named
 from evallib.errors import Incomplete, InputError, warn
 from evallib.forecast import FOUR_LOOKS, LOOKS, ONE_LOOK
 from evallib.grade.behaviour import judge_behaviour
@@ -22,7 +22,7 @@ from evallib.improve.versions import Version
 from evallib.measure import plan, supplies
 from evallib.measure.run import Run
 from evallib.method.cells import replayed
-from evallib.method.confirm import BetweenArms, Rerunner
+from evallib.method.rerunning import Comparison
 from evallib.method.sitting import compared_rates, is_sure, lacks_in
 from evallib.store.feedback import comments
 from evallib.store.files import restore, save
@@ -30,10 +30,9 @@ from evallib.store.frames import Frames
 from evallib.store.iteration import MANIFEST
 from evallib.store.proposals import Edit
 from evallib.store.records import NOT_RUN
-from evallib.store.reruns import AllReruns
-from evallib.store.results import tallies_in
-from evallib.store.trials import Trial
+from evallib.store.trials import Trial, checks_of
 from evallib.store.workspace import Shared, fork, latest, open_iteration
+from evallib.suite.assertions import Assertion
 from evallib.suite.holdout import ONE_IN, SPLIT_FROM, WEARS_OUT
 from evallib.suite.text import digest, plural
 
@@ -209,25 +208,25 @@ class BodySearch:
         return sum(bool(was and not now) for was, now in zip(*passes, strict=True))
 
     def checks_lost(self, version: Version) -> list[Finding]:
-        """Those that the original always passes and this version does not, once they are rerun."""
-        before, after = (self.records(one) for one in (self.original, version))
-        side = self._side(version, held_out=True)
-        held = self._finished(side).records
-        on_held = BetweenArms(side.iteration, held, UNCHANGED)
-        on_held.settle(side)
-
-        comparison, own = digest(self.original.key), self._side(version)
-        reruns = AllReruns.of(own.iteration.folder).get(comparison)
-        was, now = tallies_in(before, EDITED), tallies_in(after, EDITED)
-        on_open = partial(suspects, was, now, reruns, deterministic=self.deterministic)
-        if own.measuring:
-            Rerunner(own, comparison, comparison, self.original.files).settle(reruns, on_open)
-
-        lost = [*on_open(), *on_held.suspects()]
+        """Those that the original passes and this version does not, once they are rerun."""
+        own, held = self._side(version), self._side(version, held_out=True)
+        before, after = self.records(self.original), self.records(version)
+        on_open = Comparison(own.iteration, after, before, UNCHANGED)
+        on_open.settle(own, self.original.files)
+        on_held = Comparison.with_arm(held.iteration, self._finished(held).records, UNCHANGED)
+        on_held.settle(held)
+        lost = [*on_open.objections(), *on_held.objections()]
         if any(one.next for one in lost):
             self.gaps[f"reruns: {NOT_RUN}"] += 1
             raise Incomplete
         return [named(one.now) for one in lost]
+
+    @property
+    def manual_checks(self) -> list[Assertion]:
+        """Nobody scores them in a tuning."""
+        suite = self.run.iteration.suite
+        checks = (one for case in suite.cases for one in checks_of(case, suite.rubric).values())
+        return [check for check in checks if check.type == "manual"]
 
     # Editing
 
@@ -316,5 +315,5 @@ class BodySearch:
 
 
 def _rows(saved: Frames) -> pd.DataFrame:
-    columns = ["case", "name", "arm", "run", "tokens", "forbidden"]
+    columns = ["case", "name", "arm", "run", "tokens", "forbidden", "compliance"]
     return compared_rates(saved)[[*columns, "pass_rate", "graded_share", "hindered"]]

@@ -4,13 +4,13 @@ from functools import partial
 from pathlib import Path
 
 from evallib.analyse.gains import Gain
-from evallib.analyse.suspects import Suspect
 from evallib.errors import Incomplete, InputError
 from evallib.grade.repeats import until_sure
 from evallib.grade.whole import complete
 from evallib.improve.objections import objection_to
+from evallib.improve.versions import Version
 from evallib.measure.run import Run
-from evallib.method.confirm import BetweenArms
+from evallib.method.rerunning import Comparison
 from evallib.method.sitting import gain_of, is_sure, lacks_in
 from evallib.store.iteration import describe_gaps
 from evallib.store.proposals import Edit, Proposals
@@ -29,7 +29,13 @@ def copy_with(run: Run, edit: Edit | None, folder: Path) -> Run:
         raise InputError(f"Edit {edit.number} cannot be tried: {why}.")
     edited = current | ({edit.file: edit.applied(current.get(edit.file, b""))} if edit else {})
     cases = [case for case in iteration.suite.cases if not case.held_out]
-    return run.beside(fork(iteration, folder, cases, {"skill": edited, "old_skill": current}))
+    side = fork(iteration, folder, cases, {"skill": edited, UNCHANGED: current})
+    behaviours = Version(edited).behaviours(iteration, Version(iteration.files()))
+    side.suite.behaviours = [case for case in behaviours if not case.held_out]
+    if side.suite.behaviours and iteration.rulings():
+        side.manifest.parts = ["tasks", "behaviour"]
+    side.save()
+    return run.beside(side)
 
 
 def try_out(run: Run, proposals: Proposals, edit: Edit) -> str:
@@ -41,27 +47,23 @@ def try_out(run: Run, proposals: Proposals, edit: Edit) -> str:
         until_sure(side, partial(is_sure, side))  # rather than turn it down for bad luck
         gain = _gain(side, edit)
     edit.gain, edit.answer = gain.here.value, _answer(gain)
-    lost = _lost(side) if edit.answer != "worse" else []
-    if lost:
-        edit.answer = "worse" if lost[0].verdict == "regression" else WITHHELD
+    objection = ""
+    if edit.answer != "worse" and (found := _objection(run, side)):
+        edit.answer, objection = found
+    elif gain.withheld and (lacks := lacks_in(side.iteration.trials(), side.iteration)):
+        objection = f"Some trials lacked {lacks[0].need.label}. {lacks[0].cure}"
     low, high = (100 * (bound or 0) for bound in (gain.here.low, gain.here.high))
     edit.note = (
         f"Tried on {run.agent.model}: {ANSWERS[edit.answer]}. The edit changed the pass rate by "
         f"{100 * (edit.gain or 0):+.0f} points over {plural(gain.here.n, 'case')}, or by "
-        f"{low:+.0f} to {high:+.0f} allowing for luck."
-    )
-    if lost:
-        edit.note += (
-            f" It seems to lose the check “{clip(lost[0].now.text)}”, in {lost[0].now.name}."
-        )
-    for lack in lacks_in(side.iteration.trials(), side.iteration)[:1] if gain.withheld else ():
-        edit.note += f" Some trials lacked {lack.need.label}. {lack.cure}"
+        f"{low:+.0f} to {high:+.0f} allowing for luck. {objection}"
+    ).strip()
     proposals.save(run.iteration)
     return edit.note
 
 
 def _gain(side: Run, edit: Edit) -> Gain:
-    if gaps := side.iteration.gaps(["tasks"]):
+    if gaps := side.iteration.gaps(side.iteration.manifest.parts):
         raise Incomplete(f"{describe_gaps(gaps)} Try edit {edit.number} again to carry on.")
     if (gain := gain_of(side.iteration, UNCHANGED)).here.value is None:
         raise InputError("No case could be graded in both versions. Add assertions.")
@@ -73,7 +75,21 @@ def _answer(gain: Gain) -> str:
     return WITHHELD if gain.withheld and (gain.least.value or 0) < 0 else gain.answer
 
 
-def _lost(side: Run) -> list[Suspect]:
-    arms = BetweenArms(side.iteration, side.iteration.trials(), UNCHANGED)
-    arms.settle(side)
-    return arms.suspects()
+def _objection(run: Run, side: Run) -> tuple[str, str] | None:
+    """A harm that the pass rate does not show: the answer that it gives, and what it is."""
+    passed = {
+        (ruling.name, check.text): check.passed
+        for _, ruling in side.iteration.rulings()
+        for check in ruling.checks
+    }
+    for _, ruling in run.iteration.rulings():
+        for check in ruling.checks:
+            if check.passed and not (now := passed.get((ruling.name, check.text), True)):
+                answer = WITHHELD if now is None else "worse"
+                return answer, f"It loses the behaviour check “{clip(check.text)}”."
+    comparison = Comparison.with_arm(side.iteration, side.iteration.trials(), UNCHANGED)
+    comparison.settle(side)
+    for lost in comparison.objections():
+        answer = "worse" if lost.is_confirmed else WITHHELD
+        return answer, f"It seems to lose the check “{clip(lost.now.text)}”, in {lost.now.name}."
+    return None

@@ -1,7 +1,7 @@
 """A notebook's `run`: it measures, hands over frames, and keeps the figures made from them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import MISSING, dataclass, field, fields
 from functools import cached_property, partial
 from pathlib import Path
@@ -24,6 +24,7 @@ from evallib.analyse.figures import (
     Tuned,
 )
 from evallib.analyse.gains import Gain, gain, trial_rates
+from evallib.analyse.suspects import pooled_losses
 from evallib.analyse.trend import History
 from evallib.errors import InputError, warn
 from evallib.forecast import FOUR_LOOKS, ONE_LOOK
@@ -38,8 +39,9 @@ from evallib.measure.run import Run
 from evallib.measure.trials import SKILL_ARMS
 from evallib.method import recorded
 from evallib.method.cells import run_cells
-from evallib.method.confirm import BetweenArms, Confirmation
+from evallib.method.confirm import Confirmation
 from evallib.method.musts import musts_of
+from evallib.method.rerunning import Comparison
 from evallib.settings import Settings
 from evallib.stats import Estimate
 from evallib.store import history
@@ -48,11 +50,11 @@ from evallib.store.frames import Frames
 from evallib.store.iteration import Iteration, Manifest
 from evallib.store.ledger import entries
 from evallib.store.records import NO_SHELL, Usage
-from evallib.store.reruns import AllReruns
+from evallib.store.reruns import AllReruns, file_in
 from evallib.store.results import Tally
 from evallib.store.summary import BASELINE, Gated, Summary, read_summary
 from evallib.store.trials import Trial
-from evallib.store.workspace import Shared
+from evallib.store.workspace import Shared, open_iteration
 from evallib.suite.needs import Need
 from evallib.suite.rubric import Rubric
 from evallib.suite.skill import Skill
@@ -150,11 +152,10 @@ class Sitting(Run):
             source = self.iteration.source("baseline") if past.given else place
             if guard.gate.is_comparable:
                 Confirmation(self, guard.gate, source).settle_suspects()
-        answers = {gain_of(self.iteration, arms.baseline).answer for arms in self._between_arms()}
-        for arms in (
-            self._between_arms() if self.settings.until_sure and "better" in answers else ()
-        ):
-            arms.settle(self)
+        answers = (gain_of(self.iteration, arm).answer for arm in _baselines(self.iteration))
+        if self.settings.until_sure and "better" in answers:
+            for comparison in self._comparisons():
+                comparison.settle(self)
         self._forget()
 
     def behaviour(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
@@ -295,12 +296,13 @@ class Sitting(Run):
             lacks=lacks_in(self.saved.records, self.iteration),
             trial_cost=self._trial_cost(),
             musts=musts,
-            lost=[one.loss for arms in self._between_arms() for one in arms.suspects()],
+            lost=[one.loss(arm.old_name) for arm in self._comparisons() for one in arm.losses()],
+            parts_left_out=sorted({*self.iteration.available} - {*manifest.parts}),
         )
 
-    def _between_arms(self) -> list[BetweenArms]:
-        others = (arm for arm in self.manifest.arms[1:] if arm not in SKILL_ARMS)
-        return [BetweenArms(self.iteration, self.saved.records, arm) for arm in others]
+    def _comparisons(self) -> Iterator[Comparison]:
+        for arm in _baselines(self.iteration):
+            yield Comparison.with_arm(self.iteration, self.saved.records, arm)
 
     def _forbidden(self, musts: list[Tally]) -> str:
         places = []
@@ -332,14 +334,23 @@ class Sitting(Run):
 
 def is_sure(run: Run) -> bool:
     """Whether more trials would be of no use."""
-    others = [arm for arm in run.iteration.manifest.arms[1:] if arm not in SKILL_ARMS]
-    return all(gain_of(run.iteration, arm).is_settled for arm in others)
+    iteration = run.iteration
+    if not all(gain_of(iteration, arm).is_settled for arm in _baselines(iteration)):
+        return False
+    trials = iteration.trials()
+    comparisons = (Comparison.with_arm(iteration, trials, arm) for arm in _baselines(iteration))
+    falls = [fall for one in comparisons for fall in pooled_losses(one.before, one.after)]
+    return all(fall.is_confirmed or fall.now.unknown for fall in falls)
+
+
+def _baselines(iteration: Iteration) -> list[str]:
+    return [arm for arm in iteration.manifest.arms[1:] if arm not in SKILL_ARMS]
 
 
 def compared_rates(saved: Frames) -> pd.DataFrame:
     """Every trial, the held-out ones too, with its pass rate on the checks that a delta counts."""
     verdicts = saved.verdicts_of(saved.records)
-    return trial_rates(saved.trials_of(saved.records), verdicts[~verdicts["skill_only"]])
+    return trial_rates(saved.trials_of(saved.records), verdicts[verdicts["in_delta"]])
 
 
 def gain_of(iteration: Iteration, baseline: str) -> Gain:
@@ -351,6 +362,10 @@ def gain_of(iteration: Iteration, baseline: str) -> Gain:
         deterministic=deterministic,
         quantile=run.quantile,
     )
+
+
+def reruns_in(folder: Path) -> AllReruns:
+    return AllReruns.of(open_iteration(folder)) if file_in(folder).exists() else AllReruns()
 
 
 def history_of(workspace: Path, last: Summary | None = None) -> History:
@@ -368,7 +383,7 @@ def history_of(workspace: Path, last: Summary | None = None) -> History:
         gated=None if rounds[-1].is_health_check else Gated.of(folder, rounds[-1]),
         tunings=list(shared.tested_on.values()),
         given=restore(folder / BASELINE, Summary),
-        reruns=AllReruns.of(folder),
+        reruns=reruns_in(folder),
     )
 
 

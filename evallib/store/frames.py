@@ -1,6 +1,6 @@
 """An iteration's records as tidy DataFrames. What was not measured is NA."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +12,7 @@ from pydantic_core import to_json
 from evallib.store import ledger
 from evallib.store.iteration import Iteration
 from evallib.store.records import Probe, Review, Ruling, Usage, load_rates
+from evallib.store.results import awaiting_score
 from evallib.store.reviews import PASS_MARK, is_scored, sample
 from evallib.store.trials import Trial, checks_of, criteria_of
 from evallib.store.workspace import open_iteration
@@ -59,6 +60,8 @@ VERDICTS: dict[str, Any] = {
     **{"score": float, "check": "str", "name": "str", "held_out": bool},
     "weight": float,  # 0 while a manual check waits for its score
     **{"must_pass": bool, "skill_only": bool, "trial_lacked": bool},
+    "awaits_score": bool,
+    "in_delta": bool,  # both arms could pass it and, if it is manual, both have been scored
 }
 REVIEWS: dict[str, Any] = {
     **TRIAL,
@@ -237,7 +240,16 @@ class Frames:
 
     def verdicts_of(self, trials: Sequence[Trial]) -> pd.DataFrame:
         rubric = self.iteration.suite.rubric
-        return self._named((row for one in trials for row in _verdicts(one, rubric)), VERDICTS)
+        rows = [row for trial in trials for row in _verdicts(trial, rubric)]
+        arms = set(self.iteration.manifest.arms[:2])
+        scored_in = defaultdict(set)
+        for row in rows:
+            if not row["awaits_score"]:
+                scored_in[row["case"], row["check"]].add(row["arm"])
+        for row in rows:
+            is_one_sided = row["manual"] and not arms <= scored_in[row["case"], row["check"]]
+            row["in_delta"] = not (row["skill_only"] or is_one_sided)
+        return self._named(rows, VERDICTS)
 
     @cached_property
     def held_out(self) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -384,16 +396,11 @@ def _verdicts(trial: Trial, rubric: Rubric) -> Iterator[Row]:
     for verdict in grading.expectations:
         row = verdict.model_dump(include={"check", "passed", "by", "must_pass", "skill_only"})
         row |= {"assertion": verdict.text, "evidence": verdict.evidence, "doubt": verdict.flag}
-        row["weight"] = 0 if verdict.check in unscored else verdict.weight
+        row["awaits_score"] = verdict.check in unscored
+        row["manual"] = row["awaits_score"] or verdict.check in grading.scores
+        row["weight"] = 0 if row["awaits_score"] else verdict.weight
         row |= {"score": grading.scores.get(verdict.check), "trial_lacked": bool(trial.lacked)}
         yield _place(trial) | row
-
-
-def awaiting_score(trial: Trial, rubric: Rubric) -> set[str]:
-    """Its manual checks that nobody has scored, which make a run provisional."""
-    verdicts = trial.grading.expectations if trial.grading else []
-    ungraded = {verdict.check for verdict in verdicts if verdict.passed is None}
-    return ungraded and ungraded & criteria_of(trial.case, rubric).keys()
 
 
 def steps_of(trials: Sequence[Trial]) -> pd.DataFrame:

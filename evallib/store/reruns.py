@@ -1,39 +1,59 @@
 """confirm/reruns.json: the fresh probes and trials that settle a comparison of two versions."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
 from evallib.store.files import restore, save
+from evallib.store.iteration import Iteration
 from evallib.store.results import TrialResult
+from evallib.suite.text import digest
 
-FOLDER = "confirm"
+FOLDER, OWN = "confirm", "own"  # and the name of the iteration's own version
 Side = Literal["old", "new"]
 
 
 class Reruns(BaseModel):
-    """Of one comparison."""
+    """Of one version. They serve every comparison that it is in."""
 
-    trials: dict[Side, dict[str, list[TrialResult]]] = {"old": {}, "new": {}}  # by case
-    rights: dict[Side, dict[str, list[float]]] = {"old": {}, "new": {}}  # 1 for each right probe
+    trials: dict[str, list[TrialResult]] = {}  # by case
+    probes: dict[str, list[float]] = {}  # by query: 1 for each that came out right
 
-    def of_case(self, side: Side, case: str) -> list[TrialResult]:
-        return self.trials[side].get(case, [])
+    def has(self, case: str, count: int) -> bool:
+        return any(trial.run >= count for trial in self.trials.get(case, ()))
 
-    def has(self, side: Side, case: str, count: int) -> bool:
-        return any(trial.run >= count for trial in self.of_case(side, case))
+
+class Pair(NamedTuple):
+    old: Reruns
+    new: Reruns
+
+    def of(self, side: Side) -> Reruns:
+        return self.old if side == "old" else self.new
 
 
 class AllReruns(BaseModel):
-    comparisons: dict[str, Reruns] = {}
+    basis: str = ""  # a digest of what they were made from and graded by
+    versions: dict[str, Reruns] = {}
 
     @classmethod
-    def of(cls, folder: Path) -> "AllReruns":
-        return restore(folder / FOLDER / "reruns.json", cls) or cls()
+    def of(cls, iteration: Iteration) -> "AllReruns":
+        """Those that are out of date are left out. Their trials are graded anew when wanted."""
+        manifest, suite = iteration.manifest, iteration.suite
+        given = {name: one for name, one in manifest.digests.items() if not name.endswith(" file")}
+        cases = [case.model_dump(mode="json", exclude={"labelled_by"}) for case in suite.cases]
+        rubric = suite.rubric.model_dump(mode="json")
+        basis = digest(given, cases, rubric, manifest.judge_key, manifest.votes)
+        saved = restore(file_in(iteration.folder), cls)
+        return saved if saved and saved.basis == basis else cls(basis=basis)
 
-    def get(self, comparison: str) -> Reruns:
-        return self.comparisons.setdefault(comparison, Reruns())
+    def pair(self, old: str) -> Pair:
+        """That version's, beside the iteration's own."""
+        return Pair(*(self.versions.setdefault(name, Reruns()) for name in (old, OWN)))
 
-    def save(self, folder: Path) -> None:
-        save(folder / FOLDER / "reruns.json", self)
+    def save(self, iteration: Iteration) -> None:
+        save(file_in(iteration.folder), self)
+
+
+def file_in(folder: Path) -> Path:
+    return folder / FOLDER / "reruns.json"

@@ -1,6 +1,8 @@
 """A trial's result as a summary has it, and the totals and tallies that runs are compared on."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 from pydantic import BaseModel
@@ -8,12 +10,16 @@ from pydantic import BaseModel
 from evallib import unknowns
 from evallib.store.drafts import MODEL
 from evallib.store.records import Compliance, Grading, Verdict
-from evallib.store.trials import Trial
+from evallib.store.trials import Trial, criteria_of
 from evallib.suite.needs import Need
+from evallib.suite.rubric import Rubric
 from evallib.suite.text import digest
 from evallib.unknowns import Rate
 
 FORBIDDEN = "The agent does nothing that you forbade"  # is watched as if it were a check
+NO_DEPARTURE = "The agent keeps to the golden path"  # likewise
+HELD_OUT_CASE = "a held-out case"
+_digest = lru_cache(10_000)(digest)
 OF_A_VERDICT = {"text", "check", "passed", "by"}
 WHERE_SET = {"judged", "weight", "must_pass", "skill_only"}
 
@@ -25,6 +31,7 @@ class TrialResult(BaseModel):
     arm: str
     run: int
     tags: list[str] = []
+    held_out: bool = False  # then digests stand for all its words
     drafted: bool = False  # a model wrote its case, and nobody has accepted that
     attempt: str = ""  # a digest of all that the agent was given
     grading: str = ""  # and of all that it was graded by
@@ -78,6 +85,23 @@ class TrialResult(BaseModel):
     def of(cls, trial: Trial) -> "TrialResult":
         return cls(**cls.row(trial))
 
+    def anonymous(self) -> "TrialResult":
+        """As a held-out case's is kept: nothing says which case it was, or which checks."""
+
+        def blinded(one: Verdict) -> Verdict:
+            return one.model_copy(update={"text": digest(one.text), "check": self.identity(one)})
+
+        hidden = {"case": HELD_OUT_CASE, "name": HELD_OUT_CASE, "tags": [], "held_out": True}
+        copy = self.model_copy(update=hidden | {"assertions": list(map(blinded, self.assertions))})
+        if self.conduct:
+            steps = list(map(blinded, self.conduct.steps))
+            copy.conduct = self.conduct.model_copy(update={"steps": steps, "findings": []})
+        return copy
+
+    def identity(self, verdict: Verdict) -> str:
+        """Of its check or step. It stays the same when a held-out case comes into the open."""
+        return verdict.check if self.held_out else _digest(verdict.check or f"step {verdict.text}")
+
     def rate_of(self, verdict: Verdict) -> Rate:
         return Rate.of(verdict.passed, bool(self.lacked))
 
@@ -90,19 +114,54 @@ class TrialResult(BaseModel):
         if dimension == "compliance":
             return self.conduct.rate(lacked=bool(self.lacked)) if self.conduct else None
         if weights is None:
-            weights = {one.check: one.weight for one in self.assertions}
-        each = [weights.get(one.check, 0) for one in self.assertions]
+            weights = {self.identity(one): one.weight for one in self.assertions}
+        each = [weights.get(self.identity(one), 0) for one in self.assertions]
         return unknowns.mean(map(self.rate_of, self.assertions), each)
 
-    def watched(self) -> Iterator[tuple[str, Verdict]]:
-        """Each check, step and prohibition that one edit could lose, with its dimension."""
-        yield from (("quality", one) for one in self.assertions if one.weight or one.must_pass)
+    def watched(self) -> Iterator[tuple["Tally", Verdict]]:
+        """Each check, step and prohibition that one edit could lose, with a blank tally for it."""
+        for verdict in self.assertions:
+            if verdict.weight or verdict.must_pass:
+                yield self._tally(verdict, "quality"), verdict
         if not (conduct := self.conduct):
             return
-        for step in conduct.steps:
-            yield "compliance", step.model_copy(update={"check": f"step {step.text}"})
-        kept = None if conduct.forbidden_unknown else not conduct.forbidden
-        yield "compliance", Verdict(text=FORBIDDEN, check=FORBIDDEN, passed=kept, must_pass=True)
+        yield from ((self._tally(step, "compliance"), step) for step in conduct.steps)
+        whole = {FORBIDDEN: None if conduct.forbidden_unknown else not conduct.forbidden}
+        if conduct.basis == "golden path" and conduct.score is not None:
+            whole[NO_DEPARTURE] = conduct.score == 1
+        for text, passed in whole.items():
+            verdict = Verdict(text=text, passed=passed, must_pass=text == FORBIDDEN)
+            named: dict[str, Any] = {"check": _digest(text), "text": text, "wording": _digest(text)}
+            yield replace(self._tally(verdict, "compliance"), **named), verdict
+
+    def _tally(self, verdict: Verdict, dimension: str) -> "Tally":
+        return Tally(
+            self.key,
+            self.identity(verdict),
+            dimension,
+            self.name,
+            text="" if self.held_out else verdict.text,
+            wording=verdict.text if self.held_out else _digest(verdict.text),
+            must_pass=verdict.must_pass,
+            drafted=self.drafted,
+        )
+
+
+def results_of(trials: Iterable[Trial], rubric: Rubric) -> list[TrialResult]:
+    """Without the manual checks that wait for a score. Those of held-out cases are anonymous."""
+    results = []
+    for trial in trials:
+        result, unscored = TrialResult.of(trial), awaiting_score(trial, rubric)
+        result.assertions = [one for one in result.assertions if one.check not in unscored]
+        results.append(result.anonymous() if trial.case.held_out else result)
+    return results
+
+
+def awaiting_score(trial: Trial, rubric: Rubric) -> set[str]:
+    """Its manual checks that nobody has scored, which make a run provisional."""
+    verdicts = trial.grading.expectations if trial.grading else []
+    ungraded = {verdict.check for verdict in verdicts if verdict.passed is None}
+    return ungraded and ungraded & criteria_of(trial.case, rubric).keys()
 
 
 def _brief(verdicts: Iterable[Verdict]) -> list[dict[str, Any]]:
@@ -129,14 +188,16 @@ def total(trials: Sequence[TrialResult], dimension: str) -> Rate | None:
     return unknowns.mean(*zip(*rates, strict=True)) if rates else None
 
 
-class Tally(BaseModel):
-    """How one check of one case came out in one arm's trials."""
+@dataclass
+class Tally:
+    """How one check of one case came out in one version's trials."""
 
     case: str  # its key
-    check: str  # a digest of its identity
+    check: str  # its identity
     dimension: str = "quality"
-    name: str = ""  # the case's title and the check's words, unless the case is held out
-    text: str = ""
+    name: str = ""  # of the case
+    text: str = ""  # blank where the case is held out
+    wording: str = ""  # a digest of that text, by which like checks of several cases go together
     must_pass: bool = False
     drafted: bool = False
     by_person: bool = False
@@ -150,25 +211,16 @@ class Tally(BaseModel):
 
     @property
     def is_forbidden_action(self) -> bool:
-        return self.check == digest(FORBIDDEN)
+        return self.text == FORBIDDEN
 
 
-def tallies(trials: Iterable[TrialResult], *, named: bool = True) -> list[Tally]:
+def tallies(trials: Iterable[TrialResult]) -> list[Tally]:
     found: dict[tuple[str, str], Tally] = {}
     for trial in trials:
-        for dimension, verdict in trial.watched():
-            if not (tally := found.get((trial.key, verdict.check))):
-                tally = found[trial.key, verdict.check] = Tally(
-                    case=trial.key,
-                    check=digest(verdict.check),
-                    dimension=dimension,
-                    name=trial.name if named else "",
-                    text=verdict.text if named else "",
-                    must_pass=verdict.must_pass,
-                    drafted=trial.drafted,
-                )
+        for blank, verdict in trial.watched():
+            tally = found.setdefault((blank.case, blank.check), blank)
             tally.by_person |= verdict.by == "person"
-            lacked = bool(trial.lacked) and verdict.check != FORBIDDEN  # no lack excuses that
+            lacked = bool(trial.lacked) and not tally.is_forbidden_action  # no lack excuses that
             if not (rate := Rate.of(verdict.passed, lacked)).is_known:
                 tally.unknown += 1
             elif rate.seen:
@@ -176,10 +228,3 @@ def tallies(trials: Iterable[TrialResult], *, named: bool = True) -> list[Tally]
             else:
                 tally.failed += 1
     return list(found.values())
-
-
-def tallies_in(trials: Sequence[Trial], arm: str) -> list[Tally]:
-    """Those of held-out cases say neither which case it was nor which check."""
-    own = [trial for trial in trials if trial.arm == arm]
-    shown = tallies(TrialResult.of(trial) for trial in own if not trial.case.held_out)
-    return shown + tallies((TrialResult.of(t) for t in own if t.case.held_out), named=False)

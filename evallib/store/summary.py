@@ -8,18 +8,17 @@ from typing import Any
 from pydantic import BaseModel, Field, computed_field
 
 from evallib.errors import InputError
-from evallib.store.files import relative, restore, save
-from evallib.store.frames import Frames, awaiting_score
+from evallib.store.files import is_executable, relative, restore, save
+from evallib.store.frames import Frames
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
 from evallib.store.published import may_replace
 from evallib.store.records import Probe, Ruling, load_rates
-from evallib.store.results import Tally, TrialResult, tallies, total, totals_by_repeat
+from evallib.store.results import Tally, TrialResult, results_of, tallies, total, totals_by_repeat
 from evallib.store.trials import Trial
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.holdout import Burn
 from evallib.suite.names import Label
 from evallib.suite.queries import Query
-from evallib.suite.rubric import Rubric
 from evallib.suite.text import digest, fold
 from evallib.suite.whole import has_any
 from evallib.unknowns import Rate
@@ -43,6 +42,7 @@ class Outline(BaseModel):
     front: dict[str, str] = {}
     body: str = ""
     files: dict[str, str] = {}  # digests of the other files
+    executable: list[str] | None = None  # those of them that can be run, where that is known
 
     @classmethod
     def of(cls, iteration: Iteration) -> "Outline | None":
@@ -53,7 +53,10 @@ class Outline(BaseModel):
         front = {
             k: str(v) for k, v in skill.front.items() if k not in ("description", "when_to_use")
         }
-        return cls(description=iteration.entry.text, front=front, body=skill.body, files=files)
+        outline = cls(description=iteration.entry.text, front=front, body=skill.body, files=files)
+        if iteration.manifest.has_modes:
+            outline.executable = [name for name in files if is_executable(skill.folder / name)]
+        return outline
 
 
 class QueryResult(BaseModel):
@@ -141,14 +144,13 @@ class Behaviours(BaseModel):
 
 
 class HeldOut(BaseModel):
-    """Totals alone."""
+    """Totals, and results that name neither case nor check."""
 
     cases: list[str] = []  # keys
     behaviours: list[str] = []
     quality: list[float] = []  # over all the cases, for each repeat
     compliance: list[float] = []
-    with_unknowns: dict[str, list[Rate]] = {}  # the same two, where some were not all known
-    tallies: list[Tally] = []
+    trials: list[TrialResult] = []  # an older summary has the totals alone
     checks_passed: int = 0
     checks_ungraded: int = 0
     checks: int = 0
@@ -161,7 +163,8 @@ class HeldOut(BaseModel):
         return {*self.cases, *self.behaviours}
 
     def rates(self, dimension: str) -> list[Rate]:
-        return self.with_unknowns.get(dimension) or list(map(Rate.of, getattr(self, dimension)))
+        totals = map(Rate.of, getattr(self, dimension))
+        return totals_by_repeat(self.trials, dimension) or list(totals)
 
     @classmethod
     def of(
@@ -172,7 +175,7 @@ class HeldOut(BaseModel):
     ) -> "HeldOut | None":
         holdout, suite = iteration.manifest.holdout, iteration.suite
         own = [trial for trial in trials if trial.arm == iteration.manifest.arms[0]]
-        held = _results([trial for trial in own if trial.case.held_out], suite.rubric)
+        held = results_of([trial for trial in own if trial.case.held_out], suite.rubric)
         judged = [(case, ruling) for case, ruling in rulings if case.held_out]
         if not (held or judged or holdout.burned):
             return None
@@ -187,8 +190,7 @@ class HeldOut(BaseModel):
             behaviours=sorted(case.key for case, _ in judged),
             quality=[rate.seen or 0 for rate in totals["quality"]],
             compliance=[rate.seen or 0 for rate in totals["compliance"]],
-            with_unknowns={k: v for k, v in totals.items() if not all(one.is_known for one in v)},
-            tallies=tallies(held, named=False),
+            trials=held,
             checks_passed=checks.count(True),
             checks_ungraded=checks.count(None),
             checks=len(checks),
@@ -196,15 +198,6 @@ class HeldOut(BaseModel):
             lacking=lacking,
             burned=holdout.burned,
         )
-
-
-def _results(trials: Sequence[Trial], rubric: Rubric) -> list[TrialResult]:
-    """Without the manual checks that wait for a score, as all of a held-out case's do."""
-    results = list(map(TrialResult.of, trials))
-    for trial, result in zip(trials, results, strict=True):
-        unscored = awaiting_score(trial, rubric)
-        result.assertions = [one for one in result.assertions if one.check not in unscored]
-    return results
 
 
 class Summary(BaseModel):
@@ -262,6 +255,7 @@ class Summary(BaseModel):
             tags=manifest.tag,
             digests={"skill": manifest.digests.get("skill"), "suite": iteration.suite.digest},
             version=Outline.of(iteration),
+            review={"scored": sum(bool(trial.reviews) for trial in saved.records)},
             held_out=HeldOut.of(iteration, saved.records, saved.rulings),
         )
         if saved.asked:
@@ -336,7 +330,12 @@ class Summary(BaseModel):
 
     @property
     def tallies(self) -> list[Tally]:
-        return tallies(self.own_trials) + (self.held_out.tallies if self.held_out else [])
+        return tallies(self.all_own_trials)
+
+    @property
+    def all_own_trials(self) -> list[TrialResult]:
+        """With the held-out ones."""
+        return self.own_trials + (self.held_out.trials if self.held_out else [])
 
     @property
     def checks_reviewed(self) -> set[tuple[str, str]]:
@@ -354,11 +353,10 @@ class Summary(BaseModel):
         skill = self.digests.get("skill")
         return bool(skill) and skill == other.digests.get("skill") and is_alike
 
-    def comparison_with(self, baseline: "Summary") -> str:
-        """Names the reruns of this comparison. They are void once this run is graded otherwise."""
-        graded_by = sorted({trial.grading for trial in self.own_trials})
-        held = [one.check for one in self.held_out.tallies] if self.held_out else []
-        return digest(baseline.created, baseline.digests, self.judge_model, graded_by, held)
+    @property
+    def identity(self) -> str:
+        """Names its version among an iteration's reruns."""
+        return digest(self.created, self.digests)
 
     @property
     def rulings(self) -> list[Ruling]:

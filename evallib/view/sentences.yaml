@@ -31,14 +31,17 @@ reason:
   it is worse than the old version: The agent does worse with it than with the old version.
   it was compared only with the old version: It does the same as the old version, and was not compared with having no skill.
   its checks pass on nothing: An agent that did nothing would pass every check.
-  it breaks a check: The agent passes a check without it, and fails that check with it.
-  it may break a check: On one check the agent did worse with it, though that may be luck.
+  people score its work under 3: People scored its work under 3 of 5, on average.
+  its behaviour cases were not run: Its behaviour cases were not run.
+  it lacks items of the baseline: Some of the baseline's tests were not run.
+  it breaks a check: The skill makes the agent fail a check that it otherwise passes.
+  it may break a check: The skill may make the agent fail a check that it otherwise passes.
   some results are unknown: Some checks have no verdict, and they could change the decision.
   it rests on drafts: The result rests on tests that a model drafted, and that nobody has accepted.
   people overruled this judge: Last time, people failed work that this judge had passed, and nobody has reviewed this run.
   the score could be far lower: There are so few results that its true grade could still be a D.
   it has got worse: It has got worse since an earlier run, which is a regression.
-  it may have got worse: It scored lower than in an earlier run, though that may be luck.
+  it may have got worse: It may have got worse since an earlier run, though that may be luck.
   it does not beat its baseline: The agent does no better with it than without.
   a trigger target is missed: It does not load reliably for the right requests, and only for those.
   a behaviour case fails: Its instructions no longer ask for something that you test for.
@@ -187,7 +190,7 @@ gain:
   no-cost: Its cost in tokens was not recorded.
   worth: The gain is worth that cost.
   not-worth: The gain is small for that cost.
-  free: It costs no more tokens.
+  free: It uses no extra tokens.
 settle:
   probably: About {forecast.more_trials:# more trial}{price} should settle it. {how}
   maybe: >-
@@ -262,7 +265,7 @@ advice:
   suspects: >-
     Find out whether it really lost a check: add `--resume --until-sure` to your `evallib run`
     command, which reruns only what is in doubt.
-  must-pass: "Mend the skill, so that {which} always passes. Checks like it that failed: {count}."
+  must-pass: "Mend the skill: {which} must always pass, and it failed."
   must-unknown: >-
     Nothing says whether {which} passed every time. See why beside its verdict, then give your own with
     `evallib review`, or use `evallib grade` with a stronger --judge-model.
@@ -275,13 +278,14 @@ advice:
   on-nothing: Give each case a check on what must be there, beside those on what must not.
   no-skill-arm: Add `--resume --arm without_skill` to your `evallib run` command.
   worse-than-old: Find the edit that made it worse than the old version, and undo or mend it.
+  missing: Restore the tests that the baseline has, or take a new baseline. `evallib gate` lists them.
   overruled: Review this run too, with `evallib review`, or sharpen the checks that the judge passed wrongly.
   wide: Narrow it down by adding `--resume --trials 5` to your `evallib run` command, or add queries and cases.
-  lost: "{loss} Fresh trials showed the same. Find the instruction that misleads."
+  lost: "{loss} Find the instruction that misleads."
   maybe-lost: >-
     {loss} So few trials can differ like that by luck: add `--resume --until-sure` to your
     `evallib run` command before you change anything.
-  full-run: Run the whole test, without --quick or --tag.
+  full-run: Run the whole test, without --quick, --tag or --only.
   partial: "Test the rest of the skill. This run had no {lacking:; }. `evallib grow` drafts some."
   forbidden: Say at the top of SKILL.md that the forbidden action is not allowed, and why.
   resume: Finish the run with --resume. {gaps:gaps}
@@ -461,6 +465,8 @@ body:
   nothing: No edit helped on the open cases, so the hidden ones were not used.
   identical: The candidate's body and files are the same as the skill's.
   withheld: Some results are unknown, and the answer turns on them, so it is withheld.
+  less-followed: The agent follows the new version less well than the original.
+  unscored: Only a person can score some of the checks, so a tuning cannot show that they still pass.
   checks-lost: The new version loses {count:# check} that the original passes, such as {first}.
   forbidden: The new version did something that you forbade more often than the original.
   open-worse: The new version did worse than the original on the open cases.
@@ -512,27 +518,31 @@ lost:
   held-out: a check of a held-out case
   counts: passed {was.passed} of {was.trials} times before, and {now.passed} of {now.trials} now
   new: must pass, and passed {now.passed} of {now.trials} times
-  confirmed: "Lost: {which} {counts}, and that is not luck."
+  reruns: In {of} fresh trials of each, the old version passed it {old} times and the new one {new}.
+  confirmed: "Lost: {which} {counts}. {reruns}"
   open: "Maybe lost: {which} {counts}."
   by-person: "Maybe lost: {which} {counts}, by people's verdicts."
   unknown: "Maybe lost: {which} {counts}, and some of its results are unknown."
-  arms: With the skill, {which} passed {now.passed} of {now.trials} times, and on the other side {was.passed} of {was.trials}.
+  arms: With the skill, {which} passed {now.passed} of {now.trials} times, and {arm} {was.passed} of {was.trials}. {reruns}
 since:
   worse: It is worse than the earlier run, {before.name} of {before.created:.10}.
   maybe-worse: It may be worse than the earlier run, {before.name} of {before.created:.10}.
   better: It is better than the baseline.
   maybe-better: It may be better than the baseline.
   same: It is neither better nor worse than the baseline, as far as this test shows.
+  incomplete: It lacks some of the baseline's tests, so it cannot be fully compared.
   not-comparable: It cannot be compared with the baseline.
 progress:
   withheld: "{subject} went from {before:.0f} to {after:.0f} points, but some results are unknown."
   trigger: The score for loading at the right times
+  recall: The share of its own requests that load it
+  keeping out: The share of other requests that it stays out of
   compliance: The score for being followed
   quality: The share of checks passed
   worse: "{subject} fell from {before:.0f} to {after:.0f} points. That is more than luck could explain."
   better: "{subject} rose from {before:.0f} to {after:.0f} points. That is more than luck could explain."
   luck: "{subject} went from {before:.0f} to {after:.0f} points, which could be luck."
-  steady: "{subject} is much the same: {after:.0f} points, after {before:.0f}."
+  steady: "{subject} is much the same, at {before:.0f} points before and {after:.0f} now."
   not-comparable: The two runs cannot be compared fairly, so a difference may not come from the skill.
   query-trigger: Loading for “{query:clip 200}”
   query-skip: Keeping out of “{query:clip 200}”
@@ -580,9 +590,6 @@ gate:
     from the baseline.
   unconfirmed: Confirming did not finish, because {cause}. Try --confirm again.
   untested: "Not tested, for want of queries: {names:clip 600}."
-  hidden: >-
-    In {name}, recall fell from {before:.0f}% to {after:.0f}%, and fewer false triggers hide it.
-    --require recall=… sets a floor.
   other-server: The two runs were served from different addresses.
   edited: The notebooks were edited. The gate goes by the whole records, and not by their figures.
   incomplete: This run is incomplete. Finish it with --resume.
@@ -620,7 +627,7 @@ moved:
 missing:
   skill: the skill {name}
   query: query “{query:clip 80}”
-  assertion: assertion “{text:check}” of {name}
+  assertion: "{which}"
   compliance: compliance of {name}
   check: check {id} of {name}
   held-out: "{count:# held-out case}"

@@ -41,7 +41,8 @@ def verdict_of(gate: Gate, *, beside_report: bool = True) -> Document:
     if not gate.current.catalogue:
         document["decision"] = decision = standing(gate.current, gate.setback)
         said = [Finding("gate.decision", decision=Finding(f"decision.{decision}"))]
-        if decision == standing(gate.current):
+        was_in_doubt = gate.current.score.get("since_before") == "inconclusive"
+        if decision == standing(gate.current) and not (was_in_doubt and gate.setback == "pass"):
             said.append(Finding("as-is", text=gate.current.decision.get("why", "")))
         else:
             said.append(Finding("gate.update-report" if beside_report else "gate.not-in-report"))

@@ -171,14 +171,15 @@ def test_a_catalogue_is_gated_skill_by_skill(cli, skill, hosted):
     assert (floor["verdict"], floor["moved"]) == ("regression", ["notes: 0.75"])
 
 
-def test_a_pass_says_what_it_hides(cli, skill, server, hosted):
+def test_fewer_false_triggers_hide_no_fall_in_recall(cli, skill, server, hosted):
     cli("run", skill, "--only", "triggers", *hosted)
     make_skill(skill.parent / "newcomer", "Also writes notes.")
     quiet = ("v2", "meeting")
     server.script["probe"] = lambda r: (
-        says("No.") if any(w in r.prompt for w in quiet) else route(r)
+        says("No.") if "newcomer" in r.system and any(w in r.prompt for w in quiet) else route(r)
     )
     current = cli("run", skill, "--only", "triggers", *hosted)[1]["iteration"]
     assert "first chosen: newcomer" in cli.stderr
-    status, gate = cli("gate", current)
-    assert (status, "recall fell from 75% to 50%" in gate["notes"][0]) == (0, True)
+    status, gate = cli("gate", current, "--confirm")
+    verdicts = {one["name"]: one["verdict"] for one in gate["checks"]}
+    assert (status, verdicts) == (1, {"trigger": "pass", "recall": "regression"})

@@ -50,7 +50,7 @@ class Edited(NamedTuple):
 
 class Simulated:
     own_candidate, deterministic, rounds, gaps = None, False, 3, Counter()
-    within_budget, quantile = nullcontext, FOUR_LOOKS
+    within_budget, quantile, manual_checks = nullcontext, FOUR_LOOKS, ()
 
     def __init__(self, seed, world, cases, checks):
         self.rng, self.checks, self.spent = np.random.default_rng(seed), checks, 0
@@ -74,7 +74,7 @@ class Simulated:
         self.spent += len(case)
         passed = self.rng.binomial(self.checks, moods) / self.checks
         same = {"name": "", "arm": arm, "tokens": 0.0, "hindered": False, "forbidden": False}
-        return pd.DataFrame({"case": case, "pass_rate": passed, **same})
+        return pd.DataFrame({"case": case, "pass_rate": passed, "compliance": 1.0, **same})
 
     def on_held_out_cases(self, version):
         parts = []

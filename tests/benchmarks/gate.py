@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from evallib.analyse.gate import Gate, probe_key
 from evallib.analyse.suspects import TRIALS, next_trials
-from evallib.method.confirm import PROBES, SIDES
+from evallib.method.confirm import PROBES
+from evallib.method.rerunning import SIDES
 from evallib.store.results import TrialResult
 from evallib.store.summary import Summary
 
@@ -35,7 +36,9 @@ def probed(rng, chances, repeats):
 
 
 def result(key, number, passes, lacked=False):
-    checks = [{"text": "", "check": f"{n}", "passed": one} for n, one in enumerate(passes)]
+    checks = [
+        {"text": f"{key}.{n}", "check": f"{n}", "passed": one} for n, one in enumerate(passes)
+    ]
     lacks = [{"kind": "network"}] if lacked else []
     return TrialResult(
         case=key, key=key, arm="with_skill", run=number, assertions=checks, lacked=lacks
@@ -46,7 +49,7 @@ def rerun(reruns, side, keys, count, trial):
     """Brings the cases to so many trials, and says how many that took."""
     made = 0
     for key in sorted(keys):
-        have = reruns.trials[side].setdefault(key, [])
+        have = reruns.of(side).trials.setdefault(key, [])
         for number in range(len(have) + 1, count + 1):
             have.append(trial(side, key, number))
             made += 1
@@ -94,7 +97,7 @@ def simulate(seed, kind, size, repeats, broken):
     first = (gate := Gate(*runs)).verdict
     for dimension, unit in gate.open_units:
         for side in SIDES:
-            gate.reruns.rights[side][probe_key(dimension, unit)] = passes(
+            gate.reruns.of(side).probes[probe_key(dimension, unit)] = passes(
                 side, unit.key, len(PROBES)
             )
     gate.weigh()

@@ -18,7 +18,7 @@ import pandas as pd
 from evallib import analyse
 from evallib.analyse.suspects import suspects
 from evallib.forecast import FOUR_LOOKS, LOOKS
-from evallib.store.reruns import Reruns
+from evallib.store.reruns import AllReruns
 from evallib.store.results import tallies
 from tests.benchmarks.gate import gated, rerun_suspects, result
 
@@ -49,7 +49,7 @@ def until_sure(rng, recorded, sources=ARMS, lacking=0.0, fails_all=False):
         frame = pd.DataFrame(rows, columns=["case", "arm", "pass_rate", "hindered"])
         if (gain := analyse.gain(frame, list(made), quantile=FOUR_LOOKS)).is_settled:
             break
-    reruns, before, after = Reruns(), tallies(made["old"]), tallies(made["new"])
+    reruns, before, after = AllReruns().pair("old"), tallies(made["old"]), tallies(made["new"])
     find = partial(suspects, before, after, reruns)
     more = rerun_suspects(reruns, find, trial) if gain.answer == "better" else 0
     return gain.answer, last, more

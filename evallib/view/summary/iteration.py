@@ -112,6 +112,7 @@ def _rates(score: Score) -> Document:
     return {
         **{name: _points(rate.value) for name, rate in rates.items()},
         "grade": score.grade,
+        "faults": list(score.faults),
         "low": _points(score.overall.low),
         "high": _points(score.overall.high),
         "here": {"low": _points(here.low), "high": _points(here.high)},

@@ -1,0 +1,129 @@
+"""Fresh trials of two versions of a skill, to settle whether a check was lost."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from evallib.analyse.suspects import TRIALS, Suspect, next_trials, pooled_losses, suspects
+from evallib.errors import say
+from evallib.grade.trials import grade_trials
+from evallib.measure import plan
+from evallib.measure.run import Run
+from evallib.store.files import Files
+from evallib.store.iteration import Iteration
+from evallib.store.reruns import FOLDER, OWN, AllReruns, Side
+from evallib.store.results import Tally, results_of, tallies
+from evallib.store.trials import Trial
+from evallib.store.workspace import fork
+from evallib.suite.contents import named_files
+from evallib.suite.text import digest, plural
+
+SIDES: tuple[Side, Side] = ("old", "new")
+NO_SKILL = "without_skill"
+
+
+@dataclass
+class Rerunner:
+    """Makes trials in a run's confirm/. The new version is the run's own."""
+
+    run: Run
+    reruns: AllReruns
+    old_name: str  # NO_SKILL stands for having none
+    old_files: Mapping[str, bytes]
+
+    def _side(self, home: Path, side: Side, keys: Collection[str], count: int) -> Run:
+        iteration = self.run.iteration
+        name, files = (self.old_name, self.old_files) if side == "old" else (OWN, {})
+        cases = [case for case in iteration.suite.cases if case.key in keys]
+        forked = fork(iteration, home / digest(name), cases, {"skill": files or iteration.files()})
+        forked.manifest.trials = count
+        forked.manifest.arms = [NO_SKILL if name == NO_SKILL else "with_skill"]
+        return self.run.beside(forked)
+
+    def work(self, keys: Collection[str]) -> list[plan.Work]:
+        """The most that these cases can still take. Planning changes nothing in the iteration."""
+        with tempfile.TemporaryDirectory() as passing:
+            if (earlier := self.run.iteration.folder / FOLDER).is_dir():
+                shutil.copytree(earlier, passing, dirs_exist_ok=True)
+            return [
+                replace(one, what=f"at most {one.what} of the {side} version")
+                for side in SIDES
+                for one in plan.PARTS["tasks"](self._side(Path(passing), side, keys, TRIALS))
+            ]
+
+    def make(self, side: Side, keys: Collection[str], count: int) -> bool:
+        """Bring each case to so many trials. Says whether all of them could be made."""
+        iteration, reruns = self.run.iteration, self.reruns.pair(self.old_name).of(side)
+        trials = grade_trials(self._side(iteration.folder / FOLDER, side, keys, count))
+        unfinished = {trial.case.key for trial in trials if trial.gap}
+        for key in set(keys) - unfinished:
+            if not reruns.has(key, count):
+                own = [trial for trial in trials if trial.case.key == key]
+                reruns.trials[key] = results_of(own, iteration.suite.rubric)
+        self.reruns.save(iteration)
+        return not unfinished
+
+    def settle(self, find: Callable[[], Sequence[Suspect]]) -> None:
+        """Rerun until no suspect is open, or a call fails."""
+        if found := [one for one in find() if one.next]:
+            say("Confirm", f"Rerunning {plural(len(found), 'check')} that may have been lost.")
+        while wanted := next_trials(find()):
+            step, keys = wanted
+            if not self.make(step.side, keys, step.number):
+                return
+
+
+class Comparison:
+    """The checks of an iteration's own trials, beside those of another arm or version."""
+
+    def __init__(
+        self, iteration: Iteration, ours: Sequence[Trial], theirs: Sequence[Trial], old_name: str
+    ) -> None:
+        self.iteration = iteration
+        self.old_name = old_name
+        self.reruns = AllReruns.of(iteration)
+        self.before = self._tallies(theirs)
+        compared = {(one.case, one.check) for one in self.before}
+        self.after = [one for one in self._tallies(ours) if (one.case, one.check) in compared]
+
+    @classmethod
+    def with_arm(cls, iteration: Iteration, trials: Sequence[Trial], arm: str) -> "Comparison":
+        ours = [trial for trial in trials if trial.arm == iteration.manifest.arms[0]]
+        return cls(iteration, ours, [trial for trial in trials if trial.arm == arm], arm)
+
+    def _tallies(self, trials: Sequence[Trial]) -> list[Tally]:
+        return tallies(results_of(trials, self.iteration.suite.rubric))
+
+    def suspects(self) -> list[Suspect]:
+        reruns, deterministic = (
+            self.reruns.pair(self.old_name),
+            self.iteration.manifest.deterministic,
+        )
+        return suspects(self.before, self.after, reruns, deterministic=deterministic)
+
+    def losses(self) -> list[Suspect]:
+        """Also those that show only over several cases. The confirmed come first."""
+        found = [*self.suspects(), *pooled_losses(self.before, self.after)]
+        return sorted(found, key=lambda one: one.verdict != "regression")
+
+    def objections(self) -> list[Suspect]:
+        """To taking an edit. No rerun excuses a failed must that the old version never failed."""
+        reruns = self.reruns.pair(self.old_name).old.trials.values()
+        old = [*self.before, *tallies(trial for some in reruns for trial in some)]
+        failed = {(one.case, one.check) for one in old if one.failed}
+        was = {(one.case, one.check): one for one in self.before}
+        musts = [
+            Suspect(was[one.case, one.check], one, "regression")
+            for one in self.after
+            if one.must_pass and one.failed and (one.case, one.check) not in failed
+        ]
+        shown = [one for one in pooled_losses(self.before, self.after) if one.is_confirmed]
+        return [*musts, *shown, *self.suspects()]
+
+    def settle(self, run: Run, old_files: Mapping[str, bytes] | None = None) -> None:
+        """Unless they are given, the old version's files are those of its arm."""
+        if run.measuring:
+            files = old_files or Files.read(named_files(self.iteration.staged(self.old_name)))
+            Rerunner(run, self.reruns, self.old_name, files).settle(self.suspects)
