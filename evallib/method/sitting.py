@@ -50,7 +50,7 @@ from evallib.store.frames import Frames
 from evallib.store.iteration import Iteration, Manifest
 from evallib.store.ledger import entries
 from evallib.store.records import NO_SHELL, Usage
-from evallib.store.reruns import AllReruns, file_in
+from evallib.store.reruns import AllReruns
 from evallib.store.results import Tally
 from evallib.store.summary import BASELINE, Gated, Summary, read_summary
 from evallib.store.trials import Trial
@@ -365,7 +365,8 @@ def gain_of(iteration: Iteration, baseline: str) -> Gain:
 
 
 def reruns_in(folder: Path) -> AllReruns:
-    return AllReruns.of(open_iteration(folder)) if file_in(folder).exists() else AllReruns()
+    """A round of which only the summary is left has none."""
+    return AllReruns.of(open_iteration(folder)) if (folder / "snapshot").is_dir() else AllReruns()
 
 
 def history_of(workspace: Path, last: Summary | None = None) -> History:

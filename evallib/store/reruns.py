@@ -1,6 +1,5 @@
 """confirm/reruns.json: the fresh probes and trials that settle a comparison of two versions."""
 
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
@@ -11,6 +10,7 @@ from evallib.store.results import TrialResult
 from evallib.suite.text import digest
 
 FOLDER, OWN = "confirm", "own"  # and the name of the iteration's own version
+FILE = f"{FOLDER}/reruns.json"
 Side = Literal["old", "new"]
 
 
@@ -44,7 +44,7 @@ class AllReruns(BaseModel):
         cases = [case.model_dump(mode="json", exclude={"labelled_by"}) for case in suite.cases]
         rubric = suite.rubric.model_dump(mode="json")
         basis = digest(given, cases, rubric, manifest.judge_key, manifest.votes)
-        saved = restore(file_in(iteration.folder), cls)
+        saved = restore(iteration.folder / FILE, cls)
         return saved if saved and saved.basis == basis else cls(basis=basis)
 
     def pair(self, old: str) -> Pair:
@@ -52,8 +52,4 @@ class AllReruns(BaseModel):
         return Pair(*(self.versions.setdefault(name, Reruns()) for name in (old, OWN)))
 
     def save(self, iteration: Iteration) -> None:
-        save(file_in(iteration.folder), self)
-
-
-def file_in(folder: Path) -> Path:
-    return folder / FOLDER / "reruns.json"
+        save(iteration.folder / FILE, self)
