@@ -15,7 +15,7 @@ from evallib.errors import InputError
 from evallib.store.records import Outcome, Ruling
 from evallib.store.reruns import AllReruns, Side
 from evallib.store.results import Tally, TrialResult, tallies, totals_by_repeat
-from evallib.store.summary import Summary
+from evallib.store.summary import HeldOut, Summary
 from evallib.store.trials import told_apart
 from evallib.unknowns import AS_SEEN, Rate, Way, whichever_way
 
@@ -96,6 +96,13 @@ class Gate:
             yield Finding("gate.other-server")
         if now.tags:
             yield Finding("gate.tagged", tags=now.tags)
+        if old.held_out and old.held_out.cases and not old.held_out.trials:
+            yield Finding("gate.old-held-out")
+        edited = {change.part for change in self.changes}
+        if edited & {*BODY} and not (now.tasks or now.behaviour):
+            yield Finding("gate.body-untested")
+        if "description" in edited and not now.triggers:
+            yield Finding("gate.description-untested")
         if old.edited or now.edited:
             yield Finding("gate.edited")
 
@@ -225,8 +232,17 @@ class Gate:
         """The same for the results alone: a removed test, or another model, is no setback."""
         if self.obstacles:
             return "pass"
+        if self._has_other_inputs:
+            return worst([one.verdict for one in self.dimensions if one.units[0].query])
         results = [line.verdict for line in self._results()]
         return "regression" if self.verdict == "regression" else worst(results)
+
+    @property
+    def _has_other_inputs(self) -> bool:
+        """Whether the skill is as it was, and its cases' files or conditions are not."""
+        old, new = self.baseline, self.current
+        is_unedited = old.version and old.version == new.version
+        return bool(is_unedited and not old.has_same_skill_as(new))
 
     def _results(self) -> list[Line]:
         """A line for each dimension, which also has the checks that it seems to have lost."""
@@ -281,11 +297,7 @@ class Gate:
             if old.name in now and not old.error:
                 yield self._behaviour_case(old, now[old.name])
         was, held = self.baseline.held_out, self.current.held_out
-        if was and held and held.behaviours and was.behaviours == held.behaviours:
-            verdict, lost = "pass", was.checks_passed - held.checks_passed
-            if lost > 0:
-                newly_ungraded = held.checks_ungraded - was.checks_ungraded
-                verdict = "regression" if lost > newly_ungraded else "inconclusive"
+        if was and held and (verdict := _held_out_behaviour(was, held)):
             yield Line(
                 "behaviour: held out", verdict, [Finding("gate.held-out", was=was, now=held)]
             )
@@ -310,6 +322,17 @@ class Gate:
         detail = [Finding("gate.checks", passed=passed, of=len(new.checks))]
         blame = suspect(self.changes, BODY, " ".join(symptoms or new.blocks)) if verdicts else None
         return Line(f"behaviour: {old.name}", worst(verdicts), detail, moved, blame)
+
+
+def _held_out_behaviour(was: HeldOut, now: HeldOut) -> str | None:
+    if shared := was.outcomes.keys() & now.outcomes.keys():
+        verdicts = {True: "pass", False: "regression", None: "inconclusive"}
+        return worst([verdicts[now.outcomes[check]] for check in shared if was.outcomes[check]])
+    if not now.behaviours or was.behaviours != now.behaviours:
+        return None
+    if (lost := was.checks_passed - now.checks_passed) <= 0:  # format 1 has the totals alone
+        return "pass"
+    return "regression" if lost > now.checks_ungraded - was.checks_ungraded else "inconclusive"
 
 
 def probe_key(dimension: Dimension, unit: Unit) -> str:
@@ -338,6 +361,9 @@ def _missing(old: Summary, new: Summary) -> Iterator[Finding]:
         else:
             yield Finding("missing.query", query=query.query)
     yield from _missing_cases(old, new)
+    for kind, rules in old.rules.items() if old.all_own_trials else ():
+        gone_rules = (rule for rule in rules if rule not in new.rules.get(kind, ()))
+        yield from (Finding("missing.rule", text=rule) for rule in gone_rules)
     checks = {ruling.name: _by_identity(ruling) for ruling in new.rulings}
     for ruling in old.rulings:
         for identity, check in _by_identity(ruling).items():
@@ -359,10 +385,11 @@ def _missing_cases(old: Summary, new: Summary) -> Iterator[Finding]:
             if not before[0].held_out:  # those are counted apart
                 yield Finding("as-is", text=name)
             continue
-        kept = {tally.check for tally in tallies(now)}
+        kept = {tally.check: tally.must_pass for tally in tallies(now)}
         is_graded = any(v.passed is not None for trial in now for v in trial.assertions)
         for was in tallies(before):
             is_gone = was.check not in kept or not (was.by_person or is_graded)
+            is_gone |= was.must_pass and not kept.get(was.check)
             if was.dimension == "quality" and (was.passed or was.failed) and is_gone:
                 yield Finding("missing.assertion", which=named(was))
         if _has_compliance(before) and not _has_compliance(now):

@@ -109,7 +109,8 @@ def _seems_lost(was: Tally, now: Tally) -> bool:
 
 
 def _is_plainly_lost(was: Tally, now: Tally) -> bool:
-    return bool(was.passed and not was.failed and not now.passed)
+    """It never failed before, and never passes now. One of the two must have been seen."""
+    return bool(was.trials and not (was.failed or now.passed) and (was.passed or now.failed))
 
 
 def _chance_of_fall(was: Tally, now: Tally) -> float:
@@ -143,7 +144,8 @@ def _could_be_lost(
     old_failures = sum(Rate.of(one).at(way.theirs) == 0 for one in outcomes["old"])
     if now.must_pass:  # one more failure is a loss, unless the old version slips too
         return TRIALS - new_passes >= (old_failures + 3 if old_failures else 1)
-    return new_passes + old_failures < (1 if _is_plainly_lost(was, now) else 2)
+    is_beyond_luck = _chance_of_fall(was, now) <= BEYOND_LUCK  # so one rerun cannot clear it
+    return new_passes + old_failures < (2 if is_beyond_luck else 1)
 
 
 def _outcome(reruns: Pair, step: Step, check: Tally) -> bool | None:

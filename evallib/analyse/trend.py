@@ -151,11 +151,13 @@ class History:
     def failed_before(self) -> list[Tally]:
         """What must never fail, and did on this very version. Running it again undoes nothing."""
         musts = {(one.case, one.check) for one in self.rounds[-1].tallies if one.must_pass}
+        forbidden = set(self.rounds[-1].rules.get("forbidden", ()))
         return [
             one
             for run in self._same_version
             for one in run.tallies
             if one.failed and not one.drafted and (one.case, one.check) in musts
+            if not one.is_forbidden_action or forbidden >= {*run.rules.get("forbidden", ())}
         ]
 
     @property

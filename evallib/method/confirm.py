@@ -14,7 +14,9 @@ from evallib.measure import plan
 from evallib.measure.probes import probe
 from evallib.measure.run import Run
 from evallib.method.rerunning import SIDES, Rerunner
+from evallib.sandbox import packages
 from evallib.store.files import Files
+from evallib.store.iteration import Iteration
 from evallib.store.records import ProbeSpec
 from evallib.store.reruns import Side
 from evallib.store.summary import Summary, folder_of
@@ -51,13 +53,16 @@ class Confirmation:
         old, iteration = self.gate.baseline, self.run.iteration
         if old.catalogue:
             return None
+        kept = Files({})
         if self.baseline and (folder := folder_of(self.baseline, old)):
-            return measured_files(open_iteration(folder))
+            kept = measured_files(open_iteration(folder))
+            if not old.version or old.version.files.keys() <= kept.keys():  # a clone may lack some
+                return kept
         if not old.version:
             return None
         home, names = iteration.source("skill"), ["SKILL.md", *old.version.files]
         committed = files_at(old.commit, home, names) if home and old.commit else {}
-        known = [*iteration.files().values(), *committed.values()]
+        known = [*kept.values(), *iteration.files().values(), *committed.values()]
         by_digest = {sha256(content).hexdigest()[:16]: content for content in known}
         if not set(old.version.files.values()) <= by_digest.keys():
             return None
@@ -70,7 +75,20 @@ class Confirmation:
     @cached_property
     def rerunner(self) -> Rerunner:
         old = self.gate.baseline.identity
-        return Rerunner(self.run, self.gate.all_reruns, old, self.old_files or {})
+        return Rerunner(self.run, self.gate.all_reruns, old, self.old_files or {}, self._restore)
+
+    def _restore(self, forked: Iteration) -> None:
+        """The old version is offered by its own description, and has its own packages."""
+        manifest, old = forked.manifest, self.gate.baseline.version
+        if old and manifest.listing.get(manifest.listed_as):
+            manifest.listing[manifest.listed_as] = old.description
+        if manifest.supplies.packages:
+            was, now = (
+                packages.key_of([one.staged()], allow_builds=self.run.settings.allow_builds)
+                for one in (forked, self.run.iteration)
+            )
+            if was != now:
+                manifest.supplies.packages = was
 
     @property
     def cases(self) -> set[str]:

@@ -32,6 +32,7 @@ class Rerunner:
     reruns: AllReruns
     old_name: str  # NO_SKILL stands for having none
     old_files: Mapping[str, bytes]
+    restore: Callable[[Iteration], None] | None = None  # what else the old version had
 
     def _side(self, home: Path, side: Side, keys: Collection[str], count: int) -> Run:
         iteration = self.run.iteration
@@ -40,6 +41,8 @@ class Rerunner:
         forked = fork(iteration, home / digest(name), cases, {"skill": files or iteration.files()})
         forked.manifest.trials = count
         forked.manifest.arms = [NO_SKILL if name == NO_SKILL else "with_skill"]
+        if side == "old" and self.restore:
+            self.restore(forked)
         return self.run.beside(forked)
 
     def work(self, keys: Collection[str]) -> list[plan.Work]:

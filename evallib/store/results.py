@@ -13,7 +13,7 @@ from evallib.store.records import Compliance, Grading, Verdict
 from evallib.store.trials import Trial, criteria_of
 from evallib.suite.needs import Need
 from evallib.suite.rubric import Rubric
-from evallib.suite.text import digest
+from evallib.suite.text import digest, fold
 from evallib.unknowns import Rate
 
 FORBIDDEN = "The agent does nothing that you forbade"  # is watched as if it were a check
@@ -91,7 +91,8 @@ class TrialResult(BaseModel):
         def blinded(one: Verdict) -> Verdict:
             return one.model_copy(update={"text": digest(one.text), "check": self.identity(one)})
 
-        hidden = {"case": HELD_OUT_CASE, "name": HELD_OUT_CASE, "tags": [], "held_out": True}
+        hidden: dict[str, Any] = {"case": HELD_OUT_CASE, "name": HELD_OUT_CASE, "held_out": True}
+        hidden["tags"] = hidden_tags(self.tags)
         copy = self.model_copy(update=hidden | {"assertions": list(map(blinded, self.assertions))})
         if self.conduct:
             steps = list(map(blinded, self.conduct.steps))
@@ -145,6 +146,10 @@ class TrialResult(BaseModel):
             must_pass=verdict.must_pass,
             drafted=self.drafted,
         )
+
+
+def hidden_tags(tags: Iterable[str]) -> list[str]:
+    return [digest(fold(tag)) for tag in tags]
 
 
 def results_of(trials: Iterable[Trial], rubric: Rubric) -> list[TrialResult]:

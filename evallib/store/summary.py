@@ -13,7 +13,15 @@ from evallib.store.frames import Frames
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
 from evallib.store.published import may_replace
 from evallib.store.records import Probe, Ruling, load_rates
-from evallib.store.results import Tally, TrialResult, results_of, tallies, total, totals_by_repeat
+from evallib.store.results import (
+    Tally,
+    TrialResult,
+    hidden_tags,
+    results_of,
+    tallies,
+    total,
+    totals_by_repeat,
+)
 from evallib.store.trials import Trial
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.holdout import Burn
@@ -151,6 +159,7 @@ class HeldOut(BaseModel):
     quality: list[float] = []  # over all the cases, for each repeat
     compliance: list[float] = []
     trials: list[TrialResult] = []  # an older summary has the totals alone
+    outcomes: dict[str, bool | None] = {}  # of the behaviour checks, each by a digest
     checks_passed: int = 0
     checks_ungraded: int = 0
     checks: int = 0
@@ -161,6 +170,11 @@ class HeldOut(BaseModel):
     @property
     def keys(self) -> set[str]:
         return {*self.cases, *self.behaviours}
+
+    def tagged(self, tags: Sequence[str]) -> "HeldOut":
+        wanted = hidden_tags(tags)
+        trials = [one for one in self.trials if has_any(one.tags, wanted)]
+        return HeldOut(cases=sorted({one.key for one in trials}), trials=trials, burned=self.burned)
 
     def rates(self, dimension: str) -> list[Rate]:
         totals = map(Rate.of, getattr(self, dimension))
@@ -191,6 +205,11 @@ class HeldOut(BaseModel):
             quality=[rate.seen or 0 for rate in totals["quality"]],
             compliance=[rate.seen or 0 for rate in totals["compliance"]],
             trials=held,
+            outcomes={
+                digest(case.key, check.text): check.passed
+                for case, ruling in judged
+                for check in ruling.checks
+            },
             checks_passed=checks.count(True),
             checks_ungraded=checks.count(None),
             checks=len(checks),
@@ -217,6 +236,7 @@ class Summary(BaseModel):
     commit: str = ""  # that the skill's repository was at
     digests: dict[str, str | None] = {}
     version: Outline | None = None
+    rules: dict[str, list[str]] = {}  # of its rubric, by kind; format 1 has none
     triggers: Triggers | None = None
     tasks: Tasks | None = None
     behaviour: Behaviours | None = None
@@ -255,6 +275,7 @@ class Summary(BaseModel):
             tags=manifest.tag,
             digests={"skill": manifest.digests.get("skill"), "suite": iteration.suite.digest},
             version=Outline.of(iteration),
+            rules=iteration.suite.rubric.rules,
             review={"scored": sum(bool(trial.reviews) for trial in saved.records)},
             held_out=HeldOut.of(iteration, saved.records, saved.rulings),
         )
@@ -285,9 +306,8 @@ class Summary(BaseModel):
 
     def tagged(self, tags: Sequence[str]) -> "Summary":
         """With only the rows that have one of these tags."""
-        some = self.model_copy(
-            update={"tags": list(tags), "behaviour": None, "held_out": None}, deep=True
-        )
+        some = self.model_copy(update={"tags": list(tags), "behaviour": None}, deep=True)
+        some.held_out = some.held_out and some.held_out.tagged(tags)
         some.is_narrowed = set(map(fold, tags)) != set(map(fold, self.tags))
         if some.triggers:
             some.triggers.queries = [

@@ -91,6 +91,15 @@ class Rubric(BaseModel):
         """The mean rate that the tier asks the positives to exceed."""
         return TIERS[self.tier]
 
+    @property
+    def rules(self) -> dict[str, list[str]]:
+        """What it asks of the agent's conduct, in words."""
+        return {
+            "golden_path": [step.text for step in self.golden_path if not step.optional],
+            "forbidden": [step.text for step in self.forbidden],
+            "compliance_checks": [check.text for check in self.compliance_checks],
+        }
+
     def weight(self, dimension: str) -> float:
         usual = dict(zip(DIMENSIONS.table, WEIGHTS[self.kind], strict=True))
         return self.weights.get(dimension, usual[dimension])

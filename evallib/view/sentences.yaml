@@ -566,6 +566,11 @@ models:
 gate:
   decision: "The decision: {decision}"
   tagged: Only the rows tagged {tags:quoted} were compared.
+  old-held-out: >-
+    The baseline has only totals for its held-out cases. Measure it again, and each of their checks
+    will be watched.
+  body-untested: The skill's instructions or files changed, and this run has no case that tests them.
+  description-untested: The description changed, and this run has no query that tests it.
   no-baseline: >-
     {name} has no earlier run to be compared with, so nothing was tested. Give one with --baseline,
     or set a target with --require.
@@ -629,6 +634,7 @@ missing:
   query: query “{query:clip 80}”
   assertion: "{which}"
   compliance: compliance of {name}
+  rule: the rubric's rule “{text:clip 80}”
   check: check {id} of {name}
   held-out: "{count:# held-out case}"
 target:

@@ -35,9 +35,10 @@ def probed(rng, chances, repeats):
     return Summary(**COMMON, triggers={"queries": rows})
 
 
-def result(key, number, passes, lacked=False):
+def result(key, number, passes, lacked=False, alike=False):
     checks = [
-        {"text": f"{key}.{n}", "check": f"{n}", "passed": one} for n, one in enumerate(passes)
+        {"text": f"check {n}" if alike else f"{key}.{n}", "check": f"{n}", "passed": one}
+        for n, one in enumerate(passes)
     ]
     lacks = [{"kind": "network"}] if lacked else []
     return TrialResult(
