@@ -195,7 +195,11 @@ class Settings(Sources, Design):
     since: str | None = _option(
         "run check gate", "take only the skills that changed since this git revision"
     )
-    resume: bool = _option(PROBING, "carry on with the latest one, redoing only what failed", False)
+    resume: bool = _option(
+        PROBING,
+        "carry on with the latest one, measuring only what is missing, failed or changed",
+        False,
+    )
     changed: bool = _option("run", "measure only what changed, and carry over the rest", False)
     reuse_baseline: bool = _option(
         "run", "carry over the baseline arm's trials, if unchanged", False

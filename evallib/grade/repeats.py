@@ -1,4 +1,4 @@
-"""More trials of the same cases, for --until-sure, --try-first and the gate's --confirm."""
+"""More trials of the same cases, for --until-sure and --try-first."""
 
 from collections.abc import Callable
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from evallib.analyse.gate import Gate
+from evallib.analyse.gate import Gate, worst
 from evallib.analyse.suspects import suspects
 from evallib.store.reruns import AllReruns
 from evallib.store.results import Tally, tallies
@@ -217,9 +217,7 @@ def test_how_reruns_settle_a_suspect(was, now, old, new, verdict, must_pass):
     )
     reruns = AllReruns().pair("old")
     rerun_suspects(reruns, lambda: suspects(before, after, reruns), trial)
-    assert [one.verdict for one in suspects(before, after, reruns)] == [verdict][
-        : verdict != "pass"
-    ]
+    assert worst([one.verdict for one in suspects(before, after, reruns)]) == verdict
 
 
 def test_a_gain_hides_no_check_that_falls_over_all_cases():
