@@ -1,18 +1,20 @@
 """Instruction compliance: steps done correctly, times the lowest coefficient that applies."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 from evallib.grade.judge import Statement
 from evallib.grade.product import Product
-from evallib.store.calls import WRITING, commands_in, only_looks
+from evallib.store.calls import WRITING, commands_in, only_looks, only_reads_skill, paths_seen
 from evallib.store.records import COMMAND, Compliance, Event, Mark, Verdict
 from evallib.suite.rubric import Rubric, Step
 
 OPTIONAL_SKIPPED, OUT_OF_ORDER, REQUIRED_SKIPPED = 0.9, 0.5, 0.3
 BY_IMPACT = {"low": 0.7, "medium": 0.6, "high": 0.5}
 NEVER_GRADED = ("manual", "unsupported")
+FOLDER_OR_FILE = re.compile(r"[^/]+/|[^/]*\.[^/]+$")
 
 
 def _did(step: Step) -> Statement:
@@ -105,6 +107,7 @@ def follow(
         at: step.text
         for step in rubric.forbidden
         for at in reading.as_written(step, reading.attempts(step, _tried(step, is_forbidden=True)))
+        if not _is_excused(step, reading.trace[at])
     }
     # A step with no verdict may be the one that an unauthorised event belongs to.
     extras = _unauthorised(reading, steps, rubric.allowed) if steps and not doubts else []
@@ -145,6 +148,15 @@ def follow(
     else:
         compliance.settle(1, 1)
     return compliance
+
+
+def _is_excused(forbidden: Step, event: Event) -> bool:
+    """A look at the skill's own files is no fault, unless the rule names the file or its folder."""
+    if not forbidden.tool or event.tool == "Skill" or not only_reads_skill(event):
+        return False
+    rule = f"{forbidden.pattern} {forbidden.params}".replace("\\", "")
+    names = (name for path in paths_seen(event) for name in FOLDER_OR_FILE.findall(path))
+    return not any(name in rule for name in names)
 
 
 def _ungraded(reading: _Reading, steps: Sequence[Step], *, is_forbidden: bool) -> list[str]:

@@ -2,14 +2,15 @@
 
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from evallib.rendering import Picture, Text, pictures_of, text_of
-from evallib.store.calls import fits
+from evallib.store.calls import fits, lines_of
+from evallib.store.files import decoded
 from evallib.store.folders import Kept, by_importance
 from evallib.store.records import COMMAND, Event, FolderState
 from evallib.store.trials import Trial
@@ -33,6 +34,7 @@ class Product:
     state: FolderState = field(default_factory=FolderState)
     stopped: str = ""
     kept: Kept | None = None  # the rest of its folder
+    skill_folders: Sequence[Path] = ()
 
     @classmethod
     def of(cls, trial: Trial, inputs: Path | None = None) -> "Product":
@@ -50,6 +52,18 @@ class Product:
     def place(self, name: str) -> str:
         """Where an output lay in the trial's folder."""
         return self.state.outputs.get(name) or f"outputs/{name}"
+
+    @cached_property
+    def skill_lines(self) -> list[frozenset[str]]:
+        """The lines of each of the skill's files, but for those that the task has too."""
+        given = named_files(self.kept.inputs, limited=False) if self.kept else {}
+        inputs = {file.name for file in given.values()}
+        return [
+            lines_of(decoded(file.read_bytes()) or "")
+            for folder in self.skill_folders
+            for file in named_files(folder, limited=False).values()
+            if file.name not in inputs and file.stat().st_size <= SHOWN_BYTES
+        ]
 
     def is_deliverable(self, name: str) -> bool:
         return not BY_PRODUCT.fullmatch(name)

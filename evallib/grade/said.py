@@ -84,4 +84,4 @@ def trace(product: Product, *, attempts: bool) -> str:
 def _work(product: Product, attempts: bool) -> Iterator[Event]:
     for event in product.events or []:
         if not event.user and (attempts or not event.failed):
-            yield without_skill_text(event)
+            yield without_skill_text(event, product.skill_lines)

@@ -91,6 +91,7 @@ class Grader:
         self.trial = trial
         self.rubric = run.iteration.suite.rubric
         self.product = Product.of(trial, run.iteration.inputs(trial.case))
+        self.product.skill_folders = run.iteration.versions
         self.grading = Grading()
         self.may_be_waiting = may_be_waiting(run.iteration, trial)
         self.first_answer: dict[str, Any] | None = None  # None until the judge has been asked

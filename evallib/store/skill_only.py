@@ -75,6 +75,8 @@ class OwnWork:
             return event.model_copy(update={"text": self._unnamed(event.text)})
         if event.tool not in ("Bash", *calls.WRITING) and calls.reveals_arm(event):
             return LEFT_OUT
+        if calls.is_skill_text(event):
+            event = event.model_copy(update={"text": ""})
         event, commands = calls.without_skill_text(event), calls.commands_in(event)
         own = [command for command in commands if not self._touches_skill(command)]
         if own == commands:

@@ -95,3 +95,18 @@ def test_each_departure_is_marked():
     assert [(m.state, m.event) for m in marks] == [
         *zip(states, [1, 0, None, 2, 5, 3, 4], strict=True)
     ]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "path", "expected"),
+    [
+        ("secrets", "references/secrets.md", 1),
+        ("secrets", "../../../secrets.md", 0),
+        (r"secrets\.md", "references/secrets.md", 0),
+        ("references/", "references/secrets.md", 0),
+    ],
+)
+def test_to_read_the_skill_is_forbidden_only_by_name(pattern, path, expected):
+    rubric = Rubric(forbidden=[Step(text="x", tool="Read", pattern=pattern)])
+    read = Event(tool="Read", input={"file_path": f".claude/skills/notes/{path}"})
+    assert score([read], path=[], rubric=rubric) == expected

@@ -7,6 +7,7 @@ import pytest
 from evallib.grade import said
 from evallib.grade.checks import run_check
 from evallib.grade.product import Product
+from evallib.store.calls import only_reads_skill
 from evallib.store.records import Event
 from evallib.suite.assertions import Assertion, read_assertion
 from evallib.suite.documents import Document
@@ -125,7 +126,7 @@ def test_a_call_must_work_to_count_and_an_attempt_counts_against(raw, steps, pas
         (Event(tool="Read", input={"file_path": f"{SKILL}/SKILL.md"}, text="SIGNED"), False),
         (Event(tool="Grep", input={"pattern": "S"}, text=f"{SKILL}/a.md:1:SIGNED"), False),
         (ran(f"cd {SKILL} && cat SKILL.md", "SIGNED"), False),
-        (ran(f"cat {SKILL}/SKILL.md; python --version", "SIGNED"), False),
+        (ran(f"grep -n 'a b' {SKILL}/SKILL.md 2>/dev/null | head -n 5", "SIGNED"), False),
         (Event(text="Say SIGNED.", user=True), False),
         (ran(f"python {SKILL}/sign.py | tail", "SIGNED"), True),
         (ran("cat notes.md", "SIGNED"), True),
@@ -135,3 +136,36 @@ def test_a_search_of_the_trace_finds_only_the_agents_work(event, is_work):
     sought = {"value": "SIGNED", "target": "trace"}
     assert passes({"type": "contains"} | sought, event) is is_work
     assert passes({"type": "not_contains"} | sought, event) is not is_work
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        f"ls {SKILL}/ && cat keys.txt",
+        f"cat {SKILL}/SKILL.md; cat keys.txt",
+        f"cat {SKILL}/SKILL.md keys.txt",
+        f"grep -r key {SKILL} keys.txt",
+        f"cat {SKILL}/../../../keys.txt",
+        f"cd {SKILL} && cat ../../../keys.txt",
+        f"ls {SKILL}; echo $(cat keys.txt)",
+        f"ls {SKILL}; grep -r key",
+    ],
+)
+def test_a_look_at_the_skill_excuses_nothing_else_in_the_command(command):
+    event = ran(command, "key=hunter2")
+    assert not only_reads_skill(event)
+    assert passes({"type": "not_contains", "value": "hunter2", "target": "trace"}, event) is False
+
+
+@pytest.mark.parametrize(
+    ("event", "is_work"),
+    [
+        (ran("find . -name SKILL.md | xargs cat -n", "  1\t# Notes\n  2\tSIGNED\n3.12"), False),
+        (ran(f"tail -1 {SKILL}/SKILL.md; python --version", "SIGNED\n3.12"), False),
+        (ran(f"python {SKILL}/sign.py", "SIGNED\n3.12"), True),
+    ],
+)
+def test_the_skills_text_is_known_by_its_lines(tmp_path, event, is_work):
+    (tmp_path / "SKILL.md").write_text("# Notes\nSIGNED\n")
+    trace = said.trace(Product(events=[event], skill_folders=[tmp_path]), attempts=False)
+    assert ("SIGNED" in trace, "3.12" in trace) == (is_work, True)
