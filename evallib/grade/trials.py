@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from evallib.grade import exhibit, golden_path, said, waiting
@@ -89,6 +89,7 @@ class Grader:
     def __init__(self, run: Run, trial: Trial) -> None:
         self.run = run
         self.trial = trial
+        self.consult = partial(run.consult, trial_number=trial.number)
         self.rubric = run.iteration.suite.rubric
         self.product = Product.of(trial, run.iteration.inputs(trial.case))
         self.product.skill_folders = run.iteration.versions
@@ -171,7 +172,7 @@ class Grader:
         vital += [one for one in distinct if one.accuses]
         if traits.deterministic:  # it would only repeat itself
             vital = []
-        judgement = judge(run.consult, shown, distinct, brief, run.votes, to_confirm=vital)
+        judgement = judge(self.consult, shown, distinct, brief, run.votes, to_confirm=vital)
         if self.first_answer is None:
             self.first_answer = judgement.answer
         self._sign(judgement.error)
@@ -192,7 +193,7 @@ class Grader:
             return
         if waiting.KEY not in answer:
             try:
-                answer = self.run.consult(waiting.question(self.product, self.run.judge.traits))
+                answer = self.consult(waiting.question(self.product, self.run.judge.traits))
             except CallFailed as fault:
                 grading.error = str(fault)
             self._sign(None)
@@ -286,7 +287,7 @@ class Grader:
         run, error = self.run, None
         theirs = Product.of(baseline, run.iteration.inputs(baseline.case))
         try:
-            preference = compare(run.consult, run.judge.traits, self.product, theirs)
+            preference = compare(self.consult, run.judge.traits, self.product, theirs)
         except CallFailed as fault:
             error, preference = str(fault), Preference(evidence=f"The judge's call failed: {fault}")
         self.grading.preference = preference

@@ -29,6 +29,7 @@ from evallib.store.records import (
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+REPEATS_A_TRIAL = 1_000  # more than its votes and second askings can take
 
 
 @dataclass
@@ -195,13 +196,19 @@ class Run:
         """Have the writer write something."""
         return self._reply("writing", self.writer_seat, spec)
 
-    def consult(self, question: Question) -> dict[str, Any]:
-        """Put a question to the judge or, for edits, to the writer. Raises CallFailed."""
+    def consult(self, question: Question, trial_number: int = 1) -> dict[str, Any]:
+        """Put a question to the judge or, for edits, to the writer. Raises CallFailed.
+
+        Repeats of a case count as independent, so they share no answer of a sampled judge.
+        """
         stage, seat = "judging", self.iteration.manifest.judge
         if question.purpose == "edits":
             stage, seat = "writing", self.writer_seat
+        is_sampled = not self.iteration.manifest.judge_traits.deterministic
+        first_repeat = REPEATS_A_TRIAL * (trial_number - 1) if is_sampled else 0
 
         def ask(spec: AskSpec) -> str:
+            spec = spec.model_copy(update={"repeat": first_repeat + spec.repeat})
             if (reply := self._reply(stage, seat, spec)).error:
                 raise CallFailed(reply.error)
             return reply.text

@@ -7,6 +7,7 @@ from evallib.backends.local.backend import Local
 from evallib.grade.exhibit import of_trial
 from evallib.grade.judge import Statement, judge
 from evallib.grade.product import Product
+from evallib.grade.trials import grade_trials
 from evallib.grade.whole import complete
 from evallib.store.records import Event, Traits
 from tests.fakes import BODY, consulting, on_disk, picture, put, says, verdicts
@@ -128,3 +129,19 @@ def test_an_image_is_known_by_its_content():
     files |= {"tall.png": picture("PNG", (1, 8001)), "d.webp": picture("WEBP")}
     kinds = {n: one.media_type for n, [one] in Product(files=on_disk(files)).pictures.items()}
     assert kinds == {"a.png": "image/jpeg", "tall.png": "image/jpeg", "d.webp": "image/webp"}
+
+
+@pytest.mark.parametrize(("deterministic", "askings"), [(False, 3), (True, 1)])
+def test_repeats_with_one_output_share_only_a_deterministic_judges_verdict(
+    open_run, skill, server, deterministic, askings
+):
+    put(skill / "evals/evals.json", {"evals": [{"prompt": "Go.", "assertions": ["It is polite"]}]})
+    run = open_run(trials=3, concurrency=1)
+    manifest = run.iteration.manifest
+    manifest.arms = ["without_skill"]
+    manifest.judge_traits = manifest.judge_traits.model_copy(
+        update={"deterministic": deterministic}
+    )
+    grade_trials(run)
+    grade_trials(run, again=True)
+    assert len(server.of("verdicts")) == askings
