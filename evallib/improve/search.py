@@ -17,6 +17,7 @@ from evallib.suite.split import CONFIRMING_FLIPS
 
 FRESH = range(1_000, 1_006)  # six repeats that the rounds never used
 HOPELESS = 0.15  # how far under the original a first look at train may fall
+LEAST_RECALL = 0.5  # a rewrite may trade recall for fewer false triggers, down to this
 DECIDING = 0.5  # the change in a query's rate from which two descriptions differ on it
 COMPARED = {"query": "str", "expect": "str", "side": "str", "before": "float", "after": "float"}
 
@@ -111,6 +112,15 @@ class BaseSearch(ABC):
                 return
         candidate.right |= self.right(text, validation, self.repeats)
         candidate.validation = _score(validation, candidate.right)
+        is_ahead = candidate.validation > (self.candidates[0].validation or 0)
+        if is_ahead and any(self._gives_up_recall(candidate, side) for side in (train, validation)):
+            candidate.fate = "dropped: loads for too few of the requests meant for the skill"
+
+    def _gives_up_recall(self, candidate: Candidate, queries: Sequence[Query]) -> bool:
+        """Never loading scores one half, which beats an original that loads for the wrong ones."""
+        wanted = [query for query in queries if query.expect == "trigger"]
+        before, after = (_score(wanted, one.right) for one in (self.candidates[0], candidate))
+        return not after or after < min(before, LEAST_RECALL)
 
     @property
     def leader(self) -> Candidate:
@@ -125,7 +135,7 @@ class BaseSearch(ABC):
     def best(self) -> Candidate | None:
         """The rewrite that validation prefers. Train, then brevity, settle a tie."""
         return max(
-            (one for one in self.candidates[1:] if one.validation is not None),
+            (one for one in self.candidates[1:] if one.validation is not None and not one.fate),
             key=lambda one: (round(one.validation or 0, 9), one.train, -len(one.text)),
             default=None,
         )

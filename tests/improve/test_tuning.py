@@ -8,6 +8,7 @@ from evallib.errors import InputError
 from evallib.improve import Search, Tuning
 from evallib.improve.apply import with_description
 from evallib.improve.rewrite import objection_to
+from evallib.improve.search import BaseSearch
 from evallib.method.cells import run_cells
 from evallib.suite.queries import Query
 from evallib.suite.skill import parse_skill, read_skill
@@ -153,3 +154,20 @@ def test_one_measure_runs_through_a_tuning_with_unequal_labels(open_run, skill, 
     assert (search.candidates[0].validation, names["gain"]) == (0.5, 0.5)
     rows = names["sides"].itertuples()
     assert [(row.original.value, row.rewrite.value) for row in rows] == [(0.5, 1)] * 3
+
+
+@pytest.mark.parametrize(("recall", "is_chosen"), [(0, False), (0.2, False), (0.55, True)])
+def test_a_rewrite_cannot_win_by_not_loading_the_skill(recall, is_chosen):
+    rates = {"old": {"trigger": 0.6, "skip": 0.1}, "new": {"trigger": recall, "skip": 1}}
+
+    class Scripted(BaseSearch):
+        rewrite = None
+
+        def right(self, text, queries, repeats):
+            return {query.text: rates[text][query.expect] for query in queries}
+
+    queries = [Query(text=label, expect=label) for label in ("trigger", "skip")]
+    search = Scripted("old", {"train": queries, "validation": queries}, range(3), 1)
+    search.try_out("old")
+    search.try_out("new", 1)
+    assert (bool(search.best), search.lead() > 0) == (is_chosen, is_chosen)
