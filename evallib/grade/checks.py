@@ -59,8 +59,8 @@ def _on_reply(assertion: Assertion, product: Product, negated: bool) -> Outcome:
         form = assertion.type.removesuffix("_schema")
         return check(assertion, said.joined([said.in_form(product, form)]))
     if assertion.type == "length":
-        longest = max(said.answers(product), key=len, default="")
-        return check(assertion, said.joined([longest]))
+        outcomes = [check(assertion, said.joined(texts)) for texts in said.for_length(product)]
+        return next((outcome for outcome in outcomes if not outcome[0]), outcomes[0])
     if assertion.max or assertion.exactly or assertion.type not in ("regex", "not_regex"):
         messages = said.messages(product, every_turn=assertion.must_be_absent(negated))
         return check(assertion, said.joined(messages))
@@ -68,7 +68,8 @@ def _on_reply(assertion: Assertion, product: Product, negated: bool) -> Outcome:
     forbids = check(assertion, said.joined([]))[0]
     must_be_absent = not forbids if negated else bool(forbids)
     messages = said.messages(product, every_turn=must_be_absent)
-    readings = [messages, *([message] for message in messages)]
+    alone = messages if must_be_absent else said.standing_alone(product)
+    readings = [messages, *([message] for message in alone)]
     outcomes = [check(assertion, said.joined(reading)) for reading in readings]
     unlike_silence = (outcome for outcome in outcomes if outcome[0] is not forbids)
     return next(unlike_silence, outcomes[0])

@@ -14,6 +14,7 @@ from evallib.store.records import Event
 from evallib.suite.text import word_count
 
 LONGEST_PREAMBLE = 40  # words
+LOOKING = ("Read", "Glob", "Grep", "Bash", "Skill")
 OPENS_AS = {
     "json": re.compile(r"(?:```\w*\n)?\s*(?:\{|\[\s*(?:[][{\"\d-]|true|false|null))"),
     "csv": re.compile(r"(?:```\w*\n)?[^\n]*[,;\t][^\n]*\n[^\n]*[,;\t]"),
@@ -38,7 +39,14 @@ def _is_message(event: Event) -> bool:
 
 def messages(product: Product, *, every_turn: bool = False) -> list[str]:
     """What the agent said since the user's last message, or in every turn."""
+    if not every_turn and was_cut_short(product):
+        return []
     return [event.text for event in _events(product, every_turn=every_turn) if _is_message(event)]
+
+
+def was_cut_short(product: Product) -> bool:
+    """Whether it was stopped when it had only announced its work."""
+    return bool(product.stopped) and not answers(product)
 
 
 def joined(texts: list[str]) -> Text:
@@ -48,18 +56,37 @@ def joined(texts: list[str]) -> Text:
 
 def in_form(product: Product, kind: str) -> str:
     """The last message that opens as JSON or as a table does, or else the last of all."""
-    said = messages(product) or [""]
+    said = standing_alone(product) or [""]
     return next(filter(OPENS_AS[kind].match, reversed(said)), said[-1])
+
+
+def _with_next(product: Product) -> list[tuple[Event, Event | None]]:
+    """Each message since the user's last, and what follows it."""
+    events = _events(product, every_turn=False)
+    pairs = zip(events, [*events[1:], None], strict=False)
+    return [(event, following) for event, following in pairs if _is_message(event)]
 
 
 def answers(product: Product) -> list[str]:
     """Its messages, but for a few words that only announce a call which changes nothing."""
-    events = _events(product, every_turn=False)
+    return [one.text for one, following in _with_next(product) if not _is_preamble(one, following)]
+
+
+def standing_alone(product: Product) -> list[str]:
+    """Those that may be the whole answer: not a few words after which it went on looking."""
     return [
-        event.text
-        for event, following in zip(events, [*events[1:], None], strict=False)
-        if _is_message(event) and not _is_preamble(event, following)
+        one.text
+        for one, following in _with_next(product)
+        if not (following and following.tool in LOOKING and _is_preamble(one, following))
     ]
+
+
+def for_length(product: Product) -> list[list[str]]:
+    """Its longest answer and, if it said more than a few words beside that, all that it said."""
+    longest, every = max(answers(product), key=len, default=""), messages(product)
+    if sum(map(word_count, every)) - word_count(longest) > LONGEST_PREAMBLE:
+        return [[longest], every]
+    return [[longest]]
 
 
 def _is_preamble(message: Event, following: Event | None) -> bool:

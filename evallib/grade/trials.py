@@ -109,7 +109,7 @@ class Grader:
             self._fail_absences(checks)
         if self.skill and self._was_to_follow_skill():
             self._grade_conduct(self.skill)
-        self._find_question()
+        self._find_question(checks)
         if against:
             self._compare(against)
         trial.save_grading(iteration.grading_slot(trial), self.grading)
@@ -117,13 +117,9 @@ class Grader:
     def _fail_absences(self, checks: Mapping[str, Assertion]) -> None:
         """Or silence would be praised for being brief, and for all that it did not say."""
         for verdict in self.grading.expectations:
-            check = checks[verdict.check]
-            is_on_words = check.type in ON_TEXT and not (check.file or check.on_trace)
-            if verdict.passed and (is_on_words or verdict.found_nothing):
-                verdict.passed, verdict.evidence = (
-                    False,
-                    "The agent said nothing, and made no file.",
-                )
+            if verdict.passed and (_is_on_reply(checks[verdict.check]) or verdict.found_nothing):
+                verdict.passed = False
+                verdict.evidence = "The agent gave no answer, and made no file."
 
     @cached_property
     def skill(self) -> Skill | None:
@@ -185,11 +181,17 @@ class Grader:
             return ""
         return exhibit.about_guide(skill.name, list(named_files(iteration.staged(), limited=False)))
 
-    def _find_question(self) -> None:
-        """A failure may be for want of an answer. The judge is asked, unless it has said so."""
+    def _find_question(self, checks: Mapping[str, Assertion]) -> None:
+        """A failure may be for want of an answer, and a question in place of the work is no pass.
+
+        Only a failure is worth a call of its own. Otherwise it goes by what the judge has said.
+        """
         grading, answer = self.grading, self.first_answer or {}
-        has_failed = any(verdict.passed is False for verdict in grading.expectations)
-        if grading.error or not (has_failed and self.may_be_waiting):
+        if grading.error or not self.may_be_waiting:
+            return
+        on_reply = [one for one in grading.expectations if _is_on_reply(checks[one.check])]
+        in_doubt = [] if self.product.files else [one for one in on_reply if one.passed]
+        if not (_has_failed(grading) or (in_doubt and waiting.KEY in answer)):
             return
         if waiting.KEY not in answer:
             try:
@@ -198,6 +200,10 @@ class Grader:
                 grading.error = str(fault)
             self._sign(None)
         grading.waiting_on = waiting.quoted(answer, self.product)
+        if grading.waiting_on:
+            for verdict in in_doubt:
+                verdict.passed = False
+                verdict.evidence = "The agent was left waiting for the user, and made no file."
 
     def _sign(self, error: str | None) -> None:
         manifest = self.run.iteration.manifest
@@ -294,8 +300,22 @@ class Grader:
         self._sign(error)
 
 
+def _is_on_reply(check: Assertion) -> bool:
+    if check.type == "all":
+        return all(map(_is_on_reply, check.parts))
+    return check.type in ON_TEXT and not (check.file or check.on_trace)
+
+
+def _has_failed(grading: Grading) -> bool:
+    """Whether it failed a check, or left out a step."""
+    marks = grading.compliance.marks if grading.compliance else []
+    has_skipped = any(mark.state == "skipped" for mark in marks)
+    return has_skipped or any(verdict.passed is False for verdict in grading.expectations)
+
+
 def _is_blank(product: Product) -> bool:
-    return not (product.files or "".join(said.messages(product, every_turn=True)).strip())
+    is_silent = not "".join(said.messages(product, every_turn=True)).strip()
+    return not product.files and (is_silent or said.was_cut_short(product))
 
 
 def _left_nothing(product: Product) -> bool:

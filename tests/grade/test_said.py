@@ -1,5 +1,6 @@
 """What checks read of a conversation and of a trace."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -169,3 +170,25 @@ def test_the_skills_text_is_known_by_its_lines(tmp_path, event, is_work):
     (tmp_path / "SKILL.md").write_text("# Notes\nSIGNED\n")
     trace = said.trace(Product(events=[event], skill_folders=[tmp_path]), attempts=False)
     assert ("SIGNED" in trace, "3.12" in trace) == (is_work, True)
+
+
+def test_what_a_stopped_agent_only_announced_is_no_answer():
+    def found(*steps):
+        stopped = replace(product(*steps), stopped="still working after 2 turns")
+        return run_check(check({"contains": "file"}), stopped).passed
+
+    assert (found(LOOK, READ, LOOK, READ), found("The file is sound.", WRITE)) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("raw", "early"), [({"regex": r"\Abug\Z"}, "bug"), ({"type": "json"}, "{}")]
+)
+def test_a_guess_before_a_look_is_not_the_whole_answer(raw, early):
+    assert passes(raw, early, READ, "No: it is a feature.") is False
+    assert passes(raw, early, Event(tool="mcp__tracker__label"), "Labelled.") is True
+
+
+def test_a_long_reply_is_no_shorter_in_pieces():
+    pieces = ["word " * 39, READ] * 5
+    assert passes({"type": "length", "max_words": 50}, *pieces, "Done.") is False
+    assert passes({"type": "length", "min_words": 50}, *pieces, "Done.") is False

@@ -56,10 +56,25 @@ def test_an_unreadable_answer_is_not_waiting_and_a_failed_call_is_a_gap(open_run
     assert (baseline.gap, baseline.lacked) == (None, [])
 
 
-@pytest.mark.parametrize("given", [{"reply": f"SIGNED. {QUESTION}"}, {"user": "Customers."}])
-def test_it_is_not_asked_where_it_cannot_matter(open_run, server, skill, given):
+def test_a_question_in_place_of_the_work_passes_no_check_on_the_reply(open_run, server, skill):
     model_says(server, QUESTION)
-    trials = graded(open_run, server, skill, **given)
+    ours, _ = graded(open_run, server, skill, reply=QUESTION, checks=[{"contains": "notes"}])
+    assert (ours.grading.pass_rate, ours.is_hindered, server.of("waiting_on")) == (0, True, [])
+
+
+def test_a_step_that_it_did_not_reach_while_waiting_is_unknown(open_run, server, skill):
+    model_says(server, QUESTION)
+    path = {"instruction_compliance": {"golden_path": [{"text": "Write", "tool": "Write"}]}}
+    put(skill / "evals/eval-rubric.yaml", {"dimensions": path})
+    no_write = {"type": "tool_used", "tool": "Write", "max": 0}
+    ours, _ = graded(open_run, server, skill, checks=[no_write])
+    assert (ours.grading.pass_rate, ours.grading.compliance.score) == (1, 0)
+    assert [need.kind for need in ours.lacked] == ["answer"]
+
+
+def test_it_is_not_asked_where_the_case_has_a_user(open_run, server, skill):
+    model_says(server, QUESTION)
+    trials = graded(open_run, server, skill, user="Customers.")
     assert ([trial.lacked for trial in trials], server.of("waiting_on")) == ([[], []], [])
 
 
