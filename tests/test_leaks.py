@@ -2,14 +2,18 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from evallib.improve import versions
 from evallib.method.sitting import Sitting
+from evallib.store import history
 from evallib.store.summary import read_summary
 from evallib.store.workspace import fork, open_iteration
+from evallib.suite.git import run as git_run
 from evallib.view import diffs
 from tests.fakes import bash, contents, plays, put, replace, uses
 from tests.improve.test_edits import FIRST, proposes
@@ -170,3 +174,17 @@ def test_the_network_takes_the_flag_every_time(cli, skill, hosted, server):
         status, result = cli(*again)
         assert (status, len(server.requests)) == (2, calls)
         assert "--allow-network" in result["error"]["message"]
+
+
+def test_an_included_file_is_not_committed_with_the_workspace(cli, private, hosted, tmp_path):
+    data = "evals/data/db [1].json"
+    put(tmp_path / ".gitignore", f"/skills/notes/{KEY}\n/skills/notes/evals/data/db*\n")
+    put(private / data, "old-key-4471")
+    one_case(private, files=["evals/data"])
+    cli("run", private, "--only", "tasks", "--include", KEY, "--include", data, *hosted)
+    git(tmp_path, "add", "reports")
+    assert len(stored_with("old-key-4471")) == 2
+    assert git_run(tmp_path, "grep", "--cached", "old-key-4471").returncode == 1
+    with closing(sqlite3.connect(Path(FIRST).parent / history.FILE)) as database:
+        [(packed,)] = database.execute("SELECT zip FROM snapshots")
+    assert b"SKILL.md" in packed and KEY.encode() not in packed

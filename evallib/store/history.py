@@ -12,8 +12,8 @@ from pathlib import Path
 from evallib.errors import InputError
 from evallib.store.files import locked, relative, restore
 from evallib.store.summary import Summary
-from evallib.store.workspace import Shared, numbered
-from evallib.suite.contents import BUILT, files_under
+from evallib.store.workspace import Shared, numbered, shareable_files
+from evallib.suite.contents import BUILT
 
 FILE, VERSION = "history.sqlite", 1
 OF_A_RUN = ("summary.json", "catalogue.json", "iteration.json")
@@ -148,6 +148,6 @@ def _insert(database: sqlite3.Connection, folder: Path, one: Summary) -> None:
         with zipfile.ZipFile(
             content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, strict_timestamps=False
         ) as archive:
-            for file in files_under(home):
+            for file in shareable_files(folder):
                 archive.write(file, file.relative_to(home))
         database.execute("INSERT INTO snapshots VALUES (?, ?)", [skill, content.getvalue()])

@@ -13,7 +13,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from evallib.errors import InputError
-from evallib.store.files import Files, copy, is_executable, locked, relative, restore, save
+from evallib.store.files import Files, copy, is_executable, locked, relative, restore, save, write
 from evallib.store.foreign import open_foreign
 from evallib.store.iteration import MANIFEST, Iteration, Manifest, inputs_in
 from evallib.store.published import reserve
@@ -23,6 +23,7 @@ from evallib.suite.contents import (
     Contents,
     contents,
     file_digest,
+    files_under,
     folder_digest,
     ignored_by_git,
     may_hold_secrets,
@@ -229,11 +230,38 @@ def with_modes(iteration: Iteration, files: Mapping[str, bytes]) -> Files:
 def _stage(iteration: Iteration, version: str, files: Files) -> None:
     """The body's digest leaves out the description, on which no trial depends."""
     files.save(home := iteration.staged(version))
+    private = files.keys() - without_private(iteration, files).keys()
+    _keep_from_git(iteration, [home / name for name in private])
     programs = sorted(name for name in files if files.executable.get(name))
     skill, digests = read_skill(home), iteration.manifest.digests
     others = {name: sha256(data).hexdigest() for name, data in files.items() if name != "SKILL.md"}
     digests[version] = folder_digest(home)
     digests[f"{version} body"] = digest(skill.instructions, others, *programs)
+
+
+def _keep_from_git(iteration: Iteration, files: Collection[Path]) -> None:
+    """A workspace gets committed, and the rules that ignore a file may not reach its copy."""
+    if files:
+        home = iteration.folder / "snapshot"
+        rules = {*_rules_in(home), *(_rule_for(file, home) for file in files)}
+        write(home / ".gitignore", "".join(f"{rule}\n" for rule in sorted(rules)))
+
+
+def shareable_files(folder: Path) -> list[Path]:
+    """Those of the skill in an iteration's snapshot that are not kept from git."""
+    home = folder / "snapshot"
+    rules = _rules_in(home)
+    return [file for file in files_under(home / "skill") if _rule_for(file, home) not in rules]
+
+
+def _rules_in(home: Path) -> list[str]:
+    file = home / ".gitignore"
+    return file.read_text(encoding="utf-8").splitlines() if file.exists() else []
+
+
+def _rule_for(file: Path, home: Path) -> str:
+    literal = re.sub(r"[\\*?\[ ]", r"\\\g<0>", file.relative_to(home).as_posix())
+    return "/" + re.sub(r"[\r\n]", "?", literal)
 
 
 def source_digest(path: Path) -> str:
@@ -322,6 +350,7 @@ def snapshot_inputs(iteration: Iteration, skill: Skill, earlier: Path | None = N
     private = {path.resolve() for path in suite.private}
     withheld = private | {(skill.folder / "SKILL.md").resolve()}
     roots = input_roots(suite.sources.get("evals", skill.folder), skill)
+    copies = {}  # the source of each
     for case in suite.cases:
         files = inputs_of(case, roots, withheld, suite.included)
         had = named_files(inputs_in(earlier, case)) if earlier else {}
@@ -331,8 +360,14 @@ def snapshot_inputs(iteration: Iteration, skill: Skill, earlier: Path | None = N
                 files = had
         for name, file in files.items():
             copy(file, iteration.inputs(case) / name)
+            copies[iteration.inputs(case) / name] = file
         iteration.manifest.digests[case.folder] = folder_digest(iteration.inputs(case))
     set_beside(iteration, beside_scripts(suite, roots), private)
+    if iteration.manifest.include:
+        copies |= {iteration.folder / "snapshot/beside" / n: f for n, f in suite.beside.items()}
+        names = {place: relative(file, skill.folder) for place, file in copies.items()}
+        shareable = without_private(iteration, dict.fromkeys(names.values(), b""))
+        _keep_from_git(iteration, [place for place in names if names[place] not in shareable])
 
 
 def _are_among(files: Mapping[str, Path], others: Mapping[str, Path]) -> bool:
