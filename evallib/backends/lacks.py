@@ -40,7 +40,7 @@ def lacked(spec: TrialSpec, trace: Trace, root: Path) -> list[Need]:
     found += [Need(kind="tool", name=name) for name in wanted if name not in trace.tools]
     if spec.scripted and not spec.shell:
         found.append(Need(kind="shell"))
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys([*trace.lacked, *found]))
 
 
 def _made_nothing(trace: Trace) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from evallib.backends.replies import fenced
 from evallib.store.records import AskSpec, CallFailed, Event, Trace, TrialSpec
+from evallib.suite.needs import Need
 
 MAX_REPLIES, LONGEST_TURN = 10, 6_000
 DONE = "[DONE]"
@@ -37,7 +38,10 @@ def turns(spec: TrialSpec, trace: Trace) -> Iterator[str]:
     """What the person says after the prompt. Ask for each once the agent has replied."""
     follow_ups, replies = list(spec.conditions.follow_ups), 0
     while True:
-        said = _answer(spec, trace) if replies < MAX_REPLIES else None
+        said = _answer(spec, trace)
+        if said and replies == MAX_REPLIES:
+            trace.lacked.append(Need(kind="more answers"))
+            said = None
         if said:
             replies += 1
         elif follow_ups:

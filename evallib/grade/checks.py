@@ -38,6 +38,8 @@ def _outcome(assertion: Assertion, product: Product, negated: bool) -> Outcome:
     if assertion.file:
         return _on_files(assertion, product, negated)
     passed, evidence = _on_reply(assertion, product, negated)
+    if passed is negated and (longer := said.with_turn_before(product)):
+        return _outcome(assertion, longer, negated)
     return passed, f"The reply: {evidence}"
 
 

@@ -35,6 +35,7 @@ class Product:
     stopped: str = ""
     kept: Kept | None = None  # the rest of its folder
     skill_folders: Sequence[Path] = ()
+    simulated: Sequence[Event] = ()  # the turns of the model that plays the user
 
     @classmethod
     def of(cls, trial: Trial, inputs: Path | None = None) -> "Product":
@@ -45,6 +46,9 @@ class Product:
             tools = [*trace.tools, COMMAND] if "Bash" in trace.tools else trace.tools
             product = cls(trace.prompt, trace.reply, files, trace.events, tools, trial.seconds)
             product.state, product.stopped = trace.folder or FolderState(), trace.stopped
+            if (conditions := trial.case.conditions).user:
+                turns = (event for event in trace.events if event.user)
+                product.simulated = [one for one in turns if one.text not in conditions.follow_ups]
         if inputs:
             product.kept = Kept(trial.folder, inputs, files, product.state)
         return product

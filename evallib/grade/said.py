@@ -6,6 +6,7 @@ its answer, and all its messages together are no JSON document.
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from evallib.grade.product import Product
 from evallib.rendering import Text
@@ -42,6 +43,19 @@ def messages(product: Product, *, every_turn: bool = False) -> list[str]:
     if not every_turn and was_cut_short(product):
         return []
     return [event.text for event in _events(product, every_turn=every_turn) if _is_message(event)]
+
+
+def with_turn_before(product: Product) -> Product | None:
+    """Without the simulated user's last turn, if the agent said only a few words after it.
+
+    Those may be a sign-off, once work that it had delivered was approved.
+    """
+    events = list(product.events or [])
+    users = [at for at, event in enumerate(events) if event.user]
+    if not users or events.pop(users[-1]) not in product.simulated or product.stopped:
+        return None
+    is_brief = sum(map(word_count, messages(product))) <= LONGEST_PREAMBLE
+    return replace(product, events=events) if is_brief else None
 
 
 def was_cut_short(product: Product) -> bool:

@@ -41,11 +41,11 @@ def lay_out(
     return None
 
 
-def reads_trace(check: Assertion, beside: Mapping[str, Path]) -> bool:
-    """Whether its command, or any code that it could call, names the trace."""
-    helpers = (file for name, file in beside.items() if SCRIPT.fullmatch(name))
+def names_file(name: str, check: Assertion, beside: Mapping[str, Path]) -> bool:
+    """Whether its command, or any code that it could call, has this name."""
+    helpers = (file for path, file in beside.items() if SCRIPT.fullmatch(path))
     code = [_code(check), *(file.read_text(errors="replace") for file in helpers)]
-    return any("trace.json" in text for text in code)
+    return any(name in text for text in code)
 
 
 def _code(check: Assertion) -> str:

@@ -10,7 +10,7 @@ from evallib.grade.briefs import AN_ATTEMPT, CONDUCT
 from evallib.grade.checks import run_check
 from evallib.grade.judge import Statement, compare, judge
 from evallib.grade.product import Product
-from evallib.grade.script import lay_out, reads_trace, run_script
+from evallib.grade.script import lay_out, names_file, run_script
 from evallib.grade.text_checks import ON_TEXT, Outcome
 from evallib.measure.plan import may_be_waiting
 from evallib.measure.run import Run
@@ -223,7 +223,7 @@ class Grader:
 
     def _reads_trace(self, check: Assertion) -> bool:
         if check.type == "script":
-            return reads_trace(check, self.run.iteration.beside)
+            return names_file("trace.json", check, self.run.iteration.beside)
         is_search = check.on_trace or (bool(check.values) and not check.file)
         return is_search or check.type in ("tool_used", "tool_order", "all")
 
@@ -249,13 +249,18 @@ class Grader:
             return run_check(check, seen)
         try:
             trace = trace or Trace(prompt=product.prompt, reply=product.reply)
-            passed, evidence = self._run_script(check, trace)
+            passed, evidence = self._run_script(check, trace, product)
+            while passed is False and (longer := said.with_turn_before(product)):
+                if not names_file("reply.md", check, self.run.iteration.beside):
+                    break
+                product = longer
+                passed, evidence = self._run_script(check, trace, product)
         except CallFailed as fault:  # a full disk or a dead sandbox, so it is graded again
             passed, evidence = None, str(fault)
             self.grading.error = self.grading.error or evidence
         return Verdict(text=check.text, passed=passed, evidence=evidence, by="script")
 
-    def _run_script(self, check: Assertion, trace: Trace) -> Outcome:
+    def _run_script(self, check: Assertion, trace: Trace, product: Product) -> Outcome:
         run, trial = self.run, self.trial
         key = run.for_checks.packages
         walls = {"hidden": run.iteration.private, "mounts": run.for_checks.mounts}
@@ -263,9 +268,9 @@ class Grader:
         staged = stage(run.shell, trial.case.conditions.env, packages=packages, **walls)
         with staged as folder, folder.watched():
             beside = run.iteration.beside
-            if fault := lay_out(folder, check, self.product, trace.model_dump_json(), beside):
+            if fault := lay_out(folder, check, product, trace.model_dump_json(), beside):
                 return None, fault
-            return run_script(check, self.product, folder)
+            return run_script(check, product, folder)
 
     def _grade_conduct(self, skill: Skill) -> None:
         rubric, grading = self.rubric, self.grading

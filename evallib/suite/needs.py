@@ -28,6 +28,7 @@ Kind = Literal[
     "network",
     "shell",
     "answer",
+    "more answers",
     "file",
 ]
 INLINE = re.compile(r"(?m)^# /// script\r?\n((?:#(?: .*)?\r?\n)+?)# ///")
@@ -82,6 +83,10 @@ WORDS = {  # what is lacking, and the cure
     "answer": (
         "an answer to the agent's question",
         "Add `user` to the case, saying what the person wants and knows.",
+    ),
+    "more answers": (
+        "more answers than the ten that the case's `user` gives",
+        "Move some of what the person knows into the prompt, so that less has to be asked.",
     ),
 }
 

@@ -223,6 +223,7 @@ def test_the_user_answers_from_the_notes_ten_times_at_most(trial, server):
     server.script["user"] = lambda request: says("Oban")
     trial(*[says("Which port?")] * 20, user="The port is Oban", expected_output="The right answer")
     assert [event.text for event in trial.made.trace.events if event.user] == ["Oban"] * 10
+    assert [need.kind for need in trial.made.lacked] == ["more answers"]
     asked = server.of("user")[0].prompt
     assert ("The port is Oban" in asked, "right answer" in asked, BODY in asked) == (
         True,

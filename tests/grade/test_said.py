@@ -9,8 +9,11 @@ from evallib.grade import said
 from evallib.grade.checks import run_check
 from evallib.grade.product import Product
 from evallib.store.calls import only_reads_skill
-from evallib.store.records import Event
+from evallib.store.records import Event, Trace
+from evallib.store.trials import Trial
 from evallib.suite.assertions import Assertion, read_assertion
+from evallib.suite.cases import Case
+from evallib.suite.conditions import Conditions
 from evallib.suite.documents import Document
 
 READ = Event(tool="Read", input={"file_path": "in.csv"}, text="a,b")
@@ -192,3 +195,20 @@ def test_a_long_reply_is_no_shorter_in_pieces():
     pieces = ["word " * 39, READ] * 5
     assert passes({"type": "length", "max_words": 50}, *pieces, "Done.") is False
     assert passes({"type": "length", "min_words": 50}, *pieces, "Done.") is False
+
+
+@pytest.mark.parametrize(
+    ("last", "follow_ups", "passed"),
+    [
+        ("Glad it works.", [], True),
+        ("Glad it works.", [USER.text], False),
+        ("No. " * 50, [], False),
+    ],
+)
+def test_a_sign_off_to_the_simulated_user_leaves_the_answer_standing(
+    tmp_path, last, follow_ups, passed
+):
+    events = [Event(text="It is 42. Does that look right?"), USER, Event(text=last)]
+    case = Case(id=1, prompt="Go.", conditions=Conditions(user="Agree.", follow_ups=follow_ups))
+    trial = Trial(case, "with_skill", 1, tmp_path, Trace(events=events, reply=last))
+    assert run_check(check({"contains": "42"}), Product.of(trial)).passed is passed
