@@ -9,11 +9,12 @@ from pydantic import BaseModel, StringConstraints
 
 from evallib.store.files import locked, restore, save
 from evallib.store.published import reserve
+from evallib.suite.names import MODEL as MODEL
 from evallib.suite.queries import Query
 from evallib.suite.text import digest, fold
 from evallib.suite.whole import Suite
 
-FILE, MODEL = "drafts.json", "model"
+FILE = "drafts.json"
 FILE_NAME = r"^\w[\w.-]*(/\w[\w.-]*)*$"
 
 

@@ -256,7 +256,8 @@ def read_assertion(document: Document, raw: Any, place: str) -> Assertion:
     if kind != "manual":
         unknown += [key for key in given if FIELDS.known.get(key) in ("threshold", "anchors")]
     document.use(raw, place, [key for key in raw if plain(key) not in unknown])
-    details = {key: value for key, value in raw.items() if plain(key) != "type"}
+    aside = document.names.keys(raw, "labelled_by")
+    details = {k: value for k, value in raw.items() if plain(k) != "type" and k not in aside}
     text = label or f"{stated} {json.dumps(details, ensure_ascii=False, default=str)}"
     fields |= {"type": kind, "text": str(text).strip()}
     assertion: Assertion = document.build(Assertion, place, fields | scoring | configured)

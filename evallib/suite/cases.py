@@ -10,7 +10,7 @@ from evallib.suite.assertions import SCORING, Assertion, read_assertion
 from evallib.suite.conditions import FIELDS as CONDITIONS
 from evallib.suite.conditions import SHARED, Conditions, read_conditions, read_shared_conditions
 from evallib.suite.documents import Address, Document, items
-from evallib.suite.names import listed, plain, section
+from evallib.suite.names import MODEL, listed, plain, section
 from evallib.suite.rows import (
     ASSERTION_LISTS,
     adopt_label,
@@ -172,6 +172,8 @@ def read_cases(document: Document) -> list[Case]:
         document.use(above_cases, "", lists)
     folders: set[str] = set()
     for case in cases:
+        if drafted_checks(document, above_cases):
+            case.labelled_by = MODEL
         case.assertions += shared
         case.conditions = case.conditions.over(shared_conditions)
         if case.folder in folders:
@@ -214,7 +216,7 @@ def _case(document: Document, row: Any, place: str, number: int, skill: str | No
         should_trigger=_should_trigger(document, row, skill),
         held_out=is_held_out(document, row),
         tags=tags_of(document, row),
-        labelled_by=names.text(row, "labelled_by") or None,
+        labelled_by=MODEL if drafted_checks(document, row) else names.labeller(row),
         unread_checks=_unread_checks(document, row),
     )
 
@@ -301,6 +303,16 @@ def _files(document: Document, row: dict[str, Any], place: str) -> list[str]:
 
 def written_assertions(document: Document, value: Any) -> list[Any]:
     return as_list(document, value, "\n|")
+
+
+def drafted_checks(document: Document, row: dict[str, Any]) -> list[tuple[str, int]]:
+    """The key and position of each check marked as a model's. One makes its case a draft."""
+    return [
+        (key, position)
+        for key in document.names.keys(row, "assertions")
+        for position, raw in enumerate(written_assertions(document, row[key]))
+        if document.names.labeller(raw) == MODEL
+    ]
 
 
 def _assertions(document: Document, row: dict[str, Any], place: str) -> list[Assertion]:

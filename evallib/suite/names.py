@@ -10,6 +10,7 @@ from evallib.suite import safe_yaml
 from evallib.suite.text import fold
 
 Label = Literal["trigger", "skip", "borderline"]
+MODEL = "model"  # marks a draft that no person has accepted
 LABELS: dict[str, Label] = {
     "near_miss": "skip",
     "skip": "skip",
@@ -117,6 +118,11 @@ class Names(Aliases):
         if isinstance(value, dict | list) or re.fullmatch(r"\d*[.,]\d+", str(value)):
             return None
         return self._labels.ours(str(value))
+
+    def labeller(self, row: Any) -> str | None:
+        """Who labelled a query, a case or a check. MODEL may be written in any letter case."""
+        said = self.text(row, "labelled_by") if isinstance(row, dict) else None
+        return MODEL if plain(said or "") == MODEL else said or None
 
     def list_label(self, name: str) -> str | None:
         """The entry of LABELS that the name of a list spells: `negative_triggers`."""

@@ -171,7 +171,7 @@ assertion_fields:
   ignore_case: [ignore_case, case_insensitive]
   case_sensitive: [case_sensitive]
   qualifier: [type, kind, match, unit]
-  remark: [id, name, labelled_by]
+  remark: [id, name, labelled_by, labeled_by]
 
 assertion_arms:
   with_skill: [with_skill, with_only, skill_only, with]

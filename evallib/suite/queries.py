@@ -323,7 +323,7 @@ def _query(
         "rival": rival,
         "split": SIDES.ours(side or ""),
         "threshold": names.text(row, "threshold") or setting.threshold,
-        "labelled_by": names.text(row, "labelled_by"),
+        "labelled_by": names.labeller(row),
         "tags": tags_of(document, row),
         "extra": (extra := _unread_fields(document, row)),
     }

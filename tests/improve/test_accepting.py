@@ -16,6 +16,12 @@ FILES = {  # each with the part that is to go between bars
     "triggers.json": '[\r\n {"query": "A?", "should_trigger": true|, "labelled_by": "model"|},\r\n'
     ' {"query": "B?", "should_trigger": false, "labelled_by": "Ada"}\r\n]',
     "triggers.csv": "query,should_trigger,labelled_by\nA?,true,|model|\nB?,false,Ada\n",
+    "triggers.yaml": "- query: A?\n  should_trigger: true\n|  labelled_by: Model\n|",
+    "evals.yml": "- prompt: Go.\n  labelled_by: Ada\n  assertions:\n    - Ok\n"
+    "    - type: contains\n      value: a\n|      labelled_by: model\n|",
+    "cases.json": '{"assertions": [{"text": "Ok"|, "labelled_by": "model"|}],'
+    ' "evals": [{"prompt": "Go."}]}',
+    "evals.csv": 'prompt,assertions\nGo.,"[{""text"": ""Ok""|, ""labelled_by"": ""model""|}]"\n',
     "evals.yaml": "# Ours.\nevals:\n  - prompt: 'Go.'\n|    labeled_by: model\n|"
     "    assertions: [Ok]\n",
     "evals.json": '{"evals": [{"prompt": "Go.", "should_trigger": true|, "labelled_by": "model"|,'
@@ -32,7 +38,8 @@ def test_only_the_marks_go(cli, tmp_path, name):
     skill = make_skill(tmp_path / "notes", "Writes notes.")
     start, mark, end = FILES[name].split("|")
     file = put(skill / "evals" / name, start + mark + end)
-    assert cli("grow", skill, "--accept", "--dry-run")[0] == 0 and b"model" in file.read_bytes()
+    assert cli("grow", skill, "--accept", "--dry-run")[0] == 0
+    assert "model" in marks(read_suite(read_skill(skill)))
     assert cli("grow", skill, "--accept")[0] == 0
     assert file.read_bytes() == (start + end).encode()
     assert cli("grow", skill, "--accept")[1]["accepted"] == {"queries": 0, "cases": 0}

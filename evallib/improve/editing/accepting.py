@@ -9,10 +9,17 @@ from typing import Any
 from evallib.improve.editing.files import open_file, refusing_surprises, write_back
 from evallib.store.changes import Changes
 from evallib.store.drafts import MODEL
-from evallib.suite.cases import Case, placed_cases, read_cases
+from evallib.suite.cases import (
+    Case,
+    drafted_checks,
+    has_prompt,
+    placed_cases,
+    read_cases,
+    written_assertions,
+)
 from evallib.suite.documents import Address, Document, load_text
 from evallib.suite.queries import Query, placed_queries
-from evallib.suite.splicing import CannotSplice
+from evallib.suite.splicing import CannotSplice, Text
 from evallib.suite.whole import Suite
 
 Rows = Sequence[tuple[Query | Case, Address]]
@@ -52,10 +59,31 @@ def _unmark(
         for row, address in rows_of(document):
             if row.labelled_by == MODEL and is_wanted(row):
                 written = reduce(getitem, address, document.data)
-                for key in document.names.keys(written, "labelled_by"):
+                mark = document.names.labeller(written)
+                for key in document.names.keys(written, "labelled_by") if mark == MODEL else ():
                     text.remove((*address, key))
-                row = row.model_copy(update={"labelled_by": None})
+                if kind == "evals":
+                    _unmark_checks(text, document, written, address)
+                row = row.model_copy(update={"labelled_by": None if mark == MODEL else mark})
             expected.append(row)
+        is_above_cases = isinstance(document.data, dict) and not has_prompt(document, document.data)
+        if kind == "evals" and is_above_cases:
+            _unmark_checks(text, document, document.data, ())
         if [row for row, _ in rows_of(load_text(file, text.content()))] != expected:
             raise CannotSplice
     write_back(text, changes)
+
+
+def _unmark_checks(text: Text, document: Document, row: dict[str, Any], address: Address) -> None:
+    cells: dict[str, list[Any]] = {}  # a table's cell holds its checks as JSON
+    for key, position in drafted_checks(document, row):
+        raws = cells.get(key) or list(written_assertions(document, row[key]))
+        marks = document.names.keys(raws[position], "labelled_by")
+        if isinstance(row[key], list):
+            for mark in marks:
+                text.remove((*address, key, position, mark))
+        else:
+            raws[position] = {k: value for k, value in raws[position].items() if k not in marks}
+            cells[key] = raws
+    for key, raws in cells.items():
+        text.put((*address, key), raws)

@@ -134,8 +134,9 @@ def _check_cases(text: Text, before: list[Case], expected: list[Counter[str]]) -
         raise CannotSplice from None
     if [Counter(one.text for one in case.assertions) for case in after] != expected:
         raise CannotSplice
+    changing = {"assertions", "labelled_by"}  # a drafted check makes its case a draft
     for old, new in zip(before, after, strict=True):
-        if old.model_dump(exclude={"assertions"}) != new.model_dump(exclude={"assertions"}):
+        if old.model_dump(exclude=changing) != new.model_dump(exclude=changing):
             raise CannotSplice
 
 
