@@ -1,7 +1,7 @@
 """history.sqlite: every iteration. It outlives their folders, and can be rebuilt from them."""
 
 import io
-import re
+import json
 import sqlite3
 import uuid
 import zipfile
@@ -17,7 +17,7 @@ from evallib.suite.contents import BUILT
 
 FILE, VERSION = "history.sqlite", 1
 OF_A_RUN = ("summary.json", "catalogue.json", "iteration.json")
-SUMMARY = re.compile(rb'(?s)\A\s*\{\s*"format": \d+,\s*"complete".*"score": \{')
+OF_A_SUMMARY = {"format", "complete", "score"}
 MAX_DEPTH = 4
 Runs = dict[str, tuple[Path, Summary]]  # by their place in a folder
 SCHEMA = f"""
@@ -75,13 +75,25 @@ def _runs_in(folder: Path, depth: int, pinned: bool) -> Iterator[tuple[Path, tup
         return
     for entry in sorted(folder.iterdir()):
         if not entry.is_dir():
-            is_summary = entry.suffix == ".json" and SUMMARY.search(entry.read_bytes())
-            if is_summary and (summary := restore(entry, Summary)):
+            if _is_summary(entry) and (summary := restore(entry, Summary)):
                 yield entry, (entry, summary)
         elif depth and not (
             entry.name.startswith(".") or entry.name in BUILT or entry.is_symlink()
         ):
             yield from _runs_in(entry, depth - 1, pinned)
+
+
+def _is_summary(file: Path) -> bool:
+    """Its keys may be in any order. One that is damaged counts, so that it is refused by name."""
+    content = file.read_bytes() if file.suffix == ".json" else b""
+    if not all(f'"{key}"'.encode() in content for key in OF_A_SUMMARY):
+        return False
+    try:
+        data = json.loads(content)
+    except (ValueError, RecursionError):
+        return True
+    is_whole = isinstance(data, dict) and data.keys() >= OF_A_SUMMARY
+    return is_whole and isinstance(data["score"], dict)
 
 
 def baselines_under(path: Path | None) -> Runs:
@@ -95,14 +107,15 @@ def baselines_under(path: Path | None) -> Runs:
 
 
 def namesake(baselines: Runs, skill: str, model: str | None, place: str = "") -> Path | None:
-    """The baseline of the same skill: in the same place, or else on the same model."""
+    """The baseline of the same skill: in the same place, or else the latest on the same model."""
     alike = {name: run for name, run in baselines.items() if run[1].skill == skill}
 
     def distance(name: str) -> tuple[bool, bool]:
         is_elsewhere = name.removesuffix(".json") != place.removesuffix(".json")
         return is_elsewhere, alike[name][1].model != model
 
-    return alike[min(alike, key=distance)][0] if alike else None
+    latest_first = sorted(alike, key=lambda name: alike[name][1].created, reverse=True)
+    return alike[min(latest_first, key=distance)][0] if alike else None
 
 
 def _finished(workspace: Path) -> Iterator[tuple[Path, Summary]]:

@@ -5,11 +5,13 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import zipfile
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from evallib.store.history import baselines_under, namesake
 from tests.fakes import contents, make_notes_skill, put, replace, says, uses, work
 
 WORKSPACE = Path("reports/notes")
@@ -128,3 +130,14 @@ def test_a_real_miss_becomes_a_case_with_fresh_names(cli, skill, tmp_path):
     assert not any(name in text for name in ("sync_orders", "ledger", "hunter2"))
     assert text.count("sync_parcel") == 2
     assert cli("check", skill)[1][0]["counts"]["checks"] == 1
+
+
+def test_the_latest_of_a_skills_summaries_is_its_baseline_whatever_the_order_of_keys(tmp_path):
+    with zipfile.ZipFile(Path(__file__).parents[1] / "released/format-1-d74d4b0.zip") as stored:
+        summary = json.loads(stored.read("reports/notes/iteration-2/summary.json"))
+    for month in ("01", "02"):
+        dated = summary | {"created": f"2026-{month}-01T00:00:00+00:00"}
+        put(tmp_path / f"old/notes-{month}.json", json.dumps(dated, sort_keys=True))
+    put(tmp_path / "old/other.json", {"runs": [summary]})
+    found = baselines_under(tmp_path / "old")
+    assert (len(found), namesake(found, "notes", summary["model"]).name) == (2, "notes-02.json")
