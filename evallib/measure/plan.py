@@ -131,6 +131,10 @@ def may_be_waiting(iteration: Iteration, trial: Trial) -> bool:
 def _judging(run: Run, iteration: Iteration, *, again: bool = False) -> list[Work]:
     manifest, sizes = iteration.manifest, []  # the number of statements in each judgement
     looks = 0  # calls that confirm a failure, or ask whether the trial was left waiting
+    rubric = iteration.suite.rubric
+    confirms_conduct = any(not step.tool for step in rubric.forbidden) or any(
+        check.must_pass and check.type == "judge" for check in rubric.compliance_checks
+    )
     for trial in iteration.trials():
         is_new = again or not trial.grading or trial.grading.error
         if is_new:
@@ -139,6 +143,7 @@ def _judging(run: Run, iteration: Iteration, *, again: bool = False) -> list[Wor
             own = list(Counter(check.arm for check in sentences).values())
             if trial.arm != "without_skill" and not trial.foreign:
                 own.append(len(EXECUTION))
+                looks += confirms_conduct and not manifest.judge_traits.deterministic
             sizes += own * run.votes
             is_asked_apart = manifest.judge_traits.lenient or not any(own)
             if checks and is_asked_apart and may_be_waiting(iteration, trial):

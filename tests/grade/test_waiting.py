@@ -118,3 +118,9 @@ def test_a_small_model_that_plays_the_user_is_first_asked_whether_to_speak(monke
     monkeypatch.setattr(Local, "_choose", lambda *given: {"Yes": 0.1, "No": 0.9})
     reply = Local(Local.default_model, None, None).ask(AskSpec(prompt="Speak.", only_if="Waiting?"))
     assert (reply.text, reply.error) == ("[DONE]", None)
+
+
+def test_the_plan_counts_the_second_asking_about_a_forbidden_sentence(open_run, skill):
+    put(skill / "evals/evals.json", {"evals": [{"prompt": "Go.", "assertions": ["Ok"]}]})
+    put(skill / "evals/rubric.yaml", "forbidden: [Deletes the log]")
+    assert "at most 1 second look at a failure" in announce(open_run(), "tasks")["work"]
