@@ -4,7 +4,7 @@ import re
 import shlex
 import tarfile
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from evallib.grade import said
 from evallib.grade.product import Product
@@ -19,6 +19,11 @@ from evallib.suite.text import clip
 PYTHON_ERROR = re.compile(r"(?m)^(Syntax|Indentation|Tab|ModuleNotFound)Error: ")
 FRAME = re.compile(r'(?m)^  File "(?:\./)?([^"]+)", line (\d+)')
 NOT_FOUND = re.compile(r"(?m)^(?:\./)?(.+?): (?:line )?\d+: ([^/\s]+): (?:command )?not found")
+NO_PROGRAM = re.compile(r"(?m)raise child_exception_type.*\nFileNotFoundError: .*: '([^/']+)'$")
+NO_VARIABLE = re.compile(r"raise KeyError\(key\).*\n(?:.*\^\n)?KeyError|<frozen os>.*\nKeyError")
+NO_FILE = re.compile(r"(?m)^FileNotFoundError: .*: '(?:\./)?([^']+)'$")
+NO_MODULE_TO_RUN = re.compile(r"(?m)^\S*python[\d.]*: No module named (\w+)$")
+OF_PYTHON = re.compile(r"<frozen |.*/lib/python[\d.]*/")
 WIDENS_IMPORTS = re.compile(r"sys\.path|PYTHONPATH|addsitedir")
 WIDENS_COMMANDS = re.compile(r"(?m)PATH=|(?:^|[;&|(])\s*(?:\.|source|eval)\s")
 
@@ -81,7 +86,31 @@ def _is_broken(output: str, check: Assertion, product: Product, shell: Shell) ->
         return bool(frames) and frames[-1][0] in check.scripts
     if missing := NOT_FOUND.search(output):
         return _lacks_command(missing[2], missing[1], check, product)
+    if missing := NO_MODULE_TO_RUN.search(output):
+        return _lacks_tool(missing[1], check, product)
+    callers = [name for name, _ in FRAME.findall(output) if not OF_PYTHON.match(name)]
+    if callers and check.scripts.keys() >= set(callers):
+        return _lacks_own(output, callers[-1], check, product)
     return "syntax error" in output.lower() and _has_bad_syntax(check, shell)
+
+
+def _lacks_tool(module: str, check: Assertion, product: Product) -> bool:
+    """The author's code runs it with -m, and it is none that the agent had or was to write."""
+    inputs = named_files(product.kept.inputs) if product.kept else {}
+    agents = " ".join([product.prompt, *inputs, *product.files])
+    is_run = re.search(rf"-m\W+{module}\b", _code(check))
+    return bool(is_run) and not re.search(rf"\b{module}\b", agents)
+
+
+def _lacks_own(output: str, script: str, check: Assertion, product: Product) -> bool:
+    """Whether the author's script crashed for a program, a variable or a file of its own folder."""
+    if missing := NO_PROGRAM.search(output):
+        return _lacks_command(missing[1], script, check, product)
+    if missing := NO_FILE.search(output):
+        home = PurePosixPath(script).parent
+        is_beside = bool(home.name) and PurePosixPath(missing[1]).is_relative_to(home)
+        return is_beside and PurePosixPath(missing[1]).name not in product.prompt
+    return bool(NO_VARIABLE.search(output))
 
 
 def _lacks_package(frames: list[tuple[str, str]], check: Assertion) -> bool:

@@ -150,7 +150,17 @@ def test_a_script_fails_for_what_the_agent_did_and_is_ungraded_for_its_own_fault
     put(skill / "evals/parses.py", "import ast\nast.parse(open('bad.py').read())")
     put(skill / "evals/lacks.py", "import sys, no_such_package\nsys.path.insert(0, '.')")
     put(skill / "evals/unclosed.sh", "if true; then")
+    put(skill / "evals/calls.py", "import subprocess\nsubprocess.run(['nosuchlint'])")
+    put(skill / "evals/key.py", "import os\nos.environ['JUDGE_API_KEY']")
+    put(skill / "evals/gold.py", "open('evals/gold.txt')")
+    put(skill / "evals/opens.py", "open('outputs/absent.txt')")
     commands = {
+        "evals/calls.py": None,
+        "evals/key.py": None,
+        "evals/gold.py": None,
+        "evals/opens.py": False,
+        "python3 -m nosuchlint outputs": None,
+        "python3 -m Go": False,  # the task names it
         "evals/star.py": False,
         "evals/parses.py": False,
         "python3 -c 'import solution'": False,
