@@ -69,7 +69,8 @@ WORDS = {  # what is lacking, and the cure
     ),
     "command": (
         "the command {}",
-        "Install it on your PATH, or fake it with the case's `stand_ins`.",
+        "Install it on your PATH, or fake it with the case's `stand_ins`. Then run afresh: "
+        "--resume, --changed and --reuse-baseline keep the trials that lacked it.",
     ),
     "variable": ("the variable {}", "Pass it in with --env {}, or set it in the case's `env`."),
     "tool": ("the tool {}", "Mock it in the case's `tools`."),
