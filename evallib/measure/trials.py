@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from evallib.backends.clients import texts_in
@@ -20,6 +20,8 @@ from evallib.suite.text import fold
 SKILL_ARMS = ("with_skill", "skill_listed")  # those that have the skill as it is now
 READING = ("Read", "Grep", "Bash")
 TELLTALE = 200  # characters of the skill's body that no input holds by chance
+LONGEST_INPUT = 10_000_000  # bytes of one file that are searched
+SUITE_KEY = re.compile(r'(?m)(?:"|^[ -]*)(?:expected_output|assertions|expectations)"?:')
 
 
 def trial_spec(run: Run, trial: Trial) -> TrialSpec:
@@ -107,14 +109,23 @@ def _peeked(iteration: Iteration, trial: Trial, trace: Trace, given: Path | None
     case, skill = trial.case, iteration.skill()
     answers = [fold(text) for text in (case.expected_output, *(a.text for a in case.assertions))]
     answers = [answer for answer in answers if len(answer) > 20 and _found(answer, trace)]
-    if answers and given:  # to read the skill's own checklist is to use the skill
-        files = named_files(given).values()
-        own = fold("\n".join(decoded(file.read_bytes()) or "" for file in files))
-        answers = [answer for answer in answers if answer not in own]
+    if answers:  # to read the task's input, or the skill's own checklist, is to do the work
+        for text in _texts_given(iteration.inputs(case), given):
+            answers = [answer for answer in answers if answer not in text]
     seen = len(answers)
     body = fold(skill.body)[:TELLTALE] if skill and trial.arm == "without_skill" else ""
     in_suite = seen and any(fold(case.prompt) in _shown(event) for event in trace.events)
     return bool(in_suite or seen > 1 or (len(body) > 20 and _found(body, trace)))
+
+
+def _texts_given(*folders: Path | None) -> Iterator[str]:
+    """A copy of a suite is never meant to be read, wherever it lies."""
+    for folder in filter(None, folders):
+        for file in named_files(folder, limited=False).values():
+            with file.open("rb") as content:
+                text = decoded(content.read(LONGEST_INPUT)) or ""
+            if not SUITE_KEY.search(text):
+                yield fold(text)
 
 
 def _found(text: str, trace: Trace) -> bool:

@@ -117,6 +117,20 @@ def test_only_one_arm_gets_the_skill_and_a_peek_is_left_out(agent_run, skill, se
     assert sum(BODY in request.context for request in server.requests if not request.turn) == 2
 
 
+@pytest.mark.parametrize(
+    ("form", "is_peek"),
+    [("Q: {}\nA: {}", False), ('"prompt": "{}", "expected_output": "{}"', True)],
+)
+def test_an_input_may_hold_the_answer_unless_it_is_a_suite(open_run, server, skill, form, is_peek):
+    question, answer = "How long for a refund?", "Refunds are accepted within 30 days."
+    put(skill / "evals/faq.txt", form.format(question, answer))
+    case = {"prompt": question, "expected_output": answer, "files": ["evals/faq.txt"]}
+    put(skill / "evals/evals.json", {"evals": [case]})
+    turns = [uses("Read", file_path="evals/faq.txt"), says("30 days.")]
+    server.script["trial"] = lambda request: turns[request.turn]
+    assert [one.trace.contaminated for one in attempt_cases(open_run(trials=1))] == [is_peek] * 2
+
+
 def test_a_judge_that_skips_or_dodges_gives_no_pass(trial, server):
     answers = [{"number": 1, "verdict": "fail"}, {"number": 2, "reason": "Hard to say."}]
     server.script["verdicts"] = lambda r: says(json.dumps({"verdicts": answers, "passed": 4}))
