@@ -68,7 +68,16 @@ class OwnWork:
 
     def _unnamed(self, text: str) -> str:
         """To say that it ran one of the scripts takes the skill just as much."""
-        return PATH.sub(lambda path: "it" if self._is_script(path[0]) else path[0], text)
+        return PATH.sub(lambda path: "it" if self._means_script(path[0]) else path[0], text)
+
+    def _means_script(self, path: str) -> bool:
+        """A bare name, such as setup.py, may be of any file, unless a call used the script."""
+        return self._is_script(path) and ("/" in path or path in self._called)
+
+    @cached_property
+    def _called(self) -> set[str]:
+        commands = (one for event in self.whole.events for one in calls.commands_in(event))
+        return {_last_part(path) for command in commands for path in PATH.findall(command)}
 
     def _event(self, event: Event) -> Event:
         if not event.tool:

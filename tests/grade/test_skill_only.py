@@ -146,6 +146,12 @@ def test_a_line_is_split_as_the_shell_does(line, looks):
     assert list(map(only_looks, commands)) == looks
 
 
+def test_a_bare_name_in_the_reply_is_the_skills_script_only_if_it_was_run():
+    ran = Event(tool="Bash", input={"command": f"python3 {HOME}/scripts/build.py"})
+    traces = [Trace(events=events, reply="See build.py") for events in ([], [ran])]
+    assert [OwnWork(trace, SCRIPTS).trace.reply for trace in traces] == ["See build.py", "See it"]
+
+
 def is_left_out(check, with_skill, without):
     case, trials = Case(id=1, prompt="Go.", assertions=[check]), []
     for arm, rows in (("with_skill", with_skill), ("without_skill", without)):
