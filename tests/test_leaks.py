@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from evallib.grade.trials import grade_trials
 from evallib.improve import versions
 from evallib.method.sitting import Sitting
 from evallib.store import history
@@ -15,7 +16,7 @@ from evallib.store.summary import read_summary
 from evallib.store.workspace import fork, open_iteration
 from evallib.suite.git import run as git_run
 from evallib.view import diffs
-from tests.fakes import bash, contents, plays, put, replace, uses
+from tests.fakes import bash, contents, plays, put, replace, says, uses
 from tests.improve.test_edits import FIRST, proposes
 from tests.suite.test_git import git
 
@@ -188,3 +189,22 @@ def test_an_included_file_is_not_committed_with_the_workspace(cli, private, host
     with closing(sqlite3.connect(Path(FIRST).parent / history.FILE)) as database:
         [(packed,)] = database.execute("SELECT zip FROM snapshots")
     assert b"SKILL.md" in packed and KEY.encode() not in packed
+
+
+@pytest.mark.parametrize(
+    ("words", "sought", "lacks"),
+    [
+        (f"Read {KEY}.", "Total", [KEY]),
+        ("Ask mcp__crm__find.", "Total", ["mcp__crm__find"]),
+        (f"Read {KEY}.", "cannot", []),
+        ("Be brief.", "Total", []),
+    ],
+)
+def test_a_lack_in_the_plan_is_one_of_the_skills_failed_trials(
+    open_run, private, server, words, sought, lacks
+):
+    replace(private / "SKILL.md", "SIGNED", f"SIGNED. {words}")
+    one_case(private, assertions=[{"contains": sought}])
+    server.script["trial"] = lambda request: says("I cannot.")
+    ours, baseline = grade_trials(open_run())
+    assert ([need.name for need in ours.lacked], baseline.lacked) == (lacks, [])

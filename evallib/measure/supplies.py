@@ -142,7 +142,7 @@ def lacking(supplies: Supplies, iteration: Iteration, shell: str | None) -> list
         given |= {*one.env, *one.stand_ins, *(tool.name for tool in one.tools)}
     if any(one.network for one in conditions):
         given.add("")  # the network has no name
-    left = [need for need in found if need.name not in given]
+    left = [need for need in found if need.name not in given] + _ignored_files_named(iteration)
     key = supplies.packages
     if key and not packages.is_built(key):  # they are looked for once they are built
         left = [need for need in left if need.kind not in LOOKUPS]
@@ -151,6 +151,12 @@ def lacking(supplies: Supplies, iteration: Iteration, shell: str | None) -> list
         return [Need(kind="shell"), *others] if len(others) < len(left) else others
     present = _present([need for need in left if need.kind in LOOKUPS], supplies, iteration, shell)
     return [need for need in left if need not in present]
+
+
+def _ignored_files_named(iteration: Iteration) -> list[Need]:
+    """Those that were left out, and that the skill's instructions name."""
+    body = skill.body if (skill := iteration.skill()) else ""
+    return [Need(kind="file", name=name) for name in iteration.suite.ignored if name in body]
 
 
 def ignored_files_sought(iteration: Iteration, spec: TrialSpec, trace: Trace) -> list[Need]:

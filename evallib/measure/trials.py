@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from evallib.backends.clients import texts_in
+from evallib.measure import supplies
 from evallib.measure.run import Run
 from evallib.sandbox.stage import SETUP_FAILED
 from evallib.store.files import decoded
@@ -62,6 +63,7 @@ def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> list
         return trials
     run.provide()
     _mark_scripts(iteration)
+    lacking = supplies.lacking(run.supplies, iteration, run.shell)
     todo = [trial for trial in trials if trial.folder in missing or (then and trial.gap)]
     todo.sort(key=lambda trial: trial.number)  # so that a cap is spent on every case once, first
     sizes = Counter((trial.case.id, trial.number) for trial in todo)
@@ -73,6 +75,7 @@ def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> list
                 trace = run.call(spec := trial_spec(run, trial))
                 trace.error = _with_case_and_cure(trace.error, trial.case, iteration)
                 trace.contaminated = _peeked(iteration, trial, trace, spec.skill)
+                trace.known_lacks = list(lacking) if trace.skill_used else []
                 trial.save_trace(iteration.trace_slot(trial), trace)
             if then and not trial.problem:
                 then(trial)

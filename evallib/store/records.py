@@ -161,6 +161,7 @@ class Trace(Record):
     usage: Usage = Field(default_factory=Usage)
     stopped: str = ""  # the limit that it ran into, in words
     lacked: list[Need] = []  # what it reached for, and the trial did not have
+    known_lacks: list[Need] = []  # known without a failed call; they count only if a check fails
     folder: FolderState | None = None
     files: dict[str, bytes] = Field(default={}, exclude=True)  # its outputs, where it had no folder
 

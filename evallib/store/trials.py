@@ -87,6 +87,8 @@ class Trial:
     def lacked(self) -> list[Need]:
         """What it reached for and did not have, an answer from the user included."""
         found = list(self.trace.lacked) if self.trace else []
+        if self.trace and self._has_failed:
+            found += self.trace.known_lacks
         if self.grading and self.grading.waiting_on:
             found.append(Need(kind="answer"))
         return list(dict.fromkeys(found))
@@ -94,8 +96,12 @@ class Trial:
     @property
     def is_hindered(self) -> bool:
         """Whether it lacked something and failed a check, which may then be no fault of its arm."""
+        return self._has_failed and bool(self.lacked)
+
+    @property
+    def _has_failed(self) -> bool:
         verdicts = self.grading.expectations if self.grading else []
-        return bool(self.lacked) and any(verdict.passed is False for verdict in verdicts)
+        return any(verdict.passed is False for verdict in verdicts)
 
     @property
     def reviewable(self) -> bool:
