@@ -174,9 +174,10 @@ def test_a_catalogue_is_gated_skill_by_skill(cli, skill, hosted):
 def test_fewer_false_triggers_hide_no_fall_in_recall(cli, skill, server, hosted):
     cli("run", skill, "--only", "triggers", *hosted)
     make_skill(skill.parent / "newcomer", "Also writes notes.")
+    replace(skill / "SKILL.md", "description: ", "description: Rarely. ")
     quiet = ("v2", "meeting")
     server.script["probe"] = lambda r: (
-        says("No.") if "newcomer" in r.system and any(w in r.prompt for w in quiet) else route(r)
+        says("No.") if "Rarely" in r.context and any(w in r.prompt for w in quiet) else route(r)
     )
     current = cli("run", skill, "--only", "triggers", *hosted)[1]["iteration"]
     assert "first chosen: newcomer" in cli.stderr

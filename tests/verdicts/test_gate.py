@@ -273,11 +273,11 @@ def test_deleting_a_rule_or_a_tagged_case_does_not_pass(author):
 
 @needs_sandbox
 def test_the_old_version_is_rerun_with_its_modes(author, server):
-    author.cases(4, [has("gamma")])
+    author.cases(2, [has("gamma")])
     put(script := author.skill / "scripts/go.sh", "#!/bin/sh\necho gamma\n")
     script.chmod(0o755)
     server.script["trial"] = lambda r: (
-        says("gamma" if "gamma" in json.dumps(r.body["messages"][-1]) else "No.")
+        says("gamma" if "gamma" in json.dumps(r["messages"][-1]) else "No.")
         if r.turn
         else bash(".claude/skills/notes/scripts/go.sh")
     )

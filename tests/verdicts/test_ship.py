@@ -227,7 +227,7 @@ def test_harm_on_held_out_cases_stops_it_without_naming_them(author, server):
     says_by_arm(server, lambda r: "alpha beta" + " Ada" * (r.prompt[-1] in "012"), "Done.")
     summary = author.run("--trials", "5")
     assert decided(summary) == ("do_not_ship", ["it breaks a check"])
-    assert "customer" not in json.dumps(summary["decision"])
+    assert "case 1" not in json.dumps(summary["decision"]).lower()
 
 
 def test_a_check_that_breaks_half_the_time_in_every_case_stops_it(author, server):
