@@ -217,7 +217,9 @@ def _count(entry: dict[str, Any], queries: Sequence[Query], cases: Sequence[Case
         "negative": labels["skip"],
         "borderline": labels["borderline"],
         "cases": len(cases),
-        "assertions": sum(len(case.assertions) for case in cases),
+        "assertions": sum(
+            one.text not in case.unread_checks for case in cases for one in case.assertions
+        ),
     }
     if len(skills := {query.skill for query in queries} - {None}) > 1:
         entry["counts"]["skills"] = len(skills)

@@ -155,8 +155,8 @@ def test_promptfoo(tides, tmp_path):
     [case], [query] = suite.cases, suite.queries
     assert (case.prompt, query.text, query.expect) == ("Oban", "Mull", "skip")
     assert (passes(case, "high at 6."), passes(case, "high gale")) == (
-        [True] * 3,
-        [True, False, False],
+        [True, True, True, None],
+        [True, False, False, None],
     )
     assert "javascript" in unread(check(tides))
     assert counts(check(tides.with_name("crew"))) == [0] * 4

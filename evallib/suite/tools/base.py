@@ -40,11 +40,16 @@ class Test:
     def add(self, name: str, parts: Iterable[Assertion], *, negated: bool = False) -> None:
         """One check of the tool's, which passes if all of its parts do."""
         if not (parts := list(parts)):
-            self.unmapped.append(name)
+            self.cannot_run(name)
         elif len(parts) == 1 and not negated:
             self.checks.append(parts[0].model_copy(update={"text": name}))
         else:
             self.checks.append(Assertion(text=name, type="all", parts=parts, negated=negated))
+
+    def cannot_run(self, name: str) -> None:
+        """It stays as a check with no verdict, so that no answer rests on the others alone."""
+        self.unmapped.append(name)
+        self.checks.append(Assertion(text=name, type="unsupported"))
 
     @contextmanager
     def weighing(self, weight: Any) -> Iterator[None]:
@@ -58,7 +63,7 @@ class Test:
         if sentence := as_text(text or "").strip():
             self.checks.append(Assertion(text=sentence))
         else:
-            self.unmapped.append("an empty criterion")
+            self.cannot_run("an empty criterion")
 
 
 class Format(Protocol):

@@ -209,7 +209,7 @@ def _convert(found: Found, tests: Sequence[Test], aliases: Collection[str] | Non
             f"{name} in {plural(len(some), 'test')}" for name, some in unmapped.items()
         )
         message = f"{found.source.name}: evallib has no counterpart of these checks, and leaves"
-        found.problems.append(warning("unread", f"{message} them out: {clip(kinds, 1_000)}."))
+        found.problems.append(warning("unread", f"{message} them ungraded: {clip(kinds, 1_000)}."))
 
 
 def _loading(skill: str, loads: bool) -> Assertion:

@@ -254,7 +254,7 @@ def _add_check(files: Files, test: Test, check: dict[str, Any], given: dict[str,
         name = f"The reply {verb} {shown(value)}"
         test.add(name, [test.make(search.pop("type"), **search)], negated=negated)
     else:
-        test.unmapped.append(stated)
+        test.cannot_run(stated)
 
 
 def _search(kind: str, value: Any) -> dict[str, Any] | None:

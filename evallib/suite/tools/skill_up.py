@@ -103,13 +103,15 @@ def _add_judge(test: Test, source: Document, raw: Any) -> None:
     for criterion in listed(judge.get("criteria")):
         test.judge(criterion)
     if judge.get("type") == "script":
-        test.unmapped.append("a script judge")
+        test.cannot_run("a script judge")
 
 
 def _add_rules(test: Test, rules: dict[str, Any], *, negated: bool = False) -> None:
     for key, value in rules.items():
-        if key == "exit_code":
+        if key == "exit_code" and value == 0 and not negated:  # as every measured trial ends
             test.unmapped.append(key)
+        elif key == "exit_code":
+            test.cannot_run(key)
         elif key in NAMES and value:
             name = f"{NAMES[key]} {_sought(value)}"
             parts = _parts(test, key, value)

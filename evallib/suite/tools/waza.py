@@ -93,7 +93,7 @@ def _add_grader(test: Test, source: Document, grader: dict[str, Any], skill: str
         if config.get("allow_extra") is False:
             test.loads.setdefault(skill, False)
     else:
-        test.unmapped.append(f"{kind} ({name})")
+        test.cannot_run(f"{kind} ({name})")
 
 
 def _searches(test: Test, config: dict[str, Any], file: str | None = None) -> Iterator[Assertion]:
