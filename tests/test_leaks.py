@@ -208,3 +208,13 @@ def test_a_lack_in_the_plan_is_one_of_the_skills_failed_trials(
     server.script["trial"] = lambda request: says("I cannot.")
     ours, baseline = grade_trials(open_run())
     assert ([need.name for need in ours.lacked], baseline.lacked) == (lacks, [])
+
+
+@pytest.mark.parametrize(("name", "lacks"), [("REGION", ["value"]), ("API_KEY", [])])
+def test_a_failure_on_a_masked_value_is_a_doubt_but_for_a_key(loop_trial, monkeypatch, name, lacks):
+    monkeypatch.setenv(name, "eu-central-1")
+    write = uses("Write", file_path="outputs/main.tf", content="provider eu-central-1")
+    check = {"type": "contains", "value": "central", "file": "main.tf"}
+    loop_trial(write, assertions=[check], settings={"env": name})
+    [graded] = grade_trials(loop_trial.run)
+    assert [need.kind for need in graded.lacked] == lacks

@@ -16,8 +16,8 @@ from evallib.sandbox.stage import stage
 from evallib.settings import Settings
 from evallib.store.iteration import Iteration
 from evallib.store.records import UNSAFE, Supplies, Trace, TrialSpec
-from evallib.store.secrets import SHORTEST, is_maskable
-from evallib.suite.conditions import Conditions
+from evallib.store.secrets import SHORTEST, is_maskable, mask_of
+from evallib.suite.conditions import SECRET_NAME, Conditions
 from evallib.suite.contents import named_files
 from evallib.suite.needs import Need, declared, needs
 
@@ -175,6 +175,17 @@ def ignored_files_sought(iteration: Iteration, spec: TrialSpec, trace: Trace) ->
         if is_for_this_arm and re.search(rf"(?<![\w.-]){last}{ending}", failures):
             found.append(Need(kind="file", name=name))
     return found
+
+
+def masked_values(spec: TrialSpec, trace: Trace) -> list[Need]:
+    """Those of --env that checks cannot read in its output. To give a key away excuses nothing."""
+    names = [name for name in spec.supplies.variables if not SECRET_NAME.search(name)]
+    if not (names and spec.keep_in):
+        return []
+    files = named_files(spec.keep_in / "outputs", limited=False).values()
+    contents = [trace.reply.encode(errors="replace"), *(file.read_bytes() for file in files)]
+    masked = (name for name in names if any(mask_of(name) in one for one in contents))
+    return [Need(kind="value", name=name) for name in masked]
 
 
 def _present(

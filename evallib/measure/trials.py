@@ -75,7 +75,9 @@ def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> list
                 trace = run.call(spec := trial_spec(run, trial))
                 trace.error = _with_case_and_cure(trace.error, trial.case, iteration)
                 trace.contaminated = _peeked(iteration, trial, trace, spec.skill)
-                trace.known_lacks = list(lacking) if trace.skill_used else []
+                trace.known_lacks = supplies.masked_values(spec, trace)
+                if trace.skill_used:
+                    trace.known_lacks += lacking
                 trial.save_trace(iteration.trace_slot(trial), trace)
             if then and not trial.problem:
                 then(trial)

@@ -24,6 +24,10 @@ def is_maskable(name: str, value: str) -> bool:
     return len(value) >= (SHORTEST_OF_A_KEY if SECRET_NAME.search(name) else SHORTEST)
 
 
+def mask_of(name: str) -> bytes:
+    return f"[masked {name}]".encode()
+
+
 def _forms(value: str) -> Iterator[bytes]:
     """As it is, in JSON, in a URL, line by line, and in base64 from any offset."""
     raw = os.fsencode(value)
@@ -38,7 +42,7 @@ def _forms(value: str) -> Iterator[bytes]:
 class Secrets:
     def __init__(self, variables: Mapping[str, str]) -> None:
         self.masks = {
-            form: f"[masked {name}]".encode()
+            form: mask_of(name)
             for name, value in variables.items()
             if is_maskable(name, value)
             for form in _forms(value)

@@ -30,6 +30,7 @@ Kind = Literal[
     "answer",
     "more answers",
     "file",
+    "value",
 ]
 INLINE = re.compile(r"(?m)^# /// script\r?\n((?:#(?: .*)?\r?\n)+?)# ///")
 SHELL_BLOCK = re.compile(r"(?ms)^[ \t]*```(?:bash|sh|shell|zsh|console)[ \t]*\n(.*?)^[ \t]*```")
@@ -80,6 +81,10 @@ WORDS = {  # what is lacking, and the cure
     ),
     "network": ("the network", 'Set "network": true in the case, and add --allow-network.'),
     "file": ("{}, which git ignores", "Give it to trials with --include {}."),
+    "value": (
+        "the value of {}, which is masked in its output",
+        "If it is no secret, set it in the case's `env` in place of --env {}.",
+    ),
     "shell": ("a shell", "Install bubblewrap, or pass --unsafe-shell."),
     "answer": (
         "an answer to the agent's question",
