@@ -55,6 +55,8 @@ def _fatal(figures: Figures, score: Score) -> Iterator[Advice]:
         yield _advice("assertions", "must-pass", count=len(failed), which=named(failed[0]))
     if score.since_before == "regression":
         yield _advice("changes", "worse")
+    if "people score its work under 3" in score.faults:
+        yield _advice("people", "low-scores")
 
 
 def _doubts(figures: Figures, score: Score) -> Iterator[Advice]:

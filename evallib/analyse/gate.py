@@ -80,7 +80,9 @@ class Gate:
 
     @cached_property
     def _pooled(self) -> list[Suspect]:
-        return [one for one in pooled_losses(*self._tallies) if one.is_confirmed]
+        before, after = self._tallies
+        alike = [one for one in after if one.case not in self._with_other_inputs]
+        return [one for one in pooled_losses(before, alike) if one.is_confirmed]
 
     def _caveats(self) -> Iterator[Finding]:
         """What a pass does not say."""
@@ -120,7 +122,9 @@ class Gate:
             return "pass", None
         p = None if self.plain else fallen.test(round(100 / alpha))
         if (p or 0) <= alpha:
-            return "regression", p
+            is_unlike = any(unit.key in self._with_other_inputs for unit in dimension.units)
+            is_fair = self.plain or dimension.confirmed or not is_unlike
+            return "regression" if is_fair else "inconclusive", p
         return "pass" if dimension.confirmed else "inconclusive", p
 
     def _judge_afresh(self, dimension: Dimension) -> None:
@@ -232,17 +236,16 @@ class Gate:
         """The same for the results alone: a removed test, or another model, is no setback."""
         if self.obstacles:
             return "pass"
-        if self._has_other_inputs:
+        if self._with_other_inputs and self.baseline.version == self.current.version:
             return worst([one.verdict for one in self.dimensions if one.units[0].query])
         results = [line.verdict for line in self._results()]
         return "regression" if self.verdict == "regression" else worst(results)
 
-    @property
-    def _has_other_inputs(self) -> bool:
-        """Whether the skill is as it was, and its cases' files or conditions are not."""
-        old, new = self.baseline, self.current
-        is_unedited = old.version and old.version == new.version
-        return bool(is_unedited and not old.has_same_skill_as(new))
+    @cached_property
+    def _with_other_inputs(self) -> set[str]:
+        """The cases whose files have changed, so that only reruns can compare the two versions."""
+        was = self.baseline.inputs
+        return {key for key, now in self.current.inputs.items() if was.get(key, now) != now}
 
     def _results(self) -> list[Line]:
         """A line for each dimension, which also has the checks that it seems to have lost."""

@@ -43,17 +43,8 @@ class Suspect(NamedTuple):
         counts = Finding(
             "lost.counts" if self.was.trials else "lost.new", was=self.was, now=self.now
         )
-        return Finding(
-            f"lost.{self.standing}", which=named(self.now), counts=counts, reruns=self._reruns
-        )
-
-    @property
-    def _reruns(self) -> Finding | str:
-        return (
-            Finding("lost.reruns", old=self.fresh[0], new=self.fresh[1], of=TRIALS)
-            if self.fresh
-            else ""
-        )
+        reruns = _about_reruns(*self.fresh) if self.fresh else ""
+        return Finding(f"lost.{self.standing}", which=named(self.now), counts=counts, reruns=reruns)
 
     def loss(self, arm: str) -> Loss:
         """Where the old version is another arm."""
@@ -61,7 +52,7 @@ class Suspect(NamedTuple):
             "which": named(self.now),
             "was": self.was,
             "now": self.now,
-            "reruns": self._reruns,
+            "reruns": _about_reruns(*reversed(self.fresh)) if self.fresh else "",
         }
         finding = Finding("lost.arms", arm=Finding(f"arm.{arm}"), **values)
         return Loss(finding, self.is_confirmed and not self.now.drafted)
@@ -73,6 +64,10 @@ class Suspect(NamedTuple):
         if self.next:
             return "open"
         return "by-person" if self.now.by_person else "unknown"
+
+
+def _about_reruns(first: int, second: int) -> Finding:
+    return Finding("lost.reruns", first=first, second=second, of=TRIALS)
 
 
 def named(tally: Tally) -> Finding:

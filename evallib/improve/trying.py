@@ -12,7 +12,8 @@ from evallib.improve.versions import Version
 from evallib.measure.run import Run
 from evallib.method.rerunning import Comparison
 from evallib.method.sitting import gain_of, is_sure, lacks_in
-from evallib.store.iteration import describe_gaps
+from evallib.sandbox import packages
+from evallib.store.iteration import Iteration, describe_gaps
 from evallib.store.proposals import Edit, Proposals
 from evallib.store.workspace import files_now, fork
 from evallib.suite.text import clip, digest, plural
@@ -30,12 +31,23 @@ def copy_with(run: Run, edit: Edit | None, folder: Path) -> Run:
     edited = current | ({edit.file: edit.applied(current.get(edit.file, b""))} if edit else {})
     cases = [case for case in iteration.suite.cases if not case.held_out]
     side = fork(iteration, folder, cases, {"skill": edited, UNCHANGED: current})
+    if iteration.manifest.supplies.packages and _packages(side, "skill") != _packages(
+        side, UNCHANGED
+    ):
+        cure = "Apply it, and compare with `evallib run --install --baseline`."
+        raise InputError(
+            f"An edit to the skill's packages cannot be tried, as arms share them. {cure}"
+        )
     behaviours = Version(edited).behaviours(iteration, Version(iteration.files()))
     side.suite.behaviours = [case for case in behaviours if not case.held_out]
     if side.suite.behaviours and iteration.rulings():
         side.manifest.parts = ["tasks", "behaviour"]
     side.save()
     return run.beside(side)
+
+
+def _packages(side: Iteration, version: str) -> str:
+    return packages.key_of([side.staged(version)], allow_builds=False)
 
 
 def try_out(run: Run, proposals: Proposals, edit: Edit) -> str:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from evallib.store.files import copy
 from evallib.store.folders import ARCHIVE, EARLIER
-from evallib.store.iteration import Iteration
+from evallib.store.iteration import Iteration, Manifest
 from evallib.store.records import Grading, Probe, Record, Ruling, Trace, Usage, Verdict
 from evallib.store.results import TrialResult
 from evallib.store.slots import Slot
@@ -40,7 +40,10 @@ def carry_over(iteration: Iteration, source: Path, *, baseline_arm_only: bool = 
     if summary.agent_key not in ("", manifest.agent_key):
         return f"nothing, as {name} was measured on another server"
     folder = folder_of(source, summary)
-    offer = _from_folder(open_iteration(folder)) if folder else _from_figures(summary, iteration)
+    earlier = open_iteration(folder) if folder else None
+    offer = _from_folder(earlier) if earlier else _from_figures(summary, iteration)
+    if earlier and not (baseline_arm_only or manifest.quick):
+        _keep_every_repeat(manifest, earlier.manifest)
 
     def fitting(slot: Slot[Kind], record: Kind | None) -> Kind | None:
         if not record or record.error or not slot.fits(record):
@@ -75,6 +78,13 @@ def carry_over(iteration: Iteration, source: Path, *, baseline_arm_only: bool = 
                 spot.write(ruling)
                 counts["behaviour case"] += 1
     return f"{', '.join(plural(n, what) for what, n in counts.items()) or 'nothing'} from {name}"
+
+
+def _keep_every_repeat(manifest: Manifest, earlier: Manifest) -> None:
+    """Of an unedited skill, or its failures would go with the trials that were left behind."""
+    if manifest.digests.get("skill body") == earlier.digests.get("skill body"):
+        manifest.trials = max(manifest.trials, earlier.trials)
+        manifest.looked = earlier.looked
 
 
 def _copy_kept(source: Path, target: Path) -> None:

@@ -181,6 +181,11 @@ class Iteration:
         return {name: file.read_bytes() for name, file in named_files(self.staged(version)).items()}
 
     @property
+    def input_digests(self) -> dict[str, str]:
+        """By case."""
+        return {case.key: self.manifest.digests.get(case.folder, "") for case in self.suite.cases}
+
+    @property
     def versions(self) -> list[Path]:
         """The staged folders of the old version, if there is one, and of the skill."""
         return [home for home in map(self.staged, ("old_skill", "skill")) if home.is_dir()]

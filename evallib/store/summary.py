@@ -236,6 +236,7 @@ class Summary(BaseModel):
     commit: str = ""  # that the skill's repository was at
     digests: dict[str, str | None] = {}
     version: Outline | None = None
+    inputs: dict[str, str] = {}  # by case, a digest of its files; format 1 has none
     rules: dict[str, list[str]] = {}  # of its rubric, by kind; format 1 has none
     triggers: Triggers | None = None
     tasks: Tasks | None = None
@@ -275,6 +276,7 @@ class Summary(BaseModel):
             tags=manifest.tag,
             digests={"skill": manifest.digests.get("skill"), "suite": iteration.suite.digest},
             version=Outline.of(iteration),
+            inputs=iteration.input_digests,
             rules=iteration.suite.rubric.rules,
             review={"scored": sum(bool(trial.reviews) for trial in saved.records)},
             held_out=HeldOut.of(iteration, saved.records, saved.rulings),

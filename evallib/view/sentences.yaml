@@ -279,6 +279,7 @@ advice:
   no-skill-arm: Add `--resume --arm without_skill` to your `evallib run` command.
   worse-than-old: Find the edit that made it worse than the old version, and undo or mend it.
   missing: Restore the tests that the baseline has, or take a new baseline. `evallib gate` lists them.
+  low-scores: Read what people said of its outputs, and get edits from that with `evallib propose`.
   overruled: Review this run too, with `evallib review`, or sharpen the checks that the judge passed wrongly.
   wide: Narrow it down by adding `--resume --trials 5` to your `evallib run` command, or add queries and cases.
   lost: "{loss} Find the instruction that misleads."
@@ -518,7 +519,7 @@ lost:
   held-out: a check of a held-out case
   counts: passed {was.passed} of {was.trials} times before, and {now.passed} of {now.trials} now
   new: must pass, and passed {now.passed} of {now.trials} times
-  reruns: In {of} fresh trials of each, the old version passed it {old} times and the new one {new}.
+  reruns: In {of} fresh trials of each, those counts were {first} and {second}.
   confirmed: "Lost: {which} {counts}. {reruns}"
   open: "Maybe lost: {which} {counts}."
   by-person: "Maybe lost: {which} {counts}, by people's verdicts."

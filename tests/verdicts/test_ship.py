@@ -290,4 +290,15 @@ def test_a_harder_input_does_not_make_an_unchanged_skill_worse(author, server):
     author.run("--only", "tasks")
     put(author.skill / "evals/in.txt", "Hard.")
     server.script["trial"] = lambda request: says("Done.")
-    assert author.run("--only", "tasks")["score"]["since_before"] == "pass"
+    second = author.run("--only", "tasks")
+    assert (second["score"]["since_before"], author.gate(second)["verdict"]) == (
+        "pass",
+        "inconclusive",
+    )
+
+
+def test_changed_keeps_the_trials_that_failed(author, server):
+    server.script["trial"] = in_turn(obeys, lambda request: says("Done."))
+    first = author.run("--only", "tasks", "--trials", "2")
+    second = author.run("--only", "tasks", "--changed")
+    assert second["score"]["quality"] == first["score"]["quality"] < 100

@@ -49,6 +49,7 @@ def summary(run: Sitting) -> Document:
         "triggers": _triggers(run, figures.triggers, score) if run.saved.asked else None,
         "tasks": _tasks(run) if run.saved.records else None,
         "behaviour": _behaviour(run) if run.saved.rulings else None,
+        "inputs": iteration.input_digests,
         "rules": iteration.suite.rubric.rules,
         "held_out": held_out and held_out.model_dump(),
         "score": _score(score, figures) | _unreviewed(run),
