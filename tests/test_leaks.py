@@ -10,11 +10,14 @@ import pytest
 
 from evallib.grade.trials import grade_trials
 from evallib.improve import versions
+from evallib.measure.supplies import looked_for
 from evallib.method.sitting import Sitting
 from evallib.store import history
+from evallib.store.records import Event, Trace
 from evallib.store.summary import read_summary
 from evallib.store.workspace import fork, open_iteration
 from evallib.suite.git import run as git_run
+from evallib.suite.needs import Need
 from evallib.view import diffs
 from tests.fakes import bash, contents, plays, put, replace, says, uses
 from tests.improve.test_edits import FIRST, proposes
@@ -195,7 +198,7 @@ def test_an_included_file_is_not_committed_with_the_workspace(cli, private, host
     ("words", "sought", "lacks"),
     [
         (f"Read {KEY}.", "Total", [KEY]),
-        ("Ask mcp__crm__find.", "Total", ["mcp__crm__find"]),
+        ("Ask mcp__crm__find.", "Total", []),
         (f"Read {KEY}.", "cannot", []),
         ("Be brief.", "Total", []),
     ],
@@ -218,3 +221,10 @@ def test_a_failure_on_a_masked_value_is_a_doubt_but_for_a_key(loop_trial, monkey
     loop_trial(write, assertions=[check], settings={"env": name})
     [graded] = grade_trials(loop_trial.run)
     assert [need.kind for need in graded.lacked] == lacks
+
+
+def test_a_lack_in_the_plan_counts_only_where_the_agent_looked_for_it():
+    lacking = [Need(kind="package", name="docx"), Need(kind="command", name="gh")]
+    look = Event(tool="Bash", input={"command": "pip show docx"}, text="Not high on the list.")
+    trace = Trace(events=[look, Event(text="You could use gh.")])
+    assert looked_for(lacking, trace) == lacking[:1]

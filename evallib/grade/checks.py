@@ -61,8 +61,8 @@ def _on_reply(assertion: Assertion, product: Product, negated: bool) -> Outcome:
         form = assertion.type.removesuffix("_schema")
         return check(assertion, said.joined([said.in_form(product, form)]))
     if assertion.type == "length":
-        outcomes = [check(assertion, said.joined(texts)) for texts in said.for_length(product)]
-        return next((outcome for outcome in outcomes if not outcome[0]), outcomes[0])
+        longest = max(said.answers(product), key=len, default="")
+        return check(assertion, said.joined([longest]))
     if assertion.max or assertion.exactly or assertion.type not in ("regex", "not_regex"):
         messages = said.messages(product, every_turn=assertion.must_be_absent(negated))
         return check(assertion, said.joined(messages))

@@ -95,14 +95,6 @@ def standing_alone(product: Product) -> list[str]:
     ]
 
 
-def for_length(product: Product) -> list[list[str]]:
-    """Its longest answer and, if it said more than a few words beside that, all that it said."""
-    longest, every = max(answers(product), key=len, default=""), messages(product)
-    if sum(map(word_count, every)) - word_count(longest) > LONGEST_PREAMBLE:
-        return [[longest], every]
-    return [[longest]]
-
-
 def _is_preamble(message: Event, following: Event | None) -> bool:
     if not following or not following.tool or word_count(message.text) > LONGEST_PREAMBLE:
         return False

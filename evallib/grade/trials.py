@@ -109,7 +109,7 @@ class Grader:
             self._fail_absences(checks)
         if self.skill and self._was_to_follow_skill():
             self._grade_conduct(self.skill)
-        self._find_question(checks)
+        self._find_question()
         if against:
             self._compare(against)
         trial.save_grading(iteration.grading_slot(trial), self.grading)
@@ -181,17 +181,10 @@ class Grader:
             return ""
         return exhibit.about_guide(skill.name, list(named_files(iteration.staged(), limited=False)))
 
-    def _find_question(self, checks: Mapping[str, Assertion]) -> None:
-        """A failure may be for want of an answer, and a question in place of the work is no pass.
-
-        Only a failure is worth a call of its own. Otherwise it goes by what the judge has said.
-        """
+    def _find_question(self) -> None:
+        """A failure may be for want of an answer. The judge is asked, unless it has said so."""
         grading, answer = self.grading, self.first_answer or {}
-        if grading.error or not self.may_be_waiting:
-            return
-        on_reply = [one for one in grading.expectations if _is_on_reply(checks[one.check])]
-        in_doubt = [] if self.product.files else [one for one in on_reply if one.passed]
-        if not (_has_failed(grading) or (in_doubt and waiting.KEY in answer)):
+        if grading.error or not (_has_failed(grading) and self.may_be_waiting):
             return
         if waiting.KEY not in answer:
             try:
@@ -200,10 +193,6 @@ class Grader:
                 grading.error = str(fault)
             self._sign(None)
         grading.waiting_on = waiting.quoted(answer, self.product)
-        if grading.waiting_on:
-            for verdict in in_doubt:
-                verdict.passed = False
-                verdict.evidence = "The agent was left waiting for the user, and made no file."
 
     def _sign(self, error: str | None) -> None:
         manifest = self.run.iteration.manifest

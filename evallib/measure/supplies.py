@@ -14,6 +14,7 @@ from evallib.errors import InputError
 from evallib.sandbox import packages
 from evallib.sandbox.stage import stage
 from evallib.settings import Settings
+from evallib.store.calls import is_skill_text
 from evallib.store.iteration import Iteration
 from evallib.store.records import UNSAFE, Supplies, Trace, TrialSpec
 from evallib.store.secrets import SHORTEST, is_maskable, mask_of
@@ -28,6 +29,7 @@ LOOKUPS = {  # each succeeds if the thing is there
     "package": "python3 -c 'import importlib.util as u, sys; u.find_spec(sys.argv[1]).name' {}",
 }
 NOT_THERE = re.compile(r"(?im)^.*(?:no such file|not exist|not found|ENOENT).*$")
+WORD = re.compile(r"[\w@][\w@/-]*")
 NAMED = 6  # needs of one kind
 
 
@@ -175,6 +177,13 @@ def ignored_files_sought(iteration: Iteration, spec: TrialSpec, trace: Trace) ->
         if is_for_this_arm and re.search(rf"(?<![\w.-]){last}{ending}", failures):
             found.append(Need(kind="file", name=name))
     return found
+
+
+def looked_for(lacking: Iterable[Need], trace: Trace) -> list[Need]:
+    """Those that its commands or their output name, and the files that we left out ourselves."""
+    calls = (one for one in trace.events if one.tool == "Bash" and not is_skill_text(one))
+    words = {word for one in calls for word in WORD.findall(f"{one.input} {one.text}")}
+    return [need for need in lacking if need.kind == "file" or need.name in words]
 
 
 def masked_values(spec: TrialSpec, trace: Trace) -> list[Need]:

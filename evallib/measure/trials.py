@@ -77,7 +77,7 @@ def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> list
                 trace.contaminated = _peeked(iteration, trial, trace, spec.skill)
                 trace.known_lacks = supplies.masked_values(spec, trace)
                 if trace.skill_used:
-                    trace.known_lacks += lacking
+                    trace.known_lacks += supplies.looked_for(lacking, trace)
                 trial.save_trace(iteration.trace_slot(trial), trace)
             if then and not trial.problem:
                 then(trial)

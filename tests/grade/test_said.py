@@ -191,12 +191,6 @@ def test_a_guess_before_a_look_is_not_the_whole_answer(raw, early):
     assert passes(raw, early, Event(tool="mcp__tracker__label"), "Labelled.") is True
 
 
-def test_a_long_reply_is_no_shorter_in_pieces():
-    pieces = ["word " * 39, READ] * 5
-    assert passes({"type": "length", "max_words": 50}, *pieces, "Done.") is False
-    assert passes({"type": "length", "min_words": 50}, *pieces, "Done.") is False
-
-
 @pytest.mark.parametrize(
     ("last", "follow_ups", "passed"),
     [

@@ -56,10 +56,10 @@ def test_an_unreadable_answer_is_not_waiting_and_a_failed_call_is_a_gap(open_run
     assert (baseline.gap, baseline.lacked) == (None, [])
 
 
-def test_a_question_in_place_of_the_work_passes_no_check_on_the_reply(open_run, server, skill):
+def test_the_passes_of_a_trial_that_asks_stand(open_run, server, skill):
     model_says(server, QUESTION)
     ours, _ = graded(open_run, server, skill, reply=QUESTION, checks=[{"contains": "notes"}])
-    assert (ours.grading.pass_rate, ours.is_hindered, server.of("waiting_on")) == (0, True, [])
+    assert (ours.grading.pass_rate, ours.is_hindered, server.of("waiting_on")) == (1, False, [])
 
 
 def test_a_step_that_it_did_not_reach_while_waiting_is_unknown(open_run, server, skill):
