@@ -243,7 +243,7 @@ class Gate:
 
     @cached_property
     def _with_other_inputs(self) -> set[str]:
-        """The cases whose files have changed, so that only reruns can compare the two versions."""
+        """The cases whose files or rules of conduct have changed. Only reruns can compare them."""
         was = self.baseline.inputs
         return {key for key, now in self.current.inputs.items() if was.get(key, now) != now}
 
@@ -375,9 +375,10 @@ def _missing(old: Summary, new: Summary) -> Iterator[Finding]:
     if was := old.held_out:
         held = new.held_out.keys if new.held_out else set()
         burned_since = len(new.held_out.burned) - len(was.burned) if new.held_out else 0
-        gone = was.keys - {*held, *drops.by_key(new)}
-        if len(gone) > burned_since:
-            yield Finding("missing.held-out", count=len(gone))
+        gone = len({*was.cases} - {*held, *drops.by_key(new)})
+        gone += max(0, len({*was.behaviours} - held) - burned_since)
+        if gone:
+            yield Finding("missing.held-out", count=gone)
 
 
 def _missing_cases(old: Summary, new: Summary) -> Iterator[Finding]:

@@ -182,8 +182,12 @@ class Iteration:
 
     @property
     def input_digests(self) -> dict[str, str]:
-        """By case."""
-        return {case.key: self.manifest.digests.get(case.folder, "") for case in self.suite.cases}
+        """By case, of its files and of the conduct that is asked for in it."""
+        rules, files = self.suite.rubric.rules, self.manifest.digests
+        return {
+            case.key: digest(files.get(case.folder), rules, [one.text for one in case.golden_path])
+            for case in self.suite.cases
+        }
 
     @property
     def versions(self) -> list[Path]:

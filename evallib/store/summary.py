@@ -236,7 +236,7 @@ class Summary(BaseModel):
     commit: str = ""  # that the skill's repository was at
     digests: dict[str, str | None] = {}
     version: Outline | None = None
-    inputs: dict[str, str] = {}  # by case, a digest of its files; format 1 has none
+    inputs: dict[str, str] = {}  # by case, a digest of its files and rules; format 1 has none
     rules: dict[str, list[str]] = {}  # of its rubric, by kind; format 1 has none
     triggers: Triggers | None = None
     tasks: Tasks | None = None

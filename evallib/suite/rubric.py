@@ -96,7 +96,7 @@ class Rubric(BaseModel):
         """What it asks of the agent's conduct, in words."""
         return {
             "golden_path": [step.text for step in self.golden_path if not step.optional],
-            "forbidden": [step.text for step in self.forbidden],
+            "forbidden": [f"{step.text} {step.pattern or ''}".strip() for step in self.forbidden],
             "compliance_checks": [check.text for check in self.compliance_checks],
         }
 

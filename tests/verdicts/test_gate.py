@@ -306,3 +306,12 @@ def test_a_held_out_rule_that_is_lost_is_not_made_up_for_by_another():
         ]
     )
     assert Gate(before, after).verdict == "regression"
+
+
+def test_a_new_step_is_no_regression_of_an_unedited_skill(author):
+    author.cases(2)
+    for tools in (["Skill"], ["Skill", "Write"]):
+        path = [{"tool": tool} for tool in tools]
+        put(author.skill / "evals/eval-rubric.yaml", {"golden_path": path})
+        run = author.run("--only", "tasks", "--trials", "3")
+    assert (run["score"]["since_before"], author.gate(run, "--confirm")["verdict"]) == ("pass",) * 2
