@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from evallib.analyse import drops
@@ -66,6 +67,7 @@ class Gate:
             self._judge(dimension)
             if dimension.verdict == "inconclusive":
                 self._judge_afresh(dimension)
+        self._pooled = self._pooled_losses()
         self.suspects = self._suspects()
 
     @cached_property
@@ -78,9 +80,12 @@ class Gate:
         found = suspects(*self._tallies, self.reruns, deterministic=self.current.deterministic)
         return [*self._pooled, *found]
 
-    @cached_property
-    def _pooled(self) -> list[Suspect]:
-        before, after = self._tallies
+    def _pooled_losses(self) -> list[Suspect]:
+        """With the reruns, since those that clear a check case by case can add up against it."""
+        before, after = (
+            tallies(chain(run.all_own_trials, *reruns.trials.values()))
+            for run, reruns in zip((self.baseline, self.current), self.reruns, strict=True)
+        )
         alike = [one for one in after if one.case not in self._with_other_inputs]
         return [one for one in pooled_losses(before, alike) if one.is_confirmed]
 

@@ -227,6 +227,14 @@ def test_a_gain_hides_no_check_that_falls_over_all_cases():
     assert gated(trial, 6, 3).confirmed == "regression"
 
 
+def test_reruns_that_clear_a_check_case_by_case_add_up_against_it():
+    def trial(side, key, number):
+        is_kept = side == "old" or int(key) >= 6 or number > 2
+        return result(key, number, [side == "new", is_kept], alike=True)
+
+    assert gated(trial, 10, 1)[1:3] == ("inconclusive", "regression")
+
+
 def test_a_copy_of_a_run_is_no_baseline_for_it(author):
     only = author.run("--only", "tasks")
     copy = shutil.copy(Path(only["iteration"], "summary.json"), "baseline.json")
