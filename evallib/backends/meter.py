@@ -2,7 +2,7 @@
 
 import json
 import math
-import select
+import selectors
 import socket
 import threading
 import time
@@ -189,7 +189,9 @@ class _Relay(BaseHTTPRequestHandler):
 
     def _client_has_left(self) -> bool:
         try:
-            is_readable = select.select([self.connection], [], [], 0)[0]
+            with selectors.DefaultSelector() as selector:
+                selector.register(self.connection, selectors.EVENT_READ)
+                is_readable = selector.select(0)
             return bool(is_readable) and not self.connection.recv(1, socket.MSG_PEEK)
         except OSError:
             return True

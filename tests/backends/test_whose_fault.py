@@ -3,11 +3,13 @@
 import errno
 import json
 import os
+import resource
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -399,3 +401,17 @@ def test_a_mock_server_that_breaks_is_not_measured(attempt, monkeypatch, backend
     monkeypatch.setattr("evallib.backends.mock_servers.serve", lambda *given: None)
     trace = attempt(backend, tools=[{"name": "mcp__t__get", "replies": ["seven"]}])
     assert "the client" in trace.error
+
+
+@pytest.fixture
+def many_open_files():
+    """As in a run at a high concurrency, so that new sockets get numbers past 1,024."""
+    if resource.getrlimit(resource.RLIMIT_NOFILE)[0] < 2_000:
+        pytest.skip("this machine allows too few open files")
+    with ExitStack() as files:
+        yield [files.enter_context(Path(os.devnull).open("rb")) for _ in range(1_024)]
+
+
+def test_many_open_files_cost_no_trial(open_run, many_open_files):
+    [made] = attempt_cases(open_run(backend="claude-code", quick=True))
+    assert (made.trace.error, made.trace.usage.requests > 0) == (None, True)
