@@ -171,7 +171,7 @@ def test_a_must_that_fails_in_a_rerun_counts(author, server):
 
 def test_a_trial_that_read_the_answers_may_have_failed_a_must(author, server):
     words = ["The reply is signed by the whole team", "The reply thanks the customer warmly"]
-    put(author.skill / "evals/policy.txt", ". ".join(words))
+    put(author.skill / "evals/policy.txt", f"expectations: {words}")
     checks = [*USUAL[:2], PRIVATE | {"must_pass": True}, *words]
     author.cases(8, checks, files=["evals/policy.txt"])
     server.script["trial"] = lambda r: (
