@@ -274,7 +274,7 @@ advice:
     own with `evallib review`, or use `evallib grade` with a stronger --judge-model.
   drafts: >-
     Read and correct the drafted queries and cases. Then accept them with `evallib grow SKILL --accept`,
-    and add --resume to your `evallib run` command.
+    and add `--resume` to your `evallib run` command.
   on-nothing: Give each case a check on what must be there, beside those on what must not.
   no-skill-arm: Add `--resume --arm without_skill` to your `evallib run` command.
   worse-than-old: Find the edit that made it worse than the old version, and undo or mend it.
@@ -574,7 +574,7 @@ gate:
   description-untested: The description changed, and this run has no query that tests it.
   no-baseline: >-
     {name} has no earlier run to be compared with, so nothing was tested. Give one with --baseline,
-    or set a target with --require.
+    or set a target with --require. A run is no baseline for itself.
   only-targets: There is no earlier run to compare with, so only the targets were tested.
   no-skill: No skill was selected, so nothing was compared.
   no-old-version: >-
