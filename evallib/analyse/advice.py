@@ -13,6 +13,15 @@ from evallib.store.records import NO_SHELL
 from evallib.suite.listing import SMALL_BUDGET, shown
 
 EXECUTION_TARGET = 0.7
+# For each doubt that needs no figures: where its evidence is, and the advice.
+ON_DOUBT = {
+    "some results are unknown": ("trials", "unknowns"),
+    "it rests on drafts": ("answers", "drafts"),
+    "its checks pass on nothing": ("lint", "on-nothing"),
+    "it was compared only with the old version": ("arms", "no-skill-arm"),
+    "it lacks items of the baseline": ("changes", "missing"),
+    "people overruled this judge": ("history", "overruled"),
+}
 
 
 class Advice(NamedTuple):
@@ -65,18 +74,7 @@ def _doubts(figures: Figures, score: Score) -> Iterator[Advice]:
         yield _advice("changes", "suspects" if score.has_suspects else "maybe-worse")
     if unknown := [one for one in facts.musts if one.unknown]:
         yield _advice("trials", "must-unknown", count=len(unknown), which=named(unknown[0]))
-    if "some results are unknown" in reasons:
-        yield _advice("trials", "unknowns")
-    if "it rests on drafts" in reasons:
-        yield _advice("answers", "drafts")
-    if "its checks pass on nothing" in reasons:
-        yield _advice("lint", "on-nothing")
-    if "it was compared only with the old version" in reasons:
-        yield _advice("arms", "no-skill-arm")
-    if "it lacks items of the baseline" in reasons:
-        yield _advice("changes", "missing")
-    if "people overruled this judge" in reasons:
-        yield _advice("history", "overruled")
+    yield from (_advice(*advice) for doubt, advice in ON_DOUBT.items() if doubt in reasons)
 
 
 def _soundness(figures: Figures) -> Iterator[Advice]:
