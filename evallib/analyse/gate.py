@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain
 from typing import NamedTuple
 
 from evallib.analyse import drops
@@ -83,7 +82,7 @@ class Gate:
     def _pooled_losses(self) -> list[Suspect]:
         """With the reruns, since those that clear a check case by case can add up against it."""
         before, after = (
-            tallies(chain(run.all_own_trials, *reruns.trials.values()))
+            tallies(run.all_own_trials + reruns.all_trials)
             for run, reruns in zip((self.baseline, self.current), self.reruns, strict=True)
         )
         alike = [one for one in after if one.case not in self._with_other_inputs]
@@ -173,7 +172,7 @@ class Gate:
     @property
     def open_units(self) -> list[tuple[Dimension, Unit]]:
         """The queries and cases whose reruns would settle a drop."""
-        lost = {one.now.dimension for one in self.suspects if one.verdict == "regression"}
+        lost = {one.now.dimension for one in self.suspects if one.is_confirmed}
         return [
             (dimension, unit)
             for dimension in self.dimensions

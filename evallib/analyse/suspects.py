@@ -59,7 +59,7 @@ class Suspect(NamedTuple):
 
     @property
     def standing(self) -> str:
-        if self.verdict == "regression":
+        if self.is_confirmed:
             return "confirmed"
         if self.next:
             return "open"
@@ -91,7 +91,7 @@ def suspects(
         else:
             found.append(_settled(was, now, reruns))
     left = (one for one in found if one.verdict != "pass")
-    return sorted(left, key=lambda one: one.verdict != "regression")
+    return sorted(left, key=lambda one: not one.is_confirmed)
 
 
 def _seems_lost(was: Tally, now: Tally) -> bool:

@@ -13,8 +13,7 @@ def musts_of(iteration: Iteration, trials: Sequence[Trial]) -> list[Tally]:
     """The tallies of its must_pass checks and forbidden actions."""
     own = [trial for trial in trials if trial.arm in SKILL_ARMS]
     results = results_of(own, iteration.suite.rubric)
-    for some in AllReruns.of(iteration).versions.get(OWN, Reruns()).trials.values():
-        results += some
+    results += AllReruns.of(iteration).versions.get(OWN, Reruns()).all_trials
     found = tallies(results)
     found += [one for trial in own if trial.problem for one in _unknown(iteration, trial)]
     return [one for one in found if one.must_pass]

@@ -109,12 +109,11 @@ class Comparison:
     def losses(self) -> list[Suspect]:
         """Also those that show only over several cases. The confirmed come first."""
         found = [*self.suspects(), *pooled_losses(self.before, self.after)]
-        return sorted(found, key=lambda one: one.verdict != "regression")
+        return sorted(found, key=lambda one: not one.is_confirmed)
 
     def objections(self) -> list[Suspect]:
         """To taking an edit. No rerun excuses a failed must that the old version never failed."""
-        reruns = self.reruns.pair(self.old_name).old.trials.values()
-        old = [*self.before, *tallies(trial for some in reruns for trial in some)]
+        old = [*self.before, *tallies(self.reruns.pair(self.old_name).old.all_trials)]
         failed = {(one.case, one.check) for one in old if one.failed}
         was = {(one.case, one.check): one for one in self.before}
         musts = [

@@ -20,6 +20,10 @@ class Reruns(BaseModel):
     trials: dict[str, list[TrialResult]] = {}  # by case
     probes: dict[str, list[float]] = {}  # by query: 1 for each that came out right
 
+    @property
+    def all_trials(self) -> list[TrialResult]:
+        return [trial for some in self.trials.values() for trial in some]
+
     def has(self, case: str, count: int) -> bool:
         return any(trial.run >= count for trial in self.trials.get(case, ()))
 
