@@ -44,9 +44,8 @@ def _baselines(given: Path | None, path: Path, current: Summary) -> list[Baselin
         found = [Baseline(kept, open_iteration(home).source("baseline"))]
     elif current.catalogue:
         folders = numbered(workspace, "catalogue").values()
-        found = [Baseline(read_summary(f), f) for f in folders if (f / "catalogue.json").exists()][
-            :1
-        ]
+        finished = [one for one in folders if (one / "catalogue.json").exists()]
+        found = [Baseline(read_summary(one), one) for one in finished[:1]]
     else:
         earlier = [whole.baseline] if (whole := history_of(workspace)).rounds else []
         earlier += [guard.before for guard in history_of(workspace, current).guards[1:]]

@@ -371,10 +371,11 @@ def reruns_in(folder: Path) -> AllReruns:
 
 def history_of(workspace: Path, last: Summary | None = None) -> History:
     """Health checks are no rounds, and one that is `last` stands alone."""
-    rounds = [one for one in history.rounds(workspace) if not one.is_health_check]
+    stored = [] if last and last.is_health_check else history.rounds(workspace)
+    rounds = [one for one in stored if not one.is_health_check]
     if last:
         rounds = [one for one in rounds if one.created <= last.created and one.name != last.name]
-        rounds = [last] if last.is_health_check else [*rounds, last]
+        rounds.append(last)
     if not rounds:
         return History([])
     shared, folder = Shared.of(workspace), workspace / rounds[-1].name
