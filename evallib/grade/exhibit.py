@@ -14,6 +14,7 @@ from evallib.grade.text_checks import sections
 from evallib.rendering import Text, text_of
 from evallib.rendering.damage import is_damaged
 from evallib.store.calls import CONTENT, is_skill_text, only_reads_skill
+from evallib.store.folders import EARLIER
 from evallib.store.records import SKILLS_HOME, Event, Traits
 from evallib.suite.contents import named_files
 from evallib.suite.text import UNSPACED, clip, fold, plural
@@ -328,7 +329,7 @@ def _changes(product: Product, place: str, after: Text) -> str:
     if not (product.kept and place in product.state.changed):
         return ""
     earlier = named_files(product.kept.inputs, limited=False)
-    earlier |= named_files(product.kept.home / "before", limited=False)  # what `setup` made
+    earlier |= named_files(product.kept.home / EARLIER, limited=False)  # what `setup` made
     before = text_of(earlier[place], SHOWN_BYTES) if place in earlier else None
     if not before or before.size:
         return ""
