@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from evallib.store.frames import load
     from evallib.view.summary.publish import publish
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Incomplete", "InputError", "finish", "load", "publish", "start"]
 _HOMES = {
     "start": "notebook",

@@ -1,27 +1,15 @@
-"""Our notebooks and examples, and whether a copy of a notebook still has a release's code."""
+"""Our notebooks and examples, and how a user's copy of a notebook differs from ours."""
 
 import ast
-import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator
-from functools import cache
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent
 _HOME = _PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent  # installed, or a clone
 NOTEBOOKS, DATASETS = _HOME / "notebooks", _HOME / "datasets"
 DEMO_SKILL = DATASETS / "expense-claim"
-RELEASED_CODE = _PACKAGE / "released_code.txt"  # a line for each notebook of each release
-
-
-@cache
-def _released() -> list[list[str]]:
-    return [line.split() for line in RELEASED_CODE.read_text(encoding="utf-8").splitlines()]
-
-
-def _digest(code: str) -> str:
-    return hashlib.sha256(code.strip().encode(errors="replace")).hexdigest()[:8]
 
 
 def _only_sets_values(code: str) -> bool:
@@ -42,13 +30,13 @@ def _code_cells(notebook: Path) -> Iterator[tuple[str, set[str]]]:
             yield "".join(cell["source"]), set(cell["metadata"].get("tags", ()))
 
 
-def fingerprint(notebook: Path) -> list[str]:
-    """Its name, and a digest of each code cell. Prose and parameters' values are no part of it."""
-    found = [notebook.stem]
+def code_of(notebook: Path) -> list[str]:
+    """Its code cells, without the one that only gives parameters their values."""
+    found = []
     for code, tags in _code_cells(notebook):
         is_parameters = tags & {"parameters", "injected-parameters"} and _only_sets_values(code)
         if code.strip() and not is_parameters:
-            found.append(_digest(code))
+            found.append(code.strip())
     return found
 
 
@@ -65,10 +53,19 @@ def values_set_in(notebook: Path) -> set[str]:
 
 
 def is_edited(notebook: Path) -> bool:
-    return notebook.parent != NOTEBOOKS and fingerprint(notebook) not in _released()
+    return code_of(notebook) != code_of(NOTEBOOKS / notebook.name)
+
+
+def is_outdated(notebook: Path) -> bool:
+    """Whether it was copied from an earlier release, and so differs from ours."""
+    theirs, ours = (
+        json.loads(file.read_bytes())["metadata"].get("evallib")
+        for file in (notebook, NOTEBOOKS / notebook.name)
+    )
+    return theirs != ours and is_edited(notebook)
 
 
 def any_is_edited(cells: Iterable[str]) -> bool:
-    """Whether one of these cells, run by hand, is in no release."""
-    known = {digest for line in _released() for digest in line}
-    return any(_digest(code) not in known for code in cells if code.strip())
+    """Whether one of these cells, run by hand, is in none of our notebooks."""
+    ours = {code for notebook in NOTEBOOKS.glob("*.ipynb") for code in code_of(notebook)}
+    return any(code.strip() not in ours for code in cells if code.strip())

@@ -7,7 +7,6 @@ import pytest
 
 from evallib.bundled import is_edited
 from tests.fakes import QUERIES, make_notes_skill, replace, route, says, uses
-from tests.test_released import RELEASED
 
 
 def test_filters_change_the_figures_and_leave_the_rows_whole(cli, skill, hosted, edit):
@@ -75,20 +74,14 @@ def test_prose_and_parameters_are_no_edit_but_code_among_them_is(edit):
 
     assert not after(old="What does the agent see?", new="Our own question")
     assert not after(old="probes = None", new="probes = 50")
-    assert not after(source=RELEASED / "notebooks")
     assert after(old="probes = None", new="import os")
 
 
-@pytest.mark.parametrize(
-    "source", [{}, {"source": RELEASED / "notebooks"}], ids=["ours", "released"]
-)
 @pytest.mark.slow
-def test_values_left_in_a_notebook_neither_spend_nor_write(
-    cli, skill, server, hosted, edit, source
-):
-    edit("02", old="probes = None", new="probes = 50", **source)
-    edit("01", old="draft = False", new="draft = True", **source)
-    edit("03", old="apply = False", new="apply = True", **source)
+def test_values_left_in_a_notebook_neither_spend_nor_write(cli, skill, server, hosted, edit):
+    edit("02", old="probes = None", new="probes = 50")
+    edit("01", old="draft = False", new="draft = True")
+    edit("03", old="apply = False", new="apply = True")
     assert cli("run", skill, "--only", "triggers", "--notebooks", "lab", *hosted)[0] == 0
     assert sum(request.turn == 0 for request in server.requests) == 3 * len(QUERIES)
     assert "02_trigger_testing.ipynb sets probes" in cli.stderr

@@ -1,9 +1,5 @@
-"""The two promises: old programs keep working, and old workspaces open whole.
+"""The two promises: the manual's names keep working, and old workspaces open whole."""
 
-When a notebook's code changes, add it to evallib/released_code.txt: python -m tests.test_released
-"""
-
-import inspect
 import json
 import re
 import shutil
@@ -13,42 +9,16 @@ from pkgutil import resolve_name
 import pytest
 
 import evallib
-from evallib import analyse
-from evallib.bundled import NOTEBOOKS, RELEASED_CODE, fingerprint
-from evallib.cli import COMMANDS
+from evallib.bundled import NOTEBOOKS
 from evallib.improve import BodySearch, Search
-from evallib.settings import Settings, flags_of
-from tests.fakes import put, replace, says
+from tests.fakes import replace
 
 RELEASED = Path(__file__).with_name("released")
-PINNED = [line.split() for line in (RELEASED / "api.txt").read_text(encoding="utf-8").splitlines()]
 DECLARED = {}
 for line in (RELEASED.parents[1] / "docs/api.txt").read_text(encoding="utf-8").splitlines():
     if words := line.partition("#")[0].split():
         DECLARED.setdefault(words[0], set()).update(words[1:])
 WORKSPACE = Path("reports/notes")
-
-
-def pinned(kind):
-    return [words[1:] for words in PINNED if words[0] == kind]
-
-
-def test_released_commands_flags_and_parameters_are_still_taken():
-    for name, *arguments in pinned("command"):
-        assert re.sub(r":[a-z]+", "", COMMANDS[name].arguments).split() == arguments
-    for name, flag in pinned("flag"):
-        assert flag[2:].replace("-", "_") in flags_of(name), (name, flag)
-    assert {name for _, name in pinned("parameter")} <= Settings.model_fields.keys()
-
-
-def test_released_names_are_there_with_their_arguments():
-    for [name] in pinned("name"):
-        resolve_name(name)
-    for name, place, argument in pinned("argument"):
-        parameters = inspect.signature(resolve_name(name)).parameters
-        found = parameters[argument.rstrip("=")]
-        assert place == "keyword" or list(parameters.values())[int(place)] is found, name
-        assert not argument.endswith("=") or found.default is not found.empty, name
 
 
 def test_the_declared_names_are_the_exported_ones_and_all_exist(skill):
@@ -62,7 +32,7 @@ def test_the_declared_names_are_the_exported_ones_and_all_exist(skill):
 
 
 @pytest.mark.parametrize("notebook", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda file: file.stem)
-def test_our_notebooks_keep_to_the_declared_names_and_count_as_unedited(notebook):
+def test_our_notebooks_keep_to_the_declared_names_and_say_their_release(notebook):
     cells = [
         cell for cell in json.loads(notebook.read_bytes())["cells"] if cell["cell_type"] == "code"
     ]
@@ -70,53 +40,9 @@ def test_our_notebooks_keep_to_the_declared_names_and_count_as_unedited(notebook
     for owner, names in DECLARED.items():
         prefix = re.escape(owner.removeprefix("evallib."))
         assert set(re.findall(rf"(?<!from )(?<![\w.]){prefix}\.(\w+)", code)) <= names, owner
-    known = RELEASED_CODE.read_text(encoding="utf-8").splitlines()
-    assert " ".join(fingerprint(notebook)) in known, "Run: python -m tests.test_released"
-
-
-def figures(document):
-    """Without what differs from one folder or moment to the next."""
-    passing = {"iteration", "report", "name", "created", "tasks", "answers", "recommendations"}
-    kept = {key: value for key, value in document.items() if key not in passing}
-    return kept, [arm["pass_rate"] for arm in document.get("tasks", {}).get("arms", {}).values()]
-
-
-@pytest.mark.parametrize("command", ["run", "tune", "catalogue"])
-def test_the_released_notebooks_run_and_give_the_figures_that_ours_do(
-    cli, skill, server, hosted, command
-):
-    put(skill / "evals/behaviour/sign.yaml", "behavioral_checks: [It signs off with SIGNED.]")
-    server.script["description"] = lambda request: says("Tells the customers what changed.")
-    server.script["better"] = lambda request: says('{"better": "A"}')
-    given = [command, skill.parent if command == "catalogue" else skill, "--yes", *hosted]
-    if command == "run":
-        given += ["--ablate", "--compare", "--mutate", "--arm", "skill_listed"]
-    status, theirs = cli(*given, "--notebooks", RELEASED / "notebooks")
-    ours = cli("analyze", theirs["iteration"], "--out", "ours")[1]
-    assert (status, theirs["edited"]) == (0, False)
-    assert figures(theirs) == figures(ours)
-
-
-def test_an_edit_to_a_new_notebook_reaches_a_released_analysis(cli, skill, hosted, edit):
-    shutil.copy(RELEASED / "notebooks/06_analysis.ipynb", edit("02", "probe_rows = probe_rows[:6]"))
-    summary = cli("run", skill, "--only", "triggers", "--notebooks", "lab", *hosted)[1]
-    assert (summary["edited"], summary["triggers"]["recall"]) == (True, 1)
-
-
-def test_the_released_example_of_a_script_and_a_section_still_runs(open_run, capsys):
-    import pandas as pd
-
-    from evallib import view
-    from evallib.grade import grade_trials
-
-    grade_trials(open_run())
-    results = analyse.Results(
-        evallib.start({"iteration": "iteration-1", "measure": False}).iteration
+    assert (
+        json.loads(notebook.read_bytes())["metadata"]["evallib"]["release"] == evallib.__version__
     )
-    assert results.verdicts.groupby("arm")["passed"].mean().tolist() == [1, 0.5]
-    sizes = [(t.arm, sum(map(len, t.outputs().values()))) for t in results.trials]
-    view.table(pd.DataFrame(sizes, columns=["arm", "bytes"]).groupby("arm").mean())
-    assert "| with the skill | 29 |" in capsys.readouterr().out
 
 
 @pytest.fixture(params=sorted(RELEASED.glob("format-*.zip")), ids=lambda file: file.stem)
@@ -171,13 +97,11 @@ def test_copies_of_the_last_releases_notebooks_run_and_count_as_edited(cli, tmp_
 
 
 def test_its_reviews_history_and_gate_are_whole(stored, cli):
-    results = analyse.Results(
-        evallib.start({"iteration": WORKSPACE / "iteration-2", "measure": False}).iteration
-    )
-    assert results.comments == {"eval-1": "太短 Too short."}
-    assert results.verdicts["by"].tolist().count("person") == 1
-    tables = ("rates", "misfires", "table", "verdicts", "arms", "patterns")
-    assert all(len(getattr(results, name)) for name in tables)
+    saved = evallib.load(WORKSPACE / "iteration-2")
+    summary = cli("analyze", WORKSPACE / "iteration-2", "--out", "again")[1]
+    assert summary["review"]["feedback"] == {"eval-1": "太短 Too short."}
+    assert saved.verdicts["by"].tolist().count("person") == 1
+    assert all(len(frame) for frame in (saved.probes, saved.trials, saved.reviews))
     before = json.loads((WORKSPACE / "iteration-2/gate.json").read_bytes())
     shutil.rmtree(WORKSPACE / "iteration-1")  # it is then in the database alone
     history = cli("history", "skills/notes")[1]
@@ -200,9 +124,3 @@ def test_its_summary_is_a_baseline_for_a_new_run(stored, cli, hosted, no_noteboo
     gate = cli("gate", current, "--baseline", WORKSPACE / "iteration-2", "--strict")[1]
     verdicts = {check["name"]: check["verdict"] for check in gate["checks"]}
     assert (verdicts["quality"], "the baseline's items" in verdicts) == ("regression", False)
-
-
-if __name__ == "__main__":
-    known = RELEASED_CODE.read_text(encoding="utf-8").splitlines()
-    known += [" ".join(fingerprint(file)) for file in sorted(NOTEBOOKS.glob("*.ipynb"))]
-    put(RELEASED_CODE, "\n".join(dict.fromkeys(known)) + "\n")

@@ -13,7 +13,6 @@ from evallib.analyse.gains import (
 )
 from evallib.analyse.queries import misfires, sentence_effects, set_beside, suite_lacks
 from evallib.analyse.trials import loss_by_not_loading, patterns
-from evallib.imports import forward_released
 
 __all__ = [
     "Finding",
@@ -34,4 +33,3 @@ __all__ = [
     "trial_rates",
     "what_would_settle",
 ]
-__getattr__ = forward_released(__name__, "behaviour", "conduct", "makeup", "people")

@@ -5,15 +5,16 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from evallib import pipeline
-from evallib.bundled import DATASETS, DEMO_SKILL, NOTEBOOKS
+from evallib.bundled import DATASETS, DEMO_SKILL, NOTEBOOKS, is_outdated
 from evallib.commands import Outcome, dry
 from evallib.commands.folders import existing, read_only
 from evallib.commands.saved import report
-from evallib.errors import InputError
+from evallib.errors import InputError, warn
 from evallib.improve import edits, proposer, trying
 from evallib.measure import plan
 from evallib.measure.run import Run
@@ -42,6 +43,11 @@ def _home(settings: Settings) -> Path:
             raise InputError(f"{home} is inside a skill. Give --notebooks a folder outside it.")
         home = skills[-1].with_name(f"{skills[-1].name}-workspace") / "lab"
     _copy({home / file.name: file for file in NOTEBOOKS.glob("*.ipynb")})
+    for name in sorted(file.name for file in NOTEBOOKS.glob("*.ipynb")):
+        with suppress(ValueError, LookupError):  # JupyterLab says what is wrong with a broken one
+            if is_outdated(home / name):
+                cure = f"To get it, move your copy out of {home}, and run this again."
+                warn(f"There is a newer {name} than your copy, which counts as edited. {cure}")
     return home
 
 

@@ -1,6 +1,5 @@
 """What people read and click: sentences, tables, charts, evidence, widgets and the page."""
 
-from evallib.imports import forward_released
 from evallib.view import charts
 from evallib.view.attempts import evidence
 from evallib.view.diffs import diff, file_diffs, skill_changes
@@ -46,4 +45,3 @@ __all__ = [
     "skill_changes",
     "table",
 ]
-__getattr__ = forward_released(__name__)

@@ -1,17 +1,19 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from evallib.errors import InputError
-from evallib.improve import Search, Tuning
+from evallib.improve import Search
 from evallib.improve.apply import with_description
 from evallib.improve.rewrite import objection_to
 from evallib.improve.search import BaseSearch
 from evallib.method.cells import run_cells
 from evallib.suite.queries import Query
 from evallib.suite.skill import parse_skill, read_skill
+from evallib.view.wording import worded
 from tests.benchmarks.tuning import shares
 from tests.fakes import make_skill, says
 
@@ -35,10 +37,8 @@ def tune(open_run, skill, server):
         )
         reply = rewrites if callable(rewrites) else lambda request: rewrites
         server.script["description"] = lambda r: says(json.dumps({"description": reply(r)}))
-        tuning = Tuning(open_run("tuning", **{"probes": 1} | given))
-        tuning.explore()
-        tuning.confirm()
-        return tuning
+        run = open_run("tuning", **{"probes": 1} | given)
+        return SimpleNamespace(**run_cells("03_description_tuning", search=Search(run), run=run))
 
     return tuned
 
@@ -54,8 +54,8 @@ def test_held_out_queries_never_reach_the_rewriter_even_through_a_pasted_candida
     assert all(query.text in sent for query in tuning.search.sides["train"])
     assert "Books a restaurant table" in sent
     assert tuning.search.candidates[1].fate == "rejected: pastes in a query"
-    assert (tuning.decision.verdict, tuning.search.stopped) == ("adopt", "the target is met")
-    assert tuning.figures().iloc[0].map(str).tolist()[:2] == [
+    assert (tuning.decision, tuning.stopped) == ("adopt", "the target is met")
+    assert tuning.sides.iloc[0].map(str).tolist()[:2] == [
         "test",
         "50% (could be 26% to 74%; sample of 8)",
     ]
@@ -63,18 +63,18 @@ def test_held_out_queries_never_reach_the_rewriter_even_through_a_pasted_candida
 
 def test_equal_candidates_keep_the_original_and_stop_early(tune, server):
     tuning = tune(lambda request: f"Assists, take {len(server.requests)}.", rounds=9)
-    assert (tuning.decision.verdict, len(server.of("description"))) == ("keep", 6)
-    assert "No improvement was shown" in tuning.decision.reason
+    assert (tuning.decision, len(server.of("description"))) == ("keep", 6)
+    assert "No improvement was shown" in worded(tuning.reason)
     assert "Assists, take" in server.of("description")[-1].prompt
 
 
 def test_a_small_set_is_promising_and_is_applied_only_knowingly(tune, skill):
     tuning = tune(GOOD, apply=True)
-    assert (tuning.decision.verdict, tuning.decision.more_queries) == ("promising", 2)
-    tuning.apply()
+    assert (tuning.decision, tuning.more_queries) == ("promising", 2)
+    tuning.search.apply(tuning.decision)
     assert read_skill(skill).description == VAGUE
     tuning.run.settings = tuning.run.settings.but(accept_promising=True)
-    tuning.apply()
+    tuning.search.apply(tuning.decision)
     assert read_skill(skill).description == GOOD
 
 
@@ -84,7 +84,7 @@ def test_a_finished_tuning_plans_no_more_work(tune):
 
 def test_a_winner_that_steals_from_a_rival_is_not_adopted(tune):
     tuning = tune("Writes a changelog, or reserves Friday.", each=15)
-    assert (tuning.decision.verdict, tuning.stealing.endswith("from tables")) == ("keep", True)
+    assert (tuning.decision, tuning.stolen[-1].rival) == ("keep", "tables")
 
 
 def test_a_hopeless_candidate_by_hand_costs_one_look_at_train(tune, server):
@@ -96,8 +96,8 @@ def test_a_hopeless_candidate_by_hand_costs_one_look_at_train(tune, server):
 
 def test_a_spent_budget_decides_nothing(tune):
     tuning = tune(GOOD, max_calls=30)
-    assert (tuning.decision.verdict, tuning.search.finished) == (None, False)
-    assert "cap on calls" in tuning.decision.reason
+    assert (tuning.decision, tuning.search.finished) == (None, False)
+    assert "cap on calls" in worded(tuning.reason)
 
 
 @pytest.mark.parametrize(
