@@ -18,10 +18,10 @@ from evallib.errors import InputError
 from evallib.grade.trials import grade_trials
 from evallib.measure import opening
 from evallib.measure.trials import attempt_cases
-from evallib.method.cells import run_cells
-from evallib.method.sitting import Sitting
+from evallib.runner.notebook_run import NotebookRun
 from evallib.settings import Settings
 from evallib.view.summary.iteration import summary
+from tests.cells import run_cells
 from tests.fakes import Server, make_notes_skill, plays, put
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -138,7 +138,7 @@ def summarise():
     """The summary of a run's records, as our notebooks' cells make it."""
 
     def summarised(run):
-        return summary(Sitting.reading(run.iteration).computed("06_analysis"))
+        return summary(NotebookRun.reading(run.iteration).computed("06_analysis"))
 
     return summarised
 
@@ -162,7 +162,9 @@ def no_notebooks(monkeypatch):
     """Commands run the notebooks' computing cells in this process, which saves seconds a run."""
 
     def execute(run, *, measure):
-        sitting = Sitting(run.settings.but(measure=measure), run.iteration, True, run.caps_since)
+        sitting = NotebookRun(
+            run.settings.but(measure=measure), run.iteration, True, run.caps_since
+        )
         if run.iteration.manifest.job == "catalogue":
             run_cells("08_catalogue", run=sitting)
         else:
@@ -172,7 +174,7 @@ def no_notebooks(monkeypatch):
             run_cells("06_analysis", run=sitting)
         evallib.publish(sitting)
 
-    monkeypatch.setattr("evallib.pipeline.execute", execute)
+    monkeypatch.setattr("evallib.runner.pipeline.execute", execute)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import pytest
 from evallib.grade.trials import grade_trials
 from evallib.improve import versions
 from evallib.measure.supplies import looked_for
-from evallib.method.sitting import Sitting
+from evallib.runner.notebook_run import NotebookRun
 from evallib.store import history
 from evallib.store.records import Event, Trace
 from evallib.store.summary import read_summary
@@ -131,7 +131,7 @@ def test_a_snapshot_that_holds_one_resumes_and_shows_it_nowhere(
     first, second = open_iteration(Path(FIRST)), open_iteration(Path(cli(*command)[1]["iteration"]))
     shown = []
     monkeypatch.setattr(diffs, "show", lambda kind, text, **parts: shown.append(parts["title"]))
-    diffs.skill_changes(Sitting.reading(second), read_summary(first.folder))
+    diffs.skill_changes(NotebookRun.reading(second), read_summary(first.folder))
     assert shown == ["SKILL.md"]
     assert KEY not in fork(second, tmp_path / "rerun", [], {"skill": first.files()}).files()
 

@@ -60,7 +60,9 @@ def test_nothing_changes_unless_the_work_goes_ahead(run, skill, monkeypatch, way
     before = stored()
     put(skill / "evals/log.txt", "Slower export.")
     write_cases(skill, [*cases_of(skill), {"id": 3, "prompt": "Go.", "network": way == "network"}])
-    monkeypatch.setattr("evallib.pipeline.execute", Mock(side_effect=InputError("A wrong key.")))
+    monkeypatch.setattr(
+        "evallib.runner.pipeline.execute", Mock(side_effect=InputError("A wrong key."))
+    )
     if way == "dry run":
         assert "6 trials" in run("--resume", "--dry-run")[1]["work"]
     else:

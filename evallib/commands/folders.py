@@ -7,11 +7,11 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from functools import partial
 from pathlib import Path
 
-from evallib import pipeline
 from evallib.errors import InputError
 from evallib.measure import gather, opening
 from evallib.measure.opening import Naming
 from evallib.measure.run import Run
+from evallib.runner import pipeline
 from evallib.settings import Settings
 from evallib.store import history, ledger
 from evallib.store.files import locked, write

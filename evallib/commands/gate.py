@@ -9,10 +9,10 @@ from evallib.analyse.gate import VERDICTS, Gate
 from evallib.commands import Outcome, dry
 from evallib.commands.folders import existing, read_only
 from evallib.commands.saved import report
+from evallib.compare.confirm import Confirmation
 from evallib.errors import InputError
 from evallib.measure.plan import announce, in_all
-from evallib.method.confirm import Confirmation
-from evallib.method.sitting import history_of
+from evallib.runner.notebook_run import history_of
 from evallib.settings import Settings
 from evallib.store import ledger
 from evallib.store.files import restore

@@ -5,7 +5,7 @@ from pathlib import Path
 from evallib.commands import Outcome
 from evallib.errors import InputError
 from evallib.measure import opening
-from evallib.method.sitting import history_of
+from evallib.runner.notebook_run import history_of
 from evallib.settings import Settings
 from evallib.store.history import FILE
 from evallib.store.workspace import Shared

@@ -90,7 +90,7 @@ def _nothing_to_run(settings: Settings, problems: list[Problem]) -> NothingToRun
 
 
 def _is_sure(work: Run) -> bool:
-    from evallib.method.sitting import is_sure
+    from evallib.runner.notebook_run import is_sure
 
     return is_sure(work)
 

@@ -9,7 +9,6 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from evallib import pipeline
 from evallib.bundled import DATASETS, DEMO_SKILL, NOTEBOOKS, is_outdated
 from evallib.commands import Outcome, dry
 from evallib.commands.folders import existing, read_only
@@ -18,6 +17,7 @@ from evallib.errors import InputError, warn
 from evallib.improve import edits, proposer, trying
 from evallib.measure import plan
 from evallib.measure.run import Run
+from evallib.runner import pipeline
 from evallib.settings import Settings
 from evallib.store.files import write
 from evallib.store.proposals import Edit, Proposals

@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from evallib import pipeline
 from evallib.commands import Outcome, dry
 from evallib.commands.folders import agreed, existing, planning, read_only
 from evallib.errors import InputError, warn
@@ -17,6 +16,7 @@ from evallib.grade.trials import grade_trials
 from evallib.measure.gather import gather_transcript
 from evallib.measure.plan import announce
 from evallib.measure.run import Run
+from evallib.runner import pipeline
 from evallib.settings import Settings
 from evallib.store.foreign import ForeignIteration
 from evallib.store.iteration import describe_gaps

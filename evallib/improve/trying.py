@@ -4,14 +4,14 @@ from functools import partial
 from pathlib import Path
 
 from evallib.analyse.gains import Gain
+from evallib.compare.reruns import Comparison
 from evallib.errors import Incomplete, InputError
 from evallib.grade.repeats import until_sure
 from evallib.grade.whole import complete
 from evallib.improve.objections import objection_to
 from evallib.improve.versions import Version
 from evallib.measure.run import Run
-from evallib.method.rerunning import Comparison
-from evallib.method.sitting import gain_of, is_sure, lacks_in
+from evallib.runner.notebook_run import gain_of, is_sure, lacks_in
 from evallib.sandbox import packages
 from evallib.store.iteration import Iteration, describe_gaps
 from evallib.store.proposals import Edit, Proposals

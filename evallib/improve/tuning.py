@@ -15,7 +15,7 @@ from evallib.improve.search import BaseSearch, Candidate
 from evallib.measure import consent, plan
 from evallib.measure.probes import probe
 from evallib.measure.run import Run
-from evallib.method.cells import replayed
+from evallib.runner.cells import replayed
 from evallib.store.drafts import Drafts
 from evallib.store.files import restore, save
 from evallib.store.records import NOT_RUN

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from evallib.analyse import anchors
 from evallib.grade.product import Product
-from evallib.method.sitting import Sitting
+from evallib.runner.notebook_run import NotebookRun
 from evallib.store.files import relative
 from evallib.store.iteration import inputs_in
 from evallib.store.trials import Trial
@@ -24,7 +24,7 @@ MAX_STEP = 20_000  # characters of one step's input or result
 OPEN_CASES = 12  # up to so many, each case's first trials are unfolded
 
 
-def evidence(run: Sitting, rows: pd.DataFrame) -> None:
+def evidence(run: NotebookRun, rows: pd.DataFrame) -> None:
     """The trials in these rows, each with its checks, outputs and steps."""
     wanted = set(zip(rows["case"], rows["arm"], rows["run"], strict=True))
     some = [t for t in run.saved.open_records if (t.case.id, t.arm, t.number) in wanted]

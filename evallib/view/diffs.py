@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from difflib import SequenceMatcher
 
 from evallib.improve.versions import Version
-from evallib.method.sitting import Sitting
+from evallib.runner.notebook_run import NotebookRun
 from evallib.store.iteration import Iteration
 from evallib.store.summary import Outline, Summary, folder_of
 from evallib.store.workspace import open_iteration, without_private
@@ -58,7 +58,7 @@ def file_diffs(before: Mapping[str, str], after: Mapping[str, str]) -> int:
     return len(names)
 
 
-def skill_changes(run: Sitting, before: Summary) -> None:
+def skill_changes(run: NotebookRun, before: Summary) -> None:
     """Since an earlier round. Where its folder has gone, the history still has its SKILL.md."""
     now = Outline.of(run.iteration)
     if not (before.version and now):

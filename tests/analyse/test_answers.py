@@ -11,9 +11,9 @@ from evallib import stats
 from evallib.analyse.advice import recommend
 from evallib.analyse.figures import Score
 from evallib.grade.trials import grade_trials
-from evallib.method.cells import run_cells
-from evallib.method.sitting import Sitting
+from evallib.runner.notebook_run import NotebookRun
 from tests.benchmarks import answers
+from tests.cells import run_cells
 from tests.fakes import put, says
 
 
@@ -89,7 +89,7 @@ def test_an_identical_copy_is_seldom_called_better_or_worse(open_run, skill, ser
             verdicts = (one for trial in trials for one in trial.grading.expectations)
             for verdict, passed in zip(verdicts, passes.ravel().tolist(), strict=True):
                 verdict.passed = passed
-            sitting = Sitting.reading(run.iteration)
+            sitting = NotebookRun.reading(run.iteration)
             sitting.saved.records = trials
             run_cells("06_analysis", run=sitting)
             score = sitting.gathered(Score)

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from evallib import stats
-from evallib.method.cells import run_cells
-from evallib.method.sitting import Sitting
+from evallib.runner.notebook_run import NotebookRun
 from evallib.store.iteration import Iteration, Manifest
 from evallib.store.records import Compliance, Grading, Probe, Verdict
 from evallib.store.trials import Trial
@@ -22,6 +21,7 @@ from evallib.suite.rubric import Rubric
 from evallib.suite.whole import Suite
 from evallib.view.wording import worded
 from tests.benchmarks.coverage import coverage
+from tests.cells import run_cells
 
 ARMS = ["with_skill", "without_skill"]
 
@@ -29,7 +29,7 @@ ARMS = ["with_skill", "without_skill"]
 def sitting(**rubric):
     manifest = Manifest(skill="s", listed_as="s", listing={"s": "Does."}, arms=ARMS)
     manifest.entries, manifest.parts = [Entry(name="s", description="Does.")], ["triggers", "tasks"]
-    return Sitting.reading(Iteration(Path("absent"), manifest, Suite(rubric=Rubric(**rubric))))
+    return NotebookRun.reading(Iteration(Path("absent"), manifest, Suite(rubric=Rubric(**rubric))))
 
 
 def triggering(tier="core", **fired):

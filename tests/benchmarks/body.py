@@ -22,10 +22,10 @@ from evallib.bundled import DATASETS
 from evallib.forecast import FOUR_LOOKS, LOOKS
 from evallib.improve import BodySearch
 from evallib.measure import opening
-from evallib.method.cells import run_cells
 from evallib.settings import Settings
 from evallib.suite.holdout import ONE_IN
 from evallib.view.wording import worded
+from tests.cells import run_cells
 from tests.fakes import replace
 
 ARMS, EDITS, CORRELATION = ("with_skill", "old_skill"), 9, 0.3

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from evallib.analyse.gate import Gate, probe_key
 from evallib.analyse.suspects import TRIALS, next_trials
-from evallib.method.confirm import PROBES
-from evallib.method.rerunning import SIDES
+from evallib.compare.confirm import PROBES
+from evallib.compare.reruns import SIDES
 from evallib.store.results import TrialResult
 from evallib.store.summary import Summary
 

@@ -17,9 +17,9 @@ from statistics import fmean
 from evallib.improve.rewrite import ANGLES
 from evallib.improve.search import BaseSearch
 from evallib.improve.tuning import GROWN
-from evallib.method.cells import run_cells
 from evallib.suite.queries import Query
 from evallib.suite.split import split
+from tests.cells import run_cells
 
 GAIN, WRONG = 0.25, 0.1  # the share of drafted labels
 # The chance of a right answer on a query that it knows and on one that it misses; the share missed.

@@ -9,11 +9,11 @@ import pytest
 
 import evallib
 from evallib import improve
-from evallib.method.cells import run_cells
-from evallib.method.sitting import Sitting
+from evallib.runner.notebook_run import NotebookRun
 from evallib.store.workspace import Shared
 from evallib.view.wording import worded
 from tests.benchmarks.body import simulate
+from tests.cells import run_cells
 from tests.fakes import contents, make_notes_skill, put, replace, rulings, says, uses, verdicts
 from tests.improve.test_edits import SIGNING, proposes
 
@@ -43,7 +43,7 @@ def tune(open_run, weak, server):
 
     def tuned(**given):
         opened = open_run("body", f"body-{len(server.requests)}", skill=weak, rounds=1, **given)
-        search = improve.BodySearch(Sitting(opened.settings, opened.iteration))
+        search = improve.BodySearch(NotebookRun(opened.settings, opened.iteration))
         search.announce()
         return run_cells("09_body_tuning", search=search)
 

@@ -10,11 +10,11 @@ from evallib.improve import Search
 from evallib.improve.apply import with_description
 from evallib.improve.rewrite import objection_to
 from evallib.improve.search import BaseSearch
-from evallib.method.cells import run_cells
 from evallib.suite.queries import Query
 from evallib.suite.skill import parse_skill, read_skill
 from evallib.view.wording import worded
 from tests.benchmarks.tuning import shares
+from tests.cells import run_cells
 from tests.fakes import make_skill, says
 
 VAGUE, GOOD = "Helps with things.", "Writes a changelog."

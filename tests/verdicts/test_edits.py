@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from evallib.improve import BodySearch
-from evallib.method.cells import run_cells
+from tests.cells import run_cells
 from tests.fakes import make_skill, put, uses
 from tests.improve.test_edits import proposes
 from tests.verdicts.author import USUAL, has, obeys

@@ -2,14 +2,14 @@
 
 import pandas as pd
 
-from evallib.method.recorded import plain
-from evallib.method.sitting import Sitting
+from evallib.runner.notebook_run import NotebookRun
+from evallib.runner.recorded import plain
 from evallib.store.files import FORMAT
 from evallib.store.trials import Trial
 from evallib.view.summary.common import Document
 
 
-def benchmark(run: Sitting, document: Document) -> Document:
+def benchmark(run: NotebookRun, document: Document) -> Document:
     """skill-creator's. The arms come candidate first, and the delta's figures are signed text."""
     trials, tasks = run.figures.tasks.trials, document["tasks"] or {"arms": {}, "delta": None}
     columns = {"pass_rate": "pass_rate", "time_seconds": "seconds", "tokens": "tokens"}

@@ -5,11 +5,11 @@ import pandas as pd
 from evallib.analyse.figures import (
     Competition,
 )
-from evallib.method.sitting import Sitting
+from evallib.runner.notebook_run import NotebookRun
 from evallib.view.summary.common import Document, about, query_rows, records
 
 
-def of_catalogue(run: Sitting) -> Document:
+def of_catalogue(run: NotebookRun) -> Document:
     found, skills = run.gathered(Competition), []
     for row in _keyed(found.skills):
         recall, quiet = row["recall"], row.pop("true_negative_rate")

@@ -4,8 +4,8 @@ from typing import Any
 
 import pandas as pd
 
-from evallib.method.recorded import encode, plain
-from evallib.method.sitting import Sitting
+from evallib.runner.notebook_run import NotebookRun
+from evallib.runner.recorded import encode, plain
 from evallib.store.files import FORMAT, relative
 from evallib.store.summary import QueryResult
 from evallib.view.wording import worded_frame
@@ -18,7 +18,7 @@ def records(frame: pd.DataFrame) -> list[Document]:
     return [{str(name): plain(value) for name, value in row.items()} for row in rows]
 
 
-def about(run: Sitting, *, complete: bool) -> Document:
+def about(run: NotebookRun, *, complete: bool) -> Document:
     manifest = run.manifest
     return {
         "format": FORMAT,
@@ -41,7 +41,7 @@ def about(run: Sitting, *, complete: bool) -> Document:
     }
 
 
-def query_rows(run: Sitting) -> Document:
+def query_rows(run: NotebookRun) -> Document:
     manifest, rows = run.manifest, []
     for query, probes in run.saved.asked:
         row = QueryResult.of(query, probes, manifest.listed_as or query.skill or "").model_dump()

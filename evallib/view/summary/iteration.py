@@ -14,8 +14,8 @@ from evallib.analyse.figures import (
     Triggering,
 )
 from evallib.analyse.targets import SCORES
-from evallib.method.recorded import plain
-from evallib.method.sitting import ANALYSIS, Sitting
+from evallib.runner.notebook_run import ANALYSIS, NotebookRun
+from evallib.runner.recorded import plain
 from evallib.stats import Estimate
 from evallib.store.feedback import comments
 from evallib.store.records import Usage
@@ -28,7 +28,7 @@ RATES = ["recall", "precision", "f1", "precision_with_borderline", "f1_with_bord
 RATES += ["positive_rate"]
 
 
-def summary(run: Sitting) -> Document:
+def summary(run: NotebookRun) -> Document:
     figures, score = run.figures, run.gathered(Score)
     manifest, iteration, facts = run.manifest, run.iteration, run.facts
     version, advice = Outline.of(iteration), recommend(figures, score)
@@ -95,11 +95,11 @@ def _with_unknowns(score: Score, figures: Figures) -> Document:
     }
 
 
-def _unreviewed(run: Sitting) -> Document:
+def _unreviewed(run: NotebookRun) -> Document:
     """Where people have reviewed it, its score by the judge alone, to set beside other rounds."""
     if not any(trial.reviews for trial in run.saved.records):
         return {}
-    alone = Sitting.reading(run.iteration)
+    alone = NotebookRun.reading(run.iteration)
     alone.saved.records = run.iteration.as_judged()
     return {"unreviewed": _rates(alone.computed(ANALYSIS).gathered(Score))}
 
@@ -132,7 +132,7 @@ def _score(score: Score, figures: Figures) -> Document:
     }
 
 
-def _review(run: Sitting) -> Document:
+def _review(run: NotebookRun) -> Document:
     people, trials = run.figures.people, run.saved.trials
     own = trials[trials["arm"] == run.arms[0]]
     return {
@@ -146,7 +146,7 @@ def _review(run: Sitting) -> Document:
     }
 
 
-def _triggers(run: Sitting, triggers: Triggering, score: Score) -> Document:
+def _triggers(run: NotebookRun, triggers: Triggering, score: Score) -> Document:
     rates: dict[str, Estimate] = {name: getattr(triggers, name) for name in RATES}
     agreement = None
     if against := score.against:
@@ -170,7 +170,7 @@ def _grouped(frame: pd.DataFrame, key: str) -> Document:
     }
 
 
-def _tasks(run: Sitting) -> Document:
+def _tasks(run: NotebookRun) -> Document:
     tasks, arms = run.figures.tasks, {}
     for row in records(tasks.arms):
         rate, here = row["pass_rate"], row["on_these_cases"]
@@ -213,7 +213,7 @@ def _tasks(run: Sitting) -> Document:
     }
 
 
-def _cost_of_a_trial(run: Sitting, arm: str) -> float | None:
+def _cost_of_a_trial(run: NotebookRun, arm: str) -> float | None:
     """The agent's alone, without its grading."""
     measured = [t for t in run.saved.records if t.arm == arm and not t.problem]
     usages = [t.trace.usage for t in measured if t.trace and not t.bare]
@@ -221,14 +221,14 @@ def _cost_of_a_trial(run: Sitting, arm: str) -> float | None:
     return round(cost / len(usages), 6) if usages and cost is not None else None
 
 
-def _forecast(run: Sitting) -> Document | None:
+def _forecast(run: NotebookRun) -> Document | None:
     if not (forecast := run.figures.tasks.forecast):
         return None
     cost = run.facts.trial_cost
     return asdict(forecast) | {"cost_usd": cost and round(cost * forecast.more_trials, 4)}
 
 
-def _behaviour(run: Sitting) -> Document:
+def _behaviour(run: NotebookRun) -> Document:
     rate = run.figures.behaviour.behaviour_rate
     cases = [
         ruling.model_dump(mode="json") | {"result": ruling.outcome}

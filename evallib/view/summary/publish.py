@@ -2,7 +2,7 @@
 
 from evallib.improve.body import BodySearch
 from evallib.improve.tuning import Search
-from evallib.method.sitting import Sitting
+from evallib.runner.notebook_run import NotebookRun
 from evallib.store.feedback import write_feedback
 from evallib.store.files import write_json
 from evallib.store.foreign import ForeignIteration
@@ -16,7 +16,7 @@ from evallib.view.summary.iteration import summary
 from evallib.view.summary.tuning import of_body, of_description
 
 
-def publish(run: Sitting, search: Search | BodySearch | None = None) -> Document:
+def publish(run: NotebookRun, search: Search | BodySearch | None = None) -> Document:
     """Write the summary from what was recorded, and give it. A tuning also takes its search."""
     job = run.manifest.job
     if isinstance(search, BodySearch):

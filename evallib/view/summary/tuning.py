@@ -9,14 +9,14 @@ from evallib.analyse.figures import (
 )
 from evallib.improve.body import BodySearch
 from evallib.improve.tuning import Search
-from evallib.method.recorded import plain
-from evallib.method.sitting import Sitting
+from evallib.runner.notebook_run import NotebookRun
+from evallib.runner.recorded import plain
 from evallib.store.files import relative
 from evallib.view.summary.common import Document, about, records
 from evallib.view.wording import worded
 
 
-def of_description(run: Sitting, search: Search) -> Document:
+def of_description(run: NotebookRun, search: Search) -> Document:
     tuned = run.gathered(Tuned)
     unconfirmed = Finding("tuning.proxy") if run.manifest.traits.proxy and search.best else None
     is_in_use = tuned.decision == "adopt" or search.applied
@@ -47,7 +47,7 @@ def of_description(run: Sitting, search: Search) -> Document:
     }
 
 
-def of_body(run: Sitting, search: BodySearch) -> Document:
+def of_body(run: NotebookRun, search: BodySearch) -> Document:
     tuned, best = run.gathered(BodyTuned), search.best
     held_out: Document = {"cases": len(search.held), "answer": tuned.answer, "uses": search.uses}
     held_out |= {

@@ -26,6 +26,9 @@ from evallib.analyse.figures import (
 from evallib.analyse.gains import Gain, gain, trial_rates
 from evallib.analyse.suspects import pooled_losses
 from evallib.analyse.trend import History
+from evallib.compare.confirm import Confirmation
+from evallib.compare.musts import musts_of
+from evallib.compare.reruns import Comparison
 from evallib.errors import InputError, warn
 from evallib.forecast import FOUR_LOOKS, ONE_LOOK
 from evallib.grade.behaviour import judge_behaviour
@@ -37,11 +40,8 @@ from evallib.measure.plan import announce
 from evallib.measure.probes import probe_ablations, probe_queries
 from evallib.measure.run import Run
 from evallib.measure.trials import SKILL_ARMS
-from evallib.method import recorded
-from evallib.method.cells import run_cells
-from evallib.method.confirm import Confirmation
-from evallib.method.musts import musts_of
-from evallib.method.rerunning import Comparison
+from evallib.runner import recorded
+from evallib.runner.cells import run_cells
 from evallib.settings import Settings
 from evallib.stats import Estimate
 from evallib.store import history
@@ -83,7 +83,7 @@ KNOWN = {
 
 
 @dataclass
-class Sitting(Run):
+class NotebookRun(Run):
     is_edited: Callable[[], bool] = bool  # whether this notebook's code is no release's
     edited: set[str] = field(default_factory=set)  # the notebooks of which that is known
     in_memory: bool = False  # what it records is not saved
@@ -91,7 +91,7 @@ class Sitting(Run):
     recorded: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def reading(cls, iteration: Iteration, **options: Any) -> "Sitting":
+    def reading(cls, iteration: Iteration, **options: Any) -> "NotebookRun":
         """One that calls no model and writes nothing."""
         return cls(Settings.of({"measure": False}), iteration, in_memory=True, **options)
 
@@ -264,9 +264,9 @@ class Sitting(Run):
             warn(f"{cause} Run it again.")
         return {}
 
-    def computed(self, notebook: str, *, trusting: bool = False) -> "Sitting":
+    def computed(self, notebook: str, *, trusting: bool = False) -> "NotebookRun":
         """A silent sitting on the same records, in which our own notebook has run."""
-        silent = Sitting.reading(self.iteration, trusts_recorded=trusting)
+        silent = NotebookRun.reading(self.iteration, trusts_recorded=trusting)
         silent.settings = silent.settings.but(against=self.settings.against)
         silent.saved = self.saved
         run_cells(notebook, run=silent)
@@ -354,7 +354,7 @@ def compared_rates(saved: Frames) -> pd.DataFrame:
 
 
 def gain_of(iteration: Iteration, baseline: str) -> Gain:
-    run = Sitting.reading(iteration)
+    run = NotebookRun.reading(iteration)
     deterministic = run.manifest.deterministic
     return gain(
         compared_rates(run.saved),

@@ -12,7 +12,7 @@ from evallib.bundled import DEMO_SKILL, any_is_edited
 from evallib.errors import Incomplete, InputError, warn
 from evallib.measure import gather, opening
 from evallib.measure.run import Run
-from evallib.method.sitting import Sitting
+from evallib.runner.notebook_run import NotebookRun
 from evallib.settings import Orders, Settings
 from evallib.store.iteration import MANIFEST, describe_gaps
 from evallib.suite.text import digest
@@ -23,7 +23,9 @@ IN_EVERY_PARAMETERS_CELL = {"skill", "iteration", "measure"}
 REMEMBERED = "_evallib_parameters"
 
 
-def start(parameters: Mapping[str, Any], *, job: str = "iteration", reuse: bool = False) -> Sitting:
+def start(
+    parameters: Mapping[str, Any], *, job: str = "iteration", reuse: bool = False
+) -> NotebookRun:
     """Open the iteration that the parameters name, or a scratch one outside the history.
 
     Pass `globals()`, or any mapping of parameters. With `reuse`, it takes up the scratch iteration
@@ -38,13 +40,13 @@ def start(parameters: Mapping[str, Any], *, job: str = "iteration", reuse: bool 
     if len(jobs := {job, run.iteration.manifest.job}) > 1 and jobs & {"catalogue", "body"}:
         folder = run.iteration.folder
         raise InputError(f"{folder} was not made for this notebook. Choose another iteration.")
-    return Sitting(run.settings, run.iteration, is_edited=_watch_for_edits(parameters))
+    return NotebookRun(run.settings, run.iteration, is_edited=_watch_for_edits(parameters))
 
 
-def _under_orders(orders: Orders) -> Sitting:
+def _under_orders(orders: Orders) -> NotebookRun:
     settings = Settings.of(orders.settings)
     iteration = opening.reopen(settings.but(measure=False), settings.iteration or Path()).iteration
-    return Sitting(
+    return NotebookRun(
         settings,
         iteration,
         agreed=True,

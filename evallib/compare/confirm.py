@@ -10,10 +10,10 @@ from typing import NamedTuple
 from evallib.analyse.drops import Dimension, Unit
 from evallib.analyse.gate import Gate, probe_key
 from evallib.analyse.suspects import TRIALS
+from evallib.compare.reruns import SIDES, Rerunner
 from evallib.measure import plan
 from evallib.measure.probes import probe
 from evallib.measure.run import Run
-from evallib.method.rerunning import SIDES, Rerunner
 from evallib.sandbox import packages
 from evallib.store.files import Files
 from evallib.store.iteration import Iteration

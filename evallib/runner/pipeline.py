@@ -172,7 +172,7 @@ def _can_probe_ahead(run: Run, edited: list[str]) -> bool:
 
 def _run_all(run: Run, edited: list[str], *, measure: bool) -> list[Path]:
     ahead = measure and _can_probe_ahead(run, edited)
-    modules = ["evallib.notebook", "matplotlib.figure"]
+    modules = ["evallib.runner.start", "matplotlib.figure"]
     backend_modules = BUILT_IN.get(run.iteration.manifest.backend or "", Backend).imports
     if measure and not ahead:
         modules += backend_modules
