@@ -14,9 +14,10 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from evallib.errors import Incomplete, InputError, Stop
+from evallib.store import migrate
 from evallib.suite.documents import complaint
 
-FORMAT = 1
+FORMAT = 2
 REMAKE = "Restore the file, or delete it to have it made again."
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -123,18 +124,26 @@ def save(path: Path, record: BaseModel, **more: Any) -> Path:
     return write(path, as_saved(record, **more))
 
 
+def parse(content: bytes | str, model: type[Model], source: Path) -> Model:
+    """Reads stored JSON of any format up to ours. `source` names it in a refusal."""
+    data = json.loads(content)
+    stored_format = data.get("format", 1)
+    if stored_format > FORMAT:
+        raise InputError(f"{source} was written by a newer evallib. Upgrade to open it.")
+    if stored_format < FORMAT:
+        data = migrate.from_format_1(data, model)
+    return model.model_validate(data)
+
+
 def restore(path: Path, model: type[Model], cure: str = REMAKE) -> Model | None:
     """A saved record, or None if there is no such file."""
     try:
-        data = json.loads(path.read_bytes())
-        if data.get("format", FORMAT) > FORMAT:
-            raise InputError(f"{path} was written by a newer evallib. Upgrade to open it.")
-        return model.model_validate(data)
+        return parse(path.read_bytes(), model, path)
     except FileNotFoundError:
         return None
     except ValidationError as fault:
         raise InputError(f"{path} is damaged: {complaint(fault)} {cure}") from None
-    except (ValueError, AttributeError, TypeError, RecursionError):
+    except (ValueError, AttributeError, LookupError, TypeError, RecursionError):
         raise InputError(f"{path} is damaged. {cure}") from None
 
 

@@ -10,12 +10,12 @@ from contextlib import closing
 from pathlib import Path
 
 from evallib.errors import InputError
-from evallib.store.files import locked, relative, restore
+from evallib.store.files import FORMAT, as_saved, locked, parse, relative, restore
 from evallib.store.summary import Summary
 from evallib.store.workspace import Shared, numbered, shareable_files
 from evallib.suite.contents import BUILT
 
-FILE, VERSION = "history.sqlite", 1
+FILE = "history.sqlite"
 OF_A_RUN = ("summary.json", "catalogue.json", "iteration.json")
 OF_A_SUMMARY = {"format", "complete", "score"}
 MAX_DEPTH = 4
@@ -25,7 +25,7 @@ CREATE TABLE IF NOT EXISTS iterations (
     name TEXT, created TEXT, backend TEXT, model TEXT, skill_digest TEXT, suite_digest TEXT,
     note TEXT, overall REAL, summary TEXT, PRIMARY KEY (name, created));
 CREATE TABLE IF NOT EXISTS snapshots (skill_digest TEXT PRIMARY KEY, zip BLOB);
-PRAGMA user_version = {VERSION};
+PRAGMA user_version = {FORMAT};
 """
 
 
@@ -43,11 +43,11 @@ def _in_database(workspace: Path) -> list[Summary] | None:
         return []
     try:
         with closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", timeout=60, uri=True)) as database:
-            if database.execute("PRAGMA user_version").fetchone()[0] > VERSION:
+            if database.execute("PRAGMA user_version").fetchone()[0] > FORMAT:
                 raise InputError(f"{file} was written by a newer evallib. Upgrade to open it.")
             rows = database.execute("SELECT summary FROM iterations").fetchall()
-        return [Summary.model_validate_json(text) for (text,) in rows]
-    except (sqlite3.DatabaseError, ValueError):
+        return [parse(text, Summary, file) for (text,) in rows]
+    except (sqlite3.DatabaseError, ValueError, AttributeError, LookupError, TypeError):
         return None
 
 
@@ -154,7 +154,7 @@ def _insert(database: sqlite3.Connection, folder: Path, one: Summary) -> None:
     row = (one.name, one.created, one.backend, one.model, skill, suite, one.note)
     database.execute(
         "INSERT OR REPLACE INTO iterations VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        (*row, one.score.get("overall"), one.model_dump_json()),
+        (*row, one.score.get("overall"), as_saved(one).decode()),
     )
     if not database.execute("SELECT 1 FROM snapshots WHERE skill_digest = ?", [skill]).fetchone():
         home = folder / "snapshot" / "skill"

@@ -55,7 +55,7 @@ def test_a_workspace_that_cannot_be_read_is_an_error(tmp_path, files, cause):
 
 def test_a_newer_format_is_refused(open_run):
     file = open_run().iteration.folder / "iteration.json"
-    put(file, json.loads(file.read_bytes()) | {"format": 2})
+    put(file, json.loads(file.read_bytes()) | {"format": 3})
     with pytest.raises(InputError, match="newer evallib"):
         open_iteration(file.parent)
 
