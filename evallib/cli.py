@@ -30,17 +30,15 @@ class Command(NamedTuple):
 
 
 COMMANDS = {  # the everyday ones first
-    "demo": Command("measuring", "", "evaluate a bundled example"),
+    "demo": Command("run", "", "evaluate a bundled example"),
     "check": Command(
-        "lint", "PATH:source+", "look for faults in skills and their suites; calls no model"
+        "check", "PATH:source+", "look for faults in skills and their suites; calls no model"
     ),
-    "grow": Command("suite", "SKILL:skill", "have a model draft more queries and cases"),
+    "grow": Command("grow", "SKILL:skill", "have a model draft more queries and cases"),
     "run": Command(
-        "several", "SKILL:skill+", "evaluate a skill, or a folder of skills, and write a report"
+        "run_many", "SKILL:skill+", "evaluate a skill, or a folder of skills, and write a report"
     ),
-    "tune": Command(
-        "measuring", "SKILL:skill", "look for a better description or, with --body, body"
-    ),
+    "tune": Command("tune", "SKILL:skill", "look for a better description or, with --body, body"),
     "gate": Command(
         "gate",
         "CURRENT:iteration",
@@ -48,37 +46,37 @@ COMMANDS = {  # the everyday ones first
     ),
     "history": Command("history", "SKILL:skill", "show how the skill has done from round to round"),
     "review": Command(
-        "people",
+        "lab",
         "ITERATION:iteration",
         "score an iteration's outputs; other flags go to JupyterLab",
     ),
-    "propose": Command("people", "ITERATION:iteration", "have a model propose edits to the skill"),
+    "propose": Command("propose", "ITERATION:iteration", "have a model propose edits to the skill"),
     "lab": Command(
-        "people", "SKILL:skill?", "open copies of the notebooks; other flags go to JupyterLab"
+        "lab", "SKILL:skill?", "open copies of the notebooks; other flags go to JupyterLab"
     ),
     "catalogue": Command(
-        "measuring", "DIR:skill", "see which skills take requests that are meant for others"
+        "run", "DIR:skill", "see which skills take requests that are meant for others"
     ),
     "init": Command(
-        "suite", "SKILL:skill", "scaffold a suite, drafted by a model with --draft or --backend"
+        "grow", "SKILL:skill", "scaffold a suite, drafted by a model with --draft or --backend"
     ),
     "analyze": Command(
-        "saved", "ITERATION:iteration", "summary and report from saved files; calls no model"
+        "analyze", "ITERATION:iteration", "summary and report from saved files; calls no model"
     ),
     "grade": Command(
-        "saved",
+        "grade",
         "ITERATION:iteration",
         "grade saved outputs again, or score a Claude Code transcript (.jsonl)",
     ),
-    "export": Command("saved", "ITERATION:iteration", "write the results as CSV and xlsx"),
+    "export": Command("analyze", "ITERATION:iteration", "write the results as CSV and xlsx"),
     "capture": Command(
-        "suite",
+        "capture",
         "SKILL:skill SOURCE:source",
         "make a behaviour case of a transcript or a trial that went wrong",
     ),
-    "burn": Command("suite", "SKILL:skill CASE:case", "move a held-out case into the open"),
+    "burn": Command("capture", "SKILL:skill CASE:case", "move a held-out case into the open"),
     "monitor": Command(
-        "suite",
+        "monitor",
         "SKILL:skill TRANSCRIPTS:transcripts",
         "compare real use with the expected trigger rate; calls no model",
     ),

@@ -8,11 +8,11 @@ from evallib.analyse.figures import Finding
 from evallib.analyse.gate import VERDICTS, Gate
 from evallib.commands import Outcome, dry
 from evallib.commands.folders import existing, read_only
-from evallib.commands.saved import report
+from evallib.commands.report import report
 from evallib.compare.confirm import Confirmation
+from evallib.compare.history import history_of
 from evallib.errors import InputError
 from evallib.measure.plan import announce, in_all
-from evallib.runner.notebook_run import history_of
 from evallib.settings import Settings
 from evallib.store import ledger
 from evallib.store.files import restore

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from evallib.commands import Outcome
+from evallib.compare.history import history_of
 from evallib.errors import InputError
 from evallib.measure import opening
-from evallib.runner.notebook_run import history_of
 from evallib.settings import Settings
 from evallib.store.history import FILE
 from evallib.store.workspace import Shared

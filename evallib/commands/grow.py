@@ -1,14 +1,10 @@
-"""init, grow, capture, burn and monitor: they start a suite and keep it true to real use."""
+"""`init` and `grow`: start a suite, and have a model draft more of it."""
 
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
-from evallib.analyse.trend import RealUse
 from evallib.commands import Outcome, dry
 from evallib.commands.folders import planning
 from evallib.errors import InputError
-from evallib.improve import capture as capturing
 from evallib.improve import growing
 from evallib.improve.scaffold import drafting_work, scaffold
 from evallib.measure import opening
@@ -16,16 +12,10 @@ from evallib.measure.gather import skill_has_changed
 from evallib.measure.plan import announce
 from evallib.measure.run import Run
 from evallib.settings import Settings
-from evallib.store import history
-from evallib.store.files import unused, write_json
 from evallib.store.iteration import MANIFEST
-from evallib.store.published import may_replace
-from evallib.store.workspace import Shared, latest, open_iteration
-from evallib.suite.find import read_suite
+from evallib.store.workspace import latest, open_iteration
 from evallib.suite.skill import read_skill
-from evallib.suite.text import clip, fold, plural
-from evallib.suite.transcripts import requests_in
-from evallib.view.wording import worded
+from evallib.suite.text import clip, plural
 
 SHOWN_AS = {"trigger": "should load", "skip": "should not", "borderline": "borderline"}
 
@@ -136,85 +126,3 @@ def init(settings: Settings) -> Outcome:
     if any(Path(file).name.startswith("drafted") for file in files["created"]):
         lines.append("The drafted file is your set plus the drafts. Use it with --triggers.")
     return Outcome(files, "\n".join(lines))
-
-
-def capture(settings: Settings) -> Outcome:
-    skill = read_skill(settings.skill or "")
-    home = (
-        settings.behaviour
-        or read_suite(skill).sources.get("behaviour")
-        or skill.folder / "evals" / "behaviour"
-    )
-    file = capturing.capture(
-        settings.source or Path(), skill, home, settings.check, settings.anti_check
-    )
-    advice = "Read it for anything private. It should fail until the skill is mended."
-    return Outcome({"file": str(file)}, f"Created {file}\n{advice}")
-
-
-def burn(settings: Settings) -> Outcome:
-    skill, workspace = read_skill(settings.skill or ""), opening.workspace_of(settings)
-    suite = read_suite(skill, evals=settings.evals, behaviour=settings.behaviour)
-    wanted = fold(settings.case or "")
-    keys = {fold(str(name)): c.key for c in suite.cases for name in (c.name, c.id)}
-    keys |= {fold(case.name): case.key for case in suite.behaviours}
-    if wanted not in keys:
-        raise InputError(f"{skill.name} has no case {settings.case!r}. Give its id or its name.")
-    if keys[wanted] not in Shared.of(workspace).holdout.held:
-        raise InputError(
-            f"Case {settings.case} is not held out in {workspace}, so the report shows it."
-        )
-    with Shared.editing(workspace) as shared:
-        shared.holdout.burn(keys[wanted], f"Case {settings.case}", settings.note or "")
-    text = (
-        f"Case {settings.case} is burned: from the next run on it is shown. "
-        f"Write a new case to take its place."
-    )
-    return Outcome({"burned": [one.model_dump() for one in shared.holdout.burned]}, text)
-
-
-def _measured_rate(workspace: Path) -> float:
-    for summary in reversed(history.rounds(workspace)):
-        queries = summary.triggers.queries if summary.triggers else []
-        if rates := [q.rate or 0 for q in queries if q.expect == "trigger" and q.measured]:
-            return sum(rates) / len(rates)
-    raise InputError(
-        f"{workspace} has no trigger rate to expect. Use `evallib run`, or --expected."
-    )
-
-
-def _save_odd(workspace: Path, odd: list[dict[str, Any]]) -> Path:
-    """A file in which the author has begun to label them is left alone."""
-    file = workspace / "odd-requests.json"
-    return write_json(file if may_replace(file) else unused(file), odd)
-
-
-def monitor(settings: Settings) -> Outcome:
-    skill, workspace = read_skill(settings.skill or ""), opening.workspace_of(settings)
-    requests = requests_in(settings.transcripts or Path(), skill)
-    queries = read_suite(skill, settings.triggers).queries
-    found = RealUse.of(
-        requests,
-        queries,
-        settings.expected or _measured_rate(workspace),
-        of_all=bool(settings.expected),
-    )
-    odd = [{"query": one.text, "should_trigger": None, "fired": one.fired} for one in found.odd]
-    lines = [f"{plural(len(requests), 'request')}. {worded(found.findings())}"]
-    if odd:
-        lines += [
-            f"  {'fired' if r.fired else 'did not fire':<13}{clip(r.text)}" for r in found.odd[:10]
-        ]
-        file = _save_odd(workspace, odd)
-        lines.append(
-            f"{plural(len(odd), 'odd request')} in {file}. "
-            f"Label them, and add them to the trigger set."
-        )
-    document = {
-        "requests": len(requests),
-        "rate": asdict(found.rate),
-        "over": worded(found.over),
-        "expected": found.expected,
-    }
-    status = {True: 1, False: 0, None: 3}[found.alarm]
-    return Outcome(document | {"alarm": found.alarm, "odd": odd}, "\n".join(lines), status)

@@ -1,16 +1,14 @@
-"""run, demo, tune and catalogue: each makes a numbered folder and ends in a report."""
+"""`run`, `demo` and `catalogue`: measure into a new numbered folder, and write its report."""
 
-import sys
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from evallib.analyse.figures import ALL_PASS_ON_NOTHING
 from evallib.analyse.suspects import TRIALS
 from evallib.bundled import DEMO_SKILL
-from evallib.commands import Outcome, dry
-from evallib.commands.folders import agreed, planning
-from evallib.commands.saved import report
+from evallib.commands import Outcome
+from evallib.commands.folders import planning
+from evallib.commands.report import measure_and_report
 from evallib.errors import NothingToRun, say, warn
 from evallib.grade.idle import passes_on_nothing
 from evallib.grade.repeats import plan_next_look
@@ -21,7 +19,7 @@ from evallib.measure.run import Run
 from evallib.settings import Settings
 from evallib.store.iteration import Iteration
 from evallib.store.proposals import Proposals
-from evallib.store.summary import Summary, keep_baseline, read_summary
+from evallib.store.summary import read_summary
 from evallib.store.trials import checks_of
 from evallib.store.workspace import Shared, numbered
 from evallib.suite.check import capped
@@ -36,15 +34,6 @@ LACKING = {
     "behaviour": "behaviour cases",
     None: "queries or cases",
 }
-
-
-def _perform(planned: Run, plan: dict[str, Any], baseline: Summary | None = None) -> Outcome:
-    if planned.settings.dry_run:
-        return dry(plan)
-    with agreed(planned) as work:
-        if baseline and (source := work.settings.baseline):
-            keep_baseline(work.iteration, baseline, source)
-        return report(work, measure=True)
 
 
 def run(settings: Settings) -> Outcome:
@@ -69,7 +58,7 @@ def run(settings: Settings) -> Outcome:
         plan = announce(work, *manifest.parts)
         if "tasks" in manifest.parts and (baseline or settings.until_sure):
             _announce_reruns(work)
-        return _perform(work, plan, baseline)
+        return measure_and_report(work, plan, baseline)
 
 
 def _announce_reruns(work: Run) -> None:
@@ -90,7 +79,7 @@ def _nothing_to_run(settings: Settings, problems: list[Problem]) -> NothingToRun
 
 
 def _is_sure(work: Run) -> bool:
-    from evallib.runner.notebook_run import is_sure
+    from evallib.compare.until_sure import is_sure
 
     return is_sure(work)
 
@@ -143,30 +132,8 @@ def demo(settings: Settings) -> Outcome:
     return run(settings.but(skill=DEMO_SKILL))
 
 
-def tune(settings: Settings) -> Outcome:
-    from evallib.improve.tuning import Search
-    from evallib.view.wording import worded
-
-    if settings.body:
-        return _tune_body(settings)
-    with planning(settings, "tuning") as work:
-        search = Search(work)
-        print(worded(search.power), file=sys.stderr)
-        return _perform(work, announce(work, *search.work()))
-
-
-def _tune_body(settings: Settings) -> Outcome:
-    from evallib.improve.body import BodySearch
-
-    with planning(settings, "body") as work:
-        left_out = [one for one in work.iteration.manifest.lint if one.rule == "left-out"]
-        for problem in work.iteration.suite.problems + left_out:
-            warn(problem.message)
-        return _perform(work, announce(work, *BodySearch(work).work()))
-
-
 def catalogue(settings: Settings) -> Outcome:
     with planning(settings, "catalogue") as work:
         for problem in work.iteration.manifest.lint:
             warn(problem.message)
-        return _perform(work, announce(work, "triggers"))
+        return measure_and_report(work, announce(work, "triggers"))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from evallib.commands import Outcome, dry
-from evallib.commands.measuring import run
+from evallib.commands.run import run
 from evallib.errors import InputError, NothingToRun, say, warn
 from evallib.measure import opening
 from evallib.measure.consent import confirm, has_consent, may_go_on

@@ -1,0 +1,53 @@
+"""`grade`: judge saved outputs again, or score a Claude Code transcript."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from evallib.commands import Outcome, dry
+from evallib.commands.folders import agreed, existing, planning
+from evallib.commands.report import report
+from evallib.errors import InputError, warn
+from evallib.grade.behaviour import judge_behaviour
+from evallib.grade.revise import revise
+from evallib.grade.trials import grade_trials
+from evallib.measure.gather import gather_transcript
+from evallib.measure.plan import announce
+from evallib.measure.run import Run
+from evallib.settings import Settings
+from evallib.store.transcripts import uses
+from evallib.suite.skill import read_skill
+
+
+def grade(settings: Settings) -> Outcome:
+    """Only a judge is called, so here --backend, --model and --base-url name the judge."""
+    if settings.iteration and settings.iteration.suffix == ".jsonl":
+        return _grade_transcript(settings, settings.iteration)
+    with existing(settings, settings.iteration or Path(), "judge") as work:
+        for note in revise(work):
+            warn(note)
+        return _grade(work)
+
+
+def _grade(planned: Run, prefix: str = "") -> Outcome:
+    """Behaviour cases are judged too where their rulings are another judge's."""
+    parts = ["grading", "behaviour"] if planned.iteration.rulings() else ["grading"]
+    plan = announce(planned, *parts)
+    if planned.settings.dry_run:
+        return dry(plan)
+    with agreed(planned, prefix) as work:
+        with suppress(KeyboardInterrupt):
+            grade_trials(work, again=True)
+            if "behaviour" in parts:
+                judge_behaviour(work)
+        return report(work)
+
+
+def _grade_transcript(settings: Settings, file: Path) -> Outcome:
+    if not settings.skill:
+        raise InputError("A transcript is scored against a skill. Name its folder with --skill.")
+    traces, model = uses(file, read_skill(settings.skill).aliases)
+    if not traces:
+        raise InputError(f"{file} shows no use of {settings.skill.name}. Give another transcript.")
+    with planning(settings, "iteration") as work:
+        gather_transcript(work.iteration, traces, model)
+        return _grade(work, "transcript")

@@ -1,0 +1,95 @@
+"""`lab` and `review`: open the user's copies of the notebooks in JupyterLab."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from evallib.bundled import DATASETS, DEMO_SKILL, NOTEBOOKS, is_outdated
+from evallib.commands import Outcome
+from evallib.commands.folders import read_only
+from evallib.commands.report import report
+from evallib.errors import InputError, warn
+from evallib.runner import pipeline
+from evallib.settings import Settings
+from evallib.store.files import write
+from evallib.suite.skill import read_skill
+from evallib.suite.text import plural
+from evallib.view import sheet
+
+REVIEW = "05_manual_review.ipynb"
+
+
+def _copy(copies: Mapping[Path, Path]) -> None:
+    for copy, original in copies.items():
+        if not copy.exists():
+            write(copy, original.read_bytes())
+
+
+def _home(settings: Settings) -> Path:
+    """The user's own copies of the notebooks. An edited one is never written over."""
+    home = (settings.notebooks or Path("lab")).resolve()
+    # Inside a skill, they would be staged for the agent as a part of it.
+    if skills := [folder for folder in (home, *home.parents) if (folder / "SKILL.md").exists()]:
+        if settings.notebooks:
+            raise InputError(f"{home} is inside a skill. Give --notebooks a folder outside it.")
+        home = skills[-1].with_name(f"{skills[-1].name}-workspace") / "lab"
+    _copy({home / file.name: file for file in NOTEBOOKS.glob("*.ipynb")})
+    for name in sorted(file.name for file in NOTEBOOKS.glob("*.ipynb")):
+        with suppress(ValueError, LookupError):  # JupyterLab says what is wrong with a broken one
+            if is_outdated(home / name):
+                cure = f"To get it, move your copy out of {home}, and run this again."
+                warn(f"There is a newer {name} than your copy, which counts as edited. {cure}")
+    return home
+
+
+def _serve(home: Path, page: str, variables: dict[str, str], flags: list[str]) -> int:
+    ours = variables | {"EVALLIB_HOME": os.getcwd(), "JUPYTER_PREFER_ENV_PATH": "1"}
+    command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={home}"]
+    if page:
+        command.append(f"--LabApp.default_url=/lab/tree/{page}")
+    with subprocess.Popen([*command, *flags], env=os.environ | ours, stdout=sys.stderr) as server:
+        try:
+            return 2 if server.wait() else 0
+        except KeyboardInterrupt:
+            server.terminate()
+            return 0
+
+
+def lab(settings: Settings) -> Outcome:
+    skill = read_skill(settings.skill).folder if settings.skill else None
+    home = _home(settings)
+    if not skill:
+        files = (file for file in DATASETS.rglob("*") if file.is_file())
+        _copy({home / "datasets" / file.relative_to(DATASETS): file for file in files})
+        skill = home / "datasets" / DEMO_SKILL.name
+    serve = partial(_serve, home, "", {"EVALLIB_SKILL": str(skill)})
+    document = {"notebooks": str(home), "skill": str(skill)}
+    return Outcome(document, f"Your notebooks are in {home}", then=serve)
+
+
+def review(settings: Settings) -> Outcome:
+    work = read_only(settings)
+    iteration, folder = work.iteration, work.iteration.folder
+    if not any(trial.reviewable for trial in iteration.trials()):
+        raise InputError(f"{folder} has no outputs to review. Run a skill that has cases.")
+    if settings.scores:
+        pipeline.check(work)
+        count = sheet.read_sheet(iteration, settings.scores, settings.reviewer)
+        done = report(work)
+        return done._replace(text=f"Saved {plural(count, 'answer')}.\n{done.text}")
+    if settings.sheet:
+        sheet.write_sheet(iteration, settings.sheet, settings.reviewer)
+        advice = "Fill in the yellow cells, then read it back with --scores."
+        return Outcome({"sheet": str(settings.sheet)}, f"Created {settings.sheet}\n{advice}")
+    home = _home(settings)
+    variables = {"EVALLIB_ITERATION": str(folder), "EVALLIB_REVIEWER": settings.reviewer or ""}
+    advice = f"Choose Run > Run All Cells. Afterwards, update the report: evallib analyze {folder}"
+    return Outcome(
+        {"notebook": str(home / REVIEW), "iteration": str(folder)},
+        f"Opening {home / REVIEW}\n{advice}",
+        then=partial(_serve, home, REVIEW, variables),
+    )

@@ -1,0 +1,88 @@
+"""`propose`: have a model suggest edits to the skill, then try, apply or reject them."""
+
+import tempfile
+from pathlib import Path
+
+from evallib.commands import Outcome, dry
+from evallib.commands.folders import existing
+from evallib.errors import InputError
+from evallib.improve import edits, proposer, trying
+from evallib.measure import plan
+from evallib.measure.run import Run
+from evallib.settings import Settings
+from evallib.store.proposals import Edit, Proposals
+
+
+def propose(settings: Settings) -> Outcome:
+    """A stronger model may write the edits. They are tried on the iteration's own."""
+    with existing(settings, settings.iteration or Path(), "writer") as run:
+        proposals = Proposals.current(run.iteration)
+        is_acting = settings.apply or settings.try_first or settings.edit or settings.reject
+        is_asking = not (is_acting and proposals.edits)
+        if settings.dry_run:
+            asking = proposer.estimate(run) if is_asking else []
+            return dry(plan.announce(run, *asking, *_trying(run, _chosen(settings, proposals))))
+        if is_asking:
+            proposals = proposer.ask_for_edits(run)
+        chosen = _chosen(settings, proposals)
+        plan.announce(run, *_trying(run, chosen))
+        run.agreed = True
+        said = [edits.reject(run, proposals, edit) for edit in proposals.pick(settings.reject)]
+        if settings.try_first:
+            said += [line for edit in chosen for line in _try(run, proposals, edit)]
+        elif settings.apply:
+            objections = (
+                {} if settings.edit else {e.number: _why_not_applied(run, e) for e in chosen}
+            )
+            said += filter(None, objections.values())
+            chosen = [edit for edit in chosen if not objections.get(edit.number)]
+            said += edits.accept_all(run, proposals, chosen, skipping=not settings.edit)
+    lines = []
+    for edit in proposals.edits:
+        lines.append(f"\n{edit.number}. {edit.file} ({edit.status}): {edit.reason}")
+        details = [f"Evidence: {edit.evidence}", *edit.diff, edit.note]
+        lines += [f"   {line}" for line in details if line]
+    todo = "Try an edit with --try-first --edit N, and take it with --apply --edit N."
+    closing = said or [todo if proposals.open else "There is no open edit."]
+    rows = [edit.model_dump() | {"diff": "\n".join(edit.diff)} for edit in proposals.edits]
+    document = {"model": proposals.model, "edits": rows, "notes": said}
+    return Outcome(document, "\n".join([*lines, "", *closing]))
+
+
+def _chosen(settings: Settings, proposals: Proposals) -> list[Edit]:
+    rejected = proposals.pick(settings.reject)
+    return proposals.pick(settings.edit) or [e for e in proposals.open if e not in rejected]
+
+
+def _try(run: Run, proposals: Proposals, edit: Edit) -> list[str]:
+    """An edit that cannot be made stops the command only if it was asked for by number."""
+    try:
+        trying.try_out(run, proposals, edit)
+        if not run.settings.apply:
+            return []
+        return [_why_not_applied(run, edit) or edits.accept(run, proposals, edit)]
+    except InputError as fault:
+        if run.settings.edit:
+            raise
+        return [str(fault)]
+
+
+def _why_not_applied(run: Run, edit: Edit) -> str:
+    cure = f"To take it all the same, use --apply --edit {edit.number}."
+    if edit.answer == "worse":
+        return f"Edit {edit.number} did worse, so it was not applied. {cure}"
+    if edit.answer == trying.WITHHELD:
+        return f"Edit {edit.number} could be worse, so it was not applied. {cure}"
+    if edit.answer == "unsure" and (edit.gain or 0) < 0 and run.iteration.manifest.deterministic:
+        return f"Edit {edit.number} scored lower, on too few cases to be sure. {cure}"
+    return ""
+
+
+def _trying(run: Run, chosen: list[Edit]) -> list[plan.Work]:
+    """Each edit is as much work as any other, so the skill as it is stands for them all."""
+    if not (run.settings.try_first and chosen):
+        return []
+    with tempfile.TemporaryDirectory() as passing:
+        side = trying.copy_with(run, None, Path(passing))
+        work = [one for part in side.iteration.manifest.parts for one in plan.PARTS[part](side)]
+    return work * len(chosen)
