@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from evallib.analyse.figures import Finding, worst_hindrances
 from evallib.analyse.suspects import TRIALS, named
 from evallib.compare.reruns import Comparison
+from evallib.compare.until_sure import compared_rates, is_sure
 from evallib.errors import Incomplete, InputError, warn
 from evallib.forecast import FOUR_LOOKS, LOOKS, ONE_LOOK
 from evallib.grade.behaviour import judge_behaviour
@@ -23,7 +24,7 @@ from evallib.improve.versions import Version
 from evallib.measure import plan, supplies
 from evallib.measure.run import Run
 from evallib.runner.cells import replayed
-from evallib.runner.notebook_run import compared_rates, is_sure, lacks_in
+from evallib.runner.facts import lacks_in
 from evallib.store.feedback import comments
 from evallib.store.files import restore, save
 from evallib.store.frames import Frames

@@ -5,14 +5,16 @@ from pathlib import Path
 
 from evallib.analyse.gains import Gain
 from evallib.compare.reruns import Comparison
+from evallib.compare.until_sure import gain_of, is_sure
 from evallib.errors import Incomplete, InputError
 from evallib.grade.repeats import until_sure
 from evallib.grade.whole import complete
 from evallib.improve.objections import objection_to
 from evallib.improve.versions import Version
 from evallib.measure.run import Run
-from evallib.runner.notebook_run import gain_of, is_sure, lacks_in
+from evallib.runner.facts import lacks_in
 from evallib.sandbox import packages
+from evallib.store.frames import Frames
 from evallib.store.iteration import Iteration, describe_gaps
 from evallib.store.proposals import Edit, Proposals
 from evallib.store.workspace import files_now, fork
@@ -77,7 +79,7 @@ def try_out(run: Run, proposals: Proposals, edit: Edit) -> str:
 def _gain(side: Run, edit: Edit) -> Gain:
     if gaps := side.iteration.gaps(side.iteration.manifest.parts):
         raise Incomplete(f"{describe_gaps(gaps)} Try edit {edit.number} again to carry on.")
-    if (gain := gain_of(side.iteration, UNCHANGED)).here.value is None:
+    if (gain := gain_of(Frames(side.iteration), UNCHANGED)).here.value is None:
         raise InputError("No case could be graded in both versions. Add assertions.")
     return gain
 

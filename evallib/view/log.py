@@ -5,8 +5,8 @@ from pathlib import Path
 
 from evallib.analyse.figures import Finding
 from evallib.analyse.trend import History
+from evallib.compare.history import history_of
 from evallib.measure.run import Run
-from evallib.runner.notebook_run import history_of
 from evallib.store.files import write
 from evallib.store.history import record
 from evallib.store.published import may_replace

@@ -92,7 +92,7 @@ def test_an_identical_copy_is_seldom_called_better_or_worse(open_run, skill, ser
             sitting = NotebookRun.reading(run.iteration)
             sitting.saved.records = trials
             run_cells("06_analysis", run=sitting)
-            score = sitting.gathered(Score)
+            score = sitting.recorded.gathered(Score)
             codes = {advice.finding.code for advice in recommend(sitting.figures, score)}
             assert (sitting.figures.tasks.answer, "advice.harm" in codes) == (answer, False)
     assert sum(claims) <= 50

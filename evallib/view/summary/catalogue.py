@@ -10,7 +10,7 @@ from evallib.view.summary.common import Document, about, query_rows, records
 
 
 def of_catalogue(run: NotebookRun) -> Document:
-    found, skills = run.gathered(Competition), []
+    found, skills = run.recorded.gathered(Competition), []
     for row in _keyed(found.skills):
         recall, quiet = row["recall"], row.pop("true_negative_rate")
         counts = {"positives": recall.n, "negatives": quiet.n}

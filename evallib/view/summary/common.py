@@ -37,7 +37,7 @@ def about(run: NotebookRun, *, complete: bool) -> Document:
         "name": run.iteration.folder.name,
         "created": manifest.created,
         "usage": run.iteration.usage.model_dump(),
-        **({"recorded": encode(own)} if (own := run.own_figures) else {}),
+        **({"recorded": encode(own)} if (own := run.recorded.own) else {}),
     }
 
 

@@ -14,7 +14,8 @@ from evallib.analyse.figures import (
     Triggering,
 )
 from evallib.analyse.targets import SCORES
-from evallib.runner.notebook_run import ANALYSIS, NotebookRun
+from evallib.runner.figures import ANALYSIS
+from evallib.runner.notebook_run import NotebookRun
 from evallib.runner.recorded import plain
 from evallib.stats import Estimate
 from evallib.store.feedback import comments
@@ -29,7 +30,7 @@ RATES += ["positive_rate"]
 
 
 def summary(run: NotebookRun) -> Document:
-    figures, score = run.figures, run.gathered(Score)
+    figures, score = run.figures, run.recorded.gathered(Score)
     manifest, iteration, facts = run.manifest, run.iteration, run.facts
     version, advice = Outline.of(iteration), recommend(figures, score)
     decision = decide(figures, score, advice)
@@ -101,7 +102,7 @@ def _unreviewed(run: NotebookRun) -> Document:
         return {}
     alone = NotebookRun.reading(run.iteration)
     alone.saved.records = run.iteration.as_judged()
-    return {"unreviewed": _rates(alone.computed(ANALYSIS).gathered(Score))}
+    return {"unreviewed": _rates(alone.computed(ANALYSIS).recorded.gathered(Score))}
 
 
 def _points(rate: float | None) -> float | None:

@@ -17,7 +17,7 @@ from evallib.view.wording import worded
 
 
 def of_description(run: NotebookRun, search: Search) -> Document:
-    tuned = run.gathered(Tuned)
+    tuned = run.recorded.gathered(Tuned)
     unconfirmed = Finding("tuning.proxy") if run.manifest.traits.proxy and search.best else None
     is_in_use = tuned.decision == "adopt" or search.applied
     return about(run, complete=not search.gaps) | {
@@ -48,7 +48,7 @@ def of_description(run: NotebookRun, search: Search) -> Document:
 
 
 def of_body(run: NotebookRun, search: BodySearch) -> Document:
-    tuned, best = run.gathered(BodyTuned), search.best
+    tuned, best = run.recorded.gathered(BodyTuned), search.best
     held_out: Document = {"cases": len(search.held), "answer": tuned.answer, "uses": search.uses}
     held_out |= {
         "pass_rate": tuned.held_new.value,

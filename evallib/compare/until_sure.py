@@ -1,0 +1,72 @@
+"""Whether an iteration's arms have been compared for long enough, for --until-sure."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from evallib.analyse.gains import Gain, gain, trial_rates
+from evallib.analyse.suspects import pooled_losses
+from evallib.compare.confirm import Confirmation
+from evallib.compare.history import history_of
+from evallib.compare.reruns import Comparison
+from evallib.forecast import FOUR_LOOKS, ONE_LOOK
+from evallib.measure.run import Run
+from evallib.measure.trials import SKILL_ARMS
+from evallib.store.frames import Frames
+from evallib.store.iteration import Iteration
+from evallib.store.summary import Summary
+
+
+def is_sure(run: Run) -> bool:
+    """Whether more trials would be of no use."""
+    saved = Frames(run.iteration)
+    if not all(gain.is_settled for gain in _gains(saved)):
+        return False
+    falls = [fall for one in comparisons(saved) for fall in pooled_losses(one.before, one.after)]
+    return all(fall.is_confirmed or fall.now.unknown for fall in falls)
+
+
+def settle_suspects(run: Run) -> None:
+    """Rerun the checks that seem lost since an earlier run, or beside the other arm."""
+    iteration, saved = run.iteration, Frames(run.iteration)
+    if iteration.gaps(["tasks"], saved.records):
+        return
+    past = history_of(iteration.folder.parent, Summary.of(saved))
+    for guard in past.guards:
+        place = iteration.folder.parent / guard.before.name
+        source = iteration.source("baseline") if past.given else place
+        if guard.gate.is_comparable:
+            Confirmation(run, guard.gate, source).settle_suspects()
+    if run.settings.until_sure and any(gain.answer == "better" for gain in _gains(saved)):
+        for comparison in comparisons(saved):
+            comparison.settle(run)
+
+
+def comparisons(saved: Frames) -> Iterator[Comparison]:
+    """The skill's own trials beside those of each baseline arm."""
+    for arm in _baselines(saved.iteration):
+        yield Comparison.with_arm(saved.iteration, saved.records, arm)
+
+
+def _gains(saved: Frames) -> list[Gain]:
+    return [gain_of(saved, arm) for arm in _baselines(saved.iteration)]
+
+
+def _baselines(iteration: Iteration) -> list[str]:
+    return [arm for arm in iteration.manifest.arms[1:] if arm not in SKILL_ARMS]
+
+
+def compared_rates(saved: Frames) -> pd.DataFrame:
+    """Every trial, the held-out ones too, with its pass rate on the checks that a delta counts."""
+    verdicts = saved.verdicts_of(saved.records)
+    return trial_rates(saved.trials_of(saved.records), verdicts[verdicts["in_delta"]])
+
+
+def gain_of(saved: Frames, baseline: str) -> Gain:
+    manifest = saved.iteration.manifest
+    return gain(
+        compared_rates(saved),
+        (manifest.arms[0], baseline),
+        deterministic=manifest.deterministic,
+        quantile=FOUR_LOOKS if manifest.looked else ONE_LOOK,
+    )

@@ -1,0 +1,82 @@
+"""What the analysis must know of an iteration beside its rates, such as what is missing."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from evallib.analyse import anchors
+from evallib.analyse.figures import (
+    Facts,
+    Lack,
+)
+from evallib.compare.musts import musts_of
+from evallib.compare.until_sure import comparisons
+from evallib.measure import supplies
+from evallib.measure.trials import SKILL_ARMS
+from evallib.store.frames import Frames
+from evallib.store.iteration import Iteration
+from evallib.store.ledger import entries
+from evallib.store.records import NO_SHELL, Usage
+from evallib.store.results import Tally
+from evallib.store.trials import Trial
+from evallib.suite.needs import Need
+
+OF_TRIALS = ("trials", "judging", "the user")  # the stages
+
+
+def facts_of(saved: Frames) -> Facts:
+    iteration, manifest = saved.iteration, saved.iteration.manifest
+    traces = [trial.trace for trial in saved.records if trial.trace]
+    gradings = [trial.grading for trial in saved.records if trial.grading]
+    origins = [("probe", probe.carried) for _, probes in saved.asked for probe in probes]
+    origins += [("trial", trace.carried) for trace in traces]
+    origins += [("behaviour case", ruling.carried) for _, ruling in saved.rulings]
+    shells = {trace.shell or NO_SHELL for trace in traces if not trace.bare}
+    musts = musts_of(iteration, saved.records)
+    return Facts(
+        manifest=manifest,
+        rubric=iteration.suite.rubric,
+        gaps=saved.gaps,
+        carried=Counter(origin for origin in origins if origin[1]),
+        published_faults=iteration.disagreements(),
+        judges=sorted({one.judge_model for one in gradings if one.judge_model}),
+        forbidden=_forbidden(saved, musts),
+        contaminated=sum(trace.contaminated for trace in traces),
+        shell=None if manifest.transcribed else max(shells, default=None),
+        has_scripts=(iteration.staged() / "scripts").is_dir(),
+        lacks=lacks_in(saved.records, iteration),
+        trial_cost=_trial_cost(saved),
+        musts=musts,
+        lost=[one.loss(arm.old_name) for arm in comparisons(saved) for one in arm.losses()],
+        parts_left_out=sorted({*iteration.available} - {*manifest.parts}),
+    )
+
+
+def _forbidden(saved: Frames, musts: list[Tally]) -> str:
+    places = []
+    for trial in saved.records:
+        compliance = trial.grading and trial.grading.compliance
+        if compliance and compliance.forbidden and trial.arm in SKILL_ARMS:
+            event = next((m.event for m in compliance.marks if m.state == "forbidden"), None)
+            place = anchors.of_trial(trial.case.id, trial.arm, trial.number, event)
+            places.append("held-out" if trial.case.held_out else place)
+    if any(one.failed and one.is_forbidden_action for one in musts):
+        places.append("trials")  # which is all that can be said of a rerun's
+    return min(places, key=lambda place: place == "held-out", default="")
+
+
+def _trial_cost(saved: Frames) -> float | None:
+    """With its grading."""
+    made = sum(bool(one.trace and not one.trace.carried) for one in saved.records)
+    spent = (one for one in entries(saved.iteration.folder) if one.stage in OF_TRIALS)
+    cost = Usage.total(spent).cost_usd
+    return cost / made if made and cost is not None else None
+
+
+def lacks_in(trials: Iterable[Trial], iteration: Iteration) -> list[Lack]:
+    """What they reached for and did not have, the worst first."""
+    met: dict[Need, list[bool]] = {}
+    for trial in trials:
+        for need in () if trial.problem else trial.lacked:
+            met.setdefault(need, []).append(trial.is_hindered)
+    found = [Lack(n, len(met[n]), sum(met[n]), supplies.cure(n, iteration)) for n in met]
+    return sorted(found, key=lambda lack: -lack.hindered)
