@@ -75,7 +75,8 @@ def grow(settings: Settings) -> Outcome:
     if settings.dry_run:
         return dry(plan)
     work = _drafting(planned.settings)
-    queries, cases = growing.grow_queries(work, sizes[0]), growing.grow_cases(work, sizes[1])
+    drafts = growing.grow(work, queries=sizes[0], cases=sizes[1])
+    queries, cases = drafts.queries, drafts.cases
     lines = [f"  {SHOWN_AS[query.expect]:<16}{clip(query.text, 100)}" for query in queries]
     lines += [f"  {'case':<16}{clip(case.prompt, 100)}" for case in cases]
     made = f"{plural(len(queries), 'query')} and {plural(len(cases), 'case')}"

@@ -51,36 +51,35 @@ def work(run: Run, queries: int, cases: int) -> list[plan.Work]:
     return plan.estimate(what, run.writer, {"draft": calls}, text=500 * calls)
 
 
-def grow_queries(run: Run, count: int, *, labelled: bool = False) -> list[Query]:
-    """Those that wait come first. With `labelled`, borderline ones are left out."""
+def grow(run: Run, *, queries: int = 0, cases: int = 0, labelled: bool = False) -> Drafts:
+    """Give up to so many drafts: first those that wait, and then new ones by the model.
 
-    def counted(queries: list[Query]) -> list[Query]:
-        return [query for query in queries if not labelled or query.expect != "borderline"][:count]
+    New drafts are saved in the workspace. With `labelled`, borderline queries do not count.
+    """
 
-    have = waiting(run).queries
-    if (short := count - len(counted(have))) > 0 and run.measuring:
-        new = new_queries(run, [*run.iteration.suite.queries, *have], short, labelled=labelled)
-        with Drafts.editing(workspace_of(run)) as drafts:
-            drafts.queries += new
-        have += new
-    return counted(have)
+    def wanted(drafts: Drafts) -> Drafts:
+        usable = [one for one in drafts.queries if not labelled or one.expect != "borderline"]
+        return Drafts(queries=usable[:queries], cases=drafts.cases[:cases])
 
-
-def grow_cases(run: Run, count: int) -> list[DraftCase]:
-    have = waiting(run).cases
-    if (short := count - len(have)) > 0 and run.measuring:
-        known = [case.prompt for case in run.iteration.suite.cases] + [case.prompt for case in have]
-        new = new_cases(run, known, short)
-        with Drafts.editing(workspace_of(run)) as drafts:
-            drafts.cases += new
-        have += new
-    return have[:count]
+    suite, drafts = run.iteration.suite, waiting(run)
+    if run.measuring and (lacking := queries - len(wanted(drafts).queries)):
+        found = new_queries(run, [*suite.queries, *drafts.queries], lacking, labelled=labelled)
+        with Drafts.editing(workspace_of(run)) as saved:
+            saved.queries += found
+        drafts.queries += found
+    if run.measuring and (lacking := cases - len(wanted(drafts).cases)):
+        known = [case.prompt for case in suite.cases] + [case.prompt for case in drafts.cases]
+        new = new_cases(run, known, lacking)
+        with Drafts.editing(workspace_of(run)) as saved:
+            saved.cases += new
+        drafts.cases += new
+    return wanted(drafts)
 
 
 def add_cases(run: Run, count: int) -> None:
     """Put drafted cases into this iteration's snapshot, and hold out some of them."""
     iteration, manifest = run.iteration, run.iteration.manifest
-    for draft in grow_cases(run, count):
+    for draft in grow(run, cases=count).cases:
         case = Case(
             id=f"drafted-{digest(draft.prompt)[:6]}",
             prompt=draft.prompt,
@@ -106,7 +105,7 @@ def draft_queries(run: Run, each: int = 3) -> list[Query]:
     """The drafts that wait. With `draft`, there are first made to be about `each` of every kind."""
     if run.settings.draft:
         _announce(run, 8 * each, 0)
-        grow_queries(run, 8 * each)
+        grow(run, queries=8 * each)
     return waiting(run).queries
 
 
@@ -114,7 +113,7 @@ def draft_cases(run: Run, count: int = 3) -> list[DraftCase]:
     """The same for cases."""
     if run.settings.draft:
         _announce(run, 0, count)
-        grow_cases(run, count)
+        grow(run, cases=count)
     return waiting(run).cases
 
 

@@ -49,8 +49,8 @@ def scaffold(skill: Skill, run: Run | None, *, more: bool = False) -> dict[str, 
     found, home = read_suite(skill).sources, skill.folder / "evals"
     files: dict[Path, str] = {}
     wanted = not skill.manual_only and (more or "triggers" not in found)
-    drafted = growing.grow_queries(run, STARTER_QUERIES) if run and wanted else []
-    tasks = growing.grow_cases(run, STARTER_CASES) if run and "evals" not in found else []
+    drafted = growing.grow(run, queries=STARTER_QUERIES).queries if run and wanted else []
+    tasks = growing.grow(run, cases=STARTER_CASES).cases if run and "evals" not in found else []
     if "triggers" not in found and not skill.manual_only:
         files[home / "triggers.json"] = _lines(drafted or BLANK_QUERIES)
     elif drafted and run:  # beside the set in use, which stays the author's

@@ -78,7 +78,7 @@ class Search(BaseSearch):
     def _grow(self) -> None:
         iteration = self.run.iteration
         try:
-            new = growing.grow_queries(self.run, self.to_draft, labelled=True)
+            new = growing.grow(self.run, queries=self.to_draft, labelled=True).queries
         except Incomplete:
             self.errors[f"drafts: {self.stopped_by}"] += 1
             return
