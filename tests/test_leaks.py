@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -189,9 +187,8 @@ def test_an_included_file_is_not_committed_with_the_workspace(cli, private, host
     git(tmp_path, "add", "reports")
     assert len(stored_with("old-key-4471")) == 2
     assert git_run(tmp_path, "grep", "--cached", "old-key-4471").returncode == 1
-    with closing(sqlite3.connect(Path(FIRST).parent / history.FILE)) as database:
-        [(packed,)] = database.execute("SELECT zip FROM snapshots")
-    assert b"SKILL.md" in packed and KEY.encode() not in packed
+    in_history = (Path(FIRST).parent / history.FILE).read_bytes()
+    assert b"iteration-1" in in_history and b"old-key-4471" not in in_history
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,8 @@
 """history.sqlite: every iteration. It outlives their folders, and can be rebuilt from them."""
 
-import io
 import json
 import sqlite3
 import uuid
-import zipfile
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -12,7 +10,7 @@ from pathlib import Path
 from evallib.errors import InputError
 from evallib.store.files import FORMAT, as_saved, locked, parse, relative, restore
 from evallib.store.summary import Summary
-from evallib.store.workspace import Shared, numbered, shareable_files
+from evallib.store.workspace import Shared, numbered
 from evallib.suite.contents import BUILT
 
 FILE = "history.sqlite"
@@ -24,7 +22,6 @@ SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS iterations (
     name TEXT, created TEXT, backend TEXT, model TEXT, skill_digest TEXT, suite_digest TEXT,
     note TEXT, overall REAL, summary TEXT, PRIMARY KEY (name, created));
-CREATE TABLE IF NOT EXISTS snapshots (skill_digest TEXT PRIMARY KEY, zip BLOB);
 PRAGMA user_version = {FORMAT};
 """
 
@@ -143,24 +140,16 @@ def record(workspace: Path) -> None:
         try:
             with closing(sqlite3.connect(file, timeout=60)) as database, database:
                 database.executescript(SCHEMA)
-                for folder, summary in _in_folders(workspace):
-                    _insert(database, folder, summary)
+                for _, summary in _in_folders(workspace):
+                    _insert(database, summary)
         except sqlite3.OperationalError as fault:
             raise InputError(f"Cannot write {file}: {fault}. Check the disk.") from None
 
 
-def _insert(database: sqlite3.Connection, folder: Path, one: Summary) -> None:
+def _insert(database: sqlite3.Connection, one: Summary) -> None:
     skill, suite = one.digests.get("skill"), one.digests.get("suite")
     row = (one.name, one.created, one.backend, one.model, skill, suite, one.note)
     database.execute(
         "INSERT OR REPLACE INTO iterations VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (*row, one.score.get("overall"), as_saved(one).decode()),
     )
-    if not database.execute("SELECT 1 FROM snapshots WHERE skill_digest = ?", [skill]).fetchone():
-        home = folder / "snapshot" / "skill"
-        with zipfile.ZipFile(
-            content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, strict_timestamps=False
-        ) as archive:
-            for file in shareable_files(folder):
-                archive.write(file, file.relative_to(home))
-        database.execute("INSERT INTO snapshots VALUES (?, ?)", [skill, content.getvalue()])

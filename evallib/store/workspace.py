@@ -23,7 +23,6 @@ from evallib.suite.contents import (
     Contents,
     contents,
     file_digest,
-    files_under,
     folder_digest,
     ignored_by_git,
     may_hold_secrets,
@@ -245,13 +244,6 @@ def _keep_from_git(iteration: Iteration, files: Collection[Path]) -> None:
         home = iteration.folder / "snapshot"
         rules = {*_rules_in(home), *(_rule_for(file, home) for file in files)}
         write(home / ".gitignore", "".join(f"{rule}\n" for rule in sorted(rules)))
-
-
-def shareable_files(folder: Path) -> list[Path]:
-    """Those of the skill in an iteration's snapshot that are not kept from git."""
-    home = folder / "snapshot"
-    rules = _rules_in(home)
-    return [file for file in files_under(home / "skill") if _rule_for(file, home) not in rules]
 
 
 def _rules_in(home: Path) -> list[str]:
