@@ -1,7 +1,7 @@
 """Intervals and tests. The unit is always the query or the case, never the repeat."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -13,8 +13,10 @@ from evallib.forecast import ONE_LOOK, SAME_WITHIN
 
 __all__ = ["Estimate", "agreement", "f1", "grade", "paired", "share", "sign_flip", "weighted"]
 __all__ += ["answer", "narrowed", "on_these_cases"]
+__all__ += ["precision_and_f1", "trigger_score", "triggered"]
 
 Z = 1.959964  # 95%
+TRIGGERED_AT = 0.5  # the rate from which a query counts as loading the skill, unless it has its own
 GRID = 60  # a sign-flip test takes differences in sixtieths, which is exact for 1 to 6 probes
 
 
@@ -56,9 +58,12 @@ def _measured(values: Iterable[Any]) -> list[float]:
 
 
 def wilson(successes: float, n: int) -> Estimate:
-    if not n:
-        return Estimate()
-    rate, weight = float(successes) / n, Z**2 / n
+    """A count out of n as a rate, with Wilson's interval."""
+    return _with_interval(float(successes) / n, n) if n else Estimate()
+
+
+def _with_interval(rate: float, n: int) -> Estimate:
+    weight = Z**2 / n
     centre = (rate + weight / 2) / (1 + weight)
     half = Z * math.sqrt(max(rate * (1 - rate), 0) / n + weight / (4 * n)) / (1 + weight)
     low = max(0, min(rate, centre - half))
@@ -82,8 +87,36 @@ def share(
     if not (counted := [row for row in rows if not pd.isna(row[0]) and row[2]]):
         return Estimate()
     values, cases, weights = map(list, zip(*counted, strict=True))
-    units = len(set(cases))
-    return wilson(fmean(map(float, values), weights) * units, units)
+    return _with_interval(fmean(map(float, values), weights), len(set(cases)))
+
+
+def triggered(rate: Any, threshold: Any) -> Any:
+    """Whether a query loaded the skill often enough to count. It takes numbers or columns.
+
+    A query that never loaded the skill does not count, even at a threshold of zero.
+    """
+    return (rate > 0) & (rate >= threshold)
+
+
+def trigger_score(right_on_wanted: Iterable[Any], right_on_unwanted: Iterable[Any]) -> Estimate:
+    """The mean of recall and the true negative rate, or the one of them that has queries.
+
+    Each argument says, query by query, whether it came out right, or how often it did.
+    """
+    return weighted([share(right_on_wanted), share(right_on_unwanted)], [1, 1])
+
+
+def precision_and_f1(
+    wanted_loads: Collection[bool], unwanted_loads: Collection[bool]
+) -> tuple[Estimate, Estimate]:
+    """Both figures, from whether each wanted and each unwanted query loaded the skill.
+
+    With queries of only one kind, neither is measured: nothing would have tested a perfect score.
+    """
+    if not (len(wanted_loads) and len(unwanted_loads)):
+        return Estimate(), Estimate()
+    hits, false_triggers = sum(wanted_loads), sum(unwanted_loads)
+    return wilson(hits, hits + false_triggers), f1(hits, false_triggers, len(wanted_loads) - hits)
 
 
 def f1(hits: int, false_triggers: int, misses: int) -> Estimate:

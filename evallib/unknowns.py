@@ -42,15 +42,20 @@ class Rate:
         return self.least == self.most
 
 
+def mean_of_known(values: Iterable[float | None], weights: Iterable[float]) -> float | None:
+    """The weighted mean of the values that are not None. Of verdicts, this is the pass rate."""
+    known = [pair for pair in zip(values, weights, strict=True) if pair[0] is not None and pair[1]]
+    return fmean(*zip(*known, strict=True)) if known else None
+
+
 def mean(rates: Iterable[Rate], weights: Iterable[float] | None = None) -> Rate | None:
-    """None if nothing has weight."""
+    """The weighted mean of rates, as seen and at both ends. It is None if nothing has weight."""
     pairs = zip(rates, repeat(1) if weights is None else weights, strict=False)
     if not (counted := [(rate, weight) for rate, weight in pairs if weight]):
         return None
 
     def mean_at(end: End) -> float | None:
-        values = [(value, w) for rate, w in counted if (value := rate.at(end)) is not None]
-        return fmean(*zip(*values, strict=True)) if values else None
+        return mean_of_known([rate.at(end) for rate, _ in counted], [w for _, w in counted])
 
     return Rate(mean_at("seen"), mean_at("least") or 0, mean_at("most") or 0)
 

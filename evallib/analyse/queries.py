@@ -9,7 +9,7 @@ from evallib import stats
 from evallib.analyse.figures import TOO_FEW_BELOW, Against, Finding
 from evallib.errors import InputError
 from evallib.store.iteration import Manifest
-from evallib.store.summary import NOTABLE, TRIGGERED_AT, Summary
+from evallib.store.summary import NOTABLE, Summary
 from evallib.suite.lint_skill import EXCLUSION, generic_verbs
 from evallib.suite.listing import BUILT_IN, MAX_ENTRY, Entry
 from evallib.suite.queries import KINDS, SCENARIOS
@@ -96,7 +96,7 @@ def sentence_effects(
     for sentence, probes in ablation_rows.groupby("sentence", sort=False):
         without = queries["query"].map(probes.groupby("query")["chance"].mean())
         measured = without.notna() & queries["rate"].notna()
-        triggered = (without > 0) & (without >= queries["threshold"].fillna(TRIGGERED_AT))
+        triggered = stats.triggered(without, queries["threshold"].fillna(stats.TRIGGERED_AT))
         is_clear = manifest.deterministic | ((without - queries["rate"]).abs() >= MOVED)
         flipped = queries.assign(without=without)[
             measured & is_clear & (triggered != queries["triggered"])

@@ -5,10 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from statistics import fmean
 
 import pandas as pd
 
+from evallib import stats
 from evallib.errors import Incomplete, warn
 from evallib.store.drafts import MODEL
 from evallib.suite.names import Label
@@ -34,10 +34,9 @@ class Candidate:
 
 def _score(queries: Sequence[Query], right: Mapping[str, float]) -> float:
     """The mean of the positives' and the negatives' rates of coming out right."""
-    by_label: dict[str, list[float]] = {}
-    for query in queries:
-        by_label.setdefault(query.expect, []).append(right[query.text])
-    return fmean(fmean(rates) for rates in by_label.values())
+    wanted = [right[query.text] for query in queries if query.expect == "trigger"]
+    unwanted = [right[query.text] for query in queries if query.expect != "trigger"]
+    return stats.trigger_score(wanted, unwanted).value or 0
 
 
 def _relabelled(rows: pd.DataFrame, labels: Mapping[str, Label]) -> pd.DataFrame:

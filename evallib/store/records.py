@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from evallib.suite.conditions import Conditions
 from evallib.suite.needs import Need
 from evallib.suite.text import digest
-from evallib.unknowns import Rate
+from evallib.unknowns import Rate, mean_of_known
 
 SKILLS_HOME = ".claude/skills"  # within a trial's folder
 COMMAND = "Command"  # stands as the tool of an event in which a stand-in command was called
@@ -257,10 +257,9 @@ class Verdict(BaseModel):
 
 
 def share_passed(verdicts: Iterable[Verdict]) -> float | None:
-    """By weight, of those that were graded."""
-    graded = [verdict for verdict in verdicts if verdict.passed is not None]
-    total = sum(verdict.weight for verdict in graded)
-    return sum(verdict.weight for verdict in graded if verdict.passed) / total if total else None
+    """The pass rate of these verdicts: the share of the graded ones that passed, by weight."""
+    verdicts = list(verdicts)
+    return mean_of_known([one.passed for one in verdicts], [one.weight for one in verdicts])
 
 
 class Mark(BaseModel):

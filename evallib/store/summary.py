@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, computed_field
 
+from evallib import stats
 from evallib.errors import InputError
 from evallib.store.files import is_executable, relative, restore, save
 from evallib.store.frames import Frames
@@ -31,7 +32,7 @@ from evallib.suite.text import digest, fold
 from evallib.suite.whole import has_any
 from evallib.unknowns import Rate
 
-TRIGGERED_AT, MARGINAL_BELOW = 0.5, 0.7  # in the rows, whatever a notebook makes of them
+MARGINAL_BELOW = 0.7  # in the rows, whatever a notebook makes of them
 NOTABLE = 0.1  # a rival's rate
 GATE = "gate.json"
 BASELINE = "baseline.json"  # in an iteration: the summary that --baseline gave it
@@ -101,7 +102,8 @@ class QueryResult(BaseModel):
     @property
     def triggered(self) -> bool:
         rate = self.fired / max(self.measured, 1) if self.rate is None else self.rate
-        return rate > 0 and rate >= (TRIGGERED_AT if self.threshold is None else self.threshold)
+        threshold = stats.TRIGGERED_AT if self.threshold is None else self.threshold
+        return bool(stats.triggered(rate, threshold))
 
     @computed_field  # type: ignore[prop-decorator]
     @property
