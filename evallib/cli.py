@@ -180,9 +180,11 @@ def _seats(given: dict[str, Any]) -> list[dict[str, Any]]:
     rows = zip(*(column * (count // len(column)) for column in columns), strict=True)
     seats = [dict(zip(SEAT, row, strict=True)) for row in dict.fromkeys(rows)]
     if len(seats) > 1:  # a server is for the others
-        seats = [
-            seat | {"base_url": None} if seat["backend"] == "local" else seat for seat in seats
-        ]
+        from evallib.backends import listed_backend
+
+        for seat in seats:
+            if not listed_backend(seat["backend"]).traits.served:
+                seat["base_url"] = None
     return seats
 
 

@@ -42,3 +42,13 @@ def places(kind: str) -> dict[str, str]:
 
 def load_all(kind: str) -> dict[str, Any]:
     return {name: load(place) for name, place in places(kind).items()}
+
+
+def require(kind: str, name: str, *, needed_by: str) -> Any:
+    """Import one add-on, or raise InputError if no table has it."""
+    if not (place := places(kind).get(name)):
+        raise InputError(
+            f"{needed_by} needs an add-on that is not installed (the {kind} {name!r}). "
+            "Reinstall evallib, or name a module that offers it in EVALLIB_ADDONS."
+        )
+    return load(place)

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import settings
 
 import evallib
-from evallib.backends.local import hub
+from evallib.addons.local import hub
 from evallib.cli import main
 from evallib.errors import InputError
 from evallib.grade.trials import grade_trials

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import requests
 
-from evallib.backends.local import hub
+from evallib.addons.local import hub
 
 # Ollama offers a model tools only if its template shows them. This follows SmolLM2's own.
 WITH_TOOLS = """<|im_start|>system

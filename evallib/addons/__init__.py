@@ -1,3 +1,14 @@
 """What most authors never meet. The core imports none of it, and finds it through this table."""
 
-ADDONS: dict[str, dict[str, str]] = {}
+ADDONS: dict[str, dict[str, str]] = {
+    "backend": {
+        "local": "evallib.addons.local.backend:Local",
+        "codex": "evallib.addons.hosts.codex:Codex",
+        "opencode": "evallib.addons.hosts.opencode:OpenCode",
+        "openai": "evallib.addons.openai_chat:OpenAI",
+    },
+    # What --batch puts in the place of the backend of that name.
+    "batch backend": {"anthropic": "evallib.addons.batches:BatchedClaude"},
+    # What --scheduler connects to. It has the methods of `Cluster` in measure/run.py.
+    "cluster": {"default": "evallib.addons.cluster:DaskCluster"},
+}

@@ -85,6 +85,7 @@ class Backend(ABC):
     inputs_lead: ClassVar[str] = "Input files:"
     imports: ClassVar[tuple[str, ...]] = ()  # slow modules, which a kernel loads ahead of time
     meters_itself: ClassVar[bool] = False  # it enters each of its requests in the ledger
+    batch_discount: ClassVar[float] = 1  # the share of the price that a call in a batch costs
     price: Price | None = None
     timeout: float = 600  # seconds, for one request
     key: str | None = None  # in place of the one in the environment; blank for none
@@ -193,6 +194,11 @@ class Backend(ABC):
         """The server that the environment names, where --base-url names none."""
         return None
 
+    @classmethod
+    def is_at_hand(cls) -> bool:
+        """Whether this machine seems to have its key or its client. No server is asked."""
+        return False
+
     @classmethod  # noqa: B027
     def check_model(cls, model: str) -> None:
         """Raise InputError for a name that is plainly another backend's."""
@@ -211,9 +217,6 @@ class Backend(ABC):
 
     def prepare(self) -> None:  # noqa: B027
         """Download what `check` announced."""
-
-    def use_batches(self) -> None:  # noqa: B027
-        """From now on, put off probes and asks until `settle`, if this backend can."""
 
     def settle(self) -> bool:
         """Make the calls that were put off. Says whether the work should be gone through again."""

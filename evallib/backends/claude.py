@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from evallib.backends.batches import Batches
 from evallib.backends.loop import CUT, FULL, MALFORMED, REFUSED, Chat, Turn
 from evallib.backends.prices import CACHE_READ, CACHE_WRITE
 from evallib.backends.served import MAX_TOKENS, Passing, Served
@@ -35,7 +34,10 @@ class Claude(Served):
         batches=True,
         shortest_cached=1_024,
     )
-    _batches: Batches | None = None
+
+    @classmethod
+    def is_at_hand(cls) -> bool:
+        return bool(os.environ.get("ANTHROPIC_API_KEY"))
 
     @classmethod
     def listing_budget(cls, model: str) -> int:
@@ -76,24 +78,18 @@ class Claude(Served):
         return fresh, stored, reused, written
 
     def readings(self, prefix: float, requests: float) -> float:
-        if prefix < ALWAYS_CACHED or self._batches:
+        if prefix < ALWAYS_CACHED:
             return requests
         return CACHE_WRITE + CACHE_READ * requests
 
-    def use_batches(self) -> None:
-        self._batches = Batches(self.client, self.model, self.ledger, self.billed)
-
-    def settle(self) -> bool:
-        if not self._batches:
-            return False
-        with self.translated("Message Batches API"):
-            return self._batches.settle()
-
     def send(self, chat: Chat) -> Turn:
+        return self.persist(self._request(chat), self._create)
+
+    def _request(self, chat: Chat) -> dict[str, Any]:
         is_trial = bool(chat.tools and chat.system and not chat.tag)  # only those write at length
         request: dict[str, Any] = {
             "model": self.model,
-            "max_tokens": MAX_TOKENS if is_trial or self._batches else UNSTREAMED_TOKENS,
+            "max_tokens": MAX_TOKENS if is_trial else UNSTREAMED_TOKENS,
             "messages": list(chat.messages),
         }
         if chat.system:
@@ -105,10 +101,7 @@ class Claude(Served):
             request["tools"] = definitions(chat.tools, chat.mocks)
         if chat.shape:
             request["output_config"] = {"format": {"type": "json_schema", "schema": chat.shape}}
-        if self._batches and chat.tag:
-            with self.translated():
-                return self._read(self._batches.answer(chat.tag, request, self.quote(request)))
-        return self.persist(request, self._create)
+        return request
 
     def _create(self, request: dict[str, Any]) -> Turn:
         if request["max_tokens"] <= UNSTREAMED_TOKENS:

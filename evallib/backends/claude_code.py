@@ -82,6 +82,10 @@ class ClaudeCode(Claude):
             self.price = Price(input=0, output=0)
             self.fitness.is_known = True
 
+    @classmethod
+    def is_at_hand(cls) -> bool:
+        return bool(os.environ.get(TOKEN) or shutil.which("claude"))
+
     @property
     def login(self) -> dict[str, str]:
         token = os.environ.get(TOKEN) if self.key is None else None
@@ -97,9 +101,6 @@ class ClaudeCode(Claude):
             cause = "The claude-code backend runs apart from your own login, so it needs a token."
             raise InputError(f"{cause} {SIGN_IN}")
         super().check()
-
-    def use_batches(self) -> None:
-        pass
 
     def readings(self, prefix: float, requests: float) -> float:
         return requests

@@ -88,9 +88,9 @@ def _shown(path: str) -> str:
 
 
 def _sight(host: str, skill: Skill) -> dict[str, Any]:
-    from evallib.backends import BUILT_IN
+    from evallib.backends import backend_named
 
-    kind, nothing_to_spend = BUILT_IN[host], Ledger(skill.folder, None, 0, 0)
+    kind, nothing_to_spend = backend_named(host), Ledger(skill.folder, None, 0, 0)
     backend = kind(kind.default_model or "any", "http://127.0.0.1:1", nothing_to_spend)
     backend.key = ""
     return backend.sight(skill)

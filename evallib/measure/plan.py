@@ -9,15 +9,13 @@ from typing import Any
 
 from evallib.backends import backends_at_hand
 from evallib.backends.base import Backend
-from evallib.backends.batches import DISCOUNT
 from evallib.backends.prices import BYTES_A_TOKEN, DEAREST, tokens
 from evallib.errors import InputError, say
 from evallib.forecast import FOUR_LOOKS, LOOKS, ONE_LOOK, smallest_gain
 from evallib.measure import supplies
-from evallib.measure.cluster import can_travel
 from evallib.measure.consent import confirm
 from evallib.measure.probes import missing
-from evallib.measure.run import Run
+from evallib.measure.run import Run, can_travel
 from evallib.measure.trials import pending, trial_spec
 from evallib.sandbox import packages
 from evallib.store.iteration import Iteration
@@ -55,7 +53,8 @@ class Work:
             return None
         if self.known_cost is not None:
             return self.known_cost
-        return self.backend.price.of(self.read, self.written) * (DISCOUNT if self.batched else 1)
+        cost = self.backend.price.of(self.read, self.written)
+        return cost * self.backend.batch_discount if self.batched else cost
 
 
 def estimate(

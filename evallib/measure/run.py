@@ -5,11 +5,11 @@ from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
+from evallib import registry
 from evallib.backends.base import Backend, Question
 from evallib.measure import consent, seats, supplies
-from evallib.measure.cluster import Cluster, can_travel
 from evallib.measure.pool import work_through
 from evallib.sandbox.shell import sandbox
 from evallib.settings import Settings
@@ -30,6 +30,20 @@ from evallib.store.records import (
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 REPEATS_A_TRIAL = 1_000  # more than its votes and second askings can take
+
+
+class Cluster(Protocol):
+    """Makes probes and trials on other machines. An add-on builds one from --scheduler."""
+
+    threads: int
+
+    def send(self, seat: Seat, backend: Backend, spec: ProbeSpec | TrialSpec, at_once: int) -> Any:
+        """Give the spec's record, and enter what it cost in the backend's ledger."""
+
+
+def can_travel(spec: ProbeSpec | TrialSpec) -> bool:
+    """A trial stays here if it needs this machine's packages, secrets or folders, or the judge."""
+    return isinstance(spec, ProbeSpec) or (spec.supplies == Supplies() and not spec.ask_user)
 
 
 @dataclass
@@ -96,12 +110,11 @@ class Run:
 
     def backend(self, seat: Seat) -> Backend:
         if seat not in self.backends:
-            backend = seats.connect(seat, self.settings, self.ledger)
             manifest = self.iteration.manifest
+            batch = manifest.batch and self.settings.measure
+            backend = seats.connect(seat, self.settings, self.ledger, batch=batch)
             if seat == manifest.judge != manifest.agent:
                 backend.key = seats.judges_key(manifest, self.settings)
-            if manifest.batch and self.measuring:
-                backend.use_batches()
             self.backends.setdefault(seat, backend)
         return self.backends[seat]
 
@@ -113,8 +126,11 @@ class Run:
 
     @cached_property
     def cluster(self) -> Cluster | None:
-        address = self.settings.scheduler
-        return Cluster(address) if address and self.measuring else None
+        if not (self.settings.scheduler and self.measuring):
+            return None
+        connect = registry.require("cluster", "default", needed_by="--scheduler")
+        cluster: Cluster = connect(self.settings.scheduler)
+        return cluster
 
     def as_begun(self, part: str) -> Iteration:
         """The iteration as it will be once this part has begun. Nothing is saved."""

@@ -6,7 +6,8 @@ Iterations are shared, so a stored file alone chooses no code to load and no ser
 import os
 from urllib.parse import urlsplit
 
-from evallib.backends import BUILT_IN, backend_named
+from evallib import registry
+from evallib.backends import DEFAULT_BACKEND, backend_named, listed_backend, listed_backends
 from evallib.backends.base import Backend
 from evallib.errors import InputError
 from evallib.settings import Settings
@@ -21,13 +22,14 @@ SEATED += ["judge_backend", "judge_model", "judge_base_url"]
 
 def usual_backend() -> str:
     """A key in the environment changes nothing."""
-    return os.environ.get("EVALLIB_BACKEND") or "local"
+    return os.environ.get("EVALLIB_BACKEND") or DEFAULT_BACKEND
 
 
 def kind_of(name: str | None, settings: Settings) -> type[Backend]:
     if not name:
         raise InputError("This iteration names no backend. Give one with --backend.")
-    if name not in (*BUILT_IN, settings.backend, settings.judge_backend, usual_backend()):
+    named_by_user = (settings.backend, settings.judge_backend, usual_backend())
+    if ":" in name and name not in named_by_user:
         raise InputError(
             f"This was measured with {name}, and loading it runs its code. If you trust it, "
             "name it again with --backend or --judge-backend."
@@ -72,7 +74,7 @@ def other(seat: Seat, backend: str | None, model: str | None, settings: Settings
 
 
 def _are_strangers(*backends: str | None) -> bool:
-    return len({BUILT_IN.get(name or "", Backend).traits.provider for name in backends} - {""}) > 1
+    return len({listed_backend(name).traits.provider for name in backends} - {""}) > 1
 
 
 def seat_agent(manifest: Manifest, settings: Settings) -> None:
@@ -108,7 +110,7 @@ def inherit(manifest: Manifest, earlier: Manifest) -> None:
     for name in SEATED:
         setattr(manifest, name, getattr(earlier, name))
     manifest.agent_key = manifest.agent.key
-    kind = BUILT_IN.get(manifest.backend or "", Backend)
+    kind = listed_backend(manifest.backend)
     manifest.listing_budget = manifest.listing_budget or kind.listing_budget(manifest.model or "")
 
 
@@ -128,11 +130,12 @@ def upgrade(manifest: Manifest, settings: Settings) -> None:
     """Format 1 stored no traits, and its records fit whichever server is named now."""
     if manifest.agent_key:
         return
-    if kind := BUILT_IN.get(manifest.backend or ""):
+    kind, judge = listed_backend(manifest.backend), listed_backend(manifest.judge_backend)
+    if manifest.backend in listed_backends():
         manifest.traits = kind.traits
-    if judge := BUILT_IN.get(manifest.judge_backend or ""):
+    if manifest.judge_backend in listed_backends():
         manifest.judge_traits = judge.traits
-    usual = [one.usual_address() for one in (kind, judge) if one]
+    usual = [kind.usual_address(), judge.usual_address()]
     addresses = [settings.base_url, manifest.base_url, *usual] if settings.measure else []
     manifest.base_url = _stored(next(filter(None, addresses), manifest.base_url))
 
@@ -163,13 +166,15 @@ def judges_key(manifest: Manifest, settings: Settings) -> str | None:
     shares_variable = manifest.traits.provider == manifest.judge_traits.provider
     is_vouched_for = judge.address in (
         _stored(settings.base_url),
-        _stored(BUILT_IN.get(judge.backend or "", Backend).usual_address()),
+        _stored(listed_backend(judge.backend).usual_address()),
     )
     return "" if is_apart and shares_variable and not is_vouched_for else None
 
 
-def connect(seat: Seat, settings: Settings, ledger: Ledger) -> Backend:
+def connect(seat: Seat, settings: Settings, ledger: Ledger, *, batch: bool = False) -> Backend:
     kind = kind_of(seat.backend, settings)
+    if batch and kind.traits.batches:
+        kind = registry.require("batch backend", seat.backend or "", needed_by="--batch")
     backend = kind(seat.model or kind.default_model, _address(seat, kind, settings), ledger)
     backend.timeout = settings.timeout
     return backend

@@ -13,7 +13,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from evallib.backends import BUILT_IN, Backend
+from evallib.backends import listed_backend
 from evallib.bundled import NOTEBOOKS, is_edited, values_set_in
 from evallib.errors import Incomplete, InputError, warn
 from evallib.imports import preload
@@ -173,7 +173,7 @@ def _can_probe_ahead(run: Run, edited: list[str]) -> bool:
 def _run_all(run: Run, edited: list[str], *, measure: bool) -> list[Path]:
     ahead = measure and _can_probe_ahead(run, edited)
     modules = ["evallib.runner.start", "matplotlib.figure"]
-    backend_modules = BUILT_IN.get(run.iteration.manifest.backend or "", Backend).imports
+    backend_modules = listed_backend(run.iteration.manifest.backend).imports
     if measure and not ahead:
         modules += backend_modules
     for stale in filter(may_replace, run.out.glob("figures/*.json")):

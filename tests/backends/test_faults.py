@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from evallib.backends import batches, served
+from evallib.addons import batches
+from evallib.backends import served
 from evallib.backends.throttle import Throttle
 from evallib.errors import Incomplete
 from evallib.grade.trials import grade_trials

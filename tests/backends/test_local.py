@@ -9,9 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from evallib.backends.local import backend as local
-from evallib.backends.local import hub
-from evallib.backends.local.plain_chat import blocks
+from evallib.addons.local import backend as local
+from evallib.addons.local import hub
+from evallib.addons.local.plain_chat import blocks
 from evallib.errors import InputError
 from evallib.grade.trials import grade_trials
 from evallib.grade.whole import complete
@@ -81,7 +81,7 @@ def test_options_that_share_a_prefix_are_told_apart(engine):
 def test_eight_bits_keep_the_small_features_beside_a_huge_one():
     import torch
 
-    from evallib.backends.local.int8 import Int8Linear
+    from evallib.addons.local.int8 import Int8Linear
 
     torch.manual_seed(0)
     layer, inputs = torch.nn.Linear(2048, 64).requires_grad_(False), torch.randn(8, 2048)

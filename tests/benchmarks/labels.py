@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 from tqdm import tqdm
 
-from evallib.backends.local.backend import Local
+from evallib.addons.local.backend import Local
 from evallib.errors import InputError
 from evallib.stats import wilson
 from evallib.store.ledger import Ledger

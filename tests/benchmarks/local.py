@@ -11,8 +11,8 @@ from pathlib import Path
 
 import torch
 
-from evallib.backends.local import backend as local
-from evallib.backends.local import engine, prompts
+from evallib.addons.local import backend as local
+from evallib.addons.local import engine, prompts
 from evallib.bundled import DEMO_SKILL
 from evallib.measure import opening
 from evallib.settings import Settings

@@ -11,8 +11,8 @@ from collections import Counter
 from pathlib import Path
 from unittest.mock import patch
 
-from evallib.backends.local import prompts
-from evallib.backends.local.backend import Local
+from evallib.addons.local import prompts
+from evallib.addons.local.backend import Local
 from evallib.store.ledger import Ledger
 from evallib.store.records import ProbeSpec
 

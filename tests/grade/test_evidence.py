@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from evallib.backends.local.backend import Local
+from evallib.addons.local.backend import Local
 from evallib.grade.exhibit import of_trial
 from evallib.grade.judge import Statement, judge
 from evallib.grade.product import Product

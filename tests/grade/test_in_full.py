@@ -10,8 +10,8 @@ import pytest
 from matplotlib.figure import Figure
 
 from evallib import stats
+from evallib.addons.local.backend import Local
 from evallib.analyse import Results
-from evallib.backends.local.backend import Local
 from evallib.bundled import DATASETS
 from evallib.grade.exhibit import of_trial
 from evallib.grade.judge import Statement, judge

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from evallib.addons.local.backend import Local
 from evallib.analyse import Results
-from evallib.backends.local.backend import Local
 from evallib.grade.exhibit import of_trial
 from evallib.grade.judge import Statement, judge
 from evallib.grade.product import Product

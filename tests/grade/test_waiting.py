@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from evallib.backends.local.backend import Local
+from evallib.addons.local.backend import Local
 from evallib.grade import waiting
 from evallib.grade.product import Product
 from evallib.grade.trials import grade_trials

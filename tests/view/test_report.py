@@ -3,7 +3,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from evallib.backends.local.backend import Local
+from evallib.addons.local.backend import Local
 from evallib.grade.trials import grade_trials
 from evallib.view import parts
 from tests.fakes import QUERIES, make_skill, says, uses

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from evallib.backends.hosts.backend import Host
-from evallib.backends.hosts.profile import Launch, Profile
+from evallib.addons.hosts.backend import Host
+from evallib.addons.hosts.profile import Launch, Profile
 from evallib.backends.loop import Chat, Turn
 from evallib.backends.served import RETRIES
 from evallib.backends.tools import definitions

@@ -1,23 +1,27 @@
-"""Message Batches. Work is replayed: a request with no saved answer joins the next batch."""
+"""--batch: probes and judgements through Anthropic's Message Batches API, at half the price.
+
+A request with no saved answer joins the next batch, and its work is halted. When the batch has
+ended, the run goes through the work again, and this time finds the answers.
+"""
 
 import json
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
+from evallib.backends.claude import Claude
+from evallib.backends.loop import Chat, Turn
 from evallib.backends.models import change_of_model
+from evallib.backends.served import MAX_TOKENS
 from evallib.errors import Incomplete
 from evallib.store.files import restore, save
 from evallib.store.ledger import Entry, Halted, Ledger, Quote
 from evallib.store.records import CallFailed, Usage
 from evallib.suite.text import clip, digest, plural
-
-if TYPE_CHECKING:
-    import anthropic
 
 MAX_REQUESTS, MAX_BYTES = 100_000, 250_000_000  # the API takes 256 MB
 DISCOUNT, TRIES = 0.5, 3
@@ -43,31 +47,40 @@ class _Answer(BaseModel):
     message: dict[str, Any]
 
 
-class Batches:
-    def __init__(
-        self,
-        client: "anthropic.Anthropic",
-        model: str,
-        ledger: Ledger,
-        billed: Callable[[Any, str], Usage],
-    ) -> None:
-        self.api = client.messages.batches
-        self.model = model
-        self.ledger = ledger
-        self.billed = billed
+class BatchedClaude(Claude):
+    """The `anthropic` backend, with every request that can wait put into a batch."""
+
+    batch_discount = DISCOUNT
+
+    def __init__(self, model: str, base_url: str | None, ledger: Ledger) -> None:
+        super().__init__(model, base_url, ledger)
         self.folder = ledger.file.parent / "batches"
         self.waiting: dict[str, _Waiting] = {}
         self.failures: dict[str, str] = {}
         self.tries: Counter[str] = Counter()
 
-    def answer(self, tag: str, params: dict[str, Any], quote: Quote) -> dict[str, Any]:
-        """The saved message. Raises Halted if it is still to come."""
+    @property
+    def api(self) -> Any:
+        return self.client.messages.batches
+
+    def readings(self, prefix: float, requests: float) -> float:
+        return requests
+
+    def send(self, chat: Chat) -> Turn:
+        request = self._request(chat) | {"max_tokens": MAX_TOKENS}
+        if not chat.tag:
+            return self.persist(request, self._create)
+        with self.translated():
+            return self._read(self._saved_answer(chat.tag, request))
+
+    def _saved_answer(self, tag: str, params: dict[str, Any]) -> dict[str, Any]:
+        """The message that a batch gave for this request. Raises Halted if it is still to come."""
         key = digest(tag, params)
         if saved := restore(self._file(key), _Answer):
             return saved.message
         if self.tries[key] >= TRIES:
             raise CallFailed(self.failures[key])
-        self.waiting[key] = _Waiting(params, self.ledger.stage, quote)
+        self.waiting[key] = _Waiting(params, self.ledger.stage, self.quote(params))
         raise Halted
 
     def _file(self, key: str) -> Path:
@@ -75,6 +88,10 @@ class Batches:
 
     def settle(self) -> bool:
         """Collect the batches under way or, with none, send one. Says whether to replay."""
+        with self.translated("Message Batches API"):
+            return self._send_and_collect()
+
+    def _send_and_collect(self) -> bool:
         import anthropic
 
         waiting, self.waiting = self.waiting, {}
@@ -164,9 +181,7 @@ class Batches:
                 return {}
             except anthropic.AuthenticationError:
                 raise
-            except (
-                Exception
-            ) as fault:  # a download that breaks off raises the HTTP library's errors
+            except Exception as fault:  # a broken download raises the HTTP library's errors
                 if (failed := failed + 1) > OUTAGE:
                     cause = f"The batch {sent.id} cannot be reached ({type(fault).__name__})."
                     raise Incomplete(f"{cause} Collect it later with --resume.") from None

@@ -1,6 +1,8 @@
 """The `openai` backend: Chat Completions through the official SDK, on any server that speaks it."""
 
 import json
+import os
+import shutil
 import uuid
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -27,6 +29,14 @@ class OpenAI(Served):
     )
     _refused_formats = 0
     _takes_images = True
+
+    @classmethod
+    def has_key_or_server(cls) -> bool:
+        return bool(os.environ.get("OPENAI_API_KEY") or cls.usual_address())
+
+    @classmethod
+    def is_at_hand(cls) -> bool:
+        return cls.has_key_or_server() or bool(shutil.which("ollama"))
 
     @classmethod
     def check_model(cls, model: str) -> None:

@@ -14,9 +14,9 @@ from pathlib import Path
 from socketserver import ThreadingUnixStreamServer
 from typing import Any
 
+from evallib.addons.hosts.profile import Launch, Profile
 from evallib.backends import mock_servers
 from evallib.backends.base import WHERE_TO_WRITE
-from evallib.backends.hosts.profile import Launch, Profile
 from evallib.backends.loop import REFUSED
 from evallib.backends.meter import Meter
 from evallib.backends.served import RETRIES, Served

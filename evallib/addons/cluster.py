@@ -20,7 +20,7 @@ from evallib.store.files import unwritable
 from evallib.store.folders import add_file, unpack
 from evallib.store.iteration import Seat
 from evallib.store.ledger import DEAR_TRIAL, Halted, Ledger, Quote
-from evallib.store.records import UNSAFE, Probe, ProbeSpec, Supplies, Trace, TrialSpec, Usage
+from evallib.store.records import UNSAFE, Probe, ProbeSpec, Trace, TrialSpec, Usage
 from evallib.suite.contents import named_files
 
 CONNECT_SECONDS, WORKER_SECONDS = 15, 120
@@ -46,11 +46,6 @@ class _Done:
     record: Probe | Trace | None  # None if its share of a cap ran out
     usage: Usage
     kept: bytes = b""  # a trial's files
-
-
-def can_travel(spec: ProbeSpec | TrialSpec) -> bool:
-    """A trial stays here if it needs this machine's packages, secrets or folders, or the judge."""
-    return isinstance(spec, ProbeSpec) or (spec.supplies == Supplies() and not spec.ask_user)
 
 
 def _archive(files: Mapping[str, Path]) -> bytes:
@@ -92,7 +87,9 @@ def _carry_out(errand: _Errand) -> _Done:
         return _Done(record, Usage.total(ledger.entries(home)), kept)
 
 
-class Cluster:
+class DaskCluster:
+    """A connection to the Dask scheduler that --scheduler names."""
+
     def __init__(self, address: str) -> None:
         advice = "Do so on each worker too."
         require_extra("cluster", "distributed", needed_by="--scheduler", advice=advice)

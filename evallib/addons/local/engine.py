@@ -14,8 +14,8 @@ from safetensors import safe_open
 from torch import Tensor
 from torch.nn.functional import pad
 
-from evallib.backends.local.int8 import cpu_has, quantise
-from evallib.backends.local.memory import Memory, Prefixes, shared_length, side_by_side
+from evallib.addons.local.int8 import cpu_has, quantise
+from evallib.addons.local.memory import Memory, Prefixes, shared_length, side_by_side
 
 CHUNK = 512  # tokens read at a time, which bounds the memory that a long prompt takes
 UNLIKELY = 0.02  # options that share less probability than this are not told apart

@@ -8,12 +8,12 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any, ClassVar
 
+from evallib.addons.hosts.profile import Profile
+from evallib.addons.hosts.session import Session
+from evallib.addons.openai_chat import OpenAI
 from evallib.backends import clients, mock_servers, user
 from evallib.backends.base import PROBE_TURNS
-from evallib.backends.hosts.profile import Profile
-from evallib.backends.hosts.session import Session
 from evallib.backends.meter import Finished
-from evallib.backends.openai_chat import OpenAI
 from evallib.errors import InputError, require_extra
 from evallib.sandbox.shell import sandbox
 from evallib.sandbox.stage import Stage, stage
@@ -36,6 +36,10 @@ READS_SKILL = re.compile(r"([^/\s'\"]+)/SKILL\.md")
 class Host(OpenAI):
     profile: ClassVar[Profile]
     overhead = 8_000
+
+    @classmethod
+    def is_at_hand(cls) -> bool:
+        return cls.has_key_or_server() and bool(shutil.which(cls.profile.program))
 
     @classmethod
     def listing_budget(cls, model: str) -> int:

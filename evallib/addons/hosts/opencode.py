@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
-from evallib.backends.hosts.backend import Host
-from evallib.backends.hosts.profile import Launch, Profile
+from evallib.addons.hosts.backend import Host
+from evallib.addons.hosts.profile import Launch, Profile
 from evallib.store.records import Event, Traits
 
 OFF = "AUTOUPDATE MODELS_FETCH DEFAULT_PLUGINS LSP_DOWNLOAD CLAUDE_CODE PROJECT_CONFIG"

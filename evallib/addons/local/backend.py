@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from tqdm import tqdm
 
-from evallib.backends.base import Ask, Effort, Question
-from evallib.backends.local import hub, prompts
-from evallib.backends.local.plain_chat import (
+from evallib.addons.local import hub, prompts
+from evallib.addons.local.plain_chat import (
     CALL_OPENING,
     FINISH,
     blocks,
     plain_messages,
     plain_tools,
 )
+from evallib.backends.base import Ask, Effort, Question
 from evallib.backends.loop import Chat, Looping, Overflowed, Turn
 from evallib.backends.prices import Price
 from evallib.backends.user import DONE
@@ -38,7 +38,7 @@ from evallib.store.records import (
 from evallib.suite.listing import as_lines
 
 if TYPE_CHECKING:
-    from evallib.backends.local.engine import Engine
+    from evallib.addons.local.engine import Engine
 
 MAX_TOKENS = 1_024
 CUT = f"still writing one reply after {MAX_TOKENS:,} tokens"
@@ -135,7 +135,7 @@ class Local(Looping):
             if self.model not in _loaded:
                 tqdm.write(f"Loading {self.model}…", file=sys.stderr)
                 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # far fewer page faults
-                from evallib.backends.local.engine import Engine
+                from evallib.addons.local.engine import Engine
 
                 _loaded.clear()
                 folder = hub.fetch(self.model)
