@@ -1,20 +1,40 @@
 """Script checks. Each is a function from an assertion and a text or product to an outcome."""
 
+import csv
+import json
 import re
 import threading
-from collections.abc import Callable
+import unicodedata
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any, NoReturn
 
-from evallib.grade import said
+import regex
+
 from evallib.grade.product import Product
-from evallib.grade.text_checks import ON_TEXT, Outcome, within
-from evallib.rendering.damage import has_wrong_opening, is_damaged, is_meant_as_text
-from evallib.rendering.text import PARTLY_READ, UNCALCULATED, Text, text_of
+from evallib.rendering.text import (
+    PARTLY_READ,
+    UNCALCULATED,
+    FileText,
+    has_wrong_opening,
+    is_damaged,
+    is_meant_as_text,
+    text_of,
+)
 from evallib.store.records import Verdict
-from evallib.suite.assertions import SEARCH_SECONDS, Assertion, Matcher
-from evallib.suite.text import clip
+from evallib.suite.assertions import ABSENCES, SEARCH_SECONDS, Assertion, Matcher, compiled
+from evallib.suite.text import SPACELESS, UNCOUNTED, clip, fold, word_count
 
+CheckResult = tuple[bool | None, str]  # passed or not or ungraded, and the evidence
+LABEL = re.compile(r"\*\*([^*]+)\*\*[:：]?(.*)|([^\s:：][^:：]{0,40})[:：](.*)")
+LETTER = rf"(?:(?!{SPACELESS})[\p{{L}}\p{{M}}])"
+MAX_PARSED = 10_000_000  # characters of JSON or Markdown, which take far more room once parsed
+MAX_DEPTH = 50
+TOO_LONG: CheckResult = (
+    False,
+    f"it is over {MAX_PARSED:,} characters, which only a script can check",
+)
 LARGE = 1_000_000  # bytes; such files are read one at a time, so that memory stays low
 NOT_KEPT = "it held a secret or was past the limits, so it was not kept."
 _one_large_file = threading.Lock()
@@ -29,7 +49,7 @@ def run_check(assertion: Assertion, product: Product) -> Verdict:
     return Verdict(text=assertion.text, passed=passed, evidence=evidence, by="script")
 
 
-def _outcome(assertion: Assertion, product: Product, negated: bool) -> Outcome:
+def _outcome(assertion: Assertion, product: Product, negated: bool) -> CheckResult:
     """`negated` says that it is a part of a check which passes if this one fails."""
     if assertion.type in ON_PRODUCT:
         return ON_PRODUCT[assertion.type](assertion, product, negated)
@@ -38,46 +58,51 @@ def _outcome(assertion: Assertion, product: Product, negated: bool) -> Outcome:
     if assertion.file:
         return _on_files(assertion, product, negated)
     passed, evidence = _on_reply(assertion, product, negated)
-    if passed is negated and (longer := said.with_turn_before(product)):
+    if passed is negated and (longer := product.without_last_user_turn()):
         return _outcome(assertion, longer, negated)
     return passed, f"The reply: {evidence}"
 
 
-def _against_agent(evidence: str, negated: bool) -> Outcome:
+def _against_agent(evidence: str, negated: bool) -> CheckResult:
     """The outcome of a part that makes the whole check fail, whichever way round that is."""
     return negated, evidence
 
 
-def _on_trace(assertion: Assertion, product: Product, negated: bool) -> Outcome:
+def _on_trace(assertion: Assertion, product: Product, negated: bool) -> CheckResult:
     if product.events is None:
         return None, "There is no trace to search."
-    text = said.trace(product, attempts=assertion.may_fail or assertion.must_be_absent(negated))
-    return ON_TEXT[assertion.type](assertion, Text(text, text))
+    text = product.trace_text(attempts=assertion.may_fail or assertion.must_be_absent(negated))
+    return ON_TEXT[assertion.type](assertion, FileText(text, text))
 
 
-def _on_reply(assertion: Assertion, product: Product, negated: bool) -> Outcome:
+def _on_reply(assertion: Assertion, product: Product, negated: bool) -> CheckResult:
     check = ON_TEXT[assertion.type]
     if assertion.type in ("json", "json_schema", "csv"):
         form = assertion.type.removesuffix("_schema")
-        return check(assertion, said.joined([said.in_form(product, form)]))
+        return check(assertion, _joined([product.message_in_format(form)]))
     if assertion.type == "length":
-        longest = max(said.answers(product), key=len, default="")
-        return check(assertion, said.joined([longest]))
+        longest = max(product.answers(), key=len, default="")
+        return check(assertion, _joined([longest]))
     if assertion.max or assertion.exactly or assertion.type not in ("regex", "not_regex"):
-        messages = said.messages(product, every_turn=assertion.must_be_absent(negated))
-        return check(assertion, said.joined(messages))
+        messages = product.messages(every_turn=assertion.must_be_absent(negated))
+        return check(assertion, _joined(messages))
     # A pattern may be anchored to one message. If silence passes it, as with (?!…), it forbids.
-    forbids = check(assertion, said.joined([]))[0]
+    forbids = check(assertion, _joined([]))[0]
     must_be_absent = not forbids if negated else bool(forbids)
-    messages = said.messages(product, every_turn=must_be_absent)
-    alone = messages if must_be_absent else said.standing_alone(product)
+    messages = product.messages(every_turn=must_be_absent)
+    alone = messages if must_be_absent else product.possible_answers()
     readings = [messages, *([message] for message in alone)]
-    outcomes = [check(assertion, said.joined(reading)) for reading in readings]
+    outcomes = [check(assertion, _joined(reading)) for reading in readings]
     unlike_silence = (outcome for outcome in outcomes if outcome[0] is not forbids)
     return next(unlike_silence, outcomes[0])
 
 
-def _on_files(assertion: Assertion, product: Product, negated: bool) -> Outcome:
+def _joined(messages: list[str]) -> FileText:
+    """Join messages with an empty heading between, so that none fills a section of the last."""
+    return FileText("\n\n".join(messages), "\n\n#\n\n".join(messages))
+
+
+def _on_files(assertion: Assertion, product: Product, negated: bool) -> CheckResult:
     """One file may pass a check, but what is forbidden must be absent from every one."""
     pattern = assertion.file or ""
     unreadable = dict.fromkeys(product.not_kept(pattern), NOT_KEPT)
@@ -102,7 +127,7 @@ def _on_files(assertion: Assertion, product: Product, negated: bool) -> Outcome:
     return next((outcome for outcome in outcomes if outcome[0] is None), outcomes[0])
 
 
-def _on_file(assertion: Assertion, file: Path) -> Outcome | None:
+def _on_file(assertion: Assertion, file: Path) -> CheckResult | None:
     """None where it has no words, or is not what its name says."""
     if has_wrong_opening(file):
         return None
@@ -124,7 +149,7 @@ def _no_file(pattern: str, product: Product) -> str:
     return f"No output file {pattern}. Found: {clip(', '.join(product.shown)) or 'none'}."
 
 
-def _file_exists(assertion: Assertion, product: Product, negated: bool) -> Outcome:
+def _file_exists(assertion: Assertion, product: Product, negated: bool) -> CheckResult:
     """A damaged file is not the one that was asked for, yet it is there where none should be."""
     pattern, is_wanted = assertion.file or "", assertion.exists != negated
     with product.named(pattern) as files:
@@ -141,7 +166,7 @@ def _file_exists(assertion: Assertion, product: Product, negated: bool) -> Outco
     return fits and assertion.exists, found
 
 
-def _time_limit(assertion: Assertion, product: Product, negated: bool) -> Outcome:
+def _time_limit(assertion: Assertion, product: Product, negated: bool) -> CheckResult:
     if product.seconds is None:
         return None, "No time was recorded."
     return within(product.seconds, None, assertion.max), f"Took {product.seconds:.1f} s."
@@ -156,7 +181,7 @@ def _unobservable(product: Product, *tools: str | None) -> str | None:
     return f"This run offered no {absent[0]} tool." if absent else None
 
 
-def _tool_used(assertion: Assertion, product: Product, negated: bool) -> Outcome:
+def _tool_used(assertion: Assertion, product: Product, negated: bool) -> CheckResult:
     """A call must work to count for the agent. To count against it, an attempt is enough."""
     worked, attempts = product.worked(assertion.call), product.calls(assertion.call)
     is_forbidden_attempt = attempts and assertion.must_be_absent(negated)
@@ -170,7 +195,7 @@ def _tool_used(assertion: Assertion, product: Product, negated: bool) -> Outcome
     return fits, f"{len(attempts)} matching {assertion.tool} calls{failed}{where}."
 
 
-def _tool_order(assertion: Assertion, product: Product, negated: bool) -> Outcome:
+def _tool_order(assertion: Assertion, product: Product, negated: bool) -> CheckResult:
     """Both must have worked, and the second must not even have been tried before the first."""
     first, second = assertion.before or Matcher(), assertion.after or Matcher()
     if reason := _unobservable(product, first.tool, second.tool):
@@ -182,7 +207,7 @@ def _tool_order(assertion: Assertion, product: Product, negated: bool) -> Outcom
     return before < after, f"{first.tool} at event {before + 1}, {second.tool} at {after + 1}."
 
 
-def _all(assertion: Assertion, product: Product, negated: bool) -> Outcome:
+def _all(assertion: Assertion, product: Product, negated: bool) -> CheckResult:
     outcomes = [_outcome(part, product, negated != assertion.negated) for part in assertion.parts]
     failed = [outcome for outcome in outcomes if outcome[0] is False]
     if not failed and (unknown := [outcome for outcome in outcomes if outcome[0] is None]):
@@ -191,7 +216,7 @@ def _all(assertion: Assertion, product: Product, negated: bool) -> Outcome:
     return bool(failed) == assertion.negated, clip(evidence, 600)
 
 
-ON_PRODUCT: dict[str, Callable[[Assertion, Product, bool], Outcome]] = {
+ON_PRODUCT: dict[str, Callable[[Assertion, Product, bool], CheckResult]] = {
     "all": _all,
     "file_exists": _file_exists,
     "time_limit": _time_limit,
@@ -199,4 +224,211 @@ ON_PRODUCT: dict[str, Callable[[Assertion, Product, bool], Outcome]] = {
     "tool_order": _tool_order,
     "manual": lambda *_: (None, "Awaits a person's score."),
     "unsupported": lambda *_: (None, "This type of check cannot be run."),
+}
+
+
+def within(
+    count: float, low: float | None, high: float | None, exactly: float | None = None
+) -> bool:
+    return (
+        (low is None or count >= low)
+        and (high is None or count <= high)
+        and exactly in (None, count)
+    )
+
+
+def _as_it_reads(text: str) -> str:
+    """An accent may be stored with its letter or after it, and a space may be unbreakable."""
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ").replace("\u202f", " ")
+
+
+def _search(assertion: Assertion, text: FileText) -> CheckResult:
+    """In a web page it looks at the source, and then at the words that a reader sees."""
+    forms = [_as_it_reads(form) for form in (text.source, text.plain) if form is not None]
+    bounds = (assertion.min, assertion.max, assertion.exactly)
+    is_counted = any(bound is not None for bound in bounds)
+    seconds = SEARCH_SECONDS * (1 + len(forms[0]) / 1e6)
+    found, absent, counts = [], [], []
+    for value in assertion.values:
+        wanted = _as_it_reads(value)
+        literal = "contains" in assertion.type
+        pattern = compiled(re.escape(wanted) if literal else wanted, assertion.flags)
+        first = next(filter(None, (pattern.search(one, timeout=seconds) for one in forms)), None)
+        if not first:
+            absent.append(f"no {clip(value)!r}")
+        else:
+            found.append(f"found {clip(first[0][:200])!r}")
+        if is_counted:
+            counts.append(
+                sum(1 for _ in pattern.finditer(first.string, timeout=seconds)) if first else 0
+            )
+    if assertion.type in ABSENCES:
+        return not found, "; ".join(found or absent)
+    if assertion.type == "contains_any":
+        return bool(found), "; ".join(found or absent)
+    if is_counted:
+        return all(within(count, *bounds) for count in counts), f"{sum(counts)} matches"
+    return not absent, "; ".join(absent or found)
+
+
+def _blocks(text: str) -> Iterator[tuple[int, str, str]]:
+    """A heading's level and title, or 0 and nothing; and the content that stands there."""
+    from markdown_it import MarkdownIt
+
+    tokens = MarkdownIt("commonmark", {"html": False}).disable("inline").parse(text)
+    for before, token in zip([None, *tokens], tokens, strict=False):
+        if token.type != "inline":
+            yield 0, "", token.content  # code
+        elif before and before.type == "heading_open" and before.markup.startswith("#"):
+            yield int(before.tag[1]), token.content, ""
+        else:
+            *lines, last = (line.strip() for line in token.content.split("\n"))
+            yield from map(_labelled, lines)
+            is_underlined = before and before.type == "heading_open" and not LABEL.fullmatch(last)
+            yield (int(before.tag[1]), last, "") if before and is_underlined else _labelled(last)
+
+
+def _labelled(line: str) -> tuple[int, str, str]:
+    if label := LABEL.fullmatch(line):
+        return 7, label[1] or label[3], label[2] or label[4] or ""
+    return 0, "", line
+
+
+def sections(text: str) -> dict[str, bool]:
+    """Each heading, and whether anything but headings stands under it."""
+    filled: dict[str, bool] = {}
+    open_headings: list[tuple[int, str]] = []
+    for level, title, content in _blocks(text):
+        if level:
+            open_headings = [one for one in open_headings if one[0] < level]
+            open_headings.append((level, fold(title)))
+            filled.setdefault(fold(title), False)
+        if content.strip("-=*_ \n"):
+            filled |= {title: True for _, title in open_headings}
+    return filled
+
+
+def _sections(assertion: Assertion, text: FileText) -> CheckResult:
+    if len(text.marked) > MAX_PARSED:
+        return TOO_LONG
+    found, faults = sections(text.marked), []
+    for wanted in assertion.values:
+        name = regex.escape(fold(wanted).strip("#*: "))
+        whole = regex.compile(
+            rf"(?:(?<!{LETTER})|(?!{LETTER})){name}(?:(?!{LETTER})|(?<!{LETTER}))"
+        )
+        states = [full for title, full in found.items() if whole.search(title)]
+        if not any(states):
+            faults.append(f"{wanted!r} is {'empty' if states else 'missing'}")
+    return not faults, "; ".join(faults) or f"has {', '.join(assertion.values)}"
+
+
+def _lines(text: str) -> Iterator[str]:
+    """One at a time, since a file may have millions."""
+    return (line[0] for line in re.finditer(r"[^\n]*\n|[^\n]+", text))
+
+
+def _length(assertion: Assertion, text: FileText) -> CheckResult:
+    plain = _as_it_reads(text.plain)
+    words, characters = word_count(plain), len(plain.strip())
+    evidence = f"{words} words, {characters} characters"
+    if not within(characters, assertion.min_chars, assertion.max_chars):
+        return False, evidence
+    least, most = assertion.min or assertion.exactly, assertion.max or assertion.exactly
+    # Where no spaces part the words, they are no fewer than counted, nor more than the characters.
+    could_fit = within(characters, least, None) and within(words, None, most)
+    if (least or most) and could_fit and regex.search(rf"[{UNCOUNTED}]{{20}}", plain):
+        return None, "its script has no spaces to count words by. Use min_chars or max_chars."
+    return within(words, assertion.min, assertion.max, assertion.exactly), evidence
+
+
+def _unfenced(assertion: Assertion, text: str) -> str:
+    """A reply may put its data in a code block."""
+    fenced = None if assertion.file else re.fullmatch(r"```\w*\n(.*)```", text.strip(), re.DOTALL)
+    return fenced[1] if fenced else text
+
+
+def _json(assertion: Assertion, text: FileText) -> CheckResult:
+    def refuse(constant: str) -> NoReturn:
+        raise ValueError(f"{constant} is not JSON")
+
+    if len(plain := text.plain) > MAX_PARSED:
+        return TOO_LONG
+    try:
+        data = json.loads(_unfenced(assertion, plain), parse_constant=refuse)
+    except (ValueError, RecursionError) as fault:
+        return False, f"not valid JSON ({clip(str(fault))})"
+    if assertion.shape is None:
+        return True, "valid JSON"
+    return _against_schema(data, assertion.shape)
+
+
+def _against_schema(data: Any, shape: dict[str, Any]) -> CheckResult:
+    import jsonschema
+    import referencing.exceptions
+
+    # An empty registry keeps a remote $ref from being fetched.
+    validator = jsonschema.validators.validator_for(shape)(
+        shape, registry=referencing.Registry(), format_checker=jsonschema.FormatChecker()
+    )
+    try:
+        fault = jsonschema.exceptions.best_match(validator.iter_errors(data))
+    except referencing.exceptions.Unresolvable:
+        return None, "the schema has a $ref that is remote. Write it out."
+    except RecursionError:
+        if _depth(data) > MAX_DEPTH:
+            return False, f"it is nested over {MAX_DEPTH} levels deep"
+        return None, "the schema has a $ref that is endless. Write it out."
+    if fault:
+        return False, f"at {fault.json_path}, {clip(fault.message)}"
+    return True, "fits the schema"
+
+
+def _depth(data: Any) -> int:
+    depth, level = 0, [data]
+    while level := [one for one in level if isinstance(one, dict | list)]:
+        depth += 1
+        level = [
+            inner for one in level for inner in (one.values() if isinstance(one, dict) else one)
+        ]
+    return depth
+
+
+def _csv(assertion: Assertion, text: FileText) -> CheckResult:
+    plain = _unfenced(assertion, text.plain)
+    separator = max(",;\t", key=next(filter(str.strip, _lines(plain)), "").count)
+    table = csv.reader(_lines(plain), delimiter=separator, strict=True)
+    filled = (row for row in table if any(cell.strip() for cell in row))
+    rows = ragged = 0
+    try:
+        header = next(filled)
+        for row in filled:
+            rows += 1
+            ragged += len(row) != len(header)
+    except (csv.Error, StopIteration):
+        return False, "not a CSV table"
+    wanted = assertion.columns
+    if wanted is None and len(header) == 1 and not rows:  # which any sentence would be
+        return False, "not a CSV table"
+    if isinstance(wanted, list):
+        has_columns = {fold(name) for name in wanted} <= {fold(name) for name in header}
+    else:
+        has_columns = wanted in (None, len(header))
+    has_rows = within(rows, assertion.min, assertion.max, assertion.exactly)
+    note = f"; {ragged} ragged" if ragged else ""
+    return (
+        has_columns and has_rows and not ragged,
+        f"{rows} rows of {clip(', '.join(header))}{note}",
+    )
+
+
+ON_TEXT: dict[str, Callable[[Assertion, FileText], CheckResult]] = {
+    **dict.fromkeys(("regex", "not_regex", "contains", "contains_any", "not_contains"), _search),
+    "sections": _sections,
+    "length": _length,
+    "json": _json,
+    "json_schema": _json,
+    "csv": _csv,
 }

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from evallib.backends.replies import fenced
+from evallib.grade.checks import sections
 from evallib.grade.product import SHOWN_BYTES, Product
-from evallib.grade.text_checks import sections
-from evallib.rendering import Text, text_of
-from evallib.rendering.damage import is_damaged
+from evallib.rendering import FileText, text_of
+from evallib.rendering.text import is_damaged
 from evallib.store.calls import CONTENT, is_skill_text, only_reads_skill
 from evallib.store.folders import EARLIER
 from evallib.store.records import SKILLS_HOME, Event, Traits
@@ -317,7 +317,7 @@ def _parts(shown: Exhibit, product: Product, name: str) -> list[_Part]:
     return parts
 
 
-def _whole(text: Text) -> str:
+def _whole(text: FileText) -> str:
     parts = [f"{text.source}\n(As a reader sees it:)"] if text.source else []
     parts.append(text.marked)
     if text.doubt:
@@ -325,7 +325,7 @@ def _whole(text: Text) -> str:
     return "\n".join(parts)
 
 
-def _changes(product: Product, place: str, after: Text) -> str:
+def _changes(product: Product, place: str, after: FileText) -> str:
     if not (product.kept and place in product.state.changed):
         return ""
     earlier = named_files(product.kept.inputs, limited=False)

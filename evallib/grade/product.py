@@ -4,23 +4,29 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from evallib.rendering import Picture, Text, pictures_of, text_of
-from evallib.store.calls import fits, lines_of
+from evallib.rendering import FileText, Picture, pictures_of, text_of
+from evallib.store.calls import fits, lines_of, without_skill_text
 from evallib.store.files import decoded
 from evallib.store.folders import Kept, by_importance
 from evallib.store.records import COMMAND, Event, FolderState
 from evallib.store.trials import Trial
 from evallib.suite.assertions import Matcher
 from evallib.suite.contents import named_files
-from evallib.suite.text import matches_glob
+from evallib.suite.text import matches_glob, word_count
 
 SHOWN_FILES, SHOWN_BYTES = 40, 600_000  # to a judge or a person; checks read every file whole
 MAX_PICTURES, PAGES_OF_A_PDF = 8, 3
 BY_PRODUCT = re.compile(r".*\.(log|out|err|tmp|lock|bak)|.*-lock\.json", re.IGNORECASE)
+LONGEST_PREAMBLE = 40  # words, in a message that only announces a tool call
+LOOKING = ("Read", "Glob", "Grep", "Bash", "Skill")  # tools with which an agent looks around
+OPENS_AS = {
+    "json": re.compile(r"(?:```\w*\n)?\s*(?:\{|\[\s*(?:[][{\"\d-]|true|false|null))"),
+    "csv": re.compile(r"(?:```\w*\n)?[^\n]*[,;\t][^\n]*\n[^\n]*[,;\t]"),
+}
 
 
 @dataclass
@@ -79,7 +85,7 @@ class Product:
         return sorted(names, key=lambda name: not self.is_deliverable(name))
 
     @cached_property
-    def rendered(self) -> dict[str, Text]:
+    def rendered(self) -> dict[str, FileText]:
         texts = {name: text_of(self.files[name], SHOWN_BYTES) for name in self.shown}
         return {name: text for name, text in texts.items() if text}
 
@@ -148,3 +154,84 @@ class Product:
         """The positions of those that fit."""
         events = enumerate(self.events or [])
         return [at for at, event in events if fits(matcher, event, in_content=in_content)]
+
+    def trace_text(self, *, attempts: bool) -> str:
+        """Give the agent's own work, an event a line, and the names of its outputs.
+
+        Calls that failed are left out, unless `attempts` is set.
+        """
+        lines = [
+            without_skill_text(event, self.skill_lines).model_dump_json(exclude_defaults=True)
+            for event in self.events or []
+            if not event.user and (attempts or not event.failed)
+        ]
+        return "\n".join([*lines, *self.files])
+
+    def messages(self, *, every_turn: bool = False) -> list[str]:
+        """List what the agent said since the user's last message, or in every turn."""
+        if not every_turn and self.was_cut_short():
+            return []
+        return [message.text for message, _ in self._messages_with_next(every_turn=every_turn)]
+
+    def answers(self) -> list[str]:
+        """List the messages, but for a few words that announce a call which changes nothing."""
+        pairs = self._messages_with_next()
+        return [message.text for message, after in pairs if not _is_preamble(message, after)]
+
+    def possible_answers(self) -> list[str]:
+        """List the messages, but for a few words after which the agent went on looking around."""
+        return [
+            message.text
+            for message, after in self._messages_with_next()
+            if not (after and after.tool in LOOKING and _is_preamble(message, after))
+        ]
+
+    def message_in_format(self, kind: str) -> str:
+        """Pick the last message that opens as "json" or "csv" does, or else the last of all."""
+        said = self.possible_answers() or [""]
+        return next(filter(OPENS_AS[kind].match, reversed(said)), said[-1])
+
+    def reply_for_script(self) -> str:
+        """Give the text of reply.md. A script may parse it, so an answer in JSON stands alone."""
+        if OPENS_AS["json"].match(answer := self.message_in_format("json")):
+            return answer
+        return "\n\n".join(self.answers())
+
+    def was_cut_short(self) -> bool:
+        """Tell whether the agent was stopped when it had only announced its work."""
+        return bool(self.stopped) and not self.answers()
+
+    def without_last_user_turn(self) -> "Product | None":
+        """Drop the simulated user's last turn, if the agent said only a few words after it.
+
+        Those words may be a sign-off after its work was approved, so the answer lies before them.
+        """
+        events = list(self.events or [])
+        users = [at for at, event in enumerate(events) if event.user]
+        if not users or events.pop(users[-1]) not in self.simulated or self.stopped:
+            return None
+        is_brief = sum(map(word_count, self.messages())) <= LONGEST_PREAMBLE
+        return replace(self, events=events) if is_brief else None
+
+    def _messages_with_next(self, *, every_turn: bool = False) -> list[tuple[Event, Event | None]]:
+        """Pair each of the agent's messages, the final reply included, with the event after it."""
+        events = list(self.events or [])
+        users = [at for at, event in enumerate(events) if event.user]
+        if users and not every_turn:
+            events = events[users[-1] + 1 :]
+        spoken = [event.text.strip() for event in events if _is_message(event)]
+        if self.reply.strip() and spoken[-1:] != [self.reply.strip()]:
+            events.append(Event(text=self.reply))
+        pairs = zip(events, [*events[1:], None], strict=False)
+        return [(event, after) for event, after in pairs if _is_message(event)]
+
+
+def _is_message(event: Event) -> bool:
+    return not event.tool and not event.user
+
+
+def _is_preamble(message: Event, after: Event | None) -> bool:
+    """Tell whether a message is only a few words before a tool call that changes nothing."""
+    if not after or not after.tool or word_count(message.text) > LONGEST_PREAMBLE:
+        return False
+    return not after.changed and after.tool not in ("Write", "Edit")

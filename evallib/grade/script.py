@@ -6,9 +6,8 @@ import tarfile
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
-from evallib.grade import said
+from evallib.grade.checks import CheckResult
 from evallib.grade.product import Product
-from evallib.grade.text_checks import Outcome
 from evallib.sandbox.shell import COMMAND_SECONDS, Shell
 from evallib.sandbox.stage import Stage
 from evallib.store.files import write
@@ -33,7 +32,7 @@ def lay_out(
 ) -> str | None:
     """The author's files win over the agent's, except inputs. Gives any fault."""
     assert product.kept
-    texts = check.scripts | {"reply.md": said.for_script(product), "trace.json": trace}
+    texts = check.scripts | {"reply.md": product.reply_for_script(), "trace.json": trace}
     written = {n: write(folder.base / f"text-{at}", t) for at, (n, t) in enumerate(texts.items())}
     for name in written.keys() & beside.keys():
         written[name].chmod(beside[name].stat().st_mode)
@@ -59,7 +58,7 @@ def _code(check: Assertion) -> str:
 
 def run_script(
     check: Assertion, product: Product, folder: Stage, seconds: float = COMMAND_SECONDS
-) -> Outcome:
+) -> CheckResult:
     """Exit status 0 passes. Whatever the agent's work can cause fails: a crash or a hang too."""
     if not folder.shell:
         return None, "There is no sandbox to run it in. Install bubblewrap, or pass --unsafe-shell."

@@ -2,17 +2,24 @@
 
 import io
 import logging
+import mimetypes
 import re
+import shlex
+import sys
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from evallib.rendering.formulas import calculated
+from evallib.rendering.pictures import is_image
+from evallib.sandbox.shell import sandbox
+from evallib.sandbox.stage import stage
+from evallib.store.files import write
 from evallib.suite.text import in_a_code_page
 
 MAX_UNZIPPED, MAX_MARKUP, MAX_PAGES, MAX_CELLS = 500_000_000, 10_000_000, 300, 300_000
@@ -25,9 +32,34 @@ WORD_PART = re.compile(r"word/(document|styles|comments|footnotes|endnotes|(head
 CELL_COMMENTS = re.compile(r"xl/comments(/comment)?\d*\.xml")
 WORD_TEXT = """.//*[self::w:t or self::w:tab[parent::w:r] or self::w:br or self::w:noBreakHyphen]
 [not(ancestor::w:del or ancestor::w:moveFrom or ancestor::*[local-name()='Fallback'])]"""
+CALCULATE_SECONDS = 60
+CALCULATE = "import formualizer; formualizer.recalculate_file('before.xlsx', 'after.xlsx')"
+IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff")
+TYPES = mimetypes.MimeTypes()  # Python's own table, which is the same on every machine
+OLD_OFFICE = rb"\xd0\xcf\x11\xe0|\{\\rtf|<|MIME-"  # or RTF or markup, which Office opens too
+OPENINGS = {  # of the kinds that have no reader, or that must not be empty
+    "zip odt ods odp epub jar whl docm dotx xltx potx": rb"PK",
+    "doc xls ppt": OLD_OFFICE,
+    "rtf": rb"\{\\rtf",
+    "svg xml": rb"<",
+    "json": rb'[\[{"/0-9-]|true|false|null',
+    "ipynb": rb"\{",
+    "parquet": rb"PAR1",
+    "sqlite sqlite3": rb"SQLite format",
+    "gz tgz": rb"\x1f\x8b",
+    "mp4 m4a mov": rb"....(?:ftyp|moov|mdat|wide|free)",
+    "mp3": rb"ID3|\xff",
+    "wav avi": rb"RIFF|RF64",
+    "md csv tsv": rb".",
+}
+OPENS_WITH = {  # UTF-16 is taken on trust
+    f".{suffix}": re.compile(rb"(?s)\xff\xfe|\xfe\xff|(?:\xef\xbb\xbf)?\s*(?:%b)" % opening)
+    for suffixes, opening in OPENINGS.items()
+    for suffix in suffixes.split()
+}
 
 
-class Line(NamedTuple):
+class DocumentLine(NamedTuple):
     text: str
     level: int = 0  # of a heading
     doubt: str = ""
@@ -35,16 +67,16 @@ class Line(NamedTuple):
 
 
 @dataclass
-class Text:
+class FileText:
     plain: str
     marked: str  # with its headings as in Markdown
     source: str | None = None  # of a web page
     doubt: str = ""  # why something that is not found in it may be there all the same
     size: int = 0  # of the whole, where only its two ends were read
-    lines: Sequence[Line] = ()  # of a document
+    lines: Sequence[DocumentLine] = ()  # of a document
 
 
-def text_of(file: Path, most: int | None = None) -> Text | None:
+def text_of(file: Path, most: int | None = None) -> FileText | None:
     """None if it has none. Of plain text over `most` bytes, only the two ends are read."""
     if not (reader := READERS.get(file.suffix.lower())):
         return _plain(file, most)
@@ -62,15 +94,36 @@ def text_of(file: Path, most: int | None = None) -> Text | None:
     source = file.read_text("utf-8-sig", "replace") if is_page else None
     if source and CONTROL.search(plain):
         return None
-    return Text(plain, marked, source, doubt, lines=lines)
+    return FileText(plain, marked, source, doubt, lines=lines)
 
 
-def opens(document: Path) -> bool:
+def is_damaged(file: Path) -> bool:
+    """Whether the program that is meant for it could not open it."""
+    suffix = file.suffix.lower()
+    if suffix in IMAGES:
+        return not is_image(file)
+    return not _opens(file) if suffix in READERS else has_wrong_opening(file)
+
+
+def has_wrong_opening(file: Path) -> bool:
+    if not (opening := OPENS_WITH.get(file.suffix.lower())):
+        return False
+    with file.open("rb") as content:
+        return not opening.match(content.read(4096))
+
+
+def is_meant_as_text(file: Path) -> bool:
+    suffix = file.suffix.lower()
+    is_text = (TYPES.guess_type(file.name)[0] or "").startswith("text/")
+    return is_text or suffix in (*READERS, *TYPED, ".json", ".yaml", ".yml")
+
+
+def _opens(document: Path) -> bool:
     """Whether a file of a kind that has a reader is one. A PDF need have no text for that."""
     return bool(text_of(document)) or (document.suffix.lower() == ".pdf" and bool(_read(document)))
 
 
-def _read(document: Path) -> list[Line] | None:
+def _read(document: Path) -> list[DocumentLine] | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             return list(READERS[document.suffix.lower()](document))
@@ -80,13 +133,13 @@ def _read(document: Path) -> list[Line] | None:
         return None
 
 
-def _as_markdown(line: Line) -> str:
+def _as_markdown(line: DocumentLine) -> str:
     if line.level:
         return f"{'#' * min(line.level, 6)} {' '.join(line.text.split())}"
     return re.sub(r"(?m)^[ \t]*(?=#+ |```|~~~|[-=]+$)", r"\\", line.text.lstrip())
 
 
-def _plain(file: Path, most: int | None) -> Text | None:
+def _plain(file: Path, most: int | None) -> FileText | None:
     size = file.stat().st_size
     try:
         if most is None or size <= most:
@@ -98,27 +151,29 @@ def _plain(file: Path, most: int | None) -> Text | None:
                 text += "\n" + end.read().decode(errors="ignore")
     except UnicodeDecodeError:
         return _in_a_code_page(file) if file.suffix.lower() in TYPED else None
-    return None if "\0" in text else Text(text, text, size=size)
+    return None if "\0" in text else FileText(text, text, size=size)
 
 
-def _in_a_code_page(file: Path) -> Text | None:
+def _in_a_code_page(file: Path) -> FileText | None:
     found = file.stat().st_size <= MAX_MARKUP and in_a_code_page(file.read_bytes())
-    return Text(found[0], found[0]) if found and not CONTROL.search(found[0]) else None
+    return FileText(found[0], found[0]) if found and not CONTROL.search(found[0]) else None
 
 
-def _pdf(file: Path) -> Iterator[Line]:
+def _pdf(file: Path) -> Iterator[DocumentLine]:
     import pypdf
 
     logging.getLogger("pypdf").setLevel(logging.CRITICAL)
     with file.open("rb") as content:
         reader = pypdf.PdfReader(content)
         pages = reader.pages
-        yield from (Line(page.extract_text().strip()) for page in pages[:MAX_PAGES])
+        yield from (DocumentLine(page.extract_text().strip()) for page in pages[:MAX_PAGES])
         with suppress(Exception):  # a form that pypdf cannot read does not spoil the pages
             fields = reader.get_fields() or {}
-            yield from (Line(f"{name}: {one.value}") for name, one in fields.items() if one.value)
+            yield from (
+                DocumentLine(f"{name}: {one.value}") for name, one in fields.items() if one.value
+            )
         if len(pages) > MAX_PAGES:
-            yield Line("", doubt=PARTLY_READ)
+            yield DocumentLine("", doubt=PARTLY_READ)
 
 
 def _small_enough(file: Path, markup: int) -> str:
@@ -130,7 +185,7 @@ def _small_enough(file: Path, markup: int) -> str:
     return str(file)
 
 
-def _word(file: Path) -> Iterator[Line]:
+def _word(file: Path) -> Iterator[DocumentLine]:
     """With every tracked change accepted. Comments, notes, headers and footers come last."""
     from docx.oxml import parse_xml
 
@@ -161,11 +216,13 @@ def _outline_level(element: Any) -> int:
     return (int(stated[0]) + 1) % 10 if stated else 0  # 9 means body text
 
 
-def _word_blocks(parent: Any, levels: dict[str, int]) -> Iterator[Line]:
+def _word_blocks(parent: Any, levels: dict[str, int]) -> Iterator[DocumentLine]:
     for element in parent.iterchildren("{*}*"):
         kind = element.tag.rpartition("}")[2]
         if kind == "p":
-            yield Line(_word_text(element), _outline_level(element) or levels.get(element.style, 0))
+            yield DocumentLine(
+                _word_text(element), _outline_level(element) or levels.get(element.style, 0)
+            )
         elif kind == "tr":
             cells = (_word_blocks(cell, {}) for cell in element.iterchildren("{*}tc", "{*}sdt"))
             yield _row(" ".join(line.text for line in cell) for cell in cells)
@@ -179,26 +236,26 @@ def _word_text(paragraph: Any) -> str:
     return "".join(marks.get(part.tag.rpartition("}")[2]) or part.text or "" for part in parts)
 
 
-def _row(cells: Iterable[str]) -> Line:
+def _row(cells: Iterable[str]) -> DocumentLine:
     cells = tuple(cells)
-    return Line("\t".join(cells).rstrip("\t"), cells=cells)
+    return DocumentLine("\t".join(cells).rstrip("\t"), cells=cells)
 
 
-def _slides(file: Path) -> Iterator[Line]:
+def _slides(file: Path) -> Iterator[DocumentLine]:
     import pptx
 
     for slide in pptx.Presentation(_small_enough(file, 3 * MAX_MARKUP)).slides:
         if (title := slide.shapes.title) is not None:
-            yield Line(title.text, 1)
+            yield DocumentLine(title.text, 1)
         yield from _shapes(shape for shape in slide.shapes if shape != title)
         if slide.has_notes_slide and (notes := slide.notes_slide.notes_text_frame) is not None:
-            yield Line(notes.text)
+            yield DocumentLine(notes.text)
 
 
-def _shapes(shapes: Iterable[Any]) -> Iterator[Line]:
+def _shapes(shapes: Iterable[Any]) -> Iterator[DocumentLine]:
     for shape in shapes:
         if shape.has_text_frame:
-            yield Line(shape.text_frame.text.replace("\v", "\n"))
+            yield DocumentLine(shape.text_frame.text.replace("\v", "\n"))
         elif getattr(shape, "has_table", False):
             yield from (_row(cell.text for cell in row.cells) for row in shape.table.rows)
         elif getattr(shape, "has_chart", False):
@@ -207,24 +264,24 @@ def _shapes(shapes: Iterable[Any]) -> Iterator[Line]:
             yield from _shapes(getattr(shape, "shapes", ()))
 
 
-def _texts_in(xml: bytes, *tags: str) -> Iterator[Line]:
+def _texts_in(xml: bytes, *tags: str) -> Iterator[DocumentLine]:
     from docx.oxml import parse_xml
 
-    return (Line("".join(element.itertext())) for element in parse_xml(xml).iter(*tags))
+    return (DocumentLine("".join(element.itertext())) for element in parse_xml(xml).iter(*tags))
 
 
-def _workbook(file: Path) -> Iterator[Line]:
+def _workbook(file: Path) -> Iterator[DocumentLine]:
     """The comments on its cells come last."""
     yield from _cells(file)
     with zipfile.ZipFile(file) as archive:
         for name in filter(CELL_COMMENTS.fullmatch, archive.namelist()):
             if archive.getinfo(name).file_size > MAX_MARKUP:
-                yield Line("", doubt=PARTLY_READ)
+                yield DocumentLine("", doubt=PARTLY_READ)
             else:
                 yield from _texts_in(archive.read(name), "{*}comment")
 
 
-def _cells(file: Path) -> list[Line]:
+def _cells(file: Path) -> list[DocumentLine]:
     """Where no formula has a result other than 0, they may never have been calculated."""
     content = Path(_small_enough(file, MAX_UNZIPPED)).read_bytes()
     lines, results = _sheets(content, content)
@@ -233,11 +290,29 @@ def _cells(file: Path) -> list[Line]:
     if with_results := calculated(content):
         lines, _ = _sheets(content, with_results)
     elif results != [0]:  # a single 0 is as likely a result as a placeholder
-        lines.append(Line("", doubt=UNCALCULATED))
+        lines.append(DocumentLine("", doubt=UNCALCULATED))
     return lines
 
 
-def _sheets(content: bytes, with_results: bytes) -> tuple[list[Line], list[Any]]:
+@lru_cache(4)  # each check reads the file anew
+def calculated(workbook: bytes) -> bytes | None:
+    """The same workbook with its results, or None where they cannot be worked out.
+
+    The engine is native code, so it meets an agent's file only within the sandbox.
+    """
+    with stage(sandbox()) as folder:
+        if not folder.shell:
+            return None
+        write(folder.root / "before.xlsx", workbook)
+        _, status = folder.shell.run(
+            shlex.join([sys.executable, "-I", "-c", CALCULATE]), CALCULATE_SECONDS
+        )
+        folder.shell.close()
+        result = folder.root / "after.xlsx"
+        return result.read_bytes() if status == 0 and not result.is_symlink() else None
+
+
+def _sheets(content: bytes, with_results: bytes) -> tuple[list[DocumentLine], list[Any]]:
     """A line for each row, with the formulas after their sheet; and the formulas' results."""
     import openpyxl
 
@@ -245,7 +320,7 @@ def _sheets(content: bytes, with_results: bytes) -> tuple[list[Line], list[Any]]
     written = openpyxl.load_workbook(io.BytesIO(content), read_only=True)
     lines, results, room = [], list[Any](), MAX_CELLS
     for sheet, twin in zip(values.worksheets, written.worksheets, strict=True):
-        lines.append(Line(sheet.title, 1))
+        lines.append(DocumentLine(sheet.title, 1))
         formulas = []
         sheet.reset_dimensions()  # some writers state them wrongly
         twin.reset_dimensions()
@@ -254,13 +329,13 @@ def _sheets(content: bytes, with_results: bytes) -> tuple[list[Line], list[Any]]
             for at, (value, cell) in enumerate(zip(row, cells, strict=False)):
                 if cell.data_type == "f":
                     formula = str(getattr(cell.value, "text", cell.value))
-                    formulas.append(Line(f"{cell.coordinate}: {formula}"))
+                    formulas.append(DocumentLine(f"{cell.coordinate}: {formula}"))
                     results.append(value)
                     shown[at] = shown[at] or formula
             displayed = map(_displayed, shown, row, (cell.number_format for cell in cells))
             lines.append(_row(shown)._replace(cells=tuple(displayed)))
             if (room := room - len(row) - 1) < 0:
-                return [*lines, Line("", doubt=PARTLY_READ)], results
+                return [*lines, DocumentLine("", doubt=PARTLY_READ)], results
         lines += formulas
     return lines, results
 
@@ -281,7 +356,7 @@ def _displayed(text: str, value: Any, number_format: str | None) -> str:
     return f"{'-' if value < 0 else ''}{currency}{digits}"
 
 
-def _web_page(file: Path) -> Iterator[Line]:
+def _web_page(file: Path) -> Iterator[DocumentLine]:
     from bs4 import BeautifulSoup
 
     page = BeautifulSoup(file.read_bytes(), "html.parser")
@@ -295,10 +370,10 @@ def _web_page(file: Path) -> Iterator[Line]:
             tag.append("\x000")
     for block in f"0{page.get_text()}".split("\0"):
         cells = (" ".join(cell.split()) for cell in block[1:].split("\x01"))
-        yield Line(_row(cells).text, int(block[0]))
+        yield DocumentLine(_row(cells).text, int(block[0]))
 
 
-READERS: dict[str, Callable[[Path], Iterable[Line]]] = {
+READERS: dict[str, Callable[[Path], Iterable[DocumentLine]]] = {
     ".pdf": _pdf,
     ".docx": _word,
     ".pptx": _slides,

@@ -16,8 +16,8 @@ from markupsafe import Markup
 
 from evallib.analyse import anchors
 from evallib.grade.product import SHOWN_BYTES, Product
-from evallib.rendering import Picture, Text, pictures_of, text_of
-from evallib.rendering.text import READERS, Line
+from evallib.rendering import FileText, Picture, pictures_of, text_of
+from evallib.rendering.text import READERS, DocumentLine
 from evallib.store.records import SKILLS_HOME
 from evallib.suite.contents import named_files
 from evallib.suite.text import changed_lines
@@ -132,16 +132,16 @@ def _content(file: Path, room: int, *, blind: bool = False) -> Markup:
     return _as_text(text, suffix, room)
 
 
-def _blinded(text: Text) -> Text:
+def _blinded(text: FileText) -> FileText:
     hide = without_skill_paths
     lines = [
         line._replace(text=hide(line.text), cells=tuple(map(hide, line.cells)))
         for line in text.lines
     ]
-    return Text(hide(text.plain), text.marked, text.source and hide(text.source), lines=lines)
+    return FileText(hide(text.plain), text.marked, text.source and hide(text.source), lines=lines)
 
 
-def _as_text(text: Text, suffix: str, room: int) -> Markup:
+def _as_text(text: FileText, suffix: str, room: int) -> Markup:
     if text.source and len(text.source) <= room // 2:
         return macro("web_page")(_disarmed(text.source))
     if text.lines:
@@ -157,22 +157,22 @@ def _as_text(text: Text, suffix: str, room: int) -> Markup:
     return Markup("<pre>{}</pre>").format(_cut(plain, room))
 
 
-def _rows(text: str) -> list[Line]:
+def _rows(text: str) -> list[DocumentLine]:
     separator = max(",\t;", key=text.partition("\n")[0].count)
     rows = csv.reader(io.StringIO(text), delimiter=separator)
-    return [Line("".join(row), cells=tuple(row)) for row in rows if row]
+    return [DocumentLine("".join(row), cells=tuple(row)) for row in rows if row]
 
 
-def _blocks(lines: Sequence[Line], room: int) -> Iterator[list[Line]]:
+def _blocks(lines: Sequence[DocumentLine], room: int) -> Iterator[list[DocumentLine]]:
     """Runs of a table's rows, and of other lines. A long table leaves room for what follows."""
     left = min(MAX_TEXT, room // 2)
     for is_table, run in groupby(lines, lambda line: bool(line.cells)):
-        kept: list[Line] = []
+        kept: list[DocumentLine] = []
         for line in run:
             left -= len(line.text) + 10 * len(line.cells)
             if left < 0 or (is_table and len(kept) == MAX_ROWS):
                 start = "" if is_table else line.text[: max(0, left + len(line.text))]
-                kept.append(Line(start + CUT))
+                kept.append(DocumentLine(start + CUT))
                 break
             kept.append(line)
         yield kept

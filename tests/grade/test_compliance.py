@@ -6,8 +6,9 @@ import re
 import pytest
 
 from evallib.grade.golden_path import follow
+from evallib.grade.grader import Grader
 from evallib.grade.product import Product
-from evallib.grade.trials import Grader, grade_trials
+from evallib.grade.trials import grade_trials
 from evallib.store.records import Event
 from evallib.store.reviews import answer
 from evallib.suite.rubric import Rubric, Step

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from evallib.grade import said
 from evallib.grade.checks import run_check
 from evallib.grade.product import Product
 from evallib.store.calls import only_reads_skill
@@ -87,8 +86,8 @@ def test_what_is_wanted_must_be_said_after_the_users_last_message():
 
 
 def test_a_script_gets_the_answer_as_its_reply():
-    assert said.for_script(product(LOOK, READ, '{"n": 1}', WRITE, "Logged.")) == '{"n": 1}'
-    assert said.for_script(product(LOOK, READ, "42", WRITE, "Logged.")) == "42\n\nLogged."
+    assert product(LOOK, READ, '{"n": 1}', WRITE, "Logged.").reply_for_script() == '{"n": 1}'
+    assert product(LOOK, READ, "42", WRITE, "Logged.").reply_for_script() == "42\n\nLogged."
 
 
 def ran(command, text="", failed=False):
@@ -171,7 +170,7 @@ def test_a_look_at_the_skill_excuses_nothing_else_in_the_command(command):
 )
 def test_the_skills_text_is_known_by_its_lines(tmp_path, event, is_work):
     (tmp_path / "SKILL.md").write_text("# Notes\nSIGNED\n")
-    trace = said.trace(Product(events=[event], skill_folders=[tmp_path]), attempts=False)
+    trace = Product(events=[event], skill_folders=[tmp_path]).trace_text(attempts=False)
     assert ("SIGNED" in trace, "3.12" in trace) == (is_work, True)
 
 
