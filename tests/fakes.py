@@ -15,7 +15,7 @@ import pytest
 from PIL import Image
 
 from evallib.backends import Backend
-from evallib.backends.fitness import TEST
+from evallib.backends.tool_support import TEST
 from evallib.sandbox.shell import sandbox
 from evallib.suite.text import likeness, sentences, terms
 from tests import fake_openai

@@ -7,9 +7,9 @@ import uuid
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from evallib.backends.api import ApiBackend, RejectedRequest, RetryableError
 from evallib.backends.loop import REFUSED, Chat, Turn
-from evallib.backends.relayed import UNFINISHED
-from evallib.backends.served import Passing, Rejected, Served
+from evallib.backends.proxy import UNFINISHED
 from evallib.backends.tools import definitions
 from evallib.errors import InputError, require_extra
 from evallib.store.records import Traits
@@ -18,7 +18,7 @@ FORMATS = ("json_schema", "json_object", None)  # each server refuses some, so w
 WHOLE = "message"  # the type of a block that holds the server's own form of an assistant's turn
 
 
-class OpenAI(Served):
+class OpenAI(ApiBackend):
     default_model = ""
     sdk, prefix, usual_server = "openai", "OPENAI", "https://api.openai.com/v1"
     imports = ("openai",)
@@ -76,7 +76,7 @@ class OpenAI(Served):
         request = self._request(chat, form, images)
         try:
             return self.persist(request, self._create)
-        except Rejected as fault:
+        except RejectedRequest as fault:
             words = str(fault).lower()
             if (
                 images
@@ -116,7 +116,7 @@ class OpenAI(Served):
         reply = self.client.chat.completions.create(**request).to_dict(warnings=False)
         message = (choice := reply["choices"][0])["message"]
         if choice.get("finish_reason") == "error":  # a gateway's way to say so, with the status 200
-            raise Passing("the reply ended in an error")
+            raise RetryableError("the reply ended in an error")
         said = message.get("content") or ""
         if not isinstance(said, str):
             said = "".join(part.get("text", "") for part in said)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from evallib.backends.lacks import lacked
+from evallib.backends.missing_dependencies import lacked
 from evallib.backends.prices import Price, price_of
 from evallib.backends.replies import json_in
 from evallib.errors import InputError, Stop

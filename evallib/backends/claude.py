@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from evallib.backends.api import MAX_TOKENS, ApiBackend, RetryableError
 from evallib.backends.loop import CUT, FULL, MALFORMED, REFUSED, Chat, Turn
 from evallib.backends.prices import CACHE_READ, CACHE_WRITE
-from evallib.backends.served import MAX_TOKENS, Passing, Served
 from evallib.backends.tools import definitions
 from evallib.errors import InputError
 from evallib.store.records import Traits
@@ -24,7 +24,7 @@ UNFINISHED = {
 }
 
 
-class Claude(Served):
+class Claude(ApiBackend):
     default_model = "claude-sonnet-5-6"
     sdk, prefix, usual_server = "anthropic", "ANTHROPIC", "https://api.anthropic.com"
     imports: ClassVar[tuple[str, ...]] = ("anthropic",)
@@ -109,7 +109,7 @@ class Claude(Served):
         with self.client.messages.stream(**request) as stream:
             message = stream.get_final_message().to_dict(warnings=False)
         if not message.get("stop_reason"):
-            raise Passing("the reply broke off")
+            raise RetryableError("the reply broke off")
         for block in message["content"]:
             block.pop("parsed_output", None)  # the SDK's own, which the API would refuse
         return self._read(message)

@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import Any
 
 from evallib.backends import clients, mock_servers, user
+from evallib.backends.api import RETRIES
 from evallib.backends.base import PROBE_TURNS, WHERE_TO_WRITE
 from evallib.backends.claude import Claude
-from evallib.backends.meter import Finished
 from evallib.backends.prices import Price, price_of
-from evallib.backends.served import RETRIES
+from evallib.backends.proxy import Finished
 from evallib.backends.session import Session
 from evallib.backends.tools import MAX_RESULT, working_tools
 from evallib.errors import InputError, require_extra, warn
@@ -80,7 +80,7 @@ class ClaudeCode(Claude):
         if TOKEN in self.login:
             self.payer = SUBSCRIPTION
             self.price = Price(input=0, output=0)
-            self.fitness.is_known = True
+            self.tool_support.is_known = True
 
     @classmethod
     def is_at_hand(cls) -> bool:
@@ -194,7 +194,7 @@ class ClaudeCode(Claude):
 
     def _run(self, session: Session, prompts: Iterable[Any], options: Mapping[str, Any]) -> None:
         """One session, with each of its requests in the ledger. Raises CallFailed."""
-        with self.fitness.answer() as watch:
+        with self.tool_support.answer() as watch:
             self._talk(session, prompts, options)
             if session.trace.tools:
                 watch(
@@ -205,24 +205,24 @@ class ClaudeCode(Claude):
                 )
 
     def _talk(self, session: Session, prompts: Iterable[Any], options: Mapping[str, Any]) -> None:
-        with session.open_meter(self) as meter, ThreadPoolExecutor(1) as thread:
+        with session.open_proxy(self) as proxy, ThreadPoolExecutor(1) as thread:
             talk = session.talk(
-                iter(prompts), self._options(session.folder, meter.url) | dict(options)
+                iter(prompts), self._options(session.folder, proxy.url) | dict(options)
             )
             try:  # on a thread, since a notebook's own loop is already running
                 thread.submit(copy_context().run, asyncio.run, talk).result()
             finally:
-                session.trace.usage = meter.usage
+                session.trace.usage = proxy.usage
         session.require_model()
-        if meter.ended_by:
-            raise meter.ended_by
+        if proxy.ended_by:
+            raise proxy.ended_by
         if not session.failure:
             return
-        if meter.limit:
-            raise OutOfBounds(meter.limit)
+        if proxy.limit:
+            raise OutOfBounds(proxy.limit)
         if session.status == 401:
             raise InputError(f"The server refused the login (401). {SIGN_IN}")
-        for status, words in meter.failures[-1:]:
+        for status, words in proxy.failures[-1:]:
             self.refuse_if_hopeless(status, words)
         if self.ledger.capped == USED_UP:
             raise CallFailed(f"{USED_UP}; resume when it resets")
@@ -238,7 +238,7 @@ class ClaudeCode(Claude):
             "ANTHROPIC_CUSTOM_HEADERS": os.environ.get("ANTHROPIC_CUSTOM_HEADERS", ""),
             "ANTHROPIC_BASE_URL": url,
             **dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1"),
-            "API_TIMEOUT_MS": A_DAY,  # the meter keeps time, and may hold a request back for a cap
+            "API_TIMEOUT_MS": A_DAY,  # the proxy keeps time, and may hold a request back for a cap
             "CLAUDE_CONFIG_DIR": str(folder.base / "client"),
             "CLAUDE_CODE_MAX_RETRIES": str(RETRIES),
             "BASH_MAX_OUTPUT_LENGTH": str(MAX_RESULT),

@@ -75,7 +75,7 @@ class Turn:
         return [block for block in self.content if block["type"] == "tool_use"]
 
 
-class Looping(Backend):
+class ToolLoopBackend(Backend):
     meters_itself = True
     rules: ClassVar[str] = WHERE_TO_WRITE  # any more could contradict the skill
 

@@ -10,9 +10,9 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from evallib.backends.api import ApiBackend
 from evallib.backends.claude import UNFINISHED
-from evallib.backends.meter import Meter
-from evallib.backends.served import Served
+from evallib.backends.proxy import BillingProxy
 from evallib.backends.tools import FILE_TOOLS, Toolbox
 from evallib.sandbox.shell import LONGEST_COMMAND
 from evallib.sandbox.stage import Refused, Stage
@@ -40,15 +40,15 @@ class Session:
     _commands: dict[str, list[Event]] = field(default_factory=dict)  # with their stand-ins' calls
     _on_files: set[str] = field(default_factory=set)  # the calls for which the shell is paused
     _shell: asyncio.Lock = field(default_factory=asyncio.Lock)
-    _began: float | None = None  # on the meter's clock
+    _began: float | None = None  # on the proxy's clock
     _model: str = ""  # what the client makes of the name that it was given
     _answered_by: list[str] = field(default_factory=list)
     _heard: float = 0
     _complaint: str = ""
 
-    def open_meter(self, backend: Served) -> Meter:
-        self.meter = Meter(backend, self._before_request)
-        return self.meter
+    def open_proxy(self, backend: ApiBackend) -> BillingProxy:
+        self.proxy = BillingProxy(backend, self._before_request)
+        return self.proxy
 
     @property
     def fired(self) -> bool:
@@ -56,14 +56,14 @@ class Session:
 
     @property
     def _worked(self) -> float:
-        return 0 if self._began is None else self.meter.clock() - self._began
+        return 0 if self._began is None else self.proxy.clock() - self._began
 
     def require_model(self) -> None:
         """Raise CallFailed if a reply came from another model than the one that was asked for."""
-        self.meter.require_model(self._model or self.meter.backend.model, *self._answered_by)
+        self.proxy.require_model(self._model or self.proxy.backend.model, *self._answered_by)
 
     def _before_request(self, request: Any) -> None:
-        if not self.meter.usage.requests:
+        if not self.proxy.usage.requests:
             self.on_first_request(request)
         self.folder.check()
         self.require_model()
@@ -80,7 +80,7 @@ class Session:
         ours = None
         try:
             async with sdk.ClaudeSDKClient(sdk.ClaudeAgentOptions(**options)) as client:
-                self._began, self._heard = self.meter.clock(), time.monotonic()
+                self._began, self._heard = self.proxy.clock(), time.monotonic()
                 playing = asyncio.create_task(self._play(client, prompts))
                 await self._watch(playing)
                 self.trace.seconds = self._worked
@@ -88,14 +88,14 @@ class Session:
         except Exception as fault:  # the SDK raises plain Exceptions too
             cause = clip(self._complaint or str(fault), 300)
             self.failure = self.failure or f"the client failed: {cause}"
-        while self.meter.busy:
+        while self.proxy.busy:
             await asyncio.sleep(0.005)
         if ours:
             raise ours
 
     async def _watch(self, playing: asyncio.Task[Any]) -> None:
         while not (await asyncio.wait([playing], timeout=1))[0]:
-            if self.meter.busy or self._shell.locked():
+            if self.proxy.busy or self._shell.locked():
                 self._heard = time.monotonic()
             elif time.monotonic() - self._heard > SILENCE:
                 playing.cancel()
@@ -103,14 +103,14 @@ class Session:
 
     async def _play(self, client: Any, prompts: Iterator[Any]) -> Exception | None:
         """Gives what went wrong in getting the next prompt, which is no fault of the client's."""
-        while not (self.failure or self.turns_used or self.meter.ended_by):
+        while not (self.failure or self.turns_used or self.proxy.ended_by):
             worked = self._worked
             try:
                 async with self._shell:
                     content = await asyncio.to_thread(next, prompts, None)
             except Exception as fault:
                 return fault
-            self._began = self.meter.clock() - worked
+            self._began = self.proxy.clock() - worked
             if content is None:
                 break
             await client.query(_message(content))
@@ -168,7 +168,7 @@ class Session:
         elif result.is_error or result.stop_reason in UNFINISHED:
             said = result.result or "; ".join(result.errors or [result.subtype])
             self.failure = UNFINISHED.get(result.stop_reason) or clip(said, 300)
-        elif not self.meter.usage.requests and not self.meter.busy:
+        elif not self.proxy.usage.requests and not self.proxy.busy:
             self.failure = f"the client asked no model: {clip(result.result or '')}"
         else:
             self.trace.reply = self.folder.relative(result.result or "").strip()

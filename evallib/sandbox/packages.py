@@ -88,9 +88,9 @@ def build(key: str, versions: Sequence[Path], shell: str, *, allow_builds: bool)
         variables, settings = _installers_settings()
         named = LOCAL_PATH.findall(" ".join([*variables.values(), *settings.values()]))
         mounts = [Path(one) for one in named if not Path.home().is_relative_to(one)]
-        walls = {"network": True, "mounts": mounts, "packages": home, "building": True}
+        policy = {"network": True, "mounts": mounts, "packages": home, "building": True}
         try:
-            with stage(shell, variables, **walls) as folder:
+            with stage(shell, variables, **policy) as folder:
                 for name, text in settings.items():
                     write(folder.base / "home" / name, text)
                 _Build(folder, home, allow_builds).of(versions)

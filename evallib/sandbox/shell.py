@@ -14,7 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from evallib.sandbox.walls import WRITABLE, Walls
+from evallib.sandbox.policy import WRITABLE, SandboxPolicy
 from evallib.store.records import CallFailed
 
 COMMAND_SECONDS, LONGEST_COMMAND = 120, 600
@@ -59,15 +59,15 @@ class Done(NamedTuple):
 class Shell:
     """It starts with the first command. `variables` are set within the walls, and not outside."""
 
-    def __init__(self, walls: Walls, variables: Mapping[str, str] | None = None) -> None:
-        self.walls = walls
+    def __init__(self, policy: SandboxPolicy, variables: Mapping[str, str] | None = None) -> None:
+        self.policy = policy
         self.variables = dict(variables or {})
         self.process: subprocess.Popen[bytes] | None = None
         self.fault: str | None = None  # how the sandbox itself broke, if it ever did
         self._was_killed = False
 
     def run(self, command: str, seconds: float = COMMAND_SECONDS) -> Done:
-        file = self.walls.base / "io" / uuid.uuid4().hex
+        file = self.policy.base / "io" / uuid.uuid4().hex
         if not self.process:
             self._start()
         with file.with_suffix(".sh").open("xb") as script:
@@ -116,11 +116,11 @@ class Shell:
             process.wait()
 
     def _start(self) -> None:
-        walls, self._was_killed = self.walls, False
+        policy, self._was_killed = self.policy, False
         self.process = subprocess.Popen(
-            [*walls.arguments, "bash", "-c", LAUNCHER, "bash", PRELUDE, walls.kind],
-            cwd=walls.base / "work",
-            env={"PATH": os.pathsep.join(map(str, walls.path))},
+            [*policy.arguments, "bash", "-c", LAUNCHER, "bash", PRELUDE, policy.kind],
+            cwd=policy.base / "work",
+            env={"PATH": os.pathsep.join(map(str, policy.path))},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -139,7 +139,7 @@ class Shell:
         if answer and answer.isdigit():
             return int(answer)
         # A command can keep it from answering, but only outside bubblewrap can one end it.
-        if answer is None and self.walls.kind == "bubblewrap" and not self._was_killed:
+        if answer is None and self.policy.kind == "bubblewrap" and not self._was_killed:
             self.fault = DIED
         self.close()
         return None
@@ -158,22 +158,22 @@ class Shell:
 
     @property
     def environment(self) -> dict[str, object]:
-        walls = self.walls
+        policy = self.policy
         found: dict[str, object] = {
-            "HOME": walls.base / "home",
-            "TMPDIR": "/tmp" if walls.kind == "bubblewrap" else walls.base / "tmp",
+            "HOME": policy.base / "home",
+            "TMPDIR": "/tmp" if policy.kind == "bubblewrap" else policy.base / "tmp",
             "LANG": "C.UTF-8",
             **dict.fromkeys(("PYTHONUTF8", "PYTHONDONTWRITEBYTECODE"), 1),
             **dict.fromkeys(("GIT_AUTHOR_NAME", "GIT_COMMITTER_NAME"), "agent"),
             **dict.fromkeys(("GIT_AUTHOR_EMAIL", "GIT_COMMITTER_EMAIL"), "agent@example.com"),
         }
-        if not walls.network:  # installers then say so at once, and do not try for minutes
+        if not policy.network:  # installers then say so at once, and do not try for minutes
             found |= {"UV_OFFLINE": 1, "PIP_RETRIES": 0, "npm_config_fetch_retries": 0}
-        if walls.packages and not walls.building:
-            found["NODE_PATH"] = walls.packages / "node_modules"
-            found |= dict.fromkeys(("PIP_FIND_LINKS", "UV_FIND_LINKS"), walls.packages / "wheels")
+        if policy.packages and not policy.building:
+            found["NODE_PATH"] = policy.packages / "node_modules"
+            found |= dict.fromkeys(("PIP_FIND_LINKS", "UV_FIND_LINKS"), policy.packages / "wheels")
         found |= self.variables
-        first, *others = map(str, walls.path)
+        first, *others = map(str, policy.path)
         given = filter(None, [self.variables.get("PATH")])
         return found | {"PATH": os.pathsep.join([first, *given, *others])}
 
@@ -206,7 +206,7 @@ def sandbox() -> str | None:
         return None
     with clean_base() as base, suppress(OSError, CallFailed):
         (base / "outside").write_bytes(b"seen")
-        with closing(Shell(Walls(kind, base))) as shell:
+        with closing(Shell(SandboxPolicy(kind, base))) as shell:
             if shell.run("cat ../outside 2>/dev/null; echo ran") == ("ran\n", 0):
                 return kind
     return None

@@ -4,19 +4,20 @@ import errno
 import os
 import re
 import shlex
+import shutil
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from evallib.errors import Incomplete
-from evallib.sandbox.disk import NO_ROOM, Disk
+from evallib.sandbox.policy import SandboxPolicy, private
 from evallib.sandbox.shell import LONGEST_COMMAND, Shell, clean_base
-from evallib.sandbox.walls import Walls, private
 from evallib.store.files import copy, unwritable
-from evallib.store.folders import work_files
+from evallib.store.folders import MAX_BYTES, work_files
 from evallib.store.records import (
     COMMAND,
     SKILLS_HOME,
@@ -29,6 +30,70 @@ from evallib.store.records import (
 from evallib.suite.conditions import StandIn
 from evallib.suite.contents import named_files
 from evallib.suite.text import clip
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+TEST_BYTES, LOOK_SECONDS = 65_536, 0.1
+
+
+class Disk:
+    """A trial is allowed MAX_BYTES. If the disk is full before it has that, the fault is ours."""
+
+    def __init__(self, base: Path) -> None:
+        self.base = base
+        self.was_full = False
+        self.was_overused = False  # it was full with more in this stage than a trial is allowed
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        """Other programs may fill the disk and free it again while one command runs."""
+        ended = threading.Event()
+
+        def watch() -> None:
+            while not ended.wait(LOOK_SECONDS):
+                self.look()
+
+        (watcher := threading.Thread(target=watch, daemon=True)).start()
+        try:
+            yield
+        finally:
+            ended.set()
+            watcher.join()
+
+    def look(self) -> None:
+        """A real write also meets a quota, and a lack of inodes."""
+        try:
+            with tempfile.TemporaryFile(dir=self.base) as file:
+                file.write(bytes(TEST_BYTES))
+        except OSError as fault:
+            if fault.errno in NO_ROOM:
+                self.note_full()
+
+    def look_after(self, complaint: str) -> None:
+        """A program that finds no room may remove what it had written before we can look.
+
+        Its complaint counts only if the disk really has less room than a trial is allowed.
+        """
+        if os.strerror(errno.ENOSPC).lower() not in complaint.lower():
+            return
+        if shutil.disk_usage(self.base).free + self._used() < MAX_BYTES:
+            self.note_full()
+
+    def note_full(self) -> None:
+        if not self.was_full:
+            self.was_overused = self._used() > MAX_BYTES
+            self.was_full = True
+
+    def _used(self) -> int:
+        """In bytes. A file with holes counts for what it takes, and one with two names once."""
+        sizes = {}
+        for folder, _, names in os.walk(self.base):
+            for name in names:
+                with suppress(OSError):
+                    state = os.lstat(os.path.join(folder, name))
+                    blocks = getattr(state, "st_blocks", None)
+                    sizes[state.st_ino] = state.st_size if blocks is None else 512 * blocks
+        return sum(sizes.values())
+
 
 MAX_REPOSITORIES = 5
 MAX_CALL_LOG = 2_000_000  # bytes that are read at a time
@@ -132,7 +197,7 @@ class Stage:
         if re.match(r"~(/|$)", path):
             return self.base / "home" / path[2:]
         place = self.root / path
-        has_own_tmp = self.shell and self.shell.walls.kind == "bubblewrap"
+        has_own_tmp = self.shell and self.shell.policy.kind == "bubblewrap"
         is_shown = any(place.is_relative_to(one) for one in (self.base, *self.mounts))
         if has_own_tmp and place.is_relative_to("/tmp") and not is_shown:
             return self.base / "tmp" / place.relative_to("/tmp")
@@ -259,16 +324,16 @@ def _stopping_when_full() -> Iterator[None]:
 
 @contextmanager
 def stage(
-    shell: str | None = None, variables: Mapping[str, str] | None = None, **walls: Any
+    shell: str | None = None, variables: Mapping[str, str] | None = None, **policy: Any
 ) -> Iterator[Stage]:
-    """`shell` is its kind, and `walls` are the other fields of Walls."""
+    """`shell` is its kind, and `walls` are the other fields of SandboxPolicy."""
     with _stopping_when_full(), clean_base() as base, ExitStack() as held:
         calls = held.enter_context(open(str(base / "io/calls"), "w+b", buffering=0))
-        folder = Stage(base, calls, mounts=tuple(walls.get("mounts", ())))
-        folder.hidden = tuple(private(walls.get("hidden", ())))
-        if packages := walls.get("packages"):  # where Node looks from any script in the folder
+        folder = Stage(base, calls, mounts=tuple(policy.get("mounts", ())))
+        folder.hidden = tuple(private(policy.get("hidden", ())))
+        if packages := policy.get("packages"):  # where Node looks from any script in the folder
             (base / "node_modules").symlink_to(packages / "node_modules")
         if shell:
-            folder.shell = Shell(Walls(shell, base, **walls), variables)
+            folder.shell = Shell(SandboxPolicy(shell, base, **policy), variables)
             held.callback(folder.shell.close)
         yield folder

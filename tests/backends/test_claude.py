@@ -5,7 +5,7 @@ import json
 import pytest
 
 from evallib.analyse import Results, diagnose, query_rates
-from evallib.backends.served import RETRIES
+from evallib.backends.api import RETRIES
 from evallib.measure.probes import probe_queries
 from evallib.measure.trials import attempt_cases
 from evallib.store.records import ProbeSpec
@@ -27,7 +27,7 @@ LOAD, LOOK = uses("Skill", skill="notes"), uses("Glob", pattern="*")
     ],
 )
 def test_errors_are_never_misses_and_all_errors_give_no_score(open_run, server, reply, monkeypatch):
-    monkeypatch.setattr("evallib.backends.served.FIRST_PAUSE", 0.001)
+    monkeypatch.setattr("evallib.backends.api.FIRST_PAUSE", 0.001)
     server.script["probe"] = lambda request: reply
     probe_queries(run := open_run(probes=1))
     results = Results(run.iteration)

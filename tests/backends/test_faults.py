@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from evallib.addons import batches
-from evallib.backends import served
-from evallib.backends.throttle import Throttle
+from evallib.backends import api
+from evallib.backends.api import Throttle
 from evallib.errors import Incomplete
 from evallib.grade.trials import grade_trials
 from evallib.grade.whole import complete
@@ -25,7 +25,7 @@ from tests.fakes import as_error, make_skill, replace, route, says, work
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(served, "FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(api, "FIRST_PAUSE", 0.001)
     monkeypatch.setattr(batches, "FIRST_POLL", 0.001)
     monkeypatch.setattr(batches, "LAST_POLL", 0.001)
 

@@ -16,13 +16,13 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from evallib.backends import meter
+from evallib.backends import proxy
 from evallib.backends.models import other_model
 from evallib.backends.prices import price_of
 from evallib.errors import Incomplete
 from evallib.grade.trials import grade_trials
 from evallib.measure.trials import attempt_cases, pending
-from evallib.sandbox import disk
+from evallib.sandbox import stage
 from evallib.store.ledger import entries
 from evallib.store.records import AskSpec, ProbeSpec
 from tests.backends.test_hosts import installed
@@ -74,7 +74,8 @@ def fill_disk(monkeypatch):
 
     def fill(is_full=True):
         opening = full if is_full else tempfile.TemporaryFile
-        monkeypatch.setattr(disk, "tempfile", SimpleNamespace(TemporaryFile=opening))
+        module = SimpleNamespace(TemporaryFile=opening, gettempdir=tempfile.gettempdir)
+        monkeypatch.setattr(stage, "tempfile", module)
 
     return fill
 
@@ -123,7 +124,7 @@ def test_with_no_room_for_a_stage_the_run_stops(attempt, monkeypatch):
 
 
 def test_an_agent_cannot_plead_a_full_disk(attempt, fill_disk, monkeypatch):
-    monkeypatch.setattr(disk, "MAX_BYTES", 1_000_000)
+    monkeypatch.setattr(stage, "MAX_BYTES", 1_000_000)
     fill_it = bash("head -c 2000000 /dev/urandom > /tmp/big")
     trace = attempt("anthropic", fill_it, lambda: fill_disk() or says("Done."))
     assert (trace.error, trace.stopped) == (None, "it filled the disk")
@@ -177,18 +178,18 @@ def skip_ahead(monkeypatch):
     """Moves the meter's clock on by an hour."""
     hours = []
     ahead = SimpleNamespace(monotonic=lambda: time.monotonic() + 3600 * len(hours))
-    monkeypatch.setattr(meter, "time", ahead)
+    monkeypatch.setattr(proxy, "time", ahead)
     return lambda: hours.append(1)
 
 
 @pytest.mark.parametrize("backend", CLIENTS)
 def test_the_pause_before_a_retry_is_not_the_agents_time(attempt, skip_ahead, monkeypatch, backend):
-    def after_a_pause(self, real=meter.Meter.begin_wait):
+    def after_a_pause(self, real=proxy.BillingProxy.begin_wait):
         if self.failures:
             skip_ahead()
         return real(self)
 
-    monkeypatch.setattr(meter.Meter, "begin_wait", after_a_pause)
+    monkeypatch.setattr(proxy.BillingProxy, "begin_wait", after_a_pause)
     faults = [refusal(503), refusal(500)]
     if backend == "claude-code":
         faults = [refusal(429), refusal(529), lambda: broken_stream]

@@ -13,7 +13,7 @@ from evallib.addons.hosts.session import Session
 from evallib.addons.openai_chat import OpenAI
 from evallib.backends import clients, mock_servers, user
 from evallib.backends.base import PROBE_TURNS
-from evallib.backends.meter import Finished
+from evallib.backends.proxy import Finished
 from evallib.errors import InputError, require_extra
 from evallib.sandbox.shell import sandbox
 from evallib.sandbox.stage import Stage, stage
@@ -102,14 +102,14 @@ class Host(OpenAI):
             found = [name for call in calls for name in _skills_in(call)]
             found += clients.LOADED.findall("\n".join(clients.texts_in(request)))
             probe.loaded = list(dict.fromkeys(names[name] for name in found if name in names))
-            if spec.target in probe.loaded or session.meter.usage.requests >= PROBE_TURNS:
+            if spec.target in probe.loaded or session.proxy.usage.requests >= PROBE_TURNS:
                 raise Finished
 
         with stage(sandbox()) as folder:
             clients.install_for(folder, spec)
             session = Session(self, self.profile, folder, watch, PROBE_TURNS * self.timeout)
             try:
-                with self.fitness.answer() as saw, folder.watched():
+                with self.tool_support.answer() as saw, folder.watched():
                     with suppress(Finished), session.open({}, rules=""):
                         session.say(spec.query)
                     saw(bool(calls))
@@ -134,7 +134,7 @@ class Host(OpenAI):
         turns, before_prompt = spec.conditions.max_turns or self.trial_turns, 0
 
         def watch(request: Any) -> None:
-            made = session.meter.usage.requests
+            made = session.proxy.usage.requests
             if handed and spec.skill and not made:
                 clients.require_body(request, spec.skill)
             if made - before_prompt >= turns:
@@ -143,9 +143,9 @@ class Host(OpenAI):
         session = Session(self, self.profile, folder, watch, spec.conditions.timeout_seconds)
         if handed and skill:
             trace.events.append(Event.handing(skill.name))
-        with self.fitness.answer() as saw, session.open(mocks):
+        with self.tool_support.answer() as saw, session.open(mocks):
             for number, said in enumerate(chain([trace.prompt], user.turns(spec, trace))):
-                before_prompt = session.meter.usage.requests
+                before_prompt = session.proxy.usage.requests
                 try:
                     session.say(
                         said, handed if handed and not number else None, is_first=not number
@@ -155,9 +155,9 @@ class Host(OpenAI):
                         one for event in session.events for one in _with_loads(event, ours)
                     )
                     trace.events += folder.commands()
-                    trace.usage, trace.seconds = session.meter.usage, session.worked
+                    trace.usage, trace.seconds = session.proxy.usage, session.worked
                 trace.reply = next((e.text for e in reversed(session.events) if not e.tool), "")
-                saw(session.meter.usage.requests - before_prompt > 1)
+                saw(session.proxy.usage.requests - before_prompt > 1)
 
 
 def _calls_in(request: Any) -> Iterator[str]:

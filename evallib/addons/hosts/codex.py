@@ -9,8 +9,8 @@ from typing import Any
 
 from evallib.addons.hosts.backend import Host
 from evallib.addons.hosts.profile import Launch, Profile
+from evallib.backends.api import RETRIES
 from evallib.backends.loop import Chat, Turn
-from evallib.backends.served import RETRIES
 from evallib.backends.tools import definitions
 from evallib.store.records import Event, Traits
 

@@ -16,10 +16,10 @@ from typing import Any
 
 from evallib.addons.hosts.profile import Launch, Profile
 from evallib.backends import mock_servers
+from evallib.backends.api import RETRIES, ApiBackend
 from evallib.backends.base import WHERE_TO_WRITE
 from evallib.backends.loop import REFUSED
-from evallib.backends.meter import Meter
-from evallib.backends.served import RETRIES, Served
+from evallib.backends.proxy import BillingProxy
 from evallib.sandbox.shell import Done
 from evallib.sandbox.stage import Stage
 from evallib.store.files import write
@@ -38,7 +38,7 @@ class Session:
 
     def __init__(
         self,
-        backend: Served,
+        backend: ApiBackend,
         profile: Profile,
         folder: Stage,
         before: Callable[[Any], None],
@@ -54,7 +54,7 @@ class Session:
         self.worked = 0.0
         self.events: list[Event] = []  # of the last prompt
         self._unlisted = set[str]()  # mock servers whose tools the client has not asked for
-        self._began: float | None = None  # that prompt's first request, on the meter's clock
+        self._began: float | None = None  # that prompt's first request, on the proxy's clock
 
     @contextmanager
     def open(
@@ -68,8 +68,8 @@ class Session:
             str(shutil.copy(Path(__file__).with_name("bridge.py"), base / "bin")),
         ]
         with ExitStack() as held:
-            self.meter = held.enter_context(
-                Meter(self.backend, self._before_request, base / "io/model")
+            self.proxy = held.enter_context(
+                BillingProxy(self.backend, self._before_request, base / "io/model")
             )
             servers = {}
             for number, (name, tools) in enumerate(mocks.items()):
@@ -80,7 +80,7 @@ class Session:
             listening = shlex.join([*bridge, str(base / "io/model"), "port"])
             port = self._run(f"{link}; {listening}").output.strip()
             held.callback(self._run, f"rm -f {OPEN_SKILLS}; rmdir .agents")
-            url = f"http://127.0.0.1:{port}{self.meter.prefix}"
+            url = f"http://127.0.0.1:{port}{self.proxy.prefix}"
             self.launch = Launch(
                 self.backend.model, url, base / "client", rules, base / "bin/.prelude", servers
             )
@@ -102,18 +102,18 @@ class Session:
             f"export {name}={shlex.quote(str(value))} 2>/dev/null" for name, value in usual.items()
         ]
         write(launch.prelude, "\n".join(lines) + "\n")
-        path = ":".join(map(str, self.shell.walls.path[1:]))  # without the stand-ins
+        path = ":".join(map(str, self.shell.policy.path[1:]))  # without the stand-ins
         self.variables = own | {"HOME": str(launch.home), "PATH": path, "LANG": "C.UTF-8"}
 
     @property
     def _elapsed(self) -> float:
-        return 0 if self._began is None else self.meter.clock() - self._began
+        return 0 if self._began is None else self.proxy.clock() - self._began
 
     def _before_request(self, request: Any) -> None:
         if self._began is None:
-            self._began = self.meter.clock()
+            self._began = self.proxy.clock()
         self.folder.check()
-        self.meter.require_model(self.backend.model)
+        self.proxy.require_model(self.backend.model)
         if self.worked + self._elapsed >= self.seconds:
             raise OutOfBounds(f"still working after {self.seconds:g} s")
         if self._unlisted:
@@ -137,41 +137,41 @@ class Session:
             ending = running.result()
             self.worked += self._elapsed
             failure = self._read(output.read(MAX_OUTPUT))
-        while self.meter.busy:
+        while self.proxy.busy:
             time.sleep(0.005)
         self._raise_for_ending(ending, failure)
 
     def _raise_for_ending(self, ending: Done, failure: str | None) -> None:
         """OutOfBounds for what the agent did, and CallFailed for what befell it."""
-        meter = self.meter
-        meter.require_model(self.backend.model)
-        if meter.ended_by:
-            raise meter.ended_by
-        if meter.limit:
-            raise OutOfBounds(meter.limit)
-        for status, words in meter.failures[-1:]:
+        proxy = self.proxy
+        proxy.require_model(self.backend.model)
+        if proxy.ended_by:
+            raise proxy.ended_by
+        if proxy.limit:
+            raise OutOfBounds(proxy.limit)
+        for status, words in proxy.failures[-1:]:
             self.backend.refuse_if_hopeless(status, words)
             raise CallFailed(f"the server failed ({status}): {self.backend.without_key(words)}")
-        if meter.last.unfinished == REFUSED:
+        if proxy.last.unfinished == REFUSED:
             raise CallFailed(REFUSED)
         if self._began is not None and not failure and ending.status == 0:
             return
-        if self._began is not None and meter.last.calls_tool:  # its commands can reach the client
+        if self._began is not None and proxy.last.calls_tool:  # its commands can reach the client
             raise OutOfBounds("its own tool call brought the client down")
         said = failure or ending.output[-300:].strip() or f"status {ending.status}"
         raise CallFailed(f"the client failed: {clip(said, 300)}")
 
     def _watch(self, has_ended: Callable[[], bool]) -> None:
-        meter, started = self.meter, time.monotonic()
+        proxy, started = self.proxy, time.monotonic()
         while not has_ended():
-            if meter.busy:
+            if proxy.busy:
                 continue
             if self.worked + self._elapsed > self.seconds:
-                meter.ended_by = meter.ended_by or OutOfBounds(
+                proxy.ended_by = proxy.ended_by or OutOfBounds(
                     f"still working after {self.seconds:g} s"
                 )
             is_stuck = self._began is None and time.monotonic() - started > 5 * GRACE
-            if meter.ended_by or len(meter.failures) > RETRIES or is_stuck:
+            if proxy.ended_by or len(proxy.failures) > RETRIES or is_stuck:
                 time.sleep(0.1)  # for its last lines
                 self.shell.kill()
 

@@ -20,7 +20,7 @@ from evallib.addons.local.plain_chat import (
     plain_tools,
 )
 from evallib.backends.base import Ask, Effort, Question
-from evallib.backends.loop import Chat, Looping, Overflowed, Turn
+from evallib.backends.loop import Chat, Overflowed, ToolLoopBackend, Turn
 from evallib.backends.prices import Price
 from evallib.backends.user import DONE
 from evallib.errors import InputError
@@ -65,7 +65,7 @@ class _Choice:
     usage: Usage
 
 
-class Local(Looping):
+class Local(ToolLoopBackend):
     default_model = "HuggingFaceTB/SmolLM3-3B"
     traits = Traits(
         about="It is an open model on this machine.",

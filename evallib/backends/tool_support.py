@@ -16,7 +16,7 @@ BYTES_A_TOKEN = (2, 6)  # what a whole prompt comes to
 _able: set[object] = set()  # it outlives the notebooks that share a kernel
 
 
-class Fitness:
+class ToolSupport:
     def __init__(
         self, model: str, server: str | None, ledger: Ledger, send: Callable[[Chat], Turn]
     ) -> None:

@@ -1,4 +1,4 @@
-"""A loopback proxy between a real client and its server, so that each request is in the ledger."""
+"""What a server's reply to a real client says of itself, in any of the three APIs."""
 
 import json
 import math
@@ -7,22 +7,99 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import copy_context
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from socketserver import ThreadingTCPServer
 from typing import Any, Self
 
-from evallib.backends.loop import AGENTS_DOING, FULL
+from evallib.backends.api import ApiBackend, is_overflow
+from evallib.backends.loop import AGENTS_DOING, CUT, FULL, REFUSED
 from evallib.backends.models import change_of_model
-from evallib.backends.relayed import Relayed
-from evallib.backends.served import Served, is_overflow
 from evallib.errors import Stop
 from evallib.store.ledger import Halted
 from evallib.store.records import CallFailed, OutOfBounds, Usage
+
+UNFINISHED = {
+    **dict.fromkeys(("max_tokens", "length", "max_output_tokens"), CUT),
+    **dict.fromkeys(("refusal", "content_filter"), REFUSED),
+    "model_context_window_exceeded": FULL,
+}
+CALLS = ("tool_use", "function_call", "custom_tool_call")
+
+
+@dataclass
+class RelayedReply:
+    usage: dict[str, Any] = field(default_factory=dict)
+    model: str = ""
+    error: str = ""  # a failure that came with the status 200
+    unfinished: str | None = None
+    has_ended: bool = False
+    calls_tool: bool = False
+
+    @classmethod
+    def of(cls, body: bytes) -> "RelayedReply":
+        reply = cls()
+        if (whole := _parsed(body)) is not None:
+            events, reply.has_ended = [whole], True
+        else:
+            events = list(_events(body))
+            reply.has_ended = body.rstrip().endswith(b"[DONE]")
+        for event in events:
+            with suppress(AttributeError, LookupError, TypeError):
+                reply._read(event)
+        if not reply.has_ended:
+            reply.error = reply.error or "the reply broke off"
+        return reply
+
+    def _read(self, event: dict[str, Any]) -> None:
+        if event.get("type") == "error" or event.get("error"):
+            self.error = json.dumps(event.get("error") or event)
+            return
+        message = event.get("message") or event.get("response") or event
+        stated = message.get("usage") or {}
+        self.usage |= {key: count for key, count in stated.items() if count is not None}
+        self.model = str(message.get("model") or self.model)
+        if message.get("error"):
+            self.error = json.dumps(message["error"])
+
+        blocks = [event.get("content_block"), event.get("item"), *(message.get("content") or ())]
+        for block in filter(None, blocks):
+            self.calls_tool |= block.get("type") in CALLS
+            if block.get("type") == "fallback":  # the server went on with another model
+                self.model = str(block["to"]["model"])
+        for choice in event.get("choices") or ():
+            said = choice.get("delta") or choice.get("message") or {}
+            self.calls_tool |= bool(said.get("tool_calls"))
+            self._end(choice.get("finish_reason"))
+        if event.get("type") in ("response.completed", "response.incomplete"):
+            self._end((message.get("incomplete_details") or {}).get("reason") or "completed")
+        self._end(
+            (event["delta"] if event.get("type") == "message_delta" else event).get("stop_reason")
+        )
+
+    def _end(self, reason: str | None) -> None:
+        if reason == "error":
+            self.error = "the reply ended in an error"
+        if reason:
+            self.has_ended, self.unfinished = True, UNFINISHED.get(reason)
+
+
+def _parsed(text: bytes) -> dict[str, Any] | None:
+    with suppress(ValueError):
+        if isinstance(data := json.loads(text), dict):
+            return data
+    return None
+
+
+def _events(stream: bytes) -> Iterator[dict[str, Any]]:
+    for line in stream.splitlines():
+        if line.startswith(b"data:") and (event := _parsed(line.removeprefix(b"data:"))):
+            yield event
+
 
 METERED = ("/messages", "/responses", "/chat/completions", "/responses/compact")
 NOT_PASSED_ON = {"host", "connection", "content-length", "transfer-encoding", "keep-alive"}
@@ -47,28 +124,28 @@ class Finished(Exception):
     """The session has shown what was wanted of it."""
 
 
-class Meter(ThreadingTCPServer):
+class BillingProxy(ThreadingTCPServer):
     """For one session. `before` gets each request, and may end the session by raising.
 
-    With `behind_walls`, it listens on that Unix socket and adds the key, which the client lacks.
+    With `unix_socket`, it listens on that Unix socket and adds the key, which the client lacks.
     """
 
     block_on_close, daemon_threads = False, True
 
     def __init__(
-        self, backend: Served, before: Callable[[Any], None], behind_walls: Path | None = None
+        self, backend: ApiBackend, before: Callable[[Any], None], unix_socket: Path | None = None
     ) -> None:
-        self.address_family = socket.AF_UNIX if behind_walls else socket.AF_INET
-        super().__init__(str(behind_walls) if behind_walls else ("127.0.0.1", 0), _Relay)  # type: ignore[arg-type]
+        self.address_family = socket.AF_UNIX if unix_socket else socket.AF_INET
+        super().__init__(str(unix_socket) if unix_socket else ("127.0.0.1", 0), _Relay)  # type: ignore[arg-type]
         self.backend = backend
         self.before = before
-        self.behind_walls = behind_walls
+        self.unix_socket = unix_socket
         self.prefix = f"/{uuid.uuid4().hex}"  # no other program on this machine knows it
         self.context = copy_context()
         self.usage = Usage()
         self.waits: list[_Wait] = []
         self.models: list[tuple[str, str]] = []  # of each reply: the one asked, and the one named
-        self.last = Relayed()  # the last reply that the client was there to get
+        self.last = RelayedReply()  # the last reply that the client was there to get
         self.busy: set[object] = set()
         self.failures: list[tuple[int, str]] = []  # since the last answer: status and words
         self.ended_by: Exception | None = None
@@ -121,71 +198,71 @@ class Meter(ThreadingTCPServer):
 
 
 class _Relay(BaseHTTPRequestHandler):
-    server: Meter
+    server: BillingProxy
 
     def do_POST(self) -> None:
-        meter = self.server
+        proxy = self.server
         self.body = self.rfile.read(int(self.headers["content-length"] or 0))
         self.has_begun = self.was_heard = False
         is_metered = self.command == "POST" and self.path.partition("?")[0].endswith(METERED)
         # From behind the walls, the agent's commands can reach this too.
         if (
-            not self.path.startswith(meter.prefix)
+            not self.path.startswith(proxy.prefix)
             or ".." in self.path
-            or (meter.behind_walls and not is_metered)
+            or (proxy.unix_socket and not is_metered)
         ):
             return self._refuse(404, "Not found.")
-        meter.busy.add(self)
+        proxy.busy.add(self)
         try:
             if is_metered:
-                meter.context.copy().run(self._metered)
+                proxy.context.copy().run(self._metered)
             else:
                 self._pass_on()
         except (Finished, Halted, OutOfBounds, Stop) as end:
-            meter.ended_by = meter.ended_by or end
+            proxy.ended_by = proxy.ended_by or end
             self._refuse(400, "The session is over.")
         except CallFailed as fault:
             self._refuse(502, str(fault))
         finally:
-            meter.busy.discard(self)
+            proxy.busy.discard(self)
         return None
 
     do_GET = do_POST
 
     def _metered(self) -> None:
-        meter, backend = self.server, self.server.backend
-        wait = meter.begin_wait()
+        proxy, backend = self.server, self.server.backend
+        wait = proxy.begin_wait()
         try:
-            meter.before(asked := json.loads(self.body))
+            proxy.before(asked := json.loads(self.body))
         except CallFailed as fault:
-            meter.ended_by = fault
+            proxy.ended_by = fault
             raise Finished from None
 
         def request() -> _Billed:
             if self._client_has_left():
                 raise ConnectionError  # it gave up while waiting, and will ask again
-            sent, meter.last = time.monotonic(), Relayed()
+            sent, proxy.last = time.monotonic(), RelayedReply()
             if (body := self._pass_on()) is None:
                 raise CallFailed("the server gave no answer")
-            reply, wanted = Relayed.of(body), str(asked.get("model"))
+            reply, wanted = RelayedReply.of(body), str(asked.get("model"))
             if reply.error:
-                meter.failures.append((200, reply.error))
+                proxy.failures.append((200, reply.error))
                 if not reply.usage:
                     raise CallFailed(reply.error)
             else:
-                meter.failures.clear()
-                meter.last, wait.end = reply if self.was_heard else Relayed(), sent
+                proxy.failures.clear()
+                proxy.last, wait.end = reply if self.was_heard else RelayedReply(), sent
             model = reply.model or wanted
-            meter.models.append((wanted, model))
+            proxy.models.append((wanted, model))
             used = reply.usage or {"input_tokens": len(self.body) // 4}  # or it would pass a cap
             billed = _Billed(backend.billed(used, model), backend.who(model))
-            meter.usage = Usage.total([meter.usage, billed.usage])
+            proxy.usage = Usage.total([proxy.usage, billed.usage])
             return billed
 
         try:
             backend.ledger.spend(backend.model, backend.quote(asked), request)
         finally:
-            meter.busy.discard(self)
+            proxy.busy.discard(self)
 
     def _client_has_left(self) -> bool:
         try:
@@ -208,7 +285,7 @@ class _Relay(BaseHTTPRequestHandler):
             "timeout": backend.timeout,
             "allow_redirects": False,
         }
-        if self.server.behind_walls:
+        if self.server.unix_socket:
             headers = {k: v for k, v in headers.items() if k.lower() != "authorization"}
             headers["Authorization"] = f"Bearer {backend.api_key or 'none'}"
         if "@" not in url:  # or a login in ~/.netrc would take the place of the client's

@@ -1,6 +1,7 @@
-"""What every backend that calls a provider's server has: prices, retries and errors."""
+"""Sends fewer requests at a time when the server is overloaded, and waits as long as it asks."""
 
 import json
+import math
 import os
 import random
 import re
@@ -13,15 +14,53 @@ from email.utils import mktime_tz, parsedate_tz
 from importlib import import_module
 from typing import Any, ClassVar
 
-from evallib.backends.fitness import Fitness
-from evallib.backends.loop import Chat, Looping, Overflowed, Turn
+from evallib.backends.loop import Chat, Overflowed, ToolLoopBackend, Turn
 from evallib.backends.models import change_of_model, other_model
 from evallib.backends.prices import ALIASES, Price, price_of
-from evallib.backends.throttle import Throttle
+from evallib.backends.tool_support import ToolSupport
 from evallib.errors import InputError
-from evallib.store.ledger import FREE, Ledger, Quote
+from evallib.store.ledger import FREE, Halted, Ledger, Quote
 from evallib.store.records import CallFailed, Usage
 from evallib.suite.text import clip
+
+
+class Throttle:
+    """The limit halves on a refusal, and grows by one with each round of answers."""
+
+    def __init__(self, halt: threading.Event) -> None:
+        self.halt, self.limit, self.active = halt, math.inf, 0
+        self._not_before = self._lowered = 0.0
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def slot(self) -> Iterator[float]:
+        """Gives the time at which the request set out."""
+        with self._changed:
+            while self.active + 1 > self.limit or time.monotonic() < self._not_before:
+                if self.halt.is_set():
+                    raise Halted
+                pause = self._not_before - time.monotonic()
+                self._changed.wait(min(pause, 1) if pause > 0 else 1)
+            self.active += 1
+        try:
+            yield time.monotonic()
+        finally:
+            with self._changed:
+                self.active -= 1
+                self._changed.notify(2)
+
+    def answered(self) -> None:
+        with self._changed:
+            self.limit += 1 / self.limit
+
+    def refused(self, sent: float, pause: float) -> None:
+        """Requests that were already under way do not lower it again."""
+        with self._changed:
+            now = time.monotonic()
+            self._not_before = max(self._not_before, now + pause)
+            if sent > self._lowered:
+                self.limit, self._lowered = max(1, min(self.limit, self.active) / 2), now
+
 
 RETRIES = 5
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 300  # seconds; a server that asks for more is given up on
@@ -42,7 +81,7 @@ SPENT = "the account's credit or spend limit was reached"
 IMAGE = re.compile(r"[A-Za-z0-9+/=]{6000,}")  # about 1,500 tokens, whatever its size
 
 
-class Passing(CallFailed):
+class RetryableError(CallFailed):
     """A failure that another try may get past."""
 
     def __init__(self, cause: str, response: Any = None) -> None:
@@ -51,7 +90,7 @@ class Passing(CallFailed):
         self.pause = _retry_after(response.headers) if response is not None else None
 
 
-class Rejected(CallFailed):
+class RejectedRequest(CallFailed):
     """The server will not take the request in this form."""
 
 
@@ -70,7 +109,7 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
     return max(0, mktime_tz(date) - time.time()) if date else None
 
 
-class Served(Looping):
+class ApiBackend(ToolLoopBackend):
     """Both SDKs come from one generator, so their errors have the same names."""
 
     sdk: ClassVar[str]
@@ -80,7 +119,7 @@ class Served(Looping):
     def __init__(self, model: str, base_url: str | None, ledger: Ledger) -> None:
         super().__init__(model, base_url, ledger)
         self.throttle = Throttle(ledger.halt)
-        self.fitness = Fitness(model, base_url, ledger, self.send)
+        self.tool_support = ToolSupport(model, base_url, ledger, self.send)
         self._making = threading.Lock()
         self._client: Any = None
 
@@ -119,10 +158,12 @@ class Served(Looping):
         """Tokens read afresh, put in the cache, taken from it, and written."""
 
     def turn(self, chat: Chat) -> Turn:
-        with self.fitness.answer() as watch:
+        with self.tool_support.answer() as watch:
             turn = self.send(chat)
             watch(bool(turn.calls) if chat.tools else None)
-        self.fitness.check_room(self.size([chat.system, chat.messages]), turn.usage.input_tokens)
+        self.tool_support.check_room(
+            self.size([chat.system, chat.messages]), turn.usage.input_tokens
+        )
         turn.unfinished = change_of_model(self.model, turn.model) or turn.unfinished
         return turn
 
@@ -167,7 +208,7 @@ class Served(Looping):
                 try:
                     with self.translated():
                         turn: Turn = create(request)
-                except Passing as fault:
+                except RetryableError as fault:
                     fault.pause = pause if fault.pause is None else fault.pause
                     if fault.pause > LONGEST_PAUSE:
                         minutes = f"{fault.pause / 60:.0f} minutes"
@@ -182,7 +223,7 @@ class Served(Looping):
         _ = self.client  # or its import would count as the first request's time
         try:
             return self.ledger.spend(self.model, self.quote(request), send)
-        except Passing as fault:
+        except RetryableError as fault:
             if tried == RETRIES or (pause := fault.pause or 0) > LONGEST_PAUSE:
                 raise
         self.ledger.halt.wait(pause)
@@ -199,17 +240,17 @@ class Served(Looping):
             if is_overflow(fault.message):
                 raise Overflowed(cause) from None
             if (response := getattr(fault, "response", None)) is None:
-                raise Passing(cause) from None
+                raise RetryableError(cause) from None
             status = response.status_code
             self.refuse_if_hopeless(status, fault.message, wanted)
             ours = 400 <= status < 500 and status not in (408, 409, 429)
             if ours or self.ledger.closed or response.headers.get("x-should-retry") == "false":
-                raise Rejected(cause) from None
-            raise Passing(cause, response) from None
+                raise RejectedRequest(cause) from None
+            raise RetryableError(cause, response) from None
         except import_module("httpx2").HTTPError as fault:  # a stream that broke off
-            raise Passing(type(fault).__name__) from None
+            raise RetryableError(type(fault).__name__) from None
         except (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError):
-            raise Passing("the server's reply was not a message of its API") from None
+            raise RetryableError("the server's reply was not a message of its API") from None
 
     def without_key(self, words: str) -> str:
         """Some servers repeat the key that they refuse."""

@@ -1,0 +1,221 @@
+"""What a sandbox shows of this machine: its programs and their settings, and nobody's files."""
+
+import json
+import os
+import re
+import shutil
+import stat
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from evallib.bundled import DATASETS
+from evallib.store.records import UNSAFE
+
+SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store /opt/homebrew"
+SYSTEM += " /var/cache/fontconfig /var/lib/ghostscript /var/lib/texmf"
+USUAL_PATH = "/opt/homebrew/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
+BASIC_SETTINGS = """alternatives fonts group hosts ld.so.cache localtime mime.types nsswitch.conf
+os-release papersize passwd pki protocols resolv.conf services ssl timezone"""
+# Settings that belong to an installed program, but are where its logins go.
+LOGINS = re.compile(
+    r"apt|claude|codex|cron|dnf|docker|git|gradle|kube|mail|maven|mysql|npm|opencode|pip|postgres"
+    r"|environment|init|opt|redis|ssh|sudo|systemd|uv|wget|xdg|yum|.*(cred|secret|token)"
+)
+PROGRAM_PARTS = ("bin", "lib", "lib64", "libexec", "conf", "share", "pyvenv.cfg")
+
+
+class Visibility(NamedTuple):
+    shown: list[Path]
+    masked: list[Path]  # within those
+
+
+def system() -> list[Path]:
+    return [Path(name) for name in SYSTEM.split()]
+
+
+def _is_system(path: Path) -> bool:
+    return any(path.is_relative_to(top) for top in system())
+
+
+def python() -> list[Path]:
+    """This interpreter and its packages, without whatever else lies beside them."""
+    program = Path(sys.executable)
+    linked = program.parent / os.readlink(program) if program.is_symlink() else program
+    homes = {Path(sys.prefix), Path(sys.base_prefix), linked.parent.parent}
+    homes.add(program.resolve().parent.parent)
+    return [home / part for home in sorted(homes) for part in ("bin", "lib", "lib64", "pyvenv.cfg")]
+
+
+def _entries(folder: Path | str) -> list[Path]:
+    return sorted(Path(folder).iterdir()) if os.access(folder, os.R_OK | os.X_OK) else []
+
+
+def _stem(name: str) -> str:
+    return re.split(r"[-.\d]", name.lower())[0]
+
+
+@cache
+def settings() -> Visibility:
+    """The parts of /etc that are named after an installed program, and that anyone may read."""
+    homes = ("/usr/bin", "/usr/lib", "/usr/share")
+    programs = {_stem(entry.name) for home in homes for entry in _entries(home)} - {""}
+    shown = []
+    for entry in _entries("/etc"):
+        is_a_programs = entry.is_dir() and _stem(entry.name) in programs
+        if entry.name in BASIC_SETTINGS.split() or (is_a_programs and not LOGINS.match(entry.name)):
+            shown.append(entry)
+    return Visibility(shown, [one for entry in shown for one in _not_for_all(entry)])
+
+
+def _not_for_all(path: Path) -> Iterator[Path]:
+    mode = path.lstat().st_mode
+    if not mode & stat.S_IROTH:
+        yield path
+    elif stat.S_ISDIR(mode):
+        for entry in _entries(path):
+            yield from _not_for_all(entry)
+
+
+def search_path() -> list[Path]:
+    """The user's PATH. A version manager's shims would find neither it nor its settings."""
+    folders = map(Path, f"{os.environ.get('PATH', '')}:{USUAL_PATH}".split(":"))
+    usable = (one for one in folders if one.is_absolute() and one.name != "shims")
+    return [one for one in dict.fromkeys(usable) if os.path.isdir(one)]
+
+
+@cache
+def programs_in(folder: Path, home: Path) -> Visibility:
+    """Those of a folder on the PATH, each with the rest of its installation."""
+    shown, masked = [], []
+    entries = [entry for entry in _entries(folder) if entry.is_symlink() or not _is_system(folder)]
+    if not _is_system(folder):
+        shown += _installation(folder, home) or [folder]
+    for entry in entries:
+        real = Path(os.path.realpath(entry))
+        is_program = os.path.isfile(real) and os.access(real, os.X_OK)
+        if not is_program and not entry.is_symlink():
+            masked.append(entry)
+        elif is_program and not _is_system(real) and real.parent != folder:
+            shown += _installation(real.parent, home) or [real]
+    return Visibility(shown, masked)
+
+
+def _installation(folder: Path, home: Path) -> list[Path]:
+    if folder.is_relative_to("/opt") and len(folder.parts) > 2:
+        return [Path(*folder.parts[:3])]
+    if "node_modules" in folder.parts:  # a program there needs the packages beside it
+        return [Path(*folder.parts[: folder.parts.index("node_modules") + 1])]
+    prefix = folder.parent
+    is_shared = home.is_relative_to(prefix) or prefix == home / ".local"
+    if folder.name != "bin" or is_shared or (prefix / ".git").exists():
+        return []
+    return [prefix / part for part in PROGRAM_PARTS]
+
+
+WRITABLE = ("work", "home", "tmp", "io", "client")
+PRIVATE_ON_MACOS = ("/Users", "/Volumes", "/private/tmp", "/private/var/folders")
+
+
+def private(hidden: Sequence[Path]) -> list[Path]:
+    return [path.resolve() for path in (Path.home(), Path.cwd(), DATASETS, *hidden)]
+
+
+@dataclass(frozen=True)
+class SandboxPolicy:
+    """Under `base`, the WRITABLE folders can be written, and bin/ is first on the PATH."""
+
+    kind: str  # bubblewrap, seatbelt or UNSAFE
+    base: Path
+    network: bool = False
+    hidden: Sequence[Path] = ()  # kept out even where they lie within what is shown
+    mounts: Sequence[Path] = ()
+    packages: Path | None = None
+    building: bool = False  # then `packages` can be written
+
+    @property
+    def arguments(self) -> list[str]:
+        """What goes before a command."""
+        if self.kind == UNSAFE:
+            return []
+        return self._bubblewrap() if self.kind == "bubblewrap" else self._seatbelt()
+
+    @property
+    def path(self) -> list[Path]:
+        """Where commands are looked for."""
+        folders = [self.base / "bin"]
+        if self.packages and not self.building:
+            folders += [self.packages / "python/bin", self.packages / "node_modules/.bin"]
+        return [*folders, Path(sys.executable).parent, *self._users_path()]
+
+    def _users_path(self) -> list[Path]:
+        if self.kind == UNSAFE:
+            return [Path(one) for one in os.environ.get("PATH", "").split(os.pathsep) if one]
+        skills = [path.resolve() for path in self.hidden if (path / "SKILL.md").exists()]
+        return [
+            folder
+            for folder in search_path()
+            if not any(one.is_relative_to(folder) for one in (Path.home(), Path.cwd()))
+            and not any(folder.is_relative_to(one) for one in skills)
+        ]
+
+    def _sight(self) -> Visibility:
+        sights = [programs_in(folder, Path.home()) for folder in self._users_path()]
+        given = [*self.mounts, *filter(None, [self.packages])]
+        shown = [*system(), *python(), *given]
+        masked = []
+        for sight in (settings(), *sights):
+            shown += sight.shown
+            masked += [one for one in sight.masked if not any(map(one.is_relative_to, given))]
+        return Visibility([path for path in shown if os.path.exists(path)], masked)
+
+    def _bubblewrap(self) -> list[str]:
+        shown, masked = self._sight()
+        tops = set(shown)
+        mounts = {path: ["--ro-bind", str(path)] for path in tops if tops.isdisjoint(path.parents)}
+        within = [path for path in private(self.hidden) if not tops.isdisjoint(path.parents)]
+        for path in filter(os.path.exists, [*within, *masked]):
+            mounts[path] = ["--tmpfs"] if path.is_dir() else ["--ro-bind", os.devnull]
+        mounts |= {
+            path: ["--ro-bind", str(path)]
+            for path in tops
+            if any(mounts.get(parent) == ["--tmpfs"] for parent in path.parents)
+        }
+        mounts[Path("/tmp")] = ["--bind", str(self.base / "tmp")]
+        mounts |= {path: ["--bind", str(path)] for path in self._writable()}
+        for name in ("bin", "work/.claude", "node_modules"):
+            mounts[self.base / name] = ["--ro-bind-try", str(self.base / name)]
+        return [
+            shutil.which("bwrap") or "bwrap",
+            *("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"),
+            *(["--share-net"] if self.network else []),
+            *("--as-pid-1", "--proc", "/proc", "--dev", "/dev"),
+            *(word for path in sorted(mounts) for word in (*mounts[path], str(path))),
+            *("--remount-ro", "/", "--chdir", str(self.base / "work")),
+        ]
+
+    def _writable(self) -> list[Path]:
+        own = [self.base / name for name in WRITABLE]
+        return [*own, self.packages] if self.packages and self.building else own
+
+    def _seatbelt(self) -> list[str]:
+        def under(*paths: Path | str) -> str:
+            quoted = (json.dumps(str(path), ensure_ascii=False) for path in paths)
+            return " ".join(f"(subpath {path})" for path in quoted)
+
+        shown, masked = self._sight()
+        rules = [  # the last that matches wins
+            "(version 1) (allow default) (deny file-write*)",
+            "(deny mach-lookup) (deny appleevent-send)",
+            "(allow mach-lookup)" if self.network else "(deny network*)",
+            f"(deny file-read-data {under(*PRIVATE_ON_MACOS, Path.home(), Path.cwd())})",
+            f"(allow file-read-data {under(*shown)})",
+            f"(deny file-read-data {under(DATASETS, *self.hidden, *masked)})",
+            f"(allow file-read-data {under(*python(), *self._writable(), self.path[0])})",
+            f"(allow file-write* {under(*self._writable(), '/dev/null', '/dev/fd')})",
+            f"(deny file-write* {under(self.base / 'work/.claude')})",
+        ]
+        return ["/usr/bin/sandbox-exec", "-p", " ".join(rules)]
