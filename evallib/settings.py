@@ -8,7 +8,6 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
-    AliasChoices,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -106,7 +105,6 @@ class Design(BaseModel):
         "tune",
         "compare this description instead of rewriting; with --body, this folder",
         [],
-        validation_alias=AliasChoices("candidate", "candidates"),  # as format 1 stored it
     )
     note: str = _option("run burn", "why the skill was changed, for the history", "")
 

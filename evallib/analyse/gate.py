@@ -98,7 +98,7 @@ class Gate:
             if untested := [name for name in now.triggers.listing if name not in tested]:
                 yield Finding("gate.untested", names=", ".join(untested))
         is_same_model = (old.backend, old.model) == (now.backend, now.model)
-        if is_same_model and len({old.agent_key, now.agent_key} - {""}) > 1:
+        if is_same_model and len({old.agent_key, now.agent_key} - {None}) > 1:
             yield Finding("gate.other-server")
         if now.tags:
             yield Finding("gate.tagged", tags=now.tags)

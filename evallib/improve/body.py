@@ -149,7 +149,7 @@ class BodySearch:
         run, iteration = self.run, self.run.iteration
         cases = [case for case in iteration.suite.cases if case.held_out == held_out]
         given = {"skill": version.files} | ({UNCHANGED: self.original.files} if held_out else {})
-        basis = (iteration.manifest.digests, iteration.manifest.judge_key, self.repeats)
+        basis = (iteration.manifest.digests, iteration.manifest.judge_key or "", self.repeats)
         name = digest(version.key, [case.key for case in cases], *basis)
         folder = iteration.folder / "tries" / name
         if (folder / MANIFEST).exists():

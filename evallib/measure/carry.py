@@ -37,7 +37,7 @@ def carry_over(iteration: Iteration, source: Path, *, baseline_arm_only: bool = 
     name = summary.name or source.name
     if (summary.backend, summary.model) != (manifest.backend, manifest.model):
         return f"nothing, as {name} was measured on {summary.model} ({summary.backend})"
-    if summary.agent_key not in ("", manifest.agent_key):
+    if summary.agent_key not in (None, manifest.agent_key):
         return f"nothing, as {name} was measured on another server"
     folder = folder_of(source, summary)
     earlier = open_iteration(folder) if folder else None
@@ -121,7 +121,9 @@ def _from_figures(summary: Summary, iteration: Iteration) -> _Offer:
             rates.pop("", None)
             loaded = [n for n, rate in rates.items() if spec.repeat + 0.5 <= rate * query.measured]
             chances = rates if manifest.deterministic else None
-            offer.probes[spec.key] = Probe(query=spec.query, loaded=loaded, chances=chances)
+            offer.probes[spec.key] = Probe(
+                key=spec.key, query=spec.query, loaded=loaded, chances=chances
+            )
     return offer
 
 

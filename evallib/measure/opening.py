@@ -91,7 +91,7 @@ def scratch_folder(settings: Settings, job: str, *, follow: bool = False) -> Pat
     seat = seats.chosen_agent(settings)
     for folder, manifest in found.items():
         is_namesake = (manifest.backend, manifest.model) == (seat.backend, seat.model)
-        if is_namesake and manifest.agent_key in ("", seat.key):
+        if is_namesake and manifest.agent_key in (None, seat.key):
             return folder
     return home / f"{job}-{slug(str(seat.model)[-60:])}-{seat.key[:6]}"
 
@@ -109,7 +109,7 @@ def scratch(settings: Settings, folder: Path, job: str, notebook: str) -> Run:
     manifest = _new_manifest(settings, job)
     manifest.chosen = chosen
     if earlier:
-        seats.upgrade(earlier, settings)
+        seats.assume_server(earlier, settings)
         seats.inherit(manifest, earlier)
         manifest.parts, manifest.shell = earlier.parts, earlier.shell
         manifest.supplies = earlier.supplies
@@ -142,7 +142,7 @@ def reopen(settings: Settings, folder: Path, naming: Naming = "agent") -> Run:
     iteration = open_iteration(folder)
     iteration.elsewhere = settings.out
     manifest, run = iteration.manifest, Run(settings, iteration)
-    seats.upgrade(manifest, settings)
+    seats.assume_server(manifest, settings)
     if not settings.measure:
         return run
     if settings.try_first:  # before any edit is asked for

@@ -7,7 +7,7 @@ import os
 from urllib.parse import urlsplit
 
 from evallib import registry
-from evallib.backends import DEFAULT_BACKEND, backend_named, listed_backend, listed_backends
+from evallib.backends import DEFAULT_BACKEND, backend_named, listed_backend
 from evallib.backends.base import Backend
 from evallib.errors import InputError
 from evallib.settings import Settings
@@ -106,7 +106,7 @@ def seat_judge(manifest: Manifest, usual: Seat, settings: Settings) -> None:
 
 
 def inherit(manifest: Manifest, earlier: Manifest) -> None:
-    """Take over both seats. From now on, one of format 1 keeps to the server that it has."""
+    """Takes over the agent and the judge of an earlier manifest, and puts the server on record."""
     for name in SEATED:
         setattr(manifest, name, getattr(earlier, name))
     manifest.agent_key = manifest.agent.key
@@ -126,18 +126,16 @@ def check_options(manifest: Manifest, settings: Settings) -> None:
         raise InputError("--batch and --scheduler are two ways to send probes. Choose one.")
 
 
-def upgrade(manifest: Manifest, settings: Settings) -> None:
-    """Format 1 stored no traits, and its records fit whichever server is named now."""
-    if manifest.agent_key:
+def assume_server(manifest: Manifest, settings: Settings) -> None:
+    """Where the server is not on record, takes the one that is named now to be the same."""
+    if manifest.agent_key is not None or not settings.measure:
         return
-    kind, judge = listed_backend(manifest.backend), listed_backend(manifest.judge_backend)
-    if manifest.backend in listed_backends():
-        manifest.traits = kind.traits
-    if manifest.judge_backend in listed_backends():
-        manifest.judge_traits = judge.traits
-    usual = [kind.usual_address(), judge.usual_address()]
-    addresses = [settings.base_url, manifest.base_url, *usual] if settings.measure else []
-    manifest.base_url = _stored(next(filter(None, addresses), manifest.base_url))
+    backends = (manifest.backend, manifest.judge_backend)
+    usual = [listed_backend(name).usual_address() for name in backends]
+    addresses = [settings.base_url, manifest.base_url, *usual]
+    manifest.base_url = _stored(next(filter(None, addresses), None))
+    if manifest.judge_key is None:
+        manifest.judge_base_url = manifest.base_url
 
 
 def keep_agent(manifest: Manifest, settings: Settings, name: str) -> None:

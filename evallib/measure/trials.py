@@ -101,7 +101,7 @@ def _with_case_and_cure(error: str | None, case: Case, iteration: Iteration) -> 
 
 
 def _mark_scripts(iteration: Iteration) -> None:
-    """Format 1 kept no modes, and let any file run that begins with #!."""
+    """In a snapshot that records no modes, lets every file run that begins with #!."""
     if not iteration.manifest.has_modes:
         for file in named_files(iteration.folder / "snapshot", limited=False).values():
             with file.open("rb") as content:

@@ -131,7 +131,7 @@ def parse(content: bytes | str, model: type[Model], source: Path) -> Model:
     if stored_format > FORMAT:
         raise InputError(f"{source} was written by a newer evallib. Upgrade to open it.")
     if stored_format < FORMAT:
-        data = migrate.from_format_1(data, model)
+        data = migrate.from_format_1(data, model, source)
     return model.model_validate(data)
 
 

@@ -254,7 +254,7 @@ def unpack(
 
 @dataclass
 class Kept:
-    """Format 1 and other tools kept no state. Their folder is the inputs, with outputs/."""
+    """A saved trial's folder. With an empty `state`, it is just the inputs and outputs/."""
 
     home: Path
     inputs: Path

@@ -69,14 +69,15 @@ class Manifest(Design):
     commit: str = ""  # that the skill's repository was at
     parts: list[str] = []  # of "triggers", "tasks" and "behaviour": those that were asked for
     arms: list[str] = []
-    shell: str = ""  # the kind that all its trials have
+    shell: str | None = None  # the kind that all its trials have; None while that is not fixed
     supplies: Supplies = Supplies()
     grown: bool = False  # a tuning's queries or cases have been added to
     looked: bool = False  # trials were added after a look at the result
-    has_modes: bool = False  # its snapshot says which files can be run; format 1's does not
+    has_modes: bool = True  # its snapshot records which files can be run
 
-    agent_key: str = ""  # of each one's seat; format 1 has none, and fits any server
-    judge_key: str = ""
+    # Digests of the backend, model and server. None where the server is not on record.
+    agent_key: str | None = None
+    judge_key: str | None = None
     traits: Traits = Traits()
     judge_traits: Traits = Traits()
 
@@ -98,10 +99,8 @@ class Manifest(Design):
 
     @property
     def judge(self) -> Seat:
-        address = self.judge_base_url if self.judge_key else self.base_url
-        return Seat(
-            self.judge_backend, self.judge_model, address if self.judge_traits.served else None
-        )
+        address = self.judge_base_url if self.judge_traits.served else None
+        return Seat(self.judge_backend, self.judge_model, address)
 
     @property
     def deterministic(self) -> bool:
@@ -294,7 +293,7 @@ class Iteration:
 
     def reply_slot(self, spec: AskSpec, seat: Seat) -> Slot[Reply]:
         manifest = self.manifest
-        is_own = seat == manifest.agent or (seat == manifest.judge and not manifest.judge_key)
+        is_own = seat == manifest.agent or (seat == manifest.judge and manifest.judge_key is None)
         key = digest(seat.model if is_own else seat.key, spec.key)
         return Slot(self.folder / "replies" / f"{key}.json", Reply, {"key": key})
 

@@ -1,28 +1,129 @@
 """Brings what format 1 stored up to format 2, in memory, as each file is read.
 
-No other module knows that there was a format 1. Nothing here writes, and no key changes.
+No other module knows that there was a format 1. Nothing here writes, and no key changes, so
+nothing is paid for again. Format 1 gained fields over several releases, so each step fills in
+only what is absent. What was never recorded becomes None.
+
 To migrate another kind of file, write a function that changes its JSON in place, and add it to
 `STEPS` under the name of the class that reads the file.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path, PurePosixPath
 from typing import Any
 
+from evallib.store.records import Probe, Reply, Review, Trace, Verdict
+from evallib.store.skill_only import OwnWork
+from evallib.suite.assertions import Assertion
+
 Json = dict[str, Any]
+
+# The three backends that there were before a manifest stored its backend's traits.
+TRAITS: dict[str, Json] = {
+    "anthropic": {
+        "about": "It ran on the Messages API in evallib's tool loop, a proxy for a real host.",
+        "provider": "anthropic",
+        "batches": True,
+        "shortest_cached": 1_024,
+    },
+    "claude-code": {
+        "about": "It ran in the real Claude Code client.",
+        "real_host": True,
+        "provider": "anthropic",
+        "shortest_cached": 1_024,
+    },
+    "local": {
+        "about": "It is an open model on this machine.",
+        "deterministic": True,
+        "proxy": True,
+        "sees_images": False,
+        "context": 12_000,
+        "lenient": True,
+        "parallel": False,
+        "served": False,
+    },
+}
+
+
+def _blank_to_none(data: Json, *names: str) -> None:
+    for name in names:
+        data[name] = data.get(name) or None
+
+
+def _manifest(manifest: Json) -> None:
+    """Migrates iteration.json."""
+    manifest.setdefault("candidate", manifest.pop("candidates", []))
+    manifest.setdefault("has_modes", False)
+    _blank_to_none(manifest, "agent_key", "judge_key", "shell")
+    if manifest["agent_key"] is None:
+        for backend, traits in (("backend", "traits"), ("judge_backend", "judge_traits")):
+            if manifest.get(backend) in TRAITS:
+                manifest[traits] = TRAITS[manifest[backend]]
+    if manifest["judge_key"] is None:  # the judge could only be on the agent's server
+        manifest["judge_base_url"] = manifest.get("base_url")
+
+
+def _judged(record: Json) -> None:
+    """Migrates grading.json and ruling.json."""
+    _blank_to_none(record, "judge")
 
 
 def _summary(summary: Json) -> None:
     """summary.json, catalogue.json, baseline.json and the rows of history.sqlite."""
+    _blank_to_none(summary, "agent_key", "judge_key")
+    for ruling in (summary.get("behaviour") or {}).get("cases", ()):
+        _judged(ruling)
 
 
 STEPS: dict[str, Callable[[Json], None]] = {
+    "Manifest": _manifest,
+    "Judged": _judged,
     "Summary": _summary,
 }
 
 
-def from_format_1(data: Json, model: type) -> Json:
+def from_format_1(data: Json, model: type, file: Path) -> Json:
     """Returns the JSON of a file of format 1 as format 2 would have stored it for this class."""
+    if issubclass(model, Probe | Reply):
+        data.setdefault("key", file.stem)
     for kind in model.__mro__:
         if step := STEPS.get(kind.__name__):
             step(data)
     return data
+
+
+# The rest can be worked out only beside the case and the trial, so it is done where those are
+# read. It leaves a record of format 2 as it is.
+
+
+def complete_verdicts(
+    verdicts: Sequence[Verdict],
+    checks: Mapping[str, Assertion],
+    trace_with_skill: Trace | None,
+    scripts: Sequence[PurePosixPath],
+) -> None:
+    """Says of each verdict which check it is about, and whether a pass needed the skill.
+
+    Format 1 listed verdicts in the order of their checks. It did not try a pass again without the
+    skill's own calls, so that is told from the calls in the trace.
+    """
+    if len(verdicts) == len(checks) and not all(verdict.check for verdict in verdicts):
+        for verdict, name in zip(verdicts, checks, strict=True):
+            verdict.check = name
+    if not trace_with_skill:
+        return
+    own_work = OwnWork(trace_with_skill, scripts)
+    for verdict in verdicts:
+        if verdict.passed and verdict.needed_skill is None and (check := checks.get(verdict.check)):
+            verdict.needed_skill = own_work.lacks_call_for(check)
+
+
+def complete_review(review: Review, verdicts: Sequence[Verdict]) -> None:
+    """Files each answer under its check. Format 1 used the wording, for every check so worded."""
+    wordings = {verdict.text for verdict in verdicts} - {verdict.check for verdict in verdicts}
+    kinds: list[dict[str, Any]] = [review.scores, review.verdicts]
+    for answers in kinds:
+        by_wording = {text: answers.pop(text) for text in wordings if text in answers}
+        for verdict in verdicts:
+            if verdict.text in by_wording:
+                answers.setdefault(verdict.check, by_wording[verdict.text])

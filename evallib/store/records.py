@@ -77,7 +77,7 @@ class Record(BaseModel):
 
     @property
     def making(self) -> dict[str, str | None]:
-        """What it says of how it was made. A blank says nothing."""
+        """What it was made from. A part that is not on record is None."""
         return {"key": self.key}
 
 
@@ -311,7 +311,7 @@ class Judged(Record):
     """A record that may rest on a judge's word."""
 
     judge_model: str | None = None  # None where no judge was asked
-    judge: str = ""  # a digest of its backend, model and server
+    judge: str | None = None  # a digest of its backend, model and server, if on record
 
     @property
     def making(self) -> dict[str, str | None]:

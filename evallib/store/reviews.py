@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from evallib.store import migrate
 from evallib.store.files import locked, restore, save
 from evallib.store.records import Grading, Review, Verdict
 from evallib.store.trials import Trial, criteria_of
@@ -48,29 +49,13 @@ def cases_pending(
     return {t.case.id for t in reviewable if not is_scored(t, rubric, by(reviewer, t))}
 
 
-def _by_identity(review: Review, trial: Trial) -> Review:
-    """Format 1 keyed an answer by its wording alone, which then stood for every check so worded."""
-    verdicts = trial.grading.expectations if trial.grading else []
-    known = {verdict.check for verdict in verdicts}
-    kinds: list[dict[str, Any]] = [review.scores, review.verdicts]
-    for answers in kinds:
-        by_wording = {
-            text: answers.pop(text)
-            for text in {v.text for v in verdicts} - known
-            if text in answers
-        }
-        for verdict in verdicts:
-            if verdict.text in by_wording:
-                answers.setdefault(verdict.check, by_wording[verdict.text])
-    return review
-
-
 def answer(folder: Path, trial: Trial, reviewer: str, field: str, key: str, value: Any) -> Review:
     """Save one answer, or with None take it back. The rest of the review stays as it is on disk."""
     file = folder / "reviews" / trial.fingerprint / f"{digest(fold(reviewer))}.json"
     with locked(folder, "reviews"):
         old = restore(file, Review) or Review(reviewer=reviewer, run_id=run_id(folder, trial))
-        if isinstance(answers := getattr(_by_identity(old, trial), field), dict):
+        migrate.complete_review(old, trial.verdicts)
+        if isinstance(answers := getattr(old, field), dict):
             value = {k: v for k, v in (answers | {key: value}).items() if v is not None}
         save(file, review := Review.model_validate(old.model_dump() | {field: value}))
     trial.reviews = [r for r in trial.reviews if r.reviewer != review.reviewer] + [review]
@@ -84,11 +69,10 @@ def attach(trials: list[Trial], folder: Path) -> list[Trial]:
         if review := restore(file, Review):
             saved[review.run_id].append((file.parent.name, review))
     for trial in trials if saved else ():
-        trial.reviews = [
-            _by_identity(review, trial)
-            for output, review in saved.get(run_id(folder, trial), ())
-            if output == trial.fingerprint
-        ]
+        of_trial = saved.get(run_id(folder, trial), ())
+        trial.reviews = [review for output, review in of_trial if output == trial.fingerprint]
+        for review in trial.reviews:
+            migrate.complete_review(review, trial.verdicts)
     return trials
 
 

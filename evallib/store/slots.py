@@ -26,9 +26,9 @@ class Slot(Generic[Kind]):
         return self.making["key"] or ""
 
     def fits(self, record: Record) -> bool:
-        """Format 1 says less of a record's making than we do. What is blank is not compared."""
-        pairs = ((said, self.making.get(name)) for name, said in record.making.items())
-        return all(said == wanted for said, wanted in pairs if said and wanted)
+        """Whether the record counts here. A part that either side has as None is not compared."""
+        pairs = ((made, self.making.get(name)) for name, made in record.making.items())
+        return all(made == wanted for made, wanted in pairs if None not in (made, wanted))
 
     def read(self) -> Kind | None:
         record = restore(self.file, self.kind)

@@ -227,8 +227,8 @@ class Summary(BaseModel):
     backend: str | None
     model: str | None
     judge_model: str | None = None
-    agent_key: str = ""  # format 1 has neither
-    judge_key: str = ""
+    agent_key: str | None = None  # None where the server is not on record
+    judge_key: str | None = None
     deterministic: bool = False
     catalogue: str | None = None
     name: str = ""  # of its folder

@@ -2,15 +2,16 @@
 
 import shutil
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+from evallib.store import migrate
 from evallib.store.files import FORMAT, decoded, save, unused, write, write_json
 from evallib.store.folders import ARCHIVE
 from evallib.store.records import NOT_RUN, FolderState, Grading, Review, Trace, Verdict
-from evallib.store.skill_only import OwnWork, is_skill_only
+from evallib.store.skill_only import is_skill_only
 from evallib.store.slots import Slot
 from evallib.suite.assertions import SCORING, Assertion
 from evallib.suite.cases import Case
@@ -47,6 +48,11 @@ class Trial:
         """Names this very output, and tells nothing of its arm."""
         files = {name: file_digest(file) for name, file in self.files().items()}
         return digest(self.case.id, self.arm, self.number, self.reply(), files)
+
+    @property
+    def verdicts(self) -> list[Verdict]:
+        """The verdicts on its checks, which are none until it is graded."""
+        return self.grading.expectations if self.grading else []
 
     @property
     def bare(self) -> bool:
@@ -100,8 +106,7 @@ class Trial:
 
     @property
     def _has_failed(self) -> bool:
-        verdicts = self.grading.expectations if self.grading else []
-        return any(verdict.passed is False for verdict in verdicts)
+        return any(verdict.passed is False for verdict in self.verdicts)
 
     @property
     def reviewable(self) -> bool:
@@ -248,8 +253,11 @@ def identify(trials: Sequence[Trial], rubric: Rubric, scripts: Sequence[PurePosi
     graded = [(trial, trial.grading) for trial in trials if trial.grading]
     by_check: dict[str, dict[str, list[Verdict]]] = defaultdict(lambda: defaultdict(list))
     for trial, grading in graded:
-        _name_checks(trial, grading.expectations, checks)
-        _try_without_skill(trial, grading.expectations, checks, scripts)
+        if not trial.foreign:
+            with_skill = None if trial.arm == "without_skill" else trial.trace
+            migrate.complete_verdicts(grading.expectations, checks, with_skill, scripts)
+        if not all(verdict.check for verdict in grading.expectations):
+            name_by_wording(grading.expectations)
         for verdict in grading.expectations:
             by_check[verdict.check][trial.arm].append(verdict)
     for name, by_arm in by_check.items():
@@ -269,21 +277,6 @@ def identify(trials: Sequence[Trial], rubric: Rubric, scripts: Sequence[PurePosi
         _mark_compliance_checks(grading, rubric)
 
 
-def _try_without_skill(
-    trial: Trial,
-    verdicts: list[Verdict],
-    checks: Mapping[str, Assertion],
-    scripts: Sequence[PurePosixPath],
-) -> None:
-    """Grading does this in full. A pass that an earlier release stored is told by its calls."""
-    if not trial.trace or trial.arm == "without_skill":
-        return
-    own_work = OwnWork(trial.trace, scripts)
-    for verdict in verdicts:
-        if verdict.passed and verdict.needed_skill is None and (check := checks.get(verdict.check)):
-            verdict.needed_skill = own_work.lacks_call_for(check)
-
-
 def _mark_compliance_checks(grading: Grading, rubric: Rubric) -> None:
     checks = {check.text: check for check in rubric.compliance_checks}
     for verdict in grading.compliance.steps if grading.compliance else ():
@@ -291,12 +284,8 @@ def _mark_compliance_checks(grading: Grading, rubric: Rubric) -> None:
             verdict.weight, verdict.must_pass = check.weight, check.must_pass
 
 
-def _name_checks(trial: Trial, verdicts: list[Verdict], checks: Mapping[str, Assertion]) -> None:
-    """Name the check of each verdict, where format 1 or another tool did not."""
-    if all(verdict.check for verdict in verdicts):
-        return
-    names = list(checks)
-    if trial.foreign or len(names) != len(verdicts):
-        names = told_apart(verdict.text for verdict in verdicts)
+def name_by_wording(verdicts: Sequence[Verdict]) -> None:
+    """Takes each verdict's wording for the name of its check, as other tools do."""
+    names = told_apart(verdict.text for verdict in verdicts)
     for verdict, name in zip(verdicts, names, strict=True):
         verdict.check = name

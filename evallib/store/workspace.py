@@ -321,7 +321,6 @@ def snapshot(iteration: Iteration, versions: dict[str, Skill]) -> None:
             others = [name for name in found.ignored if name not in suite.ignored]
             iteration.manifest.lint += ignored_by_git(others, "the old version's ")
             suite.ignored += others
-    iteration.manifest.has_modes = True
     snapshot_inputs(iteration, skill)
 
 

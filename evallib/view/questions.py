@@ -25,7 +25,6 @@ class Question(NamedTuple):
     options: dict[str, Any]  # from label to stored value
     hint: str = ""
     judged: bool | None = None
-    wording: str = ""  # as format 1 put it, in sheets that may still be out
 
     def answered(self, review: Review | None) -> Any:
         given = getattr(review, self.field, None)
@@ -43,11 +42,11 @@ def questions(trial: Trial, rubric: Rubric, *, paired: bool) -> list[Question]:
     criteria, scale, asked = criteria_of(trial.case, rubric), {str(n): n for n in range(1, 6)}, []
     for check, criterion in criteria.items():
         hint = " ".join(f"{n}: {anchor}" for n, anchor in (criterion.anchors or ANCHORS).items())
-        asked.append(Question("scores", check, scale, hint, wording=criterion.text))
-    for verdict in trial.grading.expectations if trial.grading else ():
+        asked.append(Question("scores", check, scale, hint))
+    for verdict in trial.verdicts:
         if verdict.by != "script" and verdict.check not in criteria:
             options, judged = {"pass": True, "fail": False}, verdict.before_review
-            asked.append(Question("verdicts", verdict.check, options, "", judged, verdict.text))
+            asked.append(Question("verdicts", verdict.check, options, "", judged))
     for name, hint in EXECUTION.items():
         asked.append(Question("execution", name, {"yes": True, "no": False}, hint))
     if paired:
@@ -73,7 +72,7 @@ def queue(trials: Sequence[Trial]) -> list[tuple[Trial, str]]:
 
 
 def _reason(trial: Trial, outcomes_by_arm: dict[str, set[Any]]) -> str:
-    for verdict in trial.grading.expectations if trial.grading else ():
+    for verdict in trial.verdicts:
         is_judged = (
             verdict.by != "script" and trial.grading and verdict.check not in trial.grading.scores
         )

@@ -106,8 +106,7 @@ def read_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> int:
                 f"{iteration.folder.name} has no output {name}. Check which iteration this is for.",
             )
         labelled = _questions(trial, iteration)
-        asked = {plain(question.wording): question for question in labelled.values()}
-        asked |= {plain(label): question for label, question in labelled.items()}
+        asked = {plain(label): question for label, question in labelled.items()}
         if not (question := asked.get(plain(str(row["question"])))):
             raise document.refuse(place, "that question is not asked now. Clear its answer.")
         value = _value(document, place, question, row["answer"])
