@@ -21,7 +21,7 @@ from evallib.suite.documents import complaint
 from evallib.suite.names import listed
 
 SEAT = ("backend", "model", "base_url")  # who answers; `run` takes each several times
-ORDERS = "EVALLIB_ORDERS"  # names the file that holds them
+KERNEL_SETTINGS = "EVALLIB_KERNEL_SETTINGS"  # the variable that names their file
 
 # The commands that take an option as a flag. `demo` takes those of `run`.
 PROBING = "run tune catalogue"
@@ -286,18 +286,28 @@ class Settings(Sources, Design):
         )
 
 
-class Orders(BaseModel):
-    """What a command tells the notebooks that it runs. They take no setting from anywhere else."""
+class KernelSettings(BaseModel):
+    """All that a command tells the kernel in which its notebooks run.
 
-    settings: dict[str, Any]
-    caps_since: int | None
-    notebook: str
-    edited: list[str]
+    It goes in a file, because an executed notebook shows its parameters, and a server's address
+    may hold a login.
+    """
+
+    settings: dict[str, Any] = {}  # these beat the notebook's own parameters
+    default_skill: Path | None = None  # for a notebook that names none
+    terminal: str = ""  # the device on which to ask the user
+
+    headless: bool = False  # papermill runs the notebook, and `settings` alone decide
+    logs_progress: bool = False  # progress goes to a file, so there should be less of it
+    caps_since: int | None = None  # the ledger's line at which the command began
+    is_edited: bool = False  # whether this notebook's code differs from the bundled one's
+    edited_notebooks: list[str] = []  # the same, for all that the command runs
 
     @classmethod
-    def received(cls) -> Self | None:
-        file = os.environ.get(ORDERS)
-        return cls.model_validate_json(Path(file).read_bytes()) if file else None
+    def received(cls) -> Self:
+        """Those of the command that started this process. With no such command, they are blank."""
+        file = os.environ.get(KERNEL_SETTINGS)
+        return cls.model_validate_json(Path(file).read_bytes()) if file else cls()
 
 
 def flags_of(command: str) -> dict[str, str]:

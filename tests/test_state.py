@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 import evallib
-from evallib.commands import people
+from evallib.commands import lab
 from evallib.errors import InputError
-from evallib.settings import Settings
+from evallib.settings import KERNEL_SETTINGS, Settings
 from tests.fakes import Server, contents, put, replace, rulings, says
 
 pytestmark = pytest.mark.usefixtures("no_notebooks")
@@ -79,9 +79,11 @@ def test_only_the_parameters_cell_sets_parameters(skill, capsys):
     assert run(cell.replace("model = None", 'model = "mine"')).model == "mine"
 
 
-def test_evallib_review_beats_what_is_left_in_the_notebook(open_run, monkeypatch, given):
-    monkeypatch.setenv("EVALLIB_ITERATION", str(open_run().iteration.folder))
-    monkeypatch.setenv("EVALLIB_REVIEWER", "told")
+def test_evallib_review_beats_what_is_left_in_the_notebook(cli, skill, hosted, monkeypatch):
+    folder = cli("run", skill, "--only", "tasks", *hosted)[1]["iteration"]
+    serve = lab.review(Settings.of({"iteration": folder, "reviewer": "told"})).then
+    told = put(Path("told.json"), serve.args[-1].model_dump_json())
+    monkeypatch.setenv(KERNEL_SETTINGS, str(told))
     run = evallib.start({"reviewer": "left", "iteration": "left", "skill": "left"}, reuse=True)
     assert (run.settings.reviewer, run.iteration.folder.name) == ("told", "iteration-1")
 
@@ -147,7 +149,7 @@ def test_a_held_out_check_with_no_verdict_is_no_regression(
 def test_the_copies_of_the_notebooks_never_go_inside_a_skill(skill, monkeypatch, argument):
     monkeypatch.chdir(skill)
     before = contents(skill)
-    home = Path(people.lab(Settings.of({"skill": argument})).document["notebooks"])
+    home = Path(lab.lab(Settings.of({"skill": argument})).document["notebooks"])
     assert ((home / "06_analysis.ipynb").exists(), contents(skill)) == (True, before)
 
 

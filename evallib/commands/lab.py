@@ -3,10 +3,12 @@
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from evallib.bundled import DATASETS, DEMO_SKILL, NOTEBOOKS, is_outdated
 from evallib.commands import Outcome
@@ -14,7 +16,7 @@ from evallib.commands.folders import read_only
 from evallib.commands.report import report
 from evallib.errors import InputError, warn
 from evallib.runner import pipeline
-from evallib.settings import Settings
+from evallib.settings import KERNEL_SETTINGS, SEAT, KernelSettings, Settings
 from evallib.store.files import write
 from evallib.suite.skill import read_skill
 from evallib.suite.text import plural
@@ -46,17 +48,23 @@ def _home(settings: Settings) -> Path:
     return home
 
 
-def _serve(home: Path, page: str, variables: dict[str, str], flags: list[str]) -> int:
-    ours = variables | {"EVALLIB_HOME": os.getcwd(), "JUPYTER_PREFER_ENV_PATH": "1"}
+def _serve(home: Path, page: str, told: KernelSettings, flags: list[str]) -> int:
+    """Run JupyterLab until it is stopped, and give the exit status."""
     command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={home}"]
     if page:
         command.append(f"--LabApp.default_url=/lab/tree/{page}")
-    with subprocess.Popen([*command, *flags], env=os.environ | ours, stdout=sys.stderr) as server:
-        try:
-            return 2 if server.wait() else 0
-        except KeyboardInterrupt:
-            server.terminate()
-            return 0
+    with tempfile.TemporaryDirectory(prefix="evallib-") as scratch:
+        variables = os.environ | {
+            KERNEL_SETTINGS: str(write(Path(scratch, "settings.json"), told.model_dump_json())),
+            "EVALLIB_HOME": os.getcwd(),
+            "JUPYTER_PREFER_ENV_PATH": "1",
+        }
+        with subprocess.Popen([*command, *flags], env=variables, stdout=sys.stderr) as server:
+            try:
+                return 2 if server.wait() else 0
+            except KeyboardInterrupt:
+                server.terminate()
+                return 0
 
 
 def lab(settings: Settings) -> Outcome:
@@ -66,7 +74,7 @@ def lab(settings: Settings) -> Outcome:
         files = (file for file in DATASETS.rglob("*") if file.is_file())
         _copy({home / "datasets" / file.relative_to(DATASETS): file for file in files})
         skill = home / "datasets" / DEMO_SKILL.name
-    serve = partial(_serve, home, "", {"EVALLIB_SKILL": str(skill)})
+    serve = partial(_serve, home, "", KernelSettings(default_skill=skill))
     document = {"notebooks": str(home), "skill": str(skill)}
     return Outcome(document, f"Your notebooks are in {home}", then=serve)
 
@@ -86,10 +94,12 @@ def review(settings: Settings) -> Outcome:
         advice = "Fill in the yellow cells, then read it back with --scores."
         return Outcome({"sheet": str(settings.sheet)}, f"Created {settings.sheet}\n{advice}")
     home = _home(settings)
-    variables = {"EVALLIB_ITERATION": str(folder), "EVALLIB_REVIEWER": settings.reviewer or ""}
+    told: dict[str, Any] = dict.fromkeys(("skill", *SEAT)) | {"iteration": str(folder)}
+    if settings.reviewer:
+        told["reviewer"] = settings.reviewer
     advice = f"Choose Run > Run All Cells. Afterwards, update the report: evallib analyze {folder}"
     return Outcome(
         {"notebook": str(home / REVIEW), "iteration": str(folder)},
         f"Opening {home / REVIEW}\n{advice}",
-        then=partial(_serve, home, REVIEW, variables),
+        then=partial(_serve, home, REVIEW, KernelSettings(settings=told)),
     )

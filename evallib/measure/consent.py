@@ -6,15 +6,13 @@ from contextlib import suppress
 from functools import cache
 
 from evallib.errors import InputError
-from evallib.settings import Settings
+from evallib.settings import KernelSettings, Settings
 from evallib.store.ledger import ASK_ABOVE
-
-TERMINAL = "EVALLIB_TERMINAL"  # tells a kernel where its command is being watched
 
 
 def terminal() -> str:
     with suppress(OSError, ValueError, AttributeError):
-        return os.environ.get(TERMINAL) or os.ttyname(sys.stdin.fileno())
+        return KernelSettings.received().terminal or os.ttyname(sys.stdin.fileno())
     return ""
 
 

@@ -1,6 +1,5 @@
 """Works through items on threads, within the caps, with a progress bar."""
 
-import os
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -9,6 +8,7 @@ from typing import Any, TypeVar
 from tqdm import tqdm
 
 from evallib.errors import Stop
+from evallib.settings import KernelSettings
 from evallib.store.ledger import Halted, Ledger
 from evallib.suite.text import plural
 
@@ -89,7 +89,7 @@ def _in_kernel() -> bool:
 def _watch(label: str, futures: Sequence[Future[Any]], spending: Callable[[], str]) -> None:
     """Wait for all. The clock and the count of calls move even while one item takes long."""
     watched = sys.stderr.isatty() or _in_kernel()
-    every = 1 if watched and os.environ.get("EVALLIB_HEADLESS") != "log" else 10
+    every = 1 if watched and not KernelSettings.received().logs_progress else 10
     looks = {"file": sys.stderr, "bar_format": BAR, "mininterval": every, "miniters": 0}
     with tqdm(total=len(futures), desc=label, **looks) as bar:
         for future in futures:

@@ -1,7 +1,7 @@
 """The `run` of a notebook: it measures what is missing, and hands over the records as frames."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
 from typing import Any
 
@@ -23,6 +23,7 @@ from evallib.runner.cells import run_cells
 from evallib.runner.facts import facts_of
 from evallib.runner.figures import SOURCES, RecordedFigures
 from evallib.settings import Settings
+from evallib.store import ledger
 from evallib.store.frames import Frames
 from evallib.store.iteration import Iteration, Manifest
 from evallib.store.summary import Summary, read_summary
@@ -35,6 +36,7 @@ class NotebookRun(Run):
     is_edited: Callable[[], bool] = bool  # whether this notebook's code is no release's
     edited: set[str] = field(default_factory=set)  # the notebooks of which that is known
     in_memory: bool = False  # what it records is not saved
+    reopen: Callable[[Run], Run | None] | None = field(default=None, repr=False)  # see `refresh`
 
     @classmethod
     def reading(cls, iteration: Iteration) -> "NotebookRun":
@@ -72,13 +74,31 @@ class NotebookRun(Run):
     def against(self) -> Summary | None:
         return read_summary(self.settings.against) if self.settings.against else None
 
+    def refresh(self) -> None:
+        """Make a cell safe to run again, whatever has happened since it last ran.
+
+        This takes up an edit to the parameters and, in a scratch iteration, to the skill or its
+        suite. Work that was interrupted may go on. The caps still count from `evallib.start`.
+        """
+        if fresh := self.reopen and self.reopen(self):
+            if fresh.iteration.folder != self.iteration.folder:
+                self.caps_since = len(ledger.entries(fresh.iteration.folder))
+            for cached in vars(self).keys() - {one.name for one in fields(self)}:
+                delattr(self, cached)
+            self.settings, self.iteration, self.backends = fresh.settings, fresh.iteration, {}
+        if self.settings.measure:
+            self.ledger.halt.clear()
+            self._forget()
+
     # Rows. Each of the first four shows its plan, and measures what is missing.
 
     def probes(self) -> pd.DataFrame:
+        self.refresh()
         self._measure("triggers", probe_queries, probe_ablations)
         return self.saved.probes.copy()
 
     def trials(self) -> pd.DataFrame:
+        self.refresh()
         if self.settings.until_sure and self.settings.measure:
             plan_next_look(self, partial(is_sure, self))  # so that the plan shows it
             self._measure("tasks", lambda run: until_sure(run, partial(is_sure, run)))
@@ -91,11 +111,13 @@ class NotebookRun(Run):
 
     def behaviour(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
         """Its cases, checks and notes."""
+        self.refresh()
         self._measure("behaviour", judge_behaviour)
         cases, checks, notes = self.saved.behaviour
         return cases.copy(), checks.copy(), notes.copy()
 
     def complete(self) -> None:
+        self.refresh()
         complete(self)
         self._forget()
 

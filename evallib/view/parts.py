@@ -1,6 +1,5 @@
 """Static output, as HTML for the page and Markdown for report.md. All text stays text."""
 
-import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -12,6 +11,7 @@ from IPython.display import display
 from evallib.analyse import anchors
 from evallib.analyse.figures import Finding
 from evallib.improve.body import BodySearch
+from evallib.settings import KernelSettings
 from evallib.stats import Estimate
 from evallib.store.proposals import Proposals
 from evallib.view.templates import EDITED, part, style
@@ -162,7 +162,7 @@ def first_screen(summary: Mapping[str, Any]) -> None:
     lines = [f"**{decision['headline']}** {inert(decision['why'])}", ""]
     lines += [f"**Next:** {inert(decision['next'])}", ""]
     lines += [f"- **{a['question']}** {inert(a['headline'])}. {inert(a['detail'])}" for a in cards]
-    if summary["edited"] and not os.environ.get("EVALLIB_HEADLESS"):  # a page has its own notice
+    if summary["edited"] and not KernelSettings.received().headless:  # a page has its own notice
         say(EDITED)
     tone, markdown = DECISION_TONES[decision["verdict"]], "\n".join([*lines, "", words])
     show("overview", markdown, decision=decision, tone=tone, cards=cards, words=words)

@@ -1,16 +1,16 @@
 """What the widgets have in common. A headless run shows the static tables alone."""
 
-import os
 from collections.abc import Callable
 from typing import Any
 
 from evallib.errors import Stop
 from evallib.measure.run import Run
+from evallib.settings import KernelSettings
 from evallib.view.templates import part
 
 
 def interactive(run: Run) -> bool:
-    return run.measuring and not os.environ.get("EVALLIB_HEADLESS")
+    return run.measuring and not KernelSettings.received().headless
 
 
 def guarded(act: Callable[[], str], status: Any) -> None:

@@ -1,0 +1,144 @@
+"""A Jupyter kernel of our own, on which papermill runs one notebook after another."""
+
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from evallib.bundled import NOTEBOOKS, is_outdated, values_set_in
+from evallib.errors import Incomplete, InputError
+from evallib.settings import KERNEL_SETTINGS, KernelSettings, Settings
+from evallib.store.files import write
+from evallib.suite.text import clip
+
+MAY_HOLD_A_LOGIN = ("base_url", "judge_base_url")
+
+
+class KernelDied(Exception):
+    """Usually the system killed it for want of memory."""
+
+
+class Kernel:
+    def __init__(self, manager: Any, worker: ThreadPoolExecutor, settings_file: Path) -> None:
+        self.manager = manager
+        self.worker = worker  # papermill's event loop cannot survive an interrupt, so it runs here
+        self.settings_file = settings_file
+
+    def submit(self, source: Path, target: Path, told: KernelSettings) -> Future[None]:
+        """Start a notebook in a clean namespace, to be saved with its outputs as `target`."""
+        if self.settings_file.exists():  # another notebook has run
+            self._reset()
+        write(self.settings_file, told.model_dump_json())
+        return self.worker.submit(self._execute, source, target, _shown_parameters(source, told))
+
+    def interrupt(self) -> None:
+        self.manager.interrupt_kernel()
+
+    def _reset(self) -> None:
+        if not self.manager.is_alive():
+            raise KernelDied
+        client = self.manager.blocking_client()
+        client.start_channels(iopub=False, stdin=False, hb=False, control=False)
+        client.execute("%reset -f", store_history=False, reply=True, timeout=120)
+        client.shell_channel.close()
+
+    def _execute(self, source: Path, target: Path, parameters: dict[str, Any]) -> None:
+        import papermill
+
+        logging.getLogger("papermill").setLevel(logging.ERROR)
+        write(target, b"")
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                papermill.execute_notebook(
+                    _literal(source),
+                    _literal(target),
+                    parameters=parameters,
+                    km=self.manager,
+                    kernel_name="python3",
+                    progress_bar=False,
+                    stderr_file=sys.stderr,
+                    request_save_on_cell_execute=False,
+                )
+        except RuntimeError:  # nbclient's word for a kernel that died, in a cell or as it started
+            if self.manager.is_alive():
+                raise
+            raise KernelDied from None
+        except papermill.PapermillExecutionError as fault:
+            for stop in (InputError, Incomplete):
+                if fault.ename == stop.__name__:
+                    raise stop(fault.evalue) from None
+            if source.parent == NOTEBOOKS:
+                raise
+            place = f"{source}, in the cell that begins {clip(fault.source, 60)!r}"
+            raise InputError(f"{place}: {fault.ename}: {fault.evalue}. {_cure(source)}") from None
+        except ValueError as fault:
+            raise InputError(f"{source} is no notebook that papermill can run: {fault}") from None
+
+
+@contextmanager
+def start_kernel(modules: Sequence[str] = ()) -> Iterator[Kernel]:
+    """A kernel from this very Python, whatever kernels and IPython profiles the user has.
+
+    It begins to import `modules` at once, so that they are ready when the first cell needs them.
+    """
+    from jupyter_client.kernelspec import KernelSpecManager
+    from jupyter_client.manager import KernelManager
+
+    with (
+        ThreadPoolExecutor(1) as worker,
+        tempfile.TemporaryDirectory(prefix="evallib-", ignore_cleanup_errors=True) as scratch,
+    ):
+        sockets, settings_file = f"{scratch}/socket", Path(scratch, "settings.json")
+        has_unix_sockets = os.name == "posix" and len(sockets) < 90
+        manager = KernelManager(
+            kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),
+            connection_file=f"{scratch}/kernel.json",
+            client_class="jupyter_client.AsyncKernelClient",  # it notices a dead kernel
+            **({"transport": "ipc", "ip": sockets} if has_unix_sockets else {}),
+        )
+        variables = {
+            "PYTHONUTF8": "1",
+            "MALLOC_ARENA_MAX": "2",  # or each thread hoards what a local model has freed: 2 GB
+            "IPYTHONDIR": scratch,
+            "TMPDIR": scratch,
+            KERNEL_SETTINGS: str(settings_file),
+        }
+        preload = (
+            f"__import__('evallib.imports').imports.preload({['evallib.runner.start', *modules]})"
+        )
+        manager.start_kernel(
+            extra_arguments=[f"--IPKernelApp.code_to_run={preload}"],
+            env=os.environ | variables,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        try:
+            yield Kernel(manager, worker, settings_file)
+        finally:
+            if manager.has_kernel:
+                manager.shutdown_kernel(now=True)
+
+
+def _shown_parameters(source: Path, told: KernelSettings) -> dict[str, Any]:
+    """The settings as variables, for a user's own cells and for the executed notebook."""
+    left_over = values_set_in(source) & Settings.model_fields.keys()
+    return dict.fromkeys(left_over) | told.settings | dict.fromkeys(MAY_HOLD_A_LOGIN)
+
+
+def _literal(path: Path) -> str:
+    return str(path).replace("{", "{{").replace("}", "}}")  # papermill formats its paths
+
+
+def _cure(copy: Path) -> str:
+    if is_outdated(copy):
+        return (
+            "This copy is from an older evallib. Move it away, and run `evallib lab` for today's."
+        )
+    return "Finished work is kept: mend the cell, then use --resume or `evallib analyze`."
