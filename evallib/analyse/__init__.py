@@ -1,8 +1,10 @@
 """Frames in; frames, estimates and findings out. Nothing here reads a file or words a sentence."""
 
 from evallib.analyse.catalogue import collisions, crowding, fixes
+from evallib.analyse.decision import Reason
 from evallib.analyse.figures import Finding
 from evallib.analyse.gains import (
+    against_no_skill,
     arm_rate,
     bounded,
     could_turn,
@@ -12,24 +14,44 @@ from evallib.analyse.gains import (
     what_would_settle,
 )
 from evallib.analyse.queries import misfires, sentence_effects, set_beside, suite_lacks
+from evallib.analyse.scores import (
+    breakdown,
+    compliance,
+    faults,
+    mean_score,
+    missed_targets,
+    overall,
+    quality,
+    with_worth,
+)
 from evallib.analyse.trials import loss_by_not_loading, patterns
 
 __all__ = [
     "Finding",
+    "Reason",
+    "against_no_skill",
     "arm_rate",
     "bounded",
+    "breakdown",
     "collisions",
+    "compliance",
     "could_turn",
     "crowding",
+    "faults",
     "fixes",
     "gain",
     "loss_by_not_loading",
+    "mean_score",
     "misfires",
+    "missed_targets",
+    "overall",
     "patterns",
+    "quality",
     "repeats",
     "sentence_effects",
     "set_beside",
     "suite_lacks",
     "trial_rates",
     "what_would_settle",
+    "with_worth",
 ]

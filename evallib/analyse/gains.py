@@ -23,15 +23,26 @@ def trial_rates(trials: pd.DataFrame, verdicts: pd.DataFrame) -> pd.DataFrame:
     """
     points, weight = verdicts["passed"].astype(float), verdicts["weight"]
     parts = {"passed": points, "graded": points.notna(), "ungraded": points.isna()}
-    parts |= {"won": points * weight, "judged": weight * points.notna(), "weight": weight}
+    parts |= {"graded_weight": weight * points.notna(), "weight": weight}
     sums = verdicts[TRIAL].assign(**parts).groupby(TRIAL, sort=False).sum()
     sums = trials[TRIAL].join(sums, on=TRIAL)[list(parts)].astype(float).fillna(0)
     return trials.assign(
         **sums[["passed", "graded", "ungraded"]],
-        pass_rate=sums["won"] / sums["judged"],
-        graded_share=(sums["judged"] / sums["weight"]).mask(trials["missing"], 0),
+        pass_rate=_pass_rates(trials, verdicts),
+        graded_share=(sums["graded_weight"] / sums["weight"]).mask(trials["missing"], 0),
         hindered=trials["lacked"].map(bool).astype(bool) & (sums["passed"] < sums["graded"]),
     )
+
+
+def _pass_rates(trials: pd.DataFrame, verdicts: pd.DataFrame) -> "pd.Series[float]":
+    passes, weights = defaultdict(list), defaultdict(list)
+    graded = verdicts.dropna(subset="passed")
+    for *trial, passed, weight in graded[[*TRIAL, "passed", "weight"]].to_numpy().tolist():
+        passes[tuple(trial)].append(passed)
+        weights[tuple(trial)].append(weight)
+    each_trial = trials[TRIAL].itertuples(index=False, name=None)
+    rates = [unknowns.mean_of_known(passes[trial], weights[trial]) for trial in each_trial]
+    return pd.Series(rates, trials.index, dtype=float)
 
 
 def bounded(
@@ -131,15 +142,30 @@ def gain(
     return Gain(*found[AS_SEEN], least, most, answer or "unsure", scope, withheld)
 
 
+def against_no_skill(trials: pd.DataFrame, arms: Sequence[str], **how: Any) -> str | None:
+    """The answer for the first arm against having no skill, or None if that was not measured."""
+    candidate, baseline = [*arms, "", ""][:2]
+    if baseline != "old_skill":
+        found = gain(trials, [candidate, baseline], **how)
+        return found.answer if found.new.n else None
+    if "without_skill" in arms:
+        return gain(trials, [candidate, "without_skill"], **how).answer
+    return None
+
+
 def could_turn(trials: pd.DataFrame, arms: Sequence[str], **how: Any) -> bool:
     """Whether the answer depends on how the unknowns fall."""
     return gain(trials, arms, **how).withheld
 
 
 def what_would_settle(
-    repeats: pd.DataFrame, *, deterministic: bool = False, **_: Any
+    repeats: pd.DataFrame, *, deterministic: bool = False, quantile: float = ONE_LOOK
 ) -> Forecast | None:
-    """How many more trials, from the frame that `repeats` gives. None if repeats cannot."""
+    """How many more trials would give an answer, from the frame that `repeats` gives.
+
+    It is None if no repeats would. It takes the same options as `gain`, but `quantile` changes
+    nothing: adding trials is a further look, so the forecast is always for the wider ranges.
+    """
     if deterministic:
         return None
     return forecast(list(zip(repeats.iloc[:, 0], repeats.iloc[:, 1], strict=True)))

@@ -3,11 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable
 
+import pandas as pd
+
 from evallib.analyse import anchors
 from evallib.analyse.figures import (
     Facts,
     Lack,
 )
+from evallib.analyse.scores import AllRows, StandardScore, standard_score
+from evallib.analyse.trend import History
 from evallib.compare.musts import musts_of
 from evallib.compare.until_sure import comparisons
 from evallib.measure import supplies
@@ -80,3 +84,16 @@ def lacks_in(trials: Iterable[Trial], iteration: Iteration) -> list[Lack]:
             met.setdefault(need, []).append(trial.is_hindered)
     found = [Lack(n, len(met[n]), sum(met[n]), supplies.cure(n, iteration)) for n in met]
     return sorted(found, key=lambda lack: -lack.hindered)
+
+
+def standard_score_of(saved: Frames, facts: Facts, past: History) -> StandardScore:
+    """The score of these records by evallib's own method, whatever a notebook has recorded."""
+    held_trials, held_verdicts = saved.held_out
+    rows = AllRows(
+        probes=saved.probes,
+        trials=pd.concat([saved.trials, held_trials], ignore_index=True),
+        verdicts=pd.concat([saved.verdicts, held_verdicts], ignore_index=True),
+        reviews=saved.reviews,
+        behaviour_results=[ruling.outcome for _, ruling in saved.rulings],
+    )
+    return standard_score(rows, facts, past)

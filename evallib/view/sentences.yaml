@@ -25,37 +25,37 @@ decision:
   read-trials: Read the outputs that failed a check, and change the skill where they went wrong.
 because: "{reason:reason}"
 reason:
-  a forbidden action occurred: The agent did something that you forbade.
-  a must_pass check failed: With the skill, the agent failed a check that must always pass.
-  an earlier run of it failed a must: In an earlier run of this very version, the agent did something that it must never do.
-  it is worse than the old version: The agent does worse with it than with the old version.
-  it was compared only with the old version: It does the same as the old version, and was not compared with having no skill.
-  its checks pass on nothing: An agent that did nothing would pass every check.
-  people score its work under 3: People scored its work under 3 of 5, on average.
-  its behaviour cases were not run: Its behaviour cases were not run.
-  it lacks items of the baseline: Some of the baseline's tests were not run.
-  it breaks a check: The skill makes the agent fail a check that it otherwise passes.
-  it may break a check: The skill may make the agent fail a check that it otherwise passes.
-  some results are unknown: Some checks have no verdict, and they could change the decision.
-  it rests on drafts: The result rests on tests that a model drafted, and that nobody has accepted.
-  people overruled this judge: Last time, people failed work that this judge had passed, and nobody has reviewed this run.
-  the score could be far lower: There are so few results that its true grade could still be a D.
-  it has got worse: It has got worse since an earlier run, which is a regression.
-  it may have got worse: It may have got worse since an earlier run, though that may be luck.
-  it does not beat its baseline: The agent does no better with it than without.
-  a trigger target is missed: It does not load reliably for the right requests, and only for those.
-  a behaviour case fails: Its instructions no longer ask for something that you test for.
-  it fits only the cases that were looked at: It improved on the cases you saw, and got worse on the hidden ones.
-  some calls were not measured: A part of the test could not be measured, so it is unfinished.
-  some trials lacked what they needed: The agent lacked something that it needed, so the test was not fair.
-  this was only the health check: This was only the quick health check.
-  only some tags were tested: Only the rows with certain tags were tested.
-  only the local model measured it: Only a small local model has tried it, and your users' model may behave otherwise.
-  it is not yet sure to beat its baseline: The results do not yet tell whether it helps.
-  it was not compared with a baseline: Its work was not compared with work done without it.
-  the queries test only one side: The test requests are all of one kind, so they cannot show whether it loads only when it should.
-  the score is partial: A part of the skill was not tested.
-  people's scores are still to come: Some outputs still wait for a person's score.
+  forbidden_action: The agent did something that you forbade.
+  must_pass_failed: With the skill, the agent failed a check that must always pass.
+  failed_before: In an earlier run of this very version, the agent did something that it must never do.
+  worse_than_old: The agent does worse with it than with the old version.
+  old_version_only: It does the same as the old version, and was not compared with having no skill.
+  passes_on_nothing: An agent that did nothing would pass every check.
+  low_scores: People scored its work under 3 of 5, on average.
+  behaviour_not_run: Its behaviour cases were not run.
+  items_missing: Some of the baseline's tests were not run.
+  breaks_a_check: The skill makes the agent fail a check that it otherwise passes.
+  may_break_a_check: The skill may make the agent fail a check that it otherwise passes.
+  unknowns: Some checks have no verdict, and they could change the decision.
+  rests_on_drafts: The result rests on tests that a model drafted, and that nobody has accepted.
+  judge_overruled: Last time, people failed work that this judge had passed, and nobody has reviewed this run.
+  wide_range: There are so few results that its true grade could still be a D.
+  got_worse: It has got worse since an earlier run, which is a regression.
+  maybe_worse: It may have got worse since an earlier run, though that may be luck.
+  no_gain: The agent does no better with it than without.
+  target_missed: It does not load reliably for the right requests, and only for those.
+  behaviour_fails: Its instructions no longer ask for something that you test for.
+  overfitted: It improved on the cases you saw, and got worse on the hidden ones.
+  unfinished: A part of the test could not be measured, so it is unfinished.
+  hindered: The agent lacked something that it needed, so the test was not fair.
+  health_check_only: This was only the quick health check.
+  some_tags_only: Only the rows with certain tags were tested.
+  proxy_only: Only a small local model has tried it, and your users' model may behave otherwise.
+  gain_unsure: The results do not yet tell whether it helps.
+  no_baseline: Its work was not compared with work done without it.
+  one_sided_queries: The test requests are all of one kind, so they cannot show whether it loads only when it should.
+  partial_score: A part of the skill was not tested.
+  awaits_people: Some outputs still wait for a person's score.
 unmeasured:
   trigger: queries, to test when it loads
   compliance: cases run by evallib, to test whether it is followed

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from evallib.analyse.decision import Reason
 from evallib.analyse.figures import Finding
 from evallib.store.iteration import describe_gaps
 from evallib.suite import safe_yaml
@@ -42,16 +43,24 @@ class _Blanks(string.Formatter):
             return form.join(map(worded, value))
         if form == "quoted":
             return ", ".join(f"“{word}”" for word in value) or "none"
-        if form in ("baseline", "reason"):  # one that has no wording stands as it is
-            usual = f"{value[:1].upper()}{value[1:]}." if form == "reason" else value
-            return sentences().get(f"{form}.{value}", usual)
+        if form == "baseline":
+            return sentences().get(f"baseline.{value}", value)
+        if form == "reason":
+            return _reason(value)
         if form == "reasons":
-            return " ".join(self.format_field(reason, "reason") for reason in value)
+            return " ".join(map(_reason, value))
         if form == "check":
             return clip(check_name(value), 110)
         if form == "gaps":
             return describe_gaps(value)
         return worded(value) if isinstance(value, Finding) else format(value, form)
+
+
+def _reason(label: str) -> str:
+    """The sentence for one of our reasons not to ship. A user's own stands as it is written."""
+    if label in list(Reason):
+        return sentences()[f"reason.{Reason(label).name.lower()}"]
+    return f"{label[:1].upper()}{label[1:]}."
 
 
 def worded(said: Said) -> str:

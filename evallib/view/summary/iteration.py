@@ -4,23 +4,23 @@ from dataclasses import asdict
 
 import pandas as pd
 
-from evallib.analyse.advice import recommend
 from evallib.analyse.answers import answers
-from evallib.analyse.decision import decide
+from evallib.analyse.decision import decide, recommend
 from evallib.analyse.figures import (
     Figures,
     Finding,
     Score,
     Triggering,
 )
+from evallib.analyse.scores import StandardScore
 from evallib.analyse.targets import SCORES
-from evallib.runner.figures import ANALYSIS
+from evallib.runner.facts import standard_score_of
 from evallib.runner.notebook_run import NotebookRun
 from evallib.runner.recorded import plain
 from evallib.stats import Estimate
 from evallib.store.feedback import comments
 from evallib.store.records import Usage
-from evallib.store.summary import HeldOut, Outline, Summary, trial_rows
+from evallib.store.summary import HeldOut, Outline, trial_rows
 from evallib.unknowns import Rate
 from evallib.view.summary.common import Document, about, query_rows, records
 from evallib.view.wording import worded
@@ -54,7 +54,9 @@ def summary(run: NotebookRun) -> Document:
         "rules": iteration.suite.rubric.rules,
         "held_out": held_out and held_out.model_dump(),
         "score": _score(score, figures) | _unreviewed(run),
-        "with_unknowns": _with_unknowns(score, figures),
+        "with_unknowns": _with_unknowns(
+            figures.tasks.with_unknowns | {"overall": score.overall_with_unknowns or Rate()}
+        ),
         "review": _review(run),
         "quick": manifest.quick,
         "tags": manifest.tag,
@@ -80,15 +82,16 @@ def summary(run: NotebookRun) -> Document:
         "spent": records(run.saved.spending),
     }
     if document["edited"]:  # for the gate's targets, which no edit may meet
-        unedited = summary(run.computed(ANALYSIS))
-        document["unedited"] = Summary.model_validate(unedited).headlines
-        document["with_unknowns"] = unedited["with_unknowns"]
+        standard = standard_score_of(run.saved, facts, run.history_so_far())
+        scores = standard.dimensions | {"overall": standard.overall}
+        points = {name: _points(rate.value) for name, rate in scores.items()}
+        document["unedited"] = points | standard.rates
+        document["with_unknowns"] = _with_unknowns(standard.with_unknowns)
     return document
 
 
-def _with_unknowns(score: Score, figures: Figures) -> Document:
+def _with_unknowns(rates: dict[str, Rate]) -> Document:
     """The headlines that unknowns could move, each on its own scale."""
-    rates = figures.tasks.with_unknowns | {"overall": score.overall_with_unknowns or Rate()}
     return {
         name: asdict(rate.times(100 if name in SCORES else 1))
         for name, rate in rates.items()
@@ -102,14 +105,15 @@ def _unreviewed(run: NotebookRun) -> Document:
         return {}
     alone = NotebookRun.reading(run.iteration)
     alone.saved.records = run.iteration.as_judged()
-    return {"unreviewed": _rates(alone.computed(ANALYSIS).recorded.gathered(Score))}
+    standard = standard_score_of(alone.saved, alone.facts, alone.history_so_far())
+    return {"unreviewed": _rates(standard)}
 
 
 def _points(rate: float | None) -> float | None:
     return None if rate is None else round(100 * rate, 4)
 
 
-def _rates(score: Score) -> Document:
+def _rates(score: Score | StandardScore) -> Document:
     rates = score.dimensions | {"overall": score.overall}
     here = score.overall_here or score.overall
     return {

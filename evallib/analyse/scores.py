@@ -1,0 +1,276 @@
+"""Quality, compliance, the overall score, and the faults that no score can make up for.
+
+The notebooks call these functions one at a time. `standard_score` calls the same ones on all the
+rows, where the summary needs the figures that no edit to a notebook has touched.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from evallib import stats, unknowns
+from evallib.analyse import gains
+from evallib.analyse.decision import Reason
+from evallib.analyse.figures import (
+    Documents,
+    Facts,
+    Figures,
+    Finding,
+    Grading,
+    Reviewing,
+    Triggering,
+)
+from evallib.analyse.gains import TRIAL
+from evallib.analyse.trend import History
+from evallib.analyse.trials import patterns
+from evallib.forecast import FOUR_LOOKS, ONE_LOOK
+from evallib.stats import Estimate
+from evallib.store.drafts import MODEL
+from evallib.suite.rubric import Rubric
+from evallib.unknowns import Rate
+
+GRADES = {"S": 90, "A": 75, "B": 60, "C": 40, "D": 0}  # the least score of each
+LEAST_PEOPLES_SCORE = 3  # out of 5
+
+
+class Ranges(NamedTuple):
+    """One figure, with the three ranges in which it could lie."""
+
+    new: Estimate  # on new cases like these
+    here: Estimate  # on these very cases, where only the luck of each trial is in doubt
+    with_unknowns: Rate  # if all that could not be measured failed, or passed
+
+
+def breakdown(rows: pd.DataFrame, by: str, **figures: Callable[[Any], Estimate]) -> pd.DataFrame:
+    """A row for each value of the column `by`. A row that has several, as of tags, counts in each.
+
+    Each keyword names a column, and gives the function that sums it up: `right=stats.share`.
+    """
+    table = [
+        [value, *(summarise(group[column]) for column, summarise in figures.items())]
+        for value, group in rows.explode(by).groupby(by)
+    ]
+    return pd.DataFrame(table, columns=[by, *figures])
+
+
+def missed_targets(
+    rates: Mapping[str, Estimate], positive_rate: Estimate, rubric: Rubric
+) -> list[Finding]:
+    """A finding for each rate under the rubric's target, and one if its tier's bar is missed."""
+    missed = [
+        Finding("trigger.target", name=name, rate=rate, target=rubric.target)
+        for name, rate in rates.items()
+        if rate.falls_short_of(rubric.target)
+    ]
+    if positive_rate.value is not None and round(positive_rate.value, 9) <= rubric.bar:
+        missed.append(Finding("trigger.tier", rate=positive_rate, tier=rubric.tier, bar=rubric.bar))
+    return missed
+
+
+def with_worth(verdicts: pd.DataFrame, criteria: pd.DataFrame) -> pd.DataFrame:
+    """All that counts towards quality, each row with its `worth` from 0 to 1.
+
+    A pass is worth 1 and a fail 0, and a person's score of 1 to 5 is scaled to match. Each of the
+    usual `criteria` that people scored counts as one more check, with their mean score.
+    """
+    means = criteria.groupby([*TRIAL, "check"], sort=False, as_index=False)["score"].mean()
+    checks = pd.concat([verdicts, means.assign(weight=1, trial_lacked=False)], ignore_index=True)
+    return checks.assign(worth=((checks["score"] - 1) / 4).fillna(checks["passed"].astype(float)))
+
+
+def mean_score(criteria: pd.DataFrame) -> float | None:
+    """People's mean score of 1 to 5. A criterion of a trial counts once, whoever scored it."""
+    means = criteria.groupby([*TRIAL, "check"], sort=False)["score"].mean()
+    return float(means.mean()) if len(means) else None
+
+
+def quality(checks: pd.DataFrame, trials: pd.DataFrame) -> Ranges:
+    """The weighted mean worth of one arm's checks, from the frame that `with_worth` gives.
+
+    Each of the arm's `trials` that is missing is an unknown, as heavy as an average trial.
+    """
+    rate = stats.share(checks["worth"], cases=checks["case"], weights=checks["weight"])
+
+    graded = checks.assign(won=checks["worth"] * checks["weight"]).dropna(subset="won")
+    sums = graded.groupby(["case", "run"], sort=False)[["won", "weight"]].sum()
+    by_trial = sums["won"] / sums["weight"]
+    here = stats.narrowed(rate, by_trial.groupby("case", sort=False).agg(list))
+
+    missing = trials[trials["missing"]].assign(trial_lacked=False, weight=sums["weight"].mean())
+    rows = pd.concat([checks, missing.dropna(subset="weight")])
+    return Ranges(rate, here, gains.bounded(rows["worth"], rows["trial_lacked"], rows["weight"]))
+
+
+def compliance(trials: pd.DataFrame) -> Ranges:
+    """The mean compliance of one arm's trials, in which every case counts once."""
+    by_case = trials.groupby("case", sort=False)["compliance"]
+    rate = stats.share(by_case.mean())
+    here = stats.narrowed(rate, by_case.agg(list))
+    return Ranges(rate, here, gains.arm_rate(trials, "compliance"))
+
+
+def overall(dimensions: pd.DataFrame, with_unknowns: Mapping[str, Rate]) -> Ranges:
+    """The weighted mean of the dimensions that were measured.
+
+    `dimensions` has a row for each, by name, with its `rate`, `on_these_cases` and `weight`.
+    `with_unknowns` has the ends of those that unknowns could move.
+    """
+    weights = dimensions["weight"]
+    measured = {str(name): rate for name, rate in dimensions["rate"].items() if rate.n}
+    ends = [with_unknowns.get(name, Rate.of(rate.value)) for name, rate in measured.items()]
+    return Ranges(
+        new=stats.weighted(dimensions["rate"], weights),
+        here=stats.weighted(dimensions["on_these_cases"], weights),
+        with_unknowns=unknowns.mean(ends, weights[list(measured)]) or Rate(),
+    )
+
+
+def faults(figures: Figures, past: History) -> "pd.Series[bool]":
+    """Whether each fault applies. Any one of them forbids shipping, whatever the grade."""
+    tasks, facts = figures.tasks, figures.facts
+    has_failed = bool(facts.forbidden or facts.failed_musts)
+    adds_nothing = tasks.against_none in ("worse", "same") and not tasks.unscored
+    has_old_version = facts.manifest.arms[1:2] == ["old_skill"]
+    is_scored_low = tasks.peoples_score is not None and tasks.peoples_score < LEAST_PEOPLES_SCORE
+    return pd.Series(
+        {
+            Reason.FORBIDDEN_ACTION: bool(facts.forbidden),
+            Reason.MUST_PASS_FAILED: bool(facts.failed_musts),
+            Reason.FAILED_BEFORE: bool(past.failed_before) and not has_failed,
+            Reason.GOT_WORSE: past.since_before == "regression",
+            Reason.NO_GAIN: adds_nothing,
+            Reason.WORSE_THAN_OLD: has_old_version and tasks.answer == "worse",
+            Reason.BREAKS_A_CHECK: _breaks_a_check(figures),
+            Reason.LOW_SCORES: is_scored_low,
+            Reason.TARGET_MISSED: bool(figures.triggers.missed_targets),
+            Reason.BEHAVIOUR_FAILS: figures.behaviour.count("fail") > 0,
+            Reason.OVERFITTED: past.overfitting,
+        },
+        dtype=bool,
+    )
+
+
+def _breaks_a_check(figures: Figures) -> bool:
+    """Whether a check is surely worse with the skill, on a case that is not a model's draft."""
+    if any(loss.is_shown for loss in figures.facts.lost):
+        return True
+    checks, trials = figures.tasks.patterns, figures.tasks.trials
+    if checks.empty:
+        return False
+    harmed = checks.loc[checks["answer"] == "worse", "case"]
+    return not harmed.isin(trials.loc[trials["labelled_by"] == MODEL, "name"]).all()
+
+
+class AllRows(NamedTuple):
+    """An iteration's frames, with its held-out trials and verdicts."""
+
+    probes: pd.DataFrame
+    trials: pd.DataFrame
+    verdicts: pd.DataFrame
+    reviews: pd.DataFrame
+    behaviour_results: Sequence[str]  # pass, fail, ungraded or not measured, for each case
+
+
+@dataclass
+class StandardScore:
+    """The headline figures as the bundled notebooks make them."""
+
+    dimensions: dict[str, Estimate]
+    overall: Estimate
+    overall_here: Estimate
+    grade: str | None
+    faults: list[str]
+    rates: dict[str, float | None]  # recall, precision, f1, pass_rate and delta
+    with_unknowns: dict[str, Rate]  # by the figure's name
+
+
+def standard_score(rows: AllRows, facts: Facts, past: History) -> StandardScore:
+    """The score of all the rows by evallib's own method, with no notebook."""
+    triggers = _standard_triggering(rows.probes, facts.rubric)
+    tasks = _standard_tasks(rows, facts)
+    behaviour = Documents(behaviour_cases=pd.DataFrame({"result": rows.behaviour_results}))
+    applying = faults(Figures(triggers, tasks, Reviewing(), behaviour, facts), past)
+
+    dimensions = pd.DataFrame(
+        {
+            "rate": [triggers.trigger_score, tasks.compliance, tasks.quality],
+            "on_these_cases": [triggers.trigger_score, tasks.compliance_here, tasks.quality_here],
+        },
+        index=["trigger", "compliance", "quality"],
+    )
+    dimensions["weight"] = dimensions.index.map(facts.rubric.weight)
+    score = overall(dimensions, tasks.with_unknowns)
+
+    rates: dict[str, float | None] = {}
+    if len(rows.probes):
+        rates |= {name: getattr(triggers, name).value for name in ("recall", "precision", "f1")}
+    if len(rows.trials):
+        rates |= {"pass_rate": tasks.with_unknowns["pass_rate"].seen, "delta": tasks.delta.value}
+    return StandardScore(
+        dimensions={str(name): rate for name, rate in dimensions["rate"].items()},
+        overall=score.new,
+        overall_here=score.here,
+        grade=stats.grade(score.new.value, GRADES),
+        faults=applying.index[applying].tolist(),
+        rates=rates,
+        with_unknowns=tasks.with_unknowns | {"overall": score.with_unknowns},
+    )
+
+
+def _standard_triggering(probes: pd.DataFrame, rubric: Rubric) -> Triggering:
+    """Those figures of 02_trigger_testing that the score and the faults rest on."""
+    by_query = probes.dropna(subset="chance").groupby(["query", "expect"], as_index=False)
+    queries = by_query.agg(rate=("chance", "mean"), threshold=("threshold", "first"))
+    thresholds = queries["threshold"].fillna(stats.TRIGGERED_AT)
+    queries["triggered"] = stats.triggered(queries["rate"], thresholds)
+    wanted, unwanted = (queries[queries["expect"] == label] for label in ("trigger", "skip"))
+
+    recall = stats.share(wanted["triggered"])
+    precision, f1 = stats.precision_and_f1(wanted["triggered"], unwanted["triggered"])
+    rates = {"recall": recall, "precision": precision, "F1": f1}
+    return Triggering(
+        recall=recall,
+        precision=precision,
+        f1=f1,
+        trigger_score=stats.trigger_score(wanted["triggered"], ~unwanted["triggered"]),
+        missed_targets=missed_targets(rates, stats.share(wanted["rate"]), rubric),
+    )
+
+
+def _standard_tasks(rows: AllRows, facts: Facts) -> Grading:
+    """Those figures of 04_grading that the score and the faults rest on."""
+    manifest, verdicts = facts.manifest, rows.verdicts
+    candidate, baseline = [*manifest.arms, "", ""][:2]
+    quantile = FOUR_LOOKS if manifest.looked else ONE_LOOK
+    how: dict[str, Any] = {"deterministic": manifest.deterministic, "quantile": quantile}
+    compared = gains.trial_rates(rows.trials, verdicts[verdicts["in_delta"]])
+    gain = gains.gain(compared, [candidate, baseline], **how)
+
+    scored = gains.trial_rates(rows.trials, verdicts)
+    own_trials = scored[scored["arm"] == candidate]
+    criteria = rows.reviews[rows.reviews["kind"] == "criterion"].merge(own_trials[TRIAL])
+    checks = with_worth(verdicts[verdicts["arm"] == candidate], criteria)
+    how_good, how_followed = quality(checks, own_trials), compliance(own_trials)
+
+    open_verdicts = verdicts[~verdicts["held_out"]]
+    return Grading(
+        trials=scored[~scored["held_out"]],
+        delta=gain.new,
+        answer=gain.answer,
+        against_none=gains.against_no_skill(compared, manifest.arms, **how),
+        unscored=int(open_verdicts["awaits_score"].sum()),
+        peoples_score=mean_score(criteria),
+        patterns=patterns(open_verdicts, manifest.arms),
+        quality=how_good.new,
+        quality_here=how_good.here,
+        compliance=how_followed.new,
+        compliance_here=how_followed.here,
+        with_unknowns={
+            "delta": gain.with_unknowns,
+            "pass_rate": gains.arm_rate(own_trials),
+            "quality": how_good.with_unknowns,
+            "compliance": how_followed.with_unknowns,
+        },
+    )
