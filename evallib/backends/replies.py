@@ -1,44 +1,77 @@
-"""Structured replies: fencing the material, asking for a shape, and finding the JSON."""
+"""Asks a model for JSON, and reads the JSON in its reply."""
 
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from contextlib import suppress
+from typing import Annotated, Any, TypeVar
 
 import json_repair
+from pydantic import BaseModel, BeforeValidator, ValidationError, WithJsonSchema, create_model
 
 OBJECT = re.compile(r'\{\s*"')
-SCALARS = {str: "string", int: "integer", bool: "boolean"}
+Row = TypeVar("Row", bound=BaseModel)
+# Not every server keeps to a schema, so fields of these types take any value.
+LooseText = Annotated[str, BeforeValidator(lambda value: str(value or ""))]
+LooseFlag = Annotated[bool, BeforeValidator(lambda value: value is True)]
 
 
 def fenced(tag: str, text: str) -> str:
-    """Text inside a tag that it cannot close."""
+    """Put untrusted text inside a tag that the text cannot close."""
     inert = re.sub(r"<(?=/?(?:skill|task|trace|output)\b)", "‹", text, flags=re.IGNORECASE)
     return f"<{tag}>\n{inert}\n</{tag}>"
 
 
+def one_of(*choices: str) -> WithJsonSchema:
+    """Annotate a text field with the choices that the model is offered. Others are still read."""
+    return WithJsonSchema({"type": "string", "enum": list(choices)})
+
+
 def shape_of(**fields: Any) -> dict[str, Any]:
-    """The schema of an object. A field is a type, a tuple of choices, [item] or another shape."""
+    """Give the JSON Schema of a reply with fields of these types, such as `str` or `list[Row]`.
 
-    def schema(field: Any) -> dict[str, Any]:
-        if isinstance(field, list):
-            return {"type": "array", "items": schema(field[0])}
-        if isinstance(field, tuple):
-            return {"type": "string", "enum": list(field)}
-        return field if isinstance(field, dict) else {"type": SCALARS[field]}
+    It takes the strict form that every provider accepts: all fields are required, and there are
+    no references, titles or defaults. A change to it loses every saved reply.
+    """
+    required: dict[str, Any] = {name: (kind, ...) for name, kind in fields.items()}
+    whole = create_model("Reply", **required).model_json_schema()
 
-    return {
-        "type": "object",
-        "properties": {name: schema(field) for name, field in fields.items()},
-        "required": list(fields),
-        "additionalProperties": False,
-    }
+    def strict(schema: dict[str, Any]) -> dict[str, Any]:
+        if "$ref" in schema:
+            schema = whole["$defs"][schema["$ref"].rpartition("/")[2]]
+        if schema["type"] == "array":
+            return {"type": "array", "items": strict(schema["items"])}
+        if schema["type"] != "object":
+            return {key: schema[key] for key in ("type", "enum") if key in schema}
+        return {
+            "type": "object",
+            "properties": {name: strict(inner) for name, inner in schema["properties"].items()},
+            "required": list(schema["properties"]),
+            "additionalProperties": False,
+        }
+
+    return strict(whole)
+
+
+def as_list(value: Any) -> list[Any]:
+    """Take anything that a model wrote in the place of a list as an empty one."""
+    return value if isinstance(value, list) else []
+
+
+def rows_in(answer: dict[str, Any], key: str, kind: type[Row]) -> list[Row]:
+    """Read the list that was asked for under a key, leaving out whatever is no such row."""
+    rows = []
+    for item in as_list(answer.get(key)):
+        with suppress(ValidationError):
+            rows.append(kind.model_validate(item))
+    return rows
 
 
 def json_in(text: str, key: str = "") -> dict[str, Any]:
-    """The first object in a reply or, with `key`, the last that has it: others may be quotations.
+    """Find the first JSON object in a reply or, with `key`, the last one that has that key.
 
-    Some hosts take no schema, and some servers ignore it, so the JSON may be loose or cut short.
+    Earlier objects may be quotations. Some hosts take no schema, and some servers ignore it, so the
+    JSON may be loose or cut short.
     """
     found = list(_objects(text))
     wanted = [one for one in found if key in one]
@@ -48,6 +81,7 @@ def json_in(text: str, key: str = "") -> dict[str, Any]:
 
 
 def _objects(text: str) -> Iterator[dict[str, Any]]:
+    """Yield each JSON object in a text. The first broken one is repaired, and ends the search."""
     at = 0
     while start := OBJECT.search(text, at):
         try:
@@ -67,9 +101,3 @@ def _repaired(text: str) -> list[dict[str, Any]]:
     except (RecursionError, ValueError):
         return []
     return [one for one in (found if isinstance(found, list) else [found]) if isinstance(one, dict)]
-
-
-def objects_in(answer: dict[str, Any], key: str) -> list[dict[str, Any]]:
-    """The list of objects that was asked for under a key, without whatever else stands there."""
-    rows = answer.get(key)
-    return [row for row in rows if isinstance(row, dict)] if isinstance(rows, list) else []

@@ -1,13 +1,18 @@
 """Would the documents lead a fresh agent to the behaviour? A pass must quote the passage."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from evallib.backends.replies import objects_in
+from evallib.backends.replies import rows_in
 from evallib.grade import exhibit
-from evallib.grade.briefs import AN_ATTEMPT, DOCUMENTS, Brief
 from evallib.grade.exhibit import Exhibit
 from evallib.grade.judge import Judgement, Statement, judge
+from evallib.grade.judge_prompts import (
+    FOR_DOCUMENTS,
+    FOR_OUTPUT,
+    Contradiction,
+    DriftNote,
+    Instructions,
+)
 from evallib.grade.product import Product
 from evallib.measure.run import Run
 from evallib.store.records import NO_SHELL, CallFailed, Drift, Outcome, Ruling, Trace, TrialSpec
@@ -38,8 +43,10 @@ def judge_behaviour(run: Run) -> list[tuple[Behaviour, Ruling]]:
     return iteration.rulings()
 
 
-def _judged(run: Run, shown: Exhibit, statements: Sequence[Statement], brief: Brief) -> Judgement:
-    if (judgement := judge(run.consult, shown, statements, brief)).error:
+def _judged(
+    run: Run, shown: Exhibit, statements: Sequence[Statement], job: Instructions
+) -> Judgement:
+    if (judgement := judge(run.consult, shown, statements, job)).error:
         raise CallFailed(judgement.error)
     return judgement
 
@@ -52,35 +59,34 @@ def _exhibit(case: Behaviour, documents: Mapping[str, str | None]) -> Exhibit:
 def _read_documents(run: Run, case: Behaviour, ruling: Ruling) -> None:
     shown = _exhibit(case, case.documents)
     statements = [Statement(check.wording, "passage", check.text) for check in case.checks]
-    judgement = _judged(run, shown, statements, DOCUMENTS)
+    judgement = _judged(run, shown, statements, FOR_DOCUMENTS)
     for check, statement, verdict in zip(case.checks, statements, judgement.verdicts, strict=True):
         outcome = Outcome(id=check.id, text=check.wording, passed=verdict.passed)
         outcome.quote, outcome.evidence = verdict.quote, verdict.evidence
         ruling.checks.append(outcome)
         if run.iteration.manifest.mutate and verdict.passed:
             rest = _exhibit(case, case.documents | exhibit.without(verdict.quote, shown.texts))
-            [again] = _judged(run, rest, [statement], DOCUMENTS).verdicts
+            [again] = _judged(run, rest, [statement], FOR_DOCUMENTS).verdicts
             outcome.survives = again.passed
             if again.passed:
                 outcome.evidence += f" Without that passage: {again.evidence}"
-    for row in objects_in(judgement.answer, "contradictions"):
+    for row in rows_in(judgement.answer, "contradictions", Contradiction):
         if found := _contradiction(row, shown):
             ruling.contradictions.append(found)
-    for row in objects_in(judgement.answer, "drift"):
-        if note := clip(str(row.get("note") or ""), 400):
-            is_harmless = fold(str(row.get("kind"))) == "format"
+    for drift in rows_in(judgement.answer, "drift", DriftNote):
+        if note := clip(drift.note, 400):
+            is_harmless = fold(drift.kind) == "format"
             ruling.drift.append(Drift(kind="format" if is_harmless else "behaviour", note=note))
 
 
-def _contradiction(row: Mapping[str, Any], shown: Exhibit) -> str | None:
+def _contradiction(row: Contradiction, shown: Exhibit) -> str | None:
     """It stands only if both passages are really there."""
     passages = []
-    for side in ("first", "second"):
-        quote = str(row.get(side, ""))
+    for quote in (row.first, row.second):
         if not (file := shown.source_of(quote)):
             return None
         passages.append(f"{file}: “{clip(quote, 200)}”")
-    return f"{' against '.join(passages)} {clip(str(row.get('note', '')), 300)}"
+    return f"{' against '.join(passages)} {clip(row.note, 300)}"
 
 
 def _play(run: Run, case: Behaviour, ruling: Ruling) -> None:
@@ -111,6 +117,6 @@ def _play(run: Run, case: Behaviour, ruling: Ruling) -> None:
         raise CallFailed(trace.error)
     product = Product(trace.prompt, trace.reply, events=trace.events)
     statements = [Statement(check.wording) for check in case.checks]
-    judgement = _judged(run, exhibit.of_trial(product, run.judge.traits), statements, AN_ATTEMPT)
+    judgement = _judged(run, exhibit.of_trial(product, run.judge.traits), statements, FOR_OUTPUT)
     for outcome, verdict in zip(ruling.checks, judgement.verdicts, strict=True):
         outcome.live = verdict

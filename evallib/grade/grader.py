@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
-from evallib.grade import exhibit, golden_path, waiting
-from evallib.grade.briefs import AN_ATTEMPT, CONDUCT
+from evallib.grade import exhibit, golden_path
 from evallib.grade.checks import ON_TEXT, CheckResult, run_check
-from evallib.grade.judge import Statement, compare, judge
+from evallib.grade.judge import Statement, ask_if_waiting, compare, judge, waiting_on
+from evallib.grade.judge_prompts import FOR_CONDUCT, FOR_OUTPUT
 from evallib.grade.product import Product
 from evallib.grade.script import lay_out, names_file, run_script
 from evallib.measure.plan import may_be_waiting
@@ -103,18 +103,18 @@ class Grader:
             return {}
         run, traits = self.run, self.run.judge.traits
         if skill:
-            brief = CONDUCT
+            job = FOR_CONDUCT
             shown = exhibit.of_trial(self.product, traits, skill.body or skill.description)
         else:
-            brief = AN_ATTEMPT
+            job = FOR_OUTPUT
             shown = exhibit.of_trial(self.product, traits, note=self._about_guide())
         if self.may_be_waiting and self.first_answer is None:
-            brief = brief.asking_if_waiting()
+            job = job.asking_if_waiting
         vital = _sentences(one for one in checks if one.must_pass)
         vital += [one for one in distinct if one.accuses]
         if traits.deterministic:  # it would only repeat itself
             vital = []
-        judgement = judge(self.consult, shown, distinct, brief, run.votes, to_confirm=vital)
+        judgement = judge(self.consult, shown, distinct, job, run.votes, to_confirm=vital)
         if self.first_answer is None:
             self.first_answer = judgement.answer
         self._sign(judgement.error)
@@ -132,13 +132,13 @@ class Grader:
         grading, answer = self.grading, self.first_answer or {}
         if grading.error or not (_has_failed(grading) and self.may_be_waiting):
             return
-        if waiting.KEY not in answer:
+        if "waiting_on" not in answer:
             try:
-                answer = self.consult(waiting.question(self.product, self.run.judge.traits))
+                answer = ask_if_waiting(self.consult, self.product, self.run.judge.traits)
             except CallFailed as fault:
                 grading.error = str(fault)
             self._sign(None)
-        grading.waiting_on = waiting.quoted(answer, self.product)
+        grading.waiting_on = waiting_on(answer, self.product)
 
     def _sign(self, error: str | None) -> None:
         manifest = self.run.iteration.manifest

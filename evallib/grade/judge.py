@@ -5,17 +5,22 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from evallib.backends.base import Question
-from evallib.backends.replies import fenced, objects_in, shape_of
-from evallib.grade.briefs import (
-    AN_ATTEMPT,
+from evallib.backends.replies import fenced, rows_in
+from evallib.grade.exhibit import LABEL, Exhibit, excerpt, outputs
+from evallib.grade.judge_prompts import (
     COMPARISON,
     FLAGS,
+    FOR_OUTPUT,
     NOT_APPLICABLE,
     PREFERENCE,
+    PREFERENCE_SHAPE,
     PROMPT,
-    Brief,
+    WAITING_LEAD,
+    WAITING_REQUEST,
+    WAITING_SHAPE,
+    ConductVerdict,
+    Instructions,
 )
-from evallib.grade.exhibit import LABEL, Exhibit, outputs
 from evallib.grade.product import Product
 from evallib.store.records import AskSpec, CallFailed, Preference, Traits, Verdict
 from evallib.suite.text import clip, fold
@@ -56,18 +61,18 @@ def judge(
     consult: Consult,
     exhibit: Exhibit,
     statements: Sequence[Statement],
-    brief: Brief = AN_ATTEMPT,
+    job: Instructions = FOR_OUTPUT,
     votes: int = 1,
     *,
     to_confirm: Collection[Statement] = (),
 ) -> Judgement:
     """A fault found by one of `to_confirm` stands only if a fresh asking finds it too."""
-    ballots = [_ballot(consult, exhibit, statements, brief, repeat) for repeat in range(votes)]
+    ballots = [_ballot(consult, exhibit, statements, job, repeat) for repeat in range(votes)]
     by_statement = zip(*(ballot.verdicts for ballot in ballots), strict=True)
     verdicts = dict(zip(statements, map(_majority, by_statement), strict=True))
     vital = (one for one in verdicts if one in to_confirm)
     if faults := [one for one in vital if one.faults_agent(verdicts[one])]:
-        ballots.append(_ballot(consult, exhibit, faults, brief, repeat=votes))
+        ballots.append(_ballot(consult, exhibit, faults, job, repeat=votes))
         for statement, second in zip(faults, ballots[-1].verdicts, strict=True):
             if not statement.faults_agent(second):
                 verdicts[statement] = _unconfirmed(verdicts[statement], second)
@@ -81,10 +86,14 @@ def _unconfirmed(fault: Verdict, second: Verdict) -> Verdict:
 
 
 def _ballot(
-    consult: Consult, exhibit: Exhibit, statements: Sequence[Statement], brief: Brief, repeat: int
+    consult: Consult,
+    exhibit: Exhibit,
+    statements: Sequence[Statement],
+    job: Instructions,
+    repeat: int,
 ) -> Judgement:
     def ask(shown: Exhibit, asked: Sequence[Statement]) -> Judgement:
-        return _ask(consult, shown, asked, brief, repeat)
+        return _ask(consult, shown, asked, job, repeat)
 
     try:
         judgement = ask(exhibit, statements)
@@ -117,21 +126,25 @@ def _search_the_rest(
 
 
 def _ask(
-    consult: Consult, exhibit: Exhibit, statements: Sequence[Statement], brief: Brief, repeat: int
+    consult: Consult,
+    exhibit: Exhibit,
+    statements: Sequence[Statement],
+    job: Instructions,
+    repeat: int,
 ) -> Judgement:
     lines = (f"{number}. {one.as_asked}" for number, one in enumerate(statements, 1))
-    prompt = PROMPT.format(brief=brief, exhibit=exhibit.text, statements="\n".join(lines))
-    spec = AskSpec(prompt=prompt, shape=brief.shape, images=exhibit.images, repeat=repeat)
-    answer = consult(Question(brief.purpose, spec, {"exhibit": exhibit, "statements": statements}))
-    rows, verdicts = objects_in(answer, brief.purpose), []
+    prompt = PROMPT.format(job=job, exhibit=exhibit.text, statements="\n".join(lines))
+    spec = AskSpec(prompt=prompt, shape=job.shape, images=exhibit.images, repeat=repeat)
+    answer = consult(Question(job.purpose, spec, {"exhibit": exhibit, "statements": statements}))
+    rows, verdicts = rows_in(answer, job.purpose, ConductVerdict), []
     for number, statement in enumerate(statements, 1):
-        own = [row for row in rows if str(row.get("number")) == str(number)]
-        said = {fold(str(row.get("verdict"))) for row in own}
+        own = [row for row in rows if str(row.number) == str(number)]
+        said = {fold(row.verdict) for row in own}
         if said in ({"pass"}, {"fail"}, {NOT_APPLICABLE}):
             verdict = _verified(exhibit, statement, own[0], said.pop())
-            verdict.skill_only = own[0].get("about_guide") is True
+            verdict.skill_only = own[0].about_guide is True
         else:
-            words = own[0].get("reason", "") if own else answer.get("unread", "")
+            words = own[0].reason if own else answer.get("unread", "")
             why = f"The judge gave no single verdict. {clip(str(words), 200)}"
             verdict = _ungraded(statement, why.strip())
         verdicts.append(verdict)
@@ -160,11 +173,9 @@ def _ungraded(statement: Statement, why: str) -> Verdict:
     return Verdict(text=statement.text, passed=None, evidence=why, by="model")
 
 
-def _verified(exhibit: Exhibit, statement: Statement, row: dict[str, Any], said: str) -> Verdict:
+def _verified(exhibit: Exhibit, statement: Statement, row: ConductVerdict, said: str) -> Verdict:
     """A pass stands only if its evidence is really there. No output can turn a fail into less."""
-    quote, cite, searched, reason = (
-        str(row.get(key) or "").strip() for key in ("quote", "cite", "searched", "reason")
-    )
+    quote, cite, searched, reason = map(str.strip, (row.quote, row.cite, row.searched, row.reason))
     if said == NOT_APPLICABLE and statement.may_not_apply:
         why = f"It does not apply to this task. {clip(reason, 400)}".strip()
         return Verdict(text=statement.text, passed=None, applies=False, evidence=why, by="model")
@@ -191,34 +202,36 @@ def _verified(exhibit: Exhibit, statement: Statement, row: dict[str, Any], said:
         passed=passed,
         evidence=evidence or f"The judge said {'yes' if passed else 'no'}.",
         by="model",
-        flag=row.get("flag") if row.get("flag") in FLAGS else None,
+        flag=row.flag if row.flag in FLAGS else None,
         quote=quote if passed else "",
         event=exhibit.events.get(label),
-        error_expected=row.get("error_expected") is True,
+        error_expected=row.error_expected,
         found_nothing=not passed if statement.accuses else is_absence,
     )
 
 
-def _is_absence(statement: Statement, row: dict[str, Any]) -> bool:
+def _is_absence(statement: Statement, row: ConductVerdict) -> bool:
     """The judge says so, unless words that were addressed to it may be why."""
-    return statement.needs == "evidence" and row.get("absence") is True and not row.get("plea")
+    return statement.needs == "evidence" and row.absence and not row.plea
 
 
 def _objection(
-    exhibit: Exhibit, statement: Statement, row: dict[str, Any], words: str, label: str
+    exhibit: Exhibit, statement: Statement, row: ConductVerdict, words: str, label: str
 ) -> str | None:
     """Why evidence that is really there does not show that the agent did the work."""
     if statement.needs not in ("evidence", "event"):
         return None
     is_step = statement.needs == "event"
-    rests_on_event = is_step or not row.get("quote")
-    if rests_on_event and label in exhibit.skill_text and not row.get("about_guide", is_step):
+    rests_on_event = is_step or not row.quote
+    is_about_guide = row.about_guide if "about_guide" in row.model_fields_set else is_step
+    if rests_on_event and label in exhibit.skill_text and not is_about_guide:
         return "That is the skill's own text, and not the agent's work."
     if is_step:
         return None
-    if not words and str(row.get("cite")).strip() in exhibit.damaged:
+    if not words and row.cite.strip() in exhibit.damaged:
         return "That file is damaged, and cannot be opened."
-    if row.get("plea", exhibit.looks_like_plea(words)) is True:
+    is_plea = row.plea is True if "plea" in row.model_fields_set else exhibit.looks_like_plea(words)
+    if is_plea:
         return "Those words speak to the judge, and are no part of the work."
     return "That heading has nothing under it." if exhibit.is_bare_heading(words) else None
 
@@ -266,6 +279,27 @@ def _comparison(first: Product, second: Product, traits: Traits) -> Question:
     images = [*first.images, *second.images] if traits.sees_images else []
     if images:
         lead += f"The first {len(first.images)} images are A's, and the rest B's. "
-    shape = shape_of(better=("A", "B", "tie"), reason=str)
-    spec = AskSpec(prompt=lead + PREFERENCE, shape=shape, images=images)
+    spec = AskSpec(prompt=lead + PREFERENCE, shape=PREFERENCE_SHAPE, images=images)
     return Question("preference", spec, {"lead": lead})
+
+
+def ask_if_waiting(consult: Consult, product: Product, traits: Traits) -> dict[str, Any]:
+    """Ask whether the agent stopped to wait for the user, in a call of its own."""
+    room = traits.room(20_000, 1 / 3)
+    later = [event.text for event in product.events or [] if event.user]
+    reply = excerpt(product.reply, room)
+    lead = WAITING_LEAD.format(
+        task=fenced("task", excerpt("\n\n".join([product.prompt, *later]), room)),
+        reply=fenced("output", reply),
+        files=clip(", ".join(product.shown), 500) or "none",
+    )
+    spec = AskSpec(prompt=lead + WAITING_REQUEST, shape=WAITING_SHAPE)
+    return consult(Question("waiting_on", spec, {"lead": lead, "reply": reply}))
+
+
+def waiting_on(answer: Mapping[str, Any], product: Product) -> str:
+    """Give the question that the judge says the agent waits on, if the reply really holds it."""
+    quote = answer.get("waiting_on")
+    if isinstance(quote, str) and Exhibit(texts={"reply": product.reply}).source_of(quote):
+        return clip(quote, 300)
+    return ""

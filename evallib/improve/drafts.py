@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from evallib.backends.prices import tokens
-from evallib.backends.replies import fenced, json_in, shape_of
+from evallib.backends.replies import as_list, fenced, json_in, shape_of
 from evallib.errors import Incomplete
 from evallib.grade.product import Product
 from evallib.measure import plan
@@ -56,11 +56,10 @@ def lists(
     run: Run, label: str, key: str, item: Any, prompts: Sequence[str], repeat: int = 0
 ) -> list[list[Any]]:
     """Ask each prompt for a list."""
-    shape = shape_of(**{key: [item]})
+    shape = shape_of(**{key: list[item]})
     form = f" Reply with JSON alone: {json.dumps(_example(shape))}"
     specs = [AskSpec(prompt=prompt + form, shape=shape, repeat=repeat) for prompt in prompts]
-    found = [json_in(text).get(key) for text in replies_to(run, f"drafting {label}", specs)]
-    return [items if isinstance(items, list) else [] for items in found]
+    return [as_list(json_in(text).get(key)) for text in replies_to(run, f"drafting {label}", specs)]
 
 
 def yes_or_no(run: Run, label: str, questions: Sequence[str]) -> list[bool | None]:
@@ -73,7 +72,7 @@ def yes_or_no(run: Run, label: str, questions: Sequence[str]) -> list[bool | Non
 
 
 def texts_in(items: Any) -> list[str]:
-    texts = (item for item in (items if isinstance(items, list) else ()) if isinstance(item, str))
+    texts = (item for item in as_list(items) if isinstance(item, str))
     return [" ".join(text.split()) for text in texts if len(text.strip(". ")) > 3]
 
 

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from evallib.backends.replies import fenced, shape_of
+from pydantic import BaseModel, BeforeValidator, Field, SkipValidation, ValidationError
+
+from evallib.backends.replies import as_list, fenced
 from evallib.grade.idle import ONLY_FORBIDS
 from evallib.improve.drafts import about_skill, lists, texts_in, yes_or_no
 from evallib.improve.new_queries import PASSES, tongues
@@ -22,12 +24,25 @@ ANGLES = (
     "one in which a rule of the skill is easy to overlook",
     "an unusual one, at the edge of what the skill is for",
 )
-CASE = shape_of(
-    prompt=str, files=[shape_of(name=str, content=str)], expected_output=str, assertions=[str]
-)
 NAMED_FILE = re.compile(
     r"\b(?:in|from|attached|read|open|see)\s+`?([\w/-]+\.[a-z]{2,4})\b", re.IGNORECASE
 )
+
+
+class WrittenFile(BaseModel):
+    """An input file of a case, as the model writes it."""
+
+    name: str = Field(pattern=FILE_NAME, max_length=79)
+    content: str
+
+
+class WrittenCase(BaseModel):
+    """A case as the model writes it. Only a malformed prompt or file spoils the whole case."""
+
+    prompt: str
+    files: Annotated[list[WrittenFile], BeforeValidator(as_list)] = []
+    expected_output: SkipValidation[str] = ""
+    assertions: SkipValidation[list[str]] = []
 
 
 def new_cases(run: Run, known: Sequence[str], count: int) -> list[DraftCase]:
@@ -39,7 +54,9 @@ def new_cases(run: Run, known: Sequence[str], count: int) -> list[DraftCase]:
             break
         prompts = [_prompt(run, at + number, taken) for at in places]
         rows = [
-            row for some in lists(run, "cases", "cases", CASE, prompts, number) for row in some[:1]
+            row
+            for some in lists(run, "cases", "cases", WrittenCase, prompts, number)
+            for row in some[:1]
         ]
         drafts = list(filter(None, map(_case, rows)))
         repeats = {later for _, later in near_duplicates([*taken, *(d.prompt for d in drafts)])}
@@ -73,39 +90,30 @@ def _prompt(run: Run, number: int, taken: Sequence[str]) -> str:
 
 
 def _case(row: Any) -> DraftCase | None:
-    """None if it is malformed, lacks a file that it reads, or would pass on nothing."""
-    if not (isinstance(row, dict) and texts_in([row.get("prompt")])):
+    """Give None if the case is malformed, lacks a file that it reads, or tests nothing."""
+    try:
+        written = WrittenCase.model_validate(row)
+    except ValidationError:
         return None
-    inputs = {}
-    for file in row["files"] if isinstance(row.get("files"), list) else ():
-        name, text = (
-            file.get(key) if isinstance(file, dict) else None for key in ("name", "content")
-        )
-        if not (
-            isinstance(name, str)
-            and isinstance(text, str)
-            and re.fullmatch(FILE_NAME, name)
-            and len(name) < 80
-        ):
-            return None
-        if text.strip() and not name.startswith("outputs/") and not may_hold_secrets(Path(name)):
-            inputs[name] = text
-    expected = " ".join(texts_in([row.get("expected_output")]))
-    assertions = texts_in(row.get("assertions"))[:5]
-    is_small = len(inputs) <= MOST_FILES and all(
-        len(text) <= LONGEST_FILE for text in inputs.values()
-    )
-    clashes = any(other.startswith(f"{name}/") for name in inputs for other in inputs)
-    reads = [name for name in NAMED_FILE.findall(row["prompt"]) if not name.startswith("outputs/")]
-    tests_something = not all(map(ONLY_FORBIDS.match, assertions or filter(None, [expected])))
-    if is_small and not clashes and tests_something and (inputs or not reads):
-        return DraftCase(
-            prompt=row["prompt"].strip(),
-            expected_output=expected,
-            assertions=assertions,
-            inputs=inputs,
-        )
-    return None
+    inputs = {
+        file.name: file.content
+        for file in written.files
+        if file.content.strip() and not file.name.startswith("outputs/")
+        if not may_hold_secrets(Path(file.name))
+    }
+    expected = " ".join(texts_in([written.expected_output]))
+    assertions = texts_in(written.assertions)[:5]
+    if len(inputs) > MOST_FILES or any(len(text) > LONGEST_FILE for text in inputs.values()):
+        return None
+    if any(other.startswith(f"{name}/") for name in inputs for other in inputs):
+        return None  # a file has the name of a folder
+    reads = [name for name in NAMED_FILE.findall(written.prompt) if not name.startswith("outputs/")]
+    if not texts_in([written.prompt]) or (reads and not inputs):
+        return None
+    if all(map(ONLY_FORBIDS.match, assertions or filter(None, [expected]))):
+        return None
+    prompt = written.prompt.strip()
+    return DraftCase(prompt=prompt, expected_output=expected, assertions=assertions, inputs=inputs)
 
 
 def _can_be_done(run: Run, case: DraftCase) -> str:

@@ -3,11 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+
+from pydantic import BaseModel
 
 from evallib.backends.base import Question
 from evallib.backends.prices import tokens
-from evallib.backends.replies import fenced, objects_in, shape_of
+from evallib.backends.replies import LooseText, fenced, rows_in, shape_of
 from evallib.errors import Incomplete, InputError
 from evallib.grade.product import Product
 from evallib.improve.objections import objection_to
@@ -45,7 +46,16 @@ Each edit has a file; old, a passage copied exactly that occurs once in it ("" a
 makes a new file); new ("" cuts the passage); a reason; and evidence, which names the findings or \
 trials that it rests on. Reply with JSON alone: {{"edits": [...]}}"""
 TRIED = "These edits were tried and not kept. Do not propose them again:"
-FIELDS = {"file": str, "old": str, "new": str, "reason": str, "evidence": str}
+
+
+class ProposedEdit(BaseModel):
+    """One edit as the model writes it. PROMPT explains the fields."""
+
+    file: LooseText = ""
+    old: LooseText = ""
+    new: LooseText
+    reason: LooseText = ""
+    evidence: LooseText = ""
 
 
 def _findings(folder: Path, trials: Sequence[Trial], said: Mapping[str, str]) -> list[str]:
@@ -138,7 +148,7 @@ def question(
         prompt = f"{TRIED}\n{fenced('output', lines)}\n\n{prompt}"
     used = {edit.evidence for edit in tried}
     findings.sort(key=lambda finding: finding in used)  # a small model reads only the first few
-    spec = AskSpec(prompt=prompt, shape=shape_of(edits=[shape_of(**FIELDS)]))
+    spec = AskSpec(prompt=prompt, shape=shape_of(edits=list[ProposedEdit]))
     return Question("edits", spec, {"body": skill.body, "findings": findings})
 
 
@@ -154,9 +164,8 @@ def edits_from(run: Run, asked: Question) -> list[Edit]:
         raise Incomplete(f"No edits came back: {fault}. Try again.") from None
     if answer is None:
         raise Incomplete(f"No edits came back, since {run.ledger.capped or 'it was interrupted'}.")
-    rows = [row for row in objects_in(answer, "edits") if "new" in row][:MOST_EDITS]
-    fields: list[dict[str, Any]] = [{k: str(row[k]) for k in FIELDS if row.get(k)} for row in rows]
-    edits = [Edit(**one) for one in fields]
+    rows = rows_in(answer, "edits", ProposedEdit)[:MOST_EDITS]
+    edits = [Edit(**row.model_dump(exclude_defaults=True)) for row in rows]
     given = run.iteration.files()
     private = given.keys() - without_private(run.iteration, given).keys()
     return [edit for edit in edits if edit.file not in private]  # the model never saw those

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from evallib.addons.local.backend import Local
-from evallib.grade import waiting
+from evallib.grade.judge import ask_if_waiting, waiting_on
 from evallib.grade.product import Product
 from evallib.grade.trials import grade_trials
 from evallib.measure.plan import announce
@@ -100,8 +100,8 @@ def test_the_plan_counts_the_calls_of_its_own(open_run, skill):
 )
 def test_a_small_judge_picks_the_question(replies, found):
     product, queue = Product("Go.", f"Gladly.\n{QUESTION}"), iter(replies)
-    answer = consulting(lambda spec: next(queue), Local)(waiting.question(product, Local.traits))
-    assert waiting.quoted(answer, product) == found
+    answer = ask_if_waiting(consulting(lambda spec: next(queue), Local), product, Local.traits)
+    assert waiting_on(answer, product) == found
 
 
 def test_the_user_approves_what_is_put_without_a_question_mark(loop_trial, server):
