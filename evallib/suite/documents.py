@@ -222,10 +222,15 @@ def _parse(document: Document, text: str | None) -> Any:
         return _json(document, text, 1)
     rows = []
     for number, line in enumerate(text.split("\n"), 1):
-        if line.strip() and not line.lstrip().startswith(("//", "#")):
+        if is_json_line(line):
             row = _json(document, line, number)
             rows.append(tables.Row(row, f"line {number}") if isinstance(row, dict) else row)
     return rows
+
+
+def is_json_line(line: str) -> bool:
+    """Whether a line of a JSON Lines file holds a row, and is neither blank nor a comment."""
+    return bool(line.strip()) and not line.lstrip().startswith(("//", "#"))
 
 
 def _json(document: Document, text: str, first_line: int) -> Any:

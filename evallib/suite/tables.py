@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, islice, zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from evallib.suite.names import Names, plain
 
@@ -88,26 +88,41 @@ def _rows(lines: list[Line], names: Names, note: Note, heading: str | None = Non
     return rows
 
 
-def _csv_lines(text: str, separator: str, *, strict: bool) -> Iterator[Line]:
+class Record(NamedTuple):
+    """The cells of one row of a CSV text, and the lines that they take."""
+
+    span: slice
+    cells: list[str]
+
+    @property
+    def place(self) -> str:
+        return f"line {self.span.start + 1}"
+
+
+def csv_records(text: str, separator: str, *, strict: bool = False) -> Iterator[Record]:
+    """The rows that are not blank. With `strict`, a stray quote is an error."""
     csv.field_size_limit(max(len(text), csv.field_size_limit()))
     reader = csv.reader(
         io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict
     )
-    start = 1
+    start = 0
     try:
-        for cells in reader:
-            yield f"line {start}", list(cells)
-            start = reader.line_num + 1
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                yield Record(slice(start, reader.line_num), cells)
+            start = reader.line_num
     except csv.Error:
         cure = 'Put the whole cell in quotes and double each " inside it.'
-        raise TableError(f"line {start}", f"a quote is out of place. {cure}") from None
+        raise TableError(f"line {start + 1}", f"a quote is out of place. {cure}") from None
 
 
 def separator_of(text: str, names: Names) -> str:
     """The one under which the header makes most sense."""
 
     def sense(separator: str) -> tuple[int, int]:
-        top = _filled(islice(_csv_lines(text, separator, strict=False), 10 * HEADER_WITHIN))
+        top = [
+            (one.place, one.cells) for one in islice(csv_records(text, separator), HEADER_WITHIN)
+        ]
         return find_header(top, names)[0], len(top[0][1]) if top else 0
 
     return max(",;\t|，", key=sense)
@@ -117,7 +132,8 @@ def from_csv(text: str, names: Names, note: Note) -> list[Row]:
     separator = separator_of(text, names)
     # Spaces between a closing quote and the separator are harmless, but strict mode rejects them.
     text = re.sub(f'("[^"]*") +(?=[{separator}\n]|$)|("[^"]*")', r"\1\2", text)
-    return _rows(_filled(_csv_lines(text, separator, strict=True)), names, note)
+    records = csv_records(text, separator, strict=True)
+    return _rows([(record.place, record.cells) for record in records], names, note)
 
 
 def from_xlsx(path: Path, names: Names, note: Note) -> list[Row]:

@@ -67,10 +67,10 @@ DIALECTS = {
         '\t\t{"id": 1, "q": "one", "expect": "trigger", "kind": "direct", "note": "é"},\n'
         '\t\t{"q": "two", "expect": "trigger"},\n'
         '\t\t{"q": "three", "expect": "No-Trigger"}\n\t]}',
-        '{"owner": "Ana", "n": 1.50,\n\t"queries": [\n'
+        '{\n\t"owner": "Ana",\n\t"n": 1.5,\n\t"queries": [\n'
         '\t\t{"id": 1, "q": "one", "expect": "No-Trigger", "note": "é"},\n'
         '\t\t{"q": "three", "expect": "No-Trigger"},\n'
-        '\t\t{"q": "new", "expect": "trigger"}\n\t]}',
+        '\t\t{"q": "new", "expect": "trigger"}\n\t]\n}',
     ),
     "indented.json": (
         json.dumps(
@@ -111,13 +111,19 @@ DIALECTS = {
         '    negative:  # none yet\n      - "one"  # why\n'
         "  - name: other\n    positive: [theirs]\n",
     ),
+    "as typed.yaml": (
+        "# top\n---\n- q: one\n  label: true\n  mine:\n    - True\n    - ~\n    - 1.10\n"
+        "# second\n- q: two\n  label: true\n# end\n",
+        "# top\n---\n- q: one\n  label: false\n  mine:\n    - True\n    - ~\n    - 1.10\n"
+        "# second\n- q: new\n  label: true\n# end\n",
+    ),
     "brackets.yaml": (
         "positive:\n  - q: one\n    id: 1\n  - q: two\nnegative: [three]\n",
         "positive:\n  - q: new\nnegative: [three, {q: one, id: 1}]\n",
     ),
     "excel.csv": (
         '\ufeffMy set\r\n\r\nID;Query;Should trigger\r\n1;"one";YES\r\n2;two;YES\r\n;;\n',
-        '\ufeffMy set\r\n\r\nID;Query;Should trigger\r\n1;"one";NO\r\n;new;YES\r\n;;\n',
+        "\ufeffMy set\r\n\r\nID;Query;Should trigger\r\n1;one;NO\r\n;new;YES\r\n;;\n",
     ),
     "chinese.tsv": (
         "是否触发\t查询\t类型\n是\tone\texplicit\n是\ttwo",
@@ -301,6 +307,9 @@ def test_a_file_about_other_skills_is_not_replaced(notes):
             "by hand",
         ),
         ("triggers.yaml", "positive: [one, # of one or two?\n  two]\nnegative: [x]", "by hand"),
+        ("triggers.json", '[{"q": "one", "label": true}] // why', "would lose its comments"),
+        ("triggers.jsonl", '{"q": "one", "label": true} // why', "would lose its comments"),
+        ("triggers.json", '[{"q": "one", "label": true, "n": 0.12345678901234567891}]', "digits"),
     ],
 )
 def test_what_cannot_be_updated_safely_is_refused(notes, name, content, cause):
@@ -390,11 +399,11 @@ def assertions(skill):
     [
         (
             "evals.json",
-            '{"evals": [\n  {"prompt": "a", "mine": 1.0},\n'
-            '  {"prompt": "b", "expectations": ["B"]}]}',
-            '{"evals": [\n  {"prompt": "a", "mine": 1.0, "expectations": [\n'
-            '    {"text": "Is: right", "labelled_by": "model"}\n  ]},\n'
-            '  {"prompt": "b", "expectations": ["B"]}]}',
+            '{\n "evals": [\n  {"prompt": "a", "mine": 1.0},\n'
+            '  {"prompt": "b", "expectations": ["B"]}\n ]\n}',
+            '{\n "evals": [\n  {"prompt": "a", "mine": 1.0, "expectations": ['
+            '{"text": "Is: right", "labelled_by": "model"}]},\n'
+            '  {"prompt": "b", "expectations": ["B"]}\n ]\n}',
         ),
         (
             "evals.jsonl",

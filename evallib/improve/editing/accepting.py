@@ -1,12 +1,15 @@
 """Takes the model's mark off drafts in the author's files, once a person has read them."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
-from operator import getitem
 from pathlib import Path
 from typing import Any
 
-from evallib.improve.editing.files import open_file, refusing_surprises, write_back
+from evallib.improve.editing.files import open_file, write_back
+from evallib.improve.editing.formats import (
+    EditableFile,
+    UnsafeEdit,
+    value_at,
+)
 from evallib.store.changes import Changes
 from evallib.store.drafts import MODEL
 from evallib.suite.cases import (
@@ -17,9 +20,8 @@ from evallib.suite.cases import (
     read_cases,
     written_assertions,
 )
-from evallib.suite.documents import Address, Document, load_text
+from evallib.suite.documents import Address, Document
 from evallib.suite.queries import Query, placed_queries
-from evallib.suite.splicing import CannotSplice, Text
 from evallib.suite.whole import Suite
 
 Rows = Sequence[tuple[Query | Case, Address]]
@@ -55,26 +57,27 @@ def _unmark(
     """It is refused unless the file then reads as it did, but for those marks."""
     text = open_file(file, kind, changes)
     document, expected = text.document, []
-    with refusing_surprises(file):
-        for row, address in rows_of(document):
-            if row.labelled_by == MODEL and is_wanted(row):
-                written = reduce(getitem, address, document.data)
-                mark = document.names.labeller(written)
-                for key in document.names.keys(written, "labelled_by") if mark == MODEL else ():
-                    text.remove((*address, key))
-                if kind == "evals":
-                    _unmark_checks(text, document, written, address)
-                row = row.model_copy(update={"labelled_by": None if mark == MODEL else mark})
-            expected.append(row)
-        is_above_cases = isinstance(document.data, dict) and not has_prompt(document, document.data)
-        if kind == "evals" and is_above_cases:
-            _unmark_checks(text, document, document.data, ())
-        if [row for row, _ in rows_of(load_text(file, text.content()))] != expected:
-            raise CannotSplice
+    for row, address in rows_of(document):
+        if row.labelled_by == MODEL and is_wanted(row):
+            written = value_at(document.data, address)
+            mark = document.names.labeller(written)
+            for key in document.names.keys(written, "labelled_by") if mark == MODEL else ():
+                text.remove((*address, key))
+            if kind == "evals":
+                _unmark_checks(text, document, written, address)
+            row = row.model_copy(update={"labelled_by": None if mark == MODEL else mark})
+        expected.append(row)
+    is_above_cases = isinstance(document.data, dict) and not has_prompt(document, document.data)
+    if kind == "evals" and is_above_cases:
+        _unmark_checks(text, document, document.data, ())
+    if [row for row, _ in rows_of(text.read_back())] != expected:
+        raise UnsafeEdit(text.path)
     write_back(text, changes)
 
 
-def _unmark_checks(text: Text, document: Document, row: dict[str, Any], address: Address) -> None:
+def _unmark_checks(
+    text: EditableFile, document: Document, row: dict[str, Any], address: Address
+) -> None:
     cells: dict[str, list[Any]] = {}  # a table's cell holds its checks as JSON
     for key, position in drafted_checks(document, row):
         raws = cells.get(key) or list(written_assertions(document, row[key]))

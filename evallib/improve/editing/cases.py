@@ -11,18 +11,21 @@ from evallib.errors import InputError
 from evallib.improve.editing.files import (
     as_editable,
     changed_by_hand,
+    is_editable,
     open_file,
-    refusing_surprises,
     write_back,
+)
+from evallib.improve.editing.formats import (
+    CsvFile,
+    EditableFile,
+    UnsafeEdit,
 )
 from evallib.store.changes import Changes, together
 from evallib.store.drafts import MODEL, DraftCase
-from evallib.suite import splicing
 from evallib.suite.cases import Case, placed_cases, read_cases, written_assertions
-from evallib.suite.documents import Address, Document, load, load_text
+from evallib.suite.documents import Address, Document, load
 from evallib.suite.find import read_suite
 from evallib.suite.skill import Skill
-from evallib.suite.splicing import CannotSplice, Text
 from evallib.suite.text import fold
 
 
@@ -42,7 +45,7 @@ def _find_case(document: Document, case: Case) -> tuple[int, dict[str, Any], Add
     return alike[0], row, address
 
 
-def _assertion_key(text: Text, row: dict[str, Any]) -> str:
+def _assertion_key(text: EditableFile, row: dict[str, Any]) -> str:
     """The case's own name for its assertions, or its neighbours'."""
     document = text.document
     for other in (row, *(other for other, _, _ in placed_cases(document))):
@@ -63,7 +66,7 @@ def _drafts_in(raws: list[Any]) -> dict[int, str]:
 def saved_assertions(file: Path | None, cases: Sequence[Case]) -> dict[int | str, list[str]]:
     """The drafts that an earlier save put in the file, by case."""
     saved: dict[int | str, list[str]] = {}
-    if not file or file.suffix.lower() not in splicing.SUFFIXES:
+    if not file or not is_editable(file):
         return saved
     document = load(file)
     for case in cases:
@@ -88,31 +91,30 @@ def save_assertions(
     meant = read_cases(document)
     expected = [Counter(one.text for one in case.assertions) for case in meant]
     saved = {case_id: list(texts) for case_id, texts in earlier.items()}
-    with refusing_surprises(file):
-        for case in cases:
-            if case.id not in drafts or list(drafts[case.id]) == saved.get(case.id, []):
-                continue
-            position, row, address = _find_case(document, case)
-            key = _assertion_key(text, row)
-            raws = written_assertions(document, row.get(key))
-            old = list(_drafts_in(raws).values())
-            if old not in (saved.get(case.id, []), list(drafts[case.id])):
-                raise changed_by_hand(case.title, file)
-            expected[position] -= Counter(old)
-            authors = set(map(fold, expected[position]))
-            new = [one for one in dict.fromkeys(drafts[case.id]) if fold(one) not in authors]
-            _put_drafts(text, (*address, key), raws, new)
-            expected[position] += Counter(new)
-            saved[case.id] = new
-        _check_cases(text, meant, expected)
+    for case in cases:
+        if case.id not in drafts or list(drafts[case.id]) == saved.get(case.id, []):
+            continue
+        position, row, address = _find_case(document, case)
+        key = _assertion_key(text, row)
+        raws = written_assertions(document, row.get(key))
+        old = list(_drafts_in(raws).values())
+        if old not in (saved.get(case.id, []), list(drafts[case.id])):
+            raise changed_by_hand(case.title, file)
+        expected[position] -= Counter(old)
+        authors = set(map(fold, expected[position]))
+        new = [one for one in dict.fromkeys(drafts[case.id]) if fold(one) not in authors]
+        _put_drafts(text, (*address, key), raws, new)
+        expected[position] += Counter(new)
+        saved[case.id] = new
+    _check_cases(text, meant, expected)
     with together() as changes:
         write_back(text, changes)
     return saved
 
 
-def _put_drafts(text: Text, address: Address, raws: list[Any], drafts: list[str]) -> None:
+def _put_drafts(text: EditableFile, address: Address, raws: list[Any], drafts: list[str]) -> None:
     new = [{"text": draft, "labelled_by": MODEL} for draft in drafts]
-    if isinstance(text, splicing.Table):  # the cell holds them as JSON
+    if isinstance(text, CsvFile):  # the cell holds them as JSON
         cell = [raw for raw in raws if not _is_draft(raw)] + new
         text.put(address, cell or "")
         return
@@ -126,18 +128,19 @@ def _put_drafts(text: Text, address: Address, raws: list[Any], drafts: list[str]
         text.append(address, raw)
 
 
-def _check_cases(text: Text, before: list[Case], expected: list[Counter[str]]) -> None:
+def _check_cases(text: EditableFile, before: list[Case], expected: list[Counter[str]]) -> None:
     """Refuse unless the reader finds these assertions, and all else as it was."""
+    document = text.read_back()
     try:
-        after = read_cases(load_text(text.document.path, text.content()))
+        after = read_cases(document)
     except InputError:
-        raise CannotSplice from None
+        raise UnsafeEdit(text.path) from None
     if [Counter(one.text for one in case.assertions) for case in after] != expected:
-        raise CannotSplice
+        raise UnsafeEdit(text.path)
     changing = {"assertions", "labelled_by"}  # a drafted check makes its case a draft
     for old, new in zip(before, after, strict=True):
         if old.model_dump(exclude=changing) != new.model_dump(exclude=changing):
-            raise CannotSplice
+            raise UnsafeEdit(text.path)
 
 
 def add_cases(skill: Skill, evals: Path | None, new: Sequence[DraftCase], changes: Changes) -> None:
@@ -149,13 +152,12 @@ def add_cases(skill: Skill, evals: Path | None, new: Sequence[DraftCase], change
     text = open_file(file, "evals", changes) if file.exists() else as_editable(file, f"{empty}\n")
     prompts = {case.prompt for case in read_cases(text.document)}
     new = [case for case in new if case.prompt not in prompts]  # an open editor may be out of date
-    with refusing_surprises(file):
-        _append_cases(text, new)
-        after = {case.prompt: case for case in read_cases(load_text(file, text.content()))}
-        if after.keys() != prompts | {case.prompt for case in new}:
-            raise CannotSplice
-        if any(after[case.prompt].labelled_by != case.labelled_by for case in new):
-            raise CannotSplice
+    _append_cases(text, new)
+    after = {case.prompt: case for case in read_cases(text.read_back())}
+    if after.keys() != prompts | {case.prompt for case in new}:
+        raise UnsafeEdit(text.path)
+    if any(after[case.prompt].labelled_by != case.labelled_by for case in new):
+        raise UnsafeEdit(text.path)
     for draft in new:
         for name, content in draft.files.items():
             place = skill.folder / name
@@ -163,7 +165,7 @@ def add_cases(skill: Skill, evals: Path | None, new: Sequence[DraftCase], change
     write_back(text, changes)
 
 
-def _append_cases(text: Text, new: Sequence[DraftCase]) -> None:
+def _append_cases(text: EditableFile, new: Sequence[DraftCase]) -> None:
     """With the keys that the last case uses, and with ids if it has one."""
     document, placed = text.document, placed_cases(text.document)
     last, _, (*to_list, _) = placed[-1] if placed else ({"id": 0}, "", ("evals", 0))
@@ -180,5 +182,5 @@ def _append_cases(text: Text, new: Sequence[DraftCase]) -> None:
         row = ({"id": number} if "id" in theirs else {}) | case.as_written()
         written = {theirs.get(key, key): value for key, value in row.items() if value}
         if not all(map(text.can_hold, written)):
-            raise CannotSplice
+            raise UnsafeEdit(text.path)
         text.append(tuple(to_list), written)

@@ -1,21 +1,38 @@
 """Opening one of a suite's files to change it, and writing it back or refusing."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from evallib.errors import InputError
+from evallib.improve.editing.formats import (
+    CsvFile,
+    EditableFile,
+    JsonFile,
+    JsonLinesFile,
+)
+from evallib.improve.editing.yaml_file import YamlFile
 from evallib.store.changes import Changes
-from evallib.suite import splicing
 from evallib.suite.documents import load_text, read_text
-from evallib.suite.splicing import CannotSplice, Text
 from evallib.suite.tools.placing import format_of
 
+EDITORS: dict[str, type[EditableFile]] = {
+    ".json": JsonFile,
+    ".jsonl": JsonLinesFile,
+    ".ndjson": JsonLinesFile,
+    ".yaml": YamlFile,
+    ".yml": YamlFile,
+    ".csv": CsvFile,
+    ".tsv": CsvFile,
+}
 
-def open_file(file: Path, kind: str, changes: Changes) -> Text:
+
+def is_editable(file: Path) -> bool:
+    return file.suffix.lower() in EDITORS and not file.is_dir()
+
+
+def open_file(file: Path, kind: str, changes: Changes) -> EditableFile:
     """As it will be after the changes so far, since one file may hold queries and cases."""
-    if file.is_dir() or file.suffix.lower() not in splicing.SUFFIXES:
+    if not is_editable(file):
         raise InputError(
             f"Nothing was saved, as evallib cannot update {file.name} safely. "
             f"Edit it by hand, or keep its rows in evals/{kind}.json or a CSV file instead."
@@ -28,24 +45,14 @@ def open_file(file: Path, kind: str, changes: Changes) -> Text:
     return text
 
 
-def as_editable(file: Path, content: str) -> Text:
-    return splicing.open_text(load_text(file, content), content)
+def as_editable(file: Path, content: str) -> EditableFile:
+    """`content` is the file's text as it is stored, with any byte order mark and its line ends."""
+    return EDITORS[file.suffix.lower()](load_text(file, content), content)
 
 
-@contextmanager
-def refusing_surprises(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except CannotSplice:
-        raise InputError(
-            f"Nothing was saved, as {file.name} would not say what you meant after this change. "
-            "Make the change by hand in that file."
-        ) from None
-
-
-def write_back(text: Text, changes: Changes) -> None:
+def write_back(text: EditableFile, changes: Changes) -> None:
     """The old file is kept beside it."""
-    file, content = text.document.path, text.content().encode()
+    file, content = text.path, text.content().encode()
     target = file.resolve()
     is_writable = all(os.access(path, os.W_OK) for path in (target, target.parent, file.parent))
     if file.exists() and target.read_bytes() != content and not is_writable:

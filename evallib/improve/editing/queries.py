@@ -12,19 +12,23 @@ from evallib.errors import InputError
 from evallib.improve.editing.files import (
     as_editable,
     changed_by_hand,
+    is_editable,
     open_file,
-    refusing_surprises,
     write_back,
 )
+from evallib.improve.editing.formats import (
+    CsvFile,
+    EditableFile,
+    UnsafeEdit,
+    value_at,
+)
 from evallib.store.changes import Changes, together
-from evallib.suite import splicing
-from evallib.suite.documents import Address, load_text
+from evallib.suite.documents import Address
 from evallib.suite.find import read_suite
 from evallib.suite.kinds import kind_of
 from evallib.suite.names import LABELS, Label, plain
 from evallib.suite.queries import KIND_NAMES, Query, Setting, placed_queries, read_queries
 from evallib.suite.skill import Skill
-from evallib.suite.splicing import CannotSplice, Text
 from evallib.suite.text import clip
 from evallib.suite.whole import PLACEHOLDER, Suite
 
@@ -75,12 +79,6 @@ class Row:
         return "trigger" if self.setting.label == "listed" else LABELS.get(self.setting.label or "")
 
 
-def _at(data: Any, address: Address) -> Any:
-    for step in address:
-        data = data[step]
-    return data
-
-
 def save_queries(
     skill: Skill,
     triggers: Path | None,
@@ -93,15 +91,14 @@ def save_queries(
     """
     suite = read_suite(skill, triggers)
     source = suite.sources.get("triggers")
-    if not changes and not (source and source.suffix.lower() in splicing.SUFFIXES):
+    if not changes and not (source and is_editable(source)):
         return None, 0
     _refuse_rubric_queries(suite, changes)
     with nullcontext(along_with) if along_with else together() as files:
         text = open_file(source, "triggers", files) if source else _new_trigger_file(skill, suite)
-        with refusing_surprises(text.document.path):
-            total = QueryFile(text, skill, suite).make(changes)
+        total = QueryFile(text, skill, suite).make(changes)
         write_back(text, files)
-    return text.document.path, total
+    return text.path, total
 
 
 def _refuse_rubric_queries(suite: Suite, changes: Sequence[Change]) -> None:
@@ -115,7 +112,7 @@ def _refuse_rubric_queries(suite: Suite, changes: Sequence[Change]) -> None:
                 )
 
 
-def _new_trigger_file(skill: Skill, suite: Suite) -> Text:
+def _new_trigger_file(skill: Skill, suite: Suite) -> EditableFile:
     """It starts with the queries that the cases give, which it will replace."""
     file = skill.folder / "evals" / "triggers.json"
     if os.path.lexists(file):
@@ -141,14 +138,14 @@ def _owners(queries: Iterable[Query]) -> set[str]:
 class QueryFile:
     """Changes one skill's rows. What it writes is modelled on the rows that are there."""
 
-    def __init__(self, text: Text, skill: Skill, suite: Suite) -> None:
+    def __init__(self, text: EditableFile, skill: Skill, suite: Suite) -> None:
         self.text = text
         self.skill = skill
         self.data = text.document.data
-        self.file = text.document.path
+        self.file = text.path
         self.names = text.document.names
         self.rows = [
-            Row(query, setting, _at(self.data, setting.address))
+            Row(query, setting, value_at(self.data, setting.address))
             for query, setting in placed_queries(text.document)
         ]
         in_use = {(query.text, query.expect, query.skill) for query in suite.queries}
@@ -204,23 +201,23 @@ class QueryFile:
 
     def _check(self, untouched: list[Query], meant: list[Query]) -> None:
         """Refuse unless the reader finds the other rows as they were, and the changes as meant."""
+        document = self.text.read_back()
         try:
-            document = load_text(self.file, self.text.content())
             found = read_queries(document)
         except InputError:
-            raise CannotSplice from None
+            raise UnsafeEdit(self.file) from None
         if self.rows and found and kind_of(document) != kind_of(self.text.document):
-            raise CannotSplice
+            raise UnsafeEdit(self.file)
         if self.covers_several and _owners(found) != _owners(row.query for row in self.rows):
-            raise CannotSplice  # it would change whose queries the rest are
+            raise UnsafeEdit(self.file)  # it would change whose queries the rest are
         for query in untouched:
             if query not in found:
-                raise CannotSplice
+                raise UnsafeEdit(self.file)
             found.remove(query)
         if Counter(map(_meaning, found)) != Counter(map(_meaning, meant)):
-            raise CannotSplice
+            raise UnsafeEdit(self.file)
         if any(query.skill not in self.own_names for query in found):
-            raise CannotSplice
+            raise UnsafeEdit(self.file)
 
     def _change(self, row: Row, query: Query | None) -> None:
         if query is None:
@@ -270,8 +267,7 @@ class QueryFile:
                 f"Nothing was saved, as {self.file.name} has no `labelled_by` field to mark a "
                 "model's draft. Accept each draft, or leave it out."
             )
-        like = model.address if self.own else None
-        self.text.append(self._list_for(query.expect, model), new, like)
+        self.text.append(self._list_for(query.expect, model), new)
 
     def _new_row(self, query: Query, model: Row) -> dict[str, Any]:
         written = model.written
@@ -301,7 +297,7 @@ class QueryFile:
     def _usual_row(self) -> Row:
         """A model for the first row of a file that has none."""
         query = Query(text="", expect="trigger")
-        if isinstance(self.text, splicing.Table):
+        if isinstance(self.text, CsvFile):
             cells = {
                 key: "true" if self.names.means(key, "label") else "" for key in self.text.header
             }
@@ -313,16 +309,16 @@ class QueryFile:
                 return Row(query, Setting((key, 0), label), "")
             if self.names.means(key, "rows"):
                 return Row(query, Setting((key, 0)), USUAL_ROW)
-        raise CannotSplice
+        raise UnsafeEdit(self.file)
 
     def _list_for(self, label: Label, model: Row) -> Address:
         """The model's list or, where lists are named for labels, the right one beside it."""
         if model.list_label in (None, label):
             return model.address[:-1]
         group = model.address[:-2]
-        lists = _at(self.data, group)
+        lists = value_at(self.data, group)
         if not isinstance(lists, dict):
-            raise CannotSplice
+            raise UnsafeEdit(self.file)
         named = (key for key in lists if LABELS.get(self.names.list_label(key) or "") == label)
         return (*group, next(named, USUAL_LISTS[label]))
 
@@ -357,7 +353,7 @@ class QueryFile:
             return fields
         if routes := names.keys(written, "route") + label_keys:  # it names the skill to load
             return {routes[0]: self._route(written[routes[0]], label)}
-        raise CannotSplice
+        raise UnsafeEdit(self.file)
 
     def _label_in(self, key: str, value: Any) -> str | None:
         """The label that a field's value spells."""
@@ -399,4 +395,4 @@ class QueryFile:
             return [name] if label == "trigger" else []
         if label == "trigger":
             return name
-        return "none" if isinstance(self.text, splicing.Table) else None
+        return "none" if isinstance(self.text, CsvFile) else None
