@@ -1,12 +1,14 @@
 """What git says of an author's files. It is only asked, and neither writes nor fetches."""
 
 import os
+import re
 import subprocess
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from functools import cache
 from pathlib import Path
 
-from evallib.suite import gitignore
+from evallib.suite.text import matches_glob
 
 # Within a hook these name the hook's repository, which may not be the skill's.
 OF_A_HOOK = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
@@ -84,5 +86,38 @@ def _matching(tree: Path, paths: Collection[Path], *flags: str) -> set[Path]:
     options = ["-c", "safe.directory=*", "--work-tree=.", "check-ignore", "--stdin", "-z", *flags]
     done = run(tree, *options, given=b"\0".join(map(os.fsencode, paths)))
     if done.returncode not in (0, 1):
-        return gitignore.matching(tree, paths)
+        return _matching_without_git(tree, paths)
     return {Path(os.fsdecode(path)) for path in done.stdout.split(b"\0") if path}
+
+
+def _matching_without_git(tree: Path, paths: Collection[Path]) -> set[Path]:
+    """The paths that the rules within `tree` ignore, for where git is missing or will not say."""
+    rules_in = cache(_rules_in)
+
+    @cache
+    def is_ignored(path: Path, is_folder: bool) -> bool:
+        if path == tree:
+            return False
+        if is_ignored(path.parent, True):
+            return True
+        for folder in path.parents[: len(path.parts) - len(tree.parts)]:
+            name = path.relative_to(folder).as_posix()
+            for rule in reversed(rules_in(folder)):
+                if (is_folder or not rule.endswith("/")) and matches_glob(name, _as_glob(rule)):
+                    return not rule.startswith("!")
+        return False
+
+    return {one for one in paths if is_ignored(one, os.path.isdir(one) and not one.is_symlink())}
+
+
+def _rules_in(folder: Path) -> list[str]:
+    files = filter(os.path.isfile, (folder / ".git/info/exclude", folder / ".gitignore"))
+    text = "\n".join(file.read_text("utf-8-sig", "surrogateescape") for file in files)
+    lines = (re.sub(r"(?<!\\) +$", "", line) for line in text.split("\n"))
+    return [line for line in lines if line and not line.startswith("#")]
+
+
+def _as_glob(rule: str) -> str:
+    """A rule that names no folder holds at any depth."""
+    pattern = rule.removeprefix("!").removesuffix("/")
+    return pattern.removeprefix("/") if "/" in pattern else f"**/{pattern}"

@@ -8,7 +8,6 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
 from itertools import groupby, islice
 from typing import Any
 
@@ -181,17 +180,10 @@ def near_duplicates(texts: Sequence[str]) -> Iterator[tuple[int, int]]:
 
 def matches_glob(path: str, pattern: str) -> bool:
     """`*` stays within a folder, and `**/` stands for any number of folders."""
+    from wcmatch import glob
 
-    def match(parts: list[str], wanted: list[str]) -> bool:
-        if wanted[:1] == ["**"]:
-            rests = (parts[skipped:] for skipped in range(len(parts) + 1))
-            return any(match(rest, wanted[1:]) for rest in rests)
-        if not parts or not wanted:
-            return parts == wanted
-        return fnmatchcase(parts[0], wanted[0]) and match(parts[1:], wanted[1:])
-
-    tidy = re.sub(r"(\*\*/)+", "**/", pattern.removeprefix("./"))
-    return path == pattern or match(path.split("/"), tidy.split("/"))
+    flags = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX
+    return path == pattern or glob.globmatch(path, pattern.removeprefix("./"), flags=flags)
 
 
 def shared_and_missing(text: str, other: str) -> tuple[list[str], list[str]]:
