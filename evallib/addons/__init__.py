@@ -11,4 +11,6 @@ ADDONS: dict[str, dict[str, str]] = {
     "batch backend": {"anthropic": "evallib.addons.batches:BatchedClaude"},
     # What --scheduler connects to. It has the methods of `Cluster` in measure/run.py.
     "cluster": {"default": "evallib.addons.cluster:DaskCluster"},
+    # Given a folder with no iteration.json, it returns an `Iteration`, or None to pass it on.
+    "workspace reader": {"common layouts": "evallib.addons.other_workspaces:open_foreign"},
 }

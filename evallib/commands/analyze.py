@@ -6,15 +6,13 @@ from evallib.commands.report import report
 from evallib.errors import InputError
 from evallib.runner import pipeline
 from evallib.settings import Settings
-from evallib.store.foreign import ForeignIteration
 from evallib.store.summary import read_summary
 from evallib.suite.text import plural
 
 
 def analyze(settings: Settings) -> Outcome:
     work = read_only(settings)
-    is_foreign = isinstance(work.iteration, ForeignIteration)
-    if is_foreign and not any(trial.grading for trial in work.iteration.trials()):
+    if not work.iteration.is_ours and not any(trial.grading for trial in work.iteration.trials()):
         raise InputError(f"{settings.iteration} has outputs but no verdicts. Run `evallib grade`.")
     if settings.against:
         read_summary(settings.against)

@@ -10,7 +10,6 @@ from evallib.measure import gather, seats, supplies
 from evallib.measure.run import Run
 from evallib.settings import SEAT, Design, Settings, Sources
 from evallib.store.files import relative, restore
-from evallib.store.foreign import ForeignIteration
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
 from evallib.store.workspace import Shared, locate, open_iteration
 from evallib.suite.inputs import paths_from_skill
@@ -156,7 +155,7 @@ def reopen(settings: Settings, folder: Path, naming: Naming = "agent") -> Run:
         settings = settings.but(**judge | settings.given())
     elif naming == "writer":
         run.writer_seat = seats.other(manifest.agent, settings.backend, settings.model, settings)
-    elif not isinstance(iteration, ForeignIteration):
+    elif iteration.is_ours:
         seats.keep_agent(manifest, settings, str(folder))
         _check_sources(iteration, settings)
     if naming != "writer":

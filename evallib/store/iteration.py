@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from evallib.settings import Design
 from evallib.store import ledger
@@ -114,6 +114,8 @@ class Manifest(Design):
 
 @dataclass
 class Iteration:
+    is_ours: ClassVar[bool] = True  # False where another tool ran the trials
+
     folder: Path
     manifest: Manifest
     suite: Suite
@@ -362,13 +364,14 @@ class Iteration:
 
     def as_judged(self) -> list[Trial]:
         """The same, with nothing that people have said."""
-        trials, scripts = self._saved(), self.scripts()
+        trials, scripts = self.read_trials(), self.scripts()
         for case in self.suite.cases:
             if of_case := [trial for trial in trials if trial.case is case]:
                 identify(of_case, self.suite.rubric, scripts)
         return trials
 
-    def _saved(self) -> list[Trial]:
+    def read_trials(self) -> list[Trial]:
+        """Every planned trial, just as its files have it. Another tool's layout overrides this."""
         planned = [
             Trial(case, arm, number, self.folder / case.folder / arm / f"run-{number}")
             for case in (self.suite.cases if "tasks" in self.manifest.parts else [])

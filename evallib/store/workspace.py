@@ -12,9 +12,9 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
+from evallib import registry
 from evallib.errors import InputError
 from evallib.store.files import Files, copy, is_executable, locked, relative, restore, save, write
-from evallib.store.foreign import open_foreign
 from evallib.store.iteration import MANIFEST, Iteration, Manifest, inputs_in
 from evallib.store.published import reserve
 from evallib.suite import git
@@ -167,10 +167,22 @@ def open_iteration(folder: Path) -> Iteration:
             f"{folder} is not a folder. Give an iteration, like reports/x/iteration-1."
         )
     if not (manifest := restore(folder / MANIFEST, Manifest)):
-        return open_foreign(folder)
+        return _open_with_addon(folder)
     if not (suite := restore(folder / "snapshot" / "suite.json", Suite)):
         raise InputError(f"{folder} has lost snapshot/suite.json. Restore it, or run again.")
     return Iteration(folder, manifest, suite)
+
+
+def _open_with_addon(folder: Path) -> Iteration:
+    """Offers the folder to each reader of other tools' workspaces, a user's own first."""
+    for read in reversed(registry.load_all("workspace reader").values()):
+        iteration: Iteration | None = read(folder)
+        if iteration:
+            return iteration
+    raise InputError(
+        f"{folder} has no {MANIFEST}, and no installed add-on reads it. "
+        "Give an iteration, like reports/x/iteration-1."
+    )
 
 
 def included_in(iteration: Iteration, *versions: Path) -> set[Path]:

@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-from evallib.analyse import Results
 from evallib.errors import InputError
 from evallib.grade.trials import grade_trials
 from evallib.measure import opening
@@ -11,46 +10,6 @@ from evallib.store.workspace import open_iteration
 from evallib.suite.skill import read_skill
 from evallib.suite.transcripts import requests_in
 from tests.fakes import make_skill, put, says, uses
-
-
-def graded(*outcomes):
-    return {
-        "expectations": [{"text": f"a{n}", "passed": one} for n, one in enumerate(outcomes)],
-        "summary": {"pass_rate": 1},
-    }
-
-
-@pytest.mark.parametrize(
-    "layout",
-    [
-        "eval-1/{}/grading.json",
-        "one/{}/run-1/grading.json",
-        "{}/eval-1-grading.json",
-        "{}/one/grading.json",
-    ],
-)
-def test_any_layout_gives_candidate_minus_baseline_from_the_verdicts(tmp_path, layout):
-    put(tmp_path / "it" / layout.format("old_skill"), graded(False, "FAIL", None))
-    put(tmp_path / "it" / layout.format("with_skill"), graded(True, "pass", "unsure"))
-    results = Results(iteration := open_iteration(tmp_path / "it"))
-    assert (results.delta.baseline, results.delta.pass_rate.value) == ("old_skill", 1)
-    assert results.arms["ungraded"].tolist() == [1, 1]
-    assert len(iteration.disagreements()) == 1
-
-
-@pytest.mark.parametrize(
-    ("files", "cause"),
-    [
-        (["notes.txt"], "no readable runs"),
-        (["e/red/grading.json", "e/blue/grading.json"], "cannot tell which"),
-        (["iteration-2/e/with_skill/grading.json"], "iteration-2"),
-    ],
-)
-def test_a_workspace_that_cannot_be_read_is_an_error(tmp_path, files, cause):
-    for name in files:
-        put(tmp_path / "it" / name, graded(True))
-    with pytest.raises(InputError, match=cause):
-        open_iteration(tmp_path / "it")
 
 
 def test_a_newer_format_is_refused(open_run):

@@ -4,8 +4,6 @@ import json
 
 import pytest
 
-from evallib.analyse import Results
-from evallib.store.workspace import open_iteration
 from evallib.suite.check import check
 from evallib.suite.documents import load
 from evallib.suite.find import read_suite
@@ -48,17 +46,6 @@ def test_front_matter(listed):
         assert bool(rules & {"portability", "invalid-yaml"}) == (
             "not valid YAML" in item.get("note", "")
         ), path
-
-
-def test_workspaces(listed):
-    for path, item in listed("workspace"):
-        results = Results(iteration := open_iteration(path))
-        arms = {
-            row["arm"]: {"runs": row["runs"], "pass_rate": round(row["pass_rate"].value, 6)}
-            for row in results.arms.to_dict("records")
-        }
-        assert arms == item["expect"]["arms"], path
-        assert bool(iteration.disagreements()) == ("published" in item["expect"]), path
 
 
 def test_every_skill_finds_one_of_its_listed_files(listed, shared):

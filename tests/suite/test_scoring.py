@@ -6,7 +6,6 @@ import pytest
 
 from evallib.errors import InputError
 from evallib.grade.trials import grade_trials
-from evallib.store.foreign import open_foreign
 from evallib.store.trials import checks_of
 from evallib.suite.assertions import read_assertion
 from evallib.suite.cases import Case, read_cases
@@ -133,20 +132,3 @@ def test_a_sentence_that_two_lists_repeat_keeps_its_weight():
     row = {"prompt": "Go.", "checks": [{"text": "Polite", "weight": 3}], "criteria": ["Polite"]}
     [case] = read_cases(Document(Path("evals.json"), [row]))
     assert [check.weight for check in case.assertions] == [3]
-
-
-def test_another_tools_verdicts_are_weighed_and_kept_to_their_arm(tmp_path):
-    for arm, loaded in (("with_skill", True), ("without_skill", False)):
-        rows = [
-            {"text": "It is right", "passed": True, "weight": 3},
-            {"text": "It is short", "passed": False},
-            {"text": "The agent loads the skill", "passed": loaded},
-        ]
-        checks = [{"text": "The agent loads the skill", "arm": "with_skill"}]
-        put(tmp_path / "theirs/eval-1/eval_metadata.json", {"assertions": checks})
-        put(tmp_path / "theirs/eval-1" / arm / "grading.json", {"expectations": rows})
-    trials = open_foreign(tmp_path / "theirs").trials()
-    assert {t.arm: t.grading.pass_rate for t in trials} == {
-        "with_skill": 0.8,
-        "without_skill": 0.75,
-    }

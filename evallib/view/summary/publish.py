@@ -5,7 +5,6 @@ from evallib.improve.tuning import Search
 from evallib.runner.notebook_run import NotebookRun
 from evallib.store.feedback import write_feedback
 from evallib.store.files import write_json
-from evallib.store.foreign import ForeignIteration
 from evallib.store.published import may_replace, reserve
 from evallib.store.summary import SUMMARY_FILES
 from evallib.view.log import log_round
@@ -32,7 +31,7 @@ def publish(run: NotebookRun, search: Search | BodySearch | None = None) -> Docu
     if job == "iteration":
         if may_replace(file := run.out / "benchmark.json"):
             write_json(file, benchmark(run, document))
-        if run.out == run.iteration.folder and not isinstance(run.iteration, ForeignIteration):
+        if run.out == run.iteration.folder and run.iteration.is_ours:
             write_feedback(run.out, run.saved.open_records)
             for trial in run.saved.records:
                 trial.show_reviews(run.iteration.grading_slot(trial))

@@ -1,4 +1,7 @@
-"""Other tools' workspaces, and outputs made by hand, read as iterations."""
+"""Reads the workspaces of other tools, and outputs made by hand, as iterations.
+
+Their layouts and field names vary, so arms, runs and verdicts are found by their usual names.
+"""
 
 import os
 import re
@@ -62,14 +65,15 @@ def _data(path: Path) -> Any:
 
 @dataclass
 class ForeignIteration(Iteration):
-    """It has trials and verdicts, but no probes and no snapshot of the skill."""
+    """Another tool's run. It has trials and verdicts, but no probes and no snapshot."""
 
+    is_ours = False
     runs: dict[Path, tuple[int | str, str, int]] = field(default_factory=dict)  # by grading file
 
     def save(self) -> None:
-        """Nothing of ours is needed to open it again."""
+        """Saves nothing, since no file of ours is needed to open it again."""
 
-    def _saved(self) -> list[Trial]:
+    def read_trials(self) -> list[Trial]:
         cases = {case.id: case for case in self.suite.cases}
         trials = []
         for file, (case, arm, number) in self.runs.items():
@@ -89,7 +93,7 @@ class ForeignIteration(Iteration):
     def disagreements(self) -> list[str]:
         by_arm: dict[str, dict[Any, list[float]]] = defaultdict(lambda: defaultdict(list))
         found = []
-        for file, trial in zip(self.runs, self._saved(), strict=True):
+        for file, trial in zip(self.runs, self.read_trials(), strict=True):
             if trial.grading and (rate := trial.grading.pass_rate) is not None:
                 by_arm[trial.arm][trial.case.id].append(rate)
                 data = _data(file)
