@@ -8,8 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from evallib.backends.api import ApiBackend, RejectedRequest, RetryableError
-from evallib.backends.loop import REFUSED, Chat, Turn
-from evallib.backends.proxy import UNFINISHED
+from evallib.backends.loop import REFUSED, UNFINISHED, Chat, Turn
 from evallib.backends.tools import definitions
 from evallib.errors import InputError, require_extra
 from evallib.store.records import Traits

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from evallib.backends.api import MAX_TOKENS, ApiBackend, RetryableError
-from evallib.backends.loop import CUT, FULL, MALFORMED, REFUSED, Chat, Turn
+from evallib.backends.loop import MALFORMED, UNFINISHED, Chat, Turn
 from evallib.backends.prices import CACHE_READ, CACHE_WRITE
 from evallib.backends.tools import definitions
 from evallib.errors import InputError
@@ -16,12 +16,6 @@ from evallib.suite.listing import LARGE_BUDGET, SMALL_BUDGET
 ALWAYS_CACHED = 4_096  # tokens of prefix, on every model
 UNSTREAMED_TOKENS = 20_000  # the most that the SDK lets a request ask for without streaming
 CACHED = {"cache_control": {"type": "ephemeral"}}
-UNFINISHED = {
-    "refusal": REFUSED,
-    "max_tokens": CUT,
-    "model_context_window_exceeded": FULL,
-    "schema_enforcement_failed": "the reply could not be given in the form asked for",
-}
 
 
 class Claude(ApiBackend):

@@ -39,6 +39,12 @@ SKILL_DIR = "${CLAUDE_SKILL_DIR}"
 OFFER = "These skills are available. When one fits the request, load it with the Skill tool."
 CUT, FULL = "the reply was cut at its limit of tokens", "the context window was full"
 MALFORMED, REFUSED = "a tool call was malformed", "the model refused"
+UNFINISHED = {  # by the reason that a server gives for stopping, in any of the APIs
+    **dict.fromkeys(("max_tokens", "length", "max_output_tokens"), CUT),
+    **dict.fromkeys(("refusal", "content_filter"), REFUSED),
+    "model_context_window_exceeded": FULL,
+    "schema_enforcement_failed": "the reply could not be given in the form asked for",
+}
 AGENTS_DOING = (CUT, FULL, MALFORMED)  # a trial that ends so is graded as it stands
 
 

@@ -17,17 +17,12 @@ from socketserver import ThreadingTCPServer
 from typing import Any, Self
 
 from evallib.backends.api import ApiBackend, is_overflow
-from evallib.backends.loop import AGENTS_DOING, CUT, FULL, REFUSED
+from evallib.backends.loop import AGENTS_DOING, FULL, UNFINISHED
 from evallib.backends.models import change_of_model
 from evallib.errors import Stop
 from evallib.store.ledger import Halted
 from evallib.store.records import CallFailed, OutOfBounds, Usage
 
-UNFINISHED = {
-    **dict.fromkeys(("max_tokens", "length", "max_output_tokens"), CUT),
-    **dict.fromkeys(("refusal", "content_filter"), REFUSED),
-    "model_context_window_exceeded": FULL,
-}
 CALLS = ("tool_use", "function_call", "custom_tool_call")
 
 

@@ -399,7 +399,7 @@ def test_a_sandbox_that_does_not_start_is_not_measured(attempt, monkeypatch, bac
 
 @pytest.mark.parametrize("backend", HOSTS)
 def test_a_mock_server_that_breaks_is_not_measured(attempt, monkeypatch, backend):
-    monkeypatch.setattr("evallib.backends.mock_servers.serve", lambda *given: None)
+    monkeypatch.setattr("evallib.addons.hosts.sandboxed._serve_mocks", lambda *given: None)
     trace = attempt(backend, tools=[{"name": "mcp__t__get", "replies": ["seven"]}])
     assert "the client" in trace.error
 

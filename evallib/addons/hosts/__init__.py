@@ -1,1 +1,1 @@
-"""Real clients that are found on the PATH: one backend, and a small profile for each host."""
+"""The `codex` and `opencode` backends: real clients that run wholly inside the sandbox."""

@@ -1,4 +1,4 @@
-"""The `codex` backend."""
+"""The `codex` backend: how the Codex client is set up, started and read."""
 
 import json
 import re
@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from evallib.addons.hosts.backend import Host
-from evallib.addons.hosts.profile import Launch, Profile
+from evallib.addons.hosts.sandboxed import Launch, SandboxedHost
 from evallib.backends.api import RETRIES
 from evallib.backends.loop import Chat, Turn
 from evallib.backends.tools import definitions
@@ -21,10 +20,19 @@ def _quoted(value: object) -> str:
     return json.dumps(value, default=str, ensure_ascii=False)
 
 
-class CodexProfile(Profile):
-    name, program, installing = "Codex", "codex", "npm install -g @openai/codex"
-    tools = ("Skill", "Bash", "Write", "Edit")
-    entry = r"(?m)^- NAME: ?(.*?) ?\(file: (?!\S*\.system|r0/)"
+class Codex(SandboxedHost):
+    traits = Traits(
+        about="It ran in the real Codex client, which shows its model only a skill's name.",
+        real_host=True,
+        strict_files=True,
+        shows_descriptions=False,
+        provider="openai",
+    )
+    client_name = "Codex"
+    program = "codex"
+    install_command = "npm install -g @openai/codex"
+    client_tools = ("Skill", "Bash", "Write", "Edit")
+    listing_entry = r"(?m)^- NAME: ?(.*?) ?\(file: (?!\S*\.system|r0/)"
 
     def files(self, launch: Launch) -> dict[str, str]:
         retries = f"request_max_retries={RETRIES}, stream_max_retries=1"
@@ -49,9 +57,6 @@ class CodexProfile(Profile):
             settings["default_tools_approval_mode"] = "approve"
             lines += [f"mcp_servers.{name}.{key} = {_quoted(v)}" for key, v in settings.items()]
         return {".codex/config.toml": "\n".join(lines)}
-
-    def variables(self, launch: Launch) -> dict[str, str]:
-        return {}
 
     def command(
         self, launch: Launch, prompt: str, skill: str | None, is_first: bool
@@ -81,26 +86,8 @@ class CodexProfile(Profile):
     def failure(self, line: dict[str, Any]) -> str | None:
         return str(line["error"]["message"]) if line["type"] == "turn.failed" else None
 
-
-def _unwrapped(command: str) -> str:
-    with suppress(ValueError):
-        if re.match(r"\S*sh -l?c ", command):
-            return shlex.split(command)[2]
-    return command
-
-
-class Codex(Host):
-    profile = CodexProfile()
-    traits = Traits(
-        about="It ran in the real Codex client, which shows its model only a skill's name.",
-        real_host=True,
-        strict_files=True,
-        shows_descriptions=False,
-        provider="openai",
-    )
-
     def send(self, chat: Chat) -> Turn:
-        """To judge and write, and for the plain test. Codex's server speaks the Responses API."""
+        """Ask the model without the client, to judge or write. The server speaks Responses."""
         request: dict[str, Any] = {"model": self.model, "store": False, "stream": True}
         request["input"] = [{"role": "user", "content": _parts(chat.messages[0]["content"])}]
         if chat.tools:
@@ -143,3 +130,10 @@ def _parts(content: str | list[dict[str, Any]]) -> list[dict[str, Any]]:
         else:
             parts.append({"type": "input_text", "text": block["text"]})
     return parts
+
+
+def _unwrapped(command: str) -> str:
+    with suppress(ValueError):
+        if re.match(r"\S*sh -l?c ", command):
+            return shlex.split(command)[2]
+    return command

@@ -1,26 +1,34 @@
-"""The `opencode` backend."""
+"""The `opencode` backend: how the OpenCode client is set up, started and read."""
 
 import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
-from evallib.addons.hosts.backend import Host
-from evallib.addons.hosts.profile import Launch, Profile
+from evallib.addons.hosts.sandboxed import Launch, SandboxedHost
 from evallib.store.records import Event, Traits
 
 OFF = "AUTOUPDATE MODELS_FETCH DEFAULT_PLUGINS LSP_DOWNLOAD CLAUDE_CODE PROJECT_CONFIG"
 RENAMED = {"name": "skill", "include": "glob"}  # inputs, beyond filePath for file_path
 
 
-class OpenCodeProfile(Profile):
-    name, program, installing = "OpenCode", "opencode", "npm install -g opencode-ai"
+class OpenCode(SandboxedHost):
+    workers = 4  # each takes over half a gigabyte
+    traits = Traits(
+        about="It ran in the real OpenCode client.",
+        real_host=True,
+        strict_files=True,
+        provider="openai",
+    )
+    client_name = "OpenCode"
+    program = "opencode"
+    install_command = "npm install -g opencode-ai"
     also_needs: ClassVar[Mapping[str, str]] = {"rg": "apt install ripgrep"}  # or it downloads it
-    tools = ("Skill", "Read", "Write", "Edit", "Glob", "Grep", "Bash")
-    entry = r"(?s)<name>NAME</name>\s*<description>(.*?)</description>\s*<location>/"
+    client_tools = ("Skill", "Read", "Write", "Edit", "Glob", "Grep", "Bash")
+    listing_entry = r"(?s)<name>NAME</name>\s*<description>(.*?)</description>\s*<location>/"
 
     def files(self, launch: Launch) -> dict[str, str]:
-        """It downloads a package unless this seems to be there."""
+        # The client downloads this package unless it seems to be there.
         lock = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
         server = {"baseURL": launch.url, "apiKey": "none", "timeout": False}
         provider = {"npm": "@ai-sdk/openai-compatible", "options": server}
@@ -65,7 +73,7 @@ class OpenCodeProfile(Profile):
         failed = state["status"] == "error" or bool((state.get("metadata") or {}).get("exit"))
         if tool == "invalid":  # its stand-in for a tool that it does not have
             tool, given, failed = str(given.get("tool")), {}, True
-        elif tool.title() in self.tools:
+        elif tool.title() in self.client_tools:
             snake = {re.sub("([A-Z])", r"_\1", key).lower(): value for key, value in given.items()}
             tool, given = tool.title(), {RENAMED.get(key, key): v for key, v in snake.items()}
         yield Event(
@@ -79,14 +87,3 @@ class OpenCodeProfile(Profile):
         if line["type"] != "error":
             return None
         return str(line["error"].get("data", {}).get("message") or line["error"])
-
-
-class OpenCode(Host):
-    profile = OpenCodeProfile()
-    workers = 4  # each takes over half a gigabyte
-    traits = Traits(
-        about="It ran in the real OpenCode client.",
-        real_host=True,
-        strict_files=True,
-        provider="openai",
-    )

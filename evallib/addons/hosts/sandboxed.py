@@ -1,0 +1,400 @@
+"""Runs a real client, such as Codex, wholly inside our sandbox, with neither key nor network.
+
+The client is found on the PATH, and is started once for each prompt. It reaches the billing proxy
+and the mock tools through Unix sockets. To add such a client, subclass `SandboxedHost`.
+"""
+
+import json
+import re
+import shlex
+import shutil
+import socket
+import sys
+import threading
+import time
+import uuid
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from socketserver import ThreadingUnixStreamServer
+from typing import Any, ClassVar
+
+from evallib.addons.openai_chat import OpenAI
+from evallib.backends import user
+from evallib.backends.api import RETRIES
+from evallib.backends.base import PROBE_TURNS, WHERE_TO_WRITE
+from evallib.backends.host import (
+    STUB_LOADED,
+    Host,
+    HostSession,
+    mock_server,
+    mocks_by_server,
+    texts_in,
+)
+from evallib.backends.loop import REFUSED
+from evallib.backends.proxy import Finished
+from evallib.errors import InputError, require_extra
+from evallib.sandbox.shell import Done, sandbox
+from evallib.sandbox.stage import Stage
+from evallib.store.files import write
+from evallib.store.records import (
+    SKILLS_HOME,
+    UNSAFE,
+    CallFailed,
+    Event,
+    OutOfBounds,
+    ProbeSpec,
+    Trace,
+    TrialSpec,
+)
+from evallib.suite.conditions import MockTool
+from evallib.suite.skill import parse_skill, read_skill
+from evallib.suite.text import clip
+
+OPEN_SKILLS = ".agents/skills"  # where the open standard has them
+A_DAY = 86_400
+GRACE = 60  # seconds for a client to start and to end
+MAX_OUTPUT = 200_000_000
+NO_BUDGET = 10_000_000
+READS_SKILL = re.compile(r"([^/\s'\"]+)/SKILL\.md")
+
+
+@dataclass
+class Launch:
+    """What a session's client must be told."""
+
+    model: str
+    url: str  # of its server, with /v1
+    home: Path
+    rules: str  # for its model, in every arm
+    prelude: Path  # a file that each of the agent's shells must read first, as BASH_ENV
+    servers: Mapping[str, list[str]]  # the command of each MCP server
+
+
+class SandboxedHost(Host, OpenAI):
+    """A subclass says how its client is set up, started and read. Judging needs no client."""
+
+    program: ClassVar[str]
+    also_needs: ClassVar[Mapping[str, str]] = {}  # other programs, and how each is installed
+    client_tools: ClassVar[tuple[str, ...]]  # the names that its tool calls have in a trace
+    overhead = 8_000
+
+    @abstractmethod
+    def files(self, launch: Launch) -> dict[str, str]:
+        """The client's settings files, by their path in its home."""
+
+    def variables(self, launch: Launch) -> dict[str, str]:
+        """The client's environment variables."""
+        return {}
+
+    @abstractmethod
+    def command(
+        self, launch: Launch, prompt: str, skill: str | None, is_first: bool
+    ) -> tuple[list[str], str]:
+        """The client's arguments and standard input. `skill` is one to hand over."""
+
+    @abstractmethod
+    def events(self, line: dict[str, Any]) -> Iterator[Event]:
+        """The events in a line of the client's output, with our names for tools and inputs."""
+
+    @abstractmethod
+    def failure(self, line: dict[str, Any]) -> str | None:
+        """What went wrong, if this line of the client's output says so."""
+
+    @classmethod
+    def is_at_hand(cls) -> bool:
+        return cls.has_key_or_server() and bool(shutil.which(cls.program))
+
+    @classmethod
+    def listing_budget(cls, model: str) -> int:
+        """The client applies its own budget, if it has one."""
+        return NO_BUDGET
+
+    def require_client(self) -> None:
+        for program, command in {self.program: self.install_command, **self.also_needs}.items():
+            if not shutil.which(program):
+                cause = f"{self.client_name} needs `{program}` on the PATH."
+                raise InputError(f"{cause} Install it with: {command}")
+
+    def check(self) -> None:
+        self.require_client()
+        require_extra("hosts", "mcp", "openai", needed_by="This backend")
+        super().check()
+        if sandbox() != "bubblewrap":
+            raise InputError(
+                f"{self.client_name} lets an agent read every file, so it runs only in "
+                "bubblewrap. Install that, on Linux: apt install bubblewrap."
+            )
+
+    def client_shell(self, *, model_answers: bool) -> str | None:
+        """Where no model answers, no command is run, so the sandbox can be done without."""
+        return sandbox() if model_answers or sandbox() == "bubblewrap" else UNSAFE
+
+    def session(self, folder: Stage, trace: Trace) -> HostSession:
+        return SandboxedSession(self, folder, trace)
+
+
+class SandboxedSession(HostSession):
+    """The transport to a client that runs in the folder's shell, and prints lines of JSON."""
+
+    host: SandboxedHost
+
+    def __init__(self, host: SandboxedHost, folder: Stage, trace: Trace) -> None:
+        super().__init__(host, folder, trace)
+        assert folder.shell
+        self.shell = folder.shell
+        self._events: list[Event] = []  # of the last prompt
+        self._unlisted = set[str]()  # mock servers whose tools the client has not asked for
+        self._has_asked = False  # whether the last prompt has led to a request
+        self._has_called_tool = False
+
+    @property
+    def has_called_tool(self) -> bool:
+        return self._has_called_tool
+
+    def greet(self) -> None:
+        self.time_limit = self.host.timeout
+        with self._set_up({}):
+            self._say("Hello.")
+
+    def probe(self, spec: ProbeSpec) -> None:
+        """A load is read off the client's requests, since its own output can leave one out."""
+        names = {name: name for name in spec.listing}  # from the client's name of a skill to ours
+        if spec.head and spec.target:
+            head = spec.head.lstrip("\ufeff").replace("\r", "")
+            names[parse_skill(self.folder.root, head).stated_name or spec.target] = spec.target
+
+        def watch(request: Any) -> None:
+            calls = list(_calls_in(request))
+            self._has_called_tool = bool(calls)
+            found = [name for call in calls for name in _skills_in(call)]
+            found += STUB_LOADED.findall("\n".join(texts_in(request)))
+            self.loaded = list(dict.fromkeys(names[name] for name in found if name in names))
+            if spec.target in self.loaded or self.proxy.usage.requests >= PROBE_TURNS:
+                raise Finished
+
+        self.on_request, self.time_limit = watch, PROBE_TURNS * self.host.timeout
+        with suppress(Finished), self._set_up({}, rules=""):
+            self._say(spec.query)
+
+    def work(self, spec: TrialSpec) -> None:
+        trace, mocks = self.trace, mocks_by_server(spec.conditions.tools)
+        trace.tools = [*self.host.client_tools, *(tool.name for tool in spec.conditions.tools)]
+        names = {  # a client has one or the other form of a mock tool's name
+            form: mock.name
+            for server, tools in mocks.items()
+            for name, mock in tools.items()
+            for form in (f"mcp__{server}__{name}", f"{server}_{name}")
+        }
+        handed = None
+        if spec.skill:
+            skill = read_skill(spec.skill)
+            names[skill.stated_name or skill.name] = skill.name
+            if not spec.listing:
+                handed = skill.stated_name or skill.name
+                self.hand_over(spec.skill)
+        turns, before_prompt = spec.conditions.max_turns or self.host.trial_turns, 0
+
+        def watch(request: Any) -> None:
+            if self._unlisted:
+                server = min(self._unlisted)
+                raise CallFailed(f"the client did not connect to the mock tools of {server}")
+            if self.proxy.usage.requests - before_prompt >= turns:
+                raise OutOfBounds(f"still working after {turns} turns")
+
+        self.on_request = watch
+        with self._set_up(mocks):
+            for number, prompt in enumerate(chain([trace.prompt], user.turns(spec, trace))):
+                before_prompt = self.proxy.usage.requests
+                try:
+                    self._say(prompt, None if number else handed, is_first=not number)
+                finally:
+                    for event in self._events:
+                        trace.events += _with_loads(event, names)
+                    trace.events += self.folder.commands()
+                    trace.usage, trace.seconds = self.proxy.usage, self.seconds_worked
+                trace.reply = next((e.text for e in reversed(self._events) if not e.tool), "")
+                self._has_called_tool |= self.proxy.usage.requests - before_prompt > 1
+
+    @contextmanager
+    def _set_up(
+        self, mocks: Mapping[str, dict[str, MockTool]], rules: str = WHERE_TO_WRITE
+    ) -> Iterator[None]:
+        """Start the proxy and the mock servers, and write the client's settings."""
+        base = self.folder.base
+        bridge_script = shutil.copy(Path(__file__).with_name("bridge.py"), base / "bin")
+        bridge = [sys.executable, "-I", "-S", str(bridge_script)]
+        with ExitStack() as held:
+            held.enter_context(self.open_proxy(base / "io/model"))
+            servers = {}
+            for number, (name, tools) in enumerate(mocks.items()):
+                held.enter_context(self._listening(base / f"io/mcp{number}", name, tools))
+                servers[name] = [*bridge, str(base / f"io/mcp{number}")]
+            self.folder.hide_from_git([OPEN_SKILLS])
+            link = f"mkdir -p .agents && ln -s ../{SKILLS_HOME} {OPEN_SKILLS} 2>/dev/null"
+            listening = shlex.join([*bridge, str(base / "io/model"), "port"])
+            port = self._run(f"{link}; {listening}").output.strip()
+            held.callback(self._run, f"rm -f {OPEN_SKILLS}; rmdir .agents")
+            url = f"http://127.0.0.1:{port}{self.proxy.prefix}"
+            self.launch = Launch(
+                self.host.model, url, base / "client", rules, base / "bin/.prelude", servers
+            )
+            self._configure()
+            yield
+
+    def _run(self, command: str, seconds: float = GRACE) -> Done:
+        root = shlex.quote(str(self.folder.root))
+        return self.shell.run(f"cd {root} || exit; {command}", seconds)
+
+    def _configure(self) -> None:
+        """The client gets a home and variables of its own. The agent's commands get the trial's."""
+        launch, usual = self.launch, self.shell.environment
+        for name, text in self.host.files(launch).items():
+            write(launch.home / name, text)
+        own = self.host.variables(launch) | {"BASH_ENV": str(launch.prelude)}
+        lines = [f"unset {' '.join(own)}"]
+        lines += [
+            f"export {name}={shlex.quote(str(value))} 2>/dev/null" for name, value in usual.items()
+        ]
+        write(launch.prelude, "\n".join(lines) + "\n")
+        path = ":".join(map(str, self.shell.policy.path[1:]))  # without the stand-ins
+        self.variables = own | {"HOME": str(launch.home), "PATH": path, "LANG": "C.UTF-8"}
+
+    def _before_request(self, request: Any) -> None:
+        if not self._has_asked:  # the client's own start is not the agent's time
+            self._has_asked = True
+            self.start_clock()
+        super()._before_request(request)
+
+    def _say(self, prompt: str, skill: str | None = None, *, is_first: bool = True) -> None:
+        """Run the client on one prompt. Its events are read even if this then raises."""
+        arguments, given = self.host.command(self.launch, prompt, skill, is_first)
+        asked = write(self.folder.base / "bin" / f".{uuid.uuid4().hex}", given)
+        printed = self.folder.base / "io" / uuid.uuid4().hex
+        pairs = (f"{name}={value}" for name, value in self.variables.items())
+        command = shlex.join(["env", "-i", *pairs, self.host.program, *arguments])
+        self._has_asked = False
+        with printed.open("x+b") as output, ThreadPoolExecutor(1) as thread:
+            files = f"<{shlex.quote(str(asked))} >>{shlex.quote(str(printed))}"
+            running = thread.submit(self._run, f"{command} {files}", A_DAY)
+            self._watch(lambda: bool(wait([running], 0.05).done))
+            ending = running.result()
+            self.stop_clock()
+            failure = self._read(output.read(MAX_OUTPUT))
+        while self.proxy.busy:
+            time.sleep(0.005)
+        self._raise_for_ending(ending, failure)
+
+    def _raise_for_ending(self, ending: Done, failure: str | None) -> None:
+        """Raise OutOfBounds for what the agent did, and CallFailed for what befell it."""
+        self.raise_if_cut_off()
+        proxy = self.proxy
+        if proxy.limit:
+            raise OutOfBounds(proxy.limit)
+        if proxy.failures:
+            status, words = proxy.failures[-1]
+            self.host.refuse_if_hopeless(status, words)
+            raise CallFailed(f"the server failed ({status}): {self.host.without_key(words)}")
+        if proxy.last.unfinished == REFUSED:
+            raise CallFailed(REFUSED)
+        if self._has_asked and not failure and ending.status == 0:
+            return
+        if self._has_asked and proxy.last.calls_tool:  # its commands can reach the client
+            raise OutOfBounds("its own tool call brought the client down")
+        said = failure or ending.output[-300:].strip() or f"status {ending.status}"
+        raise CallFailed(f"the client failed: {clip(said, 300)}")
+
+    def _watch(self, has_ended: Callable[[], bool]) -> None:
+        """Wait for the client, and kill it if it is stuck or may not go on."""
+        proxy, started = self.proxy, time.monotonic()
+        while not has_ended():
+            if proxy.busy:
+                continue
+            if limit := self.out_of_time:
+                proxy.ended_by = proxy.ended_by or limit
+            is_stuck = not self._has_asked and time.monotonic() - started > 5 * GRACE
+            if proxy.ended_by or len(proxy.failures) > RETRIES or is_stuck:
+                time.sleep(0.1)  # for its last lines
+                self.shell.kill()
+
+    def _read(self, output: bytes) -> str | None:
+        self._events, failure = [], None
+        for raw in output.splitlines():
+            with suppress(ValueError, LookupError, TypeError, AttributeError):  # another kind
+                line = json.loads(raw)
+                self._events += map(self._as_on_any_host, self.host.events(line))
+                failure = self.host.failure(line) or failure
+        return failure
+
+    def _as_on_any_host(self, event: Event) -> Event:
+        def usual(value: Any) -> Any:
+            value = self.folder.relative(value)
+            return value.replace(OPEN_SKILLS, SKILLS_HOME) if isinstance(value, str) else value
+
+        event.input = {key: usual(value) for key, value in event.input.items()}
+        event.text = usual(event.text)[:60_000] if event.tool else usual(event.text).strip()
+        return event
+
+    @contextmanager
+    def _listening(self, path: Path, name: str, tools: dict[str, MockTool]) -> Iterator[None]:
+        def handle(connection: Any, *_: Any) -> Any:
+            with suppress(Exception):  # the client may be ended at any moment
+                _serve_mocks(name, tools, connection, lambda: self._unlisted.discard(name))
+
+        self._unlisted.add(name)
+        with ThreadingUnixStreamServer(str(path), handle) as server:
+            server.daemon_threads, server.block_on_close = True, False
+            threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+            try:
+                yield
+            finally:
+                server.shutdown()
+
+
+def _serve_mocks(
+    name: str, tools: dict[str, MockTool], connection: socket.socket, on_listed: Callable[[], None]
+) -> None:
+    """Speak MCP over a socket, so that the scripted replies stay outside the sandbox."""
+    import anyio
+    from mcp.server.stdio import stdio_server
+
+    async def talk() -> None:
+        ends = (anyio.wrap_file(connection.makefile(mode, encoding="utf-8")) for mode in ("r", "w"))
+        async with stdio_server(*ends) as streams:
+            own = mock_server(name, tools, on_listed)
+            await own.run(*streams, own.create_initialization_options())
+
+    anyio.run(talk)
+
+
+def _calls_in(request: Any) -> Iterator[str]:
+    """Each tool call of the conversation so far, as its name and its arguments."""
+    for item in request.get("input") or request.get("messages") or ():
+        for call in [one["function"] for one in item.get("tool_calls") or ()] or [item]:
+            if "name" in call and (given := call.get("arguments") or call.get("input")):
+                yield f"{call['name']} {given}"
+
+
+def _skills_in(call: str) -> list[str]:
+    name, _, given = call.partition(" ")
+    with suppress(ValueError, LookupError, TypeError):
+        if name == "skill":
+            return [json.loads(given)["name"]]
+    return READS_SKILL.findall(given)
+
+
+def _with_loads(event: Event, names: dict[str, str]) -> Iterator[Event]:
+    """The event under our names, after a Skill event for each SKILL.md that it reads."""
+    if event.tool == "Skill":
+        skill = str(event.input.get("skill"))
+        event.input["skill"] = names.get(skill, skill)
+    elif event.tool in ("Bash", "Read") and not event.failed:
+        for skill in re.findall(r"skills/([^/\s]+)/SKILL\.md", json.dumps(event.input)):
+            yield Event(tool="Skill", input={"skill": skill})
+    elif event.tool:
+        event.tool = names.get(event.tool, event.tool)
+    yield event

@@ -1,0 +1,265 @@
+"""What the backends that run a real client, such as Claude Code, have in common.
+
+A `Host` puts the skills into a clean folder, and opens one `HostSession` for each probe or trial.
+A subclass of the session is the transport: it starts the client, and reads what that does.
+Every request of the client passes through a `BillingProxy`, which keeps the caps.
+"""
+
+import json
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, ClassVar
+
+from evallib.backends.api import ApiBackend
+from evallib.backends.proxy import BillingProxy, Finished
+from evallib.errors import InputError
+from evallib.sandbox.stage import Stage, stage
+from evallib.store.records import (
+    SKILLS_HOME,
+    CallFailed,
+    Event,
+    OutOfBounds,
+    Probe,
+    ProbeSpec,
+    Trace,
+    TrialSpec,
+)
+from evallib.suite.conditions import MockTool
+from evallib.suite.contents import contents
+from evallib.suite.skill import Skill, read_skill, skill_file
+
+STUB_BODY = "Do what the user asked. (This is the skill {}, now loaded.)"
+STUB_LOADED = re.compile(r"\(This is the skill (\S+), now loaded\.\)")
+MCP_NAME = re.compile(r"mcp__(.+?)__(.+)")
+
+
+class HostSession(ABC):
+    """One conversation with a real client, in one folder."""
+
+    def __init__(self, host: "Host", folder: Stage, trace: Trace) -> None:
+        self.host = host
+        self.folder = folder
+        self.trace = trace
+        self.time_limit = math.inf  # in seconds of the agent's own time
+        self.loaded: list[str] = []  # the skills that the agent has called for
+        # This sees each request on its way out, and may end the session by raising.
+        self.on_request: Callable[[Any], None] = lambda request: None
+        self._handed_skill: Path | None = None
+        self._counted_seconds = 0.0
+        self._clock_started: float | None = None  # on the proxy's clock
+
+    @abstractmethod
+    def greet(self) -> None:
+        """Send the client a message, only to make it send its first request."""
+
+    @abstractmethod
+    def probe(self, spec: ProbeSpec) -> None:
+        """Put the query to the client, and fill in `loaded`."""
+
+    @abstractmethod
+    def work(self, spec: TrialSpec) -> None:
+        """Have the client do the task, and fill in the trace."""
+
+    @property
+    @abstractmethod
+    def has_called_tool(self) -> bool:
+        """Whether the model has called any tool in this session."""
+
+    def open_proxy(self, unix_socket: Path | None = None) -> BillingProxy:
+        self.proxy = BillingProxy(self.host, self._before_request, unix_socket)
+        return self.proxy
+
+    def hand_over(self, skill: Path) -> None:
+        """Note that the prompt names this skill, whose body must then be in the first request."""
+        self.trace.events.append(Event.handing(skill.name))
+        self._handed_skill = skill
+
+    def start_clock(self) -> None:
+        self._clock_started = self.proxy.clock()
+
+    def stop_clock(self) -> None:
+        self._clock_started, self._counted_seconds = None, self.seconds_worked
+
+    @property
+    def seconds_worked(self) -> float:
+        counted, started = self._counted_seconds, self._clock_started
+        return counted if started is None else counted + self.proxy.clock() - started
+
+    @property
+    def out_of_time(self) -> OutOfBounds | None:
+        if self.seconds_worked < self.time_limit:
+            return None
+        return OutOfBounds(f"still working after {self.time_limit:g} s")
+
+    def require_model(self) -> None:
+        """Raise CallFailed if a reply came from another model than the one that was asked for."""
+        self.proxy.require_model(self.host.model)
+
+    def raise_if_cut_off(self) -> None:
+        """Raise whatever made the proxy refuse to go on, such as a cap or a limit."""
+        self.require_model()
+        if self.proxy.ended_by:
+            raise self.proxy.ended_by
+
+    def _before_request(self, request: Any) -> None:
+        self.folder.check()
+        self.require_model()
+        if limit := self.out_of_time:
+            raise limit
+        self.on_request(request)
+        if self._handed_skill and not self.proxy.usage.requests:
+            _require_body(request, self._handed_skill)
+
+
+class Host(ApiBackend):
+    """A backend whose agent is a real client. A subclass also inherits from its API's backend."""
+
+    client_name: ClassVar[str]
+    install_command: ClassVar[str]
+    # A pattern for the skill NAME in the client's listing. Its first group is the description.
+    listing_entry: ClassVar[str]
+
+    @abstractmethod
+    def require_client(self) -> None:
+        """Raise InputError if the client is not installed."""
+
+    @abstractmethod
+    def session(self, folder: Stage, trace: Trace) -> HostSession: ...
+
+    def client_shell(self, *, model_answers: bool) -> str | None:
+        """The kind of shell that the client itself runs in outside a trial, if it needs one."""
+        return None
+
+    def listing_within(self, requests: list[Any]) -> Any:
+        """The part of the client's first requests that holds its listing of skills."""
+        return requests[0]
+
+    def sight(self, skill: Skill) -> dict[str, Any]:
+        """What the client tells its model of a skill. No request leaves this machine."""
+        self.require_client()
+        requests: list[Any] = []
+
+        def record(request: Any) -> None:
+            requests.append(request)
+            raise Finished
+
+        with stage(self.client_shell(model_answers=False)) as folder:
+            _install_for_listing(folder, skill)
+            session = self.session(folder, Trace())
+            session.on_request = record
+            try:
+                with suppress(Finished):
+                    session.greet()
+            except CallFailed as fault:
+                cause = f"{self.client_name} could not be asked: {fault}."
+                raise InputError(f"{cause} Reinstall it with: {self.install_command}") from None
+        names = "|".join(map(re.escape, skill.aliases))
+        for text in texts_in(self.listing_within(requests)):
+            if found := list(re.finditer(self.listing_entry.replace("NAME", f"(?:{names})"), text)):
+                return {"listed": True, "description": (found[-1][1] or "").strip() or None}
+        return {"listed": False, "description": None}
+
+    def probe(self, spec: ProbeSpec) -> Probe:
+        error = None
+        with stage(self.client_shell(model_answers=True)) as folder:
+            _install_stubs(folder, spec.listing | spec.crowded_out, {spec.target or "": spec.head})
+            session = self.session(folder, Trace())
+            try:
+                with self._watching_tool_use(session), folder.watched():
+                    session.probe(spec)
+            except (CallFailed, OutOfBounds) as fault:
+                error = str(fault)
+        return Probe(query=spec.query, loaded=session.loaded, error=error)
+
+    def work(self, spec: TrialSpec, folder: Stage, trace: Trace) -> None:
+        _install_stubs(folder, spec.listing | spec.crowded_out, {})
+        session = self.session(folder, trace)
+        session.time_limit = spec.conditions.timeout_seconds
+        with self._watching_tool_use(session):
+            session.work(spec)
+
+    @contextmanager
+    def _watching_tool_use(self, session: HostSession) -> Iterator[None]:
+        with self.tool_support.answer() as report:
+            try:
+                yield
+            finally:
+                report(session.has_called_tool)
+
+
+def _install_stubs(
+    folder: Stage, descriptions: Mapping[str, str], front_matter: Mapping[str, str]
+) -> None:
+    """Install real skills that have only their metadata, which is all that decides loading."""
+    for name, text in descriptions.items():
+        front = f"name: {json.dumps(name)}\ndescription: {json.dumps(text, ensure_ascii=False)}"
+        head = front_matter.get(name) or f"---\n{front}\n---\n"
+        if not (folder.root / (file := f"{SKILLS_HOME}/{name}/SKILL.md")).exists():
+            folder.put(file, f"{head}\n{STUB_BODY.format(name)}\n".encode())
+
+
+def _install_for_listing(folder: Stage, skill: Skill) -> None:
+    """Install SKILL.md byte for byte under its own file name, and the hosts' files in agents/."""
+    for name, file in contents(skill.folder).files.items():
+        if name == "SKILL.md" or name.startswith("agents/"):
+            own = (skill_file(skill.folder) or file).name if name == "SKILL.md" else name
+            folder.put(f"{SKILLS_HOME}/{skill.name}/{own}", file.read_bytes())
+
+
+def _require_body(request: Any, skill: Path) -> None:
+    """A host may withhold a skill without a word, and the trial would then be a baseline."""
+    body = read_skill(skill).body.split("\n")
+    unchanged = (line.strip() for line in body if not re.search("[$!@]", line))
+    lines = sorted(filter(None, unchanged), key=len)[-3:]
+    if lines and not any(line in text for text in texts_in(request) for line in lines):
+        cure = "See what it makes of SKILL.md with `evallib check --host`"
+        raise CallFailed(f"the host did not give the agent the skill. {cure}")
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """Every string within a piece of JSON, such as a request to any of the APIs."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(inner)
+
+
+def mcp_name(name: str) -> str:
+    """A mock tool's name as a client knows it, which is always mcp__SERVER__TOOL."""
+    return name if MCP_NAME.fullmatch(name) else f"mcp__mock__{name}"
+
+
+def mocks_by_server(mocks: Iterable[MockTool]) -> dict[str, dict[str, MockTool]]:
+    found: dict[str, dict[str, MockTool]] = {}
+    for mock in mocks:
+        [(server, name)] = MCP_NAME.findall(mcp_name(mock.name))
+        found.setdefault(server, {})[name] = mock
+    return found
+
+
+def mock_server(
+    name: str, tools: dict[str, MockTool], on_listed: Callable[[], None] = lambda: None
+) -> Any:
+    """An MCP server that answers with the replies that a case gives for its mock tools."""
+    from mcp import types
+    from mcp.server import Server
+
+    async def listed(*request: Any) -> Any:
+        on_listed()
+        offered = [
+            types.Tool(name=own, description=mock.description, input_schema=mock.input_schema)
+            for own, mock in tools.items()
+        ]
+        return types.ListToolsResult(tools=offered)
+
+    async def called(context: Any, call: Any) -> Any:
+        reply = tools[call.name].reply(call.arguments or {})
+        text = types.TextContent(type="text", text=reply.text)
+        return types.CallToolResult(content=[text], is_error=reply.error)
+
+    return Server(name, on_list_tools=listed, on_call_tool=called)
