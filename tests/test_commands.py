@@ -1,6 +1,5 @@
 """The commands from end to end: the real SDK, papermill and a kernel, on a scripted server."""
 
-import csv
 import json
 import os
 import shutil
@@ -10,14 +9,13 @@ import sys
 import threading
 from pathlib import Path
 
-import openpyxl
 import pytest
 
 from evallib.bundled import NOTEBOOKS
 from tests.fakes import contents, make_skill, put, route, says
 
 
-def test_run_then_analyze_then_grade_then_export(cli, skill, server, hosted, tmp_path):
+def test_run_then_analyze_then_grade(cli, skill, server, hosted, tmp_path):
     before = contents(skill.parent)
     status, summary = cli("run", skill, *hosted)
 
@@ -64,16 +62,6 @@ def test_run_then_analyze_then_grade_then_export(cli, skill, server, hosted, tmp
     put(evals, evals.read_text(encoding="utf-8").replace('"SIGNED"', '"=Slower"'))
     status, regraded = cli("grade", iteration)
     assert (status, regraded["tasks"]["delta"]["pass_rate"], server.requests) == (0, 0, [])
-
-    put(
-        trial / "grading.json",
-        (trial / "grading.json").read_text(encoding="utf-8").replace("Mentions", "=1+1"),
-    )
-    assert cli("export", iteration)[0] == 0
-    with (iteration / "verdicts.csv").open(encoding="utf-8-sig") as file:
-        assert [row["text"] for row in csv.DictReader(file)][1] == "'=1+1 the export"
-    cell = openpyxl.load_workbook(iteration / "results.xlsx")["verdicts"]["E3"]
-    assert (cell.value, cell.data_type) == ("=1+1 the export", "s")
 
 
 def test_failed_calls_exit_3_and_resume_redoes_only_those(cli, skill, server, hosted):

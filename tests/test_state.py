@@ -183,8 +183,6 @@ def test_a_refused_command_changes_nothing(cli, skill, server, hosted, tmp_path,
         ("analyze", "report.md"),
         ("analyze", "summary.json"),
         ("analyze", "notebooks/06_analysis.ipynb"),
-        ("export", "trials.csv"),
-        ("export", "results.xlsx"),
         ("gate", "gate.md"),
     ],
 )

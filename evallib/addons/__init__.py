@@ -13,4 +13,10 @@ ADDONS: dict[str, dict[str, str]] = {
     "cluster": {"default": "evallib.addons.cluster:DaskCluster"},
     # Given a folder with no iteration.json, it returns an `Iteration`, or None to pass it on.
     "workspace reader": {"common layouts": "evallib.addons.other_workspaces:open_foreign"},
+    # What `evallib export`, `review --sheet` and `review --scores` call.
+    "spreadsheet": {
+        "export": "evallib.addons.export:export",
+        "write review": "evallib.addons.review_sheet:write_sheet",
+        "read review": "evallib.addons.review_sheet:read_sheet",
+    },
 }

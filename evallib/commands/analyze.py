@@ -1,5 +1,6 @@
 """`analyze` and `export`: make a report or tables from saved records, with no model."""
 
+from evallib import registry
 from evallib.commands import Outcome
 from evallib.commands.folders import read_only
 from evallib.commands.report import report
@@ -21,12 +22,11 @@ def analyze(settings: Settings) -> Outcome:
 
 
 def export(settings: Settings) -> Outcome:
-    from evallib.view.export import export
-
+    write_tables = registry.require("spreadsheet", "export", needed_by="evallib export")
     work = read_only(settings)
     if work.iteration.manifest.job != "iteration":
         raise InputError(f"{settings.iteration} is no iteration. Its figures are in its JSON file.")
-    files = [str(file) for file in export(work.iteration)]
+    files = [str(file) for file in write_tables(work.iteration)]
     lines = list(files)
     if held := sum(case.held_out for case in work.iteration.suite.cases):
         lines.append(f"Left out: {plural(held, 'held-out case')}, which the report's totals count.")

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from evallib import registry
 from evallib.bundled import DATASETS, DEMO_SKILL, NOTEBOOKS, is_outdated
 from evallib.commands import Outcome
 from evallib.commands.folders import read_only
@@ -20,7 +21,6 @@ from evallib.settings import KERNEL_SETTINGS, SEAT, KernelSettings, Settings
 from evallib.store.files import write
 from evallib.suite.skill import read_skill
 from evallib.suite.text import plural
-from evallib.view import sheet
 
 REVIEW = "05_manual_review.ipynb"
 
@@ -86,11 +86,13 @@ def review(settings: Settings) -> Outcome:
         raise InputError(f"{folder} has no outputs to review. Run a skill that has cases.")
     if settings.scores:
         pipeline.check(work)
-        count = sheet.read_sheet(iteration, settings.scores, settings.reviewer)
+        read_sheet = registry.require("spreadsheet", "read review", needed_by="--scores")
+        count = read_sheet(iteration, settings.scores, settings.reviewer)
         done = report(work)
         return done._replace(text=f"Saved {plural(count, 'answer')}.\n{done.text}")
     if settings.sheet:
-        sheet.write_sheet(iteration, settings.sheet, settings.reviewer)
+        write_sheet = registry.require("spreadsheet", "write review", needed_by="--sheet")
+        write_sheet(iteration, settings.sheet, settings.reviewer)
         advice = "Fill in the yellow cells, then read it back with --scores."
         return Outcome({"sheet": str(settings.sheet)}, f"Created {settings.sheet}\n{advice}")
     home = _home(settings)

@@ -61,6 +61,8 @@ VERDICTS: dict[str, Any] = {
     "weight": float,  # 0 while a manual check waits for its score
     **{"must_pass": bool, "skill_only": bool, "trial_lacked": bool},
     "awaits_score": bool,
+    "votes": object,  # passes and fails, where the judge was asked repeatedly
+    "judged": MAYBE,  # the judge's verdict, where a person's stands in its place
     "in_delta": bool,  # both arms could pass it and, if it is manual, both have been scored
 }
 REVIEWS: dict[str, Any] = {
@@ -396,6 +398,7 @@ def _verdicts(trial: Trial, rubric: Rubric) -> Iterator[Row]:
     for verdict in grading.expectations:
         row = verdict.model_dump(include={"check", "passed", "by", "must_pass", "skill_only"})
         row |= {"assertion": verdict.text, "evidence": verdict.evidence, "doubt": verdict.flag}
+        row |= {"votes": verdict.votes, "judged": verdict.judged}
         row["awaits_score"] = verdict.check in unscored
         row["manual"] = row["awaits_score"] or verdict.check in grading.scores
         row["weight"] = 0 if row["awaits_score"] else verdict.weight

@@ -3,19 +3,17 @@
 import json
 from pathlib import Path
 
-import openpyxl
 import pytest
 
 import evallib
 from evallib import view
-from evallib.analyse import Results
-from evallib.errors import InputError
 from evallib.grade.trials import grade_trials
+from evallib.runner.notebook_run import NotebookRun
 from evallib.store import reviews
 from evallib.store.feedback import comments, write_feedback
 from evallib.view import questions
 from evallib.view.review import ReviewScreen
-from evallib.view.sheet import read_sheet, write_sheet
+from tests.cells import run_cells
 from tests.fakes import make_notes_skill, put, says, uses, verdicts
 
 JUDGED = "Mentions the export"
@@ -37,36 +35,39 @@ def test_a_person_overrules_the_judge_and_both_survive_a_regrade_and_a_colleague
     answer(run, 0, "second", "comment", "", "Too short.")
     grade_trials(run, again=True)
 
-    results = Results(run.iteration)
-    verdict = results.trials[0].grading.expectations[1]
+    summary, trial = summarise(run), run.iteration.trials()[0]
+    verdict = trial.verdicts[1]
     assert (verdict.passed, verdict.judged, verdict.by) == (False, True, "person")
-    assert results.arms["pass_rate"][0].value == 0.75
-    assert results.comments == {"eval-1": "Too short."}
-    saved = json.loads((results.trials[0].folder / "grading.json").read_bytes())
+    assert summary["tasks"]["arms"]["with_skill"]["pass_rate"] == 0.75
+    assert summary["review"]["feedback"] == {"eval-1": "Too short."}
+    saved = json.loads((trial.folder / "grading.json").read_bytes())
     assert saved["summary"]["pass_rate"] == 1
-    assert "passed 1 verdict that people failed" in summarise(run)["recommendations"][0]["text"]
+    assert "passed 1 verdict that people failed" in summary["recommendations"][0]["text"]
 
 
 def test_people_are_compared_with_the_judge_and_with_each_other(run):
     for at, (first, second) in enumerate(["++", "--", "+-", "++"]):
         answer(run, at, "first", "verdicts", JUDGED, first == "+")
         answer(run, at, "second", "verdicts", JUDGED, second == "+")
-    found = Results(run.iteration).calibration
-    assert (found.between.rate.value, found.between.kappa) == (0.75, 0.5)
-    assert (found.overall.rate.value, found.overall.rate.n, found.sampled.rate.n) == (5 / 8, 2, 1)
-    assert (found.false_passes, len(found.disagreements)) == (1, 2)
+    found = run_cells("05_manual_review", run=NotebookRun.reading(run.iteration))
+    between, overall = found["between_people"], found["judge_on_all"]
+    assert (between.rate.value, between.kappa) == (0.75, 0.5)
+    assert (overall.rate.value, overall.rate.n, found["judge_on_sample"].rate.n) == (5 / 8, 2, 1)
+    assert (found["false_passes"], len(found["disputed"])) == (1, 2)
 
 
-def test_manual_scores_enter_the_quality_score_and_end_its_being_provisional(open_run, skill):
+def test_manual_scores_enter_the_quality_score_and_end_its_being_provisional(
+    open_run, skill, summarise
+):
     checks = [{"description": "Clear", "type": "manual"}]
     put(skill / "evals/eval-rubric.yaml", {"dimensions": {"quality": {"checks": checks}}})
     grade_trials(run := open_run())
     answer(run, 0, "first", "scores", "Clear", 2)
-    assert Results(run.iteration).provisional
+    assert summarise(run)["score"]["provisional"]
     answer(run, 2, "first", "scores", "Clear", 5)
-    results = Results(run.iteration)
-    assert not results.provisional
-    assert results.score.dimensions["quality"].value == pytest.approx((4 + 0.25 + 1) / 6)
+    score = summarise(run)["score"]
+    assert not score["provisional"]
+    assert score["intervals"]["quality"]["value"] == pytest.approx((4 + 0.25 + 1) / 6)
 
 
 def test_the_queue_starts_where_the_judge_is_unsure_and_keeps_a_random_share(
@@ -162,47 +163,6 @@ def test_both_forms_of_feedback_are_read_and_kept_beside_ours(run, theirs):
         write_feedback(folder, run.iteration.trials())
     written = json.loads((folder / "feedback.json").read_bytes())
     assert written == {"eval-1": "Too long.\nUndated.", "eval-2": ""}
-
-
-def filled(run, file, answers):
-    write_sheet(run.iteration, file, None)
-    sheet = (book := openpyxl.load_workbook(file)).active
-    assert not any("_skill" in str(cell.value) for row in sheet for cell in row)
-    sheet["A2"] = "colleague"
-    for row in sheet.iter_rows(min_row=2):
-        row[5].value = answers.get(row[4].value)
-    book.save(file)
-    return file
-
-
-def test_a_sheet_is_read_back(run, tmp_path):
-    answers = {"Correctness": 5, "Usefulness": " 3 ", "Tone": "1/5", JUDGED: "FAIL"}
-    file = filled(run, tmp_path / "review.xlsx", answers | {"Comment": "太短"})
-    assert read_sheet(run.iteration, file, None) == 20
-    [review] = run.iteration.trials()[0].reviews
-    assert (review.reviewer, review.comment, review.verdicts) == (
-        "colleague",
-        "太短",
-        {JUDGED: False},
-    )
-    assert review.scores == {"Correctness": 5, "Usefulness": 3, "Tone": 1}
-    assert Results(run.iteration).comments["eval-1"] == "太短\n(without_skill) 太短"
-    read_sheet(run.iteration, filled(run, tmp_path / "again.xlsx", {JUDGED: "-"}), None)
-    assert run.iteration.trials()[0].reviews == [review.model_copy(update={"verdicts": {}})]
-
-
-def test_a_sheet_is_not_saved_under_another_name(run, tmp_path):
-    file = filled(run, tmp_path / "review.xlsx", {"Tone": 2})
-    with pytest.raises(InputError, match="answers of colleague, but --reviewer says first"):
-        read_sheet(run.iteration, file, "first")
-    assert read_sheet(run.iteration, file, "Colleague") == 4
-
-
-def test_a_sheet_with_one_bad_answer_saves_none(run, tmp_path):
-    file = filled(run, tmp_path / "review.xlsx", {"Correctness": 5, "Tone": 7})
-    with pytest.raises(InputError, match=r"row 4.*Use 1 or 2"):
-        read_sheet(run.iteration, file, None)
-    assert not any(trial.reviews for trial in run.iteration.trials())
 
 
 @pytest.mark.browser

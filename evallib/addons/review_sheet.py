@@ -4,6 +4,10 @@ import io
 from pathlib import Path
 from typing import Any
 
+import openpyxl
+from openpyxl.styles import Alignment, Font, PatternFill
+
+from evallib.addons.export import set_cell
 from evallib.errors import InputError
 from evallib.grade.product import Product
 from evallib.store import reviews
@@ -14,7 +18,6 @@ from evallib.store.trials import Trial, told_apart
 from evallib.suite.documents import Document, items, load
 from evallib.suite.names import by_plain_name, plain, section
 from evallib.suite.text import fold
-from evallib.view.export import set_cell
 from evallib.view.outputs import without_skill_paths
 from evallib.view.questions import Question, questions, queue
 
@@ -26,20 +29,18 @@ ANSWERS = section("review_answers")
 
 
 def _name(trial: Trial) -> str:
-    """The letter keeps a spreadsheet from taking it for a number."""
+    """Names an output in the sheet. The letter keeps a spreadsheet from seeing a number."""
     return f"x{trial.fingerprint[:8]}"
 
 
 def _questions(trial: Trial, iteration: Iteration) -> dict[str, Question]:
-    """By a label that no other question of this output has, however it is retyped."""
+    """The output's questions, each by a label that stays unique however it is retyped."""
     asked = [*questions(trial, iteration.suite.rubric, paired=False), COMMENT]
     return dict(zip(told_apart((one.key for one in asked), same=plain), asked, strict=True))
 
 
 def write_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> None:
-    import openpyxl
-    from openpyxl.styles import Alignment, Font, PatternFill
-
+    """Writes a new workbook with each output and its questions, and no hint of its arm."""
     if file.suffix.lower() != ".xlsx" or file.exists():
         cause = "exists already" if file.exists() else "is no .xlsx file"
         raise InputError(f"{file} {cause}. Give a new name that ends in .xlsx.")
@@ -77,7 +78,7 @@ def write_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> None:
 
 
 def read_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> int:
-    """Save every answer or, if one cannot be read, none. Gives their number."""
+    """Saves every answer or, if one cannot be read, none. Returns how many there were."""
     document, trials = load(file), iteration.trials()
     by_name = {_name(trial): trial for trial in trials if trial.reviewable}
     found: dict[tuple[str, str, str, str], Any] = {}
