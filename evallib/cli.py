@@ -10,10 +10,9 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Sequence
-from importlib import import_module
-from itertools import product
-from typing import Any, NamedTuple, NoReturn, TextIO, cast
+from collections.abc import Callable, Sequence
+from pkgutil import resolve_name
+from typing import Any, NamedTuple, NoReturn, TextIO
 
 from evallib import __version__
 from evallib.commands import Outcome
@@ -21,63 +20,81 @@ from evallib.errors import Incomplete, InputError
 from evallib.imports import skip_unused
 
 
-class Command(NamedTuple):
-    """Its flags are declared with the options, in settings.py."""
+class Argument(NamedTuple):
+    shown: str  # in the help
+    field: str  # of Settings
+    nargs: str | None = None  # as in argparse
 
-    module: str  # of evallib.commands
-    arguments: str  # fields of Settings, as SHOWN:field; ? is optional and + is one or more
+
+class Command(NamedTuple):
+    """A row of the help. Its flags are declared with the options, in settings.py."""
+
+    function: str  # in evallib.commands
+    arguments: list[Argument]
     purpose: str
 
 
+SKILL = Argument("SKILL", "skill")
+ITERATION = Argument("ITERATION", "iteration")
 COMMANDS = {  # the everyday ones first
-    "demo": Command("run", "", "evaluate a bundled example"),
+    "demo": Command("run:demo", [], "evaluate a bundled example"),
     "check": Command(
-        "check", "PATH:source+", "look for faults in skills and their suites; calls no model"
+        "check:check",
+        [Argument("PATH", "source", "+")],
+        "look for faults in skills and their suites; calls no model",
     ),
-    "grow": Command("grow", "SKILL:skill", "have a model draft more queries and cases"),
+    "grow": Command("grow:grow", [SKILL], "have a model draft more queries and cases"),
     "run": Command(
-        "run_many", "SKILL:skill+", "evaluate a skill, or a folder of skills, and write a report"
+        "run_many:run_many",
+        [Argument("SKILL", "skill", "+")],
+        "evaluate a skill, or a folder of skills, and write a report",
     ),
-    "tune": Command("tune", "SKILL:skill", "look for a better description or, with --body, body"),
+    "tune": Command("tune:tune", [SKILL], "look for a better description or, with --body, body"),
     "gate": Command(
-        "gate",
-        "CURRENT:iteration",
+        "gate:gate",
+        [Argument("CURRENT", "iteration")],
         "say whether a run, or a folder of runs, is worse than an earlier one",
     ),
-    "history": Command("history", "SKILL:skill", "show how the skill has done from round to round"),
-    "review": Command(
-        "lab",
-        "ITERATION:iteration",
-        "score an iteration's outputs; other flags go to JupyterLab",
+    "history": Command(
+        "history:history", [SKILL], "show how the skill has done from round to round"
     ),
-    "propose": Command("propose", "ITERATION:iteration", "have a model propose edits to the skill"),
+    "review": Command(
+        "lab:review", [ITERATION], "score an iteration's outputs; other flags go to JupyterLab"
+    ),
+    "propose": Command("propose:propose", [ITERATION], "have a model propose edits to the skill"),
     "lab": Command(
-        "lab", "SKILL:skill?", "open copies of the notebooks; other flags go to JupyterLab"
+        "lab:lab",
+        [Argument("SKILL", "skill", "?")],
+        "open copies of the notebooks; other flags go to JupyterLab",
     ),
     "catalogue": Command(
-        "run", "DIR:skill", "see which skills take requests that are meant for others"
+        "run:catalogue",
+        [Argument("DIR", "skill")],
+        "see which skills take requests that are meant for others",
     ),
     "init": Command(
-        "grow", "SKILL:skill", "scaffold a suite, drafted by a model with --draft or --backend"
+        "grow:init", [SKILL], "scaffold a suite, drafted by a model with --draft or --backend"
     ),
     "analyze": Command(
-        "analyze", "ITERATION:iteration", "summary and report from saved files; calls no model"
+        "analyze:analyze", [ITERATION], "summary and report from saved files; calls no model"
     ),
     "grade": Command(
-        "grade",
-        "ITERATION:iteration",
+        "grade:grade",
+        [ITERATION],
         "grade saved outputs again, or score a Claude Code transcript (.jsonl)",
     ),
-    "export": Command("analyze", "ITERATION:iteration", "write the results as CSV and xlsx"),
+    "export": Command("analyze:export", [ITERATION], "write the results as CSV and xlsx"),
     "capture": Command(
-        "capture",
-        "SKILL:skill SOURCE:source",
+        "capture:capture",
+        [SKILL, Argument("SOURCE", "source")],
         "make a behaviour case of a transcript or a trial that went wrong",
     ),
-    "burn": Command("capture", "SKILL:skill CASE:case", "move a held-out case into the open"),
+    "burn": Command(
+        "capture:burn", [SKILL, Argument("CASE", "case")], "move a held-out case into the open"
+    ),
     "monitor": Command(
-        "monitor",
-        "SKILL:skill TRANSCRIPTS:transcripts",
+        "monitor:monitor",
+        [SKILL, Argument("TRANSCRIPTS", "transcripts")],
         "compare real use with the expected trigger rate; calls no model",
     ),
 }
@@ -103,12 +120,12 @@ def parser(wanted: str | None = None) -> argparse.ArgumentParser:
     top.add_argument("--version", action="version", version=f"evallib {__version__}")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (_, arguments, purpose) in COMMANDS.items():
-        usage = " ".join(["evallib", name, *re.findall(r"(\w+):", arguments), "[options]"])
+        usage = " ".join(["evallib", name, *(one.shown for one in arguments), "[options]"])
         command = commands.add_parser(
             name, help=purpose, description=purpose, usage=usage, allow_abbrev=False
         )
-        for shown, field, count in re.findall(r"(\w+):(\w+)(\S?)", arguments):
-            command.add_argument(field, nargs=count or None, metavar=shown)
+        for shown, field, nargs in arguments:
+            command.add_argument(field, nargs=nargs, metavar=shown)
         if wanted in (None, name):
             _add_flags(command, name)
         command.add_argument("--json", action="store_true", help="print one JSON document")
@@ -137,7 +154,7 @@ def _dispatch(arguments: Sequence[str]) -> int:
     serves = name in OPEN_JUPYTERLAB and not (given.get("sheet") or given.get("scores"))
     if extra and not serves:
         raise InputError(f"Unknown argument {extra[0]}. See `evallib {name} --help`.")
-    outcome = _perform(name, given)
+    outcome = _perform(COMMANDS[name], given)
     if "--json" in arguments:
         _print(json.dumps(outcome.document, ensure_ascii=False, indent=1, default=str), sys.stdout)
     else:
@@ -153,39 +170,13 @@ def _print(text: str, stream: TextIO) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def _perform(name: str, given: dict[str, Any]) -> Outcome:
+def _perform(command: Command, given: dict[str, Any]) -> Outcome:
+    """Call the command's function. One that takes several paths makes its own Settings."""
     from evallib.settings import Settings
 
-    module = import_module(f"evallib.commands.{COMMANDS[name].module}")
-    if name == "check":
-        return cast(Outcome, module.check(given.pop("source"), Settings.of(given)))
-    if name != "run":
-        return cast(Outcome, getattr(module, name)(Settings.of(given)))
-    pairs = product(dict.fromkeys(given["skill"]), _seats(given))
-    many = [Settings.of(given | seat | {"skill": skill}) for skill, seat in pairs]
-    return cast(Outcome, module.run_all(many))
-
-
-def _seats(given: dict[str, Any]) -> list[dict[str, Any]]:
-    """Repeated flags go together in their order. One that is given once holds for all."""
-    from evallib.settings import SEAT
-
-    count = max(len(given[flag] or [None]) for flag in SEAT)
-    columns = [given[flag] or [None] for flag in SEAT]
-    if any(len(column) not in (1, count) for column in columns):
-        raise InputError(
-            "Give --backend, --model and --base-url each once for all, or once for each run. "
-            'For one that is to stay as usual, give "".'
-        )
-    rows = zip(*(column * (count // len(column)) for column in columns), strict=True)
-    seats = [dict(zip(SEAT, row, strict=True)) for row in dict.fromkeys(rows)]
-    if len(seats) > 1:  # a server is for the others
-        from evallib.backends import listed_backend
-
-        for seat in seats:
-            if not listed_backend(seat["backend"]).traits.served:
-                seat["base_url"] = None
-    return seats
+    function: Callable[[Any], Outcome] = resolve_name(f"evallib.commands.{command.function}")
+    takes_several = any(argument.nargs == "+" for argument in command.arguments)
+    return function(given if takes_several else Settings.of(given))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -218,7 +209,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def program() -> NoReturn:
-    """The process, which ends even if an interrupt left a call waiting on a silent server."""
+    """Run `main` and exit, even if an interrupt left a call waiting on a silent server."""
     status = main()
     if sum(not thread.daemon for thread in threading.enumerate()) > 1:
         sys.stdout.flush()

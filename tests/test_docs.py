@@ -28,9 +28,9 @@ def blocks(name, language):
 def reference():
     lines, users = [MARK, "", "## Commands", "", "| Command | Purpose |", "| --- | --- |"], {}
     for name, command in COMMANDS.items():
-        shown = re.sub(r"(\w+):\w+\?", r"[\1]", command.arguments)
-        usage = f"evallib {name} " + re.sub(r":\w+", "", shown).replace("+", "...")
-        lines.append(f"| `{usage.strip()}` | {command.purpose} |")
+        forms = {None: "{}", "?": "[{}]", "+": "{}..."}
+        usage = ["evallib", name, *(forms[a.nargs].format(a.shown) for a in command.arguments)]
+        lines.append(f"| `{' '.join(usage)}` | {command.purpose} |")
         for flag in flags_of(name) if name != "demo" else ():
             users.setdefault(flag, []).append(name)
     lines += ["", "## Flags", "", "Defaults are in brackets. `demo` takes the flags of `run`.", ""]

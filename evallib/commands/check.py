@@ -1,4 +1,4 @@
-"""check. It imports nothing slow unless a real host is to be asked."""
+"""`check`: lint skills and their suites. It imports nothing slow unless a real host is asked."""
 
 import math
 import os
@@ -23,7 +23,8 @@ from evallib.suite.text import plural
 MANY = 100  # skills, from which several processes share the work
 
 
-def check(paths: Sequence[str], settings: Settings) -> Outcome:
+def check(flags: dict[str, Any]) -> Outcome:
+    paths, settings = flags["source"], Settings.of(flags | {"source": None})
     require_tags(settings.tag, _tags_under(paths))
     survey, entries, lines = Survey(), [], []
     for path in map(Path, paths):

@@ -1,10 +1,12 @@
-"""run, of several skills or models: one agreement, one pair of caps, and one page."""
+"""`run` for any number of skills and models, with one consent, one pair of caps and one index."""
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from evallib.backends import listed_backend
 from evallib.commands import Outcome, dry
 from evallib.commands.run import run
 from evallib.errors import InputError, NothingToRun, say, warn
@@ -30,7 +32,10 @@ class Planned(NamedTuple):
     plan: dict[str, Any]
 
 
-def run_all(given: Sequence[Settings]) -> Outcome:
+def run_many(flags: dict[str, Any]) -> Outcome:
+    """Run each skill on each model."""
+    pairs = product(dict.fromkeys(flags["skill"]), _models(flags))
+    given = [Settings.of(flags | model | {"skill": skill}) for skill, model in pairs]
     first, selection = given[0], Selection()
     many = [one.but(skill=skill) for one in given for skill in _skills_of(one)]
     is_one_skill = many == list(given) and len(many) == 1
@@ -55,6 +60,24 @@ def run_all(given: Sequence[Settings]) -> Outcome:
     if confirm(first, sum(one.plan["cost_usd"] or 0 for one in planned)):
         planned = [one._replace(settings=one.settings.but(yes=True)) for one in planned]
     return _result(_run_each(planned, first, selection), selection, home)
+
+
+def _models(flags: dict[str, Any]) -> list[dict[str, Any]]:
+    """Pair repeated --backend, --model and --base-url in order. One given once holds for all."""
+    columns = [flags[name] or [None] for name in SEAT]
+    count = max(map(len, columns))
+    if any(len(column) not in (1, count) for column in columns):
+        raise InputError(
+            "Give --backend, --model and --base-url each once for all, or once for each run. "
+            'For one that is to stay as usual, give "".'
+        )
+    rows = zip(*(column * (count // len(column)) for column in columns), strict=True)
+    models = [dict(zip(SEAT, row, strict=True)) for row in dict.fromkeys(rows)]
+    if len(models) > 1:  # a --base-url is then meant for those backends that use a server
+        for model in models:
+            if not listed_backend(model["backend"]).traits.served:
+                model["base_url"] = None
+    return models
 
 
 def _alone(settings: Settings, is_chosen: bool, baselines: Runs, selection: Selection) -> Outcome:

@@ -15,6 +15,7 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+from tests.backends.test_hosts import installed
 
 from evallib.backends import proxy
 from evallib.backends.models import other_model
@@ -25,7 +26,6 @@ from evallib.measure.trials import attempt_cases, pending
 from evallib.sandbox import stage
 from evallib.store.ledger import entries
 from evallib.store.records import AskSpec, ProbeSpec
-from tests.backends.test_hosts import installed
 from tests.fakes import as_error, as_message, as_stream, bash, needs_sandbox, plays, put, says, uses
 
 pytestmark = needs_sandbox
