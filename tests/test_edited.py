@@ -1,6 +1,7 @@
 """An edit to a copy of a notebook moves the headline, is marked, and never fools the gate."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -106,3 +107,14 @@ def test_values_left_in_a_notebook_neither_spend_nor_write(cli, skill, server, h
         False,
         True,
     )
+
+
+def test_lab_keeps_an_old_copy_and_says_that_there_is_a_newer_one(cli, edit, monkeypatch, tmp_path):
+    monkeypatch.setattr("evallib.commands.lab._serve", lambda *given: 0)
+    shutil.unpack_archive(Path(__file__).with_name("released") / "format-1-d74d4b0.zip", tmp_path)
+    old = Path("lab/04_grading.ipynb").read_bytes()
+    edit("02", "probe_rows = probe_rows.head()")
+    assert cli("lab")[0] == 0
+    assert "newer 04_grading.ipynb" in cli.stderr
+    assert "02_trigger_testing" not in cli.stderr  # an edited copy of today's
+    assert Path("lab/04_grading.ipynb").read_bytes() == old
