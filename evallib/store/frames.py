@@ -105,6 +105,7 @@ class Frames:
 
     def __init__(self, iteration: Iteration) -> None:
         self.iteration = iteration
+        self._digests: dict[str, str] = {}
 
     def __repr__(self) -> str:
         sizes = (
@@ -375,7 +376,12 @@ class Frames:
         return pd.DataFrame(rows)
 
     def digest(self, part: str) -> str:
-        """Changes when the records of that part do."""
+        """A digest of one part's records. It is kept, since each recorded figure asks for it."""
+        if part not in self._digests:
+            self._digests[part] = self._digest(part)
+        return self._digests[part]
+
+    def _digest(self, part: str) -> str:
         if part == "triggers":
             records: Sequence[Any] = self.asked
         elif part == "tasks":
