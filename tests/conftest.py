@@ -171,6 +171,7 @@ def no_notebooks(monkeypatch):
             rows = {"triggers": sitting.probes, "tasks": sitting.trials}
             for part in run.iteration.manifest.parts:
                 rows.get(part, sitting.behaviour)()
+            sitting.settings = sitting.settings.but(measure=False)  # as the pipeline has it
             run_cells("06_analysis", run=sitting)
         evallib.publish(sitting)
 

@@ -89,14 +89,17 @@ def _false_trigger(listed: str, shared: list[str]) -> tuple[str, Finding]:
 
 
 def sentence_effects(
-    queries: pd.DataFrame, ablation_rows: pd.DataFrame, manifest: Manifest
+    queries: pd.DataFrame,
+    ablation_rows: pd.DataFrame,
+    manifest: Manifest,
+    threshold: float = stats.TRIGGERED_AT,
 ) -> pd.DataFrame:
     """For each sentence of the description, the queries whose result changes without it."""
     effects, rows = {"pass": "needs it", "borderline": "moves"}, []
     for sentence, probes in ablation_rows.groupby("sentence", sort=False):
         without = queries["query"].map(probes.groupby("query")["chance"].mean())
         measured = without.notna() & queries["rate"].notna()
-        triggered = stats.triggered(without, queries["threshold"].fillna(stats.TRIGGERED_AT))
+        triggered = stats.triggered(without, queries["threshold"].fillna(threshold))
         is_clear = manifest.deterministic | ((without - queries["rate"]).abs() >= MOVED)
         flipped = queries.assign(without=without)[
             measured & is_clear & (triggered != queries["triggered"])

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from evallib.stats import Estimate
+from evallib.stats import TRIGGERED_AT, Estimate
 from evallib.store.summary import Summary
 from evallib.view.canvas import GREY, INK, WIDTH, chart, cut
 from evallib.view.wording import arm_name
@@ -51,8 +51,8 @@ def intervals(rates: Mapping[str, Estimate], *, target: float | None = None) -> 
             axes.axvline(target, color=INK, lw=0.8, ls="--", label=f"target {target:.0%}")
 
 
-def query_rates(rates: pd.DataFrame) -> None:
-    """A dot for each query. Of a long set, those that failed come first."""
+def query_rates(rates: pd.DataFrame, threshold: float = TRIGGERED_AT) -> None:
+    """A dot for each query, and a line at the threshold. A long set shows its failures first."""
     chosen = rates.dropna(subset="rate").sort_values(
         "outcome", key=lambda o: o == "pass", kind="stable"
     )
@@ -64,7 +64,7 @@ def query_rates(rates: pd.DataFrame) -> None:
     some = f" ({len(chosen)} of {len(rates)} queries)" if len(chosen) < len(rates) else ""
     with chart("Trigger rate by query", ROW * len(chosen), left=4.2, right=1.1) as axes:
         _rate_rows(axes, chosen["query"].tolist(), f"how often the skill loads{some}")
-        axes.axvline(0.5, color=INK, lw=0.8, ls="--")
+        axes.axvline(threshold, color=INK, lw=0.8, ls="--")
         looks = {
             "pass": (GOOD, "o"),
             "miss": (BAD, "X"),
@@ -85,8 +85,6 @@ def query_rates(rates: pd.DataFrame) -> None:
 
 def cases(table: pd.DataFrame, arms: Sequence[str]) -> None:
     """Each case's pass rate in each arm, from a row a trial."""
-    if "id" in table:  # as format 1's notebooks have it
-        table = table.rename(columns={"id": "case", "case": "name"})
     rates = table.pivot_table(index="case", columns="arm", values="pass_rate", sort=False)
     if (rates := rates.reindex(columns=arms).head(MAX_ROWS)).empty:
         return

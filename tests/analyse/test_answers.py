@@ -91,6 +91,7 @@ def test_an_identical_copy_is_seldom_called_better_or_worse(open_run, skill, ser
                 verdict.passed = passed
             sitting = NotebookRun.reading(run.iteration)
             sitting.saved.records = trials
+            sitting.complete = lambda: None  # which would read the records from disk again
             run_cells("06_analysis", run=sitting)
             score = sitting.recorded.gathered(Score)
             codes = {advice.finding.code for advice in recommend(sitting.figures, score)}

@@ -126,11 +126,12 @@ def test_patterns_and_outliers():
 
 
 def scored(points, kind="default"):
-    run = sitting(kind=kind)
     rates = [stats.wilson(p, 100) if p else stats.Estimate() for p in points]
+    run = sitting(kind=kind)
     triggers, tasks = run.figures.triggers, run.figures.tasks
     triggers.trigger_score, tasks.compliance, tasks.quality = rates
-    return run_cells("06_analysis", ["rows", "score"], run=run)
+    cells = ["dimensions", "score", "grade", "unmeasured"]
+    return run_cells("06_analysis", cells, run=run, triggers=triggers, tasks=tasks)
 
 
 @pytest.mark.parametrize(
