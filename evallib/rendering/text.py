@@ -20,7 +20,7 @@ from evallib.rendering.pictures import is_image
 from evallib.sandbox.shell import sandbox
 from evallib.sandbox.stage import stage
 from evallib.store.files import write
-from evallib.suite.text import in_a_code_page
+from evallib.suite.text import decode
 
 MAX_UNZIPPED, MAX_MARKUP, MAX_PAGES, MAX_CELLS = 500_000_000, 10_000_000, 300, 300_000
 PARTLY_READ, UNCALCULATED = "only a part of it could be read", "its formulas have no results"
@@ -155,7 +155,7 @@ def _plain(file: Path, most: int | None) -> FileText | None:
 
 
 def _in_a_code_page(file: Path) -> FileText | None:
-    found = file.stat().st_size <= MAX_MARKUP and in_a_code_page(file.read_bytes())
+    found = file.stat().st_size <= MAX_MARKUP and decode(file.read_bytes())
     return FileText(found[0], found[0]) if found and not CONTROL.search(found[0]) else None
 
 

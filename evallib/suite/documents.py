@@ -16,17 +16,13 @@ from evallib.errors import InputError
 from evallib.suite import safe_yaml, tables
 from evallib.suite.names import Names
 from evallib.suite.safe_yaml import MAX_DEPTH, TOO_DEEP
-from evallib.suite.text import clip, in_a_code_page
+from evallib.suite.text import clip, decode
 
 MAX_BYTES = 20_000_000
 NAMES_FILE = "eval-names.yaml"
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".csv", ".tsv", ".xlsx", ".md")
 
 Address = tuple[str | int, ...]  # the keys and positions that lead to a value in a file's data
-
-
-class NotUtf8(InputError):
-    pass
 
 
 class Problem(BaseModel):
@@ -142,45 +138,45 @@ def items(nodes: list[Any], place: str) -> Iterator[tuple[Any, str]]:
         yield node, getattr(node, "place", None) or f"{place} item {number}".strip()
 
 
-def _check_size(path: Path) -> None:
+def _read_bytes(path: Path) -> bytes:
     if not path.is_file():
         raise InputError(f"{path} is not a file that can be read. Check the path.")
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_BYTES // 10**6} MB. Split it.")
+    try:
+        return path.read_bytes()
+    except OSError as fault:
+        raise InputError(f"{path} cannot be read: {fault.strerror}.") from None
 
 
 def read_text(path: Path) -> str:
-    _check_size(path)
+    """The text of a file that must be UTF-8, because a host or a shell reads it too."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = _read_bytes(path).decode("utf-8-sig")
     except UnicodeDecodeError as fault:
         cure = "Save it as UTF-8."
         if path.suffix.lower() == ".csv":
             cure = "Save it as UTF-8, which Excel calls CSV UTF-8."
         line = fault.object[: fault.start].count(b"\n") + 1
-        raise NotUtf8(f"{path}, line {line}: not UTF-8 text. {cure}") from None
-    except OSError as fault:
-        raise InputError(f"{path} cannot be read: {fault.strerror}.") from None
+        raise InputError(f"{path}, line {line}: not UTF-8 text. {cure}") from None
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    return text
+    return re.sub(r"\r\n?", "\n", text)
 
 
 def load(path: Path, names: Names | None = None) -> Document:
     """Read a file by its extension. `names` stand in place of the usual ones."""
     if path.suffix.lower() not in SUFFIXES:
         raise InputError(f"{path} is of no known type. Save it as one of {', '.join(SUFFIXES)}.")
-    _check_size(path)
+    content = _read_bytes(path)
     if path.suffix.lower() == ".xlsx":
         return _load(path, None, names)
-    try:
-        return _load(path, read_text(path), names)
-    except NotUtf8:
-        if not (found := in_a_code_page(path.read_bytes())):
-            raise
-    document = load_text(path, found[0], names)
-    if found[1] != "utf_16":  # which says what it is
-        document.warn("encoding", "", f"it is not UTF-8, and was read as {found[1]}. Check a row.")
+    text, encoding = decode(content) or ("", "")
+    if not encoding or "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    document = load_text(path, text, names)
+    if not encoding.startswith("utf"):  # a code page can only be guessed
+        document.warn("encoding", "", f"it is not UTF-8, and was read as {encoding}. Check a row.")
     return document
 
 

@@ -8,9 +8,11 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import groupby, islice
 from typing import Any
 
+WINDOWS_ENCODINGS = ["utf_16", "gb18030", "cp1252", "cp932"]
 HAN = "\u3400-\u9fff"
 KANA = "\u3040-\u30ff"
 HANGUL = "\uac00-\ud7af"
@@ -45,11 +47,13 @@ def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
-def in_a_code_page(content: bytes) -> tuple[str, str] | None:
-    """Text that is not UTF-8, as Windows programs save it, and the name of its encoding."""
+def decode(content: bytes) -> tuple[str, str] | None:
+    """The text of a file that a person saved, and its encoding. None if it is not text."""
+    with suppress(UnicodeDecodeError):  # a detector would take some valid UTF-8 for a code page
+        return content.decode("utf-8-sig"), "utf_8"
     from charset_normalizer import from_bytes
 
-    found = from_bytes(content, cp_isolation=["utf_16", "gb18030", "cp1252", "cp932"]).best()
+    found = from_bytes(content, cp_isolation=WINDOWS_ENCODINGS).best()
     return (str(found), found.encoding) if found else None
 
 
