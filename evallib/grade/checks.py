@@ -24,6 +24,7 @@ from evallib.rendering.text import (
 )
 from evallib.store.records import Verdict
 from evallib.suite.assertions import ABSENCES, SEARCH_SECONDS, Assertion, Matcher, compiled
+from evallib.suite.tables import separator_of
 from evallib.suite.text import SPACELESS, UNCOUNTED, clip, fold, word_count
 
 CheckResult = tuple[bool | None, str]  # passed or not or ungraded, and the evidence
@@ -398,8 +399,7 @@ def _depth(data: Any) -> int:
 
 def _csv(assertion: Assertion, text: FileText) -> CheckResult:
     plain = _unfenced(assertion, text.plain)
-    separator = max(",;\t", key=next(filter(str.strip, _lines(plain)), "").count)
-    table = csv.reader(_lines(plain), delimiter=separator, strict=True)
+    table = csv.reader(_lines(plain), delimiter=separator_of(plain), strict=True)
     filled = (row for row in table if any(cell.strip() for cell in row))
     rows = ragged = 0
     try:

@@ -16,6 +16,7 @@ MAX_UNZIPPED = 200_000_000
 MAX_ROWS = 200_000
 MAX_COLUMNS = 200
 HEADER_WITHIN = 30  # filled rows
+SAMPLE = 100_000  # characters that are enough to tell a separator
 QUOTES = {'"': '"', "“": "”", "「": "」", "`": "`"}
 
 Note = Callable[[str, str], None]
@@ -103,7 +104,7 @@ def csv_records(text: str, separator: str, *, strict: bool = False) -> Iterator[
     """The rows that are not blank. With `strict`, a stray quote is an error."""
     csv.field_size_limit(max(len(text), csv.field_size_limit()))
     reader = csv.reader(
-        io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict
+        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict
     )
     start = 0
     try:
@@ -116,16 +117,18 @@ def csv_records(text: str, separator: str, *, strict: bool = False) -> Iterator[
         raise TableError(f"line {start + 1}", f"a quote is out of place. {cure}") from None
 
 
-def separator_of(text: str, names: Names) -> str:
-    """The one under which the header makes most sense."""
+def separator_of(text: str, names: Names | None = None) -> str:
+    """The separator that gives the widest first row or, given a suite's names, the best header."""
 
-    def sense(separator: str) -> tuple[int, int]:
-        top = [
-            (one.place, one.cells) for one in islice(csv_records(text, separator), HEADER_WITHIN)
-        ]
-        return find_header(top, names)[0], len(top[0][1]) if top else 0
+    def fit(separator: str) -> tuple[int, int, int]:
+        records = islice(csv_records(text[:SAMPLE], separator), HEADER_WITHIN)
+        top = [(record.place, record.cells) for record in records]
+        known_names = find_header(top, names)[0] if names else 0
+        width = len(top[0][1]) if top else 0
+        rows_as_wide = sum(len(cells) == width > 1 for _, cells in top)
+        return known_names, width, rows_as_wide
 
-    return max(",;\t|，", key=sense)
+    return max(",;\t|，" if names else ",;\t", key=fit)
 
 
 def from_csv(text: str, names: Names, note: Note) -> list[Row]:

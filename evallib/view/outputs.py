@@ -20,6 +20,7 @@ from evallib.rendering import FileText, Picture, pictures_of, text_of
 from evallib.rendering.text import READERS, DocumentLine
 from evallib.store.records import SKILLS_HOME
 from evallib.suite.contents import named_files
+from evallib.suite.tables import separator_of
 from evallib.suite.text import changed_lines
 from evallib.view.templates import macro
 
@@ -158,8 +159,7 @@ def _as_text(text: FileText, suffix: str, room: int) -> Markup:
 
 
 def _rows(text: str) -> list[DocumentLine]:
-    separator = max(",\t;", key=text.partition("\n")[0].count)
-    rows = csv.reader(io.StringIO(text), delimiter=separator)
+    rows = csv.reader(io.StringIO(text), delimiter=separator_of(text))
     return [DocumentLine("".join(row), cells=tuple(row)) for row in rows if row]
 
 

@@ -12,6 +12,7 @@ from evallib.errors import InputError
 from evallib.suite.check import check
 from evallib.suite.documents import load
 from evallib.suite.queries import for_skill, read_queries
+from evallib.suite.tables import separator_of
 from tests.fakes import put
 
 BOTH = [("fix it, now", "trigger"), ("你好", "skip")]
@@ -224,3 +225,17 @@ ANYTHING = st.recursive(
 def test_any_data_is_read_or_refused_but_never_crashes(tmp_path, data, name):
     entry = check(put(tmp_path / name, json.dumps(data)))
     assert entry["kind"] or entry["problems"][-1]["rule"] == "unreadable"
+
+
+@pytest.mark.parametrize("query", ["\x1b[31mred\x1b[0m", '<meta charset="shift_jis"> 潮汐', "é"])
+def test_valid_utf_8_is_never_taken_for_anything_else(tmp_path, query):
+    (file := tmp_path / "a.tsv").write_bytes(f"query\tlabel\n{query}\tyes\n".encode())
+    assert [one.text for one in read_queries(load(file))] == [query]
+
+
+@pytest.mark.parametrize(
+    ("text", "separator"),
+    [("a\tb;c\n1\t2\n", "\t"), ("a;b\tc\n1;2\n", ";"), ('"a,b,c";d\n', ";"), ("a\n1,2\n", ",")],
+)
+def test_the_separator_of_a_table_with_unknown_columns(text, separator):
+    assert separator_of(text) == separator
