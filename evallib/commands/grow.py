@@ -6,7 +6,6 @@ from evallib.commands import Outcome, dry
 from evallib.commands.folders import planning
 from evallib.errors import InputError
 from evallib.improve import growing
-from evallib.improve.scaffold import drafting_work, scaffold
 from evallib.measure import opening
 from evallib.measure.gather import skill_has_changed
 from evallib.measure.plan import announce
@@ -70,7 +69,7 @@ def grow(settings: Settings) -> Outcome:
     if settings.accept:
         return _accept(settings)
     with planning(settings, "iteration") as planned:
-        sizes = growing.room_for(planned)
+        sizes = growing.shortfall(planned)
         plan = announce(planned, *growing.work(planned, *sizes))
     if settings.dry_run:
         return dry(plan)
@@ -111,11 +110,12 @@ def init(settings: Settings) -> Outcome:
     settings = settings.but(draft=bool(more or settings.backend or settings.model))
     if settings.draft or settings.dry_run:
         with planning(settings, "iteration") as planned:
-            plan = announce(planned, *(drafting_work(planned, more=more) if settings.draft else []))
+            calls = growing.scaffold_work(planned, more=more) if settings.draft else []
+            plan = announce(planned, *calls)
         if settings.dry_run:
             return dry(plan)
         work = _drafting(planned.settings)
-    files = scaffold(skill, work, more=more)
+    files = growing.scaffold(skill, work, more=more)
     lines = [f"{verb.capitalize()} {file}" for verb, some in files.items() for file in some]
     if files["created"]:
         todo = (

@@ -1,4 +1,4 @@
-"""Makes a behaviour case of something that went wrong in real use, under fresh names."""
+"""Turns a real session that went wrong into a behaviour case, with its identifiers changed."""
 
 import re
 from collections.abc import Sequence
@@ -26,7 +26,8 @@ NAME = re.compile(
 ROOM = 6_000  # characters of one file or reply
 
 
-def _trace(source: Path, skill: Skill) -> Trace:
+def _last_use(source: Path, skill: Skill) -> Trace:
+    """Read the last use of the skill from a transcript or a trial's folder."""
     if source.suffix == ".jsonl" and source.is_file():
         traces = uses(source, skill.aliases)[0]
     else:
@@ -41,7 +42,7 @@ def _trace(source: Path, skill: Skill) -> Trace:
 
 
 def fresh_names(text: str, skill: Skill) -> dict[str, str]:
-    """Each identifier with its last word changed. The skill's own vocabulary and files stay."""
+    """Map each identifier in the text to a new one. The skill's own terms and files stay."""
     written = prose(skill)
     examples = {Path(name).stem for name in IDENTIFIER.findall(written)}
     kept = set(NAME.findall(written)) - examples | {
@@ -61,12 +62,15 @@ def fresh_names(text: str, skill: Skill) -> dict[str, str]:
 def capture(
     source: Path, skill: Skill, home: Path, checks: Sequence[str], anti: Sequence[str]
 ) -> Path:
-    """The agent's own reply is left out of the conversation, since it is what went wrong."""
+    """Write the behaviour case into `home`, and give its file.
+
+    The agent's own reply is left out of the conversation, since that is what went wrong.
+    """
     if not checks and not anti:
         raise InputError(
             "Say what it should have done with --check, or not done with --anti-check."
         )
-    trace = _trace(source, skill)
+    trace = _last_use(source, skill)
     read = [
         e
         for e in trace.events
@@ -99,10 +103,12 @@ def capture(
         "anti_checks": [renamed(text) for text in anti],
     }
     return write(
-        file, yaml.dump(case, Dumper=_Blocks, allow_unicode=True, sort_keys=False, width=100)
+        file, yaml.dump(case, Dumper=_BlockDumper, allow_unicode=True, sort_keys=False, width=100)
     )
 
 
-class _Blocks(yaml.SafeDumper):  # type: ignore[misc]
+class _BlockDumper(yaml.SafeDumper):  # type: ignore[misc]
+    """Writes a text of several lines as a YAML block."""
+
     def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
         return super().represent_scalar(tag, value, "|" if "\n" in value else style)

@@ -1,41 +1,63 @@
-"""Grows a suite. Drafts wait in the workspace, and reach the skill only when the author says so."""
+"""Starts a suite and grows it with a model's drafts: `evallib init` and `evallib grow`.
 
+Drafts wait in the workspace, and reach the skill's own files only when the author says so.
+"""
+
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from evallib.improve.drafts import calls_for_queries, draft_golden_path, new_cases, new_queries
 from evallib.improve.editing import accepting
 from evallib.improve.editing import cases as case_files
 from evallib.improve.editing.queries import Change, save_queries
-from evallib.improve.new_cases import new_cases
-from evallib.improve.new_queries import calls_for, new_queries
 from evallib.measure import opening, plan
+from evallib.measure.plan import Work, estimate
 from evallib.measure.run import Run
 from evallib.settings import Settings
 from evallib.store.changes import together
 from evallib.store.drafts import MODEL, DraftCase, Drafts
-from evallib.store.files import write
+from evallib.store.files import unused, write
 from evallib.store.workspace import Shared
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case
 from evallib.suite.contents import folder_digest
 from evallib.suite.find import read_suite
 from evallib.suite.queries import Query
-from evallib.suite.skill import read_skill
+from evallib.suite.skill import Skill, read_skill
 from evallib.suite.text import digest, plural
+from evallib.suite.whole import PLACEHOLDER
 
 USUAL_QUERIES, USUAL_CASES = 40, 10
+STARTER_QUERIES, STARTER_CASES = 24, 3
+BLANK_QUERIES = [
+    Query(text=f"{PLACEHOLDER} a request that plainly needs the skill", expect="trigger"),
+    Query(text=f"{PLACEHOLDER} one that sounds alike but must not load it", expect="skip"),
+    Query(text=f"{PLACEHOLDER} one that you cannot decide", expect="borderline"),
+]
+BLANK_CASE = {"id": 1, "prompt": f"{PLACEHOLDER} a task, as a user would put it"}
+RUBRIC = """skill: {name}
+kind: default  # or security, content, tool, experimental: sets the weights
+tier: core  # or safety, auxiliary, experimental: sets how often it must trigger
+dimensions:
+  instruction_compliance:
+    # The skill's steps in order: sentences, or matchers like {{tool: Write, pattern: outputs/}}
+    golden_path:{path}
+"""
 
 
 def workspace_of(run: Run) -> Path:
+    """Find the workspace that a run belongs to."""
     return opening.workspace_of(run.settings) if run.settings.skill else run.iteration.folder.parent
 
 
 def waiting(run: Run) -> Drafts:
+    """Give the drafts that wait for the author to accept or discard them."""
     return Drafts.of(workspace_of(run), run.iteration.suite)
 
 
-def room_for(run: Run) -> tuple[int, int]:
-    """How many queries and cases the suite lacks. To name one size leaves the other as it is."""
+def shortfall(run: Run) -> tuple[int, int]:
+    """Count the queries and the cases that the suite lacks. If one size is set, only that grows."""
     suite, sizes = run.iteration.suite, (run.settings.queries, run.settings.cases)
     queries, cases = (USUAL_QUERIES, USUAL_CASES) if sizes == (None, None) else sizes
     queries = 0 if run.iteration.manifest.manual_only else queries
@@ -43,10 +65,10 @@ def room_for(run: Run) -> tuple[int, int]:
 
 
 def work(run: Run, queries: int, cases: int) -> list[plan.Work]:
-    """About what it takes to draft so many, beyond those that wait."""
+    """Estimate the calls that it takes until so many drafts wait."""
     have = waiting(run)
     queries, cases = max(0, queries - len(have.queries)), max(0, cases - len(have.cases))
-    calls = calls_for(queries) + 3 * cases
+    calls = calls_for_queries(queries) + 3 * cases
     what = f"drafts of {plural(queries, 'query')} and {plural(cases, 'case')}"
     return plan.estimate(what, run.writer, {"draft": calls}, text=500 * calls)
 
@@ -122,7 +144,7 @@ def _announce(run: Run, queries: int, cases: int) -> None:
 
 
 def apply(run: Run, queries: list[Query], cases: list[DraftCase]) -> None:
-    """Append them to the author's own files, still marked as a model's."""
+    """Append drafts to the author's own files, still marked as a model's."""
     save(
         run.settings.but(skill=run.iteration.source("skill")), Drafts(queries=queries, cases=cases)
     )
@@ -143,7 +165,10 @@ def save(settings: Settings, new: Drafts, accepted: Sequence[Query | Case] = ())
 
 
 def accept(settings: Settings) -> tuple[list[Query], list[Case], Drafts]:
-    """The suite's drafts and, with `apply`, those that wait. Gives both kinds."""
+    """Mark the suite's drafts as read by a person. With --apply, add those that wait too.
+
+    Give the suite's queries and cases that were accepted, and the drafts that were added.
+    """
     suite = read_suite(read_skill(settings.skill or ""), settings.triggers, settings.evals)
     workspace = opening.workspace_of(settings)
     queries = [query for query in suite.queries if query.labelled_by == MODEL]
@@ -156,9 +181,62 @@ def accept(settings: Settings) -> tuple[list[Query], list[Case], Drafts]:
 
 
 def forget(workspace: Path, queries: list[Query], cases: list[DraftCase]) -> None:
-    """They wait no longer, so that one which the author deletes does not come back."""
+    """Take drafts off the waiting list, so that one which the author deletes does not come back."""
     keys, prompts = {query.key for query in queries}, {case.prompt for case in cases}
     if keys or prompts:
         with Drafts.editing(workspace) as drafts:
             drafts.queries = [query for query in drafts.queries if query.key not in keys]
             drafts.cases = [case for case in drafts.cases if case.prompt not in prompts]
+
+
+# evallib init
+
+
+def _as_json_lines(queries: Sequence[Query]) -> str:
+    """Write queries as a JSON list with one query a line."""
+    rows = (json.dumps(query.as_written(), ensure_ascii=False, default=str) for query in queries)
+    return "[\n " + ",\n ".join(rows) + "\n]\n"
+
+
+def scaffold_work(run: Run, *, more: bool) -> list[Work]:
+    """Estimate the calls that `scaffold` would make."""
+    found = run.iteration.suite.sources
+    queries = STARTER_QUERIES if more or "triggers" not in found else 0
+    drafts = work(run, queries, 0 if "evals" in found else STARTER_CASES)
+    return drafts + estimate("a golden path", run.writer, {"draft": "rubric" not in found})
+
+
+def scaffold(skill: Skill, run: Run | None, *, more: bool = False) -> dict[str, list[str]]:
+    """Write the files that the suite lacks, drafted if there is a run. Never overwrite."""
+    found, home = read_suite(skill).sources, skill.folder / "evals"
+    files: dict[Path, str] = {}
+    wanted = not skill.manual_only and (more or "triggers" not in found)
+    drafted = grow(run, queries=STARTER_QUERIES).queries if run and wanted else []
+    tasks = grow(run, cases=STARTER_CASES).cases if run and "evals" not in found else []
+    if "triggers" not in found and not skill.manual_only:
+        files[home / "triggers.json"] = _as_json_lines(drafted or BLANK_QUERIES)
+    elif drafted and run:  # beside the set in use, which stays the author's
+        files[unused(home / "drafted.json")] = _as_json_lines(
+            [*run.iteration.suite.queries, *drafted]
+        )
+    if "evals" not in found:
+        blank = BLANK_CASE | {"expected_output": "", "files": [], "assertions": []}
+        cases = {
+            "skill_name": skill.stated_name or skill.name,
+            "evals": [{"id": n} | case.as_written() for n, case in enumerate(tasks, 1)] or [blank],
+        }
+        files[home / "evals.json"] = json.dumps(cases, ensure_ascii=False, indent=1) + "\n"
+        files |= {skill.folder / name: text for case in tasks for name, text in case.files.items()}
+    if "rubric" not in found:
+        steps = "".join(
+            f"\n      - {json.dumps(s, ensure_ascii=False)}"
+            for s in (draft_golden_path(run) if run else [])
+        )
+        path = f"  # model-labelled: check these steps{steps}" if steps else " []"
+        files[home / "eval-rubric.yaml"] = RUBRIC.format(
+            name=json.dumps(skill.stated_name or skill.name, ensure_ascii=False), path=path
+        )
+    created = [str(write(file, text)) for file, text in files.items() if not file.exists()]
+    if run:
+        forget(workspace_of(run), drafted if "triggers" not in found else [], tasks)
+    return {"created": created, "kept": [str(path) for path in found.values()]}
