@@ -5,30 +5,29 @@ from functools import cache
 
 import pandas as pd
 
-from evallib import analyse, stats, suite, unknowns
+from evallib import analyse, improve, stats, suite, unknowns
 from evallib.bundled import NOTEBOOKS
 
 COMPUTING = {"data", "method"}  # the tags of cells that compute, and use nothing of `view`
 IMPORTS = {"pd": pd, "analyse": analyse, "stats": stats, "suite": suite, "unknowns": unknowns}
-IMPORTS |= {"Finding": analyse.Finding, "Rate": unknowns.Rate}
+IMPORTS |= {"Finding": analyse.Finding, "Rate": unknowns.Rate, "improve": improve}
 
 
 @cache
-def _compiled(notebook):
+def _compiled(notebook, only):
     cells = json.loads((NOTEBOOKS / f"{notebook}.ipynb").read_bytes())["cells"]
     return {
         cell["id"]: compile("".join(cell["source"]), f"{notebook}, cell {cell['id']}", "exec")
         for cell in cells
-        if COMPUTING & set(cell["metadata"].get("tags", ()))
+        if cell["id"] in only or (not only and COMPUTING & set(cell["metadata"].get("tags", ())))
     }
 
 
 def run_cells(notebook, only=(), /, **names):
     """All of them, or those with these ids. Gives the names that they leave."""
     namespace = IMPORTS | {"print": lambda *text: None} | names
-    for name, code in _compiled(notebook).items():
-        if name in only or not only:
-            exec(code, namespace)
+    for code in _compiled(notebook, tuple(only)).values():
+        exec(code, namespace)
     return namespace
 
 

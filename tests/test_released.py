@@ -11,6 +11,8 @@ import pytest
 import evallib
 from evallib.bundled import NOTEBOOKS
 from evallib.improve import BodySearch, Search
+from evallib.improve.body import Attempt, Revision
+from evallib.improve.rewrite import Candidates
 from tests.fakes import replace
 
 RELEASED = Path(__file__).with_name("released")
@@ -26,6 +28,7 @@ def test_the_declared_names_are_the_exported_ones_and_all_exist(skill):
         assert DECLARED[owner] == set(resolve_name(owner).__all__)
     run = evallib.start({"skill": skill}, job="tuning")
     owners = {"run": run, "run.saved": run.saved, "search": Search(run)}
+    owners |= {"candidates": Candidates(()), "best": Revision(None, None), "attempt": Attempt()}
     for owner, thing in (owners | {"view.charts": resolve_name("evallib.view.charts")}).items():
         body = dir(BodySearch(evallib.start({}, job="body"))) if owner == "search" else []
         assert DECLARED[owner] <= {*dir(thing), *body}
@@ -93,7 +96,8 @@ def test_copies_of_the_last_releases_notebooks_run_and_count_as_edited(cli, tmp_
     assert summary["unedited"]["delta"] == pytest.approx(
         summary["tasks"]["delta"]["pass_rate"], abs=0.01
     )
-    assert cli("analyze", WORKSPACE / "body-1", "--notebooks", "lab")[1]["decision"] == "adopt"
+    status, refused = cli("analyze", WORKSPACE / "body-1", "--notebooks", "lab")
+    assert (status, "09_body_tuning" in refused["error"]["message"]) == (2, True)
 
 
 def test_its_reviews_history_and_gate_are_whole(stored, cli):

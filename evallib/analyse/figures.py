@@ -242,9 +242,10 @@ class Tuned:
 
     decision: str | None  # adopt, promising or keep; None until it is finished
     reason: Finding
-    stopped: str
+    stopped: Finding
+    description_candidates: Any  # the `Candidates` that the rounds ended with
     p: float | None
-    more_queries: int | None
+    queries_to_check: pd.DataFrame
     sides: pd.DataFrame
     stolen: list[Query]
     applying: Finding
@@ -256,7 +257,8 @@ class BodyTuned:
 
     decision: str | None  # adopt or keep; None until it is finished
     reason: Finding
-    stopped: str
+    stopped: Finding
+    body_revision: Any  # the `Revision` that the rounds ended with
     answer: str | None  # on the held-out cases
     held_here: Estimate
     held_new: Estimate

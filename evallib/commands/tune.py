@@ -11,7 +11,7 @@ from evallib.settings import Settings
 
 
 def tune(settings: Settings) -> Outcome:
-    from evallib.improve.tuning import Search
+    from evallib.improve.description import Search
     from evallib.view.wording import worded
 
     if settings.body:

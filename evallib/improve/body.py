@@ -1,34 +1,42 @@
-"""The moves of a search for a better body. 09_body_tuning puts them in a loop."""
+"""The search for a better body of SKILL.md. 09_body_tuning puts its rounds in a loop.
 
+The open cases teach a model what to edit, and choose among its edits. Only the final version meets
+the held-out cases.
+"""
+
+import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cached_property, partial
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
+from typing import ClassVar
 
 import pandas as pd
 from pydantic import BaseModel
 
+from evallib import stats, unknowns
 from evallib.analyse.figures import Finding, worst_hindrances
+from evallib.analyse.gains import Gain
 from evallib.analyse.suspects import TRIALS, named
+from evallib.compare.lacks import lacks_in
 from evallib.compare.reruns import Comparison
 from evallib.compare.until_sure import compared_rates, is_sure
-from evallib.errors import Incomplete, InputError, warn
+from evallib.errors import Incomplete, InputError
 from evallib.forecast import FOUR_LOOKS, LOOKS, ONE_LOOK
 from evallib.grade.behaviour import judge_behaviour
 from evallib.grade.repeats import until_sure
 from evallib.grade.trials import grade_trials
 from evallib.improve import growing, proposer, versions
 from evallib.improve.objections import objection_to
+from evallib.improve.tuning import Tuning
 from evallib.improve.versions import Version
 from evallib.measure import plan, supplies
 from evallib.measure.run import Run
-from evallib.runner.cells import replayed
-from evallib.runner.facts import lacks_in
 from evallib.store.feedback import comments
 from evallib.store.files import restore, save
 from evallib.store.frames import Frames
-from evallib.store.iteration import MANIFEST
+from evallib.store.iteration import MANIFEST, Manifest
 from evallib.store.proposals import Edit
 from evallib.store.records import NOT_RUN
 from evallib.store.trials import Trial, checks_of
@@ -39,201 +47,185 @@ from evallib.suite.text import digest, plural
 
 EDITS_A_ROUND = 3
 LEAST_HELD = SPLIT_FROM // ONE_IN
-UNCHANGED, EDITED = "old_skill", "with_skill"  # the arms
+OLD_ARM = "old_skill"
 COMMENTS = "comments.json"
+COLUMNS = ["case", "name", "arm", "run", "tokens", "forbidden", "compliance"]
+COLUMNS += ["pass_rate", "graded_share", "hindered"]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """Edits that were tried together on the open cases. They have no gain if they were not."""
+
+    edits: Sequence[Edit] = ()
+    version: Version | None = None
+    gain: float = math.nan  # in pass rate, over the version that they were made to
+    is_shorter: bool = False
+    refusal: str = ""  # why they may not be made
+
+
+@dataclass(frozen=True)
+class Revision:
+    """The best version so far, with every edit that was proposed on the way to it."""
+
+    original: Version
+    version: Version
+    pass_rate: float = math.nan  # on the open cases
+    edits: tuple[Edit, ...] = ()
+
+    @property
+    def is_edited(self) -> bool:
+        return self.version != self.original
+
+    def after(self, attempt: Attempt, *, kept: bool) -> "Revision":
+        """The revision with this attempt noted, so that later rounds are told what did not help."""
+        if not attempt.version:
+            return self._noting(attempt, status="refused", note=f"Refused: {attempt.refusal}.")
+        note = f"It changed the pass rate on the open cases by {100 * attempt.gain:+z.0f} points."
+        if not kept:
+            return self._noting(attempt, status="rejected", note=note, gain=attempt.gain)
+        noted = self._noting(attempt, status="accepted", note=note, gain=attempt.gain)
+        return replace(noted, version=attempt.version, pass_rate=self.pass_rate + attempt.gain)
+
+    def _noting(self, attempt: Attempt, **outcome: str | float) -> "Revision":
+        numbered = enumerate(attempt.edits, len(self.edits) + 1)
+        new = [edit.model_copy(update={"number": number, **outcome}) for number, edit in numbered]
+        return replace(self, edits=(*self.edits, *new))
 
 
 class _Comments(BaseModel):
     comments: dict[str, str]
 
 
-class BodySearch:
-    """Open cases teach and choose. Only the final candidate meets the held-out ones."""
+class BodySearch(Tuning[Revision]):
+    """The search for one skill's body."""
+
+    sentences = "body"
+    depends_on: ClassVar = {"rounds", "trials", "votes", "candidate", "grow", "digests"}
+    depends_on |= {"judge_key", "holdout"}
 
     def __init__(self, run: Run) -> None:
-        """It refuses, before any call, a suite that could not confirm a gain."""
-        self.run = run
-        manifest = run.iteration.manifest
-        self.original = Version(run.iteration.files())
-        self.own_candidate = versions.given(run.iteration)
-        self.best = self.original
-        self.rounds = 0 if self.own_candidate else manifest.rounds
-        self.deterministic = manifest.deterministic
-        self.quantile = ONE_LOOK if self.deterministic else FOUR_LOOKS
-        self.repeats = 1 if manifest.deterministic else max(manifest.trials, LOOKS[0])
-        self.edits: list[Edit] = []  # every one that was proposed
-        self.gaps: Counter[str] = Counter()
-        self.tried: dict[str, list[Trial]] = {}  # by folder
-        self.applied = False
-        plan.require(run.iteration, ["tasks"])
-        if self.cases_lacking and not self.to_draft:
-            self._refuse()
+        self._measured: dict[str, list[Trial]] = {}  # by folder, to count them in the report
+        super().__init__(run)
+
+    # What there is to work with
+
+    @property
+    def original(self) -> Version:
+        return Version(self.run.iteration.files())
+
+    @property
+    def has_own_candidate(self) -> bool:
+        """Whether the author gave a version to compare, instead of having one edited."""
+        return bool(self.run.iteration.manifest.candidate)
 
     @property
     def held(self) -> list[str]:
+        """The keys of the held-out cases."""
         return [case.key for case in self.run.iteration.suite.cases if case.held_out]
 
     @property
-    def cases_lacking(self) -> int:
+    def deterministic(self) -> bool:
+        return self.run.iteration.manifest.deterministic
+
+    @property
+    def quantile(self) -> float:
+        """Trials are added after a look at the result, so ranges are a little wider."""
+        return ONE_LOOK if self.deterministic else FOUR_LOOKS
+
+    @property
+    def manual_checks(self) -> list[Assertion]:
+        """The checks that need a person. Nobody scores them in a tuning."""
+        suite = self.run.iteration.suite
+        checks = (one for case in suite.cases for one in checks_of(case, suite.rubric).values())
+        return [check for check in checks if check.type == "manual"]
+
+    @property
+    def _repeats(self) -> int:
+        return 1 if self.deterministic else max(self.run.iteration.manifest.trials, LOOKS[0])
+
+    @property
+    def _cases_lacking(self) -> int:
         total, held = len(self.run.iteration.suite.cases), len(self.held)
         return max(0, SPLIT_FROM - total, LEAST_HELD - held, held + 1 - total)
 
     @property
-    def to_draft(self) -> int:
+    def _to_draft(self) -> int:
         manifest = self.run.iteration.manifest
-        return self.cases_lacking if manifest.grow and not manifest.grown else 0
+        return self._cases_lacking if manifest.grow and not manifest.grown else 0
 
-    def _refuse(self) -> None:
-        have = plural(len(self.run.iteration.suite.cases), "case")
-        cure = (
-            "Write them" if self.run.iteration.manifest.grown else "Add --grow to have them drafted"
-        )
-        raise InputError(
-            f"To tune a body takes {SPLIT_FROM} cases. {LEAST_HELD} are kept hidden to test "
-            f"the result, and so must never have been shown. This suite has {have} with "
-            f"{len(self.held)} hidden, and needs {self.cases_lacking} more. {cure}."
-        )
+    def _refuse_if_hopeless(self) -> None:
+        iteration = self.run.iteration
+        versions.given(iteration)  # which refuses a --candidate that is no skill
+        plan.require(iteration, ["tasks"])
+        if self._cases_lacking and not self._to_draft:
+            have = plural(len(iteration.suite.cases), "case")
+            cure = "Write them" if iteration.manifest.grown else "Add --grow to have them drafted"
+            raise InputError(
+                f"To tune a body takes {SPLIT_FROM} cases. {LEAST_HELD} are kept hidden to test "
+                f"the result, and so must never have been shown. This suite has {have} with "
+                f"{len(self.held)} hidden, and needs {self._cases_lacking} more. {cure}."
+            )
 
-    # The plan
-
-    def work(self) -> list[plan.Work]:
-        """The most that it can still take."""
-        if not (so_far := replayed(BodySearch, self.run, "09_body_tuning")).gaps:
-            return []
-        run, cases = self.run, self.run.iteration.suite.cases
+    def _most_work(self) -> list[plan.Work]:
+        run, cases = self.run, len(self.run.iteration.suite.cases) + self._to_draft
         held = max(len(self.held), LEAST_HELD)
-        edits = 1 if self.own_candidate else self.rounds * EDITS_A_ROUND
-        trials = (len(cases) + self.to_draft - held) * self.repeats * (1 + edits)
-        trials += 2 * held * (1 if self.deterministic else LOOKS[-1])
-        trials += 0 if self.deterministic else 2 * TRIALS * (len(cases) + self.to_draft)
-        trials -= so_far.trials_made
+        edits = 1 if self.has_own_candidate else self.rounds * EDITS_A_ROUND
+        trials = (cases - held) * self._repeats * (1 + edits)
+        if self.deterministic:
+            trials += 2 * held
+        else:
+            trials += 2 * held * LOOKS[-1] + 2 * cases * TRIALS  # the second part is for reruns
+        trials -= self._current_report().trials
         if run.measuring:
             supplies.require(run.supplies, run.settings, run.shell)
-        work = growing.work(run, 0, self.to_draft) + plan.trying(run, trials)
+        work = growing.work(run, 0, self._to_draft) + plan.trying(run, trials)
         work += plan.estimate(
             plural(self.rounds, "request") + " for edits", run.writer, {"edits": self.rounds}
         )
         return work + 2 * plan.PARTS["behaviour"](run)
 
-    def announce(self) -> None:
-        if self.run.settings.measure and not self.run.agreed:
-            plan.announce(self.run, *self.work())
-        if self.run.measuring and self.to_draft:
-            with self.within_budget():
-                growing.add_cases(self.run, self.to_draft)
-            if self.cases_lacking and not self.gaps:
-                self._refuse()
-        if self.to_draft and not self.gaps:
-            self.gaps[f"drafts: {NOT_RUN}"] += 1
+    def _inputs(self, manifest: Manifest) -> str:
+        own = versions.given(self.run.iteration)
+        return digest(super()._inputs(manifest), own.key if own else "")
 
-    @contextmanager
-    def within_budget(self) -> Iterator[None]:
-        """A failed call or a cap ends the block, and leaves the search unfinished."""
+    # The rounds
+
+    def begin(self) -> Revision:
+        """Show the plan, then try the skill, or the author's own version, on the open cases."""
+        self._start()
+        self._measured = {}
+        version = versions.given(self.run.iteration) or self.original
+        pass_rate = self._attempt(partial(self._pass_rate, version), math.nan)
+        return Revision(self.original, version, pass_rate)
+
+    def _add_drafts(self) -> None:
+        growing.add_cases(self.run, self._to_draft)
+
+    def propose(self, best: Revision) -> list[list[Edit]]:
+        """New edits, in groups that are tried together: a new file goes with what points to it."""
+        proposed: list[Edit] = self._attempt(partial(self._ask_for_edits, best), [])
+        known = {(edit.file, edit.old, edit.new) for edit in best.edits}
+        new = {(edit.file, edit.old, edit.new): edit for edit in proposed}
+        groups: dict[str | int, list[Edit]] = {}
+        files = [edit.file for edit in new.values() if edit.file not in best.version.files]
+        for at, edit in enumerate(edit for key, edit in new.items() if key not in known):
+            shared = next((name for name in files if name == edit.file or name in edit.new), at)
+            groups.setdefault(shared, []).append(edit)
+        return list(groups.values())[:EDITS_A_ROUND]
+
+    def _ask_for_edits(self, best: Revision) -> list[Edit]:
+        side = self._side(best.version)
+        failed = [edit for edit in best.edits if edit.status != "accepted"]
+        question = proposer.question(side, self._comments(), failed, EDITS_A_ROUND)
         try:
-            yield
-        except Incomplete as stop:
-            self.gaps = self.gaps or Counter([f"edits: {self.stopped_by}"])
-            if str(stop) and self.run.measuring:
-                warn(str(stop))
+            return proposer.edits_from(side, question)
+        except Incomplete:
+            self._note_gaps(Counter([f"edits: {self.stopped_by}"]))
+            raise
 
-    @property
-    def stopped_by(self) -> str:
-        return self.run.stopped_by
-
-    # Measuring
-
-    def _side(self, version: Version, *, held_out: bool = False) -> Run:
-        """A version in a folder of its own: alone, or held out and beside the original."""
-        if self.gaps:
-            raise Incomplete
-        run, iteration = self.run, self.run.iteration
-        cases = [case for case in iteration.suite.cases if case.held_out == held_out]
-        given = {"skill": version.files} | ({UNCHANGED: self.original.files} if held_out else {})
-        basis = (iteration.manifest.digests, iteration.manifest.judge_key or "", self.repeats)
-        name = digest(version.key, [case.key for case in cases], *basis)
-        folder = iteration.folder / "tries" / name
-        if (folder / MANIFEST).exists():
-            side = open_iteration(folder)
-        elif run.measuring:
-            side = fork(iteration, folder, cases, given)
-            side.manifest.trials = self.repeats
-            side.suite.behaviours = [] if held_out else version.behaviours(iteration, self.original)
-            side.save()
-        else:
-            self.gaps[f"trials: {NOT_RUN}"] += 1
-            raise Incomplete
-        beside = run.beside(side)
-        beside.agreed = True
-        return beside
-
-    def _finished(self, side: Run, part: str = "tasks") -> Frames:
-        saved = Frames(side.iteration)
-        self.tried[side.iteration.folder.name] = [t for t in saved.records if not t.problem]
-        if gaps := side.iteration.gaps([part]):
-            self.gaps += gaps
-            raise Incomplete
-        return saved
-
-    def records(self, version: Version) -> list[Trial]:
-        """Its trials on the open cases, made now if they are missing."""
-        grade_trials(side := self._side(version))
-        return self._finished(side).records
-
-    def on_open_cases(self, version: Version) -> pd.DataFrame:
-        """A row for each of those trials."""
-        grade_trials(side := self._side(version))
-        return _rows(self._finished(side))
-
-    def on_held_out_cases(self, version: Version) -> pd.DataFrame:
-        """The same for it and the original, with trials added until there is an answer."""
-        side = self._side(version, held_out=True)
-        if self.run.measuring:
-            with Shared.editing(growing.workspace_of(self.run)) as shared:
-                created = self.run.iteration.manifest.created
-                shared.tested_on[f"{created} {version.key}"] = self.held
-            side.iteration.manifest.looked = not self.deterministic
-            grade_trials(side)
-            until_sure(side, partial(is_sure, side))
-        rows = _rows(self._finished(side))
-        return rows.assign(case=pd.factorize(rows["case"])[0], name="held out")
-
-    def rules_lost(self, version: Version) -> int:
-        """How many behaviour checks the original passes and this version does not."""
-        if not self.run.iteration.suite.behaviours:
-            return 0
-        passes = []
-        for side in map(self._side, (self.original, version)):
-            judge_behaviour(side)
-            rulings = self._finished(side, "behaviour").rulings
-            passes.append([check.passed for _, ruling in rulings for check in ruling.checks])
-        return sum(bool(was and not now) for was, now in zip(*passes, strict=True))
-
-    def checks_lost(self, version: Version) -> list[Finding]:
-        """Those that the original passes and this version does not, once they are rerun."""
-        own, held = self._side(version), self._side(version, held_out=True)
-        before, after = self.records(self.original), self.records(version)
-        on_open = Comparison(own.iteration, after, before, UNCHANGED)
-        on_open.settle(own, self.original.files)
-        on_held = Comparison.with_arm(held.iteration, self._finished(held).records, UNCHANGED)
-        on_held.settle(held)
-        lost = [*on_open.objections(), *on_held.objections()]
-        if any(one.next for one in lost):
-            self.gaps[f"reruns: {NOT_RUN}"] += 1
-            raise Incomplete
-        return [named(one.now) for one in lost]
-
-    @property
-    def manual_checks(self) -> list[Assertion]:
-        """Nobody scores them in a tuning."""
-        suite = self.run.iteration.suite
-        checks = (one for case in suite.cases for one in checks_of(case, suite.rubric).values())
-        return [check for check in checks if check.type == "manual"]
-
-    # Editing
-
-    @cached_property
     def _comments(self) -> dict[str, str]:
-        """People's, on the latest iteration when this search began."""
+        """People's comments on the latest iteration, as they were when this search began."""
         if kept := restore(file := self.run.iteration.folder / COMMENTS, _Comments):
             return kept.comments
         found, folder = {}, latest(growing.workspace_of(self.run), "iteration")
@@ -243,47 +235,132 @@ class BodySearch:
             save(file, _Comments(comments=found))
         return found
 
-    def propose(self, version: Version) -> list[list[Edit]]:
-        """New edits, in groups that are tried together: a new file goes with what points to it."""
-        side = self._side(version)
-        failed = [edit for edit in self.edits if edit.status != "accepted"]
-        asked = proposer.question(side, self._comments, failed, EDITS_A_ROUND)
-        known = {(edit.file, edit.old, edit.new) for edit in self.edits}
-        new = {(e.file, e.old, e.new): e for e in proposer.edits_from(side, asked)}
-        groups: dict[str | int, list[Edit]] = {}
-        files = [edit.file for edit in new.values() if edit.file not in version.files]
-        for at, edit in enumerate(edit for key, edit in new.items() if key not in known):
-            shared = next((name for name in files if name == edit.file or name in edit.new), at)
-            groups.setdefault(shared, []).append(edit)
-        return list(groups.values())[:EDITS_A_ROUND]
+    def try_out(self, best: Revision, edits: Sequence[Edit]) -> Attempt:
+        """Make the edits to a copy of the best version, and try that on the open cases."""
 
-    def edited(self, version: Version, edits: Sequence[Edit]) -> Version | None:
-        """None if one of them may not be made."""
-        open_cases = [case for case in self.run.iteration.suite.cases if not case.held_out]
-        for edit in edits:
-            if why := objection_to(edit, version.files, open_cases):
-                self._note(edits, "refused", f"Refused: {why}.")
-                return None
-            version = version.with_edit(edit)
-        return version
+        def measure() -> Attempt:
+            version = best.version
+            open_cases = [case for case in self.run.iteration.suite.cases if not case.held_out]
+            for edit in edits:
+                if why := objection_to(edit, version.files, open_cases):
+                    return Attempt(edits, refusal=why)
+                version = version.with_edit(edit)
+            gain = round(self._pass_rate(version) - best.pass_rate, 9)
+            return Attempt(edits, version, gain, version.size < best.version.size)
 
-    def note(self, edits: Sequence[Edit], gain: float, *, kept: bool) -> None:
-        """Later rounds are told what did not help."""
-        for edit in edits:
-            edit.gain = gain
-        outcome = f"It changed the pass rate on the open cases by {100 * gain:+z.0f} points."
-        self._note(edits, "accepted" if kept else "rejected", outcome)
+        return self._attempt(measure, Attempt())
 
-    def _note(self, edits: Sequence[Edit], status: str, note: str) -> None:
-        for edit in edits:
-            changes = {"number": len(self.edits) + 1, "status": status, "note": note}
-            self.edits.append(edit.model_copy(update=changes))
+    def _pass_rate(self, version: Version) -> float:
+        """On the open cases, of which each counts once."""
+        return float(self._open_rows(version).groupby("case")["pass_rate"].mean().mean())
+
+    # The best version beside the original. Nothing is measured if they are the same.
+
+    def open_trials(self, best: Revision) -> pd.DataFrame:
+        """A row for each trial of the two versions on the open cases."""
+
+        def measure() -> pd.DataFrame:
+            before = self._open_rows(best.original).assign(arm=OLD_ARM)
+            return pd.concat([before, self._open_rows(best.version)], ignore_index=True)
+
+        nothing = pd.DataFrame(columns=COLUMNS)
+        return self._attempt(measure, nothing, "trials") if best.is_edited else nothing
+
+    def held_out_trials(self, best: Revision) -> pd.DataFrame:
+        """The same on the held-out cases, with trials added until there is an answer."""
+        nothing, measure = pd.DataFrame(columns=COLUMNS), partial(self._held_rows, best.version)
+        return self._attempt(measure, nothing, "held-out trials") if best.is_edited else nothing
+
+    def rules_lost(self, best: Revision) -> int:
+        """How many behaviour checks the original passes and the best version does not."""
+
+        def measure() -> int:
+            passes = []
+            for side in map(self._side, (best.original, best.version)):
+                judge_behaviour(side)
+                rulings = self._finished(side, "behaviour").rulings
+                passes.append([check.passed for _, ruling in rulings for check in ruling.checks])
+            return sum(bool(was and not now) for was, now in zip(*passes, strict=True))
+
+        if not (best.is_edited and self.run.iteration.suite.behaviours):
+            return 0
+        return self._attempt(measure, 0, "behaviour cases")
+
+    def checks_lost(self, best: Revision) -> list[Finding]:
+        """The checks that the original passes and the best version fails, even when rerun."""
+
+        def measure() -> list[Finding]:
+            own, held = self._side(best.version), self._side(best.version, held_out=True)
+            before, after = self.open_records(best.original), self.open_records(best.version)
+            on_open = Comparison(own.iteration, after, before, OLD_ARM)
+            on_open.settle(own, best.original.files)
+            on_held = Comparison.with_arm(held.iteration, self._finished(held).records, OLD_ARM)
+            on_held.settle(held)
+            lost = [*on_open.objections(), *on_held.objections()]
+            if any(one.next for one in lost):
+                raise Incomplete
+            return [named(one.now) for one in lost]
+
+        return self._attempt(measure, [], "reruns")
+
+    # Each version's trials lie in a folder of their own, under tries/
+
+    def _side(self, version: Version, *, held_out: bool = False) -> Run:
+        """A run of the version alone on the open cases, or beside the original on the others."""
+        run, iteration = self.run, self.run.iteration
+        cases = [case for case in iteration.suite.cases if case.held_out == held_out]
+        given = {"skill": version.files} | ({OLD_ARM: self.original.files} if held_out else {})
+        basis = (iteration.manifest.digests, iteration.manifest.judge_key or "", self._repeats)
+        name = digest(version.key, [case.key for case in cases], *basis)
+        folder = iteration.folder / "tries" / name
+        if (folder / MANIFEST).exists():
+            side = open_iteration(folder)
+        elif run.measuring:
+            side = fork(iteration, folder, cases, given)
+            side.manifest.trials = self._repeats
+            side.suite.behaviours = [] if held_out else version.behaviours(iteration, self.original)
+            side.save()
+        else:
+            self._note_gaps(Counter([f"trials: {NOT_RUN}"]))
+            raise Incomplete
+        beside = run.beside(side)
+        beside.agreed = True
+        return beside
+
+    def _finished(self, side: Run, part: str = "tasks") -> Frames:
+        """The records in a version's folder. Raises Incomplete if any is missing."""
+        saved = Frames(side.iteration)
+        self._measured[side.iteration.folder.name] = [t for t in saved.records if not t.problem]
+        if gaps := side.iteration.gaps([part]):
+            self._note_gaps(gaps)
+            raise Incomplete
+        return saved
+
+    def open_records(self, version: Version) -> list[Trial]:
+        """The saved trials of a version that has been tried on the open cases."""
+        return self._side(version).iteration.trials()
+
+    def _open_rows(self, version: Version) -> pd.DataFrame:
+        grade_trials(side := self._side(version))
+        return compared_rates(self._finished(side))[COLUMNS]
+
+    def _held_rows(self, version: Version) -> pd.DataFrame:
+        side = self._side(version, held_out=True)
+        if self.run.measuring:
+            # The folder keeps the time at which it was made, so to come back to it is no new use.
+            with Shared.editing(growing.workspace_of(self.run)) as shared:
+                shared.tested_on[f"{side.iteration.manifest.created} {version.key}"] = self.held
+            side.iteration.manifest.looked = not self.deterministic
+            grade_trials(side)
+            until_sure(side, partial(is_sure, side))
+        rows = compared_rates(self._finished(side))[COLUMNS]
+        return rows.assign(case=pd.factorize(rows["case"])[0], name="held out")
 
     # The result
 
     @property
     def trials_made(self) -> int:
-        return sum(map(len, self.tried.values()))
+        return sum(map(len, self._measured.values()))
 
     @property
     def uses(self) -> int:
@@ -293,28 +370,30 @@ class BodySearch:
 
     @property
     def caveats(self) -> list[Finding]:
+        """What a reader should know before trusting the decision."""
         cases = self.run.iteration.suite.cases
         drafted = sum(case.held_out and case.labelled_by == "model" for case in cases)
         found = [Finding("body.drafted", count=drafted)] if drafted else []
-        found += worst_hindrances(lacks_in(chain(*self.tried.values()), self.run.iteration))
+        found += worst_hindrances(lacks_in(chain(*self._measured.values()), self.run.iteration))
         if self.run.iteration.manifest.traits.proxy:
             found.append(Finding("tuning.proxy"))
         if uses := self.uses:
             found.append(Finding("held.worn" if uses >= WEARS_OUT else "body.uses", count=uses))
         return found
 
-    def apply(self, decision: str | None, *, asked: bool = False) -> Finding:
-        """Write the best version into the skill, if the settings or a button ask for it."""
-        if decision != "adopt":
-            return Finding("body.unchanged")
-        if not ((asked or self.run.settings.apply) and self.run.measuring):
-            return Finding("body.how-to-apply")
-        reasons = [edit.reason for edit in self.edits if edit.status == "accepted"]
-        versions.apply(self.run, self.original, self.best, reasons)
-        self.applied = True
-        return Finding("body.applied")
+    def _write(self, result: Revision) -> None:
+        reasons = [edit.reason for edit in result.edits if edit.status == "accepted"]
+        versions.apply(self.run, result.original, result.version, reasons)
 
 
-def _rows(saved: Frames) -> pd.DataFrame:
-    columns = ["case", "name", "arm", "run", "tokens", "forbidden", "compliance"]
-    return compared_rates(saved)[[*columns, "pass_rate", "graded_share", "hindered"]]
+def has_fallen(gain: Gain, *, by: float) -> bool | None:
+    """Whether a pass rate fell by more than luck explains, or by more than `by`.
+
+    It is None if that depends on how the unknown results fall.
+    """
+
+    def when_they_fall(way: unknowns.Way) -> bool:
+        change = gain.falling(way)
+        return stats.answer(change, stats.Estimate())[0] == "worse" or (change.value or 0) < -by
+
+    return unknowns.whichever_way(when_they_fall)

@@ -1,17 +1,21 @@
-"""What the rewriter is told, and what disqualifies its answer."""
+"""Candidate descriptions: how a model is asked for them, which are refused, and which is best."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 
+import pandas as pd
+
 from evallib.backends.replies import json_in, shape_of
-from evallib.improve.search import Candidate
+from evallib.store.iteration import Iteration
 from evallib.store.records import AskSpec
 from evallib.suite.lint_skill import LIMITS
-from evallib.suite.listing import Entry
 from evallib.suite.queries import Query
 from evallib.suite.text import clip, words
 
+Rates = Mapping[str, float]  # by a query's text, how often it came out right
+BODY = 6_000  # characters of the skill that the rewriter reads
 SHOWN = 12  # failures of each kind
 PASTED_WORDS, PASTED_SHARE = 4, 0.8  # a run this long, and this much of a query, is a paste
 ANGLES = (
@@ -44,6 +48,71 @@ Write a new description of at most 80 words. Generalise: copy no request. Use th
 requests. {angle} Reply with JSON alone: {{"description": "..."}}"""
 
 
+@dataclass(frozen=True)
+class Candidate:
+    """A description, with its trigger score on the train and on the validation queries."""
+
+    text: str
+    round: int = 0
+    right: Rates = field(default_factory=dict, repr=False)
+    train: float | None = None
+    validation: float | None = None
+    fate: str = ""  # why it was dropped or rejected, in the words that the rewriter is told
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The descriptions that have been tried so far. The original is the first."""
+
+    tried: tuple[Candidate, ...]
+    rounds: int = 0  # of rewriting
+
+    @property
+    def original(self) -> Candidate:
+        return self.tried[0]
+
+    @property
+    def leader(self) -> Candidate:
+        """The best on train, which the next rewrites start from."""
+        return max((one for one in self.tried if not one.fate), key=lambda one: one.train or 0)
+
+    @property
+    def best(self) -> Candidate | None:
+        """The rewrite that validation prefers. Train, then brevity, settle a tie."""
+        return max(
+            (one for one in self.tried[1:] if one.validation is not None and not one.fate),
+            key=lambda one: (round(one.validation or 0, 9), one.train, -len(one.text)),
+            default=None,
+        )
+
+    def lead(self, side: str = "validation") -> float:
+        """By how much the best rewrite is ahead of the original, on train or validation."""
+        if not (best := self.best):
+            return 0
+        return round(float(getattr(best, side) - getattr(self.original, side)), 9)
+
+    @property
+    def rounds_without_gain(self) -> int:
+        """How many rounds have passed since the best score on validation last rose."""
+        for number in range(self.rounds):
+            so_far = Candidates(tuple(one for one in self.tried if one.round <= number))
+            if max(so_far.lead(), 0) >= self.lead():
+                return self.rounds - number
+        return 0
+
+    def table(self) -> pd.DataFrame:
+        """A row for each description."""
+        roles = {self.original.text: "original"}
+        if best := self.best:
+            roles[best.text] = "chosen"
+        rows = [
+            (at, one.round, one.train, one.validation, roles.get(one.text, one.fate), one.text)
+            for at, one in enumerate(self.tried)
+        ]
+        columns = ["number", "round", "train", "validation", "fate", "description"]
+        return pd.DataFrame(rows, columns=columns).astype({"train": float, "validation": float})
+
+
 def _bullets(texts: Sequence[str]) -> str:
     return "\n".join(f"- {text}" for text in texts) or "(none)"
 
@@ -54,21 +123,21 @@ def _attempt(one: Candidate) -> str:
 
 
 def rewrite_specs(
-    name: str,
-    body: str,
-    rivals: Sequence[Entry],
-    failed: Sequence[Query],
-    leader: Candidate,
-    tried: Sequence[Candidate],
-    number: int,
+    iteration: Iteration, candidates: Candidates, failed: Sequence[Query], unseen: Sequence[Query]
 ) -> list[AskSpec]:
-    """One request for each angle. Only train queries and train scores go in."""
+    """The next round's requests, one for each angle. Only train queries and scores go in."""
+    skill, leader = iteration.skill(), candidates.leader
+    room = iteration.manifest.traits.room(BODY, 1 / 15)
+    rivals = [
+        rival.model_copy(update={"description": _without(unseen, rival.description)})
+        for rival in iteration.rivals
+    ]
     material = {
-        "name": name,
-        "number": number,
-        "body": body,
+        "name": iteration.manifest.skill,
+        "number": candidates.rounds + 1,
+        "body": _without(unseen, skill.body[:room] if skill else ""),
         "rivals": _bullets([f"{rival.name}: {clip(rival.text, 300)}" for rival in rivals]),
-        "attempts": _bullets([_attempt(one) for one in tried if one is not leader][-6:]),
+        "attempts": _bullets([_attempt(one) for one in candidates.tried if one is not leader][-6:]),
         "current": leader.text,
         "misses": _bullets([clip(q.text, 400) for q in failed if q.expect == "trigger"][:SHOWN]),
         "false": _bullets([clip(q.text, 400) for q in failed if q.expect == "skip"][:SHOWN]),
@@ -85,7 +154,7 @@ def description_in(reply: str) -> str:
     )
 
 
-def without(queries: Sequence[Query], text: str) -> str:
+def _without(queries: Sequence[Query], text: str) -> str:
     """The text less its lines that quote one of the queries, as a skill's examples often do."""
     return "\n".join(
         line for line in text.split("\n") if not any(pastes(line, q.text) for q in queries)
@@ -93,6 +162,7 @@ def without(queries: Sequence[Query], text: str) -> str:
 
 
 def pastes(text: str, query: str) -> bool:
+    """Whether the text repeats a long run of the query's words."""
     ours, theirs = words(text), words(query)
     needed = max(PASTED_WORDS, min(PASTED_SHARE * len(theirs), 12))
     if len(set(theirs) & set(ours)) < min(needed, len(set(theirs))) / 2:

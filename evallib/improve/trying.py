@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from evallib.analyse.gains import Gain
+from evallib.compare.lacks import lacks_in
 from evallib.compare.reruns import Comparison
 from evallib.compare.until_sure import gain_of, is_sure
 from evallib.errors import Incomplete, InputError
@@ -12,7 +13,6 @@ from evallib.grade.whole import complete
 from evallib.improve.objections import objection_to
 from evallib.improve.versions import Version
 from evallib.measure.run import Run
-from evallib.runner.facts import lacks_in
 from evallib.sandbox import packages
 from evallib.store.frames import Frames
 from evallib.store.iteration import Iteration, describe_gaps

@@ -118,6 +118,9 @@ class Run:
             self.backends.setdefault(seat, backend)
         return self.backends[seat]
 
+    def refresh(self) -> None:
+        """Take up edits to the skill or the settings. Only a notebook's run lives to see any."""
+
     def beside(self, iteration: Iteration) -> "Run":
         """A run in another folder that spends from this one's ledger, within the same caps."""
         side = Run(self.settings, iteration, self.agreed, backends=self.backends)

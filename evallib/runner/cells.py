@@ -1,18 +1,16 @@
 """The notebooks as code. Where a figure is needed and no notebook has run, its cells run here."""
 
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from functools import cache
 from types import CodeType
-from typing import Any, TypeVar
+from typing import Any
 
 import pandas as pd
 
 from evallib import analyse, stats, suite, unknowns
 from evallib.bundled import NOTEBOOKS
-from evallib.measure.run import Run
 
-Search = TypeVar("Search")
 COMPUTING = {"data", "method"}  # the tags of cells that compute, and use nothing of `view`
 IMPORTS = {"pd": pd, "analyse": analyse, "stats": stats, "suite": suite, "unknowns": unknowns}
 IMPORTS |= {"Finding": analyse.Finding, "Rate": unknowns.Rate}
@@ -26,13 +24,6 @@ def _compiled(notebook: str) -> dict[str, CodeType]:
         for cell in cells
         if COMPUTING & set(cell["metadata"].get("tags", ()))
     }
-
-
-def replayed(kind: Callable[[Run], Search], run: Run, notebook: str) -> Search:
-    """A search that its notebook has taken as far as the saved records go, with no call."""
-    search = kind(Run(run.settings.but(measure=False), run.iteration))
-    run_cells(notebook, search=search)
-    return search
 
 
 def run_cells(notebook: str, only: Collection[str] = (), /, **names: Any) -> dict[str, Any]:

@@ -1,28 +1,23 @@
 """What the analysis must know of an iteration beside its rates, such as what is missing."""
 
 from collections import Counter
-from collections.abc import Iterable
 
 import pandas as pd
 
 from evallib.analyse import anchors
 from evallib.analyse.figures import (
     Facts,
-    Lack,
 )
 from evallib.analyse.scores import AllRows, StandardScore, standard_score
 from evallib.analyse.trend import History
+from evallib.compare.lacks import lacks_in
 from evallib.compare.musts import musts_of
 from evallib.compare.until_sure import comparisons
-from evallib.measure import supplies
 from evallib.measure.trials import SKILL_ARMS
 from evallib.store.frames import Frames
-from evallib.store.iteration import Iteration
 from evallib.store.ledger import entries
 from evallib.store.records import NO_SHELL, Usage
 from evallib.store.results import Tally
-from evallib.store.trials import Trial
-from evallib.suite.needs import Need
 
 OF_TRIALS = ("trials", "judging", "the user")  # the stages
 
@@ -74,16 +69,6 @@ def _trial_cost(saved: Frames) -> float | None:
     spent = (one for one in entries(saved.iteration.folder) if one.stage in OF_TRIALS)
     cost = Usage.total(spent).cost_usd
     return cost / made if made and cost is not None else None
-
-
-def lacks_in(trials: Iterable[Trial], iteration: Iteration) -> list[Lack]:
-    """What they reached for and did not have, the worst first."""
-    met: dict[Need, list[bool]] = {}
-    for trial in trials:
-        for need in () if trial.problem else trial.lacked:
-            met.setdefault(need, []).append(trial.is_hindered)
-    found = [Lack(n, len(met[n]), sum(met[n]), supplies.cure(n, iteration)) for n in met]
-    return sorted(found, key=lambda lack: -lack.hindered)
 
 
 def standard_score_of(saved: Frames, facts: Facts, past: History) -> StandardScore:

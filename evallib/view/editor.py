@@ -1,7 +1,7 @@
 """Widgets that change the author's suite and skill."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,11 +10,11 @@ from typing import Any
 from IPython.display import display
 
 from evallib.improve import growing
+from evallib.improve.description import Search
 from evallib.improve.editing.cases import save_assertions, saved_assertions
 from evallib.improve.editing.queries import Change, save_queries
 from evallib.improve.edits import accept, reject
 from evallib.improve.trying import try_out
-from evallib.improve.tuning import Search
 from evallib.measure.run import Run
 from evallib.store.drafts import MODEL, DraftCase, Drafts
 from evallib.store.proposals import Edit, Proposals
@@ -273,13 +273,13 @@ def edit_picker(run: Run, proposals: Proposals) -> None:
     display(w.VBox([row(edit) for edit in proposals.open]))
 
 
-def label_editor(search: Search) -> None:
+def label_editor(search: Search, queries: Iterable[str]) -> None:
     """The drafted queries on which a tuning rests, for a person to label."""
     if not interactive(search.run):
         return
     import ipywidgets as w
 
-    choices = {q.text: w.Dropdown(options=LABELS, value=None) for q in search.rests_on}
+    choices = {text: w.Dropdown(options=LABELS, value=None) for text in queries}
     status = w.Label()
 
     def save() -> str:

@@ -10,7 +10,7 @@ from IPython.display import display
 
 from evallib.analyse import anchors
 from evallib.analyse.figures import Finding
-from evallib.improve.body import BodySearch
+from evallib.improve.body import Revision
 from evallib.settings import KernelSettings
 from evallib.stats import Estimate
 from evallib.store.proposals import Proposals
@@ -177,6 +177,6 @@ def recommendations(summary: Mapping[str, Any]) -> None:
     show("advice", "\n".join(lines) or "Nothing needs fixing.", found=found)
 
 
-def edits(proposals: Proposals | BodySearch) -> None:
+def edits(proposals: Proposals | Revision) -> None:
     lines = (f"{e.number}. {inert(f'{e.file} ({e.status}): {e.reason}')}" for e in proposals.edits)
     show("edits", "\n".join(lines), edits=proposals.edits)

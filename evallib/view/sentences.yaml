@@ -443,10 +443,30 @@ tuning:
     That rests on a model's labels for {count:# drafted query}, such as “{first:clip 60}”. Check
     them in the report, or add --resume at a terminal to be asked.
   proxy: That is on a local model, and is not yet confirmed on a real host.
+  chart: >-
+    Each dot is a description, and the lines follow the best of each round. Train going up while
+    validation goes down means that a rewrite only learnt its examples.
   unchanged: SKILL.md is unchanged.
   how-to-apply: >-
-    SKILL.md is unchanged. To write the rewrite into it, at no further cost, add {flags}.
+    SKILL.md is unchanged. To write the rewrite into it, at no further cost, {how}.
   applied: SKILL.md now has the new description. The old file is SKILL.before.md, beside this report.
+
+stopped:
+  because: The search stopped because {cause}.
+  rounds: the rounds are used up
+  compared: the candidates were compared
+  own-version: your own version was compared
+  target: the target is met
+  no-failures: no train query fails, so there is nothing more to learn from
+  no-gain: "{rounds} rounds brought no gain on validation"
+  no-edits: the model had no new edit to propose
+  unfinished: "{cause}"
+
+apply:
+  adopt-command: add --resume --apply
+  promising-command: add --resume --apply --accept-promising
+  adopt-notebook: set apply to True in the parameters, and run all cells again
+  promising-notebook: set apply and accept_promising to True in the parameters, and run all cells again
 
 body:
   adopt: "**Adopt the new version.**"
@@ -458,6 +478,12 @@ body:
     {here.value:points+z.0f} points. Allowing for luck, that is {here.low:points+z.0f} to
     {here.high:points+z.0f} on those cases, and could be {new.low:points+z.0f} to
     {new.high:points+z.0f} on new ones
+  held-rates: >-
+    On the {count} held-out cases, the share of checks passed went from {before.value:.0%} to
+    **{after.value:.0%}**. So few cases cannot show that an edit is good for every kind of task.
+  size: >-
+    The body went from {before:,} to {after:,} bytes, and the cost of a task changed by
+    **{tokens:+z,.0f} tokens**.
   better: The new version did better on {here.n:# unseen case}, by {held}.
   shorter: The new version did as well on {here.n:# unseen case} ({held}), and its body is {saving:.0%} shorter.
   same: "No improvement was shown. The new version did the same on {here.n:# unseen case}: {held}."
@@ -475,7 +501,7 @@ body:
   drafted: A model drafted {count} of the hidden cases, and nobody has checked them.
   uses: These hidden cases have now decided {count:# tuning}.
   unchanged: The skill is unchanged.
-  how-to-apply: The skill is unchanged. To write this into it, at no further cost, add --resume --apply.
+  how-to-apply: The skill is unchanged. To write this into it, at no further cost, {how}.
   applied: The skill now has the new version. The old files are in before/, beside this report.
 
 crowding:

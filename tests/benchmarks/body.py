@@ -8,8 +8,6 @@ takes one rule out of each of three example skills, and tunes them on the local 
 import shutil
 import sys
 import tempfile
-from collections import Counter
-from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -21,15 +19,16 @@ from evallib import analyse
 from evallib.bundled import DATASETS
 from evallib.forecast import FOUR_LOOKS, LOOKS
 from evallib.improve import BodySearch
+from evallib.improve.body import Attempt, Revision
 from evallib.measure import opening
 from evallib.settings import Settings
+from evallib.store.proposals import Edit
 from evallib.suite.holdout import ONE_IN
 from evallib.view.wording import worded
 from tests.cells import run_cells
 from tests.fakes import replace
 
 ARMS, EDITS, CORRELATION = ("with_skill", "old_skill"), 9, 0.3
-CELLS = ["rounds", "trials", "gains", "fallen", "decision"]
 REMOVED = {
     "expense-claim": [
         " as one line in this format: `account code | amount | what it was`",
@@ -48,13 +47,13 @@ class Edited(NamedTuple):
         return 1_000 + 50 * len(self.edits)
 
 
-class Simulated:
-    own_candidate, deterministic, rounds, gaps = None, False, 3, Counter()
-    within_budget, quantile, manual_checks = nullcontext, FOUR_LOOKS, ()
+class Simulated(BodySearch):
+    has_own_candidate, deterministic, rounds, manual_checks = False, False, 3, ()
+    original, held = Edited(), None
 
     def __init__(self, seed, world, cases, checks):
         self.rng, self.checks, self.spent = np.random.default_rng(seed), checks, 0
-        self.original, self.left = Edited(), list(range(EDITS))
+        self.left = list(range(EDITS))
         self.held, self.open = np.split(np.arange(cases), [cases // ONE_IN])
         self.rates = self.rng.uniform(0.3, 0.7, cases)
         self.effects = np.zeros((EDITS, cases))
@@ -65,7 +64,14 @@ class Simulated:
             self.effects[self.rng.integers(3)] = self.rng.permuted(np.resize([0.25, -0.25], cases))
         elif world == "gain":
             self.effects[self.rng.integers(6)] = 0.25
-        self.on_open_cases = cache(lambda version: self.tried(version, self.open, 0, LOOKS[0]))
+        self._open_rows = cache(lambda version: self.tried(version, self.open, 0, LOOKS[0]))
+        super().__init__(None)
+
+    def _refuse_if_hopeless(self):
+        pass
+
+    def begin(self):
+        return Revision(self.original, self.original, self._pass_rate(self.original))
 
     def tried(self, version, cases, first, last, arm=ARMS[0]):
         rates = (self.rates + self.effects[list(version.edits)].sum(axis=0)).clip(0.01, 0.99)
@@ -76,7 +82,7 @@ class Simulated:
         same = {"name": "", "arm": arm, "tokens": 0.0, "hindered": False, "forbidden": False}
         return pd.DataFrame({"case": case, "pass_rate": passed, "compliance": 1.0, **same})
 
-    def on_held_out_cases(self, version):
+    def _held_rows(self, version):
         parts = []
         for first, last in zip((0, *LOOKS), LOOKS, strict=False):
             for one, arm in zip((version, self.original), ARMS, strict=True):
@@ -86,19 +92,17 @@ class Simulated:
                 break
         return rows
 
-    def propose(self, version):
-        return [[self.left.pop(0)] for _ in range(3)]
+    def propose(self, best):
+        return [[Edit(number=self.left.pop(0))] for _ in range(3)]
 
-    def edited(self, version, edits):
-        return Edited((*version.edits, *edits))
+    def try_out(self, best, edits):
+        version = Edited((*best.version.edits, *(edit.number for edit in edits)))
+        return Attempt(edits, version, round(self._pass_rate(version) - best.pass_rate, 9))
 
-    def note(self, edits, gain, kept):
-        pass
-
-    def rules_lost(self, version):
+    def rules_lost(self, best):
         return 0
 
-    def checks_lost(self, version):
+    def checks_lost(self, best):
         return []
 
 
@@ -107,8 +111,8 @@ def simulate(runs, world, cases=12, checks=5):
     outcomes = []
     for seed in range(runs):
         search = Simulated(seed, world, cases, checks)
-        names = run_cells("09_body_tuning", CELLS, search=search)
-        outcomes.append((names["decision"] == "adopt", names["is_edited"], search.spent))
+        names = run_cells("09_body_tuning", search=search)
+        outcomes.append((names["decision"] == "adopt", names["best"].is_edited, search.spent))
     return np.mean(outcomes, axis=0)
 
 
@@ -122,17 +126,17 @@ def real(home, name):
         return BodySearch(opening.create(Settings.of(given), home / f"{name}-{folder}", "body"))
 
     whole = opened("whole")
-    with_rule = whole.on_open_cases(whole.original)["pass_rate"].mean()
+    with_rule = whole.begin().pass_rate
     for passage in REMOVED[name]:
         replace(skill / "SKILL.md", passage, "")
     names = run_cells("09_body_tuning", search=(search := opened("weak")))
     if search.gaps:
         return print(f"{name}: unfinished, {dict(search.gaps)}", flush=True)
-    tuned = names["best_rate"]
-    without = search.on_open_cases(search.original)["pass_rate"].mean()
+    best, trials = names["best"], search.trials_made
+    tuned, without = best.pass_rate, search.begin().pass_rate
     print(f"{name}: {with_rule:.0%} with the rule, {without:.0%} without, {tuned:.0%} tuned")
-    print(names["decision"], worded(names["reason"]), search.trials_made, flush=True)
-    print(search.best.diff_from(search.original), *search.edits, sep="\n", flush=True)
+    print(names["decision"], worded(names["reason"]), trials, flush=True)
+    print(best.version.diff_from(best.original), *best.edits, sep="\n", flush=True)
 
 
 if __name__ == "__main__" and "real" in sys.argv:

@@ -14,9 +14,8 @@ from functools import cache
 from itertools import product
 from statistics import fmean
 
+from evallib.improve.description import FRESH, GROWN, Search
 from evallib.improve.rewrite import ANGLES
-from evallib.improve.search import BaseSearch
-from evallib.improve.tuning import GROWN
 from evallib.suite.queries import Query
 from evallib.suite.split import split
 from tests.cells import run_cells
@@ -24,6 +23,32 @@ from tests.cells import run_cells
 GAIN, WRONG = 0.25, 0.1  # the share of drafted labels
 # The chance of a right answer on a query that it knows and on one that it misses; the share missed.
 AGENTS = {"noisy": (0.9, 0.3, 0.5), "steady": (0.97, 0.1, 0.4), "deterministic": (1, 0, 0.4)}
+CELLS = ["limits", "rounds", "fresh", "gain", "luck", "behind", "bars", "rule"]
+
+
+class Scripted(Search):
+    """The real search with no run behind it. `rate` says how often a query comes out right."""
+
+    original, own_candidates, sides, rounds = "original", (), None, 3
+    _repeats, _fresh_repeats = range(3), FRESH
+
+    def __init__(self, sides, rate, rewrites, labels=lambda queries: {}):
+        self.sides, self.rate, self._rewrites, self._persons_labels = sides, rate, rewrites, labels
+        super().__init__(None)
+
+    def begin(self):
+        return self._first_candidates()
+
+    def _refuse_if_hopeless(self):
+        pass
+
+    def _objection_to(self, text):
+        return ""
+
+    def _right(self, text, queries, repeats, label):
+        return {
+            q.text: fmean(self.rate(text, q.text, repeat) for repeat in repeats) for q in queries
+        }
 
 
 def simulate(seed, size, agent, better=None, drafted=0, attended=False):
@@ -48,23 +73,16 @@ def simulate(seed, size, agent, better=None, drafted=0, attended=False):
     def right(text, query, repeat):
         return (rng.random() < (missed if query in misses[text] else known)) != (query in wrong)
 
-    class Simulated(BaseSearch):
-        def right(self, text, some, repeats):
-            return {q.text: fmean(right(text, q.text, r) for r in repeats) for q in some}
+    def labels(some):
+        other = {"trigger": "skip", "skip": "trigger"}
+        true = {q.text: other[q.expect] if q.text in wrong else q.expect for q in some}
+        return true if attended else {}
 
-        def rewrite(self, leader, failures, number):
-            return [names.pop(0) for _ in ANGLES]
-
-        def persons_labels(self, some):
-            other = {"trigger": "skip", "skip": "trigger"}
-            labels = {q.text: other[q.expect] if q.text in wrong else q.expect for q in some}
-            return labels if attended else {}
-
-    search = Simulated("original", sides, range(3), rounds=3)
+    search = Scripted(sides, right, lambda candidates: [names.pop(0) for _ in ANGLES], labels)
     if agent == "deterministic":
-        search.repeats = search.fresh_repeats = range(1)
-    cells = ["rounds", "fresh", "objections", "decision"]
-    return run_cells("03_description_tuning", cells, search=search)["decision"], search.lead() > 0
+        search._repeats = search._fresh_repeats = range(1)
+    left = run_cells("03_description_tuning", CELLS, search=search)
+    return left["verdict"], left["candidates"].lead() > 0
 
 
 def shares(runs, *world):

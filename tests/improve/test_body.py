@@ -44,7 +44,6 @@ def tune(open_run, weak, server):
     def tuned(**given):
         opened = open_run("body", f"body-{len(server.requests)}", skill=weak, rounds=1, **given)
         search = improve.BodySearch(NotebookRun(opened.settings, opened.iteration))
-        search.announce()
         return run_cells("09_body_tuning", search=search)
 
     server.script["trial"] = agent
@@ -91,7 +90,7 @@ def test_an_edit_that_helps_only_the_cases_it_was_written_from_is_not_adopted(tu
     usual, server.script["trial"] = server.script["trial"], agent
     proposes(server, SIGN)
     names = tune()
-    assert (names["open_gain"].value, names["held_here"].value) == (1, 0)
+    assert (names["on_open"].here.value, names["on_held"].here.value) == (1, 0)
     assert names["decision"] == "keep"
 
 
@@ -102,7 +101,7 @@ def test_an_authors_version_is_compared_and_may_lose_no_rule(tune, weak, server,
     names = tune(candidate=[str(own)])
     assert (names["decision"], server.of("edits")) == ("adopt", [])
     assert re.search("(?s)front matter is not used.*lacks LICENSE", capsys.readouterr().err)
-    assert b"name: notes" in names["search"].best.files["SKILL.md"]
+    assert b"name: notes" in names["best"].version.files["SKILL.md"]
 
     server.script["checks"] = rulings
     replace(weak / "SKILL.md", "Read the log", "Never mention competitors. Read the log")

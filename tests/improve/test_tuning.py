@@ -5,15 +5,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import evallib
+from evallib.analyse import Finding
 from evallib.errors import InputError
 from evallib.improve import Search
 from evallib.improve.apply import with_description
 from evallib.improve.rewrite import objection_to
-from evallib.improve.search import BaseSearch
+from evallib.runner.notebook_run import NotebookRun
 from evallib.suite.queries import Query
 from evallib.suite.skill import parse_skill, read_skill
 from evallib.view.wording import worded
-from tests.benchmarks.tuning import shares
+from tests.benchmarks.tuning import Scripted, shares
 from tests.cells import run_cells
 from tests.fakes import make_skill, says
 
@@ -53,8 +55,8 @@ def test_held_out_queries_never_reach_the_rewriter_even_through_a_pasted_candida
     assert not any(query.text in sent for query in tuning.search.unseen)
     assert all(query.text in sent for query in tuning.search.sides["train"])
     assert "Books a restaurant table" in sent
-    assert tuning.search.candidates[1].fate == "rejected: pastes in a query"
-    assert (tuning.decision, tuning.stopped) == ("adopt", "the target is met")
+    assert tuning.candidates.tried[1].fate == "rejected: pastes in a query"
+    assert (tuning.decision, tuning.stopped.code) == ("adopt", "stopped.target")
     assert tuning.sides.iloc[0].map(str).tolist()[:2] == [
         "test",
         "50% (could be 26% to 74%; sample of 8)",
@@ -70,16 +72,36 @@ def test_equal_candidates_keep_the_original_and_stop_early(tune, server):
 
 def test_a_small_set_is_promising_and_is_applied_only_knowingly(tune, skill):
     tuning = tune(GOOD, apply=True)
-    assert (tuning.decision, tuning.more_queries) == ("promising", 2)
-    tuning.search.apply(tuning.decision)
+    assert (tuning.decision, tuning.more) == ("promising", 2)
+    tuning.search.apply(tuning.candidates, tuning.decision)
     assert read_skill(skill).description == VAGUE
     tuning.run.settings = tuning.run.settings.but(accept_promising=True)
-    tuning.search.apply(tuning.decision)
+    tuning.search.apply(tuning.candidates, tuning.decision)
     assert read_skill(skill).description == GOOD
 
 
-def test_a_finished_tuning_plans_no_more_work(tune):
-    assert Search(tune(GOOD).run).work() == []
+def publish(tuning):
+    run = NotebookRun(tuning.run.settings, tuning.run.iteration)
+    names = vars(tuning) | {"run": run, "evallib": evallib, "applying": Finding("tuning.unchanged")}
+    return run_cells("03_description_tuning", ["record"], **names)["summary"]
+
+
+def test_a_finished_tuning_plans_no_more_work_until_something_changes(tune):
+    publish(tuning := tune(GOOD))
+    search, iteration = Search(tuning.run), tuning.run.iteration
+    assert search.work() == []
+    iteration.manifest.rounds += 1
+    assert search.work()
+    iteration.manifest.rounds -= 1
+    next(iteration.folder.glob("probes/*.json")).unlink()
+    assert search.work()
+
+
+def test_the_cells_give_the_same_answer_again_for_nothing(tune, server):
+    tuning, calls = tune(GOOD, each=15), len(server.requests)
+    again = run_cells("03_description_tuning", search=tuning.search, run=tuning.run)
+    assert (again["decision"], again["candidates"]) == ("adopt", tuning.candidates)
+    assert len(server.requests) == calls
 
 
 def test_a_winner_that_steals_from_a_rival_is_not_adopted(tune):
@@ -89,14 +111,14 @@ def test_a_winner_that_steals_from_a_rival_is_not_adopted(tune):
 
 def test_a_hopeless_candidate_by_hand_costs_one_look_at_train(tune, server):
     tuning = tune(None, candidate=["Writes a poem."], probes=3)
-    assert tuning.search.candidates[1].fate.startswith("dropped")
+    assert tuning.candidates.tried[1].fate.startswith("dropped")
     assert sum("Writes a poem." in r.system and not r.turn for r in server.requests) == 12
     assert server.of("description") == []
 
 
 def test_a_spent_budget_decides_nothing(tune):
     tuning = tune(GOOD, max_calls=30)
-    assert (tuning.decision, tuning.search.finished) == (None, False)
+    assert (tuning.decision, tuning.search.is_cut_short) == (None, True)
     assert "cap on calls" in worded(tuning.reason)
 
 
@@ -150,24 +172,17 @@ def test_one_measure_runs_through_a_tuning_with_unequal_labels(open_run, skill, 
     queries = dict(list(query_set(26).items())[:40])
     make_skill(skill, VAGUE, queries)
     search = Search(open_run("tuning", probes=1, candidate=[GOOD]))
-    names = run_cells("03_description_tuning", ["rounds", "fresh", "objections"], search=search)
-    assert (search.candidates[0].validation, names["gain"]) == (0.5, 0.5)
+    names = run_cells("03_description_tuning", search=search)
+    assert (names["candidates"].original.validation, names["gain"]) == (0.5, 0.5)
     rows = names["sides"].itertuples()
     assert [(row.original.value, row.rewrite.value) for row in rows] == [(0.5, 1)] * 3
 
 
 @pytest.mark.parametrize(("recall", "is_chosen"), [(0, False), (0.2, False), (0.55, True)])
 def test_a_rewrite_cannot_win_by_not_loading_the_skill(recall, is_chosen):
-    rates = {"old": {"trigger": 0.6, "skip": 0.1}, "new": {"trigger": recall, "skip": 1}}
-
-    class Scripted(BaseSearch):
-        rewrite = None
-
-        def right(self, text, queries, repeats):
-            return {query.text: rates[text][query.expect] for query in queries}
-
+    rates = {"original": {"trigger": 0.6, "skip": 0.1}, "new": {"trigger": recall, "skip": 1}}
     queries = [Query(text=label, expect=label) for label in ("trigger", "skip")]
-    search = Scripted("old", {"train": queries, "validation": queries}, range(3), 1)
-    search.try_out("old")
-    search.try_out("new", 1)
-    assert (bool(search.best), search.lead() > 0) == (is_chosen, is_chosen)
+    sides = {"train": queries, "validation": queries}
+    search = Scripted(sides, lambda text, query, _: rates[text][query], lambda _: ["new"])
+    candidates = search.next_round(search.begin())
+    assert (bool(candidates.best), candidates.lead() > 0) == (is_chosen, is_chosen)

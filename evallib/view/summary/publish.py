@@ -1,7 +1,7 @@
 """Writes the summary that a job has, and what other tools read beside it."""
 
 from evallib.improve.body import BodySearch
-from evallib.improve.tuning import Search
+from evallib.improve.description import Search
 from evallib.runner.notebook_run import NotebookRun
 from evallib.store.feedback import write_feedback
 from evallib.store.files import write_json
