@@ -11,8 +11,8 @@ from evallib.grade.judge import Statement, ask_if_waiting, compare, judge, waiti
 from evallib.grade.judge_prompts import FOR_CONDUCT, FOR_OUTPUT
 from evallib.grade.product import Product
 from evallib.grade.script import lay_out, names_file, run_script
-from evallib.measure.plan import may_be_waiting
 from evallib.measure.run import Run
+from evallib.measure.trials import may_be_waiting
 from evallib.sandbox.packages import home_of
 from evallib.sandbox.stage import stage
 from evallib.store.records import CallFailed, Grading, Preference, Trace, Verdict

@@ -1,25 +1,30 @@
-"""What the work will take, shown and agreed before it starts."""
+"""Estimates the calls, cost and time of the work that is left, and shows them before it starts.
+
+`announce` is the way in. An estimate only decides whether the user is asked: the caps themselves
+are kept request by request, in `store/ledger.py`.
+"""
 
 import math
-import sys
+import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from evallib.backends import backends_at_hand
 from evallib.backends.base import Backend
 from evallib.backends.prices import BYTES_A_TOKEN, DEAREST, tokens
-from evallib.errors import InputError, say
+from evallib.errors import InputError, say, warn
 from evallib.forecast import FOUR_LOOKS, LOOKS, ONE_LOOK, smallest_gain
 from evallib.measure import supplies
 from evallib.measure.consent import confirm
 from evallib.measure.probes import missing
 from evallib.measure.run import Run, can_travel
-from evallib.measure.trials import pending, trial_spec
+from evallib.measure.trials import may_be_waiting, pending, trial_spec
 from evallib.sandbox import packages
 from evallib.store.iteration import Iteration
 from evallib.store.records import ProbeSpec, Usage
+from evallib.store.secrets import is_maskable
 from evallib.store.trials import Trial
 from evallib.suite.inputs import script_checks
 from evallib.suite.listing import as_lines
@@ -28,6 +33,7 @@ from evallib.suite.text import plural
 
 USUAL_ANSWERS = 3  # in a trial with a `user`, the last of which says that it is done
 LONGEST_READ = 60_000  # bytes of one input file
+MOST_NAMED = 6  # missing dependencies in one line
 SHELL_OFF = "off, as there is no sandbox. Install bubblewrap, or pass --unsafe-shell"
 FATAL = {  # the lint rules that make a part meaningless
     "triggers": ("front-matter", "invalid-yaml", "no-description", "conflicting-labels"),
@@ -37,18 +43,21 @@ FATAL = {  # the lint rules that make a part meaningless
 
 @dataclass
 class Work:
+    """The estimate for one kind of work on one backend, such as "24 probes"."""
+
     what: str
     backend: Backend
     requests: float = 0
     read: float = 0  # tokens, in all
     written: float = 0
-    batched: bool = False
-    remote: bool = False
+    batched: bool = False  # it goes through the Batches API
+    remote: bool = False  # it runs on a cluster
     network: bool = False  # its trials reach the network
     known_cost: float | None = None  # going by work like it that is done
 
     @property
     def cost(self) -> float | None:
+        """The likely cost in US dollars, or None if the model has no listed price."""
         if not self.backend.price:
             return None
         if self.known_cost is not None:
@@ -60,10 +69,10 @@ class Work:
 def estimate(
     what: str, backend: Backend, counts: Mapping[str, int], text: float = 0, shared: float = 0
 ) -> list[Work]:
-    """The one estimate, from the backend's usual effort for each kind of item.
+    """Estimate some work from the backend's usual effort for each kind of item in `counts`.
 
-    `text` is the tokens of the first kind's items in all, and `shared` those of a prefix that
-    each request repeats.
+    `text` is the tokens of the first kind's items in all, and `shared` those of a prefix that each
+    request repeats. The list has one entry, or none if there is nothing to do.
     """
     if not any(counts.values()):
         return []
@@ -78,15 +87,15 @@ def estimate(
     return [work]
 
 
-def _routed(run: Run, work: list[Work], *, batch: bool, cluster: bool) -> list[Work]:
-    """Mark what will go through the Batches API or to a cluster, of what can."""
-    batched = batch and run.iteration.manifest.batch
-    remote = cluster and bool(run.settings.scheduler)
-    return [replace(w, batched=batched and w.backend.traits.batches, remote=remote) for w in work]
+def _in_batches(run: Run, work: list[Work]) -> list[Work]:
+    """Mark the work that --batch will send at a lower price."""
+    for one in work:
+        one.batched = run.iteration.manifest.batch and one.backend.traits.batches
+    return work
 
 
 def probing(run: Run, specs: Sequence[ProbeSpec], lead: str = "") -> list[Work]:
-    """Of those that are still missing."""
+    """Estimate the probes among `specs` that have no saved answer yet."""
     if not (todo := missing(run.iteration, specs)):
         return []
     asked = sum(tokens(spec.query) for spec in todo)
@@ -94,10 +103,12 @@ def probing(run: Run, specs: Sequence[ProbeSpec], lead: str = "") -> list[Work]:
     other_listings = len({tuple(spec.listing.values()) for spec in todo}) - 1
     what, counts = lead + plural(len(todo), "probe"), {"probe": len(todo)}
     work = estimate(what, run.agent, counts, asked + other_listings * listing, listing)
-    return _routed(run, work, batch=True, cluster=True)
+    work[0].remote = bool(run.settings.scheduler)
+    return _in_batches(run, work)
 
 
 def _attempting(run: Run, iteration: Iteration) -> list[Work]:
+    """Estimate the trials that are still to be made, going by the finished ones if any."""
     trials = iteration.trials()
     if not (specs := [trial_spec(run, trial) for trial in pending(trials)]):
         return []
@@ -107,6 +118,7 @@ def _attempting(run: Run, iteration: Iteration) -> list[Work]:
     text += sum(tokens(spec.prompt) for spec in specs)
     work = estimate(plural(len(specs), "trial"), run.agent, {"trial": len(specs)}, text)
     work[0].network = supplies.require_network(run.settings, (spec.conditions for spec in specs))
+    work[0].remote = bool(run.settings.scheduler) and all(map(can_travel, specs))
     done = [t.trace.usage for t in trials if t.trace and t.trace.usage.requests and not t.problem]
     if done:
         spent, scale = Usage.total(done), len(specs) / len(done)
@@ -115,51 +127,53 @@ def _attempting(run: Run, iteration: Iteration) -> list[Work]:
     if users := sum(bool(spec.ask_user) for spec in specs):
         answers = USUAL_ANSWERS * users
         work += estimate(f"about {answers} answers of the user", run.judge, {"draft": answers})
-    return _routed(run, work, batch=False, cluster=all(map(can_travel, specs)))
-
-
-def may_be_waiting(iteration: Iteration, trial: Trial) -> bool:
-    """Whether it may end, or may have ended, on a question that nobody was there to answer."""
-    if trial.foreign or trial.case.conditions.user or iteration.manifest.transcribed:
-        return False
-    if not trial.trace or trial.problem:
-        return True
-    return bool(trial.trace.reply.strip()) and not trial.trace.stopped
+    return work
 
 
 def _judging(run: Run, iteration: Iteration, *, again: bool = False) -> list[Work]:
-    manifest, sizes = iteration.manifest, []  # the number of statements in each judgement
-    looks = 0  # calls that confirm a failure, or ask whether the trial was left waiting
-    rubric = iteration.suite.rubric
-    confirms_conduct = any(not step.tool for step in rubric.forbidden) or any(
-        check.must_pass and check.type == "judge" for check in rubric.compliance_checks
-    )
+    """Estimate the judge's calls for the ungraded trials or, with `again`, for all of them."""
+    manifest, second_looks = iteration.manifest, 0
+    sizes: list[int] = []  # the number of statements in each call
     for trial in iteration.trials():
         is_new = again or not trial.grading or trial.grading.error
         if is_new:
-            checks = iteration.checks_for(trial).values()
-            sentences = [check for check in checks if check.type == "judge"]
-            own = list(Counter(check.arm for check in sentences).values())
-            if trial.arm != "without_skill" and not trial.foreign:
-                own.append(len(EXECUTION))
-                looks += confirms_conduct and not manifest.judge_traits.deterministic
-            sizes += own * run.votes
-            is_asked_apart = manifest.judge_traits.lenient or not any(own)
-            if checks and is_asked_apart and may_be_waiting(iteration, trial):
-                looks += 1
-            if any(check.must_pass for check in sentences):
-                looks += not manifest.judge_traits.deterministic
+            own_sizes, own_looks = _calls_to_grade(iteration, trial)
+            sizes += own_sizes * run.votes
+            second_looks += own_looks
         is_compared = trial.grading and trial.grading.preference
         if manifest.compare and trial.arm == manifest.arms[0] and (is_new or not is_compared):
             sizes += [1, 1]  # in both orders
     counts = {"judgement": len(sizes) - sizes.count(0), "verdict": sum(sizes)}
     work = estimate(plural(sum(sizes), "judged verdict"), run.judge, counts)
-    what = f"at most {plural(looks, 'second look')} at a failure"
-    work += estimate(what, run.judge, {"second look": looks})
-    return _routed(run, work, batch=True, cluster=False)
+    what = f"at most {plural(second_looks, 'second look')} at a failure"
+    work += estimate(what, run.judge, {"second look": second_looks})
+    return _in_batches(run, work)
+
+
+def _calls_to_grade(iteration: Iteration, trial: Trial) -> tuple[list[int], int]:
+    """Give the number of statements in each of the judge's calls, and the most second looks.
+
+    A second look confirms a failure, or asks whether the agent was left waiting for the user.
+    """
+    judge, rubric = iteration.manifest.judge_traits, iteration.suite.rubric
+    checks = iteration.checks_for(trial).values()
+    judged = [check for check in checks if check.type == "judge"]
+    sizes = list(Counter(check.arm for check in judged).values())
+    to_confirm = [any(check.must_pass for check in judged)]
+    if trial.arm != "without_skill" and not trial.foreign:
+        sizes.append(len(EXECUTION))
+        to_confirm.append(
+            any(not step.tool for step in rubric.forbidden)
+            or any(check.must_pass and check.type == "judge" for check in rubric.compliance_checks)
+        )
+    second_looks = 0 if judge.deterministic else to_confirm.count(True)
+    if checks and (judge.lenient or not any(sizes)) and may_be_waiting(iteration, trial):
+        second_looks += 1
+    return sizes, second_looks
 
 
 def _behaviour(run: Run) -> list[Work]:
+    """Estimate the behaviour cases that have no verdict yet."""
     iteration, manifest = run.as_begun("behaviour"), run.iteration.manifest
     if not (cases := [case for case, ruling in iteration.rulings() if ruling.error]):
         return []
@@ -176,12 +190,13 @@ def _behaviour(run: Run) -> list[Work]:
 
 
 def _tasks(run: Run) -> list[Work]:
+    """Estimate the trials that are still to be made, and their grading."""
     iteration = run.as_begun("tasks")
     return _attempting(run, iteration) + _judging(run, iteration)
 
 
 def trying(run: Run, count: int) -> list[Work]:
-    """At most so many trials with the skill and their grading, going by the suite's cases."""
+    """Estimate `count` trials with the skill and their grading, going by the suite's cases."""
     iteration = run.iteration
     one_each = iteration.manifest.model_copy(update={"arms": ["with_skill"], "trials": 1})
     if not iteration.suite.cases:
@@ -189,9 +204,9 @@ def trying(run: Run, count: int) -> list[Work]:
     scale, work = count / len(iteration.suite.cases), _tasks(run.beside(iteration.under(one_each)))
     for one in work:
         one.what = f"at most {plural(count, 'trial')}" if one is work[0] else "their grading"
-        one.requests, one.read, one.written = (
-            scale * n for n in (one.requests, one.read, one.written)
-        )
+        one.requests *= scale
+        one.read *= scale
+        one.written *= scale
     return work
 
 
@@ -213,77 +228,51 @@ def require(iteration: Iteration, parts: Sequence[str]) -> None:
 
 
 def announce(run: Run, *parts: str | Work) -> dict[str, Any]:
-    """Show the model, calls, cost and time; raise InputError if the work may not start."""
+    """Show the model, calls, cost and time of some work, and get the user's consent to it.
+
+    A part is a key of PARTS, or an estimate. Gives the plan as --json prints it. Raises InputError
+    if the work may not start.
+    """
     if not run.settings.measure:
         return {}
     require(run.iteration, [part for part in parts if isinstance(part, str)])
     work = []
     for part in parts:
         work += PARTS[part](run) if isinstance(part, str) else [part]
-    plan = _plan(run, work)
+    plan = _totals(run, work)
     if "tasks" in parts:
         plan["shell"] = run.shell
     if run.agreed or not work:
         return plan
-    is_trying = "tasks" in parts and bool(pending(run.as_begun("tasks").trials()))
-    if is_trying:
+
+    has_trials = "tasks" in parts and bool(pending(run.as_begun("tasks").trials()))
+    if has_trials:
         supplies.require(run.supplies, run.settings, run.shell)
     elif "grading" in parts and script_checks(run.iteration.suite, run.iteration.suite.cases):
         supplies.require(run.for_checks, run.settings, run.shell)
-    here = {one.backend for one in work if not (one.remote or run.settings.dry_run)}
-    _show(run, plan, work, downloads=[one for backend in here if (one := backend.check())])
-    if is_trying:
-        _say(_reach(run, plan))
-        _say(notes := _notes(run))
-        plan["lacking"] = [text for heading, text in notes if heading == "Lacking"]
-    if run.measuring:
-        _agree(run, work)
-        if is_trying and run.supplies.packages and not packages.is_built(run.supplies.packages):
-            run.provide()
-            _say(one for one in _notes(run) if one[0] == "Lacking")
-        for backend in here:
-            backend.prepare()
+    called_here = {one.backend for one in work if not (one.remote or run.settings.dry_run)}
+    downloads = [backend.check() for backend in called_here]
+
+    _say_models(run, work)
+    _say_totals(run, plan, work, filter(None, downloads))
+    if has_trials:
+        _say_smallest_gain(run, plan)
+        _say_environment(run)
+        plan["lacking"] = _say_missing_dependencies(run)
+    if not run.measuring:
+        return plan
+
+    _get_consent(run, work)
+    if has_trials and run.supplies.packages and not packages.is_built(run.supplies.packages):
+        run.provide()
+        _say_missing_dependencies(run)  # which packages are missing is known only now
+    for backend in called_here:
+        backend.prepare()
     return plan
 
 
-def _reach(run: Run, plan: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """The size of gain that the trials could show, which also goes into the plan."""
-    manifest, cases = run.iteration.manifest, len(run.iteration.suite.cases)
-    if len(manifest.arms) < 2:
-        return
-    repeats = 1 if manifest.deterministic else manifest.trials
-    goes_on = run.settings.until_sure and not manifest.deterministic and repeats < LOOKS[-1]
-    if goes_on:
-        repeats = LOOKS[-1]
-        rounds = _tasks(
-            run.beside(run.iteration.under(manifest.model_copy(update={"trials": repeats})))
-        )
-        most = _plan(run, rounds)
-        yield (
-            "At most",
-            f"{', '.join(most['work'])}, if it stays unsure: {_price(most['cost_usd'], rounds)}",
-        )
-    gain = smallest_gain(cases, repeats, FOUR_LOOKS if manifest.looked else ONE_LOOK)
-    plan["smallest_gain"] = gain and round(gain, 2)
-    size = f"a gain of about {100 * gain:.0f} points or more" if gain else "hardly any gain"
-    cure = (
-        "--until-sure" if not (goes_on or manifest.deterministic) else "cases with `evallib grow`"
-    )
-    each = f"up to {repeats} trials" if goes_on else plural(repeats, "trial")
-    basis = f"{plural(cases, 'case')} and {each} of each in each arm"
-    yield "Can show", f"{size}, from {basis}. To show less, add {cure}."
-
-
-def _notes(run: Run) -> list[tuple[str, str]]:
-    return list(supplies.notes(run.supplies, run.as_begun("tasks"), run.shell))
-
-
-def _say(notes: Iterable[tuple[str, str]]) -> None:
-    for heading, text in notes:
-        say(heading, text)
-
-
-def _plan(run: Run, work: list[Work]) -> dict[str, Any]:
+def _totals(run: Run, work: list[Work]) -> dict[str, Any]:
+    """Add up estimates into the plan that --json prints."""
     costs = [one.cost for one in work]
     seconds: float = sum(backend.start_seconds() for backend in {one.backend for one in work})
     for one in work:
@@ -299,52 +288,108 @@ def _plan(run: Run, work: list[Work]) -> dict[str, Any]:
     }
     if any(one.network for one in work):
         plan["network"] = True
-    return plan | {"batch": True} if any(one.batched for one in work) else plan
+    if any(one.batched for one in work):
+        plan["batch"] = True
+    return plan
 
 
 def in_all(plans: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """The calls and cost of several plans. One unknown cost makes the total unknown."""
+    """Add up the calls and cost of several plans. One unknown cost makes the total unknown."""
     costs = [plan["cost_usd"] for plan in plans]
     requests = sum(plan["requests"] for plan in plans)
     return {"requests": requests, "cost_usd": None if None in costs else sum(costs)}
 
 
-def _show(run: Run, plan: dict[str, Any], work: list[Work], downloads: list[str]) -> None:
+def _say_models(run: Run, work: list[Work]) -> None:
     used = {seat: one for seat, one in run.backends.items() if one in [w.backend for w in work]}
-    lines = []
+    names = []
     for seat, backend in used.items():
         role = ", a proxy for Claude" if backend.traits.proxy else ""
-        lines.append(f"Model     {seat.model} ({seat.backend}{role})")
+        names.append(f"{seat.model} ({seat.backend}{role})")
+    for name in dict.fromkeys(names):
+        say("Model", name)
     if any(backend.traits.proxy for backend in used.values()) and (better := backends_at_hand()):
-        lines.append(f"At hand   {' or '.join(better)} would give a truer answer")
+        say("At hand", f"{' or '.join(better)} would give a truer answer")
+
+
+def _say_totals(run: Run, plan: dict[str, Any], work: list[Work], downloads: Iterable[str]) -> None:
     items = [what if n == 1 else f"{n} × {what}" for what, n in Counter(plan["work"]).items()]
-    lines.append(f"Work      {', '.join(items)}: about {plural(plan['requests'], 'call')}")
-    lines.append(f"Cost      {_price(plan['cost_usd'], work)}")
-    lines += [f"Paid by   {backend.payer}" for backend in used.values() if backend.payer]
+    say("Work", f"{', '.join(items)}: about {plural(plan['requests'], 'call')}")
+    say("Cost", _cost_in_words(plan["cost_usd"], work))
+    for payer in dict.fromkeys(one.backend.payer for one in work if one.backend.payer):
+        say("Paid by", payer)
     if "shell" in plan:
-        lines.append(f"Shell     {plan['shell'] or SHELL_OFF}")
+        say("Shell", plan["shell"] or SHELL_OFF)
     if "network" in plan:
-        lines.append(
-            "Network   open to the cases that ask for it, with this machine's own services"
-        )
-    time = f"{plan['seconds'] / 60:.0f} min" if plan["seconds"] > 90 else f"{plan['seconds']} s"
-    lines.append(f"Time      about {time}")
+        say("Network", "open to the cases that ask for it, with this machine's own services")
+    seconds = plan["seconds"]
+    say("Time", f"about {seconds / 60:.0f} min" if seconds > 90 else f"about {seconds} s")
     if "batch" in plan:
-        lines.append("Batches   most end within an hour, and all within 24")
-    lines += [f"Download  {download}" for download in downloads]
+        say("Batches", "most end within an hour, and all within 24")
+    for download in dict.fromkeys(downloads):
+        say("Download", download)
     caps = ((run.settings.max_cost, plan["cost_usd"]), (run.settings.max_calls, plan["requests"]))
     if any(cap is not None and (needed or 0) > cap for cap, needed in caps):
-        lines.append("Warning   That is over the cap, so the run may end incomplete.")
-    print("\n".join(dict.fromkeys(lines)), file=sys.stderr, flush=True)
+        warn("That is over the cap, so the run may end incomplete.")
 
 
-def _price(cost: float | None, work: list[Work]) -> str:
+def _cost_in_words(cost: float | None, work: list[Work]) -> str:
     if cost is None:
         return "unknown: the model has no listed price"
     return f"about ${cost:.2f}" if any(one.cost or one.backend.payer for one in work) else "free"
 
 
-def _agree(run: Run, work: list[Work]) -> None:
+def _say_smallest_gain(run: Run, plan: dict[str, Any]) -> None:
+    """Say how small a gain the trials could show, and add that to the plan."""
+    manifest, cases = run.iteration.manifest, len(run.iteration.suite.cases)
+    if len(manifest.arms) < 2:
+        return
+    repeats = 1 if manifest.deterministic else manifest.trials
+    each = plural(repeats, "trial")
+    cure = "cases with `evallib grow`" if manifest.deterministic else "--until-sure"
+    if run.settings.until_sure and not manifest.deterministic and repeats < LOOKS[-1]:
+        repeats = LOOKS[-1]
+        each, cure = f"up to {repeats} trials", "cases with `evallib grow`"
+        longest = run.iteration.under(manifest.model_copy(update={"trials": repeats}))
+        work = _tasks(run.beside(longest))
+        most = _totals(run, work)
+        cost = _cost_in_words(most["cost_usd"], work)
+        say("At most", f"{', '.join(most['work'])}, if it stays unsure: {cost}")
+    gain = smallest_gain(cases, repeats, FOUR_LOOKS if manifest.looked else ONE_LOOK)
+    plan["smallest_gain"] = gain and round(gain, 2)
+    size = f"a gain of about {100 * gain:.0f} points or more" if gain else "hardly any gain"
+    basis = f"{plural(cases, 'case')} and {each} of each in each arm"
+    say("Can show", f"{size}, from {basis}. To show less, add {cure}.")
+
+
+def _say_environment(run: Run) -> None:
+    """Say what --install and --env will give to the trials."""
+    if key := run.supplies.packages:
+        state = "are built already" if packages.is_built(key) else "will be built first"
+        say("Packages", f"The skill's packages {state}. Every arm gets them.")
+    for name in run.supplies.variables:
+        if not is_maskable(name, os.environ[name]):
+            warn(f"The value of {name} is too short to be masked in what is stored.")
+
+
+def _say_missing_dependencies(run: Run) -> list[str]:
+    """Say what the skill needs and the trials will lack, a line for each cure. Gives the lines."""
+    iteration = run.as_begun("tasks")
+    by_cure: dict[str, list[str]] = {}
+    for need in supplies.lacking(run.supplies, iteration, run.shell):
+        by_cure.setdefault(supplies.cure(need, iteration), []).append(need.label)
+    lines = []
+    for cure, labels in by_cure.items():
+        names = ", ".join(labels[:MOST_NAMED])
+        if len(labels) > MOST_NAMED:
+            names += f" and {len(labels) - MOST_NAMED} more"
+        lines.append(f"The skill seems to need {names}, which trials will not have. {cure}")
+        say("Lacking", lines[-1])
+    return lines
+
+
+def _get_consent(run: Run, work: list[Work]) -> None:
+    """Raise InputError unless the work is cheap or the user agrees. A yes is not asked twice."""
     unpriced = [one for one in work if one.cost is None]
     if unpriced and run.settings.max_cost is not None:
         cure = "Use --max-calls, or give its price in a file named by EVALLIB_PRICES."
@@ -352,4 +397,5 @@ def _agree(run: Run, work: list[Work]) -> None:
     cost = sum(one.cost or 0 for one in work)
     cost += sum(DEAREST.of(one.read, one.written) for one in unpriced if not one.backend.base_url)
     if confirm(run.settings, cost):
-        run.settings, run.ledger.may_pass = run.settings.but(yes=True), None
+        run.settings = run.settings.but(yes=True)
+        run.ledger.may_pass = None

@@ -7,7 +7,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from evallib.errors import InputError
@@ -17,7 +17,7 @@ from evallib.settings import Settings
 from evallib.store.calls import is_skill_text
 from evallib.store.iteration import Iteration
 from evallib.store.records import UNSAFE, Supplies, Trace, TrialSpec
-from evallib.store.secrets import SHORTEST, is_maskable, mask_of
+from evallib.store.secrets import mask_of
 from evallib.suite.conditions import SECRET_NAME, Conditions
 from evallib.suite.contents import named_files
 from evallib.suite.needs import Need, declared, needs
@@ -30,7 +30,6 @@ LOOKUPS = {  # each succeeds if the thing is there
 }
 NOT_THERE = re.compile(r"(?im)^.*(?:no such file|not exist|not found|ENOENT).*$")
 WORD = re.compile(r"[\w@][\w@/-]*")
-NAMED = 6  # needs of one kind
 
 
 def chosen(settings: Settings, iteration: Iteration) -> Supplies:
@@ -99,28 +98,6 @@ def install(
     if shell and (key := supplies.packages) and not packages.is_built(key):
         print("Installing the skill's packages…", file=sys.stderr, flush=True)
         packages.build(key, iteration.versions, shell, allow_builds=settings.allow_builds)
-
-
-def notes(supplies: Supplies, iteration: Iteration, shell: str | None) -> Iterator[tuple[str, str]]:
-    """Lines for the plan."""
-    if supplies.packages:
-        state = (
-            "are built already" if packages.is_built(supplies.packages) else "will be built first"
-        )
-        yield "Packages", f"The skill's packages {state}. Every arm gets them."
-    for name in supplies.variables:
-        if not is_maskable(name, os.environ.get(name, "x" * SHORTEST)):
-            yield "Warning", f"The value of {name} is too short to be masked in what is stored."
-    by_cure: dict[str, list[Need]] = {}
-    for need in lacking(supplies, iteration, shell):
-        by_cure.setdefault(cure(need, iteration), []).append(need)
-    for advice, some in by_cure.items():
-        names = ", ".join(need.label for need in some[:NAMED])
-        more = f" and {len(some) - NAMED} more" if len(some) > NAMED else ""
-        yield (
-            "Lacking",
-            f"The skill seems to need {names}{more}, which trials will not have. {advice}",
-        )
 
 
 def cure(need: Need, iteration: Iteration) -> str:

@@ -54,6 +54,15 @@ def pending(trials: list[Trial]) -> list[Trial]:
     return [t for t in ours if not t.trace or t.trace.error or (t.gap and t.is_lost)]
 
 
+def may_be_waiting(iteration: Iteration, trial: Trial) -> bool:
+    """Whether it may end, or may have ended, on a question that nobody was there to answer."""
+    if trial.foreign or trial.case.conditions.user or iteration.manifest.transcribed:
+        return False
+    if not trial.trace or trial.problem:
+        return True
+    return bool(trial.trace.reply.strip()) and not trial.trace.stopped
+
+
 def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> list[Trial]:
     """Run the trials that are missing or that failed. `then` gets each sound one as it ends."""
     iteration = run.iteration
