@@ -8,8 +8,8 @@ import pytest
 
 from evallib.grade.trials import grade_trials
 from evallib.improve import versions
-from evallib.measure.supplies import looked_for
 from evallib.runner.notebook_run import NotebookRun
+from evallib.sandbox.missing_dependencies import looked_for
 from evallib.store import history
 from evallib.store.records import Event, Trace
 from evallib.store.summary import read_summary

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from evallib.backends.missing_dependencies import lacked
 from evallib.backends.prices import Price, price_of
 from evallib.backends.replies import json_in
 from evallib.errors import InputError, Stop
+from evallib.sandbox import missing_dependencies
 from evallib.sandbox.packages import home_of
 from evallib.sandbox.stage import Stage, stage
 from evallib.store.folders import Keeper, digests
@@ -130,7 +130,7 @@ class Backend(ABC):
                 self._work_and_keep(spec, folder, trace, keeper)
             except CallFailed as fault:
                 trace.error = str(fault)
-            trace.lacked = lacked(spec, trace, folder.root)
+            trace.lacked = missing_dependencies.found_in_trace(spec, trace, folder.root)
         trace.skill_used = bool(spec.skill and spec.skill.name in trace.loaded)
         return Trace.model_validate(secrets.masked(trace.model_dump())) if passed else trace
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from evallib.analyse.figures import Lack
-from evallib.measure import supplies
+from evallib.sandbox import missing_dependencies
 from evallib.store.iteration import Iteration
 from evallib.store.trials import Trial
 from evallib.suite.needs import Need
@@ -15,5 +15,7 @@ def lacks_in(trials: Iterable[Trial], iteration: Iteration) -> list[Lack]:
     for trial in trials:
         for need in () if trial.problem else trial.lacked:
             met.setdefault(need, []).append(trial.is_hindered)
-    found = [Lack(n, len(met[n]), sum(met[n]), supplies.cure(n, iteration)) for n in met]
+    found = [
+        Lack(n, len(met[n]), sum(met[n]), missing_dependencies.cure(n, iteration)) for n in met
+    ]
     return sorted(found, key=lambda lack: -lack.hindered)

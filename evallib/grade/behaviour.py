@@ -108,7 +108,7 @@ def _play(run: Run, case: Behaviour, ruling: Ruling) -> None:
     slot = Slot(file, Trace, {"key": key, "shell": run.shell or NO_SHELL})
     if (trace := slot.read_or_blank()).error:
         run.provide()
-        trace = run.call(spec)
+        trace = run.attempt(spec)
         made = Product(files=named_files(file.with_name("played") / "outputs", limited=False))
         files = [f"[{name}]\n{text}" for name, text in made.texts.items()]
         trace.reply = "\n\n".join([*files, trace.reply])

@@ -197,8 +197,8 @@ class Grader:
 
     def _run_script(self, check: Assertion, trace: Trace, product: Product) -> CheckResult:
         run, trial = self.run, self.trial
-        key = run.for_checks.packages
-        walls = {"hidden": run.iteration.private, "mounts": run.for_checks.mounts}
+        key = run.supplies.packages
+        walls = {"hidden": run.iteration.private, "mounts": run.supplies.mounts}
         packages = home_of(key) if key else None
         staged = stage(run.shell, trial.case.conditions.env, packages=packages, **walls)
         with staged as folder, folder.watched():

@@ -31,7 +31,7 @@ from evallib.improve import growing, proposer, versions
 from evallib.improve.objections import objection_to
 from evallib.improve.tuning import Tuning
 from evallib.improve.versions import Version
-from evallib.measure import plan, supplies
+from evallib.measure import plan
 from evallib.measure.run import Run
 from evallib.store.feedback import comments
 from evallib.store.files import restore, save
@@ -178,7 +178,7 @@ class BodySearch(Tuning[Revision]):
             trials += 2 * held * LOOKS[-1] + 2 * cases * TRIALS  # the second part is for reruns
         trials -= self._current_report().trials
         if run.measuring:
-            supplies.require(run.supplies, run.settings, run.shell)
+            run.require_supplies()
         work = growing.work(run, 0, self._to_draft) + plan.trying(run, trials)
         work += plan.estimate(
             plural(self.rounds, "request") + " for edits", run.writer, {"edits": self.rounds}

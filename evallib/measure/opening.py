@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from evallib.errors import InputError
-from evallib.measure import gather, seats, supplies
+from evallib.measure import gather, seats
 from evallib.measure.run import Run
 from evallib.settings import SEAT, Design, Settings, Sources
 from evallib.store.files import relative, restore
@@ -146,7 +146,7 @@ def reopen(settings: Settings, folder: Path, naming: Naming = "agent") -> Run:
         return run
     if settings.try_first:  # before any edit is asked for
         open_cases = (case for case in iteration.suite.cases if not case.held_out)
-        supplies.require_network(settings, (case.conditions for case in open_cases))
+        run.require_network(case.conditions for case in open_cases)
     if naming == "judge":
         judge = {"judge_backend": settings.backend, "judge_model": settings.model}
         judge["judge_base_url"] = (

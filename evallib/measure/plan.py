@@ -16,12 +16,11 @@ from evallib.backends.base import Backend
 from evallib.backends.prices import BYTES_A_TOKEN, DEAREST, tokens
 from evallib.errors import InputError, say, warn
 from evallib.forecast import FOUR_LOOKS, LOOKS, ONE_LOOK, smallest_gain
-from evallib.measure import supplies
 from evallib.measure.consent import confirm
 from evallib.measure.probes import missing
 from evallib.measure.run import Run, can_travel
 from evallib.measure.trials import may_be_waiting, pending, trial_spec
-from evallib.sandbox import packages
+from evallib.sandbox import missing_dependencies
 from evallib.store.iteration import Iteration
 from evallib.store.records import ProbeSpec, Usage
 from evallib.store.secrets import is_maskable
@@ -117,7 +116,7 @@ def _attempting(run: Run, iteration: Iteration) -> list[Work]:
     text = sum(min(file.stat().st_size, LONGEST_READ) for file in files) / BYTES_A_TOKEN
     text += sum(tokens(spec.prompt) for spec in specs)
     work = estimate(plural(len(specs), "trial"), run.agent, {"trial": len(specs)}, text)
-    work[0].network = supplies.require_network(run.settings, (spec.conditions for spec in specs))
+    work[0].network = run.require_network(spec.conditions for spec in specs)
     work[0].remote = bool(run.settings.scheduler) and all(map(can_travel, specs))
     done = [t.trace.usage for t in trials if t.trace and t.trace.usage.requests and not t.problem]
     if done:
@@ -247,9 +246,9 @@ def announce(run: Run, *parts: str | Work) -> dict[str, Any]:
 
     has_trials = "tasks" in parts and bool(pending(run.as_begun("tasks").trials()))
     if has_trials:
-        supplies.require(run.supplies, run.settings, run.shell)
+        run.require_supplies()
     elif "grading" in parts and script_checks(run.iteration.suite, run.iteration.suite.cases):
-        supplies.require(run.for_checks, run.settings, run.shell)
+        run.require_supplies(checks_only=True)
     called_here = {one.backend for one in work if not (one.remote or run.settings.dry_run)}
     downloads = [backend.check() for backend in called_here]
 
@@ -263,7 +262,7 @@ def announce(run: Run, *parts: str | Work) -> dict[str, Any]:
         return plan
 
     _get_consent(run, work)
-    if has_trials and run.supplies.packages and not packages.is_built(run.supplies.packages):
+    if has_trials and run.must_install:
         run.provide()
         _say_missing_dependencies(run)  # which packages are missing is known only now
     for backend in called_here:
@@ -364,8 +363,8 @@ def _say_smallest_gain(run: Run, plan: dict[str, Any]) -> None:
 
 def _say_environment(run: Run) -> None:
     """Say what --install and --env will give to the trials."""
-    if key := run.supplies.packages:
-        state = "are built already" if packages.is_built(key) else "will be built first"
+    if run.supplies.packages:
+        state = "will be built first" if run.must_install else "are built already"
         say("Packages", f"The skill's packages {state}. Every arm gets them.")
     for name in run.supplies.variables:
         if not is_maskable(name, os.environ[name]):
@@ -376,8 +375,8 @@ def _say_missing_dependencies(run: Run) -> list[str]:
     """Say what the skill needs and the trials will lack, a line for each cure. Gives the lines."""
     iteration = run.as_begun("tasks")
     by_cure: dict[str, list[str]] = {}
-    for need in supplies.lacking(run.supplies, iteration, run.shell):
-        by_cure.setdefault(supplies.cure(need, iteration), []).append(need.label)
+    for need in missing_dependencies.found_in_advance(run.supplies, iteration, run.shell):
+        by_cure.setdefault(missing_dependencies.cure(need, iteration), []).append(need.label)
     lines = []
     for cure, labels in by_cure.items():
         names = ", ".join(labels[:MOST_NAMED])

@@ -19,7 +19,7 @@ def missing(iteration: Iteration, specs: Sequence[ProbeSpec]) -> list[ProbeSpec]
 
 def probe(run: Run, specs: Sequence[ProbeSpec], label: str) -> None:
     def work(spec: ProbeSpec) -> None:
-        run.iteration.probe_slot(spec).write(run.call(spec))
+        run.iteration.probe_slot(spec).write(run.probe(spec))
 
     if run.measuring and (todo := missing(run.iteration, specs)):
         shortest = run.agent.traits.shortest_cached

@@ -1,6 +1,8 @@
 """A run: an iteration, the settings of this sitting, and the backends that serve it."""
 
-from collections.abc import Callable, Sequence
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -9,8 +11,11 @@ from typing import Any, Protocol, TypeVar
 
 from evallib import registry
 from evallib.backends.base import Backend, Question
-from evallib.measure import consent, seats, supplies
+from evallib.errors import InputError
+from evallib.measure import consent, seats
 from evallib.measure.pool import work_through
+from evallib.sandbox import missing_dependencies, packages
+from evallib.sandbox.policy import checked_mount
 from evallib.sandbox.shell import sandbox
 from evallib.settings import Settings
 from evallib.store.iteration import Iteration, Seat
@@ -20,12 +25,14 @@ from evallib.store.records import (
     UNSAFE,
     AskSpec,
     CallFailed,
+    Probe,
     ProbeSpec,
     Reply,
     Supplies,
     Trace,
     TrialSpec,
 )
+from evallib.suite.conditions import Conditions
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -73,10 +80,6 @@ class Run:
     def shell(self) -> str | None:
         """The kind of shell that commands get. No stored file can turn the sandbox off."""
         return UNSAFE if self.settings.unsafe_shell else sandbox()
-
-    @cached_property
-    def supplies(self) -> Supplies:
-        return supplies.chosen(self.settings, self.iteration)
 
     @property
     def votes(self) -> int:
@@ -151,16 +154,71 @@ class Run:
             self.iteration.manifest = self.as_begun(part).manifest
             self.iteration.save()
 
-    def provide(self, *, checks_only: bool = False) -> Supplies:
-        """Get ready what trials are given or, for script checks, what the saved ones were."""
-        wanted = self.for_checks if checks_only else self.supplies
-        supplies.install(wanted, self.settings, self.iteration, self.shell)
-        return wanted
-
     @cached_property
-    def for_checks(self) -> Supplies:
-        """They get no --env, so that a saved trial can be graded again without the secrets."""
-        return self.supplies.model_copy(update={"variables": []})
+    def supplies(self) -> Supplies:
+        """What --install, --env and --mount give every trial, on top of what earlier ones had.
+
+        In a scratch iteration, the flags alone count.
+        """
+        settings, manifest = self.settings, self.iteration.manifest
+        had = Supplies() if manifest.chosen else manifest.supplies
+        key = had.packages
+        if settings.install and not (key and packages.is_built(key)):
+            key = packages.key_of(self.iteration.versions, allow_builds=settings.allow_builds)
+        _workspace, *private = self.iteration.private
+        mounts = [checked_mount(folder, private) for folder in settings.mount]
+        return Supplies(
+            packages=key,
+            variables=sorted({*had.variables, *settings.env}),
+            mounts=sorted({*had.mounts, *mounts}),
+        )
+
+    def require_supplies(self, *, checks_only: bool = False) -> None:
+        """Raise InputError unless this command's own flags give all that the trials need.
+
+        An iteration remembers what its trials had, but a stored file cannot hand that over. Script
+        checks get no --env, so that a saved trial can be graded again without the secrets.
+        """
+        settings, supplies = self.settings, self.supplies
+        variables = [] if checks_only else supplies.variables
+        flags = [f"--env {name}" for name in variables if name not in settings.env]
+        given = {os.path.normpath(folder) for folder in settings.mount}
+        flags += [f"--mount {folder}" for folder in supplies.mounts if str(folder) not in given]
+        if self.must_install and not settings.install:
+            flags.append("--install")
+        if flags:
+            raise InputError(f"This iteration was run with {' '.join(flags)}. Add that again.")
+        for name in settings.env:
+            if name not in os.environ:
+                raise InputError(f"--env {name}: that variable is not set. Export it first.")
+        if settings.install and self.shell in (None, UNSAFE):
+            cure = "Install bubblewrap, and leave out --unsafe-shell."
+            raise InputError(f"--install runs only within the sandbox. {cure}")
+
+    @property
+    def must_install(self) -> bool:
+        """Whether the trials need packages that are not built yet."""
+        return bool(self.supplies.packages) and not packages.is_built(self.supplies.packages)
+
+    def provide(self, *, checks_only: bool = False) -> None:
+        """Get ready what trials or script checks are given, building the packages if need be."""
+        self.require_supplies(checks_only=checks_only)
+        if self.shell and self.must_install:
+            print("Installing the skill's packages…", file=sys.stderr, flush=True)
+            key, versions = self.supplies.packages, self.iteration.versions
+            packages.build(key, versions, self.shell, allow_builds=self.settings.allow_builds)
+
+    def require_network(self, conditions: Iterable[Conditions]) -> bool:
+        """Say whether any of these trials reaches the network, which only the flag can allow."""
+        is_wanted = any(one.network for one in conditions)
+        if is_wanted and not self.settings.allow_network:
+            raise InputError(
+                'The suite says "network": true, which lets its commands and the agent\'s reach '
+                "the internet and this machine's own services. Add --allow-network if you trust "
+                "the suite and the skill (in a notebook, allow_network = True), or take that line "
+                "out."
+            )
+        return is_wanted
 
     def workers(self, backend: Backend, *, choices: bool = False) -> int:
         """A local model takes choices in order, so that each finds the last one's prefix."""
@@ -187,19 +245,24 @@ class Run:
             if not any([backend.settle() for backend in list(self.backends.values())]):
                 return results
 
-    def call(self, spec: ProbeSpec | TrialSpec) -> Any:
-        """The agent's probe or trace."""
-        if isinstance(spec, TrialSpec):
-            supplies.require_network(self.settings, [spec.conditions])
-        self.ledger.at("probes" if isinstance(spec, ProbeSpec) else "trials")
+    def probe(self, spec: ProbeSpec) -> Probe:
+        """Put one query to the agent, to see which skills it loads."""
+        probe: Probe = self._call_agent("probes", spec)
+        return probe
+
+    def attempt(self, spec: TrialSpec) -> Trace:
+        """Have the agent do one task."""
+        self.require_network([spec.conditions])
+        trace: Trace = self._call_agent("trials", spec)
+        trace.lacked += missing_dependencies.ignored_files_sought(self.iteration, spec, trace)
+        return trace
+
+    def _call_agent(self, stage: str, spec: ProbeSpec | TrialSpec) -> Any:
+        self.ledger.at(stage)
         if self.cluster and can_travel(spec):
             seat = self.iteration.manifest.agent
-            record = self.cluster.send(seat, self.agent, spec, self.workers(self.agent))
-        else:
-            record = self.agent.call(spec)
-        if isinstance(record, Trace) and isinstance(spec, TrialSpec):
-            record.lacked += supplies.ignored_files_sought(self.iteration, spec, record)
-        return record
+            return self.cluster.send(seat, self.agent, spec, self.workers(self.agent))
+        return self.agent.call(spec)
 
     def ask_user(self, spec: AskSpec) -> Reply:
         """The judge's model plays the person. Its words are saved in the trace, and only there."""

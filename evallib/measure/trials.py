@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from evallib.backends.host import texts_in
-from evallib.measure import supplies
 from evallib.measure.run import Run
+from evallib.sandbox import missing_dependencies
 from evallib.sandbox.stage import SETUP_FAILED
 from evallib.store.files import decoded
 from evallib.store.iteration import Iteration
@@ -72,7 +72,7 @@ def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> list
         return trials
     run.provide()
     _mark_scripts(iteration)
-    lacking = supplies.lacking(run.supplies, iteration, run.shell)
+    lacking = missing_dependencies.found_in_advance(run.supplies, iteration, run.shell)
     todo = [trial for trial in trials if trial.folder in missing or (then and trial.gap)]
     todo.sort(key=lambda trial: trial.number)  # so that a cap is spent on every case once, first
     sizes = Counter((trial.case.id, trial.number) for trial in todo)
@@ -81,12 +81,12 @@ def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> list
     def work(trial: Trial) -> None:
         with run.ledger.within(rounds[trial.case.id, trial.number]):
             if trial.folder in missing:
-                trace = run.call(spec := trial_spec(run, trial))
+                trace = run.attempt(spec := trial_spec(run, trial))
                 trace.error = _with_case_and_cure(trace.error, trial.case, iteration)
                 trace.contaminated = _peeked(iteration, trial, trace, spec.skill)
-                trace.known_lacks = supplies.masked_values(spec, trace)
+                trace.known_lacks = missing_dependencies.masked_values(spec, trace)
                 if trace.skill_used:
-                    trace.known_lacks += supplies.looked_for(lacking, trace)
+                    trace.known_lacks += missing_dependencies.looked_for(lacking, trace)
                 trial.save_trace(iteration.trace_slot(trial), trace)
             if then and not trial.problem:
                 then(trial)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evallib.bundled import DATASETS
+from evallib.errors import InputError
 from evallib.store.records import UNSAFE
 
 SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store /opt/homebrew"
@@ -117,11 +118,25 @@ def _installation(folder: Path, home: Path) -> list[Path]:
 
 
 WRITABLE = ("work", "home", "tmp", "io", "client")
+NEVER_MOUNTED = ("/proc", "/dev", "/run", "/sys", "/var/run")
 PRIVATE_ON_MACOS = ("/Users", "/Volumes", "/private/tmp", "/private/var/folders")
 
 
 def private(hidden: Sequence[Path]) -> list[Path]:
     return [path.resolve() for path in (Path.home(), Path.cwd(), DATASETS, *hidden)]
+
+
+def checked_mount(folder: Path, hidden: Sequence[Path]) -> Path:
+    """Give the path of a folder that --mount names, or raise InputError if it would leak."""
+    real = folder.resolve()
+    if not real.exists():
+        raise InputError(f"--mount {folder}: there is no such folder. Check the path.")
+    if real in (Path("/"), Path("/tmp")) or any(map(real.is_relative_to, NEVER_MOUNTED)):
+        raise InputError(f"--mount {folder} would open the sandbox. Name the folder needed.")
+    if any(real.is_relative_to(one.resolve()) for one in hidden):
+        cure = "Name its files in a case's `files`, or move it."
+        raise InputError(f"--mount {folder} would show both arms the skill or its suite. {cure}")
+    return Path(os.path.normpath(folder))
 
 
 @dataclass(frozen=True)
