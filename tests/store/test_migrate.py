@@ -1,6 +1,7 @@
 """Files of format 1 are read as format 2, in memory, also beside files of format 2."""
 
 import json
+import os
 import shutil
 import sqlite3
 from contextlib import closing
@@ -37,6 +38,12 @@ def formats(pattern):
     return {json.loads(file.read_bytes())["format"] for file in SECOND.glob(pattern)}
 
 
+def rows():
+    saved = evallib.load(SECOND)
+    frames = (saved.probes, saved.trials, saved.verdicts, saved.reviews, *saved.behaviour)
+    return [frame.to_csv() for frame in (*frames, *saved.held_out, saved.spending)]
+
+
 def test_each_step_is_for_a_class_that_exists():
     classes = {kind.__name__ for model in (Manifest, Grading, Summary) for kind in model.__mro__}
     assert migrate.STEPS.keys() <= classes
@@ -45,10 +52,36 @@ def test_each_step_is_for_a_class_that_exists():
 def test_reading_a_workspace_writes_nothing_in_it(stored, cli, no_notebooks):
     before = contents(WORKSPACE)
     saved = evallib.load(SECOND)
-    assert all(len(rows) for rows in (saved.probes, saved.trials, saved.verdicts, saved.reviews))
+    assert all(map(len, (saved.probes, saved.trials, saved.verdicts, saved.reviews)))
     assert not saved.gaps
-    status, summary = cli("analyze", SECOND, "--out", "elsewhere")
-    assert (status, summary["format"]) == (0, FORMAT)
+    for folder in WORKSPACE.glob("*-[0-9]"):
+        assert len(evallib.load(folder).spending)
+    for folder in (*WORKSPACE.glob("iteration-*"), WORKSPACE / "catalogue-1"):
+        status, summary = cli("analyze", folder, "--out", Path("elsewhere", folder.name))
+        assert (status, summary["format"]) == (0, FORMAT)
+    assert contents(WORKSPACE) == before
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "iteration.json",
+        "snapshot/suite.json",
+        "probes/*.json",
+        "eval-1/with_skill/run-1/trace.json",
+        "eval-1/with_skill/run-1/grading.json",
+        "behaviour/*/ruling.json",
+        "reviews/*/*.json",
+        "../iteration-1/summary.json",
+        "../workspace.json",
+    ],
+)
+def test_a_file_of_a_newer_format_is_refused_by_name(oldest, cli, no_notebooks, pattern):
+    file = min(SECOND.glob(pattern))
+    put(file, json.loads(file.read_bytes()) | {"format": FORMAT + 1})
+    before = contents(WORKSPACE)
+    assert cli("analyze", SECOND, "--out", "elsewhere")[0] == 2
+    assert f"{file.name} was written by a newer evallib" in cli.stderr
     assert contents(WORKSPACE) == before
 
 
@@ -95,6 +128,38 @@ def test_a_resumed_iteration_holds_both_formats_and_pays_only_for_what_it_lacks(
     assert len(server.requests) == calls
     columns = ["case", "arm", "check", "passed", "by"]
     assert evallib.load(SECOND).verdicts[columns].equals(before[columns])
+
+
+@pytest.mark.slow
+def test_a_resume_that_is_killed_at_any_write_leaves_the_iteration_whole(
+    stored, cli, no_notebooks, monkeypatch, tmp_path
+):
+    """Every write ends in a rename, so a kill leaves what the folder held at one of those."""
+    monkeypatch.setattr("evallib.measure.run.sandbox", lambda: "bubblewrap")  # as they were made
+    address = json.loads((SECOND / "iteration.json").read_bytes())["base_url"]
+    server = ["--backend", "anthropic", "--base-url", address]
+    resume = ["run", "skills/notes", "--resume", "--max-calls", "0", *server]
+    before, states = rows(), []
+
+    def copying_the_workspace(rename):
+        def renamed(source, target):
+            rename(source, target)
+            if any(SECOND.name in Path(path).parts for path in (source, target)):
+                states.append(shutil.copytree(WORKSPACE, tmp_path / f"killed-{len(states)}"))
+
+        return renamed
+
+    with monkeypatch.context() as patch:
+        for name in ("rename", "replace"):
+            patch.setattr(os, name, copying_the_workspace(getattr(os, name)))
+        assert cli(*resume)[0] == 0
+    assert (formats("iteration.json"), len(states) > 5) == ({FORMAT}, True)
+    for state in states:
+        shutil.rmtree(WORKSPACE)
+        state.rename(WORKSPACE)
+        assert rows() == before
+        assert cli(*resume)[0] == 0
+        assert rows() == before
 
 
 def test_a_history_keeps_its_old_rows_and_the_skills_that_it_zipped(stored):
