@@ -221,12 +221,12 @@ def _language_requests(run: Run, texts: Sequence[str]) -> list[str]:
 
 
 def new_queries(
-    run: Run, known: Sequence[Query], count: int, *, labelled: bool = False
+    run: Run, known: Sequence[Query], avoid: Sequence[Query], count: int, *, labelled: bool
 ) -> list[Query]:
     """Draft up to `count` queries that balance the labels of the `known` ones.
 
-    A draft becomes borderline if a second call labels it otherwise. With `labelled`, borderline
-    drafts do not count towards `count`.
+    No draft repeats a known query or one in `avoid`. A draft becomes borderline if a second call
+    labels it otherwise. With `labelled`, borderline drafts do not count towards `count`.
     """
     have = Counter(query.expect for query in known)
     positives = min(
@@ -237,9 +237,8 @@ def new_queries(
     for number in range(PASSES):
         if not +short:
             break
-        drafts = _without_repeats(
-            run, [*known, *found], _write_queries(run, [*known, *found], short, number)
-        )
+        taken = [*known, *avoid, *found]
+        drafts = _without_repeats(run, taken, _write_queries(run, taken, short, number))
         if not drafts:
             break
         checked = list(zip(drafts, _second_labels(run, drafts), strict=True))
@@ -376,17 +375,21 @@ class WrittenCase(BaseModel):
     assertions: SkipValidation[list[str]] = []
 
 
-def new_cases(run: Run, known: Sequence[str], count: int) -> list[DraftCase]:
+def new_cases(run: Run, known: Sequence[str], avoid: Sequence[str], count: int) -> list[DraftCase]:
     """Draft up to `count` cases that can be done and that test something.
 
-    `known` are the prompts to differ from.
+    No draft repeats a prompt in `known` or `avoid`. The model is not shown those in `avoid`, nor a
+    held-out case, since a likeness of it would put that case in the open.
     """
+    hidden = {*avoid, *(case.prompt for case in run.iteration.suite.cases if case.held_out)}
+    known = [*known, *avoid]
     found: list[DraftCase] = []
     for number in range(PASSES):
         taken = [*known, *(case.prompt for case in found)]
         if not (places := range(len(taken), len(known) + count)):
             break
-        prompts = [_case_prompt(run, at + number, taken) for at in places]
+        shown = [prompt for prompt in taken if prompt not in hidden]
+        prompts = [_case_prompt(run, at + number, shown) for at in places]
         rows = [
             row
             for some in _ask_for_lists(run, "cases", "cases", WrittenCase, prompts, number)
@@ -404,11 +407,9 @@ def new_cases(run: Run, known: Sequence[str], count: int) -> list[DraftCase]:
     return found
 
 
-def _case_prompt(run: Run, number: int, taken: Sequence[str]) -> str:
-    """Word the prompt for one case. No held-out case is shown, since a likeness would leak it."""
+def _case_prompt(run: Run, number: int, shown: Sequence[str]) -> str:
+    """Word the prompt for one case that differs from those `shown`."""
     suite = run.iteration.suite
-    held = {case.prompt for case in suite.cases if case.held_out}
-    shown = [text for text in taken if text not in held]
     languages = _language_requests(run, [*shown, *(query.text for query in suite.queries)])
     prompt = (
         f"{_skill_preamble(run)}Write one short test task for this skill (number {number + 1}): "

@@ -14,6 +14,7 @@ from evallib.improve.editing.queries import Change, save_queries
 from evallib.measure import opening, plan
 from evallib.measure.plan import Work, estimate
 from evallib.measure.run import Run
+from evallib.runner.notebook_run import NotebookRun
 from evallib.settings import Settings
 from evallib.store.changes import together
 from evallib.store.drafts import MODEL, DraftCase, Drafts
@@ -30,6 +31,7 @@ from evallib.suite.whole import PLACEHOLDER
 
 USUAL_QUERIES, USUAL_CASES = 40, 10
 STARTER_QUERIES, STARTER_CASES = 24, 3
+KINDS_OF_QUERY = 8
 BLANK_QUERIES = [
     Query(text=f"{PLACEHOLDER} a request that plainly needs the skill", expect="trigger"),
     Query(text=f"{PLACEHOLDER} one that sounds alike but must not load it", expect="skip"),
@@ -85,13 +87,14 @@ def grow(run: Run, *, queries: int = 0, cases: int = 0, labelled: bool = False) 
 
     suite, drafts = run.iteration.suite, waiting(run)
     if run.measuring and (lacking := queries - len(wanted(drafts).queries)):
-        found = new_queries(run, [*suite.queries, *drafts.queries], lacking, labelled=labelled)
+        known = [*suite.queries, *drafts.queries]
+        found = new_queries(run, known, drafts.former_queries, lacking, labelled=labelled)
         with Drafts.editing(workspace_of(run)) as saved:
             saved.queries += found
         drafts.queries += found
     if run.measuring and (lacking := cases - len(wanted(drafts).cases)):
-        known = [case.prompt for case in suite.cases] + [case.prompt for case in drafts.cases]
-        new = new_cases(run, known, lacking)
+        prompts = [case.prompt for case in suite.cases] + [case.prompt for case in drafts.cases]
+        new = new_cases(run, prompts, drafts.former_prompts, lacking)
         with Drafts.editing(workspace_of(run)) as saved:
             saved.cases += new
         drafts.cases += new
@@ -123,24 +126,31 @@ def add_cases(run: Run, count: int) -> None:
     iteration.save()
 
 
-def draft_queries(run: Run, each: int = 3) -> list[Query]:
-    """The drafts that wait. With `draft`, there are first made to be about `each` of every kind."""
-    if run.settings.draft:
-        _announce(run, 8 * each, 0)
-        grow(run, queries=8 * each)
-    return waiting(run).queries
+def draft_queries(run: NotebookRun, each: int = 3) -> list[Query]:
+    """Give the drafted queries that wait. With `draft` set, first draft `each` of every kind."""
+    return _draft_once(run, queries=KINDS_OF_QUERY * each).queries
 
 
-def draft_cases(run: Run, count: int = 3) -> list[DraftCase]:
-    """The same for cases."""
-    if run.settings.draft:
-        _announce(run, 0, count)
-        grow(run, cases=count)
-    return waiting(run).cases
+def draft_cases(run: NotebookRun, count: int = 3) -> list[DraftCase]:
+    """Give the drafted cases that wait. With `draft` set, first draft until `count` wait."""
+    return _draft_once(run, cases=count).cases
 
 
-def _announce(run: Run, queries: int, cases: int) -> None:
-    plan.announce(run, *work(run, queries, cases))
+def _draft_once(run: NotebookRun, *, queries: int = 0, cases: int = 0) -> Drafts:
+    """Draft for a notebook's cell, unless it has done so with these sizes, model and skill body.
+
+    Otherwise each Run All would pay to replace the drafts that the author has dealt with.
+    """
+    run.refresh()
+    body = run.iteration.manifest.digests.get("skill body")
+    batch = digest(queries, cases, run.writer_seat.key, body)
+    if run.settings.draft and batch not in waiting(run).batches:
+        plan.announce(run, *work(run, queries, cases))
+        grow(run, queries=queries, cases=cases)
+        if run.measuring:
+            with Drafts.editing(workspace_of(run)) as saved:
+                saved.batches.append(batch)
+    return waiting(run)
 
 
 def apply(run: Run, queries: list[Query], cases: list[DraftCase]) -> None:
@@ -182,11 +192,9 @@ def accept(settings: Settings) -> tuple[list[Query], list[Case], Drafts]:
 
 def forget(workspace: Path, queries: list[Query], cases: list[DraftCase]) -> None:
     """Take drafts off the waiting list, so that one which the author deletes does not come back."""
-    keys, prompts = {query.key for query in queries}, {case.prompt for case in cases}
-    if keys or prompts:
+    if queries or cases:
         with Drafts.editing(workspace) as drafts:
-            drafts.queries = [query for query in drafts.queries if query.key not in keys]
-            drafts.cases = [case for case in drafts.cases if case.prompt not in prompts]
+            drafts.retire(queries, cases)
 
 
 # evallib init

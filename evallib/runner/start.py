@@ -14,6 +14,8 @@ from evallib.runner.parameters import parameters_in
 from evallib.settings import KernelSettings, Settings
 from evallib.store import ledger
 from evallib.store.iteration import MANIFEST, describe_gaps
+from evallib.suite.find import read_suite
+from evallib.suite.skill import read_skill
 from evallib.view.parts import use_style
 
 
@@ -81,7 +83,9 @@ class _Opener:
     def open_if_changed(self, run: Run) -> Run | None:
         """None if the parameters, the skill and its suite are all as `run` found them."""
         has_new_parameters = parameters_in(self.namespace).values != self.opened_with
-        is_skill_edited = run.settings.measure and gather.changes(run.iteration, run.settings.skill)
+        is_skill_edited = run.settings.measure and (
+            gather.changes(run.iteration, run.settings.skill) or _has_new_suite_file(run)
+        )
         return self.open() if has_new_parameters or is_skill_edited else None
 
     def open(self) -> Run:
@@ -117,6 +121,13 @@ class _Opener:
             if not (gather.changes(run.iteration, settings.skill) and settings.measure):
                 return _reopen(settings, folder)
         return opening.scratch(settings, folder, self.job, notebook)
+
+
+def _has_new_suite_file(run: Run) -> bool:
+    """Whether the skill has gained its first file of queries or of cases since `run` began."""
+    lacked = {"triggers", "evals"} - run.iteration.manifest.paths.keys()
+    folder = run.iteration.source("skill")
+    return bool(lacked and folder and lacked & read_suite(read_skill(folder)).sources.keys())
 
 
 def _with_default_skill(settings: Settings, job: str) -> Settings:

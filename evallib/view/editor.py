@@ -16,6 +16,7 @@ from evallib.improve.editing.queries import Change, save_queries
 from evallib.improve.edits import accept, reject
 from evallib.improve.trying import try_out
 from evallib.measure.run import Run
+from evallib.runner.notebook_run import NotebookRun
 from evallib.store.drafts import MODEL, DraftCase, Drafts
 from evallib.store.proposals import Edit, Proposals
 from evallib.suite.cases import Case
@@ -156,13 +157,17 @@ class QueryEditor:
         return f"Saved {plural(total, 'query')} to {_short_name(file, self.skill.folder)}."
 
 
-def query_editor(run: Run, drafts: Sequence[Query] = (), mined: Sequence[Request] = ()) -> None:
-    """It starts from the suite as it now is on disk, and saves to the file that it came from."""
-    if interactive(run) and (folder := run.iteration.source("skill")):
-        settled = partial(growing.forget, growing.workspace_of(run), list(drafts), [])
-        display(
-            QueryEditor(read_skill(folder), run.settings.triggers, drafts, mined, settled).widget
-        )
+def query_editor(
+    run: NotebookRun, drafts: Sequence[Query] = (), mined: Sequence[Request] = ()
+) -> None:
+    """Show an editor of the suite's queries as they now are, and of the drafts that still wait."""
+    if not (interactive(run) and (folder := run.iteration.source("skill"))):
+        return
+    run.refresh()
+    dealt_with = {query.key for query in growing.waiting(run).former_queries}
+    drafts = [draft for draft in drafts if draft.key not in dealt_with]
+    retire = partial(growing.forget, growing.workspace_of(run), drafts, [])
+    display(QueryEditor(read_skill(folder), run.settings.triggers, drafts, mined, retire).widget)
 
 
 class CaseEditor:
@@ -207,12 +212,15 @@ class CaseEditor:
         return said
 
 
-def case_editor(run: Run, drafts: Sequence[DraftCase] = ()) -> None:
-    if (
-        interactive(run)
-        and run.iteration.source("skill")
-        and (editor := CaseEditor(run, drafts)).open
-    ):
+def case_editor(run: NotebookRun, drafts: Sequence[DraftCase] = ()) -> None:
+    """Show the drafted cases that nobody has accepted or discarded yet, if there are any."""
+    if not (interactive(run) and run.iteration.source("skill")):
+        return
+    run.refresh()
+    dealt_with = {case.prompt for case in run.iteration.suite.cases}
+    dealt_with.update(growing.waiting(run).former_prompts)
+    editor = CaseEditor(run, [draft for draft in drafts if draft.prompt not in dealt_with])
+    if editor.open:
         display(editor.widget)
 
 

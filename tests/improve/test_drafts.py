@@ -15,6 +15,7 @@ from evallib.suite.skill import read_skill
 from evallib.suite.text import digest
 from evallib.view.editor import CaseEditor
 from tests.fakes import contents, make_skill, put, says, uses
+from tests.live import live
 
 
 def messages(request):
@@ -142,6 +143,62 @@ def test_only_a_person_takes_the_mark_off(cli, skill, bare, hosted, open_run, no
     assert growing.waiting(run).cases == []
 
 
+def test_a_deleted_draft_is_not_drafted_again(cli, bare, hosted):
+    given = ["grow", bare, "--queries", "8", "--cases", "2", *hosted]
+    first = cli(*given, "--apply")[1]
+    put(bare / "evals/triggers.json", [])
+    put(bare / "evals/evals.json", {"evals": []})
+    second = cli(*given)[1]
+    for kind, text in (("queries", "query"), ("cases", "prompt")):
+        before, after = ({row[text] for row in drafts[kind]} for drafts in (first, second))
+        assert len(after) == len(before) > 0 and not after & before
+
+
+WATCH_EDITORS = """
+from evallib.view import editor
+shown = []
+for kind in (editor.QueryEditor, editor.CaseEditor):
+    def watched(self, *given, make=kind.__init__):
+        make(self, *given)
+        shown.append(self)
+    kind.__init__ = watched
+"""
+EDIT_AND_SAVE = """
+queries_shown, cases_shown = shown
+queries_shown.lines[0].label = None
+queries_shown.lines[1].text = "Corrected by hand"
+queries_shown.save()
+for (_, choice), said in zip(cases_shown.open, ["discard", "accept", "accept"], strict=True):
+    choice.value = said
+cases_shown.save()
+shown.clear()
+"""
+
+
+@pytest.mark.slow
+def test_any_cell_of_the_suites_notebook_can_run_again_after_a_save(bare, server):
+    with live("01", skill=bare, draft=True, backend="anthropic", base_url=server.url) as notebook:
+        notebook.execute(WATCH_EDITORS)
+        notebook.run()
+        calls, drafted = len(server.requests), notebook.value("len(drafts)")
+        notebook.execute(EDIT_AND_SAVE)
+
+        notebook.run("editor")
+        sources = notebook.value("[line.source for line in shown[0].lines]")
+        assert sources == ["suite"] * (drafted - 1)
+        notebook.execute("view.case_editor(run, drafted_cases)")
+        assert notebook.value("len(shown[1].open)") == 0
+
+        now = "[len(query_rows), len(case_rows), drafts, drafted_cases]"
+        later_cells = list(notebook.cells)[2:]
+        for cells in (later_cells, reversed(later_cells), notebook.cells):
+            notebook.run(*cells)
+            assert (notebook.value(now), len(server.requests)) == ([drafted - 1, 2, [], []], calls)
+
+        notebook.execute("drafts = improve.draft_queries(run, each=1)")
+        assert notebook.value("len(drafts)") == 8
+
+
 def test_tuning_grows_its_set_and_asks_only_about_what_decides(
     cli, skill, bare, hosted, server, monkeypatch
 ):
@@ -170,7 +227,7 @@ def test_tuning_grows_its_set_and_asks_only_about_what_decides(
 
     keyboard, terminal = pty.openpty()
     os.write(keyboard, b"n\n" * len(listed))
-    monkeypatch.setenv(consent.TERMINAL, os.ttyname(terminal))
+    monkeypatch.setattr(consent, "terminal", lambda: os.ttyname(terminal))
     checked = cli(*given, "--resume")[1]
     assert (checked["decision"], checked["queries_to_check"]) == ("keep", [])
 
