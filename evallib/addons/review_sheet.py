@@ -11,9 +11,9 @@ from evallib.addons.export import set_cell
 from evallib.errors import InputError
 from evallib.grade.product import Product
 from evallib.store import reviews
-from evallib.store.feedback import write_feedback
 from evallib.store.files import write
 from evallib.store.iteration import Iteration
+from evallib.store.reviews import write_feedback
 from evallib.store.trials import Trial, told_apart
 from evallib.suite.documents import Document, items, load
 from evallib.suite.names import by_plain_name, plain, section

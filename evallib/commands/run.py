@@ -13,8 +13,8 @@ from evallib.errors import NothingToRun, say, warn
 from evallib.grade.idle import passes_on_nothing
 from evallib.grade.repeats import plan_next_look
 from evallib.measure import opening
-from evallib.measure.carry import carry_over
 from evallib.measure.plan import announce
+from evallib.measure.reuse import carry_over
 from evallib.measure.run import Run
 from evallib.settings import Settings
 from evallib.store.iteration import Iteration

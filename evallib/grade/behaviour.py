@@ -15,8 +15,8 @@ from evallib.grade.judge_prompts import (
 )
 from evallib.grade.product import Product
 from evallib.measure.run import Run
+from evallib.store.files import Slot
 from evallib.store.records import NO_SHELL, CallFailed, Drift, Outcome, Ruling, Trace, TrialSpec
-from evallib.store.slots import Slot
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.conditions import Conditions
 from evallib.suite.contents import named_files

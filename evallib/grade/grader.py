@@ -15,8 +15,8 @@ from evallib.measure.run import Run
 from evallib.measure.trials import may_be_waiting
 from evallib.sandbox.packages import home_of
 from evallib.sandbox.stage import stage
+from evallib.store.calls import OwnWork, without_reads
 from evallib.store.records import CallFailed, Grading, Preference, Trace, Verdict
-from evallib.store.skill_only import OwnWork, without_reads
 from evallib.store.trials import Trial, wording
 from evallib.suite.assertions import Assertion
 from evallib.suite.contents import named_files

@@ -33,12 +33,12 @@ from evallib.improve.tuning import Tuning
 from evallib.improve.versions import Version
 from evallib.measure import plan
 from evallib.measure.run import Run
-from evallib.store.feedback import comments
 from evallib.store.files import restore, save
 from evallib.store.frames import Frames
 from evallib.store.iteration import MANIFEST, Manifest
 from evallib.store.proposals import Edit
 from evallib.store.records import NOT_RUN
+from evallib.store.reviews import comments
 from evallib.store.trials import Trial, checks_of
 from evallib.store.workspace import Shared, fork, latest, open_iteration
 from evallib.suite.assertions import Assertion

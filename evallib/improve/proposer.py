@@ -14,11 +14,10 @@ from evallib.grade.product import Product
 from evallib.improve.objections import objection_to
 from evallib.measure import plan
 from evallib.measure.run import Run
-from evallib.store.feedback import comments, eval_name
 from evallib.store.files import decoded
 from evallib.store.proposals import Edit, Proposals, feedback_digest
 from evallib.store.records import AskSpec, CallFailed
-from evallib.store.reviews import PASS_MARK
+from evallib.store.reviews import PASS_MARK, comments, eval_name
 from evallib.store.trials import Trial
 from evallib.store.workspace import files_now, without_private
 from evallib.suite.text import clip

@@ -9,6 +9,7 @@ from evallib.backends.host import texts_in
 from evallib.measure.run import Run
 from evallib.sandbox import missing_dependencies
 from evallib.sandbox.stage import SETUP_FAILED
+from evallib.store import migrate
 from evallib.store.files import decoded
 from evallib.store.iteration import Iteration
 from evallib.store.ledger import Round
@@ -71,7 +72,8 @@ def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> list
     if not run.measuring or not (missing := {trial.folder for trial in pending(trials)}):
         return trials
     run.provide()
-    _mark_scripts(iteration)
+    if not iteration.manifest.has_modes:
+        migrate.make_scripts_executable(iteration.folder / "snapshot")
     lacking = missing_dependencies.found_in_advance(run.supplies, iteration, run.shell)
     todo = [trial for trial in trials if trial.folder in missing or (then and trial.gap)]
     todo.sort(key=lambda trial: trial.number)  # so that a cap is spent on every case once, first
@@ -107,15 +109,6 @@ def _with_case_and_cure(error: str | None, case: Case, iteration: Iteration) -> 
     name = f' ("{case.name}")' if case.name and not case.held_out else ""
     again = "use --resume" if iteration.manifest.job == "iteration" else "start again"
     return f"the setup of case {case.id}{name} failed{how}. Mend it in the suite, then {again}"
-
-
-def _mark_scripts(iteration: Iteration) -> None:
-    """In a snapshot that records no modes, lets every file run that begins with #!."""
-    if not iteration.manifest.has_modes:
-        for file in named_files(iteration.folder / "snapshot", limited=False).values():
-            with file.open("rb") as content:
-                if content.read(2) == b"#!":
-                    file.chmod(0o755)
 
 
 def _peeked(iteration: Iteration, trial: Trial, trace: Trace, given: Path | None) -> bool:

@@ -10,7 +10,8 @@ from typing import Any, ClassVar, NamedTuple
 
 from evallib.settings import Design
 from evallib.store import ledger
-from evallib.store.files import copy, save
+from evallib.store.calls import scripts_among
+from evallib.store.files import Slot, copy, save
 from evallib.store.records import (
     NOT_RUN,
     AskSpec,
@@ -25,8 +26,6 @@ from evallib.store.records import (
     Usage,
 )
 from evallib.store.reviews import with_reviews
-from evallib.store.skill_only import scripts_among
-from evallib.store.slots import Slot
 from evallib.store.trials import Trial, checks_of, identify
 from evallib.suite.assertions import Assertion
 from evallib.suite.behaviour import Behaviour

@@ -12,9 +12,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from evallib.store.calls import OwnWork
 from evallib.store.records import Probe, Reply, Review, Trace, Verdict
-from evallib.store.skill_only import OwnWork
 from evallib.suite.assertions import Assertion
+from evallib.suite.contents import named_files
 
 Json = dict[str, Any]
 
@@ -127,3 +128,11 @@ def complete_review(review: Review, verdicts: Sequence[Verdict]) -> None:
         for verdict in verdicts:
             if verdict.text in by_wording:
                 answers.setdefault(verdict.check, by_wording[verdict.text])
+
+
+def make_scripts_executable(snapshot: Path) -> None:
+    """Lets each file that begins with #! be run, in a snapshot that recorded no file modes."""
+    for file in named_files(snapshot, limited=False).values():
+        with file.open("rb") as content:
+            if content.read(2) == b"#!":
+                file.chmod(0o755)

@@ -7,9 +7,9 @@ from typing import Literal
 from pydantic import BaseModel
 
 from evallib.errors import InputError
-from evallib.store.feedback import comments
 from evallib.store.files import locked, restore, save
 from evallib.store.iteration import Iteration
+from evallib.store.reviews import comments
 from evallib.suite.text import changed_lines, digest
 
 FILE = "proposals.json"

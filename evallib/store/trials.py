@@ -8,11 +8,10 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from evallib.store import migrate
-from evallib.store.files import FORMAT, decoded, save, unused, write, write_json
+from evallib.store.calls import is_skill_only
+from evallib.store.files import FORMAT, Slot, decoded, save, unused, write, write_json
 from evallib.store.folders import ARCHIVE
 from evallib.store.records import NOT_RUN, FolderState, Grading, Review, Trace, Verdict
-from evallib.store.skill_only import is_skill_only
-from evallib.store.slots import Slot
 from evallib.suite.assertions import SCORING, Assertion
 from evallib.suite.cases import Case
 from evallib.suite.contents import file_digest, named_files

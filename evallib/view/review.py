@@ -13,9 +13,9 @@ from evallib.grade.product import Product
 from evallib.measure.run import Run
 from evallib.store import reviews
 from evallib.store.calls import reveals_arm
-from evallib.store.feedback import comments, eval_name, write_feedback
 from evallib.store.iteration import Iteration
 from evallib.store.records import SKILLS_HOME, Review
+from evallib.store.reviews import comments, eval_name, write_feedback
 from evallib.store.trials import Trial
 from evallib.store.workspace import open_iteration, previous
 from evallib.suite.text import fold

@@ -6,7 +6,7 @@ import pytest
 from evallib.addons.review_sheet import read_sheet, write_sheet
 from evallib.errors import InputError
 from evallib.grade.trials import grade_trials
-from evallib.store.feedback import comments
+from evallib.store.reviews import comments
 
 JUDGED = "Mentions the export"
 

@@ -10,12 +10,12 @@ import time
 from pathlib import Path
 
 import pandas as pd
+from tests.ollama import ollama
 
 from evallib.backends import Local, OpenAI
 from evallib.errors import InputError
 from tests.benchmarks.labels import labelled, probed
 from tests.benchmarks.speed import timed
-from tests.ollama import ollama
 
 MODEL, QUERIES = "HuggingFaceTB/SmolLM2-1.7B-Instruct", 48
 

@@ -6,9 +6,8 @@ from pathlib import Path, PurePosixPath
 import pytest
 
 from evallib.grade.trials import grade_trials
-from evallib.store.calls import commands_in, only_looks
+from evallib.store.calls import OwnWork, commands_in, only_looks
 from evallib.store.records import Event, FolderState, Grading, Trace, Verdict
-from evallib.store.skill_only import OwnWork
 from evallib.store.trials import Trial, identify
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case

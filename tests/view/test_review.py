@@ -10,7 +10,7 @@ from evallib import view
 from evallib.grade.trials import grade_trials
 from evallib.runner.notebook_run import NotebookRun
 from evallib.store import reviews
-from evallib.store.feedback import comments, write_feedback
+from evallib.store.reviews import comments, write_feedback
 from evallib.view import questions
 from evallib.view.review import ReviewScreen
 from tests.cells import run_cells

@@ -18,8 +18,8 @@ from evallib.runner.facts import standard_score_of
 from evallib.runner.notebook_run import NotebookRun
 from evallib.runner.recorded import plain
 from evallib.stats import Estimate
-from evallib.store.feedback import comments
 from evallib.store.records import Usage
+from evallib.store.reviews import comments
 from evallib.store.summary import HeldOut, Outline, trial_rows
 from evallib.unknowns import Rate
 from evallib.view.summary.common import Document, about, query_rows, records

@@ -3,9 +3,9 @@
 from evallib.improve.body import BodySearch
 from evallib.improve.description import Search
 from evallib.runner.notebook_run import NotebookRun
-from evallib.store.feedback import write_feedback
 from evallib.store.files import write_json
 from evallib.store.published import may_replace, reserve
+from evallib.store.reviews import write_feedback
 from evallib.store.summary import SUMMARY_FILES
 from evallib.view.log import log_round
 from evallib.view.summary.benchmark import benchmark

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from evallib.store.files import copy
+from evallib.store.files import Slot, copy
 from evallib.store.folders import ARCHIVE, EARLIER
 from evallib.store.iteration import Iteration, Manifest
 from evallib.store.records import Grading, Probe, Record, Ruling, Trace, Usage, Verdict
 from evallib.store.results import TrialResult
-from evallib.store.slots import Slot
 from evallib.store.summary import Summary, folder_of, read_summary
 from evallib.store.workspace import open_iteration
 from evallib.suite.contents import named_files
