@@ -13,8 +13,15 @@ ADDONS: dict[str, dict[str, str]] = {
     "cluster": {"default": "evallib.addons.cluster:DaskCluster"},
     # Given a folder with no iteration.json, it returns an `Iteration`, or None to pass it on.
     "workspace reader": {"common layouts": "evallib.addons.other_workspaces:open_foreign"},
+    # Both kinds read other tools' suites, and are described in suite/other_tools.py.
+    "suite reader": {"common tools": "evallib.addons.other_suites.reader"},
+    "case folder reader": {
+        "claude plugin eval": "evallib.addons.other_suites.claude_plugin:read_case_folders"
+    },
     # What `evallib export`, `review --sheet` and `review --scores` call.
+    # "read suite" gives the rows of an .xlsx file of queries or cases.
     "spreadsheet": {
+        "read suite": "evallib.addons.workbook_suites:read_workbook",
         "export": "evallib.addons.export:export",
         "write review": "evallib.addons.review_sheet:write_sheet",
         "read review": "evallib.addons.review_sheet:read_sheet",

@@ -11,10 +11,10 @@ from evallib.suite.cases import Case, read_cases
 from evallib.suite.documents import load
 from evallib.suite.find import read_suite
 from evallib.suite.inputs import beside_scripts, input_roots
+from evallib.suite.other_tools import reader_of
 from evallib.suite.rubric import read_rubric
 from evallib.suite.skill import read_skill
 from evallib.suite.text import fold, plural, slug
-from evallib.suite.tools import placing
 from evallib.suite.whole import Suite
 
 
@@ -71,8 +71,8 @@ def _current(iteration: Iteration, given: Settings) -> Suite:
         return suite
     suite = Suite()
     if evals:
-        if placing.format_of(document := load(evals)):
-            found = placing.for_skill([placing.read(document)], evals.parent, None)
+        if reader := reader_of(document := load(evals)):
+            found = reader.read_file(document, None)
             suite.cases, suite.problems = found.cases, found.problems
         else:
             suite.cases, suite.problems = read_cases(document), document.problems

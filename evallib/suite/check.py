@@ -22,13 +22,12 @@ from evallib.suite.inputs import (
 from evallib.suite.kinds import kind_of, read_both
 from evallib.suite.leakage import lint_leakage
 from evallib.suite.lint_skill import effort, lint_skill
-from evallib.suite.places import Survey
-from evallib.suite.plugin_cases import case_folders, read_plugin_cases
+from evallib.suite.other_tools import Imported, read_case_folders, reader_of, suites_among
+from evallib.suite.places import Survey, files_in
 from evallib.suite.queries import Query
 from evallib.suite.rubric import read_rubric
 from evallib.suite.skill import Skill, read_skill, skill_file
 from evallib.suite.text import clip, fold, near_duplicates, terms, word_count
-from evallib.suite.tools import placing
 from evallib.suite.whole import PLACEHOLDER, Suite
 
 TryCases = Callable[[Suite, list[Path]], Iterable[Problem]]  # with the roots of their inputs
@@ -268,22 +267,18 @@ def _check_case_folders(path: Path, entry: dict[str, Any]) -> Suite:
         entry["problems"] = [problem for document in documents for problem in document.problems]
         _count_checks(entry, behaviours)
         return Suite()
-    if not case_folders(path):
-        if suites := placing.suites_among(list(placing.files_in(path.absolute()))):
-            return _check_foreign(suites, path.absolute(), entry)
-        raise InputError(
-            f"{path} holds no skill and no suite. Name a folder that has one, or a file."
-        )
     skill = _owner(path)
-    queries, cases, problems = read_plugin_cases(path, skill.aliases if skill else set())
-    problems += _lint_queries(queries, skill) + _lint_cases(cases, input_roots(path, skill))
-    entry |= {"kind": "evals" if cases else "triggers", "problems": problems}
-    _count(entry, queries, cases)
-    return Suite(cases=cases)
+    imported = read_case_folders(path, skill.aliases if skill else set())
+    if imported.source:
+        imported.problems += _lint_queries(imported.queries, skill)
+        return _check_imported(imported, path, entry)
+    home = path.absolute()
+    if found := suites_among(list(files_in(home)), home):
+        return _check_imported(found[0].for_skill(None), home, entry)
+    raise InputError(f"{path} holds no skill and no suite. Name a folder that has one, or a file.")
 
 
-def _check_foreign(suites: list[placing.Foreign], home: Path, entry: dict[str, Any]) -> Suite:
-    found = placing.for_skill(suites, home, None)
+def _check_imported(found: Imported, home: Path, entry: dict[str, Any]) -> Suite:
     lints = _lint_cases(found.cases, input_roots(found.source or home, _owner(home)))
     entry |= {"kind": "evals" if found.cases else "triggers", "problems": found.problems + lints}
     _count(entry, found.queries, found.cases)
@@ -291,8 +286,8 @@ def _check_foreign(suites: list[placing.Foreign], home: Path, entry: dict[str, A
 
 
 def _check_file(document: Document, entry: dict[str, Any]) -> Suite:
-    if placing.format_of(document):
-        return _check_foreign([placing.read(document)], document.path.parent, entry)
+    if reader := reader_of(document):
+        return _check_imported(reader.read_file(document, None), document.path.parent, entry)
     kind = kind_of(document)
     skill = _owner(document.path)
     problems = []

@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 import jsonc
 from pydantic import BaseModel, ValidationError
 
+from evallib import registry
 from evallib.errors import InputError
 from evallib.suite import safe_yaml, tables
 from evallib.suite.names import Names
@@ -202,7 +203,8 @@ def _parse(document: Document, text: str | None) -> Any:
         document.warn("unread", place, message)
 
     if text is None:
-        return tables.from_xlsx(document.path, document.names, note)
+        read_workbook = registry.require("spreadsheet", "read suite", needed_by=str(document.path))
+        return read_workbook(document.path, document.names, note)
     suffix = document.path.suffix.lower()
     if not text.strip():
         raise InputError(f"{document.path} is empty. Fill it in or remove it.")

@@ -11,6 +11,7 @@ from evallib.suite.behaviour import read_behaviour
 from evallib.suite.cases import Case, read_cases
 from evallib.suite.documents import NAMES_FILE, Document, load, passed_over, warning
 from evallib.suite.kinds import kind_by_name, kind_of, queries_of, read_both
+from evallib.suite.other_tools import Imported, read_case_folders, reader_of
 from evallib.suite.places import (
     NOT_A_SUITE,
     STANDARD,
@@ -20,12 +21,10 @@ from evallib.suite.places import (
     places_for,
     suite_files_in,
 )
-from evallib.suite.plugin_cases import case_folders, read_plugin_cases
 from evallib.suite.queries import Query, for_skill, read_queries
 from evallib.suite.rubric import read_rubric
 from evallib.suite.skill import Skill
 from evallib.suite.text import fold, plural
-from evallib.suite.tools import placing
 from evallib.suite.whole import PLACEHOLDER, Kind, Mixed, Suite
 
 BEHAVIOUR_KEY = re.compile(rb"(?mi)^(behaviou?r(al)?|anti)[-_ ]?checks\s*:")
@@ -48,10 +47,11 @@ def read_suite(
     named: dict[Kind, Path | None] = {"triggers": triggers, "evals": evals, "rubric": rubric}
     for kind, path in named.items():
         if path and path.is_dir():
-            _take_foreign(suite, _plugin_cases(path, skill), [kind])
-            _take_foreign(suite, placing.for_skill(survey.of(path)[0], path, skill.aliases), [kind])
-        elif path and placing.format_of(document := load(path)):
-            found = placing.for_skill([placing.read(document)], path.parent, skill.aliases)
+            _take_foreign(suite, read_case_folders(path, skill.aliases), [kind])
+            for suites in survey.of(path)[0]:
+                _take_foreign(suite, suites.for_skill(skill.aliases), [kind])
+        elif path and (reader := reader_of(document := load(path))):
+            found = reader.read_file(document, skill.aliases)
             _take_foreign(suite, found, [kind, "triggers"] if not triggers else [kind])
         elif path:
             _take(suite, skill, document, kind, shared=False)
@@ -119,13 +119,13 @@ def _search(suite: Suite, skill: Skill, folder: Path, shared: bool, wanted: list
             _unread(suite, passed_over(file, fault))
     if folder.name == "evals" or folder.parent.name == "evals":
         kinds = [kind for kind in wanted if kind != "evals" or not shared]
-        _take_foreign(suite, _plugin_cases(folder, skill), kinds)
+        _take_foreign(suite, read_case_folders(folder, skill.aliases), kinds)
 
 
 def _search_deep(suite: Suite, skill: Skill, survey: Survey, wanted: list[Kind]) -> None:
     """At any depth: other tools' suites, and a file or folder that is named for the skill."""
     for home in homes_of(skill):
-        suites, by_name = survey.of(home)
+        of_other_tools, by_name = survey.of(home)
         for file in (file for name in sorted(skill.aliases) for file in by_name.get(name, ())):
             if file in suite.private:
                 continue
@@ -134,16 +134,16 @@ def _search_deep(suite: Suite, skill: Skill, survey: Survey, wanted: list[Kind])
                 _offer(suite, skill, file, wanted, shared=False)
             except InputError as fault:
                 _unread(suite, passed_over(file, fault))
-        if suites:
+        for suites in of_other_tools:
             others = set() if home.parent == skill.folder else survey.skills_below(home.parent)
             if home.is_dir():  # a loose file may test anything, so it must name even an only skill
                 others = others - {skill.name}
-            _take_foreign(suite, placing.for_skill(suites, home, skill.aliases, others), wanted)
+            _take_foreign(suite, suites.for_skill(skill.aliases, others), wanted)
 
 
 def _offer(suite: Suite, skill: Skill, file: Path, wanted: list[Kind], shared: bool) -> None:
     """Take a file that was found, unless a nearer one of its kind has been taken."""
-    if placing.format_of(document := load(file)) or (kind := kind_of(document)) not in wanted:
+    if reader_of(document := load(file)) or (kind := kind_of(document)) not in wanted:
         return
     if kind not in suite.sources:
         _take(suite, skill, document, kind, shared)
@@ -181,7 +181,7 @@ def _warn_of_strays(suite: Suite, skill: Skill) -> None:
                 _unread(suite, f"{file.name} is not used. {cure}")
 
 
-def _take_foreign(suite: Suite, found: placing.Found, wanted: list[Kind]) -> None:
+def _take_foreign(suite: Suite, found: Imported, wanted: list[Kind]) -> None:
     """Its queries join ours. Its cases are used where we have none."""
     suite.private |= found.files
     suite.problems += [one for one in found.problems if one not in suite.problems]
@@ -232,13 +232,6 @@ def _take(suite: Suite, skill: Skill, document: Document, kind: Kind, shared: bo
     suite.sources[kind] = document.path
     suite.private.add(document.path)
     suite.problems += document.problems
-
-
-def _plugin_cases(folder: Path, skill: Skill) -> placing.Found:
-    if not (folders := case_folders(folder)):
-        return placing.Found()
-    answers = {file for one in folders for file in (one / "case.yaml", *one.glob("graders/*"))}
-    return placing.Found(*read_plugin_cases(folder, skill.aliases), answers, source=folder)
 
 
 def _complete(suite: Suite) -> None:

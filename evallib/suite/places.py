@@ -9,8 +9,8 @@ from pathlib import Path
 
 from evallib.suite.documents import NAMES_FILE, SUFFIXES
 from evallib.suite.listing import skill_folders
+from evallib.suite.other_tools import FoundSuites, suites_among
 from evallib.suite.skill import Skill, skill_file
-from evallib.suite.tools import placing
 from evallib.suite.whole import PLACEHOLDER
 
 LEVELS_UP = 4
@@ -25,22 +25,22 @@ FILE_NAME = re.compile(
     re.IGNORECASE,
 )
 NOT_A_SUITE = re.compile("schema|result|report|output|config|history|readme|log$|^eval$|metadata")
+NOT_SEARCHED = re.compile(r"\..*|node_modules|__pycache__|fixtures?|files|results?|iteration-\d+")
+MAX_FILES, MAX_DEPTH = 5_000, 6
 
 
 @dataclass
 class Survey:
     """What lies in the folders that skills share, so that a repository is read only once."""
 
-    homes: dict[Path, tuple[list[placing.Foreign], dict[str, list[Path]]]] = field(
-        default_factory=dict
-    )
+    homes: dict[Path, tuple[list[FoundSuites], dict[str, list[Path]]]] = field(default_factory=dict)
     names: dict[Path, set[str]] = field(default_factory=dict)
 
-    def of(self, home: Path) -> tuple[list[placing.Foreign], dict[str, list[Path]]]:
+    def of(self, home: Path) -> tuple[list[FoundSuites], dict[str, list[Path]]]:
         """Other tools' suites, and the other files by the names of skills that they may be for."""
         if home not in self.homes:
-            files = [home] if home.is_file() else list(placing.files_in(home))
-            suites, by_name = placing.suites_among(files), dict[str, list[Path]]()
+            files = [home] if home.is_file() else list(files_in(home))
+            suites, by_name = suites_among(files, home), dict[str, list[Path]]()
             taken = {file for suite in suites for file in suite.files}
             for file in files:
                 if file.suffix.lower() in SUFFIXES[:-1] and taken.isdisjoint(
@@ -57,6 +57,20 @@ class Survey:
         if folder not in self.names:
             self.names[folder] = {one.name for one in skill_folders(folder)}
         return self.names[folder]
+
+
+def files_in(folder: Path) -> Iterator[Path]:
+    """The files at any depth that may be part of a suite, leaving out other skills and inputs."""
+    count = 0
+    for parent, folders, names in os.walk(folder):
+        is_deep = len(Path(parent).relative_to(folder).parts) >= MAX_DEPTH
+        is_a_skill = "SKILL.md" in names and Path(parent) != folder
+        folders[:] = sorted(
+            n for n in folders if not (is_deep or is_a_skill or NOT_SEARCHED.fullmatch(n))
+        )
+        if (count := count + len(names)) > MAX_FILES:
+            return
+        yield from (Path(parent, name) for name in sorted(names) if not is_a_skill)
 
 
 def places_for(skill: Skill) -> Iterator[tuple[Path, bool]]:

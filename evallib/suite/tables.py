@@ -1,20 +1,14 @@
-"""CSV, xlsx and Markdown tables as lists of rows, found under whatever stands above them."""
+"""Reads CSV and Markdown tables as lists of rows, passing over any title above the header."""
 
 import csv
 import io
 import re
-import warnings
-import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, islice, zip_longest
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from evallib.suite.names import Names, plain
 
-MAX_UNZIPPED = 200_000_000
-MAX_ROWS = 200_000
-MAX_COLUMNS = 200
 HEADER_WITHIN = 30  # filled rows
 SAMPLE = 100_000  # characters that are enough to tell a separator
 QUOTES = {'"': '"', "“": "”", "「": "」", "`": "`"}
@@ -40,7 +34,7 @@ class Row(dict[str, Any]):
         self.heading = heading
 
 
-def _filled(lines: Iterable[Line]) -> list[Line]:
+def filled_lines(lines: Iterable[Line]) -> list[Line]:
     def tidy(cell: Any) -> Any:
         if cell is None:
             return ""
@@ -62,7 +56,9 @@ def find_header(lines: list[Line], names: Names) -> tuple[int, int]:
     return weak[0] if weak else (0, 0)
 
 
-def _rows(lines: list[Line], names: Names, note: Note, heading: str | None = None) -> list[Row]:
+def rows_under_header(
+    lines: list[Line], names: Names, note: Note, heading: str | None = None
+) -> list[Row]:
     known, at = find_header(lines, names)
     if not known:
         widest = max((cells for _, cells in lines[:HEADER_WITHIN]), key=len, default=[])
@@ -136,46 +132,7 @@ def from_csv(text: str, names: Names, note: Note) -> list[Row]:
     # Spaces between a closing quote and the separator are harmless, but strict mode rejects them.
     text = re.sub(f'("[^"]*") +(?=[{separator}\n]|$)|("[^"]*")', r"\1\2", text)
     records = csv_records(text, separator, strict=True)
-    return _rows([(record.place, record.cells) for record in records], names, note)
-
-
-def from_xlsx(path: Path, names: Names, note: Note) -> list[Row]:
-    """Every sheet that has a query column. A sheet's name may be its rows' label."""
-    rows = []
-    headless = []
-    for title, lines in _sheets(path):
-        try:
-            rows += _rows(lines, names, note, names.heading_label(title))
-        except NoHeader as fault:
-            headless.append(fault)
-            note(f"sheet {title}", "has no query column, so it was not read.")
-    if headless and not rows:
-        raise headless[0]
-    return rows
-
-
-def _sheets(path: Path) -> list[tuple[str, list[Line]]]:
-    import openpyxl
-
-    sheets = []
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(part.file_size for part in archive.infolist()) > MAX_UNZIPPED:
-                raise TableError("", "unpacks past the limit of 200 MB. Split it.")
-        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
-            for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
-                sheet.reset_dimensions()
-                lines: list[Line] = []
-                for n, cells in enumerate(sheet.iter_rows(values_only=True), 1):
-                    if len(lines) > MAX_ROWS or any(c is not None for c in cells[MAX_COLUMNS:]):
-                        limit = f"{MAX_ROWS:,} rows or {MAX_COLUMNS} columns"
-                        raise TableError(f"sheet {sheet.title}", f"over {limit}. Split it.")
-                    if any(cell is not None for cell in cells):
-                        lines.append((f"sheet {sheet.title} row {n}", list(cells[:MAX_COLUMNS])))
-                sheets.append((sheet.title, _filled(lines)))
-    except (zipfile.BadZipFile, KeyError, ValueError, TypeError, SyntaxError, OSError):
-        raise TableError("", "not a readable workbook. Save it again as .xlsx or CSV.") from None
-    return [(title, lines) for title, lines in sheets if lines]
+    return rows_under_header([(record.place, record.cells) for record in records], names, note)
 
 
 def from_markdown(text: str, names: Names, note: Note) -> list[Row]:
@@ -200,7 +157,7 @@ def from_markdown(text: str, names: Names, note: Note) -> list[Row]:
         elif kind == "table":
             cells = [(place, _cells(line)) for place, line in lines if re.search(r"[^\s|:-]", line)]
             try:
-                rows += _rows(_filled(cells), names, note, label)
+                rows += rows_under_header(filled_lines(cells), names, note, label)
             except NoHeader as fault:
                 if label:
                     raise

@@ -5,7 +5,6 @@ import shutil
 from collections import Counter
 from types import SimpleNamespace
 
-import openpyxl
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -285,11 +284,6 @@ def test_a_file_about_other_skills_is_not_replaced(notes):
     [
         ("triggers.md", "## Should trigger\n- one\n", "cannot update triggers.md"),
         (
-            "first/case.yaml",
-            "execution: {prompt: one}\ngraders: [{type: tool_used, tool: Skill}]",
-            "cannot update evals",
-        ),
-        (
             "eval-rubric.yaml",
             "trigger: {tests: [{query: one, label: yes}]}",
             "is a test in eval-rubric.yaml",
@@ -316,15 +310,6 @@ def test_what_cannot_be_updated_safely_is_refused(notes, name, content, cause):
     put(notes.folder / "evals" / name, content)
     edit(editor := QueryEditor(notes), "one", label="borderline")
     refused(editor, notes, cause)
-
-
-def test_a_workbook_is_refused(notes):
-    book = openpyxl.Workbook()
-    for row in (["query", "label"], ["one", "yes"]):
-        book.active.append(row)
-    book.save(notes.folder / "triggers.xlsx")
-    edit(editor := QueryEditor(notes), "one", label="skip")
-    refused(editor, notes, "cannot update triggers.xlsx")
 
 
 def test_a_request_that_no_skill_answered_can_become_ours(notes):

@@ -69,37 +69,6 @@ def test_faulty_cases_are_refused(tmp_path, cases, cause):
         read_cases(load(put(tmp_path / "evals.json", {"evals": cases})))
 
 
-def test_plugin_case_folders_give_queries_and_cases(tmp_path):
-    skill, evals = make_skill(tmp_path / "plugin/skills/notes", "Notes."), tmp_path / "plugin/evals"
-    fires = (
-        "---\ntype: tool_used\ntool: Skill\ninput_match: "
-        '\'"skill"\\s*:\\s*"(?:\\w+:)?notes"\'\n---\n'
-    )
-    put(evals / "one/prompt.md", "---\nname: First\nexpected_outcome: Notes\n---\nWrite it up.\n")
-    put(evals / "one/graders/fires.md", fires)
-    put(evals / "one/graders/polite.md", "---\ntype: llm\n---\nIt is polite.")
-    put(
-        evals / "one/graders/tidy.md",
-        "---\ntype: regex\nmatch: not_contains\ntarget: {source: file, path: a.md}\n---\nTODO",
-    )
-    quiet = {"type": "tool_used", "tool": "Skill", "min": 0, "max": 0}
-    put(
-        evals / "two/case.yaml",
-        {"name": "two", "execution": {"prompt": "Hello"}, "graders": [quiet]},
-    )
-
-    suite = read_suite(read_skill(skill))
-    assert [(q.text, q.expect) for q in suite.queries] == [
-        ("Write it up.", "trigger"),
-        ("Hello", "skip"),
-    ]
-    [case] = suite.cases
-    assert [(a.type, a.text, a.file) for a in case.assertions] == [
-        ("judge", "It is polite.", None),
-        ("not_regex", "tidy", "a.md"),
-    ]
-
-
 def test_a_suite_shared_by_several_skills_is_taken_only_where_it_names_this_one(tmp_path):
     ours, other = (make_skill(tmp_path / "repo/skills" / name, "x") for name in ("ours", "other"))
     put(

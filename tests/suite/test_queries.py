@@ -2,7 +2,6 @@ import csv
 import io
 import json
 
-import openpyxl
 import pytest
 import yaml
 from hypothesis import HealthCheck, given, settings
@@ -94,16 +93,6 @@ def test_dialects_give_the_same_queries(read, name, content):
     assert pairs(read(name, content)) == BOTH
 
 
-def test_a_workbook_with_a_title_and_a_sheet_for_each_label(tmp_path):
-    book = openpyxl.Workbook()
-    for title, (text, _) in zip(("Positive", "Negative"), BOTH, strict=True):
-        sheet = book.create_sheet(title)
-        for row in (["Our queries"], [], [None, "Query"], [None, text]):
-            sheet.append(row)
-    book.save(tmp_path / "a.xlsx")
-    assert pairs(read_queries(load(tmp_path / "a.xlsx"))) == BOTH
-
-
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
@@ -124,7 +113,6 @@ def test_a_workbook_with_a_title_and_a_sheet_for_each_label(tmp_path):
         ("a.csv", "query,label\nfix it, now,yes\n", "line 2: 3 cells"),
         ("a.csv", 'query,label\n"open,yes\ny,no\n', "line 2: a quote"),
         ("a.md", "## Positive\n| Prompt |\n|---|\n| a | b |", "line 4: 2 cells"),
-        ("a.xlsx", b"not a zip", "not a readable workbook"),
         ("a.json", "[" * 100_000, "nested deeper"),
         ("a.json", "[" * 60 + "]" * 60, "nested deeper"),
         ("a.yaml", "[" * 100_000, "nested deeper"),

@@ -10,10 +10,8 @@ from evallib.store.trials import checks_of
 from evallib.suite.assertions import read_assertion
 from evallib.suite.cases import Case, read_cases
 from evallib.suite.documents import Document
-from evallib.suite.find import read_suite
 from evallib.suite.rubric import Rubric
-from evallib.suite.skill import read_skill
-from tests.fakes import make_skill, plays, put, says
+from tests.fakes import plays, put, says
 
 SCORING = {"weight": 3, "must_pass": True, "arm": "with_skill"}
 
@@ -91,41 +89,6 @@ def test_verdicts_count_as_the_suite_says_now_and_no_judge_is_asked_again(open_r
     polite.must_pass, absent.weight = True, 0
     for trial in run.iteration.trials():
         assert (trial.grading.pass_rate, trial.grading.expectations[0].must_pass) == (1, True)
-
-
-TEXT_GRADER = {"type": "text", "config": {"contains": ["a"]}}
-OF_OTHER_TOOLS = {
-    "promptfoo": {
-        "promptfooconfig.yaml": "prompts: [Go.]\nproviders: [echo]\ntests:\n"
-        "- assert: [{type: contains, value: a, weight: 3}, {type: llm-rubric, value: Polite}]",
-    },
-    "waza": {
-        "eval.yaml": "name: notes\ntasks: [tasks/a.yaml]",
-        "tasks/a.yaml": {
-            "inputs": {"prompt": "Go."},
-            "graders": [TEXT_GRADER | {"weight": 3}, TEXT_GRADER | {"weight": 0}],
-        },
-    },
-    "tessl": {
-        "a/task.md": "Go.",
-        "a/criteria.json": {"checklist": [{"name": "Right", "max_score": 3}, {"name": "Polite"}]},
-    },
-    "claude plugin eval": {
-        "a/prompt.md": "Go.",
-        "a/graders/a.md": "---\ntype: regex\nweight: 3\narm: with-only\n---\na",
-        "a/graders/b.md": "---\ntype: llm\narm: both\n---\nPolite",
-    },
-}
-
-
-@pytest.mark.parametrize("tool", OF_OTHER_TOOLS)
-def test_other_tools_weights_are_read(tool, tmp_path):
-    folder = make_skill(tmp_path / "notes", "Writes notes.")
-    for name, content in OF_OTHER_TOOLS[tool].items():
-        put(folder / "evals" / name, content)
-    suite = read_suite(read_skill(folder))
-    assert [check.weight for check in suite.cases[0].assertions] == [3, 1]
-    assert not any(word in str(suite.problems) for word in ("`weight`", "`max_score`", "`arm`"))
 
 
 def test_a_sentence_that_two_lists_repeat_keeps_its_weight():

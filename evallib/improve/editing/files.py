@@ -13,7 +13,7 @@ from evallib.improve.editing.formats import (
 from evallib.improve.editing.yaml_file import YamlFile
 from evallib.store.changes import Changes
 from evallib.suite.documents import load_text, read_text
-from evallib.suite.tools.placing import format_of
+from evallib.suite.other_tools import reader_of
 
 EDITORS: dict[str, type[EditableFile]] = {
     ".json": JsonFile,
@@ -39,7 +39,7 @@ def open_file(file: Path, kind: str, changes: Changes) -> EditableFile:
         )
     read_text(file)  # refuses what is too large or not UTF-8
     text = as_editable(file, (changes.read(file) or b"").decode())
-    if format_of(text.document):
+    if reader_of(text.document):
         cure = f"Edit it by hand, or keep these rows in evals/{kind}.json."
         raise InputError(f"Nothing was saved, as {file.name} is another tool's. {cure}")
     return text

@@ -1,4 +1,4 @@
-"""The case folders of `claude plugin eval`: prompt.md or case.yaml, and graders/*.md."""
+"""Reads the case folders of `claude plugin eval`: prompt.md or case.yaml, and graders/*.md."""
 
 import json
 from pathlib import Path
@@ -7,9 +7,10 @@ from typing import Any
 from evallib.errors import InputError
 from evallib.suite import safe_yaml
 from evallib.suite.assertions import compiled
-from evallib.suite.cases import Case, read_cases
-from evallib.suite.documents import Document, Problem, load, read_text
+from evallib.suite.cases import read_cases
+from evallib.suite.documents import Document, load, read_text
 from evallib.suite.names import listed
+from evallib.suite.other_tools import Imported
 from evallib.suite.queries import Query
 from evallib.suite.skill import FRONT_MATTER
 
@@ -19,21 +20,21 @@ BODY_FIELDS = {"regex": "pattern", "llm": "criteria", "baseline": "criteria"}  #
 NOT_APPLIED = ("context", "append_system_prompt", "env")
 
 
-def case_folders(folder: Path) -> list[Path]:
+def _case_folders(folder: Path) -> list[Path]:
     """The case folders at, in or two levels below `folder`."""
     patterns = [level + name for level in ("", "*/", "*/*/") for name in CASE_FILES]
     found = {file.parent for pattern in patterns for file in folder.glob(pattern)}
     return sorted(place for place in found if NOT_CASES.isdisjoint(place.relative_to(folder).parts))
 
 
-def read_plugin_cases(
-    folder: Path, aliases: set[str]
-) -> tuple[list[Query], list[Case], list[Problem]]:
+def read_case_folders(folder: Path, aliases: set[str]) -> Imported | None:
     """A grader on the Skill tool makes a query; any other makes a case."""
+    if not (folders := _case_folders(folder)):
+        return None
     queries = []
     cases = []
     problems = []
-    for place in case_folders(folder):
+    for place in folders:
         row = _row(place)
         document = Document(place, row)
         graders = listed(row.pop("graders"))
@@ -50,7 +51,8 @@ def read_plugin_cases(
         if case.assertions or not on_skill:
             cases.append(case.model_copy(update={"should_trigger": fires}))
         problems += document.problems
-    return queries, cases, problems
+    answers = {file for one in folders for file in (one / "case.yaml", *one.glob("graders/*"))}
+    return Imported(queries, cases, problems, answers, source=folder)
 
 
 def _is_trigger_test(grader: Any) -> bool:

@@ -1,4 +1,4 @@
-"""promptfoo: `tests` with `vars` and `assert`, on top of `defaultTest`."""
+"""Reads promptfoo's suites: `tests` with `vars` and `assert`, on top of `defaultTest`."""
 
 import json
 import math
@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import regex
 
+from evallib.addons.other_suites.base import SuiteFiles, ToolTest, opened, shown
 from evallib.suite.documents import Document, items, read_text
 from evallib.suite.names import Names, listed
 from evallib.suite.text import as_text, clip
-from evallib.suite.tools.base import Files, Test, opened, shown
 
 SIGN = re.compile(rb'(?m)^\s*(- )?"?(assert|providers|defaultTest)"?\s*:')
 FILE = "file://"
@@ -52,7 +52,7 @@ def recognises(document: Document) -> bool:
     return any(isinstance(row, dict) and "vars" in row for row in rows)
 
 
-def tests(files: Files) -> Iterator[Test]:
+def tests(files: SuiteFiles) -> Iterator[ToolTest]:
     first = files.first
     top = {"tests": first.data}
     if isinstance(first.data, dict):
@@ -65,7 +65,7 @@ def tests(files: Files) -> Iterator[Test]:
         parts = [Part(first, default, "defaultTest"), Part(document, row, place)]
         checks = [check for part in parts for check in _checks(files, part)]
         for given in _variables(files, parts, template, checks):
-            test = Test(str(row.get("description") or f"test {number}"), "", document, place)
+            test = ToolTest(str(row.get("description") or f"test {number}"), "", document, place)
             test.owners |= set(map(str, listed(about.get("skill"))))
             test.case["tags"] = list(map(str, listed(about.get("tags"))))
             test.answer = _sole_answer(listed(row.get("assert")))
@@ -76,7 +76,7 @@ def tests(files: Files) -> Iterator[Test]:
             yield test
 
 
-def _rows(files: Files, written: Any, template: str | None) -> list[tuple[Document, Any, str]]:
+def _rows(files: SuiteFiles, written: Any, template: str | None) -> list[tuple[Document, Any, str]]:
     """Each test with its file and its place there."""
     entries = list(items(listed(written), "tests"))
     rows = [(files.first, one, place) for one, place in entries if not isinstance(one, str)]
@@ -87,7 +87,7 @@ def _rows(files: Files, written: Any, template: str | None) -> list[tuple[Docume
     return rows
 
 
-def _checks(files: Files, part: Part) -> Iterator[dict[str, Any]]:
+def _checks(files: SuiteFiles, part: Part) -> Iterator[dict[str, Any]]:
     for check in listed(part.fields.get("assert")):
         if isinstance(check, dict) and str(check.get("$ref")).startswith("#/"):
             steps = check["$ref"].split("/")[1:]
@@ -132,7 +132,7 @@ def _column(header: str, blanks: dict[str, str]) -> str:
     return header if header in blanks.values() else blanks.get(header.lower(), header)
 
 
-def _data(files: Files, value: Any) -> Any:
+def _data(files: SuiteFiles, value: Any) -> Any:
     """A value, or the data of the file that it names."""
     if not isinstance(value, str):
         return value
@@ -140,7 +140,7 @@ def _data(files: Files, value: Any) -> Any:
 
 
 def _variables(
-    files: Files, parts: list[Part], template: str | None, checks: list[dict[str, Any]]
+    files: SuiteFiles, parts: list[Part], template: str | None, checks: list[dict[str, Any]]
 ) -> list[dict[str, Any]]:
     """A variable that lists texts stands for a test with each of them."""
     texts = [template or "", *(as_text(check.get("value")) for check in checks)]
@@ -172,7 +172,7 @@ def _is_pasted(value: Any) -> bool:
     return PurePosixPath(str(value)).name.lower() == "skill.md"
 
 
-def _text(files: Files, value: Any) -> Any:
+def _text(files: SuiteFiles, value: Any) -> Any:
     """A value, or the text of the file that it names. None where that is code, or is not there."""
     if not (isinstance(value, str) and value.startswith(FILE)):
         return value
@@ -184,7 +184,7 @@ def _text(files: Files, value: Any) -> Any:
     return read_text(found[0])
 
 
-def _template(files: Files, prompts: list[Any]) -> str | None:
+def _template(files: SuiteFiles, prompts: list[Any]) -> str | None:
     """The user's part of the first prompt."""
     if len(prompts) > 1:
         files.first.warn("unread", "prompts", "only the first is used, with and without the skill.")
@@ -208,7 +208,7 @@ def _template(files: Files, prompts: list[Any]) -> str | None:
     return "\n\n".join(str(one.get("content")) for one in messages if one.get("role") == "user")
 
 
-def _fill(files: Files, test: Test, template: str | None, given: dict[str, Any]) -> None:
+def _fill(files: SuiteFiles, test: ToolTest, template: str | None, given: dict[str, Any]) -> None:
     """A pasted SKILL.md stays out with the words around it, or both arms would have the skill."""
     pasted = {name for name, value in given.items() if _is_pasted(value)}
     test.owners |= {PurePosixPath(given[name]).parent.name for name in pasted} - {"", "..", "file:"}
@@ -221,7 +221,7 @@ def _fill(files: Files, test: Test, template: str | None, given: dict[str, Any])
     test.prompt = _filled(files, template, given).strip()
 
 
-def _filled(files: Files, template: str, given: dict[str, Any]) -> str:
+def _filled(files: SuiteFiles, template: str, given: dict[str, Any]) -> str:
     def value_of(blank: re.Match[str]) -> str:
         value = _text(files, _at(given, blank[1].split(".")))
         return "" if value is None else as_text(value)
@@ -229,7 +229,9 @@ def _filled(files: Files, template: str, given: dict[str, Any]) -> str:
     return VARIABLE.sub(value_of, template)
 
 
-def _add_check(files: Files, test: Test, check: dict[str, Any], given: dict[str, Any]) -> None:
+def _add_check(
+    files: SuiteFiles, test: ToolTest, check: dict[str, Any], given: dict[str, Any]
+) -> None:
     stated = str(check.get("type") or "a check with no type")
     kind, negated = stated.removeprefix("not-"), stated.startswith("not-")
     value = None if kind in CODE else _text(files, check.get("value"))

@@ -1,4 +1,4 @@
-"""What every other tool's format is read into."""
+"""The form into which each tool's tests are read, and the safe opening of a suite's files."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ from evallib.suite.text import as_text, clip
 
 
 @dataclass
-class Test:
+class ToolTest:
     """One test, task or scenario. It becomes a query, a case or both."""
 
     name: str
@@ -47,7 +47,7 @@ class Test:
             self.checks.append(Assertion(text=name, type="all", parts=parts, negated=negated))
 
     def cannot_run(self, name: str) -> None:
-        """It stays as a check with no verdict, so that no answer rests on the others alone."""
+        """Keep a check as one with no verdict, so that no answer rests on the others alone."""
         self.unmapped.append(name)
         self.checks.append(Assertion(text=name, type="unsupported"))
 
@@ -67,17 +67,17 @@ class Test:
 
 
 class Format(Protocol):
-    """A module of this package."""
+    """What the module of each tool's format has."""
 
     SIGN: re.Pattern[bytes]  # a file without it is not worth parsing
 
     def recognises(self, document: Document) -> bool: ...
 
-    def tests(self, files: "Files") -> Iterator[Test]: ...
+    def tests(self, files: "SuiteFiles") -> Iterator[ToolTest]: ...
 
 
 @dataclass
-class Files:
+class SuiteFiles:
     """A suite's first file, and those that it brings in."""
 
     first: Document

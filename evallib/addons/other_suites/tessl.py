@@ -1,11 +1,11 @@
-"""tessl: a folder for each scenario, with task.md and criteria.json."""
+"""Reads tessl's suites: a folder for each scenario, with task.md and criteria.json."""
 
 import re
 from collections.abc import Iterator
 
+from evallib.addons.other_suites.base import SuiteFiles, ToolTest, opened
 from evallib.suite.documents import Document, items, read_text
 from evallib.suite.names import listed
-from evallib.suite.tools.base import Files, Test, opened
 
 SIGN = re.compile(rb'"checklist"\s*:')
 
@@ -15,12 +15,12 @@ def recognises(document: Document) -> bool:
     return has_checklist and document.path.with_name("task.md").is_file()
 
 
-def tests(files: Files) -> Iterator[Test]:
+def tests(files: SuiteFiles) -> Iterator[ToolTest]:
     first, home = files.first, files.first.path.parent
     if not (task := files.find("task.md")):
         raise first.refuse("", "its task.md leads outside the repository. Copy it in.")
     files.texts.update(task)
-    test = Test(home.name, read_text(task[0]).strip(), first, case={"home": home})
+    test = ToolTest(home.name, read_text(task[0]).strip(), first, case={"home": home})
     criteria = opened(first, first.data, "", "type", "checklist")
     for raw, place in items(listed(criteria["checklist"]), "checklist"):
         item = opened(first, raw, place, "name", "description", "max_score")

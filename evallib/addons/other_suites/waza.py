@@ -1,13 +1,13 @@
-"""waza: eval.yaml, with graders for all its tasks, and a file a task."""
+"""Reads waza's suites: eval.yaml, with graders for all its tasks, and a file for each task."""
 
 import re
 from collections.abc import Iterator
 from typing import Any
 
+from evallib.addons.other_suites.base import SuiteFiles, ToolTest, opened, shown
 from evallib.suite.assertions import Assertion
 from evallib.suite.documents import Document, read_text
 from evallib.suite.names import listed
-from evallib.suite.tools.base import Files, Test, opened, shown
 
 SIGN = re.compile(rb"(?m)^tasks\s*:")
 OF_TEXT = {  # our type and flags
@@ -34,7 +34,7 @@ def recognises(document: Document) -> bool:
     )
 
 
-def tests(files: Files) -> Iterator[Test]:
+def tests(files: SuiteFiles) -> Iterator[ToolTest]:
     first = files.first
     top = opened(first, first.data, "", "name", "skill", "graders", "tasks")
     skill = str(top.get("skill") or "")
@@ -47,7 +47,7 @@ def tests(files: Files) -> Iterator[Test]:
         for file in files.find(str(inputs.get("prompt_file", "")), document.path.parent)[:1]:
             inputs["prompt"] = read_text(file)
         name = str(task.get("id") or document.path.stem)
-        test = Test(name, str(inputs.get("prompt") or ""), document, owners={skill} - {""})
+        test = ToolTest(name, str(inputs.get("prompt") or ""), document, owners={skill} - {""})
         given = [
             one if isinstance(one, dict) else {"path": one} for one in listed(inputs.get("files"))
         ]
@@ -74,7 +74,7 @@ def tests(files: Files) -> Iterator[Test]:
         yield test
 
 
-def _add_grader(test: Test, source: Document, grader: dict[str, Any], skill: str) -> None:
+def _add_grader(test: ToolTest, source: Document, grader: dict[str, Any], skill: str) -> None:
     kind, config = grader.get("type"), grader.get("config")
     name = str(grader.get("name") or kind)
     if kind in ("text", "regex"):
@@ -96,13 +96,15 @@ def _add_grader(test: Test, source: Document, grader: dict[str, Any], skill: str
         test.cannot_run(f"{kind} ({name})")
 
 
-def _searches(test: Test, config: dict[str, Any], file: str | None = None) -> Iterator[Assertion]:
+def _searches(
+    test: ToolTest, config: dict[str, Any], file: str | None = None
+) -> Iterator[Assertion]:
     for key, (kind, flags) in OF_TEXT.items():
         for value in listed(config.get(key)):
             yield test.make(kind, values=value, flags=flags, file=file)
 
 
-def _on_files(test: Test, source: Document, config: dict[str, Any]) -> Iterator[Assertion]:
+def _on_files(test: ToolTest, source: Document, config: dict[str, Any]) -> Iterator[Assertion]:
     for key, exists in (("must_exist", True), ("must_not_exist", False)):
         for name in listed(config.get(key)):
             yield test.make("file_exists", file=name, exists=exists)

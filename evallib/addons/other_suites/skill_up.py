@@ -1,17 +1,17 @@
-"""skill-up: evals/eval.yaml, which lists a file for each case."""
+"""Reads skill-up's suites: evals/eval.yaml, which lists a file for each case."""
 
 import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from evallib.addons.other_suites.base import SuiteFiles, ToolTest, opened, shown
 from evallib.suite import git
 from evallib.suite.assertions import Assertion
 from evallib.suite.contents import may_hold_secrets
 from evallib.suite.documents import Document
 from evallib.suite.inputs import input_path
 from evallib.suite.names import listed
-from evallib.suite.tools.base import Files, Test, opened, shown
 
 SIGN = re.compile(rb"(?m)^cases\s*:")
 LIMITS = ("max_turns", "timeout_seconds")
@@ -34,7 +34,7 @@ def recognises(document: Document) -> bool:
     return isinstance(cases, dict) and isinstance(cases.get("files"), list)
 
 
-def tests(files: Files) -> Iterator[Test]:
+def tests(files: SuiteFiles) -> Iterator[ToolTest]:
     first, home = files.first, files.first.path.parent
     top = opened(first, first.data, "", "schema_version", "skills", "cases", *JUDGES)
     cases = opened(first, top["cases"], "cases", "files", "defaults")
@@ -47,7 +47,7 @@ def tests(files: Files) -> Iterator[Test]:
         case = opened(document, document.data, "", *used)
         prompt, *follow_ups = _turns(document, case.get("input"))
         name = str(case.get("id") or document.path.stem)
-        test = Test(name, prompt, document, owners=set(owners))
+        test = ToolTest(name, prompt, document, owners=set(owners))
         limits = defaults | opened(document, case.get("constraints"), "constraints", *LIMITS)
         test.case["conditions"] = {key: limits[key] for key in LIMITS if limits.get(key)}
         test.case["conditions"]["follow_ups"] = follow_ups
@@ -94,7 +94,7 @@ def _merged(for_all: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _add_judge(test: Test, source: Document, raw: Any) -> None:
+def _add_judge(test: ToolTest, source: Document, raw: Any) -> None:
     judge = opened(source, raw, "judge", "id", "type", "success", "failure", "criteria")
     for key in ("success", "failure"):
         for rule in listed(judge.get(key)):
@@ -106,7 +106,7 @@ def _add_judge(test: Test, source: Document, raw: Any) -> None:
         test.cannot_run("a script judge")
 
 
-def _add_rules(test: Test, rules: dict[str, Any], *, negated: bool = False) -> None:
+def _add_rules(test: ToolTest, rules: dict[str, Any], *, negated: bool = False) -> None:
     for key, value in rules.items():
         if key == "exit_code" and value == 0 and not negated:  # as every measured trial ends
             test.unmapped.append(key)
@@ -126,7 +126,7 @@ def _sought(value: Any) -> str:
     return shown(value.get("name") if isinstance(value, dict) else value)
 
 
-def _parts(test: Test, key: str, value: Any) -> Iterator[Assertion]:
+def _parts(test: ToolTest, key: str, value: Any) -> Iterator[Assertion]:
     if key.startswith("files_"):
         for name in listed(value):
             yield test.make("file_exists", file=name, exists=key == "files_exist")

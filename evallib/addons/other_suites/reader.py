@@ -3,75 +3,69 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from evallib.addons.other_suites import promptfoo, skill_up, tessl, waza
+from evallib.addons.other_suites.base import Format, SuiteFiles, ToolTest
 from evallib.errors import InputError
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case
 from evallib.suite.documents import MAX_BYTES, Document, Problem, load, passed_over, warning
+from evallib.suite.other_tools import Imported, SkillNames
 from evallib.suite.queries import Query
 from evallib.suite.text import clip, plural, slug
-from evallib.suite.tools import promptfoo, skill_up, tessl, waza
-from evallib.suite.tools.base import Files, Format, Test
 
 FORMATS: list[Format] = [promptfoo, waza, skill_up, tessl]
 SUFFIXES = (".yaml", ".yml", ".json")
-NOT_SEARCHED = re.compile(r"\..*|node_modules|__pycache__|fixtures?|files|results?|iteration-\d+")
-MAX_FILES, MAX_DEPTH = 5_000, 6
 IN_A_CONTAINER = "its checks are programs for that tool's own container, so it is not used."
 
 
 @dataclass
-class Foreign:
+class ToolSuite:
     """One suite's tests, whichever skills they are about."""
 
     path: Path
-    tests: list[Test] = field(default_factory=list)
+    tests: list[ToolTest] = field(default_factory=list)
     documents: list[Document] = field(default_factory=list)
     files: set[Path] = field(default_factory=set)
     refusal: str = ""
 
 
 @dataclass
-class Found:
-    queries: list[Query] = field(default_factory=list)
-    cases: list[Case] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
-    files: set[Path] = field(default_factory=set)
-    own_files: set[Path] = field(default_factory=set)  # those that hold this skill's tests
-    source: Path | None = None
+class ToolSuites:
+    """The suites that were found below one folder."""
+
+    home: Path
+    suites: list[ToolSuite]
+
+    @property
+    def files(self) -> set[Path]:
+        return {file for suite in self.suites for file in suite.files}
+
+    def for_skill(self, aliases: SkillNames, others: Collection[str] = ()) -> Imported:
+        return _for_skill(self.suites, self.home, aliases, others)
 
 
-def format_of(document: Document) -> Format | None:
-    return next((one for one in FORMATS if one.recognises(document)), None)
+def recognises(document: Document) -> bool:
+    return any(one.recognises(document) for one in FORMATS)
 
 
-def read(document: Document) -> Foreign:
-    kind = format_of(document)
-    assert kind
-    tests = list(kind.tests(files := Files(document)))
+def read_file(document: Document, aliases: SkillNames) -> Imported:
+    return _for_skill([_read(document)], document.path.parent, aliases, ())
+
+
+def _read(document: Document) -> ToolSuite:
+    kind = next(one for one in FORMATS if one.recognises(document))
+    tests = list(kind.tests(files := SuiteFiles(document)))
     documents = [document, *files.others]
     paths = {one.path for one in documents} | {f for f in files.texts if f.name != "SKILL.md"}
-    return Foreign(document.path, tests, documents, paths)
+    return ToolSuite(document.path, tests, documents, paths)
 
 
-def files_in(folder: Path) -> Iterator[Path]:
-    count = 0
-    for parent, folders, names in os.walk(folder):
-        is_deep = len(Path(parent).relative_to(folder).parts) >= MAX_DEPTH
-        is_a_skill = "SKILL.md" in names and Path(parent) != folder
-        folders[:] = sorted(
-            n for n in folders if not (is_deep or is_a_skill or NOT_SEARCHED.fullmatch(n))
-        )
-        if (count := count + len(names)) > MAX_FILES:
-            return
-        yield from (Path(parent, name) for name in sorted(names) if not is_a_skill)
-
-
-def suites_among(files: Sequence[Path]) -> list[Foreign]:
-    """A file that another brings in is no suite of its own."""
+def search(home: Path, files: Sequence[Path]) -> ToolSuites | None:
+    """The suites among these files. A file that another brings in is no suite of its own."""
     found = list(filter(None, map(_suite_at, files)))
     found.sort(key=lambda one: one.path.stem != "promptfooconfig")
     brought = {document.path for one in found for document in one.documents[1:]}
@@ -85,12 +79,12 @@ def suites_among(files: Sequence[Path]) -> list[Foreign]:
             suite.documents = []  # it only repeats another, so there is nothing to say of it
         if suite.path.resolve() not in brought:
             suites.append(suite)
-    return suites
+    return ToolSuites(home, suites) if suites else None
 
 
-def _suite_at(file: Path) -> Foreign | None:
+def _suite_at(file: Path) -> ToolSuite | None:
     if file.name == "task.toml" and file.with_name("instruction.md").exists():
-        return Foreign(file, refusal=f"{file.parent.name} is a Harbor task: {IN_A_CONTAINER}")
+        return ToolSuite(file, refusal=f"{file.parent.name} is a Harbor task: {IN_A_CONTAINER}")
     if file.suffix.lower() not in SUFFIXES or not file.is_file() or file.stat().st_size > MAX_BYTES:
         return None
     content = file.read_bytes()
@@ -98,19 +92,19 @@ def _suite_at(file: Path) -> Foreign | None:
         return None
     try:
         document = load(file)
-        if format_of(document):
-            return read(document)
+        if recognises(document):
+            return _read(document)
     except InputError as fault:
         if not re.search("promptfoo|^eval$|^criteria$", file.stem):
             return None
-        return Foreign(file, refusal=passed_over(file, fault))
+        return ToolSuite(file, refusal=passed_over(file, fault))
     if file.stem == "eval" and re.search(rb"(?m)^[\s-]*instruction\s*:", content):
-        return Foreign(file, refusal=f"{file.name} is for skillgrade: {IN_A_CONTAINER}")
+        return ToolSuite(file, refusal=f"{file.name} is for skillgrade: {IN_A_CONTAINER}")
     return None
 
 
-def owners_of(test: Test) -> set[str]:
-    """Those that it names, or else that it should load, or else that it should not."""
+def owners_of(test: ToolTest) -> set[str]:
+    """The skills that a test names, or else those that it should load, or else should not."""
     wanted = {name for name, loads in test.loads.items() if loads}
     return (test.owners or wanted or set(test.loads)) - {""}
 
@@ -121,14 +115,11 @@ def names_in(path: Path, home: Path) -> set[str]:
     return {re.sub(r"([-_.](evals?|tests?|promptfoo\w*))*(\.\w+)?$", "", part) for part in parts}
 
 
-def for_skill(
-    suites: Sequence[Foreign],
-    home: Path,
-    aliases: Collection[str] | None,
-    others: Collection[str] = (),
-) -> Found:
+def _for_skill(
+    suites: Sequence[ToolSuite], home: Path, aliases: SkillNames, others: Collection[str]
+) -> Imported:
     """With no `others`, a test that points to no skill is ours. With no aliases, every test is."""
-    found, taken, unplaced = Found(), list[tuple[Foreign, Test]](), Counter[str]()
+    found, taken, unplaced = Imported(), list[tuple[ToolSuite, ToolTest]](), Counter[str]()
     for suite in suites:
         found.files |= suite.files
         is_named = aliases is None or not names_in(suite.path, home).isdisjoint(aliases)
@@ -165,7 +156,7 @@ def for_skill(
     return found
 
 
-def _as_routing(test: Test, skills: Collection[str]) -> Test:
+def _as_routing(test: ToolTest, skills: Collection[str]) -> ToolTest:
     """A test whose answer is a skill's name asks which one should load."""
     if test.answer not in skills and not (test.answer.lower() == "none" and test.owners):
         return test
@@ -173,14 +164,14 @@ def _as_routing(test: Test, skills: Collection[str]) -> Test:
     return replace(test, loads=loads, checks=[], unmapped=[])
 
 
-def _query(test: Test, loads: bool) -> Query:
+def _query(test: ToolTest, loads: bool) -> Query:
     expect = "trigger" if loads else "skip"
     fields = {"text": test.prompt, "expect": expect, "tags": test.case.get("tags", [])}
     query: Query = test.document.build(Query, test.place, fields)
     return query
 
 
-def _convert(found: Found, tests: Sequence[Test], aliases: Collection[str] | None) -> None:
+def _convert(found: Imported, tests: Sequence[ToolTest], aliases: SkillNames) -> None:
     assert found.source
     home, ids = found.source if found.source.is_dir() else found.source.parent, Counter[str]()
     unmapped = defaultdict(set)
