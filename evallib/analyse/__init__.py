@@ -1,6 +1,5 @@
 """Frames in; frames, estimates and findings out. Nothing here reads a file or words a sentence."""
 
-from evallib.analyse.catalogue import collisions, crowding, fixes
 from evallib.analyse.decision import Reason
 from evallib.analyse.figures import Finding
 from evallib.analyse.gains import (
@@ -9,11 +8,21 @@ from evallib.analyse.gains import (
     bounded,
     could_turn,
     gain,
+    loss_by_not_loading,
+    patterns,
     repeats,
     trial_rates,
     what_would_settle,
 )
-from evallib.analyse.queries import misfires, sentence_effects, set_beside, suite_lacks
+from evallib.analyse.queries import (
+    collisions,
+    crowding,
+    fixes,
+    misfires,
+    sentence_effects,
+    set_beside,
+    suite_lacks,
+)
 from evallib.analyse.scores import (
     breakdown,
     compliance,
@@ -24,7 +33,6 @@ from evallib.analyse.scores import (
     quality,
     with_worth,
 )
-from evallib.analyse.trials import loss_by_not_loading, patterns
 
 __all__ = [
     "Finding",

@@ -1,17 +1,21 @@
 """From verdicts to each trial's pass rate, and from those to the skill's gain and its answer."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import permutations
 from statistics import fmean
 from typing import Any
 
 import pandas as pd
 
 from evallib import stats, unknowns
-from evallib.forecast import ONE_LOOK, SAME_WITHIN, Forecast, forecast
+from evallib.analyse.figures import Finding, Loading
+from evallib.forecast import FOUR_LOOKS, ONE_LOOK, SAME_WITHIN, Forecast, forecast
 from evallib.stats import Estimate
-from evallib.unknowns import AGAINST, AS_SEEN, IN_FAVOUR, Rate, Way, whichever_way
+from evallib.store.records import share_passed
+from evallib.store.summary import Summary
+from evallib.unknowns import AGAINST, AS_SEEN, IN_FAVOUR, End, Rate, Way, whichever_way
 
 TRIAL = ["case", "arm", "run"]
 
@@ -169,3 +173,153 @@ def what_would_settle(
     if deterministic:
         return None
     return forecast(list(zip(repeats.iloc[:, 0], repeats.iloc[:, 1], strict=True)))
+
+
+PATTERNS = {  # by the outcome with the skill, and then in the baseline
+    (True, True): "passes in both",
+    (False, False): "fails in both",
+    (True, False): "only with the skill",
+    (False, True): "only without it",
+    (True,): "passes",
+    (False,): "fails",
+}
+
+
+def patterns(verdicts: pd.DataFrame, arms: Sequence[str]) -> pd.DataFrame:
+    """What each check of each case says about the skill."""
+    by_check: dict[tuple[Any, str], list[Any]] = defaultdict(list)
+    for verdict in verdicts.itertuples():
+        by_check[verdict.case, str(verdict.check)].append(verdict)
+    rows = []
+    # Among many checks one will differ by luck, so each needs that much more to show it.
+    quantile = 1 - (1 - FOUR_LOOKS) / max(len(by_check), 1)
+    for given in by_check.values():
+        graded = [verdict for verdict in given if not pd.isna(verdict.passed)]
+        outcomes = [[bool(v.passed) for v in graded if v.arm == arm] for arm in arms]
+        counts = [f"{sum(some)} of {len(some)}" if some else "" for some in outcomes]
+        doubts = ", ".join(sorted({v.doubt for v in given if not pd.isna(v.doubt)}))
+        answer = _answer_for_check(given, arms, quantile)
+        pattern = _pattern(outcomes[:1] if given[0].skill_only else outcomes[:2])
+        rows.append((given[0].name, given[0].assertion, pattern, *counts, answer, doubts))
+    columns = ["case", "assertion", "pattern", *arms, "answer", "judge's doubt"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _answer_for_check(given: Sequence[Any], arms: Sequence[str], quantile: float) -> str:
+    """About one check of one case, from its verdicts."""
+    if len(arms) < 2 or not any(verdict.weight for verdict in given):
+        return "unsure"
+
+    def cells(arm: str, end: End) -> list[list[float | None]]:
+        return [[_verdict_rate(verdict).at(end) for verdict in given if verdict.arm == arm]]
+
+    def answer(way: Way) -> str:
+        ours, theirs = cells(arms[0], way.ours), cells(arms[1], way.theirs)
+        gain = stats.on_these_cases(ours, theirs, quantile=quantile)
+        return stats.answer(gain, stats.Estimate())[0]
+
+    return whichever_way(answer) or "unsure"
+
+
+def _verdict_rate(verdict: Any) -> Rate:
+    return Rate.of(None if pd.isna(verdict.passed) else verdict.passed, verdict.trial_lacked)
+
+
+def _pattern(outcomes: Sequence[Sequence[bool]]) -> str:
+    if not all(outcomes):
+        return "ungraded"
+    if any(len(set(some)) > 1 for some in outcomes):
+        return "flaky"
+    return PATTERNS[tuple(some[0] for some in outcomes)]
+
+
+def loss_by_not_loading(trials: pd.DataFrame, arms: Sequence[str]) -> Loading | None:
+    """Whether the description or the body loses more. It takes the arm `skill_listed`."""
+    if "skill_listed" not in arms or len(arms) < 3:
+        return None
+    baseline = "without_skill" if "without_skill" in arms else arms[1]
+    wanted = trials[trials["should_trigger"].fillna(True)]
+    rates = wanted.pivot_table(index="case", columns="arm", values="pass_rate", sort=False)
+    rates = rates.reindex(columns=[arms[0], "skill_listed", baseline]).dropna()
+    if rates.empty:
+        return None
+    offered = wanted[(wanted["arm"] == "skill_listed") & wanted["case"].isin(rates.index)]
+    loaded = stats.share(offered.groupby("case", sort=False)["skill_used"].mean())
+    told = rates[arms[0]]
+    value = stats.paired(told - rates[baseline])
+    lost = stats.paired(told - rates["skill_listed"])
+    failing = round(1 - float(told.mean()), 9)
+    if not value.value or value.value <= 0:
+        return Loading(loaded, value, lost, failing, None, "body")
+    share_lost = 0 if loaded.value == 1 else min(1, max(0, (lost.value or 0) / value.value))
+    if share_lost and (lost.value or 0) >= failing:
+        return Loading(loaded, value, lost, failing, share_lost, "description")
+    return Loading(loaded, value, lost, failing, share_lost, "body" if failing else None)
+
+
+WITH, WITHOUT = "with_skill", "without_skill"
+
+
+def across_models(runs: Sequence[Summary]) -> list[Finding]:
+    by_skill = defaultdict(list)
+    for run in runs:
+        if run.tasks and run.tasks.delta and run.tasks.delta.get("baseline") == WITHOUT:
+            by_skill[run.skill].append(run)
+    return [finding for alike in by_skill.values() for finding in _models_that_need_it(alike)]
+
+
+def _models_that_need_it(runs: Sequence[Summary]) -> Iterator[Finding]:
+    helped = [run for run in runs if _stored_answer(run) == "better"]
+    for run in runs:
+        for other in helped[:1] if _stored_answer(run) != "better" else ():
+            values = {"skill": run.skill, "model": run.model, "helped": other.model}
+            if _stored_answer(run) in ("same", "worse"):
+                is_good_alone = (
+                    _arm_pass_rate(run, WITHOUT) >= _arm_pass_rate(other, WITH) - SAME_WITHIN
+                )
+                yield Finding("models.unneeded" if is_good_alone else "models.no-help", **values)
+            elif (
+                _arm_pass_rate(run, WITHOUT)
+                >= _arm_pass_rate(run, WITH)
+                >= _arm_pass_rate(other, WITH)
+            ):
+                yield Finding("models.maybe-unneeded", **values)
+    for cheap, dear in permutations(runs, 2):
+        price, dear_price = _arm_cost(cheap, WITH), _arm_cost(dear, WITHOUT)
+        if price is not None and dear_price and price < dear_price:
+            yield from _cheaper_model_matches(cheap, dear, price / dear_price)
+
+
+def _cheaper_model_matches(cheap: Summary, dear: Summary, share: float) -> Iterator[Finding]:
+    ours, theirs = _pass_rates_by_case(cheap, WITH), _pass_rates_by_case(dear, WITHOUT)
+    cases = sorted(ours.keys() & theirs.keys())
+    is_exact = cheap.deterministic and dear.deterministic
+    gain = stats.on_these_cases(
+        map(ours.get, cases), map(theirs.get, cases), deterministic=is_exact
+    )
+    if gain.value is not None and gain.value >= -SAME_WITHIN:
+        code = "matches" if (gain.low or 0) >= -SAME_WITHIN else "may-match"
+        models = {"cheap": cheap.model, "dear": dear.model}
+        yield Finding(f"models.{code}", skill=cheap.skill, share=share, gain=gain.value, **models)
+
+
+def _stored_answer(run: Summary) -> str:
+    return str(run.tasks and run.tasks.delta and run.tasks.delta.get("answer"))
+
+
+def _arm_cost(run: Summary, arm: str) -> float | None:
+    return run.tasks.arms.get(arm, {}).get("cost_usd") if run.tasks else None
+
+
+def _pass_rates_by_case(run: Summary, arm: str) -> dict[str, list[float]]:
+    """The pass rate of each trial, by case."""
+    rates = defaultdict(list)
+    for trial in run.tasks.trials if run.tasks else ():
+        rate = share_passed(verdict for verdict in trial.assertions if not verdict.skill_only)
+        if rate is not None and trial.arm == arm:
+            rates[trial.key].append(rate)
+    return rates
+
+
+def _arm_pass_rate(run: Summary, arm: str) -> float:
+    return (run.tasks.arms[arm]["pass_rate"] or 0) if run.tasks else 0

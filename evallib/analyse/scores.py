@@ -22,9 +22,8 @@ from evallib.analyse.figures import (
     Reviewing,
     Triggering,
 )
-from evallib.analyse.gains import TRIAL
+from evallib.analyse.gains import TRIAL, patterns
 from evallib.analyse.trend import History
-from evallib.analyse.trials import patterns
 from evallib.forecast import FOUR_LOOKS, ONE_LOOK
 from evallib.stats import Estimate
 from evallib.store.drafts import MODEL

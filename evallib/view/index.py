@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from evallib.analyse.models import across_models
+from evallib.analyse.gains import across_models
 from evallib.store.files import relative, write
 from evallib.store.summary import Summary
 from evallib.suite.text import plural

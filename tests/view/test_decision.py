@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from evallib.analyse.models import across_models
+from evallib.analyse.gains import across_models
 from evallib.grade.trials import grade_trials
 from evallib.store.summary import Summary
 from evallib.view.wording import check_name, worded
