@@ -243,12 +243,12 @@ def loss_by_not_loading(trials: pd.DataFrame, arms: Sequence[str]) -> Loading | 
     rates = rates.reindex(columns=[arms[0], "skill_listed", baseline]).dropna()
     if rates.empty:
         return None
-    offered = wanted[(wanted["arm"] == "skill_listed") & wanted["case"].isin(rates.index)]
+    complete = wanted[wanted["case"].isin(rates.index)]
+    offered = complete[complete["arm"] == "skill_listed"]
     loaded = stats.share(offered.groupby("case", sort=False)["skill_used"].mean())
-    told = rates[arms[0]]
-    value = stats.paired(told - rates[baseline])
-    lost = stats.paired(told - rates["skill_listed"])
-    failing = round(1 - float(told.mean()), 9)
+    value = gain(complete, [arms[0], baseline]).new
+    lost = gain(complete, [arms[0], "skill_listed"]).new
+    failing = round(1 - float(rates[arms[0]].mean()), 9)
     if not value.value or value.value <= 0:
         return Loading(loaded, value, lost, failing, None, "body")
     share_lost = 0 if loaded.value == 1 else min(1, max(0, (lost.value or 0) / value.value))
@@ -291,16 +291,13 @@ def _models_that_need_it(runs: Sequence[Summary]) -> Iterator[Finding]:
 
 
 def _cheaper_model_matches(cheap: Summary, dear: Summary, share: float) -> Iterator[Finding]:
-    ours, theirs = _pass_rates_by_case(cheap, WITH), _pass_rates_by_case(dear, WITHOUT)
-    cases = sorted(ours.keys() & theirs.keys())
+    trials = pd.concat([_stored_trials(cheap, WITH), _stored_trials(dear, WITHOUT)])
     is_exact = cheap.deterministic and dear.deterministic
-    gain = stats.on_these_cases(
-        map(ours.get, cases), map(theirs.get, cases), deterministic=is_exact
-    )
-    if gain.value is not None and gain.value >= -SAME_WITHIN:
-        code = "matches" if (gain.low or 0) >= -SAME_WITHIN else "may-match"
+    here = gain(trials.reset_index(), [WITH, WITHOUT], deterministic=is_exact).here
+    if here.value is not None and here.value >= -SAME_WITHIN:
+        code = "matches" if (here.low or 0) >= -SAME_WITHIN else "may-match"
         models = {"cheap": cheap.model, "dear": dear.model}
-        yield Finding(f"models.{code}", skill=cheap.skill, share=share, gain=gain.value, **models)
+        yield Finding(f"models.{code}", skill=cheap.skill, share=share, gain=here.value, **models)
 
 
 def _stored_answer(run: Summary) -> str:
@@ -311,14 +308,14 @@ def _arm_cost(run: Summary, arm: str) -> float | None:
     return run.tasks.arms.get(arm, {}).get("cost_usd") if run.tasks else None
 
 
-def _pass_rates_by_case(run: Summary, arm: str) -> dict[str, list[float]]:
-    """The pass rate of each trial, by case."""
-    rates = defaultdict(list)
-    for trial in run.tasks.trials if run.tasks else ():
-        rate = share_passed(verdict for verdict in trial.assertions if not verdict.skill_only)
-        if rate is not None and trial.arm == arm:
-            rates[trial.key].append(rate)
-    return rates
+def _stored_trials(run: Summary, arm: str) -> pd.DataFrame:
+    """One arm's trials from a summary, in the form that `gain` takes."""
+    rows = [
+        (trial.key, share_passed(one for one in trial.assertions if not one.skill_only))
+        for trial in (run.tasks.trials if run.tasks else ())
+        if trial.arm == arm
+    ]
+    return pd.DataFrame(rows, columns=["case", "pass_rate"]).assign(arm=arm, hindered=False)
 
 
 def _arm_pass_rate(run: Summary, arm: str) -> float:
