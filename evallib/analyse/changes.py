@@ -80,7 +80,7 @@ def _listing(before: Triggers, after: Triggers, own: str) -> Iterator[Change]:
             yield Change("rivals", Finding("change.crowded", name=name), f"{name} {description}")
 
 
-def suspect(found: list[Change], parts: tuple[str, ...], symptoms: str) -> Finding:
+def likely_cause(found: list[Change], parts: tuple[str, ...], symptoms: str) -> Finding:
     """Of the edits that could have done it, the one whose words are most like what broke."""
     if not (able := [change for change in found if change.part in parts]):
         return Finding("suspect.none")

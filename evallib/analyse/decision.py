@@ -114,12 +114,12 @@ def _merits(figures: Figures, score: Score) -> list[Finding]:
     return found + figures.tasks.findings[:1] if figures.tasks.delta.n else found
 
 
-def standing(run: Summary, gate: str | None = None) -> str:
-    """The stored decision, unless a gate has since found the run worse, or maybe worse."""
+def decision_now(run: Summary, got_worse: str = "pass") -> str:
+    """Returns a run's stored decision, lowered if a gate has since found that it got worse."""
     verdict = run.decision.get("verdict") or (SHIP if run.score.get("ship") else NOT_SURE)
-    if gate == "regression":
+    if got_worse == "regression":
         return DO_NOT_SHIP
-    return NOT_SURE if gate == "inconclusive" and verdict == SHIP else verdict
+    return NOT_SURE if got_worse == "inconclusive" and verdict == SHIP else verdict
 
 
 def _advice(evidence: str, code: str, /, **values: Any) -> Advice:

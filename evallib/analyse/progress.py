@@ -6,26 +6,25 @@ from statistics import fmean
 
 import pandas as pd
 
-from evallib.analyse.drops import MARGIN, Dimension, Unit
 from evallib.analyse.figures import Finding
-from evallib.analyse.gate import Gate, worst
-from evallib.store.reruns import AllReruns
-from evallib.store.summary import Summary
+from evallib.analyse.gate import Gate
+from evallib.analyse.regression import MARGIN, Dimension, Unit, worst
 
 COLUMNS = ["change", "what", "case", "right before", "right now"]
 SHOWN_SUSPECTS = 3
 
 
 class Progress:
-    """It goes by the gate's own test, which it runs both ways."""
+    """Describes a gate's two runs. A gain is tested as a drop is, with the runs swapped."""
 
-    def __init__(self, before: Summary, now: Summary, reruns: AllReruns | None = None) -> None:
-        self.before, self.now = before, now
-        self.gate = Gate(before, now, reruns=reruns)
+    def __init__(self, gate: Gate) -> None:
+        self.gate = gate
+        self.before = gate.baseline
 
     @cached_property
     def _reversed(self) -> dict[str, str]:
-        return {one.name: one.verdict for one in Gate(self.now, self.before).dimensions}
+        """Each score's verdict with the runs swapped, where a regression means a real gain."""
+        return {one.name: one.verdict for one in Gate(self.gate.current, self.before).dimensions}
 
     def findings(self) -> list[Finding]:
         if self.gate.obstacles:
@@ -39,12 +38,12 @@ class Progress:
         """worse, maybe-worse, better, maybe-better or same, or not-comparable or incomplete."""
         if self.gate.obstacles or not self.gate.dimensions:
             return "not-comparable"
-        if (setback := self.gate.setback) != "pass":
-            return "worse" if setback == "regression" else "maybe-worse"
+        if (got_worse := self.gate.got_worse) != "pass":
+            return "worse" if got_worse == "regression" else "maybe-worse"
         if self.gate.missing:
             return "incomplete"
         ways = {"regression": "better", "inconclusive": "maybe-better", "pass": "same"}
-        return ways[worst(list(self._reversed.values()))]
+        return ways[worst(self._reversed.values())]
 
     def lead(self) -> list[Finding]:
         """The direction, and the few findings that show it."""
@@ -59,7 +58,7 @@ class Progress:
         code = way if verdict == "regression" else "luck"
         if abs(dimension.drop) <= MARGIN:
             code = "steady"
-        if dimension.withheld:
+        if dimension.turns_on_unknowns:
             code = "withheld"
         before, after = dimension.scores
         subject = Finding(f"progress.{dimension.name}")
@@ -77,7 +76,7 @@ class Progress:
 
 
 def _moves(unit: Unit) -> Iterator[tuple[Finding, str, float, float]]:
-    if unit.query and unit.moved:
+    if unit.query and unit.has_moved:
         what = Finding(f"progress.query-{unit.query.expect}", query=unit.name)
         yield what, "", fmean(unit.before), fmean(unit.after)
     for check in (one.values for one in unit.details if one.code == "moved.check"):

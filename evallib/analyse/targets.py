@@ -3,11 +3,10 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from evallib import stats, unknowns
-from evallib.analyse import drops
 from evallib.analyse.figures import Finding
+from evallib.analyse.gate import GateLine
 from evallib.errors import InputError
 from evallib.stats import Estimate
 from evallib.store.results import TrialResult, total
@@ -18,14 +17,8 @@ RATES = ("recall", "precision", "f1", "pass_rate", "delta")
 SCORES = ("trigger", "compliance", "quality", "overall")
 
 
-class Target(NamedTuple):
-    name: str
-    verdict: str
-    detail: list[Finding]
-    below: Sequence[Finding] = ()  # in a catalogue, the skills that miss it
-
-
-def targets(run: Summary, require: Sequence[str]) -> list[Target]:
+def target_lines(run: Summary, require: Sequence[str]) -> list[GateLine]:
+    """Returns the gate's line for each --require."""
     judge = _each_skill if run.catalogue else _target
     return [judge(run, *_required(wanted)) for wanted in require]
 
@@ -46,23 +39,27 @@ def _required(wanted: str) -> tuple[str, float]:
     return name, least
 
 
-def _target(run: Summary, name: str, least: float) -> Target:
+def _target(run: Summary, name: str, least: float) -> GateLine:
     if run.is_narrowed:
         rate = _of_rows(run).get(name) or Rate()
     else:
         rate = run.with_unknowns.get(name) or Rate.of(run.headlines.get(name))
     if rate.seen is None:
-        return Target(name, "inconclusive", [Finding("target.unmeasured", least=least)])
+        return GateLine(
+            f"target: {name}", "inconclusive", [Finding("target.unmeasured", least=least)]
+        )
     is_met = whichever_way(lambda way: (rate.at(way.ours) or 0) >= least - 1e-9)
     detail = [Finding("target.value", value=rate.seen, least=least)]
     if is_met is None:
-        return Target(name, "inconclusive", [*detail, Finding("target.ends", rate=rate)])
-    return Target(name, "pass" if is_met else "regression", detail)
+        return GateLine(
+            f"target: {name}", "inconclusive", [*detail, Finding("target.ends", rate=rate)]
+        )
+    return GateLine(f"target: {name}", "pass" if is_met else "regression", detail)
 
 
 def _of_rows(run: Summary) -> dict[str, Rate | None]:
     """The figures that need no rubric, for a run of which the gate has kept only some rows."""
-    of_queries = _of_queries(drops.labelled(run).values())
+    of_queries = _of_queries(run.labelled_queries.values())
     found: dict[str, Rate | None] = {name: Rate.of(one.value) for name, one in of_queries.items()}
     found["pass_rate"] = _over_cases(run.own_trials, "quality")
     scores = {"quality": total(run.own_trials, "quality")}
@@ -73,7 +70,8 @@ def _of_rows(run: Summary) -> dict[str, Rate | None]:
 def _over_cases(trials: Sequence[TrialResult], dimension: str) -> Rate | None:
     by_case: dict[str, list[Rate]] = defaultdict(list)
     for trial in trials:
-        by_case[trial.key] += drops.rates(dimension, [trial])
+        if rate := trial.rate(dimension):
+            by_case[trial.key].append(rate)
     return unknowns.mean(filter(None, map(unknowns.mean, by_case.values())))
 
 
@@ -87,12 +85,12 @@ def _of_queries(queries: Iterable[QueryResult]) -> dict[str, Estimate]:
     return figures
 
 
-def _each_skill(run: Summary, name: str, least: float) -> Target:
+def _each_skill(run: Summary, name: str, least: float) -> GateLine:
     """In a catalogue, a target holds for every skill that it can be measured for."""
     if name not in ("recall", "precision", "f1"):
         raise InputError(f"A catalogue has no {name}. Require recall, precision or f1.")
     by_skill = defaultdict(list)
-    for query in drops.labelled(run).values():
+    for query in run.labelled_queries.values():
         by_skill[query.skill].append(query)
     figures = {skill: _of_queries(some).get(name, Estimate()) for skill, some in by_skill.items()}
     rates = {skill: rate for skill, rate in figures.items() if rate.n}
@@ -103,4 +101,4 @@ def _each_skill(run: Summary, name: str, least: float) -> Target:
     ]
     verdict = "pass" if rates else "inconclusive"
     detail = [Finding("target.skills", count=len(below), of=len(rates), least=least)]
-    return Target(name, "regression" if below else verdict, detail, below)
+    return GateLine(f"target: {name}", "regression" if below else verdict, detail, below)

@@ -1,4 +1,4 @@
-"""A workspace's rounds: the trend, whether to stop or ship, and real use after shipping."""
+"""A workspace's rounds: whether the last one got worse, the trend, and whether to stop."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,27 +10,23 @@ import pandas as pd
 
 from evallib import stats
 from evallib.analyse.changes import changes
-from evallib.analyse.decision import SHIP, standing
+from evallib.analyse.decision import SHIP, decision_now
 from evallib.analyse.figures import Finding, answer_finding
-from evallib.analyse.gate import Gate
+from evallib.analyse.gate import Gate, gates_that_count
 from evallib.analyse.progress import Progress
 from evallib.analyse.targets import SCORES
 from evallib.forecast import LOOKS
 from evallib.stats import Estimate
 from evallib.store.reruns import AllReruns
 from evallib.store.results import Tally
-from evallib.store.summary import Gated, Summary
+from evallib.store.summary import Summary
 from evallib.suite.holdout import WEARS_OUT
-from evallib.suite.queries import Query
-from evallib.suite.text import clip, fold, nearest_texts
-from evallib.suite.transcripts import Request
+from evallib.suite.text import clip
 
 GOOD_GRADES = ("S", "A")
 GAIN = 1  # point, for a round to count as gaining
 SHOWN_CHANGES = 5
 RESULTS = {True: "pass", False: "fail", None: "does not apply"}
-DRIFT = 0.2  # of the expected rate
-ALIKE = 0.25  # the cosine from which a request counts as like a query
 
 
 def _answer(one: Summary) -> Finding | str:
@@ -49,7 +45,7 @@ def _score(score: Estimate) -> Finding:
 class History:
     rounds: Sequence[Summary]
     pinned: str | None = None
-    gated: Gated | None = None  # of the last round
+    failed_gate: str | None = None  # the baseline against which `evallib gate` failed the last one
     tunings: Sequence[Sequence[str]] = ()  # the held-out cases that each was tested on
     given: Summary | None = None  # the last round's --baseline
     reruns: AllReruns = field(default_factory=AllReruns)  # the last round's
@@ -61,23 +57,23 @@ class History:
         complete = [one for one in self.rounds if one.complete]
         return self.given or (named[-1] if named else [*complete, *self.rounds][0])
 
-    def _since(self, before: Summary) -> Progress:
-        return Progress(before, self.rounds[-1], self.reruns)
-
     @property
     def _comparable(self) -> list[Summary]:
+        """The earlier rounds that were complete, and on the last one's model."""
         *earlier, now = self.rounds
         return [one for one in earlier if one.complete and one.model == now.model]
 
-    @cached_property
-    def progress(self) -> Progress | None:
-        """Since the baseline given, or else the latest round on the same model, or else any."""
-        earlier = [self.given] if self.given else self._comparable or self.rounds[:-1]
-        return self._since(earlier[-1]) if earlier else None
+    @property
+    def _same_version(self) -> list[Summary]:
+        """The earlier rounds of the very same skill, on the same model."""
+        *earlier, now = self.rounds
+        return [one for one in earlier if one.model == now.model and one.has_same_skill_as(now)]
 
-    @cached_property
-    def guards(self) -> list[Progress]:
-        """Since the baseline, and since the latest round after it that had not itself got worse."""
+    # Did the last round get worse?
+
+    @property
+    def to_beat(self) -> list[Summary]:
+        """The baseline, and the latest round after it that had not itself got worse."""
         baseline = self.baseline
         if baseline is self.rounds[-1]:
             return []
@@ -87,65 +83,69 @@ class History:
             if one is not baseline and one.created >= baseline.created
             if one.score.get("since_before", "pass") == "pass"
         ]
-        return [self._since(before) for before in (baseline, *sound[-1:])]
-
-    @property
-    def gate(self) -> Gate | None:
-        return self.guards[0].gate if self.guards else None
+        return [baseline, *sound[-1:]]
 
     @cached_property
-    def _behind(self) -> Progress | None:
-        """The guard that it has most surely fallen behind."""
-        counted = [one for one in self.guards if one is self.guards[0] or one.gate.shows_a_loss]
-        fallen = [one for one in counted if one.gate.setback != "pass"]
-        return min(fallen, key=lambda one: one.gate.setback != "regression", default=None)
+    def gates(self) -> list[Gate]:
+        """The last round's gate against each round that it has to beat."""
+        return [Gate(one, self.rounds[-1], reruns=self.reruns) for one in self.to_beat]
+
+    @cached_property
+    def _worst_gate(self) -> Gate | None:
+        """The gate by which the last round has most surely got worse, if it has by any."""
+        failing = [gate for gate in gates_that_count(self.gates) if gate.got_worse != "pass"]
+        return min(failing, key=lambda gate: gate.got_worse != "regression", default=None)
 
     @property
     def since_before(self) -> str:
-        """Whether the last round is worse than an earlier one, by the gate."""
-        if (self.gated and self.gated.verdict == "regression") or self._was_found_worse:
+        """The worst `got_worse` that the last round has had from a gate."""
+        if self.failed_gate is not None or self._was_worse_under_another_judge:
             return "regression"
-        return self._behind.gate.setback if self._behind else "pass"
+        return self._worst_gate.got_worse if self._worst_gate else "pass"
 
     @property
-    def _was_found_worse(self) -> bool:
-        """Whether this very version was, before a change of judge made it hard to compare."""
-        if not (self.gate and any(one.code == "gate.other-judge" for one in self.gate.obstacles)):
-            return False
-        return any(
+    def _was_worse_under_another_judge(self) -> bool:
+        """A change of judge makes runs hard to compare, but does not undo a regression."""
+        obstacles = self.gates[0].obstacles if self.gates else []
+        return any(one.code == "gate.other-judge" for one in obstacles) and any(
             one.score.get("since_before") == "regression" and one.created > self.baseline.created
             for one in self._same_version
         )
 
-    @property
-    def _same_version(self) -> list[Summary]:
-        *earlier, now = self.rounds
-        return [one for one in earlier if one.model == now.model and one.has_same_skill_as(now)]
+    @cached_property
+    def progress(self) -> Progress | None:
+        """What changed since the --baseline, or else the latest comparable round, or else any."""
+        earlier = [self.given] if self.given else self._comparable or self.rounds[:-1]
+        if not earlier:
+            return None
+        return Progress(Gate(earlier[-1], self.rounds[-1], reruns=self.reruns))
+
+    def lead(self) -> list[Finding]:
+        """Returns how the decision opens: that it got worse, or how it does beside --baseline."""
+        if self._worst_gate:
+            return Progress(self._worst_gate).lead()
+        return self.progress.lead() if self.given and self.progress else []
+
+    def setback(self) -> list[Finding]:
+        """Explains `since_before`: which round the last one fell behind, and the likely cause."""
+        code = f"progress.gate-{self.since_before}"
+        if not (gate := self._worst_gate):
+            return [Finding(code, name=self.failed_gate or self.baseline.name)]
+        failing = [line for line in gate.lines if line.verdict != "pass"]
+        causes = [Finding("progress.cause", cause=one.suspect) for one in failing if one.suspect]
+        found = causes[:1] or failing[0].detail
+        if self.progress and self.progress.before.is_run(gate.baseline):
+            return found
+        return [Finding(code, name=gate.baseline.name), *found]
 
     @property
     def lacks_baselines_items(self) -> bool:
-        return bool(self.given and self.gate and self.gate.missing)
-
-    def lead(self) -> list[Finding]:
-        """What the decision begins with: a setback, or how it compares with the baseline given."""
-        progress = self._behind or (self.given and self.progress)
-        return progress.lead() if progress else []
-
-    def setback(self) -> list[Finding]:
-        """What is behind `since_before`: which round it fell behind, and the likely cause."""
-        if not (behind := self._behind):
-            name = self.gated.baseline if self.gated else self.baseline.name
-            return [Finding(f"progress.gate-{self.since_before}", name=name)]
-        failing = [line for line in behind.gate.lines if line.verdict != "pass"]
-        causes = [Finding("progress.cause", cause=one.suspect) for one in failing if one.suspect]
-        found = causes[:1] or failing[0].detail
-        if self.progress and self.progress.before is behind.before:
-            return found
-        return [Finding(f"progress.gate-{self.since_before}", name=behind.before.name), *found]
+        """Whether the last round left out something that its --baseline measured."""
+        return bool(self.given and self.gates and self.gates[0].missing)
 
     @property
     def has_suspects(self) -> bool:
-        return any(guard.gate.open_suspects() for guard in self.guards)
+        return any(gate.open_suspects() for gate in self.gates)
 
     @property
     def failed_before(self) -> list[Tally]:
@@ -186,7 +186,7 @@ class History:
     @property
     def decisions(self) -> list[str]:
         *earlier, now = self.rounds
-        return [*map(standing, earlier), standing(now, self.since_before)]
+        return [*map(decision_now, earlier), decision_now(now, self.since_before)]
 
     def scores(self) -> dict[str, list[Estimate]]:
         intervals = [self.comparable_score(one).get("intervals", {}) for one in self.rounds]
@@ -298,7 +298,7 @@ class History:
         if now.score.get("provisional") or now.review.get("scored"):
             own_scored = now.review.get("own_scored", now.review.get("scored"))
             is_reviewed = bool(own_scored) and not now.score.get("provisional")
-        verdict = self.gate and self.gate.verdict
+        verdict = self.gates[0].verdict if self.gates else None
         if self.since_before == "regression":
             verdict = "regression"
         conditions: dict[str, tuple[Any, dict[str, Any]]] = {
@@ -345,45 +345,3 @@ class History:
         if len(scores) > 2 and max(scores[-2:]) < max(scores[:-2]) + GAIN:
             return Finding("next.flat")
         return Finding("next.carry-on")
-
-
-@dataclass(frozen=True)
-class RealUse:
-    """How often the skill really fires, against how often it should."""
-
-    rate: Estimate
-    expected: float
-    over: Finding  # which requests the rate is over
-    odd: list[Request]  # it fired on one unlike any positive, or not on one like them
-
-    @classmethod
-    def of(
-        cls, requests: Sequence[Request], queries: Sequence[Query], expected: float, *, of_all: bool
-    ) -> "RealUse":
-        labelled = [query for query in queries if query.expect != "borderline"]
-        texts = [request.text for request in requests]
-        closest = nearest_texts(texts, [query.text for query in labelled], 1, least=ALIKE)
-        known, counted, odd = {fold(query.text) for query in queries}, [], {}
-        for request, nearest in zip(requests, closest, strict=True):
-            is_wanted = bool(nearest) and labelled[nearest[0]].expect == "trigger"
-            if is_wanted or of_all:
-                counted.append(request.fired)
-            if request.fired != is_wanted and fold(request.text) not in known:
-                odd[fold(request.text)] = request
-        over = Finding("use.all" if of_all else "use.alike")
-        return cls(stats.share(counted), expected, over, list(odd.values()))
-
-    @property
-    def alarm(self) -> bool | None:
-        if self.rate.value is None:
-            return None
-        return abs(self.rate.value - self.expected) > DRIFT * self.expected + 1e-9
-
-    def findings(self) -> list[Finding]:
-        if self.rate.value is None:
-            return [Finding("use.nothing", over=self.over)]
-        found = [Finding("use.rate", rate=self.rate, over=self.over, expected=self.expected)]
-        found.append(Finding("use.off" if self.alarm else "use.within", drift=DRIFT))
-        if self.alarm and (self.rate.low or 0) <= self.expected <= (self.rate.high or 0):
-            found.append(Finding("use.chance"))
-        return found

@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from evallib.analyse.drops import labelled
 from evallib.analyse.figures import Finding
-from evallib.analyse.gate import VERDICTS, Gate
+from evallib.analyse.gate import Gate, gates_that_count
+from evallib.analyse.regression import VERDICTS
+from evallib.analyse.targets import target_lines
 from evallib.commands import Outcome, dry
 from evallib.commands.folders import existing, read_only
 from evallib.commands.report import report
@@ -48,7 +49,7 @@ def _baselines(given: Path | None, path: Path, current: Summary) -> list[Baselin
         found = [Baseline(read_summary(one), one) for one in finished[:1]]
     else:
         earlier = [whole.baseline] if (whole := history_of(workspace)).rounds else []
-        earlier += [guard.before for guard in history_of(workspace, current).guards[1:]]
+        earlier += history_of(workspace, current).to_beat[1:]
         found = [Baseline(one, workspace / one.name) for one in earlier]
     return [one for one in found if not one.summary.is_run(current)]
 
@@ -75,8 +76,7 @@ def gate(settings: Settings) -> Outcome:
             gates.append(judged)
             plans.append(plan)
             settings = settings.after_spending(plan["requests"], plan["cost_usd"])
-        counted = [gates[0], *(one for one in gates[1:] if one.shows_a_loss)]
-        worst = min(counted, key=lambda one: VERDICTS.index(one.verdict))
+        worst = min(gates_that_count(gates), key=lambda one: VERDICTS.index(one.verdict))
         is_beside_report = home == _folder_at(place)
         if is_beside_report and any(plan["requests"] for plan in plans[-len(earlier) :]):
             _update_report(settings, place, worst)
@@ -117,7 +117,9 @@ def _selected(settings: Settings, runs: Runs) -> Runs:
     """By --tag and --since. A run whose skill cannot be found counts as changed."""
     if settings.tag:
         tagged = {key: (place, one.tagged(settings.tag)) for key, (place, one) in runs.items()}
-        runs = {key: run for key, run in tagged.items() if labelled(run[1]) or run[1].own_trials}
+        runs = {
+            key: run for key, run in tagged.items() if run[1].labelled_queries or run[1].own_trials
+        }
     if not settings.since:
         return runs
     folders = {key: folder_of(*run) for key, run in runs.items()}
@@ -146,9 +148,8 @@ def _judged(
     """The gate, with the plan of --confirm and what that then spent."""
     folder = folder_of(path, current)
     reruns = AllReruns.of(open_iteration(folder)) if folder else None
-    judged = Gate(
-        baseline, current, strict=settings.strict, require=settings.require, reruns=reruns
-    )
+    targets = target_lines(current, settings.require)
+    judged = Gate(baseline, current, strict=settings.strict, targets=targets, reruns=reruns)
     if not settings.confirm or judged.obstacles or not judged.is_open:
         return judged, {"requests": 0, "cost_usd": 0}
     if not folder:

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from evallib.analyse.trend import RealUse
+from evallib.analyse.real_use import RealUse
 from evallib.commands import Outcome
 from evallib.errors import InputError
 from evallib.measure import opening

@@ -7,8 +7,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
-from evallib.analyse.drops import Dimension, Unit
-from evallib.analyse.gate import Gate, probe_key
+from evallib.analyse.gate import Gate
+from evallib.analyse.regression import Unit
 from evallib.analyse.suspects import TRIALS
 from evallib.compare.reruns import SIDES, Rerunner
 from evallib.measure import plan
@@ -34,7 +34,6 @@ class Probing(NamedTuple):
     """A query's fresh probes on one version."""
 
     side: Side
-    dimension: Dimension
     unit: Unit
     specs: list[ProbeSpec]
 
@@ -93,8 +92,7 @@ class Confirmation:
     @property
     def cases(self) -> set[str]:
         """Those whose drop is to be rerun."""
-        units = [unit for _, unit in self.gate.open_units if not unit.query]
-        return {case for unit in units for case in self.gate.cases_of(unit)}
+        return {case for unit in self.gate.open_units for case in unit.cases}
 
     @property
     def lacks_old_version(self) -> bool:
@@ -107,14 +105,11 @@ class Confirmation:
             (query.skill if self.gate.current.catalogue else None, fold(query.text)): query
             for query in iteration.suite.queries
         }
-        for dimension, unit in self.gate.open_units:
+        for unit in self.gate.open_units:
             if unit.query:
-                ours = iteration.probe_specs([queries[dimension.skill, fold(unit.key)]], PROBES)
+                ours = iteration.probe_specs([queries[unit.query.skill, fold(unit.key)]], PROBES)
                 theirs = [_as_before(spec, self.gate.baseline) for spec in ours]
-                found += [
-                    Probing("old", dimension, unit, theirs),
-                    Probing("new", dimension, unit, ours),
-                ]
+                found += [Probing("old", unit, theirs), Probing("new", unit, ours)]
         return found
 
     @property
@@ -132,21 +127,20 @@ class Confirmation:
 
     def settle_drops(self) -> None:
         probe(self.run, self._all_specs, "Confirming")
-        for side, dimension, unit, specs in self.specs:
-            rights = self._rights(dimension, unit, specs)
-            self.gate.reruns.of(side).probes[probe_key(dimension, unit)] = rights
+        for side, unit, specs in self.specs:
+            self.gate.reruns.of(side).probes[unit.probe_key] = self._rights(unit, specs)
         self.gate.all_reruns.save(self.run.iteration)
         if (cases := self.cases) and self.old_files:
             for side in SIDES:
                 self.rerunner.make(side, cases, TRIALS)
         self.gate.weigh()
 
-    def _rights(self, dimension: Dimension, unit: Unit, specs: list[ProbeSpec]) -> list[float]:
+    def _rights(self, unit: Unit, specs: list[ProbeSpec]) -> list[float]:
         [probes] = self.run.iteration.probes(specs).values()
         if any(one.error for one in probes):
             return []
-        skill = dimension.skill or specs[0].target
-        wanted = bool(unit.query and unit.query.expect == "trigger")
+        assert unit.query
+        skill, wanted = unit.query.skill or specs[0].target, unit.query.expect == "trigger"
         return [float((skill in one.loaded) == wanted) for one in probes]
 
 

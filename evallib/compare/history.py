@@ -2,21 +2,41 @@
 
 from pathlib import Path
 
+from pydantic import BaseModel
+
 from evallib.analyse.trend import History
 from evallib.store import history
 from evallib.store.files import restore
+from evallib.store.published import may_replace
 from evallib.store.reruns import AllReruns
-from evallib.store.summary import BASELINE, Gated, Summary
+from evallib.store.summary import BASELINE, Summary
 from evallib.store.workspace import Shared, open_iteration
 
 
-def reruns_in(folder: Path) -> AllReruns:
-    """A round of which only the summary is left has none."""
+class _SavedGate(BaseModel):
+    verdict: str
+    baseline: str = ""
+    results: str = ""  # a digest of the results that were gated
+
+
+def _failed_gate(file: Path, run: Summary) -> str | None:
+    """Returns the baseline's name if `evallib gate` found a regression in these very results.
+
+    The command may have had another baseline, targets or --strict, which the history has not.
+    """
+    saved = restore(file, _SavedGate) if not run.is_health_check and may_replace(file) else None
+    if saved and saved.verdict == "regression" and saved.results == run.results_digest:
+        return saved.baseline
+    return None
+
+
+def _reruns_in(folder: Path) -> AllReruns:
+    """A round of which only the summary is left has no reruns."""
     return AllReruns.of(open_iteration(folder)) if (folder / "snapshot").is_dir() else AllReruns()
 
 
 def history_of(workspace: Path, last: Summary | None = None) -> History:
-    """Health checks are no rounds, and one that is `last` stands alone."""
+    """Returns the rounds, up to `last` if given. A health check is no round, and stands alone."""
     stored = [] if last and last.is_health_check else history.rounds(workspace)
     rounds = [one for one in stored if not one.is_health_check]
     if last:
@@ -28,8 +48,8 @@ def history_of(workspace: Path, last: Summary | None = None) -> History:
     return History(
         rounds,
         pinned=shared.baseline,
-        gated=None if rounds[-1].is_health_check else Gated.of(folder, rounds[-1]),
+        failed_gate=_failed_gate(folder / "gate.json", rounds[-1]),
         tunings=list(shared.tested_on.values()),
         given=restore(folder / BASELINE, Summary),
-        reruns=reruns_in(folder),
+        reruns=_reruns_in(folder),
     )

@@ -32,11 +32,11 @@ def settle_suspects(run: Run) -> None:
     if iteration.gaps(["tasks"], saved.records):
         return
     past = history_of(iteration.folder.parent, Summary.of(saved))
-    for guard in past.guards:
-        place = iteration.folder.parent / guard.before.name
+    for gate in past.gates:
+        place = iteration.folder.parent / gate.baseline.name
         source = iteration.source("baseline") if past.given else place
-        if guard.gate.is_comparable:
-            Confirmation(run, guard.gate, source).settle_suspects()
+        if gate.is_comparable:
+            Confirmation(run, gate, source).settle_suspects()
     if run.settings.until_sure and any(gain.answer == "better" for gain in _gains(saved)):
         for comparison in comparisons(saved):
             comparison.settle(run)

@@ -1,5 +1,6 @@
 """summary.json as another run reads it: all that a comparison needs of a baseline."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
@@ -12,7 +13,6 @@ from evallib.errors import InputError
 from evallib.store.files import is_executable, relative, restore, save
 from evallib.store.frames import Frames
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
-from evallib.store.published import may_replace
 from evallib.store.records import Probe, Ruling, load_rates
 from evallib.store.results import (
     Tally,
@@ -34,7 +34,6 @@ from evallib.unknowns import Rate
 
 MARGINAL_BELOW = 0.7  # in the rows, whatever a notebook makes of them
 NOTABLE = 0.1  # a rival's rate
-GATE = "gate.json"
 BASELINE = "baseline.json"  # in an iteration: the summary that --baseline gave it
 SUMMARY_FILES = {
     "iteration": "summary.json",
@@ -353,6 +352,21 @@ class Summary(BaseModel):
         return [trial for trial in self.tasks.trials if arm in (None, trial.arm)]
 
     @property
+    def labelled_queries(self) -> dict[tuple[str | None, str, str], QueryResult]:
+        """The measured queries that are not borderline, by the key that matches two runs."""
+        queries = self.triggers.queries if self.triggers else []
+        counted = (one for one in queries if one.expect != "borderline" and one.measured)
+        return {(one.skill, fold(one.query), one.expect): one for one in counted}
+
+    @property
+    def trials_by_case(self) -> dict[str, list[TrialResult]]:
+        """The skill's own trials, open and held out, by the key of their case."""
+        found = defaultdict(list)
+        for trial in self.all_own_trials:
+            found[trial.key].append(trial)
+        return dict(found)
+
+    @property
     def tallies(self) -> list[Tally]:
         return tallies(self.all_own_trials)
 
@@ -385,19 +399,6 @@ class Summary(BaseModel):
     @property
     def rulings(self) -> list[Ruling]:
         return self.behaviour.cases if self.behaviour else []
-
-
-class Gated(BaseModel):
-    """What `evallib gate` last said of a run. It may have had more repeats, or stricter rules."""
-
-    verdict: str
-    baseline: str = ""
-    results: str = ""  # their digest
-
-    @classmethod
-    def of(cls, folder: Path, run: Summary) -> "Gated | None":
-        gated = restore(folder / GATE, cls) if may_replace(folder / GATE) else None
-        return gated if gated and gated.results == run.results_digest else None
 
 
 def read_summary(path: Path) -> Summary:

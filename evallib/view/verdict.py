@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from evallib.analyse.decision import standing
+from evallib.analyse.decision import decision_now
 from evallib.analyse.figures import Finding
-from evallib.analyse.gate import VERDICTS, Gate, Line, target_lines, worst
+from evallib.analyse.gate import Gate, GateLine
+from evallib.analyse.regression import VERDICTS, worst
+from evallib.analyse.targets import target_lines
 from evallib.store.files import FORMAT, write, write_json
 from evallib.store.summary import Summary
 from evallib.suite.text import plural
@@ -31,7 +33,7 @@ def verdict_of(gate: Gate, *, beside_report: bool = True) -> Document:
         "model": gate.current.model,
         "baseline": gate.baseline.name,
         "catalogue": bool(gate.current.catalogue),
-        "rule": "plain" if gate.plain else "tested",
+        "rule": "plain" if gate.strict else "tested",
         "compared": _compared(gate),
         "checks": list(map(_check, gate.lines)),
         "changes": [{"part": one.part, "what": worded(one.finding)} for one in gate.changes],
@@ -39,10 +41,12 @@ def verdict_of(gate: Gate, *, beside_report: bool = True) -> Document:
         "results": gate.current.results_digest,
     }
     if not gate.current.catalogue:
-        document["decision"] = decision = standing(gate.current, gate.setback)
+        document["decision"] = decision = decision_now(gate.current, gate.got_worse)
         said = [Finding("gate.decision", decision=Finding(f"decision.{decision}"))]
         was_in_doubt = gate.current.score.get("since_before") == "inconclusive"
-        if decision == standing(gate.current) and not (was_in_doubt and gate.setback == "pass"):
+        if decision == decision_now(gate.current) and not (
+            was_in_doubt and gate.got_worse == "pass"
+        ):
             said.append(Finding("as-is", text=gate.current.decision.get("why", "")))
         else:
             said.append(Finding("gate.update-report" if beside_report else "gate.not-in-report"))
@@ -50,13 +54,13 @@ def verdict_of(gate: Gate, *, beside_report: bool = True) -> Document:
     return document
 
 
-def _check(line: Line) -> Document:
+def _check(line: GateLine) -> Document:
     words = {"detail": worded(line.detail), "suspect": worded(line.suspect)}
     return line._asdict() | words | {"moved": list(map(worded, line.moved))}
 
 
-def not_compared(skill: str, verdict: str, why: Finding, more: Sequence[Line] = ()) -> Document:
-    lines = [Line("comparable runs", verdict, [why]), *more]
+def not_compared(skill: str, verdict: str, why: Finding, more: Sequence[GateLine] = ()) -> Document:
+    lines = [GateLine("comparable runs", verdict, [why]), *more]
     about = {"verdict": worst([line.verdict for line in lines]), "skill": skill, "compared": skill}
     return about | {"catalogue": False, "checks": list(map(_check, lines)), "notes": []}
 
@@ -75,7 +79,7 @@ def without_baseline(run: Summary, require: Sequence[str]) -> Document:
     document = {"format": FORMAT} | document | {"model": run.model, "baseline": "", "changes": []}
     if not run.catalogue:
         is_missed = document["verdict"] == "regression"
-        document["decision"] = standing(run, "regression" if is_missed else None)
+        document["decision"] = decision_now(run, "regression" if is_missed else "pass")
     return document | {"results": run.results_digest}
 
 
@@ -104,7 +108,7 @@ def _compared(gate: Gate) -> str:
     old, subject = gate.baseline, gate.current.skill
     if old.catalogue:
         subject += f" ({plural(len(gate.dimensions), 'skill')} compared)"
-    unless = "" if gate.plain else ", unless luck could explain it"
+    unless = "" if gate.strict else ", unless luck could explain it"
     return (
         f"{subject} on {gate.current.model}, against the baseline {old.name} of "
         f"{old.created[:10]}. The rule: a lost check or a drop of over 5 points fails{unless}."

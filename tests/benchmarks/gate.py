@@ -9,7 +9,7 @@ import random
 from collections import Counter
 from typing import NamedTuple
 
-from evallib.analyse.gate import Gate, probe_key
+from evallib.analyse.gate import Gate
 from evallib.analyse.suspects import TRIALS, next_trials
 from evallib.compare.confirm import PROBES
 from evallib.compare.reruns import SIDES
@@ -74,7 +74,7 @@ def gated(trial, cases, repeats):
         runs.append(Summary(**COMMON, digests={"skill": side}, tasks=tasks))
     first = (gate := Gate(*runs)).verdict
     made = rerun_suspects(gate.reruns, gate.open_suspects, trial)
-    moved = {unit.key for _, unit in gate.open_units}
+    moved = {unit.key for unit in gate.open_units}
     made += sum(rerun(gate.reruns, side, moved, TRIALS, trial) for side in SIDES)
     gate.weigh()
     return Gated(Gate(*runs, strict=True).verdict, first, gate.verdict, made)
@@ -96,11 +96,9 @@ def simulate(seed, kind, size, repeats, broken):
         return gated(lambda side, key, n: result(key, n, passes(side, key, 4)), size, repeats)
     runs = [probed(rng, chances[side], repeats) for side in SIDES]
     first = (gate := Gate(*runs)).verdict
-    for dimension, unit in gate.open_units:
+    for unit in gate.open_units:
         for side in SIDES:
-            gate.reruns.of(side).probes[probe_key(dimension, unit)] = passes(
-                side, unit.key, len(PROBES)
-            )
+            gate.reruns.of(side).probes[unit.probe_key] = passes(side, unit.key, len(PROBES))
     gate.weigh()
     return Gated(Gate(*runs, strict=True).verdict, first, gate.verdict, 0)
 

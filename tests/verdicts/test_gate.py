@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from evallib.analyse.gate import Gate, worst
+from evallib.analyse.gate import Gate
+from evallib.analyse.regression import worst
 from evallib.analyse.suspects import suspects
 from evallib.store.reruns import AllReruns
 from evallib.store.results import Tally, tallies
