@@ -19,11 +19,13 @@ from evallib.suite.documents import Document, items, load
 from evallib.suite.names import by_plain_name, plain, section
 from evallib.suite.text import fold
 from evallib.view.outputs import without_skill_paths
-from evallib.view.questions import Question, questions, queue
+from evallib.view.review import ReviewQuestion, questions, review_order
 
 WIDTHS = {"reviewer": 12, "output": 10, "case": 32, "result": 70, "question": 34, "answer": 16}
 WIDTHS |= {"options": 50}
-COMMENT = Question("comment", "Comment", {}, "What should change? Leave it empty if it is fine.")
+COMMENT = ReviewQuestion(
+    "comment", "Comment", {}, "What should change? Leave it empty if it is fine."
+)
 WITHDRAWN = "-"
 ANSWERS = section("review_answers")
 
@@ -33,7 +35,7 @@ def _name(trial: Trial) -> str:
     return f"x{trial.fingerprint[:8]}"
 
 
-def _questions(trial: Trial, iteration: Iteration) -> dict[str, Question]:
+def _questions(trial: Trial, iteration: Iteration) -> dict[str, ReviewQuestion]:
     """The output's questions, each by a label that stays unique however it is retyped."""
     asked = [*questions(trial, iteration.suite.rubric, paired=False), COMMENT]
     return dict(zip(told_apart((one.key for one in asked), same=plain), asked, strict=True))
@@ -50,7 +52,7 @@ def write_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> None:
     sheet.freeze_panes, row = "A2", 2
     for cell, width in zip(sheet[1], WIDTHS.values(), strict=True):
         cell.font, sheet.column_dimensions[cell.column_letter].width = Font(bold=True), width
-    for trial, _ in queue(iteration.as_judged()):
+    for trial, _ in review_order(iteration.as_judged()):
         product, first = Product.of(trial), row
         files = [f"[{n}]\n{product.texts.get(n, '(not text)')}" for n in product.shown]
         result = without_skill_paths("\n\n".join([*files, f"[reply]\n{product.reply}"]))
@@ -121,7 +123,7 @@ def read_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> int:
     return len(found)
 
 
-def _value(document: Document, place: str, question: Question, typed: Any) -> Any:
+def _value(document: Document, place: str, question: ReviewQuestion, typed: Any) -> Any:
     if typed == WITHDRAWN:
         return "" if question is COMMENT else None
     if question is COMMENT:

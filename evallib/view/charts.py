@@ -1,15 +1,42 @@
-"""The notebooks' charts. Each tells its series apart by shape or words, as well as by colour."""
+"""The notebooks' charts. Each tells its series apart by shape or words, as well as by colour.
 
-from collections.abc import Mapping, Sequence
+A chart is SVG with live text, so that the browser draws Chinese with its own fonts. It is laid out
+twice, for a desktop and for a phone, and the page shows the one that fits.
+"""
+
+import io
+import re
+import unicodedata
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import accumulate
 from typing import Any
 
 import pandas as pd
+from IPython.display import display
 
 from evallib.stats import TRIGGERED_AT, Estimate
 from evallib.store.summary import Summary
-from evallib.view.canvas import GREY, INK, WIDTH, chart, cut
 from evallib.view.wording import arm_name
 
+GREY, INK = "#8794a4", "#1d2733"
+WIDTH, PHONE_WIDTH, BOTTOM = 10, 3.8, 0.55  # inches
+NARROW = "text/x-evallib-narrow-svg"
+STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "font.size": 9.5,
+    "font.sans-serif": ["DejaVu Sans"],
+    "axes.edgecolor": GREY,
+    "axes.axisbelow": True,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "grid.color": "#e6eaef",
+    "legend.frameon": False,
+    "text.color": INK,
+    "ytick.major.size": 0,
+}
 GOOD, BAD, FAIR, BLUE = "#1a7552", "#b3362b", "#d19a2e", "#1f5fa8"
 SERIES = (BLUE, GREY, FAIR, GOOD, "#7a5aa6", "#3d9bb0", BAD, "#8a6a4f", "#5b6877")
 MARKERS, HATCHES = "os^D", ("", "xx", "//", "..")
@@ -17,9 +44,77 @@ ROW = 0.27  # inches
 MAX_ROWS, MAPPED = 45, 60
 
 
+# Drawing any chart
+
+
+def _cut(text: str, room: int = 52) -> str:
+    """Cut a label to a width on the page, where a Chinese character takes two places."""
+    line = "".join(filter(str.isprintable, " ".join(text.split())))
+    widths = accumulate(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in line)
+    kept = sum(width <= room for width in widths)
+    return line if kept == len(line) else line[: kept - 1] + "…"
+
+
+@contextmanager
+def _chart(
+    title: str, height: float, left: float, right: float = 0.3, top: float = 0.4
+) -> Iterator[Any]:
+    """Give axes that are `height` inches tall to draw on, and display them afterwards.
+
+    The margins are fixed, since no font here can measure Chinese.
+    """
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):
+        axes = Figure().add_axes((0, 0, 1, 1))
+        yield axes
+        drawings = {"image/svg+xml": _as_svg(axes, title, WIDTH, height, left, right, top)}
+        if axes.get_gid() == "rows":
+            _names_above_rows(axes)
+            drawings[NARROW] = _as_svg(axes, title, PHONE_WIDTH, 1.9 * height, 0.15, 0.25, 0.6)
+        elif axes.get_gid() != "map":  # which is scrolled instead
+            drawings[NARROW] = _as_svg(axes, title, PHONE_WIDTH, height, 0.65, 0.1, 0.6)
+    display(drawings, raw=True)
+
+
+def _names_above_rows(axes: Any) -> None:
+    """Move each row's name from its left to above it, to fit a phone."""
+    for note in axes.texts:  # each stood to the right of its row
+        note.set(position=(1.02, note.get_position()[1] + 0.3), ha="right", size=8)
+    for row, name in enumerate(axes.get_yticklabels()):
+        axes.text(-0.02, row - 0.2, _cut(name.get_text(), 48), va="bottom", size=8.5)
+    for bar in axes.patches:
+        bar.set(y=bar.get_center()[1] - 0.15, height=0.4)
+    axes.set_yticks([])
+
+
+def _as_svg(
+    axes: Any, title: str, width: float, height: float, left: float, right: float, top: float
+) -> str:
+    """Lay the chart out at this width, and give it as SVG."""
+    import matplotlib
+
+    whole, is_narrow = height + top + BOTTOM, width < WIDTH
+    axes.figure.set_size_inches(width, whole)
+    axes.set_position((left / width, BOTTOM / whole, 1 - (left + right) / width, height / whole))
+    if axes.get_legend_handles_labels()[0]:
+        spacing = {"borderaxespad": 0.1, "columnspacing": 1.2, "handletextpad": 0.4}
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2 if is_narrow else 6, **spacing)
+    with matplotlib.rc_context({"svg.hashsalt": str(width)}):  # the two must share no id
+        about = {"Title": title, "Date": None, "Creator": None}
+        axes.figure.savefig(svg := io.StringIO(), format="svg", metadata=about)
+    text = re.sub(r"<metadata>.*</metadata>", "", svg.getvalue(), flags=re.DOTALL)
+    text = text.replace("<svg ", f'<svg class="{"narrow" if is_narrow else "wide"}" ', 1)
+    return text.replace("'DejaVu Sans', sans-serif", "system-ui, 'Noto Sans CJK SC', sans-serif")
+
+
+# The charts
+
+
 def _rate_rows(axes: Any, labels: Sequence[str], caption: str) -> None:
     """A row for each label, top down, across 0 to 100%."""
-    axes.set_yticks(range(len(labels)), [cut(label) for label in labels])
+    axes.set_yticks(range(len(labels)), [_cut(label) for label in labels])
     axes.set(gid="rows", ylim=(len(labels) - 0.4, -0.6), xlim=(-0.02, 1.02), xlabel=caption)
     axes.xaxis.set_major_formatter("{x:.0%}")
     axes.spines["left"].set_visible(False)
@@ -30,7 +125,7 @@ def intervals(rates: Mapping[str, Estimate], *, target: float | None = None) -> 
     """Each rate as a dot on its 95% interval."""
     if not any(rate.n for rate in rates.values()):
         return
-    with chart("Rates with their intervals", 1.3 * ROW * len(rates), left=2.6, right=3.2) as axes:
+    with _chart("Rates with their intervals", 1.3 * ROW * len(rates), left=2.6, right=3.2) as axes:
         _rate_rows(axes, list(rates), "")
         for row, rate in enumerate(rates.values()):
             if rate.value is not None:
@@ -62,7 +157,7 @@ def query_rates(rates: pd.DataFrame, threshold: float = TRIGGERED_AT) -> None:
     if chosen.empty:
         return
     some = f" ({len(chosen)} of {len(rates)} queries)" if len(chosen) < len(rates) else ""
-    with chart("Trigger rate by query", ROW * len(chosen), left=4.2, right=1.1) as axes:
+    with _chart("Trigger rate by query", ROW * len(chosen), left=4.2, right=1.1) as axes:
         _rate_rows(axes, chosen["query"].tolist(), f"how often the skill loads{some}")
         axes.axvline(threshold, color=INK, lw=0.8, ls="--")
         looks = {
@@ -89,8 +184,8 @@ def cases(table: pd.DataFrame, arms: Sequence[str]) -> None:
     if (rates := rates.reindex(columns=arms).head(MAX_ROWS)).empty:
         return
     titles, rows = dict(zip(table["case"], table["name"], strict=True)), range(len(rates))
-    with chart("Pass rate by case", 1.2 * ROW * len(rates), left=2.6, right=2.2) as axes:
-        _rate_rows(axes, [cut(titles[case], 32) for case in rates.index], "checks passed")
+    with _chart("Pass rate by case", 1.2 * ROW * len(rates), left=2.6, right=2.2) as axes:
+        _rate_rows(axes, [_cut(titles[case], 32) for case in rates.index], "checks passed")
         axes.hlines(rows, rates.min(axis=1), rates.max(axis=1), color=GREY, alpha=0.5, lw=2)
         for at, (arm, colour) in enumerate(zip(arms, SERIES, strict=False)):
             face = "white" if at else colour
@@ -101,7 +196,7 @@ def cases(table: pd.DataFrame, arms: Sequence[str]) -> None:
                 fc=face,
                 ec=colour,
                 lw=2,
-                label=cut(arm_name(arm)),
+                label=_cut(arm_name(arm)),
                 zorder=9 - at,
             )
 
@@ -112,7 +207,7 @@ def steps(counts: pd.DataFrame) -> None:
         return
     counts = counts.head(MAX_ROWS).set_index("step")
     shares = counts.div(counts.sum(axis=1), axis=0)
-    with chart("Steps across trials", 1.2 * ROW * len(counts), left=4.2, right=1.1) as axes:
+    with _chart("Steps across trials", 1.2 * ROW * len(counts), left=4.2, right=1.1) as axes:
         _rate_rows(axes, counts.index.tolist(), "share of trials")
         for state, colour, hatch in zip(shares, (GOOD, BAD, FAIR, BLUE), HATCHES, strict=True):
             left = shares.cumsum(axis=1)[state] - shares[state]
@@ -137,7 +232,7 @@ def makeup(queries: pd.DataFrame, *facets: str) -> None:
     }
     if not counts:
         return
-    with chart("What the query set is made of", 0.8 * ROW * len(counts), 2.6, 3.2, 0.1) as axes:
+    with _chart("What the query set is made of", 0.8 * ROW * len(counts), 2.6, 3.2, 0.1) as axes:
         _rate_rows(axes, list(counts), f"share of the {len(queries):,} queries")
         for row, (name, count) in enumerate(counts.items()):
             colour = SERIES[facets.index(name.partition(":")[0]) % 2]
@@ -156,7 +251,7 @@ def rounds(candidates: pd.DataFrame) -> None:
         .groupby("round")
         .last()
     )
-    with chart("Scores by round", 2.6, left=0.8) as axes:
+    with _chart("Scores by round", 2.6, left=0.8) as axes:
         for side, colour, shift in (("train", GREY, -0.02), ("validation", BLUE, 0.02)):
             axes.scatter(scored["round"] + shift, scored[side], color=colour, alpha=0.45, s=22)
             axes.plot(
@@ -175,7 +270,7 @@ def rounds(candidates: pd.DataFrame) -> None:
 
 def trend(rounds: Sequence[Summary], scores: Mapping[str, Sequence[Estimate]]) -> None:
     """Each dimension by round, on its 95% interval."""
-    with chart("Scores by iteration", 2.6, left=0.8) as axes:
+    with _chart("Scores by iteration", 2.6, left=0.8) as axes:
         for at, (name, rates) in enumerate(scores.items()):
             known = [(n + 0.07 * (at - 1.5), rate) for n, rate in enumerate(rates) if rate.n]
             places, colour = [n for n, _ in known], (BLUE, FAIR, GOOD, INK)[at]
@@ -215,7 +310,7 @@ def confusion(shares: pd.DataFrame) -> None:
     margin = min(2.4, 0.4 + 0.08 * max(map(len, [*takers, *shares.index])))  # for the names
     cell = min(0.42, 7.4 / len(takers))
     size, tall = min(9.5, max(7, 62 * cell + 0.6)), max(cell, 0.135)
-    with chart(
+    with _chart(
         "Who takes whose requests",
         tall * len(shares),
         left=margin,
@@ -240,7 +335,7 @@ def confusion(shares: pd.DataFrame) -> None:
                         )
         axes.set_xticks(
             range(len(takers)),
-            [cut(t, 36) for t in takers],
+            [_cut(t, 36) for t in takers],
             rotation=90,
             size=size,
             ha="left",
@@ -248,7 +343,7 @@ def confusion(shares: pd.DataFrame) -> None:
             rotation_mode="anchor",
         )
         axes.set_yticks(
-            range(len(shares)), [cut(owner, 36) for owner in shares.index], size=max(size, 7.5)
+            range(len(shares)), [_cut(owner, 36) for owner in shares.index], size=max(size, 7.5)
         )
         axes.set(
             gid="map",
@@ -269,7 +364,7 @@ def narrowing(deltas: Mapping[int, Estimate]) -> None:
         [100 * getattr(delta, name) for delta in shown.values()]
         for name in ("value", "low", "high")
     )
-    with chart("The range of the gain, as trials were added", 2, left=0.9) as axes:
+    with _chart("The range of the gain, as trials were added", 2, left=0.9) as axes:
         axes.fill_between(list(shown), lows, highs, color=BLUE, alpha=0.2, lw=0, label="its range")
         axes.plot(list(shown), values, "o-", color=BLUE, label="the gain")
         axes.axhline(0, color=INK, lw=0.8, ls="--", label="no difference")

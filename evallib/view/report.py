@@ -1,26 +1,39 @@
-"""The executed notebooks, code hidden, as one offline page. There is no other report."""
+"""Writes the offline pages: a run's report, and the index of several runs.
+
+A report is the run's executed notebooks with their code hidden. There is no other report.
+"""
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from evallib.store.files import write
+from evallib.analyse.gains import across_models
+from evallib.store.files import relative, write
 from evallib.store.iteration import Iteration
-from evallib.view.canvas import NARROW
-from evallib.view.templates import EDITED, style, template
+from evallib.store.summary import Summary
+from evallib.suite.text import plural
+from evallib.view.charts import NARROW
+from evallib.view.parts import DECISION_TONES
+from evallib.view.templates import EDITED, part, style, template
+from evallib.view.wording import worded
 
 HIDDEN = {"explore", "parameters", "injected-parameters", "papermill-error-cell-tag"}
 PROSE = MarkdownIt("commonmark", {"html": False}).enable("table")
+Document = dict[str, Any]
+WORST_FIRST = ("do_not_ship", "not_sure", "ship")
 
 
 @dataclass
 class Section:
+    """One notebook's part of a page."""
+
     name: str
     title: str
     blocks: list[Markup]
@@ -31,7 +44,7 @@ def _tags(cell: dict[str, Any]) -> set[str]:
 
 
 def _contents(notebook: Path) -> Iterator[dict[str, str]]:
-    """Each piece of prose and each output, by media type. Cells tagged `first` come first."""
+    """Yield each piece of prose and each output, by media type. Cells tagged `first` lead."""
     cells = json.loads(notebook.read_bytes())["cells"]
     for cell in sorted(cells, key=lambda cell: "first" not in _tags(cell)):
         if HIDDEN & _tags(cell):
@@ -47,6 +60,7 @@ def _contents(notebook: Path) -> Iterator[dict[str, str]]:
 
 
 def _html(content: dict[str, str]) -> Markup:
+    """Turn a piece of prose or an output into HTML, by the richest media type that it has."""
     if "text/html" in content:
         return Markup(content["text/html"])
     if svg := content.get("image/svg+xml"):
@@ -62,7 +76,7 @@ def _html(content: dict[str, str]) -> Markup:
 
 
 def write_report(notebooks: Sequence[Path], iteration: Iteration, *, edited: bool) -> None:
-    """report.html from all the notebooks, and report.md from the first."""
+    """Write report.html from all the notebooks, and report.md from the first."""
     manifest, contents = iteration.manifest, [list(_contents(notebook)) for notebook in notebooks]
     if edited:
         contents[0].insert(0, {"text/markdown": EDITED})
@@ -72,19 +86,70 @@ def write_report(notebooks: Sequence[Path], iteration: Iteration, *, edited: boo
         sections.append(
             Section(notebook.stem, heading[1] if heading else "", [*map(_html, pieces)])
         )
-    model = manifest.model and f"{manifest.model}, {where_it_ran(manifest.traits.real_host)}"
+    model = manifest.model and f"{manifest.model}, {_where_it_ran(manifest.traits.real_host)}"
     subtitle = " · ".join(filter(None, [iteration.folder.name, manifest.created[:10], model]))
-    write(iteration.out / "report.html", page(manifest.skill, subtitle, sections))
+    write(iteration.out / "report.html", _page(manifest.skill, subtitle, sections))
     prose = [piece["text/markdown"] for piece in contents[0] if piece.get("text/markdown")]
     name = re.sub(r"[^\w .+-]", " ", manifest.skill)
     closing = "Charts and evidence are in [evallib's full report](report.html).\n"
     write(iteration.out / "report.md", "\n\n".join([f"# {name}", *prose, closing]))
 
 
-def where_it_ran(real_host: bool) -> str:
+def _where_it_ran(real_host: bool) -> str:
+    """Say whether the model ran in a real client, such as Claude Code."""
     return "in a real host" if real_host else "as a proxy for a real host"
 
 
-def page(title: str, subtitle: str, sections: list[Section]) -> str:
+def _page(title: str, subtitle: str, sections: list[Section]) -> str:
+    """Render a whole HTML page with its style inside."""
     page = template("page.html")
     return page.render(title=title, subtitle=subtitle, sections=sections, style=style())
+
+
+def write_index(
+    summaries: Sequence[Document], folder: Path, passed_over: Mapping[str, str]
+) -> Path:
+    """Write index.html, with a row for each skill or model, the worst first."""
+    runs = sorted((one for one in summaries if "error" not in one), key=_worst_first)
+    findings = across_models([Summary.model_validate(one) for one in runs])
+    table = part(
+        "index",
+        runs=[_index_row(one, folder) for one in runs],
+        findings=list(map(worded, findings)),
+        refused=[one for one in summaries if "error" in one],
+        passed_over=list(passed_over),
+    )
+    title = plural(len(runs), "run")
+    return write(folder / "index.html", _page(title, "", [Section("runs", "", [table])]))
+
+
+def _worst_first(run: Document) -> tuple[int, float]:
+    return WORST_FIRST.index(run["decision"]["verdict"]), run["score"]["overall"] or 0
+
+
+def _money(dollars: float | None) -> str:
+    if dollars is None:
+        return "unknown"
+    return f"${dollars:,.2f}" if dollars >= 0.1 or not dollars else f"${dollars:.4f}"
+
+
+def _index_row(run: Document, folder: Path) -> Document:
+    """Give the cells of one run's row in the index, from its summary."""
+    tasks = run["tasks"] or {"arms": {}, "delta": None}
+    compared = (tasks["delta"] or {}).get("pass_rates", {})
+    rates = [compared.get(name, arm["pass_rate"]) for name, arm in tasks["arms"].items()]
+    marks = {"incomplete": not run["complete"], "edited": run["edited"]}
+    _, loads, _, helps, *_ = run["answers"]
+    return {
+        "skill": run["skill"],
+        "link": quote(relative(Path(run["report"]), folder)),
+        "marks": [mark for mark, applies in marks.items() if applies],
+        "model": f"{run['model']} ({run['backend']}, {_where_it_ran(run['real_host'])})",
+        "decision": run["decision"],
+        "tone": DECISION_TONES[run["decision"]["verdict"]],
+        "rates": ["–" if rate is None else f"{rate:.0%}" for rate in [*rates, None, None]],
+        "helps": helps["headline"],
+        "loads": loads["headline"],
+        "costs": [*(_money(arm["cost_usd"]) for arm in tasks["arms"].values()), "–", "–"],
+        "spent": _money(run["usage"]["cost_usd"]),
+    }

@@ -1,9 +1,11 @@
-"""The review screen: one output at a time, its arm hidden, and every click saved at once."""
+"""Lets a person score outputs one at a time, with the arm hidden and every click saved at once."""
 
 import getpass
 import time
+from collections import defaultdict
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 from IPython.display import display
@@ -13,17 +15,25 @@ from evallib.grade.product import Product
 from evallib.measure.run import Run
 from evallib.store import reviews
 from evallib.store.calls import reveals_arm
+from evallib.store.frames import PREFERENCE
 from evallib.store.iteration import Iteration
 from evallib.store.records import SKILLS_HOME, Review
-from evallib.store.reviews import comments, eval_name, write_feedback
-from evallib.store.trials import Trial
+from evallib.store.reviews import SAMPLE_EVERY, comments, eval_name, sample, write_feedback
+from evallib.store.trials import Trial, criteria_of
 from evallib.store.workspace import open_iteration, previous
+from evallib.suite.rubric import EXECUTION, Rubric
 from evallib.suite.text import fold
 from evallib.view.outputs import Viewer, without_skill_paths
-from evallib.view.questions import Question, questions, queue, twin
 from evallib.view.widgets import button, guarded, html, interactive
 from evallib.view.wording import arm_name
 
+USUAL_SCALE = {1: "Not at all.", 3: "Partly.", 5: "Fully."}
+UNSURE, REPEATS, ARMS, RANDOM = (
+    "the judge is unsure",
+    "repeats disagree",
+    "the arms disagree",
+    "drawn at random",
+)
 JUDGE_SAID = {True: "The judge: pass", False: "The judge: fail", None: "The judge is unsure"}
 TITLES = {
     "scores": "Your score",
@@ -33,7 +43,91 @@ TITLES = {
 }
 
 
+# What to ask of each output, and in which order to show them
+
+
+class ReviewQuestion(NamedTuple):
+    """One thing that a reviewer is asked about an output."""
+
+    field: str  # of a Review
+    key: str  # its identity within that field, which also names it to the reviewer
+    options: dict[str, Any]  # from label to stored value
+    hint: str = ""
+    judged: bool | None = None
+
+    def answered(self, review: Review | None) -> Any:
+        """Give the answer that a saved review has, or None."""
+        given = getattr(review, self.field, None)
+        return given.get(self.key) if isinstance(given, dict) else given
+
+
+def other_arm(trial: Trial, trials: Sequence[Trial]) -> Trial | None:
+    """Find the trial of the same case and number in another arm."""
+    alike = (t for t in trials if (t.case.id, t.number) == (trial.case.id, trial.number))
+    return next((other for other in alike if other.arm != trial.arm and other.reviewable), None)
+
+
+def questions(trial: Trial, rubric: Rubric, *, paired: bool) -> list[ReviewQuestion]:
+    """List what to ask about an output. Every arm gets the same, so that none is given away."""
+    criteria, scale, asked = criteria_of(trial.case, rubric), {str(n): n for n in range(1, 6)}, []
+    for check, criterion in criteria.items():
+        hint = " ".join(
+            f"{n}: {anchor}" for n, anchor in (criterion.anchors or USUAL_SCALE).items()
+        )
+        asked.append(ReviewQuestion("scores", check, scale, hint))
+    for verdict in trial.verdicts:
+        if verdict.by != "script" and verdict.check not in criteria:
+            options, judged = {"pass": True, "fail": False}, verdict.before_review
+            asked.append(ReviewQuestion("verdicts", verdict.check, options, "", judged))
+    for name, hint in EXECUTION.items():
+        asked.append(ReviewQuestion("execution", name, {"yes": True, "no": False}, hint))
+    if paired:
+        asked.append(
+            ReviewQuestion("preference", PREFERENCE, {s: s for s in ("this", "tie", "other")})
+        )
+    return asked
+
+
+def review_order(trials: Sequence[Trial]) -> list[tuple[Trial, str]]:
+    """List the outputs, each with the reason for its place.
+
+    Those to which a person adds most come first, with a random sample mixed in.
+    """
+    reviewable = [trial for trial in trials if trial.reviewable]
+    outcomes: dict[Any, dict[str, set[Any]]] = defaultdict(lambda: defaultdict(set))
+    for trial in reviewable:
+        if trial.grading:
+            judged = tuple(verdict.before_review for verdict in trial.grading.expectations)
+            outcomes[trial.case.id][trial.arm].add(judged)
+    drawn = sample(trials)
+    taken = {trial.folder for trial in drawn}
+    order = [(t, _why_review(t, outcomes[t.case.id])) for t in reviewable if t.folder not in taken]
+    order.sort(key=lambda pair: ([UNSURE, REPEATS, ARMS, ""].index(pair[1]), pair[0].fingerprint))
+    for number, trial in enumerate(drawn, 1):
+        order.insert(number * SAMPLE_EVERY - 1, (trial, RANDOM))
+    return order
+
+
+def _why_review(trial: Trial, outcomes_by_arm: dict[str, set[Any]]) -> str:
+    """Say why an output most needs a person's eye, or give "" if nothing stands out."""
+    for verdict in trial.verdicts:
+        is_judged = (
+            verdict.by != "script" and trial.grading and verdict.check not in trial.grading.scores
+        )
+        was_split = verdict.votes and all(verdict.votes)
+        if is_judged and (verdict.before_review is None or was_split):
+            return UNSURE
+    if len(outcomes_by_arm.get(trial.arm, ())) > 1:
+        return REPEATS
+    return ARMS if len(set().union(*outcomes_by_arm.values())) > 1 else ""
+
+
+# The screen
+
+
 class ReviewScreen:
+    """The widget that shows one output beside the form for scoring it."""
+
     def __init__(self, iteration: Iteration, reviewer: str) -> None:
         import ipywidgets as w
 
@@ -41,8 +135,8 @@ class ReviewScreen:
         self.reviewer = reviewer
         self.rubric = iteration.suite.rubric
         self.trials = reviews.attach(iteration.as_judged(), iteration.folder)
-        self.queue = queue(self.trials)
-        self.earlier = _earlier(iteration)
+        self.queue = review_order(self.trials)
+        self.earlier = _previous_outputs(iteration)
         self.status, self.heading, self.body = w.Label(), w.Label(), w.HBox()
         self.bar = w.IntProgress(max=len(self.queue), layout={"width": "9em"})
         moves = [
@@ -63,27 +157,34 @@ class ReviewScreen:
 
     @property
     def trial(self) -> Trial:
+        """The trial on the screen."""
         return self.queue[self.at][0]
 
     def mine(self, trial: Trial) -> list[Review]:
+        """Give this reviewer's saved reviews of a trial."""
         return reviews.by(self.reviewer, trial)
 
     def scored(self, trial: Trial) -> bool:
+        """Tell whether this reviewer has given all of a trial's scores."""
         return reviews.is_scored(trial, self.rubric, self.mine(trial))
 
     def is_revealed(self, trial: Trial) -> bool:
+        """Tell whether the arm may be shown, as it may once the whole case is scored."""
         return trial.case.id not in reviews.cases_pending(self.trials, self.rubric, self.reviewer)
 
     def shown(self, trial: Trial) -> Markup:
+        """Render a trial's outputs, with nothing in them that names its arm."""
         return Viewer(self.iteration.inputs(trial.case)).outputs(Product.of(trial))
 
     def move(self, step: int) -> str:
+        """Go so many outputs forward. Like every button's action, give the status to show."""
         self.at = (self.at + step) % len(self.queue)
-        self._head()
+        self._update_heading()
         self.body.children = [self._evidence(), self._form()]
         return ""
 
     def next_unscored(self) -> str:
+        """Go to the next output that this reviewer has not scored."""
         for step in range(1, len(self.queue) + 1):
             if not self.scored(self.queue[(self.at + step) % len(self.queue)][0]):
                 return self.move(step)
@@ -91,13 +192,14 @@ class ReviewScreen:
         return "Every output is scored. Run the cells below for the totals."
 
     def answer(self, trial: Trial, field: str, key: str, value: Any) -> str:
+        """Save one answer, and bring feedback.json up to date."""
         folder = self.iteration.folder
         reviews.answer(folder, trial, self.reviewer, field, key, value)
         write_feedback(folder, reviews.attach(self.trials, folder))
-        self._head()
+        self._update_heading()
         return f"Saved for {self.reviewer} at {time.strftime('%H:%M:%S')}."
 
-    def _head(self) -> None:
+    def _update_heading(self) -> None:
         self.bar.value = sum(self.scored(trial) for trial, _ in self.queue)
         arm = "hidden until you have scored every output of this case"
         if self.is_revealed(self.trial):
@@ -108,6 +210,7 @@ class ReviewScreen:
         )
 
     def _evidence(self) -> Any:
+        """Build the task, and the tabs with the output, trace, verdicts and inputs."""
         import ipywidgets as w
 
         trial, product = self.trial, Product.of(self.trial)
@@ -117,7 +220,7 @@ class ReviewScreen:
         )
         beside = [("Previous iteration", self.shown(before), said)] if before else []
         tabs = {"Output": html("columns", columns=[ours, *beside])}
-        if other := twin(trial, self.trials):
+        if other := other_arm(trial, self.trials):
             both = [ours, ("The other output", self.shown(other), "")]
             tabs["Side by side"] = html("columns", columns=both)
         events = product.events or []
@@ -136,17 +239,18 @@ class ReviewScreen:
         return w.VBox([html("task", case=trial.case, inputs=""), panes]).add_class("ev-evidence")
 
     def _form(self) -> Any:
+        """Build the questions and the box for a comment."""
         import ipywidgets as w
 
         review = next(iter(self.mine(self.trial)), None)
-        asked = questions(self.trial, self.rubric, paired=bool(twin(self.trial, self.trials)))
+        asked = questions(self.trial, self.rubric, paired=bool(other_arm(self.trial, self.trials)))
         rows = []
         for field, title in TITLES.items():
             if not (controls := [(q, self._control(q, review)) for q in asked if q.field == field]):
                 continue
             head = [html("label", text=title, hint="", strong=True)]
             if shortcut := {"verdicts": "Agree with all", "execution": "All yes"}.get(field):
-                head.append(button(shortcut, partial(self._fill, controls), self.status))
+                head.append(button(shortcut, partial(self._answer_all, controls), self.status))
             rows.append(w.HBox(head).add_class("ev-row").add_class("ev-group"))
             for question, control in controls:
                 hints = {"scores": question.hint, "verdicts": JUDGE_SAID[question.judged]}
@@ -154,18 +258,18 @@ class ReviewScreen:
                 rows.append(w.HBox([label, control]).add_class("ev-row"))
         comment = w.Textarea(review.comment if review else "", rows=2, layout={"width": "auto"})
         comment.placeholder = "What should change? Leave it empty if it is fine."
-        self._saving(comment, "comment", "")
+        self._save_on_change(comment, "comment", "")
         return w.VBox([*rows, comment]).add_class("ev-form")
 
-    def _control(self, question: Question, review: Review | None) -> Any:
+    def _control(self, question: ReviewQuestion, review: Review | None) -> Any:
         import ipywidgets as w
 
         control = w.ToggleButtons(options=list(question.options.items()), value=None)
         control.value = question.answered(review)
         control.tooltips = [question.hint] * len(question.options)
-        return self._saving(control, question.field, question.key)
+        return self._save_on_change(control, question.field, question.key)
 
-    def _saving(self, control: Any, field: str, key: str) -> Any:
+    def _save_on_change(self, control: Any, field: str, key: str) -> Any:
         trial = self.trial
 
         def changed(change: Any) -> None:
@@ -174,15 +278,16 @@ class ReviewScreen:
         control.observe(changed, "value")
         return control
 
-    def _fill(self, controls: list[tuple[Question, Any]]) -> str:
+    def _answer_all(self, controls: list[tuple[ReviewQuestion, Any]]) -> str:
+        """Answer each question as the judge did or, for how it was done, with yes."""
         for question, control in controls:
             value = question.judged if question.field == "verdicts" else True
             control.value = control.value if value is None else value
         return str(self.status.value)
 
 
-def _earlier(iteration: Iteration) -> dict[tuple[Any, str], tuple[Trial, str]]:
-    """The previous iteration's first output and the comments on it, by case and arm."""
+def _previous_outputs(iteration: Iteration) -> dict[tuple[Any, str], tuple[Trial, str]]:
+    """Give the previous iteration's first output and the comments on it, by case and arm."""
     if not (folder := previous(iteration.folder, "benchmark.json")):
         return {}
     trials = open_iteration(folder).trials()
@@ -202,6 +307,7 @@ def _earlier(iteration: Iteration) -> dict[tuple[Any, str], tuple[Trial, str]]:
 
 
 def review_screen(run: Run) -> None:
+    """Show the review screen, if a person is there and there are outputs to score."""
     if interactive(run) and any(trial.reviewable for trial in run.iteration.trials()):
         display(ReviewScreen(run.iteration, _reviewer(run)).widget)
 
@@ -211,9 +317,9 @@ def _reviewer(run: Run) -> str:
 
 
 def revealed(run: Run, rows: pd.DataFrame) -> pd.DataFrame:
-    """The rows that give away no arm and no colleague's answer to someone who is still scoring.
+    """Keep the rows that give away no arm and no colleague's answer to one who is still scoring.
 
-    A report has them all, since it shows each output under its arm anyway.
+    A report keeps them all, since it shows each output under its arm anyway.
     """
     if not interactive(run):
         return rows

@@ -1,4 +1,4 @@
-"""The HTML templates. Everything that goes into one is escaped."""
+"""Loads the Jinja templates of `html/`. Everything that goes into one is escaped."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -24,41 +24,48 @@ def _environment() -> jinja2.Environment:
     loader = jinja2.FileSystemLoader(FOLDER)
     options: dict[str, Any] = {"autoescape": True, "trim_blocks": True, "lstrip_blocks": True}
     environment = jinja2.Environment(loader=loader, **options)
-    environment.filters |= {"side_by_side": _side_by_side, "coded": _coded, "both_ends": _both_ends}
+    environment.filters |= {
+        "side_by_side": _steps_beside_calls,
+        "coded": _with_code_spans,
+        "both_ends": _cut_middle,
+    }
     environment.filters |= {"arm": arm_name, "check": check_name}
     return environment
 
 
 def template(name: str) -> jinja2.Template:
+    """Load a template by its file's name."""
     return _environment().get_template(name)
 
 
 @cache
 def macro(name: str) -> Callable[..., Markup]:
+    """Find a macro of parts.html or trials.html by its name."""
     modules = (template(file).module for file in ("parts.html", "trials.html"))
     found: Callable[..., Markup] = next(getattr(m, name) for m in modules if hasattr(m, name))
     return found
 
 
 def part(name: str, /, **values: Any) -> Markup:
-    """What a macro gives, in a box where JupyterLab will not look for formulas."""
+    """Render a macro, in a box where JupyterLab will not look for formulas."""
     content = macro(name)(**values)
     return Markup('<div class="ev tex2jax_ignore mathjax_ignore">{}</div>').format(content)
 
 
-def _both_ends(text: str, limit: int | None) -> str:
+def _cut_middle(text: str, limit: int | None) -> str:
+    """Keep the two ends of a text that is over the limit."""
     if limit is None or len(text) <= limit:
         return text
     return f"{text[: limit // 2]} [… cut …] {text[-limit // 2 :]}"
 
 
-def _coded(text: str) -> Markup:
-    """Escaped text, in which a command between backticks is set as code."""
+def _with_code_spans(text: str) -> Markup:
+    """Escape a text, and set what stands between backticks as code."""
     return Markup(re.sub(r"(?<!`)`([^`\n]{1,200})`(?!`)", r"<code>\1</code>", str(escape(text))))
 
 
-def _side_by_side(marks: Sequence[Mark], events: Sequence[Event]) -> list[dict[str, Any]]:
-    """Every tool call in order, and each skipped step where it should have come."""
+def _steps_beside_calls(marks: Sequence[Mark], events: Sequence[Event]) -> list[dict[str, Any]]:
+    """List every tool call in order, with each skipped step where it should have come."""
     rows, last = [], -1
     for mark in marks:
         last = mark.event if mark.state in ("done", "changed") and mark.event is not None else last
@@ -71,4 +78,5 @@ def _side_by_side(marks: Sequence[Mark], events: Sequence[Event]) -> list[dict[s
 
 
 def style() -> str:
+    """Read the style sheet of the pages and widgets."""
     return (FOLDER / "style.css").read_text(encoding="utf-8")

@@ -11,8 +11,7 @@ from evallib.grade.trials import grade_trials
 from evallib.runner.notebook_run import NotebookRun
 from evallib.store import reviews
 from evallib.store.reviews import comments, write_feedback
-from evallib.view import questions
-from evallib.view.review import ReviewScreen
+from evallib.view.review import ReviewScreen, review_order
 from tests.cells import run_cells
 from tests.fakes import make_notes_skill, put, says, uses, verdicts
 
@@ -75,7 +74,7 @@ def test_the_queue_starts_where_the_judge_is_unsure_and_keeps_a_random_share(
 ):
     server.script["verdicts"] = lambda r: says("Hm.") if "version 3" in r.prompt else verdicts(r)
     trials = grade_trials(open_run(skill=make_notes_skill(tmp_path / "more", cases=6)))
-    queue = questions.queue(trials)
+    queue = review_order(trials)
     assert (queue[0][0].case.id, queue[0][1]) == (3, "the judge is unsure")
     assert [at for at, (_, why) in enumerate(queue) if why == "drawn at random"] == [3, 7, 11]
     assert len({trial.folder for trial, _ in queue}) == 12
