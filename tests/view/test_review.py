@@ -165,6 +165,7 @@ def test_both_forms_of_feedback_are_read_and_kept_beside_ours(run, theirs):
 
 
 @pytest.mark.browser
+@pytest.mark.slow
 def test_scores_made_in_jupyterlab_outlive_the_kernel_and_move_the_total(lab, open_run, server):
     writes = uses("Write", file_path="outputs/notes.md", content=f"Faster export SIGNED {HOSTILE}")
     server.script["trial"] = lambda request: says(HOSTILE) if request.turn else writes
