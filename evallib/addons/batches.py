@@ -69,7 +69,7 @@ class BatchedClaude(Claude):
     def send(self, chat: Chat) -> Turn:
         request = self._request(chat) | {"max_tokens": MAX_TOKENS}
         if not chat.tag:
-            return self.persist(request, self._create)
+            return self.send_with_retries(request, self._create)
         with self.translated():
             return self._read(self._saved_answer(chat.tag, request))
 

@@ -74,7 +74,7 @@ class OpenAI(ApiBackend):
         form, images = FORMATS[self._refused_formats] if chat.shape else None, self._takes_images
         request = self._request(chat, form, images)
         try:
-            return self.persist(request, self._create)
+            return self.send_with_retries(request, self._create)
         except RejectedRequest as fault:
             words = str(fault).lower()
             if (

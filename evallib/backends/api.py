@@ -8,9 +8,10 @@ import re
 import threading
 import time
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from email.utils import mktime_tz, parsedate_tz
+from functools import partial
 from importlib import import_module
 from typing import Any, ClassVar
 
@@ -79,6 +80,7 @@ CONTEXT = re.compile(r"(?:n_ctx\W+|context length is |context size \()(\d+)")
 SHORTEST_CONTEXT = 32_000  # tokens; with fewer, the server is at fault
 SPENT = "the account's credit or spend limit was reached"
 IMAGE = re.compile(r"[A-Za-z0-9+/=]{6000,}")  # about 1,500 tokens, whatever its size
+Request = dict[str, Any]
 
 
 class RetryableError(CallFailed):
@@ -87,7 +89,11 @@ class RetryableError(CallFailed):
     def __init__(self, cause: str, response: Any = None) -> None:
         super().__init__(cause)
         self.overloaded = response is not None and response.status_code in OVERLOADED
-        self.pause = _retry_after(response.headers) if response is not None else None
+        self.retry_after = _retry_after(response.headers) if response is not None else None
+
+    def pause(self, backoff: float) -> float:
+        """Give the seconds to wait: what the server asks for, or else our own backoff."""
+        return backoff if self.retry_after is None else self.retry_after
 
 
 class RejectedRequest(CallFailed):
@@ -199,35 +205,39 @@ class ApiBackend(ToolLoopBackend):
     def notice(self, headers: Mapping[str, str]) -> None:
         """What the headers of a reply to a real client say, in lower case."""
 
-    def persist(self, request: dict[str, Any], create: Any, tried: int = 0) -> Turn:
-        """`create` makes the request through the SDK, and reads the reply."""
-        pause = FIRST_PAUSE * 2**tried * random.uniform(0.75, 1)
+    def send_with_retries(self, request: Request, create: Callable[[Request], Turn]) -> Turn:
+        """Send a request within the caps, and send it again after each failure that may pass.
 
-        def send() -> Turn:
-            with self.throttle.slot() as sent:
-                try:
-                    with self.translated():
-                        turn: Turn = create(request)
-                except RetryableError as fault:
-                    fault.pause = pause if fault.pause is None else fault.pause
-                    if fault.pause > LONGEST_PAUSE:
-                        minutes = f"{fault.pause / 60:.0f} minutes"
-                        self.ledger.close(f"the server asks for a pause of {minutes}")
-                    elif fault.overloaded:
-                        self.throttle.refused(sent, fault.pause)
-                    raise
-                self.throttle.answered()
-                turn.seconds = time.monotonic() - sent
-                return turn
-
+        `create` makes the request through the SDK, and reads the reply.
+        """
         _ = self.client  # or its import would count as the first request's time
-        try:
-            return self.ledger.spend(self.model, self.quote(request), send)
-        except RetryableError as fault:
-            if tried == RETRIES or (pause := fault.pause or 0) > LONGEST_PAUSE:
+        retries = 0
+        while True:
+            backoff = FIRST_PAUSE * 2**retries * random.uniform(0.75, 1)
+            send = partial(self._send_once, partial(create, request), backoff)
+            try:
+                return self.ledger.spend(self.model, self.quote(request), send)
+            except RetryableError as fault:
+                if retries == RETRIES or fault.pause(backoff) > LONGEST_PAUSE:
+                    raise
+                self.ledger.halt.wait(fault.pause(backoff))  # an interrupt ends the wait
+            retries += 1
+
+    def _send_once(self, create: Callable[[], Turn], backoff: float) -> Turn:
+        """Send a request when the throttle allows, and tell the throttle how that went."""
+        with self.throttle.slot() as sent:
+            try:
+                with self.translated():
+                    turn = create()
+            except RetryableError as fault:
+                if (pause := fault.pause(backoff)) > LONGEST_PAUSE:
+                    self.ledger.close(f"the server asks for a pause of {pause / 60:.0f} minutes")
+                elif fault.overloaded:
+                    self.throttle.refused(sent, pause)
                 raise
-        self.ledger.halt.wait(pause)
-        return self.persist(request, create, tried + 1)
+            self.throttle.answered()
+            turn.seconds = time.monotonic() - sent
+            return turn
 
     @contextmanager
     def translated(self, wanted: str = "") -> Iterator[None]:

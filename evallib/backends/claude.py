@@ -77,7 +77,7 @@ class Claude(ApiBackend):
         return CACHE_WRITE + CACHE_READ * requests
 
     def send(self, chat: Chat) -> Turn:
-        return self.persist(self._request(chat), self._create)
+        return self.send_with_retries(self._request(chat), self._create)
 
     def _request(self, chat: Chat) -> dict[str, Any]:
         is_trial = bool(chat.tools and chat.system and not chat.tag)  # only those write at length

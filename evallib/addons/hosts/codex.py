@@ -99,7 +99,7 @@ class Codex(SandboxedHost):
             request["text"] = {
                 "format": {"type": "json_schema", "name": "answer", "schema": chat.shape}
             }
-        return self.persist(request, self._respond)
+        return self.send_with_retries(request, self._respond)
 
     def _respond(self, request: dict[str, Any]) -> Turn:
         events = [
