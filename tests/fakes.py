@@ -15,7 +15,7 @@ import pytest
 from PIL import Image
 
 from evallib.backends import Backend
-from evallib.backends.tool_support import TEST
+from evallib.backends.api import TOOL_TEST
 from evallib.sandbox.shell import sandbox
 from evallib.suite.text import likeness, sentences, terms
 from tests import fake_openai
@@ -76,7 +76,7 @@ class Request(dict):
             return next(iter(shape["schema"]["properties"]))
         if self.prompt.startswith("You play a person"):
             return "user"
-        if self.prompt == TEST:
+        if self.prompt == TOOL_TEST:
             return "plain test"
         if self.prompt.endswith("Answer Yes or No."):
             return "yes or no"

@@ -18,11 +18,65 @@ from typing import Any, ClassVar
 from evallib.backends.loop import Chat, Overflowed, ToolLoopBackend, Turn
 from evallib.backends.models import change_of_model, other_model
 from evallib.backends.prices import ALIASES, Price, price_of
-from evallib.backends.tool_support import ToolSupport
 from evallib.errors import InputError
 from evallib.store.ledger import FREE, Halted, Ledger, Quote
 from evallib.store.records import CallFailed, Usage
 from evallib.suite.text import clip
+
+RETRIES = 5
+FIRST_PAUSE, LONGEST_PAUSE = 0.5, 300  # seconds; a server that asks for more is given up on
+OVERLOADED = (429, 503, 529)
+MAX_TOKENS = 32_000  # thinking included
+NO_CREDIT = re.compile(
+    r"credit balance|usage limits|spend.limit|billing_error|insufficient_quota", re.IGNORECASE
+)
+NO_TOOLS = re.compile(r"(not support|requires?) .{0,30}tool|tool.{0,40}(not support|requires)")
+TOO_LONG = re.compile(  # how servers refuse a request that outgrew the context
+    r"prompt is too long|request_too_large|context_length_exceeded|maximum context length"
+    r"|exceed\w* (the )?(available )?context|exceed_context_size",
+    re.IGNORECASE,
+)
+CONTEXT = re.compile(r"(?:n_ctx\W+|context length is |context size \()(\d+)")
+SHORTEST_CONTEXT = 32_000  # tokens; with fewer, the server is at fault
+SPENT = "the account's credit or spend limit was reached"
+IMAGE = re.compile(r"[A-Za-z0-9+/=]{6000,}")  # about 1,500 tokens, whatever its size
+KNOWN_MODEL = re.compile(rf"(.*[/.])?(claude-|gpt-\d|o\d|gemini-)|({'|'.join(ALIASES)})(\[1m\])?$")
+TOOL_TEST = "Call the Read tool on the file notes.txt now. Do not answer in words."
+BYTES_A_TOKEN = (2, 6)  # what a whole prompt comes to
+_tool_callers: set[object] = set()  # it outlives the notebooks that share a kernel
+Request = dict[str, Any]
+
+
+class RetryableError(CallFailed):
+    """A failure that another try may get past."""
+
+    def __init__(self, cause: str, response: Any = None) -> None:
+        super().__init__(cause)
+        self.overloaded = response is not None and response.status_code in OVERLOADED
+        self.retry_after = _retry_after(response.headers) if response is not None else None
+
+    def pause(self, backoff: float) -> float:
+        """Give the seconds to wait: what the server asks for, or else our own backoff."""
+        return backoff if self.retry_after is None else self.retry_after
+
+
+class RejectedRequest(CallFailed):
+    """The server will not take the request in this form."""
+
+
+def is_overflow(words: str) -> bool:
+    """Whether a server's error says that the request outgrew a context of a fair length."""
+    stated = CONTEXT.search(words)
+    return bool(TOO_LONG.search(words)) and not (stated and int(stated[1]) < SHORTEST_CONTEXT)
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    """In seconds, from milliseconds, seconds or a date."""
+    for name, unit in (("retry-after-ms", 1e-3), ("retry-after", 1)):
+        if re.fullmatch(r"\d+(\.\d+)?", headers.get(name, "")):
+            return float(headers[name]) * unit
+    date = parsedate_tz(headers.get("retry-after", ""))
+    return max(0, mktime_tz(date) - time.time()) if date else None
 
 
 class Throttle:
@@ -63,56 +117,76 @@ class Throttle:
                 self.limit, self._lowered = max(1, min(self.limit, self.active) / 2), now
 
 
-RETRIES = 5
-FIRST_PAUSE, LONGEST_PAUSE = 0.5, 300  # seconds; a server that asks for more is given up on
-OVERLOADED = (429, 503, 529)
-MAX_TOKENS = 32_000  # thinking included
-NO_CREDIT = re.compile(
-    r"credit balance|usage limits|spend.limit|billing_error|insufficient_quota", re.IGNORECASE
-)
-NO_TOOLS = re.compile(r"(not support|requires?) .{0,30}tool|tool.{0,40}(not support|requires)")
-TOO_LONG = re.compile(  # how servers refuse a request that outgrew the context
-    r"prompt is too long|request_too_large|context_length_exceeded|maximum context length"
-    r"|exceed\w* (the )?(available )?context|exceed_context_size",
-    re.IGNORECASE,
-)
-CONTEXT = re.compile(r"(?:n_ctx\W+|context length is |context size \()(\d+)")
-SHORTEST_CONTEXT = 32_000  # tokens; with fewer, the server is at fault
-SPENT = "the account's credit or spend limit was reached"
-IMAGE = re.compile(r"[A-Za-z0-9+/=]{6000,}")  # about 1,500 tokens, whatever its size
-Request = dict[str, Any]
+class ToolSupport:
+    def __init__(
+        self, model: str, server: str | None, ledger: Ledger, send: Callable[[Chat], Turn]
+    ) -> None:
+        self.model = model
+        self.send = send
+        self.identity = (model, server, ledger.file)
+        self.is_known = bool(KNOWN_MODEL.match(model))
+        self.refusal: InputError | None = None
+        self.true_counts: set[int] = set()  # of tokens, that were in step with their prompts
+        self._under_way = 0
+        self._changed = threading.Condition()
 
+    @contextmanager
+    def answer(self) -> Iterator[Callable[[bool | None], None]]:
+        """Tell it whether the answer called a tool, or None if none was on offer.
 
-class RetryableError(CallFailed):
-    """A failure that another try may get past."""
+        Until the model has called one, an answer without a call waits for the others that are
+        under way, and then for one plain test. So nothing of an unfit model's is ever saved.
+        """
+        if self.refusal:
+            raise self.refusal
+        said: list[bool | None] = []
+        with self._changed:
+            self._under_way += 1
+        try:
+            yield said.append
+        finally:
+            with self._changed:
+                self._under_way -= 1
+                if True in said:
+                    _tool_callers.add(self.identity)
+                self._changed.notify_all()
+        if False in said and not self.is_known:
+            self._make_sure()
 
-    def __init__(self, cause: str, response: Any = None) -> None:
-        super().__init__(cause)
-        self.overloaded = response is not None and response.status_code in OVERLOADED
-        self.retry_after = _retry_after(response.headers) if response is not None else None
+    def _make_sure(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self.identity in _tool_callers or not self._under_way, 5)
+            if self.identity not in _tool_callers and not self.refusal:
+                chat = Chat("", [{"role": "user", "content": TOOL_TEST}], ["Read"])
+                if self.send(chat).calls:
+                    _tool_callers.add(self.identity)
+                else:
+                    self.refusal = InputError(
+                        f"{self.model} calls no tool, even when it is plainly told to, so it can "
+                        "neither load a skill nor do a task. Choose a --model that can. With "
+                        "llama.cpp, start the server with --jinja; with Ollama, the model's "
+                        "template must offer tools."
+                    )
+        if self.refusal:
+            raise self.refusal
 
-    def pause(self, backoff: float) -> float:
-        """Give the seconds to wait: what the server asks for, or else our own backoff."""
-        return backoff if self.retry_after is None else self.retry_after
-
-
-class RejectedRequest(CallFailed):
-    """The server will not take the request in this form."""
-
-
-def is_overflow(words: str) -> bool:
-    """Whether a server's error says that the request outgrew a context of a fair length."""
-    stated = CONTEXT.search(words)
-    return bool(TOO_LONG.search(words)) and not (stated and int(stated[1]) < SHORTEST_CONTEXT)
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    """In seconds, from milliseconds, seconds or a date."""
-    for name, unit in (("retry-after-ms", 1e-3), ("retry-after", 1)):
-        if re.fullmatch(r"\d+(\.\d+)?", headers.get(name, "")):
-            return float(headers[name]) * unit
-    date = parsedate_tz(headers.get("retry-after", ""))
-    return max(0, mktime_tz(date) - time.time()) if date else None
+    def check_room(self, size: int, counted: int) -> None:
+        """A server that cuts a prompt of `size` bytes says nothing, but counts too few tokens."""
+        fewest, most = BYTES_A_TOKEN
+        if self.is_known or not counted:
+            return
+        if fewest * counted <= size <= most * counted:
+            self.true_counts.add(counted)
+        is_a_usual_limit = counted in (256, 512, 1024) or any(
+            0.99 * 2**power <= counted <= 2**power + 8 for power in range(11, 18)
+        )
+        is_out_of_step = len(self.true_counts) > 1 and size > 2 * most * counted
+        if size > most * counted and (is_a_usual_limit or is_out_of_step):
+            raise InputError(
+                f"The server read only {counted:,} tokens of a prompt of about {size // 4:,}, so "
+                f"its context is too short and {self.model} saw only a part. Give it a longer one: "
+                "set OLLAMA_CONTEXT_LENGTH=32768 for Ollama, or --ctx-size for llama.cpp."
+            )
 
 
 class ApiBackend(ToolLoopBackend):
