@@ -1,7 +1,6 @@
 """The command line: flags in; text or JSON, and an exit status, out."""
 
 import argparse
-import errno
 import io
 import json
 import os
@@ -16,7 +15,7 @@ from typing import Any, NamedTuple, NoReturn, TextIO
 
 from evallib import __version__
 from evallib.commands import Outcome
-from evallib.errors import Incomplete, InputError
+from evallib.errors import NO_ROOM, Incomplete, InputError
 from evallib.imports import skip_unused
 
 
@@ -195,7 +194,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as fault:
         cause = f"{fault.filename or 'A file'}: {fault.strerror or fault}"
         status, message = 2, f"{cause}. Check the path."
-        if fault.errno in (errno.ENOSPC, errno.EDQUOT):
+        if fault.errno in NO_ROOM:
             status, message = 3, f"{cause}. Free some space, then use --resume."
     except (Incomplete, KeyboardInterrupt) as stop:
         status, message = 3, str(stop) or "Interrupted. Finished work is kept."

@@ -1,7 +1,10 @@
 """The two ways that work ends early without being a bug of ours, and notes on the way."""
 
+import errno
 import sys
 from importlib.util import find_spec
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)  # a full disk, or a quota that is used up
 
 
 class Stop(Exception):

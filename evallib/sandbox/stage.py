@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from evallib.errors import Incomplete
+from evallib.errors import NO_ROOM, Incomplete
 from evallib.sandbox.policy import SandboxPolicy, private
 from evallib.sandbox.shell import LONGEST_COMMAND, Shell, clean_base
 from evallib.store.files import copy, unwritable
@@ -31,7 +31,6 @@ from evallib.suite.conditions import StandIn
 from evallib.suite.contents import named_files
 from evallib.suite.text import clip
 
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 TEST_BYTES, LOOK_SECONDS = 65_536, 0.1
 
 

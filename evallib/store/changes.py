@@ -5,7 +5,6 @@ renaming, which needs no room, and is undone if it fails. A kill cannot be undon
 each file old or new, and to make the same changes again completes them.
 """
 
-import errno
 import os
 import shutil
 import stat
@@ -15,7 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from evallib.errors import Incomplete, InputError
+from evallib.errors import NO_ROOM, Incomplete, InputError
 from evallib.store.files import unused
 from evallib.suite.contents import UNFINISHED
 
@@ -60,7 +59,7 @@ def together() -> Iterator[Changes]:
         _make(changes)
     except OSError as fault:
         cause = f"Nothing was changed, as {fault.filename or 'a file'} could not be written"
-        if fault.errno in (errno.ENOSPC, errno.EDQUOT):
+        if fault.errno in NO_ROOM:
             cure = "Free some space and run it again, with --resume if it is a tuning."
             raise Incomplete(f"{cause}: {fault.strerror}. {cure}") from None
         raise InputError(f"{cause}: {fault.strerror}. Mend that, and try again.") from None

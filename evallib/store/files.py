@@ -1,6 +1,5 @@
 """Atomic writes and versioned reads."""
 
-import errno
 import json
 import os
 import shutil
@@ -14,7 +13,7 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from evallib.errors import Incomplete, InputError, Stop
+from evallib.errors import NO_ROOM, Incomplete, InputError, Stop
 from evallib.store import migrate
 from evallib.store.records import NOT_RUN, Record
 from evallib.suite.documents import complaint
@@ -86,7 +85,7 @@ def decoded(content: bytes) -> str | None:
 
 def unwritable(path: Path, fault: OSError) -> Stop:
     cause = f"Cannot write {path}: {fault.strerror}."
-    if fault.errno in (errno.ENOSPC, errno.EDQUOT):
+    if fault.errno in NO_ROOM:
         return Incomplete(f"{cause} Finished work is kept: free some space, then use --resume.")
     return InputError(f"{cause} Choose another folder with --workspace or --out.")
 
