@@ -7,6 +7,8 @@ ADDONS: dict[str, dict[str, str]] = {
         "opencode": "evallib.addons.hosts.opencode:OpenCode",
         "openai": "evallib.addons.openai_chat:OpenAI",
     },
+    # Who answers when the user names nobody. This is a name from the table above.
+    "default": {"backend": "local"},
     # What --batch puts in the place of the backend of that name.
     "batch backend": {"anthropic": "evallib.addons.batches:BatchedClaude"},
     # What --scheduler connects to. It has the methods of `Cluster` in measure/run.py.

@@ -1,6 +1,7 @@
 """The backends that answer evallib's calls, and how one is found by its name."""
 
 import inspect
+import os
 import re
 
 from evallib import registry
@@ -10,7 +11,6 @@ from evallib.store.records import Event, Probe, Reply, Traits, Usage
 
 __all__ = ["Backend", "Event", "Probe", "Reply", "Traits", "Usage"]
 
-DEFAULT_BACKEND = "local"
 CORE_BACKENDS = {
     "anthropic": "evallib.backends.claude:Claude",
     "claude-code": "evallib.backends.claude_code:ClaudeCode",
@@ -20,6 +20,14 @@ CORE_BACKENDS = {
 def listed_backends() -> dict[str, str]:
     """Where each backend that has a short name is: the core's, then the add-ons'."""
     return CORE_BACKENDS | registry.places("backend")
+
+
+def default_backend() -> str | None:
+    """The backend for a user who names none: EVALLIB_BACKEND, or else the add-ons' default.
+
+    A key in the environment changes nothing, since nothing may be spent unasked.
+    """
+    return os.environ.get("EVALLIB_BACKEND") or registry.places("default").get("backend")
 
 
 def backend_named(name: str) -> type[Backend]:

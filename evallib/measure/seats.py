@@ -7,7 +7,7 @@ import os
 from urllib.parse import urlsplit
 
 from evallib import registry
-from evallib.backends import DEFAULT_BACKEND, backend_named, listed_backend
+from evallib.backends import backend_named, default_backend, listed_backend, listed_backends
 from evallib.backends.base import Backend
 from evallib.errors import InputError
 from evallib.settings import Settings
@@ -20,15 +20,10 @@ SEATED = ["backend", "model", "base_url", "traits", "judge_traits", "judge_key"]
 SEATED += ["judge_backend", "judge_model", "judge_base_url"]
 
 
-def usual_backend() -> str:
-    """A key in the environment changes nothing."""
-    return os.environ.get("EVALLIB_BACKEND") or DEFAULT_BACKEND
-
-
 def kind_of(name: str | None, settings: Settings) -> type[Backend]:
     if not name:
         raise InputError("This iteration names no backend. Give one with --backend.")
-    named_by_user = (settings.backend, settings.judge_backend, usual_backend())
+    named_by_user = (settings.backend, settings.judge_backend, default_backend())
     if ":" in name and name not in named_by_user:
         raise InputError(
             f"This was measured with {name}, and loading it runs its code. If you trust it, "
@@ -49,9 +44,10 @@ def address_for(kind: type[Backend], settings: Settings) -> str | None:
 
 
 def chosen_agent(settings: Settings) -> Seat:
-    name = settings.backend or usual_backend()
+    if not (name := settings.backend or default_backend()):
+        raise InputError(f"Say who answers, with --backend {' or '.join(listed_backends())}.")
     kind = kind_of(name, settings)
-    usual_model = os.environ.get("EVALLIB_MODEL") if name == usual_backend() else None
+    usual_model = os.environ.get("EVALLIB_MODEL") if name == default_backend() else None
     model = settings.model or usual_model or kind.default_model
     kind.check_model(model)
     return Seat(name, model, address_for(kind, settings))
@@ -95,7 +91,8 @@ def seat_judge(manifest: Manifest, usual: Seat, settings: Settings) -> None:
     seat = other(usual, settings.judge_backend, settings.judge_model, named)
     if settings.judge_base_url:
         if not kind_of(seat.backend, settings).traits.served:
-            raise InputError("--judge-base-url is not for the local backend. Add --judge-backend.")
+            cure = "Add --judge-backend."
+            raise InputError(f"--judge-base-url is not for the {seat.backend} backend. {cure}")
         seat = seat._replace(address=_stored(settings.judge_base_url))
     if seat == manifest.judge:
         return
@@ -117,8 +114,9 @@ def inherit(manifest: Manifest, earlier: Manifest) -> None:
 def check_options(manifest: Manifest, settings: Settings) -> None:
     traits = (manifest.traits, manifest.judge_traits)
     if settings.base_url and not any(one.served for one in traits):
+        served = " or ".join(one for one in listed_backends() if listed_backend(one).traits.served)
         raise InputError(
-            "--base-url is not for the local backend. Add --backend openai or anthropic."
+            f"--base-url is not for the {manifest.backend} backend. Add --backend {served}."
         )
     if settings.batch and not any(one.batches for one in traits):
         raise InputError("--batch is for the Messages API. Add --backend anthropic.")
