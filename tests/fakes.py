@@ -14,7 +14,7 @@ from uuid import uuid4
 import pytest
 from PIL import Image
 
-from evallib.backends import Backend
+from evallib.backends import Backend, listed_backends
 from evallib.backends.api import TOOL_TEST
 from evallib.sandbox.shell import sandbox
 from evallib.suite.text import likeness, sentences, terms
@@ -338,3 +338,15 @@ def plays(*turns):
 def consulting(ask, kind=Backend):
     """A judge's way to its model, with `ask` in the model's place. It gives the reply's text."""
     return lambda question: kind.answer(None, question, ask)
+
+
+def add_on(backend):
+    """A test parameter for an add-on's backend, which is skipped where that is not there."""
+    is_missing = backend not in listed_backends()
+    return pytest.param(backend, marks=pytest.mark.skipif(is_missing, reason="no such add-on"))
+
+
+def installed(host):
+    """A test parameter for a real client, which needs both its add-on and its program."""
+    is_missing = host not in listed_backends() or not shutil.which(host)
+    return pytest.param(host, marks=pytest.mark.skipif(is_missing, reason=f"no {host}"))

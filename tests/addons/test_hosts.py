@@ -1,7 +1,6 @@
 """The real Codex and OpenCode clients, against the loopback server."""
 
 import json
-import shutil
 from pathlib import Path
 
 import psutil
@@ -11,15 +10,22 @@ from evallib.errors import InputError
 from evallib.improve import Search
 from evallib.measure.probes import probe_queries
 from evallib.store.records import ProbeSpec
-from tests.fakes import BODY, answering, bash, make_skill, needs_sandbox, plays, put, says, uses
+from tests.fakes import (
+    BODY,
+    answering,
+    bash,
+    installed,
+    make_skill,
+    needs_sandbox,
+    plays,
+    put,
+    says,
+    uses,
+)
 
 pytestmark = needs_sandbox
 SPEC = ProbeSpec(query="x", listing={"notes": "a", "tables": "b"}, target="notes", repeat=0)
 KEY = "dummy-key-0123456789"
-
-
-def installed(name):
-    return pytest.param(name, marks=pytest.mark.skipif(not shutil.which(name), reason=f"no {name}"))
 
 
 @pytest.fixture(params=map(installed, ("codex", "opencode")))

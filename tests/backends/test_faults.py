@@ -1,9 +1,8 @@
-"""Overload, broken replies, kills, a full disk, batches and a cluster."""
+"""Overload, broken replies, kills, a full disk and caps."""
 
 import errno
 import json
 import os
-import signal
 import threading
 import time
 from collections import Counter
@@ -12,22 +11,18 @@ from pathlib import Path
 
 import pytest
 
-from evallib.addons import batches
 from evallib.backends import api
 from evallib.backends.api import Throttle
-from evallib.errors import Incomplete
 from evallib.grade.trials import grade_trials
 from evallib.grade.whole import complete
 from evallib.measure.probes import probe_queries
-from tests.benchmarks.faults import FAULTS, figures, survive
+from tests.benchmarks.faults import FAULTS, survive
 from tests.fakes import as_error, make_skill, replace, route, says, work
 
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
     monkeypatch.setattr(api, "FIRST_PAUSE", 0.001)
-    monkeypatch.setattr(batches, "FIRST_POLL", 0.001)
-    monkeypatch.setattr(batches, "LAST_POLL", 0.001)
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -176,53 +171,6 @@ def test_the_first_probe_warms_a_long_prefix_and_grading_overlaps_trials(open_ru
     assert not any(trial.problem for trial in run.iteration.trials())
 
 
-def test_batches_give_the_same_figures_at_half_price(cli, skill, server, hosted, no_notebooks):
-    direct, seen = cli("run", skill, *hosted)[1], Counter()
-
-    def unreliable(request):
-        seen[request.prompt] += 1
-        return {1: 408, 2: 500}.get(seen[request.prompt]) or route(request)
-
-    server.script["probe"], server.requests = unreliable, []
-    status, batched = cli("run", skill, "--batch", *hosted)
-    assert (status, figures(batched)) == (0, figures(direct))
-    assert {request.kind for request in server.requests} == {"trial"}
-    ours, theirs = ({r["stage"]: r["cost_usd"] for r in s["spent"]} for s in (batched, direct))
-    assert ours == pytest.approx({k: v / (1 if k == "trials" else 2) for k, v in theirs.items()})
-
-
-def test_a_batch_outlives_the_command_and_is_not_sent_twice(open_run, server, monkeypatch):
-    server.script["probe"] = lambda r: 400 if "v2" in r.prompt else says("No.")
-    monkeypatch.setattr(batches, "MAX_REQUESTS", 10)
-    with monkeypatch.context() as patch, pytest.raises(Incomplete, match="--resume"):
-        patch.setattr("tests.fakes.Handler.do_GET", lambda handler: handler.send(500, "{}"))
-        probe_queries(open_run(batch=True))
-    probes = probe_queries(open_run(batch=True))
-    assert [len(batch) for batch in server.batches] == [10, 10, 4]
-    assert sum(bool(probe.error) for some in probes.values() for probe in some) == 3
-
-
-@pytest.mark.slow
-def test_a_cluster_that_loses_a_worker_gives_the_same_figures(
-    cli, skill, server, hosted, no_notebooks
-):
-    from distributed import Client, LocalCluster
-
-    direct = cli("run", skill, *hosted)[1]
-    options = {"n_workers": 2, "threads_per_worker": 2, "dashboard_address": None}
-    with LocalCluster(host="127.0.0.1", **options) as cluster, Client(cluster) as client:
-        victims = list(client.run(os.getpid).values())[:1]
-
-        def kills_one(request):
-            if "meeting" in request.prompt and victims:
-                os.kill(victims.pop(), signal.SIGKILL)
-            return route(request)
-
-        server.script["probe"] = kills_one
-        status, spread = cli("run", skill, "--scheduler", cluster.scheduler_address, *hosted)
-    assert (status, victims, figures(spread)) == (0, [], figures(direct))
-
-
 def test_many_skills_and_models_share_a_cap_and_an_index(
     cli, skill, server, hosted, tmp_path, no_notebooks
 ):
@@ -235,14 +183,13 @@ def test_many_skills_and_models_share_a_cap_and_an_index(
     assert 'href="tables--claude-haiku-5-5/iteration-1/report.html"' in index
 
 
-@pytest.mark.parametrize("batch", [False, True])
 @pytest.mark.parametrize("reason", ["schema_enforcement_failed", "refusal", "max_tokens"])
-def test_an_unfinished_judgement_is_asked_again_on_resume(open_run, server, reason, batch):
+def test_an_unfinished_judgement_is_asked_again_on_resume(open_run, server, reason):
     sound = server.script["verdicts"]
     server.script["verdicts"] = lambda r: {"content": says('{"verdicts": ['), "stop_reason": reason}
-    assert all(trial.grading.error for trial in grade_trials(open_run(batch=batch)))
+    assert all(trial.grading.error for trial in grade_trials(open_run()))
     server.script["verdicts"] = sound
-    assert [trial.grading.counts[1] for trial in grade_trials(open_run(batch=batch))] == [2] * 4
+    assert [trial.grading.counts[1] for trial in grade_trials(open_run())] == [2] * 4
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,6 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
-from tests.backends.test_hosts import installed
 
 from evallib.backends import proxy
 from evallib.backends.models import other_model
@@ -26,14 +25,26 @@ from evallib.measure.trials import attempt_cases, pending
 from evallib.sandbox import stage
 from evallib.store.ledger import entries
 from evallib.store.records import AskSpec, ProbeSpec
-from tests.fakes import as_error, as_message, as_stream, bash, needs_sandbox, plays, put, says, uses
+from tests.fakes import (
+    add_on,
+    as_error,
+    as_message,
+    as_stream,
+    bash,
+    installed,
+    needs_sandbox,
+    plays,
+    put,
+    says,
+    uses,
+)
 
 pytestmark = needs_sandbox
 SPEC = ProbeSpec(query="x", listing={"notes": "a"}, target="notes", repeat=0)
 WRITE = uses("Write", file_path="outputs/notes.md", content="Faster export")
 HOSTS = [installed("codex"), installed("opencode")]
 CLIENTS = ["claude-code", *HOSTS]
-ALL = ["anthropic", "openai", *CLIENTS]
+ALL = ["anthropic", add_on("openai"), *CLIENTS]
 NO_SPACE = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
@@ -319,7 +330,7 @@ def test_what_the_setup_wrote_is_kept_for_a_diff(attempt):
 # What the agent did
 
 
-@pytest.mark.parametrize("backend", ["anthropic", "openai", "claude-code", HOSTS[1]])
+@pytest.mark.parametrize("backend", ["anthropic", add_on("openai"), "claude-code", HOSTS[1]])
 def test_a_reply_that_runs_past_its_limit_is_a_result(attempt, backend):
     rambling = {"content": says("And so on"), "stop_reason": "max_tokens"}
     trace = attempt(backend, WRITE, *[rambling] * 9)

@@ -12,7 +12,8 @@ from pathlib import Path
 import pandas as pd
 from tests.ollama import ollama
 
-from evallib.backends import Local, OpenAI
+from evallib.addons.local.backend import Local
+from evallib.addons.openai_chat import OpenAI
 from evallib.errors import InputError
 from tests.benchmarks.labels import labelled, probed
 from tests.benchmarks.speed import timed
