@@ -1,12 +1,14 @@
 """What the two searches share: their plan, their account of missing calls, and --apply.
 
-A search keeps no results. Each method takes what the notebook has so far, reads or makes the
-records that it needs, and returns a new value, so that any cell can be run again.
+A search keeps no results, and remembers only which calls failed. Each method takes what the
+notebook has so far, reads or makes the records that it needs, and returns a new value. So any cell
+can be run again.
 """
 
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import ClassVar, Generic, TypeVar
 
 from pydantic import BaseModel
@@ -38,6 +40,14 @@ class LastReport(BaseModel):
     candidate: str | None = None
 
 
+@dataclass
+class _Step:
+    """The rounds, or one later cell that calls a model, with its failed calls by cause."""
+
+    errors: Counter[str] = field(default_factory=Counter)
+    is_finished: bool = True
+
+
 class Tuning(ABC, Generic[Result]):
     """A search on a run's model and files. Making one refuses a suite that it cannot work with."""
 
@@ -46,8 +56,8 @@ class Tuning(ABC, Generic[Result]):
 
     def __init__(self, run: Run) -> None:
         self.run = run
-        self._errors: dict[str, Counter[str]] = {}  # by step, in the order in which they ran
-        self._stopped_in: str | None = None
+        self._steps: dict[str, _Step] = {}  # how each went when it last ran, by name
+        self._running = _Step()
         self._began_with = ""  # a digest of the skill, the suite and the settings
         self._refuse_if_hopeless()
 
@@ -116,7 +126,7 @@ class Tuning(ABC, Generic[Result]):
     def _start(self) -> None:
         """Take up any edits, forget earlier failures, show the plan, and grow the suite."""
         self.run.refresh()
-        self._errors, self._stopped_in = {}, None
+        self._steps = {}
         self._refuse_if_hopeless()
         if self.run.settings.measure and not self.run.agreed:
             plan.announce(self.run, *self.work())
@@ -139,15 +149,14 @@ class Tuning(ABC, Generic[Result]):
     @property
     def gaps(self) -> Counter[str]:
         """What was not measured, by cause. While there is any, there is no decision."""
-        found = sum(self._errors.values(), Counter[str]())
-        if self._stopped_in and not found:
-            found[f"{self._stopped_in}: {NOT_RUN}"] = 1
-        return found
+        found = sum((step.errors for step in self._steps.values()), Counter[str]())
+        unfinished = [name for name, step in self._steps.items() if not step.is_finished]
+        return found or Counter(f"{name}: {NOT_RUN}" for name in unfinished)
 
     @property
     def is_cut_short(self) -> bool:
         """Whether a cap, a failed call or an interrupt ended the rounds."""
-        return self._stopped_in == ROUNDS
+        return ROUNDS in self._steps and not self._steps[ROUNDS].is_finished
 
     @property
     def stopped_by(self) -> str:
@@ -155,35 +164,33 @@ class Tuning(ABC, Generic[Result]):
         return self.run.stopped_by
 
     def _note_gaps(self, causes: Counter[str]) -> None:
-        """Count them against the step that is running."""
-        self._errors.setdefault(self._stopped_in or ROUNDS, Counter()).update(causes)
+        """Count failed calls against the step that is running."""
+        self._running.errors.update(causes)
 
     def _attempt(self, work: Callable[[], Value], otherwise: Value, step: str = ROUNDS) -> Value:
-        """The result of `work`, or `otherwise` if it or an earlier step could not be finished."""
-        if step != ROUNDS and step in self._errors:
-            self._go_back_to(step)
-        if self._stopped_in:
+        """The result of `work`, or `otherwise` if that or the rounds could not be finished."""
+        if self.is_cut_short:
             return otherwise
-        self._errors.setdefault(step, Counter())
-        self._stopped_in = step  # and so it stays, if the kernel is interrupted
+        if step != ROUNDS and step in self._steps:
+            self._prepare_to_repeat(step)
+        self._running = self._steps.setdefault(step, _Step())
+        self._running.is_finished = False  # and so it stays, if the kernel is interrupted
         try:
             result = work()
         except Incomplete as stop:
             if str(stop) and self.run.measuring:
                 warn(str(stop))
             return otherwise
-        self._stopped_in = None
+        self._running.is_finished = True
         return result
 
-    def _go_back_to(self, step: str) -> None:
-        """A cell is being run again, so its failures and those of later cells no longer count."""
+    def _prepare_to_repeat(self, step: str) -> None:
+        """Forget the failures of a cell that is run again, unless the rounds are out of date."""
         self.run.refresh()
         if self._inputs(self.run.iteration.manifest) != self._began_with:
-            self._errors, self._stopped_in = {}, ROUNDS
+            self._steps = {ROUNDS: _Step(is_finished=False)}
             raise InputError("The skill or a parameter has changed. Run the loop's cell again.")
-        steps = list(self._errors)
-        self._errors = {name: self._errors[name] for name in steps[: steps.index(step)]}
-        self._stopped_in = None
+        del self._steps[step]
 
     # The result
 

@@ -20,8 +20,7 @@ from tests.improve.test_edits import SIGNING, proposes
 SIGN, IDLE = {"new": SIGNING.strip()}, {"new": "Take your time."}
 
 
-@pytest.fixture
-def weak(tmp_path):
+def without_signing(tmp_path):
     """Twelve cases, and a skill that no longer says to sign."""
     skill = make_notes_skill(tmp_path / "more", cases=12)
     replace(skill / "SKILL.md", SIGNING, "")
@@ -33,23 +32,31 @@ def weak(tmp_path):
 
 
 @pytest.fixture
-def tune(open_run, weak, server):
-    """The notebook's computing cells, on an agent that needs only two turns."""
+def weak(tmp_path):
+    return without_signing(tmp_path)
 
-    def agent(request):
-        signed = "SIGNED" * ("SIGNED" in request.context)
-        writes = uses("Write", file_path="outputs/notes.md", content=f"Faster export. {signed}")
-        return says("Saved.") if request.turn else writes
+
+def signs(request):
+    """An agent that needs only two turns, and signs if the skill says so."""
+    signed = "SIGNED" if "SIGNED" in request.context else ""
+    writes = uses("Write", file_path="outputs/notes.md", content=f"Faster export. {signed}")
+    return says("Saved.") if request.turn else writes
+
+
+@pytest.fixture
+def tune(open_run, weak, server):
+    """Runs the notebook's computing cells."""
 
     def tuned(**given):
         opened = open_run("body", f"body-{len(server.requests)}", skill=weak, rounds=1, **given)
         search = improve.BodySearch(NotebookRun(opened.settings, opened.iteration))
         return run_cells("09_body_tuning", search=search)
 
-    server.script["trial"] = agent
+    server.script["trial"] = signs
     return tuned
 
 
+@pytest.mark.slow
 def test_a_lost_rule_comes_back_and_only_apply_writes_it(cli, weak, server, hosted):
     proposes(server, IDLE, SIGN, {"old": "name: notes", "new": "name: other"})
     before = contents(weak)
@@ -85,9 +92,9 @@ def test_a_lost_rule_comes_back_and_only_apply_writes_it(cli, weak, server, host
 def test_an_edit_that_helps_only_the_cases_it_was_written_from_is_not_adopted(tune, server):
     def agent(request):
         was_taught = any(request.prompt in asked.prompt for asked in server.of("edits"))
-        return usual(request) if was_taught else says("No.")
+        return signs(request) if was_taught else says("No.")
 
-    usual, server.script["trial"] = server.script["trial"], agent
+    server.script["trial"] = agent
     proposes(server, SIGN)
     names = tune()
     assert (names["on_open"].here.value, names["on_held"].here.value) == (1, 0)
@@ -112,7 +119,6 @@ def test_an_authors_version_is_compared_and_may_lose_no_rule(tune, weak, server,
 
 
 def test_a_withheld_answer_names_what_the_trials_lacked(tune, server):
-    signs = server.script["trial"]
     server.script["trial"] = lambda r: signs(r) if "SIGNED" in r.context else says("Which log?")
     server.script["verdicts"] = lambda request: verdicts(request, waiting_on="Which log?")
     server.script["waiting_on"] = lambda request: says('{"waiting_on": "Which log?"}')

@@ -1,0 +1,121 @@
+"""In a live kernel, a tuning's cells give the current answer again, and pay for nothing twice."""
+
+import json
+
+import pytest
+
+from evallib.suite.skill import read_skill
+from tests.fakes import make_skill, replace, route, says
+from tests.improve.test_body import IDLE, SIGN, signs, without_signing
+from tests.improve.test_edits import SIGNING, proposes
+from tests.improve.test_tuning import GOOD, VAGUE, query_set
+from tests.live import CellFailed, live
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def hosted(server):
+    return {"backend": "anthropic", "base_url": server.url, "yes": True}
+
+
+@pytest.fixture
+def vague(skill, server):
+    server.script["description"] = lambda request: says(json.dumps({"description": GOOD}))
+    return make_skill(skill, VAGUE, query_set(12))
+
+
+def run_each_cell_again(notebook):
+    """From the last cell up to the loop, and then down from the loop."""
+    cells = list(notebook.cells)
+    notebook.run(*reversed(cells[cells.index("rounds") :]))
+    notebook.run_from("rounds")
+
+
+def press_the_button(notebook):
+    notebook.execute("from ipywidgets.widgets.widget import _instances as widgets")
+    notebook.execute("[w for w in widgets.values() if hasattr(w, 'click')][-1].click()")
+
+
+def test_a_description_tuning_can_be_run_again_and_applied_for_nothing(vague, server, hosted):
+    with live("03", skill=vague, probes=1, **hosted) as notebook:
+        notebook.run()
+        calls, summary = len(server.requests), notebook.value("summary")
+        assert (summary["decision"], "--resume" in summary["applying"]) == ("adopt", False)
+        run_each_cell_again(notebook)
+        assert notebook.value("summary['candidates']") == summary["candidates"]
+        assert notebook.value("decision") == "adopt"
+
+        press_the_button(notebook)
+        assert read_skill(vague).description == GOOD
+        replace(vague / "SKILL.md", GOOD, VAGUE)
+        notebook.set(apply=True)
+        notebook.run()
+        assert (read_skill(vague).description, len(server.requests)) == (GOOD, calls)
+
+        with pytest.raises(CellFailed, match="InputError"):
+            notebook.run("fresh")  # its candidates are of the old description
+        notebook.run_from("rounds")
+        assert notebook.value("[summary['original'], decision]") == [GOOD, "keep"]
+
+
+def test_a_description_tuning_carries_on_after_a_cap_and_an_interrupt(vague, server, hosted):
+    with live("03", skill=vague, probes=1, max_calls=30, concurrency=1, **hosted) as notebook:
+        for run in (notebook.run, lambda: notebook.run_from("rounds")):
+            with pytest.raises(CellFailed, match="Incomplete"):
+                run()
+            assert (notebook.value("decision"), len(server.requests)) == (None, 30)
+
+        def interrupt_once(request):
+            if GOOD in request.system:
+                server.script["probe"] = route
+                notebook.interrupt()
+            return route(request)
+
+        server.script["probe"] = interrupt_once
+        notebook.set(max_calls=5_000)
+        notebook.run(*notebook.tagged("parameters"))
+        with pytest.raises(CellFailed, match="KeyboardInterrupt"):
+            notebook.run_from("rounds")
+        notebook.run_from("rounds")
+        assert notebook.value("[summary['candidate'], decision]") == [GOOD, "adopt"]
+
+        saved = notebook.value("len(list(run.iteration.folder.glob('probes/*.json')))")
+        assert sum(request.turn == 0 for request in server.of("probe")) <= saved + 2
+        assert len(server.of("description")) == 3
+
+
+def test_a_body_tuning_keeps_its_answer_and_uses_the_hidden_cases_once(tmp_path, server, hosted):
+    weak = without_signing(tmp_path)
+    proposes(server, IDLE, SIGN)
+
+    def interrupt_once(request):
+        if "SIGNED" in request.context:
+            server.script["trial"] = signs
+            notebook.interrupt()
+        return signs(request)
+
+    server.script["trial"] = interrupt_once
+    with live("09", skill=weak, rounds=1, max_calls=10, concurrency=1, **hosted) as notebook:
+        with pytest.raises(CellFailed, match="Incomplete"):
+            notebook.run()
+        notebook.set(max_calls=5_000)
+        notebook.run(*notebook.tagged("parameters"))
+        with pytest.raises(CellFailed, match="KeyboardInterrupt"):
+            notebook.run_from("rounds")
+        notebook.run_from("rounds")
+        calls, summary = len(server.requests), notebook.value("summary")
+        assert (summary["decision"], summary["held_out"]["uses"]) == ("adopt", 1)
+        assert sum(r.turn == 0 for r in server.of("trial")) <= summary["trials"] + 2
+
+        for run in (lambda: run_each_cell_again(notebook), notebook.run):
+            run()
+            again = notebook.value("summary")
+            for key in ("decision", "edits", "held_out", "trials"):
+                assert again[key] == summary[key]
+        press_the_button(notebook)
+        assert SIGNING.strip() in read_skill(weak).body
+        assert len(server.requests) == calls
+
+        notebook.run_from("rounds")
+        assert notebook.value("[best.pass_rate, decision]") == [1, "keep"]
