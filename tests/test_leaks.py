@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from evallib.compare import versions
 from evallib.grade.trials import grade_trials
-from evallib.improve import versions
+from evallib.improve.apply import apply_version
 from evallib.runner.notebook_run import NotebookRun
 from evallib.sandbox.missing_dependencies import looked_for
 from evallib.store import history
@@ -143,7 +144,7 @@ def test_a_candidate_neither_deletes_nor_replaces_one(open_run, private, include
         put(Path(candidate, KEY), theirs)
     run = open_run("body", "reports/notes/body-1", candidate=[candidate], include=include)
     original, version = versions.Version(run.iteration.files()), versions.given(run.iteration)
-    versions.apply(run, original, version, [])
+    apply_version(run, original, version, [])
     assert b"LOVE" in (private / "SKILL.md").read_bytes()
     assert b"old-key" in (private / KEY).read_bytes()
     assert KEY not in version.diff_from(original) and not stored_with("another key")

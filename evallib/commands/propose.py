@@ -6,7 +6,7 @@ from pathlib import Path
 from evallib.commands import Outcome, dry
 from evallib.commands.folders import existing
 from evallib.errors import InputError
-from evallib.improve import edits, proposer, trying
+from evallib.improve import edits, proposer
 from evallib.measure import plan
 from evallib.measure.run import Run
 from evallib.settings import Settings
@@ -57,7 +57,7 @@ def _chosen(settings: Settings, proposals: Proposals) -> list[Edit]:
 def _try(run: Run, proposals: Proposals, edit: Edit) -> list[str]:
     """An edit that cannot be made stops the command only if it was asked for by number."""
     try:
-        trying.try_out(run, proposals, edit)
+        edits.try_out(run, proposals, edit)
         if not run.settings.apply:
             return []
         return [_why_not_applied(run, edit) or edits.accept(run, proposals, edit)]
@@ -71,7 +71,7 @@ def _why_not_applied(run: Run, edit: Edit) -> str:
     cure = f"To take it all the same, use --apply --edit {edit.number}."
     if edit.answer == "worse":
         return f"Edit {edit.number} did worse, so it was not applied. {cure}"
-    if edit.answer == trying.WITHHELD:
+    if edit.answer == edits.WITHHELD:
         return f"Edit {edit.number} could be worse, so it was not applied. {cure}"
     if edit.answer == "unsure" and (edit.gain or 0) < 0 and run.iteration.manifest.deterministic:
         return f"Edit {edit.number} scored lower, on too few cases to be sure. {cure}"
@@ -83,6 +83,6 @@ def _trying(run: Run, chosen: list[Edit]) -> list[plan.Work]:
     if not (run.settings.try_first and chosen):
         return []
     with tempfile.TemporaryDirectory() as passing:
-        side = trying.copy_with(run, None, Path(passing))
+        side = edits.copy_with(run, None, Path(passing))
         work = [one for part in side.iteration.manifest.parts for one in plan.PARTS[part](side)]
     return work * len(chosen)

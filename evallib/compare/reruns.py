@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evallib.analyse.suspects import TRIALS, Suspect, next_trials, pooled_losses, suspects
+from evallib.compare.versions import OLD_ARM, Version, compare
 from evallib.errors import say
 from evallib.grade.trials import grade_trials
 from evallib.measure import plan
@@ -16,7 +17,6 @@ from evallib.store.iteration import Iteration
 from evallib.store.reruns import FOLDER, OWN, AllReruns, Side
 from evallib.store.results import Tally, results_of, tallies
 from evallib.store.trials import Trial
-from evallib.store.workspace import fork
 from evallib.suite.contents import named_files
 from evallib.suite.text import digest, plural
 
@@ -38,12 +38,13 @@ class Rerunner:
         iteration = self.run.iteration
         name, files = (self.old_name, self.old_files) if side == "old" else (OWN, {})
         cases = [case for case in iteration.suite.cases if case.key in keys]
-        forked = fork(iteration, home / digest(name), cases, {"skill": files or iteration.files()})
-        forked.manifest.trials = count
-        forked.manifest.arms = [NO_SKILL if name == NO_SKILL else "with_skill"]
+        version = Version(files or iteration.files())
+        rerun = compare(self.run, None, version, cases, home / digest(name), trials=count)
+        if name == NO_SKILL:
+            rerun.iteration.manifest.arms = [NO_SKILL]
         if side == "old" and self.restore:
-            self.restore(forked)
-        return self.run.beside(forked)
+            self.restore(rerun.iteration)
+        return rerun
 
     def work(self, keys: Collection[str]) -> list[plan.Work]:
         """The most that these cases can still take. Planning changes nothing in the iteration."""
@@ -129,3 +130,10 @@ class Comparison:
         if run.measuring:
             files = old_files or Files.read(named_files(self.iteration.staged(self.old_name)))
             Rerunner(run, self.reruns, self.old_name, files).settle(self.suspects)
+
+
+def lost_checks(side: Run) -> list[Suspect]:
+    """The checks that the new version lost in a run from `compare`, after any reruns they need."""
+    comparison = Comparison.with_arm(side.iteration, side.iteration.trials(), OLD_ARM)
+    comparison.settle(side)
+    return comparison.objections()

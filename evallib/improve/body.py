@@ -19,18 +19,18 @@ from evallib import stats, unknowns
 from evallib.analyse.figures import Finding, worst_hindrances
 from evallib.analyse.gains import Gain
 from evallib.analyse.suspects import TRIALS, named
-from evallib.compare.lacks import lacks_in
-from evallib.compare.reruns import Comparison
+from evallib.compare import versions
+from evallib.compare.reruns import Comparison, lost_checks
 from evallib.compare.until_sure import compared_rates, is_sure
+from evallib.compare.versions import OLD_ARM, Version, compare, lacks_in, lost_rules
 from evallib.errors import Incomplete, InputError
 from evallib.forecast import FOUR_LOOKS, LOOKS, ONE_LOOK
 from evallib.grade.behaviour import judge_behaviour
 from evallib.grade.repeats import until_sure
 from evallib.grade.trials import grade_trials
-from evallib.improve import growing, proposer, versions
-from evallib.improve.objections import objection_to
+from evallib.improve import growing, proposer
+from evallib.improve.apply import apply_version
 from evallib.improve.tuning import Tuning
-from evallib.improve.versions import Version
 from evallib.measure import plan
 from evallib.measure.run import Run
 from evallib.store.files import restore, save
@@ -40,14 +40,13 @@ from evallib.store.proposals import Edit
 from evallib.store.records import NOT_RUN
 from evallib.store.reviews import comments
 from evallib.store.trials import Trial, checks_of
-from evallib.store.workspace import Shared, fork, latest, open_iteration
+from evallib.store.workspace import Shared, latest, open_iteration
 from evallib.suite.assertions import Assertion
 from evallib.suite.holdout import ONE_IN, SPLIT_FROM, WEARS_OUT
 from evallib.suite.text import digest, plural
 
 EDITS_A_ROUND = 3
 LEAST_HELD = SPLIT_FROM // ONE_IN
-OLD_ARM = "old_skill"
 COMMENTS = "comments.json"
 COLUMNS = ["case", "name", "arm", "run", "tokens", "forbidden", "compliance"]
 COLUMNS += ["pass_rate", "graded_share", "hindered"]
@@ -242,7 +241,7 @@ class BodySearch(Tuning[Revision]):
             version = best.version
             open_cases = [case for case in self.run.iteration.suite.cases if not case.held_out]
             for edit in edits:
-                if why := objection_to(edit, version.files, open_cases):
+                if why := proposer.objection_to(edit, version.files, open_cases):
                     return Attempt(edits, refusal=why)
                 version = version.with_edit(edit)
             gain = round(self._pass_rate(version) - best.pass_rate, 9)
@@ -275,12 +274,11 @@ class BodySearch(Tuning[Revision]):
         """How many behaviour checks the original passes and the best version does not."""
 
         def measure() -> int:
-            passes = []
-            for side in map(self._side, (best.original, best.version)):
+            old, new = self._side(best.original), self._side(best.version)
+            for side in (old, new):
                 judge_behaviour(side)
-                rulings = self._finished(side, "behaviour").rulings
-                passes.append([check.passed for _, ruling in rulings for check in ruling.checks])
-            return sum(bool(was and not now) for was, now in zip(*passes, strict=True))
+                self._finished(side, "behaviour")
+            return len(list(lost_rules(old.iteration, new.iteration)))
 
         if not (best.is_edited and self.run.iteration.suite.behaviours):
             return 0
@@ -294,9 +292,7 @@ class BodySearch(Tuning[Revision]):
             before, after = self.open_records(best.original), self.open_records(best.version)
             on_open = Comparison(own.iteration, after, before, OLD_ARM)
             on_open.settle(own, best.original.files)
-            on_held = Comparison.with_arm(held.iteration, self._finished(held).records, OLD_ARM)
-            on_held.settle(held)
-            lost = [*on_open.objections(), *on_held.objections()]
+            lost = [*on_open.objections(), *lost_checks(held)]
             if any(one.next for one in lost):
                 raise Incomplete
             return [named(one.now) for one in lost]
@@ -309,23 +305,19 @@ class BodySearch(Tuning[Revision]):
         """A run of the version alone on the open cases, or beside the original on the others."""
         run, iteration = self.run, self.run.iteration
         cases = [case for case in iteration.suite.cases if case.held_out == held_out]
-        given = {"skill": version.files} | ({OLD_ARM: self.original.files} if held_out else {})
         basis = (iteration.manifest.digests, iteration.manifest.judge_key or "", self._repeats)
         name = digest(version.key, [case.key for case in cases], *basis)
         folder = iteration.folder / "tries" / name
         if (folder / MANIFEST).exists():
-            side = open_iteration(folder)
+            side = run.beside(open_iteration(folder))
         elif run.measuring:
-            side = fork(iteration, folder, cases, given)
-            side.manifest.trials = self._repeats
-            side.suite.behaviours = [] if held_out else version.behaviours(iteration, self.original)
-            side.save()
+            old, rules = (self.original, []) if held_out else (None, iteration.suite.behaviours)
+            side = compare(run, old, version, cases, folder, trials=self._repeats, behaviours=rules)
         else:
             self._note_gaps(Counter([f"trials: {NOT_RUN}"]))
             raise Incomplete
-        beside = run.beside(side)
-        beside.agreed = True
-        return beside
+        side.agreed = True
+        return side
 
     def _finished(self, side: Run, part: str = "tasks") -> Frames:
         """The records in a version's folder. Raises Incomplete if any is missing."""
@@ -383,7 +375,7 @@ class BodySearch(Tuning[Revision]):
 
     def _write(self, result: Revision) -> None:
         reasons = [edit.reason for edit in result.edits if edit.status == "accepted"]
-        versions.apply(self.run, result.original, result.version, reasons)
+        apply_version(self.run, result.original, result.version, reasons)
 
 
 def has_fallen(gain: Gain, *, by: float) -> bool | None:

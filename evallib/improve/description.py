@@ -20,7 +20,7 @@ from evallib.analyse.figures import Finding
 from evallib.analyse.queries import crowded_out
 from evallib.errors import Incomplete, InputError
 from evallib.improve import growing, rewrite
-from evallib.improve.apply import apply
+from evallib.improve.apply import apply_description
 from evallib.improve.rewrite import Candidate, Candidates, Rates
 from evallib.improve.tuning import Tuning
 from evallib.measure import consent, plan
@@ -33,7 +33,6 @@ from evallib.store.summary import QueryResult
 from evallib.store.workspace import Shared
 from evallib.suite.names import Label
 from evallib.suite.queries import Query
-from evallib.suite.skill import skill_file
 from evallib.suite.split import CONFIRMING_FLIPS, smallest_gain, split
 from evallib.suite.text import clip, digest, plural
 
@@ -374,13 +373,9 @@ class Search(Tuning[Candidates]):
         return report.candidate if report.original == self.original else None
 
     def _write(self, result: Candidates) -> None:
-        iteration = self.run.iteration
         if not result.best:
             raise InputError("There is no rewrite to write into SKILL.md.")
-        source = iteration.source("skill")
-        if not source or not (file := skill_file(source)):
-            raise InputError("The skill's folder has moved. Paste the description in by hand.")
-        apply(file, result.original.text, result.best.text, iteration.folder / "SKILL.before.md")
+        apply_description(self.run.iteration, result.original.text, result.best.text)
 
 
 def _score(queries: Sequence[Query], right: Rates) -> float:

@@ -1,18 +1,112 @@
-"""Proposed edits to a skill: accepting or rejecting one."""
+"""What an author does with a proposed edit: try it on a copy of the skill, accept or reject it."""
 
-import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-from evallib.errors import InputError
-from evallib.improve.objections import objection_to
+from evallib.analyse.gains import Gain
+from evallib.compare.reruns import lost_checks
+from evallib.compare.until_sure import gain_of, is_sure
+from evallib.compare.versions import OLD_ARM, Version, compare, lacks_in, lost_rules
+from evallib.errors import Incomplete, InputError
+from evallib.grade.repeats import until_sure
+from evallib.grade.whole import complete
+from evallib.improve.apply import SkillFolder
+from evallib.improve.proposer import objection_to
 from evallib.measure.run import Run
+from evallib.sandbox import packages
 from evallib.store.changes import Changes, together
 from evallib.store.files import as_saved, locked
-from evallib.store.iteration import Iteration
+from evallib.store.frames import Frames
+from evallib.store.iteration import Iteration, describe_gaps
 from evallib.store.proposals import FILE, Edit, Proposals
-from evallib.store.workspace import files_now, without_private
-from evallib.suite.skill import skill_file
+from evallib.store.workspace import files_now
+from evallib.suite.text import clip, digest, plural
+
+WITHHELD = "withheld"
+ANSWERS = {
+    "better": "better",
+    "worse": "worse",
+    "same": "the same",
+    "unsure": "not sure yet",
+    WITHHELD: "it could be worse, since some results are unknown",
+}
+
+
+def copy_with(run: Run, edit: Edit | None, folder: Path) -> Run:
+    """Set up a comparison of the skill as it now is with and without an edit.
+
+    Held-out cases stay out of it, since choosing edits by them would use them up.
+    """
+    iteration, current = run.iteration, Version(files_now(run.iteration))
+    if edit and (why := objection_to(edit, current.files, iteration.suite.cases)):
+        raise InputError(f"Edit {edit.number} cannot be tried: {why}.")
+    edited = current.with_edit(edit) if edit else current
+    cases = [case for case in iteration.suite.cases if not case.held_out]
+    behaviours = [case for case in iteration.suite.behaviours if not case.held_out]
+    side = compare(run, current, edited, cases, folder, behaviours=behaviours)
+    if iteration.manifest.supplies.packages and _changes_packages(side.iteration):
+        cure = "Apply it, and compare with `evallib run --install --baseline`."
+        raise InputError(
+            f"An edit to the skill's packages cannot be tried, as arms share them. {cure}"
+        )
+    if behaviours and iteration.rulings():
+        side.iteration.manifest.parts = ["tasks", "behaviour"]
+        side.iteration.save()
+    return side
+
+
+def _changes_packages(side: Iteration) -> bool:
+    old, new = side.staged(OLD_ARM), side.staged()
+    return packages.key_of([old], allow_builds=False) != packages.key_of([new], allow_builds=False)
+
+
+def try_out(run: Run, proposals: Proposals, edit: Edit) -> str:
+    """Measure the edited skill against the skill as it now is."""
+    folder = run.iteration.folder / "tries" / digest(edit.file, edit.old, edit.new)
+    complete(side := copy_with(run, edit, folder))
+    gain = _gain(side, edit)
+    if run.settings.apply and not gain.is_settled and (gain.least.value or 0) < 0:
+        until_sure(side, partial(is_sure, side))  # rather than turn it down for bad luck
+        gain = _gain(side, edit)
+    edit.gain, edit.answer = gain.here.value, _answer(gain)
+    objection = ""
+    if edit.answer != "worse" and (found := _objection(run, side)):
+        edit.answer, objection = found
+    elif gain.withheld and (lacks := lacks_in(side.iteration.trials(), side.iteration)):
+        objection = f"Some trials lacked {lacks[0].need.label}. {lacks[0].cure}"
+    low, high = (100 * (bound or 0) for bound in (gain.here.low, gain.here.high))
+    edit.note = (
+        f"Tried on {run.agent.model}: {ANSWERS[edit.answer]}. The edit changed the pass rate by "
+        f"{100 * (edit.gain or 0):+.0f} points over {plural(gain.here.n, 'case')}, or by "
+        f"{low:+.0f} to {high:+.0f} allowing for luck. {objection}"
+    ).strip()
+    proposals.save(run.iteration)
+    return edit.note
+
+
+def _gain(side: Run, edit: Edit) -> Gain:
+    if gaps := side.iteration.gaps(side.iteration.manifest.parts):
+        raise Incomplete(f"{describe_gaps(gaps)} Try edit {edit.number} again to carry on.")
+    if (gain := gain_of(Frames(side.iteration), OLD_ARM)).here.value is None:
+        raise InputError("No case could be graded in both versions. Add assertions.")
+    return gain
+
+
+def _answer(gain: Gain) -> str:
+    """Unknowns stand in an edit's way only where they could hide a fall."""
+    return WITHHELD if gain.withheld and (gain.least.value or 0) < 0 else gain.answer
+
+
+def _objection(run: Run, side: Run) -> tuple[str, str] | None:
+    """A harm that the pass rate does not show: the answer that it gives, and what it is."""
+    for text, passed in lost_rules(run.iteration, side.iteration):
+        answer = WITHHELD if passed is None else "worse"
+        return answer, f"It loses the behaviour check “{clip(text)}”."
+    for lost in lost_checks(side):
+        answer = "worse" if lost.is_confirmed else WITHHELD
+        return answer, f"It seems to lose the check “{clip(lost.now.text)}”, in {lost.now.name}."
+    return None
 
 
 def accept(run: Run, proposals: Proposals, edit: Edit) -> str:
@@ -48,21 +142,16 @@ def accept_all(
 def _make(iteration: Iteration, edit: Edit, changes: Changes) -> str:
     if edit.status == "accepted":
         return f"Edit {edit.number} is already in {edit.file}."
-    if not (home := iteration.source("skill")):
-        raise InputError("The skill's folder has moved. Make the edit by hand.")
-    files = without_private(iteration, files_now(iteration))
-    file, backup = file_in(home, edit.file), iteration.folder / "before" / str(edit.number)
-    if edit.file not in files and os.path.lexists(file):
-        why = f"{edit.file} is ignored by git, or kept from trials"
-        raise InputError(f"Edit {edit.number} cannot be applied: {why}.")
+    skill, backups = SkillFolder(iteration), iteration.folder / "before" / str(edit.number)
+    file = skill.path(edit.file)
     content = changes.read(file) or b""
-    if edit.is_in(content) or _was_made(edit, content, backup / edit.file):
+    if edit.is_in(content) or _was_made(edit, content, backups / edit.file):
         changes.put(file, content)
         return f"Edit {edit.number} is already in {edit.file}."
-    files |= {edit.file: content} if content else {}
-    if why := objection_to(edit, files, iteration.suite.cases):
+    current = Version({edit.file: content} if content else {})
+    if why := objection_to(edit, {**skill.files, **current.files}, iteration.suite.cases):
         raise InputError(f"Edit {edit.number} cannot be applied: {why}.")
-    changes.put(file, edit.applied(content), backup / edit.file)
+    skill.apply(current, current.with_edit(edit), changes, backups)
     return f"Edit {edit.number} is now in {edit.file}. Run the skill again to measure it."
 
 
@@ -73,13 +162,6 @@ def _was_made(edit: Edit, content: bytes, backup: Path) -> bool:
     except ValueError:
         return backup.is_file()
     return False
-
-
-def file_in(home: Path, name: str) -> Path:
-    file = (skill_file(home) if name == "SKILL.md" else None) or home / name
-    if name != "SKILL.md" and not file.resolve().is_relative_to(home):
-        raise InputError(f"{file} leads outside the skill, so it is left alone.")
-    return file
 
 
 def reject(run: Run, proposals: Proposals, edit: Edit) -> str:

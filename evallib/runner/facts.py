@@ -1,6 +1,7 @@
 """What the analysis must know of an iteration beside its rates, such as what is missing."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import pandas as pd
 
@@ -10,14 +11,16 @@ from evallib.analyse.figures import (
 )
 from evallib.analyse.scores import AllRows, StandardScore, standard_score
 from evallib.analyse.trend import History
-from evallib.compare.lacks import lacks_in
-from evallib.compare.musts import musts_of
 from evallib.compare.until_sure import comparisons
+from evallib.compare.versions import lacks_in
 from evallib.measure.trials import SKILL_ARMS
 from evallib.store.frames import Frames
+from evallib.store.iteration import Iteration
 from evallib.store.ledger import entries
 from evallib.store.records import NO_SHELL, Usage
-from evallib.store.results import Tally
+from evallib.store.reruns import OWN, AllReruns, Reruns
+from evallib.store.results import FORBIDDEN, HELD_OUT_CASE, Tally, results_of, tallies
+from evallib.store.trials import Trial, checks_of
 
 OF_TRIALS = ("trials", "judging", "the user")  # the stages
 
@@ -30,7 +33,7 @@ def facts_of(saved: Frames) -> Facts:
     origins += [("trial", trace.carried) for trace in traces]
     origins += [("behaviour case", ruling.carried) for _, ruling in saved.rulings]
     shells = {trace.shell or NO_SHELL for trace in traces if not trace.bare}
-    musts = musts_of(iteration, saved.records)
+    musts = _musts(iteration, saved.records)
     return Facts(
         manifest=manifest,
         rubric=iteration.suite.rubric,
@@ -48,6 +51,28 @@ def facts_of(saved: Frames) -> Facts:
         lost=[one.loss(arm.old_name) for arm in comparisons(saved) for one in arm.losses()],
         parts_left_out=sorted({*iteration.available} - {*manifest.parts}),
     )
+
+
+def _musts(iteration: Iteration, trials: Sequence[Trial]) -> list[Tally]:
+    """The tallies of must_pass checks and forbidden actions, over planned trials and reruns."""
+    own = [trial for trial in trials if trial.arm in SKILL_ARMS]
+    results = results_of(own, iteration.suite.rubric)
+    results += AllReruns.of(iteration).versions.get(OWN, Reruns()).all_trials
+    found = tallies(results)
+    found += [one for trial in own if trial.problem for one in _unknown(iteration, trial)]
+    return [one for one in found if one.must_pass]
+
+
+def _unknown(iteration: Iteration, trial: Trial) -> list[Tally]:
+    """The must_pass checks that a trial which was not measured might have failed."""
+    case, rubric = trial.case, iteration.suite.rubric
+    checks = [*checks_of(case, rubric).values(), *rubric.compliance_checks]
+    texts = [check.text for check in checks if check.must_pass]
+    if rubric.forbidden:
+        texts.append(FORBIDDEN)
+    name = HELD_OUT_CASE if case.held_out else case.title
+    shown = ["" if case.held_out else text for text in texts]
+    return [Tally(case.key, "", name=name, text=text, must_pass=True, unknown=1) for text in shown]
 
 
 def _forbidden(saved: Frames, musts: list[Tally]) -> str:

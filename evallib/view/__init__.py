@@ -1,9 +1,10 @@
 """What people read and click: sentences, tables, charts, evidence, widgets and the page."""
 
 from evallib.view import charts
-from evallib.view.attempts import evidence
+from evallib.view.attempts import before_and_after, evidence
 from evallib.view.diffs import diff, file_diffs, skill_changes
 from evallib.view.editor import (
+    apply_button,
     assertion_editor,
     case_editor,
     edit_picker,
@@ -20,7 +21,6 @@ from evallib.view.parts import (
     table,
 )
 from evallib.view.review import revealed, review_screen
-from evallib.view.tuned import apply_button, before_and_after
 
 __all__ = [
     "apply_button",

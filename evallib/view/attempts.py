@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,7 +10,9 @@ import pandas as pd
 from markupsafe import Markup
 
 from evallib.analyse import anchors
+from evallib.compare.versions import OLD_ARM
 from evallib.grade.product import Product
+from evallib.improve.body import BodySearch, Revision
 from evallib.runner.notebook_run import NotebookRun
 from evallib.store.files import relative
 from evallib.store.iteration import inputs_in
@@ -29,6 +32,13 @@ def evidence(run: NotebookRun, rows: pd.DataFrame) -> None:
     wanted = set(zip(rows["case"], rows["arm"], rows["run"], strict=True))
     some = [t for t in run.saved.open_records if (t.case.id, t.arm, t.number) in wanted]
     side_by_side(some, run.iteration.folder, unfolded=run.manifest.quick)
+
+
+def before_and_after(search: BodySearch, best: Revision) -> None:
+    """Show the first trial of each open case, with the original and with the best version."""
+    before = [replace(one, arm=OLD_ARM) for one in search.open_records(best.original)]
+    firsts = [one for one in (*before, *search.open_records(best.version)) if one.number == 1]
+    side_by_side(firsts, search.run.iteration.folder)
 
 
 def side_by_side(some: Sequence[Trial], folder: Path, *, unfolded: bool = False) -> None:

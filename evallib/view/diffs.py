@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from difflib import SequenceMatcher
 
-from evallib.improve.versions import Version
+from evallib.compare.versions import Version
 from evallib.runner.notebook_run import NotebookRun
 from evallib.store.iteration import Iteration
 from evallib.store.summary import Outline, Summary, folder_of

@@ -13,8 +13,8 @@ from evallib.improve import growing
 from evallib.improve.description import Search
 from evallib.improve.editing.cases import save_assertions, saved_assertions
 from evallib.improve.editing.queries import Change, save_queries
-from evallib.improve.edits import accept, reject
-from evallib.improve.trying import try_out
+from evallib.improve.edits import accept, reject, try_out
+from evallib.improve.tuning import WORTH_APPLYING, Result, Tuning
 from evallib.measure.run import Run
 from evallib.runner.notebook_run import NotebookRun
 from evallib.store.drafts import MODEL, DraftCase, Drafts
@@ -26,6 +26,7 @@ from evallib.suite.skill import Skill, read_skill
 from evallib.suite.text import fold, plural
 from evallib.suite.transcripts import Request
 from evallib.view.widgets import button, html, interactive
+from evallib.view.wording import worded
 
 PAGE = 15
 LABELS = [("should trigger", "trigger"), ("should not", "skip"), ("borderline", "borderline")]
@@ -299,3 +300,16 @@ def label_editor(search: Search, queries: Iterable[str]) -> None:
         for text, choice in choices.items()
     ]
     display(w.VBox([*rows, w.HBox([button("Save labels", save, status)]), status]))
+
+
+def apply_button(search: Tuning[Result], result: Result, decision: str | None) -> None:
+    """Offer to write an adopted or promising result into the skill, unless that is done."""
+    is_open = decision in WORTH_APPLYING and not search.is_told_to_apply(decision)
+    if is_open and interactive(search.run):
+        import ipywidgets as w
+
+        def act() -> str:
+            return worded(search.apply(result, decision, asked=True))
+
+        status = w.Label()
+        display(w.HBox([button("Write it into the skill", act, status), status]))

@@ -10,9 +10,11 @@ from pathlib import Path
 
 import pytest
 
+from evallib.compare import versions
+from evallib.compare.versions import Version
 from evallib.errors import Incomplete, InputError
-from evallib.improve import edits, growing, versions
-from evallib.improve.versions import Version
+from evallib.improve import edits, growing
+from evallib.improve.apply import apply_version
 from evallib.store.drafts import DraftCase, Drafts
 from evallib.store.proposals import Edit, Proposals
 from evallib.store.workspace import Shared, fork
@@ -45,7 +47,7 @@ def tuning(open_run, candidate):
     def begun():
         begun.run = run = open_run("body", WORKSPACE / "body-1", candidate=[str(candidate)])
         begun.version = versions.given(run.iteration)
-        return lambda: versions.apply(run, Version(run.iteration.files()), begun.version, [])
+        return lambda: apply_version(run, Version(run.iteration.files()), begun.version, [])
 
     return begun
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from evallib.improve.objections import objection_to
+from evallib.improve.proposer import objection_to
 from evallib.store.proposals import Edit
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case
