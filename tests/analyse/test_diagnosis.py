@@ -1,7 +1,19 @@
-from evallib.analyse import Results, dependence, diagnose, makeup, query_rates
+"""Why a query misfired, which sentence it depends on, and what a suite still lacks."""
+
+from evallib import analyse, suite
 from evallib.grade.whole import complete
 from evallib.measure.probes import probe_ablations, probe_queries
+from evallib.runner.notebook_run import NotebookRun
+from evallib.view.wording import worded
+from tests.cells import run_cells
 from tests.fakes import make_skill, put
+
+
+def triggering(run):
+    """The names that the trigger notebook leaves, once the run's queries have been asked."""
+    probe_queries(run)
+    probe_ablations(run)
+    return run_cells("02_trigger_testing", run=NotebookRun.reading(run.iteration))
 
 
 def test_each_misfire_gets_its_cause_evidence_and_cure(open_run, skill):
@@ -15,8 +27,7 @@ def test_each_misfire_gets_its_cause_evidence_and_cure(open_run, skill):
         "Reviews release notes.",
         queries | {"Review my essay": False, "Release the brake": False},
     )
-    run = open_run(probes=1)
-    found = diagnose(run.iteration, query_rates(run.iteration, probe_queries(run)))
+    found = triggering(open_run(probes=1))["misfires"]
     assert found["cause"].tolist() == [
         "a rival won",
         "another language",
@@ -24,15 +35,14 @@ def test_each_misfire_gets_its_cause_evidence_and_cure(open_run, skill):
         "generic verb",
         "no exclusion",
     ]
-    assert "tables loaded at 100%" in found["evidence"][0]
-    assert "changed" in found["cure"][2]
+    assert "tables loaded at 100%" in worded(found["evidence"][0])
+    assert "changed" in worded(found["cure"][2])
 
 
 def test_ablation_shows_which_queries_depend_on_each_sentence(open_run):
-    run = open_run(probes=1, ablate=True)
-    found = dependence(
-        run.iteration, query_rates(run.iteration, probe_queries(run)), probe_ablations(run)
-    )
+    names = triggering(open_run(probes=1, ablate=True))
+    run = names["run"]
+    found = analyse.sentence_effects(names["queries"], run.saved.ablations, run.manifest)
     effects = {
         row["query"]: (row["sentence"][:6], row["effect"]) for row in found.to_dict("records")
     }
@@ -40,7 +50,9 @@ def test_ablation_shows_which_queries_depend_on_each_sentence(open_run):
     assert effects["Take notes on this meeting"] == ("Writes", "is harmed by it")
 
 
-def test_a_sound_skill_may_ship_and_a_manual_one_has_no_trigger_dimension(open_run, skill, server):
+def test_a_sound_skill_may_ship_and_a_manual_one_has_no_trigger_dimension(
+    open_run, skill, server, summarise
+):
     put(
         skill / "SKILL.md",
         (skill / "SKILL.md")
@@ -48,14 +60,13 @@ def test_a_sound_skill_may_ship_and_a_manual_one_has_no_trigger_dimension(open_r
         .replace(b"---\n", b"---\ndisable-model-invocation: true\n", 1),
     )
     complete(run := open_run(trials=3))
-    results = Results(run.iteration)
-    assert (server.of("probe"), results.score.grade, results.holds) == ([], "S", [])
+    score = summarise(run)["score"]
+    assert (server.of("probe"), score["grade"], score["withheld"]) == ([], "S", [])
 
 
 def test_the_makeup_says_what_is_missing(open_run):
-    iteration = open_run().iteration
-    assert (
-        "1 more (should trigger), 2 more (should not), 4 more (borderline)"
-        in makeup.lacks(iteration)[0]
-    )
-    assert "72 points" in makeup.resolution(iteration)
+    run = NotebookRun.reading(open_run().iteration)
+    queries = run.saved.queries
+    first, *_ = analyse.suite_lacks(queries, run.saved.cases, run.manifest)
+    assert "1 more (should trigger), 2 more (should not), 4 more (borderline)" in worded(first)
+    assert suite.smallest_gain((queries["expect"] != "borderline").sum()) == 72

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from evallib.analyse import Results
 from evallib.grade.trials import grade_trials
 from evallib.measure.probes import probe_queries
 from evallib.measure.trials import attempt_cases
+from evallib.runner.notebook_run import NotebookRun
 from evallib.store.records import ProbeSpec
+from tests.cells import analysed
 from tests.fakes import BODY, bash, make_skill, needs_sandbox, put, says, uses, verdicts
 
 SPEC = ProbeSpec(query="x", listing={"notes": "a", "tables": "b"}, target="notes", repeat=0)
@@ -113,7 +114,8 @@ def test_only_one_arm_gets_the_skill_and_a_peek_is_left_out(agent_run, skill, se
     trials = attempt_cases(run := agent_run(arm="skill_listed"))[:3]
     flags = [(t.trace.skill_available, t.trace.skill_used, t.trace.contaminated) for t in trials]
     assert flags == [(True, True, False), (False, False, True), (True, False, False)]
-    assert Results(run.iteration).arms["runs"].tolist() == [2, 0, 2]
+    arms = analysed(NotebookRun.reading(run.iteration)).figures.tasks.arms
+    assert arms["runs"].tolist() == [2, 0, 2]
     assert sum(BODY in request.context for request in server.requests if not request.turn) == 2
 
 

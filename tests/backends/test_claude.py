@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from evallib.analyse import Results, diagnose, query_rates
 from evallib.backends.api import RETRIES
 from evallib.measure.probes import probe_queries
 from evallib.measure.trials import attempt_cases
@@ -26,12 +25,15 @@ LOAD, LOOK = uses("Skill", skill="notes"), uses("Glob", pattern="*")
         {"content": [], "usage": None},
     ],
 )
-def test_errors_are_never_misses_and_all_errors_give_no_score(open_run, server, reply, monkeypatch):
+def test_errors_are_never_misses_and_all_errors_give_no_score(
+    open_run, server, reply, monkeypatch, summarise
+):
     monkeypatch.setattr("evallib.backends.api.FIRST_PAUSE", 0.001)
     server.script["probe"] = lambda request: reply
     probe_queries(run := open_run(probes=1))
-    results = Results(run.iteration)
-    assert (results.triggers.errors, results.score.grade) == (8, None)
+    summary = summarise(run)
+    errors = sum(query["errors"] for query in summary["triggers"]["queries"])
+    assert (errors, summary["score"]["grade"]) == (8, None)
 
 
 def test_rate_limits_are_retried_a_bounded_number_of_times(open_run, server):
@@ -74,13 +76,14 @@ def test_a_set_where_nothing_fires_is_flagged_as_possibly_broken(open_run, serve
     assert "may be broken" in summarise(run)["recommendations"][0]["text"]
 
 
-def test_a_crowded_listing_is_blamed_instead_of_the_wording(open_run, server, skill):
+def test_a_crowded_listing_is_blamed_instead_of_the_wording(open_run, server, skill, summarise):
     for n in range(30):
         make_skill(skill.parent / f"a{n}", "word " * 5 + "x" * 20)
     run = open_run(rivals=skill.parent, listing_budget=7000, probes=1)
-    misfires = diagnose(run.iteration, query_rates(run.iteration, probe_queries(run)))
+    probe_queries(run)
+    misfires = summarise(run)["triggers"]["misfires"]
     assert server.requests[0].listing["notes"] == ""
-    assert set(misfires["cause"]) == {"description not listed"}
+    assert {misfire["cause"] for misfire in misfires} == {"description not listed"}
 
 
 def test_arms_get_the_same_request_and_only_one_gets_the_skill(open_run, server, skill, tmp_path):

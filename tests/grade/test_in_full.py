@@ -11,19 +11,20 @@ from matplotlib.figure import Figure
 
 from evallib import stats
 from evallib.addons.local.backend import Local
-from evallib.analyse import Results
 from evallib.bundled import DATASETS
 from evallib.grade.exhibit import of_trial
 from evallib.grade.judge import Statement, judge
 from evallib.grade.product import Product
 from evallib.grade.whole import complete
+from evallib.runner.notebook_run import NotebookRun
 from evallib.store.records import Traits
+from tests.cells import analysed
 from tests.fakes import consulting, needs_sandbox, on_disk, put, route, says, uses, verdicts, work
 
 
 def graded(open_run, **given):
     complete(run := open_run(probes=1, **given))
-    return Results(run.iteration)
+    return analysed(NotebookRun.reading(run.iteration))
 
 
 @needs_sandbox
@@ -42,7 +43,9 @@ def test_the_authors_script_runs_in_the_sandbox(open_run, skill, script, passed)
     put(skill / "evals/check.py", script.format(suite=str(suite)))
     check = {"type": "script", "command": "evals/check.py"}
     put(suite, {"evals": [{"prompt": "Go.", "files": ["evals/log.txt"], "assertions": [check]}]})
-    assert [trial.grading.expectations[0].passed for trial in graded(open_run).trials] == passed
+    assert [
+        trial.grading.expectations[0].passed for trial in graded(open_run).saved.records
+    ] == passed
 
 
 def test_a_missing_script_is_a_lint_error(cli, skill):
@@ -109,7 +112,8 @@ def prefers_signed(request):
 )
 def test_blind_comparison_in_both_orders(open_run, server, preference, better):
     server.script["better"] = preference
-    assert graded(open_run, compare=True).preferences["better"].tolist() == [better] * 2
+    preferences = graded(open_run, compare=True).figures.tasks.preferences
+    assert preferences["better"].tolist() == [better] * 2
     assert not any("skill" in request.prompt.lower() for request in server.of("better"))
 
 
@@ -150,9 +154,9 @@ def test_the_sample_rubric_scores_a_trial_as_it_stands(open_run, server, shared)
 
     server.script["verdicts"] = locates
     results = graded(open_run, rubric=shared / "samples/eval-rubric.yaml")
-    compliance = results.trials[0].grading.compliance
+    compliance = results.saved.records[0].grading.compliance
     assert [mark.state for mark in compliance.marks] == ["done", "skipped", "done"]
-    assert (compliance.score, results.provisional) == (0.2, True)
+    assert (compliance.score, results.figures.people.provisional) == (0.2, True)
 
 
 @needs_sandbox

@@ -3,13 +3,14 @@ import json
 import pytest
 
 from evallib.addons.local.backend import Local
-from evallib.analyse import Results
 from evallib.grade.exhibit import of_trial
 from evallib.grade.judge import Statement, judge
 from evallib.grade.product import Product
 from evallib.grade.trials import grade_trials
 from evallib.grade.whole import complete
+from evallib.runner.notebook_run import NotebookRun
 from evallib.store.records import Event, Traits
+from tests.cells import analysed
 from tests.fakes import BODY, consulting, on_disk, picture, put, says, verdicts
 
 PRODUCT = Product(
@@ -96,15 +97,12 @@ def test_the_judge_of_outputs_does_not_know_the_arm(open_run, server):
 def test_an_unreadable_verdict_is_complete_but_a_failed_call_is_not(open_run, server):
     server.script["verdicts"] = lambda request: 400
     complete(run := open_run())
-    assert sum(Results(run.iteration).gaps.values()) == 4
+    assert sum(NotebookRun.reading(run.iteration).facts.gaps.values()) == 4
     server.script["verdicts"] = lambda request: says("Looks fine to me.")
     complete(run)
-    results = Results(run.iteration)
-    assert (results.gaps, results.table["ungraded"].sum(), results.delta.pass_rate.value) == (
-        {},
-        4,
-        1,
-    )
+    figures = analysed(NotebookRun.reading(run.iteration)).figures
+    ungraded = figures.tasks.trials["ungraded"].sum()
+    assert (figures.facts.gaps, ungraded, figures.tasks.delta.value) == ({}, 4, 1)
 
 
 def test_a_case_without_assertions_is_judged_by_its_expected_output(open_run, skill):
@@ -119,9 +117,9 @@ def test_a_case_without_assertions_is_judged_by_its_expected_output(open_run, sk
 def test_the_sample_rubric_runs_as_it_is(open_run, server, shared):
     server.script["verdicts"] = lambda request: verdicts(request, cite="E3")
     complete(run := open_run(rubric=shared / "samples/eval-rubric.yaml"))
-    results = Results(run.iteration)
-    assert (results.score.dimensions["compliance"].value, results.provisional) == (1, True)
-    assert len(results.rates) == 10
+    figures = analysed(NotebookRun.reading(run.iteration)).figures
+    assert (figures.tasks.compliance.value, figures.people.provisional) == (1, True)
+    assert len(figures.triggers.queries) == 10
 
 
 def test_an_image_is_known_by_its_content():
