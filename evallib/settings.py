@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -308,6 +309,11 @@ class KernelSettings(BaseModel):
         """Those of the command that started this process. With no such command, they are blank."""
         file = os.environ.get(KERNEL_SETTINGS)
         return cls.model_validate_json(Path(file).read_bytes()) if file else cls()
+
+
+def is_interactive_notebook() -> bool:
+    """Whether this process is a notebook's kernel, and no command is making a report of it."""
+    return "ipykernel.kernelapp" in sys.modules and not KernelSettings.received().headless
 
 
 def flags_of(command: str) -> dict[str, str]:

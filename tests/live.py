@@ -22,7 +22,10 @@ class LiveNotebook:
         cells = json.loads(file.read_bytes())["cells"]
         self.cells = {c["id"]: "".join(c["source"]) for c in cells if c["cell_type"] == "code"}
         self.tags = {cell["id"]: cell["metadata"].get("tags", []) for cell in cells}
-        self.manager, self.client, self.printed = manager, client, ""
+        self.manager, self.client = manager, client
+        self.printed = ""  # to either stream
+        self.in_red = ""  # to stderr, which JupyterLab shows as it shows errors
+        self.shown = []  # each displayed output, by media type
 
     def tagged(self, tag):
         return [name for name in self.cells if tag in self.tags[name]]
@@ -54,7 +57,12 @@ class LiveNotebook:
 
     def execute(self, code, **options):
         def keep(message):
-            self.printed += message["content"].get("text", "")
+            content = message["content"]
+            self.printed += content.get("text", "")
+            if content.get("name") == "stderr":
+                self.in_red += content["text"]
+            if message["msg_type"] == "display_data":
+                self.shown.append(content["data"])
 
         reply = self.client.execute_interactive(
             code, output_hook=keep, timeout=PATIENCE, stop_on_error=False, **options

@@ -1,5 +1,7 @@
 """In a live kernel, a cell run again gives the current answer and pays for nothing twice."""
 
+import re
+
 import pytest
 
 from tests.fakes import QUERIES, replace, route, says, work
@@ -34,6 +36,23 @@ def test_the_data_cell_takes_up_an_edited_parameter_and_description(given, skill
         replace(skill / "SKILL.md", "description: ", "description: Reworded. ")
         notebook.run_from(data)
         assert notebook.value("recall.value") == 0
+
+
+def test_the_chart_and_text_follow_the_threshold_and_tables_have_real_names(given):
+    def place_of_the_line(notebook):
+        drawings = [output.get("image/svg+xml", "") for output in notebook.shown]
+        chart = [one for one in drawings if "Trigger rate by query" in one][-1]
+        return float(re.search(r'<path d="M ([\d.]+) [^>]*stroke-dasharray', chart)[1])
+
+    with live("02", **given, probes=1) as notebook:
+        notebook.run()
+        at_a_half = place_of_the_line(notebook)
+        notebook.cells["triggered"] = notebook.cells["triggered"].replace("= 0.5", "= 0.9")
+        notebook.run_from("triggered")
+        text = "\n".join(output.get("text/markdown", "") for output in notebook.shown)
+        assert place_of_the_line(notebook) > at_a_half
+        assert "at least 90% of the time" in text
+        assert "| query | expect | outcome | rate | fired | measured | errors |" in text
 
 
 def test_a_cap_holds_over_cells_run_again_until_it_is_raised(given, server):

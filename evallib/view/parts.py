@@ -11,7 +11,7 @@ from IPython.display import display
 from evallib.analyse import anchors
 from evallib.analyse.figures import Finding
 from evallib.improve.body import Revision
-from evallib.settings import KernelSettings
+from evallib.settings import KernelSettings, is_interactive_notebook
 from evallib.stats import Estimate
 from evallib.store.proposals import Proposals
 from evallib.view.templates import EDITED, part, style
@@ -122,7 +122,10 @@ def _row_anchors(frame: pd.DataFrame, anchor: str) -> list[str]:
 def table(
     frame: "pd.DataFrame | pd.Series[Any]", *columns: str, empty: str = "", anchor: str = ""
 ) -> None:
-    """The named columns, or all. Blank ones and held-out rows are left out. A long one folds."""
+    """Show the named columns, or all, without blank columns and held-out rows. A long table folds.
+
+    In JupyterLab the headings are the frame's own column names. The report has plain words.
+    """
     if isinstance(frame, pd.DataFrame) and "held_out" in frame:
         frame = frame[~frame["held_out"].eq(True)].drop(columns="held_out")
     if frame.empty:
@@ -130,7 +133,7 @@ def table(
     frame = _flat(frame)
     cells = {name: _cells(name, frame[name]) for name in columns or frame.columns}
     cells = {name: values for name, values in cells.items() if set(values) - {"", "–"}}
-    header = [_heading(name) for name in cells]
+    header = list(cells) if is_interactive_notebook() else [_heading(name) for name in cells]
     rows = list(zip(*cells.values(), strict=True))
     used = dict.fromkeys([*cells, *(cell for row in rows for cell in row if cell in TONE_OF)])
     terms = " ".join(sentences().get(f"term.{word}", "") for word in used).split()
