@@ -1,4 +1,7 @@
-"""Offers an earlier run's records to a new iteration's slots. Those that fit are carried over."""
+"""Copies an earlier run's records into a new iteration, for --changed and --reuse-baseline.
+
+A record is reused only if it has the fingerprint that the new iteration would give it.
+"""
 
 import shutil
 from collections import Counter
@@ -22,7 +25,7 @@ Kind = TypeVar("Kind", bound=Record)
 
 @dataclass
 class _Offer:
-    """Records by key. A trial's key goes with its arm and number, so that repeats stay apart."""
+    """An earlier run's records by key. Trials also go by arm and number, to keep repeats apart."""
 
     probes: dict[str, Probe] = field(default_factory=dict)
     trials: dict[tuple[str, str, int], tuple[Trace, Grading | None]] = field(default_factory=dict)
@@ -31,7 +34,10 @@ class _Offer:
 
 
 def carry_over(iteration: Iteration, source: Path, *, baseline_arm_only: bool = False) -> str:
-    """From an iteration come whole records, and from a summary alone their figures."""
+    """Copies the records of `source` that are still up to date, and says how many there were.
+
+    An iteration's folder gives whole records. A summary alone gives only their figures.
+    """
     summary, manifest = read_summary(source), iteration.manifest
     name = summary.name or source.name
     if (summary.backend, summary.model) != (manifest.backend, manifest.model):
@@ -80,19 +86,21 @@ def carry_over(iteration: Iteration, source: Path, *, baseline_arm_only: bool = 
 
 
 def _keep_every_repeat(manifest: Manifest, earlier: Manifest) -> None:
-    """Of an unedited skill, or its failures would go with the trials that were left behind."""
+    """Plans as many trials as an unedited skill had before, so that no failure is dropped."""
     if manifest.digests.get("skill body") == earlier.digests.get("skill body"):
         manifest.trials = max(manifest.trials, earlier.trials)
         manifest.looked = earlier.looked
 
 
 def _copy_kept(source: Path, target: Path) -> None:
+    """Copies the files that the agent left in a trial."""
     for name, file in named_files(source, limited=False).items():
         if name == ARCHIVE or name.startswith(("outputs/", f"{EARLIER}/")):
             copy(file, target / name)
 
 
 def _from_folder(earlier: Iteration) -> _Offer:
+    """Reads the records of an earlier iteration."""
     offer = _Offer(rulings={ruling.key: ruling for _, ruling in earlier.rulings()})
     for slot in map(earlier.probe_slot, earlier.query_specs()):
         offer.probes[slot.key] = slot.read_or_blank()
@@ -106,6 +114,7 @@ def _from_folder(earlier: Iteration) -> _Offer:
 
 
 def _from_figures(summary: Summary, iteration: Iteration) -> _Offer:
+    """Rebuilds as much of an earlier run's records as its summary holds."""
     offer = _Offer(rulings={ruling.key: ruling for ruling in summary.rulings})
     for result in summary.tasks.trials if summary.tasks else ():
         if result.grading:
@@ -127,6 +136,7 @@ def _from_figures(summary: Summary, iteration: Iteration) -> _Offer:
 
 
 def _bare_trial(result: TrialResult, summary: Summary) -> tuple[Trace, Grading]:
+    """Returns a trace with no events, and its grading, from a summary's row for a trial."""
     trace = Trace(
         key=result.attempt,
         bare=True,

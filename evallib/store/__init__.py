@@ -1,1 +1,1 @@
-"""The record types, and records on disk."""
+"""The records that evallib makes, how a workspace stores them, and the tables that they load as."""

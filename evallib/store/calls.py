@@ -1,4 +1,11 @@
-"""What the calls of a trace do: which fit a matcher, which only look, and which read the skill."""
+"""Reads the tool calls in a trace, to tell the agent's own work from its use of the skill.
+
+The first half says what a call does: whether it matches a check, only looks, or reads the skill.
+
+The second half finds the checks that only an agent with the skill could pass. A check that passed
+is tried again on the trace without its calls on the skill. If it then fails, the pass shows no
+gain, since an agent with no skill has nothing to load, read or run.
+"""
 
 import json
 import posixpath
@@ -33,17 +40,18 @@ FOUND_IN_SKILL = re.compile(rf"\S*{re.escape(SKILLS_HOME)}/(?!\S*\.\./)")
 
 
 def commands_in(event: Event) -> list[str]:
-    """The commands of a call to the shell. Any other call has none."""
+    """Splits a call to the shell into its commands. Any other call has none."""
     line = str(event.input.get("command", "")) if event.tool == "Bash" else ""
     return list(filter(None, map(str.strip, ONE_COMMAND.findall(line))))
 
 
 def only_looks(command: str) -> bool:
+    """Returns whether a shell command is known to read and to change nothing."""
     return bool(LOOKS.match(command)) and not WRITES.search(command)
 
 
 def fits(matcher: Matcher, event: Event, *, in_content: bool = True) -> bool:
-    """Whether its input, as JSON or one value at a time, has the pattern."""
+    """Returns whether a call is to the matcher's tool, and has its pattern in its input."""
     if event.tool not in matcher.tools:
         return False
     search = compiled(matcher.pattern or "").search
@@ -53,11 +61,12 @@ def fits(matcher: Matcher, event: Event, *, in_content: bool = True) -> bool:
 
 
 def reveals_arm(event: Event) -> bool:
+    """Returns whether a call would show a judge that the agent had the skill."""
     return event.tool == "Skill" or SKILLS_HOME in json.dumps(event.input)
 
 
 def paths_seen(event: Event) -> list[str]:
-    """Where a call looks. There are none if it does more than look, or if they cannot be told."""
+    """Returns the paths that a call reads, or none if it does more or they cannot be told."""
     given = event.input
     if event.tool in ("Read", "Grep"):
         return [posixpath.normpath(str(given.get("file_path") or given.get("path") or "."))]
@@ -80,7 +89,7 @@ def paths_seen(event: Event) -> list[str]:
 
 
 def _operands(name: str, words: list[str]) -> list[str]:
-    """The files and folders that a command reads. A filter in a pipe has none."""
+    """Returns the files and folders that a command reads. A filter in a pipe has none."""
     if name in ("echo", "pwd"):
         return []
     if name == "find":
@@ -95,7 +104,7 @@ def _operands(name: str, words: list[str]) -> list[str]:
 
 
 def only_reads_skill(event: Event) -> bool:
-    """It loads the skill or looks at its files, and at nothing else."""
+    """Returns whether a call loads the skill or looks at its files, and does nothing else."""
     if event.tool == "Skill":
         return True
     paths = paths_seen(event)
@@ -103,7 +112,7 @@ def only_reads_skill(event: Event) -> bool:
 
 
 def is_skill_text(event: Event) -> bool:
-    """Whether a call's result has the skill's own text. What its scripts print is the work."""
+    """Returns whether a call's result holds the skill's text, and not just a script's output."""
     commands = commands_in(event)
     prints_it = any(SKILLS_HOME in one and PRINTS.match(one) for one in commands)
     moves_there = any(SKILLS_HOME in one and one.startswith("cd ") for one in commands)
@@ -112,7 +121,10 @@ def is_skill_text(event: Event) -> bool:
 
 
 def without_skill_text(event: Event, skill_files: Iterable[Set[str]] = ()) -> Event:
-    """`skill_files` has the lines of each. The rest of a result stays: it may be from elsewhere."""
+    """Returns the call with the skill's own text taken out of its result.
+
+    `skill_files` holds the lines of each of the skill's files. The rest of the result stays.
+    """
     if not event.tool:
         return event
     if only_reads_skill(event):
@@ -128,7 +140,7 @@ def without_skill_text(event: Event, skill_files: Iterable[Set[str]] = ()) -> Ev
 
 
 def lines_of(text: str) -> frozenset[str]:
-    """As `without_skill_text` compares them."""
+    """Returns a text's lines without line numbers or indentation, to compare them."""
     return frozenset(LINE_NUMBER.sub("", line).strip() for line in text.split("\n")) - {""}
 
 
@@ -137,6 +149,7 @@ LEFT_OUT = Event()  # stands in a call's place, so that the others keep their nu
 
 
 def scripts_among(files: Iterable[str]) -> list[PurePosixPath]:
+    """Returns those of a skill's files that are scripts, going by ending and folder."""
     return [
         path
         for path in map(PurePosixPath, files)
@@ -146,13 +159,14 @@ def scripts_among(files: Iterable[str]) -> list[PurePosixPath]:
 
 @dataclass
 class OwnWork:
-    """A trace without the calls that load the skill or touch its files."""
+    """A trace as it would be without the calls that load the skill or touch its files."""
 
     whole: Trace
     scripts: Sequence[PurePosixPath]  # the skill's
 
     @cached_property
     def trace(self) -> Trace:
+        """The trace without those calls, and without the names of the skill's scripts."""
         whole = self.whole
         without_skill = {
             "events": [self._event(event) for event in whole.events],
@@ -165,7 +179,7 @@ class OwnWork:
 
     @cached_property
     def _names(self) -> set[str]:
-        """Of its scripts, as after a `cd`. A name that a file of the task shares is left out."""
+        """The ways to name the skill's scripts, but for names that a file of the task shares."""
         folder, names = self.whole.folder or FolderState(), set()
         files = [*folder.outputs, *folder.untouched, *folder.removed]
         taken = {_last_part(file) for file in (*files, *PATH.findall(self.whole.prompt))}
@@ -183,19 +197,21 @@ class OwnWork:
         return SKILLS_HOME in command or any(map(self._is_script, PATH.findall(command)))
 
     def _unnamed(self, text: str) -> str:
-        """To say that it ran one of the scripts takes the skill just as much."""
+        """Takes the scripts' names out of a text, as it takes the skill to know them."""
         return PATH.sub(lambda path: "it" if self._means_script(path[0]) else path[0], text)
 
     def _means_script(self, path: str) -> bool:
-        """A bare name, such as setup.py, may be of any file, unless a call used the script."""
+        """Returns whether a path means the skill's script. A bare name must have been called."""
         return self._is_script(path) and ("/" in path or path in self._called)
 
     @cached_property
     def _called(self) -> set[str]:
+        """The names of the files that the agent's shell commands mention."""
         commands = (one for event in self.whole.events for one in commands_in(event))
         return {_last_part(path) for command in commands for path in PATH.findall(command)}
 
     def _event(self, event: Event) -> Event:
+        """Returns what is left of an event without its use of the skill."""
         if not event.tool:
             return event.model_copy(update={"text": self._unnamed(event.text)})
         if event.tool not in ("Bash", *WRITING) and reveals_arm(event):
@@ -211,7 +227,7 @@ class OwnWork:
         return event.model_copy(update={"input": {"command": "; ".join(own)}})
 
     def lacks_call_for(self, check: Assertion) -> bool:
-        """Whether each call that met the check was the skill's. It needs no grader."""
+        """Returns whether every call that met the check was a use of the skill."""
         with suppress(TimeoutError):
             return any(map(self._lacks, _sought(check)))
         return False
@@ -226,6 +242,7 @@ def _last_part(path: str) -> str:
 
 
 def _sought(check: Assertion) -> Iterator[Matcher]:
+    """Yields the calls that a check looks for."""
     yield from filter(None, (check.before, check.after))
     for part in check.parts:
         yield from _sought(part)
@@ -238,7 +255,7 @@ def _sought(check: Assertion) -> Iterator[Matcher]:
 
 
 def without_reads(trace: Trace, check: Assertion) -> Trace:
-    """Without its looks at the skill's files, but for a Read of one that the check names."""
+    """Returns the trace without its looks at the skill's files, unless the check names them."""
     patterns = " ".join(filter(None, _patterns(check)))
 
     def is_excused(event: Event) -> bool:
@@ -251,6 +268,7 @@ def without_reads(trace: Trace, check: Assertion) -> Trace:
 
 
 def _patterns(check: Assertion) -> Iterator[str | None]:
+    """Yields every text in a check that could name a file."""
     yield from (*check.values, check.command, *check.scripts.values())
     yield check.after.pattern if check.after else None
     for part in check.parts:
@@ -260,7 +278,10 @@ def _patterns(check: Assertion) -> Iterator[str | None]:
 def is_skill_only(
     check: Assertion, by_arm: Mapping[str, Sequence[Verdict]], scripts: Iterable[PurePosixPath]
 ) -> bool:
-    """From the verdicts on one check of one case. It never hides what the baseline does better."""
+    """Returns whether only an agent with the skill could pass this check of one case.
+
+    `by_arm` holds the verdicts on it. A check on which the baseline does better always counts.
+    """
     if check.requires_skill:
         return True
     ours, theirs = (_pass_rate(by_arm.get(arm, ())) for arm in ("with_skill", "without_skill"))

@@ -1,8 +1,8 @@
-"""Changes to an author's files, which are made all together or not at all.
+"""Changes an author's files all together or not at all.
 
 Every new file, and a copy of every old one, is first written beside its place. What is left is
 renaming, which needs no room, and is undone if it fails. A kill cannot be undone, but it leaves
-each file old or new, and to make the same changes again completes them.
+each file old or new, and making the same changes again completes them.
 """
 
 import os
@@ -21,17 +21,18 @@ from evallib.suite.contents import UNFINISHED
 
 @dataclass
 class Changes:
-    """They take effect in the order in which they were given, so give a record of them last."""
+    """The changes to make. They take effect in the order given, so give a record of them last."""
 
     files: dict[Path, tuple[bytes | None, int | None]] = field(default_factory=dict)  # and modes
     backups: dict[Path, Path] = field(default_factory=dict)  # and the file that each is of
 
     @property
     def are_needed(self) -> bool:
+        """Whether any file differs from what it is to become."""
         return not all(_is_done(file, *step) for file, step in self.files.items())
 
     def read(self, file: Path) -> bytes | None:
-        """What the file will hold."""
+        """Returns what a file will hold once the changes are made."""
         file = file.resolve()
         return self.files[file][0] if file in self.files else _content(file)
 
@@ -44,7 +45,11 @@ class Changes:
         executable: bool | None = None,
         through_link: bool = True,
     ) -> None:
-        """The file keeps its mode, unless `executable` is given. With no content it is deleted."""
+        """Plans to write a file or, with no content, to delete it.
+
+        The file keeps its mode, unless `executable` is given. `backup` names a copy of what it
+        held.
+        """
         place = file.resolve() if through_link else file.parent.resolve() / file.name
         self.files[place] = content, _mode(file, executable)
         if backup and file.is_file():
@@ -53,7 +58,7 @@ class Changes:
 
 @contextmanager
 def together() -> Iterator[Changes]:
-    """Make the changes once the block has ended well."""
+    """Gives a `Changes` to fill in, and makes them if the block ends without an error."""
     yield (changes := Changes())
     try:
         _make(changes)
@@ -70,6 +75,7 @@ def _content(file: Path) -> bytes | None:
 
 
 def _mode(file: Path, executable: bool | None = None) -> int | None:
+    """Returns the mode that a file is to have, or None for the default of a new file."""
     if not file.exists():
         return 0o755 if executable else None
     mode = stat.S_IMODE(file.stat().st_mode)
@@ -79,6 +85,7 @@ def _mode(file: Path, executable: bool | None = None) -> int | None:
 
 
 def _make(changes: Changes) -> None:
+    """Prepares every change and then renames them all into place, or undoes them on a failure."""
     for folder in {file.parent for file in (*changes.files, *changes.backups)}:
         for left_by_a_kill in folder.glob(f"{UNFINISHED}*"):
             shutil.rmtree(left_by_a_kill)
@@ -109,7 +116,7 @@ def _is_done(file: Path, content: bytes | None, mode: int | None) -> bool:
 def _prepare(
     file: Path, content: bytes | None, mode: int | None, undo: ExitStack, tidy: ExitStack
 ) -> tuple[Path | None, Path | None]:
-    """The file as it is to be and as it is, each ready to be moved into its place."""
+    """Writes the new file and a copy of the old one beside their place, and returns both."""
     try:
         for folder in reversed(file.parents):
             if not folder.is_dir():
@@ -128,7 +135,7 @@ def _prepare(
 
 
 def _write_durably(file: Path, content: bytes, mode: int | None) -> None:
-    """Some file systems say that they are full only when they are made to write."""
+    """Writes through to the disk, since some file systems only then say that they are full."""
     file.write_bytes(content)
     with file.open("r+b") as written:
         os.fsync(written)

@@ -1,4 +1,8 @@
-"""Atomic writes and versioned reads."""
+"""Writes and reads evallib's own files: whole or not at all, with a version, and as a cache.
+
+Every probe, reply, trial and verdict of a model is saved as a `CachedRecord`. That is why
+`--resume`, `--changed` and a cell that is run again pay for nothing twice.
+"""
 
 import json
 import os
@@ -24,7 +28,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def write(path: Path, content: str | bytes) -> Path:
-    """Replace a file in one step, so that a kill leaves the old content or the new."""
+    """Replaces a file in one step, so that a kill leaves either the old content or the new."""
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -38,18 +42,19 @@ def write(path: Path, content: str | bytes) -> Path:
 
 
 def is_executable(file: Path) -> bool:
+    """Returns whether the file's owner may run it."""
     return bool(file.stat().st_mode & stat.S_IXUSR)
 
 
 def copy(source: Path, target: Path) -> None:
-    """Of its mode, only whether it can be run is kept, as in git."""
+    """Copies a file. Of its mode, only whether it can be run is kept, as in git."""
     target.parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(source, target)
     target.chmod(0o755 if is_executable(source) else 0o644)
 
 
 class Files(dict[str, bytes]):
-    """The contents of a folder by name and, for some or all of them, whether they can be run."""
+    """A folder's files in memory: their contents by name and, where known, which can be run."""
 
     def __init__(
         self, contents: Mapping[str, bytes], executable: Mapping[str, bool] | None = None
@@ -59,6 +64,7 @@ class Files(dict[str, bytes]):
 
     @classmethod
     def read(cls, files: Mapping[str, Path]) -> "Files":
+        """Reads the files at these paths, with their modes."""
         contents = {name: file.read_bytes() for name, file in files.items()}
         return cls(contents, {name: is_executable(file) for name, file in files.items()})
 
@@ -66,10 +72,11 @@ class Files(dict[str, bytes]):
         return Files({**self, **changed}, self.executable)
 
     def only(self, names: Collection[str]) -> "Files":
+        """Returns the files that have one of these names."""
         return Files({name: self[name] for name in self if name in names}, self.executable)
 
     def save(self, folder: Path) -> None:
-        """In place of all that the folder holds."""
+        """Writes the files to a folder, in place of all that it holds."""
         shutil.rmtree(folder, ignore_errors=True)
         for name, content in self.items():
             write(folder / name, content).chmod(0o755 if self.executable.get(name) else 0o644)
@@ -84,6 +91,7 @@ def decoded(content: bytes) -> str | None:
 
 
 def unwritable(path: Path, fault: OSError) -> Stop:
+    """Returns the error to raise for a failed write. After a full disk, a run can be resumed."""
     cause = f"Cannot write {path}: {fault.strerror}."
     if fault.errno in NO_ROOM:
         return Incomplete(f"{cause} Finished work is kept: free some space, then use --resume.")
@@ -92,7 +100,10 @@ def unwritable(path: Path, fault: OSError) -> Stop:
 
 @contextmanager
 def locked(folder: Path, name: str, *, busy: str = "", seconds: float = 120) -> Iterator[None]:
-    """Take turns with other processes or, given `busy`, refuse with it instead of waiting."""
+    """Holds a lock that other processes respect.
+
+    It waits for its turn, unless `busy` gives a message to refuse with.
+    """
     from filelock import FileLock, Timeout
 
     lock = FileLock(folder / f".{name}.lock", timeout=0 if busy else seconds)
@@ -113,20 +124,23 @@ def _as_json(data: Any) -> str:
 
 
 def write_json(path: Path, data: Any) -> Path:
+    """Writes JSON data as it is, with no format number added."""
     return write(path, _as_json(data))
 
 
 def as_saved(record: BaseModel, **more: Any) -> bytes:
+    """Returns the bytes that `save` would write."""
     data = {"format": FORMAT, **record.model_dump(mode="json"), **more}
     return _as_json(data).encode(errors="replace")
 
 
 def save(path: Path, record: BaseModel, **more: Any) -> Path:
+    """Writes a record as JSON, with the format's number and any `more` keys."""
     return write(path, as_saved(record, **more))
 
 
 def parse(content: bytes | str, model: type[Model], source: Path) -> Model:
-    """Reads stored JSON of any format up to ours. `source` names it in a refusal."""
+    """Reads stored JSON, migrating an older format and refusing a newer one from `source`."""
     data = json.loads(content)
     stored_format = data.get("format", 1)
     if stored_format > FORMAT:
@@ -137,7 +151,10 @@ def parse(content: bytes | str, model: type[Model], source: Path) -> Model:
 
 
 def restore(path: Path, model: type[Model], cure: str = REMAKE) -> Model | None:
-    """A saved record, or None if there is no such file."""
+    """Reads a saved record, or returns None if there is no such file.
+
+    A damaged file is refused with `cure` as the advice.
+    """
     try:
         return parse(path.read_bytes(), model, path)
     except FileNotFoundError:
@@ -149,13 +166,13 @@ def restore(path: Path, model: type[Model], cure: str = REMAKE) -> Model | None:
 
 
 def relative(path: Path, start: Path) -> str:
-    """A path to store. Windows has no relative path between drives."""
+    """Returns a path as it is stored: relative to `start`, unless it is on another drive."""
     same_drive = path.anchor == start.anchor
     return Path(os.path.relpath(path.resolve(), start.resolve()) if same_drive else path).as_posix()
 
 
 def unused(file: Path) -> Path:
-    """This name or, if it is taken, the first numbered one that is free."""
+    """Returns this name or, if it is taken, the first numbered one that is free."""
     number, candidate = 1, file
     while os.path.lexists(candidate):
         number += 1
@@ -168,33 +185,42 @@ Kind = TypeVar("Kind", bound=Record)
 
 @dataclass(frozen=True)
 class Slot(Generic[Kind]):
+    """The file in which one record is cached, and the fingerprint that it must have to be used.
+
+    A record that was made from other content, or with another shell or judge, is out of date. It
+    then reads as missing, and is made again.
+    """
+
     file: Path
     kind: type[Kind]
     making: Mapping[str, str | None]  # `key`, and for some kinds the shell or the judge
 
     @property
     def key(self) -> str:
+        """The digest of the content that the record must have been made from."""
         return self.making["key"] or ""
 
     def fits(self, record: Record) -> bool:
-        """Whether the record counts here. A part that either side has as None is not compared."""
+        """Returns whether the record is up to date. A part that either lacks is skipped."""
         pairs = ((made, self.making.get(name)) for name, made in record.making.items())
         return all(made == wanted for made, wanted in pairs if None not in (made, wanted))
 
     def read(self) -> Kind | None:
+        """Returns the saved record, or None if there is none or it is out of date."""
         record = restore(self.file, self.kind)
         return record if record and self.fits(record) else None
 
     def read_or_blank(self) -> Kind:
+        """Returns the saved record, or else an empty one whose error is "not run"."""
         return self.read() or self.kind(error=NOT_RUN)
 
     @property
     def is_missing(self) -> bool:
-        """Whether it was never made, is out of date, or failed."""
+        """Whether the record must be made: it never was, it is out of date, or it failed."""
         return bool(self.read_or_blank().error)
 
     def write(self, record: Kind, **more: Any) -> Kind:
-        """`more` goes into the file for other tools, and is not read back."""
+        """Saves the record under this key. `more` adds keys that only other tools read."""
         record.key = self.key
         save(self.file, record, **more)
         return record

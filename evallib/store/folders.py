@@ -1,8 +1,8 @@
-"""A trial's folder as the agent left it: kept beside its trace, and rebuilt to grade it.
+"""Saves the folder that the agent left after a trial, and rebuilds it for grading.
 
 What the agent made or changed goes to outputs/. Inputs that it left alone are in the snapshot
-already. All else, such as .git, links and bulk, goes to one archive. What a changed file held
-at the start goes to before/, unless the snapshot has that.
+already. All else, such as .git, links and bulk, goes to one archive. What a changed file held at
+the start goes to before/, unless the snapshot has that.
 """
 
 import errno
@@ -31,7 +31,7 @@ Digests = dict[str, tuple[str, bool]]  # by file: its content, and whether it ca
 
 
 def _walk(root: Path, skip: Collection[str]) -> Iterator[tuple[str, os.stat_result]]:
-    """Every entry, nearest the top first. A link is never followed."""
+    """Yields every entry under `root`, nearest the top first. A link is never followed."""
     waiting = [""]
     for prefix in waiting:
         with suppress(OSError):  # a command in the background may have removed it
@@ -47,6 +47,7 @@ def _walk(root: Path, skip: Collection[str]) -> Iterator[tuple[str, os.stat_resu
 
 
 def work_files(root: Path) -> Iterator[tuple[str, os.stat_result]]:
+    """Yields the regular files under `root`, but for caches and installed packages."""
     return ((name, one) for name, one in _walk(root, NOT_WORK) if stat.S_ISREG(one.st_mode))
 
 
@@ -55,22 +56,25 @@ def _digest(file: Path) -> tuple[str, bool]:
 
 
 def _readable(file: Path) -> Path:
+    """Returns the file, after giving back any permission to read it that the agent took."""
     if not os.access(file, os.R_OK):
         file.chmod(file.stat().st_mode | stat.S_IRUSR)
     return file
 
 
 def digests(root: Path) -> Digests:
+    """Returns a digest and the mode of each file, to tell later which ones changed."""
     return {name: _digest(root / name) for name, _ in work_files(root)}
 
 
 def _top(name: str) -> str:
+    """Returns the top folder of a path, or "" for a file at the top or directly in outputs/."""
     folder, slash, _ = name.removeprefix("outputs/").partition("/")
     return folder + slash if slash else ""
 
 
 def by_importance(names: Iterable[str]) -> list[str]:
-    """A file among thousands like it comes after one that stands alone."""
+    """Sorts names so that a file among thousands like it comes after one that stands alone."""
     kinds = {name: (os.path.dirname(name), os.path.splitext(name)[1]) for name in names}
     alike, beside = Counter(kinds.values()), Counter(map(_top, kinds))
     beside[""] = 0
@@ -78,13 +82,13 @@ def by_importance(names: Iterable[str]) -> list[str]:
 
 
 def _spelt(name: str) -> str:
-    """A name that is not UTF-8, with %E9 for such a byte."""
+    """Makes a name valid UTF-8, by writing a stray byte in the form %E9."""
     return "".join(f"%{ord(c) - 0xDC00:02X}" if "\udc80" <= c <= "\udcff" else c for c in name)
 
 
 @dataclass
 class Keeper:
-    """Nothing may be running in `root`."""
+    """Collects what a trial leaves in `root`. Nothing may be running there meanwhile."""
 
     root: Path
     inputs: Mapping[str, Path]
@@ -92,7 +96,7 @@ class Keeper:
     secrets: Secrets
 
     def __post_init__(self) -> None:
-        """It is made before the agent begins, and remembers the texts that the setup left."""
+        """Remembers the texts that the case's setup left, before the agent can change them."""
         self.earlier: dict[str, bytes] = {}
         room = MAX_ALL_EARLIER
         for name in by_importance(self.before):
@@ -107,6 +111,7 @@ class Keeper:
         return name in self.inputs and _digest(self.inputs[name]) == self.before[name]
 
     def keep(self, home: Path) -> FolderState:
+        """Saves the trial's folder in `home`, and returns what became of its files."""
         shutil.rmtree(home, ignore_errors=True)
         try:
             (home / "outputs").mkdir(parents=True)
@@ -146,13 +151,17 @@ class Keeper:
         )
 
     def _output_name(self, name: str) -> str:
+        """Returns a file's name in outputs/, which must not clash with one that is there."""
         if name.startswith("outputs/"):
             return _spelt(name.removeprefix("outputs/"))
         is_taken = os.path.lexists(self.root / "outputs" / name.split("/")[0])
         return _spelt(f"_outside/{name}" if is_taken else name)
 
     def _fit_to_store(self, name: str, size: int) -> Path | None:
-        """A text gets its secrets masked. Any other file that holds one is left out."""
+        """Returns the file to store, with secrets masked, or None if it must be left out.
+
+        A file is left out if it is too large, or if it holds a secret and is no text.
+        """
         file = _readable(self.root / name)
         has_secret = size <= self.room and self.secrets.are_in(file)
         is_too_long = max(len(part.encode()) for part in _spelt(name).split("/")) > 255
@@ -171,6 +180,7 @@ class Keeper:
         return masked
 
     def _archive(self, file: Path, elsewhere: set[str], made: set[str]) -> bool:
+        """Archives all that is not stored `elsewhere`, and returns whether there was anything."""
         entries = [(name, one) for name, one in _walk(self.root, ()) if name not in elsewhere]
         parents = {os.path.dirname(name) for name in (*elsewhere, *(name for name, _ in entries))}
         parents.add("outputs")
@@ -197,6 +207,7 @@ class Keeper:
         return True
 
     def _target(self, link: Path) -> str:
+        """Returns where a link points, as a relative path if that is within the folder."""
         target = link.readlink()
         is_within = target.is_relative_to(self.root)
         return str(
@@ -205,7 +216,7 @@ class Keeper:
 
 
 def _copied(source: Path, target: Path) -> bool:
-    """False for a name of the agent's that cannot be had there. That must not stop the run."""
+    """Copies a file, or returns False if the agent gave it a name that cannot be stored."""
     try:
         copy(source, target)
     except OSError as fault:
@@ -216,16 +227,19 @@ def _copied(source: Path, target: Path) -> bool:
 
 
 def _listed(names: Iterable[str]) -> list[str]:
+    """Returns the most important names, as many as a trace lists."""
     return [_spelt(name) for name in by_importance(sorted(names))[:LISTED]]
 
 
 def add_file(archive: tarfile.TarFile, entry: tarfile.TarInfo, source: Path) -> None:
+    """Adds a file to an archive, with no more of its mode than whether it can be run."""
     entry.size, entry.mode = source.stat().st_size, 0o755 if is_executable(source) else 0o644
     with source.open("rb") as content:
         archive.addfile(entry, content)
 
 
 def _is_plain(name: str) -> bool:
+    """Returns whether a path stays inside the folder that it is relative to."""
     path = PurePosixPath(name)
     return bool(path.parts) and not path.is_absolute() and ".." not in path.parts
 
@@ -233,7 +247,10 @@ def _is_plain(name: str) -> bool:
 def unpack(
     archive: tarfile.TarFile, root: Path, wanted: Callable[[str, bool], bool] | None = None
 ) -> dict[str, str]:
-    """A workspace may be a stranger's, so the links are given, and not made."""
+    """Extracts the files and folders of an archive, and returns its links without making them.
+
+    A workspace may come from a stranger, so its links and sizes are not trusted.
+    """
     links, room = {}, MAX_BYTES
     for number, entry in enumerate(archive):
         if number > MAX_ENTRIES or (room := room - entry.size) < 0:
@@ -254,7 +271,7 @@ def unpack(
 
 @dataclass
 class Kept:
-    """A saved trial's folder. With an empty `state`, it is just the inputs and outputs/."""
+    """A trial's folder as it was saved. With an empty `state`, it is just inputs and outputs/."""
 
     home: Path
     inputs: Path
@@ -264,7 +281,10 @@ class Kept:
     def unpack(
         self, root: Path, wanted: Callable[[str, bool], bool] | None = None
     ) -> dict[str, str]:
-        """What is not among the outputs. `wanted` gets a name, and whether the agent made it."""
+        """Restores all but the outputs into `root`, and returns the links that it did not make.
+
+        `wanted` picks files by their name and by whether the agent made them.
+        """
         replaced = set(self.state.inputs_replaced)
         for name, file in named_files(self.inputs).items():
             is_there = name not in replaced and not name.lower().startswith(".claude/")
@@ -276,7 +296,10 @@ class Kept:
             return unpack(archive, root, wanted)
 
     def rebuild(self, root: Path, additions: Mapping[str, Path]) -> list[str]:
-        """With a copy of every output in outputs/. Gives the names that the agent did not leave."""
+        """Restores the whole folder into `root`, with `additions` and each output in outputs/ too.
+
+        Returns the names of the files that it added to what the agent left.
+        """
         (root / "outputs").mkdir(exist_ok=True)
         links, copies = self.unpack(root), {}
         for name, file in self.outputs.items():

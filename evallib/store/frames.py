@@ -1,4 +1,4 @@
-"""An iteration's records as tidy DataFrames. What was not measured is NA."""
+"""Loads an iteration's records as tidy DataFrames, in which what was not measured is NA."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -82,12 +82,12 @@ NOTES: dict[str, Any] = {"case": "str", "kind": "str", "note": "str"}
 
 
 def load(iteration: str | Path) -> "Frames":
-    """An iteration of ours, or another tool's workspace. This calls no model and writes nothing."""
+    """Opens an iteration, ours or another tool's. This calls no model and writes nothing."""
     return Frames(open_iteration(Path(iteration).expanduser().absolute()))
 
 
 def table(rows: Iterable[Row], columns: Mapping[str, Any]) -> pd.DataFrame:
-    """With its columns and their types, even when there are no rows."""
+    """Returns rows as a DataFrame that has these columns and types, even if it is empty."""
     rows = list(rows)
     return pd.DataFrame(
         {
@@ -98,9 +98,10 @@ def table(rows: Iterable[Row], columns: Mapping[str, Any]) -> pd.DataFrame:
 
 
 class Frames:
-    """`probes`, `trials`, `verdicts` and `reviews`. Held-out cases have no rows in them.
+    """An iteration's tables, of which the main ones are probes, trials, verdicts and reviews.
 
-    Each also names its skill, model and iteration, so that several can be concatenated.
+    Held-out cases have no rows in those four. Each of them also names its skill, model and
+    iteration, so that several iterations can be concatenated.
     """
 
     def __init__(self, iteration: Iteration) -> None:
@@ -114,6 +115,7 @@ class Frames:
         return f"<{self.iteration.folder.name}: {', '.join(sizes)}>"
 
     def _named(self, rows: Iterable[Row], columns: Mapping[str, Any]) -> pd.DataFrame:
+        """Returns a table with added columns for the skill, the model and the iteration."""
         manifest = self.iteration.manifest
         origin = {"skill": manifest.skill, "model": manifest.model}
         origin["iteration"] = self.iteration.folder.name
@@ -129,6 +131,7 @@ class Frames:
         return self.asked_with(None)
 
     def asked_with(self, description: str | None) -> Asked:
+        """Returns each query with the probes that were made with this description."""
         iteration = self.iteration
         slots = map(iteration.probe_slot, iteration.query_specs(description))
         probes = {
@@ -141,6 +144,7 @@ class Frames:
         return [(query, probes[iteration.asking(query)]) for query in owned.values()]
 
     def _owner(self, query: Query) -> str:
+        """Returns the name of the skill that a query is meant to test."""
         return self.iteration.manifest.listed_as or query.skill or ""
 
     def _query(self, query: Query) -> Row:
@@ -151,13 +155,16 @@ class Frames:
 
     @cached_property
     def queries(self) -> pd.DataFrame:
+        """A row for each query of the suite."""
         return table(map(self._query, self.iteration.queries), QUERIES)
 
     @cached_property
     def probes(self) -> pd.DataFrame:
+        """A row for each time that a query was put to the agent."""
         return self.probes_of(self.asked)
 
     def probes_of(self, asked: Asked) -> pd.DataFrame:
+        """Returns the rows of these probes."""
         rows = []
         for query, probes in asked:
             about, owner = self._query(query), self._owner(query)
@@ -170,7 +177,7 @@ class Frames:
 
     @cached_property
     def ablations(self) -> pd.DataFrame:
-        """The probes made without each sentence of the description, if that was asked for."""
+        """The probes made without each sentence of the description, under --ablate."""
         frames = [
             self.probes_of(self.asked_with(rest)).assign(sentence=sentence)
             for sentence, rest in self.iteration.ablations().items()
@@ -179,7 +186,7 @@ class Frames:
 
     @cached_property
     def skills(self) -> pd.DataFrame:
-        """The listing, as the agent saw it."""
+        """A row for each skill in the list that the agent saw."""
         manifest = self.iteration.manifest
         rows = [
             {
@@ -207,6 +214,7 @@ class Frames:
 
     @cached_property
     def cases(self) -> pd.DataFrame:
+        """A row for each case that is not held out, with counts of its checks."""
         rows = []
         for case in self.iteration.suite.cases:
             types = Counter(assertion.type for assertion in case.assertions)
@@ -228,20 +236,25 @@ class Frames:
 
     @cached_property
     def open_records(self) -> list[Trial]:
+        """The trials of the cases that are not held out."""
         return [trial for trial in self.records if not trial.case.held_out]
 
     @cached_property
     def trials(self) -> pd.DataFrame:
+        """A row for each attempt at a case in one arm."""
         return self.trials_of(self.open_records)
 
     def trials_of(self, trials: Sequence[Trial]) -> pd.DataFrame:
+        """Returns the rows of these trials."""
         return self._named(map(self._trial, trials), TRIALS)
 
     @cached_property
     def verdicts(self) -> pd.DataFrame:
+        """A row for each check of each trial."""
         return self.verdicts_of(self.open_records)
 
     def verdicts_of(self, trials: Sequence[Trial]) -> pd.DataFrame:
+        """Returns the rows of these trials' verdicts."""
         rubric = self.iteration.suite.rubric
         rows = [row for trial in trials for row in _verdicts(trial, rubric)]
         arms = set(self.iteration.manifest.arms[:2])
@@ -256,7 +269,7 @@ class Frames:
 
     @cached_property
     def held_out(self) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """Their trials and verdicts, for totals. Nothing says which case or check it was."""
+        """The trials and verdicts of held-out cases, for totals, with no case or check named."""
         held = sorted((t for t in self.records if t.case.held_out), key=lambda t: t.case.key)
         numbers = {case: n for n, case in enumerate(dict.fromkeys(t.case.id for t in held), 1)}
         trials, verdicts = self.trials_of(held), self.verdicts_of(held)
@@ -299,10 +312,12 @@ class Frames:
 
     @cached_property
     def steps(self) -> pd.DataFrame:
+        """A row for each expected step of each trial, with what became of it."""
         return steps_of(self.open_records)
 
     @cached_property
     def reviews(self) -> pd.DataFrame:
+        """A row for each answer that a person gave about an output."""
         drawn = {trial.folder for trial in sample(self.records)}
         rows = [
             _place(trial) | {"reviewer": review.reviewer, "sampled": trial.folder in drawn} | answer
@@ -313,7 +328,11 @@ class Frames:
         return self._named(rows, REVIEWS)
 
     def _answers(self, trial: Trial, review: Review) -> Iterator[Row]:
-        """A `criterion` is one of the usual three. A `score` is for a manual check."""
+        """Yields a row for each answer in a review.
+
+        A score has the kind `score` if it is for a manual check, and `criterion` if it is for one
+        of the usual three criteria.
+        """
         rubric = self.iteration.suite.rubric
         criteria = criteria_of(trial.case, rubric)
         usual = criteria.keys() - checks_of(trial.case, rubric).keys()
@@ -346,16 +365,19 @@ class Frames:
 
     @cached_property
     def rulings(self) -> list[tuple[Behaviour, Ruling]]:
+        """Each behaviour case with its result."""
         return self.iteration.rulings()
 
     @cached_property
     def behaviour(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+        """The tables of behaviour cases, of their checks and of the judge's notes."""
         return behaviour_of(self.rulings)
 
     # The whole
 
     @cached_property
     def gaps(self) -> Counter[str]:
+        """What was planned but not measured, counted by cause."""
         return self.iteration.gaps(self.iteration.manifest.parts, self.records)
 
     @cached_property
@@ -366,6 +388,7 @@ class Frames:
 
     @cached_property
     def spending(self) -> pd.DataFrame:
+        """The requests, tokens and cost of each stage and model."""
         groups: dict[tuple[str, str], list[Usage]] = {}
         for entry in ledger.entries(self.iteration.folder):
             groups.setdefault((entry.stage, entry.model), []).append(entry)
@@ -376,7 +399,7 @@ class Frames:
         return pd.DataFrame(rows)
 
     def digest(self, part: str) -> str:
-        """A digest of one part's records. It is kept, since each recorded figure asks for it."""
+        """Returns a digest of one part's records. It is cached, as every figure asks for it."""
         if part not in self._digests:
             self._digests[part] = self._digest(part)
         return self._digests[part]
@@ -392,6 +415,7 @@ class Frames:
 
 
 def _place(trial: Trial) -> Row:
+    """Returns the columns that say which trial a row is about."""
     case = trial.case
     row: Row = {"case": case.id, "arm": trial.arm, "run": trial.number}
     return row | {"name": case.title, "held_out": case.held_out}
@@ -413,7 +437,7 @@ def _verdicts(trial: Trial, rubric: Rubric) -> Iterator[Row]:
 
 
 def steps_of(trials: Sequence[Trial]) -> pd.DataFrame:
-    """A row for each step of the golden path in each trial."""
+    """Returns a row for each step of the golden path in each trial."""
     rows = [
         _place(trial) | {"step": mark.step, "state": mark.state}
         for trial in trials
@@ -426,7 +450,7 @@ def steps_of(trials: Sequence[Trial]) -> pd.DataFrame:
 def behaviour_of(
     rulings: Sequence[tuple[Behaviour, Ruling]],
 ) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-    """A row for each case, each check and each note. Held-out ones keep only their outcomes."""
+    """Returns tables of behaviour cases, checks and notes. Held-out ones show only outcomes."""
     cases, checks, notes = [], [], []
     for number, (case, ruling) in enumerate(rulings, 1):
         place = {"case": f"held out {number}" if case.held_out else ruling.name}

@@ -1,4 +1,8 @@
-"""An iteration: one folder that holds everything measured on one version of a skill."""
+"""An iteration: the folder that holds everything measured on one version of a skill.
+
+`Manifest` says what is to be measured. `Iteration` works out from it which probes and trials there
+should be, where each is cached and under which key, and reads back those that are saved.
+"""
 
 import json
 import shutil
@@ -41,11 +45,11 @@ from evallib.suite.text import digest, sentences
 from evallib.suite.whole import Suite
 
 MANIFEST = "iteration.json"
-HEALTH_CHECK = {"trigger": 3, "skip": 2}  # its queries
+HEALTH_CHECK = {"trigger": 3, "skip": 2}  # the queries that --quick takes, by label
 
 
 class Seat(NamedTuple):
-    """Who answers. One name on another backend or server is another model."""
+    """A model, with the backend and server that reach it. On another server it is another model."""
 
     backend: str | None
     model: str | None
@@ -53,11 +57,12 @@ class Seat(NamedTuple):
 
     @property
     def key(self) -> str:
+        """A digest of all three, which records are filed under."""
         return digest(*self)
 
 
 class Manifest(Design):
-    """What is to be measured, and by whom. Paths are relative to the iteration."""
+    """iteration.json: what is to be measured, and by which models. Its paths are relative."""
 
     skill: str
     job: str = "iteration"  # or "tuning", "body" or "catalogue"
@@ -94,25 +99,30 @@ class Manifest(Design):
 
     @property
     def agent(self) -> Seat:
+        """The model under test."""
         return Seat(self.backend, self.model, self.base_url if self.traits.served else None)
 
     @property
     def judge(self) -> Seat:
+        """The model that grades."""
         address = self.judge_base_url if self.judge_traits.served else None
         return Seat(self.judge_backend, self.judge_model, address)
 
     @property
     def deterministic(self) -> bool:
+        """Whether the agent always gives the same answer, so that repeats are needless."""
         return self.traits.deterministic
 
     @property
     def budget(self) -> int:
-        """Of the host's listing, in characters."""
+        """The number of characters that the host gives to its list of skills."""
         return self.listing_budget or LARGE_BUDGET
 
 
 @dataclass
 class Iteration:
+    """An iteration's folder, with its manifest and the suite that it measures."""
+
     is_ours: ClassVar[bool] = True  # False where another tool ran the trials
 
     folder: Path
@@ -122,13 +132,15 @@ class Iteration:
 
     @property
     def out(self) -> Path:
-        """Where figures, summaries and reports go."""
+        """The folder that figures, summaries and reports go to."""
         return self.elsewhere or self.folder
 
     def under(self, manifest: Manifest) -> "Iteration":
+        """Returns a copy of the iteration with another manifest."""
         return replace(self, manifest=manifest)
 
     def save(self) -> None:
+        """Writes the suite, the files that its script checks read, and last the manifest."""
         home = self.folder / "snapshot" / "beside"
         if self.suite.beside:
             shutil.rmtree(home, ignore_errors=True)
@@ -151,7 +163,10 @@ class Iteration:
         return list(distinct.values())
 
     def asking(self, query: Query) -> tuple[str, str | None]:
-        """Queries alike in this share their probes. Among neighbours, listings differ."""
+        """Returns what two queries must have in common to share their probes.
+
+        In a catalogue too large to list whole, each skill's queries see another list of skills.
+        """
         return query.key, query.skill if self.manifest.neighbours else None
 
     @property
@@ -163,26 +178,30 @@ class Iteration:
 
     @property
     def entry(self) -> Entry:
+        """The skill's entry in the list of skills that the agent chooses from."""
         return next(e for e in self.manifest.entries if e.name == self.manifest.listed_as)
 
     @property
     def rivals(self) -> list[Entry]:
+        """The entries of the other skills in that list."""
         return [entry for entry in self.manifest.entries if entry.name != self.manifest.listed_as]
 
     @property
     def repeats(self) -> range:
+        """The numbers of the probes that each query gets."""
         return range(1 if self.manifest.deterministic else self.manifest.probes)
 
     def staged(self, version: str = "skill") -> Path:
+        """Returns the snapshot's folder for "skill" or for "old_skill"."""
         return self.folder / "snapshot" / version / self.manifest.listed_as
 
     def files(self, version: str = "skill") -> dict[str, bytes]:
-        """A version of the skill, as it was measured."""
+        """Returns the files of a version of the skill, as they were measured."""
         return {name: file.read_bytes() for name, file in named_files(self.staged(version)).items()}
 
     @property
     def input_digests(self) -> dict[str, str]:
-        """By case, of its files and of the conduct that is asked for in it."""
+        """For each case, a digest of its input files, its expected steps and the rubric's rules."""
         rules, files = self.suite.rubric.rules, self.manifest.digests
         return {
             case.key: digest(files.get(case.folder), rules, [one.text for one in case.golden_path])
@@ -191,7 +210,7 @@ class Iteration:
 
     @property
     def versions(self) -> list[Path]:
-        """The staged folders of the old version, if there is one, and of the skill."""
+        """The snapshot's folders of the old version, if there is one, and of the skill."""
         return [home for home in map(self.staged, ("old_skill", "skill")) if home.is_dir()]
 
     @property
@@ -200,53 +219,56 @@ class Iteration:
         return self.suite.beside or named_files(self.folder / "snapshot" / "beside")
 
     def inputs(self, case: Case) -> Path:
+        """Returns the snapshot's folder of a case's input files."""
         return inputs_in(self.folder, case)
 
     def skill(self) -> Skill | None:
-        """The skill as it was measured."""
+        """Reads the skill as it was measured. A catalogue has none."""
         return read_skill(self.staged()) if self.manifest.listed_as else None
 
     def source(self, name: str) -> Path | None:
-        """Where the skill or a file of its suite came from, if it is still there."""
+        """Returns where the skill or a file of its suite came from, if it is still there."""
         stored = self.manifest.paths.get(name)
         return path if stored and (path := (self.folder / stored).resolve()).exists() else None
 
     @property
     def private(self) -> list[Path]:
-        """What no shell may read: the workspace, the skill's own folder and the suite."""
+        """The paths to hide from the agent's shell: the workspace, the skill and the suite."""
         sources = filter(None, map(self.source, self.manifest.paths))
         return [self.folder.parent, self.folder, *sources]
 
     def listing(self, description: str | None = None) -> dict[str, str]:
-        """What the agent is shown, with another description if one is given."""
+        """Returns the list of skills that the agent sees, with another description if given."""
         if description is None or description == self.entry.description:
             return self.manifest.listing
         entry = self.entry.model_copy(update={"description": description})
         return shown([entry, *self.rivals], self.manifest.budget)
 
     def crowded_out(self, listing: Mapping[str, str]) -> dict[str, str]:
-        """The descriptions that a listing had no room for."""
+        """Returns the descriptions that a list of skills had no room for."""
         return {e.name: e.text for e in self.manifest.entries if listing.get(e.name) == ""}
 
     def only_offered(self, trial: Trial) -> bool:
+        """Returns whether this trial's agent must choose the skill itself, and is not handed it."""
         unwanted = trial.case.should_trigger is False and trial.arm != "without_skill"
         return trial.arm == "skill_listed" or unwanted
 
     def checks_for(self, trial: Trial) -> dict[str, Assertion]:
-        """By identity, those that are graded in its arm."""
+        """Returns the checks that are graded in this trial's arm, by their identity."""
         checks = checks_of(trial.case, self.suite.rubric)
         if trial.arm != "without_skill":
             return checks
         return {name: check for name, check in checks.items() if not check.requires_skill}
 
     def scripts(self) -> list[PurePosixPath]:
-        """The skill's own, in either version."""
+        """Returns the paths of the skill's own scripts, in either version."""
         files = (name for home in self.versions for name in named_files(home, limited=False))
         return scripts_among(files)
 
     def probe_specs(
         self, queries: Iterable[Query], repeats: Sequence[int], description: str | None = None
     ) -> list[ProbeSpec]:
+        """Returns a probe to make for each of these queries and repeats."""
         listing, target = self.listing(description), self.manifest.listed_as or None
         shared = {"listing": listing, "target": target, "crowded_out": self.crowded_out(listing)}
         shared["head"] = self._head(description)
@@ -259,7 +281,7 @@ class Iteration:
         return specs
 
     def _head(self, description: str | None) -> str:
-        """Its own front matter, for a real host that may go by more than the description."""
+        """Returns the skill's front matter, where a real host may read more than a description."""
         traits = self.manifest.traits
         if not (traits.real_host and (skill := self.skill())):
             return ""
@@ -275,31 +297,35 @@ class Iteration:
         return f"---\n{''.join(lines)}---\n"
 
     def query_specs(self, description: str | None = None) -> list[ProbeSpec]:
+        """Returns the probes to make for all the queries, with this description if given."""
         return self.probe_specs(self.queries, self.repeats, description)
 
     def ablations(self) -> dict[str, str]:
-        """For each sentence, the description without it. Empty unless that was asked for."""
+        """Returns, under --ablate, each sentence of the description with the rest of it."""
         parts = sentences(self.entry.description) if self.manifest.ablate else []
         return {part: " ".join(parts[:at] + parts[at + 1 :]) for at, part in enumerate(parts)}
 
     def trigger_specs(self) -> list[ProbeSpec]:
+        """Returns every probe that is planned, those for --ablate included."""
         descriptions = [None, *self.ablations().values()]
         return [spec for text in descriptions for spec in self.query_specs(text)]
 
-    # Where each record belongs. An iteration has one agent, so only the judge needs naming.
+    # Where each record is cached. An iteration has one agent, so no key needs to name it.
 
     def probe_slot(self, spec: ProbeSpec) -> Slot[Probe]:
+        """Returns the cache of a probe. Its key changes with the query and the list of skills."""
         key = spec.key
         return Slot(self.folder / "probes" / f"{key}.json", Probe, {"key": key})
 
     def reply_slot(self, spec: AskSpec, seat: Seat) -> Slot[Reply]:
+        """Returns the cache of a reply. Its key changes with the question and with who is asked."""
         manifest = self.manifest
         is_own = seat == manifest.agent or (seat == manifest.judge and manifest.judge_key is None)
         key = digest(seat.model if is_own else seat.key, spec.key)
         return Slot(self.folder / "replies" / f"{key}.json", Reply, {"key": key})
 
     def trace_slot(self, trial: Trial) -> Slot[Trace]:
-        """Its key changes with anything that the agent was given."""
+        """Returns the cache of a trial. Its key changes with anything that the agent is given."""
         digests, case = self.manifest.digests, trial.case
         version = {"without_skill": "", "old_skill": "old_skill"}.get(trial.arm, "skill")
         listed = self.manifest.listing if self.only_offered(trial) else None
@@ -311,7 +337,7 @@ class Iteration:
         return Slot(trial.folder / "trace.json", Trace, {"key": key, "shell": self.manifest.shell})
 
     def grading_slot(self, trial: Trial) -> Slot[Grading]:
-        """Its key changes with anything that the trial is graded by."""
+        """Returns the cache of a trial's verdicts. Its key changes with what it is graded by."""
         weighing = {"__all__": {"weight", "must_pass"}}  # these are applied when it is read
         labels: dict[str, Any] = dict.fromkeys(
             ("held_out", "tags", "labelled_by", "must_pass"), True
@@ -332,7 +358,7 @@ class Iteration:
         return Slot(trial.grading_file, Grading, self._judged(key))
 
     def ruling_slot(self, case: Behaviour) -> Slot[Ruling]:
-        """Its key changes with the case, the files that it lists, and how it is judged."""
+        """Returns the cache of a behaviour case. Its key changes with the case and its judging."""
         manifest = self.manifest
         agent = (manifest.model, manifest.digests.get("skill body")) if manifest.live else None
         given = case.model_dump(mode="json", exclude_defaults=True, exclude={"held_out"})
@@ -341,6 +367,7 @@ class Iteration:
         return Slot(file, Ruling, self._judged(key))
 
     def _judged(self, key: str) -> dict[str, str | None]:
+        """Returns the fingerprint of a record that also depends on who the judge is."""
         manifest = self.manifest
         return {"key": key, "judge_model": manifest.judge_model, "judge": manifest.judge_key}
 
@@ -348,21 +375,22 @@ class Iteration:
 
     @property
     def usage(self) -> Usage:
+        """The total that has been spent on this iteration."""
         return Usage.total(ledger.entries(self.folder))
 
     def probes(self, specs: Iterable[ProbeSpec]) -> dict[str, list[Probe]]:
-        """The saved probes by query. One that was never made stands as an error."""
+        """Returns the saved probes by query. One that was never made has the error "not run"."""
         found: dict[str, list[Probe]] = {}
         for spec in specs:
             found.setdefault(spec.query, []).append(self.probe_slot(spec).read_or_blank())
         return found
 
     def trials(self) -> list[Trial]:
-        """Every planned trial, with whatever is saved of it and still current."""
+        """Returns every planned trial with its saved records, and people's verdicts applied."""
         return with_reviews(self.as_judged(), self.folder, self.suite.rubric)
 
     def as_judged(self) -> list[Trial]:
-        """The same, with nothing that people have said."""
+        """Returns every planned trial with the verdicts of scripts and of the judge alone."""
         trials, scripts = self.read_trials(), self.scripts()
         for case in self.suite.cases:
             if of_case := [trial for trial in trials if trial.case is case]:
@@ -370,7 +398,7 @@ class Iteration:
         return trials
 
     def read_trials(self) -> list[Trial]:
-        """Every planned trial, just as its files have it. Another tool's layout overrides this."""
+        """Reads every planned trial just as its files have it. Add-ons override this."""
         planned = [
             Trial(case, arm, number, self.folder / case.folder / arm / f"run-{number}")
             for case in (self.suite.cases if "tasks" in self.manifest.parts else [])
@@ -386,7 +414,7 @@ class Iteration:
         return planned
 
     def rulings(self) -> list[tuple[Behaviour, Ruling]]:
-        """Every planned behaviour case. One that was never judged stands as an error."""
+        """Returns every planned behaviour case with its result, or with the error "not run"."""
         cases = self.suite.behaviours if "behaviour" in self.manifest.parts else []
         return [
             (case, self.ruling_slot(case).read() or Ruling(name=case.name, error=NOT_RUN))
@@ -394,9 +422,10 @@ class Iteration:
         ]
 
     def gaps(self, parts: Sequence[str], trials: Sequence[Trial] | None = None) -> Counter[str]:
-        """What was planned but not measured, counted by cause. Pass the trials if they are read.
+        """Counts, by cause, what was planned but not measured.
 
-        An ungraded verdict is no gap, since asking again would change nothing.
+        Pass `trials` if they are read already. An ungraded verdict is no gap, since asking again
+        would change nothing.
         """
         found: Counter[str] = Counter()
         if "triggers" in parts and "triggers" in self.manifest.parts:
@@ -409,15 +438,17 @@ class Iteration:
         return found
 
     def disagreements(self) -> list[str]:
-        """Where summaries published by another tool differ from the verdicts."""
+        """Says where another tool's summaries differ from its verdicts. Add-ons override this."""
         return []
 
 
 def inputs_in(folder: Path, case: Case) -> Path:
+    """Returns where the iteration in `folder` keeps a case's input files."""
     return folder / "snapshot" / "inputs" / case.folder
 
 
 def describe_gaps(gaps: Counter[str]) -> str:
+    """Says in a sentence what was not measured, with the three commonest causes."""
     causes = []
     for cause, count in gaps.most_common(3):
         what, _, why = cause.partition(": ")

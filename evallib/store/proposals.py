@@ -1,4 +1,4 @@
-"""proposals.json: the edits that a model proposed, and what became of each."""
+"""proposals.json: the edits to a skill that a model proposed, and what became of each."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +16,7 @@ FILE = "proposals.json"
 
 
 class Edit(BaseModel):
-    """`new` replaces the one place where `old` stands or, with no `old`, ends the file."""
+    """One proposed edit. `new` replaces `old` or, with no `old`, is appended to the file."""
 
     number: int = 0
     file: str = "SKILL.md"
@@ -32,21 +32,23 @@ class Edit(BaseModel):
 
     @property
     def diff(self) -> list[str]:
+        """The lines that the edit removes and adds."""
         return changed_lines(self.old, self.new)
 
     def outdate(self) -> None:
+        """Marks the edit as older than people's latest comments."""
         self.status = "outdated"
         self.note = "It is older than the latest feedback. `evallib propose` asks again."
 
     def is_in(self, content: bytes) -> bool:
-        """Whether the file has this edit already, so that to make it would repeat a passage."""
+        """Returns whether the file has this edit already, so that it would be made twice."""
         text = content.decode(errors="replace").replace("\r\n", "\n")
         if not self.old:
             return bool(self.new.strip()) and f"\n{self.new.rstrip()}\n" in f"\n{text}\n"
         return self.old in self.new and self.new in text
 
     def applied(self, content: bytes) -> bytes:
-        """The file with this edit, its line ends and every other byte kept. Raises ValueError."""
+        """Returns the file with this edit, and every other byte kept, or raises ValueError."""
         if self.is_in(content):
             raise ValueError("the file has it already")
         end = b"\r\n" if b"\r\n" in content else b"\n"
@@ -61,21 +63,25 @@ class Edit(BaseModel):
 
 
 def feedback_digest(iteration: Iteration) -> str:
+    """Returns a digest that changes when people's comments on the iteration do."""
     said = comments(iteration.folder, iteration.trials())
     return digest(sorted((name, text) for name, text in said.items() if text))
 
 
 class Proposals(BaseModel):
+    """All the edits that were proposed for one iteration."""
+
     model: str | None = None
     edits: list[Edit] = []
 
     @classmethod
     def of(cls, folder: Path) -> "Proposals":
+        """Reads the proposals as they are saved in an iteration's folder."""
         return restore(folder / FILE, cls) or cls()
 
     @classmethod
     def current(cls, iteration: Iteration) -> "Proposals":
-        """An open edit is outdated once people's comments have changed."""
+        """Reads the proposals, and marks open ones as outdated if the comments have changed."""
         proposals = cls.of(iteration.folder)
         latest = feedback_digest(iteration) if proposals.open else ""
         for edit in proposals.open:
@@ -84,12 +90,13 @@ class Proposals(BaseModel):
         return proposals
 
     def save(self, iteration: Iteration) -> None:
+        """Saves the proposals, without losing what another process has decided meanwhile."""
         with locked(iteration.folder, "proposals"):
             self.catch_up(iteration)
             save(iteration.folder / FILE, self)
 
     def catch_up(self, iteration: Iteration) -> None:
-        """Take in what was proposed or decided elsewhere, as while a picker stood open."""
+        """Takes in what was proposed or decided elsewhere, as while a picker stood open."""
         ours = {edit.number: edit for edit in self.edits}
         for saved in self.of(iteration.folder).edits:
             if not (edit := ours.get(saved.number)):
@@ -99,9 +106,11 @@ class Proposals(BaseModel):
 
     @property
     def open(self) -> list[Edit]:
+        """The edits that wait for a decision."""
         return [edit for edit in self.edits if edit.status == "open"]
 
     def pick(self, numbers: Sequence[int]) -> list[Edit]:
+        """Returns the edits with these numbers, and refuses a number that none has."""
         by_number = {edit.number: edit for edit in self.edits}
         if unknown := set(numbers) - by_number.keys():
             raise InputError(f"There is no edit {min(unknown)}. There are {len(by_number)}.")

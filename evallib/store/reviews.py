@@ -1,4 +1,11 @@
-"""People's reviews: a file for each output and reviewer, which nothing else ever writes to."""
+"""People's reviews of outputs, and the comments that are shared through feedback.json.
+
+Each reviewer has a file for each output, which nothing else writes to. A person's verdict takes the
+place of the judge's when trials are read.
+
+feedback.json is written as the standard's flat map. It is read in that form and in that of
+skill-creator's viewer, since people and other tools edit it too.
+"""
 
 import math
 from collections import defaultdict
@@ -22,38 +29,39 @@ SAMPLE_EVERY = 4  # one output in so many is drawn at random
 
 
 def run_id(folder: Path, trial: Trial) -> str:
-    """As skill-creator's viewer names a trial."""
+    """Returns the name that skill-creator's viewer gives a trial."""
     return "-".join(trial.folder.relative_to(folder).parts)
 
 
 def sample(trials: Sequence[Trial]) -> list[Trial]:
-    """The random share. It depends on no verdict, so it is the same at every sitting."""
+    """Returns the trials drawn at random for review. The draw depends on no verdict."""
     reviewable = [trial for trial in trials if trial.reviewable]
     drawn = sorted(reviewable, key=lambda trial: digest(trial.case.id, trial.arm, trial.number))
     return drawn[: math.ceil(len(drawn) / SAMPLE_EVERY)]
 
 
 def is_scored(trial: Trial, rubric: Rubric, reviews: Sequence[Review] | None = None) -> bool:
+    """Returns whether the reviews, by default all of the trial's, score every criterion."""
     given = trial.reviews if reviews is None else reviews
     scored = {check for review in given for check in review.scores}
     return bool(scored) and scored >= criteria_of(trial.case, rubric).keys()
 
 
 def by(reviewer: str | None, trial: Trial) -> list[Review]:
-    """None is anyone."""
+    """Returns one reviewer's reviews of a trial or, given None, everyone's."""
     return [r for r in trial.reviews if reviewer is None or fold(r.reviewer) == fold(reviewer)]
 
 
 def cases_pending(
     trials: Sequence[Trial], rubric: Rubric, reviewer: str | None = None
 ) -> set[int | str]:
-    """Those with an output still to score. One output's arm would give away that of the others."""
+    """Returns the ids of cases that have an output still to score, whose arms must stay hidden."""
     reviewable = (trial for trial in trials if trial.reviewable)
     return {t.case.id for t in reviewable if not is_scored(t, rubric, by(reviewer, t))}
 
 
 def answer(folder: Path, trial: Trial, reviewer: str, field: str, key: str, value: Any) -> Review:
-    """Save one answer, or with None take it back. The rest of the review stays as it is on disk."""
+    """Saves one answer or, given None, takes it back. The rest of the review stays as saved."""
     file = folder / "reviews" / trial.fingerprint / f"{digest(fold(reviewer))}.json"
     with locked(folder, "reviews"):
         old = restore(file, Review) or Review(reviewer=reviewer, run_id=run_id(folder, trial))
@@ -66,7 +74,7 @@ def answer(folder: Path, trial: Trial, reviewer: str, field: str, key: str, valu
 
 
 def attach(trials: list[Trial], folder: Path) -> list[Trial]:
-    """Give each trial the reviews of its very output."""
+    """Gives each trial the reviews of the very output that it has now."""
     saved = defaultdict(list)
     for file in sorted(folder.glob("reviews/*/*.json")):
         if review := restore(file, Review):
@@ -80,7 +88,7 @@ def attach(trials: list[Trial], folder: Path) -> list[Trial]:
 
 
 def with_reviews(trials: list[Trial], folder: Path, rubric: Rubric) -> list[Trial]:
-    """The trials with people's verdicts in place of the judge's, which grading.json keeps."""
+    """Puts people's verdicts in place of the judge's, in memory, and returns the trials."""
     for trial in attach(trials, folder):
         if trial.reviews and trial.foreign:
             trial.grading = trial.grading or Grading()
@@ -90,6 +98,7 @@ def with_reviews(trials: list[Trial], folder: Path, rubric: Rubric) -> list[Tria
 
 
 def _overlay(trial: Trial, grading: Grading, rubric: Rubric) -> None:
+    """Applies the reviews of one trial to its verdicts and its compliance."""
     reviews = trial.reviews
     for verdict in grading.expectations:
         if verdict.by != "script":
@@ -110,7 +119,7 @@ def _overlay(trial: Trial, grading: Grading, rubric: Rubric) -> None:
 
 
 def _overrule(verdict: Verdict, votes: dict[str, bool | None]) -> None:
-    """The majority of people decides. Where they are split evenly, the judge's verdict stays."""
+    """Lets the majority of people decide. If they are split evenly, the judge's verdict stays."""
     passers = [who for who, vote in votes.items() if vote is True]
     failers = [who for who, vote in votes.items() if vote is False]
     if len(passers) == len(failers):
@@ -125,7 +134,7 @@ def _overrule(verdict: Verdict, votes: dict[str, bool | None]) -> None:
 
 
 class _Kept(BaseModel):
-    """What we last wrote, to tell it from what others wrote, and what those others wrote."""
+    """reviews/feedback.json: tells what we last wrote in feedback.json from what others wrote."""
 
     written: dict[str, str] = {}
     ours: dict[str, list[str]] = {}  # the reviews' comments within that
@@ -133,7 +142,7 @@ class _Kept(BaseModel):
     struck: list[tuple[str, str]] = []  # the reviews' comments that someone took out of the file
 
     def correct(self, name: str, text: str | None) -> None:
-        """Someone changed or removed an entry, so it now says all that there is to say."""
+        """Takes in an entry that someone changed or removed, in place of all earlier comments."""
         self.theirs = [
             one for one in self.theirs if name not in (one[0], _home(one[0], self.written))
         ]
@@ -147,7 +156,7 @@ class _Kept(BaseModel):
 
 
 def _in_file(file: Path) -> tuple[dict[str, str], bool]:
-    """The comments, and whether they are in our own form, by eval folder."""
+    """Returns the comments in feedback.json, and whether the file is a flat map like ours."""
     data = (document := load(file)).data
     rows = data.get("reviews") if isinstance(data, dict) else data
     is_viewers = isinstance(rows, list) and all(isinstance(r, dict) and "run_id" in r for r in rows)
@@ -162,6 +171,7 @@ def _in_file(file: Path) -> tuple[dict[str, str], bool]:
 
 
 def _kept(folder: Path) -> _Kept:
+    """Reads who wrote what, and takes in any edits to feedback.json since we wrote it."""
     kept = restore(folder / "reviews" / "feedback.json", _Kept) or _Kept()
     if not (file := folder / "feedback.json").exists():
         return kept
@@ -173,18 +183,19 @@ def _kept(folder: Path) -> _Kept:
 
 
 def _home(name: str, folders: Iterable[str]) -> str:
-    """The eval folder of a name, which may be that of one of its trials."""
+    """Returns the case folder that a name belongs to. The name may be that of one trial."""
     fitting = (folder for folder in folders if f"{name}-".startswith(f"{folder}-"))
     return max(fitting, key=len, default=name)
 
 
 def eval_name(folder: Path, trial: Trial) -> str:
+    """Returns the name of the folder of a trial's case, such as eval-1."""
     parts = trial.folder.relative_to(folder).parts
     return next(part for part in parts if part != trial.arm)
 
 
 def comments(folder: Path, trials: Sequence[Trial]) -> dict[str, str]:
-    """Everyone's comments, by eval folder. An empty one means reviewed and fine."""
+    """Returns everyone's comments by case folder. An empty one means reviewed and fine."""
     found, kept = defaultdict[str, list[str]](list), _kept(folder)
     names = {eval_name(folder, trial) for trial in trials}
     for given, comment in kept.theirs:
@@ -197,6 +208,7 @@ def comments(folder: Path, trials: Sequence[Trial]) -> dict[str, str]:
 
 
 def _of_reviews(folder: Path, trials: Sequence[Trial]) -> dict[str, list[str]]:
+    """Returns the comments in the trials' reviews, by case folder."""
     found = defaultdict[str, list[str]](list)
     for trial in trials:
         for review in trial.reviews:
@@ -205,21 +217,21 @@ def _of_reviews(folder: Path, trials: Sequence[Trial]) -> dict[str, list[str]]:
 
 
 def _marked(comment: str, arm: str) -> list[str]:
-    """The comment, if there is one, with its arm unless that is the skill's own."""
+    """Returns the comment, if there is one, labelled with its arm unless that is the skill's."""
     if not comment:
         return []
     return [comment if arm in ("", "with_skill") else f"({arm}) {comment}"]
 
 
 def _distinct(texts: Sequence[str]) -> list[str]:
-    """Someone who edits the file keeps our comments within theirs."""
+    """Drops each comment that another repeats, as happens when someone adds to one of ours."""
     return [
         t for t in dict.fromkeys(texts) if not any(f"\n{t}" in f"\n{o}" for o in {*texts} - {t})
     ]
 
 
 def write_feedback(folder: Path, trials: Sequence[Trial]) -> None:
-    """What someone else put in the file is kept before the file is replaced."""
+    """Writes feedback.json, after saving what anyone else has put in it."""
     with locked(folder, "reviews"):
         kept, now = _kept(folder), comments(folder, trials)
         if now or kept.written:

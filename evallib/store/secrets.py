@@ -1,4 +1,4 @@
-"""The values of --env, which are kept out of everything that is stored."""
+"""Finds and masks the values given with --env, so that none of them is ever stored."""
 
 import base64
 import json
@@ -21,15 +21,17 @@ MAX_INFLATED = 50_000_000
 
 
 def is_maskable(name: str, value: str) -> bool:
+    """Returns whether a value is long enough to mask without wrecking ordinary text."""
     return len(value) >= (SHORTEST_OF_A_KEY if SECRET_NAME.search(name) else SHORTEST)
 
 
 def mask_of(name: str) -> bytes:
+    """Returns the text that stands in for a variable's value."""
     return f"[masked {name}]".encode()
 
 
 def _forms(value: str) -> Iterator[bytes]:
-    """As it is, in JSON, in a URL, line by line, and in base64 from any offset."""
+    """Yields a value as it is, in JSON, in a URL, line by line, and in base64 from any offset."""
     raw = os.fsencode(value)
     yield from (raw, json.dumps(value)[1:-1].encode(), quote(raw, safe="").encode())
     yield from (line for line in raw.splitlines() if len(line) > 3 * SHORTEST)
@@ -40,6 +42,8 @@ def _forms(value: str) -> Iterator[bytes]:
 
 
 class Secrets:
+    """The values to keep out of stored files, in each form in which they might appear."""
+
     def __init__(self, variables: Mapping[str, str]) -> None:
         self.masks = {
             form: mask_of(name)
@@ -51,7 +55,7 @@ class Secrets:
         self.pattern = re.compile(b"|".join(map(re.escape, longest_first)) or b"(?!)")
 
     def masked(self, value: Any) -> Any:
-        """Bytes, text, or JSON data."""
+        """Returns bytes, text or JSON data with every secret masked."""
         if not self.masks:
             return value
         if isinstance(value, bytes):
@@ -63,6 +67,7 @@ class Secrets:
         return [self.masked(inner) for inner in value] if isinstance(value, list) else value
 
     def are_in(self, file: Path) -> bool:
+        """Returns whether a file holds a secret, also inside a compressed part of it."""
         if not self.masks or not file.stat().st_size:
             return False
         with (
@@ -75,6 +80,7 @@ class Secrets:
 
 
 def _unpacked(file: Path, data: mmap.mmap) -> Iterator[bytes]:
+    """Yields the compressed parts of a file, decompressed."""
     if data[:2] == b"PK":
         with suppress(Exception), zipfile.ZipFile(file) as archive:  # it may be damaged in any way
             yield from (archive.open(part).read(MAX_INFLATED) for part in archive.infolist())

@@ -1,4 +1,4 @@
-"""A skill's workspace: its numbered folders, and the split and rivals that they share."""
+"""A skill's workspace: where it is, its numbered folders, and the state that they share."""
 
 import os
 import re
@@ -40,7 +40,7 @@ Content = TypeVar("Content")
 
 
 class Selection(BaseModel):
-    """Beside the workspaces of a repository's run: the skills that it did not measure, and why."""
+    """selection.json: the skills that a run of several did not measure, and why."""
 
     passed_over: dict[str, str] = {}
     refused: dict[str, str] = {}
@@ -48,7 +48,7 @@ class Selection(BaseModel):
 
 
 class Applied(BaseModel):
-    """A tuned body that was written into the skill."""
+    """A note that a tuned body was written into the skill."""
 
     name: str  # of the tuning
     when: str
@@ -68,18 +68,20 @@ class Shared(BaseModel):
 
     @classmethod
     def of(cls, workspace: Path) -> "Shared":
+        """Reads a workspace's state, which is empty at first."""
         return restore(workspace / SHARED, cls) or cls()
 
     @classmethod
     @contextmanager
     def editing(cls, workspace: Path) -> Iterator["Shared"]:
+        """Gives the state to change under a lock, and saves it afterwards."""
         reserve(workspace, [SHARED], "--workspace")
         with locked(workspace, "workspace"):
             yield (shared := cls.of(workspace))
             save(workspace / SHARED, shared)
 
     def adopt(self, iteration: Iteration, *, rivals: bool) -> None:
-        """Keep to a new iteration's choices. A case that was burned meanwhile stays burned."""
+        """Takes over a new iteration's split and rivals. A case that was once shown stays shown."""
         self.sides |= iteration.manifest.sides
         holdout = iteration.manifest.holdout
         shown = {*self.holdout.shown, *holdout.shown}
@@ -119,7 +121,7 @@ def _swap_inputs(folder: Path, old_to: Path, new_from: Path) -> None:
 
 
 def locate(name: str, subject: Path, chosen: Path | None) -> Path:
-    """The chosen workspace, or reports/<name>, but never one inside the skill."""
+    """Returns the chosen workspace or else reports/<name>, but never one inside the skill."""
     name = re.sub(r"[^\w.+-]+", "-", name).strip(".")[:100] or "skill"
     place = chosen or Path(os.environ.get("EVALLIB_HOME", ".")).absolute() / "reports" / name
     if not place.resolve().is_relative_to(subject.resolve()):
@@ -130,24 +132,25 @@ def locate(name: str, subject: Path, chosen: Path | None) -> Path:
 
 
 def numbered(workspace: Path, prefix: str = "iteration") -> dict[int, Path]:
-    """The folders by their number, oldest first."""
+    """Returns the folders with this prefix by their number, oldest first."""
     matches = ((re.fullmatch(rf"{prefix}-(\d+)", f.name), f) for f in workspace.glob(f"{prefix}-*"))
     return dict(sorted((int(match[1]), folder) for match, folder in matches if match))
 
 
 def latest(workspace: Path, prefix: str) -> Path | None:
+    """Returns the folder with this prefix that has the highest number."""
     return next(reversed(numbered(workspace, prefix).values()), None)
 
 
 def previous(folder: Path, holding: str = "") -> Path | None:
-    """The iteration before this one, of those that hold a file of that name."""
+    """Returns the iteration before this one, among those that hold a file named `holding`."""
     folders = list(numbered(folder.parent).values())
     earlier = folders[: folders.index(folder)] if folder in folders else []
     return next((one for one in reversed(earlier) if (one / holding).exists()), None)
 
 
 def claim_next(workspace: Path, prefix: str, used: int = 0) -> Path:
-    """Make the next numbered folder, above `used`. Two commands at once get different ones."""
+    """Makes the next numbered folder above `used`. Two commands at once get different ones."""
     while True:
         folder = workspace / f"{prefix}-{max([used, *numbered(workspace, prefix)]) + 1}"
         try:
@@ -161,7 +164,7 @@ def claim_next(workspace: Path, prefix: str, used: int = 0) -> Path:
 
 
 def open_iteration(folder: Path) -> Iteration:
-    """One of ours, or another tool's."""
+    """Opens one of our iterations or, through an add-on, another tool's workspace."""
     if not folder.is_dir():
         raise InputError(
             f"{folder} is not a folder. Give an iteration, like reports/x/iteration-1."
