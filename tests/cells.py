@@ -41,5 +41,6 @@ def analysed(run):
     for part, notebooks in by_part.items():
         for notebook in notebooks if part in run.manifest.parts else ():
             run_cells(notebook, run=run)
+    run.settings = run.settings.but(measure=False)  # as the pipeline has it
     run_cells("06_analysis", run=run)
     return run

@@ -21,7 +21,7 @@ from evallib.measure.trials import attempt_cases
 from evallib.runner.notebook_run import NotebookRun
 from evallib.settings import Settings
 from evallib.view.summary.iteration import summary
-from tests.cells import run_cells
+from tests.cells import analysed, run_cells
 from tests.fakes import Server, make_notes_skill, plays, put
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -138,7 +138,7 @@ def summarise():
     """The summary of a run's records, as our notebooks' cells make it."""
 
     def summarised(run):
-        return summary(NotebookRun.reading(run.iteration).computed("06_analysis"))
+        return summary(analysed(NotebookRun.reading(run.iteration)))
 
     return summarised
 
@@ -162,18 +162,14 @@ def no_notebooks(monkeypatch):
     """Commands run the notebooks' computing cells in this process, which saves seconds a run."""
 
     def execute(run, *, measure):
-        sitting = NotebookRun(
+        notebook_run = NotebookRun(
             run.settings.but(measure=measure), run.iteration, True, run.caps_since
         )
         if run.iteration.manifest.job == "catalogue":
-            run_cells("08_catalogue", run=sitting)
+            run_cells("08_catalogue", run=notebook_run)
         else:
-            rows = {"triggers": sitting.probes, "tasks": sitting.trials}
-            for part in run.iteration.manifest.parts:
-                rows.get(part, sitting.behaviour)()
-            sitting.settings = sitting.settings.but(measure=False)  # as the pipeline has it
-            run_cells("06_analysis", run=sitting)
-        evallib.publish(sitting)
+            analysed(notebook_run)
+        evallib.publish(notebook_run)
 
     monkeypatch.setattr("evallib.runner.pipeline.execute", execute)
 

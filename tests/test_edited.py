@@ -12,6 +12,7 @@ from tests.fakes import QUERIES, make_notes_skill, replace, route, says, uses
 
 def test_filters_change_the_figures_and_leave_the_rows_whole(cli, skill, hosted, edit):
     whole = cli("run", skill, *hosted)[1]
+    assert "for its figures" not in cli.stderr  # so no notebook ran twice
     edit("02", 'probe_rows = probe_rows[probe_rows["query"].str.isascii()]')
     edit("04", 'trial_rows = trial_rows[trial_rows["case"] == 1]\nrun.record(kept=len(trial_rows))')
     edited = cli("analyze", whole["iteration"], "--notebooks", "lab")[1]

@@ -1,5 +1,6 @@
 """The figures that notebooks record, saved so that the analysis and the summary can read them."""
 
+import tempfile
 from collections.abc import Callable
 from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
@@ -15,8 +16,11 @@ from evallib.analyse.figures import (
     Triggering,
     Tuned,
 )
-from evallib.errors import InputError, warn
+from evallib.bundled import NOTEBOOKS
+from evallib.errors import InputError, say, warn
 from evallib.runner import recorded
+from evallib.runner.kernel import start_kernel
+from evallib.settings import KernelSettings
 from evallib.stats import Estimate
 from evallib.store.frames import Frames
 from evallib.suite.text import digest
@@ -48,36 +52,35 @@ class RecordedFigures:
     may_save: bool
     is_edited: Callable[[], bool]  # whether this notebook's code differs from ours
     edited: set[str]  # the notebooks of which that is known
-    in_memory: bool = False
-    trusts_saved: bool = True
     values: dict[str, Any] = field(default_factory=dict, repr=False)  # this notebook's
+    _bundled: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict, repr=False)
 
     def add(self, figures: dict[str, Any], saved: Frames) -> None:
         self.values |= figures
         for group, source in SOURCES.items() if saved.iteration.manifest.job != "body" else ():
             if given := _of_group(group, figures):
                 _check_kinds(group, given)
-                if not self.in_memory:
-                    self._save(
-                        source.notebook, _basis(saved, source.part), _of_group(group, self.values)
-                    )
-        if figures.keys() - KNOWN and not self.in_memory:
+                if self._is_to_save(source.notebook):
+                    whole = _of_group(group, self.values)
+                    self._save(source.notebook, _basis(saved, source.part), whole)
+        if figures.keys() - KNOWN and self._is_to_save(OWN):
             self._save(OWN, "", self.own)
 
     def _file(self, name: str) -> Path:
         return self.folder / "figures" / f"{name}.json"
 
-    def _save(self, name: str, basis: str, figures: dict[str, Any]) -> None:
+    def _is_to_save(self, name: str) -> bool:
         """Reading a finished iteration through unedited cells writes nothing in it."""
-        file, edited = self._file(name), self.is_edited()
-        undoes_edit = (before := recorded.read(file)) and before.edited
-        if self.may_save or edited or undoes_edit:
-            recorded.write(file, basis, recorded.encode(figures), edited=edited)
+        undoes_edit = (before := recorded.read(self._file(name))) and before.edited
+        return bool(self.may_save or self.is_edited() or undoes_edit)
+
+    def _save(self, name: str, basis: str, figures: dict[str, Any]) -> None:
+        recorded.write(self._file(name), basis, recorded.encode(figures), edited=self.is_edited())
 
     @property
     def own(self) -> dict[str, Any]:
         """The figures that the user recorded under names of their own."""
-        before = None if self.in_memory else recorded.read(self._file(OWN))
+        before = recorded.read(self._file(OWN))
         own = {name: value for name, value in self.values.items() if name not in KNOWN}
         return {**recorded.decode(before.figures if before else {}), **own}
 
@@ -89,20 +92,35 @@ class RecordedFigures:
             raise InputError(f"Nothing has recorded `{lacking[0]}`. Run the cells above first.")
         return group(**figures)
 
-    def group(
-        self, group: Any, saved: Frames, from_bundled: Callable[[str], dict[str, Any]]
-    ) -> Any:
-        """Another notebook's figures. `from_bundled` makes those that are missing or stale."""
-        notebook, part = SOURCES[group]
-        if part not in saved.iteration.manifest.parts:
-            return group()
-        figures = self._current(notebook, part, saved) | _of_group(group, self.values)
-        if len(figures) < len(_names(group)):
-            figures = from_bundled(notebook) | figures
-        return group(**_of_group(group, figures))
+    def groups(self, saved: Frames) -> list[Any]:
+        """Each group of SOURCES. The bundled notebooks make figures that are missing or stale."""
+        found, lacking = {}, {}
+        for group, (notebook, part) in SOURCES.items():
+            if part in saved.iteration.manifest.parts:
+                found[group] = self._current(notebook, part, saved) | _of_group(group, self.values)
+                if len(found[group]) < len(_names(group)):
+                    lacking[group] = notebook, _basis(saved, part)
+        self._run_bundled([key for key in lacking.values() if key not in self._bundled], saved)
+        for group, key in lacking.items():
+            found[group] = self._bundled[key] | found[group]
+        return [group(**_of_group(group, found.get(group, {}))) for group in SOURCES]
+
+    def _run_bundled(self, wanted: list[tuple[str, str]], saved: Frames) -> None:
+        """They only read the records, and what they write goes to a temporary folder."""
+        if not wanted:
+            return
+        with tempfile.TemporaryDirectory(prefix="evallib-") as out, start_kernel() as kernel:
+            settings = {"iteration": str(saved.iteration.folder), "measure": False, "out": out}
+            told = KernelSettings(settings=settings, headless=True)
+            for notebook, basis in wanted:
+                file = f"{notebook}.ipynb"
+                say("Running", f"{file}, for its figures")
+                kernel.submit(NOTEBOOKS / file, Path(out, file), told).result()
+                made = recorded.read(Path(out, "figures", f"{notebook}.json"))
+                self._bundled[notebook, basis] = recorded.decode(made.figures if made else {})
 
     def _current(self, notebook: str, part: str, saved: Frames) -> dict[str, Any]:
-        if not (self.trusts_saved and (found := recorded.read(self._file(notebook)))):
+        if not (found := recorded.read(self._file(notebook))):
             return {}
         if found.basis == _basis(saved, part):
             if found.edited:

@@ -19,9 +19,8 @@ from evallib.grade.whole import complete
 from evallib.measure.plan import announce
 from evallib.measure.probes import probe_ablations, probe_queries
 from evallib.measure.run import Run
-from evallib.runner.cells import run_cells
 from evallib.runner.facts import facts_of
-from evallib.runner.figures import SOURCES, RecordedFigures
+from evallib.runner.figures import RecordedFigures
 from evallib.settings import Settings
 from evallib.store import ledger
 from evallib.store.frames import Frames
@@ -33,15 +32,14 @@ from evallib.suite.skill import Skill
 
 @dataclass
 class NotebookRun(Run):
-    is_edited: Callable[[], bool] = bool  # whether this notebook's code is no release's
+    is_edited: Callable[[], bool] = bool  # whether this notebook's code differs from ours
     edited: set[str] = field(default_factory=set)  # the notebooks of which that is known
-    in_memory: bool = False  # what it records is not saved
     reopen: Callable[[Run], Run | None] | None = field(default=None, repr=False)  # see `refresh`
 
     @classmethod
     def reading(cls, iteration: Iteration) -> "NotebookRun":
-        """One that calls no model and writes nothing."""
-        return cls(Settings.of({"measure": False}), iteration, in_memory=True)
+        """A run that calls no model."""
+        return cls(Settings.of({"measure": False}), iteration)
 
     def __repr__(self) -> str:
         return f"<{self.manifest.skill} on {self.manifest.model}, in {self.iteration.folder.name}>"
@@ -126,7 +124,7 @@ class NotebookRun(Run):
 
     def reviews(self) -> pd.DataFrame:
         """As they are now, since people add to them while a notebook is open."""
-        if not self.in_memory:
+        if not self.agreed:
             self._forget()
         return self.saved.reviews.copy()
 
@@ -153,27 +151,13 @@ class NotebookRun(Run):
     @cached_property
     def recorded(self) -> RecordedFigures:
         may_save = self.settings.measure or self.agreed
-        return RecordedFigures(self.out, may_save, self.is_edited, self.edited, self.in_memory)
+        return RecordedFigures(self.out, may_save, self.is_edited, self.edited)
 
     @cached_property
     def figures(self) -> Figures:
-        """What the other notebooks recorded. Our own notebooks make what is missing or stale."""
-
-        def from_bundled(notebook: str) -> dict[str, Any]:
-            return self.computed(notebook).recorded.values
-
-        groups = [self.recorded.group(group, self.saved, from_bundled) for group in SOURCES]
-        triggers, tasks, people, behaviour = groups
+        """What the other notebooks recorded, for the analysis."""
+        triggers, tasks, people, behaviour = self.recorded.groups(self.saved)
         return Figures(triggers, tasks, people, behaviour, self.facts)
-
-    def computed(self, notebook: str) -> "NotebookRun":
-        """A silent run on the same records, in which our own notebook has run."""
-        silent = NotebookRun.reading(self.iteration)
-        silent.recorded.trusts_saved = False
-        silent.settings = silent.settings.but(against=self.settings.against)
-        silent.saved = self.saved
-        run_cells(notebook, run=silent)
-        return silent
 
     @cached_property
     def facts(self) -> Facts:

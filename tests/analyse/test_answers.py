@@ -13,7 +13,7 @@ from evallib.analyse.figures import Score
 from evallib.grade.trials import grade_trials
 from evallib.runner.notebook_run import NotebookRun
 from tests.benchmarks import answers
-from tests.cells import run_cells
+from tests.cells import analysed
 from tests.fakes import put, says
 
 
@@ -89,10 +89,10 @@ def test_an_identical_copy_is_seldom_called_better_or_worse(open_run, skill, ser
             verdicts = (one for trial in trials for one in trial.grading.expectations)
             for verdict, passed in zip(verdicts, passes.ravel().tolist(), strict=True):
                 verdict.passed = passed
-            sitting = NotebookRun.reading(run.iteration)
+            sitting = NotebookRun(run.settings.but(measure=False), run.iteration, agreed=True)
             sitting.saved.records = trials
             sitting.complete = lambda: None  # which would read the records from disk again
-            run_cells("06_analysis", run=sitting)
+            analysed(sitting)
             score = sitting.recorded.gathered(Score)
             codes = {advice.finding.code for advice in recommend(sitting.figures, score)}
             assert (sitting.figures.tasks.answer, "advice.harm" in codes) == (answer, False)

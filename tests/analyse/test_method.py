@@ -11,6 +11,7 @@ from scipy.stats import binomtest
 
 from evallib import stats
 from evallib.runner.notebook_run import NotebookRun
+from evallib.settings import Settings
 from evallib.store.iteration import Iteration, Manifest
 from evallib.store.records import Compliance, Grading, Probe, Verdict
 from evallib.store.trials import Trial
@@ -29,7 +30,8 @@ ARMS = ["with_skill", "without_skill"]
 def sitting(**rubric):
     manifest = Manifest(skill="s", listed_as="s", listing={"s": "Does."}, arms=ARMS)
     manifest.entries, manifest.parts = [Entry(name="s", description="Does.")], ["triggers", "tasks"]
-    return NotebookRun.reading(Iteration(Path("absent"), manifest, Suite(rubric=Rubric(**rubric))))
+    iteration = Iteration(Path("absent"), manifest, Suite(rubric=Rubric(**rubric)))
+    return NotebookRun(Settings(measure=False), iteration, agreed=True)
 
 
 def triggering(tier="core", **fired):
@@ -43,6 +45,8 @@ def triggering(tier="core", **fired):
         for label, counts in fired.items()
         for n, count in enumerate(counts)
     ]
+    run.manifest.parts = ["triggers"]
+    run_cells("02_trigger_testing", run=run)
     return run.figures.triggers
 
 
@@ -63,6 +67,9 @@ def grading(*trials):
     for number, one in enumerate(trials, 1):
         one.number = number
     run.saved.records = list(trials)
+    run.manifest.parts = ["tasks"]
+    for notebook in ("04_grading", "05_manual_review"):
+        run_cells(notebook, run=run)
     return run.figures.tasks
 
 
@@ -128,6 +135,7 @@ def test_patterns_and_outliers():
 def scored(points, kind="default"):
     rates = [stats.wilson(p, 100) if p else stats.Estimate() for p in points]
     run = sitting(kind=kind)
+    run.manifest.parts = []
     triggers, tasks = run.figures.triggers, run.figures.tasks
     triggers.trigger_score, tasks.compliance, tasks.quality = rates
     cells = ["dimensions", "score", "grade", "unmeasured"]
