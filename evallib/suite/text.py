@@ -2,6 +2,7 @@
 
 import difflib
 import hashlib
+import heapq
 import json
 import math
 import re
@@ -120,43 +121,43 @@ def sentences(text: str) -> list[str]:
     return [part.strip() for part in re.split(ends, text) if part.strip()]
 
 
+def _cosines(
+    texts: Sequence[str], others: Sequence[str], corpus: Sequence[str]
+) -> Iterator[list[float]]:
+    """Each text's cosine with each of `others`. The words that are rare in `corpus` weigh most."""
+    bags = {text: list(terms(text)) for text in {*texts, *others, *corpus}}
+    seen = Counter(term for text in corpus for term in bags[text])
+    vocabulary = {term for bag in bags.values() for term in bag}
+    weight = {term: math.log(1 + len(corpus) / (seen[term] or 1)) ** 2 for term in vocabulary}
+    size = {text: math.sqrt(sum(weight[term] for term in bag)) or 1 for text, bag in bags.items()}
+    holders = defaultdict(list)
+    for position, other in enumerate(others):
+        for term in bags[other]:
+            holders[term].append(position)
+    for text in texts:
+        shared = defaultdict(list)
+        for term in bags[text]:
+            for position in holders[term]:
+                shared[position].append(weight[term])
+        cosines = [0.0] * len(others)
+        for position, weights in shared.items():
+            cosines[position] = math.fsum(weights) / (size[text] * size[others[position]])
+        yield cosines
+
+
 def likeness(text: str, others: Sequence[str]) -> list[float]:
-    """The cosine of `text` with each of `others`, rare words weighing most."""
-    own = terms(text).keys()
-    bags = [terms(other).keys() for other in others]
-    seen = Counter(term for bag in (own, *bags) for term in bag)
-    weight = {term: math.log(1 + (len(bags) + 1) / n) ** 2 for term, n in seen.items()}
-    size = [math.sqrt(sum(weight[term] for term in bag)) or 1 for bag in (own, *bags)]
-    return [
-        math.fsum(weight[term] for term in own & bag) / (size[0] * length)
-        for bag, length in zip(bags, size[1:], strict=True)
-    ]
+    """How alike `text` is to each of `others`, from 0 to 1."""
+    return next(_cosines([text], others, corpus=[text, *others]))
 
 
 def nearest_texts(
     texts: Sequence[str], others: Sequence[str], count: int, least: float = 0
 ) -> list[list[int]]:
-    """For many texts at once, the positions of the most alike of `others`, by the same cosine."""
-    import numpy as np
-    from scipy.sparse import csr_array
-
-    bags = [terms(text).keys() for text in (*texts, *others)]
-    seen = Counter(term for bag in bags[len(texts) :] for term in bag)
-    column: dict[str, int] = {}
-    cells = []
-    for row, bag in enumerate(bags):
-        for term in bag:
-            weight = math.log(1 + len(others) / (seen[term] or 1))
-            cells.append((row, column.setdefault(term, len(column)), weight))
-    rows, columns, weights = zip(*cells or [(0, 0, 0.0)], strict=True)
-    vectors = csr_array((weights, (rows, columns)), shape=(len(bags) + 1, len(column) + 1))
-    vectors = csr_array(vectors / np.sqrt(vectors.power(2).sum(axis=1) + 1e-12)[:, None])
-    theirs = vectors[len(texts) : len(bags)].T
+    """For each text, the positions of the `count` most alike of `others`, best first."""
     found = []
-    for start in range(0, len(texts), 500):
-        for cosines in (vectors[start : min(start + 500, len(texts))] @ theirs).toarray():
-            best = np.argsort(-cosines, kind="stable")[:count]
-            found.append([int(at) for at in best if cosines[at] >= least])
+    for cosines in _cosines(texts, others, corpus=others):
+        best = heapq.nlargest(count, range(len(others)), key=cosines.__getitem__)
+        found.append([position for position in best if cosines[position] >= least])
     return found
 
 
