@@ -1,63 +1,41 @@
-"""Each use of a skill in a Claude Code transcript, as a trace with its secrets masked."""
+"""Turns each use of a skill in a Claude Code transcript into a trace, with secrets masked."""
 
 import re
 from pathlib import Path
-from typing import Any
 
 from evallib.store.records import Event, Trace
-from evallib.suite.names import listed
-from evallib.suite.transcripts import is_subagents, mask, messages, typed
+from evallib.suite.text import map_texts
+from evallib.suite.transcripts import mask, read_transcript
 
-INVOKED = re.compile(r"<command-name>/?([^<]+)</command-name>(?:.*<command-args>(.*)</c)?", re.S)
+USUAL_TOOLS = {"Skill", "Read", "Write", "Edit", "Glob", "Grep", "Bash"}
 
 
 def uses(file: Path, aliases: set[str]) -> tuple[list[Trace], str | None]:
     """The traces, and the model. One runs from a request to the next that answers no question."""
-    traces, calls, model = [Trace()], dict[Any, Event](), None
-    offered = {"Skill", "Read", "Write", "Edit", "Glob", "Grep", "Bash"}
-    for entry, blocks in messages(file):
-        trace, home = traces[-1], f"{entry['cwd']}/" if entry.get("cwd") else ""
-        offered.update(map(str, listed(entry.get("tools"))))
-        if entry["type"] == "assistant" and not is_subagents(entry):
-            model = entry["message"].get("model") or model
-        invoked = INVOKED.search(" ".join(str(block.get("text")) for block in blocks))
-        if entry["type"] == "user" and invoked:
-            handed = [Event.handing(invoked[1])]
-            traces.append(Trace(prompt=mask(invoked[2] or f"/{invoked[1]}"), events=handed))
-        elif entry["type"] == "user" and (said := mask(typed(blocks))):
-            if trace.reply.endswith(("?", "？")) and _used(trace, aliases):
-                trace.events.append(Event(text=said, user=True))
-            else:
-                traces.append(Trace(prompt=said))
-        for block in blocks:
-            if block.get("type") == "tool_result" and (call := calls.get(block.get("tool_use_id"))):
-                call.text, call.failed = _clean(_text(block), home), bool(block.get("is_error"))
-            elif block.get("type") == "tool_use" and isinstance(block.get("input"), dict):
-                given = {key: _clean(value, home) for key, value in block["input"].items()}
-                calls[block.get("id")] = Event(tool=str(block.get("name")), input=given)
-                trace.events.append(calls[block.get("id")])
-            elif entry["type"] == "assistant" and str(block.get("text") or "").strip():
-                trace.reply = _clean(str(block["text"]).strip(), home)
-                trace.events.append(Event(text=trace.reply))
-    return [_finished(trace, offered) for trace in traces if _used(trace, aliases)], model
+    transcript = read_transcript(file)
+    traces = [Trace()]
+    for exchange in transcript.exchanges:
+        said, last = mask(exchange.request), traces[-1]
+        if exchange.command:
+            prompt = mask(exchange.arguments or f"/{exchange.command}")
+            traces.append(Trace(prompt=prompt, events=[Event.handing(exchange.command)]))
+        elif said and last.reply.endswith(("?", "？")) and _used(last, aliases):
+            last.events.append(Event(text=said, user=True))
+        elif said:
+            traces.append(Trace(prompt=said))
+        for action in exchange.actions:
+            text, given = mask(action.text), map_texts(action.input, mask)
+            traces[-1].events.append(
+                Event(tool=action.tool, input=given, text=text, failed=action.failed)
+            )
+            if not action.tool:
+                traces[-1].reply = text
+    offered = USUAL_TOOLS | transcript.tools
+    return [_finished(one, offered) for one in traces if _used(one, aliases)], transcript.model
 
 
 def _used(trace: Trace, aliases: set[str]) -> bool:
     return any(name.split(":")[-1] in aliases for name in trace.loaded)
-
-
-def _text(result: dict[str, Any]) -> str:
-    content = result.get("content") or ""
-    blocks = content if isinstance(content, list) else [{"text": content}]
-    return "\n".join(str(block.get("text", "")) for block in blocks if isinstance(block, dict))
-
-
-def _clean(value: Any, home: str) -> Any:
-    if isinstance(value, dict):
-        return {key: _clean(inner, home) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_clean(inner, home) for inner in value]
-    return mask(value.replace(home, "")) if isinstance(value, str) else value
 
 
 def _finished(trace: Trace, offered: set[str]) -> Trace:

@@ -12,7 +12,7 @@ from evallib.suite.documents import Document
 from evallib.suite.names import listed, plain, section
 from evallib.suite.safe_yaml import as_sentence
 from evallib.suite.spelling import refuse_near_misses
-from evallib.suite.text import SPACELESS, clip, fold
+from evallib.suite.text import SPACELESS, clip, fold, map_texts
 
 MAX_REPEAT = 100_000  # compiling a{n} takes time and memory in proportion to n
 SEARCH_SECONDS = 2
@@ -135,7 +135,8 @@ class Assertion(BaseModel):
     @field_validator("shape")
     @classmethod
     def _as_meant(cls, shape: Any) -> Any:
-        return _with_word_edges(shape)
+        """A schema's patterns do not go through `compiled`, so their backspaces are mended here."""
+        return map_texts(shape, lambda text: text.replace("\b", r"\b"))
 
     @field_validator("arm", mode="before")
     @classmethod
@@ -201,15 +202,6 @@ class Assertion(BaseModel):
         if self.shape is not None:
             check_schema(self.shape)
         return self
-
-
-def _with_word_edges(node: Any) -> Any:
-    """A schema's patterns do not go through `compiled`, so their backspaces are mended here."""
-    if isinstance(node, dict):
-        return {key: _with_word_edges(value) for key, value in node.items()}
-    if isinstance(node, list):
-        return list(map(_with_word_edges, node))
-    return node.replace("\b", r"\b") if isinstance(node, str) else node
 
 
 def check_schema(shape: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ import math
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby, islice
 from typing import Any
@@ -70,6 +70,15 @@ def clip(text: str, length: int = 80) -> str:
 def as_text(value: Any) -> str:
     """Text as it is, and other data as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def map_texts(data: Any, change: Callable[[str], str]) -> Any:
+    """A copy of JSON data with each of its texts changed. Keys stay as they are."""
+    if isinstance(data, dict):
+        return {key: map_texts(value, change) for key, value in data.items()}
+    if isinstance(data, list):
+        return [map_texts(value, change) for value in data]
+    return change(data) if isinstance(data, str) else data
 
 
 def plural(count: int, noun: str) -> str:

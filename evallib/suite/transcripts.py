@@ -1,21 +1,26 @@
-"""Real requests from Claude Code transcripts, with secrets masked. Nothing here calls a model."""
+"""Reads Claude Code's transcripts, and finds real requests in them, with secrets masked."""
 
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from heapq import merge
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
 from evallib.errors import InputError
+from evallib.suite.names import listed
 from evallib.suite.skill import Skill
-from evallib.suite.text import fold, likeness
+from evallib.suite.text import fold, likeness, map_texts
 
 MAX_REQUEST = 2_000  # characters: a longer message is a pasted document
 # The client's own tags have a hyphen, or are an editor's. What the user pasted is the user's.
 ADDED = re.compile(r"(?s)<([a-z]+(?:-[a-z]+)+|ide_\w+)>(?:.*?</\1>|.*)")
 PASTED = re.compile(r"(?s)<pasted_content[^>]*>.*?</pasted_content[^>]*>")
+SLASH_COMMAND = re.compile(
+    r"(?s)<command-name>/?([^<]+)</command-name>(?:.*<command-args>(.*)</c)?"
+)
 BY_THE_CLIENT = ("isMeta", "isSynthetic", "isCompactSummary")  # such as the text of a loaded skill
 MASK = "[masked]"
 SECRETS = [
@@ -35,9 +40,40 @@ ASSIGNED = re.compile(
     re.IGNORECASE,
 )
 
+Block = dict[str, Any]  # a part of a message: text, a tool call or its result
+
+
+@dataclass
+class Action:
+    """A tool call, whose `text` is its result, or else something that the agent said."""
+
+    tool: str | None = None
+    input: dict[str, Any] = field(default_factory=dict)
+    text: str = ""
+    failed: bool = False
+
+
+@dataclass
+class Exchange:
+    """A message of the user's, and what the agent did before the next."""
+
+    request: str = ""
+    command: str = ""  # the name of a slash command that the user gave
+    arguments: str = ""
+    actions: list[Action] = field(default_factory=list)
+
+
+@dataclass
+class Transcript:
+    exchanges: list[Exchange]
+    model: str | None = None
+    tools: set[str] = field(default_factory=set)  # those that the session says it offered
+
 
 @dataclass
 class Request:
+    """What a real user asked, and whether the skill loaded for it."""
+
     text: str
     fired: bool = False
 
@@ -68,61 +104,80 @@ def requests_in(folder: Path, skill: Skill) -> list[Request]:
     return [request for file in files for request in _requests(file, skill.aliases)]
 
 
-def _requests(file: Path, aliases: set[str]) -> list[Request]:
-    requests: list[Request] = []
-    current = None
-    for entry, blocks in messages(file):
-        if entry["type"] == "user" and not _is_result(blocks):
-            text = typed(blocks)
-            if len(text) > MAX_REQUEST:
-                text = PASTED.sub("(pasted text)", text)
-            current = Request(mask(text)) if 0 < len(text) <= MAX_REQUEST else None
-            if current:
-                requests.append(current)
-        if current and any(_loads_skill(block, aliases) for block in blocks):
-            current.fired = True
-    return requests
+def _requests(file: Path, aliases: set[str]) -> Iterator[Request]:
+    for exchange in read_transcript(file).exchanges:
+        text = exchange.request
+        if len(text) > MAX_REQUEST:
+            text = PASTED.sub("(pasted text)", text)
+        if 0 < len(text) <= MAX_REQUEST:
+            calls = (action.input for action in exchange.actions if action.tool == "Skill")
+            loaded = {str(call.get("skill")).split(":")[-1] for call in calls}
+            yield Request(mask(text), fired=bool(loaded & aliases))
 
 
-def _loads_skill(block: dict[str, Any], aliases: set[str]) -> bool:
-    if block.get("name") != "Skill" or not isinstance(block.get("input"), dict):
-        return False
-    return str(block["input"].get("skill")).split(":")[-1] in aliases
+def read_transcript(file: Path) -> Transcript:
+    """Paths are made relative to the session's folder. Secrets are not yet masked."""
+    transcript = Transcript([Exchange()])
+    calls: dict[Any, Action] = {}  # by the id that a result refers to
+    for entry, blocks in _messages(file):
+        home = f"{entry['cwd']}/" if entry.get("cwd") else ""
+        transcript.tools.update(map(str, listed(entry.get("tools"))))
+        if entry["type"] == "assistant" and not _is_from_subagent(entry):
+            transcript.model = entry["message"].get("model") or transcript.model
+        if entry["type"] == "user" and all(one.get("type") != "tool_result" for one in blocks):
+            transcript.exchanges.append(_open_exchange(blocks))
+        actions = transcript.exchanges[-1].actions
+        for block in blocks:
+            if block.get("type") == "tool_result" and (call := calls.get(block.get("tool_use_id"))):
+                call.text = _result_text(block).replace(home, "")
+                call.failed = bool(block.get("is_error"))
+            elif block.get("type") == "tool_use" and isinstance(block.get("input"), dict):
+                given = map_texts(block["input"], methodcaller("replace", home, ""))
+                calls[block.get("id")] = Action(tool=str(block.get("name")), input=given)
+                actions.append(calls[block.get("id")])
+            elif entry["type"] == "assistant" and (said := str(block.get("text") or "").strip()):
+                actions.append(Action(text=said.replace(home, "")))
+    return transcript
 
 
-def _is_result(blocks: list[dict[str, Any]]) -> bool:
-    return any(block.get("type") == "tool_result" for block in blocks)
+def _open_exchange(blocks: list[Block]) -> Exchange:
+    """Keep the user's own words of a message, without what the client adds to them."""
+    texts = [str(block.get("text", "")) for block in blocks]
+    typed = (ADDED.sub("", text).strip() for text in texts)
+    own = (text for text in typed if text and not text.startswith("[Request interrupted"))
+    exchange = Exchange("\n".join(own))
+    if command := SLASH_COMMAND.search(" ".join(texts)):
+        exchange.command, exchange.arguments = command[1], command[2] or ""
+    return exchange
 
 
-def typed(blocks: list[dict[str, Any]]) -> str:
-    """The user's own words in a message of theirs, without what the client adds."""
-    if _is_result(blocks):
-        return ""
-    texts = (ADDED.sub("", str(block.get("text", ""))).strip() for block in blocks)
-    return "\n".join(text for text in texts if text and not text.startswith("[Request interrupted"))
+def _result_text(result: Block) -> str:
+    content = result.get("content") or ""
+    blocks = content if isinstance(content, list) else [{"text": content}]
+    return "\n".join(str(block.get("text", "")) for block in blocks if isinstance(block, dict))
 
 
-def messages(file: Path) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
+def _messages(file: Path) -> Iterator[tuple[dict[str, Any], list[Block]]]:
     """What the user and the agents said, in order. Of a subagent there are only its tool calls."""
-    aside = [
-        one
-        for log in sorted(file.with_suffix("").glob("subagents/*.jsonl"))
-        for one in _entries(log)
-    ]
-    aside.sort(key=lambda one: str(one[0].get("timestamp")))
-    for entry, blocks in merge(_entries(file), aside, key=lambda one: str(one[0].get("timestamp"))):
-        if is_subagents(entry):
+    logs = sorted(file.with_suffix("").glob("subagents/*.jsonl"))
+    of_subagents = sorted((one for log in logs for one in _entries(log)), key=_timestamp)
+    for entry, blocks in merge(_entries(file), of_subagents, key=_timestamp):
+        if _is_from_subagent(entry):
             blocks = [block for block in blocks if block.get("type") in ("tool_use", "tool_result")]
         if blocks:
             yield entry, blocks
 
 
-def is_subagents(entry: dict[str, Any]) -> bool:
-    """A session's log marks it in one way, and stream-json in another."""
+def _timestamp(message: tuple[dict[str, Any], list[Block]]) -> str:
+    return str(message[0].get("timestamp"))
+
+
+def _is_from_subagent(entry: dict[str, Any]) -> bool:
+    """A session's log marks a subagent's message in one way, and stream-json in another."""
     return bool(entry.get("isSidechain") or entry.get("parent_tool_use_id"))
 
 
-def _entries(file: Path) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
+def _entries(file: Path) -> Iterator[tuple[dict[str, Any], list[Block]]]:
     """A log may end in half a line, which is passed over.
 
     Stream-json gives the folder and the tools once, at its start, so each entry gets them here.
