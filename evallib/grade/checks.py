@@ -157,8 +157,8 @@ def _file_exists(assertion: Assertion, product: Product, negated: bool) -> Check
         sizes = {name: file.stat().st_size for name, file in files.items()}
         fitting = (n for n, size in sizes.items() if within(size, assertion.min, assertion.max))
         fits = any(not (is_wanted and is_damaged(files[name])) for name in fitting)
-    if not sizes and (withheld := product.not_kept(pattern)):
-        return _against_agent(f"{withheld[0]}: {NOT_KEPT}", negated)
+    if not sizes and (left_out := product.not_kept(pattern)):
+        return _against_agent(f"{left_out[0]}: {NOT_KEPT}", negated)
     if not sizes:
         return not assertion.exists, _no_file(pattern, product)
     found = clip("; ".join(f"{name} has {size:,} bytes" for name, size in sizes.items()), 400)

@@ -13,7 +13,7 @@ from evallib.grade.checks import sections
 from evallib.grade.product import SHOWN_BYTES, Product
 from evallib.rendering import FileText, text_of
 from evallib.rendering.text import is_damaged
-from evallib.store.calls import CONTENT, is_skill_text, only_reads_skill
+from evallib.store.calls import CONTENT, WRITING, is_skill_text, only_reads_skill
 from evallib.store.folders import EARLIER
 from evallib.store.records import SKILLS_HOME, Event, Traits
 from evallib.suite.contents import named_files
@@ -241,7 +241,7 @@ def _act(event: Event) -> str:
         return "The user said"
     if not event.tool:
         return "Said"
-    is_edit = event.tool in ("Write", "Edit")
+    is_edit = event.tool in WRITING
     given = {key: value for key, value in event.input.items() if not (is_edit and key in CONTENT)}
     return f"{event.tool} {json.dumps(given, ensure_ascii=False)}"
 

@@ -10,7 +10,7 @@ from evallib.grade.checks import ON_TEXT, CheckResult, run_check
 from evallib.grade.judge import Statement, ask_if_waiting, compare, judge, waiting_on
 from evallib.grade.judge_prompts import FOR_CONDUCT, FOR_OUTPUT
 from evallib.grade.product import Product
-from evallib.grade.script import lay_out, names_file, run_script
+from evallib.grade.script import names_file, run_script
 from evallib.measure.run import Run
 from evallib.measure.trials import may_be_waiting
 from evallib.sandbox.packages import home_of
@@ -130,7 +130,8 @@ class Grader:
     def _find_question(self) -> None:
         """A failure may be for want of an answer. The judge is asked, unless it has said so."""
         grading, answer = self.grading, self.first_answer or {}
-        if grading.error or not (_has_failed(grading) and self.may_be_waiting):
+        fell_short = grading.has_failed_check or _has_skipped_step(grading)
+        if grading.error or not (fell_short and self.may_be_waiting):
             return
         if "waiting_on" not in answer:
             try:
@@ -202,10 +203,7 @@ class Grader:
         packages = home_of(key) if key else None
         staged = stage(run.shell, trial.case.conditions.env, packages=packages, **walls)
         with staged as folder, folder.watched():
-            beside = run.iteration.beside
-            if fault := lay_out(folder, check, product, trace.model_dump_json(), beside):
-                return None, fault
-            return run_script(check, product, folder)
+            return run_script(check, product, trace, run.iteration.beside, folder)
 
     def _grade_conduct(self, skill: Skill) -> None:
         rubric, grading = self.rubric, self.grading
@@ -246,11 +244,9 @@ def _is_on_reply(check: Assertion) -> bool:
     return check.type in ON_TEXT and not (check.file or check.on_trace)
 
 
-def _has_failed(grading: Grading) -> bool:
-    """Whether it failed a check, or left out a step."""
+def _has_skipped_step(grading: Grading) -> bool:
     marks = grading.compliance.marks if grading.compliance else []
-    has_skipped = any(mark.state == "skipped" for mark in marks)
-    return has_skipped or any(verdict.passed is False for verdict in grading.expectations)
+    return any(mark.state == "skipped" for mark in marks)
 
 
 def _is_blank(product: Product) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from evallib.grade.checks import run_check
 from evallib.grade.product import Product
-from evallib.grade.script import lay_out, run_script
+from evallib.grade.script import run_script
 from evallib.sandbox.shell import sandbox
 from evallib.sandbox.stage import Stage, stage
 from evallib.store.files import copy
@@ -89,5 +89,5 @@ def _passes(
     if check.type != "script":
         return bool(run_check(check, product).passed)
     with stage(sandbox(), case.conditions.env) as folder:
-        lay_out(folder, check, product, Trace().model_dump_json(), beside_scripts(suite, roots))
-        return bool(run_script(check, product, folder, SCRIPT_SECONDS)[0])
+        beside = beside_scripts(suite, roots)
+        return bool(run_script(check, product, Trace(), beside, folder, SCRIPT_SECONDS)[0])

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from evallib.rendering import FileText, Picture, pictures_of, text_of
-from evallib.store.calls import fits, lines_of, without_skill_text
+from evallib.store.calls import WRITING, fits, lines_of, without_skill_text
 from evallib.store.files import decoded
 from evallib.store.folders import Kept, by_importance
 from evallib.store.records import COMMAND, Event, FolderState
@@ -234,4 +234,4 @@ def _is_preamble(message: Event, after: Event | None) -> bool:
     """Tell whether a message is only a few words before a tool call that changes nothing."""
     if not after or not after.tool or word_count(message.text) > LONGEST_PREAMBLE:
         return False
-    return not after.changed and after.tool not in ("Write", "Edit")
+    return not after.changed and after.tool not in WRITING

@@ -5,20 +5,8 @@ from collections.abc import Callable
 from evallib.forecast import LOOKS
 from evallib.grade.trials import grade_trials
 from evallib.measure.run import Run
-from evallib.store.trials import Trial
 
 IsSure = Callable[[], bool]
-
-
-def plan_repeats(run: Run, count: int) -> None:
-    """Plan so many trials of each case in each arm. Those that exist are kept."""
-    manifest = run.iteration.manifest
-    manifest.trials = max(manifest.trials, count)
-
-
-def repeat(run: Run, count: int) -> list[Trial]:
-    plan_repeats(run, count)
-    return grade_trials(run)
 
 
 def plan_next_look(run: Run, is_sure: IsSure) -> bool:
@@ -33,7 +21,7 @@ def plan_next_look(run: Run, is_sure: IsSure) -> bool:
     else:
         count = next(look for look in LOOKS if look > manifest.trials)
     manifest.looked = True
-    plan_repeats(run, count)
+    manifest.trials = max(manifest.trials, count)
     return True
 
 
@@ -41,7 +29,7 @@ def until_sure(run: Run, is_sure: IsSure) -> None:
     """It also ends at a cap, or where calls fail."""
     plan_next_look(run, is_sure)
     while True:
-        trials = repeat(run, 0)
+        trials = grade_trials(run)
         is_cut_short = not run.measuring or any(trial.gap for trial in trials)
         if is_cut_short or not plan_next_look(run, is_sure):
             return

@@ -11,6 +11,7 @@ from evallib.grade.product import Product
 from evallib.sandbox.shell import COMMAND_SECONDS, Shell
 from evallib.sandbox.stage import Stage
 from evallib.store.files import write
+from evallib.store.records import Trace
 from evallib.suite.assertions import SCRIPT, Assertion
 from evallib.suite.contents import named_files
 from evallib.suite.text import clip
@@ -27,7 +28,7 @@ WIDENS_IMPORTS = re.compile(r"sys\.path|PYTHONPATH|addsitedir")
 WIDENS_COMMANDS = re.compile(r"(?m)PATH=|(?:^|[;&|(])\s*(?:\.|source|eval)\s")
 
 
-def lay_out(
+def _lay_out(
     folder: Stage, check: Assertion, product: Product, trace: str, beside: Mapping[str, Path]
 ) -> str | None:
     """The author's files win over the agent's, except inputs. Gives any fault."""
@@ -57,9 +58,16 @@ def _code(check: Assertion) -> str:
 
 
 def run_script(
-    check: Assertion, product: Product, folder: Stage, seconds: float = COMMAND_SECONDS
+    check: Assertion,
+    product: Product,
+    trace: Trace,
+    beside: Mapping[str, Path],
+    folder: Stage,
+    seconds: float = COMMAND_SECONDS,
 ) -> CheckResult:
     """Exit status 0 passes. Whatever the agent's work can cause fails: a crash or a hang too."""
+    if fault := _lay_out(folder, check, product, trace.model_dump_json(), beside):
+        return None, fault
     if not folder.shell:
         return None, "There is no sandbox to run it in. Install bubblewrap, or pass --unsafe-shell."
     output, status = folder.shell.run(check.command or "", seconds)

@@ -204,7 +204,8 @@ def _word(file: Path) -> Iterator[DocumentLine]:
 def _heading_levels(styles: Any) -> dict[str, int]:
     """By a style's id, which depends on Word's language. One style may rest on another."""
     levels = {f"Heading{level}": level for level in range(1, 10)} | {"Title": 1}
-    for style in 2 * ([] if styles is None else styles.xpath("w:style[@w:type='paragraph']")):
+    stated = [] if styles is None else styles.xpath("w:style[@w:type='paragraph']")
+    for style in [*stated, *stated]:  # twice, since a style may rest on one that comes later
         named = re.fullmatch(r"heading (\d)|title", (style.name_val or "").lower())
         own = int(named[1] or 1) if named else _outline_level(style)
         levels[style.styleId] = own or levels.get(style.basedOn_val, 0)

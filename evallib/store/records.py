@@ -333,6 +333,10 @@ class Grading(Judged):
         return data | {"expectations": data["as_judged"]} if "as_judged" in data else data
 
     @property
+    def has_failed_check(self) -> bool:
+        return any(verdict.passed is False for verdict in self.expectations)
+
+    @property
     def counts(self) -> tuple[int, int]:
         """Passed and graded."""
         graded = [verdict.passed for verdict in self.expectations if verdict.passed is not None]

@@ -105,7 +105,7 @@ class Trial:
 
     @property
     def _has_failed(self) -> bool:
-        return any(verdict.passed is False for verdict in self.verdicts)
+        return bool(self.grading and self.grading.has_failed_check)
 
     @property
     def reviewable(self) -> bool:
