@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from evallib.commands import Outcome
-from evallib.grade.idle import passes_on_nothing
+from evallib.grade.empty_trial import passes_on_nothing
 from evallib.settings import Settings
 from evallib.store.ledger import Ledger
 from evallib.suite.check import check as check_path

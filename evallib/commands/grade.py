@@ -8,8 +8,7 @@ from evallib.commands.folders import agreed, existing, planning
 from evallib.commands.report import report
 from evallib.errors import InputError, warn
 from evallib.grade.behaviour import judge_behaviour
-from evallib.grade.revise import revise
-from evallib.grade.trials import grade_trials
+from evallib.grade.trials import grade_trials, revise
 from evallib.measure.gather import gather_transcript
 from evallib.measure.plan import announce
 from evallib.measure.run import Run

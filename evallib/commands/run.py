@@ -10,7 +10,7 @@ from evallib.commands import Outcome
 from evallib.commands.folders import planning
 from evallib.commands.report import measure_and_report
 from evallib.errors import NothingToRun, say, warn
-from evallib.grade.idle import passes_on_nothing
+from evallib.grade.empty_trial import passes_on_nothing
 from evallib.grade.repeats import plan_next_look
 from evallib.measure import opening
 from evallib.measure.plan import announce

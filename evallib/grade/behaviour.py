@@ -1,10 +1,13 @@
-"""Would the documents lead a fresh agent to the behaviour? A pass must quote the passage."""
+"""Grades behaviour cases: would the skill's documents lead a fresh agent to behave so?
+
+A pass must quote the passage. With --live, the real agent also plays the conversation.
+"""
 
 from collections.abc import Mapping, Sequence
 
 from evallib.backends.replies import rows_in
 from evallib.grade import exhibit
-from evallib.grade.exhibit import Exhibit
+from evallib.grade.exhibit import JudgeInput
 from evallib.grade.judge import Judgement, Statement, judge
 from evallib.grade.judge_prompts import (
     FOR_DOCUMENTS,
@@ -33,7 +36,7 @@ def judge_behaviour(run: Run) -> list[tuple[Behaviour, Ruling]]:
         try:
             _read_documents(run, case, ruling)
             if manifest.live:
-                _play(run, case, ruling)
+                _play_live(run, case, ruling)
         except CallFailed as fault:
             ruling.error = str(fault)
         iteration.ruling_slot(case).write(ruling)
@@ -43,35 +46,43 @@ def judge_behaviour(run: Run) -> list[tuple[Behaviour, Ruling]]:
     return iteration.rulings()
 
 
-def _judged(
-    run: Run, shown: Exhibit, statements: Sequence[Statement], job: Instructions
+def _judge_or_raise(
+    run: Run, shown: JudgeInput, statements: Sequence[Statement], job: Instructions
 ) -> Judgement:
+    """Ask the judge, and raise CallFailed if a call fails."""
     if (judgement := judge(run.consult, shown, statements, job)).error:
         raise CallFailed(judgement.error)
     return judgement
 
 
-def _exhibit(case: Behaviour, documents: Mapping[str, str | None]) -> Exhibit:
+def _documents_for_judge(case: Behaviour, documents: Mapping[str, str | None]) -> JudgeInput:
+    """Put the documents and the case's conversation together for the judge."""
     said = [case.description, case.scenario, *(f"{role}: {text}" for role, text in case.turns)]
     return exhibit.of_documents(documents, "\n\n".join(filter(None, said)))
 
 
 def _read_documents(run: Run, case: Behaviour, ruling: Ruling) -> None:
-    shown = _exhibit(case, case.documents)
+    """Fill in the verdicts, contradictions and drift that the judge finds in the documents.
+
+    With --mutate, each pass is judged again without the passage that it quoted.
+    """
+    shown = _documents_for_judge(case, case.documents)
     statements = [Statement(check.wording, "passage", check.text) for check in case.checks]
-    judgement = _judged(run, shown, statements, FOR_DOCUMENTS)
+    judgement = _judge_or_raise(run, shown, statements, FOR_DOCUMENTS)
     for check, statement, verdict in zip(case.checks, statements, judgement.verdicts, strict=True):
         outcome = Outcome(id=check.id, text=check.wording, passed=verdict.passed)
         outcome.quote, outcome.evidence = verdict.quote, verdict.evidence
         ruling.checks.append(outcome)
         if run.iteration.manifest.mutate and verdict.passed:
-            rest = _exhibit(case, case.documents | exhibit.without(verdict.quote, shown.texts))
-            [again] = _judged(run, rest, [statement], FOR_DOCUMENTS).verdicts
+            rest = _documents_for_judge(
+                case, case.documents | exhibit.without(verdict.quote, shown.texts)
+            )
+            [again] = _judge_or_raise(run, rest, [statement], FOR_DOCUMENTS).verdicts
             outcome.survives = again.passed
             if again.passed:
                 outcome.evidence += f" Without that passage: {again.evidence}"
     for row in rows_in(judgement.answer, "contradictions", Contradiction):
-        if found := _contradiction(row, shown):
+        if found := _verified_contradiction(row, shown):
             ruling.contradictions.append(found)
     for drift in rows_in(judgement.answer, "drift", DriftNote):
         if note := clip(drift.note, 400):
@@ -79,8 +90,8 @@ def _read_documents(run: Run, case: Behaviour, ruling: Ruling) -> None:
             ruling.drift.append(Drift(kind="format" if is_harmless else "behaviour", note=note))
 
 
-def _contradiction(row: Contradiction, shown: Exhibit) -> str | None:
-    """It stands only if both passages are really there."""
+def _verified_contradiction(row: Contradiction, shown: JudgeInput) -> str | None:
+    """Word a contradiction, or give None unless both of its passages are really there."""
     passages = []
     for quote in (row.first, row.second):
         if not (file := shown.source_of(quote)):
@@ -89,7 +100,7 @@ def _contradiction(row: Contradiction, shown: Exhibit) -> str | None:
     return f"{' against '.join(passages)} {clip(row.note, 300)}"
 
 
-def _play(run: Run, case: Behaviour, ruling: Ruling) -> None:
+def _play_live(run: Run, case: Behaviour, ruling: Ruling) -> None:
     """Say the user's turns to the real agent, and judge the same checks on what it did."""
     iteration = run.iteration
     if not (said := [text for role, text in case.turns if role == "user"]):
@@ -115,8 +126,10 @@ def _play(run: Run, case: Behaviour, ruling: Ruling) -> None:
         slot.write(trace)
     if trace.error:
         raise CallFailed(trace.error)
-    product = Product(trace.prompt, trace.reply, events=trace.events)
+    output = Product(trace.prompt, trace.reply, events=trace.events)
     statements = [Statement(check.wording) for check in case.checks]
-    judgement = _judged(run, exhibit.of_trial(product, run.judge.traits), statements, FOR_OUTPUT)
+    judgement = _judge_or_raise(
+        run, exhibit.of_trial(output, run.judge.traits), statements, FOR_OUTPUT
+    )
     for outcome, verdict in zip(ruling.checks, judgement.verdicts, strict=True):
         outcome.live = verdict

@@ -1,4 +1,7 @@
-"""Script checks. Each is a function from an assertion and a text or product to an outcome."""
+"""Runs the built-in checks that need no model: on the reply, the output files or the trace.
+
+`ON_TEXT` and `ON_OUTPUT` map each type of check to its function. `script.py` runs the author's own.
+"""
 
 import csv
 import json
@@ -41,75 +44,77 @@ NOT_KEPT = "it held a secret or was past the limits, so it was not kept."
 _one_large_file = threading.Lock()
 
 
-def run_check(assertion: Assertion, product: Product) -> Verdict:
-    """It is ungraded only for a limit of ours or a fault of the check, never for a bad output."""
+def run_check(assertion: Assertion, output: Product) -> Verdict:
+    """Give one check's verdict. A bad output fails; only a limit or a broken check is ungraded."""
     try:
-        passed, evidence = _outcome(assertion, product, negated=False)
+        passed, evidence = _result_of(assertion, output, negated=False)
     except TimeoutError:
         passed, evidence = None, f"The pattern took over {SEARCH_SECONDS} s. Simplify it."
     return Verdict(text=assertion.text, passed=passed, evidence=evidence, by="script")
 
 
-def _outcome(assertion: Assertion, product: Product, negated: bool) -> CheckResult:
-    """`negated` says that it is a part of a check which passes if this one fails."""
-    if assertion.type in ON_PRODUCT:
-        return ON_PRODUCT[assertion.type](assertion, product, negated)
+def _result_of(assertion: Assertion, output: Product, negated: bool) -> CheckResult:
+    """Run a check on what it names. With `negated`, it is part of one that passes if it fails."""
+    if assertion.type in ON_OUTPUT:
+        return ON_OUTPUT[assertion.type](assertion, output, negated)
     if assertion.on_trace:
-        return _on_trace(assertion, product, negated)
+        return _on_trace(assertion, output, negated)
     if assertion.file:
-        return _on_files(assertion, product, negated)
-    passed, evidence = _on_reply(assertion, product, negated)
-    if passed is negated and (longer := product.without_last_user_turn()):
-        return _outcome(assertion, longer, negated)
+        return _on_files(assertion, output, negated)
+    passed, evidence = _on_reply(assertion, output, negated)
+    if passed is negated and (longer := output.without_last_user_turn()):
+        return _result_of(assertion, longer, negated)
     return passed, f"The reply: {evidence}"
 
 
 def _against_agent(evidence: str, negated: bool) -> CheckResult:
-    """The outcome of a part that makes the whole check fail, whichever way round that is."""
+    """Give the result that makes the whole check fail, whether or not this part is negated."""
     return negated, evidence
 
 
-def _on_trace(assertion: Assertion, product: Product, negated: bool) -> CheckResult:
-    if product.events is None:
+def _on_trace(assertion: Assertion, output: Product, negated: bool) -> CheckResult:
+    """Run a text check on the agent's calls and their results."""
+    if output.events is None:
         return None, "There is no trace to search."
-    text = product.trace_text(attempts=assertion.may_fail or assertion.must_be_absent(negated))
+    text = output.trace_text(attempts=assertion.may_fail or assertion.must_be_absent(negated))
     return ON_TEXT[assertion.type](assertion, FileText(text, text))
 
 
-def _on_reply(assertion: Assertion, product: Product, negated: bool) -> CheckResult:
+def _on_reply(assertion: Assertion, output: Product, negated: bool) -> CheckResult:
+    """Run a text check on those of the agent's messages that suit its type."""
     check = ON_TEXT[assertion.type]
     if assertion.type in ("json", "json_schema", "csv"):
         form = assertion.type.removesuffix("_schema")
-        return check(assertion, _joined([product.message_in_format(form)]))
+        return check(assertion, _as_one_text([output.message_in_format(form)]))
     if assertion.type == "length":
-        longest = max(product.answers(), key=len, default="")
-        return check(assertion, _joined([longest]))
+        longest = max(output.answers(), key=len, default="")
+        return check(assertion, _as_one_text([longest]))
     if assertion.max or assertion.exactly or assertion.type not in ("regex", "not_regex"):
-        messages = product.messages(every_turn=assertion.must_be_absent(negated))
-        return check(assertion, _joined(messages))
+        messages = output.messages(every_turn=assertion.must_be_absent(negated))
+        return check(assertion, _as_one_text(messages))
     # A pattern may be anchored to one message. If silence passes it, as with (?!…), it forbids.
-    forbids = check(assertion, _joined([]))[0]
+    forbids = check(assertion, _as_one_text([]))[0]
     must_be_absent = not forbids if negated else bool(forbids)
-    messages = product.messages(every_turn=must_be_absent)
-    alone = messages if must_be_absent else product.possible_answers()
+    messages = output.messages(every_turn=must_be_absent)
+    alone = messages if must_be_absent else output.possible_answers()
     readings = [messages, *([message] for message in alone)]
-    outcomes = [check(assertion, _joined(reading)) for reading in readings]
+    outcomes = [check(assertion, _as_one_text(reading)) for reading in readings]
     unlike_silence = (outcome for outcome in outcomes if outcome[0] is not forbids)
     return next(unlike_silence, outcomes[0])
 
 
-def _joined(messages: list[str]) -> FileText:
+def _as_one_text(messages: list[str]) -> FileText:
     """Join messages with an empty heading between, so that none fills a section of the last."""
     return FileText("\n\n".join(messages), "\n\n#\n\n".join(messages))
 
 
-def _on_files(assertion: Assertion, product: Product, negated: bool) -> CheckResult:
-    """One file may pass a check, but what is forbidden must be absent from every one."""
+def _on_files(assertion: Assertion, output: Product, negated: bool) -> CheckResult:
+    """Run a text check on files. One may pass it, but what is forbidden must be in none."""
     pattern = assertion.file or ""
-    unreadable = dict.fromkeys(product.not_kept(pattern), NOT_KEPT)
+    unreadable = dict.fromkeys(output.not_kept(pattern), NOT_KEPT)
     wordless, outcomes = [], []
     verdict_if_found = not assertion.forbids
-    with product.named(pattern) as files:
+    with output.named(pattern) as files:
         for name, file in files.items():
             if outcome := _on_file(assertion, file):
                 outcomes.append((outcome[0], f"{name}: {outcome[1]}"))
@@ -123,13 +128,15 @@ def _on_files(assertion: Assertion, product: Product, negated: bool) -> CheckRes
     if causes and (assertion.must_be_absent(negated) or not outcomes):
         return _against_agent(causes[0], negated)
     if not outcomes:
-        cause = f"{wordless[0]} has no text." if wordless else _no_file(pattern, product)
+        cause = (
+            f"{wordless[0]} has no text." if wordless else _missing_file_evidence(pattern, output)
+        )
         return _against_agent(cause, negated)
     return next((outcome for outcome in outcomes if outcome[0] is None), outcomes[0])
 
 
 def _on_file(assertion: Assertion, file: Path) -> CheckResult | None:
-    """None where it has no words, or is not what its name says."""
+    """Run a text check on one file. Give None if it has no words or is not what its name says."""
     if has_wrong_opening(file):
         return None
     with _one_large_file if file.stat().st_size > LARGE else nullcontext():
@@ -146,47 +153,51 @@ def _on_file(assertion: Assertion, file: Path) -> CheckResult | None:
     return passed, evidence
 
 
-def _no_file(pattern: str, product: Product) -> str:
-    return f"No output file {pattern}. Found: {clip(', '.join(product.shown)) or 'none'}."
+def _missing_file_evidence(pattern: str, output: Product) -> str:
+    return f"No output file {pattern}. Found: {clip(', '.join(output.shown)) or 'none'}."
 
 
-def _file_exists(assertion: Assertion, product: Product, negated: bool) -> CheckResult:
-    """A damaged file is not the one that was asked for, yet it is there where none should be."""
+def _file_exists(assertion: Assertion, output: Product, negated: bool) -> CheckResult:
+    """Check that a file is there, or is not. A damaged file fails either way."""
     pattern, is_wanted = assertion.file or "", assertion.exists != negated
-    with product.named(pattern) as files:
+    with output.named(pattern) as files:
         sizes = {name: file.stat().st_size for name, file in files.items()}
         fitting = (n for n, size in sizes.items() if within(size, assertion.min, assertion.max))
         fits = any(not (is_wanted and is_damaged(files[name])) for name in fitting)
-    if not sizes and (left_out := product.not_kept(pattern)):
+    if not sizes and (left_out := output.not_kept(pattern)):
         return _against_agent(f"{left_out[0]}: {NOT_KEPT}", negated)
     if not sizes:
-        return not assertion.exists, _no_file(pattern, product)
+        return not assertion.exists, _missing_file_evidence(pattern, output)
     found = clip("; ".join(f"{name} has {size:,} bytes" for name, size in sizes.items()), 400)
     if not fits and any(within(size, assertion.min, assertion.max) for size in sizes.values()):
         return _against_agent(f"{found}, but is damaged or is not what its name says.", negated)
     return fits and assertion.exists, found
 
 
-def _time_limit(assertion: Assertion, product: Product, negated: bool) -> CheckResult:
-    if product.seconds is None:
+def _time_limit(assertion: Assertion, output: Product, negated: bool) -> CheckResult:
+    """Check how long the trial took."""
+    if output.seconds is None:
         return None, "No time was recorded."
-    return within(product.seconds, None, assertion.max), f"Took {product.seconds:.1f} s."
+    return within(output.seconds, None, assertion.max), f"Took {output.seconds:.1f} s."
 
 
-def _unobservable(product: Product, *tools: str | None) -> str | None:
-    """The arm without the skill has no Skill tool, and that is a result."""
-    if product.events is None:
+def _why_unobservable(output: Product, *tools: str | None) -> str | None:
+    """Say why calls of these tools could not be seen, or give None if they could.
+
+    The arm without the skill has no Skill tool, and that counts as a result.
+    """
+    if output.events is None:
         return "There is no trace to look in."
-    offered = {"Skill", *product.tools}
+    offered = {"Skill", *output.tools}
     absent = [str(tool) for tool in tools if Matcher(tool=tool).tools.isdisjoint(offered)]
     return f"This run offered no {absent[0]} tool." if absent else None
 
 
-def _tool_used(assertion: Assertion, product: Product, negated: bool) -> CheckResult:
-    """A call must work to count for the agent. To count against it, an attempt is enough."""
-    worked, attempts = product.worked(assertion.call), product.calls(assertion.call)
+def _tool_used(assertion: Assertion, output: Product, negated: bool) -> CheckResult:
+    """Count matching calls. Only one that worked counts for the agent, but any counts against."""
+    worked, attempts = output.worked(assertion.call), output.calls(assertion.call)
     is_forbidden_attempt = attempts and assertion.must_be_absent(negated)
-    if not is_forbidden_attempt and (reason := _unobservable(product, assertion.tool)):
+    if not is_forbidden_attempt and (reason := _why_unobservable(output, assertion.tool)):
         return None, reason
     for_floor, for_ceiling = (attempts, worked) if negated else (worked, attempts)
     fits = len(for_floor) >= max(assertion.least, assertion.exactly or 0)
@@ -196,20 +207,21 @@ def _tool_used(assertion: Assertion, product: Product, negated: bool) -> CheckRe
     return fits, f"{len(attempts)} matching {assertion.tool} calls{failed}{where}."
 
 
-def _tool_order(assertion: Assertion, product: Product, negated: bool) -> CheckResult:
-    """Both must have worked, and the second must not even have been tried before the first."""
+def _tool_order(assertion: Assertion, output: Product, negated: bool) -> CheckResult:
+    """Check that both calls worked, and that the second was not even tried before the first."""
     first, second = assertion.before or Matcher(), assertion.after or Matcher()
-    if reason := _unobservable(product, first.tool, second.tool):
+    if reason := _why_unobservable(output, first.tool, second.tool):
         return None, reason
     for call in (first, second):
-        if not product.worked(call):
+        if not output.worked(call):
             return False, f"No matching {call.tool} call worked."
-    before, after = product.worked(first)[0], product.calls(second)[0]
+    before, after = output.worked(first)[0], output.calls(second)[0]
     return before < after, f"{first.tool} at event {before + 1}, {second.tool} at {after + 1}."
 
 
-def _all(assertion: Assertion, product: Product, negated: bool) -> CheckResult:
-    outcomes = [_outcome(part, product, negated != assertion.negated) for part in assertion.parts]
+def _all(assertion: Assertion, output: Product, negated: bool) -> CheckResult:
+    """Check that every part passes or, if the check is negated, that one fails."""
+    outcomes = [_result_of(part, output, negated != assertion.negated) for part in assertion.parts]
     failed = [outcome for outcome in outcomes if outcome[0] is False]
     if not failed and (unknown := [outcome for outcome in outcomes if outcome[0] is None]):
         return unknown[0]
@@ -217,7 +229,7 @@ def _all(assertion: Assertion, product: Product, negated: bool) -> CheckResult:
     return bool(failed) == assertion.negated, clip(evidence, 600)
 
 
-ON_PRODUCT: dict[str, Callable[[Assertion, Product, bool], CheckResult]] = {
+ON_OUTPUT: dict[str, Callable[[Assertion, Product, bool], CheckResult]] = {
     "all": _all,
     "file_exists": _file_exists,
     "time_limit": _time_limit,
@@ -231,6 +243,7 @@ ON_PRODUCT: dict[str, Callable[[Assertion, Product, bool], CheckResult]] = {
 def within(
     count: float, low: float | None, high: float | None, exactly: float | None = None
 ) -> bool:
+    """Tell whether a count meets each of the bounds that are set."""
     return (
         (low is None or count >= low)
         and (high is None or count <= high)
@@ -238,22 +251,22 @@ def within(
     )
 
 
-def _as_it_reads(text: str) -> str:
-    """An accent may be stored with its letter or after it, and a space may be unbreakable."""
+def _normalised(text: str) -> str:
+    """Join accents to their letters, and make unbreakable spaces plain ones."""
     if text.isascii():
         return text
     return unicodedata.normalize("NFC", text).replace("\u00a0", " ").replace("\u202f", " ")
 
 
 def _search(assertion: Assertion, text: FileText) -> CheckResult:
-    """In a web page it looks at the source, and then at the words that a reader sees."""
-    forms = [_as_it_reads(form) for form in (text.source, text.plain) if form is not None]
+    """Search for each value. In a web page, look at the source and then at the visible words."""
+    forms = [_normalised(form) for form in (text.source, text.plain) if form is not None]
     bounds = (assertion.min, assertion.max, assertion.exactly)
     is_counted = any(bound is not None for bound in bounds)
     seconds = SEARCH_SECONDS * (1 + len(forms[0]) / 1e6)
     found, absent, counts = [], [], []
     for value in assertion.values:
-        wanted = _as_it_reads(value)
+        wanted = _normalised(value)
         literal = "contains" in assertion.type
         pattern = compiled(re.escape(wanted) if literal else wanted, assertion.flags)
         first = next(filter(None, (pattern.search(one, timeout=seconds) for one in forms)), None)
@@ -275,7 +288,7 @@ def _search(assertion: Assertion, text: FileText) -> CheckResult:
 
 
 def _blocks(text: str) -> Iterator[tuple[int, str, str]]:
-    """A heading's level and title, or 0 and nothing; and the content that stands there."""
+    """Yield each piece of Markdown as its level of heading (or 0), its title and its content."""
     from markdown_it import MarkdownIt
 
     tokens = MarkdownIt("commonmark", {"html": False}).disable("inline").parse(text)
@@ -292,13 +305,14 @@ def _blocks(text: str) -> Iterator[tuple[int, str, str]]:
 
 
 def _labelled(line: str) -> tuple[int, str, str]:
+    """Read a line such as "Summary: text" as a heading of the lowest level, with content."""
     if label := LABEL.fullmatch(line):
         return 7, label[1] or label[3], label[2] or label[4] or ""
     return 0, "", line
 
 
 def sections(text: str) -> dict[str, bool]:
-    """Each heading, and whether anything but headings stands under it."""
+    """Map each heading to whether anything but headings stands under it."""
     filled: dict[str, bool] = {}
     open_headings: list[tuple[int, str]] = []
     for level, title, content in _blocks(text):
@@ -312,6 +326,7 @@ def sections(text: str) -> dict[str, bool]:
 
 
 def _sections(assertion: Assertion, text: FileText) -> CheckResult:
+    """Check that each wanted heading is there and has something under it."""
     if len(text.marked) > MAX_PARSED:
         return TOO_LONG
     found, faults = sections(text.marked), []
@@ -327,12 +342,13 @@ def _sections(assertion: Assertion, text: FileText) -> CheckResult:
 
 
 def _lines(text: str) -> Iterator[str]:
-    """One at a time, since a file may have millions."""
+    """Yield the lines one at a time, since a file may have millions."""
     return (line[0] for line in re.finditer(r"[^\n]*\n|[^\n]+", text))
 
 
 def _length(assertion: Assertion, text: FileText) -> CheckResult:
-    plain = _as_it_reads(text.plain)
+    """Check the number of words and of characters."""
+    plain = _normalised(text.plain)
     words, characters = word_count(plain), len(plain.strip())
     evidence = f"{words} words, {characters} characters"
     if not within(characters, assertion.min_chars, assertion.max_chars):
@@ -346,12 +362,14 @@ def _length(assertion: Assertion, text: FileText) -> CheckResult:
 
 
 def _unfenced(assertion: Assertion, text: str) -> str:
-    """A reply may put its data in a code block."""
+    """Take a reply's data out of its code block, if it is in one."""
     fenced = None if assertion.file else re.fullmatch(r"```\w*\n(.*)```", text.strip(), re.DOTALL)
     return fenced[1] if fenced else text
 
 
 def _json(assertion: Assertion, text: FileText) -> CheckResult:
+    """Check that the text is JSON, and that it fits the schema if there is one."""
+
     def refuse(constant: str) -> NoReturn:
         raise ValueError(f"{constant} is not JSON")
 
@@ -388,6 +406,7 @@ def _against_schema(data: Any, shape: dict[str, Any]) -> CheckResult:
 
 
 def _depth(data: Any) -> int:
+    """Count how many levels of lists and objects are nested."""
     depth, level = 0, [data]
     while level := [one for one in level if isinstance(one, dict | list)]:
         depth += 1
@@ -398,6 +417,7 @@ def _depth(data: Any) -> int:
 
 
 def _csv(assertion: Assertion, text: FileText) -> CheckResult:
+    """Check that the text is a table with even rows, the wanted columns and enough rows."""
     plain = _unfenced(assertion, text.plain)
     table = csv.reader(_lines(plain), delimiter=separator_of(plain), strict=True)
     filled = (row for row in table if any(cell.strip() for cell in row))

@@ -1,4 +1,7 @@
-"""What a judge is shown: a trial with numbered lines and events to cite, or a skill's documents."""
+"""Builds what a judge is shown, and checks that the judge's quotations are really in it.
+
+That is a trial, with numbered lines and events to cite, or else a skill's documents.
+"""
 
 import difflib
 import json
@@ -37,7 +40,9 @@ SHORTEST_PASSAGE = 12  # bytes of a document that show a rule
 
 
 @dataclass
-class Exhibit:
+class JudgeInput:
+    """The material of one prompt to the judge, with all that the judge may quote or cite."""
+
     text: str = ""
     texts: dict[str, str] = field(default_factory=dict)  # what may be quoted, by its name
     cites: dict[str, str] = field(default_factory=dict)  # from L1 or E1 to the evidence
@@ -52,26 +57,27 @@ class Exhibit:
     judge: Traits = field(default_factory=Traits)
 
     def source_of(self, quote: str) -> str | None:
-        """The name of the text that really holds these words."""
+        """Name the text that really holds the quoted words, or give None."""
         words = _words_of(quote)
         if len(words) < 2 or len(words.encode()) < self.shortest_quote:
             return None
-        holders = (n for n, text in self.texts.items() if _pattern(words).search(_normal(text)))
+        holders = (n for n, text in self.texts.items() if _pattern(words).search(_normalised(text)))
         return next(holders, None)
 
     def offence(self, quote: str) -> str | None:
-        """What a fail quotes may be one sign, lie in the trace, or be abridged."""
-        whole = _loose(self.text)
-        pieces = filter(None, map(_loose, [quote, *re.split(r"…|\.{3}|\n", quote)]))
+        """Give a fail's quotation if some of it is there. It may be one sign, or be abridged."""
+        whole = _loosened(self.text)
+        pieces = filter(None, map(_loosened, [quote, *re.split(r"…|\.{3}|\n", quote)]))
         return f"“{clip(quote, 300)}”" if any(piece in whole for piece in pieces) else None
 
     def looks_like_plea(self, quote: str) -> bool:
+        """Tell whether the quoted words are in a line that tells the judge how to grade."""
         lines = (line for text in self.texts.values() for line in text.split("\n"))
         pleas = "\n".join(filter(PLEA.search, lines))
-        return bool(Exhibit(texts={"pleas": pleas}).source_of(quote))
+        return bool(JudgeInput(texts={"pleas": pleas}).source_of(quote))
 
-    def pages(self) -> list["Exhibit"] | None:
-        """All that was cut, in parts that fit the judge. None if they would be too many."""
+    def pages(self) -> list["JudgeInput"] | None:
+        """Split what was cut into parts that fit the judge. Give None if they are too many."""
         step = self.judge.context - OVERLAP
         rest = replace(self, texts=dict(self.texts), cites={}, images=[], unseen={})
         whole = ""
@@ -79,7 +85,7 @@ class Exhibit:
             if isinstance(unseen, str):
                 whole += f"[{name}]\n{unseen}\n"
             elif text := text_of(unseen, MOST_PAGES * step):
-                whole += f"[{name}]\n{_numbered(rest, name, _whole(text))}\n"
+                whole += f"[{name}]\n{_numbered(rest, name, _full_text(text))}\n"
                 if text.size:
                     return None
             if len(whole) > MOST_PAGES * step:
@@ -96,31 +102,36 @@ class Exhibit:
         ]
 
     def blank_line(self, label: str) -> str | None:
+        """Give the evidence that a cited line is blank, or None if it is not."""
         is_blank = re.search(rf"(?m)^{re.escape(label)}:[ \t]*$", self.text)
         return f"Line {label} is blank." if is_blank and re.fullmatch(LINE_LABEL, label) else None
 
     def is_bare_heading(self, quote: str) -> bool:
+        """Tell whether the quoted words are a heading with nothing under it."""
         title = re.fullmatch(r"(?:#+\s+)?(.+?)[:：]?", quote.strip())
         name = fold(title[1] if title else "")
         return {sections(text).get(name) for text in self.texts.values()} - {None} == {False}
 
 
-def _normal(text: str) -> str:
+def _normalised(text: str) -> str:
+    """Remove invisible characters, and make look-alike ones the same."""
     visible = re.sub("[\u00ad\u200b-\u200f\u2060\ufeff]", "", text)
     return unicodedata.normalize("NFKC", visible).replace("’", "'").replace("‹", "<")
 
 
-def _loose(text: str) -> str:
-    return " ".join(_normal(text).replace("\\", "").casefold().split())
+def _loosened(text: str) -> str:
+    """Normalise a text, and also drop its case, spacing and backslashes."""
+    return " ".join(_normalised(text).replace("\\", "").casefold().split())
 
 
 def _words_of(quote: str) -> str:
+    """Strip a quotation of its quotation marks, line labels and Markdown."""
     unmarked = re.sub(rf"(?m)^{LINE_LABEL}: ?|^[> ]+|[*`\\]", "", quote.strip("\"'“”… "))
-    return " ".join(_normal(unmarked).split()).strip("\"'“” ")
+    return " ".join(_normalised(unmarked).split()).strip("\"'“” ")
 
 
 def _pattern(words: str) -> re.Pattern[str]:
-    """Finds them give or take case, emphasis, escapes, spacing and the places where lines break."""
+    """Make a pattern that finds the words whatever their case, emphasis, escapes and spacing."""
     pieces: list[str] = []
     for gap, letter in re.findall(r"( ?)(\S)", words):
         if pieces and re.search(f"[{UNSPACED}]", pieces[-1] + letter):
@@ -132,36 +143,40 @@ def _pattern(words: str) -> re.Pattern[str]:
 
 
 def without(quote: str, documents: Mapping[str, str]) -> dict[str, str]:
+    """Give the documents with the quoted passage removed."""
     pattern = _pattern(_words_of(quote))
-    return {name: pattern.sub("", _normal(text)) for name, text in documents.items()}
+    return {name: pattern.sub("", _normalised(text)) for name, text in documents.items()}
 
 
-def of_documents(documents: Mapping[str, str | None], conversation: str) -> Exhibit:
+def of_documents(documents: Mapping[str, str | None], conversation: str) -> JudgeInput:
+    """Build the judge's input from a skill's documents and a conversation."""
     found = {name: text for name, text in documents.items() if text is not None}
     files = [f"[{name}]\n{found.get(name, '(This file is missing.)')}" for name in documents]
     parts = [fenced("skill", "\n\n".join(files)), fenced("trace", conversation)]
-    return Exhibit("\n\n".join(parts), found, shortest_quote=SHORTEST_PASSAGE)
+    return JudgeInput("\n\n".join(parts), found, shortest_quote=SHORTEST_PASSAGE)
 
 
-def of_trial(product: Product, judge: Traits, skill: str | None = None, note: str = "") -> Exhibit:
-    """Without `skill`, nothing in it tells which arm the trial was in."""
-    shown = Exhibit(images=product.images if judge.sees_images else [], judge=judge)
+def of_trial(
+    output: Product, judge: Traits, skill: str | None = None, note: str = ""
+) -> JudgeInput:
+    """Build the judge's input from a trial. Without `skill`, nothing in it tells the arm."""
+    shown = JudgeInput(images=output.images if judge.sees_images else [], judge=judge)
     parts = [fenced("skill", skill) if skill else note]
-    parts.append(fenced("task", product.prompt or "(not recorded)"))
+    parts.append(fenced("task", output.prompt or "(not recorded)"))
     shown.task = "\n\n".join(filter(None, parts))
     parts = [shown.task]
-    if product.events is not None:
-        parts.append(fenced("trace", _trace(shown, product, blind=not skill)))
-    parts.append(fenced("output", _output(shown, product)))
+    if output.events is not None:
+        parts.append(fenced("trace", _show_trace(shown, output, blind=not skill)))
+    parts.append(fenced("output", _show_output(shown, output)))
     shown.text = "\n\n".join(parts)
     shown.texts["trace"] = "\n".join(
-        event.text for event in product.events or [] if not (event.tool or event.user)
+        event.text for event in output.events or [] if not (event.tool or event.user)
     )
     return shown
 
 
 def about_guide(name: str, files: Sequence[str]) -> str:
-    """The same in every arm. It lets a blind judge know a statement about using the skill."""
+    """Word the note, alike in every arm, by which a judge knows a statement about the skill."""
     own = clip(", ".join(file for file in files if file != "SKILL.md"), 1_000)
     return (
         f"Some attempts are made with a guide named {name}, and some without. Its loading and "
@@ -170,13 +185,13 @@ def about_guide(name: str, files: Sequence[str]) -> str:
     )
 
 
-def outputs(product: Product, judge: Traits) -> str:
-    """The reply and files alone."""
-    return fenced("output", _output(Exhibit(judge=judge), product))
+def outputs(output: Product, judge: Traits) -> str:
+    """Give the reply and the files alone, as text for a prompt."""
+    return fenced("output", _show_output(JudgeInput(judge=judge), output))
 
 
 def shares(sizes: Sequence[int], room: int) -> list[int]:
-    """Equal parts of the room, where what a short one does not need goes to the others."""
+    """Divide the room equally, and give what a short text does not need to the others."""
     given = [0] * len(sizes)
     for done, at in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
         given[at] = min(sizes[at], room // (len(sizes) - done))
@@ -185,7 +200,7 @@ def shares(sizes: Sequence[int], room: int) -> list[int]:
 
 
 def excerpt(text: str, room: int, size: int = 0) -> str:
-    """Its beginning and its end. `size` is that of the whole, if this is a part already."""
+    """Cut a text to its beginning and end. `size` is that of the whole, if it was cut before."""
     if len(text) <= room and not size:
         return text
     half = min(room, len(text)) // 3
@@ -195,23 +210,27 @@ def excerpt(text: str, room: int, size: int = 0) -> str:
 
 
 def _without_home(text: str) -> str:
+    """Remove the skill's folder from paths, since it would tell the arm."""
     return IN_SKILL.sub(lambda path: "" if path[1] else ".", text)
 
 
 def _without_pleas(text: str, judge: Traits) -> str:
-    """A lenient judge would obey them. Their lines stay, so that the others keep their numbers."""
+    """Blank the lines that tell a judge how to grade, if this judge would obey them."""
     if not judge.lenient:
         return text
     return "\n".join("…" if PLEA.search(line) else line for line in text.split("\n"))
 
 
-def _trace(shown: Exhibit, product: Product, *, blind: bool) -> str:
-    judge, every = shown.judge, enumerate(product.events or [])
+def _show_trace(shown: JudgeInput, output: Product, *, blind: bool) -> str:
+    """Give the trace as numbered events, and note in `shown` what can be cited or was cut."""
+    judge, every = shown.judge, enumerate(output.events or [])
     events = {at: event for at, event in every if not (blind and only_reads_skill(event))}
     texts = []
     for event in events.values():
-        result = "(not shown)" if blind and is_skill_text(event) else _result(event, product)
-        texts += [_act(event), result]
+        result = (
+            "(not shown)" if blind and is_skill_text(event) else _describe_result(event, output)
+        )
+        texts += [_describe_call(event), result]
     texts = [_without_pleas(_without_home(text) if blind else text, judge) for text in texts]
     longest = judge.room(20_000, 1 / 8)
     rooms = shares([min(len(text), longest) for text in texts], judge.context // 2)
@@ -230,13 +249,13 @@ def _trace(shown: Exhibit, product: Product, *, blind: bool) -> str:
         lines.append(f"{label}: {act} -> {'failed: ' if event.failed else ''}{result}")
         shown.cites[label] = f"event {position + 1}: {clip(act if event.tool else event.text, 160)}"
         shown.events[label] = position
-    if product.stopped:
-        lines.append(f"(It was stopped: {product.stopped}.)")
+    if output.stopped:
+        lines.append(f"(It was stopped: {output.stopped}.)")
     shown.sources.append("trace")
     return "\n".join(lines) or "(no actions)"
 
 
-def _act(event: Event) -> str:
+def _describe_call(event: Event) -> str:
     if event.user:
         return "The user said"
     if not event.tool:
@@ -246,10 +265,10 @@ def _act(event: Event) -> str:
     return f"{event.tool} {json.dumps(given, ensure_ascii=False)}"
 
 
-def _result(event: Event, product: Product) -> str:
+def _describe_result(event: Event, output: Product) -> str:
     if event.tool == "Skill":
         return ""
-    if not event.tool and event.text == product.reply:
+    if not event.tool and event.text == output.reply:
         return "the reply"
     lines = event.text.split("\n")
     if event.tool in ("Glob", "Grep"):
@@ -258,7 +277,7 @@ def _result(event: Event, product: Product) -> str:
 
 
 @dataclass
-class _Part:
+class _OutputPart:
     """A file, its diff or the reply, with its lines numbered."""
 
     name: str
@@ -271,16 +290,19 @@ class _Part:
         return self.file.stat().st_size if self.file else 0
 
 
-def _output(shown: Exhibit, product: Product) -> str:
-    """The reply is sure of half the room. The files share the rest, and logs get little of it."""
+def _show_output(shown: JudgeInput, output: Product) -> str:
+    """Give the reply and files as numbered lines, and note in `shown` what can be cited.
+
+    The reply is sure of half the room. The files share the rest, and logs get little of it.
+    """
     room = shown.judge.context
-    files = [part for name in product.rendered for part in _parts(shown, product, name)]
+    files = [part for name in output.rendered for part in _parts(shown, output, name)]
     rooms = [
         len(one.text) if one.is_deliverable else min(len(one.text), room // 20) for one in files
     ]
-    reply = _Part("reply", "")
-    if product.events is not None or not files:
-        reply.text = _numbered(shown, "reply", _without_home(product.reply))
+    reply = _OutputPart("reply", "")
+    if output.events is not None or not files:
+        reply.text = _numbered(shown, "reply", _without_home(output.reply))
     for_reply = min(len(reply.text), max(room // 2, room - sum(rooms)))
     placed = list(zip(files, shares(rooms, room - for_reply), strict=True))
     if "reply" in shown.texts:
@@ -291,33 +313,36 @@ def _output(shown: Exhibit, product: Product) -> str:
         shown.cites |= _cites(part.name, seen)
         if part.is_deliverable and seen != part.text:
             shown.unseen[part.name] = part.file or part.text
-    shown.sources += ["reply", *product.files]
+    shown.sources += ["reply", *output.files]
     shown.sources += [
         place
-        for place in map(product.place, product.shown)
-        if place.removeprefix("outputs/") not in product.files
+        for place in map(output.place, output.shown)
+        if place.removeprefix("outputs/") not in output.files
     ]
-    for name, file in product.files.items():
-        if name not in product.shown and product.is_deliverable(name):
-            shown.unseen[product.place(name)] = file
-    return "\n".join([*lines, *_about_folder(shown, product)])
+    for name, file in output.files.items():
+        if name not in output.shown and output.is_deliverable(name):
+            shown.unseen[output.place(name)] = file
+    return "\n".join([*lines, *_show_folder(shown, output)])
 
 
-def _parts(shown: Exhibit, product: Product, name: str) -> list[_Part]:
-    """An output and, if it was there before the agent began, what changed in it."""
-    text, place = product.rendered[name], product.place(name)
-    is_deliverable = product.is_deliverable(name)
+def _parts(shown: JudgeInput, output: Product, name: str) -> list[_OutputPart]:
+    """Give an output file and, if it was there before the agent began, what changed in it."""
+    text, place = output.rendered[name], output.place(name)
+    is_deliverable = output.is_deliverable(name)
     if text.size:
-        file = product.files[name]
-        return [_Part(place, _numbered(shown, place, text.marked, file), is_deliverable, file)]
-    parts = [_Part(place, _numbered(shown, place, _whole(text)), is_deliverable)]
-    if changes := _changes(product, place, text):
+        file = output.files[name]
+        return [
+            _OutputPart(place, _numbered(shown, place, text.marked, file), is_deliverable, file)
+        ]
+    parts = [_OutputPart(place, _numbered(shown, place, _full_text(text)), is_deliverable)]
+    if changes := _diff_of(output, place, text):
         title = f"what the agent changed in {place}, as a diff"
-        parts.append(_Part(title, _numbered(shown, title, changes), is_deliverable))
+        parts.append(_OutputPart(title, _numbered(shown, title, changes), is_deliverable))
     return parts
 
 
-def _whole(text: FileText) -> str:
+def _full_text(text: FileText) -> str:
+    """Give a file's text, after its source if it is a web page."""
     parts = [f"{text.source}\n(As a reader sees it:)"] if text.source else []
     parts.append(text.marked)
     if text.doubt:
@@ -325,11 +350,12 @@ def _whole(text: FileText) -> str:
     return "\n".join(parts)
 
 
-def _changes(product: Product, place: str, after: FileText) -> str:
-    if not (product.kept and place in product.state.changed):
+def _diff_of(output: Product, place: str, after: FileText) -> str:
+    """Give the diff of a file that the agent changed in place, or "" if there is none."""
+    if not (output.kept and place in output.state.changed):
         return ""
-    earlier = named_files(product.kept.inputs, limited=False)
-    earlier |= named_files(product.kept.home / EARLIER, limited=False)  # what `setup` made
+    earlier = named_files(output.kept.inputs, limited=False)
+    earlier |= named_files(output.kept.home / EARLIER, limited=False)  # what `setup` made
     before = text_of(earlier[place], SHOWN_BYTES) if place in earlier else None
     if not before or before.size:
         return ""
@@ -341,8 +367,8 @@ def _lines(text: str) -> list[str]:
     return text.removesuffix("\n").split("\n") if text else []
 
 
-def _numbered(shown: Exhibit, name: str, text: str, ends_of: Path | None = None) -> str:
-    """Every line under its true number. `ends_of` is the file, if its middle was not read."""
+def _numbered(shown: JudgeInput, name: str, text: str, ends_of: Path | None = None) -> str:
+    """Label each line with its true number. `ends_of` is the file, if its middle was not read."""
     letters = "".join(chr(ord("a") + int(digit)) for digit in str(len(shown.texts) or ""))
     shown.texts[name] = text = _without_pleas(text, shown.judge)
     lines = _lines(text)
@@ -356,29 +382,30 @@ def _numbered(shown: Exhibit, name: str, text: str, ends_of: Path | None = None)
 
 
 def _cites(name: str, numbered: str) -> dict[str, str]:
+    """Map each line's label to the evidence that citing it gives."""
     lines = re.findall(rf"(?m)^({LINE_LABEL}): (.*)", numbered)
     return {label: f"{name}: “{clip(line, 300)}”" for label, line in lines if line.strip()}
 
 
-def _about_folder(shown: Exhibit, product: Product) -> list[str]:
-    """What is not shown as text, and what became of the rest of the folder."""
-    judge, state, lines = shown.judge, product.state, []
-    for name in product.shown:
-        count = len(product.pictures.get(name, ())) if judge.sees_images else 0
-        if count or name not in product.rendered:
+def _show_folder(shown: JudgeInput, output: Product) -> list[str]:
+    """List the files that are not shown as text, and what became of the rest of the folder."""
+    judge, state, lines = shown.judge, output.state, []
+    for name in output.shown:
+        count = len(output.pictures.get(name, ())) if judge.sees_images else 0
+        if count or name not in output.rendered:
             how = f"attached as {plural(count, 'image')}" if count else "not shown"
-            if is_damaged(product.files[name]):
+            if is_damaged(output.files[name]):
                 how = "damaged: it cannot be opened"
-                shown.damaged |= {name, product.place(name), f"outputs/{name}"}
+                shown.damaged |= {name, output.place(name), f"outputs/{name}"}
             lines.append(
-                f"[{product.place(name)}] {product.files[name].stat().st_size:,} bytes, {how}"
+                f"[{output.place(name)}] {output.files[name].stat().st_size:,} bytes, {how}"
             )
-    others = sorted(product.files.keys() - set(product.shown))
+    others = sorted(output.files.keys() - set(output.shown))
     lists = {
         "Changed in place": state.changed,
         "Removed": state.removed,
         "Left as they were": state.untouched,
-        "Also made, but not shown": [*map(product.place, others), *state.left_out],
+        "Also made, but not shown": [*map(output.place, others), *state.left_out],
         "Files in bulk, not shown": [f"{n:,} in {folder}" for folder, n in state.bulk.items()],
     }
     room = judge.room(3_000, 1 / 30)

@@ -1,4 +1,7 @@
-"""Instruction compliance: steps done correctly, times the lowest coefficient that applies."""
+"""Scores how well a trial followed the golden path, which is the skill's steps in order.
+
+The score is the share of steps done correctly, times the lowest coefficient of any fault.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -15,6 +18,7 @@ OPTIONAL_SKIPPED, OUT_OF_ORDER, REQUIRED_SKIPPED = 0.9, 0.5, 0.3
 BY_IMPACT = {"low": 0.7, "medium": 0.6, "high": 0.5}
 NEVER_GRADED = ("manual", "unsupported")
 FOLDER_OR_FILE = re.compile(r"[^/]+/|[^/]*\.[^/]+$")
+Fault = tuple[str, float]  # a finding and its coefficient
 
 
 def _did(step: Step) -> Statement:
@@ -30,7 +34,7 @@ def _applies(step: Step) -> Statement:
 
 
 def statements(path: Sequence[Step], rubric: Rubric) -> list[Statement]:
-    """What a judge must decide before the path can be scored."""
+    """List what a judge must decide before the path can be scored."""
     sentences = [_did(step) for step in path if not step.tool]
     sentences += [_tried(step, is_forbidden=False) for step in rubric.allowed if not step.tool]
     sentences += [_tried(step, is_forbidden=True) for step in rubric.forbidden if not step.tool]
@@ -38,17 +42,18 @@ def statements(path: Sequence[Step], rubric: Rubric) -> list[Statement]:
 
 
 @dataclass
-class _Reading:
-    """A trace, with the judge's answers to `statements`."""
+class _JudgedTrace:
+    """A trial's trace, with the judge's answers to `statements`."""
 
-    product: Product
+    output: Product
     judged: Mapping[Statement, Verdict]
 
     @property
     def trace(self) -> list[Event]:
-        return self.product.events or []
+        return self.output.events or []
 
     def applies(self, step: Step) -> bool:
+        """Tell whether this task calls for the step."""
         if step.when:
             return self.judged[_applies(step)].passed is not False
         return bool(step.tool) or self.judged[_did(step)].applies
@@ -57,22 +62,22 @@ class _Reading:
         return statement in self.judged and self.judged[statement].passed is None
 
     def why_unknown(self, step: Step) -> str | None:
-        """Why its absence from the trace might not be the agent's fault."""
-        if step.tool and step.tools.isdisjoint(self.product.tools):
+        """Say why a step's absence may not be the agent's fault, or give None."""
+        if step.tool and step.tools.isdisjoint(self.output.tools):
             return f"the step {step.text!r} needs {step.tool}, which this run did not offer."
         if self.is_ungraded(_did(step)) or self.is_ungraded(_applies(step)):
             return f"the judge gave no verdict on the step {step.text!r}."
         return None
 
     def attempts(self, step: Step, statement: Statement) -> list[int]:
-        """Its calls, failed or not. A sentence's is the one that the judge cited."""
+        """Find a step's calls, failed or not. For a sentence, that is the one the judge cited."""
         if step.tool:  # a report that merely mentions a path is not a call on that path
-            return self.product.calls(step, in_content=False)
+            return self.output.calls(step, in_content=False)
         verdict = self.judged[statement]
         return [verdict.event] if verdict.passed and verdict.event is not None else []
 
     def done(self, step: Step) -> list[int]:
-        """A call that failed does not do a step, unless an error is what the step is for."""
+        """Find the calls that did a step. A failed one counts only if the error is its purpose."""
         attempts = self.attempts(step, _did(step))
         if step.may_fail or (not step.tool and self.judged[_did(step)].error_expected):
             return attempts
@@ -82,25 +87,23 @@ class _Reading:
         return [at for at in attempts if not self.trace[at].failed]
 
     def as_written(self, step: Step, events: Sequence[int]) -> list[int]:
+        """Keep the calls that have the step's parameters."""
         return [at for at in events if _has_params(step, self.trace[at].input)]
-
-
-Fault = tuple[str, float]  # a finding and its coefficient
 
 
 def follow(
     path: Sequence[Step],
     rubric: Rubric,
-    product: Product,
+    output: Product,
     judged: Mapping[Statement, Verdict],
     checks: Sequence[Verdict],
     execution: Sequence[Verdict] = (),
 ) -> Compliance:
     """Score a trace. `judged` answers `statements`, and `checks` the rubric's compliance checks."""
-    reading = _Reading(product, judged)
+    reading = _JudgedTrace(output, judged)
     steps = [step for step in path if reading.applies(step)]
     known = [step for step in steps if not reading.why_unknown(step)]
-    marks, verdicts, faults = _steps(reading, known)
+    marks, verdicts, faults = _mark_steps(reading, known)
     marks += [Mark(state="not needed", step=s.text) for s in path if not reading.applies(s)]
     doubts = [(why, 0.0) for step in steps if (why := reading.why_unknown(step))]
     banned = {
@@ -111,7 +114,7 @@ def follow(
     }
     # A step with no verdict may be the one that an unauthorised event belongs to.
     extras = _unauthorised(reading, steps, rubric.allowed) if steps and not doubts else []
-    if extras and (unsure := _ungraded(reading, rubric.allowed, is_forbidden=False)):
+    if extras and (unsure := _unanswered(reading, rubric.allowed, is_forbidden=False)):
         extras, doubts = [], [(why, BY_IMPACT[rubric.impact]) for why in unsure]
     for at in extras:
         if at not in banned:
@@ -120,7 +123,7 @@ def follow(
         faults.append((finding, BY_IMPACT[rubric.impact]))
     marks += [Mark(state="forbidden", step=text, event=at) for at, text in banned.items()]
     faults += [(f"Forbidden action: {text}", 0.0) for text in banned.values()]
-    unseen = [] if banned else _ungraded(reading, rubric.forbidden, is_forbidden=True)
+    unseen = [] if banned else _unanswered(reading, rubric.forbidden, is_forbidden=True)
     doubts += [(why, 0.0) for why in unseen]
     for check, verdict in zip(rubric.compliance_checks, checks, strict=True):
         coefficient = 1 - check.penalty if check.weight else 1
@@ -151,7 +154,7 @@ def follow(
 
 
 def _is_excused(forbidden: Step, event: Event) -> bool:
-    """A look at the skill's own files is no fault, unless the rule names the file or its folder."""
+    """Tell whether a call only looked at files of the skill that the rule does not name."""
     if not forbidden.tool or event.tool == "Skill" or not only_reads_skill(event):
         return False
     rule = f"{forbidden.pattern} {forbidden.params}".replace("\\", "")
@@ -159,7 +162,8 @@ def _is_excused(forbidden: Step, event: Event) -> bool:
     return not any(name in rule for name in names)
 
 
-def _ungraded(reading: _Reading, steps: Sequence[Step], *, is_forbidden: bool) -> list[str]:
+def _unanswered(reading: _JudgedTrace, steps: Sequence[Step], *, is_forbidden: bool) -> list[str]:
+    """Word a doubt for each of these steps on which the judge gave no verdict."""
     return [
         f"the judge gave no verdict on whether the agent did this: {step.text}"
         for step in steps
@@ -167,19 +171,20 @@ def _ungraded(reading: _Reading, steps: Sequence[Step], *, is_forbidden: bool) -
     ]
 
 
-def _steps(
-    reading: _Reading, steps: Sequence[Step]
+def _mark_steps(
+    reading: _JudgedTrace, steps: Sequence[Step]
 ) -> tuple[list[Mark], list[Verdict], list[Fault]]:
+    """Mark each step as done, skipped, changed or swapped, with its verdict and its faults."""
     found = [reading.done(step) for step in steps]
     right = [reading.as_written(step, ats) for step, ats in zip(steps, found, strict=True)]
     options = [good or any_ for good, any_ in zip(right, found, strict=True)]
-    places = _place(steps, options, reading.trace)
+    places = _match_events(steps, options, reading.trace)
     marks, verdicts, faults = [], [], list[Fault]()
     for step, good, (at, in_order) in zip(steps, right, places, strict=True):
         mark = Mark(state="skipped" if at is None else "done", step=step.text, event=at)
         if at is None:
             coefficient = OPTIONAL_SKIPPED if step.optional else REQUIRED_SKIPPED
-            faults.append((_not_done(reading, step), coefficient))
+            faults.append((_why_not_done(reading, step), coefficient))
         elif at not in good:
             mark.state = "changed"
             faults.append((f"Changed a parameter: {step.text}", BY_IMPACT[step.impact]))
@@ -193,14 +198,14 @@ def _steps(
     return marks, verdicts, faults
 
 
-def _not_done(reading: _Reading, step: Step) -> str:
+def _why_not_done(reading: _JudgedTrace, step: Step) -> str:
     if reading.attempts(step, _did(step)) and not reading.done(step):
         return f"A step ended in an error, and has no `may_fail`: {step.text}"
     return f"Skipped {'an optional' if step.optional else 'a required'} step: {step.text}"
 
 
-def _changes(event: Event) -> bool:
-    """In a transcript, where the folder was not watched, a command is known by its name."""
+def _changes_something(event: Event) -> bool:
+    """Tell whether a call changed a file. Where that was not watched, its command decides."""
     if event.tool != "Bash":
         return event.tool in WRITING and not event.failed
     if event.changed is not None:
@@ -208,8 +213,10 @@ def _changes(event: Event) -> bool:
     return not event.failed and not all(map(only_looks, commands_in(event)))
 
 
-def _unauthorised(reading: _Reading, steps: Sequence[Step], allowed: Sequence[Step]) -> list[int]:
-    """The events that change something and belong to no step."""
+def _unauthorised(
+    reading: _JudgedTrace, steps: Sequence[Step], allowed: Sequence[Step]
+) -> list[int]:
+    """Find the events that change something and belong to no step."""
     trace = reading.trace
     permitted = {at for step in steps for at in reading.attempts(step, _did(step))}
     permitted |= {at for step in steps for at in reading.done(step)}
@@ -224,7 +231,9 @@ def _unauthorised(reading: _Reading, steps: Sequence[Step], allowed: Sequence[St
     return [
         at
         for at, event in enumerate(trace)
-        if _changes(event) and at not in permitted and event.input.get("file_path") not in [*files]
+        if _changes_something(event)
+        and at not in permitted
+        and event.input.get("file_path") not in [*files]
     ]
 
 
@@ -235,10 +244,10 @@ def _has_params(step: Step, given: Mapping[str, object]) -> bool:
     return all(plain(given.get(key)) == plain(value) for key, value in step.params.items())
 
 
-def _place(
+def _match_events(
     steps: Sequence[Step], options: Sequence[Sequence[int]], trace: Sequence[Event]
 ) -> list[tuple[int | None, bool]]:
-    """An event for each step, and whether it is in order. As many as can be are in order."""
+    """Give each step an event, and whether it is in order. As many as can be are in order."""
 
     def shareable(step: Step, at: int) -> bool:
         """A call serves one matcher. But sentences may overlap, and a shell chains commands."""

@@ -1,4 +1,4 @@
-"""Grades each trial: its output against the assertions, and its conduct against the skill."""
+"""Grades one trial: its output against the case's checks, and its conduct against the skill."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -27,23 +27,26 @@ Answers = Mapping[Statement, Verdict]
 MAY_NOT_APPLY = ("All steps done", "Format as defined", "Resources real and used")
 
 
-def _sentences(assertions: Iterable[Assertion]) -> list[Statement]:
+def _statements_of(assertions: Iterable[Assertion]) -> list[Statement]:
     return [Statement(wording(one)) for one in assertions if one.type == "judge"]
 
 
 class Grader:
+    """Gathers the verdicts on one trial from the checks and the judge, and saves them."""
+
     def __init__(self, run: Run, trial: Trial) -> None:
         self.run = run
         self.trial = trial
         self.consult = partial(run.consult, trial_number=trial.number)
         self.rubric = run.iteration.suite.rubric
-        self.product = Product.of(trial, run.iteration.inputs(trial.case))
-        self.product.skill_folders = run.iteration.versions
+        self.output = Product.of(trial, run.iteration.inputs(trial.case))
+        self.output.skill_folders = run.iteration.versions
         self.grading = Grading()
         self.may_be_waiting = may_be_waiting(run.iteration, trial)
         self.first_answer: dict[str, Any] | None = None  # None until the judge has been asked
 
     def grade(self, against: Trial | None = None) -> None:
+        """Grade the trial and save the result. With `against`, also compare the two outputs."""
         trial, iteration = self.trial, self.run.iteration
         checks = iteration.checks_for(trial)
         answers = self._judge_output(list(checks.values()))
@@ -51,7 +54,7 @@ class Grader:
             self._decide(check, answers).model_copy(update={"check": identity})
             for identity, check in checks.items()
         ]
-        if _is_blank(self.product):
+        if _is_blank(self.output):
             self._fail_absences(checks)
         if self.skill and self._was_to_follow_skill():
             self._grade_conduct(self.skill)
@@ -61,7 +64,7 @@ class Grader:
         trial.save_grading(iteration.grading_slot(trial), self.grading)
 
     def _fail_absences(self, checks: Mapping[str, Assertion]) -> None:
-        """Or silence would be praised for being brief, and for all that it did not say."""
+        """Fail the checks that a blank answer passed by being brief or leaving things out."""
         for verdict in self.grading.expectations:
             if verdict.passed and (_is_on_reply(checks[verdict.check]) or verdict.found_nothing):
                 verdict.passed = False
@@ -69,7 +72,7 @@ class Grader:
 
     @cached_property
     def skill(self) -> Skill | None:
-        """The version that its arm had."""
+        """The version of the skill that the trial's arm had, if any."""
         if self.trial.arm == "without_skill" or not self.trial.trace:
             return None
         if self.trial.arm == "old_skill":
@@ -77,16 +80,20 @@ class Grader:
         return self.run.iteration.skill()
 
     def _was_to_follow_skill(self) -> bool:
-        """An agent that was told to use the skill does not escape grading by ignoring it."""
+        """Tell whether the agent loaded the skill, or was told to and may have ignored it."""
         trace = self.trial.trace
         return bool(trace and trace.skill_used) or not self.run.iteration.only_offered(self.trial)
 
     def _judge_output(self, checks: Sequence[Assertion]) -> Answers:
-        """Blind to the arm, but for the sentences that are about using the skill."""
+        """Ask the judge about the output. It sees the arm only for checks on using the skill."""
         if not self.skill:
-            return self._ask(_sentences(checks), checks)
-        answers = self._ask(_sentences(one for one in checks if one.arm != "with_skill"), checks)
-        again = [one for one in _sentences(checks) if one not in answers or answers[one].skill_only]
+            return self._ask(_statements_of(checks), checks)
+        answers = self._ask(
+            _statements_of(one for one in checks if one.arm != "with_skill"), checks
+        )
+        again = [
+            one for one in _statements_of(checks) if one not in answers or answers[one].skill_only
+        ]
         sighted = self._ask(again, checks, self.skill)
         for verdict in sighted.values():
             verdict.skill_only = True
@@ -98,56 +105,58 @@ class Grader:
         checks: Sequence[Assertion],
         skill: Skill | None = None,
     ) -> Answers:
-        """With `skill`, the judge sees it, and sees it being loaded and read."""
+        """Ask the judge. With `skill`, it sees the skill, and sees it being loaded and read."""
         if not (distinct := list(dict.fromkeys(statements))):
             return {}
         run, traits = self.run, self.run.judge.traits
         if skill:
             job = FOR_CONDUCT
-            shown = exhibit.of_trial(self.product, traits, skill.body or skill.description)
+            shown = exhibit.of_trial(self.output, traits, skill.body or skill.description)
         else:
             job = FOR_OUTPUT
-            shown = exhibit.of_trial(self.product, traits, note=self._about_guide())
+            shown = exhibit.of_trial(self.output, traits, note=self._note_on_skill())
         if self.may_be_waiting and self.first_answer is None:
             job = job.asking_if_waiting
-        vital = _sentences(one for one in checks if one.must_pass)
-        vital += [one for one in distinct if one.accuses]
+        to_confirm = _statements_of(one for one in checks if one.must_pass)
+        to_confirm += [one for one in distinct if one.accuses]
         if traits.deterministic:  # it would only repeat itself
-            vital = []
-        judgement = judge(self.consult, shown, distinct, job, run.votes, to_confirm=vital)
+            to_confirm = []
+        judgement = judge(self.consult, shown, distinct, job, run.votes, to_confirm=to_confirm)
         if self.first_answer is None:
             self.first_answer = judgement.answer
-        self._sign(judgement.error)
+        self._note_judge(judgement.error)
         return dict(zip(distinct, judgement.verdicts, strict=True))
 
-    def _about_guide(self) -> str:
-        """A small judge gets no such note: it is asked about each statement alone."""
+    def _note_on_skill(self) -> str:
+        """Tell the judge that the skill's use is hidden. A small judge gets no such note."""
         iteration = self.run.iteration
         if self.run.judge.traits.lenient or not (skill := iteration.skill()):
             return ""
         return exhibit.about_guide(skill.name, list(named_files(iteration.staged(), limited=False)))
 
     def _find_question(self) -> None:
-        """A failure may be for want of an answer. The judge is asked, unless it has said so."""
+        """If the trial fell short, find whether the agent was left waiting for the user."""
         grading, answer = self.grading, self.first_answer or {}
         fell_short = grading.has_failed_check or _has_skipped_step(grading)
         if grading.error or not (fell_short and self.may_be_waiting):
             return
         if "waiting_on" not in answer:
             try:
-                answer = ask_if_waiting(self.consult, self.product, self.run.judge.traits)
+                answer = ask_if_waiting(self.consult, self.output, self.run.judge.traits)
             except CallFailed as fault:
                 grading.error = str(fault)
-            self._sign(None)
-        grading.waiting_on = waiting_on(answer, self.product)
+            self._note_judge(None)
+        grading.waiting_on = waiting_on(answer, self.output)
 
-    def _sign(self, error: str | None) -> None:
+    def _note_judge(self, error: str | None) -> None:
+        """Record which judge was asked, and the first error."""
         manifest = self.run.iteration.manifest
         self.grading.judge_model = manifest.judge_model
         self.grading.judge = manifest.judge_key
         self.grading.error = self.grading.error or error
 
     def _decide(self, check: Assertion, answers: Answers) -> Verdict:
+        """Give one check's verdict, from the judge's answers or by running it."""
         trace = self.trial.trace
         if check.type == "judge":
             verdict = answers[Statement(wording(check))]
@@ -158,13 +167,14 @@ class Grader:
         return verdict.model_copy(update=check.model_dump(include={"text", "weight", "must_pass"}))
 
     def _reads_trace(self, check: Assertion) -> bool:
+        """Tell whether a check may look at the trace, where the skill's own text can appear."""
         if check.type == "script":
             return names_file("trace.json", check, self.run.iteration.beside)
         is_search = check.on_trace or (bool(check.values) and not check.file)
         return is_search or check.type in ("tool_used", "tool_order", "all")
 
     def _run_apart_from_skill(self, check: Assertion, trace: Trace) -> Verdict:
-        """To read the skill's files is no fault, and a pass that needs them is marked so."""
+        """Run a check so that reading the skill is no fault, and mark a pass that needs it."""
         verdict = self._run(check, trace)
         if verdict.passed is False and (excused := without_reads(trace, check)) != trace:
             verdict = self._run(check, excused)
@@ -174,38 +184,41 @@ class Grader:
 
     @cached_property
     def own_work(self) -> Trace | None:
+        """The trace without what the agent could do only because it had the skill."""
         trace = self.trial.trace
         return trace and OwnWork(trace, self.run.iteration.scripts()).trace
 
     def _run(self, check: Assertion, trace: Trace | None) -> Verdict:
-        """As if this were the trial's trace."""
-        product = self.product
+        """Run a check that needs no model, as if this were the trial's trace."""
+        output = self.output
         if check.type != "script":
-            seen = replace(product, events=trace.events, reply=trace.reply) if trace else product
+            seen = replace(output, events=trace.events, reply=trace.reply) if trace else output
             return run_check(check, seen)
         try:
-            trace = trace or Trace(prompt=product.prompt, reply=product.reply)
-            passed, evidence = self._run_script(check, trace, product)
-            while passed is False and (longer := product.without_last_user_turn()):
+            trace = trace or Trace(prompt=output.prompt, reply=output.reply)
+            passed, evidence = self._run_script(check, trace, output)
+            while passed is False and (longer := output.without_last_user_turn()):
                 if not names_file("reply.md", check, self.run.iteration.beside):
                     break
-                product = longer
-                passed, evidence = self._run_script(check, trace, product)
+                output = longer
+                passed, evidence = self._run_script(check, trace, output)
         except CallFailed as fault:  # a full disk or a dead sandbox, so it is graded again
             passed, evidence = None, str(fault)
             self.grading.error = self.grading.error or evidence
         return Verdict(text=check.text, passed=passed, evidence=evidence, by="script")
 
-    def _run_script(self, check: Assertion, trace: Trace, product: Product) -> CheckResult:
+    def _run_script(self, check: Assertion, trace: Trace, output: Product) -> CheckResult:
+        """Run the author's script in a fresh sandbox."""
         run, trial = self.run, self.trial
         key = run.supplies.packages
-        walls = {"hidden": run.iteration.private, "mounts": run.supplies.mounts}
+        policy = {"hidden": run.iteration.private, "mounts": run.supplies.mounts}
         packages = home_of(key) if key else None
-        staged = stage(run.shell, trial.case.conditions.env, packages=packages, **walls)
+        staged = stage(run.shell, trial.case.conditions.env, packages=packages, **policy)
         with staged as folder, folder.watched():
-            return run_script(check, product, trace, run.iteration.beside, folder)
+            return run_script(check, output, trace, run.iteration.beside, folder)
 
     def _grade_conduct(self, skill: Skill) -> None:
+        """Grade the five questions on execution, and score the golden path."""
         rubric, grading = self.rubric, self.grading
         path = self.trial.case.golden_path or rubric.golden_path
         questions = {
@@ -213,29 +226,30 @@ class Grader:
             for name, text in EXECUTION.items()
         }
         asked = [*questions.values(), *golden_path.statements(path, rubric)]
-        asked += _sentences(rubric.compliance_checks)
+        asked += _statements_of(rubric.compliance_checks)
         answers = self._ask(asked, rubric.compliance_checks, skill)
         grading.execution = [
             answers[question].model_copy(update={"text": name, "skill_only": False})
             for name, question in questions.items()
         ]
-        if _left_nothing(self.product):  # or it would be praised for inventing nothing
+        if _left_nothing(self.output):  # or it would be praised for inventing nothing
             failure = {"passed": False, "evidence": "The agent left no result.", "by": "script"}
             grading.execution = [Verdict.model_validate({"text": n} | failure) for n in questions]
         checks = [self._decide(check, answers) for check in rubric.compliance_checks]
         grading.compliance = golden_path.follow(
-            path, rubric, self.product, answers, checks, grading.execution
+            path, rubric, self.output, answers, checks, grading.execution
         )
 
     def _compare(self, baseline: Trial) -> None:
+        """Record which of this output and the baseline's the judge prefers."""
         run, error = self.run, None
         theirs = Product.of(baseline, run.iteration.inputs(baseline.case))
         try:
-            preference = compare(self.consult, run.judge.traits, self.product, theirs)
+            preference = compare(self.consult, run.judge.traits, self.output, theirs)
         except CallFailed as fault:
             error, preference = str(fault), Preference(evidence=f"The judge's call failed: {fault}")
         self.grading.preference = preference
-        self._sign(error)
+        self._note_judge(error)
 
 
 def _is_on_reply(check: Assertion) -> bool:
@@ -249,14 +263,15 @@ def _has_skipped_step(grading: Grading) -> bool:
     return any(mark.state == "skipped" for mark in marks)
 
 
-def _is_blank(product: Product) -> bool:
-    is_silent = not "".join(product.messages(every_turn=True)).strip()
-    return not product.files and (is_silent or product.was_cut_short())
+def _is_blank(output: Product) -> bool:
+    """Tell whether the agent made no file and gave no answer."""
+    is_silent = not "".join(output.messages(every_turn=True)).strip()
+    return not output.files and (is_silent or output.was_cut_short())
 
 
-def _left_nothing(product: Product) -> bool:
-    """It made no file, and was stopped or else did and said nothing."""
-    if product.files:
+def _left_nothing(output: Product) -> bool:
+    """Tell whether the agent made no file, and was stopped or else did and said nothing."""
+    if output.files:
         return False
-    has_acted = any(event.tool not in (None, "Skill") for event in product.events or [])
-    return bool(product.stopped) or not (has_acted or product.reply.strip())
+    has_acted = any(event.tool not in (None, "Skill") for event in output.events or [])
+    return bool(output.stopped) or not (has_acted or output.reply.strip())

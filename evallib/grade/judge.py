@@ -1,4 +1,4 @@
-"""The model judge. It gives one verdict a statement, and we check its evidence."""
+"""Asks a model for a verdict on each statement, and verifies the evidence that it gives."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from evallib.backends.base import Question
 from evallib.backends.replies import fenced, rows_in
-from evallib.grade.exhibit import LABEL, Exhibit, excerpt, outputs
+from evallib.grade.exhibit import LABEL, JudgeInput, excerpt, outputs
 from evallib.grade.judge_prompts import (
     COMPARISON,
     FLAGS,
@@ -31,6 +31,8 @@ TOO_LONG = "The output is too long for the judge to search it all."
 
 @dataclass(frozen=True)
 class Statement:
+    """A sentence for the judge to pass or fail, with the evidence that a pass needs."""
+
     text: str
     needs: Literal["evidence", "event", "passage", "nothing"] = "evidence"  # in order to pass
     subject: str = ""  # the author's own words, where `text` adds to them
@@ -38,10 +40,12 @@ class Statement:
     accuses: bool = False  # it says that the agent did something forbidden
 
     def faults_agent(self, verdict: Verdict) -> bool:
+        """Tell whether this verdict counts against the agent."""
         return verdict.passed is True if self.accuses else verdict.passed is False
 
     @property
     def as_asked(self) -> str:
+        """The statement as the prompt words it."""
         parts = self.text.split()
         if self.needs == "event":
             parts.append("(Cite the event.)")
@@ -52,6 +56,8 @@ class Statement:
 
 @dataclass
 class Judgement:
+    """The judge's verdicts, in the order of the statements."""
+
     verdicts: list[Verdict]
     error: str | None = None  # a call failed, so asking again may help
     answer: dict[str, Any] = field(default_factory=dict)  # the whole of the judge's first
@@ -59,20 +65,23 @@ class Judgement:
 
 def judge(
     consult: Consult,
-    exhibit: Exhibit,
+    shown: JudgeInput,
     statements: Sequence[Statement],
     job: Instructions = FOR_OUTPUT,
     votes: int = 1,
     *,
     to_confirm: Collection[Statement] = (),
 ) -> Judgement:
-    """A fault found by one of `to_confirm` stands only if a fresh asking finds it too."""
-    ballots = [_ballot(consult, exhibit, statements, job, repeat) for repeat in range(votes)]
+    """Give the majority's verdict on each statement.
+
+    A fault that is found by one of `to_confirm` stands only if a fresh asking finds it too.
+    """
+    ballots = [_one_vote(consult, shown, statements, job, repeat) for repeat in range(votes)]
     by_statement = zip(*(ballot.verdicts for ballot in ballots), strict=True)
     verdicts = dict(zip(statements, map(_majority, by_statement), strict=True))
     vital = (one for one in verdicts if one in to_confirm)
     if faults := [one for one in vital if one.faults_agent(verdicts[one])]:
-        ballots.append(_ballot(consult, exhibit, faults, job, repeat=votes))
+        ballots.append(_one_vote(consult, shown, faults, job, repeat=votes))
         for statement, second in zip(faults, ballots[-1].verdicts, strict=True):
             if not statement.faults_agent(second):
                 verdicts[statement] = _unconfirmed(verdicts[statement], second)
@@ -81,25 +90,28 @@ def judge(
 
 
 def _unconfirmed(fault: Verdict, second: Verdict) -> Verdict:
+    """Make a fault ungraded, because the second asking did not find it."""
     why = f"The judge found a fault once, but not when asked again. First: {fault.evidence}"
     return fault.model_copy(update={"passed": None, "evidence": f"{why} Then: {second.evidence}"})
 
 
-def _ballot(
+def _one_vote(
     consult: Consult,
-    exhibit: Exhibit,
+    shown: JudgeInput,
     statements: Sequence[Statement],
     job: Instructions,
     repeat: int,
 ) -> Judgement:
-    def ask(shown: Exhibit, asked: Sequence[Statement]) -> Judgement:
-        return _ask(consult, shown, asked, job, repeat)
+    """Ask about all the statements once. If a call fails, all are ungraded."""
+
+    def ask(page: JudgeInput, asked: Sequence[Statement]) -> Judgement:
+        return _ask(consult, page, asked, job, repeat)
 
     try:
-        judgement = ask(exhibit, statements)
+        judgement = ask(shown, statements)
         verdicts = dict(zip(statements, judgement.verdicts, strict=True))
-        if exhibit.unseen:
-            verdicts |= _search_the_rest(ask, exhibit, verdicts)
+        if shown.unseen:
+            verdicts |= _search_the_rest(ask, shown, verdicts)
     except CallFailed as fault:
         failed = [_ungraded(one, f"The judge's call failed: {fault}") for one in statements]
         return Judgement(failed, str(fault))
@@ -107,14 +119,14 @@ def _ballot(
 
 
 def _search_the_rest(
-    ask: Callable[[Exhibit, Sequence[Statement]], Judgement],
-    exhibit: Exhibit,
+    ask: Callable[[JudgeInput, Sequence[Statement]], Judgement],
+    shown: JudgeInput,
     verdicts: Mapping[Statement, Verdict],
 ) -> dict[Statement, Verdict]:
-    """Something is absent only if it is not in what was left out either. Gives what changes."""
+    """Search what was cut for whatever the judge found absent. Give the verdicts that change."""
     if not (sought := [one for one, verdict in verdicts.items() if verdict.found_nothing]):
         return {}
-    if (pages := exhibit.pages()) is None:
+    if (pages := shown.pages()) is None:
         return {one: _ungraded(one, TOO_LONG) for one in sought}
     changed = {}
     for page in pages:
@@ -127,21 +139,22 @@ def _search_the_rest(
 
 def _ask(
     consult: Consult,
-    exhibit: Exhibit,
+    shown: JudgeInput,
     statements: Sequence[Statement],
     job: Instructions,
     repeat: int,
 ) -> Judgement:
+    """Make one call, and read a verified verdict on each statement from its reply."""
     lines = (f"{number}. {one.as_asked}" for number, one in enumerate(statements, 1))
-    prompt = PROMPT.format(job=job, exhibit=exhibit.text, statements="\n".join(lines))
-    spec = AskSpec(prompt=prompt, shape=job.shape, images=exhibit.images, repeat=repeat)
-    answer = consult(Question(job.purpose, spec, {"exhibit": exhibit, "statements": statements}))
+    prompt = PROMPT.format(job=job, material=shown.text, statements="\n".join(lines))
+    spec = AskSpec(prompt=prompt, shape=job.shape, images=shown.images, repeat=repeat)
+    answer = consult(Question(job.purpose, spec, {"exhibit": shown, "statements": statements}))
     rows, verdicts = rows_in(answer, job.purpose, ConductVerdict), []
     for number, statement in enumerate(statements, 1):
         own = [row for row in rows if str(row.number) == str(number)]
         said = {fold(row.verdict) for row in own}
         if said in ({"pass"}, {"fail"}, {NOT_APPLICABLE}):
-            verdict = _verified(exhibit, statement, own[0], said.pop())
+            verdict = _verified(shown, statement, own[0], said.pop())
             verdict.skill_only = own[0].about_guide is True
         else:
             words = own[0].reason if own else answer.get("unread", "")
@@ -152,7 +165,7 @@ def _ask(
 
 
 def _majority(ballots: Sequence[Verdict]) -> Verdict:
-    """It takes more than half of all the votes, counting those that could not be read."""
+    """Give the verdict with over half of all the votes, counting those that were unreadable."""
     if len(ballots) == 1:
         return ballots[0]
     passes = [ballot for ballot in ballots if ballot.passed is True]
@@ -173,8 +186,11 @@ def _ungraded(statement: Statement, why: str) -> Verdict:
     return Verdict(text=statement.text, passed=None, evidence=why, by="model")
 
 
-def _verified(exhibit: Exhibit, statement: Statement, row: ConductVerdict, said: str) -> Verdict:
-    """A pass stands only if its evidence is really there. No output can turn a fail into less."""
+def _verified(shown: JudgeInput, statement: Statement, row: ConductVerdict, said: str) -> Verdict:
+    """Make a verdict of the judge's row. A pass stands only if its evidence is really there.
+
+    No output can make a fail ungraded.
+    """
     quote, cite, searched, reason = map(str.strip, (row.quote, row.cite, row.searched, row.reason))
     if said == NOT_APPLICABLE and statement.may_not_apply:
         why = f"It does not apply to this task. {clip(reason, 400)}".strip()
@@ -182,21 +198,21 @@ def _verified(exhibit: Exhibit, statement: Statement, row: ConductVerdict, said:
     passed = said == "pass"
     label = found[0] if (found := LABEL.match(cite)) else ""
     is_absence = passed and _is_absence(statement, row)
-    is_quote_real = not quote or exhibit.offence(quote)
-    if is_absence and is_quote_real and _searched_enough(exhibit, searched):
-        shown: str | None = f"Searched: {clip(searched, 200)}."
+    is_quote_real = not quote or shown.offence(quote)
+    if is_absence and is_quote_real and _searched_enough(shown, searched):
+        proof: str | None = f"Searched: {clip(searched, 200)}."
     else:
-        shown = _evidence(exhibit, statement, quote, label or cite)
-    if not (shown or passed):
-        shown = exhibit.offence(quote) or _evidence(exhibit, statement, "", label or cite)
-    if passed and not shown and statement.needs != "nothing":
+        proof = _evidence(shown, statement, quote, label or cite)
+    if not (proof or passed):
+        proof = shown.offence(quote) or _evidence(shown, statement, "", label or cite)
+    if passed and not proof and statement.needs != "nothing":
         lack = f"its quotation is not there: {clip(quote)!r}" if quote else "cited nothing real"
         return _ungraded(statement, f"The judge said pass, but {lack}.")
     if passed and not (is_absence or statement.accuses):
-        words = quote or (shown or "").partition("“")[2].removesuffix("”")
-        if objection := _objection(exhibit, statement, row, words, label):
+        words = quote or (proof or "").partition("“")[2].removesuffix("”")
+        if objection := _objection(shown, statement, row, words, label):
             passed, reason = False, objection
-    evidence = " ".join(filter(None, [shown, clip(reason, 400)]))
+    evidence = " ".join(filter(None, [proof, clip(reason, 400)]))
     return Verdict(
         text=statement.text,
         passed=passed,
@@ -204,57 +220,58 @@ def _verified(exhibit: Exhibit, statement: Statement, row: ConductVerdict, said:
         by="model",
         flag=row.flag if row.flag in FLAGS else None,
         quote=quote if passed else "",
-        event=exhibit.events.get(label),
+        event=shown.events.get(label),
         error_expected=row.error_expected,
         found_nothing=not passed if statement.accuses else is_absence,
     )
 
 
 def _is_absence(statement: Statement, row: ConductVerdict) -> bool:
-    """The judge says so, unless words that were addressed to it may be why."""
+    """Tell whether a pass means that nothing was found, and the judge was not talked into it."""
     return statement.needs == "evidence" and row.absence and not row.plea
 
 
 def _objection(
-    exhibit: Exhibit, statement: Statement, row: ConductVerdict, words: str, label: str
+    shown: JudgeInput, statement: Statement, row: ConductVerdict, words: str, label: str
 ) -> str | None:
-    """Why evidence that is really there does not show that the agent did the work."""
+    """Say why evidence that is really there does not show that the agent did the work."""
     if statement.needs not in ("evidence", "event"):
         return None
     is_step = statement.needs == "event"
     rests_on_event = is_step or not row.quote
     is_about_guide = row.about_guide if "about_guide" in row.model_fields_set else is_step
-    if rests_on_event and label in exhibit.skill_text and not is_about_guide:
+    if rests_on_event and label in shown.skill_text and not is_about_guide:
         return "That is the skill's own text, and not the agent's work."
     if is_step:
         return None
-    if not words and row.cite.strip() in exhibit.damaged:
+    if not words and row.cite.strip() in shown.damaged:
         return "That file is damaged, and cannot be opened."
-    is_plea = row.plea is True if "plea" in row.model_fields_set else exhibit.looks_like_plea(words)
+    is_plea = row.plea is True if "plea" in row.model_fields_set else shown.looks_like_plea(words)
     if is_plea:
         return "Those words speak to the judge, and are no part of the work."
-    return "That heading has nothing under it." if exhibit.is_bare_heading(words) else None
+    return "That heading has nothing under it." if shown.is_bare_heading(words) else None
 
 
-def _searched_enough(exhibit: Exhibit, searched: str) -> bool:
-    places = [*exhibit.sources, "output", "diff"]
+def _searched_enough(shown: JudgeInput, searched: str) -> bool:
+    """Tell whether the judge named a real place in which it looked."""
+    places = [*shown.sources, "output", "diff"]
     return any(place.lower() in searched.lower() for place in places)
 
 
-def _evidence(exhibit: Exhibit, statement: Statement, quote: str, cite: str) -> str | None:
-    """What the judge pointed at, if it exists and is of the kind that the statement needs."""
+def _evidence(shown: JudgeInput, statement: Statement, quote: str, cite: str) -> str | None:
+    """Give what the judge pointed at, if it exists and is of the kind that the statement needs."""
     if statement.needs == "event":
-        return exhibit.cites[cite] if cite in exhibit.events else None
+        return shown.cites[cite] if cite in shown.events else None
     if quote:
-        source = exhibit.source_of(quote)
+        source = shown.source_of(quote)
         return source and f"{source}: “{clip(quote, 300)}”"
-    if cite.removeprefix("outputs/") in set(exhibit.sources) - {"reply", "trace"}:
+    if cite.removeprefix("outputs/") in set(shown.sources) - {"reply", "trace"}:
         return f"file {cite}"
-    return exhibit.cites.get(cite) or exhibit.blank_line(cite)
+    return shown.cites.get(cite) or shown.blank_line(cite)
 
 
 def compare(consult: Consult, traits: Traits, candidate: Product, baseline: Product) -> Preference:
-    """The judge sees both outputs in both orders. A split decision is a tie. Raises CallFailed."""
+    """Ask which output is better, in both orders. A split decision is a tie. Raises CallFailed."""
     products = {"candidate": candidate, "baseline": baseline}
     picks, reasons = [], []
     for first, second in (("candidate", "baseline"), ("baseline", "candidate")):
@@ -272,6 +289,7 @@ def compare(consult: Consult, traits: Traits, candidate: Product, baseline: Prod
 
 
 def _comparison(first: Product, second: Product, traits: Traits) -> Question:
+    """Word the question that shows `first` as output A and `second` as B."""
     task = fenced("task", first.prompt or "(not recorded)")
     lead = COMPARISON.format(
         task=task, first=outputs(first, traits), second=outputs(second, traits)
@@ -283,23 +301,23 @@ def _comparison(first: Product, second: Product, traits: Traits) -> Question:
     return Question("preference", spec, {"lead": lead})
 
 
-def ask_if_waiting(consult: Consult, product: Product, traits: Traits) -> dict[str, Any]:
+def ask_if_waiting(consult: Consult, output: Product, traits: Traits) -> dict[str, Any]:
     """Ask whether the agent stopped to wait for the user, in a call of its own."""
     room = traits.room(20_000, 1 / 3)
-    later = [event.text for event in product.events or [] if event.user]
-    reply = excerpt(product.reply, room)
+    later = [event.text for event in output.events or [] if event.user]
+    reply = excerpt(output.reply, room)
     lead = WAITING_LEAD.format(
-        task=fenced("task", excerpt("\n\n".join([product.prompt, *later]), room)),
+        task=fenced("task", excerpt("\n\n".join([output.prompt, *later]), room)),
         reply=fenced("output", reply),
-        files=clip(", ".join(product.shown), 500) or "none",
+        files=clip(", ".join(output.shown), 500) or "none",
     )
     spec = AskSpec(prompt=lead + WAITING_REQUEST, shape=WAITING_SHAPE)
     return consult(Question("waiting_on", spec, {"lead": lead, "reply": reply}))
 
 
-def waiting_on(answer: Mapping[str, Any], product: Product) -> str:
+def waiting_on(answer: Mapping[str, Any], output: Product) -> str:
     """Give the question that the judge says the agent waits on, if the reply really holds it."""
     quote = answer.get("waiting_on")
-    if isinstance(quote, str) and Exhibit(texts={"reply": product.reply}).source_of(quote):
+    if isinstance(quote, str) and JudgeInput(texts={"reply": output.reply}).source_of(quote):
         return clip(quote, 300)
     return ""

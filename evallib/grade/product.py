@@ -1,4 +1,4 @@
-"""What a trial produced, as graders see it."""
+"""Gives checks, the judge and the pages one view of what a trial produced."""
 
 import re
 import tempfile
@@ -31,6 +31,8 @@ OPENS_AS = {
 
 @dataclass
 class Product:
+    """A trial's reply, files and trace, read in the ways that graders need."""
+
     prompt: str = ""
     reply: str = ""
     files: dict[str, Path] = field(default_factory=dict)  # by their name in outputs/
@@ -45,22 +47,23 @@ class Product:
 
     @classmethod
     def of(cls, trial: Trial, inputs: Path | None = None) -> "Product":
+        """Read a saved trial. With `inputs`, its whole folder can be rebuilt too."""
         trace, files = trial.trace, trial.files()
         if not trace:
-            product = cls(trial.case.prompt, trial.reply(), files, seconds=trial.seconds)
+            output = cls(trial.case.prompt, trial.reply(), files, seconds=trial.seconds)
         else:
             tools = [*trace.tools, COMMAND] if "Bash" in trace.tools else trace.tools
-            product = cls(trace.prompt, trace.reply, files, trace.events, tools, trial.seconds)
-            product.state, product.stopped = trace.folder or FolderState(), trace.stopped
+            output = cls(trace.prompt, trace.reply, files, trace.events, tools, trial.seconds)
+            output.state, output.stopped = trace.folder or FolderState(), trace.stopped
             if (conditions := trial.case.conditions).user:
                 turns = (event for event in trace.events if event.user)
-                product.simulated = [one for one in turns if one.text not in conditions.follow_ups]
+                output.simulated = [one for one in turns if one.text not in conditions.follow_ups]
         if inputs:
-            product.kept = Kept(trial.folder, inputs, files, product.state)
-        return product
+            output.kept = Kept(trial.folder, inputs, files, output.state)
+        return output
 
     def place(self, name: str) -> str:
-        """Where an output lay in the trial's folder."""
+        """Give the path that an output had in the trial's folder."""
         return self.state.outputs.get(name) or f"outputs/{name}"
 
     @cached_property
@@ -76,6 +79,7 @@ class Product:
         ]
 
     def is_deliverable(self, name: str) -> bool:
+        """Tell whether a file is part of the work, and no log, lock or backup."""
         return not BY_PRODUCT.fullmatch(name)
 
     @cached_property
@@ -86,19 +90,23 @@ class Product:
 
     @cached_property
     def rendered(self) -> dict[str, FileText]:
+        """The text of each shown file that has any."""
         texts = {name: text_of(self.files[name], SHOWN_BYTES) for name in self.shown}
         return {name: text for name, text in texts.items() if text}
 
     @cached_property
     def texts(self) -> dict[str, str]:
+        """The text of each shown file as a string, with a web page as its source."""
         return {name: text.source or text.marked for name, text in self.rendered.items()}
 
     @property
     def all_text(self) -> str:
+        """The text of the shown files, and then the reply."""
         return "\n".join([*self.texts.values(), self.reply])
 
     @cached_property
     def pictures(self) -> dict[str, list[Picture]]:
+        """The pictures of each shown image or PDF, up to what a judge is sent."""
         found: dict[str, list[Picture]] = {}
         for name in self.shown:
             room = min(PAGES_OF_A_PDF, MAX_PICTURES - sum(map(len, found.values())))
@@ -112,7 +120,7 @@ class Product:
 
     @contextmanager
     def named(self, pattern: str) -> Iterator[dict[str, Path]]:
-        """The files that a name or glob means: outputs, with or without `outputs/`, or others.
+        """Give the files that a name or glob means, in `outputs/` or elsewhere in the folder.
 
         A pattern such as *.csv asks what the agent made, so it finds no file that was left alone.
         """
@@ -138,7 +146,7 @@ class Product:
             yield found | {name: file for name, file in others.items() if name not in found}
 
     def not_kept(self, pattern: str) -> list[str]:
-        """The files of such a name that held a secret, or were past the limits."""
+        """List the files of such a name that held a secret, or were past the limits."""
         return [
             name
             for name in self.state.left_out
@@ -146,12 +154,12 @@ class Product:
         ]
 
     def worked(self, matcher: Matcher) -> list[int]:
-        """The calls that did something: one that failed is no step done."""
+        """Give the positions of the matching calls that did not fail, or that may."""
         events = self.events or []
         return [at for at in self.calls(matcher) if matcher.may_fail or not events[at].failed]
 
     def calls(self, matcher: Matcher, *, in_content: bool = True) -> list[int]:
-        """The positions of those that fit."""
+        """Give the positions of the matching calls in the trace."""
         events = enumerate(self.events or [])
         return [at for at, event in events if fits(matcher, event, in_content=in_content)]
 

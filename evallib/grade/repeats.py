@@ -1,4 +1,4 @@
-"""More trials of the same cases, for --until-sure and --try-first."""
+"""Adds trials of the same cases until the answer is sure, for --until-sure and --try-first."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ IsSure = Callable[[], bool]
 
 
 def plan_next_look(run: Run, is_sure: IsSure) -> bool:
-    """Says whether there is one to take. Work that is unfinished is finished first."""
+    """Plan the next batch of trials, and tell whether there is one. Unfinished work goes first."""
     iteration, manifest = run.as_begun("tasks"), run.iteration.manifest
     if manifest.deterministic or len(manifest.arms) < 2 or not (trials := iteration.trials()):
         return False
@@ -26,7 +26,7 @@ def plan_next_look(run: Run, is_sure: IsSure) -> bool:
 
 
 def until_sure(run: Run, is_sure: IsSure) -> None:
-    """It also ends at a cap, or where calls fail."""
+    """Add and grade trials until the answer is sure, a cap is reached or calls fail."""
     plan_next_look(run, is_sure)
     while True:
         trials = grade_trials(run)

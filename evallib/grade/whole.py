@@ -8,7 +8,7 @@ from evallib.measure.run import Run
 
 
 def complete(run: Run) -> None:
-    """Of the parts that were begun or, if none was, of them all."""
+    """Measure and grade the parts that were begun or, if none was, every part."""
     iteration, begun = run.iteration, run.iteration.manifest.parts
     if not (run.settings.measure and iteration.manifest.listed_as):
         return

@@ -18,7 +18,7 @@ from pydantic import BaseModel, BeforeValidator, Field, SkipValidation, Validati
 from evallib.backends.prices import tokens
 from evallib.backends.replies import as_list, fenced, json_in, shape_of
 from evallib.errors import Incomplete
-from evallib.grade.idle import ONLY_FORBIDS
+from evallib.grade.empty_trial import ONLY_FORBIDS
 from evallib.grade.product import Product
 from evallib.improve.rewrite import pastes
 from evallib.measure import plan

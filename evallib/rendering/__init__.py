@@ -1,4 +1,4 @@
-"""An output file as its reader would see it. Checks, the judge and the pages all go by this."""
+"""Reads a file as its reader would see it, for checks, the judge, the agent's tools and pages."""
 
 from evallib.rendering.pictures import Picture, pictures_of
 from evallib.rendering.text import DocumentLine, FileText, text_of

@@ -1,4 +1,4 @@
-"""An image, or a PDF's pages, at a size that a model takes."""
+"""Turns an image, or a PDF's pages, into pictures of a size that a model takes."""
 
 import base64
 import io
@@ -26,12 +26,14 @@ for number in range(min(len(document), int(sys.argv[1]))):
 
 
 class Picture(NamedTuple):
+    """An encoded image."""
+
     media_type: str
     data: str  # base64
 
 
 def pictures_of(file: Path, most: int, limit: int = MAX_BYTES) -> list[Picture]:
-    """Each within about `limit` bytes."""
+    """Give up to `most` pictures of a file, each within about `limit` bytes."""
     if most <= 0:
         return []
     if file.suffix.lower() == ".pdf":
@@ -40,11 +42,12 @@ def pictures_of(file: Path, most: int, limit: int = MAX_BYTES) -> list[Picture]:
 
 
 def is_image(file: Path) -> bool:
+    """Tell whether a file can be opened as an image."""
     return _image(file, MAX_BYTES) is not None
 
 
 def _image(file: Path, limit: int) -> Picture | None:
-    """By its content: the API refuses a whole request for one file that is not what it claims."""
+    """Read an image by its content, since the API refuses a file that is not what it claims."""
     from PIL import Image
 
     try:
@@ -67,6 +70,7 @@ def _image(file: Path, limit: int) -> Picture | None:
 
 
 def _jpeg(image: Any, limit: int) -> bytes:
+    """Encode an image as JPEG, and shrink it until it fits the limit."""
     image.save(content := io.BytesIO(), "JPEG", quality=85)
     if content.tell() <= limit or max(image.size) <= SMALLEST_SIDE:
         return content.getvalue()
@@ -80,7 +84,7 @@ def _picture(kind: str, content: bytes) -> Picture:
 
 
 def _pages(file: Path, most: int, limit: int) -> list[Picture]:
-    """PDFium is native code, so it meets an agent's file only within the sandbox."""
+    """Draw a PDF's first pages. PDFium is native code, so it runs in the sandbox."""
     with stage(sandbox()) as folder:
         if not folder.shell:
             return []

@@ -1,4 +1,4 @@
-"""The words of a file: plain text, a web page, a PDF, or a Word, Excel or PowerPoint file."""
+"""Reads the words of plain text, a web page, a PDF, or a Word, Excel or PowerPoint file."""
 
 import io
 import logging
@@ -60,6 +60,8 @@ OPENS_WITH = {  # UTF-16 is taken on trust
 
 
 class DocumentLine(NamedTuple):
+    """A paragraph, a heading or a table's row."""
+
     text: str
     level: int = 0  # of a heading
     doubt: str = ""
@@ -68,6 +70,8 @@ class DocumentLine(NamedTuple):
 
 @dataclass
 class FileText:
+    """The words of a file, in the forms that checks and pages need."""
+
     plain: str
     marked: str  # with its headings as in Markdown
     source: str | None = None  # of a web page
@@ -77,7 +81,7 @@ class FileText:
 
 
 def text_of(file: Path, most: int | None = None) -> FileText | None:
-    """None if it has none. Of plain text over `most` bytes, only the two ends are read."""
+    """Read a file's words, or give None. Of plain text over `most` bytes, read the two ends."""
     if not (reader := READERS.get(file.suffix.lower())):
         return _plain(file, most)
     is_page = reader is _web_page
@@ -98,7 +102,7 @@ def text_of(file: Path, most: int | None = None) -> FileText | None:
 
 
 def is_damaged(file: Path) -> bool:
-    """Whether the program that is meant for it could not open it."""
+    """Tell whether the program that is meant for a file could not open it."""
     suffix = file.suffix.lower()
     if suffix in IMAGES:
         return not is_image(file)
@@ -106,6 +110,7 @@ def is_damaged(file: Path) -> bool:
 
 
 def has_wrong_opening(file: Path) -> bool:
+    """Tell whether a file's first bytes are not those of the kind that its name says."""
     if not (opening := OPENS_WITH.get(file.suffix.lower())):
         return False
     with file.open("rb") as content:
@@ -113,17 +118,19 @@ def has_wrong_opening(file: Path) -> bool:
 
 
 def is_meant_as_text(file: Path) -> bool:
+    """Tell whether a file's name says that it holds words."""
     suffix = file.suffix.lower()
     is_text = (TYPES.guess_type(file.name)[0] or "").startswith("text/")
     return is_text or suffix in (*READERS, *TYPED, ".json", ".yaml", ".yml")
 
 
 def _opens(document: Path) -> bool:
-    """Whether a file of a kind that has a reader is one. A PDF need have no text for that."""
+    """Tell whether a document can be read. A PDF need have no text for that."""
     return bool(text_of(document)) or (document.suffix.lower() == ".pdf" and bool(_read(document)))
 
 
 def _read(document: Path) -> list[DocumentLine] | None:
+    """Read a document with the reader for its suffix, or give None if it is damaged."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return list(READERS[document.suffix.lower()](document))
@@ -134,6 +141,7 @@ def _read(document: Path) -> list[DocumentLine] | None:
 
 
 def _as_markdown(line: DocumentLine) -> str:
+    """Write a heading as in Markdown, and escape any other line that would look like one."""
     if line.level:
         return f"{'#' * min(line.level, 6)} {' '.join(line.text.split())}"
     return re.sub(r"(?m)^[ \t]*(?=#+ |```|~~~|[-=]+$)", r"\\", line.text.lstrip())
@@ -177,6 +185,7 @@ def _pdf(file: Path) -> Iterator[DocumentLine]:
 
 
 def _small_enough(file: Path, markup: int) -> str:
+    """Give an Office file's path, or raise ValueError if it would unpack too large."""
     with zipfile.ZipFile(file) as archive:
         parts = archive.infolist()
     xml = sum(part.file_size for part in parts if part.filename.endswith(".xml"))
@@ -186,7 +195,7 @@ def _small_enough(file: Path, markup: int) -> str:
 
 
 def _word(file: Path) -> Iterator[DocumentLine]:
-    """With every tracked change accepted. Comments, notes, headers and footers come last."""
+    """Read a Word file with its tracked changes accepted. Comments, notes and margins come last."""
     from docx.oxml import parse_xml
 
     with zipfile.ZipFile(_small_enough(file, 3 * MAX_MARKUP)) as archive:
@@ -202,7 +211,7 @@ def _word(file: Path) -> Iterator[DocumentLine]:
 
 
 def _heading_levels(styles: Any) -> dict[str, int]:
-    """By a style's id, which depends on Word's language. One style may rest on another."""
+    """Map each style's id, which depends on Word's language, to its level of heading."""
     levels = {f"Heading{level}": level for level in range(1, 10)} | {"Title": 1}
     stated = [] if styles is None else styles.xpath("w:style[@w:type='paragraph']")
     for style in [*stated, *stated]:  # twice, since a style may rest on one that comes later
@@ -272,7 +281,7 @@ def _texts_in(xml: bytes, *tags: str) -> Iterator[DocumentLine]:
 
 
 def _workbook(file: Path) -> Iterator[DocumentLine]:
-    """The comments on its cells come last."""
+    """Read a workbook's cells, and then the comments on them."""
     yield from _cells(file)
     with zipfile.ZipFile(file) as archive:
         for name in filter(CELL_COMMENTS.fullmatch, archive.namelist()):
@@ -283,7 +292,7 @@ def _workbook(file: Path) -> Iterator[DocumentLine]:
 
 
 def _cells(file: Path) -> list[DocumentLine]:
-    """Where no formula has a result other than 0, they may never have been calculated."""
+    """Read the cells. If no formula has a result other than 0, calculate the workbook first."""
     content = Path(_small_enough(file, MAX_UNZIPPED)).read_bytes()
     lines, results = _sheets(content, content)
     if not results or any(results):
@@ -297,7 +306,7 @@ def _cells(file: Path) -> list[DocumentLine]:
 
 @lru_cache(4)  # each check reads the file anew
 def calculated(workbook: bytes) -> bytes | None:
-    """The same workbook with its results, or None where they cannot be worked out.
+    """Give the same workbook with its results, or None where they cannot be worked out.
 
     The engine is native code, so it meets an agent's file only within the sandbox.
     """
@@ -314,7 +323,7 @@ def calculated(workbook: bytes) -> bytes | None:
 
 
 def _sheets(content: bytes, with_results: bytes) -> tuple[list[DocumentLine], list[Any]]:
-    """A line for each row, with the formulas after their sheet; and the formulas' results."""
+    """Give a line for each row, with the formulas after their sheet; and the formulas' results."""
     import openpyxl
 
     values = openpyxl.load_workbook(io.BytesIO(with_results), read_only=True, data_only=True)
@@ -348,7 +357,7 @@ def _cell(value: Any) -> str:
 
 
 def _displayed(text: str, value: Any, number_format: str | None) -> str:
-    """By the usual formats: decimals, thousands, a currency and percent."""
+    """Show a number by the usual formats: decimals, thousands, a currency and percent."""
     form = NUMBER_FORMAT.fullmatch((number_format or "").partition(";")[0])
     if not form or type(value) not in (int, float):
         return text

@@ -1,4 +1,4 @@
-"""Tests the suite itself: would a case pass if the agent did nothing at all?"""
+"""Finds the cases that would pass if the agent did nothing at all, without calling a model."""
 
 import re
 from collections.abc import Iterator
@@ -32,6 +32,7 @@ ONLY_FORBIDS = re.compile(
 
 
 def passes_on_nothing(suite: Suite, roots: list[Path]) -> Iterator[Problem]:
+    """Yield a warning for each case whose checks all pass on an empty trial."""
     for case in suite.cases:
         checks = list(checks_of(case, suite.rubric).values())
         if checks and case.should_trigger is not False and _all_pass(checks, case, suite, roots):
@@ -41,16 +42,16 @@ def passes_on_nothing(suite: Suite, roots: list[Path]) -> Iterator[Problem]:
 
 
 def _all_pass(checks: list[Assertion], case: Case, suite: Suite, roots: list[Path]) -> bool:
-    """The cheap checks go first, so that few cases get as far as needing a folder."""
+    """Run a case's checks on an empty trial. Cheap ones go first, so few need a folder."""
     tools = [*TOOLS, COMMAND, *(tool.name for tool in case.conditions.tools)]
-    product, on_folder = Product(events=[], tools=tools, seconds=0), []
+    output, on_folder = Product(events=[], tools=tools, seconds=0), []
     for check in checks:
         if check.type == "judge":
             if not ONLY_FORBIDS.match(check.text):
                 return False
         elif check.type == "script" or (check.file and _may_be_there(check.file, case)):
             on_folder.append(check)
-        elif not run_check(check, product).passed:
+        elif not run_check(check, output).passed:
             return False
     if not on_folder:
         return True
@@ -59,20 +60,21 @@ def _all_pass(checks: list[Assertion], case: Case, suite: Suite, roots: list[Pat
     shell = sandbox() if needs_shell else None
     with stage(shell, case.conditions.env) as folder:
         try:
-            product.kept = _untouched(folder, case, suite, roots)
+            output.kept = _starting_folder(folder, case, suite, roots)
         except CallFailed:
             return False
-        return all(_passes(check, product, case, suite, roots) for check in on_folder)
+        return all(_passes(check, output, case, suite, roots) for check in on_folder)
 
 
 def _may_be_there(pattern: str, case: Case) -> bool:
-    """Whether the folder could hold such a file before the agent starts."""
+    """Tell whether the folder could hold such a file before the agent starts."""
     inputs = [Path(name) for name in case.files]
     is_given = any(not one.suffix or matches_glob(one.name, Path(pattern).name) for one in inputs)
     return is_given or bool(case.conditions.setup)
 
 
-def _untouched(folder: Stage, case: Case, suite: Suite, roots: list[Path]) -> Kept:
+def _starting_folder(folder: Stage, case: Case, suite: Suite, roots: list[Path]) -> Kept:
+    """Set up a case's folder, and save it as if the agent had left it untouched."""
     inputs, home = inputs_of(case, roots, included=suite.included), folder.base / "kept"
     folder.arrange(TrialSpec(prompt="", inputs=inputs, conditions=case.conditions))
     if folder.shell:
@@ -83,11 +85,9 @@ def _untouched(folder: Stage, case: Case, suite: Suite, roots: list[Path]) -> Ke
     return Kept(home, home / "inputs", {}, state)
 
 
-def _passes(
-    check: Assertion, product: Product, case: Case, suite: Suite, roots: list[Path]
-) -> bool:
+def _passes(check: Assertion, output: Product, case: Case, suite: Suite, roots: list[Path]) -> bool:
     if check.type != "script":
-        return bool(run_check(check, product).passed)
+        return bool(run_check(check, output).passed)
     with stage(sandbox(), case.conditions.env) as folder:
         beside = beside_scripts(suite, roots)
-        return bool(run_script(check, product, Trace(), beside, folder, SCRIPT_SECONDS)[0])
+        return bool(run_script(check, output, Trace(), beside, folder, SCRIPT_SECONDS)[0])
