@@ -124,8 +124,8 @@ def read_transcript(file: Path) -> Transcript:
         transcript.tools.update(map(str, listed(entry.get("tools"))))
         if entry["type"] == "assistant" and not _is_from_subagent(entry):
             transcript.model = entry["message"].get("model") or transcript.model
-        if entry["type"] == "user" and all(one.get("type") != "tool_result" for one in blocks):
-            transcript.exchanges.append(_open_exchange(blocks))
+        if entry["type"] == "user" and (exchange := _open_exchange(blocks)):
+            transcript.exchanges.append(exchange)
         actions = transcript.exchanges[-1].actions
         for block in blocks:
             if block.get("type") == "tool_result" and (call := calls.get(block.get("tool_use_id"))):
@@ -140,14 +140,16 @@ def read_transcript(file: Path) -> Transcript:
     return transcript
 
 
-def _open_exchange(blocks: list[Block]) -> Exchange:
-    """Keep the user's own words of a message, without what the client adds to them."""
+def _open_exchange(blocks: list[Block]) -> Exchange | None:
+    """The user's own words, without what the client adds. None for a tool's result alone."""
     texts = [str(block.get("text", "")) for block in blocks]
+    command = SLASH_COMMAND.search(" ".join(texts))
+    exchange = Exchange(command=command[1], arguments=command[2] or "") if command else Exchange()
+    if any(block.get("type") == "tool_result" for block in blocks):
+        return exchange if command else None
     typed = (ADDED.sub("", text).strip() for text in texts)
     own = (text for text in typed if text and not text.startswith("[Request interrupted"))
-    exchange = Exchange("\n".join(own))
-    if command := SLASH_COMMAND.search(" ".join(texts)):
-        exchange.command, exchange.arguments = command[1], command[2] or ""
+    exchange.request = "\n".join(own)
     return exchange
 
 

@@ -48,3 +48,10 @@ def test_a_stream_that_does_not_repeat_the_prompt_is_graded(cli, skill, hosted, 
     assert cli("grade", file, "--skill", skill, "--yes", *hosted)[0] == 0
     [trace] = tmp_path.rglob("trace.json")
     assert len(json.loads(trace.read_bytes())["events"]) == 6
+
+
+def test_a_slash_command_beside_a_tools_result_starts_a_use(tmp_path):
+    result = {"type": "tool_result", "tool_use_id": "1", "content": "Done."}
+    command = {"type": "text", "text": "<command-name>/notes</command-name>"}
+    file = put(tmp_path / "a.jsonl", json.dumps(message("user", [result, command])))
+    assert [trace.prompt for trace in uses_in(file, {"notes"})[0]] == ["/notes"]
