@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from evallib.backends.api import MAX_TOKENS
 from evallib.backends.claude import Claude
 from evallib.backends.loop import Chat, Turn
-from evallib.backends.models import change_of_model
+from evallib.backends.prices import change_of_model
 from evallib.errors import Incomplete
 from evallib.store.files import restore, save
 from evallib.store.ledger import Entry, Halted, Ledger, Quote

@@ -16,8 +16,7 @@ from importlib import import_module
 from typing import Any, ClassVar
 
 from evallib.backends.loop import Chat, Overflowed, ToolLoopBackend, Turn
-from evallib.backends.models import change_of_model, other_model
-from evallib.backends.prices import ALIASES, Price, price_of
+from evallib.backends.prices import ALIASES, Price, change_of_model, other_model, price_of
 from evallib.errors import InputError
 from evallib.store.ledger import FREE, Halted, Ledger, Quote
 from evallib.store.records import CallFailed, Usage

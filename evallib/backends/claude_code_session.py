@@ -19,7 +19,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from evallib.backends import user
+from evallib.backends import simulated_user
 from evallib.backends.api import RETRIES
 from evallib.backends.base import PROBE_TURNS, WHERE_TO_WRITE
 from evallib.backends.host import Host, HostSession, mcp_name, mock_server, mocks_by_server
@@ -111,7 +111,7 @@ class ClaudeCodeSession(HostSession):
             "system_prompt": {"type": "preset", "preset": "claude_code", "append": WHERE_TO_WRITE},
             "max_turns": spec.conditions.max_turns or self.host.trial_turns,
         }
-        later_prompts = map(_as_text, user.turns(spec, self.trace))
+        later_prompts = map(_as_text, simulated_user.turns(spec, self.trace))
         self._converse(chain([self._first_prompt(spec)], later_prompts), options)
         if self._turns_used:
             raise OutOfBounds(f"still working after {self._turns_used} turns")

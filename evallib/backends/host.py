@@ -16,6 +16,7 @@ from typing import Any, ClassVar
 
 from evallib.backends.api import ApiBackend
 from evallib.backends.proxy import BillingProxy, Finished
+from evallib.backends.replies import texts_in
 from evallib.errors import InputError
 from evallib.sandbox.stage import Stage, stage
 from evallib.store.records import (
@@ -218,15 +219,6 @@ def _require_body(request: Any, skill: Path) -> None:
     if lines and not any(line in text for text in texts_in(request) for line in lines):
         cure = "See what it makes of SKILL.md with `evallib check --host`"
         raise CallFailed(f"the host did not give the agent the skill. {cure}")
-
-
-def texts_in(value: Any) -> Iterator[str]:
-    """Every string within a piece of JSON, such as a request to any of the APIs."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from texts_in(inner)
 
 
 def mcp_name(name: str) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, ClassVar
 
-from evallib.backends import user
+from evallib.backends import simulated_user
 from evallib.backends.base import PROBE_TURNS, WHERE_TO_WRITE, Backend
 from evallib.backends.tools import FILE_TOOLS, Toolbox, working_tools
 from evallib.rendering import Picture
@@ -139,7 +139,7 @@ class ToolLoopBackend(Backend):
                 trace.events.append(Event.handing(name))
         turns = spec.conditions.max_turns or self.trial_turns
         seconds = spec.conditions.timeout_seconds
-        for said in chain([trace.prompt], user.turns(spec, trace)):
+        for said in chain([trace.prompt], simulated_user.turns(spec, trace)):
             chat.messages.append({"role": "user", "content": said})
             for _ in self._converse(chat, toolbox, trace, turns, seconds):
                 if trace.seconds >= seconds:

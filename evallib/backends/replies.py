@@ -101,3 +101,12 @@ def _repaired(text: str) -> list[dict[str, Any]]:
     except (RecursionError, ValueError):
         return []
     return [one for one in (found if isinstance(found, list) else [found]) if isinstance(one, dict)]
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """Every string within a piece of JSON, such as a request to any of the APIs."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(inner)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from evallib.backends.host import texts_in
+from evallib.backends.replies import texts_in
 from evallib.measure.run import Run
 from evallib.sandbox import missing_dependencies
 from evallib.sandbox.stage import SETUP_FAILED

@@ -24,19 +24,13 @@ from socketserver import ThreadingUnixStreamServer
 from typing import Any, ClassVar
 
 from evallib.addons.openai_chat import OpenAI
-from evallib.backends import user
+from evallib.backends import simulated_user
 from evallib.backends.api import RETRIES
 from evallib.backends.base import PROBE_TURNS, WHERE_TO_WRITE
-from evallib.backends.host import (
-    STUB_LOADED,
-    Host,
-    HostSession,
-    mock_server,
-    mocks_by_server,
-    texts_in,
-)
+from evallib.backends.host import STUB_LOADED, Host, HostSession, mock_server, mocks_by_server
 from evallib.backends.loop import REFUSED
 from evallib.backends.proxy import Finished
+from evallib.backends.replies import texts_in
 from evallib.errors import InputError, require_extra
 from evallib.sandbox.shell import Done, sandbox
 from evallib.sandbox.stage import Stage
@@ -208,7 +202,9 @@ class SandboxedSession(HostSession):
 
         self.on_request = watch
         with self._set_up(mocks):
-            for number, prompt in enumerate(chain([trace.prompt], user.turns(spec, trace))):
+            for number, prompt in enumerate(
+                chain([trace.prompt], simulated_user.turns(spec, trace))
+            ):
                 before_prompt = self.proxy.usage.requests
                 try:
                     self._say(prompt, None if number else handed, is_first=not number)

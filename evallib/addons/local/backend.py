@@ -22,7 +22,7 @@ from evallib.addons.local.plain_chat import (
 from evallib.backends.base import Ask, Effort, Question
 from evallib.backends.loop import Chat, Overflowed, ToolLoopBackend, Turn
 from evallib.backends.prices import Price
-from evallib.backends.user import DONE
+from evallib.backends.simulated_user import DONE
 from evallib.errors import InputError
 from evallib.store.ledger import FREE, Halted
 from evallib.store.records import (
