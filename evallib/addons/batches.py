@@ -19,7 +19,7 @@ from evallib.backends.loop import Chat, Turn
 from evallib.backends.prices import change_of_model
 from evallib.errors import Incomplete
 from evallib.store.files import restore, save
-from evallib.store.ledger import Entry, Halted, Ledger, Quote
+from evallib.store.ledger import Halted, Ledger, LedgerEntry, Quote
 from evallib.store.records import CallFailed, Usage
 from evallib.suite.text import clip, digest, plural
 
@@ -63,14 +63,14 @@ class BatchedClaude(Claude):
     def api(self) -> Any:
         return self.client.messages.batches
 
-    def readings(self, prefix: float, requests: float) -> float:
+    def prefix_charges(self, prefix: float, requests: float) -> float:
         return requests
 
     def send(self, chat: Chat) -> Turn:
         request = self._request(chat) | {"max_tokens": MAX_TOKENS}
         if not chat.tag:
             return self.send_with_retries(request, self._create)
-        with self.translated():
+        with self.translating_errors():
             return self._read(self._saved_answer(chat.tag, request))
 
     def _saved_answer(self, tag: str, params: dict[str, Any]) -> dict[str, Any]:
@@ -88,7 +88,7 @@ class BatchedClaude(Claude):
 
     def settle(self) -> bool:
         """Collect the batches under way or, with none, send one. Says whether to replay."""
-        with self.translated("Message Batches API"):
+        with self.translating_errors("Message Batches API"):
             return self._send_and_collect()
 
     def _send_and_collect(self) -> bool:
@@ -124,8 +124,10 @@ class BatchedClaude(Claude):
         chunk: dict[str, _Waiting] = {}
         size, cost = 0, 0.0
         for key, one in waiting.items():
-            likely, most = self.ledger.learnt(Quote(*(DISCOUNT * n for n in one.quote)), one.stage)
-            if not self.ledger.further(cost + likely):
+            likely, most = self.ledger.adjusted_quote(
+                Quote(*(DISCOUNT * n for n in one.quote)), one.stage
+            )
+            if not self.ledger.admit_request(cost + likely):
                 break
             cost += likely if self.ledger.max_cost is None else most
             own = len(json.dumps(one.params)) + 100
@@ -145,7 +147,7 @@ class BatchedClaude(Claude):
             usage, message = Usage(requests=1), result.get("message") or {}
             model = str(message.get("model") or self.model)
             if result.get("type") == "succeeded":
-                usage = self.billed(message.get("usage") or {}, model)
+                usage = self.usage_of(message.get("usage") or {}, model)
                 usage.cost_usd = usage.cost_usd and usage.cost_usd * DISCOUNT
             if change := change_of_model(self.model, model):
                 self.failures[key], self.tries[key] = change, TRIES
@@ -158,7 +160,9 @@ class BatchedClaude(Claude):
                 self.failures[key] = f"its batch request ended with {how} {said}".strip()
                 self.tries[key] += TRIES if how in LASTING else 1
             self.ledger.enter(
-                Entry(model=model if change else self.model, stage=stage, **usage.model_dump())
+                LedgerEntry(
+                    model=model if change else self.model, stage=stage, **usage.model_dump()
+                )
             )
 
     def _results(self, sent: _Sent) -> dict[str, dict[str, Any]]:

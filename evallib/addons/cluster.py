@@ -28,7 +28,7 @@ MOST_LENT = 200  # requests that one probe or trial may take of a cap
 
 
 @dataclass
-class _Errand:
+class _Task:
     """All that a worker needs. Paths in the spec name entries of the archive `files`."""
 
     backend: str
@@ -42,7 +42,7 @@ class _Errand:
 
 
 @dataclass
-class _Done:
+class _TaskResult:
     record: Probe | Trace | None  # None if its share of a cap ran out
     usage: Usage
     kept: bytes = b""  # a trial's files
@@ -63,28 +63,28 @@ def _extract(content: bytes, home: Path) -> None:
         raise unwritable(home, fault) from None
 
 
-def _carry_out(errand: _Errand) -> _Done:
+def _run_task(task: _Task) -> _TaskResult:
     """This runs on the worker."""
     with tempfile.TemporaryDirectory(prefix="evallib-", ignore_cleanup_errors=True) as name:
-        home, spec = Path(name), errand.spec.model_copy()
+        home, spec = Path(name), task.spec.model_copy()
         record: Probe | Trace | None = None
-        spent = Ledger(home, 0, errand.max_calls, errand.max_cost)
-        backend = backend_named(errand.backend)(errand.model, errand.base_url, spent)
-        backend.timeout = errand.timeout
+        spent = Ledger(home, 0, task.max_calls, task.max_cost)
+        backend = backend_named(task.backend)(task.model, task.base_url, spent)
+        backend.timeout = task.timeout
         backend.check()
         if isinstance(spec, TrialSpec):
-            _extract(errand.files, home)
+            _extract(task.files, home)
             spec.keep_in = home / "kept"
             spec.inputs = {place: home / file for place, file in spec.inputs.items()}
             spec.skill = spec.skill and home / spec.skill
             spec.hidden = [home]
             if spec.shell and spec.shell != UNSAFE and spec.shell != sandbox():
                 cause = f"a worker of the cluster has no {spec.shell}. Install it on every worker"
-                return _Done(Trace(error=cause, shell=spec.shell), Usage())
+                return _TaskResult(Trace(error=cause, shell=spec.shell), Usage())
         with suppress(Halted):
             record = backend.call(spec)
         kept = _archive(named_files(home / "kept", limited=False))
-        return _Done(record, Usage.total(ledger.entries(home)), kept)
+        return _TaskResult(record, Usage.total(ledger.entries(home)), kept)
 
 
 class DaskCluster:
@@ -108,25 +108,25 @@ class DaskCluster:
         self.threads: int = sum(self.client.nthreads().values())
 
     def send(self, seat: Seat, backend: Backend, spec: ProbeSpec | TrialSpec, at_once: int) -> Any:
-        """The record. If its worker dies, Dask gives the errand to another."""
+        """The record. If its worker dies, Dask gives the task to another."""
         name, caps = seat.backend or "", backend.ledger
-        errand = _Errand(name, backend.model, backend.base_url, backend.timeout, spec)
+        task = _Task(name, backend.model, backend.base_url, backend.timeout, spec)
         if isinstance(spec, TrialSpec):
-            _pack(errand, spec)
+            _pack(task, spec)
 
         usual = DEAR_TRIAL["cost"] / (1 if isinstance(spec, TrialSpec) else 10)
         allowance = max(usual, 3 * caps.dearest.get(caps.stage, 0))
 
-        def request() -> _Done:
+        def request() -> _TaskResult:
             lent = 0
             if caps.max_calls is not None:
                 share = min(MOST_LENT, max(3, (caps.max_calls - caps.calls) // (2 * at_once)))
-                lent = sum(caps.further() for _ in range(share))
-                errand.max_calls = 1 + lent
+                lent = sum(caps.admit_request() for _ in range(share))
+                task.max_calls = 1 + lent
             if caps.max_cost is not None:
                 others = max(0, sum(caps.reserved) - 2 * allowance)
-                errand.max_cost = min(allowance, caps.max_cost - caps.cost - others)
-            done = self._result(errand)
+                task.max_cost = min(allowance, caps.max_cost - caps.cost - others)
+            done = self._result(task)
             caps.refund(1 + lent - done.usage.requests)
             return done
 
@@ -138,20 +138,20 @@ class DaskCluster:
             _extract(done.kept, spec.keep_in)
         return done.record
 
-    def _result(self, errand: _Errand) -> _Done:
+    def _result(self, task: _Task) -> _TaskResult:
         from distributed import KilledWorker
 
         try:
-            done: _Done = self.client.submit(_carry_out, errand, pure=False).result()
+            done: _TaskResult = self.client.submit(_run_task, task, pure=False).result()
         except (KilledWorker, CancelledError, OSError, ImportError) as fault:
-            spec, cause = errand.spec, f"the cluster lost it ({type(fault).__name__})"
+            spec, cause = task.spec, f"the cluster lost it ({type(fault).__name__})"
             if isinstance(spec, ProbeSpec):
-                return _Done(Probe(query=spec.query, error=cause), Usage(requests=1))
-            return _Done(Trace(error=cause, shell=spec.shell), Usage(requests=1))
+                return _TaskResult(Probe(query=spec.query, error=cause), Usage(requests=1))
+            return _TaskResult(Trace(error=cause, shell=spec.shell), Usage(requests=1))
         return done
 
 
-def _pack(errand: _Errand, spec: TrialSpec) -> None:
+def _pack(task: _Task, spec: TrialSpec) -> None:
     files = {f"inputs/{n}": file for n, file in enumerate(spec.inputs.values())}
     changes: dict[str, Any] = {"inputs": dict(zip(spec.inputs, map(Path, files), strict=True))}
     if spec.skill:
@@ -159,5 +159,5 @@ def _pack(errand: _Errand, spec: TrialSpec) -> None:
         files |= {
             f"skill/{spec.skill.name}/{n}": file for n, file in named_files(spec.skill).items()
         }
-    errand.files = _archive(files)
-    errand.spec = spec.model_copy(update=changes | {"hidden": [], "keep_in": None})
+    task.files = _archive(files)
+    task.spec = spec.model_copy(update=changes | {"hidden": [], "keep_in": None})

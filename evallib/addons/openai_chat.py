@@ -58,7 +58,7 @@ class OpenAI(ApiBackend):
             api_key=key, base_url=self.address, max_retries=0, timeout=self.timeout
         )
 
-    def counted(self, used: Mapping[str, Any]) -> tuple[int, int, int, int]:
+    def token_counts(self, used: Mapping[str, Any]) -> tuple[int, int, int, int]:
         """The Responses API, which Codex speaks, has other names for the same counts."""
         read = used.get("prompt_tokens") or used.get("input_tokens") or 0
         details = used.get("prompt_tokens_details") or used.get("input_tokens_details") or {}
@@ -130,8 +130,10 @@ class OpenAI(ApiBackend):
         unfinished = (
             REFUSED if message.get("refusal") else UNFINISHED.get(choice.get("finish_reason"))
         )
-        model = self.who(reply.get("model"))
-        return Turn(content, self.billed(reply.get("usage") or guess, model), 0, unfinished, model)
+        model = self.answering_model(reply.get("model"))
+        return Turn(
+            content, self.usage_of(reply.get("usage") or guess, model), 0, unfinished, model
+        )
 
 
 def _call(call: dict[str, Any]) -> dict[str, Any]:

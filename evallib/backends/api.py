@@ -150,9 +150,9 @@ class ToolSupport:
                     _tool_callers.add(self.identity)
                 self._changed.notify_all()
         if False in said and not self.is_known:
-            self._make_sure()
+            self._require_tool_call()
 
-    def _make_sure(self) -> None:
+    def _require_tool_call(self) -> None:
         with self._changed:
             self._changed.wait_for(lambda: self.identity in _tool_callers or not self._under_way, 5)
             if self.identity not in _tool_callers and not self.refusal:
@@ -169,7 +169,7 @@ class ToolSupport:
         if self.refusal:
             raise self.refusal
 
-    def check_room(self, size: int, counted: int) -> None:
+    def require_whole_prompt(self, size: int, counted: int) -> None:
         """A server that cuts a prompt of `size` bytes says nothing, but counts too few tokens."""
         fewest, most = BYTES_A_TOKEN
         if self.is_known or not counted:
@@ -199,7 +199,7 @@ class ApiBackend(ToolLoopBackend):
         super().__init__(model, base_url, ledger)
         self.throttle = Throttle(ledger.halt)
         self.tool_support = ToolSupport(model, base_url, ledger, self.send)
-        self._making = threading.Lock()
+        self._connecting = threading.Lock()
         self._client: Any = None
 
     @classmethod
@@ -224,7 +224,7 @@ class ApiBackend(ToolLoopBackend):
 
     @property
     def client(self) -> Any:
-        with self._making:
+        with self._connecting:
             self._client = self._client or self.connect()
             return self._client
 
@@ -233,14 +233,14 @@ class ApiBackend(ToolLoopBackend):
         """With retries, and no judgement of the model."""
 
     @abstractmethod
-    def counted(self, used: Mapping[str, Any]) -> tuple[int, int, int, int]:
+    def token_counts(self, used: Mapping[str, Any]) -> tuple[int, int, int, int]:
         """Tokens read afresh, put in the cache, taken from it, and written."""
 
     def turn(self, chat: Chat) -> Turn:
         with self.tool_support.answer() as watch:
             turn = self.send(chat)
             watch(bool(turn.calls) if chat.tools else None)
-        self.tool_support.check_room(
+        self.tool_support.require_whole_prompt(
             self.size([chat.system, chat.messages]), turn.usage.input_tokens
         )
         turn.unfinished = change_of_model(self.model, turn.model) or turn.unfinished
@@ -258,24 +258,24 @@ class ApiBackend(ToolLoopBackend):
         size, written = self.size(request), request.get("max_tokens") or MAX_TOKENS
         return Quote(self.price.of(size / 4, 100), self.price.of_request(0, size / 2, 0, written))
 
-    def who(self, named: object) -> str:
+    def answering_model(self, named: object) -> str:
         """The model that a reply names if it is surely another, and else the one asked for."""
         own = self.model.removesuffix("[1m]")
         return other_model([ALIASES.get(own, own), str(named or "")]) or self.model
 
     def price_for(self, model: str) -> Price | None:
         """Of the model that really answered."""
-        if self.who(model) == self.model:
+        if self.answering_model(model) == self.model:
             return self.price
         return price_of(model) or self.price
 
-    def billed(self, used: Mapping[str, Any], model: str = "") -> Usage:
-        *read, written = self.counted(used)
+    def usage_of(self, used: Mapping[str, Any], model: str = "") -> Usage:
+        *read, written = self.token_counts(used)
         price = self.price_for(model)
-        cost = price.of_request(*self.counted(used)) if price else None
+        cost = price.of_request(*self.token_counts(used)) if price else None
         return Usage(requests=1, input_tokens=sum(read), output_tokens=written, cost_usd=cost)
 
-    def notice(self, headers: Mapping[str, str]) -> None:
+    def read_headers(self, headers: Mapping[str, str]) -> None:
         """What the headers of a reply to a real client say, in lower case."""
 
     def send_with_retries(self, request: Request, create: Callable[[Request], Turn]) -> Turn:
@@ -300,7 +300,7 @@ class ApiBackend(ToolLoopBackend):
         """Send a request when the throttle allows, and tell the throttle how that went."""
         with self.throttle.slot() as sent:
             try:
-                with self.translated():
+                with self.translating_errors():
                     turn = create()
             except RetryableError as fault:
                 if (pause := fault.pause(backoff)) > LONGEST_PAUSE:
@@ -313,7 +313,7 @@ class ApiBackend(ToolLoopBackend):
             return turn
 
     @contextmanager
-    def translated(self, wanted: str = "") -> Iterator[None]:
+    def translating_errors(self, wanted: str = "") -> Iterator[None]:
         """The SDK's errors as ours."""
         sdk = import_module(self.sdk)
         try:

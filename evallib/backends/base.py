@@ -222,7 +222,7 @@ class Backend(ABC):
         """Make the calls that were put off. Says whether the work should be gone through again."""
         return False
 
-    def readings(self, prefix: float, requests: float) -> float:
+    def prefix_charges(self, prefix: float, requests: float) -> float:
         """How often a prefix of so many tokens is paid for, when so many requests share it."""
         return requests
 

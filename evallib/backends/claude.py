@@ -66,12 +66,12 @@ class Claude(ApiBackend):
         client.auth_token = login.get("ANTHROPIC_AUTH_TOKEN")
         return client
 
-    def counted(self, used: Mapping[str, Any]) -> tuple[int, int, int, int]:
+    def token_counts(self, used: Mapping[str, Any]) -> tuple[int, int, int, int]:
         kinds = ("input", "cache_creation_input", "cache_read_input", "output")
         fresh, stored, reused, written = (used.get(f"{kind}_tokens") or 0 for kind in kinds)
         return fresh, stored, reused, written
 
-    def readings(self, prefix: float, requests: float) -> float:
+    def prefix_charges(self, prefix: float, requests: float) -> float:
         if prefix < ALWAYS_CACHED:
             return requests
         return CACHE_WRITE + CACHE_READ * requests
@@ -109,8 +109,11 @@ class Claude(ApiBackend):
         return self._read(message)
 
     def _read(self, message: dict[str, Any]) -> Turn:
-        model, content = self.who(message.get("model")), [dict(b) for b in message["content"]]
-        usage = self.billed(message["usage"], model)
+        model, content = (
+            self.answering_model(message.get("model")),
+            [dict(b) for b in message["content"]],
+        )
+        usage = self.usage_of(message["usage"], model)
         turn = Turn(content, usage, 0, UNFINISHED.get(message["stop_reason"]), model)
         if not all(isinstance(call["input"], dict) and call["id"] for call in turn.calls):
             turn.unfinished = turn.unfinished or MALFORMED

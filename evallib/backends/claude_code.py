@@ -72,13 +72,13 @@ class ClaudeCode(Host, Claude):
             raise InputError(f"{cause} {SIGN_IN}")
         super().check()
 
-    def readings(self, prefix: float, requests: float) -> float:
+    def prefix_charges(self, prefix: float, requests: float) -> float:
         return requests
 
     def price_for(self, model: str) -> Price | None:
         return self.price if self.payer == SUBSCRIPTION else super().price_for(model)
 
-    def notice(self, headers: Mapping[str, str]) -> None:
+    def read_headers(self, headers: Mapping[str, str]) -> None:
         """Stop or warn when a subscription is past its limit, where it may charge for each call."""
         is_over = headers.get(f"{LIMIT_HEADER}-status") == "rejected"
         is_paying = is_over and headers.get(f"{LIMIT_HEADER}-overage-status", "").startswith(
@@ -90,7 +90,7 @@ class ClaudeCode(Host, Claude):
             return
         self.payer, self.price = "your subscription's extra usage", price_of(self.model)
         cause = "your subscription is past its limit, and each call is now charged as extra usage"
-        if self.ledger.may_pass or (self.ledger.has_cap and self.ledger.max_cost is None):
+        if self.ledger.ask_to_go_on or (self.ledger.has_cap and self.ledger.max_cost is None):
             self.ledger.close(f"{cause}. To pay for it, add --yes or --max-cost")
         else:
             warn(f"{cause.capitalize()}.")

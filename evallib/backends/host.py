@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from evallib.backends.api import ApiBackend
-from evallib.backends.proxy import BillingProxy, Finished
+from evallib.backends.proxy import BillingProxy, SessionFinished
 from evallib.backends.replies import texts_in
 from evallib.errors import InputError
 from evallib.sandbox.stage import Stage, stage
@@ -146,14 +146,14 @@ class Host(ApiBackend):
 
         def record(request: Any) -> None:
             requests.append(request)
-            raise Finished
+            raise SessionFinished
 
         with stage(self.client_shell(model_answers=False)) as folder:
             _install_for_listing(folder, skill)
             session = self.session(folder, Trace())
             session.on_request = record
             try:
-                with suppress(Finished):
+                with suppress(SessionFinished):
                     session.greet()
             except CallFailed as fault:
                 cause = f"{self.client_name} could not be asked: {fault}."

@@ -115,7 +115,7 @@ class _Wait:
     end: float = math.inf
 
 
-class Finished(Exception):
+class SessionFinished(Exception):
     """The session has shown what was wanted of it."""
 
 
@@ -213,7 +213,7 @@ class _Relay(BaseHTTPRequestHandler):
                 proxy.context.copy().run(self._metered)
             else:
                 self._pass_on()
-        except (Finished, Halted, OutOfBounds, Stop) as end:
+        except (SessionFinished, Halted, OutOfBounds, Stop) as end:
             proxy.ended_by = proxy.ended_by or end
             self._refuse(400, "The session is over.")
         except CallFailed as fault:
@@ -231,7 +231,7 @@ class _Relay(BaseHTTPRequestHandler):
             proxy.before(asked := json.loads(self.body))
         except CallFailed as fault:
             proxy.ended_by = fault
-            raise Finished from None
+            raise SessionFinished from None
 
         def request() -> _Billed:
             if self._client_has_left():
@@ -250,7 +250,7 @@ class _Relay(BaseHTTPRequestHandler):
             model = reply.model or wanted
             proxy.models.append((wanted, model))
             used = reply.usage or {"input_tokens": len(self.body) // 4}  # or it would pass a cap
-            billed = _Billed(backend.billed(used, model), backend.who(model))
+            billed = _Billed(backend.usage_of(used, model), backend.answering_model(model))
             proxy.usage = Usage.total([proxy.usage, billed.usage])
             return billed
 
@@ -290,7 +290,7 @@ class _Relay(BaseHTTPRequestHandler):
             with requests.request(
                 self.command, url, headers=headers, data=self.body, **options
             ) as reply:
-                backend.notice({name.lower(): value for name, value in reply.headers.items()})
+                backend.read_headers({name.lower(): value for name, value in reply.headers.items()})
                 self.was_heard = not self._client_has_left()
                 self._begin(reply.status_code, dict(reply.headers))
                 for chunk in reply.iter_content(None):

@@ -56,8 +56,8 @@ def _gather(manifest: Manifest, settings: Settings, folder: Path) -> Iteration:
 def draft(settings: Settings, folder: Path, job: str = "iteration") -> Run:
     """Snapshot the skill and its suite into `folder`, and change nothing outside it."""
     manifest = _new_manifest(settings, job)
-    seats.seat_agent(manifest, settings)
-    seats.seat_judge(manifest, manifest.agent, settings)
+    seats.set_agent(manifest, settings)
+    seats.set_judge(manifest, manifest.agent, settings)
     return Run(settings, _gather(manifest, settings, folder))
 
 
@@ -115,9 +115,9 @@ def scratch(settings: Settings, folder: Path, job: str, notebook: str) -> Run:
         has_grown = manifest.trials > earlier.trials and _has_graded(folder)
         manifest.looked = manifest.trials > 1 and (earlier.looked or has_grown)
     else:
-        seats.seat_agent(manifest, settings)
+        seats.set_agent(manifest, settings)
     usual_judge = manifest.judge if earlier and not chose_judge else manifest.agent
-    seats.seat_judge(manifest, usual_judge, settings)
+    seats.set_judge(manifest, usual_judge, settings)
     return keep(Run(settings, _gather(manifest, settings, folder)))
 
 
@@ -154,13 +154,15 @@ def reopen(settings: Settings, folder: Path, naming: Naming = "agent") -> Run:
         )
         settings = settings.but(**judge | settings.given())
     elif naming == "writer":
-        run.writer_seat = seats.other(manifest.agent, settings.backend, settings.model, settings)
+        run.writer_seat = seats.overridden(
+            manifest.agent, settings.backend, settings.model, settings
+        )
     elif iteration.is_ours:
-        seats.keep_agent(manifest, settings, str(folder))
+        seats.require_same_agent(manifest, settings, str(folder))
         _check_sources(iteration, settings)
     if naming != "writer":
         usual = manifest.judge if manifest.judge_backend else seats.chosen_agent(settings)
-        seats.seat_judge(manifest, usual, settings)
+        seats.set_judge(manifest, usual, settings)
     if "trials" in settings.given() and settings.trials > manifest.trials:
         manifest.looked = _has_graded(folder)
     planned = manifest.trials

@@ -82,7 +82,7 @@ def estimate(
         work.read += count * effort.read
         work.written += count * effort.written
         shared += backend.overhead if effort.with_tools else 0
-    work.read += shared * backend.readings(shared, work.requests)
+    work.read += shared * backend.prefix_charges(shared, work.requests)
     return [work]
 
 
@@ -397,4 +397,4 @@ def _get_consent(run: Run, work: list[Work]) -> None:
     cost += sum(DEAREST.of(one.read, one.written) for one in unpriced if not one.backend.base_url)
     if confirm(run.settings, cost):
         run.settings = run.settings.but(yes=True)
-        run.ledger.may_pass = None
+        run.ledger.ask_to_go_on = None

@@ -91,8 +91,8 @@ class Run:
     def ledger(self) -> Ledger:
         settings, folder, since = self.settings, self.iteration.folder, self.caps_since
         command = (folder, self.iteration.manifest.created, since)
-        may_pass = None if settings.yes else partial(consent.may_go_on, command)
-        return Ledger(folder, since, settings.max_calls, settings.max_cost, may_pass)
+        ask_to_go_on = None if settings.yes else partial(consent.may_go_on, command)
+        return Ledger(folder, since, settings.max_calls, settings.max_cost, ask_to_go_on)
 
     @property
     def agent(self) -> Backend:
@@ -117,7 +117,7 @@ class Run:
             batch = manifest.batch and self.settings.measure
             backend = seats.connect(seat, self.settings, self.ledger, batch=batch)
             if seat == manifest.judge != manifest.agent:
-                backend.key = seats.judges_key(manifest, self.settings)
+                backend.key = seats.judge_api_key(manifest, self.settings)
             self.backends.setdefault(seat, backend)
         return self.backends[seat]
 
@@ -258,7 +258,7 @@ class Run:
         return trace
 
     def _call_agent(self, stage: str, spec: ProbeSpec | TrialSpec) -> Any:
-        self.ledger.at(stage)
+        self.ledger.set_stage(stage)
         if self.cluster and can_travel(spec):
             seat = self.iteration.manifest.agent
             return self.cluster.send(seat, self.agent, spec, self.workers(self.agent))
@@ -268,7 +268,7 @@ class Run:
         """The judge's model plays the person. Its words are saved in the trace, and only there."""
 
         def ask() -> Reply:
-            self.ledger.at("the user")
+            self.ledger.set_stage("the user")
             reply: Reply = self.judge.call(spec)
             return reply
 
@@ -307,7 +307,7 @@ class Run:
         reply = slot.read_or_blank()
         if not self.measuring or (reply.text and not reply.error):
             return reply
-        self.ledger.at(stage)
+        self.ledger.set_stage(stage)
         try:
             return slot.write(self.backend(seat).call(spec))
         except Halted:

@@ -16,11 +16,11 @@ from evallib.store.ledger import Ledger
 
 JUDGE_KEY = "EVALLIB_JUDGE_API_KEY"
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
-SEATED = ["backend", "model", "base_url", "traits", "judge_traits", "judge_key"]
-SEATED += ["judge_backend", "judge_model", "judge_base_url"]
+INHERITED_FIELDS = ["backend", "model", "base_url", "traits", "judge_traits", "judge_key"]
+INHERITED_FIELDS += ["judge_backend", "judge_model", "judge_base_url"]
 
 
-def kind_of(name: str | None, settings: Settings) -> type[Backend]:
+def _backend_class(name: str | None, settings: Settings) -> type[Backend]:
     if not name:
         raise InputError("This iteration names no backend. Give one with --backend.")
     named_by_user = (settings.backend, settings.judge_backend, default_backend())
@@ -32,79 +32,87 @@ def kind_of(name: str | None, settings: Settings) -> type[Backend]:
     return backend_named(name)
 
 
-def _stored(address: str | None) -> str | None:
+def _without_login(address: str | None) -> str | None:
     """An address without a login or a closing slash."""
     if address and "@" in address:
         address = f"{address.partition('://')[0]}://{address.rpartition('@')[2]}"
     return address and address.rstrip("/")
 
 
-def address_for(kind: type[Backend], settings: Settings) -> str | None:
-    return _stored(settings.base_url or kind.usual_address()) if kind.traits.served else None
+def _named_address(kind: type[Backend], settings: Settings) -> str | None:
+    return _without_login(settings.base_url or kind.usual_address()) if kind.traits.served else None
 
 
 def chosen_agent(settings: Settings) -> Seat:
     if not (name := settings.backend or default_backend()):
         raise InputError(f"Say who answers, with --backend {' or '.join(listed_backends())}.")
-    kind = kind_of(name, settings)
+    kind = _backend_class(name, settings)
     usual_model = os.environ.get("EVALLIB_MODEL") if name == default_backend() else None
     model = settings.model or usual_model or kind.default_model
     kind.check_model(model)
-    return Seat(name, model, address_for(kind, settings))
+    return Seat(name, model, _named_address(kind, settings))
 
 
-def other(seat: Seat, backend: str | None, model: str | None, settings: Settings) -> Seat:
+def overridden(seat: Seat, backend: str | None, model: str | None, settings: Settings) -> Seat:
     """That seat, with whichever of backend, model and server the user has named instead.
 
     One provider's key never goes to the address that was given for another.
     """
-    if backend in (None, seat.backend) and _stored(settings.base_url) in (None, seat.address):
+    if backend in (None, seat.backend) and _without_login(settings.base_url) in (
+        None,
+        seat.address,
+    ):
         return Seat(seat.backend, model or seat.model, seat.address)
-    kind = kind_of(backend or seat.backend, settings)
+    kind = _backend_class(backend or seat.backend, settings)
     usual_model = seat.model if backend in (None, seat.backend) else kind.default_model
     kind.check_model(model or usual_model or "")
-    address = address_for(kind, settings) or (seat.address if kind.traits.served else None)
-    if _are_strangers(seat.backend, backend) and address == seat.address:
-        address = _stored(kind.usual_address())
+    address = _named_address(kind, settings) or (seat.address if kind.traits.served else None)
+    if _providers_differ(seat.backend, backend) and address == seat.address:
+        address = _without_login(kind.usual_address())
     return Seat(backend or seat.backend, model or usual_model, address)
 
 
-def _are_strangers(*backends: str | None) -> bool:
+def _providers_differ(*backends: str | None) -> bool:
     return len({listed_backend(name).traits.provider for name in backends} - {""}) > 1
 
 
-def seat_agent(manifest: Manifest, settings: Settings) -> None:
+def set_agent(manifest: Manifest, settings: Settings) -> None:
     seat = chosen_agent(settings)
-    kind = kind_of(seat.backend, settings)
+    kind = _backend_class(seat.backend, settings)
     manifest.backend, manifest.model, manifest.base_url = seat
     manifest.agent_key, manifest.traits = seat.key, kind.traits
     manifest.listing_budget = manifest.listing_budget or kind.listing_budget(seat.model or "")
 
 
-def seat_judge(manifest: Manifest, usual: Seat, settings: Settings) -> None:
+def set_judge(manifest: Manifest, usual: Seat, settings: Settings) -> None:
     """Where that is a change, whatever the last judge has graded is then out of date."""
     is_apart = (
-        _are_strangers(manifest.backend, usual.backend) or usual.address != manifest.agent.address
+        _providers_differ(manifest.backend, usual.backend)
+        or usual.address != manifest.agent.address
     )
-    is_agents_server = settings.base_url and _stored(settings.base_url) == manifest.agent.address
+    is_agents_server = (
+        settings.base_url and _without_login(settings.base_url) == manifest.agent.address
+    )
     named = settings.but(base_url=None) if is_apart and is_agents_server else settings
-    seat = other(usual, settings.judge_backend, settings.judge_model, named)
+    seat = overridden(usual, settings.judge_backend, settings.judge_model, named)
     if settings.judge_base_url:
-        if not kind_of(seat.backend, settings).traits.served:
+        if not _backend_class(seat.backend, settings).traits.served:
             cure = "Add --judge-backend."
             raise InputError(f"--judge-base-url is not for the {seat.backend} backend. {cure}")
-        seat = seat._replace(address=_stored(settings.judge_base_url))
+        seat = seat._replace(address=_without_login(settings.judge_base_url))
     if seat == manifest.judge:
         return
     is_agents = seat.backend == manifest.backend and not manifest.transcribed
-    manifest.judge_traits = manifest.traits if is_agents else kind_of(seat.backend, settings).traits
+    manifest.judge_traits = (
+        manifest.traits if is_agents else _backend_class(seat.backend, settings).traits
+    )
     manifest.judge_backend, manifest.judge_model, manifest.judge_base_url = seat
     manifest.judge_key = seat.key
 
 
 def inherit(manifest: Manifest, earlier: Manifest) -> None:
     """Takes over the agent and the judge of an earlier manifest, and puts the server on record."""
-    for name in SEATED:
+    for name in INHERITED_FIELDS:
         setattr(manifest, name, getattr(earlier, name))
     manifest.agent_key = manifest.agent.key
     kind = listed_backend(manifest.backend)
@@ -131,12 +139,12 @@ def assume_server(manifest: Manifest, settings: Settings) -> None:
     backends = (manifest.backend, manifest.judge_backend)
     usual = [listed_backend(name).usual_address() for name in backends]
     addresses = [settings.base_url, manifest.base_url, *usual]
-    manifest.base_url = _stored(next(filter(None, addresses), None))
+    manifest.base_url = _without_login(next(filter(None, addresses), None))
     if manifest.judge_key is None:
         manifest.judge_base_url = manifest.base_url
 
 
-def keep_agent(manifest: Manifest, settings: Settings, name: str) -> None:
+def require_same_agent(manifest: Manifest, settings: Settings, name: str) -> None:
     """An iteration has one agent, so that its records can be compared with each other."""
     kept = manifest.agent
     asked = {"backend": settings.backend or kept.backend, "model": settings.model or kept.model}
@@ -146,45 +154,51 @@ def keep_agent(manifest: Manifest, settings: Settings, name: str) -> None:
                 f"{name} was measured with the {field} {getattr(kept, field)}, not {value}. "
                 f"Start a new iteration or, to change who grades, use --judge-{field}."
             )
-    if settings.base_url and manifest.traits.served and _stored(settings.base_url) != kept.address:
+    if (
+        settings.base_url
+        and manifest.traits.served
+        and _without_login(settings.base_url) != kept.address
+    ):
         raise InputError(
             f"{name} was measured on {kept.address or 'the usual server'}, and the answers of "
-            f"{_stored(settings.base_url)} must not be mixed with those. Start a new iteration."
+            f"{_without_login(settings.base_url)} must not be mixed with those. Start a new iteration."
         )
 
 
-def judges_key(manifest: Manifest, settings: Settings) -> str | None:
+def judge_api_key(manifest: Manifest, settings: Settings) -> str | None:
     """None leaves it to the usual variable. The agent's key stays with the agent's server."""
     judge, agent = manifest.judge, manifest.agent
-    is_apart = judge.address != agent.address or _are_strangers(judge.backend, agent.backend)
+    is_apart = judge.address != agent.address or _providers_differ(judge.backend, agent.backend)
     if (is_apart or settings.judge_base_url) and (own := os.environ.get(JUDGE_KEY)):
         return own
     shares_variable = manifest.traits.provider == manifest.judge_traits.provider
     is_vouched_for = judge.address in (
-        _stored(settings.base_url),
-        _stored(listed_backend(judge.backend).usual_address()),
+        _without_login(settings.base_url),
+        _without_login(listed_backend(judge.backend).usual_address()),
     )
     return "" if is_apart and shares_variable and not is_vouched_for else None
 
 
 def connect(seat: Seat, settings: Settings, ledger: Ledger, *, batch: bool = False) -> Backend:
-    kind = kind_of(seat.backend, settings)
+    kind = _backend_class(seat.backend, settings)
     if batch and kind.traits.batches:
         kind = registry.require("batch backend", seat.backend or "", needed_by="--batch")
-    backend = kind(seat.model or kind.default_model, _address(seat, kind, settings), ledger)
+    backend = kind(
+        seat.model or kind.default_model, _confirmed_address(seat, kind, settings), ledger
+    )
     backend.timeout = settings.timeout
     return backend
 
 
-def _address(seat: Seat, kind: type[Backend], settings: Settings) -> str | None:
+def _confirmed_address(seat: Seat, kind: type[Backend], settings: Settings) -> str | None:
     """The seat's address as the user gave it, with its login, or else if it is on this machine."""
     for given in (settings.base_url, settings.judge_base_url, kind.usual_address()):
-        if _stored(given) == seat.address and (given or not kind.usual_address()):
+        if _without_login(given) == seat.address and (given or not kind.usual_address()):
             return given
     if not seat.address:
         raise InputError(
             "This was measured on the usual server, but the environment now names "
-            f"{_stored(kind.usual_address())}. Unset that, or start a new iteration."
+            f"{_without_login(kind.usual_address())}. Unset that, or start a new iteration."
         )
     if urlsplit(seat.address).hostname not in LOOPBACK:
         raise InputError(

@@ -21,7 +21,7 @@ from evallib.suite.text import fold
 
 SKILL_ARMS = ("with_skill", "skill_listed")  # those that have the skill as it is now
 READING = ("Read", "Grep", "Bash")
-TELLTALE = 200  # characters of the skill's body that no input holds by chance
+BODY_SAMPLE = 200  # characters of the skill's body that no input holds by chance
 LONGEST_INPUT = 10_000_000  # bytes of one file that are searched
 SUITE_KEY = re.compile(r'(?m)(?:"|^[ -]*)(?:expected_output|assertions|expectations)"?:')
 
@@ -81,11 +81,11 @@ def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> list
     rounds = {key: Round(size, size) for key, size in sizes.items()}
 
     def work(trial: Trial) -> None:
-        with run.ledger.within(rounds[trial.case.id, trial.number]):
+        with run.ledger.spending_on(rounds[trial.case.id, trial.number]):
             if trial.folder in missing:
                 trace = run.attempt(spec := trial_spec(run, trial))
-                trace.error = _with_case_and_cure(trace.error, trial.case, iteration)
-                trace.contaminated = _peeked(iteration, trial, trace, spec.skill)
+                trace.error = _explain_setup_failure(trace.error, trial.case, iteration)
+                trace.contaminated = _is_contaminated(iteration, trial, trace, spec.skill)
                 trace.known_lacks = missing_dependencies.masked_values(spec, trace)
                 if trace.skill_used:
                     trace.known_lacks += missing_dependencies.looked_for(lacking, trace)
@@ -93,15 +93,15 @@ def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> list
             if then and not trial.problem:
                 then(trial)
 
-    run.ledger.plan(list(rounds.values()))
+    run.ledger.queue_rounds(list(rounds.values()))
     try:
         run.each("Trials", work, todo, run.workers(run.agent))
     finally:
-        run.ledger.plan([])
+        run.ledger.queue_rounds([])
     return iteration.trials()
 
 
-def _with_case_and_cure(error: str | None, case: Case, iteration: Iteration) -> str | None:
+def _explain_setup_failure(error: str | None, case: Case, iteration: Iteration) -> str | None:
     """Of a setup that failed. What a held-out case printed could give it away."""
     if not (error and error.startswith(SETUP_FAILED)):
         return error
@@ -111,18 +111,18 @@ def _with_case_and_cure(error: str | None, case: Case, iteration: Iteration) -> 
     return f"the setup of case {case.id}{name} failed{how}. Mend it in the suite, then {again}"
 
 
-def _peeked(iteration: Iteration, trial: Trial, trace: Trace, given: Path | None) -> bool:
+def _is_contaminated(iteration: Iteration, trial: Trial, trace: Trace, given: Path | None) -> bool:
     """Whether a copy of the answers, or in a baseline of the skill, was among what it read."""
     case, skill = trial.case, iteration.skill()
     answers = [fold(text) for text in (case.expected_output, *(a.text for a in case.assertions))]
-    answers = [answer for answer in answers if len(answer) > 20 and _found(answer, trace)]
+    answers = [answer for answer in answers if len(answer) > 20 and _was_shown(answer, trace)]
     if answers:  # to read the task's input, or the skill's own checklist, is to do the work
         for text in _texts_given(iteration.inputs(case), given):
             answers = [answer for answer in answers if answer not in text]
     seen = len(answers)
-    body = fold(skill.body)[:TELLTALE] if skill and trial.arm == "without_skill" else ""
-    in_suite = seen and any(fold(case.prompt) in _shown(event) for event in trace.events)
-    return bool(in_suite or seen > 1 or (len(body) > 20 and _found(body, trace)))
+    body = fold(skill.body)[:BODY_SAMPLE] if skill and trial.arm == "without_skill" else ""
+    in_suite = seen and any(fold(case.prompt) in _text_read(event) for event in trace.events)
+    return bool(in_suite or seen > 1 or (len(body) > 20 and _was_shown(body, trace)))
 
 
 def _texts_given(*folders: Path | None) -> Iterator[str]:
@@ -135,16 +135,16 @@ def _texts_given(*folders: Path | None) -> Iterator[str]:
                 yield fold(text)
 
 
-def _found(text: str, trace: Trace) -> bool:
+def _was_shown(text: str, trace: Trace) -> bool:
     """Whether a tool showed the agent this text before the agent had written it itself."""
     for event in trace.events:
         if any(text in fold(written) for written in texts_in(event.input)):
             return False
-        if text in _shown(event):
+        if text in _text_read(event):
             return True
     return False
 
 
-def _shown(event: Event) -> str:
+def _text_read(event: Event) -> str:
     """What the agent read there. Claude Code numbers the lines."""
     return fold(re.sub(r"(?m)^ *\d+[\t→]", "", event.text)) if event.tool in READING else ""

@@ -99,7 +99,10 @@ def cure(need: Need, iteration: Iteration) -> str:
 
 def found_in_trace(spec: TrialSpec, trace: Trace, root: Path) -> list[Need]:
     found = [
-        need for event in trace.events if event.tool for need in _met(event, spec, trace, root)
+        need
+        for event in trace.events
+        if event.tool
+        for need in _missing_in_call(event, spec, trace, root)
     ]
     wanted = [tool.name for tool in spec.conditions.tools]
     wanted += re.findall(r"\bmcp__[\w-]+__[\w-]+", trace.reply) if _made_nothing(trace) else []
@@ -113,7 +116,7 @@ def _made_nothing(trace: Trace) -> bool:
     return not (trace.folder and trace.folder.outputs)
 
 
-def _met(event: Event, spec: TrialSpec, trace: Trace, root: Path) -> Iterator[Need]:
+def _missing_in_call(event: Event, spec: TrialSpec, trace: Trace, root: Path) -> Iterator[Need]:
     if event.failed and event.tool not in trace.tools:
         if event.tool == "Bash" and not spec.shell:
             yield Need(kind="shell")

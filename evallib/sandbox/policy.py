@@ -69,16 +69,16 @@ def settings() -> Visibility:
         is_a_programs = entry.is_dir() and _stem(entry.name) in programs
         if entry.name in BASIC_SETTINGS.split() or (is_a_programs and not LOGINS.match(entry.name)):
             shown.append(entry)
-    return Visibility(shown, [one for entry in shown for one in _not_for_all(entry)])
+    return Visibility(shown, [one for entry in shown for one in _not_world_readable(entry)])
 
 
-def _not_for_all(path: Path) -> Iterator[Path]:
+def _not_world_readable(path: Path) -> Iterator[Path]:
     mode = path.lstat().st_mode
     if not mode & stat.S_IROTH:
         yield path
     elif stat.S_ISDIR(mode):
         for entry in _entries(path):
-            yield from _not_for_all(entry)
+            yield from _not_world_readable(entry)
 
 
 def search_path() -> list[Path]:
@@ -177,18 +177,18 @@ class SandboxPolicy:
             and not any(folder.is_relative_to(one) for one in skills)
         ]
 
-    def _sight(self) -> Visibility:
-        sights = [programs_in(folder, Path.home()) for folder in self._users_path()]
+    def _visibility(self) -> Visibility:
+        on_path = [programs_in(folder, Path.home()) for folder in self._users_path()]
         given = [*self.mounts, *filter(None, [self.packages])]
         shown = [*system(), *python(), *given]
         masked = []
-        for sight in (settings(), *sights):
-            shown += sight.shown
-            masked += [one for one in sight.masked if not any(map(one.is_relative_to, given))]
+        for visibility in (settings(), *on_path):
+            shown += visibility.shown
+            masked += [one for one in visibility.masked if not any(map(one.is_relative_to, given))]
         return Visibility([path for path in shown if os.path.exists(path)], masked)
 
     def _bubblewrap(self) -> list[str]:
-        shown, masked = self._sight()
+        shown, masked = self._visibility()
         tops = set(shown)
         mounts = {path: ["--ro-bind", str(path)] for path in tops if tops.isdisjoint(path.parents)}
         within = [path for path in private(self.hidden) if not tops.isdisjoint(path.parents)]
@@ -221,7 +221,7 @@ class SandboxPolicy:
             quoted = (json.dumps(str(path), ensure_ascii=False) for path in paths)
             return " ".join(f"(subpath {path})" for path in quoted)
 
-        shown, masked = self._sight()
+        shown, masked = self._visibility()
         rules = [  # the last that matches wins
             "(version 1) (allow default) (deny file-write*)",
             "(deny mach-lookup) (deny appleevent-send)",

@@ -51,7 +51,7 @@ signal KILL $2
 """
 
 
-class Done(NamedTuple):
+class CommandResult(NamedTuple):
     output: str
     status: int | None  # None after a time-out
 
@@ -66,7 +66,7 @@ class Shell:
         self.fault: str | None = None  # how the sandbox itself broke, if it ever did
         self._was_killed = False
 
-    def run(self, command: str, seconds: float = COMMAND_SECONDS) -> Done:
+    def run(self, command: str, seconds: float = COMMAND_SECONDS) -> CommandResult:
         file = self.policy.base / "io" / uuid.uuid4().hex
         if not self.process:
             self._start()
@@ -78,7 +78,9 @@ class Shell:
             began = time.monotonic()
             status = self._order(f"{seconds:.2f} {file}\n", seconds + ANSWER_SECONDS)
             timed_out = time.monotonic() - began >= seconds and status == 128 + signal.SIGKILL
-            return Done(_both_ends(output).removeprefix(RESERVED), None if timed_out else status)
+            return CommandResult(
+                _both_ends(output).removeprefix(RESERVED), None if timed_out else status
+            )
 
     def pause(self) -> None:
         """Or a command in the background could swap a file for a link while it is being opened."""

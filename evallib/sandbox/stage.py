@@ -34,7 +34,7 @@ from evallib.suite.text import clip
 TEST_BYTES, LOOK_SECONDS = 65_536, 0.1
 
 
-class Disk:
+class DiskMonitor:
     """A trial is allowed MAX_BYTES. If the disk is full before it has that, the fault is ours."""
 
     def __init__(self, base: Path) -> None:
@@ -117,10 +117,10 @@ class Stage:
     mounts: tuple[Path, ...] = ()
     hidden: tuple[Path, ...] = ()
     fault: str | None = None  # something of ours that broke here
-    disk: Disk = field(init=False)
+    disk: DiskMonitor = field(init=False)
 
     def __post_init__(self) -> None:
-        self.disk = Disk(self.base)
+        self.disk = DiskMonitor(self.base)
 
     @property
     def root(self) -> Path:

@@ -25,18 +25,18 @@ class Halted(Exception):
     """A cap was reached or the user interrupted, so this call was not made or not finished."""
 
 
-class Entry(Usage):
+class LedgerEntry(Usage):
     model: str = ""
     stage: str = ""
     answered: bool = True
 
 
-def entries(folder: Path) -> list[Entry]:
+def entries(folder: Path) -> list[LedgerEntry]:
     found = []
     with suppress(FileNotFoundError):
         for line in (folder / "spent.jsonl").read_bytes().splitlines():
             with suppress(ValueError):  # a kill can leave half a line
-                found.append(Entry.model_validate_json(line))
+                found.append(LedgerEntry.model_validate_json(line))
     return found
 
 
@@ -74,7 +74,7 @@ _round = ContextVar[Round | None]("round", default=None)
 class Ledger:
     """The caps apply to the entries from `since` on (or from now), and to requests under way.
 
-    With no cap, `may_pass` is asked whether to go on past ASK_ABOVE.
+    With no cap, `ask_to_go_on` is asked whether to go on past ASK_ABOVE.
     """
 
     def __init__(
@@ -83,12 +83,12 @@ class Ledger:
         since: int | None,
         max_calls: int | None,
         max_cost: float | None,
-        may_pass: Callable[[], bool] | None = None,
+        ask_to_go_on: Callable[[], bool] | None = None,
     ) -> None:
         self.file = folder / "spent.jsonl"
         self.max_calls = max_calls
         self.max_cost = max_cost
-        self.may_pass = None if self.has_cap else may_pass
+        self.ask_to_go_on = None if self.has_cap else ask_to_go_on
         spent = [] if since is None else entries(folder)[since:]
         self.calls = sum(usage.requests for usage in spent)
         self.cost = sum(usage.cost_usd or 0 for usage in spent)
@@ -109,16 +109,16 @@ class Ledger:
     def stage(self) -> str:
         return _stage.get()
 
-    def at(self, stage: str) -> None:
+    def set_stage(self, stage: str) -> None:
         """Name what this thread spends on from now."""
         _stage.set(stage)
 
-    def plan(self, rounds: list[Round]) -> None:
+    def queue_rounds(self, rounds: list[Round]) -> None:
         """Under a cap, each is paid for before those after it."""
         self.open_rounds, self.ended_rounds = list(rounds), []
 
     @contextmanager
-    def within(self, round_: Round) -> Iterator[None]:
+    def spending_on(self, round_: Round) -> Iterator[None]:
         """Do one of its trials."""
         token = _round.set(round_)
         try:
@@ -134,12 +134,14 @@ class Ledger:
 
     def spend(self, model: str, quote: Quote, request: Callable[[], Result]) -> Result:
         """Make a request if the caps allow it, and record it whether or not it succeeds."""
-        reserved = self._admit(quote)
-        entry: Entry | None = Entry(model=model, stage=self.stage, requests=1, answered=False)
+        reserved = self._wait_for_room(quote)
+        entry: LedgerEntry | None = LedgerEntry(
+            model=model, stage=self.stage, requests=1, answered=False
+        )
         try:
             result = request()
             model = getattr(result, "model", "") or model  # where it says which one answered
-            entry = Entry(model=model, stage=self.stage, **result.usage.model_dump())
+            entry = LedgerEntry(model=model, stage=self.stage, **result.usage.model_dump())
             return result
         except Halted:  # it was never sent
             entry = None
@@ -152,7 +154,7 @@ class Ledger:
                 if entry:
                     self.enter(entry)
 
-    def enter(self, entry: Entry) -> None:
+    def enter(self, entry: LedgerEntry) -> None:
         with self._changed:
             self.cost += (cost := entry.cost_usd or 0)
             if round_ := _round.get():
@@ -167,10 +169,10 @@ class Ledger:
             except OSError as fault:
                 raise unwritable(self.file, fault) from None
 
-    def further(self, cost: float = 0) -> bool:
+    def admit_request(self, cost: float = 0) -> bool:
         """Count a request that `spend` does not see, if the caps leave room for it and `cost`."""
         with self._changed:
-            if self.closed or self._full() or (cost and self._too_dear(cost)):
+            if self.closed or self._is_out_of_calls() or (cost and self._would_pass_cost_cap(cost)):
                 return False
             self.calls += 1
             return not self.halt.is_set()
@@ -184,36 +186,36 @@ class Ledger:
         """Admit nothing more."""
         self.closed, self.capped = True, reason
 
-    def learnt(self, quote: Quote, stage: str) -> Quote:
+    def adjusted_quote(self, quote: Quote, stage: str) -> Quote:
         dearest = self.dearest.get(stage, 0)
         return Quote(max(dearest, quote.likely), max(dearest, *quote))
 
-    def _full(self) -> bool:
+    def _is_out_of_calls(self) -> bool:
         if full := self.max_calls is not None and self.calls >= self.max_calls:
             self.capped = "the cap on calls was reached"
         return full
 
-    def _too_dear(self, cost: float) -> bool:
+    def _would_pass_cost_cap(self, cost: float) -> bool:
         total = self.cost + sum(self.reserved) + cost
-        if self.may_pass and total > ASK_ABOVE:
-            if self.reserved or not self.may_pass():
+        if self.ask_to_go_on and total > ASK_ABOVE:
+            if self.reserved or not self.ask_to_go_on():
                 self.capped = self.capped if self.reserved else NO_CONSENT
                 return True
-            self.may_pass = None
+            self.ask_to_go_on = None
         over = self.max_cost is not None and total > self.max_cost
         if over and not self.reserved:
             self.capped = "the cap on cost was reached"
         return over
 
-    def _admit(self, quote: Quote) -> float:
+    def _wait_for_room(self, quote: Quote) -> float:
         """Under a cap on cost, a request under way counts at the most that it could cost."""
         with self._changed:
-            while not (self.halt.is_set() or self.closed or self._full()):
-                likely, most = self.learnt(quote, self.stage)
+            while not (self.halt.is_set() or self.closed or self._is_out_of_calls()):
+                likely, most = self.adjusted_quote(quote, self.stage)
                 # A server may count otherwise than we do, so a stage's first request goes alone.
                 is_known = self.max_cost is None or not most or self.stage in self.dearest
                 if self._has_its_turn() and (is_known or not self.reserved):
-                    if not self._too_dear(likely):
+                    if not self._would_pass_cost_cap(likely):
                         self.calls += 1
                         self.reserved.append(likely if self.max_cost is None else most)
                         return self.reserved[-1]

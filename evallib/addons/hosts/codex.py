@@ -117,8 +117,10 @@ class Codex(SandboxedHost):
         unfinished = (
             None if events[-1]["type"] == "response.completed" else "the reply was not finished"
         )
-        model = self.who(response.get("model"))
-        return Turn(content, self.billed(response.get("usage") or {}, model), 0, unfinished, model)
+        model = self.answering_model(response.get("model"))
+        return Turn(
+            content, self.usage_of(response.get("usage") or {}, model), 0, unfinished, model
+        )
 
 
 def _parts(content: str | list[dict[str, Any]]) -> list[dict[str, Any]]:

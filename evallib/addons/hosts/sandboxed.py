@@ -29,10 +29,10 @@ from evallib.backends.api import RETRIES
 from evallib.backends.base import PROBE_TURNS, WHERE_TO_WRITE
 from evallib.backends.host import STUB_LOADED, Host, HostSession, mock_server, mocks_by_server
 from evallib.backends.loop import REFUSED
-from evallib.backends.proxy import Finished
+from evallib.backends.proxy import SessionFinished
 from evallib.backends.replies import texts_in
 from evallib.errors import InputError, require_extra
-from evallib.sandbox.shell import Done, sandbox
+from evallib.sandbox.shell import CommandResult, sandbox
 from evallib.sandbox.stage import Stage
 from evallib.store.files import write
 from evallib.store.records import (
@@ -169,10 +169,10 @@ class SandboxedSession(HostSession):
             found += STUB_LOADED.findall("\n".join(texts_in(request)))
             self.loaded = list(dict.fromkeys(names[name] for name in found if name in names))
             if spec.target in self.loaded or self.proxy.usage.requests >= PROBE_TURNS:
-                raise Finished
+                raise SessionFinished
 
         self.on_request, self.time_limit = watch, PROBE_TURNS * self.host.timeout
-        with suppress(Finished), self._set_up({}, rules=""):
+        with suppress(SessionFinished), self._set_up({}, rules=""):
             self._say(spec.query)
 
     def work(self, spec: TrialSpec) -> None:
@@ -242,7 +242,7 @@ class SandboxedSession(HostSession):
             self._configure()
             yield
 
-    def _run(self, command: str, seconds: float = GRACE) -> Done:
+    def _run(self, command: str, seconds: float = GRACE) -> CommandResult:
         root = shlex.quote(str(self.folder.root))
         return self.shell.run(f"cd {root} || exit; {command}", seconds)
 
@@ -285,7 +285,7 @@ class SandboxedSession(HostSession):
             time.sleep(0.005)
         self._raise_for_ending(ending, failure)
 
-    def _raise_for_ending(self, ending: Done, failure: str | None) -> None:
+    def _raise_for_ending(self, ending: CommandResult, failure: str | None) -> None:
         """Raise OutOfBounds for what the agent did, and CallFailed for what befell it."""
         self.raise_if_cut_off()
         proxy = self.proxy

@@ -47,7 +47,7 @@ READ_RATE, WRITE_RATE = 90, 3  # tokens a second: the default model on two CPU c
 NO_SKILL = "none"
 REFERRAL = re.compile(r"(?:\b(?:[Uu]se|[Ss]ee|[Pp]refer)\s+|用\s*)`?([a-z0-9]+(?:-[a-z0-9]+)+)")
 
-_turns = threading.RLock()  # the model serves one caller at a time
+_model_lock = threading.RLock()  # the model serves one caller at a time
 _loaded: dict[str, "Engine"] = {}  # it outlives the notebooks that share a kernel
 _waiting: list["_Job"] = []
 
@@ -114,7 +114,7 @@ class Local(ToolLoopBackend):
         if re.fullmatch(r"claude-[\w.-]+|sonnet|opus|haiku", model):
             raise InputError(f"{model} is no local model. Add --backend anthropic or claude-code.")
 
-    def readings(self, prefix: float, requests: float) -> float:
+    def prefix_charges(self, prefix: float, requests: float) -> float:
         return 1
 
     def check(self) -> str | None:
@@ -131,7 +131,7 @@ class Local(ToolLoopBackend):
 
     @property
     def engine(self) -> "Engine":
-        with _turns:
+        with _model_lock:
             if self.model not in _loaded:
                 tqdm.write(f"Loading {self.model}…", file=sys.stderr)
                 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # far fewer page faults
@@ -149,7 +149,7 @@ class Local(ToolLoopBackend):
     def _encode(
         self, messages: list[dict[str, str]], tools: list[Any], opening: str = ""
     ) -> list[int]:
-        with _turns:
+        with _model_lock:
             ids = self.engine.encode(messages, tools, opening)
             if len(ids) + MAX_TOKENS > self.engine.context:
                 raise Overflowed(f"the prompt's {len(ids):,} tokens do not fit the model's context")
@@ -161,7 +161,7 @@ class Local(ToolLoopBackend):
         ids = self._encode(messages, [], opening)
 
         def choose() -> _Choice:
-            with _turns:
+            with _model_lock:
                 chances = self.engine.choose(ids, options)
             return _Choice(chances, Usage(requests=1, input_tokens=len(ids), output_tokens=1))
 
@@ -211,12 +211,12 @@ class Local(ToolLoopBackend):
         """Whoever gets the model next generates for everyone who is waiting."""
         _waiting.append(job)
         while not wait([job.done], GATHER_SECONDS).done:
-            if _turns.acquire(blocking=False):
+            if _model_lock.acquire(blocking=False):
                 try:
                     if not job.done.done():
                         self._serve([one for one in list(_waiting) if one.model == self.model])
                 finally:
-                    _turns.release()
+                    _model_lock.release()
         return job.done.result()
 
     def _serve(self, jobs: list[_Job]) -> None:
