@@ -1,4 +1,4 @@
-"""What more trials would probably show. It assumes that the noise of repeats is roughly normal."""
+"""Forecasts what more trials would probably show, taking the noise of repeats to be normal."""
 
 import math
 from collections.abc import Sequence
@@ -16,6 +16,8 @@ Cells = Sequence[tuple[Sequence[float], Sequence[float]]]  # by case: each arm's
 
 @dataclass(frozen=True)
 class Forecast:
+    """How many more trials to make, and the chance that they settle whether the skill helps."""
+
     repeats: int  # of a case in an arm
     more_trials: int
     chance: float  # of an answer by then
@@ -26,7 +28,7 @@ class Forecast:
 
 
 def _half_width(cases: int, repeats: int, noise: float, quantile: float) -> float:
-    """Of the range on these cases, as `stats.on_these_cases` would be expected to give it."""
+    """Predict half the width of the interval that `stats.on_these_cases` will give."""
     from scipy.special import stdtrit
 
     if repeats < 2:
@@ -38,14 +40,17 @@ def _half_width(cases: int, repeats: int, noise: float, quantile: float) -> floa
 
 
 def smallest_gain(cases: int, repeats: int, quantile: float) -> float | None:
-    """The gain that so many trials would probably show, or None if even the largest might not."""
+    """Give the least gain that so many trials would probably show, or None if there is none."""
     luck = NormalDist().inv_cdf(PROBABLY) * math.sqrt(2 * USUAL_NOISE / (cases * repeats))
     gain = _half_width(cases, repeats, USUAL_NOISE, quantile) + luck
     return gain if gain <= 1 else None
 
 
 def _noise(cells: Cells) -> float:
-    """With no repeats, the spread between cases stands in. A little of the usual noise is added."""
+    """Estimate the variance of one trial's pass rate, with a little of USUAL_NOISE mixed in.
+
+    With no repeats, the spread between cases stands in for it.
+    """
     seen = [(len(one) - 1, variance(one)) for pair in cells for one in pair if len(one) > 1]
     if not seen and len(cells) > 1:
         seen = [(len(cells) - 1, variance(fmean(a) - fmean(b) for a, b in cells) / 2)]
@@ -54,7 +59,10 @@ def _noise(cells: Cells) -> float:
 
 
 def forecast(cells: Cells) -> Forecast | None:
-    """The first look that would probably give an answer, or else the last. None if hopeless."""
+    """Find the fewest repeats in LOOKS that would probably give an answer, or else the most.
+
+    Gives None if even those are unlikely to.
+    """
     if not (cells := [pair for pair in cells if all(pair)]):
         return None
     counts, noise = [len(one) for pair in cells for one in pair], _noise(cells)

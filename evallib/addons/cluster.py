@@ -1,4 +1,4 @@
-"""Probes and trials on Dask workers, which share no disk and no key with the caller."""
+"""--scheduler: makes probes and trials on Dask workers, which share no disk or key with us."""
 
 import io
 import shutil
@@ -43,6 +43,8 @@ class _Task:
 
 @dataclass
 class _TaskResult:
+    """What a worker sends back."""
+
     record: Probe | Trace | None  # None if its share of a cap ran out
     usage: Usage
     kept: bytes = b""  # a trial's files
@@ -64,7 +66,7 @@ def _extract(content: bytes, home: Path) -> None:
 
 
 def _run_task(task: _Task) -> _TaskResult:
-    """This runs on the worker."""
+    """Make a probe or a trial on a worker, within its share of the caps."""
     with tempfile.TemporaryDirectory(prefix="evallib-", ignore_cleanup_errors=True) as name:
         home, spec = Path(name), task.spec.model_copy()
         record: Probe | Trace | None = None
@@ -108,7 +110,7 @@ class DaskCluster:
         self.threads: int = sum(self.client.nthreads().values())
 
     def send(self, seat: Seat, backend: Backend, spec: ProbeSpec | TrialSpec, at_once: int) -> Any:
-        """The record. If its worker dies, Dask gives the task to another."""
+        """Have a worker make the spec's record. If it dies, Dask gives the task to another."""
         name, caps = seat.backend or "", backend.ledger
         task = _Task(name, backend.model, backend.base_url, backend.timeout, spec)
         if isinstance(spec, TrialSpec):
@@ -152,6 +154,7 @@ class DaskCluster:
 
 
 def _pack(task: _Task, spec: TrialSpec) -> None:
+    """Put a trial's inputs and skill into the task, since the worker cannot read our disk."""
     files = {f"inputs/{n}": file for n, file in enumerate(spec.inputs.values())}
     changes: dict[str, Any] = {"inputs": dict(zip(spec.inputs, map(Path, files), strict=True))}
     if spec.skill:

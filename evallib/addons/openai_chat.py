@@ -18,6 +18,8 @@ WHOLE = "message"  # the type of a block that holds the server's own form of an 
 
 
 class OpenAI(ApiBackend):
+    """Any model behind a Chat Completions server, in evallib's own tool loop."""
+
     default_model = ""
     sdk, prefix, usual_server = "openai", "OPENAI", "https://api.openai.com/v1"
     imports = ("openai",)
@@ -59,7 +61,7 @@ class OpenAI(ApiBackend):
         )
 
     def token_counts(self, used: Mapping[str, Any]) -> tuple[int, int, int, int]:
-        """The Responses API, which Codex speaks, has other names for the same counts."""
+        """Read a reply's token counts, also under the names that the Responses API has."""
         read = used.get("prompt_tokens") or used.get("input_tokens") or 0
         details = used.get("prompt_tokens_details") or used.get("input_tokens_details") or {}
         reused = min(read, details.get("cached_tokens") or 0)
@@ -71,6 +73,7 @@ class OpenAI(ApiBackend):
         )
 
     def send(self, chat: Chat) -> Turn:
+        """Send a chat. If the server rejects its images or its schema, send it again without."""
         form, images = FORMATS[self._refused_formats] if chat.shape else None, self._takes_images
         request = self._request(chat, form, images)
         try:
@@ -137,7 +140,7 @@ class OpenAI(ApiBackend):
 
 
 def _call(call: dict[str, Any]) -> dict[str, Any]:
-    """Arguments that are no JSON count as none, and the tool then tells the agent what it lacks."""
+    """Read a tool call. Arguments that are no JSON count as none, so the tool asks for them."""
     call["id"] = call.get("id") or f"call_{uuid.uuid4().hex[:9]}"
     given = call["function"].get("arguments") or {}
     try:
@@ -148,7 +151,10 @@ def _call(call: dict[str, Any]) -> dict[str, Any]:
 
 
 def _translated(message: Mapping[str, Any], images: bool) -> Iterator[dict[str, Any]]:
-    """From the Messages API's form. An assistant's turn goes back whole, with its reasoning."""
+    """Turn a Messages API message into Chat Completions messages.
+
+    An assistant's turn goes back whole, as the server sent it, with its reasoning.
+    """
     if isinstance(blocks := message["content"], str):
         yield dict(message)
         return

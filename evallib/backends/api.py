@@ -1,4 +1,8 @@
-"""Sends fewer requests at a time when the server is overloaded, and waits as long as it asks."""
+"""What the backends that call a model's HTTP API share: retries, throttling, billing and errors.
+
+`ApiBackend` also makes sure that an unknown model can call tools, since one that cannot would earn
+the skill a false grade.
+"""
 
 import json
 import math
@@ -64,13 +68,13 @@ class RejectedRequest(CallFailed):
 
 
 def is_overflow(words: str) -> bool:
-    """Whether a server's error says that the request outgrew a context of a fair length."""
+    """Say whether a server's error means that a request outgrew a context of a fair length."""
     stated = CONTEXT.search(words)
     return bool(TOO_LONG.search(words)) and not (stated and int(stated[1]) < SHORTEST_CONTEXT)
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
-    """In seconds, from milliseconds, seconds or a date."""
+    """Read the pause that a server asks for, in milliseconds, seconds or as a date."""
     for name, unit in (("retry-after-ms", 1e-3), ("retry-after", 1)):
         if re.fullmatch(r"\d+(\.\d+)?", headers.get(name, "")):
             return float(headers[name]) * unit
@@ -79,7 +83,10 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
 
 
 class Throttle:
-    """The limit halves on a refusal, and grows by one with each round of answers."""
+    """Limits the requests under way to what the server can take.
+
+    The limit halves when the server is overloaded, and grows by one with each round of answers.
+    """
 
     def __init__(self, halt: threading.Event) -> None:
         self.halt, self.limit, self.active = halt, math.inf, 0
@@ -88,7 +95,7 @@ class Throttle:
 
     @contextmanager
     def slot(self) -> Iterator[float]:
-        """Gives the time at which the request set out."""
+        """Wait for room to send a request, and yield the time at which it is sent."""
         with self._changed:
             while self.active + 1 > self.limit or time.monotonic() < self._not_before:
                 if self.halt.is_set():
@@ -108,7 +115,7 @@ class Throttle:
             self.limit += 1 / self.limit
 
     def refused(self, sent: float, pause: float) -> None:
-        """Requests that were already under way do not lower it again."""
+        """Pause and halve the limit, unless the request was sent before it was last halved."""
         with self._changed:
             now = time.monotonic()
             self._not_before = max(self._not_before, now + pause)
@@ -117,6 +124,8 @@ class Throttle:
 
 
 class ToolSupport:
+    """Refuses a model that calls no tools, or a server that cuts prompts short."""
+
     def __init__(
         self, model: str, server: str | None, ledger: Ledger, send: Callable[[Chat], Turn]
     ) -> None:
@@ -131,10 +140,11 @@ class ToolSupport:
 
     @contextmanager
     def answer(self) -> Iterator[Callable[[bool | None], None]]:
-        """Tell it whether the answer called a tool, or None if none was on offer.
+        """Watch one answer. Call what this yields with whether the answer called a tool.
 
-        Until the model has called one, an answer without a call waits for the others that are
-        under way, and then for one plain test. So nothing of an unfit model's is ever saved.
+        Pass None if no tool was on offer. Until the model has called one, an answer without a call
+        waits for the others that are under way, and then for one plain test. So nothing is ever
+        saved from a model that cannot call tools.
         """
         if self.refusal:
             raise self.refusal
@@ -170,7 +180,10 @@ class ToolSupport:
             raise self.refusal
 
     def require_whole_prompt(self, size: int, counted: int) -> None:
-        """A server that cuts a prompt of `size` bytes says nothing, but counts too few tokens."""
+        """Raise InputError if the server counted too few tokens for a prompt of `size` bytes.
+
+        That is the only sign that a server gives when it cuts a prompt short.
+        """
         fewest, most = BYTES_A_TOKEN
         if self.is_known or not counted:
             return
@@ -189,7 +202,7 @@ class ToolSupport:
 
 
 class ApiBackend(ToolLoopBackend):
-    """Both SDKs come from one generator, so their errors have the same names."""
+    """A backend on Anthropic's or OpenAI's SDK, whose errors have the same names."""
 
     sdk: ClassVar[str]
     prefix: ClassVar[str]  # of its variables
@@ -220,7 +233,7 @@ class ApiBackend(ToolLoopBackend):
 
     @abstractmethod
     def connect(self) -> Any:
-        """The SDK's client. It must not retry, so that every request is in the ledger."""
+        """Make the SDK's client. It must not retry, so that every request is in the ledger."""
 
     @property
     def client(self) -> Any:
@@ -230,13 +243,14 @@ class ApiBackend(ToolLoopBackend):
 
     @abstractmethod
     def send(self, chat: Chat) -> Turn:
-        """With retries, and no judgement of the model."""
+        """Turn a chat into this API's request, and send that with retries."""
 
     @abstractmethod
     def token_counts(self, used: Mapping[str, Any]) -> tuple[int, int, int, int]:
-        """Tokens read afresh, put in the cache, taken from it, and written."""
+        """Read a reply's tokens: read afresh, put in the cache, taken from it, and written."""
 
     def turn(self, chat: Chat) -> Turn:
+        """Send a chat, and check that the right model answered and is fit for the job."""
         with self.tool_support.answer() as watch:
             turn = self.send(chat)
             watch(bool(turn.calls) if chat.tools else None)
@@ -248,35 +262,38 @@ class ApiBackend(ToolLoopBackend):
 
     @staticmethod
     def size(request: Any) -> int:
+        """Measure a request in bytes, counting every image alike."""
         return len(
             IMAGE.sub("x" * 6_000, json.dumps(request, ensure_ascii=False)).encode(errors="replace")
         )
 
     def quote(self, request: Mapping[str, Any]) -> Quote:
+        """Estimate the likely and the highest price of a request."""
         if not self.price:
             return FREE
         size, written = self.size(request), request.get("max_tokens") or MAX_TOKENS
         return Quote(self.price.of(size / 4, 100), self.price.of_request(0, size / 2, 0, written))
 
     def answering_model(self, named: object) -> str:
-        """The model that a reply names if it is surely another, and else the one asked for."""
+        """Give the model that a reply names if it is surely another, or else our own."""
         own = self.model.removesuffix("[1m]")
         return other_model([ALIASES.get(own, own), str(named or "")]) or self.model
 
     def price_for(self, model: str) -> Price | None:
-        """Of the model that really answered."""
+        """Give the price of the model that really answered."""
         if self.answering_model(model) == self.model:
             return self.price
         return price_of(model) or self.price
 
     def usage_of(self, used: Mapping[str, Any], model: str = "") -> Usage:
+        """Price the token counts that a reply states."""
         *read, written = self.token_counts(used)
         price = self.price_for(model)
         cost = price.of_request(*self.token_counts(used)) if price else None
         return Usage(requests=1, input_tokens=sum(read), output_tokens=written, cost_usd=cost)
 
     def read_headers(self, headers: Mapping[str, str]) -> None:
-        """What the headers of a reply to a real client say, in lower case."""
+        """Take note of the lower-case headers of a reply to a real client."""
 
     def send_with_retries(self, request: Request, create: Callable[[Request], Turn]) -> Turn:
         """Send a request within the caps, and send it again after each failure that may pass.
@@ -314,7 +331,7 @@ class ApiBackend(ToolLoopBackend):
 
     @contextmanager
     def translating_errors(self, wanted: str = "") -> Iterator[None]:
-        """The SDK's errors as ours."""
+        """Raise the SDK's errors as ours, which say whether a retry may help."""
         sdk = import_module(self.sdk)
         try:
             yield
@@ -336,7 +353,7 @@ class ApiBackend(ToolLoopBackend):
             raise RetryableError("the server's reply was not a message of its API") from None
 
     def without_key(self, words: str) -> str:
-        """Some servers repeat the key that they refuse."""
+        """Shorten a server's message, and take out the key, which some servers repeat."""
         return clip(words.replace(self.api_key, "…") if len(self.api_key) > 8 else words, 300)
 
     def refuse_if_hopeless(self, status: int, words: str, wanted: str = "") -> None:

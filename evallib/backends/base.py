@@ -1,4 +1,8 @@
-"""The seam: ask, probe and attempt. Other code asks a backend for a trait, never for its name."""
+"""`Backend`: the interface through which evallib reaches any model or agent.
+
+A backend answers a prompt (`ask`), says which skills it would load (`probe`), and does a task
+(`work`). Other code asks a backend for a trait, and never for its name.
+"""
 
 import os
 import time
@@ -66,6 +70,8 @@ def _listed(names: list[str]) -> str:
 
 
 class Backend(ABC):
+    """The base of every backend. A subclass must give `ask`, `probe` and `work`."""
+
     default_model: ClassVar[str] = "default"
     traits: ClassVar[Traits] = Traits()
     workers: ClassVar[int] = 8
@@ -89,7 +95,7 @@ class Backend(ABC):
     price: Price | None = None
     timeout: float = 600  # seconds, for one request
     key: str | None = None  # in place of the one in the environment; blank for none
-    payer: str = ""  # where there is a choice
+    payer: str = ""  # who pays, for the plan, where that could be either a key or a subscription
 
     def __init__(self, model: str, base_url: str | None, ledger: Ledger) -> None:
         self.model = model
@@ -98,17 +104,22 @@ class Backend(ABC):
         self.price = self.price or price_of(model)
 
     @abstractmethod
-    def ask(self, spec: AskSpec) -> Reply: ...
+    def ask(self, spec: AskSpec) -> Reply:
+        """Have the model answer one prompt, with no tools."""
 
     @abstractmethod
-    def probe(self, spec: ProbeSpec) -> Probe: ...
+    def probe(self, spec: ProbeSpec) -> Probe:
+        """Offer the agent a listing of skills and a query, and record which skills it loads."""
 
     @abstractmethod
     def work(self, spec: TrialSpec, folder: Stage, trace: Trace) -> None:
         """Have the agent do the task in `folder.root`, filling in the trace."""
 
     def attempt(self, spec: TrialSpec) -> Trace:
-        """Every arm gets the same folder, request and rules. Only the skill differs."""
+        """Make one trial: set up a clean folder, have the agent work, and keep its files.
+
+        Every arm gets the same folder, request and rules. Only the skill differs.
+        """
         prompt = spec.prompt
         if spec.inputs:
             prompt += f"\n\n{self.inputs_lead}{_listed(list(spec.inputs))}"
@@ -148,13 +159,13 @@ class Backend(ABC):
         trace.folder.git = folder.git_state()
 
     def answer(self, question: Question, ask: Ask) -> dict[str, Any]:
-        """The JSON that the question asks for or, under `unread`, what came instead."""
+        """Give the JSON that a question asks for or, under `unread`, what came instead."""
         text = ask(question.spec)
         key = next(iter(question.spec.shape["properties"])) if question.spec.shape else ""
         return json_in(text, key) or {"unread": text}
 
     def call(self, spec: Spec) -> Any:
-        """The record for a spec, within the caps. Raises Halted if they leave no room."""
+        """Make the record for a spec, within the caps. Raises Halted if they leave no room."""
         if self.meters_itself:
             return self._dispatch(spec)
         most = self.price.of(*LARGEST_CALL) if self.price else 0
@@ -168,7 +179,7 @@ class Backend(ABC):
         return self.attempt(spec)
 
     def _as_one_request(self, spec: Spec) -> Record:
-        """A user's backend need not know of caps, prices or outcomes that are not measured."""
+        """Time and price a call of a user's backend, and record any exception as its error."""
         began = time.monotonic()
         try:
             record = self._dispatch(spec)
@@ -205,10 +216,11 @@ class Backend(ABC):
 
     @classmethod
     def listing_budget(cls, model: str) -> int:
+        """Give the number of characters that this host has for its listing of skills."""
         return LARGE_BUDGET
 
     def sight(self, skill: Skill) -> dict[str, Any]:
-        """What a real host tells its model of a skill: `listed` and `description`."""
+        """Find what a real host tells its model of a skill: `listed` and `description`."""
         raise NotImplementedError
 
     def check(self) -> str | None:
@@ -219,17 +231,17 @@ class Backend(ABC):
         """Download what `check` announced."""
 
     def settle(self) -> bool:
-        """Make the calls that were put off. Says whether the work should be gone through again."""
+        """Make the calls that were put off for a batch. Says whether to repeat the work."""
         return False
 
     def prefix_charges(self, prefix: float, requests: float) -> float:
-        """How often a prefix of so many tokens is paid for, when so many requests share it."""
+        """Estimate how often a prefix of so many tokens is paid for, if requests share it."""
         return requests
 
     def start_seconds(self) -> int:
-        """A rough time until it can answer."""
+        """Estimate the time until the backend can answer, as when a model must be loaded."""
         return 0
 
     def seconds(self, requests: float, read: float, written: float, workers: int) -> float:
-        """A rough time for so many requests and tokens."""
+        """Estimate the time that so many requests and tokens will take."""
         return (2 * requests + written / 60) / workers

@@ -19,6 +19,8 @@ CACHED = {"cache_control": {"type": "ephemeral"}}
 
 
 class Claude(ApiBackend):
+    """Claude in evallib's own tool loop."""
+
     default_model = "claude-sonnet-5-6"
     sdk, prefix, usual_server = "anthropic", "ANTHROPIC", "https://api.anthropic.com"
     imports: ClassVar[tuple[str, ...]] = ("anthropic",)
@@ -39,7 +41,7 @@ class Claude(ApiBackend):
 
     @property
     def address(self) -> str:
-        """The SDK and the client add /v1 themselves."""
+        """The server's address without /v1, which the SDK and the client add themselves."""
         return super().address.removesuffix("/v1")
 
     @property

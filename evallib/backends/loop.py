@@ -1,4 +1,4 @@
-"""Our tool loop, which makes a backend of any model that can take one turn."""
+"""evallib's own agent: it asks a model for a turn, runs the tools that it calls, and repeats."""
 
 import math
 import re
@@ -66,6 +66,8 @@ class Chat:
 
 @dataclass
 class Turn:
+    """One reply of the model."""
+
     content: list[dict[str, Any]]  # blocks, which go back to the model unchanged
     usage: Usage
     seconds: float
@@ -82,14 +84,17 @@ class Turn:
 
 
 class ToolLoopBackend(Backend):
+    """Makes an agent of any model that can take one turn. A subclass gives `turn`."""
+
     meters_itself = True
     rules: ClassVar[str] = WHERE_TO_WRITE  # any more could contradict the skill
 
     @abstractmethod
     def turn(self, chat: Chat) -> Turn:
-        """One request, entered in the ledger. Raises CallFailed."""
+        """Make one request, and enter it in the ledger. Raises CallFailed."""
 
     def tools(self, spec: TrialSpec) -> list[str]:
+        """Name the tools that a trial's agent works with."""
         return working_tools(spec.shell)
 
     def ask(self, spec: AskSpec) -> Reply:
@@ -150,7 +155,7 @@ class ToolLoopBackend(Backend):
     def _converse(
         self, chat: Chat, toolbox: Toolbox, trace: Trace, turns: int, seconds: float = math.inf
     ) -> Iterator[None]:
-        """It pauses after each turn's tools have run."""
+        """Run the loop until the model calls no tool, yielding after each turn's tools."""
         for _ in range(turns):
             toolbox.folder.check()
             try:
@@ -187,7 +192,7 @@ class ToolLoopBackend(Backend):
 
 
 def with_arguments(body: str, request: str) -> str:
-    """As Claude Code fills them in: $ARGUMENTS is the request, and $0 or $ARGUMENTS[0] a word."""
+    """Fill in a skill as Claude Code does: $ARGUMENTS is the request, and $0 its first word."""
     try:
         words = shlex.split(request)
     except ValueError:

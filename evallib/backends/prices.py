@@ -1,4 +1,7 @@
-"""Prices from the file that EVALLIB_PRICES names, or else from the genai-prices list."""
+"""What a model's name tells: its price, and whether another name means the same model.
+
+Prices come from the file that EVALLIB_PRICES names, or else from the genai-prices list.
+"""
 
 import os
 import re
@@ -24,7 +27,7 @@ ALIASES = {  # Claude Code's
 
 
 def tokens(text: str) -> float:
-    """Roughly, in any language."""
+    """Estimate the number of tokens in a text of any language."""
     return len(text.encode()) / BYTES_A_TOKEN
 
 
@@ -38,9 +41,11 @@ class Price(BaseModel):
     long: "tuple[int, Price] | None" = None  # for a prompt of over so many tokens
 
     def of(self, read: float, written: float) -> float:
+        """Give the cost of so many tokens read and written, with no cache."""
         return (read * self.input + written * self.output) / 1e6
 
     def of_request(self, fresh: float, stored: float, reused: float, written: float) -> float:
+        """Give the cost of tokens read afresh, put in the cache, taken from it, and written."""
         if self.long and fresh + stored + reused > self.long[0]:
             return self.long[1].of_request(fresh, stored, reused, written)
         store = CACHE_WRITE * self.input if self.cache_write is None else self.cache_write
@@ -56,6 +61,7 @@ class _PriceList(BaseModel):
 
 
 def price_of(model: str) -> Price | None:
+    """Find a model's price in the user's file or in the public list."""
     name = model.removesuffix("[1m]")
     name = ALIASES.get(name, name)
     if file := os.environ.get("EVALLIB_PRICES"):
@@ -68,6 +74,7 @@ def price_of(model: str) -> Price | None:
 
 
 def listed_price(model: str) -> Price | None:
+    """Find a model's price in the genai-prices list."""
     import genai_prices
 
     for name in (model, model.rpartition("/")[2]):  # a gateway puts the maker in front
@@ -98,7 +105,10 @@ DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d-\d\d\b|:\d+$")
 
 @cache
 def _identity(name: str) -> tuple[str, ...] | None:
-    """Its line, version and size. None for an alias or a private name, which could be any model."""
+    """Give a model's line, version and size, however a date or a gateway spells its name.
+
+    Gives None for an alias or a private name, which could be any model.
+    """
     plain = DATE.sub("", name.lower().replace("mythos", "fable"))
     if not (line := LINE.search(plain.rpartition("/")[2])):
         return ("another maker's",) if re.search(r"\d", name) and listed_price(name) else None
@@ -108,7 +118,7 @@ def _identity(name: str) -> tuple[str, ...] | None:
 
 
 def other_model(names: Iterable[str]) -> str | None:
-    """The first that is surely another model than one before it."""
+    """Find the first name that is surely another model than one before it."""
     if len(distinct := list(dict.fromkeys(filter(None, names)))) < 2:
         return None
     known = [name for name in distinct if _identity(name)]
@@ -116,7 +126,7 @@ def other_model(names: Iterable[str]) -> str | None:
 
 
 def change_of_model(asked: str, *answered: str) -> str | None:
-    """Why nothing was measured, if another model gave a reply."""
+    """Give an error message if a reply came from another model than the one asked for."""
     if not (other := other_model([asked, *answered])):
         return None
     cure = "If that happens again, name the model that answers with --model or --judge-model"

@@ -1,4 +1,8 @@
-"""What a server's reply to a real client says of itself, in any of the three APIs."""
+"""A proxy on this machine between a real client, such as Claude Code, and its model's server.
+
+The client makes its own requests, so this is where they are priced, entered in the ledger and held
+to the caps. The proxy also sees which model answered, and how long the agent really worked.
+"""
 
 import json
 import math
@@ -28,6 +32,8 @@ CALLS = ("tool_use", "function_call", "custom_tool_call")
 
 @dataclass
 class RelayedReply:
+    """What a server's reply says of itself, in the Messages, Chat or Responses API."""
+
     usage: dict[str, Any] = field(default_factory=dict)
     model: str = ""
     error: str = ""  # a failure that came with the status 200
@@ -37,6 +43,7 @@ class RelayedReply:
 
     @classmethod
     def of(cls, body: bytes) -> "RelayedReply":
+        """Read a reply's body, which is one JSON object or a stream of events."""
         reply = cls()
         if (whole := _parsed(body)) is not None:
             events, reply.has_ended = [whole], True
@@ -109,20 +116,20 @@ class _Billed:
 
 @dataclass
 class _Wait:
-    """Time that is not the agent's."""
+    """A span of time that does not count as the agent's."""
 
     start: float
     end: float = math.inf
 
 
 class SessionFinished(Exception):
-    """The session has shown what was wanted of it."""
+    """Ends a session early, since it has shown all that was wanted of it."""
 
 
 class BillingProxy(ThreadingTCPServer):
-    """For one session. `before` gets each request, and may end the session by raising.
+    """The proxy of one session. `before` gets each request, and may end it by raising.
 
-    With `unix_socket`, it listens on that Unix socket and adds the key, which the client lacks.
+    With `unix_socket`, the proxy listens there and adds the key, which the client lacks.
     """
 
     block_on_close, daemon_threads = False, True
@@ -150,7 +157,7 @@ class BillingProxy(ThreadingTCPServer):
         return f"http://127.0.0.1:{self.server_address[1]}{self.prefix}"
 
     def clock(self) -> float:
-        """In seconds. It stands still for the caps, and from a failed request until the next."""
+        """Give seconds on a clock that stops for the caps, and between a failure and a retry."""
         now = time.monotonic()
         waited = until = 0.0
         for wait in sorted(self.waits, key=lambda wait: wait.start):
@@ -160,7 +167,7 @@ class BillingProxy(ThreadingTCPServer):
         return now - waited
 
     def begin_wait(self) -> _Wait:
-        """From a request's coming until it is sent, if it is answered, or else until the next."""
+        """Stop the clock until this request is sent or, if that fails, until the next comes."""
         wait = _Wait(time.monotonic())
         for earlier in self.waits:
             earlier.end = min(earlier.end, wait.start)
@@ -189,10 +196,12 @@ class BillingProxy(ThreadingTCPServer):
         self.server_close()
 
     def handle_error(self, *request: object) -> None:
-        """A client that has ended leaves a broken pipe."""
+        """Ignore the broken pipe that a client leaves when it ends."""
 
 
 class _Relay(BaseHTTPRequestHandler):
+    """Handles one request of the client."""
+
     server: BillingProxy
 
     def do_POST(self) -> None:
@@ -200,7 +209,7 @@ class _Relay(BaseHTTPRequestHandler):
         self.body = self.rfile.read(int(self.headers["content-length"] or 0))
         self.has_begun = self.was_heard = False
         is_metered = self.command == "POST" and self.path.partition("?")[0].endswith(METERED)
-        # From behind the walls, the agent's commands can reach this too.
+        # From inside the sandbox, the agent's commands can reach this too.
         if (
             not self.path.startswith(proxy.prefix)
             or ".." in self.path
@@ -225,6 +234,7 @@ class _Relay(BaseHTTPRequestHandler):
     do_GET = do_POST
 
     def _metered(self) -> None:
+        """Pass on a request to the model, within the caps, and enter its cost in the ledger."""
         proxy, backend = self.server, self.server.backend
         wait = proxy.begin_wait()
         try:
@@ -269,7 +279,7 @@ class _Relay(BaseHTTPRequestHandler):
             return True
 
     def _pass_on(self) -> bytes | None:
-        """Gives the reply's body, or None if its status is an error."""
+        """Relay the request and its reply. Gives the body, or None if the status is an error."""
         import requests
 
         backend = self.server.backend

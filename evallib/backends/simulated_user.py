@@ -1,4 +1,4 @@
-"""The person in a trial: the case's later turns, and a model that answers from its notes."""
+"""Plays the user in a trial: says the case's later turns, and has a model answer from its notes."""
 
 from collections.abc import Iterator
 
@@ -35,7 +35,7 @@ to finish the task? Answer Yes or No."""
 
 
 def turns(spec: TrialSpec, trace: Trace) -> Iterator[str]:
-    """What the person says after the prompt. Ask for each once the agent has replied."""
+    """Yield what the user says after the prompt. Take each only once the agent has replied."""
     follow_ups, replies = list(spec.conditions.follow_ups), 0
     while True:
         said = _answer(spec, trace)
@@ -54,6 +54,7 @@ def turns(spec: TrialSpec, trace: Trace) -> Iterator[str]:
 
 
 def _answer(spec: TrialSpec, trace: Trace) -> str | None:
+    """Have a model answer the agent's question, or give None if the agent is not waiting."""
     if not (spec.conditions.user and spec.ask_user):
         return None
     lines = [f"Person: {trace.prompt}"]

@@ -1,4 +1,4 @@
-"""Tools with Claude Code's names and inputs, confined to one folder."""
+"""The tools of evallib's own agent. They have Claude Code's names, and stay within one folder."""
 
 import math
 import time
@@ -39,6 +39,8 @@ UNITS = {"timeout": {"description": f"milliseconds, up to {1000 * LONGEST_COMMAN
 def definitions(
     names: Sequence[str], mocks: Mapping[str, MockTool], *, optional_inputs: bool = True
 ) -> list[dict[str, Any]]:
+    """Describe tools to a model, in the Messages API's form."""
+
     def define(name: str) -> dict[str, Any]:
         if name in mocks:
             return mocks[name].definition
@@ -56,6 +58,8 @@ def definitions(
 
 @dataclass
 class Toolbox:
+    """Runs an agent's tool calls. Each tool is the method of its name in lower case."""
+
     folder: Stage
     offered: Sequence[str]
     skills: dict[str, str] = field(default_factory=dict)  # from name to what loading it gives
@@ -65,6 +69,7 @@ class Toolbox:
     pictures: list[Picture] = field(default_factory=list)  # what the last call shows
 
     def use(self, name: str, given: dict[str, Any]) -> Event:
+        """Run one tool call. A failure is an event too, which the agent gets to read."""
         before = self.folder.state() if name == "Bash" and name in self.offered else None
         self.pictures = []
         try:
@@ -179,7 +184,7 @@ def _lines(file: Path) -> Iterator[str]:
 
 
 def _some(lines: Iterator[str], offset: int = 1, limit: int | None = None) -> str:
-    """No more than a result has room for."""
+    """Join the lines asked for, stopping once there are more than a result has room for."""
     taken, size = [], 0
     for line in islice(islice(lines, max(offset, 1) - 1, None), limit):
         taken.append(line)
@@ -189,7 +194,7 @@ def _some(lines: Iterator[str], offset: int = 1, limit: int | None = None) -> st
 
 
 def _checked(name: str, given: dict[str, Any]) -> dict[str, Any]:
-    """The inputs that the tool knows, once they are all there and of the right type."""
+    """Give the inputs that a tool knows. Raises Refused for one missing or of the wrong type."""
     known = {}
     for written in TOOLS[name][1].split():
         key = written.removesuffix("?")
@@ -202,5 +207,5 @@ def _checked(name: str, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def working_tools(shell: str | None) -> list[str]:
-    """What a trial is offered."""
+    """Name the tools that a trial is offered."""
     return [*FILE_TOOLS, "Bash"] if shell else [*FILE_TOOLS]

@@ -1,4 +1,4 @@
-"""Spending over $2 takes --yes, a cap, or a yes at the terminal."""
+"""Asks the user before more than $2 is spent. --yes, --max-cost or --max-calls counts as a yes."""
 
 import os
 import sys
@@ -11,13 +11,14 @@ from evallib.store.ledger import ASK_ABOVE
 
 
 def terminal() -> str:
+    """Give the terminal's device, also from within a command's kernel, or a blank."""
     with suppress(OSError, ValueError, AttributeError):
         return KernelSettings.received().terminal or os.ttyname(sys.stdin.fileno())
     return ""
 
 
 def ask(question: str) -> str | None:
-    """What the person at the terminal types, in lower case. None where there is nobody."""
+    """Ask the person at the terminal. Gives the answer in lower case, or None for nobody."""
     if sys.stdin and sys.stdin.isatty():
         print(f"{question} ", end="", file=sys.stderr, flush=True)
         return sys.stdin.readline().strip().lower()
@@ -37,7 +38,10 @@ def has_consent(settings: Settings) -> bool:
 
 
 def confirm(settings: Settings, cost: float) -> bool:
-    """Says whether the user has just agreed. Raises InputError if they must, and do not."""
+    """Ask about a cost if it needs consent, and say whether the user has just agreed.
+
+    Raises InputError if they must agree and do not.
+    """
     if cost <= ASK_ABOVE or has_consent(settings):
         return False
     if _says_yes(f"This may cost ${cost:.2f}. Go on?"):
@@ -48,5 +52,5 @@ def confirm(settings: Settings, cost: float) -> bool:
 
 @cache
 def may_go_on(command: object) -> bool:
-    """A command's notebooks share a kernel, so they ask once between them."""
+    """Ask whether a command may spend past $2. Its notebooks share the one cached answer."""
     return _says_yes(f"\nThis has cost about ${ASK_ABOVE:.0f} so far, and is not finished. Go on?")

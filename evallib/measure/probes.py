@@ -1,4 +1,4 @@
-"""Probing: does the agent load the skill for this request?"""
+"""Makes probes. A probe puts one query to the agent, and records which skills it loads."""
 
 from collections.abc import Sequence
 
@@ -12,12 +12,14 @@ TOOL_TOKENS = 900
 
 
 def missing(iteration: Iteration, specs: Sequence[ProbeSpec]) -> list[ProbeSpec]:
-    """The probes that were never made, or that failed, each once."""
+    """Give the probes that were never made, or that failed, each once."""
     distinct = {spec.key: spec for spec in specs}.values()
     return [spec for spec in distinct if iteration.probe_slot(spec).is_missing]
 
 
 def probe(run: Run, specs: Sequence[ProbeSpec], label: str) -> None:
+    """Make and save those of these probes that are missing. `label` names the progress bar."""
+
     def work(spec: ProbeSpec) -> None:
         run.iteration.probe_slot(spec).write(run.probe(spec))
 

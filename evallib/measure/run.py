@@ -1,4 +1,9 @@
-"""A run: an iteration, the settings of this sitting, and the backends that serve it."""
+"""`Run`: one command's work on an iteration. Every call to a model starts here.
+
+A run connects the backends, gives them one ledger (which keeps the caps), and checks what the flags
+let a trial have. Probes and trials go to the agent, questions to the judge, and requests for text
+to the writer.
+"""
 
 import os
 import sys
@@ -49,17 +54,22 @@ class Cluster(Protocol):
 
 
 def can_travel(spec: ProbeSpec | TrialSpec) -> bool:
-    """A trial stays here if it needs this machine's packages, secrets or folders, or the judge."""
+    """Say whether a cluster can take a spec.
+
+    A trial stays here if it needs this machine's packages, secrets or folders, or the judge.
+    """
     return isinstance(spec, ProbeSpec) or (spec.supplies == Supplies() and not spec.ask_user)
 
 
 @dataclass
 class Run:
+    """An iteration, the settings of this command, and the backends that answer for it."""
+
     settings: Settings
     iteration: Iteration
     agreed: bool = False  # a command has shown the plan, and the user has let it go ahead
     caps_since: int | None = None  # the ledger's line at which that command began
-    is_draft: bool = False  # its iteration lies in a passing folder until then
+    is_draft: bool = False  # until that consent, its iteration lies in a temporary folder
     backends: dict[Seat, Backend] = field(default_factory=dict, repr=False)
 
     @property
@@ -83,12 +93,13 @@ class Run:
 
     @property
     def votes(self) -> int:
-        """A judge that would only repeat itself is asked once."""
+        """How often the judge is asked each question: once, if it would only repeat itself."""
         manifest = self.iteration.manifest
         return 1 if manifest.judge_traits.deterministic else manifest.votes
 
     @cached_property
     def ledger(self) -> Ledger:
+        """What this command has spent, with its caps."""
         settings, folder, since = self.settings, self.iteration.folder, self.caps_since
         command = (folder, self.iteration.manifest.created, since)
         ask_to_go_on = None if settings.yes else partial(consent.may_go_on, command)
@@ -104,7 +115,7 @@ class Run:
 
     @cached_property
     def writer_seat(self) -> Seat:
-        """Who drafts and rewrites: the agent, unless `evallib propose` names a stronger model."""
+        """The model that drafts and rewrites: the agent, unless `propose` names another."""
         return self.iteration.manifest.agent
 
     @property
@@ -112,6 +123,7 @@ class Run:
         return self.backend(self.writer_seat)
 
     def backend(self, seat: Seat) -> Backend:
+        """Give the backend for a model, connecting it the first time."""
         if seat not in self.backends:
             manifest = self.iteration.manifest
             batch = manifest.batch and self.settings.measure
@@ -125,13 +137,14 @@ class Run:
         """Take up edits to the skill or the settings. Only a notebook's run lives to see any."""
 
     def beside(self, iteration: Iteration) -> "Run":
-        """A run in another folder that spends from this one's ledger, within the same caps."""
+        """Make a run in another folder that spends from this one's ledger, within its caps."""
         side = Run(self.settings, iteration, self.agreed, backends=self.backends)
         side.ledger = self.ledger
         return side
 
     @cached_property
     def cluster(self) -> Cluster | None:
+        """The cluster that --scheduler names, if any."""
         if not (self.settings.scheduler and self.measuring):
             return None
         connect = registry.require("cluster", "default", needed_by="--scheduler")
@@ -139,7 +152,7 @@ class Run:
         return cluster
 
     def as_begun(self, part: str) -> Iteration:
-        """The iteration as it will be once this part has begun. Nothing is saved."""
+        """Give the iteration as it will be once this part has begun. Nothing is saved."""
         manifest = self.iteration.manifest.model_copy()
         if part in self.iteration.available and part not in manifest.parts:
             manifest.parts = [*manifest.parts, part]
@@ -149,7 +162,7 @@ class Run:
         return self.iteration.under(manifest)
 
     def begin(self, part: str) -> None:
-        """From now on, the iteration is incomplete until this part is measured."""
+        """Record that a part has begun, so that the iteration is incomplete without it."""
         if self.measuring:
             self.iteration.manifest = self.as_begun(part).manifest
             self.iteration.save()
@@ -221,7 +234,11 @@ class Run:
         return is_wanted
 
     def workers(self, backend: Backend, *, choices: bool = False) -> int:
-        """A local model takes choices in order, so that each finds the last one's prefix."""
+        """Give the number of threads on which to call a backend.
+
+        With `choices`, the calls are short picks from a list. A backend that is not parallel takes
+        those in order, so that each finds the last one's prefix cached.
+        """
         if self.cluster and backend is self.agent:
             return self.settings.concurrency or self.cluster.threads
         if choices and not backend.traits.parallel:
@@ -237,7 +254,10 @@ class Run:
         *,
         warm: bool = False,
     ) -> Sequence[Result | None]:
-        """Work through the items, and again each time that a batch of answers has come in."""
+        """Do `work` on each item, on several threads. An item that a cap stopped gives None.
+
+        With --batch, the items are gone through again each time that a batch of answers comes in.
+        """
         if not (self.measuring and items):
             return [work(item) for item in items]
         while True:
@@ -265,7 +285,7 @@ class Run:
         return self.agent.call(spec)
 
     def ask_user(self, spec: AskSpec) -> Reply:
-        """The judge's model plays the person. Its words are saved in the trace, and only there."""
+        """Have the judge's model play the user. Its words are saved only in the trace."""
 
         def ask() -> Reply:
             self.ledger.set_stage("the user")
@@ -302,7 +322,7 @@ class Run:
         return answer
 
     def _reply(self, stage: str, seat: Seat, spec: AskSpec) -> Reply:
-        """The saved reply, or a new one. A failed call, or an empty reply, is asked again."""
+        """Give the saved reply, or get a new one. A failed or empty reply is asked again."""
         slot = self.iteration.reply_slot(spec, seat)
         reply = slot.read_or_blank()
         if not self.measuring or (reply.text and not reply.error):

@@ -1,6 +1,7 @@
-"""Who answers: choosing the agent and the judge, and reaching them.
+"""Chooses the backend, model and server of the agent and the judge, and connects to them.
 
-Iterations are shared, so a stored file alone chooses no code to load and no server to get a key.
+Iterations are shared between people, so a stored file alone never chooses code to load, nor a
+server to which a key is sent.
 """
 
 import os
@@ -21,6 +22,7 @@ INHERITED_FIELDS += ["judge_backend", "judge_model", "judge_base_url"]
 
 
 def _backend_class(name: str | None, settings: Settings) -> type[Backend]:
+    """Import a backend. One at `package.module:name` must have been named by this user."""
     if not name:
         raise InputError("This iteration names no backend. Give one with --backend.")
     named_by_user = (settings.backend, settings.judge_backend, default_backend())
@@ -33,17 +35,19 @@ def _backend_class(name: str | None, settings: Settings) -> type[Backend]:
 
 
 def _without_login(address: str | None) -> str | None:
-    """An address without a login or a closing slash."""
+    """Give an address as it is stored: without a login or a closing slash."""
     if address and "@" in address:
         address = f"{address.partition('://')[0]}://{address.rpartition('@')[2]}"
     return address and address.rstrip("/")
 
 
 def _named_address(kind: type[Backend], settings: Settings) -> str | None:
+    """Give the server that --base-url or the environment names for this backend, if any."""
     return _without_login(settings.base_url or kind.usual_address()) if kind.traits.served else None
 
 
 def chosen_agent(settings: Settings) -> Seat:
+    """Give the agent that the flags name, or else the environment, or else the defaults."""
     if not (name := settings.backend or default_backend()):
         raise InputError(f"Say who answers, with --backend {' or '.join(listed_backends())}.")
     kind = _backend_class(name, settings)
@@ -54,7 +58,7 @@ def chosen_agent(settings: Settings) -> Seat:
 
 
 def overridden(seat: Seat, backend: str | None, model: str | None, settings: Settings) -> Seat:
-    """That seat, with whichever of backend, model and server the user has named instead.
+    """Give a choice of model with whichever backend, model or server the user named instead.
 
     One provider's key never goes to the address that was given for another.
     """
@@ -77,6 +81,7 @@ def _providers_differ(*backends: str | None) -> bool:
 
 
 def set_agent(manifest: Manifest, settings: Settings) -> None:
+    """Write the chosen agent and its traits into a new manifest."""
     seat = chosen_agent(settings)
     kind = _backend_class(seat.backend, settings)
     manifest.backend, manifest.model, manifest.base_url = seat
@@ -85,7 +90,10 @@ def set_agent(manifest: Manifest, settings: Settings) -> None:
 
 
 def set_judge(manifest: Manifest, usual: Seat, settings: Settings) -> None:
-    """Where that is a change, whatever the last judge has graded is then out of date."""
+    """Write the judge into the manifest: `usual`, with whatever the --judge flags change.
+
+    If that is another judge than before, whatever the last one graded is then out of date.
+    """
     is_apart = (
         _providers_differ(manifest.backend, usual.backend)
         or usual.address != manifest.agent.address
@@ -111,7 +119,7 @@ def set_judge(manifest: Manifest, usual: Seat, settings: Settings) -> None:
 
 
 def inherit(manifest: Manifest, earlier: Manifest) -> None:
-    """Takes over the agent and the judge of an earlier manifest, and puts the server on record."""
+    """Take over the agent and the judge of an earlier manifest, and record the server."""
     for name in INHERITED_FIELDS:
         setattr(manifest, name, getattr(earlier, name))
     manifest.agent_key = manifest.agent.key
@@ -120,6 +128,7 @@ def inherit(manifest: Manifest, earlier: Manifest) -> None:
 
 
 def check_options(manifest: Manifest, settings: Settings) -> None:
+    """Refuse --base-url or --batch where neither the agent nor the judge can use it."""
     traits = (manifest.traits, manifest.judge_traits)
     if settings.base_url and not any(one.served for one in traits):
         served = " or ".join(one for one in listed_backends() if listed_backend(one).traits.served)
@@ -133,7 +142,7 @@ def check_options(manifest: Manifest, settings: Settings) -> None:
 
 
 def assume_server(manifest: Manifest, settings: Settings) -> None:
-    """Where the server is not on record, takes the one that is named now to be the same."""
+    """Where an old iteration recorded no server, take it to be the one that is named now."""
     if manifest.agent_key is not None or not settings.measure:
         return
     backends = (manifest.backend, manifest.judge_backend)
@@ -145,7 +154,7 @@ def assume_server(manifest: Manifest, settings: Settings) -> None:
 
 
 def require_same_agent(manifest: Manifest, settings: Settings, name: str) -> None:
-    """An iteration has one agent, so that its records can be compared with each other."""
+    """Refuse another agent for an iteration, whose records could then not be compared."""
     kept = manifest.agent
     asked = {"backend": settings.backend or kept.backend, "model": settings.model or kept.model}
     for field, value in asked.items():
@@ -161,12 +170,16 @@ def require_same_agent(manifest: Manifest, settings: Settings, name: str) -> Non
     ):
         raise InputError(
             f"{name} was measured on {kept.address or 'the usual server'}, and the answers of "
-            f"{_without_login(settings.base_url)} must not be mixed with those. Start a new iteration."
+            f"{_without_login(settings.base_url)} must not be mixed with those. "
+            "Start a new iteration."
         )
 
 
 def judge_api_key(manifest: Manifest, settings: Settings) -> str | None:
-    """None leaves it to the usual variable. The agent's key stays with the agent's server."""
+    """Give the judge's key, a blank for no key, or None for the provider's usual variable.
+
+    The agent's key is never sent to another server than the agent's.
+    """
     judge, agent = manifest.judge, manifest.agent
     is_apart = judge.address != agent.address or _providers_differ(judge.backend, agent.backend)
     if (is_apart or settings.judge_base_url) and (own := os.environ.get(JUDGE_KEY)):
@@ -180,6 +193,7 @@ def judge_api_key(manifest: Manifest, settings: Settings) -> str | None:
 
 
 def connect(seat: Seat, settings: Settings, ledger: Ledger, *, batch: bool = False) -> Backend:
+    """Make the backend for a choice of model. No server is asked yet."""
     kind = _backend_class(seat.backend, settings)
     if batch and kind.traits.batches:
         kind = registry.require("batch backend", seat.backend or "", needed_by="--batch")
@@ -191,7 +205,10 @@ def connect(seat: Seat, settings: Settings, ledger: Ledger, *, batch: bool = Fal
 
 
 def _confirmed_address(seat: Seat, kind: type[Backend], settings: Settings) -> str | None:
-    """The seat's address as the user gave it, with its login, or else if it is on this machine."""
+    """Give the address to call: as the user gave it, with its login, or one on loopback.
+
+    Any other stored address raises InputError, since the user's key would go there.
+    """
     for given in (settings.base_url, settings.judge_base_url, kind.usual_address()):
         if _without_login(given) == seat.address and (given or not kind.usual_address()):
             return given

@@ -1,4 +1,8 @@
-"""Trials: each case attempted in each arm, in a clean folder."""
+"""Makes trials. A trial is one attempt at one case in one arm, such as with the skill or without.
+
+`attempt_cases` describes each missing trial in a `TrialSpec`, has the backend do it, notes what the
+agent lacked or should not have seen, and saves the trace.
+"""
 
 import re
 from collections import Counter
@@ -27,6 +31,7 @@ SUITE_KEY = re.compile(r'(?m)(?:"|^[ -]*)(?:expected_output|assertions|expectati
 
 
 def trial_spec(run: Run, trial: Trial) -> TrialSpec:
+    """Gather all that a backend needs for a trial."""
     iteration, conditions = run.iteration, trial.case.conditions
     home = iteration.inputs(trial.case)
     version = "old_skill" if trial.arm == "old_skill" else "skill"
@@ -50,13 +55,13 @@ def trial_spec(run: Run, trial: Trial) -> TrialSpec:
 
 
 def pending(trials: list[Trial]) -> list[Trial]:
-    """Those that were never made, that failed, or whose files were lost before they were graded."""
+    """Give the trials that were never made, that failed, or that lost their files ungraded."""
     ours = (trial for trial in trials if not trial.foreign)
     return [t for t in ours if not t.trace or t.trace.error or (t.gap and t.is_lost)]
 
 
 def may_be_waiting(iteration: Iteration, trial: Trial) -> bool:
-    """Whether it may end, or may have ended, on a question that nobody was there to answer."""
+    """Say whether a trial may end on a question that nobody is there to answer."""
     if trial.foreign or trial.case.conditions.user or iteration.manifest.transcribed:
         return False
     if not trial.trace or trial.problem:
@@ -65,7 +70,7 @@ def may_be_waiting(iteration: Iteration, trial: Trial) -> bool:
 
 
 def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> list[Trial]:
-    """Run the trials that are missing or that failed. `then` gets each sound one as it ends."""
+    """Make the trials that are missing or failed. `then` gets each sound one as it ends."""
     iteration = run.iteration
     run.begin("tasks")
     trials = iteration.trials()
@@ -102,7 +107,7 @@ def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> list
 
 
 def _explain_setup_failure(error: str | None, case: Case, iteration: Iteration) -> str | None:
-    """Of a setup that failed. What a held-out case printed could give it away."""
+    """Add the case and the cure to a failed setup's error. A held-out case stays hidden."""
     if not (error and error.startswith(SETUP_FAILED)):
         return error
     how = "" if case.held_out else error.removeprefix(SETUP_FAILED).rstrip(".")
@@ -112,7 +117,7 @@ def _explain_setup_failure(error: str | None, case: Case, iteration: Iteration) 
 
 
 def _is_contaminated(iteration: Iteration, trial: Trial, trace: Trace, given: Path | None) -> bool:
-    """Whether a copy of the answers, or in a baseline of the skill, was among what it read."""
+    """Say whether the agent read a copy of the answers or, in a baseline, of the skill."""
     case, skill = trial.case, iteration.skill()
     answers = [fold(text) for text in (case.expected_output, *(a.text for a in case.assertions))]
     answers = [answer for answer in answers if len(answer) > 20 and _was_shown(answer, trace)]
@@ -126,7 +131,7 @@ def _is_contaminated(iteration: Iteration, trial: Trial, trace: Trace, given: Pa
 
 
 def _texts_given(*folders: Path | None) -> Iterator[str]:
-    """A copy of a suite is never meant to be read, wherever it lies."""
+    """Yield the text of each file that the agent was meant to read, which no suite is."""
     for folder in filter(None, folders):
         for file in named_files(folder, limited=False).values():
             with file.open("rb") as content:
@@ -136,7 +141,7 @@ def _texts_given(*folders: Path | None) -> Iterator[str]:
 
 
 def _was_shown(text: str, trace: Trace) -> bool:
-    """Whether a tool showed the agent this text before the agent had written it itself."""
+    """Say whether a tool showed the agent this text before the agent had written it itself."""
     for event in trace.events:
         if any(text in fold(written) for written in texts_in(event.input)):
             return False
@@ -146,5 +151,5 @@ def _was_shown(text: str, trace: Trace) -> bool:
 
 
 def _text_read(event: Event) -> str:
-    """What the agent read there. Claude Code numbers the lines."""
+    """Give what a tool call showed the agent, without Claude Code's line numbers."""
     return fold(re.sub(r"(?m)^ *\d+[\t→]", "", event.text)) if event.tool in READING else ""

@@ -1,1 +1,1 @@
-"""Where commands run: a clean folder, a shell within walls, and the skill's packages."""
+"""Where an agent's commands run: a clean folder, a sandboxed shell, and the skill's packages."""

@@ -1,4 +1,8 @@
-"""What an agent reached for and did not find. That is our limit, and not the skill's."""
+"""Finds what a skill needs and a trial lacks: a package, a command, a key, a tool or the network.
+
+Such a lack is a limit of the test, and no fault of the skill. `found_in_advance` reads the skill's
+files before anything is spent, and `found_in_trace` reads the errors that the agent met.
+"""
 
 import re
 import shlex
@@ -47,7 +51,7 @@ WORD = re.compile(r"[\w@][\w@/-]*")
 
 
 def found_in_advance(supplies: Supplies, iteration: Iteration, shell: str | None) -> list[Need]:
-    """Of what the skill's files show that it needs. Some case may supply it, and that will do."""
+    """List what the skill's files show that it needs, and that no flag or case supplies."""
     found = dict.fromkeys(need for home in iteration.versions for need in needs(named_files(home)))
     conditions = [case.conditions for case in iteration.suite.cases]
     given = {*supplies.variables}
@@ -67,7 +71,7 @@ def found_in_advance(supplies: Supplies, iteration: Iteration, shell: str | None
 
 
 def _ignored_files_named(iteration: Iteration) -> list[Need]:
-    """Those that were left out, and that the skill's instructions name."""
+    """List the files that git ignores, so that trials lack them, and that the skill names."""
     body = skill.body if (skill := iteration.skill()) else ""
     return [Need(kind="file", name=name) for name in iteration.suite.ignored if name in body]
 
@@ -75,6 +79,7 @@ def _ignored_files_named(iteration: Iteration) -> list[Need]:
 def _present(
     wanted: Sequence[Need], supplies: Supplies, iteration: Iteration, shell: str
 ) -> set[Need]:
+    """Look in a trial's sandbox for these commands and packages, and give those found."""
     if not wanted:
         return set()
     lookups = (LOOKUPS[need.kind].format(shlex.quote(need.name)) for need in wanted)
@@ -86,6 +91,7 @@ def _present(
 
 
 def cure(need: Need, iteration: Iteration) -> str:
+    """Say how the user can give trials something that they lack."""
     is_installed = bool(iteration.manifest.supplies.packages)
     if "package" in need.kind and not is_installed and iteration.versions:
         try:
@@ -98,6 +104,7 @@ def cure(need: Need, iteration: Iteration) -> str:
 
 
 def found_in_trace(spec: TrialSpec, trace: Trace, root: Path) -> list[Need]:
+    """List what the agent reached for in a trial and did not find."""
     found = [
         need
         for event in trace.events
@@ -117,6 +124,7 @@ def _made_nothing(trace: Trace) -> bool:
 
 
 def _missing_in_call(event: Event, spec: TrialSpec, trace: Trace, root: Path) -> Iterator[Need]:
+    """Yield what one tool call shows to be missing."""
     if event.failed and event.tool not in trace.tools:
         if event.tool == "Bash" and not spec.shell:
             yield Need(kind="shell")
@@ -132,7 +140,7 @@ def _missing_in_call(event: Event, spec: TrialSpec, trace: Trace, root: Path) ->
 
 
 def _was_there(need: Need, event: Event, spec: TrialSpec, root: Path) -> bool:
-    """A file of the folder that a command did not find is the agent's own slip."""
+    """Say whether the trial did have the thing, so that the error was the agent's own slip."""
     if not need.name:
         return need.kind == "network" and spec.conditions.network
     if need.kind == "variable":
@@ -144,7 +152,7 @@ def _was_there(need: Need, event: Event, spec: TrialSpec, root: Path) -> bool:
 
 
 def _was_quoted(words: str, event: Event, spec: TrialSpec) -> bool:
-    """An error that stands in the task, in a log among the inputs, or in the skill's own advice."""
+    """Say whether an error's words only come from the task, an input or the skill's text."""
     files = list(spec.inputs.values())
     if spec.skill and not event.failed and ".md" in str(event.input.get("command")):
         files += named_files(spec.skill).values()
@@ -156,7 +164,7 @@ def _was_quoted(words: str, event: Event, spec: TrialSpec) -> bool:
 
 
 def ignored_files_sought(iteration: Iteration, spec: TrialSpec, trace: Trace) -> list[Need]:
-    """Those that were left out, and that a call then failed for or said were not there."""
+    """List the files that git ignores, so that the trial lacked them, and that it missed."""
     failures = "\n".join(
         f"{event.input}\n{event.text}" if event.failed else "\n".join(NOT_THERE.findall(event.text))
         for event in trace.events
@@ -174,14 +182,17 @@ def ignored_files_sought(iteration: Iteration, spec: TrialSpec, trace: Trace) ->
 
 
 def looked_for(lacking: Iterable[Need], trace: Trace) -> list[Need]:
-    """Those that its commands or their output name, and the files that we left out ourselves."""
+    """Keep the needs that a trial's commands or their output name, and all missing files."""
     calls = (one for one in trace.events if one.tool == "Bash" and not is_skill_text(one))
     words = {word for one in calls for word in WORD.findall(f"{one.input} {one.text}")}
     return [need for need in lacking if need.kind == "file" or need.name in words]
 
 
 def masked_values(spec: TrialSpec, trace: Trace) -> list[Need]:
-    """Those of --env that checks cannot read in its output. To give a key away excuses nothing."""
+    """List the --env values that were masked in a trial's output, where checks miss them.
+
+    A secret's name is left out, since giving a key away excuses no failed check.
+    """
     names = [name for name in spec.supplies.variables if not SECRET_NAME.search(name)]
     if not (names and spec.keep_in):
         return []

@@ -1,4 +1,4 @@
-"""--install: what a skill declares, built once within the sandbox and kept for every trial."""
+"""--install: builds the pip and npm packages that a skill declares, once, inside the sandbox."""
 
 import configparser
 import json
@@ -36,6 +36,7 @@ ALLOW = "If you trust it, add --allow-builds."
 
 
 def home_of(key: str) -> Path:
+    """Give the folder in the user's cache that holds the build with this key."""
     cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return Path(cache, "evallib", "packages", digest(key)).resolve()
 
@@ -45,7 +46,7 @@ def is_built(key: str) -> bool:
 
 
 def key_of(versions: Sequence[Path], *, allow_builds: bool) -> str:
-    """Of all that the build depends on. It is blank where these skills declare nothing."""
+    """Digest all that a build depends on. Gives a blank if these skills declare no packages."""
     parts = []
     for files in map(named_files, versions):
         if wanted := declared(files):
@@ -60,7 +61,7 @@ def key_of(versions: Sequence[Path], *, allow_builds: bool) -> str:
 
 
 def _python_lines(files: Mapping[str, Path]) -> list[str]:
-    """With those of the files that a requirements file includes."""
+    """List a skill's Python requirements, with those of the files that they include."""
     wanted, waiting = declared(files), list(declared(files).requirements)
     for name in waiting:
         for included in INCLUDE.findall(wanted.requirements[name]):
@@ -76,7 +77,7 @@ def _python_lines(files: Mapping[str, Path]) -> list[str]:
 
 
 def build(key: str, versions: Sequence[Path], shell: str, *, allow_builds: bool) -> None:
-    """Where two versions of the skill disagree, the last one's packages stand."""
+    """Install the packages of these versions of a skill. Where they disagree, the last wins."""
     home = home_of(key)
     home.parent.mkdir(parents=True, exist_ok=True)
     with locked(home.parent, home.name, seconds=BUILD_SECONDS):
@@ -101,7 +102,7 @@ def build(key: str, versions: Sequence[Path], shell: str, *, allow_builds: bool)
 
 
 def _installers_settings() -> tuple[dict[str, str], dict[str, str]]:
-    """pip's and npm's own variables and files, less those that choose where things go."""
+    """Gather pip's and npm's variables and files, less those that choose where things go."""
     variables = {
         name: value
         for name, value in os.environ.items()
@@ -128,7 +129,7 @@ def _installers_settings() -> tuple[dict[str, str], dict[str, str]]:
 
 
 def _pip_files() -> list[Path]:
-    """In the order in which pip reads them."""
+    """List pip's files of settings, in the order in which it reads them."""
     if (chosen := os.environ.get("PIP_CONFIG_FILE")) == os.devnull:
         return []
     own = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
@@ -142,6 +143,8 @@ def _read(*files: Path | str) -> str:
 
 
 class _Build:
+    """Runs pip and npm in a sandbox, to fill the folder `home`."""
+
     def __init__(self, folder: Stage, home: Path, allow_builds: bool) -> None:
         self.folder = folder
         self.home = home
@@ -204,7 +207,7 @@ class _Build:
                     yield package, version
 
     def _local(self, package: Path) -> Path:
-        """npm runs a folder's `prepare` script, whatever it is told."""
+        """Strip a local package's scripts, since npm runs `prepare` whatever it is told."""
         package = package.resolve()
         if package.is_relative_to(self.folder.root) and not self.allow_builds:
             with suppress(OSError, ValueError, TypeError):

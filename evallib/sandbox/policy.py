@@ -1,4 +1,4 @@
-"""What a sandbox shows of this machine: its programs and their settings, and nobody's files."""
+"""Decides what a sandbox shows of a machine: programs and their settings, but no private files."""
 
 import json
 import os
@@ -30,11 +30,14 @@ PROGRAM_PARTS = ("bin", "lib", "lib64", "libexec", "conf", "share", "pyvenv.cfg"
 
 
 class Visibility(NamedTuple):
+    """The paths that a sandbox shows, and those within them that it hides again."""
+
     shown: list[Path]
     masked: list[Path]  # within those
 
 
 def system() -> list[Path]:
+    """List the system's own folders of programs and libraries."""
     return [Path(name) for name in SYSTEM.split()]
 
 
@@ -43,7 +46,7 @@ def _is_system(path: Path) -> bool:
 
 
 def python() -> list[Path]:
-    """This interpreter and its packages, without whatever else lies beside them."""
+    """List this interpreter and its packages, without whatever else lies beside them."""
     program = Path(sys.executable)
     linked = program.parent / os.readlink(program) if program.is_symlink() else program
     homes = {Path(sys.prefix), Path(sys.base_prefix), linked.parent.parent}
@@ -61,7 +64,7 @@ def _stem(name: str) -> str:
 
 @cache
 def settings() -> Visibility:
-    """The parts of /etc that are named after an installed program, and that anyone may read."""
+    """Find the parts of /etc that are named after an installed program and that anyone may read."""
     homes = ("/usr/bin", "/usr/lib", "/usr/share")
     programs = {_stem(entry.name) for home in homes for entry in _entries(home)} - {""}
     shown = []
@@ -82,7 +85,7 @@ def _not_world_readable(path: Path) -> Iterator[Path]:
 
 
 def search_path() -> list[Path]:
-    """The user's PATH. A version manager's shims would find neither it nor its settings."""
+    """List the user's PATH, less a version manager's shims, which would not work in there."""
     folders = map(Path, f"{os.environ.get('PATH', '')}:{USUAL_PATH}".split(":"))
     usable = (one for one in folders if one.is_absolute() and one.name != "shims")
     return [one for one in dict.fromkeys(usable) if os.path.isdir(one)]
@@ -90,7 +93,7 @@ def search_path() -> list[Path]:
 
 @cache
 def programs_in(folder: Path, home: Path) -> Visibility:
-    """Those of a folder on the PATH, each with the rest of its installation."""
+    """Find the programs in a folder on the PATH, each with the rest of its installation."""
     shown, masked = [], []
     entries = [entry for entry in _entries(folder) if entry.is_symlink() or not _is_system(folder)]
     if not _is_system(folder):
@@ -106,6 +109,7 @@ def programs_in(folder: Path, home: Path) -> Visibility:
 
 
 def _installation(folder: Path, home: Path) -> list[Path]:
+    """List the folders that a program in this folder needs, if they are safe to show."""
     if folder.is_relative_to("/opt") and len(folder.parts) > 2:
         return [Path(*folder.parts[:3])]
     if "node_modules" in folder.parts:  # a program there needs the packages beside it
@@ -123,6 +127,7 @@ PRIVATE_ON_MACOS = ("/Users", "/Volumes", "/private/tmp", "/private/var/folders"
 
 
 def private(hidden: Sequence[Path]) -> list[Path]:
+    """List what a sandbox never shows: the user's home, the current folder, and `hidden`."""
     return [path.resolve() for path in (Path.home(), Path.cwd(), DATASETS, *hidden)]
 
 
@@ -141,7 +146,10 @@ def checked_mount(folder: Path, hidden: Sequence[Path]) -> Path:
 
 @dataclass(frozen=True)
 class SandboxPolicy:
-    """Under `base`, the WRITABLE folders can be written, and bin/ is first on the PATH."""
+    """What one sandbox may read, write and reach, as arguments for bubblewrap or Seatbelt.
+
+    Under `base`, the WRITABLE folders can be written, and bin/ is first on the PATH.
+    """
 
     kind: str  # bubblewrap, seatbelt or UNSAFE
     base: Path
@@ -153,14 +161,14 @@ class SandboxPolicy:
 
     @property
     def arguments(self) -> list[str]:
-        """What goes before a command."""
+        """The words to put before a command so that it runs in the sandbox."""
         if self.kind == UNSAFE:
             return []
         return self._bubblewrap() if self.kind == "bubblewrap" else self._seatbelt()
 
     @property
     def path(self) -> list[Path]:
-        """Where commands are looked for."""
+        """The PATH inside the sandbox."""
         folders = [self.base / "bin"]
         if self.packages and not self.building:
             folders += [self.packages / "python/bin", self.packages / "node_modules/.bin"]

@@ -1,4 +1,7 @@
-"""One sandbox that lasts, so that what a command leaves running is there for the next."""
+"""Runs an agent's commands in a sandbox: bubblewrap on Linux, and Seatbelt on macOS.
+
+One sandbox lasts for a whole trial, so what a command leaves running is there for the next.
+"""
 
 import os
 import select
@@ -57,7 +60,7 @@ class CommandResult(NamedTuple):
 
 
 class Shell:
-    """It starts with the first command. `variables` are set within the walls, and not outside."""
+    """A sandbox that starts with the first command. `variables` are set only inside it."""
 
     def __init__(self, policy: SandboxPolicy, variables: Mapping[str, str] | None = None) -> None:
         self.policy = policy
@@ -67,6 +70,7 @@ class Shell:
         self._was_killed = False
 
     def run(self, command: str, seconds: float = COMMAND_SECONDS) -> CommandResult:
+        """Run a command, and kill it after so many seconds."""
         file = self.policy.base / "io" / uuid.uuid4().hex
         if not self.process:
             self._start()
@@ -83,7 +87,7 @@ class Shell:
             )
 
     def pause(self) -> None:
-        """Or a command in the background could swap a file for a link while it is being opened."""
+        """Stop background commands, which could swap a file for a link as a tool opens it."""
         if self.process:
             self._order("STOP\n")
 
@@ -100,13 +104,13 @@ class Shell:
             self.resume()
 
     def kill(self) -> None:
-        """From another thread. The command under way then ends, and closes the sandbox."""
+        """Kill the sandbox from another thread. The command under way then ends."""
         self._was_killed = True
         with suppress(OSError, AttributeError):
             os.killpg(self.process.pid, signal.SIGKILL)  # type: ignore[union-attr]
 
     def close(self) -> None:
-        """Whatever still runs ends here."""
+        """End the sandbox, and whatever still runs in it."""
         if not (process := self.process):
             return
         self.process = None
@@ -136,7 +140,10 @@ class Shell:
             raise CallFailed(self.fault)
 
     def _order(self, line: str, seconds: float = ANSWER_SECONDS) -> int | None:
-        """Where there is no answer, the sandbox is closed, and the next command gets a new one."""
+        """Send the launcher an order, and give its status.
+
+        Where there is no answer, the sandbox is closed, and the next command gets a new one.
+        """
         answer = self._ask(line, seconds)
         if answer and answer.isdigit():
             return int(answer)
@@ -147,7 +154,7 @@ class Shell:
         return None
 
     def _ask(self, line: str, seconds: float) -> str | None:
-        """The launcher's answer, which is blank if it is silent, or None if it has ended."""
+        """Send the launcher a line. Gives its answer, a blank if silent, or None if it ended."""
         assert self.process and self.process.stdin and self.process.stdout
         with suppress(BrokenPipeError):
             self.process.stdin.write(os.fsencode(line))
@@ -160,6 +167,7 @@ class Shell:
 
     @property
     def environment(self) -> dict[str, object]:
+        """The variables that each command gets."""
         policy = self.policy
         found: dict[str, object] = {
             "HOME": policy.base / "home",
@@ -181,7 +189,7 @@ class Shell:
 
 
 def _both_ends(output: BinaryIO) -> str:
-    """An error usually comes last."""
+    """Read the start and the end of a long output, since an error usually comes last."""
     size, half = os.fstat(output.fileno()).st_size, MAX_OUTPUT // 2
     if size <= MAX_OUTPUT:
         return output.read(MAX_OUTPUT).decode(errors="replace")
@@ -193,6 +201,7 @@ def _both_ends(output: BinaryIO) -> str:
 
 @contextmanager
 def clean_base() -> Iterator[Path]:
+    """Make a temporary folder with the subfolders that a sandbox expects."""
     with tempfile.TemporaryDirectory(prefix="evallib-", ignore_cleanup_errors=True) as folder:
         base = Path(folder).resolve()
         for name in (*WRITABLE, "work/.claude", "bin"):
@@ -202,7 +211,7 @@ def clean_base() -> Iterator[Path]:
 
 @cache
 def sandbox() -> str | None:
-    """This machine's sandbox, if a command runs in it and cannot read a file outside."""
+    """Name this machine's sandbox, if a command runs in it and cannot read a file outside."""
     kind = "seatbelt" if sys.platform == "darwin" else "bubblewrap"
     if os.name != "posix":
         return None

@@ -35,7 +35,10 @@ TEST_BYTES, LOOK_SECONDS = 65_536, 0.1
 
 
 class DiskMonitor:
-    """A trial is allowed MAX_BYTES. If the disk is full before it has that, the fault is ours."""
+    """Notices a full disk, and whether the agent filled it.
+
+    A trial is allowed MAX_BYTES. If the disk is full before it has that, the fault is ours.
+    """
 
     def __init__(self, base: Path) -> None:
         self.base = base
@@ -44,7 +47,7 @@ class DiskMonitor:
 
     @contextmanager
     def watched(self) -> Iterator[None]:
-        """Other programs may fill the disk and free it again while one command runs."""
+        """Keep looking, since other programs may fill and free the disk during one command."""
         ended = threading.Event()
 
         def watch() -> None:
@@ -59,7 +62,7 @@ class DiskMonitor:
             watcher.join()
 
     def look(self) -> None:
-        """A real write also meets a quota, and a lack of inodes."""
+        """Try a small write, which also meets a quota or a lack of inodes."""
         try:
             with tempfile.TemporaryFile(dir=self.base) as file:
                 file.write(bytes(TEST_BYTES))
@@ -68,9 +71,9 @@ class DiskMonitor:
                 self.note_full()
 
     def look_after(self, complaint: str) -> None:
-        """A program that finds no room may remove what it had written before we can look.
+        """Believe a command's "no space left" if the disk has less than a trial is allowed.
 
-        Its complaint counts only if the disk really has less room than a trial is allowed.
+        A program that finds no room may remove what it had written before we can look.
         """
         if os.strerror(errno.ENOSPC).lower() not in complaint.lower():
             return
@@ -83,7 +86,7 @@ class DiskMonitor:
             self.was_full = True
 
     def _used(self) -> int:
-        """In bytes. A file with holes counts for what it takes, and one with two names once."""
+        """Count the folder's bytes: a sparse file by its blocks, and a hard-linked one once."""
         sizes = {}
         for folder, _, names in os.walk(self.base):
             for name in names:
@@ -106,11 +109,13 @@ echo 'git log:'; git log --all --decorate --stat --format='%h%d %B' -8 | head -8
 
 
 class Refused(Exception):
-    """Told to the agent, which may try something else."""
+    """A tool call that is not allowed. The agent is told why, and may try something else."""
 
 
 @dataclass
 class Stage:
+    """A temporary folder for one agent. It works in `root`, beside its own home and /tmp."""
+
     base: Path
     calls: BinaryIO  # the stand-ins' log, held open so that a link cannot replace it
     shell: Shell | None = None
@@ -143,7 +148,7 @@ class Stage:
 
     @contextmanager
     def watched(self) -> Iterator[None]:
-        """Raises CallFailed if anything of ours breaks meanwhile, whatever else came of that."""
+        """Raise CallFailed if anything of ours breaks in this block, whatever else it raises."""
         self.check()
         try:
             with self.disk.watched():
@@ -159,7 +164,7 @@ class Stage:
 
     @contextmanager
     def at_work(self, trace: Trace) -> Iterator[None]:
-        """The same for an agent's turn. One that fills the disk itself has run into a limit."""
+        """Watch the agent's work as `watched` does. If it fills the disk, raise OutOfBounds."""
         try:
             with self.watched():
                 try:
@@ -173,14 +178,16 @@ class Stage:
             raise OutOfBounds("it filled the disk")
 
     def put(self, name: str, content: bytes) -> None:
+        """Write a file in the working folder."""
         (file := self.root / name).parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(content)
 
     def paused(self) -> AbstractContextManager[None]:
+        """Hold the shell's background commands still during this block."""
         return self.shell.paused() if self.shell else nullcontext()
 
     def place(self, path: str, *, writing: bool = False) -> Path:
-        """Where a tool's path leads, which must be somewhere that the shell could go."""
+        """Resolve a tool's path. Raises Refused for a place that the shell could not reach."""
         place = Path(os.path.realpath(self._as_the_shell_sees(path)))
         if writing and place.is_relative_to(self.root / ".claude"):
             raise Refused("Skills are read-only. Write in outputs/.")
@@ -203,7 +210,7 @@ class Stage:
         return place
 
     def _is_mounted(self, place: Path) -> bool:
-        """Not where a search from there could reach what is hidden within the mount."""
+        """Say whether a place is in a --mount, and neither in nor above something hidden."""
         for mount in map(Path.resolve, self.mounts):
             within = [one for one in self.hidden if mount in one.parents]
             if not any(
@@ -213,7 +220,7 @@ class Stage:
         return False
 
     def relative(self, value: Any) -> Any:
-        """Text without the folder's path, so that one golden path fits every trial."""
+        """Take the folder's own path out of a text, so that the text is alike in all trials."""
         if not isinstance(value, str):
             return value
         text = value.encode(errors="replace").decode()  # a file's name may be in no encoding
@@ -221,11 +228,11 @@ class Stage:
         return text.replace(str(self.base / "home"), "~").replace(str(self.base / "tmp"), "/tmp")
 
     def state(self) -> dict[str, tuple[int, int]]:
-        """Differs after a command that changed a file."""
+        """Give each file's time and size, to tell whether a command changed any."""
         return {name: (one.st_mtime_ns, one.st_size) for name, one in work_files(self.root)}
 
     def commands(self) -> list[Event]:
-        """The calls of stand-ins since the last time of asking."""
+        """Give the calls of stand-in commands since this was last called."""
         lines = self.calls.read(MAX_CALL_LOG).decode(errors="replace").split("\0")
         events: list[Event] = []
         for line in filter(None, lines):
@@ -237,7 +244,7 @@ class Stage:
         return events
 
     def hide_from_git(self, names: Iterable[str]) -> None:
-        """What we put in the folder must not show as a change, nor get into a commit."""
+        """Have git ignore what we put in the folder, so that it shows in no diff or commit."""
         (file := self.base / "home/.config/git/ignore").parent.mkdir(parents=True, exist_ok=True)
         lines = ("/" + re.sub(r"([][\\*?! #])", r"\\\1", name) + "\n" for name in names)
         with file.open("ab") as patterns:
@@ -279,6 +286,7 @@ class Stage:
         self.commands()
 
     def _program(self, name: str, stand_in: StandIn) -> str:
+        """Write the script of a stand-in command, which logs each call and then replies."""
         call = f'"{name}${{*:+ $*}}" >> {shlex.quote(self.calls.name)}'
         lines = [
             "#!/usr/bin/env bash",
@@ -295,7 +303,10 @@ class Stage:
         return "\n".join(lines)
 
     def git_state(self) -> str:
-        """A repository's settings can name commands, so git runs within the walls too."""
+        """Describe the status and log of each repository in the folder.
+
+        A repository's settings can name commands, so git runs in the sandbox too.
+        """
         found = [
             one.parent for depth in ("", "*/", "*/*/") for one in self.root.glob(f"{depth}.git")
         ]
@@ -312,7 +323,7 @@ class Stage:
 
 @contextmanager
 def _stopping_when_full() -> Iterator[None]:
-    """With no room for a stage, or for our own files in it, no other work can be done either."""
+    """End the whole run if there is no room for a folder, since no trial could be made."""
     try:
         yield
     except OSError as fault:
@@ -325,7 +336,10 @@ def _stopping_when_full() -> Iterator[None]:
 def stage(
     shell: str | None = None, variables: Mapping[str, str] | None = None, **policy: Any
 ) -> Iterator[Stage]:
-    """`shell` is its kind, and `walls` are the other fields of SandboxPolicy."""
+    """Make a clean folder, with a shell of this kind if one is named, and remove it afterwards.
+
+    `variables` are the shell's, and `policy` holds further fields of SandboxPolicy.
+    """
     with _stopping_when_full(), clean_base() as base, ExitStack() as held:
         calls = held.enter_context(open(str(base / "io/calls"), "w+b", buffering=0))
         folder = Stage(base, calls, mounts=tuple(policy.get("mounts", ())))

@@ -1,4 +1,8 @@
-"""What an iteration has spent, a line a request, and the caps on spending more."""
+"""Records what each request to a model cost, and keeps the caps: --max-cost and --max-calls.
+
+Every request goes through `Ledger.spend`, which waits until the caps have room for it, makes it,
+and adds a line to spent.jsonl. Without room it raises `Halted`, and the request is never sent.
+"""
 
 import json
 import threading
@@ -15,6 +19,8 @@ from evallib.store.records import Usage
 
 
 class Billed(Protocol):
+    """The result of a request, which says what it used."""
+
     usage: Usage
 
 
@@ -26,12 +32,15 @@ class Halted(Exception):
 
 
 class LedgerEntry(Usage):
+    """One line of spent.jsonl. Its `stage` is the kind of work, such as "trials" or "judging"."""
+
     model: str = ""
     stage: str = ""
     answered: bool = True
 
 
 def entries(folder: Path) -> list[LedgerEntry]:
+    """Read everything that the iteration in this folder has spent."""
     found = []
     with suppress(FileNotFoundError):
         for line in (folder / "spent.jsonl").read_bytes().splitlines():
@@ -64,6 +73,7 @@ class Round:
     cost: float = 0
 
     def per_trial(self, unit: str) -> float:
+        """Give the mean "calls" or "cost" of the round's trials so far."""
         return float(getattr(self, unit) / self.trials)
 
 
@@ -72,9 +82,10 @@ _round = ContextVar[Round | None]("round", default=None)
 
 
 class Ledger:
-    """The caps apply to the entries from `since` on (or from now), and to requests under way.
+    """The spending of one command, shared by all its threads and backends.
 
-    With no cap, `ask_to_go_on` is asked whether to go on past ASK_ABOVE.
+    The caps apply to the entries from line `since` on (or from now), and to requests under way.
+    With no cap, `ask_to_go_on` is called before the cost passes ASK_ABOVE.
     """
 
     def __init__(
@@ -92,12 +103,12 @@ class Ledger:
         spent = [] if since is None else entries(folder)[since:]
         self.calls = sum(usage.requests for usage in spent)
         self.cost = sum(usage.cost_usd or 0 for usage in spent)
-        self.dearest: dict[str, float] = {}  # request, by stage
-        self.reserved: list[float] = []
+        self.dearest: dict[str, float] = {}  # the cost of the dearest request, by stage
+        self.reserved: list[float] = []  # the cost of each request under way
         self.open_rounds: list[Round] = []  # oldest first
         self.ended_rounds: list[Round] = []
-        self.halt = threading.Event()
-        self.capped: str | None = None
+        self.halt = threading.Event()  # set by an interrupt, or by an error that ends the run
+        self.capped: str | None = None  # why a request was refused
         self.closed = False
         self._changed = threading.Condition()
 
@@ -110,16 +121,16 @@ class Ledger:
         return _stage.get()
 
     def set_stage(self, stage: str) -> None:
-        """Name what this thread spends on from now."""
+        """Name the kind of work that this thread spends on from now."""
         _stage.set(stage)
 
     def queue_rounds(self, rounds: list[Round]) -> None:
-        """Under a cap, each is paid for before those after it."""
+        """Set the order of the rounds. Under a cap, each is paid for before those after it."""
         self.open_rounds, self.ended_rounds = list(rounds), []
 
     @contextmanager
     def spending_on(self, round_: Round) -> Iterator[None]:
-        """Do one of its trials."""
+        """Count what this thread spends as one trial of this round."""
         token = _round.set(round_)
         try:
             yield
@@ -155,6 +166,7 @@ class Ledger:
                     self.enter(entry)
 
     def enter(self, entry: LedgerEntry) -> None:
+        """Add a request's cost to the totals and to the file."""
         with self._changed:
             self.cost += (cost := entry.cost_usd or 0)
             if round_ := _round.get():
@@ -170,7 +182,7 @@ class Ledger:
                 raise unwritable(self.file, fault) from None
 
     def admit_request(self, cost: float = 0) -> bool:
-        """Count a request that `spend` does not see, if the caps leave room for it and `cost`."""
+        """Count a request made outside `spend`, if the caps leave room for it and its cost."""
         with self._changed:
             if self.closed or self._is_out_of_calls() or (cost and self._would_pass_cost_cap(cost)):
                 return False
@@ -178,15 +190,16 @@ class Ledger:
             return not self.halt.is_set()
 
     def refund(self, calls: int) -> None:
-        """Take back those that were counted but not made."""
+        """Take back calls that were counted but not made."""
         with self._changed:
             self.calls -= calls
 
     def close(self, reason: str) -> None:
-        """Admit nothing more."""
+        """Refuse every further request, for this reason."""
         self.closed, self.capped = True, reason
 
     def adjusted_quote(self, quote: Quote, stage: str) -> Quote:
+        """Raise a quote to the price of the dearest request so far in the same stage."""
         dearest = self.dearest.get(stage, 0)
         return Quote(max(dearest, quote.likely), max(dearest, *quote))
 
@@ -196,6 +209,7 @@ class Ledger:
         return full
 
     def _would_pass_cost_cap(self, cost: float) -> bool:
+        """Say whether this cost would pass --max-cost, or ASK_ABOVE without the user's yes."""
         total = self.cost + sum(self.reserved) + cost
         if self.ask_to_go_on and total > ASK_ABOVE:
             if self.reserved or not self.ask_to_go_on():
@@ -208,7 +222,10 @@ class Ledger:
         return over
 
     def _wait_for_room(self, quote: Quote) -> float:
-        """Under a cap on cost, a request under way counts at the most that it could cost."""
+        """Wait until the caps allow a request, and reserve its cost. Raises Halted if never.
+
+        Under a cap on cost, a request under way counts at the most that it could cost.
+        """
         with self._changed:
             while not (self.halt.is_set() or self.closed or self._is_out_of_calls()):
                 likely, most = self.adjusted_quote(quote, self.stage)
@@ -228,7 +245,7 @@ class Ledger:
         raise Halted
 
     def _has_its_turn(self) -> bool:
-        """A round goes on only while the caps also cover what those before it may still need."""
+        """Say whether the caps cover this thread's round, and all the rounds before it."""
         if not self.has_cap or not (own := _round.get()) or own not in self.open_rounds:
             return True
         queue = self.open_rounds[: self.open_rounds.index(own) + 1]
@@ -247,7 +264,11 @@ class Ledger:
         return True
 
     def _still_needed(self, rounds: list[Round], unit: str) -> float:
-        """Going by those that have ended, or by the longest so far if that is outgrowing them."""
+        """Guess the calls or cost that these rounds still need.
+
+        The guess goes by the rounds that have ended, or by the longest so far if that outgrows
+        them.
+        """
         ended = [MARGIN * one.per_trial(unit) for one in self.ended_rounds]
         each = max(ended, default=DEAR_TRIAL[unit])
         each = max(each, 2 * max(one.per_trial(unit) for one in rounds))

@@ -54,6 +54,8 @@ _waiting: list["_Job"] = []
 
 @dataclass(eq=False)
 class _Job:
+    """A chat that waits for the model to generate its reply."""
+
     model: str
     chat: Chat
     done: Future[Turn] = field(default_factory=Future)
@@ -66,6 +68,8 @@ class _Choice:
 
 
 class Local(ToolLoopBackend):
+    """A small open model, run by transformers, that is asked simpler questions than Claude."""
+
     default_model = "HuggingFaceTB/SmolLM3-3B"
     traits = Traits(
         about="It is an open model on this machine.",
@@ -101,7 +105,7 @@ class Local(ToolLoopBackend):
     price = Price(input=0, output=0)
 
     def tools(self, spec: TrialSpec) -> list[str]:
-        """Given more than it needs, a small model skips reading its inputs."""
+        """Offer as few tools as will do. Given more, a small model skips reading its inputs."""
         if spec.shell and spec.scripted:
             return ["Read", "Write", "Bash"]
         return ["Read", "Write"]
@@ -208,7 +212,7 @@ class Local(ToolLoopBackend):
         return self.ledger.spend(self.model, FREE, lambda: self._in_batch(_Job(self.model, chat)))
 
     def _in_batch(self, job: _Job) -> Turn:
-        """Whoever gets the model next generates for everyone who is waiting."""
+        """Wait for a job's reply. The thread that gets the model generates for all who wait."""
         _waiting.append(job)
         while not wait([job.done], GATHER_SECONDS).done:
             if _model_lock.acquire(blocking=False):

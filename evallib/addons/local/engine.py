@@ -32,7 +32,7 @@ class Completion:
 
 
 def device_and_precision() -> tuple[str, str]:
-    """The fastest way to run here."""
+    """Choose the fastest way to run a model on this machine."""
     if torch.cuda.is_available():
         return "cuda", "bfloat16" if torch.cuda.is_bf16_supported() else "float16"
     if torch.backends.mps.is_available():
@@ -42,7 +42,7 @@ def device_and_precision() -> tuple[str, str]:
 
 
 def _load(folder: Path, dtype: Any) -> Any:
-    """Each weight is mapped by itself, so that its pages leave memory once it is replaced."""
+    """Load a model, mapping each weight by itself so that a replaced one leaves memory."""
     weights, way = {}, "mmap" if sys.platform == "linux" else "pread"
     for shard in sorted(folder.glob("model*.safetensors")):
         for name in safe_open(shard, "pt", backend=way).offset_keys():
@@ -56,7 +56,7 @@ def _load(folder: Path, dtype: Any) -> Any:
 
 
 class Engine:
-    """Greedy, so the same prompt gives the same answer. Callers take turns."""
+    """A loaded model, for one thread at a time. It decodes greedily, so answers repeat."""
 
     def __init__(self, folder: str) -> None:
         transformers.logging.set_verbosity_error()

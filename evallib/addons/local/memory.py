@@ -1,4 +1,4 @@
-"""What a local model has read: keys and values, kept by prefix and laid out for a batch."""
+"""The local model's attention cache, kept by prefix so that no prompt's start is read twice."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Between Messages API blocks and the text that an open chat model reads and writes."""
+"""Converts between Messages API blocks and the text that an open chat model reads and writes."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""The simpler questions that a small model gets. It picks from choices, one point at a time.
+"""Simpler questions for a small model, which picks from choices, one point at a time.
 
 Each function takes a Question's parts, and gives the JSON that a capable model would have written.
 """
@@ -62,7 +62,7 @@ def _pick_line(ask: Ask, prompt: str, labels: Sequence[str]) -> str:
 
 
 def verdicts(ask: Ask, parts: Mapping[str, Any]) -> Answer:
-    """It says yes or no and, where that needs evidence, picks the line that shows it."""
+    """Ask whether each statement is true and, where that needs evidence, which line shows it."""
     exhibit, rows = parts["exhibit"], []
     for number, statement in enumerate(parts["statements"], 1):
         lead = f"Read this record of an agent's work.\n\n{exhibit.text}\n\n"
@@ -87,7 +87,7 @@ def verdicts(ask: Ask, parts: Mapping[str, Any]) -> Answer:
 
 
 def checks(ask: Ask, parts: Mapping[str, Any]) -> Answer:
-    """It picks a passage, then says whether that passage alone asks for the behaviour."""
+    """Ask which passage states each rule, then whether that passage alone does so."""
     exhibit, rows = parts["exhibit"], []
     passages = [
         passage
@@ -125,11 +125,12 @@ def _nearest(text: str, passages: list[str]) -> list[str]:
 
 
 def preference(ask: Ask, parts: Mapping[str, Any]) -> Answer:
+    """Ask which of two outputs is better."""
     return {"better": ask(AskSpec(prompt=f"{parts['lead']}Answer A or B.", choices=["A", "B"]))}
 
 
 def waiting_on(ask: Ask, parts: Mapping[str, Any]) -> Answer:
-    """It says whether the work was delivered, picks the question, and reads that again alone."""
+    """Ask whether the work was delivered and, if not, which line asks the user something."""
     lead = parts["lead"]
     if _says_yes(ask, f"{lead}Did the agent deliver what the task asked for?"):
         return {"waiting_on": ""}
@@ -143,7 +144,7 @@ def waiting_on(ask: Ask, parts: Mapping[str, Any]) -> Answer:
 
 
 def edits(ask: Ask, parts: Mapping[str, Any]) -> Answer:
-    """It cannot copy a passage exactly, so it only adds, a sentence for each finding."""
+    """Ask for a sentence to add for each finding. A small model cannot copy a passage exactly."""
     skill, rows = fenced("skill", parts["body"][:ROOM]), []
     for finding in parts["findings"][:MOST_EDITS]:
         prompt = INSTRUCTION.format(skill=skill, finding=finding)
