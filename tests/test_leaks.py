@@ -143,7 +143,10 @@ def test_a_candidate_neither_deletes_nor_replaces_one(open_run, private, include
     if theirs:
         put(Path(candidate, KEY), theirs)
     run = open_run("body", "reports/notes/body-1", candidate=[candidate], include=include)
-    original, version = versions.Version(run.iteration.files()), versions.given(run.iteration)
+    original, version = (
+        versions.Version(run.iteration.files()),
+        versions.authors_candidate(run.iteration),
+    )
     apply_version(run, original, version, [])
     assert b"LOVE" in (private / "SKILL.md").read_bytes()
     assert b"old-key" in (private / KEY).read_bytes()

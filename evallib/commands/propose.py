@@ -83,6 +83,6 @@ def _trying(run: Run, chosen: list[Edit]) -> list[plan.Work]:
     if not (run.settings.try_first and chosen):
         return []
     with tempfile.TemporaryDirectory() as passing:
-        side = edits.copy_with(run, None, Path(passing))
+        side = edits.comparison_with(run, None, Path(passing))
         work = [one for part in side.iteration.manifest.parts for one in plan.PARTS[part](side)]
     return work * len(chosen)

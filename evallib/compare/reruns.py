@@ -26,7 +26,7 @@ NO_SKILL = "without_skill"
 
 @dataclass
 class Rerunner:
-    """Makes trials in a run's confirm/. The new version is the run's own."""
+    """Makes fresh trials of an old version and of the run's own, in the run's confirm/ folder."""
 
     run: Run
     reruns: AllReruns
@@ -35,6 +35,7 @@ class Rerunner:
     restore: Callable[[Iteration], None] | None = None  # what else the old version had
 
     def _side(self, home: Path, side: Side, keys: Collection[str], count: int) -> Run:
+        """Set up a run of these cases on the old or the new version."""
         iteration = self.run.iteration
         name, files = (self.old_name, self.old_files) if side == "old" else (OWN, {})
         cases = [case for case in iteration.suite.cases if case.key in keys]
@@ -47,7 +48,7 @@ class Rerunner:
         return rerun
 
     def work(self, keys: Collection[str]) -> list[plan.Work]:
-        """The most that these cases can still take. Planning changes nothing in the iteration."""
+        """The most work that these cases can still take. Planning changes no saved file."""
         with tempfile.TemporaryDirectory() as passing:
             if (earlier := self.run.iteration.folder / FOLDER).is_dir():
                 shutil.copytree(earlier, passing, dirs_exist_ok=True)
@@ -58,7 +59,7 @@ class Rerunner:
             ]
 
     def make(self, side: Side, keys: Collection[str], count: int) -> bool:
-        """Bring each case to so many trials. Says whether all of them could be made."""
+        """Bring each case up to `count` trials. Returns whether all of them could be made."""
         iteration, reruns = self.run.iteration, self.reruns.pair(self.old_name).of(side)
         trials = grade_trials(self._side(iteration.folder / FOLDER, side, keys, count))
         unfinished = {trial.case.key for trial in trials if trial.gap}
@@ -70,7 +71,7 @@ class Rerunner:
         return not unfinished
 
     def settle(self, find: Callable[[], Sequence[Suspect]]) -> None:
-        """Rerun until no suspect is open, or a call fails."""
+        """Rerun until `find` gives no check whose loss is still in doubt, or a call fails."""
         if found := [one for one in find() if one.next]:
             say("Confirm", f"Rerunning {plural(len(found), 'check')} that may have been lost.")
         while wanted := next_trials(find()):
@@ -94,6 +95,7 @@ class Comparison:
 
     @classmethod
     def with_arm(cls, iteration: Iteration, trials: Sequence[Trial], arm: str) -> "Comparison":
+        """Compare the skill's own arm with another arm of the same trials."""
         ours = [trial for trial in trials if trial.arm == iteration.manifest.arms[0]]
         return cls(iteration, ours, [trial for trial in trials if trial.arm == arm], arm)
 
@@ -101,6 +103,7 @@ class Comparison:
         return tallies(results_of(trials, self.iteration.suite.rubric))
 
     def suspects(self) -> list[Suspect]:
+        """The checks that seem lost in single cases, with what their reruns have shown so far."""
         reruns, deterministic = (
             self.reruns.pair(self.old_name),
             self.iteration.manifest.deterministic,
@@ -108,12 +111,15 @@ class Comparison:
         return suspects(self.before, self.after, reruns, deterministic=deterministic)
 
     def losses(self) -> list[Suspect]:
-        """Also those that show only over several cases. The confirmed come first."""
+        """The suspects, and the losses that show only over several cases. Confirmed come first."""
         found = [*self.suspects(), *pooled_losses(self.before, self.after)]
         return sorted(found, key=lambda one: not one.is_confirmed)
 
     def objections(self) -> list[Suspect]:
-        """To taking an edit. No rerun excuses a failed must that the old version never failed."""
+        """The losses that stand in the way of an edit.
+
+        No rerun excuses a failure of a must_pass check that the old version never failed.
+        """
         old = [*self.before, *tallies(self.reruns.pair(self.old_name).old.all_trials)]
         failed = {(one.case, one.check) for one in old if one.failed}
         was = {(one.case, one.check): one for one in self.before}
@@ -126,7 +132,7 @@ class Comparison:
         return [*musts, *shown, *self.suspects()]
 
     def settle(self, run: Run, old_files: Mapping[str, bytes] | None = None) -> None:
-        """Unless they are given, the old version's files are those of its arm."""
+        """Rerun the suspects. The old version's files are its arm's, unless they are given."""
         if run.measuring:
             files = old_files or Files.read(named_files(self.iteration.staged(self.old_name)))
             Rerunner(run, self.reruns, self.old_name, files).settle(self.suspects)

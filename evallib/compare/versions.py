@@ -33,34 +33,41 @@ CANDIDATE = "candidate"
 
 @dataclass(frozen=True)
 class Version:
+    """The contents of a skill's files, by name."""
+
     files: Mapping[str, bytes]
 
     @property
     def changed_modes(self) -> dict[str, bool]:
+        """Whether each file can be run, for those files whose mode this version sets."""
         return self.files.executable if isinstance(self.files, Files) else {}
 
     @property
     def key(self) -> str:
+        """A digest of the contents and the modes."""
         contents = {name: sha256(data).hexdigest() for name, data in self.files.items()}
         return digest(contents, *sorted(self.changed_modes.items()))
 
     @property
     def size(self) -> int:
-        """Of the body, in bytes. All of it is read at every load."""
+        """The bytes in the body of SKILL.md, all of which an agent reads at every load."""
         _, body = head_and_body(self.files["SKILL.md"])
         return len(body.strip())
 
     @property
     def texts(self) -> dict[str, str]:
+        """Each file as text, with its size standing in for a file that is not text."""
         return {
             name: decoded(data) or f"({len(data):,} bytes)" for name, data in self.files.items()
         }
 
     def with_edit(self, edit: Edit) -> "Version":
+        """A copy with the edit made. Raises ValueError if the edit does not fit."""
         edited = {edit.file: edit.applied(self.files.get(edit.file, b""))}
         return Version(Files(self.files, self.changed_modes) | edited)
 
     def diff_from(self, old: "Version") -> str:
+        """A unified diff from `old` to this version."""
         before, after, lines = old.texts, self.texts, list[str]()
         for name in sorted(before.keys() | after.keys()):
             if name in self.changed_modes:
@@ -71,7 +78,7 @@ class Version:
         return "".join(f"{line}\n" for line in lines)
 
     def save(self, iteration: Iteration) -> Path:
-        """As a skill's folder, beside the report."""
+        """Save this version as a skill's folder beside the report, and return that folder."""
         home = iteration.out / CANDIDATE / iteration.manifest.listed_as
         with_modes(iteration, self.files).only(without_private(iteration, self.files)).save(home)
         return home
@@ -98,12 +105,14 @@ def compare(
     versions = {"skill": new.files, OLD_ARM: old.files} if old else {"skill": new.files}
     side = fork(run.iteration, folder, cases, versions)
     side.manifest.trials = trials or side.manifest.trials
-    side.suite.behaviours = _reading(new, behaviours, run.iteration) if behaviours else []
+    side.suite.behaviours = _with_texts_of(new, behaviours, run.iteration) if behaviours else []
     side.save()
     return run.beside(side)
 
 
-def _reading(version: Version, cases: Sequence[Behaviour], iteration: Iteration) -> list[Behaviour]:
+def _with_texts_of(
+    version: Version, cases: Sequence[Behaviour], iteration: Iteration
+) -> list[Behaviour]:
     """The behaviour cases, with this version's texts in place of those that were measured."""
     texts = version.texts
     now = {text: texts.get(name) for name, text in Version(iteration.files()).texts.items()}
@@ -131,8 +140,8 @@ def lost_rules(old: Iteration, new: Iteration) -> Iterator[tuple[str, bool | Non
                 yield check.text, now
 
 
-def lacks_in(trials: Iterable[Trial], iteration: Iteration) -> list[Lack]:
-    """What the trials reached for and did not have, with what hindered most of them first."""
+def missing_dependencies_in(trials: Iterable[Trial], iteration: Iteration) -> list[Lack]:
+    """The dependencies that trials needed and did not have, with the most harmful first."""
     hindered: dict[Need, list[bool]] = {}  # for each trial that lacked it
     for trial in trials:
         for need in () if trial.problem else trial.lacked:
@@ -148,13 +157,13 @@ def lacks_in(trials: Iterable[Trial], iteration: Iteration) -> list[Lack]:
 
 
 class Modes(BaseModel):
-    """Beside a candidate: the files that can be run where the skill's cannot, and the reverse."""
+    """The candidate's files that can be run where the skill's cannot, and the reverse."""
 
     executable: dict[str, bool] = {}
 
 
-def given(iteration: Iteration) -> Version | None:
-    """That of --candidate, under the skill's own front matter. It is read once, and then kept."""
+def authors_candidate(iteration: Iteration) -> Version | None:
+    """The version given with --candidate, if any. Its folder is read once, and then kept."""
     if not (named := iteration.manifest.candidate):
         return None
     if len(named) > 1:
@@ -170,7 +179,7 @@ def given(iteration: Iteration) -> Version | None:
 
 
 def _candidate(iteration: Iteration, folder: str) -> Files:
-    """What git ignores is no part of a change, so there it has what the skill was given."""
+    """Read a candidate, giving it the skill's own front matter and its private files."""
     if not Path(folder).is_dir():
         raise InputError(f"With --body, --candidate is a skill's folder. {folder:.80} is none.")
     found = contents_of(iteration, read_skill(folder).folder)

@@ -6,5 +6,14 @@ from evallib.improve.drafts import draft_assertions
 from evallib.improve.growing import draft_cases, draft_queries
 from evallib.improve.proposer import propose
 
-__all__ = ["BodySearch", "Search", "draft_assertions", "draft_cases", "draft_queries", "propose"]
-__all__ += ["has_fallen", "queries_needed", "scores_by_side"]
+__all__ = [
+    "BodySearch",
+    "Search",
+    "draft_assertions",
+    "draft_cases",
+    "draft_queries",
+    "has_fallen",
+    "propose",
+    "queries_needed",
+    "scores_by_side",
+]

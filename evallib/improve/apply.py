@@ -134,7 +134,10 @@ def apply_description(iteration: Iteration, original: str, description: str) -> 
 
 
 def with_description(content: bytes, description: str) -> bytes:
-    """The file with a new description. It is read back, so that a surprise changes nothing."""
+    """The file with a new description and no other byte changed.
+
+    The result is parsed again, and InputError is raised if anything else would differ.
+    """
     text = content.decode()
     old = _read(text)
     if entry := ENTRY.search(text):

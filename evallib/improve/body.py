@@ -19,10 +19,16 @@ from evallib import stats, unknowns
 from evallib.analyse.figures import Finding, worst_hindrances
 from evallib.analyse.gains import Gain
 from evallib.analyse.suspects import TRIALS, named
-from evallib.compare import versions
 from evallib.compare.reruns import Comparison, lost_checks
 from evallib.compare.until_sure import compared_rates, is_sure
-from evallib.compare.versions import OLD_ARM, Version, compare, lacks_in, lost_rules
+from evallib.compare.versions import (
+    OLD_ARM,
+    Version,
+    authors_candidate,
+    compare,
+    lost_rules,
+    missing_dependencies_in,
+)
 from evallib.errors import Incomplete, InputError
 from evallib.forecast import FOUR_LOOKS, LOOKS, ONE_LOOK
 from evallib.grade.behaviour import judge_behaviour
@@ -54,7 +60,7 @@ COLUMNS += ["pass_rate", "graded_share", "hindered"]
 
 @dataclass(frozen=True)
 class Attempt:
-    """Edits that were tried together on the open cases. They have no gain if they were not."""
+    """Edits that were tried together on the open cases. The gain is NaN if they were not."""
 
     edits: Sequence[Edit] = ()
     version: Version | None = None
@@ -129,7 +135,7 @@ class BodySearch(Tuning[Revision]):
 
     @property
     def quantile(self) -> float:
-        """Trials are added after a look at the result, so ranges are a little wider."""
+        """The quantile of the ranges, which are wider where trials are added after a look."""
         return ONE_LOOK if self.deterministic else FOUR_LOOKS
 
     @property
@@ -155,7 +161,7 @@ class BodySearch(Tuning[Revision]):
 
     def _refuse_if_hopeless(self) -> None:
         iteration = self.run.iteration
-        versions.given(iteration)  # which refuses a --candidate that is no skill
+        authors_candidate(iteration)  # which refuses a --candidate that is no skill
         plan.require(iteration, ["tasks"])
         if self._cases_lacking and not self._to_draft:
             have = plural(len(iteration.suite.cases), "case")
@@ -185,7 +191,7 @@ class BodySearch(Tuning[Revision]):
         return work + 2 * plan.PARTS["behaviour"](run)
 
     def _inputs(self, manifest: Manifest) -> str:
-        own = versions.given(self.run.iteration)
+        own = authors_candidate(self.run.iteration)
         return digest(super()._inputs(manifest), own.key if own else "")
 
     # The rounds
@@ -194,7 +200,7 @@ class BodySearch(Tuning[Revision]):
         """Show the plan, then try the skill, or the author's own version, on the open cases."""
         self._start()
         self._measured = {}
-        version = versions.given(self.run.iteration) or self.original
+        version = authors_candidate(self.run.iteration) or self.original
         pass_rate = self._attempt(partial(self._pass_rate, version), math.nan)
         return Revision(self.original, version, pass_rate)
 
@@ -202,7 +208,7 @@ class BodySearch(Tuning[Revision]):
         growing.add_cases(self.run, self._to_draft)
 
     def propose(self, best: Revision) -> list[list[Edit]]:
-        """New edits, in groups that are tried together: a new file goes with what points to it."""
+        """Ask for new edits, in groups to be tried together: a new file goes with its users."""
         proposed: list[Edit] = self._attempt(partial(self._ask_for_edits, best), [])
         known = {(edit.file, edit.old, edit.new) for edit in best.edits}
         new = {(edit.file, edit.old, edit.new): edit for edit in proposed}
@@ -214,7 +220,7 @@ class BodySearch(Tuning[Revision]):
         return list(groups.values())[:EDITS_A_ROUND]
 
     def _ask_for_edits(self, best: Revision) -> list[Edit]:
-        side = self._side(best.version)
+        side = self._run_of(best.version)
         failed = [edit for edit in best.edits if edit.status != "accepted"]
         question = proposer.question(side, self._comments(), failed, EDITS_A_ROUND)
         try:
@@ -250,7 +256,7 @@ class BodySearch(Tuning[Revision]):
         return self._attempt(measure, Attempt())
 
     def _pass_rate(self, version: Version) -> float:
-        """On the open cases, of which each counts once."""
+        """The version's pass rate on the open cases, of which each counts once."""
         return float(self._open_rows(version).groupby("case")["pass_rate"].mean().mean())
 
     # The best version beside the original. Nothing is measured if they are the same.
@@ -266,7 +272,7 @@ class BodySearch(Tuning[Revision]):
         return self._attempt(measure, nothing, "trials") if best.is_edited else nothing
 
     def held_out_trials(self, best: Revision) -> pd.DataFrame:
-        """The same on the held-out cases, with trials added until there is an answer."""
+        """A row for each trial on the held-out cases, which go on until there is an answer."""
         nothing, measure = pd.DataFrame(columns=COLUMNS), partial(self._held_rows, best.version)
         return self._attempt(measure, nothing, "held-out trials") if best.is_edited else nothing
 
@@ -274,10 +280,10 @@ class BodySearch(Tuning[Revision]):
         """How many behaviour checks the original passes and the best version does not."""
 
         def measure() -> int:
-            old, new = self._side(best.original), self._side(best.version)
+            old, new = self._run_of(best.original), self._run_of(best.version)
             for side in (old, new):
                 judge_behaviour(side)
-                self._finished(side, "behaviour")
+                self._whole_records(side, "behaviour")
             return len(list(lost_rules(old.iteration, new.iteration)))
 
         if not (best.is_edited and self.run.iteration.suite.behaviours):
@@ -288,7 +294,7 @@ class BodySearch(Tuning[Revision]):
         """The checks that the original passes and the best version fails, even when rerun."""
 
         def measure() -> list[Finding]:
-            own, held = self._side(best.version), self._side(best.version, held_out=True)
+            own, held = self._run_of(best.version), self._run_of(best.version, held_out=True)
             before, after = self.open_records(best.original), self.open_records(best.version)
             on_open = Comparison(own.iteration, after, before, OLD_ARM)
             on_open.settle(own, best.original.files)
@@ -301,7 +307,7 @@ class BodySearch(Tuning[Revision]):
 
     # Each version's trials lie in a folder of their own, under tries/
 
-    def _side(self, version: Version, *, held_out: bool = False) -> Run:
+    def _run_of(self, version: Version, *, held_out: bool = False) -> Run:
         """A run of the version alone on the open cases, or beside the original on the others."""
         run, iteration = self.run, self.run.iteration
         cases = [case for case in iteration.suite.cases if case.held_out == held_out]
@@ -319,7 +325,7 @@ class BodySearch(Tuning[Revision]):
         side.agreed = True
         return side
 
-    def _finished(self, side: Run, part: str = "tasks") -> Frames:
+    def _whole_records(self, side: Run, part: str = "tasks") -> Frames:
         """The records in a version's folder. Raises Incomplete if any is missing."""
         saved = Frames(side.iteration)
         self._measured[side.iteration.folder.name] = [t for t in saved.records if not t.problem]
@@ -330,14 +336,15 @@ class BodySearch(Tuning[Revision]):
 
     def open_records(self, version: Version) -> list[Trial]:
         """The saved trials of a version that has been tried on the open cases."""
-        return self._side(version).iteration.trials()
+        return self._run_of(version).iteration.trials()
 
     def _open_rows(self, version: Version) -> pd.DataFrame:
-        grade_trials(side := self._side(version))
-        return compared_rates(self._finished(side))[COLUMNS]
+        grade_trials(side := self._run_of(version))
+        return compared_rates(self._whole_records(side))[COLUMNS]
 
     def _held_rows(self, version: Version) -> pd.DataFrame:
-        side = self._side(version, held_out=True)
+        """Run both versions on the held-out cases, and record that those have been used."""
+        side = self._run_of(version, held_out=True)
         if self.run.measuring:
             # The folder keeps the time at which it was made, so to come back to it is no new use.
             with Shared.editing(growing.workspace_of(self.run)) as shared:
@@ -345,7 +352,7 @@ class BodySearch(Tuning[Revision]):
             side.iteration.manifest.looked = not self.deterministic
             grade_trials(side)
             until_sure(side, partial(is_sure, side))
-        rows = compared_rates(self._finished(side))[COLUMNS]
+        rows = compared_rates(self._whole_records(side))[COLUMNS]
         return rows.assign(case=pd.factorize(rows["case"])[0], name="held out")
 
     # The result
@@ -366,7 +373,8 @@ class BodySearch(Tuning[Revision]):
         cases = self.run.iteration.suite.cases
         drafted = sum(case.held_out and case.labelled_by == "model" for case in cases)
         found = [Finding("body.drafted", count=drafted)] if drafted else []
-        found += worst_hindrances(lacks_in(chain(*self._measured.values()), self.run.iteration))
+        trials = chain(*self._measured.values())
+        found += worst_hindrances(missing_dependencies_in(trials, self.run.iteration))
         if self.run.iteration.manifest.traits.proxy:
             found.append(Finding("tuning.proxy"))
         if uses := self.uses:

@@ -94,7 +94,7 @@ class Search(Tuning[Candidates]):
 
     @property
     def _fresh_repeats(self) -> range:
-        """A model that would only repeat itself keeps its first answers."""
+        """The repeats of the second look. A model that would repeat itself is not asked again."""
         return self._repeats if self.run.iteration.manifest.deterministic else FRESH
 
     @property
@@ -162,7 +162,7 @@ class Search(Tuning[Candidates]):
         return drafting + plan.probing(self.run, specs, "at most ") + writing
 
     def _fingerprint_under(self, manifest: Manifest) -> str:
-        """A new label can turn the decision, and so call for probes of the rivals' queries."""
+        """Also cover people's labels, since a new one can turn the decision."""
         return digest(super()._fingerprint_under(manifest), self._saved_labels())
 
     # The rounds
@@ -184,6 +184,7 @@ class Search(Tuning[Candidates]):
         iteration.manifest.grown = True
 
     def _first_candidates(self) -> Candidates:
+        """Score the original description and any of the author's own."""
         original = Candidate(self.original)
         for side in ("train", "validation"):
             scoring = partial(self._scored, original, side, self._repeats, "Original")
@@ -201,6 +202,7 @@ class Search(Tuning[Candidates]):
         return [query for query in self.sides["train"] if candidate.right[query.text] <= 0.5]
 
     def _rewrites(self, candidates: Candidates) -> list[str]:
+        """Ask for a new description from each angle. Raises Incomplete if none comes back."""
         run, failed = self.run, self.failures(candidates.leader)
         specs = rewrite.rewrite_specs(run.iteration, candidates, failed, self.unseen)
         workers = run.workers(run.writer) if run.measuring else 1
@@ -211,6 +213,7 @@ class Search(Tuning[Candidates]):
         return [rewrite.description_in(text) for text in texts]
 
     def _with_each(self, candidates: Candidates, texts: Sequence[str], number: int) -> Candidates:
+        """The candidates with each new text added, either scored or rejected."""
         for text in texts:
             if all(text != one.text for one in candidates.tried):
                 new = Candidate(text, number, fate=self._objection_to(text))
@@ -227,7 +230,7 @@ class Search(Tuning[Candidates]):
         return "" if is_listed else "rejected: too long for the host's listing"
 
     def _tried(self, new: Candidate, candidates: Candidates) -> Candidate:
-        """One probe of each train query comes first, so that a hopeless text costs little."""
+        """Score a candidate. One probe of each train query comes first, to drop it cheaply."""
         original, label = candidates.original, f"Candidate {len(candidates.tried)}"
         margin = max(HOPELESS, 0.75 / math.sqrt(len(self.sides["train"])))  # wider for a small set
         for repeats in (self._repeats[:1], self._repeats):
@@ -243,7 +246,7 @@ class Search(Tuning[Candidates]):
         return new
 
     def _gives_up_recall(self, original: Candidate, new: Candidate) -> bool:
-        """Never loading scores one half, which beats an original that loads for the wrong ones."""
+        """Whether a rewrite wins by not loading, which on its own scores one half."""
         for side in ("train", "validation"):
             wanted = [query for query in self.sides[side] if query.expect == "trigger"]
             before, after = _score(wanted, original.right), _score(wanted, new.right)
@@ -253,12 +256,14 @@ class Search(Tuning[Candidates]):
 
     def _scored(self, one: Candidate, side: str, repeats: range, label: str) -> Candidate:
         queries = self.sides[side]
-        right = {**one.right, **self._right(one.text, queries, repeats, label)}
+        right = {**one.right, **self._rates_right(one.text, queries, repeats, label)}
         if side == "train":
             return replace(one, right=right, train=_score(queries, right))
         return replace(one, right=right, validation=_score(queries, right))
 
-    def _right(self, text: str, queries: Sequence[Query], repeats: range, label: str) -> Rates:
+    def _rates_right(
+        self, text: str, queries: Sequence[Query], repeats: range, label: str
+    ) -> Rates:
         """How often each query comes out right with this description. Raises Incomplete."""
         iteration, manifest = self.run.iteration, self.run.iteration.manifest
         specs = iteration.probe_specs(queries, repeats, text)
@@ -283,9 +288,10 @@ class Search(Tuning[Candidates]):
         return self._compared(candidates.original.right, after)
 
     def fresh_probes(self, candidates: Candidates) -> pd.DataFrame:
-        """The same on new probes of the unseen queries. It has no rows unless a rewrite leads.
+        """How often each unseen query comes out right on new probes, before and after.
 
-        `to_check` marks the queries that decide the result, and that only a model has labelled.
+        There are no rows unless a rewrite leads. `to_check` marks the queries that decide the
+        result, and that only a model has labelled.
         """
 
         def measure() -> tuple[Rates, Rates]:
@@ -306,8 +312,8 @@ class Search(Tuning[Candidates]):
         return rows.assign(to_check=rows["query"].isin({q.text for q in deciding} - labels.keys()))
 
     def _fresh(self, original: str, best: str, queries: Sequence[Query]) -> tuple[Rates, Rates]:
-        before = self._right(original, queries, self._fresh_repeats, "Original")
-        return before, self._right(best, queries, self._fresh_repeats, "Best rewrite")
+        before = self._rates_right(original, queries, self._fresh_repeats, "Original")
+        return before, self._rates_right(best, queries, self._fresh_repeats, "Best rewrite")
 
     def _compared(
         self, before: Rates, after: Rates, labels: Mapping[str, Label] | None = None
@@ -330,7 +336,7 @@ class Search(Tuning[Candidates]):
         def measure() -> list[Query]:
             if not (best := candidates.best):
                 return []
-            right = self._right(best.text, self.rivals_queries, self._repeats, "Best rewrite")
+            right = self._rates_right(best.text, self.rivals_queries, self._repeats, "Best rewrite")
             suspects = [query for query in self.rivals_queries if right[query.text] <= 0.5]
             before, after = self._fresh(candidates.original.text, best.text, suspects)
             return [q for q in suspects if before[q.text] - after[q.text] >= 0.5 >= after[q.text]]

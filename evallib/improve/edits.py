@@ -7,7 +7,7 @@ from pathlib import Path
 from evallib.analyse.gains import Gain
 from evallib.compare.reruns import lost_checks
 from evallib.compare.until_sure import gain_of, is_sure
-from evallib.compare.versions import OLD_ARM, Version, compare, lacks_in, lost_rules
+from evallib.compare.versions import OLD_ARM, Version, compare, lost_rules, missing_dependencies_in
 from evallib.errors import Incomplete, InputError
 from evallib.grade.repeats import until_sure
 from evallib.grade.whole import complete
@@ -33,7 +33,7 @@ ANSWERS = {
 }
 
 
-def copy_with(run: Run, edit: Edit | None, folder: Path) -> Run:
+def comparison_with(run: Run, edit: Edit | None, folder: Path) -> Run:
     """Set up a comparison of the skill as it now is with and without an edit.
 
     Held-out cases stay out of it, since choosing edits by them would use them up.
@@ -62,9 +62,9 @@ def _changes_packages(side: Iteration) -> bool:
 
 
 def try_out(run: Run, proposals: Proposals, edit: Edit) -> str:
-    """Measure the edited skill against the skill as it now is."""
+    """Measure the edited skill against the skill as it now is. Saves and returns the result."""
     folder = run.iteration.folder / "tries" / digest(edit.file, edit.old, edit.new)
-    complete(side := copy_with(run, edit, folder))
+    complete(side := comparison_with(run, edit, folder))
     gain = _gain(side, edit)
     if run.settings.apply and not gain.is_settled and (gain.least.value or 0) < 0:
         until_sure(side, partial(is_sure, side))  # rather than turn it down for bad luck
@@ -73,7 +73,9 @@ def try_out(run: Run, proposals: Proposals, edit: Edit) -> str:
     objection = ""
     if edit.answer != "worse" and (found := _objection(run, side)):
         edit.answer, objection = found
-    elif gain.withheld and (lacks := lacks_in(side.iteration.trials(), side.iteration)):
+    elif gain.withheld and (
+        lacks := missing_dependencies_in(side.iteration.trials(), side.iteration)
+    ):
         objection = f"Some trials lacked {lacks[0].need.label}. {lacks[0].cure}"
     low, high = (100 * (bound or 0) for bound in (gain.here.low, gain.here.high))
     edit.note = (
@@ -94,12 +96,12 @@ def _gain(side: Run, edit: Edit) -> Gain:
 
 
 def _answer(gain: Gain) -> str:
-    """Unknowns stand in an edit's way only where they could hide a fall."""
+    """The gain's answer, which is withheld only if unknown results could hide a fall."""
     return WITHHELD if gain.withheld and (gain.least.value or 0) < 0 else gain.answer
 
 
 def _objection(run: Run, side: Run) -> tuple[str, str] | None:
-    """A harm that the pass rate does not show: the answer that it gives, and what it is."""
+    """Look for a harm that the pass rate hides. Returns the answer that it gives, and why."""
     for text, passed in lost_rules(run.iteration, side.iteration):
         answer = WITHHELD if passed is None else "worse"
         return answer, f"It loses the behaviour check “{clip(text)}”."
@@ -110,22 +112,23 @@ def _objection(run: Run, side: Run) -> tuple[str, str] | None:
 
 
 def accept(run: Run, proposals: Proposals, edit: Edit) -> str:
+    """Write one edit into the skill, and say what happened."""
     return accept_all(run, proposals, [edit])[0]
 
 
 def accept_all(
     run: Run, proposals: Proposals, edits: Sequence[Edit], *, skipping: bool = False
 ) -> list[str]:
-    """Write them into the skill together. The files as they were are kept in the iteration.
+    """Write edits into the skill together, and keep the old files in the iteration.
 
-    One that cannot be made stops them all or, with `skipping`, is passed over.
+    An edit that cannot be made stops them all or, with `skipping`, is passed over.
     """
     iteration, said, made = run.iteration, [], []
     with locked(iteration.folder, "proposals"), together() as changes:
         proposals.catch_up(iteration)
         for edit in edits:
             try:
-                said.append(_make(iteration, edit, changes))
+                said.append(_add_edit(iteration, edit, changes))
                 made.append(edit.number)
             except InputError as fault:
                 if not skipping:
@@ -139,7 +142,8 @@ def accept_all(
     return said
 
 
-def _make(iteration: Iteration, edit: Edit, changes: Changes) -> str:
+def _add_edit(iteration: Iteration, edit: Edit, changes: Changes) -> str:
+    """Add one edit to the changes that are about to be written, and say what will happen."""
     if edit.status == "accepted":
         return f"Edit {edit.number} is already in {edit.file}."
     skill, backups = SkillFolder(iteration), iteration.folder / "before" / str(edit.number)
@@ -156,7 +160,7 @@ def _make(iteration: Iteration, edit: Edit, changes: Changes) -> str:
 
 
 def _was_made(edit: Edit, content: bytes, backup: Path) -> bool:
-    """By a command that was killed before it could record that."""
+    """Whether a command made the edit, but was killed before it could record that."""
     try:
         edit.applied(content)
     except ValueError:
@@ -165,6 +169,7 @@ def _was_made(edit: Edit, content: bytes, backup: Path) -> bool:
 
 
 def reject(run: Run, proposals: Proposals, edit: Edit) -> str:
+    """Mark an edit as rejected, unless it is already in the skill."""
     proposals.catch_up(run.iteration)
     if edit.status == "accepted":
         raise InputError(f"Edit {edit.number} is in the skill. The old file is in before/.")

@@ -68,7 +68,7 @@ class ProposedEdit(BaseModel):
 
 
 def _findings(folder: Path, trials: Sequence[Trial], said: Mapping[str, str]) -> list[str]:
-    """People's comments first, then the commonest failures."""
+    """List what went wrong: people's comments first, then the commonest failures."""
     titles = {eval_name(folder, trial): trial.case.title for trial in trials}
     found = [
         f"On {titles[name]}, a person wrote: {clip(comment, 1_000)}"
@@ -86,7 +86,7 @@ def _findings(folder: Path, trials: Sequence[Trial], said: Mapping[str, str]) ->
 
 
 def _failures(trial: Trial) -> list[tuple[str, str]]:
-    """Each with its evidence."""
+    """List what failed in a trial, each with its evidence."""
     if not (grading := trial.grading):
         return []
     failed = [verdict for verdict in grading.expectations if verdict.passed is False]
@@ -98,7 +98,7 @@ def _failures(trial: Trial) -> list[tuple[str, str]]:
 
 
 def _repeated_work(trials: Sequence[Trial]) -> list[str]:
-    """Code that the agent wrote or ran afresh in most trials."""
+    """Describe the code that the agent wrote or ran afresh in most trials."""
     counts: Counter[str] = Counter()
     for trial in trials:
         done = set()
@@ -131,7 +131,10 @@ def question(
     tried: Sequence[Edit] = (),
     most: int = MOST_EDITS,
 ) -> Question:
-    """Held-out cases have no part in it. `said` stands for the comments on this iteration."""
+    """Build the request for edits, of which held-out cases are no part.
+
+    `said` replaces people's comments on this iteration. `tried` are edits not to propose again.
+    """
     iteration = run.iteration
     if not (skill := iteration.skill()):
         cure = "Make one with `evallib run`."
@@ -162,11 +165,13 @@ def question(
 
 
 def estimate(run: Run) -> list[plan.Work]:
+    """The work of one request for edits."""
     text = tokens(question(run).spec.prompt)
     return plan.estimate("1 request for edits", run.writer, {"edits": 1}, text)
 
 
 def edits_from(run: Run, asked: Question) -> list[Edit]:
+    """Put the question to the model, and read its edits. Raises Incomplete."""
     try:
         [answer] = run.each("Proposing", run.consult, [asked], 1)
     except CallFailed as fault:
@@ -181,7 +186,7 @@ def edits_from(run: Run, asked: Question) -> list[Edit]:
 
 
 def ask_for_edits(run: Run) -> Proposals:
-    """The saved proposals, and those that new findings lead to."""
+    """Ask for edits, add the new ones to the saved proposals, and return them all."""
     iteration, proposals = run.iteration, Proposals.current(run.iteration)
     plan.announce(run, *estimate(run))
     files, known = files_now(iteration), {(e.file, e.old, e.new): e for e in proposals.edits}
@@ -212,7 +217,7 @@ def propose(run: Run) -> Proposals:
 
 
 def objection_to(edit: Edit, files: Mapping[str, bytes], cases: Sequence[Case]) -> str:
-    """Why an edit may not be made, or nothing."""
+    """The reason why an edit may not be made, or an empty string."""
     path = PurePosixPath(edit.file)
     barred = [part.startswith(".") for part in path.parts]
     if edit.file not in files:
@@ -238,7 +243,10 @@ def objection_to(edit: Edit, files: Mapping[str, bytes], cases: Sequence[Case]) 
 
 
 def _copies(new: str, known: str, cases: Sequence[Case]) -> bool:
-    """What most cases ask for is a rule of the skill. What few ask for is their answer."""
+    """Whether a new passage copies a case's answer, which the skill did not already hold.
+
+    What most cases ask for is a rule of the skill. What few ask for is their answer.
+    """
     passages, marks = Counter[str](), Counter[str]()
     for case in cases:
         wanted = [a for a in case.assertions if not a.type.startswith("not_")]

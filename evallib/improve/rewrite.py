@@ -73,7 +73,7 @@ class Candidates:
 
     @property
     def leader(self) -> Candidate:
-        """The best on train, which the next rewrites start from."""
+        """The description that is best on train, which the next rewrites start from."""
         return max((one for one in self.tried if not one.fate), key=lambda one: one.train or 0)
 
     @property
@@ -118,7 +118,7 @@ def _bullets(texts: Sequence[str]) -> str:
 
 
 def _attempt(one: Candidate) -> str:
-    """A rejected text may hold a held-out query, so only its fate is told."""
+    """Describe an attempt to the rewriter. A rejected text may hold an unseen query."""
     return f"({one.fate})" if one.train is None else f"({one.train:.0%}) {one.text}"
 
 
@@ -171,7 +171,7 @@ def pastes(text: str, query: str) -> bool:
 
 
 def objection_to(text: str, original: str, queries: Sequence[Query]) -> str:
-    """Why a description may not be a candidate, or nothing."""
+    """The reason why a description may not be a candidate, or an empty string."""
     if not text or not text.isprintable():
         return "rejected: empty or unreadable"
     if len(text) > LIMITS["description"]:

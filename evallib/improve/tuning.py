@@ -72,11 +72,11 @@ class Tuning(ABC, Generic[Result]):
 
     @abstractmethod
     def _add_drafts(self) -> None:
-        """Put them into this tuning's own copy of the suite. Raises Incomplete."""
+        """Put the drafts into this tuning's own copy of the suite. Raises Incomplete."""
 
     @abstractmethod
     def _most_work(self) -> list[plan.Work]:
-        """The most that an unfinished search can still take."""
+        """The most work that an unfinished search can still take."""
 
     @abstractmethod
     def _write(self, result: Result) -> None:
@@ -91,7 +91,7 @@ class Tuning(ABC, Generic[Result]):
         return 0 if manifest.candidate else manifest.rounds
 
     def work(self) -> list[plan.Work]:
-        """The most that the search can still take, which is nothing once it is finished."""
+        """The most work that the search can still take, which is none once it is finished."""
         return [] if self._current_report().complete else self._most_work()
 
     @property
@@ -160,7 +160,7 @@ class Tuning(ABC, Generic[Result]):
 
     @property
     def stopped_by(self) -> str:
-        """Why there are gaps."""
+        """The cap or the failure that left calls unmade."""
         return self.run.stopped_by
 
     def _note_gaps(self, causes: Counter[str]) -> None:

@@ -12,7 +12,7 @@ from evallib.analyse.figures import (
 from evallib.analyse.scores import AllRows, StandardScore, standard_score
 from evallib.analyse.trend import History
 from evallib.compare.until_sure import comparisons
-from evallib.compare.versions import lacks_in
+from evallib.compare.versions import missing_dependencies_in
 from evallib.measure.trials import SKILL_ARMS
 from evallib.store.frames import Frames
 from evallib.store.iteration import Iteration
@@ -45,7 +45,7 @@ def facts_of(saved: Frames) -> Facts:
         contaminated=sum(trace.contaminated for trace in traces),
         shell=None if manifest.transcribed else max(shells, default=None),
         has_scripts=(iteration.staged() / "scripts").is_dir(),
-        lacks=lacks_in(saved.records, iteration),
+        lacks=missing_dependencies_in(saved.records, iteration),
         trial_cost=_trial_cost(saved),
         musts=musts,
         lost=[one.loss(arm.old_name) for arm in comparisons(saved) for one in arm.losses()],

@@ -45,7 +45,7 @@ class Scripted(Search):
     def _objection_to(self, text):
         return ""
 
-    def _right(self, text, queries, repeats, label):
+    def _rates_right(self, text, queries, repeats, label):
         return {
             q.text: fmean(self.rate(text, q.text, repeat) for repeat in repeats) for q in queries
         }

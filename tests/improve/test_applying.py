@@ -10,8 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from evallib.compare import versions
-from evallib.compare.versions import Version
+from evallib.compare.versions import Version, authors_candidate
 from evallib.errors import Incomplete, InputError
 from evallib.improve import edits, growing
 from evallib.improve.apply import apply_version
@@ -46,7 +45,7 @@ def tuning(open_run, candidate):
 
     def begun():
         begun.run = run = open_run("body", WORKSPACE / "body-1", candidate=[str(candidate)])
-        begun.version = versions.given(run.iteration)
+        begun.version = authors_candidate(run.iteration)
         return lambda: apply_version(run, Version(run.iteration.files()), begun.version, [])
 
     return begun
@@ -88,7 +87,7 @@ def test_a_candidates_modes_hold_everywhere(tuning, candidate, skill, tmp_path):
     (candidate / "old.sh").chmod(0o644)
     tuning()()
     iteration = tuning.run.iteration
-    version = versions.given(iteration)
+    version = authors_candidate(iteration)
     tried = fork(iteration, tmp_path / "tried", [], {"skill": version.files}).staged()
     for home in (tried, version.save(iteration), skill):
         assert (mode(home / "scripts/new.sh"), mode(home / "old.sh")) == (0o755, 0o644)
