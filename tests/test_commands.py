@@ -211,27 +211,6 @@ def test_a_missing_key_is_reported_first(cli, skill, monkeypatch):
     assert (status, "needs a key" in document["error"]["message"]) == (2, True)
 
 
-def test_grade_takes_outputs_made_by_hand(cli, skill, hosted, tmp_path):
-    put(tmp_path / "hand/eval-1/with_skill/outputs/notes.md", "Faster export. SIGNED")
-    put(tmp_path / "hand/eval-1/without_skill/outputs/notes.md", "Faster export.")
-    assert "evallib grade" in cli("analyze", "hand")[1]["error"]["message"]
-    status, summary = cli("grade", "hand", "--evals", skill / "evals/evals.json", *hosted)
-    assert (status, summary["tasks"]["delta"]["pass_rate"]) == (0, 0.5)
-    assert (summary["model"], summary["judge_model"]) == (None, "claude-sonnet-5-6")
-
-
-def test_analyze_corrects_a_published_summary_and_leaves_it_alone(cli, shared, tmp_path):
-    source = shared / "corpus/japurcell+skills/skills/techdebt-workspace/iteration-1"
-    for file, content in contents(source).items():
-        put(tmp_path / "theirs" / file.relative_to(source), content)
-    status, summary = cli("analyze", "theirs")
-    assert (status, summary["tasks"]["delta"]["pass_rate"]) == (0, pytest.approx(0.5556, abs=1e-4))
-    assert "wrong way round" in Path(summary["report"]).read_text(encoding="utf-8")
-    assert (tmp_path / "theirs/benchmark.json").read_bytes() == (
-        source / "benchmark.json"
-    ).read_bytes()
-
-
 def test_tune_adopts_and_applies(cli, server, hosted, tmp_path):
     words = [
         "apple",

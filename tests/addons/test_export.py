@@ -8,7 +8,7 @@ import openpyxl
 import pytest
 
 from evallib.grade.trials import grade_trials
-from tests.fakes import contents, put, replace
+from tests.fakes import contents, make_notes_skill, put, replace
 
 RELEASED = Path(__file__).parents[1] / "released/format-1-d74d4b0.zip"
 HEADINGS = {
@@ -57,3 +57,12 @@ def test_no_text_becomes_a_formula(cli, open_run):
     assert rows_in(folder / "verdicts.csv")[1]["text"] == "'=1+1 the export"
     cell = openpyxl.load_workbook(folder / "results.xlsx")["verdicts"]["E3"]
     assert (cell.value, cell.data_type) == ("=1+1 the export", "s")
+
+
+def test_no_file_names_a_held_out_case(cli, open_run, tmp_path):
+    trials = grade_trials(run := open_run(skill=make_notes_skill(tmp_path / "more", cases=12)))
+    held = {trial.case.id for trial in trials if trial.case.held_out}
+    assert (cli("export", run.iteration.folder, "--out", "tables")[0], len(held)) == (0, 4)
+    text = "".join(file.read_text(encoding="utf-8") for file in Path("tables").glob("*.csv"))
+    named = {n for n in range(1, 13) if f"version {n}." in text or f"case {n}," in text}
+    assert named == set(range(1, 13)) - held

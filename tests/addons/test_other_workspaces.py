@@ -1,6 +1,7 @@
 """Workspaces that other tools wrote are read as iterations."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -8,7 +9,7 @@ import evallib
 from evallib import analyse
 from evallib.errors import InputError
 from evallib.store.workspace import open_iteration
-from tests.fakes import put
+from tests.fakes import contents, put
 
 
 def graded(*outcomes):
@@ -91,3 +92,39 @@ def test_without_a_reader_a_folder_that_is_not_ours_is_refused(tmp_path, monkeyp
     monkeypatch.setattr("evallib.registry.OURS", "evallib.no_addons")
     with pytest.raises(InputError, match="no installed add-on"):
         open_iteration(tmp_path / "it")
+
+
+def test_grade_takes_outputs_made_by_hand(cli, skill, hosted, tmp_path):
+    put(tmp_path / "hand/eval-1/with_skill/outputs/notes.md", "Faster export. SIGNED")
+    put(tmp_path / "hand/eval-1/without_skill/outputs/notes.md", "Faster export.")
+    assert "evallib grade" in cli("analyze", "hand")[1]["error"]["message"]
+    status, summary = cli("grade", "hand", "--evals", skill / "evals/evals.json", *hosted)
+    assert (status, summary["tasks"]["delta"]["pass_rate"]) == (0, 0.5)
+    assert (summary["model"], summary["judge_model"]) == (None, "claude-sonnet-5-6")
+
+
+def test_analyze_corrects_a_published_summary_and_leaves_it_alone(cli, shared, tmp_path):
+    source = shared / "corpus/japurcell+skills/skills/techdebt-workspace/iteration-1"
+    for file, content in contents(source).items():
+        put(tmp_path / "theirs" / file.relative_to(source), content)
+    status, summary = cli("analyze", "theirs")
+    assert (status, summary["tasks"]["delta"]["pass_rate"]) == (0, pytest.approx(0.5556, abs=1e-4))
+    assert "wrong way round" in Path(summary["report"]).read_text(encoding="utf-8")
+    assert (tmp_path / "theirs/benchmark.json").read_bytes() == (
+        source / "benchmark.json"
+    ).read_bytes()
+
+
+def test_another_tools_workspace_loads_and_is_left_as_it_is(shared):
+    folder = shared / "corpus/japurcell+skills/skills/techdebt-workspace/iteration-1"
+    before, found = contents(folder), evallib.load(folder)
+    by_case = found.verdicts.groupby(["arm", "case"])["passed"].mean()
+    with_skill, baseline = by_case["with_skill"].mean(), by_case.drop("with_skill").mean()
+    assert with_skill - baseline == pytest.approx(0.5556, abs=1e-4)
+    assert (len(found.probes), len(found.reviews), contents(folder)) == (0, 0, before)
+
+
+def test_verdicts_are_known_by_their_shape(tmp_path):
+    findings = {"findings": [{"text": "Names high water", "passed": True}], "notes": ["Fine."]}
+    put(tmp_path / "theirs/eval-1/with_skill/grading.json", findings)
+    assert open_iteration(tmp_path / "theirs").trials()[0].grading.counts == (1, 1)

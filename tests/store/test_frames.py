@@ -1,12 +1,11 @@
-"""evallib.load: four tidy frames, of our iterations and of other tools' workspaces."""
+"""evallib.load gives an iteration as four tidy frames."""
 
 import pandas as pd
-import pytest
 
 import evallib
 from evallib.grade.whole import complete
 from evallib.store import reviews
-from tests.fakes import contents, make_notes_skill, put, route, says, work
+from tests.fakes import make_notes_skill, put, route, says, work
 
 COLUMNS = {
     "probes": ["query", "expect", "repeat", "fired", "error"],
@@ -74,12 +73,3 @@ def test_answers_go_to_their_own_check_though_two_are_worded_alike(open_run, ski
         ["a", "with_skill", 1, "first", "Mentions the export", False],
     ]
     assert found.trials["tags"][0] == ("x",)
-
-
-def test_another_tools_workspace_loads_and_is_left_as_it_is(shared):
-    folder = shared / "corpus/japurcell+skills/skills/techdebt-workspace/iteration-1"
-    before, found = contents(folder), evallib.load(folder)
-    by_case = found.verdicts.groupby(["arm", "case"])["passed"].mean()
-    with_skill, baseline = by_case["with_skill"].mean(), by_case.drop("with_skill").mean()
-    assert with_skill - baseline == pytest.approx(0.5556, abs=1e-4)
-    assert (len(found.probes), len(found.reviews), contents(folder)) == (0, 0, before)

@@ -80,7 +80,6 @@ def test_held_out_cases_show_in_totals_alone_until_one_is_burned(cli, server, ho
     shown = {trial["case"] for trial in first["tasks"]["trials"]}
     held = set(range(1, 13)) - shown
     assert (len(held), first["tasks"]["arms"]["with_skill"]["runs"]) == (4, 12)
-    cli("export", first["iteration"])
     for file in (*Path(first["iteration"]).glob("*.*"), WORKSPACE / "eval.md"):
         text = file.read_bytes().decode(errors="ignore")
         assert not any(f"version {n}." in text or f'"case {n}"' in text for n in held), file

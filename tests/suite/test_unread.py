@@ -12,7 +12,6 @@ from evallib.errors import InputError
 from evallib.grade.checks import run_check
 from evallib.grade.product import Product
 from evallib.store.trials import checks_of
-from evallib.store.workspace import open_iteration
 from evallib.suite.check import check
 from evallib.suite.documents import load_text
 from evallib.suite.find import read_suite
@@ -119,12 +118,6 @@ def test_prose_backspaces_typed_numbers_and_long_files(tides):
     assert rules >= {"unread", "long-body", "long-reference"} and "backspace" not in rules
     put(tides / "evals/evals.json", [{"prompt": "A", "checks": [{"type": "length", "max": "1,2"}]}])
     assert check(tides)["problems"][-1]["rule"] == "unreadable"
-
-
-def test_verdicts_are_known_by_their_shape(tmp_path):
-    findings = {"findings": [{"text": "Names high water", "passed": True}], "notes": ["Fine."]}
-    put(tmp_path / "theirs/eval-1/with_skill/grading.json", findings)
-    assert open_iteration(tmp_path / "theirs").trials()[0].grading.counts == (1, 1)
 
 
 def test_a_case_takes_numbers_as_typed(tides):
