@@ -13,7 +13,7 @@ from evallib.bundled import NOTEBOOKS
 from evallib.improve import BodySearch, Search
 from evallib.improve.body import Attempt, Revision
 from evallib.improve.rewrite import Candidates
-from tests.fakes import replace
+from tests.fakes import contents, replace
 
 RELEASED = Path(__file__).with_name("released")
 DECLARED = {}
@@ -53,11 +53,14 @@ def stored(request, tmp_path):
     shutil.unpack_archive(request.param, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_released_workspace_gives_the_figures_and_keys_that_it_stored(stored, cli):
+    as_released = contents(WORKSPACE)
     files = ["iteration-2/summary.json", "tuning-1/tuning.json", "catalogue-1/catalogue.json"]
     for file in [*(WORKSPACE / name for name in files), *WORKSPACE.glob("body-*/tuning.json")]:
         before = json.loads(file.read_bytes())
-        status, now = cli("analyze", file.parent)
+        status, now = cli("analyze", file.parent, "--out", file.parent.name)
+        assert contents(WORKSPACE) == as_released
         assert (status, before.keys() - now.keys()) == (0, set())
         figures = before.keys() & {"score", "tasks", "review", "usage", "decision", "skills"}
         figures |= before.keys() & {"triggers", "behaviour", "held_out", "figures", "collisions"}
@@ -89,6 +92,7 @@ def assert_within(old, new, place):
         assert new == (pytest.approx(old) if isinstance(old, float) else old), place
 
 
+@pytest.mark.slow
 def test_copies_of_the_last_releases_notebooks_run_and_count_as_edited(cli, tmp_path):
     shutil.unpack_archive(RELEASED / "format-1-d74d4b0.zip", tmp_path)
     status, summary = cli("analyze", WORKSPACE / "iteration-2", "--notebooks", "lab")
@@ -100,7 +104,7 @@ def test_copies_of_the_last_releases_notebooks_run_and_count_as_edited(cli, tmp_
     assert (status, "09_body_tuning" in refused["error"]["message"]) == (2, True)
 
 
-def test_its_reviews_history_and_gate_are_whole(stored, cli):
+def test_its_reviews_history_and_gate_are_whole(stored, cli, no_notebooks):
     saved = evallib.load(WORKSPACE / "iteration-2")
     summary = cli("analyze", WORKSPACE / "iteration-2", "--out", "again")[1]
     assert summary["review"]["feedback"] == {"eval-1": "太短 Too short."}
