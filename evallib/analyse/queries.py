@@ -11,7 +11,7 @@ from evallib.analyse.figures import TOO_FEW_BELOW, Against, Finding
 from evallib.errors import InputError
 from evallib.store.iteration import Manifest
 from evallib.store.summary import NOTABLE, Summary
-from evallib.suite.lint_skill import EXCLUSION, generic_verbs
+from evallib.suite.lint import EXCLUSION, generic_verbs
 from evallib.suite.listing import BUILT_IN, MAX_ENTRY, SMALL_BUDGET, Entry, shown
 from evallib.suite.queries import KINDS, SCENARIOS
 from evallib.suite.text import clip, fold, language, sentences, shared_and_missing

@@ -13,7 +13,7 @@ from evallib.store.files import restore, unused, write
 from evallib.store.records import SKILLS_HOME, Trace
 from evallib.store.transcripts import uses
 from evallib.suite.contents import contents
-from evallib.suite.leakage import CODE, IDENTIFIER, prose
+from evallib.suite.lint import CODE, IDENTIFIER, prose
 from evallib.suite.skill import Skill
 from evallib.suite.text import slug
 from evallib.suite.transcripts import mask

@@ -10,7 +10,7 @@ import pandas as pd
 from evallib.backends.replies import json_in, shape_of
 from evallib.store.iteration import Iteration
 from evallib.store.records import AskSpec
-from evallib.suite.lint_skill import LIMITS
+from evallib.suite.lint import LIMITS
 from evallib.suite.queries import Query
 from evallib.suite.text import clip, words
 

@@ -24,11 +24,10 @@ from evallib.store.workspace import (
 from evallib.suite import git, listing
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.cases import Case
-from evallib.suite.check import lint
 from evallib.suite.documents import error, warning
 from evallib.suite.find import NotForThisSkill, read_suite
 from evallib.suite.inputs import paths_from_skill
-from evallib.suite.lint_skill import lint_skill
+from evallib.suite.lint import lint, lint_skill
 from evallib.suite.listing import Entry
 from evallib.suite.queries import Query
 from evallib.suite.skill import Skill, read_skill

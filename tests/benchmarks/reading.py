@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 from evallib.bundled import DATASETS
-from evallib.suite.check import lint
 from evallib.suite.find import read_suite
+from evallib.suite.lint import lint
 from evallib.suite.skill import read_skill
 from evallib.suite.split import split
 from tests.fakes import make_skill
