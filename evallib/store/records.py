@@ -1,4 +1,9 @@
-"""What a backend is asked (specs), what it answers (records), and what graders make of that."""
+"""The data that passes through a measurement, as pydantic models.
+
+A spec is what a backend is asked: `AskSpec`, `ProbeSpec` or `TrialSpec`. A record is what it
+answers: `Reply`, `Probe` or `Trace`. `Grading`, `Ruling` and `Review` hold the verdicts on those
+answers. The names of fields are the keys of stored files.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -15,19 +20,19 @@ from evallib.unknowns import Rate, mean_of_known
 SKILLS_HOME = ".claude/skills"  # within a trial's folder
 COMMAND = "Command"  # stands as the tool of an event in which a stand-in command was called
 NOT_RUN = "not run"  # stands as the error of a record that was never made
-NO_SHELL, UNSAFE = "off", "no sandbox"  # beside the kinds of sandbox
+NO_SHELL, UNSAFE = "off", "no sandbox"  # a trial's `shell` is one of these, or a sandbox
 
 
 class CallFailed(Exception):
-    """An error, time-out, refusal or cut-off reply: the call measured nothing."""
+    """A call to a model measured nothing: it failed, timed out, was refused or was cut off."""
 
 
 class OutOfBounds(Exception):
-    """The agent used up its turns or its time, or would never end a reply. That is a result."""
+    """The agent used up its turns or its time, or never ended a reply. That counts as a result."""
 
 
 class Traits(BaseModel):
-    """What other code may need to know of a backend."""
+    """What a backend can do. Other code asks for a trait, and never for a backend's name."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -47,11 +52,13 @@ class Traits(BaseModel):
     shortest_cached: int | None = None  # tokens from which its server caches a shared prefix
 
     def room(self, most: int, share: float) -> int:
-        """Characters for one part of a prompt: a share of the context, and no more than `most`."""
+        """Returns the characters that one part of a prompt may take: a share of the context."""
         return min(most, round(share * self.context))
 
 
 class Usage(BaseModel):
+    """The requests, tokens and money that something took."""
+
     requests: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
@@ -59,6 +66,7 @@ class Usage(BaseModel):
 
     @classmethod
     def total(cls, parts: Iterable["Usage"]) -> "Usage":
+        """Adds these up. The cost is unknown if that of any part is."""
         parts = list(parts)
         costs = [part.cost_usd for part in parts if part.cost_usd is not None]
         return cls(
@@ -70,22 +78,28 @@ class Usage(BaseModel):
 
 
 class Record(BaseModel):
+    """The base of everything that is paid for, and is therefore cached."""
+
     key: str = ""  # a digest of all that it was made from
     error: str | None = None  # set when nothing was measured
-    carried: str = ""  # the earlier run that it was carried over from
+    carried: str = ""  # the earlier run that it was reused from
     usage: Usage = Field(default_factory=Usage, exclude=True)
 
     @property
     def making(self) -> dict[str, str | None]:
-        """What it was made from. A part that is not on record is None."""
+        """What the record was made from, for the cache to compare. An unrecorded part is None."""
         return {"key": self.key}
 
 
 class Reply(Record):
+    """A model's answer to one question."""
+
     text: str = ""
 
 
 class Probe(Record):
+    """One try of one query, to see which skills the agent loads for it."""
+
     query: str = ""
     loaded: list[str] = []
     chances: dict[str, float] | None = None  # by skill, from a deterministic backend
@@ -96,11 +110,12 @@ class Probe(Record):
         return dict.fromkeys(self.loaded, 1.0) if self.chances is None else self.chances
 
     def chance(self, skill: str) -> float:
+        """Returns the chance that this skill loaded."""
         return self.loads.get(skill, 0.0)
 
 
 def load_rates(probes: Sequence[Probe]) -> dict[str, float]:
-    """How often each skill loaded, over the probes that were measured."""
+    """Returns how often each skill loaded, over the probes that did not fail."""
     measured = [probe for probe in probes if not probe.error]
     totals: dict[str, float] = defaultdict(float)
     for probe in measured:
@@ -121,7 +136,7 @@ class Event(BaseModel):
 
     @classmethod
     def handing(cls, skill: str) -> "Event":
-        """The agent is given the skill outright."""
+        """Returns the event that stands for giving the agent the skill at the start."""
         return cls(tool="Skill", input={"skill": skill}, text="Given at the start.")
 
 
@@ -148,6 +163,8 @@ class Supplies(BaseModel):
 
 
 class Trace(Record):
+    """Everything that the agent said, did and left behind in one trial."""
+
     prompt: str = ""
     events: list[Event] = []
     reply: str = ""
@@ -156,11 +173,11 @@ class Trace(Record):
     skill_available: bool = False
     skill_used: bool = False
     contaminated: bool = False
-    bare: bool = False  # carried from a summary, which has its figures alone
+    bare: bool = False  # it was reused from a summary, so it has no events or outputs
     seconds: float = 0
     usage: Usage = Field(default_factory=Usage)
     stopped: str = ""  # the limit that it ran into, in words
-    lacked: list[Need] = []  # what it reached for, and the trial did not have
+    lacked: list[Need] = []  # what the agent tried to use, and the trial did not have
     known_lacks: list[Need] = []  # known without a failed call; they count only if a check fails
     folder: FolderState | None = None
     files: dict[str, bytes] = Field(default={}, exclude=True)  # its outputs, where it had no folder
@@ -171,24 +188,30 @@ class Trace(Record):
 
     @property
     def loaded(self) -> list[str]:
+        """The names of the skills that the agent loaded."""
         calls = (event for event in self.events if event.tool == "Skill" and not event.failed)
         return [str(call.input.get("skill")).strip().removeprefix("/") for call in calls]
 
 
 class Spec(BaseModel):
+    """The base of every request to a backend. `record` is the kind of its answer."""
+
     record: ClassVar[type[Record]]
 
     @property
     def key(self) -> str:
-        """Names the saved record. Defaults are left out, so a new field changes no old key."""
+        """The answer's cache key. Defaults are left out, so a new field changes no old key."""
         return digest(self.model_dump(mode="json", exclude_defaults=True))
 
 
 def image_block(media_type: str, data: str) -> dict[str, Any]:
+    """Returns an image in base64 as a part of a message for the Messages API."""
     return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
 
 
 class AskSpec(Spec):
+    """One question to a model that has no tools, such as a judge."""
+
     record = Reply
     prompt: str
     shape: dict[str, Any] | None = None  # a JSON Schema for the reply
@@ -200,13 +223,15 @@ class AskSpec(Spec):
 
     @property
     def message(self) -> dict[str, Any]:
-        """In the Messages API's form."""
+        """The question as a message for the Messages API."""
         pictures = [image_block(*image) for image in self.images]
         content = [*pictures, {"type": "text", "text": self.prompt}] if pictures else self.prompt
         return {"role": "user", "content": content}
 
 
 class ProbeSpec(Spec):
+    """A query, and the list of skills from which the agent may load one for it."""
+
     record = Probe
     query: str
     listing: dict[str, str]
@@ -217,6 +242,8 @@ class ProbeSpec(Spec):
 
 
 class TrialSpec(Spec):
+    """A task for the agent, with its files, its skill and the limits of its sandbox."""
+
     record = Trace
     prompt: str
     inputs: dict[str, Path] = {}  # from the path in the trial's folder to the source
@@ -233,6 +260,8 @@ class TrialSpec(Spec):
 
 
 class Verdict(BaseModel):
+    """Whether a trial passed one check, who said so, and on what evidence."""
+
     text: str
     passed: bool | None  # None is ungraded
     evidence: str = ""
@@ -253,17 +282,18 @@ class Verdict(BaseModel):
 
     @property
     def before_review(self) -> bool | None:
+        """The verdict as it was before any person overruled it."""
         return self.judged if self.by == "person" else self.passed
 
 
 def share_passed(verdicts: Iterable[Verdict]) -> float | None:
-    """The pass rate of these verdicts: the share of the graded ones that passed, by weight."""
+    """Returns the share of the graded verdicts that passed, by weight."""
     verdicts = list(verdicts)
     return mean_of_known([one.passed for one in verdicts], [one.weight for one in verdicts])
 
 
 class Mark(BaseModel):
-    """A line of the golden path laid beside the trace."""
+    """One line of the comparison between the expected steps (the golden path) and the trace."""
 
     state: Literal["done", "skipped", "swapped", "changed", "extra", "forbidden", "not needed"]
     step: str = ""
@@ -271,6 +301,8 @@ class Mark(BaseModel):
 
 
 class Compliance(BaseModel):
+    """How closely a trial followed the skill: the share of steps done, lowered for departures."""
+
     score: float | None
     basis: Literal["golden path", "execution quality"]
     steps: list[Verdict] = []
@@ -283,32 +315,34 @@ class Compliance(BaseModel):
     bounds: tuple[float, float] | None = None  # the least and the most, where the score is unknown
 
     def settle(self, least_done: float, most_done: float) -> None:
-        """There is a score only if it is the same whichever way the missing verdicts fall."""
+        """Sets the score or, if missing verdicts could change it, its least and greatest values."""
         least = round(least_done * min(self.coefficient, self.at_worst), 6)
         most = round(most_done * self.coefficient, 6)
         self.score, self.bounds = (most, None) if least == most else (None, (least, most))
 
     def rate(self, *, lacked: bool) -> Rate:
-        """Where the score is unknown, what it is known to have lost still shows."""
+        """Returns the score with its range. With `lacked`, it might have been as high as 1."""
         if not self.bounds:
             return Rate.of(self.score, lacked)
         least, most = self.bounds
         return Rate(most if most < 1 else None, least, 1 if lacked else most)
 
     def stand_in(self, execution: Iterable[Verdict]) -> None:
-        """With no step to go by, the share of yeses takes the place of the steps done."""
+        """Scores a case that has no expected steps by its share of yeses to the five questions."""
         self.basis = "execution quality"
         if answers := [verdict.passed for verdict in execution if verdict.applies]:
             self.settle(answers.count(True) / len(answers), 1 - answers.count(False) / len(answers))
 
 
 class Preference(BaseModel):
+    """Which of two outputs the judge preferred, not knowing which had the skill."""
+
     better: str | None = None  # candidate, baseline or tie; None is ungraded
     evidence: str = ""
 
 
 class Judged(Record):
-    """A record that may rest on a judge's word."""
+    """The base of records that are out of date once the judge has been changed."""
 
     judge_model: str | None = None  # None where no judge was asked
     judge: str | None = None  # a digest of its backend, model and server, if on record
@@ -319,6 +353,8 @@ class Judged(Record):
 
 
 class Grading(Judged):
+    """All the verdicts on one trial, as grading.json stores them."""
+
     expectations: list[Verdict] = []
     execution: list[Verdict] = []  # the five questions
     compliance: Compliance | None = None
@@ -329,7 +365,7 @@ class Grading(Judged):
     @model_validator(mode="before")
     @classmethod
     def _without_peoples_verdicts(cls, data: Any) -> Any:
-        """The file shows those for other tools. We take them from the reviews."""
+        """Reads the judge's own verdicts. The file shows people's only for other tools' sake."""
         return data | {"expectations": data["as_judged"]} if "as_judged" in data else data
 
     @property
@@ -338,12 +374,13 @@ class Grading(Judged):
 
     @property
     def counts(self) -> tuple[int, int]:
-        """Passed and graded."""
+        """The number of checks that passed, and the number that were graded."""
         graded = [verdict.passed for verdict in self.expectations if verdict.passed is not None]
         return sum(graded), len(graded)
 
     @property
     def pass_rate(self) -> float | None:
+        """The weighted share of the graded checks that passed."""
         return share_passed(self.expectations)
 
 
@@ -360,7 +397,7 @@ class Review(BaseModel):
 
 
 class Outcome(BaseModel):
-    """What became of one behaviour check."""
+    """The result of one check of a behaviour case."""
 
     id: str
     text: str
@@ -372,12 +409,14 @@ class Outcome(BaseModel):
 
 
 class Drift(BaseModel):
+    """A change in the skill that the judge noticed. Only a change of behaviour fails a case."""
+
     kind: Literal["format", "behaviour"]
     note: str
 
 
 class Ruling(Judged):
-    """The judge's reading of one behaviour case."""
+    """The result of one behaviour case, for which a judge reads the skill's documents."""
 
     name: str = ""
     checks: list[Outcome] = []
@@ -386,10 +425,12 @@ class Ruling(Judged):
 
     @property
     def blocks(self) -> list[str]:
+        """The notes on those changes that fail the case."""
         return [drift.note for drift in self.drift if drift.kind == "behaviour"]
 
     @property
     def outcome(self) -> str:
+        """One of "pass", "fail", "ungraded" and "not measured"."""
         if self.error:
             return "not measured"
         results = {check.passed for check in self.checks}

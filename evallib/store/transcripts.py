@@ -1,4 +1,4 @@
-"""Turns each use of a skill in a Claude Code transcript into a trace, with secrets masked."""
+"""Turns each use of a skill in a Claude Code transcript into a trial, with secrets masked."""
 
 import re
 from pathlib import Path
@@ -11,7 +11,10 @@ USUAL_TOOLS = {"Skill", "Read", "Write", "Edit", "Glob", "Grep", "Bash"}
 
 
 def uses(file: Path, aliases: set[str]) -> tuple[list[Trace], str | None]:
-    """The traces, and the model. One runs from a request to the next that answers no question."""
+    """Returns a trace for each use of the skill, and the name of the model.
+
+    A use runs from one request to the next that is no answer to a question of the agent's.
+    """
     transcript = read_transcript(file)
     traces = [Trace()]
     for exchange in transcript.exchanges:
@@ -35,11 +38,12 @@ def uses(file: Path, aliases: set[str]) -> tuple[list[Trace], str | None]:
 
 
 def _used(trace: Trace, aliases: set[str]) -> bool:
+    """Returns whether the skill was loaded, under any of its names."""
     return any(name.split(":")[-1] in aliases for name in trace.loaded)
 
 
 def _finished(trace: Trace, offered: set[str]) -> Trace:
-    """What the agent wrote with Write, and then edited, stands as its outputs."""
+    """Completes a trace. Its outputs are the files that the agent wrote, with their later edits."""
     trace.skill_available = trace.skill_used = True
     trace.tools = sorted(offered | {event.tool for event in trace.events if event.tool})
     written: dict[str, str] = {}

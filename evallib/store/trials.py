@@ -1,4 +1,4 @@
-"""One trial's folder, in skill-creator's layout, and the checks that it is graded by."""
+"""One trial: its folder, in skill-creator's layout, and the checks that it is graded by."""
 
 import shutil
 from collections import Counter, defaultdict
@@ -31,6 +31,8 @@ EXPECTED = "Matches the expected output: "
 
 @dataclass
 class Trial:
+    """One attempt at one case in one arm, with whatever records of it are saved."""
+
     case: Case
     arm: str
     number: int
@@ -44,7 +46,7 @@ class Trial:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Names this very output, and tells nothing of its arm."""
+        """A digest of this very output. Reviews are filed under it, as it does not show the arm."""
         files = {name: file_digest(file) for name, file in self.files().items()}
         return digest(self.case.id, self.arm, self.number, self.reply(), files)
 
@@ -55,11 +57,12 @@ class Trial:
 
     @property
     def bare(self) -> bool:
+        """Whether it was reused from a summary, and so has verdicts but no events or outputs."""
         return bool(self.trace and self.trace.bare)
 
     @property
     def problem(self) -> str | None:
-        """Why this trial counts in no rate."""
+        """Why this trial counts in no rate, or None if it counts."""
         if self.trace is None:
             return None if self.foreign else NOT_RUN
         if self.trace.contaminated:
@@ -68,7 +71,7 @@ class Trial:
 
     @property
     def gap(self) -> str | None:
-        """What carrying on would still make of it, and why that is lacking."""
+        """What --resume would still have to make for this trial and why, or None."""
         if self.problem:
             return None if self.trace and self.trace.contaminated else f"trials: {self.problem}"
         if self.grading:
@@ -77,7 +80,7 @@ class Trial:
 
     @property
     def is_lost(self) -> bool:
-        """Whether files have gone that it would be graded on."""
+        """Whether files that the trial would be graded on have been deleted."""
         if not self.trace or self.bare:
             return False
         state = self.trace.folder or FolderState()
@@ -90,7 +93,7 @@ class Trial:
 
     @property
     def lacked(self) -> list[Need]:
-        """What it reached for and did not have, an answer from the user included."""
+        """What the agent needed and did not have, an answer from the user included."""
         found = list(self.trace.lacked) if self.trace else []
         if self.trace and self._has_failed:
             found += self.trace.known_lacks
@@ -109,10 +112,11 @@ class Trial:
 
     @property
     def reviewable(self) -> bool:
+        """Whether its output may be shown to a person for review."""
         return not (self.problem or self.case.held_out or self.bare)
 
     def files(self) -> dict[str, Path]:
-        """What the agent made or changed, by its name in outputs/."""
+        """Returns the files that the agent made or changed, by their names in outputs/."""
         home = self.folder / "outputs"
         if self.foreign and not home.is_dir():
             home = self.folder
@@ -124,10 +128,11 @@ class Trial:
         }
 
     def outputs(self) -> dict[str, bytes]:
+        """Returns the contents of the files that the agent made or changed."""
         return {name: file.read_bytes() for name, file in self.files().items()}
 
     def reply(self) -> str:
-        """The agent's last words. With no trace, a file named like a reply, or else every text."""
+        """Returns the agent's last words. With no trace, they are taken from its output files."""
         if self.trace:
             return self.trace.reply
         texts = {name: text for name, data in self.outputs().items() if (text := decoded(data))}
@@ -135,7 +140,7 @@ class Trial:
         return named[0] if named else "\n\n".join(texts.values())
 
     def save_trace(self, slot: Slot[Trace], trace: Trace) -> None:
-        """trace.json goes last: without it the trial has not happened."""
+        """Saves the trial's files. trace.json goes last, so a kill leaves no half of a trial."""
         if not trace.folder:  # or its files are there already
             shutil.rmtree(self.folder, ignore_errors=True)
         for name, content in trace.files.items():
@@ -153,6 +158,7 @@ class Trial:
         self.trace, self.seconds = slot.write(trace), trace.seconds
 
     def _save_metadata(self) -> None:
+        """Writes the eval_metadata.json files that skill-creator's viewer reads."""
         metadata = {
             "format": FORMAT,
             "eval_id": self.case.id,
@@ -164,7 +170,7 @@ class Trial:
             write_json(folder / "eval_metadata.json", metadata)
 
     def save_grading(self, slot: Slot[Grading], grading: Grading) -> None:
-        """Another tool's grading is first kept beside ours."""
+        """Saves the verdicts. Another tool's grading.json is first copied aside."""
         if not self.foreign:
             self._save_metadata()
         elif self.grading and not self.grading.key and slot.file.exists():
@@ -173,16 +179,18 @@ class Trial:
         self._write_grading(grading, grading.expectations)
 
     def show_reviews(self, slot: Slot[Grading]) -> None:
-        """Let other tools, which read only this file, see the verdicts that people have given."""
+        """Copies people's verdicts into grading.json, for other tools that read only that file."""
         if self.reviews and self.grading and (as_judged := slot.read()):
             self._write_grading(as_judged, self.grading.expectations)
 
     @property
     def grading_file(self) -> Path:
+        """The file with its verdicts, which has another name if nothing could be graded."""
         ungraded = self.folder / UNGRADED
         return ungraded if not self.foreign and ungraded.exists() else self.folder / "grading.json"
 
     def _write_grading(self, grading: Grading, verdicts: list[Verdict]) -> None:
+        """Writes a grading that shows `verdicts`, with the totals that other tools expect."""
         shown = grading.model_copy(update={"expectations": verdicts})
         passed, graded = shown.counts
         summary = {
@@ -201,7 +209,7 @@ class Trial:
 
 
 def told_apart(names: Iterable[str], same: Callable[[str], str] = str) -> list[str]:
-    """The names, with a number after each that repeats an earlier one."""
+    """Returns the names, with a number after each that repeats an earlier one."""
     seen, distinct = Counter[str](), []
     for name in names:
         seen[same(name)] += 1
@@ -211,11 +219,12 @@ def told_apart(names: Iterable[str], same: Callable[[str], str] = str) -> list[s
 
 
 def wording(assertion: Assertion) -> str:
+    """Returns a check's text, with the file that it is about."""
     return f"In {assertion.file}: {assertion.text}" if assertion.file else assertion.text
 
 
 def _identity(assertion: Assertion) -> str:
-    """A sentence is what it says and of which file. A script check is what it does."""
+    """Names a check: by its sentence and file or, for a script check, by what it does."""
     if assertion.type in ("judge", "manual", "unsupported"):
         return wording(assertion)
     aside = {"text", "penalty", *SCORING}
@@ -224,7 +233,10 @@ def _identity(assertion: Assertion) -> str:
 
 
 def checks_of(case: Case, rubric: Rubric) -> dict[str, Assertion]:
-    """By identity: the case's own or else its expected output, and then the rubric's."""
+    """Returns a case's checks and then the rubric's, by identity.
+
+    A case that has no checks is checked against its expected output.
+    """
     own = case.assertions
     if not own and case.unread_checks:  # which is not the same as having none
         own = [Assertion(text=text, type="unsupported") for text in case.unread_checks]
@@ -237,7 +249,7 @@ def checks_of(case: Case, rubric: Rubric) -> dict[str, Assertion]:
 
 
 def criteria_of(case: Case, rubric: Rubric) -> dict[str, Assertion]:
-    """What people score, by identity: the manual checks or, with none, the usual criteria."""
+    """Returns what people score, by identity: the manual checks, or else the usual criteria."""
     checks = checks_of(case, rubric)
     if manual := {name: check for name, check in checks.items() if check.type == "manual"}:
         return manual
@@ -246,7 +258,10 @@ def criteria_of(case: Case, rubric: Rubric) -> dict[str, Assertion]:
 
 
 def identify(trials: Sequence[Trial], rubric: Rubric, scripts: Sequence[PurePosixPath]) -> None:
-    """Give the verdicts of one case's trials what the suite says today of their checks."""
+    """Sets the weight, `must_pass` and `skill_only` of the verdicts on one case's trials.
+
+    These come from the suite when the trials are read, so that changing one costs no new grading.
+    """
     checks = checks_of(trials[0].case, rubric)
     by_text = {check.text: check for check in checks.values()}  # as other tools name them
     graded = [(trial, trial.grading) for trial in trials if trial.grading]
