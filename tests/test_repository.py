@@ -8,7 +8,7 @@ import pytest
 
 from evallib.cli import main
 from evallib.store.workspace import open_iteration
-from evallib.suite.places import Survey
+from evallib.suite.find import Survey
 from evallib.suite.repository import changed_since, skills_under
 from tests.fakes import make_skill, put, replace, says
 

@@ -14,10 +14,9 @@ from evallib.grade.empty_trial import passes_on_nothing
 from evallib.settings import Settings
 from evallib.store.ledger import Ledger
 from evallib.suite.check import check as check_path
-from evallib.suite.places import Survey
+from evallib.suite.find import Survey, require_tags, tags_in
 from evallib.suite.repository import changed_since, skills_under
 from evallib.suite.skill import Skill, read_skill, skill_file
-from evallib.suite.tags import require_tags, tags_in
 from evallib.suite.text import plural
 
 MANY = 100  # skills, from which several processes share the work

@@ -20,10 +20,9 @@ from evallib.store.history import Runs, baselines_under, namesake
 from evallib.store.published import reserve
 from evallib.store.records import Usage
 from evallib.store.workspace import SELECTION, Selection, latest
-from evallib.suite.places import Survey
+from evallib.suite.find import Survey, require_tags, tags_in
 from evallib.suite.repository import changed_since, skills_under
 from evallib.suite.skill import read_skill
-from evallib.suite.tags import require_tags, tags_in
 from evallib.suite.text import digest, plural, slug
 
 

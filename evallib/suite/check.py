@@ -9,7 +9,7 @@ from evallib.errors import InputError
 from evallib.suite.behaviour import Behaviour, read_behaviour
 from evallib.suite.cases import Case
 from evallib.suite.documents import Document, Problem, error, load, warning
-from evallib.suite.find import behaviour_documents, read_suite
+from evallib.suite.find import Survey, behaviour_documents, files_in, read_suite
 from evallib.suite.inputs import (
     input_roots,
     paths_from_skill,
@@ -25,7 +25,6 @@ from evallib.suite.lint import (
     lint_suite,
 )
 from evallib.suite.other_tools import Imported, read_case_folders, reader_of, suites_among
-from evallib.suite.places import Survey, files_in
 from evallib.suite.queries import Query
 from evallib.suite.rubric import read_rubric
 from evallib.suite.skill import Skill, read_skill, skill_file

@@ -11,8 +11,8 @@ from pathlib import Path
 from evallib.errors import InputError
 from evallib.suite import git
 from evallib.suite.affected import affected, has_other_rivals
+from evallib.suite.find import Survey
 from evallib.suite.listing import Entry, skill_folders
-from evallib.suite.places import Survey
 from evallib.suite.skill import Skill, parse_skill, skill_file
 
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from evallib.suite.places import Survey
+from evallib.suite.find import Survey
 from evallib.suite.repository import changed_since, skills_under
 from tests.fakes import make_skill, put
 from tests.suite.test_git import commit_all
