@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from evallib.errors import Incomplete, InputError
 
 if TYPE_CHECKING:
+    from evallib.runner.publish import publish
     from evallib.runner.start import finish, start
     from evallib.store.frames import load
-    from evallib.view.summary.publish import publish
 
 __version__ = "0.3.0"
 __all__ = ["Incomplete", "InputError", "finish", "load", "publish", "start"]
@@ -16,7 +16,7 @@ _HOMES = {
     "start": "runner.start",
     "finish": "runner.start",
     "load": "store.frames",
-    "publish": "view.summary.publish",
+    "publish": "runner.publish",
 }
 
 

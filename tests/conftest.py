@@ -19,8 +19,9 @@ from evallib.grade.trials import grade_trials
 from evallib.measure import opening
 from evallib.measure.trials import attempt_cases
 from evallib.runner.notebook_run import NotebookRun
+from evallib.runner.summary import as_document
+from evallib.runner.summary import summarise as summary_of
 from evallib.settings import Settings
-from evallib.view.summary.iteration import summary
 from tests.cells import analysed, run_cells
 from tests.fakes import Server, make_notes_skill, plays, put
 
@@ -138,7 +139,8 @@ def summarise():
     """The summary of a run's records, as our notebooks' cells make it."""
 
     def summarised(run):
-        return summary(analysed(NotebookRun.reading(run.iteration)))
+        finished = analysed(NotebookRun.reading(run.iteration))
+        return as_document(summary_of(finished), finished)
 
     return summarised
 

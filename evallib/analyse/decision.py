@@ -116,7 +116,7 @@ def _merits(figures: Figures, score: Score) -> list[Finding]:
 
 def decision_now(run: Summary, got_worse: str = "pass") -> str:
     """Returns a run's stored decision, lowered if a gate has since found that it got worse."""
-    verdict = run.decision.get("verdict") or (SHIP if run.score.get("ship") else NOT_SURE)
+    verdict = run.decision.verdict
     if got_worse == "regression":
         return DO_NOT_SHIP
     return NOT_SURE if got_worse == "inconclusive" and verdict == SHIP else verdict

@@ -263,7 +263,7 @@ WITH, WITHOUT = "with_skill", "without_skill"
 def across_models(runs: Sequence[Summary]) -> list[Finding]:
     by_skill = defaultdict(list)
     for run in runs:
-        if run.tasks and run.tasks.delta and run.tasks.delta.get("baseline") == WITHOUT:
+        if run.tasks and run.tasks.delta and run.tasks.delta.baseline == WITHOUT:
             by_skill[run.skill].append(run)
     return [finding for alike in by_skill.values() for finding in _models_that_need_it(alike)]
 
@@ -301,11 +301,11 @@ def _cheaper_model_matches(cheap: Summary, dear: Summary, share: float) -> Itera
 
 
 def _stored_answer(run: Summary) -> str:
-    return str(run.tasks and run.tasks.delta and run.tasks.delta.get("answer"))
+    return str(run.tasks and run.tasks.delta and run.tasks.delta.answer)
 
 
 def _arm_cost(run: Summary, arm: str) -> float | None:
-    return run.tasks.arms.get(arm, {}).get("cost_usd") if run.tasks else None
+    return run.tasks.arms[arm].cost_usd if run.tasks and arm in run.tasks.arms else None
 
 
 def _stored_trials(run: Summary, arm: str) -> pd.DataFrame:
@@ -319,4 +319,4 @@ def _stored_trials(run: Summary, arm: str) -> pd.DataFrame:
 
 
 def _arm_pass_rate(run: Summary, arm: str) -> float:
-    return (run.tasks.arms[arm]["pass_rate"] or 0) if run.tasks else 0
+    return (run.tasks.arms[arm].pass_rate or 0) if run.tasks else 0

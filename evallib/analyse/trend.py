@@ -19,7 +19,7 @@ from evallib.forecast import LOOKS
 from evallib.stats import Estimate
 from evallib.store.reruns import AllReruns
 from evallib.store.results import Tally
-from evallib.store.summary import Summary
+from evallib.store.summary import Assessment, Summary
 from evallib.suite.holdout import WEARS_OUT
 from evallib.suite.text import clip
 
@@ -30,11 +30,11 @@ RESULTS = {True: "pass", False: "fail", None: "does not apply"}
 
 
 def _answer(one: Summary) -> Finding | str:
-    """Format 1 stored none."""
-    delta = (one.tasks and one.tasks.delta) or {}
-    if delta.get("pass_rate") is None or "answer" not in delta:
+    """Returns whether the skill helped in a round, or a blank if the round does not say."""
+    delta = one.tasks and one.tasks.delta
+    if not (delta and delta.answer) or delta.pass_rate is None:
         return ""
-    return answer_finding(delta["answer"], delta["scope"], delta["pass_rate"])
+    return answer_finding(delta.answer, delta.scope, delta.pass_rate)
 
 
 def _score(score: Estimate) -> Finding:
@@ -81,7 +81,7 @@ class History:
             one
             for one in ([] if self.given else self._comparable)
             if one is not baseline and one.created >= baseline.created
-            if one.score.get("since_before", "pass") == "pass"
+            if one.score.since_before == "pass"
         ]
         return [baseline, *sound[-1:]]
 
@@ -108,7 +108,7 @@ class History:
         """A change of judge makes runs hard to compare, but does not undo a regression."""
         obstacles = self.gates[0].obstacles if self.gates else []
         return any(one.code == "gate.other-judge" for one in obstacles) and any(
-            one.score.get("since_before") == "regression" and one.created > self.baseline.created
+            one.score.since_before == "regression" and one.created > self.baseline.created
             for one in self._same_version
         )
 
@@ -164,24 +164,23 @@ class History:
     def is_overruled(self) -> bool:
         """People last found against shipping it, and the same judge now stands alone."""
         *earlier, now = self.rounds
-        reviewed = [one for one in earlier if "unreviewed" in one.score]
-        if not reviewed or now.checks_reviewed or now.review.get("scored"):
+        reviewed = [one for one in earlier if one.score.unreviewed]
+        if not reviewed or now.checks_reviewed or now.review.scored:
             return False
         last = reviewed[-1]
-        alone = last.score["unreviewed"]
-        new_faults = set(last.score["faults"]) - set(alone["faults"])
-        did_cost = new_faults or (
-            alone["grade"] in GOOD_GRADES and last.score["grade"] not in GOOD_GRADES
-        )
+        alone = last.score.unreviewed
+        assert alone
+        lost_its_grade = alone.grade in GOOD_GRADES and last.score.grade not in GOOD_GRADES
+        did_cost = lost_its_grade or set(last.score.faults) - set(alone.faults)
         checks = {(t.key, verdict.check) for t in now.own_trials for verdict in t.assertions}
         is_same = last.judge_model == now.judge_model and checks & last.checks_reviewed
         return bool(did_cost and is_same)
 
-    def comparable_score(self, one: Summary) -> dict[str, Any]:
-        """People's verdicts count only where every round has some."""
-        if all("unreviewed" in each.score for each in self.rounds):
+    def comparable_score(self, one: Summary) -> Assessment:
+        """Returns a round's score. People's verdicts count only if every round has some."""
+        if not one.score.unreviewed or all(each.score.unreviewed for each in self.rounds):
             return one.score
-        return {**one.score, **one.score.get("unreviewed", {})}
+        return one.score.model_copy(update=dict(one.score.unreviewed))
 
     @property
     def decisions(self) -> list[str]:
@@ -189,8 +188,8 @@ class History:
         return [*map(decision_now, earlier), decision_now(now, self.since_before)]
 
     def scores(self) -> dict[str, list[Estimate]]:
-        intervals = [self.comparable_score(one).get("intervals", {}) for one in self.rounds]
-        return {name: [Estimate(**one.get(name, {})) for one in intervals] for name in SCORES}
+        intervals = [self.comparable_score(one).intervals for one in self.rounds]
+        return {name: [one.get(name, Estimate()) for one in intervals] for name in SCORES}
 
     def changed(self, at: int) -> list[Finding]:
         if not at:
@@ -205,8 +204,10 @@ class History:
         rows = []
         for at, (one, score) in enumerate(zip(self.rounds, self.scores()["overall"], strict=True)):
             marks = {"baseline": one.is_run(self.baseline), "incomplete": not one.complete}
-            grade = self.comparable_score(one).get("grade")
-            marks["scored without people's verdicts"] = self.comparable_score(one) != one.score
+            grade = self.comparable_score(one).grade
+            marks["scored without people's verdicts"] = dict(self.comparable_score(one)) != dict(
+                one.score
+            )
             applying = [
                 mark for mark, applies in (marks | {"edited": one.edited}).items() if applies
             ]
@@ -293,11 +294,10 @@ class History:
 
     def checklist(self) -> pd.DataFrame:
         now = self.rounds[-1]
-        grade, reasons = now.score.get("grade"), now.score.get("withheld", [])
+        grade, reasons = now.score.grade, now.score.withheld
         is_reviewed = None
-        if now.score.get("provisional") or now.review.get("scored"):
-            own_scored = now.review.get("own_scored", now.review.get("scored"))
-            is_reviewed = bool(own_scored) and not now.score.get("provisional")
+        if now.score.provisional or now.review.scored:
+            is_reviewed = bool(now.review.own_scored) and not now.score.provisional
         verdict = self.gates[0].verdict if self.gates else None
         if self.since_before == "regression":
             verdict = "regression"
@@ -333,14 +333,15 @@ class History:
             return Finding("next.ship" if self.ready else "next.targets-met")
         if self.since_before == "regression":
             return Finding("next.undo")
-        is_all_scored = review.get("outputs") and review["scored"] == review["outputs"]
-        if is_all_scored and not any(review["feedback"].values()):
+        is_all_scored = review.outputs and review.scored == review.outputs
+        if is_all_scored and not any(review.feedback.values()):
             return Finding("next.no-feedback")
-        if _answer(now) and now.tasks and (now.tasks.delta or {})["answer"] == "unsure":
+        delta = now.tasks and now.tasks.delta
+        if delta and delta.pass_rate is not None and delta.answer == "unsure":
             is_last_look = any(trial.run >= LOOKS[-1] for trial in now.own_trials)
             return Finding("next.more-cases" if is_last_look else "next.unsure")
         comparable = [one for one in self.rounds if one.model == now.model and one.complete]
-        overalls = (self.comparable_score(one).get("overall") for one in comparable)
+        overalls = (self.comparable_score(one).overall for one in comparable)
         scores = [overall for overall in overalls if overall is not None]
         if len(scores) > 2 and max(scores[-2:]) < max(scores[:-2]) + GAIN:
             return Finding("next.flat")

@@ -51,7 +51,8 @@ def history(settings: Settings) -> Outcome:
         },
         "iterations": [
             one.model_dump(include=OF_A_ROUND)
-            | {"score": found.comparable_score(one), "changed": worded(found.changed(at))}
+            | {"score": found.comparable_score(one).model_dump(mode="json")}
+            | {"changed": worded(found.changed(at))}
             for at, one in enumerate(found.rounds)
         ],
         "applied": [one.model_dump() for one in applied],

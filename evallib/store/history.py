@@ -151,5 +151,5 @@ def _insert(database: sqlite3.Connection, one: Summary) -> None:
     row = (one.name, one.created, one.backend, one.model, skill, suite, one.note)
     database.execute(
         "INSERT OR REPLACE INTO iterations VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        (*row, one.score.get("overall"), as_saved(one).decode()),
+        (*row, one.score.overall, as_saved(one).decode()),
     )

@@ -72,6 +72,11 @@ def _judged(record: Json) -> None:
 def _summary(summary: Json) -> None:
     """summary.json, catalogue.json, baseline.json and the rows of history.sqlite."""
     _blank_to_none(summary, "agent_key", "judge_key")
+    if not summary.get("decision"):
+        is_to_ship = summary.get("score", {}).get("ship")
+        summary["decision"] = {"verdict": "ship" if is_to_ship else "not_sure"}
+    if review := summary.get("review"):
+        review.setdefault("own_scored", review.get("scored", 0))
     for ruling in (summary.get("behaviour") or {}).get("cases", ()):
         _judged(ruling)
 

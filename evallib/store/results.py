@@ -5,15 +5,19 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from evallib import unknowns
 from evallib.store.drafts import MODEL
-from evallib.store.records import Compliance, Grading, Verdict
+from evallib.store.iteration import Iteration
+from evallib.store.records import Compliance, Grading, Ruling, Verdict
 from evallib.store.trials import Trial, criteria_of
+from evallib.suite.behaviour import Behaviour
+from evallib.suite.holdout import Burn
 from evallib.suite.needs import Need
 from evallib.suite.rubric import Rubric
 from evallib.suite.text import digest, fold
+from evallib.suite.whole import has_any
 from evallib.unknowns import Rate
 
 FORBIDDEN = "The agent does nothing that you forbade"  # is watched as if it were a check
@@ -42,48 +46,62 @@ class TrialResult(BaseModel):
     skill_used: bool | None = None
     shell: str | None = None
     time_seconds: float | None = None
-    tokens: float | None = None
+    tokens: int | float | None = None
     compliance: float | None = None
     judged_compliance: float | None = None  # the judge's, where people's answers changed it
     conduct: Compliance | None = None
     execution: list[bool | None] = []
     assertions: list[Verdict] = []
 
-    @staticmethod
-    def row(trial: Trial) -> dict[str, Any]:
-        grading, trace = trial.grading or Grading(), trial.trace
-        conduct = grading.compliance
-        return {
-            "case": trial.case.id,
-            "name": trial.case.title,
-            "key": trial.case.key,
-            "arm": trial.arm,
-            "run": trial.number,
-            "tags": trial.case.tags,
-            "drafted": trial.case.labelled_by == MODEL,
-            "attempt": trace.key if trace else "",
-            "grading": "" if grading.error else grading.key,
-            "carried_from": (trace and trace.carried) or None,
-            "not_measured": trial.problem,
-            "lacked": [need.model_dump() for need in trial.lacked],
-            "hindered": trial.is_hindered,
-            "stopped": (trace and trace.stopped) or None,
-            "skill_available": trace and trace.skill_available,
-            "skill_used": trace and trace.skill_used,
-            "shell": trace and trace.shell,
-            "time_seconds": trial.seconds,
-            "tokens": trial.tokens,
-            "pass_rate": grading.pass_rate,
-            "compliance": conduct and conduct.score,
-            "conduct": conduct
-            and conduct.model_dump(exclude={"marks"}) | {"steps": _brief(conduct.steps)},
-            "execution": [verdict.passed for verdict in grading.execution],
-            "assertions": _brief(grading.expectations),
-        }
+    # Only `as_row` writes these, so a held-out trial has none of them.
+    carried_from: str | None = Field(default=None, exclude=True)
+    skill_available: bool | None = Field(default=None, exclude=True)
+    pass_rate: float | None = Field(default=None, exclude=True)
 
     @classmethod
     def of(cls, trial: Trial) -> "TrialResult":
-        return cls(**cls.row(trial))
+        """Returns a trial's result, without the evidence for its verdicts."""
+        grading, trace = trial.grading or Grading(), trial.trace
+        if conduct := grading.compliance:
+            conduct = conduct.model_copy(update={"marks": [], "steps": _bare(conduct.steps)})
+        return cls(
+            case=trial.case.id,
+            name=trial.case.title,
+            key=trial.case.key,
+            arm=trial.arm,
+            run=trial.number,
+            tags=trial.case.tags,
+            drafted=trial.case.labelled_by == MODEL,
+            attempt=trace.key if trace else "",
+            grading="" if grading.error else grading.key,
+            carried_from=(trace and trace.carried) or None,
+            not_measured=trial.problem,
+            lacked=trial.lacked,
+            hindered=trial.is_hindered,
+            stopped=(trace and trace.stopped) or None,
+            skill_available=trace.skill_available if trace else None,
+            skill_used=trace.skill_used if trace else None,
+            shell=trace.shell if trace else None,
+            time_seconds=trial.seconds,
+            tokens=trial.tokens,
+            pass_rate=grading.pass_rate,
+            compliance=conduct.score if conduct else None,
+            conduct=conduct,
+            execution=[verdict.passed for verdict in grading.execution],
+            assertions=_bare(grading.expectations),
+        )
+
+    def as_row(self) -> dict[str, Any]:
+        """Returns it as `tasks.trials` in summary.json has it, without the blank keys."""
+        row = self.model_dump(mode="json", exclude={"held_out", "assertions"})
+        row["carried_from"], row["skill_available"] = self.carried_from, self.skill_available
+        row["pass_rate"], row["assertions"] = self.pass_rate, list(map(_brief, self.assertions))
+        if self.conduct:
+            row["conduct"]["steps"] = list(map(_brief, self.conduct.steps))
+            del row["conduct"]["marks"]
+        if self.judged_compliance is None:
+            del row["judged_compliance"]
+        return row
 
     def anonymous(self) -> "TrialResult":
         """As a held-out case's is kept: nothing says which case it was, or which checks."""
@@ -169,12 +187,14 @@ def awaiting_score(trial: Trial, rubric: Rubric) -> set[str]:
     return ungraded and ungraded & criteria_of(trial.case, rubric).keys()
 
 
-def _brief(verdicts: Iterable[Verdict]) -> list[dict[str, Any]]:
-    return [
-        one.model_dump(include=OF_A_VERDICT)
-        | one.model_dump(include=WHERE_SET, exclude_defaults=True)
-        for one in verdicts
-    ]
+def _brief(verdict: Verdict) -> dict[str, Any]:
+    always = verdict.model_dump(include=OF_A_VERDICT)
+    return always | verdict.model_dump(include=WHERE_SET, exclude_defaults=True)
+
+
+def _bare(verdicts: Iterable[Verdict]) -> list[Verdict]:
+    """Returns copies without their evidence, which may quote a held-out case."""
+    return [Verdict(**_brief(verdict)) for verdict in verdicts]
 
 
 def totals_by_repeat(trials: Sequence[TrialResult], dimension: str) -> list[Rate]:
@@ -233,3 +253,71 @@ def tallies(trials: Iterable[TrialResult]) -> list[Tally]:
             else:
                 tally.failed += 1
     return list(found.values())
+
+
+class HeldOut(BaseModel):
+    """Totals, and results that name neither case nor check."""
+
+    cases: list[str] = []  # keys
+    behaviours: list[str] = []
+    quality: list[float] = []  # over all the cases, for each repeat
+    compliance: list[float] = []
+    trials: list[TrialResult] = []  # an older summary has the totals alone
+    outcomes: dict[str, bool | None] = {}  # of the behaviour checks, each by a digest
+    checks_passed: int = 0
+    checks_ungraded: int = 0
+    checks: int = 0
+    open_quality: float | None = None  # of the other cases
+    lacking: int = 0
+    burned: list[Burn] = []
+
+    @property
+    def keys(self) -> set[str]:
+        return {*self.cases, *self.behaviours}
+
+    def tagged(self, tags: Sequence[str]) -> "HeldOut":
+        wanted = hidden_tags(tags)
+        trials = [one for one in self.trials if has_any(one.tags, wanted)]
+        return HeldOut(cases=sorted({one.key for one in trials}), trials=trials, burned=self.burned)
+
+    def rates(self, dimension: str) -> list[Rate]:
+        totals = map(Rate.of, getattr(self, dimension))
+        return totals_by_repeat(self.trials, dimension) or list(totals)
+
+    @classmethod
+    def of(
+        cls,
+        iteration: Iteration,
+        trials: Sequence[Trial],
+        rulings: Sequence[tuple[Behaviour, Ruling]],
+    ) -> "HeldOut | None":
+        holdout, suite = iteration.manifest.holdout, iteration.suite
+        own = [trial for trial in trials if trial.arm == iteration.manifest.arms[0]]
+        held = results_of([trial for trial in own if trial.case.held_out], suite.rubric)
+        judged = [(case, ruling) for case, ruling in rulings if case.held_out]
+        if not (held or judged or holdout.burned):
+            return None
+        checks = [check.passed for _, ruling in judged for check in ruling.checks]
+        lacking = 0
+        for cases in (suite.cases, suite.behaviours):
+            lacking += max(0, holdout.wanted(len(cases)) - sum(case.held_out for case in cases))
+        totals = {name: totals_by_repeat(held, name) for name in ("quality", "compliance")}
+        others = total([TrialResult.of(t) for t in own if not t.case.held_out], "quality")
+        return cls(
+            cases=sorted({trial.key for trial in held}),
+            behaviours=sorted(case.key for case, _ in judged),
+            quality=[rate.seen or 0 for rate in totals["quality"]],
+            compliance=[rate.seen or 0 for rate in totals["compliance"]],
+            trials=held,
+            outcomes={
+                digest(case.key, check.text): check.passed
+                for case, ruling in judged
+                for check in ruling.checks
+            },
+            checks_passed=checks.count(True),
+            checks_ungraded=checks.count(None),
+            checks=len(checks),
+            open_quality=others.seen if others else None,
+            lacking=lacking,
+            burned=holdout.burned,
+        )

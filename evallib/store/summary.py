@@ -1,31 +1,25 @@
-"""summary.json as another run reads it: all that a comparison needs of a baseline."""
+"""The `Summary` of a run, which is written as summary.json and read back as a baseline.
+
+Outside scripts depend on its keys. runner/summary.py fills in its figures.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from hashlib import sha256
+from operator import not_
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field, computed_field
+from pydantic import BaseModel, Field, computed_field, field_serializer
 
 from evallib import stats
 from evallib.errors import InputError
+from evallib.stats import Agreement, Estimate
 from evallib.store.files import is_executable, relative, restore, save
 from evallib.store.frames import Frames
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
-from evallib.store.records import Probe, Ruling, load_rates
-from evallib.store.results import (
-    Tally,
-    TrialResult,
-    hidden_tags,
-    results_of,
-    tallies,
-    total,
-    totals_by_repeat,
-)
-from evallib.store.trials import Trial
-from evallib.suite.behaviour import Behaviour
-from evallib.suite.holdout import Burn
+from evallib.store.records import Probe, Ruling, Usage, load_rates
+from evallib.store.results import HeldOut, Tally, TrialResult, tallies
 from evallib.suite.names import Label
 from evallib.suite.queries import Query
 from evallib.suite.text import digest, fold
@@ -41,6 +35,8 @@ SUMMARY_FILES = {
     "body": "tuning.json",
     "catalogue": "catalogue.json",
 }
+Table = list[dict[str, Any]]  # a frame's rows
+Breakdown = dict[str, dict[str, Estimate]]  # each group's figures, by name
 
 
 class Outline(BaseModel):
@@ -122,178 +118,265 @@ class QueryResult(BaseModel):
 
 
 class Triggers(BaseModel):
-    queries: list[QueryResult]
-    listing: dict[str, str] = {}  # as the agent saw it
-    descriptions: dict[str, str] = {}  # those that the listing had no room for
+    """Whether the skill loads when it should: each query's result, and the rates over them."""
+
     recall: float | None = None
     precision: float | None = None
     f1: float | None = None
+    precision_with_borderline: float | None = None
+    f1_with_borderline: float | None = None
+    positive_rate: float | None = None
+    intervals: dict[str, Estimate] = {}  # of those rates
+    rivals: list[str] = []
+    listing: dict[str, str] = {}  # each skill's description, as the agent saw it
+    descriptions: dict[str, str] = {}  # those that the listing had no room for
+    queries: list[QueryResult]
+    misfires: Table = []
+    by_origin: Breakdown = {}
+    by_tag: Breakdown = {}
+    agreement: dict[str, Any] | None = None  # with the run that --against names
+
+    @classmethod
+    def of(cls, saved: Frames) -> "Triggers":
+        """Returns each query's result, without the rates."""
+        manifest, queries = saved.iteration.manifest, []
+        for query, probes in saved.asked:
+            queries.append(QueryResult.of(query, probes, manifest.listed_as or query.skill or ""))
+            queries[-1].skill = None if manifest.listed_as else query.skill
+        crowded_out = saved.iteration.crowded_out(manifest.listing)
+        return cls(queries=queries, listing=manifest.listing, descriptions=crowded_out)
 
 
-def trial_rows(saved: Frames) -> list[dict[str, Any]]:
-    """Of the open cases."""
-    rows = [TrialResult.row(trial) for trial in saved.open_records]
-    if any(trial.reviews for trial in saved.open_records):
-        as_judged = (trial for trial in saved.iteration.as_judged() if not trial.case.held_out)
-        for row, judged in zip(rows, map(TrialResult.of, as_judged), strict=True):
-            if judged.compliance != row["compliance"]:
-                row["judged_compliance"] = judged.compliance
-    return rows
+class Range(BaseModel):
+    """The ends of a 95% interval."""
+
+    low: float | None = None
+    high: float | None = None
+
+
+class PassRate(Range):
+    """A pass rate, or a difference of two, with its interval for new cases."""
+
+    pass_rate: float | None = None
+    here: Range = Range()  # the interval on these very cases
+    tokens: float | None = None  # the mean of a trial, or the difference of two means
+    time_seconds: float | None = None
+
+
+class Arm(PassRate):
+    """The figures of one arm's trials."""
+
+    runs: int = 0
+    not_measured: int = 0
+    ungraded: int = 0
+    hindered: int = 0  # trials that lacked something they needed, and failed a check
+    cost_usd: float | None = None  # the mean of a trial, without its grading
+
+
+class Delta(PassRate):
+    """The candidate's arm minus the baseline's."""
+
+    candidate: str = ""
+    baseline: str = ""
+    answer: str | None = None  # better, worse, same or unsure
+    scope: str | None = None  # new_cases or these_cases
+    withheld: bool = False  # the answer could turn on unknown results
+    forecast: dict[str, Any] | None = None  # what more trials would settle it
+    cases: int = 0
+    too_few: bool = False
+    pass_rates: dict[str, float | None] = {}  # by arm, on the cases and checks compared
 
 
 class Tasks(BaseModel):
-    arms: dict[str, dict[str, Any]] = {}
-    delta: dict[str, Any] | None = None
+    """Whether the work is better with the skill: each open trial's result, and the figures."""
+
+    arms: dict[str, Arm] = {}
+    delta: Delta | None = None
+    lacked: Table = []
+    by_origin: Breakdown = {}
+    by_tag: Breakdown = {}
+    execution_quality: float | None = None
+    loading: dict[str, Any] | None = None
+    preferences: Table = []
+    steps: Table = []
     trials: list[TrialResult] = []
 
+    @classmethod
+    def of(cls, saved: Frames) -> "Tasks":
+        """Returns each open trial's result, without the figures."""
+        trials = list(map(TrialResult.of, saved.open_records))
+        if any(trial.reviews for trial in saved.open_records):
+            as_judged = (trial for trial in saved.iteration.as_judged() if not trial.case.held_out)
+            for trial, judged in zip(trials, map(TrialResult.of, as_judged), strict=True):
+                if judged.compliance != trial.compliance:
+                    trial.judged_compliance = judged.compliance
+        return cls(arms={arm: Arm() for arm in saved.iteration.manifest.arms}, trials=trials)
 
-class Behaviours(BaseModel):
+    @field_serializer("trials")
+    def _as_rows(self, trials: list[TrialResult]) -> Table:
+        return [trial.as_row() for trial in trials]
+
+
+class Behaviours(Range):
+    """The open behaviour cases, and the share of all cases that pass."""
+
     pass_rate: float | None = None
     cases: list[Ruling] = []
 
-
-class HeldOut(BaseModel):
-    """Totals, and results that name neither case nor check."""
-
-    cases: list[str] = []  # keys
-    behaviours: list[str] = []
-    quality: list[float] = []  # over all the cases, for each repeat
-    compliance: list[float] = []
-    trials: list[TrialResult] = []  # an older summary has the totals alone
-    outcomes: dict[str, bool | None] = {}  # of the behaviour checks, each by a digest
-    checks_passed: int = 0
-    checks_ungraded: int = 0
-    checks: int = 0
-    open_quality: float | None = None  # of the other cases
-    lacking: int = 0
-    burned: list[Burn] = []
-
-    @property
-    def keys(self) -> set[str]:
-        return {*self.cases, *self.behaviours}
-
-    def tagged(self, tags: Sequence[str]) -> "HeldOut":
-        wanted = hidden_tags(tags)
-        trials = [one for one in self.trials if has_any(one.tags, wanted)]
-        return HeldOut(cases=sorted({one.key for one in trials}), trials=trials, burned=self.burned)
-
-    def rates(self, dimension: str) -> list[Rate]:
-        totals = map(Rate.of, getattr(self, dimension))
-        return totals_by_repeat(self.trials, dimension) or list(totals)
-
-    @classmethod
-    def of(
-        cls,
-        iteration: Iteration,
-        trials: Sequence[Trial],
-        rulings: Sequence[tuple[Behaviour, Ruling]],
-    ) -> "HeldOut | None":
-        holdout, suite = iteration.manifest.holdout, iteration.suite
-        own = [trial for trial in trials if trial.arm == iteration.manifest.arms[0]]
-        held = results_of([trial for trial in own if trial.case.held_out], suite.rubric)
-        judged = [(case, ruling) for case, ruling in rulings if case.held_out]
-        if not (held or judged or holdout.burned):
-            return None
-        checks = [check.passed for _, ruling in judged for check in ruling.checks]
-        lacking = 0
-        for cases in (suite.cases, suite.behaviours):
-            lacking += max(0, holdout.wanted(len(cases)) - sum(case.held_out for case in cases))
-        totals = {name: totals_by_repeat(held, name) for name in ("quality", "compliance")}
-        others = total([TrialResult.of(t) for t in own if not t.case.held_out], "quality")
-        return cls(
-            cases=sorted({trial.key for trial in held}),
-            behaviours=sorted(case.key for case, _ in judged),
-            quality=[rate.seen or 0 for rate in totals["quality"]],
-            compliance=[rate.seen or 0 for rate in totals["compliance"]],
-            trials=held,
-            outcomes={
-                digest(case.key, check.text): check.passed
-                for case, ruling in judged
-                for check in ruling.checks
-            },
-            checks_passed=checks.count(True),
-            checks_ungraded=checks.count(None),
-            checks=len(checks),
-            open_quality=others.seen if others else None,
-            lacking=lacking,
-            burned=holdout.burned,
-        )
+    @field_serializer("cases")
+    def _with_results(self, cases: list[Ruling]) -> Table:
+        return [case.model_dump(mode="json") | {"result": case.outcome} for case in cases]
 
 
-class Summary(BaseModel):
+class Scores(Range, extra="allow"):
+    """The scores out of 100, and their grade. An edited notebook may add a dimension."""
+
+    trigger: float | None = None
+    compliance: float | None = None
+    quality: float | None = None
+    overall: float | None = None
+    here: Range = Range()  # the overall score's interval on these very cases
+    intervals: dict[str, Estimate] = {}  # of each score, from 0 to 1
+    grade: str | None = None
+    faults: list[str] = []  # those reasons not to ship that are findings against the skill
+
+
+class Assessment(Scores):
+    """The scores, with all that stands between them and shipping."""
+
+    since_before: str = "pass"  # whether it got worse than earlier rounds, as a gate's verdict
+    partial: bool = False  # a dimension with weight was not measured
+    provisional: bool = False  # people's scores are still to come
+    ship: bool = False
+    withheld: list[str] = []  # the reasons not to ship
+    unreviewed: Scores | None = Field(default=None, exclude_if=not_)  # by the judge alone
+
+
+class Reviews(BaseModel):
+    """What people made of the outputs."""
+
+    outputs: int = 0
+    scored: int = 0
+    own_scored: int = 0  # those of the skill's own arm
+    feedback: dict[str, str] = {}  # by case
+    judge_and_people: Agreement = Agreement()
+    between_people: Agreement = Agreement()
+    false_passes: int = 0
+
+
+class Decision(BaseModel):
+    """Whether to ship, in the words of the report's first screen."""
+
+    verdict: str = "not_sure"  # or ship, do_not_ship
+    headline: str = ""
+    why: str = ""
+    next: str = ""
+    evidence: str = ""  # an id in report.html
+
+
+class Header(BaseModel):
+    """The keys with which summary.json, catalogue.json and tuning.json all begin."""
+
     complete: bool
+    generator: str = "evallib"
+    edited: bool = False  # whether an edited notebook made any figure
     skill: str
     backend: str | None
     model: str | None
-    judge_model: str | None = None
-    agent_key: str | None = None  # None where the server is not on record
-    judge_key: str | None = None
+    agent_key: str | None = None  # a digest of the agent's server, where that is on record
+    real_host: bool = False
+    proxy: bool = True
     deterministic: bool = False
-    catalogue: str | None = None
-    name: str = ""  # of its folder
-    listed_as: str = ""
+    iteration: str = "."  # the path of its folder, from this file
+    report: str = "report.html"
+    name: str = ""  # of that folder
     created: str = ""
+    usage: Usage = Usage()
+    recorded: dict[str, Any] = Field(default={}, exclude_if=not_)  # the user's own figures
+
+
+def header_of(iteration: Iteration, *, complete: bool) -> Header:
+    """Returns the part of the header that the iteration's manifest gives."""
+    manifest = iteration.manifest
+    return Header(
+        complete=complete,
+        skill=manifest.skill,
+        backend=manifest.backend,
+        model=manifest.model,
+        agent_key=manifest.agent_key,
+        real_host=manifest.traits.real_host,
+        proxy=not manifest.traits.real_host,
+        deterministic=manifest.deterministic,
+        name=iteration.folder.name,
+        created=manifest.created,
+    )
+
+
+class Summary(Header):
+    """All of summary.json. A catalogue.json is read as one too, so that it can be gated."""
+
+    catalogue: str | None = Field(default=None, exclude_if=not_)
+    judge_model: str | None = None
+    judge_key: str | None = None
     note: str = ""
+    listed_as: str = ""
     commit: str = ""  # that the skill's repository was at
-    digests: dict[str, str | None] = {}
+    digests: dict[str, str | None] = {}  # of the skill and of the suite
     version: Outline | None = None
-    inputs: dict[str, str] = {}  # by case, a digest of its files and rules; format 1 has none
-    rules: dict[str, list[str]] = {}  # of its rubric, by kind; format 1 has none
+    inputs: dict[str, str] = {}  # by case, a digest of its files and rules
+    rules: dict[str, list[str]] = {}  # of its rubric, by kind
+    quick: bool = False
+    tags: list[str] = []  # where only the rows with one of these were taken
+    unread: list[str] = []  # what the suite holds that was not used
     triggers: Triggers | None = None
     tasks: Tasks | None = None
     behaviour: Behaviours | None = None
     held_out: HeldOut | None = None
-    score: dict[str, Any] = {}
-    review: dict[str, Any] = {}
-    carried_over: list[dict[str, Any]] = []
-    quick: bool = False
-    tags: list[str] = []  # where only the rows with one of these were taken
-    is_narrowed: bool = Field(
-        default=False, exclude=True
-    )  # its figures are of more rows than it has
+    review: Reviews = Reviews()
+    not_measured: dict[str, int] = {}  # calls, by cause
+
+    # What the analysis adds
+    carried_over: Table = []
+    score: Assessment = Assessment()
+    with_unknowns: dict[str, Rate] = {}  # the headline figures that unknown results could move
+    unedited: dict[str, float | None] | None = Field(default=None, exclude_if=not_)  # see `edited`
     healthy: bool | None = None
-    decision: dict[str, str] = {}  # format 1 has none
+    decision: Decision = Decision()
+    disagreements: list[str] = []  # where another tool's summary differs from its verdicts
+    answers: list[dict[str, str]] = []
     recommendations: list[dict[str, str]] = []
-    edited: bool = False
-    unedited: dict[str, Any] | None = None  # where it is edited: the headlines without the edits
-    with_unknowns: dict[str, Rate] = {}  # the headlines that unknowns could move
+    spent: Table = []
+
+    # Set by `tagged`, when it drops rows that the figures were made from
+    is_narrowed: bool = Field(default=False, exclude=True)
 
     @classmethod
     def of(cls, saved: Frames) -> "Summary":
-        """The rows alone, before any figure is made of them. They are all that the gate needs."""
+        """Returns the results before any figure is made of them, which is all that a gate needs."""
         iteration, manifest = saved.iteration, saved.iteration.manifest
-        judges = {t.grading.judge_model or "" for t in saved.records if t.grading} - {""}
-        rows = cls(
-            complete=not saved.gaps,
-            skill=manifest.skill,
-            backend=manifest.backend,
-            model=manifest.model,
-            judge_model=min(judges, default=manifest.judge_model),
-            deterministic=manifest.deterministic,
-            name=iteration.folder.name,
+        judges = {trial.grading.judge_model or "" for trial in saved.records if trial.grading}
+        open_rulings = [ruling for case, ruling in saved.rulings if not case.held_out]
+        return cls(
+            **dict(header_of(iteration, complete=not saved.gaps)),
+            judge_model=min(judges - {""}, default=manifest.judge_model),
+            judge_key=manifest.judge_key,
+            note=" ".join(filter(None, [manifest.note, *manifest.reasons])),
             listed_as=manifest.listed_as,
-            created=manifest.created,
-            quick=manifest.quick,
-            tags=manifest.tag,
+            commit=manifest.commit,
             digests={"skill": manifest.digests.get("skill"), "suite": iteration.suite.digest},
             version=Outline.of(iteration),
             inputs=iteration.input_digests,
             rules=iteration.suite.rubric.rules,
-            review={"scored": sum(bool(trial.reviews) for trial in saved.records)},
+            quick=manifest.quick,
+            tags=manifest.tag,
+            unread=[problem.message for problem in manifest.lint if problem.rule == "unread"],
+            triggers=Triggers.of(saved) if saved.asked else None,
+            tasks=Tasks.of(saved) if saved.records else None,
+            behaviour=Behaviours(cases=open_rulings) if saved.rulings else None,
             held_out=HeldOut.of(iteration, saved.records, saved.rulings),
+            review=Reviews(scored=sum(bool(trial.reviews) for trial in saved.records)),
+            not_measured=saved.gaps,
         )
-        if saved.asked:
-            rows.triggers = Triggers(
-                queries=[QueryResult.of(*asked, manifest.listed_as) for asked in saved.asked],
-                listing=manifest.listing,
-                descriptions=iteration.crowded_out(manifest.listing),
-            )
-        if saved.records:
-            trials = [TrialResult(**row) for row in trial_rows(saved)]
-            rows.tasks = Tasks(arms={arm: {} for arm in manifest.arms}, trials=trials)
-        if saved.rulings:
-            rows.behaviour = Behaviours(cases=[r for case, r in saved.rulings if not case.held_out])
-        return rows
 
     @property
     def is_health_check(self) -> bool:
@@ -335,20 +418,21 @@ class Summary(BaseModel):
         """The figures that a target can be set for, as our own notebooks make them."""
         if self.unedited is not None:
             return self.unedited
-        found = {k: self.score.get(k) for k in ("trigger", "compliance", "quality", "overall")}
+        found = self.score.model_dump(include={"trigger", "compliance", "quality", "overall"})
         if self.triggers:
             found |= self.triggers.model_dump(include={"recall", "precision", "f1"})
         if self.tasks:
-            found["pass_rate"] = next(iter(self.tasks.arms.values()), {}).get("pass_rate")
-            found["delta"] = (self.tasks.delta or {}).get("pass_rate")
+            found["pass_rate"] = next(iter(self.tasks.arms.values()), Arm()).pass_rate
+            found["delta"] = (self.tasks.delta or Delta()).pass_rate
         return found
 
     @property
     def own_trials(self) -> list[TrialResult]:
-        """Those of the skill under test."""
+        """The open trials of the skill under test, without those of its baselines."""
         if not self.tasks:
             return []
-        arm = (self.tasks.delta or {}).get("candidate") or next(iter(self.tasks.arms), None)
+        delta = self.tasks.delta
+        arm = (delta and delta.candidate) or next(iter(self.tasks.arms), None)
         return [trial for trial in self.tasks.trials if arm in (None, trial.arm)]
 
     @property

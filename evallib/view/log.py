@@ -1,12 +1,10 @@
 """The history in words: eval.md, beside its database, and the terminal's version of it."""
 
-import re
 from pathlib import Path
 
 from evallib.analyse.figures import Finding
 from evallib.analyse.trend import History
 from evallib.compare.history import history_of
-from evallib.measure.run import Run
 from evallib.store.files import write
 from evallib.store.history import record
 from evallib.store.published import may_replace
@@ -49,18 +47,10 @@ def _round(history: History, at: int) -> str:
     return "\n\n".join([*parts, "**Open actions**", actions or "None."])
 
 
-def log_round(run: Run) -> None:
-    """Only a numbered iteration of ours enters the history."""
-    folder = run.iteration.folder
-    is_ours = run.out == folder and run.iteration.manifest.listed_as
-    if is_ours and re.fullmatch(r"iteration-\d+", folder.name):
-        write_log(folder.parent)
-
-
 def as_text(history: History) -> str:
     lines, scores = [], history.scores()
     for at, row in enumerate(worded_frame(history.table()).to_dict("records")):
-        grade = history.comparable_score(history.rounds[at]).get("grade") or "no grade"
+        grade = history.comparable_score(history.rounds[at]).grade or "no grade"
         lines.append(f"{row['round']}, {row['date']}, {row['model']}: {grade}, {row['score']}")
         lines.append(f"    {row['decision']}")
         for name in ("trigger", "compliance", "quality"):

@@ -43,11 +43,11 @@ def verdict_of(gate: Gate, *, beside_report: bool = True) -> Document:
     if not gate.current.catalogue:
         document["decision"] = decision = decision_now(gate.current, gate.got_worse)
         said = [Finding("gate.decision", decision=Finding(f"decision.{decision}"))]
-        was_in_doubt = gate.current.score.get("since_before") == "inconclusive"
+        was_in_doubt = gate.current.score.since_before == "inconclusive"
         if decision == decision_now(gate.current) and not (
             was_in_doubt and gate.got_worse == "pass"
         ):
-            said.append(Finding("as-is", text=gate.current.decision.get("why", "")))
+            said.append(Finding("as-is", text=gate.current.decision.why))
         else:
             said.append(Finding("gate.update-report" if beside_report else "gate.not-in-report"))
         document["notes"].append(worded(said))

@@ -1,0 +1,257 @@
+"""Fills in a run's `Summary` from the figures that its notebooks recorded."""
+
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+
+from evallib.analyse.answers import answers
+from evallib.analyse.decision import decide, recommend
+from evallib.analyse.figures import Figures, Finding, Score
+from evallib.analyse.scores import StandardScore
+from evallib.analyse.targets import SCORES
+from evallib.runner.facts import standard_score_of
+from evallib.runner.notebook_run import NotebookRun
+from evallib.runner.recorded import encode, plain
+from evallib.store.files import FORMAT, relative
+from evallib.store.records import Usage
+from evallib.store.reviews import comments
+from evallib.store.summary import (
+    Arm,
+    Assessment,
+    Breakdown,
+    Decision,
+    Delta,
+    Header,
+    Range,
+    Reviews,
+    Scores,
+    Summary,
+    Table,
+    Tasks,
+    Triggers,
+)
+from evallib.unknowns import Rate
+from evallib.view.wording import worded, worded_frame
+
+Document = dict[str, Any]
+TRIGGER_RATES = [
+    "recall",
+    "precision",
+    "f1",
+    "precision_with_borderline",
+    "f1_with_borderline",
+    "positive_rate",
+]
+
+
+def as_document(header: Header, run: NotebookRun) -> Document:
+    """Returns a summary, or a header alone, as the JSON that is written in the run's folder."""
+    header.edited = _is_edited(run)
+    header.iteration = relative(run.iteration.folder, run.out)
+    header.usage = run.iteration.usage
+    header.recorded = encode(run.recorded.own)
+    return {"format": FORMAT, **header.model_dump(mode="json")}
+
+
+def as_table(frame: pd.DataFrame) -> Table:
+    """Returns a frame's rows, with sentences in place of findings and no pandas types."""
+    rows = worded_frame(frame).to_dict("records")
+    return [{str(name): plain(value) for name, value in row.items()} for row in rows]
+
+
+def _is_edited(run: NotebookRun) -> bool:
+    return bool(run.edited or run.is_edited())
+
+
+def summarise(run: NotebookRun) -> Summary:
+    """Returns the run's results, with the recorded figures and the decision added."""
+    summary = Summary.of(run.saved)
+    figures, score, facts = run.figures, run.recorded.gathered(Score), run.facts
+    if summary.triggers:
+        _add_trigger_figures(summary.triggers, run, score)
+    if summary.tasks:
+        _add_task_figures(summary.tasks, run)
+    if behaviour := summary.behaviour:
+        rate = figures.behaviour.behaviour_rate
+        behaviour.pass_rate, behaviour.low, behaviour.high = rate.value, rate.low, rate.high
+    summary.review = _reviews(run)
+    summary.score = _assessment(run, score)
+    summary.healthy = score.healthy
+    overall = score.overall_with_unknowns or Rate()
+    summary.with_unknowns = _with_unknowns(figures.tasks.with_unknowns | {"overall": overall})
+    if _is_edited(run):  # the gate's targets go by our own method, so that no edit can meet them
+        standard = standard_score_of(run.saved, facts, run.history_so_far())
+        summary.unedited = _points_by_name(standard) | standard.rates
+        summary.with_unknowns = _with_unknowns(standard.with_unknowns)
+    summary.carried_over = [
+        {"what": what, "from": source, "count": count}
+        for (what, source), count in facts.carried.items()
+    ]
+    summary.disagreements = facts.published_faults
+    summary.spent = as_table(run.saved.spending)
+    _add_sentences(summary, figures, score)
+    return summary
+
+
+def _add_sentences(summary: Summary, figures: Figures, score: Score) -> None:
+    """Adds the decision, the answers of the first screen and the advice."""
+    advice = recommend(figures, score)
+    decision = decide(figures, score, advice)
+    summary.decision = Decision(
+        verdict=decision.verdict,
+        headline=worded(Finding(f"decision.{decision.verdict}")),
+        why=worded(decision.why),
+        next=worded(decision.next),
+        evidence=decision.evidence,
+    )
+    summary.answers = [
+        {name: worded(said) for name, said in answer._asdict().items()}
+        for answer in answers(figures, score)
+    ]
+    summary.recommendations = [
+        {"text": worded(finding), "evidence": evidence, "code": finding.code}
+        for finding, evidence in advice
+    ]
+
+
+def _with_unknowns(rates: dict[str, Rate]) -> dict[str, Rate]:
+    """Keeps the figures that unknown results could move, with scores out of 100."""
+    return {
+        name: rate.times(100 if name in SCORES else 1)
+        for name, rate in rates.items()
+        if rate.seen is not None and not rate.is_known
+    }
+
+
+def _points(rate: float | None) -> float | None:
+    return None if rate is None else round(100 * rate, 4)
+
+
+def _points_by_name(score: Score | StandardScore) -> dict[str, Any]:
+    rates = score.dimensions | {"overall": score.overall}
+    return {name: _points(rate.value) for name, rate in rates.items()}
+
+
+def _scores(score: Score | StandardScore) -> Scores:
+    here = score.overall_here or score.overall
+    return Scores(
+        **_points_by_name(score),
+        low=_points(score.overall.low),
+        high=_points(score.overall.high),
+        here=Range(low=_points(here.low), high=_points(here.high)),
+        intervals=score.dimensions | {"overall": score.overall},
+        grade=score.grade,
+        faults=list(score.faults),
+    )
+
+
+def _assessment(run: NotebookRun, score: Score) -> Assessment:
+    return Assessment(
+        **dict(_scores(score)),
+        since_before=score.since_before,
+        partial=bool(score.unmeasured),
+        provisional=bool(run.figures.people.provisional),
+        ship=bool(score.ship),
+        withheld=score.reasons_not_to_ship,
+        unreviewed=_unreviewed(run),
+    )
+
+
+def _unreviewed(run: NotebookRun) -> Scores | None:
+    """Returns a reviewed run's scores by the judge alone, to compare with unreviewed rounds."""
+    if not any(trial.reviews for trial in run.saved.records):
+        return None
+    alone = NotebookRun.reading(run.iteration)
+    alone.saved.records = run.iteration.as_judged()
+    return _scores(standard_score_of(alone.saved, alone.facts, alone.history_so_far()))
+
+
+def _reviews(run: NotebookRun) -> Reviews:
+    people, trials = run.figures.people, run.saved.trials
+    return Reviews(
+        outputs=plain(people.outputs),
+        scored=plain(people.outputs_scored),
+        own_scored=int(trials[trials["arm"] == run.arms[0]]["fully_scored"].sum()),
+        feedback=comments(run.iteration.folder, run.saved.open_records),
+        judge_and_people=people.judge_on_sample,
+        between_people=people.between_people,
+        false_passes=plain(people.false_passes),
+    )
+
+
+def _breakdown(frame: pd.DataFrame, by: str) -> Breakdown:
+    return {row.pop(by): row for row in as_table(frame)}
+
+
+def _add_trigger_figures(triggers: Triggers, run: NotebookRun, score: Score) -> None:
+    figures = run.figures.triggers
+    triggers.intervals = {name: getattr(figures, name) for name in TRIGGER_RATES}
+    for name, rate in triggers.intervals.items():
+        setattr(triggers, name, rate.value)
+    triggers.rivals = [rival.name for rival in run.iteration.rivals]
+    triggers.misfires = as_table(figures.misfires)
+    triggers.by_origin = _breakdown(figures.queries_by_origin, "origin")
+    triggers.by_tag = _breakdown(figures.queries_by_tag, "tag")
+    if against := score.against:
+        triggers.agreement = {"with": against.other, **asdict(against.agreement)}
+        triggers.agreement["disagreements"] = as_table(against.disagreements)
+
+
+def _add_task_figures(tasks: Tasks, run: NotebookRun) -> None:
+    figures = run.figures.tasks
+    tasks.arms = {row["arm"]: _arm(row, run) for row in as_table(figures.arms)}
+    if len(run.manifest.arms) > 1:
+        tasks.delta = _delta(run)
+    tasks.lacked = [lack._asdict() for lack in run.facts.lacks]
+    tasks.by_origin = _breakdown(figures.cases_by_origin, "origin")
+    tasks.by_tag = _breakdown(figures.cases_by_tag, "tag")
+    tasks.execution_quality = figures.execution.value
+    tasks.loading = asdict(figures.loading) if figures.loading else None
+    tasks.preferences = as_table(figures.preferences)
+    tasks.steps = as_table(figures.steps)
+
+
+def _arm(row: dict[str, Any], run: NotebookRun) -> Arm:
+    rate, here = row["pass_rate"], row["on_these_cases"]
+    measured = [one for one in run.saved.records if one.arm == row["arm"] and not one.problem]
+    usages = [trial.trace.usage for trial in measured if trial.trace and not trial.bare]
+    cost = Usage.total(usages).cost_usd
+    return Arm(
+        pass_rate=rate.value,
+        low=rate.low,
+        high=rate.high,
+        here=Range(low=here.low, high=here.high),
+        runs=row["runs"],
+        not_measured=row["not_measured"],
+        ungraded=row["ungraded"],
+        hindered=row.get("hindered", 0),
+        tokens=row["tokens"],
+        time_seconds=row["seconds"],
+        cost_usd=round(cost / len(usages), 6) if usages and cost is not None else None,
+    )
+
+
+def _delta(run: NotebookRun) -> Delta:
+    figures, cost = run.figures.tasks, run.facts.trial_cost
+    compared = zip(figures.arms["arm"], figures.compared_rates, strict=True)
+    delta = Delta(
+        candidate=run.arms[0],
+        baseline=run.arms[1],
+        pass_rate=figures.delta.value,
+        low=figures.delta.low,
+        high=figures.delta.high,
+        here=Range(low=figures.delta_here.low, high=figures.delta_here.high),
+        answer=figures.answer,
+        scope=figures.scope,
+        withheld=bool(figures.withheld),
+        cases=figures.delta.n,
+        too_few=figures.too_few,
+        pass_rates={arm: rate.value for arm, rate in compared},
+        tokens=plain(figures.extra_tokens),
+        time_seconds=plain(figures.extra_seconds),
+    )
+    if forecast := figures.forecast:
+        price = cost and round(cost * forecast.more_trials, 4)
+        delta.forecast = asdict(forecast) | {"cost_usd": price}
+    return delta

@@ -1,1 +1,0 @@
-"""The JSON that outside scripts depend on: recorded figures, beside rows that always stay whole."""
