@@ -8,8 +8,9 @@ import pytest
 
 from evallib.cli import main
 from evallib.store.workspace import open_iteration
+from evallib.suite.affected import changed_since
 from evallib.suite.find import Survey
-from evallib.suite.repository import changed_since, skills_under
+from evallib.suite.listing import skills_under
 from tests.fakes import make_skill, put, replace, says
 
 

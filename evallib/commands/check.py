@@ -13,9 +13,10 @@ from evallib.commands import Outcome
 from evallib.grade.empty_trial import passes_on_nothing
 from evallib.settings import Settings
 from evallib.store.ledger import Ledger
+from evallib.suite.affected import changed_since
 from evallib.suite.check import check as check_path
 from evallib.suite.find import Survey, require_tags, tags_in
-from evallib.suite.repository import changed_since, skills_under
+from evallib.suite.listing import skills_under
 from evallib.suite.skill import Skill, read_skill, skill_file
 from evallib.suite.text import plural
 

@@ -23,8 +23,8 @@ from evallib.store.records import Usage
 from evallib.store.reruns import AllReruns
 from evallib.store.summary import BASELINE, Summary, folder_of, read_summary
 from evallib.store.workspace import SELECTION, Selection, numbered, open_iteration
+from evallib.suite.affected import changed_since
 from evallib.suite.find import Survey, require_tags
-from evallib.suite.repository import changed_since
 from evallib.view import verdict
 
 STATUS = {"pass": 0, "skipped": 0, "regression": 1, "inconclusive": 3}

@@ -20,8 +20,9 @@ from evallib.store.history import Runs, baselines_under, namesake
 from evallib.store.published import reserve
 from evallib.store.records import Usage
 from evallib.store.workspace import SELECTION, Selection, latest
+from evallib.suite.affected import changed_since
 from evallib.suite.find import Survey, require_tags, tags_in
-from evallib.suite.repository import changed_since, skills_under
+from evallib.suite.listing import skills_under
 from evallib.suite.skill import read_skill
 from evallib.suite.text import digest, plural, slug
 

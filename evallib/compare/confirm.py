@@ -21,8 +21,8 @@ from evallib.store.records import ProbeSpec
 from evallib.store.reruns import Side
 from evallib.store.summary import Summary, folder_of
 from evallib.store.workspace import measured_files, open_iteration
+from evallib.suite.git import files_at
 from evallib.suite.listing import NEAREST_FROM
-from evallib.suite.repository import files_at
 from evallib.suite.skill import head_and_body
 from evallib.suite.text import fold
 

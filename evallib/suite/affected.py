@@ -1,18 +1,20 @@
-"""Which skills some changed files could bear on. One that is in doubt counts."""
+"""Tells which skills a change since a git revision could bear on. One in doubt counts."""
 
 import os
 import re
+import shutil
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from evallib.errors import InputError
-from evallib.suite import listing
+from evallib.suite import git, listing
 from evallib.suite.contents import BUILT, contents, is_results
 from evallib.suite.find import LEVELS_UP, SHARED_HOMES, Survey, places_for, read_suite
 from evallib.suite.inputs import input_roots, roots_of, script_checks
 from evallib.suite.needs import MAX_SCANNED
-from evallib.suite.skill import Skill, read_skill, skill_file
+from evallib.suite.skill import Skill, parse_skill, read_skill, skill_file
 from evallib.suite.whole import Suite
 
 OUTWARD_PATH = re.compile(r"((?:\.\./)+|PLUGIN_ROOT\}?/)([\w./-]*\w)")
@@ -166,3 +168,54 @@ def _behind_links(folder: Path, top: Path) -> set[Path]:
                 todo += new
                 found |= new
     return found
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    if not shutil.which("git"):
+        raise InputError("--since needs git. Install it, or leave the flag out.")
+    if (done := git.run(folder, *arguments)).returncode:
+        said = done.stderr.decode(errors="replace").strip()[:200]
+        cure = "Give a commit or branch that this clone has. In CI, fetch the whole history."
+        raise InputError(f"--since: git says “{said}”. {cure}")
+    return os.fsdecode(done.stdout)
+
+
+def changed_since(
+    revision: str, skills: Sequence[Path], survey: Survey, rivals: Path | None = None
+) -> list[Path]:
+    """Those that a change on this branch, committed or not, could bear on."""
+    if not skills:
+        return []
+    top = Path(_git(skills[0], "rev-parse", "--show-toplevel").strip()).resolve()
+    commit = _git(top, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+    with suppress(InputError):  # a shallow clone may not reach back to where the branches part
+        commit = _git(top, "merge-base", commit.strip(), "HEAD")
+    names = _git(top, "diff", "--name-only", "--no-renames", "--no-ext-diff", "-z", commit.strip())
+    names += _git(top, "ls-files", "--others", "--exclude-standard", "-z")
+    changed = {top / name for name in names.split("\0") if name}
+    found = affected(skills, changed, top, survey)
+    earlier = _as_they_were(commit.strip(), top, changed)
+    return [one for one in skills if one in found or has_other_rivals(one, earlier, rivals, survey)]
+
+
+def _as_they_were(commit: str, top: Path, changed: Iterable[Path]) -> dict[Path, Skill | None]:
+    """By folder, the skills that a host would have listed otherwise. None is for a new one."""
+    files = [file for file in changed if file.name.lower() == "skill.md"]
+    names = {file.relative_to(top).as_posix(): file for file in files}
+    then = {names[name].parent: data for name, data in git.files_at(commit, top, names).items()}
+    now = {file.parent: file.read_bytes() for file in files if file.is_file()}
+    earlier = {}
+    for folder in {*then, *now}:
+        old, new = _skill_in(folder, then.get(folder)), _skill_in(folder, now.get(folder))
+        if not (old and new) or (listing.Entry.of(old), old.manual_only) != (
+            listing.Entry.of(new),
+            new.manual_only,
+        ):
+            earlier[folder] = old
+    return earlier
+
+
+def _skill_in(folder: Path, content: bytes | None) -> Skill | None:
+    if content is None:
+        return None
+    return parse_skill(folder, content.decode("utf-8-sig", "replace").replace("\r\n", "\n"))

@@ -1,5 +1,6 @@
 """What git says of an author's files. It is only asked, and neither writes nor fetches."""
 
+import io
 import os
 import re
 import subprocess
@@ -27,6 +28,22 @@ def run(folder: Path, *arguments: str, given: bytes = b"") -> subprocess.Complet
 def head(folder: Path) -> str:
     """The commit that the folder's repository is at, if there is one."""
     return run(folder, "rev-parse", "--verify", "--quiet", "HEAD").stdout.decode().strip()
+
+
+def files_at(commit: str, folder: Path, names: Iterable[str]) -> dict[str, bytes]:
+    """The content of these files at a commit, following links within the repository."""
+    if not re.fullmatch(r"[0-9a-f]{7,64}", commit):  # it may come from a stored file
+        return {}
+    names = [name for name in names if not re.search(r"[\0\r\n]|(^|/)\.\.(/|$)", name)]
+    wanted = os.fsencode("".join(f"{commit}:./{name}\n" for name in names))
+    answer = run(folder, "cat-file", "--batch", "--follow-symlinks", given=wanted)
+    said, found = io.BytesIO(answer.stdout), {}
+    for name in names:
+        if header := re.fullmatch(rb"(?:[0-9a-f]+ )?(\w+) (\d+)\n", said.readline()):
+            content = said.read(int(header[2]) + 1)[:-1]
+            if header[1] == b"blob":
+                found[name] = content
+    return found
 
 
 def ignored(folder: Path, names: Collection[str]) -> set[str]:

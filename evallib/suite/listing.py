@@ -62,6 +62,11 @@ def skills_in(folder: Path) -> list[Skill]:
     return [read_skill(by_name[name]) for name in sorted(by_name)]
 
 
+def skills_under(path: Path) -> list[Path]:
+    """The folders of the skills below a path. There are none if it is itself a skill, or a file."""
+    return sorted(skill_folders(path)) if path.is_dir() and not skill_file(path) else []
+
+
 def skill_folders(folder: Path) -> list[Path]:
     """Those below a folder, the shallowest first."""
     if not folder.is_dir():

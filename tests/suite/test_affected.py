@@ -4,8 +4,9 @@ import shutil
 
 import pytest
 
+from evallib.suite.affected import changed_since
 from evallib.suite.find import Survey
-from evallib.suite.repository import changed_since, skills_under
+from evallib.suite.listing import skills_under
 from tests.fakes import make_skill, put
 from tests.suite.test_git import commit_all
 

@@ -4,8 +4,7 @@ import subprocess
 
 import pytest
 
-from evallib.suite.git import head, ignored
-from evallib.suite.repository import files_at
+from evallib.suite.git import files_at, head, ignored
 from tests.fakes import put
 
 
