@@ -1,4 +1,7 @@
-"""Intervals and tests. The unit is always the query or the case, never the repeat."""
+"""Intervals and tests for rates and gains.
+
+The unit is always the query or the case. Repeats of one are never counted as separate evidence.
+"""
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -22,7 +25,7 @@ GRID = 60  # a sign-flip test takes differences in sixtieths, which is exact for
 
 @dataclass(frozen=True)
 class Estimate:
-    """A value with its 95% interval and its n. With n = 0 all three are None."""
+    """A value with its 95% interval and its sample size. With n = 0, all three are None."""
 
     value: float | None = None
     low: float | None = None
@@ -35,16 +38,19 @@ class Estimate:
         return f"{self.value:.0%} (could be {self.low:.0%} to {self.high:.0%}; sample of {self.n})"
 
     def falls_short_of(self, target: float) -> bool:
-        """What was not measured falls short of nothing."""
+        """Whether the value is under the target. It is False if nothing was measured."""
         return self.value is not None and self.value < target - 1e-9
 
     @property
     def excludes_zero(self) -> bool:
+        """Whether the whole interval lies on one side of zero."""
         return (self.low or 0) * (self.high or 0) > 0
 
 
 @dataclass(frozen=True)
 class Agreement:
+    """How often two graders gave the same answer, and Cohen's kappa, which allows for chance."""
+
     rate: Estimate = Estimate()
     kappa: float | None = None  # None where both always gave the same one answer
 
@@ -58,11 +64,12 @@ def _measured(values: Iterable[Any]) -> list[float]:
 
 
 def wilson(successes: float, n: int) -> Estimate:
-    """A count out of n as a rate, with Wilson's interval."""
+    """Give a count out of n as a rate, with Wilson's interval."""
     return _with_interval(float(successes) / n, n) if n else Estimate()
 
 
 def _with_interval(rate: float, n: int) -> Estimate:
+    """Put Wilson's interval around a rate that rests on n queries or cases."""
     weight = Z**2 / n
     centre = (rate + weight / 2) / (1 + weight)
     half = Z * math.sqrt(max(rate * (1 - rate), 0) / n + weight / (4 * n)) / (1 + weight)
@@ -76,9 +83,9 @@ def share(
     cases: Iterable[Any] | None = None,
     weights: Iterable[float] | None = None,
 ) -> Estimate:
-    """The mean of yes-or-no answers, or of rates, with Wilson's interval. NA is left out.
+    """Give the mean of yes-or-no answers, or of rates, with Wilson's interval. NA is left out.
 
-    Answers about one case err together. Give each one's case, and the cases set the width.
+    Answers about one case err together. Pass each one's case, and the cases set the width.
     """
     values = list(values)
     cases = range(len(values)) if cases is None else cases
@@ -99,7 +106,7 @@ def triggered(rate: Any, threshold: Any) -> Any:
 
 
 def trigger_score(right_on_wanted: Iterable[Any], right_on_unwanted: Iterable[Any]) -> Estimate:
-    """The mean of recall and the true negative rate, or the one of them that has queries.
+    """Give the mean of recall and the true negative rate, or the one of them that has queries.
 
     Each argument says, query by query, whether it came out right, or how often it did.
     """
@@ -109,7 +116,7 @@ def trigger_score(right_on_wanted: Iterable[Any], right_on_unwanted: Iterable[An
 def precision_and_f1(
     wanted_loads: Collection[bool], unwanted_loads: Collection[bool]
 ) -> tuple[Estimate, Estimate]:
-    """Both figures, from whether each wanted and each unwanted query loaded the skill.
+    """Give precision and F1, from whether each wanted and each unwanted query loaded the skill.
 
     With queries of only one kind, neither is measured: nothing would have tested a perfect score.
     """
@@ -120,14 +127,14 @@ def precision_and_f1(
 
 
 def f1(hits: int, false_triggers: int, misses: int) -> Estimate:
-    """Wilson on J = TP / (TP + FP + FN), mapped by 2J / (1 + J)."""
+    """Give F1 with an interval: Wilson's on J = TP / (TP + FP + FN), mapped by 2J / (1 + J)."""
     j = wilson(hits, hits + false_triggers + misses)
     value, low, high = (None if x is None else 2 * x / (1 + x) for x in (j.value, j.low, j.high))
     return Estimate(value, low, high, j.n)
 
 
 def weighted(parts: Iterable[Estimate], weights: Iterable[float]) -> Estimate:
-    """The weighted mean of those measured. Averaging their bounds errs on the wide side."""
+    """Give the weighted mean of the measured estimates. Its interval errs on the wide side."""
     known = [(part, w) for part, w in zip(parts, weights, strict=True) if part.n and w]
     if not known:
         return Estimate()
@@ -139,6 +146,7 @@ def weighted(parts: Iterable[Estimate], weights: Iterable[float]) -> Estimate:
 def _t_interval(
     value: float, centre: float, variance: float, df: int, quantile: float, n: int
 ) -> Estimate:
+    """Give a value with Student's t interval around `centre`, kept within -1 to 1."""
     from scipy.special import stdtrit
 
     half = float(stdtrit(df, quantile)) * math.sqrt(variance)
@@ -146,12 +154,16 @@ def _t_interval(
 
 
 def _squares(values: Sequence[float]) -> float:
+    """Sum the squares of the values' distances from their mean."""
     mean = fmean(values)
     return math.fsum((value - mean) ** 2 for value in values)
 
 
 def paired(differences: Iterable[float], quantile: float = ONE_LOOK) -> Estimate:
-    """The gain on new cases: a paired t interval, with two pseudo-cases of +1 and -1."""
+    """Give the mean of the cases' differences, with the interval for new cases like them.
+
+    This is a paired t interval. Two made-up cases, of +1 and -1, keep it wide for a small sample.
+    """
     if not (measured := _measured(differences)):
         return Estimate()
     padded = [*measured, 1, -1]
@@ -167,7 +179,7 @@ def on_these_cases(
     deterministic: bool = False,
     quantile: float = ONE_LOOK,
 ) -> Estimate:
-    """The gain on these very cases, where only repeats are noise.
+    """Give the mean difference between two arms on these very cases, where only repeats are noise.
 
     Each arm gives, case by case, the list of its trials' pass rates, or NA where it has none.
     """
@@ -188,7 +200,7 @@ def on_these_cases(
 
 
 def _repeat_noise(cells: Sequence[Sequence[float]]) -> tuple[float, int]:
-    """The variances of the cells' means, summed, and their degrees of freedom.
+    """Give the summed variance of each list's mean, and its degrees of freedom.
 
     The 0.5 keeps repeats that happen to be all alike from giving a width of zero.
     """
@@ -197,9 +209,9 @@ def _repeat_noise(cells: Sequence[Sequence[float]]) -> tuple[float, int]:
 
 
 def narrowed(rate: Estimate, repeats: Iterable[Any]) -> Estimate:
-    """A rate with its range on these very cases, given the list of each one's repeats.
+    """Narrow a rate's interval to these very cases, given the list of each one's repeats.
 
-    Until every case has two, it keeps its range for new cases. It is never wider than that.
+    Until every case has two repeats, the rate keeps its interval for new cases.
     """
     cells = [cell for one in repeats if np.ndim(one) and (cell := _measured(one))]
     if rate.value is None or min(map(len, cells), default=0) < 2:
@@ -211,7 +223,10 @@ def narrowed(rate: Estimate, repeats: Iterable[Any]) -> Estimate:
 
 
 def answer(here: Estimate, new: Estimate) -> tuple[str, str | None]:
-    """better, worse, same or unsure; and whether that holds on new_cases or only on these_cases."""
+    """Read a gain's two intervals as "better", "worse", "same" or "unsure".
+
+    The second value says where that holds: on "new_cases", or only on "these_cases".
+    """
     intervals = {"new_cases": new, "these_cases": here}
     for scope, gain in intervals.items():
         if gain.excludes_zero:
@@ -223,7 +238,7 @@ def answer(here: Estimate, new: Estimate) -> tuple[str, str | None]:
 
 
 def sign_flip(differences: Iterable[float]) -> float:
-    """One-sided p: how often random signs give a total at least as large."""
+    """Give the one-sided p-value: how often random signs make a total at least this large."""
     steps = [step for difference in _measured(differences) if (step := round(difference * GRID))]
     chances = np.ones(1)  # of each total of the steps that come up positive
     for step in map(abs, steps):
@@ -234,7 +249,7 @@ def sign_flip(differences: Iterable[float]) -> float:
 def agreement(
     first: Iterable[bool], second: Iterable[bool], cases: Iterable[Any] | None = None
 ) -> Agreement:
-    """How often two sets of yes-or-no answers agree, and Cohen's kappa."""
+    """Measure how often two sets of yes-or-no answers agree."""
     first, second = list(first), list(second)
     rate = share([a == b for a, b in zip(first, second, strict=True)], cases)
     if rate.value is None:
@@ -244,7 +259,7 @@ def agreement(
 
 
 def grade(rate: float | None, grades: Mapping[str, float]) -> str | None:
-    """The best grade whose least points it reaches, as it is printed: to one decimal."""
+    """Give the best grade that a rate reaches, once it is rounded as it is printed."""
     if rate is None:
         return None
     reached = [name for name, least in grades.items() if round(100 * rate, 1) >= least]

@@ -1,7 +1,7 @@
-"""What could not be measured. An answer stands only if it holds whichever way the unknowns fall.
+"""Rates that allow for what could not be measured.
 
 An unknown is a check with no verdict, a trial that was not measured, or what a trial failed after
-it lacked something that it needed.
+it lacked something that it needed. An answer stands only if it holds whichever way they fall.
 """
 
 import math
@@ -19,7 +19,7 @@ End = Literal["seen", "least", "most"]
 
 @dataclass(frozen=True)
 class Rate:
-    """As it was seen, which counts every verdict given; and if all its unknowns fail, or pass."""
+    """A rate as it was seen, and the least and most it could be if its unknowns fail or pass."""
 
     seen: float | None = None
     least: float = 0
@@ -27,6 +27,7 @@ class Rate:
 
     @classmethod
     def of(cls, seen: float | None, lacked: bool = False) -> "Rate":
+        """Make the rate of one result. If the trial `lacked` something, it might have passed."""
         if seen is None or math.isnan(seen):
             return cls()
         return cls(float(seen), float(seen), 1 if lacked else float(seen))
@@ -39,17 +40,18 @@ class Rate:
 
     @property
     def is_known(self) -> bool:
+        """Whether no unknown could move this rate."""
         return self.least == self.most
 
 
 def mean_of_known(values: Iterable[float | None], weights: Iterable[float]) -> float | None:
-    """The weighted mean of the values that are not None. Of verdicts, this is the pass rate."""
+    """Give the weighted mean of the values that are not None. Of verdicts, it is the pass rate."""
     known = [pair for pair in zip(values, weights, strict=True) if pair[0] is not None and pair[1]]
     return fmean(*zip(*known, strict=True)) if known else None
 
 
 def mean(rates: Iterable[Rate], weights: Iterable[float] | None = None) -> Rate | None:
-    """The weighted mean of rates, as seen and at both ends. It is None if nothing has weight."""
+    """Give the weighted mean of rates, as seen and at both ends, or None if none has weight."""
     pairs = zip(rates, repeat(1) if weights is None else weights, strict=False)
     if not (counted := [(rate, weight) for rate, weight in pairs if weight]):
         return None
@@ -61,7 +63,7 @@ def mean(rates: Iterable[Rate], weights: Iterable[float] | None = None) -> Rate 
 
 
 class Way(NamedTuple):
-    """How the unknowns fall: the end to take of the skill's rates, and of its baseline's."""
+    """One way for the unknowns to fall: the end to take of the skill's rates and the baseline's."""
 
     ours: End
     theirs: End
@@ -71,6 +73,6 @@ AS_SEEN, AGAINST, IN_FAVOUR = Way("seen", "seen"), Way("least", "most"), Way("mo
 
 
 def whichever_way(answer: Callable[[Way], Answer]) -> Answer | None:
-    """The answer, if it is the same with all unknowns against the skill as with all for it."""
+    """Give the answer if it is the same with all unknowns against the skill as for it, or None."""
     against = answer(AGAINST)
     return against if answer(IN_FAVOUR) == against else None

@@ -1,4 +1,7 @@
-"""Frames in; frames, estimates and findings out. Nothing here reads a file or words a sentence."""
+"""The calculations that notebooks call. They take frames, and give frames, estimates and findings.
+
+Nothing here reads a file, calls a model or words a sentence.
+"""
 
 from evallib.analyse.decision import Reason
 from evallib.analyse.figures import Finding

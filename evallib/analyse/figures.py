@@ -1,4 +1,8 @@
-"""What each notebook records. The summary, the advice and the report rest on these alone."""
+"""The figures that each notebook records with `run.record`, as one class for each notebook.
+
+The summary, the advice and the report rest on these alone. A field's name is the keyword that the
+notebook passes, so it cannot change without breaking users' copies.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -24,7 +28,7 @@ STANDS_IN, LEAST_KAPPA = 0.8, 0.6  # the agreement at which one model can stand 
 
 @dataclass(init=False)
 class Finding:
-    """A code with its values. view/sentences.yaml words it."""
+    """Something to tell the reader, as a code with its values. view/sentences.yaml words it."""
 
     code: str
     values: dict[str, Any]
@@ -35,16 +39,18 @@ class Finding:
 
 
 def answer_finding(answer: str, scope: str | None, gain: float) -> Finding:
+    """Make the finding that says whether the skill is better, worse, the same or unsure."""
     return Finding(f"answer.{answer}", gain=gain, scope=Finding(f"scope.{scope}"))
 
 
 def _rows() -> Any:
+    """Declare a field that holds a DataFrame, and is empty until something is recorded."""
     return field(default_factory=pd.DataFrame)
 
 
 @dataclass
 class Triggering:
-    """From 02_trigger_testing."""
+    """What 02_trigger_testing records: whether the skill loads when it should."""
 
     queries: pd.DataFrame = _rows()
     recall: Estimate = Estimate()
@@ -63,7 +69,7 @@ class Triggering:
 
 @dataclass
 class Loading:
-    """What three arms say, over the cases that all were graded on."""
+    """How much of the skill's gain is lost when the agent must choose to load it by itself."""
 
     loaded: Estimate  # how often an offered skill was used
     value: Estimate  # told to use it, minus the baseline
@@ -82,7 +88,7 @@ class Loading:
 
 @dataclass
 class Grading:
-    """From 04_grading."""
+    """What 04_grading records: how the trials went, and whether the skill helps."""
 
     trials: pd.DataFrame = _rows()  # the open ones
     arms: pd.DataFrame = _rows()
@@ -119,6 +125,7 @@ class Grading:
 
     @property
     def too_few(self) -> bool:
+        """Whether too few cases were compared for the delta to say much."""
         return self.delta.n < TOO_FEW_BELOW
 
     @property
@@ -128,7 +135,7 @@ class Grading:
 
     @property
     def findings(self) -> list[Finding]:
-        """The two pass rates, how sure their difference is, and what it costs."""
+        """The findings on the two pass rates, how sure their difference is, and what it costs."""
         if self.delta.value is None:
             return [Finding("gain.nothing")]
         ours, theirs = (rate.value for rate in self.compared_rates.iloc[:2])
@@ -157,7 +164,7 @@ class Grading:
 
 @dataclass
 class Reviewing:
-    """From 05_manual_review."""
+    """What 05_manual_review records: how far people have come, and whether they agree."""
 
     outputs: int = 0
     outputs_scored: int = 0
@@ -181,7 +188,7 @@ class Reviewing:
 
 @dataclass
 class Documents:
-    """From 07_behaviour."""
+    """What 07_behaviour records: whether the skill's documents still ask for each behaviour."""
 
     behaviour_rate: Estimate = Estimate()
     behaviour_cases: pd.DataFrame = _rows()
@@ -189,13 +196,14 @@ class Documents:
     behaviour_notes: pd.DataFrame = _rows()
 
     def count(self, result: str) -> int:
+        """Count the cases whose result is this: pass, fail, ungraded or not measured."""
         cases = self.behaviour_cases
         return int((cases["result"] == result).sum()) if len(cases) else 0
 
 
 @dataclass
 class Against:
-    """This run's triggering beside another's, over the queries that both measured."""
+    """How far this run agrees with the one named by --against, on the queries that both asked."""
 
     other: str  # its model and backend
     agreement: Agreement
@@ -214,7 +222,7 @@ class Against:
 
 @dataclass
 class Score:
-    """From 06_analysis."""
+    """What 06_analysis records: the overall score, and whether the skill should ship."""
 
     dimensions: dict[str, Estimate]
     weights: dict[str, float]
@@ -238,7 +246,7 @@ class Score:
 
 @dataclass
 class Tuned:
-    """From 03_description_tuning."""
+    """What 03_description_tuning records: whether to adopt the new description, and why."""
 
     decision: str | None  # adopt, promising or keep; None until it is finished
     reason: Finding
@@ -253,7 +261,7 @@ class Tuned:
 
 @dataclass
 class BodyTuned:
-    """From 09_body_tuning. Each gain is the candidate's over the original."""
+    """What 09_body_tuning records. Each gain is that of the edited body over the original."""
 
     decision: str | None  # adopt or keep; None until it is finished
     reason: Finding
@@ -270,7 +278,7 @@ class BodyTuned:
 
 @dataclass
 class Competition:
-    """From 08_catalogue."""
+    """What 08_catalogue records: which skills take each other's requests."""
 
     skills: pd.DataFrame
     collisions: pd.DataFrame
@@ -291,18 +299,20 @@ class Lack(NamedTuple):
 
 
 def worst_hindrances(lacks: list[Lack]) -> list[Finding]:
-    """The few that an answer names."""
+    """Give findings for the two missing dependencies that made most trials fail."""
     return [lack.finding for lack in lacks if lack.hindered][:2]
 
 
 class Loss(NamedTuple):
+    """A check that passes in the baseline, and seems to fail with the skill."""
+
     finding: Finding
     is_shown: bool  # reruns confirmed it, on a case that is no draft
 
 
 @dataclass
 class Facts:
-    """What is so of an iteration, whatever a notebook makes of its rows."""
+    """What is true of an iteration, however a notebook filters its rows."""
 
     manifest: Manifest
     rubric: Rubric
@@ -322,6 +332,7 @@ class Facts:
 
     @property
     def failed_musts(self) -> list[Tally]:
+        """The must_pass checks that failed, leaving out drafts and forbidden actions."""
         return [m for m in self.musts if m.failed and not (m.drafted or m.is_forbidden_action)]
 
     @property
@@ -331,22 +342,22 @@ class Facts:
 
     @property
     def caveats(self) -> list[Finding]:
+        """The findings that qualify every figure: a stand-in model, or calls still missing."""
         found = {"model.proxy": self.manifest.traits.proxy, "gaps": self.gaps}
         return [Finding(code, gaps=self.gaps) for code, applies in found.items() if applies]
 
     @property
     def about_shell(self) -> Finding | None:
-        return shell_finding(self.shell)
-
-
-def shell_finding(kind: str | None) -> Finding | None:
-    codes = {NO_SHELL: "shell.off", UNSAFE: "shell.unsafe"}
-    return Finding(codes.get(kind, "shell.sandbox"), kind=kind) if kind else None
+        """The finding that says what kind of shell the trials had, if that is known."""
+        codes = {NO_SHELL: "shell.off", UNSAFE: "shell.unsafe"}
+        if not self.shell:
+            return None
+        return Finding(codes.get(self.shell, "shell.sandbox"), kind=self.shell)
 
 
 @dataclass
 class Figures:
-    """All that the score is made from."""
+    """All that the other notebooks hand to 06_analysis."""
 
     triggers: Triggering
     tasks: Grading
@@ -371,7 +382,7 @@ class Figures:
 
     @property
     def price_of_knowing(self) -> Finding | None:
-        """What would give an answer, where there is none yet."""
+        """The finding on how many more trials would settle an unsure gain, and at what cost."""
         tasks, manifest, cost = self.tasks, self.facts.manifest, self.facts.trial_cost
         if tasks.answer != "unsure" or tasks.withheld or not tasks.delta.n:
             return None

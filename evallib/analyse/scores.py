@@ -43,7 +43,7 @@ class Ranges(NamedTuple):
 
 
 def breakdown(rows: pd.DataFrame, by: str, **figures: Callable[[Any], Estimate]) -> pd.DataFrame:
-    """A row for each value of the column `by`. A row that has several, as of tags, counts in each.
+    """Summarise the rows for each value of the column `by`. A row with several tags is in each.
 
     Each keyword names a column, and gives the function that sums it up: `right=stats.share`.
     """
@@ -57,7 +57,7 @@ def breakdown(rows: pd.DataFrame, by: str, **figures: Callable[[Any], Estimate])
 def missed_targets(
     rates: Mapping[str, Estimate], positive_rate: Estimate, rubric: Rubric
 ) -> list[Finding]:
-    """A finding for each rate under the rubric's target, and one if its tier's bar is missed."""
+    """Give a finding for each rate under the rubric's target, and one if its tier is missed."""
     missed = [
         Finding("trigger.target", name=name, rate=rate, target=rubric.target)
         for name, rate in rates.items()
@@ -69,7 +69,7 @@ def missed_targets(
 
 
 def with_worth(verdicts: pd.DataFrame, criteria: pd.DataFrame) -> pd.DataFrame:
-    """All that counts towards quality, each row with its `worth` from 0 to 1.
+    """List all that counts towards quality, each row with its `worth` from 0 to 1.
 
     A pass is worth 1 and a fail 0, and a person's score of 1 to 5 is scaled to match. Each of the
     usual `criteria` that people scored counts as one more check, with their mean score.
@@ -80,13 +80,13 @@ def with_worth(verdicts: pd.DataFrame, criteria: pd.DataFrame) -> pd.DataFrame:
 
 
 def mean_score(criteria: pd.DataFrame) -> float | None:
-    """People's mean score of 1 to 5. A criterion of a trial counts once, whoever scored it."""
+    """Give people's mean score of 1 to 5. A trial's criterion counts once, whoever scored it."""
     means = criteria.groupby([*TRIAL, "check"], sort=False)["score"].mean()
     return float(means.mean()) if len(means) else None
 
 
 def quality(checks: pd.DataFrame, trials: pd.DataFrame) -> Ranges:
-    """The weighted mean worth of one arm's checks, from the frame that `with_worth` gives.
+    """Give the weighted mean worth of one arm's checks, from the frame that `with_worth` gives.
 
     Each of the arm's `trials` that is missing is an unknown, as heavy as an average trial.
     """
@@ -103,7 +103,7 @@ def quality(checks: pd.DataFrame, trials: pd.DataFrame) -> Ranges:
 
 
 def compliance(trials: pd.DataFrame) -> Ranges:
-    """The mean compliance of one arm's trials, in which every case counts once."""
+    """Give the mean compliance of one arm's trials, in which every case counts once."""
     by_case = trials.groupby("case", sort=False)["compliance"]
     rate = stats.share(by_case.mean())
     here = stats.narrowed(rate, by_case.agg(list))
@@ -111,7 +111,7 @@ def compliance(trials: pd.DataFrame) -> Ranges:
 
 
 def overall(dimensions: pd.DataFrame, with_unknowns: Mapping[str, Rate]) -> Ranges:
-    """The weighted mean of the dimensions that were measured.
+    """Give the weighted mean of the dimensions that were measured.
 
     `dimensions` has a row for each, by name, with its `rate`, `on_these_cases` and `weight`.
     `with_unknowns` has the ends of those that unknowns could move.
@@ -127,7 +127,7 @@ def overall(dimensions: pd.DataFrame, with_unknowns: Mapping[str, Rate]) -> Rang
 
 
 def faults(figures: Figures, past: History) -> "pd.Series[bool]":
-    """Whether each fault applies. Any one of them forbids shipping, whatever the grade."""
+    """Say whether each fault applies. Any one of them forbids shipping, whatever the grade."""
     tasks, facts = figures.tasks, figures.facts
     has_failed = bool(facts.forbidden or facts.failed_musts)
     adds_nothing = tasks.against_none in ("worse", "same") and not tasks.unscored
@@ -186,7 +186,7 @@ class StandardScore:
 
 
 def standard_score(rows: AllRows, facts: Facts, past: History) -> StandardScore:
-    """The score of all the rows by evallib's own method, with no notebook."""
+    """Score all the rows by evallib's own method, with no notebook."""
     triggers = _standard_triggering(rows.probes, facts.rubric)
     tasks = _standard_tasks(rows, facts)
     behaviour = Documents(behaviour_cases=pd.DataFrame({"result": rows.behaviour_results}))
@@ -219,7 +219,7 @@ def standard_score(rows: AllRows, facts: Facts, past: History) -> StandardScore:
 
 
 def _standard_triggering(probes: pd.DataFrame, rubric: Rubric) -> Triggering:
-    """Those figures of 02_trigger_testing that the score and the faults rest on."""
+    """Work out the figures of 02_trigger_testing that the score and the faults rest on."""
     by_query = probes.dropna(subset="chance").groupby(["query", "expect"], as_index=False)
     queries = by_query.agg(rate=("chance", "mean"), threshold=("threshold", "first"))
     thresholds = queries["threshold"].fillna(stats.TRIGGERED_AT)
@@ -239,7 +239,7 @@ def _standard_triggering(probes: pd.DataFrame, rubric: Rubric) -> Triggering:
 
 
 def _standard_tasks(rows: AllRows, facts: Facts) -> Grading:
-    """Those figures of 04_grading that the score and the faults rest on."""
+    """Work out the figures of 04_grading that the score and the faults rest on."""
     manifest, verdicts = facts.manifest, rows.verdicts
     candidate, baseline = [*manifest.arms, "", ""][:2]
     quantile = FOUR_LOOKS if manifest.looked else ONE_LOOK

@@ -113,7 +113,7 @@ def _as_svg(
 
 
 def _rate_rows(axes: Any, labels: Sequence[str], caption: str) -> None:
-    """A row for each label, top down, across 0 to 100%."""
+    """Set up axes with a row for each label, top down, that run from 0 to 100%."""
     axes.set_yticks(range(len(labels)), [_cut(label) for label in labels])
     axes.set(gid="rows", ylim=(len(labels) - 0.4, -0.6), xlim=(-0.02, 1.02), xlabel=caption)
     axes.xaxis.set_major_formatter("{x:.0%}")
@@ -122,7 +122,7 @@ def _rate_rows(axes: Any, labels: Sequence[str], caption: str) -> None:
 
 
 def intervals(rates: Mapping[str, Estimate], *, target: float | None = None) -> None:
-    """Each rate as a dot on its 95% interval."""
+    """Draw each rate as a dot on its 95% interval, and the target as a line."""
     if not any(rate.n for rate in rates.values()):
         return
     with _chart("Rates with their intervals", 1.3 * ROW * len(rates), left=2.6, right=3.2) as axes:
@@ -147,7 +147,7 @@ def intervals(rates: Mapping[str, Estimate], *, target: float | None = None) -> 
 
 
 def query_rates(rates: pd.DataFrame, threshold: float = TRIGGERED_AT) -> None:
-    """A dot for each query, and a line at the threshold. A long set shows its failures first."""
+    """Draw each query's rate as a dot, and the threshold as a line. A long set keeps failures."""
     chosen = rates.dropna(subset="rate").sort_values(
         "outcome", key=lambda o: o == "pass", kind="stable"
     )
@@ -179,7 +179,7 @@ def query_rates(rates: pd.DataFrame, threshold: float = TRIGGERED_AT) -> None:
 
 
 def cases(table: pd.DataFrame, arms: Sequence[str]) -> None:
-    """Each case's pass rate in each arm, from a row a trial."""
+    """Draw each case's pass rate in each arm. The table has a row for each trial."""
     rates = table.pivot_table(index="case", columns="arm", values="pass_rate", sort=False)
     if (rates := rates.reindex(columns=arms).head(MAX_ROWS)).empty:
         return
@@ -202,7 +202,7 @@ def cases(table: pd.DataFrame, arms: Sequence[str]) -> None:
 
 
 def steps(counts: pd.DataFrame) -> None:
-    """What became of each step of the golden path, across the trials."""
+    """Draw how often each step of the golden path was done, skipped, swapped or changed."""
     if counts.empty:
         return
     counts = counts.head(MAX_ROWS).set_index("step")
@@ -224,7 +224,7 @@ def steps(counts: pd.DataFrame) -> None:
 
 
 def makeup(queries: pd.DataFrame, *facets: str) -> None:
-    """A bar for each value of each facet."""
+    """Draw what the queries are made of, with a bar for each value of each named column."""
     counts = {
         f"{facet}: {value}": count
         for facet in facets
@@ -241,7 +241,7 @@ def makeup(queries: pd.DataFrame, *facets: str) -> None:
 
 
 def rounds(candidates: pd.DataFrame) -> None:
-    """Every description's train and validation score, with a line through each round's best."""
+    """Draw every description's train and validation score, and join each round's best."""
     scored = candidates.dropna(subset="train")
     if scored.empty:
         return
@@ -269,7 +269,7 @@ def rounds(candidates: pd.DataFrame) -> None:
 
 
 def trend(rounds: Sequence[Summary], scores: Mapping[str, Sequence[Estimate]]) -> None:
-    """Each dimension by round, on its 95% interval."""
+    """Draw each dimension's score from round to round, on its 95% interval."""
     with _chart("Scores by iteration", 2.6, left=0.8) as axes:
         for at, (name, rates) in enumerate(scores.items()):
             known = [(n + 0.07 * (at - 1.5), rate) for n, rate in enumerate(rates) if rate.n]
@@ -296,7 +296,10 @@ def trend(rounds: Sequence[Summary], scores: Mapping[str, Sequence[Estimate]]) -
 
 
 def confusion(shares: pd.DataFrame) -> None:
-    """Rows own the requests and columns take them. Green is home, red is theft, grey is nobody."""
+    """Draw which skills (the columns) loaded for each skill's requests (the rows).
+
+    Green is the skill that owns the requests, red is another skill, and grey is none.
+    """
     if shares.empty:
         return
     if len(shares) > MAPPED:  # a readable map has room only for those that lose most to others
@@ -357,7 +360,7 @@ def confusion(shares: pd.DataFrame) -> None:
 
 
 def narrowing(deltas: Mapping[int, Estimate]) -> None:
-    """The gain on these cases with its range, by the number of trials of each case."""
+    """Draw how the gain's range narrowed as trials of each case were added."""
     if len(shown := {n: delta for n, delta in deltas.items() if delta.n}) < 2:
         return
     values, lows, highs = (

@@ -1,4 +1,7 @@
-"""Static output, as HTML for the page and Markdown for report.md. All text stays text."""
+"""Shows sentences, lists, tables and the first screen in a notebook.
+
+Each is displayed as HTML for report.html and as Markdown for report.md. Text is always escaped.
+"""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -33,11 +36,12 @@ TONE_OF = {word: tone for tone, words in TONES.items() for word in words} | {"er
 
 
 def show(macro: str, markdown: str, /, **values: Any) -> None:
+    """Display one of the page's template macros, with its Markdown equivalent."""
     display({"text/html": str(part(macro, **values)), "text/markdown": markdown}, raw=True)
 
 
 def inert(text: str) -> str:
-    """Text that Markdown will not take for markup, a link or a formula."""
+    """Escape text, so that Markdown will not take it for markup, a link or a formula."""
     pieces = OUR_COMMAND.split(" ".join(text.split()))
     pieces[::2] = [MARKUP.sub(r"\\\1", piece).replace("<", "&lt;") for piece in pieces[::2]]
     return "".join(pieces)
@@ -49,12 +53,13 @@ def markdown_table(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
 
 
 def use_style() -> None:
+    """Give a notebook the report's style sheet."""
     if get_ipython():
         display({"text/html": f"<style>{style()}</style>"}, raw=True)
 
 
 def say(text: Said, *, anchor: str = "") -> None:
-    """A paragraph, of text or findings. `**` marks bold, and nothing else is markup."""
+    """Show text or findings as a paragraph. `**` marks bold, and nothing else is markup."""
     if paragraph := worded(text):
         pieces = paragraph.split("**")
         escaped = (re.sub(r"(?s)\S(.*\S)?", lambda found: inert(found[0]), one) for one in pieces)
@@ -62,11 +67,12 @@ def say(text: Said, *, anchor: str = "") -> None:
 
 
 def ask(question: str, *, anchor: str = "") -> None:
-    """The heading of a section that only some runs have."""
+    """Show a heading, for a section that only some runs have."""
     show("heading", f"### {inert(question)}", question=question, anchor=anchor)
 
 
 def bullets(items: Iterable[Said], *, empty: str = "", anchor: str = "") -> None:
+    """Show text or findings as a list, or the sentence `empty` if there are none."""
     if texts := [worded(item) for item in items]:
         show("bullets", "\n".join(f"- {inert(one)}" for one in texts), items=texts, anchor=anchor)
     else:
@@ -74,6 +80,7 @@ def bullets(items: Iterable[Said], *, empty: str = "", anchor: str = "") -> None
 
 
 def _cells(name: str, column: "pd.Series[Any]") -> list[str]:
+    """Format one column's values as text. The column's name says which are percentages."""
     shares = column.dtype.kind == "f" and PERCENT.search(name) and not (column.abs() > 1).any()
 
     def cell(value: Any) -> str:
@@ -98,7 +105,7 @@ def _cells(name: str, column: "pd.Series[Any]") -> list[str]:
 
 
 def _flat(data: "pd.DataFrame | pd.Series[Any]") -> pd.DataFrame:
-    """One level of columns, with the index among them unless it only counts rows."""
+    """Flatten the columns, and put the index among them unless it only counts rows."""
     frame = worded_frame(pd.DataFrame(data).head(MAX_ROWS + 1))
     if any(frame.index.names) or frame.index.dtype.kind != "i":
         frame = frame.reset_index(allow_duplicates=True)
@@ -107,12 +114,13 @@ def _flat(data: "pd.DataFrame | pd.Series[Any]") -> pd.DataFrame:
 
 
 def _heading(name: str) -> str:
+    """Give the plain words that head this column in the report."""
     usual = name if " " in name else arm_name(name)
     return sentences().get(f"column.{name}", usual)
 
 
 def _row_anchors(frame: pd.DataFrame, anchor: str) -> list[str]:
-    """A query or a check can be linked to."""
+    """Give each row of queries or checks an id, so that advice can link to it."""
     keys = ["query"] if "query" in frame else ["case", "assertion"]
     if not (anchor and set(keys) <= set(frame.columns)):
         return [""] * len(frame)
@@ -153,14 +161,14 @@ def table(
 
 
 def leading(summary: Mapping[str, Any]) -> list[Any]:
-    """Its answers, with whether the skill helps in front, where that was measured."""
+    """Order a summary's answers so that whether the skill helps is first, if that was measured."""
     grade, trigger, followed, gain, *rest = summary["answers"]
     has_gain = (summary["tasks"] or {}).get("delta")
     return [gain, grade, trigger, followed, *rest] if has_gain else list(summary["answers"])
 
 
 def first_screen(summary: Mapping[str, Any]) -> None:
-    """The decision, and the answers that support it."""
+    """Show the decision, and the answers that support it."""
     cards, decision, words = leading(summary), summary["decision"], sentences()["words"]
     lines = [f"**{decision['headline']}** {inert(decision['why'])}", ""]
     lines += [f"**Next:** {inert(decision['next'])}", ""]
@@ -172,6 +180,7 @@ def first_screen(summary: Mapping[str, Any]) -> None:
 
 
 def recommendations(summary: Mapping[str, Any]) -> None:
+    """Show the advice as a numbered list, each item with a link to its evidence."""
     found = summary["recommendations"]
     lines = [
         f"{number}. {inert(one['text'])} ([evidence](report.html#{one['evidence']}))"
@@ -181,5 +190,6 @@ def recommendations(summary: Mapping[str, Any]) -> None:
 
 
 def edits(proposals: Proposals | Revision) -> None:
+    """Show the edits that a model proposed, each with its reason."""
     lines = (f"{e.number}. {inert(f'{e.file} ({e.status}): {e.reason}')}" for e in proposals.edits)
     show("edits", "\n".join(lines), edits=proposals.edits)

@@ -1,4 +1,4 @@
-"""Findings as sentences, from sentences.yaml."""
+"""Turns findings into sentences, from the templates in sentences.yaml."""
 
 import string
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ Said = Finding | str | Iterable["Said"] | None
 
 @cache
 def sentences() -> dict[str, str]:
-    """By code. One within a section is `section.name`."""
+    """Load every template by its code. One within a section has the code `section.name`."""
     found: dict[str, str] = {}
     text = Path(__file__).with_name("sentences.yaml").read_text(encoding="utf-8")
     for name, entry in safe_yaml.parse(text).items():
@@ -30,6 +30,8 @@ def sentences() -> dict[str, str]:
 
 
 class _Blanks(string.Formatter):
+    """Fills a template's blanks, with a few formats of our own beside Python's."""
+
     def format_field(self, value: Any, form: str) -> str:
         if form.startswith("# "):  # {count:# query} gives "3 queries"
             return plural(int(value), form.removeprefix("# "))
@@ -57,14 +59,14 @@ class _Blanks(string.Formatter):
 
 
 def _reason(label: str) -> str:
-    """The sentence for one of our reasons not to ship. A user's own stands as it is written."""
+    """Word one of our reasons not to ship. A user's own reason stands as it is written."""
     if label in list(Reason):
         return sentences()[f"reason.{Reason(label).name.lower()}"]
     return f"{label[:1].upper()}{label[1:]}."
 
 
 def worded(said: Said) -> str:
-    """Text stays as it is, and several things are joined into a paragraph."""
+    """Turn a finding into its sentence, and several into a paragraph. Text stays as it is."""
     if said is None or isinstance(said, str):
         return said or ""
     if isinstance(said, Finding):
@@ -77,7 +79,7 @@ def arm_name(arm: str) -> str:
 
 
 def check_name(text: str) -> str:
-    """A check that has no description is stored as its type and JSON. This says it in words."""
+    """Say in words what a check tests, if it has no description and is stored as JSON."""
     if not (check := undescribed(text)):
         return text
     code = f"check.{check.type}" if check.exists else "check.no_file"
@@ -92,6 +94,7 @@ def check_name(text: str) -> str:
 
 
 def _bounds(check: Assertion) -> str:
+    """Say a check's limits in words, such as "at least 3 times"."""
     limits = {"exactly": check.exactly, "at least": check.min, "at most": check.max}
     unit = {"length": " words", "tool_used": " times"}.get(check.type, "")
     stated = [f"{name} {limit:g}{unit}" for name, limit in limits.items() if limit is not None]
@@ -106,7 +109,7 @@ def _is_said(value: Any) -> bool:
 
 
 def worded_frame(frame: pd.DataFrame) -> pd.DataFrame:
-    """With sentences in place of the findings in its cells."""
+    """Copy a frame, with sentences in place of the findings in its cells."""
     frame = frame.copy()
     for at, (_, column) in enumerate(frame.items()):
         if column.dtype == object and any(map(_is_said, column)):
