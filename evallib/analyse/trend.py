@@ -20,7 +20,7 @@ from evallib.stats import Estimate
 from evallib.store.reruns import AllReruns
 from evallib.store.results import Tally
 from evallib.store.summary import Assessment, Summary
-from evallib.suite.holdout import WEARS_OUT
+from evallib.suite.split import WEARS_OUT
 from evallib.suite.text import clip
 
 GOOD_GRADES = ("S", "A")

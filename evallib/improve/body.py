@@ -48,7 +48,7 @@ from evallib.store.reviews import comments
 from evallib.store.trials import Trial, checks_of
 from evallib.store.workspace import Shared, latest, open_iteration
 from evallib.suite.assertions import Assertion
-from evallib.suite.holdout import ONE_IN, SPLIT_FROM, WEARS_OUT
+from evallib.suite.split import ONE_IN, SPLIT_FROM, WEARS_OUT
 from evallib.suite.text import digest, plural
 
 EDITS_A_ROUND = 3

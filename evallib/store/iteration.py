@@ -36,11 +36,11 @@ from evallib.suite.behaviour import Behaviour
 from evallib.suite.cases import Case
 from evallib.suite.contents import named_files
 from evallib.suite.documents import Problem
-from evallib.suite.holdout import Holdout
 from evallib.suite.inputs import script_checks
 from evallib.suite.listing import LARGE_BUDGET, Entry, shown
 from evallib.suite.queries import Query, Side
 from evallib.suite.skill import Skill, head_and_body, read_skill
+from evallib.suite.split import Holdout
 from evallib.suite.text import digest, sentences
 from evallib.suite.whole import Suite
 

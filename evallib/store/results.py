@@ -13,9 +13,9 @@ from evallib.store.iteration import Iteration
 from evallib.store.records import Compliance, Grading, Ruling, Verdict
 from evallib.store.trials import Trial, criteria_of
 from evallib.suite.behaviour import Behaviour
-from evallib.suite.holdout import Burn
 from evallib.suite.needs import Need
 from evallib.suite.rubric import Rubric
+from evallib.suite.split import Burn
 from evallib.suite.text import digest, fold
 from evallib.suite.whole import has_any
 from evallib.unknowns import Rate

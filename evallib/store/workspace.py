@@ -28,10 +28,10 @@ from evallib.suite.contents import (
     may_hold_secrets,
     named_files,
 )
-from evallib.suite.holdout import Holdout
 from evallib.suite.inputs import beside_scripts, included_by, input_roots, inputs_of
 from evallib.suite.queries import Side
 from evallib.suite.skill import Skill, read_skill
+from evallib.suite.split import Holdout
 from evallib.suite.text import digest
 from evallib.suite.whole import Suite
 

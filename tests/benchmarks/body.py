@@ -23,7 +23,7 @@ from evallib.improve.body import Attempt, Revision
 from evallib.measure import opening
 from evallib.settings import Settings
 from evallib.store.proposals import Edit
-from evallib.suite.holdout import ONE_IN
+from evallib.suite.split import ONE_IN
 from evallib.view.wording import worded
 from tests.cells import run_cells
 from tests.fakes import replace
