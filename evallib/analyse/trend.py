@@ -1,8 +1,5 @@
-"""A workspace's rounds: whether the last one got worse, the trend, and whether to stop."""
+"""The trend of a skill's scores from round to round, and whether it is time to stop."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
 from statistics import fmean
 from typing import Any
 
@@ -12,18 +9,14 @@ from evallib import stats
 from evallib.analyse.changes import changes
 from evallib.analyse.decision import SHIP, decision_now
 from evallib.analyse.figures import Finding, answer_finding
-from evallib.analyse.gate import Gate, gates_that_count
-from evallib.analyse.progress import Progress
+from evallib.analyse.rounds import GOOD_GRADES, Rounds
 from evallib.analyse.targets import SCORES
 from evallib.forecast import LOOKS
 from evallib.stats import Estimate
-from evallib.store.reruns import AllReruns
-from evallib.store.results import Tally
 from evallib.store.summary import Assessment, Summary
 from evallib.suite.split import WEARS_OUT
 from evallib.suite.text import clip
 
-GOOD_GRADES = ("S", "A")
 GAIN = 1  # point, for a round to count as gaining
 SHOWN_CHANGES = 5
 RESULTS = {True: "pass", False: "fail", None: "does not apply"}
@@ -41,140 +34,8 @@ def _score(score: Estimate) -> Finding:
     return Finding("history.score" if score.n else "not-measured", score=score)
 
 
-@dataclass
-class History:
-    rounds: Sequence[Summary]
-    pinned: str | None = None
-    failed_gate: str | None = None  # the baseline against which `evallib gate` failed the last one
-    tunings: Sequence[Sequence[str]] = ()  # the held-out cases that each was tested on
-    given: Summary | None = None  # the last round's --baseline
-    reruns: AllReruns = field(default_factory=AllReruns)  # the last round's
-
-    @property
-    def baseline(self) -> Summary:
-        """The one given, or else the pinned round, or else the first that was complete."""
-        named = [one for one in self.rounds if one.name == self.pinned]
-        complete = [one for one in self.rounds if one.complete]
-        return self.given or (named[-1] if named else [*complete, *self.rounds][0])
-
-    @property
-    def _comparable(self) -> list[Summary]:
-        """The earlier rounds that were complete, and on the last one's model."""
-        *earlier, now = self.rounds
-        return [one for one in earlier if one.complete and one.model == now.model]
-
-    @property
-    def _same_version(self) -> list[Summary]:
-        """The earlier rounds of the very same skill, on the same model."""
-        *earlier, now = self.rounds
-        return [one for one in earlier if one.model == now.model and one.has_same_skill_as(now)]
-
-    # Did the last round get worse?
-
-    @property
-    def to_beat(self) -> list[Summary]:
-        """The baseline, and the latest round after it that had not itself got worse."""
-        baseline = self.baseline
-        if baseline is self.rounds[-1]:
-            return []
-        sound = [
-            one
-            for one in ([] if self.given else self._comparable)
-            if one is not baseline and one.created >= baseline.created
-            if one.score.since_before == "pass"
-        ]
-        return [baseline, *sound[-1:]]
-
-    @cached_property
-    def gates(self) -> list[Gate]:
-        """The last round's gate against each round that it has to beat."""
-        return [Gate(one, self.rounds[-1], reruns=self.reruns) for one in self.to_beat]
-
-    @cached_property
-    def _worst_gate(self) -> Gate | None:
-        """The gate by which the last round has most surely got worse, if it has by any."""
-        failing = [gate for gate in gates_that_count(self.gates) if gate.got_worse != "pass"]
-        return min(failing, key=lambda gate: gate.got_worse != "regression", default=None)
-
-    @property
-    def since_before(self) -> str:
-        """The worst `got_worse` that the last round has had from a gate."""
-        if self.failed_gate is not None or self._was_worse_under_another_judge:
-            return "regression"
-        return self._worst_gate.got_worse if self._worst_gate else "pass"
-
-    @property
-    def _was_worse_under_another_judge(self) -> bool:
-        """A change of judge makes runs hard to compare, but does not undo a regression."""
-        obstacles = self.gates[0].obstacles if self.gates else []
-        return any(one.code == "gate.other-judge" for one in obstacles) and any(
-            one.score.since_before == "regression" and one.created > self.baseline.created
-            for one in self._same_version
-        )
-
-    @cached_property
-    def progress(self) -> Progress | None:
-        """What changed since the --baseline, or else the latest comparable round, or else any."""
-        earlier = [self.given] if self.given else self._comparable or self.rounds[:-1]
-        if not earlier:
-            return None
-        return Progress(Gate(earlier[-1], self.rounds[-1], reruns=self.reruns))
-
-    def lead(self) -> list[Finding]:
-        """Returns how the decision opens: that it got worse, or how it does beside --baseline."""
-        if self._worst_gate:
-            return Progress(self._worst_gate).lead()
-        return self.progress.lead() if self.given and self.progress else []
-
-    def setback(self) -> list[Finding]:
-        """Explains `since_before`: which round the last one fell behind, and the likely cause."""
-        code = f"progress.gate-{self.since_before}"
-        if not (gate := self._worst_gate):
-            return [Finding(code, name=self.failed_gate or self.baseline.name)]
-        failing = [line for line in gate.lines if line.verdict != "pass"]
-        causes = [Finding("progress.cause", cause=one.suspect) for one in failing if one.suspect]
-        found = causes[:1] or failing[0].detail
-        if self.progress and self.progress.before.is_run(gate.baseline):
-            return found
-        return [Finding(code, name=gate.baseline.name), *found]
-
-    @property
-    def lacks_baselines_items(self) -> bool:
-        """Whether the last round left out something that its --baseline measured."""
-        return bool(self.given and self.gates and self.gates[0].missing)
-
-    @property
-    def has_suspects(self) -> bool:
-        return any(gate.open_suspects() for gate in self.gates)
-
-    @property
-    def failed_before(self) -> list[Tally]:
-        """What must never fail, and did on this very version. Running it again undoes nothing."""
-        musts = {(one.case, one.check) for one in self.rounds[-1].tallies if one.must_pass}
-        forbidden = set(self.rounds[-1].rules.get("forbidden", ()))
-        return [
-            one
-            for run in self._same_version
-            for one in run.tallies
-            if one.failed and not one.drafted and (one.case, one.check) in musts
-            if not one.is_forbidden_action or forbidden >= {*run.rules.get("forbidden", ())}
-        ]
-
-    @property
-    def is_overruled(self) -> bool:
-        """People last found against shipping it, and the same judge now stands alone."""
-        *earlier, now = self.rounds
-        reviewed = [one for one in earlier if one.score.unreviewed]
-        if not reviewed or now.checks_reviewed or now.review.scored:
-            return False
-        last = reviewed[-1]
-        alone = last.score.unreviewed
-        assert alone
-        lost_its_grade = alone.grade in GOOD_GRADES and last.score.grade not in GOOD_GRADES
-        did_cost = lost_its_grade or set(last.score.faults) - set(alone.faults)
-        checks = {(t.key, verdict.check) for t in now.own_trials for verdict in t.assertions}
-        is_same = last.judge_model == now.judge_model and checks & last.checks_reviewed
-        return bool(did_cost and is_same)
+class History(Rounds):
+    """The rounds as the report and `evallib history` show them."""
 
     def comparable_score(self, one: Summary) -> Assessment:
         """Returns a round's score. People's verdicts count only if every round has some."""
@@ -201,34 +62,32 @@ class History:
         return shown or [Finding("history.unchanged")]
 
     def table(self) -> pd.DataFrame:
-        rows = []
-        for at, (one, score) in enumerate(zip(self.rounds, self.scores()["overall"], strict=True)):
-            marks = {"baseline": one.is_run(self.baseline), "incomplete": not one.complete}
-            grade = self.comparable_score(one).grade
-            marks["scored without people's verdicts"] = dict(self.comparable_score(one)) != dict(
-                one.score
-            )
-            applying = [
-                mark for mark, applies in (marks | {"edited": one.edited}).items() if applies
-            ]
-            name = (
-                Finding("history.marked", name=one.name, marks=applying) if applying else one.name
-            )
-            about = (name, one.created[:10], one.model, _score(score), grade)
-            decision = Finding(f"decision.{self.decisions[at]}")
-            rows.append((*about, decision, _answer(one), self.changed(at), clip(one.note, 400)))
-        columns = [
-            "round",
-            "date",
-            "model",
-            "score",
-            "grade",
-            "decision",
-            "does it help?",
-            "what changed",
-            "why",
-        ]
-        return pd.DataFrame(rows, columns=columns)
+        """Returns a row for each round."""
+        overall, decisions = self.scores()["overall"], self.decisions
+        return pd.DataFrame(
+            {
+                "round": self._name_with_marks(one),
+                "date": one.created[:10],
+                "model": one.model,
+                "score": _score(overall[at]),
+                "grade": self.comparable_score(one).grade,
+                "decision": Finding(f"decision.{decisions[at]}"),
+                "does it help?": _answer(one),
+                "what changed": self.changed(at),
+                "why": clip(one.note, 400),
+            }
+            for at, one in enumerate(self.rounds)
+        )
+
+    def _name_with_marks(self, one: Summary) -> Finding | str:
+        marks = {
+            "baseline": one.is_run(self.baseline),
+            "incomplete": not one.complete,
+            "scored without people's verdicts": dict(self.comparable_score(one)) != dict(one.score),
+            "edited": one.edited,
+        }
+        applying = [mark for mark, applies in marks.items() if applies]
+        return Finding("history.marked", name=one.name, marks=applying) if applying else one.name
 
     def warnings(self) -> list[Finding]:
         if len(self.rounds) < 2:
@@ -237,41 +96,9 @@ class History:
         found = {
             "history.two-changes": "description" in parts and parts & {"body", "file"},
             "history.overfitting": self.overfitting,
-            "history.maybe-overfitting": self._held_out_fall() == "unsure",
+            "history.maybe-overfitting": self.held_out_fall() == "unsure",
         }
         return [Finding(code) for code, applies in found.items() if applies]
-
-    @property
-    def overfitting(self) -> bool:
-        """Whether the open cases went up while the held-out ones went down."""
-        if len(self.rounds) < 2:
-            return False
-        before, now = self.rounds[-2:]
-        if not ((old := before.held_out) and (new := now.held_out)):
-            return False
-        had_passed, passed = (
-            sum(bool(check.passed) for ruling in one.rulings for check in ruling.checks)
-            for one in (before, now)
-        )
-        fell = new.checks_passed + new.checks_ungraded < old.checks_passed
-        if old.behaviours == new.behaviours and passed > had_passed and fell:
-            return True
-        return self._held_out_fall() == "worse"
-
-    def _held_out_fall(self) -> str | None:
-        """Where the open cases rose and the held-out ones fell, the answer about that fall."""
-        old, new = (one.held_out for one in self.rounds[-2:])
-        if not (old and new and old.cases == new.cases and old.quality and new.quality):
-            return None
-        fall = fmean(old.quality) - fmean(new.quality)
-        if fall <= 0 or (new.open_quality or 0) <= (old.open_quality or 0):
-            return None
-        here = stats.on_these_cases([new.quality], [old.quality])
-        if self.rounds[-1].deterministic or min(len(old.quality), len(new.quality)) < 2:
-            # Only totals are kept, so assume that the cases fell as unevenly as they could.
-            falls = [[min(1, max(0, fall * len(new.cases) - n))] for n in range(len(new.cases))]
-            here = stats.on_these_cases([[0]] * len(falls), falls)
-        return stats.answer(here, Estimate())[0]
 
     def held_out(self) -> list[Finding]:
         if not (held := self.rounds[-1].held_out):

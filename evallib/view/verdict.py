@@ -42,16 +42,17 @@ def verdict_of(gate: Gate, *, beside_report: bool = True) -> Document:
     }
     if not gate.current.catalogue:
         document["decision"] = decision = decision_now(gate.current, gate.got_worse)
-        said = [Finding("gate.decision", decision=Finding(f"decision.{decision}"))]
-        was_in_doubt = gate.current.score.since_before == "inconclusive"
-        if decision == decision_now(gate.current) and not (
-            was_in_doubt and gate.got_worse == "pass"
-        ):
-            said.append(Finding("as-is", text=gate.current.decision.why))
-        else:
-            said.append(Finding("gate.update-report" if beside_report else "gate.not-in-report"))
-        document["notes"].append(worded(said))
+        document["notes"].append(worded(_about_decision(gate, decision, beside_report)))
     return document
+
+
+def _about_decision(gate: Gate, decision: str, beside_report: bool) -> list[Finding]:
+    """States the decision with the report's reason, or says that the report is now behind."""
+    stated = Finding("gate.decision", decision=Finding(f"decision.{decision}"))
+    is_cleared = gate.current.score.since_before == "inconclusive" and gate.got_worse == "pass"
+    if decision == gate.current.decision.verdict and not is_cleared:
+        return [stated, Finding("as-is", text=gate.current.decision.why)]
+    return [stated, Finding("gate.update-report" if beside_report else "gate.not-in-report")]
 
 
 def _check(line: GateLine) -> Document:
