@@ -8,10 +8,9 @@ from typing import Any, Literal, Self
 import regex
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from evallib.suite.documents import Document
+from evallib.suite.documents import Document, refuse_near_misses
 from evallib.suite.names import listed, plain, section
 from evallib.suite.safe_yaml import as_sentence
-from evallib.suite.spelling import refuse_near_misses
 from evallib.suite.text import SPACELESS, clip, fold, map_texts
 
 MAX_REPEAT = 100_000  # compiling a{n} takes time and memory in proportion to n

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from evallib.suite.assertions import SCORING, Assertion, read_assertion
 from evallib.suite.conditions import FIELDS as CONDITIONS
 from evallib.suite.conditions import SHARED, Conditions, read_conditions, read_shared_conditions
-from evallib.suite.documents import Address, Document, items
+from evallib.suite.documents import Address, Document, items, refuse_near_misses
 from evallib.suite.names import MODEL, listed, plain, section
 from evallib.suite.rows import (
     ASSERTION_LISTS,
@@ -23,7 +23,6 @@ from evallib.suite.rows import (
     tags_of,
 )
 from evallib.suite.rubric import Step, read_steps
-from evallib.suite.spelling import refuse_near_misses
 from evallib.suite.text import as_text, digest, fold, slug
 
 CHECK_LIKE = re.compile("assert|check|expect|criteri|must|should|forbid|require|grade|verif|valid")

@@ -14,7 +14,6 @@ from evallib.suite.inputs import (
     input_roots,
     paths_from_skill,
 )
-from evallib.suite.kinds import kind_of, read_both
 from evallib.suite.lint import (
     capped,
     effort,
@@ -28,7 +27,7 @@ from evallib.suite.other_tools import Imported, read_case_folders, reader_of, su
 from evallib.suite.queries import Query
 from evallib.suite.rubric import read_rubric
 from evallib.suite.skill import Skill, read_skill, skill_file
-from evallib.suite.whole import PLACEHOLDER, Suite
+from evallib.suite.whole import PLACEHOLDER, Suite, kind_of, read_both
 
 TryCases = Callable[[Suite, list[Path]], Iterable[Problem]]  # with the roots of their inputs
 COUNTS = ("positive", "negative", "borderline", "cases", "assertions", "checks", "anti_checks")

@@ -1,11 +1,12 @@
-"""Files to plain data, within stated limits: JSON, JSON Lines, YAML and tables."""
+"""Reads a suite's file into plain data, and words its faults with the place and the cure."""
 
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -15,11 +16,13 @@ from pydantic import BaseModel, ValidationError
 from evallib import registry
 from evallib.errors import InputError
 from evallib.suite import safe_yaml, tables
-from evallib.suite.names import Names
+from evallib.suite.names import Names, plain
 from evallib.suite.safe_yaml import MAX_DEPTH, TOO_DEEP
 from evallib.suite.text import clip, decode
 
 MAX_BYTES = 20_000_000
+LEAST_LIKENESS = 0.8
+MOST_ODD_LETTERS = 3  # or `expected_count` would be a slip for `expected_output`
 NAMES_FILE = "eval-names.yaml"
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".csv", ".tsv", ".xlsx", ".md")
 
@@ -286,3 +289,24 @@ def _names_for(path: Path) -> Names:
             except ValueError as fault:
                 raise mapping.refuse("", str(fault)) from None
     return Names()
+
+
+def refuse_near_misses(
+    document: Document, unknown: Iterable[Any], ours: Collection[str], place: str
+) -> None:
+    """Refuse a misspelt key, which would otherwise leave a guard off behind a mere warning."""
+    for key in map(str, unknown):
+        if meant := next((name for name in ours if _is_near(plain(key), plain(name))), None):
+            cure = f"If you mean `{meant}`, write that. If not, rename or remove it."
+            raise document.refuse(place, f"`{clip(key, 60)}` is not a known key. {cure}")
+
+
+def _is_near(written: str, name: str) -> bool:
+    """With another first letter it is another word, as `height` is beside `weight`."""
+    if written[:1] != name[0]:
+        return False
+    if sorted(written) == sorted(name):
+        return True
+    likeness = SequenceMatcher(None, written, name).ratio()
+    odd_letters = round((1 - likeness) * len(written + name))
+    return likeness > LEAST_LIKENESS and odd_letters <= MOST_ODD_LETTERS

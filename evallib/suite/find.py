@@ -17,7 +17,6 @@ from evallib.errors import InputError
 from evallib.suite.behaviour import read_behaviour
 from evallib.suite.cases import Case, read_cases
 from evallib.suite.documents import NAMES_FILE, SUFFIXES, Document, load, passed_over, warning
-from evallib.suite.kinds import kind_by_name, kind_of, queries_of, read_both
 from evallib.suite.listing import skill_folders
 from evallib.suite.other_tools import (
     FoundSuites,
@@ -30,7 +29,16 @@ from evallib.suite.queries import Query, for_skill, read_queries
 from evallib.suite.rubric import read_rubric
 from evallib.suite.skill import Skill, read_skill, skill_file
 from evallib.suite.text import clip, fold, plural
-from evallib.suite.whole import PLACEHOLDER, Kind, Mixed, Suite
+from evallib.suite.whole import (
+    PLACEHOLDER,
+    Kind,
+    Mixed,
+    Suite,
+    kind_by_name,
+    kind_of,
+    queries_of,
+    read_both,
+)
 
 LEVELS_UP = 4
 SHARED_HOMES = ("evals", "eval", "tests/evals", "test/evals")

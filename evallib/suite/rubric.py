@@ -8,11 +8,10 @@ from pydantic import BaseModel, Field, NonNegativeFloat
 from evallib.suite.assertions import Assertion, Matcher, read_assertion
 from evallib.suite.conditions import FIELDS as CONDITIONS
 from evallib.suite.conditions import SHARED, Conditions, read_shared_conditions
-from evallib.suite.documents import Document, items
+from evallib.suite.documents import Document, items, refuse_near_misses
 from evallib.suite.names import LABELS, listed, plain, section
 from evallib.suite.queries import Query
 from evallib.suite.safe_yaml import as_sentence
-from evallib.suite.spelling import refuse_near_misses
 from evallib.suite.text import fold
 
 WEIGHTS = {

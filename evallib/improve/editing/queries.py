@@ -25,12 +25,11 @@ from evallib.improve.editing.formats import (
 from evallib.store.changes import Changes, together
 from evallib.suite.documents import Address
 from evallib.suite.find import read_suite
-from evallib.suite.kinds import kind_of
 from evallib.suite.names import LABELS, Label, plain
 from evallib.suite.queries import KIND_NAMES, Query, Setting, placed_queries, read_queries
 from evallib.suite.skill import Skill
 from evallib.suite.text import clip
-from evallib.suite.whole import PLACEHOLDER, Suite
+from evallib.suite.whole import PLACEHOLDER, Suite, kind_of
 
 USUAL_ROW = {"query": "", "should_trigger": True}
 USUAL_LABELS = {"trigger": True, "skip": False, "borderline": None}
