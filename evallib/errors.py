@@ -27,13 +27,8 @@ class NothingToRun(InputError):
     """Among several skills, one of which this is so is passed over."""
 
 
-def say(heading: str, text: str) -> None:
-    """A line of the plan or of progress."""
-    print(f"{heading:<10}{text}", file=sys.stderr, flush=True)
-
-
 def warn(message: str) -> None:
-    say("Warning", message)
+    print(f"Warning   {message}", file=sys.stderr, flush=True)
 
 
 def require_extra(extra: str, *modules: str, needed_by: str, advice: str = "") -> None:

@@ -26,6 +26,7 @@ def test_the_data_cell_takes_up_an_edited_parameter_and_description(given, skill
         notebook.run()
         assert (first_turns(server), notebook.value("recall.value")) == (len(QUERIES), 0.75)
         assert "Warning" not in notebook.printed
+        assert ("Cost" in notebook.printed, notebook.in_red) == (True, "")
 
         notebook.set(probes=2)
         notebook.run(parameters)

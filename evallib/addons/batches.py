@@ -5,7 +5,6 @@ ended, the run goes through the work again, and this time finds the answers.
 """
 
 import json
-import sys
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,6 +17,7 @@ from evallib.backends.claude import Claude
 from evallib.backends.loop import Chat, Turn
 from evallib.backends.prices import change_of_model
 from evallib.errors import Incomplete
+from evallib.measure.pool import say
 from evallib.store.files import restore, save
 from evallib.store.ledger import Halted, Ledger, LedgerEntry, Quote
 from evallib.store.records import CallFailed, Usage
@@ -179,7 +179,7 @@ class BatchedClaude(Claude):
                 failed, left = 0, plural(batch.request_counts.processing, "request")
                 if said != left:
                     note = "It is safe to stop; --resume collects it."
-                    print(f"Batch     {clip(sent.id)}: {left} under way. {note}", file=sys.stderr)
+                    say("Batch", f"{clip(sent.id)}: {left} under way. {note}")
                 said = left
             except anthropic.NotFoundError:  # results are kept for 29 days
                 return {}

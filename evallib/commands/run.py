@@ -9,11 +9,12 @@ from evallib.bundled import DEMO_SKILL
 from evallib.commands import Outcome
 from evallib.commands.folders import planning
 from evallib.commands.report import measure_and_report
-from evallib.errors import NothingToRun, say, warn
+from evallib.errors import NothingToRun, warn
 from evallib.grade.empty_trial import passes_on_nothing
 from evallib.grade.repeats import plan_next_look
 from evallib.measure import opening
 from evallib.measure.plan import announce
+from evallib.measure.pool import say
 from evallib.measure.reuse import carry_over
 from evallib.measure.run import Run
 from evallib.settings import Settings

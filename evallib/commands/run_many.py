@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from evallib.backends import listed_backend
 from evallib.commands import Outcome, dry
 from evallib.commands.run import run
-from evallib.errors import InputError, NothingToRun, say, warn
+from evallib.errors import InputError, NothingToRun, warn
 from evallib.measure import opening
 from evallib.measure.consent import confirm, has_consent, may_go_on
 from evallib.measure.plan import in_all
+from evallib.measure.pool import say
 from evallib.settings import SEAT, Settings
 from evallib.store import ledger
 from evallib.store.files import save

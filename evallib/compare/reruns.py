@@ -8,9 +8,9 @@ from pathlib import Path
 
 from evallib.analyse.suspects import TRIALS, Suspect, next_trials, pooled_losses, suspects
 from evallib.compare.versions import OLD_ARM, Version, compare
-from evallib.errors import say
 from evallib.grade.trials import grade_trials
 from evallib.measure import plan
+from evallib.measure.pool import say
 from evallib.measure.run import Run
 from evallib.store.files import Files
 from evallib.store.iteration import Iteration

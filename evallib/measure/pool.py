@@ -1,14 +1,14 @@
-"""Works through items on threads, within the caps, with a progress bar."""
+"""Works through items on threads, within the caps, and tells the user how far it has come."""
 
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Any, TypeVar
+from typing import Any, TextIO, TypeVar
 
 from tqdm import tqdm
 
 from evallib.errors import Stop
-from evallib.settings import KernelSettings
+from evallib.settings import KernelSettings, is_interactive_notebook
 from evallib.store.ledger import Halted, Ledger
 from evallib.suite.text import plural
 
@@ -17,6 +17,16 @@ GRACE_SECONDS = 5  # after an interrupt, to save the calls under way
 BAR = "{desc}: {n_fmt}/{total_fmt} {bar:20} {elapsed}{postfix}"
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+def progress_stream() -> TextIO:
+    """Give stderr, except in JupyterLab, which would show plans and progress as errors, in red."""
+    return sys.stdout if is_interactive_notebook() else sys.stderr
+
+
+def say(heading: str, text: str) -> None:
+    """Print a line of the plan or of progress."""
+    print(f"{heading:<10}{text}", file=progress_stream(), flush=True)
 
 
 def work_through(
@@ -90,7 +100,7 @@ def _watch(label: str, futures: Sequence[Future[Any]], spending: Callable[[], st
     """Wait for all. The clock and the count of calls move even while one item takes long."""
     watched = sys.stderr.isatty() or _in_kernel()
     every = 1 if watched and not KernelSettings.received().logs_progress else 10
-    looks = {"file": sys.stderr, "bar_format": BAR, "mininterval": every, "miniters": 0}
+    looks = {"file": progress_stream(), "bar_format": BAR, "mininterval": every, "miniters": 0}
     with tqdm(total=len(futures), desc=label, **looks) as bar:
         for future in futures:
             while not wait([future], timeout=2).done:

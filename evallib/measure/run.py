@@ -6,7 +6,6 @@ to the writer.
 """
 
 import os
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import copy_context
 from dataclasses import dataclass, field
@@ -18,7 +17,7 @@ from evallib import registry
 from evallib.backends.base import Backend, Question
 from evallib.errors import InputError
 from evallib.measure import consent, seats
-from evallib.measure.pool import work_through
+from evallib.measure.pool import progress_stream, work_through
 from evallib.sandbox import missing_dependencies, packages
 from evallib.sandbox.policy import checked_mount
 from evallib.sandbox.shell import sandbox
@@ -217,7 +216,7 @@ class Run:
         """Get ready what trials or script checks are given, building the packages if need be."""
         self.require_supplies(checks_only=checks_only)
         if self.shell and self.must_install:
-            print("Installing the skill's packages…", file=sys.stderr, flush=True)
+            print("Installing the skill's packages…", file=progress_stream(), flush=True)
             key, versions = self.supplies.packages, self.iteration.versions
             packages.build(key, versions, self.shell, allow_builds=self.settings.allow_builds)
 

@@ -17,7 +17,8 @@ from evallib.analyse.figures import (
     Tuned,
 )
 from evallib.bundled import NOTEBOOKS
-from evallib.errors import InputError, say, warn
+from evallib.errors import InputError, warn
+from evallib.measure.pool import say
 from evallib.runner import recorded
 from evallib.runner.kernel import start_kernel
 from evallib.settings import KernelSettings

@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 import threading
 import time
 from concurrent.futures import Future, wait
@@ -24,6 +23,7 @@ from evallib.backends.loop import Chat, Overflowed, ToolLoopBackend, Turn
 from evallib.backends.prices import Price
 from evallib.backends.simulated_user import DONE
 from evallib.errors import InputError
+from evallib.measure.pool import progress_stream
 from evallib.store.ledger import FREE, Halted
 from evallib.store.records import (
     AskSpec,
@@ -137,7 +137,7 @@ class Local(ToolLoopBackend):
     def engine(self) -> "Engine":
         with _model_lock:
             if self.model not in _loaded:
-                tqdm.write(f"Loading {self.model}…", file=sys.stderr)
+                tqdm.write(f"Loading {self.model}…", file=progress_stream())
                 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # far fewer page faults
                 from evallib.addons.local.engine import Engine
 
