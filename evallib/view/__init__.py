@@ -1,16 +1,8 @@
 """What people read and click: sentences, tables, charts, evidence, widgets and the page."""
 
 from evallib.view import charts
-from evallib.view.attempts import before_and_after, evidence
 from evallib.view.diffs import diff, file_diffs, skill_changes
-from evallib.view.editor import (
-    apply_button,
-    assertion_editor,
-    case_editor,
-    edit_picker,
-    label_editor,
-    query_editor,
-)
+from evallib.view.outputs import before_and_after, evidence
 from evallib.view.parts import (
     ask,
     bullets,
@@ -21,6 +13,14 @@ from evallib.view.parts import (
     table,
 )
 from evallib.view.review import revealed, review_screen
+from evallib.view.widgets import (
+    apply_button,
+    assertion_editor,
+    case_editor,
+    edit_picker,
+    label_editor,
+    query_editor,
+)
 
 __all__ = [
     "apply_button",

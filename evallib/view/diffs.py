@@ -1,4 +1,4 @@
-"""What was taken out of a skill and what was put in, word by word."""
+"""Shows what was taken out of a skill and what was put in, word by word."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -18,7 +18,7 @@ MAX_TEXT, MAX_FILES = 200_000, 30
 
 
 def _by_word(before: str, after: str) -> Iterator[Piece]:
-    """Chinese goes character by character."""
+    """Yield the kept, deleted and inserted words. Chinese goes character by character."""
     word = rf"^\s+|[{HAN}{KANA}]\s*|[^\s{HAN}{KANA}]+\s*"
     old, new = re.findall(word, before), re.findall(word, after)
     is_long = len(old) + len(new) > MAX_WORDS
@@ -29,7 +29,7 @@ def _by_word(before: str, after: str) -> Iterator[Piece]:
 
 
 def _by_line(before: str, after: str) -> Iterator[Piece]:
-    """The lines that changed, with one on either side."""
+    """Yield the pieces of the lines that changed, with one line on either side."""
     old, new = (f"{text[:MAX_TEXT].rstrip()}\n".splitlines(True) for text in (before, after))
     for number, group in enumerate(SequenceMatcher(None, old, new).get_grouped_opcodes(1)):
         if number:
@@ -39,7 +39,7 @@ def _by_line(before: str, after: str) -> Iterator[Piece]:
 
 
 def diff(before: str, after: str | None) -> None:
-    """Two descriptions."""
+    """Show how a description was rewritten."""
     if not after:
         return say("There is no rewrite to show.")
     markdown = f"Before: {inert(before)}\n\nAfter: {inert(after)}"
@@ -47,7 +47,7 @@ def diff(before: str, after: str | None) -> None:
 
 
 def file_diffs(before: Mapping[str, str], after: Mapping[str, str]) -> int:
-    """Each text that differs, under its name. Gives their number."""
+    """Show each text that differs, under its name, and give their number."""
     names = [name for name in {**after, **before} if before.get(name) != after.get(name)]
     for name in names[:MAX_FILES]:
         old, new = before.get(name, ""), after.get(name, "")
@@ -59,11 +59,14 @@ def file_diffs(before: Mapping[str, str], after: Mapping[str, str]) -> int:
 
 
 def skill_changes(run: NotebookRun, before: Summary) -> None:
-    """Since an earlier round. Where its folder has gone, the history still has its SKILL.md."""
+    """Show how the skill changed since an earlier round.
+
+    Where that round's folder has gone, the history still has its SKILL.md.
+    """
     now = Outline.of(run.iteration)
     if not (before.version and now):
         return
-    old, new = (_parts(version, run.iteration) for version in (before.version, now))
+    old, new = (_texts_of(version, run.iteration) for version in (before.version, now))
     if folder := folder_of(run.iteration.folder.parent / before.name, before):
         for texts, iteration in ((old, open_iteration(folder)), (new, run.iteration)):
             shown = without_private(run.iteration, iteration.files())
@@ -74,7 +77,8 @@ def skill_changes(run: NotebookRun, before: Summary) -> None:
         say("The skill is as it was.")
 
 
-def _parts(version: Outline, iteration: Iteration) -> dict[str, str]:
+def _texts_of(version: Outline, iteration: Iteration) -> dict[str, str]:
+    """Give the parts of a version as texts, with a digest standing in for each other file."""
     front = "\n".join(f"{key}: {value}" for key, value in version.front.items())
     parts = {"The description": version.description, "The front matter": front}
     digests = without_private(iteration, version.files)

@@ -1,4 +1,4 @@
-"""An agent's reply and files, shown as what they are, with nothing in them that can act."""
+"""Shows what trials produced: each reply and file as what it is, with nothing that can act."""
 
 import base64
 import csv
@@ -7,21 +7,30 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
 
+import pandas as pd
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from evallib.analyse import anchors
+from evallib.compare.versions import OLD_ARM
 from evallib.grade.product import SHOWN_BYTES, Product
+from evallib.improve.body import BodySearch, Revision
 from evallib.rendering import FileText, Picture, pictures_of, text_of
 from evallib.rendering.text import READERS, DocumentLine
+from evallib.runner.notebook_run import NotebookRun
+from evallib.store.files import relative
+from evallib.store.iteration import inputs_in
 from evallib.store.records import SKILLS_HOME
+from evallib.store.trials import Trial
 from evallib.suite.contents import named_files
 from evallib.suite.tables import separator_of
 from evallib.suite.text import changed_lines
+from evallib.view.parts import show
 from evallib.view.templates import macro
 
 MAX_TEXT, MAX_ROWS, MAX_PAGES, MAX_INPUTS = 100_000, 200, 6, 20
@@ -32,11 +41,15 @@ INERT.disable(["link", "image", "autolink", "reference"])
 ACTIVE = "script, link, meta, base, iframe, frame, object, embed, portal, animate, set"
 POINTING = re.compile(r"(.*:)?(href|src|srcset|action|formaction|ping|poster|background)|on.*")
 CUT = "\n[… cut here. The file has the rest.]"
+PAGE_ROOM = 3_500_000  # bytes of the page, after which trials are shown in brief
+LEAST_ROOM = 90_000  # for a trial, while there is any
+MAX_STEP = 20_000  # characters of one step's input or result
+OPEN_CASES = 12  # up to so many, each case's first trials are unfolded
 
 
 @dataclass
 class Viewer:
-    """The report and the review screen both show files through this."""
+    """Renders a trial's files within a budget of bytes, for the report and the review screen."""
 
     inputs: Path  # the case's, as the agent was given them
     room: int = ROOM
@@ -44,7 +57,7 @@ class Viewer:
     anchor: str = ""
 
     def outputs(self, product: Product) -> Markup:
-        """The files, then the reply."""
+        """Render the output files, and then the reply."""
         share = self.room // (len(product.shown) + 1)
         blocks = [self._output(product, name, share) for name in product.shown]
         notes = [f"It removed {name}." for name in product.state.removed[:MAX_INPUTS]]
@@ -58,11 +71,13 @@ class Viewer:
         return Markup().join(blocks)
 
     def given(self) -> Markup:
-        """The input files."""
+        """Render the input files."""
         files = named_files(self.inputs, limited=False) if self.inputs.is_dir() else {}
         share = self.room // max(1, min(len(files), MAX_INPUTS))
         blocks = [
-            _block(name, file, _content(file, share), share, self.home and f"{self.home}/{name}")
+            _file_block(
+                name, file, _render_file(file, share), share, self.home and f"{self.home}/{name}"
+            )
             for name, file in islice(files.items(), MAX_INPUTS)
         ]
         if len(files) > MAX_INPUTS:
@@ -70,23 +85,25 @@ class Viewer:
         return Markup().join(blocks)
 
     def anchor_of(self, name: str) -> str:
+        """Give the id by which a verdict links to a file or the reply."""
         return self.anchor and anchors.of_row(self.anchor, name)
 
     def _output(self, product: Product, name: str, share: int) -> Markup:
         file, place = product.files[name], product.place(name)
-        content, original = _content(file, share, blind=not self.home), self.inputs / place
-        if share > BRIEF and original.is_file() and (lines := _difference(original, file, share)):
+        content, original = _render_file(file, share, blind=not self.home), self.inputs / place
+        if share > BRIEF and original.is_file() and (lines := _diff_lines(original, file, share)):
             content = macro("edited")(lines, content)
         path = self.home and f"{self.home}/outputs/{name}"
-        return _block(place, file, content, share, path, self.anchor_of(name))
+        return _file_block(place, file, content, share, path, self.anchor_of(name))
 
 
 def without_skill_paths(text: str) -> str:
-    """They would tell a reviewer the arm."""
+    """Hide the paths into the skill's folder, which would tell a reviewer the arm."""
     return re.sub(rf"[\w./~-]{{0,300}}{re.escape(SKILLS_HOME)}\S*", "…", text)
 
 
-def _difference(original: Path, edited: Path, room: int) -> list[str]:
+def _diff_lines(original: Path, edited: Path, room: int) -> list[str]:
+    """List the lines that the agent changed in an input file."""
     before, after = (text_of(file, MAX_TEXT) for file in (original, edited))
     if not (before and after):
         return []
@@ -94,10 +111,10 @@ def _difference(original: Path, edited: Path, room: int) -> list[str]:
     return _cut("\n".join(changed_lines(*texts)), room).splitlines()
 
 
-def _block(
+def _file_block(
     title: str, file: Path, content: Markup, room: int, path: str, anchor: str = ""
 ) -> Markup:
-    """A file that fits is in the page, to be saved. Any other is named with its path."""
+    """Frame a rendered file. If it fits it can be saved from the page; else its path is given."""
     size = file.stat().st_size
     fits = room > max(BRIEF, 3 * size)
     data = base64.b64encode(file.read_bytes()).decode() if fits else None
@@ -113,7 +130,8 @@ def _markdown(text: str, room: int) -> Markup:
     return Markup('<div class="prose">{}</div>').format(Markup(INERT.render(_cut(text, room))))
 
 
-def _content(file: Path, room: int, *, blind: bool = False) -> Markup:
+def _render_file(file: Path, room: int, *, blind: bool = False) -> Markup:
+    """Render a file as pictures or as text, or as nothing if there is no room or no way."""
     suffix = file.suffix.lower()
     if room <= BRIEF and suffix in READERS:
         return Markup()
@@ -129,11 +147,11 @@ def _content(file: Path, room: int, *, blind: bool = False) -> Markup:
     if not text:
         return Markup()
     if blind and SKILLS_HOME in (text.source or text.plain):
-        text = _blinded(text)
-    return _as_text(text, suffix, room)
+        text = _hide_skill_paths(text)
+    return _render_text(text, suffix, room)
 
 
-def _blinded(text: FileText) -> FileText:
+def _hide_skill_paths(text: FileText) -> FileText:
     hide = without_skill_paths
     lines = [
         line._replace(text=hide(line.text), cells=tuple(map(hide, line.cells)))
@@ -142,29 +160,30 @@ def _blinded(text: FileText) -> FileText:
     return FileText(hide(text.plain), text.marked, text.source and hide(text.source), lines=lines)
 
 
-def _as_text(text: FileText, suffix: str, room: int) -> Markup:
+def _render_text(text: FileText, suffix: str, room: int) -> Markup:
+    """Render text as a web page, a document, Markdown, a table or plain text."""
     if text.source and len(text.source) <= room // 2:
-        return macro("web_page")(_disarmed(text.source))
+        return macro("web_page")(_without_active_parts(text.source))
     if text.lines:
-        return macro("document")(_blocks(text.lines, room))
+        return macro("document")(_runs_of_lines(text.lines, room))
     if suffix in (".md", ".markdown"):
         return _markdown(text.plain, room)
     plain = text.plain
     with suppress(csv.Error, ValueError, RecursionError):
         if suffix in (".csv", ".tsv"):
-            return macro("document")(_blocks(_rows(plain[:MAX_TEXT]), room))
+            return macro("document")(_runs_of_lines(_table_rows(plain[:MAX_TEXT]), room))
         if suffix == ".json" and "\n" not in plain.strip():
             plain = json.dumps(json.loads(plain), ensure_ascii=False, indent=2)
     return Markup("<pre>{}</pre>").format(_cut(plain, room))
 
 
-def _rows(text: str) -> list[DocumentLine]:
+def _table_rows(text: str) -> list[DocumentLine]:
     rows = csv.reader(io.StringIO(text), delimiter=separator_of(text))
     return [DocumentLine("".join(row), cells=tuple(row)) for row in rows if row]
 
 
-def _blocks(lines: Sequence[DocumentLine], room: int) -> Iterator[list[DocumentLine]]:
-    """Runs of a table's rows, and of other lines. A long table leaves room for what follows."""
+def _runs_of_lines(lines: Sequence[DocumentLine], room: int) -> Iterator[list[DocumentLine]]:
+    """Group lines into tables and other text. A long table leaves room for what follows."""
     left = min(MAX_TEXT, room // 2)
     for is_table, run in groupby(lines, lambda line: bool(line.cells)):
         kept: list[DocumentLine] = []
@@ -180,8 +199,8 @@ def _blocks(lines: Sequence[DocumentLine], room: int) -> Iterator[list[DocumentL
             return
 
 
-def _disarmed(source: str) -> str:
-    """Its frame runs no script and loads nothing. Without its links, no click leaves it either."""
+def _without_active_parts(source: str) -> str:
+    """Strip a web page of its scripts and links. Its frame also forbids it to load anything."""
     from bs4 import BeautifulSoup
 
     page = BeautifulSoup(source, "html.parser")
@@ -194,3 +213,63 @@ def _disarmed(source: str) -> str:
             if not POINTING.fullmatch(name) or (name == "src" and str(value).startswith("data:"))
         }
     return str(page)
+
+
+# The trials of each case, side by side
+
+
+def evidence(run: NotebookRun, rows: pd.DataFrame) -> None:
+    """Show the trials in these rows, each with its checks, outputs and steps."""
+    wanted = set(zip(rows["case"], rows["arm"], rows["run"], strict=True))
+    some = [t for t in run.saved.open_records if (t.case.id, t.arm, t.number) in wanted]
+    side_by_side(some, run.iteration.folder, unfolded=run.manifest.quick)
+
+
+def before_and_after(search: BodySearch, best: Revision) -> None:
+    """Show the first trial of each open case, with the original and with the best version."""
+    before = [replace(one, arm=OLD_ARM) for one in search.open_records(best.original)]
+    firsts = [one for one in (*before, *search.open_records(best.version)) if one.number == 1]
+    side_by_side(firsts, search.run.iteration.folder)
+
+
+def side_by_side(some: Sequence[Trial], folder: Path, *, unfolded: bool = False) -> None:
+    """Show each case's trials side by side. All are on the page, and the worst get most room."""
+    cases: dict[int | str, dict[int, list[Trial]]] = {}
+    for trial in some:
+        cases.setdefault(trial.case.id, {}).setdefault(trial.number, []).append(trial)
+
+    def worst_first(trial: Trial) -> tuple[bool, float]:
+        return trial.number > 1, (trial.grading and trial.grading.pass_rate) or 0
+
+    left, attempts, inputs = PAGE_ROOM, {}, {}
+    for done, trial in enumerate(sorted(some, key=worst_first)):
+        room = min(ROOM, max(LEAST_ROOM, left // (len(some) - done))) if left > 0 else BRIEF
+        is_open = unfolded or (trial.number == 1 and len(cases) <= OPEN_CASES)
+        attempts[trial.folder] = _render_trial(trial, folder, room, is_open=is_open)
+        left -= len(attempts[trial.folder])
+        if trial.case.id not in inputs:
+            given = inputs_in(folder, trial.case)
+            inputs[trial.case.id] = Viewer(given, room // 2, relative(given, folder)).given()
+            left -= len(inputs[trial.case.id])
+    show("trials", "", cases=cases, attempts=attempts, inputs=inputs)
+
+
+def _render_trial(trial: Trial, folder: Path, room: int, *, is_open: bool) -> Markup:
+    product, anchor = Product.of(trial), anchors.of_trial(trial.case.id, trial.arm, trial.number)
+    viewer = Viewer(inputs_in(folder, trial.case), room, relative(trial.folder, folder), anchor)
+    limit = min(MAX_STEP, max(160, room // (8 * len(product.events or [None]))))
+    source = partial(_anchor_of_evidence, product, viewer)
+    outputs = Markup() if trial.bare or trial.problem else viewer.outputs(product)
+    return macro("attempt")(trial, product, outputs, anchor, source, limit, is_open)
+
+
+def _anchor_of_evidence(product: Product, viewer: Viewer, evidence: str) -> str:
+    """Find the id of the step, file or reply that a verdict's evidence begins by naming."""
+    if step := re.match(r"(?i)(?:\w+ )?events? (\d+)", evidence):
+        is_there = 0 < int(step[1]) <= len(product.events or ())
+        return f"{viewer.anchor}-step-{step[1]}" if is_there else ""
+    named = evidence.removeprefix("file ").removeprefix("outputs/")
+    if name := max((name for name in product.shown if named.startswith(name)), default="", key=len):
+        return viewer.anchor_of(name)
+    is_reply = product.events is not None and re.match(r"(The )?reply\b", evidence)
+    return viewer.anchor_of("reply") if is_reply else ""

@@ -10,7 +10,7 @@ from evallib.suite.check import check
 from evallib.suite.find import read_suite
 from evallib.suite.inputs import input_roots, inputs_of
 from evallib.suite.skill import read_skill
-from evallib.view.editor import QueryEditor
+from evallib.view.widgets import QueryEditor
 from tests.fakes import make_skill, put
 from tests.improve.test_editing import edit, refused
 from tests.suite.test_unread import counts, passes, unread

@@ -7,7 +7,7 @@ from evallib.errors import InputError
 from evallib.suite.documents import load
 from evallib.suite.queries import read_queries
 from evallib.suite.skill import read_skill
-from evallib.view.editor import QueryEditor
+from evallib.view.widgets import QueryEditor
 from tests.fakes import make_skill, put
 from tests.improve.test_editing import edit, refused
 from tests.suite.test_queries import BOTH, pairs

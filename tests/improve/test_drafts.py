@@ -13,7 +13,7 @@ from evallib.measure.trials import attempt_cases
 from evallib.suite.find import read_suite
 from evallib.suite.skill import read_skill
 from evallib.suite.text import digest
-from evallib.view.editor import CaseEditor
+from evallib.view.widgets import CaseEditor
 from tests.fakes import contents, make_skill, put, says, uses
 from tests.live import live
 
@@ -155,9 +155,9 @@ def test_a_deleted_draft_is_not_drafted_again(cli, bare, hosted):
 
 
 WATCH_EDITORS = """
-from evallib.view import editor
+from evallib.view import widgets
 shown = []
-for kind in (editor.QueryEditor, editor.CaseEditor):
+for kind in (widgets.QueryEditor, widgets.CaseEditor):
     def watched(self, *given, make=kind.__init__):
         make(self, *given)
         shown.append(self)

@@ -16,7 +16,7 @@ from evallib.suite.find import read_suite
 from evallib.suite.queries import Query, read_queries
 from evallib.suite.skill import read_skill
 from evallib.suite.transcripts import Request
-from evallib.view.editor import AssertionEditor, QueryEditor
+from evallib.view.widgets import AssertionEditor, QueryEditor
 from tests.fakes import make_skill, put
 
 TWO_ROWS = [{"query": "one", "should_trigger": True}, {"query": "two", "should_trigger": False}]
