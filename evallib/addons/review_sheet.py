@@ -14,7 +14,7 @@ from evallib.store import reviews
 from evallib.store.files import write
 from evallib.store.iteration import Iteration
 from evallib.store.reviews import write_feedback
-from evallib.store.trials import Trial, told_apart
+from evallib.store.trials import Trial, number_repeats
 from evallib.suite.documents import Document, items, load
 from evallib.suite.names import by_plain_name, plain, section
 from evallib.suite.text import fold
@@ -38,7 +38,7 @@ def _name(trial: Trial) -> str:
 def _questions(trial: Trial, iteration: Iteration) -> dict[str, ReviewQuestion]:
     """The output's questions, each by a label that stays unique however it is retyped."""
     asked = [*questions(trial, iteration.suite.rubric, paired=False), COMMENT]
-    return dict(zip(told_apart((one.key for one in asked), same=plain), asked, strict=True))
+    return dict(zip(number_repeats((one.key for one in asked), same=plain), asked, strict=True))
 
 
 def write_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> None:

@@ -13,7 +13,7 @@ from evallib.analyse.suspects import named
 from evallib.store.records import Outcome, Ruling
 from evallib.store.results import TrialResult, tallies
 from evallib.store.summary import QueryResult, Summary
-from evallib.store.trials import told_apart
+from evallib.store.trials import number_repeats
 from evallib.unknowns import Rate
 
 SIDES = {"trigger": "recall", "skip": "keeping out"}  # the score of each label's queries
@@ -39,7 +39,7 @@ def comparable_copies(old: Summary, new: Summary) -> tuple[Summary, Summary]:
 
 def _name_checks_by_wording(trials: Sequence[TrialResult]) -> None:
     for trial in trials:
-        names = told_apart(verdict.text for verdict in trial.assertions)
+        names = number_repeats(verdict.text for verdict in trial.assertions)
         for verdict, name in zip(trial.assertions, names, strict=True):
             verdict.check = name
 
@@ -171,7 +171,9 @@ def _departures(trials: Sequence[TrialResult]) -> list[str]:
 
 def behaviour_checks(ruling: Ruling) -> dict[str, Outcome]:
     """Returns a behaviour case's checks by their wording, which is how two runs match them."""
-    return dict(zip(told_apart(check.text for check in ruling.checks), ruling.checks, strict=True))
+    return dict(
+        zip(number_repeats(check.text for check in ruling.checks), ruling.checks, strict=True)
+    )
 
 
 def missing_items(old: Summary, new: Summary) -> Iterator[Finding]:

@@ -15,7 +15,7 @@ from evallib.grade.repeats import plan_next_look
 from evallib.measure import opening
 from evallib.measure.plan import announce
 from evallib.measure.pool import say
-from evallib.measure.reuse import carry_over
+from evallib.measure.reuse import reuse_records
 from evallib.measure.run import Run
 from evallib.settings import Settings
 from evallib.store.iteration import Iteration
@@ -111,7 +111,9 @@ def _follow_on(work: Run) -> None:
         begun = work.as_begun("tasks").manifest
         iteration.manifest.shell, iteration.manifest.supplies = begun.shell, begun.supplies
         source = settings.baseline or last
-        carried = source and carry_over(iteration, source, baseline_arm_only=not settings.changed)
+        carried = source and reuse_records(
+            iteration, source, baseline_arm_only=not settings.changed
+        )
         say("Carried", carried or "nothing, as there is no earlier run")
 
 

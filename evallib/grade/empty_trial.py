@@ -10,7 +10,7 @@ from evallib.grade.script import run_script
 from evallib.sandbox.shell import sandbox
 from evallib.sandbox.stage import Stage, stage
 from evallib.store.files import copy
-from evallib.store.folders import Keeper, Kept, digests
+from evallib.store.folders import Keeper, SavedFolder, digests
 from evallib.store.records import COMMAND, CallFailed, Trace, TrialSpec
 from evallib.store.secrets import Secrets
 from evallib.store.trials import checks_of
@@ -73,7 +73,7 @@ def _may_be_there(pattern: str, case: Case) -> bool:
     return is_given or bool(case.conditions.setup)
 
 
-def _starting_folder(folder: Stage, case: Case, suite: Suite, roots: list[Path]) -> Kept:
+def _starting_folder(folder: Stage, case: Case, suite: Suite, roots: list[Path]) -> SavedFolder:
     """Set up a case's folder, and save it as if the agent had left it untouched."""
     inputs, home = inputs_of(case, roots, included=suite.included), folder.base / "kept"
     folder.arrange(TrialSpec(prompt="", inputs=inputs, conditions=case.conditions))
@@ -82,7 +82,7 @@ def _starting_folder(folder: Stage, case: Case, suite: Suite, roots: list[Path])
     state = Keeper(folder.root, inputs, digests(folder.root), Secrets({})).keep(home)
     for name, file in inputs.items():
         copy(file, home / "inputs" / name)
-    return Kept(home, home / "inputs", {}, state)
+    return SavedFolder(home, home / "inputs", {}, state)
 
 
 def _passes(check: Assertion, output: Product, case: Case, suite: Suite, roots: list[Path]) -> bool:

@@ -145,11 +145,11 @@ def follow(
     )
     done = sum(bool(verdict.passed) for verdict in verdicts)
     if steps:
-        compliance.settle(done / len(steps), (done + len(steps) - len(known)) / len(steps))
+        compliance.set_score(done / len(steps), (done + len(steps) - len(known)) / len(steps))
     elif execution:
-        compliance.stand_in(execution)
+        compliance.score_from_answers(execution)
     else:
-        compliance.settle(1, 1)
+        compliance.set_score(1, 1)
     return compliance
 
 

@@ -15,7 +15,7 @@ from evallib.measure.run import Run
 from evallib.measure.trials import may_be_waiting
 from evallib.sandbox.packages import home_of
 from evallib.sandbox.stage import stage
-from evallib.store.calls import OwnWork, without_reads
+from evallib.store.calls import WorkWithoutSkill, without_reads
 from evallib.store.records import CallFailed, Grading, Preference, Trace, Verdict
 from evallib.store.trials import Trial, wording
 from evallib.suite.assertions import Assertion
@@ -82,7 +82,9 @@ class Grader:
     def _was_to_follow_skill(self) -> bool:
         """Tell whether the agent loaded the skill, or was told to and may have ignored it."""
         trace = self.trial.trace
-        return bool(trace and trace.skill_used) or not self.run.iteration.only_offered(self.trial)
+        return bool(trace and trace.skill_used) or not self.run.iteration.must_choose_skill(
+            self.trial
+        )
 
     def _judge_output(self, checks: Sequence[Assertion]) -> Answers:
         """Ask the judge about the output. It sees the arm only for checks on using the skill."""
@@ -179,14 +181,14 @@ class Grader:
         if verdict.passed is False and (excused := without_reads(trace, check)) != trace:
             verdict = self._run(check, excused)
         if verdict.passed:
-            verdict.needed_skill = self._run(check, self.own_work).passed is False
+            verdict.needed_skill = self._run(check, self.work_without_skill).passed is False
         return verdict
 
     @cached_property
-    def own_work(self) -> Trace | None:
+    def work_without_skill(self) -> Trace | None:
         """The trace without what the agent could do only because it had the skill."""
         trace = self.trial.trace
-        return trace and OwnWork(trace, self.run.iteration.scripts()).trace
+        return trace and WorkWithoutSkill(trace, self.run.iteration.scripts()).trace
 
     def _run(self, check: Assertion, trace: Trace | None) -> Verdict:
         """Run a check that needs no model, as if this were the trial's trace."""

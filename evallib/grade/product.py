@@ -11,7 +11,7 @@ from pathlib import Path
 from evallib.rendering import FileText, Picture, pictures_of, text_of
 from evallib.store.calls import WRITING, fits, lines_of, without_skill_text
 from evallib.store.files import decoded
-from evallib.store.folders import Kept, by_importance
+from evallib.store.folders import SavedFolder, by_importance
 from evallib.store.records import COMMAND, Event, FolderState
 from evallib.store.trials import Trial
 from evallib.suite.assertions import Matcher
@@ -41,7 +41,7 @@ class Product:
     seconds: float | None = None
     state: FolderState = field(default_factory=FolderState)
     stopped: str = ""
-    kept: Kept | None = None  # the rest of its folder
+    kept: SavedFolder | None = None  # the rest of its folder
     skill_folders: Sequence[Path] = ()
     simulated: Sequence[Event] = ()  # the turns of the model that plays the user
 
@@ -59,7 +59,7 @@ class Product:
                 turns = (event for event in trace.events if event.user)
                 output.simulated = [one for one in turns if one.text not in conditions.follow_ups]
         if inputs:
-            output.kept = Kept(trial.folder, inputs, files, output.state)
+            output.kept = SavedFolder(trial.folder, inputs, files, output.state)
         return output
 
     def place(self, name: str) -> str:

@@ -24,7 +24,7 @@ Kind = TypeVar("Kind", bound=Record)
 
 
 @dataclass
-class _Offer:
+class _EarlierRecords:
     """An earlier run's records by key. Trials also go by arm and number, to keep repeats apart."""
 
     probes: dict[str, Probe] = field(default_factory=dict)
@@ -33,7 +33,7 @@ class _Offer:
     rulings: dict[str, Ruling] = field(default_factory=dict)
 
 
-def carry_over(iteration: Iteration, source: Path, *, baseline_arm_only: bool = False) -> str:
+def reuse_records(iteration: Iteration, source: Path, *, baseline_arm_only: bool = False) -> str:
     """Copies the records of `source` that are still up to date, and says how many there were.
 
     An iteration's folder gives whole records. A summary alone gives only their figures.
@@ -46,7 +46,7 @@ def carry_over(iteration: Iteration, source: Path, *, baseline_arm_only: bool = 
         return f"nothing, as {name} was measured on another server"
     folder = folder_of(source, summary)
     earlier = open_iteration(folder) if folder else None
-    offer = _from_folder(earlier) if earlier else _from_figures(summary, iteration)
+    records = _from_folder(earlier) if earlier else _from_figures(summary, iteration)
     if earlier and not (baseline_arm_only or manifest.quick):
         _keep_every_repeat(manifest, earlier.manifest)
 
@@ -61,12 +61,12 @@ def carry_over(iteration: Iteration, source: Path, *, baseline_arm_only: bool = 
             continue
         slot, grading_slot = iteration.trace_slot(trial), iteration.grading_slot(trial)
         key = (slot.key, trial.arm, trial.number)
-        trace, grading = offer.trials.pop(key, (None, None))
+        trace, grading = records.trials.pop(key, (None, None))
         trace, grading = fitting(slot, trace), fitting(grading_slot, grading)
         if not trace or (trace.bare and (manifest.compare or not grading)):
             continue
         if trace.folder:
-            _copy_kept(offer.folders[key], trial.folder)
+            _copy_outputs(records.folders[key], trial.folder)
         trial.save_trace(slot, trace)
         counts["trial"] += 1
         if grading:
@@ -75,11 +75,13 @@ def carry_over(iteration: Iteration, source: Path, *, baseline_arm_only: bool = 
             shutil.copytree(reviews, iteration.folder / "reviews" / reviews.name)
     if not baseline_arm_only:
         for spec in iteration.query_specs() if "triggers" in manifest.parts else ():
-            if probe := fitting(place := iteration.probe_slot(spec), offer.probes.get(place.key)):
+            if probe := fitting(place := iteration.probe_slot(spec), records.probes.get(place.key)):
                 place.write(probe)
                 counts["probe"] += 1
         for case, _ in iteration.rulings():
-            if ruling := fitting(spot := iteration.ruling_slot(case), offer.rulings.get(spot.key)):
+            if ruling := fitting(
+                spot := iteration.ruling_slot(case), records.rulings.get(spot.key)
+            ):
                 spot.write(ruling)
                 counts["behaviour case"] += 1
     return f"{', '.join(plural(n, what) for what, n in counts.items()) or 'nothing'} from {name}"
@@ -92,36 +94,36 @@ def _keep_every_repeat(manifest: Manifest, earlier: Manifest) -> None:
         manifest.looked = earlier.looked
 
 
-def _copy_kept(source: Path, target: Path) -> None:
+def _copy_outputs(source: Path, target: Path) -> None:
     """Copies the files that the agent left in a trial."""
     for name, file in named_files(source, limited=False).items():
         if name == ARCHIVE or name.startswith(("outputs/", f"{EARLIER}/")):
             copy(file, target / name)
 
 
-def _from_folder(earlier: Iteration) -> _Offer:
+def _from_folder(earlier: Iteration) -> _EarlierRecords:
     """Reads the records of an earlier iteration."""
-    offer = _Offer(rulings={ruling.key: ruling for _, ruling in earlier.rulings()})
+    records = _EarlierRecords(rulings={ruling.key: ruling for _, ruling in earlier.rulings()})
     for slot in map(earlier.probe_slot, earlier.query_specs()):
-        offer.probes[slot.key] = slot.read_or_blank()
+        records.probes[slot.key] = slot.read_or_blank()
     for trial in earlier.trials():
         if trial.trace and not (trial.problem or trial.is_lost):
             trial.trace.files = {} if trial.trace.folder else trial.outputs()
             as_judged = earlier.grading_slot(trial).read()  # without people's verdicts
             key = (trial.trace.key, trial.arm, trial.number)
-            offer.trials[key], offer.folders[key] = (trial.trace, as_judged), trial.folder
-    return offer
+            records.trials[key], records.folders[key] = (trial.trace, as_judged), trial.folder
+    return records
 
 
-def _from_figures(summary: Summary, iteration: Iteration) -> _Offer:
+def _from_figures(summary: Summary, iteration: Iteration) -> _EarlierRecords:
     """Rebuilds as much of an earlier run's records as its summary holds."""
-    offer = _Offer(rulings={ruling.key: ruling for ruling in summary.rulings})
+    records = _EarlierRecords(rulings={ruling.key: ruling for ruling in summary.rulings})
     for result in summary.tasks.trials if summary.tasks else ():
         if result.grading:
-            offer.trials[result.attempt, result.arm, result.run] = _bare_trial(result, summary)
+            records.trials[result.attempt, result.arm, result.run] = _bare_trial(result, summary)
     manifest = iteration.manifest
     if not summary.triggers or summary.triggers.listing != manifest.listing:
-        return offer
+        return records
     results = {one.query: one for one in summary.triggers.queries}
     for spec in iteration.query_specs():
         if (query := results.get(spec.query)) and query.measured == len(iteration.repeats):
@@ -129,10 +131,10 @@ def _from_figures(summary: Summary, iteration: Iteration) -> _Offer:
             rates.pop("", None)
             loaded = [n for n, rate in rates.items() if spec.repeat + 0.5 <= rate * query.measured]
             chances = rates if manifest.deterministic else None
-            offer.probes[spec.key] = Probe(
+            records.probes[spec.key] = Probe(
                 key=spec.key, query=spec.query, loaded=loaded, chances=chances
             )
-    return offer
+    return records
 
 
 def _bare_trial(result: TrialResult, summary: Summary) -> tuple[Trace, Grading]:

@@ -35,7 +35,7 @@ def trial_spec(run: Run, trial: Trial) -> TrialSpec:
     iteration, conditions = run.iteration, trial.case.conditions
     home = iteration.inputs(trial.case)
     version = "old_skill" if trial.arm == "old_skill" else "skill"
-    listing = iteration.manifest.listing if iteration.only_offered(trial) else {}
+    listing = iteration.manifest.listing if iteration.must_choose_skill(trial) else {}
     steps = trial.case.golden_path or iteration.suite.rubric.golden_path
     scripted = (iteration.staged() / "scripts").is_dir() or any(s.tool == "Bash" for s in steps)
     return TrialSpec(

@@ -158,7 +158,7 @@ def scripts_among(files: Iterable[str]) -> list[PurePosixPath]:
 
 
 @dataclass
-class OwnWork:
+class WorkWithoutSkill:
     """A trace as it would be without the calls that load the skill or touch its files."""
 
     whole: Trace

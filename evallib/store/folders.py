@@ -270,7 +270,7 @@ def unpack(
 
 
 @dataclass
-class Kept:
+class SavedFolder:
     """A trial's folder as it was saved. With an empty `state`, it is just inputs and outputs/."""
 
     home: Path

@@ -135,13 +135,15 @@ class Frames:
         iteration = self.iteration
         slots = map(iteration.probe_slot, iteration.query_specs(description))
         probes = {
-            iteration.asking(query): [next(slots).read_or_blank() for _ in iteration.repeats]
+            iteration.query_identity(query): [
+                next(slots).read_or_blank() for _ in iteration.repeats
+            ]
             for query in iteration.queries
         }
         owned: dict[tuple[str, str], Query] = {}
         for query in iteration.suite.queries if probes else ():
             owned.setdefault((self._owner(query), query.key), query)
-        return [(query, probes[iteration.asking(query)]) for query in owned.values()]
+        return [(query, probes[iteration.query_identity(query)]) for query in owned.values()]
 
     def _owner(self, query: Query) -> str:
         """Returns the name of the skill that a query is meant to test."""

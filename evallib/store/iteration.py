@@ -30,7 +30,7 @@ from evallib.store.records import (
     Usage,
 )
 from evallib.store.reviews import with_reviews
-from evallib.store.trials import Trial, checks_of, identify
+from evallib.store.trials import Trial, annotate_verdicts, checks_of
 from evallib.suite.assertions import Assertion
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.cases import Case
@@ -159,10 +159,10 @@ class Iteration:
             return []
         distinct: dict[tuple[str, str | None], Query] = {}
         for query in self.suite.queries:
-            distinct.setdefault(self.asking(query), query)
+            distinct.setdefault(self.query_identity(query), query)
         return list(distinct.values())
 
-    def asking(self, query: Query) -> tuple[str, str | None]:
+    def query_identity(self, query: Query) -> tuple[str, str | None]:
         """Returns what two queries must have in common to share their probes.
 
         In a catalogue too large to list whole, each skill's queries see another list of skills.
@@ -248,7 +248,7 @@ class Iteration:
         """Returns the descriptions that a list of skills had no room for."""
         return {e.name: e.text for e in self.manifest.entries if listing.get(e.name) == ""}
 
-    def only_offered(self, trial: Trial) -> bool:
+    def must_choose_skill(self, trial: Trial) -> bool:
         """Returns whether this trial's agent must choose the skill itself, and is not handed it."""
         unwanted = trial.case.should_trigger is False and trial.arm != "without_skill"
         return trial.arm == "skill_listed" or unwanted
@@ -328,7 +328,7 @@ class Iteration:
         """Returns the cache of a trial. Its key changes with anything that the agent is given."""
         digests, case = self.manifest.digests, trial.case
         version = {"without_skill": "", "old_skill": "old_skill"}.get(trial.arm, "skill")
-        listed = self.manifest.listing if self.only_offered(trial) else None
+        listed = self.manifest.listing if self.must_choose_skill(trial) else None
         conditions = case.conditions.model_dump(mode="json", exclude_defaults=True)
         given = (digests.get(case.folder), digests.get(f"{version} body"))
         key = digest(case.prompt, conditions, *given, listed)
@@ -394,7 +394,7 @@ class Iteration:
         trials, scripts = self.read_trials(), self.scripts()
         for case in self.suite.cases:
             if of_case := [trial for trial in trials if trial.case is case]:
-                identify(of_case, self.suite.rubric, scripts)
+                annotate_verdicts(of_case, self.suite.rubric, scripts)
         return trials
 
     def read_trials(self) -> list[Trial]:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from evallib.store.calls import OwnWork
+from evallib.store.calls import WorkWithoutSkill
 from evallib.store.records import Probe, Reply, Review, Trace, Verdict
 from evallib.suite.assertions import Assertion
 from evallib.suite.contents import named_files
@@ -118,10 +118,10 @@ def complete_verdicts(
             verdict.check = name
     if not trace_with_skill:
         return
-    own_work = OwnWork(trace_with_skill, scripts)
+    work_without_skill = WorkWithoutSkill(trace_with_skill, scripts)
     for verdict in verdicts:
         if verdict.passed and verdict.needed_skill is None and (check := checks.get(verdict.check)):
-            verdict.needed_skill = own_work.lacks_call_for(check)
+            verdict.needed_skill = work_without_skill.lacks_call_for(check)
 
 
 def complete_review(review: Review, verdicts: Sequence[Verdict]) -> None:

@@ -135,7 +135,7 @@ class Event(BaseModel):
     user: bool = False  # these are the user's words, in a later turn
 
     @classmethod
-    def handing(cls, skill: str) -> "Event":
+    def skill_given(cls, skill: str) -> "Event":
         """Returns the event that stands for giving the agent the skill at the start."""
         return cls(tool="Skill", input={"skill": skill}, text="Given at the start.")
 
@@ -314,7 +314,7 @@ class Compliance(BaseModel):
     at_worst: float = 1  # the lowest of those that may lie behind a missing verdict
     bounds: tuple[float, float] | None = None  # the least and the most, where the score is unknown
 
-    def settle(self, least_done: float, most_done: float) -> None:
+    def set_score(self, least_done: float, most_done: float) -> None:
         """Sets the score or, if missing verdicts could change it, its least and greatest values."""
         least = round(least_done * min(self.coefficient, self.at_worst), 6)
         most = round(most_done * self.coefficient, 6)
@@ -327,11 +327,13 @@ class Compliance(BaseModel):
         least, most = self.bounds
         return Rate(most if most < 1 else None, least, 1 if lacked else most)
 
-    def stand_in(self, execution: Iterable[Verdict]) -> None:
+    def score_from_answers(self, execution: Iterable[Verdict]) -> None:
         """Scores a case that has no expected steps by its share of yeses to the five questions."""
         self.basis = "execution quality"
         if answers := [verdict.passed for verdict in execution if verdict.applies]:
-            self.settle(answers.count(True) / len(answers), 1 - answers.count(False) / len(answers))
+            self.set_score(
+                answers.count(True) / len(answers), 1 - answers.count(False) / len(answers)
+            )
 
 
 class Preference(BaseModel):

@@ -115,7 +115,7 @@ def _overlay(trial: Trial, grading: Grading, rubric: Rubric) -> None:
             scored.evidence = ", ".join(f"{who} gave {n} of 5" for who, n in given.items())
     is_overruled = any(verdict.by == "person" for verdict in grading.execution)
     if is_overruled and grading.compliance and grading.compliance.basis == "execution quality":
-        grading.compliance.stand_in(grading.execution)
+        grading.compliance.score_from_answers(grading.execution)
 
 
 def _overrule(verdict: Verdict, votes: dict[str, bool | None]) -> None:
@@ -133,7 +133,7 @@ def _overrule(verdict: Verdict, votes: dict[str, bool | None]) -> None:
     verdict.passed, verdict.by, verdict.applies = passed, "person", True
 
 
-class _Kept(BaseModel):
+class _FeedbackLog(BaseModel):
     """reviews/feedback.json: tells what we last wrote in feedback.json from what others wrote."""
 
     written: dict[str, str] = {}
@@ -144,7 +144,7 @@ class _Kept(BaseModel):
     def correct(self, name: str, text: str | None) -> None:
         """Takes in an entry that someone changed or removed, in place of all earlier comments."""
         self.theirs = [
-            one for one in self.theirs if name not in (one[0], _home(one[0], self.written))
+            one for one in self.theirs if name not in (one[0], _case_folder(one[0], self.written))
         ]
         rest = f"\n{text or ''}\n"
         for comment in self.ours.get(name, ()):
@@ -170,19 +170,19 @@ def _in_file(file: Path) -> tuple[dict[str, str], bool]:
     return {str(name): (comment or "").strip() for name, comment in pairs}, not is_viewers
 
 
-def _kept(folder: Path) -> _Kept:
+def _read_log(folder: Path) -> _FeedbackLog:
     """Reads who wrote what, and takes in any edits to feedback.json since we wrote it."""
-    kept = restore(folder / "reviews" / "feedback.json", _Kept) or _Kept()
+    log = restore(folder / "reviews" / "feedback.json", _FeedbackLog) or _FeedbackLog()
     if not (file := folder / "feedback.json").exists():
-        return kept
+        return log
     given, is_flat = _in_file(file)
-    for name in {**kept.written, **given} if is_flat else given:
-        if kept.written.get(name) != given.get(name):
-            kept.correct(name, given.get(name))
-    return kept
+    for name in {**log.written, **given} if is_flat else given:
+        if log.written.get(name) != given.get(name):
+            log.correct(name, given.get(name))
+    return log
 
 
-def _home(name: str, folders: Iterable[str]) -> str:
+def _case_folder(name: str, folders: Iterable[str]) -> str:
     """Returns the case folder that a name belongs to. The name may be that of one trial."""
     fitting = (folder for folder in folders if f"{name}-".startswith(f"{folder}-"))
     return max(fitting, key=len, default=name)
@@ -196,14 +196,14 @@ def eval_name(folder: Path, trial: Trial) -> str:
 
 def comments(folder: Path, trials: Sequence[Trial]) -> dict[str, str]:
     """Returns everyone's comments by case folder. An empty one means reviewed and fine."""
-    found, kept = defaultdict[str, list[str]](list), _kept(folder)
+    found, log = defaultdict[str, list[str]](list), _read_log(folder)
     names = {eval_name(folder, trial) for trial in trials}
-    for given, comment in kept.theirs:
-        name = _home(given, names)
+    for given, comment in log.theirs:
+        name = _case_folder(given, names)
         about = given.removeprefix(name).strip("-").partition("-run-")[0]
         found[name] += _marked(comment, about)
     for name, texts in _of_reviews(folder, trials).items():
-        found[name] += [text for text in texts if (name, text) not in kept.struck]
+        found[name] += [text for text in texts if (name, text) not in log.struck]
     return {name: "\n".join(_distinct(texts)) for name, texts in found.items()}
 
 
@@ -233,11 +233,11 @@ def _distinct(texts: Sequence[str]) -> list[str]:
 def write_feedback(folder: Path, trials: Sequence[Trial]) -> None:
     """Writes feedback.json, after saving what anyone else has put in it."""
     with locked(folder, "reviews"):
-        kept, now = _kept(folder), comments(folder, trials)
-        if now or kept.written:
-            kept.written, kept.ours = now, _of_reviews(folder, trials)
-            kept.struck = [
-                one for one in sorted(set(kept.struck)) if one[1] in kept.ours.get(one[0], ())
+        log, now = _read_log(folder), comments(folder, trials)
+        if now or log.written:
+            log.written, log.ours = now, _of_reviews(folder, trials)
+            log.struck = [
+                one for one in sorted(set(log.struck)) if one[1] in log.ours.get(one[0], ())
             ]
-            save(folder / "reviews" / "feedback.json", kept)
+            save(folder / "reviews" / "feedback.json", log)
         write_json(folder / "feedback.json", now)

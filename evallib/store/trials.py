@@ -208,7 +208,7 @@ class Trial:
         (self.folder / names[1]).unlink(missing_ok=True)
 
 
-def told_apart(names: Iterable[str], same: Callable[[str], str] = str) -> list[str]:
+def number_repeats(names: Iterable[str], same: Callable[[str], str] = str) -> list[str]:
     """Returns the names, with a number after each that repeats an earlier one."""
     seen, distinct = Counter[str](), []
     for name in names:
@@ -245,7 +245,7 @@ def checks_of(case: Case, rubric: Rubric) -> dict[str, Assertion]:
     checks = own + rubric.quality_checks
     if case.must_pass:
         checks = [check.model_copy(update={"must_pass": True}) for check in checks]
-    return dict(zip(told_apart(map(_identity, checks)), checks, strict=True))
+    return dict(zip(number_repeats(map(_identity, checks)), checks, strict=True))
 
 
 def criteria_of(case: Case, rubric: Rubric) -> dict[str, Assertion]:
@@ -253,11 +253,13 @@ def criteria_of(case: Case, rubric: Rubric) -> dict[str, Assertion]:
     checks = checks_of(case, rubric)
     if manual := {name: check for name, check in checks.items() if check.type == "manual"}:
         return manual
-    names = told_apart([*checks, *(criterion.text for criterion in USUAL_CRITERIA)])
+    names = number_repeats([*checks, *(criterion.text for criterion in USUAL_CRITERIA)])
     return dict(zip(names[len(checks) :], USUAL_CRITERIA, strict=True))
 
 
-def identify(trials: Sequence[Trial], rubric: Rubric, scripts: Sequence[PurePosixPath]) -> None:
+def annotate_verdicts(
+    trials: Sequence[Trial], rubric: Rubric, scripts: Sequence[PurePosixPath]
+) -> None:
     """Sets the weight, `must_pass` and `skill_only` of the verdicts on one case's trials.
 
     These come from the suite when the trials are read, so that changing one costs no new grading.
@@ -300,6 +302,6 @@ def _mark_compliance_checks(grading: Grading, rubric: Rubric) -> None:
 
 def name_by_wording(verdicts: Sequence[Verdict]) -> None:
     """Takes each verdict's wording for the name of its check, as other tools do."""
-    names = told_apart(verdict.text for verdict in verdicts)
+    names = number_repeats(verdict.text for verdict in verdicts)
     for verdict, name in zip(verdicts, names, strict=True):
         verdict.check = name

@@ -6,9 +6,9 @@ from pathlib import Path, PurePosixPath
 import pytest
 
 from evallib.grade.trials import grade_trials
-from evallib.store.calls import OwnWork, commands_in, only_looks
+from evallib.store.calls import WorkWithoutSkill, commands_in, only_looks
 from evallib.store.records import Event, FolderState, Grading, Trace, Verdict
-from evallib.store.trials import Trial, identify
+from evallib.store.trials import Trial, annotate_verdicts
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case
 from evallib.suite.rubric import Rubric
@@ -127,9 +127,9 @@ def test_a_look_at_the_skill_counts_against_no_limit(graded):
 )
 def test_a_script_is_the_skills_by_any_path_unless_the_task_has_one_so_named(command, own):
     trace = Trace(events=[Event(tool="Bash", input={"command": command})])
-    assert OwnWork(trace, SCRIPTS).trace.events[0].input.get("command") == own
+    assert WorkWithoutSkill(trace, SCRIPTS).trace.events[0].input.get("command") == own
     trace.folder = FolderState(untouched=["src/build.py"])
-    assert (OwnWork(trace, SCRIPTS).trace.events == trace.events) is (HOME not in command)
+    assert (WorkWithoutSkill(trace, SCRIPTS).trace.events == trace.events) is (HOME not in command)
 
 
 @pytest.mark.parametrize(
@@ -148,7 +148,10 @@ def test_a_line_is_split_as_the_shell_does(line, looks):
 def test_a_bare_name_in_the_reply_is_the_skills_script_only_if_it_was_run():
     ran = Event(tool="Bash", input={"command": f"python3 {HOME}/scripts/build.py"})
     traces = [Trace(events=events, reply="See build.py") for events in ([], [ran])]
-    assert [OwnWork(trace, SCRIPTS).trace.reply for trace in traces] == ["See build.py", "See it"]
+    assert [WorkWithoutSkill(trace, SCRIPTS).trace.reply for trace in traces] == [
+        "See build.py",
+        "See it",
+    ]
 
 
 def is_left_out(check, with_skill, without):
@@ -157,7 +160,7 @@ def is_left_out(check, with_skill, without):
         for row in rows:
             grading = Grading(expectations=[Verdict(text=check.text, **row)])
             trials.append(Trial(case, arm, 1, Path(), grading=grading))
-    identify(trials, Rubric(), SCRIPTS)
+    annotate_verdicts(trials, Rubric(), SCRIPTS)
     left_out = trials[0].grading.expectations[0].skill_only
     assert bool(trials[-1].grading.expectations) is not left_out
     return left_out
