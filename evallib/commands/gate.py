@@ -28,6 +28,7 @@ from evallib.suite.find import Survey, require_tags
 from evallib.view import verdict
 
 STATUS = {"pass": 0, "skipped": 0, "regression": 1, "inconclusive": 3}
+Plan = dict[str, Any]  # requests and cost, as --dry-run prints them
 
 
 class Baseline(NamedTuple):
@@ -35,8 +36,41 @@ class Baseline(NamedTuple):
     source: Path | None  # where its files may be
 
 
+def gate(settings: Settings) -> Outcome:
+    """Gates each run, saves the verdict as JSON, JUnit XML and Markdown, and prints it."""
+    path = settings.iteration or Path()
+    home, runs = settings.out or _folder_at(path), runs_under(path)
+    is_one_run = not (runs or (path / SELECTION).is_file())
+    if is_one_run:
+        runs = {path.name: (path, read_summary(path))}
+    reserve(home, verdict.FILES)
+    baselines = baselines_under(settings.baseline)
+    _require_tags(settings, runs, baselines)
+    documents, plans = [], []
+    for key, (place, current) in _selected(settings, runs).items():
+        given = namesake(baselines, current.skill, current.model, key) or settings.baseline
+        is_new_skill = baselines and given == settings.baseline
+        earlier = [] if is_new_skill else _baselines(given, place, current)
+        document, own_plans = _gate_run(settings, place, current, earlier, home)
+        documents.append(document)
+        for plan in own_plans:
+            plans.append(plan)
+            settings = settings.after_spending(plan["requests"], plan["cost_usd"])
+    if settings.dry_run:
+        return dry(plans[0] if is_one_run and len(plans) == 1 else in_all(plans))
+    if not is_one_run:
+        documents += _absent(settings, path, runs, baselines)
+    if documents:
+        whole = documents[0] if is_one_run else verdict.together(documents)
+    else:
+        is_untouched = settings.since or not runs  # no skill has changed, so none was run
+        whole = verdict.of_no_skill("skipped" if is_untouched else "inconclusive")
+    document = verdict.save_verdict(whole, home)
+    return Outcome(document, verdict.as_text(document), STATUS[document["verdict"]])
+
+
 def _baselines(given: Path | None, path: Path, current: Summary) -> list[Baseline]:
-    """The one given here or to the run, or else those that its report goes by. Never itself."""
+    """Returns the --baseline given here or to the run, or else those that its report goes by."""
     home, workspace = _folder_at(path), _folder_at(path).parent
     if given:
         found = [Baseline(read_summary(given), given)]
@@ -53,44 +87,23 @@ def _baselines(given: Path | None, path: Path, current: Summary) -> list[Baselin
     return [one for one in found if not one.summary.is_run(current)]
 
 
-def gate(settings: Settings) -> Outcome:
-    path = settings.iteration or Path()
-    home, runs = settings.out or _folder_at(path), runs_under(path)
-    is_one_run = not (runs or (path / SELECTION).is_file())
-    if is_one_run:
-        runs = {path.name: (path, read_summary(path))}
-    reserve(home, verdict.FILES)
-    baselines = baselines_under(settings.baseline)
-    _require_tags(settings, runs, baselines)
-    documents, plans = [], []
-    for key, (place, current) in _selected(settings, runs).items():
-        own = namesake(baselines, current.skill, current.model, key) or settings.baseline
-        is_new = baselines and own == settings.baseline
-        if is_new or not (earlier := _baselines(own, place, current)):
-            documents.append(verdict.without_baseline(current, settings.require))
-            continue
-        gates = []
-        for baseline in earlier:
-            judged, plan = _judged(settings, place, current, *baseline)
-            gates.append(judged)
-            plans.append(plan)
-            settings = settings.after_spending(plan["requests"], plan["cost_usd"])
-        worst = min(gates_that_count(gates), key=lambda one: VERDICTS.index(one.verdict))
-        is_beside_report = home == _folder_at(place)
-        if is_beside_report and any(plan["requests"] for plan in plans[-len(earlier) :]):
-            _update_report(settings, place, worst)
-        documents.append(verdict.verdict_of(worst, beside_report=is_beside_report))
-    if settings.dry_run:
-        return dry(plans[0] if is_one_run and len(plans) == 1 else in_all(plans))
-    if not is_one_run:
-        documents += _absent(settings, path, runs, baselines)
-    if documents:
-        whole = documents[0] if is_one_run else verdict.together(documents)
-    else:
-        is_untouched = settings.since or not runs  # no skill has changed, so none was run
-        whole = verdict.of_no_skill("skipped" if is_untouched else "inconclusive")
-    document = verdict.save_verdict(whole, home)
-    return Outcome(document, verdict.as_text(document), STATUS[document["verdict"]])
+def _gate_run(
+    settings: Settings, place: Path, current: Summary, baselines: list[Baseline], home: Path
+) -> tuple[verdict.Document, list[Plan]]:
+    """Returns one run's worst verdict against its baselines, and what --confirm spent on each."""
+    if not baselines:
+        return verdict.without_baseline(current, settings.require), []
+    gates, plans = [], []
+    for baseline in baselines:
+        judged, plan = _judged(settings, place, current, *baseline)
+        gates.append(judged)
+        plans.append(plan)
+        settings = settings.after_spending(plan["requests"], plan["cost_usd"])
+    worst = min(gates_that_count(gates), key=lambda one: VERDICTS.index(one.verdict))
+    is_beside_report = home == _folder_at(place)
+    if is_beside_report and any(plan["requests"] for plan in plans):
+        _update_report(settings, place, worst)
+    return verdict.verdict_of(worst, beside_report=is_beside_report), plans
 
 
 def _update_report(settings: Settings, place: Path, judged: Gate) -> None:
@@ -143,7 +156,7 @@ def _absent(settings: Settings, path: Path, runs: Runs, baselines: Runs) -> list
 
 def _judged(
     settings: Settings, path: Path, current: Summary, baseline: Summary, source: Path | None
-) -> tuple[Gate, dict[str, Any]]:
+) -> tuple[Gate, Plan]:
     """The gate, with the plan of --confirm and what that then spent."""
     folder = folder_of(path, current)
     reruns = AllReruns.of(open_iteration(folder)) if folder else None
