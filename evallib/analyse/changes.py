@@ -1,4 +1,4 @@
-"""What differs between two runs, and which of those edits is the suspect."""
+"""Lists the edits between two runs, and picks the one that probably caused a regression."""
 
 from collections.abc import Iterator
 from difflib import SequenceMatcher
@@ -12,12 +12,15 @@ CONTEXT = 30  # characters shown before the place where a line changes
 
 
 class Change(NamedTuple):
+    """One edit to the skill, its rivals, its suite or the model."""
+
     part: str  # description, body, file, rivals, suite or model
     finding: Finding
     words: str = ""  # those that went and came
 
 
 def changes(before: Summary, after: Summary) -> list[Change]:
+    """Returns every difference in what the two runs were given."""
     found: list[Change] = []
     if (old := before.version) and (new := after.version):
         found += _hunks("description", sentences(old.description), sentences(new.description))
@@ -34,6 +37,7 @@ def changes(before: Summary, after: Summary) -> list[Change]:
 
 
 def _files(version: Outline, with_modes: bool) -> dict[str, str]:
+    """Returns for each file a text that changes with its content or, optionally, its mode."""
     programs = version.executable if with_modes else ()
     return {name: f"{one} {name in (programs or ())}" for name, one in version.files.items()}
 
@@ -44,6 +48,7 @@ def _lines(version: Outline) -> list[str]:
 
 
 def _hunks(part: str, before: list[str], after: list[str]) -> Iterator[Change]:
+    """Yields a change for each run of lines that was added, removed or replaced."""
     for kind, i, j, k, m in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
         if kind != "equal":
             old, new = " ".join(before[i:j]), " ".join(after[k:m])
@@ -60,7 +65,7 @@ def _shared_start(old: str, new: str) -> int:
 
 
 def _entries(part: str, before: dict[str, str], after: dict[str, str]) -> Iterator[Change]:
-    """Files by their digests, or rivals by their descriptions."""
+    """Yields a change for each file or rival that was added, removed or changed."""
     for name in sorted(before.keys() | after.keys()):
         how = "changed"
         if name not in before:
@@ -73,6 +78,7 @@ def _entries(part: str, before: dict[str, str], after: dict[str, str]) -> Iterat
 
 
 def _listing(before: Triggers, after: Triggers, own: str) -> Iterator[Change]:
+    """Yields the changes to the other skills that the agent was offered."""
     old, new = (one.listing | one.descriptions | {own: ""} for one in (before, after))
     yield from _entries("rivals", old, new)
     for name, description in sorted(after.descriptions.items()):
@@ -81,7 +87,7 @@ def _listing(before: Triggers, after: Triggers, own: str) -> Iterator[Change]:
 
 
 def likely_cause(found: list[Change], parts: tuple[str, ...], symptoms: str) -> Finding:
-    """Of the edits that could have done it, the one whose words are most like what broke."""
+    """Picks, among the edits to these parts, the one whose words are most like what broke."""
     if not (able := [change for change in found if change.part in parts]):
         return Finding("suspect.none")
     scores = likeness(symptoms, [change.words for change in able])

@@ -1,4 +1,4 @@
-"""From one round to the next: what was fixed, what broke, and whether luck could explain it."""
+"""Tells what was fixed and what broke between two runs, and whether luck could explain it."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -27,6 +27,7 @@ class Progress:
         return {one.name: one.verdict for one in Gate(self.gate.current, self.before).dimensions}
 
     def findings(self) -> list[Finding]:
+        """Returns the first few lost checks, and how each score moved."""
         if self.gate.obstacles:
             return [Finding("progress.not-comparable"), *self.gate.obstacles]
         found = [one.finding for one in self.gate.suspects[:SHOWN_SUSPECTS]]
@@ -35,7 +36,7 @@ class Progress:
 
     @property
     def direction(self) -> str:
-        """worse, maybe-worse, better, maybe-better or same, or not-comparable or incomplete."""
+        """One of worse, maybe-worse, same, maybe-better, better, incomplete or not-comparable."""
         if self.gate.obstacles or not self.gate.dimensions:
             return "not-comparable"
         if (got_worse := self.gate.got_worse) != "pass":
@@ -46,7 +47,7 @@ class Progress:
         return ways[worst(self._reversed.values())]
 
     def lead(self) -> list[Finding]:
-        """The direction, and the few findings that show it."""
+        """Returns the direction, and the two findings that show it best."""
         moved = [one for one in self.findings() if one.code != "progress.steady"]
         moved.sort(key=lambda one: one.code not in ("lost.confirmed", "progress.worse"))
         return [Finding(f"since.{self.direction}", before=self.before), *moved[:2]]
@@ -65,7 +66,7 @@ class Progress:
         return Finding(f"progress.{code}", subject=subject, before=before, after=after)
 
     def moves(self) -> pd.DataFrame:
-        """Each query and check whose result differs, the broken first."""
+        """Returns a row for each query and check whose result differs, the broken first."""
         rows = [
             (_change(before, now), what, case, before, now)
             for dimension in self.gate.dimensions
@@ -76,6 +77,7 @@ class Progress:
 
 
 def _moves(unit: Unit) -> Iterator[tuple[Finding, str, float, float]]:
+    """Yields what moved, its case, and its rate before and now."""
     if unit.query and unit.has_moved:
         what = Finding(f"progress.query-{unit.query.expect}", query=unit.name)
         yield what, "", fmean(unit.before), fmean(unit.after)

@@ -16,7 +16,7 @@ ALIKE = 0.25  # the cosine from which a request counts as like a query
 
 @dataclass(frozen=True)
 class RealUse:
-    """How often the skill really fires, against how often it should."""
+    """How often the skill loaded for real requests, beside how often it should."""
 
     rate: Estimate
     expected: float
@@ -27,6 +27,7 @@ class RealUse:
     def of(
         cls, requests: Sequence[Request], queries: Sequence[Query], expected: float, *, of_all: bool
     ) -> "RealUse":
+        """Counts the requests that are like a query meant to trigger or, with `of_all`, all."""
         labelled = [query for query in queries if query.expect != "borderline"]
         texts = [request.text for request in requests]
         closest = nearest_texts(texts, [query.text for query in labelled], 1, least=ALIKE)
@@ -42,6 +43,7 @@ class RealUse:
 
     @property
     def alarm(self) -> bool | None:
+        """Whether the real rate has drifted too far, or None if no request counted."""
         if self.rate.value is None:
             return None
         return abs(self.rate.value - self.expected) > DRIFT * self.expected + 1e-9

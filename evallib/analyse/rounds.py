@@ -33,7 +33,7 @@ class Rounds:
 
     @property
     def baseline(self) -> Summary:
-        """The one given, or else the pinned round, or else the first that was complete."""
+        """The --baseline, or else the pinned round, or else the first that was complete."""
         named = [one for one in self.rounds if one.name == self.pinned]
         complete = [one for one in self.rounds if one.complete]
         return self.given or (named[-1] if named else [*complete, *self.rounds][0])
@@ -126,11 +126,12 @@ class Rounds:
 
     @property
     def has_suspects(self) -> bool:
+        """Whether a check seems lost, and reruns could still tell."""
         return any(gate.open_suspects() for gate in self.gates)
 
     @property
     def failed_before(self) -> list[Tally]:
-        """What must never fail, and did on this very version. Running it again undoes nothing."""
+        """The must_pass checks that this very version failed earlier. A rerun undoes nothing."""
         musts = {(one.case, one.check) for one in self.rounds[-1].tallies if one.must_pass}
         forbidden = set(self.rounds[-1].rules.get("forbidden", ()))
         return [
@@ -173,7 +174,7 @@ class Rounds:
         return self.held_out_fall() == "worse"
 
     def held_out_fall(self) -> str | None:
-        """Where the open cases rose and the held-out ones fell, the answer about that fall."""
+        """If open cases rose and held-out ones fell, returns how sure that is: worse or unsure."""
         old, new = (one.held_out for one in self.rounds[-2:])
         if not (old and new and old.cases == new.cases and old.quality and new.quality):
             return None

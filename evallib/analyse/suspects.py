@@ -1,4 +1,8 @@
-"""One lost check hides in a mean, so each is also watched singly, and rerun if it seems lost."""
+"""Finds single checks that a new version seems to have lost, and reads their reruns.
+
+One lost check hides in a mean score, so each is also watched alone. A check that seems lost is
+a suspect, until reruns of both versions clear it or confirm the loss.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -28,6 +32,8 @@ STEPS = [Step(number, side) for number in range(1, TRIALS + 1) for side in ("new
 
 
 class Suspect(NamedTuple):
+    """A check that seems lost, with its tally in the old version and the new."""
+
     was: Tally
     now: Tally
     verdict: str = "inconclusive"  # or regression; pass once it is cleared
@@ -47,7 +53,7 @@ class Suspect(NamedTuple):
         return Finding(f"lost.{self.standing}", which=named(self.now), counts=counts, reruns=reruns)
 
     def loss(self, arm: str) -> Loss:
-        """Where the old version is another arm."""
+        """Describes it where the old version is another arm of the same run."""
         values = {
             "which": named(self.now),
             "was": self.was,
@@ -59,6 +65,7 @@ class Suspect(NamedTuple):
 
     @property
     def standing(self) -> str:
+        """One of confirmed, open (it awaits reruns), by-person or unknown."""
         if self.is_confirmed:
             return "confirmed"
         if self.next:
@@ -71,13 +78,14 @@ def _about_reruns(first: int, second: int) -> Finding:
 
 
 def named(tally: Tally) -> Finding:
+    """Names a check in a sentence, without giving away a held-out one."""
     return Finding("lost.check" if tally.text else "lost.held-out", tally=tally)
 
 
 def suspects(
     before: Iterable[Tally], after: Iterable[Tally], reruns: Pair, *, deterministic: bool = False
 ) -> list[Suspect]:
-    """Those that the reruns have not cleared, the confirmed ones first."""
+    """Returns the checks that seem lost and that no rerun has cleared, the confirmed first."""
     earlier, found = {(one.case, one.check): one for one in before}, []
     for now in after:
         was = earlier.get((now.case, now.check), Tally(now.case, now.check))
@@ -95,7 +103,7 @@ def suspects(
 
 
 def _seems_lost(was: Tally, now: Tally) -> bool:
-    """With the unknowns against the new version."""
+    """Whether the check fell enough to rerun it. Unknown results count against the new version."""
     if not now.must_pass:
         return _is_plainly_lost(was, now) or _chance_of_fall(was, now) <= BEYOND_LUCK
     if was.unknown and not was.passed:  # it could not be graded before, either
@@ -104,12 +112,12 @@ def _seems_lost(was: Tally, now: Tally) -> bool:
 
 
 def _is_plainly_lost(was: Tally, now: Tally) -> bool:
-    """It never failed before, and never passes now. One of the two must have been seen."""
+    """Whether it never failed before and never passes now, with a verdict on at least one side."""
     return bool(was.trials and not (was.failed or now.passed) and (was.passed or now.failed))
 
 
 def _chance_of_fall(was: Tally, now: Tally) -> float:
-    """Fisher's exact test, so that one slip in many trials does not hide a loss."""
+    """Returns the p-value of Fisher's exact test, so that one slip does not hide a loss."""
     passes, trials = was.passed + now.passed, was.trials + now.trials
     ways = (
         comb(passes, ours) * comb(trials - passes, now.trials - ours)
@@ -119,6 +127,7 @@ def _chance_of_fall(was: Tally, now: Tally) -> float:
 
 
 def _settled(was: Tally, now: Tally, reruns: Pair) -> Suspect:
+    """Reads the reruns in order, until they clear the check, confirm its loss or run out."""
     outcomes: dict[Side, list[bool | None]] = {"old": [], "new": []}
     for step in STEPS:
         if not reruns.of(step.side).has(now.case, step.number):
@@ -134,7 +143,7 @@ def _settled(was: Tally, now: Tally, reruns: Pair) -> Suspect:
 def _could_be_lost(
     was: Tally, now: Tally, outcomes: Mapping[Side, list[bool | None]], way: Way
 ) -> bool:
-    """A pass of the new version speaks for it, and so does a failure of the old."""
+    """Whether the reruns so far leave it lost. New passes and old failures both help clear it."""
     new_passes = sum(Rate.of(one).at(way.ours) == 1 for one in outcomes["new"])
     old_failures = sum(Rate.of(one).at(way.theirs) == 0 for one in outcomes["old"])
     if now.must_pass:  # one more failure is a loss, unless the old version slips too
@@ -150,7 +159,7 @@ def _outcome(reruns: Pair, step: Step, check: Tally) -> bool | None:
 
 
 def pooled_losses(before: Iterable[Tally], after: Iterable[Tally]) -> list[Suspect]:
-    """Checks of one wording that fall over all their cases, though none alone need show it."""
+    """Returns the checks that fall over all the cases that word them alike, taken together."""
     earlier = {(one.case, one.check): one for one in before}
     groups = defaultdict(list)
     for now in after:
@@ -177,7 +186,7 @@ def _summed(some: Sequence[Tally]) -> Tally:
 
 
 def next_trials(found: Sequence[Suspect]) -> tuple[Step, set[str]] | None:
-    """The earliest step that any of them waits for, and the cases to take it on."""
+    """Returns the earliest rerun that any suspect waits for, and the cases to make it on."""
     if not (steps := [one.next for one in found if one.next]):
         return None
     step = min(steps, key=STEPS.index)

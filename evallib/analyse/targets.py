@@ -1,4 +1,4 @@
-"""--require: whether a run meets a target, whichever way its unknowns fall."""
+"""Checks the targets of `gate --require`. One is met only if no unknown result could undo it."""
 
 import re
 from collections import Counter, defaultdict
@@ -24,7 +24,7 @@ def target_lines(run: Summary, require: Sequence[str]) -> list[GateLine]:
 
 
 def _required(wanted: str) -> tuple[str, float]:
-    """From `recall=0.8`, `recall=80%` or `overall=75`."""
+    """Parses `recall=0.8`, `recall=80%` or `overall=75` into a name and its least value."""
     given = re.fullmatch(r"([a-z_1]+)\s*>?=\s*(-?\d*\.?\d+)(%?)", wanted.strip().lower())
     if not given or given[1] not in RATES + SCORES:
         names = ", ".join(RATES + SCORES)
@@ -58,7 +58,7 @@ def _target(run: Summary, name: str, least: float) -> GateLine:
 
 
 def _of_rows(run: Summary) -> dict[str, Rate | None]:
-    """The figures that need no rubric, for a run of which the gate has kept only some rows."""
+    """Works out the figures again, for a run of which --tag has kept only some rows."""
     of_queries = _of_queries(run.labelled_queries.values())
     found: dict[str, Rate | None] = {name: Rate.of(one.value) for name, one in of_queries.items()}
     found["pass_rate"] = _over_cases(run.own_trials, "quality")
@@ -68,6 +68,7 @@ def _of_rows(run: Summary) -> dict[str, Rate | None]:
 
 
 def _over_cases(trials: Sequence[TrialResult], dimension: str) -> Rate | None:
+    """Returns the mean over cases of the mean of their trials."""
     by_case: dict[str, list[Rate]] = defaultdict(list)
     for trial in trials:
         if rate := trial.rate(dimension):
@@ -76,6 +77,7 @@ def _over_cases(trials: Sequence[TrialResult], dimension: str) -> Rate | None:
 
 
 def _of_queries(queries: Iterable[QueryResult]) -> dict[str, Estimate]:
+    """Returns recall and, if some queries should not trigger, precision and F1."""
     count = Counter((query.expect, query.triggered) for query in queries)
     hits, misses, false = count["trigger", True], count["trigger", False], count["skip", True]
     figures = {"recall": stats.wilson(hits, hits + misses)}
@@ -86,7 +88,7 @@ def _of_queries(queries: Iterable[QueryResult]) -> dict[str, Estimate]:
 
 
 def _each_skill(run: Summary, name: str, least: float) -> GateLine:
-    """In a catalogue, a target holds for every skill that it can be measured for."""
+    """Checks a target on a catalogue, where every skill that has the figure must meet it."""
     if name not in ("recall", "precision", "f1"):
         raise InputError(f"A catalogue has no {name}. Require recall, precision or f1.")
     by_skill = defaultdict(list)

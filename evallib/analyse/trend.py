@@ -45,14 +45,17 @@ class History(Rounds):
 
     @property
     def decisions(self) -> list[str]:
+        """Each round's decision: ship, do_not_ship or not_sure."""
         *earlier, now = self.rounds
         return [*map(decision_now, earlier), decision_now(now, self.since_before)]
 
     def scores(self) -> dict[str, list[Estimate]]:
+        """Returns each score in every round, for the chart."""
         intervals = [self.comparable_score(one).intervals for one in self.rounds]
         return {name: [one.get(name, Estimate()) for one in intervals] for name in SCORES}
 
     def changed(self, at: int) -> list[Finding]:
+        """Returns the first few edits between the round at this position and the one before."""
         if not at:
             return [Finding("history.first")]
         found = changes(self.rounds[at - 1], self.rounds[at])
@@ -90,6 +93,7 @@ class History(Rounds):
         return Finding("history.marked", name=one.name, marks=applying) if applying else one.name
 
     def warnings(self) -> list[Finding]:
+        """Warns if the last round changed two things at once, or seems to overfit."""
         if len(self.rounds) < 2:
             return []
         parts = {change.part for change in changes(*self.rounds[-2:])}
@@ -101,6 +105,7 @@ class History(Rounds):
         return [Finding(code) for code, applies in found.items() if applies]
 
     def held_out(self) -> list[Finding]:
+        """Returns the last round's totals on held-out cases, and how often those were used."""
         if not (held := self.rounds[-1].held_out):
             return []
         uses = sum(bool(one.held_out and held.keys & one.held_out.keys) for one in self.rounds)
@@ -120,6 +125,7 @@ class History(Rounds):
         return found
 
     def checklist(self) -> pd.DataFrame:
+        """Returns the conditions for stopping, each with its result and why it fails."""
         now = self.rounds[-1]
         grade, reasons = now.score.grade, now.score.withheld
         is_reviewed = None
@@ -147,10 +153,11 @@ class History(Rounds):
 
     @property
     def ready(self) -> bool:
+        """Whether no condition of the checklist fails."""
         return bool((self.checklist()["result"] != "fail").all())
 
     def next_step(self) -> Finding:
-        """Stop when the targets are met, the feedback is empty, or rounds stop gaining."""
+        """Says what to do next: carry on, or stop because targets are met or gains have ended."""
         now, review = self.rounds[-1], self.rounds[-1].review
         if now.is_health_check:
             return Finding("advice.full-run")

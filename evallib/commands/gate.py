@@ -1,4 +1,4 @@
-"""gate: is a run, or a folder of runs, worse than its baseline?"""
+"""`gate`: tell whether a run, or each run in a folder, is worse than its baseline."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,6 +32,8 @@ Plan = dict[str, Any]  # requests and cost, as --dry-run prints them
 
 
 class Baseline(NamedTuple):
+    """A run to compare with, and where it was found."""
+
     summary: Summary
     source: Path | None  # where its files may be
 
@@ -107,7 +109,7 @@ def _gate_run(
 
 
 def _update_report(settings: Settings, place: Path, judged: Gate) -> None:
-    """With the reruns just made. A report from edited notebooks is left to its author."""
+    """Remakes the report with the new reruns, unless edited notebooks made it."""
     if not (settings.dry_run or judged.current.edited or judged.current.catalogue):
         report(read_only(Settings.of({"iteration": _folder_at(place)})))
         remade = read_summary(place)
@@ -119,14 +121,14 @@ def _folder_at(path: Path) -> Path:
 
 
 def _require_tags(settings: Settings, runs: Runs, baselines: Runs) -> None:
-    """With no run at all, `evallib run` has passed over every skill, and has seen to the tags."""
+    """Refuses a --tag that no row has. If there is no run, `evallib run` has checked the tags."""
     if runs:
         summaries = (one for _, one in (*runs.values(), *baselines.values()))
         require_tags(settings.tag, (tag for one in summaries for tag in one.row_tags))
 
 
 def _selected(settings: Settings, runs: Runs) -> Runs:
-    """By --tag and --since. A run whose skill cannot be found counts as changed."""
+    """Applies --tag and --since. A run whose skill cannot be found counts as changed."""
     if settings.tag:
         tagged = {key: (place, one.tagged(settings.tag)) for key, (place, one) in runs.items()}
         runs = {
@@ -141,7 +143,7 @@ def _selected(settings: Settings, runs: Runs) -> Runs:
 
 
 def _absent(settings: Settings, path: Path, runs: Runs, baselines: Runs) -> list[verdict.Document]:
-    """A skill cannot pass if it could not be run, has lost its suite, or went without a word."""
+    """Returns an inconclusive verdict for each skill that should have had a run, and has none."""
     selection = restore(path / SELECTION, Selection) or Selection()
     why = {k: Finding("gate.refused", name=k, why=v) for k, v in selection.refused.items()}
     known = {*selection.passed_over, *(one.skill for _, one in runs.values())}
@@ -157,7 +159,7 @@ def _absent(settings: Settings, path: Path, runs: Runs, baselines: Runs) -> list
 def _judged(
     settings: Settings, path: Path, current: Summary, baseline: Summary, source: Path | None
 ) -> tuple[Gate, Plan]:
-    """The gate, with the plan of --confirm and what that then spent."""
+    """Returns the gate, after any reruns that --confirm makes, and their plan or real cost."""
     folder = folder_of(path, current)
     reruns = AllReruns.of(open_iteration(folder)) if folder else None
     targets = target_lines(current, settings.require)

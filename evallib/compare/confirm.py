@@ -1,4 +1,4 @@
-"""Settles a gate with fresh probes and trials, of the baseline's version and of the run's own."""
+"""Settles an inconclusive gate by rerunning the doubtful queries and cases on both versions."""
 
 import json
 from collections.abc import Mapping
@@ -39,7 +39,7 @@ class Probing(NamedTuple):
 
 
 class Confirmation:
-    """The calls that settle a gate. They are saved in the current iteration, beside its own."""
+    """Plans and makes the reruns for one gate. They are saved in the current iteration."""
 
     def __init__(self, run: Run, gate: Gate, baseline: Path | None) -> None:
         self.run = run
@@ -48,7 +48,7 @@ class Confirmation:
 
     @cached_property
     def old_files(self) -> Contents | None:
-        """The baseline's snapshot, or else the files that its summary and its commit name."""
+        """The baseline's skill: its snapshot, or else rebuilt from its summary and its commit."""
         old, iteration = self.gate.baseline, self.run.iteration
         if old.catalogue:
             return None
@@ -77,7 +77,7 @@ class Confirmation:
         return Rerunner(self.run, self.gate.all_reruns, old, self.old_files or {}, self._restore)
 
     def _restore(self, forked: Iteration) -> None:
-        """The old version is offered by its own description, and has its own packages."""
+        """Gives a rerun of the old version its own description and its own packages."""
         manifest, old = forked.manifest, self.gate.baseline.version
         if old and manifest.listing.get(manifest.listed_as):
             manifest.listing[manifest.listed_as] = old.description
@@ -91,15 +91,17 @@ class Confirmation:
 
     @property
     def cases(self) -> set[str]:
-        """Those whose drop is to be rerun."""
+        """The keys of the cases to rerun because a score dropped."""
         return {case for unit in self.gate.open_units for case in unit.cases}
 
     @property
     def lacks_old_version(self) -> bool:
+        """Whether trials should be rerun, but the baseline's files cannot be found."""
         return bool(self.cases or self.gate.open_suspects()) and not self.old_files
 
     @cached_property
     def specs(self) -> list[Probing]:
+        """The probes to make of each doubtful query, on the old version and the new."""
         iteration, found = self.run.iteration, []
         queries = {
             (query.skill if self.gate.current.catalogue else None, fold(query.text)): query
@@ -117,15 +119,18 @@ class Confirmation:
         return [spec for *_, specs in self.specs for spec in specs]
 
     def work(self) -> list[plan.Work]:
+        """Returns the most calls that it could make, for the plan."""
         cases = self.cases | {one.now.case for one in self.gate.open_suspects()}
         trials = self.rerunner.work(cases) if cases and self.old_files else []
         return plan.probing(self.run, self._all_specs) + trials
 
     def settle_suspects(self) -> None:
+        """Reruns each check that seems lost, until it is cleared or confirmed."""
         if self.gate.open_suspects() and self.old_files:
             self.rerunner.settle(self.gate.open_suspects)
 
     def settle_drops(self) -> None:
+        """Reruns the queries and cases behind each inconclusive score, and tests it again."""
         probe(self.run, self._all_specs, "Confirming")
         for side, unit, specs in self.specs:
             self.gate.reruns.of(side).probes[unit.probe_key] = self._rights(unit, specs)
@@ -136,6 +141,7 @@ class Confirmation:
         self.gate.weigh()
 
     def _rights(self, unit: Unit, specs: list[ProbeSpec]) -> list[float]:
+        """Returns 1 or 0 for each probe, by whether it was right. One error voids them all."""
         [probes] = self.run.iteration.probes(specs).values()
         if any(one.error for one in probes):
             return []
@@ -145,7 +151,7 @@ class Confirmation:
 
 
 def _skill_file(old: Summary, committed: bytes | None) -> bytes:
-    """The commit's, if it has the body that was measured, and else one made from the summary."""
+    """Returns the old SKILL.md: the committed one if it was measured, else from the summary."""
     assert old.version
     if committed and head_and_body(committed)[1].split() == old.version.body.encode().split():
         return committed
@@ -155,7 +161,7 @@ def _skill_file(old: Summary, committed: bytes | None) -> bytes:
 
 
 def _as_before(spec: ProbeSpec, baseline: Summary) -> ProbeSpec:
-    """The same probe with the baseline's descriptions, and with repeats of its own."""
+    """Returns the same probe with the baseline's descriptions, and repeat numbers of its own."""
     assert baseline.triggers
     listing, crowded_out = baseline.triggers.listing, baseline.triggers.descriptions
     if all(listing.values()) and len(listing) > NEAREST_FROM:  # each was listed with its nearest

@@ -1,4 +1,8 @@
-"""Figures on disk, through which one notebook hands them to the next."""
+"""Turns recorded figures into JSON and back, so that one notebook can pass them to the next.
+
+A frame may hold estimates and findings in any cell, so every value that is not plain JSON is
+tagged with its type. Users see the same form under `recorded` in summary.json.
+"""
 
 from dataclasses import fields, is_dataclass
 from pathlib import Path
@@ -23,6 +27,8 @@ KIND = "$kind"
 
 
 class Recorded(BaseModel):
+    """One file in an iteration's figures/ folder."""
+
     basis: str  # a digest of the records that they were made from
     edited: bool = False
     figures: dict[str, Any] = {}
@@ -38,12 +44,13 @@ def write(file: Path, basis: str, figures: dict[str, Any], *, edited: bool) -> N
 
 
 def plain(value: Any) -> Any:
-    """One value of a frame for JSON: None in place of NA, and no numpy types."""
+    """Returns one value of a frame as JSON needs it: None in place of NA, and no numpy type."""
     value = value.item() if isinstance(value, np.generic) else value
     return None if pd.api.types.is_scalar(value) and pd.isna(value) else value
 
 
 def encode(value: Any) -> Any:
+    """Returns a figure as JSON data, or raises an error if its type cannot be recorded."""
     if isinstance(value, pd.Series):
         value = value.reset_index()
     if isinstance(value, pd.DataFrame):
@@ -65,6 +72,7 @@ def encode(value: Any) -> Any:
 
 
 def decode(value: Any) -> Any:
+    """Rebuilds the figure that `encode` was given."""
     if isinstance(value, list):
         return [decode(inner) for inner in value]
     if not isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""The files that we write where users keep theirs. One that we did not write stays as it is."""
+"""Tells evallib's own output files from other people's, so that it never overwrites theirs."""
 
 import re
 import zipfile
@@ -35,6 +35,7 @@ MARKS = {  # by the file's name, or else its ending
 
 
 def may_replace(file: Path) -> bool:
+    """Whether the file is absent, empty, or has the mark of one that evallib wrote."""
     if not file.exists():
         return True
     if file.is_dir():
@@ -47,7 +48,7 @@ def may_replace(file: Path) -> bool:
 
 
 def reserve(folder: Path, names: Iterable[str], flag: str = "--out") -> None:
-    """Refuse, before any of them is written, if one of these names is taken by another's file."""
+    """Refuses, before anything is written, if someone else's file has one of these names."""
     for name in names:
         if not may_replace(folder / name):
             raise InputError(

@@ -1,4 +1,4 @@
-"""A trial's result as a summary has it, and the totals and tallies that runs are compared on."""
+"""Trials' results as a summary stores them, and the totals and tallies that compare two runs."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -29,6 +29,8 @@ WHERE_SET = {"judged", "weight", "must_pass", "skill_only"}
 
 
 class TrialResult(BaseModel):
+    """One trial's verdicts and figures, without its transcript or its files."""
+
     case: int | str
     name: str = ""
     key: str
@@ -104,7 +106,7 @@ class TrialResult(BaseModel):
         return row
 
     def anonymous(self) -> "TrialResult":
-        """As a held-out case's is kept: nothing says which case it was, or which checks."""
+        """Returns a held-out trial's result, with digests in place of its case and checks."""
 
         def blinded(one: Verdict) -> Verdict:
             return one.model_copy(update={"text": digest(one.text), "check": self.identity(one)})
@@ -118,14 +120,14 @@ class TrialResult(BaseModel):
         return copy
 
     def identity(self, verdict: Verdict) -> str:
-        """Of its check or step. It stays the same when a held-out case comes into the open."""
+        """Returns the key of a verdict's check, which is the same whether or not it is held out."""
         return verdict.check if self.held_out else _digest(verdict.check or f"step {verdict.text}")
 
     def rate_of(self, verdict: Verdict) -> Rate:
         return Rate.of(verdict.passed, bool(self.lacked))
 
     def rate(self, dimension: str, weights: Mapping[str, float] | None = None) -> Rate | None:
-        """Its compliance or quality, or None. `weights` picks the checks, and weighs them anew."""
+        """Returns its compliance or quality. `weights` picks the checks, and weighs them anew."""
         if self.not_measured:
             return Rate()
         if dimension == "compliance" and self.compliance is not None:
@@ -138,7 +140,7 @@ class TrialResult(BaseModel):
         return unknowns.mean(map(self.rate_of, self.assertions), each)
 
     def watched(self) -> Iterator[tuple["Tally", Verdict]]:
-        """Each check, step and prohibition that one edit could lose, with a blank tally for it."""
+        """Yields each check, step and prohibition that could be lost, with a blank tally for it."""
         for verdict in self.assertions:
             if verdict.weight or verdict.must_pass:
                 yield self._tally(verdict, "quality"), verdict
@@ -167,11 +169,12 @@ class TrialResult(BaseModel):
 
 
 def hidden_tags(tags: Iterable[str]) -> list[str]:
+    """Returns tags as a held-out trial stores them."""
     return [digest(fold(tag)) for tag in tags]
 
 
 def results_of(trials: Iterable[Trial], rubric: Rubric) -> list[TrialResult]:
-    """Without the manual checks that wait for a score. Those of held-out cases are anonymous."""
+    """Returns the results without unscored manual checks, and anonymous where held out."""
     results = []
     for trial in trials:
         result, unscored = TrialResult.of(trial), awaiting_score(trial, rubric)
@@ -181,7 +184,7 @@ def results_of(trials: Iterable[Trial], rubric: Rubric) -> list[TrialResult]:
 
 
 def awaiting_score(trial: Trial, rubric: Rubric) -> set[str]:
-    """Its manual checks that nobody has scored, which make a run provisional."""
+    """Returns a trial's manual checks that nobody has scored, which make a run provisional."""
     verdicts = trial.grading.expectations if trial.grading else []
     ungraded = {verdict.check for verdict in verdicts if verdict.passed is None}
     return ungraded and ungraded & criteria_of(trial.case, rubric).keys()
@@ -198,14 +201,14 @@ def _bare(verdicts: Iterable[Verdict]) -> list[Verdict]:
 
 
 def totals_by_repeat(trials: Sequence[TrialResult], dimension: str) -> list[Rate]:
-    """Over all their cases, of those repeats in which anything was measured."""
+    """Returns the total over all cases for each repeat in which anything was measured."""
     numbers = sorted({trial.run for trial in trials})
     totals = (total([t for t in trials if t.run == number], dimension) for number in numbers)
     return [one for one in totals if one and one.seen is not None]
 
 
 def total(trials: Sequence[TrialResult], dimension: str) -> Rate | None:
-    """The share of their checks that passed, or their mean compliance."""
+    """Returns the share of these trials' checks that passed, or their mean compliance."""
     if dimension == "compliance":
         return unknowns.mean(filter(None, (trial.rate(dimension) for trial in trials)))
     rates = [(t.rate_of(one), one.weight) for t in trials for one in t.assertions]
@@ -240,6 +243,7 @@ class Tally:
 
 
 def tallies(trials: Iterable[TrialResult]) -> list[Tally]:
+    """Counts the passes, failures and unknown results of each check of each case."""
     found: dict[tuple[str, str], Tally] = {}
     for trial in trials:
         for blank, verdict in trial.watched():
@@ -256,7 +260,7 @@ def tallies(trials: Iterable[TrialResult]) -> list[Tally]:
 
 
 class HeldOut(BaseModel):
-    """Totals, and results that name neither case nor check."""
+    """The results of the held-out cases, in a form that names neither case nor check."""
 
     cases: list[str] = []  # keys
     behaviours: list[str] = []
@@ -276,11 +280,13 @@ class HeldOut(BaseModel):
         return {*self.cases, *self.behaviours}
 
     def tagged(self, tags: Sequence[str]) -> "HeldOut":
+        """Returns a copy with only the trials that have one of these tags."""
         wanted = hidden_tags(tags)
         trials = [one for one in self.trials if has_any(one.tags, wanted)]
         return HeldOut(cases=sorted({one.key for one in trials}), trials=trials, burned=self.burned)
 
     def rates(self, dimension: str) -> list[Rate]:
+        """Returns the quality or compliance of each repeat, over all the cases."""
         totals = map(Rate.of, getattr(self, dimension))
         return totals_by_repeat(self.trials, dimension) or list(totals)
 
@@ -291,6 +297,7 @@ class HeldOut(BaseModel):
         trials: Sequence[Trial],
         rulings: Sequence[tuple[Behaviour, Ruling]],
     ) -> "HeldOut | None":
+        """Sums up the skill's own held-out results, or returns None if nothing is held out."""
         holdout, suite = iteration.manifest.holdout, iteration.suite
         own = [trial for trial in trials if trial.arm == iteration.manifest.arms[0]]
         held = results_of([trial for trial in own if trial.case.held_out], suite.rubric)

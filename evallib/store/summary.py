@@ -40,7 +40,7 @@ Breakdown = dict[str, dict[str, Estimate]]  # each group's figures, by name
 
 
 class Outline(BaseModel):
-    """The skill, in enough detail to tell what an edit changed."""
+    """The skill that was measured, in enough detail to tell what an edit changed."""
 
     description: str = ""
     front: dict[str, str] = {}
@@ -64,6 +64,8 @@ class Outline(BaseModel):
 
 
 class QueryResult(BaseModel):
+    """How often the skill loaded for one query."""
+
     query: str
     expect: Label
     fired: int
@@ -114,6 +116,7 @@ class QueryResult(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def marginal(self) -> bool:
+        """Whether it passed, but with a rate close to a half."""
         return self.outcome == "pass" and 1 - MARGINAL_BELOW < (self.rate or 0) < MARGINAL_BELOW
 
 
@@ -380,18 +383,19 @@ class Summary(Header):
 
     @property
     def is_health_check(self) -> bool:
-        """Or another look at only a part of the suite, which is no round either."""
+        """Whether it is a --quick or --tag run, which measures too little to be a round."""
         return self.quick or self.healthy is not None or bool(self.tags)
 
     @property
     def row_tags(self) -> set[str]:
+        """Every tag that its queries and open cases have."""
         queries = self.triggers.queries if self.triggers else []
         return {*self.tags, *(tag for one in queries for tag in one.tags)} | {
             tag for trial in self.own_trials for tag in trial.tags
         }
 
     def tagged(self, tags: Sequence[str]) -> "Summary":
-        """With only the rows that have one of these tags."""
+        """Returns a copy with only the rows that have one of these tags."""
         some = self.model_copy(update={"tags": list(tags), "behaviour": None}, deep=True)
         some.held_out = some.held_out and some.held_out.tagged(tags)
         some.is_narrowed = set(map(fold, tags)) != set(map(fold, self.tags))
@@ -405,7 +409,7 @@ class Summary(Header):
 
     @property
     def results_digest(self) -> str:
-        """Changes when a probe, a verdict or a ruling does."""
+        """A digest that changes when a probe, a verdict or a behaviour result does."""
         queries = self.triggers.queries if self.triggers else []
         return digest(
             [(query.query, query.fired, query.measured) for query in queries],
@@ -452,24 +456,25 @@ class Summary(Header):
 
     @property
     def tallies(self) -> list[Tally]:
+        """How each check came out in the skill's own trials."""
         return tallies(self.all_own_trials)
 
     @property
     def all_own_trials(self) -> list[TrialResult]:
-        """With the held-out ones."""
+        """The trials of the skill under test, both open and held out."""
         return self.own_trials + (self.held_out.trials if self.held_out else [])
 
     @property
     def checks_reviewed(self) -> set[tuple[str, str]]:
-        """By case, those on which a person gave the verdict."""
+        """The case and check of each verdict that a person gave."""
         return {(t.key, v.check) for t in self.own_trials for v in t.assertions if v.by == "person"}
 
     def is_run(self, other: "Summary") -> bool:
-        """Whether both tell of one run."""
+        """Whether both summaries are of the same run."""
         return (self.name, self.created, self.digests) == (other.name, other.created, other.digests)
 
     def has_same_skill_as(self, other: "Summary") -> bool:
-        """Whether the agent was given the very same, down to the modes of the skill's files."""
+        """Whether the agent was given the very same skill in both, down to its file modes."""
         given = {trial.key: trial.attempt for trial in self.own_trials}
         is_alike = all(given.get(one.key, one.attempt) == one.attempt for one in other.own_trials)
         skill = self.digests.get("skill")
@@ -477,7 +482,7 @@ class Summary(Header):
 
     @property
     def identity(self) -> str:
-        """Names its version among an iteration's reruns."""
+        """The name under which a later iteration saves its reruns of this run's version."""
         return digest(self.created, self.digests)
 
     @property
@@ -486,7 +491,7 @@ class Summary(Header):
 
 
 def read_summary(path: Path) -> Summary:
-    """From the file, or from the folder of an iteration or a catalogue."""
+    """Reads a summary from its file, or from the folder of an iteration or a catalogue."""
     files = [path / "summary.json", path / "catalogue.json"] if path.is_dir() else [path]
     cure = "Give an iteration's folder or its summary.json; `evallib analyze` writes one."
     if not (summary := next(filter(None, (restore(file, Summary, cure) for file in files)), None)):
@@ -495,14 +500,14 @@ def read_summary(path: Path) -> Summary:
 
 
 def keep_baseline(iteration: Iteration, baseline: Summary, source: Path) -> None:
-    """Its report and its gate then compare with that one, wherever it has gone."""
+    """Copies a --baseline into the iteration, so that it can be compared with if it moves."""
     save(iteration.folder / BASELINE, baseline)
     iteration.manifest.paths["baseline"] = relative(source, iteration.folder)
     iteration.save()
 
 
 def folder_of(path: Path, summary: Summary) -> Path | None:
-    """The iteration that a summary tells of, if it lies in it."""
+    """Returns the folder of the summary's iteration, if `path` is that folder or a file in it."""
     folder = path if path.is_dir() else path.parent
     manifest = restore(folder / MANIFEST, Manifest)
     same = manifest and manifest.digests.get("skill") == summary.digests.get("skill")

@@ -1,4 +1,4 @@
-"""The history in words: eval.md, beside its database, and the terminal's version of it."""
+"""Writes the history in words: as eval.md in the workspace, and for the terminal."""
 
 from pathlib import Path
 
@@ -16,7 +16,7 @@ TICKS = {"pass": "x", "fail": " "}
 
 
 def write_log(workspace: Path) -> History:
-    """Record every round in the database, and write the log. An author's own eval.md is kept."""
+    """Records every round in the database, and writes eval.md. An author's own is kept."""
     record(workspace)
     history, file = history_of(workspace), workspace / "eval.md"
     if not may_replace(file):
@@ -31,6 +31,7 @@ def write_log(workspace: Path) -> History:
 
 
 def _round(history: History, at: int) -> str:
+    """Returns one round's section of eval.md."""
     one = history.rounds[at]
     scores = [(name, rates[at]) for name, rates in history.scores().items()]
     parts = [
@@ -48,6 +49,7 @@ def _round(history: History, at: int) -> str:
 
 
 def as_text(history: History) -> str:
+    """Returns the rounds, the checklist and the next step, as `evallib history` prints them."""
     lines, scores = [], history.scores()
     for at, row in enumerate(worded_frame(history.table()).to_dict("records")):
         grade = history.comparable_score(history.rounds[at]).grade or "no grade"

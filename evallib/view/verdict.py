@@ -1,4 +1,4 @@
-"""The gate's answer as JSON and, from that, as text, Markdown for a pull request, and JUnit XML."""
+"""Writes the gate's verdict as JSON and, from that, as text, Markdown and JUnit XML."""
 
 import io
 from collections import Counter
@@ -25,7 +25,7 @@ MARKS = {"pass": "✅", "regression": "❌", "inconclusive": "⚠️", "skipped"
 
 
 def verdict_of(gate: Gate, *, beside_report: bool = True) -> Document:
-    """The report can take up only a verdict that is saved in its own folder."""
+    """Returns gate.json for one run. `beside_report` says that its report can take it up."""
     document: Document = {
         "format": FORMAT,
         "verdict": gate.verdict,
@@ -61,13 +61,14 @@ def _check(line: GateLine) -> Document:
 
 
 def not_compared(skill: str, verdict: str, why: Finding, more: Sequence[GateLine] = ()) -> Document:
+    """Returns the verdict on a skill that could not be set beside a baseline."""
     lines = [GateLine("comparable runs", verdict, [why]), *more]
     about = {"verdict": worst([line.verdict for line in lines]), "skill": skill, "compared": skill}
     return about | {"catalogue": False, "checks": list(map(_check, lines)), "notes": []}
 
 
 def without_baseline(run: Summary, require: Sequence[str]) -> Document:
-    """Only targets can pass it, and only if it is complete."""
+    """Returns the verdict on a run with no baseline. Only --require targets can make it pass."""
     found = target_lines(run, require)
     if not run.complete:
         document = not_compared(run.skill, "inconclusive", Finding("gate.incomplete"))
@@ -85,11 +86,12 @@ def without_baseline(run: Summary, require: Sequence[str]) -> Document:
 
 
 def of_no_skill(verdict: str) -> Document:
+    """Returns the verdict on a folder in which nothing was gated."""
     return {"format": FORMAT, "verdict": verdict, "skills": []}
 
 
 def together(documents: Sequence[Document]) -> Document:
-    """Of a folder of skills, the worst first."""
+    """Joins the verdicts on a folder of skills, the worst first."""
     skills = sorted(documents, key=lambda one: VERDICTS.index(one["verdict"]))
     return {
         "format": FORMAT,
@@ -99,6 +101,7 @@ def together(documents: Sequence[Document]) -> Document:
 
 
 def save_verdict(document: Document, folder: Path) -> Document:
+    """Writes the three files, and returns the verdict with the paths of two of them."""
     write_json(folder / "gate.json", document)
     junit = write(folder / "gate.xml", _junit(document))
     markdown = write(folder / "gate.md", _markdown(document))
@@ -106,6 +109,7 @@ def save_verdict(document: Document, folder: Path) -> Document:
 
 
 def _compared(gate: Gate) -> str:
+    """Says in words what was compared with what, and by which rule."""
     old, subject = gate.baseline, gate.current.skill
     if old.catalogue:
         subject += f" ({plural(len(gate.dimensions), 'skill')} compared)"
@@ -117,7 +121,7 @@ def _compared(gate: Gate) -> str:
 
 
 def _worth_showing(document: Document) -> list[Document]:
-    """The worst first. Of a catalogue's many skills, only those in which something moved."""
+    """Returns the lines, the worst first. A catalogue's skills show only if something moved."""
     lines = sorted(document["checks"], key=lambda line: VERDICTS.index(line["verdict"]))
     if document["catalogue"]:
         return [line for line in lines if line["verdict"] != "pass" or line["moved"]]
@@ -136,6 +140,7 @@ def _tally(document: Document) -> str:
 
 
 def as_text(document: Document) -> str:
+    """Returns the verdict as the terminal shows it."""
     if "skills" in document:
         total = f"{document['verdict'].upper()}. {_tally(document)}"
         return "\n\n".join([total, *map(as_text, document["skills"])])
@@ -149,6 +154,7 @@ def as_text(document: Document) -> str:
 
 
 def _markdown(document: Document) -> str:
+    """Returns the verdict as a comment for a pull request."""
     verdict = document["verdict"]
     if "skills" in document:
         failing = [one for one in document["skills"] if one["verdict"] != "pass"]
@@ -169,7 +175,7 @@ def _markdown(document: Document) -> str:
 
 
 def _unlinked(text: str) -> str:
-    """A word joiner keeps a forge from making a mention, a reference or a link of users' text."""
+    """Inserts word joiners, so that GitHub makes no mention or link out of users' text."""
     return text.replace("@", "@\u2060").replace("://", ":\u2060//")
 
 
