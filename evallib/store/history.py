@@ -1,4 +1,8 @@
-"""history.sqlite: every iteration. It outlives their folders, and can be rebuilt from them."""
+"""A workspace's past iterations, and finding the runs and baselines under a folder.
+
+history.sqlite keeps each iteration's summary. It outlives the iterations' folders, and can be
+rebuilt from them.
+"""
 
 import json
 import sqlite3
@@ -27,6 +31,7 @@ PRAGMA user_version = {FORMAT};
 
 
 def _in_folders(workspace: Path) -> Iterator[tuple[Path, Summary]]:
+    """Yields each of our iterations that has a summary, with that summary."""
     for folder in numbered(workspace).values():
         if (folder / "snapshot").is_dir() and (
             summary := restore(folder / "summary.json", Summary)
@@ -35,7 +40,7 @@ def _in_folders(workspace: Path) -> Iterator[tuple[Path, Summary]]:
 
 
 def _in_database(workspace: Path) -> list[Summary] | None:
-    """None if the file is damaged."""
+    """Returns the summaries in history.sqlite, or None if the file is damaged."""
     if not (file := workspace.absolute() / FILE).exists():
         return []
     try:
@@ -49,14 +54,17 @@ def _in_database(workspace: Path) -> list[Summary] | None:
 
 
 def rounds(workspace: Path) -> list[Summary]:
-    """Oldest first. Where a folder is still there, it is the record. This writes nothing."""
+    """Returns every iteration's summary, oldest first. A folder overrules the database."""
     found = [*(_in_database(workspace) or []), *(summary for _, summary in _in_folders(workspace))]
     distinct = {(one.created, _number(one)): one for one in found}
     return [distinct[key] for key in sorted(distinct)]
 
 
 def runs_under(folder: Path, *, pinned: bool = False) -> Runs:
-    """Each workspace's latest or pinned run, and each summary. A run's own folder has none."""
+    """Finds each workspace's latest or pinned run under a folder, and each loose summary.
+
+    A run's own folder gives none.
+    """
     if not folder.is_dir() or any((folder / name).exists() for name in OF_A_RUN):
         return {}
     return {relative(place, folder): run for place, run in _runs_in(folder, MAX_DEPTH, pinned)}
@@ -81,7 +89,7 @@ def _runs_in(folder: Path, depth: int, pinned: bool) -> Iterator[tuple[Path, tup
 
 
 def _is_summary(file: Path) -> bool:
-    """Its keys may be in any order. One that is damaged counts, so that it is refused by name."""
+    """Returns whether a file looks like a summary. A damaged one does, so that it is refused."""
     content = file.read_bytes() if file.suffix == ".json" else b""
     if not all(f'"{key}"'.encode() in content for key in OF_A_SUMMARY):
         return False
@@ -94,7 +102,7 @@ def _is_summary(file: Path) -> bool:
 
 
 def baselines_under(path: Path | None) -> Runs:
-    """Those of several skills, or none where --baseline names one run or is not given."""
+    """Finds the baselines in a --baseline folder. There are none if it names one run."""
     if not path or path.is_file() or any((path / name).exists() for name in OF_A_RUN):
         return {}
     if not (found := runs_under(path, pinned=True)):
@@ -104,7 +112,7 @@ def baselines_under(path: Path | None) -> Runs:
 
 
 def namesake(baselines: Runs, skill: str, model: str | None, place: str = "") -> Path | None:
-    """The baseline of the same skill: in the same place, or else the latest on the same model."""
+    """Returns a skill's baseline: that in the same place, or else the latest on the same model."""
     alike = {name: run for name, run in baselines.items() if run[1].skill == skill}
 
     def distance(name: str) -> tuple[bool, bool]:
@@ -116,6 +124,7 @@ def namesake(baselines: Runs, skill: str, model: str | None, place: str = "") ->
 
 
 def _finished(workspace: Path) -> Iterator[tuple[Path, Summary]]:
+    """Yields the iterations that have a summary and are no mere health check."""
     for folder in numbered(workspace).values():
         summary = restore(folder / "summary.json", Summary)
         if summary and not (summary.quick or summary.healthy is not None):
@@ -123,7 +132,7 @@ def _finished(workspace: Path) -> Iterator[tuple[Path, Summary]]:
 
 
 def last(workspace: Path) -> int:
-    """The highest number on record, which stays taken when its folder is deleted."""
+    """Returns the highest iteration number so far, which stays taken if its folder is deleted."""
     return max(map(_number, _in_database(workspace) or []), default=0)
 
 
@@ -132,7 +141,7 @@ def _number(one: Summary) -> int:
 
 
 def record(workspace: Path) -> None:
-    """Bring the database up to date with the folders. A damaged one is set aside."""
+    """Brings the database up to date with the folders. A damaged one is set aside."""
     file = workspace / FILE
     with locked(workspace, "history"):
         if _in_database(workspace) is None:

@@ -1,8 +1,8 @@
 """Brings what format 1 stored up to format 2, in memory, as each file is read.
 
-No other module knows that there was a format 1. Nothing here writes, and no key changes, so
-nothing is paid for again. Format 1 gained fields over several releases, so each step fills in
-only what is absent. What was never recorded becomes None.
+No file's content is rewritten here and no key changes, so nothing is paid for again. Format 1
+gained fields over several releases, so each step fills in only what is absent. What was never
+recorded becomes None, which other code treats as unknown.
 
 To migrate another kind of file, write a function that changes its JSON in place, and add it to
 `STEPS` under the name of the class that reads the file.
@@ -70,7 +70,7 @@ def _judged(record: Json) -> None:
 
 
 def _summary(summary: Json) -> None:
-    """summary.json, catalogue.json, baseline.json and the rows of history.sqlite."""
+    """Migrates summary.json, catalogue.json, baseline.json and the rows of history.sqlite."""
     _blank_to_none(summary, "agent_key", "judge_key")
     if not summary.get("decision"):
         is_to_ship = summary.get("score", {}).get("ship")
