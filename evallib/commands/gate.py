@@ -25,7 +25,7 @@ from evallib.store.summary import BASELINE, Summary, folder_of, read_summary
 from evallib.store.workspace import SELECTION, Selection, numbered, open_iteration
 from evallib.suite.affected import changed_since
 from evallib.suite.find import Survey, require_tags
-from evallib.view import verdict
+from evallib.view import gate_report
 
 STATUS = {"pass": 0, "skipped": 0, "regression": 1, "inconclusive": 3}
 Plan = dict[str, Any]  # requests and cost, as --dry-run prints them
@@ -45,7 +45,7 @@ def gate(settings: Settings) -> Outcome:
     is_one_run = not (runs or (path / SELECTION).is_file())
     if is_one_run:
         runs = {path.name: (path, read_summary(path))}
-    reserve(home, verdict.FILES)
+    reserve(home, gate_report.FILES)
     baselines = baselines_under(settings.baseline)
     _require_tags(settings, runs, baselines)
     documents, plans = [], []
@@ -63,12 +63,12 @@ def gate(settings: Settings) -> Outcome:
     if not is_one_run:
         documents += _absent(settings, path, runs, baselines)
     if documents:
-        whole = documents[0] if is_one_run else verdict.together(documents)
+        whole = documents[0] if is_one_run else gate_report.together(documents)
     else:
         is_untouched = settings.since or not runs  # no skill has changed, so none was run
-        whole = verdict.of_no_skill("skipped" if is_untouched else "inconclusive")
-    document = verdict.save_verdict(whole, home)
-    return Outcome(document, verdict.as_text(document), STATUS[document["verdict"]])
+        whole = gate_report.of_no_skill("skipped" if is_untouched else "inconclusive")
+    document = gate_report.save_verdict(whole, home)
+    return Outcome(document, gate_report.as_text(document), STATUS[document["verdict"]])
 
 
 def _baselines(given: Path | None, path: Path, current: Summary) -> list[Baseline]:
@@ -91,10 +91,10 @@ def _baselines(given: Path | None, path: Path, current: Summary) -> list[Baselin
 
 def _gate_run(
     settings: Settings, place: Path, current: Summary, baselines: list[Baseline], home: Path
-) -> tuple[verdict.Document, list[Plan]]:
+) -> tuple[gate_report.Document, list[Plan]]:
     """Returns one run's worst verdict against its baselines, and what --confirm spent on each."""
     if not baselines:
-        return verdict.without_baseline(current, settings.require), []
+        return gate_report.without_baseline(current, settings.require), []
     gates, plans = [], []
     for baseline in baselines:
         judged, plan = _judged(settings, place, current, *baseline)
@@ -105,7 +105,7 @@ def _gate_run(
     is_beside_report = home == _folder_at(place)
     if is_beside_report and any(plan["requests"] for plan in plans):
         _update_report(settings, place, worst)
-    return verdict.verdict_of(worst, beside_report=is_beside_report), plans
+    return gate_report.verdict_of(worst, beside_report=is_beside_report), plans
 
 
 def _update_report(settings: Settings, place: Path, judged: Gate) -> None:
@@ -142,7 +142,9 @@ def _selected(settings: Settings, runs: Runs) -> Runs:
     return {key: run for key, run in runs.items() if skills.get(key) in (None, *changed)}
 
 
-def _absent(settings: Settings, path: Path, runs: Runs, baselines: Runs) -> list[verdict.Document]:
+def _absent(
+    settings: Settings, path: Path, runs: Runs, baselines: Runs
+) -> list[gate_report.Document]:
     """Returns an inconclusive verdict for each skill that should have had a run, and has none."""
     selection = restore(path / SELECTION, Selection) or Selection()
     why = {k: Finding("gate.refused", name=k, why=v) for k, v in selection.refused.items()}
@@ -153,7 +155,9 @@ def _absent(settings: Settings, path: Path, runs: Runs, baselines: Runs) -> list
             why.setdefault(name, Finding("gate.no-suite", name=one.skill))
         elif known.isdisjoint(names) and not (settings.since or settings.tag):
             why.setdefault(name, Finding("gate.no-run", name=one.skill))
-    return [verdict.not_compared(name, "inconclusive", finding) for name, finding in why.items()]
+    return [
+        gate_report.not_compared(name, "inconclusive", finding) for name, finding in why.items()
+    ]
 
 
 def _judged(

@@ -9,7 +9,7 @@ from evallib.measure import opening
 from evallib.settings import Settings
 from evallib.store.history import FILE
 from evallib.store.workspace import Shared
-from evallib.view import log
+from evallib.view import history_log
 from evallib.view.wording import worded
 
 TICKED = {"pass": True, "fail": False}
@@ -37,7 +37,7 @@ def history(settings: Settings) -> Outcome:
             raise InputError(f"{workspace} has no complete iteration-{settings.pin} to pin.")
         with Shared.editing(workspace) as shared:
             shared.baseline = f"iteration-{settings.pin}"
-    found = log.write_log(workspace)
+    found = history_log.write_log(workspace)
     applied = Shared.of(workspace).applied
     document = {
         "skill": found.rounds[-1].skill,
@@ -59,4 +59,4 @@ def history(settings: Settings) -> Outcome:
         "database": str(workspace / FILE),
     }
     tuned = [f"{one.when}: applied {one.name}. {' '.join(one.reasons)}" for one in applied]
-    return Outcome(document, "\n".join([*tuned, log.as_text(found)]))
+    return Outcome(document, "\n".join([*tuned, history_log.as_text(found)]))

@@ -20,7 +20,7 @@ from evallib.store.published import may_replace, reserve
 from evallib.store.reviews import write_feedback
 from evallib.store.summary import SUMMARY_FILES, Summary, Tasks, Triggers, header_of
 from evallib.store.trials import Trial
-from evallib.view.log import write_log
+from evallib.view.history_log import write_log
 from evallib.view.wording import worded
 
 
