@@ -13,8 +13,9 @@ from evallib.runner.notebook_run import NotebookRun
 from evallib.sandbox.missing_dependencies import looked_for
 from evallib.store import history
 from evallib.store.records import Event, Trace
+from evallib.store.snapshot import fork
 from evallib.store.summary import read_summary
-from evallib.store.workspace import fork, open_iteration
+from evallib.store.workspace import open_iteration
 from evallib.suite.git import run as git_run
 from evallib.suite.needs import Need
 from evallib.view import diffs

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from evallib.errors import InputError
-from evallib.measure import gather, opening
+from evallib.measure import opening, prepare
 from evallib.measure.opening import Naming
 from evallib.measure.run import Run
 from evallib.runner import pipeline
@@ -16,8 +16,9 @@ from evallib.settings import Settings
 from evallib.store import history, ledger
 from evallib.store.files import locked, write
 from evallib.store.iteration import MANIFEST, Iteration
+from evallib.store.snapshot import Revised, move
 from evallib.store.summary import read_summary
-from evallib.store.workspace import SHARED, Revised, Shared, claim_next, latest, move
+from evallib.store.workspace import SHARED, Shared, claim_next, latest
 
 
 def _alone(folder: Path) -> AbstractContextManager[None]:
@@ -39,8 +40,8 @@ def planning(settings: Settings, job: str) -> Iterator[Run]:
             return
         with existing(settings, last) as run:
             if job == "iteration":  # a tuning keeps the suite that it began with
-                run.iteration = gather.with_todays_suite(run.iteration, settings, Path(temporary))
-            if gather.skill_has_changed(run.iteration, settings.skill) and not settings.apply:
+                run.iteration = prepare.with_todays_suite(run.iteration, settings, Path(temporary))
+            if prepare.skill_has_changed(run.iteration, settings.skill) and not settings.apply:
                 raise InputError(
                     f"The skill has changed since {last.name}. Run again without --resume."
                 )

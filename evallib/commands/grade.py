@@ -9,11 +9,10 @@ from evallib.commands.report import report
 from evallib.errors import InputError, warn
 from evallib.grade.behaviour import judge_behaviour
 from evallib.grade.trials import grade_trials, revise
-from evallib.measure.gather import gather_transcript
 from evallib.measure.plan import announce
 from evallib.measure.run import Run
 from evallib.settings import Settings
-from evallib.store.transcripts import uses
+from evallib.store.transcripts import gather_transcript, uses
 from evallib.suite.skill import read_skill
 
 

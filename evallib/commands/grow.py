@@ -7,8 +7,8 @@ from evallib.commands.folders import planning
 from evallib.errors import InputError
 from evallib.improve import growing
 from evallib.measure import opening
-from evallib.measure.gather import skill_has_changed
 from evallib.measure.plan import announce
+from evallib.measure.prepare import skill_has_changed
 from evallib.measure.run import Run
 from evallib.settings import Settings
 from evallib.store.iteration import MANIFEST

@@ -19,8 +19,9 @@ from evallib.store.files import Files
 from evallib.store.iteration import Iteration
 from evallib.store.records import ProbeSpec
 from evallib.store.reruns import Side
+from evallib.store.snapshot import measured_files
 from evallib.store.summary import Summary, folder_of
-from evallib.store.workspace import measured_files, open_iteration
+from evallib.store.workspace import open_iteration
 from evallib.suite.git import files_at
 from evallib.suite.listing import NEAREST_FROM
 from evallib.suite.skill import head_and_body

@@ -18,8 +18,8 @@ from evallib.sandbox import missing_dependencies
 from evallib.store.files import Files, decoded, restore, save
 from evallib.store.iteration import Iteration
 from evallib.store.proposals import Edit
+from evallib.store.snapshot import contents_of, fork, with_modes, without_private
 from evallib.store.trials import Trial
-from evallib.store.workspace import contents_of, fork, with_modes, without_private
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.cases import Case
 from evallib.suite.contents import ignored_by_git

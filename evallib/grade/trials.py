@@ -8,8 +8,8 @@ from evallib.measure.run import Run
 from evallib.measure.trials import attempt_cases
 from evallib.settings import Settings
 from evallib.store.iteration import Iteration
+from evallib.store.snapshot import included_in, set_beside, source_digest
 from evallib.store.trials import Trial, checks_of
-from evallib.store.workspace import included_in, set_beside, source_digest
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case, read_cases
 from evallib.suite.documents import load

@@ -21,7 +21,8 @@ from evallib.measure.run import Run
 from evallib.store.changes import Changes, together
 from evallib.store.files import Files, as_saved, locked
 from evallib.store.iteration import Iteration
-from evallib.store.workspace import SHARED, Applied, Shared, files_now, numbered, without_private
+from evallib.store.snapshot import files_now, without_private
+from evallib.store.workspace import SHARED, Applied, Shared, numbered
 from evallib.suite import safe_yaml
 from evallib.suite.skill import Skill, parse_skill, skill_file
 

@@ -20,7 +20,7 @@ from evallib.store.files import as_saved, locked
 from evallib.store.frames import Frames
 from evallib.store.iteration import Iteration, describe_gaps
 from evallib.store.proposals import FILE, Edit, Proposals
-from evallib.store.workspace import files_now
+from evallib.store.snapshot import files_now
 from evallib.suite.text import clip, digest, plural
 
 WITHHELD = "withheld"

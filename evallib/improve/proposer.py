@@ -23,8 +23,8 @@ from evallib.store.files import decoded
 from evallib.store.proposals import Edit, Proposals, feedback_digest
 from evallib.store.records import AskSpec, CallFailed
 from evallib.store.reviews import PASS_MARK, comments, eval_name
+from evallib.store.snapshot import files_now, without_private
 from evallib.store.trials import Trial
-from evallib.store.workspace import files_now, without_private
 from evallib.suite.cases import Case
 from evallib.suite.contents import ASIDE
 from evallib.suite.skill import head_and_body

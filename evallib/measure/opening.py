@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from evallib.errors import InputError
-from evallib.measure import gather, seats
+from evallib.measure import prepare, seats
 from evallib.measure.run import Run
 from evallib.settings import SEAT, Design, Settings, Sources
 from evallib.store.files import relative, restore
@@ -47,9 +47,9 @@ def _gather(manifest: Manifest, settings: Settings, folder: Path) -> Iteration:
     seats.check_options(manifest, settings)
     iteration = Iteration(folder, manifest, Suite(), elsewhere=settings.out)
     if manifest.job == "catalogue":
-        gather.gather_catalogue(iteration, settings)
+        prepare.gather_catalogue(iteration, settings)
     else:
-        gather.gather_skill(iteration, settings, Shared.of(workspace_of(settings)))
+        prepare.gather_skill(iteration, settings, Shared.of(workspace_of(settings)))
     return iteration
 
 

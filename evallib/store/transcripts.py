@@ -3,7 +3,9 @@
 import re
 from pathlib import Path
 
-from evallib.store.records import Event, Trace
+from evallib.store.iteration import Iteration
+from evallib.store.records import Event, Trace, Traits
+from evallib.suite.cases import Case
 from evallib.suite.text import map_texts
 from evallib.suite.transcripts import mask, read_transcript
 
@@ -58,3 +60,16 @@ def _finished(trace: Trace, offered: set[str]) -> Trace:
         name = re.sub(r"[^\w.-]", "_", Path(path).name)
         trace.files[name.strip(".")[:100] or "file"] = content.encode()
     return trace
+
+
+def gather_transcript(iteration: Iteration, traces: list[Trace], model: str | None) -> None:
+    """Make a new iteration hold traces from real use, in place of its own queries and cases."""
+    manifest, suite = iteration.manifest, iteration.suite
+    suite.queries, suite.behaviours = [], []
+    suite.cases = [Case(id=n, name=f"use {n}", prompt=t.prompt) for n, t in enumerate(traces, 1)]
+    manifest.arms, manifest.parts, manifest.lint = ["with_skill"], ["tasks"], []
+    manifest.transcribed, manifest.backend, manifest.model = True, "claude-code", model
+    manifest.traits = Traits(about="It comes from a transcript of real use.", served=False)
+    iteration.save()
+    for trial, trace in zip(iteration.trials(), traces, strict=True):
+        trial.save_trace(iteration.trace_slot(trial), trace)

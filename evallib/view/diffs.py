@@ -7,8 +7,9 @@ from difflib import SequenceMatcher
 from evallib.compare.versions import Version
 from evallib.runner.notebook_run import NotebookRun
 from evallib.store.iteration import Iteration
+from evallib.store.snapshot import without_private
 from evallib.store.summary import Outline, Summary, folder_of
-from evallib.store.workspace import open_iteration, without_private
+from evallib.store.workspace import open_iteration
 from evallib.suite.text import HAN, KANA, changed_lines
 from evallib.view.parts import inert, say, show
 

@@ -16,7 +16,8 @@ from evallib.improve import edits, growing
 from evallib.improve.apply import apply_version
 from evallib.store.drafts import DraftCase, Drafts
 from evallib.store.proposals import Edit, Proposals
-from evallib.store.workspace import Shared, fork
+from evallib.store.snapshot import fork
+from evallib.store.workspace import Shared
 from evallib.suite.find import read_suite
 from evallib.suite.queries import Query
 from evallib.suite.skill import read_skill

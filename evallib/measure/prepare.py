@@ -9,11 +9,8 @@ from evallib.errors import InputError
 from evallib.settings import Settings
 from evallib.store.files import relative
 from evallib.store.iteration import HEALTH_CHECK, Iteration, Manifest
-from evallib.store.records import Trace, Traits
-from evallib.store.summary import Summary, read_summary
-from evallib.store.workspace import (
+from evallib.store.snapshot import (
     Revised,
-    Shared,
     snapshot,
     snapshot_inputs,
     source_digest,
@@ -21,6 +18,8 @@ from evallib.store.workspace import (
     withhold_answers,
     without_private,
 )
+from evallib.store.summary import Summary, read_summary
+from evallib.store.workspace import Shared
 from evallib.suite import git, listing
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.cases import Case
@@ -239,19 +238,6 @@ def gather_catalogue(iteration: Iteration, settings: Settings) -> None:
     if is_crowded and len(skills) > listing.NEAREST_FROM:
         manifest.neighbours = listing.neighbours(manifest.entries, manifest.budget)
         manifest.listing = {entry.name: entry.text for entry in manifest.entries}
-
-
-def gather_transcript(iteration: Iteration, traces: list[Trace], model: str | None) -> None:
-    """Make a new iteration hold traces from real use, in place of its own queries and cases."""
-    manifest, suite = iteration.manifest, iteration.suite
-    suite.queries, suite.behaviours = [], []
-    suite.cases = [Case(id=n, name=f"use {n}", prompt=t.prompt) for n, t in enumerate(traces, 1)]
-    manifest.arms, manifest.parts, manifest.lint = ["with_skill"], ["tasks"], []
-    manifest.transcribed, manifest.backend, manifest.model = True, "claude-code", model
-    manifest.traits = Traits(about="It comes from a transcript of real use.", served=False)
-    iteration.save()
-    for trial, trace in zip(iteration.trials(), traces, strict=True):
-        trial.save_trace(iteration.trace_slot(trial), trace)
 
 
 def skill_has_changed(iteration: Iteration, folder: Path | None = None) -> bool:

@@ -1,0 +1,254 @@
+"""An iteration's snapshot/ folder: the copies of the skill and of the inputs that were measured."""
+
+import re
+import shutil
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+from typing import TypeVar
+
+from evallib.store.files import Files, copy, is_executable, relative, write
+from evallib.store.iteration import Iteration, inputs_in
+from evallib.suite import git
+from evallib.suite.cases import Case
+from evallib.suite.contents import (
+    Contents,
+    contents,
+    file_digest,
+    folder_digest,
+    ignored_by_git,
+    may_hold_secrets,
+    named_files,
+)
+from evallib.suite.inputs import beside_scripts, included_by, input_roots, inputs_of
+from evallib.suite.skill import Skill, read_skill
+from evallib.suite.text import digest
+from evallib.suite.whole import Suite
+
+Content = TypeVar("Content")
+
+
+def snapshot(iteration: Iteration, versions: dict[str, Skill]) -> None:
+    """Copy each version of the skill and each case's inputs, without the suite's answers."""
+    suite, skill = iteration.suite, versions["skill"]
+    private = {path.resolve() for path in suite.private}
+    private_names = {path.name for path in private if path.suffix != ".md"}
+    shutil.rmtree(iteration.folder / "snapshot", ignore_errors=True)
+    for version, one in versions.items():
+        included = suite.included if one is skill else included_in(iteration, one.folder)
+        found = contents(one.folder, private, included, None if one is skill else skill.folder)
+        answers = [
+            name
+            for name, file in found.files.items()
+            if file in private or (one is not skill and file.name in private_names)
+        ]
+        given = {name: file for name, file in found.files.items() if name not in answers}
+        _stage(iteration, version, Files.read(given))
+        if one is skill:
+            iteration.manifest.withheld = [*answers, *found.left_out]
+        else:
+            others = [name for name in found.ignored if name not in suite.ignored]
+            iteration.manifest.lint += ignored_by_git(others, "the old version's ")
+            suite.ignored += others
+    snapshot_inputs(iteration, skill)
+
+
+def _stage(iteration: Iteration, version: str, files: Files) -> None:
+    """The body's digest leaves out the description, on which no trial depends."""
+    files.save(home := iteration.staged(version))
+    private = files.keys() - without_private(iteration, files).keys()
+    _keep_from_git(iteration, [home / name for name in private])
+    programs = sorted(name for name in files if files.executable.get(name))
+    skill, digests = read_skill(home), iteration.manifest.digests
+    others = {name: sha256(data).hexdigest() for name, data in files.items() if name != "SKILL.md"}
+    digests[version] = folder_digest(home)
+    digests[f"{version} body"] = digest(skill.instructions, others, *programs)
+
+
+def snapshot_inputs(iteration: Iteration, skill: Skill, earlier: Path | None = None) -> None:
+    """Each case's, and what script checks read. `earlier` is an iteration that is carried on.
+
+    It may hold inputs that git has come to ignore, which alone is no reason to measure again.
+    """
+    suite = iteration.suite
+    private = {path.resolve() for path in suite.private}
+    withheld = private | {(skill.folder / "SKILL.md").resolve()}
+    roots = input_roots(suite.sources.get("evals", skill.folder), skill)
+    copies = {}  # the source of each
+    for case in suite.cases:
+        files = inputs_of(case, roots, withheld, suite.included)
+        had = named_files(inputs_in(earlier, case)) if earlier else {}
+        if had.keys() > files.keys():
+            with_ignored = inputs_of(case, roots, withheld, {root.resolve() for root in roots})
+            if had.keys() <= with_ignored.keys() and _are_among(files, had):
+                files = had
+        for name, file in files.items():
+            copy(file, iteration.inputs(case) / name)
+            copies[iteration.inputs(case) / name] = file
+        iteration.manifest.digests[case.folder] = folder_digest(iteration.inputs(case))
+    set_beside(iteration, beside_scripts(suite, roots), private)
+    if iteration.manifest.include:
+        copies |= {iteration.folder / "snapshot/beside" / n: f for n, f in suite.beside.items()}
+        names = {place: relative(file, skill.folder) for place, file in copies.items()}
+        shareable = without_private(iteration, dict.fromkeys(names.values(), b""))
+        _keep_from_git(iteration, [place for place in names if names[place] not in shareable])
+
+
+def _are_among(files: Mapping[str, Path], others: Mapping[str, Path]) -> bool:
+    return all(file_digest(file) == file_digest(others[name]) for name, file in files.items())
+
+
+def set_beside(iteration: Iteration, files: dict[str, Path], suite_files: Collection[Path]) -> None:
+    """Give script checks these files. A change in the suite's own files shows in other keys."""
+    own = {name: file_digest(f) for name, f in files.items() if f.resolve() not in suite_files}
+    iteration.suite.beside = files
+    if own:
+        iteration.manifest.digests["beside"] = digest(own)
+
+
+def withhold_answers(iteration: Iteration, skill: Skill) -> None:
+    """A file of the suite that is new in the skill's folder is no change to the skill."""
+    private = {path.resolve() for path in iteration.suite.private}
+    withheld = iteration.manifest.withheld
+    files = contents(skill.folder, private, iteration.suite.included).files
+    withheld += [name for name, file in files.items() if file in private and name not in withheld]
+
+
+def _keep_from_git(iteration: Iteration, files: Collection[Path]) -> None:
+    """A workspace gets committed, and the rules that ignore a file may not reach its copy."""
+    if files:
+        home = iteration.folder / "snapshot"
+        rules = {*_rules_in(home), *(_rule_for(file, home) for file in files)}
+        write(home / ".gitignore", "".join(f"{rule}\n" for rule in sorted(rules)))
+
+
+def _rules_in(home: Path) -> list[str]:
+    file = home / ".gitignore"
+    return file.read_text(encoding="utf-8").splitlines() if file.exists() else []
+
+
+def _rule_for(file: Path, home: Path) -> str:
+    literal = re.sub(r"[\\*?\[ ]", r"\\\g<0>", file.relative_to(home).as_posix())
+    return "/" + re.sub(r"[\r\n]", "?", literal)
+
+
+def included_in(iteration: Iteration, *versions: Path) -> set[Path]:
+    """What its trials get even if git ignores it, in the skill's folder and in other versions."""
+    if not (home := iteration.source("skill")):
+        return included_by(iteration.suite, [], iteration.manifest.include, *versions)
+    roots = input_roots(iteration.source("evals") or home, read_skill(home))
+    return included_by(iteration.suite, roots, iteration.manifest.include, home, *versions)
+
+
+def contents_of(iteration: Iteration, folder: Path) -> Contents:
+    """What the iteration's agent would get of the skill, or of another version, in `folder`."""
+    withheld, home = iteration.manifest.withheld, iteration.source("skill")
+    answers = {(folder / name).resolve() for name in withheld}
+    found = contents(folder, answers, included_in(iteration, folder), version_of=home)
+    found.files = {name: file for name, file in found.files.items() if name not in withheld}
+    return found
+
+
+def staged_files(iteration: Iteration, folder: Path) -> Files:
+    return Files.read(contents_of(iteration, read_skill(folder).folder).files)
+
+
+def measured_files(iteration: Iteration) -> Files:
+    """The skill's files as they were measured, with their modes where those are known."""
+    files = Files.read(named_files(iteration.staged()))
+    return files if iteration.manifest.has_modes else Files(files)
+
+
+def files_now(iteration: Iteration) -> Files:
+    """The skill's files as they are now or, if its folder has gone, as they were measured."""
+    home = iteration.source("skill")
+    return staged_files(iteration, home) if home else measured_files(iteration)
+
+
+def without_private(iteration: Iteration, files: Mapping[str, Content]) -> dict[str, Content]:
+    """A version's files, less those that may be in no prompt, page or change to the skill.
+
+    A snapshot holds such a file if it was included, or was taken before the file was ignored.
+    """
+    home = iteration.source("skill")
+    ignored = git.ignored(home, {"SKILL.md", *files}) - {"SKILL.md"} if home else set()
+    return {
+        name: content
+        for name, content in files.items()
+        if name not in ignored and not may_hold_secrets(Path(name))
+    }
+
+
+def with_modes(iteration: Iteration, files: Mapping[str, bytes]) -> Files:
+    """A file that does not say whether it can be run is as the iteration's snapshot has it."""
+    usual = {name: is_executable(file) for name, file in named_files(iteration.staged()).items()}
+    return Files(files, usual | (files.executable if isinstance(files, Files) else {}))
+
+
+def source_digest(path: Path) -> str:
+    """Of a suite's file, or of its folder of cases."""
+    return folder_digest(path) if path.is_dir() else sha256(path.read_bytes()).hexdigest()[:16]
+
+
+def move(iteration: Iteration, folder: Path) -> None:
+    """Put a drafted iteration in its place."""
+    for part in iteration.folder.iterdir():
+        shutil.move(part, folder)
+    iteration.manifest.paths = _paths_from(folder, iteration)
+    iteration.folder = folder
+
+
+def fork(
+    iteration: Iteration,
+    folder: Path,
+    cases: list[Case],
+    versions: Mapping[str, Mapping[str, bytes]],
+) -> Iteration:
+    """Some of an iteration's cases, to try in a folder of their own on other versions."""
+    arms = ["with_skill", "old_skill"] if "old_skill" in versions else ["with_skill"]
+    changes = {"parts": ["tasks"], "arms": arms, "compare": False, "lint": [], "ablate": False}
+    changes["looked"] = False
+    changes["paths"] = _paths_from(folder, iteration)
+    manifest = iteration.manifest.model_copy(update=changes, deep=True)
+    side = Iteration(folder, manifest, Suite(cases=cases, rubric=iteration.suite.rubric))
+    side.suite.beside = iteration.beside
+    side.suite.ignored = iteration.suite.ignored
+    for version, files in versions.items():
+        allowed = {*without_private(iteration, files), *named_files(iteration.staged())}
+        _stage(side, version, with_modes(iteration, files).only(allowed))
+    for case in cases:
+        if iteration.inputs(case).is_dir():
+            shutil.copytree(iteration.inputs(case), side.inputs(case), dirs_exist_ok=True)
+    side.save()
+    return side
+
+
+def _paths_from(folder: Path, iteration: Iteration) -> dict[str, str]:
+    sources = {name: iteration.source(name) for name in iteration.manifest.paths}
+    return {name: relative(path, folder) for name, path in sources.items() if path}
+
+
+@dataclass
+class Revised(Iteration):
+    """A saved iteration with today's suite, whose inputs wait in `temporary` until agreed."""
+
+    temporary: Path
+
+    def inputs(self, case: Case) -> Path:
+        return inputs_in(self.temporary, case)
+
+    def put_in_place(self) -> Iteration:
+        _swap_inputs(self.folder, self.temporary / "replaced", self.temporary)
+        return Iteration(self.folder, self.manifest, self.suite, elsewhere=self.elsewhere)
+
+    def take_back(self) -> None:
+        _swap_inputs(self.folder, self.temporary, self.temporary / "replaced")
+
+
+def _swap_inputs(folder: Path, old_to: Path, new_from: Path) -> None:
+    for part in ("snapshot/inputs", "snapshot/beside"):
+        for source, target in ((folder / part, old_to / part), (new_from / part, folder / part)):
+            if source.exists():
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(source, target)
