@@ -14,7 +14,6 @@ from evallib.improve.editing.queries import Change, save_queries
 from evallib.measure import opening, plan
 from evallib.measure.plan import Work, estimate
 from evallib.measure.run import Run
-from evallib.runner.notebook_run import NotebookRun
 from evallib.settings import Settings
 from evallib.store.changes import together
 from evallib.store.drafts import MODEL, DraftCase, Drafts
@@ -126,17 +125,17 @@ def add_cases(run: Run, count: int) -> None:
     iteration.save()
 
 
-def draft_queries(run: NotebookRun, each: int = 3) -> list[Query]:
+def draft_queries(run: Run, each: int = 3) -> list[Query]:
     """Give the drafted queries that wait. With `draft` set, first draft `each` of every kind."""
     return _draft_once(run, queries=KINDS_OF_QUERY * each).queries
 
 
-def draft_cases(run: NotebookRun, count: int = 3) -> list[DraftCase]:
+def draft_cases(run: Run, count: int = 3) -> list[DraftCase]:
     """Give the drafted cases that wait. With `draft` set, first draft until `count` wait."""
     return _draft_once(run, cases=count).cases
 
 
-def _draft_once(run: NotebookRun, *, queries: int = 0, cases: int = 0) -> Drafts:
+def _draft_once(run: Run, *, queries: int = 0, cases: int = 0) -> Drafts:
     """Draft for a notebook's cell, unless it has done so with these sizes, model and skill body.
 
     Otherwise each Run All would pay to replace the drafts that the author has dealt with.

@@ -20,9 +20,9 @@ from tests.improve.test_edits import SIGNING, proposes
 SIGN, IDLE = {"new": SIGNING.strip()}, {"new": "Take your time."}
 
 
-def without_signing(tmp_path):
-    """Twelve cases, and a skill that no longer says to sign."""
-    skill = make_notes_skill(tmp_path / "more", cases=12)
+def without_signing(tmp_path, cases=12):
+    """A skill that no longer says to sign."""
+    skill = make_notes_skill(tmp_path / "more", cases=cases)
     replace(skill / "SKILL.md", SIGNING, "")
     suite = json.loads((skill / "evals/evals.json").read_bytes())
     for case in suite["evals"]:

@@ -7,6 +7,7 @@ import pytest
 from evallib.suite.skill import read_skill
 from tests.fakes import make_skill, replace, route, says
 from tests.improve.test_body import IDLE, SIGN, signs, without_signing
+from tests.improve.test_drafts import case
 from tests.improve.test_edits import SIGNING, proposes
 from tests.improve.test_tuning import GOOD, VAGUE, query_set
 from tests.live import CellFailed, live
@@ -119,3 +120,17 @@ def test_a_body_tuning_keeps_its_answer_and_uses_the_hidden_cases_once(tmp_path,
 
         notebook.run_from("rounds")
         assert notebook.value("[best.pass_rate, decision]") == [1, "keep"]
+
+
+def test_a_grown_suite_is_neither_drafted_nor_measured_twice(tmp_path, server, hosted):
+    weak = without_signing(tmp_path, cases=8)
+    server.script |= {"trial": signs, "cases": case, "yes or no": lambda request: says("Yes")}
+    proposes(server, SIGN)
+    with live("09", skill=weak, rounds=1, grow=True, **hosted) as notebook:
+        notebook.run()
+        calls, summary = len(server.requests), notebook.value("summary")
+        assert summary["held_out"]["cases"] == 4
+        for run in (lambda: notebook.run_from("rounds"), notebook.run):
+            run()
+            assert notebook.value("summary['held_out']") == summary["held_out"]
+            assert len(server.requests) == calls
