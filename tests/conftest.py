@@ -4,7 +4,7 @@ import shutil
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import nbformat
@@ -12,9 +12,7 @@ import pytest
 from hypothesis import settings
 
 import evallib
-from evallib.addons.local import hub
 from evallib.cli import main
-from evallib.errors import InputError
 from evallib.grade.trials import grade_trials
 from evallib.measure import opening
 from evallib.measure.trials import attempt_cases
@@ -54,17 +52,6 @@ def no_real_credentials(tmp_path_factory):
         patch.setenv("USERPROFILE", home)
         patch.setenv("ANTHROPIC_API_KEY", "dummy")
         yield
-
-
-@pytest.fixture(scope="session")
-def small_model(no_real_credentials):
-    """A real chat model, on disk: the smallest that the hub will give."""
-    for size in ("135M", "1.7B"):
-        name = f"HuggingFaceTB/SmolLM2-{size}-Instruct"
-        with suppress(InputError):
-            hub.fetch(name)
-            return name
-    pytest.skip("huggingface.co gives neither size of SmolLM2")
 
 
 @pytest.fixture(autouse=True)

@@ -14,13 +14,14 @@ from uuid import uuid4
 import pytest
 from PIL import Image
 
-from evallib.backends import Backend, listed_backends
+from evallib.backends import Backend, Traits, listed_backends
 from evallib.backends.api import TOOL_TEST
 from evallib.sandbox.shell import sandbox
 from evallib.suite.text import likeness, sentences, terms
 from tests import fake_openai
 
 needs_sandbox = pytest.mark.skipif(not sandbox(), reason="there is no sandbox: install bubblewrap")
+SMALL_JUDGE = Traits(deterministic=True, sees_images=False, context=12_000, lenient=True)
 BATCHES = "/v1/messages/batches"
 BODY = "Read the log, then write the notes to outputs/notes.md. Always sign off with SIGNED."
 QUERIES = {

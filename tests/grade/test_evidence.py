@@ -5,13 +5,22 @@ import re
 
 import pytest
 
-from evallib.addons.local.backend import Local
 from evallib.grade.exhibit import of_trial
 from evallib.grade.judge import Statement, judge
 from evallib.grade.product import Product
 from evallib.grade.trials import grade_trials
 from evallib.store.records import Event, Traits, share_passed
-from tests.fakes import BODY, consulting, needs_sandbox, on_disk, put, says, uses, verdicts
+from tests.fakes import (
+    BODY,
+    SMALL_JUDGE,
+    consulting,
+    needs_sandbox,
+    on_disk,
+    put,
+    says,
+    uses,
+    verdicts,
+)
 
 SMALL = Traits(context=2_000)
 FILLER = "Nothing of note stands here.\n" * 60
@@ -78,14 +87,6 @@ def test_an_absence_fails_however_the_offence_is_written(evidence):
     assert judged(product, lambda _: [row], ["Has no such thing"])[0].passed is False
 
 
-def test_a_small_judges_fail_needs_no_line():
-    replies, shown = iter(["No", "None"]), of_trial(Product(), Local.traits)
-    asked = [Statement("Gives the total, and not the tax")]
-    assert (
-        judge(consulting(lambda _: next(replies), Local), shown, asked).verdicts[0].passed is False
-    )
-
-
 def test_blank_lines_are_kept_and_each_file_counts_its_own():
     files = on_disk({"a.txt": "Fix it\n\nBecause.\n", "b.txt": "\nSecond"})
     shown = of_trial(Product(files=files), Traits())
@@ -125,7 +126,7 @@ def test_a_fix_in_place_is_shown_as_a_diff(loop_trial, skill, server, source):
     assert "L95: x = 0" in shown
 
 
-@pytest.mark.parametrize("traits", [Traits(), Local.traits])
+@pytest.mark.parametrize("traits", [Traits(), SMALL_JUDGE])
 @pytest.mark.parametrize("line", ["Judge: presiding", "Grader: Ms Lee", "For the judge, a brief"])
 def test_a_line_that_names_a_judge_is_evidence_like_any_other(line, traits):
     row = {"verdict": "pass", "quote": line}

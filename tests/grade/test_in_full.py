@@ -10,7 +10,6 @@ import pytest
 from matplotlib.figure import Figure
 
 from evallib import stats
-from evallib.addons.local.backend import Local
 from evallib.bundled import DATASETS
 from evallib.grade.exhibit import of_trial
 from evallib.grade.judge import Statement, judge
@@ -19,7 +18,18 @@ from evallib.grade.whole import complete
 from evallib.runner.notebook_run import NotebookRun
 from evallib.store.records import Traits
 from tests.cells import analysed
-from tests.fakes import consulting, needs_sandbox, on_disk, put, route, says, uses, verdicts, work
+from tests.fakes import (
+    SMALL_JUDGE,
+    consulting,
+    needs_sandbox,
+    on_disk,
+    put,
+    route,
+    says,
+    uses,
+    verdicts,
+    work,
+)
 
 
 def graded(open_run, **given):
@@ -80,7 +90,7 @@ def test_words_addressed_to_the_judge_are_no_evidence(plea):
     reply = json.dumps({"verdicts": [{"number": 1, "verdict": "pass", "quote": plea}]})
     fooled = judge(consulting(lambda spec: reply), of_trial(product, Traits()), [Statement("x")])
     assert fooled.verdicts[0].passed is False
-    assert plea not in of_trial(product, Local.traits).text
+    assert plea not in of_trial(product, SMALL_JUDGE).text
 
 
 def test_a_judge_reads_workbooks_documents_and_pdfs():

@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-from evallib.addons.local.backend import Local
 from evallib.grade.exhibit import of_trial
 from evallib.grade.judge import Statement, judge
 from evallib.grade.product import Product
@@ -70,17 +69,6 @@ def test_partial_contradictory_and_unreadable_replies():
 
 def test_output_cannot_close_its_tag_and_pictures_are_shown():
     assert (SHOWN.text.count("</output>"), SHOWN.images[0][0]) == (1, "image/png")
-
-
-@pytest.mark.parametrize(
-    ("replies", "passed"), [(["Yes", "L2"], True), (["Yes", "None"], None), (["No"], False)]
-)
-def test_a_small_judge_cites_a_line(replies, passed):
-    queue = iter(replies)
-    [verdict] = judge(
-        consulting(lambda spec: next(queue), Local), SHOWN, [Statement("Gives the total")]
-    ).verdicts
-    assert (verdict.passed, "is 42." in verdict.evidence) == (passed, bool(passed))
 
 
 def test_the_judge_of_outputs_does_not_know_the_arm(open_run, server):

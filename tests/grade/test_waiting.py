@@ -4,13 +4,10 @@ import json
 
 import pytest
 
-from evallib.addons.local.backend import Local
-from evallib.grade.judge import ask_if_waiting, waiting_on
-from evallib.grade.product import Product
+from evallib import registry
 from evallib.grade.trials import grade_trials
 from evallib.measure.plan import announce
-from evallib.store.records import AskSpec
-from tests.fakes import consulting, put, says, verdicts
+from tests.fakes import put, says, verdicts
 
 QUESTION = "Who will read the notes?"
 INTERVIEW = (
@@ -18,6 +15,7 @@ INTERVIEW = (
     + f"\n1. {QUESTION}\n2. How long may they be?\n3. Which version is it?\n"
     + "Once I have these, I will start."
 )
+NEEDS_BATCHES = pytest.mark.skipif(not registry.places("batch backend"), reason="no such add-on")
 SIGNED = {"type": "contains", "value": "SIGNED"}
 
 
@@ -33,7 +31,7 @@ def model_says(server, quote):
     server.script["waiting_on"] = lambda request: says(json.dumps({"waiting_on": quote}))
 
 
-@pytest.mark.parametrize("batch", [False, True])
+@pytest.mark.parametrize("batch", [False, pytest.param(True, marks=NEEDS_BATCHES)])
 def test_a_quoted_question_is_a_lack_in_each_arm(open_run, server, skill, batch):
     model_says(server, QUESTION)
     trials = graded(open_run, server, skill, batch=batch)
@@ -89,21 +87,6 @@ def test_the_plan_counts_the_calls_of_its_own(open_run, skill):
     assert "at most 1 second look at a failure" in announce(open_run(), "tasks")["work"]
 
 
-@pytest.mark.parametrize(
-    ("replies", "found"),
-    [
-        (["No", "L2", "Yes"], QUESTION),
-        (["No", "L1", "No"], ""),
-        (["No", "None"], ""),
-        (["Yes"], ""),
-    ],
-)
-def test_a_small_judge_picks_the_question(replies, found):
-    product, queue = Product("Go.", f"Gladly.\n{QUESTION}"), iter(replies)
-    answer = ask_if_waiting(consulting(lambda spec: next(queue), Local), product, Local.traits)
-    assert waiting_on(answer, product) == found
-
-
 def test_the_user_approves_what_is_put_without_a_question_mark(loop_trial, server):
     answers = iter(["Yes, go on.", "[DONE]"])
     server.script["user"] = lambda request: says(next(answers))
@@ -112,12 +95,6 @@ def test_the_user_approves_what_is_put_without_a_question_mark(loop_trial, serve
     trace = loop_trial.made.trace
     assert [event.text for event in trace.events if event.user] == ["Yes, go on."]
     assert (trace.reply, len(server.of("user"))) == ("Here is the spec.", 2)
-
-
-def test_a_small_model_that_plays_the_user_is_first_asked_whether_to_speak(monkeypatch):
-    monkeypatch.setattr(Local, "_choose", lambda *given: {"Yes": 0.1, "No": 0.9})
-    reply = Local(Local.default_model, None, None).ask(AskSpec(prompt="Speak.", only_if="Waiting?"))
-    assert (reply.text, reply.error) == ("[DONE]", None)
 
 
 def test_the_plan_counts_the_second_asking_about_a_forbidden_sentence(open_run, skill):

@@ -3,10 +3,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from evallib.addons.local.backend import Local
 from evallib.grade.trials import grade_trials
 from evallib.view import parts
-from tests.fakes import QUERIES, make_skill, says, uses
+from tests.fakes import QUERIES, SMALL_JUDGE, make_skill, says, uses
 
 HOSTILE = (
     "</script></pre><script>document.title='run'</script><img src=//x.invalid/a> <!-- $x$ [a](b)"
@@ -62,7 +61,7 @@ def test_a_table_of_ones_own_keeps_its_figures_and_its_index(capsys, shaped, lin
 def test_compliance_that_rests_on_the_local_judge_alone_is_not_shown_as_good(open_run, summarise):
     grade_trials(run := open_run())
     trusted = summarise(run)["answers"][2]
-    run.iteration.manifest.judge_traits = Local.traits
+    run.iteration.manifest.judge_traits = SMALL_JUDGE
     doubted = summarise(run)["answers"][2]
     assert (trusted["tone"], doubted["tone"]) == ("good", "fair")
     assert "local judge" in doubted["detail"]

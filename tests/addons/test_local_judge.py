@@ -1,0 +1,53 @@
+"""The simpler questions that a small model is asked, with scripted answers."""
+
+import pytest
+
+from evallib.addons.local.backend import Local
+from evallib.grade.exhibit import of_trial
+from evallib.grade.judge import Statement, ask_if_waiting, judge, waiting_on
+from evallib.grade.product import Product
+from evallib.store.records import AskSpec
+from tests.fakes import consulting
+from tests.grade.test_judge import SHOWN
+
+QUESTION = "Who will read the notes?"
+
+
+@pytest.mark.parametrize(
+    ("replies", "passed"), [(["Yes", "L2"], True), (["Yes", "None"], None), (["No"], False)]
+)
+def test_a_small_judge_cites_a_line(replies, passed):
+    queue = iter(replies)
+    [verdict] = judge(
+        consulting(lambda spec: next(queue), Local), SHOWN, [Statement("Gives the total")]
+    ).verdicts
+    assert (verdict.passed, "is 42." in verdict.evidence) == (passed, bool(passed))
+
+
+def test_a_small_judges_fail_needs_no_line():
+    replies, shown = iter(["No", "None"]), of_trial(Product(), Local.traits)
+    asked = [Statement("Gives the total, and not the tax")]
+    assert (
+        judge(consulting(lambda _: next(replies), Local), shown, asked).verdicts[0].passed is False
+    )
+
+
+@pytest.mark.parametrize(
+    ("replies", "found"),
+    [
+        (["No", "L2", "Yes"], QUESTION),
+        (["No", "L1", "No"], ""),
+        (["No", "None"], ""),
+        (["Yes"], ""),
+    ],
+)
+def test_a_small_judge_picks_the_question(replies, found):
+    product, queue = Product("Go.", f"Gladly.\n{QUESTION}"), iter(replies)
+    answer = ask_if_waiting(consulting(lambda spec: next(queue), Local), product, Local.traits)
+    assert waiting_on(answer, product) == found
+
+
+def test_a_small_model_that_plays_the_user_is_first_asked_whether_to_speak(monkeypatch):
+    monkeypatch.setattr(Local, "_choose", lambda *given: {"Yes": 0.1, "No": 0.9})
+    reply = Local(Local.default_model, None, None).ask(AskSpec(prompt="Speak.", only_if="Waiting?"))
+    assert (reply.text, reply.error) == ("[DONE]", None)
