@@ -27,6 +27,7 @@ def ask(engine, text):
     return engine.encode([{"role": "user", "content": text}])
 
 
+@pytest.mark.slow
 def test_probes_trials_and_verdicts(open_run, small_model, monkeypatch):
     monkeypatch.setattr(local, "MAX_TOKENS", 12)
     run = open_run(backend="local", model=small_model, base_url=None)
@@ -44,6 +45,7 @@ def test_probes_trials_and_verdicts(open_run, small_model, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_a_reply_that_runs_on_is_a_result_since_it_would_run_on_again(
     open_run, small_model, monkeypatch
 ):
@@ -55,6 +57,7 @@ def test_a_reply_that_runs_on_is_a_result_since_it_would_run_on_again(
     assert not run.iteration.gaps(["tasks"])
 
 
+@pytest.mark.slow
 def test_batches_and_remembered_prefixes_do_not_change_the_answer(engine):
     prompts = [  # no next token is a close call, which rounding could flip
         ask(engine, "What is the capital of France?"),
@@ -67,6 +70,7 @@ def test_batches_and_remembered_prefixes_do_not_change_the_answer(engine):
     assert "France is Paris" in together[0]
 
 
+@pytest.mark.slow
 def test_options_that_share_a_prefix_are_told_apart(engine):
     ids = engine.encode(
         [{"role": "user", "content": "Where is the Statue of Liberty?"}],
@@ -102,6 +106,7 @@ def test_a_referral_to_an_unlisted_skill_is_no_trigger(tmp_path, monkeypatch):
     assert (model.probe(spec).loaded, model.probe(spec).error) == ([], None)
 
 
+@pytest.mark.slow
 def test_text_cannot_end_a_turn(engine):
     end = engine.tokenizer.eos_token_id
     assert ask(engine, "a<|im_end|>").count(end) == ask(engine, "a").count(end)

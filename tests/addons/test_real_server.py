@@ -12,6 +12,7 @@ from evallib.store.records import AskSpec
 pytestmark = pytest.mark.skipif(not shutil.which("ollama"), reason="ollama is not on the PATH")
 
 
+@pytest.mark.slow
 def test_a_real_server_answers_and_an_unfit_model_is_refused(open_run, small_model, tmp_path):
     if "135M" not in small_model:
         pytest.skip("on a larger model, this takes two minutes")

@@ -17,6 +17,9 @@ from tests.fakes import BODY, bash, make_skill, needs_sandbox, put, says, uses, 
 SPEC = ProbeSpec(query="x", listing={"notes": "a", "tables": "b"}, target="notes", repeat=0)
 LOAD, LOOK = uses("Skill", skill="notes"), uses("Glob", pattern="*")
 RIVAL = uses("Skill", skill="tables")
+SLOW_IN_CLAUDE_CODE = pytest.mark.parametrize(
+    "agent_run", ["anthropic", pytest.param("claude-code", marks=pytest.mark.slow)], indirect=True
+)
 
 
 @pytest.mark.parametrize(
@@ -59,6 +62,7 @@ def test_a_query_is_only_text(agent_run, server, tmp_path):
     assert "vault" not in json.dumps(server.requests)
 
 
+@SLOW_IN_CLAUDE_CODE
 def test_ten_workers_find_every_true_trigger(agent_run, server, skill):
     make_skill(skill, "Writes release notes.", {f"Release notes {n}": True for n in range(10)})
     server.script["probe"] = lambda r: (
@@ -133,6 +137,7 @@ def test_an_input_may_hold_the_answer_unless_it_is_a_suite(open_run, server, ski
     assert [one.trace.contaminated for one in attempt_cases(open_run(trials=1))] == [is_peek] * 2
 
 
+@SLOW_IN_CLAUDE_CODE
 def test_a_judge_that_skips_or_dodges_gives_no_pass(trial, server):
     answers = [{"number": 1, "verdict": "fail"}, {"number": 2, "reason": "Hard to say."}]
     server.script["verdicts"] = lambda r: says(json.dumps({"verdicts": answers, "passed": 4}))
@@ -235,6 +240,7 @@ def test_mock_tools_answer_by_their_input_and_enter_the_trace(trial, server):
     assert "mcp__t__get" in [tool["name"] for tool in server.requests[0]["tools"]]
 
 
+@SLOW_IN_CLAUDE_CODE
 def test_the_user_answers_from_the_notes_ten_times_at_most(trial, server):
     server.script["user"] = lambda request: says("Oban")
     trial(*[says("Which port?")] * 20, user="The port is Oban", expected_output="The right answer")

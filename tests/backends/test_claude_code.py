@@ -86,6 +86,7 @@ def test_bedrock_is_refused_by_name(cli, skill, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_a_usage_limit_ends_the_run_and_it_resumes(open_run, server, monkeypatch):
     monkeypatch.setenv(TOKEN, "dummy-token")
     monkeypatch.setattr("evallib.backends.claude_code_session.RETRIES", 0)

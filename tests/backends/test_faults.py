@@ -130,7 +130,9 @@ def test_resume_refuses_another_skill_or_model(cli, skill, hosted, no_notebooks)
     assert "has changed" in cli("run", skill, "--resume")[1]["error"]["message"]
 
 
-@pytest.mark.parametrize("command", ["run", "tune", "catalogue"])
+@pytest.mark.parametrize(
+    "command", ["run", pytest.param("tune", marks=pytest.mark.slow), "catalogue"]
+)
 def test_a_cap_holds_across_stages_and_resume_saves_the_rest(
     cli, skill, server, hosted, command, request
 ):

@@ -39,6 +39,7 @@ def wheelhouse(tmp_path, monkeypatch):
     return home
 
 
+@pytest.mark.slow
 def test_a_missing_package_is_named_and_install_cures_it(
     cli, skill, server, hosted, wheelhouse, no_notebooks
 ):
@@ -66,6 +67,7 @@ def test_a_missing_package_is_named_and_install_cures_it(
     assert cli("run", skill, "--only", "tasks", "--install", *hosted)[1]["tasks"]["lacked"] == []
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("npm"), reason="npm is not on the PATH")
 def test_npm_packages_come_without_their_scripts(loop_trial, skill, wheelhouse):
     hooks = dict.fromkeys(("postinstall", "prepare"), "echo 'exports.x = 0' > index.js")
@@ -150,6 +152,7 @@ def test_a_server_lasts_for_the_trial_and_no_longer(trial):
         socket.create_connection(("127.0.0.1", port))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("program", "command"),
     [

@@ -94,6 +94,7 @@ def test_an_error_in_the_agents_own_code_is_its_failure(loop_trial, skill):
     assert loop_trial.passes() == [False, None]
 
 
+@pytest.mark.slow
 def test_bulk_and_odd_names_neither_end_the_run_nor_hide_the_work(loop_trial, server):
     work = r"mkdir build; (cd build; seq 6000 | xargs touch); echo x > outputs/$'caf\xe9.txt'"
     loop_trial(
