@@ -6,11 +6,11 @@ from pathlib import Path
 
 from evallib.suite.names import Names
 from evallib.suite.tables import (
-    Line,
     NoHeader,
     Note,
-    Row,
+    PlacedCells,
     TableError,
+    TableRow,
     filled_lines,
     rows_under_header,
 )
@@ -20,7 +20,7 @@ MAX_ROWS = 200_000
 MAX_COLUMNS = 200
 
 
-def read_workbook(path: Path, names: Names, note: Note) -> list[Row]:
+def read_workbook(path: Path, names: Names, note: Note) -> list[TableRow]:
     """Every sheet that has a query column. A sheet's name may be its rows' label."""
     rows = []
     headless = []
@@ -35,7 +35,7 @@ def read_workbook(path: Path, names: Names, note: Note) -> list[Row]:
     return rows
 
 
-def _sheets(path: Path) -> list[tuple[str, list[Line]]]:
+def _sheets(path: Path) -> list[tuple[str, list[PlacedCells]]]:
     import openpyxl
 
     sheets = []
@@ -46,7 +46,7 @@ def _sheets(path: Path) -> list[tuple[str, list[Line]]]:
         with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
             for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
                 sheet.reset_dimensions()
-                lines: list[Line] = []
+                lines: list[PlacedCells] = []
                 for n, cells in enumerate(sheet.iter_rows(values_only=True), 1):
                     if len(lines) > MAX_ROWS or any(c is not None for c in cells[MAX_COLUMNS:]):
                         limit = f"{MAX_ROWS:,} rows or {MAX_COLUMNS} columns"

@@ -1,4 +1,4 @@
-"""What the author writes: the skill, its queries, cases and rubric, and their lint."""
+"""Reads and checks what the author writes: the skill, and its queries, cases and rubric."""
 
 from evallib.suite.lint import effort
 from evallib.suite.split import smallest_gain

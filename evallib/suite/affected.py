@@ -22,7 +22,7 @@ MAX_LINKS = 40
 
 
 @dataclass
-class Reach:
+class Dependencies:
     """The files and folders that a skill's results rest on. They need not exist any more."""
 
     own: set[Path] = field(default_factory=set)
@@ -34,9 +34,9 @@ class Reach:
 def affected(
     skills: Sequence[Path], changed: Collection[Path], top: Path, survey: Survey
 ) -> list[Path]:
-    """`changed` are files of the repository at `top`, which may have been deleted."""
-    reaches = {skill: _reach(skill, top, survey) for skill in skills}
-    owned = {path for reach in reaches.values() for path in reach.own}
+    """The skills that depend on the `changed` files, which may have been deleted."""
+    by_skill = {skill: _dependencies(skill, top, survey) for skill in skills}
+    owned = {path for dependencies in by_skill.values() for path in dependencies.own}
     touched = _with_folders(changed)
     apart = {one for one in touched if top in one.parents and _stands_apart(one)}
     loose = _with_folders(
@@ -44,12 +44,14 @@ def affected(
     )
     loose_names = {_named_for(path) for path in loose if top in path.parents}
 
-    def is_affected(reach: Reach) -> bool:
-        if not reach.is_known or any(one in touched or _is_in(one, changed) for one in reach.own):
+    def is_affected(dependencies: Dependencies) -> bool:
+        if not dependencies.is_known or any(
+            one in touched or _is_in(one, changed) for one in dependencies.own
+        ):
             return True
-        return bool(reach.shared & loose or reach.names & loose_names)
+        return bool(dependencies.shared & loose or dependencies.names & loose_names)
 
-    return [skill for skill in skills if is_affected(reaches[skill])]
+    return [skill for skill in skills if is_affected(by_skill[skill])]
 
 
 def has_other_rivals(
@@ -83,7 +85,7 @@ def _is_in(path: Path, places: Collection[Path]) -> bool:
 
 
 def _stands_apart(folder: Path) -> bool:
-    """Another skill, or what a run leaves behind."""
+    """Whether a folder is another skill, or the results of a run."""
     if not folder.is_dir():
         return False
     return (
@@ -95,30 +97,34 @@ def _named_for(path: Path) -> str:
     return re.sub(r"-(evals|workspace)$", "", path.name.partition(".")[0])
 
 
-def _reach(folder: Path, top: Path, survey: Survey) -> Reach:
+def _dependencies(folder: Path, top: Path, survey: Survey) -> Dependencies:
     real = folder.resolve()
-    reach = Reach(set(_by_links(folder.absolute())), is_known=real.is_relative_to(top))
+    dependencies = Dependencies(
+        set(_by_links(folder.absolute())), is_known=real.is_relative_to(top)
+    )
     above = [one for one in real.parents if one.is_relative_to(top)]
     plugin = next((one for one in above if (one / ".claude-plugin").is_dir()), None)
-    reach.shared |= {plugin} if plugin else set()
-    reach.shared |= {one / home for one in above[:LEVELS_UP] for home in SHARED_HOMES}
+    dependencies.shared |= {plugin} if plugin else set()
+    dependencies.shared |= {one / home for one in above[:LEVELS_UP] for home in SHARED_HOMES}
     try:
         skill = read_skill(folder)
-        reach.own |= {one.resolve() for one, is_shared in places_for(skill) if not is_shared}
+        dependencies.own |= {one.resolve() for one, is_shared in places_for(skill) if not is_shared}
         suite = read_suite(skill, survey=survey)
         paths = [*_of_suite(suite, skill), *_mentioned(skill, plugin)]
     except InputError:  # the run will say what is wrong with it
-        reach.is_known = False
-        return reach
-    reach.names = skill.aliases
-    reach.own |= {one for path in paths for one in _by_links(path)}
-    reach.own |= {one for place in list(reach.own) for one in _behind_links(place, top)}
-    reach.shared |= {file.resolve().parent for file in suite.files}
-    return reach
+        dependencies.is_known = False
+        return dependencies
+    dependencies.names = skill.aliases
+    dependencies.own |= {one for path in paths for one in _by_links(path)}
+    dependencies.own |= {
+        one for place in list(dependencies.own) for one in _behind_links(place, top)
+    }
+    dependencies.shared |= {file.resolve().parent for file in suite.files}
+    return dependencies
 
 
 def _of_suite(suite: Suite, skill: Skill) -> Iterator[Path]:
-    """Its files, and every place in which a file that it names is looked for."""
+    """The suite's files, and every place in which a file that it names is looked for."""
     yield from suite.files
     roots = input_roots(suite.sources.get("evals", skill.folder), skill)
     for case in suite.cases:
@@ -130,7 +136,7 @@ def _of_suite(suite: Suite, skill: Skill) -> Iterator[Path]:
 
 
 def _mentioned(skill: Skill, plugin: Path | None) -> Iterator[Path]:
-    """What its text points to outside its folder."""
+    """The paths outside its folder that the skill's text points to."""
     for name, file in contents(skill.folder).files.items():
         with file.open(encoding="utf-8", errors="replace") as text:
             mentions = set(OUTWARD_PATH.findall(text.read(MAX_SCANNED)))
@@ -183,7 +189,7 @@ def _git(folder: Path, *arguments: str) -> str:
 def changed_since(
     revision: str, skills: Sequence[Path], survey: Survey, rivals: Path | None = None
 ) -> list[Path]:
-    """Those that a change on this branch, committed or not, could bear on."""
+    """The skills that a change on this branch, committed or not, could bear on."""
     if not skills:
         return []
     top = Path(_git(skills[0], "rev-parse", "--show-toplevel").strip()).resolve()
@@ -199,7 +205,7 @@ def changed_since(
 
 
 def _as_they_were(commit: str, top: Path, changed: Iterable[Path]) -> dict[Path, Skill | None]:
-    """By folder, the skills that a host would have listed otherwise. None is for a new one."""
+    """The earlier versions of the skills whose listing changed, by folder. A new one has None."""
     files = [file for file in changed if file.name.lower() == "skill.md"]
     names = {file.relative_to(top).as_posix(): file for file in files}
     then = {names[name].parent: data for name, data in git.files_at(commit, top, names).items()}

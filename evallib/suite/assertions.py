@@ -1,4 +1,4 @@
-"""Assertions: sentences for a judge, and typed checks that a script can run."""
+"""Reads assertions: sentences for a judge, and typed checks that need no model."""
 
 import json
 import re
@@ -47,7 +47,7 @@ NEEDS = {
 
 @lru_cache(4096)
 def compiled(pattern: str, flags: str = "") -> regex.Pattern[str]:
-    """A pattern whose searches can be given a time-out."""
+    """Compile an author's pattern, so that its searches can be given a time-out."""
     pattern = pattern.replace("\b", r"\b")  # in JSON, a single \b is a backspace
     repeats = 1
     for count in re.findall(r"\{(\d+)", pattern):
@@ -64,7 +64,7 @@ def compiled(pattern: str, flags: str = "") -> regex.Pattern[str]:
 
 
 def typed_number(value: Any) -> Any:
-    """1,200 and full-width digits are numbers. 1,2 might be a decimal, and is not."""
+    """Read 1,200 and full-width digits as numbers. 1,2 might be a decimal, so it is left."""
     text = fold(value) if isinstance(value, str) else ""
     return text.replace(",", "") if TYPED_NUMBER.fullmatch(text) else value
 
@@ -93,7 +93,10 @@ class Matcher(BaseModel):
 
 
 class Assertion(BaseModel):
-    """`min`, `max` and `exactly` count what the type counts: words, rows, bytes, seconds, calls."""
+    """One check on a trial.
+
+    `min`, `max` and `exactly` count what the type counts: words, rows, bytes, seconds or calls.
+    """
 
     model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
 
@@ -155,12 +158,12 @@ class Assertion(BaseModel):
         return self.type in ABSENCES or (is_search and 0 in (self.max, self.exactly))
 
     def must_be_absent(self, negated: bool) -> bool:
-        """The same, for a part of a check that may turn its verdict round."""
+        """Like `forbids`, for a part of a check whose verdict may be negated."""
         return self.forbids != negated
 
     @property
     def call(self) -> Matcher:
-        """What `tool_used` counts."""
+        """The tool calls that a `tool_used` check counts."""
         pattern = next(iter(self.values), None)
         return Matcher(tool=self.tool, pattern=pattern, may_fail=self.may_fail)
 
@@ -213,7 +216,7 @@ def check_schema(shape: dict[str, Any]) -> None:
 
 
 def read_assertion(document: Document, raw: Any, place: str) -> Assertion:
-    """A check that cannot run as a script goes to the judge, or is reported and left ungraded."""
+    """Read one check. One that cannot run goes to the judge, or is reported and left ungraded."""
     if isinstance(raw, Assertion):  # the reader of another tool's format has made it
         return raw
     raw, scoring = _split_scoring(document, raw, place)
@@ -256,7 +259,7 @@ def read_assertion(document: Document, raw: Any, place: str) -> Assertion:
 
 
 def _split_scoring(document: Document, raw: Any, place: str) -> tuple[Any, dict[str, Any]]:
-    """What a check asks, and how it counts."""
+    """Separate what a check asks from how it counts: its weight, `must_pass` and arm."""
     if not isinstance(raw, dict):
         return raw, {}
     if len(raw) > 1:  # or it is a sentence with a colon in it
@@ -271,7 +274,7 @@ def _split_scoring(document: Document, raw: Any, place: str) -> tuple[Any, dict[
 
 @lru_cache(4096)
 def undescribed(text: str) -> Assertion | None:
-    """The check behind a text that `read_assertion` made up for it, if this is such a text."""
+    """Rebuild a check from the text that `read_assertion` made up for it, or give None."""
     if not (made := re.fullmatch(r"(?s)(?:In .{1,200}?: )?([\w-]+) (\{.*\})", text)):
         return None
     try:

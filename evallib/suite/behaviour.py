@@ -1,4 +1,4 @@
-"""Behaviour cases: a conversation that goes as it should, and checks on the documents behind it."""
+"""Reads behaviour cases: a model conversation, and checks on the documents behind it."""
 
 import os
 import re
@@ -33,6 +33,8 @@ class Check(BaseModel):
 
 
 class Behaviour(BaseModel):
+    """A scenario, with the checks that the skill's documents must meet in it."""
+
     name: str
     description: str = ""
     scenario: str = ""
@@ -51,7 +53,7 @@ class Behaviour(BaseModel):
 
 
 def is_behaviour(data: Any) -> bool:
-    """Cases and rubrics have plain `checks` too, and may list anti-patterns."""
+    """Whether data is a behaviour case. Plain `checks` is no sign, as other files have it too."""
     keys = by_plain_name(data).keys() - {"checks", "antipatterns"}
     return any(FIELDS.ours(key) in ("checks", "anti_checks") for key in keys)
 
@@ -124,7 +126,7 @@ def _turns(document: Document, node: Any, place: str) -> Iterator[tuple[str, str
 
 
 def _locate(name: str, case: Path, skill: Skill | None) -> Path | None:
-    """A case is untrusted, so it reaches only into the skill and its repository."""
+    """Find a document within the skill or its repository, and no further: a case is untrusted."""
     name = name.replace("\\", "/")
     if not skill or "\0" in name or Path(name).name.startswith("."):
         return None

@@ -1,4 +1,4 @@
-"""Task cases. One reader for evals.json in every dialect, by the names in names.yaml."""
+"""Reads cases: tasks for the agent, with checks on the result, in any dialect of evals.json."""
 
 import re
 from collections.abc import Iterator
@@ -37,6 +37,8 @@ OUR_KEYS = (
 
 
 class Case(BaseModel):
+    """A task for the agent, with its inputs and the checks on its result."""
+
     id: int | str
     name: str = ""
     prompt: str
@@ -55,7 +57,7 @@ class Case(BaseModel):
 
     @property
     def key(self) -> str:
-        """Names it by what it asks, whatever its id."""
+        """A digest of what the case asks, which stays the same when its id changes."""
         return digest(
             self.prompt or self.id, self.files, self.conditions.model_dump(exclude_defaults=True)
         )
@@ -70,7 +72,7 @@ class Case(BaseModel):
 
 
 def case_rows(document: Document) -> list[tuple[Any, str]]:
-    """What stands where the cases should be, each with its place."""
+    """The rows that may be cases, each with its place in the file."""
     rows = list(_rows(document, document.data, "", ()))
     if not any(is_listed_by_label(document, address) for _, _, address in rows):
         loose = [row for row, _, _ in rows if isinstance(row, dict)]
@@ -79,7 +81,7 @@ def case_rows(document: Document) -> list[tuple[Any, str]]:
 
 
 def placed_cases(document: Document) -> list[tuple[Any, str, Address]]:
-    """Beside real cases, a row with nothing but a label is only a query."""
+    """The rows of cases, with place and address. Beside them, a merely labelled row is a query."""
     case_rows(document)
     rows = list(_rows(document, document.data, "", ()))
     is_labelled = has_labels(document, [row for row, _, _ in rows])
@@ -96,7 +98,7 @@ def placed_cases(document: Document) -> list[tuple[Any, str, Address]]:
 
 
 def has_labels(document: Document, rows: list[Any]) -> bool:
-    """A category such as `negative` is a label only where its opposite is there too."""
+    """Whether the rows have labels. A category such as `negative` needs its opposite too."""
     names, mappings = document.names, [row for row in rows if isinstance(row, dict)]
     stated = (names.label(value) for row in mappings for value in names.values(row, "label"))
     if any(label in ("trigger", "skip") for label in stated):
@@ -182,7 +184,7 @@ def read_cases(document: Document) -> list[Case]:
 
 
 def _use_groups(document: Document, address: Address) -> None:
-    """The mappings on the way down to a case."""
+    """Note the keys on the way down to a case as read."""
     node, place = document.data, ""
     for step in address:
         if isinstance(node, dict):
@@ -221,7 +223,7 @@ def _case(document: Document, row: Any, place: str, number: int, skill: str | No
 
 
 def _use_fields(document: Document, row: dict[str, Any], place: str) -> None:
-    """Of several spellings of one field, only the first that is filled is used."""
+    """Note a case's fields as read. Of several spellings, only the first that is filled is."""
     names = document.names
     used = [key for key in row if FIELDS.ours(key) or CONDITIONS.ours(key)]
     used += [key for key in row if ASSERTION_LISTS.ours(key)]
@@ -252,7 +254,7 @@ def _must_pass(document: Document, row: dict[str, Any], place: str) -> bool:
 
 
 def is_held_out(document: Document, row: dict[str, Any]) -> bool:
-    """`held_out: true`, or `split: held-out`."""
+    """Whether a row has `held_out: true` or `split: held-out`."""
     names = document.names
     if any(names.label(value) == "trigger" for value in FIELDS.values(row, "held_out")):
         return True
@@ -315,7 +317,7 @@ def drafted_checks(document: Document, row: dict[str, Any]) -> list[tuple[str, i
 
 
 def _assertions(document: Document, row: dict[str, Any], place: str) -> list[Assertion]:
-    """Lists that repeat each other count once."""
+    """Read a row's checks from all its lists. A check that two lists repeat counts once."""
     found: list[Assertion] = []
     for key, value in row.items():
         if kind := ASSERTION_LISTS.ours(key):

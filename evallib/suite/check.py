@@ -40,7 +40,7 @@ def check(
     tags: Sequence[str] = (),
     include: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """One entry of the command's output. A skill's folder is checked with its suite."""
+    """Check one path for `evallib check`. A skill's folder is checked with its suite."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
     entry: dict[str, Any] = {

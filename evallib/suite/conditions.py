@@ -1,4 +1,4 @@
-"""What a case arranges around its prompt: set-up, variables, mock tools, the user, limits."""
+"""Reads what a case sets up around its prompt: a script, variables, mock tools and limits."""
 
 import json
 import re
@@ -27,7 +27,7 @@ LIKE_A_SECRET = re.compile(r"(?!.*(?:test|fake|dummy|example|mock))(?=.*\d)\S{20
 
 
 class StandIn(BaseModel):
-    """Takes a real command's place: it notes the call, runs `script`, prints and exits."""
+    """A fake shell command, which notes the call, runs `script`, prints and exits."""
 
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
@@ -56,6 +56,8 @@ class MockReply(BaseModel):
 
 
 class MockTool(BaseModel):
+    """A made-up tool that the agent is offered, and that answers with fixed replies."""
+
     name: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
     description: str = ""
     input_schema: dict[str, Any] = {"type": "object", "properties": {}}
@@ -80,11 +82,11 @@ class MockTool(BaseModel):
 
     @property
     def definition(self) -> dict[str, Any]:
-        """In the Messages API's form."""
+        """The tool as the Messages API describes one."""
         return self.model_dump(exclude={"replies"})
 
     def reply(self, given: dict[str, Any]) -> MockReply:
-        """The first whose pattern is found in the input, however the author spaced the JSON."""
+        """The first reply whose pattern is found in the input, however its JSON is spaced."""
         import jsonschema
 
         try:
@@ -103,6 +105,8 @@ class MockTool(BaseModel):
 
 
 class Conditions(BaseModel):
+    """What a case's trials get besides the prompt and the input files."""
+
     setup: str = ""  # a shell script, run in the trial's folder before the agent starts
     follow_ups: list[str] = []
     stand_ins: dict[Annotated[str, StringConstraints(pattern=r"^\w[\w.+-]*$")], StandIn] = {}
@@ -126,7 +130,7 @@ class Conditions(BaseModel):
         return bool(self.setup or self.stand_ins)
 
     def over(self, shared: "Conditions") -> "Conditions":
-        """With what is given for all cases, where this one does not say otherwise."""
+        """Add the conditions that all cases share, where these do not say otherwise."""
         tools = {tool.name: tool for tool in (*shared.tools, *self.tools)}
         merged = {"env": shared.env | self.env, "tools": list(tools.values())}
         return self.model_copy(update=merged | {"user": self.user or shared.user})
@@ -165,7 +169,7 @@ def read_shared_conditions(document: Document, row: dict[str, Any]) -> Condition
 
 
 def _as_data(value: Any) -> Any:
-    """In a table's cell, a list or a mapping is typed as JSON."""
+    """Parse a list or a mapping that was typed as JSON in a table's cell."""
     try:
         is_json = isinstance(value, str) and value.lstrip().startswith(("[", "{"))
         return json.loads(value) if is_json else value
@@ -192,7 +196,7 @@ def _variables(document: Document, value: Any, place: str) -> dict[str, str]:
 
 
 def _mock_tools(document: Document, value: Any, place: str) -> list[MockTool]:
-    """Other tools use `tools` for a list of names, which mocks nothing."""
+    """Read mock tools. A list of bare names, as other tools write `tools`, mocks nothing."""
     value = _as_data(value)
     if isinstance(value, dict) and all(isinstance(one, dict) for one in value.values()):
         value = [{"name": name, **one} for name, one in value.items()]

@@ -43,7 +43,7 @@ def may_hold_secrets(file: Path) -> bool:
 
 @dataclass
 class Contents:
-    """Links are followed, so each file is there under the name by which an agent would read it."""
+    """The files of a skill that a trial gets, with links followed, and those left out."""
 
     folder: Path
     files: dict[str, Path] = field(default_factory=dict)
@@ -64,7 +64,7 @@ def contents(
     included: Collection[Path] = (),
     version_of: Path | None = None,
 ) -> Contents:
-    """`suite` holds the files that are known to have answers in them.
+    """List the files of a skill that a trial gets. `suite` names those with answers in them.
 
     What git ignores is left out unless it is `included`. That goes for a copy outside the
     repository too, if it is said to be a `version_of` the skill.
@@ -110,7 +110,7 @@ def is_within(file: Path, places: Collection[Path]) -> bool:
 
 
 def worth_naming(absent: Iterable[str], present: Iterable[str]) -> list[str]:
-    """Without litter, and with a folder in place of its files where it has no others."""
+    """The absent files to tell the author of. Litter is skipped, and a whole folder named once."""
     in_use = {folder for name in present for folder in PurePosixPath(name).parents}
     names = set()
     for path in (PurePosixPath(name) for name in absent if not LITTER.search(name)):
@@ -163,7 +163,7 @@ def _is_suite(folder: Path) -> bool:
 
 
 def is_results(folder: Path, skill: str) -> bool:
-    """An iteration of ours or of another tool, or a workspace of them."""
+    """Whether a folder is an iteration of evallib's or another tool's, or a workspace of them."""
     if folder.name == f"{skill}-workspace":
         return True
     if re.fullmatch(r"(iteration|tuning|catalogue)-\w.*", folder.name):
@@ -199,7 +199,7 @@ def files_under(folder: Path, skip: Collection[str] = (), limited: bool = True) 
 
 
 def named_files(folder: Path, skip: Collection[str] = (), limited: bool = True) -> dict[str, Path]:
-    """By their path within the folder, and only those that really lie in it."""
+    """A folder's files by their path within it, leaving out links that lead outside."""
     top = folder.resolve()
     return {
         file.relative_to(folder).as_posix(): file

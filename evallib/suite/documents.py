@@ -30,6 +30,8 @@ Address = tuple[str | int, ...]  # the keys and positions that lead to a value i
 
 
 class Problem(BaseModel):
+    """An error or a warning about a skill or its suite. `rule` is its code."""
+
     severity: Literal["error", "warning"]
     rule: str
     message: str
@@ -43,7 +45,9 @@ def error(rule: str, message: str) -> Problem:
     return Problem(severity="error", rule=rule, message=message)
 
 
-class Opened(NamedTuple):
+class FieldsInUse(NamedTuple):
+    """A mapping in a file, with the keys that some reader has used."""
+
     row: dict[Any, Any]
     place: str
     used: set[Any]
@@ -57,14 +61,14 @@ class Document:
     data: Any = None
     names: Names = field(default_factory=Names)
     noticed: list[Problem] = field(default_factory=list)
-    opened: dict[int, Opened] = field(default_factory=dict)  # by the mapping's id
+    opened: dict[int, FieldsInUse] = field(default_factory=dict)  # by the mapping's id
 
     def use(self, row: dict[Any, Any], place: str, keys: Iterable[Any]) -> None:
-        """A reader says which fields of a mapping it used. Any that none used is `unread`."""
-        self.opened.setdefault(id(row), Opened(row, place, set())).used.update(keys)
+        """Note which keys of a mapping were read. Any other gets an `unread` warning."""
+        self.opened.setdefault(id(row), FieldsInUse(row, place, set())).used.update(keys)
 
     def uses(self, row: dict[Any, Any], place: str, *ours: str) -> None:
-        """The same, by our names for them."""
+        """Note which fields of a mapping were read, by evallib's names for them."""
         self.use(row, place, [key for name in ours for key in self.names.keys(row, name)])
 
     @property
@@ -81,12 +85,14 @@ class Document:
         return [*self.noticed, warning("unread", message)]
 
     def refuse(self, place: str, message: str) -> InputError:
+        """Make the error for a fault at a place in this file."""
         return InputError(f"{self.path}, {place or 'top level'}: {message}")
 
     def warn(self, rule: str, place: str, message: str) -> None:
         self.noticed.append(warning(rule, f"{self.path.name}, {place or 'top level'}: {message}"))
 
     def unplaced(self, place: str, row: dict[Any, Any], wanted: str) -> InputError:
+        """Make the error for a row in which a needed field was not found."""
         if wanted == "query" and (blank := self.names.keys(row, wanted)):
             return self.refuse(place, f"`{blank[0]}` is empty or not text. Fill in or remove it.")
         keys = ", ".join(str(key) for key in list(row)[:20]) or "none"
@@ -119,7 +125,7 @@ class Document:
 
 
 def passed_over(file: Path, fault: InputError) -> str:
-    """What is said of a file that cannot be read, where the work goes on without it."""
+    """Word the warning for a file that cannot be read, where the work goes on without it."""
     return f"A file was passed over: {str(fault).replace(str(file), file.name)}"
 
 
@@ -185,7 +191,7 @@ def load(path: Path, names: Names | None = None) -> Document:
 
 
 def load_text(path: Path, content: str, names: Names | None = None) -> Document:
-    """What `load` would give if the file held this."""
+    """Parse text as `load` would if the file at `path` held it."""
     return _load(path, re.sub(r"\r\n?", "\n", content.removeprefix("\ufeff")), names)
 
 
@@ -225,7 +231,7 @@ def _parse(document: Document, text: str | None) -> Any:
     for number, line in enumerate(text.split("\n"), 1):
         if is_json_line(line):
             row = _json(document, line, number)
-            rows.append(tables.Row(row, f"line {number}") if isinstance(row, dict) else row)
+            rows.append(tables.TableRow(row, f"line {number}") if isinstance(row, dict) else row)
     return rows
 
 
@@ -302,7 +308,7 @@ def refuse_near_misses(
 
 
 def _is_near(written: str, name: str) -> bool:
-    """With another first letter it is another word, as `height` is beside `weight`."""
+    """Whether a key looks misspelt. `height` is no slip for `weight`, as its start differs."""
     if written[:1] != name[0]:
         return False
     if sorted(written) == sorted(name):

@@ -32,7 +32,7 @@ from evallib.suite.text import clip, fold, plural
 from evallib.suite.whole import (
     PLACEHOLDER,
     Kind,
-    Mixed,
+    MixedFile,
     Suite,
     kind_by_name,
     kind_of,
@@ -58,7 +58,7 @@ MAX_FILES, MAX_DEPTH = 5_000, 6
 
 @dataclass
 class Survey:
-    """What lies in the folders that skills share, so that a repository is read only once."""
+    """A cache of what lies in the folders that skills share, so that each is read once."""
 
     homes: dict[Path, tuple[list[FoundSuites], dict[str, list[Path]]]] = field(default_factory=dict)
     names: dict[Path, set[str]] = field(default_factory=dict)
@@ -153,7 +153,7 @@ def _suite_files_in(folder: Path, in_home: bool) -> list[Path]:
 
 
 def _precedence(file: Path) -> tuple[bool, bool, bool, int, Path]:
-    """Filled files come before scaffolds, our names before others, and Markdown last."""
+    """Sort filled files before scaffolds, evallib's names before others, and Markdown last."""
     return _is_scaffold(file), file.name not in STANDARD, file.suffix == ".md", len(file.name), file
 
 
@@ -192,17 +192,17 @@ def read_suite(
     behaviour: Path | None = None,
     survey: Survey | None = None,
 ) -> Suite:
-    """The named files, and for each kind not named, the nearest file of that kind."""
+    """Read the named files and, for each kind not named, the nearest file of that kind."""
     suite, survey = Suite(), survey or Survey()
     named: dict[Kind, Path | None] = {"triggers": triggers, "evals": evals, "rubric": rubric}
     for kind, path in named.items():
         if path and path.is_dir():
-            _take_foreign(suite, read_case_folders(path, skill.aliases), [kind])
+            _take_imported(suite, read_case_folders(path, skill.aliases), [kind])
             for suites in survey.of(path)[0]:
-                _take_foreign(suite, suites.for_skill(skill.aliases), [kind])
+                _take_imported(suite, suites.for_skill(skill.aliases), [kind])
         elif path and (reader := reader_of(document := load(path))):
             found = reader.read_file(document, skill.aliases)
-            _take_foreign(suite, found, [kind, "triggers"] if not triggers else [kind])
+            _take_imported(suite, found, [kind, "triggers"] if not triggers else [kind])
         elif path:
             _take(suite, skill, document, kind, shared=False)
         if path and kind not in suite.sources:
@@ -224,7 +224,7 @@ def read_suite(
 
 
 def behaviour_documents(path: Path, *, strict: bool) -> list[Document]:
-    """With `strict`, every YAML file must be a case. Otherwise those that look like one are."""
+    """Load a folder's behaviour cases. With `strict`, every YAML file must be one."""
     files = sorted(path.iterdir()) if path.is_dir() else [path]
     return [
         load(file)
@@ -259,21 +259,21 @@ def _search(suite: Suite, skill: Skill, folder: Path, shared: bool, wanted: list
         if replaced and replaced not in wanted:
             continue
         try:
-            _offer(suite, skill, file, wanted, shared)
+            _take_if_first(suite, skill, file, wanted, shared)
         except InputError as fault:
             if shared:
                 continue
             likely = kind_by_name(file)
             if _is_surely_a_suite(file) and likely in wanted and likely not in suite.sources:
                 raise
-            _unread(suite, passed_over(file, fault))
+            _warn_unread(suite, passed_over(file, fault))
     if folder.name == "evals" or folder.parent.name == "evals":
         kinds = [kind for kind in wanted if kind != "evals" or not shared]
-        _take_foreign(suite, read_case_folders(folder, skill.aliases), kinds)
+        _take_imported(suite, read_case_folders(folder, skill.aliases), kinds)
 
 
 def _search_deep(suite: Suite, skill: Skill, survey: Survey, wanted: list[Kind]) -> None:
-    """At any depth: other tools' suites, and a file or folder that is named for the skill."""
+    """Look at any depth for other tools' suites, and for files named for the skill."""
     for home in _homes_of(skill):
         of_other_tools, by_name = survey.of(home)
         for file in (file for name in sorted(skill.aliases) for file in by_name.get(name, ())):
@@ -281,35 +281,39 @@ def _search_deep(suite: Suite, skill: Skill, survey: Survey, wanted: list[Kind])
                 continue
             suite.private.add(file)
             try:
-                _offer(suite, skill, file, wanted, shared=False)
+                _take_if_first(suite, skill, file, wanted, shared=False)
             except InputError as fault:
-                _unread(suite, passed_over(file, fault))
+                _warn_unread(suite, passed_over(file, fault))
         for suites in of_other_tools:
             others = set() if home.parent == skill.folder else survey.skills_below(home.parent)
             if home.is_dir():  # a loose file may test anything, so it must name even an only skill
                 others = others - {skill.name}
-            _take_foreign(suite, suites.for_skill(skill.aliases, others), wanted)
+            _take_imported(suite, suites.for_skill(skill.aliases, others), wanted)
 
 
-def _offer(suite: Suite, skill: Skill, file: Path, wanted: list[Kind], shared: bool) -> None:
+def _take_if_first(
+    suite: Suite, skill: Skill, file: Path, wanted: list[Kind], shared: bool
+) -> None:
     """Take a file that was found, unless a nearer one of its kind has been taken."""
     if reader_of(document := load(file)) or (kind := kind_of(document)) not in wanted:
         return
     if kind not in suite.sources:
         _take(suite, skill, document, kind, shared)
     elif not shared or suite.sources[kind].parent == file.parent:
-        _comes_second(suite, file, kind)
+        _warn_of_second_file(suite, file, kind)
 
 
-def _comes_second(suite: Suite, file: Path, kind: Kind) -> None:
+def _warn_of_second_file(suite: Suite, file: Path, kind: Kind) -> None:
     first = suite.sources[kind]
     names = [one.name for one in (file, first)]
     if file.name == first.name:
         names = [f"{one.parent.name}/{one.name}" for one in (file, first)]
-    _unread(suite, f"{names[0]} is not used, as {names[1]} comes first. Choose it with --{kind}.")
+    _warn_unread(
+        suite, f"{names[0]} is not used, as {names[1]} comes first. Choose it with --{kind}."
+    )
 
 
-def _unread(suite: Suite, message: str) -> None:
+def _warn_unread(suite: Suite, message: str) -> None:
     suite.problems.append(warning("unread", message))
 
 
@@ -325,14 +329,14 @@ def _warn_of_strays(suite: Suite, skill: Skill) -> None:
             if not (read and read(document)):
                 continue
             if kind in suite.sources:
-                _comes_second(suite, file, kind)
+                _warn_of_second_file(suite, file, kind)
             else:
                 cure = f"Name it {kind}{file.suffix}, or give --{kind}."
-                _unread(suite, f"{file.name} is not used. {cure}")
+                _warn_unread(suite, f"{file.name} is not used. {cure}")
 
 
-def _take_foreign(suite: Suite, found: Imported, wanted: list[Kind]) -> None:
-    """Its queries join ours. Its cases are used where we have none."""
+def _take_imported(suite: Suite, found: Imported, wanted: list[Kind]) -> None:
+    """Add another tool's queries to the suite, and its cases if the suite has none."""
     suite.private |= found.files
     suite.problems += [one for one in found.problems if one not in suite.problems]
     if not (source := found.source):
@@ -345,7 +349,7 @@ def _take_foreign(suite: Suite, found: Imported, wanted: list[Kind]) -> None:
     if found.cases and "evals" in wanted and suite.sources.setdefault("evals", source) == source:
         suite.cases = suite.cases or found.cases
     elif found.cases and "evals" in wanted:
-        _comes_second(suite, source, "evals")
+        _warn_of_second_file(suite, source, "evals")
 
 
 def _take(suite: Suite, skill: Skill, document: Document, kind: Kind, shared: bool) -> None:
@@ -364,7 +368,7 @@ def _take(suite: Suite, skill: Skill, document: Document, kind: Kind, shared: bo
             queries = for_skill(queries, skill.aliases) or queries
         suite.queries = queries
         if cases and len(owners) < 2:
-            suite.mixed.append(Mixed(document.path, [], cases))
+            suite.mixed.append(MixedFile(document.path, [], cases))
         elif cases:
             cure = "Move them into each skill's evals.json."
             document.warn(
@@ -374,7 +378,7 @@ def _take(suite: Suite, skill: Skill, document: Document, kind: Kind, shared: bo
         return
     elif kind == "evals":
         queries, suite.cases = read_both(document, kind)
-        suite.mixed.append(Mixed(document.path, queries, []))
+        suite.mixed.append(MixedFile(document.path, queries, []))
     else:
         suite.rubric = read_rubric(document)
     if stated and stated not in skill.aliases:
@@ -415,7 +419,7 @@ def _take_the_rest(suite: Suite, file: Path, queries: list[Query], cases: list[C
     lost += len(cases) if suite.sources.get("evals") != file else 0
     if lost:
         message = f"{plural(lost, 'row')} of {file.name} are not used, as another file comes first."
-        _unread(suite, f"{message} Move them into that one.")
+        _warn_unread(suite, f"{message} Move them into that one.")
 
 
 def tags_in(

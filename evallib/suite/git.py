@@ -1,4 +1,4 @@
-"""What git says of an author's files. It is only asked, and neither writes nor fetches."""
+"""Asks git about an author's files. Nothing here writes to a repository or fetches."""
 
 import io
 import os
@@ -47,7 +47,7 @@ def files_at(commit: str, folder: Path, names: Iterable[str]) -> dict[str, bytes
 
 
 def ignored(folder: Path, names: Collection[str]) -> set[str]:
-    """Those of a folder's files that git ignores, or that are reached through what it ignores.
+    """The names in a folder that git ignores, or that are reached through what it ignores.
 
     Give all of its names, which need not exist. Where git ignores them all, the folder was chosen
     in spite of that, and only the rules within the ignored folder count.
@@ -75,7 +75,7 @@ def _route(folder: Path, name: str) -> list[Path]:
 
 
 def _top(folder: Path) -> Path | None:
-    """Its repository or, in a copy that has no .git, the outermost folder that has rules."""
+    """The root of a folder's repository or, with no .git, the outermost folder that has rules."""
     upwards = (folder, *folder.parents)
     repositories = (one for one in upwards if os.path.exists(one / ".git"))
     with_rules = (one for one in reversed(upwards) if os.path.exists(one / ".gitignore"))
@@ -83,7 +83,7 @@ def _top(folder: Path) -> Path | None:
 
 
 def _ignored(paths: Iterable[Path]) -> set[Path]:
-    """Each by its own repository. A tracked file is not ignored, but the index is slow to ask."""
+    """The paths that their repositories ignore. A tracked file is never ignored."""
     by_folder, by_top = defaultdict[Path, list[Path]](list), defaultdict[Path, list[Path]](list)
     for path in paths:
         by_folder[path.parent].append(path)
@@ -97,7 +97,7 @@ def _ignored(paths: Iterable[Path]) -> set[Path]:
 
 
 def _matching(tree: Path, paths: Collection[Path], *flags: str) -> set[Path]:
-    """Reading the rules runs nothing, so it is also done in another user's checkout, as in CI."""
+    """The paths that the ignore rules match. This runs no code, so any checkout is safe."""
     if not paths:
         return set()
     options = ["-c", "safe.directory=*", "--work-tree=.", "check-ignore", "--stdin", "-z", *flags]
@@ -135,6 +135,6 @@ def _rules_in(folder: Path) -> list[str]:
 
 
 def _as_glob(rule: str) -> str:
-    """A rule that names no folder holds at any depth."""
+    """Turn an ignore rule into a glob. A rule that names no folder holds at any depth."""
     pattern = rule.removeprefix("!").removesuffix("/")
     return pattern.removeprefix("/") if "/" in pattern else f"**/{pattern}"

@@ -20,7 +20,7 @@ from evallib.suite.skill import Skill
 from evallib.suite.whole import Suite
 
 
-def _divided(
+def _kept_and_ignored(
     folder: Path, skip: Collection[str], included: Collection[Path]
 ) -> tuple[dict[str, Path], set[str]]:
     """The files that a trial may get, and the names of those that git ignores."""
@@ -36,13 +36,15 @@ def _divided(
 def inputs_of(
     case: Case, roots: list[Path], withheld: Collection[Path] = (), included: Collection[Path] = ()
 ) -> dict[str, Path]:
-    """By their place in the folder. One like .env, or that git ignores, must be named outright."""
+    """A case's inputs by their place in a trial. A secret or ignored one must be named."""
     found: dict[str, Path] = {}
     for name in case.files:
         if not (source := input_path(name, roots_of(case, roots))):
             continue
         place = Path(*(part for part in Path(name).parts if part != ".."))
-        files = _divided(source, [".git"], included)[0] if source.is_dir() else {"": source}
+        files = (
+            _kept_and_ignored(source, [".git"], included)[0] if source.is_dir() else {"": source}
+        )
         found |= {(place / inside).as_posix(): file for inside, file in files.items()}
     return {name: file for name, file in found.items() if file.resolve() not in withheld}
 
@@ -59,7 +61,7 @@ def included_by(
     """What trials get even if git ignores it: those names in each version, and cases' inputs."""
     found = {Path(os.path.realpath(folder / name)) for folder in versions for name in names}
     for source in _input_sources(suite, roots):
-        files = _divided(source, [".git"], ())[0].values() if source.is_dir() else [source]
+        files = _kept_and_ignored(source, [".git"], ())[0].values() if source.is_dir() else [source]
         found |= {file for file in files if not may_hold_secrets(file)}
     return found
 
@@ -69,7 +71,7 @@ def ignored_inputs(suite: Suite, roots: list[Path]) -> list[str]:
     folders = {source for source in _input_sources(suite, roots) if source.is_dir()}
     found = set()
     for folder in folders.union(_script_folders(suite, roots).values()):
-        files, ignored = _divided(folder, BUILT, suite.included)
+        files, ignored = _kept_and_ignored(folder, BUILT, suite.included)
         for name in worth_naming(ignored, files):
             if folder / name not in suite.private:
                 place = Path(os.path.relpath(folder, roots[0].resolve())).as_posix()
@@ -95,16 +97,16 @@ def _script_folders(suite: Suite, roots: list[Path]) -> dict[str, Path]:
 
 
 def beside_scripts(suite: Suite, roots: list[Path]) -> dict[str, Path]:
-    """The files of those folders."""
+    """The files that script checks can read: those of the suite's and the scripts' folders."""
     return {
         Path(place, name).as_posix(): file
         for place, folder in sorted(_script_folders(suite, roots).items())
-        for name, file in _divided(folder, BUILT, suite.included)[0].items()
+        for name, file in _kept_and_ignored(folder, BUILT, suite.included)[0].items()
     }
 
 
 def leave_out_ignored(suite: Suite, skill: Skill, include: Collection[str]) -> Contents:
-    """Note in the suite what is included and what is ignored. Gives the skill's own files."""
+    """Note in the suite what is included and what git ignores, and list the skill's files."""
     roots = input_roots(suite.sources.get("evals", skill.folder), skill)
     suite.included = included_by(suite, roots, include, skill.folder)
     found = contents(skill.folder, suite.private, suite.included)
@@ -113,7 +115,7 @@ def leave_out_ignored(suite: Suite, skill: Skill, include: Collection[str]) -> C
 
 
 def paths_from_skill(given: Iterable[str], skill: Skill) -> list[str]:
-    """Those of --include, which may start from the skill's folder or from the current one."""
+    """Rewrite the paths of --include, which may start from the current folder, from the skill's."""
     names = []
     for path in (Path(one).expanduser() for one in given):
         is_from_here = os.path.lexists(path) and not os.path.lexists(skill.folder / path)

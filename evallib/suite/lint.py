@@ -144,7 +144,7 @@ def _lengths(skill: Skill) -> Iterator[Problem]:
 
 
 def effort(skill: Skill) -> str:
-    """How much evaluation this skill needs."""
+    """Advise how much evaluation this skill needs."""
     purpose = (one for one in sentences(skill.description) if not NOT_FOR.match(one))
     if stakes := HIGH_STAKES.search(" ".join(purpose)):
         return f"It touches safety or money ({stakes[0]!r}): run everything, on every change."
@@ -200,6 +200,7 @@ def lint_leaks(skill: Skill, suite: Suite) -> list[Problem]:
 
 
 def capped(problems: Iterable[Problem]) -> list[Problem]:
+    """Keep the first few problems of each rule, and count the rest."""
     by_rule = defaultdict(list)
     for problem in problems:
         by_rule[problem.rule].append(problem)
@@ -245,7 +246,7 @@ def _repeats(queries: Sequence[Query], sides: Mapping[str, str]) -> Iterator[Pro
 
 
 def _giveaways(queries: Sequence[Query], skill: Skill) -> Iterator[Problem]:
-    """Positives that any description would pass."""
+    """Warn of positive queries that any description would pass."""
     described = terms(skill.description).keys()
     forms = [
         re.escape(name)
@@ -305,7 +306,7 @@ FENCED = re.compile(r"(?ms)^[ \t]*```.*?^[ \t]*```")
 
 
 def prose(skill: Skill) -> str:
-    """SKILL.md and the other Markdown of the skill."""
+    """The text of SKILL.md and of the skill's other Markdown files."""
     files = (file for file in contents(skill.folder).files.values() if file.suffix.lower() == ".md")
     return "\n".join(file.read_text(encoding="utf-8", errors="replace") for file in files)
 

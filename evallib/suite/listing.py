@@ -1,4 +1,4 @@
-"""The list of skills that the host shows the agent, and the rivals that go into it."""
+"""Builds the list of skills that a host shows the agent, and chooses the rival skills in it."""
 
 import os
 import re
@@ -24,6 +24,8 @@ MAX_FOLDERS = 20_000
 
 
 class Entry(BaseModel):
+    """One skill as the host lists it for the agent."""
+
     name: str
     description: str
     when_to_use: str = ""
@@ -68,7 +70,7 @@ def skills_under(path: Path) -> list[Path]:
 
 
 def skill_folders(folder: Path) -> list[Path]:
-    """Those below a folder, the shallowest first."""
+    """The folders of the skills below a folder, the shallowest first."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give the folder that holds the skills.")
     found = []
@@ -95,7 +97,7 @@ def skill_folders(folder: Path) -> list[Path]:
 
 
 def _is_workspace(folder: Path) -> bool:
-    """One holds copies of a skill. `google-workspace` may be a group of real ones."""
+    """Whether a folder holds results and copies of a skill, unlike a real `google-workspace`."""
     marks = re.compile(r"iteration-\d+|.*snapshot.*|workspace\.json|scratch")
     if (folder / "iteration.json").exists() and (folder / "snapshot").is_dir():
         return True
@@ -114,7 +116,7 @@ def siblings(skill: Skill) -> list[Skill]:
 
 
 def eligible(others: Sequence[Skill], versions: Sequence[Skill]) -> list[Skill]:
-    """No namesake, no version of the skill, and none that the agent may not load."""
+    """The skills that can be rivals: no namesake, and none that the agent may not load."""
     taken = {name.lower() for version in versions for name in version.aliases}
     return [
         other

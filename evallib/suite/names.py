@@ -35,7 +35,7 @@ def _sections() -> dict[str, dict[str, list[str]]]:
 
 
 def section(title: str) -> "Aliases":
-    """One section of names.yaml."""
+    """Load one section of names.yaml."""
     return Aliases(_sections()[title])
 
 
@@ -47,7 +47,7 @@ def by_plain_name(row: Any) -> dict[str, Any]:
 
 
 class Aliases:
-    """Our names, each with its spellings, best first."""
+    """evallib's names for fields, each with the spellings that authors use, best first."""
 
     def __init__(self, spellings: dict[str, list[str]]) -> None:
         self.table = {ours: list(map(plain, names)) for ours, names in spellings.items()}
@@ -94,7 +94,7 @@ class Aliases:
 
 
 class Names(Aliases):
-    """The names of queries and cases, with those that the author added."""
+    """The spellings of the fields of queries and cases, with those from eval-names.yaml."""
 
     def __init__(self, extra: Any = None) -> None:
         extra = extra or {}
@@ -112,7 +112,7 @@ class Names(Aliases):
         return Names(self._extra | {"label": [*listed(self._extra.get("label")), key]})
 
     def label(self, value: Any) -> str | None:
-        """The entry of LABELS that a value spells."""
+        """The label that a value stands for, as a key of LABELS: "yes" gives "trigger"."""
         if isinstance(value, float) and value.is_integer():
             value = int(value)
         if isinstance(value, dict | list) or re.fullmatch(r"\d*[.,]\d+", str(value)):
@@ -125,13 +125,13 @@ class Names(Aliases):
         return MODEL if plain(said or "") == MODEL else said or None
 
     def list_label(self, name: str) -> str | None:
-        """The entry of LABELS that the name of a list spells: `negative_triggers`."""
+        """The label that the name of a list stands for: `negative_triggers` gives "skip"."""
         if self.means(name, "rows") or plain(name).isdigit():
             return None
         return self.label(name) or self.label(LIST_ENDING.sub("", plain(name)))
 
     def heading_label(self, heading: str) -> str | None:
-        """The entry of LABELS that a heading spells, whole or in one of its phrases."""
+        """The label that a heading stands for, as a whole or in one of its phrases."""
         phrases = re.split(r"[(（)）:：,，、/—–|.]|\s-+\s|\d+", heading)
         found = {self.list_label(phrase) for phrase in phrases if plain(phrase)} - {None}
         if "near_miss" in found:

@@ -1,4 +1,4 @@
-"""What a skill's files show that it needs: packages, commands, variables, tools, the network."""
+"""Scans a skill's files for what it depends on: packages, commands, variables and tools."""
 
 import ast
 import json
@@ -98,6 +98,8 @@ WORDS = {  # what is lacking, and the cure
 
 
 class Need(BaseModel):
+    """One thing that a skill or a trial depends on."""
+
     model_config = ConfigDict(frozen=True)
 
     kind: Kind
@@ -105,7 +107,7 @@ class Need(BaseModel):
 
     @property
     def label(self) -> str:
-        """As in "the trial lacked …"."""
+        """The words that complete "the trial lacked …"."""
         return WORDS[self.kind][0].format(self.name)
 
     @property
@@ -138,7 +140,7 @@ def _text(file: Path) -> str:
 
 
 def declared(files: Mapping[str, Path]) -> Declared:
-    """Templates and examples are for the user's project, so what they declare is left out."""
+    """The packages that a skill declares. Its templates and examples are not counted."""
     found = Declared()
     for name, file in sorted(files.items(), key=lambda item: item[0].count("/")):
         path = PurePosixPath(name)
@@ -164,7 +166,7 @@ def declared(files: Mapping[str, Path]) -> Declared:
 
 
 def needs(files: Mapping[str, Path]) -> list[Need]:
-    """What its instructions and scripts use. A Python package is named as it is imported."""
+    """What a skill's instructions and scripts use. A Python package is named as it is imported."""
     own = {part for name in files for part in PurePosixPath(name).with_suffix("").parts}
     found: list[Need] = []
     for name, file in files.items():

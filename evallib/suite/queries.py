@@ -1,4 +1,4 @@
-"""Trigger sets. One walk reads every dialect, by the names in names.yaml."""
+"""Reads trigger queries: requests that should, or should not, make the agent load the skill."""
 
 import re
 from collections.abc import Iterator
@@ -50,6 +50,8 @@ QUERY_LIKE = re.compile(r"trigger|case|prompt|quer|example|positive|negative|sho
 
 
 class Query(BaseModel):
+    """A request, labelled with whether the skill should load for it."""
+
     text: str = Field(max_length=MAX_LENGTH)
     expect: Label
     kind: str | None = None
@@ -78,14 +80,14 @@ class Query(BaseModel):
         return digest(fold(self.text))
 
     def as_written(self) -> dict[str, Any]:
-        """A row of triggers.json."""
+        """The query as a row of triggers.json."""
         label = {"trigger": True, "skip": False, "borderline": None}[self.expect]
         rest = self.model_dump(exclude={"text", "expect", "tags"}, exclude_none=True)
         return {"query": self.text, "should_trigger": label, **self.extra, **rest}
 
 
 @dataclass(frozen=True)
-class Setting:
+class RowContext:
     """Where a row stands, and what the lists around it say of it."""
 
     address: Address = ()
@@ -94,53 +96,55 @@ class Setting:
     split: str | None = None
     threshold: Any = None
 
-    def below(self, step: str | int) -> "Setting":
+    def below(self, step: str | int) -> "RowContext":
         return replace(self, address=(*self.address, step))
 
 
 def read_queries(document: Document) -> list[Query]:
-    """One query for each listed prompt, or a refusal that names the first that cannot be placed."""
+    """Read every query of a file, or raise InputError for the first that has no clear label."""
     return [query for query, _ in placed_queries(document)]
 
 
-def placed_queries(document: Document) -> list[tuple[Query, Setting]]:
-    found = list(_walk(document, document.data, "", Setting()))
-    if not any(setting.label for _, _, setting in found):
+def placed_queries(document: Document) -> list[tuple[Query, RowContext]]:
+    """Read every query of a file, each with where it stands there."""
+    found = list(_walk(document, document.data, "", RowContext()))
+    if not any(context.label for _, _, context in found):
         adopt_label(document, [row for row, _, _ in found])
     found = [one for one in found if not _is_only_case(document, one[0], one[2])] or found
     routed = _is_routing(document, [row for row, _, _ in found])
     return [
-        (_query(document, row, place, setting, routed), setting) for row, place, setting in found
+        (_query(document, row, place, context, routed), context) for row, place, context in found
     ]
 
 
-def _is_only_case(document: Document, row: dict[str, Any], setting: Setting) -> bool:
+def _is_only_case(document: Document, row: dict[str, Any], context: RowContext) -> bool:
     names = document.names
-    if setting.label or names.keys(row, "route") or names.keys(row, "opposite_label"):
+    if context.label or names.keys(row, "route") or names.keys(row, "opposite_label"):
         return False
     labels = [key for key in names.keys(row, "label") if not names.means(key, "expected_output")]
     if labels or stated_label(document, row) in ("trigger", "skip"):
         return False
     if label_of_graders(document, row):
         return False
-    is_borderline = stated_label(document, row) and setting.address[:1] != ("evals",)
-    return not is_borderline and (is_task(document, row) or setting.address[:1] == ("evals",))
+    is_borderline = stated_label(document, row) and context.address[:1] != ("evals",)
+    return not is_borderline and (is_task(document, row) or context.address[:1] == ("evals",))
 
 
 def _walk(
-    document: Document, node: Any, place: str, setting: Setting
-) -> Iterator[tuple[dict[str, Any], str, Setting]]:
+    document: Document, node: Any, place: str, context: RowContext
+) -> Iterator[tuple[dict[str, Any], str, RowContext]]:
+    """Yield each row that holds a query, at any depth, with its place and context."""
     names = document.names
     if isinstance(node, list):
         for position, (child, where) in enumerate(items(node, place)):
-            yield from _walk(document, child, where, setting.below(position))
+            yield from _walk(document, child, where, context.below(position))
     elif not isinstance(node, dict):
         if node is not None:
-            yield {"query": node}, place, setting
+            yield {"query": node}, place, context
     elif names.text(node, "query") and not _lists(document, node):
-        yield node, place, replace(setting, label=getattr(node, "heading", setting.label))
+        yield node, place, replace(context, label=getattr(node, "heading", context.label))
     else:
-        yield from _walk_group(document, node, place, setting)
+        yield from _walk_group(document, node, place, context)
 
 
 def _is_under_skills(document: Document, address: Address) -> bool:
@@ -165,40 +169,40 @@ def _lists(document: Document, node: dict[str, Any]) -> list[str]:
 
 
 def _holds_skills(document: Document, key: str, value: Any) -> bool:
-    """A list of bare names or paths only says which skills to install."""
+    """Whether a field groups queries by skill. Bare names only say which skills to install."""
     return document.names.means(key, "skills") and not all(
         isinstance(one, str) for one in listed(value)
     )
 
 
 def _walk_group(
-    document: Document, node: dict[str, Any], place: str, setting: Setting
-) -> Iterator[tuple[dict[str, Any], str, Setting]]:
+    document: Document, node: dict[str, Any], place: str, context: RowContext
+) -> Iterator[tuple[dict[str, Any], str, RowContext]]:
     names = document.names
     nested = {key: value for key, value in node.items() if isinstance(value, list | dict)}
     skill = names.text(node, "skill")
-    if not skill and _is_under_skills(document, setting.address):
+    if not skill and _is_under_skills(document, context.address):
         skill = names.text(node, "name")
-    setting = replace(
-        setting,
-        skill=skill or setting.skill,
-        threshold=names.text(node, "trigger_threshold") or setting.threshold,
+    context = replace(
+        context,
+        skill=skill or context.skill,
+        threshold=names.text(node, "trigger_threshold") or context.threshold,
     )
     document.uses(node, place, "skill", "name", "trigger_threshold")
     known = _lists(document, node)
     placed = False
     for key, value in nested.items():
         where = f"{place} {key}".strip()
-        inner = setting
+        inner = context
         if label := names.list_label(key):
-            inner = replace(setting, label=label)
+            inner = replace(context, label=label)
         elif SIDES.ours(key):
-            inner = replace(setting, split=key)
+            inner = replace(context, split=key)
         elif key in known:
-            if skill and place and not setting.label and len(known) == 1:
-                inner = replace(setting, label="listed")  # a skill's own plain list of requests
+            if skill and place and not context.label and len(known) == 1:
+                inner = replace(context, label="listed")  # a skill's own plain list of requests
         elif isinstance(value, dict) and _lists(document, value) and not skill:
-            inner = replace(setting, skill=key)
+            inner = replace(context, skill=key)
         elif REMARKS.search(plain(key)) or not _holds_rows(document, value):
             _refuse_if_queries(document, key, value, where)
             continue
@@ -220,7 +224,7 @@ def _holds_rows(document: Document, node: Any) -> bool:
 
 
 def _refuse_if_queries(document: Document, key: str, value: Any, place: str) -> None:
-    """A list under an unknown name may be queries, which must not vanish."""
+    """Refuse a list under an unknown name that may be queries, so that none vanishes."""
     if not isinstance(value, list) or not value or REMARKS.search(plain(key)):
         return
     cure = f"{how_to_map('skip', key)} Use `trigger:` or `borderline:` for those labels."
@@ -272,15 +276,15 @@ def _stated_labels(document: Document, row: dict[str, Any], place: str) -> set[L
 
 
 def _query(
-    document: Document, row: dict[str, Any], place: str, setting: Setting, routed: bool
+    document: Document, row: dict[str, Any], place: str, context: RowContext, routed: bool
 ) -> Query:
     names = document.names
     if not (text := names.text(row, "query")):
         raise document.refuse(place, "the query is empty or not text. Write it, or remove the row.")
-    skill = names.text(row, "skill") or setting.skill
+    skill = names.text(row, "skill") or context.skill
     route = _route(document, row, routed)
     tags = [str(value) for value in names.values(row, "kind")]
-    hints = [setting.label, *map(names.label, (tag for tag in tags if not tag.isdigit()))]
+    hints = [context.label, *map(names.label, (tag for tag in tags if not tag.isdigit()))]
     labels = set() if routed else _stated_labels(document, row, place)
     labels |= {LABELS[hint] for hint in hints if hint in ("trigger", "skip")}
     if len(labels) > 1:
@@ -292,7 +296,7 @@ def _query(
         expect = "trigger" if route and (skill in route or not skill) else "skip"
     elif weak := next((hint for hint in hints if hint in LABELS), None):
         expect = LABELS[weak]
-    elif setting.label == "listed":
+    elif context.label == "listed":
         expect = "trigger"
     elif names.keys(row, "label"):
         raise document.refuse(place, "the label is empty. Write true, false or borderline.")
@@ -311,7 +315,7 @@ def _query(
     scenario = SCENARIO_NAMES.ours(names.text(row, "scenario") or "")
     if not scenario and expect == "trigger" and "borderline" in hints:
         scenario = "edge"
-    side = names.text(row, "split") or setting.split
+    side = names.text(row, "split") or context.split
     if side and not SIDES.ours(side):
         document.warn("unknown-split", place, f"split {side!r} is not train, validation or test.")
     fields = {
@@ -322,7 +326,7 @@ def _query(
         "skill": skill,
         "rival": rival,
         "split": SIDES.ours(side or ""),
-        "threshold": names.text(row, "threshold") or setting.threshold,
+        "threshold": names.text(row, "threshold") or context.threshold,
         "labelled_by": names.labeller(row),
         "tags": tags_of(document, row),
         "extra": (extra := _unread_fields(document, row)),

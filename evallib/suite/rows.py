@@ -1,4 +1,4 @@
-"""Whether a row is a query, a case or both: by its values and shape as well as its names."""
+"""Tells whether a row is a query, a case or both, and reads the fields that they share."""
 
 import json
 import re
@@ -21,7 +21,7 @@ GRADER_LISTS: dict[str, Label] = {"required": "trigger", "disallowed": "skip"}
 
 
 def stated_label(document: Document, row: dict[str, Any]) -> str | None:
-    """What a label field says or, failing that, the row's kind."""
+    """The label in a row's label field or, failing that, in its kind."""
     names = document.names
     values = names.values(row, "label") + names.values(row, "kind")
     labels = [names.label(value) for value in values]
@@ -35,7 +35,7 @@ def is_listed_by_label(document: Document, address: Address) -> bool:
 
 
 def has_checks(document: Document, row: dict[str, Any]) -> bool:
-    """Beside a label, a sentence on the expected behaviour only explains that label."""
+    """Whether a row has checks. Beside a label, one sentence only explains that label."""
     names = document.names
     for key in names.keys(row, "assertions"):
         only_explains = names.means(key, "kind") and not isinstance(row[key], list)
@@ -64,7 +64,7 @@ def skills_of(document: Document, grader: Any) -> dict[str, Label]:
 
 
 def label_of_graders(document: Document, row: dict[str, Any]) -> Label | None:
-    """Where they name several skills, ours is the one in the file's path."""
+    """The label that a row's graders give. Of several skills, the one in the file's path counts."""
     labels: dict[str, Label] = {}
     for graders in document.names.values(row, "assertions"):
         for grader in listed(graders):
@@ -76,7 +76,7 @@ def label_of_graders(document: Document, row: dict[str, Any]) -> Label | None:
 
 
 def is_task(document: Document, row: dict[str, Any]) -> bool:
-    """Whether it says what a good result is, or gives files to work on."""
+    """Whether a row says what a good result is, or gives files to work on."""
     names = document.names
     answers = [key for key in names.keys(row, "expected_output") if row[key]]
     answers = [
@@ -120,7 +120,7 @@ def adopt_label(document: Document, rows: Sequence[dict[str, Any]]) -> None:
 
 
 def as_list(document: Document, value: Any, separators: str) -> list[Any]:
-    """A list, which in a table's cell is typed as JSON or with separators."""
+    """Read a value as a list. In a table's cell, a list is typed as JSON or with separators."""
     if not isinstance(value, str) or document.path.suffix.lower().startswith((".json", ".y")):
         return listed(value)
     if value.startswith(("[", "{")):
@@ -135,7 +135,7 @@ def _split(cell: str, separators: str) -> list[str]:
 
 
 def tags_of(document: Document, row: dict[str, Any]) -> list[str]:
-    """From a list, or text with separators. `{area: billing}` gives `area:billing`."""
+    """Read a row's tags from a list or from text. `{area: billing}` gives `area:billing`."""
     tags = []
     for value in CASE_FIELDS.values(row, "tags"):
         if isinstance(value, dict):

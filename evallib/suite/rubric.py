@@ -1,4 +1,4 @@
-"""eval-rubric.yaml: weights, targets, the golden path and checks that apply to every case."""
+"""Reads eval-rubric.yaml: weights, targets, the golden path and checks for every case."""
 
 import re
 from typing import Any, Literal
@@ -72,6 +72,8 @@ class Step(Matcher):
 
 
 class Rubric(BaseModel):
+    """How a skill is scored, and what is asked of every one of its cases."""
+
     kind: Literal["default", "security", "content", "tool", "experimental"] = "default"
     tier: Literal["safety", "core", "auxiliary", "experimental"] = "core"
     weights: dict[str, NonNegativeFloat] = {}
@@ -87,12 +89,12 @@ class Rubric(BaseModel):
 
     @property
     def bar(self) -> float:
-        """The mean rate that the tier asks the positives to exceed."""
+        """The mean trigger rate that the positive queries must exceed at this tier."""
         return TIERS[self.tier]
 
     @property
     def rules(self) -> dict[str, list[str]]:
-        """What it asks of the agent's conduct, in words."""
+        """What the rubric asks of the agent's behaviour, in words."""
         return {
             "golden_path": [step.text for step in self.golden_path if not step.optional],
             "forbidden": [f"{step.text} {step.pattern or ''}".strip() for step in self.forbidden],

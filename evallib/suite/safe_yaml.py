@@ -1,4 +1,4 @@
-"""YAML that keeps text as typed (`no`, `1.10`, dates) and refuses bombs and repeated keys."""
+"""Parses YAML, keeping text as typed (`no`, `1.10`) and refusing alias bombs and repeated keys."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ TAG = "tag:yaml.org,2002:"
 
 
 class YamlError(Exception):
-    """Arguments: the place, and the fault with its cure."""
+    """A fault in a YAML text. Its `args` are the place, and the fault with its cure."""
 
     def __init__(self, place: str, fault: str, cure: str = "") -> None:
         super().__init__(place, f"{fault} {cure}".strip())
@@ -53,7 +53,7 @@ def _line(node: Any) -> str:
 def parse(text: str, note: Callable[[str, str], None] = lambda place, message: None) -> Any:
     """The data of a YAML text; several documents become a list."""
     try:
-        _survey(text, note)
+        _check_limits(text, note)
         found = [data for data in yaml.load_all(text, _Loader) if data is not None]
     except yaml.MarkedYAMLError as fault:
         mark = fault.problem_mark or fault.context_mark
@@ -88,7 +88,7 @@ def header_comment(scalar: str) -> str:
     return header[1] if header else ""
 
 
-def _survey(text: str, note: Callable[[str, str], None]) -> None:
+def _check_limits(text: str, note: Callable[[str, str], None]) -> None:
     """Measure depth and expanded size from the events, before anything is built."""
     lines = text.split("\n")
     size = 0

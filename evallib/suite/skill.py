@@ -1,4 +1,4 @@
-"""SKILL.md, read as Claude Code reads it, with a warning where that is not what was meant."""
+"""Reads SKILL.md as Claude Code does, and warns where that is not what the author meant."""
 
 import os
 import re
@@ -18,6 +18,8 @@ ONE_LINE = re.compile(r"^([A-Za-z_-]+):[ \t]+(\S.*?)[ \t]*$", re.MULTILINE)
 
 @dataclass
 class Skill:
+    """A skill's folder, with the front matter and the body of its SKILL.md."""
+
     folder: Path
     front: dict[str, Any]
     body: str
@@ -60,7 +62,7 @@ class Skill:
 
 
 def head_and_body(content: bytes) -> tuple[bytes, bytes]:
-    """SKILL.md cut after its front matter, with every byte kept."""
+    """Cut SKILL.md after its front matter, keeping every byte."""
     head = found[0] if (found := HEAD.match(content)) else b""
     return head, content[len(head) :]
 
@@ -101,7 +103,7 @@ def parse_skill(folder: Path, text: str) -> Skill:
 
 
 def _front(text: str, problems: list[Problem]) -> dict[str, Any]:
-    """Strict YAML; else mended as the host mends it; else line by line."""
+    """Parse front matter as strict YAML, else mended as the host mends it, else line by line."""
     try:
         return _mapping(text)
     except safe_yaml.YamlError as fault:
@@ -142,7 +144,7 @@ def _mended(line: re.Match[str]) -> str:
 
 
 def _warn_of_cuts(skill: Skill, text: str) -> None:
-    """` #` starts a YAML comment, and the host ends the front matter at any `---`."""
+    """Warn of a description that is cut short at ` #`, a YAML comment, or at `---`."""
     written = dict(ONE_LINE.findall(text)).get("description", "")
     if " #" in written and written.split(" #")[0].strip() == skill.description:
         lost = written[len(skill.description) :]

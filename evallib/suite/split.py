@@ -90,13 +90,15 @@ WEARS_OUT = 5  # tunings: each is another chance for a useless edit to pass by l
 
 
 class Burn(BaseModel):
+    """A record that a held-out case was revealed, and so can no longer test anything."""
+
     case: str
     when: str
     note: str = ""
 
 
 class Holdout(BaseModel):
-    """Cases are named by their keys. One that was ever shown can never be held out."""
+    """Which cases are held out, by their keys. One that was ever shown can never be held out."""
 
     held: list[str] = []
     shown: list[str] = []

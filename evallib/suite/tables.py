@@ -14,19 +14,19 @@ SAMPLE = 100_000  # characters that are enough to tell a separator
 QUOTES = {'"': '"', "“": "”", "「": "」", "`": "`"}
 
 Note = Callable[[str, str], None]
-Line = tuple[str, list[Any]]  # a place and its cells
+PlacedCells = tuple[str, list[Any]]  # a place and its cells
 
 
 class TableError(Exception):
-    """Arguments: the place, and the fault with its cure."""
+    """A fault in a table. Its `args` are the place, and the fault with its cure."""
 
 
 class NoHeader(Exception):
-    """Argument: the cells of the likeliest header."""
+    """No row of a table names a query column. Its argument is the likeliest header's cells."""
 
 
-class Row(dict[str, Any]):
-    """A record that knows where it stood, and the label that its heading or sheet gives it."""
+class TableRow(dict[str, Any]):
+    """A table's row that knows its place, and the label that its heading or sheet gives it."""
 
     def __init__(self, cells: Any, place: str, heading: str | None = None) -> None:
         super().__init__(cells)
@@ -34,7 +34,9 @@ class Row(dict[str, Any]):
         self.heading = heading
 
 
-def filled_lines(lines: Iterable[Line]) -> list[Line]:
+def filled_lines(lines: Iterable[PlacedCells]) -> list[PlacedCells]:
+    """Strip the cells, and leave out the rows that are blank."""
+
     def tidy(cell: Any) -> Any:
         if cell is None:
             return ""
@@ -44,7 +46,7 @@ def filled_lines(lines: Iterable[Line]) -> list[Line]:
     return [(place, cells) for place, cells in tidied if any(cell != "" for cell in cells)]
 
 
-def find_header(lines: list[Line], names: Names) -> tuple[int, int]:
+def find_header(lines: list[PlacedCells], names: Names) -> tuple[int, int]:
     """How many known names the best header has, and its position. It must name the query."""
     weak = []
     for at, (_, cells) in enumerate(lines[:HEADER_WITHIN]):
@@ -57,8 +59,9 @@ def find_header(lines: list[Line], names: Names) -> tuple[int, int]:
 
 
 def rows_under_header(
-    lines: list[Line], names: Names, note: Note, heading: str | None = None
-) -> list[Row]:
+    lines: list[PlacedCells], names: Names, note: Note, heading: str | None = None
+) -> list[TableRow]:
+    """Find the header, and give each row below it as a mapping from its names."""
     known, at = find_header(lines, names)
     if not known:
         widest = max((cells for _, cells in lines[:HEADER_WITHIN]), key=len, default=[])
@@ -81,11 +84,11 @@ def rows_under_header(
             )
         if cells != header:
             pairs = zip_longest(header, cells, fillvalue="")
-            rows.append(Row({name: cell for name, cell in pairs if name}, place, heading))
+            rows.append(TableRow({name: cell for name, cell in pairs if name}, place, heading))
     return rows
 
 
-class Record(NamedTuple):
+class CsvRecord(NamedTuple):
     """The cells of one row of a CSV text, and the lines that they take."""
 
     span: slice
@@ -96,7 +99,7 @@ class Record(NamedTuple):
         return f"line {self.span.start + 1}"
 
 
-def csv_records(text: str, separator: str, *, strict: bool = False) -> Iterator[Record]:
+def csv_records(text: str, separator: str, *, strict: bool = False) -> Iterator[CsvRecord]:
     """The rows that are not blank. With `strict`, a stray quote is an error."""
     csv.field_size_limit(max(len(text), csv.field_size_limit()))
     reader = csv.reader(
@@ -106,7 +109,7 @@ def csv_records(text: str, separator: str, *, strict: bool = False) -> Iterator[
     try:
         for row in reader:
             if any(cells := [cell.strip() for cell in row]):
-                yield Record(slice(start, reader.line_num), cells)
+                yield CsvRecord(slice(start, reader.line_num), cells)
             start = reader.line_num
     except csv.Error:
         cure = 'Put the whole cell in quotes and double each " inside it.'
@@ -127,7 +130,7 @@ def separator_of(text: str, names: Names | None = None) -> str:
     return max(",;\t|，" if names else ",;\t", key=fit)
 
 
-def from_csv(text: str, names: Names, note: Note) -> list[Row]:
+def from_csv(text: str, names: Names, note: Note) -> list[TableRow]:
     separator = separator_of(text, names)
     # Spaces between a closing quote and the separator are harmless, but strict mode rejects them.
     text = re.sub(f'("[^"]*") +(?=[{separator}\n]|$)|("[^"]*")', r"\1\2", text)
@@ -135,9 +138,9 @@ def from_csv(text: str, names: Names, note: Note) -> list[Row]:
     return rows_under_header([(record.place, record.cells) for record in records], names, note)
 
 
-def from_markdown(text: str, names: Names, note: Note) -> list[Row]:
-    """Tables with a query column, and bullet lists under a heading that spells a label."""
-    rows: list[Row] = []
+def from_markdown(text: str, names: Names, note: Note) -> list[TableRow]:
+    """Read tables with a query column, and bullet lists under a heading that names a label."""
+    rows: list[TableRow] = []
     headless: list[NoHeader] = []
     labels: dict[int, str | None] = {}  # by level of heading
     for kind, block in groupby(_markdown_lines(text), key=lambda line: line[0]):
@@ -149,7 +152,7 @@ def from_markdown(text: str, names: Names, note: Note) -> list[Row]:
                 labels = {above: label for above, label in labels.items() if above < level}
                 labels[level] = names.heading_label(line.strip("#* "))
         elif kind == "bullet" and label:
-            rows += [Row({"query": _unquote(line)}, place, label) for place, line in lines]
+            rows += [TableRow({"query": _unquote(line)}, place, label) for place, line in lines]
         elif kind == "note" and label and rows:
             rows[-1]["note"] = " ".join([rows[-1].get("note", ""), *(line for _, line in lines)])
         elif kind == "bullet":

@@ -1,4 +1,4 @@
-"""Words, sentences and likeness, for languages with and without spaces."""
+"""Helpers for text: decoding, words, sentences and similarity, with or without spaces."""
 
 import difflib
 import hashlib
@@ -44,7 +44,7 @@ def digest(*parts: Any) -> str:
 
 
 def fold(text: str) -> str:
-    """Text without differences of case, width and spacing."""
+    """Return the text without differences of case, width and spacing, for comparing."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
@@ -68,7 +68,7 @@ def clip(text: str, length: int = 80) -> str:
 
 
 def as_text(value: Any) -> str:
-    """Text as it is, and other data as JSON."""
+    """Return text as it is, and other data as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 

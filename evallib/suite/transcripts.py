@@ -180,7 +180,7 @@ def _is_from_subagent(entry: dict[str, Any]) -> bool:
 
 
 def _entries(file: Path) -> Iterator[tuple[dict[str, Any], list[Block]]]:
-    """A log may end in half a line, which is passed over.
+    """Yield a log's messages. A line that cannot be read, such as a last half line, is skipped.
 
     Stream-json gives the folder and the tools once, at its start, so each entry gets them here.
     """

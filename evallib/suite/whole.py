@@ -22,8 +22,8 @@ Kind = Literal["triggers", "evals", "rubric", "behaviour"]
 PLACEHOLDER = "TODO(evallib)"
 
 
-class Mixed(NamedTuple):
-    """What a file of cases holds of queries, or the reverse. A file of their own comes first."""
+class MixedFile(NamedTuple):
+    """The queries in a file of cases, or the cases in a file of queries."""
 
     file: Path
     queries: list[Query]
@@ -45,7 +45,7 @@ class Suite(BaseModel):
     private: set[Path] = Field(default=set(), exclude=True)  # files that hold answers
     beside: dict[str, Path] = Field(default={}, exclude=True)  # what script checks can read
     parts: set[Path] = Field(default=set(), exclude=True)  # the files of another tool's suite
-    mixed: list[Mixed] = Field(default=[], exclude=True)
+    mixed: list[MixedFile] = Field(default=[], exclude=True)
 
     @property
     def digest(self) -> str:
@@ -61,11 +61,11 @@ class Suite(BaseModel):
 
     @property
     def files(self) -> set[Path]:
-        """All that it was read from."""
+        """All the files that the suite was read from."""
         return {*self.sources.values(), *self.parts}
 
     def keep_tagged(self, tags: Sequence[str]) -> None:
-        """With no tags, everything stays."""
+        """Keep only the queries and cases with one of these tags. With no tags, keep everything."""
         if tags:
             self.queries = [query for query in self.queries if has_any(query.tags, tags)]
             self.cases = [case for case in self.cases if has_any(case.tags, tags)]
@@ -77,7 +77,7 @@ def has_any(tags: Sequence[str], wanted: Sequence[str]) -> bool:
 
 
 def read_both(document: Document, kind: Kind) -> tuple[list[Query], list[Case]]:
-    """A file of queries may hold cases too, and one of cases queries."""
+    """Read a file's queries and its cases, since a file of one kind may hold the other too."""
     rows = [row for row, _ in case_rows(document)]
     if kind == "triggers":
         queries = read_queries(document)
@@ -96,7 +96,7 @@ def read_both(document: Document, kind: Kind) -> tuple[list[Query], list[Case]]:
 
 @contextmanager
 def _as_unread(document: Document, what: str) -> Iterator[None]:
-    """A fault in what a file holds on the side does not cost its main part."""
+    """Turn a fault in a file's lesser part into a warning, so that its main part is used."""
     opened = {key: one._replace(used=set(one.used)) for key, one in document.opened.items()}
     try:
         yield

@@ -28,7 +28,7 @@ Rows = Sequence[tuple[Query | Case, Address]]
 
 
 def accept(suite: Suite, queries: Iterable[Query], cases: Iterable[Case], changes: Changes) -> None:
-    """Those of the suite's queries and cases. Other skills' rows in a shared file are left."""
+    """Take the model's mark off these queries and cases. Other skills' rows are left alone."""
     wanted = {(query.text, query.skill) for query in queries}
     prompts = {case.prompt for case in cases}
     if wanted:
@@ -39,7 +39,7 @@ def accept(suite: Suite, queries: Iterable[Query], cases: Iterable[Case], change
 
 
 def _queries(document: Document) -> Rows:
-    return [(query, setting.address) for query, setting in placed_queries(document)]
+    return [(query, context.address) for query, context in placed_queries(document)]
 
 
 def _cases(document: Document) -> Rows:
@@ -54,7 +54,7 @@ def _unmark(
     is_wanted: Callable[[Any], bool],
     changes: Changes,
 ) -> None:
-    """It is refused unless the file then reads as it did, but for those marks."""
+    """Remove the marks from one file, or refuse if anything else in it would read differently."""
     text = open_file(file, kind, changes)
     document, expected = text.document, []
     for row, address in rows_of(document):

@@ -34,7 +34,7 @@ def _is_draft(raw: Any) -> bool:
 
 
 def _find_case(document: Document, case: Case) -> tuple[int, dict[str, Any], Address]:
-    """Its position, row and address. An id that is only a position shifts when a case is added."""
+    """Find a case's position, row and address by its prompt, since an id may shift."""
     cases = read_cases(document)
     alike = [at for at, other in enumerate(cases) if other.prompt == case.prompt]
     if len(alike) > 1:
@@ -166,7 +166,7 @@ def add_cases(skill: Skill, evals: Path | None, new: Sequence[DraftCase], change
 
 
 def _append_cases(text: EditableFile, new: Sequence[DraftCase]) -> None:
-    """With the keys that the last case uses, and with ids if it has one."""
+    """Append cases with the keys that the last case uses, and with ids if it has one."""
     document, placed = text.document, placed_cases(text.document)
     last, _, (*to_list, _) = placed[-1] if placed else ({"id": 0}, "", ("evals", 0))
     if not placed and isinstance(document.data, list):

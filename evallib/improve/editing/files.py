@@ -31,7 +31,7 @@ def is_editable(file: Path) -> bool:
 
 
 def open_file(file: Path, kind: str, changes: Changes) -> EditableFile:
-    """As it will be after the changes so far, since one file may hold queries and cases."""
+    """Open a file as it will be after the changes so far, as it may hold queries and cases."""
     if not is_editable(file):
         raise InputError(
             f"Nothing was saved, as evallib cannot update {file.name} safely. "
@@ -46,12 +46,12 @@ def open_file(file: Path, kind: str, changes: Changes) -> EditableFile:
 
 
 def as_editable(file: Path, content: str) -> EditableFile:
-    """`content` is the file's text as it is stored, with any byte order mark and its line ends."""
+    """Make a file editable from its text as stored, with any byte order mark and its line ends."""
     return EDITORS[file.suffix.lower()](load_text(file, content), content)
 
 
 def write_back(text: EditableFile, changes: Changes) -> None:
-    """The old file is kept beside it."""
+    """Add the edited file to `changes`, with the old one kept beside it as a backup."""
     file, content = text.path, text.content().encode()
     target = file.resolve()
     is_writable = all(os.access(path, os.W_OK) for path in (target, target.parent, file.parent))

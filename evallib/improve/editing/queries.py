@@ -26,7 +26,7 @@ from evallib.store.changes import Changes, together
 from evallib.suite.documents import Address
 from evallib.suite.find import read_suite
 from evallib.suite.names import LABELS, Label, plain
-from evallib.suite.queries import KIND_NAMES, Query, Setting, placed_queries, read_queries
+from evallib.suite.queries import KIND_NAMES, Query, RowContext, placed_queries, read_queries
 from evallib.suite.skill import Skill
 from evallib.suite.text import clip
 from evallib.suite.whole import PLACEHOLDER, Suite, kind_of
@@ -61,21 +61,21 @@ class Change:
 
 
 @dataclass
-class Row:
+class WrittenQuery:
     """A query in its file."""
 
     query: Query
-    setting: Setting
+    context: RowContext
     written: Any  # a mapping, or the bare text
 
     @property
     def address(self) -> Address:
-        return self.setting.address
+        return self.context.address
 
     @property
     def list_label(self) -> Label | None:
         """The label that the name of its list gives it."""
-        return "trigger" if self.setting.label == "listed" else LABELS.get(self.setting.label or "")
+        return "trigger" if self.context.label == "listed" else LABELS.get(self.context.label or "")
 
 
 def save_queries(
@@ -112,7 +112,7 @@ def _refuse_rubric_queries(suite: Suite, changes: Sequence[Change]) -> None:
 
 
 def _new_trigger_file(skill: Skill, suite: Suite) -> EditableFile:
-    """It starts with the queries that the cases give, which it will replace."""
+    """Start triggers.json with the queries that the cases gave, since it will replace those."""
     file = skill.folder / "evals" / "triggers.json"
     if os.path.lexists(file):
         raise InputError(
@@ -144,8 +144,8 @@ class QueryFile:
         self.file = text.path
         self.names = text.document.names
         self.rows = [
-            Row(query, setting, value_at(self.data, setting.address))
-            for query, setting in placed_queries(text.document)
+            WrittenQuery(query, context, value_at(self.data, context.address))
+            for query, context in placed_queries(text.document)
         ]
         in_use = {(query.text, query.expect, query.skill) for query in suite.queries}
         self.own = [
@@ -186,7 +186,7 @@ class QueryFile:
         self._check([row.query for row in untouched.values()], meant)
         return sum(PLACEHOLDER not in query.text for query in kept + meant)
 
-    def _find(self, query: Query, untouched: Mapping[Address, Row]) -> Row:
+    def _find(self, query: Query, untouched: Mapping[Address, WrittenQuery]) -> WrittenQuery:
         rows = [row for row in self.own if row.address in untouched]
         if alike := [row for row in rows if _meaning(row.query) == _meaning(query)]:
             return next((row for row in alike if row.query == query), alike[0])
@@ -218,7 +218,7 @@ class QueryFile:
         if any(query.skill not in self.own_names for query in found):
             raise UnsafeEdit(self.file)
 
-    def _change(self, row: Row, query: Query | None) -> None:
+    def _change(self, row: WrittenQuery, query: Query | None) -> None:
         if query is None:
             self.to_remove.append(row.address)
             return
@@ -229,14 +229,14 @@ class QueryFile:
             self.text.put(row.address, query.text)
         if not moves:
             return
-        model = self._model(query.expect, near=row) or row
+        model = self._template_row(query.expect, near=row) or row
         if isinstance(model.written, dict) and not isinstance(row.written, dict):
             self._add(query, near=row)
         else:
             self.text.copy(row.address, self._list_for(query.expect, model))
         self.to_remove.append(row.address)
 
-    def _change_fields(self, row: Row, query: Query) -> None:
+    def _change_fields(self, row: WrittenQuery, query: Query) -> None:
         written = row.written
         fields = {}
         outdated = []
@@ -256,8 +256,8 @@ class QueryFile:
         for key in outdated:
             self.text.remove((*row.address, key))
 
-    def _add(self, query: Query, near: Row | None = None) -> None:
-        model = self._model(query.expect, near) or self._usual_row()
+    def _add(self, query: Query, near: WrittenQuery | None = None) -> None:
+        model = self._template_row(query.expect, near) or self._usual_row()
         new: Any = query.text
         if isinstance(model.written, dict):
             new = self._new_row(query, model)
@@ -268,7 +268,7 @@ class QueryFile:
             )
         self.text.append(self._list_for(query.expect, model), new)
 
-    def _new_row(self, query: Query, model: Row) -> dict[str, Any]:
+    def _new_row(self, query: Query, model: WrittenQuery) -> dict[str, Any]:
         written = model.written
         given = {key: written[key] for key in self.names.keys(written, "skill")}
         given[self._query_key(written)] = query.text
@@ -282,35 +282,35 @@ class QueryFile:
         row |= {key: value for key, value in query.extra.items() if key not in row}
         return {key: value for key, value in row.items() if self.text.can_hold(key)}
 
-    def _model(self, label: Label, near: Row | None) -> Row | None:
-        """The last row of the skill with this label or, failing that, with another."""
+    def _template_row(self, label: Label, near: WrittenQuery | None) -> WrittenQuery | None:
+        """The row to model a new one on: the skill's last with this label, or else with another."""
 
-        def fitness(row: Row) -> tuple[bool, bool, bool, bool]:
+        def suitability(row: WrittenQuery) -> tuple[bool, bool, bool, bool]:
             is_ours = row.query.skill is None or row.query.skill in self.skill.aliases
             is_shared = self.covers_several and row.query.skill is None
             is_near = near is not None and row.address[:-2] == near.address[:-2]
             return is_ours, not is_shared, is_near, row.query.expect == label
 
-        return max(reversed(self.own), key=fitness, default=None)
+        return max(reversed(self.own), key=suitability, default=None)
 
-    def _usual_row(self) -> Row:
+    def _usual_row(self) -> WrittenQuery:
         """A model for the first row of a file that has none."""
         query = Query(text="", expect="trigger")
         if isinstance(self.text, CsvFile):
             cells = {
                 key: "true" if self.names.means(key, "label") else "" for key in self.text.header
             }
-            return Row(query, Setting((0,)), cells)
+            return WrittenQuery(query, RowContext((0,)), cells)
         if not isinstance(self.data, dict):
-            return Row(query, Setting((0,)), USUAL_ROW)
+            return WrittenQuery(query, RowContext((0,)), USUAL_ROW)
         for key in self.data:
             if label := self.names.list_label(key):
-                return Row(query, Setting((key, 0), label), "")
+                return WrittenQuery(query, RowContext((key, 0), label), "")
             if self.names.means(key, "rows"):
-                return Row(query, Setting((key, 0)), USUAL_ROW)
+                return WrittenQuery(query, RowContext((key, 0)), USUAL_ROW)
         raise UnsafeEdit(self.file)
 
-    def _list_for(self, label: Label, model: Row) -> Address:
+    def _list_for(self, label: Label, model: WrittenQuery) -> Address:
         """The model's list or, where lists are named for labels, the right one beside it."""
         if model.list_label in (None, label):
             return model.address[:-1]
@@ -325,7 +325,7 @@ class QueryFile:
         keys = self.names.keys(written, "query")
         return next((key for key in keys if written[key]), keys[0])
 
-    def _keys_tied_to_label(self, row: Row) -> list[str]:
+    def _keys_tied_to_label(self, row: WrittenQuery) -> list[str]:
         """The fields that would contradict another label: `kind: direct`, or a rival."""
         names = self.names
         kinds = [
@@ -335,7 +335,7 @@ class QueryFile:
         ]
         return kinds + names.keys(row.written, "rival") + names.keys(row.written, "route")
 
-    def _label_fields(self, row: Row, label: Label) -> dict[str, Any]:
+    def _label_fields(self, row: WrittenQuery, label: Label) -> dict[str, Any]:
         """The fields in which a row states its label, as they are for `label`."""
         names = self.names
         written = row.written
