@@ -1,4 +1,7 @@
-"""Reads a skill, its suite and its rivals into a new iteration, and notices when they change."""
+"""Fills in an iteration before it is measured, from the skill, its suite and its rivals.
+
+It also reads the suite again for --resume, and tells what has been edited since the snapshot.
+"""
 
 import os
 from contextlib import suppress
@@ -38,7 +41,10 @@ ANEW = "Use --changed in place of --resume: it starts an iteration with the tria
 
 
 def gather_skill(iteration: Iteration, settings: Settings, shared: Shared) -> None:
-    """`shared` is only read. What later iterations must keep to is left in the manifest."""
+    """Reads the skill, its suite and its rivals into a new iteration, and takes the snapshot.
+
+    `shared` is not saved here. What later iterations must keep to is left in the manifest.
+    """
     manifest, skill = iteration.manifest, read_skill(settings.skill or "")
     versions = {"skill": skill}
     if settings.old_skill:
@@ -71,7 +77,10 @@ def gather_skill(iteration: Iteration, settings: Settings, shared: Shared) -> No
 
 
 def with_todays_suite(saved: Iteration, settings: Settings, temporary: Path) -> Revised:
-    """The iteration keeps its skill, its rivals and its records. Only `temporary` is written to."""
+    """Returns a saved iteration with its suite read anew, writing only in `temporary`.
+
+    The iteration keeps its skill, its rivals and its records.
+    """
     skill = read_skill(settings.skill or saved.source("skill") or "")
     manifest = saved.manifest.model_copy(deep=True)
     suite = _read_again(saved, skill)
@@ -95,7 +104,7 @@ def with_todays_suite(saved: Iteration, settings: Settings, temporary: Path) -> 
 
 
 def _read_again(saved: Iteration, skill: Skill) -> Suite:
-    """A file that the search does not find was named to the first command, so it is named again."""
+    """Reads today's suite, including any file that the first command was given by a flag."""
     paths, named = saved.manifest.paths, dict[str, Any]()
     then = {name: os.path.normpath(saved.folder.resolve() / paths[name]) for name in paths}
     for kind in then.keys() & get_args(Kind):
@@ -110,7 +119,7 @@ def _read_again(saved: Iteration, skill: Skill) -> Suite:
 
 
 def _require_same_ids(saved: Iteration, cases: list[Case]) -> None:
-    """Trials and reviews are filed by a case's id. Another case's would be written over them."""
+    """Refuses a case whose id has changed, since trials and reviews are filed by id."""
     then = {(case.key, case.folder): case for case in saved.suite.cases}
     now = {(case.key, case.folder): case for case in cases}
     left = {case.key: case.id for place, case in then.items() if place not in now}
@@ -122,7 +131,7 @@ def _require_same_ids(saved: Iteration, cases: list[Case]) -> None:
 
 
 def _with_what_was_seen(saved: Iteration, cases: list[Case]) -> Shared:
-    """The workspace's choices. A case that was shown is not unseen for having been corrected."""
+    """Returns the workspace's state, with corrected cases still counted as shown."""
     shared = Shared.of(saved.folder.parent)
     shared.adopt(saved, rivals=False)
     seen = {case.folder for case in saved.suite.cases if not case.held_out}
@@ -132,7 +141,7 @@ def _with_what_was_seen(saved: Iteration, cases: list[Case]) -> Shared:
 
 
 def _divide(iteration: Iteration, shared: Shared, hold_out: int | None) -> None:
-    """Give each query its side and each case its place, and then keep those that are tagged."""
+    """Splits the queries, chooses the held-out cases, and then keeps the rows that --tag names."""
     manifest, suite = iteration.manifest, iteration.suite
     sides = split(suite.queries, shared.sides)
     manifest.sides = {query.key: sides[query.key] for query in suite.queries}
@@ -145,7 +154,7 @@ def _divide(iteration: Iteration, shared: Shared, hold_out: int | None) -> None:
 
 
 def _note_suite(iteration: Iteration, skill: Skill) -> None:
-    """What is wrong with it, and the files that it was read from."""
+    """Notes in the manifest the suite's problems, and the files that it was read from."""
     manifest, suite = iteration.manifest, iteration.suite
     manifest.lint = lint(skill, suite, manifest.sides, manifest.include)
     for kind, file in suite.sources.items():
@@ -154,7 +163,7 @@ def _note_suite(iteration: Iteration, skill: Skill) -> None:
 
 
 def _list(manifest: Manifest, skills: list[Skill]) -> None:
-    """Set what the host shows its agent of these skills."""
+    """Sets the list of skills that the host shows its agent."""
     manifest.entries = [Entry.of(skill) for skill in skills]
     manifest.listing = listing.shown(manifest.entries, manifest.budget)
     if not manifest.traits.shows_descriptions:
@@ -162,6 +171,7 @@ def _list(manifest: Manifest, skills: list[Skill]) -> None:
 
 
 def _cut_to_health_check(iteration: Iteration) -> None:
+    """Keeps only the few queries and the one case that --quick runs."""
     suite, chosen = iteration.suite, list[Query]()
     for label, count in HEALTH_CHECK.items():
         chosen += [query for query in iteration.queries if query.expect == label][:count]
@@ -170,7 +180,7 @@ def _cut_to_health_check(iteration: Iteration) -> None:
 
 
 def _follow(shared: Shared, baseline: Summary) -> None:
-    """In a fresh checkout, take the rivals and the held-out cases that the baseline had."""
+    """In a fresh checkout, takes over the rivals and the held-out cases that the baseline had."""
     if shared.rivals is None and baseline.triggers:
         shared.rivals = sorted(baseline.triggers.listing)
     if not (holdout := shared.holdout).shown:
@@ -183,7 +193,7 @@ def _follow(shared: Shared, baseline: Summary) -> None:
 def _rivals(
     iteration: Iteration, versions: list[Skill], folder: Path | None, first: list[str] | None
 ) -> list[Skill]:
-    """All of a chosen folder, or else the siblings that this workspace first picked."""
+    """Returns the skills in --rivals, or else the siblings that this workspace first picked."""
     if folder:
         return listing.eligible(listing.skills_in(folder), versions)
     others = listing.eligible(listing.siblings(versions[0]), versions)
@@ -198,7 +208,7 @@ def _rivals(
 
 
 def _rivals_queries(rivals: list[Skill], ours: list[Query]) -> list[Query]:
-    """A few positives of each rival, except those that are also ours."""
+    """Returns a few queries meant for each rival, for which this skill should not load."""
     wanted = {query.key for query in ours if query.expect != "skip"}
     found = {}
     for rival in rivals:
@@ -210,11 +220,12 @@ def _rivals_queries(rivals: list[Skill], ours: list[Query]) -> list[Query]:
 
 
 def _listed_skills(home: Path) -> list[Skill]:
+    """Returns the skills in a folder that the agent may load by itself."""
     return [skill for skill in listing.skills_in(home) if not skill.manual_only]
 
 
 def gather_catalogue(iteration: Iteration, settings: Settings) -> None:
-    """Every skill's queries, each marked with its owner. One bad suite does not stop the rest."""
+    """Reads every skill's queries into a new iteration. One bad suite does not stop the rest."""
     manifest, home = iteration.manifest, settings.skill or Path()
     if len(skills := _listed_skills(home)) < 2:
         raise InputError(f"{home} holds fewer than two skills. Give the folder above the skills.")
@@ -241,7 +252,7 @@ def gather_catalogue(iteration: Iteration, settings: Settings) -> None:
 
 
 def skill_has_changed(iteration: Iteration, folder: Path | None = None) -> bool:
-    """Whether the skill in `folder`, or else where it came from, differs from the snapshot."""
+    """Returns whether the skill, in `folder` or where it came from, differs from the snapshot."""
     manifest = iteration.manifest
     home = folder or iteration.source("skill") or iteration.source("catalogue")
     if home and manifest.job == "catalogue":
@@ -255,7 +266,7 @@ def skill_has_changed(iteration: Iteration, folder: Path | None = None) -> bool:
 
 
 def changes(iteration: Iteration, folder: Path | None = None) -> list[str]:
-    """The names of what is no longer as it was read: the skill, and the files of its suite."""
+    """Names what has been edited since it was read: the skill, and the files of its suite."""
     names = ["The skill"] if skill_has_changed(iteration, folder) else []
     for kind in iteration.manifest.paths:
         file, before = iteration.source(kind), iteration.manifest.digests.get(f"{kind} file")

@@ -1,4 +1,4 @@
-"""Tells evallib's own output files from other people's, so that it never overwrites theirs."""
+"""Tells the files that evallib wrote from other people's, so that it replaces only its own."""
 
 import re
 import zipfile
@@ -35,7 +35,7 @@ MARKS = {  # by the file's name, or else its ending
 
 
 def may_replace(file: Path) -> bool:
-    """Whether the file is absent, empty, or has the mark of one that evallib wrote."""
+    """Returns whether a file is absent, is empty, or bears the mark of one that evallib wrote."""
     if not file.exists():
         return True
     if file.is_dir():

@@ -1,4 +1,8 @@
-"""An iteration's snapshot/ folder: the copies of the skill and of the inputs that were measured."""
+"""An iteration's snapshot/ folder: its copies of the skill and of each case's input files.
+
+Trials run on these copies, so that later edits change no result. The suite's answers are never
+copied with the skill, and files that git ignores stay ignored.
+"""
 
 import re
 import shutil
@@ -30,7 +34,7 @@ Content = TypeVar("Content")
 
 
 def snapshot(iteration: Iteration, versions: dict[str, Skill]) -> None:
-    """Copy each version of the skill and each case's inputs, without the suite's answers."""
+    """Copies each version of the skill and each case's inputs, without the suite's answers."""
     suite, skill = iteration.suite, versions["skill"]
     private = {path.resolve() for path in suite.private}
     private_names = {path.name for path in private if path.suffix != ".md"}
@@ -55,7 +59,10 @@ def snapshot(iteration: Iteration, versions: dict[str, Skill]) -> None:
 
 
 def _stage(iteration: Iteration, version: str, files: Files) -> None:
-    """The body's digest leaves out the description, on which no trial depends."""
+    """Writes one version into the snapshot, and notes its digests in the manifest.
+
+    The body's digest leaves out the description, on which no trial depends.
+    """
     files.save(home := iteration.staged(version))
     private = files.keys() - without_private(iteration, files).keys()
     _keep_from_git(iteration, [home / name for name in private])
@@ -67,9 +74,10 @@ def _stage(iteration: Iteration, version: str, files: Files) -> None:
 
 
 def snapshot_inputs(iteration: Iteration, skill: Skill, earlier: Path | None = None) -> None:
-    """Each case's, and what script checks read. `earlier` is an iteration that is carried on.
+    """Copies each case's input files, and notes the files that script checks read.
 
-    It may hold inputs that git has come to ignore, which alone is no reason to measure again.
+    `earlier` is the iteration being resumed. It may hold inputs that git has come to ignore, which
+    alone is no reason to measure again.
     """
     suite = iteration.suite
     private = {path.resolve() for path in suite.private}
@@ -96,11 +104,12 @@ def snapshot_inputs(iteration: Iteration, skill: Skill, earlier: Path | None = N
 
 
 def _are_among(files: Mapping[str, Path], others: Mapping[str, Path]) -> bool:
+    """Returns whether each of `files` is in `others` with the same content."""
     return all(file_digest(file) == file_digest(others[name]) for name, file in files.items())
 
 
 def set_beside(iteration: Iteration, files: dict[str, Path], suite_files: Collection[Path]) -> None:
-    """Give script checks these files. A change in the suite's own files shows in other keys."""
+    """Gives script checks these files, and notes a digest of those that are not the suite's."""
     own = {name: file_digest(f) for name, f in files.items() if f.resolve() not in suite_files}
     iteration.suite.beside = files
     if own:
@@ -108,7 +117,7 @@ def set_beside(iteration: Iteration, files: dict[str, Path], suite_files: Collec
 
 
 def withhold_answers(iteration: Iteration, skill: Skill) -> None:
-    """A file of the suite that is new in the skill's folder is no change to the skill."""
+    """Lists new suite files in the skill's folder, so that they count as no change to the skill."""
     private = {path.resolve() for path in iteration.suite.private}
     withheld = iteration.manifest.withheld
     files = contents(skill.folder, private, iteration.suite.included).files
@@ -116,7 +125,7 @@ def withhold_answers(iteration: Iteration, skill: Skill) -> None:
 
 
 def _keep_from_git(iteration: Iteration, files: Collection[Path]) -> None:
-    """A workspace gets committed, and the rules that ignore a file may not reach its copy."""
+    """Lists files in the snapshot's .gitignore, as a workspace may get committed."""
     if files:
         home = iteration.folder / "snapshot"
         rules = {*_rules_in(home), *(_rule_for(file, home) for file in files)}
@@ -129,12 +138,13 @@ def _rules_in(home: Path) -> list[str]:
 
 
 def _rule_for(file: Path, home: Path) -> str:
+    """Returns the line of a .gitignore that matches this file alone."""
     literal = re.sub(r"[\\*?\[ ]", r"\\\g<0>", file.relative_to(home).as_posix())
     return "/" + re.sub(r"[\r\n]", "?", literal)
 
 
 def included_in(iteration: Iteration, *versions: Path) -> set[Path]:
-    """What its trials get even if git ignores it, in the skill's folder and in other versions."""
+    """Returns the paths that trials get even if git ignores them, in any of these versions."""
     if not (home := iteration.source("skill")):
         return included_by(iteration.suite, [], iteration.manifest.include, *versions)
     roots = input_roots(iteration.source("evals") or home, read_skill(home))
@@ -142,7 +152,7 @@ def included_in(iteration: Iteration, *versions: Path) -> set[Path]:
 
 
 def contents_of(iteration: Iteration, folder: Path) -> Contents:
-    """What the iteration's agent would get of the skill, or of another version, in `folder`."""
+    """Returns what the agent would be given of the version of the skill in `folder`."""
     withheld, home = iteration.manifest.withheld, iteration.source("skill")
     answers = {(folder / name).resolve() for name in withheld}
     found = contents(folder, answers, included_in(iteration, folder), version_of=home)
@@ -151,25 +161,27 @@ def contents_of(iteration: Iteration, folder: Path) -> Contents:
 
 
 def staged_files(iteration: Iteration, folder: Path) -> Files:
+    """Reads the files that the agent would be given of the skill in `folder`."""
     return Files.read(contents_of(iteration, read_skill(folder).folder).files)
 
 
 def measured_files(iteration: Iteration) -> Files:
-    """The skill's files as they were measured, with their modes where those are known."""
+    """Reads the skill's files as they were measured, with their modes where those are known."""
     files = Files.read(named_files(iteration.staged()))
     return files if iteration.manifest.has_modes else Files(files)
 
 
 def files_now(iteration: Iteration) -> Files:
-    """The skill's files as they are now or, if its folder has gone, as they were measured."""
+    """Reads the skill's files as they are now or, if its folder has gone, as they were measured."""
     home = iteration.source("skill")
     return staged_files(iteration, home) if home else measured_files(iteration)
 
 
 def without_private(iteration: Iteration, files: Mapping[str, Content]) -> dict[str, Content]:
-    """A version's files, less those that may be in no prompt, page or change to the skill.
+    """Leaves out the files that git ignores or that may hold secrets.
 
-    A snapshot holds such a file if it was included, or was taken before the file was ignored.
+    Those may be in no prompt, page or change to the skill. A snapshot holds such a file if it was
+    included, or was taken before the file was ignored.
     """
     home = iteration.source("skill")
     ignored = git.ignored(home, {"SKILL.md", *files}) - {"SKILL.md"} if home else set()
@@ -181,18 +193,18 @@ def without_private(iteration: Iteration, files: Mapping[str, Content]) -> dict[
 
 
 def with_modes(iteration: Iteration, files: Mapping[str, bytes]) -> Files:
-    """A file that does not say whether it can be run is as the iteration's snapshot has it."""
+    """Adds modes to files that lack them, taking each from the iteration's snapshot."""
     usual = {name: is_executable(file) for name, file in named_files(iteration.staged()).items()}
     return Files(files, usual | (files.executable if isinstance(files, Files) else {}))
 
 
 def source_digest(path: Path) -> str:
-    """Of a suite's file, or of its folder of cases."""
+    """Returns a digest of one of a suite's files, or of its folder of cases."""
     return folder_digest(path) if path.is_dir() else sha256(path.read_bytes()).hexdigest()[:16]
 
 
 def move(iteration: Iteration, folder: Path) -> None:
-    """Put a drafted iteration in its place."""
+    """Moves an iteration from the temporary folder in which it was planned to its own."""
     for part in iteration.folder.iterdir():
         shutil.move(part, folder)
     iteration.manifest.paths = _paths_from(folder, iteration)
@@ -205,7 +217,7 @@ def fork(
     cases: list[Case],
     versions: Mapping[str, Mapping[str, bytes]],
 ) -> Iteration:
-    """Some of an iteration's cases, to try in a folder of their own on other versions."""
+    """Makes an iteration in `folder` that tries some cases on other versions of the skill."""
     arms = ["with_skill", "old_skill"] if "old_skill" in versions else ["with_skill"]
     changes = {"parts": ["tasks"], "arms": arms, "compare": False, "lint": [], "ablate": False}
     changes["looked"] = False
@@ -225,13 +237,14 @@ def fork(
 
 
 def _paths_from(folder: Path, iteration: Iteration) -> dict[str, str]:
+    """Returns the manifest's paths as they are seen from another folder."""
     sources = {name: iteration.source(name) for name in iteration.manifest.paths}
     return {name: relative(path, folder) for name, path in sources.items() if path}
 
 
 @dataclass
 class Revised(Iteration):
-    """A saved iteration with today's suite, whose inputs wait in `temporary` until agreed."""
+    """A saved iteration with today's suite. Its inputs wait in `temporary` for consent."""
 
     temporary: Path
 
@@ -239,10 +252,12 @@ class Revised(Iteration):
         return inputs_in(self.temporary, case)
 
     def put_in_place(self) -> Iteration:
+        """Moves today's inputs into the snapshot, and returns an ordinary iteration."""
         _swap_inputs(self.folder, self.temporary / "replaced", self.temporary)
         return Iteration(self.folder, self.manifest, self.suite, elsewhere=self.elsewhere)
 
     def take_back(self) -> None:
+        """Undoes `put_in_place`."""
         _swap_inputs(self.folder, self.temporary, self.temporary / "replaced")
 
 
