@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from evallib.analyse.answers import answers
-from evallib.analyse.decision import decide, recommend
+from evallib.analyse.advice import recommend
+from evallib.analyse.decision import answers, decide
 from evallib.analyse.figures import Figures, Finding, Score
 from evallib.analyse.scores import StandardScore
 from evallib.analyse.targets import SCORES

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evallib import stats
-from evallib.analyse.decision import recommend
+from evallib.analyse.advice import recommend
 from evallib.analyse.figures import Score
 from evallib.grade.trials import grade_trials
 from evallib.runner.notebook_run import NotebookRun

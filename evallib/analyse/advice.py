@@ -1,0 +1,237 @@
+"""Works out what the author should do next, most important first.
+
+Each piece of advice names the part of the report that shows why.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from evallib.analyse import anchors
+from evallib.analyse.decision import Advice, Reason
+from evallib.analyse.figures import Documents, Figures, Finding, Grading, Score, Triggering
+from evallib.analyse.queries import NOT_LISTED, crowded_out
+from evallib.analyse.suspects import named
+from evallib.store.records import NO_SHELL
+from evallib.suite.listing import SMALL_BUDGET, shown
+
+EXECUTION_TARGET = 0.7
+# For each doubt that needs no figures: where its evidence is, and the advice.
+ON_DOUBT = {
+    Reason.UNKNOWNS: ("trials", "unknowns"),
+    Reason.RESTS_ON_DRAFTS: ("answers", "drafts"),
+    Reason.PASSES_ON_NOTHING: ("lint", "on-nothing"),
+    Reason.OLD_VERSION_ONLY: ("arms", "no-skill-arm"),
+    Reason.ITEMS_MISSING: ("changes", "missing"),
+    Reason.JUDGE_OVERRULED: ("history", "overruled"),
+}
+
+
+def _advice(evidence: str, code: str, /, **values: Any) -> Advice:
+    return Advice(Finding(f"advice.{code}", **values), evidence)
+
+
+def recommend(figures: Figures, score: Score) -> list[Advice]:
+    """What is fatal or makes the figures unsound, then faults of the skill, then of the suite."""
+    triggers, tasks = figures.triggers, figures.tasks
+    of_description = list(_description(triggers)) if len(triggers.queries) else []
+    of_body = list(_documents(figures.behaviour)) if len(figures.behaviour.behaviour_cases) else []
+    of_suite: list[Advice] = []
+    if (settling := figures.price_of_knowing) and not figures.facts.gaps:
+        of_body.append(_advice("arms", "unsure", settling=settling))
+    if len(tasks.trials):
+        of_body += _harms(figures)
+        of_body += _body(tasks)
+        of_suite += _cases(tasks)
+    if len(triggers.queries):
+        of_suite += _queries(triggers)
+    if figures.facts.manifest.traits.proxy and of_description:  # most are false alarms there
+        check = _advice("misfires", "check-on-host", count=len(triggers.misfires))
+        of_description, of_suite = [], [*of_suite, check] if len(triggers.misfires) else of_suite
+    faults = of_description + of_body if triggers.missed_targets else of_body + of_description
+    first = [*_fatal(figures, score), *_soundness(figures), *_doubts(figures, score)]
+    return [*first, *faults, *of_suite, *_next_steps(figures, score)]
+
+
+def _fatal(figures: Figures, score: Score) -> Iterator[Advice]:
+    """What condemns a skill, however the rest of the run went."""
+    facts = figures.facts
+    if facts.forbidden:
+        yield _advice(facts.forbidden, "forbidden")
+    if failed := facts.failed_musts or score.failed_before:
+        yield _advice("assertions", "must-pass", count=len(failed), which=named(failed[0]))
+    if score.since_before == "regression":
+        yield _advice("changes", "worse")
+    if Reason.LOW_SCORES in score.faults:
+        yield _advice("people", "low-scores")
+
+
+def _doubts(figures: Figures, score: Score) -> Iterator[Advice]:
+    facts, reasons = figures.facts, score.reasons_not_to_ship
+    if score.since_before == "inconclusive":
+        yield _advice("changes", "suspects" if score.has_suspects else "maybe-worse")
+    if unknown := [one for one in facts.musts if one.unknown]:
+        yield _advice("trials", "must-unknown", count=len(unknown), which=named(unknown[0]))
+    yield from (_advice(*advice) for doubt, advice in ON_DOUBT.items() if doubt in reasons)
+
+
+def _soundness(figures: Figures) -> Iterator[Advice]:
+    facts, queries = figures.facts, figures.triggers.queries
+    for lack in [lack for lack in facts.lacks if lack.hindered][:3]:
+        yield Advice(lack.finding, "trials")
+    if facts.gaps:
+        probes_failed = len(queries) and queries["errors"].any()
+        yield _advice("queries" if probes_failed else "trials", "resume", gaps=facts.gaps)
+    if len(queries) and (unseen := crowded_out(facts.manifest)):
+        code = "crowded-out" if facts.manifest.traits.shows_descriptions else "name-only"
+        yield _advice("rivals", code, unseen=unseen)
+    elif figures.triggers.recall.n and not queries["fired"].any():
+        yield _advice("queries", "never-fired")
+    for problem in facts.manifest.lint:
+        if problem.severity == "error":
+            yield Advice(Finding("as-is", text=problem.message), "lint")
+    if facts.published_faults:
+        yield _advice("published", "published", fault=facts.published_faults[0])
+    if facts.shell == NO_SHELL and facts.has_scripts and not facts.lacks:
+        yield _advice("trials", "no-shell")
+    if figures.people.false_passes:
+        yield _advice("people", "false-passes", count=figures.people.false_passes)
+    if facts.contaminated:
+        yield _advice("trials", "contaminated", count=facts.contaminated)
+
+
+def _description(triggers: Triggering) -> Iterator[Advice]:
+    misfires, queries = triggers.misfires, triggers.queries
+    drafted = set(queries.loc[queries["labelled_by"] == "model", "query"])
+    groups = misfires[misfires["cause"] != NOT_LISTED].groupby(["outcome", "cause"])
+    for _, group in sorted(groups, key=lambda pair: -len(pair[1]))[:3]:
+        first = group.iloc[0]
+        cure = first["cure"]
+        if drafted & set(group["query"]):
+            cure = Finding("cure.check-label", cure=cure)
+        code = "missed" if first["outcome"] == "miss" else "fired-wrongly"
+        yield _advice(
+            anchors.of_row("misfires", first["query"]),
+            code,
+            count=len(group),
+            cause=first["cause"],
+            query=first["query"],
+            cure=cure,
+        )
+    if triggers.missed_targets and misfires.empty:
+        yield _advice("queries", "strengthen", missed=triggers.missed_targets[0])
+
+
+def _documents(documents: Documents) -> Iterator[Advice]:
+    checks, notes = documents.behaviour_checks, documents.behaviour_notes
+    failed = checks[~checks["passed"].fillna(True) | ~checks["live"].fillna(True)]
+    for check in failed.head(2).to_dict("records"):
+        code = "not-done" if check["passed"] is True else "not-written"
+        yield _advice("checks", code, check=check["check"], case=check["case"])
+    for note in notes.loc[notes["kind"] != "format drift", "note"].head(2):
+        yield _advice("drift", "drift", note=note)
+    if survivors := int(checks["survives"].sum()):
+        yield _advice("mutation", "survivors", count=survivors)
+
+
+def _row(pattern: Any) -> str:
+    return anchors.of_row("assertions", pattern["case"], pattern["assertion"])
+
+
+def _first(trials: pd.DataFrame) -> str:
+    return anchors.of_trial(*trials[["case", "arm", "run"]].iloc[0])
+
+
+def _patterned(patterns: pd.DataFrame, code: str, *names: str) -> list[Advice]:
+    """Advice on the assertions that show one of these patterns, if any does."""
+    rows = patterns[patterns["pattern"].isin(names)]
+    return [
+        _advice(_row(row), code, count=len(rows), assertion=row["assertion"], case=row["case"])
+        for row in rows.head(1).to_dict("records")
+    ]
+
+
+def _harms(figures: Figures) -> Iterator[Advice]:
+    patterns, lost = figures.tasks.patterns, figures.facts.lost
+    shown = _patterned(patterns[patterns["answer"] == "worse"], "harm", "only without it", "flaky")
+    confirmed = [_advice("assertions", "lost", loss=one.finding) for one in lost if one.is_shown]
+    yield from shown or confirmed[:1]
+    if not (shown or confirmed) and lost:
+        yield _advice("assertions", "maybe-lost", loss=lost[0].finding, count=len(lost))
+
+
+def _body(tasks: Grading) -> Iterator[Advice]:
+    if tasks.against_none in ("worse", "same"):
+        yield _advice("arms", "no-gain", baseline="without_skill")
+    elif tasks.answer == "worse":
+        yield _advice("arms", "worse-than-old")
+    elif tasks.against_none == "unsure" != tasks.answer:
+        yield _advice("arms", "unsure", settling=Finding("settle.resume"))
+    own = tasks.trials[tasks.trials["arm"] == tasks.arms["arm"].iloc[0]]
+    if len(stopped := own.dropna(subset="stopped")):
+        how = stopped["stopped"].iloc[0]
+        yield _advice(_first(stopped), "stopped", count=len(stopped), how=how)
+    if tasks.loading and tasks.loading.fix == "description":
+        yield _advice("loading", "not-loaded", share=tasks.loading.share_lost)
+    departures = own[~own["forbidden"]].explode("departures").dropna(subset="departures")
+    groups = departures.groupby("departures", sort=False)
+    for departure, group in sorted(groups, key=lambda pair: -len(pair[1]))[:2]:
+        code = "departure" if group["compliance"].notna().any() else "unobserved"
+        yield _advice(_first(group), code, departure=str(departure).rstrip("."), count=len(group))
+    yield from _patterned(tasks.patterns, "no-help", "fails", "fails in both")
+    yield from _patterned(tasks.patterns, "flaky", "flaky")
+    if tasks.execution.falls_short_of(EXECUTION_TARGET):
+        yield _advice(
+            "compliance", "execution", rate=tasks.execution.value, target=EXECUTION_TARGET
+        )
+
+
+def _cases(tasks: Grading) -> Iterator[Advice]:
+    trials, patterns = tasks.trials, tasks.patterns
+    if ungraded := int(trials["ungraded"].sum()):
+        yield _advice(_first(trials[trials["ungraded"] > 0]), "ungraded", count=ungraded)
+    has_no_check = trials["graded"] + trials["ungraded"] == 0
+    if unchecked := int((has_no_check & trials["error"].isna()).sum()):
+        yield _advice("trials", "unchecked", count=unchecked)
+    if tasks.answer == "better" and tasks.scope == "these_cases":
+        yield _advice("arms", "new-cases")
+    if (idle := int((patterns["pattern"] == "passes in both").sum())) > len(patterns) / 2:
+        yield _advice("assertions", "idle", count=idle, of=len(patterns))
+    doubted = patterns[patterns["judge's doubt"] != ""]
+    for row in doubted.head(1).to_dict("records"):
+        values = {"assertion": row["assertion"], "doubt": row["judge's doubt"]}
+        yield _advice(_row(row), "doubted", count=len(doubted), **values)
+    if outliers := int(trials["outlier"].sum()):
+        yield _advice(_first(trials[trials["outlier"]]), "outliers", count=outliers)
+
+
+def _queries(triggers: Triggering) -> Iterator[Advice]:
+    if triggers.recall.n and not (triggers.queries["expect"] == "skip").any():
+        yield _advice("makeup", "no-negatives")
+    if undecided := int((triggers.queries["expect"] == "borderline").sum()):
+        yield _advice("queries", "borderline", count=undecided)
+
+
+def _next_steps(figures: Figures, score: Score) -> Iterator[Advice]:
+    manifest = figures.facts.manifest
+    if Reason.WIDE_RANGE in score.reasons_not_to_ship:
+        yield _advice("answers", "wide")
+    if manifest.quick or manifest.tag or figures.facts.parts_left_out:
+        yield _advice("answers", "full-run")
+    elif score.unmeasured and not figures.facts.gaps:
+        lacking = [Finding(f"unmeasured.{name}") for name in score.unmeasured]
+        yield _advice("answers", "partial", lacking=lacking)
+    for lack in [lack for lack in figures.facts.lacks if not lack.hindered][:3]:
+        yield Advice(lack.finding, "trials")
+    was_seen = len(figures.triggers.queries) and not crowded_out(manifest)
+    if (
+        was_seen
+        and not manifest.traits.strict_files
+        and not shown(manifest.entries, SMALL_BUDGET)[manifest.listed_as]
+    ):
+        yield _advice("rivals", "small-context")
+    if figures.people.provisional or figures.tasks.unscored:
+        yield _advice("review", "provisional")
+    if manifest.traits.proxy:
+        yield _advice("answers", "proxy")
