@@ -10,7 +10,14 @@ import pandas as pd
 
 from evallib.analyse import anchors
 from evallib.analyse.decision import Advice, Reason
-from evallib.analyse.figures import Documents, Figures, Finding, Grading, Score, Triggering
+from evallib.analyse.figures import (
+    BehaviourFigures,
+    Figures,
+    Finding,
+    Score,
+    TaskFigures,
+    TriggerFigures,
+)
 from evallib.analyse.queries import NOT_LISTED, crowded_out
 from evallib.analyse.suspects import named
 from evallib.store.records import NO_SHELL
@@ -33,29 +40,41 @@ def _advice(evidence: str, code: str, /, **values: Any) -> Advice:
 
 
 def recommend(figures: Figures, score: Score) -> list[Advice]:
-    """What is fatal or makes the figures unsound, then faults of the skill, then of the suite."""
+    """List all the advice.
+
+    What is fatal or makes the figures unsound comes first. The skill's own faults follow, and then
+    those of its suite.
+    """
     triggers, tasks = figures.triggers, figures.tasks
-    of_description = list(_description(triggers)) if len(triggers.queries) else []
-    of_body = list(_documents(figures.behaviour)) if len(figures.behaviour.behaviour_cases) else []
+    of_description = list(_about_the_description(triggers)) if len(triggers.queries) else []
+    of_body = (
+        list(_about_behaviour_cases(figures.behaviour))
+        if len(figures.behaviour.behaviour_cases)
+        else []
+    )
     of_suite: list[Advice] = []
     if (settling := figures.price_of_knowing) and not figures.facts.gaps:
         of_body.append(_advice("arms", "unsure", settling=settling))
     if len(tasks.trials):
-        of_body += _harms(figures)
-        of_body += _body(tasks)
-        of_suite += _cases(tasks)
+        of_body += _about_broken_checks(figures)
+        of_body += _about_the_body(tasks)
+        of_suite += _about_the_cases(tasks)
     if len(triggers.queries):
-        of_suite += _queries(triggers)
+        of_suite += _about_the_queries(triggers)
     if figures.facts.manifest.traits.proxy and of_description:  # most are false alarms there
         check = _advice("misfires", "check-on-host", count=len(triggers.misfires))
         of_description, of_suite = [], [*of_suite, check] if len(triggers.misfires) else of_suite
     faults = of_description + of_body if triggers.missed_targets else of_body + of_description
-    first = [*_fatal(figures, score), *_soundness(figures), *_doubts(figures, score)]
+    first = [
+        *_about_fatal_faults(figures, score),
+        *_about_unsound_figures(figures),
+        *_about_doubts(figures, score),
+    ]
     return [*first, *faults, *of_suite, *_next_steps(figures, score)]
 
 
-def _fatal(figures: Figures, score: Score) -> Iterator[Advice]:
-    """What condemns a skill, however the rest of the run went."""
+def _about_fatal_faults(figures: Figures, score: Score) -> Iterator[Advice]:
+    """Advise on what condemns a skill, however the rest of the run went."""
     facts = figures.facts
     if facts.forbidden:
         yield _advice(facts.forbidden, "forbidden")
@@ -67,7 +86,7 @@ def _fatal(figures: Figures, score: Score) -> Iterator[Advice]:
         yield _advice("people", "low-scores")
 
 
-def _doubts(figures: Figures, score: Score) -> Iterator[Advice]:
+def _about_doubts(figures: Figures, score: Score) -> Iterator[Advice]:
     facts, reasons = figures.facts, score.reasons_not_to_ship
     if score.since_before == "inconclusive":
         yield _advice("changes", "suspects" if score.has_suspects else "maybe-worse")
@@ -76,7 +95,7 @@ def _doubts(figures: Figures, score: Score) -> Iterator[Advice]:
     yield from (_advice(*advice) for doubt, advice in ON_DOUBT.items() if doubt in reasons)
 
 
-def _soundness(figures: Figures) -> Iterator[Advice]:
+def _about_unsound_figures(figures: Figures) -> Iterator[Advice]:
     facts, queries = figures.facts, figures.triggers.queries
     for lack in [lack for lack in facts.lacks if lack.hindered][:3]:
         yield Advice(lack.finding, "trials")
@@ -101,7 +120,7 @@ def _soundness(figures: Figures) -> Iterator[Advice]:
         yield _advice("trials", "contaminated", count=facts.contaminated)
 
 
-def _description(triggers: Triggering) -> Iterator[Advice]:
+def _about_the_description(triggers: TriggerFigures) -> Iterator[Advice]:
     misfires, queries = triggers.misfires, triggers.queries
     drafted = set(queries.loc[queries["labelled_by"] == "model", "query"])
     groups = misfires[misfires["cause"] != NOT_LISTED].groupby(["outcome", "cause"])
@@ -123,7 +142,7 @@ def _description(triggers: Triggering) -> Iterator[Advice]:
         yield _advice("queries", "strengthen", missed=triggers.missed_targets[0])
 
 
-def _documents(documents: Documents) -> Iterator[Advice]:
+def _about_behaviour_cases(documents: BehaviourFigures) -> Iterator[Advice]:
     checks, notes = documents.behaviour_checks, documents.behaviour_notes
     failed = checks[~checks["passed"].fillna(True) | ~checks["live"].fillna(True)]
     for check in failed.head(2).to_dict("records"):
@@ -135,33 +154,41 @@ def _documents(documents: Documents) -> Iterator[Advice]:
         yield _advice("mutation", "survivors", count=survivors)
 
 
-def _row(pattern: Any) -> str:
+def _anchor_of_check(pattern: Any) -> str:
     return anchors.of_row("assertions", pattern["case"], pattern["assertion"])
 
 
-def _first(trials: pd.DataFrame) -> str:
+def _anchor_of_first_trial(trials: pd.DataFrame) -> str:
     return anchors.of_trial(*trials[["case", "arm", "run"]].iloc[0])
 
 
-def _patterned(patterns: pd.DataFrame, code: str, *names: str) -> list[Advice]:
-    """Advice on the assertions that show one of these patterns, if any does."""
+def _about_pattern(patterns: pd.DataFrame, code: str, *names: str) -> list[Advice]:
+    """Advise on the first check that shows one of these patterns, if any does."""
     rows = patterns[patterns["pattern"].isin(names)]
     return [
-        _advice(_row(row), code, count=len(rows), assertion=row["assertion"], case=row["case"])
+        _advice(
+            _anchor_of_check(row),
+            code,
+            count=len(rows),
+            assertion=row["assertion"],
+            case=row["case"],
+        )
         for row in rows.head(1).to_dict("records")
     ]
 
 
-def _harms(figures: Figures) -> Iterator[Advice]:
+def _about_broken_checks(figures: Figures) -> Iterator[Advice]:
     patterns, lost = figures.tasks.patterns, figures.facts.lost
-    shown = _patterned(patterns[patterns["answer"] == "worse"], "harm", "only without it", "flaky")
+    shown = _about_pattern(
+        patterns[patterns["answer"] == "worse"], "harm", "only without it", "flaky"
+    )
     confirmed = [_advice("assertions", "lost", loss=one.finding) for one in lost if one.is_shown]
     yield from shown or confirmed[:1]
     if not (shown or confirmed) and lost:
         yield _advice("assertions", "maybe-lost", loss=lost[0].finding, count=len(lost))
 
 
-def _body(tasks: Grading) -> Iterator[Advice]:
+def _about_the_body(tasks: TaskFigures) -> Iterator[Advice]:
     if tasks.against_none in ("worse", "same"):
         yield _advice("arms", "no-gain", baseline="without_skill")
     elif tasks.answer == "worse":
@@ -171,26 +198,33 @@ def _body(tasks: Grading) -> Iterator[Advice]:
     own = tasks.trials[tasks.trials["arm"] == tasks.arms["arm"].iloc[0]]
     if len(stopped := own.dropna(subset="stopped")):
         how = stopped["stopped"].iloc[0]
-        yield _advice(_first(stopped), "stopped", count=len(stopped), how=how)
+        yield _advice(_anchor_of_first_trial(stopped), "stopped", count=len(stopped), how=how)
     if tasks.loading and tasks.loading.fix == "description":
         yield _advice("loading", "not-loaded", share=tasks.loading.share_lost)
     departures = own[~own["forbidden"]].explode("departures").dropna(subset="departures")
     groups = departures.groupby("departures", sort=False)
     for departure, group in sorted(groups, key=lambda pair: -len(pair[1]))[:2]:
         code = "departure" if group["compliance"].notna().any() else "unobserved"
-        yield _advice(_first(group), code, departure=str(departure).rstrip("."), count=len(group))
-    yield from _patterned(tasks.patterns, "no-help", "fails", "fails in both")
-    yield from _patterned(tasks.patterns, "flaky", "flaky")
+        yield _advice(
+            _anchor_of_first_trial(group),
+            code,
+            departure=str(departure).rstrip("."),
+            count=len(group),
+        )
+    yield from _about_pattern(tasks.patterns, "no-help", "fails", "fails in both")
+    yield from _about_pattern(tasks.patterns, "flaky", "flaky")
     if tasks.execution.falls_short_of(EXECUTION_TARGET):
         yield _advice(
             "compliance", "execution", rate=tasks.execution.value, target=EXECUTION_TARGET
         )
 
 
-def _cases(tasks: Grading) -> Iterator[Advice]:
+def _about_the_cases(tasks: TaskFigures) -> Iterator[Advice]:
     trials, patterns = tasks.trials, tasks.patterns
     if ungraded := int(trials["ungraded"].sum()):
-        yield _advice(_first(trials[trials["ungraded"] > 0]), "ungraded", count=ungraded)
+        yield _advice(
+            _anchor_of_first_trial(trials[trials["ungraded"] > 0]), "ungraded", count=ungraded
+        )
     has_no_check = trials["graded"] + trials["ungraded"] == 0
     if unchecked := int((has_no_check & trials["error"].isna()).sum()):
         yield _advice("trials", "unchecked", count=unchecked)
@@ -201,12 +235,12 @@ def _cases(tasks: Grading) -> Iterator[Advice]:
     doubted = patterns[patterns["judge's doubt"] != ""]
     for row in doubted.head(1).to_dict("records"):
         values = {"assertion": row["assertion"], "doubt": row["judge's doubt"]}
-        yield _advice(_row(row), "doubted", count=len(doubted), **values)
+        yield _advice(_anchor_of_check(row), "doubted", count=len(doubted), **values)
     if outliers := int(trials["outlier"].sum()):
-        yield _advice(_first(trials[trials["outlier"]]), "outliers", count=outliers)
+        yield _advice(_anchor_of_first_trial(trials[trials["outlier"]]), "outliers", count=outliers)
 
 
-def _queries(triggers: Triggering) -> Iterator[Advice]:
+def _about_the_queries(triggers: TriggerFigures) -> Iterator[Advice]:
     if triggers.recall.n and not (triggers.queries["expect"] == "skip").any():
         yield _advice("makeup", "no-negatives")
     if undecided := int((triggers.queries["expect"] == "borderline").sum()):

@@ -69,11 +69,15 @@ NOT_MEASURED = Finding("not-measured")
 
 
 class Advice(NamedTuple):
+    """One thing to do next, with the place in the report that shows why."""
+
     finding: Finding
     evidence: str  # an id in report.html
 
 
 class Decision(NamedTuple):
+    """Ship, do not ship or not sure yet, with the reasons and the next step."""
+
     verdict: str
     why: list[Finding]
     next: Finding
@@ -81,8 +85,11 @@ class Decision(NamedTuple):
 
 
 def decide(figures: Figures, score: Score, advice: Sequence[Advice]) -> Decision:
+    """Explain the decision that the analysis recorded, and choose the first thing to do."""
     if score.ship:
-        return Decision(SHIP, [*score.lead, *_merits(figures, score)], Finding("decision.publish"))
+        return Decision(
+            SHIP, [*score.lead, *_reasons_to_ship(figures, score)], Finding("decision.publish")
+        )
     reasons = score.faults if score.rejected else score.reasons_not_to_ship
     if score.lead and score.since_before != "pass":  # which says it more fully
         reasons = [reason for reason in reasons if reason not in SETBACKS]
@@ -97,13 +104,13 @@ def decide(figures: Figures, score: Score, advice: Sequence[Advice]) -> Decision
     return Decision(DO_NOT_SHIP if score.rejected else NOT_SURE, why, *first)
 
 
-def _merits(figures: Figures, score: Score) -> list[Finding]:
+def _reasons_to_ship(figures: Figures, score: Score) -> list[Finding]:
     found = [Finding("decision.no-fault", grade=score.grade)]
     return found + figures.tasks.findings[:1] if figures.tasks.delta.n else found
 
 
 def decision_now(run: Summary, got_worse: str = "pass") -> str:
-    """Returns a run's stored decision, lowered if a gate has since found that it got worse."""
+    """Give a run's stored decision, lowered if a gate has since found that it got worse."""
     verdict = run.decision.verdict
     if got_worse == "regression":
         return DO_NOT_SHIP
@@ -114,6 +121,8 @@ def decision_now(run: Summary, got_worse: str = "pass") -> str:
 
 
 class Answer(NamedTuple):
+    """One card of the first screen: a question that authors ask, and its answer."""
+
     question: Finding
     headline: Finding
     detail: list[Finding]
@@ -121,18 +130,18 @@ class Answer(NamedTuple):
 
 
 def answers(figures: Figures, score: Score) -> list[Answer]:
-    """The grade comes first here, and the gain on the page."""
+    """Answer the six questions, in the order that summary.json has them."""
     return [
-        _grade(figures, score),
-        _triggering(figures),
-        _following(figures),
-        _gain(figures),
-        _certainty(figures, score),
-        _model(figures),
+        _what_grade(figures, score),
+        _does_it_load(figures),
+        _is_it_followed(figures),
+        _does_it_help(figures),
+        _how_sure(figures, score),
+        _which_model(figures),
     ]
 
 
-def _grade(figures: Figures, score: Score) -> Answer:
+def _what_grade(figures: Figures, score: Score) -> Answer:
     question = Finding("grade.question")
     if not score.grade:
         return Answer(question, Finding("grade.none"), [Finding("grade.nothing")])
@@ -157,7 +166,7 @@ def _grade(figures: Figures, score: Score) -> Answer:
     return Answer(question, headline, detail, tone)
 
 
-def _triggering(figures: Figures) -> Answer:
+def _does_it_load(figures: Figures) -> Answer:
     triggers, question = figures.triggers, Finding("trigger.question")
     if figures.facts.manifest.manual_only:
         return Answer(question, Finding("not-applicable"), [Finding("trigger.manual")])
@@ -184,7 +193,7 @@ def _triggering(figures: Figures) -> Answer:
     return Answer(question, Finding("trigger.headline", **counts), details, tone)
 
 
-def _following(figures: Figures) -> Answer:
+def _is_it_followed(figures: Figures) -> Answer:
     tasks, question = figures.tasks, Finding("followed.question")
     cases, passed = len(figures.behaviour.behaviour_cases), figures.behaviour.count("pass")
     documents = Finding("followed.documents", passed=passed, cases=cases)
@@ -209,7 +218,7 @@ def _following(figures: Figures) -> Answer:
     return Answer(question, Finding("followed.headline", rate=rate), detail, tone)
 
 
-def _gain(figures: Figures) -> Answer:
+def _does_it_help(figures: Figures) -> Answer:
     tasks, arms = figures.tasks, figures.facts.manifest.arms
     question = Finding("gain.question", baseline=arms[1] if len(arms) > 1 else "without_skill")
     lacks = worst_hindrances(figures.facts.lacks)
@@ -222,7 +231,7 @@ def _gain(figures: Figures) -> Answer:
     return Answer(question, headline, detail, TONES[tasks.answer])
 
 
-def _certainty(figures: Figures, score: Score) -> Answer:
+def _how_sure(figures: Figures, score: Score) -> Answer:
     question, facts = Finding("sure.question"), figures.facts
     queries, trials = figures.triggers.queries, figures.tasks.trials
     measured = queries[queries["measured"] > 0] if len(queries) else queries
@@ -250,7 +259,7 @@ def _certainty(figures: Figures, score: Score) -> Answer:
     )
 
 
-def _model(figures: Figures) -> Answer:
+def _which_model(figures: Figures) -> Answer:
     manifest, judges = figures.facts.manifest, figures.facts.judges
     detail = [Finding("as-is", text=manifest.traits.about)]
     if manifest.traits.proxy:

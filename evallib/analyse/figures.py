@@ -49,7 +49,7 @@ def _rows() -> Any:
 
 
 @dataclass
-class Triggering:
+class TriggerFigures:
     """What 02_trigger_testing records: whether the skill loads when it should."""
 
     queries: pd.DataFrame = _rows()
@@ -87,7 +87,7 @@ class Loading:
 
 
 @dataclass
-class Grading:
+class TaskFigures:
     """What 04_grading records: how the trials went, and whether the skill helps."""
 
     trials: pd.DataFrame = _rows()  # the open ones
@@ -163,7 +163,7 @@ class Grading:
 
 
 @dataclass
-class Reviewing:
+class ReviewFigures:
     """What 05_manual_review records: how far people have come, and whether they agree."""
 
     outputs: int = 0
@@ -187,7 +187,7 @@ class Reviewing:
 
 
 @dataclass
-class Documents:
+class BehaviourFigures:
     """What 07_behaviour records: whether the skill's documents still ask for each behaviour."""
 
     behaviour_rate: Estimate = Estimate()
@@ -202,7 +202,7 @@ class Documents:
 
 
 @dataclass
-class Against:
+class RunAgreement:
     """How far this run agrees with the one named by --against, on the queries that both asked."""
 
     other: str  # its model and backend
@@ -233,7 +233,7 @@ class Score:
     reasons_not_to_ship: list[str]
     ship: bool
     healthy: bool | None  # None if this is no health check, or if it could not finish
-    against: Against | None
+    against: RunAgreement | None
     overall_here: Estimate | None = None  # with its range on these cases
     rejected: bool = False  # it was found wanting, and is not merely unproven
     faults: Sequence[str] = ()  # those reasons that are findings against it
@@ -277,7 +277,7 @@ class BodyTuned:
 
 
 @dataclass
-class Competition:
+class CatalogueFigures:
     """What 08_catalogue records: which skills take each other's requests."""
 
     skills: pd.DataFrame
@@ -359,10 +359,10 @@ class Facts:
 class Figures:
     """All that the other notebooks hand to 06_analysis."""
 
-    triggers: Triggering
-    tasks: Grading
-    people: Reviewing
-    behaviour: Documents
+    triggers: TriggerFigures
+    tasks: TaskFigures
+    people: ReviewFigures
+    behaviour: BehaviourFigures
     facts: Facts
 
     @property

@@ -1,4 +1,8 @@
-"""From verdicts to each trial's pass rate, and from those to the skill's gain and its answer."""
+"""Works out the gain: how much more of its checks a trial passes with the skill than without.
+
+`trial_rates` turns verdicts into pass rates, and `gain` compares two arms' rates. Every gain that
+evallib reports comes from there. The rest of the file looks at it by check, and across models.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,10 +22,19 @@ from evallib.store.summary import Summary
 from evallib.unknowns import AGAINST, AS_SEEN, IN_FAVOUR, End, Rate, Way, whichever_way
 
 TRIAL = ["case", "arm", "run"]
+WITH, WITHOUT = "with_skill", "without_skill"
+PATTERNS = {  # by the outcome with the skill, and then in the baseline
+    (True, True): "passes in both",
+    (False, False): "fails in both",
+    (True, False): "only with the skill",
+    (False, True): "only without it",
+    (True,): "passes",
+    (False,): "fails",
+}
 
 
 def trial_rates(trials: pd.DataFrame, verdicts: pd.DataFrame) -> pd.DataFrame:
-    """The trials, each with its counts of these verdicts and its weighted `pass_rate`.
+    """Add to each trial its counts of these verdicts, and its weighted `pass_rate`.
 
     `graded_share` says how much of its checks' weight got a verdict, and is 0 if it is missing.
     """
@@ -52,12 +65,12 @@ def _pass_rates(trials: pd.DataFrame, verdicts: pd.DataFrame) -> "pd.Series[floa
 def bounded(
     values: Iterable[Any], lacked: Iterable[Any], weights: Iterable[float] | None = None
 ) -> Rate:
-    """Their mean, with the least and the most that it could be. NA is an unknown."""
+    """Give the values' mean, with the least and the most that it could be. NA is an unknown."""
     return unknowns.mean(map(Rate.of, values, map(bool, lacked)), weights) or Rate()
 
 
-def with_ends(trials: pd.DataFrame) -> pd.DataFrame:
-    """Each pass rate as `seen`, and the `least` and `most` that its unknowns could make it."""
+def _with_unknowns(trials: pd.DataFrame) -> pd.DataFrame:
+    """Add each pass rate as `seen`, and the `least` and `most` that unknowns could make it."""
     seen = trials["pass_rate"].astype(float)
     graded = trials.get("graded_share", seen * 0 + 1)
     least = seen.fillna(0) * graded
@@ -66,9 +79,9 @@ def with_ends(trials: pd.DataFrame) -> pd.DataFrame:
 
 
 def arm_rate(trials: pd.DataFrame, column: str = "pass_rate") -> Rate:
-    """The mean over cases of the mean over trials: of `pass_rate`, or of `compliance`."""
+    """Average one arm's `pass_rate` or `compliance`, first within each case and then over them."""
     if column == "pass_rate":
-        trials, ends = with_ends(trials), ["seen", "least", "most"]
+        trials, ends = _with_unknowns(trials), ["seen", "least", "most"]
     else:
         ends = [column, f"{column}_least", f"{column}_most"]
     seen, least, most = trials.groupby("case")[ends].mean().mean()
@@ -76,7 +89,7 @@ def arm_rate(trials: pd.DataFrame, column: str = "pass_rate") -> Rate:
 
 
 def repeats(trials: pd.DataFrame, arms: Sequence[str]) -> pd.DataFrame:
-    """A row a case and a column an arm. Each cell lists the pass rates of its trials."""
+    """Arrange trials with a row for each case and a column for each arm, of lists of pass rates."""
     cells: dict[str, dict[Any, list[float]]] = {arm: defaultdict(list) for arm in arms}
     for case, arm, rate in zip(trials["case"], trials["arm"], trials["pass_rate"], strict=True):
         if arm in cells and not pd.isna(rate):
@@ -88,7 +101,7 @@ def repeats(trials: pd.DataFrame, arms: Sequence[str]) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class Gain:
-    """Of the first arm over the second."""
+    """How much better the first of two arms did, and how sure that is."""
 
     here: Estimate  # as seen, with its range on these cases
     new: Estimate  # and on new ones
@@ -99,7 +112,7 @@ class Gain:
     withheld: bool  # the answer turns on the unknowns
 
     def falling(self, way: Way) -> Estimate:
-        """On these cases, with the unknowns fallen that way."""
+        """Give the gain on these cases if the unknowns fall this way."""
         return {AS_SEEN: self.here, AGAINST: self.least, IN_FAVOUR: self.most}[way]
 
     @property
@@ -109,10 +122,14 @@ class Gain:
     @property
     def is_settled(self) -> bool:
         """Whether more trials would be of no use."""
-        return self.answer != "unsure" or not self.here.n or _spans_answers(self.least, self.most)
+        return (
+            self.answer != "unsure"
+            or not self.here.n
+            or _unknowns_leave_it_open(self.least, self.most)
+        )
 
 
-def _spans_answers(least: Estimate, most: Estimate) -> bool:
+def _unknowns_leave_it_open(least: Estimate, most: Estimate) -> bool:
     """Whether the unknowns would leave it open even if there were no luck to allow for."""
     low, high = least.value or 0, most.value or 0
     return low <= 0 <= high and max(-low, high) > SAME_WITHIN
@@ -125,8 +142,8 @@ def gain(
     deterministic: bool = False,
     quantile: float = ONE_LOOK,
 ) -> Gain:
-    """From the frame that `trial_rates` gives."""
-    ends = with_ends(trials)
+    """Compare the first two of `arms`, given the frame that `trial_rates` makes."""
+    ends = _with_unknowns(trials)
 
     def estimates(way: Way) -> tuple[Estimate, Estimate]:
         rates = ends[way.ours].where(ends["arm"] == arms[0], ends[way.theirs])
@@ -139,7 +156,7 @@ def gain(
     found = {way: estimates(way) for way in (AS_SEEN, AGAINST, IN_FAVOUR)}
     least, most = found[AGAINST][0], found[IN_FAVOUR][0]
     answer = whichever_way(lambda way: stats.answer(*found[way])[0])
-    withheld = not answer or (answer == "unsure" and _spans_answers(least, most))
+    withheld = not answer or (answer == "unsure" and _unknowns_leave_it_open(least, most))
     scope = None
     if answer and answer != "unsure":
         scope = whichever_way(lambda way: stats.answer(*found[way])[1]) or "these_cases"
@@ -147,7 +164,7 @@ def gain(
 
 
 def against_no_skill(trials: pd.DataFrame, arms: Sequence[str], **how: Any) -> str | None:
-    """The answer for the first arm against having no skill, or None if that was not measured."""
+    """Give the answer for the first arm against no skill, or None if that was not measured."""
     candidate, baseline = [*arms, "", ""][:2]
     if baseline != "old_skill":
         found = gain(trials, [candidate, baseline], **how)
@@ -165,7 +182,7 @@ def could_turn(trials: pd.DataFrame, arms: Sequence[str], **how: Any) -> bool:
 def what_would_settle(
     repeats: pd.DataFrame, *, deterministic: bool = False, quantile: float = ONE_LOOK
 ) -> Forecast | None:
-    """How many more trials would give an answer, from the frame that `repeats` gives.
+    """Forecast how many more trials would give an answer, from the frame that `repeats` gives.
 
     It is None if no repeats would. It takes the same options as `gain`, but `quantile` changes
     nothing: adding trials is a further look, so the forecast is always for the wider ranges.
@@ -175,18 +192,11 @@ def what_would_settle(
     return forecast(list(zip(repeats.iloc[:, 0], repeats.iloc[:, 1], strict=True)))
 
 
-PATTERNS = {  # by the outcome with the skill, and then in the baseline
-    (True, True): "passes in both",
-    (False, False): "fails in both",
-    (True, False): "only with the skill",
-    (False, True): "only without it",
-    (True,): "passes",
-    (False,): "fails",
-}
+# Check by check, and with the skill only offered
 
 
 def patterns(verdicts: pd.DataFrame, arms: Sequence[str]) -> pd.DataFrame:
-    """What each check of each case says about the skill."""
+    """Say, for each check of each case, whether it passes with the skill and without it."""
     by_check: dict[tuple[Any, str], list[Any]] = defaultdict(list)
     for verdict in verdicts.itertuples():
         by_check[verdict.case, str(verdict.check)].append(verdict)
@@ -206,7 +216,7 @@ def patterns(verdicts: pd.DataFrame, arms: Sequence[str]) -> pd.DataFrame:
 
 
 def _answer_for_check(given: Sequence[Any], arms: Sequence[str], quantile: float) -> str:
-    """About one check of one case, from its verdicts."""
+    """Say whether one check of one case does better or worse with the skill."""
     if len(arms) < 2 or not any(verdict.weight for verdict in given):
         return "unsure"
 
@@ -234,7 +244,7 @@ def _pattern(outcomes: Sequence[Sequence[bool]]) -> str:
 
 
 def loss_by_not_loading(trials: pd.DataFrame, arms: Sequence[str]) -> Loading | None:
-    """Whether the description or the body loses more. It takes the arm `skill_listed`."""
+    """Find whether the description or the body loses more. This needs the arm `skill_listed`."""
     if "skill_listed" not in arms or len(arms) < 3:
         return None
     baseline = "without_skill" if "without_skill" in arms else arms[1]
@@ -257,10 +267,11 @@ def loss_by_not_loading(trials: pd.DataFrame, arms: Sequence[str]) -> Loading | 
     return Loading(loaded, value, lost, failing, share_lost, "body" if failing else None)
 
 
-WITH, WITHOUT = "with_skill", "without_skill"
+# One skill on several models
 
 
 def across_models(runs: Sequence[Summary]) -> list[Finding]:
+    """Find which models need a skill, and whether it lets a cheap one match a dear one."""
     by_skill = defaultdict(list)
     for run in runs:
         if run.tasks and run.tasks.delta and run.tasks.delta.baseline == WITHOUT:
@@ -271,19 +282,16 @@ def across_models(runs: Sequence[Summary]) -> list[Finding]:
 def _models_that_need_it(runs: Sequence[Summary]) -> Iterator[Finding]:
     helped = [run for run in runs if _stored_answer(run) == "better"]
     for run in runs:
-        for other in helped[:1] if _stored_answer(run) != "better" else ():
-            values = {"skill": run.skill, "model": run.model, "helped": other.model}
-            if _stored_answer(run) in ("same", "worse"):
-                is_good_alone = (
-                    _arm_pass_rate(run, WITHOUT) >= _arm_pass_rate(other, WITH) - SAME_WITHIN
-                )
-                yield Finding("models.unneeded" if is_good_alone else "models.no-help", **values)
-            elif (
-                _arm_pass_rate(run, WITHOUT)
-                >= _arm_pass_rate(run, WITH)
-                >= _arm_pass_rate(other, WITH)
-            ):
-                yield Finding("models.maybe-unneeded", **values)
+        answer = _stored_answer(run)
+        if not helped or answer == "better":
+            continue
+        values = {"skill": run.skill, "model": run.model, "helped": helped[0].model}
+        alone, with_help = _arm_pass_rate(run, WITHOUT), _arm_pass_rate(helped[0], WITH)
+        if answer in ("same", "worse"):
+            is_good_alone = alone >= with_help - SAME_WITHIN
+            yield Finding("models.unneeded" if is_good_alone else "models.no-help", **values)
+        elif alone >= _arm_pass_rate(run, WITH) >= with_help:
+            yield Finding("models.maybe-unneeded", **values)
     for cheap, dear in permutations(runs, 2):
         price, dear_price = _arm_cost(cheap, WITH), _arm_cost(dear, WITHOUT)
         if price is not None and dear_price and price < dear_price:
@@ -309,7 +317,7 @@ def _arm_cost(run: Summary, arm: str) -> float | None:
 
 
 def _stored_trials(run: Summary, arm: str) -> pd.DataFrame:
-    """One arm's trials from a summary, in the form that `gain` takes."""
+    """Give one arm's trials from a summary, in the form that `gain` takes."""
     rows = [
         (trial.key, share_passed(one for one in trial.assertions if not one.skill_only))
         for trial in (run.tasks.trials if run.tasks else ())

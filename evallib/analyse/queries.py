@@ -1,4 +1,4 @@
-"""What lies behind the rates by query: why one misfired, and what a set still lacks."""
+"""Explains trigger results: why a query misfired, which skills collide, and what a suite lacks."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from evallib import stats
-from evallib.analyse.figures import TOO_FEW_BELOW, Against, Finding
+from evallib.analyse.figures import TOO_FEW_BELOW, Finding, RunAgreement
 from evallib.errors import InputError
 from evallib.store.iteration import Manifest
 from evallib.store.summary import NOTABLE, Summary
@@ -16,29 +16,29 @@ from evallib.suite.listing import BUILT_IN, MAX_ENTRY, SMALL_BUDGET, Entry, show
 from evallib.suite.queries import KINDS, SCENARIOS
 from evallib.suite.text import clip, fold, language, sentences, shared_and_missing
 
-STARTER = 5  # queries of each label
-WON = 0.5  # a rival's rate
-MOVED = 0.5  # the change of rate that counts as depending on a sentence
+STARTER_SET_SIZE = 5  # queries of each label
+RIVAL_WINS_AT = 0.5  # a rival's rate
+CLEAR_CHANGE = 0.5  # the change of rate that counts as depending on a sentence
 NOT_LISTED = "description not listed"
 
 
-def _entry(manifest: Manifest) -> Entry:
+def _own_entry(manifest: Manifest) -> Entry:
     return next(entry for entry in manifest.entries if entry.name == manifest.listed_as)
 
 
 def crowded_out(manifest: Manifest) -> Finding | None:
-    """Set if the host's listing had no room for the description."""
+    """Give a finding if the host listed the skill by name alone, without its description."""
     if not manifest.listed_as or manifest.listing.get(manifest.listed_as):
         return None
     if not manifest.traits.shows_descriptions:
         return Finding("name-only")
     room = manifest.budget - BUILT_IN
     found = Finding("crowded-out", skills=len(manifest.entries), room=room)
-    return found if _entry(manifest).text else None
+    return found if _own_entry(manifest).text else None
 
 
 def misfires(queries: pd.DataFrame, takers: pd.DataFrame, manifest: Manifest) -> pd.DataFrame:
-    """For each miss and false trigger: its likeliest cause, the evidence for that, and a cure."""
+    """List each miss and false trigger, with its likeliest cause, the evidence and a cure."""
     others = takers[(takers["taker"] != manifest.listed_as) & (takers["rate"] >= NOTABLE)]
     strongest = others.sort_values("rate", ascending=False, kind="stable").drop_duplicates("query")
     rivals = {row["query"]: row for row in strongest.to_dict("records")}
@@ -53,21 +53,21 @@ def misfires(queries: pd.DataFrame, takers: pd.DataFrame, manifest: Manifest) ->
             cure = Finding("cure.listing" if manifest.traits.shows_descriptions else "cure.name")
             cause, evidence = NOT_LISTED, [unseen]
         elif row["outcome"] == "miss":
-            cause, cure = _miss(row["query"], _entry(manifest), listed, rival)
+            cause, cure = _cause_of_miss(row["query"], _own_entry(manifest), listed, rival)
         else:
-            cause, cure = _false_trigger(listed, shared)
+            cause, cure = _cause_of_false_trigger(listed, shared)
         if manifest.traits.proxy and not unseen:
             cure = Finding("cure.on-host", cure=cure)
         rows.append((row["query"], row["outcome"], row["rate"], cause, evidence, cure))
     return pd.DataFrame(rows, columns=["query", "outcome", "rate", "cause", "evidence", "cure"])
 
 
-def _miss(query: str, entry: Entry, listed: str, rival: Any) -> tuple[str, Finding]:
+def _cause_of_miss(query: str, entry: Entry, listed: str, rival: Any) -> tuple[str, Finding]:
     shared, missing = shared_and_missing(query, listed)
     whole = f"{entry.description} {entry.when_to_use}"
     if len(whole) > MAX_ENTRY and len(shared_and_missing(query, whole)[0]) > len(shared):
         return "description cut", Finding("cure.cut", room=MAX_ENTRY)
-    if rival and rival["rate"] >= WON:
+    if rival and rival["rate"] >= RIVAL_WINS_AT:
         words = missing[:3] or shared[:6]
         return "a rival won", Finding("cure.rival", rival=rival["taker"], words=words)
     if language(query) not in {*map(language, sentences(listed)), "other"}:
@@ -79,7 +79,7 @@ def _miss(query: str, entry: Entry, listed: str, rival: Any) -> tuple[str, Findi
     return cause, Finding("cure.wording", words=missing[:4])
 
 
-def _false_trigger(listed: str, shared: list[str]) -> tuple[str, Finding]:
+def _cause_of_false_trigger(listed: str, shared: list[str]) -> tuple[str, Finding]:
     if verbs := generic_verbs(" ".join(shared)):
         return "generic verb", Finding("cure.verb", verb=verbs[0])
     if not EXCLUSION.search(listed):
@@ -95,13 +95,13 @@ def sentence_effects(
     manifest: Manifest,
     threshold: float = stats.TRIGGERED_AT,
 ) -> pd.DataFrame:
-    """For each sentence of the description, the queries whose result changes without it."""
+    """List, for each sentence of the description, the queries whose result changes without it."""
     effects, rows = {"pass": "needs it", "borderline": "moves"}, []
     for sentence, probes in ablation_rows.groupby("sentence", sort=False):
         without = queries["query"].map(probes.groupby("query")["chance"].mean())
         measured = without.notna() & queries["rate"].notna()
         triggered = stats.triggered(without, queries["threshold"].fillna(threshold))
-        is_clear = manifest.deterministic | ((without - queries["rate"]).abs() >= MOVED)
+        is_clear = manifest.deterministic | ((without - queries["rate"]).abs() >= CLEAR_CHANGE)
         flipped = queries.assign(without=without)[
             measured & is_clear & (triggered != queries["triggered"])
         ]
@@ -116,8 +116,10 @@ def sentence_effects(
     return frame.astype(dict.fromkeys(rates, float))
 
 
-def set_beside(queries: pd.DataFrame, other: Summary | None, manifest: Manifest) -> Against | None:
-    """How far another run of the suite agrees with this one."""
+def set_beside(
+    queries: pd.DataFrame, other: Summary | None, manifest: Manifest
+) -> RunAgreement | None:
+    """Measure how far another run of the suite agrees with this one."""
     if not other:
         return None
     theirs = {fold(q.query): q for q in (other.triggers.queries if other.triggers else [])}
@@ -131,7 +133,7 @@ def set_beside(queries: pd.DataFrame, other: Summary | None, manifest: Manifest)
         raise InputError(f"{other.name} measured none of this run's queries. {cure}")
     shown = ["query", "expect", "rate here", "rate there"]
     both = pd.DataFrame(rows, columns=[*shown, "here", "there"])
-    return Against(
+    return RunAgreement(
         other=f"{other.model} ({other.backend})",
         agreement=stats.agreement(both["here"], both["there"]),
         disagreements=both.loc[both["here"] != both["there"], shown],
@@ -140,10 +142,10 @@ def set_beside(queries: pd.DataFrame, other: Summary | None, manifest: Manifest)
 
 
 def suite_lacks(queries: pd.DataFrame, cases: pd.DataFrame, manifest: Manifest) -> list[Finding]:
-    """What the method asks of a suite, and this one does not have."""
+    """List what a good suite has and this one does not, such as enough cases."""
     if manifest.quick:
         return [Finding("lacks.quick")]
-    found = [] if manifest.manual_only else list(_query_lacks(queries, _entry(manifest)))
+    found = [] if manifest.manual_only else list(_what_queries_lack(queries, _own_entry(manifest)))
     if (count := len(cases) + len(manifest.holdout.held)) < TOO_FEW_BELOW:
         found.append(Finding("lacks.cases", count=TOO_FEW_BELOW - count))
     if unchecked := int((cases["assertions"] == 0).sum()):
@@ -153,12 +155,14 @@ def suite_lacks(queries: pd.DataFrame, cases: pd.DataFrame, manifest: Manifest) 
     return found
 
 
-def _query_lacks(queries: pd.DataFrame, entry: Entry) -> Iterator[Finding]:
+def _what_queries_lack(queries: pd.DataFrame, entry: Entry) -> Iterator[Finding]:
     counts = (
         queries["expect"].value_counts().reindex(["trigger", "skip", "borderline"], fill_value=0)
     )
     if short := [
-        Finding(f"lacks.{k}", count=STARTER - n) for k, n in counts.items() if n < STARTER
+        Finding(f"lacks.{k}", count=STARTER_SET_SIZE - n)
+        for k, n in counts.items()
+        if n < STARTER_SET_SIZE
     ]:
         yield Finding("lacks.starter", short=short)
     labelled = queries[queries["expect"] != "borderline"]
@@ -179,8 +183,11 @@ def _query_lacks(queries: pd.DataFrame, entry: Entry) -> Iterator[Finding]:
         yield Finding("lacks.review", count=drafted)
 
 
+# A whole catalogue
+
+
 def collisions(thefts: pd.DataFrame, listing: Mapping[str, str]) -> pd.DataFrame:
-    """Pairs of skills, by how many requests cross between them."""
+    """Rank the pairs of skills in a catalogue by how many of each other's requests they take."""
     pairs = defaultdict(list)
     for theft in thefts.to_dict("records"):
         pairs[frozenset((theft["skill"], theft["taker"]))].append(theft)
@@ -198,7 +205,7 @@ def collisions(thefts: pd.DataFrame, listing: Mapping[str, str]) -> pd.DataFrame
 
 
 def crowding(manifest: Manifest) -> Finding:
-    """Which skills the host's listing has no room to describe."""
+    """Give the finding on which skills the host's listing has no room to describe."""
     lost = [name for name, text in shown(manifest.entries, manifest.budget).items() if not text]
     counts = {"count": len(lost), "of": len(manifest.entries)}
     if manifest.neighbours:
@@ -209,7 +216,7 @@ def crowding(manifest: Manifest) -> Finding:
 
 
 def fixes(skills: pd.DataFrame, thefts: pd.DataFrame, queries: pd.DataFrame) -> pd.DataFrame:
-    """Skills ranked by the requests that go wrong because of them."""
+    """Rank a catalogue's skills by the requests that go wrong because of them, with cures."""
     rows: list[tuple[Any, int, list[Finding]]] = []
     unseen = skills[skills["listed"] != "whole"]
     if len(unseen):

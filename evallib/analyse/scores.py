@@ -14,13 +14,13 @@ from evallib import stats, unknowns
 from evallib.analyse import gains
 from evallib.analyse.decision import Reason
 from evallib.analyse.figures import (
-    Documents,
+    BehaviourFigures,
     Facts,
     Figures,
     Finding,
-    Grading,
-    Reviewing,
-    Triggering,
+    ReviewFigures,
+    TaskFigures,
+    TriggerFigures,
 )
 from evallib.analyse.gains import TRIAL, patterns
 from evallib.analyse.trend import History
@@ -189,8 +189,8 @@ def standard_score(rows: AllRows, facts: Facts, past: History) -> StandardScore:
     """Score all the rows by evallib's own method, with no notebook."""
     triggers = _standard_triggering(rows.probes, facts.rubric)
     tasks = _standard_tasks(rows, facts)
-    behaviour = Documents(behaviour_cases=pd.DataFrame({"result": rows.behaviour_results}))
-    applying = faults(Figures(triggers, tasks, Reviewing(), behaviour, facts), past)
+    behaviour = BehaviourFigures(behaviour_cases=pd.DataFrame({"result": rows.behaviour_results}))
+    applying = faults(Figures(triggers, tasks, ReviewFigures(), behaviour, facts), past)
 
     dimensions = pd.DataFrame(
         {
@@ -218,7 +218,7 @@ def standard_score(rows: AllRows, facts: Facts, past: History) -> StandardScore:
     )
 
 
-def _standard_triggering(probes: pd.DataFrame, rubric: Rubric) -> Triggering:
+def _standard_triggering(probes: pd.DataFrame, rubric: Rubric) -> TriggerFigures:
     """Work out the figures of 02_trigger_testing that the score and the faults rest on."""
     by_query = probes.dropna(subset="chance").groupby(["query", "expect"], as_index=False)
     queries = by_query.agg(rate=("chance", "mean"), threshold=("threshold", "first"))
@@ -229,7 +229,7 @@ def _standard_triggering(probes: pd.DataFrame, rubric: Rubric) -> Triggering:
     recall = stats.share(wanted["triggered"])
     precision, f1 = stats.precision_and_f1(wanted["triggered"], unwanted["triggered"])
     rates = {"recall": recall, "precision": precision, "F1": f1}
-    return Triggering(
+    return TriggerFigures(
         recall=recall,
         precision=precision,
         f1=f1,
@@ -238,7 +238,7 @@ def _standard_triggering(probes: pd.DataFrame, rubric: Rubric) -> Triggering:
     )
 
 
-def _standard_tasks(rows: AllRows, facts: Facts) -> Grading:
+def _standard_tasks(rows: AllRows, facts: Facts) -> TaskFigures:
     """Work out the figures of 04_grading that the score and the faults rest on."""
     manifest, verdicts = facts.manifest, rows.verdicts
     candidate, baseline = [*manifest.arms, "", ""][:2]
@@ -254,7 +254,7 @@ def _standard_tasks(rows: AllRows, facts: Facts) -> Grading:
     how_good, how_followed = quality(checks, own_trials), compliance(own_trials)
 
     open_verdicts = verdicts[~verdicts["held_out"]]
-    return Grading(
+    return TaskFigures(
         trials=scored[~scored["held_out"]],
         delta=gain.new,
         answer=gain.answer,

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from evallib.analyse.figures import (
+    BehaviourFigures,
     BodyTuned,
-    Competition,
-    Documents,
-    Grading,
-    Reviewing,
+    CatalogueFigures,
+    ReviewFigures,
     Score,
-    Triggering,
+    TaskFigures,
+    TriggerFigures,
     Tuned,
 )
 from evallib.bundled import NOTEBOOKS
@@ -37,13 +37,15 @@ class Source(NamedTuple):
 
 # The groups of figures that pass from one notebook to the analysis.
 SOURCES: dict[Any, Source] = {
-    Triggering: Source("02_trigger_testing", "triggers"),
-    Grading: Source("04_grading", "tasks"),
-    Reviewing: Source("05_manual_review", "tasks"),
-    Documents: Source("07_behaviour", "behaviour"),
+    TriggerFigures: Source("02_trigger_testing", "triggers"),
+    TaskFigures: Source("04_grading", "tasks"),
+    ReviewFigures: Source("05_manual_review", "tasks"),
+    BehaviourFigures: Source("07_behaviour", "behaviour"),
 }
 KNOWN = {
-    one.name for group in (*SOURCES, Score, Tuned, BodyTuned, Competition) for one in fields(group)
+    one.name
+    for group in (*SOURCES, Score, Tuned, BodyTuned, CatalogueFigures)
+    for one in fields(group)
 }
 
 

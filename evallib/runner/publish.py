@@ -8,7 +8,7 @@ from dataclasses import asdict
 
 import pandas as pd
 
-from evallib.analyse.figures import BodyTuned, Competition, Finding, Tuned
+from evallib.analyse.figures import BodyTuned, CatalogueFigures, Finding, Tuned
 from evallib.improve.body import BodySearch, Revision
 from evallib.improve.description import Search
 from evallib.improve.rewrite import Candidates
@@ -63,7 +63,7 @@ def _catalogue(run: NotebookRun) -> Document:
     def table(frame: pd.DataFrame) -> list[Document]:
         return as_table(frame.rename(columns=lambda name: name.replace(" ", "_")))
 
-    found, skills = run.recorded.gathered(Competition), []
+    found, skills = run.recorded.gathered(CatalogueFigures), []
     for row in table(found.skills):
         recall, quiet = row["recall"], row.pop("true_negative_rate")
         counts = {"positives": recall.n, "negatives": quiet.n}
