@@ -42,10 +42,9 @@ SOURCES: dict[Any, Source] = {
     ReviewFigures: Source("05_manual_review", "tasks"),
     BehaviourFigures: Source("07_behaviour", "behaviour"),
 }
-KNOWN = {
-    one.name
-    for group in (*SOURCES, Score, Tuned, BodyTuned, CatalogueFigures)
-    for one in fields(group)
+HANDED_ON = {one.name for group in SOURCES for one in fields(group)}
+KNOWN = HANDED_ON | {
+    one.name for group in (Score, Tuned, BodyTuned, CatalogueFigures) for one in fields(group)
 }
 
 

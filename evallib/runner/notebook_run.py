@@ -20,7 +20,7 @@ from evallib.measure.plan import announce
 from evallib.measure.probes import probe_ablations, probe_queries
 from evallib.measure.run import Run
 from evallib.runner.facts import facts_of
-from evallib.runner.figures import RecordedFigures
+from evallib.runner.figures import HANDED_ON, RecordedFigures
 from evallib.settings import Settings
 from evallib.store import ledger
 from evallib.store.frames import Frames
@@ -147,6 +147,8 @@ class NotebookRun(Run):
     def record(self, **figures: Any) -> None:
         """Hand figures on to the summary and the report. A name of your own goes there too."""
         self.recorded.add(figures, self.saved)
+        if figures.keys() & HANDED_ON:
+            vars(self).pop("figures", None)
 
     @cached_property
     def recorded(self) -> RecordedFigures:

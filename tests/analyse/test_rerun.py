@@ -9,7 +9,7 @@ from evallib.bundled import NOTEBOOKS
 from evallib.runner.notebook_run import NotebookRun
 from evallib.store.workspace import open_iteration
 from tests.cells import COMPUTING, IMPORTS, analysed
-from tests.fakes import make_notes_skill
+from tests.fakes import make_notes_skill, put
 
 pytestmark = pytest.mark.usefixtures("no_notebooks")
 
@@ -49,11 +49,16 @@ def assert_cells_repeat(notebook, run):
 
 def test_the_cells_of_a_run(cli, hosted, tmp_path):
     skill = make_notes_skill(tmp_path / "more", cases=3)
+    put(skill / "evals/behaviour/sign.yaml", "behavioral_checks: [It signs off.]")
     summary = cli("run", skill, "--hold-out", "1", "--probes", "1", *hosted)[1]
     run = analysed(NotebookRun.reading(open_iteration(Path(summary["iteration"]))))
     for notebook in ("02_trigger_testing", "04_grading", "05_manual_review", "07_behaviour"):
         assert_cells_repeat(notebook, NotebookRun.reading(run.iteration))
     assert_cells_repeat("06_analysis", run)
+
+    assert run.figures.people.false_passes == 0
+    run.record(false_passes=1)
+    assert run.figures.people.false_passes == 1
 
 
 def test_the_cells_of_a_catalogue(cli, skill, hosted):
