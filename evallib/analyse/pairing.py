@@ -10,10 +10,11 @@ from statistics import fmean
 from evallib.analyse.figures import Finding
 from evallib.analyse.regression import HELD_OUT, MARGIN, Dimension, Unit
 from evallib.analyse.suspects import named
+from evallib.store import migrate
 from evallib.store.records import Outcome, Ruling
 from evallib.store.results import TrialResult, tallies
 from evallib.store.summary import QueryResult, Summary
-from evallib.store.trials import number_repeats
+from evallib.suite.text import number_repeats
 from evallib.unknowns import Rate
 
 SIDES = {"trigger": "recall", "skip": "keeping out"}  # the score of each label's queries
@@ -29,19 +30,11 @@ def comparable_copies(old: Summary, new: Summary) -> tuple[Summary, Summary]:
     for run in (old, new):
         run.tasks = run.tasks and run.tasks.model_copy(deep=True)
     trials = [*old.own_trials, *new.own_trials]
-    if not all(verdict.check for trial in trials for verdict in trial.assertions):
-        _name_checks_by_wording(trials)
+    migrate.name_checks_alike([trial.assertions for trial in trials])
     reviewed_in_both = _reviewed(old) & _reviewed(new)
     for trial in trials:
         _restore_judges_verdicts(trial, reviewed_in_both)
     return old, new
-
-
-def _name_checks_by_wording(trials: Sequence[TrialResult]) -> None:
-    for trial in trials:
-        names = number_repeats(verdict.text for verdict in trial.assertions)
-        for verdict, name in zip(trial.assertions, names, strict=True):
-            verdict.check = name
 
 
 def _reviewed(run: Summary) -> set[tuple[str, str]]:

@@ -16,6 +16,7 @@ from evallib.store.calls import WorkWithoutSkill
 from evallib.store.records import Probe, Reply, Review, Trace, Verdict
 from evallib.suite.assertions import Assertion
 from evallib.suite.contents import named_files
+from evallib.suite.text import number_repeats
 
 Json = dict[str, Any]
 
@@ -122,6 +123,19 @@ def complete_verdicts(
     for verdict in verdicts:
         if verdict.passed and verdict.needed_skill is None and (check := checks.get(verdict.check)):
             verdict.needed_skill = work_without_skill.lacks_call_for(check)
+
+
+def name_checks_alike(verdicts_by_trial: Sequence[Sequence[Verdict]]) -> None:
+    """Names every check by its wording if any verdict names none, so that they can be compared.
+
+    Early summaries of format 1 named no checks, and nor do other tools.
+    """
+    if all(verdict.check for verdicts in verdicts_by_trial for verdict in verdicts):
+        return
+    for verdicts in verdicts_by_trial:
+        names = number_repeats(verdict.text for verdict in verdicts)
+        for verdict, name in zip(verdicts, names, strict=True):
+            verdict.check = name
 
 
 def complete_review(review: Review, verdicts: Sequence[Verdict]) -> None:

@@ -1,8 +1,8 @@
 """One trial: its folder, in skill-creator's layout, and the checks that it is graded by."""
 
 import shutil
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -17,7 +17,7 @@ from evallib.suite.cases import Case
 from evallib.suite.contents import file_digest, named_files
 from evallib.suite.needs import Need
 from evallib.suite.rubric import USUAL_CRITERIA, Rubric
-from evallib.suite.text import digest
+from evallib.suite.text import digest, number_repeats
 
 REPLY_FILE = "_reply.md"  # stands in outputs/ when there is nothing else for a viewer to show
 REPLY_NAMES = (REPLY_FILE, "response.md", "reply.md", "output.md", "response.txt", "output.txt")
@@ -208,16 +208,6 @@ class Trial:
         (self.folder / names[1]).unlink(missing_ok=True)
 
 
-def number_repeats(names: Iterable[str], same: Callable[[str], str] = str) -> list[str]:
-    """Returns the names, with a number after each that repeats an earlier one."""
-    seen, distinct = Counter[str](), []
-    for name in names:
-        seen[same(name)] += 1
-        count = seen[same(name)]
-        distinct.append(name if count == 1 else f"{name} ({count})")
-    return distinct
-
-
 def wording(assertion: Assertion) -> str:
     """Returns a check's text, with the file that it is about."""
     return f"In {assertion.file}: {assertion.text}" if assertion.file else assertion.text
@@ -272,8 +262,7 @@ def annotate_verdicts(
         if not trial.foreign:
             with_skill = None if trial.arm == "without_skill" else trial.trace
             migrate.complete_verdicts(grading.expectations, checks, with_skill, scripts)
-        if not all(verdict.check for verdict in grading.expectations):
-            name_by_wording(grading.expectations)
+        migrate.name_checks_alike([grading.expectations])
         for verdict in grading.expectations:
             by_check[verdict.check][trial.arm].append(verdict)
     for name, by_arm in by_check.items():
@@ -298,10 +287,3 @@ def _mark_compliance_checks(grading: Grading, rubric: Rubric) -> None:
     for verdict in grading.compliance.steps if grading.compliance else ():
         if check := checks.get(verdict.text):
             verdict.weight, verdict.must_pass = check.weight, check.must_pass
-
-
-def name_by_wording(verdicts: Sequence[Verdict]) -> None:
-    """Takes each verdict's wording for the name of its check, as other tools do."""
-    names = number_repeats(verdict.text for verdict in verdicts)
-    for verdict, name in zip(verdicts, names, strict=True):
-        verdict.check = name

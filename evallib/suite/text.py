@@ -8,7 +8,7 @@ import math
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby, islice
 from typing import Any
@@ -218,3 +218,13 @@ def shared_and_missing(text: str, other: str) -> tuple[list[str], list[str]]:
 def changed_lines(before: str, after: str) -> list[str]:
     lines = difflib.unified_diff(before.splitlines(), after.splitlines(), n=2, lineterm="")
     return ["…" if line.startswith("@@") else line for line in islice(lines, 3, None)]
+
+
+def number_repeats(names: Iterable[str], same: Callable[[str], str] = str) -> list[str]:
+    """Returns the names, with a number after each that repeats an earlier one."""
+    seen, distinct = Counter[str](), []
+    for name in names:
+        seen[same(name)] += 1
+        count = seen[same(name)]
+        distinct.append(name if count == 1 else f"{name} ({count})")
+    return distinct
