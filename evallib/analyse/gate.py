@@ -15,8 +15,7 @@ from evallib.analyse.regression import MARGIN, Dimension, Unit, worst
 from evallib.analyse.suspects import Suspect, pooled_losses, suspects
 from evallib.errors import InputError
 from evallib.store.records import Ruling
-from evallib.store.reruns import AllReruns
-from evallib.store.results import HeldOut, Tally, tallies
+from evallib.store.results import AllReruns, HeldOut, Tally, tallies
 from evallib.store.summary import Summary
 
 # The parts of a change that can affect what the agent does, and whether it loads the skill.

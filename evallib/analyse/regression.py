@@ -13,8 +13,7 @@ import numpy as np
 
 from evallib.analyse.figures import Finding
 from evallib.analyse.suspects import TRIALS
-from evallib.store.reruns import Pair, Reruns
-from evallib.store.results import totals_by_repeat
+from evallib.store.results import Pair, Reruns, totals_by_repeat
 from evallib.store.summary import QueryResult
 from evallib.unknowns import AS_SEEN, End, Rate, Way, whichever_way
 

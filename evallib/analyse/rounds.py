@@ -13,8 +13,7 @@ from evallib.analyse.figures import Finding
 from evallib.analyse.gate import Gate, gates_that_count
 from evallib.analyse.progress import Progress
 from evallib.stats import Estimate
-from evallib.store.reruns import AllReruns
-from evallib.store.results import Tally
+from evallib.store.results import AllReruns, Tally
 from evallib.store.summary import Summary
 
 GOOD_GRADES = ("S", "A")

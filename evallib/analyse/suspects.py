@@ -12,8 +12,7 @@ from math import comb
 from typing import Any, NamedTuple
 
 from evallib.analyse.figures import Finding, Loss
-from evallib.store.reruns import Pair, Side
-from evallib.store.results import Tally, tallies
+from evallib.store.results import Pair, Side, Tally, tallies
 from evallib.suite.text import plural
 from evallib.unknowns import AGAINST, Rate, Way, whichever_way
 

@@ -20,7 +20,7 @@ from evallib.store.files import restore
 from evallib.store.history import Runs, baselines_under, namesake, runs_under
 from evallib.store.published import reserve
 from evallib.store.records import Usage
-from evallib.store.reruns import AllReruns
+from evallib.store.results import AllReruns
 from evallib.store.summary import BASELINE, Summary, folder_of, read_summary
 from evallib.store.workspace import SELECTION, Selection, numbered, open_iteration
 from evallib.suite.affected import changed_since

@@ -18,7 +18,7 @@ from evallib.sandbox import packages
 from evallib.store.files import Files
 from evallib.store.iteration import Iteration
 from evallib.store.records import ProbeSpec
-from evallib.store.reruns import Side
+from evallib.store.results import Side
 from evallib.store.snapshot import measured_files
 from evallib.store.summary import Summary, folder_of
 from evallib.store.workspace import open_iteration

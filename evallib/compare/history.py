@@ -8,7 +8,7 @@ from evallib.analyse.trend import History
 from evallib.store import history
 from evallib.store.files import restore
 from evallib.store.published import may_replace
-from evallib.store.reruns import AllReruns
+from evallib.store.results import AllReruns
 from evallib.store.summary import BASELINE, Summary
 from evallib.store.workspace import Shared, open_iteration
 

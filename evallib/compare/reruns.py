@@ -14,8 +14,7 @@ from evallib.measure.pool import say
 from evallib.measure.run import Run
 from evallib.store.files import Files
 from evallib.store.iteration import Iteration
-from evallib.store.reruns import FOLDER, OWN, AllReruns, Side
-from evallib.store.results import Tally, results_of, tallies
+from evallib.store.results import OWN, RERUNS_FOLDER, AllReruns, Side, Tally, results_of, tallies
 from evallib.store.trials import Trial
 from evallib.suite.contents import named_files
 from evallib.suite.text import digest, plural
@@ -50,7 +49,7 @@ class Rerunner:
     def work(self, keys: Collection[str]) -> list[plan.Work]:
         """The most work that these cases can still take. Planning changes no saved file."""
         with tempfile.TemporaryDirectory() as passing:
-            if (earlier := self.run.iteration.folder / FOLDER).is_dir():
+            if (earlier := self.run.iteration.folder / RERUNS_FOLDER).is_dir():
                 shutil.copytree(earlier, passing, dirs_exist_ok=True)
             return [
                 replace(one, what=f"at most {one.what} of the {side} version")
@@ -61,7 +60,7 @@ class Rerunner:
     def make(self, side: Side, keys: Collection[str], count: int) -> bool:
         """Bring each case up to `count` trials. Returns whether all of them could be made."""
         iteration, reruns = self.run.iteration, self.reruns.pair(self.old_name).of(side)
-        trials = grade_trials(self._side(iteration.folder / FOLDER, side, keys, count))
+        trials = grade_trials(self._side(iteration.folder / RERUNS_FOLDER, side, keys, count))
         unfinished = {trial.case.key for trial in trials if trial.gap}
         for key in set(keys) - unfinished:
             if not reruns.has(key, count):

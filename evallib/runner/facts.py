@@ -18,8 +18,16 @@ from evallib.store.frames import Frames
 from evallib.store.iteration import Iteration
 from evallib.store.ledger import entries
 from evallib.store.records import NO_SHELL, Usage
-from evallib.store.reruns import OWN, AllReruns, Reruns
-from evallib.store.results import FORBIDDEN, HELD_OUT_CASE, Tally, results_of, tallies
+from evallib.store.results import (
+    FORBIDDEN,
+    HELD_OUT_CASE,
+    OWN,
+    AllReruns,
+    Reruns,
+    Tally,
+    results_of,
+    tallies,
+)
 from evallib.store.trials import Trial, checks_of
 
 OF_TRIALS = ("trials", "judging", "the user")  # the stages

@@ -18,8 +18,7 @@ import pandas as pd
 from evallib import analyse
 from evallib.analyse.suspects import suspects
 from evallib.forecast import FOUR_LOOKS, LOOKS
-from evallib.store.reruns import AllReruns
-from evallib.store.results import tallies
+from evallib.store.results import AllReruns, tallies
 from tests.benchmarks.gate import gated, rerun_suspects, result
 
 ARMS = WITH, WITHOUT = "with_skill", "without_skill"

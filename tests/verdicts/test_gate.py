@@ -13,8 +13,7 @@ import pytest
 from evallib.analyse.gate import Gate
 from evallib.analyse.regression import worst
 from evallib.analyse.suspects import suspects
-from evallib.store.reruns import AllReruns
-from evallib.store.results import Tally, tallies
+from evallib.store.results import AllReruns, Tally, tallies
 from evallib.store.summary import Summary
 from evallib.store.workspace import open_iteration
 from tests.benchmarks.gate import COMMON, gated, rerun_suspects, result
