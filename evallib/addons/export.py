@@ -13,10 +13,9 @@ import openpyxl
 import pandas as pd
 
 from evallib import analyse
-from evallib.store.files import write
+from evallib.store.files import reserve, write
 from evallib.store.frames import Frames
 from evallib.store.iteration import Iteration
-from evallib.store.published import reserve
 from evallib.store.reviews import is_scored
 from evallib.store.summary import QueryResult
 

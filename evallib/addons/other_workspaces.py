@@ -13,9 +13,8 @@ from statistics import mean
 from typing import Any
 
 from evallib.errors import InputError
-from evallib.store.files import restore
+from evallib.store.files import may_replace, restore
 from evallib.store.iteration import Iteration, Manifest
-from evallib.store.published import may_replace
 from evallib.store.records import Grading, Traits, Verdict
 from evallib.store.trials import Trial
 from evallib.suite.assertions import read_assertion

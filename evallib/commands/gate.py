@@ -16,9 +16,8 @@ from evallib.errors import InputError
 from evallib.measure.plan import announce, in_all
 from evallib.settings import Settings
 from evallib.store import ledger
-from evallib.store.files import restore
+from evallib.store.files import reserve, restore
 from evallib.store.history import Runs, baselines_under, namesake, runs_under
-from evallib.store.published import reserve
 from evallib.store.records import Usage
 from evallib.store.results import AllReruns
 from evallib.store.summary import BASELINE, Summary, folder_of, read_summary

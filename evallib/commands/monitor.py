@@ -10,8 +10,7 @@ from evallib.errors import InputError
 from evallib.measure import opening
 from evallib.settings import Settings
 from evallib.store import history
-from evallib.store.files import unused, write_json
-from evallib.store.published import may_replace
+from evallib.store.files import may_replace, unused, write_json
 from evallib.suite.find import read_suite
 from evallib.suite.skill import read_skill
 from evallib.suite.text import clip, plural

@@ -16,9 +16,8 @@ from evallib.measure.plan import in_all
 from evallib.measure.pool import say
 from evallib.settings import SEAT, Settings
 from evallib.store import ledger
-from evallib.store.files import save
+from evallib.store.files import reserve, save
 from evallib.store.history import Runs, baselines_under, namesake
-from evallib.store.published import reserve
 from evallib.store.records import Usage
 from evallib.store.workspace import SELECTION, Selection, latest
 from evallib.suite.affected import changed_since

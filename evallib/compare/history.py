@@ -6,8 +6,7 @@ from pydantic import BaseModel
 
 from evallib.analyse.trend import History
 from evallib.store import history
-from evallib.store.files import restore
-from evallib.store.published import may_replace
+from evallib.store.files import may_replace, restore
 from evallib.store.results import AllReruns
 from evallib.store.summary import BASELINE, Summary
 from evallib.store.workspace import Shared, open_iteration

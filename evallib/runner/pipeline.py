@@ -16,8 +16,8 @@ from evallib.measure.probes import probe_ablations, probe_queries
 from evallib.measure.run import Run
 from evallib.runner.kernel import KernelDied, start_kernel
 from evallib.settings import KernelSettings, Settings
+from evallib.store.files import may_replace, reserve
 from evallib.store.iteration import Iteration
-from evallib.store.published import may_replace, reserve
 from evallib.store.summary import SUMMARY_FILES
 
 ANALYSIS = "06_analysis"

@@ -15,8 +15,7 @@ from evallib.improve.rewrite import Candidates
 from evallib.runner.notebook_run import NotebookRun
 from evallib.runner.recorded import plain
 from evallib.runner.summary import Document, as_document, as_table, summarise
-from evallib.store.files import FORMAT, relative, write_json
-from evallib.store.published import may_replace, reserve
+from evallib.store.files import FORMAT, may_replace, relative, reserve, write_json
 from evallib.store.reviews import write_feedback
 from evallib.store.summary import SUMMARY_FILES, Summary, Tasks, Triggers, header_of
 from evallib.store.trials import Trial

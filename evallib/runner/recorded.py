@@ -16,8 +16,7 @@ from evallib.analyse.figures import Finding, Loading
 from evallib.errors import InputError
 from evallib.forecast import Forecast
 from evallib.stats import Agreement, Estimate
-from evallib.store.files import restore, save
-from evallib.store.published import reserve
+from evallib.store.files import reserve, restore, save
 from evallib.unknowns import Rate
 
 KINDS: dict[str, type] = {

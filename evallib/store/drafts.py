@@ -7,8 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, StringConstraints
 
-from evallib.store.files import locked, restore, save
-from evallib.store.published import reserve
+from evallib.store.files import locked, reserve, restore, save
 from evallib.suite.names import MODEL as MODEL
 from evallib.suite.queries import Query
 from evallib.suite.text import digest, fold

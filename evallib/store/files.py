@@ -6,10 +6,12 @@ Every probe, reply, trial and verdict of a model is saved as a `CachedRecord`. T
 
 import json
 import os
+import re
 import shutil
 import stat
 import uuid
-from collections.abc import Collection, Iterator, Mapping
+import zipfile
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -224,3 +226,56 @@ class Slot(Generic[Kind]):
         record.key = self.key
         save(self.file, record, **more)
         return record
+
+
+# Where users keep files too, we replace only one that bears the mark of being ours.
+_PAGE = rb'<meta name="generator" content="evallib">'
+_VERSIONED = rb'\A\{\s*"format": \d+,\s*'
+_TABLE = rb"\A\xef\xbb\xbf[^\n]*,model\r?\n"
+_UNLABELLED = rb'\s*\{\s*"query": .*\s*"should_trigger": null,\s*"fired": \w+\s*\},?'
+_SHEET = rb'<sheet [^>]*name="(queries|trials|verdicts|reviews|Sheet)"[^>]*>'
+OUR_MARKS = {  # by the file's name, or else its ending
+    "summary.json": rb'"generator": "evallib"',
+    "benchmark.json": rb'"generator": "evallib"',
+    "drafts.json": rb'"generator": "evallib"',
+    "tuning.json": _VERSIONED + rb'"complete"',
+    "catalogue.json": _VERSIONED + rb'"complete"',
+    "workspace.json": _VERSIONED + rb'"sides"',
+    "selection.json": _VERSIONED + rb'"passed_over"',
+    "gate.json": _VERSIONED + rb'"verdict"',
+    "gate.md": rb"\A### \S+ evallib gate: ",
+    "gate.xml": rb'<testsuite name="evallib ',
+    "report.md": rb"\[evallib's full report\]\(report\.html\)\.\s*\Z",
+    "eval.md": rb"<!-- Written by evallib from the history\.",
+    "odd-requests.json": rb"\A\[(%s)*\s*\]\s*\Z" % _UNLABELLED,
+    ".html": _PAGE,
+    ".csv": _TABLE,
+    ".ipynb": rb'"injected-parameters"',
+    ".json": _VERSIONED + rb'"basis"',
+    ".xlsx": rb"<sheets>(%s)+</sheets>" % _SHEET,
+}
+
+
+def may_replace(file: Path) -> bool:
+    """Returns whether a file is absent, is empty, or bears the mark of one that evallib wrote."""
+    if not file.exists():
+        return True
+    if file.is_dir():
+        return False
+    content = file.read_bytes()
+    if zipfile.is_zipfile(file):
+        listing = zipfile.Path(file, "xl/workbook.xml")
+        content = listing.read_bytes() if listing.exists() else content
+    return not content or bool(
+        re.search(OUR_MARKS.get(file.name) or OUR_MARKS[file.suffix], content)
+    )
+
+
+def reserve(folder: Path, names: Iterable[str], flag: str = "--out") -> None:
+    """Refuses, before anything is written, if someone else's file has one of these names."""
+    for name in names:
+        if not may_replace(folder / name):
+            raise InputError(
+                f"{folder / name} was not written by evallib, so it is left alone. "
+                f"Move it, or choose another folder with {flag}."
+            )

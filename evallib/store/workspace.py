@@ -10,9 +10,8 @@ from pydantic import BaseModel
 
 from evallib import registry
 from evallib.errors import InputError
-from evallib.store.files import locked, restore, save
+from evallib.store.files import locked, reserve, restore, save
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
-from evallib.store.published import reserve
 from evallib.suite.queries import Side
 from evallib.suite.split import Holdout
 from evallib.suite.whole import Suite

@@ -5,9 +5,8 @@ from pathlib import Path
 from evallib.analyse.figures import Finding
 from evallib.analyse.trend import History
 from evallib.compare.history import history_of
-from evallib.store.files import write
+from evallib.store.files import may_replace, write
 from evallib.store.history import record
-from evallib.store.published import may_replace
 from evallib.view.parts import inert, markdown_table
 from evallib.view.wording import worded, worded_frame
 
