@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from evallib.backends.api import MAX_TOKENS
 from evallib.backends.claude import Claude
 from evallib.backends.loop import Chat, Turn
-from evallib.backends.prices import change_of_model
+from evallib.backends.models import change_of_model
 from evallib.errors import Incomplete
 from evallib.measure.pool import say
 from evallib.store.files import restore, save

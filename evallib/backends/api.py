@@ -20,7 +20,7 @@ from importlib import import_module
 from typing import Any, ClassVar
 
 from evallib.backends.loop import Chat, Overflowed, ToolLoopBackend, Turn
-from evallib.backends.prices import ALIASES, Price, change_of_model, other_model, price_of
+from evallib.backends.models import ALIASES, Price, change_of_model, other_model, price_of
 from evallib.errors import InputError
 from evallib.store.ledger import FREE, Halted, Ledger, Quote
 from evallib.store.records import CallFailed, Usage

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from evallib.backends.prices import Price, price_of
+from evallib.backends.models import Price, price_of
 from evallib.backends.replies import json_in
 from evallib.errors import InputError, Stop
 from evallib.sandbox import missing_dependencies

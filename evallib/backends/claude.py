@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from evallib.backends.api import MAX_TOKENS, ApiBackend, RetryableError
 from evallib.backends.loop import MALFORMED, UNFINISHED, Chat, Turn
-from evallib.backends.prices import CACHE_READ, CACHE_WRITE
+from evallib.backends.models import CACHE_READ, CACHE_WRITE
 from evallib.backends.tools import definitions
 from evallib.errors import InputError
 from evallib.store.records import Traits

@@ -8,7 +8,7 @@ from typing import Any
 from evallib.backends.claude import Claude
 from evallib.backends.claude_code_session import SIGN_IN, TOKEN, USED_UP, ClaudeCodeSession
 from evallib.backends.host import Host
-from evallib.backends.prices import Price, price_of
+from evallib.backends.models import Price, price_of
 from evallib.errors import InputError, require_extra, warn
 from evallib.sandbox.stage import Stage, stage
 from evallib.store.ledger import Ledger

@@ -22,7 +22,7 @@ from typing import Any, Self
 
 from evallib.backends.api import ApiBackend, is_overflow
 from evallib.backends.loop import AGENTS_DOING, FULL, UNFINISHED
-from evallib.backends.prices import change_of_model
+from evallib.backends.models import change_of_model
 from evallib.errors import Stop
 from evallib.store.ledger import Halted
 from evallib.store.records import CallFailed, OutOfBounds, Usage

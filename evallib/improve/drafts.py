@@ -15,7 +15,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, Field, SkipValidation, ValidationError
 
-from evallib.backends.prices import tokens
+from evallib.backends.models import tokens
 from evallib.backends.replies import as_list, fenced, json_in, shape_of
 from evallib.errors import Incomplete
 from evallib.grade.empty_trial import ONLY_FORBIDS

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from pydantic import BaseModel
 
 from evallib.backends.base import Question
-from evallib.backends.prices import tokens
+from evallib.backends.models import tokens
 from evallib.backends.replies import LooseText, fenced, rows_in, shape_of
 from evallib.errors import Incomplete, InputError
 from evallib.grade.product import Product

@@ -13,7 +13,7 @@ from typing import Any
 
 from evallib.backends import backends_at_hand
 from evallib.backends.base import Backend
-from evallib.backends.prices import BYTES_A_TOKEN, DEAREST, tokens
+from evallib.backends.models import BYTES_A_TOKEN, DEAREST, tokens
 from evallib.errors import InputError, warn
 from evallib.forecast import FOUR_LOOKS, LOOKS, ONE_LOOK, smallest_gain
 from evallib.measure.consent import confirm

@@ -38,7 +38,7 @@ def work_through(
     *,
     warm: bool,
 ) -> list[Result | None]:
-    """An item that a cap stopped gives None.
+    """Do `work` on each item, on so many threads. An item that a cap stopped gives None.
 
     With `warm` the first goes alone, so that the rest find their shared prefix cached.
     """
@@ -51,9 +51,8 @@ def work_through(
             raise
 
     ledger.halt.clear()
-    if (
-        ledger.max_calls is not None and not ledger.open_rounds
-    ):  # a cap should not catch many items half done
+    if ledger.max_calls is not None and not ledger.open_rounds:
+        # A cap should not catch many items half done.
         workers = max(1, min(workers, (ledger.max_calls - ledger.calls) // 4))
     calls_before, was_capped = ledger.calls, ledger.capped
     pool, futures = ThreadPoolExecutor(workers), []
@@ -81,7 +80,7 @@ def _was_halted(future: Future[Any]) -> bool:
 
 
 def _spending(ledger: Ledger, calls_before: int) -> str:
-    """With a new estimate, once some trials have shown what one costs."""
+    """Word the calls and cost so far, with a new estimate once some trials have ended."""
     said = plural(ledger.calls - calls_before, "call")
     if ledger.cost:
         said += f", ${ledger.cost:.2f}"
@@ -97,7 +96,7 @@ def _in_kernel() -> bool:
 
 
 def _watch(label: str, futures: Sequence[Future[Any]], spending: Callable[[], str]) -> None:
-    """Wait for all. The clock and the count of calls move even while one item takes long."""
+    """Show a progress bar until all are done. It moves even while one item takes long."""
     watched = sys.stderr.isatty() or _in_kernel()
     every = 1 if watched and not KernelSettings.received().logs_progress else 10
     looks = {"file": progress_stream(), "bar_format": BAR, "mininterval": every, "miniters": 0}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from evallib.backends.prices import tokens
+from evallib.backends.models import tokens
 from evallib.measure.run import Run
 from evallib.store.iteration import Iteration
 from evallib.store.records import Probe, ProbeSpec

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from evallib.backends.prices import price_of
+from evallib.backends.models import price_of
 from evallib.errors import InputError
 from evallib.grade.trials import grade_trials
 from evallib.measure.probes import probe_queries

@@ -17,7 +17,7 @@ import psutil
 import pytest
 
 from evallib.backends import proxy
-from evallib.backends.prices import other_model, price_of
+from evallib.backends.models import other_model, price_of
 from evallib.errors import Incomplete
 from evallib.grade.trials import grade_trials
 from evallib.measure.trials import attempt_cases, pending

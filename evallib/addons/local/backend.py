@@ -20,7 +20,7 @@ from evallib.addons.local.plain_chat import (
 )
 from evallib.backends.base import Ask, Effort, Question
 from evallib.backends.loop import Chat, Overflowed, ToolLoopBackend, Turn
-from evallib.backends.prices import Price
+from evallib.backends.models import Price
 from evallib.backends.simulated_user import DONE
 from evallib.errors import InputError
 from evallib.measure.pool import progress_stream
