@@ -223,7 +223,7 @@ class Settings(Sources, Design):
     sheet: Place = _option("review", "write the review as this .xlsx, for someone without Jupyter")
     scores: Place = _option("review", "read a filled-in sheet back")
 
-    host: Several[Literal["claude-code", "codex", "opencode"]] = _option(
+    host: Several[str] = _option(
         "check", "show what this real client tells its model of the skill", []
     )
     draft: bool = _option("init", "have the model draft what the suite lacks", False)

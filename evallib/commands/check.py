@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from evallib.commands import Outcome
+from evallib.errors import InputError
 from evallib.grade.empty_trial import passes_on_nothing
 from evallib.settings import Settings
 from evallib.store.ledger import Ledger
@@ -89,8 +90,11 @@ def _shown(path: str) -> str:
 
 
 def _sight(host: str, skill: Skill) -> dict[str, Any]:
-    from evallib.backends import backend_named
+    from evallib.backends import backend_named, listed_backend, listed_backends
 
+    if not listed_backend(host).traits.real_host:
+        hosts = [name for name in listed_backends() if listed_backend(name).traits.real_host]
+        raise InputError(f"--host {host} is no real client. Use {' or '.join(hosts)}.")
     kind, nothing_to_spend = backend_named(host), Ledger(skill.folder, None, 0, 0)
     backend = kind(kind.default_model or "any", "http://127.0.0.1:1", nothing_to_spend)
     backend.key = ""

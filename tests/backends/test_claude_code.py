@@ -30,6 +30,12 @@ def test_with_no_login_the_cure_is_named_first(cli, skill, monkeypatch):
     assert (status, "claude setup-token" in document["error"]["message"]) == (2, True)
 
 
+@pytest.mark.parametrize("name", ["anthropic", "nobody"])
+def test_check_asks_only_a_real_client(cli, skill, name):
+    status, document = cli("check", skill, "--host", name)
+    assert (status, "claude-code" in document["error"]["message"]) == (2, True)
+
+
 def test_a_refused_login_stops_the_run(open_run, server, monkeypatch):
     monkeypatch.setattr("evallib.backends.claude_code_session.RETRIES", 0)
     server.script["probe"] = lambda request: 401
