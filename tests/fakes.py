@@ -350,4 +350,7 @@ def add_on(backend):
 def installed(host):
     """A test parameter for a real client, which needs both its add-on and its program."""
     is_missing = host not in listed_backends() or not shutil.which(host)
-    return pytest.param(host, marks=pytest.mark.skipif(is_missing, reason=f"no {host}"))
+    marks = [pytest.mark.skipif(is_missing, reason=f"no {host}")]
+    if host == "opencode":  # each start takes it several seconds
+        marks.append(pytest.mark.slow)
+    return pytest.param(host, marks=marks)
