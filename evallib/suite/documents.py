@@ -169,9 +169,14 @@ def read_text(path: Path) -> str:
             cure = "Save it as UTF-8, which Excel calls CSV UTF-8."
         line = fault.object[: fault.start].count(b"\n") + 1
         raise InputError(f"{path}, line {line}: not UTF-8 text. {cure}") from None
+    return _tidied(path, text)
+
+
+def _tidied(path: Path, text: str) -> str:
+    """Even out the line ends, and refuse the NULs that UTF-16 with no byte order mark leaves."""
     if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    return re.sub(r"\r\n?", "\n", text)
+        raise InputError(f"{path} holds NUL characters, so it is not UTF-8 text. Save it as UTF-8.")
+    return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
 
 
 def load(path: Path, names: Names | None = None) -> Document:
@@ -181,9 +186,9 @@ def load(path: Path, names: Names | None = None) -> Document:
     content = _read_bytes(path)
     if path.suffix.lower() == ".xlsx":
         return _load(path, None, names)
-    text, encoding = decode(content) or ("", "")
-    if not encoding or "\0" in text:
+    if not (decoded := decode(content)):
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    text, encoding = decoded
     document = load_text(path, text, names)
     if not encoding.startswith("utf"):  # a code page can only be guessed
         document.warn("encoding", "", f"it is not UTF-8, and was read as {encoding}. Check a row.")
@@ -192,7 +197,7 @@ def load(path: Path, names: Names | None = None) -> Document:
 
 def load_text(path: Path, content: str, names: Names | None = None) -> Document:
     """Parse text as `load` would if the file at `path` held it."""
-    return _load(path, re.sub(r"\r\n?", "\n", content.removeprefix("\ufeff")), names)
+    return _load(path, _tidied(path, content), names)
 
 
 def _load(path: Path, text: str | None, names: Names | None) -> Document:

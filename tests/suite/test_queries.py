@@ -113,6 +113,7 @@ def test_dialects_give_the_same_queries(read, name, content):
         ("a.csv", "query,label\nfix it, now,yes\n", "line 2: 3 cells"),
         ("a.csv", 'query,label\n"open,yes\ny,no\n', "line 2: a quote"),
         ("a.md", "## Positive\n| Prompt |\n|---|\n| a | b |", "line 4: 2 cells"),
+        ("a.csv", "query,label\nx,yes\n".encode("utf-16-le"), "NUL"),
         ("a.json", "[" * 100_000, "nested deeper"),
         ("a.json", "[" * 60 + "]" * 60, "nested deeper"),
         ("a.yaml", "[" * 100_000, "nested deeper"),
