@@ -143,7 +143,6 @@ def test_candidates_keep_the_limits(text):
 
 
 @pytest.mark.slow
-@pytest.mark.slow
 def test_simulated_noise_is_rarely_adopted_and_a_real_gain_mostly_is():
     adopted, _, picked = shares(200, 40, "noisy")
     assert adopted <= 0.05 < 0.5 < picked
