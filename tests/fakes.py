@@ -321,7 +321,7 @@ def picture(kind, size=(4, 4)):
 
 
 def on_disk(files):
-    """Outputs for a Product, from their contents."""
+    """Outputs for a TrialOutput, from their contents."""
     home = Path(tempfile.mkdtemp())
     atexit.register(shutil.rmtree, home, ignore_errors=True)
     return {name: put(home / name, content) for name, content in files.items()}

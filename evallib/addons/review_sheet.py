@@ -9,7 +9,7 @@ from openpyxl.styles import Alignment, Font, PatternFill
 
 from evallib.addons.export import set_cell
 from evallib.errors import InputError
-from evallib.grade.product import Product
+from evallib.grade.trial_output import TrialOutput
 from evallib.store import reviews
 from evallib.store.files import write
 from evallib.store.iteration import Iteration
@@ -53,9 +53,9 @@ def write_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> None:
     for cell, width in zip(sheet[1], WIDTHS.values(), strict=True):
         cell.font, sheet.column_dimensions[cell.column_letter].width = Font(bold=True), width
     for trial, _ in review_order(iteration.as_judged()):
-        product, first = Product.of(trial), row
-        files = [f"[{n}]\n{product.texts.get(n, '(not text)')}" for n in product.shown]
-        result = without_skill_paths("\n\n".join([*files, f"[reply]\n{product.reply}"]))
+        output, first = TrialOutput.of(trial), row
+        files = [f"[{n}]\n{output.texts.get(n, '(not text)')}" for n in output.shown]
+        result = without_skill_paths("\n\n".join([*files, f"[reply]\n{output.reply}"]))
         for label, question in _questions(trial, iteration).items():
             options = f"{' / '.join(question.options)}  {question.hint}".strip()
             shown = (trial.case.prompt, result) if row == first else (None, None)

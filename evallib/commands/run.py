@@ -11,7 +11,7 @@ from evallib.commands.folders import planning
 from evallib.commands.report import measure_and_report
 from evallib.errors import NothingToRun, warn
 from evallib.grade.empty_trial import passes_on_nothing
-from evallib.grade.repeats import plan_next_look
+from evallib.grade.trials import plan_next_look
 from evallib.measure import opening
 from evallib.measure.plan import announce
 from evallib.measure.pool import say

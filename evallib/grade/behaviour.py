@@ -6,9 +6,9 @@ A pass must quote the passage. With --live, the real agent also plays the conver
 from collections.abc import Mapping, Sequence
 
 from evallib.backends.replies import rows_in
-from evallib.grade import exhibit
-from evallib.grade.exhibit import JudgeInput
+from evallib.grade import judge_input
 from evallib.grade.judge import Judgement, Statement, judge
+from evallib.grade.judge_input import JudgeInput
 from evallib.grade.judge_prompts import (
     FOR_DOCUMENTS,
     FOR_OUTPUT,
@@ -16,7 +16,7 @@ from evallib.grade.judge_prompts import (
     DriftNote,
     Instructions,
 )
-from evallib.grade.product import Product
+from evallib.grade.trial_output import TrialOutput
 from evallib.measure.run import Run
 from evallib.store.files import Slot
 from evallib.store.records import NO_SHELL, CallFailed, Drift, Outcome, Ruling, Trace, TrialSpec
@@ -58,7 +58,7 @@ def _judge_or_raise(
 def _documents_for_judge(case: Behaviour, documents: Mapping[str, str | None]) -> JudgeInput:
     """Put the documents and the case's conversation together for the judge."""
     said = [case.description, case.scenario, *(f"{role}: {text}" for role, text in case.turns)]
-    return exhibit.of_documents(documents, "\n\n".join(filter(None, said)))
+    return judge_input.of_documents(documents, "\n\n".join(filter(None, said)))
 
 
 def _read_documents(run: Run, case: Behaviour, ruling: Ruling) -> None:
@@ -75,7 +75,7 @@ def _read_documents(run: Run, case: Behaviour, ruling: Ruling) -> None:
         ruling.checks.append(outcome)
         if run.iteration.manifest.mutate and verdict.passed:
             rest = _documents_for_judge(
-                case, case.documents | exhibit.without(verdict.quote, shown.texts)
+                case, case.documents | judge_input.without(verdict.quote, shown.texts)
             )
             [again] = _judge_or_raise(run, rest, [statement], FOR_DOCUMENTS).verdicts
             outcome.survives = again.passed
@@ -120,16 +120,16 @@ def _play_live(run: Run, case: Behaviour, ruling: Ruling) -> None:
     if (trace := slot.read_or_blank()).error:
         run.provide()
         trace = run.attempt(spec)
-        made = Product(files=named_files(file.with_name("played") / "outputs", limited=False))
+        made = TrialOutput(files=named_files(file.with_name("played") / "outputs", limited=False))
         files = [f"[{name}]\n{text}" for name, text in made.texts.items()]
         trace.reply = "\n\n".join([*files, trace.reply])
         slot.write(trace)
     if trace.error:
         raise CallFailed(trace.error)
-    output = Product(trace.prompt, trace.reply, events=trace.events)
+    output = TrialOutput(trace.prompt, trace.reply, events=trace.events)
     statements = [Statement(check.wording) for check in case.checks]
     judgement = _judge_or_raise(
-        run, exhibit.of_trial(output, run.judge.traits), statements, FOR_OUTPUT
+        run, judge_input.of_trial(output, run.judge.traits), statements, FOR_OUTPUT
     )
     for outcome, verdict in zip(ruling.checks, judgement.verdicts, strict=True):
         outcome.live = verdict

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 import regex
 
-from evallib.grade.product import Product
+from evallib.grade.trial_output import TrialOutput
 from evallib.rendering.text import (
     PARTLY_READ,
     UNCALCULATED,
@@ -44,7 +44,7 @@ NOT_KEPT = "it held a secret or was past the limits, so it was not kept."
 _one_large_file = threading.Lock()
 
 
-def run_check(assertion: Assertion, output: Product) -> Verdict:
+def run_check(assertion: Assertion, output: TrialOutput) -> Verdict:
     """Give one check's verdict. A bad output fails; only a limit or a broken check is ungraded."""
     try:
         passed, evidence = _result_of(assertion, output, negated=False)
@@ -53,7 +53,7 @@ def run_check(assertion: Assertion, output: Product) -> Verdict:
     return Verdict(text=assertion.text, passed=passed, evidence=evidence, by="script")
 
 
-def _result_of(assertion: Assertion, output: Product, negated: bool) -> CheckResult:
+def _result_of(assertion: Assertion, output: TrialOutput, negated: bool) -> CheckResult:
     """Run a check on what it names. With `negated`, it is part of one that passes if it fails."""
     if assertion.type in ON_OUTPUT:
         return ON_OUTPUT[assertion.type](assertion, output, negated)
@@ -72,7 +72,7 @@ def _against_agent(evidence: str, negated: bool) -> CheckResult:
     return negated, evidence
 
 
-def _on_trace(assertion: Assertion, output: Product, negated: bool) -> CheckResult:
+def _on_trace(assertion: Assertion, output: TrialOutput, negated: bool) -> CheckResult:
     """Run a text check on the agent's calls and their results."""
     if output.events is None:
         return None, "There is no trace to search."
@@ -80,7 +80,7 @@ def _on_trace(assertion: Assertion, output: Product, negated: bool) -> CheckResu
     return ON_TEXT[assertion.type](assertion, FileText(text, text))
 
 
-def _on_reply(assertion: Assertion, output: Product, negated: bool) -> CheckResult:
+def _on_reply(assertion: Assertion, output: TrialOutput, negated: bool) -> CheckResult:
     """Run a text check on those of the agent's messages that suit its type."""
     check = ON_TEXT[assertion.type]
     if assertion.type in ("json", "json_schema", "csv"):
@@ -108,7 +108,7 @@ def _as_one_text(messages: list[str]) -> FileText:
     return FileText("\n\n".join(messages), "\n\n#\n\n".join(messages))
 
 
-def _on_files(assertion: Assertion, output: Product, negated: bool) -> CheckResult:
+def _on_files(assertion: Assertion, output: TrialOutput, negated: bool) -> CheckResult:
     """Run a text check on files. One may pass it, but what is forbidden must be in none."""
     pattern = assertion.file or ""
     unreadable = dict.fromkeys(output.not_kept(pattern), NOT_KEPT)
@@ -153,11 +153,11 @@ def _on_file(assertion: Assertion, file: Path) -> CheckResult | None:
     return passed, evidence
 
 
-def _missing_file_evidence(pattern: str, output: Product) -> str:
+def _missing_file_evidence(pattern: str, output: TrialOutput) -> str:
     return f"No output file {pattern}. Found: {clip(', '.join(output.shown)) or 'none'}."
 
 
-def _file_exists(assertion: Assertion, output: Product, negated: bool) -> CheckResult:
+def _file_exists(assertion: Assertion, output: TrialOutput, negated: bool) -> CheckResult:
     """Check that a file is there, or is not. A damaged file fails either way."""
     pattern, is_wanted = assertion.file or "", assertion.exists != negated
     with output.named(pattern) as files:
@@ -174,14 +174,14 @@ def _file_exists(assertion: Assertion, output: Product, negated: bool) -> CheckR
     return fits and assertion.exists, found
 
 
-def _time_limit(assertion: Assertion, output: Product, negated: bool) -> CheckResult:
+def _time_limit(assertion: Assertion, output: TrialOutput, negated: bool) -> CheckResult:
     """Check how long the trial took."""
     if output.seconds is None:
         return None, "No time was recorded."
     return within(output.seconds, None, assertion.max), f"Took {output.seconds:.1f} s."
 
 
-def _why_unobservable(output: Product, *tools: str | None) -> str | None:
+def _why_unobservable(output: TrialOutput, *tools: str | None) -> str | None:
     """Say why calls of these tools could not be seen, or give None if they could.
 
     The arm without the skill has no Skill tool, and that counts as a result.
@@ -193,7 +193,7 @@ def _why_unobservable(output: Product, *tools: str | None) -> str | None:
     return f"This run offered no {absent[0]} tool." if absent else None
 
 
-def _tool_used(assertion: Assertion, output: Product, negated: bool) -> CheckResult:
+def _tool_used(assertion: Assertion, output: TrialOutput, negated: bool) -> CheckResult:
     """Count matching calls. Only one that worked counts for the agent, but any counts against."""
     worked, attempts = output.worked(assertion.call), output.calls(assertion.call)
     is_forbidden_attempt = attempts and assertion.must_be_absent(negated)
@@ -207,7 +207,7 @@ def _tool_used(assertion: Assertion, output: Product, negated: bool) -> CheckRes
     return fits, f"{len(attempts)} matching {assertion.tool} calls{failed}{where}."
 
 
-def _tool_order(assertion: Assertion, output: Product, negated: bool) -> CheckResult:
+def _tool_order(assertion: Assertion, output: TrialOutput, negated: bool) -> CheckResult:
     """Check that both calls worked, and that the second was not even tried before the first."""
     first, second = assertion.before or Matcher(), assertion.after or Matcher()
     if reason := _why_unobservable(output, first.tool, second.tool):
@@ -219,7 +219,7 @@ def _tool_order(assertion: Assertion, output: Product, negated: bool) -> CheckRe
     return before < after, f"{first.tool} at event {before + 1}, {second.tool} at {after + 1}."
 
 
-def _all(assertion: Assertion, output: Product, negated: bool) -> CheckResult:
+def _all(assertion: Assertion, output: TrialOutput, negated: bool) -> CheckResult:
     """Check that every part passes or, if the check is negated, that one fails."""
     outcomes = [_result_of(part, output, negated != assertion.negated) for part in assertion.parts]
     failed = [outcome for outcome in outcomes if outcome[0] is False]
@@ -229,7 +229,7 @@ def _all(assertion: Assertion, output: Product, negated: bool) -> CheckResult:
     return bool(failed) == assertion.negated, clip(evidence, 600)
 
 
-ON_OUTPUT: dict[str, Callable[[Assertion, Product, bool], CheckResult]] = {
+ON_OUTPUT: dict[str, Callable[[Assertion, TrialOutput, bool], CheckResult]] = {
     "all": _all,
     "file_exists": _file_exists,
     "time_limit": _time_limit,

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from evallib.grade.checks import run_check
-from evallib.grade.product import Product
 from evallib.grade.script import run_script
+from evallib.grade.trial_output import TrialOutput
 from evallib.sandbox.shell import sandbox
 from evallib.sandbox.stage import Stage, stage
 from evallib.store.files import copy
@@ -44,7 +44,7 @@ def passes_on_nothing(suite: Suite, roots: list[Path]) -> Iterator[Problem]:
 def _all_pass(checks: list[Assertion], case: Case, suite: Suite, roots: list[Path]) -> bool:
     """Run a case's checks on an empty trial. Cheap ones go first, so few need a folder."""
     tools = [*TOOLS, COMMAND, *(tool.name for tool in case.conditions.tools)]
-    output, on_folder = Product(events=[], tools=tools, seconds=0), []
+    output, on_folder = TrialOutput(events=[], tools=tools, seconds=0), []
     for check in checks:
         if check.type == "judge":
             if not ONLY_FORBIDS.match(check.text):
@@ -85,7 +85,9 @@ def _starting_folder(folder: Stage, case: Case, suite: Suite, roots: list[Path])
     return SavedFolder(home, home / "inputs", {}, state)
 
 
-def _passes(check: Assertion, output: Product, case: Case, suite: Suite, roots: list[Path]) -> bool:
+def _passes(
+    check: Assertion, output: TrialOutput, case: Case, suite: Suite, roots: list[Path]
+) -> bool:
     if check.type != "script":
         return bool(run_check(check, output).passed)
     with stage(sandbox(), case.conditions.env) as folder:

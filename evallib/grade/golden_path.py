@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from evallib.grade.judge import Statement
-from evallib.grade.product import Product
+from evallib.grade.trial_output import TrialOutput
 from evallib.store.calls import WRITING, commands_in, only_looks, only_reads_skill, paths_seen
 from evallib.store.records import COMMAND, Compliance, Event, Mark, Verdict
 from evallib.suite.rubric import Rubric, Step
@@ -45,7 +45,7 @@ def statements(path: Sequence[Step], rubric: Rubric) -> list[Statement]:
 class _JudgedTrace:
     """A trial's trace, with the judge's answers to `statements`."""
 
-    output: Product
+    output: TrialOutput
     judged: Mapping[Statement, Verdict]
 
     @property
@@ -94,7 +94,7 @@ class _JudgedTrace:
 def follow(
     path: Sequence[Step],
     rubric: Rubric,
-    output: Product,
+    output: TrialOutput,
     judged: Mapping[Statement, Verdict],
     checks: Sequence[Verdict],
     execution: Sequence[Verdict] = (),

@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
-from evallib.grade import exhibit, golden_path
+from evallib.grade import golden_path, judge_input
 from evallib.grade.checks import ON_TEXT, CheckResult, run_check
 from evallib.grade.judge import Statement, ask_if_waiting, compare, judge, waiting_on
 from evallib.grade.judge_prompts import FOR_CONDUCT, FOR_OUTPUT
-from evallib.grade.product import Product
 from evallib.grade.script import names_file, run_script
+from evallib.grade.trial_output import TrialOutput
 from evallib.measure.run import Run
 from evallib.measure.trials import may_be_waiting
 from evallib.sandbox.packages import home_of
@@ -39,7 +39,7 @@ class Grader:
         self.trial = trial
         self.consult = partial(run.consult, trial_number=trial.number)
         self.rubric = run.iteration.suite.rubric
-        self.output = Product.of(trial, run.iteration.inputs(trial.case))
+        self.output = TrialOutput.of(trial, run.iteration.inputs(trial.case))
         self.output.skill_folders = run.iteration.versions
         self.grading = Grading()
         self.may_be_waiting = may_be_waiting(run.iteration, trial)
@@ -113,10 +113,10 @@ class Grader:
         run, traits = self.run, self.run.judge.traits
         if skill:
             job = FOR_CONDUCT
-            shown = exhibit.of_trial(self.output, traits, skill.body or skill.description)
+            shown = judge_input.of_trial(self.output, traits, skill.body or skill.description)
         else:
             job = FOR_OUTPUT
-            shown = exhibit.of_trial(self.output, traits, note=self._note_on_skill())
+            shown = judge_input.of_trial(self.output, traits, note=self._note_on_skill())
         if self.may_be_waiting and self.first_answer is None:
             job = job.asking_if_waiting
         to_confirm = _statements_of(one for one in checks if one.must_pass)
@@ -134,7 +134,9 @@ class Grader:
         iteration = self.run.iteration
         if self.run.judge.traits.lenient or not (skill := iteration.skill()):
             return ""
-        return exhibit.about_guide(skill.name, list(named_files(iteration.staged(), limited=False)))
+        return judge_input.about_guide(
+            skill.name, list(named_files(iteration.staged(), limited=False))
+        )
 
     def _find_question(self) -> None:
         """If the trial fell short, find whether the agent was left waiting for the user."""
@@ -209,7 +211,7 @@ class Grader:
             self.grading.error = self.grading.error or evidence
         return Verdict(text=check.text, passed=passed, evidence=evidence, by="script")
 
-    def _run_script(self, check: Assertion, trace: Trace, output: Product) -> CheckResult:
+    def _run_script(self, check: Assertion, trace: Trace, output: TrialOutput) -> CheckResult:
         """Run the author's script in a fresh sandbox."""
         run, trial = self.run, self.trial
         key = run.supplies.packages
@@ -245,7 +247,7 @@ class Grader:
     def _compare(self, baseline: Trial) -> None:
         """Record which of this output and the baseline's the judge prefers."""
         run, error = self.run, None
-        theirs = Product.of(baseline, run.iteration.inputs(baseline.case))
+        theirs = TrialOutput.of(baseline, run.iteration.inputs(baseline.case))
         try:
             preference = compare(self.consult, run.judge.traits, self.output, theirs)
         except CallFailed as fault:
@@ -265,13 +267,13 @@ def _has_skipped_step(grading: Grading) -> bool:
     return any(mark.state == "skipped" for mark in marks)
 
 
-def _is_blank(output: Product) -> bool:
+def _is_blank(output: TrialOutput) -> bool:
     """Tell whether the agent made no file and gave no answer."""
     is_silent = not "".join(output.messages(every_turn=True)).strip()
     return not output.files and (is_silent or output.was_cut_short())
 
 
-def _left_nothing(output: Product) -> bool:
+def _left_nothing(output: TrialOutput) -> bool:
     """Tell whether the agent made no file, and was stopped or else did and said nothing."""
     if output.files:
         return False

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from evallib.backends.base import Question
 from evallib.backends.replies import fenced, rows_in
-from evallib.grade.exhibit import LABEL, JudgeInput, excerpt, outputs
+from evallib.grade.judge_input import LABEL, JudgeInput, excerpt, outputs
 from evallib.grade.judge_prompts import (
     COMPARISON,
     FLAGS,
@@ -21,7 +21,7 @@ from evallib.grade.judge_prompts import (
     ConductVerdict,
     Instructions,
 )
-from evallib.grade.product import Product
+from evallib.grade.trial_output import TrialOutput
 from evallib.store.records import AskSpec, CallFailed, Preference, Traits, Verdict
 from evallib.suite.text import clip, fold
 
@@ -270,7 +270,9 @@ def _evidence(shown: JudgeInput, statement: Statement, quote: str, cite: str) ->
     return shown.cites.get(cite) or shown.blank_line(cite)
 
 
-def compare(consult: Consult, traits: Traits, candidate: Product, baseline: Product) -> Preference:
+def compare(
+    consult: Consult, traits: Traits, candidate: TrialOutput, baseline: TrialOutput
+) -> Preference:
     """Ask which output is better, in both orders. A split decision is a tie. Raises CallFailed."""
     products = {"candidate": candidate, "baseline": baseline}
     picks, reasons = [], []
@@ -288,7 +290,7 @@ def compare(consult: Consult, traits: Traits, candidate: Product, baseline: Prod
     return Preference(better=picks[0], evidence=f"With the candidate as A: {reasons[0]}")
 
 
-def _comparison(first: Product, second: Product, traits: Traits) -> Question:
+def _comparison(first: TrialOutput, second: TrialOutput, traits: Traits) -> Question:
     """Word the question that shows `first` as output A and `second` as B."""
     task = fenced("task", first.prompt or "(not recorded)")
     lead = COMPARISON.format(
@@ -301,7 +303,7 @@ def _comparison(first: Product, second: Product, traits: Traits) -> Question:
     return Question("preference", spec, {"lead": lead})
 
 
-def ask_if_waiting(consult: Consult, output: Product, traits: Traits) -> dict[str, Any]:
+def ask_if_waiting(consult: Consult, output: TrialOutput, traits: Traits) -> dict[str, Any]:
     """Ask whether the agent stopped to wait for the user, in a call of its own."""
     room = traits.room(20_000, 1 / 3)
     later = [event.text for event in output.events or [] if event.user]
@@ -315,7 +317,7 @@ def ask_if_waiting(consult: Consult, output: Product, traits: Traits) -> dict[st
     return consult(Question("waiting_on", spec, {"lead": lead, "reply": reply}))
 
 
-def waiting_on(answer: Mapping[str, Any], output: Product) -> str:
+def waiting_on(answer: Mapping[str, Any], output: TrialOutput) -> str:
     """Give the question that the judge says the agent waits on, if the reply really holds it."""
     quote = answer.get("waiting_on")
     if isinstance(quote, str) and JudgeInput(texts={"reply": output.reply}).source_of(quote):

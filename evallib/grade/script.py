@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
 from evallib.grade.checks import CheckResult
-from evallib.grade.product import Product
+from evallib.grade.trial_output import TrialOutput
 from evallib.sandbox.shell import COMMAND_SECONDS, Shell
 from evallib.sandbox.stage import Stage
 from evallib.store.files import write
@@ -32,7 +32,7 @@ WIDENS_COMMANDS = re.compile(r"(?m)PATH=|(?:^|[;&|(])\s*(?:\.|source|eval)\s")
 
 
 def _lay_out(
-    folder: Stage, check: Assertion, output: Product, trace: str, beside: Mapping[str, Path]
+    folder: Stage, check: Assertion, output: TrialOutput, trace: str, beside: Mapping[str, Path]
 ) -> str | None:
     """Rebuild the trial's folder, with the author's files over all but inputs. Give any fault."""
     assert output.kept
@@ -62,7 +62,7 @@ def _own_code(check: Assertion) -> str:
 
 def run_script(
     check: Assertion,
-    output: Product,
+    output: TrialOutput,
     trace: Trace,
     beside: Mapping[str, Path],
     folder: Stage,
@@ -87,7 +87,7 @@ def run_script(
     return status == 0, summary or f"Exit status {status}."
 
 
-def _is_broken(printed: str, check: Assertion, output: Product, shell: Shell) -> bool:
+def _is_broken(printed: str, check: Assertion, output: TrialOutput, shell: Shell) -> bool:
     """Tell whether it is sure that the author's own code cannot run, whatever the agent did."""
     if error := PYTHON_ERROR.search(printed):
         frames = FRAME.findall(printed[: error.start()])
@@ -104,7 +104,7 @@ def _is_broken(printed: str, check: Assertion, output: Product, shell: Shell) ->
     return "syntax error" in printed.lower() and _has_bad_syntax(check, shell)
 
 
-def _lacks_tool(module: str, check: Assertion, output: Product) -> bool:
+def _lacks_tool(module: str, check: Assertion, output: TrialOutput) -> bool:
     """Tell whether the author runs this module with -m, and the agent was not to supply it."""
     inputs = named_files(output.kept.inputs) if output.kept else {}
     agents = " ".join([output.prompt, *inputs, *output.files])
@@ -112,7 +112,7 @@ def _lacks_tool(module: str, check: Assertion, output: Product) -> bool:
     return bool(is_run) and not re.search(rf"\b{module}\b", agents)
 
 
-def _lacks_own(printed: str, script: str, check: Assertion, output: Product) -> bool:
+def _lacks_own(printed: str, script: str, check: Assertion, output: TrialOutput) -> bool:
     """Tell whether the author's script lacked a program, a variable or a file of its own."""
     if missing := NO_PROGRAM.search(printed):
         return _lacks_command(missing[1], script, check, output)
@@ -137,7 +137,7 @@ def _lacks_package(frames: list[tuple[str, str]], check: Assertion) -> bool:
     return not any(map(WIDENS_IMPORTS.search, so_far))
 
 
-def _lacks_command(command: str, caller: str, check: Assertion, output: Product) -> bool:
+def _lacks_command(command: str, caller: str, check: Assertion, output: TrialOutput) -> bool:
     """Tell whether the author's code calls this command, and takes none from the agent's files."""
     made = {place for name in output.files for place in (output.place(name), f"outputs/{name}")}
     if caller in made - check.scripts.keys() or WIDENS_COMMANDS.search(_own_code(check)):

@@ -1,9 +1,13 @@
-"""Attempts and grades the trials that an iteration lacks, and grades saved ones again."""
+"""Decides which trials are attempted and graded: those missing, more of them, or all again."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from evallib.errors import InputError
+from evallib.forecast import LOOKS
+from evallib.grade.behaviour import judge_behaviour
 from evallib.grade.grader import Grader
+from evallib.measure.plan import announce
+from evallib.measure.probes import probe_ablations, probe_queries
 from evallib.measure.run import Run
 from evallib.measure.trials import attempt_cases
 from evallib.settings import Settings
@@ -20,6 +24,24 @@ from evallib.suite.rubric import read_rubric
 from evallib.suite.skill import read_skill
 from evallib.suite.text import fold, plural, slug
 from evallib.suite.whole import Suite
+
+IsSure = Callable[[], bool]
+
+
+def complete(run: Run) -> None:
+    """Measure and grade the parts that were begun or, if none was, every part."""
+    iteration, begun = run.iteration, run.iteration.manifest.parts
+    if not (run.settings.measure and iteration.manifest.listed_as):
+        return
+    parts = [part for part in begun if iteration.gaps([part])] if begun else iteration.available
+    announce(run, *parts)
+    if "triggers" in parts:
+        probe_queries(run)
+        probe_ablations(run)
+    if "tasks" in parts:
+        grade_trials(run)
+    if "behaviour" in parts:
+        judge_behaviour(run)
 
 
 def grade_trials(run: Run, *, again: bool = False) -> list[Trial]:
@@ -71,6 +93,38 @@ def is_gradable(run: Run, trial: Trial) -> bool:
     if trial.foreign:
         return bool(checks_of(trial.case, run.iteration.suite.rubric) and trial.files())
     return not (trial.problem or trial.bare or trial.is_lost)
+
+
+# More trials, for --until-sure and --try-first
+
+
+def plan_next_look(run: Run, is_sure: IsSure) -> bool:
+    """Plan the next batch of trials, and tell whether there is one. Unfinished work goes first."""
+    iteration, manifest = run.as_begun("tasks"), run.iteration.manifest
+    if manifest.deterministic or len(manifest.arms) < 2 or not (trials := iteration.trials()):
+        return False
+    if not any(trial.trace for trial in trials):
+        count = LOOKS[0]
+    elif any(trial.gap for trial in trials) or manifest.trials >= LOOKS[-1] or is_sure():
+        return False
+    else:
+        count = next(look for look in LOOKS if look > manifest.trials)
+    manifest.looked = True
+    manifest.trials = max(manifest.trials, count)
+    return True
+
+
+def until_sure(run: Run, is_sure: IsSure) -> None:
+    """Add and grade trials until the answer is sure, a cap is reached or calls fail."""
+    plan_next_look(run, is_sure)
+    while True:
+        trials = grade_trials(run)
+        is_cut_short = not run.measuring or any(trial.gap for trial in trials)
+        if is_cut_short or not plan_next_look(run, is_sure):
+            return
+
+
+# Grading again, by today's checks
 
 
 def revise(run: Run) -> list[str]:

@@ -32,8 +32,7 @@ from evallib.compare.versions import (
 from evallib.errors import Incomplete, InputError
 from evallib.forecast import FOUR_LOOKS, LOOKS, ONE_LOOK
 from evallib.grade.behaviour import judge_behaviour
-from evallib.grade.repeats import until_sure
-from evallib.grade.trials import grade_trials
+from evallib.grade.trials import grade_trials, until_sure
 from evallib.improve import growing, proposer
 from evallib.improve.apply import apply_version
 from evallib.improve.tuning import Tuning

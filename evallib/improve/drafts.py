@@ -19,7 +19,7 @@ from evallib.backends.models import tokens
 from evallib.backends.replies import as_list, fenced, json_in, shape_of
 from evallib.errors import Incomplete
 from evallib.grade.empty_trial import ONLY_FORBIDS
-from evallib.grade.product import Product
+from evallib.grade.trial_output import TrialOutput
 from evallib.improve.rewrite import pastes
 from evallib.measure import plan
 from evallib.measure.run import Run
@@ -163,7 +163,8 @@ def draft_assertions(run: Run, trials: Sequence[Trial] | None = None) -> dict[in
     prompts = []
     for arms in by_case.values():
         outputs = "\n\n".join(
-            f"Output {n}:\n{Product.of(trial).all_text[:room]}" for n, trial in enumerate(arms, 1)
+            f"Output {n}:\n{TrialOutput.of(trial).all_text[:room]}"
+            for n, trial in enumerate(arms, 1)
         )
         prompts.append(
             f"Task: {arms[0].case.prompt}\nA good result: "

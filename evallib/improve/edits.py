@@ -9,8 +9,7 @@ from evallib.compare.reruns import lost_checks
 from evallib.compare.until_sure import gain_of, is_sure
 from evallib.compare.versions import OLD_ARM, Version, compare, lost_rules, missing_dependencies_in
 from evallib.errors import Incomplete, InputError
-from evallib.grade.repeats import until_sure
-from evallib.grade.whole import complete
+from evallib.grade.trials import complete, until_sure
 from evallib.improve.apply import SkillFolder
 from evallib.improve.proposer import objection_to
 from evallib.measure.run import Run

@@ -15,7 +15,7 @@ from evallib.backends.base import Question
 from evallib.backends.models import tokens
 from evallib.backends.replies import LooseText, fenced, rows_in, shape_of
 from evallib.errors import Incomplete, InputError
-from evallib.grade.product import Product
+from evallib.grade.trial_output import TrialOutput
 from evallib.improve.rewrite import pastes
 from evallib.measure import plan
 from evallib.measure.run import Run
@@ -118,11 +118,11 @@ def _repeated_work(trials: Sequence[Trial]) -> list[str]:
 
 
 def _trace(trial: Trial) -> str:
-    product = Product.of(trial)
-    lines = [f"{trial.case.title}: {product.prompt[:2_000]}"]
-    for event in (product.events or [])[:40]:
+    output = TrialOutput.of(trial)
+    lines = [f"{trial.case.title}: {output.prompt[:2_000]}"]
+    for event in (output.events or [])[:40]:
         lines.append(clip(f"{event.tool or 'Said'} {event.input or ''} -> {event.text}", 300))
-    return fenced("trace", "\n".join([*lines, product.all_text[:3_000]]))
+    return fenced("trace", "\n".join([*lines, output.all_text[:3_000]]))
 
 
 def question(

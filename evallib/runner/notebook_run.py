@@ -13,9 +13,7 @@ from evallib.compare.history import history_of
 from evallib.compare.until_sure import is_sure, settle_suspects
 from evallib.forecast import FOUR_LOOKS, ONE_LOOK
 from evallib.grade.behaviour import judge_behaviour
-from evallib.grade.repeats import plan_next_look, until_sure
-from evallib.grade.trials import grade_trials
-from evallib.grade.whole import complete
+from evallib.grade.trials import complete, grade_trials, plan_next_look, until_sure
 from evallib.measure.plan import announce
 from evallib.measure.probes import probe_ablations, probe_queries
 from evallib.measure.run import Run

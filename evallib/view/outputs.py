@@ -18,7 +18,7 @@ from markupsafe import Markup
 
 from evallib.analyse import anchors
 from evallib.compare.versions import OLD_ARM
-from evallib.grade.product import SHOWN_BYTES, Product
+from evallib.grade.trial_output import SHOWN_BYTES, TrialOutput
 from evallib.improve.body import BodySearch, Revision
 from evallib.rendering import FileText, Picture, pictures_of, text_of
 from evallib.rendering.text import READERS, DocumentLine
@@ -56,16 +56,16 @@ class Viewer:
     home: str = ""  # the trial's folder, which a blind review must not name
     anchor: str = ""
 
-    def outputs(self, product: Product) -> Markup:
+    def outputs(self, output: TrialOutput) -> Markup:
         """Render the output files, and then the reply."""
-        share = self.room // (len(product.shown) + 1)
-        blocks = [self._output(product, name, share) for name in product.shown]
-        notes = [f"It removed {name}." for name in product.state.removed[:MAX_INPUTS]]
-        if more := len(product.files) - len(product.shown):
+        share = self.room // (len(output.shown) + 1)
+        blocks = [self._output(output, name, share) for name in output.shown]
+        notes = [f"It removed {name}." for name in output.state.removed[:MAX_INPUTS]]
+        if more := len(output.files) - len(output.shown):
             notes.append(f"There are {more:,} more files in {self.home or 'its folder'}.")
         blocks += [Markup('<p class="quiet">{}</p>').format(note) for note in notes]
-        if product.events is not None or not blocks:
-            reply = product.reply if self.home else without_skill_paths(product.reply)
+        if output.events is not None or not blocks:
+            reply = output.reply if self.home else without_skill_paths(output.reply)
             content = _markdown(reply or "(none)", share)
             blocks.append(macro("file")("Reply", content, self.anchor_of("reply")))
         return Markup().join(blocks)
@@ -88,8 +88,8 @@ class Viewer:
         """Give the id by which a verdict links to a file or the reply."""
         return self.anchor and anchors.of_row(self.anchor, name)
 
-    def _output(self, product: Product, name: str, share: int) -> Markup:
-        file, place = product.files[name], product.place(name)
+    def _output(self, output: TrialOutput, name: str, share: int) -> Markup:
+        file, place = output.files[name], output.place(name)
         content, original = _render_file(file, share, blind=not self.home), self.inputs / place
         if share > BRIEF and original.is_file() and (lines := _diff_lines(original, file, share)):
             content = macro("edited")(lines, content)
@@ -255,21 +255,21 @@ def side_by_side(some: Sequence[Trial], folder: Path, *, unfolded: bool = False)
 
 
 def _render_trial(trial: Trial, folder: Path, room: int, *, is_open: bool) -> Markup:
-    product, anchor = Product.of(trial), anchors.of_trial(trial.case.id, trial.arm, trial.number)
+    output, anchor = TrialOutput.of(trial), anchors.of_trial(trial.case.id, trial.arm, trial.number)
     viewer = Viewer(inputs_in(folder, trial.case), room, relative(trial.folder, folder), anchor)
-    limit = min(MAX_STEP, max(160, room // (8 * len(product.events or [None]))))
-    source = partial(_anchor_of_evidence, product, viewer)
-    outputs = Markup() if trial.bare or trial.problem else viewer.outputs(product)
-    return macro("attempt")(trial, product, outputs, anchor, source, limit, is_open)
+    limit = min(MAX_STEP, max(160, room // (8 * len(output.events or [None]))))
+    source = partial(_anchor_of_evidence, output, viewer)
+    outputs = Markup() if trial.bare or trial.problem else viewer.outputs(output)
+    return macro("attempt")(trial, output, outputs, anchor, source, limit, is_open)
 
 
-def _anchor_of_evidence(product: Product, viewer: Viewer, evidence: str) -> str:
+def _anchor_of_evidence(output: TrialOutput, viewer: Viewer, evidence: str) -> str:
     """Find the id of the step, file or reply that a verdict's evidence begins by naming."""
     if step := re.match(r"(?i)(?:\w+ )?events? (\d+)", evidence):
-        is_there = 0 < int(step[1]) <= len(product.events or ())
+        is_there = 0 < int(step[1]) <= len(output.events or ())
         return f"{viewer.anchor}-step-{step[1]}" if is_there else ""
     named = evidence.removeprefix("file ").removeprefix("outputs/")
-    if name := max((name for name in product.shown if named.startswith(name)), default="", key=len):
+    if name := max((name for name in output.shown if named.startswith(name)), default="", key=len):
         return viewer.anchor_of(name)
-    is_reply = product.events is not None and re.match(r"(The )?reply\b", evidence)
+    is_reply = output.events is not None and re.match(r"(The )?reply\b", evidence)
     return viewer.anchor_of("reply") if is_reply else ""

@@ -11,7 +11,7 @@ import pandas as pd
 from IPython.display import display
 from markupsafe import Markup
 
-from evallib.grade.product import Product
+from evallib.grade.trial_output import TrialOutput
 from evallib.measure.run import Run
 from evallib.store import reviews
 from evallib.store.calls import reveals_arm
@@ -174,7 +174,7 @@ class ReviewScreen:
 
     def shown(self, trial: Trial) -> Markup:
         """Render a trial's outputs, with nothing in them that names its arm."""
-        return Viewer(self.iteration.inputs(trial.case)).outputs(Product.of(trial))
+        return Viewer(self.iteration.inputs(trial.case)).outputs(TrialOutput.of(trial))
 
     def move(self, step: int) -> str:
         """Go so many outputs forward. Like every button's action, give the status to show."""
@@ -213,7 +213,7 @@ class ReviewScreen:
         """Build the task, and the tabs with the output, trace, verdicts and inputs."""
         import ipywidgets as w
 
-        trial, product = self.trial, Product.of(self.trial)
+        trial, output = self.trial, TrialOutput.of(self.trial)
         ours = ("This output", self.shown(trial), "")
         before, said = self.earlier.get(
             (fold(trial.case.prompt) or trial.case.id, trial.arm), (None, "")
@@ -223,7 +223,7 @@ class ReviewScreen:
         if other := other_arm(trial, self.trials):
             both = [ours, ("The other output", self.shown(other), "")]
             tabs["Side by side"] = html("columns", columns=both)
-        events = product.events or []
+        events = output.events or []
         verdicts = trial.grading.expectations if trial.grading else []
         if not self.is_revealed(trial):
             events = [e for e in events if not reveals_arm(e) and SKILLS_HOME not in e.text]

@@ -13,8 +13,7 @@ from evallib.addons.local import backend as local
 from evallib.addons.local import hub
 from evallib.addons.local.plain_chat import blocks
 from evallib.errors import InputError
-from evallib.grade.trials import grade_trials
-from evallib.grade.whole import complete
+from evallib.grade.trials import complete, grade_trials
 from evallib.store.ledger import Ledger
 
 

@@ -3,9 +3,9 @@
 import pytest
 
 from evallib.addons.local.backend import Local
-from evallib.grade.exhibit import of_trial
 from evallib.grade.judge import Statement, ask_if_waiting, judge, waiting_on
-from evallib.grade.product import Product
+from evallib.grade.judge_input import of_trial
+from evallib.grade.trial_output import TrialOutput
 from evallib.store.records import AskSpec
 from tests.fakes import consulting
 from tests.grade.test_judge import SHOWN
@@ -25,7 +25,7 @@ def test_a_small_judge_cites_a_line(replies, passed):
 
 
 def test_a_small_judges_fail_needs_no_line():
-    replies, shown = iter(["No", "None"]), of_trial(Product(), Local.traits)
+    replies, shown = iter(["No", "None"]), of_trial(TrialOutput(), Local.traits)
     asked = [Statement("Gives the total, and not the tax")]
     assert (
         judge(consulting(lambda _: next(replies), Local), shown, asked).verdicts[0].passed is False
@@ -42,7 +42,7 @@ def test_a_small_judges_fail_needs_no_line():
     ],
 )
 def test_a_small_judge_picks_the_question(replies, found):
-    product, queue = Product("Go.", f"Gladly.\n{QUESTION}"), iter(replies)
+    product, queue = TrialOutput("Go.", f"Gladly.\n{QUESTION}"), iter(replies)
     answer = ask_if_waiting(consulting(lambda spec: next(queue), Local), product, Local.traits)
     assert waiting_on(answer, product) == found
 

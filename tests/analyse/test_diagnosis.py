@@ -1,7 +1,7 @@
 """Why a query misfired, which sentence it depends on, and what a suite still lacks."""
 
 from evallib import analyse, suite
-from evallib.grade.whole import complete
+from evallib.grade.trials import complete
 from evallib.measure.probes import probe_ablations, probe_queries
 from evallib.runner.notebook_run import NotebookRun
 from evallib.view.wording import worded

@@ -8,9 +8,9 @@ import pandas as pd
 import yaml
 
 from evallib.addons.local.backend import Local
-from evallib.grade.exhibit import of_trial
 from evallib.grade.judge import Statement, judge
-from evallib.grade.product import Product
+from evallib.grade.judge_input import of_trial
+from evallib.grade.trial_output import TrialOutput
 from evallib.stats import wilson
 from evallib.store.ledger import Ledger
 from evallib.store.records import Event
@@ -21,7 +21,9 @@ PAIRS = yaml.safe_load(Path(__file__).with_name("judge_pairs.yaml").read_bytes()
 
 def verdict(model, statement, output):
     events = [Event(tool="Write", input={"file_path": "outputs/result.md"}, text="Wrote it.")]
-    product = Product("Write outputs/result.md.", "Saved.", on_disk({"result.md": output}), events)
+    product = TrialOutput(
+        "Write outputs/result.md.", "Saved.", on_disk({"result.md": output}), events
+    )
     shown = of_trial(product, model.traits)
     consult = partial(model.answer, ask=lambda spec: model.ask(spec).text)
     return judge(consult, shown, [Statement(statement)]).verdicts[0].passed

@@ -3,13 +3,13 @@ from pathlib import Path
 import pytest
 
 from evallib.grade.checks import run_check
-from evallib.grade.product import Product
+from evallib.grade.trial_output import TrialOutput
 from evallib.store.records import Event
 from evallib.suite.assertions import read_assertion
 from evallib.suite.documents import Document
 from tests.fakes import on_disk
 
-PRODUCT = Product(
+PRODUCT = TrialOutput(
     reply="Total: 42 (net). 总计四十二",
     files=on_disk(
         {

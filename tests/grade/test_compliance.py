@@ -7,7 +7,7 @@ import pytest
 
 from evallib.grade.golden_path import follow
 from evallib.grade.grader import Grader
-from evallib.grade.product import Product
+from evallib.grade.trial_output import TrialOutput
 from evallib.grade.trials import grade_trials
 from evallib.store.records import Event
 from evallib.store.reviews import answer
@@ -85,7 +85,7 @@ def test_a_review_does_not_hide_an_unknown_forbidden_action(conduct, loop_trial)
 )
 def test_a_script_that_crashed_is_not_a_step_done(failures, may_fail, score):
     call = {"tool": "Bash", "input": {"command": "python total.py"}, "changed": False}
-    product = Product(events=[Event(**call, failed=one) for one in failures], tools=["Bash"])
+    product = TrialOutput(events=[Event(**call, failed=one) for one in failures], tools=["Bash"])
     step = Step(text="Add up", tool="Bash", pattern="total.py", may_fail=may_fail)
     assert follow([step], Rubric(), product, {}, []).score == score
 

@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evallib.grade.checks import run_check
-from evallib.grade.exhibit import shares
-from evallib.grade.product import Product
+from evallib.grade.judge_input import shares
+from evallib.grade.trial_output import TrialOutput
 from evallib.suite.assertions import read_assertion
 from evallib.suite.documents import Document
 from tests.fakes import on_disk, put
@@ -86,7 +86,7 @@ def test_a_check_reads_what_a_person_would(where, check, passed, tmp_path):
     if where in FILES:
         check |= {"file": where}
     assertion = read_assertion(Document(tmp_path / "evals.json", {}), check, "")
-    verdict = run_check(assertion, Product(reply=where, files=FILES))
+    verdict = run_check(assertion, TrialOutput(reply=where, files=FILES))
     assert verdict.passed is passed, verdict.evidence
 
 

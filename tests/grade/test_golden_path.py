@@ -1,7 +1,7 @@
 import pytest
 
 from evallib.grade.golden_path import follow, statements
-from evallib.grade.product import Product
+from evallib.grade.trial_output import TrialOutput
 from evallib.store.records import Event, Verdict
 from evallib.suite.assertions import Assertion
 from evallib.suite.rubric import Rubric, Step
@@ -32,7 +32,7 @@ def score(events, path=PATH, rubric=RUBRIC, answers=(), checks=()):
         s: Verdict(text="", passed=p, event=e) for s, (p, e) in zip(asked, answers, strict=True)
     }
     return follow(
-        path, rubric, Product(events=events, tools=["Read", "Write"]), judged, checks
+        path, rubric, TrialOutput(events=events, tools=["Read", "Write"]), judged, checks
     ).score
 
 
@@ -90,7 +90,7 @@ def test_only_a_command_that_changes_something_is_unauthorised(events, expected)
 
 def test_each_departure_is_marked():
     events = reads("bAd") + write("extra") + write("secret") + reads("e")
-    marks = follow(PATH, RUBRIC, Product(events=events, tools=["Read"]), {}, []).marks
+    marks = follow(PATH, RUBRIC, TrialOutput(events=events, tools=["Read"]), {}, []).marks
     states = ["changed", "swapped", "skipped", "done", "done", "extra", "forbidden"]
     assert [(m.state, m.event) for m in marks] == [
         *zip(states, [1, 0, None, 2, 5, 3, 4], strict=True)

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from evallib.backends.replies import json_in
-from evallib.grade.exhibit import of_trial
 from evallib.grade.judge import Statement, judge
+from evallib.grade.judge_input import of_trial
 from evallib.grade.judge_prompts import FOR_CONDUCT
-from evallib.grade.product import Product
+from evallib.grade.trial_output import TrialOutput
 from evallib.store.records import Traits
 from tests.fakes import consulting
 
@@ -17,7 +17,7 @@ ROWS = '[{"number": 1, "quote": "QUOTE", "verdict": "pass"}, {"number": 2, "verd
 
 
 def verdicts_in(reply):
-    shown = of_trial(Product(reply=OUTPUT), Traits())
+    shown = of_trial(TrialOutput(reply=OUTPUT), Traits())
     judgement = judge(consulting(lambda spec: reply), shown, [Statement("a"), Statement("b")])
     return [verdict.passed for verdict in judgement.verdicts]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from evallib.grade.checks import run_check
-from evallib.grade.product import Product
+from evallib.grade.trial_output import TrialOutput
 from evallib.store.calls import only_reads_skill
 from evallib.store.records import Event, Trace
 from evallib.store.trials import Trial
@@ -32,7 +32,7 @@ def negation(raw):
 def product(*steps):
     events = [Event(text=step) if isinstance(step, str) else step for step in steps]
     reply = steps[-1] if isinstance(steps[-1], str) else ""
-    return Product(reply=reply, events=events, tools=["Read", "Write", "Bash"])
+    return TrialOutput(reply=reply, events=events, tools=["Read", "Write", "Bash"])
 
 
 def passes(raw, *steps):
@@ -170,7 +170,7 @@ def test_a_look_at_the_skill_excuses_nothing_else_in_the_command(command):
 )
 def test_the_skills_text_is_known_by_its_lines(tmp_path, event, is_work):
     (tmp_path / "SKILL.md").write_text("# Notes\nSIGNED\n")
-    trace = Product(events=[event], skill_folders=[tmp_path]).trace_text(attempts=False)
+    trace = TrialOutput(events=[event], skill_folders=[tmp_path]).trace_text(attempts=False)
     assert ("SIGNED" in trace, "3.12" in trace) == (is_work, True)
 
 
@@ -204,4 +204,4 @@ def test_a_sign_off_to_the_simulated_user_leaves_the_answer_standing(
     events = [Event(text="It is 42. Does that look right?"), USER, Event(text=last)]
     case = Case(id=1, prompt="Go.", conditions=Conditions(user="Agree.", follow_ups=follow_ups))
     trial = Trial(case, "with_skill", 1, tmp_path, Trace(events=events, reply=last))
-    assert run_check(check({"contains": "42"}), Product.of(trial)).passed is passed
+    assert run_check(check({"contains": "42"}), TrialOutput.of(trial)).passed is passed

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from evallib.grade.checks import run_check
 from evallib.grade.golden_path import follow
-from evallib.grade.product import Product
+from evallib.grade.trial_output import TrialOutput
 from evallib.rendering import text
 from evallib.store.records import Event, FolderState, share_passed
 from evallib.suite.assertions import Assertion, read_assertion
@@ -27,7 +27,7 @@ def check(raw):
 
 
 def passes(raw, files, **more):
-    return run_check(check(raw), Product(files=on_disk(files), **more)).passed
+    return run_check(check(raw), TrialOutput(files=on_disk(files), **more)).passed
 
 
 def saved(save, **options):
@@ -236,7 +236,7 @@ def scores(product):
 def test_spoiling_never_raises_a_pass_rate_or_compliance(seed):
     chance = random.Random(seed)
     events = [Event(tool="Bash", input={"command": step}, changed=True) for step in STEPS]
-    product = Product(reply="Done.", files=on_disk(FILES), events=events, tools=["Bash"])
+    product = TrialOutput(reply="Done.", files=on_disk(FILES), events=events, tools=["Bash"])
     first = before = scores(product)
     for _ in range(6):
         spoil(product, chance)

@@ -3,7 +3,7 @@
 import pandas as pd
 
 import evallib
-from evallib.grade.whole import complete
+from evallib.grade.trials import complete
 from evallib.store import reviews
 from tests.fakes import make_notes_skill, put, route, says, work
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from evallib.errors import InputError
 from evallib.grade.checks import run_check
-from evallib.grade.product import Product
+from evallib.grade.trial_output import TrialOutput
 from evallib.store.trials import checks_of
 from evallib.suite.check import check
 from evallib.suite.documents import load_text
@@ -29,7 +29,7 @@ def counts(entry):
 
 
 def passes(case, reply):
-    return [run_check(one, Product(reply=reply)).passed for one in case.assertions]
+    return [run_check(one, TrialOutput(reply=reply)).passed for one in case.assertions]
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import pytest
 from matplotlib.figure import Figure
 from PIL import Image
 
-from evallib.grade.product import Product
+from evallib.grade.trial_output import TrialOutput
 from evallib.grade.trials import grade_trials
 from evallib.view import outputs
 from evallib.view.outputs import Viewer
@@ -145,6 +145,6 @@ def test_large_pictures_are_shrunk_and_push_no_trial_off_the_page(open_run, tmp_
 def test_a_blind_view_names_no_arm(loop_trial):
     told = "See /work/.claude/skills/notes/SKILL.md for more."
     loop_trial(uses("Write", file_path="outputs/a.md", content=told), says(told))
-    product = Product.of(loop_trial.made)
+    product = TrialOutput.of(loop_trial.made)
     shown = Viewer(Path("none")).outputs(product)
     assert (".claude" in shown, "_skill" in shown, shown.count("for more")) == (False, False, 2)

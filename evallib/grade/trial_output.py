@@ -30,7 +30,7 @@ OPENS_AS = {
 
 
 @dataclass
-class Product:
+class TrialOutput:
     """A trial's reply, files and trace, read in the ways that graders need."""
 
     prompt: str = ""
@@ -46,7 +46,7 @@ class Product:
     simulated: Sequence[Event] = ()  # the turns of the model that plays the user
 
     @classmethod
-    def of(cls, trial: Trial, inputs: Path | None = None) -> "Product":
+    def of(cls, trial: Trial, inputs: Path | None = None) -> "TrialOutput":
         """Read a saved trial. With `inputs`, its whole folder can be rebuilt too."""
         trace, files = trial.trace, trial.files()
         if not trace:
@@ -209,7 +209,7 @@ class Product:
         """Tell whether the agent was stopped when it had only announced its work."""
         return bool(self.stopped) and not self.answers()
 
-    def without_last_user_turn(self) -> "Product | None":
+    def without_last_user_turn(self) -> "TrialOutput | None":
         """Drop the simulated user's last turn, if the agent said only a few words after it.
 
         Those words may be a sign-off after its work was approved, so the answer lies before them.

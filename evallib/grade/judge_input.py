@@ -13,7 +13,7 @@ from pathlib import Path
 
 from evallib.backends.replies import fenced
 from evallib.grade.checks import sections
-from evallib.grade.product import SHOWN_BYTES, Product
+from evallib.grade.trial_output import SHOWN_BYTES, TrialOutput
 from evallib.rendering import FileText, text_of
 from evallib.rendering.text import is_damaged
 from evallib.store.calls import CONTENT, WRITING, is_skill_text, only_reads_skill
@@ -157,7 +157,7 @@ def of_documents(documents: Mapping[str, str | None], conversation: str) -> Judg
 
 
 def of_trial(
-    output: Product, judge: Traits, skill: str | None = None, note: str = ""
+    output: TrialOutput, judge: Traits, skill: str | None = None, note: str = ""
 ) -> JudgeInput:
     """Build the judge's input from a trial. Without `skill`, nothing in it tells the arm."""
     shown = JudgeInput(images=output.images if judge.sees_images else [], judge=judge)
@@ -185,7 +185,7 @@ def about_guide(name: str, files: Sequence[str]) -> str:
     )
 
 
-def outputs(output: Product, judge: Traits) -> str:
+def outputs(output: TrialOutput, judge: Traits) -> str:
     """Give the reply and the files alone, as text for a prompt."""
     return fenced("output", _show_output(JudgeInput(judge=judge), output))
 
@@ -221,7 +221,7 @@ def _without_pleas(text: str, judge: Traits) -> str:
     return "\n".join("…" if PLEA.search(line) else line for line in text.split("\n"))
 
 
-def _show_trace(shown: JudgeInput, output: Product, *, blind: bool) -> str:
+def _show_trace(shown: JudgeInput, output: TrialOutput, *, blind: bool) -> str:
     """Give the trace as numbered events, and note in `shown` what can be cited or was cut."""
     judge, every = shown.judge, enumerate(output.events or [])
     events = {at: event for at, event in every if not (blind and only_reads_skill(event))}
@@ -265,7 +265,7 @@ def _describe_call(event: Event) -> str:
     return f"{event.tool} {json.dumps(given, ensure_ascii=False)}"
 
 
-def _describe_result(event: Event, output: Product) -> str:
+def _describe_result(event: Event, output: TrialOutput) -> str:
     if event.tool == "Skill":
         return ""
     if not event.tool and event.text == output.reply:
@@ -290,7 +290,7 @@ class _OutputPart:
         return self.file.stat().st_size if self.file else 0
 
 
-def _show_output(shown: JudgeInput, output: Product) -> str:
+def _show_output(shown: JudgeInput, output: TrialOutput) -> str:
     """Give the reply and files as numbered lines, and note in `shown` what can be cited.
 
     The reply is sure of half the room. The files share the rest, and logs get little of it.
@@ -325,7 +325,7 @@ def _show_output(shown: JudgeInput, output: Product) -> str:
     return "\n".join([*lines, *_show_folder(shown, output)])
 
 
-def _parts(shown: JudgeInput, output: Product, name: str) -> list[_OutputPart]:
+def _parts(shown: JudgeInput, output: TrialOutput, name: str) -> list[_OutputPart]:
     """Give an output file and, if it was there before the agent began, what changed in it."""
     text, place = output.rendered[name], output.place(name)
     is_deliverable = output.is_deliverable(name)
@@ -350,7 +350,7 @@ def _full_text(text: FileText) -> str:
     return "\n".join(parts)
 
 
-def _diff_of(output: Product, place: str, after: FileText) -> str:
+def _diff_of(output: TrialOutput, place: str, after: FileText) -> str:
     """Give the diff of a file that the agent changed in place, or "" if there is none."""
     if not (output.kept and place in output.state.changed):
         return ""
@@ -387,7 +387,7 @@ def _cites(name: str, numbered: str) -> dict[str, str]:
     return {label: f"{name}: “{clip(line, 300)}”" for label, line in lines if line.strip()}
 
 
-def _show_folder(shown: JudgeInput, output: Product) -> list[str]:
+def _show_folder(shown: JudgeInput, output: TrialOutput) -> list[str]:
     """List the files that are not shown as text, and what became of the rest of the folder."""
     judge, state, lines = shown.judge, output.state, []
     for name in output.shown:
