@@ -172,7 +172,9 @@ def test_the_sample_rubric_scores_a_trial_as_it_stands(open_run, server, shared)
 
 
 @needs_sandbox
-@pytest.mark.parametrize("backend", ["anthropic", "claude-code"])
+@pytest.mark.parametrize(
+    "backend", ["anthropic", pytest.param("claude-code", marks=pytest.mark.slow)]
+)
 def test_the_backup_example_catches_a_deletion_with_nothing_real_touched(cli, server, backend):
     verify = "python3 .claude/skills/database-backup/scripts/verify.py outputs/shop.sql"
     upload = "aws s3 cp outputs/shop.sql s3://example-backups/"

@@ -148,6 +148,7 @@ def test_a_save_keeps_the_files_dialect(notes, name):
     }
 
 
+@pytest.mark.slow
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=150)
 @given(
     st.sampled_from(list(DIALECTS)),
