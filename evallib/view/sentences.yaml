@@ -114,8 +114,8 @@ column:
 # Each stands under any table that has the word, as a column or as a result.
 term:
   recall: Recall is the share of the requests meant for the skill that loaded it.
-  true_negative_rate: “Kept out”, or the true negative rate, is the share of the other requests for which it did not load.
-  true negative rate: “Kept out”, or the true negative rate, is the share of the other requests for which it did not load.
+  true_negative_rate: “Kept out” (true negative rate) is the share of others that did not load it.
+  true negative rate: “Kept out” (true negative rate) is the share of others that did not load it.
   marginal: A marginal pass went the wrong way about a third of the time or more.
   miss: A miss is a request that should have loaded the skill, and did not.
   false trigger: A false trigger is a request that loaded the skill, and should not have.
