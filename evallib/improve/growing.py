@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evallib.improve.drafts import calls_for_queries, draft_golden_path, new_cases, new_queries
-from evallib.improve.editing import accepting
-from evallib.improve.editing import cases as case_files
+from evallib.improve.editing.drafts import add_cases, unmark_drafts
 from evallib.improve.editing.queries import Change, save_queries
 from evallib.measure import opening, plan
 from evallib.measure.plan import Work, estimate
@@ -168,9 +167,9 @@ def save(settings: Settings, new: Drafts, accepted: Sequence[Query | Case] = ())
     with together() as changes:
         if added := [Change(None, query) for query in new.queries]:
             save_queries(skill, settings.triggers, added, changes)
-        case_files.add_cases(skill, settings.evals, new.cases, changes)
+        add_cases(skill, settings.evals, new.cases, changes)
         suite = read_suite(skill, settings.triggers, settings.evals)
-        accepting.accept(suite, queries, cases, changes)
+        unmark_drafts(suite, queries, cases, changes)
 
 
 def accept(settings: Settings) -> tuple[list[Query], list[Case], Drafts]:

@@ -15,7 +15,7 @@ from IPython.display import display
 from evallib.errors import Stop
 from evallib.improve import growing
 from evallib.improve.description import Search
-from evallib.improve.editing.cases import save_assertions, saved_assertions
+from evallib.improve.editing.drafts import save_assertions, saved_assertions
 from evallib.improve.editing.queries import Change, save_queries
 from evallib.improve.edits import accept, reject, try_out
 from evallib.improve.tuning import WORTH_APPLYING, Result, Tuning

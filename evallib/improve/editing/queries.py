@@ -10,17 +10,15 @@ from typing import Any
 
 from evallib.errors import InputError
 from evallib.improve.editing.files import (
+    CsvFile,
+    EditableFile,
+    UnsafeEdit,
     as_editable,
     changed_by_hand,
     is_editable,
     open_file,
-    write_back,
-)
-from evallib.improve.editing.formats import (
-    CsvFile,
-    EditableFile,
-    UnsafeEdit,
     value_at,
+    write_back,
 )
 from evallib.store.changes import Changes, together
 from evallib.suite.documents import Address

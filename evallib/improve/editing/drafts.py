@@ -1,32 +1,40 @@
-"""Saves drafted cases and assertions into the author's file of cases."""
+"""Saves a model's drafted cases and assertions, and unmarks the drafts that a person accepts."""
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from evallib.errors import InputError
 from evallib.improve.editing.files import (
+    CsvFile,
+    EditableFile,
+    UnsafeEdit,
     as_editable,
     changed_by_hand,
     is_editable,
     open_file,
+    value_at,
     write_back,
-)
-from evallib.improve.editing.formats import (
-    CsvFile,
-    EditableFile,
-    UnsafeEdit,
 )
 from evallib.store.changes import Changes, together
 from evallib.store.drafts import MODEL, DraftCase
-from evallib.suite.cases import Case, placed_cases, read_cases, written_assertions
+from evallib.suite.cases import (
+    Case,
+    drafted_checks,
+    has_prompt,
+    placed_cases,
+    read_cases,
+    written_assertions,
+)
 from evallib.suite.documents import Address, Document, load
 from evallib.suite.find import read_suite
+from evallib.suite.queries import Query, placed_queries
 from evallib.suite.skill import Skill
 from evallib.suite.text import fold
+from evallib.suite.whole import Suite
 
 
 def _is_draft(raw: Any) -> bool:
@@ -184,3 +192,73 @@ def _append_cases(text: EditableFile, new: Sequence[DraftCase]) -> None:
         if not all(map(text.can_hold, written)):
             raise UnsafeEdit(text.path)
         text.append(tuple(to_list), written)
+
+
+Rows = Sequence[tuple[Query | Case, Address]]
+
+
+def unmark_drafts(
+    suite: Suite, queries: Iterable[Query], cases: Iterable[Case], changes: Changes
+) -> None:
+    """Take the model's mark off these queries and cases. Other skills' rows are left alone."""
+    wanted = {(query.text, query.skill) for query in queries}
+    prompts = {case.prompt for case in cases}
+    if wanted:
+        file = suite.sources.get("triggers") or suite.sources["evals"]
+        _unmark(file, "triggers", _queries, lambda one: (one.text, one.skill) in wanted, changes)
+    if prompts:
+        _unmark(suite.sources["evals"], "evals", _cases, lambda one: one.prompt in prompts, changes)
+
+
+def _queries(document: Document) -> Rows:
+    return [(query, context.address) for query, context in placed_queries(document)]
+
+
+def _cases(document: Document) -> Rows:
+    addresses = (address for _, _, address in placed_cases(document))
+    return list(zip(read_cases(document), addresses, strict=True))
+
+
+def _unmark(
+    file: Path,
+    kind: str,
+    rows_of: Callable[[Document], Rows],
+    is_wanted: Callable[[Any], bool],
+    changes: Changes,
+) -> None:
+    """Remove the marks from one file, or refuse if anything else in it would read differently."""
+    text = open_file(file, kind, changes)
+    document, expected = text.document, []
+    for row, address in rows_of(document):
+        if row.labelled_by == MODEL and is_wanted(row):
+            written = value_at(document.data, address)
+            mark = document.names.labeller(written)
+            for key in document.names.keys(written, "labelled_by") if mark == MODEL else ():
+                text.remove((*address, key))
+            if kind == "evals":
+                _unmark_checks(text, document, written, address)
+            row = row.model_copy(update={"labelled_by": None if mark == MODEL else mark})
+        expected.append(row)
+    is_above_cases = isinstance(document.data, dict) and not has_prompt(document, document.data)
+    if kind == "evals" and is_above_cases:
+        _unmark_checks(text, document, document.data, ())
+    if [row for row, _ in rows_of(text.read_back())] != expected:
+        raise UnsafeEdit(text.path)
+    write_back(text, changes)
+
+
+def _unmark_checks(
+    text: EditableFile, document: Document, row: dict[str, Any], address: Address
+) -> None:
+    cells: dict[str, list[Any]] = {}  # a table's cell holds its checks as JSON
+    for key, position in drafted_checks(document, row):
+        raws = cells.get(key) or list(written_assertions(document, row[key]))
+        marks = document.names.keys(raws[position], "labelled_by")
+        if isinstance(row[key], list):
+            for mark in marks:
+                text.remove((*address, key, position, mark))
+        else:
+            raws[position] = {k: value for k, value in raws[position].items() if k not in marks}
+            cells[key] = raws
+    for key, raws in cells.items():
+        text.put((*address, key), raws)
