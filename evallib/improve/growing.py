@@ -9,7 +9,7 @@ from pathlib import Path
 
 from evallib.improve.drafts import calls_for_queries, draft_golden_path, new_cases, new_queries
 from evallib.improve.editing.drafts import add_cases, unmark_drafts
-from evallib.improve.editing.queries import Change, save_queries
+from evallib.improve.editing.queries import QueryChange, save_queries
 from evallib.measure import opening, plan
 from evallib.measure.plan import Work, estimate
 from evallib.measure.run import Run
@@ -165,7 +165,7 @@ def save(settings: Settings, new: Drafts, accepted: Sequence[Query | Case] = ())
     queries = [row for row in accepted if isinstance(row, Query)]
     cases = [row for row in accepted if isinstance(row, Case)]
     with together() as changes:
-        if added := [Change(None, query) for query in new.queries]:
+        if added := [QueryChange(None, query) for query in new.queries]:
             save_queries(skill, settings.triggers, added, changes)
         add_cases(skill, settings.evals, new.cases, changes)
         suite = read_suite(skill, settings.triggers, settings.evals)

@@ -16,7 +16,7 @@ from evallib.errors import Stop
 from evallib.improve import growing
 from evallib.improve.description import Search
 from evallib.improve.editing.drafts import save_assertions, saved_assertions
-from evallib.improve.editing.queries import Change, save_queries
+from evallib.improve.editing.queries import QueryChange, save_queries
 from evallib.improve.edits import accept, reject, try_out
 from evallib.improve.tuning import WORTH_APPLYING, Result, Tuning
 from evallib.measure.run import Run
@@ -192,7 +192,7 @@ class QueryEditor:
     def save(self) -> str:
         """Write the rows that changed into the file that the queries came from."""
         edited = [line for line in self.lines if line.edited() != line.saved]
-        changes = [Change(line.saved, line.edited()) for line in edited]
+        changes = [QueryChange(line.saved, line.edited()) for line in edited]
         file, total = save_queries(self.skill, self.triggers, changes)
         for line in edited:
             line.saved = line.edited()

@@ -51,7 +51,7 @@ LABEL_PAIRS = (  # to spell a label that the file does not use yet
 
 
 @dataclass
-class Change:
+class QueryChange:
     """A query as the editor found it and as it should be. None is a query that is not there."""
 
     before: Query | None
@@ -79,7 +79,7 @@ class WrittenQuery:
 def save_queries(
     skill: Skill,
     triggers: Path | None,
-    changes: Sequence[Change],
+    changes: Sequence[QueryChange],
     along_with: Changes | None = None,
 ) -> tuple[Path | None, int]:
     """Make the changes in the trigger file as it is now, so that edits by hand are kept.
@@ -98,7 +98,7 @@ def save_queries(
     return text.path, total
 
 
-def _refuse_rubric_queries(suite: Suite, changes: Sequence[Change]) -> None:
+def _refuse_rubric_queries(suite: Suite, changes: Sequence[QueryChange]) -> None:
     keys = {query.key for query in suite.rubric.queries}
     for change in changes:
         for query in (change.before, change.after):
@@ -156,7 +156,7 @@ class QueryFile:
         self.covers_several = len(_owners(row.query for row in self.rows)) > 1
         self.to_remove: list[Address] = []
 
-    def make(self, changes: Sequence[Change]) -> int:
+    def make(self, changes: Sequence[QueryChange]) -> int:
         """Change the text, check it, and count the skill's queries in it."""
         untouched = {row.address: row for row in self.rows}
         meant = []
