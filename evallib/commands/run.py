@@ -23,8 +23,8 @@ from evallib.store.proposals import Proposals
 from evallib.store.summary import read_summary
 from evallib.store.trials import checks_of
 from evallib.store.workspace import Shared, numbered
+from evallib.suite.contents import input_roots
 from evallib.suite.documents import Problem, warning
-from evallib.suite.inputs import input_roots
 from evallib.suite.lint import capped
 from evallib.suite.skill import read_skill
 

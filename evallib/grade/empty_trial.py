@@ -16,8 +16,8 @@ from evallib.store.secrets import Secrets
 from evallib.store.trials import checks_of
 from evallib.suite.assertions import TOOLS, Assertion
 from evallib.suite.cases import Case
+from evallib.suite.contents import beside_scripts, inputs_of
 from evallib.suite.documents import Problem, warning
-from evallib.suite.inputs import beside_scripts, inputs_of
 from evallib.suite.text import matches_glob
 from evallib.suite.whole import Suite
 

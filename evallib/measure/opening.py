@@ -12,7 +12,7 @@ from evallib.settings import SEAT, Design, Settings, Sources
 from evallib.store.files import relative, restore
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
 from evallib.store.workspace import Shared, locate, open_iteration
-from evallib.suite.inputs import paths_from_skill
+from evallib.suite.contents import paths_from_skill
 from evallib.suite.skill import read_skill
 from evallib.suite.text import slug
 from evallib.suite.whole import Suite

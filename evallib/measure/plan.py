@@ -26,7 +26,7 @@ from evallib.store.iteration import Iteration
 from evallib.store.records import ProbeSpec, Usage
 from evallib.store.secrets import is_maskable
 from evallib.store.trials import Trial
-from evallib.suite.inputs import script_checks
+from evallib.suite.contents import script_checks
 from evallib.suite.listing import as_lines
 from evallib.suite.rubric import EXECUTION
 from evallib.suite.text import plural

@@ -26,9 +26,9 @@ from evallib.store.workspace import Shared
 from evallib.suite import git, listing
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.cases import Case
+from evallib.suite.contents import paths_from_skill
 from evallib.suite.documents import error, warning
 from evallib.suite.find import NotForThisSkill, read_suite
-from evallib.suite.inputs import paths_from_skill
 from evallib.suite.lint import lint, lint_skill
 from evallib.suite.listing import Entry
 from evallib.suite.queries import Query

@@ -34,9 +34,8 @@ from evallib.store.trials import Trial, annotate_verdicts, checks_of
 from evallib.suite.assertions import Assertion
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.cases import Case
-from evallib.suite.contents import named_files
+from evallib.suite.contents import named_files, script_checks
 from evallib.suite.documents import Problem
-from evallib.suite.inputs import script_checks
 from evallib.suite.listing import LARGE_BUDGET, Entry, shown
 from evallib.suite.queries import Query, Side
 from evallib.suite.skill import Skill, head_and_body, read_skill

@@ -18,14 +18,17 @@ from evallib.suite import git
 from evallib.suite.cases import Case
 from evallib.suite.contents import (
     Contents,
+    beside_scripts,
     contents,
     file_digest,
     folder_digest,
     ignored_by_git,
+    included_by,
+    input_roots,
+    inputs_of,
     may_hold_secrets,
     named_files,
 )
-from evallib.suite.inputs import beside_scripts, included_by, input_roots, inputs_of
 from evallib.suite.skill import Skill, read_skill
 from evallib.suite.text import digest
 from evallib.suite.whole import Suite

@@ -10,9 +10,8 @@ from pathlib import Path
 
 from evallib.errors import InputError
 from evallib.suite import git, listing
-from evallib.suite.contents import BUILT, contents, is_results
+from evallib.suite.contents import BUILT, contents, input_roots, is_results, roots_of, script_checks
 from evallib.suite.find import LEVELS_UP, SHARED_HOMES, Survey, places_for, read_suite
-from evallib.suite.inputs import input_roots, roots_of, script_checks
 from evallib.suite.needs import MAX_SCANNED
 from evallib.suite.skill import Skill, parse_skill, read_skill, skill_file
 from evallib.suite.whole import Suite

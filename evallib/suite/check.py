@@ -8,12 +8,12 @@ from typing import Any
 from evallib.errors import InputError
 from evallib.suite.behaviour import Behaviour, read_behaviour
 from evallib.suite.cases import Case
-from evallib.suite.documents import Document, Problem, error, load, warning
-from evallib.suite.find import Survey, behaviour_documents, files_in, read_suite
-from evallib.suite.inputs import (
+from evallib.suite.contents import (
     input_roots,
     paths_from_skill,
 )
+from evallib.suite.documents import Document, Problem, error, load, warning
+from evallib.suite.find import Survey, behaviour_documents, files_in, read_suite
 from evallib.suite.lint import (
     capped,
     effort,

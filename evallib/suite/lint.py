@@ -7,9 +7,15 @@ from pathlib import Path
 from unicodedata import normalize
 
 from evallib.suite.cases import Case
-from evallib.suite.contents import contents, ignored_by_git
+from evallib.suite.contents import (
+    contents,
+    ignored_by_git,
+    input_path,
+    input_roots,
+    leave_out_ignored,
+    roots_of,
+)
 from evallib.suite.documents import Problem, error, warning
-from evallib.suite.inputs import input_path, input_roots, leave_out_ignored, roots_of
 from evallib.suite.listing import MAX_ENTRY
 from evallib.suite.queries import Query
 from evallib.suite.skill import Skill

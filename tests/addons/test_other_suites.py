@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from evallib.suite.check import check
+from evallib.suite.contents import input_roots, inputs_of
 from evallib.suite.find import read_suite
-from evallib.suite.inputs import input_roots, inputs_of
 from evallib.suite.skill import read_skill
 from evallib.view.widgets import QueryEditor
 from tests.fakes import make_skill, put

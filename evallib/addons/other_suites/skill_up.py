@@ -8,9 +8,8 @@ from typing import Any
 from evallib.addons.other_suites.base import SuiteFiles, ToolTest, opened, shown
 from evallib.suite import git
 from evallib.suite.assertions import Assertion
-from evallib.suite.contents import may_hold_secrets
+from evallib.suite.contents import input_path, may_hold_secrets
 from evallib.suite.documents import Document
-from evallib.suite.inputs import input_path
 from evallib.suite.names import listed
 
 SIGN = re.compile(rb"(?m)^cases\s*:")
