@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evallib.improve.drafts import calls_for_queries, draft_golden_path, new_cases, new_queries
-from evallib.improve.editing.drafts import add_cases, unmark_drafts
+from evallib.improve.editing.drafts import save_cases, unmark_drafts
 from evallib.improve.editing.queries import QueryChange, save_queries
 from evallib.measure import opening, plan
 from evallib.measure.plan import Work, estimate
@@ -167,7 +167,7 @@ def save(settings: Settings, new: Drafts, accepted: Sequence[Query | Case] = ())
     with together() as changes:
         if added := [QueryChange(None, query) for query in new.queries]:
             save_queries(skill, settings.triggers, added, changes)
-        add_cases(skill, settings.evals, new.cases, changes)
+        save_cases(skill, settings.evals, new.cases, changes)
         suite = read_suite(skill, settings.triggers, settings.evals)
         unmark_drafts(suite, queries, cases, changes)
 

@@ -151,7 +151,9 @@ def _check_cases(text: EditableFile, before: list[Case], expected: list[Counter[
             raise UnsafeEdit(text.path)
 
 
-def add_cases(skill: Skill, evals: Path | None, new: Sequence[DraftCase], changes: Changes) -> None:
+def save_cases(
+    skill: Skill, evals: Path | None, new: Sequence[DraftCase], changes: Changes
+) -> None:
     """Append drafts, with their input files."""
     if not new:
         return
