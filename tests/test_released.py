@@ -62,6 +62,7 @@ def test_a_released_workspace_gives_the_figures_and_keys_that_it_stored(stored, 
         status, now = cli("analyze", file.parent, "--out", file.parent.name)
         assert contents(WORKSPACE) == as_released
         assert (status, before.keys() - now.keys()) == (0, set())
+        assert "for its figures" not in cli.stderr  # no notebook had to run twice
         figures = before.keys() & {"score", "tasks", "review", "usage", "decision", "skills"}
         figures |= before.keys() & {"triggers", "behaviour", "held_out", "figures", "collisions"}
         for misfire in (before.get("triggers") or {}).get("misfires", ()):

@@ -33,8 +33,8 @@ def steps(iteration: Iteration) -> list[str]:
         "01_dataset_design": manifest.listed_as and not manifest.transcribed,
         "02_trigger_testing": "triggers" in manifest.parts,
         "04_grading": "tasks" in manifest.parts,
-        "05_manual_review": "tasks" in manifest.parts,
         "07_behaviour": "behaviour" in manifest.parts,
+        "05_manual_review": "tasks" in manifest.parts,  # which reads the figures of those above
         ANALYSIS: True,
     }
     return [name for name, needed in wanted.items() if needed]
@@ -140,5 +140,5 @@ def execute(run: Run, *, measure: bool) -> bool:
         executed = _run_all(run, edited, measure=False)
     from evallib.view.report import write_report
 
-    write_report(executed[-1:] + executed[:-1], run.iteration, edited=bool(edited))
+    write_report(executed[-1:] + sorted(executed[:-1]), run.iteration, edited=bool(edited))
     return interrupted
