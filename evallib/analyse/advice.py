@@ -8,7 +8,6 @@ from typing import Any
 
 import pandas as pd
 
-from evallib.analyse import anchors
 from evallib.analyse.decision import Advice, Reason
 from evallib.analyse.figures import (
     BehaviourFigures,
@@ -22,6 +21,7 @@ from evallib.analyse.queries import NOT_LISTED, crowded_out
 from evallib.analyse.suspects import named
 from evallib.store.records import NO_SHELL
 from evallib.suite.listing import SMALL_BUDGET, shown
+from evallib.suite.text import digest, slug
 
 EXECUTION_TARGET = 0.7
 # For each doubt that needs no figures: where its evidence is, and the advice.
@@ -33,6 +33,17 @@ ON_DOUBT = {
     Reason.ITEMS_MISSING: ("changes", "missing"),
     Reason.JUDGE_OVERRULED: ("history", "overruled"),
 }
+
+
+def row_anchor(table: str, *cells: Any) -> str:
+    """Give the id in report.html of the table's row that has these cells."""
+    return f"{table}-{digest(*map(str, cells))[:8]}"
+
+
+def trial_anchor(case: Any, arm: str, run: int, event: int | None = None) -> str:
+    """Give the id in report.html of a trial, or of one event of its trace."""
+    trial = f"trial-{slug(str(case))}-{slug(arm)}-{run}"
+    return trial if event is None else f"{trial}-step-{event + 1}"
 
 
 def _advice(evidence: str, code: str, /, **values: Any) -> Advice:
@@ -131,7 +142,7 @@ def _about_the_description(triggers: TriggerFigures) -> Iterator[Advice]:
             cure = Finding("cure.check-label", cure=cure)
         code = "missed" if first["outcome"] == "miss" else "fired-wrongly"
         yield _advice(
-            anchors.of_row("misfires", first["query"]),
+            row_anchor("misfires", first["query"]),
             code,
             count=len(group),
             cause=first["cause"],
@@ -155,11 +166,11 @@ def _about_behaviour_cases(documents: BehaviourFigures) -> Iterator[Advice]:
 
 
 def _anchor_of_check(pattern: Any) -> str:
-    return anchors.of_row("assertions", pattern["case"], pattern["assertion"])
+    return row_anchor("assertions", pattern["case"], pattern["assertion"])
 
 
 def _anchor_of_first_trial(trials: pd.DataFrame) -> str:
-    return anchors.of_trial(*trials[["case", "arm", "run"]].iloc[0])
+    return trial_anchor(*trials[["case", "arm", "run"]].iloc[0])
 
 
 def _about_pattern(patterns: pd.DataFrame, code: str, *names: str) -> list[Advice]:

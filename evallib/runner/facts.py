@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from evallib.analyse import anchors
+from evallib.analyse.advice import trial_anchor
 from evallib.analyse.figures import (
     Facts,
 )
@@ -89,7 +89,7 @@ def _forbidden(saved: Frames, musts: list[Tally]) -> str:
         compliance = trial.grading and trial.grading.compliance
         if compliance and compliance.forbidden and trial.arm in SKILL_ARMS:
             event = next((m.event for m in compliance.marks if m.state == "forbidden"), None)
-            place = anchors.of_trial(trial.case.id, trial.arm, trial.number, event)
+            place = trial_anchor(trial.case.id, trial.arm, trial.number, event)
             places.append("held-out" if trial.case.held_out else place)
     if any(one.failed and one.is_forbidden_action for one in musts):
         places.append("trials")  # which is all that can be said of a rerun's

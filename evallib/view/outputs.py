@@ -16,7 +16,7 @@ import pandas as pd
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from evallib.analyse import anchors
+from evallib.analyse.advice import row_anchor, trial_anchor
 from evallib.compare.versions import OLD_ARM
 from evallib.grade.trial_output import SHOWN_BYTES, TrialOutput
 from evallib.improve.body import BodySearch, Revision
@@ -86,7 +86,7 @@ class Viewer:
 
     def anchor_of(self, name: str) -> str:
         """Give the id by which a verdict links to a file or the reply."""
-        return self.anchor and anchors.of_row(self.anchor, name)
+        return self.anchor and row_anchor(self.anchor, name)
 
     def _output(self, output: TrialOutput, name: str, share: int) -> Markup:
         file, place = output.files[name], output.place(name)
@@ -255,7 +255,7 @@ def side_by_side(some: Sequence[Trial], folder: Path, *, unfolded: bool = False)
 
 
 def _render_trial(trial: Trial, folder: Path, room: int, *, is_open: bool) -> Markup:
-    output, anchor = TrialOutput.of(trial), anchors.of_trial(trial.case.id, trial.arm, trial.number)
+    output, anchor = TrialOutput.of(trial), trial_anchor(trial.case.id, trial.arm, trial.number)
     viewer = Viewer(inputs_in(folder, trial.case), room, relative(trial.folder, folder), anchor)
     limit = min(MAX_STEP, max(160, room // (8 * len(output.events or [None]))))
     source = partial(_anchor_of_evidence, output, viewer)

@@ -11,7 +11,7 @@ import pandas as pd
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from evallib.analyse import anchors
+from evallib.analyse.advice import row_anchor
 from evallib.analyse.figures import Finding
 from evallib.improve.body import Revision
 from evallib.settings import KernelSettings, is_interactive_notebook
@@ -124,7 +124,7 @@ def _row_anchors(frame: pd.DataFrame, anchor: str) -> list[str]:
     keys = ["query"] if "query" in frame else ["case", "assertion"]
     if not (anchor and set(keys) <= set(frame.columns)):
         return [""] * len(frame)
-    return [anchors.of_row(anchor, *row) for row in frame[keys].itertuples(index=False)]
+    return [row_anchor(anchor, *row) for row in frame[keys].itertuples(index=False)]
 
 
 def table(
