@@ -45,7 +45,7 @@ Ask = Callable[[AskSpec], str]  # gives the reply's text, or raises CallFailed
 
 
 @dataclass(frozen=True)
-class Question:
+class JsonRequest:
     """A request for JSON, with its parts, for a backend that must put it in simpler words."""
 
     purpose: Literal["verdicts", "checks", "preference", "edits", "waiting_on"]
@@ -158,7 +158,7 @@ class Backend(ABC):
         trace.folder = keeper.keep(spec.keep_in or folder.base / "kept")
         trace.folder.git = folder.git_state()
 
-    def answer(self, question: Question, ask: Ask) -> dict[str, Any]:
+    def answer(self, question: JsonRequest, ask: Ask) -> dict[str, Any]:
         """Give the JSON that a question asks for or, under `unread`, what came instead."""
         text = ask(question.spec)
         key = next(iter(question.spec.shape["properties"])) if question.spec.shape else ""

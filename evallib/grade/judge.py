@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from evallib.backends.base import Question
+from evallib.backends.base import JsonRequest
 from evallib.backends.replies import fenced, rows_in
 from evallib.grade.judge_input import LABEL, JudgeInput, excerpt, outputs
 from evallib.grade.judge_prompts import (
@@ -25,7 +25,7 @@ from evallib.grade.trial_output import TrialOutput
 from evallib.store.records import AskSpec, CallFailed, Preference, Traits, Verdict
 from evallib.suite.text import clip, fold
 
-Consult = Callable[[Question], dict[str, Any]]  # raises CallFailed
+Consult = Callable[[JsonRequest], dict[str, Any]]  # raises CallFailed
 TOO_LONG = "The output is too long for the judge to search it all."
 
 
@@ -148,7 +148,9 @@ def _ask(
     lines = (f"{number}. {one.as_asked}" for number, one in enumerate(statements, 1))
     prompt = PROMPT.format(job=job, material=shown.text, statements="\n".join(lines))
     spec = AskSpec(prompt=prompt, shape=job.shape, images=shown.images, repeat=repeat)
-    answer = consult(Question(job.purpose, spec, {"exhibit": shown, "statements": statements}))
+    answer = consult(
+        JsonRequest(job.purpose, spec, {"judge_input": shown, "statements": statements})
+    )
     rows, verdicts = rows_in(answer, job.purpose, ConductVerdict), []
     for number, statement in enumerate(statements, 1):
         own = [row for row in rows if str(row.number) == str(number)]
@@ -290,7 +292,7 @@ def compare(
     return Preference(better=picks[0], evidence=f"With the candidate as A: {reasons[0]}")
 
 
-def _comparison(first: TrialOutput, second: TrialOutput, traits: Traits) -> Question:
+def _comparison(first: TrialOutput, second: TrialOutput, traits: Traits) -> JsonRequest:
     """Word the question that shows `first` as output A and `second` as B."""
     task = fenced("task", first.prompt or "(not recorded)")
     lead = COMPARISON.format(
@@ -300,7 +302,7 @@ def _comparison(first: TrialOutput, second: TrialOutput, traits: Traits) -> Ques
     if images:
         lead += f"The first {len(first.images)} images are A's, and the rest B's. "
     spec = AskSpec(prompt=lead + PREFERENCE, shape=PREFERENCE_SHAPE, images=images)
-    return Question("preference", spec, {"lead": lead})
+    return JsonRequest("preference", spec, {"lead": lead})
 
 
 def ask_if_waiting(consult: Consult, output: TrialOutput, traits: Traits) -> dict[str, Any]:
@@ -314,7 +316,7 @@ def ask_if_waiting(consult: Consult, output: TrialOutput, traits: Traits) -> dic
         files=clip(", ".join(output.shown), 500) or "none",
     )
     spec = AskSpec(prompt=lead + WAITING_REQUEST, shape=WAITING_SHAPE)
-    return consult(Question("waiting_on", spec, {"lead": lead, "reply": reply}))
+    return consult(JsonRequest("waiting_on", spec, {"lead": lead, "reply": reply}))
 
 
 def waiting_on(answer: Mapping[str, Any], output: TrialOutput) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from pydantic import BaseModel
 
-from evallib.backends.base import Question
+from evallib.backends.base import JsonRequest
 from evallib.backends.models import tokens
 from evallib.backends.replies import LooseText, fenced, rows_in, shape_of
 from evallib.errors import Incomplete, InputError
@@ -130,7 +130,7 @@ def question(
     said: Mapping[str, str] | None = None,
     tried: Sequence[Edit] = (),
     most: int = MOST_EDITS,
-) -> Question:
+) -> JsonRequest:
     """Build the request for edits, of which held-out cases are no part.
 
     `said` replaces people's comments on this iteration. `tried` are edits not to propose again.
@@ -161,7 +161,7 @@ def question(
     used = {edit.evidence for edit in tried}
     findings.sort(key=lambda finding: finding in used)  # a small model reads only the first few
     spec = AskSpec(prompt=prompt, shape=shape_of(edits=list[ProposedEdit]))
-    return Question("edits", spec, {"body": skill.body, "findings": findings})
+    return JsonRequest("edits", spec, {"body": skill.body, "findings": findings})
 
 
 def estimate(run: Run) -> list[plan.Work]:
@@ -170,7 +170,7 @@ def estimate(run: Run) -> list[plan.Work]:
     return plan.estimate("1 request for edits", run.writer, {"edits": 1}, text)
 
 
-def edits_from(run: Run, asked: Question) -> list[Edit]:
+def edits_from(run: Run, asked: JsonRequest) -> list[Edit]:
     """Put the question to the model, and read its edits. Raises Incomplete."""
     try:
         [answer] = run.each("Proposing", run.consult, [asked], 1)

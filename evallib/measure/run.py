@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from evallib import registry
-from evallib.backends.base import Backend, Question
+from evallib.backends.base import Backend, JsonRequest
 from evallib.errors import InputError
 from evallib.measure import consent, seats
 from evallib.measure.pool import progress_stream, work_through
@@ -297,7 +297,7 @@ class Run:
         """Have the writer write something."""
         return self._reply("writing", self.writer_seat, spec)
 
-    def consult(self, question: Question, trial_number: int = 1) -> dict[str, Any]:
+    def consult(self, question: JsonRequest, trial_number: int = 1) -> dict[str, Any]:
         """Put a question to the judge or, for edits, to the writer. Raises CallFailed.
 
         Repeats of a case count as independent, so they share no answer of a sampled judge.

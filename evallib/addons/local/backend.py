@@ -18,7 +18,7 @@ from evallib.addons.local.plain_chat import (
     plain_messages,
     plain_tools,
 )
-from evallib.backends.base import Ask, Effort, Question
+from evallib.backends.base import Ask, Effort, JsonRequest
 from evallib.backends.loop import Chat, Overflowed, ToolLoopBackend, Turn
 from evallib.backends.models import Price
 from evallib.backends.simulated_user import DONE
@@ -110,7 +110,7 @@ class Local(ToolLoopBackend):
             return ["Read", "Write", "Bash"]
         return ["Read", "Write"]
 
-    def answer(self, question: Question, ask: Ask) -> dict[str, Any]:
+    def answer(self, question: JsonRequest, ask: Ask) -> dict[str, Any]:
         return prompts.BY_PURPOSE[question.purpose](ask, question.parts)
 
     @classmethod

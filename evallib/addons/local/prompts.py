@@ -1,6 +1,6 @@
 """Simpler questions for a small model, which picks from choices, one point at a time.
 
-Each function takes a Question's parts, and gives the JSON that a capable model would have written.
+Each function takes a JsonRequest's parts, and gives the JSON that a capable model would have written.
 """
 
 import re
@@ -63,7 +63,7 @@ def _pick_line(ask: Ask, prompt: str, labels: Sequence[str]) -> str:
 
 def verdicts(ask: Ask, parts: Mapping[str, Any]) -> Answer:
     """Ask whether each statement is true and, where that needs evidence, which line shows it."""
-    exhibit, rows = parts["exhibit"], []
+    exhibit, rows = parts["judge_input"], []
     for number, statement in enumerate(parts["statements"], 1):
         lead = f"Read this record of an agent's work.\n\n{exhibit.text}\n\n"
         lead += f"Statement: {statement.text}\n"
@@ -88,7 +88,7 @@ def verdicts(ask: Ask, parts: Mapping[str, Any]) -> Answer:
 
 def checks(ask: Ask, parts: Mapping[str, Any]) -> Answer:
     """Ask which passage states each rule, then whether that passage alone does so."""
-    exhibit, rows = parts["exhibit"], []
+    exhibit, rows = parts["judge_input"], []
     passages = [
         passage
         for text in exhibit.texts.values()
