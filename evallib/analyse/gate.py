@@ -14,7 +14,7 @@ from evallib.analyse.figures import Finding
 from evallib.analyse.regression import MARGIN, Dimension, Unit, worst
 from evallib.analyse.suspects import Suspect, pooled_losses, suspects
 from evallib.errors import InputError
-from evallib.store.records import Ruling
+from evallib.store.records import BehaviourResult
 from evallib.store.results import AllReruns, HeldOut, Tally, tallies
 from evallib.store.summary import Summary
 
@@ -268,7 +268,7 @@ class Gate:
             detail = [Finding("gate.held-out", was=was, now=now)]
             yield GateLine("behaviour: held out", verdict, detail)
 
-    def _behaviour_line(self, old: Ruling, new: Ruling) -> GateLine:
+    def _behaviour_line(self, old: BehaviourResult, new: BehaviourResult) -> GateLine:
         checks, moved, verdicts, symptoms = pairing.behaviour_checks(new), [], [], []
         for wording, was in pairing.behaviour_checks(old).items():
             if not (now := checks.get(wording)):

@@ -11,7 +11,7 @@ from evallib.analyse.figures import Finding
 from evallib.analyse.regression import HELD_OUT, MARGIN, Dimension, Unit
 from evallib.analyse.suspects import named
 from evallib.store import migrate
-from evallib.store.records import Outcome, Ruling
+from evallib.store.records import BehaviourCheckResult, BehaviourResult
 from evallib.store.results import TrialResult, tallies
 from evallib.store.summary import QueryResult, Summary
 from evallib.suite.text import number_repeats
@@ -162,7 +162,7 @@ def _departures(trials: Sequence[TrialResult]) -> list[str]:
     return list(dict.fromkeys(texts))
 
 
-def behaviour_checks(ruling: Ruling) -> dict[str, Outcome]:
+def behaviour_checks(ruling: BehaviourResult) -> dict[str, BehaviourCheckResult]:
     """Returns a behaviour case's checks by their wording, which is how two runs match them."""
     return dict(
         zip(number_repeats(check.text for check in ruling.checks), ruling.checks, strict=True)

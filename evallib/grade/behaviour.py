@@ -19,29 +19,39 @@ from evallib.grade.judge_prompts import (
 from evallib.grade.trial_output import TrialOutput
 from evallib.measure.run import Run
 from evallib.store.files import Slot
-from evallib.store.records import NO_SHELL, CallFailed, Drift, Outcome, Ruling, Trace, TrialSpec
+from evallib.store.records import (
+    NO_SHELL,
+    BehaviourCheckResult,
+    BehaviourResult,
+    CallFailed,
+    Drift,
+    Trace,
+    TrialSpec,
+)
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.conditions import Conditions
 from evallib.suite.contents import named_files
 from evallib.suite.text import clip, digest, fold
 
 
-def judge_behaviour(run: Run) -> list[tuple[Behaviour, Ruling]]:
+def judge_behaviour(run: Run) -> list[tuple[Behaviour, BehaviourResult]]:
     """Judge the cases that are missing or that failed, one judge a case."""
     run.begin("behaviour")
     iteration, manifest = run.iteration, run.iteration.manifest
 
     def work(case: Behaviour) -> None:
-        ruling = Ruling(name=case.name, judge_model=manifest.judge_model, judge=manifest.judge_key)
+        result = BehaviourResult(
+            name=case.name, judge_model=manifest.judge_model, judge=manifest.judge_key
+        )
         try:
-            _read_documents(run, case, ruling)
+            _read_documents(run, case, result)
             if manifest.live:
-                _play_live(run, case, ruling)
+                _play_live(run, case, result)
         except CallFailed as fault:
-            ruling.error = str(fault)
-        iteration.ruling_slot(case).write(ruling)
+            result.error = str(fault)
+        iteration.ruling_slot(case).write(result)
 
-    if run.measuring and (todo := [case for case, ruling in iteration.rulings() if ruling.error]):
+    if run.measuring and (todo := [case for case, result in iteration.rulings() if result.error]):
         run.each("Behaviour", work, todo, run.workers(run.judge, choices=True))
     return iteration.rulings()
 
@@ -61,7 +71,7 @@ def _documents_for_judge(case: Behaviour, documents: Mapping[str, str | None]) -
     return judge_input.of_documents(documents, "\n\n".join(filter(None, said)))
 
 
-def _read_documents(run: Run, case: Behaviour, ruling: Ruling) -> None:
+def _read_documents(run: Run, case: Behaviour, result: BehaviourResult) -> None:
     """Fill in the verdicts, contradictions and drift that the judge finds in the documents.
 
     With --mutate, each pass is judged again without the passage that it quoted.
@@ -70,24 +80,24 @@ def _read_documents(run: Run, case: Behaviour, ruling: Ruling) -> None:
     statements = [Statement(check.wording, "passage", check.text) for check in case.checks]
     judgement = _judge_or_raise(run, shown, statements, FOR_DOCUMENTS)
     for check, statement, verdict in zip(case.checks, statements, judgement.verdicts, strict=True):
-        outcome = Outcome(id=check.id, text=check.wording, passed=verdict.passed)
-        outcome.quote, outcome.evidence = verdict.quote, verdict.evidence
-        ruling.checks.append(outcome)
+        check_result = BehaviourCheckResult(id=check.id, text=check.wording, passed=verdict.passed)
+        check_result.quote, check_result.evidence = verdict.quote, verdict.evidence
+        result.checks.append(check_result)
         if run.iteration.manifest.mutate and verdict.passed:
             rest = _documents_for_judge(
                 case, case.documents | judge_input.without(verdict.quote, shown.texts)
             )
             [again] = _judge_or_raise(run, rest, [statement], FOR_DOCUMENTS).verdicts
-            outcome.survives = again.passed
+            check_result.survives = again.passed
             if again.passed:
-                outcome.evidence += f" Without that passage: {again.evidence}"
+                check_result.evidence += f" Without that passage: {again.evidence}"
     for row in rows_in(judgement.answer, "contradictions", Contradiction):
         if found := _verified_contradiction(row, shown):
-            ruling.contradictions.append(found)
+            result.contradictions.append(found)
     for drift in rows_in(judgement.answer, "drift", DriftNote):
         if note := clip(drift.note, 400):
             is_harmless = fold(drift.kind) == "format"
-            ruling.drift.append(Drift(kind="format" if is_harmless else "behaviour", note=note))
+            result.drift.append(Drift(kind="format" if is_harmless else "behaviour", note=note))
 
 
 def _verified_contradiction(row: Contradiction, shown: JudgeInput) -> str | None:
@@ -100,7 +110,7 @@ def _verified_contradiction(row: Contradiction, shown: JudgeInput) -> str | None
     return f"{' against '.join(passages)} {clip(row.note, 300)}"
 
 
-def _play_live(run: Run, case: Behaviour, ruling: Ruling) -> None:
+def _play_live(run: Run, case: Behaviour, result: BehaviourResult) -> None:
     """Say the user's turns to the real agent, and judge the same checks on what it did."""
     iteration = run.iteration
     if not (said := [text for role, text in case.turns if role == "user"]):
@@ -131,5 +141,5 @@ def _play_live(run: Run, case: Behaviour, ruling: Ruling) -> None:
     judgement = _judge_or_raise(
         run, judge_input.of_trial(output, run.judge.traits), statements, FOR_OUTPUT
     )
-    for outcome, verdict in zip(ruling.checks, judgement.verdicts, strict=True):
-        outcome.live = verdict
+    for check_result, verdict in zip(result.checks, judgement.verdicts, strict=True):
+        check_result.live = verdict

@@ -12,7 +12,7 @@ from typing import TypeVar
 from evallib.store.files import Slot, copy
 from evallib.store.folders import ARCHIVE, EARLIER
 from evallib.store.iteration import Iteration, Manifest
-from evallib.store.records import Grading, Probe, Record, Ruling, Trace, Usage, Verdict
+from evallib.store.records import BehaviourResult, Grading, Probe, Record, Trace, Usage, Verdict
 from evallib.store.results import TrialResult
 from evallib.store.summary import Summary, folder_of, read_summary
 from evallib.store.workspace import open_iteration
@@ -30,7 +30,7 @@ class _EarlierRecords:
     probes: dict[str, Probe] = field(default_factory=dict)
     trials: dict[tuple[str, str, int], tuple[Trace, Grading | None]] = field(default_factory=dict)
     folders: dict[tuple[str, str, int], Path] = field(default_factory=dict)
-    rulings: dict[str, Ruling] = field(default_factory=dict)
+    rulings: dict[str, BehaviourResult] = field(default_factory=dict)
 
 
 def reuse_records(iteration: Iteration, source: Path, *, baseline_arm_only: bool = False) -> str:

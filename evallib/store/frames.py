@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from evallib.store import ledger
 from evallib.store.iteration import Iteration
-from evallib.store.records import Probe, Review, Ruling, Usage, load_rates
+from evallib.store.records import BehaviourResult, Probe, Review, Usage, load_rates
 from evallib.store.results import awaiting_score
 from evallib.store.reviews import PASS_MARK, is_scored, sample
 from evallib.store.trials import Trial, checks_of, criteria_of
@@ -366,7 +366,7 @@ class Frames:
     # Behaviour cases
 
     @cached_property
-    def rulings(self) -> list[tuple[Behaviour, Ruling]]:
+    def rulings(self) -> list[tuple[Behaviour, BehaviourResult]]:
         """Each behaviour case with its result."""
         return self.iteration.rulings()
 
@@ -450,7 +450,7 @@ def steps_of(trials: Sequence[Trial]) -> pd.DataFrame:
 
 
 def behaviour_of(
-    rulings: Sequence[tuple[Behaviour, Ruling]],
+    rulings: Sequence[tuple[Behaviour, BehaviourResult]],
 ) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
     """Returns tables of behaviour cases, checks and notes. Held-out ones show only outcomes."""
     cases, checks, notes = [], [], []

@@ -19,11 +19,11 @@ from evallib.store.files import Slot, copy, save
 from evallib.store.records import (
     NOT_RUN,
     AskSpec,
+    BehaviourResult,
     Grading,
     Probe,
     ProbeSpec,
     Reply,
-    Ruling,
     Supplies,
     Trace,
     Traits,
@@ -356,14 +356,14 @@ class Iteration:
             key = digest(key, beside)
         return Slot(trial.grading_file, Grading, self._judged(key))
 
-    def ruling_slot(self, case: Behaviour) -> Slot[Ruling]:
+    def ruling_slot(self, case: Behaviour) -> Slot[BehaviourResult]:
         """Returns the cache of a behaviour case. Its key changes with the case and its judging."""
         manifest = self.manifest
         agent = (manifest.model, manifest.digests.get("skill body")) if manifest.live else None
         given = case.model_dump(mode="json", exclude_defaults=True, exclude={"held_out"})
         key = digest(given, manifest.judge_model, manifest.mutate, agent)
         file = self.folder / "behaviour" / case.folder / "ruling.json"
-        return Slot(file, Ruling, self._judged(key))
+        return Slot(file, BehaviourResult, self._judged(key))
 
     def _judged(self, key: str) -> dict[str, str | None]:
         """Returns the fingerprint of a record that also depends on who the judge is."""
@@ -412,11 +412,11 @@ class Iteration:
                 trial.grading = self.grading_slot(trial).read()
         return planned
 
-    def rulings(self) -> list[tuple[Behaviour, Ruling]]:
+    def rulings(self) -> list[tuple[Behaviour, BehaviourResult]]:
         """Returns every planned behaviour case with its result, or with the error "not run"."""
         cases = self.suite.behaviours if "behaviour" in self.manifest.parts else []
         return [
-            (case, self.ruling_slot(case).read() or Ruling(name=case.name, error=NOT_RUN))
+            (case, self.ruling_slot(case).read() or BehaviourResult(name=case.name, error=NOT_RUN))
             for case in cases
         ]
 

@@ -1,7 +1,7 @@
 """The data that passes through a measurement, as pydantic models.
 
 A spec is what a backend is asked: `AskSpec`, `ProbeSpec` or `TrialSpec`. A record is what it
-answers: `Reply`, `Probe` or `Trace`. `Grading`, `Ruling` and `Review` hold the verdicts on those
+answers: `Reply`, `Probe` or `Trace`. `Grading`, `BehaviourResult` and `Review` hold the verdicts on those
 answers. The names of fields are the keys of stored files.
 """
 
@@ -398,7 +398,7 @@ class Review(BaseModel):
     comment: str = ""
 
 
-class Outcome(BaseModel):
+class BehaviourCheckResult(BaseModel):
     """The result of one check of a behaviour case."""
 
     id: str
@@ -417,11 +417,11 @@ class Drift(BaseModel):
     note: str
 
 
-class Ruling(Judged):
+class BehaviourResult(Judged):
     """The result of one behaviour case, for which a judge reads the skill's documents."""
 
     name: str = ""
-    checks: list[Outcome] = []
+    checks: list[BehaviourCheckResult] = []
     contradictions: list[str] = []
     drift: list[Drift] = []
 

@@ -11,7 +11,7 @@ from evallib import unknowns
 from evallib.store.drafts import MODEL
 from evallib.store.files import restore, save
 from evallib.store.iteration import Iteration
-from evallib.store.records import Compliance, Grading, Ruling, Verdict
+from evallib.store.records import BehaviourResult, Compliance, Grading, Verdict
 from evallib.store.trials import Trial, criteria_of
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.needs import Need
@@ -296,7 +296,7 @@ class HeldOut(BaseModel):
         cls,
         iteration: Iteration,
         trials: Sequence[Trial],
-        rulings: Sequence[tuple[Behaviour, Ruling]],
+        rulings: Sequence[tuple[Behaviour, BehaviourResult]],
     ) -> "HeldOut | None":
         """Sums up the skill's own held-out results, or returns None if nothing is held out."""
         holdout, suite = iteration.manifest.holdout, iteration.suite

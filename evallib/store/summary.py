@@ -18,7 +18,7 @@ from evallib.stats import Agreement, Estimate
 from evallib.store.files import is_executable, relative, restore, save
 from evallib.store.frames import Frames
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
-from evallib.store.records import Probe, Ruling, Usage, load_rates
+from evallib.store.records import BehaviourResult, Probe, Usage, load_rates
 from evallib.store.results import HeldOut, Tally, TrialResult, tallies
 from evallib.suite.names import Label
 from evallib.suite.queries import Query
@@ -224,10 +224,10 @@ class Behaviours(Range):
     """The open behaviour cases, and the share of all cases that pass."""
 
     pass_rate: float | None = None
-    cases: list[Ruling] = []
+    cases: list[BehaviourResult] = []
 
     @field_serializer("cases")
-    def _with_results(self, cases: list[Ruling]) -> Table:
+    def _with_results(self, cases: list[BehaviourResult]) -> Table:
         return [case.model_dump(mode="json") | {"result": case.outcome} for case in cases]
 
 
@@ -486,7 +486,7 @@ class Summary(Header):
         return digest(self.created, self.digests)
 
     @property
-    def rulings(self) -> list[Ruling]:
+    def rulings(self) -> list[BehaviourResult]:
         return self.behaviour.cases if self.behaviour else []
 
 
