@@ -1,8 +1,8 @@
 """The data that passes through a measurement, as pydantic models.
 
 A spec is what a backend is asked: `AskSpec`, `ProbeSpec` or `TrialSpec`. A record is what it
-answers: `Reply`, `Probe` or `Trace`. `Grading`, `BehaviourResult` and `Review` hold the verdicts on those
-answers. The names of fields are the keys of stored files.
+answers: `Reply`, `Probe` or `Trace`. `Grading`, `BehaviourResult` and `Review` hold the verdicts
+on those answers. The names of fields are the keys of stored files.
 """
 
 from collections import defaultdict

@@ -1,6 +1,6 @@
 """Simpler questions for a small model, which picks from choices, one point at a time.
 
-Each function takes a JsonRequest's parts, and gives the JSON that a capable model would have written.
+Each function takes a JsonRequest's parts, and gives the JSON that a capable model would write.
 """
 
 import re
@@ -63,9 +63,9 @@ def _pick_line(ask: Ask, prompt: str, labels: Sequence[str]) -> str:
 
 def verdicts(ask: Ask, parts: Mapping[str, Any]) -> Answer:
     """Ask whether each statement is true and, where that needs evidence, which line shows it."""
-    exhibit, rows = parts["judge_input"], []
+    judge_input, rows = parts["judge_input"], []
     for number, statement in enumerate(parts["statements"], 1):
-        lead = f"Read this record of an agent's work.\n\n{exhibit.text}\n\n"
+        lead = f"Read this record of an agent's work.\n\n{judge_input.text}\n\n"
         lead += f"Statement: {statement.text}\n"
         passed = _says_yes(ask, f"{lead}Is the statement true?")
         is_absence = statement.needs == "evidence" and bool(NEGATION.search(statement.text))
@@ -73,11 +73,11 @@ def verdicts(ask: Ask, parts: Mapping[str, Any]) -> Answer:
             "number": number,
             "verdict": "pass" if passed else "fail",
             "absence": is_absence,
-            "searched": ", ".join(exhibit.sources),
+            "searched": ", ".join(judge_input.sources),
         }
         if statement.needs != "nothing" and passed != is_absence:
             kinds = "E" if statement.needs == "event" else "LE"
-            labels = [label for label in exhibit.cites if label[0] in kinds]
+            labels = [label for label in judge_input.cites if label[0] in kinds]
             question = f"Which numbered line best shows that this is {str(passed).lower()}?"
             row["cite"] = _pick_line(ask, lead + question, labels)
         if statement.needs == "evidence" and SKILL.search(statement.text):
@@ -88,12 +88,12 @@ def verdicts(ask: Ask, parts: Mapping[str, Any]) -> Answer:
 
 def checks(ask: Ask, parts: Mapping[str, Any]) -> Answer:
     """Ask which passage states each rule, then whether that passage alone does so."""
-    exhibit, rows = parts["judge_input"], []
+    judge_input, rows = parts["judge_input"], []
     passages = [
         passage
-        for text in exhibit.texts.values()
+        for text in judge_input.texts.values()
         for passage in _passages(text)
-        if len(passage.encode()) >= exhibit.shortest_quote
+        if len(passage.encode()) >= judge_input.shortest_quote
     ]
     for number, statement in enumerate(parts["statements"], 1):
         nearest = _nearest(statement.subject or statement.text, passages)
