@@ -32,7 +32,7 @@ ANSWERS = section("review_answers")
 
 def _name(trial: Trial) -> str:
     """Names an output in the sheet. The letter keeps a spreadsheet from seeing a number."""
-    return f"x{trial.fingerprint[:8]}"
+    return f"x{trial.output_digest[:8]}"
 
 
 def _questions(trial: Trial, iteration: Iteration) -> dict[str, ReviewQuestion]:
@@ -52,7 +52,7 @@ def write_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> None:
     sheet.freeze_panes, row = "A2", 2
     for cell, width in zip(sheet[1], WIDTHS.values(), strict=True):
         cell.font, sheet.column_dimensions[cell.column_letter].width = Font(bold=True), width
-    for trial, _ in review_order(iteration.as_judged()):
+    for trial, _ in review_order(iteration.unreviewed_trials()):
         output, first = TrialOutput.of(trial), row
         files = [f"[{n}]\n{output.texts.get(n, '(not text)')}" for n in output.shown]
         result = without_skill_paths("\n\n".join([*files, f"[reply]\n{output.reply}"]))

@@ -18,7 +18,7 @@ from evallib.grade.judge_prompts import (
 )
 from evallib.grade.trial_output import TrialOutput
 from evallib.measure.run import Run
-from evallib.store.files import Slot
+from evallib.store.files import CachedRecord
 from evallib.store.records import (
     NO_SHELL,
     BehaviourCheckResult,
@@ -49,7 +49,7 @@ def judge_behaviour(run: Run) -> list[tuple[Behaviour, BehaviourResult]]:
                 _play_live(run, case, result)
         except CallFailed as fault:
             result.error = str(fault)
-        iteration.ruling_slot(case).write(result)
+        iteration.cached_ruling(case).write(result)
 
     if run.measuring and (todo := [case for case, result in iteration.rulings() if result.error]):
         run.each("Behaviour", work, todo, run.workers(run.judge, choices=True))
@@ -122,18 +122,18 @@ def _play_live(run: Run, case: Behaviour, result: BehaviourResult) -> None:
         shell=run.shell,
         hidden=iteration.private,
         supplies=run.supplies,
-        keep_in=iteration.ruling_slot(case).file.with_name("played"),
+        keep_in=iteration.cached_ruling(case).file.with_name("played"),
     )
     key = digest(spec.prompt, said, iteration.manifest.digests.get("skill body"))
-    file = iteration.ruling_slot(case).file.with_name("trace.json")
-    slot = Slot(file, Trace, {"key": key, "shell": run.shell or NO_SHELL})
-    if (trace := slot.read_or_blank()).error:
+    file = iteration.cached_ruling(case).file.with_name("trace.json")
+    cached = CachedRecord(file, Trace, {"key": key, "shell": run.shell or NO_SHELL})
+    if (trace := cached.read_or_blank()).error:
         run.provide()
         trace = run.attempt(spec)
         made = TrialOutput(files=named_files(file.with_name("played") / "outputs", limited=False))
         files = [f"[{name}]\n{text}" for name, text in made.texts.items()]
         trace.reply = "\n\n".join([*files, trace.reply])
-        slot.write(trace)
+        cached.write(trace)
     if trace.error:
         raise CallFailed(trace.error)
     output = TrialOutput(trace.prompt, trace.reply, events=trace.events)

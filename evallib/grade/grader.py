@@ -61,7 +61,7 @@ class Grader:
         self._find_question()
         if against:
             self._compare(against)
-        trial.save_grading(iteration.grading_slot(trial), self.grading)
+        trial.save_grading(iteration.cached_grading(trial), self.grading)
 
     def _fail_absences(self, checks: Mapping[str, Assertion]) -> None:
         """Fail the checks that a blank answer passed by being brief or leaving things out."""

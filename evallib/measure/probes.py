@@ -14,14 +14,14 @@ TOOL_TOKENS = 900
 def missing(iteration: Iteration, specs: Sequence[ProbeSpec]) -> list[ProbeSpec]:
     """Give the probes that were never made, or that failed, each once."""
     distinct = {spec.key: spec for spec in specs}.values()
-    return [spec for spec in distinct if iteration.probe_slot(spec).is_missing]
+    return [spec for spec in distinct if iteration.cached_probe(spec).is_missing]
 
 
 def probe(run: Run, specs: Sequence[ProbeSpec], label: str) -> None:
     """Make and save those of these probes that are missing. `label` names the progress bar."""
 
     def work(spec: ProbeSpec) -> None:
-        run.iteration.probe_slot(spec).write(run.probe(spec))
+        run.iteration.cached_probe(spec).write(run.probe(spec))
 
     if run.measuring and (todo := missing(run.iteration, specs)):
         shortest = run.agent.traits.shortest_cached

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from evallib.store.files import Slot, copy
+from evallib.store.files import CachedRecord, copy
 from evallib.store.folders import ARCHIVE, EARLIER
 from evallib.store.iteration import Iteration, Manifest
 from evallib.store.records import BehaviourResult, Grading, Probe, Record, Trace, Usage, Verdict
@@ -50,8 +50,8 @@ def reuse_records(iteration: Iteration, source: Path, *, baseline_arm_only: bool
     if earlier and not (baseline_arm_only or manifest.quick):
         _keep_every_repeat(manifest, earlier.manifest)
 
-    def fitting(slot: Slot[Kind], record: Kind | None) -> Kind | None:
-        if not record or record.error or not slot.fits(record):
+    def fitting(cached: CachedRecord[Kind], record: Kind | None) -> Kind | None:
+        if not record or record.error or not cached.matches(record):
             return None
         return record.model_copy(update={"carried": record.carried or name})
 
@@ -59,30 +59,33 @@ def reuse_records(iteration: Iteration, source: Path, *, baseline_arm_only: bool
     for trial in iteration.trials():
         if baseline_arm_only and [trial.arm] != manifest.arms[1:2]:
             continue
-        slot, grading_slot = iteration.trace_slot(trial), iteration.grading_slot(trial)
-        key = (slot.key, trial.arm, trial.number)
+        cached, cached_grading = iteration.cached_trace(trial), iteration.cached_grading(trial)
+        key = (cached.key, trial.arm, trial.number)
         trace, grading = records.trials.pop(key, (None, None))
-        trace, grading = fitting(slot, trace), fitting(grading_slot, grading)
+        trace, grading = fitting(cached, trace), fitting(cached_grading, grading)
         if not trace or (trace.bare and (manifest.compare or not grading)):
             continue
         if trace.folder:
             _copy_outputs(records.folders[key], trial.folder)
-        trial.save_trace(slot, trace)
+        trial.save_trace(cached, trace)
         counts["trial"] += 1
         if grading:
-            trial.save_grading(grading_slot, grading.model_copy(update={"preference": None}))
-        if folder and (reviews := folder / "reviews" / trial.fingerprint).is_dir():
+            trial.save_grading(cached_grading, grading.model_copy(update={"preference": None}))
+        if folder and (reviews := folder / "reviews" / trial.output_digest).is_dir():
             shutil.copytree(reviews, iteration.folder / "reviews" / reviews.name)
     if not baseline_arm_only:
         for spec in iteration.query_specs() if "triggers" in manifest.parts else ():
-            if probe := fitting(place := iteration.probe_slot(spec), records.probes.get(place.key)):
-                place.write(probe)
+            if probe := fitting(
+                cached_probe := iteration.cached_probe(spec), records.probes.get(cached_probe.key)
+            ):
+                cached_probe.write(probe)
                 counts["probe"] += 1
         for case, _ in iteration.rulings():
             if ruling := fitting(
-                spot := iteration.ruling_slot(case), records.rulings.get(spot.key)
+                cached_ruling := iteration.cached_ruling(case),
+                records.rulings.get(cached_ruling.key),
             ):
-                spot.write(ruling)
+                cached_ruling.write(ruling)
                 counts["behaviour case"] += 1
     return f"{', '.join(plural(n, what) for what, n in counts.items()) or 'nothing'} from {name}"
 
@@ -104,14 +107,14 @@ def _copy_outputs(source: Path, target: Path) -> None:
 def _from_folder(earlier: Iteration) -> _EarlierRecords:
     """Reads the records of an earlier iteration."""
     records = _EarlierRecords(rulings={ruling.key: ruling for _, ruling in earlier.rulings()})
-    for slot in map(earlier.probe_slot, earlier.query_specs()):
-        records.probes[slot.key] = slot.read_or_blank()
+    for cached in map(earlier.cached_probe, earlier.query_specs()):
+        records.probes[cached.key] = cached.read_or_blank()
     for trial in earlier.trials():
         if trial.trace and not (trial.problem or trial.is_lost):
             trial.trace.files = {} if trial.trace.folder else trial.outputs()
-            as_judged = earlier.grading_slot(trial).read()  # without people's verdicts
+            unreviewed = earlier.cached_grading(trial).read()  # without people's verdicts
             key = (trial.trace.key, trial.arm, trial.number)
-            records.trials[key], records.folders[key] = (trial.trace, as_judged), trial.folder
+            records.trials[key], records.folders[key] = (trial.trace, unreviewed), trial.folder
     return records
 
 

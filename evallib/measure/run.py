@@ -316,18 +316,18 @@ class Run:
 
         answer = self.backend(seat).answer(question, ask)
         if question.purpose == "edits" and not isinstance(answer.get("edits"), list):
-            self.iteration.reply_slot(question.spec, seat).file.unlink(missing_ok=True)
+            self.iteration.cached_reply(question.spec, seat).file.unlink(missing_ok=True)
             raise CallFailed("the model's reply could not be read as a list of edits")
         return answer
 
     def _reply(self, stage: str, seat: Seat, spec: AskSpec) -> Reply:
         """Give the saved reply, or get a new one. A failed or empty reply is asked again."""
-        slot = self.iteration.reply_slot(spec, seat)
-        reply = slot.read_or_blank()
+        cached = self.iteration.cached_reply(spec, seat)
+        reply = cached.read_or_blank()
         if not self.measuring or (reply.text and not reply.error):
             return reply
         self.ledger.set_stage(stage)
         try:
-            return slot.write(self.backend(seat).call(spec))
+            return cached.write(self.backend(seat).call(spec))
         except Halted:
             return Reply(error=self.ledger.capped or "interrupted")

@@ -94,7 +94,7 @@ def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> list
                 trace.known_lacks = missing_dependencies.masked_values(spec, trace)
                 if trace.skill_used:
                     trace.known_lacks += missing_dependencies.looked_for(lacking, trace)
-                trial.save_trace(iteration.trace_slot(trial), trace)
+                trial.save_trace(iteration.cached_trace(trial), trace)
             if then and not trial.problem:
                 then(trial)
 

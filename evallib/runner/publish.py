@@ -40,7 +40,7 @@ def publish(run: NotebookRun, search: Search | BodySearch | None = None) -> Docu
     if iteration.is_ours:
         write_feedback(run.out, run.saved.open_records)
         for trial in run.saved.records:
-            trial.show_reviews(iteration.grading_slot(trial))
+            trial.show_reviews(iteration.cached_grading(trial))
     if run.manifest.listed_as and re.fullmatch(r"iteration-\d+", iteration.folder.name):
         write_log(iteration.folder.parent)  # only a numbered iteration of ours enters the history
     return document

@@ -163,7 +163,7 @@ def _unreviewed(run: NotebookRun) -> Scores | None:
     if not any(trial.reviews for trial in run.saved.records):
         return None
     alone = NotebookRun.reading(run.iteration)
-    alone.saved.records = run.iteration.as_judged()
+    alone.saved.records = run.iteration.unreviewed_trials()
     return _scores(standard_score_of(alone.saved, alone.facts, alone.history_so_far()))
 
 

@@ -186,7 +186,7 @@ Kind = TypeVar("Kind", bound=Record)
 
 
 @dataclass(frozen=True)
-class Slot(Generic[Kind]):
+class CachedRecord(Generic[Kind]):
     """The file in which one record is cached, and the fingerprint that it must have to be used.
 
     A record that was made from other content, or with another shell or judge, is out of date. It
@@ -195,22 +195,22 @@ class Slot(Generic[Kind]):
 
     file: Path
     kind: type[Kind]
-    making: Mapping[str, str | None]  # `key`, and for some kinds the shell or the judge
+    fingerprint: Mapping[str, str | None]  # `key`, and for some kinds the shell or the judge
 
     @property
     def key(self) -> str:
         """The digest of the content that the record must have been made from."""
-        return self.making["key"] or ""
+        return self.fingerprint["key"] or ""
 
-    def fits(self, record: Record) -> bool:
+    def matches(self, record: Record) -> bool:
         """Returns whether the record is up to date. A part that either lacks is skipped."""
-        pairs = ((made, self.making.get(name)) for name, made in record.making.items())
+        pairs = ((made, self.fingerprint.get(name)) for name, made in record.fingerprint.items())
         return all(made == wanted for made, wanted in pairs if None not in (made, wanted))
 
     def read(self) -> Kind | None:
         """Returns the saved record, or None if there is none or it is out of date."""
         record = restore(self.file, self.kind)
-        return record if record and self.fits(record) else None
+        return record if record and self.matches(record) else None
 
     def read_or_blank(self) -> Kind:
         """Returns the saved record, or else an empty one whose error is "not run"."""

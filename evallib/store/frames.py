@@ -133,10 +133,10 @@ class Frames:
     def asked_with(self, description: str | None) -> Asked:
         """Returns each query with the probes that were made with this description."""
         iteration = self.iteration
-        slots = map(iteration.probe_slot, iteration.query_specs(description))
+        caches = map(iteration.cached_probe, iteration.query_specs(description))
         probes = {
             iteration.query_identity(query): [
-                next(slots).read_or_blank() for _ in iteration.repeats
+                next(caches).read_or_blank() for _ in iteration.repeats
             ]
             for query in iteration.queries
         }

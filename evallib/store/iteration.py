@@ -15,7 +15,7 @@ from typing import Any, ClassVar, NamedTuple
 from evallib.settings import Design
 from evallib.store import ledger
 from evallib.store.calls import scripts_among
-from evallib.store.files import Slot, copy, save
+from evallib.store.files import CachedRecord, copy, save
 from evallib.store.records import (
     NOT_RUN,
     AskSpec,
@@ -311,19 +311,19 @@ class Iteration:
 
     # Where each record is cached. An iteration has one agent, so no key needs to name it.
 
-    def probe_slot(self, spec: ProbeSpec) -> Slot[Probe]:
+    def cached_probe(self, spec: ProbeSpec) -> CachedRecord[Probe]:
         """Returns the cache of a probe. Its key changes with the query and the list of skills."""
         key = spec.key
-        return Slot(self.folder / "probes" / f"{key}.json", Probe, {"key": key})
+        return CachedRecord(self.folder / "probes" / f"{key}.json", Probe, {"key": key})
 
-    def reply_slot(self, spec: AskSpec, seat: Seat) -> Slot[Reply]:
+    def cached_reply(self, spec: AskSpec, seat: Seat) -> CachedRecord[Reply]:
         """Returns the cache of a reply. Its key changes with the question and with who is asked."""
         manifest = self.manifest
         is_own = seat == manifest.agent or (seat == manifest.judge and manifest.judge_key is None)
         key = digest(seat.model if is_own else seat.key, spec.key)
-        return Slot(self.folder / "replies" / f"{key}.json", Reply, {"key": key})
+        return CachedRecord(self.folder / "replies" / f"{key}.json", Reply, {"key": key})
 
-    def trace_slot(self, trial: Trial) -> Slot[Trace]:
+    def cached_trace(self, trial: Trial) -> CachedRecord[Trace]:
         """Returns the cache of a trial. Its key changes with anything that the agent is given."""
         digests, case = self.manifest.digests, trial.case
         version = {"without_skill": "", "old_skill": "old_skill"}.get(trial.arm, "skill")
@@ -333,9 +333,11 @@ class Iteration:
         key = digest(case.prompt, conditions, *given, listed)
         if supplies := self.manifest.supplies.model_dump(mode="json", exclude_defaults=True):
             key = digest(key, supplies)
-        return Slot(trial.folder / "trace.json", Trace, {"key": key, "shell": self.manifest.shell})
+        return CachedRecord(
+            trial.folder / "trace.json", Trace, {"key": key, "shell": self.manifest.shell}
+        )
 
-    def grading_slot(self, trial: Trial) -> Slot[Grading]:
+    def cached_grading(self, trial: Trial) -> CachedRecord[Grading]:
         """Returns the cache of a trial's verdicts. Its key changes with what it is graded by."""
         weighing = {"__all__": {"weight", "must_pass"}}  # these are applied when it is read
         labels: dict[str, Any] = dict.fromkeys(
@@ -354,16 +356,16 @@ class Iteration:
             self.suite, [trial.case]
         ):
             key = digest(key, beside)
-        return Slot(trial.grading_file, Grading, self._judged(key))
+        return CachedRecord(trial.grading_file, Grading, self._judged(key))
 
-    def ruling_slot(self, case: Behaviour) -> Slot[BehaviourResult]:
+    def cached_ruling(self, case: Behaviour) -> CachedRecord[BehaviourResult]:
         """Returns the cache of a behaviour case. Its key changes with the case and its judging."""
         manifest = self.manifest
         agent = (manifest.model, manifest.digests.get("skill body")) if manifest.live else None
         given = case.model_dump(mode="json", exclude_defaults=True, exclude={"held_out"})
         key = digest(given, manifest.judge_model, manifest.mutate, agent)
         file = self.folder / "behaviour" / case.folder / "ruling.json"
-        return Slot(file, BehaviourResult, self._judged(key))
+        return CachedRecord(file, BehaviourResult, self._judged(key))
 
     def _judged(self, key: str) -> dict[str, str | None]:
         """Returns the fingerprint of a record that also depends on who the judge is."""
@@ -381,14 +383,14 @@ class Iteration:
         """Returns the saved probes by query. One that was never made has the error "not run"."""
         found: dict[str, list[Probe]] = {}
         for spec in specs:
-            found.setdefault(spec.query, []).append(self.probe_slot(spec).read_or_blank())
+            found.setdefault(spec.query, []).append(self.cached_probe(spec).read_or_blank())
         return found
 
     def trials(self) -> list[Trial]:
         """Returns every planned trial with its saved records, and people's verdicts applied."""
-        return with_reviews(self.as_judged(), self.folder, self.suite.rubric)
+        return with_reviews(self.unreviewed_trials(), self.folder, self.suite.rubric)
 
-    def as_judged(self) -> list[Trial]:
+    def unreviewed_trials(self) -> list[Trial]:
         """Returns every planned trial with the verdicts of scripts and of the judge alone."""
         trials, scripts = self.read_trials(), self.scripts()
         for case in self.suite.cases:
@@ -405,18 +407,21 @@ class Iteration:
             for number in range(1, self.manifest.trials + 1)
         ]
         for trial in planned:
-            trace = trial.trace = self.trace_slot(trial).read()
+            trace = trial.trace = self.cached_trace(trial).read()
             if trace and not trial.problem:
                 trial.seconds = trace.seconds or None  # a transcript has neither
                 trial.tokens = trace.usage.input_tokens + trace.usage.output_tokens or None
-                trial.grading = self.grading_slot(trial).read()
+                trial.grading = self.cached_grading(trial).read()
         return planned
 
     def rulings(self) -> list[tuple[Behaviour, BehaviourResult]]:
         """Returns every planned behaviour case with its result, or with the error "not run"."""
         cases = self.suite.behaviours if "behaviour" in self.manifest.parts else []
         return [
-            (case, self.ruling_slot(case).read() or BehaviourResult(name=case.name, error=NOT_RUN))
+            (
+                case,
+                self.cached_ruling(case).read() or BehaviourResult(name=case.name, error=NOT_RUN),
+            )
             for case in cases
         ]
 
@@ -428,7 +433,7 @@ class Iteration:
         """
         found: Counter[str] = Counter()
         if "triggers" in parts and "triggers" in self.manifest.parts:
-            probes = (self.probe_slot(spec).read_or_blank() for spec in self.trigger_specs())
+            probes = (self.cached_probe(spec).read_or_blank() for spec in self.trigger_specs())
             found.update(f"probes: {probe.error}" for probe in probes if probe.error)
         if "tasks" in parts:
             found.update(trial.gap for trial in trials or self.trials() if trial.gap)

@@ -86,7 +86,7 @@ class Record(BaseModel):
     usage: Usage = Field(default_factory=Usage, exclude=True)
 
     @property
-    def making(self) -> dict[str, str | None]:
+    def fingerprint(self) -> dict[str, str | None]:
         """What the record was made from, for the cache to compare. An unrecorded part is None."""
         return {"key": self.key}
 
@@ -183,7 +183,7 @@ class Trace(Record):
     files: dict[str, bytes] = Field(default={}, exclude=True)  # its outputs, where it had no folder
 
     @property
-    def making(self) -> dict[str, str | None]:
+    def fingerprint(self) -> dict[str, str | None]:
         return {"key": self.key, "shell": self.shell or NO_SHELL}
 
     @property
@@ -350,7 +350,7 @@ class Judged(Record):
     judge: str | None = None  # a digest of its backend, model and server, if on record
 
     @property
-    def making(self) -> dict[str, str | None]:
+    def fingerprint(self) -> dict[str, str | None]:
         return {"key": self.key, "judge_model": self.judge_model, "judge": self.judge}
 
 

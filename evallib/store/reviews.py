@@ -62,7 +62,7 @@ def cases_pending(
 
 def answer(folder: Path, trial: Trial, reviewer: str, field: str, key: str, value: Any) -> Review:
     """Saves one answer or, given None, takes it back. The rest of the review stays as saved."""
-    file = folder / "reviews" / trial.fingerprint / f"{digest(fold(reviewer))}.json"
+    file = folder / "reviews" / trial.output_digest / f"{digest(fold(reviewer))}.json"
     with locked(folder, "reviews"):
         old = restore(file, Review) or Review(reviewer=reviewer, run_id=run_id(folder, trial))
         migrate.complete_review(old, trial.verdicts)
@@ -81,7 +81,7 @@ def attach(trials: list[Trial], folder: Path) -> list[Trial]:
             saved[review.run_id].append((file.parent.name, review))
     for trial in trials if saved else ():
         of_trial = saved.get(run_id(folder, trial), ())
-        trial.reviews = [review for output, review in of_trial if output == trial.fingerprint]
+        trial.reviews = [review for output, review in of_trial if output == trial.output_digest]
         for review in trial.reviews:
             migrate.complete_review(review, trial.verdicts)
     return trials

@@ -209,7 +209,9 @@ class Tasks(BaseModel):
         """Returns each open trial's result, without the figures."""
         trials = list(map(TrialResult.of, saved.open_records))
         if any(trial.reviews for trial in saved.open_records):
-            as_judged = (trial for trial in saved.iteration.as_judged() if not trial.case.held_out)
+            as_judged = (
+                trial for trial in saved.iteration.unreviewed_trials() if not trial.case.held_out
+            )
             for trial, judged in zip(trials, map(TrialResult.of, as_judged), strict=True):
                 if judged.compliance != trial.compliance:
                     trial.judged_compliance = judged.compliance

@@ -72,4 +72,4 @@ def gather_transcript(iteration: Iteration, traces: list[Trace], model: str | No
     manifest.traits = Traits(about="It comes from a transcript of real use.", served=False)
     iteration.save()
     for trial, trace in zip(iteration.trials(), traces, strict=True):
-        trial.save_trace(iteration.trace_slot(trial), trace)
+        trial.save_trace(iteration.cached_trace(trial), trace)

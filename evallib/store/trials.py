@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from evallib.store import migrate
 from evallib.store.calls import is_skill_only
-from evallib.store.files import FORMAT, Slot, decoded, save, unused, write, write_json
+from evallib.store.files import FORMAT, CachedRecord, decoded, save, unused, write, write_json
 from evallib.store.folders import ARCHIVE
 from evallib.store.records import NOT_RUN, FolderState, Grading, Review, Trace, Verdict
 from evallib.suite.assertions import SCORING, Assertion
@@ -45,7 +45,7 @@ class Trial:
     reviews: list[Review] = field(default_factory=list)
 
     @cached_property
-    def fingerprint(self) -> str:
+    def output_digest(self) -> str:
         """A digest of this very output. Reviews are filed under it, as it does not show the arm."""
         files = {name: file_digest(file) for name, file in self.files().items()}
         return digest(self.case.id, self.arm, self.number, self.reply(), files)
@@ -139,7 +139,7 @@ class Trial:
         named = [texts[name] for name in REPLY_NAMES if name in texts]
         return named[0] if named else "\n\n".join(texts.values())
 
-    def save_trace(self, slot: Slot[Trace], trace: Trace) -> None:
+    def save_trace(self, cached: CachedRecord[Trace], trace: Trace) -> None:
         """Saves the trial's files. trace.json goes last, so a kill leaves no half of a trial."""
         if not trace.folder:  # or its files are there already
             shutil.rmtree(self.folder, ignore_errors=True)
@@ -155,7 +155,7 @@ class Trial:
         }
         write_json(self.folder / "timing.json", timing)
         self._save_metadata()
-        self.trace, self.seconds = slot.write(trace), trace.seconds
+        self.trace, self.seconds = cached.write(trace), trace.seconds
 
     def _save_metadata(self) -> None:
         """Writes the eval_metadata.json files that skill-creator's viewer reads."""
@@ -169,19 +169,19 @@ class Trial:
         for folder in (self.folder, self.folder.parent.parent):
             write_json(folder / "eval_metadata.json", metadata)
 
-    def save_grading(self, slot: Slot[Grading], grading: Grading) -> None:
+    def save_grading(self, cached: CachedRecord[Grading], grading: Grading) -> None:
         """Saves the verdicts. Another tool's grading.json is first copied aside."""
         if not self.foreign:
             self._save_metadata()
-        elif self.grading and not self.grading.key and slot.file.exists():
-            write(unused(self.folder / "grading.original.json"), slot.file.read_bytes())
-        grading.key = slot.key
+        elif self.grading and not self.grading.key and cached.file.exists():
+            write(unused(self.folder / "grading.original.json"), cached.file.read_bytes())
+        grading.key = cached.key
         self._write_grading(grading, grading.expectations)
 
-    def show_reviews(self, slot: Slot[Grading]) -> None:
+    def show_reviews(self, cached: CachedRecord[Grading]) -> None:
         """Copies people's verdicts into grading.json, for other tools that read only that file."""
-        if self.reviews and self.grading and (as_judged := slot.read()):
-            self._write_grading(as_judged, self.grading.expectations)
+        if self.reviews and self.grading and (unreviewed := cached.read()):
+            self._write_grading(unreviewed, self.grading.expectations)
 
     @property
     def grading_file(self) -> Path:

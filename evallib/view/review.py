@@ -102,7 +102,7 @@ def review_order(trials: Sequence[Trial]) -> list[tuple[Trial, str]]:
     drawn = sample(trials)
     taken = {trial.folder for trial in drawn}
     order = [(t, _why_review(t, outcomes[t.case.id])) for t in reviewable if t.folder not in taken]
-    order.sort(key=lambda pair: ([UNSURE, REPEATS, ARMS, ""].index(pair[1]), pair[0].fingerprint))
+    order.sort(key=lambda pair: ([UNSURE, REPEATS, ARMS, ""].index(pair[1]), pair[0].output_digest))
     for number, trial in enumerate(drawn, 1):
         order.insert(number * SAMPLE_EVERY - 1, (trial, RANDOM))
     return order
@@ -134,7 +134,7 @@ class ReviewScreen:
         self.iteration = iteration
         self.reviewer = reviewer
         self.rubric = iteration.suite.rubric
-        self.trials = reviews.attach(iteration.as_judged(), iteration.folder)
+        self.trials = reviews.attach(iteration.unreviewed_trials(), iteration.folder)
         self.queue = review_order(self.trials)
         self.earlier = _previous_outputs(iteration)
         self.status, self.heading, self.body = w.Label(), w.Label(), w.HBox()

@@ -54,7 +54,7 @@ def test_other_tools_find_no_empty_rate_and_peoples_verdicts(open_run, skill, se
     assert (trial.gap, (trial.folder / "grading.json").exists()) == (None, False)
     [judged] = trial.grading.expectations
     trial.reviews, judged.passed, judged.by = ["some"], True, "person"
-    trial.show_reviews(run.iteration.grading_slot(trial))
+    trial.show_reviews(run.iteration.cached_grading(trial))
     assert json.loads((trial.folder / "grading.json").read_bytes())["summary"]["pass_rate"] == 1
     assert run.iteration.trials()[0].grading.expectations[0].passed is None
 
