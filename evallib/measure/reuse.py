@@ -4,7 +4,7 @@ A record is reused only if it has the fingerprint that the new iteration would g
 """
 
 import shutil
-from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -27,9 +27,11 @@ Kind = TypeVar("Kind", bound=Record)
 class _EarlierRecords:
     """An earlier run's records by key. Trials also go by arm and number, to keep repeats apart."""
 
+    name: str  # of that run
+    folder: Path | None = None  # of its iteration, unless there is only its summary
     probes: dict[str, Probe] = field(default_factory=dict)
     trials: dict[tuple[str, str, int], tuple[Trace, Grading | None]] = field(default_factory=dict)
-    folders: dict[tuple[str, str, int], Path] = field(default_factory=dict)
+    trial_folders: dict[tuple[str, str, int], Path] = field(default_factory=dict)
     rulings: dict[str, BehaviourResult] = field(default_factory=dict)
 
 
@@ -46,48 +48,63 @@ def reuse_records(iteration: Iteration, source: Path, *, baseline_arm_only: bool
         return f"nothing, as {name} was measured on another server"
     folder = folder_of(source, summary)
     earlier = open_iteration(folder) if folder else None
-    records = _from_folder(earlier) if earlier else _from_figures(summary, iteration)
+    records = _from_folder(earlier, name) if earlier else _from_figures(summary, name, iteration)
     if earlier and not (baseline_arm_only or manifest.quick):
         _keep_every_repeat(manifest, earlier.manifest)
 
-    def fitting(cached: CachedRecord[Kind], record: Kind | None) -> Kind | None:
-        if not record or record.error or not cached.matches(record):
-            return None
-        return record.model_copy(update={"carried": record.carried or name})
+    counts = {"trial": _reuse_trials(iteration, records, baseline_arm_only)}
+    if not baseline_arm_only:
+        specs = iteration.query_specs() if "triggers" in manifest.parts else []
+        probes = map(iteration.cached_probe, specs)
+        rulings = (iteration.cached_ruling(case) for case, _ in iteration.rulings())
+        counts["probe"] = _reuse_each(probes, records.probes, name)
+        counts["behaviour case"] = _reuse_each(rulings, records.rulings, name)
+    reused = ", ".join(plural(count, what) for what, count in counts.items() if count)
+    return f"{reused or 'nothing'} from {name}"
 
-    counts = Counter[str]()
+
+def _usable(cached: CachedRecord[Kind], record: Kind | None, run: str) -> Kind | None:
+    """Returns the record, marked with the run that first made it, if it is sound and up to date."""
+    if not record or record.error or not cached.matches(record):
+        return None
+    return record.model_copy(update={"carried": record.carried or run})
+
+
+def _reuse_each(wanted: Iterable[CachedRecord[Kind]], earlier: Mapping[str, Kind], run: str) -> int:
+    """Saves each wanted record that the earlier run has, and returns how many there were."""
+    count = 0
+    for cached in wanted:
+        if record := _usable(cached, earlier.get(cached.key), run):
+            cached.write(record)
+            count += 1
+    return count
+
+
+def _reuse_trials(iteration: Iteration, earlier: _EarlierRecords, baseline_arm_only: bool) -> int:
+    """Copies trials with their outputs, gradings and reviews, and returns how many there were."""
+    manifest, count = iteration.manifest, 0
     for trial in iteration.trials():
         if baseline_arm_only and [trial.arm] != manifest.arms[1:2]:
             continue
-        cached, cached_grading = iteration.cached_trace(trial), iteration.cached_grading(trial)
-        key = (cached.key, trial.arm, trial.number)
-        trace, grading = records.trials.pop(key, (None, None))
-        trace, grading = fitting(cached, trace), fitting(cached_grading, grading)
+        cached_trace = iteration.cached_trace(trial)
+        cached_grading = iteration.cached_grading(trial)
+        key = (cached_trace.key, trial.arm, trial.number)
+        trace, grading = earlier.trials.pop(key, (None, None))
+        trace = _usable(cached_trace, trace, earlier.name)
+        grading = _usable(cached_grading, grading, earlier.name)
         if not trace or (trace.bare and (manifest.compare or not grading)):
             continue
         if trace.folder:
-            _copy_outputs(records.folders[key], trial.folder)
-        trial.save_trace(cached, trace)
-        counts["trial"] += 1
+            _copy_outputs(earlier.trial_folders[key], trial.folder)
+        trial.save_trace(cached_trace, trace)
+        count += 1
         if grading:
             trial.save_grading(cached_grading, grading.model_copy(update={"preference": None}))
-        if folder and (reviews := folder / "reviews" / trial.output_digest).is_dir():
-            shutil.copytree(reviews, iteration.folder / "reviews" / reviews.name)
-    if not baseline_arm_only:
-        for spec in iteration.query_specs() if "triggers" in manifest.parts else ():
-            if probe := fitting(
-                cached_probe := iteration.cached_probe(spec), records.probes.get(cached_probe.key)
-            ):
-                cached_probe.write(probe)
-                counts["probe"] += 1
-        for case, _ in iteration.rulings():
-            if ruling := fitting(
-                cached_ruling := iteration.cached_ruling(case),
-                records.rulings.get(cached_ruling.key),
-            ):
-                cached_ruling.write(ruling)
-                counts["behaviour case"] += 1
-    return f"{', '.join(plural(n, what) for what, n in counts.items()) or 'nothing'} from {name}"
+        if earlier.folder:
+            reviews = Path("reviews", trial.output_digest)
+            if (earlier.folder / reviews).is_dir():
+                shutil.copytree(earlier.folder / reviews, iteration.folder / reviews)
+    return count
 
 
 def _keep_every_repeat(manifest: Manifest, earlier: Manifest) -> None:
@@ -104,23 +121,25 @@ def _copy_outputs(source: Path, target: Path) -> None:
             copy(file, target / name)
 
 
-def _from_folder(earlier: Iteration) -> _EarlierRecords:
+def _from_folder(earlier: Iteration, name: str) -> _EarlierRecords:
     """Reads the records of an earlier iteration."""
-    records = _EarlierRecords(rulings={ruling.key: ruling for _, ruling in earlier.rulings()})
+    records = _EarlierRecords(name, earlier.folder)
+    records.rulings = {ruling.key: ruling for _, ruling in earlier.rulings()}
     for cached in map(earlier.cached_probe, earlier.query_specs()):
         records.probes[cached.key] = cached.read_or_blank()
     for trial in earlier.trials():
         if trial.trace and not (trial.problem or trial.is_lost):
             trial.trace.files = {} if trial.trace.folder else trial.outputs()
-            unreviewed = earlier.cached_grading(trial).read()  # without people's verdicts
+            unreviewed = earlier.cached_grading(trial).read()
             key = (trial.trace.key, trial.arm, trial.number)
-            records.trials[key], records.folders[key] = (trial.trace, unreviewed), trial.folder
+            records.trials[key] = (trial.trace, unreviewed)
+            records.trial_folders[key] = trial.folder
     return records
 
 
-def _from_figures(summary: Summary, iteration: Iteration) -> _EarlierRecords:
+def _from_figures(summary: Summary, name: str, iteration: Iteration) -> _EarlierRecords:
     """Rebuilds as much of an earlier run's records as its summary holds."""
-    records = _EarlierRecords(rulings={ruling.key: ruling for ruling in summary.rulings})
+    records = _EarlierRecords(name, rulings={ruling.key: ruling for ruling in summary.rulings})
     for result in summary.tasks.trials if summary.tasks else ():
         if result.grading:
             records.trials[result.attempt, result.arm, result.run] = _bare_trial(result, summary)
