@@ -94,7 +94,7 @@ def test_without_a_reader_a_folder_that_is_not_ours_is_refused(tmp_path, monkeyp
         open_iteration(tmp_path / "it")
 
 
-def test_grade_takes_outputs_made_by_hand(cli, skill, hosted, tmp_path):
+def test_grade_takes_outputs_made_by_hand(cli, skill, hosted, tmp_path, no_notebooks):
     put(tmp_path / "hand/eval-1/with_skill/outputs/notes.md", "Faster export. SIGNED")
     put(tmp_path / "hand/eval-1/without_skill/outputs/notes.md", "Faster export.")
     assert "evallib grade" in cli("analyze", "hand")[1]["error"]["message"]
@@ -128,3 +128,9 @@ def test_verdicts_are_known_by_their_shape(tmp_path):
     findings = {"findings": [{"text": "Names high water", "passed": True}], "notes": ["Fine."]}
     put(tmp_path / "theirs/eval-1/with_skill/grading.json", findings)
     assert open_iteration(tmp_path / "theirs").trials()[0].grading.counts == (1, 1)
+
+
+def test_a_published_workspace_gets_its_answer(shared, cli, no_notebooks):
+    [iteration] = shared.glob("corpus/**/skillify-workspace/iteration-1")
+    delta = cli("analyze", iteration, "--out", "out")[1]["tasks"]["delta"]
+    assert (delta["answer"], delta["here"]["low"]) == ("better", pytest.approx(0.657, abs=1e-3))

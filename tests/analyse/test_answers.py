@@ -45,12 +45,6 @@ def test_the_worked_values(ours, theirs, here, new):
     assert stats.answer(found, wide) == ("better", "these_cases")
 
 
-def test_a_published_workspace_gets_its_answer(shared, cli, no_notebooks):
-    [iteration] = shared.glob("corpus/**/skillify-workspace/iteration-1")
-    delta = cli("analyze", iteration, "--out", "out")[1]["tasks"]["delta"]
-    assert (delta["answer"], delta["here"]["low"]) == ("better", pytest.approx(0.657, abs=1e-3))
-
-
 CELL = st.lists(st.floats(0, 1), min_size=1, max_size=4)
 
 
