@@ -26,7 +26,7 @@ from evallib.analyse.gains import TRIAL, patterns
 from evallib.analyse.trend import History
 from evallib.forecast import FOUR_LOOKS, ONE_LOOK
 from evallib.stats import Estimate
-from evallib.store.drafts import MODEL
+from evallib.suite.names import MODEL
 from evallib.suite.rubric import Rubric
 from evallib.unknowns import Rate
 

@@ -25,13 +25,13 @@ from evallib.improve.rewrite import Candidate, Candidates, Rates
 from evallib.improve.tuning import Tuning
 from evallib.measure import consent, plan
 from evallib.measure.probes import probe
-from evallib.store.drafts import MODEL, Drafts
 from evallib.store.files import restore, save
 from evallib.store.iteration import Manifest
+from evallib.store.proposals import Drafts
 from evallib.store.records import NOT_RUN
 from evallib.store.summary import QueryResult
 from evallib.store.workspace import Shared
-from evallib.suite.names import Label
+from evallib.suite.names import MODEL, Label
 from evallib.suite.queries import Query
 from evallib.suite.split import CONFIRMING_FLIPS, smallest_gain, split
 from evallib.suite.text import clip, digest, plural

@@ -23,11 +23,11 @@ from evallib.grade.trial_output import TrialOutput
 from evallib.improve.rewrite import pastes
 from evallib.measure import plan
 from evallib.measure.run import Run
-from evallib.store.drafts import FILE_NAME, MODEL, DraftCase
+from evallib.store.proposals import FILE_NAME, DraftCase
 from evallib.store.records import AskSpec
 from evallib.store.trials import Trial
 from evallib.suite.contents import may_hold_secrets
-from evallib.suite.names import Label
+from evallib.suite.names import MODEL, Label
 from evallib.suite.queries import Query
 from evallib.suite.text import clip, fold, language, near_duplicates, plural, sentences
 from evallib.suite.transcripts import mine

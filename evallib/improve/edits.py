@@ -18,7 +18,7 @@ from evallib.store.changes import Changes, together
 from evallib.store.files import as_saved, locked
 from evallib.store.frames import Frames
 from evallib.store.iteration import Iteration, describe_gaps
-from evallib.store.proposals import FILE, Edit, Proposals
+from evallib.store.proposals import PROPOSALS_FILE, Edit, Proposals
 from evallib.store.snapshot import files_now
 from evallib.suite.text import clip, digest, plural
 
@@ -136,7 +136,7 @@ def accept_all(
         record = proposals.model_copy(deep=True)
         for edit in record.pick(made):
             edit.status = "accepted"
-        changes.put(iteration.folder / FILE, as_saved(record))
+        changes.put(iteration.folder / PROPOSALS_FILE, as_saved(record))
     proposals.catch_up(iteration)
     return said
 

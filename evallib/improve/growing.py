@@ -15,13 +15,14 @@ from evallib.measure.plan import Work, estimate
 from evallib.measure.run import Run
 from evallib.settings import Settings
 from evallib.store.changes import together
-from evallib.store.drafts import MODEL, DraftCase, Drafts
 from evallib.store.files import unused, write
+from evallib.store.proposals import DraftCase, Drafts
 from evallib.store.workspace import Shared
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case
 from evallib.suite.contents import folder_digest
 from evallib.suite.find import read_suite
+from evallib.suite.names import MODEL
 from evallib.suite.queries import Query
 from evallib.suite.skill import Skill, read_skill
 from evallib.suite.text import digest, plural

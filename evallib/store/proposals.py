@@ -1,18 +1,25 @@
-"""proposals.json: the edits to a skill that a model proposed, and what became of each."""
+"""What a model has proposed, which waits in the workspace until a person decides on it.
 
-from collections.abc import Sequence
+proposals.json holds an iteration's edits to the skill. drafts.json holds new queries and cases.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, StringConstraints
 
 from evallib.errors import InputError
-from evallib.store.files import locked, restore, save
+from evallib.store.files import locked, reserve, restore, save
 from evallib.store.iteration import Iteration
 from evallib.store.reviews import comments
-from evallib.suite.text import changed_lines, digest
+from evallib.suite.names import MODEL
+from evallib.suite.queries import Query
+from evallib.suite.text import changed_lines, digest, fold
+from evallib.suite.whole import Suite
 
-FILE = "proposals.json"
+PROPOSALS_FILE = "proposals.json"
 
 
 class Edit(BaseModel):
@@ -77,7 +84,7 @@ class Proposals(BaseModel):
     @classmethod
     def of(cls, folder: Path) -> "Proposals":
         """Reads the proposals as they are saved in an iteration's folder."""
-        return restore(folder / FILE, cls) or cls()
+        return restore(folder / PROPOSALS_FILE, cls) or cls()
 
     @classmethod
     def current(cls, iteration: Iteration) -> "Proposals":
@@ -93,7 +100,7 @@ class Proposals(BaseModel):
         """Saves the proposals, without losing what another process has decided meanwhile."""
         with locked(iteration.folder, "proposals"):
             self.catch_up(iteration)
-            save(iteration.folder / FILE, self)
+            save(iteration.folder / PROPOSALS_FILE, self)
 
     def catch_up(self, iteration: Iteration) -> None:
         """Takes in what was proposed or decided elsewhere, as while a picker stood open."""
@@ -115,3 +122,76 @@ class Proposals(BaseModel):
         if unknown := set(numbers) - by_number.keys():
             raise InputError(f"There is no edit {min(unknown)}. There are {len(by_number)}.")
         return [by_number[number] for number in dict.fromkeys(numbers)]
+
+
+DRAFTS_FILE = "drafts.json"
+FILE_NAME = r"^\w[\w.-]*(/\w[\w.-]*)*$"
+
+
+class DraftCase(BaseModel):
+    """A case that a model wrote, with the text of its input files."""
+
+    prompt: str
+    expected_output: str = ""
+    assertions: list[str] = []
+    inputs: dict[Annotated[str, StringConstraints(pattern=FILE_NAME)], str] = {}  # text, by name
+    labelled_by: str | None = MODEL
+
+    @property
+    def files(self) -> dict[str, str]:
+        """The text of its input files, by their paths within the skill."""
+        home = f"evals/files/drafted-{digest(self.inputs)[:6]}"
+        return {f"{home}/{name}": text for name, text in self.inputs.items()}
+
+    def as_written(self) -> dict[str, Any]:
+        """Give its row of evals.json, without an id."""
+        row = self.model_dump(exclude={"inputs"}, exclude_none=True)
+        return {"prompt": self.prompt, "files": list(self.files), **row}
+
+
+class Drafts(BaseModel):
+    """The drafts that wait, and what keeps earlier ones from being drafted or paid for again."""
+
+    queries: list[Query] = []
+    cases: list[DraftCase] = []
+    former_queries: list[Query] = []  # saved, corrected or discarded by the author
+    former_prompts: list[str] = []  # the same, of cases
+    batches: list[str] = []  # a digest of each request for drafts that a notebook has finished
+
+    @classmethod
+    def of(cls, workspace: Path, suite: Suite) -> "Drafts":
+        """Read a workspace's drafts, without those that the suite holds."""
+        found = restore(workspace / DRAFTS_FILE, cls) or cls()
+        keys, prompts = {q.key for q in suite.queries}, {fold(c.prompt) for c in suite.cases}
+        return cls(
+            queries=[query for query in found.queries if query.key not in keys],
+            cases=[case for case in found.cases if fold(case.prompt) not in prompts],
+            former_queries=[query for query in found.former_queries if query.key not in keys],
+            former_prompts=[text for text in found.former_prompts if fold(text) not in prompts],
+            batches=found.batches,
+        )
+
+    def retire(self, queries: Sequence[Query], cases: Sequence[DraftCase]) -> None:
+        """Move those of the given drafts that wait to the former ones."""
+        keys, prompts = {query.key for query in queries}, {case.prompt for case in cases}
+        self.former_queries += [query for query in self.queries if query.key in keys]
+        self.former_prompts += [case.prompt for case in self.cases if case.prompt in prompts]
+        self.queries = [query for query in self.queries if query.key not in keys]
+        self.cases = [case for case in self.cases if case.prompt not in prompts]
+
+    def accepted(self) -> "Drafts":
+        """Give copies of the waiting drafts that are no longer marked as a model's."""
+        unmarked = {"labelled_by": None}
+        return Drafts(
+            queries=[query.model_copy(update=unmarked) for query in self.queries],
+            cases=[case.model_copy(update=unmarked) for case in self.cases],
+        )
+
+    @classmethod
+    @contextmanager
+    def editing(cls, workspace: Path) -> Iterator["Drafts"]:
+        """Lock and read the file, and save it when the block ends."""
+        reserve(workspace, [DRAFTS_FILE], "--workspace")
+        with locked(workspace, "drafts"):
+            yield (drafts := cls.of(workspace, Suite()))
+            save(workspace / DRAFTS_FILE, drafts, generator="evallib")

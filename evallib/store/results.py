@@ -8,12 +8,12 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, Field
 
 from evallib import unknowns
-from evallib.store.drafts import MODEL
 from evallib.store.files import restore, save
 from evallib.store.iteration import Iteration
 from evallib.store.records import BehaviourResult, Compliance, Grading, Verdict
 from evallib.store.trials import Trial, criteria_of
 from evallib.suite.behaviour import Behaviour
+from evallib.suite.names import MODEL
 from evallib.suite.needs import Need
 from evallib.suite.rubric import Rubric
 from evallib.suite.split import Burn

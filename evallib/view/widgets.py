@@ -22,10 +22,10 @@ from evallib.improve.tuning import WORTH_APPLYING, Result, Tuning
 from evallib.measure.run import Run
 from evallib.runner.notebook_run import NotebookRun
 from evallib.settings import KernelSettings
-from evallib.store.drafts import MODEL, DraftCase, Drafts
-from evallib.store.proposals import Edit, Proposals
+from evallib.store.proposals import DraftCase, Drafts, Edit, Proposals
 from evallib.suite.cases import Case
 from evallib.suite.find import read_suite
+from evallib.suite.names import MODEL
 from evallib.suite.queries import Query
 from evallib.suite.skill import Skill, read_skill
 from evallib.suite.text import fold, plural

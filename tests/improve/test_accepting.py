@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from evallib.cli import main
-from evallib.store.drafts import DraftCase, Drafts
+from evallib.store.proposals import DraftCase, Drafts
 from evallib.store.workspace import open_iteration
 from evallib.suite.find import read_suite
 from evallib.suite.queries import Query

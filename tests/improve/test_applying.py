@@ -14,8 +14,7 @@ from evallib.compare.versions import Version, authors_candidate
 from evallib.errors import Incomplete, InputError
 from evallib.improve import edits, growing
 from evallib.improve.apply import apply_version
-from evallib.store.drafts import DraftCase, Drafts
-from evallib.store.proposals import Edit, Proposals
+from evallib.store.proposals import DraftCase, Drafts, Edit, Proposals
 from evallib.store.snapshot import fork
 from evallib.store.workspace import Shared
 from evallib.suite.find import read_suite

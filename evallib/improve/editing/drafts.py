@@ -20,7 +20,7 @@ from evallib.improve.editing.files import (
     write_back,
 )
 from evallib.store.changes import Changes, together
-from evallib.store.drafts import MODEL, DraftCase
+from evallib.store.proposals import DraftCase
 from evallib.suite.cases import (
     Case,
     drafted_checks,
@@ -31,6 +31,7 @@ from evallib.suite.cases import (
 )
 from evallib.suite.documents import Address, Document, load
 from evallib.suite.find import read_suite
+from evallib.suite.names import MODEL
 from evallib.suite.queries import Query, placed_queries
 from evallib.suite.skill import Skill
 from evallib.suite.text import fold
