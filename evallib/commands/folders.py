@@ -16,7 +16,7 @@ from evallib.settings import Settings
 from evallib.store import history, ledger
 from evallib.store.files import locked, write
 from evallib.store.iteration import MANIFEST, Iteration
-from evallib.store.snapshot import Revised, move
+from evallib.store.snapshot import RevisedIteration, move
 from evallib.store.summary import read_summary
 from evallib.store.workspace import SHARED, Shared, claim_next, latest
 
@@ -77,7 +77,7 @@ def agreed(run: Run, prefix: str = "") -> Iterator[Run]:
         else:
             undo.callback(_restorer(iteration.folder / MANIFEST))
             undo.callback(_restorer(iteration.folder / "snapshot" / "suite.json"))
-            if isinstance(iteration, Revised):
+            if isinstance(iteration, RevisedIteration):
                 iteration = _take_suite(iteration, undo)
             iteration.save()
         was_refused = False
@@ -91,7 +91,7 @@ def agreed(run: Run, prefix: str = "") -> Iterator[Run]:
                 undo.pop_all()
 
 
-def _take_suite(revised: Revised, undo: ExitStack) -> Iteration:
+def _take_suite(revised: RevisedIteration, undo: ExitStack) -> Iteration:
     """The workspace learns where the new queries and cases belong before any result is seen."""
     workspace = revised.folder.parent
     undo.callback(_restorer(workspace / SHARED))

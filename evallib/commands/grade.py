@@ -12,7 +12,7 @@ from evallib.grade.trials import grade_trials, revise
 from evallib.measure.plan import announce
 from evallib.measure.run import Run
 from evallib.settings import Settings
-from evallib.store.transcripts import gather_transcript, uses
+from evallib.store.transcripts import fill_from_transcript, uses
 from evallib.suite.skill import read_skill
 
 
@@ -47,5 +47,5 @@ def _grade_transcript(settings: Settings, file: Path) -> Outcome:
     if not traces:
         raise InputError(f"{file} shows no use of {settings.skill.name}. Give another transcript.")
     with planning(settings, "iteration") as work:
-        gather_transcript(work.iteration, traces, model)
+        fill_from_transcript(work.iteration, traces, model)
         return _grade(work, "transcript")

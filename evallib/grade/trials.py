@@ -12,7 +12,7 @@ from evallib.measure.run import Run
 from evallib.measure.trials import attempt_cases
 from evallib.settings import Settings
 from evallib.store.iteration import Iteration
-from evallib.store.snapshot import included_in, set_beside, source_digest
+from evallib.store.snapshot import included_in, set_script_files, source_digest
 from evallib.store.trials import Trial, checks_of
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case, read_cases
@@ -164,7 +164,7 @@ def revise(run: Run) -> list[str]:
         if source := iteration.source(kind):
             iteration.manifest.digests[f"{kind} file"] = source_digest(source)
     if current.beside:
-        set_beside(iteration, current.beside, {path.resolve() for path in current.private})
+        set_script_files(iteration, current.beside, {path.resolve() for path in current.private})
     if lost := sum(trial.is_lost for trial in iteration.trials() if not trial.problem):
         notes.append(
             f"The saved outputs of {plural(lost, 'trial')} are gone, so they are not graded again. "

@@ -22,7 +22,7 @@ from evallib.store.changes import Changes, together
 from evallib.store.files import Files, as_saved, locked
 from evallib.store.iteration import Iteration
 from evallib.store.snapshot import files_now, without_private
-from evallib.store.workspace import SHARED, Applied, Shared, numbered
+from evallib.store.workspace import SHARED, AppliedTuning, Shared, numbered
 from evallib.suite import safe_yaml
 from evallib.suite.skill import Skill, parse_skill, skill_file
 
@@ -106,7 +106,7 @@ def apply_version(run: Run, original: Version, version: Version, reasons: Sequen
         after = Version(Files(new, version.changed_modes))
         skill.apply(Version(old), after, changes, iteration.folder / "before")
         if changes.are_needed or all(one.name != iteration.folder.name for one in shared.applied):
-            applied = Applied(
+            applied = AppliedTuning(
                 name=iteration.folder.name,
                 when=datetime.now(UTC).date().isoformat(),
                 after=max(numbered(workspace), default=0),

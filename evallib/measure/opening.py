@@ -43,13 +43,13 @@ def _new_manifest(settings: Settings, job: str) -> Manifest:
     return Manifest(skill="", job=job, created=created, **options)
 
 
-def _gather(manifest: Manifest, settings: Settings, folder: Path) -> Iteration:
+def _prepared(manifest: Manifest, settings: Settings, folder: Path) -> Iteration:
     seats.check_options(manifest, settings)
     iteration = Iteration(folder, manifest, Suite(), elsewhere=settings.out)
     if manifest.job == "catalogue":
-        prepare.gather_catalogue(iteration, settings)
+        prepare.prepare_catalogue(iteration, settings)
     else:
-        prepare.gather_skill(iteration, settings, Shared.of(workspace_of(settings)))
+        prepare.prepare_skill(iteration, settings, Shared.of(workspace_of(settings)))
     return iteration
 
 
@@ -58,7 +58,7 @@ def draft(settings: Settings, folder: Path, job: str = "iteration") -> Run:
     manifest = _new_manifest(settings, job)
     seats.set_agent(manifest, settings)
     seats.set_judge(manifest, manifest.agent, settings)
-    return Run(settings, _gather(manifest, settings, folder))
+    return Run(settings, _prepared(manifest, settings, folder))
 
 
 def keep(run: Run) -> Run:
@@ -118,7 +118,7 @@ def scratch(settings: Settings, folder: Path, job: str, notebook: str) -> Run:
         seats.set_agent(manifest, settings)
     usual_judge = manifest.judge if earlier and not chose_judge else manifest.agent
     seats.set_judge(manifest, usual_judge, settings)
-    return keep(Run(settings, _gather(manifest, settings, folder)))
+    return keep(Run(settings, _prepared(manifest, settings, folder)))
 
 
 def _has_graded(folder: Path) -> bool:

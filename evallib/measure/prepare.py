@@ -13,7 +13,7 @@ from evallib.settings import Settings
 from evallib.store.files import relative
 from evallib.store.iteration import HEALTH_CHECK, Iteration, Manifest
 from evallib.store.snapshot import (
-    Revised,
+    RevisedIteration,
     snapshot,
     snapshot_inputs,
     source_digest,
@@ -40,7 +40,7 @@ RIVALS_QUERIES = 5
 ANEW = "Use --changed in place of --resume: it starts an iteration with the trials that still fit."
 
 
-def gather_skill(iteration: Iteration, settings: Settings, shared: Shared) -> None:
+def prepare_skill(iteration: Iteration, settings: Settings, shared: Shared) -> None:
     """Reads the skill, its suite and its rivals into a new iteration, and takes the snapshot.
 
     `shared` is not saved here. What later iterations must keep to is left in the manifest.
@@ -76,7 +76,7 @@ def gather_skill(iteration: Iteration, settings: Settings, shared: Shared) -> No
     snapshot(iteration, versions)
 
 
-def with_todays_suite(saved: Iteration, settings: Settings, temporary: Path) -> Revised:
+def with_todays_suite(saved: Iteration, settings: Settings, temporary: Path) -> RevisedIteration:
     """Returns a saved iteration with its suite read anew, writing only in `temporary`.
 
     The iteration keeps its skill, its rivals and its records.
@@ -85,7 +85,9 @@ def with_todays_suite(saved: Iteration, settings: Settings, temporary: Path) -> 
     manifest = saved.manifest.model_copy(deep=True)
     suite = _read_again(saved, skill)
     _require_same_ids(saved, suite.cases)
-    iteration = Revised(saved.folder, manifest, suite, temporary, elsewhere=saved.elsewhere)
+    iteration = RevisedIteration(
+        saved.folder, manifest, suite, temporary, elsewhere=saved.elsewhere
+    )
     _divide(iteration, _with_what_was_seen(saved, suite.cases), settings.hold_out)
 
     suite.rivals_queries = saved.suite.rivals_queries
@@ -224,7 +226,7 @@ def _listed_skills(home: Path) -> list[Skill]:
     return [skill for skill in listing.skills_in(home) if not skill.manual_only]
 
 
-def gather_catalogue(iteration: Iteration, settings: Settings) -> None:
+def prepare_catalogue(iteration: Iteration, settings: Settings) -> None:
     """Reads every skill's queries into a new iteration. One bad suite does not stop the rest."""
     manifest, home = iteration.manifest, settings.skill or Path()
     if len(skills := _listed_skills(home)) < 2:
@@ -265,7 +267,7 @@ def skill_has_changed(iteration: Iteration, folder: Path | None = None) -> bool:
     return False
 
 
-def changes(iteration: Iteration, folder: Path | None = None) -> list[str]:
+def edited_sources(iteration: Iteration, folder: Path | None = None) -> list[str]:
     """Names what has been edited since it was read: the skill, and the files of its suite."""
     names = ["The skill"] if skill_has_changed(iteration, folder) else []
     for kind in iteration.manifest.paths:

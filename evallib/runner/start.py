@@ -84,7 +84,7 @@ class _Opener:
         """None if the parameters, the skill and its suite are all as `run` found them."""
         has_new_parameters = parameters_in(self.namespace).values != self.opened_with
         is_skill_edited = run.settings.measure and (
-            prepare.changes(run.iteration, run.settings.skill) or _has_new_suite_file(run)
+            prepare.edited_sources(run.iteration, run.settings.skill) or _has_new_suite_file(run)
         )
         return self.open() if has_new_parameters or is_skill_edited else None
 
@@ -118,7 +118,7 @@ class _Opener:
         folder = opening.scratch_folder(settings, self.job, follow=only_follows)
         if only_follows and (folder / MANIFEST).exists():
             run = opening.reopen(settings, folder)
-            if not (prepare.changes(run.iteration, settings.skill) and settings.measure):
+            if not (prepare.edited_sources(run.iteration, settings.skill) and settings.measure):
                 return _reopen(settings, folder)
         return opening.scratch(settings, folder, self.job, notebook)
 
@@ -153,7 +153,7 @@ def _overruled_by_review(settings: Settings) -> Settings:
 
 def _reopen(settings: Settings, folder: Path) -> Run:
     run = opening.reopen(settings, folder)
-    if changed := prepare.changes(run.iteration, settings.skill):
+    if changed := prepare.edited_sources(run.iteration, settings.skill):
         names = " and ".join(changed)
         warn(
             f"{names} changed after {folder.name} began, so its figures are of the old version. "

@@ -84,7 +84,7 @@ def _summary(summary: Json) -> None:
 
 STEPS: dict[str, Callable[[Json], None]] = {
     "Manifest": _manifest,
-    "Judged": _judged,
+    "JudgedRecord": _judged,
     "Summary": _summary,
 }
 

@@ -343,7 +343,7 @@ class Preference(BaseModel):
     evidence: str = ""
 
 
-class Judged(Record):
+class JudgedRecord(Record):
     """The base of records that are out of date once the judge has been changed."""
 
     judge_model: str | None = None  # None where no judge was asked
@@ -354,7 +354,7 @@ class Judged(Record):
         return {"key": self.key, "judge_model": self.judge_model, "judge": self.judge}
 
 
-class Grading(Judged):
+class Grading(JudgedRecord):
     """All the verdicts on one trial, as grading.json stores them."""
 
     expectations: list[Verdict] = []
@@ -417,7 +417,7 @@ class Drift(BaseModel):
     note: str
 
 
-class BehaviourResult(Judged):
+class BehaviourResult(JudgedRecord):
     """The result of one behaviour case, for which a judge reads the skill's documents."""
 
     name: str = ""

@@ -98,7 +98,7 @@ def snapshot_inputs(iteration: Iteration, skill: Skill, earlier: Path | None = N
             copy(file, iteration.inputs(case) / name)
             copies[iteration.inputs(case) / name] = file
         iteration.manifest.digests[case.folder] = folder_digest(iteration.inputs(case))
-    set_beside(iteration, beside_scripts(suite, roots), private)
+    set_script_files(iteration, beside_scripts(suite, roots), private)
     if iteration.manifest.include:
         copies |= {iteration.folder / "snapshot/beside" / n: f for n, f in suite.beside.items()}
         names = {place: relative(file, skill.folder) for place, file in copies.items()}
@@ -111,7 +111,9 @@ def _are_among(files: Mapping[str, Path], others: Mapping[str, Path]) -> bool:
     return all(file_digest(file) == file_digest(others[name]) for name, file in files.items())
 
 
-def set_beside(iteration: Iteration, files: dict[str, Path], suite_files: Collection[Path]) -> None:
+def set_script_files(
+    iteration: Iteration, files: dict[str, Path], suite_files: Collection[Path]
+) -> None:
     """Gives script checks these files, and notes a digest of those that are not the suite's."""
     own = {name: file_digest(f) for name, f in files.items() if f.resolve() not in suite_files}
     iteration.suite.beside = files
@@ -246,7 +248,7 @@ def _paths_from(folder: Path, iteration: Iteration) -> dict[str, str]:
 
 
 @dataclass
-class Revised(Iteration):
+class RevisedIteration(Iteration):
     """A saved iteration with today's suite. Its inputs wait in `temporary` for consent."""
 
     temporary: Path

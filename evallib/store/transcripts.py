@@ -62,7 +62,7 @@ def _finished(trace: Trace, offered: set[str]) -> Trace:
     return trace
 
 
-def gather_transcript(iteration: Iteration, traces: list[Trace], model: str | None) -> None:
+def fill_from_transcript(iteration: Iteration, traces: list[Trace], model: str | None) -> None:
     """Make a new iteration hold traces from real use, in place of its own queries and cases."""
     manifest, suite = iteration.manifest, iteration.suite
     suite.queries, suite.behaviours = [], []

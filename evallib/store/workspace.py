@@ -27,7 +27,7 @@ class Selection(BaseModel):
     without_suite: list[str] = []  # of those passed over; the rest were not selected
 
 
-class Applied(BaseModel):
+class AppliedTuning(BaseModel):
     """A note that a tuned body was written into the skill."""
 
     name: str  # of the tuning
@@ -44,7 +44,7 @@ class Shared(BaseModel):
     holdout: Holdout = Holdout()
     baseline: str | None = None  # the pinned iteration
     tested_on: dict[str, list[str]] = {}  # by tuning, the held-out cases that decided it
-    applied: list[Applied] = []
+    applied: list[AppliedTuning] = []
 
     @classmethod
     def of(cls, workspace: Path) -> "Shared":
