@@ -7,7 +7,7 @@ from unittest.mock import Mock
 import pytest
 
 from evallib.errors import InputError
-from evallib.store.workspace import Shared, open_iteration
+from evallib.store.workspace import WorkspaceState, open_iteration
 from tests.fakes import contents, make_notes_skill, put, replace
 
 FIRST = Path("reports/notes/iteration-1")
@@ -113,7 +113,7 @@ def test_the_split_stays_and_a_corrected_case_is_never_held_out(
     queries = json.loads((skill / "evals/triggers.json").read_bytes())
     put(skill / "evals/triggers.json", [*queries, {"query": "A new one?", "should_trigger": True}])
     cli(*command, "--resume")
-    then, shared = open_iteration(FIRST), Shared.of(FIRST.parent)
+    then, shared = open_iteration(FIRST), WorkspaceState.of(FIRST.parent)
     held = [case for case in then.suite.cases if case.held_out]
     assert [one.id for one in held] == [one.id for one in first.suite.cases if one.held_out]
     assert held[0].key in shared.holdout.held

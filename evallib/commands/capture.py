@@ -7,7 +7,7 @@ from evallib.errors import InputError
 from evallib.improve import capture as capturing
 from evallib.measure import opening
 from evallib.settings import Settings
-from evallib.store.workspace import Shared
+from evallib.store.workspace import WorkspaceState
 from evallib.suite.find import read_suite
 from evallib.suite.skill import read_skill
 from evallib.suite.text import fold
@@ -35,11 +35,11 @@ def burn(settings: Settings) -> Outcome:
     keys |= {fold(case.name): case.key for case in suite.behaviours}
     if wanted not in keys:
         raise InputError(f"{skill.name} has no case {settings.case!r}. Give its id or its name.")
-    if keys[wanted] not in Shared.of(workspace).holdout.held:
+    if keys[wanted] not in WorkspaceState.of(workspace).holdout.held:
         raise InputError(
             f"Case {settings.case} is not held out in {workspace}, so the report shows it."
         )
-    with Shared.editing(workspace) as shared:
+    with WorkspaceState.editing(workspace) as shared:
         shared.holdout.burn(keys[wanted], f"Case {settings.case}", settings.note or "")
     text = (
         f"Case {settings.case} is burned: from the next run on it is shown. "

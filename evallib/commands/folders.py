@@ -18,7 +18,7 @@ from evallib.store.files import locked, write
 from evallib.store.iteration import MANIFEST, Iteration
 from evallib.store.snapshot import RevisedIteration, move
 from evallib.store.summary import read_summary
-from evallib.store.workspace import SHARED, Shared, claim_next, latest
+from evallib.store.workspace import SHARED, WorkspaceState, claim_next, latest
 
 
 def _alone(folder: Path) -> AbstractContextManager[None]:
@@ -95,7 +95,7 @@ def _take_suite(revised: RevisedIteration, undo: ExitStack) -> Iteration:
     """The workspace learns where the new queries and cases belong before any result is seen."""
     workspace = revised.folder.parent
     undo.callback(_restorer(workspace / SHARED))
-    with Shared.editing(workspace) as shared:
+    with WorkspaceState.editing(workspace) as shared:
         shared.adopt(revised, rivals=False)
     iteration = revised.put_in_place()
     undo.callback(revised.take_back)

@@ -8,7 +8,7 @@ from evallib.errors import InputError
 from evallib.measure import opening
 from evallib.settings import Settings
 from evallib.store.history import FILE
-from evallib.store.workspace import Shared
+from evallib.store.workspace import WorkspaceState
 from evallib.view import history_log
 from evallib.view.wording import worded
 
@@ -35,10 +35,10 @@ def history(settings: Settings) -> Outcome:
     if settings.pin:
         if not any(one.name == f"iteration-{settings.pin}" and one.complete for one in rounds):
             raise InputError(f"{workspace} has no complete iteration-{settings.pin} to pin.")
-        with Shared.editing(workspace) as shared:
+        with WorkspaceState.editing(workspace) as shared:
             shared.baseline = f"iteration-{settings.pin}"
     found = history_log.write_log(workspace)
-    applied = Shared.of(workspace).applied
+    applied = WorkspaceState.of(workspace).applied
     document = {
         "skill": found.rounds[-1].skill,
         "baseline": found.baseline.name,

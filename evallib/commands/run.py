@@ -22,7 +22,7 @@ from evallib.store.iteration import Iteration
 from evallib.store.proposals import Proposals
 from evallib.store.summary import read_summary
 from evallib.store.trials import checks_of
-from evallib.store.workspace import Shared, numbered
+from evallib.store.workspace import WorkspaceState, numbered
 from evallib.suite.contents import input_roots
 from evallib.suite.documents import Problem, warning
 from evallib.suite.lint import capped
@@ -127,7 +127,7 @@ def _reasons(workspace: Path, finished: dict[int, Path]) -> list[str]:
         for edit in (Proposals.of(folder).edits if number >= since else ())
         if edit.status == "accepted"
     ]
-    tuned = [one for one in Shared.of(workspace).applied if one.after >= since]
+    tuned = [one for one in WorkspaceState.of(workspace).applied if one.after >= since]
     return proposed + [f"Tuned in {one.name}: {' '.join(one.reasons)}" for one in tuned]
 
 

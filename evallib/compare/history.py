@@ -9,7 +9,7 @@ from evallib.store import history
 from evallib.store.files import may_replace, restore
 from evallib.store.results import AllReruns
 from evallib.store.summary import BASELINE, Summary
-from evallib.store.workspace import Shared, open_iteration
+from evallib.store.workspace import WorkspaceState, open_iteration
 
 
 class _SavedGate(BaseModel):
@@ -43,7 +43,7 @@ def history_of(workspace: Path, last: Summary | None = None) -> History:
         rounds.append(last)
     if not rounds:
         return History([])
-    shared, folder = Shared.of(workspace), workspace / rounds[-1].name
+    shared, folder = WorkspaceState.of(workspace), workspace / rounds[-1].name
     return History(
         rounds,
         pinned=shared.baseline,

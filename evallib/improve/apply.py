@@ -22,7 +22,7 @@ from evallib.store.changes import Changes, together
 from evallib.store.files import Files, as_saved, locked
 from evallib.store.iteration import Iteration
 from evallib.store.snapshot import files_now, without_private
-from evallib.store.workspace import SHARED, AppliedTuning, Shared, numbered
+from evallib.store.workspace import SHARED, AppliedTuning, WorkspaceState, numbered
 from evallib.suite import safe_yaml
 from evallib.suite.skill import Skill, parse_skill, skill_file
 
@@ -97,7 +97,7 @@ def apply_version(run: Run, original: Version, version: Version, reasons: Sequen
     """Write a tuned version into the skill, and record the reasons in the workspace."""
     iteration, workspace = run.iteration, workspace_of(run)
     with locked(workspace, "workspace"), together() as changes:
-        skill, shared = SkillFolder(iteration), Shared.of(workspace)
+        skill, shared = SkillFolder(iteration), WorkspaceState.of(workspace)
         old, new = (without_private(iteration, one.files) for one in (original, version))
         names = {*old, *new, *skill.files}
         if any(skill.files.get(name) not in (old.get(name), new.get(name)) for name in names):

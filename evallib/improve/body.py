@@ -45,7 +45,7 @@ from evallib.store.proposals import Edit
 from evallib.store.records import NOT_RUN
 from evallib.store.reviews import comments
 from evallib.store.trials import Trial, checks_of
-from evallib.store.workspace import Shared, latest, open_iteration
+from evallib.store.workspace import WorkspaceState, latest, open_iteration
 from evallib.suite.assertions import Assertion
 from evallib.suite.split import ONE_IN, SPLIT_FROM, WEARS_OUT
 from evallib.suite.text import digest, plural
@@ -346,7 +346,7 @@ class BodySearch(Tuning[Revision]):
         side = self._run_of(version, held_out=True)
         if self.run.measuring:
             # The folder keeps the time at which it was made, so to come back to it is no new use.
-            with Shared.editing(growing.workspace_of(self.run)) as shared:
+            with WorkspaceState.editing(growing.workspace_of(self.run)) as shared:
                 shared.tested_on[f"{side.iteration.manifest.created} {version.key}"] = self.held
             side.iteration.manifest.looked = not self.deterministic
             grade_trials(side)
@@ -363,7 +363,7 @@ class BodySearch(Tuning[Revision]):
     @property
     def uses(self) -> int:
         """How many tunings these held-out cases have decided."""
-        tested_on = Shared.of(growing.workspace_of(self.run)).tested_on
+        tested_on = WorkspaceState.of(growing.workspace_of(self.run)).tested_on
         return sum(not set(cases).isdisjoint(self.held) for cases in tested_on.values())
 
     @property

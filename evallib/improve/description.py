@@ -30,7 +30,7 @@ from evallib.store.iteration import Manifest
 from evallib.store.proposals import Drafts
 from evallib.store.records import NOT_RUN
 from evallib.store.summary import QueryResult
-from evallib.store.workspace import Shared
+from evallib.store.workspace import WorkspaceState
 from evallib.suite.names import MODEL, Label
 from evallib.suite.queries import Query
 from evallib.suite.split import CONFIRMING_FLIPS, smallest_gain, split
@@ -178,7 +178,7 @@ class Search(Tuning[Candidates]):
         iteration = self.run.iteration
         drafts = growing.grow(self.run, queries=self._to_draft, labelled=True)
         iteration.suite.queries += drafts.queries
-        with Shared.editing(growing.workspace_of(self.run)) as shared:
+        with WorkspaceState.editing(growing.workspace_of(self.run)) as shared:
             shared.sides = split(iteration.suite.queries, shared.sides | iteration.manifest.sides)
             iteration.manifest.sides = {q.key: shared.sides[q.key] for q in iteration.suite.queries}
         iteration.manifest.grown = True

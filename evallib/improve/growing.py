@@ -17,7 +17,7 @@ from evallib.settings import Settings
 from evallib.store.changes import together
 from evallib.store.files import unused, write
 from evallib.store.proposals import DraftCase, Drafts
-from evallib.store.workspace import Shared
+from evallib.store.workspace import WorkspaceState
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case
 from evallib.suite.contents import folder_digest
@@ -120,7 +120,7 @@ def add_cases(run: Run, count: int) -> None:
         case.held_out = False
     manifest.holdout.divide(iteration.suite.cases)
     manifest.grown = True
-    with Shared.editing(workspace_of(run)) as shared:
+    with WorkspaceState.editing(workspace_of(run)) as shared:
         shared.adopt(iteration, rivals=False)
     iteration.save()
 

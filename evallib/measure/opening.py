@@ -11,7 +11,7 @@ from evallib.measure.run import Run
 from evallib.settings import SEAT, Design, Settings, Sources
 from evallib.store.files import relative, restore
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
-from evallib.store.workspace import Shared, locate, open_iteration
+from evallib.store.workspace import WorkspaceState, locate, open_iteration
 from evallib.suite.contents import paths_from_skill
 from evallib.suite.skill import read_skill
 from evallib.suite.text import slug
@@ -49,7 +49,7 @@ def _prepared(manifest: Manifest, settings: Settings, folder: Path) -> Iteration
     if manifest.job == "catalogue":
         prepare.prepare_catalogue(iteration, settings)
     else:
-        prepare.prepare_skill(iteration, settings, Shared.of(workspace_of(settings)))
+        prepare.prepare_skill(iteration, settings, WorkspaceState.of(workspace_of(settings)))
     return iteration
 
 
@@ -65,7 +65,7 @@ def keep(run: Run) -> Run:
     """Save a drafted iteration. Its workspace then keeps to its split, rivals and held-out set."""
     iteration, settings = run.iteration, run.settings
     if iteration.manifest.job != "catalogue" and not settings.dry_run:
-        with Shared.editing(workspace_of(settings)) as shared:
+        with WorkspaceState.editing(workspace_of(settings)) as shared:
             shared.adopt(iteration, rivals=not settings.rivals)
     iteration.save()
     return run

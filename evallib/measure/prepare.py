@@ -22,7 +22,7 @@ from evallib.store.snapshot import (
     without_private,
 )
 from evallib.store.summary import Summary, read_summary
-from evallib.store.workspace import Shared
+from evallib.store.workspace import WorkspaceState
 from evallib.suite import git, listing
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.cases import Case
@@ -40,7 +40,7 @@ RIVALS_QUERIES = 5
 ANEW = "Use --changed in place of --resume: it starts an iteration with the trials that still fit."
 
 
-def prepare_skill(iteration: Iteration, settings: Settings, shared: Shared) -> None:
+def prepare_skill(iteration: Iteration, settings: Settings, shared: WorkspaceState) -> None:
     """Reads the skill, its suite and its rivals into a new iteration, and takes the snapshot.
 
     `shared` is not saved here. What later iterations must keep to is left in the manifest.
@@ -132,9 +132,9 @@ def _require_same_ids(saved: Iteration, cases: list[Case]) -> None:
             )
 
 
-def _with_what_was_seen(saved: Iteration, cases: list[Case]) -> Shared:
+def _with_what_was_seen(saved: Iteration, cases: list[Case]) -> WorkspaceState:
     """Returns the workspace's state, with corrected cases still counted as shown."""
-    shared = Shared.of(saved.folder.parent)
+    shared = WorkspaceState.of(saved.folder.parent)
     shared.adopt(saved, rivals=False)
     seen = {case.folder for case in saved.suite.cases if not case.held_out}
     keys = {case.key for case in cases if case.folder in seen}
@@ -142,7 +142,7 @@ def _with_what_was_seen(saved: Iteration, cases: list[Case]) -> Shared:
     return shared
 
 
-def _divide(iteration: Iteration, shared: Shared, hold_out: int | None) -> None:
+def _divide(iteration: Iteration, shared: WorkspaceState, hold_out: int | None) -> None:
     """Splits the queries, chooses the held-out cases, and then keeps the rows that --tag names."""
     manifest, suite = iteration.manifest, iteration.suite
     sides = split(suite.queries, shared.sides)
@@ -181,7 +181,7 @@ def _cut_to_health_check(iteration: Iteration) -> None:
     suite.queries, suite.cases, suite.behaviours = chosen, wanted[:1], []
 
 
-def _follow(shared: Shared, baseline: Summary) -> None:
+def _follow(shared: WorkspaceState, baseline: Summary) -> None:
     """In a fresh checkout, takes over the rivals and the held-out cases that the baseline had."""
     if shared.rivals is None and baseline.triggers:
         shared.rivals = sorted(baseline.triggers.listing)

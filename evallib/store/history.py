@@ -14,7 +14,7 @@ from pathlib import Path
 from evallib.errors import InputError
 from evallib.store.files import FORMAT, as_saved, locked, parse, relative, restore
 from evallib.store.summary import Summary
-from evallib.store.workspace import Shared, numbered
+from evallib.store.workspace import WorkspaceState, numbered
 from evallib.suite.contents import BUILT
 
 FILE = "history.sqlite"
@@ -72,7 +72,7 @@ def runs_under(folder: Path, *, pinned: bool = False) -> Runs:
 
 def _runs_in(folder: Path, depth: int, pinned: bool) -> Iterator[tuple[Path, tuple[Path, Summary]]]:
     if runs := list(_finished(folder)):
-        baseline = Shared.of(folder).baseline if pinned else None
+        baseline = WorkspaceState.of(folder).baseline if pinned else None
         named = [run for run in runs if run[0].name == baseline]
         yield folder, (named or runs)[-1]
         return

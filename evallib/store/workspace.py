@@ -36,7 +36,7 @@ class AppliedTuning(BaseModel):
     reasons: list[str]
 
 
-class Shared(BaseModel):
+class WorkspaceState(BaseModel):
     """workspace.json: what must stay the same from one iteration to the next."""
 
     sides: dict[str, Side] = {}
@@ -47,13 +47,13 @@ class Shared(BaseModel):
     applied: list[AppliedTuning] = []
 
     @classmethod
-    def of(cls, workspace: Path) -> "Shared":
+    def of(cls, workspace: Path) -> "WorkspaceState":
         """Reads a workspace's state, which is empty at first."""
         return restore(workspace / SHARED, cls) or cls()
 
     @classmethod
     @contextmanager
-    def editing(cls, workspace: Path) -> Iterator["Shared"]:
+    def editing(cls, workspace: Path) -> Iterator["WorkspaceState"]:
         """Gives the state to change under a lock, and saves it afterwards."""
         reserve(workspace, [SHARED], "--workspace")
         with locked(workspace, "workspace"):

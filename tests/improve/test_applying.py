@@ -16,7 +16,7 @@ from evallib.improve import edits, growing
 from evallib.improve.apply import apply_version
 from evallib.store.proposals import DraftCase, Drafts, Edit, Proposals
 from evallib.store.snapshot import fork
-from evallib.store.workspace import Shared
+from evallib.store.workspace import WorkspaceState
 from evallib.suite.find import read_suite
 from evallib.suite.queries import Query
 from evallib.suite.skill import read_skill
@@ -115,7 +115,7 @@ def applying(request, tuning, candidate, skill, open_run):
                 (skill / "SKILL.md").read_bytes() == wanted
                 and (skill / "scripts/new.sh").exists()
                 and not (skill / "old.sh").exists()
-                and len(Shared.of(WORKSPACE).applied) == 1
+                and len(WorkspaceState.of(WORKSPACE).applied) == 1
             ),
         )
     run = open_run()

@@ -10,7 +10,7 @@ import pytest
 import evallib
 from evallib import improve
 from evallib.runner.notebook_run import NotebookRun
-from evallib.store.workspace import Shared
+from evallib.store.workspace import WorkspaceState
 from evallib.view.wording import worded
 from tests.benchmarks.body import simulate
 from tests.cells import run_cells
@@ -165,7 +165,7 @@ def test_grow_drafts_the_hidden_cases_and_a_worn_set_says_so(tune, weak, server)
     proposes(server)
     before, search = contents(weak), tune(grow=True)["search"]
     assert (len(search.held), contents(weak)) == (4, before)
-    with Shared.editing(Path("reports/notes")) as shared:
+    with WorkspaceState.editing(Path("reports/notes")) as shared:
         shared.tested_on = {str(n): search.held for n in range(5)}
     assert [one.code for one in search.caveats] == ["body.drafted", "held.worn"]
 
