@@ -10,7 +10,7 @@ from evallib.bundled import NOTEBOOKS
 
 COMPUTING = {"data", "method"}  # the tags of cells that compute, and use nothing of `view`
 IMPORTS = {"pd": pd, "analyse": analyse, "stats": stats, "suite": suite, "unknowns": unknowns}
-IMPORTS |= {"Finding": analyse.Finding, "Rate": unknowns.Rate, "improve": improve}
+IMPORTS |= {"Finding": analyse.Finding, "Reason": analyse.Reason, "improve": improve}
 
 
 @cache

@@ -55,6 +55,10 @@ def test_the_chart_and_text_follow_the_threshold_and_tables_have_real_names(give
         assert "at least 90% of the time" in text
         assert "| query | expect | outcome | rate | fired | measured | errors |" in text
 
+        recorded = notebook.value("run.recorded.values")
+        notebook.run(*reversed(list(notebook.cells)[2:]))
+        assert notebook.value("run.recorded.values") == recorded
+
 
 def test_a_cap_holds_over_cells_run_again_until_it_is_raised(given, server):
     with live("02", **given, probes=1, max_calls=4, concurrency=1) as notebook:
