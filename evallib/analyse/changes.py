@@ -11,7 +11,7 @@ from evallib.suite.text import likeness, sentences
 CONTEXT = 30  # characters shown before the place where a line changes
 
 
-class Change(NamedTuple):
+class SkillChange(NamedTuple):
     """One edit to the skill, its rivals, its suite or the model."""
 
     part: str  # description, body, file, rivals, suite or model
@@ -19,9 +19,9 @@ class Change(NamedTuple):
     words: str = ""  # those that went and came
 
 
-def changes(before: Summary, after: Summary) -> list[Change]:
+def changes(before: Summary, after: Summary) -> list[SkillChange]:
     """Returns every difference in what the two runs were given."""
-    found: list[Change] = []
+    found: list[SkillChange] = []
     if (old := before.version) and (new := after.version):
         found += _hunks("description", sentences(old.description), sentences(new.description))
         found += _hunks("body", _lines(old), _lines(new))
@@ -30,9 +30,9 @@ def changes(before: Summary, after: Summary) -> list[Change]:
     if before.triggers and after.triggers:
         found += _listing(before.triggers, after.triggers, after.listed_as)
     if before.digests.get("suite") != after.digests.get("suite"):
-        found.append(Change("suite", Finding("change.suite")))
+        found.append(SkillChange("suite", Finding("change.suite")))
     if (before.backend, before.model) != (after.backend, after.model):
-        found.append(Change("model", Finding("change.model", before=before, after=after)))
+        found.append(SkillChange("model", Finding("change.model", before=before, after=after)))
     return found
 
 
@@ -47,7 +47,7 @@ def _lines(version: Outline) -> list[str]:
     return front + [line for line in version.body.split("\n") if line.strip()]
 
 
-def _hunks(part: str, before: list[str], after: list[str]) -> Iterator[Change]:
+def _hunks(part: str, before: list[str], after: list[str]) -> Iterator[SkillChange]:
     """Yields a change for each run of lines that was added, removed or replaced."""
     for kind, i, j, k, m in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
         if kind != "equal":
@@ -56,7 +56,7 @@ def _hunks(part: str, before: list[str], after: list[str]) -> Iterator[Change]:
             start, mark = (same - CONTEXT, "…") if same > 2 * CONTEXT else (0, "")
             shown = {"old": mark + old[start:], "new": mark + new[start:]}
             finding = Finding(f"change.{kind}", place=Finding(f"change.{part}"), **shown)
-            yield Change(part, finding, f"{old} {new}")
+            yield SkillChange(part, finding, f"{old} {new}")
 
 
 def _shared_start(old: str, new: str) -> int:
@@ -64,7 +64,7 @@ def _shared_start(old: str, new: str) -> int:
     return next(differing, min(len(old), len(new)))
 
 
-def _entries(part: str, before: dict[str, str], after: dict[str, str]) -> Iterator[Change]:
+def _entries(part: str, before: dict[str, str], after: dict[str, str]) -> Iterator[SkillChange]:
     """Yields a change for each file or rival that was added, removed or changed."""
     for name in sorted(before.keys() | after.keys()):
         how = "changed"
@@ -74,19 +74,21 @@ def _entries(part: str, before: dict[str, str], after: dict[str, str]) -> Iterat
             how = "removed"
         if before.get(name) != after.get(name):
             words = f"{name} {after.get(name, '')}" if part == "rivals" else name
-            yield Change(part, Finding(f"change.{part}-{how}", name=name), words)
+            yield SkillChange(part, Finding(f"change.{part}-{how}", name=name), words)
 
 
-def _listing(before: Triggers, after: Triggers, own: str) -> Iterator[Change]:
+def _listing(before: Triggers, after: Triggers, own: str) -> Iterator[SkillChange]:
     """Yields the changes to the other skills that the agent was offered."""
     old, new = (one.listing | one.descriptions | {own: ""} for one in (before, after))
     yield from _entries("rivals", old, new)
     for name, description in sorted(after.descriptions.items()):
         if before.listing.get(name):
-            yield Change("rivals", Finding("change.crowded", name=name), f"{name} {description}")
+            yield SkillChange(
+                "rivals", Finding("change.crowded", name=name), f"{name} {description}"
+            )
 
 
-def likely_cause(found: list[Change], parts: tuple[str, ...], symptoms: str) -> Finding:
+def likely_cause(found: list[SkillChange], parts: tuple[str, ...], symptoms: str) -> Finding:
     """Picks, among the edits to these parts, the one whose words are most like what broke."""
     if not (able := [change for change in found if change.part in parts]):
         return Finding("suspect.none")

@@ -12,7 +12,7 @@ from evallib.errors import InputError
 from evallib.store.iteration import Manifest
 from evallib.store.summary import NOTABLE, Summary
 from evallib.suite.lint import EXCLUSION, generic_verbs
-from evallib.suite.listing import BUILT_IN, MAX_ENTRY, SMALL_BUDGET, Entry, shown
+from evallib.suite.listing import BUILT_IN, MAX_ENTRY, SMALL_BUDGET, ListingEntry, shown
 from evallib.suite.queries import KINDS, SCENARIOS
 from evallib.suite.text import clip, fold, language, sentences, shared_and_missing
 
@@ -22,7 +22,7 @@ CLEAR_CHANGE = 0.5  # the change of rate that counts as depending on a sentence
 NOT_LISTED = "description not listed"
 
 
-def _own_entry(manifest: Manifest) -> Entry:
+def _own_entry(manifest: Manifest) -> ListingEntry:
     return next(entry for entry in manifest.entries if entry.name == manifest.listed_as)
 
 
@@ -62,7 +62,7 @@ def misfires(queries: pd.DataFrame, takers: pd.DataFrame, manifest: Manifest) ->
     return pd.DataFrame(rows, columns=["query", "outcome", "rate", "cause", "evidence", "cure"])
 
 
-def _cause_of_miss(query: str, entry: Entry, listed: str, rival: Any) -> tuple[str, Finding]:
+def _cause_of_miss(query: str, entry: ListingEntry, listed: str, rival: Any) -> tuple[str, Finding]:
     shared, missing = shared_and_missing(query, listed)
     whole = f"{entry.description} {entry.when_to_use}"
     if len(whole) > MAX_ENTRY and len(shared_and_missing(query, whole)[0]) > len(shared):
@@ -155,7 +155,7 @@ def suite_lacks(queries: pd.DataFrame, cases: pd.DataFrame, manifest: Manifest) 
     return found
 
 
-def _what_queries_lack(queries: pd.DataFrame, entry: Entry) -> Iterator[Finding]:
+def _what_queries_lack(queries: pd.DataFrame, entry: ListingEntry) -> Iterator[Finding]:
     counts = (
         queries["expect"].value_counts().reindex(["trigger", "skip", "borderline"], fill_value=0)
     )

@@ -12,7 +12,7 @@ from math import comb
 from typing import Any, NamedTuple
 
 from evallib.analyse.figures import Finding, Loss
-from evallib.store.results import Pair, Side, Tally, tallies
+from evallib.store.results import OldOrNew, Pair, Tally, tallies
 from evallib.suite.text import plural
 from evallib.unknowns import AGAINST, Rate, Way, whichever_way
 
@@ -20,14 +20,14 @@ TRIALS = 5  # of each version, to confirm
 BEYOND_LUCK, SHOWN = 0.025, 0.005  # chances: for a suspect, and for a loss without reruns
 
 
-class Step(NamedTuple):
+class NextRerun(NamedTuple):
     """One more trial of a case: the new version goes first, and then the old."""
 
     number: int
-    side: Side
+    side: OldOrNew
 
 
-STEPS = [Step(number, side) for number in range(1, TRIALS + 1) for side in ("new", "old")]
+STEPS = [NextRerun(number, side) for number in range(1, TRIALS + 1) for side in ("new", "old")]
 
 
 class Suspect(NamedTuple):
@@ -36,7 +36,7 @@ class Suspect(NamedTuple):
     was: Tally
     now: Tally
     verdict: str = "inconclusive"  # or regression; pass once it is cleared
-    next: Step | None = None  # None where no rerun could tell more
+    next: NextRerun | None = None  # None where no rerun could tell more
     fresh: tuple[int, int] | None = None  # how often the old version and the new passed in reruns
 
     @property
@@ -127,7 +127,7 @@ def _chance_of_fall(was: Tally, now: Tally) -> float:
 
 def _settled(was: Tally, now: Tally, reruns: Pair) -> Suspect:
     """Reads the reruns in order, until they clear the check, confirm its loss or run out."""
-    outcomes: dict[Side, list[bool | None]] = {"old": [], "new": []}
+    outcomes: dict[OldOrNew, list[bool | None]] = {"old": [], "new": []}
     for step in STEPS:
         if not reruns.of(step.side).has(now.case, step.number):
             return Suspect(was, now, next=step)
@@ -140,7 +140,7 @@ def _settled(was: Tally, now: Tally, reruns: Pair) -> Suspect:
 
 
 def _could_be_lost(
-    was: Tally, now: Tally, outcomes: Mapping[Side, list[bool | None]], way: Way
+    was: Tally, now: Tally, outcomes: Mapping[OldOrNew, list[bool | None]], way: Way
 ) -> bool:
     """Whether the reruns so far leave it lost. New passes and old failures both help clear it."""
     new_passes = sum(Rate.of(one).at(way.ours) == 1 for one in outcomes["new"])
@@ -151,7 +151,7 @@ def _could_be_lost(
     return new_passes + old_failures < (2 if is_beyond_luck else 1)
 
 
-def _outcome(reruns: Pair, step: Step, check: Tally) -> bool | None:
+def _outcome(reruns: Pair, step: NextRerun, check: Tally) -> bool | None:
     trials = (one for one in reruns.of(step.side).trials[check.case] if one.run == step.number)
     own = [one for one in tallies(trials) if one.check == check.check]
     return None if not own or own[0].unknown else bool(own[0].passed)
@@ -184,7 +184,7 @@ def _summed(some: Sequence[Tally]) -> Tally:
     return replace(named, case="", name=plural(len(some), "case"), drafted=drafted, **counts)
 
 
-def next_trials(found: Sequence[Suspect]) -> tuple[Step, set[str]] | None:
+def next_trials(found: Sequence[Suspect]) -> tuple[NextRerun, set[str]] | None:
     """Returns the earliest rerun that any suspect waits for, and the cases to make it on."""
     if not (steps := [one.next for one in found if one.next]):
         return None

@@ -47,7 +47,7 @@ KNOWN_MODEL = re.compile(rf"(.*[/.])?(claude-|gpt-\d|o\d|gemini-)|({'|'.join(ALI
 TOOL_TEST = "Call the Read tool on the file notes.txt now. Do not answer in words."
 BYTES_A_TOKEN = (2, 6)  # what a whole prompt comes to
 _tool_callers: set[object] = set()  # it outlives the notebooks that share a kernel
-Request = dict[str, Any]
+RequestBody = dict[str, Any]
 
 
 class RetryableError(CallFailed):
@@ -295,7 +295,9 @@ class ApiBackend(ToolLoopBackend):
     def read_headers(self, headers: Mapping[str, str]) -> None:
         """Take note of the lower-case headers of a reply to a real client."""
 
-    def send_with_retries(self, request: Request, create: Callable[[Request], Turn]) -> Turn:
+    def send_with_retries(
+        self, request: RequestBody, create: Callable[[RequestBody], Turn]
+    ) -> Turn:
         """Send a request within the caps, and send it again after each failure that may pass.
 
         `create` makes the request through the SDK, and reads the reply.

@@ -18,7 +18,7 @@ from evallib.sandbox import packages
 from evallib.store.files import Files
 from evallib.store.iteration import Iteration
 from evallib.store.records import ProbeSpec
-from evallib.store.results import Side
+from evallib.store.results import OldOrNew
 from evallib.store.snapshot import measured_files
 from evallib.store.summary import Summary, folder_of
 from evallib.store.workspace import open_iteration
@@ -28,13 +28,13 @@ from evallib.suite.skill import head_and_body
 from evallib.suite.text import fold
 
 PROBES = range(2_000, 2_009)
-Contents = Mapping[str, bytes]
+FileContents = Mapping[str, bytes]
 
 
 class Probing(NamedTuple):
     """A query's fresh probes on one version."""
 
-    side: Side
+    side: OldOrNew
     unit: Unit
     specs: list[ProbeSpec]
 
@@ -48,7 +48,7 @@ class Confirmation:
         self.baseline = baseline
 
     @cached_property
-    def old_files(self) -> Contents | None:
+    def old_files(self) -> FileContents | None:
         """The baseline's skill: its snapshot, or else rebuilt from its summary and its commit."""
         old, iteration = self.gate.baseline, self.run.iteration
         if old.catalogue:

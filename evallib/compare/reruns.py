@@ -14,12 +14,20 @@ from evallib.measure.pool import say
 from evallib.measure.run import Run
 from evallib.store.files import Files
 from evallib.store.iteration import Iteration
-from evallib.store.results import OWN, RERUNS_FOLDER, AllReruns, Side, Tally, results_of, tallies
+from evallib.store.results import (
+    OWN,
+    RERUNS_FOLDER,
+    AllReruns,
+    OldOrNew,
+    Tally,
+    results_of,
+    tallies,
+)
 from evallib.store.trials import Trial
 from evallib.suite.contents import named_files
 from evallib.suite.text import digest, plural
 
-SIDES: tuple[Side, Side] = ("old", "new")
+SIDES: tuple[OldOrNew, OldOrNew] = ("old", "new")
 NO_SKILL = "without_skill"
 
 
@@ -33,7 +41,7 @@ class Rerunner:
     old_files: Mapping[str, bytes]
     restore: Callable[[Iteration], None] | None = None  # what else the old version had
 
-    def _side(self, home: Path, side: Side, keys: Collection[str], count: int) -> Run:
+    def _side(self, home: Path, side: OldOrNew, keys: Collection[str], count: int) -> Run:
         """Set up a run of these cases on the old or the new version."""
         iteration = self.run.iteration
         name, files = (self.old_name, self.old_files) if side == "old" else (OWN, {})
@@ -57,7 +65,7 @@ class Rerunner:
                 for one in plan.PARTS["tasks"](self._side(Path(passing), side, keys, TRIALS))
             ]
 
-    def make(self, side: Side, keys: Collection[str], count: int) -> bool:
+    def make(self, side: OldOrNew, keys: Collection[str], count: int) -> bool:
         """Bring each case up to `count` trials. Returns whether all of them could be made."""
         iteration, reruns = self.run.iteration, self.reruns.pair(self.old_name).of(side)
         trials = grade_trials(self._side(iteration.folder / RERUNS_FOLDER, side, keys, count))

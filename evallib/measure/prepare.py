@@ -30,11 +30,11 @@ from evallib.suite.contents import paths_from_skill
 from evallib.suite.documents import error, warning
 from evallib.suite.find import NotForThisSkill, read_suite
 from evallib.suite.lint import lint, lint_skill
-from evallib.suite.listing import Entry
+from evallib.suite.listing import ListingEntry
 from evallib.suite.queries import Query
 from evallib.suite.skill import Skill, read_skill
 from evallib.suite.split import split
-from evallib.suite.whole import Kind, Suite
+from evallib.suite.whole import Suite, SuitePart
 
 RIVALS_QUERIES = 5
 ANEW = "Use --changed in place of --resume: it starts an iteration with the trials that still fit."
@@ -109,7 +109,7 @@ def _read_again(saved: Iteration, skill: Skill) -> Suite:
     """Reads today's suite, including any file that the first command was given by a flag."""
     paths, named = saved.manifest.paths, dict[str, Any]()
     then = {name: os.path.normpath(saved.folder.resolve() / paths[name]) for name in paths}
-    for kind in then.keys() & get_args(Kind):
+    for kind in then.keys() & get_args(SuitePart):
         file = (skill.folder.resolve() / os.path.relpath(then[kind], then["skill"])).resolve()
         if not file.exists():
             raise InputError(f"{saved.folder.name} began with {file}, which is gone. {ANEW}")
@@ -166,7 +166,7 @@ def _note_suite(iteration: Iteration, skill: Skill) -> None:
 
 def _list(manifest: Manifest, skills: list[Skill]) -> None:
     """Sets the list of skills that the host shows its agent."""
-    manifest.entries = [Entry.of(skill) for skill in skills]
+    manifest.entries = [ListingEntry.of(skill) for skill in skills]
     manifest.listing = listing.shown(manifest.entries, manifest.budget)
     if not manifest.traits.shows_descriptions:
         manifest.listing = dict.fromkeys(manifest.listing, "")
@@ -258,7 +258,7 @@ def skill_has_changed(iteration: Iteration, folder: Path | None = None) -> bool:
     manifest = iteration.manifest
     home = folder or iteration.source("skill") or iteration.source("catalogue")
     if home and manifest.job == "catalogue":
-        return manifest.entries != [Entry.of(skill) for skill in _listed_skills(home)]
+        return manifest.entries != [ListingEntry.of(skill) for skill in _listed_skills(home)]
     if home and manifest.listed_as:
         then, now = iteration.files(), staged_files(iteration, home)
         if then.keys() - now.keys():  # the snapshot may hold what git has come to ignore

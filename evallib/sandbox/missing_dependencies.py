@@ -18,10 +18,10 @@ from evallib.store.records import Event, Supplies, Trace, TrialSpec
 from evallib.store.secrets import mask_of
 from evallib.suite.conditions import SECRET_NAME
 from evallib.suite.contents import named_files
-from evallib.suite.needs import HOST_TOOL, MAX_SCANNED, Kind, Need, declared, needs
+from evallib.suite.needs import HOST_TOOL, MAX_SCANNED, Need, NeedKind, declared, needs
 
 SECRET = r"\b([A-Z][A-Z0-9_]*(?:KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)[A-Z0-9_]*)\b"
-SIGNS: list[tuple[Kind, str]] = [
+SIGNS: list[tuple[NeedKind, str]] = [
     ("package", r"No module named '?(\w+)"),
     ("package", r"Because ([\w.-]+) was not found in the (?:cache|provided)"),
     ("npm package", r"Cannot find (?:module|package) '((?:@[\w.-]+/)?\w[\w.-]*)"),

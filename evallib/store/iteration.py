@@ -36,7 +36,7 @@ from evallib.suite.behaviour import Behaviour
 from evallib.suite.cases import Case
 from evallib.suite.contents import named_files, script_checks
 from evallib.suite.documents import Problem
-from evallib.suite.listing import LARGE_BUDGET, Entry, shown
+from evallib.suite.listing import LARGE_BUDGET, ListingEntry, shown
 from evallib.suite.queries import Query, Side
 from evallib.suite.skill import Skill, head_and_body, read_skill
 from evallib.suite.split import Holdout
@@ -86,7 +86,7 @@ class Manifest(Design):
 
     transcribed: bool = False  # its traces come from real use
     manual_only: bool = False
-    entries: list[Entry] = []  # the skill and its rivals
+    entries: list[ListingEntry] = []  # the skill and its rivals
     listing: dict[str, str] = {}  # as the agent saw it
     neighbours: dict[str, list[str]] = {}  # by skill, in a catalogue too large to list whole
     sides: dict[str, Side] = {}
@@ -176,12 +176,12 @@ class Iteration:
         return [part for part, some in data.items() if some]
 
     @property
-    def entry(self) -> Entry:
+    def entry(self) -> ListingEntry:
         """The skill's entry in the list of skills that the agent chooses from."""
         return next(e for e in self.manifest.entries if e.name == self.manifest.listed_as)
 
     @property
-    def rivals(self) -> list[Entry]:
+    def rivals(self) -> list[ListingEntry]:
         """The entries of the other skills in that list."""
         return [entry for entry in self.manifest.entries if entry.name != self.manifest.listed_as]
 

@@ -335,7 +335,7 @@ class HeldOut(BaseModel):
 RERUNS_FOLDER = "confirm"
 OWN = "own"  # the name of the iteration's own version
 RERUNS_FILE = f"{RERUNS_FOLDER}/reruns.json"
-Side = Literal["old", "new"]
+OldOrNew = Literal["old", "new"]
 
 
 class Reruns(BaseModel):
@@ -360,7 +360,7 @@ class Pair(NamedTuple):
     old: Reruns
     new: Reruns
 
-    def of(self, side: Side) -> Reruns:
+    def of(self, side: OldOrNew) -> Reruns:
         """Returns the reruns of the "old" or the "new" version."""
         return self.old if side == "old" else self.new
 

@@ -70,7 +70,7 @@ def has_other_rivals(
         chosen = listing.eligible(sorted(filter(None, others), key=lambda one: one.name), [skill])
         if not rivals:
             chosen = listing.nearest(skill, chosen, listing.LARGE_BUDGET)
-        return {one.name: listing.Entry.of(one).text for one in chosen}
+        return {one.name: listing.ListingEntry.of(one).text for one in chosen}
 
     return listed(then) != listed(now) and bool(read_suite(skill, survey=survey).queries)
 
@@ -212,8 +212,8 @@ def _as_they_were(commit: str, top: Path, changed: Iterable[Path]) -> dict[Path,
     earlier = {}
     for folder in {*then, *now}:
         old, new = _skill_in(folder, then.get(folder)), _skill_in(folder, now.get(folder))
-        if not (old and new) or (listing.Entry.of(old), old.manual_only) != (
-            listing.Entry.of(new),
+        if not (old and new) or (listing.ListingEntry.of(old), old.manual_only) != (
+            listing.ListingEntry.of(new),
             new.manual_only,
         ):
             earlier[folder] = old

@@ -31,9 +31,9 @@ from evallib.suite.skill import Skill, read_skill, skill_file
 from evallib.suite.text import clip, fold, plural
 from evallib.suite.whole import (
     PLACEHOLDER,
-    Kind,
     MixedFile,
     Suite,
+    SuitePart,
     kind_by_name,
     kind_of,
     queries_of,
@@ -194,7 +194,7 @@ def read_suite(
 ) -> Suite:
     """Read the named files and, for each kind not named, the nearest file of that kind."""
     suite, survey = Suite(), survey or Survey()
-    named: dict[Kind, Path | None] = {"triggers": triggers, "evals": evals, "rubric": rubric}
+    named: dict[SuitePart, Path | None] = {"triggers": triggers, "evals": evals, "rubric": rubric}
     for kind, path in named.items():
         if path and path.is_dir():
             _take_imported(suite, read_case_folders(path, skill.aliases), [kind])
@@ -248,7 +248,9 @@ def _take_behaviours(suite: Suite, skill: Skill, path: Path, *, strict: bool) ->
     return bool(suite.behaviours)
 
 
-def _search(suite: Suite, skill: Skill, folder: Path, shared: bool, wanted: list[Kind]) -> None:
+def _search(
+    suite: Suite, skill: Skill, folder: Path, shared: bool, wanted: list[SuitePart]
+) -> None:
     is_found = {"triggers", "evals"} <= suite.sources.keys() and not any(folder.glob("*rubric*"))
     if is_found and not folder.is_relative_to(skill.folder):
         return
@@ -272,7 +274,7 @@ def _search(suite: Suite, skill: Skill, folder: Path, shared: bool, wanted: list
         _take_imported(suite, read_case_folders(folder, skill.aliases), kinds)
 
 
-def _search_deep(suite: Suite, skill: Skill, survey: Survey, wanted: list[Kind]) -> None:
+def _search_deep(suite: Suite, skill: Skill, survey: Survey, wanted: list[SuitePart]) -> None:
     """Look at any depth for other tools' suites, and for files named for the skill."""
     for home in _homes_of(skill):
         of_other_tools, by_name = survey.of(home)
@@ -292,7 +294,7 @@ def _search_deep(suite: Suite, skill: Skill, survey: Survey, wanted: list[Kind])
 
 
 def _take_if_first(
-    suite: Suite, skill: Skill, file: Path, wanted: list[Kind], shared: bool
+    suite: Suite, skill: Skill, file: Path, wanted: list[SuitePart], shared: bool
 ) -> None:
     """Take a file that was found, unless a nearer one of its kind has been taken."""
     if reader_of(document := load(file)) or (kind := kind_of(document)) not in wanted:
@@ -303,7 +305,7 @@ def _take_if_first(
         _warn_of_second_file(suite, file, kind)
 
 
-def _warn_of_second_file(suite: Suite, file: Path, kind: Kind) -> None:
+def _warn_of_second_file(suite: Suite, file: Path, kind: SuitePart) -> None:
     first = suite.sources[kind]
     names = [one.name for one in (file, first)]
     if file.name == first.name:
@@ -335,7 +337,7 @@ def _warn_of_strays(suite: Suite, skill: Skill) -> None:
                 _warn_unread(suite, f"{file.name} is not used. {cure}")
 
 
-def _take_imported(suite: Suite, found: Imported, wanted: list[Kind]) -> None:
+def _take_imported(suite: Suite, found: Imported, wanted: list[SuitePart]) -> None:
     """Add another tool's queries to the suite, and its cases if the suite has none."""
     suite.private |= found.files
     suite.problems += [one for one in found.problems if one not in suite.problems]
@@ -352,7 +354,7 @@ def _take_imported(suite: Suite, found: Imported, wanted: list[Kind]) -> None:
         _warn_of_second_file(suite, source, "evals")
 
 
-def _take(suite: Suite, skill: Skill, document: Document, kind: Kind, shared: bool) -> None:
+def _take(suite: Suite, skill: Skill, document: Document, kind: SuitePart, shared: bool) -> None:
     """Use a file unless it is about other skills. One that several skills share must name ours."""
     top = document.data if isinstance(document.data, dict) else {}
     stated = document.names.text(top, "skill")

@@ -23,7 +23,7 @@ MAX_SEARCH_DEPTH = 6
 MAX_FOLDERS = 20_000
 
 
-class Entry(BaseModel):
+class ListingEntry(BaseModel):
     """One skill as the host lists it for the agent."""
 
     name: str
@@ -31,7 +31,7 @@ class Entry(BaseModel):
     when_to_use: str = ""
 
     @classmethod
-    def of(cls, skill: Skill) -> "Entry":
+    def of(cls, skill: Skill) -> "ListingEntry":
         return cls(name=skill.name, description=skill.description, when_to_use=skill.when_to_use)
 
     @property
@@ -40,7 +40,7 @@ class Entry(BaseModel):
         return whole if len(whole) <= MAX_ENTRY else whole[: MAX_ENTRY - 1] + "…"
 
 
-def shown(entries: Sequence[Entry], budget: int) -> dict[str, str]:
+def shown(entries: Sequence[ListingEntry], budget: int) -> dict[str, str]:
     """What the agent sees, by name. Every name is listed; descriptions while the budget lasts."""
     left = budget - BUILT_IN - sum(len(f"- {entry.name}\n") for entry in entries)
     listing = {}
@@ -130,13 +130,13 @@ def nearest(skill: Skill, others: Sequence[Skill], budget: int) -> list[Skill]:
     scores = likeness(skill.description, [other.description for other in others])
     chosen: list[Skill] = []
     for _, other in sorted(zip(scores, others, strict=True), key=lambda pair: -pair[0]):
-        entries = [Entry.of(one) for one in (skill, *chosen, other)]
+        entries = [ListingEntry.of(one) for one in (skill, *chosen, other)]
         if len(chosen) < NEAREST and all(shown(entries, budget).values()):
             chosen.append(other)
     return chosen
 
 
-def neighbours(entries: Sequence[Entry], budget: int) -> dict[str, list[str]]:
+def neighbours(entries: Sequence[ListingEntry], budget: int) -> dict[str, list[str]]:
     """For each skill of a large catalogue, itself and its nearest rivals, as many as fit whole."""
     texts = [entry.text for entry in entries]
     found = {}

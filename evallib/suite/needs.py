@@ -18,7 +18,7 @@ from evallib.errors import InputError
 from evallib.suite.conditions import SECRET_NAME
 
 MAX_SCANNED = 1_000_000  # characters of one file
-Kind = Literal[
+NeedKind = Literal[
     "package",
     "npm package",
     "command",
@@ -102,7 +102,7 @@ class Need(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    kind: Kind
+    kind: NeedKind
     name: str = ""
 
     @property

@@ -18,7 +18,7 @@ from evallib.suite.rows import has_checks
 from evallib.suite.rubric import Rubric, is_rubric
 from evallib.suite.text import digest, fold
 
-Kind = Literal["triggers", "evals", "rubric", "behaviour"]
+SuitePart = Literal["triggers", "evals", "rubric", "behaviour"]
 PLACEHOLDER = "TODO(evallib)"
 
 
@@ -76,7 +76,7 @@ def has_any(tags: Sequence[str], wanted: Sequence[str]) -> bool:
     return not set(map(fold, tags)).isdisjoint(map(fold, wanted))
 
 
-def read_both(document: Document, kind: Kind) -> tuple[list[Query], list[Case]]:
+def read_both(document: Document, kind: SuitePart) -> tuple[list[Query], list[Case]]:
     """Read a file's queries and its cases, since a file of one kind may hold the other too."""
     rows = [row for row, _ in case_rows(document)]
     if kind == "triggers":
@@ -123,7 +123,7 @@ def queries_of(cases: Sequence[Case]) -> list[Query]:
     ]
 
 
-def kind_of(document: Document) -> Kind:
+def kind_of(document: Document) -> SuitePart:
     """What a file holds, by its content first and its name second."""
     names = document.names
     data = document.data
@@ -160,7 +160,7 @@ def kind_of(document: Document) -> Kind:
     return "evals" if named_evals and not labelled else "triggers"
 
 
-def kind_by_name(file: Path) -> Kind:
+def kind_by_name(file: Path) -> SuitePart:
     if "rubric" in file.stem:
         return "rubric"
     return "triggers" if re.search("trigger|quer|prompt", file.stem) else "evals"

@@ -16,7 +16,7 @@ from evallib.store.iteration import Iteration, Manifest
 from evallib.store.records import Compliance, Grading, Probe, Verdict
 from evallib.store.trials import Trial
 from evallib.suite.cases import Case
-from evallib.suite.listing import Entry
+from evallib.suite.listing import ListingEntry
 from evallib.suite.queries import Query
 from evallib.suite.rubric import Rubric
 from evallib.suite.whole import Suite
@@ -29,7 +29,10 @@ ARMS = ["with_skill", "without_skill"]
 
 def sitting(**rubric):
     manifest = Manifest(skill="s", listed_as="s", listing={"s": "Does."}, arms=ARMS)
-    manifest.entries, manifest.parts = [Entry(name="s", description="Does.")], ["triggers", "tasks"]
+    manifest.entries, manifest.parts = (
+        [ListingEntry(name="s", description="Does.")],
+        ["triggers", "tasks"],
+    )
     iteration = Iteration(Path("absent"), manifest, Suite(rubric=Rubric(**rubric)))
     return NotebookRun(Settings(measure=False), iteration, agreed=True)
 

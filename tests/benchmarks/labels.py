@@ -56,7 +56,7 @@ def probed(table, rivals, kind=Local, model=Local.default_model, url=None):
     with tempfile.TemporaryDirectory() as folder:
         local, chances = kind(model, url, Ledger(Path(folder), 0, None, None)), []
         for row in tqdm(table.itertuples(), total=len(table), mininterval=60):
-            entries = [listing.Entry.of(one) for one in (row.skill, *row.rivals * rivals)]
+            entries = [listing.ListingEntry.of(one) for one in (row.skill, *row.rivals * rivals)]
             shown = listing.shown(entries, listing.LARGE_BUDGET)
             spec = ProbeSpec(query=row.query, listing=shown, target=row.skill.name, repeat=0)
             chances.append(local.probe(spec).chance(row.skill.name))

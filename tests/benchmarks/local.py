@@ -38,7 +38,7 @@ def prefix(home):
     skills = listing.skills_in(CORPUS / "product-on-purpose+pm-skills")
     skill = next(one for one in skills if len(read_suite(one).queries) >= 20)
     group = [skill, *[other for other in skills if other is not skill][:15]]
-    shown = listing.shown([*map(listing.Entry.of, group)], listing.LARGE_BUDGET)
+    shown = listing.shown([*map(listing.ListingEntry.of, group)], listing.LARGE_BUDGET)
     texts = [query.text for query in read_suite(skill).queries[:20]]
     specs = [ProbeSpec(query=text, listing=shown, target=skill.name, repeat=0) for text in texts]
     loaded = (model := demo(home).agent).engine

@@ -104,12 +104,15 @@ def test_the_bundled_examples_are_clean():
 
 def test_the_listing_keeps_descriptions_while_its_budget_lasts():
     entries = [
-        listing.Entry(name=f"zz{n:02}", description="x" * (20 if n == 20 else 300))
+        listing.ListingEntry(name=f"zz{n:02}", description="x" * (20 if n == 20 else 300))
         for n in range(30)
     ]
     kept = [name for name, text in listing.shown(entries, listing.SMALL_BUDGET).items() if text]
     assert kept == ["zz00", "zz01", "zz02", "zz03", "zz20"]  # as Claude Code 2.1.358 lists them
-    assert len(listing.Entry(name="a", description="x" * 1000, when_to_use="y" * 1000).text) == 1536
+    assert (
+        len(listing.ListingEntry(name="a", description="x" * 1000, when_to_use="y" * 1000).text)
+        == 1536
+    )
 
 
 def test_mining_finds_late_triggers_and_passes_over_noise(skill, tmp_path):

@@ -36,7 +36,7 @@ OWNER = ("skill", "skill_name")  # the variables that say which skill a test is 
 MAX_COMBINATIONS = 500
 
 
-class Part(NamedTuple):
+class TestFields(NamedTuple):
     """A test, or the defaults for all tests."""
 
     document: Document
@@ -62,7 +62,7 @@ def tests(files: SuiteFiles) -> Iterator[ToolTest]:
     for number, (document, raw, place) in enumerate(_rows(files, top.get("tests"), template), 1):
         row = opened(document, _from_table(raw, template), place, *OF_A_TEST, "metadata")
         about = opened(document, row.get("metadata"), f"{place} metadata", "skill", "tags")
-        parts = [Part(first, default, "defaultTest"), Part(document, row, place)]
+        parts = [TestFields(first, default, "defaultTest"), TestFields(document, row, place)]
         checks = [check for part in parts for check in _checks(files, part)]
         for given in _variables(files, parts, template, checks):
             test = ToolTest(str(row.get("description") or f"test {number}"), "", document, place)
@@ -87,7 +87,7 @@ def _rows(files: SuiteFiles, written: Any, template: str | None) -> list[tuple[D
     return rows
 
 
-def _checks(files: SuiteFiles, part: Part) -> Iterator[dict[str, Any]]:
+def _checks(files: SuiteFiles, part: TestFields) -> Iterator[dict[str, Any]]:
     for check in listed(part.fields.get("assert")):
         if isinstance(check, dict) and str(check.get("$ref")).startswith("#/"):
             steps = check["$ref"].split("/")[1:]
@@ -140,7 +140,7 @@ def _data(files: SuiteFiles, value: Any) -> Any:
 
 
 def _variables(
-    files: SuiteFiles, parts: list[Part], template: str | None, checks: list[dict[str, Any]]
+    files: SuiteFiles, parts: list[TestFields], template: str | None, checks: list[dict[str, Any]]
 ) -> list[dict[str, Any]]:
     """A variable that lists texts stands for a test with each of them."""
     texts = [template or "", *(as_text(check.get("value")) for check in checks)]
