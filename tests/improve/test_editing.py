@@ -332,6 +332,7 @@ def test_a_draft_never_loses_its_mark_unasked(notes):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 def test_public_trigger_sets_are_updated_rightly_or_refused(shared, tmp_path):
     outcomes = Counter()
     for number, item in enumerate(json.loads((shared / "corpus/manifest.json").read_bytes())):
