@@ -76,7 +76,7 @@ class HostSession(ABC):
 
     def hand_over(self, skill: Path) -> None:
         """Note that the prompt names this skill, whose body must then be in the first request."""
-        self.trace.events.append(Event.skill_given(skill.name))
+        self.trace.events.append(Event.handing(skill.name))
         self._handed_skill = skill
 
     def start_clock(self) -> None:

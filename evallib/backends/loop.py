@@ -141,7 +141,7 @@ class ToolLoopBackend(Backend):
             else:  # as when a user types /name
                 handed = f"Use the skill {name} for this task:\n\n{toolbox.skills[name]}"
                 chat.system = f"{handed}\n\n{chat.system}"
-                trace.events.append(Event.skill_given(name))
+                trace.events.append(Event.handing(name))
         turns = spec.conditions.max_turns or self.trial_turns
         seconds = spec.conditions.timeout_seconds
         for said in chain([trace.prompt], simulated_user.turns(spec, trace)):

@@ -135,7 +135,7 @@ class Event(BaseModel):
     user: bool = False  # these are the user's words, in a later turn
 
     @classmethod
-    def skill_given(cls, skill: str) -> "Event":
+    def handing(cls, skill: str) -> "Event":
         """Returns the event that stands for giving the agent the skill at the start."""
         return cls(tool="Skill", input={"skill": skill}, text="Given at the start.")
 

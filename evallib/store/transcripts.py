@@ -23,7 +23,7 @@ def uses(file: Path, aliases: set[str]) -> tuple[list[Trace], str | None]:
         said, last = mask(exchange.request), traces[-1]
         if exchange.command:
             prompt = mask(exchange.arguments or f"/{exchange.command}")
-            traces.append(Trace(prompt=prompt, events=[Event.skill_given(exchange.command)]))
+            traces.append(Trace(prompt=prompt, events=[Event.handing(exchange.command)]))
         elif said and last.reply.endswith(("?", "？")) and _used(last, aliases):
             last.events.append(Event(text=said, user=True))
         elif said:
