@@ -221,10 +221,10 @@ class CachedRecord(Generic[Kind]):
         """Whether the record must be made: it never was, it is out of date, or it failed."""
         return bool(self.read_or_blank().error)
 
-    def write(self, record: Kind, **more: Any) -> Kind:
-        """Saves the record under this key. `more` adds keys that only other tools read."""
+    def write(self, record: Kind) -> Kind:
+        """Saves the record under this key, and returns it."""
         record.key = self.key
-        save(self.file, record, **more)
+        save(self.file, record)
         return record
 
 
@@ -266,9 +266,8 @@ def may_replace(file: Path) -> bool:
     if zipfile.is_zipfile(file):
         listing = zipfile.Path(file, "xl/workbook.xml")
         content = listing.read_bytes() if listing.exists() else content
-    return not content or bool(
-        re.search(OUR_MARKS.get(file.name) or OUR_MARKS[file.suffix], content)
-    )
+    mark = OUR_MARKS.get(file.name) or OUR_MARKS[file.suffix]
+    return not content or bool(re.search(mark, content))
 
 
 def reserve(folder: Path, names: Iterable[str], flag: str = "--out") -> None:

@@ -315,7 +315,13 @@ class Frames:
     @cached_property
     def steps(self) -> pd.DataFrame:
         """A row for each expected step of each trial, with what became of it."""
-        return steps_of(self.open_records)
+        rows = [
+            _place(trial) | {"step": mark.step, "state": mark.state}
+            for trial in self.open_records
+            if trial.grading and trial.grading.compliance
+            for mark in trial.grading.compliance.marks
+        ]
+        return table(rows, STEPS)
 
     @cached_property
     def reviews(self) -> pd.DataFrame:
@@ -436,17 +442,6 @@ def _verdicts(trial: Trial, rubric: Rubric) -> Iterator[Row]:
         row["weight"] = 0 if row["awaits_score"] else verdict.weight
         row |= {"score": grading.scores.get(verdict.check), "trial_lacked": bool(trial.lacked)}
         yield _place(trial) | row
-
-
-def steps_of(trials: Sequence[Trial]) -> pd.DataFrame:
-    """Returns a row for each step of the golden path in each trial."""
-    rows = [
-        _place(trial) | {"step": mark.step, "state": mark.state}
-        for trial in trials
-        if trial.grading and trial.grading.compliance
-        for mark in trial.grading.compliance.marks
-    ]
-    return table(rows, STEPS)
 
 
 def behaviour_of(

@@ -260,7 +260,7 @@ class TrialSpec(Spec):
 
 
 class Verdict(BaseModel):
-    """Whether a trial passed one check, who said so, and on what evidence."""
+    """The result of one check on one trial, with who gave it and on what evidence."""
 
     text: str
     passed: bool | None  # None is ungraded
