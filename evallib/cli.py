@@ -132,14 +132,14 @@ def parser(wanted: str | None = None) -> argparse.ArgumentParser:
 
 
 def _add_flags(command: argparse.ArgumentParser, name: str) -> None:
-    from evallib.settings import SEAT, Settings, flags_of
+    from evallib.settings import MODEL_OPTIONS, Settings, flags_of
 
     usual, other = map(command.add_argument_group, ("everyday options", "further options"))
     for flag, meaning in flags_of(name).items():
         default, action = Settings.model_fields[flag].default, "store"
         if default is False:
             action = "store_true"
-        elif default == [] or (name == "run" and flag in SEAT):
+        elif default == [] or (name == "run" and flag in MODEL_OPTIONS):
             action = "append"
         group = usual if flag in EVERYDAY or len(flags_of(name)) <= FEW else other
         group.add_argument(f"--{flag.replace('_', '-')}", action=action, help=meaning)

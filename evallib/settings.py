@@ -21,7 +21,7 @@ from evallib.suite.conditions import VARIABLE
 from evallib.suite.documents import complaint
 from evallib.suite.names import listed
 
-SEAT = ("backend", "model", "base_url")  # who answers; `run` takes each several times
+MODEL_OPTIONS = ("backend", "model", "base_url")  # who answers; `run` takes each several times
 KERNEL_SETTINGS = "EVALLIB_KERNEL_SETTINGS"  # the variable that names their file
 
 # The commands that take an option as a flag. `demo` takes those of `run`.

@@ -121,7 +121,7 @@ def answering(words):
     return user
 
 
-def rulings(request, **more):
+def behaviour_results(request, **more):
     """Passes a behaviour check on the passage most like it, if one is close."""
     documents = request.prompt.split("<skill>")[1].split("</skill>")[0]
     blocks = re.split(r"\n(?=\n|\d\. |\[)|\]\n", documents)
@@ -146,7 +146,12 @@ class Server(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.requests, self.batches, self.batches_end = [], [], True
-        self.script = {"probe": route, "trial": work, "verdicts": verdicts, "checks": rulings}
+        self.script = {
+            "probe": route,
+            "trial": work,
+            "verdicts": verdicts,
+            "checks": behaviour_results,
+        }
         self.script["plain test"] = lambda request: uses("Read", file_path="notes.txt")
         self.script["waiting_on"] = lambda request: says('{"waiting_on": ""}')
         self.script["user"] = lambda request: says("[DONE]")

@@ -9,7 +9,7 @@ import evallib
 from evallib.commands import lab
 from evallib.errors import InputError
 from evallib.settings import KERNEL_SETTINGS, Settings
-from tests.fakes import Server, contents, put, replace, rulings, says
+from tests.fakes import Server, behaviour_results, contents, put, replace, says
 
 pytestmark = pytest.mark.usefixtures("no_notebooks")
 SIGNS = "behavioral_checks: [It signs off with SIGNED.]"
@@ -140,7 +140,7 @@ def test_a_held_out_check_with_no_verdict_is_no_regression(
 ):
     put(skill / "evals/behaviour/sign.yaml", f"held_out: true\n{SIGNS}")
     cli("run", skill, "--only", "behaviour", *hosted)
-    server.script["checks"] = lambda r: says(rulings(r)[0]["text"].replace("pass", word))
+    server.script["checks"] = lambda r: says(behaviour_results(r)[0]["text"].replace("pass", word))
     current = cli("run", skill, "--only", "behaviour", *hosted)[1]["iteration"]
     assert cli("gate", current)[1]["verdict"] == verdict
 

@@ -18,7 +18,7 @@ from evallib.sandbox.shell import sandbox
 from evallib.store import ledger
 from evallib.store.files import unwritable
 from evallib.store.folders import add_file, unpack
-from evallib.store.iteration import Seat
+from evallib.store.iteration import ModelChoice
 from evallib.store.ledger import DEAR_TRIAL, Halted, Ledger, Quote
 from evallib.store.records import UNSAFE, Probe, ProbeSpec, Trace, TrialSpec, Usage
 from evallib.suite.contents import named_files
@@ -109,9 +109,11 @@ class DaskCluster:
             ) from None
         self.threads: int = sum(self.client.nthreads().values())
 
-    def send(self, seat: Seat, backend: Backend, spec: ProbeSpec | TrialSpec, at_once: int) -> Any:
+    def send(
+        self, choice: ModelChoice, backend: Backend, spec: ProbeSpec | TrialSpec, at_once: int
+    ) -> Any:
         """Have a worker make the spec's record. If it dies, Dask gives the task to another."""
-        name, caps = seat.backend or "", backend.ledger
+        name, caps = choice.backend or "", backend.ledger
         task = _Task(name, backend.model, backend.base_url, backend.timeout, spec)
         if isinstance(spec, TrialSpec):
             _pack(task, spec)

@@ -105,7 +105,7 @@ class Gate:
     def obstacles(self) -> list[Finding]:
         """The reasons why a difference between these runs cannot be put down to the skill."""
         old, new = self.baseline, self.current
-        were_judged = (old.tasks and new.tasks) or (old.rulings and new.rulings)
+        were_judged = (old.tasks and new.tasks) or (old.behaviour_results and new.behaviour_results)
         found = {
             "gate.incomplete": not new.complete,
             "gate.baseline-incomplete": not old.complete,
@@ -259,8 +259,10 @@ class Gate:
 
     def _behaviour_lines(self) -> Iterator[GateLine]:
         """Yields a line for each behaviour case. A check that passed before must still pass."""
-        current = {ruling.name: ruling for ruling in self.current.rulings if not ruling.error}
-        for old in self.baseline.rulings:
+        current = {
+            result.name: result for result in self.current.behaviour_results if not result.error
+        }
+        for old in self.baseline.behaviour_results:
             if old.name in current and not old.error:
                 yield self._behaviour_line(old, current[old.name])
         was, now = self.baseline.held_out, self.current.held_out

@@ -162,10 +162,10 @@ def _departures(trials: Sequence[TrialResult]) -> list[str]:
     return list(dict.fromkeys(texts))
 
 
-def behaviour_checks(ruling: BehaviourResult) -> dict[str, BehaviourCheckResult]:
+def behaviour_checks(result: BehaviourResult) -> dict[str, BehaviourCheckResult]:
     """Returns a behaviour case's checks by their wording, which is how two runs match them."""
     return dict(
-        zip(number_repeats(check.text for check in ruling.checks), ruling.checks, strict=True)
+        zip(number_repeats(check.text for check in result.checks), result.checks, strict=True)
     )
 
 
@@ -184,11 +184,11 @@ def missing_items(old: Summary, new: Summary) -> Iterator[Finding]:
         for kind, rules in old.rules.items():
             gone = (rule for rule in rules if rule not in new.rules.get(kind, ()))
             yield from (Finding("missing.rule", text=rule) for rule in gone)
-    kept = {ruling.name: behaviour_checks(ruling) for ruling in new.rulings}
-    for ruling in old.rulings:
-        for wording, check in behaviour_checks(ruling).items():
-            if wording not in kept.get(ruling.name, ()):
-                yield Finding("missing.check", id=check.id, name=ruling.name)
+    kept = {result.name: behaviour_checks(result) for result in new.behaviour_results}
+    for result in old.behaviour_results:
+        for wording, check in behaviour_checks(result).items():
+            if wording not in kept.get(result.name, ()):
+                yield Finding("missing.check", id=check.id, name=result.name)
     if count := _count_missing_held_out(old, new):
         yield Finding("missing.held-out", count=count)
 

@@ -164,7 +164,7 @@ class Rounds:
         if not ((old := before.held_out) and (new := now.held_out)):
             return False
         had_passed, passed = (
-            sum(bool(check.passed) for ruling in one.rulings for check in ruling.checks)
+            sum(bool(check.passed) for result in one.behaviour_results for check in result.checks)
             for one in (before, now)
         )
         fell = new.checks_passed + new.checks_ungraded < old.checks_passed

@@ -23,7 +23,7 @@ from evallib.analyse.figures import (
     TriggerFigures,
 )
 from evallib.analyse.gains import TRIAL, patterns
-from evallib.analyse.trend import History
+from evallib.analyse.history import History
 from evallib.forecast import FOUR_LOOKS, ONE_LOOK
 from evallib.stats import Estimate
 from evallib.suite.names import MODEL
@@ -169,7 +169,7 @@ class AllRows(NamedTuple):
     trials: pd.DataFrame
     verdicts: pd.DataFrame
     reviews: pd.DataFrame
-    behaviour_results: Sequence[str]  # pass, fail, ungraded or not measured, for each case
+    behaviour_outcomes: Sequence[str]  # pass, fail, ungraded or not measured, for each case
 
 
 @dataclass
@@ -189,7 +189,7 @@ def standard_score(rows: AllRows, facts: Facts, past: History) -> StandardScore:
     """Score all the rows by evallib's own method, with no notebook."""
     triggers = _standard_triggering(rows.probes, facts.rubric)
     tasks = _standard_tasks(rows, facts)
-    behaviour = BehaviourFigures(behaviour_cases=pd.DataFrame({"result": rows.behaviour_results}))
+    behaviour = BehaviourFigures(behaviour_cases=pd.DataFrame({"result": rows.behaviour_outcomes}))
     applying = faults(Figures(triggers, tasks, ReviewFigures(), behaviour, facts), past)
 
     dimensions = pd.DataFrame(

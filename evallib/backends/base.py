@@ -15,14 +15,14 @@ from evallib.backends.models import Price, price_of
 from evallib.backends.replies import json_in
 from evallib.errors import InputError, Stop
 from evallib.sandbox import missing_dependencies
+from evallib.sandbox.folder import TrialFolder, trial_folder
 from evallib.sandbox.packages import home_of
-from evallib.sandbox.stage import Stage, stage
-from evallib.store.folders import Keeper, digests
+from evallib.store.folders import OutputCollector, digests
 from evallib.store.ledger import Halted, Ledger, Quote
 from evallib.store.records import (
+    AgentLimitReached,
     AskSpec,
     CallFailed,
-    OutOfBounds,
     Probe,
     ProbeSpec,
     Record,
@@ -112,7 +112,7 @@ class Backend(ABC):
         """Offer the agent a listing of skills and a query, and record which skills it loads."""
 
     @abstractmethod
-    def work(self, spec: TrialSpec, folder: Stage, trace: Trace) -> None:
+    def work(self, spec: TrialSpec, folder: TrialFolder, trace: Trace) -> None:
         """Have the agent do the task in `folder.root`, filling in the trace."""
 
     def attempt(self, spec: TrialSpec) -> Trace:
@@ -126,7 +126,7 @@ class Backend(ABC):
         trace = Trace(prompt=prompt, skill_available=bool(spec.skill), shell=spec.shell)
         passed = {name: os.environ.get(name, "") for name in spec.supplies.variables}
         secrets, key = Secrets(passed), spec.supplies.packages
-        with stage(
+        with trial_folder(
             spec.shell,
             spec.conditions.env | passed,
             network=spec.conditions.network,
@@ -137,7 +137,9 @@ class Backend(ABC):
             try:
                 folder.arrange(spec)
                 with folder.paused():
-                    keeper = Keeper(folder.root, spec.inputs, digests(folder.root), secrets)
+                    keeper = OutputCollector(
+                        folder.root, spec.inputs, digests(folder.root), secrets
+                    )
                 self._work_and_keep(spec, folder, trace, keeper)
             except CallFailed as fault:
                 trace.error = str(fault)
@@ -145,11 +147,13 @@ class Backend(ABC):
         trace.skill_used = bool(spec.skill and spec.skill.name in trace.loaded)
         return Trace.model_validate(secrets.masked(trace.model_dump())) if passed else trace
 
-    def _work_and_keep(self, spec: TrialSpec, folder: Stage, trace: Trace, keeper: Keeper) -> None:
+    def _work_and_keep(
+        self, spec: TrialSpec, folder: TrialFolder, trace: Trace, keeper: OutputCollector
+    ) -> None:
         try:
             with folder.at_work(trace):
                 self.work(spec, folder, trace)
-        except OutOfBounds as limit:
+        except AgentLimitReached as limit:
             trace.stopped = str(limit)
         except CallFailed as fault:
             trace.error = str(fault)

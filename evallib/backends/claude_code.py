@@ -10,9 +10,9 @@ from evallib.backends.claude_code_session import SIGN_IN, TOKEN, USED_UP, Claude
 from evallib.backends.host import Host
 from evallib.backends.models import Price, price_of
 from evallib.errors import InputError, require_extra, warn
-from evallib.sandbox.stage import Stage, stage
+from evallib.sandbox.folder import TrialFolder, trial_folder
 from evallib.store.ledger import Ledger
-from evallib.store.records import AskSpec, CallFailed, OutOfBounds, Reply, Trace, Traits
+from evallib.store.records import AgentLimitReached, AskSpec, CallFailed, Reply, Trace, Traits
 
 OTHER_CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
 SUBSCRIPTION = "your subscription, within its usage limits"
@@ -55,7 +55,7 @@ class ClaudeCode(Host, Claude):
     def require_client(self) -> None:
         require_extra("claude-code", "claude_agent_sdk", needed_by="The claude-code backend")
 
-    def session(self, folder: Stage, trace: Trace) -> ClaudeCodeSession:
+    def session(self, folder: TrialFolder, trace: Trace) -> ClaudeCodeSession:
         return ClaudeCodeSession(self, folder, trace, self.login)
 
     def listing_within(self, requests: list[Any]) -> Any:
@@ -96,9 +96,9 @@ class ClaudeCode(Host, Claude):
             warn(f"{cause.capitalize()}.")
 
     def ask(self, spec: AskSpec) -> Reply:
-        with stage() as folder:
+        with trial_folder() as folder:
             try:
                 with self.tool_support.answer():
                     return Reply(text=self.session(folder, Trace()).ask(spec))
-            except (CallFailed, OutOfBounds) as fault:
+            except (CallFailed, AgentLimitReached) as fault:
                 return Reply(error=str(fault))

@@ -26,14 +26,14 @@ from evallib.backends.host import Host, HostSession, mcp_name, mock_server, mock
 from evallib.backends.loop import UNFINISHED
 from evallib.backends.tools import FILE_TOOLS, MAX_RESULT, Toolbox, working_tools
 from evallib.errors import InputError
+from evallib.sandbox.folder import ToolRefused, TrialFolder
 from evallib.sandbox.shell import LONGEST_COMMAND
-from evallib.sandbox.stage import Refused, Stage
 from evallib.store.records import (
     SKILLS_HOME,
+    AgentLimitReached,
     AskSpec,
     CallFailed,
     Event,
-    OutOfBounds,
     ProbeSpec,
     Trace,
     TrialSpec,
@@ -64,7 +64,9 @@ SETTINGS["switchModelsOnFlag"] = False  # or a refusal would hand the task to an
 class ClaudeCodeSession(HostSession):
     """The transport to Claude Code. Only the tools named in the trace may run."""
 
-    def __init__(self, host: Host, folder: Stage, trace: Trace, login: dict[str, str]) -> None:
+    def __init__(
+        self, host: Host, folder: TrialFolder, trace: Trace, login: dict[str, str]
+    ) -> None:
         super().__init__(host, folder, trace)
         self.login = login
         self._target: str | None = None  # a probe ends when this skill is called for
@@ -114,7 +116,7 @@ class ClaudeCodeSession(HostSession):
         later_prompts = map(_as_text, simulated_user.turns(spec, self.trace))
         self._converse(chain([self._first_prompt(spec)], later_prompts), options)
         if self._turns_used:
-            raise OutOfBounds(f"still working after {self._turns_used} turns")
+            raise AgentLimitReached(f"still working after {self._turns_used} turns")
 
     def _first_prompt(self, spec: TrialSpec) -> str:
         """The task, after `/name` if the skill is to be handed over and a user could type that."""
@@ -139,7 +141,7 @@ class ClaudeCodeSession(HostSession):
         self.proxy.require_model(self._model or self.host.model, *self._answered_by)
 
     def _converse(self, prompts: Iterable[Any], options: Mapping[str, Any]) -> None:
-        """Run the client through these prompts. Raises CallFailed or OutOfBounds."""
+        """Run the client through these prompts. Raises CallFailed or AgentLimitReached."""
         with self.open_proxy() as proxy, ThreadPoolExecutor(1) as thread:
             talk = self._talk(iter(prompts), self._options() | dict(options))
             try:  # on a thread, since a notebook's own loop is already running
@@ -150,7 +152,7 @@ class ClaudeCodeSession(HostSession):
         if not self._failure:
             return
         if proxy.limit:
-            raise OutOfBounds(proxy.limit)
+            raise AgentLimitReached(proxy.limit)
         if self._status == 401:
             raise InputError(f"The server refused the login (401). {SIGN_IN}")
         if proxy.failures:
@@ -315,16 +317,18 @@ class ClaudeCodeSession(HostSession):
             return {"continue_": False, **_decision("deny", permissionDecisionReason="Stop here.")}
         try:
             if name not in self.trace.tools:
-                raise Refused(f"{name} is not available here.")
+                raise ToolRefused(f"{name} is not available here.")
             if name == "Skill" and not self.folder.place(f"{SKILLS_HOME}/{wanted}").is_dir():
                 # The client's own skills start subagents, or fill the context, at our expense.
-                raise Refused(f"{wanted} is noted as loaded. Carry on without its instructions.")
+                raise ToolRefused(
+                    f"{wanted} is noted as loaded. Carry on without its instructions."
+                )
             async with self._shell:
                 if name == "Bash":
                     given = await self._run_command(call["tool_use_id"], given)
                 elif name in FILE_TOOLS:
                     given = self._confine(call["tool_use_id"], name, given)
-        except (Refused, ValueError, OSError, CallFailed) as fault:
+        except (ToolRefused, ValueError, OSError, CallFailed) as fault:
             if isinstance(fault, OSError):
                 self.folder.note(fault)
             return _decision("deny", permissionDecisionReason=str(fault))
@@ -340,7 +344,7 @@ class ClaudeCodeSession(HostSession):
                 if key in ("file_path", "path"):
                     given[key] = str(place)
                 elif not place.is_relative_to(self.folder.root) or ".." in path:
-                    raise Refused("A pattern must stay within its folder. Name that as `path`.")
+                    raise ToolRefused("A pattern must stay within its folder. Name that as `path`.")
         given.pop("pages", None)  # for those, the client would run a converter outside the sandbox
         return given
 
@@ -350,7 +354,7 @@ class ClaudeCodeSession(HostSession):
         while self._on_files and time.monotonic() - asked < FILE_TOOL_SECONDS:
             await asyncio.sleep(0.01)
         if self._on_files:
-            raise Refused("A file is still being read or written. Try again.")
+            raise ToolRefused("A file is still being read or written. Try again.")
         toolbox = Toolbox(
             self.folder, ["Bash"], deadline=asked + self.time_limit - self.seconds_worked
         )

@@ -18,12 +18,12 @@ from evallib.backends.api import ApiBackend
 from evallib.backends.proxy import BillingProxy, SessionFinished
 from evallib.backends.replies import texts_in
 from evallib.errors import InputError
-from evallib.sandbox.stage import Stage, stage
+from evallib.sandbox.folder import TrialFolder, trial_folder
 from evallib.store.records import (
     SKILLS_HOME,
+    AgentLimitReached,
     CallFailed,
     Event,
-    OutOfBounds,
     Probe,
     ProbeSpec,
     Trace,
@@ -41,7 +41,7 @@ MCP_NAME = re.compile(r"mcp__(.+?)__(.+)")
 class HostSession(ABC):
     """One conversation with a real client, in one folder."""
 
-    def __init__(self, host: "Host", folder: Stage, trace: Trace) -> None:
+    def __init__(self, host: "Host", folder: TrialFolder, trace: Trace) -> None:
         self.host = host
         self.folder = folder
         self.trace = trace
@@ -91,10 +91,10 @@ class HostSession(ABC):
         return counted if started is None else counted + self.proxy.clock() - started
 
     @property
-    def out_of_time(self) -> OutOfBounds | None:
+    def out_of_time(self) -> AgentLimitReached | None:
         if self.seconds_worked < self.time_limit:
             return None
-        return OutOfBounds(f"still working after {self.time_limit:g} s")
+        return AgentLimitReached(f"still working after {self.time_limit:g} s")
 
     def require_model(self) -> None:
         """Raise CallFailed if a reply came from another model than the one that was asked for."""
@@ -129,7 +129,7 @@ class Host(ApiBackend):
         """Raise InputError if the client is not installed."""
 
     @abstractmethod
-    def session(self, folder: Stage, trace: Trace) -> HostSession: ...
+    def session(self, folder: TrialFolder, trace: Trace) -> HostSession: ...
 
     def client_shell(self, *, model_answers: bool) -> str | None:
         """The kind of shell that the client itself runs in outside a trial, if it needs one."""
@@ -148,7 +148,7 @@ class Host(ApiBackend):
             requests.append(request)
             raise SessionFinished
 
-        with stage(self.client_shell(model_answers=False)) as folder:
+        with trial_folder(self.client_shell(model_answers=False)) as folder:
             _install_for_listing(folder, skill)
             session = self.session(folder, Trace())
             session.on_request = record
@@ -166,17 +166,17 @@ class Host(ApiBackend):
 
     def probe(self, spec: ProbeSpec) -> Probe:
         error = None
-        with stage(self.client_shell(model_answers=True)) as folder:
+        with trial_folder(self.client_shell(model_answers=True)) as folder:
             _install_stubs(folder, spec.listing | spec.crowded_out, {spec.target or "": spec.head})
             session = self.session(folder, Trace())
             try:
                 with self._watching_tool_use(session), folder.watched():
                     session.probe(spec)
-            except (CallFailed, OutOfBounds) as fault:
+            except (CallFailed, AgentLimitReached) as fault:
                 error = str(fault)
         return Probe(query=spec.query, loaded=session.loaded, error=error)
 
-    def work(self, spec: TrialSpec, folder: Stage, trace: Trace) -> None:
+    def work(self, spec: TrialSpec, folder: TrialFolder, trace: Trace) -> None:
         _install_stubs(folder, spec.listing | spec.crowded_out, {})
         session = self.session(folder, trace)
         session.time_limit = spec.conditions.timeout_seconds
@@ -193,7 +193,7 @@ class Host(ApiBackend):
 
 
 def _install_stubs(
-    folder: Stage, descriptions: Mapping[str, str], front_matter: Mapping[str, str]
+    folder: TrialFolder, descriptions: Mapping[str, str], front_matter: Mapping[str, str]
 ) -> None:
     """Install real skills that have only their metadata, which is all that decides loading."""
     for name, text in descriptions.items():
@@ -203,7 +203,7 @@ def _install_stubs(
             folder.put(file, f"{head}\n{STUB_BODY.format(name)}\n".encode())
 
 
-def _install_for_listing(folder: Stage, skill: Skill) -> None:
+def _install_for_listing(folder: TrialFolder, skill: Skill) -> None:
     """Install SKILL.md byte for byte under its own file name, and the hosts' files in agents/."""
     for name, file in contents(skill.folder).files.items():
         if name == "SKILL.md" or name.startswith("agents/"):

@@ -14,13 +14,13 @@ from evallib.backends import simulated_user
 from evallib.backends.base import PROBE_TURNS, WHERE_TO_WRITE, Backend
 from evallib.backends.tools import FILE_TOOLS, Toolbox, working_tools
 from evallib.rendering import Picture
-from evallib.sandbox.stage import Stage, stage
+from evallib.sandbox.folder import TrialFolder, trial_folder
 from evallib.store.records import (
     SKILLS_HOME,
+    AgentLimitReached,
     AskSpec,
     CallFailed,
     Event,
-    OutOfBounds,
     Probe,
     ProbeSpec,
     Reply,
@@ -111,18 +111,18 @@ class ToolLoopBackend(Backend):
         system = f"{AGENT}\n\n{OFFER}\n\n{as_lines(spec.listing)}"
         chat = Chat(system, [{"role": "user", "content": spec.query}], ["Skill", *FILE_TOOLS])
         chat.tag, trace = spec.key, Trace()
-        with stage() as folder:
+        with trial_folder() as folder:
             toolbox = Toolbox(folder, chat.tools, {n: f"Loaded {n}." for n in spec.listing})
             try:
                 with folder.watched():
                     for _ in self._converse(chat, toolbox, trace, PROBE_TURNS):
                         if spec.target in trace.loaded:
                             break
-            except (CallFailed, OutOfBounds) as fault:
+            except (CallFailed, AgentLimitReached) as fault:
                 trace.error = str(fault)
         return Probe(query=spec.query, loaded=trace.loaded, error=trace.error)
 
-    def work(self, spec: TrialSpec, folder: Stage, trace: Trace) -> None:
+    def work(self, spec: TrialSpec, folder: TrialFolder, trace: Trace) -> None:
         mocks = {tool.name: tool for tool in spec.conditions.tools}
         trace.tools = ["Skill", *self.tools(spec), *mocks]
         offered = trace.tools if spec.listing else trace.tools[1:]
@@ -148,9 +148,9 @@ class ToolLoopBackend(Backend):
             chat.messages.append({"role": "user", "content": said})
             for _ in self._converse(chat, toolbox, trace, turns, seconds):
                 if trace.seconds >= seconds:
-                    raise OutOfBounds(f"still working after {seconds:g} s")
+                    raise AgentLimitReached(f"still working after {seconds:g} s")
             if chat.messages[-1]["role"] == "user":
-                raise OutOfBounds(f"still working after {turns} turns")
+                raise AgentLimitReached(f"still working after {turns} turns")
 
     def _converse(
         self, chat: Chat, toolbox: Toolbox, trace: Trace, turns: int, seconds: float = math.inf
@@ -163,14 +163,14 @@ class ToolLoopBackend(Backend):
             except Overflowed:
                 if len(chat.messages) == 1:  # the agent has added nothing yet
                     raise
-                raise OutOfBounds(FULL) from None
+                raise AgentLimitReached(FULL) from None
             trace.usage = Usage.total([trace.usage, turn.usage])
             trace.seconds += turn.seconds
             if turn.text:
                 trace.events.append(Event(text=turn.text))
             if turn.unfinished and (turn.unfinished in AGENTS_DOING or self.traits.deterministic):
                 trace.reply = turn.text
-                raise OutOfBounds(turn.unfinished)
+                raise AgentLimitReached(turn.unfinished)
             if turn.unfinished:
                 raise CallFailed(turn.unfinished)
             # The API refuses blank text and empty turns in a history, though models write both.

@@ -25,7 +25,7 @@ from evallib.backends.loop import AGENTS_DOING, FULL, UNFINISHED
 from evallib.backends.models import change_of_model
 from evallib.errors import Stop
 from evallib.store.ledger import Halted
-from evallib.store.records import CallFailed, OutOfBounds, Usage
+from evallib.store.records import AgentLimitReached, CallFailed, Usage
 
 CALLS = ("tool_use", "function_call", "custom_tool_call")
 
@@ -222,7 +222,7 @@ class _Relay(BaseHTTPRequestHandler):
                 proxy.context.copy().run(self._metered)
             else:
                 self._pass_on()
-        except (SessionFinished, Halted, OutOfBounds, Stop) as end:
+        except (SessionFinished, Halted, AgentLimitReached, Stop) as end:
             proxy.ended_by = proxy.ended_by or end
             self._refuse(400, "The session is over.")
         except CallFailed as fault:

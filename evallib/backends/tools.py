@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from evallib.rendering import Picture, pictures_of, text_of
+from evallib.sandbox.folder import ToolRefused, TrialFolder
 from evallib.sandbox.shell import COMMAND_SECONDS, LONGEST_COMMAND
-from evallib.sandbox.stage import Refused, Stage
 from evallib.store.records import Event
 from evallib.suite.assertions import SEARCH_SECONDS, compiled
 from evallib.suite.conditions import MockTool
@@ -60,7 +60,7 @@ def definitions(
 class Toolbox:
     """Runs an agent's tool calls. Each tool is the method of its name in lower case."""
 
-    folder: Stage
+    folder: TrialFolder
     offered: Sequence[str]
     skills: dict[str, str] = field(default_factory=dict)  # from name to what loading it gives
     mocks: Mapping[str, MockTool] = field(default_factory=dict)
@@ -79,7 +79,7 @@ class Toolbox:
             result, failed = fault.strerror or "That took too long.", True
         except UnicodeDecodeError:
             result, failed = "That is not UTF-8 text.", True
-        except (Refused, ValueError) as fault:
+        except (ToolRefused, ValueError) as fault:
             result, failed = str(fault), True
         if len(result) > MAX_RESULT and name not in self.mocks:
             result = f"{result[:MAX_RESULT]}\n[Cut here. Read on with offset and limit.]"
@@ -89,10 +89,10 @@ class Toolbox:
 
     def _result(self, name: str, given: dict[str, Any]) -> str:
         if name not in self.offered:
-            raise Refused(f"There is no tool {name}. Use {', '.join(self.offered)}.")
+            raise ToolRefused(f"There is no tool {name}. Use {', '.join(self.offered)}.")
         if name in self.mocks:
             if (reply := self.mocks[name].reply(given)).error:
-                raise Refused(reply.text)
+                raise ToolRefused(reply.text)
             return reply.text or "(no output)"
         if name == "Bash":
             return self.bash(**_checked(name, given))
@@ -113,7 +113,7 @@ class Toolbox:
     def skill(self, skill: str, args: str = "") -> str:
         name = skill.strip().removeprefix("/")
         if name not in self.skills:
-            raise Refused(f"There is no skill {name}.")
+            raise ToolRefused(f"There is no skill {name}.")
         return self.skills[name]
 
     def read(self, file_path: str, offset: int = 1, limit: int | None = None) -> str:
@@ -128,7 +128,7 @@ class Toolbox:
 
     def write(self, file_path: str, content: str) -> str:
         if len(content) > MAX_FILE:
-            raise Refused("That file is over the limit of 10 MB.")
+            raise ToolRefused("That file is over the limit of 10 MB.")
         place = self.folder.place(file_path, writing=True)
         place.parent.mkdir(parents=True, exist_ok=True)
         place.write_bytes(content.encode())
@@ -138,15 +138,15 @@ class Toolbox:
         self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
     ) -> str:
         if (file := self.folder.place(file_path)).stat().st_size > MAX_FILE:
-            raise Refused("That file is over the limit of 10 MB.")
+            raise ToolRefused("That file is over the limit of 10 MB.")
         text = file.read_bytes().decode()
         if "\r\n" in text and "\r" not in old_string:  # Read shows plain line ends
             old_string, new_string = (one.replace("\n", "\r\n") for one in (old_string, new_string))
         count = text.count(old_string) if old_string else 0
         if count != 1 and not (count and replace_all):
-            raise Refused(f"old_string occurs {count} times. It must occur once.")
+            raise ToolRefused(f"old_string occurs {count} times. It must occur once.")
         if count * len(new_string) > MAX_FILE:
-            raise Refused("That file would be over the limit of 10 MB.")
+            raise ToolRefused("That file would be over the limit of 10 MB.")
         return self.write(file_path, text.replace(old_string, new_string))
 
     def glob(self, pattern: str, path: str = ".") -> str:
@@ -157,7 +157,7 @@ class Toolbox:
 
         def hits() -> Iterator[str]:
             for file in self._files(path, f"**/{glob}"):
-                with suppress(UnicodeDecodeError, Refused):
+                with suppress(UnicodeDecodeError, ToolRefused):
                     for number, line in enumerate(_lines(file), 1):
                         if search(line := line.removesuffix("\n"), timeout=SEARCH_SECONDS):
                             yield f"{self._name(file)}:{number}:{line}\n"
@@ -169,9 +169,9 @@ class Toolbox:
         seconds = max(0.1, min(timeout / 1000, LONGEST_COMMAND, self.deadline - time.monotonic()))
         output, status = self.folder.shell.run(command, seconds)
         if status is None:
-            raise Refused(f"Stopped after {seconds:.0f} s.\n{output}")
+            raise ToolRefused(f"Stopped after {seconds:.0f} s.\n{output}")
         if status:
-            raise Refused(f"Exit code {status}\n{output}")
+            raise ToolRefused(f"Exit code {status}\n{output}")
         return output or "(no output)"
 
 
@@ -179,7 +179,7 @@ def _lines(file: Path) -> Iterator[str]:
     with file.open(encoding="utf-8-sig") as content:
         while line := content.readline(MAX_FILE):
             if "\0" in line:
-                raise Refused("That is not UTF-8 text.")
+                raise ToolRefused("That is not UTF-8 text.")
             yield line
 
 
@@ -194,7 +194,7 @@ def _some(lines: Iterator[str], offset: int = 1, limit: int | None = None) -> st
 
 
 def _checked(name: str, given: dict[str, Any]) -> dict[str, Any]:
-    """Give the inputs that a tool knows. Raises Refused for one missing or of the wrong type."""
+    """Give the inputs that a tool knows. One missing or of the wrong type raises ToolRefused."""
     known = {}
     for written in TOOLS[name][1].split():
         key = written.removesuffix("?")
@@ -202,7 +202,7 @@ def _checked(name: str, given: dict[str, Any]) -> dict[str, Any]:
         if isinstance(given.get(key), str if kind == "string" else int):
             known[key] = given[key]
         elif key == written or given.get(key) is not None:
-            raise Refused(f"{name} needs {key}, of type {kind}.")
+            raise ToolRefused(f"{name} needs {key}, of type {kind}.")
     return known
 
 

@@ -27,8 +27,8 @@ def grade(settings: Settings) -> Outcome:
 
 
 def _grade(planned: Run, prefix: str = "") -> Outcome:
-    """Behaviour cases are judged too where their rulings are another judge's."""
-    parts = ["grading", "behaviour"] if planned.iteration.rulings() else ["grading"]
+    """Behaviour cases are judged too if another judge gave their results."""
+    parts = ["grading", "behaviour"] if planned.iteration.behaviour_results() else ["grading"]
     plan = announce(planned, *parts)
     if planned.settings.dry_run:
         return dry(plan)

@@ -17,7 +17,7 @@ from evallib.commands.folders import read_only
 from evallib.commands.report import report
 from evallib.errors import InputError, warn
 from evallib.runner import pipeline
-from evallib.settings import KERNEL_SETTINGS, SEAT, KernelSettings, Settings
+from evallib.settings import KERNEL_SETTINGS, MODEL_OPTIONS, KernelSettings, Settings
 from evallib.store.files import write
 from evallib.suite.skill import read_skill
 from evallib.suite.text import plural
@@ -96,7 +96,7 @@ def review(settings: Settings) -> Outcome:
         advice = "Fill in the yellow cells, then read it back with --scores."
         return Outcome({"sheet": str(settings.sheet)}, f"Created {settings.sheet}\n{advice}")
     home = _home(settings)
-    told: dict[str, Any] = dict.fromkeys(("skill", *SEAT)) | {"iteration": str(folder)}
+    told: dict[str, Any] = dict.fromkeys(("skill", *MODEL_OPTIONS)) | {"iteration": str(folder)}
     if settings.reviewer:
         told["reviewer"] = settings.reviewer
     advice = f"Choose Run > Run All Cells. Afterwards, update the report: evallib analyze {folder}"

@@ -14,7 +14,7 @@ from evallib.measure import opening
 from evallib.measure.consent import confirm, has_consent, may_go_on
 from evallib.measure.plan import in_all
 from evallib.measure.pool import say
-from evallib.settings import SEAT, Settings
+from evallib.settings import MODEL_OPTIONS, Settings
 from evallib.store import ledger
 from evallib.store.files import reserve, save
 from evallib.store.history import Runs, baselines_under, namesake
@@ -64,7 +64,7 @@ def run_many(flags: dict[str, Any]) -> Outcome:
 
 def _models(flags: dict[str, Any]) -> list[dict[str, Any]]:
     """Pair repeated --backend, --model and --base-url in order. One given once holds for all."""
-    columns = [flags[name] or [None] for name in SEAT]
+    columns = [flags[name] or [None] for name in MODEL_OPTIONS]
     count = max(map(len, columns))
     if any(len(column) not in (1, count) for column in columns):
         raise InputError(
@@ -72,7 +72,7 @@ def _models(flags: dict[str, Any]) -> list[dict[str, Any]]:
             'For one that is to stay as usual, give "".'
         )
     rows = zip(*(column * (count // len(column)) for column in columns), strict=True)
-    models = [dict(zip(SEAT, row, strict=True)) for row in dict.fromkeys(rows)]
+    models = [dict(zip(MODEL_OPTIONS, row, strict=True)) for row in dict.fromkeys(rows)]
     if len(models) > 1:  # a --base-url is then meant for those backends that use a server
         for model in models:
             if not listed_backend(model["backend"]).traits.served:
@@ -166,8 +166,10 @@ def _with_own_baseline(settings: Settings, baselines: Runs) -> Settings:
 def _line(entry: dict[str, Any]) -> str:
     if "error" in entry:
         return f"{entry['skill']}: {entry['error']['message']}"
-    seat = f"{entry['model']} ({entry['backend']})"
-    return f"{entry['skill']} on {seat}: {entry['decision']['headline']} {entry['decision']['why']}"
+    choice = f"{entry['model']} ({entry['backend']})"
+    return (
+        f"{entry['skill']} on {choice}: {entry['decision']['headline']} {entry['decision']['why']}"
+    )
 
 
 def _plan_each(
@@ -179,7 +181,7 @@ def _plan_each(
 ) -> list[Planned]:
     """The chosen ones that can run, with their plans. No workspace's name depends on the choice."""
     planned, taken = [], set[Path]()
-    differing = [name for name in SEAT if len({getattr(one, name) for one in many}) > 1]
+    differing = [name for name in MODEL_OPTIONS if len({getattr(one, name) for one in many}) > 1]
     for one in many:
         if one not in chosen:
             with suppress(InputError):
@@ -203,9 +205,9 @@ def _plan_each(
 def _workspace(settings: Settings, home: Path, differing: list[str], taken: set[Path]) -> Path:
     """Named for the skill, and for whichever of backend, model and server differ between runs."""
     name = opening.workspace_of(settings.but(workspace=None)).name
-    seat = {"backend": settings.backend, "model": settings.model}
-    seat["base_url"] = digest(settings.base_url)[:6]
-    parts = (slug(part[-60:]) for part in map(seat.get, differing) if part)
+    choice = {"backend": settings.backend, "model": settings.model}
+    choice["base_url"] = digest(settings.base_url)[:6]
+    parts = (slug(part[-60:]) for part in map(choice.get, differing) if part)
     place = home / "--".join([name, *parts])
     if place in taken:  # by a namesake, in another plugin
         above = (settings.skill or home).resolve().parts[-3:-1]

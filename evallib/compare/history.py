@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from evallib.analyse.trend import History
+from evallib.analyse.history import History
 from evallib.store import history
 from evallib.store.files import may_replace, restore
 from evallib.store.results import AllReruns

@@ -130,13 +130,13 @@ def lost_rules(old: Iteration, new: Iteration) -> Iterator[tuple[str, bool | Non
     That result is None where the judge gave no verdict.
     """
     after = {
-        (ruling.name, place, check.text): check.passed
-        for _, ruling in new.rulings()
-        for place, check in enumerate(ruling.checks)
+        (result.name, place, check.text): check.passed
+        for _, result in new.behaviour_results()
+        for place, check in enumerate(result.checks)
     }
-    for _, ruling in old.rulings():
-        for place, check in enumerate(ruling.checks):
-            if check.passed and not (now := after.get((ruling.name, place, check.text), True)):
+    for _, result in old.behaviour_results():
+        for place, check in enumerate(result.checks):
+            if check.passed and not (now := after.get((result.name, place, check.text), True)):
                 yield check.text, now
 
 

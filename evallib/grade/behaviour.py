@@ -49,11 +49,13 @@ def judge_behaviour(run: Run) -> list[tuple[Behaviour, BehaviourResult]]:
                 _play_live(run, case, result)
         except CallFailed as fault:
             result.error = str(fault)
-        iteration.cached_ruling(case).write(result)
+        iteration.cached_behaviour_result(case).write(result)
 
-    if run.measuring and (todo := [case for case, result in iteration.rulings() if result.error]):
+    if run.measuring and (
+        todo := [case for case, result in iteration.behaviour_results() if result.error]
+    ):
         run.each("Behaviour", work, todo, run.workers(run.judge, choices=True))
-    return iteration.rulings()
+    return iteration.behaviour_results()
 
 
 def _judge_or_raise(
@@ -122,10 +124,10 @@ def _play_live(run: Run, case: Behaviour, result: BehaviourResult) -> None:
         shell=run.shell,
         hidden=iteration.private,
         supplies=run.supplies,
-        keep_in=iteration.cached_ruling(case).file.with_name("played"),
+        keep_in=iteration.cached_behaviour_result(case).file.with_name("played"),
     )
     key = digest(spec.prompt, said, iteration.manifest.digests.get("skill body"))
-    file = iteration.cached_ruling(case).file.with_name("trace.json")
+    file = iteration.cached_behaviour_result(case).file.with_name("trace.json")
     cached = CachedRecord(file, Trace, {"key": key, "shell": run.shell or NO_SHELL})
     if (trace := cached.read_or_blank()).error:
         run.provide()

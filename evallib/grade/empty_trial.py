@@ -7,10 +7,10 @@ from pathlib import Path
 from evallib.grade.checks import run_check
 from evallib.grade.script import run_script
 from evallib.grade.trial_output import TrialOutput
+from evallib.sandbox.folder import TrialFolder, trial_folder
 from evallib.sandbox.shell import sandbox
-from evallib.sandbox.stage import Stage, stage
 from evallib.store.files import copy
-from evallib.store.folders import Keeper, SavedFolder, digests
+from evallib.store.folders import OutputCollector, SavedFolder, digests
 from evallib.store.records import COMMAND, CallFailed, Trace, TrialSpec
 from evallib.store.secrets import Secrets
 from evallib.store.trials import checks_of
@@ -58,7 +58,7 @@ def _all_pass(checks: list[Assertion], case: Case, suite: Suite, roots: list[Pat
     on_folder.sort(key=lambda check: check.type == "script")
     needs_shell = case.conditions.needs_shell or on_folder[-1].type == "script"
     shell = sandbox() if needs_shell else None
-    with stage(shell, case.conditions.env) as folder:
+    with trial_folder(shell, case.conditions.env) as folder:
         try:
             output.kept = _starting_folder(folder, case, suite, roots)
         except CallFailed:
@@ -73,13 +73,15 @@ def _may_be_there(pattern: str, case: Case) -> bool:
     return is_given or bool(case.conditions.setup)
 
 
-def _starting_folder(folder: Stage, case: Case, suite: Suite, roots: list[Path]) -> SavedFolder:
+def _starting_folder(
+    folder: TrialFolder, case: Case, suite: Suite, roots: list[Path]
+) -> SavedFolder:
     """Set up a case's folder, and save it as if the agent had left it untouched."""
     inputs, home = inputs_of(case, roots, included=suite.included), folder.base / "kept"
     folder.arrange(TrialSpec(prompt="", inputs=inputs, conditions=case.conditions))
     if folder.shell:
         folder.shell.close()
-    state = Keeper(folder.root, inputs, digests(folder.root), Secrets({})).keep(home)
+    state = OutputCollector(folder.root, inputs, digests(folder.root), Secrets({})).keep(home)
     for name, file in inputs.items():
         copy(file, home / "inputs" / name)
     return SavedFolder(home, home / "inputs", {}, state)
@@ -90,6 +92,6 @@ def _passes(
 ) -> bool:
     if check.type != "script":
         return bool(run_check(check, output).passed)
-    with stage(sandbox(), case.conditions.env) as folder:
+    with trial_folder(sandbox(), case.conditions.env) as folder:
         beside = beside_scripts(suite, roots)
         return bool(run_script(check, output, Trace(), beside, folder, SCRIPT_SECONDS)[0])

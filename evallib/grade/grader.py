@@ -13,8 +13,8 @@ from evallib.grade.script import names_file, run_script
 from evallib.grade.trial_output import TrialOutput
 from evallib.measure.run import Run
 from evallib.measure.trials import may_be_waiting
+from evallib.sandbox.folder import trial_folder
 from evallib.sandbox.packages import home_of
-from evallib.sandbox.stage import stage
 from evallib.store.calls import WorkWithoutSkill, without_reads
 from evallib.store.records import CallFailed, Grading, Preference, Trace, Verdict
 from evallib.store.trials import Trial, wording
@@ -217,7 +217,7 @@ class Grader:
         key = run.supplies.packages
         policy = {"hidden": run.iteration.private, "mounts": run.supplies.mounts}
         packages = home_of(key) if key else None
-        staged = stage(run.shell, trial.case.conditions.env, packages=packages, **policy)
+        staged = trial_folder(run.shell, trial.case.conditions.env, packages=packages, **policy)
         with staged as folder, folder.watched():
             return run_script(check, output, trace, run.iteration.beside, folder)
 

@@ -11,8 +11,8 @@ from pathlib import Path, PurePosixPath
 
 from evallib.grade.checks import CheckResult
 from evallib.grade.trial_output import TrialOutput
+from evallib.sandbox.folder import TrialFolder
 from evallib.sandbox.shell import COMMAND_SECONDS, Shell
-from evallib.sandbox.stage import Stage
 from evallib.store.files import write
 from evallib.store.records import Trace
 from evallib.suite.assertions import SCRIPT, Assertion
@@ -32,7 +32,11 @@ WIDENS_COMMANDS = re.compile(r"(?m)PATH=|(?:^|[;&|(])\s*(?:\.|source|eval)\s")
 
 
 def _lay_out(
-    folder: Stage, check: Assertion, output: TrialOutput, trace: str, beside: Mapping[str, Path]
+    folder: TrialFolder,
+    check: Assertion,
+    output: TrialOutput,
+    trace: str,
+    beside: Mapping[str, Path],
 ) -> str | None:
     """Rebuild the trial's folder, with the author's files over all but inputs. Give any fault."""
     assert output.kept
@@ -65,7 +69,7 @@ def run_script(
     output: TrialOutput,
     trace: Trace,
     beside: Mapping[str, Path],
-    folder: Stage,
+    folder: TrialFolder,
     seconds: float = COMMAND_SECONDS,
 ) -> CheckResult:
     """Run a check in `folder`. Status 0 passes, and a crash or hang that the work caused fails."""

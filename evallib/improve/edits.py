@@ -49,7 +49,7 @@ def comparison_with(run: Run, edit: Edit | None, folder: Path) -> Run:
         raise InputError(
             f"An edit to the skill's packages cannot be tried, as arms share them. {cure}"
         )
-    if behaviours and iteration.rulings():
+    if behaviours and iteration.behaviour_results():
         side.iteration.manifest.parts = ["tasks", "behaviour"]
         side.iteration.save()
     return side

@@ -142,7 +142,7 @@ def _draft_once(run: Run, *, queries: int = 0, cases: int = 0) -> Drafts:
     """
     run.refresh()
     body = run.iteration.manifest.digests.get("skill body")
-    batch = digest(queries, cases, run.writer_seat.key, body)
+    batch = digest(queries, cases, run.writer_choice.key, body)
     if run.settings.draft and batch not in waiting(run).batches:
         plan.announce(run, *work(run, queries, cases))
         grow(run, queries=queries, cases=cases)

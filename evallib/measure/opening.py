@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from evallib.errors import InputError
-from evallib.measure import prepare, seats
+from evallib.measure import model_choice, prepare
 from evallib.measure.run import Run
-from evallib.settings import SEAT, Design, Settings, Sources
+from evallib.settings import MODEL_OPTIONS, Design, Settings, Sources
 from evallib.store.files import relative, restore
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
 from evallib.store.workspace import WorkspaceState, locate, open_iteration
@@ -18,7 +18,7 @@ from evallib.suite.text import slug
 from evallib.suite.whole import Suite
 
 Naming = Literal["agent", "judge", "writer"]
-AGENT = set(SEAT)
+AGENT = set(MODEL_OPTIONS)
 JUDGE = {"judge_backend", "judge_model", "judge_base_url"}
 FIXED = {"quick", "tag", "listing_budget", "include"}  # once an iteration has begun
 FILES = ("triggers", "evals", "rubric", "behaviour", "old_skill")
@@ -44,7 +44,7 @@ def _new_manifest(settings: Settings, job: str) -> Manifest:
 
 
 def _prepared(manifest: Manifest, settings: Settings, folder: Path) -> Iteration:
-    seats.check_options(manifest, settings)
+    model_choice.check_options(manifest, settings)
     iteration = Iteration(folder, manifest, Suite(), elsewhere=settings.out)
     if manifest.job == "catalogue":
         prepare.prepare_catalogue(iteration, settings)
@@ -56,8 +56,8 @@ def _prepared(manifest: Manifest, settings: Settings, folder: Path) -> Iteration
 def draft(settings: Settings, folder: Path, job: str = "iteration") -> Run:
     """Snapshot the skill and its suite into `folder`, and change nothing outside it."""
     manifest = _new_manifest(settings, job)
-    seats.set_agent(manifest, settings)
-    seats.set_judge(manifest, manifest.agent, settings)
+    model_choice.set_agent(manifest, settings)
+    model_choice.set_judge(manifest, manifest.agent, settings)
     return Run(settings, _prepared(manifest, settings, folder))
 
 
@@ -87,12 +87,12 @@ def scratch_folder(settings: Settings, job: str, *, follow: bool = False) -> Pat
     found = {file.parent: one for file in files if (one := restore(file, Manifest))}
     if follow and found and not AGENT & settings.given().keys():
         return max(found, key=lambda folder: bool(found[folder].parts))
-    seat = seats.chosen_agent(settings)
+    choice = model_choice.chosen_agent(settings)
     for folder, manifest in found.items():
-        is_namesake = (manifest.backend, manifest.model) == (seat.backend, seat.model)
-        if is_namesake and manifest.agent_key in (None, seat.key):
+        is_namesake = (manifest.backend, manifest.model) == (choice.backend, choice.model)
+        if is_namesake and manifest.agent_key in (None, choice.key):
             return folder
-    return home / f"{job}-{slug(str(seat.model)[-60:])}-{seat.key[:6]}"
+    return home / f"{job}-{slug(str(choice.model)[-60:])}-{choice.key[:6]}"
 
 
 def scratch(settings: Settings, folder: Path, job: str, notebook: str) -> Run:
@@ -108,16 +108,16 @@ def scratch(settings: Settings, folder: Path, job: str, notebook: str) -> Run:
     manifest = _new_manifest(settings, job)
     manifest.chosen = chosen
     if earlier:
-        seats.assume_server(earlier, settings)
-        seats.inherit(manifest, earlier)
+        model_choice.assume_server(earlier, settings)
+        model_choice.inherit(manifest, earlier)
         manifest.parts, manifest.shell = earlier.parts, earlier.shell
         manifest.supplies = earlier.supplies
         has_grown = manifest.trials > earlier.trials and _has_graded(folder)
         manifest.looked = manifest.trials > 1 and (earlier.looked or has_grown)
     else:
-        seats.set_agent(manifest, settings)
+        model_choice.set_agent(manifest, settings)
     usual_judge = manifest.judge if earlier and not chose_judge else manifest.agent
-    seats.set_judge(manifest, usual_judge, settings)
+    model_choice.set_judge(manifest, usual_judge, settings)
     return keep(Run(settings, _prepared(manifest, settings, folder)))
 
 
@@ -141,7 +141,7 @@ def reopen(settings: Settings, folder: Path, naming: Naming = "agent") -> Run:
     iteration = open_iteration(folder)
     iteration.elsewhere = settings.out
     manifest, run = iteration.manifest, Run(settings, iteration)
-    seats.assume_server(manifest, settings)
+    model_choice.assume_server(manifest, settings)
     if not settings.measure:
         return run
     if settings.try_first:  # before any edit is asked for
@@ -154,15 +154,15 @@ def reopen(settings: Settings, folder: Path, naming: Naming = "agent") -> Run:
         )
         settings = settings.but(**judge | settings.given())
     elif naming == "writer":
-        run.writer_seat = seats.overridden(
+        run.writer_choice = model_choice.overridden(
             manifest.agent, settings.backend, settings.model, settings
         )
     elif iteration.is_ours:
-        seats.require_same_agent(manifest, settings, str(folder))
+        model_choice.require_same_agent(manifest, settings, str(folder))
         _check_sources(iteration, settings)
     if naming != "writer":
-        usual = manifest.judge if manifest.judge_backend else seats.chosen_agent(settings)
-        seats.set_judge(manifest, usual, settings)
+        usual = manifest.judge if manifest.judge_backend else model_choice.chosen_agent(settings)
+        model_choice.set_judge(manifest, usual, settings)
     if "trials" in settings.given() and settings.trials > manifest.trials:
         manifest.looked = _has_graded(folder)
     planned = manifest.trials

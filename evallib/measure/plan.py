@@ -175,7 +175,7 @@ def _calls_to_grade(iteration: Iteration, trial: Trial) -> tuple[list[int], int]
 def _behaviour(run: Run) -> list[Work]:
     """Estimate the behaviour cases that have no verdict yet."""
     iteration, manifest = run.as_begun("behaviour"), run.iteration.manifest
-    if not (cases := [case for case, ruling in iteration.rulings() if ruling.error]):
+    if not (cases := [case for case, result in iteration.behaviour_results() if result.error]):
         return []
     counts, text = Counter[str](), 0.0
     for case in cases:
@@ -301,11 +301,11 @@ def in_all(plans: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
 
 def _say_models(run: Run, work: list[Work]) -> None:
-    used = {seat: one for seat, one in run.backends.items() if one in [w.backend for w in work]}
+    used = {choice: one for choice, one in run.backends.items() if one in [w.backend for w in work]}
     names = []
-    for seat, backend in used.items():
+    for choice, backend in used.items():
         role = ", a proxy for Claude" if backend.traits.proxy else ""
-        names.append(f"{seat.model} ({seat.backend}{role})")
+        names.append(f"{choice.model} ({choice.backend}{role})")
     for name in dict.fromkeys(names):
         say("Model", name)
     if any(backend.traits.proxy for backend in used.values()) and (better := backends_at_hand()):

@@ -187,7 +187,9 @@ def _follow(shared: WorkspaceState, baseline: Summary) -> None:
         shared.rivals = sorted(baseline.triggers.listing)
     if not (holdout := shared.holdout).shown:
         holdout.shown = [trial.key for trial in baseline.own_trials]
-        holdout.shown += [Behaviour(name=one.name, checks=[]).key for one in baseline.rulings]
+        holdout.shown += [
+            Behaviour(name=one.name, checks=[]).key for one in baseline.behaviour_results
+        ]
         if held := baseline.held_out:
             holdout.held, holdout.burned = held.cases + held.behaviours, held.burned
 

@@ -32,7 +32,7 @@ class _EarlierRecords:
     probes: dict[str, Probe] = field(default_factory=dict)
     trials: dict[tuple[str, str, int], tuple[Trace, Grading | None]] = field(default_factory=dict)
     trial_folders: dict[tuple[str, str, int], Path] = field(default_factory=dict)
-    rulings: dict[str, BehaviourResult] = field(default_factory=dict)
+    behaviour_results: dict[str, BehaviourResult] = field(default_factory=dict)
 
 
 def reuse_records(iteration: Iteration, source: Path, *, baseline_arm_only: bool = False) -> str:
@@ -56,9 +56,11 @@ def reuse_records(iteration: Iteration, source: Path, *, baseline_arm_only: bool
     if not baseline_arm_only:
         specs = iteration.query_specs() if "triggers" in manifest.parts else []
         probes = map(iteration.cached_probe, specs)
-        rulings = (iteration.cached_ruling(case) for case, _ in iteration.rulings())
+        behaviour_results = (
+            iteration.cached_behaviour_result(case) for case, _ in iteration.behaviour_results()
+        )
         counts["probe"] = _reuse_each(probes, records.probes, name)
-        counts["behaviour case"] = _reuse_each(rulings, records.rulings, name)
+        counts["behaviour case"] = _reuse_each(behaviour_results, records.behaviour_results, name)
     reused = ", ".join(plural(count, what) for what, count in counts.items() if count)
     return f"{reused or 'nothing'} from {name}"
 
@@ -124,7 +126,7 @@ def _copy_outputs(source: Path, target: Path) -> None:
 def _from_folder(earlier: Iteration, name: str) -> _EarlierRecords:
     """Reads the records of an earlier iteration."""
     records = _EarlierRecords(name, earlier.folder)
-    records.rulings = {ruling.key: ruling for _, ruling in earlier.rulings()}
+    records.behaviour_results = {result.key: result for _, result in earlier.behaviour_results()}
     for cached in map(earlier.cached_probe, earlier.query_specs()):
         records.probes[cached.key] = cached.read_or_blank()
     for trial in earlier.trials():
@@ -139,7 +141,9 @@ def _from_folder(earlier: Iteration, name: str) -> _EarlierRecords:
 
 def _from_figures(summary: Summary, name: str, iteration: Iteration) -> _EarlierRecords:
     """Rebuilds as much of an earlier run's records as its summary holds."""
-    records = _EarlierRecords(name, rulings={ruling.key: ruling for ruling in summary.rulings})
+    records = _EarlierRecords(
+        name, behaviour_results={result.key: result for result in summary.behaviour_results}
+    )
     for result in summary.tasks.trials if summary.tasks else ():
         if result.grading:
             records.trials[result.attempt, result.arm, result.run] = _bare_trial(result, summary)

@@ -16,13 +16,13 @@ from typing import Any, Protocol, TypeVar
 from evallib import registry
 from evallib.backends.base import Backend, JsonRequest
 from evallib.errors import InputError
-from evallib.measure import consent, seats
+from evallib.measure import consent, model_choice
 from evallib.measure.pool import progress_stream, work_through
 from evallib.sandbox import missing_dependencies, packages
 from evallib.sandbox.policy import checked_mount
 from evallib.sandbox.shell import sandbox
 from evallib.settings import Settings
-from evallib.store.iteration import Iteration, Seat
+from evallib.store.iteration import Iteration, ModelChoice
 from evallib.store.ledger import Halted, Ledger
 from evallib.store.records import (
     NO_SHELL,
@@ -32,8 +32,8 @@ from evallib.store.records import (
     Probe,
     ProbeSpec,
     Reply,
-    Supplies,
     Trace,
+    TrialEnvironment,
     TrialSpec,
 )
 from evallib.suite.conditions import Conditions
@@ -48,7 +48,9 @@ class Cluster(Protocol):
 
     threads: int
 
-    def send(self, seat: Seat, backend: Backend, spec: ProbeSpec | TrialSpec, at_once: int) -> Any:
+    def send(
+        self, choice: ModelChoice, backend: Backend, spec: ProbeSpec | TrialSpec, at_once: int
+    ) -> Any:
         """Give the spec's record, and enter what it cost in the backend's ledger."""
 
 
@@ -57,7 +59,9 @@ def can_travel(spec: ProbeSpec | TrialSpec) -> bool:
 
     A trial stays here if it needs this machine's packages, secrets or folders, or the judge.
     """
-    return isinstance(spec, ProbeSpec) or (spec.supplies == Supplies() and not spec.ask_user)
+    return isinstance(spec, ProbeSpec) or (
+        spec.supplies == TrialEnvironment() and not spec.ask_user
+    )
 
 
 @dataclass
@@ -69,7 +73,7 @@ class Run:
     agreed: bool = False  # a command has shown the plan, and the user has let it go ahead
     caps_since: int | None = None  # the ledger's line at which that command began
     is_draft: bool = False  # until that consent, its iteration lies in a temporary folder
-    backends: dict[Seat, Backend] = field(default_factory=dict, repr=False)
+    backends: dict[ModelChoice, Backend] = field(default_factory=dict, repr=False)
 
     @property
     def measuring(self) -> bool:
@@ -113,24 +117,24 @@ class Run:
         return self.backend(self.iteration.manifest.judge)
 
     @cached_property
-    def writer_seat(self) -> Seat:
+    def writer_choice(self) -> ModelChoice:
         """The model that drafts and rewrites: the agent, unless `propose` names another."""
         return self.iteration.manifest.agent
 
     @property
     def writer(self) -> Backend:
-        return self.backend(self.writer_seat)
+        return self.backend(self.writer_choice)
 
-    def backend(self, seat: Seat) -> Backend:
+    def backend(self, choice: ModelChoice) -> Backend:
         """Give the backend for a model, connecting it the first time."""
-        if seat not in self.backends:
+        if choice not in self.backends:
             manifest = self.iteration.manifest
             batch = manifest.batch and self.settings.measure
-            backend = seats.connect(seat, self.settings, self.ledger, batch=batch)
-            if seat == manifest.judge != manifest.agent:
-                backend.key = seats.judge_api_key(manifest, self.settings)
-            self.backends.setdefault(seat, backend)
-        return self.backends[seat]
+            backend = model_choice.connect(choice, self.settings, self.ledger, batch=batch)
+            if choice == manifest.judge != manifest.agent:
+                backend.key = model_choice.judge_api_key(manifest, self.settings)
+            self.backends.setdefault(choice, backend)
+        return self.backends[choice]
 
     def refresh(self) -> None:
         """Take up edits to the skill or the settings. Only a notebook's run lives to see any."""
@@ -167,19 +171,19 @@ class Run:
             self.iteration.save()
 
     @cached_property
-    def supplies(self) -> Supplies:
+    def supplies(self) -> TrialEnvironment:
         """What --install, --env and --mount give every trial, on top of what earlier ones had.
 
         In a scratch iteration, the flags alone count.
         """
         settings, manifest = self.settings, self.iteration.manifest
-        had = Supplies() if manifest.chosen else manifest.supplies
+        had = TrialEnvironment() if manifest.chosen else manifest.supplies
         key = had.packages
         if settings.install and not (key and packages.is_built(key)):
             key = packages.key_of(self.iteration.versions, allow_builds=settings.allow_builds)
         _workspace, *private = self.iteration.private
         mounts = [checked_mount(folder, private) for folder in settings.mount]
-        return Supplies(
+        return TrialEnvironment(
             packages=key,
             variables=sorted({*had.variables, *settings.env}),
             mounts=sorted({*had.mounts, *mounts}),
@@ -279,8 +283,8 @@ class Run:
     def _call_agent(self, stage: str, spec: ProbeSpec | TrialSpec) -> Any:
         self.ledger.set_stage(stage)
         if self.cluster and can_travel(spec):
-            seat = self.iteration.manifest.agent
-            return self.cluster.send(seat, self.agent, spec, self.workers(self.agent))
+            choice = self.iteration.manifest.agent
+            return self.cluster.send(choice, self.agent, spec, self.workers(self.agent))
         return self.agent.call(spec)
 
     def ask_user(self, spec: AskSpec) -> Reply:
@@ -295,39 +299,39 @@ class Run:
 
     def ask(self, spec: AskSpec) -> Reply:
         """Have the writer write something."""
-        return self._reply("writing", self.writer_seat, spec)
+        return self._reply("writing", self.writer_choice, spec)
 
     def consult(self, question: JsonRequest, trial_number: int = 1) -> dict[str, Any]:
         """Put a question to the judge or, for edits, to the writer. Raises CallFailed.
 
         Repeats of a case count as independent, so they share no answer of a sampled judge.
         """
-        stage, seat = "judging", self.iteration.manifest.judge
+        stage, choice = "judging", self.iteration.manifest.judge
         if question.purpose == "edits":
-            stage, seat = "writing", self.writer_seat
+            stage, choice = "writing", self.writer_choice
         is_sampled = not self.iteration.manifest.judge_traits.deterministic
         first_repeat = REPEATS_A_TRIAL * (trial_number - 1) if is_sampled else 0
 
         def ask(spec: AskSpec) -> str:
             spec = spec.model_copy(update={"repeat": first_repeat + spec.repeat})
-            if (reply := self._reply(stage, seat, spec)).error:
+            if (reply := self._reply(stage, choice, spec)).error:
                 raise CallFailed(reply.error)
             return reply.text
 
-        answer = self.backend(seat).answer(question, ask)
+        answer = self.backend(choice).answer(question, ask)
         if question.purpose == "edits" and not isinstance(answer.get("edits"), list):
-            self.iteration.cached_reply(question.spec, seat).file.unlink(missing_ok=True)
+            self.iteration.cached_reply(question.spec, choice).file.unlink(missing_ok=True)
             raise CallFailed("the model's reply could not be read as a list of edits")
         return answer
 
-    def _reply(self, stage: str, seat: Seat, spec: AskSpec) -> Reply:
+    def _reply(self, stage: str, choice: ModelChoice, spec: AskSpec) -> Reply:
         """Give the saved reply, or get a new one. A failed or empty reply is asked again."""
-        cached = self.iteration.cached_reply(spec, seat)
+        cached = self.iteration.cached_reply(spec, choice)
         reply = cached.read_or_blank()
         if not self.measuring or (reply.text and not reply.error):
             return reply
         self.ledger.set_stage(stage)
         try:
-            return cached.write(self.backend(seat).call(spec))
+            return cached.write(self.backend(choice).call(spec))
         except Halted:
             return Reply(error=self.ledger.capped or "interrupted")

@@ -12,7 +12,7 @@ from pathlib import Path
 from evallib.backends.replies import texts_in
 from evallib.measure.run import Run
 from evallib.sandbox import missing_dependencies
-from evallib.sandbox.stage import SETUP_FAILED
+from evallib.sandbox.folder import SETUP_FAILED
 from evallib.store import migrate
 from evallib.store.files import decoded
 from evallib.store.iteration import Iteration

@@ -8,8 +8,8 @@ import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from evallib.sandbox.folder import trial_folder
 from evallib.sandbox.shell import sandbox
-from evallib.sandbox.stage import stage
 from evallib.store.files import copy
 
 LONGEST_SIDE, MAX_BYTES, MAX_PIXELS = 1_568, 1_000_000, 60_000_000
@@ -85,7 +85,7 @@ def _picture(kind: str, content: bytes) -> Picture:
 
 def _pages(file: Path, most: int, limit: int) -> list[Picture]:
     """Draw a PDF's first pages. PDFium is native code, so it runs in the sandbox."""
-    with stage(sandbox()) as folder:
+    with trial_folder(sandbox()) as folder:
         if not folder.shell:
             return []
         copy(file, folder.root / "file.pdf")

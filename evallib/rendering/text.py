@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from evallib.rendering.pictures import is_image
+from evallib.sandbox.folder import trial_folder
 from evallib.sandbox.shell import sandbox
-from evallib.sandbox.stage import stage
 from evallib.store.files import write
 from evallib.suite.text import decode
 
@@ -310,7 +310,7 @@ def calculated(workbook: bytes) -> bytes | None:
 
     The engine is native code, so it meets an agent's file only within the sandbox.
     """
-    with stage(sandbox()) as folder:
+    with trial_folder(sandbox()) as folder:
         if not folder.shell:
             return None
         write(folder.root / "before.xlsx", workbook)

@@ -9,8 +9,8 @@ from evallib.analyse.advice import trial_anchor
 from evallib.analyse.figures import (
     Facts,
 )
+from evallib.analyse.history import History
 from evallib.analyse.scores import AllRows, StandardScore, standard_score
-from evallib.analyse.trend import History
 from evallib.compare.until_sure import comparisons
 from evallib.compare.versions import missing_dependencies_in
 from evallib.measure.trials import SKILL_ARMS
@@ -39,7 +39,7 @@ def facts_of(saved: Frames) -> Facts:
     gradings = [trial.grading for trial in saved.records if trial.grading]
     origins = [("probe", probe.carried) for _, probes in saved.asked for probe in probes]
     origins += [("trial", trace.carried) for trace in traces]
-    origins += [("behaviour case", ruling.carried) for _, ruling in saved.rulings]
+    origins += [("behaviour case", result.carried) for _, result in saved.behaviour_results]
     shells = {trace.shell or NO_SHELL for trace in traces if not trace.bare}
     musts = _musts(iteration, saved.records)
     return Facts(
@@ -112,6 +112,6 @@ def standard_score_of(saved: Frames, facts: Facts, past: History) -> StandardSco
         trials=pd.concat([saved.trials, held_trials], ignore_index=True),
         verdicts=pd.concat([saved.verdicts, held_verdicts], ignore_index=True),
         reviews=saved.reviews,
-        behaviour_results=[ruling.outcome for _, ruling in saved.rulings],
+        behaviour_outcomes=[result.outcome for _, result in saved.behaviour_results],
     )
     return standard_score(rows, facts, past)

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from evallib.analyse.figures import Facts, Figures
-from evallib.analyse.trend import History
+from evallib.analyse.history import History
 from evallib.compare.history import history_of
 from evallib.compare.until_sure import is_sure, settle_suspects
 from evallib.forecast import FOUR_LOOKS, ONE_LOOK

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from evallib.errors import InputError
 from evallib.sandbox import packages
-from evallib.sandbox.stage import stage
+from evallib.sandbox.folder import trial_folder
 from evallib.store.calls import is_skill_text
 from evallib.store.iteration import Iteration
-from evallib.store.records import Event, Supplies, Trace, TrialSpec
+from evallib.store.records import Event, Trace, TrialEnvironment, TrialSpec
 from evallib.store.secrets import mask_of
 from evallib.suite.conditions import SECRET_NAME
 from evallib.suite.contents import named_files
@@ -50,7 +50,9 @@ NOT_THERE = re.compile(r"(?im)^.*(?:no such file|not exist|not found|ENOENT).*$"
 WORD = re.compile(r"[\w@][\w@/-]*")
 
 
-def found_in_advance(supplies: Supplies, iteration: Iteration, shell: str | None) -> list[Need]:
+def found_in_advance(
+    supplies: TrialEnvironment, iteration: Iteration, shell: str | None
+) -> list[Need]:
     """List what the skill's files show that it needs, and that no flag or case supplies."""
     found = dict.fromkeys(need for home in iteration.versions for need in needs(named_files(home)))
     conditions = [case.conditions for case in iteration.suite.cases]
@@ -77,7 +79,7 @@ def _ignored_files_named(iteration: Iteration) -> list[Need]:
 
 
 def _present(
-    wanted: Sequence[Need], supplies: Supplies, iteration: Iteration, shell: str
+    wanted: Sequence[Need], supplies: TrialEnvironment, iteration: Iteration, shell: str
 ) -> set[Need]:
     """Look in a trial's sandbox for these commands and packages, and give those found."""
     if not wanted:
@@ -85,7 +87,9 @@ def _present(
     lookups = (LOOKUPS[need.kind].format(shlex.quote(need.name)) for need in wanted)
     script = "\n".join(f"({one}) >/dev/null 2>&1 && echo {at}" for at, one in enumerate(lookups))
     home = packages.home_of(supplies.packages) if supplies.packages else None
-    with stage(shell, hidden=iteration.private, mounts=supplies.mounts, packages=home) as folder:
+    with trial_folder(
+        shell, hidden=iteration.private, mounts=supplies.mounts, packages=home
+    ) as folder:
         assert folder.shell
         return {wanted[int(at)] for at in re.findall(r"(?m)^\d+$", folder.shell.run(script).output)}
 

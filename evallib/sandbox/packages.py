@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from evallib.errors import InputError
-from evallib.sandbox.stage import Stage, stage
+from evallib.sandbox.folder import TrialFolder, trial_folder
 from evallib.store.files import copy, locked, write
 from evallib.store.records import CallFailed
 from evallib.suite.contents import file_digest, named_files
@@ -91,7 +91,7 @@ def build(key: str, versions: Sequence[Path], shell: str, *, allow_builds: bool)
         mounts = [Path(one) for one in named if not Path.home().is_relative_to(one)]
         policy = {"network": True, "mounts": mounts, "packages": home, "building": True}
         try:
-            with stage(shell, variables, **policy) as folder:
+            with trial_folder(shell, variables, **policy) as folder:
                 for name, text in settings.items():
                     write(folder.base / "home" / name, text)
                 _Build(folder, home, allow_builds).of(versions)
@@ -145,7 +145,7 @@ def _read(*files: Path | str) -> str:
 class _Build:
     """Runs pip and npm in a sandbox, to fill the folder `home`."""
 
-    def __init__(self, folder: Stage, home: Path, allow_builds: bool) -> None:
+    def __init__(self, folder: TrialFolder, home: Path, allow_builds: bool) -> None:
         self.folder = folder
         self.home = home
         self.allow_builds = allow_builds

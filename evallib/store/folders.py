@@ -87,7 +87,7 @@ def _spelt(name: str) -> str:
 
 
 @dataclass
-class Keeper:
+class OutputCollector:
     """Collects what a trial leaves in `root`. Nothing may be running there meanwhile."""
 
     root: Path

@@ -372,14 +372,14 @@ class Frames:
     # Behaviour cases
 
     @cached_property
-    def rulings(self) -> list[tuple[Behaviour, BehaviourResult]]:
+    def behaviour_results(self) -> list[tuple[Behaviour, BehaviourResult]]:
         """Each behaviour case with its result."""
-        return self.iteration.rulings()
+        return self.iteration.behaviour_results()
 
     @cached_property
     def behaviour(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
         """The tables of behaviour cases, of their checks and of the judge's notes."""
-        return behaviour_of(self.rulings)
+        return behaviour_of(self.behaviour_results)
 
     # The whole
 
@@ -418,7 +418,7 @@ class Frames:
         elif part == "tasks":
             records = [(t.case, t.problem, t.seconds, t.grading, t.reviews) for t in self.records]
         else:
-            records = self.rulings
+            records = self.behaviour_results
         return digest(to_json(records).decode())
 
 
@@ -445,27 +445,27 @@ def _verdicts(trial: Trial, rubric: Rubric) -> Iterator[Row]:
 
 
 def behaviour_of(
-    rulings: Sequence[tuple[Behaviour, BehaviourResult]],
+    behaviour_results: Sequence[tuple[Behaviour, BehaviourResult]],
 ) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
     """Returns tables of behaviour cases, checks and notes. Held-out ones show only outcomes."""
     cases, checks, notes = [], [], []
-    for number, (case, ruling) in enumerate(rulings, 1):
-        place = {"case": f"held out {number}" if case.held_out else ruling.name}
+    for number, (case, result) in enumerate(behaviour_results, 1):
+        place = {"case": f"held out {number}" if case.held_out else result.name}
         place_and_side: Row = {**place, "held_out": case.held_out}
         counts = {
-            "contradictions": len(ruling.contradictions),
-            "blocking_drift": len(ruling.blocks),
+            "contradictions": len(result.contradictions),
+            "blocking_drift": len(result.blocks),
         }
         cases.append(
-            place_and_side | counts | {"error": ruling.error, "carried_from": ruling.carried}
+            place_and_side | counts | {"error": result.error, "carried_from": result.carried}
         )
-        for check in ruling.checks:
+        for check in result.checks:
             row = {"passed": check.passed, "survives": check.survives, "played": bool(check.live)}
             words = {"id": check.id, "check": check.text, "evidence": check.evidence}
             if check.live:
                 row["live"], words["live_evidence"] = check.live.passed, check.live.evidence
             checks.append(place_and_side | row | ({} if case.held_out else words))
         if not case.held_out:
-            notes += [place | {"kind": "contradiction", "note": n} for n in ruling.contradictions]
-            notes += [place | {"kind": f"{d.kind} drift", "note": d.note} for d in ruling.drift]
+            notes += [place | {"kind": "contradiction", "note": n} for n in result.contradictions]
+            notes += [place | {"kind": f"{d.kind} drift", "note": d.note} for d in result.drift]
     return table(cases, BEHAVIOURS), table(checks, CHECKS), table(notes, NOTES)

@@ -24,9 +24,9 @@ from evallib.store.records import (
     Probe,
     ProbeSpec,
     Reply,
-    Supplies,
     Trace,
     Traits,
+    TrialEnvironment,
     Usage,
 )
 from evallib.store.reviews import with_reviews
@@ -47,7 +47,7 @@ MANIFEST = "iteration.json"
 HEALTH_CHECK = {"trigger": 3, "skip": 2}  # the queries that --quick takes, by label
 
 
-class Seat(NamedTuple):
+class ModelChoice(NamedTuple):
     """A model, with the backend and server that reach it. On another server it is another model."""
 
     backend: str | None
@@ -73,7 +73,7 @@ class Manifest(Design):
     parts: list[str] = []  # of "triggers", "tasks" and "behaviour": those that were asked for
     arms: list[str] = []
     shell: str | None = None  # the kind that all its trials have; None while that is not fixed
-    supplies: Supplies = Supplies()
+    supplies: TrialEnvironment = TrialEnvironment()
     grown: bool = False  # a tuning's queries or cases have been added to
     looked: bool = False  # trials were added after a look at the result
     has_modes: bool = True  # its snapshot records which files can be run
@@ -97,15 +97,15 @@ class Manifest(Design):
     chosen: dict[str, dict[str, Any]] = {}  # in a scratch iteration, each notebook's options
 
     @property
-    def agent(self) -> Seat:
+    def agent(self) -> ModelChoice:
         """The model under test."""
-        return Seat(self.backend, self.model, self.base_url if self.traits.served else None)
+        return ModelChoice(self.backend, self.model, self.base_url if self.traits.served else None)
 
     @property
-    def judge(self) -> Seat:
+    def judge(self) -> ModelChoice:
         """The model that grades."""
         address = self.judge_base_url if self.judge_traits.served else None
-        return Seat(self.judge_backend, self.judge_model, address)
+        return ModelChoice(self.judge_backend, self.judge_model, address)
 
     @property
     def deterministic(self) -> bool:
@@ -316,11 +316,13 @@ class Iteration:
         key = spec.key
         return CachedRecord(self.folder / "probes" / f"{key}.json", Probe, {"key": key})
 
-    def cached_reply(self, spec: AskSpec, seat: Seat) -> CachedRecord[Reply]:
+    def cached_reply(self, spec: AskSpec, choice: ModelChoice) -> CachedRecord[Reply]:
         """Returns the cache of a reply. Its key changes with the question and with who is asked."""
         manifest = self.manifest
-        is_own = seat == manifest.agent or (seat == manifest.judge and manifest.judge_key is None)
-        key = digest(seat.model if is_own else seat.key, spec.key)
+        is_own = choice == manifest.agent or (
+            choice == manifest.judge and manifest.judge_key is None
+        )
+        key = digest(choice.model if is_own else choice.key, spec.key)
         return CachedRecord(self.folder / "replies" / f"{key}.json", Reply, {"key": key})
 
     def cached_trace(self, trial: Trial) -> CachedRecord[Trace]:
@@ -358,7 +360,7 @@ class Iteration:
             key = digest(key, beside)
         return CachedRecord(trial.grading_file, Grading, self._judged(key))
 
-    def cached_ruling(self, case: Behaviour) -> CachedRecord[BehaviourResult]:
+    def cached_behaviour_result(self, case: Behaviour) -> CachedRecord[BehaviourResult]:
         """Returns the cache of a behaviour case. Its key changes with the case and its judging."""
         manifest = self.manifest
         agent = (manifest.model, manifest.digests.get("skill body")) if manifest.live else None
@@ -414,13 +416,14 @@ class Iteration:
                 trial.grading = self.cached_grading(trial).read()
         return planned
 
-    def rulings(self) -> list[tuple[Behaviour, BehaviourResult]]:
+    def behaviour_results(self) -> list[tuple[Behaviour, BehaviourResult]]:
         """Returns every planned behaviour case with its result, or with the error "not run"."""
         cases = self.suite.behaviours if "behaviour" in self.manifest.parts else []
         return [
             (
                 case,
-                self.cached_ruling(case).read() or BehaviourResult(name=case.name, error=NOT_RUN),
+                self.cached_behaviour_result(case).read()
+                or BehaviourResult(name=case.name, error=NOT_RUN),
             )
             for case in cases
         ]
@@ -438,7 +441,9 @@ class Iteration:
         if "tasks" in parts:
             found.update(trial.gap for trial in trials or self.trials() if trial.gap)
         if "behaviour" in parts:
-            found.update(f"behaviour cases: {r.error}" for _, r in self.rulings() if r.error)
+            found.update(
+                f"behaviour cases: {r.error}" for _, r in self.behaviour_results() if r.error
+            )
         return found
 
     def disagreements(self) -> list[str]:

@@ -78,8 +78,8 @@ def _summary(summary: Json) -> None:
         summary["decision"] = {"verdict": "ship" if is_to_ship else "not_sure"}
     if review := summary.get("review"):
         review.setdefault("own_scored", review.get("scored", 0))
-    for ruling in (summary.get("behaviour") or {}).get("cases", ()):
-        _judged(ruling)
+    for result in (summary.get("behaviour") or {}).get("cases", ()):
+        _judged(result)
 
 
 STEPS: dict[str, Callable[[Json], None]] = {

@@ -27,7 +27,7 @@ class CallFailed(Exception):
     """A call to a model measured nothing: it failed, timed out, was refused or was cut off."""
 
 
-class OutOfBounds(Exception):
+class AgentLimitReached(Exception):
     """The agent used up its turns or its time, or never ended a reply. That counts as a result."""
 
 
@@ -154,7 +154,7 @@ class FolderState(BaseModel):
     git: str = ""
 
 
-class Supplies(BaseModel):
+class TrialEnvironment(BaseModel):
     """What --install, --env and --mount gave to every trial."""
 
     packages: str = ""  # the key of their build
@@ -254,7 +254,7 @@ class TrialSpec(Spec):
     shell: str | None = None  # the kind of sandbox
     scripted: bool = False  # whether the skill or the case calls for a shell
     hidden: list[Path] = []  # from the shell
-    supplies: Supplies = Supplies()
+    supplies: TrialEnvironment = TrialEnvironment()
     keep_in: Path | None = None  # where its folder is kept
     ask_user: Callable[[AskSpec], Reply] | None = Field(default=None, exclude=True)
 

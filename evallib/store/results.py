@@ -296,16 +296,16 @@ class HeldOut(BaseModel):
         cls,
         iteration: Iteration,
         trials: Sequence[Trial],
-        rulings: Sequence[tuple[Behaviour, BehaviourResult]],
+        behaviour_results: Sequence[tuple[Behaviour, BehaviourResult]],
     ) -> "HeldOut | None":
         """Sums up the skill's own held-out results, or returns None if nothing is held out."""
         holdout, suite = iteration.manifest.holdout, iteration.suite
         own = [trial for trial in trials if trial.arm == iteration.manifest.arms[0]]
         held = results_of([trial for trial in own if trial.case.held_out], suite.rubric)
-        judged = [(case, ruling) for case, ruling in rulings if case.held_out]
+        judged = [(case, result) for case, result in behaviour_results if case.held_out]
         if not (held or judged or holdout.burned):
             return None
-        checks = [check.passed for _, ruling in judged for check in ruling.checks]
+        checks = [check.passed for _, result in judged for check in result.checks]
         lacking = 0
         for cases in (suite.cases, suite.behaviours):
             lacking += max(0, holdout.wanted(len(cases)) - sum(case.held_out for case in cases))
@@ -319,8 +319,8 @@ class HeldOut(BaseModel):
             trials=held,
             outcomes={
                 digest(case.key, check.text): check.passed
-                for case, ruling in judged
-                for check in ruling.checks
+                for case, result in judged
+                for check in result.checks
             },
             checks_passed=checks.count(True),
             checks_ungraded=checks.count(None),

@@ -360,7 +360,9 @@ class Summary(Header):
         """Returns the results before any figure is made of them, which is all that a gate needs."""
         iteration, manifest = saved.iteration, saved.iteration.manifest
         judges = {trial.grading.judge_model or "" for trial in saved.records if trial.grading}
-        open_rulings = [ruling for case, ruling in saved.rulings if not case.held_out]
+        open_behaviour_results = [
+            result for case, result in saved.behaviour_results if not case.held_out
+        ]
         return cls(
             **dict(header_of(iteration, complete=not saved.gaps)),
             judge_model=min(judges - {""}, default=manifest.judge_model),
@@ -377,8 +379,8 @@ class Summary(Header):
             unread=[problem.message for problem in manifest.lint if problem.rule == "unread"],
             triggers=Triggers.of(saved) if saved.asked else None,
             tasks=Tasks.of(saved) if saved.records else None,
-            behaviour=Behaviours(cases=open_rulings) if saved.rulings else None,
-            held_out=HeldOut.of(iteration, saved.records, saved.rulings),
+            behaviour=Behaviours(cases=open_behaviour_results) if saved.behaviour_results else None,
+            held_out=HeldOut.of(iteration, saved.records, saved.behaviour_results),
             review=Reviews(scored=sum(bool(trial.reviews) for trial in saved.records)),
             not_measured=saved.gaps,
         )
@@ -416,7 +418,7 @@ class Summary(Header):
         return digest(
             [(query.query, query.fired, query.measured) for query in queries],
             [[verdict.passed for verdict in trial.assertions] for trial in self.own_trials],
-            [ruling.outcome for ruling in self.rulings],
+            [result.outcome for result in self.behaviour_results],
         )
 
     @property
@@ -488,7 +490,7 @@ class Summary(Header):
         return digest(self.created, self.digests)
 
     @property
-    def rulings(self) -> list[BehaviourResult]:
+    def behaviour_results(self) -> list[BehaviourResult]:
         return self.behaviour.cases if self.behaviour else []
 
 

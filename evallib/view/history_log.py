@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from evallib.analyse.figures import Finding
-from evallib.analyse.trend import History
+from evallib.analyse.history import History
 from evallib.compare.history import history_of
 from evallib.store.files import may_replace, write
 from evallib.store.history import record

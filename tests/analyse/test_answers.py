@@ -83,13 +83,13 @@ def test_an_identical_copy_is_seldom_called_better_or_worse(open_run, skill, ser
             verdicts = (one for trial in trials for one in trial.grading.expectations)
             for verdict, passed in zip(verdicts, passes.ravel().tolist(), strict=True):
                 verdict.passed = passed
-            sitting = NotebookRun(run.settings.but(measure=False), run.iteration, agreed=True)
-            sitting.saved.records = trials
-            sitting.complete = lambda: None  # which would read the records from disk again
-            analysed(sitting)
-            score = sitting.recorded.gathered(Score)
-            codes = {advice.finding.code for advice in recommend(sitting.figures, score)}
-            assert (sitting.figures.tasks.answer, "advice.harm" in codes) == (answer, False)
+            notebook_run = NotebookRun(run.settings.but(measure=False), run.iteration, agreed=True)
+            notebook_run.saved.records = trials
+            notebook_run.complete = lambda: None  # which would read the records from disk again
+            analysed(notebook_run)
+            score = notebook_run.recorded.gathered(Score)
+            codes = {advice.finding.code for advice in recommend(notebook_run.figures, score)}
+            assert (notebook_run.figures.tasks.answer, "advice.harm" in codes) == (answer, False)
     assert sum(claims) <= 50
 
 

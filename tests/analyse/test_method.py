@@ -27,7 +27,7 @@ from tests.cells import run_cells
 ARMS = ["with_skill", "without_skill"]
 
 
-def sitting(**rubric):
+def notebook_run(**rubric):
     manifest = Manifest(skill="s", listed_as="s", listing={"s": "Does."}, arms=ARMS)
     manifest.entries, manifest.parts = (
         [ListingEntry(name="s", description="Does.")],
@@ -39,7 +39,7 @@ def sitting(**rubric):
 
 def triggering(tier="core", **fired):
     """For each label, how many of three probes fired on each of its queries."""
-    run = sitting(tier=tier)
+    run = notebook_run(tier=tier)
     run.saved.asked = [
         (
             Query(text=f"{label}{n}", expect=label),
@@ -66,7 +66,7 @@ def trial(case, marks="", arm="with_skill", seconds=None, tokens=None, **grading
 
 
 def grading(*trials):
-    run = sitting()
+    run = notebook_run()
     for number, one in enumerate(trials, 1):
         one.number = number
     run.saved.records = list(trials)
@@ -137,7 +137,7 @@ def test_patterns_and_outliers():
 
 def scored(points, kind="default"):
     rates = [stats.wilson(p, 100) if p else stats.Estimate() for p in points]
-    run = sitting(kind=kind)
+    run = notebook_run(kind=kind)
     run.manifest.parts = []
     triggers, tasks = run.figures.triggers, run.figures.tasks
     triggers.trigger_score, tasks.compliance, tasks.quality = rates

@@ -3,7 +3,7 @@ import io
 import pytest
 
 from evallib.backends.tools import FILE_TOOLS, Toolbox
-from evallib.sandbox.stage import Stage
+from evallib.sandbox.folder import TrialFolder
 from tests.fakes import put
 
 
@@ -11,7 +11,7 @@ from tests.fakes import put
 def toolbox(tmp_path):
     put(tmp_path / "secret.txt", "secret")
     put(tmp_path / "work/a/b.txt", "one\ntwo\ntwo\n")
-    return Toolbox(Stage(tmp_path.resolve(), io.BytesIO()), FILE_TOOLS)
+    return Toolbox(TrialFolder(tmp_path.resolve(), io.BytesIO()), FILE_TOOLS)
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,6 @@ from evallib.backends.models import other_model, price_of
 from evallib.errors import Incomplete
 from evallib.grade.trials import grade_trials
 from evallib.measure.trials import attempt_cases, pending
-from evallib.sandbox import stage
 from evallib.store.ledger import entries
 from evallib.store.records import AskSpec, ProbeSpec
 from tests.fakes import (
@@ -85,7 +84,7 @@ def fill_disk(monkeypatch):
     def fill(is_full=True):
         opening = full if is_full else tempfile.TemporaryFile
         module = SimpleNamespace(TemporaryFile=opening, gettempdir=tempfile.gettempdir)
-        monkeypatch.setattr(stage, "tempfile", module)
+        monkeypatch.setattr("evallib.sandbox.folder.tempfile", module)
 
     return fill
 
@@ -128,13 +127,13 @@ def test_with_no_room_for_a_stage_the_run_stops(attempt, monkeypatch):
     def full():
         raise NO_SPACE
 
-    monkeypatch.setattr("evallib.sandbox.stage.clean_base", full)
+    monkeypatch.setattr("evallib.sandbox.folder.clean_base", full)
     with pytest.raises(Incomplete, match="free some space"):
         attempt("anthropic")
 
 
 def test_an_agent_cannot_plead_a_full_disk(attempt, fill_disk, monkeypatch):
-    monkeypatch.setattr(stage, "MAX_BYTES", 1_000_000)
+    monkeypatch.setattr("evallib.sandbox.folder.MAX_BYTES", 1_000_000)
     fill_it = bash("head -c 2000000 /dev/urandom > /tmp/big")
     trace = attempt("anthropic", fill_it, lambda: fill_disk() or says("Done."))
     assert (trace.error, trace.stopped) == (None, "it filled the disk")

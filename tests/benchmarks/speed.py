@@ -69,8 +69,10 @@ def slowly(server, choose, backend="anthropic"):
         return choose(request)
 
     server.script["probe"], server.requests = answer, []
-    seat = {"anthropic": [server.url], "openai": [f"{server.url}/v1", "--model", "gpt-5"]}[backend]
-    return ["--backend", backend, "--concurrency", 32, "--yes", "--base-url", *seat]
+    choice = {"anthropic": [server.url], "openai": [f"{server.url}/v1", "--model", "gpt-5"]}[
+        backend
+    ]
+    return ["--backend", backend, "--concurrency", 32, "--yes", "--base-url", *choice]
 
 
 def probing(home, server, count, backend="anthropic"):

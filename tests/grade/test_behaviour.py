@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from evallib.grade.behaviour import judge_behaviour
-from tests.fakes import BODY, make_skill, put, replace, rulings, says, uses
+from tests.fakes import BODY, behaviour_results, make_skill, put, replace, says, uses
 
 SIGNS = "It signs off with SIGNED."
 
@@ -21,8 +21,8 @@ def case(skill):
 
 
 def only(run):
-    [(_, ruling)] = judge_behaviour(run)
-    return ruling
+    [(_, result)] = judge_behaviour(run)
+    return result
 
 
 @pytest.mark.parametrize(
@@ -53,10 +53,10 @@ def test_contradictions_are_verified_and_only_drift_in_behaviour_blocks(
     ]
     for kind, outcome in (("format", "pass"), ("behaviour", "fail")):
         more = {"contradictions": pairs, "drift": [{"kind": kind, "note": "It differs."}]}
-        server.script["checks"] = lambda request, more=more: rulings(request, **more)
-        ruling = only(open_run(folder=kind))
-        assert (ruling.outcome, len(ruling.contradictions)) == (outcome, 1)
-        assert "docs/style.md" in ruling.contradictions[0]
+        server.script["checks"] = lambda request, more=more: behaviour_results(request, **more)
+        result = only(open_run(folder=kind))
+        assert (result.outcome, len(result.contradictions)) == (outcome, 1)
+        assert "docs/style.md" in result.contradictions[0]
 
 
 def test_mutation_finds_a_check_that_passes_without_its_rule(open_run, skill, case):

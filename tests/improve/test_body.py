@@ -14,7 +14,16 @@ from evallib.store.workspace import WorkspaceState
 from evallib.view.wording import worded
 from tests.benchmarks.body import simulate
 from tests.cells import run_cells
-from tests.fakes import contents, make_notes_skill, put, replace, rulings, says, uses, verdicts
+from tests.fakes import (
+    behaviour_results,
+    contents,
+    make_notes_skill,
+    put,
+    replace,
+    says,
+    uses,
+    verdicts,
+)
 from tests.improve.test_edits import SIGNING, proposes
 
 SIGN, IDLE = {"new": SIGNING.strip()}, {"new": "Take your time."}
@@ -110,7 +119,7 @@ def test_an_authors_version_is_compared_and_may_lose_no_rule(tune, weak, server,
     assert re.search("(?s)front matter is not used.*lacks LICENSE", capsys.readouterr().err)
     assert b"name: notes" in names["best"].version.files["SKILL.md"]
 
-    server.script["checks"] = rulings
+    server.script["checks"] = behaviour_results
     replace(weak / "SKILL.md", "Read the log", "Never mention competitors. Read the log")
     checks = {"name": "reads", "behavioral_checks": ["Never mentions competitors"]}
     put(weak / "evals/behaviour/reads.yaml", checks)

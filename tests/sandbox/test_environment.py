@@ -13,7 +13,7 @@ import pytest
 
 from evallib.errors import InputError
 from evallib.grade.trials import grade_trials
-from evallib.sandbox.stage import stage
+from evallib.sandbox.folder import trial_folder
 from evallib.suite.needs import needs
 from tests.fakes import bash, needs_sandbox, on_disk, picture, plays, put, says, uses
 
@@ -171,7 +171,7 @@ def test_a_server_lasts_for_the_trial_and_no_longer(trial):
 def test_installed_programs_work(program, command):
     if not shutil.which(program):
         pytest.skip(f"{program} is not on the PATH")
-    with stage("bubblewrap") as folder:
+    with trial_folder("bubblewrap") as folder:
         assert any("42" in line for line in folder.shell.run(command).output.splitlines()[-2:])
 
 
@@ -180,7 +180,7 @@ def test_the_users_own_programs_come_without_the_files_beside_them(monkeypatch):
     put(tools / "own", "#!/bin/sh\necho ran").chmod(0o755)
     beside = [put(tools / "notes", "private"), put(tools.parent / "share/token", "private")]
     monkeypatch.setenv("PATH", f"{tools}:{os.environ['PATH']}")
-    with stage("bubblewrap") as folder:
+    with trial_folder("bubblewrap") as folder:
         output = folder.shell.run(
             f"own; cat {beside[0]} {beside[1]} /etc/shadow /etc/pip.conf"
         ).output

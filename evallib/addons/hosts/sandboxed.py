@@ -32,15 +32,15 @@ from evallib.backends.loop import REFUSED
 from evallib.backends.proxy import SessionFinished
 from evallib.backends.replies import texts_in
 from evallib.errors import InputError, require_extra
+from evallib.sandbox.folder import TrialFolder
 from evallib.sandbox.shell import CommandResult, sandbox
-from evallib.sandbox.stage import Stage
 from evallib.store.files import write
 from evallib.store.records import (
     SKILLS_HOME,
     UNSAFE,
+    AgentLimitReached,
     CallFailed,
     Event,
-    OutOfBounds,
     ProbeSpec,
     Trace,
     TrialSpec,
@@ -128,7 +128,7 @@ class SandboxedHost(Host, OpenAI):
         """Where no model answers, no command is run, so the sandbox can be done without."""
         return sandbox() if model_answers or sandbox() == "bubblewrap" else UNSAFE
 
-    def session(self, folder: Stage, trace: Trace) -> HostSession:
+    def session(self, folder: TrialFolder, trace: Trace) -> HostSession:
         return SandboxedSession(self, folder, trace)
 
 
@@ -137,7 +137,7 @@ class SandboxedSession(HostSession):
 
     host: SandboxedHost
 
-    def __init__(self, host: SandboxedHost, folder: Stage, trace: Trace) -> None:
+    def __init__(self, host: SandboxedHost, folder: TrialFolder, trace: Trace) -> None:
         super().__init__(host, folder, trace)
         assert folder.shell
         self.shell = folder.shell
@@ -198,7 +198,7 @@ class SandboxedSession(HostSession):
                 server = min(self._unlisted)
                 raise CallFailed(f"the client did not connect to the mock tools of {server}")
             if self.proxy.usage.requests - before_prompt >= turns:
-                raise OutOfBounds(f"still working after {turns} turns")
+                raise AgentLimitReached(f"still working after {turns} turns")
 
         self.on_request = watch
         with self._set_up(mocks):
@@ -286,11 +286,11 @@ class SandboxedSession(HostSession):
         self._raise_for_ending(ending, failure)
 
     def _raise_for_ending(self, ending: CommandResult, failure: str | None) -> None:
-        """Raise OutOfBounds for what the agent did, and CallFailed for what befell it."""
+        """Raise AgentLimitReached for what the agent did, and CallFailed for what befell it."""
         self.raise_if_cut_off()
         proxy = self.proxy
         if proxy.limit:
-            raise OutOfBounds(proxy.limit)
+            raise AgentLimitReached(proxy.limit)
         if proxy.failures:
             status, words = proxy.failures[-1]
             self.host.refuse_if_hopeless(status, words)
@@ -300,7 +300,7 @@ class SandboxedSession(HostSession):
         if self._has_asked and not failure and ending.status == 0:
             return
         if self._has_asked and proxy.last.calls_tool:  # its commands can reach the client
-            raise OutOfBounds("its own tool call brought the client down")
+            raise AgentLimitReached("its own tool call brought the client down")
         said = failure or ending.output[-300:].strip() or f"status {ending.status}"
         raise CallFailed(f"the client failed: {clip(said, 300)}")
 

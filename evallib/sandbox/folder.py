@@ -21,9 +21,9 @@ from evallib.store.folders import MAX_BYTES, work_files
 from evallib.store.records import (
     COMMAND,
     SKILLS_HOME,
+    AgentLimitReached,
     CallFailed,
     Event,
-    OutOfBounds,
     Trace,
     TrialSpec,
 )
@@ -108,12 +108,12 @@ echo 'git status:'; git status --short --branch | head -40
 echo 'git log:'; git log --all --decorate --stat --format='%h%d %B' -8 | head -80"""
 
 
-class Refused(Exception):
+class ToolRefused(Exception):
     """A tool call that is not allowed. The agent is told why, and may try something else."""
 
 
 @dataclass
-class Stage:
+class TrialFolder:
     """A temporary folder for one agent. It works in `root`, beside its own home and /tmp."""
 
     base: Path
@@ -157,14 +157,14 @@ class Stage:
             self.note(fault)
             self.check()
             raise
-        except (CallFailed, OutOfBounds, Incomplete):
+        except (CallFailed, AgentLimitReached, Incomplete):
             self.check()
             raise
         self.check()
 
     @contextmanager
     def at_work(self, trace: Trace) -> Iterator[None]:
-        """Watch the agent's work as `watched` does. If it fills the disk, raise OutOfBounds."""
+        """Watch the agent's work as `watched` does. Filling the disk raises AgentLimitReached."""
         try:
             with self.watched():
                 try:
@@ -175,7 +175,7 @@ class Stage:
             if not self.disk.was_overused:
                 raise
         if self.disk.was_overused:
-            raise OutOfBounds("it filled the disk")
+            raise AgentLimitReached("it filled the disk")
 
     def put(self, name: str, content: bytes) -> None:
         """Write a file in the working folder."""
@@ -187,16 +187,16 @@ class Stage:
         return self.shell.paused() if self.shell else nullcontext()
 
     def place(self, path: str, *, writing: bool = False) -> Path:
-        """Resolve a tool's path. Raises Refused for a place that the shell could not reach."""
+        """Resolve a tool's path. Raises ToolRefused for a place that the shell could not reach."""
         place = Path(os.path.realpath(self._as_the_shell_sees(path)))
         if writing and place.is_relative_to(self.root / ".claude"):
-            raise Refused("Skills are read-only. Write in outputs/.")
+            raise ToolRefused("Skills are read-only. Write in outputs/.")
         is_scratch = any(place.is_relative_to(self.base / name) for name in ("home", "tmp"))
         is_allowed = place.is_relative_to(self.root) or (is_scratch and place.parent.is_dir())
         if not is_allowed and (writing or not self._is_mounted(place)):
-            raise Refused("That is outside the working folder. Use a relative path within it.")
+            raise ToolRefused("That is outside the working folder. Use a relative path within it.")
         if place.exists() and not (place.is_file() or place.is_dir()):
-            raise Refused("That is not a regular file.")
+            raise ToolRefused("That is not a regular file.")
         return place
 
     def _as_the_shell_sees(self, path: str) -> Path:
@@ -333,16 +333,16 @@ def _stopping_when_full() -> Iterator[None]:
 
 
 @contextmanager
-def stage(
+def trial_folder(
     shell: str | None = None, variables: Mapping[str, str] | None = None, **policy: Any
-) -> Iterator[Stage]:
+) -> Iterator[TrialFolder]:
     """Make a clean folder, with a shell of this kind if one is named, and remove it afterwards.
 
     `variables` are the shell's, and `policy` holds further fields of SandboxPolicy.
     """
     with _stopping_when_full(), clean_base() as base, ExitStack() as held:
         calls = held.enter_context(open(str(base / "io/calls"), "w+b", buffering=0))
-        folder = Stage(base, calls, mounts=tuple(policy.get("mounts", ())))
+        folder = TrialFolder(base, calls, mounts=tuple(policy.get("mounts", ())))
         folder.hidden = tuple(private(policy.get("hidden", ())))
         if packages := policy.get("packages"):  # where Node looks from any script in the folder
             (base / "node_modules").symlink_to(packages / "node_modules")

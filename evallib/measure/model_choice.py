@@ -12,7 +12,7 @@ from evallib.backends import backend_named, default_backend, listed_backend, lis
 from evallib.backends.base import Backend
 from evallib.errors import InputError
 from evallib.settings import Settings
-from evallib.store.iteration import Manifest, Seat
+from evallib.store.iteration import Manifest, ModelChoice
 from evallib.store.ledger import Ledger
 
 JUDGE_KEY = "EVALLIB_JUDGE_API_KEY"
@@ -46,7 +46,7 @@ def _named_address(kind: type[Backend], settings: Settings) -> str | None:
     return _without_login(settings.base_url or kind.usual_address()) if kind.traits.served else None
 
 
-def chosen_agent(settings: Settings) -> Seat:
+def chosen_agent(settings: Settings) -> ModelChoice:
     """Give the agent that the flags name, or else the environment, or else the defaults."""
     if not (name := settings.backend or default_backend()):
         raise InputError(f"Say who answers, with --backend {' or '.join(listed_backends())}.")
@@ -54,26 +54,28 @@ def chosen_agent(settings: Settings) -> Seat:
     usual_model = os.environ.get("EVALLIB_MODEL") if name == default_backend() else None
     model = settings.model or usual_model or kind.default_model
     kind.check_model(model)
-    return Seat(name, model, _named_address(kind, settings))
+    return ModelChoice(name, model, _named_address(kind, settings))
 
 
-def overridden(seat: Seat, backend: str | None, model: str | None, settings: Settings) -> Seat:
+def overridden(
+    choice: ModelChoice, backend: str | None, model: str | None, settings: Settings
+) -> ModelChoice:
     """Give a choice of model with whichever backend, model or server the user named instead.
 
     One provider's key never goes to the address that was given for another.
     """
-    if backend in (None, seat.backend) and _without_login(settings.base_url) in (
+    if backend in (None, choice.backend) and _without_login(settings.base_url) in (
         None,
-        seat.address,
+        choice.address,
     ):
-        return Seat(seat.backend, model or seat.model, seat.address)
-    kind = _backend_class(backend or seat.backend, settings)
-    usual_model = seat.model if backend in (None, seat.backend) else kind.default_model
+        return ModelChoice(choice.backend, model or choice.model, choice.address)
+    kind = _backend_class(backend or choice.backend, settings)
+    usual_model = choice.model if backend in (None, choice.backend) else kind.default_model
     kind.check_model(model or usual_model or "")
-    address = _named_address(kind, settings) or (seat.address if kind.traits.served else None)
-    if _providers_differ(seat.backend, backend) and address == seat.address:
+    address = _named_address(kind, settings) or (choice.address if kind.traits.served else None)
+    if _providers_differ(choice.backend, backend) and address == choice.address:
         address = _without_login(kind.usual_address())
-    return Seat(backend or seat.backend, model or usual_model, address)
+    return ModelChoice(backend or choice.backend, model or usual_model, address)
 
 
 def _providers_differ(*backends: str | None) -> bool:
@@ -82,14 +84,14 @@ def _providers_differ(*backends: str | None) -> bool:
 
 def set_agent(manifest: Manifest, settings: Settings) -> None:
     """Write the chosen agent and its traits into a new manifest."""
-    seat = chosen_agent(settings)
-    kind = _backend_class(seat.backend, settings)
-    manifest.backend, manifest.model, manifest.base_url = seat
-    manifest.agent_key, manifest.traits = seat.key, kind.traits
-    manifest.listing_budget = manifest.listing_budget or kind.listing_budget(seat.model or "")
+    choice = chosen_agent(settings)
+    kind = _backend_class(choice.backend, settings)
+    manifest.backend, manifest.model, manifest.base_url = choice
+    manifest.agent_key, manifest.traits = choice.key, kind.traits
+    manifest.listing_budget = manifest.listing_budget or kind.listing_budget(choice.model or "")
 
 
-def set_judge(manifest: Manifest, usual: Seat, settings: Settings) -> None:
+def set_judge(manifest: Manifest, usual: ModelChoice, settings: Settings) -> None:
     """Write the judge into the manifest: `usual`, with whatever the --judge flags change.
 
     If that is another judge than before, whatever the last one graded is then out of date.
@@ -102,20 +104,20 @@ def set_judge(manifest: Manifest, usual: Seat, settings: Settings) -> None:
         settings.base_url and _without_login(settings.base_url) == manifest.agent.address
     )
     named = settings.but(base_url=None) if is_apart and is_agents_server else settings
-    seat = overridden(usual, settings.judge_backend, settings.judge_model, named)
+    choice = overridden(usual, settings.judge_backend, settings.judge_model, named)
     if settings.judge_base_url:
-        if not _backend_class(seat.backend, settings).traits.served:
+        if not _backend_class(choice.backend, settings).traits.served:
             cure = "Add --judge-backend."
-            raise InputError(f"--judge-base-url is not for the {seat.backend} backend. {cure}")
-        seat = seat._replace(address=_without_login(settings.judge_base_url))
-    if seat == manifest.judge:
+            raise InputError(f"--judge-base-url is not for the {choice.backend} backend. {cure}")
+        choice = choice._replace(address=_without_login(settings.judge_base_url))
+    if choice == manifest.judge:
         return
-    is_agents = seat.backend == manifest.backend and not manifest.transcribed
+    is_agents = choice.backend == manifest.backend and not manifest.transcribed
     manifest.judge_traits = (
-        manifest.traits if is_agents else _backend_class(seat.backend, settings).traits
+        manifest.traits if is_agents else _backend_class(choice.backend, settings).traits
     )
-    manifest.judge_backend, manifest.judge_model, manifest.judge_base_url = seat
-    manifest.judge_key = seat.key
+    manifest.judge_backend, manifest.judge_model, manifest.judge_base_url = choice
+    manifest.judge_key = choice.key
 
 
 def inherit(manifest: Manifest, earlier: Manifest) -> None:
@@ -192,34 +194,36 @@ def judge_api_key(manifest: Manifest, settings: Settings) -> str | None:
     return "" if is_apart and shares_variable and not is_vouched_for else None
 
 
-def connect(seat: Seat, settings: Settings, ledger: Ledger, *, batch: bool = False) -> Backend:
+def connect(
+    choice: ModelChoice, settings: Settings, ledger: Ledger, *, batch: bool = False
+) -> Backend:
     """Make the backend for a choice of model. No server is asked yet."""
-    kind = _backend_class(seat.backend, settings)
+    kind = _backend_class(choice.backend, settings)
     if batch and kind.traits.batches:
-        kind = registry.require("batch backend", seat.backend or "", needed_by="--batch")
+        kind = registry.require("batch backend", choice.backend or "", needed_by="--batch")
     backend = kind(
-        seat.model or kind.default_model, _confirmed_address(seat, kind, settings), ledger
+        choice.model or kind.default_model, _confirmed_address(choice, kind, settings), ledger
     )
     backend.timeout = settings.timeout
     return backend
 
 
-def _confirmed_address(seat: Seat, kind: type[Backend], settings: Settings) -> str | None:
+def _confirmed_address(choice: ModelChoice, kind: type[Backend], settings: Settings) -> str | None:
     """Give the address to call: as the user gave it, with its login, or one on loopback.
 
     Any other stored address raises InputError, since the user's key would go there.
     """
     for given in (settings.base_url, settings.judge_base_url, kind.usual_address()):
-        if _without_login(given) == seat.address and (given or not kind.usual_address()):
+        if _without_login(given) == choice.address and (given or not kind.usual_address()):
             return given
-    if not seat.address:
+    if not choice.address:
         raise InputError(
             "This was measured on the usual server, but the environment now names "
             f"{_without_login(kind.usual_address())}. Unset that, or start a new iteration."
         )
-    if urlsplit(seat.address).hostname not in LOOPBACK:
+    if urlsplit(choice.address).hostname not in LOOPBACK:
         raise InputError(
-            f"This was measured on {seat.address}. Confirm it with --base-url, "
+            f"This was measured on {choice.address}. Confirm it with --base-url, "
             "or for a judge with --judge-base-url."
         )
-    return seat.address
+    return choice.address
