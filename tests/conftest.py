@@ -14,7 +14,7 @@ from hypothesis import settings
 import evallib
 from evallib.cli import main
 from evallib.grade.trials import grade_trials
-from evallib.measure import opening
+from evallib.measure.open_run import create_run
 from evallib.measure.trials import attempt_cases
 from evallib.runner.notebook_run import NotebookRun
 from evallib.runner.summary import as_document
@@ -82,7 +82,7 @@ def open_run(skill, server, tmp_path):
 
     def opened(job="iteration", folder="iteration-1", **given):
         usual = {"skill": skill, "backend": "anthropic", "base_url": server.url, "yes": True}
-        return opening.create(Settings.of(usual | given), tmp_path / folder, job)
+        return create_run(Settings.of(usual | given), tmp_path / folder, job)
 
     return opened
 

@@ -5,9 +5,8 @@ from pathlib import Path
 from evallib.commands import Outcome
 from evallib.errors import InputError
 from evallib.improve import capture as capturing
-from evallib.measure import opening
 from evallib.settings import Settings
-from evallib.store.workspace import WorkspaceState
+from evallib.store.workspace import WorkspaceState, workspace_of
 from evallib.suite.find import read_suite
 from evallib.suite.skill import read_skill
 from evallib.suite.text import fold
@@ -28,7 +27,7 @@ def capture(settings: Settings) -> Outcome:
 
 
 def burn(settings: Settings) -> Outcome:
-    skill, workspace = read_skill(settings.skill or ""), opening.workspace_of(settings)
+    skill, workspace = read_skill(settings.skill or ""), workspace_of(settings)
     suite = read_suite(skill, evals=settings.evals, behaviour=settings.behaviour)
     wanted = fold(settings.case or "")
     keys = {fold(str(name)): c.key for c in suite.cases for name in (c.name, c.id)}

@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from evallib.errors import InputError
-from evallib.measure import opening, prepare
-from evallib.measure.opening import Naming
+from evallib.measure import prepare
+from evallib.measure.open_run import draft_run, read_run, reopen_run, save_draft
 from evallib.measure.run import Run
 from evallib.runner import pipeline
 from evallib.settings import Settings
@@ -18,7 +18,11 @@ from evallib.store.files import locked, write
 from evallib.store.iteration import MANIFEST, Iteration
 from evallib.store.snapshot import RevisedIteration, move
 from evallib.store.summary import read_summary
-from evallib.store.workspace import SHARED, WorkspaceState, claim_next, latest
+from evallib.store.workspace import SHARED, WorkspaceState, claim_next, latest, workspace_of
+
+
+class Draft(Run):
+    """A run whose new iteration lies in a temporary folder until its plan is agreed."""
 
 
 def _alone(folder: Path) -> AbstractContextManager[None]:
@@ -29,14 +33,12 @@ def _alone(folder: Path) -> AbstractContextManager[None]:
 @contextmanager
 def planning(settings: Settings, job: str) -> Iterator[Run]:
     """The latest iteration, to resume, or else a draft of the next in a temporary folder."""
-    last = latest(opening.workspace_of(settings, job), job) if settings.resume else None
+    last = latest(workspace_of(settings, job), job) if settings.resume else None
     if settings.against:
         read_summary(settings.against)
     with tempfile.TemporaryDirectory(prefix="evallib-") as temporary:
         if not (last and (last / MANIFEST).exists()):
-            run = opening.draft(settings, Path(temporary), job)
-            run.is_draft = True
-            yield run
+            yield Draft(settings, draft_run(settings, Path(temporary), job).iteration)
             return
         with existing(settings, last) as run:
             if job == "iteration":  # a tuning keeps the suite that it began with
@@ -49,14 +51,16 @@ def planning(settings: Settings, job: str) -> Iterator[Run]:
 
 
 @contextmanager
-def existing(settings: Settings, folder: Path, naming: Naming = "agent") -> Iterator[Run]:
+def existing(
+    settings: Settings, folder: Path, reopen: Callable[[Settings, Path], Run] = reopen_run
+) -> Iterator[Run]:
     """Reopen an iteration to measure in it, held against other commands."""
     with _alone(folder) if folder.is_dir() and not settings.dry_run else nullcontext():
-        yield opening.reopen(settings, folder, naming)
+        yield reopen(settings, folder)
 
 
 def read_only(settings: Settings) -> Run:
-    return opening.reopen(settings.but(measure=False), settings.iteration or Path())
+    return read_run(settings, settings.iteration or Path())
 
 
 @contextmanager
@@ -65,15 +69,15 @@ def agreed(run: Run, prefix: str = "") -> Iterator[Run]:
     pipeline.check(run)
     iteration, since = run.iteration, len(ledger.entries(run.iteration.folder))
     with ExitStack() as undo, ExitStack() as held:
-        if run.is_draft:
-            workspace = opening.workspace_of(run.settings, iteration.manifest.job)
+        if isinstance(run, Draft):
+            workspace = workspace_of(run.settings, iteration.manifest.job)
             kind = prefix or iteration.manifest.job
             used = history.last(workspace) if kind == "iteration" else 0
             folder = claim_next(workspace, kind, used)
             undo.callback(_remove, folder, _restorer(workspace / SHARED))
             held.enter_context(_alone(folder))
             move(iteration, folder)
-            opening.keep(run)
+            save_draft(run)
         else:
             undo.callback(_restorer(iteration.folder / MANIFEST))
             undo.callback(_restorer(iteration.folder / "snapshot" / "suite.json"))

@@ -9,6 +9,7 @@ from evallib.commands.report import report
 from evallib.errors import InputError, warn
 from evallib.grade.behaviour import judge_behaviour
 from evallib.grade.trials import grade_trials, revise
+from evallib.measure.open_run import reopen_to_grade
 from evallib.measure.plan import announce
 from evallib.measure.run import Run
 from evallib.settings import Settings
@@ -17,10 +18,9 @@ from evallib.suite.skill import read_skill
 
 
 def grade(settings: Settings) -> Outcome:
-    """Only a judge is called, so here --backend, --model and --base-url name the judge."""
     if settings.iteration and settings.iteration.suffix == ".jsonl":
         return _grade_transcript(settings, settings.iteration)
-    with existing(settings, settings.iteration or Path(), "judge") as work:
+    with existing(settings, settings.iteration or Path(), reopen_to_grade) as work:
         for note in revise(work):
             warn(note)
         return _grade(work)

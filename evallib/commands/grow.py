@@ -6,13 +6,13 @@ from evallib.commands import Outcome, dry
 from evallib.commands.folders import planning
 from evallib.errors import InputError
 from evallib.improve import growing
-from evallib.measure import opening
+from evallib.measure.open_run import scratch_folder, scratch_run
 from evallib.measure.plan import announce
 from evallib.measure.prepare import skill_has_changed
 from evallib.measure.run import Run
 from evallib.settings import Settings
 from evallib.store.iteration import MANIFEST
-from evallib.store.workspace import latest, open_iteration
+from evallib.store.workspace import latest, open_iteration, workspace_of
 from evallib.suite.skill import read_skill
 from evallib.suite.text import clip, plural
 
@@ -21,9 +21,7 @@ SHOWN_AS = {"trigger": "should load", "skip": "should not", "borderline": "borde
 
 def _drafting(settings: Settings) -> Run:
     """Once its plan is agreed. The replies are kept among the scratch work."""
-    work = opening.scratch(
-        settings, opening.scratch_folder(settings, "iteration"), "iteration", "init"
-    )
+    work = scratch_run(settings, scratch_folder(settings, "iteration"), "iteration", "init")
     work.agreed = True
     return work
 
@@ -57,7 +55,7 @@ def _after_accepting(settings: Settings) -> str:
     command = f"evallib run {settings.skill}"
     if settings.workspace:
         command += f" --workspace {settings.workspace}"
-    last = latest(opening.workspace_of(settings), "iteration")
+    last = latest(workspace_of(settings), "iteration")
     saved = open_iteration(last) if last and (last / MANIFEST).exists() else None
     if not saved or saved.manifest.quick:
         return f"Next, measure the skill with `{command} --until-sure`."

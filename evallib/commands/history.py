@@ -5,10 +5,9 @@ from pathlib import Path
 from evallib.commands import Outcome
 from evallib.compare.history import history_of
 from evallib.errors import InputError
-from evallib.measure import opening
 from evallib.settings import Settings
 from evallib.store.history import FILE
-from evallib.store.workspace import WorkspaceState
+from evallib.store.workspace import WorkspaceState, workspace_of
 from evallib.view import history_log
 from evallib.view.wording import worded
 
@@ -27,7 +26,7 @@ OF_A_ROUND = {
 
 def history(settings: Settings) -> Outcome:
     named = settings.skill or Path()
-    workspace = named if (named / "workspace.json").exists() else opening.workspace_of(settings)
+    workspace = named if (named / "workspace.json").exists() else workspace_of(settings)
     if not (rounds := history_of(workspace).rounds):
         raise InputError(
             f"{workspace} has no finished iteration. Use `evallib run`, or --workspace."

@@ -7,10 +7,10 @@ from typing import Any
 from evallib.analyse.real_use import RealUse
 from evallib.commands import Outcome
 from evallib.errors import InputError
-from evallib.measure import opening
 from evallib.settings import Settings
 from evallib.store import history
 from evallib.store.files import may_replace, unused, write_json
+from evallib.store.workspace import workspace_of
 from evallib.suite.find import read_suite
 from evallib.suite.skill import read_skill
 from evallib.suite.text import clip, plural
@@ -35,7 +35,7 @@ def _save_odd(workspace: Path, odd: list[dict[str, Any]]) -> Path:
 
 
 def monitor(settings: Settings) -> Outcome:
-    skill, workspace = read_skill(settings.skill or ""), opening.workspace_of(settings)
+    skill, workspace = read_skill(settings.skill or ""), workspace_of(settings)
     requests = requests_in(settings.transcripts or Path(), skill)
     queries = read_suite(skill, settings.triggers).queries
     found = RealUse.of(

@@ -8,6 +8,7 @@ from evallib.commands.folders import existing
 from evallib.errors import InputError
 from evallib.improve import edits, proposer
 from evallib.measure import plan
+from evallib.measure.open_run import reopen_to_propose
 from evallib.measure.run import Run
 from evallib.settings import Settings
 from evallib.store.proposals import Edit, Proposals
@@ -15,7 +16,7 @@ from evallib.store.proposals import Edit, Proposals
 
 def propose(settings: Settings) -> Outcome:
     """A stronger model may write the edits. They are tried on the iteration's own."""
-    with existing(settings, settings.iteration or Path(), "writer") as run:
+    with existing(settings, settings.iteration or Path(), reopen_to_propose) as run:
         proposals = Proposals.current(run.iteration)
         is_acting = settings.apply or settings.try_first or settings.edit or settings.reject
         is_asking = not (is_acting and proposals.edits)

@@ -7,12 +7,11 @@ from evallib.analyse.figures import ALL_PASS_ON_NOTHING
 from evallib.analyse.suspects import TRIALS
 from evallib.bundled import DEMO_SKILL
 from evallib.commands import Outcome
-from evallib.commands.folders import planning
+from evallib.commands.folders import Draft, planning
 from evallib.commands.report import measure_and_report
 from evallib.errors import NothingToRun, warn
 from evallib.grade.empty_trial import passes_on_nothing
 from evallib.grade.trials import plan_next_look
-from evallib.measure import opening
 from evallib.measure.plan import announce
 from evallib.measure.pool import say
 from evallib.measure.reuse import reuse_records
@@ -22,7 +21,7 @@ from evallib.store.iteration import Iteration
 from evallib.store.proposals import Proposals
 from evallib.store.summary import read_summary
 from evallib.store.trials import checks_of
-from evallib.store.workspace import WorkspaceState, numbered
+from evallib.store.workspace import WorkspaceState, numbered, workspace_of
 from evallib.suite.contents import input_roots
 from evallib.suite.documents import Problem, warning
 from evallib.suite.lint import capped
@@ -44,7 +43,7 @@ def run(settings: Settings) -> Outcome:
             manifest.parts = [part for part in iteration.available if settings.only in (None, part)]
         if not manifest.parts:
             raise _nothing_to_run(settings, iteration.suite.problems)
-        if work.is_draft:
+        if isinstance(work, Draft):
             _follow_on(work)
         if settings.until_sure and "tasks" in manifest.parts:
             plan_next_look(work, partial(_is_sure, work))
@@ -102,7 +101,7 @@ def _idle_cases(iteration: Iteration) -> list[Problem]:
 def _follow_on(work: Run) -> None:
     """Take from the run before: the reasons for the edits accepted there and, if asked, results."""
     settings, iteration = work.settings, work.iteration
-    workspace = opening.workspace_of(settings)
+    workspace = workspace_of(settings)
     finished = {n: one for n, one in numbered(workspace).items() if (one / "summary.json").exists()}
     last = next(reversed(finished.values()), None)
     if not iteration.manifest.quick:  # which is no round

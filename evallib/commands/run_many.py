@@ -10,7 +10,6 @@ from evallib.backends import listed_backend
 from evallib.commands import Outcome, dry
 from evallib.commands.run import run
 from evallib.errors import InputError, NothingToRun, warn
-from evallib.measure import opening
 from evallib.measure.consent import confirm, has_consent, may_go_on
 from evallib.measure.plan import in_all
 from evallib.measure.pool import say
@@ -19,7 +18,7 @@ from evallib.store import ledger
 from evallib.store.files import reserve, save
 from evallib.store.history import Runs, baselines_under, namesake
 from evallib.store.records import Usage
-from evallib.store.workspace import SELECTION, Selection, latest
+from evallib.store.workspace import SELECTION, Selection, latest, workspace_of
 from evallib.suite.affected import changed_since
 from evallib.suite.find import Survey, require_tags, tags_in
 from evallib.suite.listing import skills_under
@@ -90,7 +89,7 @@ def _alone(settings: Settings, is_chosen: bool, baselines: Runs, selection: Sele
                 raise
             selection.passed_over[_name(settings)] = str(nothing)
     if not settings.dry_run:
-        workspace = opening.workspace_of(settings)
+        workspace = workspace_of(settings)
         reserve(workspace, [SELECTION], "--workspace")
         save(workspace / SELECTION, selection)
     return _result([], selection, None)
@@ -158,7 +157,7 @@ def _with_own_baseline(settings: Settings, baselines: Runs) -> Settings:
     if not baselines:
         return settings
     skill = read_skill(settings.skill or "")
-    place = opening.workspace_of(settings).name
+    place = workspace_of(settings).name
     own = namesake(baselines, skill.stated_name or skill.name, settings.model, place)
     return settings.but(baseline=own)
 
@@ -204,7 +203,7 @@ def _plan_each(
 
 def _workspace(settings: Settings, home: Path, differing: list[str], taken: set[Path]) -> Path:
     """Named for the skill, and for whichever of backend, model and server differ between runs."""
-    name = opening.workspace_of(settings.but(workspace=None)).name
+    name = workspace_of(settings.but(workspace=None)).name
     choice = {"backend": settings.backend, "model": settings.model}
     choice["base_url"] = digest(settings.base_url)[:6]
     parts = (slug(part[-60:]) for part in map(choice.get, differing) if part)
@@ -227,7 +226,7 @@ def _run_each(planned: Sequence[Planned], caps: Settings, selection: Selection) 
                 settings = settings.but(yes=True)
             else:
                 settings = settings.but(max_cost=max(0, ledger.ASK_ABOVE - spent))
-        last = latest(opening.workspace_of(settings), "iteration") if settings.resume else None
+        last = latest(workspace_of(settings), "iteration") if settings.resume else None
         before = Usage.total(ledger.entries(last) if last else [])
         say("Running", f"{_name(settings)} ({number} of {len(planned)})")
         try:

@@ -16,7 +16,6 @@ import yaml
 
 from evallib.compare.versions import Version
 from evallib.errors import InputError
-from evallib.improve.growing import workspace_of
 from evallib.measure.run import Run
 from evallib.store.changes import Changes, together
 from evallib.store.files import Files, as_saved, locked
@@ -95,7 +94,7 @@ class SkillFolder:
 
 def apply_version(run: Run, original: Version, version: Version, reasons: Sequence[str]) -> None:
     """Write a tuned version into the skill, and record the reasons in the workspace."""
-    iteration, workspace = run.iteration, workspace_of(run)
+    iteration, workspace = run.iteration, run.workspace
     with locked(workspace, "workspace"), together() as changes:
         skill, shared = SkillFolder(iteration), WorkspaceState.of(workspace)
         old, new = (without_private(iteration, one.files) for one in (original, version))

@@ -232,7 +232,7 @@ class BodySearch(Tuning[Revision]):
         """People's comments on the latest iteration, as they were when this search began."""
         if kept := restore(file := self.run.iteration.folder / COMMENTS, _Comments):
             return kept.comments
-        found, folder = {}, latest(growing.workspace_of(self.run), "iteration")
+        found, folder = {}, latest(self.run.workspace, "iteration")
         if folder and (folder / MANIFEST).exists():
             found = comments(folder, open_iteration(folder).trials())
         if self.run.measuring:
@@ -346,7 +346,7 @@ class BodySearch(Tuning[Revision]):
         side = self._run_of(version, held_out=True)
         if self.run.measuring:
             # The folder keeps the time at which it was made, so to come back to it is no new use.
-            with WorkspaceState.editing(growing.workspace_of(self.run)) as shared:
+            with WorkspaceState.editing(self.run.workspace) as shared:
                 shared.tested_on[f"{side.iteration.manifest.created} {version.key}"] = self.held
             side.iteration.manifest.looked = not self.deterministic
             grade_trials(side)
@@ -363,7 +363,7 @@ class BodySearch(Tuning[Revision]):
     @property
     def uses(self) -> int:
         """How many tunings these held-out cases have decided."""
-        tested_on = WorkspaceState.of(growing.workspace_of(self.run)).tested_on
+        tested_on = WorkspaceState.of(self.run.workspace).tested_on
         return sum(not set(cases).isdisjoint(self.held) for cases in tested_on.values())
 
     @property

@@ -178,7 +178,7 @@ class Search(Tuning[Candidates]):
         iteration = self.run.iteration
         drafts = growing.grow(self.run, queries=self._to_draft, labelled=True)
         iteration.suite.queries += drafts.queries
-        with WorkspaceState.editing(growing.workspace_of(self.run)) as shared:
+        with WorkspaceState.editing(self.run.workspace) as shared:
             shared.sides = split(iteration.suite.queries, shared.sides | iteration.manifest.sides)
             iteration.manifest.sides = {q.key: shared.sides[q.key] for q in iteration.suite.queries}
         iteration.manifest.grown = True
@@ -365,7 +365,7 @@ class Search(Tuning[Candidates]):
     def label(self, labels: Mapping[str, Label]) -> None:
         """Save a person's labels, for this tuning and in the drafts that wait."""
         save(self.run.iteration.folder / LABELS, _Labels(labels={**self._saved_labels(), **labels}))
-        with Drafts.editing(growing.workspace_of(self.run)) as drafts:
+        with Drafts.editing(self.run.workspace) as drafts:
             drafts.queries = [
                 Query(text=one.text, expect=labels[one.text]) if one.text in labels else one
                 for one in drafts.queries

@@ -10,14 +10,14 @@ from pathlib import Path
 from evallib.improve.drafts import calls_for_queries, draft_golden_path, new_cases, new_queries
 from evallib.improve.editing.drafts import save_cases, unmark_drafts
 from evallib.improve.editing.queries import QueryChange, save_queries
-from evallib.measure import opening, plan
+from evallib.measure import plan
 from evallib.measure.plan import Work, estimate
 from evallib.measure.run import Run
 from evallib.settings import Settings
 from evallib.store.changes import together
 from evallib.store.files import unused, write
 from evallib.store.proposals import DraftCase, Drafts
-from evallib.store.workspace import WorkspaceState
+from evallib.store.workspace import WorkspaceState, workspace_of
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case
 from evallib.suite.contents import folder_digest
@@ -47,14 +47,9 @@ dimensions:
 """
 
 
-def workspace_of(run: Run) -> Path:
-    """Find the workspace that a run belongs to."""
-    return opening.workspace_of(run.settings) if run.settings.skill else run.iteration.folder.parent
-
-
 def waiting(run: Run) -> Drafts:
     """Give the drafts that wait for the author to accept or discard them."""
-    return Drafts.of(workspace_of(run), run.iteration.suite)
+    return Drafts.of(run.workspace, run.iteration.suite)
 
 
 def shortfall(run: Run) -> tuple[int, int]:
@@ -88,13 +83,13 @@ def grow(run: Run, *, queries: int = 0, cases: int = 0, labelled: bool = False) 
     if run.measuring and (lacking := queries - len(wanted(drafts).queries)):
         known = [*suite.queries, *drafts.queries]
         found = new_queries(run, known, drafts.former_queries, lacking, labelled=labelled)
-        with Drafts.editing(workspace_of(run)) as saved:
+        with Drafts.editing(run.workspace) as saved:
             saved.queries += found
         drafts.queries += found
     if run.measuring and (lacking := cases - len(wanted(drafts).cases)):
         prompts = [case.prompt for case in suite.cases] + [case.prompt for case in drafts.cases]
         new = new_cases(run, prompts, drafts.former_prompts, lacking)
-        with Drafts.editing(workspace_of(run)) as saved:
+        with Drafts.editing(run.workspace) as saved:
             saved.cases += new
         drafts.cases += new
     return wanted(drafts)
@@ -120,7 +115,7 @@ def add_cases(run: Run, count: int) -> None:
         case.held_out = False
     manifest.holdout.divide(iteration.suite.cases)
     manifest.grown = True
-    with WorkspaceState.editing(workspace_of(run)) as shared:
+    with WorkspaceState.editing(run.workspace) as shared:
         shared.adopt(iteration, rivals=False)
     iteration.save()
 
@@ -147,7 +142,7 @@ def _draft_once(run: Run, *, queries: int = 0, cases: int = 0) -> Drafts:
         plan.announce(run, *work(run, queries, cases))
         grow(run, queries=queries, cases=cases)
         if run.measuring:
-            with Drafts.editing(workspace_of(run)) as saved:
+            with Drafts.editing(run.workspace) as saved:
                 saved.batches.append(batch)
     return waiting(run)
 
@@ -157,7 +152,7 @@ def apply(run: Run, queries: list[Query], cases: list[DraftCase]) -> None:
     save(
         run.settings.but(skill=run.iteration.source("skill")), Drafts(queries=queries, cases=cases)
     )
-    forget(workspace_of(run), queries, cases)
+    forget(run.workspace, queries, cases)
 
 
 def save(settings: Settings, new: Drafts, accepted: Sequence[Query | Case] = ()) -> None:
@@ -179,7 +174,7 @@ def accept(settings: Settings) -> tuple[list[Query], list[Case], Drafts]:
     Give the suite's queries and cases that were accepted, and the drafts that were added.
     """
     suite = read_suite(read_skill(settings.skill or ""), settings.triggers, settings.evals)
-    workspace = opening.workspace_of(settings)
+    workspace = workspace_of(settings)
     queries = [query for query in suite.queries if query.labelled_by == MODEL]
     cases = [case for case in suite.cases if case.labelled_by == MODEL]
     new = Drafts.of(workspace, suite).accepted() if settings.apply else Drafts()
@@ -245,5 +240,5 @@ def scaffold(skill: Skill, run: Run | None, *, more: bool = False) -> dict[str, 
         )
     created = [str(write(file, text)) for file, text in files.items() if not file.exists()]
     if run:
-        forget(workspace_of(run), drafted if "triggers" not in found else [], tasks)
+        forget(run.workspace, drafted if "triggers" not in found else [], tasks)
     return {"created": created, "kept": [str(path) for path in found.values()]}

@@ -36,6 +36,7 @@ from evallib.store.records import (
     TrialEnvironment,
     TrialSpec,
 )
+from evallib.store.workspace import workspace_of
 from evallib.suite.conditions import Conditions
 
 Item = TypeVar("Item")
@@ -72,7 +73,6 @@ class Run:
     iteration: Iteration
     agreed: bool = False  # a command has shown the plan, and the user has let it go ahead
     caps_since: int | None = None  # the ledger's line at which that command began
-    is_draft: bool = False  # until that consent, its iteration lies in a temporary folder
     backends: dict[ModelChoice, Backend] = field(default_factory=dict, repr=False)
 
     @property
@@ -84,6 +84,11 @@ class Run:
     def stopped_by(self) -> str:
         """Why work is unfinished."""
         return self.ledger.capped or "calls failed or were not made"
+
+    @property
+    def workspace(self) -> Path:
+        """The folder that holds this skill's iterations."""
+        return workspace_of(self.settings) if self.settings.skill else self.iteration.folder.parent
 
     @property
     def out(self) -> Path:

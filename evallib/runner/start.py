@@ -7,7 +7,8 @@ from typing import Any
 
 from evallib.bundled import DEMO_SKILL, any_is_edited
 from evallib.errors import Incomplete, InputError, warn
-from evallib.measure import opening, prepare
+from evallib.measure import prepare
+from evallib.measure.open_run import create_run, read_run, reopen_run, scratch_folder, scratch_run
 from evallib.measure.run import Run
 from evallib.runner.notebook_run import NotebookRun
 from evallib.runner.parameters import parameters_in
@@ -53,7 +54,7 @@ def finish(run: Run, *parts: str, missing: Counter[str] | None = None) -> None:
 
 def _under_command(told: KernelSettings) -> NotebookRun:
     settings = Settings.of(told.settings)
-    iteration = opening.reopen(settings.but(measure=False), settings.iteration or Path()).iteration
+    iteration = read_run(settings, settings.iteration or Path()).iteration
     return NotebookRun(
         settings,
         iteration,
@@ -110,17 +111,17 @@ class _Opener:
         if not settings.measure or not settings.skill:
             cure = "Check the path or, to begin one there, also set `skill`."
             raise InputError(f"There is no iteration at {folder}. {cure}")
-        return opening.create(settings, folder, self.job)
+        return create_run(settings, folder, self.job)
 
     def _scratch(self, settings: Settings, notebook: str) -> Run:
         settings = _with_default_skill(settings, self.job)
         only_follows = self.reuse or not settings.measure
-        folder = opening.scratch_folder(settings, self.job, follow=only_follows)
+        folder = scratch_folder(settings, self.job, follow=only_follows)
         if only_follows and (folder / MANIFEST).exists():
-            run = opening.reopen(settings, folder)
+            run = reopen_run(settings, folder)
             if not (prepare.edited_sources(run.iteration, settings.skill) and settings.measure):
                 return _reopen(settings, folder)
-        return opening.scratch(settings, folder, self.job, notebook)
+        return scratch_run(settings, folder, self.job, notebook)
 
 
 def _has_new_suite_file(run: Run) -> bool:
@@ -152,7 +153,7 @@ def _overruled_by_review(settings: Settings) -> Settings:
 
 
 def _reopen(settings: Settings, folder: Path) -> Run:
-    run = opening.reopen(settings, folder)
+    run = reopen_run(settings, folder)
     if changed := prepare.edited_sources(run.iteration, settings.skill):
         names = " and ".join(changed)
         warn(

@@ -10,9 +10,11 @@ from pydantic import BaseModel
 
 from evallib import registry
 from evallib.errors import InputError
+from evallib.settings import Settings
 from evallib.store.files import locked, reserve, restore, save
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
 from evallib.suite.queries import Side
+from evallib.suite.skill import read_skill
 from evallib.suite.split import Holdout
 from evallib.suite.whole import Suite
 
@@ -73,6 +75,16 @@ class WorkspaceState(BaseModel):
         )
         if rivals and not self.rivals:
             self.rivals = sorted(rival.name for rival in iteration.rivals)
+
+
+def workspace_of(settings: Settings, job: str = "iteration") -> Path:
+    """Find the workspace of the skill that the settings name, or of their catalogue."""
+    if not settings.skill:
+        raise InputError("Name the skill's folder.")
+    if job == "catalogue":
+        return locate(settings.skill.resolve().name, settings.skill, settings.workspace)
+    skill = read_skill(settings.skill)
+    return locate(skill.stated_name or skill.name, skill.folder, settings.workspace)
 
 
 def locate(name: str, subject: Path, chosen: Path | None) -> Path:

@@ -211,7 +211,7 @@ def query_editor(
     run.refresh()
     dealt_with = {query.key for query in growing.waiting(run).former_queries}
     drafts = [draft for draft in drafts if draft.key not in dealt_with]
-    retire = partial(growing.forget, growing.workspace_of(run), drafts, [])
+    retire = partial(growing.forget, run.workspace, drafts, [])
     display(QueryEditor(read_skill(folder), run.settings.triggers, drafts, mined, retire).widget)
 
 
@@ -247,7 +247,7 @@ class CaseEditor:
         in_suite = [case for case in accepted if isinstance(case, Case)]
         growing.save(self.run.settings.but(skill=self.skill.folder), new, in_suite)
         settled = [case for case, _ in chosen if isinstance(case, DraftCase)]
-        growing.forget(growing.workspace_of(self.run), [], settled)
+        growing.forget(self.run.workspace, [], settled)
         for pair in chosen:
             pair[1].disabled = True
             self.open.remove(pair)

@@ -3,11 +3,11 @@
 import shutil
 
 import pytest
-from tests.ollama import ollama
 
 from evallib.errors import InputError
 from evallib.measure.probes import probe_queries
 from evallib.store.records import AskSpec
+from tests.addons.ollama import ollama
 
 pytestmark = pytest.mark.skipif(not shutil.which("ollama"), reason="ollama is not on the PATH")
 

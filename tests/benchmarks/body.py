@@ -20,7 +20,7 @@ from evallib.bundled import DATASETS
 from evallib.forecast import FOUR_LOOKS, LOOKS
 from evallib.improve import BodySearch
 from evallib.improve.body import Attempt, Revision
-from evallib.measure import opening
+from evallib.measure.open_run import create_run
 from evallib.settings import Settings
 from evallib.store.proposals import Edit
 from evallib.suite.split import ONE_IN
@@ -123,7 +123,7 @@ def real(home, name):
     given["workspace"] = home / f"{name}-workspace"
 
     def opened(folder):
-        return BodySearch(opening.create(Settings.of(given), home / f"{name}-{folder}", "body"))
+        return BodySearch(create_run(Settings.of(given), home / f"{name}-{folder}", "body"))
 
     whole = opened("whole")
     with_rule = whole.begin().pass_rate

@@ -14,7 +14,7 @@ import torch
 from evallib.addons.local import backend as local
 from evallib.addons.local import engine, prompts
 from evallib.bundled import DEMO_SKILL
-from evallib.measure import opening
+from evallib.measure.open_run import create_run
 from evallib.settings import Settings
 from evallib.store.records import ProbeSpec
 from evallib.suite import listing
@@ -23,7 +23,7 @@ from tests.benchmarks.labels import CORPUS
 
 
 def demo(home):
-    return opening.create(Settings.of({"skill": DEMO_SKILL, "workspace": home}), home / "run")
+    return create_run(Settings.of({"skill": DEMO_SKILL, "workspace": home}), home / "run")
 
 
 def generated(loaded, spec):

@@ -10,11 +10,11 @@ import time
 from pathlib import Path
 
 import pandas as pd
-from tests.ollama import ollama
 
 from evallib.addons.local.backend import Local
 from evallib.addons.openai_chat import OpenAI
 from evallib.errors import InputError
+from tests.addons.ollama import ollama
 from tests.benchmarks.labels import labelled, probed
 from tests.benchmarks.speed import timed
 

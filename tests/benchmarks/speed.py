@@ -21,7 +21,7 @@ import psutil
 
 from evallib.bundled import DATASETS
 from evallib.grade.trials import grade_trials
-from evallib.measure import opening
+from evallib.measure.open_run import create_run
 from evallib.settings import Settings
 from tests.benchmarks.reading import queries
 from tests.fakes import Server, make_notes_skill, make_skill, put, says, uses
@@ -122,7 +122,7 @@ def analyze(home, server):
     given = {"skill": make_notes_skill(home / "skills", cases=200), "trials": 5, "hold_out": 0}
     given |= {"backend": "anthropic", "base_url": server.url, "workspace": home / "workspace"}
     given["yes"] = True
-    grade_trials(opening.create(Settings.of(given), folder := home / "workspace/iteration-1"))
+    grade_trials(create_run(Settings.of(given), folder := home / "workspace/iteration-1"))
     seconds, _ = timed("-m", "evallib", "analyze", folder)
     with sync_playwright() as driver:
         page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()

@@ -160,7 +160,7 @@ from evallib.measure import opening
 from evallib.settings import Settings
 from pathlib import Path
 given = {"skill": sys.argv[1], "backend": "anthropic", "base_url": sys.argv[2]}
-trials = grade_trials(opening.create(Settings.of(given), Path("iteration-1")))
+trials = grade_trials(create_run(Settings.of(given), Path("iteration-1")))
 peak = [line for line in open("/proc/self/status") if "VmHWM" in line][0].split()[1]
 print([[trial.grading.pass_rate for trial in trials], int(peak) // 1000])
 """

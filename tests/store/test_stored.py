@@ -4,7 +4,7 @@ import pytest
 
 from evallib.errors import InputError
 from evallib.grade.trials import grade_trials
-from evallib.measure import opening
+from evallib.measure.open_run import reopen_run
 from evallib.settings import Settings
 from evallib.store.workspace import open_iteration
 from evallib.suite.skill import read_skill
@@ -42,9 +42,9 @@ def test_an_iteration_keeps_its_model_and_sends_the_key_to_no_stored_stranger(op
     folder = open_run(base_url="https://me:pw@proxy.invalid").iteration.folder
     assert b"pw" not in (folder / "iteration.json").read_bytes()
     with pytest.raises(InputError, match="Confirm it with --base-url"):
-        opening.reopen(Settings.of({}), folder).agent.check()
+        reopen_run(Settings.of({}), folder).agent.check()
     with pytest.raises(InputError, match="measured with the model"):
-        opening.reopen(Settings.of({"model": "another"}), folder)
+        reopen_run(Settings.of({"model": "another"}), folder)
 
 
 def test_other_tools_find_no_empty_rate_and_peoples_verdicts(open_run, skill, server):

@@ -1,9 +1,9 @@
-"""From settings to a run: on a new iteration, on a scratch one, or on one that exists."""
+"""Opens a `Run` from settings: on a new iteration, on a scratch one, or on one that exists."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from evallib.errors import InputError
 from evallib.measure import model_choice, prepare
@@ -11,26 +11,16 @@ from evallib.measure.run import Run
 from evallib.settings import MODEL_OPTIONS, Design, Settings, Sources
 from evallib.store.files import relative, restore
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
-from evallib.store.workspace import WorkspaceState, locate, open_iteration
+from evallib.store.workspace import WorkspaceState, open_iteration, workspace_of
 from evallib.suite.contents import paths_from_skill
 from evallib.suite.skill import read_skill
 from evallib.suite.text import slug
 from evallib.suite.whole import Suite
 
-Naming = Literal["agent", "judge", "writer"]
 AGENT = set(MODEL_OPTIONS)
 JUDGE = {"judge_backend", "judge_model", "judge_base_url"}
 FIXED = {"quick", "tag", "listing_budget", "include"}  # once an iteration has begun
 FILES = ("triggers", "evals", "rubric", "behaviour", "old_skill")
-
-
-def workspace_of(settings: Settings, job: str = "iteration") -> Path:
-    if not settings.skill:
-        raise InputError("Name the skill's folder.")
-    if job == "catalogue":
-        return locate(settings.skill.resolve().name, settings.skill, settings.workspace)
-    skill = read_skill(settings.skill)
-    return locate(skill.stated_name or skill.name, skill.folder, settings.workspace)
 
 
 def _except(options: Mapping[str, Any], names: set[str]) -> dict[str, Any]:
@@ -53,7 +43,7 @@ def _prepared(manifest: Manifest, settings: Settings, folder: Path) -> Iteration
     return iteration
 
 
-def draft(settings: Settings, folder: Path, job: str = "iteration") -> Run:
+def draft_run(settings: Settings, folder: Path, job: str = "iteration") -> Run:
     """Snapshot the skill and its suite into `folder`, and change nothing outside it."""
     manifest = _new_manifest(settings, job)
     model_choice.set_agent(manifest, settings)
@@ -61,7 +51,7 @@ def draft(settings: Settings, folder: Path, job: str = "iteration") -> Run:
     return Run(settings, _prepared(manifest, settings, folder))
 
 
-def keep(run: Run) -> Run:
+def save_draft(run: Run) -> Run:
     """Save a drafted iteration. Its workspace then keeps to its split, rivals and held-out set."""
     iteration, settings = run.iteration, run.settings
     if iteration.manifest.job != "catalogue" and not settings.dry_run:
@@ -71,10 +61,10 @@ def keep(run: Run) -> Run:
     return run
 
 
-def create(settings: Settings, folder: Path, job: str = "iteration") -> Run:
+def create_run(settings: Settings, folder: Path, job: str = "iteration") -> Run:
     if settings.skill and folder.resolve().is_relative_to(settings.skill.resolve()):
         raise InputError(f"{folder} is inside the skill. Choose a folder outside it.")
-    return keep(draft(settings, folder, job))
+    return save_draft(draft_run(settings, folder, job))
 
 
 def scratch_folder(settings: Settings, job: str, *, follow: bool = False) -> Path:
@@ -95,7 +85,7 @@ def scratch_folder(settings: Settings, job: str, *, follow: bool = False) -> Pat
     return home / f"{job}-{slug(str(choice.model)[-60:])}-{choice.key[:6]}"
 
 
-def scratch(settings: Settings, folder: Path, job: str, notebook: str) -> Run:
+def scratch_run(settings: Settings, folder: Path, job: str, notebook: str) -> Run:
     """Snapshot the skill as it is now. Saved records stay, as does what other notebooks chose."""
     earlier = restore(folder / MANIFEST, Manifest)
     chosen = dict(earlier.chosen) if earlier else {}
@@ -118,7 +108,7 @@ def scratch(settings: Settings, folder: Path, job: str, notebook: str) -> Run:
         model_choice.set_agent(manifest, settings)
     usual_judge = manifest.judge if earlier and not chose_judge else manifest.agent
     model_choice.set_judge(manifest, usual_judge, settings)
-    return keep(Run(settings, _prepared(manifest, settings, folder)))
+    return save_draft(Run(settings, _prepared(manifest, settings, folder)))
 
 
 def _has_graded(folder: Path) -> bool:
@@ -136,33 +126,51 @@ def _merged(chosen: Mapping[str, Mapping[str, Any]], folder: Path) -> dict[str, 
     }
 
 
-def reopen(settings: Settings, folder: Path, naming: Naming = "agent") -> Run:
-    """Nothing is saved yet. `naming` says whose backend, model and server the settings give."""
+def read_run(settings: Settings, folder: Path) -> Run:
+    """Open an iteration as it is saved, to read it."""
     iteration = open_iteration(folder)
     iteration.elsewhere = settings.out
-    manifest, run = iteration.manifest, Run(settings, iteration)
-    model_choice.assume_server(manifest, settings)
+    return Run(settings.but(measure=False), iteration)
+
+
+def reopen_run(settings: Settings, folder: Path) -> Run:
+    """Open an iteration to carry on with its own agent. Nothing is saved yet."""
     if not settings.measure:
-        return run
-    if settings.try_first:  # before any edit is asked for
-        open_cases = (case for case in iteration.suite.cases if not case.held_out)
-        run.require_network(case.conditions for case in open_cases)
-    if naming == "judge":
-        judge = {"judge_backend": settings.backend, "judge_model": settings.model}
-        judge["judge_base_url"] = (
-            settings.base_url if manifest.judge_traits.served or settings.backend else None
-        )
-        settings = settings.but(**judge | settings.given())
-    elif naming == "writer":
-        run.writer_choice = model_choice.overridden(
-            manifest.agent, settings.backend, settings.model, settings
-        )
-    elif iteration.is_ours:
-        model_choice.require_same_agent(manifest, settings, str(folder))
-        _check_sources(iteration, settings)
-    if naming != "writer":
-        usual = manifest.judge if manifest.judge_backend else model_choice.chosen_agent(settings)
-        model_choice.set_judge(manifest, usual, settings)
+        return read_run(settings, folder)
+    run = _reopened(settings, folder)
+    if run.iteration.is_ours:
+        model_choice.require_same_agent(run.iteration.manifest, settings, str(folder))
+        _check_sources(run.iteration, settings)
+    _choose_judge(run.iteration.manifest, settings)
+    return run
+
+
+def reopen_to_grade(settings: Settings, folder: Path) -> Run:
+    """Only a judge will be called, so --backend, --model and --base-url name the judge."""
+    run = _reopened(settings, folder)
+    manifest = run.iteration.manifest
+    judge = {"judge_backend": settings.backend, "judge_model": settings.model}
+    if manifest.judge_traits.served or settings.backend:
+        judge["judge_base_url"] = settings.base_url
+    _choose_judge(manifest, settings.but(**judge | settings.given()))
+    return run
+
+
+def reopen_to_propose(settings: Settings, folder: Path) -> Run:
+    """Here --backend, --model and --base-url name the model that writes the edits."""
+    run = _reopened(settings, folder)
+    if settings.try_first:  # refuse before any edit is paid for
+        run.require_network(c.conditions for c in run.iteration.suite.cases if not c.held_out)
+    agent = run.iteration.manifest.agent
+    run.writer_choice = model_choice.overridden(agent, settings.backend, settings.model, settings)
+    return run
+
+
+def _reopened(settings: Settings, folder: Path) -> Run:
+    """Open an iteration, and take up those new options that may change once it has begun."""
+    iteration = read_run(settings, folder).iteration
+    manifest = iteration.manifest
+    model_choice.assume_server(manifest, settings)
     if "trials" in settings.given() and settings.trials > manifest.trials:
         manifest.looked = _has_graded(folder)
     planned = manifest.trials
@@ -172,7 +180,12 @@ def reopen(settings: Settings, folder: Path, naming: Naming = "agent") -> Run:
         manifest.trials = planned  # a trial that was made always counts
     added = [arm for arm in settings.arm if arm != "old_skill"]
     manifest.arms = list(dict.fromkeys(manifest.arms + added))
-    return run
+    return Run(settings, iteration)
+
+
+def _choose_judge(manifest: Manifest, settings: Settings) -> None:
+    usual = manifest.judge if manifest.judge_backend else model_choice.chosen_agent(settings)
+    model_choice.set_judge(manifest, usual, settings)
 
 
 def _check_sources(iteration: Iteration, settings: Settings) -> None:
