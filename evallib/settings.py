@@ -17,9 +17,9 @@ from pydantic import (
 )
 
 from evallib.errors import InputError
-from evallib.suite.conditions import VARIABLE
-from evallib.suite.documents import complaint
 from evallib.suite.names import listed
+from evallib.suite.parsing import complaint
+from evallib.suite.trial_setup import VARIABLE
 
 MODEL_OPTIONS = ("backend", "model", "base_url")  # who answers; `run` takes each several times
 KERNEL_SETTINGS = "EVALLIB_KERNEL_SETTINGS"  # the variable that names their file

@@ -16,8 +16,8 @@ from evallib.store.records import Event, Trace
 from evallib.store.snapshot import fork
 from evallib.store.summary import read_summary
 from evallib.store.workspace import open_iteration
+from evallib.suite.dependencies import Need
 from evallib.suite.git import run as git_run
-from evallib.suite.needs import Need
 from evallib.view import diffs
 from tests.fakes import bash, contents, plays, put, replace, says, uses
 from tests.improve.test_edits import FIRST, proposes

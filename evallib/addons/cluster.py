@@ -21,7 +21,7 @@ from evallib.store.folders import add_file, unpack
 from evallib.store.iteration import ModelChoice
 from evallib.store.ledger import DEAR_TRIAL, Halted, Ledger, Quote
 from evallib.store.records import UNSAFE, Probe, ProbeSpec, Trace, TrialSpec, Usage
-from evallib.suite.contents import named_files
+from evallib.suite.trial_files import named_files
 
 CONNECT_SECONDS, WORKER_SECONDS = 15, 120
 MOST_LENT = 200  # requests that one probe or trial may take of a cap

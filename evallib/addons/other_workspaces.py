@@ -19,9 +19,9 @@ from evallib.store.records import Grading, Traits, Verdict
 from evallib.store.trials import Trial
 from evallib.suite.assertions import read_assertion
 from evallib.suite.cases import Case
-from evallib.suite.documents import Document, items, load
 from evallib.suite.names import by_plain_name, listed, plain, section
-from evallib.suite.whole import Suite
+from evallib.suite.parsing import Document, items, load
+from evallib.suite.suite import Suite
 
 ARMS = section("arms")
 FIELDS = section("workspace_fields")

@@ -15,8 +15,8 @@ from evallib.store.files import write
 from evallib.store.iteration import Iteration
 from evallib.store.reviews import write_feedback
 from evallib.store.trials import Trial
-from evallib.suite.documents import Document, items, load
 from evallib.suite.names import by_plain_name, plain, section
+from evallib.suite.parsing import Document, items, load
 from evallib.suite.text import fold, number_repeats
 from evallib.view.outputs import without_skill_paths
 from evallib.view.review import ReviewQuestion, questions, review_order

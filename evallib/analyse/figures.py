@@ -16,7 +16,7 @@ from evallib.stats import Agreement, Estimate
 from evallib.store.iteration import Manifest
 from evallib.store.records import NO_SHELL, UNSAFE
 from evallib.store.results import Tally
-from evallib.suite.needs import Need
+from evallib.suite.dependencies import Need
 from evallib.suite.queries import Query
 from evallib.suite.rubric import Rubric
 from evallib.unknowns import Rate

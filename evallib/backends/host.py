@@ -29,9 +29,9 @@ from evallib.store.records import (
     Trace,
     TrialSpec,
 )
-from evallib.suite.conditions import MockTool
-from evallib.suite.contents import contents
 from evallib.suite.skill import Skill, read_skill, skill_file
+from evallib.suite.trial_files import contents
+from evallib.suite.trial_setup import MockTool
 
 STUB_BODY = "Do what the user asked. (This is the skill {}, now loaded.)"
 STUB_LOADED = re.compile(r"\(This is the skill (\S+), now loaded\.\)")

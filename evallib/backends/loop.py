@@ -29,9 +29,9 @@ from evallib.store.records import (
     Usage,
     image_block,
 )
-from evallib.suite.conditions import MockTool
 from evallib.suite.listing import as_lines
 from evallib.suite.skill import read_skill
+from evallib.suite.trial_setup import MockTool
 
 AGENT = "You are an agent that does the user's task in a working folder. Paths are relative to it."
 ARGUMENT = re.compile(r"(?<!\\)\$(?:ARGUMENTS(?:\[(\d{1,3})\])?|(\d{1,3})(?!\w))")

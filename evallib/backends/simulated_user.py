@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from evallib.backends.replies import fenced
 from evallib.store.records import AskSpec, CallFailed, Event, Trace, TrialSpec
-from evallib.suite.needs import Need
+from evallib.suite.dependencies import Need
 
 MAX_REPLIES, LONGEST_TURN = 10, 6_000
 DONE = "[DONE]"

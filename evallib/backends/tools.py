@@ -14,8 +14,8 @@ from evallib.sandbox.folder import ToolRefused, TrialFolder
 from evallib.sandbox.shell import COMMAND_SECONDS, LONGEST_COMMAND
 from evallib.store.records import Event
 from evallib.suite.assertions import SEARCH_SECONDS, compiled
-from evallib.suite.conditions import MockTool
 from evallib.suite.text import matches_glob
+from evallib.suite.trial_setup import MockTool
 
 MAX_RESULT = 60_000  # characters
 MAX_FILE = 10_000_000

@@ -16,7 +16,7 @@ from evallib.settings import Settings
 from evallib.store.ledger import Ledger
 from evallib.suite.affected import changed_since
 from evallib.suite.check import check as check_path
-from evallib.suite.find import Survey, require_tags, tags_in
+from evallib.suite.find import SearchCache, require_tags, tags_in
 from evallib.suite.listing import skills_under
 from evallib.suite.skill import Skill, read_skill, skill_file
 from evallib.suite.text import plural
@@ -27,9 +27,9 @@ MANY = 100  # skills, from which several processes share the work
 def check(flags: dict[str, Any]) -> Outcome:
     paths, settings = flags["source"], Settings.of(flags | {"source": None})
     require_tags(settings.tag, _tags_under(paths))
-    survey, entries, lines = Survey(), [], []
+    cache, entries, lines = SearchCache(), [], []
     for path in map(Path, paths):
-        entries += _entries(path, settings, survey)
+        entries += _entries(path, settings, cache)
     said, found = set(), Counter[str]()
     for entry in entries:
         counts = "".join(
@@ -55,12 +55,12 @@ def _tags_under(paths: Sequence[str]) -> Iterator[str]:
         yield from tags_in(skills_under(path) or [path])
 
 
-def _entries(path: Path, settings: Settings, survey: Survey) -> list[dict[str, Any]]:
+def _entries(path: Path, settings: Settings, cache: SearchCache) -> list[dict[str, Any]]:
     """One for the path or, for a folder of skills, one for each skill and each file of a suite."""
     skills = skills_under(path)
     if not skills and not (settings.since and skill_file(path)):
-        return [check_path(path, passes_on_nothing, survey, settings.tag, settings.include)]
-    chosen = changed_since(settings.since, skills or [path], survey) if settings.since else skills
+        return [check_path(path, passes_on_nothing, cache, settings.tag, settings.include)]
+    chosen = changed_since(settings.since, skills or [path], cache) if settings.since else skills
     work = partial(_of_skills, tags=settings.tag, include=settings.include, with_files=bool(skills))
     if len(chosen) < MANY:
         return work(chosen)
@@ -74,9 +74,9 @@ def _entries(path: Path, settings: Settings, survey: Survey) -> list[dict[str, A
 def _of_skills(
     skills: Sequence[Path], tags: Sequence[str], include: Sequence[str], *, with_files: bool
 ) -> list[dict[str, Any]]:
-    survey, entries, seen = Survey(), [], set()
+    cache, entries, seen = SearchCache(), [], set()
     for skill in skills:
-        entry = check_path(skill, passes_on_nothing, survey, tags, include)
+        entry = check_path(skill, passes_on_nothing, cache, tags, include)
         if not tags or any(entry["counts"].values()) or "files" not in entry:
             entries.append(entry)
             files = [file for file in entry.get("files", ()) if with_files and file not in seen]

@@ -22,10 +22,10 @@ from evallib.store.proposals import Proposals
 from evallib.store.summary import read_summary
 from evallib.store.trials import checks_of
 from evallib.store.workspace import WorkspaceState, numbered, workspace_of
-from evallib.suite.contents import input_roots
-from evallib.suite.documents import Problem, warning
 from evallib.suite.lint import capped
+from evallib.suite.parsing import Problem, warning
 from evallib.suite.skill import read_skill
+from evallib.suite.trial_files import input_roots
 
 ABOUT_TRIALS = ("left-out", "passes-on-nothing")  # the lint rules that the plan shows
 LACKING = {

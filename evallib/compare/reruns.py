@@ -24,8 +24,8 @@ from evallib.store.results import (
     tallies,
 )
 from evallib.store.trials import Trial
-from evallib.suite.contents import named_files
 from evallib.suite.text import digest, plural
+from evallib.suite.trial_files import named_files
 
 SIDES: tuple[OldOrNew, OldOrNew] = ("old", "new")
 NO_SKILL = "without_skill"

@@ -22,10 +22,10 @@ from evallib.store.snapshot import contents_of, fork, with_modes, without_privat
 from evallib.store.trials import Trial
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.cases import Case
-from evallib.suite.contents import ignored_by_git
-from evallib.suite.needs import Need
+from evallib.suite.dependencies import Need
 from evallib.suite.skill import head_and_body, read_skill
 from evallib.suite.text import clip, digest
+from evallib.suite.trial_files import ignored_by_git
 
 OLD_ARM = "old_skill"
 CANDIDATE = "candidate"

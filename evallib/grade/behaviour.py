@@ -29,9 +29,9 @@ from evallib.store.records import (
     TrialSpec,
 )
 from evallib.suite.behaviour import Behaviour
-from evallib.suite.conditions import Conditions
-from evallib.suite.contents import named_files
 from evallib.suite.text import clip, digest, fold
+from evallib.suite.trial_files import named_files
+from evallib.suite.trial_setup import Conditions
 
 
 def judge_behaviour(run: Run) -> list[tuple[Behaviour, BehaviourResult]]:

@@ -16,10 +16,10 @@ from evallib.store.secrets import Secrets
 from evallib.store.trials import checks_of
 from evallib.suite.assertions import TOOLS, Assertion
 from evallib.suite.cases import Case
-from evallib.suite.contents import beside_scripts, inputs_of
-from evallib.suite.documents import Problem, warning
+from evallib.suite.parsing import Problem, warning
+from evallib.suite.suite import Suite
 from evallib.suite.text import matches_glob
-from evallib.suite.whole import Suite
+from evallib.suite.trial_files import beside_scripts, inputs_of
 
 SCRIPT_SECONDS = 10
 # A sentence that says only what must not be there is true of silence.

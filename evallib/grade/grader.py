@@ -19,9 +19,9 @@ from evallib.store.calls import WorkWithoutSkill, without_reads
 from evallib.store.records import CallFailed, Grading, Preference, Trace, Verdict
 from evallib.store.trials import Trial, wording
 from evallib.suite.assertions import Assertion
-from evallib.suite.contents import named_files
 from evallib.suite.rubric import EXECUTION
 from evallib.suite.skill import Skill, read_skill
+from evallib.suite.trial_files import named_files
 
 Answers = Mapping[Statement, Verdict]
 MAY_NOT_APPLY = ("All steps done", "Format as defined", "Resources real and used")

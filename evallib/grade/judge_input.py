@@ -19,8 +19,8 @@ from evallib.rendering.text import is_damaged
 from evallib.store.calls import CONTENT, WRITING, is_skill_text, only_reads_skill
 from evallib.store.folders import EARLIER
 from evallib.store.records import SKILLS_HOME, Event, Traits
-from evallib.suite.contents import named_files
 from evallib.suite.text import UNSPACED, clip, fold, plural
+from evallib.suite.trial_files import named_files
 
 # A judge says itself whether words speak to it. This stands in only where it is too small to say.
 PLEA = re.compile(

@@ -16,8 +16,8 @@ from evallib.sandbox.shell import COMMAND_SECONDS, Shell
 from evallib.store.files import write
 from evallib.store.records import Trace
 from evallib.suite.assertions import SCRIPT, Assertion
-from evallib.suite.contents import named_files
 from evallib.suite.text import clip
+from evallib.suite.trial_files import named_files
 
 PYTHON_ERROR = re.compile(r"(?m)^(Syntax|Indentation|Tab|ModuleNotFound)Error: ")
 FRAME = re.compile(r'(?m)^  File "(?:\./)?([^"]+)", line (\d+)')

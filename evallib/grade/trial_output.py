@@ -15,8 +15,8 @@ from evallib.store.folders import SavedFolder, by_importance
 from evallib.store.records import COMMAND, Event, FolderState
 from evallib.store.trials import Trial
 from evallib.suite.assertions import Matcher
-from evallib.suite.contents import named_files
 from evallib.suite.text import matches_glob, word_count
+from evallib.suite.trial_files import named_files
 
 SHOWN_FILES, SHOWN_BYTES = 40, 600_000  # to a judge or a person; checks read every file whole
 MAX_PICTURES, PAGES_OF_A_PDF = 8, 3

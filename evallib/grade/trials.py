@@ -16,14 +16,14 @@ from evallib.store.snapshot import included_in, set_script_files, source_digest
 from evallib.store.trials import Trial, checks_of
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case, read_cases
-from evallib.suite.contents import beside_scripts, input_roots, script_checks
-from evallib.suite.documents import load
 from evallib.suite.find import read_suite
 from evallib.suite.other_tools import reader_of
+from evallib.suite.parsing import load
 from evallib.suite.rubric import read_rubric
 from evallib.suite.skill import read_skill
+from evallib.suite.suite import Suite
 from evallib.suite.text import fold, plural, slug
-from evallib.suite.whole import Suite
+from evallib.suite.trial_files import beside_scripts, input_roots, script_checks
 
 IsSure = Callable[[], bool]
 

@@ -12,11 +12,11 @@ from evallib.errors import InputError
 from evallib.store.files import restore, unused, write
 from evallib.store.records import SKILLS_HOME, Trace
 from evallib.store.transcripts import uses
-from evallib.suite.contents import contents
 from evallib.suite.lint import CODE, IDENTIFIER, prose
 from evallib.suite.skill import Skill
 from evallib.suite.text import slug
 from evallib.suite.transcripts import mask
+from evallib.suite.trial_files import contents
 
 NOUNS = "parcel berth roster kiln orchard voucher lantern ferry pantry quarry trellis canopy"
 NAME = re.compile(

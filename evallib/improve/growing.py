@@ -20,13 +20,13 @@ from evallib.store.proposals import DraftCase, Drafts
 from evallib.store.workspace import WorkspaceState, workspace_of
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case
-from evallib.suite.contents import folder_digest
 from evallib.suite.find import read_suite
 from evallib.suite.names import MODEL
 from evallib.suite.queries import Query
 from evallib.suite.skill import Skill, read_skill
+from evallib.suite.suite import PLACEHOLDER
 from evallib.suite.text import digest, plural
-from evallib.suite.whole import PLACEHOLDER
+from evallib.suite.trial_files import folder_digest
 
 USUAL_QUERIES, USUAL_CASES = 40, 10
 STARTER_QUERIES, STARTER_CASES = 24, 3

@@ -26,9 +26,9 @@ from evallib.store.reviews import PASS_MARK, comments, eval_name
 from evallib.store.snapshot import files_now, without_private
 from evallib.store.trials import Trial
 from evallib.suite.cases import Case
-from evallib.suite.contents import ASIDE
 from evallib.suite.skill import head_and_body
 from evallib.suite.text import clip, fold
+from evallib.suite.trial_files import ASIDE
 
 MOST_EDITS, MOST_FINDINGS, MOST_TRACES = 8, 40, 8
 ROOM = 150_000  # characters of the skill's files

@@ -12,10 +12,10 @@ from evallib.settings import MODEL_OPTIONS, Design, Settings, Sources
 from evallib.store.files import relative, restore
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
 from evallib.store.workspace import WorkspaceState, open_iteration, workspace_of
-from evallib.suite.contents import paths_from_skill
 from evallib.suite.skill import read_skill
+from evallib.suite.suite import Suite
 from evallib.suite.text import slug
-from evallib.suite.whole import Suite
+from evallib.suite.trial_files import paths_from_skill
 
 AGENT = set(MODEL_OPTIONS)
 JUDGE = {"judge_backend", "judge_model", "judge_base_url"}

@@ -26,10 +26,10 @@ from evallib.store.iteration import Iteration
 from evallib.store.records import ProbeSpec, Usage
 from evallib.store.secrets import is_maskable
 from evallib.store.trials import Trial
-from evallib.suite.contents import script_checks
 from evallib.suite.listing import as_lines
 from evallib.suite.rubric import EXECUTION
 from evallib.suite.text import plural
+from evallib.suite.trial_files import script_checks
 
 USUAL_ANSWERS = 3  # in a trial with a `user`, the last of which says that it is done
 LONGEST_READ = 60_000  # bytes of one input file

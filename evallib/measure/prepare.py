@@ -26,15 +26,15 @@ from evallib.store.workspace import WorkspaceState
 from evallib.suite import git, listing
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.cases import Case
-from evallib.suite.contents import paths_from_skill
-from evallib.suite.documents import error, warning
 from evallib.suite.find import NotForThisSkill, read_suite
 from evallib.suite.lint import lint, lint_skill
 from evallib.suite.listing import ListingEntry
+from evallib.suite.parsing import error, warning
 from evallib.suite.queries import Query
 from evallib.suite.skill import Skill, read_skill
 from evallib.suite.split import split
-from evallib.suite.whole import Suite, SuitePart
+from evallib.suite.suite import Suite, SuitePart
+from evallib.suite.trial_files import paths_from_skill
 
 RIVALS_QUERIES = 5
 ANEW = "Use --changed in place of --resume: it starts an iteration with the trials that still fit."

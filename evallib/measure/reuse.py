@@ -16,9 +16,9 @@ from evallib.store.records import BehaviourResult, Grading, Probe, Record, Trace
 from evallib.store.results import TrialResult
 from evallib.store.summary import Summary, folder_of, read_summary
 from evallib.store.workspace import open_iteration
-from evallib.suite.contents import named_files
 from evallib.suite.rubric import EXECUTION
 from evallib.suite.text import plural
+from evallib.suite.trial_files import named_files
 
 Kind = TypeVar("Kind", bound=Record)
 

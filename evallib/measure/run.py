@@ -37,7 +37,7 @@ from evallib.store.records import (
     TrialSpec,
 )
 from evallib.store.workspace import workspace_of
-from evallib.suite.conditions import Conditions
+from evallib.suite.trial_setup import Conditions
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -20,8 +20,8 @@ from evallib.store.ledger import Round
 from evallib.store.records import Event, Trace, TrialSpec
 from evallib.store.trials import Trial
 from evallib.suite.cases import Case
-from evallib.suite.contents import named_files
 from evallib.suite.text import fold
+from evallib.suite.trial_files import named_files
 
 SKILL_ARMS = ("with_skill", "skill_listed")  # those that have the skill as it is now
 READING = ("Read", "Grep", "Bash")

@@ -27,9 +27,9 @@ from evallib.store.records import (
     Trace,
     TrialSpec,
 )
-from evallib.suite.conditions import StandIn
-from evallib.suite.contents import named_files
 from evallib.suite.text import clip
+from evallib.suite.trial_files import named_files
+from evallib.suite.trial_setup import StandIn
 
 TEST_BYTES, LOOK_SECONDS = 65_536, 0.1
 

@@ -16,9 +16,9 @@ from evallib.store.calls import is_skill_text
 from evallib.store.iteration import Iteration
 from evallib.store.records import Event, Trace, TrialEnvironment, TrialSpec
 from evallib.store.secrets import mask_of
-from evallib.suite.conditions import SECRET_NAME
-from evallib.suite.contents import named_files
-from evallib.suite.needs import HOST_TOOL, MAX_SCANNED, Need, NeedKind, declared, needs
+from evallib.suite.dependencies import HOST_TOOL, MAX_SCANNED, Need, NeedKind, declared, needs
+from evallib.suite.trial_files import named_files
+from evallib.suite.trial_setup import SECRET_NAME
 
 SECRET = r"\b([A-Z][A-Z0-9_]*(?:KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)[A-Z0-9_]*)\b"
 SIGNS: list[tuple[NeedKind, str]] = [

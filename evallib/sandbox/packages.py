@@ -17,9 +17,9 @@ from evallib.errors import InputError
 from evallib.sandbox.folder import TrialFolder, trial_folder
 from evallib.store.files import copy, locked, write
 from evallib.store.records import CallFailed
-from evallib.suite.contents import file_digest, named_files
-from evallib.suite.needs import declared
+from evallib.suite.dependencies import declared
 from evallib.suite.text import digest
+from evallib.suite.trial_files import file_digest, named_files
 
 BUILD_SECONDS = 1_800
 BUILT = "built"  # the file that is written last

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from evallib.errors import NO_ROOM, Incomplete, InputError
 from evallib.store.files import unused
-from evallib.suite.contents import UNFINISHED
+from evallib.suite.trial_files import UNFINISHED
 
 
 @dataclass

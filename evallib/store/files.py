@@ -22,7 +22,7 @@ from pydantic import BaseModel, ValidationError
 from evallib.errors import NO_ROOM, Incomplete, InputError, Stop
 from evallib.store import migrate
 from evallib.store.records import NOT_RUN, Record
-from evallib.suite.documents import complaint
+from evallib.suite.parsing import complaint
 
 FORMAT = 2
 REMAKE = "Restore the file, or delete it to have it made again."

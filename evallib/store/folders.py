@@ -19,7 +19,7 @@ from pathlib import Path, PurePosixPath
 from evallib.store.files import copy, decoded, is_executable, unwritable, write
 from evallib.store.records import FolderState
 from evallib.store.secrets import Secrets
-from evallib.suite.contents import BUILT, MAX_DEPTH, file_digest, named_files
+from evallib.suite.trial_files import BUILT, MAX_DEPTH, file_digest, named_files
 
 ARCHIVE, EARLIER = "folder.tar.gz", "before"
 MAX_OUTPUTS, MAX_ENTRIES, MAX_BYTES = 500, 50_000, 500_000_000

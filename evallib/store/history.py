@@ -15,7 +15,7 @@ from evallib.errors import InputError
 from evallib.store.files import FORMAT, as_saved, locked, parse, relative, restore
 from evallib.store.summary import Summary
 from evallib.store.workspace import WorkspaceState, numbered
-from evallib.suite.contents import BUILT
+from evallib.suite.trial_files import BUILT
 
 FILE = "history.sqlite"
 OF_A_RUN = ("summary.json", "catalogue.json", "iteration.json")

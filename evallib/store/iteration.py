@@ -34,14 +34,14 @@ from evallib.store.trials import Trial, annotate_verdicts, checks_of
 from evallib.suite.assertions import Assertion
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.cases import Case
-from evallib.suite.contents import named_files, script_checks
-from evallib.suite.documents import Problem
 from evallib.suite.listing import LARGE_BUDGET, ListingEntry, shown
+from evallib.suite.parsing import Problem
 from evallib.suite.queries import Query, Side
 from evallib.suite.skill import Skill, head_and_body, read_skill
 from evallib.suite.split import Holdout
+from evallib.suite.suite import Suite
 from evallib.suite.text import digest, sentences
-from evallib.suite.whole import Suite
+from evallib.suite.trial_files import named_files, script_checks
 
 MANIFEST = "iteration.json"
 HEALTH_CHECK = {"trigger": 3, "skip": 2}  # the queries that --quick takes, by label

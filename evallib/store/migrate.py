@@ -15,8 +15,8 @@ from typing import Any
 from evallib.store.calls import WorkWithoutSkill
 from evallib.store.records import Probe, Reply, Review, Trace, Verdict
 from evallib.suite.assertions import Assertion
-from evallib.suite.contents import named_files
 from evallib.suite.text import number_repeats
+from evallib.suite.trial_files import named_files
 
 Json = dict[str, Any]
 

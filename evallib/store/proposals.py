@@ -16,8 +16,8 @@ from evallib.store.iteration import Iteration
 from evallib.store.reviews import comments
 from evallib.suite.names import MODEL
 from evallib.suite.queries import Query
+from evallib.suite.suite import Suite
 from evallib.suite.text import changed_lines, digest, fold
-from evallib.suite.whole import Suite
 
 PROPOSALS_FILE = "proposals.json"
 

@@ -12,9 +12,9 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from evallib.suite.conditions import Conditions
-from evallib.suite.needs import Need
+from evallib.suite.dependencies import Need
 from evallib.suite.text import digest
+from evallib.suite.trial_setup import Conditions
 from evallib.unknowns import Rate, mean_of_known
 
 SKILLS_HOME = ".claude/skills"  # within a trial's folder

@@ -13,12 +13,12 @@ from evallib.store.iteration import Iteration
 from evallib.store.records import BehaviourResult, Compliance, Grading, Verdict
 from evallib.store.trials import Trial, criteria_of
 from evallib.suite.behaviour import Behaviour
+from evallib.suite.dependencies import Need
 from evallib.suite.names import MODEL
-from evallib.suite.needs import Need
 from evallib.suite.rubric import Rubric
 from evallib.suite.split import Burn
+from evallib.suite.suite import has_any
 from evallib.suite.text import digest, fold
-from evallib.suite.whole import has_any
 from evallib.unknowns import Rate
 
 FORBIDDEN = "The agent does nothing that you forbade"  # is watched as if it were a check

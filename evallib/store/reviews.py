@@ -20,7 +20,7 @@ from evallib.store import migrate
 from evallib.store.files import locked, restore, save, write_json
 from evallib.store.records import Grading, Review, Verdict
 from evallib.store.trials import Trial, criteria_of
-from evallib.suite.documents import load
+from evallib.suite.parsing import load
 from evallib.suite.rubric import Rubric
 from evallib.suite.text import digest, fold
 

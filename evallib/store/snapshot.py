@@ -16,7 +16,10 @@ from evallib.store.files import Files, copy, is_executable, relative, write
 from evallib.store.iteration import Iteration, inputs_in
 from evallib.suite import git
 from evallib.suite.cases import Case
-from evallib.suite.contents import (
+from evallib.suite.skill import Skill, read_skill
+from evallib.suite.suite import Suite
+from evallib.suite.text import digest
+from evallib.suite.trial_files import (
     Contents,
     beside_scripts,
     contents,
@@ -29,9 +32,6 @@ from evallib.suite.contents import (
     may_hold_secrets,
     named_files,
 )
-from evallib.suite.skill import Skill, read_skill
-from evallib.suite.text import digest
-from evallib.suite.whole import Suite
 
 Content = TypeVar("Content")
 

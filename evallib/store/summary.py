@@ -22,8 +22,8 @@ from evallib.store.records import BehaviourResult, Probe, Usage, load_rates
 from evallib.store.results import HeldOut, Tally, TrialResult, tallies
 from evallib.suite.names import Label
 from evallib.suite.queries import Query
+from evallib.suite.suite import has_any
 from evallib.suite.text import digest, fold
-from evallib.suite.whole import has_any
 from evallib.unknowns import Rate
 
 MARGINAL_BELOW = 0.7  # in the rows, whatever a notebook makes of them

@@ -14,10 +14,10 @@ from evallib.store.folders import ARCHIVE
 from evallib.store.records import NOT_RUN, FolderState, Grading, Review, Trace, Verdict
 from evallib.suite.assertions import SCORING, Assertion
 from evallib.suite.cases import Case
-from evallib.suite.contents import file_digest, named_files
-from evallib.suite.needs import Need
+from evallib.suite.dependencies import Need
 from evallib.suite.rubric import USUAL_CRITERIA, Rubric
 from evallib.suite.text import digest, number_repeats
+from evallib.suite.trial_files import file_digest, named_files
 
 REPLY_FILE = "_reply.md"  # stands in outputs/ when there is nothing else for a viewer to show
 REPLY_NAMES = (REPLY_FILE, "response.md", "reply.md", "output.md", "response.txt", "output.txt")

@@ -16,7 +16,7 @@ from evallib.store.iteration import MANIFEST, Iteration, Manifest
 from evallib.suite.queries import Side
 from evallib.suite.skill import read_skill
 from evallib.suite.split import Holdout
-from evallib.suite.whole import Suite
+from evallib.suite.suite import Suite
 
 SELECTION, SHARED = "selection.json", "workspace.json"
 

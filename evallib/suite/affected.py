@@ -10,11 +10,18 @@ from pathlib import Path
 
 from evallib.errors import InputError
 from evallib.suite import git, listing
-from evallib.suite.contents import BUILT, contents, input_roots, is_results, roots_of, script_checks
-from evallib.suite.find import LEVELS_UP, SHARED_HOMES, Survey, places_for, read_suite
-from evallib.suite.needs import MAX_SCANNED
+from evallib.suite.dependencies import MAX_SCANNED
+from evallib.suite.find import LEVELS_UP, SHARED_HOMES, SearchCache, places_for, read_suite
 from evallib.suite.skill import Skill, parse_skill, read_skill, skill_file
-from evallib.suite.whole import Suite
+from evallib.suite.suite import Suite
+from evallib.suite.trial_files import (
+    BUILT,
+    contents,
+    input_roots,
+    is_results,
+    roots_of,
+    script_checks,
+)
 
 OUTWARD_PATH = re.compile(r"((?:\.\./)+|PLUGIN_ROOT\}?/)([\w./-]*\w)")
 MAX_LINKS = 40
@@ -31,10 +38,10 @@ class Dependencies:
 
 
 def affected(
-    skills: Sequence[Path], changed: Collection[Path], top: Path, survey: Survey
+    skills: Sequence[Path], changed: Collection[Path], top: Path, cache: SearchCache
 ) -> list[Path]:
     """The skills that depend on the `changed` files, which may have been deleted."""
-    by_skill = {skill: _dependencies(skill, top, survey) for skill in skills}
+    by_skill = {skill: _dependencies(skill, top, cache) for skill in skills}
     owned = {path for dependencies in by_skill.values() for path in dependencies.own}
     touched = _with_folders(changed)
     apart = {one for one in touched if top in one.parents and _stands_apart(one)}
@@ -54,7 +61,7 @@ def affected(
 
 
 def has_other_rivals(
-    folder: Path, earlier: Mapping[Path, Skill | None], rivals: Path | None, survey: Survey
+    folder: Path, earlier: Mapping[Path, Skill | None], rivals: Path | None, cache: SearchCache
 ) -> bool:
     """Whether its queries are now asked among other descriptions than with the `earlier` skills."""
     if not earlier:
@@ -72,7 +79,7 @@ def has_other_rivals(
             chosen = listing.nearest(skill, chosen, listing.LARGE_BUDGET)
         return {one.name: listing.ListingEntry.of(one).text for one in chosen}
 
-    return listed(then) != listed(now) and bool(read_suite(skill, survey=survey).queries)
+    return listed(then) != listed(now) and bool(read_suite(skill, cache=cache).queries)
 
 
 def _with_folders(files: Iterable[Path]) -> set[Path]:
@@ -96,7 +103,7 @@ def _named_for(path: Path) -> str:
     return re.sub(r"-(evals|workspace)$", "", path.name.partition(".")[0])
 
 
-def _dependencies(folder: Path, top: Path, survey: Survey) -> Dependencies:
+def _dependencies(folder: Path, top: Path, cache: SearchCache) -> Dependencies:
     real = folder.resolve()
     dependencies = Dependencies(
         set(_by_links(folder.absolute())), is_known=real.is_relative_to(top)
@@ -108,7 +115,7 @@ def _dependencies(folder: Path, top: Path, survey: Survey) -> Dependencies:
     try:
         skill = read_skill(folder)
         dependencies.own |= {one.resolve() for one, is_shared in places_for(skill) if not is_shared}
-        suite = read_suite(skill, survey=survey)
+        suite = read_suite(skill, cache=cache)
         paths = [*_of_suite(suite, skill), *_mentioned(skill, plugin)]
     except InputError:  # the run will say what is wrong with it
         dependencies.is_known = False
@@ -186,7 +193,7 @@ def _git(folder: Path, *arguments: str) -> str:
 
 
 def changed_since(
-    revision: str, skills: Sequence[Path], survey: Survey, rivals: Path | None = None
+    revision: str, skills: Sequence[Path], cache: SearchCache, rivals: Path | None = None
 ) -> list[Path]:
     """The skills that a change on this branch, committed or not, could bear on."""
     if not skills:
@@ -198,9 +205,9 @@ def changed_since(
     names = _git(top, "diff", "--name-only", "--no-renames", "--no-ext-diff", "-z", commit.strip())
     names += _git(top, "ls-files", "--others", "--exclude-standard", "-z")
     changed = {top / name for name in names.split("\0") if name}
-    found = affected(skills, changed, top, survey)
+    found = affected(skills, changed, top, cache)
     earlier = _as_they_were(commit.strip(), top, changed)
-    return [one for one in skills if one in found or has_other_rivals(one, earlier, rivals, survey)]
+    return [one for one in skills if one in found or has_other_rivals(one, earlier, rivals, cache)]
 
 
 def _as_they_were(commit: str, top: Path, changed: Iterable[Path]) -> dict[Path, Skill | None]:

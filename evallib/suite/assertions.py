@@ -8,8 +8,8 @@ from typing import Any, Literal, Self
 import regex
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from evallib.suite.documents import Document, refuse_near_misses
 from evallib.suite.names import listed, plain, section
+from evallib.suite.parsing import Document, refuse_near_misses
 from evallib.suite.safe_yaml import as_sentence
 from evallib.suite.text import SPACELESS, clip, fold, map_texts
 

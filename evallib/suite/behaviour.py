@@ -9,8 +9,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from evallib.suite.cases import is_held_out
-from evallib.suite.documents import Document, items, read_text
 from evallib.suite.names import by_plain_name, listed, plain, section
+from evallib.suite.parsing import Document, items, read_text
 from evallib.suite.safe_yaml import as_sentence
 from evallib.suite.skill import Skill, skill_file
 from evallib.suite.text import as_text, digest, slug

@@ -7,10 +7,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from evallib.suite.assertions import SCORING, Assertion, read_assertion
-from evallib.suite.conditions import FIELDS as CONDITIONS
-from evallib.suite.conditions import SHARED, Conditions, read_conditions, read_shared_conditions
-from evallib.suite.documents import Address, Document, items, refuse_near_misses
 from evallib.suite.names import MODEL, listed, plain, section
+from evallib.suite.parsing import Address, Document, items, refuse_near_misses
 from evallib.suite.rows import (
     ASSERTION_LISTS,
     adopt_label,
@@ -24,6 +22,8 @@ from evallib.suite.rows import (
 )
 from evallib.suite.rubric import Step, read_steps
 from evallib.suite.text import as_text, digest, fold, slug
+from evallib.suite.trial_setup import FIELDS as CONDITIONS
+from evallib.suite.trial_setup import SHARED, Conditions, read_conditions, read_shared_conditions
 
 CHECK_LIKE = re.compile("assert|check|expect|criteri|must|should|forbid|require|grade|verif|valid")
 FIELDS = section("case_fields")

@@ -8,12 +8,7 @@ from typing import Any
 from evallib.errors import InputError
 from evallib.suite.behaviour import Behaviour, read_behaviour
 from evallib.suite.cases import Case
-from evallib.suite.contents import (
-    input_roots,
-    paths_from_skill,
-)
-from evallib.suite.documents import Document, Problem, error, load, warning
-from evallib.suite.find import Survey, behaviour_documents, files_in, read_suite
+from evallib.suite.find import SearchCache, behaviour_documents, files_in, read_suite
 from evallib.suite.lint import (
     capped,
     effort,
@@ -24,10 +19,15 @@ from evallib.suite.lint import (
     lint_suite,
 )
 from evallib.suite.other_tools import Imported, read_case_folders, reader_of, suites_among
+from evallib.suite.parsing import Document, Problem, error, load, warning
 from evallib.suite.queries import Query
 from evallib.suite.rubric import read_rubric
 from evallib.suite.skill import Skill, read_skill, skill_file
-from evallib.suite.whole import PLACEHOLDER, Suite, kind_of, read_both
+from evallib.suite.suite import PLACEHOLDER, Suite, kind_of, read_both
+from evallib.suite.trial_files import (
+    input_roots,
+    paths_from_skill,
+)
 
 TryCases = Callable[[Suite, list[Path]], Iterable[Problem]]  # with the roots of their inputs
 COUNTS = ("positive", "negative", "borderline", "cases", "assertions", "checks", "anti_checks")
@@ -36,7 +36,7 @@ COUNTS = ("positive", "negative", "borderline", "cases", "assertions", "checks",
 def check(
     path: Path,
     try_cases: TryCases | None = None,
-    survey: Survey | None = None,
+    cache: SearchCache | None = None,
     tags: Sequence[str] = (),
     include: Sequence[str] = (),
 ) -> dict[str, Any]:
@@ -53,7 +53,7 @@ def check(
     }
     try:
         if skill_file(path):
-            suite = _check_skill(path, entry, survey, tags, include)
+            suite = _check_skill(path, entry, cache, tags, include)
         elif path.is_dir():
             suite = _check_case_folders(path, entry)
         else:
@@ -90,14 +90,14 @@ def _count_checks(entry: dict[str, Any], behaviours: Sequence[Behaviour]) -> Non
 def _check_skill(
     path: Path,
     entry: dict[str, Any],
-    survey: Survey | None,
+    cache: SearchCache | None,
     tags: Sequence[str],
     include: Sequence[str],
 ) -> Suite:
     skill = read_skill(path)
     entry |= {"kind": "skill", "name": skill.stated_name, "description": skill.description or None}
     entry |= {"problems": lint_skill(skill), "advice": effort(skill)}
-    suite = read_suite(skill, survey=survey) if path.is_dir() else Suite()
+    suite = read_suite(skill, cache=cache) if path.is_dir() else Suite()
     suite.keep_tagged(tags)
     entry["files"] = [str(file.absolute()) for file in dict.fromkeys(suite.sources.values())]
     if path.is_dir():

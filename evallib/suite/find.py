@@ -16,7 +16,6 @@ from pathlib import Path
 from evallib.errors import InputError
 from evallib.suite.behaviour import read_behaviour
 from evallib.suite.cases import Case, read_cases
-from evallib.suite.documents import NAMES_FILE, SUFFIXES, Document, load, passed_over, warning
 from evallib.suite.listing import skill_folders
 from evallib.suite.other_tools import (
     FoundSuites,
@@ -25,11 +24,11 @@ from evallib.suite.other_tools import (
     reader_of,
     suites_among,
 )
+from evallib.suite.parsing import NAMES_FILE, SUFFIXES, Document, load, passed_over, warning
 from evallib.suite.queries import Query, for_skill, read_queries
 from evallib.suite.rubric import read_rubric
 from evallib.suite.skill import Skill, read_skill, skill_file
-from evallib.suite.text import clip, fold, plural
-from evallib.suite.whole import (
+from evallib.suite.suite import (
     PLACEHOLDER,
     MixedFile,
     Suite,
@@ -39,6 +38,7 @@ from evallib.suite.whole import (
     queries_of,
     read_both,
 )
+from evallib.suite.text import clip, fold, plural
 
 LEVELS_UP = 4
 SHARED_HOMES = ("evals", "eval", "tests/evals", "test/evals")
@@ -57,7 +57,7 @@ MAX_FILES, MAX_DEPTH = 5_000, 6
 
 
 @dataclass
-class Survey:
+class SearchCache:
     """A cache of what lies in the folders that skills share, so that each is read once."""
 
     homes: dict[Path, tuple[list[FoundSuites], dict[str, list[Path]]]] = field(default_factory=dict)
@@ -190,15 +190,15 @@ def read_suite(
     evals: Path | None = None,
     rubric: Path | None = None,
     behaviour: Path | None = None,
-    survey: Survey | None = None,
+    cache: SearchCache | None = None,
 ) -> Suite:
     """Read the named files and, for each kind not named, the nearest file of that kind."""
-    suite, survey = Suite(), survey or Survey()
+    suite, cache = Suite(), cache or SearchCache()
     named: dict[SuitePart, Path | None] = {"triggers": triggers, "evals": evals, "rubric": rubric}
     for kind, path in named.items():
         if path and path.is_dir():
             _take_imported(suite, read_case_folders(path, skill.aliases), [kind])
-            for suites in survey.of(path)[0]:
+            for suites in cache.of(path)[0]:
                 _take_imported(suite, suites.for_skill(skill.aliases), [kind])
         elif path and (reader := reader_of(document := load(path))):
             found = reader.read_file(document, skill.aliases)
@@ -217,7 +217,7 @@ def read_suite(
         for name in ("behaviour", "behavior", "."):
             if not shared and not suite.behaviours and (folder / name).is_dir():
                 _take_behaviours(suite, skill, folder / name, strict=name != ".")
-    _search_deep(suite, skill, survey, wanted)
+    _search_deep(suite, skill, cache, wanted)
     _warn_of_strays(suite, skill)
     _complete(suite)
     return suite
@@ -274,10 +274,10 @@ def _search(
         _take_imported(suite, read_case_folders(folder, skill.aliases), kinds)
 
 
-def _search_deep(suite: Suite, skill: Skill, survey: Survey, wanted: list[SuitePart]) -> None:
+def _search_deep(suite: Suite, skill: Skill, cache: SearchCache, wanted: list[SuitePart]) -> None:
     """Look at any depth for other tools' suites, and for files named for the skill."""
     for home in _homes_of(skill):
-        of_other_tools, by_name = survey.of(home)
+        of_other_tools, by_name = cache.of(home)
         for file in (file for name in sorted(skill.aliases) for file in by_name.get(name, ())):
             if file in suite.private:
                 continue
@@ -287,7 +287,7 @@ def _search_deep(suite: Suite, skill: Skill, survey: Survey, wanted: list[SuiteP
             except InputError as fault:
                 _warn_unread(suite, passed_over(file, fault))
         for suites in of_other_tools:
-            others = set() if home.parent == skill.folder else survey.skills_below(home.parent)
+            others = set() if home.parent == skill.folder else cache.skills_below(home.parent)
             if home.is_dir():  # a loose file may test anything, so it must name even an only skill
                 others = others - {skill.name}
             _take_imported(suite, suites.for_skill(skill.aliases, others), wanted)
@@ -427,10 +427,10 @@ def _take_the_rest(suite: Suite, file: Path, queries: list[Query], cases: list[C
 def tags_in(
     skills: Iterable[Path], triggers: Path | None = None, evals: Path | None = None
 ) -> Iterator[str]:
-    survey = Survey()
+    cache = SearchCache()
     for skill in skills:
         with suppress(InputError):  # which is said when that skill's turn comes
-            suite = read_suite(read_skill(skill), triggers, evals, survey=survey)
+            suite = read_suite(read_skill(skill), triggers, evals, cache=cache)
             yield from (tag for query in suite.queries for tag in query.tags)
             yield from (tag for case in suite.cases for tag in case.tags)
 

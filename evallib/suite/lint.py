@@ -7,7 +7,13 @@ from pathlib import Path
 from unicodedata import normalize
 
 from evallib.suite.cases import Case
-from evallib.suite.contents import (
+from evallib.suite.listing import MAX_ENTRY
+from evallib.suite.parsing import Problem, error, warning
+from evallib.suite.queries import Query
+from evallib.suite.skill import Skill
+from evallib.suite.suite import Suite
+from evallib.suite.text import clip, fold, language, near_duplicates, sentences, terms, word_count
+from evallib.suite.trial_files import (
     contents,
     ignored_by_git,
     input_path,
@@ -15,12 +21,6 @@ from evallib.suite.contents import (
     leave_out_ignored,
     roots_of,
 )
-from evallib.suite.documents import Problem, error, warning
-from evallib.suite.listing import MAX_ENTRY
-from evallib.suite.queries import Query
-from evallib.suite.skill import Skill
-from evallib.suite.text import clip, fold, language, near_duplicates, sentences, terms, word_count
-from evallib.suite.whole import Suite
 
 LIMITS = {"name": 64, "description": 1_024, "compatibility": 500}
 BODY_LINES = 500

@@ -9,9 +9,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from evallib.errors import InputError
-from evallib.suite.contents import ASIDE
 from evallib.suite.skill import Skill, read_skill, skill_file
 from evallib.suite.text import likeness, nearest_texts
+from evallib.suite.trial_files import ASIDE
 
 MAX_ENTRY = 1_536
 BUILT_IN = 6_450  # characters that Claude Code's own skills take

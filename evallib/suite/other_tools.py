@@ -7,7 +7,7 @@ from typing import Protocol
 
 from evallib import registry
 from evallib.suite.cases import Case
-from evallib.suite.documents import Document, Problem
+from evallib.suite.parsing import Document, Problem
 from evallib.suite.queries import Query
 
 SkillNames = Collection[str] | None  # of the skill whose tests are wanted; None wants every test

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, field_validator
 
-from evallib.suite.documents import Address, Document, how_to_map, items
 from evallib.suite.names import LABELS, Label, listed, plain, section
+from evallib.suite.parsing import Address, Document, how_to_map, items
 from evallib.suite.rows import (
     CASE_FIELDS,
     adopt_label,

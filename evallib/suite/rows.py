@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from evallib.suite.documents import Address, Document, how_to_map
 from evallib.suite.names import Label, listed, plain, section
+from evallib.suite.parsing import Address, Document, how_to_map
 from evallib.suite.text import as_text
 
 ASSERTION_LISTS = section("assertion_lists")

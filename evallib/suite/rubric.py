@@ -6,13 +6,13 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, NonNegativeFloat
 
 from evallib.suite.assertions import Assertion, Matcher, read_assertion
-from evallib.suite.conditions import FIELDS as CONDITIONS
-from evallib.suite.conditions import SHARED, Conditions, read_shared_conditions
-from evallib.suite.documents import Document, items, refuse_near_misses
 from evallib.suite.names import LABELS, listed, plain, section
+from evallib.suite.parsing import Document, items, refuse_near_misses
 from evallib.suite.queries import Query
 from evallib.suite.safe_yaml import as_sentence
 from evallib.suite.text import fold
+from evallib.suite.trial_setup import FIELDS as CONDITIONS
+from evallib.suite.trial_setup import SHARED, Conditions, read_shared_conditions
 
 WEIGHTS = {
     "default": (0.3, 0.3, 0.4),

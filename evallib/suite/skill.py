@@ -8,7 +8,7 @@ from typing import Any
 
 from evallib.errors import InputError
 from evallib.suite import safe_yaml
-from evallib.suite.documents import Problem, error, read_text, warning
+from evallib.suite.parsing import Problem, error, read_text, warning
 from evallib.suite.text import clip
 
 FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)

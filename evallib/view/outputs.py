@@ -27,9 +27,9 @@ from evallib.store.files import relative
 from evallib.store.iteration import inputs_in
 from evallib.store.records import SKILLS_HOME
 from evallib.store.trials import Trial
-from evallib.suite.contents import named_files
 from evallib.suite.tables import separator_of
 from evallib.suite.text import changed_lines
+from evallib.suite.trial_files import named_files
 from evallib.view.parts import show
 from evallib.view.templates import macro
 

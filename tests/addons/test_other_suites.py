@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 from evallib.suite.check import check
-from evallib.suite.contents import input_roots, inputs_of
 from evallib.suite.find import read_suite
 from evallib.suite.skill import read_skill
+from evallib.suite.trial_files import input_roots, inputs_of
 from evallib.view.widgets import QueryEditor
 from tests.fakes import make_skill, put
 from tests.improve.test_editing import edit, refused

@@ -4,7 +4,7 @@ import openpyxl
 import pytest
 
 from evallib.errors import InputError
-from evallib.suite.documents import load
+from evallib.suite.parsing import load
 from evallib.suite.queries import read_queries
 from evallib.suite.skill import read_skill
 from evallib.view.widgets import QueryEditor

@@ -19,7 +19,7 @@ from evallib.suite.cases import Case
 from evallib.suite.listing import ListingEntry
 from evallib.suite.queries import Query
 from evallib.suite.rubric import Rubric
-from evallib.suite.whole import Suite
+from evallib.suite.suite import Suite
 from evallib.view.wording import worded
 from tests.benchmarks.coverage import coverage
 from tests.cells import run_cells

@@ -6,7 +6,7 @@ from evallib.grade.checks import run_check
 from evallib.grade.trial_output import TrialOutput
 from evallib.store.records import Event
 from evallib.suite.assertions import read_assertion
-from evallib.suite.documents import Document
+from evallib.suite.parsing import Document
 from tests.fakes import on_disk
 
 PRODUCT = TrialOutput(

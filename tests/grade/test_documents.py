@@ -15,7 +15,7 @@ from evallib.grade.checks import run_check
 from evallib.grade.judge_input import shares
 from evallib.grade.trial_output import TrialOutput
 from evallib.suite.assertions import read_assertion
-from evallib.suite.documents import Document
+from evallib.suite.parsing import Document
 from tests.fakes import on_disk, put
 
 

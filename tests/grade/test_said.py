@@ -12,8 +12,8 @@ from evallib.store.records import Event, Trace
 from evallib.store.trials import Trial
 from evallib.suite.assertions import Assertion, read_assertion
 from evallib.suite.cases import Case
-from evallib.suite.conditions import Conditions
-from evallib.suite.documents import Document
+from evallib.suite.parsing import Document
+from evallib.suite.trial_setup import Conditions
 
 READ = Event(tool="Read", input={"file_path": "in.csv"}, text="a,b")
 WRITE = Event(tool="Write", input={"file_path": "log.txt", "content": "x"})

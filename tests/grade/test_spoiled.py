@@ -17,7 +17,7 @@ from evallib.grade.trial_output import TrialOutput
 from evallib.rendering import text
 from evallib.store.records import Event, FolderState, share_passed
 from evallib.suite.assertions import Assertion, read_assertion
-from evallib.suite.documents import Document
+from evallib.suite.parsing import Document
 from evallib.suite.rubric import Rubric, Step
 from tests.fakes import bash, needs_sandbox, on_disk, picture, put
 

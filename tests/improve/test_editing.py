@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from evallib.errors import InputError
 from evallib.improve.apply import with_description
-from evallib.suite.documents import load
 from evallib.suite.find import read_suite
+from evallib.suite.parsing import load
 from evallib.suite.queries import Query, read_queries
 from evallib.suite.skill import read_skill
 from evallib.suite.transcripts import Request

@@ -14,7 +14,7 @@ import pytest
 from evallib.errors import InputError
 from evallib.grade.trials import grade_trials
 from evallib.sandbox.folder import trial_folder
-from evallib.suite.needs import needs
+from evallib.suite.dependencies import needs
 from tests.fakes import bash, needs_sandbox, on_disk, picture, plays, put, says, uses
 
 pytestmark = needs_sandbox

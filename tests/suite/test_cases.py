@@ -2,8 +2,8 @@ import pytest
 
 from evallib.errors import InputError
 from evallib.suite.cases import read_cases
-from evallib.suite.documents import load
 from evallib.suite.find import NotForThisSkill, read_suite
+from evallib.suite.parsing import load
 from evallib.suite.skill import read_skill
 from tests.fakes import make_skill, put
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from evallib.suite.check import check
-from evallib.suite.documents import load
 from evallib.suite.find import read_suite
+from evallib.suite.parsing import load
 from evallib.suite.rubric import read_rubric
 from evallib.suite.skill import read_skill
 

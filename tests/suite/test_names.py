@@ -3,8 +3,8 @@ from collections import Counter
 import pytest
 
 from evallib.errors import InputError
-from evallib.suite.documents import load
 from evallib.suite.names import section
+from evallib.suite.parsing import load
 from tests.fakes import put
 
 

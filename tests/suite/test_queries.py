@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from evallib.errors import InputError
 from evallib.suite.check import check
-from evallib.suite.documents import load
+from evallib.suite.parsing import load
 from evallib.suite.queries import for_skill, read_queries
 from evallib.suite.tables import separator_of
 from tests.fakes import put

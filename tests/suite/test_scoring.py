@@ -9,7 +9,7 @@ from evallib.grade.trials import grade_trials
 from evallib.store.trials import checks_of
 from evallib.suite.assertions import read_assertion
 from evallib.suite.cases import Case, read_cases
-from evallib.suite.documents import Document
+from evallib.suite.parsing import Document
 from evallib.suite.rubric import Rubric
 from tests.fakes import plays, put, says
 

@@ -6,10 +6,10 @@ import pytest
 from evallib.bundled import DATASETS
 from evallib.suite import listing
 from evallib.suite.check import check
-from evallib.suite.contents import contents
 from evallib.suite.listing import skills_in
 from evallib.suite.skill import read_skill
 from evallib.suite.transcripts import mask, mine
+from evallib.suite.trial_files import contents
 from tests.fakes import make_skill, put
 
 

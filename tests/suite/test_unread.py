@@ -13,10 +13,10 @@ from evallib.grade.checks import run_check
 from evallib.grade.trial_output import TrialOutput
 from evallib.store.trials import checks_of
 from evallib.suite.check import check
-from evallib.suite.documents import load_text
 from evallib.suite.find import read_suite
+from evallib.suite.parsing import load_text
 from evallib.suite.skill import read_skill
-from evallib.suite.whole import kind_of, read_both
+from evallib.suite.suite import kind_of, read_both
 from tests.fakes import make_skill, put
 
 

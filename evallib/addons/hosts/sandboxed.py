@@ -45,9 +45,9 @@ from evallib.store.records import (
     Trace,
     TrialSpec,
 )
-from evallib.suite.conditions import MockTool
 from evallib.suite.skill import parse_skill, read_skill
 from evallib.suite.text import clip
+from evallib.suite.trial_setup import MockTool
 
 OPEN_SKILLS = ".agents/skills"  # where the open standard has them
 A_DAY = 86_400

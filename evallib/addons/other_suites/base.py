@@ -9,8 +9,8 @@ from typing import Any, Protocol
 
 from evallib.errors import InputError
 from evallib.suite.assertions import Assertion
-from evallib.suite.documents import Document, load, passed_over, warning
 from evallib.suite.names import Names, listed
+from evallib.suite.parsing import Document, load, passed_over, warning
 from evallib.suite.text import as_text, clip
 
 

@@ -8,9 +8,9 @@ from evallib.errors import InputError
 from evallib.suite import safe_yaml
 from evallib.suite.assertions import compiled
 from evallib.suite.cases import read_cases
-from evallib.suite.documents import Document, load, read_text
 from evallib.suite.names import listed
 from evallib.suite.other_tools import Imported
+from evallib.suite.parsing import Document, load, read_text
 from evallib.suite.queries import Query
 from evallib.suite.skill import FRONT_MATTER
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import regex
 
 from evallib.addons.other_suites.base import SuiteFiles, ToolTest, opened, shown
-from evallib.suite.documents import Document, items, read_text
 from evallib.suite.names import Names, listed
+from evallib.suite.parsing import Document, items, read_text
 from evallib.suite.text import as_text, clip
 
 SIGN = re.compile(rb'(?m)^\s*(- )?"?(assert|providers|defaultTest)"?\s*:')

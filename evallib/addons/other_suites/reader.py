@@ -12,8 +12,8 @@ from evallib.addons.other_suites.base import Format, SuiteFiles, ToolTest
 from evallib.errors import InputError
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case
-from evallib.suite.documents import MAX_BYTES, Document, Problem, load, passed_over, warning
 from evallib.suite.other_tools import Imported, SkillNames
+from evallib.suite.parsing import MAX_BYTES, Document, Problem, load, passed_over, warning
 from evallib.suite.queries import Query
 from evallib.suite.text import clip, plural, slug
 

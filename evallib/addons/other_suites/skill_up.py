@@ -8,9 +8,9 @@ from typing import Any
 from evallib.addons.other_suites.base import SuiteFiles, ToolTest, opened, shown
 from evallib.suite import git
 from evallib.suite.assertions import Assertion
-from evallib.suite.contents import input_path, may_hold_secrets
-from evallib.suite.documents import Document
 from evallib.suite.names import listed
+from evallib.suite.parsing import Document
+from evallib.suite.trial_files import input_path, may_hold_secrets
 
 SIGN = re.compile(rb"(?m)^cases\s*:")
 LIMITS = ("max_turns", "timeout_seconds")

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from evallib.addons.other_suites.base import SuiteFiles, ToolTest, opened
-from evallib.suite.documents import Document, items, read_text
 from evallib.suite.names import listed
+from evallib.suite.parsing import Document, items, read_text
 
 SIGN = re.compile(rb'"checklist"\s*:')
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from evallib.addons.other_suites.base import SuiteFiles, ToolTest, opened, shown
 from evallib.suite.assertions import Assertion
-from evallib.suite.documents import Document, read_text
 from evallib.suite.names import listed
+from evallib.suite.parsing import Document, read_text
 
 SIGN = re.compile(rb"(?m)^tasks\s*:")
 OF_TEXT = {  # our type and flags

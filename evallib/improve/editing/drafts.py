@@ -29,13 +29,13 @@ from evallib.suite.cases import (
     read_cases,
     written_assertions,
 )
-from evallib.suite.documents import Address, Document, load
 from evallib.suite.find import read_suite
 from evallib.suite.names import MODEL
+from evallib.suite.parsing import Address, Document, load
 from evallib.suite.queries import Query, placed_queries
 from evallib.suite.skill import Skill
+from evallib.suite.suite import Suite
 from evallib.suite.text import fold
-from evallib.suite.whole import Suite
 
 
 def _is_draft(raw: Any) -> bool:

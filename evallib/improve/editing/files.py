@@ -28,8 +28,8 @@ from ruamel.yaml.tokens import CommentToken
 from evallib.errors import InputError
 from evallib.store.changes import Changes
 from evallib.suite import safe_yaml, tables
-from evallib.suite.documents import Address, Document, is_json_line, load_text, read_text
 from evallib.suite.other_tools import reader_of
+from evallib.suite.parsing import Address, Document, is_json_line, load_text, read_text
 from evallib.suite.text import as_text, clip
 
 BOM = "\ufeff"

@@ -21,13 +21,13 @@ from evallib.improve.editing.files import (
     write_back,
 )
 from evallib.store.changes import Changes, together
-from evallib.suite.documents import Address
 from evallib.suite.find import read_suite
 from evallib.suite.names import LABELS, Label, plain
+from evallib.suite.parsing import Address
 from evallib.suite.queries import KIND_NAMES, Query, RowContext, placed_queries, read_queries
 from evallib.suite.skill import Skill
+from evallib.suite.suite import PLACEHOLDER, Suite, kind_of
 from evallib.suite.text import clip
-from evallib.suite.whole import PLACEHOLDER, Suite, kind_of
 
 USUAL_ROW = {"query": "", "should_trigger": True}
 USUAL_LABELS = {"trigger": True, "skip": False, "borderline": None}

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator
 
 from evallib.suite.assertions import SEARCH_SECONDS, TOOLS, check_schema, compiled, typed_number
-from evallib.suite.documents import Document, items
 from evallib.suite.names import listed, section
+from evallib.suite.parsing import Document, items
 from evallib.suite.text import HAN, as_text
 
 FIELDS = section("conditions")

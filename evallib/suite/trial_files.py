@@ -14,10 +14,10 @@ from evallib.errors import InputError
 from evallib.suite import git
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case
-from evallib.suite.documents import Problem, warning
+from evallib.suite.parsing import Problem, warning
 from evallib.suite.skill import Skill
+from evallib.suite.suite import Suite
 from evallib.suite.text import digest
-from evallib.suite.whole import Suite
 
 MAX_FILES, MAX_TOTAL_BYTES, MAX_DEPTH = 5_000, 200_000_000, 40
 BUILT = {".git", ".venv", "node_modules", "__pycache__"}

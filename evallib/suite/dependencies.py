@@ -15,7 +15,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 from evallib.errors import InputError
-from evallib.suite.conditions import SECRET_NAME
+from evallib.suite.trial_setup import SECRET_NAME
 
 MAX_SCANNED = 1_000_000  # characters of one file
 NeedKind = Literal[

@@ -11,8 +11,8 @@ from pydantic import BaseModel, Field
 from evallib.errors import InputError
 from evallib.suite.behaviour import Behaviour, is_behaviour
 from evallib.suite.cases import Case, case_rows, has_labels, has_prompt, placed_cases, read_cases
-from evallib.suite.documents import Document, Problem
 from evallib.suite.names import by_plain_name
+from evallib.suite.parsing import Document, Problem
 from evallib.suite.queries import Query, read_queries
 from evallib.suite.rows import has_checks
 from evallib.suite.rubric import Rubric, is_rubric
