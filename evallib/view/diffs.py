@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from difflib import SequenceMatcher
 
 from evallib.compare.versions import Version
-from evallib.runner.notebook_run import NotebookRun
+from evallib.measure.run import Run
 from evallib.store.iteration import Iteration
 from evallib.store.snapshot import without_private
 from evallib.store.summary import Outline, Summary, folder_of
@@ -59,7 +59,7 @@ def file_diffs(before: Mapping[str, str], after: Mapping[str, str]) -> int:
     return len(names)
 
 
-def skill_changes(run: NotebookRun, before: Summary) -> None:
+def skill_changes(run: Run, before: Summary) -> None:
     """Show how the skill changed since an earlier round.
 
     Where that round's folder has gone, the history still has its SKILL.md.

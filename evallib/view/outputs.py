@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
+from typing import Protocol
 
 import pandas as pd
 from markdown_it import MarkdownIt
@@ -22,8 +23,8 @@ from evallib.grade.trial_output import SHOWN_BYTES, TrialOutput
 from evallib.improve.body import BodySearch, Revision
 from evallib.rendering import FileText, Picture, pictures_of, text_of
 from evallib.rendering.text import READERS, DocumentLine
-from evallib.runner.notebook_run import NotebookRun
 from evallib.store.files import relative
+from evallib.store.frames import Frames
 from evallib.store.iteration import inputs_in
 from evallib.store.records import SKILLS_HOME
 from evallib.store.trials import Trial
@@ -218,11 +219,18 @@ def _without_active_parts(source: str) -> str:
 # The trials of each case, side by side
 
 
-def evidence(run: NotebookRun, rows: pd.DataFrame) -> None:
+class NotebookRecords(Protocol):
+    """A notebook's `run`, which has already read its saved records."""
+
+    @property
+    def saved(self) -> Frames: ...
+
+
+def evidence(run: NotebookRecords, rows: pd.DataFrame) -> None:
     """Show the trials in these rows, each with its checks, outputs and steps."""
     wanted = set(zip(rows["case"], rows["arm"], rows["run"], strict=True))
     some = [t for t in run.saved.open_records if (t.case.id, t.arm, t.number) in wanted]
-    side_by_side(some, run.iteration.folder, unfolded=run.manifest.quick)
+    side_by_side(some, run.saved.iteration.folder, unfolded=run.saved.iteration.manifest.quick)
 
 
 def before_and_after(search: BodySearch, best: Revision) -> None:

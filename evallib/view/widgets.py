@@ -20,7 +20,6 @@ from evallib.improve.editing.queries import QueryChange, save_queries
 from evallib.improve.edits import accept, reject, try_out
 from evallib.improve.tuning import WORTH_APPLYING, Result, Tuning
 from evallib.measure.run import Run
-from evallib.runner.notebook_run import NotebookRun
 from evallib.settings import KernelSettings
 from evallib.store.proposals import DraftCase, Drafts, Edit, Proposals
 from evallib.suite.cases import Case
@@ -202,9 +201,7 @@ class QueryEditor:
         return f"Saved {plural(total, 'query')} to {_name_in_skill(file, self.skill.folder)}."
 
 
-def query_editor(
-    run: NotebookRun, drafts: Sequence[Query] = (), mined: Sequence[Request] = ()
-) -> None:
+def query_editor(run: Run, drafts: Sequence[Query] = (), mined: Sequence[Request] = ()) -> None:
     """Show an editor of the suite's queries as they now are, and of the drafts that still wait."""
     if not (interactive(run) and (folder := run.iteration.source("skill"))):
         return
@@ -258,7 +255,7 @@ class CaseEditor:
         return said
 
 
-def case_editor(run: NotebookRun, drafts: Sequence[DraftCase] = ()) -> None:
+def case_editor(run: Run, drafts: Sequence[DraftCase] = ()) -> None:
     """Show the drafted cases that nobody has accepted or discarded yet, if there are any."""
     if not (interactive(run) and run.iteration.source("skill")):
         return
