@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 import regex
 
 from evallib.grade.trial_output import TrialOutput
-from evallib.rendering.text import (
+from evallib.rendering import (
     PARTLY_READ,
     UNCALCULATED,
     FileText,

@@ -14,8 +14,7 @@ from pathlib import Path
 from evallib.backends.replies import fenced
 from evallib.grade.checks import sections
 from evallib.grade.trial_output import SHOWN_BYTES, TrialOutput
-from evallib.rendering import FileText, text_of
-from evallib.rendering.text import is_damaged
+from evallib.rendering import FileText, is_damaged, text_of
 from evallib.store.calls import CONTENT, WRITING, is_skill_text, only_reads_skill
 from evallib.store.folders import EARLIER
 from evallib.store.records import SKILLS_HOME, Event, Traits

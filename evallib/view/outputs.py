@@ -21,8 +21,7 @@ from evallib.analyse.advice import row_anchor, trial_anchor
 from evallib.compare.versions import OLD_ARM
 from evallib.grade.trial_output import SHOWN_BYTES, TrialOutput
 from evallib.improve.body import BodySearch, Revision
-from evallib.rendering import FileText, Picture, pictures_of, text_of
-from evallib.rendering.text import READERS, DocumentLine
+from evallib.rendering import READERS, DocumentLine, FileText, Picture, pictures_of, text_of
 from evallib.store.files import relative
 from evallib.store.frames import Frames
 from evallib.store.iteration import inputs_in

@@ -1,5 +1,10 @@
-"""Reads the words of plain text, a web page, a PDF, or a Word, Excel or PowerPoint file."""
+"""Reads a file as its reader would see it, for checks, the judge, the agent's tools and pages.
 
+`text_of` gives the words of plain text, a web page, a PDF, or a Word, Excel or PowerPoint file.
+`pictures_of` turns an image, or a PDF's pages, into pictures of a size that a model takes.
+"""
+
+import base64
 import io
 import logging
 import mimetypes
@@ -16,10 +21,9 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from evallib.rendering.pictures import is_image
 from evallib.sandbox.folder import trial_folder
 from evallib.sandbox.shell import sandbox
-from evallib.store.files import write
+from evallib.store.files import copy, write
 from evallib.suite.text import decode
 
 MAX_UNZIPPED, MAX_MARKUP, MAX_PAGES, MAX_CELLS = 500_000_000, 10_000_000, 300, 300_000
@@ -105,8 +109,10 @@ def is_damaged(file: Path) -> bool:
     """Tell whether the program that is meant for a file could not open it."""
     suffix = file.suffix.lower()
     if suffix in IMAGES:
-        return not is_image(file)
-    return not _opens(file) if suffix in READERS else has_wrong_opening(file)
+        return not _image(file, MAX_BYTES)
+    if suffix == ".pdf":  # which opens even if it has no text
+        return not _read(file)
+    return not text_of(file) if suffix in READERS else has_wrong_opening(file)
 
 
 def has_wrong_opening(file: Path) -> bool:
@@ -122,11 +128,6 @@ def is_meant_as_text(file: Path) -> bool:
     suffix = file.suffix.lower()
     is_text = (TYPES.guess_type(file.name)[0] or "").startswith("text/")
     return is_text or suffix in (*READERS, *TYPED, ".json", ".yaml", ".yml")
-
-
-def _opens(document: Path) -> bool:
-    """Tell whether a document can be read. A PDF need have no text for that."""
-    return bool(text_of(document)) or (document.suffix.lower() == ".pdf" and bool(_read(document)))
 
 
 def _read(document: Path) -> list[DocumentLine] | None:
@@ -177,9 +178,8 @@ def _pdf(file: Path) -> Iterator[DocumentLine]:
         yield from (DocumentLine(page.extract_text().strip()) for page in pages[:MAX_PAGES])
         with suppress(Exception):  # a form that pypdf cannot read does not spoil the pages
             fields = reader.get_fields() or {}
-            yield from (
-                DocumentLine(f"{name}: {one.value}") for name, one in fields.items() if one.value
-            )
+            filled = (f"{name}: {one.value}" for name, one in fields.items() if one.value)
+            yield from map(DocumentLine, filled)
         if len(pages) > MAX_PAGES:
             yield DocumentLine("", doubt=PARTLY_READ)
 
@@ -230,9 +230,8 @@ def _word_blocks(parent: Any, levels: dict[str, int]) -> Iterator[DocumentLine]:
     for element in parent.iterchildren("{*}*"):
         kind = element.tag.rpartition("}")[2]
         if kind == "p":
-            yield DocumentLine(
-                _word_text(element), _outline_level(element) or levels.get(element.style, 0)
-            )
+            level = _outline_level(element) or levels.get(element.style, 0)
+            yield DocumentLine(_word_text(element), level)
         elif kind == "tr":
             cells = (_word_blocks(cell, {}) for cell in element.iterchildren("{*}tc", "{*}sdt"))
             yield _row(" ".join(line.text for line in cell) for cell in cells)
@@ -314,12 +313,14 @@ def calculated(workbook: bytes) -> bytes | None:
         if not folder.shell:
             return None
         write(folder.root / "before.xlsx", workbook)
-        _, status = folder.shell.run(
-            shlex.join([sys.executable, "-I", "-c", CALCULATE]), CALCULATE_SECONDS
-        )
+        _, status = folder.shell.run(_python(CALCULATE), CALCULATE_SECONDS)
         folder.shell.close()
         result = folder.root / "after.xlsx"
         return result.read_bytes() if status == 0 and not result.is_symlink() else None
+
+
+def _python(code: str, *arguments: str) -> str:
+    return shlex.join([sys.executable, "-I", "-c", code, *arguments])
 
 
 def _sheets(content: bytes, with_results: bytes) -> tuple[list[DocumentLine], list[Any]]:
@@ -390,3 +391,83 @@ READERS: dict[str, Callable[[Path], Iterable[DocumentLine]]] = {
     **dict.fromkeys((".xlsx", ".xlsm"), _workbook),
     **dict.fromkeys((".html", ".htm"), _web_page),
 }
+
+
+# Pictures
+
+LONGEST_SIDE, MAX_BYTES, MAX_PIXELS = 1_568, 1_000_000, 60_000_000
+SMALLEST_SIDE = 120
+FORMATS = ("PNG", "JPEG", "GIF", "WEBP")  # those that the Messages API takes
+DRAW_PAGES = f"""
+import sys, pypdfium2
+document = pypdfium2.PdfDocument("file.pdf")
+for number in range(min(len(document), int(sys.argv[1]))):
+    page = document[number]
+    scale = {LONGEST_SIDE} * 0.8 / max(page.get_size())
+    page.render(scale=scale).to_pil().save(f"{{number:03}}.png")
+"""
+
+
+class Picture(NamedTuple):
+    """An encoded image."""
+
+    media_type: str
+    data: str  # base64
+
+
+def pictures_of(file: Path, most: int, limit: int = MAX_BYTES) -> list[Picture]:
+    """Give up to `most` pictures of a file, each within about `limit` bytes."""
+    if most <= 0:
+        return []
+    if file.suffix.lower() == ".pdf":
+        return _pages(file, most, limit)
+    return [picture] if (picture := _image(file, limit)) else []
+
+
+def _image(file: Path, limit: int) -> Picture | None:
+    """Read an image by its content, since the API refuses a file that is not what it claims."""
+    from PIL import Image
+
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            Image.open(file, formats=[*FORMATS, "BMP", "TIFF"]) as image,
+        ):
+            if image.width * image.height > MAX_PIXELS:
+                return None
+            image.load()
+            is_small = max(image.size) <= LONGEST_SIDE and file.stat().st_size <= limit
+            if is_small and image.format in FORMATS:
+                return _picture(image.format, file.read_bytes())
+            image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+            on_white = Image.new("RGBA", image.size, "white")
+            on_white.alpha_composite(image.convert("RGBA"))
+            return _picture("JPEG", _jpeg(on_white.convert("RGB"), limit))
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        return None
+
+
+def _jpeg(image: Any, limit: int) -> bytes:
+    """Encode an image as JPEG, and shrink it until it fits the limit."""
+    image.save(content := io.BytesIO(), "JPEG", quality=85)
+    if content.tell() <= limit or max(image.size) <= SMALLEST_SIDE:
+        return content.getvalue()
+    side = max(image.size) * 2 // 3
+    image.thumbnail((side, side))
+    return _jpeg(image, limit)
+
+
+def _picture(kind: str, content: bytes) -> Picture:
+    return Picture(f"image/{kind.lower()}", base64.b64encode(content).decode())
+
+
+def _pages(file: Path, most: int, limit: int) -> list[Picture]:
+    """Draw a PDF's first pages. PDFium is native code, so it runs in the sandbox."""
+    with trial_folder(sandbox()) as folder:
+        if not folder.shell:
+            return []
+        copy(file, folder.root / "file.pdf")
+        folder.shell.run(_python(DRAW_PAGES, str(most)), 60)
+        folder.shell.close()
+        drawn = (page for page in sorted(folder.root.glob("*.png")) if not page.is_symlink())
+        return [picture for page in drawn if (picture := _image(page, limit))]
