@@ -17,7 +17,7 @@ from evallib.backends.claude import Claude
 from evallib.backends.loop import Chat, Turn
 from evallib.backends.models import change_of_model
 from evallib.errors import Incomplete
-from evallib.measure.pool import say
+from evallib.measure.terminal import say
 from evallib.store.files import restore, save
 from evallib.store.ledger import Halted, Ledger, LedgerEntry, Quote
 from evallib.store.records import CallFailed, Usage

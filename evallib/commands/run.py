@@ -13,9 +13,9 @@ from evallib.errors import NothingToRun, warn
 from evallib.grade.empty_trial import passes_on_nothing
 from evallib.grade.trials import plan_next_look
 from evallib.measure.plan import announce
-from evallib.measure.pool import say
 from evallib.measure.reuse import reuse_records
 from evallib.measure.run import Run
+from evallib.measure.terminal import say
 from evallib.settings import Settings
 from evallib.store.iteration import Iteration
 from evallib.store.proposals import Proposals

@@ -10,9 +10,8 @@ from evallib.backends import listed_backend
 from evallib.commands import Outcome, dry
 from evallib.commands.run import run
 from evallib.errors import InputError, NothingToRun, warn
-from evallib.measure.consent import confirm, has_consent, may_go_on
 from evallib.measure.plan import in_all
-from evallib.measure.pool import say
+from evallib.measure.terminal import confirm, has_consent, may_go_on, say
 from evallib.settings import MODEL_OPTIONS, Settings
 from evallib.store import ledger
 from evallib.store.files import reserve, save

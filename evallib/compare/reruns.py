@@ -10,8 +10,8 @@ from evallib.analyse.suspects import TRIALS, Suspect, next_trials, pooled_losses
 from evallib.compare.versions import OLD_ARM, Version, compare
 from evallib.grade.trials import grade_trials
 from evallib.measure import plan
-from evallib.measure.pool import say
 from evallib.measure.run import Run
+from evallib.measure.terminal import say
 from evallib.store.files import Files
 from evallib.store.iteration import Iteration
 from evallib.store.results import (

@@ -23,7 +23,7 @@ from evallib.improve import growing, rewrite
 from evallib.improve.apply import apply_description
 from evallib.improve.rewrite import Candidate, Candidates, Rates
 from evallib.improve.tuning import Tuning
-from evallib.measure import consent, plan
+from evallib.measure import plan, terminal
 from evallib.measure.probes import probe
 from evallib.store.files import restore, save
 from evallib.store.iteration import Manifest
@@ -355,7 +355,7 @@ class Search(Tuning[Candidates]):
         for number, query in enumerate(unasked if self.run.measuring else (), 1):
             text = "".join(filter(str.isprintable, clip(query.text, 500)))
             question = f"\nThe decision rests on this drafted request ({number} of {len(unasked)}):"
-            said = consent.ask(
+            said = terminal.ask(
                 f"{question}\n  {text}\nShould it load the skill? [y/n/?, or Enter to skip]"
             )
             if label := TYPED.get((said or "")[:1]):

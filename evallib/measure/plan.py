@@ -16,10 +16,9 @@ from evallib.backends.base import Backend
 from evallib.backends.models import BYTES_A_TOKEN, DEAREST, tokens
 from evallib.errors import InputError, warn
 from evallib.forecast import FOUR_LOOKS, LOOKS, ONE_LOOK, smallest_gain
-from evallib.measure.consent import confirm
-from evallib.measure.pool import say
 from evallib.measure.probes import missing
 from evallib.measure.run import Run, can_travel
+from evallib.measure.terminal import confirm, say
 from evallib.measure.trials import may_be_waiting, pending, trial_spec
 from evallib.sandbox import missing_dependencies
 from evallib.store.iteration import Iteration

@@ -6,7 +6,9 @@ to the writer.
 """
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -15,9 +17,9 @@ from typing import Any, Protocol, TypeVar
 
 from evallib import registry
 from evallib.backends.base import Backend, JsonRequest
-from evallib.errors import InputError
-from evallib.measure import consent, model_choice
-from evallib.measure.pool import progress_stream, work_through
+from evallib.errors import InputError, Stop
+from evallib.measure import model_choice, terminal
+from evallib.measure.terminal import in_kernel, progress_stream, show_progress
 from evallib.sandbox import missing_dependencies, packages
 from evallib.sandbox.policy import checked_mount
 from evallib.sandbox.shell import sandbox
@@ -42,6 +44,8 @@ from evallib.suite.trial_setup import Conditions
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 REPEATS_A_TRIAL = 1_000  # more than its votes and second askings can take
+WARMING_SECONDS = 30
+GRACE_SECONDS = 5  # after an interrupt, to save the calls under way
 
 
 class Cluster(Protocol):
@@ -110,7 +114,7 @@ class Run:
         """What this command has spent, with its caps."""
         settings, folder, since = self.settings, self.iteration.folder, self.caps_since
         command = (folder, self.iteration.manifest.created, since)
-        ask_to_go_on = None if settings.yes else partial(consent.may_go_on, command)
+        ask_to_go_on = None if settings.yes else partial(terminal.may_go_on, command)
         return Ledger(folder, since, settings.max_calls, settings.max_cost, ask_to_go_on)
 
     @property
@@ -264,12 +268,13 @@ class Run:
     ) -> Sequence[Result | None]:
         """Do `work` on each item, on several threads. An item that a cap stopped gives None.
 
-        With --batch, the items are gone through again each time that a batch of answers comes in.
+        With `warm` the first goes alone, so that the rest find their shared prefix cached. With
+        --batch, the items are gone through again each time that a batch of answers comes in.
         """
         if not (self.measuring and items):
             return [work(item) for item in items]
         while True:
-            results = work_through(label, work, items, workers, self.ledger, warm=warm)
+            results = _on_threads(label, work, items, workers, self.ledger, warm=warm)
             if not any([backend.settle() for backend in list(self.backends.values())]):
                 return results
 
@@ -340,3 +345,44 @@ class Run:
             return cached.write(self.backend(choice).call(spec))
         except Halted:
             return Reply(error=self.ledger.capped or "interrupted")
+
+
+def _on_threads(
+    label: str,
+    work: Callable[[Item], Result],
+    items: Sequence[Item],
+    workers: int,
+    ledger: Ledger,
+    *,
+    warm: bool,
+) -> list[Result | None]:
+    def guarded(item: Item) -> Result:
+        try:
+            return work(item)
+        except Stop:
+            ledger.halt.set()
+            raise
+
+    ledger.halt.clear()
+    if ledger.max_calls is not None and not ledger.open_rounds:
+        # A cap should not catch many items half done.
+        workers = max(1, min(workers, (ledger.max_calls - ledger.calls) // 4))
+    calls_before, was_capped = ledger.calls, ledger.capped
+    pool, futures = ThreadPoolExecutor(workers), []
+    try:
+        futures.append(pool.submit(guarded, items[0]))
+        if warm:
+            wait(futures, timeout=WARMING_SECONDS)
+        futures += [pool.submit(guarded, item) for item in items[1:]]
+        show_progress(label, futures, ledger, calls_before)
+    except BaseException as stop:
+        ledger.halt.set()
+        # A kernel lives on, and must not have calls of the last cell running under the next.
+        is_leaving = isinstance(stop, KeyboardInterrupt) and not in_kernel()
+        pool.shutdown(wait=not is_leaving, cancel_futures=True)
+        wait(filter(Future.running, futures), GRACE_SECONDS)
+        raise
+    pool.shutdown()
+    if ledger.capped and not was_capped:
+        print(f"Stopped   {ledger.capped}. Carry on with --resume.", file=sys.stderr)
+    return [None if future.exception() else future.result() for future in futures]

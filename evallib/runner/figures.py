@@ -18,7 +18,7 @@ from evallib.analyse.figures import (
 )
 from evallib.bundled import NOTEBOOKS
 from evallib.errors import InputError, warn
-from evallib.measure.pool import say
+from evallib.measure.terminal import say
 from evallib.runner import recorded
 from evallib.runner.kernel import start_kernel
 from evallib.settings import KernelSettings

@@ -10,10 +10,9 @@ from evallib.backends import listed_backend
 from evallib.bundled import NOTEBOOKS, is_edited, values_set_in
 from evallib.errors import InputError, warn
 from evallib.imports import preload
-from evallib.measure import consent
-from evallib.measure.pool import GRACE_SECONDS
+from evallib.measure import terminal
 from evallib.measure.probes import probe_ablations, probe_queries
-from evallib.measure.run import Run
+from evallib.measure.run import GRACE_SECONDS, Run
 from evallib.runner.kernel import KernelDied, start_kernel
 from evallib.settings import KernelSettings, Settings
 from evallib.store.files import may_replace, reserve
@@ -103,7 +102,7 @@ def _kernel_settings(run: Run, source: Path, edited: list[str], *, measure: bool
     settings = run.settings.but(iteration=run.iteration.folder, measure=measure)
     return KernelSettings(
         settings=settings.model_dump(mode="json", exclude_unset=True),
-        terminal=consent.terminal(),
+        terminal=terminal.device_path(),
         headless=True,
         logs_progress=not sys.stderr.isatty(),
         caps_since=run.caps_since,

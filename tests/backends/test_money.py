@@ -6,7 +6,6 @@ import pty
 import pytest
 
 from evallib.grade.trials import grade_trials
-from evallib.measure import consent
 from evallib.measure.plan import announce
 from tests.fakes import put, says, uses
 
@@ -66,6 +65,6 @@ def test_two_dollars_are_not_passed_unasked(cli, skill, hosted, long_cases, no_n
 def test_a_yes_at_the_terminal_lets_the_trials_go_on(open_run, long_cases, monkeypatch):
     keyboard, terminal = pty.openpty()
     os.write(keyboard, b"y\n")
-    monkeypatch.setattr(consent, "terminal", lambda: os.ttyname(terminal))
+    monkeypatch.setattr("evallib.measure.terminal.device_path", lambda: os.ttyname(terminal))
     assert len(graded(grade_trials(open_run(yes=False)))) == 16
     assert os.read(keyboard, 1000).count(b"Go on?") == 1

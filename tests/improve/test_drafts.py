@@ -8,7 +8,6 @@ import re
 import pytest
 
 from evallib.improve import draft_assertions, growing
-from evallib.measure import consent
 from evallib.measure.trials import attempt_cases
 from evallib.suite.find import read_suite
 from evallib.suite.skill import read_skill
@@ -227,7 +226,7 @@ def test_tuning_grows_its_set_and_asks_only_about_what_decides(
 
     keyboard, terminal = pty.openpty()
     os.write(keyboard, b"n\n" * len(listed))
-    monkeypatch.setattr(consent, "terminal", lambda: os.ttyname(terminal))
+    monkeypatch.setattr("evallib.measure.terminal.device_path", lambda: os.ttyname(terminal))
     checked = cli(*given, "--resume")[1]
     assert (checked["decision"], checked["queries_to_check"]) == ("keep", [])
 
