@@ -14,8 +14,8 @@ from hypothesis import settings
 import evallib
 from evallib.cli import main
 from evallib.grade.trials import grade_trials
+from evallib.measure.agent import attempt_cases
 from evallib.measure.open_run import create_run
-from evallib.measure.trials import attempt_cases
 from evallib.runner.notebook_run import NotebookRun
 from evallib.runner.summary import as_document
 from evallib.runner.summary import summarise as summary_of

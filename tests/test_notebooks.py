@@ -7,7 +7,7 @@ import pytest
 
 import evallib
 from evallib.bundled import NOTEBOOKS
-from evallib.measure.probes import probe_queries
+from evallib.measure.agent import probe_queries
 from evallib.settings import Settings
 from tests.fakes import contents, put, says
 

@@ -12,7 +12,7 @@ from evallib.analyse.regression import Unit
 from evallib.analyse.suspects import TRIALS
 from evallib.compare.reruns import SIDES, Rerunner
 from evallib.measure import plan
-from evallib.measure.probes import probe
+from evallib.measure.agent import probe
 from evallib.measure.run import Run
 from evallib.sandbox import packages
 from evallib.store.files import Files

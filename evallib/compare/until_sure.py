@@ -10,8 +10,8 @@ from evallib.compare.confirm import Confirmation
 from evallib.compare.history import history_of
 from evallib.compare.reruns import Comparison
 from evallib.forecast import FOUR_LOOKS, ONE_LOOK
+from evallib.measure.agent import SKILL_ARMS
 from evallib.measure.run import Run
-from evallib.measure.trials import SKILL_ARMS
 from evallib.store.frames import Frames
 from evallib.store.iteration import Iteration
 from evallib.store.summary import Summary

@@ -11,8 +11,8 @@ from evallib.grade.judge import Statement, ask_if_waiting, compare, judge, waiti
 from evallib.grade.judge_prompts import FOR_CONDUCT, FOR_OUTPUT
 from evallib.grade.script import names_file, run_script
 from evallib.grade.trial_output import TrialOutput
+from evallib.measure.agent import may_be_waiting
 from evallib.measure.run import Run
-from evallib.measure.trials import may_be_waiting
 from evallib.sandbox.folder import trial_folder
 from evallib.sandbox.packages import home_of
 from evallib.store.calls import WorkWithoutSkill, without_reads

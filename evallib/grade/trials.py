@@ -6,10 +6,9 @@ from evallib.errors import InputError
 from evallib.forecast import LOOKS
 from evallib.grade.behaviour import judge_behaviour
 from evallib.grade.grader import Grader
+from evallib.measure.agent import attempt_cases, probe_queries
 from evallib.measure.plan import announce
-from evallib.measure.probes import probe_ablations, probe_queries
 from evallib.measure.run import Run
-from evallib.measure.trials import attempt_cases
 from evallib.settings import Settings
 from evallib.store.iteration import Iteration
 from evallib.store.snapshot import included_in, set_script_files, source_digest
@@ -37,7 +36,6 @@ def complete(run: Run) -> None:
     announce(run, *parts)
     if "triggers" in parts:
         probe_queries(run)
-        probe_ablations(run)
     if "tasks" in parts:
         grade_trials(run)
     if "behaviour" in parts:

@@ -24,7 +24,7 @@ from evallib.improve.apply import apply_description
 from evallib.improve.rewrite import Candidate, Candidates, Rates
 from evallib.improve.tuning import Tuning
 from evallib.measure import plan, terminal
-from evallib.measure.probes import probe
+from evallib.measure.agent import probe
 from evallib.store.files import restore, save
 from evallib.store.iteration import Manifest
 from evallib.store.proposals import Drafts

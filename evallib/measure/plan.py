@@ -16,10 +16,9 @@ from evallib.backends.base import Backend
 from evallib.backends.models import BYTES_A_TOKEN, DEAREST, tokens
 from evallib.errors import InputError, warn
 from evallib.forecast import FOUR_LOOKS, LOOKS, ONE_LOOK, smallest_gain
-from evallib.measure.probes import missing
+from evallib.measure.agent import may_be_waiting, missing_probes, pending, trial_spec
 from evallib.measure.run import Run, can_travel
 from evallib.measure.terminal import confirm, say
-from evallib.measure.trials import may_be_waiting, pending, trial_spec
 from evallib.sandbox import missing_dependencies
 from evallib.store.iteration import Iteration
 from evallib.store.records import ProbeSpec, Usage
@@ -95,7 +94,7 @@ def _in_batches(run: Run, work: list[Work]) -> list[Work]:
 
 def probing(run: Run, specs: Sequence[ProbeSpec], lead: str = "") -> list[Work]:
     """Estimate the probes among `specs` that have no saved answer yet."""
-    if not (todo := missing(run.iteration, specs)):
+    if not (todo := missing_probes(run.iteration, specs)):
         return []
     asked = sum(tokens(spec.query) for spec in todo)
     listing = tokens(as_lines(todo[0].listing))

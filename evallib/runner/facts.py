@@ -13,7 +13,7 @@ from evallib.analyse.history import History
 from evallib.analyse.scores import AllRows, StandardScore, standard_score
 from evallib.compare.until_sure import comparisons
 from evallib.compare.versions import missing_dependencies_in
-from evallib.measure.trials import SKILL_ARMS
+from evallib.measure.agent import SKILL_ARMS
 from evallib.store.frames import Frames
 from evallib.store.iteration import Iteration
 from evallib.store.ledger import entries

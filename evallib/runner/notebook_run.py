@@ -14,8 +14,8 @@ from evallib.compare.until_sure import is_sure, settle_suspects
 from evallib.forecast import FOUR_LOOKS, ONE_LOOK
 from evallib.grade.behaviour import judge_behaviour
 from evallib.grade.trials import complete, grade_trials, plan_next_look, until_sure
+from evallib.measure.agent import probe_queries
 from evallib.measure.plan import announce
-from evallib.measure.probes import probe_ablations, probe_queries
 from evallib.measure.run import Run
 from evallib.runner.facts import facts_of
 from evallib.runner.figures import HANDED_ON, RecordedFigures
@@ -90,7 +90,7 @@ class NotebookRun(Run):
 
     def probes(self) -> pd.DataFrame:
         self.refresh()
-        self._measure("triggers", probe_queries, probe_ablations)
+        self._measure("triggers", probe_queries)
         return self.saved.probes.copy()
 
     def trials(self) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from evallib.bundled import NOTEBOOKS, is_edited, values_set_in
 from evallib.errors import InputError, warn
 from evallib.imports import preload
 from evallib.measure import terminal
-from evallib.measure.probes import probe_ablations, probe_queries
+from evallib.measure.agent import probe_queries
 from evallib.measure.run import GRACE_SECONDS, Run
 from evallib.runner.kernel import KernelDied, start_kernel
 from evallib.settings import KernelSettings, Settings
@@ -88,7 +88,6 @@ def _run_all(run: Run, edited: list[str], *, measure: bool) -> list[Path]:
                 if probes_here and not executed:  # the kernel starts meanwhile
                     kernel.worker.submit(import_module, "evallib.view.report")
                     probe_queries(run)
-                    probe_ablations(run)
                 running.result()
             except KeyboardInterrupt:
                 kernel.interrupt()

@@ -216,11 +216,6 @@ class CachedRecord(Generic[Kind]):
         """Returns the saved record, or else an empty one whose error is "not run"."""
         return self.read() or self.kind(error=NOT_RUN)
 
-    @property
-    def is_missing(self) -> bool:
-        """Whether the record must be made: it never was, it is out of date, or it failed."""
-        return bool(self.read_or_blank().error)
-
     def write(self, record: Kind) -> Kind:
         """Saves the record under this key, and returns it."""
         record.key = self.key

@@ -8,7 +8,7 @@ from evallib.addons import batches
 from evallib.backends import api
 from evallib.errors import Incomplete
 from evallib.grade.trials import grade_trials
-from evallib.measure.probes import probe_queries
+from evallib.measure.agent import probe_queries
 from tests.benchmarks.faults import figures
 from tests.fakes import route, says
 

@@ -8,7 +8,7 @@ import pytest
 
 from evallib.errors import InputError
 from evallib.improve import Search
-from evallib.measure.probes import probe_queries
+from evallib.measure.agent import probe_queries
 from evallib.store.records import ProbeSpec
 from tests.fakes import (
     BODY,

@@ -7,7 +7,7 @@ import pytest
 from evallib.backends.models import price_of
 from evallib.errors import InputError
 from evallib.grade.trials import grade_trials
-from evallib.measure.probes import probe_queries
+from evallib.measure.agent import probe_queries
 from tests.fakes import Server, as_error, make_skill, picture, plays, put, route, says, uses, work
 
 

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from evallib.errors import InputError
-from evallib.measure.probes import probe_queries
+from evallib.measure.agent import probe_queries
 from evallib.store.records import AskSpec
 from tests.addons.ollama import ollama
 

@@ -2,7 +2,7 @@
 
 from evallib import analyse, suite
 from evallib.grade.trials import complete
-from evallib.measure.probes import probe_ablations, probe_queries
+from evallib.measure.agent import probe_queries
 from evallib.runner.notebook_run import NotebookRun
 from evallib.view.wording import worded
 from tests.cells import run_cells
@@ -12,7 +12,6 @@ from tests.fakes import make_skill, put
 def triggering(run):
     """The names that the trigger notebook leaves, once the run's queries have been asked."""
     probe_queries(run)
-    probe_ablations(run)
     return run_cells("02_trigger_testing", run=NotebookRun.reading(run.iteration))
 
 

@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 from evallib.grade.trials import grade_trials
-from evallib.measure.probes import probe_queries
-from evallib.measure.trials import attempt_cases
+from evallib.measure.agent import attempt_cases, probe_queries
 from evallib.runner.notebook_run import NotebookRun
 from evallib.store.records import ProbeSpec
 from tests.cells import analysed

@@ -5,8 +5,7 @@ import json
 import pytest
 
 from evallib.backends.api import RETRIES
-from evallib.measure.probes import probe_queries
-from evallib.measure.trials import attempt_cases
+from evallib.measure.agent import attempt_cases, probe_queries
 from evallib.store.records import ProbeSpec
 from tests.fakes import BODY, make_skill, put, says, uses
 

@@ -5,8 +5,7 @@ import json
 import pytest
 
 from evallib.errors import InputError
-from evallib.measure.probes import probe_queries
-from evallib.measure.trials import attempt_cases
+from evallib.measure.agent import attempt_cases, probe_queries
 from tests.fakes import as_error, as_message, as_stream, plays, replace, route
 
 TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"

@@ -14,7 +14,7 @@ import pytest
 from evallib.backends import api
 from evallib.backends.api import Throttle
 from evallib.grade.trials import complete, grade_trials
-from evallib.measure.probes import probe_queries
+from evallib.measure.agent import probe_queries
 from tests.benchmarks.faults import FAULTS, survive
 from tests.fakes import as_error, make_skill, replace, route, says, work
 

@@ -20,7 +20,7 @@ from evallib.backends import proxy
 from evallib.backends.models import other_model, price_of
 from evallib.errors import Incomplete
 from evallib.grade.trials import grade_trials
-from evallib.measure.trials import attempt_cases, pending
+from evallib.measure.agent import attempt_cases, pending
 from evallib.store.ledger import entries
 from evallib.store.records import AskSpec, ProbeSpec
 from tests.fakes import (

@@ -8,7 +8,7 @@ import re
 import pytest
 
 from evallib.improve import draft_assertions, growing
-from evallib.measure.trials import attempt_cases
+from evallib.measure.agent import attempt_cases
 from evallib.suite.find import read_suite
 from evallib.suite.skill import read_skill
 from evallib.suite.text import digest

@@ -156,7 +156,7 @@ def test_a_repositorys_settings_run_nothing_outside(trial, tmp_path, server):
 MEASURED = """
 import resource, sys
 from evallib.grade.trials import grade_trials
-from evallib.measure import opening
+from evallib.measure.open_run import create_run
 from evallib.settings import Settings
 from pathlib import Path
 given = {"skill": sys.argv[1], "backend": "anthropic", "base_url": sys.argv[2]}

@@ -1,14 +1,16 @@
-"""Makes trials. A trial is one attempt at one case in one arm, such as with the skill or without.
+"""Puts the agent to work: makes the probes and the trials that are missing, and saves them.
 
-`attempt_cases` describes each missing trial in a `TrialSpec`, has the backend do it, notes what the
-agent lacked or should not have seen, and saves the trace.
+A probe puts one query to the agent, and records which skills it loads. A trial is one attempt at
+one case in one arm, such as with the skill or without. `attempt_cases` describes each in a
+`TrialSpec`, has the backend do it, and notes what the agent lacked or should not have seen.
 """
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from evallib.backends.models import tokens
 from evallib.backends.replies import texts_in
 from evallib.measure.run import Run
 from evallib.sandbox import missing_dependencies
@@ -17,17 +19,50 @@ from evallib.store import migrate
 from evallib.store.files import decoded
 from evallib.store.iteration import Iteration
 from evallib.store.ledger import Round
-from evallib.store.records import Event, Trace, TrialSpec
+from evallib.store.records import Event, Probe, ProbeSpec, Trace, TrialSpec
 from evallib.store.trials import Trial
 from evallib.suite.cases import Case
+from evallib.suite.listing import as_lines
 from evallib.suite.text import fold
 from evallib.suite.trial_files import named_files
 
+TOOL_TOKENS = 900
 SKILL_ARMS = ("with_skill", "skill_listed")  # those that have the skill as it is now
 READING = ("Read", "Grep", "Bash")
 BODY_SAMPLE = 200  # characters of the skill's body that no input holds by chance
 LONGEST_INPUT = 10_000_000  # bytes of one file that are searched
 SUITE_KEY = re.compile(r'(?m)(?:"|^[ -]*)(?:expected_output|assertions|expectations)"?:')
+
+
+def missing_probes(iteration: Iteration, specs: Sequence[ProbeSpec]) -> list[ProbeSpec]:
+    """Give the probes that were never made, or that failed, each once."""
+    distinct = {spec.key: spec for spec in specs}.values()
+    return [spec for spec in distinct if iteration.cached_probe(spec).read_or_blank().error]
+
+
+def probe(run: Run, specs: Sequence[ProbeSpec], label: str) -> None:
+    """Make and save those of these probes that are missing. `label` names the progress bar."""
+
+    def work(spec: ProbeSpec) -> None:
+        run.iteration.cached_probe(spec).write(run.probe(spec))
+
+    if run.measuring and (todo := missing_probes(run.iteration, specs)):
+        shortest = run.agent.traits.shortest_cached
+        warm = shortest is not None and tokens(as_lines(todo[0].listing)) + TOOL_TOKENS >= shortest
+        run.each(label, work, todo, run.workers(run.agent, choices=True), warm=warm)
+
+
+def probe_queries(run: Run) -> dict[str, list[Probe]]:
+    """Ask each query among the rivals, and give those probes by query.
+
+    With --ablate, each is then asked again without each sentence of the description.
+    """
+    iteration = run.iteration
+    run.begin("triggers")
+    probe(run, specs := iteration.query_specs(), "Probing")
+    for number, rest in enumerate(iteration.ablations().values(), 1):
+        probe(run, iteration.query_specs(rest), f"Without sentence {number}")
+    return iteration.probes(specs)
 
 
 def trial_spec(run: Run, trial: Trial) -> TrialSpec:
