@@ -1,5 +1,11 @@
-"""The trend of a skill's scores from round to round, and whether it is time to stop."""
+"""Sets a workspace's last round beside the earlier ones: did it get worse, and is it time to stop?
 
+A round is a numbered iteration that measured the whole suite.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from statistics import fmean
 from typing import Any
 
@@ -9,14 +15,17 @@ from evallib import stats
 from evallib.analyse.changes import changes
 from evallib.analyse.decision import SHIP, decision_now
 from evallib.analyse.figures import Finding, answer_finding
-from evallib.analyse.rounds import GOOD_GRADES, Rounds
+from evallib.analyse.gate import Gate, gates_that_count
+from evallib.analyse.progress import Progress
 from evallib.analyse.targets import SCORES
 from evallib.forecast import LOOKS
 from evallib.stats import Estimate
+from evallib.store.results import AllReruns, Tally
 from evallib.store.summary import Assessment, Summary
 from evallib.suite.split import WEARS_OUT
 from evallib.suite.text import clip
 
+GOOD_GRADES = ("S", "A")
 GAIN = 1  # point, for a round to count as gaining
 SHOWN_CHANGES = 5
 RESULTS = {True: "pass", False: "fail", None: "does not apply"}
@@ -30,12 +39,173 @@ def _answer(one: Summary) -> Finding | str:
     return answer_finding(delta.answer, delta.scope, delta.pass_rate)
 
 
-def _score(score: Estimate) -> Finding:
-    return Finding("history.score" if score.n else "not-measured", score=score)
+@dataclass
+class History:
+    """The summaries of the rounds, oldest first. The last is the one being judged."""
 
+    rounds: Sequence[Summary]
+    pinned: str | None = None
+    failed_gate: str | None = None  # the baseline against which `evallib gate` failed the last one
+    tunings: Sequence[Sequence[str]] = ()  # the held-out cases that each was tested on
+    given: Summary | None = None  # the last round's --baseline
+    reruns: AllReruns = field(default_factory=AllReruns)  # the last round's
 
-class History(Rounds):
-    """The rounds as the report and `evallib history` show them."""
+    @property
+    def baseline(self) -> Summary:
+        """The --baseline, or else the pinned round, or else the first that was complete."""
+        named = [one for one in self.rounds if one.name == self.pinned]
+        complete = [one for one in self.rounds if one.complete]
+        return self.given or (named[-1] if named else [*complete, *self.rounds][0])
+
+    @property
+    def _comparable(self) -> list[Summary]:
+        """The earlier rounds that were complete, and on the last one's model."""
+        *earlier, now = self.rounds
+        return [one for one in earlier if one.complete and one.model == now.model]
+
+    @property
+    def _same_version(self) -> list[Summary]:
+        """The earlier rounds of the very same skill, on the same model."""
+        *earlier, now = self.rounds
+        return [one for one in earlier if one.model == now.model and one.has_same_skill_as(now)]
+
+    # Did the last round get worse?
+
+    @property
+    def to_beat(self) -> list[Summary]:
+        """The baseline, and the latest round after it that had not itself got worse."""
+        baseline = self.baseline
+        if baseline is self.rounds[-1]:
+            return []
+        sound = [
+            one
+            for one in ([] if self.given else self._comparable)
+            if one is not baseline and one.created >= baseline.created
+            if one.score.since_before == "pass"
+        ]
+        return [baseline, *sound[-1:]]
+
+    @cached_property
+    def gates(self) -> list[Gate]:
+        """The last round's gate against each round that it has to beat."""
+        return [Gate(one, self.rounds[-1], reruns=self.reruns) for one in self.to_beat]
+
+    @cached_property
+    def _worst_gate(self) -> Gate | None:
+        """The gate by which the last round has most surely got worse, if it has by any."""
+        failing = [gate for gate in gates_that_count(self.gates) if gate.got_worse != "pass"]
+        return min(failing, key=lambda gate: gate.got_worse != "regression", default=None)
+
+    @property
+    def since_before(self) -> str:
+        """The worst `got_worse` that the last round has had from a gate."""
+        if self.failed_gate is not None or self._was_worse_under_another_judge:
+            return "regression"
+        return self._worst_gate.got_worse if self._worst_gate else "pass"
+
+    @property
+    def _was_worse_under_another_judge(self) -> bool:
+        """A change of judge makes runs hard to compare, but does not undo a regression."""
+        obstacles = self.gates[0].obstacles if self.gates else []
+        return any(one.code == "gate.other-judge" for one in obstacles) and any(
+            one.score.since_before == "regression" and one.created > self.baseline.created
+            for one in self._same_version
+        )
+
+    @cached_property
+    def progress(self) -> Progress | None:
+        """What changed since the --baseline, or else the latest comparable round, or else any."""
+        earlier = [self.given] if self.given else self._comparable or self.rounds[:-1]
+        return Progress(Gate(earlier[-1], self.rounds[-1], reruns=self.reruns)) if earlier else None
+
+    def lead(self) -> list[Finding]:
+        """Returns how the decision opens: that it got worse, or how it does beside --baseline."""
+        if not (self._worst_gate or self.given):
+            return []
+        return Progress(self._worst_gate or self.gates[0]).lead()
+
+    def setback(self) -> list[Finding]:
+        """Explains `since_before`: which round the last one fell behind, and the likely cause."""
+        code = f"progress.gate-{self.since_before}"
+        if not (gate := self._worst_gate):
+            return [Finding(code, name=self.failed_gate or self.baseline.name)]
+        failing = [line for line in gate.lines if line.verdict != "pass"]
+        causes = [Finding("progress.cause", cause=one.suspect) for one in failing if one.suspect]
+        found = causes[:1] or failing[0].detail
+        if self.progress and self.progress.before.is_run(gate.baseline):
+            return found
+        return [Finding(code, name=gate.baseline.name), *found]
+
+    @property
+    def lacks_baselines_items(self) -> bool:
+        """Whether the last round left out something that its --baseline measured."""
+        return bool(self.given and self.gates[0].missing)
+
+    @property
+    def has_suspects(self) -> bool:
+        """Whether a check seems lost, and reruns could still tell."""
+        return any(gate.open_suspects() for gate in self.gates)
+
+    @property
+    def failed_before(self) -> list[Tally]:
+        """The must_pass checks that this very version failed earlier. A rerun undoes nothing."""
+        musts = {(one.case, one.check) for one in self.rounds[-1].tallies if one.must_pass}
+        forbidden = set(self.rounds[-1].rules.get("forbidden", ()))
+        return [
+            one
+            for run in self._same_version
+            for one in run.tallies
+            if one.failed and not one.drafted and (one.case, one.check) in musts
+            if not one.is_forbidden_action or forbidden >= {*run.rules.get("forbidden", ())}
+        ]
+
+    @property
+    def is_overruled(self) -> bool:
+        """Whether people's last review counted against it, and the same judge now stands alone."""
+        *earlier, now = self.rounds
+        reviewed = [(one, alone) for one in earlier if (alone := one.score.unreviewed)]
+        if not reviewed or now.checks_reviewed or now.review.scored:
+            return False
+        last, alone = reviewed[-1]
+        lost_its_grade = alone.grade in GOOD_GRADES and last.score.grade not in GOOD_GRADES
+        added_faults = set(last.score.faults) - set(alone.faults)
+        checks = {(trial.key, one.check) for trial in now.own_trials for one in trial.assertions}
+        is_same_judging = last.judge_model == now.judge_model and checks & last.checks_reviewed
+        return bool((lost_its_grade or added_faults) and is_same_judging)
+
+    @property
+    def overfitting(self) -> bool:
+        """Whether the open cases went up while the held-out ones went down."""
+        if len(self.rounds) < 2:
+            return False
+        before, now = self.rounds[-2:]
+        if not ((old := before.held_out) and (new := now.held_out)):
+            return False
+        had_passed, passed = (
+            sum(bool(check.passed) for result in one.behaviour_results for check in result.checks)
+            for one in (before, now)
+        )
+        fell = new.checks_passed + new.checks_ungraded < old.checks_passed
+        if old.behaviours == new.behaviours and passed > had_passed and fell:
+            return True
+        return self._held_out_fall() == "worse"
+
+    def _held_out_fall(self) -> str | None:
+        """If open cases rose and held-out ones fell, returns how sure that is: worse or unsure."""
+        old, new = (one.held_out for one in self.rounds[-2:])
+        if not (old and new and old.cases == new.cases and old.quality and new.quality):
+            return None
+        fall = fmean(old.quality) - fmean(new.quality)
+        if fall <= 0 or (new.open_quality or 0) <= (old.open_quality or 0):
+            return None
+        here = stats.on_these_cases([new.quality], [old.quality])
+        if self.rounds[-1].deterministic or min(len(old.quality), len(new.quality)) < 2:
+            # Only totals are kept, so assume that the cases fell as unevenly as they could.
+            falls = [[min(1, max(0, fall * len(new.cases) - n))] for n in range(len(new.cases))]
+            here = stats.on_these_cases([[0]] * len(falls), falls)
+        return stats.answer(here, Estimate())[0]
+
+    # The trend, and whether it is time to stop
 
     def comparable_score(self, one: Summary) -> Assessment:
         """Returns a round's score. People's verdicts count only if every round has some."""
@@ -65,21 +235,20 @@ class History(Rounds):
         return shown or [Finding("history.unchanged")]
 
     def table(self) -> pd.DataFrame:
-        """Returns a row for each round."""
         overall, decisions = self.scores()["overall"], self.decisions
         return pd.DataFrame(
             {
                 "round": self._name_with_marks(one),
                 "date": one.created[:10],
                 "model": one.model,
-                "score": _score(overall[at]),
+                "score": Finding("history.score" if score.n else "not-measured", score=score),
                 "grade": self.comparable_score(one).grade,
                 "decision": Finding(f"decision.{decisions[at]}"),
                 "does it help?": _answer(one),
                 "what changed": self.changed(at),
                 "why": clip(one.note, 400),
             }
-            for at, one in enumerate(self.rounds)
+            for at, (one, score) in enumerate(zip(self.rounds, overall, strict=True))
         )
 
     def _name_with_marks(self, one: Summary) -> Finding | str:
@@ -100,7 +269,7 @@ class History(Rounds):
         found = {
             "history.two-changes": "description" in parts and parts & {"body", "file"},
             "history.overfitting": self.overfitting,
-            "history.maybe-overfitting": self.held_out_fall() == "unsure",
+            "history.maybe-overfitting": self._held_out_fall() == "unsure",
         }
         return [Finding(code) for code, applies in found.items() if applies]
 
@@ -126,7 +295,7 @@ class History(Rounds):
 
     def checklist(self) -> pd.DataFrame:
         """Returns the conditions for stopping, each with its result and why it fails."""
-        now = self.rounds[-1]
+        now, baseline = self.rounds[-1], self.baseline.name
         grade, reasons = now.score.grade, now.score.withheld
         is_reviewed = None
         if now.score.provisional or now.review.scored:
@@ -138,10 +307,7 @@ class History(Rounds):
             "grade": (grade in GOOD_GRADES, {"grade": grade or "missing"}),
             "withheld": (not reasons, {"reasons": reasons}),
             "review": (is_reviewed, {}),
-            "gate": (
-                verdict and verdict == "pass",
-                {"name": self.baseline.name, "verdict": verdict},
-            ),
+            "gate": (verdict and verdict == "pass", {"name": baseline, "verdict": verdict}),
             "overfitting": (now.held_out and not self.overfitting, {}),
             "twice": (self.decisions[-2:] == [SHIP, SHIP], {}),
         }
@@ -174,8 +340,7 @@ class History(Rounds):
         if delta and delta.pass_rate is not None and delta.answer == "unsure":
             is_last_look = any(trial.run >= LOOKS[-1] for trial in now.own_trials)
             return Finding("next.more-cases" if is_last_look else "next.unsure")
-        comparable = [one for one in self.rounds if one.model == now.model and one.complete]
-        overalls = (self.comparable_score(one).overall for one in comparable)
+        overalls = (self.comparable_score(one).overall for one in [*self._comparable, now])
         scores = [overall for overall in overalls if overall is not None]
         if len(scores) > 2 and max(scores[-2:]) < max(scores[:-2]) + GAIN:
             return Finding("next.flat")

@@ -1,4 +1,4 @@
-"""history: how has the skill done from round to round?"""
+"""`history`: show how the skill has done from round to round, and pin a baseline."""
 
 from pathlib import Path
 
@@ -12,16 +12,7 @@ from evallib.view import history_log
 from evallib.view.wording import worded
 
 TICKED = {"pass": True, "fail": False}
-OF_A_ROUND = {
-    "name",
-    "created",
-    "backend",
-    "model",
-    "complete",
-    "note",
-    "digests",
-    "edited",
-}
+OF_A_ROUND = {"name", "created", "backend", "model", "complete", "note", "digests", "edited"}
 
 
 def history(settings: Settings) -> Outcome:
