@@ -1,11 +1,9 @@
 """Compares how often a shipped skill loads in real transcripts with how often it should."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from evallib import stats
 from evallib.analyse.figures import Finding
-from evallib.stats import Estimate
 from evallib.suite.queries import Query
 from evallib.suite.text import fold, nearest_texts
 from evallib.suite.transcripts import Request
@@ -14,19 +12,12 @@ DRIFT = 0.2  # the share of the expected rate by which the real one may differ
 ALIKE = 0.25  # the cosine from which a request counts as like a query
 
 
-@dataclass(frozen=True)
 class RealUse:
     """How often the skill loaded for real requests, beside how often it should."""
 
-    rate: Estimate
-    expected: float
-    over: Finding  # which requests the rate is over
-    odd: list[Request]  # it fired on one unlike any positive, or not on one like them
-
-    @classmethod
-    def of(
-        cls, requests: Sequence[Request], queries: Sequence[Query], expected: float, *, of_all: bool
-    ) -> "RealUse":
+    def __init__(
+        self, requests: Sequence[Request], queries: Sequence[Query], expected: float, of_all: bool
+    ) -> None:
         """Counts the requests that are like a query meant to trigger or, with `of_all`, all."""
         labelled = [query for query in queries if query.expect != "borderline"]
         texts = [request.text for request in requests]
@@ -38,8 +29,9 @@ class RealUse:
                 counted.append(request.fired)
             if request.fired != is_wanted and fold(request.text) not in known:
                 odd[fold(request.text)] = request
-        over = Finding("use.all" if of_all else "use.alike")
-        return cls(stats.share(counted), expected, over, list(odd.values()))
+        self.rate, self.expected = stats.share(counted), expected
+        self.over = Finding("use.all" if of_all else "use.alike")  # the requests that count
+        self.odd = list(odd.values())  # it fired on one unlike any positive, or not on one alike
 
     @property
     def alarm(self) -> bool | None:

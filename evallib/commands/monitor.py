@@ -2,7 +2,6 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from evallib.analyse.real_use import RealUse
 from evallib.commands import Outcome
@@ -17,6 +16,8 @@ from evallib.suite.text import clip, plural
 from evallib.suite.transcripts import requests_in
 from evallib.view.wording import worded
 
+STATUS = {False: 0, True: 1, None: 3}  # the exit status, by whether the rate has drifted
+
 
 def _measured_rate(workspace: Path) -> float:
     for summary in reversed(history.rounds(workspace)):
@@ -28,38 +29,27 @@ def _measured_rate(workspace: Path) -> float:
     )
 
 
-def _save_odd(workspace: Path, odd: list[dict[str, Any]]) -> Path:
-    """A file in which the author has begun to label them is left alone."""
-    file = workspace / "odd-requests.json"
-    return write_json(file if may_replace(file) else unused(file), odd)
-
-
 def monitor(settings: Settings) -> Outcome:
     skill, workspace = read_skill(settings.skill or ""), workspace_of(settings)
     requests = requests_in(settings.transcripts or Path(), skill)
     queries = read_suite(skill, settings.triggers).queries
-    found = RealUse.of(
-        requests,
-        queries,
-        settings.expected or _measured_rate(workspace),
-        of_all=bool(settings.expected),
-    )
+    expected = settings.expected or _measured_rate(workspace)
+    found = RealUse(requests, queries, expected, of_all=bool(settings.expected))
     odd = [{"query": one.text, "should_trigger": None, "fired": one.fired} for one in found.odd]
     lines = [f"{plural(len(requests), 'request')}. {worded(found.findings())}"]
+    for one in found.odd[:10]:
+        lines.append(f"  {'fired' if one.fired else 'did not fire':<13}{clip(one.text)}")
     if odd:
-        lines += [
-            f"  {'fired' if r.fired else 'did not fire':<13}{clip(r.text)}" for r in found.odd[:10]
-        ]
-        file = _save_odd(workspace, odd)
-        lines.append(
-            f"{plural(len(odd), 'odd request')} in {file}. "
-            f"Label them, and add them to the trigger set."
-        )
+        file = workspace / "odd-requests.json"  # kept if the author has begun to label it
+        file = write_json(file if may_replace(file) else unused(file), odd)
+        cure = "Label them, and add them to the trigger set."
+        lines.append(f"{plural(len(odd), 'odd request')} in {file}. {cure}")
     document = {
         "requests": len(requests),
         "rate": asdict(found.rate),
         "over": worded(found.over),
-        "expected": found.expected,
+        "expected": expected,
+        "alarm": found.alarm,
+        "odd": odd,
     }
-    status = {True: 1, False: 0, None: 3}[found.alarm]
-    return Outcome(document | {"alarm": found.alarm, "odd": odd}, "\n".join(lines), status)
+    return Outcome(document, "\n".join(lines), STATUS[found.alarm])
