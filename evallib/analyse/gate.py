@@ -11,7 +11,7 @@ from typing import NamedTuple
 from evallib.analyse import pairing, regression
 from evallib.analyse.changes import changes, likely_cause
 from evallib.analyse.figures import Finding
-from evallib.analyse.regression import MARGIN, Dimension, Unit, worst
+from evallib.analyse.regression import MARGIN, VERDICT_OF, Dimension, Unit, worst
 from evallib.analyse.suspects import Suspect, pooled_losses, suspects
 from evallib.errors import InputError
 from evallib.store.records import BehaviourResult
@@ -243,13 +243,9 @@ class Gate:
         if standing == "unknown" and line.verdict == "pass":
             detail += self._missing_dependencies()
         symptoms = " ".join(f"{one.now.name} {one.now.text}" for one in lost)
-        return GateLine(
-            line.name,
-            worst([line.verdict, lost[0].verdict]),
-            detail,
-            [*(one.finding for one in lost), *line.moved],
-            line.suspect or likely_cause(self.changes, AFFECT_WORK, symptoms),
-        )
+        cause = line.suspect or likely_cause(self.changes, AFFECT_WORK, symptoms)
+        moved = [*(one.finding for one in lost), *line.moved]
+        return GateLine(line.name, worst([line.verdict, lost[0].verdict]), detail, moved, cause)
 
     def _missing_dependencies(self) -> list[Finding]:
         """Returns the first two things that trials needed and did not have."""
@@ -259,9 +255,7 @@ class Gate:
 
     def _behaviour_lines(self) -> Iterator[GateLine]:
         """Yields a line for each behaviour case. A check that passed before must still pass."""
-        current = {
-            result.name: result for result in self.current.behaviour_results if not result.error
-        }
+        current = {one.name: one for one in self.current.behaviour_results if not one.error}
         for old in self.baseline.behaviour_results:
             if old.name in current and not old.error:
                 yield self._behaviour_line(old, current[old.name])
@@ -276,30 +270,26 @@ class Gate:
             if not (now := checks.get(wording)):
                 continue
             for how, before, after in (("documents", was, now), ("live", was.live, now.live)):
-                if not (before and before.passed) or (after and after.passed):
-                    continue
-                failed = after and after.passed is False
-                verdicts.append("regression" if failed else "inconclusive")
-                code = f"gate.{how}-{'fails' if failed else 'ungraded'}"
-                moved.append(Finding(code, check=was, evidence=after.evidence if after else ""))
-                symptoms += [was.quote, was.text]
+                passes, evidence = (after.passed, after.evidence) if after else (None, "")
+                if before and before.passed and not passes:
+                    verdicts.append(VERDICT_OF[passes])
+                    code = f"gate.{how}-{'ungraded' if passes is None else 'fails'}"
+                    moved.append(Finding(code, check=was, evidence=evidence))
+                    symptoms += [was.quote, was.text]
         if new.blocks and not old.blocks:
             verdicts.append("regression")
             moved += [Finding("gate.drift", note=note) for note in new.blocks]
         passed = sum(bool(check.passed) for check in new.checks)
         detail = [Finding("gate.checks", passed=passed, of=len(new.checks))]
-        line = GateLine(f"behaviour: {old.name}", worst(verdicts), detail, moved)
-        if not verdicts:
-            return line
-        cause = likely_cause(self.changes, AFFECT_WORK, " ".join(symptoms or new.blocks))
-        return line._replace(suspect=cause)
+        words = " ".join(symptoms or new.blocks)
+        cause = likely_cause(self.changes, AFFECT_WORK, words) if verdicts else None
+        return GateLine(f"behaviour: {old.name}", worst(verdicts), detail, moved, cause)
 
 
 def _held_out_behaviour_verdict(was: HeldOut, now: HeldOut) -> str | None:
     """Compares the held-out behaviour checks one by one or, failing that, by their totals."""
     if shared := was.outcomes.keys() & now.outcomes.keys():
-        verdicts = {True: "pass", False: "regression", None: "inconclusive"}
-        return worst(verdicts[now.outcomes[check]] for check in shared if was.outcomes[check])
+        return worst(VERDICT_OF[now.outcomes[check]] for check in shared if was.outcomes[check])
     if not now.behaviours or was.behaviours != now.behaviours:
         return None
     if (lost := was.checks_passed - now.checks_passed) <= 0:

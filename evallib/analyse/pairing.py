@@ -164,9 +164,8 @@ def _departures(trials: Sequence[TrialResult]) -> list[str]:
 
 def behaviour_checks(result: BehaviourResult) -> dict[str, BehaviourCheckResult]:
     """Returns a behaviour case's checks by their wording, which is how two runs match them."""
-    return dict(
-        zip(number_repeats(check.text for check in result.checks), result.checks, strict=True)
-    )
+    wordings = number_repeats(check.text for check in result.checks)
+    return dict(zip(wordings, result.checks, strict=True))
 
 
 def missing_items(old: Summary, new: Summary) -> Iterator[Finding]:
@@ -209,12 +208,9 @@ def _missing_cases(old: Summary, new: Summary) -> Iterator[Finding]:
             had_verdicts = was.dimension == "quality" and (was.passed or was.failed)
             if had_verdicts and (is_gone or is_weakened):
                 yield Finding("missing.assertion", which=named(was))
-        if _has_compliance(before) and not _has_compliance(now):
+        had_compliance = any(trial.compliance is not None for trial in before)
+        if had_compliance and all(trial.compliance is None for trial in now):
             yield Finding("missing.compliance", name=name)
-
-
-def _has_compliance(trials: Sequence[TrialResult]) -> bool:
-    return any(trial.compliance is not None for trial in trials)
 
 
 def _count_missing_held_out(old: Summary, new: Summary) -> int:

@@ -21,10 +21,10 @@ ALPHA = 0.05  # the chance of a false alarm, for all the dimensions together
 MARGIN = 5  # a score must fall by more than this many points of 100
 HELD_OUT = "the held-out cases"  # the key of a unit that stands for them all
 VERDICTS = ("regression", "inconclusive", "pass")  # the worst first
+VERDICT_OF = {True: "pass", False: "regression", None: "inconclusive"}  # by whether it passed
 
 
 def worst(verdicts: Iterable[str]) -> str:
-    """Returns the worst of these verdicts, or pass if there are none."""
     return min(verdicts, key=VERDICTS.index, default="pass")
 
 
@@ -166,11 +166,10 @@ def _set_verdict(dimension: Dimension, alpha: float, strict: bool) -> None:
         units = [replace(unit, way=way) for unit in dimension.units]
         return _test(replace(dimension, units=units), alpha, strict)[0]
 
-    dimension.verdict, dimension.p = _test(dimension, alpha, strict)
-    dimension.turns_on_unknowns = False
-    if any(unit.has_unknowns for unit in dimension.units):
-        verdict = whichever_way(verdict_if)
-        dimension.verdict, dimension.turns_on_unknowns = verdict or "inconclusive", not verdict
+    as_seen, dimension.p = _test(dimension, alpha, strict)
+    has_unknowns = any(unit.has_unknowns for unit in dimension.units)
+    verdict = whichever_way(verdict_if) if has_unknowns else as_seen
+    dimension.verdict, dimension.turns_on_unknowns = verdict or "inconclusive", not verdict
 
 
 def _test(dimension: Dimension, alpha: float, strict: bool) -> tuple[str, float | None]:

@@ -45,20 +45,15 @@ class Suspect(NamedTuple):
 
     @property
     def finding(self) -> Finding:
-        counts = Finding(
-            "lost.counts" if self.was.trials else "lost.new", was=self.was, now=self.now
-        )
+        was, now = self.was, self.now
+        counts = Finding("lost.counts" if was.trials else "lost.new", was=was, now=now)
         reruns = _about_reruns(*self.fresh) if self.fresh else ""
-        return Finding(f"lost.{self.standing}", which=named(self.now), counts=counts, reruns=reruns)
+        return Finding(f"lost.{self.standing}", which=named(now), counts=counts, reruns=reruns)
 
     def loss(self, arm: str) -> Loss:
         """Describes it where the old version is another arm of the same run."""
-        values = {
-            "which": named(self.now),
-            "was": self.was,
-            "now": self.now,
-            "reruns": _about_reruns(*reversed(self.fresh)) if self.fresh else "",
-        }
+        reruns = _about_reruns(*reversed(self.fresh)) if self.fresh else ""
+        values = {"which": named(self.now), "was": self.was, "now": self.now, "reruns": reruns}
         finding = Finding("lost.arms", arm=Finding(f"arm.{arm}"), **values)
         return Loss(finding, self.is_confirmed and not self.now.drafted)
 

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Sequence
 from evallib import stats, unknowns
 from evallib.analyse.figures import Finding
 from evallib.analyse.gate import GateLine
+from evallib.analyse.regression import VERDICT_OF
 from evallib.errors import InputError
 from evallib.stats import Estimate
-from evallib.store.results import TrialResult, total
+from evallib.store.results import total
 from evallib.store.summary import QueryResult, Summary
 from evallib.unknowns import Rate, whichever_way
 
@@ -44,36 +45,31 @@ def _target(run: Summary, name: str, least: float) -> GateLine:
         rate = _of_rows(run).get(name) or Rate()
     else:
         rate = run.with_unknowns.get(name) or Rate.of(run.headlines.get(name))
+    title = f"target: {name}"
     if rate.seen is None:
-        return GateLine(
-            f"target: {name}", "inconclusive", [Finding("target.unmeasured", least=least)]
-        )
+        return GateLine(title, "inconclusive", [Finding("target.unmeasured", least=least)])
     is_met = whichever_way(lambda way: (rate.at(way.ours) or 0) >= least - 1e-9)
     detail = [Finding("target.value", value=rate.seen, least=least)]
     if is_met is None:
-        return GateLine(
-            f"target: {name}", "inconclusive", [*detail, Finding("target.ends", rate=rate)]
-        )
-    return GateLine(f"target: {name}", "pass" if is_met else "regression", detail)
+        detail.append(Finding("target.ends", rate=rate))
+    return GateLine(title, VERDICT_OF[is_met], detail)
 
 
 def _of_rows(run: Summary) -> dict[str, Rate | None]:
     """Works out the figures again, for a run of which --tag has kept only some rows."""
     of_queries = _of_queries(run.labelled_queries.values())
     found: dict[str, Rate | None] = {name: Rate.of(one.value) for name, one in of_queries.items()}
-    found["pass_rate"] = _over_cases(run.own_trials, "quality")
+    found["pass_rate"] = _over_cases(run, "quality")
     scores = {"quality": total(run.own_trials, "quality")}
-    scores["compliance"] = _over_cases(run.own_trials, "compliance")
+    scores["compliance"] = _over_cases(run, "compliance")
     return found | {name: rate and rate.times(100) for name, rate in scores.items()}
 
 
-def _over_cases(trials: Sequence[TrialResult], dimension: str) -> Rate | None:
-    """Returns the mean over cases of the mean of their trials."""
-    by_case: dict[str, list[Rate]] = defaultdict(list)
-    for trial in trials:
-        if rate := trial.rate(dimension):
-            by_case[trial.key].append(rate)
-    return unknowns.mean(filter(None, map(unknowns.mean, by_case.values())))
+def _over_cases(run: Summary, dimension: str) -> Rate | None:
+    """Returns the mean over the open cases of the mean of their trials."""
+    cases = (trials for trials in run.trials_by_case.values() if not trials[0].held_out)
+    rates = (filter(None, (trial.rate(dimension) for trial in trials)) for trials in cases)
+    return unknowns.mean(filter(None, map(unknowns.mean, rates)))
 
 
 def _of_queries(queries: Iterable[QueryResult]) -> dict[str, Estimate]:
