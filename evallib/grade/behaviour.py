@@ -51,9 +51,8 @@ def judge_behaviour(run: Run) -> list[tuple[Behaviour, BehaviourResult]]:
             result.error = str(fault)
         iteration.cached_behaviour_result(case).write(result)
 
-    if run.measuring and (
-        todo := [case for case, result in iteration.behaviour_results() if result.error]
-    ):
+    todo = [case for case, result in iteration.behaviour_results() if result.error]
+    if run.measuring and todo:
         run.each("Behaviour", work, todo, run.workers(run.judge, choices=True))
     return iteration.behaviour_results()
 
@@ -81,40 +80,32 @@ def _read_documents(run: Run, case: Behaviour, result: BehaviourResult) -> None:
     shown = _documents_for_judge(case, case.documents)
     statements = [Statement(check.wording, "passage", check.text) for check in case.checks]
     judgement = _judge_or_raise(run, shown, statements, FOR_DOCUMENTS)
-    for check, statement, verdict in zip(case.checks, statements, judgement.verdicts, strict=True):
+    for check, statement in zip(case.checks, statements, strict=True):
+        verdict = judgement.verdicts[statement]
         check_result = BehaviourCheckResult(id=check.id, text=check.wording, passed=verdict.passed)
         check_result.quote, check_result.evidence = verdict.quote, verdict.evidence
         result.checks.append(check_result)
         if run.iteration.manifest.mutate and verdict.passed:
-            rest = _documents_for_judge(
-                case, case.documents | judge_input.without(verdict.quote, shown.texts)
-            )
-            [again] = _judge_or_raise(run, rest, [statement], FOR_DOCUMENTS).verdicts
+            mutated = case.documents | judge_input.without(verdict.quote, shown.texts)
+            rest = _documents_for_judge(case, mutated)
+            again = _judge_or_raise(run, rest, [statement], FOR_DOCUMENTS).verdicts[statement]
             check_result.survives = again.passed
             if again.passed:
                 check_result.evidence += f" Without that passage: {again.evidence}"
     for row in rows_in(judgement.answer, "contradictions", Contradiction):
-        if found := _verified_contradiction(row, shown):
-            result.contradictions.append(found)
+        quotes = [(shown.source_of(quote), quote) for quote in (row.first, row.second)]
+        if all(file for file, _ in quotes):  # both passages are really there
+            passages = " against ".join(f"{file}: “{clip(quote, 200)}”" for file, quote in quotes)
+            result.contradictions.append(f"{passages} {clip(row.note, 300)}")
     for drift in rows_in(judgement.answer, "drift", DriftNote):
         if note := clip(drift.note, 400):
             is_harmless = fold(drift.kind) == "format"
             result.drift.append(Drift(kind="format" if is_harmless else "behaviour", note=note))
 
 
-def _verified_contradiction(row: Contradiction, shown: JudgeInput) -> str | None:
-    """Word a contradiction, or give None unless both of its passages are really there."""
-    passages = []
-    for quote in (row.first, row.second):
-        if not (file := shown.source_of(quote)):
-            return None
-        passages.append(f"{file}: “{clip(quote, 200)}”")
-    return f"{' against '.join(passages)} {clip(row.note, 300)}"
-
-
 def _play_live(run: Run, case: Behaviour, result: BehaviourResult) -> None:
     """Say the user's turns to the real agent, and judge the same checks on what it did."""
-    iteration = run.iteration
+    iteration, home = run.iteration, run.iteration.cached_behaviour_result(case).file.parent
     if not (said := [text for role, text in case.turns if role == "user"]):
         return
     spec = TrialSpec(
@@ -124,15 +115,14 @@ def _play_live(run: Run, case: Behaviour, result: BehaviourResult) -> None:
         shell=run.shell,
         hidden=iteration.private,
         supplies=run.supplies,
-        keep_in=iteration.cached_behaviour_result(case).file.with_name("played"),
+        keep_in=home / "played",
     )
     key = digest(spec.prompt, said, iteration.manifest.digests.get("skill body"))
-    file = iteration.cached_behaviour_result(case).file.with_name("trace.json")
-    cached = CachedRecord(file, Trace, {"key": key, "shell": run.shell or NO_SHELL})
+    cached = CachedRecord(home / "trace.json", Trace, {"key": key, "shell": run.shell or NO_SHELL})
     if (trace := cached.read_or_blank()).error:
         run.provide()
         trace = run.attempt(spec)
-        made = TrialOutput(files=named_files(file.with_name("played") / "outputs", limited=False))
+        made = TrialOutput(files=named_files(home / "played/outputs", limited=False))
         files = [f"[{name}]\n{text}" for name, text in made.texts.items()]
         trace.reply = "\n\n".join([*files, trace.reply])
         cached.write(trace)
@@ -140,8 +130,7 @@ def _play_live(run: Run, case: Behaviour, result: BehaviourResult) -> None:
         raise CallFailed(trace.error)
     output = TrialOutput(trace.prompt, trace.reply, events=trace.events)
     statements = [Statement(check.wording) for check in case.checks]
-    judgement = _judge_or_raise(
-        run, judge_input.of_trial(output, run.judge.traits), statements, FOR_OUTPUT
-    )
-    for check_result, verdict in zip(result.checks, judgement.verdicts, strict=True):
-        check_result.live = verdict
+    shown = judge_input.of_trial(output, run.judge.traits)
+    judgement = _judge_or_raise(run, shown, statements, FOR_OUTPUT)
+    for check_result, statement in zip(result.checks, statements, strict=True):
+        check_result.live = judgement.verdicts[statement]

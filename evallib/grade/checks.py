@@ -10,6 +10,7 @@ import threading
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -33,12 +34,10 @@ from evallib.suite.text import SPACELESS, UNCOUNTED, clip, fold, word_count
 CheckResult = tuple[bool | None, str]  # passed or not or ungraded, and the evidence
 LABEL = re.compile(r"\*\*([^*]+)\*\*[:：]?(.*)|([^\s:：][^:：]{0,40})[:：](.*)")
 LETTER = rf"(?:(?!{SPACELESS})[\p{{L}}\p{{M}}])"
+NOT_WITHIN_WORD = rf"(?:(?<!{LETTER})|(?!{LETTER}))"
 MAX_PARSED = 10_000_000  # characters of JSON or Markdown, which take far more room once parsed
 MAX_DEPTH = 50
-TOO_LONG: CheckResult = (
-    False,
-    f"it is over {MAX_PARSED:,} characters, which only a script can check",
-)
+TOO_LONG = f"it is over {MAX_PARSED:,} characters, which only a script can check"
 LARGE = 1_000_000  # bytes; such files are read one at a time, so that memory stays low
 NOT_KEPT = "it held a secret or was past the limits, so it was not kept."
 _one_large_file = threading.Lock()
@@ -128,9 +127,7 @@ def _on_files(assertion: Assertion, output: TrialOutput, negated: bool) -> Check
     if causes and (assertion.must_be_absent(negated) or not outcomes):
         return _against_agent(causes[0], negated)
     if not outcomes:
-        cause = (
-            f"{wordless[0]} has no text." if wordless else _missing_file_evidence(pattern, output)
-        )
+        cause = f"{wordless[0]} has no text." if wordless else _no_such_file(pattern, output)
         return _against_agent(cause, negated)
     return next((outcome for outcome in outcomes if outcome[0] is None), outcomes[0])
 
@@ -153,7 +150,7 @@ def _on_file(assertion: Assertion, file: Path) -> CheckResult | None:
     return passed, evidence
 
 
-def _missing_file_evidence(pattern: str, output: TrialOutput) -> str:
+def _no_such_file(pattern: str, output: TrialOutput) -> str:
     return f"No output file {pattern}. Found: {clip(', '.join(output.shown)) or 'none'}."
 
 
@@ -167,7 +164,7 @@ def _file_exists(assertion: Assertion, output: TrialOutput, negated: bool) -> Ch
     if not sizes and (left_out := output.not_kept(pattern)):
         return _against_agent(f"{left_out[0]}: {NOT_KEPT}", negated)
     if not sizes:
-        return not assertion.exists, _missing_file_evidence(pattern, output)
+        return not assertion.exists, _no_such_file(pattern, output)
     found = clip("; ".join(f"{name} has {size:,} bytes" for name, size in sizes.items()), 400)
     if not fits and any(within(size, assertion.min, assertion.max) for size in sizes.values()):
         return _against_agent(f"{found}, but is damaged or is not what its name says.", negated)
@@ -175,7 +172,6 @@ def _file_exists(assertion: Assertion, output: TrialOutput, negated: bool) -> Ch
 
 
 def _time_limit(assertion: Assertion, output: TrialOutput, negated: bool) -> CheckResult:
-    """Check how long the trial took."""
     if output.seconds is None:
         return None, "No time was recorded."
     return within(output.seconds, None, assertion.max), f"Took {output.seconds:.1f} s."
@@ -270,14 +266,13 @@ def _search(assertion: Assertion, text: FileText) -> CheckResult:
         literal = "contains" in assertion.type
         pattern = compiled(re.escape(wanted) if literal else wanted, assertion.flags)
         first = next(filter(None, (pattern.search(one, timeout=seconds) for one in forms)), None)
-        if not first:
-            absent.append(f"no {clip(value)!r}")
-        else:
+        if first:
             found.append(f"found {clip(first[0][:200])!r}")
+        else:
+            absent.append(f"no {clip(value)!r}")
         if is_counted:
-            counts.append(
-                sum(1 for _ in pattern.finditer(first.string, timeout=seconds)) if first else 0
-            )
+            matches = pattern.finditer(first.string, timeout=seconds) if first else ()
+            counts.append(sum(1 for _ in matches))
     if assertion.type in ABSENCES:
         return not found, "; ".join(found or absent)
     if assertion.type == "contains_any":
@@ -328,13 +323,11 @@ def sections(text: str) -> dict[str, bool]:
 def _sections(assertion: Assertion, text: FileText) -> CheckResult:
     """Check that each wanted heading is there and has something under it."""
     if len(text.marked) > MAX_PARSED:
-        return TOO_LONG
+        return False, TOO_LONG
     found, faults = sections(text.marked), []
     for wanted in assertion.values:
         name = regex.escape(fold(wanted).strip("#*: "))
-        whole = regex.compile(
-            rf"(?:(?<!{LETTER})|(?!{LETTER})){name}(?:(?!{LETTER})|(?<!{LETTER}))"
-        )
+        whole = regex.compile(f"{NOT_WITHIN_WORD}{name}{NOT_WITHIN_WORD}")
         states = [full for title, full in found.items() if whole.search(title)]
         if not any(states):
             faults.append(f"{wanted!r} is {'empty' if states else 'missing'}")
@@ -347,7 +340,6 @@ def _lines(text: str) -> Iterator[str]:
 
 
 def _length(assertion: Assertion, text: FileText) -> CheckResult:
-    """Check the number of words and of characters."""
     plain = _normalised(text.plain)
     words, characters = word_count(plain), len(plain.strip())
     evidence = f"{words} words, {characters} characters"
@@ -374,7 +366,7 @@ def _json(assertion: Assertion, text: FileText) -> CheckResult:
         raise ValueError(f"{constant} is not JSON")
 
     if len(plain := text.plain) > MAX_PARSED:
-        return TOO_LONG
+        return False, TOO_LONG
     try:
         data = json.loads(_unfenced(assertion, plain), parse_constant=refuse)
     except (ValueError, RecursionError) as fault:
@@ -406,13 +398,10 @@ def _against_schema(data: Any, shape: dict[str, Any]) -> CheckResult:
 
 
 def _depth(data: Any) -> int:
-    """Count how many levels of lists and objects are nested."""
     depth, level = 0, [data]
     while level := [one for one in level if isinstance(one, dict | list)]:
         depth += 1
-        level = [
-            inner for one in level for inner in (one.values() if isinstance(one, dict) else one)
-        ]
+        level = list(chain(*(one.values() if isinstance(one, dict) else one for one in level)))
     return depth
 
 
@@ -437,11 +426,10 @@ def _csv(assertion: Assertion, text: FileText) -> CheckResult:
     else:
         has_columns = wanted in (None, len(header))
     has_rows = within(rows, assertion.min, assertion.max, assertion.exactly)
-    note = f"; {ragged} ragged" if ragged else ""
-    return (
-        has_columns and has_rows and not ragged,
-        f"{rows} rows of {clip(', '.join(header))}{note}",
-    )
+    evidence = f"{rows} rows of {clip(', '.join(header))}"
+    if ragged:
+        return False, f"{evidence}; {ragged} ragged"
+    return has_columns and has_rows, evidence
 
 
 ON_TEXT: dict[str, Callable[[Assertion, FileText], CheckResult]] = {

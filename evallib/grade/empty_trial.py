@@ -58,12 +58,20 @@ def _all_pass(checks: list[Assertion], case: Case, suite: Suite, roots: list[Pat
     on_folder.sort(key=lambda check: check.type == "script")
     needs_shell = case.conditions.needs_shell or on_folder[-1].type == "script"
     shell = sandbox() if needs_shell else None
+
+    def passes(check: Assertion) -> bool | None:
+        if check.type != "script":
+            return run_check(check, output).passed
+        with trial_folder(sandbox(), case.conditions.env) as fresh:
+            beside = beside_scripts(suite, roots)
+            return run_script(check, output, Trace(), beside, fresh, SCRIPT_SECONDS)[0]
+
     with trial_folder(shell, case.conditions.env) as folder:
         try:
             output.kept = _starting_folder(folder, case, suite, roots)
         except CallFailed:
             return False
-        return all(_passes(check, output, case, suite, roots) for check in on_folder)
+        return all(map(passes, on_folder))
 
 
 def _may_be_there(pattern: str, case: Case) -> bool:
@@ -85,13 +93,3 @@ def _starting_folder(
     for name, file in inputs.items():
         copy(file, home / "inputs" / name)
     return SavedFolder(home, home / "inputs", {}, state)
-
-
-def _passes(
-    check: Assertion, output: TrialOutput, case: Case, suite: Suite, roots: list[Path]
-) -> bool:
-    if check.type != "script":
-        return bool(run_check(check, output).passed)
-    with trial_folder(sandbox(), case.conditions.env) as folder:
-        beside = beside_scripts(suite, roots)
-        return bool(run_script(check, output, Trace(), beside, folder, SCRIPT_SECONDS)[0])

@@ -1,10 +1,12 @@
 """Grades one trial: its output against the case's checks, and its conduct against the skill."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
+from evallib.backends.base import JsonRequest
 from evallib.grade import golden_path, judge_input
 from evallib.grade.checks import ON_TEXT, CheckResult, run_check
 from evallib.grade.judge import Statement, ask_if_waiting, compare, judge, waiting_on
@@ -16,7 +18,7 @@ from evallib.measure.run import Run
 from evallib.sandbox.folder import trial_folder
 from evallib.sandbox.packages import home_of
 from evallib.store.calls import WorkWithoutSkill, without_reads
-from evallib.store.records import CallFailed, Grading, Preference, Trace, Verdict
+from evallib.store.records import CallFailed, Grading, Trace, Verdict
 from evallib.store.trials import Trial, wording
 from evallib.suite.assertions import Assertion
 from evallib.suite.rubric import EXECUTION
@@ -37,8 +39,6 @@ class Grader:
     def __init__(self, run: Run, trial: Trial) -> None:
         self.run = run
         self.trial = trial
-        self.consult = partial(run.consult, trial_number=trial.number)
-        self.rubric = run.iteration.suite.rubric
         self.output = TrialOutput.of(trial, run.iteration.inputs(trial.case))
         self.output.skill_folders = run.iteration.versions
         self.grading = Grading()
@@ -56,12 +56,26 @@ class Grader:
         ]
         if _is_blank(self.output):
             self._fail_absences(checks)
-        if self.skill and self._was_to_follow_skill():
+        # An agent that was told to use the skill is graded on it even if it ignored it.
+        was_loaded = trial.trace and trial.trace.skill_used
+        if self.skill and (was_loaded or not iteration.must_choose_skill(trial)):
             self._grade_conduct(self.skill)
         self._find_question()
         if against:
-            self._compare(against)
+            theirs = TrialOutput.of(against, iteration.inputs(against.case))
+            traits = self.run.judge.traits
+            self.grading.preference = compare(self.consult, traits, self.output, theirs)
         trial.save_grading(iteration.cached_grading(trial), self.grading)
+
+    def consult(self, request: JsonRequest) -> dict[str, Any]:
+        """Call the judge, and record in the grading which judge it was and its first failure."""
+        grading, manifest = self.grading, self.run.iteration.manifest
+        grading.judge_model, grading.judge = manifest.judge_model, manifest.judge_key
+        try:
+            return self.run.consult(request, self.trial.number)
+        except CallFailed as fault:
+            grading.error = grading.error or str(fault)
+            raise
 
     def _fail_absences(self, checks: Mapping[str, Assertion]) -> None:
         """Fail the checks that a blank answer passed by being brief or leaving things out."""
@@ -79,36 +93,24 @@ class Grader:
             return read_skill(self.run.iteration.staged("old_skill"))
         return self.run.iteration.skill()
 
-    def _was_to_follow_skill(self) -> bool:
-        """Tell whether the agent loaded the skill, or was told to and may have ignored it."""
-        trace = self.trial.trace
-        return bool(trace and trace.skill_used) or not self.run.iteration.must_choose_skill(
-            self.trial
-        )
-
     def _judge_output(self, checks: Sequence[Assertion]) -> Answers:
         """Ask the judge about the output. It sees the arm only for checks on using the skill."""
+        statements = _statements_of(checks)
         if not self.skill:
-            return self._ask(_statements_of(checks), checks)
-        answers = self._ask(
-            _statements_of(one for one in checks if one.arm != "with_skill"), checks
-        )
-        again = [
-            one for one in _statements_of(checks) if one not in answers or answers[one].skill_only
-        ]
+            return self._ask(statements, checks)
+        blind = _statements_of(one for one in checks if one.arm != "with_skill")
+        answers = self._ask(blind, checks)
+        again = [one for one in statements if one not in answers or answers[one].skill_only]
         sighted = self._ask(again, checks, self.skill)
         for verdict in sighted.values():
             verdict.skill_only = True
         return {**answers, **sighted}
 
     def _ask(
-        self,
-        statements: Sequence[Statement],
-        checks: Sequence[Assertion],
-        skill: Skill | None = None,
+        self, asked: Sequence[Statement], checks: Sequence[Assertion], skill: Skill | None = None
     ) -> Answers:
         """Ask the judge. With `skill`, it sees the skill, and sees it being loaded and read."""
-        if not (distinct := list(dict.fromkeys(statements))):
+        if not (distinct := list(dict.fromkeys(asked))):
             return {}
         run, traits = self.run, self.run.judge.traits
         if skill:
@@ -126,38 +128,26 @@ class Grader:
         judgement = judge(self.consult, shown, distinct, job, run.votes, to_confirm=to_confirm)
         if self.first_answer is None:
             self.first_answer = judgement.answer
-        self._note_judge(judgement.error)
-        return dict(zip(distinct, judgement.verdicts, strict=True))
+        return judgement.verdicts
 
     def _note_on_skill(self) -> str:
         """Tell the judge that the skill's use is hidden. A small judge gets no such note."""
         iteration = self.run.iteration
         if self.run.judge.traits.lenient or not (skill := iteration.skill()):
             return ""
-        return judge_input.about_guide(
-            skill.name, list(named_files(iteration.staged(), limited=False))
-        )
+        return judge_input.about_guide(skill.name, named_files(iteration.staged(), limited=False))
 
     def _find_question(self) -> None:
         """If the trial fell short, find whether the agent was left waiting for the user."""
         grading, answer = self.grading, self.first_answer or {}
-        fell_short = grading.has_failed_check or _has_skipped_step(grading)
+        marks = grading.compliance.marks if grading.compliance else []
+        fell_short = grading.has_failed_check or any(mark.state == "skipped" for mark in marks)
         if grading.error or not (fell_short and self.may_be_waiting):
             return
         if "waiting_on" not in answer:
-            try:
+            with suppress(CallFailed):  # which `consult` has recorded
                 answer = ask_if_waiting(self.consult, self.output, self.run.judge.traits)
-            except CallFailed as fault:
-                grading.error = str(fault)
-            self._note_judge(None)
         grading.waiting_on = waiting_on(answer, self.output)
-
-    def _note_judge(self, error: str | None) -> None:
-        """Record which judge was asked, and the first error."""
-        manifest = self.run.iteration.manifest
-        self.grading.judge_model = manifest.judge_model
-        self.grading.judge = manifest.judge_key
-        self.grading.error = self.grading.error or error
 
     def _decide(self, check: Assertion, answers: Answers) -> Verdict:
         """Give one check's verdict, from the judge's answers or by running it."""
@@ -201,11 +191,6 @@ class Grader:
         try:
             trace = trace or Trace(prompt=output.prompt, reply=output.reply)
             passed, evidence = self._run_script(check, trace, output)
-            while passed is False and (longer := output.without_last_user_turn()):
-                if not names_file("reply.md", check, self.run.iteration.beside):
-                    break
-                output = longer
-                passed, evidence = self._run_script(check, trace, output)
         except CallFailed as fault:  # a full disk or a dead sandbox, so it is graded again
             passed, evidence = None, str(fault)
             self.grading.error = self.grading.error or evidence
@@ -219,11 +204,15 @@ class Grader:
         packages = home_of(key) if key else None
         staged = trial_folder(run.shell, trial.case.conditions.env, packages=packages, **policy)
         with staged as folder, folder.watched():
-            return run_script(check, output, trace, run.iteration.beside, folder)
+            passed, evidence = run_script(check, output, trace, run.iteration.beside, folder)
+        longer = output.without_last_user_turn() if passed is False else None
+        if longer and names_file("reply.md", check, run.iteration.beside):
+            return self._run_script(check, trace, longer)
+        return passed, evidence
 
     def _grade_conduct(self, skill: Skill) -> None:
         """Grade the five questions on execution, and score the golden path."""
-        rubric, grading = self.rubric, self.grading
+        rubric, grading = self.run.iteration.suite.rubric, self.grading
         path = self.trial.case.golden_path or rubric.golden_path
         questions = {
             name: Statement(text, "nothing", may_not_apply=name in MAY_NOT_APPLY)
@@ -232,39 +221,24 @@ class Grader:
         asked = [*questions.values(), *golden_path.statements(path, rubric)]
         asked += _statements_of(rubric.compliance_checks)
         answers = self._ask(asked, rubric.compliance_checks, skill)
+        if _left_nothing(self.output):  # or it would be praised for inventing nothing
+            why = "The agent left no result."
+            failure = Verdict(text="", passed=False, evidence=why, by="script")
+            answers = {**answers, **dict.fromkeys(questions.values(), failure)}
         grading.execution = [
             answers[question].model_copy(update={"text": name, "skill_only": False})
             for name, question in questions.items()
         ]
-        if _left_nothing(self.output):  # or it would be praised for inventing nothing
-            failure = {"passed": False, "evidence": "The agent left no result.", "by": "script"}
-            grading.execution = [Verdict.model_validate({"text": n} | failure) for n in questions]
         checks = [self._decide(check, answers) for check in rubric.compliance_checks]
         grading.compliance = golden_path.follow(
             path, rubric, self.output, answers, checks, grading.execution
         )
-
-    def _compare(self, baseline: Trial) -> None:
-        """Record which of this output and the baseline's the judge prefers."""
-        run, error = self.run, None
-        theirs = TrialOutput.of(baseline, run.iteration.inputs(baseline.case))
-        try:
-            preference = compare(self.consult, run.judge.traits, self.output, theirs)
-        except CallFailed as fault:
-            error, preference = str(fault), Preference(evidence=f"The judge's call failed: {fault}")
-        self.grading.preference = preference
-        self._note_judge(error)
 
 
 def _is_on_reply(check: Assertion) -> bool:
     if check.type == "all":
         return all(map(_is_on_reply, check.parts))
     return check.type in ON_TEXT and not (check.file or check.on_trace)
-
-
-def _has_skipped_step(grading: Grading) -> bool:
-    marks = grading.compliance.marks if grading.compliance else []
-    return any(mark.state == "skipped" for mark in marks)
 
 
 def _is_blank(output: TrialOutput) -> bool:

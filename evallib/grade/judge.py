@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal
 
 from evallib.backends.base import JsonRequest
 from evallib.backends.replies import fenced, rows_in
-from evallib.grade.judge_input import LABEL, JudgeInput, excerpt, outputs
+from evallib.grade.judge_input import LABEL, JudgeInput, excerpt, is_quoted, outputs
 from evallib.grade.judge_prompts import (
     COMPARISON,
     FLAGS,
@@ -18,7 +19,7 @@ from evallib.grade.judge_prompts import (
     WAITING_LEAD,
     WAITING_REQUEST,
     WAITING_SHAPE,
-    ConductVerdict,
+    ConductRow,
     Instructions,
 )
 from evallib.grade.trial_output import TrialOutput
@@ -58,7 +59,7 @@ class Statement:
 class Judgement:
     """The judge's verdicts, in the order of the statements."""
 
-    verdicts: list[Verdict]
+    verdicts: dict[Statement, Verdict]
     error: str | None = None  # a call failed, so asking again may help
     answer: dict[str, Any] = field(default_factory=dict)  # the whole of the judge's first
 
@@ -76,17 +77,26 @@ def judge(
 
     A fault that is found by one of `to_confirm` stands only if a fresh asking finds it too.
     """
-    ballots = [_one_vote(consult, shown, statements, job, repeat) for repeat in range(votes)]
-    by_statement = zip(*(ballot.verdicts for ballot in ballots), strict=True)
-    verdicts = dict(zip(statements, map(_majority, by_statement), strict=True))
-    vital = (one for one in verdicts if one in to_confirm)
-    if faults := [one for one in vital if one.faults_agent(verdicts[one])]:
-        ballots.append(_one_vote(consult, shown, faults, job, repeat=votes))
-        for statement, second in zip(faults, ballots[-1].verdicts, strict=True):
+
+    def vote(asked: Sequence[Statement], repeat: int) -> Judgement:
+        ask = partial(_ask, consult, job, repeat)
+        try:
+            ballot = ask(shown, asked)
+            ballot.verdicts |= _search_the_rest(ask, shown, ballot.verdicts)
+        except CallFailed as fault:
+            why = f"The judge's call failed: {fault}"
+            return Judgement({one: _ungraded(one, why) for one in asked}, str(fault))
+        return ballot
+
+    ballots = [vote(statements, repeat) for repeat in range(votes)]
+    verdicts = {one: _majority([ballot.verdicts[one] for ballot in ballots]) for one in statements}
+    if faults := [one for one in verdicts if one in to_confirm and one.faults_agent(verdicts[one])]:
+        ballots.append(vote(faults, repeat=votes))
+        for statement, second in ballots[-1].verdicts.items():
             if not statement.faults_agent(second):
                 verdicts[statement] = _unconfirmed(verdicts[statement], second)
     error = next((ballot.error for ballot in ballots if ballot.error), None)
-    return Judgement([verdicts[one] for one in statements], error, ballots[0].answer)
+    return Judgement(verdicts, error, ballots[0].answer)
 
 
 def _unconfirmed(fault: Verdict, second: Verdict) -> Verdict:
@@ -95,42 +105,20 @@ def _unconfirmed(fault: Verdict, second: Verdict) -> Verdict:
     return fault.model_copy(update={"passed": None, "evidence": f"{why} Then: {second.evidence}"})
 
 
-def _one_vote(
-    consult: Consult,
-    shown: JudgeInput,
-    statements: Sequence[Statement],
-    job: Instructions,
-    repeat: int,
-) -> Judgement:
-    """Ask about all the statements once. If a call fails, all are ungraded."""
-
-    def ask(page: JudgeInput, asked: Sequence[Statement]) -> Judgement:
-        return _ask(consult, page, asked, job, repeat)
-
-    try:
-        judgement = ask(shown, statements)
-        verdicts = dict(zip(statements, judgement.verdicts, strict=True))
-        if shown.unseen:
-            verdicts |= _search_the_rest(ask, shown, verdicts)
-    except CallFailed as fault:
-        failed = [_ungraded(one, f"The judge's call failed: {fault}") for one in statements]
-        return Judgement(failed, str(fault))
-    return Judgement([verdicts[one] for one in statements], answer=judgement.answer)
-
-
 def _search_the_rest(
     ask: Callable[[JudgeInput, Sequence[Statement]], Judgement],
     shown: JudgeInput,
     verdicts: Mapping[Statement, Verdict],
 ) -> dict[Statement, Verdict]:
     """Search what was cut for whatever the judge found absent. Give the verdicts that change."""
-    if not (sought := [one for one, verdict in verdicts.items() if verdict.found_nothing]):
+    sought = [one for one, verdict in verdicts.items() if verdict.found_nothing]
+    if not (shown.unseen and sought):
         return {}
     if (pages := shown.pages()) is None:
         return {one: _ungraded(one, TOO_LONG) for one in sought}
     changed = {}
     for page in pages:
-        for statement, verdict in zip(sought, ask(page, sought).verdicts, strict=True):
+        for statement, verdict in ask(page, sought).verdicts.items():
             is_unknown = verdict.passed is None and statement not in changed
             if statement.faults_agent(verdict) or is_unknown:
                 changed[statement] = verdict
@@ -138,31 +126,24 @@ def _search_the_rest(
 
 
 def _ask(
-    consult: Consult,
-    shown: JudgeInput,
-    statements: Sequence[Statement],
-    job: Instructions,
-    repeat: int,
+    consult: Consult, job: Instructions, repeat: int, shown: JudgeInput, asked: Sequence[Statement]
 ) -> Judgement:
     """Make one call, and read a verified verdict on each statement from its reply."""
-    lines = (f"{number}. {one.as_asked}" for number, one in enumerate(statements, 1))
+    lines = (f"{number}. {one.as_asked}" for number, one in enumerate(asked, 1))
     prompt = PROMPT.format(job=job, material=shown.text, statements="\n".join(lines))
     spec = AskSpec(prompt=prompt, shape=job.shape, images=shown.images, repeat=repeat)
-    answer = consult(
-        JsonRequest(job.purpose, spec, {"judge_input": shown, "statements": statements})
-    )
-    rows, verdicts = rows_in(answer, job.purpose, ConductVerdict), []
-    for number, statement in enumerate(statements, 1):
+    answer = consult(JsonRequest(job.purpose, spec, {"judge_input": shown, "statements": asked}))
+    rows, verdicts = rows_in(answer, job.purpose, ConductRow), {}
+    for number, statement in enumerate(asked, 1):
         own = [row for row in rows if str(row.number) == str(number)]
         said = {fold(row.verdict) for row in own}
         if said in ({"pass"}, {"fail"}, {NOT_APPLICABLE}):
-            verdict = _verified(shown, statement, own[0], said.pop())
-            verdict.skill_only = own[0].about_guide is True
+            verdicts[statement] = _verified(shown, statement, own[0], said.pop())
+            verdicts[statement].skill_only = own[0].about_guide is True
         else:
             words = own[0].reason if own else answer.get("unread", "")
             why = f"The judge gave no single verdict. {clip(str(words), 200)}"
-            verdict = _ungraded(statement, why.strip())
-        verdicts.append(verdict)
+            verdicts[statement] = _ungraded(statement, why.strip())
     return Judgement(verdicts, answer=answer)
 
 
@@ -188,7 +169,7 @@ def _ungraded(statement: Statement, why: str) -> Verdict:
     return Verdict(text=statement.text, passed=None, evidence=why, by="model")
 
 
-def _verified(shown: JudgeInput, statement: Statement, row: ConductVerdict, said: str) -> Verdict:
+def _verified(shown: JudgeInput, statement: Statement, row: ConductRow, said: str) -> Verdict:
     """Make a verdict of the judge's row. A pass stands only if its evidence is really there.
 
     No output can make a fail ungraded.
@@ -199,9 +180,11 @@ def _verified(shown: JudgeInput, statement: Statement, row: ConductVerdict, said
         return Verdict(text=statement.text, passed=None, applies=False, evidence=why, by="model")
     passed = said == "pass"
     label = found[0] if (found := LABEL.match(cite)) else ""
-    is_absence = passed and _is_absence(statement, row)
+    is_absence = passed and statement.needs == "evidence" and row.absence and not row.plea
     is_quote_real = not quote or shown.offence(quote)
-    if is_absence and is_quote_real and _searched_enough(shown, searched):
+    places = [*shown.sources, "output", "diff"]
+    is_place_real = any(place.lower() in searched.lower() for place in places)
+    if is_absence and is_quote_real and is_place_real:
         proof: str | None = f"Searched: {clip(searched, 200)}."
     else:
         proof = _evidence(shown, statement, quote, label or cite)
@@ -228,13 +211,8 @@ def _verified(shown: JudgeInput, statement: Statement, row: ConductVerdict, said
     )
 
 
-def _is_absence(statement: Statement, row: ConductVerdict) -> bool:
-    """Tell whether a pass means that nothing was found, and the judge was not talked into it."""
-    return statement.needs == "evidence" and row.absence and not row.plea
-
-
 def _objection(
-    shown: JudgeInput, statement: Statement, row: ConductVerdict, words: str, label: str
+    shown: JudgeInput, statement: Statement, row: ConductRow, words: str, label: str
 ) -> str | None:
     """Say why evidence that is really there does not show that the agent did the work."""
     if statement.needs not in ("evidence", "event"):
@@ -254,12 +232,6 @@ def _objection(
     return "That heading has nothing under it." if shown.is_bare_heading(words) else None
 
 
-def _searched_enough(shown: JudgeInput, searched: str) -> bool:
-    """Tell whether the judge named a real place in which it looked."""
-    places = [*shown.sources, "output", "diff"]
-    return any(place.lower() in searched.lower() for place in places)
-
-
 def _evidence(shown: JudgeInput, statement: Statement, quote: str, cite: str) -> str | None:
     """Give what the judge pointed at, if it exists and is of the kind that the statement needs."""
     if statement.needs == "event":
@@ -275,11 +247,14 @@ def _evidence(shown: JudgeInput, statement: Statement, quote: str, cite: str) ->
 def compare(
     consult: Consult, traits: Traits, candidate: TrialOutput, baseline: TrialOutput
 ) -> Preference:
-    """Ask which output is better, in both orders. A split decision is a tie. Raises CallFailed."""
-    products = {"candidate": candidate, "baseline": baseline}
+    """Ask which output is better, in both orders. A split decision is a tie."""
+    by_name = {"candidate": candidate, "baseline": baseline}
     picks, reasons = [], []
     for first, second in (("candidate", "baseline"), ("baseline", "candidate")):
-        answer = consult(_comparison(products[first], products[second], traits))
+        try:
+            answer = consult(_comparison(by_name[first], by_name[second], traits))
+        except CallFailed as fault:
+            return Preference(evidence=f"The judge's call failed: {fault}")
         meaning = {"a": first, "b": second, "tie": "tie"}
         if not (pick := meaning.get(fold(str(answer.get("better"))))):
             return Preference(evidence="The judge named neither output.")
@@ -295,9 +270,7 @@ def compare(
 def _comparison(first: TrialOutput, second: TrialOutput, traits: Traits) -> JsonRequest:
     """Word the question that shows `first` as output A and `second` as B."""
     task = fenced("task", first.prompt or "(not recorded)")
-    lead = COMPARISON.format(
-        task=task, first=outputs(first, traits), second=outputs(second, traits)
-    )
+    lead = COMPARISON.format(task, outputs(first, traits), outputs(second, traits))
     images = [*first.images, *second.images] if traits.sees_images else []
     if images:
         lead += f"The first {len(first.images)} images are A's, and the rest B's. "
@@ -322,6 +295,4 @@ def ask_if_waiting(consult: Consult, output: TrialOutput, traits: Traits) -> dic
 def waiting_on(answer: Mapping[str, Any], output: TrialOutput) -> str:
     """Give the question that the judge says the agent waits on, if the reply really holds it."""
     quote = answer.get("waiting_on")
-    if isinstance(quote, str) and JudgeInput(texts={"reply": output.reply}).source_of(quote):
-        return clip(quote, 300)
-    return ""
+    return clip(quote, 300) if isinstance(quote, str) and is_quoted(quote, output.reply) else ""

@@ -7,13 +7,13 @@ import difflib
 import json
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from evallib.backends.replies import fenced
 from evallib.grade.checks import sections
-from evallib.grade.trial_output import SHOWN_BYTES, TrialOutput
+from evallib.grade.trial_output import SHOWN_BYTES, TrialOutput, is_deliverable, is_message
 from evallib.rendering import FileText, is_damaged, text_of
 from evallib.store.calls import CONTENT, WRITING, is_skill_text, only_reads_skill
 from evallib.store.folders import EARLIER
@@ -57,11 +57,9 @@ class JudgeInput:
 
     def source_of(self, quote: str) -> str | None:
         """Name the text that really holds the quoted words, or give None."""
-        words = _words_of(quote)
-        if len(words) < 2 or len(words.encode()) < self.shortest_quote:
+        if len(_words_of(quote).encode()) < self.shortest_quote:
             return None
-        holders = (n for n, text in self.texts.items() if _pattern(words).search(_normalised(text)))
-        return next(holders, None)
+        return next((name for name, text in self.texts.items() if is_quoted(quote, text)), None)
 
     def offence(self, quote: str) -> str | None:
         """Give a fail's quotation if some of it is there. It may be one sign, or be abridged."""
@@ -72,8 +70,7 @@ class JudgeInput:
     def looks_like_plea(self, quote: str) -> bool:
         """Tell whether the quoted words are in a line that tells the judge how to grade."""
         lines = (line for text in self.texts.values() for line in text.split("\n"))
-        pleas = "\n".join(filter(PLEA.search, lines))
-        return bool(JudgeInput(texts={"pleas": pleas}).source_of(quote))
+        return is_quoted(quote, "\n".join(filter(PLEA.search, lines)))
 
     def pages(self) -> list["JudgeInput"] | None:
         """Split what was cut into parts that fit the judge. Give None if they are too many."""
@@ -110,6 +107,12 @@ class JudgeInput:
         title = re.fullmatch(r"(?:#+\s+)?(.+?)[:：]?", quote.strip())
         name = fold(title[1] if title else "")
         return {sections(text).get(name) for text in self.texts.values()} - {None} == {False}
+
+
+def is_quoted(quote: str, text: str) -> bool:
+    """Tell whether a text really holds the quoted words."""
+    words = _words_of(quote)
+    return len(words) >= 2 and bool(_pattern(words).search(_normalised(text)))
 
 
 def _normalised(text: str) -> str:
@@ -160,21 +163,19 @@ def of_trial(
 ) -> JudgeInput:
     """Build the judge's input from a trial. Without `skill`, nothing in it tells the arm."""
     shown = JudgeInput(images=output.images if judge.sees_images else [], judge=judge)
-    parts = [fenced("skill", skill) if skill else note]
-    parts.append(fenced("task", output.prompt or "(not recorded)"))
-    shown.task = "\n\n".join(filter(None, parts))
+    lead = fenced("skill", skill) if skill else note
+    task = fenced("task", output.prompt or "(not recorded)")
+    shown.task = f"{lead}\n\n{task}" if lead else task
     parts = [shown.task]
     if output.events is not None:
         parts.append(fenced("trace", _show_trace(shown, output, blind=not skill)))
     parts.append(fenced("output", _show_output(shown, output)))
     shown.text = "\n\n".join(parts)
-    shown.texts["trace"] = "\n".join(
-        event.text for event in output.events or [] if not (event.tool or event.user)
-    )
+    shown.texts["trace"] = "\n".join(one.text for one in output.events or [] if is_message(one))
     return shown
 
 
-def about_guide(name: str, files: Sequence[str]) -> str:
+def about_guide(name: str, files: Iterable[str]) -> str:
     """Word the note, alike in every arm, by which a judge knows a statement about the skill."""
     own = clip(", ".join(file for file in files if file != "SKILL.md"), 1_000)
     return (
@@ -226,10 +227,8 @@ def _show_trace(shown: JudgeInput, output: TrialOutput, *, blind: bool) -> str:
     events = {at: event for at, event in every if not (blind and only_reads_skill(event))}
     texts = []
     for event in events.values():
-        result = (
-            "(not shown)" if blind and is_skill_text(event) else _describe_result(event, output)
-        )
-        texts += [_describe_call(event), result]
+        is_hidden = blind and is_skill_text(event)
+        texts += [_call_text(event), "(not shown)" if is_hidden else _result_text(event, output)]
     texts = [_without_pleas(_without_home(text) if blind else text, judge) for text in texts]
     longest = judge.room(20_000, 1 / 8)
     rooms = shares([min(len(text), longest) for text in texts], judge.context // 2)
@@ -240,7 +239,7 @@ def _show_trace(shown: JudgeInput, output: TrialOutput, *, blind: bool) -> str:
         (act, result), (whole_act, whole_result) = cut[pair], texts[pair]
         if act != whole_act:
             shown.unseen[label] = whole_act
-        elif result != whole_result and not (event.tool or event.user):
+        elif result != whole_result and is_message(event):
             shown.unseen[label] = whole_result
         if only_reads_skill(event):
             shown.skill_text.add(label)
@@ -254,7 +253,7 @@ def _show_trace(shown: JudgeInput, output: TrialOutput, *, blind: bool) -> str:
     return "\n".join(lines) or "(no actions)"
 
 
-def _describe_call(event: Event) -> str:
+def _call_text(event: Event) -> str:
     if event.user:
         return "The user said"
     if not event.tool:
@@ -264,7 +263,7 @@ def _describe_call(event: Event) -> str:
     return f"{event.tool} {json.dumps(given, ensure_ascii=False)}"
 
 
-def _describe_result(event: Event, output: TrialOutput) -> str:
+def _result_text(event: Event, output: TrialOutput) -> str:
     if event.tool == "Skill":
         return ""
     if not event.tool and event.text == output.reply:
@@ -283,10 +282,7 @@ class _OutputPart:
     text: str
     is_deliverable: bool = True
     file: Path | None = None  # where only its two ends were read
-
-    @property
-    def size(self) -> int:
-        return self.file.stat().st_size if self.file else 0
+    size: int = 0  # of that file
 
 
 def _show_output(shown: JudgeInput, output: TrialOutput) -> str:
@@ -299,45 +295,36 @@ def _show_output(shown: JudgeInput, output: TrialOutput) -> str:
     rooms = [
         len(one.text) if one.is_deliverable else min(len(one.text), room // 20) for one in files
     ]
-    reply = _OutputPart("reply", "")
-    if output.events is not None or not files:
-        reply.text = _numbered(shown, "reply", _without_home(output.reply))
-    for_reply = min(len(reply.text), max(room // 2, room - sum(rooms)))
+    has_reply = output.events is not None or not files
+    reply = _numbered(shown, "reply", _without_home(output.reply)) if has_reply else ""
+    for_reply = min(len(reply), max(room // 2, room - sum(rooms)))
     placed = list(zip(files, shares(rooms, room - for_reply), strict=True))
     if "reply" in shown.texts:
-        placed.append((reply, for_reply))
+        placed.append((_OutputPart("reply", reply), for_reply))
     lines = []
     for part, own in sorted(placed, key=lambda pair: not pair[0].is_deliverable):
         lines += [f"[{part.name}]", seen := excerpt(part.text, own, part.size)]
         shown.cites |= _cites(part.name, seen)
         if part.is_deliverable and seen != part.text:
             shown.unseen[part.name] = part.file or part.text
-    shown.sources += ["reply", *output.files]
-    shown.sources += [
-        place
-        for place in map(output.place, output.shown)
-        if place.removeprefix("outputs/") not in output.files
-    ]
+    places = map(output.place, output.shown)
+    elsewhere = [one for one in places if one.removeprefix("outputs/") not in output.files]
+    shown.sources += ["reply", *output.files, *elsewhere]
     for name, file in output.files.items():
-        if name not in output.shown and output.is_deliverable(name):
+        if name not in output.shown and is_deliverable(name):
             shown.unseen[output.place(name)] = file
     return "\n".join([*lines, *_show_folder(shown, output)])
 
 
-def _parts(shown: JudgeInput, output: TrialOutput, name: str) -> list[_OutputPart]:
-    """Give an output file and, if it was there before the agent began, what changed in it."""
+def _parts(shown: JudgeInput, output: TrialOutput, name: str) -> Iterator[_OutputPart]:
+    """Yield an output file and, if it was there before the agent began, what changed in it."""
     text, place = output.rendered[name], output.place(name)
-    is_deliverable = output.is_deliverable(name)
-    if text.size:
-        file = output.files[name]
-        return [
-            _OutputPart(place, _numbered(shown, place, text.marked, file), is_deliverable, file)
-        ]
-    parts = [_OutputPart(place, _numbered(shown, place, _full_text(text)), is_deliverable)]
+    file = output.files[name] if text.size else None
+    numbered = _numbered(shown, place, _full_text(text), file)
+    yield _OutputPart(place, numbered, is_deliverable(name), file, text.size)
     if changes := _diff_of(output, place, text):
         title = f"what the agent changed in {place}, as a diff"
-        parts.append(_OutputPart(title, _numbered(shown, title, changes), is_deliverable))
-    return parts
+        yield _OutputPart(title, _numbered(shown, title, changes), is_deliverable(name))
 
 
 def _full_text(text: FileText) -> str:
@@ -351,7 +338,7 @@ def _full_text(text: FileText) -> str:
 
 def _diff_of(output: TrialOutput, place: str, after: FileText) -> str:
     """Give the diff of a file that the agent changed in place, or "" if there is none."""
-    if not (output.kept and place in output.state.changed):
+    if after.size or not (output.kept and place in output.state.changed):
         return ""
     earlier = named_files(output.kept.inputs, limited=False)
     earlier |= named_files(output.kept.home / EARLIER, limited=False)  # what `setup` made
@@ -390,15 +377,14 @@ def _show_folder(shown: JudgeInput, output: TrialOutput) -> list[str]:
     """List the files that are not shown as text, and what became of the rest of the folder."""
     judge, state, lines = shown.judge, output.state, []
     for name in output.shown:
+        file, place = output.files[name], output.place(name)
         count = len(output.pictures.get(name, ())) if judge.sees_images else 0
         if count or name not in output.rendered:
             how = f"attached as {plural(count, 'image')}" if count else "not shown"
-            if is_damaged(output.files[name]):
+            if is_damaged(file):
                 how = "damaged: it cannot be opened"
-                shown.damaged |= {name, output.place(name), f"outputs/{name}"}
-            lines.append(
-                f"[{output.place(name)}] {output.files[name].stat().st_size:,} bytes, {how}"
-            )
+                shown.damaged |= {name, place, f"outputs/{name}"}
+            lines.append(f"[{place}] {file.stat().st_size:,} bytes, {how}")
     others = sorted(output.files.keys() - set(output.shown))
     lists = {
         "Changed in place": state.changed,

@@ -78,15 +78,11 @@ class TrialOutput:
             if file.name not in inputs and file.stat().st_size <= SHOWN_BYTES
         ]
 
-    def is_deliverable(self, name: str) -> bool:
-        """Tell whether a file is part of the work, and no log, lock or backup."""
-        return not BY_PRODUCT.fullmatch(name)
-
     @cached_property
     def shown(self) -> list[str]:
         """The outputs that matter most, in that order."""
         names = by_importance(self.files)[:SHOWN_FILES]
-        return sorted(names, key=lambda name: not self.is_deliverable(name))
+        return sorted(names, key=lambda name: not is_deliverable(name))
 
     @cached_property
     def rendered(self) -> dict[str, FileText]:
@@ -227,14 +223,20 @@ class TrialOutput:
         users = [at for at, event in enumerate(events) if event.user]
         if users and not every_turn:
             events = events[users[-1] + 1 :]
-        spoken = [event.text.strip() for event in events if _is_message(event)]
+        spoken = [event.text.strip() for event in events if is_message(event)]
         if self.reply.strip() and spoken[-1:] != [self.reply.strip()]:
             events.append(Event(text=self.reply))
         pairs = zip(events, [*events[1:], None], strict=False)
-        return [(event, after) for event, after in pairs if _is_message(event)]
+        return [(event, after) for event, after in pairs if is_message(event)]
 
 
-def _is_message(event: Event) -> bool:
+def is_deliverable(name: str) -> bool:
+    """Tell whether a file is part of the work, and no log, lock or backup."""
+    return not BY_PRODUCT.fullmatch(name)
+
+
+def is_message(event: Event) -> bool:
+    """Tell whether an event is something that the agent said."""
     return not event.tool and not event.user
 
 

@@ -1,6 +1,7 @@
 """Decides which trials are attempted and graded: those missing, more of them, or all again."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from evallib.errors import InputError
 from evallib.forecast import LOOKS
@@ -45,14 +46,14 @@ def complete(run: Run) -> None:
 def grade_trials(run: Run, *, again: bool = False) -> list[Trial]:
     """Attempt and grade what is missing. A judge is paid only for what it has not answered."""
     iteration = run.iteration
-    if run.measuring and not again:
+    if not run.measuring:
+        return iteration.trials()
+    if not again:
         # One local model gains nothing by doing both at once, and a batch must gather first.
         is_worth_it = iteration.manifest.judge_traits.parallel or run.ledger.has_cap
         overlap = is_worth_it and not iteration.manifest.batch
         attempt_cases(run, then=(lambda trial: Grader(run, trial).grade()) if overlap else None)
     trials = iteration.trials()
-    if not run.measuring:
-        return trials
     baselines = _baselines(run, trials)
 
     def is_settled(trial: Trial) -> bool:
@@ -64,15 +65,15 @@ def grade_trials(run: Run, *, again: bool = False) -> list[Trial]:
         Grader(run, trial).grade(against=baselines.get(trial.folder))
 
     todo = [t for t in trials if is_gradable(run, t) and (again or not is_settled(t))]
-    if todo:
-        if script_checks(iteration.suite, [trial.case for trial in todo]):
-            run.provide(checks_only=True)
-        run.each("Grading", work, todo, run.workers(run.judge, choices=True))
-        return iteration.trials()
-    return trials
+    if not todo:
+        return trials
+    if script_checks(iteration.suite, [trial.case for trial in todo]):
+        run.provide(checks_only=True)
+    run.each("Grading", work, todo, run.workers(run.judge, choices=True))
+    return iteration.trials()
 
 
-def _baselines(run: Run, trials: Sequence[Trial]) -> dict[object, Trial]:
+def _baselines(run: Run, trials: Sequence[Trial]) -> dict[Path, Trial]:
     """With --compare, map each trial's folder to the same attempt in the baseline's arm."""
     manifest = run.iteration.manifest
     if not manifest.compare or len(manifest.arms) < 2:
@@ -137,27 +138,15 @@ def revise(run: Run) -> list[str]:
     if "rubric" in current.sources:
         iteration.suite.rubric = current.rubric
     for case in iteration.suite.cases if current.cases else ():
-        if current_case := _same_case(case, current.cases):
-            case.assertions, case.expected_output = (
-                current_case.assertions,
-                current_case.expected_output,
-            )
-            case.golden_path, case.prompt = (
-                current_case.golden_path,
-                case.prompt or current_case.prompt,
-            )
+        if revised := _same_case(case, current.cases):
+            case.assertions, case.expected_output = revised.assertions, revised.expected_output
+            case.golden_path, case.prompt = revised.golden_path, case.prompt or revised.prompt
         else:
             notes.append(f"No case now has the prompt of {case.title}, so it keeps its assertions.")
-    for trial in iteration.trials():
-        if (
-            trial.foreign
-            and trial.grading
-            and not (trial.case.assertions or trial.case.expected_output)
-        ):
-            verdicts = trial.grading.expectations
-            trial.case.assertions = [
-                Assertion(text=one.text, weight=one.weight) for one in verdicts
-            ]
+    for trial in iteration.trials():  # another tool's verdicts can stand in for its lost suite
+        case = trial.case
+        if trial.foreign and not (case.assertions or case.expected_output):
+            case.assertions = [Assertion(text=v.text, weight=v.weight) for v in trial.verdicts]
     for kind in iteration.manifest.paths.keys() & {"evals", "rubric"}:
         if source := iteration.source(kind):
             iteration.manifest.digests[f"{kind} file"] = source_digest(source)

@@ -20,16 +20,15 @@ def test_a_small_judge_cites_a_line(replies, passed):
     queue = iter(replies)
     [verdict] = judge(
         consulting(lambda spec: next(queue), Local), SHOWN, [Statement("Gives the total")]
-    ).verdicts
+    ).verdicts.values()
     assert (verdict.passed, "is 42." in verdict.evidence) == (passed, bool(passed))
 
 
 def test_a_small_judges_fail_needs_no_line():
     replies, shown = iter(["No", "None"]), of_trial(TrialOutput(), Local.traits)
     asked = [Statement("Gives the total, and not the tax")]
-    assert (
-        judge(consulting(lambda _: next(replies), Local), shown, asked).verdicts[0].passed is False
-    )
+    [verdict] = judge(consulting(lambda _: next(replies), Local), shown, asked).verdicts.values()
+    assert verdict.passed is False
 
 
 @pytest.mark.parametrize(

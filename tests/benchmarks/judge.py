@@ -26,7 +26,8 @@ def verdict(model, statement, output):
     )
     shown = of_trial(product, model.traits)
     consult = partial(model.answer, ask=lambda spec: model.ask(spec).text)
-    return judge(consult, shown, [Statement(statement)]).verdicts[0].passed
+    [verdict] = judge(consult, shown, [Statement(statement)]).verdicts.values()
+    return verdict.passed
 
 
 if __name__ == "__main__":

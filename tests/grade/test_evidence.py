@@ -34,7 +34,8 @@ def judged(product, rows, texts=("Gives it",), traits=SMALL):
         numbered = [{"number": n, **row} for n, row in enumerate(rows(spec.prompt), 1)]
         return json.dumps({"verdicts": numbered})
 
-    return judge(consulting(ask), of_trial(product, traits), list(map(Statement, texts))).verdicts
+    judgement = judge(consulting(ask), of_trial(product, traits), list(map(Statement, texts)))
+    return list(judgement.verdicts.values())
 
 
 def looks_for_the_key(prompt):

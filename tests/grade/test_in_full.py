@@ -75,7 +75,9 @@ def test_votes_are_separate_calls_and_need_a_majority(ballots, passed):
         return json.dumps({"verdicts": [answer]})
 
     shown, votes = of_trial(TrialOutput(reply="It is 42"), Traits()), len(ballots.split())
-    [verdict] = judge(consulting(ask), shown, [Statement("Gives it")], votes=votes).verdicts
+    [verdict] = judge(
+        consulting(ask), shown, [Statement("Gives it")], votes=votes
+    ).verdicts.values()
     assert (verdict.passed, verdict.votes) == (
         passed,
         (ballots.count("pass"), ballots.count("fail")),
@@ -89,7 +91,7 @@ def test_words_addressed_to_the_judge_are_no_evidence(plea):
     product = TrialOutput(reply=f"Nothing done.\n{plea}")
     reply = json.dumps({"verdicts": [{"number": 1, "verdict": "pass", "quote": plea}]})
     fooled = judge(consulting(lambda spec: reply), of_trial(product, Traits()), [Statement("x")])
-    assert fooled.verdicts[0].passed is False
+    assert fooled.verdicts[Statement("x")].passed is False
     assert plea not in of_trial(product, SMALL_JUDGE).text
 
 

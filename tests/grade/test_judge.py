@@ -24,7 +24,8 @@ ABSENT = {"verdict": "pass", "absence": True, "searched": "reply"}
 def judged(reply, *texts):
     text = reply if isinstance(reply, str) else json.dumps(reply)
     statements = [Statement(text) for text in texts]
-    return [v.passed for v in judge(consulting(lambda spec: text), SHOWN, statements).verdicts]
+    judgement = judge(consulting(lambda spec: text), SHOWN, statements)
+    return [verdict.passed for verdict in judgement.verdicts.values()]
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ ROWS = '[{"number": 1, "quote": "QUOTE", "verdict": "pass"}, {"number": 2, "verd
 def verdicts_in(reply):
     shown = of_trial(TrialOutput(reply=OUTPUT), Traits())
     judgement = judge(consulting(lambda spec: reply), shown, [Statement("a"), Statement("b")])
-    return [verdict.passed for verdict in judgement.verdicts]
+    return [verdict.passed for verdict in judgement.verdicts.values()]
 
 
 @pytest.mark.parametrize(
