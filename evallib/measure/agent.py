@@ -44,7 +44,7 @@ def probe(run: Run, specs: Sequence[ProbeSpec], label: str) -> None:
     """Make and save those of these probes that are missing. `label` names the progress bar."""
 
     def work(spec: ProbeSpec) -> None:
-        run.iteration.cached_probe(spec).write(run.probe(spec))
+        run.iteration.cached_probe(spec).write(run.call_agent(spec))
 
     if run.measuring and (todo := missing_probes(run.iteration, specs)):
         shortest = run.agent.traits.shortest_cached

@@ -195,13 +195,13 @@ def _tasks(run: Run) -> list[Work]:
 
 def trying(run: Run, count: int) -> list[Work]:
     """Estimate `count` trials with the skill and their grading, going by the suite's cases."""
-    iteration = run.iteration
-    one_each = iteration.manifest.model_copy(update={"arms": ["with_skill"], "trials": 1})
-    if not iteration.suite.cases:
-        return estimate(f"at most {plural(count, 'trial')}", run.agent, {"trial": count})
-    scale, work = count / len(iteration.suite.cases), _tasks(run.beside(iteration.under(one_each)))
+    what = f"at most {plural(count, 'trial')}"
+    if not (cases := run.iteration.suite.cases):
+        return estimate(what, run.agent, {"trial": count})
+    one_each = run.beside(run.iteration.but(arms=["with_skill"], trials=1))
+    scale, work = count / len(cases), _tasks(one_each)
     for one in work:
-        one.what = f"at most {plural(count, 'trial')}" if one is work[0] else "their grading"
+        one.what = what if one is work[0] else "their grading"
         one.requests *= scale
         one.read *= scale
         one.written *= scale
@@ -299,14 +299,15 @@ def in_all(plans: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
 
 def _say_models(run: Run, work: list[Work]) -> None:
-    used = {choice: one for choice, one in run.backends.items() if one in [w.backend for w in work]}
+    working = {one.backend for one in work}
     names = []
-    for choice, backend in used.items():
-        role = ", a proxy for Claude" if backend.traits.proxy else ""
-        names.append(f"{choice.model} ({choice.backend}{role})")
+    for choice, backend in run.backends.items():
+        if backend in working:
+            role = ", a proxy for Claude" if backend.traits.proxy else ""
+            names.append(f"{choice.model} ({choice.backend}{role})")
     for name in dict.fromkeys(names):
         say("Model", name)
-    if any(backend.traits.proxy for backend in used.values()) and (better := backends_at_hand()):
+    if any(backend.traits.proxy for backend in working) and (better := backends_at_hand()):
         say("At hand", f"{' or '.join(better)} would give a truer answer")
 
 
@@ -348,8 +349,7 @@ def _say_smallest_gain(run: Run, plan: dict[str, Any]) -> None:
     if run.settings.until_sure and not manifest.deterministic and repeats < LOOKS[-1]:
         repeats = LOOKS[-1]
         each, cure = f"up to {repeats} trials", "cases with `evallib grow`"
-        longest = run.iteration.under(manifest.model_copy(update={"trials": repeats}))
-        work = _tasks(run.beside(longest))
+        work = _tasks(run.beside(run.iteration.but(trials=repeats)))
         most = _totals(run, work)
         cost = _cost_in_words(most["cost_usd"], work)
         say("At most", f"{', '.join(most['work'])}, if it stays unsure: {cost}")

@@ -31,7 +31,6 @@ from evallib.store.records import (
     UNSAFE,
     AskSpec,
     CallFailed,
-    Probe,
     ProbeSpec,
     Reply,
     Trace,
@@ -165,13 +164,13 @@ class Run:
 
     def as_begun(self, part: str) -> Iteration:
         """Give the iteration as it will be once this part has begun. Nothing is saved."""
-        manifest = self.iteration.manifest.model_copy()
-        if part in self.iteration.available and part not in manifest.parts:
+        iteration = self.iteration.but()
+        manifest = iteration.manifest
+        if part in iteration.available and part not in manifest.parts:
             manifest.parts = [*manifest.parts, part]
         if part == "tasks" and manifest.listed_as and not manifest.transcribed:
-            manifest.shell = self.shell or NO_SHELL
-            manifest.supplies = self.supplies
-        return self.iteration.under(manifest)
+            manifest.shell, manifest.supplies = self.shell or NO_SHELL, self.supplies
+        return iteration
 
     def begin(self, part: str) -> None:
         """Record that a part has begun, so that the iteration is incomplete without it."""
@@ -278,20 +277,16 @@ class Run:
             if not any([backend.settle() for backend in list(self.backends.values())]):
                 return results
 
-    def probe(self, spec: ProbeSpec) -> Probe:
-        """Put one query to the agent, to see which skills it loads."""
-        probe: Probe = self._call_agent("probes", spec)
-        return probe
-
     def attempt(self, spec: TrialSpec) -> Trace:
         """Have the agent do one task."""
         self.require_network([spec.conditions])
-        trace: Trace = self._call_agent("trials", spec)
+        trace: Trace = self.call_agent(spec)
         trace.lacked += missing_dependencies.ignored_files_sought(self.iteration, spec, trace)
         return trace
 
-    def _call_agent(self, stage: str, spec: ProbeSpec | TrialSpec) -> Any:
-        self.ledger.set_stage(stage)
+    def call_agent(self, spec: ProbeSpec | TrialSpec) -> Any:
+        """Give the agent's record of a probe or a trial, made here or on the cluster."""
+        self.ledger.set_stage("probes" if isinstance(spec, ProbeSpec) else "trials")
         if self.cluster and can_travel(spec):
             choice = self.iteration.manifest.agent
             return self.cluster.send(choice, self.agent, spec, self.workers(self.agent))

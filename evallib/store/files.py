@@ -195,7 +195,7 @@ class CachedRecord(Generic[Kind]):
 
     file: Path
     kind: type[Kind]
-    fingerprint: Mapping[str, str | None]  # `key`, and for some kinds the shell or the judge
+    fingerprint: Mapping[str, str | None]  # by attribute: `key`, and maybe the shell or judge
 
     @property
     def key(self) -> str:
@@ -204,7 +204,7 @@ class CachedRecord(Generic[Kind]):
 
     def matches(self, record: Record) -> bool:
         """Returns whether the record is up to date. A part that either lacks is skipped."""
-        pairs = ((made, self.fingerprint.get(name)) for name, made in record.fingerprint.items())
+        pairs = ((getattr(record, name), wanted) for name, wanted in self.fingerprint.items())
         return all(made == wanted for made, wanted in pairs if None not in (made, wanted))
 
     def read(self) -> Kind | None:

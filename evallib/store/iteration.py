@@ -46,6 +46,14 @@ from evallib.suite.trial_files import named_files, script_checks
 MANIFEST = "iteration.json"
 HEALTH_CHECK = {"trigger": 3, "skip": 2}  # the queries that --quick takes, by label
 
+# What a grading does not depend on. Weights and `must_pass` are applied when it is read.
+WEIGHING = {"__all__": {"weight", "must_pass"}}
+CASE_LABELS: dict[str, Any] = dict.fromkeys(("held_out", "tags", "labelled_by", "must_pass"), True)
+CASE_LABELS["assertions"] = WEIGHING
+SCORING: dict[str, Any] = dict.fromkeys(("kind", "tier", "weights", "target", "queries"), True)
+SCORING["quality_checks"] = WEIGHING
+SCORING["compliance_checks"] = {"__all__": {"must_pass"}}  # a weight enters their score
+
 
 class ModelChoice(NamedTuple):
     """A model, with the backend and server that reach it. On another server it is another model."""
@@ -134,9 +142,9 @@ class Iteration:
         """The folder that figures, summaries and reports go to."""
         return self.elsewhere or self.folder
 
-    def under(self, manifest: Manifest) -> "Iteration":
-        """Returns a copy of the iteration with another manifest."""
-        return replace(self, manifest=manifest)
+    def but(self, **changes: Any) -> "Iteration":
+        """Returns a copy of the iteration with these fields of its manifest changed."""
+        return replace(self, manifest=self.manifest.model_copy(update=changes))
 
     def save(self) -> None:
         """Writes the suite, the files that its script checks read, and last the manifest."""
@@ -335,28 +343,16 @@ class Iteration:
         key = digest(case.prompt, conditions, *given, listed)
         if supplies := self.manifest.supplies.model_dump(mode="json", exclude_defaults=True):
             key = digest(key, supplies)
-        return CachedRecord(
-            trial.folder / "trace.json", Trace, {"key": key, "shell": self.manifest.shell}
-        )
+        fingerprint = {"key": key, "shell_kind": self.manifest.shell}
+        return CachedRecord(trial.folder / "trace.json", Trace, fingerprint)
 
     def cached_grading(self, trial: Trial) -> CachedRecord[Grading]:
         """Returns the cache of a trial's verdicts. Its key changes with what it is graded by."""
-        weighing = {"__all__": {"weight", "must_pass"}}  # these are applied when it is read
-        labels: dict[str, Any] = dict.fromkeys(
-            ("held_out", "tags", "labelled_by", "must_pass"), True
-        )
-        labels["assertions"] = weighing
-        case = trial.case.model_dump(mode="json", exclude_defaults=True, exclude=labels)
-        scoring: dict[str, Any] = dict.fromkeys(
-            ("kind", "tier", "weights", "target", "queries"), True
-        )
-        scoring["quality_checks"] = weighing
-        scoring["compliance_checks"] = {"__all__": {"must_pass"}}  # a weight enters their score
-        rubric = self.suite.rubric.model_dump(mode="json", exclude_defaults=True, exclude=scoring)
+        case = trial.case.model_dump(mode="json", exclude_defaults=True, exclude=CASE_LABELS)
+        rubric = self.suite.rubric.model_dump(mode="json", exclude_defaults=True, exclude=SCORING)
         key = digest(case, rubric, self.manifest.votes)
-        if (beside := self.manifest.digests.get("beside")) and script_checks(
-            self.suite, [trial.case]
-        ):
+        beside = self.manifest.digests.get("beside")
+        if beside and script_checks(self.suite, [trial.case]):
             key = digest(key, beside)
         return CachedRecord(trial.grading_file, Grading, self._judged(key))
 
@@ -419,14 +415,11 @@ class Iteration:
     def behaviour_results(self) -> list[tuple[Behaviour, BehaviourResult]]:
         """Returns every planned behaviour case with its result, or with the error "not run"."""
         cases = self.suite.behaviours if "behaviour" in self.manifest.parts else []
-        return [
-            (
-                case,
-                self.cached_behaviour_result(case).read()
-                or BehaviourResult(name=case.name, error=NOT_RUN),
-            )
-            for case in cases
-        ]
+        results = []
+        for case in cases:
+            saved = self.cached_behaviour_result(case).read()
+            results.append((case, saved or BehaviourResult(name=case.name, error=NOT_RUN)))
+        return results
 
     def gaps(self, parts: Sequence[str], trials: Sequence[Trial] | None = None) -> Counter[str]:
         """Counts, by cause, what was planned but not measured.

@@ -85,11 +85,6 @@ class Record(BaseModel):
     carried: str = ""  # the earlier run that it was reused from
     usage: Usage = Field(default_factory=Usage, exclude=True)
 
-    @property
-    def fingerprint(self) -> dict[str, str | None]:
-        """What the record was made from, for the cache to compare. An unrecorded part is None."""
-        return {"key": self.key}
-
 
 class Reply(Record):
     """A model's answer to one question."""
@@ -183,8 +178,8 @@ class Trace(Record):
     files: dict[str, bytes] = Field(default={}, exclude=True)  # its outputs, where it had no folder
 
     @property
-    def fingerprint(self) -> dict[str, str | None]:
-        return {"key": self.key, "shell": self.shell or NO_SHELL}
+    def shell_kind(self) -> str:
+        return self.shell or NO_SHELL
 
     @property
     def loaded(self) -> list[str]:
@@ -348,10 +343,6 @@ class JudgedRecord(Record):
 
     judge_model: str | None = None  # None where no judge was asked
     judge: str | None = None  # a digest of its backend, model and server, if on record
-
-    @property
-    def fingerprint(self) -> dict[str, str | None]:
-        return {"key": self.key, "judge_model": self.judge_model, "judge": self.judge}
 
 
 class Grading(JudgedRecord):

@@ -78,23 +78,21 @@ class WorkspaceState(BaseModel):
 
 
 def workspace_of(settings: Settings, job: str = "iteration") -> Path:
-    """Find the workspace of the skill that the settings name, or of their catalogue."""
+    """Returns --workspace or else reports/<name>, but never a folder inside the skill."""
     if not settings.skill:
         raise InputError("Name the skill's folder.")
     if job == "catalogue":
-        return locate(settings.skill.resolve().name, settings.skill, settings.workspace)
-    skill = read_skill(settings.skill)
-    return locate(skill.stated_name or skill.name, skill.folder, settings.workspace)
-
-
-def locate(name: str, subject: Path, chosen: Path | None) -> Path:
-    """Returns the chosen workspace or else reports/<name>, but never one inside the skill."""
+        name, subject = settings.skill.resolve().name, settings.skill
+    else:
+        skill = read_skill(settings.skill)
+        name, subject = skill.stated_name or skill.name, skill.folder
     name = re.sub(r"[^\w.+-]+", "-", name).strip(".")[:100] or "skill"
-    place = chosen or Path(os.environ.get("EVALLIB_HOME", ".")).absolute() / "reports" / name
+    home = Path(os.environ.get("EVALLIB_HOME", ".")).absolute()
+    place = settings.workspace or home / "reports" / name
     if not place.resolve().is_relative_to(subject.resolve()):
         return place
-    if chosen:
-        raise InputError(f"{chosen} is inside {subject}. Choose a workspace outside it.")
+    if settings.workspace:
+        raise InputError(f"{place} is inside {subject}. Choose a workspace outside it.")
     return subject.parent / f"{name}-workspace"
 
 
