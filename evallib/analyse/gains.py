@@ -40,26 +40,15 @@ def trial_rates(trials: pd.DataFrame, verdicts: pd.DataFrame) -> pd.DataFrame:
     """
     points, weight = verdicts["passed"].astype(float), verdicts["weight"]
     parts = {"passed": points, "graded": points.notna(), "ungraded": points.isna()}
-    parts |= {"graded_weight": weight * points.notna(), "weight": weight}
+    parts |= {"won": weight * points, "graded_weight": weight * points.notna(), "weight": weight}
     sums = verdicts[TRIAL].assign(**parts).groupby(TRIAL, sort=False).sum()
     sums = trials[TRIAL].join(sums, on=TRIAL)[list(parts)].astype(float).fillna(0)
     return trials.assign(
         **sums[["passed", "graded", "ungraded"]],
-        pass_rate=_pass_rates(trials, verdicts),
+        pass_rate=sums["won"] / sums["graded_weight"],
         graded_share=(sums["graded_weight"] / sums["weight"]).mask(trials["missing"], 0),
         hindered=trials["lacked"].map(bool).astype(bool) & (sums["passed"] < sums["graded"]),
     )
-
-
-def _pass_rates(trials: pd.DataFrame, verdicts: pd.DataFrame) -> "pd.Series[float]":
-    passes, weights = defaultdict(list), defaultdict(list)
-    graded = verdicts.dropna(subset="passed")
-    for *trial, passed, weight in graded[[*TRIAL, "passed", "weight"]].to_numpy().tolist():
-        passes[tuple(trial)].append(passed)
-        weights[tuple(trial)].append(weight)
-    each_trial = trials[TRIAL].itertuples(index=False, name=None)
-    rates = [unknowns.mean_of_known(passes[trial], weights[trial]) for trial in each_trial]
-    return pd.Series(rates, trials.index, dtype=float)
 
 
 def bounded(
