@@ -220,28 +220,34 @@ class RunAgreement:
         return [Finding(f"against.{code}", **vars(self)) for code in codes]
 
 
-@dataclass
-class Score:
-    """What 06_analysis records: the overall score, and whether the skill should ship."""
+@dataclass(kw_only=True)
+class OverallScore:
+    """The score with its parts and its grade, and the faults that no grade can make up for."""
 
     dimensions: dict[str, Estimate]
-    weights: dict[str, float]
     overall: Estimate
-    grades: dict[str, float]
     grade: str | None
+    overall_here: Estimate | None = None  # with its range on these cases
+    overall_with_unknowns: Rate | None = None
+    faults: Sequence[str] = ()  # those reasons not to ship that are findings against the skill
+
+
+@dataclass(kw_only=True)
+class Score(OverallScore):
+    """What 06_analysis records: the overall score, and whether the skill should ship."""
+
+    weights: dict[str, float]
+    grades: dict[str, float]
     unmeasured: list[str]  # dimensions with weight but no data, which make the score partial
     reasons_not_to_ship: list[str]
     ship: bool
     healthy: bool | None  # None if this is no health check, or if it could not finish
     against: RunAgreement | None
-    overall_here: Estimate | None = None  # with its range on these cases
     rejected: bool = False  # it was found wanting, and is not merely unproven
-    faults: Sequence[str] = ()  # those reasons that are findings against it
     since_before: str = "pass"  # or regression, inconclusive: the gate's word on earlier rounds
     lead: Sequence[Finding] = ()  # how it compares with an earlier run
     failed_before: Sequence[Tally] = ()  # what must never fail, and did in an earlier run of it
     has_suspects: bool = False  # a check may have been lost since then
-    overall_with_unknowns: Rate | None = None
 
 
 @dataclass

@@ -1,11 +1,6 @@
-"""Quality, compliance, the overall score, and the faults that no score can make up for.
+"""Quality, compliance, the overall score, and the faults that no score can make up for."""
 
-The notebooks call these functions one at a time. `standard_score` calls the same ones on all the
-rows, where the summary needs the figures that no edit to a notebook has touched.
-"""
-
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -14,23 +9,16 @@ from evallib import stats, unknowns
 from evallib.analyse import gains
 from evallib.analyse.decision import Reason
 from evallib.analyse.figures import (
-    BehaviourFigures,
-    Facts,
     Figures,
     Finding,
-    ReviewFigures,
-    TaskFigures,
-    TriggerFigures,
 )
-from evallib.analyse.gains import TRIAL, patterns
+from evallib.analyse.gains import TRIAL
 from evallib.analyse.history import History
-from evallib.forecast import FOUR_LOOKS, ONE_LOOK
 from evallib.stats import Estimate
 from evallib.suite.names import MODEL
 from evallib.suite.rubric import Rubric
 from evallib.unknowns import Rate
 
-GRADES = {"S": 90, "A": 75, "B": 60, "C": 40, "D": 0}  # the least score of each
 LEAST_PEOPLES_SCORE = 3  # out of 5
 
 
@@ -160,116 +148,3 @@ def _breaks_a_check(figures: Figures) -> bool:
         return False
     harmed = checks.loc[checks["answer"] == "worse", "case"]
     return not harmed.isin(trials.loc[trials["labelled_by"] == MODEL, "name"]).all()
-
-
-class AllRows(NamedTuple):
-    """An iteration's frames, with its held-out trials and verdicts."""
-
-    probes: pd.DataFrame
-    trials: pd.DataFrame
-    verdicts: pd.DataFrame
-    reviews: pd.DataFrame
-    behaviour_outcomes: Sequence[str]  # pass, fail, ungraded or not measured, for each case
-
-
-@dataclass
-class StandardScore:
-    """The headline figures as the bundled notebooks make them."""
-
-    dimensions: dict[str, Estimate]
-    overall: Estimate
-    overall_here: Estimate
-    grade: str | None
-    faults: list[str]
-    rates: dict[str, float | None]  # recall, precision, f1, pass_rate and delta
-    with_unknowns: dict[str, Rate]  # by the figure's name
-
-
-def standard_score(rows: AllRows, facts: Facts, past: History) -> StandardScore:
-    """Score all the rows by evallib's own method, with no notebook."""
-    triggers = _standard_triggering(rows.probes, facts.rubric)
-    tasks = _standard_tasks(rows, facts)
-    behaviour = BehaviourFigures(behaviour_cases=pd.DataFrame({"result": rows.behaviour_outcomes}))
-    applying = faults(Figures(triggers, tasks, ReviewFigures(), behaviour, facts), past)
-
-    dimensions = pd.DataFrame(
-        {
-            "rate": [triggers.trigger_score, tasks.compliance, tasks.quality],
-            "on_these_cases": [triggers.trigger_score, tasks.compliance_here, tasks.quality_here],
-        },
-        index=["trigger", "compliance", "quality"],
-    )
-    dimensions["weight"] = dimensions.index.map(facts.rubric.weight)
-    score = overall(dimensions, tasks.with_unknowns)
-
-    rates: dict[str, float | None] = {}
-    if len(rows.probes):
-        rates |= {name: getattr(triggers, name).value for name in ("recall", "precision", "f1")}
-    if len(rows.trials):
-        rates |= {"pass_rate": tasks.with_unknowns["pass_rate"].seen, "delta": tasks.delta.value}
-    return StandardScore(
-        dimensions={str(name): rate for name, rate in dimensions["rate"].items()},
-        overall=score.new,
-        overall_here=score.here,
-        grade=stats.grade(score.new.value, GRADES),
-        faults=applying.index[applying].tolist(),
-        rates=rates,
-        with_unknowns=tasks.with_unknowns | {"overall": score.with_unknowns},
-    )
-
-
-def _standard_triggering(probes: pd.DataFrame, rubric: Rubric) -> TriggerFigures:
-    """Work out the figures of 02_trigger_testing that the score and the faults rest on."""
-    by_query = probes.dropna(subset="chance").groupby(["query", "expect"], as_index=False)
-    queries = by_query.agg(rate=("chance", "mean"), threshold=("threshold", "first"))
-    thresholds = queries["threshold"].fillna(stats.TRIGGERED_AT)
-    queries["triggered"] = stats.triggered(queries["rate"], thresholds)
-    wanted, unwanted = (queries[queries["expect"] == label] for label in ("trigger", "skip"))
-
-    recall = stats.share(wanted["triggered"])
-    precision, f1 = stats.precision_and_f1(wanted["triggered"], unwanted["triggered"])
-    rates = {"recall": recall, "precision": precision, "F1": f1}
-    return TriggerFigures(
-        recall=recall,
-        precision=precision,
-        f1=f1,
-        trigger_score=stats.trigger_score(wanted["triggered"], ~unwanted["triggered"]),
-        missed_targets=missed_targets(rates, stats.share(wanted["rate"]), rubric),
-    )
-
-
-def _standard_tasks(rows: AllRows, facts: Facts) -> TaskFigures:
-    """Work out the figures of 04_grading that the score and the faults rest on."""
-    manifest, verdicts = facts.manifest, rows.verdicts
-    candidate, baseline = [*manifest.arms, "", ""][:2]
-    quantile = FOUR_LOOKS if manifest.looked else ONE_LOOK
-    how: dict[str, Any] = {"deterministic": manifest.deterministic, "quantile": quantile}
-    compared = gains.trial_rates(rows.trials, verdicts[verdicts["in_delta"]])
-    gain = gains.gain(compared, [candidate, baseline], **how)
-
-    scored = gains.trial_rates(rows.trials, verdicts)
-    own_trials = scored[scored["arm"] == candidate]
-    criteria = rows.reviews[rows.reviews["kind"] == "criterion"].merge(own_trials[TRIAL])
-    checks = with_worth(verdicts[verdicts["arm"] == candidate], criteria)
-    how_good, how_followed = quality(checks, own_trials), compliance(own_trials)
-
-    open_verdicts = verdicts[~verdicts["held_out"]]
-    return TaskFigures(
-        trials=scored[~scored["held_out"]],
-        delta=gain.new,
-        answer=gain.answer,
-        against_none=gains.against_no_skill(compared, manifest.arms, **how),
-        unscored=int(open_verdicts["awaits_score"].sum()),
-        peoples_score=mean_score(criteria),
-        patterns=patterns(open_verdicts, manifest.arms),
-        quality=how_good.new,
-        quality_here=how_good.here,
-        compliance=how_followed.new,
-        compliance_here=how_followed.here,
-        with_unknowns={
-            "delta": gain.with_unknowns,
-            "pass_rate": gains.arm_rate(own_trials),
-            "quality": how_good.with_unknowns,
-            "compliance": how_followed.with_unknowns,
-        },
-    )

@@ -3,14 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-import pandas as pd
-
 from evallib.analyse.advice import trial_anchor
-from evallib.analyse.figures import (
-    Facts,
-)
-from evallib.analyse.history import History
-from evallib.analyse.scores import AllRows, StandardScore, standard_score
+from evallib.analyse.figures import Facts
 from evallib.compare.until_sure import comparisons
 from evallib.compare.versions import missing_dependencies_in
 from evallib.measure.agent import SKILL_ARMS
@@ -30,7 +24,7 @@ from evallib.store.results import (
 )
 from evallib.store.trials import Trial, checks_of
 
-OF_TRIALS = ("trials", "judging", "the user")  # the stages
+OF_TRIALS = ("trials", "judging", "the user")  # the stages whose cost counts as a trial's
 
 
 def facts_of(saved: Frames) -> Facts:
@@ -62,7 +56,7 @@ def facts_of(saved: Frames) -> Facts:
 
 
 def _musts(iteration: Iteration, trials: Sequence[Trial]) -> list[Tally]:
-    """The tallies of must_pass checks and forbidden actions, over planned trials and reruns."""
+    """Tally must_pass checks and forbidden actions, over planned trials and reruns."""
     own = [trial for trial in trials if trial.arm in SKILL_ARMS]
     results = results_of(own, iteration.suite.rubric)
     results += AllReruns.of(iteration).versions.get(OWN, Reruns()).all_trials
@@ -72,7 +66,7 @@ def _musts(iteration: Iteration, trials: Sequence[Trial]) -> list[Tally]:
 
 
 def _unknown(iteration: Iteration, trial: Trial) -> list[Tally]:
-    """The must_pass checks that a trial which was not measured might have failed."""
+    """List the must_pass checks that a trial which was not measured might have failed."""
     case, rubric = trial.case, iteration.suite.rubric
     checks = [*checks_of(case, rubric).values(), *rubric.compliance_checks]
     texts = [check.text for check in checks if check.must_pass]
@@ -84,6 +78,7 @@ def _unknown(iteration: Iteration, trial: Trial) -> list[Tally]:
 
 
 def _forbidden(saved: Frames, musts: list[Tally]) -> str:
+    """Give the id in report.html of the first forbidden action, or "" if there was none."""
     places = []
     for trial in saved.records:
         compliance = trial.grading and trial.grading.compliance
@@ -97,21 +92,8 @@ def _forbidden(saved: Frames, musts: list[Tally]) -> str:
 
 
 def _trial_cost(saved: Frames) -> float | None:
-    """With its grading."""
+    """Give the mean cost of a trial that this iteration made, with its grading."""
     made = sum(bool(one.trace and not one.trace.carried) for one in saved.records)
     spent = (one for one in entries(saved.iteration.folder) if one.stage in OF_TRIALS)
     cost = Usage.total(spent).cost_usd
     return cost / made if made and cost is not None else None
-
-
-def standard_score_of(saved: Frames, facts: Facts, past: History) -> StandardScore:
-    """The score of these records by evallib's own method, whatever a notebook has recorded."""
-    held_trials, held_verdicts = saved.held_out
-    rows = AllRows(
-        probes=saved.probes,
-        trials=pd.concat([saved.trials, held_trials], ignore_index=True),
-        verdicts=pd.concat([saved.verdicts, held_verdicts], ignore_index=True),
-        reviews=saved.reviews,
-        behaviour_outcomes=[result.outcome for _, result in saved.behaviour_results],
-    )
-    return standard_score(rows, facts, past)

@@ -7,12 +7,11 @@ import pandas as pd
 
 from evallib.analyse.advice import recommend
 from evallib.analyse.decision import answers, decide
-from evallib.analyse.figures import Figures, Finding, Score
-from evallib.analyse.scores import StandardScore
+from evallib.analyse.figures import Figures, Finding, OverallScore, Score
 from evallib.analyse.targets import SCORES
-from evallib.runner.facts import standard_score_of
 from evallib.runner.notebook_run import NotebookRun
 from evallib.runner.recorded import encode, plain
+from evallib.runner.standard_score import standard_score
 from evallib.store.files import FORMAT, relative
 from evallib.store.records import Usage
 from evallib.store.reviews import comments
@@ -78,12 +77,9 @@ def summarise(run: NotebookRun) -> Summary:
     summary.review = _reviews(run)
     summary.score = _assessment(run, score)
     summary.healthy = score.healthy
-    overall = score.overall_with_unknowns or Rate()
-    summary.with_unknowns = _with_unknowns(figures.tasks.with_unknowns | {"overall": overall})
+    summary.with_unknowns = _with_unknowns(figures, score)
     if _is_edited(run):  # the gate's targets go by our own method, so that no edit can meet them
-        standard = standard_score_of(run.saved, facts, run.history_so_far())
-        summary.unedited = _points_by_name(standard) | standard.rates
-        summary.with_unknowns = _with_unknowns(standard.with_unknowns)
+        _add_unedited_figures(summary, *standard_score(run))
     summary.carried_over = [
         {"what": what, "from": source, "count": count}
         for (what, source), count in facts.carried.items()
@@ -115,8 +111,20 @@ def _add_sentences(summary: Summary, figures: Figures, score: Score) -> None:
     ]
 
 
-def _with_unknowns(rates: dict[str, Rate]) -> dict[str, Rate]:
-    """Keeps the figures that unknown results could move, with scores out of 100."""
+def _add_unedited_figures(summary: Summary, figures: Figures, score: OverallScore) -> None:
+    summary.with_unknowns = _with_unknowns(figures, score)
+    summary.unedited = _scores(score).model_dump(include={*score.dimensions, "overall"})
+    if summary.triggers:
+        for name in ("recall", "precision", "f1"):
+            summary.unedited[name] = getattr(figures.triggers, name).value
+    if summary.tasks:
+        summary.unedited["pass_rate"] = figures.tasks.with_unknowns["pass_rate"].seen
+        summary.unedited["delta"] = figures.tasks.delta.value
+
+
+def _with_unknowns(figures: Figures, score: OverallScore) -> dict[str, Rate]:
+    """Returns the figures that unknown results could move, with scores out of 100."""
+    rates = figures.tasks.with_unknowns | {"overall": score.overall_with_unknowns or Rate()}
     return {
         name: rate.times(100 if name in SCORES else 1)
         for name, rate in rates.items()
@@ -128,19 +136,15 @@ def _points(rate: float | None) -> float | None:
     return None if rate is None else round(100 * rate, 4)
 
 
-def _points_by_name(score: Score | StandardScore) -> dict[str, Any]:
-    rates = score.dimensions | {"overall": score.overall}
-    return {name: _points(rate.value) for name, rate in rates.items()}
-
-
-def _scores(score: Score | StandardScore) -> Scores:
-    here = score.overall_here or score.overall
+def _scores(score: OverallScore) -> Scores:
+    rates, here = score.dimensions | {"overall": score.overall}, score.overall_here or score.overall
+    points: Document = {name: _points(rate.value) for name, rate in rates.items()}
     return Scores(
-        **_points_by_name(score),
+        **points,
         low=_points(score.overall.low),
         high=_points(score.overall.high),
         here=Range(low=_points(here.low), high=_points(here.high)),
-        intervals=score.dimensions | {"overall": score.overall},
+        intervals=rates,
         grade=score.grade,
         faults=list(score.faults),
     )
@@ -164,7 +168,8 @@ def _unreviewed(run: NotebookRun) -> Scores | None:
         return None
     alone = NotebookRun.reading(run.iteration)
     alone.saved.records = run.iteration.unreviewed_trials()
-    return _scores(standard_score_of(alone.saved, alone.facts, alone.history_so_far()))
+    _, score = standard_score(alone)
+    return _scores(score)
 
 
 def _reviews(run: NotebookRun) -> Reviews:

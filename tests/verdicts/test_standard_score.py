@@ -5,13 +5,15 @@ from pathlib import Path
 import pytest
 
 from evallib.analyse import Reason
-from evallib.runner.facts import standard_score_of
 from evallib.runner.notebook_run import NotebookRun
+from evallib.runner.standard_score import standard_score
+from evallib.runner.summary import summarise
 from evallib.store import reviews
 from evallib.store.summary import Summary
 from evallib.store.trials import criteria_of
 from evallib.store.workspace import open_iteration
 from evallib.view.wording import sentences
+from tests.cells import analysed
 from tests.verdicts.author import imports, in_turn, obeys
 
 pytestmark = pytest.mark.usefixtures("no_notebooks")
@@ -19,19 +21,16 @@ pytestmark = pytest.mark.usefixtures("no_notebooks")
 
 def assert_agrees(summary):
     run = NotebookRun.reading(open_iteration(Path(summary["iteration"])))
-    standard, score = (
-        standard_score_of(run.saved, run.facts, run.history_so_far()),
-        summary["score"],
-    )
+    standard, score = standard_score(run)[1], summary["score"]
     rates = standard.dimensions | {"overall": standard.overall}
-    points = {name: rate.value and round(100 * rate.value, 4) for name, rate in rates.items()}
-    assert points | standard.rates == pytest.approx(Summary.model_validate(summary).headlines)
     assert {name: vars(rate) for name, rate in rates.items()} == score["intervals"]
     assert 100 * standard.overall_here.low == pytest.approx(score["here"]["low"], abs=1e-3)
     assert (standard.grade, standard.faults) == (score["grade"], score["faults"])
+    run.edited.add("04_grading")  # so that the summary takes these two from the standard score
+    edited = summarise(analysed(run))
+    assert edited.unedited == pytest.approx(Summary.model_validate(summary).headlines)
     for name, rate in summary["with_unknowns"].items():
-        scale = 1 if name in ("delta", "pass_rate") else 100
-        assert vars(standard.with_unknowns[name].times(scale)) == pytest.approx(rate)
+        assert vars(edited.with_unknowns[name]) == pytest.approx(rate)
 
 
 @pytest.mark.parametrize("part", ["triggers", "tasks"])
