@@ -28,15 +28,15 @@ CREATE TABLE IF NOT EXISTS iterations (
     note TEXT, overall REAL, summary TEXT, PRIMARY KEY (name, created));
 PRAGMA user_version = {FORMAT};
 """
+INSERT = "INSERT OR REPLACE INTO iterations VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
 
 
-def _in_folders(workspace: Path) -> Iterator[tuple[Path, Summary]]:
-    """Yields each of our iterations that has a summary, with that summary."""
+def _in_folders(workspace: Path) -> Iterator[Summary]:
+    """Yields the summary of each iteration that evallib made."""
     for folder in numbered(workspace).values():
-        if (folder / "snapshot").is_dir() and (
-            summary := restore(folder / "summary.json", Summary)
-        ):
-            yield folder, summary.model_copy(update={"name": folder.name})
+        is_ours = (folder / "snapshot").is_dir()
+        if is_ours and (summary := restore(folder / "summary.json", Summary)):
+            yield summary.model_copy(update={"name": folder.name})
 
 
 def _in_database(workspace: Path) -> list[Summary] | None:
@@ -55,7 +55,7 @@ def _in_database(workspace: Path) -> list[Summary] | None:
 
 def rounds(workspace: Path) -> list[Summary]:
     """Returns every iteration's summary, oldest first. A folder overrules the database."""
-    found = [*(_in_database(workspace) or []), *(summary for _, summary in _in_folders(workspace))]
+    found = [*(_in_database(workspace) or []), *_in_folders(workspace)]
     distinct = {(one.created, _number(one)): one for one in found}
     return [distinct[key] for key in sorted(distinct)]
 
@@ -149,16 +149,12 @@ def record(workspace: Path) -> None:
         try:
             with closing(sqlite3.connect(file, timeout=60)) as database, database:
                 database.executescript(SCHEMA)
-                for _, summary in _in_folders(workspace):
-                    _insert(database, summary)
+                database.executemany(INSERT, map(_row, _in_folders(workspace)))
         except sqlite3.OperationalError as fault:
             raise InputError(f"Cannot write {file}: {fault}. Check the disk.") from None
 
 
-def _insert(database: sqlite3.Connection, one: Summary) -> None:
-    skill, suite = one.digests.get("skill"), one.digests.get("suite")
-    row = (one.name, one.created, one.backend, one.model, skill, suite, one.note)
-    database.execute(
-        "INSERT OR REPLACE INTO iterations VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        (*row, one.score.overall, as_saved(one).decode()),
-    )
+def _row(one: Summary) -> tuple[str | float | None, ...]:
+    digests = one.digests.get("skill"), one.digests.get("suite")
+    about = one.name, one.created, one.backend, one.model, *digests, one.note
+    return *about, one.score.overall, as_saved(one).decode()
