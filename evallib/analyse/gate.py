@@ -180,6 +180,11 @@ class Gate:
         ]
         return [unit for one in unsettled for unit in one.units if unit.is_in_doubt]
 
+    @property
+    def open_cases(self) -> set[str]:
+        """The keys of the cases among `open_units`."""
+        return {case for unit in self.open_units for case in unit.cases}
+
     @cached_property
     def _tallies(self) -> tuple[list[Tally], list[Tally]]:
         return self.baseline.tallies, self.current.tallies
@@ -192,8 +197,8 @@ class Gate:
 
     def _find_pooled_losses(self) -> list[Suspect]:
         """Reruns count here: those that clear a check case by case can add up against it."""
-        before = tallies(self.baseline.all_own_trials + self.reruns.old.all_trials)
-        after = tallies(self.current.all_own_trials + self.reruns.new.all_trials)
+        before = tallies(self.baseline.all_own_trials + self.reruns["old"].all_trials)
+        after = tallies(self.current.all_own_trials + self.reruns["new"].all_trials)
         after = [one for one in after if one.case not in self._changed_cases]
         return [one for one in pooled_losses(before, after) if one.is_confirmed]
 

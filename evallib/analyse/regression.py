@@ -212,7 +212,9 @@ def _rerun_units(dimension: Dimension, reruns: Pair) -> list[Unit]:
         if not unit.is_in_doubt:
             units.append(replace(unit, is_settled=True))
             continue
-        old_rates, new_rates = (_rerun_rates(dimension.name, unit, side) for side in reruns)
+        old_rates, new_rates = (
+            _rerun_rates(dimension.name, unit, side) for side in reruns.values()
+        )
         rerun = replace(unit, old_rates=old_rates, new_rates=new_rates)
         if not (rerun.before and rerun.after):
             return []

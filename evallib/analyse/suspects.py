@@ -124,7 +124,7 @@ def _settled(was: Tally, now: Tally, reruns: Pair) -> Suspect:
     """Reads the reruns in order, until they clear the check, confirm its loss or run out."""
     outcomes: dict[OldOrNew, list[bool | None]] = {"old": [], "new": []}
     for step in STEPS:
-        if not reruns.of(step.side).has(now.case, step.number):
+        if not reruns[step.side].has(now.case, step.number):
             return Suspect(was, now, next=step)
         outcomes[step.side].append(_outcome(reruns, step, now))
         if not _could_be_lost(was, now, outcomes, AGAINST):
@@ -147,7 +147,7 @@ def _could_be_lost(
 
 
 def _outcome(reruns: Pair, step: NextRerun, check: Tally) -> bool | None:
-    trials = (one for one in reruns.of(step.side).trials[check.case] if one.run == step.number)
+    trials = (one for one in reruns[step.side].trials[check.case] if one.run == step.number)
     own = [one for one in tallies(trials) if one.check == check.check]
     return None if not own or own[0].unknown else bool(own[0].passed)
 

@@ -1,7 +1,7 @@
 """`gate`: tell whether a run, or each run in a folder, is worse than its baseline."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from evallib.analyse.figures import Finding
 from evallib.analyse.gate import Gate, gates_that_count
@@ -10,15 +10,13 @@ from evallib.analyse.targets import target_lines
 from evallib.commands import Outcome, dry
 from evallib.commands.folders import existing, read_only
 from evallib.commands.report import report
-from evallib.compare.confirm import Confirmation
+from evallib.compare.confirm import confirm
 from evallib.compare.history import history_of
 from evallib.errors import InputError
-from evallib.measure.plan import announce, in_all
+from evallib.measure.plan import in_all
 from evallib.settings import Settings
-from evallib.store import ledger
 from evallib.store.files import reserve, restore
 from evallib.store.history import Runs, baselines_under, namesake, runs_under
-from evallib.store.records import Usage
 from evallib.store.results import AllReruns
 from evallib.store.summary import BASELINE, Summary, folder_of, read_summary
 from evallib.store.workspace import SELECTION, Selection, numbered, open_iteration
@@ -28,13 +26,7 @@ from evallib.view import gate_report
 
 STATUS = {"pass": 0, "skipped": 0, "regression": 1, "inconclusive": 3}
 Plan = dict[str, Any]  # requests and cost, as --dry-run prints them
-
-
-class Baseline(NamedTuple):
-    """A run to compare with, and where it was found."""
-
-    summary: Summary
-    source: Path | None  # where its files may be
+Baseline = tuple[Path | None, Summary]  # where its files may be, and its summary
 
 
 def gate(settings: Settings) -> Outcome:
@@ -61,11 +53,9 @@ def gate(settings: Settings) -> Outcome:
         return dry(plans[0] if is_one_run and len(plans) == 1 else in_all(plans))
     if not is_one_run:
         documents += _absent(settings, path, runs, baselines)
-    if documents:
-        whole = documents[0] if is_one_run else gate_report.together(documents)
-    else:
-        is_untouched = settings.since or not runs  # no skill has changed, so none was run
-        whole = gate_report.of_no_skill("skipped" if is_untouched else "inconclusive")
+    is_untouched = settings.since or not runs  # no skill has changed, so none was run
+    if_none = "skipped" if is_untouched else "inconclusive"
+    whole = documents[0] if is_one_run and documents else gate_report.together(documents, if_none)
     document = gate_report.save_verdict(whole, home)
     return Outcome(document, gate_report.as_text(document), STATUS[document["verdict"]])
 
@@ -73,19 +63,20 @@ def gate(settings: Settings) -> Outcome:
 def _baselines(given: Path | None, path: Path, current: Summary) -> list[Baseline]:
     """Returns the --baseline given here or to the run, or else those that its report goes by."""
     home, workspace = _folder_at(path), _folder_at(path).parent
+    found: list[Baseline]
     if given:
-        found = [Baseline(read_summary(given), given)]
+        found = [(given, read_summary(given))]
     elif folder_of(path, current) and (kept := restore(home / BASELINE, Summary)):
-        found = [Baseline(kept, open_iteration(home).source("baseline"))]
+        found = [(open_iteration(home).source("baseline"), kept)]
     elif current.catalogue:
         folders = numbered(workspace, "catalogue").values()
         finished = [one for one in folders if (one / "catalogue.json").exists()]
-        found = [Baseline(read_summary(one), one) for one in finished[:1]]
+        found = [(one, read_summary(one)) for one in finished[:1]]
     else:
         earlier = [whole.baseline] if (whole := history_of(workspace)).rounds else []
         earlier += history_of(workspace, current).to_beat[1:]
-        found = [Baseline(one, workspace / one.name) for one in earlier]
-    return [one for one in found if not one.summary.is_run(current)]
+        found = [(workspace / one.name, one) for one in earlier]
+    return [(source, one) for source, one in found if not one.is_run(current)]
 
 
 def _gate_run(
@@ -94,25 +85,35 @@ def _gate_run(
     """Returns one run's worst verdict against its baselines, and what --confirm spent on each."""
     if not baselines:
         return gate_report.without_baseline(current, settings.require), []
+    folder, targets = folder_of(place, current), target_lines(current, settings.require)
     gates, plans = [], []
-    for baseline in baselines:
-        judged, plan = _judged(settings, place, current, *baseline)
+    for source, baseline in baselines:
+        reruns = AllReruns.of(open_iteration(folder)) if folder else None
+        judged = Gate(baseline, current, strict=settings.strict, targets=targets, reruns=reruns)
+        plan: Plan = {"requests": 0, "cost_usd": 0}
+        if settings.confirm and not judged.obstacles and judged.is_open:
+            if not folder:
+                raise InputError(
+                    f"--confirm needs the iteration that {place} came from. Give its folder."
+                )
+            with existing(settings, folder) as run:
+                plan = confirm(run, judged, source)
         gates.append(judged)
         plans.append(plan)
         settings = settings.after_spending(plan["requests"], plan["cost_usd"])
     worst = min(gates_that_count(gates), key=lambda one: VERDICTS.index(one.verdict))
     is_beside_report = home == _folder_at(place)
-    if is_beside_report and any(plan["requests"] for plan in plans):
-        _update_report(settings, place, worst)
+    if is_beside_report and not settings.dry_run and any(plan["requests"] for plan in plans):
+        _update_report(place, worst.current)
     return gate_report.verdict_of(worst, beside_report=is_beside_report), plans
 
 
-def _update_report(settings: Settings, place: Path, judged: Gate) -> None:
+def _update_report(place: Path, current: Summary) -> None:
     """Remakes the report with the new reruns, unless edited notebooks made it."""
-    if not (settings.dry_run or judged.current.edited or judged.current.catalogue):
+    if not (current.edited or current.catalogue):
         report(read_only(Settings.of({"iteration": _folder_at(place)})))
         remade = read_summary(place)
-        judged.current.decision, judged.current.score = remade.decision, remade.score
+        current.decision, current.score = remade.decision, remade.score
 
 
 def _folder_at(path: Path) -> Path:
@@ -154,32 +155,4 @@ def _absent(
             why.setdefault(name, Finding("gate.no-suite", name=one.skill))
         elif known.isdisjoint(names) and not (settings.since or settings.tag):
             why.setdefault(name, Finding("gate.no-run", name=one.skill))
-    return [
-        gate_report.not_compared(name, "inconclusive", finding) for name, finding in why.items()
-    ]
-
-
-def _judged(
-    settings: Settings, path: Path, current: Summary, baseline: Summary, source: Path | None
-) -> tuple[Gate, Plan]:
-    """Returns the gate, after any reruns that --confirm makes, and their plan or real cost."""
-    folder = folder_of(path, current)
-    reruns = AllReruns.of(open_iteration(folder)) if folder else None
-    targets = target_lines(current, settings.require)
-    judged = Gate(baseline, current, strict=settings.strict, targets=targets, reruns=reruns)
-    if not settings.confirm or judged.obstacles or not judged.is_open:
-        return judged, {"requests": 0, "cost_usd": 0}
-    if not folder:
-        raise InputError(f"--confirm needs the iteration that {path} came from. Give its folder.")
-    with existing(settings, folder) as run:
-        confirmation, before = Confirmation(run, judged, source), len(ledger.entries(folder))
-        plan = announce(run, *confirmation.work())
-        if run.measuring:
-            confirmation.settle_suspects()
-            confirmation.settle_drops()
-            plan |= Usage.total(ledger.entries(folder)[before:]).model_dump()
-        if confirmation.lacks_old_version:
-            judged.notes.append(Finding("gate.no-old-version"))
-        elif judged.is_open:
-            judged.notes.append(Finding("gate.unconfirmed", cause=run.stopped_by))
-    return judged, plan
+    return [gate_report.not_compared(name, finding) for name, finding in why.items()]

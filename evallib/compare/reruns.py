@@ -14,15 +14,7 @@ from evallib.measure.run import Run
 from evallib.measure.terminal import say
 from evallib.store.files import Files
 from evallib.store.iteration import Iteration
-from evallib.store.results import (
-    OWN,
-    RERUNS_FOLDER,
-    AllReruns,
-    OldOrNew,
-    Tally,
-    results_of,
-    tallies,
-)
+from evallib.store.results import OWN, RERUNS_FOLDER, AllReruns, OldOrNew, results_of, tallies
 from evallib.store.trials import Trial
 from evallib.suite.text import digest, plural
 from evallib.suite.trial_files import named_files
@@ -56,18 +48,18 @@ class Rerunner:
 
     def work(self, keys: Collection[str]) -> list[plan.Work]:
         """The most work that these cases can still take. Planning changes no saved file."""
-        with tempfile.TemporaryDirectory() as passing:
+        with tempfile.TemporaryDirectory() as scratch:
             if (earlier := self.run.iteration.folder / RERUNS_FOLDER).is_dir():
-                shutil.copytree(earlier, passing, dirs_exist_ok=True)
+                shutil.copytree(earlier, scratch, dirs_exist_ok=True)
             return [
                 replace(one, what=f"at most {one.what} of the {side} version")
                 for side in SIDES
-                for one in plan.PARTS["tasks"](self._side(Path(passing), side, keys, TRIALS))
+                for one in plan.PARTS["tasks"](self._side(Path(scratch), side, keys, TRIALS))
             ]
 
     def make(self, side: OldOrNew, keys: Collection[str], count: int) -> bool:
         """Bring each case up to `count` trials. Returns whether all of them could be made."""
-        iteration, reruns = self.run.iteration, self.reruns.pair(self.old_name).of(side)
+        iteration, reruns = self.run.iteration, self.reruns.pair(self.old_name)[side]
         trials = grade_trials(self._side(iteration.folder / RERUNS_FOLDER, side, keys, count))
         unfinished = {trial.case.key for trial in trials if trial.gap}
         for key in set(keys) - unfinished:
@@ -96,9 +88,10 @@ class Comparison:
         self.iteration = iteration
         self.old_name = old_name
         self.reruns = AllReruns.of(iteration)
-        self.before = self._tallies(theirs)
+        self.before = tallies(results_of(theirs, iteration.suite.rubric))
+        own = tallies(results_of(ours, iteration.suite.rubric))
         compared = {(one.case, one.check) for one in self.before}
-        self.after = [one for one in self._tallies(ours) if (one.case, one.check) in compared]
+        self.after = [one for one in own if (one.case, one.check) in compared]
 
     @classmethod
     def with_arm(cls, iteration: Iteration, trials: Sequence[Trial], arm: str) -> "Comparison":
@@ -106,16 +99,10 @@ class Comparison:
         ours = [trial for trial in trials if trial.arm == iteration.manifest.arms[0]]
         return cls(iteration, ours, [trial for trial in trials if trial.arm == arm], arm)
 
-    def _tallies(self, trials: Sequence[Trial]) -> list[Tally]:
-        return tallies(results_of(trials, self.iteration.suite.rubric))
-
     def suspects(self) -> list[Suspect]:
         """The checks that seem lost in single cases, with what their reruns have shown so far."""
-        reruns, deterministic = (
-            self.reruns.pair(self.old_name),
-            self.iteration.manifest.deterministic,
-        )
-        return suspects(self.before, self.after, reruns, deterministic=deterministic)
+        reruns, manifest = self.reruns.pair(self.old_name), self.iteration.manifest
+        return suspects(self.before, self.after, reruns, deterministic=manifest.deterministic)
 
     def losses(self) -> list[Suspect]:
         """The suspects, and the losses that show only over several cases. Confirmed come first."""
@@ -127,7 +114,7 @@ class Comparison:
 
         No rerun excuses a failure of a must_pass check that the old version never failed.
         """
-        old = [*self.before, *tallies(self.reruns.pair(self.old_name).old.all_trials)]
+        old = [*self.before, *tallies(self.reruns.pair(self.old_name)["old"].all_trials)]
         failed = {(one.case, one.check) for one in old if one.failed}
         was = {(one.case, one.check): one for one in self.before}
         musts = [

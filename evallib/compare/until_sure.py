@@ -6,7 +6,7 @@ import pandas as pd
 
 from evallib.analyse.gains import Gain, gain, trial_rates
 from evallib.analyse.suspects import pooled_losses
-from evallib.compare.confirm import Confirmation
+from evallib.compare.confirm import baseline_rerunner
 from evallib.compare.history import history_of
 from evallib.compare.reruns import Comparison
 from evallib.forecast import FOUR_LOOKS, ONE_LOOK
@@ -20,7 +20,7 @@ from evallib.store.summary import Summary
 def is_sure(run: Run) -> bool:
     """Whether more trials would be of no use."""
     saved = Frames(run.iteration)
-    if not all(gain.is_settled for gain in _gains(saved)):
+    if not all(gain_of(saved, arm).is_settled for arm in _baselines(run.iteration)):
         return False
     falls = [fall for one in comparisons(saved) for fall in pooled_losses(one.before, one.after)]
     return all(fall.is_confirmed or fall.now.unknown for fall in falls)
@@ -35,9 +35,11 @@ def settle_suspects(run: Run) -> None:
     for gate in past.gates:
         place = iteration.folder.parent / gate.baseline.name
         source = iteration.source("baseline") if past.given else place
-        if gate.is_comparable:
-            Confirmation(run, gate, source).settle_suspects()
-    if run.settings.until_sure and any(gain.answer == "better" for gain in _gains(saved)):
+        needs_reruns = gate.is_comparable and gate.open_suspects()
+        if needs_reruns and (rerunner := baseline_rerunner(run, gate, source)):
+            rerunner.settle(gate.open_suspects)
+    answers = (gain_of(saved, arm).answer for arm in _baselines(iteration))
+    if run.settings.until_sure and "better" in answers:
         for comparison in comparisons(saved):
             comparison.settle(run)
 
@@ -46,10 +48,6 @@ def comparisons(saved: Frames) -> Iterator[Comparison]:
     """The skill's own trials beside those of each baseline arm."""
     for arm in _baselines(saved.iteration):
         yield Comparison.with_arm(saved.iteration, saved.records, arm)
-
-
-def _gains(saved: Frames) -> list[Gain]:
-    return [gain_of(saved, arm) for arm in _baselines(saved.iteration)]
 
 
 def _baselines(iteration: Iteration) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -346,7 +346,6 @@ class Reruns(BaseModel):
 
     @property
     def all_trials(self) -> list[TrialResult]:
-        """The extra trials of all cases."""
         return [trial for some in self.trials.values() for trial in some]
 
     def has(self, case: str, count: int) -> bool:
@@ -354,15 +353,7 @@ class Reruns(BaseModel):
         return any(trial.run >= count for trial in self.trials.get(case, ()))
 
 
-class Pair(NamedTuple):
-    """The reruns of the two versions that are compared."""
-
-    old: Reruns
-    new: Reruns
-
-    def of(self, side: OldOrNew) -> Reruns:
-        """Returns the reruns of the "old" or the "new" version."""
-        return self.old if side == "old" else self.new
+Pair = dict[OldOrNew, Reruns]  # the reruns of the two versions that are compared
 
 
 class AllReruns(BaseModel):
@@ -384,8 +375,8 @@ class AllReruns(BaseModel):
 
     def pair(self, old: str) -> Pair:
         """Returns the reruns of the version named `old`, beside the iteration's own."""
-        return Pair(*(self.versions.setdefault(name, Reruns()) for name in (old, OWN)))
+        theirs, ours = (self.versions.setdefault(name, Reruns()) for name in (old, OWN))
+        return {"old": theirs, "new": ours}
 
     def save(self, iteration: Iteration) -> None:
-        """Writes the reruns into the iteration's folder."""
         save(iteration.folder / RERUNS_FILE, self)

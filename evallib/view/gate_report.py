@@ -60,24 +60,22 @@ def _check(line: GateLine) -> Document:
     return line._asdict() | words | {"moved": list(map(worded, line.moved))}
 
 
-def not_compared(skill: str, verdict: str, why: Finding, more: Sequence[GateLine] = ()) -> Document:
-    """Returns the verdict on a skill that could not be set beside a baseline."""
-    lines = [GateLine("comparable runs", verdict, [why]), *more]
-    about = {"verdict": worst([line.verdict for line in lines]), "skill": skill, "compared": skill}
+def not_compared(skill: str, why: Finding, targets: Sequence[GateLine] = ()) -> Document:
+    """Returns the verdict on a skill that has no baseline. Only `targets` can make it pass."""
+    lines = [GateLine("comparable runs", "pass" if targets else "inconclusive", [why]), *targets]
+    about = {"verdict": worst(line.verdict for line in lines), "skill": skill, "compared": skill}
     return about | {"catalogue": False, "checks": list(map(_check, lines)), "notes": []}
 
 
 def without_baseline(run: Summary, require: Sequence[str]) -> Document:
-    """Returns the verdict on a run with no baseline. Only --require targets can make it pass."""
-    found = target_lines(run, require)
+    """Returns gate.json for a run with no baseline, which goes by its --require targets."""
+    targets = target_lines(run, require)
     if not run.complete:
-        document = not_compared(run.skill, "inconclusive", Finding("gate.incomplete"))
-    elif found:
-        document = not_compared(run.skill, "pass", Finding("gate.only-targets"), found)
+        document = not_compared(run.skill, Finding("gate.incomplete"))
+    elif targets:
+        document = not_compared(run.skill, Finding("gate.only-targets"), targets)
     else:
-        document = not_compared(
-            run.skill, "inconclusive", Finding("gate.no-baseline", name=run.skill)
-        )
+        document = not_compared(run.skill, Finding("gate.no-baseline", name=run.skill))
     document = {"format": FORMAT} | document | {"model": run.model, "baseline": "", "changes": []}
     if not run.catalogue:
         is_missed = document["verdict"] == "regression"
@@ -85,19 +83,11 @@ def without_baseline(run: Summary, require: Sequence[str]) -> Document:
     return document | {"results": run.results_digest}
 
 
-def of_no_skill(verdict: str) -> Document:
-    """Returns the verdict on a folder in which nothing was gated."""
-    return {"format": FORMAT, "verdict": verdict, "skills": []}
-
-
-def together(documents: Sequence[Document]) -> Document:
+def together(documents: Sequence[Document], if_none: str) -> Document:
     """Joins the verdicts on a folder of skills, the worst first."""
     skills = sorted(documents, key=lambda one: VERDICTS.index(one["verdict"]))
-    return {
-        "format": FORMAT,
-        "verdict": worst([one["verdict"] for one in skills]),
-        "skills": skills,
-    }
+    verdict = skills[0]["verdict"] if skills else if_none
+    return {"format": FORMAT, "verdict": verdict, "skills": skills}
 
 
 def save_verdict(document: Document, folder: Path) -> Document:

@@ -50,7 +50,7 @@ def rerun(reruns, side, keys, count, trial):
     """Brings the cases to so many trials, and says how many that took."""
     made = 0
     for key in sorted(keys):
-        have = reruns.of(side).trials.setdefault(key, [])
+        have = reruns[side].trials.setdefault(key, [])
         for number in range(len(have) + 1, count + 1):
             have.append(trial(side, key, number))
             made += 1
@@ -98,7 +98,7 @@ def simulate(seed, kind, size, repeats, broken):
     first = (gate := Gate(*runs)).verdict
     for unit in gate.open_units:
         for side in SIDES:
-            gate.reruns.of(side).probes[unit.probe_key] = passes(side, unit.key, len(PROBES))
+            gate.reruns[side].probes[unit.probe_key] = passes(side, unit.key, len(PROBES))
     gate.weigh()
     return Gated(Gate(*runs, strict=True).verdict, first, gate.verdict, 0)
 
