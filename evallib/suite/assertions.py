@@ -3,10 +3,18 @@
 import json
 import re
 from functools import lru_cache
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import regex
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
 
 from evallib.suite.names import listed, plain, section
 from evallib.suite.parsing import Document, refuse_near_misses
@@ -63,10 +71,19 @@ def compiled(pattern: str, flags: str = "") -> regex.Pattern[str]:
         raise ValueError(f"{clip(pattern)!r} is not a regular expression ({fault})") from None
 
 
-def typed_number(value: Any) -> Any:
+def _valid_pattern(pattern: str) -> str:
+    compiled(pattern)
+    return pattern
+
+
+def _typed_number(value: Any) -> Any:
     """Read 1,200 and full-width digits as numbers. 1,2 might be a decimal, so it is left."""
     text = fold(value) if isinstance(value, str) else ""
     return text.replace(",", "") if TYPED_NUMBER.fullmatch(text) else value
+
+
+Pattern = Annotated[str, AfterValidator(_valid_pattern)]
+AS_TYPED = BeforeValidator(_typed_number)
 
 
 class Matcher(BaseModel):
@@ -75,7 +92,7 @@ class Matcher(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     tool: str | None = None
-    pattern: str | None = None
+    pattern: Pattern | None = None
     params: dict[str, Any] = {}
     may_fail: bool = False  # a call that ends in an error counts too, as when tests should fail
 
@@ -84,12 +101,6 @@ class Matcher(BaseModel):
         """`Read|Bash` means either."""
         names = (name.strip() for name in (self.tool or "").split("|"))
         return {name.title() if name.title() in TOOLS else name for name in names}
-
-    @field_validator("pattern")
-    @classmethod
-    def _valid(cls, pattern: str | None) -> str | None:
-        compiled(pattern or "")
-        return pattern
 
 
 class Assertion(BaseModel):
@@ -106,11 +117,11 @@ class Assertion(BaseModel):
     on_trace: bool = False
     values: list[str] = []
     flags: str = ""
-    min: float | None = None
-    max: float | None = None
-    exactly: float | None = None
-    min_chars: int | None = None
-    max_chars: int | None = None
+    min: Annotated[float | None, AS_TYPED] = None
+    max: Annotated[float | None, AS_TYPED] = None
+    exactly: Annotated[float | None, AS_TYPED] = None
+    min_chars: Annotated[int | None, AS_TYPED] = None
+    max_chars: Annotated[int | None, AS_TYPED] = None
     columns: list[str] | int | None = None
     shape: dict[str, Any] | None = None
     exists: bool = True
@@ -129,11 +140,6 @@ class Assertion(BaseModel):
     parts: list["Assertion"] = []  # of the type `all`, which passes if each of them does
     negated: bool = False  # and then the other way round
 
-    @field_validator("min", "max", "exactly", "min_chars", "max_chars", mode="before")
-    @classmethod
-    def _as_typed(cls, value: Any) -> Any:
-        return typed_number(value)
-
     @field_validator("shape")
     @classmethod
     def _as_meant(cls, shape: Any) -> Any:
@@ -142,14 +148,10 @@ class Assertion(BaseModel):
 
     @field_validator("arm", mode="before")
     @classmethod
-    def _known_arm(cls, arm: Any) -> str | None:
-        if arm is None:
-            return None
-        if ARMS.means(str(arm), "both"):
-            return "both"
-        if not ARMS.means(str(arm), "with_skill"):
+    def _known_arm(cls, arm: Any) -> Any:
+        if arm is not None and not (arm := ARMS.ours(str(arm))):
             raise ValueError("Write with_skill or both")
-        return "with_skill"
+        return arm
 
     @property
     def forbids(self) -> bool:
@@ -223,10 +225,7 @@ def read_assertion(document: Document, raw: Any, place: str) -> Assertion:
     raw, configured = _split_scoring(document, _as_mapping(document, raw, place), place)
     given = {plain(key): value for key, value in raw.items() if value is not None}
     stated = str(given.get("type") or given.get("kind") or "")
-    fields, unknown = _fields(given, plain(stated))
-    kind = TYPES.ours(stated or "judge") or "unsupported"
-    if _is_search(stated):
-        kind = _text_check(kind, given, fields)
+    kind, fields = _kind_and_fields(given, plain(stated or "judge"))
     if kind == "script":
         _with_scripts(document, fields, place)
     label = fields.get("text")
@@ -247,15 +246,14 @@ def read_assertion(document: Document, raw: Any, place: str) -> Assertion:
         rule = "assertion-type" if kind == "judge" else "unread"
         document.warn(rule, place, f"type {stated!r} cannot run as a script, so {fate}.")
         fields = {key: fields[key] for key in fields.keys() & {"file", "penalty"}}
-    if kind != "manual":
-        unknown += [key for key in given if FIELDS.known.get(key) in ("threshold", "anchors")]
+    unused = (None,) if kind == "manual" else (None, "threshold", "anchors")
+    unknown = [key for key in given if FIELDS.known.get(key) in unused]
     document.use(raw, place, [key for key in raw if plain(key) not in unknown])
     aside = document.names.keys(raw, "labelled_by")
     details = {k: value for k, value in raw.items() if plain(k) != "type" and k not in aside}
     text = label or f"{stated} {json.dumps(details, ensure_ascii=False, default=str)}"
     fields |= {"type": kind, "text": str(text).strip()}
-    assertion: Assertion = document.build(Assertion, place, fields | scoring | configured)
-    return assertion
+    return document.build(Assertion, place, fields | scoring | configured)
 
 
 def _split_scoring(document: Document, raw: Any, place: str) -> tuple[Any, dict[str, Any]]:
@@ -279,10 +277,7 @@ def undescribed(text: str) -> Assertion | None:
         return None
     try:
         given = {plain(key): value for key, value in json.loads(made[2]).items()}
-        fields, _ = _fields(given, plain(made[1]))
-        kind = TYPES.ours(made[1]) or "unsupported"
-        if _is_search(made[1]):
-            kind = _text_check(kind, given, fields)
+        kind, fields = _kind_and_fields(given, plain(made[1]))
         if kind == "script":
             fields.setdefault("command", fields.get("file") or fields.get("values", [""])[0])
         return Assertion.model_validate(fields | {"type": kind, "text": text})
@@ -327,16 +322,13 @@ def _is_search(kind: str) -> bool:
     return NEEDS.get(TYPES.ours(kind) or "") in ("value", "pattern")
 
 
-def _fields(given: dict[str, Any], stated: str) -> tuple[dict[str, Any], list[str]]:
-    """Our fields from the author's, and the names that mean nothing to us."""
-    kind = TYPES.known.get(stated)
+def _kind_and_fields(given: dict[str, Any], stated: str) -> tuple[str, dict[str, Any]]:
+    """Turn the author's type and fields, which come under their plain names, into evallib's."""
+    kind = TYPES.known.get(stated, "unsupported")
     fields: dict[str, Any] = {}
-    unknown = []
     for key, value in given.items():
         ours = FIELDS.known.get(key)
-        if ours is None:
-            unknown.append(key)
-        elif ours == "target":
+        if ours == "target":
             where = value.get("path") if isinstance(value, dict) else value
             if where in TARGETS.table["trace"]:  # as spelt, since `Trace` may be a file
                 fields["on_trace"] = True
@@ -355,13 +347,15 @@ def _fields(given: dict[str, Any], stated: str) -> tuple[dict[str, Any], list[st
         elif ours in ("before", "after"):
             tool = value if isinstance(value, dict) else {"tool": value}
             fields[ours] = {"pattern": tool.get("input_match"), **tool}
-        elif ours not in ("qualifier", "remark", *SCORING):
+        elif ours and ours not in ("qualifier", "remark", *SCORING):
             fields.setdefault(ours, value)
     if str(given.get("unit")).startswith("char") or stated in ("minlength", "maxlength"):
         fields |= {f"{end}_chars": fields.pop(end) for end in ("min", "max") if end in fields}
     if "icontains" in stated:
         fields["flags"] = "i"
-    return fields, unknown
+    if _is_search(stated):
+        kind = _text_check(kind, given, fields)
+    return kind, fields
 
 
 def _text_check(kind: str, given: dict[str, Any], fields: dict[str, Any]) -> str:

@@ -62,14 +62,12 @@ def read_behaviour(document: Document, skill: Skill | None) -> Behaviour:
     data = document.data
     if not isinstance(data, dict):
         raise document.refuse("", "a behaviour case is `key: value` lines, one case a file.")
-    checks = [*_checks(document, anti=False), *_checks(document, anti=True)]
-    if not checks:
+    if not (checks := list(_checks(document))):
         raise document.refuse("", "it has no checks. Add `behavioral_checks` or `anti_checks`.")
     used = [key for ours in USED for key in FIELDS.keys(data, ours)]
-    held_out = is_held_out(document, data)
-    document.use(
-        data, "", used + [key for key in data if held_out and HELD_OUT.fullmatch(plain(key))]
-    )
+    if held_out := is_held_out(document, data):
+        used += [key for key in data if HELD_OUT.fullmatch(plain(key))]
+    document.use(data, "", used)
     names = [str(name).strip() for name in listed(FIELDS.pick(data, "skill_files"))]
     files = {name: _locate(name, document.path, skill) for name in names or ["SKILL.md"]}
     for name, file in files.items():
@@ -88,12 +86,11 @@ def read_behaviour(document: Document, skill: Skill | None) -> Behaviour:
     )
 
 
-def _checks(document: Document, *, anti: bool) -> Iterator[Check]:
-    field = "anti_checks" if anti else "checks"
-    prefix = "AC" if anti else "BC"
-    for written in FIELDS.every(document.data, field):
-        for number, (item, place) in enumerate(items(listed(written), field), 1):
-            yield _check(document, item, place, f"{prefix}-{number}", anti)
+def _checks(document: Document) -> Iterator[Check]:
+    for field, prefix in (("checks", "BC"), ("anti_checks", "AC")):
+        for written in FIELDS.every(document.data, field):
+            for number, (item, place) in enumerate(items(listed(written), field), 1):
+                yield _check(document, item, place, f"{prefix}-{number}", field == "anti_checks")
 
 
 def _check(document: Document, item: Any, place: str, usual_id: str, anti: bool) -> Check:

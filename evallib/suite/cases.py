@@ -7,17 +7,19 @@ from typing import Any
 from pydantic import BaseModel
 
 from evallib.suite.assertions import SCORING, Assertion, read_assertion
-from evallib.suite.names import MODEL, listed, plain, section
+from evallib.suite.names import MODEL, listed, plain
 from evallib.suite.parsing import Address, Document, items, refuse_near_misses
 from evallib.suite.rows import (
     ASSERTION_LISTS,
+    CASE_FIELDS,
     adopt_label,
     as_list,
     is_listed_by_label,
     is_task,
     label_of_graders,
+    says_to_load,
     skills_of,
-    stated_label,
+    stated_labels,
     tags_of,
 )
 from evallib.suite.rubric import Step, read_steps
@@ -26,14 +28,15 @@ from evallib.suite.trial_setup import FIELDS as CONDITIONS
 from evallib.suite.trial_setup import SHARED, Conditions, read_conditions, read_shared_conditions
 
 CHECK_LIKE = re.compile("assert|check|expect|criteri|must|should|forbid|require|grade|verif|valid")
-FIELDS = section("case_fields")
-USED = ("query", "id", "name", "labelled_by", "route")
+CASE_SECTIONS = (CASE_FIELDS, CONDITIONS, ASSERTION_LISTS)  # of names.yaml
 OUR_KEYS = (
     *("assertions", "expectations", "expected_output", "files", "should_trigger", "labelled_by"),
     *("must_contain", "must_not_contain", "forbidden_patterns"),
-    *FIELDS.table,
+    *CASE_FIELDS.table,
     *CONDITIONS.table,
 )
+
+PlacedRow = tuple[Any, str, Address]  # a row, its place in words, and its address in the data
 
 
 class Case(BaseModel):
@@ -71,44 +74,49 @@ class Case(BaseModel):
         return self.name or f"case {self.id}"
 
 
-def case_rows(document: Document) -> list[tuple[Any, str]]:
-    """The rows that may be cases, each with its place in the file."""
+def case_rows(document: Document) -> list[PlacedRow]:
+    """Find the rows that may be cases. If they have no label, a yes-or-no field becomes theirs."""
     rows = list(_rows(document, document.data, "", ()))
     if not any(is_listed_by_label(document, address) for _, _, address in rows):
-        loose = [row for row, _, _ in rows if isinstance(row, dict)]
-        adopt_label(document, [row for row in loose if not getattr(row, "heading", None)])
-    return [(row, place) for row, place, _ in rows]
+        adopt_label(document, [row for row in mappings(rows) if not getattr(row, "heading", None)])
+    return rows
 
 
-def placed_cases(document: Document) -> list[tuple[Any, str, Address]]:
-    """The rows of cases, with place and address. Beside them, a merely labelled row is a query."""
-    case_rows(document)
-    rows = list(_rows(document, document.data, "", ()))
-    is_labelled = has_labels(document, [row for row, _, _ in rows])
+def mappings(rows: list[PlacedRow]) -> list[dict[str, Any]]:
+    return [row for row, _, _ in rows if isinstance(row, dict)]
+
+
+def placed_cases(document: Document) -> list[PlacedRow]:
+    return without_queries(document, case_rows(document))
+
+
+def without_queries(document: Document, rows: list[PlacedRow]) -> list[PlacedRow]:
+    """Leave out the rows that have a label and no task, unless all the rows are such."""
+    is_labelled = has_labels(document, rows)
 
     def is_only_query(row: Any, address: Address) -> bool:
-        if isinstance(row, dict) and is_task(document, row):
-            return False
-        if isinstance(row, dict) and label_of_graders(document, row):
-            return True
-        has_label = is_labelled and isinstance(row, dict) and stated_label(document, row)
-        return bool(has_label or is_listed_by_label(document, address))
+        if isinstance(row, dict):
+            if is_task(document, row):
+                return False
+            if label_of_graders(document, row) or (
+                is_labelled and stated_labels(document.names, row)
+            ):
+                return True
+        return is_listed_by_label(document, address)
 
     return [one for one in rows if not is_only_query(one[0], one[2])] or rows
 
 
-def has_labels(document: Document, rows: list[Any]) -> bool:
+def has_labels(document: Document, rows: list[PlacedRow]) -> bool:
     """Whether the rows have labels. A category such as `negative` needs its opposite too."""
-    names, mappings = document.names, [row for row in rows if isinstance(row, dict)]
-    stated = (names.label(value) for row in mappings for value in names.values(row, "label"))
-    if any(label in ("trigger", "skip") for label in stated):
+    names = document.names
+    values = (value for row in mappings(rows) for value in names.values(row, "label"))
+    if any(names.yes_or_no(value) is not None for value in values):
         return True
-    return {"trigger", "skip"} <= {stated_label(document, row) for row in mappings}
+    return {True, False} <= {says_to_load(names, row) for row in mappings(rows)}
 
 
-def _rows(
-    document: Document, node: Any, place: str, address: Address
-) -> Iterator[tuple[Any, str, Address]]:
+def _rows(document: Document, node: Any, place: str, address: Address) -> Iterator[PlacedRow]:
     if isinstance(node, list):
         for position, (child, where) in enumerate(items(node, place)):
             yield from _rows(document, child, where, (*address, position))
@@ -156,14 +164,13 @@ def read_cases(document: Document) -> list[Case]:
     above_cases = top if _groups(document, top) else {}
     shared = _assertions(document, above_cases, "")
     shared_conditions = read_shared_conditions(document, above_cases)
-    placed = placed_cases(document)
-    is_labelled = has_labels(document, [row for row, _ in case_rows(document)])
+    rows = case_rows(document)
+    is_labelled = has_labels(document, rows)
     cases = []
-    for number, (row, place, address) in enumerate(placed, 1):
+    for number, (row, place, address) in enumerate(without_queries(document, rows), 1):
         cases.append(case := _case(document, row, place, number, skill))
-        label = stated_label(document, row) if is_labelled else None
-        if case.should_trigger is None and label in ("trigger", "skip"):
-            case.should_trigger = label == "trigger"
+        if case.should_trigger is None and is_labelled:
+            case.should_trigger = says_to_load(document.names, row)
         _use_groups(document, address)
     if above_cases:
         unknown = _unknown_keys(document, above_cases)
@@ -196,14 +203,13 @@ def _case(document: Document, row: Any, place: str, number: int, skill: str | No
     names = document.names
     if not isinstance(row, dict):
         raise document.refuse(place, "a case is a bare value. Make it an object with a `prompt`.")
-    refuse_near_misses(document, _unknown_keys(document, row), OUR_KEYS, place)
+    refuse_near_misses(document, unknown := _unknown_keys(document, row), OUR_KEYS, place)
     _use_fields(document, row, place)
     row = _with_turns(document, row, place)
     if not (prompt := names.text(row, "query")):
         raise document.unplaced(place, row, "query")
     identity = re.sub(r"^(\d+)\.0$", r"\1", names.text(row, "id") or str(number))
     expected = next(iter(names.values(row, "expected_output")), "")
-    steps = next((row[key] for key in FIELDS.keys(row, "golden_path")), None)
     return Case(
         id=int(identity) if re.fullmatch("0|[1-9][0-9]{0,17}", identity) else identity,
         name=names.text(row, "name") or "",
@@ -212,23 +218,24 @@ def _case(document: Document, row: Any, place: str, number: int, skill: str | No
         files=_files(document, row, place),
         assertions=_assertions(document, row, place),
         must_pass=_must_pass(document, row, place),
-        golden_path=read_steps(document, steps, f"{place} golden_path"),
+        golden_path=read_steps(
+            document, CASE_FIELDS.pick(row, "golden_path"), f"{place} golden_path"
+        ),
         conditions=read_conditions(document, row, place),
         should_trigger=_should_trigger(document, row, skill),
         held_out=is_held_out(document, row),
         tags=tags_of(document, row),
         labelled_by=MODEL if drafted_checks(document, row) else names.labeller(row),
-        unread_checks=_unread_checks(document, row),
+        unread_checks=[f"`{key}` is not read" for key in unknown if CHECK_LIKE.search(plain(key))],
     )
 
 
 def _use_fields(document: Document, row: dict[str, Any], place: str) -> None:
     """Note a case's fields as read. Of several spellings, only the first that is filled is."""
     names = document.names
-    used = [key for key in row if FIELDS.ours(key) or CONDITIONS.ours(key)]
-    used += [key for key in row if ASSERTION_LISTS.ours(key)]
+    used = [key for key in row if any(one.ours(key) for one in CASE_SECTIONS)]
     used += [key for ours in ("files", "assertions") for key in names.keys(row, ours)]
-    for ours in (*USED, "expected_output"):
+    for ours in ("query", "id", "name", "labelled_by", "route", "expected_output"):
         used += [key for key in names.keys(row, ours) if row[key] not in (None, "")][:1]
     used += [key for key in names.keys(row, "label") if names.label(row[key])]
     used += names.keys(row, "split") if is_held_out(document, row) else []
@@ -236,29 +243,24 @@ def _use_fields(document: Document, row: dict[str, Any], place: str) -> None:
 
 
 def _unknown_keys(document: Document, row: dict[str, Any]) -> list[str]:
-    sections = (document.names, FIELDS, CONDITIONS, ASSERTION_LISTS)
+    sections = (document.names, *CASE_SECTIONS)
     return [key for key in row if row[key] and not any(one.ours(key) for one in sections)]
 
 
-def _unread_checks(document: Document, row: dict[str, Any]) -> list[str]:
-    unknown = _unknown_keys(document, row)
-    return [f"`{key}` is not read" for key in unknown if CHECK_LIKE.search(plain(key))]
-
-
 def _must_pass(document: Document, row: dict[str, Any], place: str) -> bool:
-    stated = document.names.label(FIELDS.pick(row, "must_pass") or False)
-    if stated not in ("trigger", "skip"):
+    stated = document.names.yes_or_no(CASE_FIELDS.pick(row, "must_pass") or False)
+    if stated is None:
         cure = "To name what must pass, put it in `assertions`."
         raise document.refuse(place, f"write a case's `must_pass` as true or false. {cure}")
-    return stated == "trigger"
+    return stated
 
 
 def is_held_out(document: Document, row: dict[str, Any]) -> bool:
     """Whether a row has `held_out: true` or `split: held-out`."""
     names = document.names
-    if any(names.label(value) == "trigger" for value in FIELDS.values(row, "held_out")):
+    if any(map(names.yes_or_no, CASE_FIELDS.values(row, "held_out"))):
         return True
-    return FIELDS.means(names.text(row, "split") or "", "held_out")
+    return CASE_FIELDS.means(names.text(row, "split") or "", "held_out")
 
 
 def _with_turns(document: Document, row: dict[str, Any], place: str) -> dict[str, Any]:
@@ -266,13 +268,10 @@ def _with_turns(document: Document, row: dict[str, Any], place: str) -> dict[str
     if not (key := _turns_key(row)):
         return row
     turns = [turn if isinstance(turn, dict) else {"content": turn} for turn in row[key]]
-    if any(turn.get("role", "user") != "user" for turn in turns):
+    users = [turn for turn in turns if turn.get("role", "user") == "user"]
+    if users != turns:
         document.warn("unread", place, "only the user's turns are played; the agent makes its own.")
-    said = [
-        document.names.text(turn, "query") or turn.get("content")
-        for turn in turns
-        if turn.get("role", "user") == "user"
-    ]
+    said = [document.names.text(turn, "query") or turn.get("content") for turn in users]
     if (prompt := document.names.text(row, "query")) and said[:1] != [prompt]:
         said.insert(0, prompt)
     if not said or not all(isinstance(text, str) and text.strip() for text in said):
@@ -282,7 +281,7 @@ def _with_turns(document: Document, row: dict[str, Any], place: str) -> dict[str
 
 def _turns_key(row: dict[str, Any]) -> str | None:
     for key, value in row.items():
-        if FIELDS.means(key, "turns") and value and isinstance(value, list):
+        if CASE_FIELDS.means(key, "turns") and value and isinstance(value, list):
             return key
     return None
 
@@ -295,9 +294,8 @@ def _files(document: Document, row: dict[str, Any], place: str) -> list[str]:
             if isinstance(entry, dict) and "content" not in entry:
                 path = entry.get("path")
             if not isinstance(path, str) or not path.strip():
-                raise document.refuse(
-                    place, "an input file is not a path. Save it and give its path."
-                )
+                cure = "Save it and give its path."
+                raise document.refuse(place, f"an input file is not a path. {cure}")
             files.append(path.strip().replace("\\", "/"))
     return list(dict.fromkeys(files))
 
@@ -351,8 +349,8 @@ def _listed_check(kind: str, sought: Any) -> dict[str, Any]:
 def _should_trigger(document: Document, row: dict[str, Any], skill: str | None) -> bool | None:
     names = document.names
     for key in names.keys(row, "label"):
-        if not names.means(key, "expected_output") and names.label(row[key]) in ("trigger", "skip"):
-            return names.label(row[key]) == "trigger"
+        if not names.means(key, "expected_output") and names.yes_or_no(row[key]) is not None:
+            return names.yes_or_no(row[key])
     for key in names.keys(row, "route"):
         return bool(row[key]) and (skill is None or skill in listed(row[key]))
     if label := label_of_graders(document, row):

@@ -35,7 +35,6 @@ def _sections() -> dict[str, dict[str, list[str]]]:
 
 
 def section(title: str) -> "Aliases":
-    """Load one section of names.yaml."""
     return Aliases(_sections()[title])
 
 
@@ -55,7 +54,7 @@ class Aliases:
         self._matches: dict[tuple[str, tuple[str, ...]], list[str]] = {}
 
     def ours(self, name: str) -> str | None:
-        """Our name for one of the author's."""
+        """Give evallib's name for one of the author's, or None if it is not known."""
         return self.known.get(plain(name))
 
     def means(self, name: str, ours: str) -> bool:
@@ -106,7 +105,7 @@ class Names(Aliases):
         }
         super().__init__(spellings)
         self._extra = extra
-        self._labels = Aliases({label: spellings[label] for label in LABELS})
+        self._labels = {name: label for label in LABELS for name in self.table[label]}
 
     def with_label(self, key: str) -> "Names":
         return Names(self._extra | {"label": [*listed(self._extra.get("label")), key]})
@@ -117,12 +116,16 @@ class Names(Aliases):
             value = int(value)
         if isinstance(value, dict | list) or re.fullmatch(r"\d*[.,]\d+", str(value)):
             return None
-        return self._labels.ours(str(value))
+        return self._labels.get(plain(str(value)))
+
+    def yes_or_no(self, value: Any) -> bool | None:
+        """Read a value such as "yes", "skip" or 0 as true or false. Any other gives None."""
+        return {"trigger": True, "skip": False}.get(self.label(value) or "")
 
     def labeller(self, row: Any) -> str | None:
         """Who labelled a query, a case or a check. MODEL may be written in any letter case."""
         said = self.text(row, "labelled_by") if isinstance(row, dict) else None
-        return MODEL if plain(said or "") == MODEL else said or None
+        return MODEL if plain(said or "") == MODEL else said
 
     def list_label(self, name: str) -> str | None:
         """The label that the name of a list stands for: `negative_triggers` gives "skip"."""

@@ -3,12 +3,13 @@
 import json
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import jsonc
 from pydantic import BaseModel, ValidationError
@@ -27,6 +28,7 @@ NAMES_FILE = "eval-names.yaml"
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".csv", ".tsv", ".xlsx", ".md")
 
 Address = tuple[str | int, ...]  # the keys and positions that lead to a value in a file's data
+Model = TypeVar("Model", bound=BaseModel)
 
 
 class Problem(BaseModel):
@@ -96,9 +98,8 @@ class Document:
         if wanted == "query" and (blank := self.names.keys(row, wanted)):
             return self.refuse(place, f"`{blank[0]}` is empty or not text. Fill in or remove it.")
         keys = ", ".join(str(key) for key in list(row)[:20]) or "none"
-        return self.refuse(
-            place, f"found no {wanted}. Keys seen: {keys}. {how_to_map(wanted, 'YOUR_KEY')}"
-        )
+        cure = how_to_map(wanted, "YOUR_KEY")
+        return self.refuse(place, f"found no {wanted}. Keys seen: {keys}. {cure}")
 
     def beside(self, name: str) -> Path | None:
         """A file that the document names, from its own folder or from the skill's."""
@@ -116,7 +117,7 @@ class Document:
             raise self.refuse(place, f"the script {name} was not found. {cure}")
         return read_text(file)
 
-    def build(self, model: Callable[..., Any], place: str, fields: dict[str, Any]) -> Any:
+    def build(self, model: type[Model], place: str, fields: dict[str, Any]) -> Model:
         """Make a model, turning its complaints into one that names this file and place."""
         try:
             return model(**fields)
@@ -213,9 +214,7 @@ def _load(path: Path, text: str | None, names: Names | None) -> Document:
 
 
 def _parse(document: Document, text: str | None) -> Any:
-    def note(place: str, message: str) -> None:
-        document.warn("unread", place, message)
-
+    note = partial(document.warn, "unread")
     if text is None:
         read_workbook = registry.require("spreadsheet", "read suite", needed_by=str(document.path))
         return read_workbook(document.path, document.names, note)
@@ -248,10 +247,9 @@ def is_json_line(line: str) -> bool:
 def _json(document: Document, text: str, first_line: int) -> Any:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         merged = dict(pairs)
-        if len(merged) < len(pairs):
-            for key, value in pairs:
-                if merged[key] is not value and merged[key] != value:
-                    raise document.refuse(f"key {key!r}", "given twice in one object. Keep one.")
+        for key, value in pairs:
+            if merged[key] is not value and merged[key] != value:
+                raise document.refuse(f"key {key!r}", "given twice in one object. Keep one.")
         return merged
 
     try:
@@ -274,20 +272,17 @@ def _json(document: Document, text: str, first_line: int) -> Any:
 
 
 def _check_content(document: Document) -> None:
+    """Refuse data that is nested too deep, or that holds text which cannot be saved as UTF-8."""
     level = [document.data]
     for _ in range(MAX_DEPTH + 1):
         texts = [node for node in level if isinstance(node, str)]
         if re.search("[\ud800-\udfff]", "".join(texts)):
             raise document.refuse("", "holds half of a \\u surrogate pair. Remove or complete it.")
-        below: list[Any] = []
-        for node in level:
-            if isinstance(node, dict):
-                below += node.values()
-            elif isinstance(node, list):
-                below += node
-        level = below
-    if level:
-        raise document.refuse("", TOO_DEEP)
+        values = [value for node in level if isinstance(node, dict) for value in node.values()]
+        level = values + [child for node in level if isinstance(node, list) for child in node]
+        if not level:
+            return
+    raise document.refuse("", TOO_DEEP)
 
 
 def _names_for(path: Path) -> Names:

@@ -16,7 +16,8 @@ from evallib.suite.rows import (
     has_checks,
     is_task,
     label_of_graders,
-    stated_label,
+    says_to_load,
+    stated_labels,
     tags_of,
 )
 from evallib.suite.text import clip, digest, fold
@@ -100,6 +101,9 @@ class RowContext:
         return replace(self, address=(*self.address, step))
 
 
+FoundRow = tuple[dict[str, Any], str, RowContext]  # with its place in words
+
+
 def read_queries(document: Document) -> list[Query]:
     """Read every query of a file, or raise InputError for the first that has no clear label."""
     return [query for query, _ in placed_queries(document)]
@@ -122,17 +126,15 @@ def _is_only_case(document: Document, row: dict[str, Any], context: RowContext) 
     if context.label or names.keys(row, "route") or names.keys(row, "opposite_label"):
         return False
     labels = [key for key in names.keys(row, "label") if not names.means(key, "expected_output")]
-    if labels or stated_label(document, row) in ("trigger", "skip"):
+    if labels or says_to_load(names, row) is not None or label_of_graders(document, row):
         return False
-    if label_of_graders(document, row):
+    is_under_evals = context.address[:1] == ("evals",)
+    if stated_labels(names, row) and not is_under_evals:  # a borderline query
         return False
-    is_borderline = stated_label(document, row) and context.address[:1] != ("evals",)
-    return not is_borderline and (is_task(document, row) or context.address[:1] == ("evals",))
+    return is_task(document, row) or is_under_evals
 
 
-def _walk(
-    document: Document, node: Any, place: str, context: RowContext
-) -> Iterator[tuple[dict[str, Any], str, RowContext]]:
+def _walk(document: Document, node: Any, place: str, context: RowContext) -> Iterator[FoundRow]:
     """Yield each row that holds a query, at any depth, with its place and context."""
     names = document.names
     if isinstance(node, list):
@@ -157,27 +159,19 @@ def _is_under_skills(document: Document, address: Address) -> bool:
 
 def _lists(document: Document, node: dict[str, Any]) -> list[str]:
     """The keys under which a group holds queries."""
-    names = document.names
-    return [
-        key
-        for key, value in node.items()
-        if isinstance(value, list | dict)
-        and (
-            names.list_label(key) or names.means(key, "rows") or _holds_skills(document, key, value)
-        )
-    ]
-
-
-def _holds_skills(document: Document, key: str, value: Any) -> bool:
-    """Whether a field groups queries by skill. Bare names only say which skills to install."""
-    return document.names.means(key, "skills") and not all(
-        isinstance(one, str) for one in listed(value)
-    )
+    names, found = document.names, []
+    for key, value in node.items():
+        if isinstance(value, list | dict):
+            are_names = all(isinstance(one, str) for one in listed(value))  # of skills to install
+            is_by_skill = names.means(key, "skills") and not are_names
+            if names.list_label(key) or names.means(key, "rows") or is_by_skill:
+                found.append(key)
+    return found
 
 
 def _walk_group(
     document: Document, node: dict[str, Any], place: str, context: RowContext
-) -> Iterator[tuple[dict[str, Any], str, RowContext]]:
+) -> Iterator[FoundRow]:
     names = document.names
     nested = {key: value for key, value in node.items() if isinstance(value, list | dict)}
     skill = names.text(node, "skill")
@@ -203,7 +197,9 @@ def _walk_group(
                 inner = replace(context, label="listed")  # a skill's own plain list of requests
         elif isinstance(value, dict) and _lists(document, value) and not skill:
             inner = replace(context, skill=key)
-        elif REMARKS.search(plain(key)) or not _holds_rows(document, value):
+        elif REMARKS.search(plain(key)):
+            continue
+        elif not _holds_rows(document, value):
             _refuse_if_queries(document, key, value, where)
             continue
         placed = True
@@ -225,10 +221,8 @@ def _holds_rows(document: Document, node: Any) -> bool:
 
 def _refuse_if_queries(document: Document, key: str, value: Any, place: str) -> None:
     """Refuse a list under an unknown name that may be queries, so that none vanishes."""
-    if not isinstance(value, list) or not value or REMARKS.search(plain(key)):
-        return
-    cure = f"{how_to_map('skip', key)} Use `trigger:` or `borderline:` for those labels."
-    if QUERY_LIKE.search(plain(key)):
+    if isinstance(value, list) and value and QUERY_LIKE.search(plain(key)):
+        cure = f"{how_to_map('skip', key)} Use `trigger:` or `borderline:` for those labels."
         raise document.refuse(place, f"cannot tell which label this list has. {cure}")
 
 
@@ -254,7 +248,7 @@ def _route(document: Document, row: dict[str, Any], routed: bool) -> list[str] |
     return None
 
 
-def _stated_labels(document: Document, row: dict[str, Any], place: str) -> set[Label]:
+def _own_labels(document: Document, row: dict[str, Any], place: str) -> set[Label]:
     """The labels in a row's own label fields and skill-invocation graders."""
     names = document.names
     found: set[Label] = set()
@@ -285,7 +279,7 @@ def _query(
     route = _route(document, row, routed)
     tags = [str(value) for value in names.values(row, "kind")]
     hints = [context.label, *map(names.label, (tag for tag in tags if not tag.isdigit()))]
-    labels = set() if routed else _stated_labels(document, row, place)
+    labels = set() if routed else _own_labels(document, row, place)
     labels |= {LABELS[hint] for hint in hints if hint in ("trigger", "skip")}
     if len(labels) > 1:
         raise document.refuse(place, f"labelled both {' and '.join(sorted(labels))}. Keep one.")
@@ -332,15 +326,14 @@ def _query(
         "extra": (extra := _unread_fields(document, row)),
     }
     document.use(row, place, _used_fields(document, row, extra))
-    query: Query = document.build(Query, place, fields)
-    return query
+    return document.build(Query, place, fields)
 
 
 def _used_fields(document: Document, row: dict[str, Any], extra: dict[str, Any]) -> set[str]:
     names = document.names
     used = {*(row.keys() - extra.keys()), *names.keys(row, "id"), *CASE_FIELDS.keys(row, "tags")}
     used -= set(names.keys(row, "query")[1:])
-    if names.keys(row, "label") or has_checks(document, row) or stated_label(document, row):
+    if names.keys(row, "label") or has_checks(document, row) or stated_labels(names, row):
         used -= set(names.keys(row, "assertions"))  # unless a grader gave the label
     return used
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from evallib.suite.names import Label, listed, plain, section
+from evallib.suite.names import Label, Names, listed, plain, section
 from evallib.suite.parsing import Address, Document, how_to_map
 from evallib.suite.text import as_text
 
@@ -20,14 +20,16 @@ ABOUT_LOADING = re.compile("trigger|skill|activ|invo|fire|load|触发|觸發")
 GRADER_LISTS: dict[str, Label] = {"required": "trigger", "disallowed": "skip"}
 
 
-def stated_label(document: Document, row: dict[str, Any]) -> str | None:
-    """The label in a row's label field or, failing that, in its kind."""
-    names = document.names
+def stated_labels(names: Names, row: dict[str, Any]) -> list[str]:
+    """The labels in a row's label field, and then those in its kind."""
     values = names.values(row, "label") + names.values(row, "kind")
-    labels = [names.label(value) for value in values]
-    return next((one for one in labels if one in ("trigger", "skip")), None) or next(
-        filter(None, labels), None
-    )
+    return [label for value in values if (label := names.label(value))]
+
+
+def says_to_load(names: Names, row: dict[str, Any]) -> bool | None:
+    """Whether a row's label says that the skill should load. None if it says neither yes nor no."""
+    clear = [label for label in stated_labels(names, row) if label in ("trigger", "skip")]
+    return clear[0] == "trigger" if clear else None
 
 
 def is_listed_by_label(document: Document, address: Address) -> bool:
@@ -78,11 +80,10 @@ def label_of_graders(document: Document, row: dict[str, Any]) -> Label | None:
 def is_task(document: Document, row: dict[str, Any]) -> bool:
     """Whether a row says what a good result is, or gives files to work on."""
     names = document.names
-    answers = [key for key in names.keys(row, "expected_output") if row[key]]
-    answers = [
-        key for key in answers if not (names.means(key, "label") or names.means(key, "kind"))
-    ]
-    return bool(answers or has_checks(document, row) or any(names.values(row, "files")))
+    for key in names.keys(row, "expected_output"):
+        if row[key] and not names.means(key, "label") and not names.means(key, "kind"):
+            return True
+    return has_checks(document, row) or any(names.values(row, "files"))
 
 
 def adopt_label(document: Document, rows: Sequence[dict[str, Any]]) -> None:
@@ -91,14 +92,13 @@ def adopt_label(document: Document, rows: Sequence[dict[str, Any]]) -> None:
     fields = ("label", "opposite_label", "route")
     if not rows or any(names.keys(row, name) for row in rows for name in fields):
         return
-    if any(stated_label(document, row) in ("trigger", "skip") for row in rows):
+    if any(says_to_load(names, row) is not None for row in rows):
         return
 
     def is_yes_or_no(key: str) -> bool:
-        labels = [
-            names.label("null" if row.get(key, "") is None else row.get(key, "")) for row in rows
-        ]
-        return None not in labels and bool({"trigger", "skip"} & set(labels))
+        values = (row.get(key, "") for row in rows)
+        labels = {names.label("null" if value is None else value) for value in values}
+        return None not in labels and bool({"trigger", "skip"} & labels)
 
     taken = (names, CASE_FIELDS, section("conditions"))
     found = [
@@ -126,12 +126,8 @@ def as_list(document: Document, value: Any, separators: str) -> list[Any]:
     if value.startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
             return listed(json.loads(value))
-    return _split(value, separators)
-
-
-def _split(cell: str, separators: str) -> list[str]:
-    separator = next((mark for mark in separators if mark in cell), "\n")
-    return [part.strip().removeprefix("- ") for part in cell.split(separator) if part.strip()]
+    separator = next((mark for mark in separators if mark in value), "\n")
+    return [part.strip().removeprefix("- ") for part in value.split(separator) if part.strip()]
 
 
 def tags_of(document: Document, row: dict[str, Any]) -> list[str]:

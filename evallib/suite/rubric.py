@@ -118,7 +118,7 @@ def read_rubric(document: Document) -> Rubric:
     fields: dict[str, Any] = {"weights": {}}
     _read_section(document, document.data, "", None, fields)
     fields["conditions"] = read_shared_conditions(document, document.data)
-    rubric: Rubric = document.build(Rubric, "", fields)
+    rubric = document.build(Rubric, "", fields)
     weights = [rubric.weight(dimension) for dimension in DIMENSIONS.table]
     if not any(weights) or (max(weights) > 1 and len(rubric.weights) < len(weights)):
         raise document.refuse("weight", "give weights from 0 to 1, or one for each dimension.")
@@ -146,9 +146,8 @@ def _read_section(
         elif name in ("golden_path", "allowed", "forbidden"):
             fields[name] = read_steps(document, value, where)
         elif name == "tests" and dimension == "trigger":
-            fields["queries"] = [
-                _trigger_test(document, *item) for item in items(listed(value), where)
-            ]
+            tests = items(listed(value), where)
+            fields["queries"] = [_trigger_test(document, *test) for test in tests]
         elif name == "checks" and dimension in ("compliance", "quality"):
             checks = [read_assertion(document, *item) for item in items(listed(value), where)]
             fields[f"{dimension}_checks"] = checks
@@ -184,9 +183,7 @@ def _trigger_test(document: Document, raw: Any, place: str) -> Query:
     spelt += [label for label, cue in LABEL_CUES.items() if re.search(cue, lead, re.IGNORECASE)]
     label = next(filter(None, spelt), None)
     if not text or not label:
-        raise document.refuse(
-            place, "cannot tell the query or its label. Add `query` and `should_trigger`."
-        )
+        cure = "Add `query` and `should_trigger`."
+        raise document.refuse(place, f"cannot tell the query or its label. {cure}")
     fields = {"text": text, "expect": LABELS[label], "threshold": names.text(row, "threshold")}
-    query: Query = document.build(Query, place, fields)
-    return query
+    return document.build(Query, place, fields)

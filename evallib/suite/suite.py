@@ -1,4 +1,4 @@
-"""The whole suite of one skill, and which part of it (queries, cases, rubric) a file holds."""
+"""Holds one skill's whole suite, and tells which part (queries, cases or rubric) a file is."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,11 +10,20 @@ from pydantic import BaseModel, Field
 
 from evallib.errors import InputError
 from evallib.suite.behaviour import Behaviour, is_behaviour
-from evallib.suite.cases import Case, case_rows, has_labels, has_prompt, placed_cases, read_cases
+from evallib.suite.cases import (
+    Case,
+    PlacedRow,
+    case_rows,
+    has_labels,
+    has_prompt,
+    mappings,
+    read_cases,
+    without_queries,
+)
 from evallib.suite.names import by_plain_name
 from evallib.suite.parsing import Document, Problem
 from evallib.suite.queries import Query, read_queries
-from evallib.suite.rows import has_checks
+from evallib.suite.rows import has_checks, says_to_load
 from evallib.suite.rubric import Rubric, is_rubric
 from evallib.suite.text import digest, fold
 
@@ -78,17 +87,16 @@ def has_any(tags: Sequence[str], wanted: Sequence[str]) -> bool:
 
 def read_both(document: Document, kind: SuitePart) -> tuple[list[Query], list[Case]]:
     """Read a file's queries and its cases, since a file of one kind may hold the other too."""
-    rows = [row for row, _ in case_rows(document)]
+    rows = case_rows(document)
     if kind == "triggers":
         queries = read_queries(document)
-        tasks = [row for row in rows if isinstance(row, dict) and has_checks(document, row)]
-        if tasks or _has_list_of_cases(document):
+        tasks = [row for row in mappings(rows) if has_checks(document, row)]
+        if tasks or _has_list_of_cases(document, rows):
             with _as_unread(document, "cases"):
                 return queries, read_cases(document)
         return queries, []
     cases = read_cases(document)
-    lists = by_plain_name(document.data).keys()
-    if has_labels(document, rows) or any(map(document.names.list_label, lists)):
+    if has_labels(document, rows) or _has_labelled_lists(document):
         with _as_unread(document, "queries"):
             return read_queries(document), cases
     return queries_of(cases), cases
@@ -106,12 +114,14 @@ def _as_unread(document: Document, what: str) -> Iterator[None]:
         document.warn("unread", "", f"not all of its {what} could be read. At {cause}")
 
 
-def _has_list_of_cases(document: Document) -> bool:
+def _has_labelled_lists(document: Document) -> bool:
+    return any(map(document.names.list_label, by_plain_name(document.data)))
+
+
+def _has_list_of_cases(document: Document, rows: list[PlacedRow]) -> bool:
     """Whether `evals` stands beside a list of queries."""
-    placed = placed_cases(document)
-    is_apart = len(placed) < len(case_rows(document)) or any(
-        map(document.names.list_label, by_plain_name(document.data))
-    )
+    placed = without_queries(document, rows)
+    is_apart = len(placed) < len(rows) or _has_labelled_lists(document)
     return is_apart and all(address[:1] == ("evals",) for _, _, address in placed) and bool(placed)
 
 
@@ -124,40 +134,33 @@ def queries_of(cases: Sequence[Case]) -> list[Query]:
 
 
 def kind_of(document: Document) -> SuitePart:
-    """What a file holds, by its content first and its name second."""
-    names = document.names
-    data = document.data
-    stem = document.path.stem.lower()
-    keys = by_plain_name(data).keys()
-    if is_behaviour(data):
+    """Tell what a file holds, by its content first and its name second."""
+    if is_behaviour(document.data):
         return "behaviour"
-    rows = [row for row, _ in case_rows(document) if isinstance(row, dict)]
+    names = document.names  # taken before the rows, as a label that is only guessed decides nothing
+    stem, keys = document.path.stem.lower(), by_plain_name(document.data)
+    rows = mappings(case_rows(document))
     prompts = [row for row in rows if has_prompt(document, row)]
-    if not prompts and (is_rubric(data) or "rubric" in stem):
+    if not prompts and (is_rubric(document.data) or "rubric" in stem):
         return "rubric"
-
-    def says_label(row: dict[str, Any]) -> bool:
-        values = names.values(row, "label") + names.values(row, "kind")
-        return any(names.label(value) in ("trigger", "skip") for value in values)
+    if re.search("trigger|触发|觸發", stem) or _has_labelled_lists(document):
+        return "triggers"
+    is_named_evals = stem == "evals" or "evals" in keys
 
     def says_task(row: dict[str, Any]) -> bool:
-        answers = [
-            key for key in names.keys(row, "expected_output") if not names.means(key, "label")
-        ]
         checks = names.values(row, "assertions")
-        if says_label(row) and not named_evals:
+        if says_to_load(names, row) is not None and not is_named_evals:
             return any(isinstance(check, list) for check in checks)
-        return bool(checks or answers or names.keys(row, "files"))
+        answers = (not names.means(key, "label") for key in names.keys(row, "expected_output"))
+        return bool(checks or any(answers) or names.keys(row, "files"))
 
-    named_evals = stem == "evals" or "evals" in keys
-    if re.search("trigger|触发|觸發", stem) or any(map(names.list_label, keys)):
-        return "triggers"
     if any(map(says_task, prompts)) and "stimuli" not in keys:
         return "evals"
-    labelled = any(
-        says_label(row) or names.keys(row, "route") or getattr(row, "heading", None) for row in rows
-    )
-    return "evals" if named_evals and not labelled else "triggers"
+    for row in rows:
+        is_routed = names.keys(row, "route")
+        if says_to_load(names, row) is not None or is_routed or getattr(row, "heading", None):
+            return "triggers"
+    return "evals" if is_named_evals else "triggers"
 
 
 def kind_by_name(file: Path) -> SuitePart:

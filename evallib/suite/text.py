@@ -194,6 +194,8 @@ def near_duplicates(texts: Sequence[str]) -> Iterator[tuple[int, int]]:
 
 def matches_glob(path: str, pattern: str) -> bool:
     """`*` stays within a folder, and `**/` stands for any number of folders."""
+    if not re.search(r"[*?[\\]", pattern):  # a plain name needs no slow import
+        return path in (pattern, pattern.removeprefix("./"))
     from wcmatch import glob
 
     flags = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX

@@ -2,12 +2,26 @@
 
 import json
 import re
-from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    field_validator,
+)
 
-from evallib.suite.assertions import SEARCH_SECONDS, TOOLS, check_schema, compiled, typed_number
+from evallib.suite.assertions import (
+    AS_TYPED,
+    SEARCH_SECONDS,
+    TOOLS,
+    Pattern,
+    check_schema,
+    compiled,
+)
 from evallib.suite.names import listed, section
 from evallib.suite.parsing import Document, items
 from evallib.suite.text import HAN, as_text
@@ -39,20 +53,9 @@ class StandIn(BaseModel):
 class MockReply(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
-    when: str = ""  # a pattern on the input as JSON
-    text: Annotated[str, Field(max_length=1_000_000)]
+    when: Pattern = ""  # on the input as JSON
+    text: Annotated[str, Field(max_length=1_000_000), BeforeValidator(as_text)]
     error: bool = False
-
-    @field_validator("text", mode="before")
-    @classmethod
-    def _data_as_json(cls, value: Any) -> str:
-        return as_text(value)
-
-    @field_validator("when")
-    @classmethod
-    def _valid(cls, pattern: str) -> str:
-        compiled(pattern)
-        return pattern
 
 
 class MockTool(BaseModel):
@@ -111,19 +114,14 @@ class Conditions(BaseModel):
     follow_ups: list[str] = []
     stand_ins: dict[Annotated[str, StringConstraints(pattern=r"^\w[\w.+-]*$")], StandIn] = {}
     network: bool = False
-    max_turns: int | None = Field(default=None, ge=1, le=500)
-    timeout_seconds: float = Field(default=900, gt=0, le=86_400)
+    max_turns: Annotated[int | None, Field(ge=1, le=500), AS_TYPED] = None
+    timeout_seconds: Annotated[float, Field(gt=0, le=86_400), AS_TYPED] = 900
     env: dict[
         Annotated[str, StringConstraints(pattern=f"^{VARIABLE}$")],
         Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=100_000)],
     ] = {}
     tools: list[MockTool] = []
     user: str = ""  # what the person wants and knows
-
-    @field_validator("max_turns", "timeout_seconds", mode="before")
-    @classmethod
-    def _as_typed(cls, value: Any) -> Any:
-        return typed_number(value)
 
     @property
     def needs_shell(self) -> bool:
@@ -156,11 +154,13 @@ def read_conditions(document: Document, row: dict[str, Any], place: str) -> Cond
         name: how if isinstance(how, dict) else {"stdout": how or ""}
         for name, how in stand_ins.items()
     }
-    for name, read in READERS.items():
-        if name in fields:
-            fields[name] = read(document, fields[name], f"{place} {name}".strip())
-    conditions: Conditions = document.build(Conditions, place, fields)
-    return conditions
+    if "env" in fields:
+        fields["env"] = _variables(document, fields["env"], f"{place} env".strip())
+    if "tools" in fields:
+        fields["tools"] = _mock_tools(document, fields["tools"], f"{place} tools".strip())
+    if "user" in fields:
+        fields["user"] = "\n".join(map(as_text, listed(fields["user"])))
+    return document.build(Conditions, place, fields)
 
 
 def read_shared_conditions(document: Document, row: dict[str, Any]) -> Conditions:
@@ -170,11 +170,10 @@ def read_shared_conditions(document: Document, row: dict[str, Any]) -> Condition
 
 def _as_data(value: Any) -> Any:
     """Parse a list or a mapping that was typed as JSON in a table's cell."""
-    try:
-        is_json = isinstance(value, str) and value.lstrip().startswith(("[", "{"))
-        return json.loads(value) if is_json else value
-    except (ValueError, RecursionError):
-        return value
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
 
 
 def _variables(document: Document, value: Any, place: str) -> dict[str, str]:
@@ -215,14 +214,3 @@ def _mock_tools(document: Document, value: Any, place: str) -> list[MockTool]:
         if found.setdefault(tool.name, tool) is not tool:
             raise document.refuse(where, f"two tools are named {tool.name}. Join their replies.")
     return list(found.values())
-
-
-def _notes(document: Document, value: Any, place: str) -> str:
-    return "\n".join(map(as_text, listed(value)))
-
-
-READERS: dict[str, Callable[[Document, Any, str], Any]] = {
-    "env": _variables,
-    "tools": _mock_tools,
-    "user": _notes,
-}

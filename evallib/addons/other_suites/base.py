@@ -32,10 +32,7 @@ class ToolTest:
     def make(self, kind: str, **fields: Any) -> Assertion:
         if "values" in fields:
             fields["values"] = [as_text(value) for value in listed(fields["values"])]
-        check: Assertion = self.document.build(
-            Assertion, self.place, {"text": "", "type": kind} | fields
-        )
-        return check
+        return self.document.build(Assertion, self.place, {"text": "", "type": kind} | fields)
 
     def add(self, name: str, parts: Iterable[Assertion], *, negated: bool = False) -> None:
         """One check of the tool's, which passes if all of its parts do."""

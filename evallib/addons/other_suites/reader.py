@@ -167,8 +167,7 @@ def _as_routing(test: ToolTest, skills: Collection[str]) -> ToolTest:
 def _query(test: ToolTest, loads: bool) -> Query:
     expect = "trigger" if loads else "skip"
     fields = {"text": test.prompt, "expect": expect, "tags": test.case.get("tags", [])}
-    query: Query = test.document.build(Query, test.place, fields)
-    return query
+    return test.document.build(Query, test.place, fields)
 
 
 def _convert(found: Imported, tests: Sequence[ToolTest], aliases: SkillNames) -> None:
