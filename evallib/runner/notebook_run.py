@@ -18,7 +18,7 @@ from evallib.measure.agent import probe_queries
 from evallib.measure.plan import announce
 from evallib.measure.run import Run
 from evallib.runner.facts import facts_of
-from evallib.runner.figures import HANDED_ON, RecordedFigures
+from evallib.runner.recorded import HANDED_ON, RecordedFigures
 from evallib.settings import Settings
 from evallib.store import ledger
 from evallib.store.frames import Frames
