@@ -56,8 +56,8 @@ def _option(commands: str, text: str, default: Any = None, **limits: Any) -> Any
     return Field(default, description=text, json_schema_extra={"commands": commands}, **limits)
 
 
-class Design(BaseModel):
-    """The options that an iteration remembers, so that a later command carries on the same way."""
+class Models(BaseModel):
+    """The options that choose the agent and the judge."""
 
     backend: str | None = _option(
         CALLING,
@@ -75,6 +75,11 @@ class Design(BaseModel):
     judge_base_url: str | None = _option(
         JUDGING, "the judge's server; EVALLIB_JUDGE_API_KEY holds its key"
     )
+
+
+class Design(BaseModel):
+    """The options that an iteration remembers, so that a later command carries on the same way."""
+
     batch: bool = _option(
         "run catalogue grade",
         "send probes and judge calls as Message Batches, at half price",
@@ -129,7 +134,7 @@ class Sources(BaseModel):
     )
 
 
-class Settings(Sources, Design):
+class Settings(Sources, Design, Models):
     """What one command or notebook was told."""
 
     model_config = ConfigDict(

@@ -14,7 +14,7 @@ from typing import Any
 
 from evallib.errors import InputError
 from evallib.store.files import may_replace, restore
-from evallib.store.iteration import Iteration, Manifest
+from evallib.store.iteration import Iteration, Manifest, ModelChoice
 from evallib.store.records import Grading, Traits, Verdict
 from evallib.store.trials import Trial
 from evallib.suite.assertions import read_assertion
@@ -32,6 +32,7 @@ GRADING_FILE = re.compile(r"(^|[-_.])(grading|grades?)\b.*\.json$")
 HOLDS_NO_RUNS = re.compile(r"outputs|inputs|reviews|skill-snapshot|iteration-\d+|\..*")
 OURS = {"snapshot", "notebooks", "figures"}  # folders that a report leaves at the top
 ABOUT = "Another tool ran the trials. The figures are recomputed from its verdicts."
+TRAITS = Traits(about=ABOUT, served=False)
 MAX_DEPTH = 4
 ROUNDING = 0.011  # published rates often have two decimals
 
@@ -248,9 +249,8 @@ def open_foreign(folder: Path) -> ForeignIteration:
     model = str(FIELDS.pick(metadata, "model") or "<")
     manifest = Manifest(
         skill=str(FIELDS.pick(metadata, "skill") or folder.parent.name.removesuffix("-workspace")),
-        model=None if model.startswith("<") else model,
+        agent=ModelChoice(model=None if model.startswith("<") else model, traits=TRAITS),
         parts=["tasks"],
-        traits=Traits(about=ABOUT, served=False),
         arms=_by_role({arm for _, arm, _ in runs.values()}, folder),
     )
     return ForeignIteration(folder, manifest, Suite(cases=list(cases.values())), runs)

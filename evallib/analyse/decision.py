@@ -208,7 +208,7 @@ def _is_it_followed(figures: Figures) -> Answer:
     has_path = (tasks.trials["compliance_from"] == "golden path").any()
     code = "followed.path" if has_path else "followed.no-path"
     detail = [Finding(code, rate=tasks.compliance, execution=tasks.execution)]
-    if is_lenient := figures.facts.manifest.judge_traits.lenient:
+    if is_lenient := figures.facts.manifest.judge.traits.lenient:
         detail.append(Finding("followed.lenient"))
     if cases:
         detail.append(Finding("followed.and-documents", documents=documents))

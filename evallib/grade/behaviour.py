@@ -41,7 +41,7 @@ def judge_behaviour(run: Run) -> list[tuple[Behaviour, BehaviourResult]]:
 
     def work(case: Behaviour) -> None:
         result = BehaviourResult(
-            name=case.name, judge_model=manifest.judge_model, judge=manifest.judge_key
+            name=case.name, judge_model=manifest.judge.model, judge=manifest.judge.key
         )
         try:
             _read_documents(run, case, result)

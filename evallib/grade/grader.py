@@ -70,7 +70,7 @@ class Grader:
     def consult(self, request: JsonRequest) -> dict[str, Any]:
         """Call the judge, and record in the grading which judge it was and its first failure."""
         grading, manifest = self.grading, self.run.iteration.manifest
-        grading.judge_model, grading.judge = manifest.judge_model, manifest.judge_key
+        grading.judge_model, grading.judge = manifest.judge.model, manifest.judge.key
         try:
             return self.run.consult(request, self.trial.number)
         except CallFailed as fault:

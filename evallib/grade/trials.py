@@ -50,7 +50,7 @@ def grade_trials(run: Run, *, again: bool = False) -> list[Trial]:
         return iteration.trials()
     if not again:
         # One local model gains nothing by doing both at once, and a batch must gather first.
-        is_worth_it = iteration.manifest.judge_traits.parallel or run.ledger.has_cap
+        is_worth_it = iteration.manifest.judge.traits.parallel or run.ledger.has_cap
         overlap = is_worth_it and not iteration.manifest.batch
         attempt_cases(run, then=(lambda trial: Grader(run, trial).grade()) if overlap else None)
     trials = iteration.trials()

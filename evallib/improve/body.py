@@ -106,7 +106,7 @@ class BodySearch(Tuning[Revision]):
 
     sentences = "body"
     depends_on: ClassVar = {"rounds", "trials", "votes", "candidate", "grow", "digests"}
-    depends_on |= {"judge_key", "holdout"}
+    depends_on |= {"judge", "holdout"}
 
     def __init__(self, run: Run) -> None:
         self._measured: dict[str, list[Trial]] = {}  # by folder, to count them in the report
@@ -310,7 +310,7 @@ class BodySearch(Tuning[Revision]):
         """A run of the version alone on the open cases, or beside the original on the others."""
         run, iteration = self.run, self.run.iteration
         cases = [case for case in iteration.suite.cases if case.held_out == held_out]
-        basis = (iteration.manifest.digests, iteration.manifest.judge_key or "", self._repeats)
+        basis = (iteration.manifest.digests, iteration.manifest.judge.key or "", self._repeats)
         name = digest(version.key, [case.key for case in cases], *basis)
         folder = iteration.folder / "tries" / name
         if (folder / MANIFEST).exists():

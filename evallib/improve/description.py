@@ -116,8 +116,8 @@ class Search(Tuning[Candidates]):
             )
         if not manifest.traits.shows_descriptions:
             raise InputError(
-                f"{manifest.backend} shows its model only a skill's name, so no description can "
-                "change what loads. Tune on another --backend."
+                f"{manifest.agent.backend} shows its model only a skill's name, so no "
+                "description can change what loads. Tune on another --backend."
             )
         if crowded_out(manifest):
             raise InputError(

@@ -5,6 +5,7 @@ server to which a key is sent.
 """
 
 import os
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 from evallib import registry
@@ -17,8 +18,6 @@ from evallib.store.ledger import Ledger
 
 JUDGE_KEY = "EVALLIB_JUDGE_API_KEY"
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
-INHERITED_FIELDS = ["backend", "model", "base_url", "traits", "judge_traits", "judge_key"]
-INHERITED_FIELDS += ["judge_backend", "judge_model", "judge_base_url"]
 
 
 def _backend_class(name: str | None, settings: Settings) -> type[Backend]:
@@ -54,7 +53,7 @@ def chosen_agent(settings: Settings) -> ModelChoice:
     usual_model = os.environ.get("EVALLIB_MODEL") if name == default_backend() else None
     model = settings.model or usual_model or kind.default_model
     kind.check_model(model)
-    return ModelChoice(name, model, _named_address(kind, settings))
+    return ModelChoice(name, model, _named_address(kind, settings), kind.traits).keyed()
 
 
 def overridden(
@@ -64,31 +63,31 @@ def overridden(
 
     One provider's key never goes to the address that was given for another.
     """
-    if backend in (None, choice.backend) and _without_login(settings.base_url) in (
-        None,
-        choice.address,
-    ):
-        return ModelChoice(choice.backend, model or choice.model, choice.address)
+    is_same_backend = backend in (None, choice.backend)
+    if is_same_backend and _without_login(settings.base_url) in (None, choice.address):
+        return replace(choice, model=model or choice.model).keyed()
     kind = _backend_class(backend or choice.backend, settings)
-    usual_model = choice.model if backend in (None, choice.backend) else kind.default_model
-    kind.check_model(model or usual_model or "")
+    model = model or (choice.model if is_same_backend else kind.default_model)
+    kind.check_model(model or "")
     address = _named_address(kind, settings) or (choice.address if kind.traits.served else None)
     if _providers_differ(choice.backend, backend) and address == choice.address:
         address = _without_login(kind.usual_address())
-    return ModelChoice(backend or choice.backend, model or usual_model, address)
+    return ModelChoice(backend or choice.backend, model, address, kind.traits).keyed()
 
 
 def _providers_differ(*backends: str | None) -> bool:
     return len({listed_backend(name).traits.provider for name in backends} - {""}) > 1
 
 
+def _are_apart(judge: ModelChoice, agent: ModelChoice) -> bool:
+    return judge.address != agent.address or _providers_differ(judge.backend, agent.backend)
+
+
 def set_agent(manifest: Manifest, settings: Settings) -> None:
-    """Write the chosen agent and its traits into a new manifest."""
-    choice = chosen_agent(settings)
-    kind = _backend_class(choice.backend, settings)
-    manifest.backend, manifest.model, manifest.base_url = choice
-    manifest.agent_key, manifest.traits = choice.key, kind.traits
-    manifest.listing_budget = manifest.listing_budget or kind.listing_budget(choice.model or "")
+    """Write the chosen agent into a new manifest, with the room that it gives to skills."""
+    agent = manifest.agent = chosen_agent(settings)
+    kind = _backend_class(agent.backend, settings)
+    manifest.listing_budget = manifest.listing_budget or kind.listing_budget(agent.model or "")
 
 
 def set_judge(manifest: Manifest, usual: ModelChoice, settings: Settings) -> None:
@@ -96,46 +95,33 @@ def set_judge(manifest: Manifest, usual: ModelChoice, settings: Settings) -> Non
 
     If that is another judge than before, whatever the last one graded is then out of date.
     """
-    is_apart = (
-        _providers_differ(manifest.backend, usual.backend)
-        or usual.address != manifest.agent.address
-    )
-    is_agents_server = (
-        settings.base_url and _without_login(settings.base_url) == manifest.agent.address
-    )
-    named = settings.but(base_url=None) if is_apart and is_agents_server else settings
+    agent, named = manifest.agent, settings
+    if _are_apart(usual, agent) and _without_login(settings.base_url) == agent.address:
+        named = settings.but(base_url=None)  # it names the agent's server, and not the judge's
     choice = overridden(usual, settings.judge_backend, settings.judge_model, named)
     if settings.judge_base_url:
         if not _backend_class(choice.backend, settings).traits.served:
             cure = "Add --judge-backend."
             raise InputError(f"--judge-base-url is not for the {choice.backend} backend. {cure}")
-        choice = choice._replace(address=_without_login(settings.judge_base_url))
-    if choice == manifest.judge:
-        return
-    is_agents = choice.backend == manifest.backend and not manifest.transcribed
-    manifest.judge_traits = (
-        manifest.traits if is_agents else _backend_class(choice.backend, settings).traits
-    )
-    manifest.judge_backend, manifest.judge_model, manifest.judge_base_url = choice
-    manifest.judge_key = choice.key
+        choice = replace(choice, address=_without_login(settings.judge_base_url)).keyed()
+    if choice != manifest.judge:
+        manifest.judge = choice
 
 
 def inherit(manifest: Manifest, earlier: Manifest) -> None:
     """Take over the agent and the judge of an earlier manifest, and record the server."""
-    for name in INHERITED_FIELDS:
-        setattr(manifest, name, getattr(earlier, name))
-    manifest.agent_key = manifest.agent.key
-    kind = listed_backend(manifest.backend)
-    manifest.listing_budget = manifest.listing_budget or kind.listing_budget(manifest.model or "")
+    manifest.agent, manifest.judge = earlier.agent.keyed(), earlier.judge
+    kind = listed_backend(earlier.agent.backend)
+    manifest.listing_budget = manifest.listing_budget or kind.listing_budget(earlier.model or "")
 
 
 def check_options(manifest: Manifest, settings: Settings) -> None:
     """Refuse --base-url or --batch where neither the agent nor the judge can use it."""
-    traits = (manifest.traits, manifest.judge_traits)
+    traits = (manifest.traits, manifest.judge.traits)
     if settings.base_url and not any(one.served for one in traits):
         served = " or ".join(one for one in listed_backends() if listed_backend(one).traits.served)
         raise InputError(
-            f"--base-url is not for the {manifest.backend} backend. Add --backend {served}."
+            f"--base-url is not for the {manifest.agent.backend} backend. Add --backend {served}."
         )
     if settings.batch and not any(one.batches for one in traits):
         raise InputError("--batch is for the Messages API. Add --backend anthropic.")
@@ -145,35 +131,32 @@ def check_options(manifest: Manifest, settings: Settings) -> None:
 
 def assume_server(manifest: Manifest, settings: Settings) -> None:
     """Where an old iteration recorded no server, take it to be the one that is named now."""
-    if manifest.agent_key is not None or not settings.measure:
-        return
-    backends = (manifest.backend, manifest.judge_backend)
-    usual = [listed_backend(name).usual_address() for name in backends]
-    addresses = [settings.base_url, manifest.base_url, *usual]
-    manifest.base_url = _without_login(next(filter(None, addresses), None))
-    if manifest.judge_key is None:
-        manifest.judge_base_url = manifest.base_url
+
+    def on_named_server(choice: ModelChoice) -> ModelChoice:
+        if choice.key or not choice.traits.served:
+            return choice
+        usual = choice.address or listed_backend(choice.backend).usual_address()
+        return replace(choice, address=_without_login(settings.base_url or usual))
+
+    if settings.measure and not manifest.agent.key:
+        manifest.agent = on_named_server(manifest.agent)
+        manifest.judge = on_named_server(manifest.judge)
 
 
 def require_same_agent(manifest: Manifest, settings: Settings, name: str) -> None:
     """Refuse another agent for an iteration, whose records could then not be compared."""
     kept = manifest.agent
-    asked = {"backend": settings.backend or kept.backend, "model": settings.model or kept.model}
-    for field, value in asked.items():
-        if value != getattr(kept, field):
+    for field in ("backend", "model"):
+        if (value := getattr(settings, field)) not in (None, getattr(kept, field)):
             raise InputError(
                 f"{name} was measured with the {field} {getattr(kept, field)}, not {value}. "
                 f"Start a new iteration or, to change who grades, use --judge-{field}."
             )
-    if (
-        settings.base_url
-        and manifest.traits.served
-        and _without_login(settings.base_url) != kept.address
-    ):
+    address = _without_login(settings.base_url)
+    if kept.traits.served and address not in (None, kept.address):
         raise InputError(
             f"{name} was measured on {kept.address or 'the usual server'}, and the answers of "
-            f"{_without_login(settings.base_url)} must not be mixed with those. "
-            "Start a new iteration."
+            f"{address} must not be mixed with those. Start a new iteration."
         )
 
 
@@ -183,10 +166,10 @@ def judge_api_key(manifest: Manifest, settings: Settings) -> str | None:
     The agent's key is never sent to another server than the agent's.
     """
     judge, agent = manifest.judge, manifest.agent
-    is_apart = judge.address != agent.address or _providers_differ(judge.backend, agent.backend)
+    is_apart = _are_apart(judge, agent)
     if (is_apart or settings.judge_base_url) and (own := os.environ.get(JUDGE_KEY)):
         return own
-    shares_variable = manifest.traits.provider == manifest.judge_traits.provider
+    shares_variable = agent.traits.provider == judge.traits.provider
     is_vouched_for = judge.address in (
         _without_login(settings.base_url),
         _without_login(listed_backend(judge.backend).usual_address()),

@@ -8,7 +8,7 @@ from typing import Any
 from evallib.errors import InputError
 from evallib.measure import model_choice, prepare
 from evallib.measure.run import Run
-from evallib.settings import MODEL_OPTIONS, Design, Settings, Sources
+from evallib.settings import MODEL_OPTIONS, Design, Models, Settings, Sources
 from evallib.store.files import relative, restore
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
 from evallib.store.workspace import WorkspaceState, open_iteration, workspace_of
@@ -18,19 +18,14 @@ from evallib.suite.text import slug
 from evallib.suite.trial_files import paths_from_skill
 
 AGENT = set(MODEL_OPTIONS)
-JUDGE = {"judge_backend", "judge_model", "judge_base_url"}
+JUDGE = Models.model_fields.keys() - AGENT
 FIXED = {"quick", "tag", "listing_budget", "include"}  # once an iteration has begun
 FILES = ("triggers", "evals", "rubric", "behaviour", "old_skill")
 
 
-def _except(options: Mapping[str, Any], names: set[str]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if name not in names}
-
-
 def _new_manifest(settings: Settings, job: str) -> Manifest:
     created = datetime.now(UTC).isoformat(timespec="milliseconds")
-    options = _except(settings.given(Design), AGENT | JUDGE)
-    return Manifest(skill="", job=job, created=created, **options)
+    return Manifest(skill="", job=job, created=created, **settings.given(Design))
 
 
 def _prepared(manifest: Manifest, settings: Settings, folder: Path) -> Iteration:
@@ -79,10 +74,13 @@ def scratch_folder(settings: Settings, job: str, *, follow: bool = False) -> Pat
         return max(found, key=lambda folder: bool(found[folder].parts))
     choice = model_choice.chosen_agent(settings)
     for folder, manifest in found.items():
-        is_namesake = (manifest.backend, manifest.model) == (choice.backend, choice.model)
-        if is_namesake and manifest.agent_key in (None, choice.key):
+        is_namesake = (manifest.agent.backend, manifest.agent.model) == (
+            choice.backend,
+            choice.model,
+        )
+        if is_namesake and manifest.agent.key in (None, choice.key):
             return folder
-    return home / f"{job}-{slug(str(choice.model)[-60:])}-{choice.key[:6]}"
+    return home / f"{job}-{slug(str(choice.model)[-60:])}-{str(choice.key)[:6]}"
 
 
 def scratch_run(settings: Settings, folder: Path, job: str, notebook: str) -> Run:
@@ -92,7 +90,8 @@ def scratch_run(settings: Settings, folder: Path, job: str, notebook: str) -> Ru
     chose_judge = JUDGE & chosen.pop(notebook, {}).keys()
     chosen[notebook] = {
         name: relative(value, folder) if isinstance(value, Path) else value
-        for name, value in _except(settings.given(Design, Sources), AGENT).items()
+        for name, value in settings.given(Models, Design, Sources).items()
+        if name not in AGENT
     }
     settings = settings.but(**_merged(chosen, folder))
     manifest = _new_manifest(settings, job)
@@ -117,7 +116,7 @@ def _has_graded(folder: Path) -> bool:
 
 def _merged(chosen: Mapping[str, Mapping[str, Any]], folder: Path) -> dict[str, Any]:
     """The notebook that ran last wins. Stored options say what to measure, and nothing more."""
-    allowed = (Design.model_fields.keys() | Sources.model_fields.keys()) - AGENT - JUDGE
+    allowed = Design.model_fields.keys() | Sources.model_fields.keys()
     return {
         name: (folder / value).resolve() if name in (*FILES, "rivals") else value
         for options in chosen.values()
@@ -150,7 +149,7 @@ def reopen_to_grade(settings: Settings, folder: Path) -> Run:
     run = _reopened(settings, folder)
     manifest = run.iteration.manifest
     judge = {"judge_backend": settings.backend, "judge_model": settings.model}
-    if manifest.judge_traits.served or settings.backend:
+    if manifest.judge.traits.served or settings.backend:
         judge["judge_base_url"] = settings.base_url
     _choose_judge(manifest, settings.but(**judge | settings.given()))
     return run
@@ -174,8 +173,8 @@ def _reopened(settings: Settings, folder: Path) -> Run:
     if "trials" in settings.given() and settings.trials > manifest.trials:
         manifest.looked = _has_graded(folder)
     planned = manifest.trials
-    for name, value in _except(settings.given(Design), AGENT | JUDGE | FIXED).items():
-        setattr(manifest, name, value)
+    for name in settings.given(Design).keys() - FIXED:
+        setattr(manifest, name, getattr(settings, name))
     if any(folder.glob(f"eval-*/*/run-{manifest.trials + 1}/trace.json")):
         manifest.trials = planned  # a trial that was made always counts
     added = [arm for arm in settings.arm if arm != "old_skill"]
@@ -184,7 +183,7 @@ def _reopened(settings: Settings, folder: Path) -> Run:
 
 
 def _choose_judge(manifest: Manifest, settings: Settings) -> None:
-    usual = manifest.judge if manifest.judge_backend else model_choice.chosen_agent(settings)
+    usual = manifest.judge if manifest.judge.backend else model_choice.chosen_agent(settings)
     model_choice.set_judge(manifest, usual, settings)
 
 

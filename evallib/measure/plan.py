@@ -153,7 +153,7 @@ def _calls_to_grade(iteration: Iteration, trial: Trial) -> tuple[list[int], int]
 
     A second look confirms a failure, or asks whether the agent was left waiting for the user.
     """
-    judge, rubric = iteration.manifest.judge_traits, iteration.suite.rubric
+    judge, rubric = iteration.manifest.judge.traits, iteration.suite.rubric
     checks = iteration.checks_for(trial).values()
     judged = [check for check in checks if check.type == "judge"]
     sizes = list(Counter(check.arm for check in judged).values())
@@ -277,7 +277,7 @@ def _totals(run: Run, work: list[Work]) -> dict[str, Any]:
         workers = run.workers(one.backend)
         seconds += one.backend.seconds(one.requests, one.read, one.written, workers)
     plan = {
-        "backend": run.iteration.manifest.backend,
+        "backend": run.iteration.manifest.agent.backend,
         "model": run.iteration.manifest.model,
         "work": [one.what for one in work],
         "requests": math.ceil(sum(one.requests for one in work)),

@@ -14,11 +14,11 @@ from evallib.store.files import relative
 from evallib.store.iteration import HEALTH_CHECK, Iteration, Manifest
 from evallib.store.snapshot import (
     RevisedIteration,
+    note_answer_files,
     snapshot,
     snapshot_inputs,
     source_digest,
     staged_files,
-    withhold_answers,
     without_private,
 )
 from evallib.store.summary import Summary, read_summary
@@ -100,7 +100,7 @@ def with_todays_suite(saved: Iteration, settings: Settings, temporary: Path) -> 
     if manifest.parts == saved.available:  # no part was left out, so a new one is wanted too
         manifest.parts += [part for part in iteration.available if settings.only in (None, part)]
     manifest.parts = [part for part in iteration.available if part in manifest.parts]
-    withhold_answers(iteration, skill)
+    note_answer_files(iteration, skill)
     snapshot_inputs(iteration, skill, saved.folder)
     return iteration
 

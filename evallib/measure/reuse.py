@@ -42,9 +42,9 @@ def reuse_records(iteration: Iteration, source: Path, *, baseline_arm_only: bool
     """
     summary, manifest = read_summary(source), iteration.manifest
     name = summary.name or source.name
-    if (summary.backend, summary.model) != (manifest.backend, manifest.model):
+    if (summary.backend, summary.model) != (manifest.agent.backend, manifest.model):
         return f"nothing, as {name} was measured on {summary.model} ({summary.backend})"
-    if summary.agent_key not in (None, manifest.agent_key):
+    if summary.agent_key not in (None, manifest.agent.key):
         return f"nothing, as {name} was measured on another server"
     folder = folder_of(source, summary)
     earlier = open_iteration(folder) if folder else None

@@ -106,7 +106,7 @@ class Run:
     def votes(self) -> int:
         """How often the judge is asked each question: once, if it would only repeat itself."""
         manifest = self.iteration.manifest
-        return 1 if manifest.judge_traits.deterministic else manifest.votes
+        return 1 if manifest.judge.traits.deterministic else manifest.votes
 
     @cached_property
     def ledger(self) -> Ledger:
@@ -314,7 +314,7 @@ class Run:
         stage, choice = "judging", self.iteration.manifest.judge
         if question.purpose == "edits":
             stage, choice = "writing", self.writer_choice
-        is_sampled = not self.iteration.manifest.judge_traits.deterministic
+        is_sampled = not self.iteration.manifest.judge.traits.deterministic
         first_repeat = REPEATS_A_TRIAL * (trial_number - 1) if is_sampled else 0
 
         def ask(spec: AskSpec) -> str:

@@ -70,7 +70,7 @@ def _can_probe_ahead(run: Run, edited: list[str]) -> bool:
 def _run_all(run: Run, edited: list[str], *, measure: bool) -> list[Path]:
     """Run the iteration's notebooks, and give the executed files."""
     probes_here = measure and _can_probe_ahead(run, edited)
-    backend_modules = listed_backend(run.iteration.manifest.backend).imports
+    backend_modules = listed_backend(run.iteration.manifest.agent.backend).imports
     measures_in_kernel = measure and not probes_here
     for stale in filter(may_replace, run.out.glob("figures/*.json")):
         stale.unlink()

@@ -176,7 +176,7 @@ def _benchmark(run: NotebookRun, summary: Summary) -> Document:
             "generator": "evallib",
             "skill_name": run.manifest.skill,
             "executor_model": run.manifest.model,
-            "analyzer_model": run.manifest.judge_model,
+            "analyzer_model": run.manifest.judge.model,
             "timestamp": run.manifest.created,
             "evals_run": list(dict.fromkeys(trial.case.id for trial in whole)),
             "runs_per_configuration": max((trial.number for trial in whole), default=0),

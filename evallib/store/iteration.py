@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 from evallib.settings import Design
 from evallib.store import ledger
@@ -55,17 +55,19 @@ SCORING["quality_checks"] = WEIGHING
 SCORING["compliance_checks"] = {"__all__": {"must_pass"}}  # a weight enters their score
 
 
-class ModelChoice(NamedTuple):
+@dataclass(frozen=True)
+class ModelChoice:
     """A model, with the backend and server that reach it. On another server it is another model."""
 
-    backend: str | None
-    model: str | None
-    address: str | None
+    backend: str | None = None
+    model: str | None = None
+    address: str | None = None
+    traits: Traits = field(default=Traits(), compare=False)
+    key: str | None = field(default=None, compare=False)  # None if the server is not on record
 
-    @property
-    def key(self) -> str:
-        """A digest of all three, which records are filed under."""
-        return digest(*self)
+    def keyed(self) -> "ModelChoice":
+        """Adds the key that its records are filed under."""
+        return replace(self, key=digest(self.backend, self.model, self.address))
 
 
 class Manifest(Design):
@@ -75,6 +77,8 @@ class Manifest(Design):
     job: str = "iteration"  # or "tuning", "body" or "catalogue"
     created: str = ""
     listed_as: str = ""
+    agent: ModelChoice = ModelChoice()  # the model under test
+    judge: ModelChoice = ModelChoice()
     paths: dict[str, str] = {}  # of the skill and of the suite's files
     digests: dict[str, str] = {}  # of the skill's versions, the suite's files and the cases' inputs
     commit: str = ""  # that the skill's repository was at
@@ -85,13 +89,6 @@ class Manifest(Design):
     grown: bool = False  # a tuning's queries or cases have been added to
     looked: bool = False  # trials were added after a look at the result
     has_modes: bool = True  # its snapshot records which files can be run
-
-    # Digests of the backend, model and server. None where the server is not on record.
-    agent_key: str | None = None
-    judge_key: str | None = None
-    traits: Traits = Traits()
-    judge_traits: Traits = Traits()
-
     transcribed: bool = False  # its traces come from real use
     manual_only: bool = False
     entries: list[ListingEntry] = []  # the skill and its rivals
@@ -100,20 +97,17 @@ class Manifest(Design):
     sides: dict[str, Side] = {}
     holdout: Holdout = Holdout()
     lint: list[Problem] = []
-    withheld: list[str] = []  # files in the skill's folder that hold answers
+    answer_files: list[str] = []  # in the skill's folder, and kept from the agent
     reasons: list[str] = []  # of the proposed edits that were accepted
     chosen: dict[str, dict[str, Any]] = {}  # in a scratch iteration, each notebook's options
 
     @property
-    def agent(self) -> ModelChoice:
-        """The model under test."""
-        return ModelChoice(self.backend, self.model, self.base_url if self.traits.served else None)
+    def model(self) -> str | None:
+        return self.agent.model
 
     @property
-    def judge(self) -> ModelChoice:
-        """The model that grades."""
-        address = self.judge_base_url if self.judge_traits.served else None
-        return ModelChoice(self.judge_backend, self.judge_model, address)
+    def traits(self) -> Traits:
+        return self.agent.traits
 
     @property
     def deterministic(self) -> bool:
@@ -326,11 +320,8 @@ class Iteration:
 
     def cached_reply(self, spec: AskSpec, choice: ModelChoice) -> CachedRecord[Reply]:
         """Returns the cache of a reply. Its key changes with the question and with who is asked."""
-        manifest = self.manifest
-        is_own = choice == manifest.agent or (
-            choice == manifest.judge and manifest.judge_key is None
-        )
-        key = digest(choice.model if is_own else choice.key, spec.key)
+        who = choice.model if choice == self.manifest.agent else choice.key or choice.model
+        key = digest(who, spec.key)
         return CachedRecord(self.folder / "replies" / f"{key}.json", Reply, {"key": key})
 
     def cached_trace(self, trial: Trial) -> CachedRecord[Trace]:
@@ -361,14 +352,14 @@ class Iteration:
         manifest = self.manifest
         agent = (manifest.model, manifest.digests.get("skill body")) if manifest.live else None
         given = case.model_dump(mode="json", exclude_defaults=True, exclude={"held_out"})
-        key = digest(given, manifest.judge_model, manifest.mutate, agent)
+        key = digest(given, manifest.judge.model, manifest.mutate, agent)
         file = self.folder / "behaviour" / case.folder / "ruling.json"
         return CachedRecord(file, BehaviourResult, self._judged(key))
 
     def _judged(self, key: str) -> dict[str, str | None]:
         """Returns the fingerprint of a record that also depends on who the judge is."""
-        manifest = self.manifest
-        return {"key": key, "judge_model": manifest.judge_model, "judge": manifest.judge_key}
+        judge = self.manifest.judge
+        return {"key": key, "judge_model": judge.model, "judge": judge.key}
 
     # What is saved
 

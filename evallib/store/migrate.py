@@ -56,13 +56,21 @@ def _manifest(manifest: Json) -> None:
     """Migrates iteration.json."""
     manifest.setdefault("candidate", manifest.pop("candidates", []))
     manifest.setdefault("has_modes", False)
+    manifest["answer_files"] = manifest.get("withheld", [])
     _blank_to_none(manifest, "agent_key", "judge_key", "shell")
-    if manifest["agent_key"] is None:
-        for backend, traits in (("backend", "traits"), ("judge_backend", "judge_traits")):
-            if manifest.get(backend) in TRAITS:
-                manifest[traits] = TRAITS[manifest[backend]]
     if manifest["judge_key"] is None:  # the judge could only be on the agent's server
         manifest["judge_base_url"] = manifest.get("base_url")
+    for role, prefix in (("agent", ""), ("judge", "judge_")):
+        backend, traits = manifest.get(f"{prefix}backend"), manifest.get(f"{prefix}traits", {})
+        if manifest["agent_key"] is None and backend in TRAITS:
+            traits = TRAITS[backend]
+        manifest[role] = {
+            "backend": backend,
+            "model": manifest.get(f"{prefix}model"),
+            "address": manifest.get(f"{prefix}base_url") if traits.get("served", True) else None,
+            "traits": traits,
+            "key": manifest[f"{role}_key"],
+        }
 
 
 def _judged(record: Json) -> None:

@@ -369,7 +369,7 @@ class AllReruns(BaseModel):
         given = {name: one for name, one in manifest.digests.items() if not name.endswith(" file")}
         cases = [case.model_dump(mode="json", exclude={"labelled_by"}) for case in suite.cases]
         rubric = suite.rubric.model_dump(mode="json")
-        basis = digest(given, cases, rubric, manifest.judge_key or "", manifest.votes)
+        basis = digest(given, cases, rubric, manifest.judge.key or "", manifest.votes)
         saved = restore(iteration.folder / RERUNS_FILE, cls)
         return saved if saved and saved.basis == basis else cls(basis=basis)
 

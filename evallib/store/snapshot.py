@@ -53,7 +53,7 @@ def snapshot(iteration: Iteration, versions: dict[str, Skill]) -> None:
         given = {name: file for name, file in found.files.items() if name not in answers}
         _stage(iteration, version, Files.read(given))
         if one is skill:
-            iteration.manifest.withheld = [*answers, *found.left_out]
+            iteration.manifest.answer_files = [*answers, *found.left_out]
         else:
             others = [name for name in found.ignored if name not in suite.ignored]
             iteration.manifest.lint += ignored_by_git(others, "the old version's ")
@@ -84,14 +84,14 @@ def snapshot_inputs(iteration: Iteration, skill: Skill, earlier: Path | None = N
     """
     suite = iteration.suite
     private = {path.resolve() for path in suite.private}
-    withheld = private | {(skill.folder / "SKILL.md").resolve()}
+    hidden = private | {(skill.folder / "SKILL.md").resolve()}
     roots = input_roots(suite.sources.get("evals", skill.folder), skill)
     copies = {}  # the source of each
     for case in suite.cases:
-        files = inputs_of(case, roots, withheld, suite.included)
+        files = inputs_of(case, roots, hidden, suite.included)
         had = named_files(inputs_in(earlier, case)) if earlier else {}
         if had.keys() > files.keys():
-            with_ignored = inputs_of(case, roots, withheld, {root.resolve() for root in roots})
+            with_ignored = inputs_of(case, roots, hidden, {root.resolve() for root in roots})
             if had.keys() <= with_ignored.keys() and _are_among(files, had):
                 files = had
         for name, file in files.items():
@@ -121,12 +121,12 @@ def set_script_files(
         iteration.manifest.digests["beside"] = digest(own)
 
 
-def withhold_answers(iteration: Iteration, skill: Skill) -> None:
+def note_answer_files(iteration: Iteration, skill: Skill) -> None:
     """Lists new suite files in the skill's folder, so that they count as no change to the skill."""
     private = {path.resolve() for path in iteration.suite.private}
-    withheld = iteration.manifest.withheld
+    hidden = iteration.manifest.answer_files
     files = contents(skill.folder, private, iteration.suite.included).files
-    withheld += [name for name, file in files.items() if file in private and name not in withheld]
+    hidden += [name for name, file in files.items() if file in private and name not in hidden]
 
 
 def _keep_from_git(iteration: Iteration, files: Collection[Path]) -> None:
@@ -158,10 +158,10 @@ def included_in(iteration: Iteration, *versions: Path) -> set[Path]:
 
 def contents_of(iteration: Iteration, folder: Path) -> Contents:
     """Returns what the agent would be given of the version of the skill in `folder`."""
-    withheld, home = iteration.manifest.withheld, iteration.source("skill")
-    answers = {(folder / name).resolve() for name in withheld}
+    hidden, home = iteration.manifest.answer_files, iteration.source("skill")
+    answers = {(folder / name).resolve() for name in hidden}
     found = contents(folder, answers, included_in(iteration, folder), version_of=home)
-    found.files = {name: file for name, file in found.files.items() if name not in withheld}
+    found.files = {name: file for name, file in found.files.items() if name not in hidden}
     return found
 
 

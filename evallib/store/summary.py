@@ -306,9 +306,9 @@ def header_of(iteration: Iteration, *, complete: bool) -> Header:
     return Header(
         complete=complete,
         skill=manifest.skill,
-        backend=manifest.backend,
+        backend=manifest.agent.backend,
         model=manifest.model,
-        agent_key=manifest.agent_key,
+        agent_key=manifest.agent.key,
         real_host=manifest.traits.real_host,
         proxy=not manifest.traits.real_host,
         deterministic=manifest.deterministic,
@@ -365,8 +365,8 @@ class Summary(Header):
         ]
         return cls(
             **dict(header_of(iteration, complete=not saved.gaps)),
-            judge_model=min(judges - {""}, default=manifest.judge_model),
-            judge_key=manifest.judge_key,
+            judge_model=min(judges - {""}, default=manifest.judge.model),
+            judge_key=manifest.judge.key,
             note=" ".join(filter(None, [manifest.note, *manifest.reasons])),
             listed_as=manifest.listed_as,
             commit=manifest.commit,

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from evallib.store.iteration import Iteration
+from evallib.store.iteration import Iteration, ModelChoice
 from evallib.store.records import Event, Trace, Traits
 from evallib.suite.cases import Case
 from evallib.suite.text import map_texts
@@ -68,8 +68,9 @@ def fill_from_transcript(iteration: Iteration, traces: list[Trace], model: str |
     suite.queries, suite.behaviours = [], []
     suite.cases = [Case(id=n, name=f"use {n}", prompt=t.prompt) for n, t in enumerate(traces, 1)]
     manifest.arms, manifest.parts, manifest.lint = ["with_skill"], ["tasks"], []
-    manifest.transcribed, manifest.backend, manifest.model = True, "claude-code", model
-    manifest.traits = Traits(about="It comes from a transcript of real use.", served=False)
+    traits = Traits(about="It comes from a transcript of real use.", served=False)
+    manifest.agent = ModelChoice("claude-code", model, None, traits, manifest.agent.key)
+    manifest.transcribed = True
     iteration.save()
     for trial, trace in zip(iteration.trials(), traces, strict=True):
         trial.save_trace(iteration.cached_trace(trial), trace)

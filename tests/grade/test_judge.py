@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -125,9 +126,8 @@ def test_repeats_with_one_output_share_only_a_deterministic_judges_verdict(
     run = open_run(trials=3, concurrency=1)
     manifest = run.iteration.manifest
     manifest.arms = ["without_skill"]
-    manifest.judge_traits = manifest.judge_traits.model_copy(
-        update={"deterministic": deterministic}
-    )
+    traits = manifest.judge.traits.model_copy(update={"deterministic": deterministic})
+    manifest.judge = replace(manifest.judge, traits=traits)
     grade_trials(run)
     grade_trials(run, again=True)
     assert len(server.of("verdicts")) == askings

@@ -89,7 +89,7 @@ def test_what_was_never_recorded_is_none(oldest):
     iteration = open_iteration(SECOND)
     manifest, trial = iteration.manifest, iteration.trials()[0]
     summary = restore(SECOND / "summary.json", Summary)
-    assert {manifest.agent_key, manifest.judge_key, manifest.shell, trial.grading.judge} == {None}
+    assert {manifest.agent.key, manifest.judge.key, manifest.shell, trial.grading.judge} == {None}
     assert (summary.agent_key, summary.version.executable) == (None, None)
     assert not manifest.has_modes
     assert manifest.judge == manifest.agent
@@ -98,7 +98,7 @@ def test_what_was_never_recorded_is_none(oldest):
 def test_a_manifest_gets_its_backends_traits_and_todays_names(tmp_path):
     old = {"format": 1, "skill": "a", "backend": "local", "judge_backend": "anthropic"}
     manifest = restore(put(tmp_path / "it.json", old | {"candidates": ["Better."]}), Manifest)
-    assert (manifest.deterministic, manifest.judge_traits.provider) == (True, "anthropic")
+    assert (manifest.deterministic, manifest.judge.traits.provider) == (True, "anthropic")
     assert manifest.candidate == ["Better."]
 
 

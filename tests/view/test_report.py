@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -61,7 +62,7 @@ def test_a_table_of_ones_own_keeps_its_figures_and_its_index(capsys, shaped, lin
 def test_compliance_that_rests_on_the_local_judge_alone_is_not_shown_as_good(open_run, summarise):
     grade_trials(run := open_run())
     trusted = summarise(run)["answers"][2]
-    run.iteration.manifest.judge_traits = SMALL_JUDGE
+    run.iteration.manifest.judge = replace(run.iteration.manifest.judge, traits=SMALL_JUDGE)
     doubted = summarise(run)["answers"][2]
     assert (trusted["tone"], doubted["tone"]) == ("good", "fair")
     assert "local judge" in doubted["detail"]
