@@ -5,14 +5,16 @@ twice, for a desktop and for a phone, and the page shows the one that fits.
 """
 
 import io
+import math
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from IPython.display import display
 
@@ -40,6 +42,17 @@ STYLE: dict[Any, Any] = {
 GOOD, BAD, FAIR, BLUE = "#1a7552", "#b3362b", "#d19a2e", "#1f5fa8"
 SERIES = (BLUE, GREY, FAIR, GOOD, "#7a5aa6", "#3d9bb0", BAD, "#8a6a4f", "#5b6877")
 MARKERS, HATCHES = "os^D", ("", "xx", "//", "..")
+BAND = {"lw": 5, "alpha": 0.3, "solid_capstyle": "butt"}
+DASHED = {"color": INK, "lw": 0.8, "ls": "--"}
+CENTRED = {"ha": "center", "va": "center"}
+UPRIGHT = {"rotation": 90, "ha": "left", "va": "center", "rotation_mode": "anchor"}
+GROUPS = {"trigger": "should load", "skip": "should not", "borderline": "borderline"}
+OUTCOMES = {
+    "pass": (GOOD, "o"),
+    "miss": (BAD, "X"),
+    "false trigger": (BAD, "D"),
+    "borderline": (GREY, "s"),
+}
 ROW = 0.27  # inches
 MAX_ROWS, MAPPED = 45, 60
 
@@ -109,73 +122,72 @@ def _as_svg(
     return text.replace("'DejaVu Sans', sans-serif", "system-ui, 'Noto Sans CJK SC', sans-serif")
 
 
+@contextmanager
+def _rows_chart(
+    title: str, labels: Sequence[str], caption: str, spacing: float, margins: Sequence[float]
+) -> Iterator[Any]:
+    """Give axes with a row for each label, top down, that run from 0 to 100%.
+
+    `spacing` is a row's height as a multiple of ROW. `margins` are left, right and perhaps top.
+    """
+    with _chart(title, spacing * ROW * len(labels), *margins) as axes:
+        axes.set_yticks(range(len(labels)), [_cut(label) for label in labels])
+        axes.set(gid="rows", ylim=(len(labels) - 0.4, -0.6), xlim=(-0.02, 1.02), xlabel=caption)
+        axes.xaxis.set_major_formatter("{x:.0%}")
+        axes.spines["left"].set_visible(False)
+        axes.grid(axis="x")
+        yield axes
+
+
+@contextmanager
+def _scores_chart(title: str) -> Iterator[Any]:
+    """Give axes that rise from 0 to 100%, for scores over time."""
+    with _chart(title, 2.6, left=0.8) as axes:
+        axes.set(ylim=(0, 1.04))
+        axes.yaxis.set_major_formatter("{x:.0%}")
+        axes.grid(axis="y")
+        yield axes
+
+
 # The charts
-
-
-def _rate_rows(axes: Any, labels: Sequence[str], caption: str) -> None:
-    """Set up axes with a row for each label, top down, that run from 0 to 100%."""
-    axes.set_yticks(range(len(labels)), [_cut(label) for label in labels])
-    axes.set(gid="rows", ylim=(len(labels) - 0.4, -0.6), xlim=(-0.02, 1.02), xlabel=caption)
-    axes.xaxis.set_major_formatter("{x:.0%}")
-    axes.spines["left"].set_visible(False)
-    axes.grid(axis="x")
 
 
 def intervals(rates: Mapping[str, Estimate], *, target: float | None = None) -> None:
     """Draw each rate as a dot on its 95% interval, and the target as a line."""
     if not any(rate.n for rate in rates.values()):
         return
-    with _chart("Rates with their intervals", 1.3 * ROW * len(rates), left=2.6, right=3.2) as axes:
-        _rate_rows(axes, list(rates), "")
+    with _rows_chart("Rates with their intervals", list(rates), "", 1.3, (2.6, 3.2)) as axes:
         for row, rate in enumerate(rates.values()):
             if rate.value is not None:
                 colour = BLUE
                 if target is not None:
                     colour = BAD if rate.falls_short_of(target) else GOOD
-                axes.plot(
-                    [rate.low, rate.high],
-                    [row, row],
-                    color=colour,
-                    lw=5,
-                    alpha=0.3,
-                    solid_capstyle="butt",
-                )
+                axes.plot([rate.low, rate.high], [row, row], color=colour, **BAND)
                 axes.plot(rate.value, row, "X" if colour == BAD else "o", color=colour, ms=8)
             axes.text(1.04, row, str(rate), va="center")
         if target is not None:
-            axes.axvline(target, color=INK, lw=0.8, ls="--", label=f"target {target:.0%}")
+            axes.axvline(target, label=f"target {target:.0%}", **DASHED)
 
 
 def query_rates(rates: pd.DataFrame, threshold: float = TRIGGERED_AT) -> None:
     """Draw each query's rate as a dot, and the threshold as a line. A long set keeps failures."""
-    chosen = rates.dropna(subset="rate").sort_values(
-        "outcome", key=lambda o: o == "pass", kind="stable"
-    )
-    order = {"trigger": 0, "skip": 1, "borderline": 2}
-    chosen = chosen.head(MAX_ROWS).assign(group=lambda t: t["expect"].map(order))
+    measured = rates.dropna(subset="rate")
+    chosen = measured.sort_values("outcome", key=lambda outcome: outcome == "pass", kind="stable")
+    chosen = chosen.head(MAX_ROWS).assign(group=lambda t: t["expect"].map(list(GROUPS).index))
     chosen = chosen.sort_values(["group", "rate"], ascending=[True, False]).reset_index()
     if chosen.empty:
         return
     some = f" ({len(chosen)} of {len(rates)} queries)" if len(chosen) < len(rates) else ""
-    with _chart("Trigger rate by query", ROW * len(chosen), left=4.2, right=1.1) as axes:
-        _rate_rows(axes, chosen["query"].tolist(), f"how often the skill loads{some}")
-        axes.axvline(threshold, color=INK, lw=0.8, ls="--")
-        looks = {
-            "pass": (GOOD, "o"),
-            "miss": (BAD, "X"),
-            "false trigger": (BAD, "D"),
-            "borderline": (GREY, "s"),
-        }
-        for outcome, (colour, marker) in looks.items():
-            if len(rows := chosen[chosen["outcome"] == outcome]):
-                axes.hlines(rows.index, 0, rows["rate"], color=colour, alpha=0.35, lw=2)
-                axes.scatter(
-                    rows["rate"], rows.index, color=colour, marker=marker, label=outcome, zorder=3
-                )
-        names = {"trigger": "should load", "skip": "should not", "borderline": "borderline"}
+    labels, caption = chosen["query"].tolist(), f"how often the skill loads{some}"
+    with _rows_chart("Trigger rate by query", labels, caption, 1, (4.2, 1.1)) as axes:
+        axes.axvline(threshold, **DASHED)
+        for outcome, (colour, marker) in OUTCOMES.items():
+            if len(dots := chosen.loc[chosen["outcome"] == outcome, "rate"]):
+                axes.hlines(dots.index, 0, dots, color=colour, alpha=0.35, lw=2)
+                axes.scatter(dots, dots.index, color=colour, marker=marker, label=outcome, zorder=3)
         for expect, rows in chosen.groupby("expect"):
             axes.axhline(rows.index[0] - 0.5, color=GREY, lw=0.6)
-            axes.text(1.04, rows.index[0], names[str(expect)], va="center", color="#5b6877")
+            axes.text(1.04, rows.index[0], GROUPS[str(expect)], va="center", color="#5b6877")
 
 
 def cases(table: pd.DataFrame, arms: Sequence[str]) -> None:
@@ -184,21 +196,12 @@ def cases(table: pd.DataFrame, arms: Sequence[str]) -> None:
     if (rates := rates.reindex(columns=arms).head(MAX_ROWS)).empty:
         return
     titles, rows = dict(zip(table["case"], table["name"], strict=True)), range(len(rates))
-    with _chart("Pass rate by case", 1.2 * ROW * len(rates), left=2.6, right=2.2) as axes:
-        _rate_rows(axes, [_cut(titles[case], 32) for case in rates.index], "checks passed")
+    labels = [_cut(titles[case], 32) for case in rates.index]
+    with _rows_chart("Pass rate by case", labels, "checks passed", 1.2, (2.6, 2.2)) as axes:
         axes.hlines(rows, rates.min(axis=1), rates.max(axis=1), color=GREY, alpha=0.5, lw=2)
         for at, (arm, colour) in enumerate(zip(arms, SERIES, strict=False)):
-            face = "white" if at else colour
-            axes.scatter(
-                rates[arm],
-                rows,
-                s=45 + 65 * at,
-                fc=face,
-                ec=colour,
-                lw=2,
-                label=_cut(arm_name(arm)),
-                zorder=9 - at,
-            )
+            ring = {"s": 45 + 65 * at, "fc": "white" if at else colour, "ec": colour, "lw": 2}
+            axes.scatter(rates[arm], rows, label=_cut(arm_name(arm)), zorder=9 - at, **ring)
 
 
 def steps(counts: pd.DataFrame) -> None:
@@ -206,21 +209,12 @@ def steps(counts: pd.DataFrame) -> None:
     if counts.empty:
         return
     counts = counts.head(MAX_ROWS).set_index("step")
-    shares = counts.div(counts.sum(axis=1), axis=0)
-    with _chart("Steps across trials", 1.2 * ROW * len(counts), left=4.2, right=1.1) as axes:
-        _rate_rows(axes, counts.index.tolist(), "share of trials")
+    shares, labels = counts.div(counts.sum(axis=1), axis=0), counts.index.tolist()
+    starts = shares.cumsum(axis=1) - shares
+    with _rows_chart("Steps across trials", labels, "share of trials", 1.2, (4.2, 1.1)) as axes:
         for state, colour, hatch in zip(shares, (GOOD, BAD, FAIR, BLUE), HATCHES, strict=True):
-            left = shares.cumsum(axis=1)[state] - shares[state]
-            axes.barh(
-                range(len(shares)),
-                shares[state],
-                0.6,
-                left,
-                color=colour,
-                label=state,
-                hatch=hatch,
-                ec="white",
-            )
+            fill = {"color": colour, "hatch": hatch, "ec": "white"}
+            axes.barh(range(len(shares)), shares[state], 0.6, starts[state], label=state, **fill)
 
 
 def makeup(queries: pd.DataFrame, *facets: str) -> None:
@@ -232,8 +226,8 @@ def makeup(queries: pd.DataFrame, *facets: str) -> None:
     }
     if not counts:
         return
-    with _chart("What the query set is made of", 0.8 * ROW * len(counts), 2.6, 3.2, 0.1) as axes:
-        _rate_rows(axes, list(counts), f"share of the {len(queries):,} queries")
+    title, caption = "What the query set is made of", f"share of the {len(queries):,} queries"
+    with _rows_chart(title, list(counts), caption, 0.8, (2.6, 3.2, 0.1)) as axes:
         for row, (name, count) in enumerate(counts.items()):
             colour = SERIES[facets.index(name.partition(":")[0]) % 2]
             axes.barh(row, count / len(queries), 0.7, color=colour, alpha=0.6)
@@ -245,54 +239,35 @@ def rounds(candidates: pd.DataFrame) -> None:
     scored = candidates.dropna(subset="train")
     if scored.empty:
         return
-    best = (
-        scored.dropna(subset="validation")
-        .sort_values(["validation", "train"])
-        .groupby("round")
-        .last()
-    )
-    with _chart("Scores by round", 2.6, left=0.8) as axes:
-        for side, colour, shift in (("train", GREY, -0.02), ("validation", BLUE, 0.02)):
+    ranked = scored.dropna(subset="validation").sort_values(["validation", "train"])
+    best = ranked.groupby("round").last()
+    sides = {"train": (GREY, "s--", -0.02), "validation": (BLUE, "o-", 0.02)}
+    with _scores_chart("Scores by round") as axes:
+        for side, (colour, line, shift) in sides.items():
             axes.scatter(scored["round"] + shift, scored[side], color=colour, alpha=0.45, s=22)
-            axes.plot(
-                best.index + shift,
-                best[side],
-                "s--" if shift < 0 else "o-",
-                color=colour,
-                label=side,
-            )
+            axes.plot(best.index + shift, best[side], line, color=colour, label=side)
         numbers = range(int(scored["round"].max()) + 1)
         axes.set_xticks(numbers, [f"round {n}" if n else "original" for n in numbers])
-        axes.set(ylim=(0, 1.04), xlim=(-0.3, numbers[-1] + 0.3), ylabel="trigger score")
-        axes.yaxis.set_major_formatter("{x:.0%}")
-        axes.grid(axis="y")
+        axes.set(xlim=(-0.3, numbers[-1] + 0.3), ylabel="trigger score")
+
+
+def _values_and_ends(estimates: Iterable[Estimate]) -> Any:
+    """Give the values, the lower ends and the upper ends, as three arrays."""
+    return np.array([(one.value, one.low, one.high) for one in estimates], float).T
 
 
 def trend(rounds: Sequence[Summary], scores: Mapping[str, Sequence[Estimate]]) -> None:
     """Draw each dimension's score from round to round, on its 95% interval."""
-    with _chart("Scores by iteration", 2.6, left=0.8) as axes:
+    with _scores_chart("Scores by iteration") as axes:
         for at, (name, rates) in enumerate(scores.items()):
-            known = [(n + 0.07 * (at - 1.5), rate) for n, rate in enumerate(rates) if rate.n]
-            places, colour = [n for n, _ in known], (BLUE, FAIR, GOOD, INK)[at]
-            if known:
-                axes.vlines(
-                    places,
-                    *zip(*((r.low, r.high) for _, r in known), strict=True),
-                    color=colour,
-                    alpha=0.25,
-                    lw=3,
-                )
-                axes.plot(
-                    places, [r.value for _, r in known], f"{MARKERS[at]}-", color=colour, label=name
-                )
-        every = -(-len(rounds) // 25)
-        axes.set_xticks(
-            range(0, len(rounds), every),
-            [r.name.removeprefix("iteration-") for r in rounds[::every]],
-        )
-        axes.set(ylim=(0, 1.04), xlim=(-0.4, len(rounds) - 0.6), xlabel="iteration")
-        axes.yaxis.set_major_formatter("{x:.0%}")
-        axes.grid(axis="y")
+            if known := {n + 0.07 * (at - 1.5): rate for n, rate in enumerate(rates) if rate.n}:
+                values, lows, highs = _values_and_ends(known.values())
+                colour = (BLUE, FAIR, GOOD, INK)[at]
+                axes.vlines(list(known), lows, highs, color=colour, alpha=0.25, lw=3)
+                axes.plot(list(known), values, f"{MARKERS[at]}-", color=colour, label=name)
+        ticks = range(0, len(rounds), math.ceil(len(rounds) / 25))
+        axes.set_xticks(ticks, [rounds[n].name.removeprefix("iteration-") for n in ticks])
+        axes.set(xlim=(-0.4, len(rounds) - 0.6), xlabel="iteration")
 
 
 def confusion(shares: pd.DataFrame) -> None:
@@ -312,14 +287,9 @@ def confusion(shares: pd.DataFrame) -> None:
     takers += [name for name in shares if name not in shares.index and shares[name].any()]
     margin = min(2.4, 0.4 + 0.08 * max(map(len, [*takers, *shares.index])))  # for the names
     cell = min(0.42, 7.4 / len(takers))
-    size, tall = min(9.5, max(7, 62 * cell + 0.6)), max(cell, 0.135)
-    with _chart(
-        "Who takes whose requests",
-        tall * len(shares),
-        left=margin,
-        right=WIDTH - margin - cell * len(takers),
-        top=margin,
-    ) as axes:
+    size = min(9.5, max(7, 62 * cell + 0.6))
+    height, right = max(cell, 0.135) * len(shares), WIDTH - margin - cell * len(takers)
+    with _chart("Who takes whose requests", height, left=margin, right=right, top=margin) as axes:
         for row, owner in enumerate(shares.index):
             for column, taker in enumerate(takers):
                 if share := shares.at[owner, taker]:
@@ -327,33 +297,12 @@ def confusion(shares: pd.DataFrame) -> None:
                     axes.bar(column, 1, 1, row - 0.5, color=colour, alpha=0.2 + 0.8 * share, lw=0)
                     if cell > 0.3:
                         ink = "white" if share > 0.55 else INK
-                        axes.text(
-                            column,
-                            row,
-                            f"{100 * share:.0f}",
-                            ha="center",
-                            va="center",
-                            color=ink,
-                            size=8.5,
-                        )
-        axes.set_xticks(
-            range(len(takers)),
-            [_cut(t, 36) for t in takers],
-            rotation=90,
-            size=size,
-            ha="left",
-            va="center",
-            rotation_mode="anchor",
-        )
-        axes.set_yticks(
-            range(len(shares)), [_cut(owner, 36) for owner in shares.index], size=max(size, 7.5)
-        )
-        axes.set(
-            gid="map",
-            xlim=(-0.5, len(takers) - 0.5),
-            ylim=(len(shares) - 0.5, -0.5),
-            xlabel="percent of each row's requests, by the skill that loaded",
-        )
+                        axes.text(column, row, f"{100 * share:.0f}", color=ink, size=8.5, **CENTRED)
+        above, beside = ([_cut(name, 36) for name in names] for names in (takers, shares.index))
+        axes.set_xticks(range(len(above)), above, size=size, **UPRIGHT)
+        axes.set_yticks(range(len(beside)), beside, size=max(size, 7.5))
+        axes.set(gid="map", xlim=(-0.5, len(takers) - 0.5), ylim=(len(shares) - 0.5, -0.5))
+        axes.set_xlabel("percent of each row's requests, by the skill that loaded")
         axes.tick_params(axis="x", top=False, bottom=False, labeltop=True, labelbottom=False)
         axes.spines[:].set_visible(True)
         axes.grid()
@@ -363,12 +312,9 @@ def narrowing(deltas: Mapping[int, Estimate]) -> None:
     """Draw how the gain's range narrowed as trials of each case were added."""
     if len(shown := {n: delta for n, delta in deltas.items() if delta.n}) < 2:
         return
-    values, lows, highs = (
-        [100 * getattr(delta, name) for delta in shown.values()]
-        for name in ("value", "low", "high")
-    )
+    values, lows, highs = 100 * _values_and_ends(shown.values())
     with _chart("The range of the gain, as trials were added", 2, left=0.9) as axes:
         axes.fill_between(list(shown), lows, highs, color=BLUE, alpha=0.2, lw=0, label="its range")
         axes.plot(list(shown), values, "o-", color=BLUE, label="the gain")
-        axes.axhline(0, color=INK, lw=0.8, ls="--", label="no difference")
+        axes.axhline(0, label="no difference", **DASHED)
         axes.set(xticks=list(shown), xlabel="trials of each case in each arm", ylabel="points")
