@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Protocol
@@ -49,17 +48,18 @@ OPEN_CASES = 12  # up to so many, each case's first trials are unfolded
 
 @dataclass
 class Viewer:
-    """Renders a trial's files within a budget of bytes, for the report and the review screen."""
+    """Renders a trial's output within a budget of bytes, for the report and the review screen."""
 
+    output: TrialOutput
     inputs: Path  # the case's, as the agent was given them
     room: int = ROOM
     home: str = ""  # the trial's folder, which a blind review must not name
     anchor: str = ""
 
-    def outputs(self, output: TrialOutput) -> Markup:
+    def render(self) -> Markup:
         """Render the output files, and then the reply."""
-        share = self.room // (len(output.shown) + 1)
-        blocks = [self._output(output, name, share) for name in output.shown]
+        output, share = self.output, self.room // (len(self.output.shown) + 1)
+        blocks = [self._file(name, share) for name in output.shown]
         notes = [f"It removed {name}." for name in output.state.removed[:MAX_INPUTS]]
         if more := len(output.files) - len(output.shown):
             notes.append(f"There are {more:,} more files in {self.home or 'its folder'}.")
@@ -67,34 +67,43 @@ class Viewer:
         if output.events is not None or not blocks:
             reply = output.reply if self.home else without_skill_paths(output.reply)
             content = _markdown(reply or "(none)", share)
-            blocks.append(macro("file")("Reply", content, self.anchor_of("reply")))
+            blocks.append(macro("file")("Reply", content, self._anchor_of("reply")))
         return Markup().join(blocks)
 
-    def given(self) -> Markup:
-        """Render the input files."""
-        files = named_files(self.inputs, limited=False) if self.inputs.is_dir() else {}
-        share = self.room // max(1, min(len(files), MAX_INPUTS))
-        blocks = [
-            _file_block(
-                name, file, _render_file(file, share), share, self.home and f"{self.home}/{name}"
-            )
-            for name, file in islice(files.items(), MAX_INPUTS)
-        ]
-        if len(files) > MAX_INPUTS:
-            blocks.append(Markup("<p>And {} more.</p>").format(len(files) - MAX_INPUTS))
-        return Markup().join(blocks)
+    def source_of(self, evidence: str) -> str:
+        """Find the id of the step, file or reply that a verdict's evidence begins by naming."""
+        events, shown = self.output.events, self.output.shown
+        if step := re.match(r"(?i)(?:\w+ )?events? (\d+)", evidence):
+            return f"{self.anchor}-step-{step[1]}" if 0 < int(step[1]) <= len(events or ()) else ""
+        named = evidence.removeprefix("file ").removeprefix("outputs/")
+        if name := max(filter(named.startswith, shown), default="", key=len):
+            return self._anchor_of(name)
+        is_reply = events is not None and re.match(r"(The )?reply\b", evidence)
+        return self._anchor_of("reply") if is_reply else ""
 
-    def anchor_of(self, name: str) -> str:
-        """Give the id by which a verdict links to a file or the reply."""
+    def _anchor_of(self, name: str) -> str:
         return self.anchor and row_anchor(self.anchor, name)
 
-    def _output(self, output: TrialOutput, name: str, share: int) -> Markup:
-        file, place = output.files[name], output.place(name)
+    def _file(self, name: str, share: int) -> Markup:
+        file, place = self.output.files[name], self.output.place(name)
         content, original = _render_file(file, share, blind=not self.home), self.inputs / place
         if share > BRIEF and original.is_file() and (lines := _diff_lines(original, file, share)):
             content = macro("edited")(lines, content)
         path = self.home and f"{self.home}/outputs/{name}"
-        return _file_block(place, file, content, share, path, self.anchor_of(name))
+        return _file_block(place, file, content, share, path, self._anchor_of(name))
+
+
+def render_inputs(folder: Path, room: int = ROOM, home: str = "") -> Markup:
+    """Render a case's input files. `home` is how the page names their folder, if it may."""
+    files = named_files(folder, limited=False) if folder.is_dir() else {}
+    share = room // max(1, min(len(files), MAX_INPUTS))
+    blocks = [
+        _file_block(name, file, _render_file(file, share), share, home and f"{home}/{name}")
+        for name, file in islice(files.items(), MAX_INPUTS)
+    ]
+    if len(files) > MAX_INPUTS:
+        blocks.append(Markup("<p>And {} more.</p>").format(len(files) - MAX_INPUTS))
+    return Markup().join(blocks)
 
 
 def without_skill_paths(text: str) -> str:
@@ -171,15 +180,13 @@ def _render_text(text: FileText, suffix: str, room: int) -> Markup:
     plain = text.plain
     with suppress(csv.Error, ValueError, RecursionError):
         if suffix in (".csv", ".tsv"):
-            return macro("document")(_runs_of_lines(_table_rows(plain[:MAX_TEXT]), room))
+            table = plain[:MAX_TEXT]
+            rows = csv.reader(io.StringIO(table), delimiter=separator_of(table))
+            lines = [DocumentLine("".join(row), cells=tuple(row)) for row in rows if row]
+            return macro("document")(_runs_of_lines(lines, room))
         if suffix == ".json" and "\n" not in plain.strip():
             plain = json.dumps(json.loads(plain), ensure_ascii=False, indent=2)
     return Markup("<pre>{}</pre>").format(_cut(plain, room))
-
-
-def _table_rows(text: str) -> list[DocumentLine]:
-    rows = csv.reader(io.StringIO(text), delimiter=separator_of(text))
-    return [DocumentLine("".join(row), cells=tuple(row)) for row in rows if row]
 
 
 def _runs_of_lines(lines: Sequence[DocumentLine], room: int) -> Iterator[list[DocumentLine]]:
@@ -256,27 +263,13 @@ def side_by_side(some: Sequence[Trial], folder: Path, *, unfolded: bool = False)
         left -= len(attempts[trial.folder])
         if trial.case.id not in inputs:
             given = inputs_in(folder, trial.case)
-            inputs[trial.case.id] = Viewer(given, room // 2, relative(given, folder)).given()
+            inputs[trial.case.id] = render_inputs(given, room // 2, relative(given, folder))
             left -= len(inputs[trial.case.id])
     show("trials", "", cases=cases, attempts=attempts, inputs=inputs)
 
 
 def _render_trial(trial: Trial, folder: Path, room: int, *, is_open: bool) -> Markup:
     output, anchor = TrialOutput.of(trial), trial_anchor(trial.case.id, trial.arm, trial.number)
-    viewer = Viewer(inputs_in(folder, trial.case), room, relative(trial.folder, folder), anchor)
+    inputs, home = inputs_in(folder, trial.case), relative(trial.folder, folder)
     limit = min(MAX_STEP, max(160, room // (8 * len(output.events or [None]))))
-    source = partial(_anchor_of_evidence, output, viewer)
-    outputs = Markup() if trial.bare or trial.problem else viewer.outputs(output)
-    return macro("attempt")(trial, output, outputs, anchor, source, limit, is_open)
-
-
-def _anchor_of_evidence(output: TrialOutput, viewer: Viewer, evidence: str) -> str:
-    """Find the id of the step, file or reply that a verdict's evidence begins by naming."""
-    if step := re.match(r"(?i)(?:\w+ )?events? (\d+)", evidence):
-        is_there = 0 < int(step[1]) <= len(output.events or ())
-        return f"{viewer.anchor}-step-{step[1]}" if is_there else ""
-    named = evidence.removeprefix("file ").removeprefix("outputs/")
-    if name := max((name for name in output.shown if named.startswith(name)), default="", key=len):
-        return viewer.anchor_of(name)
-    is_reply = output.events is not None and re.match(r"(The )?reply\b", evidence)
-    return viewer.anchor_of("reply") if is_reply else ""
+    return macro("attempt")(trial, Viewer(output, inputs, room, home, anchor), limit, is_open)

@@ -144,10 +144,10 @@ def table(
     header = list(cells) if is_interactive_notebook() else [_heading(name) for name in cells]
     rows = list(zip(*cells.values(), strict=True))
     used = dict.fromkeys([*cells, *(cell for row in rows for cell in row if cell in TONE_OF)])
-    terms = " ".join(sentences().get(f"term.{word}", "") for word in used).split()
+    terms = " ".join(filter(None, (sentences().get(f"term.{word}") for word in used)))
     return show(
         "table",
-        "\n\n".join(filter(None, [markdown_table(header, rows), " ".join(terms)])),
+        "\n\n".join(filter(None, [markdown_table(header, rows), terms])),
         header=header,
         rows=rows[:MAX_ROWS],
         numeric=[frame[name].dtype.kind in "if" for name in cells],
@@ -155,7 +155,7 @@ def table(
         fold=OPEN_ROWS if len(rows) > 2 * OPEN_ROWS else len(rows),
         cut=len(rows) > MAX_ROWS,
         ids=_row_anchors(frame, anchor),
-        terms=" ".join(terms),
+        terms=terms,
         anchor=anchor,
     )
 

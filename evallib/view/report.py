@@ -21,7 +21,7 @@ from evallib.store.summary import Summary
 from evallib.suite.text import plural
 from evallib.view.charts import NARROW
 from evallib.view.parts import DECISION_TONES
-from evallib.view.templates import EDITED, part, style, template
+from evallib.view.templates import EDITED, ENVIRONMENT, part, style
 from evallib.view.wording import worded
 
 HIDDEN = {"explore", "parameters", "injected-parameters", "papermill-error-cell-tag"}
@@ -83,9 +83,8 @@ def write_report(notebooks: Sequence[Path], iteration: Iteration, *, edited: boo
     sections = []
     for notebook, pieces in zip(notebooks, contents, strict=True):
         heading = re.match("## (.+)", pieces[0].get("text/markdown", "")) if pieces else None
-        sections.append(
-            Section(notebook.stem, heading[1] if heading else "", [*map(_html, pieces)])
-        )
+        title = heading[1] if heading else ""
+        sections.append(Section(notebook.stem, title, [*map(_html, pieces)]))
     model = manifest.model and f"{manifest.model}, {_where_it_ran(manifest.traits.real_host)}"
     subtitle = " · ".join(filter(None, [iteration.folder.name, manifest.created[:10], model]))
     write(iteration.out / "report.html", _page(manifest.skill, subtitle, sections))
@@ -101,8 +100,7 @@ def _where_it_ran(real_host: bool) -> str:
 
 
 def _page(title: str, subtitle: str, sections: list[Section]) -> str:
-    """Render a whole HTML page with its style inside."""
-    page = template("page.html")
+    page = ENVIRONMENT.get_template("page.html")
     return page.render(title=title, subtitle=subtitle, sections=sections, style=style())
 
 

@@ -23,17 +23,13 @@ from evallib.store.trials import Trial, criteria_of
 from evallib.store.workspace import open_iteration, previous
 from evallib.suite.rubric import EXECUTION, Rubric
 from evallib.suite.text import fold
-from evallib.view.outputs import Viewer, without_skill_paths
+from evallib.view.outputs import Viewer, render_inputs, without_skill_paths
 from evallib.view.widgets import button, guarded, html, interactive
 from evallib.view.wording import arm_name
 
 USUAL_SCALE = {1: "Not at all.", 3: "Partly.", 5: "Fully."}
-UNSURE, REPEATS, ARMS, RANDOM = (
-    "the judge is unsure",
-    "repeats disagree",
-    "the arms disagree",
-    "drawn at random",
-)
+UNSURE, REPEATS, ARMS = "the judge is unsure", "repeats disagree", "the arms disagree"
+RANDOM = "drawn at random"
 JUDGE_SAID = {True: "The judge: pass", False: "The judge: fail", None: "The judge is unsure"}
 TITLES = {
     "scores": "Your score",
@@ -71,9 +67,8 @@ def questions(trial: Trial, rubric: Rubric, *, paired: bool) -> list[ReviewQuest
     """List what to ask about an output. Every arm gets the same, so that none is given away."""
     criteria, scale, asked = criteria_of(trial.case, rubric), {str(n): n for n in range(1, 6)}, []
     for check, criterion in criteria.items():
-        hint = " ".join(
-            f"{n}: {anchor}" for n, anchor in (criterion.anchors or USUAL_SCALE).items()
-        )
+        anchors = criterion.anchors or USUAL_SCALE
+        hint = " ".join(f"{score}: {meaning}" for score, meaning in anchors.items())
         asked.append(ReviewQuestion("scores", check, scale, hint))
     for verdict in trial.verdicts:
         if verdict.by != "script" and verdict.check not in criteria:
@@ -82,9 +77,8 @@ def questions(trial: Trial, rubric: Rubric, *, paired: bool) -> list[ReviewQuest
     for name, hint in EXECUTION.items():
         asked.append(ReviewQuestion("execution", name, {"yes": True, "no": False}, hint))
     if paired:
-        asked.append(
-            ReviewQuestion("preference", PREFERENCE, {s: s for s in ("this", "tie", "other")})
-        )
+        sides = {side: side for side in ("this", "tie", "other")}
+        asked.append(ReviewQuestion("preference", PREFERENCE, sides))
     return asked
 
 
@@ -97,7 +91,7 @@ def review_order(trials: Sequence[Trial]) -> list[tuple[Trial, str]]:
     outcomes: dict[Any, dict[str, set[Any]]] = defaultdict(lambda: defaultdict(set))
     for trial in reviewable:
         if trial.grading:
-            judged = tuple(verdict.before_review for verdict in trial.grading.expectations)
+            judged = tuple(verdict.before_review for verdict in trial.verdicts)
             outcomes[trial.case.id][trial.arm].add(judged)
     drawn = sample(trials)
     taken = {trial.folder for trial in drawn}
@@ -110,10 +104,9 @@ def review_order(trials: Sequence[Trial]) -> list[tuple[Trial, str]]:
 
 def _why_review(trial: Trial, outcomes_by_arm: dict[str, set[Any]]) -> str:
     """Say why an output most needs a person's eye, or give "" if nothing stands out."""
+    scores = trial.grading.scores if trial.grading else {}
     for verdict in trial.verdicts:
-        is_judged = (
-            verdict.by != "script" and trial.grading and verdict.check not in trial.grading.scores
-        )
+        is_judged = verdict.by != "script" and verdict.check not in scores
         was_split = verdict.votes and all(verdict.votes)
         if is_judged and (verdict.before_review is None or was_split):
             return UNSURE
@@ -144,20 +137,13 @@ class ReviewScreen:
             button("Next", partial(self.move, 1), self.status),
             button("Next unscored", self.next_unscored, self.status, button_style="primary"),
         ]
-        self.widget = w.VBox(
-            [
-                w.HBox([*moves, self.bar, self.heading], layout={"flex_flow": "row wrap"}),
-                self.body,
-                self.status,
-            ]
-        )
-        self.widget.add_class("ev-review")
+        top = w.HBox([*moves, self.bar, self.heading], layout={"flex_flow": "row wrap"})
+        self.widget = w.VBox([top, self.body, self.status]).add_class("ev-review")
         self.at = -1
         self.status.value = self.next_unscored()
 
     @property
     def trial(self) -> Trial:
-        """The trial on the screen."""
         return self.queue[self.at][0]
 
     def mine(self, trial: Trial) -> list[Review]:
@@ -174,7 +160,7 @@ class ReviewScreen:
 
     def shown(self, trial: Trial) -> Markup:
         """Render a trial's outputs, with nothing in them that names its arm."""
-        return Viewer(self.iteration.inputs(trial.case)).outputs(TrialOutput.of(trial))
+        return Viewer(TrialOutput.of(trial), self.iteration.inputs(trial.case)).render()
 
     def move(self, step: int) -> str:
         """Go so many outputs forward. Like every button's action, give the status to show."""
@@ -184,7 +170,6 @@ class ReviewScreen:
         return ""
 
     def next_unscored(self) -> str:
-        """Go to the next output that this reviewer has not scored."""
         for step in range(1, len(self.queue) + 1):
             if not self.scored(self.queue[(self.at + step) % len(self.queue)][0]):
                 return self.move(step)
@@ -205,26 +190,22 @@ class ReviewScreen:
         if self.is_revealed(self.trial):
             arm = arm_name(self.trial.arm)
         facts = [f"{self.bar.value} of {len(self.queue)} scored", f"output {self.at + 1}"]
-        self.heading.value = " · ".join(
-            filter(None, [*facts, f"arm: {arm}", self.queue[self.at][1]])
-        )
+        facts += [f"arm: {arm}", self.queue[self.at][1]]
+        self.heading.value = " · ".join(filter(None, facts))
 
     def _evidence(self) -> Any:
         """Build the task, and the tabs with the output, trace, verdicts and inputs."""
         import ipywidgets as w
 
-        trial, output = self.trial, TrialOutput.of(self.trial)
+        trial = self.trial
         ours = ("This output", self.shown(trial), "")
-        before, said = self.earlier.get(
-            (fold(trial.case.prompt) or trial.case.id, trial.arm), (None, "")
-        )
+        before, said = self.earlier.get(_task_and_arm(trial), (None, ""))
         beside = [("Previous iteration", self.shown(before), said)] if before else []
         tabs = {"Output": html("columns", columns=[ours, *beside])}
         if other := other_arm(trial, self.trials):
             both = [ours, ("The other output", self.shown(other), "")]
             tabs["Side by side"] = html("columns", columns=both)
-        events = output.events or []
-        verdicts = trial.grading.expectations if trial.grading else []
+        events, verdicts = trial.trace.events if trial.trace else [], trial.verdicts
         if not self.is_revealed(trial):
             events = [e for e in events if not reveals_arm(e) and SKILLS_HOME not in e.text]
             verdicts = [
@@ -233,7 +214,7 @@ class ReviewScreen:
             ]
         tabs["Trace"] = html("trace", events=events, limit=5_000)
         tabs["Verdicts"] = html("verdicts", title="Checks, as they were judged", some=verdicts)
-        if given := Viewer(self.iteration.inputs(trial.case)).given():
+        if given := render_inputs(self.iteration.inputs(trial.case)):
             tabs["Input files"] = html("columns", columns=[("", given, "")])
         panes = w.Tab(list(tabs.values()), titles=list(tabs))
         return w.VBox([html("task", case=trial.case, inputs=""), panes]).add_class("ev-evidence")
@@ -270,12 +251,8 @@ class ReviewScreen:
         return self._save_on_change(control, question.field, question.key)
 
     def _save_on_change(self, control: Any, field: str, key: str) -> Any:
-        trial = self.trial
-
-        def changed(change: Any) -> None:
-            guarded(partial(self.answer, trial, field, key, change.new), self.status)
-
-        control.observe(changed, "value")
+        save = partial(self.answer, self.trial, field, key)
+        control.observe(lambda change: guarded(partial(save, change.new), self.status), "value")
         return control
 
     def _answer_all(self, controls: list[tuple[ReviewQuestion, Any]]) -> str:
@@ -299,11 +276,11 @@ def _previous_outputs(iteration: Iteration) -> dict[tuple[Any, str], tuple[Trial
             text = text.replace(f"({arm}) ", "")
         return text
 
-    return {
-        (fold(t.case.prompt) or t.case.id, t.arm): (t, about(t))
-        for t in reversed(trials)
-        if t.reviewable
-    }
+    return {_task_and_arm(one): (one, about(one)) for one in reversed(trials) if one.reviewable}
+
+
+def _task_and_arm(trial: Trial) -> tuple[Any, str]:
+    return fold(trial.case.prompt) or trial.case.id, trial.arm
 
 
 def review_screen(run: Run) -> None:

@@ -17,31 +17,15 @@ EDITED = (
     "**These figures come from edited notebooks,** so they may differ from those of evallib's "
     "own method."
 )
-
-
-@cache
-def _environment() -> jinja2.Environment:
-    loader = jinja2.FileSystemLoader(FOLDER)
-    options: dict[str, Any] = {"autoescape": True, "trim_blocks": True, "lstrip_blocks": True}
-    environment = jinja2.Environment(loader=loader, **options)
-    environment.filters |= {
-        "side_by_side": _steps_beside_calls,
-        "coded": _with_code_spans,
-        "both_ends": _cut_middle,
-    }
-    environment.filters |= {"arm": arm_name, "check": check_name}
-    return environment
-
-
-def template(name: str) -> jinja2.Template:
-    """Load a template by its file's name."""
-    return _environment().get_template(name)
+ENVIRONMENT = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(FOLDER), autoescape=True, trim_blocks=True, lstrip_blocks=True
+)
 
 
 @cache
 def macro(name: str) -> Callable[..., Markup]:
     """Find a macro of parts.html or trials.html by its name."""
-    modules = (template(file).module for file in ("parts.html", "trials.html"))
+    modules = (ENVIRONMENT.get_template(file).module for file in ("parts.html", "trials.html"))
     found: Callable[..., Markup] = next(getattr(m, name) for m in modules if hasattr(m, name))
     return found
 
@@ -80,3 +64,7 @@ def _steps_beside_calls(marks: Sequence[Mark], events: Sequence[Event]) -> list[
 def style() -> str:
     """Read the style sheet of the pages and widgets."""
     return (FOLDER / "style.css").read_text(encoding="utf-8")
+
+
+ENVIRONMENT.filters.update(arm=arm_name, check=check_name, coded=_with_code_spans)
+ENVIRONMENT.filters.update(side_by_side=_steps_beside_calls, both_ends=_cut_middle)

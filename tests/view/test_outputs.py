@@ -145,6 +145,5 @@ def test_large_pictures_are_shrunk_and_push_no_trial_off_the_page(open_run, tmp_
 def test_a_blind_view_names_no_arm(loop_trial):
     told = "See /work/.claude/skills/notes/SKILL.md for more."
     loop_trial(uses("Write", file_path="outputs/a.md", content=told), says(told))
-    product = TrialOutput.of(loop_trial.made)
-    shown = Viewer(Path("none")).outputs(product)
+    shown = Viewer(TrialOutput.of(loop_trial.made), Path("none")).render()
     assert (".claude" in shown, "_skill" in shown, shown.count("for more")) == (False, False, 2)
