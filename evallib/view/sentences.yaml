@@ -154,12 +154,6 @@ trigger:
   target: "{name} is {rate.value:.0%}, under the target of {target:.0%}"
   tier: it loads {rate.value:.0%} of the time when it is wanted, and {tier} skills need over {bar:.0%}
   missed: "A target is missed: {missed}."
-  meets-tier: >-
-    For the requests meant for it, it loads {rate.value:.0%} of the time on average. That **meets**
-    the bar of over {bar:.0%} for a {tier} skill.
-  misses-tier: >-
-    For the requests meant for it, it loads {rate.value:.0%} of the time on average. That **misses**
-    the bar of over {bar:.0%} for a {tier} skill.
 followed:
   question: Is it followed?
   nothing: There is no graded record of the agent using the skill.
