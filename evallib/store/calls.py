@@ -12,7 +12,6 @@ import posixpath
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
@@ -169,7 +168,7 @@ class WorkWithoutSkill:
         """The trace without those calls, and without the names of the skill's scripts."""
         whole = self.whole
         without_skill = {
-            "events": [self._event(event) for event in whole.events],
+            "events": [self.left_of(event) for event in whole.events],
             "reply": self._unnamed(whole.reply),
             "tools": [tool for tool in whole.tools if tool != "Skill"],
             "skill_available": False,
@@ -210,7 +209,7 @@ class WorkWithoutSkill:
         commands = (one for event in self.whole.events for one in commands_in(event))
         return {_last_part(path) for command in commands for path in PATH.findall(command)}
 
-    def _event(self, event: Event) -> Event:
+    def left_of(self, event: Event) -> Event:
         """Returns what is left of an event without its use of the skill."""
         if not event.tool:
             return event.model_copy(update={"text": self._unnamed(event.text)})
@@ -226,32 +225,9 @@ class WorkWithoutSkill:
             return LEFT_OUT
         return event.model_copy(update={"input": {"command": "; ".join(own)}})
 
-    def lacks_call_for(self, check: Assertion) -> bool:
-        """Returns whether every call that met the check was a use of the skill."""
-        with suppress(TimeoutError):
-            return any(map(self._lacks, _sought(check)))
-        return False
-
-    def _lacks(self, matcher: Matcher) -> bool:
-        fitting = [event for event in self.whole.events if fits(matcher, event)]
-        return bool(fitting) and not any(fits(matcher, self._event(one)) for one in fitting)
-
 
 def _last_part(path: str) -> str:
     return path.rpartition("/")[2]
-
-
-def _sought(check: Assertion) -> Iterator[Matcher]:
-    """Yields the calls that a check looks for."""
-    yield from filter(None, (check.before, check.after))
-    for part in check.parts:
-        yield from _sought(part)
-    if check.type == "tool_used" and check.least:
-        yield check.call
-    if check.on_trace and check.type in ("contains", "regex"):
-        for value in check.values:
-            pattern = re.escape(value) if check.type == "contains" else value
-            yield Matcher(tool="Skill|Bash|Read", pattern=pattern)
 
 
 def without_reads(trace: Trace, check: Assertion) -> Trace:

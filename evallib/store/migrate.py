@@ -8,13 +8,15 @@ To migrate another kind of file, write a function that changes its JSON in place
 `STEPS` under the name of the class that reads the file.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from evallib.store.calls import WorkWithoutSkill
+from evallib.store.calls import WorkWithoutSkill, fits
 from evallib.store.records import Probe, Reply, Review, Trace, Verdict
-from evallib.suite.assertions import Assertion
+from evallib.suite.assertions import Assertion, Matcher
 from evallib.suite.text import number_repeats
 from evallib.suite.trial_files import named_files
 
@@ -130,7 +132,29 @@ def complete_verdicts(
     work_without_skill = WorkWithoutSkill(trace_with_skill, scripts)
     for verdict in verdicts:
         if verdict.passed and verdict.needed_skill is None and (check := checks.get(verdict.check)):
-            verdict.needed_skill = work_without_skill.lacks_call_for(check)
+            verdict.needed_skill = _lacks_call_for(check, work_without_skill)
+
+
+def _lacks_call_for(check: Assertion, work: WorkWithoutSkill) -> bool:
+    """Returns whether every call that met the check was a use of the skill."""
+    with suppress(TimeoutError):
+        for matcher in _calls_sought(check):
+            fitting = [event for event in work.whole.events if fits(matcher, event)]
+            if fitting and not any(fits(matcher, work.left_of(event)) for event in fitting):
+                return True
+    return False
+
+
+def _calls_sought(check: Assertion) -> Iterator[Matcher]:
+    yield from filter(None, (check.before, check.after))
+    for part in check.parts:
+        yield from _calls_sought(part)
+    if check.type == "tool_used" and check.least:
+        yield check.call
+    if check.on_trace and check.type in ("contains", "regex"):
+        for value in check.values:
+            pattern = re.escape(value) if check.type == "contains" else value
+            yield Matcher(tool="Skill|Bash|Read", pattern=pattern)
 
 
 def name_checks_alike(verdicts_by_trial: Sequence[Sequence[Verdict]]) -> None:
