@@ -28,7 +28,7 @@ MAX_LINKS = 40
 
 
 @dataclass
-class Dependencies:
+class WatchedPaths:
     """The files and folders that a skill's results rest on. They need not exist any more."""
 
     own: set[Path] = field(default_factory=set)
@@ -41,8 +41,8 @@ def affected(
     skills: Sequence[Path], changed: Collection[Path], top: Path, cache: SearchCache
 ) -> list[Path]:
     """The skills that depend on the `changed` files, which may have been deleted."""
-    by_skill = {skill: _dependencies(skill, top, cache) for skill in skills}
-    owned = {path for dependencies in by_skill.values() for path in dependencies.own}
+    by_skill = {skill: _watched_paths(skill, top, cache) for skill in skills}
+    owned = {path for watched in by_skill.values() for path in watched.own}
     touched = _with_folders(changed)
     apart = {one for one in touched if top in one.parents and _stands_apart(one)}
     loose = _with_folders(
@@ -50,12 +50,10 @@ def affected(
     )
     loose_names = {_named_for(path) for path in loose if top in path.parents}
 
-    def is_affected(dependencies: Dependencies) -> bool:
-        if not dependencies.is_known or any(
-            one in touched or _is_in(one, changed) for one in dependencies.own
-        ):
-            return True
-        return bool(dependencies.shared & loose or dependencies.names & loose_names)
+    def is_affected(watched: WatchedPaths) -> bool:
+        has_own_change = any(one in touched or _is_in(one, changed) for one in watched.own)
+        has_shared_change = bool(watched.shared & loose or watched.names & loose_names)
+        return not watched.is_known or has_own_change or has_shared_change
 
     return [skill for skill in skills if is_affected(by_skill[skill])]
 
@@ -103,30 +101,26 @@ def _named_for(path: Path) -> str:
     return re.sub(r"-(evals|workspace)$", "", path.name.partition(".")[0])
 
 
-def _dependencies(folder: Path, top: Path, cache: SearchCache) -> Dependencies:
+def _watched_paths(folder: Path, top: Path, cache: SearchCache) -> WatchedPaths:
     real = folder.resolve()
-    dependencies = Dependencies(
-        set(_by_links(folder.absolute())), is_known=real.is_relative_to(top)
-    )
+    watched = WatchedPaths(set(_by_links(folder.absolute())), is_known=real.is_relative_to(top))
     above = [one for one in real.parents if one.is_relative_to(top)]
     plugin = next((one for one in above if (one / ".claude-plugin").is_dir()), None)
-    dependencies.shared |= {plugin} if plugin else set()
-    dependencies.shared |= {one / home for one in above[:LEVELS_UP] for home in SHARED_HOMES}
+    watched.shared |= {plugin} if plugin else set()
+    watched.shared |= {one / home for one in above[:LEVELS_UP] for home in SHARED_HOMES}
     try:
         skill = read_skill(folder)
-        dependencies.own |= {one.resolve() for one, is_shared in places_for(skill) if not is_shared}
+        watched.own |= {one.resolve() for one, is_shared in places_for(skill) if not is_shared}
         suite = read_suite(skill, cache=cache)
         paths = [*_of_suite(suite, skill), *_mentioned(skill, plugin)]
     except InputError:  # the run will say what is wrong with it
-        dependencies.is_known = False
-        return dependencies
-    dependencies.names = skill.aliases
-    dependencies.own |= {one for path in paths for one in _by_links(path)}
-    dependencies.own |= {
-        one for place in list(dependencies.own) for one in _behind_links(place, top)
-    }
-    dependencies.shared |= {file.resolve().parent for file in suite.files}
-    return dependencies
+        watched.is_known = False
+        return watched
+    watched.names = skill.aliases
+    watched.own |= {one for path in paths for one in _by_links(path)}
+    watched.own |= {one for place in list(watched.own) for one in _behind_links(place, top)}
+    watched.shared |= {file.resolve().parent for file in suite.files}
+    return watched
 
 
 def _of_suite(suite: Suite, skill: Skill) -> Iterator[Path]:
@@ -219,12 +213,13 @@ def _as_they_were(commit: str, top: Path, changed: Iterable[Path]) -> dict[Path,
     earlier = {}
     for folder in {*then, *now}:
         old, new = _skill_in(folder, then.get(folder)), _skill_in(folder, now.get(folder))
-        if not (old and new) or (listing.ListingEntry.of(old), old.manual_only) != (
-            listing.ListingEntry.of(new),
-            new.manual_only,
-        ):
+        if not (old and new) or _as_listed(old) != _as_listed(new):
             earlier[folder] = old
     return earlier
+
+
+def _as_listed(skill: Skill) -> tuple[listing.ListingEntry, bool]:
+    return listing.ListingEntry.of(skill), skill.manual_only
 
 
 def _skill_in(folder: Path, content: bytes | None) -> Skill | None:

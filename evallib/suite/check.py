@@ -24,12 +24,10 @@ from evallib.suite.queries import Query
 from evallib.suite.rubric import read_rubric
 from evallib.suite.skill import Skill, read_skill, skill_file
 from evallib.suite.suite import PLACEHOLDER, Suite, kind_of, read_both
-from evallib.suite.trial_files import (
-    input_roots,
-    paths_from_skill,
-)
+from evallib.suite.trial_files import input_roots, paths_from_skill
 
 TryCases = Callable[[Suite, list[Path]], Iterable[Problem]]  # with the roots of their inputs
+Entry = dict[str, Any]  # one item of `check --json`, filled in as far as the reading gets
 COUNTS = ("positive", "negative", "borderline", "cases", "assertions", "checks", "anti_checks")
 
 
@@ -39,11 +37,11 @@ def check(
     cache: SearchCache | None = None,
     tags: Sequence[str] = (),
     include: Sequence[str] = (),
-) -> dict[str, Any]:
+) -> Entry:
     """Check one path for `evallib check`. A skill's folder is checked with its suite."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
-    entry: dict[str, Any] = {
+    entry: Entry = {
         "path": str(path.absolute()),
         "kind": None,
         "name": None,
@@ -67,32 +65,27 @@ def check(
     return entry | {"problems": [problem.model_dump() for problem in entry["problems"]]}
 
 
-def _count(entry: dict[str, Any], queries: Sequence[Query], cases: Sequence[Case]) -> None:
+def _count(entry: Entry, queries: Sequence[Query], cases: Sequence[Case]) -> None:
     labels = Counter(query.expect for query in queries)
+    read = [one for case in cases for one in case.assertions if one.text not in case.unread_checks]
     entry["counts"] |= {
         "positive": labels["trigger"],
         "negative": labels["skip"],
         "borderline": labels["borderline"],
         "cases": len(cases),
-        "assertions": sum(
-            one.text not in case.unread_checks for case in cases for one in case.assertions
-        ),
+        "assertions": len(read),
     }
     if len(skills := {query.skill for query in queries} - {None}) > 1:
         entry["counts"]["skills"] = len(skills)
 
 
-def _count_checks(entry: dict[str, Any], behaviours: Sequence[Behaviour]) -> None:
+def _count_checks(entry: Entry, behaviours: Sequence[Behaviour]) -> None:
     kinds = Counter(check.anti for one in behaviours for check in one.checks)
     entry["counts"] |= {"checks": kinds[False], "anti_checks": kinds[True]}
 
 
 def _check_skill(
-    path: Path,
-    entry: dict[str, Any],
-    cache: SearchCache | None,
-    tags: Sequence[str],
-    include: Sequence[str],
+    path: Path, entry: Entry, cache: SearchCache | None, tags: Sequence[str], include: Sequence[str]
 ) -> Suite:
     skill = read_skill(path)
     entry |= {"kind": "skill", "name": skill.stated_name, "description": skill.description or None}
@@ -118,14 +111,14 @@ def _owner(path: Path) -> Skill | None:
         return None
 
 
-def _check_case_folders(path: Path, entry: dict[str, Any]) -> Suite:
+def _check_case_folders(path: Path, entry: Entry) -> Suite:
+    skill = _owner(path)
     if documents := behaviour_documents(path, strict=False):
-        behaviours = [read_behaviour(document, _owner(path)) for document in documents]
+        behaviours = [read_behaviour(document, skill) for document in documents]
         entry["kind"] = "behaviour"
         entry["problems"] = [problem for document in documents for problem in document.problems]
         _count_checks(entry, behaviours)
         return Suite()
-    skill = _owner(path)
     imported = read_case_folders(path, skill.aliases if skill else set())
     if imported.source:
         imported.problems += lint_queries(imported.queries, skill)
@@ -136,14 +129,14 @@ def _check_case_folders(path: Path, entry: dict[str, Any]) -> Suite:
     raise InputError(f"{path} holds no skill and no suite. Name a folder that has one, or a file.")
 
 
-def _check_imported(found: Imported, home: Path, entry: dict[str, Any]) -> Suite:
+def _check_imported(found: Imported, home: Path, entry: Entry) -> Suite:
     lints = lint_cases(found.cases, input_roots(found.source or home, _owner(home)))
     entry |= {"kind": "evals" if found.cases else "triggers", "problems": found.problems + lints}
     _count(entry, found.queries, found.cases)
     return Suite(cases=found.cases)
 
 
-def _check_file(document: Document, entry: dict[str, Any]) -> Suite:
+def _check_file(document: Document, entry: Entry) -> Suite:
     if reader := reader_of(document):
         return _check_imported(reader.read_file(document, None), document.path.parent, entry)
     kind = kind_of(document)
@@ -162,9 +155,8 @@ def _check_file(document: Document, entry: dict[str, Any]) -> Suite:
             problems += lint_leaks(skill, Suite(behaviours=[behaviour]))
         entry["description"] = top.get("description")
     elif not queries and not cases:
-        problems.append(
-            error("empty", f"{document.path.name} holds no queries or cases. Add some.")
-        )
+        message = f"{document.path.name} holds no queries or cases. Add some."
+        problems.append(error("empty", message))
     texts = [query.text for query in queries] + [case.prompt for case in cases]
     if any(PLACEHOLDER in text for text in texts):
         problems.append(warning("placeholder", f"Fill in the rows marked {PLACEHOLDER}."))

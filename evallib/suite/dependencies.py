@@ -154,9 +154,8 @@ def declared(files: Mapping[str, Path]) -> Declared:
                 found.listed[name] = [one.strip() for one in project.get("dependencies", [])]
             elif path.name == "package.json":
                 project = json.loads(_text(file))
-                found.npm[name] = project.get("devDependencies", {}) | project.get(
-                    "dependencies", {}
-                )
+                for_development = project.get("devDependencies", {})
+                found.npm[name] = for_development | project.get("dependencies", {})
             elif path.suffix in (".py", "") and (block := INLINE.search(_text(file))):
                 metadata = tomllib.loads(re.sub(r"(?m)^# ?", "", block[1]))
                 found.listed[name] = [one.strip() for one in metadata.get("dependencies", [])]

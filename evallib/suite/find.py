@@ -4,12 +4,12 @@ A file that is found and left out is named in a warning.
 """
 
 import difflib
+import functools
 import glob
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 
@@ -53,37 +53,36 @@ FILE_NAME = re.compile(
 )
 NOT_A_SUITE = re.compile("schema|result|report|output|config|history|readme|log$|^eval$|metadata")
 NOT_SEARCHED = re.compile(r"\..*|node_modules|__pycache__|fixtures?|files|results?|iteration-\d+")
+BEHAVIOUR_KEY = re.compile(rb"(?mi)^(behaviou?r(al)?|anti)[-_ ]?checks\s*:")
 MAX_FILES, MAX_DEPTH = 5_000, 6
 
+Parts = Sequence[SuitePart]
 
-@dataclass
+
 class SearchCache:
-    """A cache of what lies in the folders that skills share, so that each is read once."""
+    """Remembers what lies in the folders that skills share, so that a command reads each once."""
 
-    homes: dict[Path, tuple[list[FoundSuites], dict[str, list[Path]]]] = field(default_factory=dict)
-    names: dict[Path, set[str]] = field(default_factory=dict)
+    def __init__(self) -> None:
+        self.suites_in = functools.cache(_suites_in)
+        self.skills_below = functools.cache(_skills_below)
 
-    def of(self, home: Path) -> tuple[list[FoundSuites], dict[str, list[Path]]]:
-        """Other tools' suites, and the other files by the names of skills that they may be for."""
-        if home not in self.homes:
-            files = [home] if home.is_file() else list(files_in(home))
-            suites, by_name = suites_among(files, home), dict[str, list[Path]]()
-            taken = {file for suite in suites for file in suite.files}
-            for file in files:
-                if file.suffix.lower() in SUFFIXES[:-1] and taken.isdisjoint(
-                    [file, file.resolve()]
-                ):
-                    is_suite = file.stem == "eval" or _is_named_as_a_suite(file)
-                    folders = file.relative_to(home).parts[:-1] if is_suite else ()
-                    for name in (file.name.partition(".")[0], *folders):
-                        by_name.setdefault(name, []).append(file)
-            self.homes[home] = suites, by_name
-        return self.homes[home]
 
-    def skills_below(self, folder: Path) -> set[str]:
-        if folder not in self.names:
-            self.names[folder] = {one.name for one in skill_folders(folder)}
-        return self.names[folder]
+def _suites_in(home: Path) -> tuple[list[FoundSuites], dict[str, list[Path]]]:
+    """Find other tools' suites, and list the other files by the skills that they may be for."""
+    files = [home] if home.is_file() else list(files_in(home))
+    suites, by_name = suites_among(files, home), dict[str, list[Path]]()
+    taken = {file for suite in suites for file in suite.files}
+    for file in files:
+        if file.suffix.lower() in SUFFIXES[:-1] and taken.isdisjoint([file, file.resolve()]):
+            is_suite = file.stem == "eval" or _is_named_as_a_suite(file)
+            folders = file.relative_to(home).parts[:-1] if is_suite else ()
+            for name in (file.name.partition(".")[0], *folders):
+                by_name.setdefault(name, []).append(file)
+    return suites, by_name
+
+
+def _skills_below(folder: Path) -> set[str]:
+    return {one.name for one in skill_folders(folder)}
 
 
 def files_in(folder: Path) -> Iterator[Path]:
@@ -177,9 +176,6 @@ def _is_surely_a_suite(file: Path) -> bool:
     return bool(re.search("eval|trigger|test-prompts", f"{file.parent.name}/{file.name}"))
 
 
-BEHAVIOUR_KEY = re.compile(rb"(?mi)^(behaviou?r(al)?|anti)[-_ ]?checks\s*:")
-
-
 class NotForThisSkill(InputError):
     """A file that was named outright can be read, but holds nothing for the skill."""
 
@@ -198,7 +194,7 @@ def read_suite(
     for kind, path in named.items():
         if path and path.is_dir():
             _take_imported(suite, read_case_folders(path, skill.aliases), [kind])
-            for suites in cache.of(path)[0]:
+            for suites in cache.suites_in(path)[0]:
                 _take_imported(suite, suites.for_skill(skill.aliases), [kind])
         elif path and (reader := reader_of(document := load(path))):
             found = reader.read_file(document, skill.aliases)
@@ -206,9 +202,8 @@ def read_suite(
         elif path:
             _take(suite, skill, document, kind, shared=False)
         if path and kind not in suite.sources:
-            raise NotForThisSkill(
-                f"{path} has no {kind} for {skill.name}. Check the path and skill names."
-            )
+            cure = "Check the path and skill names."
+            raise NotForThisSkill(f"{path} has no {kind} for {skill.name}. {cure}")
     if behaviour and not _take_behaviours(suite, skill, behaviour, strict=True):
         raise InputError(f"{behaviour} holds no behaviour cases. Give a folder of YAML files.")
     wanted = [kind for kind, path in named.items() if not path]
@@ -248,9 +243,8 @@ def _take_behaviours(suite: Suite, skill: Skill, path: Path, *, strict: bool) ->
     return bool(suite.behaviours)
 
 
-def _search(
-    suite: Suite, skill: Skill, folder: Path, shared: bool, wanted: list[SuitePart]
-) -> None:
+def _search(suite: Suite, skill: Skill, folder: Path, shared: bool, wanted: Parts) -> None:
+    """Look at the files that lie directly in one folder, and at its case folders."""
     is_found = {"triggers", "evals"} <= suite.sources.keys() and not any(folder.glob("*rubric*"))
     if is_found and not folder.is_relative_to(skill.folder):
         return
@@ -274,10 +268,10 @@ def _search(
         _take_imported(suite, read_case_folders(folder, skill.aliases), kinds)
 
 
-def _search_deep(suite: Suite, skill: Skill, cache: SearchCache, wanted: list[SuitePart]) -> None:
+def _search_deep(suite: Suite, skill: Skill, cache: SearchCache, wanted: Parts) -> None:
     """Look at any depth for other tools' suites, and for files named for the skill."""
     for home in _homes_of(skill):
-        of_other_tools, by_name = cache.of(home)
+        of_other_tools, by_name = cache.suites_in(home)
         for file in (file for name in sorted(skill.aliases) for file in by_name.get(name, ())):
             if file in suite.private:
                 continue
@@ -293,9 +287,7 @@ def _search_deep(suite: Suite, skill: Skill, cache: SearchCache, wanted: list[Su
             _take_imported(suite, suites.for_skill(skill.aliases, others), wanted)
 
 
-def _take_if_first(
-    suite: Suite, skill: Skill, file: Path, wanted: list[SuitePart], shared: bool
-) -> None:
+def _take_if_first(suite: Suite, skill: Skill, file: Path, wanted: Parts, shared: bool) -> None:
     """Take a file that was found, unless a nearer one of its kind has been taken."""
     if reader_of(document := load(file)) or (kind := kind_of(document)) not in wanted:
         return
@@ -310,9 +302,8 @@ def _warn_of_second_file(suite: Suite, file: Path, kind: SuitePart) -> None:
     names = [one.name for one in (file, first)]
     if file.name == first.name:
         names = [f"{one.parent.name}/{one.name}" for one in (file, first)]
-    _warn_unread(
-        suite, f"{names[0]} is not used, as {names[1]} comes first. Choose it with --{kind}."
-    )
+    cure = f"Choose it with --{kind}."
+    _warn_unread(suite, f"{names[0]} is not used, as {names[1]} comes first. {cure}")
 
 
 def _warn_unread(suite: Suite, message: str) -> None:
@@ -337,7 +328,7 @@ def _warn_of_strays(suite: Suite, skill: Skill) -> None:
                 _warn_unread(suite, f"{file.name} is not used. {cure}")
 
 
-def _take_imported(suite: Suite, found: Imported, wanted: list[SuitePart]) -> None:
+def _take_imported(suite: Suite, found: Imported, wanted: Parts) -> None:
     """Add another tool's queries to the suite, and its cases if the suite has none."""
     suite.private |= found.files
     suite.problems += [one for one in found.problems if one not in suite.problems]
@@ -348,10 +339,11 @@ def _take_imported(suite: Suite, found: Imported, wanted: list[SuitePart]) -> No
         known = {query.key for query in suite.queries}
         suite.queries += [query for query in found.queries if query.key not in known]
         suite.sources.setdefault("triggers", source)
-    if found.cases and "evals" in wanted and suite.sources.setdefault("evals", source) == source:
-        suite.cases = suite.cases or found.cases
-    elif found.cases and "evals" in wanted:
-        _warn_of_second_file(suite, source, "evals")
+    if found.cases and "evals" in wanted:
+        if suite.sources.setdefault("evals", source) == source:
+            suite.cases = suite.cases or found.cases
+        else:
+            _warn_of_second_file(suite, source, "evals")
 
 
 def _take(suite: Suite, skill: Skill, document: Document, kind: SuitePart, shared: bool) -> None:
@@ -372,10 +364,8 @@ def _take(suite: Suite, skill: Skill, document: Document, kind: SuitePart, share
         if cases and len(owners) < 2:
             suite.mixed.append(MixedFile(document.path, [], cases))
         elif cases:
-            cure = "Move them into each skill's evals.json."
-            document.warn(
-                "unread", "", f"it covers several skills, so only its queries are used. {cure}"
-            )
+            cause = "it covers several skills, so only its queries are used."
+            document.warn("unread", "", f"{cause} Move them into each skill's evals.json.")
     elif shared and stated not in skill.aliases:
         return
     elif kind == "evals":
@@ -412,6 +402,7 @@ def _complete(suite: Suite) -> None:
 
 
 def _take_the_rest(suite: Suite, file: Path, queries: list[Query], cases: list[Case]) -> None:
+    """Use the lesser part of a mixed file, unless another file gives that part."""
     if cases and suite.sources.setdefault("evals", file) == file:
         suite.cases = suite.cases or cases
     if "triggers" not in suite.sources:

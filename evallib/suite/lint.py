@@ -56,6 +56,20 @@ HIGH_STAKES = re.compile(
     "|支付|退款|交易|[医醫][疗療]|安全|密[钥鑰]",
     re.IGNORECASE,
 )
+SHOWN = 10  # problems of one rule; the rest are counted
+VAGUE_CHECK = re.compile(
+    r"\b(?:is|are|looks?|seems?|be)\s+(?:very\s+)?(?:good|great|nice|correct|helpful|useful|fine"
+    r"|appropriate|reasonable|high[- ]quality|well[- ]written|professional)\W*$"
+    r"|works (?:well|properly)"
+    "|(?:很好|不[错錯]|良好|合理|正[确確]|有用|[质質]量[高好])\\W*$",
+    re.IGNORECASE,
+)
+FUNCTION = r"(?<![\w.])[A-Za-z][a-z0-9]*(?:_[a-z0-9]+|[A-Z][a-z0-9]+){1,8}(?=\()"
+CODE = r"\.(?:py|[jt]sx?|go|java|rb|rs|sql|php|cs|cpp|c|kt|swift)\b"
+SOURCE = r"(?<![\w./-])(?:[\w-]{1,60}/){1,8}[\w-]{1,60}" + CODE
+IDENTIFIER = re.compile(f"{FUNCTION}|{SOURCE}", re.ASCII)
+WORD = re.compile(r"[\w./-]*\w|\w+", re.ASCII)
+FENCED = re.compile(r"(?ms)^[ \t]*```.*?^[ \t]*```")
 
 
 def lint_skill(skill: Skill) -> list[Problem]:
@@ -72,9 +86,8 @@ def _format(skill: Skill) -> Iterator[Problem]:
         elif (length := len(str(value or "").strip())) > limit:
             yield error(f"{key}-length", f"`{key}` has {length:,} characters. Cut it to {limit:,}.")
     if not skill.description:
-        yield error(
-            "no-description", "There is no `description`. Say what it does and when to use it."
-        )
+        cure = "Say what it does and when to use it."
+        yield error("no-description", f"There is no `description`. {cure}")
     if "paths" in skill.front:
         message = "With `paths`, Claude Code withholds the skill until it works on such a file."
         yield warning("paths", f"{message} So no query loads it there, and no trial is measured.")
@@ -127,9 +140,8 @@ def _body(skill: Skill) -> Iterator[Problem]:
         message = f"SKILL.md refers to {clip(', '.join(missing), 200)}, not found in the skill."
         yield warning("missing-reference", f"{message} Add the file or fix the path.")
     if not OUTPUT.search(skill.body) and language(skill.body) in ("English", "Chinese"):
-        yield warning(
-            "no-output-format", "The body defines no output. Show its format in an example."
-        )
+        cure = "Show its format in an example."
+        yield warning("no-output-format", f"The body defines no output. {cure}")
 
 
 def _lengths(skill: Skill) -> Iterator[Problem]:
@@ -157,16 +169,6 @@ def effort(skill: Skill) -> str:
     if verbs := generic_verbs(skill.description):
         return f"Its generic verbs ({', '.join(verbs)}) invite false triggers: run the full set."
     return "If it stays private, the health check (--quick) will do. Run the full set to share it."
-
-
-SHOWN = 10  # problems of one rule; the rest are counted
-VAGUE_CHECK = re.compile(
-    r"\b(?:is|are|looks?|seems?|be)\s+(?:very\s+)?(?:good|great|nice|correct|helpful|useful|fine"
-    r"|appropriate|reasonable|high[- ]quality|well[- "
-    r"]written|professional)\W*$|works (?:well|properly)"
-    "|(?:很好|不[错錯]|良好|合理|正[确確]|有用|[质質]量[高好])\\W*$",
-    re.IGNORECASE,
-)
 
 
 def lint(
@@ -221,16 +223,11 @@ def capped(problems: Iterable[Problem]) -> list[Problem]:
 def lint_queries(
     queries: Sequence[Query], skill: Skill | None, sides: Mapping[str, str] | None = None
 ) -> list[Problem]:
-    def problems() -> Iterator[Problem]:
-        by_skill = defaultdict(list)
-        for query in queries:
-            by_skill[query.skill].append(query)
-        for own in by_skill.values():
-            yield from _repeats(own, sides or {})
-        if skill:
-            yield from _giveaways(queries, skill)
-
-    return capped(problems())
+    by_skill = defaultdict(list)
+    for query in queries:
+        by_skill[query.skill].append(query)
+    repeats = [problem for own in by_skill.values() for problem in _repeats(own, sides or {})]
+    return capped([*repeats, *_giveaways(queries, skill)] if skill else repeats)
 
 
 def _repeats(queries: Sequence[Query], sides: Mapping[str, str]) -> Iterator[Problem]:
@@ -254,19 +251,16 @@ def _repeats(queries: Sequence[Query], sides: Mapping[str, str]) -> Iterator[Pro
 def _giveaways(queries: Sequence[Query], skill: Skill) -> Iterator[Problem]:
     """Warn of positive queries that any description would pass."""
     described = terms(skill.description).keys()
-    forms = [
-        re.escape(name)
-        if "-" in name
-        else rf"(?:(?<!\S)[/$]{re.escape(name)}|{re.escape(name)} skill)"
-        for name in map(fold, skill.aliases)
+    forms = [  # a name with no hyphen may be an everyday word, so it needs a / or "skill"
+        name if "-" in name else rf"(?:(?<!\S)[/$]{name}|{name} skill)"
+        for name in (re.escape(fold(alias)) for alias in skill.aliases)
     ]
     named = re.compile(rf"(?<![a-z0-9])(?:{'|'.join(forms)})(?![a-z0-9])")
     for query in (query for query in queries if query.expect == "trigger"):
         words = terms(query.text).keys()
         if named.search(fold(query.text)):
-            yield warning(
-                "names-skill", f"{clip(query.text)!r} names the skill. Ask for the result."
-            )
+            message = f"{clip(query.text)!r} names the skill."
+            yield warning("names-skill", f"{message} Ask for the result.")
         elif len(words) >= 5 and len(words & described) >= 0.9 * len(words):
             message = f"{clip(query.text)!r} only echoes the description."
             yield warning("echoes-description", f"{message} Use a user's own words.")
@@ -301,14 +295,6 @@ def _case_problems(case: Case, roots: list[Path]) -> Iterator[Problem]:
         if word_count(sought) >= fewest_words and fold(sought) in prompt:
             message = f"{where} the prompt holds {clip(sought, 50)!r}, which is checked for."
             yield warning("leaked-answer", f"{message} An agent could pass by copying it.")
-
-
-FUNCTION = r"(?<![\w.])[A-Za-z][a-z0-9]*(?:_[a-z0-9]+|[A-Z][a-z0-9]+){1,8}(?=\()"
-CODE = r"\.(?:py|[jt]sx?|go|java|rb|rs|sql|php|cs|cpp|c|kt|swift)\b"
-SOURCE = r"(?<![\w./-])(?:[\w-]{1,60}/){1,8}[\w-]{1,60}" + CODE
-IDENTIFIER = re.compile(f"{FUNCTION}|{SOURCE}", re.ASCII)
-WORD = re.compile(r"[\w./-]*\w|\w+", re.ASCII)
-FENCED = re.compile(r"(?ms)^[ \t]*```.*?^[ \t]*```")
 
 
 def prose(skill: Skill) -> str:

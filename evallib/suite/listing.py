@@ -85,9 +85,8 @@ def skill_folders(folder: Path) -> list[Path]:
                     continue
                 visited.add(real)
                 if len(visited) > MAX_FOLDERS:
-                    raise InputError(
-                        f"{folder} has over {MAX_FOLDERS:,} folders. Name a lower one."
-                    )
+                    cure = "Name a lower one."
+                    raise InputError(f"{folder} has over {MAX_FOLDERS:,} folders. {cure}")
                 if skill_file(child):
                     found.append(child)
                 elif not ASIDE.fullmatch(child.name) and not _is_workspace(child):

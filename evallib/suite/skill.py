@@ -90,9 +90,8 @@ def parse_skill(folder: Path, text: str) -> Skill:
     match = FRONT_MATTER.match(text.lstrip())
     if not match:
         cure = "Start the file with `---`, then `name:` and `description:` lines, then `---`."
-        return Skill(
-            folder, {}, text, [error("front-matter", f"SKILL.md has no front matter. {cure}")]
-        )
+        problem = error("front-matter", f"SKILL.md has no front matter. {cure}")
+        return Skill(folder, {}, text, [problem])
     skill = Skill(folder, {}, text.lstrip()[match.end() :].strip())
     if text[0].isspace():
         message = "SKILL.md, line 1: Claude Code sees no front matter unless `---` comes first."
@@ -105,12 +104,12 @@ def parse_skill(folder: Path, text: str) -> Skill:
 def _front(text: str, problems: list[Problem]) -> dict[str, Any]:
     """Parse front matter as strict YAML, else mended as the host mends it, else line by line."""
     try:
-        return _mapping(text)
+        return front_matter_fields(text)
     except safe_yaml.YamlError as fault:
         first_fault = f"SKILL.md, {fault.place}: {fault.fault}"
     without_tabs = re.sub(r"(?m)^\t+", lambda tabs: "  " * len(tabs[0]), text)
     try:
-        front = _mapping(ONE_LINE.sub(_mended, without_tabs))
+        front = front_matter_fields(ONE_LINE.sub(_mended, without_tabs))
     except safe_yaml.YamlError as fault:
         place, cause = fault.args
         effect = "Claude Code loses all the metadata, and lists the body's first line instead"
@@ -121,7 +120,8 @@ def _front(text: str, problems: list[Problem]) -> dict[str, Any]:
     return front
 
 
-def _mapping(text: str) -> dict[str, Any]:
+def front_matter_fields(text: str) -> dict[str, Any]:
+    """Parse the text between the two `---` lines as strict YAML, or raise YamlError."""
     front = safe_yaml.parse("\n" + text) or {}  # the blank line stands for the opening ---
     if not isinstance(front, dict):
         raise safe_yaml.YamlError("line 2", "the front matter is not `key: value` lines.")
@@ -133,11 +133,8 @@ def _mended(line: re.Match[str]) -> str:
     if f"\n{key}:" in line.string[line.end() :]:
         return ""  # the last of two wins
     is_quoted = value[0] in "\"'" and value[0] == value[-1]
-    if (
-        is_quoted
-        or re.fullmatch(r"[|>][-+\d]*", value)
-        or not re.search(r"[][{}*&#!|>%@`]|: ", value)
-    ):
+    starts_block = re.fullmatch(r"[|>][-+\d]*", value)
+    if is_quoted or starts_block or not re.search(r"[][{}*&#!|>%@`]|: ", value):
         return line[0]
     escaped = value.replace("'", "''")
     return f"{key}: '{escaped}'"

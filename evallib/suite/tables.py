@@ -77,11 +77,8 @@ def rows_under_header(
     rows = []
     for place, cells in lines[at + 1 :]:
         if any(cell != "" for cell in cells[len(header) :]):
-            raise TableError(
-                place,
-                f"{len(cells)} cells under a header of {len(header)}. "
-                "Quote or escape a separator that is part of the text.",
-            )
+            cure = "Quote or escape a separator that is part of the text."
+            raise TableError(place, f"{len(cells)} cells under a header of {len(header)}. {cure}")
         if cells != header:
             pairs = zip_longest(header, cells, fillvalue="")
             rows.append(TableRow({name: cell for name, cell in pairs if name}, place, heading))

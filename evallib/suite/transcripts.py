@@ -34,8 +34,8 @@ SECRETS = [
     r"(?=[A-Za-z0-9+_-]*\d)(?=[A-Za-z0-9+_-]*[A-Za-z])[A-Za-z0-9+_-]{32,}",
 ]
 ASSIGNED = re.compile(
-    r"((?:passw(?:or)?d|pwd|secret|token|[_ "
-    r"-]?key|密[码碼钥鑰]|口令)[A-Za-z_]*[\"']?\s*(?:[:=：是为為]|is\s)\s*)"
+    r"((?:passw(?:or)?d|pwd|secret|token|[_ -]?key|密[码碼钥鑰]|口令)"
+    r"[A-Za-z_]*[\"']?\s*(?:[:=：是为為]|is\s)\s*)"
     r"(\"[^\"]*\"|'[^']*'|[!-~]+)",
     re.IGNORECASE,
 )
@@ -92,9 +92,8 @@ def mine(folder: Path | None, skill: Skill, most: int = 100) -> list[Request]:
     for request in requests_in(folder, skill):
         found.setdefault(fold(request.text), request).fired |= request.fired
     scores = likeness(skill.description, [request.text for request in found.values()])
-    ranked = sorted(
-        zip(found.values(), scores, strict=True), key=lambda pair: (not pair[0].fired, -pair[1])
-    )
+    scored = zip(found.values(), scores, strict=True)
+    ranked = sorted(scored, key=lambda pair: (not pair[0].fired, -pair[1]))
     return [request for request, _ in ranked[:most]]
 
 

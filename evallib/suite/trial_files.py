@@ -247,11 +247,13 @@ def inputs_of(
         if not (source := input_path(name, roots_of(case, roots))):
             continue
         place = Path(*(part for part in Path(name).parts if part != ".."))
-        files = (
-            _kept_and_ignored(source, [".git"], included)[0] if source.is_dir() else {"": source}
-        )
-        found |= {(place / inside).as_posix(): file for inside, file in files.items()}
+        for inside, file in _input_files(source, included).items():
+            found[(place / inside).as_posix()] = file
     return {name: file for name, file in found.items() if file.resolve() not in withheld}
+
+
+def _input_files(source: Path, included: Collection[Path] = ()) -> dict[str, Path]:
+    return _kept_and_ignored(source, [".git"], included)[0] if source.is_dir() else {"": source}
 
 
 def _input_sources(suite: Suite, roots: list[Path]) -> set[Path]:
@@ -266,8 +268,7 @@ def included_by(
     """What trials get even if git ignores it: those names in each version, and cases' inputs."""
     found = {Path(os.path.realpath(folder / name)) for folder in versions for name in names}
     for source in _input_sources(suite, roots):
-        files = _kept_and_ignored(source, [".git"], ())[0].values() if source.is_dir() else [source]
-        found |= {file for file in files if not may_hold_secrets(file)}
+        found |= {file for file in _input_files(source).values() if not may_hold_secrets(file)}
     return found
 
 

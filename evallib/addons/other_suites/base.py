@@ -84,11 +84,10 @@ class SuiteFiles:
     def find(self, pattern: str, *roots: Path) -> list[Path]:
         """A suite is untrusted, so it reaches no hidden file and none outside its repository."""
         top, pattern = _top(self.first.path), pattern.replace("\\", "/")
+        if not pattern.strip("./") or Path(pattern).is_absolute() or "\0" in pattern:
+            return []
         for root in roots or [self.first.path.parent]:
-            is_safe = (
-                pattern.strip("./") and not Path(pattern).is_absolute() and "\0" not in pattern
-            )
-            found = [file.resolve() for file in sorted(root.glob(pattern))] if is_safe else []
+            found = [file.resolve() for file in sorted(root.glob(pattern))]
             within = [file for file in found if file.is_file() and file.is_relative_to(top)]
             if files := [file for file in within if not _is_hidden(file.relative_to(top))]:
                 return files

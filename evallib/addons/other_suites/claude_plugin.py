@@ -12,7 +12,7 @@ from evallib.suite.names import listed
 from evallib.suite.other_tools import Imported
 from evallib.suite.parsing import Document, load, read_text
 from evallib.suite.queries import Query
-from evallib.suite.skill import FRONT_MATTER
+from evallib.suite.skill import FRONT_MATTER, front_matter_fields
 
 CASE_FILES = ("prompt.md", "case.yaml")
 NOT_CASES = {"files", "results"}
@@ -31,9 +31,8 @@ def read_case_folders(folder: Path, aliases: set[str]) -> Imported | None:
     """A grader on the Skill tool makes a query; any other makes a case."""
     if not (folders := _case_folders(folder)):
         return None
-    queries = []
-    cases = []
-    problems = []
+    answers = {file for one in folders for file in (one / "case.yaml", *one.glob("graders/*"))}
+    found = Imported(files=answers, source=folder)
     for place in folders:
         row = _row(place)
         document = Document(place, row)
@@ -47,12 +46,11 @@ def read_case_folders(folder: Path, aliases: set[str]) -> Imported | None:
                 document.warn("unread", key, "this set-up is not applied to the trial.")
         fires = _should_fire(document, on_skill, aliases)
         if fires is not None:
-            queries.append(Query(text=case.prompt, expect="trigger" if fires else "skip"))
+            found.queries.append(Query(text=case.prompt, expect="trigger" if fires else "skip"))
         if case.assertions or not on_skill:
-            cases.append(case.model_copy(update={"should_trigger": fires}))
-        problems += document.problems
-    answers = {file for one in folders for file in (one / "case.yaml", *one.glob("graders/*"))}
-    return Imported(queries, cases, problems, answers, source=folder)
+            found.cases.append(case.model_copy(update={"should_trigger": fires}))
+        found.problems += document.problems
+    return found
 
 
 def _is_trigger_test(grader: Any) -> bool:
@@ -92,9 +90,8 @@ def _row(folder: Path) -> dict[str, Any]:
     if (folder / "case.yaml").exists():
         data = load(folder / "case.yaml").data
         if not isinstance(data, dict) or not isinstance(data.get("execution", {}), dict):
-            raise InputError(
-                f"{folder / 'case.yaml'} needs `name`, `execution.prompt` and `graders`."
-            )
+            keys = "`name`, `execution.prompt` and `graders`"
+            raise InputError(f"{folder / 'case.yaml'} needs {keys}.")
         row = data | data.get("execution", {})
     if (folder / "prompt.md").exists():
         front, body = _front_and_body(folder / "prompt.md")
@@ -111,8 +108,8 @@ def _row(folder: Path) -> dict[str, Any]:
             graders.append(grader | front)
     if isinstance(context := row.get("context"), dict) and "scaffold_script" in context:
         row["setup"] = context.pop("scaffold_script")
-    kept = {key: value for key, value in row.items() if key != "execution"}
-    return kept | {"id": folder.name, "graders": graders}
+    row.pop("execution", None)
+    return row | {"id": folder.name, "graders": graders}
 
 
 def _front_and_body(file: Path) -> tuple[dict[str, Any], str]:
@@ -120,9 +117,6 @@ def _front_and_body(file: Path) -> tuple[dict[str, Any], str]:
     if not (match := FRONT_MATTER.match(text)):
         return {}, text.strip()
     try:
-        front = safe_yaml.parse("\n" + match[1]) or {}
+        return front_matter_fields(match[1]), text[match.end() :].strip()
     except safe_yaml.YamlError as fault:
         raise Document(file).refuse(*fault.args) from None
-    if not isinstance(front, dict):
-        raise Document(file).refuse("line 2", "the front matter is not `key: value` lines.")
-    return front, text[match.end() :].strip()

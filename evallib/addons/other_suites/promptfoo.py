@@ -158,10 +158,8 @@ def _variables(
         part.document.use(given, f"{part.place} vars".strip(), used)
         for name in used:
             values = given[name]
-            is_several = (
-                expands and isinstance(values, list) and values and isinstance(values[0], str)
-            )
-            choices[name] = values if is_several else [values]
+            lists_texts = isinstance(values, list) and values and isinstance(values[0], str)
+            choices[name] = values if expands and lists_texts else [values]
     if math.prod(map(len, choices.values())) > MAX_COMBINATIONS:
         cause = f"its variables combine in over {MAX_COMBINATIONS} ways. List fewer values."
         raise parts[-1].document.refuse(parts[-1].place, cause)
@@ -215,9 +213,8 @@ def _fill(files: SuiteFiles, test: ToolTest, template: str | None, given: dict[s
     test.owners |= {str(given[name]) for name in OWNER if name in given.keys() - pasted}
     names = VARIABLE.findall(template) if template else [n for n in given if "skill" not in n]
     if not template or pasted & set(names):
-        template = "\n\n".join(
-            f"{{{{{name}}}}}" for name in dict.fromkeys(names) if name not in pasted
-        )
+        kept = (name for name in dict.fromkeys(names) if name not in pasted)
+        template = "\n\n".join("{{" + name + "}}" for name in kept)
     test.prompt = _filled(files, template, given).strip()
 
 

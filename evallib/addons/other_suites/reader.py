@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -173,7 +173,7 @@ def _query(test: ToolTest, loads: bool) -> Query:
 def _convert(found: Imported, tests: Sequence[ToolTest], aliases: SkillNames) -> None:
     assert found.source
     home, ids = found.source if found.source.is_dir() else found.source.parent, Counter[str]()
-    unmapped = defaultdict(set)
+    unmapped = Counter[str]()
     for test in tests:
         if not test.prompt:
             test.document.warn("unread", test.place, "this test has no prompt that can be read.")
@@ -182,11 +182,10 @@ def _convert(found: Imported, tests: Sequence[ToolTest], aliases: SkillNames) ->
         label = next((loads for name, loads in test.loads.items() if name in ours), None)
         if label is not None:
             found.queries.append(_query(test, label))
-        for name in test.unmapped:
-            unmapped[name].add(id(test))
+        unmapped.update(dict.fromkeys(test.unmapped, 1))
         if not (test.checks or test.unmapped) and label is not None:
             continue
-        ids[name := slug(test.name)[:60]] += 1
+        ids[name := slug(test.name)] += 1
         fields = test.case | {"prompt": test.prompt, "should_trigger": label}
         fields["id"] = name if ids[name] == 1 else f"{name}-{ids[name]}"
         fields["name"] = fields.get("name") or test.name
@@ -195,9 +194,7 @@ def _convert(found: Imported, tests: Sequence[ToolTest], aliases: SkillNames) ->
         fields["home"] = os.path.relpath(test.case["home"], home) if fields.get("files") else ""
         found.cases.append(test.document.build(Case, test.place, fields))
     if unmapped:
-        kinds = ", ".join(
-            f"{name} in {plural(len(some), 'test')}" for name, some in unmapped.items()
-        )
+        kinds = ", ".join(f"{name} in {plural(count, 'test')}" for name, count in unmapped.items())
         message = f"{found.source.name}: evallib has no counterpart of these checks, and leaves"
         found.problems.append(warning("unread", f"{message} them ungraded: {clip(kinds, 1_000)}."))
 

@@ -65,11 +65,9 @@ def tests(files: SuiteFiles) -> Iterator[ToolTest]:
 def _turns(document: Document, raw: Any) -> list[str]:
     """What the user says: the prompt, and then the follow-ups."""
     given = opened(document, raw, "input", "prompt", "turns")
-    turns = [
-        opened(document, one, "input turns", "role", "content")
-        for one in listed(given.get("turns"))
-    ]
-    said = [given.get("prompt"), *(turn.get("content") for turn in turns)]
+    said = [given.get("prompt")]
+    for turn in listed(given.get("turns")):
+        said.append(opened(document, turn, "input turns", "role", "content").get("content"))
     return [str(text) for text in said if text] or [""]
 
 

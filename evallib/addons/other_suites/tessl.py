@@ -29,7 +29,6 @@ def tests(files: SuiteFiles) -> Iterator[ToolTest]:
     for document in files.load("scenario.json") if (home / "scenario.json").exists() else ():
         scenario = opened(document, document.data, "", "description", "include")
         test.case["name"] = str(scenario.get("description") or "")
-        test.case["files"] = [
-            str(name).removeprefix("./") for name in listed(scenario.get("include"))
-        ]
+        included = listed(scenario.get("include"))
+        test.case["files"] = [str(name).removeprefix("./") for name in included]
     yield test

@@ -10,6 +10,7 @@ from evallib.suite.names import listed
 from evallib.suite.parsing import Document, read_text
 
 SIGN = re.compile(rb"(?m)^tasks\s*:")
+OF_A_TASK = ("id", "name", "tags", "inputs", "expected", "graders")
 OF_TEXT = {  # our type and flags
     "contains": ("contains", "i"),
     "not_contains": ("not_contains", "i"),
@@ -29,9 +30,8 @@ EXPECTED = {
 
 def recognises(document: Document) -> bool:
     tasks = listed(document.data.get("tasks")) if isinstance(document.data, dict) else []
-    return bool(tasks) and all(
-        isinstance(one, str) and re.search(r"\.ya?ml$|\*", one) for one in tasks
-    )
+    are_files = (isinstance(one, str) and re.search(r"\.ya?ml$|\*", one) for one in tasks)
+    return bool(tasks) and all(are_files)
 
 
 def tests(files: SuiteFiles) -> Iterator[ToolTest]:
@@ -39,39 +39,34 @@ def tests(files: SuiteFiles) -> Iterator[ToolTest]:
     top = opened(first, first.data, "", "name", "skill", "graders", "tasks")
     skill = str(top.get("skill") or "")
     for document in files.load(top["tasks"]):
-        task = opened(
-            document, document.data, "", "id", "name", "tags", "inputs", "expected", "graders"
-        )
+        task = opened(document, document.data, "", *OF_A_TASK)
         inputs = opened(document, task.get("inputs"), "inputs", "prompt", "prompt_file", "files")
         expected = opened(document, task.get("expected"), "expected", "should_trigger", *EXPECTED)
         for file in files.find(str(inputs.get("prompt_file", "")), document.path.parent)[:1]:
             inputs["prompt"] = read_text(file)
         name = str(task.get("id") or document.path.stem)
         test = ToolTest(name, str(inputs.get("prompt") or ""), document, owners={skill} - {""})
-        given = [
-            one if isinstance(one, dict) else {"path": one} for one in listed(inputs.get("files"))
-        ]
-        test.case["files"] = [
-            str(opened(document, one, "inputs files", "path").get("path")) for one in given
-        ]
-        test.case |= {
-            "tags": list(map(str, listed(task.get("tags")))),
-            "name": task.get("name") or "",
-        }
+        test.case["files"] = [_input_path(document, one) for one in listed(inputs.get("files"))]
+        test.case["tags"] = list(map(str, listed(task.get("tags"))))
+        test.case["name"] = task.get("name") or ""
         test.case["home"] = first.path.parent / "fixtures"
         if isinstance(expected.get("should_trigger"), bool):
             test.loads[skill] = expected["should_trigger"]
         for key, (kind, verb) in EXPECTED.items():
             if values := expected.get(key):
-                test.add(
-                    f"The reply {verb} {shown(values)}", [test.make(kind, values=values, flags="i")]
-                )
+                search = test.make(kind, values=values, flags="i")
+                test.add(f"The reply {verb} {shown(values)}", [search])
         for source, node in ((first, top), (document, task)):
             for raw in listed(node.get("graders")):
                 grader = opened(source, raw, "graders", "type", "name", "config", "weight")
                 with test.weighing(grader.get("weight") or None):  # to waza, 0 is the usual weight
                     _add_grader(test, source, grader, skill)
         yield test
+
+
+def _input_path(document: Document, raw: Any) -> str:
+    entry = raw if isinstance(raw, dict) else {"path": raw}
+    return str(opened(document, entry, "inputs files", "path").get("path"))
 
 
 def _add_grader(test: ToolTest, source: Document, grader: dict[str, Any], skill: str) -> None:
