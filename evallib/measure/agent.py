@@ -66,7 +66,6 @@ def probe_queries(run: Run) -> dict[str, list[Probe]]:
 
 
 def trial_spec(run: Run, trial: Trial) -> TrialSpec:
-    """Gather all that a backend needs for a trial."""
     iteration, conditions = run.iteration, trial.case.conditions
     home = iteration.inputs(trial.case)
     version = "old_skill" if trial.arm == "old_skill" else "skill"

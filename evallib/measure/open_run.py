@@ -34,7 +34,7 @@ def _prepared(manifest: Manifest, settings: Settings, folder: Path) -> Iteration
     if manifest.job == "catalogue":
         prepare.prepare_catalogue(iteration, settings)
     else:
-        prepare.prepare_skill(iteration, settings, WorkspaceState.of(workspace_of(settings)))
+        prepare.prepare_skill(iteration, settings)
     return iteration
 
 
@@ -63,7 +63,7 @@ def create_run(settings: Settings, folder: Path, job: str = "iteration") -> Run:
 
 
 def scratch_folder(settings: Settings, job: str, *, follow: bool = False) -> Path:
-    """Where exploring goes: outside the numbered history, and apart for each agent.
+    """Give the folder in which notebooks explore: outside the history, and one for each agent.
 
     With `follow`, a notebook that names no agent takes the one that was last measured on.
     """
@@ -74,11 +74,9 @@ def scratch_folder(settings: Settings, job: str, *, follow: bool = False) -> Pat
         return max(found, key=lambda folder: bool(found[folder].parts))
     choice = model_choice.chosen_agent(settings)
     for folder, manifest in found.items():
-        is_namesake = (manifest.agent.backend, manifest.agent.model) == (
-            choice.backend,
-            choice.model,
-        )
-        if is_namesake and manifest.agent.key in (None, choice.key):
+        agent = manifest.agent
+        is_namesake = (agent.backend, agent.model) == (choice.backend, choice.model)
+        if is_namesake and agent.key in (None, choice.key):
             return folder
     return home / f"{job}-{slug(str(choice.model)[-60:])}-{str(choice.key)[:6]}"
 
@@ -115,7 +113,7 @@ def _has_graded(folder: Path) -> bool:
 
 
 def _merged(chosen: Mapping[str, Mapping[str, Any]], folder: Path) -> dict[str, Any]:
-    """The notebook that ran last wins. Stored options say what to measure, and nothing more."""
+    """Merge the notebooks' stored options, the latest on top. They say only what to measure."""
     allowed = Design.model_fields.keys() | Sources.model_fields.keys()
     return {
         name: (folder / value).resolve() if name in (*FILES, "rivals") else value
@@ -145,7 +143,7 @@ def reopen_run(settings: Settings, folder: Path) -> Run:
 
 
 def reopen_to_grade(settings: Settings, folder: Path) -> Run:
-    """Only a judge will be called, so --backend, --model and --base-url name the judge."""
+    """Open an iteration to grade it. Here --backend, --model and --base-url name the judge."""
     run = _reopened(settings, folder)
     manifest = run.iteration.manifest
     judge = {"judge_backend": settings.backend, "judge_model": settings.model}
@@ -156,7 +154,7 @@ def reopen_to_grade(settings: Settings, folder: Path) -> Run:
 
 
 def reopen_to_propose(settings: Settings, folder: Path) -> Run:
-    """Here --backend, --model and --base-url name the model that writes the edits."""
+    """Open an iteration for edits. Here --backend, --model and --base-url name their writer."""
     run = _reopened(settings, folder)
     if settings.try_first:  # refuse before any edit is paid for
         run.require_network(c.conditions for c in run.iteration.suite.cases if not c.held_out)

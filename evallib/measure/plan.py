@@ -188,7 +188,6 @@ def _behaviour(run: Run) -> list[Work]:
 
 
 def _tasks(run: Run) -> list[Work]:
-    """Estimate the trials that are still to be made, and their grading."""
     iteration = run.as_begun("tasks")
     return _attempting(run, iteration) + _judging(run, iteration)
 

@@ -22,7 +22,7 @@ from evallib.store.snapshot import (
     without_private,
 )
 from evallib.store.summary import Summary, read_summary
-from evallib.store.workspace import WorkspaceState
+from evallib.store.workspace import WorkspaceState, workspace_of
 from evallib.suite import git, listing
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.cases import Case
@@ -40,10 +40,10 @@ RIVALS_QUERIES = 5
 ANEW = "Use --changed in place of --resume: it starts an iteration with the trials that still fit."
 
 
-def prepare_skill(iteration: Iteration, settings: Settings, shared: WorkspaceState) -> None:
+def prepare_skill(iteration: Iteration, settings: Settings) -> None:
     """Reads the skill, its suite and its rivals into a new iteration, and takes the snapshot.
 
-    `shared` is not saved here. What later iterations must keep to is left in the manifest.
+    Nothing is saved in the workspace. What later iterations must keep to is left in the manifest.
     """
     manifest, skill = iteration.manifest, read_skill(settings.skill or "")
     versions = {"skill": skill}
@@ -53,12 +53,13 @@ def prepare_skill(iteration: Iteration, settings: Settings, shared: WorkspaceSta
         raise InputError("The old_skill arm needs its folder. Give it with --old-skill.")
     named = (settings.triggers, settings.evals, settings.rubric, settings.behaviour)
     suite = iteration.suite = read_suite(skill, *named)
+    shared = WorkspaceState.of(workspace_of(settings))
     if settings.baseline:
-        _follow(shared, read_summary(settings.baseline))
+        _follow_baseline(shared, read_summary(settings.baseline))
     _divide(iteration, shared, settings.hold_out)
 
     rivals = _rivals(iteration, list(versions.values()), settings.rivals, shared.rivals)
-    _list(manifest, [skill, *rivals])
+    _set_listing(manifest, [skill, *rivals])
     suite.rivals_queries = _rivals_queries(rivals, suite.queries)
 
     manifest.skill = skill.stated_name or skill.name
@@ -164,8 +165,7 @@ def _note_suite(iteration: Iteration, skill: Skill) -> None:
         manifest.digests[f"{kind} file"] = source_digest(file)
 
 
-def _list(manifest: Manifest, skills: list[Skill]) -> None:
-    """Sets the list of skills that the host shows its agent."""
+def _set_listing(manifest: Manifest, skills: list[Skill]) -> None:
     manifest.entries = [ListingEntry.of(skill) for skill in skills]
     manifest.listing = listing.shown(manifest.entries, manifest.budget)
     if not manifest.traits.shows_descriptions:
@@ -181,7 +181,7 @@ def _cut_to_health_check(iteration: Iteration) -> None:
     suite.queries, suite.cases, suite.behaviours = chosen, wanted[:1], []
 
 
-def _follow(shared: WorkspaceState, baseline: Summary) -> None:
+def _follow_baseline(shared: WorkspaceState, baseline: Summary) -> None:
     """In a fresh checkout, takes over the rivals and the held-out cases that the baseline had."""
     if shared.rivals is None and baseline.triggers:
         shared.rivals = sorted(baseline.triggers.listing)
@@ -248,7 +248,7 @@ def prepare_catalogue(iteration: Iteration, settings: Settings) -> None:
         raise InputError(f"No skill in {home} has a readable trigger set. {cause}")
     manifest.skill, manifest.parts = home.resolve().name, ["triggers"]
     manifest.paths = {"catalogue": relative(home, iteration.folder)}
-    _list(manifest, skills)
+    _set_listing(manifest, skills)
     is_crowded = manifest.traits.shows_descriptions and not all(manifest.listing.values())
     if is_crowded and len(skills) > listing.NEAREST_FROM:
         manifest.neighbours = listing.neighbours(manifest.entries, manifest.budget)

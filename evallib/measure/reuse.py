@@ -4,15 +4,15 @@ A record is reused only if it has the fingerprint that the new iteration would g
 """
 
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from evallib.store.files import CachedRecord, copy
 from evallib.store.folders import ARCHIVE, EARLIER
 from evallib.store.iteration import Iteration, Manifest
-from evallib.store.records import BehaviourResult, Grading, Probe, Record, Trace, Usage, Verdict
+from evallib.store.records import Grading, Probe, Record, Trace, Usage, Verdict
 from evallib.store.results import TrialResult
 from evallib.store.summary import Summary, folder_of, read_summary
 from evallib.store.workspace import open_iteration
@@ -29,10 +29,9 @@ class _EarlierRecords:
 
     name: str  # of that run
     folder: Path | None = None  # of its iteration, unless there is only its summary
-    probes: dict[str, Probe] = field(default_factory=dict)
+    by_key: dict[str, Record] = field(default_factory=dict)  # probes and behaviour results
     trials: dict[tuple[str, str, int], tuple[Trace, Grading | None]] = field(default_factory=dict)
     trial_folders: dict[tuple[str, str, int], Path] = field(default_factory=dict)
-    behaviour_results: dict[str, BehaviourResult] = field(default_factory=dict)
 
 
 def reuse_records(iteration: Iteration, source: Path, *, baseline_arm_only: bool = False) -> str:
@@ -55,12 +54,9 @@ def reuse_records(iteration: Iteration, source: Path, *, baseline_arm_only: bool
     counts = {"trial": _reuse_trials(iteration, records, baseline_arm_only)}
     if not baseline_arm_only:
         specs = iteration.query_specs() if "triggers" in manifest.parts else []
-        probes = map(iteration.cached_probe, specs)
-        behaviour_results = (
-            iteration.cached_behaviour_result(case) for case, _ in iteration.behaviour_results()
-        )
-        counts["probe"] = _reuse_each(probes, records.probes, name)
-        counts["behaviour case"] = _reuse_each(behaviour_results, records.behaviour_results, name)
+        results = (iteration.cached_behaviour_result(c) for c, _ in iteration.behaviour_results())
+        counts["probe"] = _reuse_each(map(iteration.cached_probe, specs), records)
+        counts["behaviour case"] = _reuse_each(results, records)
     reused = ", ".join(plural(count, what) for what, count in counts.items() if count)
     return f"{reused or 'nothing'} from {name}"
 
@@ -72,11 +68,11 @@ def _usable(cached: CachedRecord[Kind], record: Kind | None, run: str) -> Kind |
     return record.model_copy(update={"carried": record.carried or run})
 
 
-def _reuse_each(wanted: Iterable[CachedRecord[Kind]], earlier: Mapping[str, Kind], run: str) -> int:
+def _reuse_each(wanted: Iterable[CachedRecord[Any]], earlier: _EarlierRecords) -> int:
     """Saves each wanted record that the earlier run has, and returns how many there were."""
     count = 0
     for cached in wanted:
-        if record := _usable(cached, earlier.get(cached.key), run):
+        if record := _usable(cached, earlier.by_key.get(cached.key), earlier.name):
             cached.write(record)
             count += 1
     return count
@@ -117,18 +113,16 @@ def _keep_every_repeat(manifest: Manifest, earlier: Manifest) -> None:
 
 
 def _copy_outputs(source: Path, target: Path) -> None:
-    """Copies the files that the agent left in a trial."""
     for name, file in named_files(source, limited=False).items():
         if name == ARCHIVE or name.startswith(("outputs/", f"{EARLIER}/")):
             copy(file, target / name)
 
 
 def _from_folder(earlier: Iteration, name: str) -> _EarlierRecords:
-    """Reads the records of an earlier iteration."""
     records = _EarlierRecords(name, earlier.folder)
-    records.behaviour_results = {result.key: result for _, result in earlier.behaviour_results()}
+    records.by_key = {result.key: result for _, result in earlier.behaviour_results()}
     for cached in map(earlier.cached_probe, earlier.query_specs()):
-        records.probes[cached.key] = cached.read_or_blank()
+        records.by_key[cached.key] = cached.read_or_blank()
     for trial in earlier.trials():
         if trial.trace and not (trial.problem or trial.is_lost):
             trial.trace.files = {} if trial.trace.folder else trial.outputs()
@@ -142,7 +136,7 @@ def _from_folder(earlier: Iteration, name: str) -> _EarlierRecords:
 def _from_figures(summary: Summary, name: str, iteration: Iteration) -> _EarlierRecords:
     """Rebuilds as much of an earlier run's records as its summary holds."""
     records = _EarlierRecords(
-        name, behaviour_results={result.key: result for result in summary.behaviour_results}
+        name, by_key={result.key: result for result in summary.behaviour_results}
     )
     for result in summary.tasks.trials if summary.tasks else ():
         if result.grading:
@@ -157,7 +151,7 @@ def _from_figures(summary: Summary, name: str, iteration: Iteration) -> _Earlier
             rates.pop("", None)
             loaded = [n for n, rate in rates.items() if spec.repeat + 0.5 <= rate * query.measured]
             chances = rates if manifest.deterministic else None
-            records.probes[spec.key] = Probe(
+            records.by_key[spec.key] = Probe(
                 key=spec.key, query=spec.query, loaded=loaded, chances=chances
             )
     return records

@@ -155,7 +155,6 @@ class Run:
 
     @cached_property
     def cluster(self) -> Cluster | None:
-        """The cluster that --scheduler names, if any."""
         if not (self.settings.scheduler and self.measuring):
             return None
         connect = registry.require("cluster", "default", needed_by="--scheduler")
@@ -303,7 +302,6 @@ class Run:
         return copy_context().run(ask)
 
     def ask(self, spec: AskSpec) -> Reply:
-        """Have the writer write something."""
         return self._reply("writing", self.writer_choice, spec)
 
     def consult(self, question: JsonRequest, trial_number: int = 1) -> dict[str, Any]:

@@ -44,7 +44,6 @@ def write(path: Path, content: str | bytes) -> Path:
 
 
 def is_executable(file: Path) -> bool:
-    """Returns whether the file's owner may run it."""
     return bool(file.stat().st_mode & stat.S_IXUSR)
 
 
@@ -74,7 +73,6 @@ class Files(dict[str, bytes]):
         return Files({**self, **changed}, self.executable)
 
     def only(self, names: Collection[str]) -> "Files":
-        """Returns the files that have one of these names."""
         return Files({name: self[name] for name in self if name in names}, self.executable)
 
     def save(self, folder: Path) -> None:

@@ -220,7 +220,6 @@ class Iteration:
         return self.suite.beside or named_files(self.folder / "snapshot" / "beside")
 
     def inputs(self, case: Case) -> Path:
-        """Returns the snapshot's folder of a case's input files."""
         return inputs_in(self.folder, case)
 
     def skill(self) -> Skill | None:
@@ -269,7 +268,6 @@ class Iteration:
     def probe_specs(
         self, queries: Iterable[Query], repeats: Sequence[int], description: str | None = None
     ) -> list[ProbeSpec]:
-        """Returns a probe to make for each of these queries and repeats."""
         listing, target = self.listing(description), self.manifest.listed_as or None
         shared = {"listing": listing, "target": target, "crowded_out": self.crowded_out(listing)}
         shared["head"] = self._head(description)
@@ -365,7 +363,6 @@ class Iteration:
 
     @property
     def usage(self) -> Usage:
-        """The total that has been spent on this iteration."""
         return Usage.total(ledger.entries(self.folder))
 
     def probes(self, specs: Iterable[ProbeSpec]) -> dict[str, list[Probe]]:
@@ -436,7 +433,6 @@ class Iteration:
 
 
 def inputs_in(folder: Path, case: Case) -> Path:
-    """Returns where the iteration in `folder` keeps a case's input files."""
     return folder / "snapshot" / "inputs" / case.folder
 
 

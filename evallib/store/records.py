@@ -57,8 +57,6 @@ class Traits(BaseModel):
 
 
 class Usage(BaseModel):
-    """The requests, tokens and money that something took."""
-
     requests: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
@@ -87,8 +85,6 @@ class Record(BaseModel):
 
 
 class Reply(Record):
-    """A model's answer to one question."""
-
     text: str = ""
 
 
@@ -105,7 +101,6 @@ class Probe(Record):
         return dict.fromkeys(self.loaded, 1.0) if self.chances is None else self.chances
 
     def chance(self, skill: str) -> float:
-        """Returns the chance that this skill loaded."""
         return self.loads.get(skill, 0.0)
 
 
@@ -373,7 +368,6 @@ class Grading(JudgedRecord):
 
     @property
     def pass_rate(self) -> float | None:
-        """The weighted share of the graded checks that passed."""
         return share_passed(self.expectations)
 
 
@@ -390,8 +384,6 @@ class Review(BaseModel):
 
 
 class BehaviourCheckResult(BaseModel):
-    """The result of one check of a behaviour case."""
-
     id: str
     text: str
     passed: bool | None = None  # by the documents

@@ -208,7 +208,6 @@ def comments(folder: Path, trials: Sequence[Trial]) -> dict[str, str]:
 
 
 def _of_reviews(folder: Path, trials: Sequence[Trial]) -> dict[str, list[str]]:
-    """Returns the comments in the trials' reviews, by case folder."""
     found = defaultdict[str, list[str]](list)
     for trial in trials:
         for review in trial.reviews:

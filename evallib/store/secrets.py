@@ -26,7 +26,6 @@ def is_maskable(name: str, value: str) -> bool:
 
 
 def mask_of(name: str) -> bytes:
-    """Returns the text that stands in for a variable's value."""
     return f"[masked {name}]".encode()
 
 

@@ -131,21 +131,14 @@ def note_answer_files(iteration: Iteration, skill: Skill) -> None:
 
 def _keep_from_git(iteration: Iteration, files: Collection[Path]) -> None:
     """Lists files in the snapshot's .gitignore, as a workspace may get committed."""
-    if files:
-        home = iteration.folder / "snapshot"
-        rules = {*_rules_in(home), *(_rule_for(file, home) for file in files)}
-        write(home / ".gitignore", "".join(f"{rule}\n" for rule in sorted(rules)))
-
-
-def _rules_in(home: Path) -> list[str]:
-    file = home / ".gitignore"
-    return file.read_text(encoding="utf-8").splitlines() if file.exists() else []
-
-
-def _rule_for(file: Path, home: Path) -> str:
-    """Returns the line of a .gitignore that matches this file alone."""
-    literal = re.sub(r"[\\*?\[ ]", r"\\\g<0>", file.relative_to(home).as_posix())
-    return "/" + re.sub(r"[\r\n]", "?", literal)
+    if not files:
+        return
+    listing = iteration.folder / "snapshot" / ".gitignore"
+    rules = set(listing.read_text(encoding="utf-8").splitlines() if listing.exists() else ())
+    for file in files:
+        literal = re.sub(r"[\\*?\[ ]", r"\\\g<0>", file.relative_to(listing.parent).as_posix())
+        rules.add("/" + re.sub(r"[\r\n]", "?", literal))
+    write(listing, "".join(f"{rule}\n" for rule in sorted(rules)))
 
 
 def included_in(iteration: Iteration, *versions: Path) -> set[Path]:
@@ -204,7 +197,6 @@ def with_modes(iteration: Iteration, files: Mapping[str, bytes]) -> Files:
 
 
 def source_digest(path: Path) -> str:
-    """Returns a digest of one of a suite's files, or of its folder of cases."""
     return folder_digest(path) if path.is_dir() else sha256(path.read_bytes()).hexdigest()[:16]
 
 
@@ -224,10 +216,10 @@ def fork(
 ) -> Iteration:
     """Makes an iteration in `folder` that tries some cases on other versions of the skill."""
     arms = ["with_skill", "old_skill"] if "old_skill" in versions else ["with_skill"]
-    changes = {"parts": ["tasks"], "arms": arms, "compare": False, "lint": [], "ablate": False}
-    changes["looked"] = False
-    changes["paths"] = _paths_from(folder, iteration)
-    manifest = iteration.manifest.model_copy(update=changes, deep=True)
+    manifest = iteration.manifest.model_copy(deep=True)
+    manifest.parts, manifest.arms, manifest.lint = ["tasks"], arms, []
+    manifest.compare = manifest.ablate = manifest.looked = False
+    manifest.paths = _paths_from(folder, iteration)
     side = Iteration(folder, manifest, Suite(cases=cases, rubric=iteration.suite.rubric))
     side.suite.beside = iteration.beside
     side.suite.ignored = iteration.suite.ignored
@@ -262,7 +254,6 @@ class RevisedIteration(Iteration):
         return Iteration(self.folder, self.manifest, self.suite, elsewhere=self.elsewhere)
 
     def take_back(self) -> None:
-        """Undoes `put_in_place`."""
         _swap_inputs(self.folder, self.temporary, self.temporary / "replaced")
 
 

@@ -128,7 +128,6 @@ class Trial:
         }
 
     def outputs(self) -> dict[str, bytes]:
-        """Returns the contents of the files that the agent made or changed."""
         return {name: file.read_bytes() for name, file in self.files().items()}
 
     def reply(self) -> str:

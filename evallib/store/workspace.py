@@ -103,7 +103,6 @@ def numbered(workspace: Path, prefix: str = "iteration") -> dict[int, Path]:
 
 
 def latest(workspace: Path, prefix: str) -> Path | None:
-    """Returns the folder with this prefix that has the highest number."""
     return next(reversed(numbered(workspace, prefix).values()), None)
 
 
