@@ -1,4 +1,4 @@
-"""Tells which skills a change since a git revision could bear on. One in doubt counts."""
+"""Tells which skills a change since a git revision could bear on, erring towards too many."""
 
 import os
 import re

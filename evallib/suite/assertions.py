@@ -234,7 +234,7 @@ def read_assertion(document: Document, raw: Any, place: str) -> Assertion:
     if kind == "judge" and fields.get("values"):
         label = ": ".join(map(str, filter(None, [fields.get("text"), *fields["values"]])))
     if kind == "judge" and not label:
-        raise document.unplaced(place, raw, "assertions")
+        raise document.missing_field(place, raw, "assertions")
     if kind in NEEDS and label and not fields.keys() - {"text"}:
         stated = f"{stated} without `{NEEDS[kind]}`"
         kind = "unsupported"
@@ -293,7 +293,7 @@ def _with_scripts(document: Document, fields: dict[str, Any], place: str) -> Non
     if SCRIPT.fullmatch(command):
         document.script(command, place)
         command = f"{RUNNERS[command.rpartition('.')[2]]} {command}"
-    names = [name for name in SCRIPT.findall(command) if document.beside(name)]
+    names = [name for name in SCRIPT.findall(command) if document.find_file(name)]
     fields["command"] = command
     fields["scripts"] = {name: document.script(name, place) for name in names}
 

@@ -175,7 +175,7 @@ def read_cases(document: Document) -> list[Case]:
     if above_cases:
         unknown = _unknown_keys(document, above_cases)
         refuse_near_misses(document, unknown, ("assertions", *SHARED), "")
-        document.uses(above_cases, "", "skill", "name", "assertions")
+        document.use_fields(above_cases, "", "skill", "name", "assertions")
         lists = (k for k in above_cases if ASSERTION_LISTS.ours(k) or CONDITIONS.ours(k) in SHARED)
         document.use(above_cases, "", lists)
     folders: set[str] = set()
@@ -207,7 +207,7 @@ def _case(document: Document, row: Any, place: str, number: int, skill: str | No
     _use_fields(document, row, place)
     row = _with_turns(document, row, place)
     if not (prompt := names.text(row, "query")):
-        raise document.unplaced(place, row, "query")
+        raise document.missing_field(place, row, "query")
     identity = re.sub(r"^(\d+)\.0$", r"\1", names.text(row, "id") or str(number))
     expected = next(iter(names.values(row, "expected_output")), "")
     return Case(

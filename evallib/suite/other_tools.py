@@ -1,4 +1,4 @@
-"""How add-ons read suites that were written for other tools, and what they hand back."""
+"""Asks the add-ons to read suites written for other tools, and says what they must offer."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -32,7 +32,7 @@ class FoundSuites(Protocol):
     def files(self) -> set[Path]: ...
 
     def for_skill(self, aliases: SkillNames, others: Collection[str] = ()) -> Imported:
-        """With no `others`, a test that names no skill is taken to be about this one."""
+        """Give one skill's tests. A test that names no skill counts if there are no `others`."""
 
 
 class SuiteReader(Protocol):

@@ -63,20 +63,20 @@ class Document:
     data: Any = None
     names: Names = field(default_factory=Names)
     noticed: list[Problem] = field(default_factory=list)
-    opened: dict[int, FieldsInUse] = field(default_factory=dict)  # by the mapping's id
+    in_use: dict[int, FieldsInUse] = field(default_factory=dict)  # by the mapping's id
 
     def use(self, row: dict[Any, Any], place: str, keys: Iterable[Any]) -> None:
         """Note which keys of a mapping were read. Any other gets an `unread` warning."""
-        self.opened.setdefault(id(row), FieldsInUse(row, place, set())).used.update(keys)
+        self.in_use.setdefault(id(row), FieldsInUse(row, place, set())).used.update(keys)
 
-    def uses(self, row: dict[Any, Any], place: str, *ours: str) -> None:
+    def use_fields(self, row: dict[Any, Any], place: str, *ours: str) -> None:
         """Note which fields of a mapping were read, by evallib's names for them."""
         self.use(row, place, [key for name in ours for key in self.names.keys(row, name)])
 
     @property
     def problems(self) -> list[Problem]:
         unread: dict[str, str] = {}  # each field once, with the first place that has it
-        for row, place, used in self.opened.values():
+        for row, place, used in self.in_use.values():
             for key, value in row.items():
                 if key not in used and value not in (None, "", [], {}) and key != "$schema":
                     unread.setdefault(str(key), place or "top level")
@@ -87,13 +87,12 @@ class Document:
         return [*self.noticed, warning("unread", message)]
 
     def refuse(self, place: str, message: str) -> InputError:
-        """Make the error for a fault at a place in this file."""
         return InputError(f"{self.path}, {place or 'top level'}: {message}")
 
     def warn(self, rule: str, place: str, message: str) -> None:
         self.noticed.append(warning(rule, f"{self.path.name}, {place or 'top level'}: {message}"))
 
-    def unplaced(self, place: str, row: dict[Any, Any], wanted: str) -> InputError:
+    def missing_field(self, place: str, row: dict[Any, Any], wanted: str) -> InputError:
         """Make the error for a row in which a needed field was not found."""
         if wanted == "query" and (blank := self.names.keys(row, wanted)):
             return self.refuse(place, f"`{blank[0]}` is empty or not text. Fill in or remove it.")
@@ -101,7 +100,7 @@ class Document:
         cure = how_to_map(wanted, "YOUR_KEY")
         return self.refuse(place, f"found no {wanted}. Keys seen: {keys}. {cure}")
 
-    def beside(self, name: str) -> Path | None:
+    def find_file(self, name: str) -> Path | None:
         """A file that the document names, from its own folder or from the skill's."""
         home = self.path if self.path.is_dir() else self.path.parent
         above = [home.parent] if home.name.lower().startswith(("eval", "test")) else []
@@ -112,7 +111,7 @@ class Document:
         return None
 
     def script(self, name: str, place: str) -> str:
-        if not (file := self.beside(name)):
+        if not (file := self.find_file(name)):
             cure = "Give its path from the skill's folder or this file's, and within them."
             raise self.refuse(place, f"the script {name} was not found. {cure}")
         return read_text(file)
@@ -144,7 +143,7 @@ def complaint(fault: ValidationError) -> str:
 
 
 def items(nodes: list[Any], place: str) -> Iterator[tuple[Any, str]]:
-    """Each item with its place: a table's row knows its line."""
+    """Pair each item with its place in words, such as "item 3" or, in a table, "line 4"."""
     for number, node in enumerate(nodes, 1):
         yield node, getattr(node, "place", None) or f"{place} item {number}".strip()
 
@@ -208,7 +207,7 @@ def _load(path: Path, text: str | None, names: Names | None) -> Document:
     except (tables.TableError, safe_yaml.YamlError) as fault:
         raise document.refuse(*fault.args) from None
     except tables.NoHeader as fault:
-        raise document.unplaced("header", dict.fromkeys(fault.args[0]), "query") from None
+        raise document.missing_field("header", dict.fromkeys(fault.args[0]), "query") from None
     _check_content(document)
     return document
 

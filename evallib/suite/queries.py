@@ -68,7 +68,7 @@ class Query(BaseModel):
     @field_validator("threshold", mode="before")
     @classmethod
     def _as_typed(cls, value: Any) -> Any:
-        """A rate has no thousands, so 0,7 can only be 0.7."""
+        """Read 70% or 0,7 as 0.7. A rate has no thousands, so the comma is a decimal point."""
         if not isinstance(value, str):
             return value
         text = fold(value).replace(",", ".")
@@ -182,7 +182,7 @@ def _walk_group(
         skill=skill or context.skill,
         threshold=names.text(node, "trigger_threshold") or context.threshold,
     )
-    document.uses(node, place, "skill", "name", "trigger_threshold")
+    document.use_fields(node, place, "skill", "name", "trigger_threshold")
     known = _lists(document, node)
     placed = False
     for key, value in nested.items():
@@ -206,7 +206,7 @@ def _walk_group(
         document.use(node, place, [key])
         yield from _walk(document, value, where, inner.below(key))
     if not placed:
-        raise document.unplaced(place, node, "rows" if nested and not place else "query")
+        raise document.missing_field(place, node, "rows" if nested and not place else "query")
 
 
 def _holds_rows(document: Document, node: Any) -> bool:
@@ -295,7 +295,7 @@ def _query(
     elif names.keys(row, "label"):
         raise document.refuse(place, "the label is empty. Write true, false or borderline.")
     else:
-        raise document.unplaced(place, row, "label")
+        raise document.missing_field(place, row, "label")
 
     named = route[0] if route else None
     rival = names.text(row, "rival")

@@ -61,7 +61,7 @@ def skills_of(document: Document, grader: Any) -> dict[str, Label]:
             found |= {name: label for name in listed(value) if isinstance(name, str)}
     if found:
         document.use(grader, "graders", ["type", "name", "config"])
-        document.uses(config, "graders", *GRADER_LISTS)
+        document.use_fields(config, "graders", *GRADER_LISTS)
     return found
 
 

@@ -25,6 +25,7 @@ TIERS = {"safety": 0.9, "core": 0.7, "auxiliary": 0.5, "experimental": 0.3}
 DIMENSIONS = section("dimensions")
 FIELDS = section("rubric_fields")
 OUR_KEYS = [key for key in (*FIELDS.table, *DIMENSIONS.table, *SHARED) if key != "remark"]
+PROSE = ("description", "notes", "version")  # allowed, and used for nothing
 STEP_FIELDS = section("step_fields")
 LABEL_CUES = {  # tried in this order on the words before a quoted query
     "borderline": "borderline|[边邊]界",
@@ -59,7 +60,6 @@ USUAL_ANCHORS = {
 USUAL_CRITERIA = [
     Assertion(text=text, type="manual", anchors=anchors) for text, anchors in USUAL_ANCHORS.items()
 ]
-PROSE = ("description", "notes", "version")  # allowed, and used for nothing
 
 
 class Step(Matcher):

@@ -20,6 +20,9 @@ TEST_FROM = 40  # labelled queries
 TRAIN_SHARE = 0.6
 TEST_SHARE = 0.2
 CONFIRMING_FLIPS = 5  # the fewest changes, all one way, that chance gives under 5% of the time
+SPLIT_FROM = 12  # cases
+ONE_IN = 3  # of this many cases, one is held out
+WEARS_OUT = 5  # tunings: each is another chance for a useless edit to pass by luck
 
 
 def split(queries: Sequence[Query], saved: Mapping[str, Side], seed: int = 0) -> dict[str, Side]:
@@ -82,11 +85,6 @@ def _groups(queries: Sequence[Query]) -> list[list[int]]:
 def smallest_gain(queries: int) -> int | None:
     """The smallest change, in points, that so many queries can confirm; None if there is none."""
     return math.ceil(100 * CONFIRMING_FLIPS / queries) if queries >= CONFIRMING_FLIPS else None
-
-
-SPLIT_FROM = 12  # cases
-ONE_IN = 3
-WEARS_OUT = 5  # tunings: each is another chance for a useless edit to pass by luck
 
 
 class Burn(BaseModel):

@@ -105,11 +105,11 @@ def read_both(document: Document, kind: SuitePart) -> tuple[list[Query], list[Ca
 @contextmanager
 def _as_unread(document: Document, what: str) -> Iterator[None]:
     """Turn a fault in a file's lesser part into a warning, so that its main part is used."""
-    opened = {key: one._replace(used=set(one.used)) for key, one in document.opened.items()}
+    before = {key: one._replace(used=set(one.used)) for key, one in document.in_use.items()}
     try:
         yield
     except InputError as fault:
-        document.opened = opened
+        document.in_use = before
         cause = str(fault).removeprefix(f"{document.path}, ")
         document.warn("unread", "", f"not all of its {what} could be read. At {cause}")
 

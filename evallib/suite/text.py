@@ -1,4 +1,4 @@
-"""Helpers for text: decoding, words, sentences and similarity, with or without spaces."""
+"""Decodes text, splits it into words and sentences, and compares it, in any script."""
 
 import difflib
 import hashlib
@@ -223,7 +223,7 @@ def changed_lines(before: str, after: str) -> list[str]:
 
 
 def number_repeats(names: Iterable[str], same: Callable[[str], str] = str) -> list[str]:
-    """Returns the names, with a number after each that repeats an earlier one."""
+    """Return the names, with a number after each that repeats an earlier one."""
     seen, distinct = Counter[str](), []
     for name in names:
         seen[same(name)] += 1

@@ -85,7 +85,7 @@ def mask(text: str) -> str:
 
 
 def mine(folder: Path | None, skill: Skill, most: int = 100) -> list[Request]:
-    """Requests on which the skill fired, then those most like its description."""
+    """List real requests: first where the skill loaded, then the most like its description."""
     if folder is None:
         return []
     found: dict[str, Request] = {}
@@ -115,7 +115,7 @@ def _requests(file: Path, aliases: set[str]) -> Iterator[Request]:
 
 
 def read_transcript(file: Path) -> Transcript:
-    """Paths are made relative to the session's folder. Secrets are not yet masked."""
+    """Read a session's log, with paths made relative to its folder. Secrets are not masked."""
     transcript = Transcript([Exchange()])
     calls: dict[Any, Action] = {}  # by the id that a result refers to
     for entry, blocks in _messages(file):
@@ -174,7 +174,7 @@ def _timestamp(message: tuple[dict[str, Any], list[Block]]) -> str:
 
 
 def _is_from_subagent(entry: dict[str, Any]) -> bool:
-    """A session's log marks a subagent's message in one way, and stream-json in another."""
+    """Tell a subagent's message, which a session's log and stream-json mark differently."""
     return bool(entry.get("isSidechain") or entry.get("parent_tool_use_id"))
 
 

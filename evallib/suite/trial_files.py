@@ -241,7 +241,7 @@ def _kept_and_ignored(
 def inputs_of(
     case: Case, roots: list[Path], withheld: Collection[Path] = (), included: Collection[Path] = ()
 ) -> dict[str, Path]:
-    """A case's inputs by their place in a trial. A secret or ignored one must be named."""
+    """List a case's inputs by their place in a trial. Folders lose secret and ignored files."""
     found: dict[str, Path] = {}
     for name in case.files:
         if not (source := input_path(name, roots_of(case, roots))):

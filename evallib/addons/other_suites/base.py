@@ -1,4 +1,4 @@
-"""The form into which each tool's tests are read, and the safe opening of a suite's files."""
+"""Defines the form into which each tool's tests are read, and opens a suite's files safely."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -35,7 +35,7 @@ class ToolTest:
         return self.document.build(Assertion, self.place, {"text": "", "type": kind} | fields)
 
     def add(self, name: str, parts: Iterable[Assertion], *, negated: bool = False) -> None:
-        """One check of the tool's, which passes if all of its parts do."""
+        """Add one check, which passes if all of its parts do."""
         if not (parts := list(parts)):
             self.cannot_run(name)
         elif len(parts) == 1 and not negated:
@@ -50,7 +50,7 @@ class ToolTest:
 
     @contextmanager
     def weighing(self, weight: Any) -> Iterator[None]:
-        """The checks that are added meanwhile have this weight, if there is one."""
+        """Give this weight, if there is one, to the checks added within the block."""
         first = len(self.checks)
         yield
         for check in self.checks[first:] if weight is not None else ():
@@ -82,7 +82,7 @@ class SuiteFiles:
     texts: set[Path] = field(default_factory=set)
 
     def find(self, pattern: str, *roots: Path) -> list[Path]:
-        """A suite is untrusted, so it reaches no hidden file and none outside its repository."""
+        """Find files by a glob. A suite is untrusted, so hidden and outside files are left out."""
         top, pattern = _top(self.first.path), pattern.replace("\\", "/")
         if not pattern.strip("./") or Path(pattern).is_absolute() or "\0" in pattern:
             return []
@@ -119,8 +119,8 @@ def _is_hidden(file: Path) -> bool:
     return file.name.startswith(".") or ".git" in file.parts
 
 
-def opened(document: Document, node: Any, place: str, *used: str) -> dict[str, Any]:
-    """A mapping of which only these fields are used. What is absent counts as empty."""
+def fields_of(document: Document, node: Any, place: str, *used: str) -> dict[str, Any]:
+    """Return a mapping, or an empty one for None. Fields not in `used` get a warning later."""
     if node is not None and not isinstance(node, dict):
         raise document.refuse(place, f"expected `key: value` lines here, not {node!r:.40}.")
     document.use(node := node or {}, place, used)

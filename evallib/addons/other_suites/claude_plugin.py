@@ -28,7 +28,7 @@ def _case_folders(folder: Path) -> list[Path]:
 
 
 def read_case_folders(folder: Path, aliases: set[str]) -> Imported | None:
-    """A grader on the Skill tool makes a query; any other makes a case."""
+    """Read the case folders. A grader on the Skill tool makes a query, and any other a case."""
     if not (folders := _case_folders(folder)):
         return None
     answers = {file for one in folders for file in (one / "case.yaml", *one.glob("graders/*"))}
@@ -85,7 +85,7 @@ def _should_fire(
 
 
 def _row(folder: Path) -> dict[str, Any]:
-    """case.yaml, overlaid by prompt.md, with the graders of both places."""
+    """Read case.yaml, lay prompt.md over it, and add the graders in graders/."""
     row: dict[str, Any] = {}
     if (folder / "case.yaml").exists():
         data = load(folder / "case.yaml").data

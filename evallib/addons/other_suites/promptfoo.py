@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import regex
 
-from evallib.addons.other_suites.base import SuiteFiles, ToolTest, opened, shown
+from evallib.addons.other_suites.base import SuiteFiles, ToolTest, fields_of, shown
 from evallib.suite.names import Names, listed
 from evallib.suite.parsing import Document, items, read_text
 from evallib.suite.text import as_text, clip
@@ -56,12 +56,12 @@ def tests(files: SuiteFiles) -> Iterator[ToolTest]:
     first = files.first
     top = {"tests": first.data}
     if isinstance(first.data, dict):
-        top = opened(first, first.data, "", "tests", "prompts", "defaultTest", "description")
-    default = opened(first, _data(files, top.get("defaultTest")), "defaultTest", *OF_A_TEST)
+        top = fields_of(first, first.data, "", "tests", "prompts", "defaultTest", "description")
+    default = fields_of(first, _data(files, top.get("defaultTest")), "defaultTest", *OF_A_TEST)
     template = _template(files, listed(top.get("prompts")))
     for number, (document, raw, place) in enumerate(_rows(files, top.get("tests"), template), 1):
-        row = opened(document, _from_table(raw, template), place, *OF_A_TEST, "metadata")
-        about = opened(document, row.get("metadata"), f"{place} metadata", "skill", "tags")
+        row = fields_of(document, _from_table(raw, template), place, *OF_A_TEST, "metadata")
+        about = fields_of(document, row.get("metadata"), f"{place} metadata", "skill", "tags")
         parts = [TestFields(first, default, "defaultTest"), TestFields(document, row, place)]
         checks = [check for part in parts for check in _checks(files, part)]
         for given in _variables(files, parts, template, checks):
@@ -96,7 +96,7 @@ def _checks(files: SuiteFiles, part: TestFields) -> Iterator[dict[str, Any]]:
                 check = found
         is_timed = isinstance(check, dict) and check.get("type") == "latency"
         used = ["type", "threshold"] if is_timed else ["type", "value"]
-        yield opened(part.document, check, part.place, *used, "weight")
+        yield fields_of(part.document, check, part.place, *used, "weight")
 
 
 def _at(data: Any, steps: list[str]) -> Any:
@@ -111,7 +111,7 @@ def _sole_answer(checks: list[Any]) -> str:
 
 
 def _from_table(row: Any, template: str | None) -> Any:
-    """In a CSV file every column is a variable, but for `__expected`, which holds a check."""
+    """Turn a CSV row into a test. Each column is a variable, but `__expected` holds a check."""
     if not hasattr(row, "place") or "vars" in row:
         return row
     blanks = {name.lower(): name for name in VARIABLE.findall(template or "")}
@@ -126,7 +126,7 @@ def _from_table(row: Any, template: str | None) -> Any:
 
 
 def _column(header: str, blanks: dict[str, str]) -> str:
-    """As promptfoo or the template spells it, whatever its letter case."""
+    """Spell a column's name as promptfoo or the template does, whatever its letter case."""
     if header.startswith("__"):
         return header.lower()
     return header if header in blanks.values() else blanks.get(header.lower(), header)
@@ -142,7 +142,7 @@ def _data(files: SuiteFiles, value: Any) -> Any:
 def _variables(
     files: SuiteFiles, parts: list[TestFields], template: str | None, checks: list[dict[str, Any]]
 ) -> list[dict[str, Any]]:
-    """A variable that lists texts stands for a test with each of them."""
+    """List each combination of a test's variables, since one may list several texts."""
     texts = [template or "", *(as_text(check.get("value")) for check in checks)]
     blanks = {name.partition(".")[0] for text in texts for name in VARIABLE.findall(text)}
     choices: dict[str, list[Any]] = {}
@@ -207,7 +207,7 @@ def _template(files: SuiteFiles, prompts: list[Any]) -> str | None:
 
 
 def _fill(files: SuiteFiles, test: ToolTest, template: str | None, given: dict[str, Any]) -> None:
-    """A pasted SKILL.md stays out with the words around it, or both arms would have the skill."""
+    """Fill in the prompt. A pasted SKILL.md is left out, or the baseline would have the skill."""
     pasted = {name for name, value in given.items() if _is_pasted(value)}
     test.owners |= {PurePosixPath(given[name]).parent.name for name in pasted} - {"", "..", "file:"}
     test.owners |= {str(given[name]) for name in OWNER if name in given.keys() - pasted}

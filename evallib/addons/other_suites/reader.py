@@ -33,6 +33,9 @@ class ToolSuite:
     refusal: str = ""
 
 
+SuiteTest = tuple[ToolSuite, ToolTest]
+
+
 @dataclass
 class ToolSuites:
     """The suites that were found below one folder."""
@@ -45,7 +48,36 @@ class ToolSuites:
         return {file for suite in self.suites for file in suite.files}
 
     def for_skill(self, aliases: SkillNames, others: Collection[str] = ()) -> Imported:
-        return _for_skill(self.suites, self.home, aliases, others)
+        """Give one skill's tests or, with no aliases, every test. `others` are its neighbours."""
+        found, home = Imported(files=self.files), self.home
+        taken, unplaced = list[SuiteTest](), Counter[str]()
+        for suite in self.suites:
+            names = names_in(suite.path, home)
+            is_named = aliases is None or not names.isdisjoint(aliases)
+            if suite.refusal and (is_named or not others):
+                found.problems.append(warning("unread", suite.refusal))
+            if not suite.tests and suite.documents and names.isdisjoint(others):
+                message = f"{suite.path.name} has no test that can be read."
+                found.problems += [warning("unread", message), *suite.documents[0].noticed]
+            skills = {*(aliases or ()), *others, *(name for t in suite.tests for name in t.owners)}
+            for test in (_as_routing(one, skills) for one in suite.tests):
+                owners, own_names = owners_of(test), names_in(test.document.path, home)
+                ours = owners if aliases is None else set(aliases)
+                if owners & ours or (not owners and (is_named or own_names & ours or not others)):
+                    taken.append((suite, test))
+                elif not owners:
+                    unplaced[suite.path.name] += (names | own_names).isdisjoint(others)
+                elif label := [loads for name, loads in test.loads.items() if name in ours]:
+                    found.queries.append(_query(test, label[0]))
+                    found.source = found.source or suite.path
+        if taken:
+            _add_tests(found, taken, home, aliases)
+        for name, count in (+unplaced).items():
+            cure = "Put them in a folder named for their skill, or name them with --evals."
+            place = name if home.is_file() else f"{home.name}/…/{name}"
+            message = f"{plural(count, 'test')} in {place} did not say whose they are."
+            found.problems.append(warning("unread", f"{message} {cure}"))
+        return found
 
 
 def recognises(document: Document) -> bool:
@@ -53,7 +85,7 @@ def recognises(document: Document) -> bool:
 
 
 def read_file(document: Document, aliases: SkillNames) -> Imported:
-    return _for_skill([_read(document)], document.path.parent, aliases, ())
+    return ToolSuites(document.path.parent, [_read(document)]).for_skill(aliases)
 
 
 def _read(document: Document) -> ToolSuite:
@@ -65,7 +97,7 @@ def _read(document: Document) -> ToolSuite:
 
 
 def search(home: Path, files: Sequence[Path]) -> ToolSuites | None:
-    """The suites among these files. A file that another brings in is no suite of its own."""
+    """Find the suites among these files. A file that a suite includes is not one itself."""
     found = list(filter(None, map(_suite_at, files)))
     found.sort(key=lambda one: one.path.stem != "promptfooconfig")
     brought = {document.path for one in found for document in one.documents[1:]}
@@ -115,49 +147,19 @@ def names_in(path: Path, home: Path) -> set[str]:
     return {re.sub(r"([-_.](evals?|tests?|promptfoo\w*))*(\.\w+)?$", "", part) for part in parts}
 
 
-def _for_skill(
-    suites: Sequence[ToolSuite], home: Path, aliases: SkillNames, others: Collection[str]
-) -> Imported:
-    """With no `others`, a test that points to no skill is ours. With no aliases, every test is."""
-    found, taken, unplaced = Imported(), list[tuple[ToolSuite, ToolTest]](), Counter[str]()
-    for suite in suites:
-        found.files |= suite.files
-        is_named = aliases is None or not names_in(suite.path, home).isdisjoint(aliases)
-        if suite.refusal and (is_named or not others):
-            found.problems.append(warning("unread", suite.refusal))
-        if not suite.tests and suite.documents and names_in(suite.path, home).isdisjoint(others):
-            message = f"{suite.path.name} has no test that can be read."
-            found.problems += [warning("unread", message), *suite.documents[0].noticed]
-        skills = {*(aliases or ()), *others, *(name for t in suite.tests for name in t.owners)}
-        for test in (_as_routing(one, skills) for one in suite.tests):
-            owners, ours = owners_of(test), set(owners_of(test) if aliases is None else aliases)
-            by_name = is_named or not names_in(test.document.path, home).isdisjoint(ours)
-            if owners & ours or (not owners and (by_name or not others)):
-                taken.append((suite, test))
-            elif not owners:
-                pointed = names_in(suite.path, home) | names_in(test.document.path, home)
-                unplaced[suite.path.name] += pointed.isdisjoint(others)
-            elif label := [loads for name, loads in test.loads.items() if name in ours]:
-                found.queries.append(_query(test, label[0]))
-                found.source = found.source or suite.path
-    if taken:
-        paths = list(dict.fromkeys(suite.path for suite, _ in taken))
-        found.source = paths[0] if len(paths) == 1 and paths[0].name != "criteria.json" else home
-        _convert(found, [test for _, test in taken], aliases)
-        documents = [one for suite, test in taken for one in (suite.documents[0], test.document)]
-        documents += [one for suite, _ in taken if len(suite.tests) == 1 for one in suite.documents]
-        found.own_files = {one.path for one in documents}
-        found.problems += _once({id(one): one for one in documents}.values())
-    for name, count in (+unplaced).items():
-        cure = "Put them in a folder named for their skill, or name them with --evals."
-        place = name if home.is_file() else f"{home.name}/…/{name}"
-        message = f"{plural(count, 'test')} in {place} did not say whose they are."
-        found.problems.append(warning("unread", f"{message} {cure}"))
-    return found
+def _add_tests(found: Imported, taken: list[SuiteTest], home: Path, aliases: SkillNames) -> None:
+    """Add a skill's tests to what was found, with the files that hold them and their problems."""
+    paths = list(dict.fromkeys(suite.path for suite, _ in taken))
+    found.source = paths[0] if len(paths) == 1 and paths[0].name != "criteria.json" else home
+    _convert(found, [test for _, test in taken], aliases)
+    documents = [one for suite, test in taken for one in (suite.documents[0], test.document)]
+    documents += [one for suite, _ in taken if len(suite.tests) == 1 for one in suite.documents]
+    found.own_files = {one.path for one in documents}
+    found.problems += _joint_problems({id(one): one for one in documents}.values())
 
 
 def _as_routing(test: ToolTest, skills: Collection[str]) -> ToolTest:
-    """A test whose answer is a skill's name asks which one should load."""
+    """Turn a test whose answer is a skill's name into a test of which skill loads."""
     if test.answer not in skills and not (test.answer.lower() == "none" and test.owners):
         return test
     loads = dict.fromkeys(test.owners, False) | {test.answer: True}
@@ -205,12 +207,12 @@ def _loading(skill: str, loads: bool) -> Assertion:
     return Assertion(text=text, type="tool_used", tool="Skill", values=[re.escape(skill)], max=most)
 
 
-def _once(documents: Collection[Document]) -> list[Problem]:
-    """The files of one suite are alike, so each unread field is named once for them all."""
+def _joint_problems(documents: Collection[Document]) -> list[Problem]:
+    """List the problems of a suite's files, naming each unread field once for them all."""
     first, *others = documents
-    whole = Document(first.path, opened=dict(first.opened))
+    whole = Document(first.path, in_use=dict(first.in_use))
     for document in others:
-        for key, one in document.opened.items():
-            whole.opened[key] = one._replace(place=f"{document.path.name} {one.place}".strip())
+        for key, one in document.in_use.items():
+            whole.in_use[key] = one._replace(place=f"{document.path.name} {one.place}".strip())
     noticed = {one.message: one for document in documents for one in document.noticed}
     return [*noticed.values(), *whole.problems]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from evallib.addons.other_suites.base import SuiteFiles, ToolTest, opened, shown
+from evallib.addons.other_suites.base import SuiteFiles, ToolTest, fields_of, shown
 from evallib.suite import git
 from evallib.suite.assertions import Assertion
 from evallib.suite.names import listed
@@ -35,26 +35,26 @@ def recognises(document: Document) -> bool:
 
 def tests(files: SuiteFiles) -> Iterator[ToolTest]:
     first, home = files.first, files.first.path.parent
-    top = opened(first, first.data, "", "schema_version", "skills", "cases", *JUDGES)
-    cases = opened(first, top["cases"], "cases", "files", "defaults")
-    defaults = opened(first, cases.get("defaults"), "cases defaults", *LIMITS, "expect")
-    for_all = opened(first, defaults.get("expect"), "cases defaults expect", *NAMES, "exit_code")
+    top = fields_of(first, first.data, "", "schema_version", "skills", "cases", *JUDGES)
+    cases = fields_of(first, top["cases"], "cases", "files", "defaults")
+    defaults = fields_of(first, cases.get("defaults"), "cases defaults", *LIMITS, "expect")
+    for_all = fields_of(first, defaults.get("expect"), "cases defaults expect", *NAMES, "exit_code")
     paths = [str(one.get("path")) for one in listed(top.get("skills")) if isinstance(one, dict)]
     owners = {PurePosixPath(path).name for path in paths} - {"", ".."}
     for document in files.load(cases["files"], home.parent, home):
         used = ("id", "title", "input", "context", "constraints", "expect", "tags", *JUDGES)
-        case = opened(document, document.data, "", *used)
+        case = fields_of(document, document.data, "", *used)
         prompt, *follow_ups = _turns(document, case.get("input"))
         name = str(case.get("id") or document.path.stem)
         test = ToolTest(name, prompt, document, owners=set(owners))
-        limits = defaults | opened(document, case.get("constraints"), "constraints", *LIMITS)
+        limits = defaults | fields_of(document, case.get("constraints"), "constraints", *LIMITS)
         test.case["conditions"] = {key: limits[key] for key in LIMITS if limits.get(key)}
         test.case["conditions"]["follow_ups"] = follow_ups
         test.case |= {"name": str(case.get("title") or ""), "tags": listed(case.get("tags"))}
-        context = opened(document, case.get("context"), "context", "repo_fixture")
+        context = fields_of(document, case.get("context"), "context", "repo_fixture")
         if context.get("repo_fixture"):
             test.case |= _inputs(str(context["repo_fixture"]), [home.parent, home])
-        own = opened(document, case.get("expect"), "expect", *NAMES, "exit_code")
+        own = fields_of(document, case.get("expect"), "expect", *NAMES, "exit_code")
         _add_rules(test, _merged(for_all, own))
         source, judged = (document, case) if any(map(case.get, JUDGES)) else (first, top)
         for judge in listed(judged.get("judge") or judged.get("judges")):
@@ -64,15 +64,15 @@ def tests(files: SuiteFiles) -> Iterator[ToolTest]:
 
 def _turns(document: Document, raw: Any) -> list[str]:
     """What the user says: the prompt, and then the follow-ups."""
-    given = opened(document, raw, "input", "prompt", "turns")
+    given = fields_of(document, raw, "input", "prompt", "turns")
     said = [given.get("prompt")]
     for turn in listed(given.get("turns")):
-        said.append(opened(document, turn, "input turns", "role", "content").get("content"))
+        said.append(fields_of(document, turn, "input turns", "role", "content").get("content"))
     return [str(text) for text in said if text] or [""]
 
 
 def _inputs(fixture: str, roots: list[Path]) -> dict[str, Any]:
-    """A trial starts with what the folder holds. One that is not there is a missing input."""
+    """Make a fixture folder's files the case's inputs. A missing folder is a missing input."""
     for root in roots:
         if input_path(fixture, [root]) and (root / fixture).is_dir():
             kept = [one for one in (root / fixture).iterdir() if not may_hold_secrets(one)]
@@ -83,7 +83,7 @@ def _inputs(fixture: str, roots: list[Path]) -> dict[str, Any]:
 
 
 def _merged(for_all: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    """A case's lists add to those for all cases."""
+    """Join a case's expectations with those for all cases. Lists add up."""
     merged = for_all | own
     for key in for_all.keys() & own.keys() & NAMES.keys():
         shared = listed(for_all[key])
@@ -92,10 +92,10 @@ def _merged(for_all: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
 
 
 def _add_judge(test: ToolTest, source: Document, raw: Any) -> None:
-    judge = opened(source, raw, "judge", "id", "type", "success", "failure", "criteria")
+    judge = fields_of(source, raw, "judge", "id", "type", "success", "failure", "criteria")
     for key in ("success", "failure"):
         for rule in listed(judge.get(key)):
-            rules = opened(source, rule, f"judge {key}", *NAMES, "exit_code")
+            rules = fields_of(source, rule, f"judge {key}", *NAMES, "exit_code")
             _add_rules(test, rules, negated=key == "failure")
     for criterion in listed(judge.get("criteria")):
         test.judge(criterion)
@@ -129,16 +129,16 @@ def _parts(test: ToolTest, key: str, value: Any) -> Iterator[Assertion]:
             yield test.make("file_exists", file=name, exists=key == "files_exist")
     elif key == "file_contains":
         for raw in listed(value):
-            sought = opened(test.document, raw, key, "path", "content")
+            sought = fields_of(test.document, raw, key, "path", "content")
             yield test.make("contains", file=sought.get("path"), values=sought.get("content"))
     elif key == "tool_called":
         call = value if isinstance(value, dict) else {"name": value}
-        yield test.make("tool_used", tool=opened(test.document, call, key, "name").get("name"))
+        yield test.make("tool_used", tool=fields_of(test.document, call, key, "name").get("name"))
     elif key.startswith("must_"):
         yield test.make("contains" if key == "must_contain" else "not_contains", values=value)
     else:
         given = value if isinstance(value, dict) else {"all": value}
-        sought = opened(test.document, given, key, *QUANTIFIERS)
+        sought = fields_of(test.document, given, key, *QUANTIFIERS)
         kind = "regex" if key == "output_matches" else "contains"
         yield from (test.make(kind, values=one) for one in listed(sought.get("all")))
         yield from (test.make(f"not_{kind}", values=one) for one in listed(sought.get("not")))

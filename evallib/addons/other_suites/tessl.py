@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from evallib.addons.other_suites.base import SuiteFiles, ToolTest, opened
+from evallib.addons.other_suites.base import SuiteFiles, ToolTest, fields_of
 from evallib.suite.names import listed
 from evallib.suite.parsing import Document, items, read_text
 
@@ -21,13 +21,13 @@ def tests(files: SuiteFiles) -> Iterator[ToolTest]:
         raise first.refuse("", "its task.md leads outside the repository. Copy it in.")
     files.texts.update(task)
     test = ToolTest(home.name, read_text(task[0]).strip(), first, case={"home": home})
-    criteria = opened(first, first.data, "", "type", "checklist")
+    criteria = fields_of(first, first.data, "", "type", "checklist")
     for raw, place in items(listed(criteria["checklist"]), "checklist"):
-        item = opened(first, raw, place, "name", "description", "max_score")
+        item = fields_of(first, raw, place, "name", "description", "max_score")
         with test.weighing(item.get("max_score")):
             test.judge(item.get("description") or item.get("name"))
     for document in files.load("scenario.json") if (home / "scenario.json").exists() else ():
-        scenario = opened(document, document.data, "", "description", "include")
+        scenario = fields_of(document, document.data, "", "description", "include")
         test.case["name"] = str(scenario.get("description") or "")
         included = listed(scenario.get("include"))
         test.case["files"] = [str(name).removeprefix("./") for name in included]

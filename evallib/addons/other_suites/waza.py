@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from evallib.addons.other_suites.base import SuiteFiles, ToolTest, opened, shown
+from evallib.addons.other_suites.base import SuiteFiles, ToolTest, fields_of, shown
 from evallib.suite.assertions import Assertion
 from evallib.suite.names import listed
 from evallib.suite.parsing import Document, read_text
@@ -36,12 +36,14 @@ def recognises(document: Document) -> bool:
 
 def tests(files: SuiteFiles) -> Iterator[ToolTest]:
     first = files.first
-    top = opened(first, first.data, "", "name", "skill", "graders", "tasks")
+    top = fields_of(first, first.data, "", "name", "skill", "graders", "tasks")
     skill = str(top.get("skill") or "")
     for document in files.load(top["tasks"]):
-        task = opened(document, document.data, "", *OF_A_TASK)
-        inputs = opened(document, task.get("inputs"), "inputs", "prompt", "prompt_file", "files")
-        expected = opened(document, task.get("expected"), "expected", "should_trigger", *EXPECTED)
+        task = fields_of(document, document.data, "", *OF_A_TASK)
+        inputs = fields_of(document, task.get("inputs"), "inputs", "prompt", "prompt_file", "files")
+        expected = fields_of(
+            document, task.get("expected"), "expected", "should_trigger", *EXPECTED
+        )
         for file in files.find(str(inputs.get("prompt_file", "")), document.path.parent)[:1]:
             inputs["prompt"] = read_text(file)
         name = str(task.get("id") or document.path.stem)
@@ -58,7 +60,7 @@ def tests(files: SuiteFiles) -> Iterator[ToolTest]:
                 test.add(f"The reply {verb} {shown(values)}", [search])
         for source, node in ((first, top), (document, task)):
             for raw in listed(node.get("graders")):
-                grader = opened(source, raw, "graders", "type", "name", "config", "weight")
+                grader = fields_of(source, raw, "graders", "type", "name", "config", "weight")
                 with test.weighing(grader.get("weight") or None):  # to waza, 0 is the usual weight
                     _add_grader(test, source, grader, skill)
         yield test
@@ -66,23 +68,23 @@ def tests(files: SuiteFiles) -> Iterator[ToolTest]:
 
 def _input_path(document: Document, raw: Any) -> str:
     entry = raw if isinstance(raw, dict) else {"path": raw}
-    return str(opened(document, entry, "inputs files", "path").get("path"))
+    return str(fields_of(document, entry, "inputs files", "path").get("path"))
 
 
 def _add_grader(test: ToolTest, source: Document, grader: dict[str, Any], skill: str) -> None:
     kind, config = grader.get("type"), grader.get("config")
     name = str(grader.get("name") or kind)
     if kind in ("text", "regex"):
-        test.add(name, _searches(test, opened(source, config, name, *OF_TEXT)))
+        test.add(name, _searches(test, fields_of(source, config, name, *OF_TEXT)))
     elif kind == "file":
         keys = ("must_exist", "must_not_exist", "content_patterns")
-        test.add(name, _on_files(test, source, opened(source, config, name, *keys)))
+        test.add(name, _on_files(test, source, fields_of(source, config, name, *keys)))
     elif kind in ("prompt", "llm"):
-        config = opened(source, config, name, "prompt", "rubric")
+        config = fields_of(source, config, name, "prompt", "rubric")
         test.judge(config.get("prompt") or config.get("rubric"))
     elif kind == "skill_invocation":
         keys = ("required_skills", "forbidden_skills", "allow_extra")
-        config = opened(source, config, name, *keys)
+        config = fields_of(source, config, name, *keys)
         test.loads |= dict.fromkeys(map(str, listed(config.get("required_skills"))), True)
         test.loads |= dict.fromkeys(map(str, listed(config.get("forbidden_skills"))), False)
         if config.get("allow_extra") is False:
@@ -104,5 +106,5 @@ def _on_files(test: ToolTest, source: Document, config: dict[str, Any]) -> Itera
         for name in listed(config.get(key)):
             yield test.make("file_exists", file=name, exists=exists)
     for raw in listed(config.get("content_patterns")):
-        patterns = opened(source, raw, "content_patterns", "path", *OF_TEXT)
+        patterns = fields_of(source, raw, "content_patterns", "path", *OF_TEXT)
         yield from _searches(test, patterns, patterns.get("path"))
