@@ -9,7 +9,6 @@ import pytest
 from evallib.cli import main
 from evallib.store.workspace import open_iteration
 from evallib.suite.affected import changed_since
-from evallib.suite.find import SearchCache
 from evallib.suite.listing import skills_under
 from tests.fakes import make_skill, put, replace, says
 
@@ -136,7 +135,7 @@ def test_a_rivals_description_selects_the_skills_that_list_it(repository, change
         make_skill(
             rival, "Makes notes." if change == "description" else "Has no suite.", body="New."
         )
-    names = {one.name for one in changed_since("HEAD", skills_under(repository), SearchCache())}
+    names = {one.name for one in changed_since("HEAD", skills_under(repository))}
     assert names - {"untested"} == (set() if change == "body" else {"notes"})
 
 

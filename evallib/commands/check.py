@@ -32,10 +32,10 @@ def check(flags: dict[str, Any]) -> Outcome:
         entries += _entries(path, settings, cache)
     said, found = set(), Counter[str]()
     for entry in entries:
-        counts = "".join(
-            f", {name.replace('_', ' ')}: {n}" for name, n in entry["counts"].items() if n
+        counts = [f"{name.replace('_', ' ')}: {n}" for name, n in entry["counts"].items() if n]
+        lines.append(
+            f"{_shown(entry['path'])}: {', '.join([entry['kind'] or 'unreadable', *counts])}"
         )
-        lines.append(f"{_shown(entry['path'])}: {entry['kind'] or 'unreadable'}{counts}")
         if entry["kind"] == "skill":  # a file of its suite need not repeat what was said of it
             said = {problem["message"] for problem in entry["problems"]}
         own = [p for p in entry["problems"] if entry["kind"] == "skill" or p["message"] not in said]
@@ -56,11 +56,11 @@ def _tags_under(paths: Sequence[str]) -> Iterator[str]:
 
 
 def _entries(path: Path, settings: Settings, cache: SearchCache) -> list[dict[str, Any]]:
-    """One for the path or, for a folder of skills, one for each skill and each file of a suite."""
+    """Check a path or, if it is a folder of skills, each skill and each file of their suites."""
     skills = skills_under(path)
     if not skills and not (settings.since and skill_file(path)):
         return [check_path(path, passes_on_nothing, cache, settings.tag, settings.include)]
-    chosen = changed_since(settings.since, skills or [path], cache) if settings.since else skills
+    chosen = changed_since(settings.since, skills or [path]) if settings.since else skills
     work = partial(_of_skills, tags=settings.tag, include=settings.include, with_files=bool(skills))
     if len(chosen) < MANY:
         return work(chosen)
@@ -106,8 +106,7 @@ def _told(seen: dict[str, Any], entry: dict[str, Any]) -> str:
         return "does not list this skill, so its model can never choose it."
     if not seen["description"]:
         return "tells its model the skill's name, and no description."
-    is_whole = " ".join((entry["description"] or "").split()) in " ".join(
-        seen["description"].split()
-    )
+    written, shown = entry["description"] or "", seen["description"]
+    is_whole = " ".join(written.split()) in " ".join(shown.split())
     how = "the whole description" if is_whole else "only this of the description"
-    return f"tells its model {how}: {seen['description']}"
+    return f"tells its model {how}: {shown}"

@@ -21,7 +21,7 @@ from evallib.store.results import AllReruns
 from evallib.store.summary import BASELINE, Summary, folder_of, read_summary
 from evallib.store.workspace import SELECTION, Selection, numbered, open_iteration
 from evallib.suite.affected import changed_since
-from evallib.suite.find import SearchCache, require_tags
+from evallib.suite.find import require_tags
 from evallib.view import gate_report
 
 STATUS = {"pass": 0, "skipped": 0, "regression": 1, "inconclusive": 3}
@@ -138,7 +138,7 @@ def _selected(settings: Settings, runs: Runs) -> Runs:
         return runs
     folders = {key: folder_of(*run) for key, run in runs.items()}
     skills = {key: open_iteration(one).source("skill") for key, one in folders.items() if one}
-    changed = changed_since(settings.since, [one for one in skills.values() if one], SearchCache())
+    changed = changed_since(settings.since, [one for one in skills.values() if one])
     return {key: run for key, run in runs.items() if skills.get(key) in (None, *changed)}
 
 

@@ -19,7 +19,7 @@ from evallib.store.history import Runs, baselines_under, namesake
 from evallib.store.records import Usage
 from evallib.store.workspace import SELECTION, Selection, latest, workspace_of
 from evallib.suite.affected import changed_since
-from evallib.suite.find import SearchCache, require_tags, tags_in
+from evallib.suite.find import require_tags, tags_in
 from evallib.suite.listing import skills_under
 from evallib.suite.skill import read_skill
 from evallib.suite.text import digest, plural, slug
@@ -146,7 +146,7 @@ def _changed(many: list[Settings], selection: Selection) -> list[Settings]:
     if not (since := many[0].since):
         return many
     skills = list(dict.fromkeys(one.skill for one in many if one.skill))
-    changed = set(changed_since(since, skills, SearchCache(), many[0].rivals))
+    changed = set(changed_since(since, skills, many[0].rivals))
     why = f"It has not changed since {since}."
     selection.passed_over |= {_name(one): why for one in many if one.skill not in changed}
     return [one for one in many if one.skill in changed]

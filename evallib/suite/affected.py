@@ -186,9 +186,7 @@ def _git(folder: Path, *arguments: str) -> str:
     return os.fsdecode(done.stdout)
 
 
-def changed_since(
-    revision: str, skills: Sequence[Path], cache: SearchCache, rivals: Path | None = None
-) -> list[Path]:
+def changed_since(revision: str, skills: Sequence[Path], rivals: Path | None = None) -> list[Path]:
     """The skills that a change on this branch, committed or not, could bear on."""
     if not skills:
         return []
@@ -198,6 +196,7 @@ def changed_since(
         commit = _git(top, "merge-base", commit.strip(), "HEAD")
     names = _git(top, "diff", "--name-only", "--no-renames", "--no-ext-diff", "-z", commit.strip())
     names += _git(top, "ls-files", "--others", "--exclude-standard", "-z")
+    cache = SearchCache()
     changed = {top / name for name in names.split("\0") if name}
     found = affected(skills, changed, top, cache)
     earlier = _as_they_were(commit.strip(), top, changed)

@@ -5,7 +5,6 @@ import shutil
 import pytest
 
 from evallib.suite.affected import changed_since
-from evallib.suite.find import SearchCache
 from evallib.suite.listing import skills_under
 from tests.fakes import make_skill, put
 from tests.suite.test_git import commit_all
@@ -37,7 +36,7 @@ def repository(tmp_path):
 
 
 def selected(top):
-    return {skill.name for skill in changed_since("HEAD", skills_under(top), SearchCache())}
+    return {skill.name for skill in changed_since("HEAD", skills_under(top))}
 
 
 @pytest.mark.parametrize("is_deleted", [False, True])
@@ -80,7 +79,7 @@ def test_a_sibling_or_a_report_selects_no_other_skill_of_the_plugin(repository):
     put(repository / "plugin/reports/two/workspace.json", {})
     put(repository / "plugin/reports/index.html", "")
     assert selected(repository) == {"two"}
-    assert changed_since("HEAD", [repository / "plugin/skills/one"], SearchCache()) == []
+    assert changed_since("HEAD", [repository / "plugin/skills/one"]) == []
 
 
 def test_check_refuses_a_tag_that_no_row_has_whatever_changed(cli, repository):
