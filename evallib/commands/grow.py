@@ -1,6 +1,7 @@
 """`init` and `grow`: start a suite, and have a model draft more of it."""
 
 from pathlib import Path
+from typing import Any
 
 from evallib.commands import Outcome, dry
 from evallib.commands.folders import planning
@@ -12,7 +13,10 @@ from evallib.measure.prepare import skill_has_changed
 from evallib.measure.run import Run
 from evallib.settings import Settings
 from evallib.store.iteration import MANIFEST
+from evallib.store.proposals import Drafts
 from evallib.store.workspace import latest, open_iteration, workspace_of
+from evallib.suite.find import read_suite
+from evallib.suite.names import MODEL
 from evallib.suite.skill import read_skill
 from evallib.suite.text import clip, plural
 
@@ -20,17 +24,26 @@ SHOWN_AS = {"trigger": "should load", "skip": "should not", "borderline": "borde
 
 
 def _drafting(settings: Settings) -> Run:
-    """Once its plan is agreed. The replies are kept among the scratch work."""
+    """Open the run that drafts, once its plan is agreed. Its replies go among the scratch work."""
     work = scratch_run(settings, scratch_folder(settings, "iteration"), "iteration", "init")
     work.agreed = True
     return work
 
 
+def _as_json(drafts: Drafts) -> dict[str, Any]:
+    cases = [case.as_written() | {"file_contents": case.files} for case in drafts.cases]
+    return {"queries": [query.as_written() for query in drafts.queries], "cases": cases}
+
+
 def _accept(settings: Settings) -> Outcome:
+    """Mark the suite's drafts as read by a person. With --apply, add those that wait too."""
     if (settings.queries, settings.cases) != (None, None):
         cure = "Grow the suite, read the drafts, and then use --accept."
         raise InputError(f"--accept drafts nothing, so it takes no --queries or --cases. {cure}")
-    queries, cases, new = growing.accept(settings)
+    suite = read_suite(read_skill(settings.skill or ""), settings.triggers, settings.evals)
+    queries = [query for query in suite.queries if query.labelled_by == MODEL]
+    cases = [case for case in suite.cases if case.labelled_by == MODEL]
+    new = Drafts.of(workspace_of(settings), suite).accepted() if settings.apply else Drafts()
     counts = {"queries": len(queries) + len(new.queries), "cases": len(cases) + len(new.cases)}
     rows = f"{plural(counts['queries'], 'query')} and {plural(counts['cases'], 'case')}"
     if not any(counts.values()):
@@ -40,15 +53,11 @@ def _accept(settings: Settings) -> Outcome:
     elif settings.dry_run:
         text = f"This would accept {rows}."
     else:
+        growing.save(settings, new, queries, cases)
+        growing.forget(workspace_of(settings), new.queries, new.cases)
         text = f"Accepted {rows}. {_after_accepting(settings)}"
-    document = {
-        "queries": [query.as_written() for query in new.queries],
-        "cases": [case.as_written() | {"file_contents": case.files} for case in new.cases],
-        "applied": settings.apply and not settings.dry_run,
-        "model": None,
-        "accepted": counts,
-    }
-    return Outcome(document, text)
+    applied = settings.apply and not settings.dry_run
+    return Outcome(_as_json(new) | {"applied": applied, "model": None, "accepted": counts}, text)
 
 
 def _after_accepting(settings: Settings) -> str:
@@ -82,24 +91,20 @@ def grow(settings: Settings) -> Outcome:
             "The suite is that large already. Name a larger size with --queries or --cases."
         )
     elif settings.apply:
-        growing.apply(work, queries, cases)
+        growing.save(settings, drafts)
+        growing.forget(work.workspace, queries, cases)
         lines.append(
             f"Added {made} to the suite. They are marked as a model's until you have read them "
             "and run this with --accept."
         )
     else:
-        cure = (
-            "Accept them in `evallib lab`, under 01_dataset_design, or add them all with --apply."
+        lines.append(
+            f"{made} by {work.writer.model} wait in the workspace. Accept them in `evallib lab`, "
+            "under 01_dataset_design, or add them all with --apply."
         )
-        lines.append(f"{made} by {work.writer.model} wait in the workspace. {cure}")
     if (len(queries), len(cases)) != sizes:
         lines.append("That is fewer than you asked for: the rest were repeats, or not sound.")
-    document = {
-        "queries": [query.as_written() for query in queries],
-        "cases": [case.as_written() | {"file_contents": case.files} for case in cases],
-        "applied": settings.apply,
-        "model": work.writer.model,
-    }
+    document = _as_json(drafts) | {"applied": settings.apply, "model": work.writer.model}
     return Outcome(document, "\n".join(lines))
 
 
@@ -116,11 +121,9 @@ def init(settings: Settings) -> Outcome:
     files = growing.scaffold(skill, work, more=more)
     lines = [f"{verb.capitalize()} {file}" for verb, some in files.items() for file in some]
     if files["created"]:
-        todo = (
-            "Correct the drafts: a model's labels are often wrong"
-            if work
-            else "Fill in the rows marked TODO"
-        )
+        todo = "Fill in the rows marked TODO"
+        if work:
+            todo = "Correct the drafts: a model's labels are often wrong"
         lines.append(f"{todo}. `evallib lab` has an editor. Then: evallib check {settings.skill}")
     if any(Path(file).name.startswith("drafted") for file in files["created"]):
         lines.append("The drafted file is your set plus the drafts. Use it with --triggers.")

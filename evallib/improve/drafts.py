@@ -8,7 +8,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import cycle, islice, zip_longest
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -23,7 +23,7 @@ from evallib.grade.trial_output import TrialOutput
 from evallib.improve.rewrite import pastes
 from evallib.measure import plan
 from evallib.measure.run import Run
-from evallib.store.proposals import FILE_NAME, DraftCase
+from evallib.store.proposals import FILE_NAME, DraftCase, Drafts
 from evallib.store.records import AskSpec
 from evallib.store.trials import Trial
 from evallib.suite.names import MODEL, Label
@@ -96,12 +96,10 @@ def _ask_each(
     run: Run, label: str, specs: Sequence[AskSpec], *, choices: bool = False
 ) -> list[str]:
     """Give the model's reply to each question. Raise Incomplete if a call fails."""
-    replies = run.each(label.capitalize(), run.ask, specs, run.workers(run.writer, choices=choices))
+    replies = run.each(label, run.ask, specs, run.workers(run.writer, choices=choices))
     errors = [reply.error if reply else "interrupted" for reply in replies]
     if run.measuring and (error := next(filter(None, errors), None)):
-        raise Incomplete(
-            f"{label.capitalize()} stopped: {error}. Try again; replies so far are kept."
-        )
+        raise Incomplete(f"{label} stopped: {error}. Try again; replies so far are kept.")
     return [reply.text if reply else "" for reply in replies]
 
 
@@ -119,17 +117,21 @@ def _ask_for_lists(
     shape = shape_of(**{key: list[item]})
     form = f" Reply with JSON alone: {json.dumps(_example_of(shape))}"
     specs = [AskSpec(prompt=prompt + form, shape=shape, repeat=repeat) for prompt in prompts]
-    return [as_list(json_in(text).get(key)) for text in _ask_each(run, f"drafting {label}", specs)]
+    return [as_list(json_in(text).get(key)) for text in _ask_each(run, f"Drafting {label}", specs)]
 
 
 def _ask_yes_or_no(run: Run, label: str, questions: Sequence[str]) -> list[bool | None]:
     """Give the model's answer to each question, or None where it said neither yes nor no."""
     specs = [AskSpec(prompt=f"{one} Answer Yes or No.", choices=["Yes", "No"]) for one in questions]
-    words = (
-        re.findall(r"\b(?:yes|no)\b", fold(text))
-        for text in _ask_each(run, label, specs, choices=True)
-    )
+    replies = _ask_each(run, label, specs, choices=True)
+    words = (re.findall(r"\b(?:yes|no)\b", fold(reply)) for reply in replies)
     return [said[0] == "yes" if said else None for said in words]
+
+
+def _taken(texts: Sequence[str]) -> str:
+    """Word the line that shows the model the latest texts, which it must not repeat."""
+    line = f"\nThese are taken, so differ from them: {'; '.join(texts[-EXAMPLES:])}"
+    return line if texts else ""
 
 
 def _clean_texts(items: Any) -> list[str]:
@@ -151,12 +153,12 @@ def draft_golden_path(run: Run) -> list[str]:
     return _clean_texts(items)[:5]
 
 
-def draft_assertions(run: Run, trials: Sequence[Trial] | None = None) -> dict[int | str, list[str]]:
+def draft_assertions(run: Run) -> dict[int | str, list[str]]:
     """Draft assertions for each case that has none, from the outputs of its trials."""
     if not run.settings.draft:
         return {}
     by_case: dict[int | str, list[Trial]] = {}
-    for trial in run.iteration.trials() if trials is None else trials:
+    for trial in run.iteration.trials():
         if not trial.case.assertions and trial.reviewable and trial.number == 1:
             by_case.setdefault(trial.case.id, []).append(trial)
     room = run.writer.traits.room(10_000, 1 / 12)
@@ -188,18 +190,18 @@ def draft_assertions(run: Run, trials: Sequence[Trial] | None = None) -> dict[in
 class _QueryOrder(NamedTuple):
     """One kind of query to ask the model for."""
 
-    blank: Query
+    kind: str
     wording: str
-    lead: str = ""  # negatives get no view of the skill, since a small model would only echo it
+    rival: str | None = None
 
+    @property
+    def expect(self) -> Label:
+        return "trigger" if self.kind in POSITIVE_KINDS else "skip"
 
-def _blank_query(kind: str, rival: str | None = None) -> Query:
-    """Make a query of this kind that has its labels and no text yet."""
-    label: Label = "trigger" if kind in POSITIVE_KINDS else "skip"
-    scenario = SCENARIOS.get(kind, "representative")
-    return Query(
-        text="", expect=label, kind=kind, scenario=scenario, rival=rival, labelled_by=MODEL
-    )
+    def query(self, text: str) -> Query:
+        scenario = SCENARIOS.get(self.kind, "representative")
+        details: dict[str, Any] = {"kind": self.kind, "scenario": scenario, "rival": self.rival}
+        return Query(text=text, expect=self.expect, labelled_by=MODEL, **details)
 
 
 def calls_for_queries(count: int) -> int:
@@ -221,24 +223,22 @@ def _language_requests(run: Run, texts: Sequence[str]) -> list[str]:
     ]
 
 
-def new_queries(
-    run: Run, known: Sequence[Query], avoid: Sequence[Query], count: int, *, labelled: bool
-) -> list[Query]:
-    """Draft up to `count` queries that balance the labels of the `known` ones.
+def new_queries(run: Run, earlier: Drafts, count: int, *, labelled: bool) -> list[Query]:
+    """Draft up to `count` queries that balance the labels of the suite and the waiting drafts.
 
-    No draft repeats a known query or one in `avoid`. A draft becomes borderline if a second call
+    No draft repeats a query or an earlier draft. A draft becomes borderline if a second call
     labels it otherwise. With `labelled`, borderline drafts do not count towards `count`.
     """
+    known = [*run.iteration.suite.queries, *earlier.queries]
     have = Counter(query.expect for query in known)
-    positives = min(
-        count, max(0, round((have["trigger"] + have["skip"] + count) / 2) - have["trigger"])
-    )
+    half = round((have["trigger"] + have["skip"] + count) / 2)
+    positives = min(count, max(0, half - have["trigger"]))
     short: Counter[str] = Counter(trigger=positives, skip=count - positives)
     found: list[Query] = []
     for number in range(PASSES):
         if not +short:
             break
-        taken = [*known, *avoid, *found]
+        taken = [*known, *earlier.former_queries, *found]
         drafts = _without_repeats(run, taken, _write_queries(run, taken, short, number))
         if not drafts:
             break
@@ -246,10 +246,8 @@ def new_queries(
         for draft, label in sorted(checked, key=lambda pair: pair[0].expect != pair[1]):
             if short[draft.expect] <= 0:
                 continue
-            if label != draft.expect:
-                found.append(Query(text=draft.text, expect="borderline", labelled_by=MODEL))
-            else:
-                found.append(draft)
+            disputed = Query(text=draft.text, expect="borderline", labelled_by=MODEL)
+            found.append(draft if label == draft.expect else disputed)
             if label == draft.expect or not labelled:
                 short[draft.expect] -= 1
     return found
@@ -259,13 +257,10 @@ def _write_queries(
     run: Run, known: Sequence[Query], short: Counter[str], number: int
 ) -> list[Query]:
     """Have the model write a few more queries than each label is `short` of, in pass `number`."""
-    about, asks = _skill_preamble(run), []
+    asks, prompts = [], []
     orders = {
-        "trigger": [
-            _QueryOrder(_blank_query(kind), wording, about)
-            for kind, wording in POSITIVE_KINDS.items()
-        ],
-        "skip": list(_near_misses(run, about, number)) if short["skip"] > 0 else [],
+        "trigger": [_QueryOrder(kind, wording) for kind, wording in POSITIVE_KINDS.items()],
+        "skip": _near_misses(run, number) if short["skip"] > 0 else [],
     }
     languages = _language_requests(run, [query.text for query in run.iteration.suite.queries])
     for label, some in orders.items():
@@ -276,58 +271,47 @@ def _write_queries(
             each, turn = math.ceil(wanted / calls), at + at // len(some) + number
             user = USER_MANNERS[turn % len(USER_MANNERS)]
             manner = f"The user {user}. {languages[turn % len(languages)]}"
-            asks.append((order.blank, each, _query_prompt(run, order, each, manner, known)))
-    found = _ask_for_lists(
-        run, "queries", "messages", str, [prompt for _, _, prompt in asks], number
-    )
+            asks.append((order, each))
+            prompts.append(_query_prompt(run, order, each, manner, known))
+    found = _ask_for_lists(run, "queries", "messages", str, prompts, number)
     by_ask = [
-        [blank.model_copy(update={"text": text}) for text in _clean_texts(items)[:each]]
-        for (blank, each, _), items in zip(asks, found, strict=True)
+        map(order.query, _clean_texts(items)[:each])
+        for (order, each), items in zip(asks, found, strict=True)
     ]
     return [draft for row in zip_longest(*by_ask) for draft in row if draft]  # every kind in turn
 
 
-def _near_misses(run: Run, about: str, number: int) -> Iterator[_QueryOrder]:
+def _near_misses(run: Run, number: int) -> list[_QueryOrder]:
     """List the kinds of query that must not load the skill: nearby, rival and unrelated jobs."""
     asked = [
-        f"{about}Name {3 + number} other jobs that {how}, each in under ten words."
+        f"{_skill_preamble(run)}Name {3 + number} other jobs that {how}, each in under ten words."
         for how in NEAR_MISS_KINDS.values()
     ]
-    jobs = [
-        _clean_texts(some)[number:]
-        for some in _ask_for_lists(run, "other jobs", "jobs", str, asked)
-    ]
-    groups = [
-        [_QueryOrder(_blank_query(kind), f"ask for this: {clip(job, 200)}") for job in some[:3]]
-        for kind, some in zip(NEAR_MISS_KINDS, jobs, strict=True)
-    ]
+    replies, groups = _ask_for_lists(run, "other jobs", "jobs", str, asked), []
+    for kind, items in zip(NEAR_MISS_KINDS, replies, strict=True):
+        jobs = _clean_texts(items)[number : number + 3]
+        groups.append([_QueryOrder(kind, f"ask for this: {clip(job, 200)}") for job in jobs])
     rivals = run.iteration.rivals[:RIVALS]
     groups.append(
-        [
-            _QueryOrder(_blank_query("similar", r.name), f"ask for this: {r.description}")
-            for r in rivals
-        ]
+        [_QueryOrder("similar", f"ask for this: {r.description}", r.name) for r in rivals]
     )
-    groups.append(
-        [_QueryOrder(_blank_query(kind), wording) for kind, wording in UNRELATED_KINDS.items()]
-    )
-    return (order for row in zip_longest(*groups) for order in row if order)
+    groups.append([_QueryOrder(kind, wording) for kind, wording in UNRELATED_KINDS.items()])
+    return [order for row in zip_longest(*groups) for order in row if order]
 
 
 def _query_prompt(
     run: Run, order: _QueryOrder, count: int, manner: str, known: Sequence[Query]
 ) -> str:
     """Word the prompt that asks for `count` queries of one kind."""
+    # Negatives get no view of the skill, since a small model would only echo it.
+    lead = _skill_preamble(run) if order.expect == "trigger" else ""
     prompt = (
-        f"{order.lead}Write {plural(count, 'message')} that a user might type to an AI assistant, "
+        f"{lead}Write {plural(count, 'message')} that a user might type to an AI assistant, "
         f"which {order.wording}. Keep each under 30 words, with a concrete detail of its own. "
         f"{manner}"
     )
-    if alike := [clip(one.text, 80) for one in known if one.expect == order.blank.expect][
-        -EXAMPLES:
-    ]:
-        prompt += f"\nThese are taken, so differ from them: {'; '.join(alike)}"
-    if order.lead and (skill := run.iteration.skill()):
+    prompt += _taken([clip(one.text, 80) for one in known if one.expect == order.expect])
+    if order.expect == "trigger" and (skill := run.iteration.skill()):
         real = [clip(one.text, 120) for one in mine(run.settings.transcripts, skill, EXAMPLES)]
         prompt += f"\nReal users write like this: {'; '.join(real)}" if real else ""
     return f"{prompt}\n"
@@ -354,7 +338,7 @@ def _second_labels(run: Run, drafts: Sequence[Query]) -> list[str]:
     question = "Does this request need the very job that those instructions are for?"
     asked = [f"{about}{fenced('task', draft.text)}\n\n{question}" for draft in drafts]
     labels = {True: "trigger", False: "skip", None: "borderline"}
-    return [labels[answer] for answer in _ask_yes_or_no(run, "labelling", asked)]
+    return [labels[answer] for answer in _ask_yes_or_no(run, "Labelling", asked)]
 
 
 # Cases
@@ -376,14 +360,15 @@ class WrittenCase(BaseModel):
     assertions: SkipValidation[list[str]] = []
 
 
-def new_cases(run: Run, known: Sequence[str], avoid: Sequence[str], count: int) -> list[DraftCase]:
+def new_cases(run: Run, earlier: Drafts, count: int) -> list[DraftCase]:
     """Draft up to `count` cases that can be done and that test something.
 
-    No draft repeats a prompt in `known` or `avoid`. The model is not shown those in `avoid`, nor a
+    No draft repeats a case or an earlier draft. The model is not shown former drafts, nor a
     held-out case, since a likeness of it would put that case in the open.
     """
-    hidden = {*avoid, *(case.prompt for case in run.iteration.suite.cases if case.held_out)}
-    known = [*known, *avoid]
+    cases, former = run.iteration.suite.cases, earlier.former_prompts
+    hidden = {*former, *(case.prompt for case in cases if case.held_out)}
+    known = [case.prompt for case in cases] + [case.prompt for case in earlier.cases] + former
     found: list[DraftCase] = []
     for number in range(PASSES):
         taken = [*known, *(case.prompt for case in found)]
@@ -391,20 +376,15 @@ def new_cases(run: Run, known: Sequence[str], avoid: Sequence[str], count: int) 
             break
         shown = [prompt for prompt in taken if prompt not in hidden]
         prompts = [_case_prompt(run, at + number, shown) for at in places]
-        rows = [
-            row
-            for some in _ask_for_lists(run, "cases", "cases", WrittenCase, prompts, number)
-            for row in some[:1]
-        ]
+        replies = _ask_for_lists(run, "cases", "cases", WrittenCase, prompts, number)
+        if not (rows := [reply[0] for reply in replies if reply]):
+            break
         drafts = list(filter(None, map(_sound_case, rows)))
         repeats = {later for _, later in near_duplicates([*taken, *(d.prompt for d in drafts)])}
         drafts = [draft for at, draft in enumerate(drafts, len(taken)) if at not in repeats]
-        answers = _ask_yes_or_no(
-            run, "checking cases", [_feasibility_question(run, draft) for draft in drafts]
-        )
+        questions = [_feasibility_question(run, draft) for draft in drafts]
+        answers = _ask_yes_or_no(run, "Checking cases", questions)
         found += [draft for draft, yes in zip(drafts, answers, strict=True) if yes]
-        if not rows:
-            break
     return found
 
 
@@ -420,11 +400,7 @@ def _case_prompt(run: Run, number: int, shown: Sequence[str]) -> str:
         "three assertions that a reader can check by quoting a good result, and that a poor one "
         f"would fail. {languages[number % len(languages)]}"
     )
-    if shown:
-        prompt += (
-            f"\nThese are taken, so differ from them: {'; '.join(clip(t) for t in shown[-8:])}"
-        )
-    return f"{prompt}\n"
+    return f"{prompt}{_taken([clip(text) for text in shown])}\n"
 
 
 def _sound_case(row: Any) -> DraftCase | None:

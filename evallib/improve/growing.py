@@ -8,20 +8,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evallib.improve.drafts import calls_for_queries, draft_golden_path, new_cases, new_queries
-from evallib.improve.editing.drafts import save_cases, unmark_drafts
+from evallib.improve.editing.drafts import save_cases, unmark_cases, unmark_queries
 from evallib.improve.editing.queries import QueryChange, save_queries
 from evallib.measure import plan
-from evallib.measure.plan import Work, estimate
 from evallib.measure.run import Run
 from evallib.settings import Settings
 from evallib.store.changes import together
 from evallib.store.files import unused, write
 from evallib.store.proposals import DraftCase, Drafts
-from evallib.store.workspace import WorkspaceState, workspace_of
+from evallib.store.workspace import WorkspaceState
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case
 from evallib.suite.find import read_suite
-from evallib.suite.names import MODEL
 from evallib.suite.queries import Query
 from evallib.suite.skill import Skill, read_skill
 from evallib.suite.suite import PLACEHOLDER
@@ -36,7 +34,7 @@ BLANK_QUERIES = [
     Query(text=f"{PLACEHOLDER} one that sounds alike but must not load it", expect="skip"),
     Query(text=f"{PLACEHOLDER} one that you cannot decide", expect="borderline"),
 ]
-BLANK_CASE = {"id": 1, "prompt": f"{PLACEHOLDER} a task, as a user would put it"}
+BLANK_CASE = DraftCase(prompt=f"{PLACEHOLDER} a task, as a user would put it", labelled_by=None)
 RUBRIC = """skill: {name}
 kind: default  # or security, content, tool, experimental: sets the weights
 tier: core  # or safety, auxiliary, experimental: sets how often it must trigger
@@ -75,24 +73,20 @@ def grow(run: Run, *, queries: int = 0, cases: int = 0, labelled: bool = False) 
     New drafts are saved in the workspace. With `labelled`, borderline queries do not count.
     """
 
-    def wanted(drafts: Drafts) -> Drafts:
+    def wanted() -> Drafts:
+        drafts = waiting(run)
         usable = [one for one in drafts.queries if not labelled or one.expect != "borderline"]
         return Drafts(queries=usable[:queries], cases=drafts.cases[:cases])
 
-    suite, drafts = run.iteration.suite, waiting(run)
-    if run.measuring and (lacking := queries - len(wanted(drafts).queries)):
-        known = [*suite.queries, *drafts.queries]
-        found = new_queries(run, known, drafts.former_queries, lacking, labelled=labelled)
+    if run.measuring and (lacking := queries - len(wanted().queries)):
+        found = new_queries(run, waiting(run), lacking, labelled=labelled)
         with Drafts.editing(run.workspace) as saved:
             saved.queries += found
-        drafts.queries += found
-    if run.measuring and (lacking := cases - len(wanted(drafts).cases)):
-        prompts = [case.prompt for case in suite.cases] + [case.prompt for case in drafts.cases]
-        new = new_cases(run, prompts, drafts.former_prompts, lacking)
+    if run.measuring and (lacking := cases - len(wanted().cases)):
+        new = new_cases(run, waiting(run), lacking)
         with Drafts.editing(run.workspace) as saved:
             saved.cases += new
-        drafts.cases += new
-    return wanted(drafts)
+    return wanted()
 
 
 def add_cases(run: Run, count: int) -> None:
@@ -147,48 +141,32 @@ def _draft_once(run: Run, *, queries: int = 0, cases: int = 0) -> Drafts:
     return waiting(run)
 
 
-def apply(run: Run, queries: list[Query], cases: list[DraftCase]) -> None:
-    """Append drafts to the author's own files, still marked as a model's."""
-    save(
-        run.settings.but(skill=run.iteration.source("skill")), Drafts(queries=queries, cases=cases)
-    )
-    forget(run.workspace, queries, cases)
-
-
-def save(settings: Settings, new: Drafts, accepted: Sequence[Query | Case] = ()) -> None:
-    """Add drafts to the suite's files, and take the model's mark off rows that are there."""
+def save(
+    settings: Settings, new: Drafts, queries: Sequence[Query] = (), cases: Sequence[Case] = ()
+) -> None:
+    """Add drafts to the suite's files, and take the model's mark off these rows of the suite."""
     skill = read_skill(settings.skill or "")
-    queries = [row for row in accepted if isinstance(row, Query)]
-    cases = [row for row in accepted if isinstance(row, Case)]
+    suite = read_suite(skill, settings.triggers, settings.evals)
     with together() as changes:
         if added := [QueryChange(None, query) for query in new.queries]:
             save_queries(skill, settings.triggers, added, changes)
-        save_cases(skill, settings.evals, new.cases, changes)
-        suite = read_suite(skill, settings.triggers, settings.evals)
-        unmark_drafts(suite, queries, cases, changes)
+        if new.cases:
+            save_cases(skill, suite, new.cases, changes)
+        if queries:
+            unmark_queries(suite, queries, changes)
+        if cases:
+            unmark_cases(suite, cases, changes)
 
 
-def accept(settings: Settings) -> tuple[list[Query], list[Case], Drafts]:
-    """Mark the suite's drafts as read by a person. With --apply, add those that wait too.
-
-    Give the suite's queries and cases that were accepted, and the drafts that were added.
-    """
-    suite = read_suite(read_skill(settings.skill or ""), settings.triggers, settings.evals)
-    workspace = workspace_of(settings)
-    queries = [query for query in suite.queries if query.labelled_by == MODEL]
-    cases = [case for case in suite.cases if case.labelled_by == MODEL]
-    new = Drafts.of(workspace, suite).accepted() if settings.apply else Drafts()
-    if not settings.dry_run:
-        save(settings, new, [*queries, *cases])
-        forget(workspace, new.queries, new.cases)
-    return queries, cases, new
-
-
-def forget(workspace: Path, queries: list[Query], cases: list[DraftCase]) -> None:
+def forget(workspace: Path, queries: Sequence[Query], cases: Sequence[DraftCase]) -> None:
     """Take drafts off the waiting list, so that one which the author deletes does not come back."""
-    if queries or cases:
+    keys, prompts = {query.key for query in queries}, {case.prompt for case in cases}
+    if keys or prompts:
         with Drafts.editing(workspace) as drafts:
-            drafts.retire(queries, cases)
+            drafts.former_queries += [query for query in drafts.queries if query.key in keys]
+            drafts.former_prompts += [one.prompt for one in drafts.cases if one.prompt in prompts]
+            drafts.queries = [query for query in drafts.queries if query.key not in keys]
+            drafts.cases = [case for case in drafts.cases if case.prompt not in prompts]
 
 
 # evallib init
@@ -200,17 +178,24 @@ def _as_json_lines(queries: Sequence[Query]) -> str:
     return "[\n " + ",\n ".join(rows) + "\n]\n"
 
 
-def scaffold_work(run: Run, *, more: bool) -> list[Work]:
+def _rubric(skill_name: str, steps: Sequence[str]) -> str:
+    listed = "".join(f"\n      - {json.dumps(step, ensure_ascii=False)}" for step in steps)
+    path = f"  # model-labelled: check these steps{listed}" if steps else " []"
+    return RUBRIC.format(name=json.dumps(skill_name, ensure_ascii=False), path=path)
+
+
+def scaffold_work(run: Run, *, more: bool) -> list[plan.Work]:
     """Estimate the calls that `scaffold` would make."""
     found = run.iteration.suite.sources
     queries = STARTER_QUERIES if more or "triggers" not in found else 0
     drafts = work(run, queries, 0 if "evals" in found else STARTER_CASES)
-    return drafts + estimate("a golden path", run.writer, {"draft": "rubric" not in found})
+    return drafts + plan.estimate("a golden path", run.writer, {"draft": "rubric" not in found})
 
 
 def scaffold(skill: Skill, run: Run | None, *, more: bool = False) -> dict[str, list[str]]:
     """Write the files that the suite lacks, drafted if there is a run. Never overwrite."""
     found, home = read_suite(skill).sources, skill.folder / "evals"
+    skill_name = skill.stated_name or skill.name
     files: dict[Path, str] = {}
     wanted = not skill.manual_only and (more or "triggers" not in found)
     drafted = grow(run, queries=STARTER_QUERIES).queries if run and wanted else []
@@ -218,26 +203,15 @@ def scaffold(skill: Skill, run: Run | None, *, more: bool = False) -> dict[str, 
     if "triggers" not in found and not skill.manual_only:
         files[home / "triggers.json"] = _as_json_lines(drafted or BLANK_QUERIES)
     elif drafted and run:  # beside the set in use, which stays the author's
-        files[unused(home / "drafted.json")] = _as_json_lines(
-            [*run.iteration.suite.queries, *drafted]
-        )
+        files[unused(home / "drafted.json")] = _as_json_lines(run.iteration.suite.queries + drafted)
     if "evals" not in found:
-        blank = BLANK_CASE | {"expected_output": "", "files": [], "assertions": []}
-        cases = {
-            "skill_name": skill.stated_name or skill.name,
-            "evals": [{"id": n} | case.as_written() for n, case in enumerate(tasks, 1)] or [blank],
-        }
+        rows = [{"id": n} | case.as_written() for n, case in enumerate(tasks or [BLANK_CASE], 1)]
+        cases = {"skill_name": skill_name, "evals": rows}
         files[home / "evals.json"] = json.dumps(cases, ensure_ascii=False, indent=1) + "\n"
         files |= {skill.folder / name: text for case in tasks for name, text in case.files.items()}
     if "rubric" not in found:
-        steps = "".join(
-            f"\n      - {json.dumps(s, ensure_ascii=False)}"
-            for s in (draft_golden_path(run) if run else [])
-        )
-        path = f"  # model-labelled: check these steps{steps}" if steps else " []"
-        files[home / "eval-rubric.yaml"] = RUBRIC.format(
-            name=json.dumps(skill.stated_name or skill.name, ensure_ascii=False), path=path
-        )
+        steps = draft_golden_path(run) if run else []
+        files[home / "eval-rubric.yaml"] = _rubric(skill_name, steps)
     created = [str(write(file, text)) for file, text in files.items() if not file.exists()]
     if run:
         forget(run.workspace, drafted if "triggers" not in found else [], tasks)

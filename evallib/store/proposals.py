@@ -38,14 +38,14 @@ class Edit(BaseModel):
     answer: str | None = None  # of that try: better, worse, same or unsure
 
     @property
+    def key(self) -> tuple[str, str, str]:
+        """What two proposals of the same edit have in common."""
+        return self.file, self.old, self.new
+
+    @property
     def diff(self) -> list[str]:
         """The lines that the edit removes and adds."""
         return changed_lines(self.old, self.new)
-
-    def outdate(self) -> None:
-        """Marks the edit as older than people's latest comments."""
-        self.status = "outdated"
-        self.note = "It is older than the latest feedback. `evallib propose` asks again."
 
     def is_in(self, content: bytes) -> bool:
         """Returns whether the file has this edit already, so that it would be made twice."""
@@ -93,7 +93,8 @@ class Proposals(BaseModel):
         latest = feedback_digest(iteration) if proposals.open else ""
         for edit in proposals.open:
             if edit.feedback not in (None, latest):
-                edit.outdate()
+                edit.status = "outdated"
+                edit.note = "It is older than the latest feedback. `evallib propose` asks again."
         return proposals
 
     def save(self, iteration: Iteration) -> None:
@@ -170,14 +171,6 @@ class Drafts(BaseModel):
             former_prompts=[text for text in found.former_prompts if fold(text) not in prompts],
             batches=found.batches,
         )
-
-    def retire(self, queries: Sequence[Query], cases: Sequence[DraftCase]) -> None:
-        """Move those of the given drafts that wait to the former ones."""
-        keys, prompts = {query.key for query in queries}, {case.prompt for case in cases}
-        self.former_queries += [query for query in self.queries if query.key in keys]
-        self.former_prompts += [case.prompt for case in self.cases if case.prompt in prompts]
-        self.queries = [query for query in self.queries if query.key not in keys]
-        self.cases = [case for case in self.cases if case.prompt not in prompts]
 
     def accepted(self) -> "Drafts":
         """Give copies of the waiting drafts that are no longer marked as a model's."""

@@ -21,7 +21,8 @@ from evallib.improve.edits import accept, reject, try_out
 from evallib.improve.tuning import WORTH_APPLYING, Result, Tuning
 from evallib.measure.run import Run
 from evallib.settings import KernelSettings
-from evallib.store.proposals import DraftCase, Drafts, Edit, Proposals
+from evallib.store.changes import together
+from evallib.store.proposals import DraftCase, Drafts, Proposals
 from evallib.suite.cases import Case
 from evallib.suite.find import read_suite
 from evallib.suite.names import MODEL
@@ -63,6 +64,15 @@ def html(macro: str, **values: Any) -> Any:
     import ipywidgets as w
 
     return w.HTML(part(macro, **values))
+
+
+def _form(rows: Iterable[Any], actions: Mapping[str, Callable[[], str]]) -> Any:
+    """Stack some rows above a button for each action, and a line for the outcome."""
+    import ipywidgets as w
+
+    status = w.Label()
+    buttons = [button(text, act, status) for text, act in actions.items()]
+    return w.VBox([*rows, w.HBox(buttons), status])
 
 
 # The editors
@@ -116,9 +126,9 @@ def _query_lines(
 
 def _name_in_skill(file: Path, folder: Path | None) -> str:
     """Give a file's path from the skill's folder, or its whole path if it is elsewhere."""
-    return (
-        file.relative_to(folder).as_posix() if folder and file.is_relative_to(folder) else str(file)
-    )
+    if folder and file.is_relative_to(folder):
+        return file.relative_to(folder).as_posix()
+    return str(file)
 
 
 class QueryEditor:
@@ -152,9 +162,7 @@ class QueryEditor:
     def _draw(self) -> None:
         self.page.max = max(1, math.ceil(len(self.lines) / QUERIES_A_PAGE))
         start = (self.page.value - 1) * QUERIES_A_PAGE
-        self.rows.children = [
-            self._row(line) for line in self.lines[start : start + QUERIES_A_PAGE]
-        ]
+        self.rows.children = list(map(self._row, self.lines[start : start + QUERIES_A_PAGE]))
 
     def _row(self, line: QueryLine) -> Any:
         import ipywidgets as w
@@ -181,9 +189,8 @@ class QueryEditor:
 
     def add(self) -> str:
         """Put an empty row at the top."""
-        self.lines.insert(
-            0, QueryLine(Query(text="", expect="trigger"), "", "trigger", True, "new")
-        )
+        blank = Query(text="", expect="trigger")
+        self.lines.insert(0, QueryLine(blank, "", "trigger", True, "new"))
         self.page.value = 1
         self._draw()
         return ""
@@ -192,7 +199,8 @@ class QueryEditor:
         """Write the rows that changed into the file that the queries came from."""
         edited = [line for line in self.lines if line.edited() != line.saved]
         changes = [QueryChange(line.saved, line.edited()) for line in edited]
-        file, total = save_queries(self.skill, self.triggers, changes)
+        with together() as files:
+            file, total = save_queries(self.skill, self.triggers, changes, files)
         for line in edited:
             line.saved = line.edited()
         self.after_saving()
@@ -219,22 +227,18 @@ class CaseEditor:
         import ipywidgets as w
 
         self.run = run
-        self.skill = read_skill(run.iteration.source("skill") or "")
         cases = (case for case in run.iteration.suite.cases if not case.held_out)
         self.open: list[tuple[DraftCase | Case, Any]] = []
         rows = []
         offered: list[DraftCase | Case] = [*drafts, *(c for c in cases if c.labelled_by == MODEL)]
         for case in offered:
-            is_draft = isinstance(case, DraftCase)
-            choices = ["undecided", "accept", "discard"] if is_draft else ["undecided", "accept"]
+            choices, inputs = ["undecided", "accept"], dict.fromkeys(case.files, "")
+            if isinstance(case, DraftCase):
+                choices, inputs = [*choices, "discard"], case.inputs
             self.open.append((case, choice := w.ToggleButtons(options=choices)))
-            inputs = case.inputs if isinstance(case, DraftCase) else dict.fromkeys(case.files, "")
             checks = [getattr(check, "text", check) for check in case.assertions]
             rows += [html("draft", case=case, inputs=inputs, checks=checks), choice]
-        self.status = w.Label()
-        self.widget = w.VBox(
-            [*rows, w.HBox([button("Save cases", self.save, self.status)]), self.status]
-        )
+        self.widget = _form(rows, {"Save cases": self.save})
 
     def save(self) -> str:
         """Add the accepted cases to the suite, and stop offering those that were decided."""
@@ -242,7 +246,8 @@ class CaseEditor:
         accepted = [case for case, choice in chosen if choice.value == "accept"]
         new = Drafts(cases=[case for case in accepted if isinstance(case, DraftCase)]).accepted()
         in_suite = [case for case in accepted if isinstance(case, Case)]
-        growing.save(self.run.settings.but(skill=self.skill.folder), new, in_suite)
+        settings = self.run.settings.but(skill=self.run.iteration.source("skill"))
+        growing.save(settings, new, cases=in_suite)
         settled = [case for case, _ in chosen if isinstance(case, DraftCase)]
         growing.forget(self.run.workspace, [], settled)
         for pair in chosen:
@@ -283,9 +288,7 @@ class AssertionEditor:
             self.boxes[case] = w.Textarea(
                 text, description=f"Case {case}", rows=4, layout={"width": "auto"}
             )
-        self.status = w.Label()
-        save = button("Save assertions", self.save, self.status)
-        self.widget = w.VBox([*self.boxes.values(), w.HBox([save]), self.status])
+        self.widget = _form(self.boxes.values(), {"Save assertions": self.save})
 
     def save(self) -> str:
         """Write the assertions into the file of cases."""
@@ -297,9 +300,8 @@ class AssertionEditor:
         }
         self.saved = save_assertions(self.file, self.cases, drafts, self.saved)
         total = plural(sum(map(len, self.saved.values())), "assertion")
-        return (
-            f"Saved {total} to {_name_in_skill(self.file, self.folder)}. Now run `evallib grade`."
-        )
+        name = _name_in_skill(self.file, self.folder)
+        return f"Saved {total} to {name}. Now run `evallib grade`."
 
 
 def assertion_editor(run: Run, drafts: Mapping[int | str, Sequence[str]]) -> None:
@@ -310,21 +312,10 @@ def assertion_editor(run: Run, drafts: Mapping[int | str, Sequence[str]]) -> Non
 
 def edit_picker(run: Run, proposals: Proposals) -> None:
     """Show each open edit, with buttons to try it on a copy, accept it or reject it."""
-    if not interactive(run) or not proposals.open:
-        return
-    import ipywidgets as w
-
-    def row(edit: Edit) -> Any:
-        status = w.Label()
-        acts = {
-            "Try on a copy": partial(try_out, run, proposals, edit),
-            "Accept": partial(accept, run, proposals, edit),
-            "Reject": partial(reject, run, proposals, edit),
-        }
-        buttons = [button(text, act, status) for text, act in acts.items()]
-        return w.VBox([html("edits", edits=[edit]), w.HBox(buttons), status])
-
-    display(w.VBox([row(edit) for edit in proposals.open]))
+    actions = {"Try on a copy": try_out, "Accept": accept, "Reject": reject}
+    for edit in proposals.open if interactive(run) else ():
+        on_edit = {text: partial(act, run, proposals, edit) for text, act in actions.items()}
+        display(_form([html("edits", edits=[edit])], on_edit))
 
 
 def label_editor(search: Search, queries: Iterable[str]) -> None:
@@ -334,7 +325,6 @@ def label_editor(search: Search, queries: Iterable[str]) -> None:
     import ipywidgets as w
 
     choices = {text: w.Dropdown(options=LABELS, value=None) for text in queries}
-    status = w.Label()
 
     def save() -> str:
         search.label({text: choice.value for text, choice in choices.items() if choice.value})
@@ -344,17 +334,15 @@ def label_editor(search: Search, queries: Iterable[str]) -> None:
         w.HBox([choice, html("bullets", items=[text], anchor="")])
         for text, choice in choices.items()
     ]
-    display(w.VBox([*rows, w.HBox([button("Save labels", save, status)]), status]))
+    display(_form(rows, {"Save labels": save}))
 
 
 def apply_button(search: Tuning[Result], result: Result, decision: str | None) -> None:
     """Offer to write an adopted or promising result into the skill, unless that is done."""
+
+    def write() -> str:
+        return worded(search.apply(result, decision, asked=True))
+
     is_open = decision in WORTH_APPLYING and not search.is_told_to_apply(decision)
     if is_open and interactive(search.run):
-        import ipywidgets as w
-
-        def act() -> str:
-            return worded(search.apply(result, decision, asked=True))
-
-        status = w.Label()
-        display(w.HBox([button("Write it into the skill", act, status), status]))
+        display(_form([], {"Write it into the skill": write}))

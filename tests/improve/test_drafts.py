@@ -234,5 +234,6 @@ def test_tuning_grows_its_set_and_asks_only_about_what_decides(
 def test_assertions_are_drafted_from_outputs(open_run, bare, server):
     put(bare / "evals/evals.json", {"evals": [{"prompt": "Write it up"}]})
     run = open_run(skill=bare, draft=True)
-    assert draft_assertions(run, attempt_cases(run)) == {1: ["The output is signed"]}
+    attempt_cases(run)
+    assert draft_assertions(run) == {1: ["The output is signed"]}
     assert "Faster export" in server.of("statements")[0].prompt

@@ -10,13 +10,14 @@ import os
 import re
 import textwrap
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
 from decimal import Decimal
 from functools import reduce
 from operator import getitem
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
@@ -33,6 +34,7 @@ from evallib.suite.parsing import Address, Document, is_json_line, load_text, re
 from evallib.suite.text import as_text, clip
 
 BOM = "\ufeff"
+Found = TypeVar("Found")
 
 
 class UnsafeEdit(InputError):
@@ -74,8 +76,8 @@ class EditableFile:
         """Add an item to a list, which is made if it is missing."""
         if address and self._container(address[:-1]).get(address[-1]) in (None, ""):
             self.put(address, [])
-        if not isinstance(items := self._container(address), list):
-            raise UnsafeEdit(self.path)
+        items = self._container(address)
+        self.require(isinstance(items, list))
         items.append(value)
 
     def copy(self, address: Address, to_list: Address) -> None:
@@ -89,13 +91,27 @@ class EditableFile:
         """The file's text with the changes so far."""
         return self.bom + (self.original if self.data == self.document.data else self.written())
 
-    def read_back(self) -> Document:
-        """The document that a reader would find if the file were saved now."""
+    def read_back(self, read: Callable[[Document], Found]) -> Found:
+        """What a reader would find if the file were saved now."""
         content = self.content()
         try:
-            return load_text(self.path, content)
+            return read(load_text(self.path, content))
         except InputError:
             raise UnsafeEdit(self.path) from None
+
+    def require(self, is_as_meant: bool) -> None:
+        """Refuse the whole edit unless a condition holds."""
+        if not is_as_meant:
+            raise UnsafeEdit(self.path)
+
+    def save(self, changes: Changes) -> None:
+        """Add the edited file to `changes`, with the old one kept beside it as a backup."""
+        file, content = self.path, self.content().encode()
+        target = file.resolve()
+        is_writable = all(os.access(one, os.W_OK) for one in (target, target.parent, file.parent))
+        if file.exists() and target.read_bytes() != content and not is_writable:
+            raise InputError(f"Nothing was saved, as {file} is read-only. Make it writable.")
+        changes.put(file, content, file.with_name(f"{file.name}.bak"))
 
     def written(self) -> str:
         """`data` in the file's format, with its line ends."""
@@ -220,21 +236,20 @@ class CsvFile(RowFile):
         return key in self.header
 
     def remove(self, address: Address) -> None:
-        if len(address) > 1:
+        if len(address) == 2:  # a cell
             self.put(address, "")
         else:
             super().remove(address)
 
     def _record(self, row: Any, old_record: str) -> str:
         """A cell under a blank or repeated heading is not in the row, and stays as it was."""
-        if not all(map(self.can_hold, row)):
-            raise UnsafeEdit(self.path)
+        self.require(all(map(self.can_hold, row)))
         reader = csv.reader([old_record], delimiter=self.separator, skipinitialspace=True)
         cells = next(reader)
         cells += [""] * (len(self.header) - len(cells))
         columns = {name: position for position, name in enumerate(self.header)}
         for name, value in row.items():
-            cells[columns[name]] = as_text(value)
+            cells[columns[name]] = "" if value == [] else as_text(value)
         record = io.StringIO()
         quoting: Any = csv.QUOTE_ALL if self.quotes_all else csv.QUOTE_MINIMAL
         csv.writer(record, delimiter=self.separator, quoting=quoting).writerow(cells)
@@ -302,9 +317,7 @@ class YamlFile(EditableFile):
         if not target.fa.flow_style():
             below = _take_lines_below(target)
             target[-1] = deepcopy(source[address[-1]])
-            target.ca.items[len(target) - 1] = deepcopy(
-                source.ca.items.get(address[-1], [None] * 4)
-            )
+            target.ca.items[len(target) - 1] = deepcopy(_tokens(source, address[-1]))
             _take_lines_below(target)
             _put_lines_below(target, below)
 
@@ -322,7 +335,7 @@ class YamlFile(EditableFile):
         if position:
             _put_lines_below(parent, below, _keys(parent)[position - 1])
         elif parent and below:
-            tokens = parent.ca.items.setdefault(_keys(parent)[0], [None] * 4)
+            tokens = _tokens(parent, _keys(parent)[0])
             tokens[1] = [CommentToken(below, CommentMark(0)), *(tokens[1] or [])]
         gone = before - _comments(self._dump(parent))
         self.removed_comments.update(one for one in gone.elements() if not one.is_whole_line)
@@ -331,11 +344,9 @@ class YamlFile(EditableFile):
         body = re.sub(f"(?m)^{self.margin}", "", self._dump(self._node(())))
         text = self.preamble + body
         try:
-            is_same = safe_yaml.parse(text) == self.data
+            self.require(safe_yaml.parse(text) == self.data)
         except safe_yaml.YamlError:
-            is_same = False
-        if not is_same:
-            raise UnsafeEdit(self.path)
+            raise UnsafeEdit(self.path) from None
         if lost := _comments(self.text) - _comments(text) - self.removed_comments:
             raise UnsafeEdit(self.path, f"would lose the comment {clip(min(lost).text, 50)!r}")
         return text.replace("\n", self.line_end)
@@ -346,11 +357,10 @@ class YamlFile(EditableFile):
         if node is None:
             raise UnsafeEdit(self.path, "is not one plain YAML document")
         for step in address:
-            if isinstance(node, dict) and step not in node:  # it comes from a merge key
+            is_merged_in = isinstance(node, dict) and step not in node
+            if is_merged_in or getattr(getattr(node[step], "anchor", None), "value", None):
                 raise UnsafeEdit(self.path, "shares this value through an anchor")
             node = node[step]
-            if getattr(getattr(node, "anchor", None), "value", None):
-                raise UnsafeEdit(self.path, "shares this value through an anchor")
         return node
 
     def _dump(self, node: Any) -> str:
@@ -409,6 +419,11 @@ def _keys(node: Any) -> list[Any]:
     return list(node if isinstance(node, dict) else range(len(node)))
 
 
+def _tokens(node: Any, key: Any) -> Any:
+    """The four places in which ruamel.yaml keeps the comments around an entry."""
+    return node.ca.items.setdefault(key, [None] * 4)
+
+
 def _comment_after(node: Any, key: Any = None) -> Any:
     """The token in which ruamel.yaml keeps the end of an entry's last line, and the lines below.
 
@@ -418,7 +433,7 @@ def _comment_after(node: Any, key: Any = None) -> Any:
     child: Any = node[key]
     if child and isinstance(child, CommentedMap | CommentedSeq) and not child.fa.flow_style():
         return _comment_after(child)
-    tokens = node.ca.items.setdefault(key, [None] * 4)
+    tokens = _tokens(node, key)
     position = 2 if isinstance(node, dict) else 0
     tokens[position] = tokens[position] or CommentToken("\n", CommentMark(0))
     return tokens[position]
@@ -472,16 +487,6 @@ def open_file(file: Path, kind: str, changes: Changes) -> EditableFile:
 def as_editable(file: Path, content: str) -> EditableFile:
     """Make a file editable from its text as stored, with any byte order mark and its line ends."""
     return EDITORS[file.suffix.lower()](load_text(file, content), content)
-
-
-def write_back(text: EditableFile, changes: Changes) -> None:
-    """Add the edited file to `changes`, with the old one kept beside it as a backup."""
-    file, content = text.path, text.content().encode()
-    target = file.resolve()
-    is_writable = all(os.access(path, os.W_OK) for path in (target, target.parent, file.parent))
-    if file.exists() and target.read_bytes() != content and not is_writable:
-        raise InputError(f"Nothing was saved, as {file} is read-only. Make it writable.")
-    changes.put(file, content, file.with_name(f"{file.name}.bak"))
 
 
 def changed_by_hand(what: str, file: Path) -> InputError:

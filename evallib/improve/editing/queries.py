@@ -1,9 +1,9 @@
 """Saves changes to queries, with the key names and the labels that the author's file uses."""
 
+import json
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,8 @@ from evallib.improve.editing.files import (
     is_editable,
     open_file,
     value_at,
-    write_back,
 )
-from evallib.store.changes import Changes, together
+from evallib.store.changes import Changes
 from evallib.suite.find import read_suite
 from evallib.suite.names import LABELS, Label, plain
 from evallib.suite.parsing import Address
@@ -77,10 +76,7 @@ class WrittenQuery:
 
 
 def save_queries(
-    skill: Skill,
-    triggers: Path | None,
-    changes: Sequence[QueryChange],
-    along_with: Changes | None = None,
+    skill: Skill, triggers: Path | None, changes: Sequence[QueryChange], files: Changes
 ) -> tuple[Path | None, int]:
     """Make the changes in the trigger file as it is now, so that edits by hand are kept.
 
@@ -91,10 +87,9 @@ def save_queries(
     if not changes and not (source and is_editable(source)):
         return None, 0
     _refuse_rubric_queries(suite, changes)
-    with nullcontext(along_with) if along_with else together() as files:
-        text = open_file(source, "triggers", files) if source else _new_trigger_file(skill, suite)
-        total = QueryFile(text, skill, suite).make(changes)
-        write_back(text, files)
+    text = open_file(source, "triggers", files) if source else _new_trigger_file(skill, suite)
+    total = QueryFile(text, skill, suite).make(changes)
+    text.save(files)
     return text.path, total
 
 
@@ -117,11 +112,9 @@ def _new_trigger_file(skill: Skill, suite: Suite) -> EditableFile:
             f"Nothing was saved, as {file} holds no queries for {skill.name}. "
             f"Add one to it by hand, with `skill` set to {skill.name}."
         )
-    text = as_editable(file, "[]\n")
-    for case in suite.cases:
-        if case.should_trigger is not None:
-            text.append((), {"query": case.prompt, "should_trigger": case.should_trigger})
-    return as_editable(file, text.content())
+    labelled = (case for case in suite.cases if case.should_trigger is not None)
+    rows = [{"query": case.prompt, "should_trigger": case.should_trigger} for case in labelled]
+    return as_editable(file, json.dumps(rows, ensure_ascii=False, indent=1) + "\n")
 
 
 def _meaning(query: Query) -> tuple[str, str, str | None]:
@@ -163,9 +156,11 @@ class QueryFile:
         for change in changes:
             if change.before:
                 row = untouched.pop(self._find(change.before, untouched).address)
-                self._change(row, change.after)
                 if change.after:
+                    self._change(row, change.after)
                     meant.append(change.after)
+                else:
+                    self.to_remove.append(row.address)
         kept = [row.query for row in self.own if row.address in untouched]
         labels = {query.key: query.expect for query in kept + meant}
         for query in (change.after for change in changes if not change.before):
@@ -198,28 +193,19 @@ class QueryFile:
 
     def _check(self, untouched: list[Query], meant: list[Query]) -> None:
         """Refuse unless the reader finds the other rows as they were, and the changes as meant."""
-        document = self.text.read_back()
-        try:
-            found = read_queries(document)
-        except InputError:
-            raise UnsafeEdit(self.file) from None
-        if self.rows and found and kind_of(document) != kind_of(self.text.document):
-            raise UnsafeEdit(self.file)
-        if self.covers_several and _owners(found) != _owners(row.query for row in self.rows):
-            raise UnsafeEdit(self.file)  # it would change whose queries the rest are
+        text = self.text
+        found, kind = text.read_back(lambda document: (read_queries(document), kind_of(document)))
+        if self.rows and found:
+            text.require(kind == kind_of(text.document))
+        if self.covers_several:  # or it would change whose queries the rest are
+            text.require(_owners(found) == _owners(row.query for row in self.rows))
         for query in untouched:
-            if query not in found:
-                raise UnsafeEdit(self.file)
+            text.require(query in found)
             found.remove(query)
-        if Counter(map(_meaning, found)) != Counter(map(_meaning, meant)):
-            raise UnsafeEdit(self.file)
-        if any(query.skill not in self.own_names for query in found):
-            raise UnsafeEdit(self.file)
+        text.require(Counter(map(_meaning, found)) == Counter(map(_meaning, meant)))
+        text.require(all(query.skill in self.own_names for query in found))
 
-    def _change(self, row: WrittenQuery, query: Query | None) -> None:
-        if query is None:
-            self.to_remove.append(row.address)
-            return
+    def _change(self, row: WrittenQuery, query: Query) -> None:
         moves = query.expect != row.query.expect and row.list_label is not None
         if isinstance(row.written, dict):
             self._change_fields(row, query)
@@ -314,8 +300,7 @@ class QueryFile:
             return model.address[:-1]
         group = model.address[:-2]
         lists = value_at(self.data, group)
-        if not isinstance(lists, dict):
-            raise UnsafeEdit(self.file)
+        self.text.require(isinstance(lists, dict))
         named = (key for key in lists if LABELS.get(self.names.list_label(key) or "") == label)
         return (*group, next(named, USUAL_LISTS[label]))
 
