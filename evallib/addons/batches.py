@@ -147,7 +147,7 @@ class BatchedClaude(Claude):
             usage, message = Usage(requests=1), result.get("message") or {}
             model = str(message.get("model") or self.model)
             if result.get("type") == "succeeded":
-                usage = self.usage_of(message.get("usage") or {}, model)
+                usage = self.priced_turn(model, message.get("usage") or {}).usage
                 usage.cost_usd = usage.cost_usd and usage.cost_usd * DISCOUNT
             if change := change_of_model(self.model, model):
                 self.failures[key], self.tries[key] = change, TRIES

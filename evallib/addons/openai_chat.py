@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from evallib.backends.api import ApiBackend, RejectedRequest, RetryableError
-from evallib.backends.loop import REFUSED, UNFINISHED, Chat, Turn
+from evallib.backends.loop import UNFINISHED, Chat, Turn
 from evallib.backends.tools import definitions
 from evallib.errors import InputError, require_extra
 from evallib.store.records import Traits
@@ -130,13 +130,10 @@ class OpenAI(ApiBackend):
             "prompt_tokens": self.size(request) // 4,
             "completion_tokens": self.size(message) // 4,
         }
-        unfinished = (
-            REFUSED if message.get("refusal") else UNFINISHED.get(choice.get("finish_reason"))
-        )
-        model = self.answering_model(reply.get("model"))
-        return Turn(
-            content, self.usage_of(reply.get("usage") or guess, model), 0, unfinished, model
-        )
+        turn = self.priced_turn(reply.get("model"), reply.get("usage") or guess, content)
+        reason = "refusal" if message.get("refusal") else choice.get("finish_reason")
+        turn.unfinished = UNFINISHED.get(reason)
+        return turn
 
 
 def _call(call: dict[str, Any]) -> dict[str, Any]:

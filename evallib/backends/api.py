@@ -12,7 +12,7 @@ import re
 import threading
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from email.utils import mktime_tz, parsedate_tz
 from functools import partial
@@ -274,23 +274,23 @@ class ApiBackend(ToolLoopBackend):
         size, written = self.size(request), request.get("max_tokens") or MAX_TOKENS
         return Quote(self.price.of(size / 4, 100), self.price.of_request(0, size / 2, 0, written))
 
-    def answering_model(self, named: object) -> str:
-        """Give the model that a reply names if it is surely another, or else our own."""
-        own = self.model.removesuffix("[1m]")
-        return other_model([ALIASES.get(own, own), str(named or "")]) or self.model
-
     def price_for(self, model: str) -> Price | None:
         """Give the price of the model that really answered."""
-        if self.answering_model(model) == self.model:
-            return self.price
-        return price_of(model) or self.price
+        return self.price if model == self.model else price_of(model) or self.price
 
-    def usage_of(self, used: Mapping[str, Any], model: str = "") -> Usage:
-        """Price the token counts that a reply states."""
-        *read, written = self.token_counts(used)
-        price = self.price_for(model)
-        cost = price.of_request(*self.token_counts(used)) if price else None
-        return Usage(requests=1, input_tokens=sum(read), output_tokens=written, cost_usd=cost)
+    def priced_turn(
+        self, named: object, used: Mapping[str, Any], content: Sequence[dict[str, Any]] = ()
+    ) -> Turn:
+        """Make a turn of a reply, from the model that it names and the token counts that it states.
+
+        The turn is put down to our own model, unless the one named is surely another.
+        """
+        own = self.model.removesuffix("[1m]")
+        model = other_model([ALIASES.get(own, own), str(named or "")]) or self.model
+        *read, written = counts = self.token_counts(used)
+        cost = price.of_request(*counts) if (price := self.price_for(model)) else None
+        usage = Usage(requests=1, input_tokens=sum(read), output_tokens=written, cost_usd=cost)
+        return Turn(list(content), usage, model=model)
 
     def read_headers(self, headers: Mapping[str, str]) -> None:
         """Take note of the lower-case headers of a reply to a real client."""

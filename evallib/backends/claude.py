@@ -111,12 +111,9 @@ class Claude(ApiBackend):
         return self._read(message)
 
     def _read(self, message: dict[str, Any]) -> Turn:
-        model, content = (
-            self.answering_model(message.get("model")),
-            [dict(b) for b in message["content"]],
-        )
-        usage = self.usage_of(message["usage"], model)
-        turn = Turn(content, usage, 0, UNFINISHED.get(message["stop_reason"]), model)
+        content = [dict(block) for block in message["content"]]
+        turn = self.priced_turn(message.get("model"), message["usage"], content)
+        turn.unfinished = UNFINISHED.get(message["stop_reason"])
         if not all(isinstance(call["input"], dict) and call["id"] for call in turn.calls):
             turn.unfinished = turn.unfinished or MALFORMED
         _ = turn.text  # a text block without text is no message either

@@ -70,7 +70,7 @@ class Turn:
 
     content: list[dict[str, Any]]  # blocks, which go back to the model unchanged
     usage: Usage
-    seconds: float
+    seconds: float = 0
     unfinished: str | None = None  # why the reply cannot be used
     model: str = ""  # the one that answered, where a server says
 

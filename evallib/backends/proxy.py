@@ -21,7 +21,7 @@ from socketserver import ThreadingTCPServer
 from typing import Any, Self
 
 from evallib.backends.api import ApiBackend, is_overflow
-from evallib.backends.loop import AGENTS_DOING, FULL, UNFINISHED
+from evallib.backends.loop import AGENTS_DOING, FULL, UNFINISHED, Turn
 from evallib.backends.models import change_of_model
 from evallib.errors import Stop
 from evallib.store.ledger import Halted
@@ -106,12 +106,6 @@ def _events(stream: bytes) -> Iterator[dict[str, Any]]:
 METERED = ("/messages", "/responses", "/chat/completions", "/responses/compact")
 NOT_PASSED_ON = {"host", "connection", "content-length", "transfer-encoding", "keep-alive"}
 NOT_PASSED_ON |= {"accept-encoding", "content-encoding"}
-
-
-@dataclass
-class _Billed:
-    usage: Usage
-    model: str
 
 
 @dataclass
@@ -243,7 +237,7 @@ class _Relay(BaseHTTPRequestHandler):
             proxy.ended_by = fault
             raise SessionFinished from None
 
-        def request() -> _Billed:
+        def request() -> Turn:
             if self._client_has_left():
                 raise ConnectionError  # it gave up while waiting, and will ask again
             sent, proxy.last = time.monotonic(), RelayedReply()
@@ -260,14 +254,11 @@ class _Relay(BaseHTTPRequestHandler):
             model = reply.model or wanted
             proxy.models.append((wanted, model))
             used = reply.usage or {"input_tokens": len(self.body) // 4}  # or it would pass a cap
-            billed = _Billed(backend.usage_of(used, model), backend.answering_model(model))
-            proxy.usage = Usage.total([proxy.usage, billed.usage])
-            return billed
+            turn = backend.priced_turn(model, used)
+            proxy.usage = Usage.total([proxy.usage, turn.usage])
+            return turn
 
-        try:
-            backend.ledger.spend(backend.model, backend.quote(asked), request)
-        finally:
-            proxy.busy.discard(self)
+        backend.ledger.spend(backend.model, backend.quote(asked), request)
 
     def _client_has_left(self) -> bool:
         try:

@@ -114,13 +114,10 @@ class Codex(SandboxedHost):
                 content += [
                     {"type": "text", "text": one.get("text", "")} for one in item["content"]
                 ]
-        unfinished = (
-            None if events[-1]["type"] == "response.completed" else "the reply was not finished"
-        )
-        model = self.answering_model(response.get("model"))
-        return Turn(
-            content, self.usage_of(response.get("usage") or {}, model), 0, unfinished, model
-        )
+        turn = self.priced_turn(response.get("model"), response.get("usage") or {}, content)
+        if events[-1]["type"] != "response.completed":
+            turn.unfinished = "the reply was not finished"
+        return turn
 
 
 def _parts(content: str | list[dict[str, Any]]) -> list[dict[str, Any]]:
