@@ -138,28 +138,29 @@ class ToolSupport:
         self._under_way = 0
         self._changed = threading.Condition()
 
-    @contextmanager
-    def answer(self) -> Iterator[Callable[[bool | None], None]]:
-        """Watch one answer. Call what this yields with whether the answer called a tool.
+    def note_call(self) -> None:
+        """Remember that the model has called a tool."""
+        _tool_callers.add(self.identity)
 
-        Pass None if no tool was on offer. Until the model has called one, an answer without a call
-        waits for the others that are under way, and then for one plain test. So nothing is ever
-        saved from a model that cannot call tools.
+    @contextmanager
+    def answer(self, *, offers_tools: bool) -> Iterator[None]:
+        """Watch one answer, which reports any tool call to `note_call`.
+
+        Until the model has called a tool, an answer without a call waits for the others that are
+        under way, and then for one plain test. So nothing is ever saved from a model that cannot
+        call tools.
         """
         if self.refusal:
             raise self.refusal
-        said: list[bool | None] = []
         with self._changed:
             self._under_way += 1
         try:
-            yield said.append
+            yield
         finally:
             with self._changed:
                 self._under_way -= 1
-                if True in said:
-                    _tool_callers.add(self.identity)
                 self._changed.notify_all()
-        if False in said and not self.is_known:
+        if offers_tools and not self.is_known:
             self._require_tool_call()
 
     def _require_tool_call(self) -> None:
@@ -168,7 +169,7 @@ class ToolSupport:
             if self.identity not in _tool_callers and not self.refusal:
                 chat = Chat("", [{"role": "user", "content": TOOL_TEST}], ["Read"])
                 if self.send(chat).calls:
-                    _tool_callers.add(self.identity)
+                    self.note_call()
                 else:
                     self.refusal = InputError(
                         f"{self.model} calls no tool, even when it is plainly told to, so it can "
@@ -251,9 +252,10 @@ class ApiBackend(ToolLoopBackend):
 
     def turn(self, chat: Chat) -> Turn:
         """Send a chat, and check that the right model answered and is fit for the job."""
-        with self.tool_support.answer() as watch:
+        with self.tool_support.answer(offers_tools=bool(chat.tools)):
             turn = self.send(chat)
-            watch(bool(turn.calls) if chat.tools else None)
+            if chat.tools and turn.calls:
+                self.tool_support.note_call()
         self.tool_support.require_whole_prompt(
             self.size([chat.system, chat.messages]), turn.usage.input_tokens
         )

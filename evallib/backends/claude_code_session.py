@@ -130,10 +130,6 @@ class ClaudeCodeSession(HostSession):
         return f"/{name} {prompt}"
 
     @property
-    def has_called_tool(self) -> bool:
-        return bool(self._calls)
-
-    @property
     def _has_loaded_target(self) -> bool:
         return self._target in self.loaded
 
@@ -265,6 +261,7 @@ class ClaudeCodeSession(HostSession):
                 if isinstance(block, sdk.TextBlock) and block.text.strip():
                     self.trace.events.append(Event(text=self.folder.relative(block.text.strip())))
                 elif isinstance(block, sdk.ToolUseBlock):
+                    self.host.tool_support.note_call()
                     given = {key: self.folder.relative(v) for key, v in block.input.items()}
                     name = self._tool_names.get(block.name, block.name)
                     self._calls[block.id] = Event(tool=name, input=given, failed=True)

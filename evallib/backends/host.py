@@ -9,8 +9,8 @@ import json
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -64,11 +64,6 @@ class HostSession(ABC):
     @abstractmethod
     def work(self, spec: TrialSpec) -> None:
         """Have the client do the task, and fill in the trace."""
-
-    @property
-    @abstractmethod
-    def has_called_tool(self) -> bool:
-        """Whether the model has called any tool in this session."""
 
     def open_proxy(self, unix_socket: Path | None = None) -> BillingProxy:
         self.proxy = BillingProxy(self.host, self._before_request, unix_socket)
@@ -170,7 +165,7 @@ class Host(ApiBackend):
             _install_stubs(folder, spec.listing | spec.crowded_out, {spec.target or "": spec.head})
             session = self.session(folder, Trace())
             try:
-                with self._watching_tool_use(session), folder.watched():
+                with self.tool_support.answer(offers_tools=True), folder.watched():
                     session.probe(spec)
             except (CallFailed, AgentLimitReached) as fault:
                 error = str(fault)
@@ -180,16 +175,8 @@ class Host(ApiBackend):
         _install_stubs(folder, spec.listing | spec.crowded_out, {})
         session = self.session(folder, trace)
         session.time_limit = spec.conditions.timeout_seconds
-        with self._watching_tool_use(session):
+        with self.tool_support.answer(offers_tools=True):
             session.work(spec)
-
-    @contextmanager
-    def _watching_tool_use(self, session: HostSession) -> Iterator[None]:
-        with self.tool_support.answer() as report:
-            try:
-                yield
-            finally:
-                report(session.has_called_tool)
 
 
 def _install_stubs(

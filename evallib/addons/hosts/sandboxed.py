@@ -144,11 +144,6 @@ class SandboxedSession(HostSession):
         self._events: list[Event] = []  # of the last prompt
         self._unlisted = set[str]()  # mock servers whose tools the client has not asked for
         self._has_asked = False  # whether the last prompt has led to a request
-        self._has_called_tool = False
-
-    @property
-    def has_called_tool(self) -> bool:
-        return self._has_called_tool
 
     def greet(self) -> None:
         self.time_limit = self.host.timeout
@@ -163,8 +158,8 @@ class SandboxedSession(HostSession):
             names[parse_skill(self.folder.root, head).stated_name or spec.target] = spec.target
 
         def watch(request: Any) -> None:
-            calls = list(_calls_in(request))
-            self._has_called_tool = bool(calls)
+            if calls := list(_calls_in(request)):
+                self.host.tool_support.note_call()
             found = [name for call in calls for name in _skills_in(call)]
             found += STUB_LOADED.findall("\n".join(texts_in(request)))
             self.loaded = list(dict.fromkeys(names[name] for name in found if name in names))
@@ -214,7 +209,8 @@ class SandboxedSession(HostSession):
                     trace.events += self.folder.commands()
                     trace.usage, trace.seconds = self.proxy.usage, self.seconds_worked
                 trace.reply = next((e.text for e in reversed(self._events) if not e.tool), "")
-                self._has_called_tool |= self.proxy.usage.requests - before_prompt > 1
+                if self.proxy.usage.requests - before_prompt > 1:
+                    self.host.tool_support.note_call()
 
     @contextmanager
     def _set_up(
