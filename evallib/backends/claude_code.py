@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from evallib.backends.claude import Claude
-from evallib.backends.claude_code_session import SIGN_IN, TOKEN, USED_UP, ClaudeCodeSession
+from evallib.backends.claude_code_session import USED_UP, ClaudeCodeSession
 from evallib.backends.host import Host
 from evallib.backends.models import Price, price_of
 from evallib.errors import InputError, require_extra, warn
@@ -14,6 +14,11 @@ from evallib.sandbox.folder import TrialFolder, trial_folder
 from evallib.store.ledger import Ledger
 from evallib.store.records import AgentLimitReached, AskSpec, CallFailed, Reply, Trace, Traits
 
+TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
+SIGN_IN = (
+    f"For a subscription, run `claude setup-token` and set {TOKEN} to what it prints. "
+    "For a key, set ANTHROPIC_API_KEY."
+)
 OTHER_CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
 SUBSCRIPTION = "your subscription, within its usage limits"
 LIMIT_HEADER = "anthropic-ratelimit-unified"
@@ -78,12 +83,16 @@ class ClaudeCode(Host, Claude):
     def price_for(self, model: str) -> Price | None:
         return self.price if self.payer == SUBSCRIPTION else super().price_for(model)
 
+    def refuse_if_hopeless(self, status: int, words: str, wanted: str = "") -> None:
+        if status == 401:
+            raise InputError(f"The server refused the login (401). {SIGN_IN}")
+        super().refuse_if_hopeless(status, words, wanted)
+
     def read_headers(self, headers: Mapping[str, str]) -> None:
         """Stop or warn when a subscription is past its limit, where it may charge for each call."""
         is_over = headers.get(f"{LIMIT_HEADER}-status") == "rejected"
-        is_paying = is_over and headers.get(f"{LIMIT_HEADER}-overage-status", "").startswith(
-            "allowed"
-        )
+        overage = headers.get(f"{LIMIT_HEADER}-overage-status", "")
+        is_paying = is_over and overage.startswith("allowed")
         if is_over and not is_paying:  # the client calls any 429 a usage limit, so we go by this
             self.ledger.close(USED_UP)
         if not is_paying or "extra usage" in self.payer:

@@ -25,7 +25,6 @@ from evallib.backends.base import PROBE_TURNS, WHERE_TO_WRITE
 from evallib.backends.host import Host, HostSession, mcp_name, mock_server, mocks_by_server
 from evallib.backends.loop import UNFINISHED
 from evallib.backends.tools import FILE_TOOLS, MAX_RESULT, Toolbox, working_tools
-from evallib.errors import InputError
 from evallib.sandbox.folder import ToolRefused, TrialFolder
 from evallib.sandbox.shell import LONGEST_COMMAND
 from evallib.store.records import (
@@ -41,11 +40,6 @@ from evallib.store.records import (
 from evallib.suite.skill import head_and_body, read_skill
 from evallib.suite.text import clip
 
-TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
-SIGN_IN = (
-    f"For a subscription, run `claude setup-token` and set {TOKEN} to what it prints. "
-    "For a key, set ANTHROPIC_API_KEY."
-)
 USED_UP = "the usage limit was reached"
 SILENCE = 600  # seconds in which a client does nothing that we know of
 FILE_TOOL_SECONDS = 30
@@ -72,14 +66,11 @@ class ClaudeCodeSession(HostSession):
         self._target: str | None = None  # a probe ends when this skill is called for
         self._tool_names: dict[str, str] = {}  # from the client's name of a mock tool to ours
         self._failure: str | None = None
-        self._status: int | None = None  # of the API call that failed
         self._turns_used: int | None = None  # set when the agent ran out of them
         self._calls: dict[str, Event] = {}
         self._commands: dict[str, list[Event]] = {}  # with their stand-ins' calls
         self._on_files: set[str] = set()  # the calls for which the shell is paused
         self._shell = asyncio.Lock()
-        self._model = ""  # what the client makes of the name that it was given
-        self._answered_by: list[str] = []
         self._heard = 0.0  # when the client last showed a sign of life
         self._complaint = ""  # the last line of its standard error
 
@@ -133,9 +124,6 @@ class ClaudeCodeSession(HostSession):
     def _has_loaded_target(self) -> bool:
         return self._target in self.loaded
 
-    def require_model(self) -> None:
-        self.proxy.require_model(self._model or self.host.model, *self._answered_by)
-
     def _converse(self, prompts: Iterable[Any], options: Mapping[str, Any]) -> None:
         """Run the client through these prompts. Raises CallFailed or AgentLimitReached."""
         with self.open_proxy() as proxy, ThreadPoolExecutor(1) as thread:
@@ -147,12 +135,7 @@ class ClaudeCodeSession(HostSession):
         self.raise_if_cut_off()
         if not self._failure:
             return
-        if proxy.limit:
-            raise AgentLimitReached(proxy.limit)
-        if self._status == 401:
-            raise InputError(f"The server refused the login (401). {SIGN_IN}")
-        if proxy.failures:
-            self.host.refuse_if_hopeless(*proxy.failures[-1])
+        self.raise_for_last_request()
         if self.host.ledger.capped == USED_UP:
             raise CallFailed(f"{USED_UP}; resume when it resets")
         raise CallFailed(self._failure)
@@ -167,7 +150,7 @@ class ClaudeCodeSession(HostSession):
         environment |= dict.fromkeys(("HOME", "USERPROFILE", "TMPDIR"), str(folder.base))
         environment |= (self.login or {"ANTHROPIC_API_KEY": "none"}) | {
             "ANTHROPIC_CUSTOM_HEADERS": os.environ.get("ANTHROPIC_CUSTOM_HEADERS", ""),
-            "ANTHROPIC_BASE_URL": self.proxy.url,
+            "ANTHROPIC_BASE_URL": self.proxy.url(self.proxy.server_address[1]),
             **dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1"),
             "API_TIMEOUT_MS": A_DAY,  # the proxy keeps time, and may hold a request back for a cap
             "CLAUDE_CONFIG_DIR": str(folder.base / "client"),
@@ -210,7 +193,7 @@ class ClaudeCodeSession(HostSession):
                 self._heard = time.monotonic()
                 playing = asyncio.create_task(self._play(client, prompts))
                 await self._watch(playing)
-                self.trace.seconds = self.seconds_worked
+                self.trace.seconds = self.proxy.seconds_worked
                 prompt_error = await playing
         except Exception as fault:  # the SDK raises plain Exceptions too
             cause = clip(self._complaint or str(fault), 300)
@@ -238,13 +221,13 @@ class ClaudeCodeSession(HostSession):
                 return fault
             if content is None:
                 break
-            self.start_clock()
+            self.proxy.start_clock()
             await client.query(_message(content))
             self._failure = "the client ended without a result"
             async for message in client.receive_response():
                 self._heard = time.monotonic()
                 self._read(message)
-            self.stop_clock()
+            self.proxy.stop_clock()
         return None
 
     def _note(self, line: str) -> None:
@@ -288,7 +271,7 @@ class ClaudeCodeSession(HostSession):
 
     def _end(self, result: Any) -> None:
         """Read a prompt's result. A failed API call arrives as a success with `is_error` set."""
-        self._failure, self._status = None, result.api_error_status
+        self._failure = None
         if self._has_loaded_target:
             return
         if result.subtype == "error_max_turns":
@@ -303,10 +286,8 @@ class ClaudeCodeSession(HostSession):
 
     async def _guard(self, call: Any, *_: Any) -> Any:
         """Keeps the file tools within the folder, and runs each command in our sandbox."""
-        name, given = (
-            self._tool_names.get(call["tool_name"], call["tool_name"]),
-            dict(call["tool_input"]),
-        )
+        name = self._tool_names.get(call["tool_name"], call["tool_name"])
+        given = dict(call["tool_input"])
         wanted = str(given.get("skill")).strip().removeprefix("/")
         if name == "Skill":
             self.loaded.append(wanted)
@@ -352,15 +333,13 @@ class ClaudeCodeSession(HostSession):
             await asyncio.sleep(0.01)
         if self._on_files:
             raise ToolRefused("A file is still being read or written. Try again.")
-        toolbox = Toolbox(
-            self.folder, ["Bash"], deadline=asked + self.time_limit - self.seconds_worked
-        )
+        deadline = asked + self.time_limit - self.proxy.seconds_worked
+        toolbox = Toolbox(self.folder, ["Bash"], deadline=deadline)
         event = await asyncio.to_thread(toolbox.use, "Bash", given)
         self._commands[call] = [event, *self.folder.commands()]
-        stated = re.match(r"Exit code (\d+)\n", event.text) if event.failed else None
-        status, output = (
-            (stated[1], event.text[stated.end() :]) if stated else (int(event.failed), event.text)
-        )
+        status, output = str(int(event.failed)), event.text
+        if event.failed and (stated := re.match(r"Exit code (\d+)\n", output)):
+            status, output = stated[1], output[stated.end() :]
         (file := self.folder.base / f"{uuid.uuid4().hex}.txt").write_bytes(output.encode())
         return {"command": f"cat {shlex.quote(str(file))}; (exit {status})"}
 

@@ -14,7 +14,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
-from evallib.backends.api import ApiBackend
+from evallib.backends.api import ApiBackend, is_overflow
+from evallib.backends.loop import AGENTS_DOING, FULL
+from evallib.backends.models import change_of_model
 from evallib.backends.proxy import BillingProxy, SessionFinished
 from evallib.backends.replies import texts_in
 from evallib.errors import InputError
@@ -50,8 +52,8 @@ class HostSession(ABC):
         # This sees each request on its way out, and may end the session by raising.
         self.on_request: Callable[[Any], None] = lambda request: None
         self._handed_skill: Path | None = None
-        self._counted_seconds = 0.0
-        self._clock_started: float | None = None  # on the proxy's clock
+        self._model = ""  # what the client makes of the model's name, if it says
+        self._answered_by: list[str] = []  # the models that the client says have answered
 
     @abstractmethod
     def greet(self) -> None:
@@ -74,32 +76,35 @@ class HostSession(ABC):
         self.trace.events.append(Event.handing(skill.name))
         self._handed_skill = skill
 
-    def start_clock(self) -> None:
-        self._clock_started = self.proxy.clock()
-
-    def stop_clock(self) -> None:
-        self._clock_started, self._counted_seconds = None, self.seconds_worked
-
-    @property
-    def seconds_worked(self) -> float:
-        counted, started = self._counted_seconds, self._clock_started
-        return counted if started is None else counted + self.proxy.clock() - started
-
     @property
     def out_of_time(self) -> AgentLimitReached | None:
-        if self.seconds_worked < self.time_limit:
+        if self.proxy.seconds_worked < self.time_limit:
             return None
         return AgentLimitReached(f"still working after {self.time_limit:g} s")
 
     def require_model(self) -> None:
-        """Raise CallFailed if a reply came from another model than the one that was asked for."""
-        self.proxy.require_model(self.host.model)
+        """Raise CallFailed if another model took our model's place. Side calls ask for others."""
+        own = self._model or self.host.model
+        answered = (model for asked, model in self.proxy.models if asked == own)
+        if change := change_of_model(self.host.model, own, *self._answered_by, *answered):
+            raise CallFailed(change)
 
     def raise_if_cut_off(self) -> None:
         """Raise whatever made the proxy refuse to go on, such as a cap or a limit."""
         self.require_model()
         if self.proxy.ended_by:
             raise self.proxy.ended_by
+
+    def raise_for_last_request(self) -> None:
+        """Raise if the agent ran into a limit there, or if every other request would fail too."""
+        proxy = self.proxy
+        if proxy.failures:
+            status, words = proxy.failures[-1]
+            if proxy.usage.requests and is_overflow(words):
+                raise AgentLimitReached(FULL)
+            self.host.refuse_if_hopeless(status, words)
+        elif proxy.last.unfinished in AGENTS_DOING:
+            raise AgentLimitReached(proxy.last.unfinished)
 
     def _before_request(self, request: Any) -> None:
         self.folder.check()

@@ -20,9 +20,8 @@ from pathlib import Path
 from socketserver import ThreadingTCPServer
 from typing import Any, Self
 
-from evallib.backends.api import ApiBackend, is_overflow
-from evallib.backends.loop import AGENTS_DOING, FULL, UNFINISHED, Turn
-from evallib.backends.models import change_of_model
+from evallib.backends.api import ApiBackend
+from evallib.backends.loop import UNFINISHED, Turn
 from evallib.errors import Stop
 from evallib.store.ledger import Halted
 from evallib.store.records import AgentLimitReached, CallFailed, Usage
@@ -120,66 +119,15 @@ class SessionFinished(Exception):
     """Ends a session early, since it has shown all that was wanted of it."""
 
 
-class BillingProxy(ThreadingTCPServer):
-    """The proxy of one session. `before` gets each request, and may end it by raising.
-
-    With `unix_socket`, the proxy listens there and adds the key, which the client lacks.
-    """
+class BackgroundServer(ThreadingTCPServer):
+    """Serves on a thread during a `with` block, at a Unix socket or else at a port on loopback."""
 
     block_on_close, daemon_threads = False, True
 
-    def __init__(
-        self, backend: ApiBackend, before: Callable[[Any], None], unix_socket: Path | None = None
-    ) -> None:
-        self.address_family = socket.AF_UNIX if unix_socket else socket.AF_INET
-        super().__init__(str(unix_socket) if unix_socket else ("127.0.0.1", 0), _Relay)  # type: ignore[arg-type]
-        self.backend = backend
-        self.before = before
+    def __init__(self, handler: Callable[..., Any], unix_socket: Path | None) -> None:
         self.unix_socket = unix_socket
-        self.prefix = f"/{uuid.uuid4().hex}"  # no other program on this machine knows it
-        self.context = copy_context()
-        self.usage = Usage()
-        self.waits: list[_Wait] = []
-        self.models: list[tuple[str, str]] = []  # of each reply: the one asked, and the one named
-        self.last = RelayedReply()  # the last reply that the client was there to get
-        self.busy: set[object] = set()
-        self.failures: list[tuple[int, str]] = []  # since the last answer: status and words
-        self.ended_by: Exception | None = None
-
-    @property
-    def url(self) -> str:
-        return f"http://127.0.0.1:{self.server_address[1]}{self.prefix}"
-
-    def clock(self) -> float:
-        """Give seconds on a clock that stops for the caps, and between a failure and a retry."""
-        now = time.monotonic()
-        waited = until = 0.0
-        for wait in sorted(self.waits, key=lambda wait: wait.start):
-            end = max(until, min(wait.end, now))
-            waited += max(0, end - max(wait.start, until))
-            until = end
-        return now - waited
-
-    def begin_wait(self) -> _Wait:
-        """Stop the clock until this request is sent or, if that fails, until the next comes."""
-        wait = _Wait(time.monotonic())
-        for earlier in self.waits:
-            earlier.end = min(earlier.end, wait.start)
-        self.waits.append(wait)
-        return wait
-
-    def require_model(self, own: str, *named: str) -> None:
-        """Raise CallFailed if another model took the place of `own`. Side calls ask for others."""
-        answered = (model for asked, model in self.models if asked == own)
-        if change := change_of_model(self.backend.model, own, *named, *answered):
-            raise CallFailed(change)
-
-    @property
-    def limit(self) -> str | None:
-        """What the agent itself ran into at its last request, in words."""
-        if self.failures:
-            return FULL if self.usage.requests and is_overflow(self.failures[-1][1]) else None
-        return self.last.unfinished if self.last.unfinished in AGENTS_DOING else None
+        self.address_family = socket.AF_UNIX if unix_socket else socket.AF_INET
+        super().__init__(str(unix_socket) if unix_socket else ("127.0.0.1", 0), handler)  # type: ignore[arg-type]
 
     def __enter__(self) -> Self:
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -191,6 +139,56 @@ class BillingProxy(ThreadingTCPServer):
 
     def handle_error(self, *request: object) -> None:
         """Ignore the broken pipe that a client leaves when it ends."""
+
+
+class BillingProxy(BackgroundServer):
+    """The proxy of one session. `before` gets each request, and may end it by raising.
+
+    With `unix_socket`, the proxy listens there and adds the key, which the client lacks.
+    """
+
+    def __init__(
+        self, backend: ApiBackend, before: Callable[[Any], None], unix_socket: Path | None = None
+    ) -> None:
+        super().__init__(_Relay, unix_socket)
+        self.backend = backend
+        self.before = before
+        self.prefix = f"/{uuid.uuid4().hex}"  # no other program on this machine knows it
+        self.context = copy_context()
+        self.usage = Usage()
+        self.waits: list[_Wait] = []  # for the caps, and between a failure and a retry
+        self.breaks = [_Wait(time.monotonic())]  # before, between and after the prompts
+        self.models: list[tuple[str, str]] = []  # of each reply: the one asked, and the one named
+        self.last = RelayedReply()  # the last reply that the client was there to get
+        self.busy: set[object] = set()
+        self.failures: list[tuple[int, str]] = []  # since the last answer: status and words
+        self.ended_by: Exception | None = None
+
+    def url(self, port: int | str) -> str:
+        return f"http://127.0.0.1:{port}{self.prefix}"
+
+    @property
+    def seconds_worked(self) -> float:
+        """The agent's own time so far, which is all that lies in no wait and no break."""
+        now, until, worked = time.monotonic(), self.breaks[0].start, 0.0
+        for wait in sorted([*self.waits, *self.breaks, _Wait(now)], key=lambda wait: wait.start):
+            worked += max(0, min(wait.start, now) - until)
+            until = max(until, wait.end)
+        return worked
+
+    def start_clock(self) -> None:
+        self.breaks[-1].end = time.monotonic()
+
+    def stop_clock(self) -> None:
+        self.breaks.append(_Wait(time.monotonic()))
+
+    def begin_wait(self) -> _Wait:
+        """Stop the clock until this request is sent or, if that fails, until the next comes."""
+        wait = _Wait(time.monotonic())
+        for earlier in self.waits:
+            earlier.end = min(earlier.end, wait.start)
+        self.waits.append(wait)
+        return wait
 
 
 class _Relay(BaseHTTPRequestHandler):

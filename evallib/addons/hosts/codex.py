@@ -45,7 +45,7 @@ class Codex(SandboxedHost):
             'approval_policy = "never"',
             'sandbox_mode = "danger-full-access"',  # its own cannot start within ours
             "allow_login_shell = false",
-            f"model = {_quoted(launch.model)}",
+            f"model = {_quoted(self.model)}",
             f"developer_instructions = {_quoted(launch.rules)}",
             'shell_environment_policy.inherit = "all"',
             *(f"features.{name} = false" for name in OFF.split()),
@@ -58,9 +58,7 @@ class Codex(SandboxedHost):
             lines += [f"mcp_servers.{name}.{key} = {_quoted(v)}" for key, v in settings.items()]
         return {".codex/config.toml": "\n".join(lines)}
 
-    def command(
-        self, launch: Launch, prompt: str, skill: str | None, is_first: bool
-    ) -> tuple[list[str], str]:
+    def command(self, prompt: str, skill: str | None, is_first: bool) -> tuple[list[str], str]:
         again = [] if is_first else ["resume", "--last"]
         arguments = ["exec", *again, "--json", "--skip-git-repo-check", "-"]
         return arguments, f"${skill} {prompt}" if skill else prompt

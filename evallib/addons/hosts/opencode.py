@@ -24,6 +24,7 @@ class OpenCode(SandboxedHost):
     program = "opencode"
     install_command = "npm install -g opencode-ai"
     also_needs: ClassVar[Mapping[str, str]] = {"rg": "apt install ripgrep"}  # or it downloads it
+    variables = {f"OPENCODE_DISABLE_{name}": "1" for name in OFF.split()} | {"SHELL": "/bin/bash"}
     client_tools = ("Skill", "Read", "Write", "Edit", "Glob", "Grep", "Bash")
     listing_entry = r"(?s)<name>NAME</name>\s*<description>(.*?)</description>\s*<location>/"
 
@@ -36,7 +37,7 @@ class OpenCode(SandboxedHost):
             "share": "disabled",
             "snapshot": False,
             "enabled_providers": ["own"],
-            "provider": {"own": provider | {"models": {launch.model: {}}}},
+            "provider": {"own": provider | {"models": {self.model: {}}}},
             "permission": {
                 "*": "allow",
                 **dict.fromkeys(("webfetch", "websearch", "question"), "deny"),
@@ -53,13 +54,8 @@ class OpenCode(SandboxedHost):
             "rules.md": launch.rules,
         }
 
-    def variables(self, launch: Launch) -> dict[str, str]:
-        return {f"OPENCODE_DISABLE_{name}": "1" for name in OFF.split()} | {"SHELL": "/bin/bash"}
-
-    def command(
-        self, launch: Launch, prompt: str, skill: str | None, is_first: bool
-    ) -> tuple[list[str], str]:
-        arguments = ["run", "--pure", "--format", "json", "-m", f"own/{launch.model}"]
+    def command(self, prompt: str, skill: str | None, is_first: bool) -> tuple[list[str], str]:
+        arguments = ["run", "--pure", "--format", "json", "-m", f"own/{self.model}"]
         arguments += ["--title", "trial"] if is_first else ["--continue"]
         return [*arguments, f"--command={skill}"] if skill else arguments, prompt
 

@@ -8,19 +8,17 @@ import json
 import re
 import shlex
 import shutil
-import socket
 import sys
-import threading
 import time
 import uuid
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
-from socketserver import ThreadingUnixStreamServer
 from typing import Any, ClassVar
 
 from evallib.addons.openai_chat import OpenAI
@@ -29,8 +27,9 @@ from evallib.backends.api import RETRIES
 from evallib.backends.base import PROBE_TURNS, WHERE_TO_WRITE
 from evallib.backends.host import STUB_LOADED, Host, HostSession, mock_server, mocks_by_server
 from evallib.backends.loop import REFUSED
-from evallib.backends.proxy import SessionFinished
+from evallib.backends.proxy import BackgroundServer, SessionFinished
 from evallib.backends.replies import texts_in
+from evallib.backends.tools import MAX_RESULT
 from evallib.errors import InputError, require_extra
 from evallib.sandbox.folder import TrialFolder
 from evallib.sandbox.shell import CommandResult, sandbox
@@ -61,11 +60,9 @@ READS_SKILL = re.compile(r"([^/\s'\"]+)/SKILL\.md")
 class Launch:
     """What a session's client must be told."""
 
-    model: str
     url: str  # of its server, with /v1
     home: Path
     rules: str  # for its model, in every arm
-    prelude: Path  # a file that each of the agent's shells must read first, as BASH_ENV
     servers: Mapping[str, list[str]]  # the command of each MCP server
 
 
@@ -75,20 +72,15 @@ class SandboxedHost(Host, OpenAI):
     program: ClassVar[str]
     also_needs: ClassVar[Mapping[str, str]] = {}  # other programs, and how each is installed
     client_tools: ClassVar[tuple[str, ...]]  # the names that its tool calls have in a trace
+    variables: ClassVar[Mapping[str, str]] = {}  # for the client's environment
     overhead = 8_000
 
     @abstractmethod
     def files(self, launch: Launch) -> dict[str, str]:
         """The client's settings files, by their path in its home."""
 
-    def variables(self, launch: Launch) -> dict[str, str]:
-        """The client's environment variables."""
-        return {}
-
     @abstractmethod
-    def command(
-        self, launch: Launch, prompt: str, skill: str | None, is_first: bool
-    ) -> tuple[list[str], str]:
+    def command(self, prompt: str, skill: str | None, is_first: bool) -> tuple[list[str], str]:
         """The client's arguments and standard input. `skill` is one to hand over."""
 
     @abstractmethod
@@ -197,9 +189,8 @@ class SandboxedSession(HostSession):
 
         self.on_request = watch
         with self._set_up(mocks):
-            for number, prompt in enumerate(
-                chain([trace.prompt], simulated_user.turns(spec, trace))
-            ):
+            prompts = chain([trace.prompt], simulated_user.turns(spec, trace))
+            for number, prompt in enumerate(prompts):
                 before_prompt = self.proxy.usage.requests
                 try:
                     self._say(prompt, None if number else handed, is_first=not number)
@@ -207,7 +198,7 @@ class SandboxedSession(HostSession):
                     for event in self._events:
                         trace.events += _with_loads(event, names)
                     trace.events += self.folder.commands()
-                    trace.usage, trace.seconds = self.proxy.usage, self.seconds_worked
+                    trace.usage, trace.seconds = self.proxy.usage, self.proxy.seconds_worked
                 trace.reply = next((e.text for e in reversed(self._events) if not e.tool), "")
                 if self.proxy.usage.requests - before_prompt > 1:
                     self.host.tool_support.note_call()
@@ -222,49 +213,46 @@ class SandboxedSession(HostSession):
         bridge = [sys.executable, "-I", "-S", str(bridge_script)]
         with ExitStack() as held:
             held.enter_context(self.open_proxy(base / "io/model"))
-            servers = {}
+            servers, self._unlisted = {}, set(mocks)
             for number, (name, tools) in enumerate(mocks.items()):
-                held.enter_context(self._listening(base / f"io/mcp{number}", name, tools))
+                serve = partial(_serve_mocks, name, tools, partial(self._unlisted.discard, name))
+                held.enter_context(BackgroundServer(serve, base / f"io/mcp{number}"))
                 servers[name] = [*bridge, str(base / f"io/mcp{number}")]
             self.folder.hide_from_git([OPEN_SKILLS])
             link = f"mkdir -p .agents && ln -s ../{SKILLS_HOME} {OPEN_SKILLS} 2>/dev/null"
             listening = shlex.join([*bridge, str(base / "io/model"), "port"])
             port = self._run(f"{link}; {listening}").output.strip()
             held.callback(self._run, f"rm -f {OPEN_SKILLS}; rmdir .agents")
-            url = f"http://127.0.0.1:{port}{self.proxy.prefix}"
-            self.launch = Launch(
-                self.host.model, url, base / "client", rules, base / "bin/.prelude", servers
-            )
-            self._configure()
+            self._configure(Launch(self.proxy.url(port), base / "client", rules, servers))
             yield
 
     def _run(self, command: str, seconds: float = GRACE) -> CommandResult:
         root = shlex.quote(str(self.folder.root))
         return self.shell.run(f"cd {root} || exit; {command}", seconds)
 
-    def _configure(self) -> None:
+    def _configure(self, launch: Launch) -> None:
         """The client gets a home and variables of its own. The agent's commands get the trial's."""
-        launch, usual = self.launch, self.shell.environment
+        prelude, usual = self.folder.base / "bin/.prelude", self.shell.environment
         for name, text in self.host.files(launch).items():
             write(launch.home / name, text)
-        own = self.host.variables(launch) | {"BASH_ENV": str(launch.prelude)}
+        own = {**self.host.variables, "BASH_ENV": str(prelude)}  # each shell reads that first
         lines = [f"unset {' '.join(own)}"]
         lines += [
             f"export {name}={shlex.quote(str(value))} 2>/dev/null" for name, value in usual.items()
         ]
-        write(launch.prelude, "\n".join(lines) + "\n")
+        write(prelude, "\n".join(lines) + "\n")
         path = ":".join(map(str, self.shell.policy.path[1:]))  # without the stand-ins
         self.variables = own | {"HOME": str(launch.home), "PATH": path, "LANG": "C.UTF-8"}
 
     def _before_request(self, request: Any) -> None:
         if not self._has_asked:  # the client's own start is not the agent's time
             self._has_asked = True
-            self.start_clock()
+            self.proxy.start_clock()
         super()._before_request(request)
 
     def _say(self, prompt: str, skill: str | None = None, *, is_first: bool = True) -> None:
         """Run the client on one prompt. Its events are read even if this then raises."""
-        arguments, given = self.host.command(self.launch, prompt, skill, is_first)
+        arguments, given = self.host.command(prompt, skill, is_first)
         asked = write(self.folder.base / "bin" / f".{uuid.uuid4().hex}", given)
         printed = self.folder.base / "io" / uuid.uuid4().hex
         pairs = (f"{name}={value}" for name, value in self.variables.items())
@@ -273,9 +261,9 @@ class SandboxedSession(HostSession):
         with printed.open("x+b") as output, ThreadPoolExecutor(1) as thread:
             files = f"<{shlex.quote(str(asked))} >>{shlex.quote(str(printed))}"
             running = thread.submit(self._run, f"{command} {files}", A_DAY)
-            self._watch(lambda: bool(wait([running], 0.05).done))
+            self._watch(running)
             ending = running.result()
-            self.stop_clock()
+            self.proxy.stop_clock()
             failure = self._read(output.read(MAX_OUTPUT))
         while self.proxy.busy:
             time.sleep(0.005)
@@ -284,12 +272,10 @@ class SandboxedSession(HostSession):
     def _raise_for_ending(self, ending: CommandResult, failure: str | None) -> None:
         """Raise AgentLimitReached for what the agent did, and CallFailed for what befell it."""
         self.raise_if_cut_off()
+        self.raise_for_last_request()
         proxy = self.proxy
-        if proxy.limit:
-            raise AgentLimitReached(proxy.limit)
         if proxy.failures:
             status, words = proxy.failures[-1]
-            self.host.refuse_if_hopeless(status, words)
             raise CallFailed(f"the server failed ({status}): {self.host.without_key(words)}")
         if proxy.last.unfinished == REFUSED:
             raise CallFailed(REFUSED)
@@ -300,10 +286,10 @@ class SandboxedSession(HostSession):
         said = failure or ending.output[-300:].strip() or f"status {ending.status}"
         raise CallFailed(f"the client failed: {clip(said, 300)}")
 
-    def _watch(self, has_ended: Callable[[], bool]) -> None:
+    def _watch(self, running: Future[CommandResult]) -> None:
         """Wait for the client, and kill it if it is stuck or may not go on."""
         proxy, started = self.proxy, time.monotonic()
-        while not has_ended():
+        while not wait([running], 0.05).done:
             if proxy.busy:
                 continue
             if limit := self.out_of_time:
@@ -328,27 +314,12 @@ class SandboxedSession(HostSession):
             return value.replace(OPEN_SKILLS, SKILLS_HOME) if isinstance(value, str) else value
 
         event.input = {key: usual(value) for key, value in event.input.items()}
-        event.text = usual(event.text)[:60_000] if event.tool else usual(event.text).strip()
+        event.text = usual(event.text)[:MAX_RESULT] if event.tool else usual(event.text).strip()
         return event
-
-    @contextmanager
-    def _listening(self, path: Path, name: str, tools: dict[str, MockTool]) -> Iterator[None]:
-        def handle(connection: Any, *_: Any) -> Any:
-            with suppress(Exception):  # the client may be ended at any moment
-                _serve_mocks(name, tools, connection, lambda: self._unlisted.discard(name))
-
-        self._unlisted.add(name)
-        with ThreadingUnixStreamServer(str(path), handle) as server:
-            server.daemon_threads, server.block_on_close = True, False
-            threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-            try:
-                yield
-            finally:
-                server.shutdown()
 
 
 def _serve_mocks(
-    name: str, tools: dict[str, MockTool], connection: socket.socket, on_listed: Callable[[], None]
+    name: str, tools: dict[str, MockTool], on_listed: Callable[[], None], connection: Any, *_: Any
 ) -> None:
     """Speak MCP over a socket, so that the scripted replies stay outside the sandbox."""
     import anyio
