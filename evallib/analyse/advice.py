@@ -57,13 +57,11 @@ def recommend(figures: Figures, score: Score) -> list[Advice]:
     those of its suite.
     """
     triggers, tasks = figures.triggers, figures.tasks
-    of_description = list(_about_the_description(triggers)) if len(triggers.queries) else []
-    of_body = (
-        list(_about_behaviour_cases(figures.behaviour))
-        if len(figures.behaviour.behaviour_cases)
-        else []
-    )
+    of_description: list[Advice] = []
+    of_body: list[Advice] = []
     of_suite: list[Advice] = []
+    if len(figures.behaviour.behaviour_cases):
+        of_body += _about_behaviour_cases(figures.behaviour)
     if (settling := figures.price_of_knowing) and not figures.facts.gaps:
         of_body.append(_advice("arms", "unsure", settling=settling))
     if len(tasks.trials):
@@ -71,10 +69,12 @@ def recommend(figures: Figures, score: Score) -> list[Advice]:
         of_body += _about_the_body(tasks)
         of_suite += _about_the_cases(tasks)
     if len(triggers.queries):
+        of_description += _about_the_description(triggers)
         of_suite += _about_the_queries(triggers)
     if figures.facts.manifest.traits.proxy and of_description:  # most are false alarms there
-        check = _advice("misfires", "check-on-host", count=len(triggers.misfires))
-        of_description, of_suite = [], [*of_suite, check] if len(triggers.misfires) else of_suite
+        of_description = []
+        if len(triggers.misfires):
+            of_suite.append(_advice("misfires", "check-on-host", count=len(triggers.misfires)))
     faults = of_description + of_body if triggers.missed_targets else of_body + of_description
     first = [
         *_about_fatal_faults(figures, score),
@@ -141,14 +141,8 @@ def _about_the_description(triggers: TriggerFigures) -> Iterator[Advice]:
         if drafted & set(group["query"]):
             cure = Finding("cure.check-label", cure=cure)
         code = "missed" if first["outcome"] == "miss" else "fired-wrongly"
-        yield _advice(
-            row_anchor("misfires", first["query"]),
-            code,
-            count=len(group),
-            cause=first["cause"],
-            query=first["query"],
-            cure=cure,
-        )
+        values = {"count": len(group), "cause": first["cause"], "query": first["query"]}
+        yield _advice(row_anchor("misfires", first["query"]), code, cure=cure, **values)
     if triggers.missed_targets and misfires.empty:
         yield _advice("queries", "strengthen", missed=triggers.missed_targets[0])
 
@@ -165,37 +159,28 @@ def _about_behaviour_cases(documents: BehaviourFigures) -> Iterator[Advice]:
         yield _advice("mutation", "survivors", count=survivors)
 
 
-def _anchor_of_check(pattern: Any) -> str:
-    return row_anchor("assertions", pattern["case"], pattern["assertion"])
+def _about_trials(trials: pd.DataFrame, code: str, **values: Any) -> Advice:
+    """Advise on these trials, pointing at the first of them."""
+    anchor = trial_anchor(*trials[["case", "arm", "run"]].iloc[0])
+    return _advice(anchor, code, **{"count": len(trials)} | values)
 
 
-def _anchor_of_first_trial(trials: pd.DataFrame) -> str:
-    return trial_anchor(*trials[["case", "arm", "run"]].iloc[0])
-
-
-def _about_pattern(patterns: pd.DataFrame, code: str, *names: str) -> list[Advice]:
-    """Advise on the first check that shows one of these patterns, if any does."""
-    rows = patterns[patterns["pattern"].isin(names)]
-    return [
-        _advice(
-            _anchor_of_check(row),
-            code,
-            count=len(rows),
-            assertion=row["assertion"],
-            case=row["case"],
-        )
-        for row in rows.head(1).to_dict("records")
-    ]
+def _about_checks(checks: pd.DataFrame, code: str) -> Iterator[Advice]:
+    """Advise on these rows of `patterns`, if there are any, pointing at the first of them."""
+    if len(checks):
+        case, assertion, doubt = checks[["case", "assertion", "judge's doubt"]].iloc[0]
+        anchor = row_anchor("assertions", case, assertion)
+        yield _advice(anchor, code, count=len(checks), case=case, assertion=assertion, doubt=doubt)
 
 
 def _about_broken_checks(figures: Figures) -> Iterator[Advice]:
     patterns, lost = figures.tasks.patterns, figures.facts.lost
-    shown = _about_pattern(
-        patterns[patterns["answer"] == "worse"], "harm", "only without it", "flaky"
-    )
-    confirmed = [_advice("assertions", "lost", loss=one.finding) for one in lost if one.is_shown]
-    yield from shown or confirmed[:1]
-    if not (shown or confirmed) and lost:
+    can_be_harm = patterns["pattern"].isin(["only without it", "flaky"])
+    if len(harmed := patterns[can_be_harm & (patterns["answer"] == "worse")]):
+        yield from _about_checks(harmed, "harm")
+    elif confirmed := [loss for loss in lost if loss.is_shown]:
+        yield _advice("assertions", "lost", loss=confirmed[0].finding)
+    elif lost:
         yield _advice("assertions", "maybe-lost", loss=lost[0].finding, count=len(lost))
 
 
@@ -208,34 +193,25 @@ def _about_the_body(tasks: TaskFigures) -> Iterator[Advice]:
         yield _advice("arms", "unsure", settling=Finding("settle.resume"))
     own = tasks.trials[tasks.trials["arm"] == tasks.arms["arm"].iloc[0]]
     if len(stopped := own.dropna(subset="stopped")):
-        how = stopped["stopped"].iloc[0]
-        yield _advice(_anchor_of_first_trial(stopped), "stopped", count=len(stopped), how=how)
+        yield _about_trials(stopped, "stopped", how=stopped["stopped"].iloc[0])
     if tasks.loading and tasks.loading.fix == "description":
         yield _advice("loading", "not-loaded", share=tasks.loading.share_lost)
     departures = own[~own["forbidden"]].explode("departures").dropna(subset="departures")
     groups = departures.groupby("departures", sort=False)
     for departure, group in sorted(groups, key=lambda pair: -len(pair[1]))[:2]:
         code = "departure" if group["compliance"].notna().any() else "unobserved"
-        yield _advice(
-            _anchor_of_first_trial(group),
-            code,
-            departure=str(departure).rstrip("."),
-            count=len(group),
-        )
-    yield from _about_pattern(tasks.patterns, "no-help", "fails", "fails in both")
-    yield from _about_pattern(tasks.patterns, "flaky", "flaky")
-    if tasks.execution.falls_short_of(EXECUTION_TARGET):
-        yield _advice(
-            "compliance", "execution", rate=tasks.execution.value, target=EXECUTION_TARGET
-        )
+        yield _about_trials(group, code, departure=str(departure).rstrip("."))
+    checks = tasks.patterns
+    yield from _about_checks(checks[checks["pattern"].isin(["fails", "fails in both"])], "no-help")
+    yield from _about_checks(checks[checks["pattern"] == "flaky"], "flaky")
+    if (execution := tasks.execution).falls_short_of(EXECUTION_TARGET):
+        yield _advice("compliance", "execution", rate=execution.value, target=EXECUTION_TARGET)
 
 
 def _about_the_cases(tasks: TaskFigures) -> Iterator[Advice]:
     trials, patterns = tasks.trials, tasks.patterns
     if ungraded := int(trials["ungraded"].sum()):
-        yield _advice(
-            _anchor_of_first_trial(trials[trials["ungraded"] > 0]), "ungraded", count=ungraded
-        )
+        yield _about_trials(trials[trials["ungraded"] > 0], "ungraded", count=ungraded)
     has_no_check = trials["graded"] + trials["ungraded"] == 0
     if unchecked := int((has_no_check & trials["error"].isna()).sum()):
         yield _advice("trials", "unchecked", count=unchecked)
@@ -243,12 +219,9 @@ def _about_the_cases(tasks: TaskFigures) -> Iterator[Advice]:
         yield _advice("arms", "new-cases")
     if (idle := int((patterns["pattern"] == "passes in both").sum())) > len(patterns) / 2:
         yield _advice("assertions", "idle", count=idle, of=len(patterns))
-    doubted = patterns[patterns["judge's doubt"] != ""]
-    for row in doubted.head(1).to_dict("records"):
-        values = {"assertion": row["assertion"], "doubt": row["judge's doubt"]}
-        yield _advice(_anchor_of_check(row), "doubted", count=len(doubted), **values)
-    if outliers := int(trials["outlier"].sum()):
-        yield _advice(_anchor_of_first_trial(trials[trials["outlier"]]), "outliers", count=outliers)
+    yield from _about_checks(patterns[patterns["judge's doubt"] != ""], "doubted")
+    if trials["outlier"].any():
+        yield _about_trials(trials[trials["outlier"]], "outliers")
 
 
 def _about_the_queries(triggers: TriggerFigures) -> Iterator[Advice]:
@@ -270,11 +243,8 @@ def _next_steps(figures: Figures, score: Score) -> Iterator[Advice]:
     for lack in [lack for lack in figures.facts.lacks if not lack.hindered][:3]:
         yield Advice(lack.finding, "trials")
     was_seen = len(figures.triggers.queries) and not crowded_out(manifest)
-    if (
-        was_seen
-        and not manifest.traits.strict_files
-        and not shown(manifest.entries, SMALL_BUDGET)[manifest.listed_as]
-    ):
+    can_be_crowded_out = was_seen and not manifest.traits.strict_files
+    if can_be_crowded_out and not shown(manifest.entries, SMALL_BUDGET)[manifest.listed_as]:
         yield _advice("rivals", "small-context")
     if figures.people.provisional or figures.tasks.unscored:
         yield _advice("review", "provisional")
