@@ -44,10 +44,7 @@ TRIALS: dict[str, Any] = {
     **{"seconds": float, "tokens": float, "error": "str", "tags": object, "name": "str"},
     **{"compliance": float, "compliance_from": "str", "departures": object, "forbidden": bool},
     **{"compliance_least": float, "compliance_most": float},  # as its unknowns fall
-    **{
-        "execution_yes": float,
-        "execution_no": float,
-    },  # of the five; one that does not apply is a yes
+    **{"execution_yes": float, "execution_no": float},  # a question that does not apply is a yes
     **{"skill_used": MAYBE, "should_trigger": MAYBE, "preferred": "str", "why_preferred": "str"},
     **{"fully_scored": MAYBE, "has_manual_checks": bool, "held_out": bool},
     "labelled_by": "str",
@@ -166,7 +163,6 @@ class Frames:
         return self.probes_of(self.asked)
 
     def probes_of(self, asked: Asked) -> pd.DataFrame:
-        """Returns the rows of these probes."""
         rows = []
         for query, probes in asked:
             about, owner = self._query(query), self._owner(query)
@@ -238,7 +234,6 @@ class Frames:
 
     @cached_property
     def open_records(self) -> list[Trial]:
-        """The trials of the cases that are not held out."""
         return [trial for trial in self.records if not trial.case.held_out]
 
     @cached_property
@@ -247,7 +242,6 @@ class Frames:
         return self.trials_of(self.open_records)
 
     def trials_of(self, trials: Sequence[Trial]) -> pd.DataFrame:
-        """Returns the rows of these trials."""
         return self._named(map(self._trial, trials), TRIALS)
 
     @cached_property
@@ -256,7 +250,6 @@ class Frames:
         return self.verdicts_of(self.open_records)
 
     def verdicts_of(self, trials: Sequence[Trial]) -> pd.DataFrame:
-        """Returns the rows of these trials' verdicts."""
         rubric = self.iteration.suite.rubric
         rows = [row for trial in trials for row in _verdicts(trial, rubric)]
         arms = set(self.iteration.manifest.arms[:2])
@@ -346,13 +339,9 @@ class Frames:
         usual = criteria.keys() - checks_of(trial.case, rubric).keys()
         for check, score in review.scores.items():
             question = criteria[check].text if check in criteria else check
-            scored: Row = {"kind": "criterion" if check in usual else "score", "question": question}
-            yield scored | {
-                "check": check,
-                "answer": score,
-                "score": score,
-                "passed": score >= PASS_MARK,
-            }
+            kind = "criterion" if check in usual else "score"
+            row: Row = {"kind": kind, "check": check, "question": question, "answer": score}
+            yield row | {"score": score, "passed": score >= PASS_MARK}
         judged = {v.check: v for v in (trial.grading.expectations if trial.grading else ())}
         execution = {v.text: v for v in (trial.grading.execution if trial.grading else ())}
         for kind, answers, verdicts in (
@@ -360,7 +349,7 @@ class Frames:
             ("execution", review.execution, execution),
         ):
             for check, passed in answers.items():
-                row: Row = {"kind": kind, "check": check, "question": check, "answer": passed}
+                row = {"kind": kind, "check": check, "question": check, "answer": passed}
                 if verdict := verdicts.get(check):
                     row |= {"question": verdict.text, "judge_passed": verdict.before_review}
                 yield row | {"passed": passed}
@@ -373,13 +362,31 @@ class Frames:
 
     @cached_property
     def behaviour_results(self) -> list[tuple[Behaviour, BehaviourResult]]:
-        """Each behaviour case with its result."""
         return self.iteration.behaviour_results()
 
     @cached_property
     def behaviour(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-        """The tables of behaviour cases, of their checks and of the judge's notes."""
-        return behaviour_of(self.behaviour_results)
+        """The tables of behaviour cases, checks and notes. Held-out ones show only outcomes."""
+        cases, checks, notes = [], [], []
+        for number, (case, result) in enumerate(self.behaviour_results, 1):
+            name = f"held out {number}" if case.held_out else result.name
+            place: Row = {"case": name, "held_out": case.held_out}
+            about: Row = {"error": result.error, "carried_from": result.carried}
+            about["contradictions"] = len(result.contradictions)
+            about["blocking_drift"] = len(result.blocks)
+            cases.append(place | about)
+            for check in result.checks:
+                row = {"passed": check.passed, "survives": check.survives}
+                row["played"] = bool(check.live)
+                words = {"id": check.id, "check": check.text, "evidence": check.evidence}
+                if check.live:
+                    row["live"], words["live_evidence"] = check.live.passed, check.live.evidence
+                checks.append(place | row | ({} if case.held_out else words))
+            if not case.held_out:
+                found = [("contradiction", note) for note in result.contradictions]
+                found += [(f"{drift.kind} drift", drift.note) for drift in result.drift]
+                notes += [place | {"kind": kind, "note": note} for kind, note in found]
+        return table(cases, BEHAVIOURS), table(checks, CHECKS), table(notes, NOTES)
 
     # The whole
 
@@ -409,17 +416,13 @@ class Frames:
     def digest(self, part: str) -> str:
         """Returns a digest of one part's records. It is cached, as every figure asks for it."""
         if part not in self._digests:
-            self._digests[part] = self._digest(part)
+            self._digests[part] = digest(to_json(self._records_of(part)).decode())
         return self._digests[part]
 
-    def _digest(self, part: str) -> str:
-        if part == "triggers":
-            records: Sequence[Any] = self.asked
-        elif part == "tasks":
-            records = [(t.case, t.problem, t.seconds, t.grading, t.reviews) for t in self.records]
-        else:
-            records = self.behaviour_results
-        return digest(to_json(records).decode())
+    def _records_of(self, part: str) -> Sequence[Any]:
+        if part == "tasks":
+            return [(t.case, t.problem, t.seconds, t.grading, t.reviews) for t in self.records]
+        return self.asked if part == "triggers" else self.behaviour_results
 
 
 def _place(trial: Trial) -> Row:
@@ -442,30 +445,3 @@ def _verdicts(trial: Trial, rubric: Rubric) -> Iterator[Row]:
         row["weight"] = 0 if row["awaits_score"] else verdict.weight
         row |= {"score": grading.scores.get(verdict.check), "trial_lacked": bool(trial.lacked)}
         yield _place(trial) | row
-
-
-def behaviour_of(
-    behaviour_results: Sequence[tuple[Behaviour, BehaviourResult]],
-) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-    """Returns tables of behaviour cases, checks and notes. Held-out ones show only outcomes."""
-    cases, checks, notes = [], [], []
-    for number, (case, result) in enumerate(behaviour_results, 1):
-        place = {"case": f"held out {number}" if case.held_out else result.name}
-        place_and_side: Row = {**place, "held_out": case.held_out}
-        counts = {
-            "contradictions": len(result.contradictions),
-            "blocking_drift": len(result.blocks),
-        }
-        cases.append(
-            place_and_side | counts | {"error": result.error, "carried_from": result.carried}
-        )
-        for check in result.checks:
-            row = {"passed": check.passed, "survives": check.survives, "played": bool(check.live)}
-            words = {"id": check.id, "check": check.text, "evidence": check.evidence}
-            if check.live:
-                row["live"], words["live_evidence"] = check.live.passed, check.live.evidence
-            checks.append(place_and_side | row | ({} if case.held_out else words))
-        if not case.held_out:
-            notes += [place | {"kind": "contradiction", "note": n} for n in result.contradictions]
-            notes += [place | {"kind": f"{d.kind} drift", "note": d.note} for d in result.drift]
-    return table(cases, BEHAVIOURS), table(checks, CHECKS), table(notes, NOTES)
