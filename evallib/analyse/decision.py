@@ -87,9 +87,10 @@ class Decision(NamedTuple):
 def decide(figures: Figures, score: Score, advice: Sequence[Advice]) -> Decision:
     """Explain the decision that the analysis recorded, and choose the first thing to do."""
     if score.ship:
-        return Decision(
-            SHIP, [*score.lead, *_reasons_to_ship(figures, score)], Finding("decision.publish")
-        )
+        why = [*score.lead, Finding("decision.no-fault", grade=score.grade)]
+        if figures.tasks.delta.n:
+            why.append(figures.tasks.findings[0])
+        return Decision(SHIP, why, Finding("decision.publish"))
     reasons = score.faults if score.rejected else score.reasons_not_to_ship
     if score.lead and score.since_before != "pass":  # which says it more fully
         reasons = [reason for reason in reasons if reason not in SETBACKS]
@@ -102,11 +103,6 @@ def decide(figures: Figures, score: Score, advice: Sequence[Advice]) -> Decision
     settling = [] if score.rejected else [a for a in advice if a.finding.code in SETTLING_CODES]
     first = [*settling, *advice, Advice(Finding("decision.read-trials"), "answers")][0]
     return Decision(DO_NOT_SHIP if score.rejected else NOT_SURE, why, *first)
-
-
-def _reasons_to_ship(figures: Figures, score: Score) -> list[Finding]:
-    found = [Finding("decision.no-fault", grade=score.grade)]
-    return found + figures.tasks.findings[:1] if figures.tasks.delta.n else found
 
 
 def decision_now(run: Summary, got_worse: str = "pass") -> str:
@@ -249,14 +245,13 @@ def _how_sure(figures: Figures, score: Score) -> Answer:
         detail.append(Finding("sure.ungraded", count=ungraded))
     if score.overall.value is None:
         return Answer(question, NOT_MEASURED, detail)
-    here = score.overall_here or score.overall
+    here = score.overall_here
     worst, best = (stats.grade(end, score.grades) for end in (here.low, here.high))
     code = "sure.score" if here == score.overall else "sure.score-here"
     headline = Finding("sure.firm" if worst == best else "sure.range", worst=worst, best=best)
     tone = "good" if worst == best and not facts.gaps else "fair"
-    return Answer(
-        question, headline, [Finding(code, score=score.overall, here=here), *detail], tone
-    )
+    detail.insert(0, Finding(code, score=score.overall, here=here))
+    return Answer(question, headline, detail, tone)
 
 
 def _which_model(figures: Figures) -> Answer:

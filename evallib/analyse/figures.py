@@ -129,16 +129,11 @@ class TaskFigures:
         return self.delta.n < TOO_FEW_BELOW
 
     @property
-    def compared_rates(self) -> "pd.Series[Any]":
-        """Each arm's pass rate over the cases that the delta rests on."""
-        return self.arms.get("compared_rate", self.arms["pass_rate"])
-
-    @property
     def findings(self) -> list[Finding]:
         """The findings on the two pass rates, how sure their difference is, and what it costs."""
         if self.delta.value is None:
             return [Finding("gain.nothing")]
-        ours, theirs = (rate.value for rate in self.compared_rates.iloc[:2])
+        ours, theirs = (rate.value for rate in self.arms["compared_rate"].iloc[:2])
         cases = {"better": self.cases_better, "worse": self.cases_worse, "delta": self.delta}
         found = [
             Finding("gain.rates", ours=ours, theirs=theirs, baseline=self.arms["arm"].iloc[1]),
@@ -226,9 +221,9 @@ class OverallScore:
 
     dimensions: dict[str, Estimate]
     overall: Estimate
+    overall_here: Estimate  # with its range on these cases
     grade: str | None
-    overall_here: Estimate | None = None  # with its range on these cases
-    overall_with_unknowns: Rate | None = None
+    overall_with_unknowns: Rate = Rate()
     faults: Sequence[str] = ()  # those reasons not to ship that are findings against the skill
 
 
@@ -349,8 +344,8 @@ class Facts:
     @property
     def caveats(self) -> list[Finding]:
         """The findings that qualify every figure: a stand-in model, or calls still missing."""
-        found = {"model.proxy": self.manifest.traits.proxy, "gaps": self.gaps}
-        return [Finding(code, gaps=self.gaps) for code, applies in found.items() if applies]
+        found = [Finding("model.proxy")] if self.manifest.traits.proxy else []
+        return [*found, Finding("gaps", gaps=self.gaps)] if self.gaps else found
 
     @property
     def about_shell(self) -> Finding | None:
@@ -380,9 +375,8 @@ class Figures:
         own = origins[origins["origin"] == "author"]
         for name in ("recall", "true_negative_rate"):
             whole, part = getattr(self.triggers, name), next(iter(own[name]), Estimate())
-            if whole.n and not (
-                part.n and part.falls_short_of(target) == whole.falls_short_of(target)
-            ):
+            agrees = part.n and part.falls_short_of(target) == whole.falls_short_of(target)
+            if whole.n and not agrees:
                 return True
         return False
 

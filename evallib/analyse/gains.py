@@ -18,7 +18,7 @@ from evallib.analyse.figures import Finding, Loading
 from evallib.forecast import FOUR_LOOKS, ONE_LOOK, SAME_WITHIN, Forecast, forecast
 from evallib.stats import Estimate
 from evallib.store.records import share_passed
-from evallib.store.summary import Summary
+from evallib.store.summary import Arm, Summary
 from evallib.unknowns import AGAINST, AS_SEEN, IN_FAVOUR, End, Rate, Way, whichever_way
 
 TRIAL = ["case", "arm", "run"]
@@ -275,14 +275,14 @@ def _models_that_need_it(runs: Sequence[Summary]) -> Iterator[Finding]:
         if not helped or answer == "better":
             continue
         values = {"skill": run.skill, "model": run.model, "helped": helped[0].model}
-        alone, with_help = _arm_pass_rate(run, WITHOUT), _arm_pass_rate(helped[0], WITH)
+        alone, with_help = _arm(run, WITHOUT).pass_rate or 0, _arm(helped[0], WITH).pass_rate or 0
         if answer in ("same", "worse"):
             is_good_alone = alone >= with_help - SAME_WITHIN
             yield Finding("models.unneeded" if is_good_alone else "models.no-help", **values)
-        elif alone >= _arm_pass_rate(run, WITH) >= with_help:
+        elif alone >= (_arm(run, WITH).pass_rate or 0) >= with_help:
             yield Finding("models.maybe-unneeded", **values)
     for cheap, dear in permutations(runs, 2):
-        price, dear_price = _arm_cost(cheap, WITH), _arm_cost(dear, WITHOUT)
+        price, dear_price = _arm(cheap, WITH).cost_usd, _arm(dear, WITHOUT).cost_usd
         if price is not None and dear_price and price < dear_price:
             yield from _cheaper_model_matches(cheap, dear, price / dear_price)
 
@@ -301,8 +301,8 @@ def _stored_answer(run: Summary) -> str:
     return str(run.tasks and run.tasks.delta and run.tasks.delta.answer)
 
 
-def _arm_cost(run: Summary, arm: str) -> float | None:
-    return run.tasks.arms[arm].cost_usd if run.tasks and arm in run.tasks.arms else None
+def _arm(run: Summary, arm: str) -> Arm:
+    return run.tasks.arms.get(arm, Arm()) if run.tasks else Arm()
 
 
 def _stored_trials(run: Summary, arm: str) -> pd.DataFrame:
@@ -313,7 +313,3 @@ def _stored_trials(run: Summary, arm: str) -> pd.DataFrame:
         if trial.arm == arm
     ]
     return pd.DataFrame(rows, columns=["case", "pass_rate"]).assign(arm=arm, hindered=False)
-
-
-def _arm_pass_rate(run: Summary, arm: str) -> float:
-    return (run.tasks.arms[arm].pass_rate or 0) if run.tasks else 0

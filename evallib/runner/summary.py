@@ -124,7 +124,7 @@ def _add_unedited_figures(summary: Summary, figures: Figures, score: OverallScor
 
 def _with_unknowns(figures: Figures, score: OverallScore) -> dict[str, Rate]:
     """Returns the figures that unknown results could move, with scores out of 100."""
-    rates = figures.tasks.with_unknowns | {"overall": score.overall_with_unknowns or Rate()}
+    rates = figures.tasks.with_unknowns | {"overall": score.overall_with_unknowns}
     return {
         name: rate.times(100 if name in SCORES else 1)
         for name, rate in rates.items()
@@ -137,7 +137,7 @@ def _points(rate: float | None) -> float | None:
 
 
 def _scores(score: OverallScore) -> Scores:
-    rates, here = score.dimensions | {"overall": score.overall}, score.overall_here or score.overall
+    rates, here = score.dimensions | {"overall": score.overall}, score.overall_here
     points: Document = {name: _points(rate.value) for name, rate in rates.items()}
     return Scores(
         **points,
@@ -175,13 +175,13 @@ def _unreviewed(run: NotebookRun) -> Scores | None:
 def _reviews(run: NotebookRun) -> Reviews:
     people, trials = run.figures.people, run.saved.trials
     return Reviews(
-        outputs=plain(people.outputs),
-        scored=plain(people.outputs_scored),
+        outputs=people.outputs,
+        scored=people.outputs_scored,
         own_scored=int(trials[trials["arm"] == run.arms[0]]["fully_scored"].sum()),
         feedback=comments(run.iteration.folder, run.saved.open_records),
         judge_and_people=people.judge_on_sample,
         between_people=people.between_people,
-        false_passes=plain(people.false_passes),
+        false_passes=people.false_passes,
     )
 
 
@@ -230,7 +230,7 @@ def _arm(row: dict[str, Any], run: NotebookRun) -> Arm:
         runs=row["runs"],
         not_measured=row["not_measured"],
         ungraded=row["ungraded"],
-        hindered=row.get("hindered", 0),
+        hindered=row["hindered"],
         tokens=row["tokens"],
         time_seconds=row["seconds"],
         cost_usd=round(cost / len(usages), 6) if usages and cost is not None else None,
@@ -239,7 +239,7 @@ def _arm(row: dict[str, Any], run: NotebookRun) -> Arm:
 
 def _delta(run: NotebookRun) -> Delta:
     figures, cost = run.figures.tasks, run.facts.trial_cost
-    compared = zip(figures.arms["arm"], figures.compared_rates, strict=True)
+    compared = zip(figures.arms["arm"], figures.arms["compared_rate"], strict=True)
     delta = Delta(
         candidate=run.arms[0],
         baseline=run.arms[1],
