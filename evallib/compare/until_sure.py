@@ -9,7 +9,6 @@ from evallib.analyse.suspects import pooled_losses
 from evallib.compare.confirm import baseline_rerunner
 from evallib.compare.history import history_of
 from evallib.compare.reruns import Comparison
-from evallib.forecast import FOUR_LOOKS, ONE_LOOK
 from evallib.measure.agent import SKILL_ARMS
 from evallib.measure.run import Run
 from evallib.store.frames import Frames
@@ -66,5 +65,5 @@ def gain_of(saved: Frames, baseline: str) -> Gain:
         compared_rates(saved),
         (manifest.arms[0], baseline),
         deterministic=manifest.deterministic,
-        quantile=FOUR_LOOKS if manifest.looked else ONE_LOOK,
+        quantile=manifest.quantile,
     )

@@ -15,7 +15,7 @@ from evallib.backends import backends_at_hand
 from evallib.backends.base import Backend
 from evallib.backends.models import BYTES_A_TOKEN, DEAREST, tokens
 from evallib.errors import InputError, warn
-from evallib.forecast import FOUR_LOOKS, LOOKS, ONE_LOOK, smallest_gain
+from evallib.forecast import LOOKS, smallest_gain
 from evallib.measure.agent import may_be_waiting, missing_probes, pending, trial_spec
 from evallib.measure.run import Run, can_travel
 from evallib.measure.terminal import confirm, say
@@ -352,7 +352,7 @@ def _say_smallest_gain(run: Run, plan: dict[str, Any]) -> None:
         most = _totals(run, work)
         cost = _cost_in_words(most["cost_usd"], work)
         say("At most", f"{', '.join(most['work'])}, if it stays unsure: {cost}")
-    gain = smallest_gain(cases, repeats, FOUR_LOOKS if manifest.looked else ONE_LOOK)
+    gain = smallest_gain(cases, repeats, manifest.quantile)
     plan["smallest_gain"] = gain and round(gain, 2)
     size = f"a gain of about {100 * gain:.0f} points or more" if gain else "hardly any gain"
     basis = f"{plural(cases, 'case')} and {each} of each in each arm"

@@ -11,7 +11,6 @@ from evallib.analyse.figures import Facts, Figures
 from evallib.analyse.history import History
 from evallib.compare.history import history_of
 from evallib.compare.until_sure import is_sure, settle_suspects
-from evallib.forecast import FOUR_LOOKS, ONE_LOOK
 from evallib.grade.behaviour import judge_behaviour
 from evallib.grade.trials import complete, grade_trials, plan_next_look, until_sure
 from evallib.measure.agent import probe_queries
@@ -63,8 +62,7 @@ class NotebookRun(Run):
 
     @property
     def quantile(self) -> float:
-        """Where trials were added after a look at the result, its ranges are a little wider."""
-        return FOUR_LOOKS if self.manifest.looked else ONE_LOOK
+        return self.manifest.quantile
 
     @property
     def against(self) -> Summary | None:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, ClassVar
 
+from evallib.forecast import FOUR_LOOKS, ONE_LOOK
 from evallib.settings import Design
 from evallib.store import ledger
 from evallib.store.calls import scripts_among
@@ -100,6 +101,11 @@ class Manifest(Design):
     answer_files: list[str] = []  # in the skill's folder, and kept from the agent
     reasons: list[str] = []  # of the proposed edits that were accepted
     chosen: dict[str, dict[str, Any]] = {}  # in a scratch iteration, each notebook's options
+
+    @property
+    def quantile(self) -> float:
+        """The quantile of a gain's ranges, which are wider if trials were added after a look."""
+        return FOUR_LOOKS if self.looked else ONE_LOOK
 
     @property
     def model(self) -> str | None:
