@@ -114,7 +114,10 @@ def start_kernel(modules: Sequence[str] = ()) -> Iterator[Kernel]:
             f"__import__('evallib.imports').imports.preload({['evallib.runner.start', *modules]})"
         )
         manager.start_kernel(
-            extra_arguments=[f"--IPKernelApp.code_to_run={preload}"],
+            extra_arguments=[
+                f"--IPKernelApp.code_to_run={preload}",
+                "--HistoryManager.enabled=False",  # or every cell costs a write to a database
+            ],
             env=os.environ | variables,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
