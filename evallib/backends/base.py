@@ -16,7 +16,6 @@ from evallib.backends.replies import json_in
 from evallib.errors import InputError, Stop
 from evallib.sandbox import missing_dependencies
 from evallib.sandbox.folder import TrialFolder, trial_folder
-from evallib.sandbox.packages import home_of
 from evallib.store.folders import OutputCollector, digests
 from evallib.store.ledger import Halted, Ledger, Quote
 from evallib.store.records import (
@@ -125,22 +124,13 @@ class Backend(ABC):
             prompt += f"\n\n{self.inputs_lead}{_listed(list(spec.inputs))}"
         trace = Trace(prompt=prompt, skill_available=bool(spec.skill), shell=spec.shell)
         passed = {name: os.environ.get(name, "") for name in spec.supplies.variables}
-        secrets, key = Secrets(passed), spec.supplies.packages
+        secrets, variables = Secrets(passed), spec.conditions.env | passed
         with trial_folder(
-            spec.shell,
-            spec.conditions.env | passed,
-            network=spec.conditions.network,
-            hidden=spec.hidden,
-            mounts=spec.supplies.mounts,
-            packages=home_of(key) if key else None,
+            spec.shell, variables, spec.supplies, spec.hidden, network=spec.conditions.network
         ) as folder:
             try:
                 folder.arrange(spec)
-                with folder.paused():
-                    keeper = OutputCollector(
-                        folder.root, spec.inputs, digests(folder.root), secrets
-                    )
-                self._work_and_keep(spec, folder, trace, keeper)
+                self._work_and_keep(spec, folder, trace, secrets)
             except CallFailed as fault:
                 trace.error = str(fault)
             trace.lacked = missing_dependencies.found_in_trace(spec, trace, folder.root)
@@ -148,8 +138,10 @@ class Backend(ABC):
         return Trace.model_validate(secrets.masked(trace.model_dump())) if passed else trace
 
     def _work_and_keep(
-        self, spec: TrialSpec, folder: TrialFolder, trace: Trace, keeper: OutputCollector
+        self, spec: TrialSpec, folder: TrialFolder, trace: Trace, secrets: Secrets
     ) -> None:
+        with folder.paused():
+            collector = OutputCollector(folder.root, spec.inputs, digests(folder.root), secrets)
         try:
             with folder.at_work(trace):
                 self.work(spec, folder, trace)
@@ -159,7 +151,7 @@ class Backend(ABC):
             trace.error = str(fault)
         if folder.shell:
             folder.shell.close()
-        trace.folder = keeper.keep(spec.keep_in or folder.base / "kept")
+        trace.folder = collector.keep(spec.keep_in or folder.base / "kept")
         trace.folder.git = folder.git_state()
 
     def answer(self, question: JsonRequest, ask: Ask) -> dict[str, Any]:

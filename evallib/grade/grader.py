@@ -16,7 +16,6 @@ from evallib.grade.trial_output import TrialOutput
 from evallib.measure.agent import may_be_waiting
 from evallib.measure.run import Run
 from evallib.sandbox.folder import trial_folder
-from evallib.sandbox.packages import home_of
 from evallib.store.calls import WorkWithoutSkill, without_reads
 from evallib.store.records import CallFailed, Grading, Trace, Verdict
 from evallib.store.trials import Trial, wording
@@ -199,11 +198,9 @@ class Grader:
     def _run_script(self, check: Assertion, trace: Trace, output: TrialOutput) -> CheckResult:
         """Run the author's script in a fresh sandbox."""
         run, trial = self.run, self.trial
-        key = run.supplies.packages
-        policy = {"hidden": run.iteration.private, "mounts": run.supplies.mounts}
-        packages = home_of(key) if key else None
-        staged = trial_folder(run.shell, trial.case.conditions.env, packages=packages, **policy)
-        with staged as folder, folder.watched():
+        variables = trial.case.conditions.env
+        fresh = trial_folder(run.shell, variables, run.supplies, run.iteration.private)
+        with fresh as folder, folder.watched():
             passed, evidence = run_script(check, output, trace, run.iteration.beside, folder)
         longer = output.without_last_user_turn() if passed is False else None
         if longer and names_file("reply.md", check, run.iteration.beside):

@@ -7,14 +7,14 @@ import shlex
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from evallib.errors import NO_ROOM, Incomplete
-from evallib.sandbox.policy import SandboxPolicy, private
+from evallib.sandbox.policy import SandboxPolicy, packages_home, private
 from evallib.sandbox.shell import LONGEST_COMMAND, Shell, clean_base
 from evallib.store.files import copy, unwritable
 from evallib.store.folders import MAX_BYTES, work_files
@@ -25,6 +25,7 @@ from evallib.store.records import (
     CallFailed,
     Event,
     Trace,
+    TrialEnvironment,
     TrialSpec,
 )
 from evallib.suite.text import clip
@@ -43,7 +44,7 @@ class DiskMonitor:
     def __init__(self, base: Path) -> None:
         self.base = base
         self.was_full = False
-        self.was_overused = False  # it was full with more in this stage than a trial is allowed
+        self.was_overused = False  # it was full with more in this folder than a trial is allowed
 
     @contextmanager
     def watched(self) -> Iterator[None]:
@@ -97,6 +98,7 @@ class DiskMonitor:
         return sum(sizes.values())
 
 
+NO_SUPPLIES = TrialEnvironment()
 MAX_REPOSITORIES = 5
 MAX_CALL_LOG = 2_000_000  # bytes that are read at a time
 EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN, errno.EIO)
@@ -119,8 +121,8 @@ class TrialFolder:
     base: Path
     calls: BinaryIO  # the stand-ins' log, held open so that a link cannot replace it
     shell: Shell | None = None
-    mounts: tuple[Path, ...] = ()
-    hidden: tuple[Path, ...] = ()
+    mounts: Sequence[Path] = ()
+    hidden: Sequence[Path] = ()
     fault: str | None = None  # something of ours that broke here
     disk: DiskMonitor = field(init=False)
 
@@ -178,13 +180,17 @@ class TrialFolder:
             raise AgentLimitReached("it filled the disk")
 
     def put(self, name: str, content: bytes) -> None:
-        """Write a file in the working folder."""
         (file := self.root / name).parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(content)
 
-    def paused(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def paused(self) -> Iterator[None]:
         """Hold the shell's background commands still during this block."""
-        return self.shell.paused() if self.shell else nullcontext()
+        with ExitStack() as held:
+            if self.shell:
+                self.shell.pause()
+                held.callback(self.shell.resume)
+            yield
 
     def place(self, path: str, *, writing: bool = False) -> Path:
         """Resolve a tool's path. Raises ToolRefused for a place that the shell could not reach."""
@@ -213,9 +219,8 @@ class TrialFolder:
         """Say whether a place is in a --mount, and neither in nor above something hidden."""
         for mount in map(Path.resolve, self.mounts):
             within = [one for one in self.hidden if mount in one.parents]
-            if not any(
-                place.is_relative_to(one) or place in one.parents for one in within
-            ) and place.is_relative_to(mount):
+            is_hidden = any(place.is_relative_to(one) or place in one.parents for one in within)
+            if place.is_relative_to(mount) and not is_hidden:
                 return True
         return False
 
@@ -307,11 +312,9 @@ class TrialFolder:
 
         A repository's settings can name commands, so git runs in the sandbox too.
         """
-        found = [
-            one.parent for depth in ("", "*/", "*/*/") for one in self.root.glob(f"{depth}.git")
-        ]
         if not self.shell or self.disk.was_full:
             return ""
+        found = [git.parent for at in ("", "*/", "*/*/") for git in self.root.glob(f"{at}.git")]
         parts = []
         for folder in found[:MAX_REPOSITORIES]:
             stand_ins_aside = "PATH=${PATH#*:}"
@@ -334,19 +337,24 @@ def _stopping_when_full() -> Iterator[None]:
 
 @contextmanager
 def trial_folder(
-    shell: str | None = None, variables: Mapping[str, str] | None = None, **policy: Any
+    shell: str | None = None,
+    variables: Mapping[str, str] | None = None,
+    supplies: TrialEnvironment = NO_SUPPLIES,
+    hidden: Sequence[Path] = (),
+    **policy: bool,
 ) -> Iterator[TrialFolder]:
     """Make a clean folder, with a shell of this kind if one is named, and remove it afterwards.
 
-    `variables` are the shell's, and `policy` holds further fields of SandboxPolicy.
+    `variables` are the shell's, and `policy` may switch on SandboxPolicy's `network` or `building`.
     """
+    mounts = supplies.mounts
+    packages = packages_home(supplies.packages) if supplies.packages else None
     with _stopping_when_full(), clean_base() as base, ExitStack() as held:
         calls = held.enter_context(open(str(base / "io/calls"), "w+b", buffering=0))
-        folder = TrialFolder(base, calls, mounts=tuple(policy.get("mounts", ())))
-        folder.hidden = tuple(private(policy.get("hidden", ())))
-        if packages := policy.get("packages"):  # where Node looks from any script in the folder
+        folder = TrialFolder(base, calls, mounts=mounts, hidden=private(hidden))
+        if packages:  # where Node looks from any script in the folder
             (base / "node_modules").symlink_to(packages / "node_modules")
         if shell:
-            folder.shell = Shell(SandboxPolicy(shell, base, **policy), variables)
-            held.callback(folder.shell.close)
+            rules = SandboxPolicy(shell, base, hidden, mounts, packages, **policy)
+            folder.shell = held.enter_context(closing(Shell(rules, variables)))
         yield folder

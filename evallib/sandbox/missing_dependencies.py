@@ -86,10 +86,7 @@ def _present(
         return set()
     lookups = (LOOKUPS[need.kind].format(shlex.quote(need.name)) for need in wanted)
     script = "\n".join(f"({one}) >/dev/null 2>&1 && echo {at}" for at, one in enumerate(lookups))
-    home = packages.home_of(supplies.packages) if supplies.packages else None
-    with trial_folder(
-        shell, hidden=iteration.private, mounts=supplies.mounts, packages=home
-    ) as folder:
+    with trial_folder(shell, None, supplies, iteration.private) as folder:
         assert folder.shell
         return {wanted[int(at)] for at in re.findall(r"(?m)^\d+$", folder.shell.run(script).output)}
 

@@ -3,6 +3,7 @@
 import configparser
 import json
 import os
+import posixpath
 import re
 import shlex
 import shutil
@@ -15,8 +16,9 @@ from pathlib import Path, PurePosixPath
 
 from evallib.errors import InputError
 from evallib.sandbox.folder import TrialFolder, trial_folder
+from evallib.sandbox.policy import packages_home
 from evallib.store.files import copy, locked, write
-from evallib.store.records import CallFailed
+from evallib.store.records import CallFailed, TrialEnvironment
 from evallib.suite.dependencies import declared
 from evallib.suite.text import digest
 from evallib.suite.trial_files import file_digest, named_files
@@ -35,14 +37,8 @@ FROM_GIT = re.compile(r"git[+:@]|git(hub|lab):|bitbucket:|[\w.-]+/[\w.-]+(#|$)|.
 ALLOW = "If you trust it, add --allow-builds."
 
 
-def home_of(key: str) -> Path:
-    """Give the folder in the user's cache that holds the build with this key."""
-    cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(cache, "evallib", "packages", digest(key)).resolve()
-
-
 def is_built(key: str) -> bool:
-    return (home_of(key) / BUILT).exists()
+    return (packages_home(key) / BUILT).exists()
 
 
 def key_of(versions: Sequence[Path], *, allow_builds: bool) -> str:
@@ -50,10 +46,8 @@ def key_of(versions: Sequence[Path], *, allow_builds: bool) -> str:
     parts = []
     for files in map(named_files, versions):
         if wanted := declared(files):
-            lines = [
-                *_python_lines(files),
-                *(v for some in wanted.npm.values() for v in some.values()),
-            ]
+            npm_versions = [one for some in wanted.npm.values() for one in some.values()]
+            lines = [*_python_lines(files), *npm_versions]
             is_local = any(re.search(r"(^|[\s=])\.|file:|\.whl|^-f|--find", one) for one in lines)
             own = [n for n in files if n != "SKILL.md" and (is_local or "package" in n)]
             parts.append([lines, wanted.npm, {name: file_digest(files[name]) for name in own}])
@@ -65,9 +59,7 @@ def _python_lines(files: Mapping[str, Path]) -> list[str]:
     wanted, waiting = declared(files), list(declared(files).requirements)
     for name in waiting:
         for included in INCLUDE.findall(wanted.requirements[name]):
-            other = PurePosixPath(
-                os.path.normpath(PurePosixPath(name).parent / included)
-            ).as_posix()
+            other = posixpath.normpath(PurePosixPath(name).parent / included)
             if other not in files:
                 raise InputError(f"{name} includes {included}, which is not in the skill. Add it.")
             if other not in wanted.requirements:
@@ -78,7 +70,7 @@ def _python_lines(files: Mapping[str, Path]) -> list[str]:
 
 def build(key: str, versions: Sequence[Path], shell: str, *, allow_builds: bool) -> None:
     """Install the packages of these versions of a skill. Where they disagree, the last wins."""
-    home = home_of(key)
+    home = packages_home(key)
     home.parent.mkdir(parents=True, exist_ok=True)
     with locked(home.parent, home.name, seconds=BUILD_SECONDS):
         if is_built(key):
@@ -89,9 +81,9 @@ def build(key: str, versions: Sequence[Path], shell: str, *, allow_builds: bool)
         variables, settings = _installers_settings()
         named = LOCAL_PATH.findall(" ".join([*variables.values(), *settings.values()]))
         mounts = [Path(one) for one in named if not Path.home().is_relative_to(one)]
-        policy = {"network": True, "mounts": mounts, "packages": home, "building": True}
+        supplies = TrialEnvironment(packages=key, mounts=mounts)
         try:
-            with trial_folder(shell, variables, **policy) as folder:
+            with trial_folder(shell, variables, supplies, network=True, building=True) as folder:
                 for name, text in settings.items():
                     write(folder.base / "home" / name, text)
                 _Build(folder, home, allow_builds).of(versions)
@@ -195,10 +187,8 @@ class _Build:
                 copy(lock, self.home / lock.name)
             for package, version in packages.items():
                 if local := re.match(r"file:(.*)|(\..*)", str(version)):
-                    yield (
-                        package,
-                        f"file:{self._local((skill / name).parent / local[local.lastindex or 0])}",
-                    )
+                    place = (skill / name).parent / local[local.lastindex or 0]
+                    yield package, f"file:{self._local(place)}"
                 elif FROM_GIT.match(str(version)) and not self.allow_builds:
                     raise InputError(
                         f"{package} comes from git, and runs code as it is built. {ALLOW}"

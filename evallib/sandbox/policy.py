@@ -15,9 +15,11 @@ from typing import NamedTuple
 from evallib.bundled import DATASETS
 from evallib.errors import InputError
 from evallib.store.records import UNSAFE
+from evallib.suite.text import digest
 
-SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store /opt/homebrew"
-SYSTEM += " /var/cache/fontconfig /var/lib/ghostscript /var/lib/texmf"
+PROGRAM_FOLDERS = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store /opt/homebrew"
+PROGRAM_DATA = "/var/cache/fontconfig /var/lib/ghostscript /var/lib/texmf"
+SYSTEM = [Path(name) for name in f"{PROGRAM_FOLDERS} {PROGRAM_DATA}".split()]
 USUAL_PATH = "/opt/homebrew/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
 BASIC_SETTINGS = """alternatives fonts group hosts ld.so.cache localtime mime.types nsswitch.conf
 os-release papersize passwd pki protocols resolv.conf services ssl timezone"""
@@ -36,13 +38,8 @@ class Visibility(NamedTuple):
     masked: list[Path]  # within those
 
 
-def system() -> list[Path]:
-    """List the system's own folders of programs and libraries."""
-    return [Path(name) for name in SYSTEM.split()]
-
-
 def _is_system(path: Path) -> bool:
-    return any(path.is_relative_to(top) for top in system())
+    return any(path.is_relative_to(top) for top in SYSTEM)
 
 
 def python() -> list[Path]:
@@ -131,6 +128,12 @@ def private(hidden: Sequence[Path]) -> list[Path]:
     return [path.resolve() for path in (Path.home(), Path.cwd(), DATASETS, *hidden)]
 
 
+def packages_home(key: str) -> Path:
+    """Give the folder in the user's cache that holds the packages that were built with this key."""
+    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(home, "evallib", "packages", digest(key)).resolve()
+
+
 def checked_mount(folder: Path, hidden: Sequence[Path]) -> Path:
     """Give the path of a folder that --mount names, or raise InputError if it would leak."""
     real = folder.resolve()
@@ -153,10 +156,10 @@ class SandboxPolicy:
 
     kind: str  # bubblewrap, seatbelt or UNSAFE
     base: Path
-    network: bool = False
     hidden: Sequence[Path] = ()  # kept out even where they lie within what is shown
     mounts: Sequence[Path] = ()
     packages: Path | None = None
+    network: bool = False
     building: bool = False  # then `packages` can be written
 
     @property
@@ -188,7 +191,7 @@ class SandboxPolicy:
     def _visibility(self) -> Visibility:
         on_path = [programs_in(folder, Path.home()) for folder in self._users_path()]
         given = [*self.mounts, *filter(None, [self.packages])]
-        shown = [*system(), *python(), *given]
+        shown = [*SYSTEM, *python(), *given]
         masked = []
         for visibility in (settings(), *on_path):
             shown += visibility.shown

@@ -82,9 +82,8 @@ class Shell:
             began = time.monotonic()
             status = self._order(f"{seconds:.2f} {file}\n", seconds + ANSWER_SECONDS)
             timed_out = time.monotonic() - began >= seconds and status == 128 + signal.SIGKILL
-            return CommandResult(
-                _both_ends(output).removeprefix(RESERVED), None if timed_out else status
-            )
+            printed = _both_ends(output).removeprefix(RESERVED)
+            return CommandResult(printed, None if timed_out else status)
 
     def pause(self) -> None:
         """Stop background commands, which could swap a file for a link as a tool opens it."""
@@ -94,14 +93,6 @@ class Shell:
     def resume(self) -> None:
         if self.process:
             self._order("CONT\n")
-
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        self.pause()
-        try:
-            yield
-        finally:
-            self.resume()
 
     def kill(self) -> None:
         """Kill the sandbox from another thread. The command under way then ends."""
