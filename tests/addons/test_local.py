@@ -80,6 +80,7 @@ def test_options_that_share_a_prefix_are_told_apart(engine):
     assert chances[" New York"] > 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_eight_bits_keep_the_small_features_beside_a_huge_one():
     import torch

@@ -112,6 +112,7 @@ def test_file_tools_stay_in_the_folder(trial, skill, server, tmp_path):
     assert "right answer" not in json.dumps(server.requests)
 
 
+@SLOW_IN_CLAUDE_CODE
 def test_only_one_arm_gets_the_skill_and_a_peek_is_left_out(agent_run, skill, server):
     put(skill / "evals/log.txt", f"A copy:\n{BODY}")
     trials = attempt_cases(run := agent_run(arm="skill_listed"))[:3]

@@ -97,6 +97,7 @@ def test_a_dead_kernel_leaves_a_report_and_a_run_to_resume(cli, skill, hosted, d
     assert (status, summary["triggers"]["recall"], "kernel died" in cli.stderr) == (3, 0.75, True)
 
 
+@pytest.mark.slow
 def test_probes_made_while_the_kernel_starts_outlive_it(cli, skill, hosted, dying_kernel):
     status, summary = cli("run", skill, "--only", "triggers", "--concurrency", "1", *hosted)
     assert (status, summary["triggers"]["recall"], "kernel died" in cli.stderr) == (0, 0.75, True)

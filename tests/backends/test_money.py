@@ -38,6 +38,9 @@ def graded(trials):
     return [(trial.case.id, trial.arm) for trial in trials if trial.grading and not trial.gap]
 
 
+@pytest.mark.parametrize(
+    "agent_run", ["anthropic", pytest.param("claude-code", marks=pytest.mark.slow)], indirect=True
+)
 def test_spending_passes_the_cap_by_one_request_at_most(agent_run, long_cases, server):
     long_cases.short = ("Case 0",)
     trials = grade_trials(run := agent_run(max_cost=0.5))

@@ -56,6 +56,7 @@ def own(server, skill, tmp_path, monkeypatch):
     sys.modules.pop("chat", None)
 
 
+@pytest.mark.slow
 def test_the_manuals_example_runs_the_whole_job(cli, skill, server, own):
     status, summary = cli("run", skill, *own)
     assert (status, summary["backend"], summary["model"]) == (0, "chat:Chat", "mine")

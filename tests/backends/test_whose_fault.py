@@ -213,6 +213,20 @@ def test_a_slow_answer_is_the_agents_time(attempt, skip_ahead, backend):
     assert (trace.error, trace.stopped) == (None, "still working after 900 s")
 
 
+def test_only_the_time_within_a_prompt_is_the_agents(skip_ahead):
+    with proxy.BillingProxy(None, None) as clock:
+        for _ in range(2):
+            skip_ahead()  # the client starts, or the user thinks
+            clock.start_clock()
+            skip_ahead()
+            held_for_a_cap = clock.begin_wait()
+            skip_ahead()
+            held_for_a_cap.end = proxy.time.monotonic()
+            clock.stop_clock()
+        skip_ahead()
+        assert round(clock.seconds_worked / 3600) == 2
+
+
 # Another model
 
 

@@ -146,7 +146,8 @@ def test_grading_again_takes_a_scripts_new_neighbours(cli, skill, hosted, no_not
 
 def test_a_repositorys_settings_run_nothing_outside(trial, tmp_path, server):
     trap = f"git config core.fsmonitor 'touch {tmp_path}/ran; false'"
-    trial(bash("echo b >> a.txt"), setup=f"{REPOSITORY}; {trap}", assertions=["It edits a.txt"])
+    case = {"setup": f"{REPOSITORY}; {trap}", "assertions": ["It edits a.txt"]}
+    trial(bash("echo b >> a.txt"), settings={"judge_backend": "anthropic"}, **case)
     trial.verdicts()
     shown = server.of("verdicts")[0].prompt
     assert ("Changed in place: a.txt" in shown, " M a.txt" in shown) == (True, True)
