@@ -15,7 +15,7 @@ from evallib.store.proposals import Edit, Proposals
 
 
 def propose(settings: Settings) -> Outcome:
-    """A stronger model may write the edits. They are tried on the iteration's own."""
+    """Another model may write the edits, but they are tried on the iteration's own model."""
     with existing(settings, settings.iteration or Path(), reopen_to_propose) as run:
         proposals = Proposals.current(run.iteration)
         is_acting = settings.apply or settings.try_first or settings.edit or settings.reject
@@ -31,13 +31,12 @@ def propose(settings: Settings) -> Outcome:
         said = [edits.reject(run, proposals, edit) for edit in proposals.pick(settings.reject)]
         if settings.try_first:
             said += [line for edit in chosen for line in _try(run, proposals, edit)]
+        elif settings.apply and settings.edit:
+            said += edits.accept_all(run, proposals, chosen)
         elif settings.apply:
-            objections = (
-                {} if settings.edit else {e.number: _why_not_applied(run, e) for e in chosen}
-            )
-            said += filter(None, objections.values())
-            chosen = [edit for edit in chosen if not objections.get(edit.number)]
-            said += edits.accept_all(run, proposals, chosen, skipping=not settings.edit)
+            said += [why for edit in chosen if (why := _why_not_applied(run, edit))]
+            harmless = [edit for edit in chosen if not _why_not_applied(run, edit)]
+            said += edits.accept_all(run, proposals, harmless, skipping=True)
     lines = []
     for edit in proposals.edits:
         lines.append(f"\n{edit.number}. {edit.file} ({edit.status}): {edit.reason}")

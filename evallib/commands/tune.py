@@ -6,27 +6,19 @@ from evallib.commands import Outcome
 from evallib.commands.folders import planning
 from evallib.commands.report import measure_and_report
 from evallib.errors import warn
+from evallib.improve import BodySearch, Search
 from evallib.measure.plan import announce
 from evallib.settings import Settings
+from evallib.view.wording import worded
 
 
 def tune(settings: Settings) -> Outcome:
-    from evallib.improve.description import Search
-    from evallib.view.wording import worded
-
-    if settings.body:
-        return _tune_body(settings)
-    with planning(settings, "tuning") as work:
-        search = Search(work)
-        print(worded(search.power), file=sys.stderr)
+    with planning(settings, "body" if settings.body else "tuning") as work:
+        if settings.body:
+            left_out = [one for one in work.iteration.manifest.lint if one.rule == "left-out"]
+            for problem in work.iteration.suite.problems + left_out:
+                warn(problem.message)
+        search = BodySearch(work) if settings.body else Search(work)
+        if isinstance(search, Search):
+            print(worded(search.power), file=sys.stderr)
         return measure_and_report(work, announce(work, *search.work()))
-
-
-def _tune_body(settings: Settings) -> Outcome:
-    from evallib.improve.body import BodySearch
-
-    with planning(settings, "body") as work:
-        left_out = [one for one in work.iteration.manifest.lint if one.rule == "left-out"]
-        for problem in work.iteration.suite.problems + left_out:
-            warn(problem.message)
-        return measure_and_report(work, announce(work, *BodySearch(work).work()))

@@ -120,9 +120,7 @@ def apply_version(run: Run, original: Version, version: Version, reasons: Sequen
 
 def apply_description(iteration: Iteration, original: str, description: str) -> None:
     """Replace the description that was tuned. Other edits since the tuning began are kept."""
-    home = iteration.source("skill")
-    if not home or not (file := skill_file(home)):
-        raise InputError("The skill's folder has moved. Paste the description in by hand.")
+    file = SkillFolder(iteration).path("SKILL.md")
     content = file.read_bytes()
     current = _read(content.decode()).description
     if current not in (original, description):

@@ -5,7 +5,6 @@ the held-out cases.
 """
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -47,6 +46,7 @@ from evallib.store.reviews import comments
 from evallib.store.trials import Trial, checks_of
 from evallib.store.workspace import WorkspaceState, latest, open_iteration
 from evallib.suite.assertions import Assertion
+from evallib.suite.names import MODEL
 from evallib.suite.split import ONE_IN, SPLIT_FROM, WEARS_OUT
 from evallib.suite.text import digest, plural
 
@@ -184,9 +184,8 @@ class BodySearch(Tuning[Revision]):
         if run.measuring:
             run.require_supplies()
         work = growing.work(run, 0, self._to_draft) + plan.trying(run, trials)
-        work += plan.estimate(
-            plural(self.rounds, "request") + " for edits", run.writer, {"edits": self.rounds}
-        )
+        requests = plural(self.rounds, "request")
+        work += plan.estimate(f"{requests} for edits", run.writer, {"edits": self.rounds})
         return work + 2 * plan.PARTS["behaviour"](run)
 
     def _inputs(self, manifest: Manifest) -> str:
@@ -208,25 +207,21 @@ class BodySearch(Tuning[Revision]):
 
     def propose(self, best: Revision) -> list[list[Edit]]:
         """Ask for new edits, in groups to be tried together: a new file goes with its users."""
-        proposed: list[Edit] = self._attempt(partial(self._ask_for_edits, best), [])
-        known = {(edit.file, edit.old, edit.new) for edit in best.edits}
-        new = {(edit.file, edit.old, edit.new): edit for edit in proposed}
+
+        def ask() -> list[Edit]:
+            side = self._run_of(best.version)
+            failed = [edit for edit in best.edits if edit.status != "accepted"]
+            question = proposer.question(side, self._comments(), failed, EDITS_A_ROUND)
+            return proposer.edits_from(side, question)
+
+        proposed: list[Edit] = self._attempt(ask, [], asks_for="edits")
+        known, new = {edit.key for edit in best.edits}, {edit.key: edit for edit in proposed}
         groups: dict[str | int, list[Edit]] = {}
         files = [edit.file for edit in new.values() if edit.file not in best.version.files]
         for at, edit in enumerate(edit for key, edit in new.items() if key not in known):
             shared = next((name for name in files if name == edit.file or name in edit.new), at)
             groups.setdefault(shared, []).append(edit)
         return list(groups.values())[:EDITS_A_ROUND]
-
-    def _ask_for_edits(self, best: Revision) -> list[Edit]:
-        side = self._run_of(best.version)
-        failed = [edit for edit in best.edits if edit.status != "accepted"]
-        question = proposer.question(side, self._comments(), failed, EDITS_A_ROUND)
-        try:
-            return proposer.edits_from(side, question)
-        except Incomplete:
-            self._note_gaps(Counter([f"edits: {self.stopped_by}"]))
-            raise
 
     def _comments(self) -> dict[str, str]:
         """People's comments on the latest iteration, as they were when this search began."""
@@ -319,7 +314,7 @@ class BodySearch(Tuning[Revision]):
             old, rules = (self.original, []) if held_out else (None, iteration.suite.behaviours)
             side = compare(run, old, version, cases, folder, trials=self._repeats, behaviours=rules)
         else:
-            self._note_gaps(Counter([f"trials: {NOT_RUN}"]))
+            self._note_gaps([f"trials: {NOT_RUN}"])
             raise Incomplete
         side.agreed = True
         return side
@@ -329,7 +324,7 @@ class BodySearch(Tuning[Revision]):
         saved = Frames(side.iteration)
         self._measured[side.iteration.folder.name] = [t for t in saved.records if not t.problem]
         if gaps := side.iteration.gaps([part]):
-            self._note_gaps(gaps)
+            self._note_gaps(gaps.elements())
             raise Incomplete
         return saved
 
@@ -370,7 +365,7 @@ class BodySearch(Tuning[Revision]):
     def caveats(self) -> list[Finding]:
         """What a reader should know before trusting the decision."""
         cases = self.run.iteration.suite.cases
-        drafted = sum(case.held_out and case.labelled_by == "model" for case in cases)
+        drafted = sum(case.held_out and case.labelled_by == MODEL for case in cases)
         found = [Finding("body.drafted", count=drafted)] if drafted else []
         trials = chain(*self._measured.values())
         found += worst_hindrances(missing_dependencies_in(trials, self.run.iteration))

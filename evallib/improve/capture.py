@@ -28,17 +28,13 @@ ROOM = 6_000  # characters of one file or reply
 
 def _last_use(source: Path, skill: Skill) -> Trace:
     """Read the last use of the skill from a transcript or a trial's folder."""
-    if source.suffix == ".jsonl" and source.is_file():
-        traces = uses(source, skill.aliases)[0]
-    else:
-        traces = list(
-            filter(None, [restore(source / "trace.json", Trace) if source.is_dir() else None])
-        )
-    if not traces:
-        raise InputError(
-            f"{source} shows no use of {skill.name}. Give a .jsonl transcript or a trial's folder."
-        )
-    return traces[-1]
+    if source.is_dir() and (trace := restore(source / "trace.json", Trace)):
+        return trace
+    is_transcript = source.suffix == ".jsonl" and source.is_file()
+    if is_transcript and (traces := uses(source, skill.aliases)[0]):
+        return traces[-1]
+    cure = "Give a .jsonl transcript or a trial's folder."
+    raise InputError(f"{source} shows no use of {skill.name}. {cure}")
 
 
 def fresh_names(text: str, skill: Skill) -> dict[str, str]:

@@ -6,7 +6,6 @@ probes decide.
 
 import math
 import os
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -26,7 +25,6 @@ from evallib.improve.tuning import Tuning
 from evallib.measure import plan, terminal
 from evallib.measure.agent import probe
 from evallib.store.files import restore, save
-from evallib.store.iteration import Manifest
 from evallib.store.proposals import Drafts
 from evallib.store.records import NOT_RUN
 from evallib.store.summary import QueryResult
@@ -161,9 +159,10 @@ class Search(Tuning[Candidates]):
         drafting = growing.work(self.run, self._to_draft, 0)
         return drafting + plan.probing(self.run, specs, "at most ") + writing
 
-    def _fingerprint_under(self, manifest: Manifest) -> str:
-        """Also cover people's labels, since a new one can turn the decision."""
-        return digest(super()._fingerprint_under(manifest), self._saved_labels())
+    @property
+    def fingerprint(self) -> str:
+        """The digest also covers people's labels, since a new one can turn the decision."""
+        return digest(super().fingerprint, self._saved_labels())
 
     # The rounds
 
@@ -207,7 +206,7 @@ class Search(Tuning[Candidates]):
         specs = rewrite.rewrite_specs(run.iteration, candidates, failed, self.unseen)
         workers = run.workers(run.writer) if run.measuring else 1
         replies = [reply for reply in run.each("Rewriting", run.ask, specs, workers) if reply]
-        self._note_gaps(Counter(f"rewrites: {reply.error}" for reply in replies if reply.error))
+        self._note_gaps(f"rewrites: {reply.error}" for reply in replies if reply.error)
         if not (texts := [reply.text for reply in replies if not reply.error]):
             raise Incomplete
         return [rewrite.description_in(text) for text in texts]
@@ -240,9 +239,8 @@ class Search(Tuning[Candidates]):
         new = self._scored(new, "validation", self._repeats, label)
         is_ahead = (new.validation or 0) > (original.validation or 0)
         if is_ahead and self._gives_up_recall(original, new):
-            return replace(
-                new, fate="dropped: loads for too few of the requests meant for the skill"
-            )
+            fate = "dropped: loads for too few of the requests meant for the skill"
+            return replace(new, fate=fate)
         return new
 
     def _gives_up_recall(self, original: Candidate, new: Candidate) -> bool:
@@ -271,7 +269,7 @@ class Search(Tuning[Candidates]):
         probes, right = iteration.probes(specs), {}
         for query in queries:
             errors = [one.error for one in probes[query.text] if one.error]
-            self._note_gaps(Counter(f"probes: {error}" for error in errors))
+            self._note_gaps(f"probes: {error}" for error in errors)
             result = QueryResult.of(query, probes[query.text], manifest.listed_as)
             if result.rate is not None and NOT_RUN not in errors:
                 rate = float(result.triggered) if manifest.deterministic else result.rate
@@ -285,7 +283,7 @@ class Search(Tuning[Candidates]):
     def first_probes(self, candidates: Candidates) -> pd.DataFrame:
         """How often each query came out right in the rounds, before and after the best rewrite."""
         after = candidates.best.right if candidates.best else {}
-        return self._compared(candidates.original.right, after)
+        return self._compared(candidates.original.right, after, {})
 
     def fresh_probes(self, candidates: Candidates) -> pd.DataFrame:
         """How often each unseen query comes out right on new probes, before and after.
@@ -293,17 +291,12 @@ class Search(Tuning[Candidates]):
         There are no rows unless a rewrite leads. `to_check` marks the queries that decide the
         result, and that only a model has labelled.
         """
-
-        def measure() -> tuple[Rates, Rates]:
-            if not candidates.best or candidates.lead() <= 0:
-                return {}, {}
-            return self._fresh(candidates.original.text, candidates.best.text, self.unseen)
-
+        unseen = self.unseen if candidates.lead() > 0 else []
         nothing: tuple[Rates, Rates] = ({}, {})
-        before, after = self._attempt(measure, nothing, "probes")
+        before, after = self._attempt(partial(self._fresh, candidates, unseen), nothing, "probes")
         deciding = [
             query
-            for query in (self.unseen if after else ())
+            for query in (unseen if after else ())
             if query.labelled_by == MODEL
             and abs(after[query.text] - before[query.text]) >= DECIDING
         ]
@@ -311,18 +304,19 @@ class Search(Tuning[Candidates]):
         rows = self._compared(before, after, labels)
         return rows.assign(to_check=rows["query"].isin({q.text for q in deciding} - labels.keys()))
 
-    def _fresh(self, original: str, best: str, queries: Sequence[Query]) -> tuple[Rates, Rates]:
-        before = self._rates_right(original, queries, self._fresh_repeats, "Original")
-        return before, self._rates_right(best, queries, self._fresh_repeats, "Best rewrite")
+    def _fresh(self, candidates: Candidates, queries: Sequence[Query]) -> tuple[Rates, Rates]:
+        if not (queries and (best := candidates.best)):
+            return {}, {}
+        repeats = self._fresh_repeats
+        before = self._rates_right(candidates.original.text, queries, repeats, "Original")
+        return before, self._rates_right(best.text, queries, repeats, "Best rewrite")
 
-    def _compared(
-        self, before: Rates, after: Rates, labels: Mapping[str, Label] | None = None
-    ) -> pd.DataFrame:
+    def _compared(self, before: Rates, after: Rates, labels: Mapping[str, Label]) -> pd.DataFrame:
         """A row for each query in `after`. A person's label takes the place of the suite's."""
         rows = []
         for side, queries in self.sides.items():
             for query in queries:
-                expect = (labels or {}).get(query.text, query.expect)
+                expect = labels.get(query.text, query.expect)
                 if query.text in after and expect != "borderline":
                     rates = [before[query.text], after[query.text]]
                     if expect != query.expect:
@@ -338,7 +332,7 @@ class Search(Tuning[Candidates]):
                 return []
             right = self._rates_right(best.text, self.rivals_queries, self._repeats, "Best rewrite")
             suspects = [query for query in self.rivals_queries if right[query.text] <= 0.5]
-            before, after = self._fresh(candidates.original.text, best.text, suspects)
+            before, after = self._fresh(candidates, suspects)
             return [q for q in suspects if before[q.text] - after[q.text] >= 0.5 >= after[q.text]]
 
         return self._attempt(measure, [], "rivals' probes")

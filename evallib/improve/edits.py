@@ -45,10 +45,8 @@ def comparison_with(run: Run, edit: Edit | None, folder: Path) -> Run:
     behaviours = [case for case in iteration.suite.behaviours if not case.held_out]
     side = compare(run, current, edited, cases, folder, behaviours=behaviours)
     if iteration.manifest.supplies.packages and _changes_packages(side.iteration):
-        cure = "Apply it, and compare with `evallib run --install --baseline`."
-        raise InputError(
-            f"An edit to the skill's packages cannot be tried, as arms share them. {cure}"
-        )
+        cause = "An edit to the skill's packages cannot be tried, as arms share them."
+        raise InputError(f"{cause} Apply it, and compare with `evallib run --install --baseline`.")
     if behaviours and iteration.behaviour_results():
         side.iteration.manifest.parts = ["tasks", "behaviour"]
         side.iteration.save()
@@ -62,7 +60,7 @@ def _changes_packages(side: Iteration) -> bool:
 
 def try_out(run: Run, proposals: Proposals, edit: Edit) -> str:
     """Measure the edited skill against the skill as it now is. Saves and returns the result."""
-    folder = run.iteration.folder / "tries" / digest(edit.file, edit.old, edit.new)
+    folder = run.iteration.folder / "tries" / digest(*edit.key)
     complete(side := comparison_with(run, edit, folder))
     gain = _gain(side, edit)
     if run.settings.apply and not gain.is_settled and (gain.least.value or 0) < 0:

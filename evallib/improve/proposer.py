@@ -189,10 +189,10 @@ def ask_for_edits(run: Run) -> Proposals:
     """Ask for edits, add the new ones to the saved proposals, and return them all."""
     iteration, proposals = run.iteration, Proposals.current(run.iteration)
     plan.announce(run, *estimate(run))
-    files, known = files_now(iteration), {(e.file, e.old, e.new): e for e in proposals.edits}
+    files, known = files_now(iteration), {edit.key: edit for edit in proposals.edits}
     feedback = feedback_digest(iteration)
     for new in edits_from(run, question(run)):
-        edit = known.setdefault((new.file, new.old, new.new), new)
+        edit = known.setdefault(new.key, new)
         if edit is new:
             edit.number = len(proposals.edits) + 1
             proposals.edits.append(edit)

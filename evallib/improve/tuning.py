@@ -7,7 +7,7 @@ can be run again.
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import ClassVar, Generic, TypeVar
 
@@ -97,12 +97,9 @@ class Tuning(ABC, Generic[Result]):
     @property
     def fingerprint(self) -> str:
         """A digest of the settings and the saved records, to tell if a report is still current."""
-        return self._fingerprint_under(self.run.iteration.manifest)
-
-    def _fingerprint_under(self, manifest: Manifest) -> str:
-        folder = self.run.iteration.folder
-        counts = [len(list(folder.glob(pattern))) for pattern in RECORDS]
-        return digest(self._inputs(manifest), counts)
+        iteration = self.run.iteration
+        counts = [len(list(iteration.folder.glob(pattern))) for pattern in RECORDS]
+        return digest(self._inputs(iteration.manifest), counts)
 
     def _inputs(self, manifest: Manifest) -> str:
         return digest(manifest.model_dump(mode="json", include=self.depends_on))
@@ -112,16 +109,12 @@ class Tuning(ABC, Generic[Result]):
         return restore(file, LastReport) or LastReport()
 
     def _current_report(self) -> LastReport:
-        """The last report if nothing has changed since, and else a blank one.
-
-        A report that has no fingerprint was made under the manifest that is saved beside it.
-        """
-        report = self._last_report()
-        if not report.fingerprint and (
-            saved := restore(self.run.iteration.folder / MANIFEST, Manifest)
-        ):
-            report.fingerprint = self._fingerprint_under(saved)
-        return report if report.fingerprint == self.fingerprint else LastReport()
+        """The last report if no setting and no record is known to have changed, or a blank one."""
+        report, iteration = self._last_report(), self.run.iteration
+        saved = restore(iteration.folder / MANIFEST, Manifest)
+        is_as_saved = saved and self._inputs(saved) == self._inputs(iteration.manifest)
+        is_current = is_as_saved and report.fingerprint in (None, self.fingerprint)
+        return report if is_current else LastReport()
 
     def _start(self) -> None:
         """Take up any edits, forget earlier failures, show the plan, and grow the suite."""
@@ -131,17 +124,13 @@ class Tuning(ABC, Generic[Result]):
         if self.run.settings.measure and not self.run.agreed:
             plan.announce(self.run, *self.work())
         if self._to_draft:
-            self._attempt(self._grow, None)
+            self._attempt(self._grow, None, asks_for="drafts")
         self._began_with = self._inputs(self.run.iteration.manifest)
 
     def _grow(self) -> None:
-        try:
-            if not self.run.measuring:
-                raise Incomplete
-            self._add_drafts()
-        except Incomplete:
-            self._note_gaps(Counter([f"drafts: {self.stopped_by}"]))
-            raise
+        if not self.run.measuring:
+            raise Incomplete
+        self._add_drafts()
         self._refuse_if_hopeless()
 
     # Missing calls
@@ -163,12 +152,17 @@ class Tuning(ABC, Generic[Result]):
         """The cap or the failure that left calls unmade."""
         return self.run.stopped_by
 
-    def _note_gaps(self, causes: Counter[str]) -> None:
+    def _note_gaps(self, causes: Iterable[str]) -> None:
         """Count failed calls against the step that is running."""
         self._running.errors.update(causes)
 
-    def _attempt(self, work: Callable[[], Value], otherwise: Value, step: str = ROUNDS) -> Value:
-        """The result of `work`, or `otherwise` if that or the rounds could not be finished."""
+    def _attempt(
+        self, work: Callable[[], Value], otherwise: Value, step: str = ROUNDS, asks_for: str = ""
+    ) -> Value:
+        """The result of `work`, or `otherwise` if that or the rounds could not be finished.
+
+        `asks_for` names what is then missing, for work that does not note its own failed calls.
+        """
         if self.is_cut_short:
             return otherwise
         if step != ROUNDS and step in self._steps:
@@ -178,6 +172,8 @@ class Tuning(ABC, Generic[Result]):
         try:
             result = work()
         except Incomplete as stop:
+            if asks_for:
+                self._note_gaps([f"{asks_for}: {self.stopped_by}"])
             if str(stop) and self.run.measuring:
                 warn(str(stop))
             return otherwise
