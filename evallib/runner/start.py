@@ -1,5 +1,6 @@
 """A notebook's first and last cell: `start` opens an iteration, and `finish` checks it is whole."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -14,7 +15,9 @@ from evallib.runner.notebook_run import NotebookRun
 from evallib.runner.parameters import parameters_in
 from evallib.settings import KernelSettings, Settings
 from evallib.store import ledger
+from evallib.store.files import Files
 from evallib.store.iteration import MANIFEST, describe_gaps
+from evallib.store.snapshot import staged_files
 from evallib.suite.find import read_suite
 from evallib.suite.skill import read_skill
 from evallib.view.parts import use_style
@@ -80,12 +83,15 @@ class _Opener:
         self.job = job
         self.reuse = reuse
         self.opened_with: dict[str, Any] = {}
+        self.candidates: list[Files] = []
 
     def open_if_changed(self, run: Run) -> Run | None:
-        """None if the parameters, the skill and its suite are all as `run` found them."""
+        """None if the parameters, the skill, its suite and any candidate are unchanged."""
         has_new_parameters = parameters_in(self.namespace).values != self.opened_with
         is_skill_edited = run.settings.measure and (
-            prepare.edited_sources(run.iteration, run.settings.skill) or _has_new_suite_file(run)
+            prepare.edited_sources(run.iteration, run.settings.skill)
+            or _has_new_suite_file(run)
+            or _candidates(run) != self.candidates
         )
         return self.open() if has_new_parameters or is_skill_edited else None
 
@@ -102,7 +108,7 @@ class _Opener:
         if len(jobs) > 1 and jobs & {"catalogue", "body"}:
             folder = run.iteration.folder
             raise InputError(f"{folder} was not made for this notebook. Choose another iteration.")
-        self.opened_with = values
+        self.opened_with, self.candidates = values, _candidates(run)
         return run
 
     def _named(self, settings: Settings, folder: Path) -> Run:
@@ -122,6 +128,12 @@ class _Opener:
             if not (prepare.edited_sources(run.iteration, settings.skill) and settings.measure):
                 return _reopen(settings, folder)
         return scratch_run(settings, folder, self.job, notebook)
+
+
+def _candidates(run: Run) -> list[Files]:
+    """The files that the author's own version of a body has now."""
+    named = run.settings.candidate if run.iteration.manifest.job == "body" else ()
+    return [staged_files(run.iteration, Path(one)) for one in named if os.path.isdir(one)]
 
 
 def _has_new_suite_file(run: Run) -> bool:

@@ -127,6 +127,21 @@ def test_an_authors_version_is_compared_and_may_lose_no_rule(tune, weak, server,
     assert (names["decision"], names["reason"].code) == ("keep", "body.rules-lost")
 
 
+def test_the_loop_takes_up_an_edit_to_the_candidate_and_keeps_the_originals_trials(weak, server):
+    server.script["trial"] = signs
+    own = shutil.copytree(weak, Path("own/notes"))
+    replace(own / "SKILL.md", "Read the log", "First read the log")
+    given = {"skill": weak, "candidate": str(own), "yes": True}
+    run = evallib.start(given | {"backend": "anthropic", "base_url": server.url}, job="body")
+    search = improve.BodySearch(run)
+    first = search.begin()
+    search.open_trials(first)
+    replace(own / "SKILL.md", "First read", f"{SIGNING} Read")
+    second, calls = search.begin(), len(server.requests)
+    search.open_trials(second)
+    assert (first.pass_rate, second.pass_rate, len(server.requests)) == (0, 1, calls)
+
+
 def test_a_withheld_answer_names_what_the_trials_lacked(tune, server):
     server.script["trial"] = lambda r: signs(r) if "SIGNED" in r.context else says("Which log?")
     server.script["verdicts"] = lambda request: verdicts(request, waiting_on="Which log?")
