@@ -97,9 +97,11 @@ def test_what_was_never_recorded_is_none(oldest):
 
 def test_a_manifest_gets_its_backends_traits_and_todays_names(tmp_path):
     old = {"format": 1, "skill": "a", "backend": "local", "judge_backend": "anthropic"}
-    manifest = restore(put(tmp_path / "it.json", old | {"candidates": ["Better."]}), Manifest)
+    old |= {"base_url": "http://localhost:1", "candidates": ["Better."], "withheld": ["evals.json"]}
+    manifest = restore(put(tmp_path / "it.json", old), Manifest)
     assert (manifest.deterministic, manifest.judge.traits.provider) == (True, "anthropic")
-    assert manifest.candidate == ["Better."]
+    assert (manifest.agent.address, manifest.judge.address) == (None, "http://localhost:1")
+    assert (manifest.candidate, manifest.answer_files) == (["Better."], ["evals.json"])
 
 
 def test_verdicts_and_reviews_are_filed_under_their_checks(oldest):
