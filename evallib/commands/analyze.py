@@ -2,8 +2,7 @@
 
 from evallib import registry
 from evallib.commands import Outcome
-from evallib.commands.folders import read_only
-from evallib.commands.report import report
+from evallib.commands.steps import read_only, report
 from evallib.errors import InputError
 from evallib.runner import pipeline
 from evallib.settings import Settings

@@ -8,8 +8,7 @@ from evallib.analyse.gate import Gate, gates_that_count
 from evallib.analyse.regression import VERDICTS
 from evallib.analyse.targets import target_lines
 from evallib.commands import Outcome, dry
-from evallib.commands.folders import existing, read_only
-from evallib.commands.report import report
+from evallib.commands.steps import existing, read_only, report
 from evallib.compare.confirm import confirm
 from evallib.compare.history import history_of
 from evallib.errors import InputError

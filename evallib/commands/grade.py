@@ -4,8 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from evallib.commands import Outcome, dry
-from evallib.commands.folders import agreed, existing, planning
-from evallib.commands.report import report
+from evallib.commands.steps import agreed, existing, planning, report
 from evallib.errors import InputError, warn
 from evallib.grade.behaviour import judge_behaviour
 from evallib.grade.trials import grade_trials, revise

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from evallib.commands import Outcome, dry
-from evallib.commands.folders import planning
+from evallib.commands.steps import planning
 from evallib.errors import InputError
 from evallib.improve import growing
 from evallib.measure.open_run import scratch_folder, scratch_run

@@ -13,8 +13,7 @@ from typing import Any
 from evallib import registry
 from evallib.bundled import DATASETS, DEMO_SKILL, NOTEBOOKS, is_outdated
 from evallib.commands import Outcome
-from evallib.commands.folders import read_only
-from evallib.commands.report import report
+from evallib.commands.steps import read_only, report
 from evallib.errors import InputError, warn
 from evallib.runner import pipeline
 from evallib.settings import KERNEL_SETTINGS, MODEL_OPTIONS, KernelSettings, Settings

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from evallib.commands import Outcome, dry
-from evallib.commands.folders import existing
+from evallib.commands.steps import existing
 from evallib.errors import InputError
 from evallib.improve import edits, proposer
 from evallib.measure import plan

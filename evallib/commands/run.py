@@ -7,8 +7,7 @@ from evallib.analyse.figures import ALL_PASS_ON_NOTHING
 from evallib.analyse.suspects import TRIALS
 from evallib.bundled import DEMO_SKILL
 from evallib.commands import Outcome
-from evallib.commands.folders import Draft, planning
-from evallib.commands.report import measure_and_report
+from evallib.commands.steps import Draft, measure_and_report, planning
 from evallib.errors import NothingToRun, warn
 from evallib.grade.empty_trial import passes_on_nothing
 from evallib.grade.trials import plan_next_look
@@ -44,27 +43,23 @@ def run(settings: Settings) -> Outcome:
         if not manifest.parts:
             raise _nothing_to_run(settings, iteration.suite.problems)
         if isinstance(work, Draft):
-            _follow_on(work)
+            _take_from_last_run(work)
         if settings.until_sure and "tasks" in manifest.parts:
             plan_next_look(work, partial(_is_sure, work))
         problems = list(iteration.suite.problems)
         if "tasks" in manifest.parts:
-            manifest.lint += _idle_cases(iteration)
+            manifest.lint += _cases_that_need_no_work(iteration)
         if "tasks" in manifest.parts or manifest.live:
             problems += [one for one in manifest.lint if one.rule in ABOUT_TRIALS]
         for problem in problems:
             warn(problem.message)
         baseline = read_summary(settings.baseline) if settings.baseline else None
         plan = announce(work, *manifest.parts)
-        if "tasks" in manifest.parts and (baseline or settings.until_sure):
-            _announce_reruns(work)
+        may_rerun = (baseline or settings.until_sure) and not manifest.deterministic
+        if may_rerun and "tasks" in manifest.parts:
+            each = f"up to {TRIALS} more trials of each version"
+            say("Reruns", f"{each}, on any case in which a check seems to have stopped passing")
         return measure_and_report(work, plan, baseline)
-
-
-def _announce_reruns(work: Run) -> None:
-    if not work.iteration.manifest.deterministic:
-        each = f"up to {TRIALS} more trials of each version"
-        say("Reruns", f"{each}, on any case in which a check seems to have stopped passing")
 
 
 def _nothing_to_run(settings: Settings, problems: list[Problem]) -> NothingToRun:
@@ -84,7 +79,7 @@ def _is_sure(work: Run) -> bool:
     return is_sure(work)
 
 
-def _idle_cases(iteration: Iteration) -> list[Problem]:
+def _cases_that_need_no_work(iteration: Iteration) -> list[Problem]:
     skill = read_skill(iteration.source("skill") or "")
     roots = input_roots(iteration.source("evals") or skill.folder, skill)
     suite = iteration.suite
@@ -98,7 +93,7 @@ def _idle_cases(iteration: Iteration) -> list[Problem]:
     return capped(idle)
 
 
-def _follow_on(work: Run) -> None:
+def _take_from_last_run(work: Run) -> None:
     """Take from the run before: the reasons for the edits accepted there and, if asked, results."""
     settings, iteration = work.settings, work.iteration
     workspace = workspace_of(settings)
@@ -117,7 +112,7 @@ def _follow_on(work: Run) -> None:
 
 
 def _reasons(workspace: Path, finished: dict[int, Path]) -> list[str]:
-    """Of the edits that were accepted since the last round."""
+    """Give the reasons for the edits that were accepted since the last full run."""
     rounds = (n for n in reversed(finished) if not read_summary(finished[n]).is_health_check)
     since = next(rounds, 0)
     proposed = [

@@ -36,12 +36,11 @@ def run_many(flags: dict[str, Any]) -> Outcome:
     given = [Settings.of(flags | model | {"skill": skill}) for skill, model in pairs]
     first, selection = given[0], Selection()
     many = [one.but(skill=skill) for one in given for skill in _skills_of(one)]
-    is_one_skill = many == list(given) and len(many) == 1
     skills = (one.skill for one in many if one.skill)
     require_tags(first.tag, tags_in(skills, first.triggers, first.evals))
     chosen, baselines = _changed(many, selection), baselines_under(first.baseline)
-    if is_one_skill:
-        return _alone(first, bool(chosen), baselines, selection)
+    if many == [first]:  # one skill, and not a folder that holds one
+        return _run_one(first, bool(chosen), baselines, selection)
     home = first.workspace or Path("reports").absolute()
     reserve(home, ["index.html", SELECTION], "--workspace")
     planned = _plan_each(many, chosen, home, baselines, selection)
@@ -78,7 +77,7 @@ def _models(flags: dict[str, Any]) -> list[dict[str, Any]]:
     return models
 
 
-def _alone(settings: Settings, is_chosen: bool, baselines: Runs, selection: Selection) -> Outcome:
+def _run_one(settings: Settings, is_chosen: bool, baselines: Runs, selection: Selection) -> Outcome:
     """One skill on one model gives its own summary, unless --since or --tag passes it over."""
     if is_chosen:
         try:
@@ -142,7 +141,7 @@ def _skills_of(settings: Settings) -> list[Path | None]:
 
 
 def _changed(many: list[Settings], selection: Selection) -> list[Settings]:
-    """Those that --since picks. The others are passed over."""
+    """Give the runs that --since picks, and note the others as passed over."""
     if not (since := many[0].since):
         return many
     skills = list(dict.fromkeys(one.skill for one in many if one.skill))
@@ -177,7 +176,7 @@ def _plan_each(
     baselines: Runs,
     selection: Selection,
 ) -> list[Planned]:
-    """The chosen ones that can run, with their plans. No workspace's name depends on the choice."""
+    """Plan each chosen run. The others take their workspaces' names too, so that none shifts."""
     planned, taken = [], set[Path]()
     differing = [name for name in MODEL_OPTIONS if len({getattr(one, name) for one in many}) > 1]
     for one in many:
@@ -201,7 +200,7 @@ def _plan_each(
 
 
 def _workspace(settings: Settings, home: Path, differing: list[str], taken: set[Path]) -> Path:
-    """Named for the skill, and for whichever of backend, model and server differ between runs."""
+    """Name a workspace for the skill, and for the backend, model or server where runs differ."""
     name = workspace_of(settings.but(workspace=None)).name
     choice = {"backend": settings.backend, "model": settings.model}
     choice["base_url"] = digest(settings.base_url)[:6]
@@ -216,7 +215,7 @@ def _workspace(settings: Settings, home: Path, differing: list[str], taken: set[
 
 
 def _run_each(planned: Sequence[Planned], caps: Settings, selection: Selection) -> list[Outcome]:
-    """Each gets what those before it have left of the caps, or of the $2 that need no consent."""
+    """Run each within what is left of the caps, or of the $2 that need no consent."""
     outcomes, spent = [], 0.0
     for number, (settings, plan) in enumerate(planned, 1):
         settings = settings.but(max_calls=caps.max_calls, max_cost=caps.max_cost)

@@ -3,8 +3,7 @@
 import sys
 
 from evallib.commands import Outcome
-from evallib.commands.folders import planning
-from evallib.commands.report import measure_and_report
+from evallib.commands.steps import measure_and_report, planning
 from evallib.errors import warn
 from evallib.improve import BodySearch, Search
 from evallib.measure.plan import announce

@@ -1,12 +1,19 @@
-"""The folder that a command works in. Nothing is written to it until the plan has been agreed."""
+"""The steps that commands share: plan in a temporary folder, save, run the notebooks, and print.
 
+Nothing is written to the workspace until the user has agreed to the plan.
+"""
+
+import json
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+from evallib.commands import Outcome, dry
 from evallib.errors import InputError
 from evallib.measure import prepare
 from evallib.measure.open_run import draft_run, read_run, reopen_run, save_draft
@@ -15,24 +22,25 @@ from evallib.runner import pipeline
 from evallib.settings import Settings
 from evallib.store import history, ledger
 from evallib.store.files import locked, write
-from evallib.store.iteration import MANIFEST, Iteration
+from evallib.store.iteration import MANIFEST, Iteration, describe_gaps
 from evallib.store.snapshot import RevisedIteration, move
-from evallib.store.summary import read_summary
+from evallib.store.summary import SUMMARY_FILES, Summary, keep_baseline, read_summary
 from evallib.store.workspace import SHARED, WorkspaceState, claim_next, latest, workspace_of
+from evallib.suite.text import plural
 
 
 class Draft(Run):
     """A run whose new iteration lies in a temporary folder until its plan is agreed."""
 
 
-def _alone(folder: Path) -> AbstractContextManager[None]:
+def _locked(folder: Path) -> AbstractContextManager[None]:
     busy = f"Another evallib is working in {folder}. Wait for it to end."
     return locked(folder, "run", busy=busy)
 
 
 @contextmanager
 def planning(settings: Settings, job: str) -> Iterator[Run]:
-    """The latest iteration, to resume, or else a draft of the next in a temporary folder."""
+    """Open the latest iteration, to resume, or else draft the next in a temporary folder."""
     last = latest(workspace_of(settings, job), job) if settings.resume else None
     if settings.against:
         read_summary(settings.against)
@@ -55,7 +63,7 @@ def existing(
     settings: Settings, folder: Path, reopen: Callable[[Settings, Path], Run] = reopen_run
 ) -> Iterator[Run]:
     """Reopen an iteration to measure in it, held against other commands."""
-    with _alone(folder) if folder.is_dir() and not settings.dry_run else nullcontext():
+    with _locked(folder) if folder.is_dir() and not settings.dry_run else nullcontext():
         yield reopen(settings, folder)
 
 
@@ -75,7 +83,7 @@ def agreed(run: Run, prefix: str = "") -> Iterator[Run]:
             used = history.last(workspace) if kind == "iteration" else 0
             folder = claim_next(workspace, kind, used)
             undo.callback(_remove, folder, _restorer(workspace / SHARED))
-            held.enter_context(_alone(folder))
+            held.enter_context(_locked(folder))
             move(iteration, folder)
             save_draft(run)
         else:
@@ -96,7 +104,7 @@ def agreed(run: Run, prefix: str = "") -> Iterator[Run]:
 
 
 def _take_suite(revised: RevisedIteration, undo: ExitStack) -> Iteration:
-    """The workspace learns where the new queries and cases belong before any result is seen."""
+    """Put today's suite in place, and record its split before any result is seen."""
     workspace = revised.folder.parent
     undo.callback(_restorer(workspace / SHARED))
     with WorkspaceState.editing(workspace) as shared:
@@ -113,16 +121,85 @@ def _was_answered(folder: Path, since: int) -> bool:
 
 
 def _restorer(file: Path) -> Callable[[], object]:
-    """A function that puts the file back as it is now."""
+    """Give a function that puts the file back as it is now."""
     if not file.exists():
         return partial(file.unlink, missing_ok=True)
     return partial(write, file, file.read_bytes())
 
 
 def _remove(folder: Path, restore_workspace: Callable[[], object]) -> None:
-    """The workspace stays as it is if another command has begun in it since."""
+    """Delete a new iteration, and restore its workspace unless another command has begun there."""
     if latest(folder.parent, folder.name.rpartition("-")[0]) == folder:
         restore_workspace()
     shutil.rmtree(folder)
     with suppress(OSError):
         folder.parent.rmdir()
+
+
+def measure_and_report(
+    planned: Run, plan: dict[str, Any], baseline: Summary | None = None
+) -> Outcome:
+    if planned.settings.dry_run:
+        return dry(plan)
+    with agreed(planned) as work:
+        if baseline and (source := work.settings.baseline):
+            keep_baseline(work.iteration, baseline, source)
+        return report(work, measure=True)
+
+
+def report(work: Run, *, measure: bool = False) -> Outcome:
+    """Run the notebooks, and give the summary that they leave."""
+    interrupted = pipeline.execute(work, measure=measure)
+    job = work.iteration.manifest.job
+    summary = json.loads((work.out / SUMMARY_FILES[job]).read_bytes())
+    paths = ("iteration", "report", "skill") if job == "body" else ("iteration", "report")
+    summary |= {key: str((work.out / summary[key]).resolve()) for key in paths}
+    wording = {"iteration": _answers, "tuning": _decision, "body": _edits, "catalogue": _fixes}
+    lines = list(wording[job](summary))
+    if summary.get("edited"):
+        lines.append("These figures come from edited notebooks.")
+    status = 0
+    if not summary["complete"]:
+        capped = (work.settings.max_calls, work.settings.max_cost) != (None, None)
+        gaps = Counter(summary.get("not_measured", {}))
+        cause = describe_gaps(gaps) if gaps else "Some calls failed or were not made."
+        cap = " The cap may have been reached." if capped else ""
+        lines.append(f"Incomplete. {cause}{cap} Finished work is kept; carry on with --resume.")
+        status = 3
+    if summary.get("healthy") is False:
+        status = 1
+    text = "\n".join(["", *lines, f"\nReport: {summary['report']}"])
+    return Outcome(summary, text, status, interrupted)
+
+
+def _answers(summary: dict[str, Any]) -> Iterator[str]:
+    from evallib.view.parts import leading
+
+    decision = summary["decision"]
+    yield f"{decision['headline']} {decision['why']}\nNext: {decision['next']}\n"
+    for answer in leading(summary):
+        yield f"{answer['question']} {answer['headline']}.\n    {answer['detail']}"
+
+
+def _decision(summary: dict[str, Any]) -> Iterator[str]:
+    yield f"Decision: {summary['decision'] or 'none yet'}. {summary['reason']}"
+    yield f"Best rewrite: {summary['candidate'] or 'none'}"
+    yield summary["applying"]
+
+
+def _edits(summary: dict[str, Any]) -> Iterator[str]:
+    yield f"Decision: {summary['decision'] or 'none yet'}. {summary['reason']}\n"
+    if summary["diff"]:
+        yield summary["diff"]
+    yield summary["applying"]
+
+
+def _fixes(summary: dict[str, Any]) -> Iterator[str]:
+    counts = [
+        plural(len(summary["skills"]), "skill"),
+        plural(summary["queries"], "query"),
+        plural(len(summary["collisions"]), "colliding pair"),
+    ]
+    yield f"{', '.join(counts)} on {summary['model']}."
+    for number, fix in enumerate(summary["fixes"][:5], 1):
+        yield f"{number}. {fix['skill']}: {fix['what_to_do']}"
