@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 __all__ = ["Rate", "mean", "whichever_way"]
 
-Answer = TypeVar("Answer")
+Result = TypeVar("Result")
 End = Literal["seen", "least", "most"]
 
 
@@ -72,7 +72,7 @@ class Way(NamedTuple):
 AS_SEEN, AGAINST, IN_FAVOUR = Way("seen", "seen"), Way("least", "most"), Way("most", "least")
 
 
-def whichever_way(answer: Callable[[Way], Answer]) -> Answer | None:
+def whichever_way(answer: Callable[[Way], Result]) -> Result | None:
     """Give the answer if it is the same with all unknowns against the skill as for it, or None."""
     against = answer(AGAINST)
     return against if answer(IN_FAVOUR) == against else None

@@ -18,7 +18,7 @@ from evallib.analyse.figures import Finding, Loading
 from evallib.forecast import FOUR_LOOKS, ONE_LOOK, SAME_WITHIN, Forecast, forecast
 from evallib.stats import Estimate
 from evallib.store.records import share_passed
-from evallib.store.summary import Arm, Summary
+from evallib.store.summary import ArmSummary, Summary
 from evallib.unknowns import AGAINST, AS_SEEN, IN_FAVOUR, End, Rate, Way, whichever_way
 
 TRIAL = ["case", "arm", "run"]
@@ -301,8 +301,8 @@ def _stored_answer(run: Summary) -> str:
     return str(run.tasks and run.tasks.delta and run.tasks.delta.answer)
 
 
-def _arm(run: Summary, arm: str) -> Arm:
-    return run.tasks.arms.get(arm, Arm()) if run.tasks else Arm()
+def _arm(run: Summary, arm: str) -> ArmSummary:
+    return run.tasks.arms.get(arm, ArmSummary()) if run.tasks else ArmSummary()
 
 
 def _stored_trials(run: Summary, arm: str) -> pd.DataFrame:

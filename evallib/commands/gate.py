@@ -80,7 +80,7 @@ def _baselines(given: Path | None, path: Path, current: Summary) -> list[Baselin
 
 def _gate_run(
     settings: Settings, place: Path, current: Summary, baselines: list[Baseline], home: Path
-) -> tuple[gate_report.Document, list[Plan]]:
+) -> tuple[gate_report.JsonObject, list[Plan]]:
     """Returns one run's worst verdict against its baselines, and what --confirm spent on each."""
     if not baselines:
         return gate_report.without_baseline(current, settings.require), []
@@ -143,7 +143,7 @@ def _selected(settings: Settings, runs: Runs) -> Runs:
 
 def _absent(
     settings: Settings, path: Path, runs: Runs, baselines: Runs
-) -> list[gate_report.Document]:
+) -> list[gate_report.JsonObject]:
     """Returns an inconclusive verdict for each skill that should have had a run, and has none."""
     selection = restore(path / SELECTION, Selection) or Selection()
     why = {k: Finding("gate.refused", name=k, why=v) for k, v in selection.refused.items()}

@@ -14,7 +14,7 @@ from evallib.improve.description import Search
 from evallib.improve.rewrite import Candidates
 from evallib.runner.notebook_run import NotebookRun
 from evallib.runner.recorded import plain
-from evallib.runner.summary import Document, as_document, as_table, summarise
+from evallib.runner.summary import JsonObject, as_document, as_table, summarise
 from evallib.store.files import FORMAT, may_replace, relative, reserve, write_json
 from evallib.store.reviews import write_feedback
 from evallib.store.summary import SUMMARY_FILES, Summary, Tasks, Triggers, header_of
@@ -23,7 +23,7 @@ from evallib.view.history_log import write_log
 from evallib.view.wording import worded
 
 
-def publish(run: NotebookRun, search: Search | BodySearch | None = None) -> Document:
+def publish(run: NotebookRun, search: Search | BodySearch | None = None) -> JsonObject:
     """Writes and returns the result, from what was recorded. A tuning also passes its search."""
     if isinstance(search, BodySearch):
         return _write(run, "body", _body_tuning(run, search))
@@ -46,20 +46,20 @@ def publish(run: NotebookRun, search: Search | BodySearch | None = None) -> Docu
     return document
 
 
-def _write(run: NotebookRun, job: str, document: Document) -> Document:
+def _write(run: NotebookRun, job: str, document: JsonObject) -> JsonObject:
     reserve(run.out, [SUMMARY_FILES[job]])
     write_json(run.out / SUMMARY_FILES[job], document)
     return document
 
 
-def _header(run: NotebookRun, *, complete: bool) -> Document:
+def _header(run: NotebookRun, *, complete: bool) -> JsonObject:
     return as_document(header_of(run.iteration, complete=complete), run)
 
 
-def _catalogue(run: NotebookRun) -> Document:
+def _catalogue(run: NotebookRun) -> JsonObject:
     """Returns catalogue.json: how each skill fares among all the others."""
 
-    def table(frame: pd.DataFrame) -> list[Document]:
+    def table(frame: pd.DataFrame) -> list[JsonObject]:
         return as_table(frame.rename(columns=lambda name: name.replace(" ", "_")))
 
     found, skills = run.recorded.gathered(CatalogueFigures), []
@@ -79,7 +79,7 @@ def _catalogue(run: NotebookRun) -> Document:
     }
 
 
-def _description_tuning(run: NotebookRun, search: Search) -> Document:
+def _description_tuning(run: NotebookRun, search: Search) -> JsonObject:
     """Returns tuning.json for a search for a better description."""
     tuned = run.recorded.gathered(Tuned)
     candidates: Candidates = tuned.description_candidates
@@ -123,12 +123,12 @@ def _description_tuning(run: NotebookRun, search: Search) -> Document:
     }
 
 
-def _body_tuning(run: NotebookRun, search: BodySearch) -> Document:
+def _body_tuning(run: NotebookRun, search: BodySearch) -> JsonObject:
     """Returns tuning.json for a search for a better body."""
     tuned = run.recorded.gathered(BodyTuned)
     revision: Revision = tuned.body_revision
     original, best = revision.original, revision.version
-    held_out: Document = {"cases": len(search.held), "answer": tuned.answer, "uses": search.uses}
+    held_out: JsonObject = {"cases": len(search.held), "answer": tuned.answer, "uses": search.uses}
     held_out |= {
         "pass_rate": tuned.held_new.value,
         "low": tuned.held_new.low,
@@ -154,11 +154,11 @@ def _body_tuning(run: NotebookRun, search: BodySearch) -> Document:
     }
 
 
-def _benchmark(run: NotebookRun, summary: Summary) -> Document:
+def _benchmark(run: NotebookRun, summary: Summary) -> JsonObject:
     """Returns skill-creator's benchmark.json, in which the delta's figures are signed text."""
     trials, tasks = run.figures.tasks.trials, summary.tasks or Tasks()
     columns = {"pass_rate": "pass_rate", "time_seconds": "seconds", "tokens": "tokens"}
-    by_arm: Document = {}
+    by_arm: JsonObject = {}
     for arm, figures in tasks.arms.items():
         own = trials[trials["arm"] == arm]
         by_arm[arm] = {name: _spread(own[column].dropna()) for name, column in columns.items()}
@@ -187,13 +187,13 @@ def _benchmark(run: NotebookRun, summary: Summary) -> Document:
     }
 
 
-def _spread(values: "pd.Series[float]") -> Document:
+def _spread(values: "pd.Series[float]") -> JsonObject:
     deviation = values.std() if len(values) != 1 else 0.0
     figures = {"mean": values.mean(), "stddev": deviation, "min": values.min(), "max": values.max()}
     return {name: plain(figure) for name, figure in figures.items()}
 
 
-def _benchmark_run(trial: Trial) -> Document:
+def _benchmark_run(trial: Trial) -> JsonObject:
     assert trial.grading
     passed, graded = trial.grading.counts
     result = {"pass_rate": trial.grading.pass_rate, "passed": passed, "failed": graded - passed}

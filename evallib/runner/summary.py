@@ -16,10 +16,10 @@ from evallib.store.files import FORMAT, relative
 from evallib.store.records import Usage
 from evallib.store.reviews import comments
 from evallib.store.summary import (
-    Arm,
+    ArmSummary,
     Assessment,
     Breakdown,
-    Decision,
+    DecisionSummary,
     Delta,
     Header,
     Range,
@@ -33,7 +33,7 @@ from evallib.store.summary import (
 from evallib.unknowns import Rate
 from evallib.view.wording import worded, worded_frame
 
-Document = dict[str, Any]
+JsonObject = dict[str, Any]
 TRIGGER_RATES = [
     "recall",
     "precision",
@@ -44,7 +44,7 @@ TRIGGER_RATES = [
 ]
 
 
-def as_document(header: Header, run: NotebookRun) -> Document:
+def as_document(header: Header, run: NotebookRun) -> JsonObject:
     """Returns a summary, or a header alone, as the JSON that is written in the run's folder."""
     header.edited = _is_edited(run)
     header.iteration = relative(run.iteration.folder, run.out)
@@ -94,7 +94,7 @@ def _add_sentences(summary: Summary, figures: Figures, score: Score) -> None:
     """Adds the decision, the answers of the first screen and the advice."""
     advice = recommend(figures, score)
     decision = decide(figures, score, advice)
-    summary.decision = Decision(
+    summary.decision = DecisionSummary(
         verdict=decision.verdict,
         headline=worded(Finding(f"decision.{decision.verdict}")),
         why=worded(decision.why),
@@ -138,7 +138,7 @@ def _points(rate: float | None) -> float | None:
 
 def _scores(score: OverallScore) -> Scores:
     rates, here = score.dimensions | {"overall": score.overall}, score.overall_here
-    points: Document = {name: _points(rate.value) for name, rate in rates.items()}
+    points: JsonObject = {name: _points(rate.value) for name, rate in rates.items()}
     return Scores(
         **points,
         low=_points(score.overall.low),
@@ -217,12 +217,12 @@ def _add_task_figures(tasks: Tasks, run: NotebookRun) -> None:
     tasks.steps = as_table(figures.steps)
 
 
-def _arm(row: dict[str, Any], run: NotebookRun) -> Arm:
+def _arm(row: dict[str, Any], run: NotebookRun) -> ArmSummary:
     rate, here = row["pass_rate"], row["on_these_cases"]
     measured = [one for one in run.saved.records if one.arm == row["arm"] and not one.problem]
     usages = [trial.trace.usage for trial in measured if trial.trace and not trial.bare]
     cost = Usage.total(usages).cost_usd
-    return Arm(
+    return ArmSummary(
         pass_rate=rate.value,
         low=rate.low,
         high=rate.high,

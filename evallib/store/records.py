@@ -183,7 +183,7 @@ class Trace(Record):
         return [str(call.input.get("skill")).strip().removeprefix("/") for call in calls]
 
 
-class Spec(BaseModel):
+class BaseSpec(BaseModel):
     """The base of every request to a backend. `record` is the kind of its answer."""
 
     record: ClassVar[type[Record]]
@@ -199,7 +199,7 @@ def image_block(media_type: str, data: str) -> dict[str, Any]:
     return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
 
 
-class AskSpec(Spec):
+class AskSpec(BaseSpec):
     """One question to a model that has no tools, such as a judge."""
 
     record = Reply
@@ -219,7 +219,7 @@ class AskSpec(Spec):
         return {"role": "user", "content": content}
 
 
-class ProbeSpec(Spec):
+class ProbeSpec(BaseSpec):
     """A query, and the list of skills from which the agent may load one for it."""
 
     record = Probe
@@ -231,7 +231,7 @@ class ProbeSpec(Spec):
     head: str = ""  # the target's front matter, where more than its description may matter
 
 
-class TrialSpec(Spec):
+class TrialSpec(BaseSpec):
     """A task for the agent, with its files, its skill and the limits of its sandbox."""
 
     record = Trace

@@ -166,7 +166,7 @@ class PassRate(Range):
     time_seconds: float | None = None
 
 
-class Arm(PassRate):
+class ArmSummary(PassRate):
     """The figures of one arm's trials."""
 
     runs: int = 0
@@ -193,7 +193,7 @@ class Delta(PassRate):
 class Tasks(BaseModel):
     """Whether the work is better with the skill: each open trial's result, and the figures."""
 
-    arms: dict[str, Arm] = {}
+    arms: dict[str, ArmSummary] = {}
     delta: Delta | None = None
     lacked: Table = []
     by_origin: Breakdown = {}
@@ -215,7 +215,7 @@ class Tasks(BaseModel):
             for trial, judged in zip(trials, map(TrialResult.of, as_judged), strict=True):
                 if judged.compliance != trial.compliance:
                     trial.judged_compliance = judged.compliance
-        return cls(arms={arm: Arm() for arm in saved.iteration.manifest.arms}, trials=trials)
+        return cls(arms={arm: ArmSummary() for arm in saved.iteration.manifest.arms}, trials=trials)
 
     @field_serializer("trials")
     def _as_rows(self, trials: list[TrialResult]) -> Table:
@@ -269,7 +269,7 @@ class Reviews(BaseModel):
     false_passes: int = 0
 
 
-class Decision(BaseModel):
+class DecisionSummary(BaseModel):
     """Whether to ship, in the words of the report's first screen."""
 
     verdict: str = "not_sure"  # or ship, do_not_ship
@@ -346,7 +346,7 @@ class Summary(Header):
     with_unknowns: dict[str, Rate] = {}  # the headline figures that unknown results could move
     unedited: dict[str, float | None] | None = Field(default=None, exclude_if=not_)  # see `edited`
     healthy: bool | None = None
-    decision: Decision = Decision()
+    decision: DecisionSummary = DecisionSummary()
     disagreements: list[str] = []  # where another tool's summary differs from its verdicts
     answers: list[dict[str, str]] = []
     recommendations: list[dict[str, str]] = []
@@ -430,7 +430,7 @@ class Summary(Header):
         if self.triggers:
             found |= self.triggers.model_dump(include={"recall", "precision", "f1"})
         if self.tasks:
-            found["pass_rate"] = next(iter(self.tasks.arms.values()), Arm()).pass_rate
+            found["pass_rate"] = next(iter(self.tasks.arms.values()), ArmSummary()).pass_rate
             found["delta"] = (self.tasks.delta or Delta()).pass_rate
         return found
 

@@ -17,16 +17,16 @@ from evallib.suite.text import plural
 from evallib.view.parts import inert, markdown_table
 from evallib.view.wording import worded
 
-Document = dict[str, Any]
+JsonObject = dict[str, Any]
 FILES = ("gate.json", "gate.xml", "gate.md")
 SHOWN = 15  # of the things that moved on one line
 NO_SKILL = Finding("gate.no-skill")
 MARKS = {"pass": "✅", "regression": "❌", "inconclusive": "⚠️", "skipped": "⏭️"}
 
 
-def verdict_of(gate: Gate, *, beside_report: bool = True) -> Document:
+def verdict_of(gate: Gate, *, beside_report: bool = True) -> JsonObject:
     """Returns gate.json for one run. `beside_report` says that its report can take it up."""
-    document: Document = {
+    document: JsonObject = {
         "format": FORMAT,
         "verdict": gate.verdict,
         "skill": gate.current.skill,
@@ -55,19 +55,19 @@ def _about_decision(gate: Gate, decision: str, beside_report: bool) -> list[Find
     return [stated, Finding("gate.update-report" if beside_report else "gate.not-in-report")]
 
 
-def _check(line: GateLine) -> Document:
+def _check(line: GateLine) -> JsonObject:
     words = {"detail": worded(line.detail), "suspect": worded(line.suspect)}
     return line._asdict() | words | {"moved": list(map(worded, line.moved))}
 
 
-def not_compared(skill: str, why: Finding, targets: Sequence[GateLine] = ()) -> Document:
+def not_compared(skill: str, why: Finding, targets: Sequence[GateLine] = ()) -> JsonObject:
     """Returns the verdict on a skill that has no baseline. Only `targets` can make it pass."""
     lines = [GateLine("comparable runs", "pass" if targets else "inconclusive", [why]), *targets]
     about = {"verdict": worst(line.verdict for line in lines), "skill": skill, "compared": skill}
     return about | {"catalogue": False, "checks": list(map(_check, lines)), "notes": []}
 
 
-def without_baseline(run: Summary, require: Sequence[str]) -> Document:
+def without_baseline(run: Summary, require: Sequence[str]) -> JsonObject:
     """Returns gate.json for a run with no baseline, which goes by its --require targets."""
     targets = target_lines(run, require)
     if not run.complete:
@@ -83,14 +83,14 @@ def without_baseline(run: Summary, require: Sequence[str]) -> Document:
     return document | {"results": run.results_digest}
 
 
-def together(documents: Sequence[Document], if_none: str) -> Document:
+def together(documents: Sequence[JsonObject], if_none: str) -> JsonObject:
     """Joins the verdicts on a folder of skills, the worst first."""
     skills = sorted(documents, key=lambda one: VERDICTS.index(one["verdict"]))
     verdict = skills[0]["verdict"] if skills else if_none
     return {"format": FORMAT, "verdict": verdict, "skills": skills}
 
 
-def save_verdict(document: Document, folder: Path) -> Document:
+def save_verdict(document: JsonObject, folder: Path) -> JsonObject:
     """Writes the three files, and returns the verdict with the paths of two of them."""
     write_json(folder / "gate.json", document)
     junit = write(folder / "gate.xml", _junit(document))
@@ -110,7 +110,7 @@ def _compared(gate: Gate) -> str:
     )
 
 
-def _worth_showing(document: Document) -> list[Document]:
+def _worth_showing(document: JsonObject) -> list[JsonObject]:
     """Returns the lines, the worst first. A catalogue's skills show only if something moved."""
     lines = sorted(document["checks"], key=lambda line: VERDICTS.index(line["verdict"]))
     if document["catalogue"]:
@@ -118,18 +118,18 @@ def _worth_showing(document: Document) -> list[Document]:
     return lines
 
 
-def _some_moved(line: Document) -> list[str]:
+def _some_moved(line: JsonObject) -> list[str]:
     shown, rest = line["moved"][:SHOWN], line["moved"][SHOWN:]
     return [*shown, f"and {len(rest)} more"] if rest else list(shown)
 
 
-def _tally(document: Document) -> str:
+def _tally(document: JsonObject) -> str:
     counts = Counter(one["verdict"] for one in document["skills"])
     tally = ", ".join(f"{verdict}: {count}" for verdict, count in counts.items())
     return f"Of {plural(counts.total(), 'skill')}, {tally}." if counts else worded(NO_SKILL)
 
 
-def as_text(document: Document) -> str:
+def as_text(document: JsonObject) -> str:
     """Returns the verdict as the terminal shows it."""
     if "skills" in document:
         total = f"{document['verdict'].upper()}. {_tally(document)}"
@@ -143,7 +143,7 @@ def as_text(document: Document) -> str:
     return "\n".join(parts + document["notes"])
 
 
-def _markdown(document: Document) -> str:
+def _markdown(document: JsonObject) -> str:
     """Returns the verdict as a comment for a pull request."""
     verdict = document["verdict"]
     if "skills" in document:
@@ -169,7 +169,7 @@ def _unlinked(text: str) -> str:
     return text.replace("@", "@\u2060").replace("://", ":\u2060//")
 
 
-def _junit(document: Document) -> bytes:
+def _junit(document: JsonObject) -> bytes:
     import junitparser as junit
 
     def legal(text: str) -> str:

@@ -26,7 +26,7 @@ from evallib.view.wording import worded
 
 HIDDEN = {"explore", "parameters", "injected-parameters", "papermill-error-cell-tag"}
 PROSE = MarkdownIt("commonmark", {"html": False}).enable("table")
-Document = dict[str, Any]
+JsonObject = dict[str, Any]
 WORST_FIRST = ("do_not_ship", "not_sure", "ship")
 
 
@@ -105,7 +105,7 @@ def _page(title: str, subtitle: str, sections: list[Section]) -> str:
 
 
 def write_index(
-    summaries: Sequence[Document], folder: Path, passed_over: Mapping[str, str]
+    summaries: Sequence[JsonObject], folder: Path, passed_over: Mapping[str, str]
 ) -> Path:
     """Write index.html, with a row for each skill or model, the worst first."""
     runs = sorted((one for one in summaries if "error" not in one), key=_worst_first)
@@ -121,7 +121,7 @@ def write_index(
     return write(folder / "index.html", _page(title, "", [Section("runs", "", [table])]))
 
 
-def _worst_first(run: Document) -> tuple[int, float]:
+def _worst_first(run: JsonObject) -> tuple[int, float]:
     return WORST_FIRST.index(run["decision"]["verdict"]), run["score"]["overall"] or 0
 
 
@@ -131,7 +131,7 @@ def _money(dollars: float | None) -> str:
     return f"${dollars:,.2f}" if dollars >= 0.1 or not dollars else f"${dollars:.4f}"
 
 
-def _index_row(run: Document, folder: Path) -> Document:
+def _index_row(run: JsonObject, folder: Path) -> JsonObject:
     """Give the cells of one run's row in the index, from its summary."""
     tasks = run["tasks"] or {"arms": {}, "delta": None}
     compared = (tasks["delta"] or {}).get("pass_rates", {})

@@ -12,7 +12,7 @@ from evallib.backends.replies import fenced, json_in, shape_of
 from evallib.store.records import AskSpec
 from evallib.suite.text import clip, likeness, sentences
 
-Answer = dict[str, Any]
+ReplyFields = dict[str, Any]
 PASSAGES, ROOM = 8, 3_000  # it sees the nearest passages, or this many characters
 MOST_EDITS = 3
 LAST_SENTENCES = 20  # of a reply, among which it looks for a question
@@ -61,7 +61,7 @@ def _pick_line(ask: Ask, prompt: str, labels: Sequence[str]) -> str:
     return ask(AskSpec(prompt=f"{prompt} Answer with its label alone.", choices=[*labels, "None"]))
 
 
-def verdicts(ask: Ask, parts: Mapping[str, Any]) -> Answer:
+def verdicts(ask: Ask, parts: Mapping[str, Any]) -> ReplyFields:
     """Ask whether each statement is true and, where that needs evidence, which line shows it."""
     judge_input, rows = parts["judge_input"], []
     for number, statement in enumerate(parts["statements"], 1):
@@ -86,7 +86,7 @@ def verdicts(ask: Ask, parts: Mapping[str, Any]) -> Answer:
     return {"verdicts": rows}
 
 
-def checks(ask: Ask, parts: Mapping[str, Any]) -> Answer:
+def checks(ask: Ask, parts: Mapping[str, Any]) -> ReplyFields:
     """Ask which passage states each rule, then whether that passage alone does so."""
     judge_input, rows = parts["judge_input"], []
     passages = [
@@ -124,12 +124,12 @@ def _nearest(text: str, passages: list[str]) -> list[str]:
     return [passage for _, passage in ranked[:PASSAGES]]
 
 
-def preference(ask: Ask, parts: Mapping[str, Any]) -> Answer:
+def preference(ask: Ask, parts: Mapping[str, Any]) -> ReplyFields:
     """Ask which of two outputs is better."""
     return {"better": ask(AskSpec(prompt=f"{parts['lead']}Answer A or B.", choices=["A", "B"]))}
 
 
-def waiting_on(ask: Ask, parts: Mapping[str, Any]) -> Answer:
+def waiting_on(ask: Ask, parts: Mapping[str, Any]) -> ReplyFields:
     """Ask whether the work was delivered and, if not, which line asks the user something."""
     lead = parts["lead"]
     if _says_yes(ask, f"{lead}Did the agent deliver what the task asked for?"):
@@ -143,7 +143,7 @@ def waiting_on(ask: Ask, parts: Mapping[str, Any]) -> Answer:
     return {"waiting_on": line if line and _says_yes(ask, is_request) else ""}
 
 
-def edits(ask: Ask, parts: Mapping[str, Any]) -> Answer:
+def edits(ask: Ask, parts: Mapping[str, Any]) -> ReplyFields:
     """Ask for a sentence to add for each finding. A small model cannot copy a passage exactly."""
     skill, rows = fenced("skill", parts["body"][:ROOM]), []
     for finding in parts["findings"][:MOST_EDITS]:
@@ -154,7 +154,7 @@ def edits(ask: Ask, parts: Mapping[str, Any]) -> Answer:
     return {"edits": rows}
 
 
-BY_PURPOSE: dict[str, Callable[[Ask, Mapping[str, Any]], Answer]] = {
+BY_PURPOSE: dict[str, Callable[[Ask, Mapping[str, Any]], ReplyFields]] = {
     "verdicts": verdicts,
     "checks": checks,
     "preference": preference,
