@@ -34,7 +34,6 @@ LASTING |= {"canceled", "refusal", "max_tokens", "model_context_window_exceeded"
 class _Waiting(NamedTuple):
     params: dict[str, Any]
     stage: str
-    quote: Quote
 
 
 class _Sent(BaseModel):
@@ -80,7 +79,7 @@ class BatchedClaude(Claude):
             return saved.message
         if self.tries[key] >= TRIES:
             raise CallFailed(self.failures[key])
-        self.waiting[key] = _Waiting(params, self.ledger.stage, self.quote(params))
+        self.waiting[key] = _Waiting(params, self.ledger.stage)
         raise Halted
 
     def _file(self, key: str) -> Path:
@@ -99,9 +98,8 @@ class BatchedClaude(Claude):
             for chunk in self._chunks(waiting) if not self._under_way() else ():
                 requests: Any = [{"custom_id": k, "params": one.params} for k, one in chunk.items()]
                 batch = self.api.create(requests=requests)
-                sent = _Sent(
-                    id=batch.id, model=self.model, stages={k: one.stage for k, one in chunk.items()}
-                )
+                stages = {key: one.stage for key, one in chunk.items()}
+                sent = _Sent(id=batch.id, model=self.model, stages=stages)
                 save(self.folder / f"{digest(batch.id)}.json", sent)
             for file, sent in (under_way := self._under_way()):
                 self._collect(sent)
@@ -124,9 +122,8 @@ class BatchedClaude(Claude):
         chunk: dict[str, _Waiting] = {}
         size, cost = 0, 0.0
         for key, one in waiting.items():
-            likely, most = self.ledger.adjusted_quote(
-                Quote(*(DISCOUNT * n for n in one.quote)), one.stage
-            )
+            discounted = Quote(*(DISCOUNT * price for price in self.quote(one.params)))
+            likely, most = self.ledger.adjusted_quote(discounted, one.stage)
             if not self.ledger.admit_request(cost + likely):
                 break
             cost += likely if self.ledger.max_cost is None else most
@@ -159,11 +156,8 @@ class BatchedClaude(Claude):
                 said = clip(error.get("message", ""), 200)
                 self.failures[key] = f"its batch request ended with {how} {said}".strip()
                 self.tries[key] += TRIES if how in LASTING else 1
-            self.ledger.enter(
-                LedgerEntry(
-                    model=model if change else self.model, stage=stage, **usage.model_dump()
-                )
-            )
+            billed_to = model if change else self.model
+            self.ledger.enter(LedgerEntry(model=billed_to, stage=stage, **usage.model_dump()))
 
     def _results(self, sent: _Sent) -> dict[str, dict[str, Any]]:
         import anthropic

@@ -43,8 +43,6 @@ class _Task:
 
 @dataclass
 class _TaskResult:
-    """What a worker sends back."""
-
     record: Probe | Trace | None  # None if its share of a cap ran out
     usage: Usage
     kept: bytes = b""  # a trial's files
@@ -104,9 +102,8 @@ class DaskCluster:
             self.client.wait_for_workers(1, timeout=WORKER_SECONDS)
         except (OSError, ValueError) as fault:
             cure = "Start `dask scheduler` and a `dask worker`, and give tcp://HOST:PORT."
-            raise InputError(
-                f"No Dask worker answers at {address} ({type(fault).__name__}). {cure}"
-            ) from None
+            cause = f"No Dask worker answers at {address} ({type(fault).__name__})."
+            raise InputError(f"{cause} {cure}") from None
         self.threads: int = sum(self.client.nthreads().values())
 
     def send(
@@ -161,8 +158,7 @@ def _pack(task: _Task, spec: TrialSpec) -> None:
     changes: dict[str, Any] = {"inputs": dict(zip(spec.inputs, map(Path, files), strict=True))}
     if spec.skill:
         changes["skill"] = Path("skill", spec.skill.name)
-        files |= {
-            f"skill/{spec.skill.name}/{n}": file for n, file in named_files(spec.skill).items()
-        }
+        for name, file in named_files(spec.skill).items():
+            files[f"skill/{spec.skill.name}/{name}"] = file
     task.files = _archive(files)
     task.spec = spec.model_copy(update=changes | {"hidden": [], "keep_in": None})

@@ -256,18 +256,16 @@ class ApiBackend(ToolLoopBackend):
             turn = self.send(chat)
             if chat.tools and turn.calls:
                 self.tool_support.note_call()
-        self.tool_support.require_whole_prompt(
-            self.size([chat.system, chat.messages]), turn.usage.input_tokens
-        )
+        size = self.size([chat.system, chat.messages])
+        self.tool_support.require_whole_prompt(size, turn.usage.input_tokens)
         turn.unfinished = change_of_model(self.model, turn.model) or turn.unfinished
         return turn
 
     @staticmethod
     def size(request: Any) -> int:
         """Measure a request in bytes, counting every image alike."""
-        return len(
-            IMAGE.sub("x" * 6_000, json.dumps(request, ensure_ascii=False)).encode(errors="replace")
-        )
+        text = IMAGE.sub("x" * 6_000, json.dumps(request, ensure_ascii=False))
+        return len(text.encode(errors="replace"))
 
     def quote(self, request: Mapping[str, Any]) -> Quote:
         """Estimate the likely and the highest price of a request."""

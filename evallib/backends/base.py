@@ -89,7 +89,6 @@ class Backend(ABC):
     }
     inputs_lead: ClassVar[str] = "Input files:"
     imports: ClassVar[tuple[str, ...]] = ()  # slow modules, which a kernel loads ahead of time
-    meters_itself: ClassVar[bool] = False  # it enters each of its requests in the ledger
     batch_discount: ClassVar[float] = 1  # the share of the price that a call in a batch costs
     price: Price | None = None
     timeout: float = 600  # seconds, for one request
@@ -162,8 +161,6 @@ class Backend(ABC):
 
     def call(self, spec: Spec) -> Any:
         """Make the record for a spec, within the caps. Raises Halted if they leave no room."""
-        if self.meters_itself:
-            return self._dispatch(spec)
         most = self.price.of(*LARGEST_CALL) if self.price else 0
         return self.ledger.spend(self.model, Quote(0, most), lambda: self._as_one_request(spec))
 
@@ -189,11 +186,9 @@ class Backend(ABC):
             )
         if isinstance(record, Trace) and not record.seconds:
             record.seconds = time.monotonic() - began
-        usage = record.usage
+        usage, price = record.usage, self.price
         usage.requests = 1
-        usage.cost_usd = None
-        if self.price:
-            usage.cost_usd = self.price.of(usage.input_tokens, usage.output_tokens)
+        usage.cost_usd = price.of(usage.input_tokens, usage.output_tokens) if price else None
         return record
 
     @classmethod

@@ -183,9 +183,8 @@ class ClaudeCodeSession(HostSession):
     async def _talk(self, prompts: Iterator[Any], options: dict[str, Any]) -> None:
         import claude_agent_sdk as sdk
 
-        guard = sdk.HookMatcher(
-            hooks=[self._guard], on_failure="block", timeout=10 * LONGEST_COMMAND
-        )
+        timeout = 10 * LONGEST_COMMAND
+        guard = sdk.HookMatcher(hooks=[self._guard], on_failure="block", timeout=timeout)
         options = options | {"hooks": {"PreToolUse": [guard]}, "stderr": self._note}
         prompt_error = None
         try:

@@ -11,7 +11,7 @@ from itertools import chain
 from typing import Any, ClassVar
 
 from evallib.backends import simulated_user
-from evallib.backends.base import PROBE_TURNS, WHERE_TO_WRITE, Backend
+from evallib.backends.base import PROBE_TURNS, WHERE_TO_WRITE, Backend, Spec
 from evallib.backends.tools import FILE_TOOLS, Toolbox, working_tools
 from evallib.rendering import Picture
 from evallib.sandbox.folder import TrialFolder, trial_folder
@@ -86,12 +86,15 @@ class Turn:
 class ToolLoopBackend(Backend):
     """Makes an agent of any model that can take one turn. A subclass gives `turn`."""
 
-    meters_itself = True
     rules: ClassVar[str] = WHERE_TO_WRITE  # any more could contradict the skill
 
     @abstractmethod
     def turn(self, chat: Chat) -> Turn:
         """Make one request, and enter it in the ledger. Raises CallFailed."""
+
+    def call(self, spec: Spec) -> Any:
+        """Make the record for a spec. Each of its requests keeps to the caps by itself."""
+        return self._dispatch(spec)
 
     def tools(self, spec: TrialSpec) -> list[str]:
         """Name the tools that a trial's agent works with."""
@@ -133,8 +136,7 @@ class ToolLoopBackend(Backend):
             name = spec.skill.name
             has_files = any(path.name != "SKILL.md" for path in spec.skill.iterdir())
             home = f"The skill's own files are in {SKILLS_HOME}/{name}/.\n\n" if has_files else ""
-            body = read_skill(spec.skill).body
-            body = with_arguments(body, trace.prompt)
+            body = with_arguments(read_skill(spec.skill).body, trace.prompt)
             toolbox.skills[name] = home + body.replace(SKILL_DIR, f"{SKILLS_HOME}/{name}")
             if spec.listing:
                 chat.system += f"\n\n{OFFER}\n\n{as_lines(spec.listing)}"

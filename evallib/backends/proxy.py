@@ -11,7 +11,7 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field
@@ -47,7 +47,8 @@ class RelayedReply:
         if (whole := _parsed(body)) is not None:
             events, reply.has_ended = [whole], True
         else:
-            events = list(_events(body))
+            lines = (line for line in body.splitlines() if line.startswith(b"data:"))
+            events = [event for line in lines if (event := _parsed(line.removeprefix(b"data:")))]
             reply.has_ended = body.rstrip().endswith(b"[DONE]")
         for event in events:
             with suppress(AttributeError, LookupError, TypeError):
@@ -78,9 +79,8 @@ class RelayedReply:
             self._end(choice.get("finish_reason"))
         if event.get("type") in ("response.completed", "response.incomplete"):
             self._end((message.get("incomplete_details") or {}).get("reason") or "completed")
-        self._end(
-            (event["delta"] if event.get("type") == "message_delta" else event).get("stop_reason")
-        )
+        ending = event["delta"] if event.get("type") == "message_delta" else event
+        self._end(ending.get("stop_reason"))
 
     def _end(self, reason: str | None) -> None:
         if reason == "error":
@@ -94,12 +94,6 @@ def _parsed(text: bytes) -> dict[str, Any] | None:
         if isinstance(data := json.loads(text), dict):
             return data
     return None
-
-
-def _events(stream: bytes) -> Iterator[dict[str, Any]]:
-    for line in stream.splitlines():
-        if line.startswith(b"data:") and (event := _parsed(line.removeprefix(b"data:"))):
-            yield event
 
 
 METERED = ("/messages", "/responses", "/chat/completions", "/responses/compact")
@@ -274,11 +268,7 @@ class _Relay(BaseHTTPRequestHandler):
         backend = self.server.backend
         url = backend.address + self.path.removeprefix(self.server.prefix)
         headers = {k: v for k, v in self.headers.items() if k.lower() not in NOT_PASSED_ON}
-        options: dict[str, Any] = {
-            "stream": True,
-            "timeout": backend.timeout,
-            "allow_redirects": False,
-        }
+        options: dict[str, Any] = {"timeout": backend.timeout, "allow_redirects": False}
         if self.server.unix_socket:
             headers = {k: v for k, v in headers.items() if k.lower() != "authorization"}
             headers["Authorization"] = f"Bearer {backend.api_key or 'none'}"
@@ -287,7 +277,7 @@ class _Relay(BaseHTTPRequestHandler):
         received = bytearray()
         try:
             with requests.request(
-                self.command, url, headers=headers, data=self.body, **options
+                self.command, url, headers=headers, data=self.body, stream=True, **options
             ) as reply:
                 backend.read_headers({name.lower(): value for name, value in reply.headers.items()})
                 self.was_heard = not self._client_has_left()

@@ -207,5 +207,4 @@ def _checked(name: str, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def working_tools(shell: str | None) -> list[str]:
-    """Name the tools that a trial is offered."""
     return [*FILE_TOOLS, "Bash"] if shell else [*FILE_TOOLS]
