@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all install
+.PHONY: demo test test-slow install
 
 demo: install
 	$(BIN)/evallib demo
@@ -13,7 +13,7 @@ test: install
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow'
 
-test-all: test
+test-slow: install
 	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
 install: .venv/installed
