@@ -209,7 +209,7 @@ def test_read_shows_an_image_and_a_pdf(trial, skill, server):
             ["the command sofficex"],
         ),
         (
-            bash("python -c 'import socket; socket.create_connection((\"192.0.2.1\", 80))'"),
+            bash("python -c 'import errno, os; raise OSError(os.strerror(errno.ENETUNREACH))'"),
             ["the network"],
         ),
         (bash("python -c 'import os; os.environ[\"MAPS_KEY\"]'"), ["the variable MAPS_KEY"]),
