@@ -72,6 +72,13 @@ def test_links_lead_somewhere(file):
         ]
 
 
+@pytest.mark.parametrize("page", ["architecture.md", "contributing.md"])
+def test_the_files_that_a_page_names_exist(page):
+    named = re.findall(r"`([\w/]+(?:\.py|\.yaml|/))`", PAGES[ROOT / "docs" / page])
+    missing = {n for n in named if not ((ROOT / "evallib" / n).exists() or (ROOT / n).exists())}
+    assert named and missing <= {"figures/"}
+
+
 def test_the_example_files_are_read(tmp_path):
     names = "triggers.json", "evals.json", "eval-rubric.yaml", "case.yaml", "zh-triggers.csv"
     texts = blocks("formats.md", "json") + blocks("formats.md", "yaml")[1:] + blocks("zh.md", "csv")
