@@ -17,6 +17,7 @@ def given(skill, server):
     return {"skill": skill, "backend": "anthropic", "base_url": server.url}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", ["01", "03", "05", "06", "07", "08"])
 def test_each_runs_alone_and_stays_out_of_the_history(papermill, given, server, number, tmp_path):
     server.script["description"] = lambda request: says("Writes release notes for customers.")
