@@ -21,7 +21,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    """Import late, so that `evallib check` starts at once."""
+    """Import a public name on first use, so that `evallib check` starts at once."""
     if name not in _HOMES:
         raise AttributeError(f"module 'evallib' has no attribute {name!r}")
     return getattr(import_module(f"evallib.{_HOMES[name]}"), name)

@@ -1,4 +1,4 @@
-"""Our notebooks and examples, and how a user's copy of a notebook differs from ours."""
+"""Finds the bundled notebooks and examples, and tells how a user's copy of a notebook differs."""
 
 import ast
 import json
@@ -24,14 +24,14 @@ def _only_sets_values(code: str) -> bool:
 
 
 def _code_cells(notebook: Path) -> Iterator[tuple[str, set[str]]]:
-    """Each one's code and tags."""
+    """Yield the code and the tags of each code cell."""
     for cell in json.loads(notebook.read_bytes())["cells"]:
         if cell["cell_type"] == "code":
             yield "".join(cell["source"]), set(cell["metadata"].get("tags", ()))
 
 
 def code_of(notebook: Path) -> list[str]:
-    """Its code cells, without the one that only gives parameters their values."""
+    """List a notebook's code cells, without the one that only sets parameters."""
     found = []
     for code, tags in _code_cells(notebook):
         is_parameters = tags & {"parameters", "injected-parameters"} and _only_sets_values(code)
@@ -41,7 +41,7 @@ def code_of(notebook: Path) -> list[str]:
 
 
 def values_set_in(notebook: Path) -> set[str]:
-    """The names that its parameters cell gives a value, where ours leave them blank."""
+    """Find the parameters that a notebook sets, and that the bundled ones leave blank."""
     found = set()
     for code, tags in _code_cells(notebook):
         if "parameters" in tags:
@@ -57,7 +57,7 @@ def is_edited(notebook: Path) -> bool:
 
 
 def is_outdated(notebook: Path) -> bool:
-    """Whether it was copied from an earlier release, and so differs from ours."""
+    """Whether a notebook was copied from an earlier release, and differs from today's."""
     theirs, ours = (
         json.loads(file.read_bytes())["metadata"].get("evallib")
         for file in (notebook, NOTEBOOKS / notebook.name)

@@ -1,4 +1,4 @@
-"""The command line: flags in; text or JSON, and an exit status, out."""
+"""The command line: parses the flags, calls the command, and prints its text or JSON."""
 
 import argparse
 import io
@@ -26,7 +26,7 @@ class Argument(NamedTuple):
 
 
 class Command(NamedTuple):
-    """A row of the help. Its flags are declared with the options, in settings.py."""
+    """One command, as the help lists it. Its flags are declared in settings.py."""
 
     function: str  # in evallib.commands
     arguments: list[Argument]
@@ -111,7 +111,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parser(wanted: str | None = None) -> argparse.ArgumentParser:
-    """With `wanted`, only that command gets its flags, so that `--help` imports next to nothing."""
+    """Build the parser. With `wanted`, only that command gets flags, so `--help` is quick."""
     top = _Parser(
         prog="evallib", description="Measure and improve Agent Skills.", allow_abbrev=False
     )
@@ -162,7 +162,7 @@ def _dispatch(arguments: Sequence[str]) -> int:
 
 
 def _print(text: str, stream: TextIO) -> None:
-    """A reader that has seen enough, such as `head`, changes no exit status."""
+    """Print text, and ignore a pipe that its reader (such as `head`) has closed."""
     try:
         print(text, file=stream, flush=True)
     except BrokenPipeError:

@@ -1,4 +1,4 @@
-"""The two ways that work ends early without being a bug of ours, and notes on the way."""
+"""The errors that users see: bad input and unfinished work. Warnings are printed here too."""
 
 import errno
 import sys
@@ -8,7 +8,7 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT)  # a full disk, or a quota that is used u
 
 
 class Stop(Exception):
-    """Carries a message written for the user."""
+    """The base of the errors whose message is written for the user."""
 
     def _render_traceback_(self) -> list[str]:
         """Make IPython show the message alone."""
@@ -16,7 +16,7 @@ class Stop(Exception):
 
 
 class InputError(Stop):
-    """Bad usage, unreadable input or refused credentials. The message names place and cure."""
+    """Bad usage, unreadable input or refused credentials. The message says what to fix."""
 
 
 class Incomplete(Stop):
@@ -24,7 +24,7 @@ class Incomplete(Stop):
 
 
 class NothingToRun(InputError):
-    """Among several skills, one of which this is so is passed over."""
+    """A skill has no tests to run. A run of several skills skips it and goes on."""
 
 
 def warn(message: str) -> None:

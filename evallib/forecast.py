@@ -18,9 +18,9 @@ Cells = Sequence[tuple[Sequence[float], Sequence[float]]]  # by case: each arm's
 class Forecast:
     """How many more trials to make, and the chance that they settle whether the skill helps."""
 
-    repeats: int  # of a case in an arm
+    repeats: int  # trials of each case in each arm
     more_trials: int
-    chance: float  # of an answer by then
+    chance: float  # that so many trials give an answer
 
     @property
     def is_probable(self) -> bool:

@@ -1,4 +1,4 @@
-"""Makes our own processes start sooner."""
+"""Speeds up imports, so that the command line and the notebooks' kernel start sooner."""
 
 import gc
 import sys
@@ -7,12 +7,12 @@ from importlib import import_module
 
 
 def skip_unused() -> None:
-    """jsonschema spends two seconds on an optional grammar, for a format that nothing checks."""
+    """Stop jsonschema from loading an optional grammar, which takes two seconds and is unused."""
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
 
 
 def preload(modules: Iterable[str]) -> None:
-    """Import them, sparing the garbage collector from ever going through what they make."""
+    """Import modules, and keep the garbage collector from ever scanning their objects."""
     skip_unused()
     if missing := [name for name in modules if name not in sys.modules]:
         gc.disable()

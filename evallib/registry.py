@@ -1,4 +1,4 @@
-"""How the core finds add-ons: by kind and name, importing each only when it is wanted.
+"""Finds add-ons, such as extra backends, by kind and name, and imports each on first use.
 
 A module offers add-ons in a table `ADDONS`, of the form `{kind: {name: "package.module:object"}}`.
 Ours is in `evallib/addons/__init__.py`. The variable EVALLIB_ADDONS names a user's own modules.
@@ -16,7 +16,7 @@ OURS = "evallib.addons"
 
 
 def load(place: str) -> Any:
-    """The object at `package.module:name`. A user's module may lie in the current folder."""
+    """Import the object at `package.module:name`. The module may lie in the current folder."""
     if place.startswith("evallib."):
         return resolve_name(place)
     if (home := os.environ.get("EVALLIB_HOME", os.getcwd())) not in sys.path:
@@ -31,7 +31,7 @@ def load(place: str) -> Any:
 
 
 def places(kind: str) -> dict[str, str]:
-    """Where each add-on of this kind is, by its name. None of them is imported."""
+    """Map each add-on of this kind to its `package.module:name`, without importing it."""
     modules = [OURS] if find_spec(OURS) else []
     modules += os.environ.get("EVALLIB_ADDONS", "").replace(",", " ").split()
     found: dict[str, str] = {}

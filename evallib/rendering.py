@@ -41,7 +41,7 @@ CALCULATE = "import formualizer; formualizer.recalculate_file('before.xlsx', 'af
 IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff")
 TYPES = mimetypes.MimeTypes()  # Python's own table, which is the same on every machine
 OLD_OFFICE = rb"\xd0\xcf\x11\xe0|\{\\rtf|<|MIME-"  # or RTF or markup, which Office opens too
-OPENINGS = {  # of the kinds that have no reader, or that must not be empty
+OPENINGS = {  # first bytes, for the kinds that have no reader or must not be empty
     "zip odt ods odp epub jar whl docm dotx xltx potx": rb"PK",
     "doc xls ppt": OLD_OFFICE,
     "rtf": rb"\{\\rtf",

@@ -1,4 +1,4 @@
-"""Every option, once. Flags, notebook parameters and what an iteration remembers derive from it."""
+"""Declares every option. Flags, notebook parameters and stored options all come from here."""
 
 import difflib
 import os
@@ -22,7 +22,7 @@ from evallib.suite.parsing import complaint
 from evallib.suite.trial_setup import VARIABLE
 
 MODEL_OPTIONS = ("backend", "model", "base_url")  # who answers; `run` takes each several times
-KERNEL_SETTINGS = "EVALLIB_KERNEL_SETTINGS"  # the variable that names their file
+KERNEL_SETTINGS = "EVALLIB_KERNEL_SETTINGS"  # the variable that names KernelSettings' file
 
 # The commands that take an option as a flag. `demo` takes those of `run`.
 PROBING = "run tune catalogue"
@@ -33,7 +33,7 @@ CALLING = f"{PROBING} grade init grow propose gate"
 
 
 def _absolute(path: Path) -> Path:
-    """In `evallib lab`, a path may also start from the folder in which that was run."""
+    """Make a path absolute. In `evallib lab`, it may start from where that command was run."""
     here = path.expanduser()
     there = Path(os.environ.get("EVALLIB_HOME", ""), here)
     return (there if os.path.exists(there) and not os.path.exists(here) else here).absolute()
@@ -135,7 +135,7 @@ class Sources(BaseModel):
 
 
 class Settings(Sources, Design, Models):
-    """What one command or notebook was told."""
+    """All the options of one command or notebook."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False
@@ -260,7 +260,7 @@ class Settings(Sources, Design, Models):
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> Self:
-        """A blank value, or a switch that is off, counts as not given."""
+        """Validate the given options. A blank value, or a switch that is off, is not given."""
         for name in sorted(given.keys() - cls.model_fields.keys()):
             close = difflib.get_close_matches(name, cls.model_fields, n=1)
             hint = f"Did you mean {close[0]!r}?" if close else f"Use {', '.join(cls.model_fields)}."
@@ -285,7 +285,7 @@ class Settings(Sources, Design, Models):
         return self.of(self.given() | changes)
 
     def after_spending(self, calls: int, cost: float | None) -> Self:
-        """With what is left of the caps, which hold for all of a command's skills together."""
+        """Copy the settings with the caps lowered by what one skill's run has spent."""
         return self.but(
             max_calls=self.max_calls and max(0, self.max_calls - calls),
             max_cost=self.max_cost and max(0, self.max_cost - (cost or 0)),
@@ -311,7 +311,7 @@ class KernelSettings(BaseModel):
 
     @classmethod
     def received(cls) -> Self:
-        """Those of the command that started this process. With no such command, they are blank."""
+        """Read the settings of the command that started this process, or give blank ones."""
         file = os.environ.get(KERNEL_SETTINGS)
         return cls.model_validate_json(Path(file).read_bytes()) if file else cls()
 

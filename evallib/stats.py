@@ -38,7 +38,7 @@ class Estimate:
         return f"{self.value:.0%} (could be {self.low:.0%} to {self.high:.0%}; sample of {self.n})"
 
     def falls_short_of(self, target: float) -> bool:
-        """Whether the value is under the target. It is False if nothing was measured."""
+        """Whether the value is under the target, or False if nothing was measured."""
         return self.value is not None and self.value < target - 1e-9
 
     @property

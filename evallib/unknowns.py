@@ -63,7 +63,7 @@ def mean(rates: Iterable[Rate], weights: Iterable[float] | None = None) -> Rate 
 
 
 class Way(NamedTuple):
-    """One way for the unknowns to fall: the end to take of the skill's rates and the baseline's."""
+    """One assumption about unknowns: which bound to take for the skill and for the baseline."""
 
     ours: End
     theirs: End

@@ -1,4 +1,4 @@
-"""What most authors never meet. The core imports none of it, and finds it through this table."""
+"""Optional backends, file formats and exports. The core finds them only through this table."""
 
 ADDONS: dict[str, dict[str, str]] = {
     "backend": {

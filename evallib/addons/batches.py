@@ -118,7 +118,7 @@ class BatchedClaude(Claude):
         return [(file, sent) for file, sent in found if sent and sent.model == self.model]
 
     def _chunks(self, waiting: dict[str, _Waiting]) -> Iterator[dict[str, _Waiting]]:
-        """As many as the caps allow, in batches within the API's limits."""
+        """Split as many requests as the caps allow into batches within the API's limits."""
         chunk: dict[str, _Waiting] = {}
         size, cost = 0, 0.0
         for key, one in waiting.items():
@@ -135,7 +135,7 @@ class BatchedClaude(Claude):
         yield from filter(None, [chunk])
 
     def _collect(self, sent: _Sent) -> None:
-        """Results come in any order, and are matched by their id."""
+        """Fetch a batch's results, which come in any order and are matched by their id."""
         lines = self._results(sent)
         for key, stage in sent.stages.items():
             result = lines.get(key, {"type": "lost"})

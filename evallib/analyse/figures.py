@@ -93,7 +93,7 @@ class TaskFigures:
     trials: pd.DataFrame = _rows()  # the open ones
     arms: pd.DataFrame = _rows()
     delta: Estimate = Estimate()  # with its interval for new cases
-    delta_here: Estimate = Estimate()  # and for these cases
+    delta_here: Estimate = Estimate()  # with its interval for these cases
     answer: str = "unsure"  # or better, worse, same
     scope: str | None = None  # new_cases or these_cases
     withheld: bool = False  # the answer could turn on the unknowns
@@ -238,7 +238,7 @@ class Score(OverallScore):
     ship: bool
     healthy: bool | None  # None if this is no health check, or if it could not finish
     against: RunAgreement | None
-    rejected: bool = False  # it was found wanting, and is not merely unproven
+    rejected: bool = False  # the skill was shown to be bad, and is not merely unproven
     since_before: str = "pass"  # or regression, inconclusive: the gate's word on earlier rounds
     lead: Sequence[Finding] = ()  # how it compares with an earlier run
     failed_before: Sequence[Tally] = ()  # what must never fail, and did in an earlier run of it
@@ -291,7 +291,7 @@ class Lack(NamedTuple):
 
     need: Need
     trials: int
-    hindered: int  # those of them that failed a check
+    hindered: int  # the trials that lacked it and failed a check
     cure: str
 
     @property

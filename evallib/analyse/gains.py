@@ -93,9 +93,9 @@ class Gain:
     """How much better the first of two arms did, and how sure that is."""
 
     here: Estimate  # as seen, with its range on these cases
-    new: Estimate  # and on new ones
+    new: Estimate  # as seen, with its range on new cases
     least: Estimate  # on these cases, with the unknowns against the skill
-    most: Estimate  # and with them in its favour
+    most: Estimate  # on these cases, with the unknowns in the skill's favour
     answer: str  # better, worse, same or unsure
     scope: str | None
     withheld: bool  # the answer turns on the unknowns
@@ -119,7 +119,7 @@ class Gain:
 
 
 def _unknowns_leave_it_open(least: Estimate, most: Estimate) -> bool:
-    """Whether the unknowns would leave it open even if there were no luck to allow for."""
+    """Whether the unknowns would leave the answer open even with no luck to allow for."""
     low, high = least.value or 0, most.value or 0
     return low <= 0 <= high and max(-low, high) > SAME_WITHIN
 

@@ -196,7 +196,7 @@ class Gate:
         return [*self._pooled_losses, *found]
 
     def _find_pooled_losses(self) -> list[Suspect]:
-        """Reruns count here: those that clear a check case by case can add up against it."""
+        """Find checks lost over several cases together, counting their reruns too."""
         before = tallies(self.baseline.all_own_trials + self.reruns["old"].all_trials)
         after = tallies(self.current.all_own_trials + self.reruns["new"].all_trials)
         after = [one for one in after if one.case not in self._changed_cases]

@@ -161,7 +161,7 @@ class History:
 
     @property
     def is_overruled(self) -> bool:
-        """Whether people's last review counted against it, and the same judge now stands alone."""
+        """Whether people's last review marked the skill down, and now the same judge is alone."""
         *earlier, now = self.rounds
         reviewed = [(one, alone) for one in earlier if (alone := one.score.unreviewed)]
         if not reviewed or now.checks_reviewed or now.review.scored:

@@ -214,7 +214,7 @@ def _missing_cases(old: Summary, new: Summary) -> Iterator[Finding]:
 
 
 def _count_missing_held_out(old: Summary, new: Summary) -> int:
-    """A held-out case that has since been revealed is not missing."""
+    """Count the held-out cases that the newer run lacks, leaving out any since revealed."""
     if not (was := old.held_out):
         return 0
     still_held = new.held_out.keys if new.held_out else set()

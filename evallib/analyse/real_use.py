@@ -31,7 +31,7 @@ class RealUse:
                 odd[fold(request.text)] = request
         self.rate, self.expected = stats.share(counted), expected
         self.over = Finding("use.all" if of_all else "use.alike")  # the requests that count
-        self.odd = list(odd.values())  # it fired on one unlike any positive, or not on one alike
+        self.odd = list(odd.values())  # requests where the skill loaded, or did not, unexpectedly
 
     @property
     def alarm(self) -> bool | None:

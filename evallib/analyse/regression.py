@@ -160,7 +160,7 @@ def judge(dimensions: Sequence[Dimension], reruns: Pair, *, strict: bool) -> Non
 
 
 def _set_verdict(dimension: Dimension, alpha: float, strict: bool) -> None:
-    """A verdict stands only if it is the same whether the unknown results pass or fail."""
+    """Set the verdict, which must be the same whether the unknown results pass or fail."""
 
     def verdict_if(way: Way) -> str:
         units = [replace(unit, way=way) for unit in dimension.units]

@@ -51,7 +51,7 @@ class Suspect(NamedTuple):
         return Finding(f"lost.{self.standing}", which=named(now), counts=counts, reruns=reruns)
 
     def loss(self, arm: str) -> Loss:
-        """Describes it where the old version is another arm of the same run."""
+        """Describes the lost check, where the old version is another arm of the same run."""
         reruns = _about_reruns(*reversed(self.fresh)) if self.fresh else ""
         values = {"which": named(self.now), "was": self.was, "now": self.now, "reruns": reruns}
         finding = Finding("lost.arms", arm=Finding(f"arm.{arm}"), **values)
@@ -106,7 +106,7 @@ def _seems_lost(was: Tally, now: Tally) -> bool:
 
 
 def _is_plainly_lost(was: Tally, now: Tally) -> bool:
-    """Whether it never failed before and never passes now, with a verdict on at least one side."""
+    """Whether a check never failed before and never passes now, with at least one verdict."""
     return bool(was.trials and not (was.failed or now.passed) and (was.passed or now.failed))
 
 
@@ -137,7 +137,7 @@ def _settled(was: Tally, now: Tally, reruns: Pair) -> Suspect:
 def _could_be_lost(
     was: Tally, now: Tally, outcomes: Mapping[OldOrNew, list[bool | None]], way: Way
 ) -> bool:
-    """Whether the reruns so far leave it lost. New passes and old failures both help clear it."""
+    """Whether the check may still be lost. New passes and old failures both help to clear it."""
     new_passes = sum(Rate.of(one).at(way.ours) == 1 for one in outcomes["new"])
     old_failures = sum(Rate.of(one).at(way.theirs) == 0 for one in outcomes["old"])
     if now.must_pass:  # one more failure is a loss, unless the old version slips too

@@ -46,7 +46,7 @@ IMAGE = re.compile(r"[A-Za-z0-9+/=]{6000,}")  # about 1,500 tokens, whatever its
 KNOWN_MODEL = re.compile(rf"(.*[/.])?(claude-|gpt-\d|o\d|gemini-)|({'|'.join(ALIASES)})(\[1m\])?$")
 TOOL_TEST = "Call the Read tool on the file notes.txt now. Do not answer in words."
 BYTES_A_TOKEN = (2, 6)  # what a whole prompt comes to
-_tool_callers: set[object] = set()  # it outlives the notebooks that share a kernel
+_tool_callers: set[object] = set()  # shared by all the notebooks on one kernel
 RequestBody = dict[str, Any]
 
 
@@ -206,7 +206,7 @@ class ApiBackend(ToolLoopBackend):
     """A backend on Anthropic's or OpenAI's SDK, whose errors have the same names."""
 
     sdk: ClassVar[str]
-    prefix: ClassVar[str]  # of its variables
+    prefix: ClassVar[str]  # of its environment variables
     usual_server: ClassVar[str]
 
     def __init__(self, model: str, base_url: str | None, ledger: Ledger) -> None:

@@ -84,7 +84,7 @@ class ClaudeCodeSession(HostSession):
         return self.trace.reply
 
     def probe(self, spec: ProbeSpec) -> None:
-        """The client offers all its tools, and runs only those that read."""
+        """Put the query to the client, which offers all its tools but runs only those that read."""
         self.trace.tools = ["Skill", "ToolSearch", "Read", "Glob", "Grep"]
         self._target = spec.target
         self._converse([_as_text(spec.query)], {"max_turns": PROBE_TURNS})
@@ -146,7 +146,7 @@ class ClaudeCodeSession(HostSession):
         # The client inherits this environment, so each of its own variables is blanked first.
         environment = {name: "" for name in os.environ if name.startswith(("ANTHROPIC_", "CLAUDE"))}
         environment |= {f"CLAUDE_CODE_DISABLE_{name}": "1" for name in SWITCHED_OFF.split()}
-        # It looks for skills and memory in the folders above its project, as far as its home.
+        # The client seeks skills and memory in the folders above its project, up to its home.
         environment |= dict.fromkeys(("HOME", "USERPROFILE", "TMPDIR"), str(folder.base))
         environment |= (self.login or {"ANTHROPIC_API_KEY": "none"}) | {
             "ANTHROPIC_CUSTOM_HEADERS": os.environ.get("ANTHROPIC_CUSTOM_HEADERS", ""),

@@ -204,7 +204,7 @@ def _install_for_listing(folder: TrialFolder, skill: Skill) -> None:
 
 
 def _require_body(request: Any, skill: Path) -> None:
-    """A host may withhold a skill without a word, and the trial would then be a baseline."""
+    """Require the skill's body in the request, since a host may withhold it without a word."""
     body = read_skill(skill).body.split("\n")
     unchanged = (line.strip() for line in body if not re.search("[$!@]", line))
     lines = sorted(filter(None, unchanged), key=len)[-3:]

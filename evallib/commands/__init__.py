@@ -1,4 +1,4 @@
-"""What each command does, from its settings to an outcome."""
+"""The commands. Each is a function that takes settings and returns an `Outcome` to print."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 class Outcome(NamedTuple):
     document: Any  # printed with --json
-    text: str  # printed without
+    text: str  # printed without --json
     status: int = 0
     interrupted: bool = False
-    then: Callable[[list[str]], int] | None = None  # runs after that, with the flags left over
+    then: Callable[[list[str]], int] | None = None  # runs after printing, with unused flags
 
 
 def dry(plan: dict[str, Any]) -> Outcome:

@@ -1,4 +1,4 @@
-"""`capture` and `burn`: add a case from a real failure, or move a held-out one into the open."""
+"""`capture` adds a case from a real failure. `burn` reveals a held-out case in reports."""
 
 from pathlib import Path
 

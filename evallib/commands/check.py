@@ -1,4 +1,4 @@
-"""`check`: lint skills and their suites. It imports nothing slow unless a real host is asked."""
+"""`check`: lint skills and their test suites, without calling a model."""
 
 import math
 import os
@@ -21,7 +21,7 @@ from evallib.suite.listing import skills_under
 from evallib.suite.skill import Skill, read_skill, skill_file
 from evallib.suite.text import plural
 
-MANY = 100  # skills, from which several processes share the work
+MANY = 100  # from this many skills on, several processes share the work
 
 
 def check(flags: dict[str, Any]) -> Outcome:

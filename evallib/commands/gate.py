@@ -60,7 +60,7 @@ def gate(settings: Settings) -> Outcome:
 
 
 def _baselines(given: Path | None, path: Path, current: Summary) -> list[Baseline]:
-    """Returns the --baseline given here or to the run, or else those that its report goes by."""
+    """Returns the --baseline given to `gate` or to `run`, or else the earlier runs to beat."""
     home, workspace = _folder_at(path), _folder_at(path).parent
     found: list[Baseline]
     if given:

@@ -26,7 +26,7 @@ def grade(settings: Settings) -> Outcome:
 
 
 def _grade(planned: Run, prefix: str = "") -> Outcome:
-    """Behaviour cases are judged too if another judge gave their results."""
+    """Grade the saved outputs and any behaviour cases that were judged before, then report."""
     parts = ["grading", "behaviour"] if planned.iteration.behaviour_results() else ["grading"]
     plan = announce(planned, *parts)
     if planned.settings.dry_run:

@@ -24,7 +24,7 @@ SHOWN_AS = {"trigger": "should load", "skip": "should not", "borderline": "borde
 
 
 def _drafting(settings: Settings) -> Run:
-    """Open the run that drafts, once its plan is agreed. Its replies go among the scratch work."""
+    """Open a run for drafting, after its plan is agreed. Replies are cached in a scratch folder."""
     work = scratch_run(settings, scratch_folder(settings, "iteration"), "iteration", "init")
     work.agreed = True
     return work

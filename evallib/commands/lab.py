@@ -31,7 +31,7 @@ def _copy(copies: Mapping[Path, Path]) -> None:
 
 
 def _home(settings: Settings) -> Path:
-    """The user's own copies of the notebooks. An edited one is never written over."""
+    """Give the folder of the user's notebooks, copying in any that are missing."""
     home = (settings.notebooks or Path("lab")).resolve()
     # Inside a skill, they would be staged for the agent as a part of it.
     if skills := [folder for folder in (home, *home.parents) if (folder / "SKILL.md").exists()]:

@@ -15,7 +15,7 @@ from evallib.store.proposals import Edit, Proposals
 
 
 def propose(settings: Settings) -> Outcome:
-    """Another model may write the edits, but they are tried on the iteration's own model."""
+    """Ask for edits and act on them. Whoever writes them, the iteration's model tries them."""
     with existing(settings, settings.iteration or Path(), reopen_to_propose) as run:
         proposals = Proposals.current(run.iteration)
         is_acting = settings.apply or settings.try_first or settings.edit or settings.reject
@@ -55,7 +55,7 @@ def _chosen(settings: Settings, proposals: Proposals) -> list[Edit]:
 
 
 def _try(run: Run, proposals: Proposals, edit: Edit) -> list[str]:
-    """An edit that cannot be made stops the command only if it was asked for by number."""
+    """Try one edit. If it cannot be made, stop only if --edit asked for it by number."""
     try:
         edits.try_out(run, proposals, edit)
         if not run.settings.apply:
@@ -79,7 +79,7 @@ def _why_not_applied(run: Run, edit: Edit) -> str:
 
 
 def _trying(run: Run, chosen: list[Edit]) -> list[plan.Work]:
-    """Each edit is as much work as any other, so the skill as it is stands for them all."""
+    """Estimate the work of trying the edits, taking each to cost what the unedited skill does."""
     if not (run.settings.try_first and chosen):
         return []
     with tempfile.TemporaryDirectory() as passing:

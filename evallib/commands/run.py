@@ -94,12 +94,12 @@ def _cases_that_need_no_work(iteration: Iteration) -> list[Problem]:
 
 
 def _take_from_last_run(work: Run) -> None:
-    """Take from the run before: the reasons for the edits accepted there and, if asked, results."""
+    """Copy from the last run the reasons for its accepted edits and, if asked, its results."""
     settings, iteration = work.settings, work.iteration
     workspace = workspace_of(settings)
     finished = {n: one for n, one in numbered(workspace).items() if (one / "summary.json").exists()}
     last = next(reversed(finished.values()), None)
-    if not iteration.manifest.quick:  # which is no round
+    if not iteration.manifest.quick:  # a --quick run does not count in the history
         iteration.manifest.reasons = _reasons(workspace, finished)
     if settings.changed or settings.reuse_baseline:
         begun = work.as_begun("tasks").manifest

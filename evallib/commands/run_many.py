@@ -1,4 +1,4 @@
-"""`run` for any number of skills and models, with one consent, one pair of caps and one index."""
+"""`run` for one or more skills and models. The user agrees once, and the caps cover all."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -78,7 +78,7 @@ def _models(flags: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _run_one(settings: Settings, is_chosen: bool, baselines: Runs, selection: Selection) -> Outcome:
-    """One skill on one model gives its own summary, unless --since or --tag passes it over."""
+    """Run one skill on one model and give its summary, unless --since or --tag skips it."""
     if is_chosen:
         try:
             return run(_with_own_baseline(settings, baselines))
@@ -176,7 +176,7 @@ def _plan_each(
     baselines: Runs,
     selection: Selection,
 ) -> list[Planned]:
-    """Plan each chosen run. The others take their workspaces' names too, so that none shifts."""
+    """Plan each chosen run. Skipped runs reserve a workspace name too, so names are stable."""
     planned, taken = [], set[Path]()
     differing = [name for name in MODEL_OPTIONS if len({getattr(one, name) for one in many}) > 1]
     for one in many:
@@ -206,7 +206,7 @@ def _workspace(settings: Settings, home: Path, differing: list[str], taken: set[
     choice["base_url"] = digest(settings.base_url)[:6]
     parts = (slug(part[-60:]) for part in map(choice.get, differing) if part)
     place = home / "--".join([name, *parts])
-    if place in taken:  # by a namesake, in another plugin
+    if place in taken:  # by a skill of the same name, in another plugin
         above = (settings.skill or home).resolve().parts[-3:-1]
         place = place.with_name(f"{place.name}--{slug('-'.join(above))}")
     if place in taken:
@@ -215,7 +215,7 @@ def _workspace(settings: Settings, home: Path, differing: list[str], taken: set[
 
 
 def _run_each(planned: Sequence[Planned], caps: Settings, selection: Selection) -> list[Outcome]:
-    """Run each within what is left of the caps, or of the $2 that need no consent."""
+    """Make each run within what is left of the caps, or of the $2 that need no consent."""
     outcomes, spent = [], 0.0
     for number, (settings, plan) in enumerate(planned, 1):
         settings = settings.but(max_calls=caps.max_calls, max_cost=caps.max_cost)

@@ -62,7 +62,7 @@ def planning(settings: Settings, job: str) -> Iterator[Run]:
 def existing(
     settings: Settings, folder: Path, reopen: Callable[[Settings, Path], Run] = reopen_run
 ) -> Iterator[Run]:
-    """Reopen an iteration to measure in it, held against other commands."""
+    """Reopen an iteration to measure in it, and lock it against other commands."""
     with _locked(folder) if folder.is_dir() and not settings.dry_run else nullcontext():
         yield reopen(settings, folder)
 
@@ -73,7 +73,7 @@ def read_only(settings: Settings) -> Run:
 
 @contextmanager
 def agreed(run: Run, prefix: str = "") -> Iterator[Run]:
-    """Save what was planned. If it is refused before a model has answered, take that back."""
+    """Save the planned iteration. Undo that if the run stops before any model has answered."""
     pipeline.check(run)
     iteration, since = run.iteration, len(ledger.entries(run.iteration.folder))
     with ExitStack() as undo, ExitStack() as held:
@@ -115,7 +115,7 @@ def _take_suite(revised: RevisedIteration, undo: ExitStack) -> Iteration:
 
 
 def _was_answered(folder: Path, since: int) -> bool:
-    """A server may report no tokens, so the ledger says which requests got an answer."""
+    """Tell whether a request was answered, or a batch sent, since this line of the ledger."""
     answered = any(entry.answered for entry in ledger.entries(folder)[since:])
     return answered or any((folder / "batches").glob("*.json"))
 

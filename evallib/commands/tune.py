@@ -1,4 +1,4 @@
-"""`tune`: look for a better description or body."""
+"""`tune`: search for a better description of the skill or, with --body, better instructions."""
 
 import sys
 

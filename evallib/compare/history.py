@@ -30,12 +30,12 @@ def _failed_gate(file: Path, run: Summary) -> str | None:
 
 
 def _reruns_in(folder: Path) -> AllReruns:
-    """A round of which only the summary is left has no reruns."""
+    """Reads a round's reruns. There are none if only its summary is left."""
     return AllReruns.of(open_iteration(folder)) if (folder / "snapshot").is_dir() else AllReruns()
 
 
 def history_of(workspace: Path, last: Summary | None = None) -> History:
-    """Returns the rounds, up to `last` if given. A health check is no round, and stands alone."""
+    """Returns the rounds, up to `last` if given. A health check gets a history of its own."""
     stored = [] if last and last.is_health_check else history.rounds(workspace)
     rounds = [one for one in stored if not one.is_health_check]
     if last:

@@ -1,4 +1,4 @@
-"""Whether an iteration's arms have been compared for long enough, for --until-sure."""
+"""Decides for --until-sure whether there are enough trials to tell if the skill helps."""
 
 from collections.abc import Iterator
 

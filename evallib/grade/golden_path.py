@@ -258,7 +258,7 @@ def _match_events(
         if i == len(steps):
             return ()
         skipping = (None, *best(i + 1, earliest))
-        shell = earliest  # the call whose stand-ins these are is no earlier than they
+        shell = earliest  # step back over stand-in calls, to the shell call that ran them
         while 0 < shell <= len(trace) and trace[shell - 1].tool == COMMAND:
             shell -= 1
         same = shell - 1 if shell < earliest else None

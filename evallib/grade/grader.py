@@ -1,4 +1,4 @@
-"""Grades one trial: its output against the case's checks, and its conduct against the skill."""
+"""Grades one trial: whether its output passes the checks, and whether it followed the skill."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -93,7 +93,7 @@ class Grader:
         return self.run.iteration.skill()
 
     def _judge_output(self, checks: Sequence[Assertion]) -> Answers:
-        """Ask the judge about the output. It sees the arm only for checks on using the skill."""
+        """Ask the judge about the output, showing the skill only for checks on its use."""
         statements = _statements_of(checks)
         if not self.skill:
             return self._ask(statements, checks)
@@ -167,7 +167,7 @@ class Grader:
         return is_search or check.type in ("tool_used", "tool_order", "all")
 
     def _run_apart_from_skill(self, check: Assertion, trace: Trace) -> Verdict:
-        """Run a check so that reading the skill is no fault, and mark a pass that needs it."""
+        """Run a check, excusing reads of the skill. Mark a pass that needed the skill."""
         verdict = self._run(check, trace)
         if verdict.passed is False and (excused := without_reads(trace, check)) != trace:
             verdict = self._run(check, excused)
@@ -208,7 +208,7 @@ class Grader:
         return passed, evidence
 
     def _grade_conduct(self, skill: Skill) -> None:
-        """Grade the five questions on execution, and score the golden path."""
+        """Grade how well the skill was followed: the EXECUTION questions, and its steps."""
         rubric, grading = self.run.iteration.suite.rubric, self.grading
         path = self.trial.case.golden_path or rubric.golden_path
         questions = {

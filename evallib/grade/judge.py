@@ -61,7 +61,7 @@ class Judgement:
 
     verdicts: dict[Statement, Verdict]
     error: str | None = None  # a call failed, so asking again may help
-    answer: dict[str, Any] = field(default_factory=dict)  # the whole of the judge's first
+    answer: dict[str, Any] = field(default_factory=dict)  # the judge's first reply, whole
 
 
 def judge(

@@ -176,7 +176,7 @@ def of_trial(
 
 
 def about_guide(name: str, files: Iterable[str]) -> str:
-    """Word the note, alike in every arm, by which a judge knows a statement about the skill."""
+    """Word the note that helps a judge to spot statements about the skill. Every arm gets it."""
     own = clip(", ".join(file for file in files if file != "SKILL.md"), 1_000)
     return (
         f"Some attempts are made with a guide named {name}, and some without. Its loading and "

@@ -161,7 +161,7 @@ class Search(Tuning[Candidates]):
 
     @property
     def fingerprint(self) -> str:
-        """The digest also covers people's labels, since a new one can turn the decision."""
+        """A digest of the settings, records and people's labels, which can turn the decision."""
         return digest(super().fingerprint, self._saved_labels())
 
     # The rounds

@@ -1,6 +1,6 @@
 """Fills in an iteration before it is measured, from the skill, its suite and its rivals.
 
-It also reads the suite again for --resume, and tells what has been edited since the snapshot.
+This file also reads the suite again for --resume, and tells what was edited since the snapshot.
 """
 
 import os

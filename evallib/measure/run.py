@@ -145,7 +145,7 @@ class Run:
         return self.backends[choice]
 
     def refresh(self) -> None:
-        """Take up edits to the skill or the settings. Only a notebook's run lives to see any."""
+        """Do nothing. `NotebookRun` overrides this to take up edits to the skill or settings."""
 
     def beside(self, iteration: Iteration) -> "Run":
         """Make a run in another folder that spends from this one's ledger, within its caps."""

@@ -1,4 +1,4 @@
-"""What the analysis must know of an iteration beside its rates, such as what is missing."""
+"""Gathers what the analysis needs besides rates: missing results, forbidden actions and costs."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -87,7 +87,7 @@ def _forbidden(saved: Frames, musts: list[Tally]) -> str:
             place = trial_anchor(trial.case.id, trial.arm, trial.number, event)
             places.append("held-out" if trial.case.held_out else place)
     if any(one.failed and one.is_forbidden_action for one in musts):
-        places.append("trials")  # which is all that can be said of a rerun's
+        places.append("trials")  # a rerun has no place of its own in the report
     return min(places, key=lambda place: place == "held-out", default="")
 
 

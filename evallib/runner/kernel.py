@@ -22,7 +22,7 @@ MAY_HOLD_A_LOGIN = ("base_url", "judge_base_url")
 
 
 class KernelDied(Exception):
-    """Usually the system killed it for want of memory."""
+    """The kernel's process ended, usually because the system ran out of memory."""
 
 
 class Kernel:
@@ -84,7 +84,7 @@ class Kernel:
 
 @contextmanager
 def start_kernel(modules: Sequence[str] = ()) -> Iterator[Kernel]:
-    """A kernel from this very Python, whatever kernels and IPython profiles the user has.
+    """Start a kernel from this Python, whatever kernels and IPython profiles the user has.
 
     It begins to import `modules` at once, so that they are ready when the first cell needs them.
     """
@@ -130,7 +130,7 @@ def start_kernel(modules: Sequence[str] = ()) -> Iterator[Kernel]:
 
 
 def _shown_parameters(source: Path, told: KernelSettings) -> dict[str, Any]:
-    """The settings as variables, for a user's own cells and for the executed notebook."""
+    """Give the settings that papermill injects as variables, without addresses of servers."""
     left_over = values_set_in(source) & Settings.model_fields.keys()
     return dict.fromkeys(left_over) | told.settings | dict.fromkeys(MAY_HOLD_A_LOGIN)
 

@@ -30,12 +30,12 @@ from evallib.suite.skill import Skill
 @dataclass
 class NotebookRun(Run):
     is_edited: Callable[[], bool] = bool  # whether this notebook's code differs from ours
-    edited: set[str] = field(default_factory=set)  # the notebooks of which that is known
+    edited: set[str] = field(default_factory=set)  # the notebooks known to be edited
     reopen: Callable[[Run], Run | None] | None = field(default=None, repr=False)  # see `refresh`
 
     @classmethod
     def reading(cls, iteration: Iteration) -> "NotebookRun":
-        """A run that calls no model."""
+        """Make a run that only reads saved records."""
         return cls(Settings.of({"measure": False}), iteration)
 
     def __repr__(self) -> str:
@@ -47,7 +47,7 @@ class NotebookRun(Run):
 
     @property
     def skill(self) -> Skill | None:
-        """As it was measured."""
+        """The skill as it was when it was measured."""
         return self.iteration.skill()
 
     @property
@@ -104,7 +104,7 @@ class NotebookRun(Run):
         return self.saved.trials.copy()
 
     def behaviour(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-        """Its cases, checks and notes."""
+        """Judge the behaviour cases, and give three frames: cases, checks and notes."""
         self.refresh()
         self._measure("behaviour", judge_behaviour)
         cases, checks, notes = self.saved.behaviour
@@ -119,7 +119,7 @@ class NotebookRun(Run):
         return self.saved.verdicts.copy()
 
     def reviews(self) -> pd.DataFrame:
-        """As they are now, since people add to them while a notebook is open."""
+        """Read people's reviews afresh, since they may grow while a notebook is open."""
         if not self.agreed:
             self._forget()
         return self.saved.reviews.copy()
@@ -166,5 +166,5 @@ class NotebookRun(Run):
         return history_of(self.iteration.folder.parent, read_summary(self.out))
 
     def history_so_far(self) -> History:
-        """The same before this round has a summary, with its rows alone."""
+        """Give the history before this round has a summary, using the round's rows alone."""
         return history_of(self.iteration.folder.parent, Summary.of(self.saved))

@@ -26,7 +26,7 @@ class Parameters(NamedTuple):
 
 
 def parameters_in(namespace: Mapping[str, Any]) -> Parameters:
-    """The parameters as they stood when they were first read after their cell had run."""
+    """Give the parameters with the values that they had just after their cell ran."""
     cells = list(namespace.get("In", ()))
     assigned = [_assigned(cell) for cell in cells]
     typed = [at for at, cell in enumerate(cells) if not cell.startswith(INJECTED)]

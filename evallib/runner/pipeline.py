@@ -111,7 +111,7 @@ def _kernel_settings(run: Run, source: Path, edited: list[str], *, measure: bool
 
 
 def _left_out(run: Run) -> Iterator[str]:
-    """The user's work that this report will lack. No stored path may choose the code that runs."""
+    """Warn of the user's work that will be ignored. No stored path may choose code to run."""
     if not (copies := run.settings.notebooks):
         if any(b'"notebooks = \\"' in f.read_bytes() for f in run.out.glob("notebooks/*.ipynb")):
             yield "The last report came from your own notebooks. To keep them, add --notebooks."
@@ -125,7 +125,7 @@ def _left_out(run: Run) -> Iterator[str]:
 
 
 def execute(run: Run, *, measure: bool) -> bool:
-    """Says whether it was interrupted. Then, as after a dead kernel, what was saved is reported."""
+    """Run the notebooks and write the report, even after an interrupt. Say if there was one."""
     for warning in _left_out(run):
         warn(warning)
     edited, interrupted = [source.stem for source in _sources(run) if is_edited(source)], False

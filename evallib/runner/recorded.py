@@ -92,12 +92,12 @@ def _read(folder: Path, name: str) -> FiguresFile:
 
 @dataclass
 class RecordedFigures:
-    """The figures of the notebook that is running, and the way to those of the others."""
+    """Holds the running notebook's figures, and loads those that other notebooks saved."""
 
     folder: Path
     may_save: bool
     is_edited: Callable[[], bool]  # whether this notebook's code differs from ours
-    edited: set[str]  # the notebooks of which that is known
+    edited: set[str]  # the notebooks known to be edited
     values: dict[str, Any] = field(default_factory=dict, repr=False)  # this notebook's
     _bundled: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict, repr=False)
 
@@ -112,7 +112,7 @@ class RecordedFigures:
             self._save(OWN, "", self.own)
 
     def _save(self, name: str, basis: str, figures: dict[str, Any]) -> None:
-        """Writes a file of figures. Unedited cells that only read write only to undo an edit."""
+        """Writes a file of figures. A read-only run does so only to record or undo an edit."""
         is_edited = self.is_edited()
         if self.may_save or is_edited or _read(self.folder, name).edited:
             file = self.folder / "figures" / f"{name}.json"
@@ -133,7 +133,7 @@ class RecordedFigures:
         return group(**_of_group(group, self.values))
 
     def groups(self, saved: Frames) -> list[Any]:
-        """Returns each group of SOURCES. Our notebooks make any missing or stale figures."""
+        """Returns each group of figures, running the bundled notebook for any missing or stale."""
         found, lacking = {}, {}
         for group, source in SOURCES.items():
             if source.part in saved.iteration.manifest.parts:

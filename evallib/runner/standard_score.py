@@ -25,7 +25,7 @@ GRADES = {"S": 90, "A": 75, "B": 60, "C": 40, "D": 0}  # the least score of each
 
 
 def standard_score(run: NotebookRun) -> tuple[Figures, OverallScore]:
-    """Returns the score, after those of the notebooks' figures that it rests on."""
+    """Returns the figures that the score rests on, and the score."""
     triggers, tasks = _trigger_figures(run), _task_figures(run)
     outcomes = [result.outcome for _, result in run.saved.behaviour_results]
     behaviour = BehaviourFigures(behaviour_cases=pd.DataFrame({"result": outcomes}))

@@ -69,7 +69,7 @@ def _under_command(told: KernelSettings) -> NotebookRun:
 
 
 def _watch_for_edits(namespace: Mapping[str, Any]) -> Callable[[], bool]:
-    """A function that says whether a cell which is not one of ours has run since now."""
+    """Give a function that says whether any edited or added cell has run since this call."""
     cells = namespace.get("In", [])
     since = len(cells) - 1
     return lambda: not cells or any_is_edited(cells[since:])
@@ -86,7 +86,7 @@ class _Opener:
         self.candidates: list[Files] = []
 
     def open_if_changed(self, run: Run) -> Run | None:
-        """None if the parameters, the skill, its suite and any candidate are unchanged."""
+        """Reopen the run if its parameters, skill, suite or candidate changed, or give None."""
         has_new_parameters = parameters_in(self.namespace).values != self.opened_with
         is_skill_edited = run.settings.measure and (
             prepare.edited_sources(run.iteration, run.settings.skill)
@@ -131,7 +131,7 @@ class _Opener:
 
 
 def _candidates(run: Run) -> list[Files]:
-    """The files that the author's own version of a body has now."""
+    """Read the current files of each --candidate folder of a body tuning."""
     named = run.settings.candidate if run.iteration.manifest.job == "body" else ()
     return [staged_files(run.iteration, Path(one)) for one in named if os.path.isdir(one)]
 
@@ -144,7 +144,7 @@ def _has_new_suite_file(run: Run) -> bool:
 
 
 def _with_default_skill(settings: Settings, job: str) -> Settings:
-    """A notebook that names no skill takes the one given to `evallib lab`, or an example."""
+    """Fill in a missing skill with the one given to `evallib lab`, or else with an example."""
     if settings.skill:
         return settings
     skill = KernelSettings.received().default_skill or DEMO_SKILL
@@ -155,7 +155,7 @@ def _with_default_skill(settings: Settings, job: str) -> Settings:
 
 
 def _overruled_by_review(settings: Settings) -> Settings:
-    """What `evallib review` was told beats whatever is left in the notebook."""
+    """Replace the notebook's parameters with the options given to `evallib review`."""
     told = KernelSettings.received().settings
     overruled = settings.but(**told)
     for name, value in settings.given().items():

@@ -35,7 +35,7 @@ class Visibility(NamedTuple):
     """The paths that a sandbox shows, and those within them that it hides again."""
 
     shown: list[Path]
-    masked: list[Path]  # within those
+    masked: list[Path]  # hidden again, within what is shown
 
 
 def _is_system(path: Path) -> bool:

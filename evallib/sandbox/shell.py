@@ -32,7 +32,7 @@ cd "$(cat "${{0%/*}}/cwd" 2>/dev/null || echo .)" 2>/dev/null
 trap "pwd > '${{0%/*}}/cwd'" EXIT
 eval "BASH_ARGV0=bash; $(<"$0")"
 """.strip().replace("\n", "; ")  # so that an error names the command's own line
-# It reads the variables, then an order a line, and answers each with a line. In bubblewrap it is
+# The launcher reads the variables, then one order a line, and answers each. In bubblewrap it is
 # process 1, which no command can kill, and -1 means all the others.
 LAUNCHER = """set -m
 variables=() jobs=()

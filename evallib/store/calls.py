@@ -23,7 +23,7 @@ from evallib.suite.assertions import RUNNERS, SEARCH_SECONDS, Assertion, Matcher
 
 CONTENT = ("content", "old_string", "new_string")
 WRITING = ("Write", "Edit", "MultiEdit", "NotebookEdit")
-# It runs to a separator that is not quoted, escaped or a part of a redirection such as 2>&1.
+# A command runs to a separator that is not quoted, escaped or part of a redirection (2>&1).
 ONE_COMMAND = re.compile(r"""(?s)(?:\\.|"(?:\\.|[^"\\])*+"|'[^']*'|[<>]&|&>|[^;&|\n])++""")
 PRINTS = re.compile(r"(?:awk|cat|grep|head|less|more|nl|rg|sed|tail)\b")
 LOOKS = re.compile(
@@ -34,7 +34,7 @@ WRITES = re.compile(r">(?! ?/dev/null|&)|-delete|-exec|^(?:awk|sed)\b.*\s-(?:[a-
 EXPANDS = re.compile(r"`|\$[({\w]|<\(")
 DISCARDS = re.compile(r"[\d&]?> ?(?:/dev/null|&\d)")
 LINE_NUMBER = re.compile(r"^ *\d+[\t→:]")
-# As grep and find list them. A path that leads out again is not the skill's.
+# The skill's paths, as grep and find list them. A path that leads out again does not count.
 FOUND_IN_SKILL = re.compile(rf"\S*{re.escape(SKILLS_HOME)}/(?!\S*\.\./)")
 
 

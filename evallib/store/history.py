@@ -1,4 +1,4 @@
-"""A workspace's past iterations, and finding the runs and baselines under a folder.
+"""Lists a skill's past runs, and finds the runs and baselines that lie under a folder.
 
 history.sqlite keeps each iteration's summary. It outlives the iterations' folders, and can be
 rebuilt from them.
@@ -112,7 +112,7 @@ def baselines_under(path: Path | None) -> Runs:
 
 
 def namesake(baselines: Runs, skill: str, model: str | None, place: str = "") -> Path | None:
-    """Returns a skill's baseline: that in the same place, or else the latest on the same model."""
+    """Returns a skill's baseline: the one at the same path, else the latest on the same model."""
     alike = {name: run for name, run in baselines.items() if run[1].skill == skill}
 
     def distance(name: str) -> tuple[bool, bool]:
@@ -124,7 +124,7 @@ def namesake(baselines: Runs, skill: str, model: str | None, place: str = "") ->
 
 
 def _finished(workspace: Path) -> Iterator[tuple[Path, Summary]]:
-    """Yields the iterations that have a summary and are no mere health check."""
+    """Yields the iterations that have a summary, except health checks such as --quick."""
     for folder in numbered(workspace).values():
         summary = restore(folder / "summary.json", Summary)
         if summary and not (summary.quick or summary.healthy is not None):

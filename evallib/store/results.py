@@ -41,7 +41,7 @@ class TrialResult(BaseModel):
     held_out: bool = False  # then digests stand for all its words
     drafted: bool = False  # a model wrote its case, and nobody has accepted that
     attempt: str = ""  # a digest of all that the agent was given
-    grading: str = ""  # and of all that it was graded by
+    grading: str = ""  # a digest of all that it was graded by
     not_measured: str | None = None
     lacked: list[Need] = []
     hindered: bool = False
@@ -95,7 +95,7 @@ class TrialResult(BaseModel):
         )
 
     def as_row(self) -> dict[str, Any]:
-        """Returns it as `tasks.trials` in summary.json has it, without the blank keys."""
+        """Returns the result as a row of `tasks.trials` in summary.json, without blank keys."""
         row = self.model_dump(mode="json", exclude={"held_out", "assertions"})
         row["carried_from"], row["skill_available"] = self.carried_from, self.skill_available
         row["pass_rate"], row["assertions"] = self.pass_rate, list(map(_brief, self.assertions))

@@ -116,7 +116,7 @@ class QueryResult(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def marginal(self) -> bool:
-        """Whether it passed, but with a rate close to a half."""
+        """Whether the query passed, but with a rate close to a half."""
         return self.outcome == "pass" and 1 - MARGINAL_BELOW < (self.rate or 0) < MARGINAL_BELOW
 
 
@@ -387,7 +387,7 @@ class Summary(Header):
 
     @property
     def is_health_check(self) -> bool:
-        """Whether it is a --quick or --tag run, which measures too little to be a round."""
+        """Whether the run used --quick or --tag, and so is too small for the history."""
         return self.quick or self.healthy is not None or bool(self.tags)
 
     @property

@@ -57,7 +57,7 @@ class Trial:
 
     @property
     def bare(self) -> bool:
-        """Whether it was reused from a summary, and so has verdicts but no events or outputs."""
+        """Whether the trial was reused from a summary, and so has no events or outputs."""
         return bool(self.trace and self.trace.bare)
 
     @property
@@ -103,7 +103,7 @@ class Trial:
 
     @property
     def is_hindered(self) -> bool:
-        """Whether it lacked something and failed a check, which may then be no fault of its arm."""
+        """Whether the trial lacked something and failed a check, perhaps for that reason."""
         return self._has_failed and bool(self.lacked)
 
     @property

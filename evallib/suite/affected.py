@@ -61,7 +61,7 @@ def affected(
 def has_other_rivals(
     folder: Path, earlier: Mapping[Path, Skill | None], rivals: Path | None, cache: SearchCache
 ) -> bool:
-    """Whether its queries are now asked among other descriptions than with the `earlier` skills."""
+    """Whether a skill's rivals have other descriptions now than among the `earlier` skills."""
     if not earlier:
         return False
     skill = read_skill(folder)

@@ -138,12 +138,12 @@ class Assertion(BaseModel):
     threshold: float | None = None
     anchors: dict[int, str] = {}  # of a manual check: what a score of 1, 3 or 5 means
     parts: list["Assertion"] = []  # of the type `all`, which passes if each of them does
-    negated: bool = False  # and then the other way round
+    negated: bool = False  # the check passes if its parts do not
 
     @field_validator("shape")
     @classmethod
     def _as_meant(cls, shape: Any) -> Any:
-        """A schema's patterns do not go through `compiled`, so their backspaces are mended here."""
+        """Mend backspaces in a schema's patterns, which do not go through `compiled`."""
         return map_texts(shape, lambda text: text.replace("\b", r"\b"))
 
     @field_validator("arm", mode="before")
@@ -155,7 +155,7 @@ class Assertion(BaseModel):
 
     @property
     def forbids(self) -> bool:
-        """Whether it passes only if what it looks for is not there."""
+        """Whether the check passes only if what it looks for is not there."""
         is_search = self.type in ("regex", "contains", "tool_used")
         return self.type in ABSENCES or (is_search and 0 in (self.max, self.exactly))
 
@@ -171,7 +171,7 @@ class Assertion(BaseModel):
 
     @property
     def requires_skill(self) -> bool:
-        """Whether it is known before any trial that only an arm with the skill is to pass it."""
+        """Whether the check is known in advance to be only for an arm with the skill."""
         is_loading = self.type == "tool_used" and self.call.tools == {"Skill"} and self.least > 0
         return is_loading or self.arm == "with_skill"
 

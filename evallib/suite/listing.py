@@ -16,7 +16,7 @@ from evallib.suite.trial_files import ASIDE
 MAX_ENTRY = 1_536
 BUILT_IN = 6_450  # characters that Claude Code's own skills take
 SMALL_BUDGET = 8_000  # with a context of 200k tokens
-LARGE_BUDGET = 30_000  # and of 1M
+LARGE_BUDGET = 30_000  # with a context of 1M tokens
 NEAREST = 10
 NEAREST_FROM = 100  # skills, past which a catalogue lists each with its nearest rivals alone
 MAX_SEARCH_DEPTH = 6

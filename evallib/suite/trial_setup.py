@@ -30,7 +30,7 @@ FIELDS = section("conditions")
 TOOL_FIELDS = section("mock_tool_fields")
 SHARED = ("env", "tools", "user")  # a rubric may give these for all cases
 SCRIPT_PATH = re.compile(r"[\w./\\-]+\.(?:sh|bash)")
-# It begins as a sentence does, or is plain words that end in a full stop.
+# Prose begins as a sentence does, or is plain words that end in a full stop.
 PROSE = re.compile(
     r"(?!Rscript|Xvfb|echo|printf)"
     rf"(?:[A-Z][a-z'’]*,? [\w'’]+[ ,]|[{HAN}]|(?:[\w'’]+,? ){{3,}}\w+\.(?:\s|$))"

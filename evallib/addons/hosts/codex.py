@@ -43,7 +43,7 @@ class Codex(SandboxedHost):
             'otel.metrics_exporter = "none"',
             'web_search = "disabled"',
             'approval_policy = "never"',
-            'sandbox_mode = "danger-full-access"',  # its own cannot start within ours
+            'sandbox_mode = "danger-full-access"',  # Codex's sandbox cannot start within ours
             "allow_login_shell = false",
             f"model = {_quoted(self.model)}",
             f"developer_instructions = {_quoted(launch.rules)}",

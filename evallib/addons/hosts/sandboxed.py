@@ -67,7 +67,7 @@ class Launch:
 
 
 class SandboxedHost(Host, OpenAI):
-    """A subclass says how its client is set up, started and read. Judging needs no client."""
+    """A backend whose client runs in the sandbox. A subclass sets it up, starts and reads it."""
 
     program: ClassVar[str]
     also_needs: ClassVar[Mapping[str, str]] = {}  # other programs, and how each is installed
@@ -97,7 +97,7 @@ class SandboxedHost(Host, OpenAI):
 
     @classmethod
     def listing_budget(cls, model: str) -> int:
-        """The client applies its own budget, if it has one."""
+        """Set no limit on the listing of skills, since the client applies its own."""
         return NO_BUDGET
 
     def require_client(self) -> None:
@@ -117,7 +117,7 @@ class SandboxedHost(Host, OpenAI):
             )
 
     def client_shell(self, *, model_answers: bool) -> str | None:
-        """Where no model answers, no command is run, so the sandbox can be done without."""
+        """Name the client's sandbox. Where no model answers, no command runs, so none is needed."""
         return sandbox() if model_answers or sandbox() == "bubblewrap" else UNSAFE
 
     def session(self, folder: TrialFolder, trace: Trace) -> HostSession:
@@ -143,7 +143,7 @@ class SandboxedSession(HostSession):
             self._say("Hello.")
 
     def probe(self, spec: ProbeSpec) -> None:
-        """A load is read off the client's requests, since its own output can leave one out."""
+        """Find which skills load from the client's requests, as its output can omit one."""
         names = {name: name for name in spec.listing}  # from the client's name of a skill to ours
         if spec.head and spec.target:
             head = spec.head.lstrip("\ufeff").replace("\r", "")
@@ -231,7 +231,7 @@ class SandboxedSession(HostSession):
         return self.shell.run(f"cd {root} || exit; {command}", seconds)
 
     def _configure(self, launch: Launch) -> None:
-        """The client gets a home and variables of its own. The agent's commands get the trial's."""
+        """Give the client its own home and variables. The agent's commands get the trial's."""
         prelude, usual = self.folder.base / "bin/.prelude", self.shell.environment
         for name, text in self.host.files(launch).items():
             write(launch.home / name, text)

@@ -48,7 +48,7 @@ NO_SKILL = "none"
 REFERRAL = re.compile(r"(?:\b(?:[Uu]se|[Ss]ee|[Pp]refer)\s+|用\s*)`?([a-z0-9]+(?:-[a-z0-9]+)+)")
 
 _model_lock = threading.RLock()  # the model serves one caller at a time
-_loaded: dict[str, "Engine"] = {}  # it outlives the notebooks that share a kernel
+_loaded: dict[str, "Engine"] = {}  # shared by all the notebooks on one kernel
 _waiting: list["_Job"] = []
 
 

@@ -12,7 +12,7 @@ BLOCK = 64  # features that are rotated together
 
 
 def cpu_has(feature: str) -> bool:
-    """An older torch cannot say, and the safe answer is no."""
+    """Tell whether the CPU has a feature, or say no if torch is too old to know."""
     return hasattr(torch.cpu, "get_capabilities") and bool(
         torch.cpu.get_capabilities().get(feature)
     )

@@ -15,14 +15,14 @@ Memory = list[Tensor]  # by layer: keys and values, stacked
 
 
 def shared_length(sequences: Sequence[list[int]]) -> int:
-    """The length of their common prefix."""
+    """The length of the common prefix of two sequences of tokens."""
     columns = zip(*sequences, strict=False)
     differing = (at for at, column in enumerate(columns) if len(set(column)) > 1)
     return next(differing, min(map(len, sequences)))
 
 
 class _Layer(DynamicLayer):  # type: ignore[misc]
-    """Writes in place. The stock layer copies itself for each token: a third of a batch's time."""
+    """A cache layer that writes in place. The stock one spends a third of a batch on copying."""
 
     def __init__(self, store: Tensor | None = None) -> None:
         super().__init__()

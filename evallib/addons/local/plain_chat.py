@@ -22,7 +22,7 @@ def plain_tools(chat: Chat) -> list[dict[str, Any]]:
 
 
 def plain_messages(chat: Chat) -> list[dict[str, str]]:
-    """Chat templates drop structured tool calls, so they go back as the model wrote them."""
+    """Turn messages into text. Chat templates drop tool calls, so those become text too."""
     messages = [{"role": "system", "content": chat.system}] if chat.system else []
     for message in chat.messages:
         role, content = message["role"], message["content"]

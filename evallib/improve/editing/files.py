@@ -125,7 +125,7 @@ class EditableFile:
 
 
 class JsonFile(EditableFile):
-    """A list or object goes on one line if the file has all with its depth and key on one line."""
+    """A JSON file. A list or object stays on one line if all those like it are on one line."""
 
     def written(self) -> str:
         _refuse_lossy_json(self.path, self.text)
@@ -242,7 +242,7 @@ class CsvFile(RowFile):
             super().remove(address)
 
     def _record(self, row: Any, old_record: str) -> str:
-        """A cell under a blank or repeated heading is not in the row, and stays as it was."""
+        """Write one row. A cell under a blank or repeated heading stays as it was."""
         self.require(all(map(self.can_hold, row)))
         reader = csv.reader([old_record], delimiter=self.separator, skipinitialspace=True)
         cells = next(reader)
@@ -270,7 +270,7 @@ class _ScalarsAsTyped(VersionedResolver):
 
 
 class YamlFile(EditableFile):
-    """Each change is also made in ruamel.yaml's tree, which holds the comments and the quotes."""
+    """A YAML file. Changes are also made in ruamel.yaml's tree, which keeps comments and quotes."""
 
     def __init__(self, document: Document, content: str) -> None:
         super().__init__(document, content)
@@ -311,7 +311,7 @@ class YamlFile(EditableFile):
         _put_lines_below(items, below)
 
     def copy(self, address: Address, to_list: Address) -> None:
-        """The copy has the item's quotes, and the comments on its lines."""
+        """Add an item of one list to another, with its quotes and comments."""
         super().copy(address, to_list)
         source, target = self._node(address[:-1]), self._node(to_list)
         if not target.fa.flow_style():
@@ -322,7 +322,7 @@ class YamlFile(EditableFile):
             _put_lines_below(target, below)
 
     def remove(self, address: Address) -> None:
-        """The comments at the ends of an entry's lines go with it. Those below it stay."""
+        """Remove an entry with the comments on its lines. Comments below it stay."""
         super().remove(address)
         self._node(address)  # refuses an entry that is shared
         parent, key = self._node(address[:-1]), address[-1]
@@ -352,7 +352,7 @@ class YamlFile(EditableFile):
         return text.replace("\n", self.line_end)
 
     def _node(self, address: Address) -> Any:
-        """What has an anchor may stand in several places, so it is not changed."""
+        """Find the node at an address. Refuse one with an anchor, which may be shared."""
         node = self.tree
         if node is None:
             raise UnsafeEdit(self.path, "is not one plain YAML document")

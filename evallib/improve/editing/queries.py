@@ -1,4 +1,4 @@
-"""Saves changes to queries, with the key names and the labels that the author's file uses."""
+"""Saves edits to the author's file of trigger queries, keeping its key names and labels."""
 
 import json
 import os
@@ -59,7 +59,7 @@ class QueryChange:
 
 @dataclass
 class WrittenQuery:
-    """A query in its file."""
+    """A query, with its place in the file and the row as it is written there."""
 
     query: Query
     context: RowContext
@@ -126,7 +126,7 @@ def _owners(queries: Iterable[Query]) -> set[str]:
 
 
 class QueryFile:
-    """Changes one skill's rows. What it writes is modelled on the rows that are there."""
+    """Edits one skill's rows in a file of queries. New rows copy the form of existing ones."""
 
     def __init__(self, text: EditableFile, skill: Skill, suite: Suite) -> None:
         self.text = text
@@ -278,7 +278,7 @@ class QueryFile:
         return max(reversed(self.own), key=suitability, default=None)
 
     def _usual_row(self) -> WrittenQuery:
-        """A model for the first row of a file that has none."""
+        """Give a template for the first row of a file that has none."""
         query = Query(text="", expect="trigger")
         if isinstance(self.text, CsvFile):
             cells = {
@@ -295,7 +295,7 @@ class QueryFile:
         raise UnsafeEdit(self.file)
 
     def _list_for(self, label: Label, model: WrittenQuery) -> Address:
-        """The model's list or, where lists are named for labels, the right one beside it."""
+        """The template row's list or, where lists are named for labels, this label's list."""
         if model.list_label in (None, label):
             return model.address[:-1]
         group = model.address[:-2]
