@@ -21,7 +21,7 @@ from evallib.suite.listing import skills_under
 from evallib.suite.skill import Skill, read_skill, skill_file
 from evallib.suite.text import plural
 
-MANY = 100  # from this many skills on, several processes share the work
+PARALLEL_FROM = 100  # from this many skills on, several processes share the work
 
 
 def check(flags: dict[str, Any]) -> Outcome:
@@ -34,7 +34,7 @@ def check(flags: dict[str, Any]) -> Outcome:
     for entry in entries:
         counts = [f"{name.replace('_', ' ')}: {n}" for name, n in entry["counts"].items() if n]
         lines.append(
-            f"{_shown(entry['path'])}: {', '.join([entry['kind'] or 'unreadable', *counts])}"
+            f"{_display_path(entry['path'])}: {', '.join([entry['kind'] or 'unreadable', *counts])}"
         )
         if entry["kind"] == "skill":  # a file of its suite need not repeat what was said of it
             said = {problem["message"] for problem in entry["problems"]}
@@ -43,8 +43,8 @@ def check(flags: dict[str, Any]) -> Outcome:
         found.update(problem["severity"] for problem in own)
         if settings.host:
             skill = read_skill(entry["path"]) if entry["kind"] == "skill" else None
-            entry["hosts"] = {name: _sight(name, skill) for name in settings.host if skill}
-            lines += [f"  {name} {_told(seen, entry)}" for name, seen in entry["hosts"].items()]
+            entry["hosts"] = {name: _ask_host(name, skill) for name in settings.host if skill}
+            lines += [f"  {name} {_in_words(seen, entry)}" for name, seen in entry["hosts"].items()]
         lines += [f"  {entry['advice']}"] if "advice" in entry else []
     lines.append(", ".join(plural(found[severity], severity) for severity in ("error", "warning")))
     return Outcome(entries, "\n".join(lines), int(found["error"] > 0))
@@ -61,8 +61,8 @@ def _entries(path: Path, settings: Settings, cache: SearchCache) -> list[dict[st
     if not skills and not (settings.since and skill_file(path)):
         return [check_path(path, passes_on_nothing, cache, settings.tag, settings.include)]
     chosen = changed_since(settings.since, skills or [path]) if settings.since else skills
-    work = partial(_of_skills, tags=settings.tag, include=settings.include, with_files=bool(skills))
-    if len(chosen) < MANY:
+    work = partial(_check_all, tags=settings.tag, include=settings.include, with_files=bool(skills))
+    if len(chosen) < PARALLEL_FROM:
         return work(chosen)
     workers = min(os.cpu_count() or 1, 8)
     size = math.ceil(len(chosen) / workers)
@@ -71,7 +71,7 @@ def _entries(path: Path, settings: Settings, cache: SearchCache) -> list[dict[st
         return list({entry["path"]: entry for part in parts for entry in part}.values())
 
 
-def _of_skills(
+def _check_all(
     skills: Sequence[Path], tags: Sequence[str], include: Sequence[str], *, with_files: bool
 ) -> list[dict[str, Any]]:
     cache, entries, seen = SearchCache(), [], set()
@@ -85,11 +85,11 @@ def _of_skills(
     return entries
 
 
-def _shown(path: str) -> str:
+def _display_path(path: str) -> str:
     return os.path.relpath(path) if Path(path).is_relative_to(Path.cwd()) else path
 
 
-def _sight(host: str, skill: Skill) -> dict[str, Any]:
+def _ask_host(host: str, skill: Skill) -> dict[str, Any]:
     from evallib.backends import backend_named, listed_backend, listed_backends
 
     if not listed_backend(host).traits.real_host:
@@ -101,7 +101,7 @@ def _sight(host: str, skill: Skill) -> dict[str, Any]:
     return backend.sight(skill)
 
 
-def _told(seen: dict[str, Any], entry: dict[str, Any]) -> str:
+def _in_words(seen: dict[str, Any], entry: dict[str, Any]) -> str:
     if not seen["listed"]:
         return "does not list this skill, so its model can never choose it."
     if not seen["description"]:

@@ -15,7 +15,7 @@ from evallib.errors import InputError
 from evallib.measure.plan import in_all
 from evallib.settings import Settings
 from evallib.store.files import reserve, restore
-from evallib.store.history import Runs, baselines_under, namesake, runs_under
+from evallib.store.history import Runs, baseline_for, baselines_under, runs_under
 from evallib.store.results import AllReruns
 from evallib.store.summary import BASELINE, Summary, folder_of, read_summary
 from evallib.store.workspace import SELECTION, Selection, numbered, open_iteration
@@ -40,7 +40,7 @@ def gate(settings: Settings) -> Outcome:
     _require_tags(settings, runs, baselines)
     documents, plans = [], []
     for key, (place, current) in _selected(settings, runs).items():
-        given = namesake(baselines, current.skill, current.model, key) or settings.baseline
+        given = baseline_for(baselines, current.skill, current.model, key) or settings.baseline
         is_new_skill = baselines and given == settings.baseline
         earlier = [] if is_new_skill else _baselines(given, place, current)
         document, own_plans = _gate_run(settings, place, current, earlier, home)
@@ -51,7 +51,7 @@ def gate(settings: Settings) -> Outcome:
     if settings.dry_run:
         return dry(plans[0] if is_one_run and len(plans) == 1 else in_all(plans))
     if not is_one_run:
-        documents += _absent(settings, path, runs, baselines)
+        documents += _missing_run_verdicts(settings, path, runs, baselines)
     is_untouched = settings.since or not runs  # no skill has changed, so none was run
     if_none = "skipped" if is_untouched else "inconclusive"
     whole = documents[0] if is_one_run and documents else gate_report.together(documents, if_none)
@@ -141,7 +141,7 @@ def _selected(settings: Settings, runs: Runs) -> Runs:
     return {key: run for key, run in runs.items() if skills.get(key) in (None, *changed)}
 
 
-def _absent(
+def _missing_run_verdicts(
     settings: Settings, path: Path, runs: Runs, baselines: Runs
 ) -> list[gate_report.JsonObject]:
     """Returns an inconclusive verdict for each skill that should have had a run, and has none."""

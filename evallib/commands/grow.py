@@ -23,7 +23,7 @@ from evallib.suite.text import clip, plural
 SHOWN_AS = {"trigger": "should load", "skip": "should not", "borderline": "borderline"}
 
 
-def _drafting(settings: Settings) -> Run:
+def _drafting_run(settings: Settings) -> Run:
     """Open a run for drafting, after its plan is agreed. Replies are cached in a scratch folder."""
     work = scratch_run(settings, scratch_folder(settings, "iteration"), "iteration", "init")
     work.agreed = True
@@ -80,7 +80,7 @@ def grow(settings: Settings) -> Outcome:
         plan = announce(planned, *growing.work(planned, *sizes))
     if settings.dry_run:
         return dry(plan)
-    work = _drafting(planned.settings)
+    work = _drafting_run(planned.settings)
     drafts = growing.grow(work, queries=sizes[0], cases=sizes[1])
     queries, cases = drafts.queries, drafts.cases
     lines = [f"  {SHOWN_AS[query.expect]:<16}{clip(query.text, 100)}" for query in queries]
@@ -117,7 +117,7 @@ def init(settings: Settings) -> Outcome:
             plan = announce(planned, *calls)
         if settings.dry_run:
             return dry(plan)
-        work = _drafting(planned.settings)
+        work = _drafting_run(planned.settings)
     files = growing.scaffold(skill, work, more=more)
     lines = [f"{verb.capitalize()} {file}" for verb, some in files.items() for file in some]
     if files["created"]:

@@ -12,7 +12,7 @@ from evallib.view import history_log
 from evallib.view.wording import worded
 
 TICKED = {"pass": True, "fail": False}
-OF_A_ROUND = {"name", "created", "backend", "model", "complete", "note", "digests", "edited"}
+ROUND_KEYS = {"name", "created", "backend", "model", "complete", "note", "digests", "edited"}
 
 
 def history(settings: Settings) -> Outcome:
@@ -40,7 +40,7 @@ def history(settings: Settings) -> Outcome:
             worded(what): TICKED.get(result) for what, result, _ in found.checklist().values
         },
         "iterations": [
-            one.model_dump(include=OF_A_ROUND)
+            one.model_dump(include=ROUND_KEYS)
             | {"score": found.comparable_score(one).model_dump(mode="json")}
             | {"changed": worded(found.changed(at))}
             for at, one in enumerate(found.rounds)

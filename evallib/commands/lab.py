@@ -30,7 +30,7 @@ def _copy(copies: Mapping[Path, Path]) -> None:
             write(copy, original.read_bytes())
 
 
-def _home(settings: Settings) -> Path:
+def _notebooks_folder(settings: Settings) -> Path:
     """Give the folder of the user's notebooks, copying in any that are missing."""
     home = (settings.notebooks or Path("lab")).resolve()
     # Inside a skill, they would be staged for the agent as a part of it.
@@ -68,7 +68,7 @@ def _serve(home: Path, page: str, told: KernelSettings, flags: list[str]) -> int
 
 def lab(settings: Settings) -> Outcome:
     skill = read_skill(settings.skill).folder if settings.skill else None
-    home = _home(settings)
+    home = _notebooks_folder(settings)
     if not skill:
         files = (file for file in DATASETS.rglob("*") if file.is_file())
         _copy({home / "datasets" / file.relative_to(DATASETS): file for file in files})
@@ -94,7 +94,7 @@ def review(settings: Settings) -> Outcome:
         write_sheet(iteration, settings.sheet, settings.reviewer)
         advice = "Fill in the yellow cells, then read it back with --scores."
         return Outcome({"sheet": str(settings.sheet)}, f"Created {settings.sheet}\n{advice}")
-    home = _home(settings)
+    home = _notebooks_folder(settings)
     told: dict[str, Any] = dict.fromkeys(("skill", *MODEL_OPTIONS)) | {"iteration": str(folder)}
     if settings.reviewer:
         told["reviewer"] = settings.reviewer

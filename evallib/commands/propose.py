@@ -22,11 +22,11 @@ def propose(settings: Settings) -> Outcome:
         is_asking = not (is_acting and proposals.edits)
         if settings.dry_run:
             asking = proposer.estimate(run) if is_asking else []
-            return dry(plan.announce(run, *asking, *_trying(run, _chosen(settings, proposals))))
+            return dry(plan.announce(run, *asking, *_trial_work(run, _chosen(settings, proposals))))
         if is_asking:
             proposals = proposer.ask_for_edits(run)
         chosen = _chosen(settings, proposals)
-        plan.announce(run, *_trying(run, chosen))
+        plan.announce(run, *_trial_work(run, chosen))
         run.agreed = True
         said = [edits.reject(run, proposals, edit) for edit in proposals.pick(settings.reject)]
         if settings.try_first:
@@ -78,11 +78,11 @@ def _why_not_applied(run: Run, edit: Edit) -> str:
     return ""
 
 
-def _trying(run: Run, chosen: list[Edit]) -> list[plan.Work]:
+def _trial_work(run: Run, chosen: list[Edit]) -> list[plan.Work]:
     """Estimate the work of trying the edits, taking each to cost what the unedited skill does."""
     if not (run.settings.try_first and chosen):
         return []
-    with tempfile.TemporaryDirectory() as passing:
-        side = edits.comparison_with(run, None, Path(passing))
+    with tempfile.TemporaryDirectory() as temporary:
+        side = edits.comparison_with(run, None, Path(temporary))
         work = [one for part in side.iteration.manifest.parts for one in plan.PARTS[part](side)]
     return work * len(chosen)

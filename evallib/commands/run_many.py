@@ -15,7 +15,7 @@ from evallib.measure.terminal import confirm, has_consent, may_go_on, say
 from evallib.settings import MODEL_OPTIONS, Settings
 from evallib.store import ledger
 from evallib.store.files import reserve, save
-from evallib.store.history import Runs, baselines_under, namesake
+from evallib.store.history import Runs, baseline_for, baselines_under
 from evallib.store.records import Usage
 from evallib.store.workspace import SELECTION, Selection, latest, workspace_of
 from evallib.suite.affected import changed_since
@@ -156,7 +156,7 @@ def _with_own_baseline(settings: Settings, baselines: Runs) -> Settings:
         return settings
     skill = read_skill(settings.skill or "")
     place = workspace_of(settings).name
-    own = namesake(baselines, skill.stated_name or skill.name, settings.model, place)
+    own = baseline_for(baselines, skill.stated_name or skill.name, settings.model, place)
     return settings.but(baseline=own)
 
 

@@ -24,7 +24,7 @@ from evallib.store.results import (
 )
 from evallib.store.trials import Trial, checks_of
 
-OF_TRIALS = ("trials", "judging", "the user")  # the stages whose cost counts as a trial's
+TRIAL_STAGES = ("trials", "judging", "the user")  # the stages whose cost counts as a trial's
 
 
 def facts_of(saved: Frames) -> Facts:
@@ -35,7 +35,7 @@ def facts_of(saved: Frames) -> Facts:
     origins += [("trial", trace.carried) for trace in traces]
     origins += [("behaviour case", result.carried) for _, result in saved.behaviour_results]
     shells = {trace.shell or NO_SHELL for trace in traces if not trace.bare}
-    musts = _musts(iteration, saved.records)
+    musts = _must_pass_tallies(iteration, saved.records)
     return Facts(
         manifest=manifest,
         rubric=iteration.suite.rubric,
@@ -43,7 +43,7 @@ def facts_of(saved: Frames) -> Facts:
         carried=Counter(origin for origin in origins if origin[1]),
         published_faults=iteration.disagreements(),
         judges=sorted({one.judge_model for one in gradings if one.judge_model}),
-        forbidden=_forbidden(saved, musts),
+        forbidden=_forbidden_anchor(saved, musts),
         contaminated=sum(trace.contaminated for trace in traces),
         shell=None if manifest.transcribed else max(shells, default=None),
         has_scripts=(iteration.staged() / "scripts").is_dir(),
@@ -55,17 +55,17 @@ def facts_of(saved: Frames) -> Facts:
     )
 
 
-def _musts(iteration: Iteration, trials: Sequence[Trial]) -> list[Tally]:
+def _must_pass_tallies(iteration: Iteration, trials: Sequence[Trial]) -> list[Tally]:
     """Tally must_pass checks and forbidden actions, over planned trials and reruns."""
     own = [trial for trial in trials if trial.arm in SKILL_ARMS]
     results = results_of(own, iteration.suite.rubric)
     results += AllReruns.of(iteration).versions.get(OWN, Reruns()).all_trials
     found = tallies(results)
-    found += [one for trial in own if trial.problem for one in _unknown(iteration, trial)]
+    found += [one for trial in own if trial.problem for one in _unknown_tallies(iteration, trial)]
     return [one for one in found if one.must_pass]
 
 
-def _unknown(iteration: Iteration, trial: Trial) -> list[Tally]:
+def _unknown_tallies(iteration: Iteration, trial: Trial) -> list[Tally]:
     """List the must_pass checks that a trial which was not measured might have failed."""
     case, rubric = trial.case, iteration.suite.rubric
     checks = [*checks_of(case, rubric).values(), *rubric.compliance_checks]
@@ -77,7 +77,7 @@ def _unknown(iteration: Iteration, trial: Trial) -> list[Tally]:
     return [Tally(case.key, "", name=name, text=text, must_pass=True, unknown=1) for text in shown]
 
 
-def _forbidden(saved: Frames, musts: list[Tally]) -> str:
+def _forbidden_anchor(saved: Frames, musts: list[Tally]) -> str:
     """Give the id in report.html of the first forbidden action, or "" if there was none."""
     places = []
     for trial in saved.records:
@@ -94,6 +94,6 @@ def _forbidden(saved: Frames, musts: list[Tally]) -> str:
 def _trial_cost(saved: Frames) -> float | None:
     """Give the mean cost of a trial that this iteration made, with its grading."""
     made = sum(bool(one.trace and not one.trace.carried) for one in saved.records)
-    spent = (one for one in entries(saved.iteration.folder) if one.stage in OF_TRIALS)
+    spent = (one for one in entries(saved.iteration.folder) if one.stage in TRIAL_STAGES)
     cost = Usage.total(spent).cost_usd
     return cost / made if made and cost is not None else None

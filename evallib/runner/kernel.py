@@ -57,8 +57,8 @@ class Kernel:
         try:
             with warnings.catch_warnings(action="ignore"):
                 papermill.execute_notebook(
-                    _literal(source),
-                    _literal(target),
+                    _escape_braces(source),
+                    _escape_braces(target),
                     parameters=parameters,
                     km=self.manager,
                     kernel_name="python3",
@@ -135,7 +135,7 @@ def _shown_parameters(source: Path, told: KernelSettings) -> dict[str, Any]:
     return dict.fromkeys(left_over) | told.settings | dict.fromkeys(MAY_HOLD_A_LOGIN)
 
 
-def _literal(path: Path) -> str:
+def _escape_braces(path: Path) -> str:
     return str(path).replace("{", "{{").replace("}", "}}")  # papermill formats its paths
 
 

@@ -17,7 +17,7 @@ from evallib.measure.agent import probe_queries
 from evallib.measure.plan import announce
 from evallib.measure.run import Run
 from evallib.runner.facts import facts_of
-from evallib.runner.recorded import HANDED_ON, RecordedFigures
+from evallib.runner.recorded import SHARED_FIGURES, RecordedFigures
 from evallib.settings import Settings
 from evallib.store import ledger
 from evallib.store.frames import Frames
@@ -143,7 +143,7 @@ class NotebookRun(Run):
     def record(self, **figures: Any) -> None:
         """Hand figures on to the summary and the report. A name of your own goes there too."""
         self.recorded.add(figures, self.saved)
-        if figures.keys() & HANDED_ON:
+        if figures.keys() & SHARED_FIGURES:
             vars(self).pop("figures", None)
 
     @cached_property

@@ -20,14 +20,18 @@ from evallib.store.iteration import Iteration
 from evallib.store.summary import SUMMARY_FILES
 
 ANALYSIS = "06_analysis"
-ALONE = {"tuning": "03_description_tuning", "catalogue": "08_catalogue", "body": "09_body_tuning"}
+NOTEBOOK_OF_JOB = {
+    "tuning": "03_description_tuning",
+    "catalogue": "08_catalogue",
+    "body": "09_body_tuning",
+}
 
 
 def steps(iteration: Iteration) -> list[str]:
     """The notebooks that an iteration has data for, in the order they run."""
     manifest = iteration.manifest
     if manifest.job != "iteration":
-        return [ALONE[manifest.job]]
+        return [NOTEBOOK_OF_JOB[manifest.job]]
     wanted = {
         "01_dataset_design": manifest.listed_as and not manifest.transcribed,
         "02_trigger_testing": "triggers" in manifest.parts,
@@ -110,7 +114,7 @@ def _kernel_settings(run: Run, source: Path, edited: list[str], *, measure: bool
     )
 
 
-def _left_out(run: Run) -> Iterator[str]:
+def _ignored_work_warnings(run: Run) -> Iterator[str]:
     """Warn of the user's work that will be ignored. No stored path may choose code to run."""
     if not (copies := run.settings.notebooks):
         if any(b'"notebooks = \\"' in f.read_bytes() for f in run.out.glob("notebooks/*.ipynb")):
@@ -126,7 +130,7 @@ def _left_out(run: Run) -> Iterator[str]:
 
 def execute(run: Run, *, measure: bool) -> bool:
     """Run the notebooks and write the report, even after an interrupt. Say if there was one."""
-    for warning in _left_out(run):
+    for warning in _ignored_work_warnings(run):
         warn(warning)
     edited, interrupted = [source.stem for source in _sources(run) if is_edited(source)], False
     try:

@@ -74,8 +74,8 @@ SOURCES: dict[Any, Source] = {
     ReviewFigures: Source("05_manual_review", "tasks"),
     BehaviourFigures: Source("07_behaviour", "behaviour"),
 }
-HANDED_ON = _names(*SOURCES)
-KNOWN = HANDED_ON | _names(Score, Tuned, BodyTuned, CatalogueFigures)
+SHARED_FIGURES = _names(*SOURCES)
+KNOWN = SHARED_FIGURES | _names(Score, Tuned, BodyTuned, CatalogueFigures)
 
 
 class FiguresFile(BaseModel):

@@ -18,8 +18,8 @@ from evallib.store.workspace import WorkspaceState, numbered
 from evallib.suite.trial_files import BUILT
 
 FILE = "history.sqlite"
-OF_A_RUN = ("summary.json", "catalogue.json", "iteration.json")
-OF_A_SUMMARY = {"format", "complete", "score"}
+RUN_FILES = ("summary.json", "catalogue.json", "iteration.json")
+SUMMARY_KEYS = {"format", "complete", "score"}
 MAX_DEPTH = 4
 Runs = dict[str, tuple[Path, Summary]]  # by their place in a folder
 SCHEMA = f"""
@@ -65,7 +65,7 @@ def runs_under(folder: Path, *, pinned: bool = False) -> Runs:
 
     A run's own folder gives none.
     """
-    if not folder.is_dir() or any((folder / name).exists() for name in OF_A_RUN):
+    if not folder.is_dir() or any((folder / name).exists() for name in RUN_FILES):
         return {}
     return {relative(place, folder): run for place, run in _runs_in(folder, MAX_DEPTH, pinned)}
 
@@ -91,19 +91,19 @@ def _runs_in(folder: Path, depth: int, pinned: bool) -> Iterator[tuple[Path, tup
 def _is_summary(file: Path) -> bool:
     """Returns whether a file looks like a summary. A damaged one does, so that it is refused."""
     content = file.read_bytes() if file.suffix == ".json" else b""
-    if not all(f'"{key}"'.encode() in content for key in OF_A_SUMMARY):
+    if not all(f'"{key}"'.encode() in content for key in SUMMARY_KEYS):
         return False
     try:
         data = json.loads(content)
     except (ValueError, RecursionError):
         return True
-    is_whole = isinstance(data, dict) and data.keys() >= OF_A_SUMMARY
+    is_whole = isinstance(data, dict) and data.keys() >= SUMMARY_KEYS
     return is_whole and isinstance(data["score"], dict)
 
 
 def baselines_under(path: Path | None) -> Runs:
     """Finds the baselines in a --baseline folder. There are none if it names one run."""
-    if not path or path.is_file() or any((path / name).exists() for name in OF_A_RUN):
+    if not path or path.is_file() or any((path / name).exists() for name in RUN_FILES):
         return {}
     if not (found := runs_under(path, pinned=True)):
         cure = "Give an iteration, its summary.json, or a folder of workspaces or of summaries."
@@ -111,7 +111,7 @@ def baselines_under(path: Path | None) -> Runs:
     return found
 
 
-def namesake(baselines: Runs, skill: str, model: str | None, place: str = "") -> Path | None:
+def baseline_for(baselines: Runs, skill: str, model: str | None, place: str = "") -> Path | None:
     """Returns a skill's baseline: the one at the same path, else the latest on the same model."""
     alike = {name: run for name, run in baselines.items() if run[1].skill == skill}
 

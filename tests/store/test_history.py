@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from evallib.store.history import baselines_under, namesake
+from evallib.store.history import baseline_for, baselines_under
 from tests.fakes import contents, make_notes_skill, put, replace, says, uses, work
 
 WORKSPACE = Path("reports/notes")
@@ -139,4 +139,4 @@ def test_the_latest_of_a_skills_summaries_is_its_baseline_whatever_the_order_of_
         put(tmp_path / f"old/notes-{month}.json", json.dumps(dated, sort_keys=True))
     put(tmp_path / "old/other.json", {"runs": [summary]})
     found = baselines_under(tmp_path / "old")
-    assert (len(found), namesake(found, "notes", summary["model"]).name) == (2, "notes-02.json")
+    assert (len(found), baseline_for(found, "notes", summary["model"]).name) == (2, "notes-02.json")
