@@ -409,8 +409,6 @@ for number in range(min(len(document), int(sys.argv[1]))):
 
 
 class Picture(NamedTuple):
-    """An encoded image."""
-
     media_type: str
     data: str  # base64
 

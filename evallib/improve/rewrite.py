@@ -101,7 +101,6 @@ class Candidates:
         return 0
 
     def table(self) -> pd.DataFrame:
-        """A row for each description."""
         roles = {self.original.text: "original"}
         if best := self.best:
             roles[best.text] = "chosen"

@@ -62,7 +62,6 @@ def _steps_beside_calls(marks: Sequence[Mark], events: Sequence[Event]) -> list[
 
 
 def style() -> str:
-    """Read the style sheet of the pages and widgets."""
     return (FOLDER / "style.css").read_text(encoding="utf-8")
 
 
