@@ -210,7 +210,7 @@ class Backend(ABC):
         """Give the number of characters that this host has for its listing of skills."""
         return LARGE_BUDGET
 
-    def sight(self, skill: Skill) -> dict[str, Any]:
+    def describe_listing(self, skill: Skill) -> dict[str, Any]:
         """Find what a real host tells its model of a skill: `listed` and `description`."""
         raise NotImplementedError
 

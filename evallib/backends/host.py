@@ -139,7 +139,7 @@ class Host(ApiBackend):
         """The part of the client's first requests that holds its listing of skills."""
         return requests[0]
 
-    def sight(self, skill: Skill) -> dict[str, Any]:
+    def describe_listing(self, skill: Skill) -> dict[str, Any]:
         """What the client tells its model of a skill. No request leaves this machine."""
         self.require_client()
         requests: list[Any] = []

@@ -98,7 +98,7 @@ def _ask_host(host: str, skill: Skill) -> dict[str, Any]:
     kind, nothing_to_spend = backend_named(host), Ledger(skill.folder, None, 0, 0)
     backend = kind(kind.default_model or "any", "http://127.0.0.1:1", nothing_to_spend)
     backend.key = ""
-    return backend.sight(skill)
+    return backend.describe_listing(skill)
 
 
 def _in_words(seen: dict[str, Any], entry: dict[str, Any]) -> str:

@@ -10,7 +10,7 @@ from evallib.analyse.targets import target_lines
 from evallib.commands import Outcome, dry
 from evallib.commands.steps import existing, read_only, report
 from evallib.compare.confirm import confirm
-from evallib.compare.history import history_of
+from evallib.compare.rounds import history_of
 from evallib.errors import InputError
 from evallib.measure.plan import in_all
 from evallib.settings import Settings

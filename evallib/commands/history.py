@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from evallib.commands import Outcome
-from evallib.compare.history import history_of
+from evallib.compare.rounds import history_of
 from evallib.errors import InputError
 from evallib.settings import Settings
 from evallib.store.history import FILE

@@ -47,14 +47,16 @@ def _notebooks_folder(settings: Settings) -> Path:
     return home
 
 
-def _serve(home: Path, page: str, told: KernelSettings, flags: list[str]) -> int:
+def _serve(home: Path, page: str, kernel_settings: KernelSettings, flags: list[str]) -> int:
     """Run JupyterLab until it is stopped, and give the exit status."""
     command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={home}"]
     if page:
         command.append(f"--LabApp.default_url=/lab/tree/{page}")
     with tempfile.TemporaryDirectory(prefix="evallib-") as scratch:
         variables = os.environ | {
-            KERNEL_SETTINGS: str(write(Path(scratch, "settings.json"), told.model_dump_json())),
+            KERNEL_SETTINGS: str(
+                write(Path(scratch, "settings.json"), kernel_settings.model_dump_json())
+            ),
             "EVALLIB_HOME": os.getcwd(),
             "JUPYTER_PREFER_ENV_PATH": "1",
         }
@@ -95,12 +97,12 @@ def review(settings: Settings) -> Outcome:
         advice = "Fill in the yellow cells, then read it back with --scores."
         return Outcome({"sheet": str(settings.sheet)}, f"Created {settings.sheet}\n{advice}")
     home = _notebooks_folder(settings)
-    told: dict[str, Any] = dict.fromkeys(("skill", *MODEL_OPTIONS)) | {"iteration": str(folder)}
+    given: dict[str, Any] = dict.fromkeys(("skill", *MODEL_OPTIONS)) | {"iteration": str(folder)}
     if settings.reviewer:
-        told["reviewer"] = settings.reviewer
+        given["reviewer"] = settings.reviewer
     advice = f"Choose Run > Run All Cells. Afterwards, update the report: evallib analyze {folder}"
     return Outcome(
         {"notebook": str(home / REVIEW), "iteration": str(folder)},
         f"Opening {home / REVIEW}\n{advice}",
-        then=partial(_serve, home, REVIEW, KernelSettings(settings=told)),
+        then=partial(_serve, home, REVIEW, KernelSettings(settings=given)),
     )

@@ -7,8 +7,8 @@ import pandas as pd
 from evallib.analyse.gains import Gain, gain, trial_rates
 from evallib.analyse.suspects import pooled_losses
 from evallib.compare.confirm import baseline_rerunner
-from evallib.compare.history import history_of
 from evallib.compare.reruns import Comparison
+from evallib.compare.rounds import history_of
 from evallib.measure.agent import SKILL_ARMS
 from evallib.measure.run import Run
 from evallib.store.frames import Frames

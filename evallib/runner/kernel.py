@@ -31,12 +31,14 @@ class Kernel:
         self.worker = worker  # papermill's event loop cannot survive an interrupt, so it runs here
         self.settings_file = settings_file
 
-    def submit(self, source: Path, target: Path, told: KernelSettings) -> Future[None]:
+    def submit(self, source: Path, target: Path, kernel_settings: KernelSettings) -> Future[None]:
         """Start a notebook in a clean namespace, to be saved with its outputs as `target`."""
         if self.settings_file.exists():  # another notebook has run
             self._reset()
-        write(self.settings_file, told.model_dump_json())
-        return self.worker.submit(self._execute, source, target, _shown_parameters(source, told))
+        write(self.settings_file, kernel_settings.model_dump_json())
+        return self.worker.submit(
+            self._execute, source, target, _shown_parameters(source, kernel_settings)
+        )
 
     def interrupt(self) -> None:
         self.manager.interrupt_kernel()
@@ -129,10 +131,10 @@ def start_kernel(modules: Sequence[str] = ()) -> Iterator[Kernel]:
                 manager.shutdown_kernel(now=True)
 
 
-def _shown_parameters(source: Path, told: KernelSettings) -> dict[str, Any]:
+def _shown_parameters(source: Path, kernel_settings: KernelSettings) -> dict[str, Any]:
     """Give the settings that papermill injects as variables, without addresses of servers."""
     left_over = values_set_in(source) & Settings.model_fields.keys()
-    return dict.fromkeys(left_over) | told.settings | dict.fromkeys(MAY_HOLD_A_LOGIN)
+    return dict.fromkeys(left_over) | kernel_settings.settings | dict.fromkeys(MAY_HOLD_A_LOGIN)
 
 
 def _escape_braces(path: Path) -> str:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from evallib.analyse.figures import Facts, Figures
 from evallib.analyse.history import History
-from evallib.compare.history import history_of
+from evallib.compare.rounds import history_of
 from evallib.compare.until_sure import is_sure, settle_suspects
 from evallib.grade.behaviour import judge_behaviour
 from evallib.grade.trials import complete, grade_trials, plan_next_look, until_sure

@@ -85,9 +85,9 @@ def _run_all(run: Run, edited: list[str], *, measure: bool) -> list[Path]:
         preload(backend_modules if probes_here else ["papermill", "evallib.view.report"])
         for source in _sources(run):
             is_measuring = measures_in_kernel and source.stem != ANALYSIS
-            told = _kernel_settings(run, source, edited, measure=is_measuring)
+            kernel_settings = _kernel_settings(run, source, edited, measure=is_measuring)
             target = run.out / "notebooks" / source.name
-            running = kernel.submit(source, target, told)
+            running = kernel.submit(source, target, kernel_settings)
             try:
                 if probes_here and not executed:  # the kernel starts meanwhile
                     kernel.worker.submit(import_module, "evallib.view.report")

@@ -165,11 +165,11 @@ class RecordedFigures:
         """Runs our own notebooks for their figures. They write only in a temporary folder."""
         with tempfile.TemporaryDirectory(prefix="evallib-") as out, start_kernel() as kernel:
             settings = {"iteration": str(saved.iteration.folder), "measure": False, "out": out}
-            told = KernelSettings(settings=settings, headless=True)
+            kernel_settings = KernelSettings(settings=settings, headless=True)
             for notebook, basis in wanted:
                 file = f"{notebook}.ipynb"
                 say("Running", f"{file}, for its figures")
-                kernel.submit(NOTEBOOKS / file, Path(out, file), told).result()
+                kernel.submit(NOTEBOOKS / file, Path(out, file), kernel_settings).result()
                 self._bundled[notebook, basis] = decode(_read(Path(out), notebook).figures)
 
 

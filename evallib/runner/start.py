@@ -32,8 +32,8 @@ def start(
     that earlier notebooks measured in. Under a command, that command's flags alone decide.
     """
     use_style()
-    if "In" in parameters and (told := KernelSettings.received()).headless:
-        return _under_command(told)
+    if "In" in parameters and (kernel_settings := KernelSettings.received()).headless:
+        return _under_command(kernel_settings)
     opener = _Opener(parameters, job, reuse)
     run = opener.open()
     return NotebookRun(
@@ -55,16 +55,16 @@ def finish(run: Run, *parts: str, missing: Counter[str] | None = None) -> None:
         raise Incomplete(f"{describe_gaps(missing)}{cap} {cure}")
 
 
-def _under_command(told: KernelSettings) -> NotebookRun:
-    settings = Settings.of(told.settings)
+def _under_command(kernel_settings: KernelSettings) -> NotebookRun:
+    settings = Settings.of(kernel_settings.settings)
     iteration = read_run(settings, settings.iteration or Path()).iteration
     return NotebookRun(
         settings,
         iteration,
         agreed=True,
-        caps_since=told.caps_since,
-        is_edited=lambda: told.is_edited,
-        edited=set(told.edited_notebooks),
+        caps_since=kernel_settings.caps_since,
+        is_edited=lambda: kernel_settings.is_edited,
+        edited=set(kernel_settings.edited_notebooks),
     )
 
 
@@ -156,8 +156,7 @@ def _with_default_skill(settings: Settings, job: str) -> Settings:
 
 def _overruled_by_review(settings: Settings) -> Settings:
     """Replace the notebook's parameters with the options given to `evallib review`."""
-    told = KernelSettings.received().settings
-    overruled = settings.but(**told)
+    overruled = settings.but(**KernelSettings.received().settings)
     for name, value in settings.given().items():
         if getattr(overruled, name) != value:
             warn(f"This notebook's `{name}` is not used, since `evallib review` decides that.")

@@ -1,7 +1,8 @@
 """Records what each request to a model cost, and keeps the caps: --max-cost and --max-calls.
 
-Every request goes through `Ledger.spend`, which waits until the caps have room for it, makes it,
+A request goes through `Ledger.spend`, which waits until the caps have room for it, makes it,
 and adds a line to spent.jsonl. Without room it raises `Halted`, and the request is never sent.
+A request that is made elsewhere, as in a batch, is first counted by `admit_request`.
 """
 
 import json

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from evallib.analyse.figures import Finding
 from evallib.analyse.history import History
-from evallib.compare.history import history_of
+from evallib.compare.rounds import history_of
 from evallib.store.files import may_replace, write
 from evallib.store.history import record
 from evallib.view.parts import inert, markdown_table
