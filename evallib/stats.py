@@ -258,6 +258,10 @@ def agreement(
     return Agreement(rate, (rate.value - chance) / (1 - chance) if chance < 1 else None)
 
 
+GRADES = {"S": 90, "A": 75, "B": 60, "C": 40, "D": 0}  # the least score of each
+GOOD_GRADES = ("S", "A")  # those that may ship
+
+
 def grade(rate: float | None, grades: Mapping[str, float]) -> str | None:
     """Give the best grade that a rate reaches, once it is rounded as it is printed."""
     if rate is None:

@@ -97,7 +97,7 @@ def decide(figures: Figures, score: Score, advice: Sequence[Advice]) -> Decision
     why = [*score.lead, *(Finding("because", reason=one) for one in reasons[:SHOWN_REASONS])]
     if not score.grade:
         why = [Finding("grade.nothing"), *why]
-    elif score.grade not in ("S", "A"):
+    elif score.grade not in stats.GOOD_GRADES:
         code = "decision.grade" if score.rejected else "decision.grade-so-far"
         why.append(Finding(code, grade=score.grade))
     settling = [] if score.rejected else [a for a in advice if a.finding.code in SETTLING_CODES]

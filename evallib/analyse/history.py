@@ -19,13 +19,12 @@ from evallib.analyse.gate import Gate, gates_that_count
 from evallib.analyse.progress import Progress
 from evallib.analyse.targets import SCORES
 from evallib.forecast import LOOKS
-from evallib.stats import Estimate
+from evallib.stats import GOOD_GRADES, Estimate
 from evallib.store.results import AllReruns, Tally
 from evallib.store.summary import Assessment, Summary
 from evallib.suite.split import WEARS_OUT
 from evallib.suite.text import clip
 
-GOOD_GRADES = ("S", "A")
 GAIN = 1  # point, for a round to count as gaining
 SHOWN_CHANGES = 5
 RESULTS = {True: "pass", False: "fail", None: "does not apply"}

@@ -21,8 +21,6 @@ from evallib.analyse.figures import (
 from evallib.runner.notebook_run import NotebookRun
 from evallib.store.summary import Triggers
 
-GRADES = {"S": 90, "A": 75, "B": 60, "C": 40, "D": 0}  # the least score of each
-
 
 def standard_score(run: NotebookRun) -> tuple[Figures, OverallScore]:
     """Returns the figures that the score rests on, and the score."""
@@ -43,7 +41,7 @@ def standard_score(run: NotebookRun) -> tuple[Figures, OverallScore]:
         overall=overall.new,
         overall_here=overall.here,
         overall_with_unknowns=overall.with_unknowns,
-        grade=stats.grade(overall.new.value, GRADES),
+        grade=stats.grade(overall.new.value, stats.GRADES),
         faults=faults.index[faults].tolist(),
     )
 
