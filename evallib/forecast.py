@@ -1,4 +1,4 @@
-"""Forecasts what more trials would probably show, taking the noise of repeats to be normal."""
+"""Forecasts whether more trials would give a clear answer, assuming that their noise is normal."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""--batch: probes and judgements through Anthropic's Message Batches API, at half the price.
+"""--batch: sends requests through Anthropic's Message Batches API, at half the price.
 
 A request with no saved answer joins the next batch, and its work is halted. When the batch has
 ended, the run goes through the work again, and this time finds the answers.

@@ -1,4 +1,4 @@
-"""--scheduler: makes probes and trials on Dask workers, which share no disk or key with us."""
+"""--scheduler: runs the agent's queries and cases on Dask workers, which share no disk or key."""
 
 import io
 import shutil

@@ -1,4 +1,4 @@
-"""`evallib export`: an iteration's frames as CSV files and one workbook.
+"""`evallib export`: writes an iteration's results as CSV files and one Excel workbook.
 
 No text in them can turn into a formula, since much of it was written by a model.
 """

@@ -1,6 +1,6 @@
 """Reads the workspaces of other tools, and outputs made by hand, as iterations.
 
-Their layouts and field names vary, so arms, runs and verdicts are found by their usual names.
+Their layouts and field names vary, so runs and verdicts are found by their usual names.
 """
 
 import os

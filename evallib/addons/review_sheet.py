@@ -1,4 +1,4 @@
-"""A review as a spreadsheet, for a colleague without Jupyter: a row for each question."""
+"""Writes and reads a spreadsheet in which a colleague without Jupyter scores the outputs."""
 
 import io
 from pathlib import Path

@@ -1,6 +1,6 @@
-"""The calculations that notebooks call. They take frames, and give frames, estimates and findings.
+"""The calculations that notebooks call. They take DataFrames, and give figures and findings.
 
-Nothing here reads a file, calls a model or words a sentence.
+A finding is a code with values, which `view/` words. Nothing here reads a file or calls a model.
 """
 
 from evallib.analyse.decision import Reason

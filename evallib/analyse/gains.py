@@ -1,7 +1,7 @@
 """Works out the gain: how much more of its checks a trial passes with the skill than without.
 
-`trial_rates` turns verdicts into pass rates, and `gain` compares two arms' rates. Every gain that
-evallib reports comes from there. The rest of the file looks at it by check, and across models.
+`trial_rates` turns verdicts into pass rates, and `gain` compares two arms (with the skill and
+without, say). Every reported gain comes from there. The rest splits it by check and by model.
 """
 
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""The gate: did a run get worse than its baseline? It reads two summaries and nothing else.
+"""Decides `evallib gate`: is a run worse than its baseline, an earlier run? It reads summaries.
 
 It combines the regression test of each score, the single checks that seem lost, the behaviour
 cases and any targets. Each gives a line, with a verdict of pass, regression or inconclusive.

@@ -1,6 +1,6 @@
-"""Sets a workspace's last round beside the earlier ones: did it get worse, and is it time to stop?
+"""Compares a skill's last round with its earlier ones: did it get worse, and is it time to stop?
 
-A round is a numbered iteration that measured the whole suite.
+A round is a numbered iteration that measured all of the skill's tests.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Explains trigger results: why a query misfired, which skills collide, and what a suite lacks."""
+"""Explains why a query loaded the wrong skill or none, and which kinds of query are missing."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""Quality, compliance, the overall score, and the faults that no score can make up for."""
+"""Scores the work's quality, how well the skill was followed, and the faults that bar shipping."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple

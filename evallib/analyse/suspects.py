@@ -1,7 +1,7 @@
-"""Finds single checks that a new version seems to have lost, and reads their reruns.
+"""Finds single checks that used to pass and now seem to fail, and reads the reruns made of them.
 
-One lost check hides in a mean score, so each is also watched alone. A check that seems lost is
-a suspect, until reruns of both versions clear it or confirm the loss.
+One such "lost" check hides in a mean score, so each is also watched alone. It is a suspect until
+reruns of both versions of the skill clear it or confirm the loss.
 """
 
 from collections import defaultdict

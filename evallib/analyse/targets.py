@@ -1,4 +1,4 @@
-"""Checks the targets of `gate --require`. One is met only if no unknown result could undo it."""
+"""Checks the targets of `gate --require`. One is met only if no missing result could undo it."""
 
 import re
 from collections import Counter, defaultdict

@@ -1,8 +1,8 @@
 """What the backends that run a real client, such as Claude Code, have in common.
 
-A `Host` puts the skills into a clean folder, and opens one `HostSession` for each probe or trial.
-A subclass of the session is the transport: it starts the client, and reads what that does.
-Every request of the client passes through a `BillingProxy`, which keeps the caps.
+A `Host` puts the skills into a clean folder, and opens one `HostSession` for each query or trial.
+A subclass of the session starts the client, and reads what that does. Every request of the client
+passes through a `BillingProxy`, which enforces --max-cost and --max-calls.
 """
 
 import json

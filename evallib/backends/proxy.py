@@ -1,7 +1,7 @@
 """A proxy on this machine between a real client, such as Claude Code, and its model's server.
 
-The client makes its own requests, so this is where they are priced, entered in the ledger and held
-to the caps. The proxy also sees which model answered, and how long the agent really worked.
+The client makes its own requests, so this is where they are priced, recorded and held to --max-cost
+and --max-calls. The proxy also sees which model answered, and how long the agent really worked.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Plays the user in a trial: says the case's later turns, and has a model answer from its notes."""
+"""Plays the user in a trial: sends the case's follow-ups, and has a model answer the agent."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""`capture` adds a case from a real failure. `burn` reveals a held-out case in reports."""
+"""`capture` makes a case of a real failure. `burn` reveals a case that was hidden from tuning."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""`gate`: tell whether a run, or each run in a folder, is worse than its baseline."""
+"""`gate`: tell whether a run, or each run in a folder, is worse than an earlier one."""
 
 from pathlib import Path
 from typing import Any

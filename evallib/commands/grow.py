@@ -1,4 +1,4 @@
-"""`init` and `grow`: start a suite, and have a model draft more of it."""
+"""`init` and `grow`: start a skill's tests, and have a model draft more queries and cases."""
 
 from pathlib import Path
 from typing import Any

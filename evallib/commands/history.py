@@ -1,4 +1,4 @@
-"""`history`: show how the skill has done from round to round, and pin a baseline."""
+"""`history`: show how the skill has done from run to run, and pin the run to compare with."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""`run` for one or more skills and models. The user agrees once, and the caps cover all."""
+"""`run` for one or more skills and models, with one consent and one spending limit for all."""
 
 from collections.abc import Sequence
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Fresh trials of two versions of a skill, to settle whether a check was lost."""
+"""Makes fresh trials of two versions of a skill, to settle whether a check has begun to fail."""
 
 import shutil
 import tempfile

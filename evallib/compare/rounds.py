@@ -1,4 +1,4 @@
-"""Reads a workspace's rounds, so that each can be set beside those before it."""
+"""Reads a skill's earlier full runs (its rounds), to compare each with those before it."""
 
 from pathlib import Path
 

@@ -1,6 +1,6 @@
-"""Grades behaviour cases: would the skill's documents lead a fresh agent to behave so?
+"""Grades behaviour cases: example conversations that the skill's text should lead an agent to.
 
-A pass must quote the passage. With --live, the real agent also plays the conversation.
+A judge reads that text, and must quote it to give a pass. With --live, the agent also plays them.
 """
 
 from collections.abc import Mapping, Sequence

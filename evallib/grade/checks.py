@@ -1,4 +1,4 @@
-"""Runs the built-in checks that need no model: on the reply, the output files or the trace.
+"""Runs the built-in checks that need no model, on the agent's reply, files or tool calls.
 
 `ON_TEXT` and `ON_OUTPUT` map each type of check to its function. `script.py` runs the author's own.
 """

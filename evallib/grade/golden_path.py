@@ -1,6 +1,6 @@
 """Scores how well a trial followed the golden path, which is the skill's steps in order.
 
-The score is the share of steps done correctly, times the lowest coefficient of any fault.
+The score is the share of steps done correctly, times a penalty factor for the worst fault.
 """
 
 import re

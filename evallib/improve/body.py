@@ -1,7 +1,7 @@
-"""The search for a better body of SKILL.md. 09_body_tuning puts its rounds in a loop.
+"""Searches for better instructions in SKILL.md, for `tune --body`. 09_body_tuning runs the loop.
 
-The open cases teach a model what to edit, and choose among its edits. Only the final version meets
-the held-out cases.
+Some cases (the open ones) show a model what to edit, and choose among its edits. The rest are held
+out, and only the final version is tested on them.
 """
 
 import math

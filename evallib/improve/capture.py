@@ -1,4 +1,4 @@
-"""Turns a real session that went wrong into a behaviour case, with its identifiers changed."""
+"""Turns a real session that went wrong into a test (a behaviour case), with identifiers changed."""
 
 import re
 from collections.abc import Sequence

@@ -1,7 +1,7 @@
-"""The search for a better description. 03_description_tuning puts its rounds in a loop.
+"""Searches for a better description, for `evallib tune`. 03_description_tuning runs the loop.
 
-Train queries teach the rewriter, validation queries choose among its rewrites, and only fresh
-probes decide.
+A model rewrites it from the training queries, and the validation queries choose among the rewrites.
+Whether to adopt the best is decided only by fresh measurements.
 """
 
 import math

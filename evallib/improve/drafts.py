@@ -1,4 +1,4 @@
-"""Has a model draft queries, cases, assertions and a golden path for a skill.
+"""Has a model draft queries, cases, checks and a golden path (the steps that a skill asks for).
 
 The model sees the skill's body and never its description. A second call checks each query and case.
 `growing.py` saves the drafts.

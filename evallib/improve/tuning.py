@@ -1,4 +1,4 @@
-"""The base of the description and body searches: their plan, missing calls and --apply.
+"""What the searches for a better description and body share: the plan, failed calls and --apply.
 
 A search keeps no results, and remembers only which calls failed. Each method takes what the
 notebook has so far, reads or makes the records that it needs, and returns a new value. So any cell

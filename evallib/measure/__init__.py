@@ -1,1 +1,1 @@
-"""Plans calls and makes them: probes and trials, within a budget, never twice."""
+"""Plans the calls to models and makes them, within a budget, and never the same one twice."""

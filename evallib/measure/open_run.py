@@ -1,4 +1,4 @@
-"""Opens a `Run` from settings: on a new iteration, on a scratch one, or on one that exists."""
+"""Opens a `Run` from settings: on a new iteration, a notebook's scratch one, or a saved one."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime

@@ -1,7 +1,7 @@
 """Estimates the calls, cost and time of the work that is left, and shows them before it starts.
 
-`announce` is the way in. An estimate only decides whether the user is asked: the caps themselves
-are kept request by request, in `store/ledger.py`.
+`announce` is the way in. An estimate only decides whether the user is asked: --max-cost and
+--max-calls are enforced request by request, in `store/ledger.py`.
 """
 
 import math

@@ -1,6 +1,6 @@
-"""Fills in an iteration before it is measured, from the skill, its suite and its rivals.
+"""Fills a new iteration with the skill, its tests and its rivals (the skills listed beside it).
 
-This file also reads the suite again for --resume, and tells what was edited since the snapshot.
+This file also reads the tests again for --resume, and tells what was edited since they were copied.
 """
 
 import os

@@ -1,6 +1,6 @@
 """Copies an earlier run's records into a new iteration, for --changed and --reuse-baseline.
 
-A record is reused only if it has the fingerprint that the new iteration would give it.
+A record is reused only if the digest of all that it was made from (its fingerprint) is the same.
 """
 
 import shutil

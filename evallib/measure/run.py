@@ -1,8 +1,8 @@
 """`Run`: one command's work on an iteration. Every call to a model starts here.
 
-A run connects the backends, gives them one ledger (which keeps the caps), and checks what the flags
-let a trial have. Probes and trials go to the agent, questions to the judge, and requests for text
-to the writer.
+A run connects the backends, gives them one ledger (which limits spending), and checks what the
+flags let a trial have. Queries and cases go to the agent, grading to the judge, and requests for
+drafts and edits to the model that writes them.
 """
 
 import os

@@ -1,1 +1,1 @@
-"""Runs notebooks through papermill, and gives each its `run`."""
+"""Runs notebooks through papermill, and gives each the `run` object that its cells call."""

@@ -1,4 +1,4 @@
-"""The `run` of a notebook: it measures what is missing, and hands over the records as frames."""
+"""The `run` object of a notebook: it measures what is missing, and returns DataFrames."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields

@@ -1,4 +1,4 @@
-"""Writes a job's result as JSON: summary.json, catalogue.json or tuning.json.
+"""Writes a command's result as JSON: summary.json, catalogue.json or tuning.json.
 
 An iteration also gets the files that skill-creator's viewer reads, and enters the history.
 """

@@ -1,4 +1,4 @@
-"""A notebook's first and last cell: `start` opens an iteration, and `finish` checks it is whole."""
+"""A notebook's first and last calls: `start` opens an iteration, `finish` checks it is complete."""
 
 import os
 from collections import Counter

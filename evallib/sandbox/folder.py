@@ -1,4 +1,4 @@
-"""The clean folder of one probe, trial or script check, with its shell and stand-in commands."""
+"""The clean folder in which the agent or a script check works, with its shell and mock commands."""
 
 import errno
 import os

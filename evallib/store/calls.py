@@ -1,4 +1,4 @@
-"""Reads the tool calls in a trace, to tell the agent's own work from its use of the skill.
+"""Reads a trial's tool calls (its trace), to tell the agent's own work from its use of the skill.
 
 The first half says what a call does: whether it matches a check, only looks, or reads the skill.
 

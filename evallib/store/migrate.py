@@ -1,4 +1,4 @@
-"""Brings what format 1 stored up to format 2, in memory, as each file is read.
+"""Upgrades files saved by older releases (format 1) to today's format 2, in memory, on reading.
 
 No file's content is rewritten here and no key changes, so nothing is paid for again. Format 1
 gained fields over several releases, so each step fills in only what is absent. What was never

@@ -1,4 +1,4 @@
-"""Trials' results as a summary stores them, their totals and tallies, and their reruns."""
+"""The results of trials as summary.json stores them, with counts for each check, and reruns."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""One trial: its folder, in skill-creator's layout, and the checks that it is graded by."""
+"""Saves and reads one trial (an attempt at a case), and lists the checks that it is graded by."""
 
 import shutil
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""A skill's workspace: where it is, its numbered folders, and the state that they share."""
+"""A skill's workspace, the folder of all its runs: where it is, and what those runs share."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Reads and checks what the author writes: the skill, and its queries, cases and rubric."""
+"""Reads and checks what the author writes: the skill, and its tests, which are called its suite."""
 
 from evallib.suite.lint import effort
 from evallib.suite.split import smallest_gain

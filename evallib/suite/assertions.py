@@ -1,4 +1,4 @@
-"""Reads assertions: sentences for a judge, and typed checks that need no model."""
+"""Reads a case's checks (assertions): sentences for a judge, or typed ones that need no model."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Reads behaviour cases: a model conversation, and checks on the documents behind it."""
+"""Reads behaviour cases: an example conversation, and checks that the skill's text leads to it."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Reads cases: tasks for the agent, with checks on the result, in any dialect of evals.json."""
+"""Reads cases: tasks for the agent, with checks on the result, in any variant of evals.json."""
 
 import re
 from collections.abc import Iterator

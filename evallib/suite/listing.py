@@ -1,4 +1,4 @@
-"""Builds the list of skills that a host shows the agent, and chooses the rival skills in it."""
+"""Builds the list of skills that the agent is shown, and picks the other skills (rivals) in it."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Asks the add-ons to read suites written for other tools, and says what they must offer."""
+"""Asks the add-ons to read tests written for other tools, and defines what they must return."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field

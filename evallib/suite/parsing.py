@@ -1,4 +1,4 @@
-"""Reads a suite's file into plain data, and words its faults with the place and the cure."""
+"""Reads a file of tests into plain data, and reports each fault with where it is and its fix."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Tells whether a row is a query, a case or both, and reads the fields that they share."""
+"""Tells whether an entry in a file of tests is a query, a case or both, and reads shared fields."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Reads eval-rubric.yaml: weights, targets, the golden path and checks for every case."""
+"""Reads eval-rubric.yaml: weights, targets, the steps expected, and checks for every case."""
 
 import re
 from typing import Any, Literal

@@ -1,7 +1,7 @@
-"""Keeps some queries and cases out of tuning's sight, so that fitting to the rest shows up.
+"""Hides some queries and cases from tuning, so that overfitting to the rest shows up.
 
-Queries are split into train, validation and test sides, and some cases are held out.
-Both stay where they are as the suite grows.
+Queries are split into train, validation and test sets, and the hidden cases are called held out.
+Each stays in its set as more tests are added.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Holds one skill's whole suite, and tells which part (queries, cases or rubric) a file is."""
+"""Holds all of a skill's tests, and tells whether a file has queries, cases or a rubric."""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Shows what trials produced: each reply and file as what it is, with nothing that can act."""
+"""Shows the replies and files that trials produced, as HTML in which no script can run."""
 
 import base64
 import csv

@@ -1,4 +1,4 @@
-"""Lets a person score outputs one at a time, with the arm hidden and every click saved at once."""
+"""Lets a person score outputs one by one, blind to which had the skill. Each click is saved."""
 
 import getpass
 import time

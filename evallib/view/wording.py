@@ -1,4 +1,4 @@
-"""Turns findings into sentences, from the templates in sentences.yaml."""
+"""Turns findings (each a code with values) into sentences, by the templates in sentences.yaml."""
 
 import string
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Runs within the sandbox, which has no network, and leads to a Unix socket that evallib serves.
+"""Lets a client in the sandbox, which has no network, reach a Unix socket that evallib serves.
 
 `bridge.py SOCKET` connects its standard input and output to it. `bridge.py SOCKET port` prints a
 port on loopback, and goes on in the background to connect whatever comes there.

@@ -1,7 +1,7 @@
 """Runs a real client, such as Codex, wholly inside our sandbox, with neither key nor network.
 
-The client is found on the PATH, and is started once for each prompt. It reaches the billing proxy
-and the mock tools through Unix sockets. To add such a client, subclass `SandboxedHost`.
+The client is found on the PATH, and is started once for each prompt. Unix sockets lead it to
+the mock tools and to the proxy that counts its cost. To add a client, subclass `SandboxedHost`.
 """
 
 import json

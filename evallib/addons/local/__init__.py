@@ -1,1 +1,1 @@
-"""An open model in this process, and everything that only such a small model needs."""
+"""Runs an open-weights model in this process, with all that only such a small model needs."""

@@ -1,4 +1,4 @@
-"""The `local` backend: an open chat model in this process, as a proxy for Claude."""
+"""The `local` backend: a small open-weights model in this process, which stands in for Claude."""
 
 import os
 import re

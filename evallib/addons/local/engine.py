@@ -1,4 +1,4 @@
-"""A transformers chat model that remembers prefixes and generates in batches."""
+"""Runs a transformers chat model, in batches, reusing its work on prompts that start alike."""
 
 import sys
 import threading

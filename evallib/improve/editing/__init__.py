@@ -1,1 +1,1 @@
-"""Saves edits into the author's own files, in the dialect that each file has."""
+"""Saves edits into the author's test files, keeping each file's format and key names."""
