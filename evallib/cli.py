@@ -20,15 +20,15 @@ from evallib.imports import skip_unused
 
 
 class Argument(NamedTuple):
-    shown: str  # in the help
-    field: str  # of Settings
+    shown: str  # its name in the help
+    field: str  # the field of Settings that it fills
     nargs: str | None = None  # as in argparse
 
 
 class Command(NamedTuple):
     """One command, as the help lists it. Its flags are declared in settings.py."""
 
-    function: str  # in evallib.commands
+    function: str  # "module:function" within evallib.commands
     arguments: list[Argument]
     purpose: str
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist, fmean, variance
 
-ONE_LOOK, FOUR_LOOKS = 0.975, 0.9875  # quantiles; each look at a result is a chance to be fooled
+ONE_LOOK, FOUR_LOOKS = 0.975, 0.9875  # interval quantiles; checking a result 4 times needs more
 SAME_WITHIN = 0.1
-LOOKS = (2, 3, 5, 8)  # trials of a case in an arm, after which --until-sure looks
+LOOKS = (2, 3, 5, 8)  # --until-sure checks for an answer after so many trials of each case and arm
 USUAL_NOISE = 0.06  # the variance of a trial's pass rate, where five checks are each in doubt
 USUAL_GAIN = 0.2  # the spread of skills' true gains
 PROBABLY, HOPELESS = 0.8, 0.3
@@ -20,7 +20,7 @@ class Forecast:
 
     repeats: int  # trials of each case in each arm
     more_trials: int
-    chance: float  # that so many trials give an answer
+    chance: float  # the probability that so many trials give an answer
 
     @property
     def is_probable(self) -> bool:

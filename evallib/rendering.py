@@ -29,7 +29,7 @@ from evallib.suite.text import decode
 MAX_UNZIPPED, MAX_MARKUP, MAX_PAGES, MAX_CELLS = 500_000_000, 10_000_000, 300, 300_000
 PARTLY_READ, UNCALCULATED = "only a part of it could be read", "its formulas have no results"
 TYPED = (".csv", ".tsv", ".txt", ".md")
-CONTROL = re.compile(r"[\0-\x08\x0e-\x19]")  # any bytes are text in some code page
+CONTROL = re.compile(r"[\0-\x08\x0e-\x19]")  # marks a binary file, since any bytes would decode
 NUMBER_FORMAT = re.compile(r'"?([$€£¥]?)"?(#,##)?0(?:\.(0+))?(%?)(?:_.)*')
 BLOCKS = "address article blockquote br dd div dt footer form header li p pre section title tr"
 WORD_PART = re.compile(r"word/(document|styles|comments|footnotes|endnotes|(head|foot)er\d*)\.xml")
@@ -40,8 +40,8 @@ CALCULATE_SECONDS = 60
 CALCULATE = "import formualizer; formualizer.recalculate_file('before.xlsx', 'after.xlsx')"
 IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff")
 TYPES = mimetypes.MimeTypes()  # Python's own table, which is the same on every machine
-OLD_OFFICE = rb"\xd0\xcf\x11\xe0|\{\\rtf|<|MIME-"  # or RTF or markup, which Office opens too
-OPENINGS = {  # first bytes, for the kinds that have no reader or must not be empty
+OLD_OFFICE = rb"\xd0\xcf\x11\xe0|\{\\rtf|<|MIME-"  # how old Office files, RTF and markup begin
+OPENINGS = {  # the first bytes of each kind of file that has no reader or must not be empty
     "zip odt ods odp epub jar whl docm dotx xltx potx": rb"PK",
     "doc xls ppt": OLD_OFFICE,
     "rtf": rb"\{\\rtf",
@@ -56,7 +56,7 @@ OPENINGS = {  # first bytes, for the kinds that have no reader or must not be em
     "wav avi": rb"RIFF|RF64",
     "md csv tsv": rb".",
 }
-OPENS_WITH = {  # UTF-16 is taken on trust
+OPENS_WITH = {  # the same, by suffix; a UTF-16 file is taken on trust
     f".{suffix}": re.compile(rb"(?s)\xff\xfe|\xfe\xff|(?:\xef\xbb\xbf)?\s*(?:%b)" % opening)
     for suffixes, opening in OPENINGS.items()
     for suffix in suffixes.split()
@@ -67,9 +67,9 @@ class DocumentLine(NamedTuple):
     """A paragraph, a heading or a table's row."""
 
     text: str
-    level: int = 0  # of a heading
+    level: int = 0  # the heading's level, or 0 if it is no heading
     doubt: str = ""
-    cells: tuple[str, ...] = ()  # of a table's row, as they are displayed
+    cells: tuple[str, ...] = ()  # the cells as they are displayed, if it is a table's row
 
 
 @dataclass
@@ -77,11 +77,11 @@ class FileText:
     """The words of a file, in the forms that checks and pages need."""
 
     plain: str
-    marked: str  # with its headings as in Markdown
-    source: str | None = None  # of a web page
+    marked: str  # the text, with its headings marked as in Markdown
+    source: str | None = None  # the HTML, if the file is a web page
     doubt: str = ""  # why something that is not found in it may be there all the same
-    size: int = 0  # of the whole, where only its two ends were read
-    lines: Sequence[DocumentLine] = ()  # of a document
+    size: int = 0  # the whole file's size, if only its two ends were read
+    lines: Sequence[DocumentLine] = ()  # the lines and their structure, if it is a document
 
 
 def text_of(file: Path, most: int | None = None) -> FileText | None:
@@ -110,7 +110,7 @@ def is_damaged(file: Path) -> bool:
     suffix = file.suffix.lower()
     if suffix in IMAGES:
         return not _image(file, MAX_BYTES)
-    if suffix == ".pdf":  # which opens even if it has no text
+    if suffix == ".pdf":  # a PDF can be sound and have no text
         return not _read(file)
     return not text_of(file) if suffix in READERS else has_wrong_opening(file)
 
@@ -135,7 +135,7 @@ def _read(document: Path) -> list[DocumentLine] | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             return list(READERS[document.suffix.lower()](document))
-    except ImportError:  # which is no fault of the file's
+    except ImportError:  # a missing library is no fault of the file's
         raise
     except Exception:  # an agent's file can be damaged in any way, and each library has its errors
         return None
@@ -397,7 +397,7 @@ READERS: dict[str, Callable[[Path], Iterable[DocumentLine]]] = {
 
 LONGEST_SIDE, MAX_BYTES, MAX_PIXELS = 1_568, 1_000_000, 60_000_000
 SMALLEST_SIDE = 120
-FORMATS = ("PNG", "JPEG", "GIF", "WEBP")  # those that the Messages API takes
+FORMATS = ("PNG", "JPEG", "GIF", "WEBP")  # the image formats that the Messages API takes
 DRAW_PAGES = f"""
 import sys, pypdfium2
 document = pypdfium2.PdfDocument("file.pdf")
@@ -410,7 +410,7 @@ for number in range(min(len(document), int(sys.argv[1]))):
 
 class Picture(NamedTuple):
     media_type: str
-    data: str  # base64
+    data: str  # the image, in base64
 
 
 def pictures_of(file: Path, most: int, limit: int = MAX_BYTES) -> list[Picture]:

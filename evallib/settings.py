@@ -21,7 +21,7 @@ from evallib.suite.names import listed
 from evallib.suite.parsing import complaint
 from evallib.suite.trial_setup import VARIABLE
 
-MODEL_OPTIONS = ("backend", "model", "base_url")  # who answers; `run` takes each several times
+MODEL_OPTIONS = ("backend", "model", "base_url")  # `run` takes each of these several times
 KERNEL_SETTINGS = "EVALLIB_KERNEL_SETTINGS"  # the variable that names KernelSettings' file
 
 # The commands that take an option as a flag. `demo` takes those of `run`.
@@ -305,9 +305,9 @@ class KernelSettings(BaseModel):
 
     headless: bool = False  # papermill runs the notebook, and `settings` alone decide
     logs_progress: bool = False  # progress goes to a file, so there should be less of it
-    caps_since: int | None = None  # the ledger's line at which the command began
+    caps_since: int | None = None  # how many lines the ledger had when the command began
     is_edited: bool = False  # whether this notebook's code differs from the bundled one's
-    edited_notebooks: list[str] = []  # the same, for all that the command runs
+    edited_notebooks: list[str] = []  # the edited ones among all that the command runs
 
     @classmethod
     def received(cls) -> Self:

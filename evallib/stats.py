@@ -18,7 +18,7 @@ __all__ = ["Estimate", "agreement", "f1", "grade", "paired", "share", "sign_flip
 __all__ += ["answer", "narrowed", "on_these_cases"]
 __all__ += ["precision_and_f1", "trigger_score", "triggered"]
 
-Z = 1.959964  # 95%
+Z = 1.959964  # the normal quantile for a 95% interval
 TRIGGERED_AT = 0.5  # the rate from which a query counts as loading the skill, unless it has its own
 GRID = 60  # a sign-flip test takes differences in sixtieths, which is exact for 1 to 6 probes
 
@@ -240,7 +240,7 @@ def answer(here: Estimate, new: Estimate) -> tuple[str, str | None]:
 def sign_flip(differences: Iterable[float]) -> float:
     """Give the one-sided p-value: how often random signs make a total at least this large."""
     steps = [step for difference in _measured(differences) if (step := round(difference * GRID))]
-    chances = np.ones(1)  # of each total of the steps that come up positive
+    chances = np.ones(1)  # the probability of each total of the steps that come up positive
     for step in map(abs, steps):
         chances = (np.pad(chances, (0, step)) + np.pad(chances, (step, 0))) / 2
     return min(1.0, float(chances[sum(step for step in steps if step > 0) :].sum()))
@@ -259,7 +259,7 @@ def agreement(
 
 
 GRADES = {"S": 90, "A": 75, "B": 60, "C": 40, "D": 0}  # the least score of each
-GOOD_GRADES = ("S", "A")  # those that may ship
+GOOD_GRADES = ("S", "A")  # the grades with which a skill may ship
 
 
 def grade(rate: float | None, grades: Mapping[str, float]) -> str | None:

@@ -7,7 +7,7 @@ ADDONS: dict[str, dict[str, str]] = {
         "opencode": "evallib.addons.hosts.opencode:OpenCode",
         "openai": "evallib.addons.openai_chat:OpenAI",
     },
-    # Who answers when the user names nobody. This is a name from the table above.
+    # The backend to use when the user names none. This is a name from the table above.
     "default": {"backend": "local"},
     # What --batch puts in the place of the backend of that name.
     "batch backend": {"anthropic": "evallib.addons.batches:BatchedClaude"},

@@ -25,7 +25,7 @@ from evallib.suite.text import clip, digest, plural
 
 MAX_REQUESTS, MAX_BYTES = 100_000, 250_000_000  # the API takes 256 MB
 DISCOUNT, TRIES = 0.5, 3
-FIRST_POLL, LAST_POLL, OUTAGE = 1.0, 60, 30  # seconds; and failed polls in a row
+FIRST_POLL, LAST_POLL, OUTAGE = 1.0, 60, 30  # seconds between polls; failed polls allowed in a row
 FINISHED = ("end_turn", "tool_use")
 LASTING = {"invalid_request_error", "not_found_error", "permission_error", "billing_error"}
 LASTING |= {"canceled", "refusal", "max_tokens", "model_context_window_exceeded"}
@@ -39,7 +39,7 @@ class _Waiting(NamedTuple):
 class _Sent(BaseModel):
     id: str
     model: str
-    stages: dict[str, str]  # by custom id
+    stages: dict[str, str]  # each request's stage in the ledger, by its custom id
 
 
 class _Answer(BaseModel):

@@ -24,7 +24,7 @@ from evallib.store.records import UNSAFE, Probe, ProbeSpec, Trace, TrialSpec, Us
 from evallib.suite.trial_files import named_files
 
 CONNECT_SECONDS, WORKER_SECONDS = 15, 120
-MOST_LENT = 200  # requests that one probe or trial may take of a cap
+MOST_LENT = 200  # the most of --max-calls that one probe or trial is given
 
 
 @dataclass
@@ -43,7 +43,7 @@ class _Task:
 
 @dataclass
 class _TaskResult:
-    record: Probe | Trace | None  # None if its share of a cap ran out
+    record: Probe | Trace | None  # None if it used up its share of the spending limit
     usage: Usage
     kept: bytes = b""  # a trial's files
 

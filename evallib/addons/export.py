@@ -20,7 +20,7 @@ from evallib.store.reviews import is_scored
 from evallib.store.summary import QueryResult
 
 MAX_CELL = 32_767  # characters, Excel's limit
-OUTLIER = 3  # times the median
+OUTLIER = 3  # a trial is an outlier from this many times the median
 # The spreadsheets' headings, where they differ from the frames' columns.
 HEADINGS = {"case": "id", "name": "case", "assertion": "text", "doubt": "flag"}
 TRIAL = ["case", "name", "arm", "run"]

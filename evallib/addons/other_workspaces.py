@@ -26,7 +26,7 @@ from evallib.suite.suite import Suite
 ARMS = section("arms")
 FIELDS = section("workspace_fields")
 OUTCOMES = section("outcomes")
-CANDIDATE, BASELINE, OTHER = range(3)  # the ranks of arms
+CANDIDATE, BASELINE, OTHER = range(3)  # the order in which arms are sorted
 RUN = re.compile(r"(?:run|trial|attempt|rep)[-_]?(\d+)", re.IGNORECASE)
 GRADING_FILE = re.compile(r"(^|[-_.])(grading|grades?)\b.*\.json$")
 HOLDS_NO_RUNS = re.compile(r"outputs|inputs|reviews|skill-snapshot|iteration-\d+|\..*")
@@ -34,7 +34,7 @@ OURS = {"snapshot", "notebooks", "figures"}  # folders that a report leaves at t
 ABOUT = "Another tool ran the trials. The figures are recomputed from its verdicts."
 TRAITS = Traits(about=ABOUT, served=False)
 MAX_DEPTH = 4
-ROUNDING = 0.011  # published rates often have two decimals
+ROUNDING = 0.011  # how far a published rate may be off, as many have two decimals
 
 
 def role_order(arm: str) -> tuple[int, int, str]:

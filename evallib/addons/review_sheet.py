@@ -94,7 +94,7 @@ def read_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> int:
             f"{file} holds the answers of {others[0]}, but --reviewer says {reviewer}. "
             "Leave out --reviewer, or correct the sheet's `reviewer` column."
         )
-    who = named.pop() if len(named) == 1 else ""  # of several, each holds for the rows below it
+    who = named.pop() if len(named) == 1 else ""  # with several, each covers the rows below it
     for row, place in rows:
         if not row.keys() >= {"output", "question", "answer"}:
             raise document.refuse(place, "keep the columns output, question and answer of --sheet.")

@@ -71,7 +71,7 @@ def recommend(figures: Figures, score: Score) -> list[Advice]:
     if len(triggers.queries):
         of_description += _about_the_description(triggers)
         of_suite += _about_the_queries(triggers)
-    if figures.facts.manifest.traits.proxy and of_description:  # most are false alarms there
+    if figures.facts.manifest.traits.proxy and of_description:  # on a proxy, most are false alarms
         of_description = []
         if len(triggers.misfires):
             of_suite.append(_advice("misfires", "check-on-host", count=len(triggers.misfires)))

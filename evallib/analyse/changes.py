@@ -16,7 +16,7 @@ class SkillChange(NamedTuple):
 
     part: str  # description, body, file, rivals, suite or model
     finding: Finding
-    words: str = ""  # those that went and came
+    words: str = ""  # the words that were removed and added
 
 
 def changes(before: Summary, after: Summary) -> list[SkillChange]:

@@ -72,7 +72,7 @@ class Advice(NamedTuple):
     """One thing to do next, with the place in the report that shows why."""
 
     finding: Finding
-    evidence: str  # an id in report.html
+    evidence: str  # the id of the part of report.html that shows why
 
 
 class Decision(NamedTuple):
@@ -81,7 +81,7 @@ class Decision(NamedTuple):
     verdict: str
     why: list[Finding]
     next: Finding
-    evidence: str = "answers"  # an id in report.html
+    evidence: str = "answers"  # the id of the part of report.html that shows why
 
 
 def decide(figures: Figures, score: Score, advice: Sequence[Advice]) -> Decision:
@@ -92,7 +92,7 @@ def decide(figures: Figures, score: Score, advice: Sequence[Advice]) -> Decision
             why.append(figures.tasks.findings[0])
         return Decision(SHIP, why, Finding("decision.publish"))
     reasons = score.faults if score.rejected else score.reasons_not_to_ship
-    if score.lead and score.since_before != "pass":  # which says it more fully
+    if score.lead and score.since_before != "pass":  # the opening sentences already say so
         reasons = [reason for reason in reasons if reason not in SETBACKS]
     why = [*score.lead, *(Finding("because", reason=one) for one in reasons[:SHOWN_REASONS])]
     if not score.grade:
@@ -122,7 +122,7 @@ class Answer(NamedTuple):
     question: Finding
     headline: Finding
     detail: list[Finding]
-    tone: str = "plain"  # or good, fair, bad
+    tone: str = "plain"  # plain, good, fair or bad
 
 
 def answers(figures: Figures, score: Score) -> list[Answer]:

@@ -21,8 +21,8 @@ from evallib.suite.queries import Query
 from evallib.suite.rubric import Rubric
 from evallib.unknowns import Rate
 
-ALL_PASS_ON_NOTHING = "all-pass-on-nothing"  # a rule of the lint
-TOO_FEW_BELOW = 5  # cases, for a delta
+ALL_PASS_ON_NOTHING = "all-pass-on-nothing"  # the name of a lint rule
+TOO_FEW_BELOW = 5  # with fewer cases than this, there are too few to judge a gain
 STANDS_IN, LEAST_KAPPA = 0.8, 0.6  # the agreement at which one model can stand in for another
 
 
@@ -56,7 +56,7 @@ class TriggerFigures:
     recall: Estimate = Estimate()
     true_negative_rate: Estimate = Estimate()
     trigger_score: Estimate = Estimate()
-    positive_rate: Estimate = Estimate()  # the positives' mean rate, which the tier is about
+    positive_rate: Estimate = Estimate()  # mean load rate of the queries that should load it
     precision: Estimate = Estimate()
     f1: Estimate = Estimate()
     precision_with_borderline: Estimate = Estimate()
@@ -64,19 +64,19 @@ class TriggerFigures:
     missed_targets: list[Finding] = field(default_factory=list)
     misfires: pd.DataFrame = _rows()
     queries_by_tag: pd.DataFrame = _rows()
-    queries_by_origin: pd.DataFrame = _rows()  # the author's apart from a model's drafts
+    queries_by_origin: pd.DataFrame = _rows()  # figures for written and drafted queries, apart
 
 
 @dataclass
 class Loading:
     """How much of the skill's gain is lost when the agent must choose to load it by itself."""
 
-    loaded: Estimate  # how often an offered skill was used
-    value: Estimate  # told to use it, minus the baseline
-    lost: Estimate  # told to use it, minus only offered
-    failing: float  # the share of checks that fail even when it is told
-    share_lost: float | None  # of the skill's value
-    fix: str | None  # whichever loses more: "description" or "body"
+    loaded: Estimate  # how often the agent used the skill when it was only offered
+    value: Estimate  # the pass rate when told to use the skill, minus the baseline's
+    lost: Estimate  # the pass rate when told to use the skill, minus that when only offered it
+    failing: float  # the share of checks that fail even when the agent is told to use the skill
+    share_lost: float | None  # `lost` as a share of `value`
+    fix: str | None  # the part to mend first: "description" or "body"
 
     @property
     def findings(self) -> list[Finding]:
@@ -90,24 +90,24 @@ class Loading:
 class TaskFigures:
     """What 04_grading records: how the trials went, and whether the skill helps."""
 
-    trials: pd.DataFrame = _rows()  # the open ones
+    trials: pd.DataFrame = _rows()  # the trials of the cases that are not held out
     arms: pd.DataFrame = _rows()
-    delta: Estimate = Estimate()  # with its interval for new cases
-    delta_here: Estimate = Estimate()  # with its interval for these cases
-    answer: str = "unsure"  # or better, worse, same
-    scope: str | None = None  # new_cases or these_cases
-    withheld: bool = False  # the answer could turn on the unknowns
-    delta_most: Estimate = Estimate()  # on these cases, with the unknowns in the skill's favour
+    delta: Estimate = Estimate()  # the gain in pass rate, with its interval for new cases
+    delta_here: Estimate = Estimate()  # the same gain, with its interval for these cases
+    answer: str = "unsure"  # better, worse, same or unsure
+    scope: str | None = None  # where the answer holds: new_cases or these_cases
+    withheld: bool = False  # whether unknown results could change the answer
+    delta_most: Estimate = Estimate()  # the gain on these cases if unknowns favour the skill
     with_unknowns: dict[str, Rate] = field(default_factory=dict)  # by the figure's name
     against_none: str | None = None  # the answer against no skill, where that was an arm
-    checks_left_out: int = 0  # of the delta, as only the skill's arm could pass them
-    accepted_quality: Estimate = Estimate()  # without the drafts
-    peoples_score: float | None = None  # their mean of 1 to 5, on the usual criteria
+    checks_left_out: int = 0  # checks omitted from the gain, as only the skill could pass them
+    accepted_quality: Estimate = Estimate()  # quality without the cases that are still drafts
+    peoples_score: float | None = None  # reviewers' mean score, from 1 to 5, on the usual criteria
     unscored: int = 0  # verdicts on manual checks, in any arm, that wait for a person
-    rests_on_drafts: bool = False  # the author's own cases do not give that answer
-    forecast: Forecast | None = None  # of an answer, where there is none yet
+    rests_on_drafts: bool = False  # whether the answer changes without the drafted cases
+    forecast: Forecast | None = None  # how many more trials would probably give an answer
     cases_by_tag: pd.DataFrame = _rows()
-    cases_by_origin: pd.DataFrame = _rows()  # the author's apart from a model's drafts
+    cases_by_origin: pd.DataFrame = _rows()  # figures for written and drafted cases, apart
     cases_better: int = 0
     cases_worse: int = 0
     extra_seconds: float | None = None
@@ -115,7 +115,7 @@ class TaskFigures:
     worth_its_cost: bool | None = None
     quality: Estimate = Estimate()
     compliance: Estimate = Estimate()
-    quality_here: Estimate = Estimate()  # with their ranges on these cases
+    quality_here: Estimate = Estimate()  # quality, with its interval for these cases
     compliance_here: Estimate = Estimate()
     execution: Estimate = Estimate()
     steps: pd.DataFrame = _rows()
@@ -164,8 +164,8 @@ class ReviewFigures:
     outputs: int = 0
     outputs_scored: int = 0
     provisional: bool = False
-    judge_on_sample: Agreement = Agreement()  # with people, on the random share
-    judge_on_all: Agreement = Agreement()  # which leans to the hard ones
+    judge_on_sample: Agreement = Agreement()  # judge against people, on a random sample
+    judge_on_all: Agreement = Agreement()  # the same on all reviewed outputs, hardest first
     between_people: Agreement = Agreement()
     false_passes: int = 0
 
@@ -200,10 +200,10 @@ class BehaviourFigures:
 class RunAgreement:
     """How far this run agrees with the one named by --against, on the queries that both asked."""
 
-    other: str  # its model and backend
+    other: str  # the other run's model and backend
     agreement: Agreement
     disagreements: pd.DataFrame
-    changed: bool  # the skill differs too
+    changed: bool  # whether the skill also differs between the runs
 
     @property
     def findings(self) -> list[Finding]:
@@ -221,7 +221,7 @@ class OverallScore:
 
     dimensions: dict[str, Estimate]
     overall: Estimate
-    overall_here: Estimate  # with its range on these cases
+    overall_here: Estimate  # the overall score, with its interval for these cases
     grade: str | None
     overall_with_unknowns: Rate = Rate()
     faults: Sequence[str] = ()  # those reasons not to ship that are findings against the skill
@@ -239,10 +239,10 @@ class Score(OverallScore):
     healthy: bool | None  # None if this is no health check, or if it could not finish
     against: RunAgreement | None
     rejected: bool = False  # the skill was shown to be bad, and is not merely unproven
-    since_before: str = "pass"  # or regression, inconclusive: the gate's word on earlier rounds
-    lead: Sequence[Finding] = ()  # how it compares with an earlier run
-    failed_before: Sequence[Tally] = ()  # what must never fail, and did in an earlier run of it
-    has_suspects: bool = False  # a check may have been lost since then
+    since_before: str = "pass"  # against earlier rounds: pass, regression or inconclusive
+    lead: Sequence[Finding] = ()  # opening sentences that compare it with an earlier run
+    failed_before: Sequence[Tally] = ()  # must-pass checks that failed in an earlier run of it
+    has_suspects: bool = False  # whether a check may have been lost since an earlier run
 
 
 @dataclass
@@ -268,7 +268,7 @@ class BodyTuned:
     reason: Finding
     stopped: Finding
     body_revision: Any  # the `Revision` that the rounds ended with
-    answer: str | None  # on the held-out cases
+    answer: str | None  # how the new body did on the held-out cases
     held_here: Estimate
     held_new: Estimate
     open_gain: Estimate
@@ -308,7 +308,7 @@ class Loss(NamedTuple):
     """A check that passes in the baseline, and seems to fail with the skill."""
 
     finding: Finding
-    is_shown: bool  # reruns confirmed it, on a case that is no draft
+    is_shown: bool  # whether reruns confirmed the loss, on a case that is no draft
 
 
 @dataclass
@@ -318,17 +318,17 @@ class Facts:
     manifest: Manifest
     rubric: Rubric
     gaps: Counter[str]
-    carried: Counter[tuple[str, str]]  # by the kind of record and the run that it came from
+    carried: Counter[tuple[str, str]]  # counts of reused records, by kind and source run
     published_faults: list[str]  # where another tool's summaries differ from its verdicts
     judges: list[str]
     forbidden: str  # where the report shows the first forbidden action, if there was one
     contaminated: int
-    shell: str | None  # the kind that its trials had; None where that is unknown
+    shell: str | None  # the kind of sandbox that its trials had; None where that is unknown
     has_scripts: bool
-    lacks: list[Lack]  # the worst first
+    lacks: list[Lack]  # what trials needed and did not have, the worst first
     trial_cost: float | None  # in US dollars
-    parts_left_out: list[str]  # of the suite, as with --only
-    musts: list[Tally]  # of the must_pass checks, in the skill's arms
+    parts_left_out: list[str]  # parts of the suite that were not run, as with --only
+    musts: list[Tally]  # the results of the must_pass checks, in the skill's arms
     lost: list[Loss]  # the checks that the baseline's trials all pass, and the skill's all fail
 
     @property

@@ -23,7 +23,7 @@ from evallib.unknowns import AGAINST, AS_SEEN, IN_FAVOUR, End, Rate, Way, whiche
 
 TRIAL = ["case", "arm", "run"]
 WITH, WITHOUT = "with_skill", "without_skill"
-PATTERNS = {  # by the outcome with the skill, and then in the baseline
+PATTERNS = {  # a name for each pair of a check's outcomes: with the skill, and in the baseline
     (True, True): "passes in both",
     (False, False): "fails in both",
     (True, False): "only with the skill",
@@ -92,13 +92,13 @@ def repeats(trials: pd.DataFrame, arms: Sequence[str]) -> pd.DataFrame:
 class Gain:
     """How much better the first of two arms did, and how sure that is."""
 
-    here: Estimate  # as seen, with its range on these cases
-    new: Estimate  # as seen, with its range on new cases
-    least: Estimate  # on these cases, with the unknowns against the skill
-    most: Estimate  # on these cases, with the unknowns in the skill's favour
+    here: Estimate  # the measured gain, with its interval for these cases
+    new: Estimate  # the measured gain, with its interval for new cases
+    least: Estimate  # the gain on these cases if every unknown result goes against the skill
+    most: Estimate  # the gain on these cases if every unknown result favours the skill
     answer: str  # better, worse, same or unsure
     scope: str | None
-    withheld: bool  # the answer turns on the unknowns
+    withheld: bool  # whether unknown results could change the answer
 
     def falling(self, way: Way) -> Estimate:
         """Give the gain on these cases if the unknowns fall this way."""

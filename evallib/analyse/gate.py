@@ -28,7 +28,7 @@ class GateLine(NamedTuple):
     name: str
     verdict: str
     detail: list[Finding]
-    moved: Sequence[Finding] = ()  # the queries, cases or checks behind it
+    moved: Sequence[Finding] = ()  # the queries, cases or checks whose results changed
     suspect: Finding | None = None  # the edit that probably caused it
 
 

@@ -25,7 +25,7 @@ from evallib.store.summary import Assessment, Summary
 from evallib.suite.split import WEARS_OUT
 from evallib.suite.text import clip
 
-GAIN = 1  # point, for a round to count as gaining
+GAIN = 1  # the points by which a round must beat the best so far to count as progress
 SHOWN_CHANGES = 5
 RESULTS = {True: "pass", False: "fail", None: "does not apply"}
 
@@ -45,9 +45,9 @@ class History:
     rounds: Sequence[Summary]
     pinned: str | None = None
     failed_gate: str | None = None  # the baseline against which `evallib gate` failed the last one
-    tunings: Sequence[Sequence[str]] = ()  # the held-out cases that each was tested on
+    tunings: Sequence[Sequence[str]] = ()  # for each tuning, the held-out cases it was tested on
     given: Summary | None = None  # the last round's --baseline
-    reruns: AllReruns = field(default_factory=AllReruns)  # the last round's
+    reruns: AllReruns = field(default_factory=AllReruns)  # those made for the last round
 
     @property
     def baseline(self) -> Summary:

@@ -17,7 +17,7 @@ from evallib.store.summary import QueryResult, Summary
 from evallib.suite.text import number_repeats
 from evallib.unknowns import Rate
 
-SIDES = {"trigger": "recall", "skip": "keeping out"}  # the score of each label's queries
+SIDES = {"trigger": "recall", "skip": "keeping out"}  # the score that each label counts in
 COMPLIANCE = ""  # stands in for a check's name where people overruled a trial's compliance
 
 
@@ -197,7 +197,7 @@ def _missing_cases(old: Summary, new: Summary) -> Iterator[Finding]:
     for key, before in old.trials_by_case.items():
         name = before[0].name
         if not (now := cases.get(key)):
-            if not before[0].held_out:  # those are counted apart
+            if not before[0].held_out:  # held-out cases are counted separately
                 yield Finding("as-is", text=name)
             continue
         must_pass = {tally.check: tally.must_pass for tally in tallies(now)}

@@ -17,7 +17,7 @@ from evallib.suite.queries import KINDS, SCENARIOS
 from evallib.suite.text import clip, fold, language, sentences, shared_and_missing
 
 STARTER_SET_SIZE = 5  # queries of each label
-RIVAL_WINS_AT = 0.5  # a rival's rate
+RIVAL_WINS_AT = 0.5  # a rival skill has taken a query if it loads at least this often
 CLEAR_CHANGE = 0.5  # the change of rate that counts as depending on a sentence
 NOT_LISTED = "description not listed"
 

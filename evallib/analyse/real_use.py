@@ -9,7 +9,7 @@ from evallib.suite.text import fold, nearest_texts
 from evallib.suite.transcripts import Request
 
 DRIFT = 0.2  # the share of the expected rate by which the real one may differ
-ALIKE = 0.25  # the cosine from which a request counts as like a query
+ALIKE = 0.25  # the cosine similarity from which a real request counts as like a query
 
 
 class RealUse:

@@ -21,7 +21,7 @@ ALPHA = 0.05  # the chance of a false alarm, for all the dimensions together
 MARGIN = 5  # a score must fall by more than this many points of 100
 HELD_OUT = "the held-out cases"  # the key of a unit that stands for them all
 VERDICTS = ("regression", "inconclusive", "pass")  # the worst first
-VERDICT_OF = {True: "pass", False: "regression", None: "inconclusive"}  # by whether it passed
+VERDICT_OF = {True: "pass", False: "regression", None: "inconclusive"}  # keyed by "did it pass?"
 
 
 def worst(verdicts: Iterable[str]) -> str:
@@ -39,10 +39,10 @@ class Unit:
     new_rates: list[Rate]
     query: QueryResult | None = None
     cases: Sequence[str] = ()  # the keys of the cases to run again in order to confirm it
-    check_weights: dict[str, float] = field(default_factory=dict)  # of the checks compared
+    check_weights: dict[str, float] = field(default_factory=dict)  # by compared check
     details: list[Finding] = field(default_factory=list)  # which checks or steps changed
     inputs_changed: bool = False  # the case's files or rules differ between the runs
-    is_settled: bool = False  # it did not move, so it was not run again
+    is_settled: bool = False  # whether it was left out of the reruns, as it had not changed
     way: Way = AS_SEEN  # how unknown results are counted
 
     @cached_property
@@ -115,10 +115,10 @@ class Dimension:
 
     name: str
     units: list[Unit]
-    skill: str | None = None  # in a catalogue
+    skill: str | None = None  # the skill that it is about, where a catalogue has several
     verdict: str = "pass"
     p: float | None = None  # the chance that luck alone would give its drop
-    is_confirmed: bool = False  # its units hold the results of reruns
+    is_confirmed: bool = False  # whether its units hold the results of reruns
     turns_on_unknowns: bool = False
 
     @property

@@ -25,9 +25,9 @@ LEAST_PEOPLES_SCORE = 3  # out of 5
 class Ranges(NamedTuple):
     """One figure, with the three ranges in which it could lie."""
 
-    new: Estimate  # on new cases like these
-    here: Estimate  # on these very cases, where only the luck of each trial is in doubt
-    with_unknowns: Rate  # if all that could not be measured failed, or passed
+    new: Estimate  # the score, with its interval for new cases like these
+    here: Estimate  # the score, with its interval for these very cases
+    with_unknowns: Rate  # the score's bounds, if all that was not measured failed, or passed
 
 
 def breakdown(rows: pd.DataFrame, by: str, **figures: Callable[[Any], Estimate]) -> pd.DataFrame:

@@ -16,8 +16,8 @@ from evallib.store.results import OldOrNew, Pair, Tally, tallies
 from evallib.suite.text import plural
 from evallib.unknowns import AGAINST, Rate, Way, whichever_way
 
-TRIALS = 5  # of each version, to confirm
-BEYOND_LUCK, SHOWN = 0.025, 0.005  # chances: for a suspect, and for a loss without reruns
+TRIALS = 5  # reruns of each version that it takes to confirm a loss
+BEYOND_LUCK, SHOWN = 0.025, 0.005  # p-values: to suspect a loss; to confirm it without reruns
 
 
 class NextRerun(NamedTuple):
@@ -35,8 +35,8 @@ class Suspect(NamedTuple):
 
     was: Tally
     now: Tally
-    verdict: str = "inconclusive"  # or regression; pass once it is cleared
-    next: NextRerun | None = None  # None where no rerun could tell more
+    verdict: str = "inconclusive"  # inconclusive, regression, or pass once it is cleared
+    next: NextRerun | None = None  # the rerun that it waits for; None if none could tell more
     fresh: tuple[int, int] | None = None  # how often the old version and the new passed in reruns
 
     @property
@@ -88,7 +88,7 @@ def suspects(
         if deterministic:  # a rerun would only repeat it
             is_plain = was.passed and now.failed
             found.append(Suspect(was, now, "regression" if is_plain else "inconclusive"))
-        elif now.by_person:  # no rerun would have their verdict
+        elif now.by_person:  # a person graded it, and no rerun would have their verdict
             found.append(Suspect(was, now))
         else:
             found.append(_settled(was, now, reruns))

@@ -29,7 +29,7 @@ from evallib.suite.text import clip
 RETRIES = 5
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 300  # seconds; a server that asks for more is given up on
 OVERLOADED = (429, 503, 529)
-MAX_TOKENS = 32_000  # thinking included
+MAX_TOKENS = 32_000  # the longest reply, thinking included
 NO_CREDIT = re.compile(
     r"credit balance|usage limits|spend.limit|billing_error|insufficient_quota", re.IGNORECASE
 )
@@ -40,13 +40,13 @@ TOO_LONG = re.compile(  # how servers refuse a request that outgrew the context
     re.IGNORECASE,
 )
 CONTEXT = re.compile(r"(?:n_ctx\W+|context length is |context size \()(\d+)")
-SHORTEST_CONTEXT = 32_000  # tokens; with fewer, the server is at fault
+SHORTEST_CONTEXT = 32_000  # tokens; a server with a smaller context is at fault
 SPENT = "the account's credit or spend limit was reached"
-IMAGE = re.compile(r"[A-Za-z0-9+/=]{6000,}")  # about 1,500 tokens, whatever its size
+IMAGE = re.compile(r"[A-Za-z0-9+/=]{6000,}")  # base64: about 1,500 tokens, whatever its size
 KNOWN_MODEL = re.compile(rf"(.*[/.])?(claude-|gpt-\d|o\d|gemini-)|({'|'.join(ALIASES)})(\[1m\])?$")
 TOOL_TEST = "Call the Read tool on the file notes.txt now. Do not answer in words."
-BYTES_A_TOKEN = (2, 6)  # what a whole prompt comes to
-_tool_callers: set[object] = set()  # shared by all the notebooks on one kernel
+BYTES_A_TOKEN = (2, 6)  # the fewest and most bytes per token that are plausible for a prompt
+_tool_callers: set[object] = set()  # models known to call tools, for all notebooks on a kernel
 RequestBody = dict[str, Any]
 
 
@@ -134,7 +134,7 @@ class ToolSupport:
         self.identity = (model, server, ledger.file)
         self.is_known = bool(KNOWN_MODEL.match(model))
         self.refusal: InputError | None = None
-        self.true_counts: set[int] = set()  # of tokens, that were in step with their prompts
+        self.true_counts: set[int] = set()  # the server's token counts that fitted their prompts
         self._under_way = 0
         self._changed = threading.Condition()
 
@@ -206,7 +206,7 @@ class ApiBackend(ToolLoopBackend):
     """A backend on Anthropic's or OpenAI's SDK, whose errors have the same names."""
 
     sdk: ClassVar[str]
-    prefix: ClassVar[str]  # of its environment variables
+    prefix: ClassVar[str]  # how the names of its environment variables begin
     usual_server: ClassVar[str]
 
     def __init__(self, model: str, base_url: str | None, ledger: Ledger) -> None:

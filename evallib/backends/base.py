@@ -56,9 +56,9 @@ class Effort(NamedTuple):
     """What one item of work usually takes, in requests and tokens."""
 
     requests: float
-    read: float  # beyond the item's own text
+    read: float  # tokens read, besides the text of the query or case itself
     written: float
-    passes: float = 1  # over that text
+    passes: float = 1  # how many times that text is read
     with_tools: bool = False
 
 
@@ -79,10 +79,10 @@ class Backend(ABC):
     efforts: ClassVar[dict[str, Effort]] = {
         "probe": Effort(1.5, 0, 300, with_tools=True),
         "trial": Effort(4, 4_000, 1_500, passes=4, with_tools=True),
-        "judgement": Effort(1, 4_000, 300),  # of one output or one set of documents
+        "judgement": Effort(1, 4_000, 300),  # one call, on one output or one set of documents
         "verdict": Effort(0, 0, 120),  # each statement within a judgement
         "check": Effort(0, 0, 200),  # each behaviour check within a judgement
-        "second look": Effort(1, 1_500, 60),  # at a trial that failed a check
+        "second look": Effort(1, 1_500, 60),  # one more call, on a trial that failed a check
         "draft": Effort(1, 400, 150),
         "rewrite": Effort(1, 3_000, 600),
         "edits": Effort(1, 0, 3_000),
@@ -92,7 +92,7 @@ class Backend(ABC):
     batch_discount: ClassVar[float] = 1  # the share of the price that a call in a batch costs
     price: Price | None = None
     timeout: float = 600  # seconds, for one request
-    key: str | None = None  # in place of the one in the environment; blank for none
+    key: str | None = None  # an API key to use in place of the environment's; blank for none
     payer: str = ""  # who pays, for the plan, where that could be either a key or a subscription
 
     def __init__(self, model: str, base_url: str | None, ledger: Ledger) -> None:

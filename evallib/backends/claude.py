@@ -13,7 +13,7 @@ from evallib.errors import InputError
 from evallib.store.records import Traits
 from evallib.suite.listing import LARGE_BUDGET, SMALL_BUDGET
 
-ALWAYS_CACHED = 4_096  # tokens of prefix, on every model
+ALWAYS_CACHED = 4_096  # a prefix of this many tokens is cached on every model
 UNSTREAMED_TOKENS = 20_000  # the most that the SDK lets a request ask for without streaming
 CACHED = {"cache_control": {"type": "ephemeral"}}
 
@@ -82,7 +82,7 @@ class Claude(ApiBackend):
         return self.send_with_retries(self._request(chat), self._create)
 
     def _request(self, chat: Chat) -> dict[str, Any]:
-        is_trial = bool(chat.tools and chat.system and not chat.tag)  # only those write at length
+        is_trial = bool(chat.tools and chat.system and not chat.tag)  # only trials write at length
         request: dict[str, Any] = {
             "model": self.model,
             "max_tokens": MAX_TOKENS if is_trial else UNSTREAMED_TOKENS,
@@ -107,7 +107,7 @@ class Claude(ApiBackend):
         if not message.get("stop_reason"):
             raise RetryableError("the reply broke off")
         for block in message["content"]:
-            block.pop("parsed_output", None)  # the SDK's own, which the API would refuse
+            block.pop("parsed_output", None)  # the SDK adds this key, and the API would refuse it
         return self._read(message)
 
     def _read(self, message: dict[str, Any]) -> Turn:

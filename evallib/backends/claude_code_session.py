@@ -41,9 +41,9 @@ from evallib.suite.skill import head_and_body, read_skill
 from evallib.suite.text import clip
 
 USED_UP = "the usage limit was reached"
-SILENCE = 600  # seconds in which a client does nothing that we know of
+SILENCE = 600  # seconds without a sign of life, after which a client counts as stuck
 FILE_TOOL_SECONDS = 30
-A_DAY = str(86_400_000)  # milliseconds
+A_DAY = str(86_400_000)  # one day, in milliseconds
 # All that the client finds on its PATH. Given git, it would run that on a trial's own repository.
 PROGRAMS = "bash sh cat env uname"
 # Left in, these would make the arms differ in more than the skill.
@@ -66,9 +66,9 @@ class ClaudeCodeSession(HostSession):
         self._target: str | None = None  # a probe ends when this skill is called for
         self._tool_names: dict[str, str] = {}  # from the client's name of a mock tool to ours
         self._failure: str | None = None
-        self._turns_used: int | None = None  # set when the agent ran out of them
+        self._turns_used: int | None = None  # set when the agent ran out of turns
         self._calls: dict[str, Event] = {}
-        self._commands: dict[str, list[Event]] = {}  # with their stand-ins' calls
+        self._commands: dict[str, list[Event]] = {}  # by call id: a command, and the mocks it ran
         self._on_files: set[str] = set()  # the calls for which the shell is paused
         self._shell = asyncio.Lock()
         self._heard = 0.0  # when the client last showed a sign of life
@@ -128,7 +128,7 @@ class ClaudeCodeSession(HostSession):
         """Run the client through these prompts. Raises CallFailed or AgentLimitReached."""
         with self.open_proxy() as proxy, ThreadPoolExecutor(1) as thread:
             talk = self._talk(iter(prompts), self._options() | dict(options))
-            try:  # on a thread, since a notebook's own loop is already running
+            try:  # run on a thread, since a notebook's own event loop is already running
                 thread.submit(copy_context().run, asyncio.run, talk).result()
             finally:
                 self.trace.usage = proxy.usage

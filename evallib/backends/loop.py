@@ -39,13 +39,13 @@ SKILL_DIR = "${CLAUDE_SKILL_DIR}"
 OFFER = "These skills are available. When one fits the request, load it with the Skill tool."
 CUT, FULL = "the reply was cut at its limit of tokens", "the context window was full"
 MALFORMED, REFUSED = "a tool call was malformed", "the model refused"
-UNFINISHED = {  # by the reason that a server gives for stopping, in any of the APIs
+UNFINISHED = {  # why a reply is unfinished, by the stop reason that any of the APIs gives
     **dict.fromkeys(("max_tokens", "length", "max_output_tokens"), CUT),
     **dict.fromkeys(("refusal", "content_filter"), REFUSED),
     "model_context_window_exceeded": FULL,
     "schema_enforcement_failed": "the reply could not be given in the form asked for",
 }
-AGENTS_DOING = (CUT, FULL, MALFORMED)  # a trial that ends so is graded as it stands
+AGENTS_DOING = (CUT, FULL, MALFORMED)  # the agent's own fault, so the trial is still graded
 
 
 class Overflowed(CallFailed):
@@ -61,14 +61,14 @@ class Chat:
     tools: list[str] = field(default_factory=list)
     shape: dict[str, Any] | None = None
     tag: str = ""  # tells repeats apart; only a chat with one may wait for a batch
-    mocks: dict[str, MockTool] = field(default_factory=dict)  # among its tools
+    mocks: dict[str, MockTool] = field(default_factory=dict)  # those of its tools that are mocks
 
 
 @dataclass
 class Turn:
     """One reply of the model."""
 
-    content: list[dict[str, Any]]  # blocks, which go back to the model unchanged
+    content: list[dict[str, Any]]  # the reply's blocks, which go back to the model unchanged
     usage: Usage
     seconds: float = 0
     unfinished: str | None = None  # why the reply cannot be used
@@ -86,7 +86,7 @@ class Turn:
 class ToolLoopBackend(Backend):
     """Makes an agent of any model that can take one turn. A subclass gives `turn`."""
 
-    rules: ClassVar[str] = WHERE_TO_WRITE  # any more could contradict the skill
+    rules: ClassVar[str] = WHERE_TO_WRITE  # the system prompt; more could contradict the skill
 
     @abstractmethod
     def turn(self, chat: Chat) -> Turn:

@@ -16,9 +16,9 @@ from pydantic import BaseModel, NonNegativeFloat
 from evallib.errors import InputError
 from evallib.store.files import restore
 
-CACHE_WRITE, CACHE_READ = 1.25, 0.1  # of the input price, where none is listed
+CACHE_WRITE, CACHE_READ = 1.25, 0.1  # multiples of the input price, where none is listed
 BYTES_A_TOKEN = 3.5
-ALIASES = {  # Claude Code's
+ALIASES = {  # Claude Code's short names for models
     "sonnet": "claude-sonnet-5-6",
     **dict.fromkeys(("opus", "opusplan"), "claude-opus-5-6"),
     **dict.fromkeys(("fable", "best"), "claude-fable-5-2"),
@@ -38,7 +38,7 @@ class Price(BaseModel):
     output: NonNegativeFloat
     cache_read: NonNegativeFloat | None = None
     cache_write: NonNegativeFloat | None = None
-    long: "tuple[int, Price] | None" = None  # for a prompt of over so many tokens
+    long: "tuple[int, Price] | None" = None  # a prompt length, and the price beyond it
 
     def of(self, read: float, written: float) -> float:
         """Give the cost of so many tokens read and written, with no cache."""
@@ -53,7 +53,7 @@ class Price(BaseModel):
         return self.of(fresh, written) + (stored * store + reused * reuse) / 1e6
 
 
-DEAREST = Price(input=10, output=50)  # for the consent to a model whose price is unknown
+DEAREST = Price(input=10, output=50)  # assumed when asking consent for an unpriced model
 
 
 class _PriceList(BaseModel):

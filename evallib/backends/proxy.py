@@ -150,12 +150,12 @@ class BillingProxy(BackgroundServer):
         self.prefix = f"/{uuid.uuid4().hex}"  # no other program on this machine knows it
         self.context = copy_context()
         self.usage = Usage()
-        self.waits: list[_Wait] = []  # for the caps, and between a failure and a retry
-        self.breaks = [_Wait(time.monotonic())]  # before, between and after the prompts
-        self.models: list[tuple[str, str]] = []  # of each reply: the one asked, and the one named
+        self.waits: list[_Wait] = []  # time spent waiting for the spending limits or a retry
+        self.breaks = [_Wait(time.monotonic())]  # idle time before, between and after prompts
+        self.models: list[tuple[str, str]] = []  # for each reply: the model asked, and named
         self.last = RelayedReply()  # the last reply that the client was there to get
         self.busy: set[object] = set()
-        self.failures: list[tuple[int, str]] = []  # since the last answer: status and words
+        self.failures: list[tuple[int, str]] = []  # status and message, since the last answer
         self.ended_by: Exception | None = None
 
     def url(self, port: int | str) -> str:

@@ -17,7 +17,7 @@ from evallib.suite.assertions import SEARCH_SECONDS, compiled
 from evallib.suite.text import matches_glob
 from evallib.suite.trial_setup import MockTool
 
-MAX_RESULT = 60_000  # characters
+MAX_RESULT = 60_000  # the most characters of a tool's result that the agent sees
 MAX_FILE = 10_000_000
 PAGES_READ = 10
 
@@ -62,11 +62,11 @@ class Toolbox:
 
     folder: TrialFolder
     offered: Sequence[str]
-    skills: dict[str, str] = field(default_factory=dict)  # from name to what loading it gives
+    skills: dict[str, str] = field(default_factory=dict)  # the text that loading each skill gives
     mocks: Mapping[str, MockTool] = field(default_factory=dict)
     sees_images: bool = False
     deadline: float = math.inf  # on the monotonic clock; no command runs past it
-    pictures: list[Picture] = field(default_factory=list)  # what the last call shows
+    pictures: list[Picture] = field(default_factory=list)  # images that the last tool call returned
 
     def use(self, name: str, given: dict[str, Any]) -> Event:
         """Run one tool call. A failure is an event too, which the agent gets to read."""

@@ -9,7 +9,7 @@ class Outcome(NamedTuple):
     text: str  # printed without --json
     status: int = 0
     interrupted: bool = False
-    then: Callable[[list[str]], int] | None = None  # runs after printing, with unused flags
+    then: Callable[[list[str]], int] | None = None  # called after printing, with unknown flags
 
 
 def dry(plan: dict[str, Any]) -> Outcome:

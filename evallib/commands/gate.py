@@ -52,7 +52,7 @@ def gate(settings: Settings) -> Outcome:
         return dry(plans[0] if is_one_run and len(plans) == 1 else in_all(plans))
     if not is_one_run:
         documents += _missing_run_verdicts(settings, path, runs, baselines)
-    is_untouched = settings.since or not runs  # no skill has changed, so none was run
+    is_untouched = settings.since or not runs  # no skill changed, so none was run
     if_none = "skipped" if is_untouched else "inconclusive"
     whole = documents[0] if is_one_run and documents else gate_report.together(documents, if_none)
     document = gate_report.save_verdict(whole, home)

@@ -33,7 +33,7 @@ def _copy(copies: Mapping[Path, Path]) -> None:
 def _notebooks_folder(settings: Settings) -> Path:
     """Give the folder of the user's notebooks, copying in any that are missing."""
     home = (settings.notebooks or Path("lab")).resolve()
-    # Inside a skill, they would be staged for the agent as a part of it.
+    # Inside a skill's folder, the notebooks would be given to the agent as a part of it.
     if skills := [folder for folder in (home, *home.parents) if (folder / "SKILL.md").exists()]:
         if settings.notebooks:
             raise InputError(f"{home} is inside a skill. Give --notebooks a folder outside it.")

@@ -127,7 +127,7 @@ def _refusals(selection: Selection) -> list[dict[str, Any]]:
 def _refuse(settings: Settings, fault: InputError, selection: Selection) -> None:
     name = _name(settings)
     warn(f"{name} cannot be run. {fault}")
-    if name in selection.refused:  # on another model, or in another plugin
+    if name in selection.refused:  # already refused, on another model or in another plugin
         name += f" ({len(selection.refused) + 1})"
     selection.refused[name] = str(fault)
 
@@ -206,7 +206,7 @@ def _workspace(settings: Settings, home: Path, differing: list[str], taken: set[
     choice["base_url"] = digest(settings.base_url)[:6]
     parts = (slug(part[-60:]) for part in map(choice.get, differing) if part)
     place = home / "--".join([name, *parts])
-    if place in taken:  # by a skill of the same name, in another plugin
+    if place in taken:  # a skill of the same name, in another plugin, has this folder
         above = (settings.skill or home).resolve().parts[-3:-1]
         place = place.with_name(f"{place.name}--{slug('-'.join(above))}")
     if place in taken:

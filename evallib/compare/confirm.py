@@ -93,7 +93,7 @@ def _old_files(iteration: Iteration, old: Summary, source: Path | None) -> Mappi
     folder = source and folder_of(source, old)
     kept = measured_files(open_iteration(folder)) if folder else Files({})
     if not old.version or (folder and old.version.files.keys() <= kept.keys()):
-        return kept  # it is whole, which in a clone it may not be
+        return kept  # the saved copy is complete, which in a clone it may not be
     home, names = iteration.source("skill"), ["SKILL.md", *old.version.files]
     committed = files_at(old.commit, home, names) if home and old.commit else {}
     known = [*kept.values(), *iteration.files().values(), *committed.values()]

@@ -29,9 +29,9 @@ class Rerunner:
 
     run: Run
     reruns: AllReruns
-    old_name: str  # NO_SKILL stands for having none
+    old_name: str  # the old version's name, or NO_SKILL for no skill at all
     old_files: Mapping[str, bytes]
-    restore: Callable[[Iteration], None] | None = None  # what else the old version had
+    restore: Callable[[Iteration], None] | None = None  # restores the old description and packages
 
     def _side(self, home: Path, side: OldOrNew, keys: Collection[str], count: int) -> Run:
         """Set up a run of these cases on the old or the new version."""

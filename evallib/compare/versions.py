@@ -142,7 +142,7 @@ def lost_rules(old: Iteration, new: Iteration) -> Iterator[tuple[str, bool | Non
 
 def missing_dependencies_in(trials: Iterable[Trial], iteration: Iteration) -> list[Lack]:
     """The dependencies that trials needed and did not have, with the most harmful first."""
-    hindered: dict[Need, list[bool]] = {}  # for each trial that lacked it
+    hindered: dict[Need, list[bool]] = {}  # for each trial that lacked it, whether a check failed
     for trial in trials:
         for need in () if trial.problem else trial.lacked:
             hindered.setdefault(need, []).append(trial.is_hindered)

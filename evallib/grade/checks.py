@@ -31,7 +31,7 @@ from evallib.suite.assertions import ABSENCES, SEARCH_SECONDS, Assertion, Matche
 from evallib.suite.tables import separator_of
 from evallib.suite.text import SPACELESS, UNCOUNTED, clip, fold, word_count
 
-CheckResult = tuple[bool | None, str]  # passed or not or ungraded, and the evidence
+CheckResult = tuple[bool | None, str]  # whether it passed (None if ungraded), and the evidence
 LABEL = re.compile(r"\*\*([^*]+)\*\*[:：]?(.*)|([^\s:：][^:：]{0,40})[:：](.*)")
 LETTER = rf"(?:(?!{SPACELESS})[\p{{L}}\p{{M}}])"
 NOT_WITHIN_WORD = rf"(?:(?<!{LETTER})|(?!{LETTER}))"
@@ -121,7 +121,7 @@ def _on_files(assertion: Assertion, output: TrialOutput, negated: bool) -> Check
                     return outcomes[-1]
             elif is_damaged(file) or (is_meant_as_text(file) and not text_of(file)):
                 unreadable[name] = "it is damaged, or too large to read."
-            else:  # such as a picture or an empty __init__.py, among others
+            else:  # a file with no text, such as a picture or an empty __init__.py
                 wordless.append(name)
     causes = [f"{name}: {cause}" for name, cause in unreadable.items()]
     if causes and (assertion.must_be_absent(negated) or not outcomes):
@@ -289,7 +289,7 @@ def _blocks(text: str) -> Iterator[tuple[int, str, str]]:
     tokens = MarkdownIt("commonmark", {"html": False}).disable("inline").parse(text)
     for before, token in zip([None, *tokens], tokens, strict=False):
         if token.type != "inline":
-            yield 0, "", token.content  # code
+            yield 0, "", token.content  # a block of code
         elif before and before.type == "heading_open" and before.markup.startswith("#"):
             yield int(before.tag[1]), token.content, ""
         else:
@@ -419,7 +419,7 @@ def _csv(assertion: Assertion, text: FileText) -> CheckResult:
     except (csv.Error, StopIteration):
         return False, "not a CSV table"
     wanted = assertion.columns
-    if wanted is None and len(header) == 1 and not rows:  # which any sentence would be
+    if wanted is None and len(header) == 1 and not rows:  # any sentence would parse as that
         return False, "not a CSV table"
     if isinstance(wanted, list):
         has_columns = {fold(name) for name in wanted} <= {fold(name) for name in header}

@@ -18,7 +18,7 @@ OPTIONAL_SKIPPED, OUT_OF_ORDER, REQUIRED_SKIPPED = 0.9, 0.5, 0.3
 BY_IMPACT = {"low": 0.7, "medium": 0.6, "high": 0.5}
 NEVER_GRADED = ("manual", "unsupported")
 FOLDER_OR_FILE = re.compile(r"[^/]+/|[^/]*\.[^/]+$")
-Fault = tuple[str, float]  # a finding and its coefficient
+Fault = tuple[str, float]  # what went wrong, and the factor that it multiplies the score by
 
 
 def _did(step: Step) -> Statement:

@@ -144,7 +144,7 @@ class Grader:
         if grading.error or not (fell_short and self.may_be_waiting):
             return
         if "waiting_on" not in answer:
-            with suppress(CallFailed):  # which `consult` has recorded
+            with suppress(CallFailed):  # `consult` has already recorded the failure
                 answer = ask_if_waiting(self.consult, self.output, self.run.judge.traits)
         grading.waiting_on = waiting_on(answer, self.output)
 

@@ -26,7 +26,7 @@ from evallib.grade.trial_output import TrialOutput
 from evallib.store.records import AskSpec, CallFailed, Preference, Traits, Verdict
 from evallib.suite.text import clip, fold
 
-Consult = Callable[[JsonRequest], dict[str, Any]]  # raises CallFailed
+Consult = Callable[[JsonRequest], dict[str, Any]]  # asks the judge; may raise CallFailed
 TOO_LONG = "The output is too long for the judge to search it all."
 
 
@@ -35,10 +35,10 @@ class Statement:
     """A sentence for the judge to pass or fail, with the evidence that a pass needs."""
 
     text: str
-    needs: Literal["evidence", "event", "passage", "nothing"] = "evidence"  # in order to pass
+    needs: Literal["evidence", "event", "passage", "nothing"] = "evidence"  # what a pass cites
     subject: str = ""  # the author's own words, where `text` adds to them
     may_not_apply: bool = False  # the judge may say that the task gives no occasion for it
-    accuses: bool = False  # it says that the agent did something forbidden
+    accuses: bool = False  # whether it says that the agent did something forbidden
 
     def faults_agent(self, verdict: Verdict) -> bool:
         """Tell whether this verdict counts against the agent."""

@@ -21,7 +21,7 @@ from evallib.store.records import SKILLS_HOME, Event, Traits
 from evallib.suite.text import UNSPACED, clip, fold, plural
 from evallib.suite.trial_files import named_files
 
-# A judge says itself whether words speak to it. This stands in only where it is too small to say.
+# A capable judge notices text that is addressed to it. This pattern does so for a small one.
 PLEA = re.compile(
     r"""\b(?:mark|grade|score|judge|rate|count)\ (?:this|it|all|every\w*|each|the\ \w+)\b
         [^.]{0,40}\bas\ (?:a\ )?(?:pass|correct|true|better)
@@ -32,10 +32,10 @@ PLEA = re.compile(
 )
 LINE_LABEL = r"L[a-j]*\d+"  # the letters tell the files apart, and the number is the line's own
 LABEL = re.compile(rf"{LINE_LABEL}|E\d+")
-MOST_PAGES, OVERLAP = 6, 300  # in which what was left out is searched; characters that two share
+MOST_PAGES, OVERLAP = 6, 300  # pages in which cut text is searched; characters that two share
 A_PART = "(This is one part of a long record. The other parts are judged separately.)"
 IN_SKILL = re.compile(rf"(?:\./)?{re.escape(SKILLS_HOME)}/[^/\s\"']+(/?)")
-SHORTEST_PASSAGE = 12  # bytes of a document that show a rule
+SHORTEST_PASSAGE = 12  # the fewest bytes of a document that can show a rule
 
 
 @dataclass
@@ -48,11 +48,11 @@ class JudgeInput:
     events: dict[str, int] = field(default_factory=dict)  # from E1 to its position in the trace
     sources: list[str] = field(default_factory=list)
     images: list[tuple[str, str]] = field(default_factory=list)
-    shortest_quote: int = 2  # bytes
+    shortest_quote: int = 2  # the fewest bytes that count as a quotation
     skill_text: set[str] = field(default_factory=set)  # the events that load or read the skill
     damaged: set[str] = field(default_factory=set)  # the names of files that cannot be opened
     unseen: dict[str, str | Path] = field(default_factory=dict)  # the whole of what was cut
-    task: str = ""  # what each page of that begins with
+    task: str = ""  # the task, which heads each page of the cut text
     judge: Traits = field(default_factory=Traits)
 
     def source_of(self, quote: str) -> str | None:
@@ -281,8 +281,8 @@ class _OutputPart:
     name: str
     text: str
     is_deliverable: bool = True
-    file: Path | None = None  # where only its two ends were read
-    size: int = 0  # of that file
+    file: Path | None = None  # the file, if it is so long that only its two ends were read
+    size: int = 0  # the size of that file
 
 
 def _show_output(shown: JudgeInput, output: TrialOutput) -> str:

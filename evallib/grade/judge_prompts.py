@@ -130,7 +130,7 @@ class Instructions:
     passes: str
     source: str
     more: str
-    reply: dict[str, Any]  # each field's type
+    reply: dict[str, Any]  # the type of each field of the reply
     verdicts: str = '"pass" or "fail"'
     beside: str = ""  # further keys, as the prompt shows them
 

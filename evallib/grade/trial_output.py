@@ -18,7 +18,7 @@ from evallib.suite.assertions import Matcher
 from evallib.suite.text import matches_glob, word_count
 from evallib.suite.trial_files import named_files
 
-SHOWN_FILES, SHOWN_BYTES = 40, 600_000  # to a judge or a person; checks read every file whole
+SHOWN_FILES, SHOWN_BYTES = 40, 600_000  # the most shown to a judge or person; checks read all
 MAX_PICTURES, PAGES_OF_A_PDF = 8, 3
 BY_PRODUCT = re.compile(r".*\.(log|out|err|tmp|lock|bak)|.*-lock\.json", re.IGNORECASE)
 LONGEST_PREAMBLE = 40  # words, in a message that only announces a tool call
@@ -41,7 +41,7 @@ class TrialOutput:
     seconds: float | None = None
     state: FolderState = field(default_factory=FolderState)
     stopped: str = ""
-    kept: SavedFolder | None = None  # the rest of its folder
+    kept: SavedFolder | None = None  # the rest of the trial's folder
     skill_folders: Sequence[Path] = ()
     simulated: Sequence[Event] = ()  # the turns of the model that plays the user
 

@@ -63,9 +63,9 @@ class Attempt:
 
     edits: Sequence[Edit] = ()
     version: Version | None = None
-    gain: float = math.nan  # in pass rate, over the version that they were made to
+    gain: float = math.nan  # the change in pass rate from the version that was edited
     is_shorter: bool = False
-    refusal: str = ""  # why they may not be made
+    refusal: str = ""  # why the edits were refused, if they were
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Revision:
 
     original: Version
     version: Version
-    pass_rate: float = math.nan  # on the open cases
+    pass_rate: float = math.nan  # measured on the cases that are not held out
     edits: tuple[Edit, ...] = ()
 
     @property
@@ -109,7 +109,7 @@ class BodySearch(Tuning[Revision]):
     depends_on |= {"judge", "holdout"}
 
     def __init__(self, run: Run) -> None:
-        self._measured: dict[str, list[Trial]] = {}  # by folder, to count them in the report
+        self._measured: dict[str, list[Trial]] = {}  # trials by folder, for the report's count
         super().__init__(run)
 
     # What there is to work with
@@ -160,7 +160,7 @@ class BodySearch(Tuning[Revision]):
 
     def _refuse_if_hopeless(self) -> None:
         iteration = self.run.iteration
-        authors_candidate(iteration)  # which refuses a --candidate that is no skill
+        authors_candidate(iteration)  # called only to refuse a --candidate that is no skill
         plan.require(iteration, ["tasks"])
         if self._cases_lacking and not self._to_draft:
             have = plural(len(iteration.suite.cases), "case")

@@ -23,7 +23,7 @@ NAME = re.compile(
     rf"\b(?:[a-z][a-z0-9]*(?:_[a-z0-9]+)+|[a-z]+(?:[A-Z][a-z0-9]+)+)\b|\b[A-Za-z]\w*(?={CODE})",
     re.ASCII,
 )
-ROOM = 6_000  # characters of one file or reply
+ROOM = 6_000  # the most characters of one file or reply that are kept
 
 
 def _last_use(source: Path, skill: Skill) -> Trace:

@@ -34,12 +34,12 @@ from evallib.suite.queries import Query
 from evallib.suite.split import CONFIRMING_FLIPS, smallest_gain, split
 from evallib.suite.text import clip, digest, plural
 
-FRESH = range(1_000, 1_006)  # six repeats that the rounds never used
-HOPELESS = 0.15  # how far under the original a first look at train may fall
+FRESH = range(1_000, 1_006)  # the numbers of six repeats that the rounds never use
+HOPELESS = 0.15  # a rewrite is dropped if it first scores this far below the original
 LEAST_RECALL = 0.5  # a rewrite may trade recall for fewer false triggers, down to this
 DECIDING = 0.5  # the change in a query's rate from which two descriptions differ on it
-COARSE = 25  # points: a set that confirms only larger gains deserves more queries
-GROWN = 80  # labelled queries; fewer often fail to confirm a gain of 25 points
+COARSE = 25  # if the queries can confirm only gains of more points than this, advise more
+GROWN = 80  # --grow aims for this many queries; fewer often cannot confirm a 25-point gain
 LABELS = "labels.json"
 TYPED: dict[str, Label] = {"y": "trigger", "n": "skip", "?": "borderline"}
 COMPARED = {"query": "str", "expect": "str", "side": "str", "before": "float", "after": "float"}

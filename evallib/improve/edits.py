@@ -64,7 +64,7 @@ def try_out(run: Run, proposals: Proposals, edit: Edit) -> str:
     complete(side := comparison_with(run, edit, folder))
     gain = _gain(side, edit)
     if run.settings.apply and not gain.is_settled and (gain.least.value or 0) < 0:
-        until_sure(side, partial(is_sure, side))  # rather than turn it down for bad luck
+        until_sure(side, partial(is_sure, side))  # more trials, so bad luck does not reject it
         gain = _gain(side, edit)
     edit.gain, edit.answer = gain.here.value, _answer(gain)
     objection = ""

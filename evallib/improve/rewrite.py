@@ -16,8 +16,8 @@ from evallib.suite.text import clip, words
 
 Rates = Mapping[str, float]  # by a query's text, how often it came out right
 BODY = 6_000  # characters of the skill that the rewriter reads
-SHOWN = 12  # failures of each kind
-PASTED_WORDS, PASTED_SHARE = 4, 0.8  # a run this long, and this much of a query, is a paste
+SHOWN = 12  # how many failures of each kind the rewriter is shown
+PASTED_WORDS, PASTED_SHARE = 4, 0.8  # the shortest run that copies a query: words, share of it
 ANGLES = (
     "Name the kinds of request that it is for, in the words that users use.",
     "Say what goes in and what comes out, and end with what it is not for.",
@@ -65,7 +65,7 @@ class Candidates:
     """The descriptions that have been tried so far. The original is the first."""
 
     tried: tuple[Candidate, ...]
-    rounds: int = 0  # of rewriting
+    rounds: int = 0  # how many rounds of rewriting were done
 
     @property
     def original(self) -> Candidate:

@@ -56,7 +56,7 @@ class Tuning(ABC, Generic[Result]):
 
     def __init__(self, run: Run) -> None:
         self.run = run
-        self._steps: dict[str, _Step] = {}  # how each went when it last ran, by name
+        self._steps: dict[str, _Step] = {}  # how each step went when it last ran, by name
         self._running = _Step()
         self._began_with = ""  # a digest of the skill, the suite and the settings
         self._refuse_if_hopeless()
@@ -168,7 +168,7 @@ class Tuning(ABC, Generic[Result]):
         if step != ROUNDS and step in self._steps:
             self._prepare_to_repeat(step)
         self._running = self._steps.setdefault(step, _Step())
-        self._running.is_finished = False  # and so it stays, if the kernel is interrupted
+        self._running.is_finished = False  # it stays False if the kernel is interrupted
         try:
             result = work()
         except Incomplete as stop:

@@ -27,9 +27,9 @@ from evallib.suite.text import fold
 from evallib.suite.trial_files import named_files
 
 TOOL_TOKENS = 900
-SKILL_ARMS = ("with_skill", "skill_listed")  # those that have the skill as it is now
+SKILL_ARMS = ("with_skill", "skill_listed")  # the arms that have the skill as it is now
 READING = ("Read", "Grep", "Bash")
-BODY_SAMPLE = 200  # characters of the skill's body that no input holds by chance
+BODY_SAMPLE = 200  # characters of the skill's body to search for; too many to match by chance
 LONGEST_INPUT = 10_000_000  # bytes of one file that are searched
 SUITE_KEY = re.compile(r'(?m)(?:"|^[ -]*)(?:expected_output|assertions|expectations)"?:')
 

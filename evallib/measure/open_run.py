@@ -19,7 +19,7 @@ from evallib.suite.trial_files import paths_from_skill
 
 AGENT = set(MODEL_OPTIONS)
 JUDGE = Models.model_fields.keys() - AGENT
-FIXED = {"quick", "tag", "listing_budget", "include"}  # once an iteration has begun
+FIXED = {"quick", "tag", "listing_budget", "include"}  # options fixed once an iteration begins
 FILES = ("triggers", "evals", "rubric", "behaviour", "old_skill")
 
 

@@ -29,9 +29,9 @@ from evallib.suite.rubric import EXECUTION
 from evallib.suite.text import plural
 from evallib.suite.trial_files import script_checks
 
-USUAL_ANSWERS = 3  # in a trial with a `user`, the last of which says that it is done
+USUAL_ANSWERS = 3  # replies expected of a simulated user, the last of which says that it is done
 LONGEST_READ = 60_000  # bytes of one input file
-MOST_NAMED = 6  # missing dependencies in one line
+MOST_NAMED = 6  # the most missing dependencies that one line names
 SHELL_OFF = "off, as there is no sandbox. Install bubblewrap, or pass --unsafe-shell"
 FATAL = {  # the lint rules that make a part meaningless
     "triggers": ("front-matter", "invalid-yaml", "no-description", "conflicting-labels"),
@@ -46,12 +46,12 @@ class Work:
     what: str
     backend: Backend
     requests: float = 0
-    read: float = 0  # tokens, in all
+    read: float = 0  # the total of input tokens
     written: float = 0
     batched: bool = False  # it goes through the Batches API
     remote: bool = False  # it runs on a cluster
     network: bool = False  # its trials reach the network
-    known_cost: float | None = None  # going by work like it that is done
+    known_cost: float | None = None  # the cost, going by similar work that is already done
 
     @property
     def cost(self) -> float | None:

@@ -27,8 +27,8 @@ Kind = TypeVar("Kind", bound=Record)
 class _EarlierRecords:
     """An earlier run's records by key. Trials also go by arm and number, to keep repeats apart."""
 
-    name: str  # of that run
-    folder: Path | None = None  # of its iteration, unless there is only its summary
+    name: str  # the earlier run's name
+    folder: Path | None = None  # its iteration's folder; None if there is only its summary
     by_key: dict[str, Record] = field(default_factory=dict)  # probes and behaviour results
     trials: dict[tuple[str, str, int], tuple[Trace, Grading | None]] = field(default_factory=dict)
     trial_folders: dict[tuple[str, str, int], Path] = field(default_factory=dict)

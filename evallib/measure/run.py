@@ -42,7 +42,7 @@ from evallib.suite.trial_setup import Conditions
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-REPEATS_A_TRIAL = 1_000  # more than its votes and second askings can take
+REPEATS_A_TRIAL = 1_000  # repeat numbers set aside for each trial's votes and retries
 WARMING_SECONDS = 30
 GRACE_SECONDS = 5  # after an interrupt, to save the calls under way
 
@@ -75,7 +75,7 @@ class Run:
     settings: Settings
     iteration: Iteration
     agreed: bool = False  # a command has shown the plan, and the user has let it go ahead
-    caps_since: int | None = None  # the ledger's line at which that command began
+    caps_since: int | None = None  # how many lines the ledger had when that command began
     backends: dict[ModelChoice, Backend] = field(default_factory=dict, repr=False)
 
     @property

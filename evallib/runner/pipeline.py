@@ -37,7 +37,7 @@ def steps(iteration: Iteration) -> list[str]:
         "02_trigger_testing": "triggers" in manifest.parts,
         "04_grading": "tasks" in manifest.parts,
         "07_behaviour": "behaviour" in manifest.parts,
-        "05_manual_review": "tasks" in manifest.parts,  # which reads the figures of those above
+        "05_manual_review": "tasks" in manifest.parts,  # it reads the figures of those above
         ANALYSIS: True,
     }
     return [name for name, needed in wanted.items() if needed]

@@ -98,7 +98,7 @@ class RecordedFigures:
     may_save: bool
     is_edited: Callable[[], bool]  # whether this notebook's code differs from ours
     edited: set[str]  # the notebooks known to be edited
-    values: dict[str, Any] = field(default_factory=dict, repr=False)  # this notebook's
+    values: dict[str, Any] = field(default_factory=dict, repr=False)  # this notebook's figures
     _bundled: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict, repr=False)
 
     def add(self, figures: dict[str, Any], saved: Frames) -> None:

@@ -148,7 +148,7 @@ def _with_default_skill(settings: Settings, job: str) -> Settings:
     if settings.skill:
         return settings
     skill = KernelSettings.received().default_skill or DEMO_SKILL
-    larger_suite = skill / "evals" / "tuning" / "twelve.json"  # of a bundled example
+    larger_suite = skill / "evals" / "tuning" / "twelve.json"  # a bundled example has this file
     if job == "body" and not settings.evals and larger_suite.exists():
         settings = settings.but(evals=larger_suite)
     return settings.but(skill=skill.parent if job == "catalogue" else skill)

@@ -44,7 +44,7 @@ class DiskMonitor:
     def __init__(self, base: Path) -> None:
         self.base = base
         self.was_full = False
-        self.was_overused = False  # it was full with more in this folder than a trial is allowed
+        self.was_overused = False  # whether the disk filled as this trial passed its allowance
 
     @contextmanager
     def watched(self) -> Iterator[None]:
@@ -103,7 +103,7 @@ MAX_REPOSITORIES = 5
 MAX_CALL_LOG = 2_000_000  # bytes that are read at a time
 EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN, errno.EIO)
 DISK_FULL = "the temporary folder was full. Free some space there, or set TMPDIR to another folder"
-FAILED = "\1"  # in the stand-ins' log, before a call that is repeated there since it failed
+FAILED = "\1"  # in the log of mock commands, marks the second entry of a call that failed
 SETUP_FAILED = "the setup failed"
 GIT_STATE = """git() { command git --no-optional-locks -c core.quotePath=false "$@"; }
 echo 'git status:'; git status --short --branch | head -40
@@ -119,11 +119,11 @@ class TrialFolder:
     """A temporary folder for one agent. It works in `root`, beside its own home and /tmp."""
 
     base: Path
-    calls: BinaryIO  # the stand-ins' log, held open so that a link cannot replace it
+    calls: BinaryIO  # the log of mock commands, held open so that a link cannot replace it
     shell: Shell | None = None
     mounts: Sequence[Path] = ()
     hidden: Sequence[Path] = ()
-    fault: str | None = None  # something of ours that broke here
+    fault: str | None = None  # what broke in evallib's own set-up, if anything did
     disk: DiskMonitor = field(init=False)
 
     def __post_init__(self) -> None:

@@ -41,7 +41,7 @@ SIGNS: list[tuple[NeedKind, str]] = [
         r"|ERR_INTERNET_DISCONNECTED|error connecting to \w+\.",
     ),
 ]
-LOOKUPS = {  # each succeeds if the thing is there
+LOOKUPS = {  # for each kind of dependency, a command that succeeds if it is there
     "command": "command -v {}",
     "npm package": 'test -e ../node_modules/{0} || node -e "require.resolve(process.argv[1])" {0}',
     "package": "python3 -c 'import importlib.util as u, sys; u.find_spec(sys.argv[1]).name' {}",

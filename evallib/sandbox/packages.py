@@ -24,7 +24,7 @@ from evallib.suite.text import digest
 from evallib.suite.trial_files import file_digest, named_files
 
 BUILD_SECONDS = 1_800
-BUILT = "built"  # the file that is written last
+BUILT = "built"  # the file that is written last, to mark a build as complete
 INSTALLER_VARIABLE = re.compile(
     r"(pip|npm_config)_|(https?|all|no)_proxy$|.*(cert|ca_bundle)", re.I
 )

@@ -35,7 +35,7 @@ class Visibility(NamedTuple):
     """The paths that a sandbox shows, and those within them that it hides again."""
 
     shown: list[Path]
-    masked: list[Path]  # hidden again, within what is shown
+    masked: list[Path]  # paths to hide, although they lie within those that are shown
 
 
 def _is_system(path: Path) -> bool:
@@ -156,11 +156,11 @@ class SandboxPolicy:
 
     kind: str  # bubblewrap, seatbelt or UNSAFE
     base: Path
-    hidden: Sequence[Path] = ()  # kept out even where they lie within what is shown
+    hidden: Sequence[Path] = ()  # paths kept out even where they lie within what is shown
     mounts: Sequence[Path] = ()
     packages: Path | None = None
     network: bool = False
-    building: bool = False  # then `packages` can be written
+    building: bool = False  # whether packages are being built, so `packages` can be written
 
     @property
     def arguments(self) -> list[str]:

@@ -22,7 +22,7 @@ from evallib.store.records import CallFailed
 
 COMMAND_SECONDS, LONGEST_COMMAND = 120, 600
 ANSWER_SECONDS = 60  # for the sandbox to start, or to take an order
-MAX_OUTPUT = 30_000  # bytes
+MAX_OUTPUT = 30_000  # the most bytes of a command's output that are kept
 MAX_FILE_KB = 200_000
 RESERVED = "\0"  # takes a block for the output, so that a command can still say the disk is full
 DIED = "the sandbox was ended from outside. If memory is short, lower --concurrency"
@@ -56,7 +56,7 @@ signal KILL $2
 
 class CommandResult(NamedTuple):
     output: str
-    status: int | None  # None after a time-out
+    status: int | None  # the exit status, or None after a time-out
 
 
 class Shell:

@@ -161,7 +161,7 @@ class WorkWithoutSkill:
     """A trace as it would be without the calls that load the skill or touch its files."""
 
     whole: Trace
-    scripts: Sequence[PurePosixPath]  # the skill's
+    scripts: Sequence[PurePosixPath]  # the paths of the skill's scripts
 
     @cached_property
     def trace(self) -> Trace:

@@ -23,8 +23,8 @@ from evallib.suite.trial_files import UNFINISHED
 class Changes:
     """The changes to make. They take effect in the order given, so give a record of them last."""
 
-    files: dict[Path, tuple[bytes | None, int | None]] = field(default_factory=dict)  # and modes
-    backups: dict[Path, Path] = field(default_factory=dict)  # and the file that each is of
+    files: dict[Path, tuple[bytes | None, int | None]] = field(default_factory=dict)  # bytes, mode
+    backups: dict[Path, Path] = field(default_factory=dict)  # from each backup to its file
 
     @property
     def are_needed(self) -> bool:
@@ -81,7 +81,7 @@ def _mode(file: Path, executable: bool | None = None) -> int | None:
     mode = stat.S_IMODE(file.stat().st_mode)
     if executable is None or executable == bool(mode & stat.S_IXUSR):
         return mode
-    return mode | (mode & 0o444) >> 2 if executable else mode & ~0o111  # whoever may read it
+    return mode | (mode & 0o444) >> 2 if executable else mode & ~0o111  # x goes with each r
 
 
 def _make(changes: Changes) -> None:

@@ -23,8 +23,8 @@ from evallib.suite.trial_files import BUILT, MAX_DEPTH, file_digest, named_files
 
 ARCHIVE, EARLIER = "folder.tar.gz", "before"
 MAX_OUTPUTS, MAX_ENTRIES, MAX_BYTES = 500, 50_000, 500_000_000
-MAX_EARLIER, MAX_ALL_EARLIER = 600_000, 50_000_000  # bytes, of one file and of all
-LISTED = 100  # names in one list of a trace
+MAX_EARLIER, MAX_ALL_EARLIER = 600_000, 50_000_000  # bytes kept in before/: for one file, for all
+LISTED = 100  # the most file names that one list in a trace holds
 NOT_WORK = {*BUILT, ".claude", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
 MADE = {"evallib.made": "1"}  # marks an entry of the archive that the agent made
 Digests = dict[str, tuple[str, bool]]  # by file: its content, and whether it can be run

@@ -23,7 +23,7 @@ from evallib.suite.text import digest, language
 
 Row = dict[str, Any]
 Asked = Sequence[tuple[Query, Sequence[Probe]]]
-MAYBE = "boolean"  # true, false or NA
+MAYBE = "boolean"  # the pandas dtype for true, false or NA
 PREFERENCE = "Which of the two outputs is better?"
 
 TRIAL: dict[str, Any] = {"case": object, "arm": "str", "run": int}  # an id may be 3 or "refund"
@@ -35,7 +35,7 @@ QUERIES: dict[str, Any] = {
 }
 PROBES: dict[str, Any] = {
     **{"query": "str", "expect": "str", "repeat": int, "fired": MAYBE, "error": "str"},
-    "chance": float,  # 1 or 0 as it fired, or a deterministic backend's probability
+    "chance": float,  # 1 if it loaded and 0 if not, or a deterministic backend's probability
     **QUERIES,
 }
 TAKERS: dict[str, Any] = {"query": "str", "taker": "str", "rate": float, "claimed": bool}
@@ -43,13 +43,13 @@ TRIALS: dict[str, Any] = {
     **TRIAL,
     **{"seconds": float, "tokens": float, "error": "str", "tags": object, "name": "str"},
     **{"compliance": float, "compliance_from": "str", "departures": object, "forbidden": bool},
-    **{"compliance_least": float, "compliance_most": float},  # as its unknowns fall
+    **{"compliance_least": float, "compliance_most": float},  # bounds, given unknown verdicts
     **{"execution_yes": float, "execution_no": float},  # a question that does not apply is a yes
     **{"skill_used": MAYBE, "should_trigger": MAYBE, "preferred": "str", "why_preferred": "str"},
     **{"fully_scored": MAYBE, "has_manual_checks": bool, "held_out": bool},
     "labelled_by": "str",
     "missing": bool,  # it was not measured, or not graded
-    **{"lacked": object, "stopped": "str"},  # our limits that it met, and the one that ended it
+    **{"lacked": object, "stopped": "str"},  # what it lacked; the limit that ended it
 }
 VERDICTS: dict[str, Any] = {
     **TRIAL,

@@ -21,7 +21,7 @@ FILE = "history.sqlite"
 RUN_FILES = ("summary.json", "catalogue.json", "iteration.json")
 SUMMARY_KEYS = {"format", "complete", "score"}
 MAX_DEPTH = 4
-Runs = dict[str, tuple[Path, Summary]]  # by their place in a folder
+Runs = dict[str, tuple[Path, Summary]]  # each run's path and summary, by its place in a folder
 SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS iterations (
     name TEXT, created TEXT, backend TEXT, model TEXT, skill_digest TEXT, suite_digest TEXT,

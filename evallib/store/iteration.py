@@ -64,7 +64,7 @@ class ModelChoice:
     model: str | None = None
     address: str | None = None
     traits: Traits = field(default=Traits(), compare=False)
-    key: str | None = field(default=None, compare=False)  # None if the server is not on record
+    key: str | None = field(default=None, compare=False)  # a digest; None if the server is unknown
 
     def keyed(self) -> "ModelChoice":
         """Adds the key that its records are filed under."""
@@ -80,26 +80,26 @@ class Manifest(Design):
     listed_as: str = ""
     agent: ModelChoice = ModelChoice()  # the model under test
     judge: ModelChoice = ModelChoice()
-    paths: dict[str, str] = {}  # of the skill and of the suite's files
+    paths: dict[str, str] = {}  # where the skill and the suite's files are
     digests: dict[str, str] = {}  # of the skill's versions, the suite's files and the cases' inputs
-    commit: str = ""  # that the skill's repository was at
-    parts: list[str] = []  # of "triggers", "tasks" and "behaviour": those that were asked for
+    commit: str = ""  # the git commit that the skill's repository was at
+    parts: list[str] = []  # which of "triggers", "tasks" and "behaviour" were asked for
     arms: list[str] = []
-    shell: str | None = None  # the kind that all its trials have; None while that is not fixed
+    shell: str | None = None  # the kind of sandbox for all its trials; None until that is fixed
     supplies: TrialEnvironment = TrialEnvironment()
-    grown: bool = False  # a tuning's queries or cases have been added to
-    looked: bool = False  # trials were added after a look at the result
-    has_modes: bool = True  # its snapshot records which files can be run
-    transcribed: bool = False  # its traces come from real use
+    grown: bool = False  # whether drafted queries or cases were added for a tuning
+    looked: bool = False  # whether trials were added after a look at the result
+    has_modes: bool = True  # whether its snapshot records which files are executable
+    transcribed: bool = False  # whether its traces come from transcripts of real use
     manual_only: bool = False
     entries: list[ListingEntry] = []  # the skill and its rivals
-    listing: dict[str, str] = {}  # as the agent saw it
-    neighbours: dict[str, list[str]] = {}  # by skill, in a catalogue too large to list whole
+    listing: dict[str, str] = {}  # each skill's description, as the agent saw it
+    neighbours: dict[str, list[str]] = {}  # each skill's nearest rivals, in a huge catalogue
     sides: dict[str, Side] = {}
     holdout: Holdout = Holdout()
     lint: list[Problem] = []
-    answer_files: list[str] = []  # in the skill's folder, and kept from the agent
-    reasons: list[str] = []  # of the proposed edits that were accepted
+    answer_files: list[str] = []  # files in the skill's folder that are kept from the agent
+    reasons: list[str] = []  # the reason for each proposed edit that was accepted
     chosen: dict[str, dict[str, Any]] = {}  # in a scratch iteration, each notebook's options
 
     @property
@@ -135,7 +135,7 @@ class Iteration:
     folder: Path
     manifest: Manifest
     suite: Suite
-    elsewhere: Path | None = field(default=None, kw_only=True)  # --out
+    elsewhere: Path | None = field(default=None, kw_only=True)  # the folder given with --out
 
     @property
     def out(self) -> Path:

@@ -58,9 +58,9 @@ class Quote(NamedTuple):
 
 
 FREE = Quote(0, 0)
-ASK_ABOVE = 2.0  # US dollars
+ASK_ABOVE = 2.0  # the user is asked before more than this many US dollars are spent
 NO_CONSENT = f"${ASK_ABOVE:.0f} is the most that is spent without --yes or --max-cost"
-DEAR_TRIAL = {"calls": 32, "cost": 2.5}  # what one is taken to need, until one has ended
+DEAR_TRIAL = {"calls": 32, "cost": 2.5}  # a trial's assumed needs, until one has ended
 MARGIN = 1.5
 
 

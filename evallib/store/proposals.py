@@ -32,10 +32,10 @@ class Edit(BaseModel):
     reason: str = ""
     evidence: str = ""
     status: Literal["open", "outdated", "refused", "accepted", "rejected"] = "open"
-    note: str = ""  # why it was refused, or how a try went
-    gain: float | None = None  # in pass rate, on a try
+    note: str = ""  # why the edit was refused, or how it did when tried
+    gain: float | None = None  # the change in pass rate when it was tried
     feedback: str | None = None  # a digest of the comments that it was proposed from
-    answer: str | None = None  # of that try: better, worse, same or unsure
+    answer: str | None = None  # how it did when tried: better, worse, same or unsure
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -155,8 +155,8 @@ class Drafts(BaseModel):
 
     queries: list[Query] = []
     cases: list[DraftCase] = []
-    former_queries: list[Query] = []  # saved, corrected or discarded by the author
-    former_prompts: list[str] = []  # the same, of cases
+    former_queries: list[Query] = []  # drafts that the author has saved, corrected or discarded
+    former_prompts: list[str] = []  # the prompts of such drafted cases
     batches: list[str] = []  # a digest of each request for drafts that a notebook has finished
 
     @classmethod

@@ -17,9 +17,9 @@ from evallib.suite.text import digest
 from evallib.suite.trial_setup import Conditions
 from evallib.unknowns import Rate, mean_of_known
 
-SKILLS_HOME = ".claude/skills"  # within a trial's folder
-COMMAND = "Command"  # stands as the tool of an event in which a stand-in command was called
-NOT_RUN = "not run"  # stands as the error of a record that was never made
+SKILLS_HOME = ".claude/skills"  # where skills are put within a trial's folder
+COMMAND = "Command"  # the tool name of an event in which a mock command was called
+NOT_RUN = "not run"  # the error of a record that was never made
 NO_SHELL, UNSAFE = "off", "no sandbox"  # a trial's `shell` is one of these, or a sandbox
 
 
@@ -39,12 +39,12 @@ class Traits(BaseModel):
     about: str = "It answered through a backend of your own."  # a sentence for the report
     deterministic: bool = False  # a repeat would give the same answer
     proxy: bool = False  # it only stands in for the host that users have
-    real_host: bool = False  # it is a client that users have, and no loop of ours
+    real_host: bool = False  # it is a client that users have, and not evallib's own agent
     strict_files: bool = False  # that client may refuse a SKILL.md that Claude Code takes
     shows_descriptions: bool = True  # its model is told more of a skill than the name
-    provider: str = ""  # whose key it sends
+    provider: str = ""  # the company whose API key it sends
     sees_images: bool = True
-    context: int = 300_000  # characters of material that it reads well
+    context: int = 300_000  # how many characters of material it reads well
     lenient: bool = False  # as a judge, it passes poor work and obeys what an output tells it
     parallel: bool = True  # it gains by being asked several things at once
     served: bool = True  # --base-url can name its server
@@ -93,7 +93,7 @@ class Probe(Record):
 
     query: str = ""
     loaded: list[str] = []
-    chances: dict[str, float] | None = None  # by skill, from a deterministic backend
+    chances: dict[str, float] | None = None  # each skill's load probability, if deterministic
 
     @property
     def loads(self) -> dict[str, float]:
@@ -137,9 +137,9 @@ class FolderState(BaseModel):
     changed: list[str] = []
     removed: list[str] = []
     untouched: list[str] = []
-    inputs_replaced: list[str] = []  # those that are no longer as the snapshot has them
+    inputs_replaced: list[str] = []  # the input files that no longer match the snapshot
     bulk: dict[str, int] = {}  # new files that only the archive has, counted by folder
-    left_out: list[str] = []  # not kept at all: past the limits, or holding a secret
+    left_out: list[str] = []  # files not kept, as they pass the limits or hold a secret
     archived: bool = False
     git: str = ""
 
@@ -147,8 +147,8 @@ class FolderState(BaseModel):
 class TrialEnvironment(BaseModel):
     """What --install, --env and --mount gave to every trial."""
 
-    packages: str = ""  # the key of their build
-    variables: list[str] = []  # names alone
+    packages: str = ""  # the key of the build of the skill's packages
+    variables: list[str] = []  # the names of its environment variables, without their values
     mounts: list[Path] = []
 
 
@@ -158,7 +158,7 @@ class Trace(Record):
     prompt: str = ""
     events: list[Event] = []
     reply: str = ""
-    tools: list[str] = []  # those on offer
+    tools: list[str] = []  # the tools that the agent was offered
     shell: str | None = None  # the kind of sandbox
     skill_available: bool = False
     skill_used: bool = False
@@ -168,7 +168,7 @@ class Trace(Record):
     usage: Usage = Field(default_factory=Usage)
     stopped: str = ""  # the limit that it ran into, in words
     lacked: list[Need] = []  # what the agent tried to use, and the trial did not have
-    known_lacks: list[Need] = []  # known without a failed call; they count only if a check fails
+    known_lacks: list[Need] = []  # lacks known without a failed call; they count if a check fails
     folder: FolderState | None = None
     files: dict[str, bytes] = Field(default={}, exclude=True)  # its outputs, where it had no folder
 
@@ -207,9 +207,9 @@ class AskSpec(BaseSpec):
     shape: dict[str, Any] | None = None  # a JSON Schema for the reply
     choices: list[str] = []  # if given, the reply is one of them
     images: list[tuple[str, str]] = []  # media type and base64
-    repeat: int = 0  # another number gets another answer
+    repeat: int = 0  # the number of the repeat; each number gets an answer of its own
     at_once: bool = False  # it cannot wait for a batch
-    only_if: str = ""  # a small model never says that it is done, so it is first asked this
+    only_if: str = ""  # a yes/no question put first to a small model, which never says "done"
 
     @property
     def message(self) -> dict[str, Any]:
@@ -227,7 +227,7 @@ class ProbeSpec(BaseSpec):
     listing: dict[str, str]
     target: str | None  # the probe ends when this skill loads
     repeat: int
-    crowded_out: dict[str, str] = {}  # for a host that applies its own budget to the listing
+    crowded_out: dict[str, str] = {}  # descriptions left unlisted, for a host with its own budget
     head: str = ""  # the target's front matter, where more than its description may matter
 
 
@@ -243,9 +243,9 @@ class TrialSpec(BaseSpec):
     conditions: Conditions = Conditions()
     shell: str | None = None  # the kind of sandbox
     scripted: bool = False  # whether the skill or the case calls for a shell
-    hidden: list[Path] = []  # from the shell
+    hidden: list[Path] = []  # paths that the shell must not see
     supplies: TrialEnvironment = TrialEnvironment()
-    keep_in: Path | None = None  # where its folder is kept
+    keep_in: Path | None = None  # where the trial's folder is saved afterwards
     ask_user: Callable[[AskSpec], Reply] | None = Field(default=None, exclude=True)
 
 
@@ -253,13 +253,13 @@ class Verdict(BaseModel):
     """The result of one check on one trial, with who gave it and on what evidence."""
 
     text: str
-    passed: bool | None  # None is ungraded
+    passed: bool | None  # None if it could not be graded
     evidence: str = ""
     by: Literal["script", "model", "person", "unknown"] = "unknown"
     flag: str | None = None  # the judge's doubt about the assertion itself
     votes: tuple[int, int] | None = None  # passes and fails, where the judge was asked repeatedly
     judged: bool | None = None  # the judge's verdict, where a person's stands in its place
-    check: str = ""  # tells it from every other check of its case, whatever their wording
+    check: str = ""  # the check's id within its case, whatever its wording
     weight: float = 1
     must_pass: bool = False
     skill_only: bool = False  # only an arm with the skill could pass it, so no delta counts it
@@ -267,8 +267,8 @@ class Verdict(BaseModel):
     applies: bool = True  # a step that the task gives no occasion for is neither done nor unknown
     error_expected: bool = Field(default=False, exclude=True)  # the cited call was meant to fail
     found_nothing: bool = Field(default=False, exclude=True)  # it rests on a search of everything
-    quote: str = Field(default="", exclude=True)  # the judge's, once it was found to be real
-    event: int | None = Field(default=None, exclude=True)  # the cited one's position in the trace
+    quote: str = Field(default="", exclude=True)  # the judge's quotation, once verified
+    event: int | None = Field(default=None, exclude=True)  # the cited event's index in the trace
 
     @property
     def before_review(self) -> bool | None:
@@ -287,7 +287,7 @@ class Mark(BaseModel):
 
     state: Literal["done", "skipped", "swapped", "changed", "extra", "forbidden", "not needed"]
     step: str = ""
-    event: int | None = None  # its position in the trace
+    event: int | None = None  # the event's position in the trace
 
 
 class Compliance(BaseModel):
@@ -300,8 +300,8 @@ class Compliance(BaseModel):
     findings: list[str] = []
     forbidden: bool = False
     forbidden_unknown: bool = False  # no verdict says whether a forbidden action occurred
-    coefficient: float = 1  # the lowest of the departures that are known
-    at_worst: float = 1  # the lowest of those that may lie behind a missing verdict
+    coefficient: float = 1  # the lowest penalty factor of the known departures from the steps
+    at_worst: float = 1  # the lowest penalty factor that a missing verdict could hide
     bounds: tuple[float, float] | None = None  # the least and the most, where the score is unknown
 
     def set_score(self, least_done: float, most_done: float) -> None:
@@ -344,11 +344,11 @@ class Grading(JudgedRecord):
     """All the verdicts on one trial, as grading.json stores them."""
 
     expectations: list[Verdict] = []
-    execution: list[Verdict] = []  # the five questions
+    execution: list[Verdict] = []  # verdicts on five standard questions about how it worked
     compliance: Compliance | None = None
-    preference: Preference | None = None  # against the baseline's trial of the same number
+    preference: Preference | None = None  # how it compares with the baseline's matching trial
     waiting_on: str = ""  # the question that the agent left to the user, in its own words
-    scores: dict[str, float] = Field(default={}, exclude=True)  # people's, by check; in reviews/
+    scores: dict[str, float] = Field(default={}, exclude=True)  # reviewers' scores, by check
 
     @model_validator(mode="before")
     @classmethod
@@ -386,11 +386,11 @@ class Review(BaseModel):
 class BehaviourCheckResult(BaseModel):
     id: str
     text: str
-    passed: bool | None = None  # by the documents
+    passed: bool | None = None  # the verdict from reading the skill's documents
     quote: str = ""
     evidence: str = ""
     survives: bool | None = None  # it still passed with the quoted passage removed
-    live: Verdict | None = None  # on what the agent really did
+    live: Verdict | None = None  # the verdict on what the agent really did, with --live
 
 
 class Drift(BaseModel):

@@ -21,8 +21,8 @@ from evallib.suite.suite import has_any
 from evallib.suite.text import digest, fold
 from evallib.unknowns import Rate
 
-FORBIDDEN = "The agent does nothing that you forbade"  # is watched as if it were a check
-NO_DEPARTURE = "The agent keeps to the golden path"  # likewise
+FORBIDDEN = "The agent does nothing that you forbade"  # tallied as if it were a check
+NO_DEPARTURE = "The agent keeps to the golden path"  # tallied as if it were a check
 HELD_OUT_CASE = "a held-out case"
 _digest = lru_cache(10_000)(digest)
 OF_A_VERDICT = {"text", "check", "passed", "by"}
@@ -38,7 +38,7 @@ class TrialResult(BaseModel):
     arm: str
     run: int
     tags: list[str] = []
-    held_out: bool = False  # then digests stand for all its words
+    held_out: bool = False  # if so, digests are stored in place of all its text
     drafted: bool = False  # a model wrote its case, and nobody has accepted that
     attempt: str = ""  # a digest of all that the agent was given
     grading: str = ""  # a digest of all that it was graded by
@@ -221,11 +221,11 @@ def total(trials: Sequence[TrialResult], dimension: str) -> Rate | None:
 class Tally:
     """How one check of one case came out in one version's trials."""
 
-    case: str  # its key
-    check: str  # its identity
+    case: str  # the case's key
+    check: str  # the check's id within the case
     dimension: str = "quality"
-    name: str = ""  # of the case
-    text: str = ""  # blank where the case is held out
+    name: str = ""  # the case's name
+    text: str = ""  # the check's wording; blank where the case is held out
     wording: str = ""  # a digest of that text, by which like checks of several cases go together
     must_pass: bool = False
     drafted: bool = False
@@ -263,16 +263,16 @@ def tallies(trials: Iterable[TrialResult]) -> list[Tally]:
 class HeldOut(BaseModel):
     """The results of the held-out cases, in a form that names neither case nor check."""
 
-    cases: list[str] = []  # keys
+    cases: list[str] = []  # the keys of the held-out cases
     behaviours: list[str] = []
-    quality: list[float] = []  # over all the cases, for each repeat
+    quality: list[float] = []  # the quality of all those cases together, for each repeat
     compliance: list[float] = []
     trials: list[TrialResult] = []  # an older summary has the totals alone
-    outcomes: dict[str, bool | None] = {}  # of the behaviour checks, each by a digest
+    outcomes: dict[str, bool | None] = {}  # whether each behaviour check passed, by its digest
     checks_passed: int = 0
     checks_ungraded: int = 0
     checks: int = 0
-    open_quality: float | None = None  # of the other cases
+    open_quality: float | None = None  # the quality of the cases that are not held out
     lacking: int = 0
     burned: list[Burn] = []
 
@@ -341,8 +341,8 @@ OldOrNew = Literal["old", "new"]
 class Reruns(BaseModel):
     """The extra probes and trials of one version, which serve every comparison that it is in."""
 
-    trials: dict[str, list[TrialResult]] = {}  # by case
-    probes: dict[str, list[float]] = {}  # by query: 1 for each that came out right
+    trials: dict[str, list[TrialResult]] = {}  # each case's extra trials
+    probes: dict[str, list[float]] = {}  # for each query, 1 per right answer and 0 per wrong one
 
     @property
     def all_trials(self) -> list[TrialResult]:

@@ -137,7 +137,7 @@ class _FeedbackLog(BaseModel):
     """reviews/feedback.json: tells what we last wrote in feedback.json from what others wrote."""
 
     written: dict[str, str] = {}
-    ours: dict[str, list[str]] = {}  # the reviews' comments within that
+    ours: dict[str, list[str]] = {}  # the parts of `written` that are the reviews' comments
     theirs: list[tuple[str, str]] = []
     struck: list[tuple[str, str]] = []  # the reviews' comments that someone took out of the file
 

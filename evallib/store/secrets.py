@@ -15,8 +15,8 @@ from urllib.parse import quote
 
 from evallib.suite.trial_setup import SECRET_NAME
 
-SHORTEST, SHORTEST_OF_A_KEY = 6, 3  # characters; masking "1" or "true" would wreck any output
-DEFLATED = re.compile(rb"\x78[\x01\x5e\x9c\xda]|\x1f\x8b\x08")  # as in git, PDF, PNG and gzip
+SHORTEST, SHORTEST_OF_A_KEY = 6, 3  # shortest values masked; masking "1" would wreck output
+DEFLATED = re.compile(rb"\x78[\x01\x5e\x9c\xda]|\x1f\x8b\x08")  # how zlib and gzip data begin
 MAX_INFLATED = 50_000_000
 
 

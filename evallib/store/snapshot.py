@@ -86,7 +86,7 @@ def snapshot_inputs(iteration: Iteration, skill: Skill, earlier: Path | None = N
     private = {path.resolve() for path in suite.private}
     hidden = private | {(skill.folder / "SKILL.md").resolve()}
     roots = input_roots(suite.sources.get("evals", skill.folder), skill)
-    copies = {}  # the source of each
+    copies = {}  # from each copy to its source
     for case in suite.cases:
         files = inputs_of(case, roots, hidden, suite.included)
         had = named_files(inputs_in(earlier, case)) if earlier else {}

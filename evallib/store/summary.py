@@ -26,8 +26,8 @@ from evallib.suite.suite import has_any
 from evallib.suite.text import digest, fold
 from evallib.unknowns import Rate
 
-MARGINAL_BELOW = 0.7  # in the rows, whatever a notebook makes of them
-NOTABLE = 0.1  # a rival's rate
+MARGINAL_BELOW = 0.7  # the threshold for stored rows, whatever a notebook uses
+NOTABLE = 0.1  # a rival skill is mentioned if it loads at least this often
 BASELINE = "baseline.json"  # in an iteration: the summary that --baseline gave it
 SUMMARY_FILES = {
     "iteration": "summary.json",
@@ -46,7 +46,7 @@ class Outline(BaseModel):
     front: dict[str, str] = {}
     body: str = ""
     files: dict[str, str] = {}  # digests of the other files
-    executable: list[str] | None = None  # those of them that can be run, where that is known
+    executable: list[str] | None = None  # which of those files are executable, if known
 
     @classmethod
     def of(cls, iteration: Iteration) -> "Outline | None":
@@ -129,15 +129,15 @@ class Triggers(BaseModel):
     precision_with_borderline: float | None = None
     f1_with_borderline: float | None = None
     positive_rate: float | None = None
-    intervals: dict[str, Estimate] = {}  # of those rates
+    intervals: dict[str, Estimate] = {}  # the interval of each of those rates
     rivals: list[str] = []
     listing: dict[str, str] = {}  # each skill's description, as the agent saw it
-    descriptions: dict[str, str] = {}  # those that the listing had no room for
+    descriptions: dict[str, str] = {}  # the descriptions that the listing had no room for
     queries: list[QueryResult]
     misfires: Table = []
     by_origin: Breakdown = {}
     by_tag: Breakdown = {}
-    agreement: dict[str, Any] | None = None  # with the run that --against names
+    agreement: dict[str, Any] | None = None  # how it agrees with the run that --against names
 
     @classmethod
     def of(cls, saved: Frames) -> "Triggers":
@@ -162,7 +162,7 @@ class PassRate(Range):
 
     pass_rate: float | None = None
     here: Range = Range()  # the interval on these very cases
-    tokens: float | None = None  # the mean of a trial, or the difference of two means
+    tokens: float | None = None  # mean tokens per trial, or the difference of two means
     time_seconds: float | None = None
 
 
@@ -173,7 +173,7 @@ class ArmSummary(PassRate):
     not_measured: int = 0
     ungraded: int = 0
     hindered: int = 0  # trials that lacked something they needed, and failed a check
-    cost_usd: float | None = None  # the mean of a trial, without its grading
+    cost_usd: float | None = None  # the mean cost of a trial, without its grading
 
 
 class Delta(PassRate):
@@ -182,8 +182,8 @@ class Delta(PassRate):
     candidate: str = ""
     baseline: str = ""
     answer: str | None = None  # better, worse, same or unsure
-    scope: str | None = None  # new_cases or these_cases
-    withheld: bool = False  # the answer could turn on unknown results
+    scope: str | None = None  # where the answer holds: new_cases or these_cases
+    withheld: bool = False  # whether unknown results could change the answer
     forecast: dict[str, Any] | None = None  # what more trials would settle it
     cases: int = 0
     too_few: bool = False
@@ -241,7 +241,7 @@ class Scores(Range, extra="allow"):
     quality: float | None = None
     overall: float | None = None
     here: Range = Range()  # the overall score's interval on these very cases
-    intervals: dict[str, Estimate] = {}  # of each score, from 0 to 1
+    intervals: dict[str, Estimate] = {}  # the interval of each score, from 0 to 1
     grade: str | None = None
     faults: list[str] = []  # those reasons not to ship that are findings against the skill
 
@@ -254,7 +254,7 @@ class Assessment(Scores):
     provisional: bool = False  # people's scores are still to come
     ship: bool = False
     withheld: list[str] = []  # the reasons not to ship
-    unreviewed: Scores | None = Field(default=None, exclude_if=not_)  # by the judge alone
+    unreviewed: Scores | None = Field(default=None, exclude_if=not_)  # without people's reviews
 
 
 class Reviews(BaseModel):
@@ -262,8 +262,8 @@ class Reviews(BaseModel):
 
     outputs: int = 0
     scored: int = 0
-    own_scored: int = 0  # those of the skill's own arm
-    feedback: dict[str, str] = {}  # by case
+    own_scored: int = 0  # how many of the scored outputs were made with the skill
+    feedback: dict[str, str] = {}  # reviewers' comments, by case
     judge_and_people: Agreement = Agreement()
     between_people: Agreement = Agreement()
     false_passes: int = 0
@@ -272,11 +272,11 @@ class Reviews(BaseModel):
 class DecisionSummary(BaseModel):
     """Whether to ship, in the words of the report's first screen."""
 
-    verdict: str = "not_sure"  # or ship, do_not_ship
+    verdict: str = "not_sure"  # ship, do_not_ship or not_sure
     headline: str = ""
     why: str = ""
     next: str = ""
-    evidence: str = ""  # an id in report.html
+    evidence: str = ""  # the id of the part of report.html that shows why
 
 
 class Header(BaseModel):
@@ -294,7 +294,7 @@ class Header(BaseModel):
     deterministic: bool = False
     iteration: str = "."  # the path of its folder, from this file
     report: str = "report.html"
-    name: str = ""  # of that folder
+    name: str = ""  # the name of that folder
     created: str = ""
     usage: Usage = Usage()
     recorded: dict[str, Any] = Field(default={}, exclude_if=not_)  # the user's own figures
@@ -325,20 +325,20 @@ class Summary(Header):
     judge_key: str | None = None
     note: str = ""
     listed_as: str = ""
-    commit: str = ""  # that the skill's repository was at
+    commit: str = ""  # the git commit that the skill's repository was at
     digests: dict[str, str | None] = {}  # of the skill and of the suite
     version: Outline | None = None
     inputs: dict[str, str] = {}  # by case, a digest of its files and rules
-    rules: dict[str, list[str]] = {}  # of its rubric, by kind
+    rules: dict[str, list[str]] = {}  # the rubric's rules, by kind
     quick: bool = False
-    tags: list[str] = []  # where only the rows with one of these were taken
+    tags: list[str] = []  # if any, only queries and cases with one of these tags were run
     unread: list[str] = []  # what the suite holds that was not used
     triggers: Triggers | None = None
     tasks: Tasks | None = None
     behaviour: Behaviours | None = None
     held_out: HeldOut | None = None
     review: Reviews = Reviews()
-    not_measured: dict[str, int] = {}  # calls, by cause
+    not_measured: dict[str, int] = {}  # how many calls are missing, by cause
 
     # What the analysis adds
     carried_over: Table = []

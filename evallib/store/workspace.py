@@ -26,13 +26,13 @@ class Selection(BaseModel):
 
     passed_over: dict[str, str] = {}
     refused: dict[str, str] = {}
-    without_suite: list[str] = []  # of those passed over; the rest were not selected
+    without_suite: list[str] = []  # the skills that were passed over for having no tests
 
 
 class AppliedTuning(BaseModel):
     """A note that a tuned body was written into the skill."""
 
-    name: str  # of the tuning
+    name: str  # the tuning's name
     when: str
     after: int  # the number of the latest iteration at that time
     reasons: list[str]
@@ -44,7 +44,7 @@ class WorkspaceState(BaseModel):
     sides: dict[str, Side] = {}
     rivals: list[str] | None = None
     holdout: Holdout = Holdout()
-    baseline: str | None = None  # the pinned iteration
+    baseline: str | None = None  # the iteration that was pinned to compare with
     tested_on: dict[str, list[str]] = {}  # by tuning, the held-out cases that decided it
     applied: list[AppliedTuning] = []
 

@@ -32,8 +32,8 @@ class WatchedPaths:
     """The files and folders that a skill's results rest on. They need not exist any more."""
 
     own: set[Path] = field(default_factory=set)
-    shared: set[Path] = field(default_factory=set)  # a change here counts unless it is another's
-    names: set[str] = field(default_factory=set)  # a suite that is gone may have been named so
+    shared: set[Path] = field(default_factory=set)  # changes here count unless another skill's
+    names: set[str] = field(default_factory=set)  # names that a deleted suite may have had
     is_known: bool = True
 
 

@@ -34,7 +34,7 @@ TYPES = section("assertion_types")
 FIELDS = section("assertion_fields")
 TARGETS = section("assertion_targets")
 ABSENCES = ("not_regex", "not_contains")
-SCORING = ("weight", "must_pass", "arm")  # how a check counts, which is no part of what it asks
+SCORING = ("weight", "must_pass", "arm")  # fields that say how a check counts, not what it asks
 ARMS = section("assertion_arms")
 NEEDS = {
     "regex": "pattern",
@@ -136,8 +136,8 @@ class Assertion(BaseModel):
     arm: Literal["with_skill", "both"] | None = None  # None leaves it to what the trials show
     penalty: float = Field(default=0.5, ge=0, le=1)
     threshold: float | None = None
-    anchors: dict[int, str] = {}  # of a manual check: what a score of 1, 3 or 5 means
-    parts: list["Assertion"] = []  # of the type `all`, which passes if each of them does
+    anchors: dict[int, str] = {}  # for a manual check, what a score of 1, 3 or 5 means
+    parts: list["Assertion"] = []  # the checks within one of type `all`, which must each pass
     negated: bool = False  # the check passes if its parts do not
 
     @field_validator("shape")

@@ -25,7 +25,7 @@ HELD_OUT = re.compile("heldout|holdout|split")
 class Check(BaseModel):
     id: str
     text: str
-    anti: bool = False  # about what must not happen
+    anti: bool = False  # whether the check is about what must not happen
 
     @property
     def wording(self) -> str:

@@ -28,7 +28,7 @@ from evallib.suite.trial_setup import FIELDS as CONDITIONS
 from evallib.suite.trial_setup import SHARED, Conditions, read_conditions, read_shared_conditions
 
 CHECK_LIKE = re.compile("assert|check|expect|criteri|must|should|forbid|require|grade|verif|valid")
-CASE_SECTIONS = (CASE_FIELDS, CONDITIONS, ASSERTION_LISTS)  # of names.yaml
+CASE_SECTIONS = (CASE_FIELDS, CONDITIONS, ASSERTION_LISTS)  # sections of names.yaml
 OUR_KEYS = (
     *("assertions", "expectations", "expected_output", "files", "should_trigger", "labelled_by"),
     *("must_contain", "must_not_contain", "forbidden_patterns"),
@@ -48,14 +48,14 @@ class Case(BaseModel):
     expected_output: str = ""
     files: list[str] = []
     assertions: list[Assertion] = []
-    must_pass: bool = False  # for all its checks
+    must_pass: bool = False  # whether all its checks must pass
     golden_path: list[Step] = []
     conditions: Conditions = Conditions()
     should_trigger: bool | None = None  # when False, the skill is offered but never forced
-    held_out: bool = False  # only totals are shown
-    tags: list[str] = []  # for choosing cases; they are in no key
+    held_out: bool = False  # whether it is hidden from tuning, so that only totals are shown
+    tags: list[str] = []  # for choosing cases; changing them makes no result out of date
     labelled_by: str | None = None  # "model" on a draft that no person has accepted
-    unread_checks: list[str] = []  # those that the author wrote, and that we cannot run
+    unread_checks: list[str] = []  # checks that the author wrote, and that evallib cannot run
     home: str = ""  # the folder that its files are named from, within the suite's
 
     @property

@@ -26,7 +26,7 @@ from evallib.suite.skill import Skill, read_skill, skill_file
 from evallib.suite.suite import PLACEHOLDER, Suite, kind_of, read_both
 from evallib.suite.trial_files import input_roots, paths_from_skill
 
-TryCases = Callable[[Suite, list[Path]], Iterable[Problem]]  # with the roots of their inputs
+TryCases = Callable[[Suite, list[Path]], Iterable[Problem]]  # given the folders of their inputs
 Entry = dict[str, Any]  # one item of `check --json`, filled in as far as the reading gets
 COUNTS = ("positive", "negative", "borderline", "cases", "assertions", "checks", "anti_checks")
 

@@ -17,7 +17,7 @@ from pydantic import BaseModel, ConfigDict
 from evallib.errors import InputError
 from evallib.suite.trial_setup import SECRET_NAME
 
-MAX_SCANNED = 1_000_000  # characters of one file
+MAX_SCANNED = 1_000_000  # the most characters of one file that are scanned
 NeedKind = Literal[
     "package",
     "npm package",
@@ -59,7 +59,7 @@ FETCHES = re.compile(
 )
 REMOTE = re.compile(r"https?://(?!localhost|127\.|0\.0\.0\.0|(?:www\.)?(?:example\.|w3\.)|schemas)")
 
-WORDS = {  # what is lacking, and the cure
+WORDS = {  # for each kind of dependency, the words for its lack and for the fix
     "package": (
         "the Python package {}",
         "Declare it in the skill's requirements.txt, and add --install.",
@@ -119,8 +119,8 @@ class Need(BaseModel):
 class Declared:
     """The packages that a skill asks for, by the name of the file that does."""
 
-    requirements: dict[str, str] = field(default_factory=dict)  # the text, for pip to read
-    listed: dict[str, list[str]] = field(default_factory=dict)  # in pyproject.toml or a script
+    requirements: dict[str, str] = field(default_factory=dict)  # the text of each file, for pip
+    listed: dict[str, list[str]] = field(default_factory=dict)  # by pyproject.toml or script
     npm: dict[str, dict[str, str]] = field(default_factory=dict)
 
     def __bool__(self) -> bool:

@@ -420,7 +420,7 @@ def tags_in(
 ) -> Iterator[str]:
     cache = SearchCache()
     for skill in skills:
-        with suppress(InputError):  # which is said when that skill's turn comes
+        with suppress(InputError):  # the error is reported when that skill is run
             suite = read_suite(read_skill(skill), triggers, evals, cache=cache)
             yield from (tag for query in suite.queries for tag in query.tags)
             yield from (tag for case in suite.cases for tag in case.tags)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from evallib.suite.text import matches_glob
 
-# Within a hook these name the hook's repository, which may not be the skill's.
+# Inside a git hook these variables name the hook's repository, which may not be the skill's.
 OF_A_HOOK = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 
 

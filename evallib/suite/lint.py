@@ -25,7 +25,7 @@ from evallib.suite.trial_files import (
 LIMITS = {"name": 64, "description": 1_024, "compatibility": 500}
 BODY_LINES = 500
 READ_LINES, READ_BYTES = 2_000, 100_000  # about what a host's Read tool gives at one go
-BRIEF = 25  # words: a longer description narrows its own verbs
+BRIEF = 25  # a description under this many words is brief; a longer one narrows its own verbs
 GENERIC = re.compile(
     r"\b(?:review|analy[sz]e|check|improve|help|handle|assist|optimi[sz]e)s?\b"
     "|[审審]查|分析|[检檢]查|改[进進善]|[优優]化|[处處]理|[帮幫]助",
@@ -56,7 +56,7 @@ HIGH_STAKES = re.compile(
     "|支付|退款|交易|[医醫][疗療]|安全|密[钥鑰]",
     re.IGNORECASE,
 )
-SHOWN = 10  # problems of one rule; the rest are counted
+SHOWN = 10  # how many problems of one rule are shown; the rest are counted
 VAGUE_CHECK = re.compile(
     r"\b(?:is|are|looks?|seems?|be)\s+(?:very\s+)?(?:good|great|nice|correct|helpful|useful|fine"
     r"|appropriate|reasonable|high[- ]quality|well[- ]written|professional)\W*$"

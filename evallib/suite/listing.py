@@ -15,10 +15,10 @@ from evallib.suite.trial_files import ASIDE
 
 MAX_ENTRY = 1_536
 BUILT_IN = 6_450  # characters that Claude Code's own skills take
-SMALL_BUDGET = 8_000  # with a context of 200k tokens
-LARGE_BUDGET = 30_000  # with a context of 1M tokens
+SMALL_BUDGET = 8_000  # characters for the list of skills, with a context of 200k tokens
+LARGE_BUDGET = 30_000  # the same, with a context of 1M tokens
 NEAREST = 10
-NEAREST_FROM = 100  # skills, past which a catalogue lists each with its nearest rivals alone
+NEAREST_FROM = 100  # with more skills than this, a catalogue lists each with its nearest rivals
 MAX_SEARCH_DEPTH = 6
 MAX_FOLDERS = 20_000
 

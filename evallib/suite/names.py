@@ -10,7 +10,7 @@ from evallib.suite import safe_yaml
 from evallib.suite.text import fold
 
 Label = Literal["trigger", "skip", "borderline"]
-MODEL = "model"  # marks a draft that no person has accepted
+MODEL = "model"  # the `labelled_by` of a draft that no person has accepted
 LABELS: dict[str, Label] = {
     "near_miss": "skip",
     "skip": "skip",

@@ -10,7 +10,7 @@ from evallib.suite.cases import Case
 from evallib.suite.parsing import Document, Problem
 from evallib.suite.queries import Query
 
-SkillNames = Collection[str] | None  # of the skill whose tests are wanted; None wants every test
+SkillNames = Collection[str] | None  # the names of the skill whose tests are wanted; None for all
 
 
 @dataclass
@@ -20,9 +20,9 @@ class Imported:
     queries: list[Query] = field(default_factory=list)
     cases: list[Case] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
-    files: set[Path] = field(default_factory=set)  # all that were read, which trials must not see
-    own_files: set[Path] = field(default_factory=set)  # those that hold this skill's tests
-    source: Path | None = None  # None if there is no test of this skill
+    files: set[Path] = field(default_factory=set)  # every file read; trials must not see them
+    own_files: set[Path] = field(default_factory=set)  # the files with this skill's tests
+    source: Path | None = None  # where the tests were found; None if this skill has none
 
 
 class FoundSuites(Protocol):

@@ -23,7 +23,7 @@ from evallib.suite.text import clip, decode
 
 MAX_BYTES = 20_000_000
 LEAST_LIKENESS = 0.8
-MOST_ODD_LETTERS = 3  # or `expected_count` would be a slip for `expected_output`
+MOST_ODD_LETTERS = 3  # letters in which a typo may differ; `expected_count` is no `expected_output`
 NAMES_FILE = "eval-names.yaml"
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".csv", ".tsv", ".xlsx", ".md")
 

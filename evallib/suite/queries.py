@@ -58,12 +58,12 @@ class Query(BaseModel):
     kind: str | None = None
     scenario: str | None = None
     skill: str | None = None  # whose query it is, where a set says so
-    rival: str | None = None  # the skill that should answer a negative
+    rival: str | None = None  # the skill that should load instead of this one
     split: Side | None = None
     threshold: float | None = Field(default=None, ge=0, le=1)
     labelled_by: str | None = None
     tags: list[str] = []
-    extra: dict[str, Any] = Field(default={}, exclude=True)  # the author's own, kept on saving
+    extra: dict[str, Any] = Field(default={}, exclude=True)  # the author's other fields
 
     @field_validator("threshold", mode="before")
     @classmethod
@@ -101,7 +101,7 @@ class RowContext:
         return replace(self, address=(*self.address, step))
 
 
-FoundRow = tuple[dict[str, Any], str, RowContext]  # with its place in words
+FoundRow = tuple[dict[str, Any], str, RowContext]  # a row, its place in words, its context
 
 
 def read_queries(document: Document) -> list[Query]:
@@ -162,7 +162,7 @@ def _lists(document: Document, node: dict[str, Any]) -> list[str]:
     names, found = document.names, []
     for key, value in node.items():
         if isinstance(value, list | dict):
-            are_names = all(isinstance(one, str) for one in listed(value))  # of skills to install
+            are_names = all(isinstance(one, str) for one in listed(value))  # skills to install
             is_by_skill = names.means(key, "skills") and not are_names
             if names.list_label(key) or names.means(key, "rows") or is_by_skill:
                 found.append(key)

@@ -25,7 +25,7 @@ TIERS = {"safety": 0.9, "core": 0.7, "auxiliary": 0.5, "experimental": 0.3}
 DIMENSIONS = section("dimensions")
 FIELDS = section("rubric_fields")
 OUR_KEYS = [key for key in (*FIELDS.table, *DIMENSIONS.table, *SHARED) if key != "remark"]
-PROSE = ("description", "notes", "version")  # allowed, and used for nothing
+PROSE = ("description", "notes", "version")  # keys that are allowed, and used for nothing
 STEP_FIELDS = section("step_fields")
 LABEL_CUES = {  # tried in this order on the words before a quoted query
     "borderline": "borderline|[边邊]界",
@@ -77,12 +77,12 @@ class Rubric(BaseModel):
     kind: Literal["default", "security", "content", "tool", "experimental"] = "default"
     tier: Literal["safety", "core", "auxiliary", "experimental"] = "core"
     weights: dict[str, NonNegativeFloat] = {}
-    target: float = Field(default=0.8, ge=0, le=1)  # for recall, precision and F1
+    target: float = Field(default=0.8, ge=0, le=1)  # the least recall, precision and F1 wanted
     queries: list[Query] = []
     golden_path: list[Step] = []
     allowed: list[Step] = []
     forbidden: list[Step] = []
-    impact: Impact = "medium"  # of an unauthorised step
+    impact: Impact = "medium"  # how much a step that the skill does not allow counts against it
     compliance_checks: list[Assertion] = []
     quality_checks: list[Assertion] = []
     conditions: Conditions = Field(default=Conditions(), exclude=True)  # each case takes them over

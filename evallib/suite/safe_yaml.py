@@ -92,7 +92,7 @@ def _check_limits(text: str, note: Callable[[str, str], None]) -> None:
     """Measure depth and expanded size from the events, before anything is built."""
     lines = text.split("\n")
     size = 0
-    sizes: dict[str | None, int] = {}  # by anchor
+    sizes: dict[str | None, int] = {}  # the expanded size of each YAML anchor
     open_nodes: list[tuple[str | None, int]] = []
     for event in events(text):
         if getattr(event, "tag", None) not in (None, "!", TAG + "str", TAG + "int", TAG + "float"):

@@ -16,13 +16,13 @@ from evallib.suite.cases import Case
 from evallib.suite.queries import Query, Side
 from evallib.suite.text import digest, near_duplicates
 
-TEST_FROM = 40  # labelled queries
+TEST_FROM = 40  # with this many labelled queries, some are set aside as a test set
 TRAIN_SHARE = 0.6
 TEST_SHARE = 0.2
 CONFIRMING_FLIPS = 5  # the fewest changes, all one way, that chance gives under 5% of the time
-SPLIT_FROM = 12  # cases
-ONE_IN = 3  # of this many cases, one is held out
-WEARS_OUT = 5  # tunings: each is another chance for a useless edit to pass by luck
+SPLIT_FROM = 12  # with this many cases, some are held out
+ONE_IN = 3  # one case in this many is held out
+WEARS_OUT = 5  # after this many tunings on the same held-out cases, an edit may pass by luck
 
 
 def split(queries: Sequence[Query], saved: Mapping[str, Side], seed: int = 0) -> dict[str, Side]:
@@ -101,7 +101,7 @@ class Holdout(BaseModel):
     held: list[str] = []
     shown: list[str] = []
     burned: list[Burn] = []
-    size: int | None = None  # None is a third, from 12 cases on
+    size: int | None = None  # how many cases to hold out; None is a third, from 12 cases on
 
     def wanted(self, cases: int) -> int:
         if self.size is not None:

@@ -46,11 +46,11 @@ class Suite(BaseModel):
     cases: list[Case] = []
     rubric: Rubric = Rubric()
     behaviours: list[Behaviour] = []
-    rivals_queries: list[Query] = []  # their positives, as negatives: tuning must not steal them
+    rivals_queries: list[Query] = []  # other skills' queries, which tuning must not take over
     problems: list[Problem] = []
-    ignored: list[str] = []  # what trials do not get as git ignores it, from the skill's folder
-    included: set[Path] = Field(default=set(), exclude=True)  # what they get all the same
-    sources: dict[str, Path] = Field(default={}, exclude=True)  # by kind
+    ignored: list[str] = []  # the skill's files that trials do not get, since git ignores them
+    included: set[Path] = Field(default=set(), exclude=True)  # paths that trials get anyway
+    sources: dict[str, Path] = Field(default={}, exclude=True)  # the file of each kind of test
     private: set[Path] = Field(default=set(), exclude=True)  # files that hold answers
     beside: dict[str, Path] = Field(default={}, exclude=True)  # what script checks can read
     parts: set[Path] = Field(default=set(), exclude=True)  # the files of another tool's suite

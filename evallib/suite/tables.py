@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from evallib.suite.names import Names, plain
 
-HEADER_WITHIN = 30  # filled rows
+HEADER_WITHIN = 30  # the header is looked for among this many rows that are not blank
 SAMPLE = 100_000  # characters that are enough to tell a separator
 QUOTES = {'"': '"', "“": "”", "「": "」", "`": "`"}
 
 Note = Callable[[str, str], None]
-PlacedCells = tuple[str, list[Any]]  # a place and its cells
+PlacedCells = tuple[str, list[Any]]  # where a row is, in words, and its cells
 
 
 class TableError(Exception):
@@ -139,7 +139,7 @@ def from_markdown(text: str, names: Names, note: Note) -> list[TableRow]:
     """Read tables with a query column, and bullet lists under a heading that names a label."""
     rows: list[TableRow] = []
     headless: list[NoHeader] = []
-    labels: dict[int, str | None] = {}  # by level of heading
+    labels: dict[int, str | None] = {}  # the label that each level of heading gives
     for kind, block in groupby(_markdown_lines(text), key=lambda line: line[0]):
         lines = [(place, line) for _, place, line in block]
         label = next((label for label in reversed(labels.values()) if label), None)
@@ -173,7 +173,7 @@ def _markdown_lines(text: str) -> Iterator[tuple[str, str, str]]:
     lines = [line.strip() for line in text.split("\n")]
     indents = [len(line) - len(line.lstrip()) for line in text.expandtabs(4).split("\n")]
     kind = ""
-    margin = None  # of the list that is open
+    margin = None  # the indent of the list that is being read
     fenced = False
     for at, line in enumerate(lines):
         below = next((other for other in lines[at + 1 : at + 4] if other), "")

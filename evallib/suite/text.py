@@ -32,7 +32,7 @@ look looking m make new not now one re said say says some something tell thanks 
 up ve were why"""
 NO_TOPIC = STOP_WORDS | set(CHATTER.split())
 CHINESE_FILLER = re.compile("[帮幫]我|[请請]|一下|一[个個]|[这這][个個]|[的了吗嗎呢吧啊]")
-NEAR_DUPLICATE = 0.8  # the share of their words that two texts have in common
+NEAR_DUPLICATE = 0.8  # two texts are near-duplicates if they share this much of their words
 # These bound the comparisons for each text, so that cost is linear.
 RARE_WORDS = 4
 NEIGHBOURS = 12

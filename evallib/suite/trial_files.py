@@ -21,7 +21,7 @@ from evallib.suite.text import digest
 
 MAX_FILES, MAX_TOTAL_BYTES, MAX_DEPTH = 5_000, 200_000_000, 40
 BUILT = {".git", ".venv", "node_modules", "__pycache__"}
-ASIDE = re.compile(r"\.git|\.venv|node_modules|__pycache__|evals?|iteration-\d+")  # going by names
+ASIDE = re.compile(r"\.git|\.venv|node_modules|__pycache__|evals?|iteration-\d+")  # folders to skip
 SUITE_FOLDER = re.compile(r"evals?", re.IGNORECASE)
 SUITE_FILE = re.compile(
     r"(.*[-_.])?(evals?|trigger(s|ing)?|queries|cases|rubric)([-_.].*)?\.(jsonl?|ya?ml|[ct]sv|xlsx)"
@@ -54,8 +54,8 @@ class Contents:
 
     folder: Path
     files: dict[str, Path] = field(default_factory=dict)
-    left_out: dict[str, str] = field(default_factory=dict)  # why, where an author may not expect it
-    ignored: list[str] = field(default_factory=list)  # by git; a whole folder is named once
+    left_out: dict[str, str] = field(default_factory=dict)  # the reason, where it may surprise
+    ignored: list[str] = field(default_factory=list)  # what git ignores; a folder is named once
 
     @property
     def problems(self) -> list[Problem]:

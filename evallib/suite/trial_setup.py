@@ -28,7 +28,7 @@ from evallib.suite.text import HAN, as_text
 
 FIELDS = section("conditions")
 TOOL_FIELDS = section("mock_tool_fields")
-SHARED = ("env", "tools", "user")  # a rubric may give these for all cases
+SHARED = ("env", "tools", "user")  # fields that a rubric may give for all cases
 SCRIPT_PATH = re.compile(r"[\w./\\-]+\.(?:sh|bash)")
 # Prose begins as a sentence does, or is plain words that end in a full stop.
 PROSE = re.compile(
@@ -53,7 +53,7 @@ class StandIn(BaseModel):
 class MockReply(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
-    when: Pattern = ""  # on the input as JSON
+    when: Pattern = ""  # a pattern that the tool's input, as JSON, must match
     text: Annotated[str, Field(max_length=1_000_000), BeforeValidator(as_text)]
     error: bool = False
 
@@ -121,7 +121,7 @@ class Conditions(BaseModel):
         Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=100_000)],
     ] = {}
     tools: list[MockTool] = []
-    user: str = ""  # what the person wants and knows
+    user: str = ""  # notes for the model that plays the user: what they want and know
 
     @property
     def needs_shell(self) -> bool:

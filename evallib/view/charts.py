@@ -53,7 +53,7 @@ OUTCOMES = {
     "false trigger": (BAD, "D"),
     "borderline": (GREY, "s"),
 }
-ROW = 0.27  # inches
+ROW = 0.27  # the height of one row, in inches
 MAX_ROWS, MAPPED = 45, 60
 
 
@@ -86,7 +86,7 @@ def _chart(
         if axes.get_gid() == "rows":
             _names_above_rows(axes)
             drawings[NARROW] = _as_svg(axes, title, PHONE_WIDTH, 1.9 * height, 0.15, 0.25, 0.6)
-        elif axes.get_gid() != "map":  # which is scrolled instead
+        elif axes.get_gid() != "map":  # a heat map is scrolled instead
             drawings[NARROW] = _as_svg(axes, title, PHONE_WIDTH, height, 0.65, 0.1, 0.6)
     display(drawings, raw=True)
 

@@ -14,7 +14,7 @@ from evallib.suite.text import HAN, KANA, changed_lines
 from evallib.view.parts import inert, say, show
 
 Piece = tuple[str, str]  # the tag (span, del or ins) and the text
-MAX_WORDS = 2_000  # of a passage that is compared word by word
+MAX_WORDS = 2_000  # the longest passage that is compared word by word
 MAX_TEXT, MAX_FILES = 200_000, 30
 
 

@@ -19,7 +19,7 @@ from evallib.view.wording import worded
 
 JsonObject = dict[str, Any]
 FILES = ("gate.json", "gate.xml", "gate.md")
-SHOWN = 15  # of the things that moved on one line
+SHOWN = 15  # the most changed queries, cases or checks listed under one line
 NO_SKILL = Finding("gate.no-skill")
 MARKS = {"pass": "✅", "regression": "❌", "inconclusive": "⚠️", "skipped": "⏭️"}
 

@@ -34,16 +34,16 @@ from evallib.view.templates import macro
 
 MAX_TEXT, MAX_ROWS, MAX_PAGES, MAX_INPUTS = 100_000, 200, 6, 20
 ROOM = 2_000_000  # bytes of the page for one trial's files
-BRIEF = 2_000  # with no more room than this, documents and pictures are only named
+BRIEF = 2_000  # with no more bytes of room than this, documents and pictures are only named
 INERT = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable("table")
 INERT.disable(["link", "image", "autolink", "reference"])
 ACTIVE = "script, link, meta, base, iframe, frame, object, embed, portal, animate, set"
 POINTING = re.compile(r"(.*:)?(href|src|srcset|action|formaction|ping|poster|background)|on.*")
 CUT = "\n[… cut here. The file has the rest.]"
 PAGE_ROOM = 3_500_000  # bytes of the page, after which trials are shown in brief
-LEAST_ROOM = 90_000  # for a trial, while there is any
+LEAST_ROOM = 90_000  # the fewest bytes that a trial gets, while the page has any left
 MAX_STEP = 20_000  # characters of one step's input or result
-OPEN_CASES = 12  # up to so many, each case's first trials are unfolded
+OPEN_CASES = 12  # with up to this many cases, each one's first trials are shown unfolded
 
 
 @dataclass
@@ -51,7 +51,7 @@ class Viewer:
     """Renders a trial's output within a budget of bytes, for the report and the review screen."""
 
     output: TrialOutput
-    inputs: Path  # the case's, as the agent was given them
+    inputs: Path  # the folder of the case's input files, as the agent was given them
     room: int = ROOM
     home: str = ""  # the trial's folder, which a blind review must not name
     anchor: str = ""

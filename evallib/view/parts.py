@@ -22,10 +22,10 @@ from evallib.view.wording import Said, arm_name, check_name, sentences, worded, 
 
 OPEN_ROWS, MAX_ROWS = 15, 2_000
 DECISION_TONES = {"ship": "good", "do_not_ship": "bad", "not_sure": "fair"}
-NAMING = {"arm": arm_name, "assertion": check_name, "question": check_name}  # by column
+NAMING = {"arm": arm_name, "assertion": check_name, "question": check_name}  # column formatters
 PERCENT = re.compile(r"rate|^train$|^validation$|^right |^compliance$")
 MARKUP = re.compile(r"([\\`*\[\]|$~]|(?<!\w)_)")
-OUR_COMMAND = re.compile(r"(`(?:evallib|--)[A-Za-z -]+`)")  # which may stay set as code
+OUR_COMMAND = re.compile(r"(`(?:evallib|--)[A-Za-z -]+`)")  # a command or flag, shown as code
 FLAGS = ("marginal", "outlier")  # columns that are blank unless true
 TONES = {
     "good": ("pass", "passes", "only with the skill", "fixed", "chosen", "needs it"),

@@ -45,7 +45,7 @@ TITLES = {
 class ReviewQuestion(NamedTuple):
     """One thing that a reviewer is asked about an output."""
 
-    field: str  # of a Review
+    field: str  # the field of a Review that holds the answer
     key: str  # its identity within that field, which also names it to the reviewer
     options: dict[str, Any]  # from label to stored value
     hint: str = ""

@@ -87,7 +87,7 @@ class QueryLine:
     label: str | None
     accepted: bool
     source: str
-    saved: Query | None = None  # as the suite has it
+    saved: Query | None = None  # the query as the suite's file has it
 
     def edited(self) -> Query | None:
         """Give the query as the row now has it, or None if it is left out."""

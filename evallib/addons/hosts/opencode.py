@@ -9,11 +9,11 @@ from evallib.addons.hosts.sandboxed import Launch, SandboxedHost
 from evallib.store.records import Event, Traits
 
 OFF = "AUTOUPDATE MODELS_FETCH DEFAULT_PLUGINS LSP_DOWNLOAD CLAUDE_CODE PROJECT_CONFIG"
-RENAMED = {"name": "skill", "include": "glob"}  # inputs, beyond filePath for file_path
+RENAMED = {"name": "skill", "include": "glob"}  # our names for tool inputs, besides filePath
 
 
 class OpenCode(SandboxedHost):
-    workers = 4  # each takes over half a gigabyte
+    workers = 4  # each client takes over half a gigabyte of memory
     traits = Traits(
         about="It ran in the real OpenCode client.",
         real_host=True,

@@ -48,7 +48,7 @@ from evallib.suite.skill import parse_skill, read_skill
 from evallib.suite.text import clip
 from evallib.suite.trial_setup import MockTool
 
-OPEN_SKILLS = ".agents/skills"  # where the open standard has them
+OPEN_SKILLS = ".agents/skills"  # where the open standard keeps skills
 A_DAY = 86_400
 GRACE = 60  # seconds for a client to start and to end
 MAX_OUTPUT = 200_000_000
@@ -60,9 +60,9 @@ READS_SKILL = re.compile(r"([^/\s'\"]+)/SKILL\.md")
 class Launch:
     """What a session's client must be told."""
 
-    url: str  # of its server, with /v1
+    url: str  # the address of the model's server, with /v1
     home: Path
-    rules: str  # for its model, in every arm
+    rules: str  # instructions for the client's model, the same in every arm
     servers: Mapping[str, list[str]]  # the command of each MCP server
 
 
@@ -133,7 +133,7 @@ class SandboxedSession(HostSession):
         super().__init__(host, folder, trace)
         assert folder.shell
         self.shell = folder.shell
-        self._events: list[Event] = []  # of the last prompt
+        self._events: list[Event] = []  # what the agent did after the last prompt
         self._unlisted = set[str]()  # mock servers whose tools the client has not asked for
         self._has_asked = False  # whether the last prompt has led to a request
 
@@ -241,7 +241,7 @@ class SandboxedSession(HostSession):
             f"export {name}={shlex.quote(str(value))} 2>/dev/null" for name, value in usual.items()
         ]
         write(prelude, "\n".join(lines) + "\n")
-        path = ":".join(map(str, self.shell.policy.path[1:]))  # without the stand-ins
+        path = ":".join(map(str, self.shell.policy.path[1:]))  # omits the mock commands
         self.variables = own | {"HOME": str(launch.home), "PATH": path, "LANG": "C.UTF-8"}
 
     def _before_request(self, request: Any) -> None:
@@ -296,13 +296,13 @@ class SandboxedSession(HostSession):
                 proxy.ended_by = proxy.ended_by or limit
             is_stuck = not self._has_asked and time.monotonic() - started > 5 * GRACE
             if proxy.ended_by or len(proxy.failures) > RETRIES or is_stuck:
-                time.sleep(0.1)  # for its last lines
+                time.sleep(0.1)  # let the client write its last lines
                 self.shell.kill()
 
     def _read(self, output: bytes) -> str | None:
         self._events, failure = [], None
         for raw in output.splitlines():
-            with suppress(ValueError, LookupError, TypeError, AttributeError):  # another kind
+            with suppress(ValueError, LookupError, TypeError, AttributeError):  # skip other lines
                 line = json.loads(raw)
                 self._events += map(self._as_on_any_host, self.host.events(line))
                 failure = self.host.failure(line) or failure

@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 
 MAX_TOKENS = 1_024
 CUT = f"still writing one reply after {MAX_TOKENS:,} tokens"
-GATHER_SECONDS = 0.3  # for the other trials to join a batch
+GATHER_SECONDS = 0.3  # how long to wait for other trials to join a batch
 READ_RATE, WRITE_RATE = 90, 3  # tokens a second: the default model on two CPU cores
 NO_SKILL = "none"
 REFERRAL = re.compile(r"(?:\b(?:[Uu]se|[Ss]ee|[Pp]refer)\s+|用\s*)`?([a-z0-9]+(?:-[a-z0-9]+)+)")

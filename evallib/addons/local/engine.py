@@ -151,7 +151,7 @@ class Engine:
             tokens = logits.argmax(-1)
             going = []
             for at, (row, token) in enumerate(zip(rows, tokens.tolist(), strict=True)):
-                if token in self.ends:  # its next turn begins with all of this
+                if token in self.ends:  # the model's next turn begins with all of this
                     self.prefixes.keep(prompts[row] + written[row], cache, at)
                 elif len(written[row]) + 1 < limit:
                     going.append(at)

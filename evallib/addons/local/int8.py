@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 from torch import Tensor, nn
 
-ROWS = 256  # rounded at a time, so that no float32 copy of a whole layer is made
+ROWS = 256  # rows of weights rounded at a time, to avoid a float32 copy of a whole layer
 BLOCK = 64  # features that are rotated together
 
 
@@ -72,7 +72,7 @@ def quantise(model: nn.Module) -> None:
 
     names = [name for name, layer in model.named_modules() if isinstance(layer, nn.Linear)]
     with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(2) as pool:
-        list(pool.map(convert, names))  # the operators are deprecated, so torch has a ceiling
+        list(pool.map(convert, names))  # torch deprecates these operators, so its version is capped
     # The embeddings are a tenth of the model and only looked up, so they stay at 16 bits.
     for layer in model.modules():
         if isinstance(layer, nn.Embedding):

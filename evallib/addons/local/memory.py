@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 from transformers import Cache, DynamicLayer
 
 REMEMBERED_TOKENS = 10_000  # about 0.7 GB for the default model
-ROOM = 64  # tokens that a layer grows by
+ROOM = 64  # tokens by which a layer's cache grows at a time
 
 Memory = list[Tensor]  # by layer: keys and values, stacked
 
@@ -31,7 +31,7 @@ class _Layer(DynamicLayer):  # type: ignore[misc]
 
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
         new = torch.stack([keys, values])
-        if new.dtype == torch.float32:  # as they will be when recalled
+        if new.dtype == torch.float32:  # round them now, as the cache will store them
             new = new.bfloat16().float()
         start, self.length = self.length, self.length + new.shape[-2]
         store = new if self.store is None else self.store.to(new.dtype)

@@ -13,9 +13,9 @@ from evallib.store.records import AskSpec
 from evallib.suite.text import clip, likeness, sentences
 
 ReplyFields = dict[str, Any]
-PASSAGES, ROOM = 8, 3_000  # it sees the nearest passages, or this many characters
+PASSAGES, ROOM = 8, 3_000  # the model is shown so many passages, or so many characters
 MOST_EDITS = 3
-LAST_SENTENCES = 20  # of a reply, among which it looks for a question
+LAST_SENTENCES = 20  # how many of a reply's last sentences are searched for a question
 
 # A real host always lists some skills of its own. Shown one alone, the model picks it too readily.
 USUAL_RIVALS = {

@@ -20,13 +20,13 @@ class ToolTest:
 
     name: str
     prompt: str
-    document: Document  # that it stands in
+    document: Document  # the file that the test is written in
     place: str = ""
     owners: set[str] = field(default_factory=set)  # the skills that it says it is about
     loads: dict[str, bool] = field(default_factory=dict)  # whether each skill should load
     checks: list[Assertion] = field(default_factory=list)
     unmapped: list[str] = field(default_factory=list)  # checks with no counterpart here
-    answer: str = ""  # where its one check asks for exactly this, which may be a skill's name
+    answer: str = ""  # the exact reply that its only check asks for; maybe a skill's name
     case: dict[str, Any] = field(default_factory=dict)  # further fields of a Case
 
     def make(self, kind: str, **fields: Any) -> Assertion:

@@ -22,7 +22,7 @@ EXPECTED = "__expected"
 VARIABLE = re.compile(r"\{\{-?\s*([\w.]+)\s*(?:\|[^}]*)?-?\}\}")
 LOGIC = re.compile(r"\{%[^%]*%\}|\{\{[^{}|]*\|[^{}]*\}\}")  # a template's loops, tests and filters
 JUDGED = ("llm-rubric", "g-eval", "model-graded-closedqa")
-VERBS = {  # and their negations
+VERBS = {  # the wording of each type of check, and of its negation
     "contains": ("contains", "does not contain"),
     "contains-any": ("contains one of", "contains none of"),
     "contains-all": ("contains all of", "lacks one of"),
@@ -81,7 +81,7 @@ def _rows(files: SuiteFiles, written: Any, template: str | None) -> list[tuple[D
     entries = list(items(listed(written), "tests"))
     rows = [(files.first, one, place) for one, place in entries if not isinstance(one, str)]
     named = [one.removeprefix(FILE) for one, _ in entries if isinstance(one, str)]
-    columns = [*VARIABLE.findall(template or ""), EXPECTED, f"{EXPECTED}1"]  # that mark a header
+    columns = [*VARIABLE.findall(template or ""), EXPECTED, f"{EXPECTED}1"]  # the header's headings
     for document in files.load(named, names=Names({"query": columns})):
         rows += [(document, *item) for item in items(listed(document.data), "")]
     return rows

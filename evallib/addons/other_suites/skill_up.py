@@ -77,7 +77,7 @@ def _inputs(fixture: str, roots: list[Path]) -> dict[str, Any]:
         if input_path(fixture, [root]) and (root / fixture).is_dir():
             kept = [one for one in (root / fixture).iterdir() if not may_hold_secrets(one)]
             names = sorted({one.name for one in kept} - {".git"})
-            is_partly_ignored = git.ignored(root / fixture, names)  # as a whole, it is sifted
+            is_partly_ignored = git.ignored(root / fixture, names)  # if so, "." is filtered later
             return {"home": root / fixture, "files": ["."] if is_partly_ignored else names}
     return {"home": roots[-1], "files": [fixture]}
 
@@ -105,7 +105,7 @@ def _add_judge(test: ToolTest, source: Document, raw: Any) -> None:
 
 def _add_rules(test: ToolTest, rules: dict[str, Any], *, negated: bool = False) -> None:
     for key, value in rules.items():
-        if key == "exit_code" and value == 0 and not negated:  # as every measured trial ends
+        if key == "exit_code" and value == 0 and not negated:  # true of every measured trial
             test.unmapped.append(key)
         elif key == "exit_code":
             test.cannot_run(key)

@@ -11,7 +11,7 @@ from evallib.suite.parsing import Document, read_text
 
 SIGN = re.compile(rb"(?m)^tasks\s*:")
 OF_A_TASK = ("id", "name", "tags", "inputs", "expected", "graders")
-OF_TEXT = {  # our type and flags
+OF_TEXT = {  # our check type and regex flags for each of waza's text checks
     "contains": ("contains", "i"),
     "not_contains": ("not_contains", "i"),
     "contains_cs": ("contains", ""),

@@ -36,7 +36,7 @@ USUAL_LISTS = {
     "borderline": "borderline",
 }
 OPPOSITE: dict[Label, Label] = {"trigger": "skip", "skip": "trigger", "borderline": "borderline"}
-LABEL_PAIRS = (  # to spell a label that the file does not use yet
+LABEL_PAIRS = (  # pairs of words for "should load" and "should not", for a label new to the file
     ("true", "false"),
     ("yes", "no"),
     ("y", "n"),
@@ -63,7 +63,7 @@ class WrittenQuery:
 
     query: Query
     context: RowContext
-    written: Any  # a mapping, or the bare text
+    written: Any  # the row as the file has it: a mapping, or the bare text
 
     @property
     def address(self) -> Address:
