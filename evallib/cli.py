@@ -100,9 +100,9 @@ COMMANDS = {  # the everyday ones first
 EVERYDAY = {"backend", "model", "max_cost", "yes", "dry_run", "quick", "until_sure", "resume"}
 EVERYDAY |= {"workspace", "since", "tag", "body", "grow", "apply", "queries", "cases", "baseline"}
 EVERYDAY |= {"confirm", "edit", "try_first", "out", "accept"}
-FEW = 6  # a command with no more flags than this has only everyday ones
+FEW_FLAGS = 6  # a command with no more flags than this has only everyday ones
 OPEN_JUPYTERLAB = ("lab", "review")
-CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -134,14 +134,14 @@ def parser(wanted: str | None = None) -> argparse.ArgumentParser:
 def _add_flags(command: argparse.ArgumentParser, name: str) -> None:
     from evallib.settings import MODEL_OPTIONS, Settings, flags_of
 
-    usual, other = map(command.add_argument_group, ("everyday options", "further options"))
+    everyday, further = map(command.add_argument_group, ("everyday options", "further options"))
     for flag, meaning in flags_of(name).items():
         default, action = Settings.model_fields[flag].default, "store"
         if default is False:
             action = "store_true"
         elif default == [] or (name == "run" and flag in MODEL_OPTIONS):
             action = "append"
-        group = usual if flag in EVERYDAY or len(flags_of(name)) <= FEW else other
+        group = everyday if flag in EVERYDAY or len(flags_of(name)) <= FEW_FLAGS else further
         group.add_argument(f"--{flag.replace('_', '-')}", action=action, help=meaning)
 
 
@@ -150,14 +150,14 @@ def _dispatch(arguments: Sequence[str]) -> int:
     namespace, extra = parser(wanted).parse_known_args(arguments)
     name = namespace.command
     given = {key: value for key, value in vars(namespace).items() if key not in ("command", "json")}
-    serves = name in OPEN_JUPYTERLAB and not (given.get("sheet") or given.get("scores"))
-    if extra and not serves:
+    opens_jupyterlab = name in OPEN_JUPYTERLAB and not (given.get("sheet") or given.get("scores"))
+    if extra and not opens_jupyterlab:
         raise InputError(f"Unknown argument {extra[0]}. See `evallib {name} --help`.")
     outcome = _perform(COMMANDS[name], given)
     if "--json" in arguments:
         _print(json.dumps(outcome.document, ensure_ascii=False, indent=1, default=str), sys.stdout)
     else:
-        _print(CONTROL.sub(" ", outcome.text), sys.stdout)
+        _print(CONTROL_CHARACTERS.sub(" ", outcome.text), sys.stdout)
     return outcome.then(extra) if outcome.then else outcome.status
 
 
@@ -201,7 +201,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as fault:
         traceback.print_exc()
         status, message = 4, f"This is a bug in evallib: {type(fault).__name__}: {fault}"
-    _print(f"evallib: {CONTROL.sub(' ', message)}", sys.stderr)
+    _print(f"evallib: {CONTROL_CHARACTERS.sub(' ', message)}", sys.stderr)
     if "--json" in arguments:
         _print(json.dumps({"error": {"message": message}}, ensure_ascii=False), sys.stdout)
     return status

@@ -23,15 +23,15 @@ MAX_COLUMNS = 200
 def read_workbook(path: Path, names: Names, note: Note) -> list[TableRow]:
     """Every sheet that has a query column. A sheet's name may be its rows' label."""
     rows = []
-    headless = []
+    header_errors = []
     for title, lines in _sheets(path):
         try:
             rows += rows_under_header(lines, names, note, names.heading_label(title))
         except NoHeader as fault:
-            headless.append(fault)
+            header_errors.append(fault)
             note(f"sheet {title}", "has no query column, so it was not read.")
-    if headless and not rows:
-        raise headless[0]
+    if header_errors and not rows:
+        raise header_errors[0]
     return rows
 
 

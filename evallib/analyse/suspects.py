@@ -17,7 +17,7 @@ from evallib.suite.text import plural
 from evallib.unknowns import AGAINST, Rate, Way, whichever_way
 
 TRIALS = 5  # reruns of each version that it takes to confirm a loss
-BEYOND_LUCK, SHOWN = 0.025, 0.005  # p-values: to suspect a loss; to confirm it without reruns
+P_TO_SUSPECT, P_TO_CONFIRM = 0.025, 0.005  # p-values for a loss; the second needs no reruns
 
 
 class NextRerun(NamedTuple):
@@ -86,20 +86,20 @@ def suspects(
         if not _seems_lost(was, now):
             continue
         if deterministic:  # a rerun would only repeat it
-            is_plain = was.passed and now.failed
-            found.append(Suspect(was, now, "regression" if is_plain else "inconclusive"))
+            passed_then_failed = was.passed and now.failed
+            found.append(Suspect(was, now, "regression" if passed_then_failed else "inconclusive"))
         elif now.by_person:  # a person graded it, and no rerun would have their verdict
             found.append(Suspect(was, now))
         else:
-            found.append(_settled(was, now, reruns))
-    left = (one for one in found if one.verdict != "pass")
-    return sorted(left, key=lambda one: not one.is_confirmed)
+            found.append(_after_reruns(was, now, reruns))
+    uncleared = (one for one in found if one.verdict != "pass")
+    return sorted(uncleared, key=lambda one: not one.is_confirmed)
 
 
 def _seems_lost(was: Tally, now: Tally) -> bool:
     """Whether the check fell enough to rerun it. Unknown results count against the new version."""
     if not now.must_pass:
-        return _is_plainly_lost(was, now) or _chance_of_fall(was, now) <= BEYOND_LUCK
+        return _is_plainly_lost(was, now) or _chance_of_fall(was, now) <= P_TO_SUSPECT
     if was.unknown and not was.passed:  # it could not be graded before, either
         return bool(now.failed)
     return 1 - now.passed / now.trials > was.failed / max(was.trials, 1) + 1e-9
@@ -114,13 +114,13 @@ def _chance_of_fall(was: Tally, now: Tally) -> float:
     """Returns the p-value of Fisher's exact test, so that one slip does not hide a loss."""
     passes, trials = was.passed + now.passed, was.trials + now.trials
     ways = (
-        comb(passes, ours) * comb(trials - passes, now.trials - ours)
-        for ours in range(now.passed + 1)
+        comb(passes, new_passes) * comb(trials - passes, now.trials - new_passes)
+        for new_passes in range(now.passed + 1)
     )
     return sum(ways) / comb(trials, now.trials)
 
 
-def _settled(was: Tally, now: Tally, reruns: Pair) -> Suspect:
+def _after_reruns(was: Tally, now: Tally, reruns: Pair) -> Suspect:
     """Reads the reruns in order, until they clear the check, confirm its loss or run out."""
     outcomes: dict[OldOrNew, list[bool | None]] = {"old": [], "new": []}
     for step in STEPS:
@@ -142,7 +142,7 @@ def _could_be_lost(
     old_failures = sum(Rate.of(one).at(way.theirs) == 0 for one in outcomes["old"])
     if now.must_pass:  # one more failure is a loss, unless the old version slips too
         return TRIALS - new_passes >= (old_failures + 3 if old_failures else 1)
-    is_beyond_luck = _chance_of_fall(was, now) <= BEYOND_LUCK  # so one rerun cannot clear it
+    is_beyond_luck = _chance_of_fall(was, now) <= P_TO_SUSPECT  # so one rerun cannot clear it
     return new_passes + old_failures < (2 if is_beyond_luck else 1)
 
 
@@ -163,20 +163,20 @@ def pooled_losses(before: Iterable[Tally], after: Iterable[Tally]) -> list[Suspe
     found = []
     for pairs in several:
         was, now = (_summed(side) for side in zip(*pairs, strict=True))
-        if _chance_of_fall(was, now) <= BEYOND_LUCK:
+        if _chance_of_fall(was, now) <= P_TO_SUSPECT:
             at_best = replace(now, passed=now.passed + now.unknown, unknown=0)
-            is_shown = _chance_of_fall(was, at_best) <= SHOWN / len(several)
-            found.append(Suspect(was, now, "regression" if is_shown else "inconclusive"))
+            is_confirmed = _chance_of_fall(was, at_best) <= P_TO_CONFIRM / len(several)
+            found.append(Suspect(was, now, "regression" if is_confirmed else "inconclusive"))
     return found
 
 
-def _summed(some: Sequence[Tally]) -> Tally:
-    named = max(some, key=lambda one: bool(one.text))
+def _summed(group: Sequence[Tally]) -> Tally:
+    named = max(group, key=lambda one: bool(one.text))
     counts: dict[str, Any] = {
-        key: sum(getattr(one, key) for one in some) for key in ("passed", "failed", "unknown")
+        key: sum(getattr(one, key) for one in group) for key in ("passed", "failed", "unknown")
     }
-    drafted = all(one.drafted for one in some if one.failed)
-    return replace(named, case="", name=plural(len(some), "case"), drafted=drafted, **counts)
+    drafted = all(one.drafted for one in group if one.failed)
+    return replace(named, case="", name=plural(len(group), "case"), drafted=drafted, **counts)
 
 
 def next_trials(found: Sequence[Suspect]) -> tuple[NextRerun, set[str]] | None:

@@ -43,37 +43,37 @@ def comparison_with(run: Run, edit: Edit | None, folder: Path) -> Run:
     edited = current.with_edit(edit) if edit else current
     cases = [case for case in iteration.suite.cases if not case.held_out]
     behaviours = [case for case in iteration.suite.behaviours if not case.held_out]
-    side = compare(run, current, edited, cases, folder, behaviours=behaviours)
-    if iteration.manifest.supplies.packages and _changes_packages(side.iteration):
+    comparison = compare(run, current, edited, cases, folder, behaviours=behaviours)
+    if iteration.manifest.supplies.packages and _changes_packages(comparison.iteration):
         cause = "An edit to the skill's packages cannot be tried, as arms share them."
         raise InputError(f"{cause} Apply it, and compare with `evallib run --install --baseline`.")
     if behaviours and iteration.behaviour_results():
-        side.iteration.manifest.parts = ["tasks", "behaviour"]
-        side.iteration.save()
-    return side
+        comparison.iteration.manifest.parts = ["tasks", "behaviour"]
+        comparison.iteration.save()
+    return comparison
 
 
-def _changes_packages(side: Iteration) -> bool:
-    old, new = side.staged(OLD_ARM), side.staged()
+def _changes_packages(comparison: Iteration) -> bool:
+    old, new = comparison.staged(OLD_ARM), comparison.staged()
     return packages.key_of([old], allow_builds=False) != packages.key_of([new], allow_builds=False)
 
 
 def try_out(run: Run, proposals: Proposals, edit: Edit) -> str:
     """Measure the edited skill against the skill as it now is. Saves and returns the result."""
     folder = run.iteration.folder / "tries" / digest(*edit.key)
-    complete(side := comparison_with(run, edit, folder))
-    gain = _gain(side, edit)
+    complete(comparison := comparison_with(run, edit, folder))
+    gain = _gain(comparison, edit)
     if run.settings.apply and not gain.is_settled and (gain.least.value or 0) < 0:
-        until_sure(side, partial(is_sure, side))  # more trials, so bad luck does not reject it
-        gain = _gain(side, edit)
+        until_sure(comparison, partial(is_sure, comparison))  # so that bad luck does not reject it
+        gain = _gain(comparison, edit)
     edit.gain, edit.answer = gain.here.value, _answer(gain)
     objection = ""
-    if edit.answer != "worse" and (found := _objection(run, side)):
+    if edit.answer != "worse" and (found := _hidden_harm(run, comparison)):
         edit.answer, objection = found
     elif gain.withheld and (
-        lacks := missing_dependencies_in(side.iteration.trials(), side.iteration)
+        missing := missing_dependencies_in(comparison.iteration.trials(), comparison.iteration)
     ):
-        objection = f"Some trials lacked {lacks[0].need.label}. {lacks[0].cure}"
+        objection = f"Some trials lacked {missing[0].need.label}. {missing[0].cure}"
     low, high = (100 * (bound or 0) for bound in (gain.here.low, gain.here.high))
     edit.note = (
         f"Tried on {run.agent.model}: {ANSWERS[edit.answer]}. The edit changed the pass rate by "
@@ -84,10 +84,10 @@ def try_out(run: Run, proposals: Proposals, edit: Edit) -> str:
     return edit.note
 
 
-def _gain(side: Run, edit: Edit) -> Gain:
-    if gaps := side.iteration.gaps(side.iteration.manifest.parts):
+def _gain(comparison: Run, edit: Edit) -> Gain:
+    if gaps := comparison.iteration.gaps(comparison.iteration.manifest.parts):
         raise Incomplete(f"{describe_gaps(gaps)} Try edit {edit.number} again to carry on.")
-    if (gain := gain_of(Frames(side.iteration), OLD_ARM)).here.value is None:
+    if (gain := gain_of(Frames(comparison.iteration), OLD_ARM)).here.value is None:
         raise InputError("No case could be graded in both versions. Add assertions.")
     return gain
 
@@ -97,12 +97,12 @@ def _answer(gain: Gain) -> str:
     return WITHHELD if gain.withheld and (gain.least.value or 0) < 0 else gain.answer
 
 
-def _objection(run: Run, side: Run) -> tuple[str, str] | None:
+def _hidden_harm(run: Run, comparison: Run) -> tuple[str, str] | None:
     """Look for a harm that the pass rate hides. Returns the answer that it gives, and why."""
-    for text, passed in lost_rules(run.iteration, side.iteration):
+    for text, passed in lost_rules(run.iteration, comparison.iteration):
         answer = WITHHELD if passed is None else "worse"
         return answer, f"It loses the behaviour check “{clip(text)}”."
-    for lost in lost_checks(side):
+    for lost in lost_checks(comparison):
         answer = "worse" if lost.is_confirmed else WITHHELD
         return answer, f"It seems to lose the check “{clip(lost.now.text)}”, in {lost.now.name}."
     return None
@@ -120,23 +120,23 @@ def accept_all(
 
     An edit that cannot be made stops them all or, with `skipping`, is passed over.
     """
-    iteration, said, made = run.iteration, [], []
+    iteration, messages, applied_numbers = run.iteration, [], []
     with locked(iteration.folder, "proposals"), together() as changes:
         proposals.catch_up(iteration)
         for edit in edits:
             try:
-                said.append(_add_edit(iteration, edit, changes))
-                made.append(edit.number)
+                messages.append(_add_edit(iteration, edit, changes))
+                applied_numbers.append(edit.number)
             except InputError as fault:
                 if not skipping:
                     raise
-                said.append(str(fault))
+                messages.append(str(fault))
         record = proposals.model_copy(deep=True)
-        for edit in record.pick(made):
+        for edit in record.pick(applied_numbers):
             edit.status = "accepted"
         changes.put(iteration.folder / PROPOSALS_FILE, as_saved(record))
     proposals.catch_up(iteration)
-    return said
+    return messages
 
 
 def _add_edit(iteration: Iteration, edit: Edit, changes: Changes) -> str:

@@ -79,7 +79,7 @@ def _providers_differ(*backends: str | None) -> bool:
     return len({listed_backend(name).traits.provider for name in backends} - {""}) > 1
 
 
-def _are_apart(judge: ModelChoice, agent: ModelChoice) -> bool:
+def _on_different_servers(judge: ModelChoice, agent: ModelChoice) -> bool:
     return judge.address != agent.address or _providers_differ(judge.backend, agent.backend)
 
 
@@ -96,7 +96,7 @@ def set_judge(manifest: Manifest, usual: ModelChoice, settings: Settings) -> Non
     If that is another judge than before, whatever the last one graded is then out of date.
     """
     agent, named = manifest.agent, settings
-    if _are_apart(usual, agent) and _without_login(settings.base_url) == agent.address:
+    if _on_different_servers(usual, agent) and _without_login(settings.base_url) == agent.address:
         named = settings.but(base_url=None)  # it names the agent's server, and not the judge's
     choice = overridden(usual, settings.judge_backend, settings.judge_model, named)
     if settings.judge_base_url:
@@ -145,17 +145,17 @@ def assume_server(manifest: Manifest, settings: Settings) -> None:
 
 def require_same_agent(manifest: Manifest, settings: Settings, name: str) -> None:
     """Refuse another agent for an iteration, whose records could then not be compared."""
-    kept = manifest.agent
+    saved = manifest.agent
     for field in ("backend", "model"):
-        if (value := getattr(settings, field)) not in (None, getattr(kept, field)):
+        if (value := getattr(settings, field)) not in (None, getattr(saved, field)):
             raise InputError(
-                f"{name} was measured with the {field} {getattr(kept, field)}, not {value}. "
+                f"{name} was measured with the {field} {getattr(saved, field)}, not {value}. "
                 f"Start a new iteration or, to change who grades, use --judge-{field}."
             )
     address = _without_login(settings.base_url)
-    if kept.traits.served and address not in (None, kept.address):
+    if saved.traits.served and address not in (None, saved.address):
         raise InputError(
-            f"{name} was measured on {kept.address or 'the usual server'}, and the answers of "
+            f"{name} was measured on {saved.address or 'the usual server'}, and the answers of "
             f"{address} must not be mixed with those. Start a new iteration."
         )
 
@@ -166,15 +166,15 @@ def judge_api_key(manifest: Manifest, settings: Settings) -> str | None:
     The agent's key is never sent to another server than the agent's.
     """
     judge, agent = manifest.judge, manifest.agent
-    is_apart = _are_apart(judge, agent)
-    if (is_apart or settings.judge_base_url) and (own := os.environ.get(JUDGE_KEY)):
-        return own
+    is_on_other_server = _on_different_servers(judge, agent)
+    if (is_on_other_server or settings.judge_base_url) and (judge_key := os.environ.get(JUDGE_KEY)):
+        return judge_key
     shares_variable = agent.traits.provider == judge.traits.provider
     is_vouched_for = judge.address in (
         _without_login(settings.base_url),
         _without_login(listed_backend(judge.backend).usual_address()),
     )
-    return "" if is_apart and shares_variable and not is_vouched_for else None
+    return "" if is_on_other_server and shares_variable and not is_vouched_for else None
 
 
 def connect(

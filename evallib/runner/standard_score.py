@@ -70,9 +70,9 @@ def _task_figures(run: NotebookRun) -> TaskFigures:
     trials = pd.concat([saved.trials, held_trials], ignore_index=True)
     verdicts = pd.concat([saved.verdicts, held_verdicts], ignore_index=True)
 
-    how: dict[str, Any] = {"deterministic": run.manifest.deterministic, "quantile": run.quantile}
+    method: dict[str, Any] = {"deterministic": run.manifest.deterministic, "quantile": run.quantile}
     compared = gains.trial_rates(trials, verdicts[verdicts["in_delta"]])
-    gain = gains.gain(compared, run.arms, **how)
+    gain = gains.gain(compared, run.arms, **method)
 
     scored = gains.trial_rates(trials, verdicts)
     own_trials = scored[scored["arm"] == candidate]
@@ -83,7 +83,7 @@ def _task_figures(run: NotebookRun) -> TaskFigures:
         trials=scored[~scored["held_out"]],
         delta=gain.new,
         answer=gain.answer,
-        against_none=gains.against_no_skill(compared, all_arms, **how),
+        against_none=gains.against_no_skill(compared, all_arms, **method),
         unscored=int(saved.verdicts["awaits_score"].sum()),
         peoples_score=scores.mean_score(criteria),
         patterns=gains.patterns(saved.verdicts, all_arms),

@@ -75,7 +75,7 @@ def _manifest(manifest: Json) -> None:
         }
 
 
-def _judged(record: Json) -> None:
+def _judged_record(record: Json) -> None:
     """Migrates grading.json and ruling.json."""
     _blank_to_none(record, "judge")
 
@@ -89,12 +89,12 @@ def _summary(summary: Json) -> None:
     if review := summary.get("review"):
         review.setdefault("own_scored", review.get("scored", 0))
     for result in (summary.get("behaviour") or {}).get("cases", ()):
-        _judged(result)
+        _judged_record(result)
 
 
 STEPS: dict[str, Callable[[Json], None]] = {
     "Manifest": _manifest,
-    "JudgedRecord": _judged,
+    "JudgedRecord": _judged_record,
     "Summary": _summary,
 }
 

@@ -57,7 +57,7 @@ def check(
         else:
             suite = _check_file(load(path.absolute()), entry)
         if try_cases and suite.cases:
-            skill = read_skill(path) if skill_file(path) else _owner(path)
+            skill = read_skill(path) if skill_file(path) else _enclosing_skill(path)
             roots = input_roots(suite.sources.get("evals", path), skill)
             entry["problems"] += capped(try_cases(suite, roots))
     except InputError as fault:
@@ -102,7 +102,7 @@ def _check_skill(
     return suite
 
 
-def _owner(path: Path) -> Skill | None:
+def _enclosing_skill(path: Path) -> Skill | None:
     """The skill that a file lies in."""
     folder = next((parent for parent in path.absolute().parents[:3] if skill_file(parent)), None)
     try:
@@ -112,7 +112,7 @@ def _owner(path: Path) -> Skill | None:
 
 
 def _check_case_folders(path: Path, entry: Entry) -> Suite:
-    skill = _owner(path)
+    skill = _enclosing_skill(path)
     if documents := behaviour_documents(path, strict=False):
         behaviours = [read_behaviour(document, skill) for document in documents]
         entry["kind"] = "behaviour"
@@ -130,7 +130,7 @@ def _check_case_folders(path: Path, entry: Entry) -> Suite:
 
 
 def _check_imported(found: Imported, home: Path, entry: Entry) -> Suite:
-    lints = lint_cases(found.cases, input_roots(found.source or home, _owner(home)))
+    lints = lint_cases(found.cases, input_roots(found.source or home, _enclosing_skill(home)))
     entry |= {"kind": "evals" if found.cases else "triggers", "problems": found.problems + lints}
     _count(entry, found.queries, found.cases)
     return Suite(cases=found.cases)
@@ -140,9 +140,9 @@ def _check_file(document: Document, entry: Entry) -> Suite:
     if reader := reader_of(document):
         return _check_imported(reader.read_file(document, None), document.path.parent, entry)
     kind = kind_of(document)
-    skill = _owner(document.path)
+    skill = _enclosing_skill(document.path)
     problems = []
-    top = document.data if isinstance(document.data, dict) else {}
+    top_fields = document.data if isinstance(document.data, dict) else {}
     queries, cases = read_both(document, kind) if kind in ("triggers", "evals") else ([], [])
     if kind == "rubric":
         rubric = read_rubric(document)
@@ -153,7 +153,7 @@ def _check_file(document: Document, entry: Entry) -> Suite:
         _count_checks(entry, [behaviour])
         if skill:
             problems += lint_leaks(skill, Suite(behaviours=[behaviour]))
-        entry["description"] = top.get("description")
+        entry["description"] = top_fields.get("description")
     elif not queries and not cases:
         message = f"{document.path.name} holds no queries or cases. Add some."
         problems.append(error("empty", message))
@@ -161,7 +161,7 @@ def _check_file(document: Document, entry: Entry) -> Suite:
     if any(PLACEHOLDER in text for text in texts):
         problems.append(warning("placeholder", f"Fill in the rows marked {PLACEHOLDER}."))
     problems += lint_queries(queries, skill) + lint_cases(cases, input_roots(document.path, skill))
-    name = document.names.text(top, "skill") or document.names.text(top, "name")
+    name = document.names.text(top_fields, "skill") or document.names.text(top_fields, "name")
     entry |= {"kind": kind, "name": name, "problems": document.problems + problems}
     _count(entry, queries, cases)
     return Suite(cases=cases)

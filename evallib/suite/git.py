@@ -12,12 +12,12 @@ from pathlib import Path
 from evallib.suite.text import matches_glob
 
 # Inside a git hook these variables name the hook's repository, which may not be the skill's.
-OF_A_HOOK = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 
 
 def run(folder: Path, *arguments: str, given: bytes = b"") -> subprocess.CompletedProcess[bytes]:
     command = ["git", "-c", "core.fsmonitor=false", "-C", str(folder), *arguments]
-    variables = {name: value for name, value in os.environ.items() if name not in OF_A_HOOK}
+    variables = {name: value for name, value in os.environ.items() if name not in HOOK_VARIABLES}
     variables |= {"GIT_NO_LAZY_FETCH": "1", "GIT_OPTIONAL_LOCKS": "0"}
     try:
         return subprocess.run(command, input=given, capture_output=True, env=variables)
@@ -37,10 +37,10 @@ def files_at(commit: str, folder: Path, names: Iterable[str]) -> dict[str, bytes
     names = [name for name in names if not re.search(r"[\0\r\n]|(^|/)\.\.(/|$)", name)]
     wanted = os.fsencode("".join(f"{commit}:./{name}\n" for name in names))
     answer = run(folder, "cat-file", "--batch", "--follow-symlinks", given=wanted)
-    said, found = io.BytesIO(answer.stdout), {}
+    output, found = io.BytesIO(answer.stdout), {}
     for name in names:
-        if header := re.fullmatch(rb"(?:[0-9a-f]+ )?(\w+) (\d+)\n", said.readline()):
-            content = said.read(int(header[2]) + 1)[:-1]
+        if header := re.fullmatch(rb"(?:[0-9a-f]+ )?(\w+) (\d+)\n", output.readline()):
+            content = output.read(int(header[2]) + 1)[:-1]
             if header[1] == b"blob":
                 found[name] = content
     return found
@@ -55,12 +55,12 @@ def ignored(folder: Path, names: Collection[str]) -> set[str]:
     folder = folder.resolve()
     routes = {name: _route(folder, name) for name in names}
     found = _ignored({path for route in routes.values() for path in route})
-    own = {path for route in routes.values() for path in route[-1:] if folder in path.parents}
-    if own and own <= found:
+    own_files = {path for route in routes.values() for path in route[-1:] if folder in path.parents}
+    if own_files and own_files <= found:
         outermost = min(_ignored([folder, *folder.parents]), default=folder)
         within = {path for path in found if outermost in path.parents}
         by_own_rules = _matching(outermost, within, "--no-index")
-        found -= within if own <= by_own_rules else within - by_own_rules
+        found -= within if own_files <= by_own_rules else within - by_own_rules
     return {name for name, route in routes.items() if not found.isdisjoint(route)}
 
 
@@ -74,7 +74,7 @@ def _route(folder: Path, name: str) -> list[Path]:
     return [*links, place]
 
 
-def _top(folder: Path) -> Path | None:
+def _repository_root(folder: Path) -> Path | None:
     """The root of a folder's repository or, with no .git, the outermost folder that has rules."""
     upwards = (folder, *folder.parents)
     repositories = (one for one in upwards if os.path.exists(one / ".git"))
@@ -84,15 +84,15 @@ def _top(folder: Path) -> Path | None:
 
 def _ignored(paths: Iterable[Path]) -> set[Path]:
     """The paths that their repositories ignore. A tracked file is never ignored."""
-    by_folder, by_top = defaultdict[Path, list[Path]](list), defaultdict[Path, list[Path]](list)
+    by_folder, by_root = defaultdict[Path, list[Path]](list), defaultdict[Path, list[Path]](list)
     for path in paths:
         by_folder[path.parent].append(path)
-    for folder, some in by_folder.items():
-        if top := _top(folder):
-            by_top[top] += some
+    for folder, group in by_folder.items():
+        if root := _repository_root(folder):
+            by_root[root] += group
     found = set()
-    for top, some in by_top.items():
-        found |= _matching(top, _matching(top, some, "--no-index"))
+    for root, group in by_root.items():
+        found |= _matching(root, _matching(root, group, "--no-index"))
     return found
 
 
@@ -101,10 +101,10 @@ def _matching(tree: Path, paths: Collection[Path], *flags: str) -> set[Path]:
     if not paths:
         return set()
     options = ["-c", "safe.directory=*", "--work-tree=.", "check-ignore", "--stdin", "-z", *flags]
-    done = run(tree, *options, given=b"\0".join(map(os.fsencode, paths)))
-    if done.returncode not in (0, 1):
+    result = run(tree, *options, given=b"\0".join(map(os.fsencode, paths)))
+    if result.returncode not in (0, 1):
         return _matching_without_git(tree, paths)
-    return {Path(os.fsdecode(path)) for path in done.stdout.split(b"\0") if path}
+    return {Path(os.fsdecode(path)) for path in result.stdout.split(b"\0") if path}
 
 
 def _matching_without_git(tree: Path, paths: Collection[Path]) -> set[Path]:

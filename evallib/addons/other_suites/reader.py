@@ -50,7 +50,7 @@ class ToolSuites:
     def for_skill(self, aliases: SkillNames, others: Collection[str] = ()) -> Imported:
         """Give one skill's tests or, with no aliases, every test. `others` are its neighbours."""
         found, home = Imported(files=self.files), self.home
-        taken, unplaced = list[SuiteTest](), Counter[str]()
+        taken, ownerless = list[SuiteTest](), Counter[str]()
         for suite in self.suites:
             names = names_in(suite.path, home)
             is_named = aliases is None or not names.isdisjoint(aliases)
@@ -60,19 +60,19 @@ class ToolSuites:
                 message = f"{suite.path.name} has no test that can be read."
                 found.problems += [warning("unread", message), *suite.documents[0].noticed]
             skills = {*(aliases or ()), *others, *(name for t in suite.tests for name in t.owners)}
-            for test in (_as_routing(one, skills) for one in suite.tests):
+            for test in (_as_trigger_test(one, skills) for one in suite.tests):
                 owners, own_names = owners_of(test), names_in(test.document.path, home)
                 ours = owners if aliases is None else set(aliases)
                 if owners & ours or (not owners and (is_named or own_names & ours or not others)):
                     taken.append((suite, test))
                 elif not owners:
-                    unplaced[suite.path.name] += (names | own_names).isdisjoint(others)
+                    ownerless[suite.path.name] += (names | own_names).isdisjoint(others)
                 elif label := [loads for name, loads in test.loads.items() if name in ours]:
                     found.queries.append(_query(test, label[0]))
                     found.source = found.source or suite.path
         if taken:
             _add_tests(found, taken, home, aliases)
-        for name, count in (+unplaced).items():
+        for name, count in (+ownerless).items():
             cure = "Put them in a folder named for their skill, or name them with --evals."
             place = name if home.is_file() else f"{home.name}/…/{name}"
             message = f"{plural(count, 'test')} in {place} did not say whose they are."
@@ -100,7 +100,7 @@ def search(home: Path, files: Sequence[Path]) -> ToolSuites | None:
     """Find the suites among these files. A file that a suite includes is not one itself."""
     found = list(filter(None, map(_suite_at, files)))
     found.sort(key=lambda one: one.path.stem != "promptfooconfig")
-    brought = {document.path for one in found for document in one.documents[1:]}
+    included = {document.path for one in found for document in one.documents[1:]}
     seen = set()  # two configurations may bring in one file
     suites = []
     for suite in found:
@@ -109,7 +109,7 @@ def search(home: Path, files: Sequence[Path]) -> ToolSuites | None:
         seen.update(places)
         if places and not suite.tests:
             suite.documents = []  # it only repeats another, so there is nothing to say of it
-        if suite.path.resolve() not in brought:
+        if suite.path.resolve() not in included:
             suites.append(suite)
     return ToolSuites(home, suites) if suites else None
 
@@ -158,7 +158,7 @@ def _add_tests(found: Imported, taken: list[SuiteTest], home: Path, aliases: Ski
     found.problems += _joint_problems({id(one): one for one in documents}.values())
 
 
-def _as_routing(test: ToolTest, skills: Collection[str]) -> ToolTest:
+def _as_trigger_test(test: ToolTest, skills: Collection[str]) -> ToolTest:
     """Turn a test whose answer is a skill's name into a test of which skill loads."""
     if test.answer not in skills and not (test.answer.lower() == "none" and test.owners):
         return test
@@ -191,7 +191,9 @@ def _convert(found: Imported, tests: Sequence[ToolTest], aliases: SkillNames) ->
         fields = test.case | {"prompt": test.prompt, "should_trigger": label}
         fields["id"] = name if ids[name] == 1 else f"{name}-{ids[name]}"
         fields["name"] = fields.get("name") or test.name
-        others = [_loading(name, loads) for name, loads in test.loads.items() if name not in ours]
+        others = [
+            _load_check(name, loads) for name, loads in test.loads.items() if name not in ours
+        ]
         fields |= {"assertions": test.checks + others, "unread_checks": test.unmapped}
         fields["home"] = os.path.relpath(test.case["home"], home) if fields.get("files") else ""
         found.cases.append(test.document.build(Case, test.place, fields))
@@ -201,7 +203,7 @@ def _convert(found: Imported, tests: Sequence[ToolTest], aliases: SkillNames) ->
         found.problems.append(warning("unread", f"{message} them ungraded: {clip(kinds, 1_000)}."))
 
 
-def _loading(skill: str, loads: bool) -> Assertion:
+def _load_check(skill: str, loads: bool) -> Assertion:
     text = f"The agent {'loads' if loads else 'does not load'} {skill}"
     most = None if loads else 0
     return Assertion(text=text, type="tool_used", tool="Skill", values=[re.escape(skill)], max=most)
