@@ -90,6 +90,10 @@ def _summary(summary: Json) -> None:
         review.setdefault("own_scored", review.get("scored", 0))
     for result in (summary.get("behaviour") or {}).get("cases", ()):
         _judged_record(result)
+    for trial in (summary.get("tasks") or {}).get("trials", ()):
+        for verdict in trial.get("assertions", ()):
+            if verdict.get("by") == "person":  # the judge's was not kept, so this stands for it
+                verdict.setdefault("judged", verdict["passed"])
 
 
 STEPS: dict[str, Callable[[Json], None]] = {

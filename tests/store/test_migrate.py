@@ -174,3 +174,18 @@ def test_a_history_keeps_its_old_rows_and_the_skills_that_it_zipped(stored):
     history.record(WORKSPACE)
     assert [one.name for one in history.rounds(WORKSPACE)] == ["iteration-1", "iteration-2"]
     assert zipped() == before != []
+
+
+def test_a_persons_pass_in_an_old_summary_is_no_lost_check(cli, tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[1] / "released/format-1-d74d4b0.zip", tmp_path)
+    summary = json.loads(Path("reports/notes/iteration-2/summary.json").read_bytes())
+    verdicts = [one for trial in summary["tasks"]["trials"] for one in trial["assertions"]]
+    for verdict in verdicts:
+        verdict["passed"] |= verdict["by"] == "person"
+        verdict["by"] = verdict["by"].replace("person", "model")
+    put(Path("before/summary.json"), summary | {"created": "2026-01-01"})
+    for verdict in verdicts:
+        verdict["by"] = verdict["by"].replace("model", "person")
+    put(Path("reviewed/summary.json"), summary)
+    status, gate = cli("gate", "reviewed/summary.json", "--baseline", "before/summary.json")
+    assert (status, gate["verdict"]) == (0, "pass")
