@@ -10,6 +10,7 @@ _PACKAGE = Path(__file__).parent
 _HOME = _PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent  # installed, or a clone
 NOTEBOOKS, DATASETS = _HOME / "notebooks", _HOME / "datasets"
 DEMO_SKILL = DATASETS / "expense-claim"
+IN_EVERY_PARAMETERS_CELL = {"skill", "iteration", "measure"}
 
 
 def _only_sets_values(code: str) -> bool:
@@ -66,6 +67,12 @@ def is_outdated(notebook: Path) -> bool:
 
 
 def any_is_edited(cells: Iterable[str]) -> bool:
-    """Whether one of these cells, run by hand, is in none of our notebooks."""
+    """Whether one of these cells, run by hand, is in none of our notebooks, parameters aside."""
     ours = {code for notebook in NOTEBOOKS.glob("*.ipynb") for code in code_of(notebook)}
-    return any(code.strip() not in ours for code in cells if code.strip())
+    typed = (code.strip() for code in cells)
+    return any(code and code not in ours and not _is_parameters_cell(code) for code in typed)
+
+
+def _is_parameters_cell(code: str) -> bool:
+    names = set(re.findall(r"(?m)^(\w+) *=", code))
+    return names >= IN_EVERY_PARAMETERS_CELL and _only_sets_values(code)

@@ -70,6 +70,7 @@ def test_a_cap_holds_over_cells_run_again_until_it_is_raised(given, server):
         notebook.set(max_calls=100)
         notebook.run(parameters)
         notebook.run_from(data)
+        assert not notebook.value("run.is_edited()")
         assert (first_turns(server), notebook.value("recall.value")) == (len(QUERIES), 0.75)
 
 

@@ -10,12 +10,12 @@ from collections.abc import Mapping, MutableMapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from evallib.bundled import IN_EVERY_PARAMETERS_CELL
 from evallib.errors import warn
 from evallib.settings import Settings
 from evallib.suite.text import digest
 
 INJECTED = "# Parameters\n"  # how papermill begins the cell that it adds
-IN_EVERY_PARAMETERS_CELL = {"skill", "iteration", "measure"}
 REMEMBERED = "_evallib_parameters"
 
 
