@@ -214,3 +214,19 @@ def test_checks_with_one_wording_are_told_apart(cli, skill, server, hosted, tmp_
         "inconclusive",
         "the baseline's items",
     )
+
+
+def test_undoing_an_edit_in_a_notebook_pays_for_nothing_again(skill, server):
+    run = evallib.start({"skill": skill, "backend": "anthropic", "base_url": server.url})
+
+    def passes():
+        run.trials()
+        return run.verdicts()["passed"].tolist()
+
+    first = passes()
+    replace(skill / "SKILL.md", "SIGNED", "LOVE")
+    second, paid = passes(), len(server.requests)
+    replace(skill / "SKILL.md", "LOVE", "SIGNED")
+    assert passes() == first != second
+    replace(skill / "SKILL.md", "SIGNED", "LOVE")
+    assert (passes(), len(server.requests)) == (second, paid)

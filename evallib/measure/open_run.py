@@ -1,5 +1,6 @@
 """Opens a `Run` from settings: on a new iteration, a notebook's scratch one, or a saved one."""
 
+import shutil
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,6 +12,7 @@ from evallib.measure.run import Run
 from evallib.settings import MODEL_OPTIONS, Design, Models, Settings, Sources
 from evallib.store.files import relative, restore
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
+from evallib.store.records import Trace
 from evallib.store.workspace import WorkspaceState, open_iteration, workspace_of
 from evallib.suite.skill import read_skill
 from evallib.suite.suite import Suite
@@ -105,7 +107,27 @@ def scratch_run(settings: Settings, folder: Path, job: str, notebook: str) -> Ru
         model_choice.set_agent(manifest, settings)
     usual_judge = manifest.judge if earlier and not chose_judge else manifest.agent
     model_choice.set_judge(manifest, usual_judge, settings)
-    return save_draft(Run(settings, _prepared(manifest, settings, folder)))
+    iteration = _prepared(manifest, settings, folder)
+    _swap_in_matching_trials(iteration)
+    return save_draft(Run(settings, iteration))
+
+
+def _swap_in_matching_trials(iteration: Iteration) -> None:
+    """Put aside the trials of another version of the skill, so that undoing an edit is free."""
+    for trial in iteration.read_trials():
+        cached, place = iteration.cached_trace(trial), trial.folder.relative_to(iteration.folder)
+        saved = restore(cached.file, Trace)
+        if saved and saved.key and saved.key != cached.key:
+            _move(trial.folder, iteration.folder / "aside" / slug(saved.key) / place)
+        waiting = iteration.folder / "aside" / slug(cached.key) / place
+        if waiting.is_dir() and not cached.file.exists():
+            _move(waiting, trial.folder)
+
+
+def _move(folder: Path, target: Path) -> None:
+    shutil.rmtree(target, ignore_errors=True)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    folder.rename(target)
 
 
 def _has_graded(folder: Path) -> bool:
