@@ -6,7 +6,6 @@ drafts and edits to the model that writes them.
 """
 
 import os
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
@@ -19,11 +18,11 @@ from evallib import registry
 from evallib.backends.base import Backend, JsonRequest
 from evallib.errors import InputError, Stop
 from evallib.measure import model_choice, terminal
-from evallib.measure.terminal import in_kernel, progress_stream, show_progress
+from evallib.measure.terminal import in_kernel, progress_stream, say, show_progress
 from evallib.sandbox import missing_dependencies, packages
 from evallib.sandbox.policy import checked_mount
 from evallib.sandbox.shell import sandbox
-from evallib.settings import Settings
+from evallib.settings import Settings, is_interactive_notebook
 from evallib.store.iteration import Iteration, ModelChoice
 from evallib.store.ledger import Halted, Ledger
 from evallib.store.records import (
@@ -377,5 +376,8 @@ def _on_threads(
         raise
     pool.shutdown()
     if ledger.capped and not was_capped:
-        print(f"Stopped   {ledger.capped}. Carry on with --resume.", file=sys.stderr)
+        cure = "Carry on with --resume."
+        if is_interactive_notebook():
+            cure = "Raise the limit in the parameters cell, run that cell, and run this one again."
+        say("Stopped", f"{ledger.capped}. {cure}")
     return [None if future.exception() else future.result() for future in futures]

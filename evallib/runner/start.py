@@ -50,7 +50,9 @@ def finish(run: Run, *parts: str, missing: Counter[str] | None = None) -> None:
     if run.agreed or run.settings.dry_run:
         return
     if missing := missing or run.iteration.gaps(parts):
-        cap = f" It stopped because {run.ledger.capped}." if run.ledger.capped else ""
+        cap = ""
+        if run.ledger.capped:
+            cap = f" It stopped because {run.ledger.capped}, so raise that limit."
         cure = "Finished work is saved: run the notebook again to carry on."
         raise Incomplete(f"{describe_gaps(missing)}{cap} {cure}")
 

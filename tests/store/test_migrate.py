@@ -177,7 +177,7 @@ def test_a_history_keeps_its_old_rows_and_the_skills_that_it_zipped(stored):
 
 
 def test_a_persons_pass_in_an_old_summary_is_no_lost_check(cli, tmp_path):
-    shutil.unpack_archive(Path(__file__).parents[1] / "released/format-1-d74d4b0.zip", tmp_path)
+    shutil.unpack_archive(RELEASED / "format-1-d74d4b0.zip", tmp_path)
     summary = json.loads(Path("reports/notes/iteration-2/summary.json").read_bytes())
     verdicts = [one for trial in summary["tasks"]["trials"] for one in trial["assertions"]]
     for verdict in verdicts:
