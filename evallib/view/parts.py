@@ -53,8 +53,10 @@ def markdown_table(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
 
 
 def use_style() -> None:
-    """Give a notebook the report's style sheet."""
-    if get_ipython():
+    """Give a notebook the report's style sheet, and have it show a finding in words."""
+    if (shell := get_ipython()) and shell.display_formatter:
+        as_text = shell.display_formatter.formatters["text/plain"]
+        as_text.for_type(Finding, lambda finding, printer, _: printer.text(worded(finding)))
         display({"text/html": f"<style>{style()}</style>"}, raw=True)
 
 
