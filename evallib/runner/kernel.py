@@ -8,9 +8,14 @@ import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from queue import Empty
 from typing import Any
+
+from jupyter_client.asynchronous.client import AsyncKernelClient
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import KernelManager
 
 from evallib.bundled import NOTEBOOKS, is_outdated, values_set_in
 from evallib.errors import Incomplete, InputError
@@ -23,6 +28,21 @@ MAY_HOLD_A_LOGIN = ("base_url", "judge_base_url")
 
 class KernelDied(Exception):
     """The kernel's process ended, usually because the system ran out of memory."""
+
+
+class _Client(AsyncKernelClient):
+    """A client that notices a dead kernel, and is ready as soon as the kernel's output arrives.
+
+    The usual one then waits for 0.2 s of silence, which every notebook of a run would pay.
+    """
+
+    async def wait_for_ready(self, timeout: float | None = None) -> None:
+        while await self.is_alive():
+            self.kernel_info()
+            with suppress(Empty):
+                await self.iopub_channel.get_msg(timeout=0.2)
+                return
+        raise KernelDied
 
 
 class Kernel:
@@ -90,9 +110,6 @@ def start_kernel(modules: Sequence[str] = ()) -> Iterator[Kernel]:
 
     It begins to import `modules` at once, so that they are ready when the first cell needs them.
     """
-    from jupyter_client.kernelspec import KernelSpecManager
-    from jupyter_client.manager import KernelManager
-
     with (
         ThreadPoolExecutor(1) as worker,
         tempfile.TemporaryDirectory(prefix="evallib-", ignore_cleanup_errors=True) as scratch,
@@ -102,7 +119,7 @@ def start_kernel(modules: Sequence[str] = ()) -> Iterator[Kernel]:
         manager = KernelManager(
             kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),
             connection_file=f"{scratch}/kernel.json",
-            client_class="jupyter_client.AsyncKernelClient",  # it notices a dead kernel
+            client_factory=_Client,
             **({"transport": "ipc", "ip": sockets} if has_unix_sockets else {}),
         )
         variables = {
