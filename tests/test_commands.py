@@ -91,6 +91,7 @@ def test_an_interrupt_keeps_finished_work_and_changes_nothing_else(skill, server
 
     server.script["probe"], before = stall, contents(skill.parent)
     command = [sys.executable, "-m", "evallib", "run", ".", "--concurrency", "1", "--json", *hosted]
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     with subprocess.Popen(command + parts, cwd=skill, stdout=subprocess.PIPE) as process:
         try:
             assert reached.wait(120)
