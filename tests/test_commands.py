@@ -193,19 +193,6 @@ def test_bad_files_are_refused_before_any_call(cli, skill, server, hosted, damag
     assert cause in document["error"]["message"]
 
 
-def test_a_dry_run_is_local_despite_a_key_and_saves_nothing(cli, skill, tmp_path, monkeypatch):
-    status, plan = cli("run", skill, "--dry-run")
-    assert (status, plan["backend"], plan["cost_usd"], plan["work"][0]) == (
-        0,
-        "local",
-        0,
-        "8 probes",
-    )
-    monkeypatch.setenv("EVALLIB_BACKEND", "anthropic")
-    assert cli("demo", "--dry-run")[1]["work"][:2] == ["33 probes", "14 trials"]
-    assert not (tmp_path / "reports").exists()
-
-
 def test_a_missing_key_is_reported_first(cli, skill, monkeypatch):
     monkeypatch.delenv("ANTHROPIC_API_KEY")
     status, document = cli("tune", skill, "--backend", "anthropic")

@@ -76,6 +76,8 @@ def test_links_lead_somewhere(file):
 def test_the_files_that_a_page_names_exist(page):
     named = re.findall(r"`([\w/]+(?:\.py|\.yaml|/))`", PAGES[ROOT / "docs" / page])
     missing = {n for n in named if not ((ROOT / "evallib" / n).exists() or (ROOT / n).exists())}
+    if not (ROOT / "evallib/addons").exists():  # the core is being tested alone
+        missing = {name for name in missing if "addons/" not in name}
     assert named and missing <= {"figures/"}
 
 

@@ -23,7 +23,8 @@ for line in (RELEASED.parents[1] / "docs/api.txt").read_text(encoding="utf-8").s
 WORKSPACE = Path("reports/notes")
 
 
-def test_the_declared_names_are_the_exported_ones_and_all_exist(skill):
+def test_the_declared_names_are_the_exported_ones_and_all_exist(skill, monkeypatch):
+    monkeypatch.setenv("EVALLIB_BACKEND", "anthropic")
     for owner in (name for name in DECLARED if name.startswith("evallib")):
         assert DECLARED[owner] == set(resolve_name(owner).__all__)
     run = evallib.start({"skill": skill}, job="tuning")

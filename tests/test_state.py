@@ -63,7 +63,8 @@ def test_a_notebook_takes_back_its_own_setting_and_no_others(given):
     assert (manifest.trials, manifest.probes) == (3, 3)
 
 
-def test_only_the_parameters_cell_sets_parameters(skill, capsys):
+def test_only_the_parameters_cell_sets_parameters(skill, capsys, monkeypatch):
+    monkeypatch.setenv("EVALLIB_BACKEND", "anthropic")
     cell = f"skill = {str(skill)!r}\niteration = None\nmeasure = False\nmodel = None"
     namespace = {"In": []}
 

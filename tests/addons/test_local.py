@@ -145,3 +145,16 @@ def test_no_network_names_the_other_backend(tmp_path):
     assert (done.returncode, "Traceback" in done.stderr) == (2, False)
     assert "network" in done.stderr
     assert "--backend anthropic" in done.stderr
+
+
+def test_a_dry_run_is_local_despite_a_key_and_saves_nothing(cli, skill, tmp_path, monkeypatch):
+    status, plan = cli("run", skill, "--dry-run")
+    assert (status, plan["backend"], plan["cost_usd"], plan["work"][0]) == (
+        0,
+        "local",
+        0,
+        "8 probes",
+    )
+    monkeypatch.setenv("EVALLIB_BACKEND", "anthropic")
+    assert cli("demo", "--dry-run")[1]["work"][:2] == ["33 probes", "14 trials"]
+    assert not (tmp_path / "reports").exists()

@@ -61,10 +61,10 @@ def bare(skill, server):
     return make_skill(skill.parent / "bare", "Writes minutes.", body="Writes minutes. Be brief.")
 
 
-def test_init_scaffolds_placeholders_that_are_never_measured(cli, bare, server):
+def test_init_scaffolds_placeholders_that_are_never_measured(cli, bare, server, hosted):
     assert len(cli("init", bare)[1]["created"]) == 3
     assert (cli("check", bare)[0], server.requests) == (0, [])
-    assert "TODO(evallib)" in cli("run", bare)[1]["error"]["message"]
+    assert "TODO(evallib)" in cli("run", bare, *hosted)[1]["error"]["message"]
 
 
 def test_init_neither_overwrites_nor_shadows(cli, bare, hosted):
