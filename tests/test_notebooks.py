@@ -22,7 +22,11 @@ def given(skill, server):
 def test_each_runs_alone_and_stays_out_of_the_history(papermill, given, server, number, tmp_path):
     server.script["description"] = lambda request: says("Writes release notes for customers.")
     put(given["skill"] / "evals/behaviour/sign.yaml", "behavioral_checks: [It signs off.]")
-    given = {"skill": given["skill"]} if number == "05" else given | {"yes": True}
+    given = (
+        {"skill": given["skill"], "backend": "anthropic"}
+        if number == "05"
+        else given | {"yes": True}
+    )
     done = papermill(
         number, **given | {"skill": given["skill"].parent} if number == "08" else given
     )
@@ -136,7 +140,8 @@ def test_notebooks_are_clean_and_their_parameters_are_settings(notebook):
 
 @pytest.mark.browser
 @pytest.mark.slow
-def test_lab_opens_copies_whose_editor_saves_to_the_suite(lab, skill, tmp_path):
+def test_lab_opens_copies_whose_editor_saves_to_the_suite(lab, skill, tmp_path, monkeypatch):
+    monkeypatch.setenv("EVALLIB_BACKEND", "anthropic")
     put(tmp_path / "lab/04_grading.ipynb", "my edits")
     with lab("01_dataset_design.ipynb", "lab", skill) as page:
         page.locator(".widget-dropdown select").nth(7).select_option(label="should not")
