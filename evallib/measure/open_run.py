@@ -1,4 +1,4 @@
-"""Opens a `Run` from settings: on a new iteration, a notebook's scratch one, or a saved one."""
+"""Creates or reopens an iteration (one run's folder), and returns a `Run` that works on it."""
 
 import shutil
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""`Run`: one command's work on an iteration. Every call to a model starts here.
+"""`Run` sends one command's model calls to the backends, within its cost and call limits.
 
 A run connects the backends, gives them one ledger (which limits spending), and checks what the
 flags let a trial have. Queries and cases go to the agent, grading to the judge, and requests for

@@ -1,4 +1,4 @@
-"""Decodes text, splits it into words and sentences, and compares it, in any script."""
+"""Decodes text, splits it into words, compares, shortens and hashes it, and matches globs."""
 
 import difflib
 import hashlib
