@@ -316,9 +316,13 @@ class KernelSettings(BaseModel):
         return cls.model_validate_json(Path(file).read_bytes()) if file else cls()
 
 
+def in_kernel() -> bool:
+    return "ipykernel.kernelapp" in sys.modules
+
+
 def is_interactive_notebook() -> bool:
     """Whether this process is a notebook's kernel, and no command is making a report of it."""
-    return "ipykernel.kernelapp" in sys.modules and not KernelSettings.received().headless
+    return in_kernel() and not KernelSettings.received().headless
 
 
 def flags_of(command: str) -> dict[str, str]:

@@ -18,11 +18,11 @@ from evallib import registry
 from evallib.backends.base import Backend, JsonRequest
 from evallib.errors import InputError, Stop
 from evallib.measure import model_choice, terminal
-from evallib.measure.terminal import in_kernel, progress_stream, say, show_progress
+from evallib.measure.terminal import progress_stream, say, show_progress
 from evallib.sandbox import missing_dependencies, packages
 from evallib.sandbox.policy import checked_mount
 from evallib.sandbox.shell import sandbox
-from evallib.settings import Settings, is_interactive_notebook
+from evallib.settings import Settings, in_kernel, is_interactive_notebook
 from evallib.store.iteration import Iteration, ModelChoice
 from evallib.store.ledger import Halted, Ledger
 from evallib.store.records import (

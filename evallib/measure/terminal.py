@@ -14,7 +14,7 @@ from typing import Any, TextIO
 from tqdm import tqdm
 
 from evallib.errors import InputError
-from evallib.settings import KernelSettings, Settings, is_interactive_notebook
+from evallib.settings import KernelSettings, Settings, in_kernel, is_interactive_notebook
 from evallib.store.ledger import ASK_ABOVE, Halted, Ledger
 from evallib.suite.text import plural
 
@@ -40,10 +40,6 @@ def _spending(ledger: Ledger, calls_before: int) -> str:
         rest = sum(max(0, each * one.trials - one.cost) for one in list(ledger.open_rounds))
         said += f" of about ${ledger.cost + rest:.2f}"
     return said
-
-
-def in_kernel() -> bool:
-    return "ipykernel.kernelapp" in sys.modules
 
 
 def show_progress(
