@@ -4,6 +4,8 @@ import ast
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent
@@ -22,6 +24,13 @@ def _only_sets_values(code: str) -> bool:
     except (SyntaxError, ValueError):
         return False
     return True
+
+
+def assigned_names(cell: str) -> set[str]:
+    with suppress(SyntaxError):
+        names = (node for node in ast.walk(ast.parse(cell)) if isinstance(node, ast.Name))
+        return {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    return set()
 
 
 def _code_cells(notebook: Path) -> Iterator[tuple[str, set[str]]]:
@@ -68,11 +77,15 @@ def is_outdated(notebook: Path) -> bool:
 
 def any_is_edited(cells: Iterable[str]) -> bool:
     """Whether one of these cells, run by hand, is in none of our notebooks, parameters aside."""
-    ours = {code for notebook in NOTEBOOKS.glob("*.ipynb") for code in code_of(notebook)}
+    ours = _bundled_code()
     typed = (code.strip() for code in cells)
     return any(code and code not in ours and not _is_parameters_cell(code) for code in typed)
 
 
+@cache
+def _bundled_code() -> frozenset[str]:
+    return frozenset(code for notebook in NOTEBOOKS.glob("*.ipynb") for code in code_of(notebook))
+
+
 def _is_parameters_cell(code: str) -> bool:
-    names = set(re.findall(r"(?m)^(\w+) *=", code))
-    return names >= IN_EVERY_PARAMETERS_CELL and _only_sets_values(code)
+    return assigned_names(code) >= IN_EVERY_PARAMETERS_CELL and _only_sets_values(code)

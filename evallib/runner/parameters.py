@@ -5,12 +5,10 @@ parameter. So only the names that the parameters cell sets are taken. IPython ke
 each cell that has run in the list `In`, which is how that cell is found.
 """
 
-import ast
 from collections.abc import Mapping, MutableMapping
-from contextlib import suppress
 from typing import Any, NamedTuple
 
-from evallib.bundled import IN_EVERY_PARAMETERS_CELL
+from evallib.bundled import IN_EVERY_PARAMETERS_CELL, assigned_names
 from evallib.errors import warn
 from evallib.settings import Settings
 from evallib.suite.text import digest
@@ -28,7 +26,7 @@ class Parameters(NamedTuple):
 def parameters_in(namespace: Mapping[str, Any]) -> Parameters:
     """Give the parameters with the values that they had just after their cell ran."""
     cells = list(namespace.get("In", ()))
-    assigned = [_assigned(cell) for cell in cells]
+    assigned = [assigned_names(cell) for cell in cells]
     typed = [at for at, cell in enumerate(cells) if not cell.startswith(INJECTED)]
     declaring = [at for at in typed if assigned[at] >= IN_EVERY_PARAMETERS_CELL]
     known = Settings.model_fields.keys()
@@ -51,10 +49,3 @@ def parameters_in(namespace: Mapping[str, Any]) -> Parameters:
         if isinstance(now, str | int | float) and now != remembered.values[name]:
             warn(f"`{name}` counts as a parameter only where it is set in the parameters cell.")
     return remembered
-
-
-def _assigned(cell: str) -> set[str]:
-    with suppress(SyntaxError):
-        names = (node for node in ast.walk(ast.parse(cell)) if isinstance(node, ast.Name))
-        return {name.id for name in names if isinstance(name.ctx, ast.Store)}
-    return set()
