@@ -128,12 +128,11 @@ class NotebookRun(Run):
     def saved(self) -> Frames:
         return Frames(self.iteration)
 
-    def _measure(self, part: str, *steps: Callable[[Run], object]) -> None:
+    def _measure(self, part: str, step: Callable[[Run], object]) -> None:
         if self.settings.measure:
             if not self.agreed:
                 announce(self, part)
-            for step in steps:
-                step(self)
+            step(self)
             self._forget()
 
     def _forget(self) -> None:
