@@ -115,6 +115,8 @@ def scratch_run(settings: Settings, folder: Path, job: str, notebook: str) -> Ru
 def _swap_in_matching_trials(iteration: Iteration) -> None:
     """Put aside the trials of another version of the skill, so that undoing an edit is free."""
     for trial in iteration.read_trials():
+        if trial.trace:  # it is up to date
+            continue
         cached, place = iteration.cached_trace(trial), trial.folder.relative_to(iteration.folder)
         saved = restore(cached.file, Trace)
         if saved and saved.key and saved.key != cached.key:
