@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import uuid
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -33,12 +32,12 @@ class OpenAI(ApiBackend):
     _takes_images = True
 
     @classmethod
-    def has_key_or_server(cls) -> bool:
-        return bool(os.environ.get("OPENAI_API_KEY") or cls.usual_address())
-
-    @classmethod
-    def is_at_hand(cls) -> bool:
-        return cls.has_key_or_server() or bool(shutil.which("ollama"))
+    def found(cls) -> str | None:
+        if cls.usual_address():
+            return "the server that OPENAI_BASE_URL names"
+        if os.environ.get("OPENAI_API_KEY"):
+            return "OpenAI's API, paid for by the key in OPENAI_API_KEY"
+        return None
 
     @classmethod
     def check_model(cls, model: str) -> None:

@@ -57,4 +57,4 @@ def listed_backend(name: str | None) -> type[Backend]:
 
 def backends_at_hand() -> list[str]:
     """The flags for the backends that this machine seems ready for. No server is asked."""
-    return [f"--backend {name}" for name in listed_backends() if backend_named(name).is_at_hand()]
+    return [f"--backend {name}" for name in listed_backends() if backend_named(name).found()]

@@ -213,9 +213,12 @@ class Backend(ABC):
         return None
 
     @classmethod
-    def is_at_hand(cls) -> bool:
-        """Whether this machine seems to have its key or its client. No server is asked."""
-        return False
+    def found(cls) -> str | None:
+        """Say in a few words what this machine has for this backend, such as a key, if anything.
+
+        That is shown to a user who has named no backend. No server is asked, and nothing is spent.
+        """
+        return None
 
     @classmethod  # noqa: B027
     def check_model(cls, model: str) -> None:

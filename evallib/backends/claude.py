@@ -33,8 +33,11 @@ class Claude(ApiBackend):
     )
 
     @classmethod
-    def is_at_hand(cls) -> bool:
-        return bool(os.environ.get("ANTHROPIC_API_KEY"))
+    def found(cls) -> str | None:
+        for variable in ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"):
+            if os.environ.get(variable):
+                return f"Anthropic's API, paid for by the key in {variable}"
+        return None
 
     @classmethod
     def listing_budget(cls, model: str) -> int:

@@ -95,8 +95,9 @@ class SandboxedHost(Host, OpenAI):
         """What went wrong, if this line of the client's output says so."""
 
     @classmethod
-    def is_at_hand(cls) -> bool:
-        return cls.has_key_or_server() and bool(shutil.which(cls.program))
+    def found(cls) -> str | None:
+        server = super().found()
+        return f"{cls.client_name}, on {server}" if server and shutil.which(cls.program) else None
 
     @classmethod
     def listing_budget(cls, model: str) -> int:

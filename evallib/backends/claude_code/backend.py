@@ -51,8 +51,8 @@ class ClaudeCode(Host, Claude):
             self.tool_support.is_known = True
 
     @classmethod
-    def is_at_hand(cls) -> bool:
-        return bool(os.environ.get(TOKEN) or shutil.which("claude"))
+    def found(cls) -> str | None:
+        return "Claude Code" if os.environ.get(TOKEN) or shutil.which("claude") else None
 
     @property
     def login(self) -> dict[str, str]:
