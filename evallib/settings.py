@@ -180,6 +180,7 @@ class Settings(Sources, Design, Models):
 
     dry_run: bool = _option(CALLING, "show the plan and stop", False)
     yes: bool = _option(CALLING, "spend over $2 without asking", False)
+    no_input: bool = _option(CALLING, "ask nothing, even at a terminal", False)
     max_cost: float | None = _option(CALLING, "stop at this many US dollars", ge=0)
     max_calls: int | None = _option(CALLING, "stop at this many requests", ge=0)
     concurrency: int | None = _option(

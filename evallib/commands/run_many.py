@@ -236,7 +236,7 @@ def _run_each(planned: Sequence[Planned], caps: Settings, selection: Selection) 
     for number, (settings, plan) in enumerate(planned, 1):
         settings = settings.but(max_calls=caps.max_calls, max_cost=caps.max_cost)
         if spent and plan["cost_usd"] and not has_consent(settings):
-            if spent + plan["cost_usd"] > ledger.ASK_ABOVE and may_go_on(id(planned)):
+            if spent + plan["cost_usd"] > ledger.ASK_ABOVE and may_go_on(settings, id(planned)):
                 settings = settings.but(yes=True)
             else:
                 settings = settings.but(max_cost=max(0, ledger.ASK_ABOVE - spent))

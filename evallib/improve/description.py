@@ -351,9 +351,8 @@ class Search(Tuning[Candidates]):
         for number, query in enumerate(unasked if self.run.measuring else (), 1):
             text = "".join(filter(str.isprintable, clip(query.text, 500)))
             question = f"\nThe decision rests on this drafted request ({number} of {len(unasked)}):"
-            said = terminal.ask(
-                f"{question}\n  {text}\nShould it load the skill? [y/n/?, or Enter to skip]"
-            )
+            question += f"\n  {text}\nShould it load the skill? [y/n/?, or Enter to skip]"
+            said = terminal.ask(self.run.settings, question, typed_ahead=True)
             if label := TYPED.get((said or "")[:1]):
                 self.label({query.text: label})
         return self._saved_labels()

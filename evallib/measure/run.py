@@ -120,7 +120,7 @@ class Run:
         """What this command has spent, with its caps."""
         settings, folder, since = self.settings, self.iteration.folder, self.caps_since
         command = (folder, self.iteration.manifest.created, since)
-        ask_to_go_on = None if settings.yes else partial(terminal.may_go_on, command)
+        ask_to_go_on = None if settings.yes else partial(terminal.may_go_on, settings, command)
         return Ledger(folder, since, settings.max_calls, settings.max_cost, ask_to_go_on)
 
     @property

@@ -1,15 +1,15 @@
 """What the user sees and is asked while work runs: the plan's lines, progress, and consent.
 
+Every question goes through `says_yes`, `pick` or `ask`, which ask nothing unless `can_ask`.
 The user is asked before more than $2 is spent. --yes, --max-cost or --max-calls counts as a yes.
 """
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from functools import cache
-from typing import Any, TextIO
+from typing import Any, Literal, TextIO, TypeVar
 
 from tqdm import tqdm
 
@@ -18,6 +18,7 @@ from evallib.settings import KernelSettings, Settings, in_kernel, is_interactive
 from evallib.store.ledger import ASK_ABOVE, Halted, Ledger
 from evallib.suite.text import plural
 
+Answer = TypeVar("Answer")
 BAR = "{desc}: {n_fmt}/{total_fmt} {bar:20} {elapsed}{postfix}"
 
 
@@ -61,26 +62,125 @@ def show_progress(
 
 
 def device_path() -> str:
-    """Give the terminal's device, also from within a command's kernel, or a blank."""
+    """Give the terminal at which a person can answer, also from within a kernel, or a blank."""
     with suppress(OSError, ValueError, AttributeError):
-        return KernelSettings.received().terminal or os.ttyname(sys.stdin.fileno())
+        return KernelSettings.received().terminal or _own_terminal()
     return ""
 
 
-def ask(question: str) -> str | None:
-    """Ask the person at the terminal. Gives the answer in lower case, or None for nobody."""
-    if sys.stdin and sys.stdin.isatty():
-        print(f"{question} ", end="", file=sys.stderr, flush=True)
-        return sys.stdin.readline().strip().lower()
+if sys.platform == "win32":
+    import ctypes
+    import msvcrt
+
+    SCREEN = "CONOUT$"
+
+    def _own_terminal() -> str:
+        """Give the console, if stdin is one. `isatty` would also say so of NUL."""
+        handle = ctypes.c_void_p(msvcrt.get_osfhandle(sys.stdin.fileno()))
+        is_console = ctypes.windll.kernel32.GetConsoleMode(handle, ctypes.byref(ctypes.c_ulong()))
+        return "CONIN$" if is_console else ""
+
+    def _drop_typed_ahead(keyboard: TextIO) -> None:
+        while msvcrt.kbhit():
+            msvcrt.getwch()
+
+else:
+    import termios
+
+    SCREEN = ""  # the keyboard's device is the screen's too
+
+    def _own_terminal() -> str:
+        """Give stdin's terminal, unless this is a background job, which reading it would stop."""
+        if not os.isatty(keyboard := sys.stdin.fileno()):
+            return ""
+        with suppress(OSError):  # it is not this process's controlling terminal
+            if os.tcgetpgrp(keyboard) not in (os.getpgrp(), 0):
+                return ""
+        with suppress(OSError):  # after `su` or in a container, its name may be of no use
+            if os.access(name := os.ttyname(keyboard), os.R_OK | os.W_OK):
+                return name
+        return "/dev/tty"
+
+    def _drop_typed_ahead(keyboard: TextIO) -> None:
+        with suppress(termios.error):
+            termios.tcflush(keyboard, termios.TCIFLUSH)
+
+
+def can_ask(settings: Settings) -> bool:
+    """Whether a person is at a terminal, and has not passed --no-input."""
+    return not settings.no_input and bool(device_path())
+
+
+def _open_device(path: str, mode: Literal["r", "w"]) -> TextIO:
     flags = os.O_RDWR | getattr(os, "O_NOCTTY", 0)
-    with suppress(OSError), open(os.open(device_path(), flags), "r+b", 0) as device:
-        device.write(f"{question} ".encode(errors="replace"))
-        return device.readline().decode(errors="replace").strip().lower()
+    return open(os.open(path, flags), mode, encoding="utf-8", errors="replace")
+
+
+def ask(settings: Settings, question: str, *, typed_ahead: bool = False) -> str | None:
+    """Ask the person at the terminal, and give the answer in lower case.
+
+    Gives None if nobody is there, or at the end of input. What was typed before the question
+    appeared is no answer to it, unless `typed_ahead` allows that.
+    """
+    if not can_ask(settings):
+        return None
+    device = device_path()
+    with (
+        suppress(OSError),
+        _open_device(device, "r") as keyboard,
+        _open_device(SCREEN or device, "w") as screen,
+    ):
+        if not typed_ahead:
+            _drop_typed_ahead(keyboard)
+        line = ""
+        try:
+            print(f"{question} ", end="", file=screen, flush=True)
+            line = keyboard.readline()
+        finally:
+            if not line.endswith("\n"):
+                print(file=screen)
+        return line.strip().lower() if line.endswith("\n") else None
     return None
 
 
-def _says_yes(question: str) -> bool:
-    return ask(f"{question} [y/N]") in ("y", "yes")
+def _ask_until_understood(
+    settings: Settings, question: str, meanings: Mapping[str, Answer], hint: str
+) -> Answer | None:
+    """Give what the answer means. Nobody, the end of input and Ctrl-C give None."""
+    with suppress(KeyboardInterrupt):
+        while (said := ask(settings, question)) is not None:
+            if said in meanings:
+                return meanings[said]
+            question = hint
+    return None
+
+
+def says_yes(settings: Settings, question: str, *, on_enter: bool = False) -> bool:
+    """Ask for a yes or a no. Nobody, the end of input and Ctrl-C are a no."""
+    keys = "[Y/n]" if on_enter else "[y/N]"
+    meanings = {"y": True, "yes": True, "n": False, "no": False, "": on_enter}
+    hint = f"Please type y or n. {keys}"
+    return bool(_ask_until_understood(settings, f"{question} {keys}", meanings, hint))
+
+
+def pick(settings: Settings, question: str, options: Sequence[str]) -> int | None:
+    """Ask for one of some options, and give its index. Enter takes the first.
+
+    Nobody, the end of input, Ctrl-C and "n" give None.
+    """
+    rows = [f"  {number}. {as_text(option)}" for number, option in enumerate(options, 1)]
+    meanings: dict[str, int | None] = {str(index + 1): index for index in range(len(options))}
+    meanings |= {"": 0, "n": None, "no": None}
+    hint = "Type a number, or n to stop. [1]"
+    return _ask_until_understood(settings, "\n".join([question, *rows, hint]), meanings, hint)
+
+
+def as_text(text: str) -> str:
+    """Spell out what a terminal would obey or hide, such as an escape. Line breaks stay."""
+    return "".join(
+        one if one.isprintable() or one in "\n\t" else one.encode("unicode_escape").decode()
+        for one in text
+    )
 
 
 def has_consent(settings: Settings) -> bool:
@@ -94,13 +194,18 @@ def confirm(settings: Settings, cost: float) -> bool:
     """
     if cost <= ASK_ABOVE or has_consent(settings):
         return False
-    if _says_yes(f"This may cost ${cost:.2f}. Go on?"):
+    if says_yes(settings, f"This may cost ${cost:.2f}. Go on?"):
         return True
     cure = "Pass --yes, --max-cost or --max-calls (in a notebook: yes, max_cost or max_calls)."
     raise InputError(f"This may cost ${cost:.2f}, which is over ${ASK_ABOVE:.0f}. {cure}")
 
 
-@cache
-def may_go_on(command: object) -> bool:
-    """Ask whether a command may spend past $2. Its notebooks share the one cached answer."""
-    return _says_yes(f"\nThis has cost about ${ASK_ABOVE:.0f} so far, and is not finished. Go on?")
+_may_go_on: dict[object, bool] = {}
+
+
+def may_go_on(settings: Settings, command: object) -> bool:
+    """Ask whether a command may spend past $2. Its notebooks share the one answer."""
+    if command not in _may_go_on:
+        question = f"\nThis has cost about ${ASK_ABOVE:.0f} so far, and is not finished. Go on?"
+        _may_go_on[command] = says_yes(settings, question)
+    return _may_go_on[command]

@@ -1,13 +1,11 @@
 """A cap is a cap, it buys whole cases, and $2 is not passed unasked."""
 
-import os
-import pty
-
 import pytest
 
 from evallib.grade.trials import grade_trials
 from evallib.measure.plan import announce
 from tests.fakes import put, says, uses
+from tests.person import Person
 
 DEAREST = 0.2  # one request of a long trial
 
@@ -67,9 +65,7 @@ def test_two_dollars_are_not_passed_unasked(cli, skill, hosted, long_cases, no_n
     assert 1.5 < summary["usage"]["cost_usd"] <= 2 + 2 * DEAREST
 
 
-def test_a_yes_at_the_terminal_lets_the_trials_go_on(open_run, long_cases, monkeypatch):
-    keyboard, terminal = pty.openpty()
-    os.write(keyboard, b"y\n")
-    monkeypatch.setattr("evallib.measure.terminal.device_path", lambda: os.ttyname(terminal))
-    assert len(graded(grade_trials(open_run(yes=False)))) == 16
-    assert os.read(keyboard, 1000).count(b"Go on?") == 1
+def test_a_yes_at_the_terminal_lets_the_trials_go_on(open_run, long_cases):
+    with Person({"Go on?": "y"}) as person:
+        assert len(graded(grade_trials(open_run(yes=False)))) == 16
+    assert person.screen.count("Go on?") == 1
