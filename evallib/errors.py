@@ -1,8 +1,10 @@
 """The errors that users see: bad input and unfinished work. Warnings are printed here too."""
 
 import errno
+import shlex
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)  # a full disk, or a quota that is used up
 
@@ -31,7 +33,47 @@ def warn(message: str) -> None:
     print(f"Warning   {message}", file=sys.stderr, flush=True)
 
 
+def install_command(*packages: str, again: bool = False) -> str:
+    """Give the command that adds packages to this Python, for the tool that installed evallib.
+
+    Never name evallib among them: it is on no registry, so that could fetch a stranger's package.
+    """
+    python, home = _quoted(sys.executable), Path(sys.prefix)
+    if (home / "pipx_metadata.json").exists():
+        start, force = f"pipx inject {_quoted(home.name)}", " --force"
+    elif find_spec("pip"):
+        start, force = f"{python} -m pip install", " --force-reinstall"
+    else:  # uv puts no pip in the environments that it makes
+        start, force = f"uv pip install --python {python}", " --reinstall"
+    return " ".join([start + force if again else start, *map(_quoted, packages)])
+
+
+def _quoted(word: str) -> str:
+    return (
+        f'"{word}"' if sys.platform == "win32" and word != shlex.quote(word) else shlex.quote(word)
+    )
+
+
+def _packages_of(extra: str) -> list[str]:
+    """List what an extra installs, with the versions that it allows."""
+    from importlib import metadata
+
+    from packaging.requirements import Requirement
+
+    try:
+        declared = map(Requirement, metadata.requires("evallib") or [])
+    except metadata.PackageNotFoundError:  # a clone that was never installed
+        return []
+    return [
+        f"{one.name}{one.specifier}"
+        for one in declared
+        if one.marker and one.marker.evaluate({"extra": extra})
+    ]
+
+
 def require_extra(extra: str, *modules: str, needed_by: str, advice: str = "") -> None:
     if not all(map(find_spec, modules)):
-        cure = f"In evallib's environment, run: pip install 'evallib[{extra}]'"
-        raise InputError(f"{needed_by} needs more packages. {cure}. {advice}".strip())
+        command = install_command(*_packages_of(extra) or modules)
+        raise InputError(
+            f"{needed_by} needs more packages. Add them with `{command}`. {advice}".strip()
+        )

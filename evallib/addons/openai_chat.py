@@ -9,7 +9,7 @@ from typing import Any
 from evallib.backends.api import ApiBackend, RejectedRequest, RetryableError
 from evallib.backends.loop import UNFINISHED, Chat, Turn
 from evallib.backends.tools import definitions
-from evallib.errors import InputError, require_extra
+from evallib.errors import InputError
 from evallib.store.records import Traits
 
 FORMATS = ("json_schema", "json_object", None)  # each server refuses some, so we step down
@@ -48,7 +48,6 @@ class OpenAI(ApiBackend):
 
     def check(self) -> None:
         super().check()
-        require_extra("openai", "openai", needed_by="This backend")
         if not self.api_key and not self.base_url:
             raise InputError("This backend needs OPENAI_API_KEY, or your own server's --base-url.")
 

@@ -31,7 +31,7 @@ from evallib.backends.loop import REFUSED
 from evallib.backends.proxy import BackgroundServer, SessionFinished
 from evallib.backends.replies import texts_in
 from evallib.backends.tools import MAX_RESULT
-from evallib.errors import InputError, require_extra
+from evallib.errors import InputError
 from evallib.sandbox.folder import TrialFolder
 from evallib.sandbox.memory import always_on_text
 from evallib.sandbox.shell import CommandResult, sandbox
@@ -112,7 +112,6 @@ class SandboxedHost(Host, OpenAI):
 
     def check(self) -> None:
         self.require_client()
-        require_extra("hosts", "mcp", "openai", needed_by="This backend")
         super().check()
         if sandbox() != "bubblewrap":
             raise InputError(

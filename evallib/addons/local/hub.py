@@ -43,8 +43,8 @@ def on_disk(model: str) -> Path | None:
 def check(model: str) -> str | None:
     """Raise if the model cannot run here; else say what must be downloaded, if anything."""
     advice = (
-        "There is no torch for Python 3.15 or an Intel Mac. Or use --backend anthropic, "
-        "claude-code or openai, which also reaches a model of your own in Ollama."
+        "They take 1 GB or more, and there is no torch for Python 3.15 or an Intel Mac. Or use "
+        "--backend claude-code, anthropic or openai, which also reaches your own model in Ollama."
     )
     require_extra("local", "torch", "transformers", needed_by="The local backend", advice=advice)
     if folder := on_disk(model):
