@@ -13,6 +13,7 @@ from evallib.suite import git, listing
 from evallib.suite.dependencies import MAX_SCANNED
 from evallib.suite.find import LEVELS_UP, SHARED_HOMES, SearchCache, places_for, read_suite
 from evallib.suite.mentions import OUTWARD_PATH, Mentions
+from evallib.suite.plugin import plugin_of
 from evallib.suite.repos import repo_places
 from evallib.suite.skill import Skill, parse_skill, skill_file
 from evallib.suite.suite import Suite
@@ -129,10 +130,11 @@ def _watched_paths(
     watched = WatchedPaths(set(_by_links(folder.absolute())), is_known=real.is_relative_to(top))
     above = [one for one in real.parents if one.is_relative_to(top)]
     plugin = next((one for one in above if (one / ".claude-plugin").is_dir()), None)
-    watched.shared |= {plugin} if plugin else set()
     watched.shared |= {one / home for one in above[:LEVELS_UP] for home in SHARED_HOMES}
     try:
         skill = read_unit(folder)
+        if plugin and (real.is_relative_to(plugin / "skills") or plugin_of(real)):
+            watched.shared.add(plugin)  # a plugin's examples, say, are no part of it
         watched.own |= {one.resolve() for one, is_shared in places_for(skill) if not is_shared}
         suite = read_suite(skill, cache=cache)
         paths = [*_of_suite(suite, skill), *_mentioned(skill, plugin)]
