@@ -1,4 +1,4 @@
-"""Finds the bundled notebooks and examples, and tells how a user's copy of a notebook differs."""
+"""Finds the bundled notebooks, examples, skill and manual, and tells how a notebook was edited."""
 
 import ast
 import json
@@ -12,6 +12,7 @@ _PACKAGE = Path(__file__).parent
 _HOME = _PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent  # installed, or a clone
 NOTEBOOKS, DATASETS = _HOME / "notebooks", _HOME / "datasets"
 DEMO_SKILL = DATASETS / "expense-claim"
+OWN_SKILL, MANUAL = _HOME / "skills" / "evallib", _HOME / "docs"
 IN_EVERY_PARAMETERS_CELL = {"skill", "iteration", "measure"}
 
 

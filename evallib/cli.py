@@ -96,11 +96,20 @@ COMMANDS = {  # the everyday ones first
         [SKILL, Argument("TRANSCRIPTS", "transcripts")],
         "compare real use with the expected trigger rate; calls no model",
     ),
+    "install-skill": Command(
+        "install_skill:install_skill",
+        [Argument("DIR", "out", "?")],
+        "teach your coding agent to use evallib, by a skill in DIR/evallib (Claude Code's skills)",
+    ),
+    "manual": Command(
+        "manual:manual", [Argument("PAGE", "page", "?")], "list the manual's pages, or print one"
+    ),
 }
 EVERYDAY = {"backend", "model", "max_cost", "yes", "dry_run", "quick", "until_sure", "resume"}
 EVERYDAY |= {"workspace", "since", "tag", "body", "grow", "apply", "queries", "cases", "baseline"}
 EVERYDAY |= {"confirm", "edit", "try_first", "out", "accept"}
 FEW_FLAGS = 6  # a command with no more flags than this has only everyday ones
+FORMS = {"json": "print one JSON document", "brief": "print a short JSON document, for an agent"}
 OPEN_JUPYTERLAB = ("lab", "review")
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -115,7 +124,8 @@ def parser(wanted: str | None = None) -> argparse.ArgumentParser:
     top = _Parser(
         prog="evallib", description="Measure and improve Agent Skills.", allow_abbrev=False
     )
-    top.add_argument("--json", action="store_true", help=argparse.SUPPRESS)
+    for form in FORMS:
+        top.add_argument(f"--{form}", action="store_true", help=argparse.SUPPRESS)
     top.add_argument("--version", action="version", version=f"evallib {__version__}")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (_, arguments, purpose) in COMMANDS.items():
@@ -127,7 +137,8 @@ def parser(wanted: str | None = None) -> argparse.ArgumentParser:
             command.add_argument(field, nargs=nargs, metavar=shown)
         if wanted in (None, name):
             _add_flags(command, name)
-        command.add_argument("--json", action="store_true", help="print one JSON document")
+        for form, meaning in FORMS.items():
+            command.add_argument(f"--{form}", action="store_true", help=meaning)
     return top
 
 
@@ -149,16 +160,25 @@ def _dispatch(arguments: Sequence[str]) -> int:
     wanted = next((word for word in arguments if not word.startswith("-")), "")
     namespace, extra = parser(wanted).parse_known_args(arguments)
     name = namespace.command
-    given = {key: value for key, value in vars(namespace).items() if key not in ("command", "json")}
+    given = {key: value for key, value in vars(namespace).items() if key not in ("command", *FORMS)}
     opens_jupyterlab = name in OPEN_JUPYTERLAB and not (given.get("sheet") or given.get("scores"))
     if extra and not opens_jupyterlab:
         raise InputError(f"Unknown argument {extra[0]}. See `evallib {name} --help`.")
     outcome = _perform(COMMANDS[name], given)
-    if "--json" in arguments:
+    if "--brief" in arguments:
+        from evallib.commands.brief import brief
+
+        _print_briefly(brief(outcome), outcome.status)
+    elif "--json" in arguments:
         _print(json.dumps(outcome.document, ensure_ascii=False, indent=1, default=str), sys.stdout)
     else:
         _print(CONTROL_CHARACTERS.sub(" ", outcome.text), sys.stdout)
     return outcome.then(extra) if outcome.then else outcome.status
+
+
+def _print_briefly(document: dict[str, Any], status: int) -> None:
+    """Print one line of JSON. It has the status, which a run in the background would lose."""
+    _print(json.dumps({"exit_status": status, **document}, ensure_ascii=False), sys.stdout)
 
 
 def _print(text: str, stream: TextIO) -> None:
@@ -202,7 +222,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         traceback.print_exc()
         status, message = 4, f"This is a bug in evallib: {type(fault).__name__}: {fault}"
     _print(f"evallib: {CONTROL_CHARACTERS.sub(' ', message)}", sys.stderr)
-    if "--json" in arguments:
+    if "--brief" in arguments:
+        _print_briefly({"error": {"message": message}}, status)
+    elif "--json" in arguments:
         _print(json.dumps({"error": {"message": message}}, ensure_ascii=False), sys.stdout)
     return status
 

@@ -163,6 +163,7 @@ class Settings(Sources, Design, Models):
     iteration: Place = _option("", "the folder to work in")
     source: Place = _option("", "a transcript or a trial's folder")
     case: str | None = _option("", "a case's id or name")
+    page: str | None = _option("", "a page of the manual")
     transcripts: Place = _option(
         "grow", "a folder of Claude Code transcripts, whose requests the drafts should resemble"
     )
