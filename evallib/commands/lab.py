@@ -18,6 +18,7 @@ from evallib.errors import InputError, warn
 from evallib.runner import pipeline
 from evallib.settings import KERNEL_SETTINGS, MODEL_OPTIONS, KernelSettings, Settings
 from evallib.store.files import write
+from evallib.store.workspace import away_from_hosts, ignore_in_git
 from evallib.suite.text import plural
 from evallib.suite.unit import read_unit
 
@@ -30,6 +31,10 @@ def _copy(copies: Mapping[Path, Path]) -> None:
             write(copy, original.read_bytes())
 
 
+def _copies(home: Path) -> dict[Path, Path]:
+    return {home / file.name: file for file in sorted(NOTEBOOKS.glob("*.ipynb"))}
+
+
 def _notebooks_folder(settings: Settings) -> Path:
     """Give the folder of the user's notebooks, copying in any that are missing."""
     home = (settings.notebooks or Path("lab")).resolve()
@@ -38,7 +43,12 @@ def _notebooks_folder(settings: Settings) -> Path:
         if settings.notebooks:
             raise InputError(f"{home} is inside a skill. Give --notebooks a folder outside it.")
         home = skills[-1].with_name(f"{skills[-1].name}-workspace") / "lab"
-    _copy({home / file.name: file for file in NOTEBOOKS.glob("*.ipynb")})
+    if not settings.notebooks:
+        home = away_from_hosts(home, "lab")
+        if not any(map(Path.exists, _copies(home))):
+            ours = [copy.name for copy in _copies(home)]
+            ignore_in_git(home, [*ours, "datasets/", ".ipynb_checkpoints/"])
+    _copy(_copies(home))
     for name in sorted(file.name for file in NOTEBOOKS.glob("*.ipynb")):
         with suppress(ValueError, LookupError):  # JupyterLab says what is wrong with a broken one
             if is_outdated(home / name):

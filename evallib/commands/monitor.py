@@ -9,7 +9,7 @@ from evallib.errors import InputError
 from evallib.settings import Settings
 from evallib.store import history
 from evallib.store.files import may_replace, unused, write_json
-from evallib.store.workspace import workspace_of
+from evallib.store.workspace import ignore_workspace, workspace_of
 from evallib.suite.find import read_suite
 from evallib.suite.skill import read_skill
 from evallib.suite.text import clip, plural
@@ -40,6 +40,7 @@ def monitor(settings: Settings) -> Outcome:
     for one in found.odd[:10]:
         lines.append(f"  {'fired' if one.fired else 'did not fire':<13}{clip(one.text)}")
     if odd:
+        ignore_workspace(settings)
         file = workspace / "odd-requests.json"  # kept if the author has begun to label it
         file = write_json(file if may_replace(file) else unused(file), odd)
         cure = "Label them, and add them to the trigger set."

@@ -17,7 +17,17 @@ from evallib.store import ledger
 from evallib.store.files import reserve, save
 from evallib.store.history import Runs, baseline_for, baselines_under
 from evallib.store.records import Usage
-from evallib.store.workspace import SELECTION, Selection, latest, workspace_of
+from evallib.store.workspace import (
+    IN_INDEX,
+    SELECTION,
+    Selection,
+    away_from_hosts,
+    ignore_in_git,
+    ignore_new_workspace,
+    ignore_workspace,
+    latest,
+    workspace_of,
+)
 from evallib.suite.affected import changed_since
 from evallib.suite.find import require_tags, tags_in
 from evallib.suite.listing import skills_under
@@ -42,7 +52,7 @@ def run_many(flags: dict[str, Any]) -> Outcome:
     chosen, baselines = _changed(many, selection), baselines_under(first.baseline)
     if many == [first]:  # one skill, and not a folder that holds one
         return _run_one(first, bool(chosen), baselines, selection)
-    home = first.workspace or Path("reports").absolute()
+    home = first.workspace or away_from_hosts(Path("reports").absolute(), "reports")
     reserve(home, ["index.html", SELECTION], "--workspace")
     planned = _plan_each(many, chosen, home, baselines, selection)
     for one in given:
@@ -59,7 +69,16 @@ def run_many(flags: dict[str, Any]) -> Outcome:
         return _with_refusals(outcome, selection)
     if confirm(first, sum(one.plan["cost_usd"] or 0 for one in planned)):
         planned = [one._replace(settings=one.settings.but(yes=True)) for one in planned]
+    if not first.workspace:
+        _ignore_new_folders(home, planned)
     return _result(_run_each(planned, first, selection), selection, home)
+
+
+def _ignore_new_folders(home: Path, planned: Sequence[Planned]) -> None:
+    if not (home / SELECTION).exists():
+        ignore_in_git(home, IN_INDEX)
+    for workspace in (workspace_of(one.settings) for one in planned):
+        ignore_new_workspace(workspace)
 
 
 def _models(flags: dict[str, Any]) -> list[dict[str, Any]]:
@@ -92,6 +111,7 @@ def _run_one(settings: Settings, is_chosen: bool, baselines: Runs, selection: Se
     if not settings.dry_run:
         workspace = workspace_of(settings)
         reserve(workspace, [SELECTION], "--workspace")
+        ignore_workspace(settings)
         save(workspace / SELECTION, selection)
     return _result([], selection, None)
 

@@ -9,7 +9,6 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +25,15 @@ from evallib.store.iteration import MANIFEST, Iteration, describe_gaps
 from evallib.store.repos.stored import STORE
 from evallib.store.snapshot import RevisedIteration, move
 from evallib.store.summary import SUMMARY_FILES, Summary, keep_baseline, read_summary
-from evallib.store.workspace import SHARED, WorkspaceState, claim_next, latest, workspace_of
+from evallib.store.workspace import (
+    IGNORE,
+    SHARED,
+    WorkspaceState,
+    claim_next,
+    ignore_workspace,
+    latest,
+    workspace_of,
+)
 from evallib.suite.skill import read_skill
 from evallib.suite.text import plural
 
@@ -86,13 +93,14 @@ def agreed(run: Run, prefix: str = "") -> Iterator[Run]:
             kind = prefix or iteration.manifest.job
             used = history.last(workspace) if kind == "iteration" else 0
             folder = claim_next(workspace, kind, used)
-            undo.callback(_remove, folder, _restorer(workspace / SHARED))
+            undo.callback(_remove, folder, _restorer(workspace / SHARED, workspace / IGNORE))
+            ignore_workspace(run.settings, iteration.manifest.job)
             held.enter_context(_locked(folder))
             move(iteration, folder)
             save_draft(run)
         else:
-            undo.callback(_restorer(iteration.folder / MANIFEST))
-            undo.callback(_restorer(iteration.folder / "snapshot" / "suite.json"))
+            files = (iteration.folder / MANIFEST, iteration.folder / "snapshot" / "suite.json")
+            undo.callback(_restorer(*files))
             if isinstance(iteration, RevisedIteration):
                 iteration = _take_suite(iteration, undo)
             iteration.save()
@@ -124,11 +132,18 @@ def _was_answered(folder: Path, since: int) -> bool:
     return answered or any((folder / "batches").glob("*.json"))
 
 
-def _restorer(file: Path) -> Callable[[], object]:
-    """Give a function that puts the file back as it is now."""
-    if not file.exists():
-        return partial(file.unlink, missing_ok=True)
-    return partial(write, file, file.read_bytes())
+def _restorer(*files: Path) -> Callable[[], None]:
+    """Give a function that puts the files back as they are now."""
+    before = {file: file.read_bytes() if file.exists() else None for file in files}
+
+    def restore() -> None:
+        for file, content in before.items():
+            if content is None:
+                file.unlink(missing_ok=True)
+            else:
+                write(file, content)
+
+    return restore
 
 
 def _remove(folder: Path, restore_workspace: Callable[[], object]) -> None:

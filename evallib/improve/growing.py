@@ -16,7 +16,7 @@ from evallib.settings import Settings
 from evallib.store.changes import together
 from evallib.store.files import unused, write
 from evallib.store.proposals import DraftCase, Drafts
-from evallib.store.workspace import WorkspaceState
+from evallib.store.workspace import WorkspaceState, ignore_workspace, workspace_of
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case
 from evallib.suite.find import read_suite
@@ -157,6 +157,10 @@ def save(
             unmark_queries(suite, queries, changes)
         if cases:
             unmark_cases(suite, cases, changes)
+        if changes.backups:  # beside the suite, they would be left in the author's repository
+            ignore_workspace(settings)
+            home = workspace_of(settings) / "backups"
+            changes.backups = {home / one.name: file for one, file in changes.backups.items()}
 
 
 def forget(workspace: Path, queries: Sequence[Query], cases: Sequence[DraftCase]) -> None:

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -11,14 +12,22 @@ from pydantic import BaseModel
 from evallib import registry
 from evallib.errors import InputError
 from evallib.settings import Settings
-from evallib.store.files import locked, reserve, restore, save
+from evallib.store.files import locked, reserve, restore, save, write
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
 from evallib.suite.queries import Side
 from evallib.suite.split import Holdout
 from evallib.suite.suite import Suite
 from evallib.suite.unit import WholePlugin, read_unit
 
-SELECTION, SHARED = "selection.json", "workspace.json"
+SELECTION, SHARED, IGNORE = "selection.json", "workspace.json", ".gitignore"
+HOSTS_SKILLS = (".*/skills", ".*/skill", ".config/*/skills", ".config/*/skill")  # as .claude/skills
+# What evallib writes in a folder of workspaces, and in a workspace, as patterns for git.
+IN_INDEX = ("index.html", SELECTION, "gate.json", "gate.md", "gate.xml")
+IN_WORKSPACE = (
+    *(f"{kind}-[0-9]*/" for kind in ("iteration", "tuning", "body", "catalogue", "transcript")),
+    *("scratch/", "repos/", "backups/", SHARED, "drafts.json", "history.sqlite*", "eval.md"),
+    *("odd-requests*.json", ".*.lock", ".*.tmp", *IN_INDEX),
+)
 
 
 class Selection(BaseModel):
@@ -89,13 +98,44 @@ def workspace_of(settings: Settings, job: str = "iteration") -> Path:
         if isinstance(skill, WholePlugin) and f"{name}:{name}" in skill.plugin.skills:
             name += "-plugin"  # the plain name is that skill's
     name = re.sub(r"[^\w.+-]+", "-", name).strip(".")[:100] or "skill"
-    home = Path(os.environ.get("EVALLIB_HOME", ".")).absolute()
-    place = settings.workspace or home / "reports" / name
-    if not place.resolve().is_relative_to(subject.resolve()):
+    if place := settings.workspace:
+        if place.resolve().is_relative_to(subject.resolve()):
+            raise InputError(f"{place} is inside {subject}. Choose a workspace outside it.")
         return place
-    if settings.workspace:
-        raise InputError(f"{place} is inside {subject}. Choose a workspace outside it.")
-    return subject.parent / f"{name}-workspace"
+    place = Path(os.environ.get("EVALLIB_HOME", ".")).absolute() / "reports" / name
+    if place.resolve().is_relative_to(subject.resolve()):
+        place = subject.parent / f"{name}-workspace"
+    return away_from_hosts(place, f"reports/{name}")
+
+
+def away_from_hosts(place: Path, instead: str) -> Path:
+    """Returns a new folder's place, unless a host would load the copies of skills in it.
+
+    In a folder such as .claude/skills, it is `instead`, from the folder that holds .claude.
+    """
+    for folder, pattern in product(reversed(place.parents), HOSTS_SKILLS):
+        if folder.match(pattern) and not place.exists():
+            return folder.parents[pattern.count("/")] / instead
+    return place
+
+
+def ignore_in_git(folder: Path, patterns: Iterable[str]) -> None:
+    """Has git ignore evallib's files in a folder, and no others. A .gitignore there stays as is."""
+    if not os.path.lexists(folder / IGNORE):
+        rules = "".join(f"/{pattern}\n" for pattern in (IGNORE, *patterns))
+        write(folder / IGNORE, f"# Written by evallib. Empty this file to commit these.\n{rules}")
+
+
+def ignore_new_workspace(workspace: Path) -> None:
+    """Keeps a workspace out of git, unless it is in use already and so may be committed."""
+    if not (workspace / SHARED).exists():
+        ignore_in_git(workspace, IN_WORKSPACE)
+
+
+def ignore_workspace(settings: Settings, job: str = "iteration") -> None:
+    """Keeps a new workspace out of git, unless the user named it, perhaps in order to commit it."""
+    if not settings.workspace:
+        ignore_new_workspace(workspace_of(settings, job))
 
 
 def numbered(workspace: Path, prefix: str = "iteration") -> dict[int, Path]:
