@@ -6,13 +6,13 @@ Nothing is written to the workspace until the user has agreed to the plan.
 import json
 import shutil
 import tempfile
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from evallib.commands import Outcome, dry
+from evallib.commands.ending import ending
 from evallib.errors import InputError
 from evallib.measure import prepare
 from evallib.measure.open_run import draft_run, read_run, reopen_run, save_draft
@@ -21,7 +21,7 @@ from evallib.runner import pipeline
 from evallib.settings import Settings
 from evallib.store import history, ledger
 from evallib.store.files import locked, write
-from evallib.store.iteration import MANIFEST, Iteration, describe_gaps
+from evallib.store.iteration import MANIFEST, Iteration
 from evallib.store.repos.stored import STORE
 from evallib.store.snapshot import RevisedIteration, move
 from evallib.store.summary import SUMMARY_FILES, Summary, keep_baseline, read_summary
@@ -35,7 +35,6 @@ from evallib.store.workspace import (
     workspace_of,
 )
 from evallib.suite.skill import read_skill
-from evallib.suite.text import plural
 
 
 class Draft(Run):
@@ -175,53 +174,7 @@ def report(work: Run, *, measure: bool = False) -> Outcome:
     summary = json.loads((work.out / SUMMARY_FILES[job]).read_bytes())
     paths = ("iteration", "report", "skill") if job == "body" else ("iteration", "report")
     summary |= {key: str((work.out / summary[key]).resolve()) for key in paths}
-    wording = {"iteration": _answers, "tuning": _decision, "body": _edits, "catalogue": _fixes}
-    lines = list(wording[job](summary))
-    if summary.get("edited"):
-        lines.append("These figures come from edited notebooks.")
-    status = 0
-    if not summary["complete"]:
-        capped = (work.settings.max_calls, work.settings.max_cost) != (None, None)
-        gaps = Counter(summary.get("not_measured", {}))
-        cause = describe_gaps(gaps) if gaps else "Some calls failed or were not made."
-        cap = " The cap may have been reached." if capped else ""
-        cure = " Finished work is kept; carry on with --resume." if work.iteration.is_ours else ""
-        lines.append(f"Incomplete. {cause}{cap}{cure}")
-        status = 3
+    status = 0 if summary["complete"] else 3
     if summary.get("healthy") is False:
         status = 1
-    text = "\n".join(["", *lines, f"\nReport: {summary['report']}"])
-    return Outcome(summary, text, status, interrupted)
-
-
-def _answers(summary: dict[str, Any]) -> Iterator[str]:
-    from evallib.view.parts import leading
-
-    decision = summary["decision"]
-    yield f"{decision['headline']} {decision['why']}\nNext: {decision['next']}\n"
-    for answer in leading(summary):
-        yield f"{answer['question']} {answer['headline']}.\n    {answer['detail']}"
-
-
-def _decision(summary: dict[str, Any]) -> Iterator[str]:
-    yield f"Decision: {summary['decision'] or 'none yet'}. {summary['reason']}"
-    yield f"Best rewrite: {summary['candidate'] or 'none'}"
-    yield summary["applying"]
-
-
-def _edits(summary: dict[str, Any]) -> Iterator[str]:
-    yield f"Decision: {summary['decision'] or 'none yet'}. {summary['reason']}\n"
-    if summary["diff"]:
-        yield summary["diff"]
-    yield summary["applying"]
-
-
-def _fixes(summary: dict[str, Any]) -> Iterator[str]:
-    counts = [
-        plural(len(summary["skills"]), "skill"),
-        plural(summary["queries"], "query"),
-        plural(len(summary["collisions"]), "colliding pair"),
-    ]
-    yield f"{', '.join(counts)} on {summary['model']}."
-    for number, fix in enumerate(summary["fixes"][:5], 1):
-        yield f"{number}. {fix['skill']}: {fix['what_to_do']}"
+    return Outcome(summary, ending(work, summary), status, interrupted)

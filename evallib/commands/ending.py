@@ -1,0 +1,135 @@
+"""What a command prints once its report is made. For a run, that fits on half a screen."""
+
+import math
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+from unicodedata import east_asian_width
+
+from evallib.measure.run import Run
+from evallib.store import ledger
+from evallib.store.iteration import describe_gaps
+from evallib.store.records import Usage
+from evallib.suite.text import plural, sentences
+
+COLUMNS = 80
+ROWS = 10  # with the blank line before them and a question after them, that makes 12
+SHOWN_ANSWERS = 3
+HEADLINE_AND_REASON = 2  # sentences
+EDITED = "These figures come from edited notebooks."
+
+
+def ending(work: Run, summary: dict[str, Any]) -> str:
+    job = work.iteration.manifest.job
+    if job == "iteration":
+        return "\n".join(["", *_of_run(work, summary)])
+    lines = list({"tuning": _decision, "body": _edits, "catalogue": _fixes}[job](summary))
+    if summary.get("edited"):
+        lines.append(EDITED)
+    if not summary["complete"]:
+        lines.append(_incomplete(work, summary))
+    return "\n".join(["", *lines, f"\nReport: {summary['report']}"])
+
+
+def _incomplete(work: Run, summary: dict[str, Any], next_step: str = "") -> str:
+    said = ["Incomplete."]
+    if (work.settings.max_calls, work.settings.max_cost) != (None, None):
+        said.append("The cap may have been reached.")
+    if work.iteration.is_ours:
+        said.append("Finished work is kept; carry on with --resume.")
+    gaps = Counter(summary.get("not_measured", {}))
+    cause = describe_gaps(gaps) if gaps else "Some calls failed or were not made."
+    return " ".join(said if cause in next_step else [*said, cause])
+
+
+def _of_run(work: Run, summary: dict[str, Any]) -> list[str]:
+    """Give the decision and why, the next step and the report, and more while there is room."""
+    from evallib.view.parts import leading
+
+    decision = summary["decision"]
+    first = [f"{decision['headline']} {decision['why']}"]
+    if not summary["complete"]:
+        first.append(_incomplete(work, summary, decision["next"]))
+    last = [f"Report: {shortest(Path(summary['report']))}"]
+    if summary.get("edited"):
+        last.insert(0, EDITED)
+    *first, step = _cut_to(ROWS - rows(*last), [*first, f"Next: {decision['next']}"])
+
+    def has_room_for(line: str) -> bool:
+        return rows(*first, step, *last, line) <= ROWS
+
+    if (spent := _spent(work)) and has_room_for(spent):
+        last.insert(-1, spent)
+    for answer in leading(summary)[:SHOWN_ANSWERS]:
+        if has_room_for(line := f"  {answer['question']} {answer['headline']}."):
+            first.append(line)
+    return [*first, step, *last]
+
+
+def _spent(work: Run) -> str:
+    """Word what this command spent, if anything."""
+    entries = [] if work.caps_since is None else ledger.entries(work.iteration.folder)
+    if not entries:
+        return ""
+    said = f"Spent on this run: {in_words(Usage.total(entries))}"
+    if drafting := [entry for entry in entries if entry.stage == "writing"]:
+        said += f", with {in_words(Usage.total(drafting))} for drafts"
+    return f"{said}."
+
+
+def in_words(usage: Usage) -> str:
+    calls = plural(usage.requests, "call")
+    return f"{calls} (${usage.cost_usd:.2f})" if usage.cost_usd else calls
+
+
+def shortest(path: Path) -> Path:
+    """Give a path from the current folder, if it lies in that."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+def rows(*lines: str) -> int:
+    """Count the rows that lines take on a narrow screen, whether or not it breaks words."""
+    narrow = ("".join("##" if east_asian_width(c) in "WF" else c for c in one) for one in lines)
+    return sum(
+        max(len(textwrap.wrap(one, COLUMNS)), math.ceil(len(one) / COLUMNS)) for one in narrow
+    )
+
+
+def _cut_to(room: int, texts: Sequence[str]) -> list[str]:
+    """Fit texts in so many rows: the first loses its later sentences, and then the longest its end.
+
+    The report has them whole.
+    """
+    texts = [" ".join(text.split())[: ROWS * COLUMNS] for text in texts]
+    while rows(*texts) > room and len(said := sentences(texts[0])) > HEADLINE_AND_REASON:
+        texts[0] = " ".join(said[:-1])
+    while rows(*texts) > max(room, len(texts)):
+        longest = max(texts, key=rows)
+        texts[texts.index(longest)] = f"{longest[:-2].rstrip()}…"
+    return texts
+
+
+def _decision(summary: dict[str, Any]) -> Iterator[str]:
+    yield f"Decision: {summary['decision'] or 'none yet'}. {summary['reason']}"
+    yield f"Best rewrite: {summary['candidate'] or 'none'}"
+    yield summary["applying"]
+
+
+def _edits(summary: dict[str, Any]) -> Iterator[str]:
+    yield f"Decision: {summary['decision'] or 'none yet'}. {summary['reason']}\n"
+    if summary["diff"]:
+        yield summary["diff"]
+    yield summary["applying"]
+
+
+def _fixes(summary: dict[str, Any]) -> Iterator[str]:
+    counts = [
+        plural(len(summary["skills"]), "skill"),
+        plural(summary["queries"], "query"),
+        plural(len(summary["collisions"]), "colliding pair"),
+    ]
+    yield f"{', '.join(counts)} on {summary['model']}."
+    for number, fix in enumerate(summary["fixes"][:5], 1):
+        yield f"{number}. {fix['skill']}: {fix['what_to_do']}"
