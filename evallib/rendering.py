@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from evallib.sandbox.folder import trial_folder
-from evallib.sandbox.shell import sandbox
+from evallib.sandbox.proof import sandbox
 from evallib.store.files import copy, write
 from evallib.suite.text import decode
 

@@ -16,7 +16,7 @@ from PIL import Image
 
 from evallib.backends import Backend, Traits, listed_backends
 from evallib.backends.api import TOOL_TEST
-from evallib.sandbox.shell import sandbox
+from evallib.sandbox.proof import sandbox
 from evallib.suite.text import likeness, sentences, terms
 from tests import fake_openai
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from evallib.cli import COMMANDS, parser
-from evallib.sandbox.shell import sandbox
+from evallib.sandbox.proof import sandbox
 from evallib.settings import Settings, flags_of
 from evallib.suite.check import check
 from tests.fakes import put
@@ -58,7 +58,7 @@ def test_every_documented_command_parses():
         Settings.of(flags | dict.fromkeys(("model", "backend", "base_url")))
     known = {flag for name in COMMANDS for flag in flags_of(name)}
     named = {flag.replace("-", "_") for flag in re.findall(r"`--([a-z-]+)", text)}
-    assert named <= known | {"json", "help"}
+    assert named <= known | {"json", "brief", "help"}
 
 
 @each_page

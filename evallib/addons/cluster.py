@@ -14,7 +14,7 @@ from typing import Any
 from evallib.backends import backend_named
 from evallib.backends.base import Backend
 from evallib.errors import InputError, require_extra
-from evallib.sandbox.shell import sandbox
+from evallib.sandbox.proof import sandbox, why_no_sandbox
 from evallib.store import ledger
 from evallib.store.files import unwritable
 from evallib.store.folders import add_file, unpack
@@ -80,7 +80,9 @@ def _run_task(task: _Task) -> _TaskResult:
             spec.skill = spec.skill and home / spec.skill
             spec.hidden = [home]
             if spec.shell and spec.shell != UNSAFE and spec.shell != sandbox():
-                cause = f"a worker of the cluster has no {spec.shell}. Install it on every worker"
+                cause = f"a worker of the cluster has no {spec.shell}"
+                if not sandbox():
+                    cause += f". {why_no_sandbox().removesuffix('.')}"
                 return _TaskResult(Trace(error=cause, shell=spec.shell), Usage())
         with suppress(Halted):
             record = backend.call(spec)

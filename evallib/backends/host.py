@@ -24,7 +24,7 @@ from evallib.backends.replies import texts_in
 from evallib.backends.skills import HostNames
 from evallib.errors import InputError
 from evallib.sandbox.folder import TrialFolder, trial_folder
-from evallib.sandbox.shell import sandbox
+from evallib.sandbox.proof import sandbox
 from evallib.store.records import (
     SKILLS_HOME,
     AgentLimitReached,

@@ -14,7 +14,7 @@ from evallib.backends.skills import HostNames, Skills
 from evallib.backends.tools import FILE_TOOLS, Toolbox, working_tools
 from evallib.sandbox.folder import TrialFolder, trial_folder
 from evallib.sandbox.memory import reminder
-from evallib.sandbox.shell import sandbox
+from evallib.sandbox.proof import sandbox
 from evallib.store.records import (
     AgentLimitReached,
     AskSpec,

@@ -10,7 +10,7 @@ from evallib.grade.repo_tests import RepoTests
 from evallib.grade.script import run_script
 from evallib.grade.trial_output import TrialOutput
 from evallib.sandbox.folder import TrialFolder, trial_folder
-from evallib.sandbox.shell import sandbox
+from evallib.sandbox.proof import sandbox
 from evallib.store.files import copy
 from evallib.store.folders import OutputCollector, SavedFolder
 from evallib.store.records import COMMAND, CallFailed, Repo, Trace, TrialSpec

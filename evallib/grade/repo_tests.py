@@ -19,6 +19,7 @@ from evallib.grade.checks import CheckResult
 from evallib.grade.trial_output import TrialOutput
 from evallib.lacks.errors import SIGNS
 from evallib.sandbox.folder import TrialFolder
+from evallib.sandbox.proof import why_no_shell
 from evallib.sandbox.shell import LONGEST_COMMAND, CommandResult
 from evallib.store.files import write
 from evallib.store.folders import NOT_WORK, SavedFolder
@@ -50,7 +51,6 @@ RULERS = re.compile(r"[=!_-]{5,}")
 INSTALL = "Add --install, which builds the repo's packages."
 DECLARE = "Declare it among the repo's dependencies, and add --install."
 OFFLINE = "The tests reach for the network, which checks do not have. Add --install, or skip those."
-NO_SANDBOX = "There is no sandbox to run it in. Install bubblewrap, or pass --unsafe-shell."
 NewFolder = Callable[[], AbstractContextManager[TrialFolder]]
 
 
@@ -116,7 +116,7 @@ class RepoTests:
     def _result(self) -> CheckResult:
         undone = self._changes_to_undo()
         if not (done := self._run(undone)):
-            return None, NO_SANDBOX
+            return None, f"There is no shell to run it in. {why_no_shell()}"
         if undone and done.status == 0:
             done, undone = self._run(()) or done, []
         if obstacles := self._obstacles(done):

@@ -15,6 +15,7 @@ from evallib.grade.checks import CheckResult
 from evallib.grade.trial_output import TrialOutput
 from evallib.lacks.errors import NO_PROGRAM
 from evallib.sandbox.folder import TrialFolder
+from evallib.sandbox.proof import why_no_shell
 from evallib.sandbox.shell import COMMAND_SECONDS, Shell
 from evallib.store.files import write
 from evallib.store.records import Trace
@@ -79,7 +80,7 @@ def run_script(
     if fault := _lay_out(folder, check, output, trace.model_dump_json(), beside):
         return None, fault
     if not folder.shell:
-        return None, "There is no sandbox to run it in. Install bubblewrap, or pass --unsafe-shell."
+        return None, f"There is no shell to run it in. {why_no_shell()}"
     printed, status = folder.shell.run(check.command or "", seconds)
     printed = folder.relative(printed)
     crashed = "Traceback (most recent call last)" in printed

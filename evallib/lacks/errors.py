@@ -25,7 +25,8 @@ SIGNS: list[tuple[NeedKind, str]] = [
         r"Temporary failure in name resolution|Could not resolve (?:host|proxy)|EAI_AGAIN"
         r"|Network is unreachable|ENOTFOUND|ENETUNREACH|Name or service not known|dns error"
         r"|unable to resolve host|UnknownHostException|ERR_NAME_(?:NOT_RESOLVED|RESOLUTION)"
-        r"|ERR_INTERNET_DISCONNECTED|error connecting to \w+\.|network was disabled",
+        r"|ERR_INTERNET_DISCONNECTED|error connecting to \w+\.|network was disabled"
+        r"|nodename nor servname provided",
     ),
 ]
 

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from evallib.lacks import errors, host, paths, programs
+from evallib.lacks import errors, host, macos, paths, programs
 from evallib.sandbox.folder import trial_folder
+from evallib.sandbox.proof import sandbox
 from evallib.store.calls import is_skill_text
 from evallib.store.iteration import Iteration
 from evallib.store.records import CallFailed, Trace, Traits, TrialEnvironment, TrialSpec
@@ -32,6 +33,7 @@ def before_trials(specs: Sequence[TrialSpec], own: list[Need], traits: Traits) -
         staged = host.Staged(specs[0], folder)
         skills = staged.likely_loaded()
         needs = [*own, *staged.needs(skills), *paths.folders_named(specs, skills)]
+        needs += macos.named_by(specs, skills)
     by_case = [host.not_offered(needs, spec, traits) for spec in specs]
     found = [need for need in by_case[0] if all(need in lacked for lacked in by_case)]
     for spec in specs:
@@ -47,7 +49,10 @@ def in_probes(iteration: Iteration) -> list[Need]:
         plugins.append(read_plugin(iteration.staged()))
     hooks = (host.hooks_fired(one.hooks, one.name, (), host.BEFORE_A_CHOICE) for one in plugins)
     needs = dict.fromkeys(need for some in hooks for need in some)
-    return [need for need in needs if need.kind not in manifest.traits.offers]
+    lacked = [need for need in needs if need.kind not in manifest.traits.offers]
+    if len(lacked) < len(needs) and not sandbox():  # the backend would run them in it
+        lacked.append(Need(kind="shell"))
+    return lacked
 
 
 def in_trial(staged: host.Staged, trace: Trace, traits: Traits) -> list[Need]:
@@ -58,7 +63,7 @@ def in_trial(staged: host.Staged, trace: Trace, traits: Traits) -> list[Need]:
     skills, called = staged.loaded(trace), {event.tool for event in trace.events if event.tool}
     wanted = [*host.conditions_of(spec), *_refused(spec, trace), *staged.needs(skills, called)]
     found = [*trace.lacked, *_of_the_case(spec, trace), *host.not_offered(wanted, spec, traits)]
-    found += paths.folders_failed_on(spec, skills, trace)
+    found += paths.folders_failed_on(spec, skills, trace) + macos.refused_in(spec, trace)
     named = errors.named_in(trace, spec, folder)
     with suppress(CallFailed, OSError):  # where the sandbox cannot be searched, the errors stand
         named = programs.still_missing(named, folder)

@@ -7,6 +7,7 @@ from evallib.measure.agent import trial_spec
 from evallib.measure.run import Run
 from evallib.measure.terminal import say
 from evallib.sandbox import packages
+from evallib.sandbox.proof import sandbox, why_no_shell
 from evallib.store.iteration import Iteration
 from evallib.suite.dependencies import HOST_FEATURES, Need, declared
 
@@ -58,6 +59,8 @@ def _foreseen(run: Run, iteration: Iteration) -> list[Need]:
 
 def cure(need: Need, iteration: Iteration) -> str:
     """Say how the user can give trials something that they lack."""
+    if need.kind == "shell" and not sandbox():
+        return why_no_shell()
     if need.kind in ("server", "web") and need.kind in iteration.manifest.traits.offers:
         return need.cure_on("")  # only the flag is missing
     if able := _backends_offering(need, iteration):

@@ -22,12 +22,12 @@ from evallib.measure.ranges import Amount
 from evallib.measure.run import Run
 from evallib.measure.terminal import confirm, say
 from evallib.measure.world_plan import say_world
+from evallib.sandbox.proof import why_no_shell
 from evallib.store.iteration import Iteration
 from evallib.store.secrets import is_maskable
 from evallib.suite.text import plural
 from evallib.suite.trial_files import script_checks
 
-SHELL_OFF = "off, as there is no sandbox. Install bubblewrap, or pass --unsafe-shell"
 FATAL = {  # the lint rules that make a part meaningless
     "triggers": ("front-matter", "invalid-yaml", "no-description", "conflicting-labels"),
     "tasks": ("missing-input",),
@@ -56,8 +56,10 @@ def announce(run: Run, *parts: str | Work) -> dict[str, Any]:
     for part in parts:
         work += PARTS[part](run) if isinstance(part, str) else [part]
     plan = _totals(run, work)
-    if "tasks" in parts:
+    if "tasks" in parts or (work and not run.shell):  # so the sandbox is proved before any work
         plan["shell"] = run.shell
+        if not run.shell:
+            plan["why_no_shell"] = why_no_shell()
     if run.agreed or not work:
         return plan
 
@@ -149,7 +151,7 @@ def _say_totals(run: Run, plan: dict[str, Any], work: list[Work], downloads: Ite
     for payer in dict.fromkeys(one.backend.payer for one in work if one.backend.payer):
         say("Paid by", payer)
     if "shell" in plan:
-        say("Shell", plan["shell"] or SHELL_OFF)
+        say("Shell", plan["shell"] or f"off. {plan['why_no_shell']}")
     if "network" in plan:
         say("Network", "open to the cases that ask for it, with this machine's own services")
     say("Time", _about(plan["seconds"], plan["seconds_range"], _duration))

@@ -26,6 +26,7 @@ from evallib.sandbox.policy import (
     packages_home,
     private,
 )
+from evallib.sandbox.proof import why_no_shell
 from evallib.sandbox.shell import LONGEST_COMMAND, Shell, clean_base
 from evallib.store.files import copy, unwritable
 from evallib.store.folders import MAX_BYTES, SavedFolder, work_files
@@ -243,6 +244,8 @@ class TrialFolder:
     def _as_the_shell_sees(self, path: str) -> Path:
         if re.match(r"~(/|$)", path):
             return self.base / "home" / path[2:]
+        if re.match(r"\$TMPDIR(/|$)", path):
+            return self.base / "tmp" / path.partition("/")[2]
         place = self.root / path
         is_state = place.parent == self.root / HOST_HOME and place.name.endswith(".local.md")
         if is_state and self.shell and self.shell.policy.keeps_plugin_state and not place.exists():
@@ -268,7 +271,9 @@ class TrialFolder:
             return value
         text = value.encode(errors="replace").decode()  # a file's name may be in no encoding
         text = text.replace(f"{self.root}{os.sep}", "").replace(str(self.root), ".")
-        return text.replace(str(self.base / "home"), "~").replace(str(self.base / "tmp"), "/tmp")
+        # The agent may use the name that it reads here, and in Seatbelt /tmp is another folder.
+        tmp = "$TMPDIR" if self.shell and self.shell.policy.kind == "seatbelt" else "/tmp"
+        return text.replace(str(self.base / "home"), "~").replace(str(self.base / "tmp"), tmp)
 
     def state(self, *, afresh: bool = True) -> dict[str, tuple[int, int]]:
         """Give each file's time and size, to tell whether a command changed any.
@@ -385,8 +390,7 @@ class TrialFolder:
 
     def _set_up(self, conditions: Conditions) -> None:
         if not self.shell:
-            cure = "Install bubblewrap, or pass --unsafe-shell"
-            raise CallFailed(f"the case needs a shell, and this machine has no sandbox. {cure}")
+            raise CallFailed(f"the case needs a shell. {why_no_shell().removesuffix('.')}")
         # A stand-in that cannot work would fail the agent's every call of it.
         tests = "".join(
             f"{stand_ins.install(name, stand_in, self.base / 'bin', self.calls.name)}; "

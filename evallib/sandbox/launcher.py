@@ -1,10 +1,12 @@
 """The first process of a sandbox, which starts and signals all the others. `Shell` runs its text.
 
 Its standard input is a socket. Each order comes there as a socket of its own, with the standard
-input, output and error of the program to start. That socket brings the order as a line of JSON, and
-takes back the exit status. When the other side stops writing to it, the program is killed.
+input, output and error of the program to start, and a byte goes back as a receipt. The order's
+socket brings a line of JSON, and takes back the exit status. When the other side stops writing to
+it, the program is killed.
 
-In bubblewrap this is process 1, which no command can kill, and -1 means all the others.
+In bubblewrap this is process 1, which no command can kill, and -1 means all the others. In Seatbelt
+the others are those that it is allowed to signal.
 """
 
 import json
@@ -15,6 +17,10 @@ import socket
 import sys
 from contextlib import suppress
 
+assert sys.platform != "win32"
+
+MOST_PROCESSES = 100_000  # that macOS can have
+MOST_ROUNDS = 20
 running: dict[int, socket.socket] = {}  # the socket of each program's order, by process id
 started: list[int] = []  # every process group, since a program may leave others behind
 
@@ -25,8 +31,48 @@ def send_signal(number: int, groups: list[int]) -> None:
             os.kill(-group, number)
 
 
-def everything() -> list[int]:
-    return [1] if sys.argv[1] == "bubblewrap" else started
+def signal_everything(number: int) -> None:
+    send_signal(number, [1] if sys.argv[1] == "bubblewrap" else started)
+    if is_walled_in:
+        signal_strays(number)
+
+
+def signal_strays(number: int) -> None:
+    """Reach the processes that have left their group, and any that they start meanwhile."""
+    tried = {0, os.getpid()}
+    for _ in range(MOST_ROUNDS):
+        untried = all_processes() - tried
+        if not [process for process in untried if was_sent(number, process)]:
+            return
+        tried |= untried
+
+
+def all_processes() -> set[int]:
+    import ctypes
+
+    found = (ctypes.c_int * MOST_PROCESSES)()
+    count = ctypes.CDLL(None).proc_listallpids(found, ctypes.sizeof(found))
+    return set(found[: max(count, 0)])
+
+
+def was_sent(number: int, process: int) -> bool:
+    try:
+        os.kill(process, number)
+    except OSError:
+        return False
+    return True
+
+
+def seatbelt_guards_others() -> bool:
+    """Say whether signals stay inside. It asks leave to signal evallib, and sends nothing."""
+    parent = os.getppid()
+    if sys.argv[1] != "seatbelt" or parent == 1:  # an orphan's parent is refused in any case
+        return False
+    try:
+        os.kill(parent, 0)
+    except OSError as fault:
+        return isinstance(fault, PermissionError)
+    return False
 
 
 def answer(channel: socket.socket, status: int) -> None:
@@ -38,7 +84,7 @@ def obey(channel: socket.socket, streams: list[int]) -> None:
     with channel.makefile("rb") as lines:
         order = json.loads(lines.readline())
     if "signal" in order:
-        send_signal(order["signal"], everything())
+        signal_everything(signal.Signals[order["signal"]])
         return answer(channel, 0)
     try:
         process = os.posix_spawnp(
@@ -83,6 +129,7 @@ def serve() -> None:
             _, files, _, _ = socket.recv_fds(orders, 1, 4)
             if not files:
                 return
+            orders.send(b".")
             for file in files:
                 os.set_inheritable(file, False)
             obey(socket.socket(fileno=files[0]), files[1:])
@@ -91,7 +138,8 @@ def serve() -> None:
 
 
 if __name__ == "__main__":
+    is_walled_in = seatbelt_guards_others()
     try:
         serve()
     finally:
-        send_signal(signal.SIGKILL, everything())
+        signal_everything(signal.SIGKILL)

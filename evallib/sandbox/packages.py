@@ -148,6 +148,9 @@ def _pip_files() -> list[Path]:
         return []
     own = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     folders = [Path("/etc/xdg/pip"), Path("/etc"), Path.home() / ".pip", own / "pip"]
+    if sys.platform == "darwin":
+        support = "Library/Application Support/pip"
+        folders = [Path("/", support), *folders[2:], Path.home() / support]
     files = [folder / "pip.conf" for folder in (*folders, Path(sys.prefix))]
     return [*files, Path(chosen)] if chosen else files
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from evallib.sandbox.folder import ToolRefused, TrialFolder, trial_folder
 from evallib.sandbox.policy import CLIENT_TMP
-from evallib.sandbox.shell import sandbox
+from evallib.sandbox.proof import sandbox
 from evallib.store.files import copy
 
 MOST_PAGES = 20

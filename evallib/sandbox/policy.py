@@ -1,11 +1,10 @@
 """Decides what a sandbox shows of a machine: programs and their settings, but no private files."""
 
-import json
 import os
 import re
-import shutil
 import stat
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -52,7 +51,7 @@ def python() -> list[Path]:
     return [home / part for home in sorted(homes) for part in ("bin", "lib", "lib64", "pyvenv.cfg")]
 
 
-def _entries(folder: Path | str) -> list[Path]:
+def entries(folder: Path | str) -> list[Path]:
     return sorted(Path(folder).iterdir()) if os.access(folder, os.R_OK | os.X_OK) else []
 
 
@@ -64,9 +63,9 @@ def _stem(name: str) -> str:
 def settings() -> Visibility:
     """Find the parts of /etc that are named after an installed program and that anyone may read."""
     homes = ("/usr/bin", "/usr/lib", "/usr/share")
-    programs = {_stem(entry.name) for home in homes for entry in _entries(home)} - {""}
+    programs = {_stem(entry.name) for home in homes for entry in entries(home)} - {""}
     shown = []
-    for entry in _entries("/etc"):
+    for entry in entries("/etc"):
         is_a_programs = entry.is_dir() and _stem(entry.name) in programs
         if entry.name in BASIC_SETTINGS.split() or (is_a_programs and not LOGINS.match(entry.name)):
             shown.append(entry)
@@ -78,7 +77,7 @@ def _not_world_readable(path: Path) -> Iterator[Path]:
     if not mode & stat.S_IROTH:
         yield path
     elif stat.S_ISDIR(mode):
-        for entry in _entries(path):
+        for entry in entries(path):
             yield from _not_world_readable(entry)
 
 
@@ -93,10 +92,10 @@ def search_path() -> list[Path]:
 def programs_in(folder: Path, home: Path) -> Visibility:
     """Find the programs in a folder on the PATH, each with the rest of its installation."""
     shown, masked = [], []
-    entries = [entry for entry in _entries(folder) if entry.is_symlink() or not _is_system(folder)]
+    found = [entry for entry in entries(folder) if entry.is_symlink() or not _is_system(folder)]
     if not _is_system(folder):
         shown += _installation(folder, home) or [folder]
-    for entry in entries:
+    for entry in found:
         real = Path(os.path.realpath(entry))
         is_program = os.path.isfile(real) and os.access(real, os.X_OK)
         if not is_program and not entry.is_symlink():
@@ -110,6 +109,9 @@ def _installation(folder: Path, home: Path) -> list[Path]:
     """List the folders that a program in this folder needs, if they are safe to show."""
     if folder.is_relative_to("/opt") and len(folder.parts) > 2:
         return [Path(*folder.parts[:3])]
+    for above in reversed(folder.parents):
+        if above.suffix == ".app" and os.path.isfile(above / "Contents/Info.plist"):  # on macOS
+            return [above]
     if "node_modules" in folder.parts:  # a program there needs the packages beside it
         return [Path(*folder.parts[: folder.parts.index("node_modules") + 1])]
     prefix = folder.parent
@@ -129,9 +131,7 @@ READ_ONLY = ("bin", "work/.claude", CLIENT_RECORDS, CLIENT_TMP, HISTORY)
 # Plugins keep their state in files such as .claude/NAME.local.md. In bubblewrap those lie in this
 # folder, where the client does not look, so nothing written there can become its settings.
 PLUGIN_STATE = "state"
-STATE_FILES = r'(regex #"/work/\.claude/[^/]+\.local\.md[^/]*$")'  # the same, for Seatbelt
 NEVER_MOUNTED = ("/proc", "/dev", "/run", "/sys", "/var/run")
-PRIVATE_ON_MACOS = ("/Users", "/Volumes", "/private/tmp", "/private/var/folders")
 
 
 def private(hidden: Sequence[Path]) -> list[Path]:
@@ -150,7 +150,8 @@ def checked_mount(folder: Path, hidden: Sequence[Path]) -> Path:
     real = folder.resolve()
     if not real.exists():
         raise InputError(f"--mount {folder}: there is no such folder. Check the path.")
-    if real in (Path("/"), Path("/tmp")) or any(map(real.is_relative_to, NEVER_MOUNTED)):
+    shared = [Path(one).resolve() for one in ("/", "/tmp", tempfile.gettempdir())]
+    if real in shared or any(real.is_relative_to(Path(one).resolve()) for one in NEVER_MOUNTED):
         raise InputError(f"--mount {folder} would open the sandbox. Name the folder needed.")
     if any(real.is_relative_to(one.resolve()) for one in hidden):
         cure = "Name its files in a case's `files`, or move it."
@@ -160,7 +161,7 @@ def checked_mount(folder: Path, hidden: Sequence[Path]) -> Path:
 
 @dataclass(frozen=True)
 class SandboxPolicy:
-    """What one sandbox may read, write and reach, as arguments for bubblewrap or Seatbelt.
+    """What one sandbox may read, write and reach. bubblewrap.py or seatbelt.py enforces it.
 
     Under `base`, the WRITABLE folders can be written, and bin/ is first on the PATH.
     """
@@ -174,11 +175,14 @@ class SandboxPolicy:
     building: bool = False  # whether packages are being built, so `packages` can be written
 
     @property
-    def arguments(self) -> list[str]:
-        """The words to put before a command so that it runs in the sandbox."""
-        if self.kind == UNSAFE:
-            return []
-        return self._bubblewrap() if self.kind == "bubblewrap" else self._seatbelt()
+    def writable(self) -> list[Path]:
+        own = [self.base / name for name in WRITABLE]
+        return [*own, self.packages] if self.packages and self.building else own
+
+    @property
+    def private(self) -> list[Path]:
+        """What is kept out even where it lies within what is shown, with other trials' folders."""
+        return [*private(self.hidden), self.base.parent]
 
     @property
     def path(self) -> list[Path]:
@@ -214,57 +218,3 @@ class SandboxPolicy:
             shown += visibility.shown
             masked += [one for one in visibility.masked if not any(map(one.is_relative_to, given))]
         return Visibility([path for path in shown if os.path.exists(path)], masked)
-
-    def _bubblewrap(self) -> list[str]:
-        shown, masked = self.visibility()
-        tops = set(shown)
-        mounts = {path: ["--ro-bind", str(path)] for path in tops if tops.isdisjoint(path.parents)}
-        within = [path for path in private(self.hidden) if not tops.isdisjoint(path.parents)]
-        for path in filter(os.path.exists, [*within, *masked]):
-            mounts[path] = ["--tmpfs"] if path.is_dir() else ["--ro-bind", os.devnull]
-        mounts |= {
-            path: ["--ro-bind", str(path)]
-            for path in tops
-            if any(mounts.get(parent) == ["--tmpfs"] for parent in path.parents)
-        }
-        mounts[Path("/tmp")] = ["--bind", str(self.base / "tmp")]
-        mounts |= {path: ["--bind", str(path)] for path in self._writable()}
-        for name in (*READ_ONLY, "node_modules"):
-            mounts[self.base / name] = ["--ro-bind-try", str(self.base / name)]
-        if self.keeps_plugin_state:
-            home = self.base / "work/.claude"
-            mounts[home] = ["--bind", str(self.base / PLUGIN_STATE)]
-            mounts |= {path: ["--ro-bind", str(path)] for path in home.iterdir()}
-        return [
-            shutil.which("bwrap") or "bwrap",
-            *("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"),
-            *(["--share-net"] if self.network else []),
-            *("--as-pid-1", "--proc", "/proc", "--dev", "/dev"),
-            *(word for path in sorted(mounts) for word in (*mounts[path], str(path))),
-            *("--remount-ro", "/", "--chdir", str(self.base / "work")),
-        ]
-
-    def _writable(self) -> list[Path]:
-        own = [self.base / name for name in WRITABLE]
-        return [*own, self.packages] if self.packages and self.building else own
-
-    def _seatbelt(self) -> list[str]:
-        def under(*paths: Path | str) -> str:
-            quoted = (json.dumps(str(path), ensure_ascii=False) for path in paths)
-            return " ".join(f"(subpath {path})" for path in quoted)
-
-        shown, masked = self.visibility()
-        read_only = [self.base / name for name in READ_ONLY]
-        rules = [  # the last that matches wins
-            "(version 1) (allow default) (deny file-write*)",
-            "(deny mach-lookup) (deny appleevent-send)",
-            "(allow mach-lookup)" if self.network else "(deny network*)",
-            f"(deny file-read-data {under(*PRIVATE_ON_MACOS, Path.home(), Path.cwd())})",
-            f"(allow file-read-data {under(*shown)})",
-            f"(deny file-read-data {under(DATASETS, *self.hidden, *masked)})",
-            f"(allow file-read-data {under(*python(), *self._writable(), *read_only)})",
-            f"(allow file-write* {under(*self._writable(), '/dev/null', '/dev/fd')})",
-            f"(deny file-write* {under(self.base / 'work/.claude')})",
-            f"(allow file-write* (require-all {under(self.base / 'work')} {STATE_FILES}))",
-        ]
-        return ["/usr/bin/sandbox-exec", "-p", " ".join(rules)]

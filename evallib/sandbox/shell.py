@@ -7,7 +7,6 @@ import json
 import math
 import os
 import selectors
-import signal
 import socket
 import subprocess
 import sys
@@ -21,8 +20,9 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from evallib.sandbox import bubblewrap, posix, seatbelt
 from evallib.sandbox.policy import READ_ONLY, WRITABLE, SandboxPolicy
-from evallib.store.records import CallFailed
+from evallib.store.records import UNSAFE, CallFailed
 
 COMMAND_SECONDS, LONGEST_COMMAND = 120, 600
 ANSWER_SECONDS = 60  # for the sandbox to start, or to take an order
@@ -33,9 +33,10 @@ RESERVED = "\0"  # takes a block for the output, so that a command can still say
 DIED = "the sandbox was ended from outside. If memory is short, lower --concurrency"
 # Each command is a new shell, which starts where the last one ended.
 PRELUDE = f"""ulimit -f {MAX_FILE_KB} 2>/dev/null
-cd "$(cat "${{0%/*}}/cwd" 2>/dev/null || echo .)" 2>/dev/null
-trap "pwd > '${{0%/*}}/cwd'" EXIT
-eval "BASH_ARGV0=bash; $(<"$0")"
+evallib_cwd=${{1%/*}}/cwd
+cd "$(cat "$evallib_cwd" 2>/dev/null || echo .)" 2>/dev/null
+trap 'pwd > "$evallib_cwd"' EXIT
+eval "set --; $(<"$1")"
 """.strip().replace("\n", "; ")  # so that an error names the command's own line
 LAUNCHER = Path(__file__).with_name("launcher.py").read_text(encoding="utf-8")
 
@@ -93,7 +94,8 @@ class Shell:
         with open(os.devnull, "rb") as nothing, open(file, "a+b", 0, opener=_new) as output:
             output.write(RESERVED.encode())
             streams = [nothing.fileno(), output.fileno(), output.fileno()]
-            status = self.start(["bash", "-c", PRELUDE, script.name], streams, {}).wait(seconds)
+            job = self.start(["bash", "-c", PRELUDE, "bash", script.name], streams, {})
+            status = job.wait(seconds)
             return CommandResult(_both_ends(output.fileno()).removeprefix(RESERVED), status)
 
     def start(
@@ -105,16 +107,16 @@ class Shell:
 
     def pause(self) -> None:
         """Stop background commands, which could swap a file for a link as a tool opens it."""
-        self._signal(signal.SIGSTOP)
+        self._signal("SIGSTOP")
 
     def resume(self) -> None:
-        self._signal(signal.SIGCONT)
+        self._signal("SIGCONT")
 
     def kill(self) -> None:
         """Kill the sandbox from another thread. The command under way then ends."""
         self._was_killed = True
         with suppress(OSError, AttributeError):
-            os.killpg(self.process.pid, signal.SIGKILL)  # type: ignore[union-attr]
+            posix.kill_group(self.process.pid)  # type: ignore[union-attr]
 
     def close(self) -> None:
         """End the sandbox, and whatever still runs in it."""
@@ -127,19 +129,21 @@ class Shell:
                 process.communicate(timeout=5)
             except subprocess.TimeoutExpired:
                 with suppress(OSError):
-                    os.killpg(process.pid, signal.SIGKILL)
+                    posix.kill_group(process.pid)
                 process.wait()
             self._parent.shutdown()
 
     def _start(self) -> None:
         policy, self._was_killed = self.policy, False
+        launcher = [*_arguments(policy), sys.executable, "-I", "-S", "-c", LAUNCHER, policy.kind]
         self._orders, theirs = socket.socketpair()
+        self._orders.settimeout(ANSWER_SECONDS)
         # Bubblewrap ends with the thread that started it, so that one is kept until `close`.
         self._parent = ThreadPoolExecutor(1)
         with theirs:
             self.process = process = self._parent.submit(
                 subprocess.Popen[bytes],
-                [*policy.arguments, sys.executable, "-I", "-S", "-c", LAUNCHER, policy.kind],
+                launcher,
                 cwd=policy.base / "work",
                 env={"PATH": os.pathsep.join(map(str, policy.path[1:]))},
                 stdin=theirs.fileno(),
@@ -155,9 +159,9 @@ class Shell:
             self.fault = f"the sandbox did not start ({answer or 'it gave no reason'})"
             raise CallFailed(self.fault)
 
-    def _signal(self, number: int) -> None:
+    def _signal(self, name: str) -> None:
         if self.process:
-            self._send({"signal": number}).wait(0)
+            self._send({"signal": name}).wait(0)
 
     def _send(self, order: Mapping[str, object], streams: Sequence[int] = ()) -> Job:
         with self._lock:
@@ -167,7 +171,8 @@ class Shell:
             channel.settimeout(ANSWER_SECONDS)
             with suppress(ConnectionError, TimeoutError):  # the lack of a status then tells
                 with theirs:
-                    socket.send_fds(self._orders, [b"."], [theirs.fileno(), *streams])
+                    posix.send_fds(self._orders, [b"."], [theirs.fileno(), *streams])
+                    self._orders.recv(1)  # macOS may drop a socket that is closed on its way
                 channel.sendall(f"{json.dumps(order)}\n".encode())
             return Job(channel, partial(self._give_up, self.process))
 
@@ -198,10 +203,21 @@ class Shell:
         if policy.packages and not policy.building:
             found["NODE_PATH"] = policy.packages / "node_modules"
             found |= dict.fromkeys(("PIP_FIND_LINKS", "UV_FIND_LINKS"), policy.packages / "wheels")
+        path = policy.path
+        if policy.kind == "seatbelt":
+            found |= seatbelt.variables(policy)
+            path = list(seatbelt.search_path(path))
         found |= self.variables
-        first, *others = map(str, policy.path)
+        first, *others = map(str, path)
         given = filter(None, [self.variables.get("PATH")])
         return found | {"PATH": os.pathsep.join([first, *given, *others])}
+
+
+def _arguments(policy: SandboxPolicy) -> list[str]:
+    """Give the words to put before a command so that it runs in the sandbox."""
+    if policy.kind == UNSAFE:
+        return []
+    return seatbelt.arguments(policy) if policy.kind == "seatbelt" else bubblewrap.arguments(policy)
 
 
 def _new(path: str, flags: int) -> int:
@@ -210,7 +226,7 @@ def _new(path: str, flags: int) -> int:
 
 def _readable(files: Sequence[Any], seconds: float) -> list[Any]:
     """Wait until any of these can be read, or has been closed from the other side."""
-    with selectors.PollSelector() as waiting:
+    with posix.PollSelector() as waiting:
         for file in files:
             waiting.register(file, selectors.EVENT_READ)
         return [key.fileobj for key, _ in waiting.select(min(seconds, LONGEST_WAIT))]
@@ -220,9 +236,9 @@ def _both_ends(output: int) -> str:
     """Read the start and the end of a long output, since an error usually comes last."""
     size, half = os.fstat(output).st_size, MAX_OUTPUT // 2
     if size <= MAX_OUTPUT:
-        return os.pread(output, MAX_OUTPUT, 0).decode(errors="replace")
-    head = os.pread(output, half, 0).decode(errors="ignore")
-    tail = os.pread(output, half, size - half).decode(errors="ignore")
+        return posix.pread(output, MAX_OUTPUT, 0).decode(errors="replace")
+    head = posix.pread(output, half, 0).decode(errors="ignore")
+    tail = posix.pread(output, half, size - half).decode(errors="ignore")
     return f"{head}\n[{size - MAX_OUTPUT:,} bytes of output are cut here.]\n{tail}"
 
 

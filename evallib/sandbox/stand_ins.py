@@ -51,8 +51,10 @@ def install(name: str, stand_in: StandIn, folder: Path, log: str) -> str:
         "#!/usr/bin/env bash",
         "evallib_arguments=$*",
         # Unlike printf, cat writes an entry in one piece, so calls in parallel do not mix.
-        f'evallib_log() {{ command -p cat >>{shlex.quote(log)} <<<"$1 {name} $evallib_arguments"'
-        f"{shlex.quote(END[0])}; }}",
+        # macOS's bash keeps the text in the current folder meanwhile, so that must be writable.
+        f"evallib_log() (cd {shlex.quote(str(Path(log).parent))}; "
+        f'command -p cat >>{shlex.quote(log)} <<<"$1 {name} $evallib_arguments"'
+        f"{shlex.quote(END[0])})",
         f"evallib_refuse() {{ evallib_log {UNMATCHED}; echo '{name}: {NO_REPLY}' >&2; exit 1; }}",
         f"evallib_log {CALLED}",
         "(",

@@ -38,6 +38,7 @@ NeedKind = Literal[
     "remote server",
     "web",
     "condition",
+    "closed on macOS",
 ]
 INLINE = re.compile(r"(?m)^# /// script\r?\n((?:#(?: .*)?\r?\n)+?)# ///")
 SUBAGENT_TOOLS, WEB_TOOLS = ("Agent", "Task"), ("WebFetch", "WebSearch")
@@ -111,7 +112,13 @@ WORDS = {  # for each kind of dependency, the words for its lack and for the fix
         "the tool {}",
         "Mock it in the case's `tools`, or add --allow-network{with_backend}.",
     ),
-    "shell": ("a shell", "Install bubblewrap, or pass --unsafe-shell."),
+    "shell": ("a shell", "Run again where the plan's Shell line names a sandbox."),
+    "closed on macOS": (
+        "{}",
+        "On macOS a trial would share that with you and with other trials, so it is closed. Run "
+        "evallib on Linux, where each has its own. On macOS, $TMPDIR can stand for /tmp, and a "
+        'case with "network": true reaches localhost.',
+    ),
     "answer": (
         "an answer to the agent's question",
         "Add `user` to the case, saying what the person wants and knows.",

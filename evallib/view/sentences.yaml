@@ -311,8 +311,8 @@ advice:
     the description that needs work.
   published: Do not quote the published summary as it stands. {fault}
   no-shell: >-
-    The shell was off, as there was no sandbox. If the skill runs scripts, install bubblewrap and
-    run again.
+    The shell was off, as there was no sandbox. If the skill runs scripts, run again: the plan's
+    Shell line gives the cause and the cure.
   false-passes: >-
     The judge passed {count:# verdict} that people failed. Sharpen those assertions, or use a
     stronger --judge-model.

@@ -34,7 +34,8 @@ from evallib.backends.tools import MAX_RESULT
 from evallib.errors import InputError
 from evallib.sandbox.folder import TrialFolder
 from evallib.sandbox.memory import always_on_text
-from evallib.sandbox.shell import CommandResult, sandbox
+from evallib.sandbox.proof import sandbox, why_no_sandbox
+from evallib.sandbox.shell import CommandResult
 from evallib.store.files import write
 from evallib.store.records import (
     UNSAFE,
@@ -114,10 +115,9 @@ class SandboxedHost(Host, OpenAI):
         self.require_client()
         super().check()
         if sandbox() != "bubblewrap":
-            raise InputError(
-                f"{self.client_name} lets an agent read every file, so it runs only in "
-                "bubblewrap. Install that, on Linux: apt install bubblewrap."
-            )
+            cause = f"{self.client_name} lets an agent read every file"
+            cure = "Run it on Linux." if sys.platform == "darwin" else why_no_sandbox()
+            raise InputError(f"{cause}, so it runs only in bubblewrap. {cure}")
 
     def client_shell(self, *, model_answers: bool) -> str | None:
         """Name the client's sandbox. Where no model answers, no command runs, so none is needed."""

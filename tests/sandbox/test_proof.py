@@ -1,0 +1,169 @@
+"""A sandbox is used only once it has proved itself, and a failure gets its own cause and cure."""
+
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from evallib.sandbox import bubblewrap, causes, proof, seatbelt
+from evallib.sandbox.proof import prove
+from tests.fakes import needs_sandbox, put
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these play other Linux machines")
+REFUSAL = "bwrap: setting up uid map: Permission denied"
+USAGE = "--as-pid-1 --cap-drop --ro-bind-try"
+PROVE = "from evallib.sandbox.proof import *; print(sandbox() or why_no_sandbox())"
+NO_RIGHTS = "setpriv --bounding-set=-all --inh-caps=-all"
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    """Plays a machine that tells of itself in these files, and whose bubblewrap is refused."""
+    for name in (*causes.AGENTS_SANDBOXES, "KUBERNETES_SERVICE_HOST"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(causes, "ROOT", tmp_path / "root")
+    monkeypatch.setattr(bubblewrap, "PROGRAM", str(tmp_path / "bwrap"))
+
+    def failure(files=None, usage=USAGE):
+        for name, text in (files or {}).items():
+            put(tmp_path / "root" / name, f"{text}\n")
+        if usage:
+            script = f'[ "$1" = --help ] && exec echo {usage}; echo {REFUSAL} >&2; exit 1'
+            put(tmp_path / "bwrap", f"#!/bin/sh\n{script}").chmod(0o755)
+        found = prove("bubblewrap")
+        assert found.kind is None
+        return found.failure
+
+    return failure
+
+
+@pytest.mark.parametrize(
+    ("about", "command"),
+    [
+        ({"ID": "pop", "ID_LIKE": "ubuntu debian"}, "apt-get update && sudo apt-get install"),
+        ({"ID": "rocky", "ID_LIKE": "rhel centos fedora"}, "dnf install bubblewrap"),
+        ({"ID": "arch"}, "pacman -S bubblewrap"),
+        ({"ID": "other"}, "your distribution's package"),
+    ],
+)
+def test_a_missing_bubblewrap_gets_this_distributions_command(machine, monkeypatch, about, command):
+    monkeypatch.setattr(platform, "freedesktop_os_release", lambda: about)
+    assert "not installed" in (failure := machine(usage=None))
+    assert command in failure
+
+
+APPARMOR = {"proc/sys/kernel/apparmor_restrict_unprivileged_userns": 1}
+
+
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        (APPARMOR, "flags=(unconfined) { userns, }' | sudo tee /etc/apparmor.d/bwrap"),
+        ({"proc/sys/kernel/unprivileged_userns_clone": 0}, "unprivileged_userns_clone=1"),
+        ({**APPARMOR, ".dockerenv": "", "proc/self/status": "Seccomp:\t2"}, "a seccomp filter"),
+        ({"proc/sys/kernel/osrelease": "4.4.0-19041-Microsoft"}, "wsl --set-version"),
+        ({"proc/sys/kernel/osrelease": "5.15.1-microsoft-standard-WSL2"}, REFUSAL),
+        ({}, REFUSAL),
+    ],
+)
+def test_the_same_refusal_gets_the_cause_that_the_machine_shows(machine, files, words):
+    assert words in (failure := machine(files))
+    assert "not installed" not in failure
+
+
+def test_an_old_bubblewrap_is_called_old(machine):
+    assert "too old, as it has no --ro-bind-try" in machine(usage="--as-pid-1 --cap-drop")
+
+
+@pytest.mark.parametrize(
+    ("variable", "agent"), [("SANDBOX_RUNTIME", "Claude Code"), ("CODEX_SANDBOX", "Codex")]
+)
+def test_an_agents_own_sandbox_is_named(machine, monkeypatch, tmp_path, variable, agent):
+    monkeypatch.setenv(variable, "1")
+    assert f"running in {agent}'s sandbox" in machine(APPARMOR)
+    monkeypatch.setattr(seatbelt, "PROGRAM", str(tmp_path / "bwrap"))  # it refuses any profile
+    assert f"running in {agent}'s sandbox" in prove("seatbelt").failure
+
+
+def test_on_macos_a_profile_that_is_refused_or_not_enforced_is_not_used(machine, monkeypatch):
+    program = Path("sandbox-exec").resolve()
+    monkeypatch.setattr(seatbelt, "PROGRAM", str(program))
+    put(program, '#!/bin/sh\n[ "$1" = -p ] || { echo unbound variable; exit 65; }').chmod(0o755)
+    assert "did not start (unbound variable)" in prove("seatbelt").failure
+    put(program, '#!/bin/sh\nshift 2; exec "$@"').chmod(0o755)
+    kind, failure = prove("seatbelt")
+    assert kind is None
+    for leak in ("private file", "write outside", "arguments", "stop another", "a server"):
+        assert leak in failure
+
+
+def test_windows_is_told_of_wsl_alone(monkeypatch):
+    monkeypatch.setattr(proof, "_of_this_machine", proof._of_this_machine.__wrapped__)
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "win32")
+        kind, words = proof.sandbox(), proof.why_no_shell()
+    assert (kind, "WSL 2" in words, "--unsafe-shell" in words) == (None, True, False)
+
+
+def replaced(old, *new):
+    return lambda words: [part for word in words for part in (new if word == old else [word])]
+
+
+@needs_sandbox
+@pytest.mark.parametrize(
+    ("spoil", "could"),
+    [
+        (lambda words: [*words, "--share-net"], "reach a server on this machine"),
+        (replaced("--tmpfs", "--dir"), "read a private file"),
+        (replaced("--ro-bind-try", "--bind-try"), "write outside its folder"),
+    ],
+)
+def test_a_sandbox_with_one_hole_is_not_used(monkeypatch, spoil, could):
+    whole = bubblewrap.arguments
+    assert prove("bubblewrap").kind == "bubblewrap"
+    monkeypatch.setattr(bubblewrap, "arguments", lambda policy: spoil(whole(policy)))
+    kind, failure = prove("bubblewrap")
+    assert (kind, f"a command in it could {could}." in failure) == (None, True)
+
+
+@needs_sandbox
+def test_git_must_work_inside_if_it_works_outside(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", f"{tmp_path}/tools:{os.environ['PATH']}")
+    git, private = tmp_path / "tools/git", put(tmp_path / "licence", "")
+    put(git, f"#!/bin/sh\ncat {private}").chmod(0o755)
+    assert "git did not run in the sandbox (cat:" in prove("bubblewrap").failure
+    private.unlink()
+    assert prove("bubblewrap").kind == "bubblewrap"
+
+
+@needs_sandbox
+@pytest.mark.parametrize(
+    ("setup", "words"),
+    [
+        ("exec", "bubblewrap"),
+        ('mount -t tmpfs -o noexec none "$TMPDIR"; exec', "mounted noexec"),
+        ('mount -t tmpfs -o size=8k none "$TMPDIR"; exec', "is full"),
+        (f"echo 0 >/proc/sys/user/max_user_namespaces; exec {NO_RIGHTS}", "namespaces are off"),
+        ("mount -t tmpfs none /proc/fs; exec unshare -U --map-user=7 --map-group=7", "of /proc"),
+        (
+            "exec bwrap --unshare-user --unshare-pid --disable-userns --cap-drop ALL "
+            "--dev-bind / / --proc /proc",
+            "running in a sandbox",
+        ),
+    ],
+)
+def test_real_causes_in_namespaces_of_our_own(tmp_path, setup, words):
+    own = ["unshare", "--user", "--map-root-user", "--mount"]
+    tried = f"set -e; {setup} true"
+    variables = {"PATH": os.environ["PATH"], "HOME": str(Path.home()), "TMPDIR": str(tmp_path)}
+    variables["PYTHONPATH"] = str(Path(proof.__file__).parents[2])
+    if not shutil.which("unshare") or subprocess.call([*own, "sh", "-c", tried], env=variables):
+        pytest.skip("this machine cannot make that namespace")
+    script = f"set -e; {setup} {shlex.join([sys.executable, '-c', PROVE])}"
+    said = subprocess.check_output([*own, "sh", "-c", script], env=variables, text=True).strip()
+    assert said == words if setup == "exec" else words in said
