@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test test-slow install
 
 demo: install
-	$(BIN)/evallib demo
+	$(BIN)/evallib demo --no-input
 
 test: install
 	$(BIN)/ruff check .

@@ -14,6 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from evallib import system
 from evallib.errors import NO_ROOM, Incomplete, InputError
 from evallib.store.files import unused
 from evallib.suite.trial_files import UNFINISHED
@@ -63,11 +64,13 @@ def together() -> Iterator[Changes]:
     try:
         _make(changes)
     except OSError as fault:
-        cause = f"Nothing was changed, as {fault.filename or 'a file'} could not be written"
+        file = fault.filename2 or fault.filename  # of a renaming, its target
+        cause = f"Nothing was changed, as {file or 'a file'} could not be written"
         if fault.errno in NO_ROOM:
             cure = "Free some space and run it again, with --resume if it is a tuning."
             raise Incomplete(f"{cause}: {fault.strerror}. {cure}") from None
-        raise InputError(f"{cause}: {fault.strerror}. Mend that, and try again.") from None
+        cure = system.cure_for(Path(file or ""), fault) or "Mend that, and try again."
+        raise InputError(f"{cause}: {fault.strerror}. {cure}") from None
 
 
 def _content(file: Path) -> bytes | None:
@@ -88,7 +91,7 @@ def _make(changes: Changes) -> None:
     """Prepares every change and then renames them all into place, or undoes them on a failure."""
     for folder in {file.parent for file in (*changes.files, *changes.backups)}:
         for left_by_a_kill in folder.glob(f"{UNFINISHED}*"):
-            shutil.rmtree(left_by_a_kill)
+            system.remove_folder(left_by_a_kill)
     steps = {file: step for file, step in changes.files.items() if not _is_done(file, *step)}
     backups = {
         unused(backup): (_content(file), _mode(file))  # an earlier backup is never replaced
@@ -123,7 +126,7 @@ def _prepare(
                 folder.mkdir()
                 undo.callback(_remove_if_empty, folder)
         home = Path(tempfile.mkdtemp(prefix=UNFINISHED, dir=file.parent))
-        tidy.callback(shutil.rmtree, home, ignore_errors=True)
+        tidy.callback(system.remove_folder, home)
         new, old = None, None
         if os.path.lexists(file):
             shutil.copy2(file, old := home / "old", follow_symlinks=False)
@@ -145,7 +148,7 @@ def _write_durably(file: Path, content: bytes, mode: int | None) -> None:
 
 def _move(source: Path | None, file: Path) -> None:
     if source:
-        os.replace(source, file)
+        system.patiently(os.replace, source, file)
     else:
         file.unlink(missing_ok=True)
 

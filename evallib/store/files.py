@@ -19,6 +19,7 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from evallib import system
 from evallib.errors import NO_ROOM, Incomplete, InputError, Stop
 from evallib.store import migrate
 from evallib.store.records import NOT_RUN, Record
@@ -31,11 +32,11 @@ Model = TypeVar("Model", bound=BaseModel)
 
 def write(path: Path, content: str | bytes) -> Path:
     """Replaces a file in one step, so that a kill leaves either the old content or the new."""
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    draft = path.with_name(f".{uuid.uuid4().hex[:12]}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         draft.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
-        os.replace(draft, path)
+        system.patiently(os.replace, draft, path)
     except OSError as fault:
         with suppress(OSError):
             draft.unlink()
@@ -95,7 +96,8 @@ def unwritable(path: Path, fault: OSError) -> Stop:
     cause = f"Cannot write {path}: {fault.strerror}."
     if fault.errno in NO_ROOM:
         return Incomplete(f"{cause} Finished work is kept: free some space, then use --resume.")
-    return InputError(f"{cause} Choose another folder with --workspace or --out.")
+    cure = system.cure_for(path, fault) or "Choose another folder with --workspace or --out."
+    return InputError(f"{cause} {cure}")
 
 
 @contextmanager
@@ -156,7 +158,7 @@ def restore(path: Path, model: type[Model], cure: str = REMAKE) -> Model | None:
     A damaged file is refused with `cure` as the advice.
     """
     try:
-        return parse(path.read_bytes(), model, path)
+        return parse(system.patiently(path.read_bytes), model, path)
     except FileNotFoundError:
         return None
     except ValidationError as fault:
@@ -167,8 +169,7 @@ def restore(path: Path, model: type[Model], cure: str = REMAKE) -> Model | None:
 
 def relative(path: Path, start: Path) -> str:
     """Returns a path as it is stored: relative to `start`, unless it is on another drive."""
-    same_drive = path.anchor == start.anchor
-    return Path(os.path.relpath(path.resolve(), start.resolve()) if same_drive else path).as_posix()
+    return system.path_from(start.resolve(), path.resolve())
 
 
 def unused(file: Path) -> Path:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from evallib.store.files import copy, decoded, is_executable, unwritable, write
 from evallib.store.records import FolderState, Repo
@@ -24,6 +24,7 @@ from evallib.store.repos.checkout import Checkout
 from evallib.store.repos.stored import tree_of
 from evallib.store.secrets import Secrets
 from evallib.suite.trial_files import BUILT, MAX_DEPTH, file_digest, named_files
+from evallib.system import is_plain
 
 ARCHIVE, EARLIER = "folder.tar.gz", "before"
 MAX_OUTPUTS, MAX_ENTRIES, MAX_BYTES = 500, 50_000, 500_000_000
@@ -45,7 +46,7 @@ def _walk(root: Path, skip: Collection[str]) -> Iterator[tuple[str, os.stat_resu
                 name = prefix + entry.name
                 if entry.name in skip or name == ".claude":
                     continue
-                yield name, entry.stat(follow_symlinks=False)
+                yield name, os.lstat(entry)  # on Windows, the entry's own lacks the inode
                 if entry.is_dir(follow_symlinks=False) and name.count("/") < MAX_DEPTH:
                     waiting.append(f"{name}/")
 
@@ -286,12 +287,6 @@ def add_file(archive: tarfile.TarFile, entry: tarfile.TarInfo, source: Path) -> 
         archive.addfile(entry, content)
 
 
-def _is_plain(name: str) -> bool:
-    """Returns whether a path stays inside the folder that it is relative to."""
-    path = PurePosixPath(name)
-    return bool(path.parts) and not path.is_absolute() and ".." not in path.parts
-
-
 def unpack(
     archive: tarfile.TarFile, root: Path, wanted: Callable[[str, bool], bool] | None = None
 ) -> dict[str, str]:
@@ -304,7 +299,7 @@ def unpack(
         if number > MAX_ENTRIES or (room := room - entry.size) < 0:
             raise tarfile.TarError("over the limits")
         is_made = MADE.items() <= entry.pax_headers.items()
-        if not _is_plain(entry.name) or (wanted and not wanted(entry.name, is_made)):
+        if not is_plain(entry.name) or (wanted and not wanted(entry.name, is_made)):
             continue
         place = root / entry.name
         (place if entry.isdir() else place.parent).mkdir(parents=True, exist_ok=True)
@@ -380,7 +375,7 @@ class SavedFolder:
                     (found if MADE.items() <= entry.pax_headers.items() else left).add(entry.name)
         found |= set(state.inputs_replaced) - left
         beyond_recall = set(state.changed) - self.earlier().keys()
-        return set(filter(_is_plain, found - beyond_recall)) | set(state.repo_changed)
+        return set(filter(is_plain, found - beyond_recall)) | set(state.repo_changed)
 
     def copies_in_outputs(self) -> dict[str, Path]:
         """Returns the outputs that the agent left elsewhere, by the place they have in outputs/."""
@@ -406,7 +401,7 @@ class SavedFolder:
         links = checkout.make_room(_unspelt(replaced, checkout.names)) if checkout else {}
         links |= self._unpack_own(root, lambda name, is_made: not (is_made and name in undone))
         for name, file in self.outputs.items():
-            if _is_plain(place := state.outputs.get(name, "")) and place not in undone:
+            if is_plain(place := state.outputs.get(name, "")) and place not in undone:
                 copy(file, root / place)
         for name, file in self.earlier().items() if undone else ():
             if name in undone and name not in state.repo_changed:
@@ -420,7 +415,7 @@ class SavedFolder:
         for name, file in additions.items():
             with suppress(OSError):  # the agent made a folder of that name, or the reverse
                 is_new = not (root / name).exists()
-                if _is_plain(name):
+                if is_plain(name):
                     copy(file, root / name)
                 added += [name] if is_new else []
         for name, target in links.items():

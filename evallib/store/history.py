@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from urllib.parse import quote
 
 from evallib.errors import InputError
 from evallib.store.files import FORMAT, as_saved, locked, parse, relative, restore
@@ -43,8 +44,9 @@ def _in_database(workspace: Path) -> list[Summary] | None:
     """Returns the summaries in history.sqlite, or None if the file is damaged."""
     if not (file := workspace.absolute() / FILE).exists():
         return []
+    address = f"file:{quote(bytes(file), safe='')}?mode=ro"  # SQLite refuses a network share's URL
     try:
-        with closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", timeout=60, uri=True)) as database:
+        with closing(sqlite3.connect(address, timeout=60, uri=True)) as database:
             if database.execute("PRAGMA user_version").fetchone()[0] > FORMAT:
                 raise InputError(f"{file} was written by a newer evallib. Upgrade to open it.")
             rows = database.execute("SELECT summary FROM iterations").fetchall()

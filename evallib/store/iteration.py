@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, ClassVar
 
+from evallib import system
 from evallib.forecast import FOUR_LOOKS, ONE_LOOK
 from evallib.settings import Design
 from evallib.store import ledger
@@ -106,7 +107,7 @@ class Manifest(Design):
     grown: bool = False  # whether drafted queries or cases were added for a tuning
     trials_by_case: bool = False  # whether a case that asks for more trials gets them
     looked: bool = False  # whether trials were added after a look at the result
-    has_modes: bool = True  # whether its snapshot records which files are executable
+    has_modes: bool = not system.WINDOWS  # whether its snapshot records which files are executable
     transcribed: bool = False  # whether its traces come from transcripts of real use
     manual_only: bool = False
     plugin: PluginParts | None = None  # what the plugin offers, where it is tested whole

@@ -1,12 +1,12 @@
 """Finds the faults of a skill and of its suite that show without asking a model."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from unicodedata import normalize
 
+from evallib import system
 from evallib.suite.cases import Case
 from evallib.suite.listing import MAX_ENTRY
 from evallib.suite.parsing import Problem, error, warning
@@ -86,7 +86,7 @@ def _plugin_faults(whole: WholePlugin) -> Iterator[Problem]:
     """Name the parts that a host would misread. The rest of the plugin can still be tested."""
     commands = whole.plugin.commands
     for name, part in whole.components:
-        file = os.path.relpath(skill_file(part.folder) or part.folder, whole.folder)
+        file = system.path_from(whole.folder, skill_file(part.folder) or part.folder)
         if name in commands and not part.front:  # a command needs no front matter
             continue
         for problem in part.problems:

@@ -39,7 +39,7 @@ class Plugin:
         experimental = self.manifest.get("experimental")
         named = experimental.get("evals") if isinstance(experimental, dict) else None
         path = Path(named if isinstance(named, str) else "")
-        is_usable = path.parts and not path.is_absolute() and ".." not in path.parts
+        is_usable = path.parts and not path.anchor and ".." not in path.parts
         return self.root / (path if is_usable else "evals")
 
     @property

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from evallib import system
 from evallib.errors import InputError
 from evallib.suite import git
 from evallib.suite.trial_files import BUILT
@@ -74,6 +75,8 @@ class _Copy:
         """Write a folder, and give its real place, which is not there if the commit lacks it."""
         entries = dict(self._entries())
         links = {place: one for place, one in entries.items() if one.mode == LINK}
+        if system.WINDOWS:  # git writes a link as a file there, so today's version has that too
+            links = {}
         for place, target in self._contents(links):
             self._make_folder_for(place).symlink_to(os.fsdecode(target))
         folder = Path(os.path.realpath(folder))
@@ -97,16 +100,17 @@ class _Copy:
         for line in filter(None, os.fsdecode(listed.stdout).split("\0")):
             about, _, name = line.partition("\t")
             mode, _, key = about.split()
-            if {"", "..", *BUILT}.isdisjoint(name.lower().split("/")):
+            if system.is_plain(name) and {"", *BUILT}.isdisjoint(name.lower().split("/")):
                 yield self.root / name, _Entry(mode, key)
 
     def _reached_from(self, folder: Path, entries: Mapping[Path, _Entry]) -> list[Path]:
         """List the entries in a folder, and those that its links lead to within the repository."""
         found: list[Path] = []
         places = [folder] if folder.is_relative_to(self.root) else []
-        names = {str(place): place for place in entries}
+        names = {place.as_posix(): place for place in entries}
         for place in places:
-            for entry in (names[name] for name in names if f"{name}/".startswith(f"{place}/")):
+            start = f"{place.as_posix()}/"
+            for entry in (names[name] for name in names if f"{name}/".startswith(start)):
                 found.append(entry)
                 if entries[entry].mode == LINK:
                     target = Path(os.path.realpath(entry))

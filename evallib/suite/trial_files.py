@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
+from evallib import system
 from evallib.errors import InputError
 from evallib.suite import git
 from evallib.suite.assertions import COMMANDS, Assertion
@@ -84,7 +85,8 @@ def contents(
     def visit(place: Path, prefix: str, above: tuple[Path, ...]) -> None:
         for entry in sorted(place.iterdir()):
             name, real = prefix + entry.name, Path(os.path.realpath(entry))
-            is_link = entry.is_symlink() and name.lower() != "skill.md"
+            is_link = entry.is_symlink() or real != entry  # or a junction, on Windows
+            is_link = is_link and name.lower() != "skill.md"
             if entry.name in BUILT or entry.name.startswith(UNFINISHED):
                 continue
             if real.is_dir() and (is_results(real, top.name) or is_suite(entry) or skip(entry)):
@@ -196,7 +198,8 @@ def files_under(folder: Path, skip: Collection[str] = (), limited: bool = True) 
     """Every file, without following links to folders. `skip` has folders' names, and paths."""
     limit = _Limit(folder)
     for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(n for n in folders if n not in skip and f"{parent}/{n}" not in skip)
+        kept = (n for n in folders if n not in skip and os.path.join(parent, n) not in skip)
+        folders[:] = sorted(kept)
         for file in (Path(parent, name) for name in sorted(names)):
             if str(file) not in skip and file.is_file():
                 if limited:
@@ -279,7 +282,7 @@ def ignored_inputs(suite: Suite, roots: list[Path]) -> list[str]:
         files, ignored = _kept_and_ignored(folder, _not_beside(suite, roots), suite.included)
         for name in worth_naming(ignored, files):
             if folder / name not in suite.private:
-                place = Path(os.path.relpath(folder, roots[0].resolve())).as_posix()
+                place = system.path_from(roots[0].resolve(), folder)
                 found.add(f"{place}/{name}".removeprefix("./"))
     return sorted(found)
 
@@ -331,13 +334,13 @@ def paths_from_skill(given: Iterable[str], skill: Skill) -> list[str]:
     for path in (Path(one).expanduser() for one in given):
         is_from_here = os.path.lexists(path) and not os.path.lexists(skill.folder / path)
         place = path.absolute() if is_from_here else skill.folder / path
-        names.append(Path(os.path.relpath(place, skill.folder)).as_posix())
+        names.append(system.path_from(skill.folder, place))
     return sorted(set(names))
 
 
 def input_path(name: str, roots: list[Path]) -> Path | None:
     """Where a case's input file is. It must lie within the roots: a suite is untrusted."""
-    if Path(name).is_absolute() or "\0" in name:
+    if Path(name).anchor or "\0" in name:
         return None
     places = (Path(os.path.realpath(root / name)) for root in roots if os.path.exists(root / name))
     for place in places:

@@ -10,6 +10,8 @@ import sys
 import threading
 from contextlib import suppress
 
+assert sys.platform != "win32"
+
 
 def pump(source: int, target: int, ending: socket.socket | None) -> None:
     with suppress(OSError):

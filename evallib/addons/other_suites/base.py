@@ -84,7 +84,7 @@ class SuiteFiles:
     def find(self, pattern: str, *roots: Path) -> list[Path]:
         """Find files by a glob. A suite is untrusted, so hidden and outside files are left out."""
         top, pattern = _top(self.first.path), pattern.replace("\\", "/")
-        if not pattern.strip("./") or Path(pattern).is_absolute() or "\0" in pattern:
+        if not pattern.strip("./") or Path(pattern).anchor or "\0" in pattern:
             return []
         for root in roots or [self.first.path.parent]:
             found = [file.resolve() for file in sorted(root.glob(pattern))]

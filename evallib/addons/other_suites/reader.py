@@ -1,12 +1,12 @@
 """Finds the suites of other tools, and gives each skill its own tests as queries and cases."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from evallib import system
 from evallib.addons.other_suites import promptfoo, skill_up, tessl, waza
 from evallib.addons.other_suites.base import Format, SuiteFiles, ToolTest
 from evallib.errors import InputError
@@ -195,7 +195,7 @@ def _convert(found: Imported, tests: Sequence[ToolTest], aliases: SkillNames) ->
             _load_check(name, loads) for name, loads in test.loads.items() if name not in ours
         ]
         fields |= {"assertions": test.checks + others, "unread_checks": test.unmapped}
-        fields["home"] = os.path.relpath(test.case["home"], home) if fields.get("files") else ""
+        fields["home"] = system.path_from(home, test.case["home"]) if fields.get("files") else ""
         found.cases.append(test.document.build(Case, test.place, fields))
     if unmapped:
         kinds = ", ".join(f"{name} in {plural(count, 'test')}" for name, count in unmapped.items())

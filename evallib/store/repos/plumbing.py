@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from evallib import system
 from evallib.errors import InputError
 from evallib.suite.text import clip
 
@@ -18,12 +19,14 @@ LINK, SUBMODULE = "120000", "160000"  # modes in a tree
 SECONDS = 900
 VARIABLES = {
     **dict.fromkeys(("GIT_CONFIG_NOSYSTEM", "GIT_ATTR_NOSYSTEM", "GIT_NO_REPLACE_OBJECTS"), "1"),
-    **dict.fromkeys(("HOME", "GIT_CONFIG_GLOBAL"), os.devnull),
+    **dict.fromkeys(("HOME", "GIT_CONFIG_GLOBAL"), "/dev/null"),  # git knows it on Windows too
     "GIT_ALLOW_PROTOCOL": "none",  # a partial clone would fetch, with a command of its choice
     "GIT_NO_LAZY_FETCH": "1",
     "GIT_OPTIONAL_LOCKS": "0",
     "LC_ALL": "C",
 }
+# Line ends stay as committed. A link becomes a file with its target, as in a user's own clone.
+ON_WINDOWS = ("-c", "core.autocrlf=input", "-c", "core.symlinks=false", "-c", "core.longpaths=true")
 
 
 class GitFailed(InputError):
@@ -49,9 +52,10 @@ def git(
     variables = VARIABLES | {name: os.environ.get(name, "") for name in ("PATH", "SYSTEMROOT")}
     places = {"GIT_DIR": home, "GIT_WORK_TREE": tree, "GIT_INDEX_FILE": index}
     variables |= {name: str(place) for name, place in places.items() if place}
+    settings = ON_WINDOWS if system.WINDOWS else ()
     try:
         done = subprocess.run(
-            ["git", "-c", "core.fsmonitor=false", *arguments],
+            ["git", "-c", "core.fsmonitor=false", *settings, *arguments],
             input=given,
             capture_output=True,
             cwd=tree or home,
@@ -87,7 +91,7 @@ class Scratch:
         self.git("init", "--quiet", "--template=", "--bare")
         self.git("config", "core.bare", "false")
         if borrowing:
-            (self.objects / "info/alternates").write_bytes(joined([str(borrowing)], "\n"))
+            (self.objects / "info/alternates").write_bytes(joined([borrowing.as_posix()], "\n"))
         if boundary := joined(shallow, "\n"):
             (self.home / "shallow").write_bytes(boundary)
 

@@ -13,6 +13,7 @@ from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 
+from evallib import system
 from evallib.errors import InputError
 from evallib.store.files import locked, unwritable, write
 from evallib.store.records import Repo
@@ -46,7 +47,7 @@ def keep(repo: Repo, store: Path) -> None:
             for pack in source.folder.glob("pack-*.pack"):
                 for file in (pack, pack.with_suffix(".idx")):  # git ignores a pack until its index
                     shutil.copyfile(file, draft := store / "pack/unfinished")
-                    os.replace(draft, store / "pack" / file.name)
+                    system.patiently(os.replace, draft, store / "pack" / file.name)
 
 
 def links_leading_out(links: dict[str, str]) -> set[str]:
@@ -72,7 +73,9 @@ class Tree:
 
     @cached_property
     def links(self) -> dict[str, str]:
-        """The target of each link."""
+        """The target of each link. On Windows there are none, as git writes them as files."""
+        if system.WINDOWS:
+            return {}
         names = [name for name, entry in self.entries.items() if entry.mode == LINK]
         return dict(zip(names, map(os.fsdecode, self.read(names)), strict=True))
 
@@ -84,8 +87,8 @@ class Tree:
     @cached_property
     def files(self) -> set[str]:
         """The regular files that a trial gets."""
-        regular = (name for name, one in self.entries.items() if one.mode not in (LINK, SUBMODULE))
-        return set(regular) - self.left_out
+        found = {name for name, one in self.entries.items() if one.mode != SUBMODULE}
+        return found - self.links.keys() - self.left_out
 
     @cached_property
     def size(self) -> int:

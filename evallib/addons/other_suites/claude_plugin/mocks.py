@@ -104,7 +104,7 @@ def _fixtures(case: CaseFolder, mock: Document, body: str) -> dict[str, str]:
     home, found = mock.path.parent, dict[str, str]()
     for pattern in files_named(body):
         path = Path(pattern)
-        is_within = path.parts and not (path.is_absolute() or ".." in path.parts)
+        is_within = path.parts and not (path.anchor or ".." in path.parts)
         files = [one for one in home.glob(pattern) if one.is_file()] if is_within else []
         files = [one for one in files if not may_hold_secrets(case.checked(one).resolve())]
         if not files:
