@@ -54,6 +54,7 @@ class Confinement:
     rewritten: dict[Path, str] = field(default_factory=dict)
     removed: list[Path] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)  # each as "the monitors of harbour"
+    _seen: set[Path] = field(default_factory=set, repr=False)  # the files that were read
 
     def add_plugin(self, plugin: Plugin) -> None:
         """Confine a plugin's manifest and hooks, and all its skills, commands and agents."""
@@ -102,7 +103,8 @@ class Confinement:
             file.write_bytes(text.encode(errors="replace"))
 
     def _add_file(self, file: Path, top: Path) -> None:
-        if file not in self.rewritten:
+        if file not in self._seen and file not in self.rewritten:
+            self._seen.add(file)
             text = file.read_bytes().decode(errors="replace")
             owner = file.relative_to(top.parent).as_posix()
             if (confined := self._front_matter(text, owner)) != text:
