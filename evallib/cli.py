@@ -1,6 +1,7 @@
 """The command line: parses the flags, calls the command, and prints its text or JSON."""
 
 import argparse
+import atexit
 import io
 import json
 import os
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple, NoReturn, TextIO
 from evallib import __version__
 from evallib.commands import Outcome
 from evallib.errors import NO_ROOM, Incomplete, InputError
-from evallib.imports import skip_unused
+from evallib.imports import preload, skip_unused
 
 
 class Argument(NamedTuple):
@@ -193,7 +194,9 @@ def _perform(command: Command, given: dict[str, Any]) -> Outcome:
     """Call the command's function. One that takes several paths makes its own Settings."""
     from evallib.settings import Settings
 
-    function: Callable[[Any], Outcome] = resolve_name(f"evallib.commands.{command.function}")
+    place = f"evallib.commands.{command.function}"
+    preload([place.partition(":")[0]])
+    function: Callable[[Any], Outcome] = resolve_name(place)
     takes_several = any(argument.nargs == "+" for argument in command.arguments)
     return function(given if takes_several else Settings.of(given))
 
@@ -233,6 +236,7 @@ def program() -> NoReturn:
     """Run `main` and exit, even if an interrupt left a call waiting on a silent server."""
     status = main()
     if sum(not thread.daemon for thread in threading.enumerate()) > 1:
+        atexit._run_exitfuncs()  # this ends that call's client, and removes its temporary folder
         sys.stdout.flush()
         os._exit(status)
     sys.exit(status)

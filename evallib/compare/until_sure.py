@@ -1,6 +1,7 @@
-"""Decides for --until-sure whether there are enough trials to tell if the skill helps."""
+"""Makes an iteration's trials, and decides for --until-sure whether there are enough of them."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import pandas as pd
 
@@ -9,11 +10,23 @@ from evallib.analyse.suspects import pooled_losses
 from evallib.compare.confirm import baseline_rerunner
 from evallib.compare.reruns import Comparison
 from evallib.compare.rounds import history_of
+from evallib.grade.trials import grade_trials, until_sure
 from evallib.measure.run import Run
 from evallib.store.arms import baselines_among
 from evallib.store.frames import Frames
 from evallib.store.iteration import Iteration
 from evallib.store.summary import Summary
+
+
+def make_trials(run: Run) -> None:
+    """Attempt and grade the missing trials, and those that --until-sure and --baseline add."""
+    settings = run.settings
+    if settings.until_sure:
+        until_sure(run, partial(is_sure, run))
+    else:
+        grade_trials(run)
+    if run.measuring and (settings.until_sure or settings.baseline):
+        settle_suspects(run)
 
 
 def is_sure(run: Run) -> bool:

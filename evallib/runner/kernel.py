@@ -1,13 +1,15 @@
 """A Jupyter kernel of our own, on which papermill runs one notebook after another."""
 
 import logging
+import math
 import os
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import Empty
@@ -19,11 +21,14 @@ from jupyter_client.manager import KernelManager
 
 from evallib.bundled import NOTEBOOKS, is_outdated, values_set_in
 from evallib.errors import Incomplete, InputError
+from evallib.measure.run import GRACE_SECONDS
 from evallib.settings import KERNEL_SETTINGS, KernelSettings, Settings
 from evallib.store.files import write
 from evallib.suite.text import clip
 
 MAY_HOLD_A_LOGIN = ("base_url", "judge_base_url")
+START_SECONDS = 300  # for the kernel to answer, which it does after its imports
+IF_SILENT = "Finished work is kept. If the machine was busy, try again, with --resume if need be."
 
 
 class KernelDied(Exception):
@@ -37,7 +42,12 @@ class _Client(AsyncKernelClient):
     """
 
     async def wait_for_ready(self, timeout: float | None = None) -> None:
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         while await self.is_alive():
+            if time.monotonic() > deadline:
+                raise Incomplete(
+                    f"The notebooks' kernel gave no answer in {timeout:g} s. {IF_SILENT}"
+                )
             self.kernel_info()
             with suppress(Empty):
                 await self.iopub_channel.get_msg(timeout=0.2)
@@ -50,18 +60,30 @@ class Kernel:
         self.manager = manager
         self.worker = worker  # papermill's event loop cannot survive an interrupt, so it runs here
         self.settings_file = settings_file
+        self._running: Future[None] | None = None
 
-    def submit(self, source: Path, target: Path, kernel_settings: KernelSettings) -> Future[None]:
-        """Start a notebook in a clean namespace, to be saved with its outputs as `target`."""
-        if self.settings_file.exists():  # another notebook has run
+    def begin(self, source: Path, target: Path, kernel_settings: KernelSettings) -> None:
+        """Wait for the last notebook, and start this one, to be saved as `target` with its outputs.
+
+        It gets a clean namespace.
+        """
+        if self._running:
+            self.wait()
             self._reset()
         write(self.settings_file, kernel_settings.model_dump_json())
-        return self.worker.submit(
-            self._execute, source, target, _shown_parameters(source, kernel_settings)
-        )
+        parameters = _shown_parameters(source, kernel_settings)
+        self._running = self.worker.submit(self._execute, source, target, parameters)
+
+    def wait(self) -> None:
+        """Wait until the notebook has ended, and raise whatever stopped it."""
+        if self._running:
+            self._running.result()
 
     def interrupt(self) -> None:
-        self.manager.interrupt_kernel()
+        """Interrupt the notebook, and give it a moment to save the calls under way."""
+        if self._running and not self._running.done():
+            self.manager.interrupt_kernel()
+            wait([self._running], GRACE_SECONDS)
 
     def _reset(self) -> None:
         if not self.manager.is_alive():
@@ -84,6 +106,7 @@ class Kernel:
                     parameters=parameters,
                     km=self.manager,
                     kernel_name="python3",
+                    start_timeout=START_SECONDS,
                     progress_bar=False,
                     stderr_file=sys.stderr,
                     request_save_on_cell_execute=False,
@@ -141,8 +164,12 @@ def start_kernel(modules: Sequence[str] = ()) -> Iterator[Kernel]:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
+        kernel = Kernel(manager, worker, settings_file)
         try:
-            yield Kernel(manager, worker, settings_file)
+            yield kernel
+        except KeyboardInterrupt:
+            kernel.interrupt()
+            raise
         finally:
             if manager.has_kernel:
                 manager.shutdown_kernel(now=True)

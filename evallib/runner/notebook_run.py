@@ -10,9 +10,9 @@ import pandas as pd
 from evallib.analyse.figures import Facts, Figures
 from evallib.analyse.history import History
 from evallib.compare.rounds import history_of
-from evallib.compare.until_sure import is_sure, settle_suspects
+from evallib.compare.until_sure import is_sure, make_trials
 from evallib.grade.behaviour import judge_behaviour
-from evallib.grade.trials import complete, grade_trials, plan_next_look, until_sure
+from evallib.grade.trials import complete, plan_next_look
 from evallib.measure.agent import probe_queries
 from evallib.measure.plan import announce
 from evallib.measure.run import Run
@@ -95,12 +95,7 @@ class NotebookRun(Run):
         self.refresh()
         if self.settings.until_sure and self.settings.measure:
             plan_next_look(self, partial(is_sure, self))  # so that the plan shows it
-            self._measure("tasks", lambda run: until_sure(run, partial(is_sure, run)))
-        else:
-            self._measure("tasks", grade_trials)
-        if self.measuring and (self.settings.until_sure or self.settings.baseline):
-            settle_suspects(self)
-            self._forget()
+        self._measure("tasks", make_trials)
         return self.saved.trials.copy()
 
     def behaviour(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:

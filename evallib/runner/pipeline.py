@@ -1,18 +1,20 @@
 """Runs notebooks through papermill on one kernel, and makes the report from them."""
 
 import sys
-from collections.abc import Iterator
-from concurrent.futures import wait
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
 from evallib.backends import listed_backend
 from evallib.bundled import NOTEBOOKS, is_edited, values_set_in
+from evallib.compare.until_sure import make_trials
 from evallib.errors import InputError, warn
+from evallib.grade.behaviour import judge_behaviour
 from evallib.imports import preload
 from evallib.measure import terminal
 from evallib.measure.agent import probe_queries
-from evallib.measure.run import GRACE_SECONDS, Run
+from evallib.measure.run import Run
 from evallib.runner.kernel import KernelDied, start_kernel
 from evallib.settings import KernelSettings, Settings
 from evallib.store.files import may_replace, reserve
@@ -25,6 +27,13 @@ NOTEBOOK_OF_JOB = {
     "catalogue": "08_catalogue",
     "body": "09_body_tuning",
 }
+MEASURING_STEPS: dict[str, Callable[[Run], object]] = {  # what each notebook's `data` cell calls
+    "02_trigger_testing": probe_queries,
+    "04_grading": make_trials,
+    "07_behaviour": judge_behaviour,
+}
+FOR_FIGURES = ("matplotlib.figure", "matplotlib.backends.backend_svg", "scipy.special")
+REPORT = "evallib.view.report"
 
 
 def steps(iteration: Iteration) -> list[str]:
@@ -65,39 +74,40 @@ def check(run: Run) -> None:
     reserve(run.out, [summary, "report.md", "report.html", *executed])
 
 
-def _can_probe_ahead(run: Run, edited: list[str]) -> bool:
-    """Whether the only calls are probes of a server, and the first notebook reads none of them."""
-    is_all_probes = steps(run.iteration) == ["01_dataset_design", "02_trigger_testing", ANALYSIS]
-    return is_all_probes and run.iteration.manifest.traits.served and not edited
+def _can_measure_here(run: Run, edited: list[str]) -> bool:
+    """Whether this process can make the notebooks' calls, so that none waits for the kernel.
+
+    An edited notebook may want other calls. A model that runs within a process may use up the
+    memory, and must take only the kernel with it. And only the kernel is sure to name files in
+    UTF-8.
+    """
+    manifest = run.iteration.manifest
+    is_served = manifest.agent.traits.served and manifest.judge.traits.served
+    is_utf8 = sys.getfilesystemencoding() == "utf-8"
+    return manifest.job == "iteration" and not edited and is_served and is_utf8
 
 
 def _run_all(run: Run, edited: list[str], *, measure: bool) -> list[Path]:
     """Run the iteration's notebooks, and give the executed files."""
-    probes_here = measure and _can_probe_ahead(run, edited)
+    measures_here = measure and _can_measure_here(run, edited)
+    measures_in_kernel = measure and not measures_here
     backend_modules = listed_backend(run.iteration.manifest.agent.backend).imports
-    measures_in_kernel = measure and not probes_here
     for stale in filter(may_replace, run.out.glob("figures/*.json")):
         stale.unlink()
     executed: list[Path] = []
-    with start_kernel(
-        ["matplotlib.figure", *(backend_modules if measures_in_kernel else ())]
-    ) as kernel:
-        preload(backend_modules if probes_here else ["papermill", "evallib.view.report"])
+    with start_kernel([*FOR_FIGURES, *(backend_modules if measures_in_kernel else ())]) as kernel:
+        preload(backend_modules if measures_here else ["papermill", REPORT])
+        kernel.worker.submit(import_module, REPORT)
         for source in _sources(run):
+            if measures_here and (step := MEASURING_STEPS.get(source.stem)):
+                # The last notebook runs meanwhile. As in a notebook, the step gets a new ledger.
+                step(replace(run, backends={}))
             is_measuring = measures_in_kernel and source.stem != ANALYSIS
-            kernel_settings = _kernel_settings(run, source, edited, measure=is_measuring)
-            target = run.out / "notebooks" / source.name
-            running = kernel.submit(source, target, kernel_settings)
-            try:
-                if probes_here and not executed:  # the kernel starts meanwhile
-                    kernel.worker.submit(import_module, "evallib.view.report")
-                    probe_queries(run)
-                running.result()
-            except KeyboardInterrupt:
-                kernel.interrupt()
-                wait([running], GRACE_SECONDS)
-                raise
-            executed.append(target)
+            executed.append(target := run.out / "notebooks" / source.name)
+            kernel.begin(
+                source, target, _kernel_settings(run, source, edited, measure=is_measuring)
+            )
+        kernel.wait()
     return executed
 
 

@@ -170,7 +170,8 @@ class RecordedFigures:
             for notebook, basis in wanted:
                 file = f"{notebook}.ipynb"
                 say("Running", f"{file}, for its figures")
-                kernel.submit(NOTEBOOKS / file, Path(out, file), kernel_settings).result()
+                kernel.begin(NOTEBOOKS / file, Path(out, file), kernel_settings)
+                kernel.wait()
                 self._bundled[notebook, basis] = decode(_read(Path(out), notebook).figures)
 
 
