@@ -71,8 +71,8 @@ class Models(BaseModel):
 
     backend: str | None = _option(
         CALLING,
-        "who answers: local (the default), anthropic, claude-code, openai, codex, opencode or "
-        "package.module:name",
+        "who answers: claude-code, anthropic, openai, codex, opencode, local or "
+        "package.module:name (a person is offered those that are found)",
     )
     model: str | None = _option(
         CALLING, "the server's name for a model, or a local one's hub id or folder"

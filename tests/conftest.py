@@ -14,6 +14,7 @@ from hypothesis import settings
 import evallib
 from evallib.cli import main
 from evallib.grade.trials import grade_trials
+from evallib.measure import offer
 from evallib.measure.agent import attempt_cases
 from evallib.measure.open_run import create_run
 from evallib.runner.notebook_run import NotebookRun
@@ -57,6 +58,21 @@ def no_real_credentials(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def in_temporary_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_choice(no_real_credentials):
+    offer.answered.clear()
+    if (settings_folder := offer.last_choice_file().parent).is_relative_to(Path.home()):
+        shutil.rmtree(settings_folder, ignore_errors=True)
+
+
+@pytest.fixture
+def key_alone(server, monkeypatch):
+    """The machine has a key for the scripted server, and no client that is signed in."""
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
+    nothing = classmethod(lambda _: None)
+    monkeypatch.setattr("evallib.backends.claude_code.backend.ClaudeCode.found", nothing)
 
 
 @pytest.fixture
@@ -138,6 +154,7 @@ def cli(capsys):
 
     def command(*arguments):
         capsys.readouterr()
+        offer.answered.clear()  # as in a new process
         status = main([*map(str, arguments), "--json"])
         out, command.stderr = capsys.readouterr()
         assert status != 4, command.stderr

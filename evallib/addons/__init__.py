@@ -7,8 +7,8 @@ ADDONS: dict[str, dict[str, str]] = {
         "opencode": "evallib.addons.hosts.opencode:OpenCode",
         "openai": "evallib.addons.openai_chat:OpenAI",
     },
-    # The backend to use when the user names none. This is a name from the table above.
-    "default": {"backend": "local"},
+    # What the bundled examples fall back on: a name from the table above, which must be free.
+    "for examples": {"backend": "local"},
     # What --batch puts in the place of the backend of that name.
     "batch backend": {"anthropic": "evallib.addons.batches:BatchedClaude"},
     # What --scheduler connects to. It has the methods of `Cluster` in measure/run.py.

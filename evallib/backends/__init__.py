@@ -23,11 +23,13 @@ def listed_backends() -> dict[str, str]:
 
 
 def default_backend() -> str | None:
-    """The backend for a user who names none: EVALLIB_BACKEND, or else the add-ons' default.
+    """The backend that EVALLIB_BACKEND names. A key in the environment names none."""
+    return os.environ.get("EVALLIB_BACKEND") or None
 
-    A key in the environment changes nothing, since nothing may be spent unasked.
-    """
-    return os.environ.get("EVALLIB_BACKEND") or registry.places("default").get("backend")
+
+def examples_backend() -> str | None:
+    """The free backend that the bundled examples fall back on, if an add-on has one."""
+    return registry.places("for examples").get("backend")
 
 
 def backend_named(name: str) -> type[Backend]:
@@ -55,6 +57,15 @@ def listed_backend(name: str | None) -> type[Backend]:
     return backend_named(name) if name and name in listed_backends() else Backend
 
 
+def found_backends() -> dict[str, str]:
+    """What this machine has for each backend that it seems ready for. No server is asked."""
+    return {name: words for name in listed_backends() if (words := backend_named(name).found())}
+
+
 def backends_at_hand() -> list[str]:
-    """The flags for the backends that this machine seems ready for. No server is asked."""
-    return [f"--backend {name}" for name in listed_backends() if backend_named(name).found()]
+    """The flags for the backends that were found, and are no proxy for a stronger model."""
+    flags = []
+    for name in found_backends():
+        if not (kind := backend_named(name)).traits.proxy:
+            flags.append(f"--backend {name}" + ("" if kind.default_model else " --model NAME"))
+    return flags

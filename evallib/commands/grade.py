@@ -8,6 +8,7 @@ from evallib.commands.steps import agreed, existing, planning, report
 from evallib.errors import InputError, warn
 from evallib.grade.behaviour import judge_behaviour
 from evallib.grade.trials import grade_trials, revise
+from evallib.measure.model_choice import named_backend
 from evallib.measure.open_run import reopen_to_grade
 from evallib.measure.plan import announce
 from evallib.measure.run import Run
@@ -45,6 +46,9 @@ def _grade_transcript(settings: Settings, file: Path) -> Outcome:
     traces, model = uses(file, read_skill(settings.skill).aliases)
     if not traces:
         raise InputError(f"{file} shows no use of {settings.skill.name}. Give another transcript.")
+    if settings.judge_backend and not named_backend(settings):  # only the judge is called
+        model = settings.judge_model or settings.model
+        settings = settings.but(backend=settings.judge_backend, model=model)
     with planning(settings, "iteration") as work:
         fill_from_transcript(work.iteration, traces, model)
         return _grade(work, "transcript")

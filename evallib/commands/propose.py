@@ -8,6 +8,7 @@ from evallib.commands.steps import existing
 from evallib.errors import InputError
 from evallib.improve import edits, proposer
 from evallib.measure import estimates, plan
+from evallib.measure.model_choice import chosen_agent
 from evallib.measure.open_run import reopen_to_propose
 from evallib.measure.run import Run
 from evallib.settings import Settings
@@ -20,6 +21,9 @@ def propose(settings: Settings) -> Outcome:
         proposals = Proposals.current(run.iteration)
         is_acting = settings.apply or settings.try_first or settings.edit or settings.reject
         is_asking = not (is_acting and proposals.edits)
+        if is_asking and not run.writer_choice.backend:  # another tool's workspace names none
+            proposer.question(run)  # raises if there is nothing to learn from
+            run.writer_choice = chosen_agent(settings)
         if settings.dry_run:
             asking = proposer.estimate(run) if is_asking else []
             return dry(plan.announce(run, *asking, *_trial_work(run, _chosen(settings, proposals))))

@@ -9,9 +9,16 @@ from dataclasses import replace
 from urllib.parse import urlsplit
 
 from evallib import registry
-from evallib.backends import backend_named, default_backend, listed_backend, listed_backends
+from evallib.backends import (
+    backend_named,
+    default_backend,
+    examples_backend,
+    listed_backend,
+    listed_backends,
+)
 from evallib.backends.base import Backend
 from evallib.errors import InputError
+from evallib.measure import offer
 from evallib.settings import Settings
 from evallib.store.iteration import Manifest, ModelChoice
 from evallib.store.ledger import Ledger
@@ -45,13 +52,22 @@ def _named_address(kind: type[Backend], settings: Settings) -> str | None:
     return _without_login(settings.base_url or kind.usual_address()) if kind.traits.served else None
 
 
+def named_backend(settings: Settings) -> str | None:
+    """Give the backend that a flag or the environment names, if any."""
+    return settings.backend or default_backend()
+
+
 def chosen_agent(settings: Settings) -> ModelChoice:
-    """Give the agent that the flags name, or else the environment, or else the defaults."""
-    if not (name := settings.backend or default_backend()):
-        raise InputError(f"Say who answers, with --backend {' or '.join(listed_backends())}.")
+    """Give the agent that the flags name, or else the environment, or else the user when asked."""
+    name, model = named_backend(settings), settings.model
+    takes_usual_model = not settings.backend or name == (default_backend() or examples_backend())
+    if takes_usual_model:
+        model = model or os.environ.get("EVALLIB_MODEL")
+    if not name:
+        answer = offer.choose(settings)
+        name, model = answer.backend, model or answer.model
     kind = _backend_class(name, settings)
-    usual_model = os.environ.get("EVALLIB_MODEL") if name == default_backend() else None
-    model = settings.model or usual_model or kind.default_model
+    model = model or kind.default_model
     kind.check_model(model)
     return ModelChoice(name, model, _named_address(kind, settings), kind.traits).keyed()
 
@@ -106,6 +122,28 @@ def set_judge(manifest: Manifest, usual: ModelChoice, settings: Settings) -> Non
         choice = replace(choice, address=_without_login(settings.judge_base_url)).keyed()
     if choice != manifest.judge:
         manifest.judge = choice
+
+
+def usual_writer(manifest: Manifest) -> ModelChoice:
+    """Give the agent or, where the trials were not made through evallib, the judge.
+
+    Nobody chose a transcript's agent as a backend to spend on.
+    """
+    was_chosen = manifest.agent.backend and not manifest.transcribed
+    return manifest.agent if was_chosen else manifest.judge
+
+
+def require_chosen_agent(manifest: Manifest, settings: Settings) -> None:
+    """Refuse to call a transcript's agent, unless the user has named its backend."""
+    agent = manifest.agent
+    if manifest.transcribed and agent.backend not in (
+        named_backend(settings),
+        manifest.judge.backend,
+    ):
+        raise InputError(
+            f"This comes from a transcript, so new trials would run on {agent.backend}, which "
+            f"you have not chosen. To allow that, add --backend {agent.backend}."
+        )
 
 
 def inherit(manifest: Manifest, earlier: Manifest) -> None:

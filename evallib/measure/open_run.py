@@ -1,13 +1,14 @@
 """Creates or reopens an iteration (one run's folder), and returns a `Run` that works on it."""
 
 import shutil
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from evallib.errors import InputError
-from evallib.measure import model_choice, prepare
+from evallib.measure import model_choice, offer, prepare
 from evallib.measure.run import Run
 from evallib.settings import MODEL_OPTIONS, Design, Models, Settings, Sources
 from evallib.store.files import relative, restore
@@ -24,6 +25,7 @@ AGENT = set(MODEL_OPTIONS)
 JUDGE = Models.model_fields.keys() - AGENT
 FIXED = {"quick", "tag", "listing_budget", "include"}  # options fixed once an iteration begins
 FILES = ("triggers", "evals", "rubric", "behaviour", "old_skill")
+NO_MODEL = "no-model"  # names the scratch folder of notebooks that ran before one was chosen
 
 
 def _new_manifest(settings: Settings, job: str) -> Manifest:
@@ -32,7 +34,8 @@ def _new_manifest(settings: Settings, job: str) -> Manifest:
 
 
 def _prepared(manifest: Manifest, settings: Settings, folder: Path) -> Iteration:
-    model_choice.check_options(manifest, settings)
+    if manifest.agent.backend:
+        model_choice.check_options(manifest, settings)
     iteration = Iteration(folder, manifest, Suite(), elsewhere=settings.out)
     if manifest.job == "catalogue":
         prepare.prepare_catalogue(iteration, settings)
@@ -41,11 +44,29 @@ def _prepared(manifest: Manifest, settings: Settings, folder: Path) -> Iteration
     return iteration
 
 
-def draft_run(settings: Settings, folder: Path, job: str = "iteration") -> Run:
+def require_agent(
+    settings: Settings, job: str = "iteration", check: Callable[[Iteration], object] = bool
+) -> None:
+    """Have the user choose a backend if none is named, once the input has proved sound.
+
+    To prove that, an iteration with no agent is prepared, given to `check`, and thrown away.
+    """
+    if model_choice.named_backend(settings) or offer.without_asking(settings):
+        return
+    with tempfile.TemporaryDirectory(prefix="evallib-") as temporary:
+        check(unmeasured := _prepared(_new_manifest(settings, job), settings, Path(temporary)))
+    offer.choose(settings.but(plugin=bool(unmeasured.manifest.plugin)))
+
+
+def draft_run(
+    settings: Settings, folder: Path, job: str = "iteration", *, needs_model: bool = True
+) -> Run:
     """Snapshot the skill and its suite into `folder`, and change nothing outside it."""
     manifest = _new_manifest(settings, job)
-    model_choice.set_agent(manifest, settings)
-    model_choice.set_judge(manifest, manifest.agent, settings)
+    if needs_model or model_choice.named_backend(settings):
+        require_agent(settings, job)
+        model_choice.set_agent(manifest, settings)
+        model_choice.set_judge(manifest, manifest.agent, settings)
     return Run(settings, _prepared(manifest, settings, folder))
 
 
@@ -59,22 +80,52 @@ def save_draft(run: Run) -> Run:
     return run
 
 
-def create_run(settings: Settings, folder: Path, job: str = "iteration") -> Run:
+def create_run(
+    settings: Settings, folder: Path, job: str = "iteration", *, needs_model: bool = True
+) -> Run:
     if settings.skill and folder.resolve().is_relative_to(settings.skill.resolve()):
         raise InputError(f"{folder} is inside the skill. Choose a folder outside it.")
-    return save_draft(draft_run(settings, folder, job))
+    return save_draft(draft_run(settings, folder, job, needs_model=needs_model))
 
 
-def scratch_folder(settings: Settings, job: str, *, follow: bool = False) -> Path:
+def lacks_agent(iteration: Iteration) -> bool:
+    """Whether a notebook that calls no model began this iteration, with no backend named."""
+    manifest = iteration.manifest
+    return iteration.is_ours and not (manifest.agent.backend or manifest.parts)
+
+
+def with_agent(settings: Settings, begun: Iteration) -> Run:
+    """Begin again an iteration that lacks an agent, and so has no records, from the same files."""
+    manifest = begun.manifest
+    earlier = manifest.model_dump(include=set(Design.model_fields), exclude_defaults=True)
+    earlier |= {name: begun.source(name) for name in ("skill", "rivals", *FILES)}
+    if manifest.old_commit:
+        earlier["old_skill"] = manifest.old_commit
+    return create_run(Settings.of(earlier | settings.given()), begun.folder, manifest.job)
+
+
+def scratch_folder(
+    settings: Settings, job: str, *, follow: bool = False, needs_model: bool = True
+) -> Path:
     """Give the folder in which notebooks explore: outside the history, and one for each agent.
 
-    With `follow`, a notebook that names no agent takes the one that was last measured on.
+    With `follow`, a notebook that names no agent takes the one that was last measured on. So does
+    one that needs no model.
     """
     home = workspace_of(settings, job) / "scratch"
     files = sorted(home.glob(f"{job}-*/{MANIFEST}"), key=lambda file: -file.stat().st_mtime_ns)
-    found = {file.parent: one for file in files if (one := restore(file, Manifest))}
-    if follow and found and not AGENT & settings.given().keys():
-        return max(found, key=lambda folder: bool(found[folder].parts))
+    manifests = ((file.parent, restore(file, Manifest)) for file in files)
+    found = {folder: one for folder, one in manifests if one and one.agent.backend}
+    if model_choice.named_backend(settings):
+        follow = follow and not AGENT & settings.given().keys()
+    else:
+        follow = not needs_model or (follow and not settings.base_url)
+    fitting = [folder for folder, one in found.items() if settings.model in (None, one.model)]
+    if follow and fitting:
+        return max(fitting, key=lambda folder: bool(found[folder].parts))
+    if not (needs_model or model_choice.named_backend(settings)):
+        return home / f"{job}-{NO_MODEL}"
+    require_agent(settings, job)
     choice = model_choice.chosen_agent(settings)
     for folder, manifest in found.items():
         agent = manifest.agent
@@ -87,7 +138,9 @@ def scratch_folder(settings: Settings, job: str, *, follow: bool = False) -> Pat
 def scratch_run(settings: Settings, folder: Path, job: str, notebook: str) -> Run:
     """Snapshot the skill as it is now. Saved records stay, as does what other notebooks chose."""
     earlier = restore(folder / MANIFEST, Manifest)
-    chosen = dict(earlier.chosen) if earlier else {}
+    without_model = folder.with_name(f"{job}-{NO_MODEL}")
+    before = earlier or restore(without_model / MANIFEST, Manifest)
+    chosen = dict(before.chosen) if before else {}
     chose_judge = JUDGE & chosen.pop(notebook, {}).keys()
     chosen[notebook] = {
         name: relative(value, folder) if isinstance(value, Path) else value
@@ -97,6 +150,8 @@ def scratch_run(settings: Settings, folder: Path, job: str, notebook: str) -> Ru
     settings = settings.but(**_merged(chosen, folder))
     manifest = _new_manifest(settings, job)
     manifest.chosen = chosen
+    if folder == without_model:
+        return save_draft(Run(settings, _prepared(manifest, settings, folder)))
     if earlier:
         model_choice.assume_server(earlier, settings)
         model_choice.inherit(manifest, earlier)
@@ -161,15 +216,21 @@ def read_run(settings: Settings, folder: Path) -> Run:
     return Run(settings.but(measure=False), iteration)
 
 
-def reopen_run(settings: Settings, folder: Path) -> Run:
+def reopen_run(settings: Settings, folder: Path, *, needs_model: bool = True) -> Run:
     """Open an iteration to carry on with its own agent. Nothing is saved yet."""
     if not settings.measure:
         return read_run(settings, folder)
     run = _reopened(settings, folder)
+    if lacks_agent(run.iteration):
+        if needs_model:
+            cure = "Carry on in a notebook that measures, or start a new iteration."
+            raise InputError(f"{folder} was begun by a notebook that calls no model. {cure}")
+        return run
     if run.iteration.is_ours:
         model_choice.require_same_agent(run.iteration.manifest, settings, str(folder))
         _check_sources(run.iteration, settings)
-    _choose_judge(run.iteration.manifest, settings)
+    if needs_model or run.iteration.manifest.judge.backend or model_choice.named_backend(settings):
+        _choose_judge(run.iteration.manifest, settings)
     return run
 
 
@@ -189,9 +250,10 @@ def reopen_to_propose(settings: Settings, folder: Path) -> Run:
     run = _reopened(settings, folder)
     prepare.require_one_skill(run.iteration.manifest)
     if settings.try_first:  # refuse before any edit is paid for
+        model_choice.require_chosen_agent(run.iteration.manifest, settings)
         run.require_network(c.conditions for c in run.iteration.suite.cases if not c.held_out)
-    agent = run.iteration.manifest.agent
-    run.writer_choice = model_choice.overridden(agent, settings.backend, settings.model, settings)
+    usual = run.writer_choice
+    run.writer_choice = model_choice.overridden(usual, settings.backend, settings.model, settings)
     return run
 
 
@@ -213,7 +275,12 @@ def _reopened(settings: Settings, folder: Path) -> Run:
 
 
 def _choose_judge(manifest: Manifest, settings: Settings) -> None:
-    usual = manifest.judge if manifest.judge.backend else model_choice.chosen_agent(settings)
+    """Keep the iteration's judge. Another tool's workspace has none until it is first graded."""
+    usual = manifest.judge
+    if not usual.backend and (model_choice.named_backend(settings) or not settings.judge_backend):
+        usual = model_choice.chosen_agent(
+            settings.but(model=settings.model or settings.judge_model)
+        )
     model_choice.set_judge(manifest, usual, settings)
 
 

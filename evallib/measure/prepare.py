@@ -65,9 +65,10 @@ def _versions(iteration: Iteration, settings: Settings) -> Iterator[dict[str, Sk
     versions = {"skill": (skill := read_unit(settings.skill or "", as_plugin=settings.plugin))}
     manifest.plugin = skill.parts if isinstance(skill, WholePlugin) else None
     require_fit_for_plugin(manifest, settings)
-    if manifest.plugin and not backend_named(manifest.agent.backend or "").loads_plugins:
+    backend = manifest.agent.backend
+    if manifest.plugin and backend and not backend_named(backend).loads_plugins:
         cure = "Use claude-code, or run each of its skills without --plugin."
-        raise InputError(f"The backend {manifest.agent.backend} cannot load a plugin. {cure}")
+        raise InputError(f"The backend {backend} cannot load a plugin. {cure}")
     if isinstance(old, Path):
         if not (earlier := earlier_version(skill, old)):
             raise InputError(f"{old} holds no {manifest.unit}. Give --old-skill one that does.")

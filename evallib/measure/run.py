@@ -22,7 +22,7 @@ from evallib.measure import model_choice, terminal
 from evallib.measure.terminal import progress_stream, say, show_progress
 from evallib.sandbox import packages
 from evallib.sandbox.policy import checked_mount
-from evallib.sandbox.shell import sandbox
+from evallib.sandbox.proof import sandbox
 from evallib.settings import Settings, in_kernel, is_interactive_notebook
 from evallib.store.arms import role_of
 from evallib.store.iteration import Iteration, ModelChoice
@@ -133,8 +133,8 @@ class Run:
 
     @cached_property
     def writer_choice(self) -> ModelChoice:
-        """The model that drafts and rewrites: the agent, unless `propose` names another."""
-        return self.iteration.manifest.agent
+        """The model that drafts and rewrites, unless `propose` names another."""
+        return model_choice.usual_writer(self.iteration.manifest)
 
     @property
     def writer(self) -> Backend:
@@ -331,6 +331,7 @@ class Run:
 
     def call_agent(self, spec: ProbeSpec | TrialSpec) -> Any:
         """Give the agent's record of a probe or a trial, made here or on the cluster."""
+        model_choice.require_chosen_agent(self.iteration.manifest, self.settings)
         self.ledger.set_stage("probes" if isinstance(spec, ProbeSpec) else "trials")
         if self.cluster and can_travel(spec):
             choice = self.iteration.manifest.agent

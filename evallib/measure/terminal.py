@@ -1,14 +1,16 @@
 """What the user sees and is asked while work runs: the plan's lines, progress, and consent.
 
 Every question goes through `says_yes`, `pick` or `ask`, which ask nothing unless `can_ask`.
+Only `pick` and `ask_for_name` also ask in a cell that a person runs.
 The user is asked before more than $2 is spent. --yes, --max-cost or --max-calls counts as a yes.
 """
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from functools import partial
 from typing import Any, Literal, TextIO, TypeVar
 
 from tqdm import tqdm
@@ -111,6 +113,21 @@ def can_ask(settings: Settings) -> bool:
     return not settings.no_input and bool(device_path())
 
 
+def _is_cell_attended() -> bool:
+    """Whether a cell is running for a front end that takes input, which papermill does not."""
+    if not is_interactive_notebook():
+        return False
+    from IPython.core.getipython import get_ipython
+
+    shell: Any = get_ipython()
+    return bool(shell.get_parent().get("content", {}).get("allow_stdin"))
+
+
+def can_pick(settings: Settings) -> bool:
+    """Whether a person is at a terminal or in JupyterLab, and has not passed --no-input."""
+    return not settings.no_input and (_is_cell_attended() or can_ask(settings))
+
+
 def _open_device(path: str, mode: Literal["r", "w"]) -> TextIO:
     flags = os.O_RDWR | getattr(os, "O_NOCTTY", 0)
     return open(os.open(path, flags), mode, encoding="utf-8", errors="replace")
@@ -122,6 +139,25 @@ def ask(settings: Settings, question: str, *, typed_ahead: bool = False) -> str 
     Gives None if nobody is there, or at the end of input. What was typed before the question
     appeared is no answer to it, unless `typed_ahead` allows that.
     """
+    said = _line_from_terminal(settings, question, typed_ahead=typed_ahead)
+    return said and said.lower()
+
+
+def _line_from_person(settings: Settings, question: str) -> str | None:
+    """Ask in the running cell or else at the terminal, and give the answer as it was typed."""
+    if settings.no_input or not _is_cell_attended():
+        return _line_from_terminal(settings, question)
+    above, _, prompt = question.rpartition("\n")
+    if above:  # JupyterLab puts the box beside its prompt, so that must be short
+        print(above, flush=True)
+    with suppress(EOFError):
+        return input(f"{prompt} ").strip()
+    return None
+
+
+def _line_from_terminal(
+    settings: Settings, question: str, *, typed_ahead: bool = False
+) -> str | None:
     if not can_ask(settings):
         return None
     device = device_path()
@@ -139,18 +175,18 @@ def ask(settings: Settings, question: str, *, typed_ahead: bool = False) -> str 
         finally:
             if not line.endswith("\n"):
                 print(file=screen)
-        return line.strip().lower() if line.endswith("\n") else None
+        return line.strip() if line.endswith("\n") else None
     return None
 
 
 def _ask_until_understood(
-    settings: Settings, question: str, meanings: Mapping[str, Answer], hint: str
+    put: Callable[[str], str | None], question: str, meanings: Mapping[str, Answer], hint: str
 ) -> Answer | None:
     """Give what the answer means. Nobody, the end of input and Ctrl-C give None."""
     with suppress(KeyboardInterrupt):
-        while (said := ask(settings, question)) is not None:
-            if said in meanings:
-                return meanings[said]
+        while (said := put(question)) is not None:
+            if said.lower() in meanings:
+                return meanings[said.lower()]
             question = hint
     return None
 
@@ -160,19 +196,29 @@ def says_yes(settings: Settings, question: str, *, on_enter: bool = False) -> bo
     keys = "[Y/n]" if on_enter else "[y/N]"
     meanings = {"y": True, "yes": True, "n": False, "no": False, "": on_enter}
     hint = f"Please type y or n. {keys}"
-    return bool(_ask_until_understood(settings, f"{question} {keys}", meanings, hint))
+    return bool(_ask_until_understood(partial(ask, settings), f"{question} {keys}", meanings, hint))
 
 
-def pick(settings: Settings, question: str, options: Sequence[str]) -> int | None:
-    """Ask for one of some options, and give its index. Enter takes the first.
+def pick(
+    settings: Settings, question: str, options: Sequence[str], *, has_default: bool = True
+) -> int | None:
+    """Ask for one of some options, and give its index. With `has_default`, Enter takes the first.
 
     Nobody, the end of input, Ctrl-C and "n" give None.
     """
     rows = [f"  {number}. {as_text(option)}" for number, option in enumerate(options, 1)]
     meanings: dict[str, int | None] = {str(index + 1): index for index in range(len(options))}
-    meanings |= {"": 0, "n": None, "no": None}
-    hint = "Type a number, or n to stop. [1]"
-    return _ask_until_understood(settings, "\n".join([question, *rows, hint]), meanings, hint)
+    meanings |= {"": 0 if has_default else None, "n": None, "no": None}
+    hint = f"Type a number, or n to stop. [{1 if has_default else 'n'}]"
+    put = partial(_line_from_person, settings)
+    return _ask_until_understood(put, "\n".join([question, *rows, hint]), meanings, hint)
+
+
+def ask_for_name(settings: Settings, question: str) -> str | None:
+    """Ask for a name, and keep its case. Nobody, Enter, the end of input and Ctrl-C give None."""
+    with suppress(KeyboardInterrupt):
+        return _line_from_person(settings, f"{question} [Enter stops]") or None
+    return None
 
 
 def as_text(text: str) -> str:

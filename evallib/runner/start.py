@@ -9,7 +9,15 @@ from typing import Any
 from evallib.bundled import DEMO_SKILL, any_is_edited
 from evallib.errors import Incomplete, InputError, warn
 from evallib.measure import prepare
-from evallib.measure.open_run import create_run, read_run, reopen_run, scratch_folder, scratch_run
+from evallib.measure.open_run import (
+    create_run,
+    lacks_agent,
+    read_run,
+    reopen_run,
+    scratch_folder,
+    scratch_run,
+    with_agent,
+)
 from evallib.measure.run import Run
 from evallib.runner.notebook_run import NotebookRun
 from evallib.runner.parameters import parameters_in
@@ -24,17 +32,24 @@ from evallib.view.parts import use_style
 
 
 def start(
-    parameters: Mapping[str, Any], *, job: str = "iteration", reuse: bool = False
+    parameters: Mapping[str, Any],
+    *,
+    job: str = "iteration",
+    reuse: bool = False,
+    needs_model: bool = True,
 ) -> NotebookRun:
     """Open the iteration that the parameters name, or a scratch one outside the history.
 
     Pass `globals()`, or any mapping of parameters. With `reuse`, it takes up the scratch iteration
     that earlier notebooks measured in. Under a command, that command's flags alone decide.
+
+    Where no backend is named, the user is offered those that were found. A notebook that only
+    reads passes `needs_model=False`, and then needs one only if `draft` or `propose` is set.
     """
     use_style()
     if "In" in parameters and (kernel_settings := KernelSettings.received()).headless:
         return _under_command(kernel_settings)
-    opener = _Opener(parameters, job, reuse)
+    opener = _Opener(parameters, job, reuse, needs_model)
     run = opener.open()
     return NotebookRun(
         run.settings,
@@ -80,10 +95,13 @@ def _watch_for_edits(namespace: Mapping[str, Any]) -> Callable[[], bool]:
 class _Opener:
     """Opens the iteration that a notebook's parameters ask for, and again when they change."""
 
-    def __init__(self, namespace: Mapping[str, Any], job: str, reuse: bool) -> None:
+    def __init__(
+        self, namespace: Mapping[str, Any], job: str, reuse: bool, needs_model: bool
+    ) -> None:
         self.namespace = namespace
         self.job = job
         self.reuse = reuse
+        self.needs_model = needs_model
         self.opened_with: dict[str, Any] = {}
         self.candidates: list[Files] = []
 
@@ -113,22 +131,31 @@ class _Opener:
         self.opened_with, self.candidates = values, _candidates(run)
         return run
 
+    def _calls_model(self, settings: Settings) -> bool:
+        return settings.measure and (self.needs_model or settings.draft or settings.propose)
+
     def _named(self, settings: Settings, folder: Path) -> Run:
+        needs_model = self._calls_model(settings)
         if folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
-            return _reopen(settings, folder)
+            saved = read_run(settings, folder).iteration
+            if needs_model and lacks_agent(saved):
+                return with_agent(settings, saved)
+            if self.reuse and not saved.manifest.listed_as:  # there is no skill to measure
+                needs_model = False
+            return _reopen(settings, folder, needs_model=needs_model)
         if not settings.measure or not settings.skill:
             cure = "Check the path or, to begin one there, also set `skill`."
             raise InputError(f"There is no iteration at {folder}. {cure}")
-        return create_run(settings, folder, self.job)
+        return create_run(settings, folder, self.job, needs_model=needs_model)
 
     def _scratch(self, settings: Settings, notebook: str) -> Run:
         settings = _with_default_skill(settings, self.job)
-        only_follows = self.reuse or not settings.measure
-        folder = scratch_folder(settings, self.job, follow=only_follows)
+        only_follows, needs_model = self.reuse or not settings.measure, self._calls_model(settings)
+        folder = scratch_folder(settings, self.job, follow=only_follows, needs_model=needs_model)
         if only_follows and (folder / MANIFEST).exists():
-            run = reopen_run(settings, folder)
+            run = reopen_run(settings, folder, needs_model=needs_model)
             if not (prepare.edited_sources(run.iteration, settings.skill) and settings.measure):
-                return _reopen(settings, folder)
+                return _reopen(settings, folder, needs_model=needs_model)
         return scratch_run(settings, folder, self.job, notebook)
 
 
@@ -165,8 +192,8 @@ def _overruled_by_review(settings: Settings) -> Settings:
     return overruled
 
 
-def _reopen(settings: Settings, folder: Path) -> Run:
-    run = reopen_run(settings, folder)
+def _reopen(settings: Settings, folder: Path, *, needs_model: bool) -> Run:
+    run = reopen_run(settings, folder, needs_model=needs_model)
     if changed := prepare.edited_sources(run.iteration, settings.skill):
         names = " and ".join(changed)
         warn(

@@ -371,7 +371,9 @@ advice:
     Beside these rivals, a model with a 200k context would not see this description. Shorten the
     descriptions if your users have one.
   provisional: "Score the outputs with `evallib review`: the score is provisional."
-  proxy: "Before you ship, confirm on a real host: use --backend claude-code, codex or opencode."
+  proxy: >-
+    Before you ship, confirm on a real host: use --backend claude-code, or name a --model with
+    --backend codex or opencode.
 
 lacks:
   quick: A health check sees only a part of the suite. A full run says what it lacks.

@@ -148,6 +148,7 @@ def test_no_network_names_the_other_backend(tmp_path):
 
 
 def test_a_dry_run_is_local_despite_a_key_and_saves_nothing(cli, skill, tmp_path, monkeypatch):
+    monkeypatch.setenv("EVALLIB_BACKEND", "local")
     status, plan = cli("run", skill, "--dry-run")
     assert (status, plan["backend"], plan["cost_usd"], plan["work"][0]) == (
         0,

@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from evallib import analyse
+from evallib.backends import default_backend
 from evallib.bundled import DATASETS
 from evallib.forecast import FOUR_LOOKS, LOOKS
 from evallib.improve import BodySearch
@@ -120,7 +121,7 @@ def real(home, name):
     """The pass rate on the open cases with the rule, and what tuning makes of the skill without."""
     skill = shutil.copytree(DATASETS / name, home / name)
     given = {"skill": skill, "evals": skill / "evals/tuning/twelve.json", "rounds": 1}
-    given["workspace"] = home / f"{name}-workspace"
+    given |= {"workspace": home / f"{name}-workspace", "backend": default_backend() or "local"}
 
     def opened(folder):
         return BodySearch(create_run(Settings.of(given), home / f"{name}-{folder}", "body"))

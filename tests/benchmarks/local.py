@@ -23,7 +23,8 @@ from tests.benchmarks.labels import CORPUS
 
 
 def demo(home):
-    return create_run(Settings.of({"skill": DEMO_SKILL, "workspace": home}), home / "run")
+    given = {"skill": DEMO_SKILL, "workspace": home, "backend": "local"}
+    return create_run(Settings.of(given), home / "run")
 
 
 def generated(loaded, spec):

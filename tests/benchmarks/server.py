@@ -66,5 +66,5 @@ if __name__ == "__main__":
                 1,
                 beside=server.pid,
             )
-        demo("built-in", home, "--model", MODEL)
+        demo("built-in", home, "--backend", "local", "--model", MODEL)
         agreement("built-in", table, Local, MODEL)

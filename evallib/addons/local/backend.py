@@ -22,7 +22,7 @@ from evallib.backends.base import Ask, Effort, JsonRequest
 from evallib.backends.loop import Chat, Overflowed, ToolLoopBackend, Turn
 from evallib.backends.models import Price
 from evallib.backends.simulated_user import DONE
-from evallib.errors import InputError
+from evallib.errors import InputError, require_extra
 from evallib.measure.terminal import progress_stream
 from evallib.store.ledger import FREE, Halted
 from evallib.store.records import (
@@ -45,6 +45,7 @@ CUT = f"still writing one reply after {MAX_TOKENS:,} tokens"
 GATHER_SECONDS = 0.3  # how long to wait for other trials to join a batch
 READ_RATE, WRITE_RATE = 90, 3  # tokens a second: the default model on two CPU cores
 NO_SKILL = "none"
+GOOD_FOR = "a small open model, free and on this machine. It gives only a first look."
 REFERRAL = re.compile(r"(?:\b(?:[Uu]se|[Ss]ee|[Pp]refer)\s+|用\s*)`?([a-z0-9]+(?:-[a-z0-9]+)+)")
 
 _model_lock = threading.RLock()  # the model serves one caller at a time
@@ -115,6 +116,14 @@ class Local(ToolLoopBackend):
 
     def answer(self, question: JsonRequest, ask: Ask) -> dict[str, Any]:
         return prompts.BY_PURPOSE[question.purpose](ask, question.parts)
+
+    @classmethod
+    def found(cls) -> str | None:
+        try:
+            require_extra("local", "torch", "transformers", needed_by="It")
+        except InputError as lack:
+            return f"{GOOD_FOR} {lack}"
+        return GOOD_FOR
 
     @classmethod
     def check_model(cls, model: str) -> None:
