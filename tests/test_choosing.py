@@ -131,7 +131,7 @@ def test_no_key_that_was_found_is_offered_to_another_server(cli, skill, server):
     with Person():
         status, document = cli("run", skill, "--base-url", server.url, "--yes")
     assert status == 2 and "which API it speaks" in document["error"]["message"]
-    assert not server.requests
+    assert "local" not in document["error"]["message"] and not server.requests
 
 
 def test_a_named_model_is_shown_in_the_offer_and_chooses_no_backend(cli, skill, monkeypatch):

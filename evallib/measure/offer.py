@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from platformdirs import user_config_path
 
-from evallib.backends import backend_named, examples_backend, found_backends
+from evallib.backends import backend_named, examples_backend, found_backends, listed_backends
 from evallib.bundled import DATASETS
 from evallib.errors import InputError
 from evallib.measure import terminal
@@ -71,7 +71,7 @@ def choose(settings: Settings) -> Answer:
         return settled
     found = _found(settings)
     if not (found and _can_ask(settings)):
-        raise NoBackend(_with_nobody_to_ask(found, settings))
+        raise NoBackend(_why_no_offer(found, settings))
     answered.append(answer := _ask(found, settings))
     _remember(answer.backend)
     named = _how_to_name(answer.backend, answer.model)
@@ -96,6 +96,8 @@ def _fits(backend: str, settings: Settings) -> bool:
     """Whether a backend could do what the options ask."""
     kind = backend_named(backend)
     if settings.plugin and not kind.loads_plugins:
+        return False
+    if settings.base_url and not kind.traits.served:
         return False
     try:
         if model := _model_named(settings):
@@ -149,17 +151,20 @@ def _how_to_name(backend: str, model: str | None) -> str:
     return f"add --backend {backend}" + (f" --model {model}" if model else "")
 
 
-def _with_nobody_to_ask(found: dict[str, str], settings: Settings) -> str:
-    if settings.base_url:
-        cause = "--base-url names a server, but no backend says which API it speaks."
-    else:
-        cause = "No backend is named, and there is nobody to ask."
-    if _is_nothing_but_proxies(found) and not settings.base_url:
-        cause += f" {_why_nothing(settings)}"
+def _why_no_offer(found: dict[str, str], settings: Settings) -> str:
+    """Say why the user is not asked, what was found, and how to name it."""
     where = "the `backend` parameter" if in_kernel() else "--backend"
-    lines = [f"{cause} Name one with {where}, or in EVALLIB_BACKEND."]
-    if found:
-        lines[0] += " This machine has:"
+    if settings.base_url:
+        served = " or ".join(one for one in listed_backends() if backend_named(one).traits.served)
+        cause = "--base-url names a server, but no backend says which API it speaks."
+        cure = f"Name one with {where}: {served}."
+    else:
+        is_asked = terminal.can_pick(settings)
+        cause = "No backend is named" + ("." if is_asked else ", and there is nobody to ask.")
+        cure = f"Name one with {where}, or in EVALLIB_BACKEND."
+        if _is_nothing_but_proxies(found):
+            cause += f" {_why_nothing(settings)}"
+    lines = [f"{cause} {cure}" + (" To use what is here:" if found else "")]
     for name, words in found.items():
         flags = _how_to_name(name, None if _model_of(name, settings) else "NAME")
         lines.append(f"  {flags}: {words}")

@@ -277,10 +277,10 @@ def _reopened(settings: Settings, folder: Path) -> Run:
 def _choose_judge(manifest: Manifest, settings: Settings) -> None:
     """Keep the iteration's judge. Another tool's workspace has none until it is first graded."""
     usual = manifest.judge
-    if not usual.backend and (model_choice.named_backend(settings) or not settings.judge_backend):
-        usual = model_choice.chosen_agent(
-            settings.but(model=settings.model or settings.judge_model)
-        )
+    if not usual.backend and model_choice.named_backend(settings):
+        usual = model_choice.chosen_agent(settings)
+    elif not (usual.backend or settings.judge_backend):
+        usual = model_choice.chosen_agent(settings.but(model=settings.judge_model))
     model_choice.set_judge(manifest, usual, settings)
 
 

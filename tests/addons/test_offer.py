@@ -93,6 +93,8 @@ def test_another_tools_workspace_needs_a_judge_only_to_be_graded(cli, server, tm
         assert cli("export", tmp_path / "it")[0] != 4
         evallib.start({"iteration": tmp_path / "it"}, reuse=True).complete()
         assert cli("grade", tmp_path / "it", "--dry-run", "--judge-backend", "anthropic")[0] == 0
+        judge = ["--judge-backend", "anthropic", "--judge-model", "claude-haiku-5-5"]
+        assert cli("grade", tmp_path / "it", "--dry-run", "--backend", "local", *judge)[0] == 0
     with Person({WHO: "1"}):
         assert cli("grade", tmp_path / "it", "--dry-run")[0] == 0
     assert "(anthropic)" in cli.stderr and not server.requests
