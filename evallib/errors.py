@@ -1,10 +1,11 @@
 """The errors that users see: bad input and unfinished work. Warnings are printed here too."""
 
 import errno
-import shlex
 import sys
 from importlib.util import find_spec
 from pathlib import Path
+
+from evallib.system import quoted
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)  # a full disk, or a quota that is used up
 
@@ -38,20 +39,14 @@ def install_command(*packages: str, again: bool = False) -> str:
 
     Never name evallib among them: it is on no registry, so that could fetch a stranger's package.
     """
-    python, home = _quoted(sys.executable), Path(sys.prefix)
+    python, home = quoted(Path(sys.executable)), Path(sys.prefix)
     if (home / "pipx_metadata.json").exists():
-        start, force = f"pipx inject {_quoted(home.name)}", " --force"
+        start, force = f"pipx inject {quoted(home.name)}", " --force"
     elif find_spec("pip"):
         start, force = f"{python} -m pip install", " --force-reinstall"
     else:  # uv puts no pip in the environments that it makes
         start, force = f"uv pip install --python {python}", " --reinstall"
-    return " ".join([start + force if again else start, *map(_quoted, packages)])
-
-
-def _quoted(word: str) -> str:
-    return (
-        f'"{word}"' if sys.platform == "win32" and word != shlex.quote(word) else shlex.quote(word)
-    )
+    return " ".join([start + force if again else start, *map(quoted, packages)])
 
 
 def _packages_of(extra: str) -> list[str]:

@@ -138,6 +138,14 @@ def test_its_cases_tell_a_right_agent_from_a_wrong_one(open_run, server):
     assert [len(texts) for texts in failed["without_skill"]] == [n for *_, n in AGENTS.values()]
 
 
+@needs_sandbox
+def test_no_trial_finds_it_among_evallibs_packages(loop_trial):
+    """In a wheel it lies within the Python that trials are shown, for which a mount stands here."""
+    looks = (bash(f"cat {file}") for file in (ROOT / "README.md", OWN_SKILL / "SKILL.md"))
+    events = loop_trial(*looks, settings={"mount": [ROOT]})
+    assert [event.failed for event in events] == [False, True]
+
+
 @pytest.fixture
 def clone(tmp_path):
     """Those parts of a clone that make it a plugin, with its examples and an environment."""

@@ -44,7 +44,7 @@ def install_skill(settings: Settings) -> Outcome:
     theirs = [name for name, one in present.items() if one not in (old.get(name), new.get(name))]
     _refuse_clashes(folder, theirs, [name for name in new if new[name] != old.get(name)])
 
-    command = [sys.executable, "-m", "evallib"]
+    command = [sys.executable, "-P", "-m", "evallib"]  # -P: no module from the current folder
     installation = Installation(version=__version__, command=command, files=new)
     with together() as changes:
         for name in present.keys() & old.keys() - new.keys() - {*theirs}:

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from evallib.bundled import DATASETS
+from evallib.bundled import DATASETS, OWN_SKILL
 from evallib.errors import InputError
 from evallib.store.records import PLUGINS_HOME, UNSAFE
 from evallib.store.repos.checkout import HISTORY
@@ -136,7 +136,7 @@ NEVER_MOUNTED = ("/proc", "/dev", "/run", "/sys", "/var/run")
 
 def private(hidden: Sequence[Path]) -> list[Path]:
     """List what a sandbox never shows: the user's home, the current folder, and `hidden`."""
-    return [path.resolve() for path in (Path.home(), Path.cwd(), DATASETS, *hidden)]
+    return [path.resolve() for path in (Path.home(), Path.cwd(), DATASETS, OWN_SKILL, *hidden)]
 
 
 def packages_home(key: str) -> Path:
