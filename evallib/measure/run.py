@@ -22,7 +22,7 @@ from evallib.measure import model_choice, terminal
 from evallib.measure.terminal import progress_stream, say, show_progress
 from evallib.sandbox import packages
 from evallib.sandbox.policy import checked_mount
-from evallib.sandbox.proof import sandbox
+from evallib.sandbox.proof import sandbox, why_no_sandbox
 from evallib.settings import Settings, in_kernel, is_interactive_notebook
 from evallib.store.arms import role_of
 from evallib.store.iteration import Iteration, ModelChoice
@@ -257,7 +257,7 @@ class Run:
             if name not in os.environ:
                 raise InputError(f"--env {name}: that variable is not set. Export it first.")
         if settings.install and self.shell in (None, UNSAFE):
-            cure = "Install bubblewrap, and leave out --unsafe-shell."
+            cure = "Leave out --unsafe-shell." if sandbox() else why_no_sandbox()
             raise InputError(f"--install runs only within the sandbox. {cure}")
 
     @property

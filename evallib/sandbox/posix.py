@@ -5,12 +5,14 @@ import sys
 __all__ = ["PollSelector", "kill_group", "pread", "send_fds"]
 
 if sys.platform == "win32":
+    from collections.abc import Callable
     from typing import Any
 
     def _absent(*_: object) -> Any:
         raise NotImplementedError("Windows has no sandbox")
 
-    PollSelector = kill_group = pread = send_fds = _absent
+    PollSelector = kill_group = send_fds = _absent
+    pread: Callable[[int, int, int], bytes] = _absent
 else:
     import os
     import signal

@@ -15,8 +15,8 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
-from functools import cache, partial
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -250,17 +250,3 @@ def clean_base() -> Iterator[Path]:
         for name in (*WRITABLE, *READ_ONLY):
             (base / name).mkdir(parents=True)
         yield base
-
-
-@cache
-def sandbox() -> str | None:
-    """Name this machine's sandbox, if a command runs in it and cannot read a file outside."""
-    kind = "seatbelt" if sys.platform == "darwin" else "bubblewrap"
-    if os.name != "posix":
-        return None
-    with clean_base() as base, suppress(OSError, CallFailed):
-        (base / "outside").write_bytes(b"seen")
-        with closing(Shell(SandboxPolicy(kind, base))) as shell:
-            if shell.run("cat ../outside 2>/dev/null; echo ran") == ("ran\n", 0):
-                return kind
-    return None
