@@ -10,9 +10,13 @@ from pathlib import Path
 
 import pytest
 
+from evallib.errors import InputError
+from evallib.measure.estimates import estimate
+from evallib.measure.lacks import say_probe_lacks
+from evallib.measure.plan import announce
 from evallib.sandbox import bubblewrap, causes, proof, seatbelt
 from evallib.sandbox.proof import prove
-from tests.fakes import needs_sandbox, put
+from tests.fakes import make_notes_skill, needs_sandbox, put
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these play other Linux machines")
 REFUSAL = "bwrap: setting up uid map: Permission denied"
@@ -167,3 +171,46 @@ def test_real_causes_in_namespaces_of_our_own(tmp_path, setup, words):
     script = f"set -e; {setup} {shlex.join([sys.executable, '-c', PROVE])}"
     said = subprocess.check_output([*own, "sh", "-c", script], env=variables, text=True).strip()
     assert said == words if setup == "exec" else words in said
+
+
+CAUSE = "The moon is in the way."
+
+
+@pytest.fixture
+def failed(monkeypatch):
+    monkeypatch.setattr(proof, "_of_this_machine", lambda: proof.Proof(None, CAUSE))
+
+
+@pytest.mark.parametrize("part", ["triggers", "tasks", "drafts"])
+def test_every_plan_gives_the_cause_before_anything_is_spent(
+    failed, open_run, server, capsys, part
+):
+    run = open_run()
+    work = estimate("drafts", run.writer, {"draft": 1}, "") if part == "drafts" else [part]
+    plan = announce(run, *work)
+    assert (plan["shell"], server.requests) == (None, [])
+    assert plan["why_no_shell"].startswith(CAUSE)
+    assert f"off. {CAUSE}" in "".join(capsys.readouterr())
+
+
+def test_what_needs_a_shell_is_unknown_without_one_and_says_why(failed, loop_trial, server):
+    loop_trial(setup="true")
+    assert (CAUSE in loop_trial.made.problem, server.requests) == (True, [])
+    loop_trial(assertions=[{"type": "script", "command": "true"}])
+    [verdict] = loop_trial.verdicts()
+    assert (verdict.passed, CAUSE in verdict.evidence) == (None, True)
+
+
+def test_install_is_refused_with_the_cause(failed, open_run):
+    with pytest.raises(InputError, match=CAUSE):
+        announce(open_run(install=True), "tasks")
+
+
+def test_probes_lack_the_hooks_that_only_a_sandbox_would_run(failed, open_run, tmp_path):
+    plugin = put(tmp_path / "harbour/.claude-plugin/plugin.json", {"name": "harbour"}).parents[1]
+    hook = {"hooks": [{"type": "command", "command": "echo USE SKILLS"}]}
+    put(plugin / "hooks/hooks.json", {"hooks": {"SessionStart": [hook]}})
+    run = open_run(skill=make_notes_skill(plugin / "skills"), backend="claude-code")
+    [line] = say_probe_lacks(run.iteration)
+    assert line.startswith("Probes will not have a shell")
+    assert CAUSE in line
