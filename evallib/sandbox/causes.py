@@ -49,6 +49,10 @@ APPARMOR = (
 )
 APPARMOR_PROFILE = 'abi <abi/4.0>, profile bwrap "{}" flags=(unconfined) {{ userns, }}'
 NAMESPACES_OFF = "User namespaces are off, and bubblewrap needs one. Run `sudo sysctl -w {}`."
+FILTERED = (
+    "evallib runs under a seccomp filter, and bubblewrap can make no namespace there. Run it from "
+    "a plain terminal, outside the service or sandbox that started it."
+)
 CONTAINER = (
     "This container {}. Start it with `--security-opt seccomp=unconfined --security-opt "
     "apparmor=unconfined --security-opt systempaths=unconfined`, or run evallib outside it."
@@ -122,13 +126,14 @@ def _why_no_namespaces(program: str) -> str | None:
         return NAMESPACES_OFF.format("user.max_user_namespaces=15000")
     if _text("proc/sys/kernel/unprivileged_userns_clone") == "0":
         return NAMESPACES_OFF.format("kernel.unprivileged_userns_clone=1")
-    if _is_container() and "Seccomp:\t2" in _text("proc/self/status"):
+    is_filtered = "Seccomp:\t2" in _text("proc/self/status")
+    if _is_container() and is_filtered:
         return CONTAINER.format("has a seccomp filter, and bubblewrap can make no namespace in it")
     if _is_container():
         return CONTAINER.format("lets bubblewrap make no namespace")
     if _text("proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1":
         return APPARMOR.format(shlex.quote(APPARMOR_PROFILE.format(os.path.realpath(program))))
-    return None
+    return FILTERED if is_filtered else None
 
 
 def _outer_sandbox() -> str | None:

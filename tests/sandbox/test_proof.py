@@ -69,7 +69,8 @@ APPARMOR = {"proc/sys/kernel/apparmor_restrict_unprivileged_userns": 1}
     [
         (APPARMOR, "flags=(unconfined) { userns, }' | sudo tee /etc/apparmor.d/bwrap"),
         ({"proc/sys/kernel/unprivileged_userns_clone": 0}, "unprivileged_userns_clone=1"),
-        ({**APPARMOR, ".dockerenv": "", "proc/self/status": "Seccomp:\t2"}, "a seccomp filter"),
+        ({**APPARMOR, ".dockerenv": "", "proc/self/status": "Seccomp:\t2"}, "container has a"),
+        ({"proc/self/status": "Seccomp:\t2"}, "runs under a seccomp filter"),
         ({"proc/sys/kernel/osrelease": "4.4.0-19041-Microsoft"}, "wsl --set-version"),
         ({"proc/sys/kernel/osrelease": "5.15.1-microsoft-standard-WSL2"}, REFUSAL),
         ({}, REFUSAL),
@@ -186,7 +187,7 @@ def test_every_plan_gives_the_cause_before_anything_is_spent(
     failed, open_run, server, capsys, part
 ):
     run = open_run()
-    work = estimate("drafts", run.writer, {"draft": 1}, "") if part == "drafts" else [part]
+    work = estimate("drafts", run.writer, {"draft": 1}) if part == "drafts" else [part]
     plan = announce(run, *work)
     assert (plan["shell"], server.requests) == (None, [])
     assert plan["why_no_shell"].startswith(CAUSE)
