@@ -25,6 +25,7 @@ from evallib.measure.run import GRACE_SECONDS
 from evallib.settings import KERNEL_SETTINGS, KernelSettings, Settings
 from evallib.store.files import write
 from evallib.suite.text import clip
+from evallib.system import result_of
 
 MAY_HOLD_A_LOGIN = ("base_url", "judge_base_url")
 START_SECONDS = 300  # for the kernel to answer, which it does after its imports
@@ -77,7 +78,7 @@ class Kernel:
     def wait(self) -> None:
         """Wait until the notebook has ended, and raise whatever stopped it."""
         if self._running:
-            self._running.result()
+            result_of(self._running)
 
     def interrupt(self) -> None:
         """Interrupt the notebook, and give it a moment to save the calls under way."""
