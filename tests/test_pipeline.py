@@ -15,9 +15,17 @@ from evallib.bundled import NOTEBOOKS
 from evallib.errors import Incomplete
 from evallib.runner import kernel
 from evallib.settings import KernelSettings
-from tests.fakes import work
+from tests.fakes import put, work
 
 pytestmark = pytest.mark.slow
+LOUD = """
+from evallib.backends.claude import Claude
+
+class Loud(Claude):
+    def probe(self, spec):
+        print("Probing.")
+        return super().probe(spec)
+"""
 
 
 def kernels():
@@ -50,6 +58,14 @@ def test_an_edited_notebook_makes_its_own_calls(cli, skill, server, hosted, kill
     status, summary = cli("run", skill, *flags, *hosted)
     assert (status, "kernel died" in cli.stderr, len(server.requests)) == (3, True, 1)
     assert Path(summary["report"]).exists()
+
+
+def test_what_a_users_own_backend_prints_stays_out_of_the_json(cli, skill, server, monkeypatch):
+    put(Path("loud.py"), LOUD)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    flags = ["--backend", "loud:Loud", "--base-url", server.url, "--only", "triggers"]
+    status, summary = cli("run", skill, *flags)
+    assert (status, summary["triggers"]["recall"]) == (0, 0.75)
 
 
 def test_a_cap_holds_across_the_parts_and_the_notebooks_add_no_call(cli, skill, server, hosted):

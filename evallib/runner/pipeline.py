@@ -6,7 +6,7 @@ from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
-from evallib.backends import listed_backend
+from evallib.backends import listed_backend, listed_backends
 from evallib.bundled import NOTEBOOKS, is_edited, values_set_in
 from evallib.compare.until_sure import make_trials
 from evallib.errors import InputError, warn
@@ -77,14 +77,15 @@ def check(run: Run) -> None:
 def _can_measure_here(run: Run, edited: list[str]) -> bool:
     """Whether this process can make the notebooks' calls, so that none waits for the kernel.
 
-    An edited notebook may want other calls. A model that runs within a process may use up the
-    memory, and must take only the kernel with it. And only the kernel is sure to name files in
-    UTF-8.
+    An edited notebook may want other calls. The kernel also keeps from this process a model that
+    may use up the memory, and a user's own backend, which may print or exit. And it always names
+    files in UTF-8.
     """
     manifest = run.iteration.manifest
-    is_served = manifest.agent.traits.served and manifest.judge.traits.served
-    is_utf8 = sys.getfilesystemencoding() == "utf-8"
-    return manifest.job == "iteration" and not edited and is_served and is_utf8
+    if edited or manifest.job != "iteration" or sys.getfilesystemencoding() != "utf-8":
+        return False
+    models = (manifest.agent, manifest.judge)
+    return all(one.traits.served and one.backend in listed_backends() for one in models)
 
 
 def _run_all(run: Run, edited: list[str], *, measure: bool) -> list[Path]:
@@ -97,16 +98,15 @@ def _run_all(run: Run, edited: list[str], *, measure: bool) -> list[Path]:
     executed: list[Path] = []
     with start_kernel([*FOR_FIGURES, *(backend_modules if measures_in_kernel else ())]) as kernel:
         preload(backend_modules if measures_here else ["papermill", REPORT])
-        kernel.worker.submit(import_module, REPORT)
         for source in _sources(run):
             if measures_here and (step := MEASURING_STEPS.get(source.stem)):
-                # The last notebook runs meanwhile. As in a notebook, the step gets a new ledger.
+                # The notebook before runs meanwhile. A step gets a new ledger, as a notebook does.
                 step(replace(run, backends={}))
             is_measuring = measures_in_kernel and source.stem != ANALYSIS
             executed.append(target := run.out / "notebooks" / source.name)
-            kernel.begin(
-                source, target, _kernel_settings(run, source, edited, measure=is_measuring)
-            )
+            kernel_settings = _kernel_settings(run, source, edited, measure=is_measuring)
+            kernel.begin(source, target, kernel_settings)
+            kernel.worker.submit(import_module, REPORT)  # for when the worker is next idle
         kernel.wait()
     return executed
 
