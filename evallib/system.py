@@ -1,5 +1,6 @@
 """What differs on Windows: the names that a file can have, open files, waiting and quoting."""
 
+import ntpath
 import os
 import re
 import shlex
@@ -7,10 +8,10 @@ import shutil
 import stat
 import sys
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, TypeVar
 
 WINDOWS = sys.platform == "win32"
@@ -20,6 +21,9 @@ NO_NAME_ON_WINDOWS = re.compile(
     r"|(con|conin\$|conout\$|prn|aux|nul|(com|lpt)[1-9¹²³]) *(\..*)?",
     re.IGNORECASE | re.DOTALL,
 )
+# The folders of a path, and their separators. A name may hold a space, but cannot end with one.
+FOLDERS = r'(?:[\\/]+[^\\/:*?"<>|\r\n]+(?<! )(?=[\\/]))*[\\/]*'
+PATH_FIELDS = ("file_path", "notebook_path", "path")
 LONGEST_PATH = 247  # of a folder on Windows, unless long paths are switched on
 PAUSES = (0.01, 0.05, 0.2, 0.5, 1)  # seconds between tries at a file that is open elsewhere
 Result = TypeVar("Result")
@@ -40,6 +44,36 @@ def is_plain(name: str) -> bool:
 def with_slashes(path: str) -> str:
     """Write a path of this system as it is stored on every system."""
     return path.replace("\\", "/") if WINDOWS else path
+
+
+def with_slashes_in(folder: str, text: str) -> str:
+    """Write each path within a folder of Windows with slashes, in a text from any system."""
+    if not (top := PureWindowsPath(folder)).drive:
+        return text
+    start = r"[\\/]{1,2}".join(map(re.escape, top.as_posix().split("/")))
+
+    def plain(path: re.Match[str]) -> str:
+        return top.as_posix() + re.sub(r"[\\/]+", "/", path[1])
+
+    return re.sub(f"(?i){start}({FOLDERS})", plain, text)
+
+
+def with_slashes_in_paths(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Write the paths in the input of a file tool, which was called on Windows, with slashes."""
+    paths = (key for key in PATH_FIELDS if isinstance(given.get(key), str))
+    return {**given, **{key: given[key].replace("\\", "/") for key in paths}}
+
+
+def is_ordinary(path: Path, homes: Iterable[Path]) -> bool:
+    """Whether an untrusted path may be looked up. It must be on the drive of one of `homes`.
+
+    Windows would log in to the server that a path names, or wait on the device.
+    """
+    if not WINDOWS:
+        return True
+    place = PureWindowsPath(ntpath.normpath(path))
+    drives = {PureWindowsPath(home).drive.lower() for home in homes}
+    return place.drive.lower() in drives and all(map(can_be_named, place.parts[1:]))
 
 
 def path_from(start: Path | str, path: Path | str) -> str:

@@ -1,19 +1,27 @@
 """Windows' rules, tried on any system. Its paths and its open files can be tried only there."""
 
 import io
+import json
 import os
+import subprocess
+import sys
 import tarfile
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 
 from evallib import system
 from evallib.errors import InputError
+from evallib.grade.trials import grade_trials
+from evallib.sandbox import causes, proof
 from evallib.store import history
 from evallib.store.changes import together
 from evallib.store.files import relative, write
 from evallib.store.folders import unpack
-from tests.fakes import put, uses
+from evallib.suite.dependencies import Need
+from evallib.suite.transcripts import read_transcript
+from tests.fakes import make_skill, put, uses
 from tests.repos import commit
 
 NO_NAMES = ["a\\b", "..\\up", "C:", "a.txt:stream", "what?", "a.", ".. ", "CON", "nul.txt", "Com1"]
@@ -122,3 +130,132 @@ def test_an_old_version_is_read_from_a_repository_with_links(windows, no_links, 
     no_links()
     old = open_run(old_skill="HEAD").iteration.files("old_skill")
     assert sorted(old) == ["SKILL.md", "old.md"]
+
+
+ORDINARY = ["C:/t/work/outputs/a.md", "c:\\T\\work\\..\\home\\说明 1.md", "D:/mounted/a"]
+NOT_ORDINARY = [
+    *("//server/share/a", "\\\\?\\C:\\t\\work\\a", "\\\\.\\pipe\\a", "\\\\?\\UNC\\server\\share"),
+    *("E:/a", "E:a", "C:/t/work/CON", "C:/t/work/nul.txt"),
+    "C:/t/work/.claude::$INDEX_ALLOCATION/a",
+    *("C:/t/work/.claude./settings.json", "C:/t/work/.. /a", "C:/t/work/a.md:hidden"),
+]
+
+
+@pytest.mark.parametrize("path", [*ORDINARY, *NOT_ORDINARY])
+def test_a_tools_path_is_never_a_server_a_device_or_a_second_name(windows, path):
+    homes = [Path("C:/t"), Path("D:/mounted")]
+    assert system.is_ordinary(Path(path), homes) == (path in ORDINARY)
+
+
+def test_file_tools_take_backslashes_and_record_slashes(windows, loop_trial):
+    written, found, device, skill, scratch = loop_trial(
+        uses("Write", file_path="outputs\\my notes\\a.md", content="a\\b\n"),
+        uses("Glob", pattern="outputs\\**\\*.md"),
+        uses("Write", file_path="outputs\\NUL", content=""),
+        uses("Write", file_path=".claude\\settings.json", content=""),
+        uses("Read", file_path="..\\..\\other.txt"),
+    )
+    assert written.input == {"file_path": "outputs/my notes/a.md", "content": "a\\b\n"}
+    assert found.text == "outputs/my notes/a.md"
+    assert device.failed and "read-only" in skill.text and scratch.failed
+    assert loop_trial.made.trace.folder.outputs == {"my notes/a.md": "outputs/my notes/a.md"}
+
+
+def test_a_transcript_from_windows_has_relative_paths_with_slashes(tmp_path):
+    said = r"I moved C:\Ann Lee\a b\c.md to c:\ann lee\d\e.md and used \d+ there."
+    calls = [
+        {"type": "tool_use", "name": "Read", "input": {"file_path": path}}
+        for path in (r"C:\Ann Lee\a b\c.md", r"C:\home\.claude\skills\notes\SKILL.md")
+    ]
+    content = [*calls, {"type": "text", "text": said}]
+    entry = {"type": "assistant", "cwd": r"C:\Ann Lee", "message": {"content": content}}
+    inside, outside, words = read_transcript(put(tmp_path / "a.jsonl", entry)).exchanges[0].actions
+    assert inside.input == {"file_path": "a b/c.md"}
+    assert outside.input == {"file_path": "C:/home/.claude/skills/notes/SKILL.md"}
+    assert words.text == r"I moved a b/c.md to d/e.md and used \d+ there."
+
+
+@pytest.fixture
+def no_shell(monkeypatch):
+    monkeypatch.setattr("evallib.measure.run.sandbox", lambda: None)
+
+
+def test_with_no_shell_the_file_tools_still_have_a_tmp(no_shell, loop_trial):
+    name = f"/tmp/{uuid4().hex}.txt"
+    _, read = loop_trial(uses("Write", file_path=name, content="A"), uses("Read", file_path=name))
+    assert read.text == "A" and not os.path.exists(name)
+
+
+FAILS = {"type": "contains", "value": "never said"}
+
+
+@pytest.mark.parametrize(
+    ("body", "case", "is_hindered"),
+    [
+        ("", {}, False),
+        ("```yaml\na: b\n```", {}, False),
+        ("```bash\ncd docs\n```", {}, True),
+        ("```python\nprint(1)\n```", {}, True),
+        ("", {"prompt": "Save it as totals.xlsx."}, True),
+        ("", {"prompt": "Sum up scan.pdf.", "files": ["evals/scan.pdf"]}, False),
+        ("", {"files": ["evals/sales.xlsx"]}, True),
+        ("", {"assertions": [{"type": "file_exists", "file": "chart.png"}]}, True),
+        ("", {"assertions": [{"type": "tool_used", "tool": "Bash"}]}, True),
+        ("", {"assertions": [FAILS, {"type": "tool_used", "tool": "Bash", "max": 0}]}, False),
+    ],
+)
+def test_a_failure_for_want_of_a_shell_is_not_held_against_the_skill(
+    no_shell, skill, loop_trial, body, case, is_hindered
+):
+    make_skill(skill, "Writes release notes.", body=f"Write the notes.\n{body}")
+    put(skill / "evals/scan.pdf", "")
+    put(skill / "evals/sales.xlsx", "")
+    loop_trial(**{"assertions": [FAILS]} | case)
+    [graded] = grade_trials(loop_trial.run)
+    assert graded.grading.expectations[0].passed is not True
+    lacked = [*graded.trace.lacked, *graded.trace.known_lacks]
+    assert (Need(kind="shell") in lacked) == is_hindered
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--unsafe-shell"],
+        ["--install"],
+    ],
+)
+def test_what_needs_a_shell_is_refused_for_that_reason(
+    windows, monkeypatch, cli, skill, server, flags
+):
+    monkeypatch.setattr(proof, "_of_this_machine", lambda: proof.Proof(None, causes.WINDOWS))
+    monkeypatch.setenv("EVALLIB_BACKEND", "anthropic")
+    monkeypatch.setenv("PATH", "")
+    status, document = cli("run", skill, *flags, "--base-url", server.url, "--model", "m", "--yes")
+    assert status == 2 and causes.WINDOWS in document["error"]["message"]
+    assert not server.requests and not Path("reports").exists()
+
+
+def test_a_whole_run_works_with_what_windows_lacks_taken_away(skill, server, hosted):
+    signed = {"type": "contains", "value": "SIGNED", "file": "notes.md"}
+    linted = {"type": "script", "command": "false", "text": "It passes the linter"}
+    cases = [
+        {"prompt": "Plain.", "files": ["evals/log.txt"], "assertions": [signed, linted]},
+        {"prompt": "Set up.", "setup": "touch a", "assertions": [signed]},
+        {"prompt": "Chart.", "assertions": [{"type": "file_exists", "file": "chart.png"}]},
+    ]
+    put(skill / "evals/evals.json", {"evals": cases})
+    flags = [*hosted, "--trials", "1", "--yes", "--json"]
+    done = subprocess.run(
+        [sys.executable, Path(__file__).with_name("as_on_windows.py"), "run", skill, *flags],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+    )
+    assert done.returncode == 3, done.stderr  # one case could not start
+    plan = done.stderr.partition("Probing")[0]
+    assert causes.WINDOWS in plan and "bubblewrap" not in done.stderr + done.stdout
+    summary = json.loads(done.stdout)
+    assert server.of("probe") and Path(summary["report"]).is_file()
+    graded = Path(summary["iteration"], "eval-1/with_skill/run-1/grading.json").read_bytes()
+    assert [one["passed"] for one in json.loads(graded)["expectations"]][:1] == [True]
+    assert summary["tasks"]["arms"]["with_skill"]["hindered"] == 1

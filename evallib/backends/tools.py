@@ -13,6 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from evallib import system
 from evallib.backends.skills import Skills
 from evallib.rendering import Picture, pictures_of, text_of
 from evallib.sandbox.folder import ToolRefused, TrialFolder
@@ -104,6 +105,8 @@ class Toolbox:
         text = self.folder.relative(result)
         self.shown = result if name == "Skill" else text  # its paths must hold after a `cd`
         given = map_texts(given, self.folder.relative)
+        if system.WINDOWS and name in FILE_TOOLS and name not in self.mocks:
+            given = system.with_slashes_in_paths(given)
         if name == "Skill" and self.skills and not failed:
             given["skill"] = self.skills.named(given["skill"])
         return Event(tool=name, input=given, text=text, failed=failed, changed=changed)
@@ -131,7 +134,7 @@ class Toolbox:
             return str(getattr(self, name.lower())(**_checked(name, given)))
 
     def _files(self, path: str, pattern: str) -> Iterator[Path]:
-        top = self.folder.place(path)
+        top, pattern = self.folder.place(path), system.with_slashes(pattern)
         if top.is_file():
             yield from [top] if matches_glob(top.name, pattern) else []
         else:

@@ -17,6 +17,7 @@ from evallib.grade.judge_prompts import (
     Instructions,
 )
 from evallib.grade.trial_output import TrialOutput
+from evallib.lacks.shell import is_needed_by_skill
 from evallib.measure.run import Run
 from evallib.store.files import CachedRecord
 from evallib.store.records import (
@@ -133,5 +134,9 @@ def _play_live(run: Run, case: Behaviour, result: BehaviourResult) -> None:
     statements = [Statement(check.wording) for check in case.checks]
     shown = judge_input.of_trial(output, run.judge.traits)
     judgement = _judge_or_raise(run, shown, statements, FOR_OUTPUT)
+    lacked_shell = not run.shell and is_needed_by_skill(iteration)
     for check_result, statement in zip(result.checks, statements, strict=True):
-        check_result.live = judgement.verdicts[statement]
+        check_result.live = verdict = judgement.verdicts[statement]
+        if lacked_shell and verdict.passed is False:
+            evidence = f"The agent had no shell, which the skill needs. {verdict.evidence}"
+            check_result.live = verdict.model_copy(update={"passed": None, "evidence": evidence})

@@ -60,7 +60,7 @@ def _lay_out(
 def names_file(name: str, check: Assertion, beside: Mapping[str, Path]) -> bool:
     """Tell whether a check's command, or any code that it could call, mentions this name."""
     helpers = (file for path, file in beside.items() if SCRIPT.fullmatch(path))
-    code = [_own_code(check), *(file.read_text(errors="replace") for file in helpers)]
+    code = [_own_code(check), *(file.read_text("utf-8", "replace") for file in helpers)]
     return any(name in text for text in code)
 
 

@@ -6,6 +6,7 @@ Each part reads one source for `Need`s, and keeps those that are not met:
     programs  instructions and scripts, against what the sandbox has
     paths     the files and folders that the author names, against the calls that failed on them
     macos     the author's texts and Seatbelt's refusals, for what it cannot give a trial
+    shell     instructions, checks and file types, where there is no shell
     errors    as the last resort, what commands complained of, against the sandbox again
 
 `find` joins them: before anything is spent, and for each trial.

@@ -91,11 +91,12 @@ def _refused(spec: TrialSpec, trace: Trace) -> Iterator[Need]:
 
 
 def looked_for(lacking: Sequence[Need], trace: Trace) -> list[Need]:
-    """Keep the missing files, what a trial's commands name, and the tools that its reply names."""
+    """Keep missing files, a shell, what a trial's commands name, and tools that its reply names."""
     calls = (one for one in trace.events if one.tool == "Bash" and not is_skill_text(one))
     words = {word for one in calls for word in WORD.findall(f"{one.input} {one.text}")}
     tools = [need for need in lacking if need.kind == "tool" and need.name in trace.reply]
-    return [need for need in lacking if need.kind == "file" or need.name in words or need in tools]
+    unasked = ("file", "shell")  # the agent cannot know of these, so it does not ask
+    return [need for need in lacking if need.kind in unasked or need.name in words or need in tools]
 
 
 def with_no_error(spec: TrialSpec, trace: Trace, own: list[Need], traits: Traits) -> list[Need]:

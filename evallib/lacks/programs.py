@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from evallib.lacks.shell import is_needed_by_skill
 from evallib.sandbox import packages
 from evallib.sandbox.folder import TrialFolder, trial_folder
 from evallib.store.iteration import Iteration
@@ -69,7 +70,8 @@ def not_supplied(iteration: Iteration, supplies: TrialEnvironment, shell: str | 
         left = [need for need in left if need.kind not in LOOKUPS]
     if not shell:
         others = [need for need in left if need.kind not in LOOKUPS]
-        return [Need(kind="shell"), *others] if len(others) < len(left) else others
+        is_needed = len(others) < len(left) or is_needed_by_skill(iteration)
+        return [Need(kind="shell"), *others] if is_needed else others
     with trial_folder(shell, None, supplies, iteration.private) as folder:
         return still_missing(left, folder)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from evallib.backends.models import tokens
 from evallib.backends.replies import texts_in
-from evallib.lacks import find
+from evallib.lacks import find, shell
 from evallib.measure.run import Run
 from evallib.sandbox.folder import SETUP_FAILED
 from evallib.store import migrate
@@ -23,6 +23,7 @@ from evallib.store.ledger import Round
 from evallib.store.records import Event, Probe, ProbeSpec, Trace, TrialSpec
 from evallib.store.trials import Trial
 from evallib.suite.cases import Case
+from evallib.suite.dependencies import Need
 from evallib.suite.listing import as_lines
 from evallib.suite.mentions import Mentions, text_of
 from evallib.suite.text import fold
@@ -164,6 +165,8 @@ def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> list
                     iteration, trial, trace, spec.skill or spec.always_on
                 )
                 trace.known_lacks = find.with_no_error(spec, trace, lacking, run.agent.traits)
+                if not run.shell and shell.is_needed_by_case(iteration, trial.case):
+                    trace.known_lacks.append(Need(kind="shell"))
                 trial.save_trace(iteration.cached_trace(trial), trace)
             if then and not trial.problem:
                 then(trial)

@@ -14,7 +14,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from evallib import registry
+from evallib import registry, system
 from evallib.backends.base import Backend, JsonRequest
 from evallib.errors import InputError, Stop
 from evallib.lacks.paths import ignored_but_sought
@@ -107,6 +107,9 @@ class Run:
     @property
     def shell(self) -> str | None:
         """The kind of shell that commands get. No stored file can turn the sandbox off."""
+        if self.settings.unsafe_shell and system.WINDOWS:
+            cause = "--unsafe-shell cannot run commands on Windows, so leave it out."
+            raise InputError(f"{cause} {why_no_sandbox()}")
         return UNSAFE if self.settings.unsafe_shell else sandbox()
 
     @property

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
+from evallib import system
 from evallib.errors import NO_ROOM, Incomplete
 from evallib.sandbox import stand_ins
 from evallib.sandbox.memory import make_always_on
@@ -224,7 +225,10 @@ class TrialFolder:
 
     def place(self, path: str, *, writing: bool = False) -> Path:
         """Resolve a tool's path. Raises ToolRefused for a place that the shell could not reach."""
-        place = Path(os.path.realpath(self._as_the_shell_sees(path)))
+        place = self._as_the_shell_sees(system.with_slashes(path))
+        if not system.is_ordinary(place, [self.base, *self.mounts]):
+            raise ToolRefused("That is no file in the working folder. Use a plain relative path.")
+        place = Path(os.path.realpath(place))
         if writing and place.is_relative_to(self.root / ".claude"):
             raise ToolRefused("Skills are read-only. Write in outputs/.")
         if writing:
@@ -250,10 +254,11 @@ class TrialFolder:
         is_state = place.parent == self.root / HOST_HOME and place.name.endswith(".local.md")
         if is_state and self.shell and self.shell.policy.keeps_plugin_state and not place.exists():
             return self.base / PLUGIN_STATE / place.name
-        has_own_tmp = self.shell and self.shell.policy.kind == "bubblewrap"
+        tmp = self.root / "/tmp"  # on Windows, that has a drive
+        has_own_tmp = not self.shell or self.shell.policy.kind == "bubblewrap"
         is_shown = any(place.is_relative_to(one) for one in (self.base, *self.mounts))
-        if has_own_tmp and place.is_relative_to("/tmp") and not is_shown:
-            return self.base / "tmp" / place.relative_to("/tmp")
+        if has_own_tmp and place.is_relative_to(tmp) and not is_shown:
+            return self.base / "tmp" / place.relative_to(tmp)
         return place
 
     def _is_mounted(self, place: Path) -> bool:
@@ -270,10 +275,11 @@ class TrialFolder:
         if not isinstance(value, str):
             return value
         text = value.encode(errors="replace").decode()  # a file's name may be in no encoding
-        text = text.replace(f"{self.root}{os.sep}", "").replace(str(self.root), ".")
+        text, base = system.with_slashes_in(str(self.base), text), self.base.as_posix()
+        text = text.replace(f"{base}/work/", "").replace(f"{base}/work", ".")
         # The agent may use the name that it reads here, and in Seatbelt /tmp is another folder.
         tmp = "$TMPDIR" if self.shell and self.shell.policy.kind == "seatbelt" else "/tmp"
-        return text.replace(str(self.base / "home"), "~").replace(str(self.base / "tmp"), tmp)
+        return text.replace(f"{base}/home", "~").replace(f"{base}/tmp", tmp)
 
     def state(self, *, afresh: bool = True) -> dict[str, tuple[int, int]]:
         """Give each file's time and size, to tell whether a command changed any.
@@ -355,7 +361,7 @@ class TrialFolder:
             (self.root / "outputs").mkdir()
         self.hide_from_git([".claude"])
         for name, source in spec.inputs.items():
-            place = os.path.relpath(os.path.realpath(self.root / name), self.root)  # past any link
+            place = system.path_from(self.root, os.path.realpath(self.root / name))  # past links
             if not place.lower().startswith(".claude/"):  # a host's settings can run commands
                 copy(source, self.root / name)
         self.install(spec.world)

@@ -4,11 +4,12 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from heapq import merge
-from operator import methodcaller
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from evallib import system
 from evallib.errors import InputError
 from evallib.suite.names import listed
 from evallib.suite.skill import Skill
@@ -119,7 +120,8 @@ def read_transcript(file: Path) -> Transcript:
     transcript = Transcript([Exchange()])
     calls: dict[Any, Action] = {}  # by the id that a result refers to
     for entry, blocks in _messages(file):
-        home = f"{entry['cwd']}/" if entry.get("cwd") else ""
+        folder = str(entry.get("cwd") or "")
+        relative = partial(_relative, folder)
         transcript.tools.update(map(str, listed(entry.get("tools"))))
         if entry["type"] == "assistant" and not _is_from_subagent(entry):
             transcript.model = entry["message"].get("model") or transcript.model
@@ -128,15 +130,23 @@ def read_transcript(file: Path) -> Transcript:
         actions = transcript.exchanges[-1].actions
         for block in blocks:
             if block.get("type") == "tool_result" and (call := calls.get(block.get("tool_use_id"))):
-                call.text = _result_text(block).replace(home, "")
+                call.text = relative(_result_text(block))
                 call.failed = bool(block.get("is_error"))
             elif block.get("type") == "tool_use" and isinstance(block.get("input"), dict):
-                given = map_texts(block["input"], methodcaller("replace", home, ""))
+                given = map_texts(block["input"], relative)
+                if PureWindowsPath(folder).drive:
+                    given = system.with_slashes_in_paths(given)
                 calls[block.get("id")] = Action(tool=str(block.get("name")), input=given)
                 actions.append(calls[block.get("id")])
             elif entry["type"] == "assistant" and (said := str(block.get("text") or "").strip()):
-                actions.append(Action(text=said.replace(home, "")))
+                actions.append(Action(text=relative(said)))
     return transcript
+
+
+def _relative(folder: str, text: str) -> str:
+    text = system.with_slashes_in(folder, text)
+    home = PureWindowsPath(folder).as_posix() if PureWindowsPath(folder).drive else folder
+    return text.replace(f"{home}/", "") if home else text
 
 
 def _open_exchange(blocks: list[Block]) -> Exchange | None:

@@ -83,7 +83,7 @@ def contents(
     top, boundary = folder.resolve(), own_repository(folder)
 
     def visit(place: Path, prefix: str, above: tuple[Path, ...]) -> None:
-        for entry in sorted(place.iterdir()):
+        for entry in sorted(place.iterdir(), key=str):
             name, real = prefix + entry.name, Path(os.path.realpath(entry))
             is_link = entry.is_symlink() or real != entry  # or a junction, on Windows
             is_link = is_link and name.lower() != "skill.md"
