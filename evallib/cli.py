@@ -108,7 +108,7 @@ COMMANDS = {  # the everyday ones first
 }
 EVERYDAY = {"backend", "model", "max_cost", "yes", "dry_run", "quick", "until_sure", "resume"}
 EVERYDAY |= {"workspace", "since", "tag", "body", "grow", "apply", "queries", "cases", "baseline"}
-EVERYDAY |= {"confirm", "edit", "try_first", "out", "accept"}
+EVERYDAY |= {"confirm", "edit", "try_first", "out", "accept", "open", "no_input"}
 FEW_FLAGS = 6  # a command with no more flags than this has only everyday ones
 FORMS = {"json": "print one JSON document", "brief": "print a short JSON document, for an agent"}
 OPEN_JUPYTERLAB = ("lab", "review")
@@ -165,6 +165,8 @@ def _dispatch(arguments: Sequence[str]) -> int:
     opens_jupyterlab = name in OPEN_JUPYTERLAB and not (given.get("sheet") or given.get("scores"))
     if extra and not opens_jupyterlab:
         raise InputError(f"Unknown argument {extra[0]}. See `evallib {name} --help`.")
+    if name == "run":  # which makes no offers where a program reads its output
+        given["for_program"] = any(f"--{form}" in arguments for form in FORMS)
     outcome = _perform(COMMANDS[name], given)
     if "--brief" in arguments:
         from evallib.commands.brief import brief

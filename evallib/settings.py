@@ -116,7 +116,11 @@ class Design(BaseModel):
         "run", "also judge each behaviour check without the passage it quotes", False
     )
     rounds: int = _option("tune", "rounds of rewriting", 3, ge=1, le=50)
-    grow: bool = _option("tune", "first draft enough queries or cases to confirm a gain", False)
+    grow: bool = _option(
+        "run tune",
+        "first draft, in the workspace, what the suite lacks or what a tuning needs",
+        False,
+    )
     candidate: Several[str] = _option(
         "tune",
         "compare this description instead of rewriting; with --body, this folder",
@@ -220,6 +224,7 @@ class Settings(Sources, Design, Models):
     until_sure: bool = _option(
         "run", "add trials until there is an answer, up to 8 a case and arm", False
     )
+    open: bool = _option("run", "open the report in a browser", False)
     only: Part | None = _option("run", "measure one part: triggers, tasks or behaviour")
     since: str | None = _option(
         "run check gate", "take only the skills that changed since this git revision"
@@ -273,7 +278,7 @@ class Settings(Sources, Design, Models):
         False,
     )
     accept: bool = _option(
-        "grow", "mark the suite's drafts as read by a person, and draft nothing", False
+        "grow run", "mark the suite's drafts as read by a person, and keep them in the skill", False
     )
     accept_promising: bool = _option("tune", "with --apply, write a promising one too", False)
 

@@ -3,6 +3,7 @@
 import os
 import pty
 import sys
+import termios
 import threading
 from contextlib import suppress
 
@@ -20,6 +21,7 @@ class Person:
         listed = (answers or {}).items()
         self.answers = {words: [*a] if isinstance(a, list) else [a] for words, a in listed}
         self.keyboard, self.terminal = pty.openpty()
+        termios.tcsetwinsize(self.terminal, (24, 80))
         self.screen, self.asked, self.unexpected = "", [], []
         self.reader = threading.Thread(target=self._read, daemon=True)
 

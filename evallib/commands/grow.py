@@ -12,11 +12,10 @@ from evallib.measure.plan import announce
 from evallib.measure.prepare import skill_has_changed
 from evallib.measure.run import Run
 from evallib.settings import Settings
-from evallib.store.iteration import MANIFEST
+from evallib.store.iteration import MANIFEST, Iteration
 from evallib.store.proposals import Drafts
 from evallib.store.workspace import latest, open_iteration, workspace_of
 from evallib.suite.find import read_suite
-from evallib.suite.names import MODEL
 from evallib.suite.skill import Skill, read_skill
 from evallib.suite.text import clip, plural
 from evallib.suite.unit import WholePlugin, read_unit
@@ -24,7 +23,7 @@ from evallib.suite.unit import WholePlugin, read_unit
 SHOWN_AS = {"trigger": "should load", "skip": "should not", "borderline": "borderline"}
 
 
-def _drafting_run(settings: Settings) -> Run:
+def drafting_run(settings: Settings) -> Run:
     """Open a run for drafting, after its plan is agreed. Replies are cached in a scratch folder."""
     work = scratch_run(settings, scratch_folder(settings, "iteration"), "iteration", "init")
     work.agreed = True
@@ -42,36 +41,39 @@ def _accept(settings: Settings, skill: Skill) -> Outcome:
         cure = "Grow the suite, read the drafts, and then use --accept."
         raise InputError(f"--accept drafts nothing, so it takes no --queries or --cases. {cure}")
     suite = read_suite(skill, settings.triggers, settings.evals)
-    queries = [query for query in suite.queries if query.labelled_by == MODEL]
-    cases = [case for case in suite.cases if case.labelled_by == MODEL]
-    new = Drafts.of(workspace_of(settings), suite).accepted() if settings.apply else Drafts()
-    counts = {"queries": len(queries) + len(new.queries), "cases": len(cases) + len(new.cases)}
-    rows = f"{plural(counts['queries'], 'query')} and {plural(counts['cases'], 'case')}"
-    if not any(counts.values()):
+    drafts, last = growing.Unaccepted.of(settings, suite), _last_run(settings)
+    if settings.apply:
+        drafts = drafts._replace(waiting=Drafts.of(workspace_of(settings), suite))
+    elif not (last and last.manifest.grow):  # those of `run --grow` stand in for the suite's own
+        drafts = drafts._replace(waiting=Drafts())
+    if not any(drafts.counts.values()):
         text = "The suite has no drafts to accept."
         if not settings.apply:
             text += " To take those that wait in the workspace, add --apply."
     elif settings.dry_run:
-        text = f"This would accept {rows}."
+        text = f"This would accept {drafts.in_words}."
     else:
-        growing.save(settings, new, queries, cases)
-        growing.forget(workspace_of(settings), new.queries, new.cases)
-        text = f"Accepted {rows}. {_after_accepting(settings)}"
-    applied = settings.apply and not settings.dry_run
-    return Outcome(_as_json(new) | {"applied": applied, "model": None, "accepted": counts}, text)
+        growing.accept(settings, drafts)
+        text = f"Accepted {drafts.in_words}. {_after_accepting(settings, last)}"
+    applied = (settings.apply or drafts.waiting.has_rows) and not settings.dry_run
+    more = {"applied": applied, "model": None, "accepted": drafts.counts}
+    return Outcome(_as_json(drafts.waiting.accepted()) | more, text)
 
 
-def _after_accepting(settings: Settings) -> str:
+def _last_run(settings: Settings) -> Iteration | None:
+    last = latest(workspace_of(settings), "iteration")
+    return open_iteration(last) if last and (last / MANIFEST).exists() else None
+
+
+def _after_accepting(settings: Settings, last: Iteration | None) -> str:
     command = f"evallib run {settings.skill}"
     if settings.plugin:
         command += " --plugin"
     if settings.workspace:
         command += f" --workspace {settings.workspace}"
-    last = latest(workspace_of(settings), "iteration")
-    saved = open_iteration(last) if last and (last / MANIFEST).exists() else None
-    if not saved or saved.manifest.quick:
+    if not last or last.manifest.quick:
         return f"Next, measure the skill with `{command} --until-sure`."
-    flag = "--changed" if skill_has_changed(saved, settings.skill) else "--resume"
+    flag = "--changed" if skill_has_changed(last, settings.skill) else "--resume"
     return f"`{command} {flag}` gives the new decision, and pays only for what is new or changed."
 
 
@@ -86,7 +88,7 @@ def grow(settings: Settings) -> Outcome:
         plan = announce(planned, *growing.work(planned, *sizes))
     if settings.dry_run:
         return dry(plan)
-    work = _drafting_run(planned.settings)
+    work = drafting_run(planned.settings)
     drafts = growing.grow(work, queries=sizes[0], cases=sizes[1])
     queries, cases = drafts.queries, drafts.cases
     lines = [f"  {SHOWN_AS[query.expect]:<16}{clip(query.text, 100)}" for query in queries]
@@ -123,7 +125,7 @@ def init(settings: Settings) -> Outcome:
             plan = announce(planned, *calls)
         if settings.dry_run:
             return dry(plan)
-        work = _drafting_run(planned.settings)
+        work = drafting_run(planned.settings)
     files = growing.scaffold(skill, work, more=more)
     lines = [f"{verb.capitalize()} {file}" for verb, some in files.items() for file in some]
     if files["created"]:

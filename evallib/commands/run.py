@@ -1,26 +1,32 @@
 """`run`, `demo` and `catalogue`: measure into a new numbered folder, and write its report."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 from evallib.analyse.figures import ALL_PASS_ON_NOTHING
 from evallib.analyse.suspects import TRIALS
 from evallib.bundled import DEMO_SKILL
-from evallib.commands import Outcome
+from evallib.commands import Outcome, dry
+from evallib.commands.browser import opening
+from evallib.commands.first_suite import Drafting, draft_what_lacks
 from evallib.commands.steps import Draft, measure_and_report, planning
-from evallib.errors import NothingToRun, warn
+from evallib.errors import InputError, NothingToRun, warn
 from evallib.grade.empty_trial import passes_on_nothing
 from evallib.grade.trials import plan_next_look
-from evallib.measure.plan import announce
+from evallib.improve import growing
+from evallib.measure.plan import announce, require
 from evallib.measure.reuse import reuse_records
 from evallib.measure.run import Run
 from evallib.measure.terminal import say
 from evallib.settings import Settings
 from evallib.store.iteration import Iteration
+from evallib.store.ledger import LedgerEntry
 from evallib.store.proposals import Proposals
 from evallib.store.summary import read_summary
 from evallib.store.trials import checks_of
 from evallib.store.workspace import WorkspaceState, numbered, workspace_of
+from evallib.suite.find import read_suite
 from evallib.suite.lint import capped
 from evallib.suite.parsing import Problem, warning
 from evallib.suite.plugin import plugin_of
@@ -37,12 +43,30 @@ LACKING = {
 
 
 def run(settings: Settings) -> Outcome:
-    with planning(settings, "iteration") as work:
+    """Run one skill on one model, as the flags say."""
+    drafting = draft_what_lacks(settings) if settings.grow else Drafting()
+    if settings.dry_run and drafting.plan:
+        return dry(drafting.plan)
+    if settings.accept and settings.dry_run:
+        settings = settings.but(grow=True)  # the drafts that wait would join the suite
+    elif settings.accept:
+        accept_drafts(settings)
+    return measure(settings.but(yes=settings.yes or drafting.is_agreed), drafting.spent)
+
+
+def accept_drafts(settings: Settings) -> None:
+    skill = read_unit(settings.skill or "", as_plugin=settings.plugin)
+    drafts = growing.Unaccepted.of(settings, read_suite(skill, settings.triggers, settings.evals))
+    if any(drafts.counts.values()):
+        growing.accept(settings, drafts)
+        say("Accepted", drafts.in_words)
+
+
+def measure(settings: Settings, drafting: Sequence[LedgerEntry] = ()) -> Outcome:
+    """Plan, measure and report."""
+    with planning(settings, "iteration", partial(_parts_to_run, settings)) as work:
         iteration, manifest = work.iteration, work.iteration.manifest
-        if not manifest.parts:
-            manifest.parts = [part for part in iteration.available if settings.only in (None, part)]
-        if not manifest.parts:
-            raise _nothing_to_run(settings, iteration.suite.problems)
+        manifest.parts = _parts_to_run(settings, iteration)
         if isinstance(work, Draft):
             _take_from_last_run(work)
         if settings.until_sure and "tasks" in manifest.parts:
@@ -68,7 +92,15 @@ def run(settings: Settings) -> Outcome:
         if may_rerun and "tasks" in manifest.parts:
             each = f"up to {TRIALS} more trials of each version"
             say("Reruns", f"{each}, on any case in which a check seems to have stopped passing")
-        return measure_and_report(work, plan, baseline)
+        return measure_and_report(work, plan, baseline, drafting)
+
+
+def _parts_to_run(settings: Settings, iteration: Iteration) -> list[str]:
+    wanted = [part for part in iteration.available if settings.only in (None, part)]
+    if not (parts := iteration.manifest.parts or wanted):
+        raise _nothing_to_run(settings, iteration.suite.problems)
+    require(iteration, parts)
+    return parts
 
 
 def _nothing_to_run(settings: Settings, problems: list[Problem]) -> NothingToRun:
@@ -83,6 +115,8 @@ def _nothing_to_run(settings: Settings, problems: list[Problem]) -> NothingToRun
         cure = "Put its suite in its evals/ folder, or name one with --triggers or --evals."
     elif (plugin := plugin_of(settings.skill or Path())) and plugin.suite_folder.is_dir():
         cure += f" To run its plugin's suite, use `evallib run {plugin.root} --plugin`."
+    if not settings.grow and settings.only != "behaviour":
+        cure += " To have a model draft one and run on that, add --grow."
     return NothingToRun(f"Found no {lacking} to run for {settings.skill}.{notes} {cure}")
 
 
@@ -139,7 +173,9 @@ def _reasons(workspace: Path, finished: dict[int, Path]) -> list[str]:
 
 
 def demo(settings: Settings) -> Outcome:
-    return run(settings.but(skill=DEMO_SKILL))
+    if settings.accept:
+        raise InputError("--accept would change the bundled example. Copy it, and use `run`.")
+    return opening(run(settings.but(skill=DEMO_SKILL)), settings)
 
 
 def catalogue(settings: Settings) -> Outcome:

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 from evallib.backends import listed_backend
 from evallib.commands import Outcome, dry
+from evallib.commands.browser import opening
 from evallib.commands.run import run
 from evallib.errors import InputError, NothingToRun, warn
+from evallib.measure.offer import NoBackend
 from evallib.measure.plan import about_cost, in_all
 from evallib.measure.terminal import confirm, has_consent, may_go_on, say
 from evallib.settings import MODEL_OPTIONS, Settings
@@ -43,7 +45,11 @@ class Planned(NamedTuple):
 
 def run_many(flags: dict[str, Any]) -> Outcome:
     """Run each skill on each model."""
-    pairs = product(dict.fromkeys(flags["skill"]), _models(flags))
+    _, models = flags.pop("for_program", False), _models(flags)
+    if len(models) > 1 and flags.get("grow"):
+        cure = "Draft one suite for all first, with `evallib grow SKILL --apply`."
+        raise InputError(f"With --grow, each model would draft a test of its own. {cure}")
+    pairs = product(dict.fromkeys(flags["skill"]), models)
     given = [Settings.of(flags | model | {"skill": skill}) for skill, model in pairs]
     first, selection = given[0], Selection()
     many = [one.but(skill=skill) for one in given for skill in _skills_of(one)]
@@ -51,7 +57,7 @@ def run_many(flags: dict[str, Any]) -> Outcome:
     require_tags(first.tag, tags_in(skills, first.triggers, first.evals))
     chosen, baselines = _changed(many, selection), baselines_under(first.baseline)
     if many == [first]:  # one skill, and not a folder that holds one
-        return _run_one(first, bool(chosen), baselines, selection)
+        return opening(_run_one(first, bool(chosen), baselines, selection), first)
     home = first.workspace or away_from_hosts(Path("reports").absolute(), "reports")
     reserve(home, ["index.html", SELECTION], "--workspace")
     planned = _plan_each(many, chosen, home, baselines, selection)
@@ -67,11 +73,12 @@ def run_many(flags: dict[str, Any]) -> Outcome:
         runs = [one.plan for one in planned] + _refusals(selection)
         outcome = dry(total | {"runs": runs, "passed_over": selection.passed_over})
         return _with_refusals(outcome, selection)
-    if confirm(first, sum(one.plan["cost_usd"] or 0 for one in planned)):
+    if first.yes or confirm(first, sum(one.plan["cost_usd"] or 0 for one in planned)):
         planned = [one._replace(settings=one.settings.but(yes=True)) for one in planned]
     if not first.workspace:
         _ignore_new_folders(home, planned)
-    return _result(_run_each(planned, first, selection), selection, home)
+    outcome = _result(_run_each(planned, first, selection), selection, home)
+    return opening(outcome, first)
 
 
 def _ignore_new_folders(home: Path, planned: Sequence[Planned]) -> None:
@@ -230,6 +237,8 @@ def _plan_each(
             selection.passed_over[_name(one)] = str(nothing)
             if not one.tag:
                 selection.without_suite.append(_name(one))
+        except NoBackend:
+            raise
         except InputError as fault:
             _refuse(one, fault, selection)
     return planned
@@ -261,16 +270,25 @@ def _run_each(planned: Sequence[Planned], caps: Settings, selection: Selection) 
             else:
                 settings = settings.but(max_cost=max(0, ledger.ASK_ABOVE - spent))
         last = latest(workspace_of(settings), "iteration") if settings.resume else None
-        before = Usage.total(ledger.entries(last) if last else [])
+        before, drafted_before = (
+            Usage.total(ledger.entries(last) if last else []),
+            _drafted(settings),
+        )
         say("Running", f"{_name(settings)} ({number} of {len(planned)})")
         try:
-            outcomes.append(done := run(settings))
+            outcomes.append(run(settings))
+            after = Usage(**outcomes[-1].document["usage"])
         except InputError as fault:
             _refuse(settings, fault, selection)
-            continue
-        after = Usage(**done.document["usage"])
+            before, after = drafted_before, _drafted(settings)
         cost = (after.cost_usd or 0) - (before.cost_usd or 0)
         caps, spent = caps.after_spending(after.requests - before.requests, cost), spent + cost
-        if done.interrupted:
+        if outcomes and outcomes[-1].interrupted:
             break
     return outcomes
+
+
+def _drafted(settings: Settings) -> Usage:
+    """Add up what drafting has spent, which a run that was refused afterwards does not report."""
+    folders = workspace_of(settings).glob("scratch/*/")
+    return Usage.total(entry for folder in folders for entry in ledger.entries(folder))

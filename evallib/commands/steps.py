@@ -6,7 +6,7 @@ Nothing is written to the workspace until the user has agreed to the plan.
 import json
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,9 @@ from evallib.commands import Outcome, dry
 from evallib.commands.ending import ending
 from evallib.errors import InputError
 from evallib.measure import prepare
-from evallib.measure.open_run import draft_run, read_run, reopen_run, save_draft
+from evallib.measure.open_run import draft_run, read_run, reopen_run, require_agent, save_draft
 from evallib.measure.run import Run
+from evallib.measure.terminal import says_yes
 from evallib.runner import pipeline
 from evallib.settings import Settings
 from evallib.store import history, ledger
@@ -30,7 +31,6 @@ from evallib.store.workspace import (
     SHARED,
     WorkspaceState,
     claim_next,
-    ignore_workspace,
     latest,
     workspace_of,
 )
@@ -41,14 +41,34 @@ class Draft(Run):
     """A run whose new iteration lies in a temporary folder until its plan is agreed."""
 
 
+class Declined(InputError):
+    """The person at the terminal said no."""
+
+
+def agree(settings: Settings, question: str, plan: dict[str, Any]) -> Settings:
+    """Ask for a yes to a plan that was shown, or raise Declined.
+
+    If the plan said that it could cost over $2, that is then not asked again.
+    """
+    if not says_yes(settings, question):
+        raise Declined("Stopped, as you asked. Nothing more was spent.")
+    costs = plan.get("at_most", plan)["cost_range_usd"]
+    return settings if costs and costs[-1] <= ledger.ASK_ABOVE else settings.but(yes=True)
+
+
 def _locked(folder: Path) -> AbstractContextManager[None]:
     busy = f"Another evallib is working in {folder}. Wait for it to end."
     return locked(folder, "run", busy=busy)
 
 
 @contextmanager
-def planning(settings: Settings, job: str) -> Iterator[Run]:
-    """Open the latest iteration, to resume, or else draft the next in a temporary folder."""
+def planning(
+    settings: Settings, job: str, check: Callable[[Iteration], object] = bool
+) -> Iterator[Run]:
+    """Open the latest iteration, to resume, or else draft the next in a temporary folder.
+
+    `check` may refuse the input before the user is asked for a backend.
+    """
     if settings.skill and job != "catalogue" and not settings.plugin:
         read_skill(settings.skill)  # only a notebook takes a plugin's folder unasked
     last = latest(workspace_of(settings, job), job) if settings.resume else None
@@ -56,6 +76,7 @@ def planning(settings: Settings, job: str) -> Iterator[Run]:
         read_summary(settings.against)
     with tempfile.TemporaryDirectory(prefix="evallib-") as temporary:
         if not (last and (last / MANIFEST).exists()):
+            require_agent(settings, job, check)
             yield Draft(settings, draft_run(settings, Path(temporary), job).iteration)
             return
         with existing(settings, last) as run:
@@ -93,7 +114,6 @@ def agreed(run: Run, prefix: str = "") -> Iterator[Run]:
             used = history.last(workspace) if kind == "iteration" else 0
             folder = claim_next(workspace, kind, used)
             undo.callback(_remove, folder, _restorer(workspace / SHARED, workspace / IGNORE))
-            ignore_workspace(run.settings, iteration.manifest.job)
             held.enter_context(_locked(folder))
             move(iteration, folder)
             save_draft(run)
@@ -157,11 +177,18 @@ def _remove(folder: Path, restore_workspace: Callable[[], object]) -> None:
 
 
 def measure_and_report(
-    planned: Run, plan: dict[str, Any], baseline: Summary | None = None
+    planned: Run,
+    plan: dict[str, Any],
+    baseline: Summary | None = None,
+    drafting: Sequence[ledger.LedgerEntry] = (),
 ) -> Outcome:
+    """Save the plan and carry it out. What `drafting` spent counts in its caps and its totals."""
     if planned.settings.dry_run:
         return dry(plan)
     with agreed(planned) as work:
+        earlier = ledger.Ledger(work.iteration.folder, None, None, None)
+        for entry in drafting:
+            earlier.enter(entry)
         if baseline and (source := work.settings.baseline):
             keep_baseline(work.iteration, baseline, source)
         return report(work, measure=True)

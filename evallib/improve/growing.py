@@ -6,6 +6,7 @@ Drafts wait in the workspace, and reach the skill's own files only when the auth
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from evallib.improve.drafts import calls_for_queries, draft_golden_path, new_cases, new_queries
 from evallib.improve.editing.drafts import save_cases, unmark_cases, unmark_queries
@@ -20,9 +21,10 @@ from evallib.store.workspace import WorkspaceState, ignore_workspace, workspace_
 from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case
 from evallib.suite.find import read_suite
+from evallib.suite.names import MODEL
 from evallib.suite.queries import Query
 from evallib.suite.skill import Skill
-from evallib.suite.suite import PLACEHOLDER
+from evallib.suite.suite import PLACEHOLDER, Suite
 from evallib.suite.text import digest, plural
 from evallib.suite.trial_files import folder_digest
 from evallib.suite.unit import read_unit
@@ -161,6 +163,41 @@ def save(
             ignore_workspace(settings)
             home = workspace_of(settings) / "backups"
             changes.backups = {home / one.name: file for one, file in changes.backups.items()}
+
+
+class Unaccepted(NamedTuple):
+    """Drafts that no person has accepted: the suite's marked rows, and some that wait."""
+
+    queries: list[Query]
+    cases: list[Case]
+    waiting: Drafts
+
+    @classmethod
+    def of(cls, settings: Settings, suite: Suite) -> "Unaccepted":
+        """Give those that `run --grow` would run."""
+        return cls(
+            [query for query in suite.queries if query.labelled_by == MODEL],
+            [case for case in suite.cases if case.labelled_by == MODEL],
+            Drafts.of(workspace_of(settings), suite).lacked_by(suite),
+        )
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {
+            "queries": len(self.queries) + len(self.waiting.queries),
+            "cases": len(self.cases) + len(self.waiting.cases),
+        }
+
+    @property
+    def in_words(self) -> str:
+        queries, cases = self.counts.values()
+        return f"{plural(queries, 'query')} and {plural(cases, 'case')}"
+
+
+def accept(settings: Settings, drafts: Unaccepted) -> None:
+    """Have the suite's files hold these drafts, with no mark of a model."""
+    save(settings, drafts.waiting.accepted(), drafts.queries, drafts.cases)
+    forget(workspace_of(settings), drafts.waiting.queries, drafts.waiting.cases)
 
 
 def forget(workspace: Path, queries: Sequence[Query], cases: Sequence[DraftCase]) -> None:

@@ -9,9 +9,11 @@ from evallib.measure.terminal import say
 from evallib.sandbox import packages
 from evallib.sandbox.proof import sandbox, why_no_shell
 from evallib.store.iteration import Iteration
+from evallib.store.records import UNSAFE
 from evallib.suite.dependencies import HOST_FEATURES, Need, declared
 
 MOST_NAMED = 6  # the most lacks that one line names
+INSTALL = "Add --install, which builds the packages that the skill declares."
 INSTALL_REPO = "Add --install, which builds the packages that the repo declares."
 MAYBE_THE_REPOS = "If it comes with the repo's packages, add --install."
 DECLARE_IN_REPO = "If the repo needs it, declare it there, and add --install."
@@ -36,6 +38,15 @@ def say_lacks(run: Run) -> list[str]:
         lines.append("A case's repo declares packages, which trials may lack. Add --install.")
         say("Lacking", lines[-1])
     return lines
+
+
+def installable(run: Run) -> list[str]:
+    """Name what the trials will need, and --install would give them."""
+    if run.shell in (None, UNSAFE):
+        return []
+    iteration = run.as_begun("tasks")
+    needs = _foreseen(run, iteration)
+    return [need.label for need in needs if cure(need, iteration) in (INSTALL, INSTALL_REPO)]
 
 
 def say_probe_lacks(iteration: Iteration) -> list[str]:
@@ -76,7 +87,7 @@ def cure(need: Need, iteration: Iteration) -> str:
         except InputError as fault:
             return str(fault)
         if any(one.python if need.kind == "package" else any(one.npm.values()) for one in wanted):
-            return "Add --install, which builds the packages that the skill declares."
+            return INSTALL
     if "package" in need.kind and repos:
         return f"{DECLARE_IN_REPO} If the skill needs it: {need.cure}"
     return need.cure

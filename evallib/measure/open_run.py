@@ -14,7 +14,7 @@ from evallib.settings import MODEL_OPTIONS, Design, Models, Settings, Sources
 from evallib.store.files import relative, restore
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
 from evallib.store.records import Trace
-from evallib.store.workspace import WorkspaceState, open_iteration, workspace_of
+from evallib.store.workspace import WorkspaceState, ignore_workspace, open_iteration, workspace_of
 from evallib.suite.revisions import commit_of
 from evallib.suite.suite import Suite
 from evallib.suite.text import slug
@@ -73,6 +73,7 @@ def draft_run(
 def save_draft(run: Run) -> Run:
     """Save a drafted iteration. Its workspace then keeps to its split, rivals and held-out set."""
     iteration, settings = run.iteration, run.settings
+    ignore_workspace(settings, iteration.manifest.job)
     if iteration.manifest.job != "catalogue" and not settings.dry_run:
         with WorkspaceState.editing(workspace_of(settings)) as shared:
             shared.adopt(iteration, rivals=not settings.rivals)

@@ -16,6 +16,7 @@ from evallib.store.arms import role_of
 from evallib.store.files import relative
 from evallib.store.iteration import HEALTH_CHECK, Iteration, Manifest
 from evallib.store.plugin_snapshot import plugin_has_changed, snapshot_plugin
+from evallib.store.proposals import Drafts
 from evallib.store.records import host_name
 from evallib.store.snapshot import (
     RevisedIteration,
@@ -114,6 +115,7 @@ def _fill(iteration: Iteration, settings: Settings, versions: dict[str, Skill]) 
     manifest, skill = iteration.manifest, versions["skill"]
     named = (settings.triggers, settings.evals, settings.rubric, settings.behaviour)
     suite = iteration.suite = read_suite(skill, *named)
+    _add_drafts(iteration, workspace_of(settings))
     shared = WorkspaceState.of(workspace_of(settings))
     if settings.baseline:
         _follow_baseline(shared, read_summary(settings.baseline))
@@ -151,6 +153,12 @@ def _fill(iteration: Iteration, settings: Settings, versions: dict[str, Skill]) 
         manifest.listing[skill.name] = skill.description
 
 
+def _add_drafts(iteration: Iteration, workspace: Path) -> None:
+    """Under `run --grow`, has the workspace's drafts stand in for what the suite lacks."""
+    if iteration.manifest.grow and iteration.manifest.job == "iteration":
+        Drafts.of(workspace, iteration.suite).lacked_by(iteration.suite).add_to(iteration.suite)
+
+
 def with_todays_suite(saved: Iteration, settings: Settings, temporary: Path) -> RevisedIteration:
     """Returns a saved iteration with its suite read anew, writing only in `temporary`.
 
@@ -160,10 +168,11 @@ def with_todays_suite(saved: Iteration, settings: Settings, temporary: Path) -> 
     skill = read_unit(folder, as_plugin=bool(saved.manifest.plugin))
     manifest = saved.manifest.model_copy(deep=True)
     suite = _read_again(saved, skill)
-    _require_same_ids(saved, suite.cases)
     iteration = RevisedIteration(
         saved.folder, manifest, suite, temporary, elsewhere=saved.elsewhere
     )
+    _add_drafts(iteration, saved.folder.parent)
+    _require_same_ids(saved, suite.cases)
     _divide(iteration, _with_what_was_seen(saved, suite.cases), settings.hold_out)
 
     suite.rivals_queries = saved.suite.rivals_queries

@@ -7,6 +7,7 @@ The user is asked before more than $2 is spent. --yes, --max-cost or --max-calls
 
 import os
 import sys
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
@@ -208,7 +209,9 @@ def pick(
     """
     rows = [f"  {number}. {as_text(option)}" for number, option in enumerate(options, 1)]
     meanings: dict[str, int | None] = {str(index + 1): index for index in range(len(options))}
-    meanings |= {"": 0 if has_default else None, "n": None, "no": None}
+    meanings |= {"": None, "n": None, "no": None}
+    if has_default:
+        meanings |= {"": 0, "y": 0, "yes": 0}
     hint = f"Type a number, or n to stop. [{1 if has_default else 'n'}]"
     put = partial(_line_from_person, settings)
     return _ask_until_understood(put, "\n".join([question, *rows, hint]), meanings, hint)
@@ -223,10 +226,14 @@ def ask_for_name(settings: Settings, question: str) -> str | None:
 
 def as_text(text: str) -> str:
     """Spell out what a terminal would obey or hide, such as an escape. Line breaks stay."""
-    return "".join(
-        one if one.isprintable() or one in "\n\t" else one.encode("unicode_escape").decode()
-        for one in text
-    )
+
+    def shown(character: str) -> str:
+        is_blank = character in "\n\t" or unicodedata.category(character) == "Zs"
+        if is_blank or character.isprintable():
+            return character
+        return character.encode("unicode_escape").decode()
+
+    return "".join(map(shown, text))
 
 
 def has_consent(settings: Settings) -> bool:

@@ -14,7 +14,9 @@ from evallib.errors import InputError
 from evallib.store.files import locked, reserve, restore, save
 from evallib.store.iteration import Iteration
 from evallib.store.reviews import comments
+from evallib.suite.cases import read_cases
 from evallib.suite.names import MODEL
+from evallib.suite.parsing import Document
 from evallib.suite.queries import Query
 from evallib.suite.suite import Suite
 from evallib.suite.text import changed_lines, digest, fold
@@ -171,6 +173,26 @@ class Drafts(BaseModel):
             former_prompts=[text for text in found.former_prompts if fold(text) not in prompts],
             batches=found.batches,
         )
+
+    @property
+    def has_rows(self) -> bool:
+        return bool(self.queries or self.cases)
+
+    def lacked_by(self, suite: Suite) -> "Drafts":
+        """Give the drafts of each kind, queries or cases, that a suite has none of."""
+        return Drafts(
+            queries=[] if suite.queries else self.queries, cases=[] if suite.cases else self.cases
+        )
+
+    def add_to(self, suite: Suite) -> None:
+        """Add the drafts as they will be read once saved, so that their results then still hold."""
+        rows = [{"id": n} | case.as_written() for n, case in enumerate(self.cases, 1)]
+        cases = read_cases(Document(Path(DRAFTS_FILE), data={"evals": rows})) if rows else []
+        for case, draft in zip(cases, self.cases, strict=True):
+            case.drafted_files = draft.files
+            case.conditions = case.conditions.over(suite.rubric.conditions)
+        suite.queries += self.queries
+        suite.cases += cases
 
     def accepted(self) -> "Drafts":
         """Give copies of the waiting drafts that are no longer marked as a model's."""

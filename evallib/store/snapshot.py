@@ -100,6 +100,8 @@ def snapshot_inputs(iteration: Iteration, skill: Skill, earlier: Path | None = N
         for name, file in files.items():
             copy(file, iteration.inputs(case) / name)
             copies[iteration.inputs(case) / name] = file
+        for name, text in case.drafted_files.items():
+            write(iteration.inputs(case) / name, text)
         iteration.manifest.digests[case.folder] = folder_digest(iteration.inputs(case))
     set_script_files(iteration, beside_scripts(suite, roots), private)
     if iteration.manifest.include:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from evallib.suite.assertions import SCORING, Assertion, read_assertion
 from evallib.suite.names import MODEL, listed, plain
@@ -58,6 +58,7 @@ class Case(BaseModel):
     unread_checks: list[str] = []  # checks that the author wrote, and that evallib cannot run
     trials: int | None = None  # how many it asks for in each arm; --trials overrules it
     home: str = ""  # the folder that its files are named from, within the suite's
+    drafted_files: dict[str, str] = Field(default={}, exclude=True)  # inputs not yet on disk
 
     @property
     def key(self) -> str:

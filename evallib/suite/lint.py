@@ -292,7 +292,7 @@ def _case_problems(case: Case, roots: list[Path]) -> Iterator[Problem]:
     where = f"Case {case.id}:"
     prompt = fold(case.prompt)
     for name in case.files:
-        if not input_path(name, roots_of(case, roots)):
+        if not (name in case.drafted_files or input_path(name, roots_of(case, roots))):
             cure = (
                 "Give a relative path from the skill's folder or the evals file's, and within them."
             )

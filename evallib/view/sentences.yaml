@@ -275,8 +275,8 @@ advice:
     Get a verdict on the checks that have none. See why beside each, then mend the check, give your
     own with `evallib review`, or use `evallib grade` with a stronger --judge-model.
   drafts: >-
-    Read and correct the drafted queries and cases. Then accept them with `evallib grow SKILL --accept`,
-    and add `--resume` to your `evallib run` command.
+    Read and correct the drafted queries and cases. Then accept them: add `--resume --accept` to your
+    `evallib run` command.
   on-nothing: Give each case a check on what must be there, beside those on what must not.
   no-skill-arm: Add `--resume --arm without_skill` to your `evallib run` command.
   worse-than-old: Find the edit that made it worse than the old version, and undo or mend it.

@@ -1,0 +1,106 @@
+"""`run --grow`: drafts the queries or the cases that a suite lacks, in the workspace.
+
+The run then takes them from there (`measure/prepare.py`), and the skill's folder stays as it is.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from evallib.commands.ending import in_words, shortest
+from evallib.commands.grow import drafting_run
+from evallib.commands.steps import Draft, planning
+from evallib.errors import warn
+from evallib.grade.trials import plan_next_look
+from evallib.improve import growing
+from evallib.measure import plan
+from evallib.measure.run import Run
+from evallib.measure.terminal import say
+from evallib.runner import pipeline
+from evallib.settings import Settings, flags_of
+from evallib.store import ledger
+from evallib.store.iteration import HEALTH_CHECK
+from evallib.store.ledger import LedgerEntry
+from evallib.store.proposals import DRAFTS_FILE, DraftCase, Drafts
+from evallib.store.records import Usage
+from evallib.suite.queries import Query
+from evallib.suite.text import plural
+
+# With ten queries of each label, one mistake still meets the usual target. Eight cases mostly show
+# a large gain at once and a smaller one with more trials, and are few enough to read.
+FIRST_QUERIES, FIRST_CASES = 20, 8
+USUAL_CHECKS = 3  # in a drafted case
+
+
+class Drafting(NamedTuple):
+    """What came of drafting, or of finding that nothing lacks."""
+
+    plan: dict[str, Any] | None = None
+    spent: Sequence[LedgerEntry] = ()
+    is_agreed: bool = False  # whether the user has let it cost more than $2
+
+
+def draft_what_lacks(settings: Settings) -> Drafting:
+    """Show the plan, and draft. It covers the run as well, unless a person is asked about that."""
+    with planning(settings.but(grow=True), "iteration") as planned:
+        queries, cases = _lacking(planned)
+        if not (queries or cases):
+            return Drafting()
+        shown = _announce(planned, queries, cases, settings)
+        if settings.dry_run:
+            return Drafting(shown)
+        work = drafting_run(_for_drafting(planned))
+    since = len(ledger.entries(work.iteration.folder))
+    drafts = growing.grow(work, queries=queries, cases=cases)
+    spent = ledger.entries(work.iteration.folder)[since:]
+    made = f"{plural(len(drafts.queries), 'query')} and {plural(len(drafts.cases), 'case')}"
+    file = shortest(work.workspace / DRAFTS_FILE)
+    say("Drafted", f"{made}, for {in_words(Usage.total(spent))}. They are kept in {file}\n")
+    if len(drafts.queries) < queries or len(drafts.cases) < cases:
+        warn("That is fewer than planned: the rest were repeats, or not sound.")
+    return Drafting(shown, spent, planned.settings.yes)
+
+
+def _lacking(planned: Run) -> tuple[int, int]:
+    """Count the queries and cases to draft. A kind is lacking if not even a draft of it waits."""
+    manifest, suite = planned.iteration.manifest, planned.iteration.suite
+    only = planned.settings.only
+    if manifest.tag:  # no draft would have it
+        return 0, 0
+    lacks_queries = only in (None, "triggers") and not (suite.queries or manifest.manual_only)
+    lacks_cases = only in (None, "tasks") and not suite.cases
+    return FIRST_QUERIES if lacks_queries else 0, FIRST_CASES if lacks_cases else 0
+
+
+def _announce(planned: Run, queries: int, cases: int, given: Settings) -> dict[str, Any]:
+    """Show what drafting will take and, going by blank drafts, what the run will."""
+    iteration, drafting = planned.iteration, growing.work(planned, queries, cases)
+    _add_blanks(planned, queries, cases)
+    parts = [part for part in iteration.available if given.only in (None, part)]
+    iteration.manifest.parts = parts
+    pipeline.check(planned)
+    if given.until_sure and "tasks" in parts:
+        plan_next_look(planned, lambda: False)
+    return plan.announce(planned, *drafting, *parts)
+
+
+def _add_blanks(planned: Run, queries: int, cases: int) -> None:
+    """Put rows of a draft's usual size into the planned suite, which is never saved."""
+    if planned.iteration.manifest.quick:
+        queries, cases = min(queries, sum(HEALTH_CHECK.values())), min(cases, 1)
+    text, checks = "word " * 25, [f"Check {n}" for n in range(USUAL_CHECKS)]
+    blanks = Drafts(
+        queries=[Query(text=f"{text}{n}", expect="trigger") for n in range(queries)],
+        cases=[DraftCase(prompt=f"{text}{n}", assertions=checks) for n in range(cases)],
+    )
+    blanks.add_to(planned.iteration.suite)
+
+
+def _for_drafting(planned: Run) -> Settings:
+    """Give the options that `grow` would take. A resumed iteration's own agent drafts for it."""
+    names = {"skill", *flags_of("grow")}
+    given = {name: value for name, value in planned.settings.given().items() if name in names}
+    if not isinstance(planned, Draft):
+        agent = planned.iteration.manifest.agent
+        given |= {"backend": agent.backend, "model": agent.model}
+        given["base_url"] = planned.agent.base_url
+    return Settings.of(given)
