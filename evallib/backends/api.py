@@ -269,9 +269,13 @@ class ApiBackend(ToolLoopBackend):
 
     def quote(self, request: Mapping[str, Any]) -> Quote:
         """Estimate the likely and the highest price of a request, at its own model's price."""
-        if not (price := self.price_for(self.billed_model(request.get("model")))):
+        written = request.get("max_tokens") or MAX_TOKENS
+        return self.quote_for(request.get("model"), self.size(request), written)
+
+    def quote_for(self, model: object, size: int, written: int) -> Quote:
+        """Quote a request of `size` bytes, whose reply may have so many tokens."""
+        if not (price := self.price_for(self.billed_model(model))):
             return FREE
-        size, written = self.size(request), request.get("max_tokens") or MAX_TOKENS
         return Quote(price.of(size / 4, 100), price.of_request(0, size / 2, 0, written))
 
     def billed_as(self, read: float, reread: float) -> tuple[float, float, float]:
@@ -295,9 +299,6 @@ class ApiBackend(ToolLoopBackend):
         cost = price.of_request(*counts) if (price := self.price_for(model)) else None
         usage = Usage(requests=1, input_tokens=sum(read), output_tokens=written, cost_usd=cost)
         return Turn(list(content), usage, model=model)
-
-    def read_headers(self, headers: Mapping[str, str]) -> None:
-        """Take note of the lower-case headers of a reply to a real client."""
 
     def send_with_retries(
         self, request: RequestBody, create: Callable[[RequestBody], Turn]

@@ -9,6 +9,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from evallib.backends.mock_player import MockPlayer
@@ -100,16 +101,23 @@ class Backend(ABC):
     loads_plugins: ClassVar[bool] = False  # whether it can test a whole plugin
     imports: ClassVar[tuple[str, ...]] = ()  # slow modules, which a kernel loads ahead of time
     batch_discount: ClassVar[float] = 1  # the share of the price that a call in a batch costs
-    price: Price | None = None
     timeout: float = 600  # seconds, for one request
     key: str | None = None  # an API key to use in place of the environment's; blank for none
-    payer: str = ""  # who pays, for the plan, where that could be either a key or a subscription
 
     def __init__(self, model: str, base_url: str | None, ledger: Ledger) -> None:
         self.model = model
         self.base_url = base_url
         self.ledger = ledger
-        self.price = self.price or price_of(model)
+
+    @cached_property
+    def price(self) -> Price | None:
+        """What its tokens cost the user, if that is known."""
+        return price_of(self.model)
+
+    @cached_property
+    def payer(self) -> str:
+        """Who pays, for the plan, where that could be either a key or a subscription."""
+        return ""
 
     @abstractmethod
     def ask(self, spec: AskSpec) -> Reply:
@@ -211,6 +219,16 @@ class Backend(ABC):
     def usual_address(cls) -> str | None:
         """The server that the environment names, where --base-url names none."""
         return None
+
+    @classmethod
+    def usual_model(cls) -> str:
+        """The model for a user who names none."""
+        return cls.default_model
+
+    @classmethod
+    def has_own_login(cls) -> bool:
+        """Whether its client would send a login of the user's, and not a key that they exported."""
+        return False
 
     @classmethod
     def found(cls) -> str | None:

@@ -1,8 +1,8 @@
 """What the backends that run a real client, such as Claude Code, have in common.
 
 A `Host` puts the skills into a clean folder, and opens one `HostSession` for each query or trial.
-A subclass of the session starts the client, and reads what that does. Every request of the client
-passes through a `BillingProxy`, which enforces --max-cost and --max-calls.
+A subclass of the session starts the client, and reads what that does. Its `Meter` counts each
+request, within --max-cost and --max-calls.
 """
 
 import asyncio
@@ -13,13 +13,12 @@ import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, ClassVar
 
 from evallib.backends.api import ApiBackend, is_overflow
 from evallib.backends.loop import AGENTS_DOING, FULL
+from evallib.backends.meter import Meter, SessionFinished
 from evallib.backends.models import change_of_model
-from evallib.backends.proxy import BillingProxy, SessionFinished
 from evallib.backends.replies import texts_in
 from evallib.backends.skills import HostNames
 from evallib.errors import InputError
@@ -48,6 +47,8 @@ MCP_NAME = re.compile(r"mcp__(.+?)__(.+)")
 class HostSession(ABC):
     """One conversation with a real client, in one folder."""
 
+    meter: Meter
+
     def __init__(self, host: "Host", folder: TrialFolder, trace: Trace) -> None:
         self.host = host
         self.folder = folder
@@ -73,10 +74,6 @@ class HostSession(ABC):
     def work(self, spec: TrialSpec) -> None:
         """Have the client do the task, and fill in the trace."""
 
-    def open_proxy(self, unix_socket: Path | None = None) -> BillingProxy:
-        self.proxy = BillingProxy(self.host, self._before_request, unix_socket)
-        return self.proxy
-
     def hand_over(self, skill: Skill) -> None:
         """Note that the prompt names this skill, whose body must then be in the first request."""
         self.trace.events.append(Event.handing(self.skill_name))
@@ -84,42 +81,47 @@ class HostSession(ABC):
 
     @property
     def out_of_time(self) -> AgentLimitReached | None:
-        if self.proxy.seconds_worked < self.time_limit:
+        if self.meter.seconds_worked < self.time_limit:
             return None
         return AgentLimitReached(f"still working after {self.time_limit:g} s")
 
     def require_model(self) -> None:
         """Raise CallFailed if another model took our model's place. Side calls ask for others."""
         own = self._model or self.host.model
-        answered = (model for asked, model in self.proxy.models if asked == own)
+        answered = (model for asked, model in self.meter.models if asked == own)
         if change := change_of_model(self.host.model, own, *self._answered_by, *answered):
             raise CallFailed(change)
 
     def raise_if_cut_off(self) -> None:
-        """Raise whatever made the proxy refuse to go on, such as a cap or a limit."""
+        """Raise whatever ended the session, such as a cap or a limit."""
         self.require_model()
-        if self.proxy.ended_by:
-            raise self.proxy.ended_by
+        if self.meter.ended_by:
+            raise self.meter.ended_by
 
     def raise_for_last_request(self) -> None:
         """Raise if the agent ran into a limit there, or if every other request would fail too."""
-        proxy = self.proxy
-        if proxy.failures:
-            status, words = proxy.failures[-1]
-            if proxy.usage.requests and is_overflow(words):
+        meter = self.meter
+        if meter.failures:
+            status, words = meter.failures[-1]
+            if meter.usage.requests and is_overflow(words):
                 raise AgentLimitReached(FULL)
             self.host.refuse_if_hopeless(status, words)
-        elif proxy.last.unfinished in AGENTS_DOING:
-            raise AgentLimitReached(proxy.last.unfinished)
+        elif meter.unfinished in AGENTS_DOING:
+            raise AgentLimitReached(meter.unfinished)
 
-    def _before_request(self, request: Any) -> None:
+    def raise_if_over(self) -> None:
+        """Raise if the client should make no further request."""
         self.folder.check()
         self.require_model()
         if limit := self.out_of_time:
             raise limit
+
+    def _before_request(self, request: Any) -> None:
+        self.raise_if_over()
         self.on_request(request)
-        if self.expected and not self.proxy.usage.requests:
-            _require_body(request, self.expected)
+        if skill := self.expected:
+            self.expected = None
+            _require_body(request, skill)
 
 
 class Host(ApiBackend):

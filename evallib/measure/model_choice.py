@@ -67,7 +67,7 @@ def chosen_agent(settings: Settings) -> ModelChoice:
         answer = offer.choose(settings)
         name, model = answer.backend, model or answer.model
     kind = _backend_class(name, settings)
-    model = model or kind.default_model
+    model = model or kind.usual_model()
     kind.check_model(model)
     return ModelChoice(name, model, _named_address(kind, settings), kind.traits).keyed()
 
@@ -83,7 +83,7 @@ def overridden(
     if is_same_backend and _without_login(settings.base_url) in (None, choice.address):
         return replace(choice, model=model or choice.model).keyed()
     kind = _backend_class(backend or choice.backend, settings)
-    model = model or (choice.model if is_same_backend else kind.default_model)
+    model = model or (choice.model if is_same_backend else kind.usual_model())
     kind.check_model(model or "")
     address = _named_address(kind, settings) or (choice.address if kind.traits.served else None)
     if _providers_differ(choice.backend, backend) and address == choice.address:
@@ -223,7 +223,7 @@ def connect(
     if batch and kind.traits.batches:
         kind = registry.require("batch backend", choice.backend or "", needed_by="--batch")
     backend = kind(
-        choice.model or kind.default_model, _confirmed_address(choice, kind, settings), ledger
+        choice.model or kind.usual_model(), _confirmed_address(choice, kind, settings), ledger
     )
     backend.timeout = settings.timeout
     return backend
@@ -232,7 +232,8 @@ def connect(
 def _confirmed_address(choice: ModelChoice, kind: type[Backend], settings: Settings) -> str | None:
     """Give the address to call: as the user gave it, with its login, or one on loopback.
 
-    Any other stored address raises InputError, since the user's key would go there.
+    Any other stored address raises InputError, since the user's key would go there. So does
+    one on loopback, where it would get a login that the user did not export for this command.
     """
     for given in (settings.base_url, settings.judge_base_url, kind.usual_address()):
         if _without_login(given) == choice.address and (given or not kind.usual_address()):
@@ -242,7 +243,7 @@ def _confirmed_address(choice: ModelChoice, kind: type[Backend], settings: Setti
             "This was measured on the usual server, but the environment now names "
             f"{_without_login(kind.usual_address())}. Unset that, or start a new iteration."
         )
-    if urlsplit(choice.address).hostname not in LOOPBACK:
+    if urlsplit(choice.address).hostname not in LOOPBACK or kind.has_own_login():
         raise InputError(
             f"This was measured on {choice.address}. Confirm it with --base-url, "
             "or for a judge with --judge-base-url."

@@ -85,7 +85,7 @@ def _model_named(settings: Settings) -> str | None:
 
 def _model_of(backend: str, settings: Settings) -> str:
     """Give the model that a backend would use, or a blank if it must be told one."""
-    return _model_named(settings) or backend_named(backend).default_model
+    return _model_named(settings) or backend_named(backend).usual_model()
 
 
 def _is_nothing_but_proxies(found: Iterable[str]) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from evallib.backends import backends_at_hand
-from evallib.backends.models import DEAREST
+from evallib.backends.models import DEAREST, price_of
 from evallib.errors import InputError, warn
 from evallib.forecast import LOOKS, smallest_gain
 from evallib.measure import ranges
@@ -150,6 +150,8 @@ def _say_totals(run: Run, plan: dict[str, Any], work: list[Work], downloads: Ite
     say("Cost", _cost_in_words(plan, work))
     for payer in dict.fromkeys(one.backend.payer for one in work if one.backend.payer):
         say("Paid by", payer)
+    if worth := _worth_at_api_prices(work):
+        say("Uses", f"as many of its tokens as about ${worth:.2f} would buy through the API")
     if "shell" in plan:
         say("Shell", plan["shell"] or f"off. {plan['why_no_shell']}")
     if "network" in plan:
@@ -168,6 +170,12 @@ def _say_totals(run: Run, plan: dict[str, Any], work: list[Work], downloads: Ite
         warn("That is over the cap, so the run may end incomplete.")
     elif (cap := run.settings.max_cost) is not None and (plan["cost_range_usd"] or [0])[-1] > cap:
         warn("The top of that range is over the cap, so the run could end incomplete.")
+
+
+def _worth_at_api_prices(work: list[Work]) -> float:
+    """Give what the work that a subscription covers would cost at its model's listed price."""
+    covered = (one for one in work if one.backend.payer and one.cost == 0)
+    return sum(one.cost_at(price) for one in covered if (price := price_of(one.backend.model)))
 
 
 def _cost_in_words(plan: Mapping[str, Any], work: list[Work]) -> str:

@@ -2,7 +2,8 @@
 
 A request goes through `Ledger.spend`, which waits until the caps have room for it, makes it,
 and adds a line to spent.jsonl. Without room it raises `Halted`, and the request is never sent.
-A request that is made elsewhere, as in a batch, is first counted by `admit_request`.
+A client that sends its own requests uses the two halves of that, `reserve` and `settle`.
+A request in a batch is first counted by `admit_request`.
 """
 
 import json
@@ -60,6 +61,7 @@ class Quote(NamedTuple):
 FREE = Quote(0, 0)
 ASK_ABOVE = 2.0  # the user is asked before more than this many US dollars are spent
 NO_CONSENT = f"${ASK_ABOVE:.0f} is the most that is spent without --yes or --max-cost"
+COST_CAP = "the cap on cost was reached"
 DEAR_TRIAL = {"calls": 32, "cost": 2.5}  # a trial's assumed needs, until one has ended
 MARGIN = 1.5
 
@@ -146,7 +148,7 @@ class Ledger:
 
     def spend(self, model: str, quote: Quote, request: Callable[[], Result]) -> Result:
         """Make a request if the caps allow it, and record it whether or not it succeeds."""
-        reserved = self._wait_for_room(quote)
+        reserved = self.reserve(quote)
         entry: LedgerEntry | None = LedgerEntry(
             model=model, stage=self.stage, requests=1, answered=False
         )
@@ -157,14 +159,35 @@ class Ledger:
             return result
         except Halted:  # it was never sent
             entry = None
-            self.refund(1)
             raise
         finally:
-            with self._changed:
+            self.settle(reserved, entry)
+
+    def reserve_sent(self, quote: Quote, reserved: float | None) -> float:
+        """Reserve for a request that is already under way, in place of any guess made for it."""
+        with self._changed:
+            if reserved is None:
+                self.calls += 1
+            else:
                 self.reserved.remove(reserved)
-                self._changed.notify_all()
-                if entry:
-                    self.enter(entry)
+            return self._hold(self.adjusted_quote(quote, self.stage))
+
+    def settle(self, reserved: float, entry: LedgerEntry | None) -> None:
+        """Free what was reserved for a request, and enter it. With no entry, it was never sent."""
+        with self._changed:
+            self.reserved.remove(reserved)
+            self._changed.notify_all()
+            if entry:
+                self.enter(entry)
+            else:
+                self.refund(1)
+
+    def is_used_up(self) -> bool:
+        """Say whether no request may be made any more, however cheap it is."""
+        with self._changed:
+            if is_over := self.max_cost is not None and self.cost > self.max_cost:
+                self.capped = COST_CAP
+            return is_over or self.halt.is_set() or self.closed or self._is_out_of_calls()
 
     def enter(self, entry: LedgerEntry) -> None:
         """Add a request's cost to the totals and to the file."""
@@ -219,10 +242,14 @@ class Ledger:
             self.ask_to_go_on = None
         over = self.max_cost is not None and total > self.max_cost
         if over and not self.reserved:
-            self.capped = "the cap on cost was reached"
+            self.capped = COST_CAP
         return over
 
-    def _wait_for_room(self, quote: Quote) -> float:
+    def _hold(self, quote: Quote) -> float:
+        self.reserved.append(quote.likely if self.max_cost is None else quote.most)
+        return self.reserved[-1]
+
+    def reserve(self, quote: Quote) -> float:
         """Wait until the caps allow a request, and reserve its cost. Raises Halted if never.
 
         Under a cap on cost, a request under way counts at the most that it could cost.
@@ -235,8 +262,7 @@ class Ledger:
                 if self._has_its_turn() and (is_known or not self.reserved):
                     if not self._would_pass_cost_cap(likely):
                         self.calls += 1
-                        self.reserved.append(likely if self.max_cost is None else most)
-                        return self.reserved[-1]
+                        return self._hold(Quote(likely, most))
                     if not self.reserved:
                         if self.open_rounds:  # what is left would buy only a part of a round
                             self.close(self.capped or "")

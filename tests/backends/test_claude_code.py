@@ -1,14 +1,14 @@
 """Who pays for the real client, and what happens when they will not."""
 
 import json
+import re
 
 import pytest
 
 from evallib.errors import InputError
 from evallib.measure.agent import attempt_cases, probe_queries
+from tests.claude_home import TOKEN, nothing_outside  # noqa: F401
 from tests.fakes import as_error, as_message, as_stream, plays, replace, route
-
-TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
 
 
 @pytest.mark.slow
@@ -17,6 +17,7 @@ def test_a_subscription_wins_over_a_key_and_serves_the_whole_run(cli, skill, ser
     hosted = ["--backend", "claude-code", "--base-url", server.url]
     status, summary = cli("run", skill, "--probes", "1", *hosted)
     assert (status, "Paid by   your subscription" in cli.stderr) == (0, True)
+    assert re.search(r"Uses +as many of its tokens as about \$[1-9]", cli.stderr)
     logins = {(r.headers["authorization"], r.headers["x-api-key"]) for r in server.requests}
     assert logins == {("Bearer dummy-token", None)}
     assert (summary["tasks"]["delta"]["pass_rate"], summary["score"]["compliance"]) == (0.5, 100)
@@ -83,20 +84,14 @@ def test_front_matter_neither_hides_the_skill_unnoticed_nor_changes_the_model(
     assert "notes" not in server.requests[-1].listing
 
 
-def test_bedrock_is_refused_by_name(cli, skill, monkeypatch):
-    monkeypatch.setenv("CLAUDE_CODE_USE_BEDROCK", "1")
-    assert (
-        "CLAUDE_CODE_USE_BEDROCK"
-        in cli("run", skill, "--backend", "claude-code")[1]["error"]["message"]
-    )
-
-
 @pytest.mark.slow
 def test_a_usage_limit_ends_the_run_and_it_resumes(open_run, server, monkeypatch):
     monkeypatch.setenv(TOKEN, "dummy-token")
     monkeypatch.setattr("evallib.backends.claude_code.session.RETRIES", 0)
     server.script["probe"] = lambda r: (
-        limited(r, 429, status="rejected") if "spring" in r.prompt else route(r)
+        limited(r, 429, status="rejected", representative_claim="five_hour")
+        if "spring" in r.prompt
+        else route(r)
     )
     settings = {"backend": "claude-code", "concurrency": 1, "probes": 1}
     errors = [probe.error for [probe] in probe_queries(open_run(**settings)).values()]

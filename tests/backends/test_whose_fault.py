@@ -2,6 +2,7 @@
 
 import errno
 import json
+import math
 import os
 import resource
 import shutil
@@ -16,7 +17,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from evallib.backends import proxy
+from evallib.backends import meter
 from evallib.backends.models import other_model, price_of
 from evallib.errors import Incomplete
 from evallib.grade.trials import grade_trials
@@ -187,18 +188,20 @@ def skip_ahead(monkeypatch):
     """Moves the meter's clock on by an hour."""
     hours = []
     ahead = SimpleNamespace(monotonic=lambda: time.monotonic() + 3600 * len(hours))
-    monkeypatch.setattr(proxy, "time", ahead)
+    monkeypatch.setattr(meter, "time", ahead)
     return lambda: hours.append(1)
 
 
 @pytest.mark.parametrize("backend", CLIENTS)
-def test_the_pause_before_a_retry_is_not_the_agents_time(attempt, skip_ahead, monkeypatch, backend):
-    def after_a_pause(self, real=proxy.BillingProxy.begin_wait):
-        if self.failures:
+def test_the_pause_before_a_retry_is_not_the_agents_time(
+    attempt, skip_ahead, monkeypatch, server, backend
+):
+    def after_a_pause(self, real=meter.Wait.stop):
+        if self.end == math.inf and 1 < len(server.requests) < 2 + len(faults):
             skip_ahead()
-        return real(self)
+        real(self)
 
-    monkeypatch.setattr(proxy.BillingProxy, "begin_wait", after_a_pause)
+    monkeypatch.setattr(meter.Wait, "stop", after_a_pause)
     faults = [refusal(503), refusal(500)]
     if backend == "claude-code":
         faults = [refusal(429), refusal(529), lambda: broken_stream]
@@ -214,17 +217,17 @@ def test_a_slow_answer_is_the_agents_time(attempt, skip_ahead, backend):
 
 
 def test_only_the_time_within_a_prompt_is_the_agents(skip_ahead):
-    with proxy.BillingProxy(None, None) as clock:
-        for _ in range(2):
-            skip_ahead()  # the client starts, or the user thinks
-            clock.start_clock()
-            skip_ahead()
-            held_for_a_cap = clock.begin_wait()
-            skip_ahead()
-            held_for_a_cap.end = proxy.time.monotonic()
-            clock.stop_clock()
+    clock = meter.Meter()
+    for _ in range(2):
+        skip_ahead()  # the client starts, or the user thinks
+        clock.start_clock()
         skip_ahead()
-        assert round(clock.seconds_worked / 3600) == 2
+        clock.waits.append(held_for_a_cap := meter.Wait(meter.now()))
+        skip_ahead()
+        held_for_a_cap.stop()
+        clock.stop_clock()
+    skip_ahead()
+    assert round(clock.seconds_worked / 3600) == 2
 
 
 # Another model

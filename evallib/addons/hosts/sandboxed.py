@@ -22,13 +22,15 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from evallib.addons.hosts.open_skills import OPEN_SKILLS, lay_out
+from evallib.addons.hosts.proxy import BillingProxy
 from evallib.addons.openai_chat import OpenAI
 from evallib.backends import simulated_user
 from evallib.backends.api import RETRIES
+from evallib.backends.background import BackgroundServer
 from evallib.backends.base import PROBE_TURNS, WHERE_TO_WRITE
 from evallib.backends.host import STUB_LOADED, Host, HostSession, mock_server, mocks_by_server
 from evallib.backends.loop import REFUSED
-from evallib.backends.proxy import BackgroundServer, SessionFinished
+from evallib.backends.meter import SessionFinished
 from evallib.backends.replies import texts_in
 from evallib.backends.tools import MAX_RESULT
 from evallib.errors import InputError
@@ -217,7 +219,8 @@ class SandboxedSession(HostSession):
         bridge_script = shutil.copy(Path(__file__).with_name("bridge.py"), base / "bin")
         bridge = [sys.executable, "-I", "-S", str(bridge_script)]
         with ExitStack() as held:
-            held.enter_context(self.open_proxy(base / "io/model"))
+            self.proxy = BillingProxy(self.host, self._before_request, base / "io/model")
+            self.meter = held.enter_context(self.proxy)
             servers, self._unlisted = {}, set(mocks)
             for number, (name, tools) in enumerate(mocks.items()):
                 on_listed = partial(self._unlisted.discard, name)

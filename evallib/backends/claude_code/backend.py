@@ -1,36 +1,49 @@
-"""The `claude-code` backend: how the real client is signed in, and who pays for its calls."""
+"""The `claude-code` backend: the user's own client, and who pays for its calls."""
 
-import os
-import shutil
-from collections.abc import Mapping
+import re
+from functools import cache, cached_property
+from pathlib import Path
 from typing import Any
 
 from evallib.backends.claude import Claude
+from evallib.backends.claude_code.client import find_client
+from evallib.backends.claude_code.login import (
+    ADDRESS,
+    BEARER,
+    KEY,
+    TOKEN,
+    Account,
+    Login,
+    account_of,
+    dead_end,
+    key_alone,
+    own_login,
+)
 from evallib.backends.claude_code.session import USED_UP, ClaudeCodeSession
 from evallib.backends.host import Host
+from evallib.backends.loop import Chat, Turn
 from evallib.backends.models import Price, price_of
-from evallib.errors import InputError, require_extra, warn
+from evallib.errors import InputError, warn
 from evallib.sandbox.folder import TrialFolder, trial_folder
 from evallib.store.ledger import Ledger
 from evallib.store.records import AgentLimitReached, AskSpec, CallFailed, Reply, Trace, Traits
 from evallib.suite.dependencies import HOST_FEATURES
+from evallib.suite.skill import Skill
 
-TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
-SIGN_IN = (
-    f"For a subscription, run `claude setup-token` and set {TOKEN} to what it prints. "
-    "For a key, set ANTHROPIC_API_KEY."
-)
-OTHER_CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
 SUBSCRIPTION = "your subscription, within its usage limits"
-LIMIT_HEADER = "anthropic-ratelimit-unified"
+EXTRA_USAGE = "your subscription's extra usage"
+NO_CHARGE = Price(input=0, output=0)
+ANY_SECRET = re.compile(r"sk-ant-[\w-]+")
+UNTRUSTED = re.compile(r"Unable to connect.*certificate", re.IGNORECASE)
 LISTED = r"(?ms)^- NAME(?:: (.*?))?(?=\n- [\w:.-]+(?::|$)|\n*</system-reminder>|\n\n[A-Z#<]|\Z)"
+warn_once = cache(warn)
 
 
 class ClaudeCode(Host, Claude):
     """The real Claude Code client, with the prices and errors of the Messages API."""
 
     client_name = "Claude Code"
-    install_command = "pip install 'evallib[claude-code]'"
+    install_command = "claude install"
     listing_entry = LISTED
     traits = Traits(
         about="It ran in the real Claude Code client.",
@@ -40,71 +53,161 @@ class ClaudeCode(Host, Claude):
         shortest_cached=1_024,
     )
     overhead = 12_000
-    imports = ()
-
-    def __init__(self, model: str, base_url: str | None, ledger: Ledger) -> None:
-        super().__init__(model, base_url, ledger)
-        self.payer = "your API key" if self.login else ""
-        if TOKEN in self.login:
-            self.payer = SUBSCRIPTION
-            self.price = Price(input=0, output=0)
-            self.tool_support.is_known = True
+    imports = ("claude_agent_sdk",)
 
     @classmethod
     def found(cls) -> str | None:
-        return "Claude Code" if os.environ.get(TOKEN) or shutil.which("claude") else None
+        try:
+            client = find_client().path
+            account = account_of(client, own_login()) if client else None
+        except InputError:
+            return None
+        if account and account.is_subscription:
+            return "Claude Code, signed in with a subscription"
+        return f"Claude Code, paid for by {account.payer}" if account else None
+
+    @classmethod
+    def usual_address(cls) -> str | None:
+        return own_login().get(ADDRESS) or None
+
+    @classmethod
+    def usual_model(cls) -> str:
+        """A provider or a gateway may have its own name for Sonnet, which the user has stated."""
+        return own_login().get("ANTHROPIC_DEFAULT_SONNET_MODEL") or cls.default_model
+
+    @classmethod
+    def has_own_login(cls) -> bool:
+        client, login = find_client().path, own_login()
+        account = account_of(client, login) if client else None
+        return bool(account) and not (login.get(KEY) or login.get(BEARER))
+
+    @cached_property
+    def program(self) -> Path:
+        client = find_client()
+        if not client.path:
+            missing = "Claude Code is not on the PATH. Install it, and run `claude auth login`."
+            raise InputError(client.passed_over or missing)
+        if client.passed_over:
+            warn_once(f"{client.passed_over} Until then, evallib runs the one in its SDK.")
+        return client.path
+
+    @cached_property
+    def client_login(self) -> Login:
+        """The user's own login, unless a judge has another key, or a named server needs none."""
+        login = own_login() if self.key is None else key_alone(self.key)
+        if not self.base_url or self.base_url == login.get(ADDRESS):
+            return login.but(**{ADDRESS: self.address}) if self.base_url else login
+        if not (account := account_of(self.program, login)):
+            login = key_alone("")
+        elif account.cloud:
+            cause = f"Claude Code is set to use {account.cloud}, so it would ignore --base-url."
+            raise InputError(f"{cause} Leave that out, or unset its CLAUDE_CODE_USE_ variable.")
+        return login.but(**{ADDRESS: self.address})
+
+    @cached_property
+    def account(self) -> Account:
+        if self.key is not None:
+            return Account("the key in EVALLIB_JUDGE_API_KEY" if self.key else "")
+        if account := account_of(self.program, self.client_login):
+            return account
+        if file := self.client_login.token_left_in:
+            raise InputError(
+                f"Claude Code's only login is a subscription's token in {file}, which evallib does "
+                f"not take from there. Export it as {TOKEN}, or run `{self._sign_in}`."
+            )
+        raise InputError(
+            f"Claude Code is not signed in. Run `{self._sign_in}`, or set {KEY}. "
+            f"In CI, set {TOKEN} to what `claude setup-token` prints."
+        )
 
     @property
-    def login(self) -> dict[str, str]:
-        token = os.environ.get(TOKEN) if self.key is None else None
-        return {TOKEN: token} if token else super().login
+    def _sign_in(self) -> str:
+        return f"{'claude' if find_client().is_users else self.program} auth login"
+
+    @cached_property
+    def payer(self) -> str:
+        if self.client_login.get(KEY) == "none":
+            return ""
+        return SUBSCRIPTION if self.account.is_subscription else self.account.payer
+
+    @cached_property
+    def price(self) -> Price | None:
+        return NO_CHARGE if self.payer == SUBSCRIPTION else price_of(self.model)
+
+    def price_for(self, model: str) -> Price | None:
+        return NO_CHARGE if self.payer == SUBSCRIPTION else super().price_for(model)
 
     def require_client(self) -> None:
-        require_extra("claude-code", "claude_agent_sdk", needed_by="The claude-code backend")
+        _ = self.program
+
+    def check(self) -> None:
+        Host.check(self)
+        _ = self.account
 
     def session(self, folder: TrialFolder, trace: Trace) -> ClaudeCodeSession:
-        return ClaudeCodeSession(self, folder, trace, self.login)
+        if self.account.is_subscription or self.account.cloud:  # only Claude is served there
+            self.tool_support.is_known = True
+        return ClaudeCodeSession(
+            self, folder, trace, self.program, self.client_login, self._note_limits
+        )
+
+    def describe_listing(self, skill: Skill) -> dict[str, Any]:
+        """Read the listing in the log of a client that has no login, and no server to reach."""
+        with trial_folder() as scratch, dead_end() as nowhere:
+            offline = ClaudeCode(self.model, nowhere, Ledger(scratch.base, None, None, None))
+            offline.key = ""
+            offline.client_login = offline.client_login.but(NO_PROXY="*", no_proxy="*")
+            return Host.describe_listing(offline, skill)
 
     def listing_within(self, requests: list[Any]) -> Any:
         return [requests[-1].get("system"), requests[-1]["messages"]]
 
-    def check(self) -> None:
-        self.require_client()
-        for name in OTHER_CLOUDS:
-            if os.environ.get(name, "").lower() not in ("", "0", "false"):
-                cure = "Unset it to use Anthropic's own API, or name a gateway with --base-url."
-                raise InputError(f"{name} is set, and evallib cannot reach Claude there. {cure}")
-        if not self.login and not self.base_url:
-            cause = "The claude-code backend runs apart from your own login, so it needs a token."
-            raise InputError(f"{cause} {SIGN_IN}")
-        super().check()
-
     def prefix_charges(self, prefix: float, requests: float) -> float:
         return requests
 
-    def price_for(self, model: str) -> Price | None:
-        return self.price if self.payer == SUBSCRIPTION else super().price_for(model)
+    def without_key(self, words: str) -> str:
+        for name in (KEY, BEARER):
+            if len(key := self.client_login.get(name)) > 8:
+                words = words.replace(key, "…")
+        return super().without_key(ANY_SECRET.sub("…", words))
 
     def refuse_if_hopeless(self, status: int, words: str, wanted: str = "") -> None:
+        said = f"Claude Code said: {self.without_key(words)}"
+        if UNTRUSTED.search(words):
+            cure = "Set NODE_EXTRA_CA_CERTS to the file with your company's certificates."
+            raise InputError(f"The server's certificate is not trusted. {cure} {said}")
         if status == 401:
-            raise InputError(f"The server refused the login (401). {SIGN_IN}")
+            cure = f"Check {self.account.payer or 'the key'}."
+            if self.account.is_subscription:
+                cure = f"Run `{self._sign_in}`, or renew {TOKEN} if you have set that."
+            raise InputError(f"The server refused the login. {cure} {said}")
+        if status == 404 and self.account.cloud:
+            cure = "Name one that your account has, by its id there, with --model."
+            raise InputError(f"{self.account.cloud} has no model {self.model!r} (404). {cure}")
         super().refuse_if_hopeless(status, words, wanted)
 
-    def read_headers(self, headers: Mapping[str, str]) -> None:
+    def _note_limits(self, limits: Any) -> None:
         """Stop or warn when a subscription is past its limit, where it may charge for each call."""
-        is_over = headers.get(f"{LIMIT_HEADER}-status") == "rejected"
-        overage = headers.get(f"{LIMIT_HEADER}-overage-status", "")
-        is_paying = is_over and overage.startswith("allowed")
-        if is_over and not is_paying:  # the client calls any 429 a usage limit, so we go by this
+        is_over = limits.status == "rejected"
+        is_paying = is_over and (limits.overage_status or "").startswith("allowed")
+        # The client calls any 429 a rejection. Only a usage limit has a kind and a time to reset.
+        if is_over and not is_paying and (limits.rate_limit_type or limits.resets_at):
             self.ledger.close(USED_UP)
-        if not is_paying or "extra usage" in self.payer:
+        if not is_paying or self.payer == EXTRA_USAGE:
             return
-        self.payer, self.price = "your subscription's extra usage", price_of(self.model)
+        self.payer, self.price = EXTRA_USAGE, price_of(self.model)
         cause = "your subscription is past its limit, and each call is now charged as extra usage"
         if self.ledger.ask_to_go_on or (self.ledger.has_cap and self.ledger.max_cost is None):
             self.ledger.close(f"{cause}. To pay for it, add --yes or --max-cost")
         else:
             warn(f"{cause.capitalize()}.")
+
+    def send(self, chat: Chat) -> Turn:
+        """Put the test for tool calls through the client, which alone has the login."""
+        with trial_folder() as folder:
+            self.session(folder, trace := Trace()).offer_tools(chat)
+        calls = [{"type": "tool_use", "name": one.tool} for one in trace.events if one.tool]
+        return Turn(calls, trace.usage)
 
     def ask(self, spec: AskSpec) -> Reply:
         with trial_folder() as folder:

@@ -17,7 +17,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from evallib.backends.proxy import BackgroundServer
+from evallib.backends.background import BackgroundServer
 from evallib.sandbox.folder import ToolRefused, TrialFolder
 from evallib.sandbox.policy import CLIENT_TMP, PLUGIN_DATA
 from evallib.sandbox.shell import MAX_FILE_KB
@@ -29,12 +29,8 @@ from evallib.suite.plugin import Plugin
 FILE_TOOL_SECONDS = 30
 PREFIX = "prefix.py"
 NOT_RUN = 126  # a shell's status for a program that it could not start
-# All that passes from the client's variables, among which are its key and our proxy's address.
-PASSED_ON = re.compile(
-    r"CLAUDE_(PLUGIN_(ROOT|DATA|OPTION_\w+)|PROJECT_DIR|EFFORT|CODE_SESSION_ID)|CLAUDECODE|GIT_EDITOR"
-)
 IN_FOLDER = f'ulimit -f {MAX_FILE_KB} 2>/dev/null; cd "$1" 2>/dev/null; eval "set --; $2"'
-# The client's record of its own shell, whose PATH has almost no programs.
+# The client's record of its own shell, whose PATH is not the sandbox's.
 SNAPSHOT = re.compile(r"\Asource .*?shell-snapshots.*? \|\| true && ")
 SAVES_FOLDER = " && pwd -P >| "  # a call of Bash ends with this, and the name of a file
 FOLDER_FILE = re.compile(r"claude-\w+-cwd(?='?$)")
@@ -136,6 +132,7 @@ class CommandServer:
         return settings
 
     def _answer(self, connection: socket.socket, *_: Any) -> None:
+        assert sys.platform != "win32"
         _message, streams, _flags, _address = socket.recv_fds(connection, 1, 3)
         try:
             with connection.makefile("rb") as lines:
@@ -176,7 +173,7 @@ class CommandServer:
         The client would follow any link that a command left in the place of such a file.
         """
         scratch = self.folder.base / "io"
-        variables = {name: value for name, value in given.items() if PASSED_ON.fullmatch(name)}
+        variables = dict(given)
         if file := given.get("CLAUDE_ENV_FILE"):
             variables["CLAUDE_ENV_FILE"] = str(scratch / f"env-{Path(file).name}")
         work, is_bash, ending = command.rpartition(SAVES_FOLDER)

@@ -15,6 +15,7 @@ from evallib.sandbox.folder import ToolRefused, TrialFolder
 from evallib.sandbox.pdf_pages import pages_of
 from evallib.sandbox.policy import CLIENT_HOME
 from evallib.sandbox.shell import LONGEST_COMMAND
+from evallib.store.calls import WRITING
 from evallib.store.records import HOST_HOME, CallFailed, Event
 
 # With the file tools and Bash, these are all that stay within a trial.
@@ -22,7 +23,6 @@ ORDINARY_TOOLS = """Skill Agent SendMessage NotebookEdit ToolSearch TodoWrite Ta
 TaskList TaskUpdate TaskOutput TaskStop EnterPlanMode ExitPlanMode"""
 WEB_TOOLS = ("WebFetch", "WebSearch")
 ON_FILES = (*FILE_TOOLS, "NotebookEdit")
-WRITING = ("Write", "Edit", "NotebookEdit")
 CHECKED_LAST = [*ON_FILES, "Skill", "Agent", "SendMessage"]
 PLANS = f"{CLIENT_HOME}/plans"  # where plan mode has the agent write; the sandbox cannot
 REFUSALS = (ToolRefused, ValueError, OSError, CallFailed)
@@ -148,9 +148,10 @@ class Guard:
         base, place = self.folder.base, Path(os.path.normpath(path))
         if place.parent == base / PLANS:
             return place
-        # The client has filled in `~` with its own home, which is the base.
-        if base in place.parents and not (base / place.relative_to(base).parts[0]).exists():
-            path = f"~/{place.relative_to(base)}"
+        # The client has filled in `~` with the user's home, where the agent means the trial's.
+        is_shown = any(map(place.is_relative_to, (base, *self.folder.mounts)))
+        if place.is_relative_to(Path.home()) and not is_shown:
+            path = f"~/{place.relative_to(Path.home()).as_posix()}"
         return self.folder.place(path, writing=tool in WRITING)
 
 

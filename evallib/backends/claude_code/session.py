@@ -1,33 +1,41 @@
 """One conversation with Claude Code, through its SDK.
 
 The client runs outside the sandbox, so that this also works on macOS. All that it starts runs
-inside (`commands.py`), and its own tools are guarded (`guard.py`).
+inside (`commands.py`), and its own tools are guarded (`guard.py`). It reaches its model by itself:
+`gate.py` keeps it within the caps, and `request_log.py` counts what it spends.
 """
 
 import asyncio
-import os
+import logging
 import re
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from evallib.backends import simulated_user
 from evallib.backends.api import RETRIES, is_overflow
 from evallib.backends.base import PROBE_TURNS, WHERE_TO_WRITE
 from evallib.backends.claude_code.commands import CommandServer
+from evallib.backends.claude_code.gate import A_DAY, Gate
 from evallib.backends.claude_code.guard import ORDINARY_TOOLS, WEB_TOOLS, Guard
 from evallib.backends.claude_code.history import resuming
-from evallib.backends.claude_code.setup import mock_servers, project_options
+from evallib.backends.claude_code.login import Login
+from evallib.backends.claude_code.process import ClientProcess
+from evallib.backends.claude_code.request_log import RequestLog
+from evallib.backends.claude_code.setup import REQUEST_LOG, mock_servers, project_options
 from evallib.backends.claude_code.trace import TraceWriter
 from evallib.backends.host import Host, HostSession
-from evallib.backends.loop import UNFINISHED
+from evallib.backends.loop import UNFINISHED, Chat
 from evallib.backends.tools import working_tools
+from evallib.errors import Stop
 from evallib.sandbox.folder import TrialFolder
 from evallib.sandbox.policy import CLIENT_HOME
 from evallib.sandbox.stand_ins import NOT_FOUND
+from evallib.store.ledger import Halted
 from evallib.store.records import (
     AgentLimitReached,
     AskSpec,
@@ -46,21 +54,42 @@ SILENCE = 600  # seconds without a sign of life, after which a client counts as 
 HOOK_ANSWERS = (None, 0, 2, NOT_FOUND)
 INLINE_FAILED = "Shell command "  # how the client begins to say that a `!` command failed
 INLINE_CURE = "Give the case what the command needs, with `repo`, `setup` or `stand_ins`"
-A_DAY = str(86_400_000)  # one day, in milliseconds
+LONGEST_REPLY_SECONDS = 1_800  # a request that is not answered by then has failed unnoticed
+# By the client's name for an error, where it gives no status.
+STATUS_OF = {"authentication_failed": 401, "cloud_credential_error": 401, "billing_error": 402}
+OWN_WORDS = "<synthetic>"  # the model of a message that the client wrote itself
+AFTER_AN_INTERRUPT = 3.0  # seconds for the replies under way, which may finish a trial
+LOOK_SECONDS = 0.05  # between two looks at the client's log
+# We word what the SDK would log, such as that a client which we stopped has ended.
+logging.getLogger("claude_agent_sdk").addHandler(logging.NullHandler())
 
 
 class ClaudeCodeSession(HostSession):
     """The transport to Claude Code. Only the tools named in the trace may run."""
 
+    meter: RequestLog
+
     def __init__(
-        self, host: Host, folder: TrialFolder, trace: Trace, login: dict[str, str]
+        self,
+        host: Host,
+        folder: TrialFolder,
+        trace: Trace,
+        client: Path,
+        login: Login,
+        on_limits: Callable[[Any], None],
     ) -> None:
         super().__init__(host, folder, trace)
+        self.client = client
         self.login = login
+        self.on_limits = on_limits  # gets what the client says of a subscription's usage limits
+        self.meter = RequestLog(host, folder.base / REQUEST_LOG, self._before_request)
+        self._gate = Gate(self.meter, self.raise_if_over, lambda: self._guard.has_loaded_target)
         self._commands = CommandServer(folder)
         self._guard = Guard(folder, self._commands, self.loaded)
         self._writer = TraceWriter(trace, self._guard)
         self._failure: str | None = None
+        self._error: str | None = None  # the client's name for why its last request failed
+        self._last_message: str | None = None  # the id of the last reply of a model
         self._turns_used: int | None = None  # set when the agent ran out of turns
         self._is_asking_user = False
         self._heard = 0.0  # when the client last showed a sign of life
@@ -75,6 +104,11 @@ class ClaudeCodeSession(HostSession):
         # No later request would read this one from the cache, and to store it there costs more.
         self._converse([spec.message["content"]], plain, DISABLE_PROMPT_CACHING="1")
         return self.trace.reply
+
+    def offer_tools(self, chat: Chat) -> None:
+        """Offer the model some tools with one message, only to see whether it calls any."""
+        plain = {"tools": list(chat.tools), "system_prompt": "", "max_turns": 1}
+        self._converse([chat.messages[0]["content"]], plain)
 
     def probe(self, spec: ProbeSpec) -> None:
         """Put the query to the client, which offers all its tools but runs only the basic ones."""
@@ -125,13 +159,15 @@ class ClaudeCodeSession(HostSession):
         self, prompts: Iterable[Any], options: Mapping[str, Any], **variables: str
     ) -> None:
         """Run the client through these prompts. Raises CallFailed or AgentLimitReached."""
+        if self.host.ledger.closed or self.host.ledger.halt.is_set():
+            raise Halted
         self._guard.offered = self.trace.tools
-        with self.open_proxy() as proxy, self._commands.serving(), ThreadPoolExecutor(1) as thread:
+        with self._commands.serving(), ThreadPoolExecutor(1) as thread:
             talk = self._talk(iter(prompts), self._options(variables) | dict(options))
             try:  # run on a thread, since a notebook's own event loop is already running
                 thread.submit(copy_context().run, asyncio.run, talk).result()
             finally:
-                self.trace.usage = proxy.usage
+                self.trace.usage = self.meter.usage
         self.trace.events += self.folder.commands()  # those that ran in the background
         for command in self._commands.hooks_not_found:
             name = f"hook `{clip(self.folder.relative(command), 120)}`"
@@ -142,53 +178,80 @@ class ClaudeCodeSession(HostSession):
         self.raise_for_last_request()
         if self.host.ledger.capped == USED_UP:
             raise CallFailed(f"{USED_UP}; resume when it resets")
-        raise CallFailed(self._failure)
+        raise CallFailed(self.host.without_key(self._failure))
 
     def _options(self, variables: Mapping[str, str]) -> dict[str, Any]:
-        options = project_options(self.folder, self._commands.prefix)
-        options["env"] |= (self.login or {"ANTHROPIC_API_KEY": "none"}) | {
-            "ANTHROPIC_CUSTOM_HEADERS": os.environ.get("ANTHROPIC_CUSTOM_HEADERS", ""),
-            "ANTHROPIC_BASE_URL": self.proxy.url(self.proxy.server_address[1]),
-            **dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1"),
-            "API_TIMEOUT_MS": A_DAY,  # the proxy keeps time, and may hold a request back for a cap
-            "CLAUDE_ASYNC_AGENT_STALL_TIMEOUT_MS": A_DAY,
+        options = project_options(self.folder, self._commands.prefix, self.login)
+        options["env"] |= {
+            "API_TIMEOUT_MS": str(round(1000 * self.host.timeout)),
+            "CLAUDE_ASYNC_AGENT_STALL_TIMEOUT_MS": str(1000 * A_DAY),  # a cap may hold one back
             "CLAUDE_CODE_MAX_RETRIES": str(RETRIES),
             **variables,
         }
-        return options | self._guard.options() | {"model": self.host.model, "stderr": self._note}
+        options |= self._guard.options()
+        web = [name for name in WEB_TOOLS if name in {*self.trace.tools} - {*self._guard.mocks}]
+        for event, hooks in self._gate.hooks(self.folder.installed(), web).items():
+            options["hooks"][event] = [*options["hooks"].get(event, ()), *hooks]
+        return options | {"cli_path": self.client, "model": self.host.model, "stderr": self._note}
 
     async def _talk(self, prompts: Iterator[Any], options: dict[str, Any]) -> None:
         import claude_agent_sdk as sdk
 
-        prompt_error = None
+        prompt_error, process = None, ClientProcess(None)
         try:
             async with sdk.ClaudeSDKClient(sdk.ClaudeAgentOptions(**options)) as client:
+                process = ClientProcess((await client.get_server_info() or {}).get("pid"))
                 self._heard = time.monotonic()
                 playing = asyncio.create_task(self._play(client, prompts))
-                await self._watch(playing)
-                self.trace.seconds = self.proxy.seconds_worked
-                prompt_error = await playing
+                try:
+                    await self._watch(playing)
+                finally:
+                    self.trace.seconds = self.meter.seconds_worked
+                    if not playing.done() or self._is_at_work:
+                        process.kill()
+                    has_played = not playing.cancel()
+                prompt_error = playing.result() if has_played else None
+        except Stop as stop:
+            self.meter.ended_by = self.meter.ended_by or stop
         except Exception as fault:  # the SDK raises plain Exceptions too
             cause = clip(self._complaint or str(fault), 300)
             self._failure = self._failure or f"the client failed: {cause}"
-        while self.proxy.busy:
-            await asyncio.sleep(0.005)
+        finally:
+            process.forget()
+            self.meter.close()
         if prompt_error:
             raise prompt_error
 
+    @property
+    def _is_at_work(self) -> bool:
+        """Whether a subagent may outlast the end of the conversation, and go on spending."""
+        has_ended_early = self._failure or self._turns_used or self._guard.has_loaded_target
+        return bool(self.meter.ended_by or (has_ended_early and len(self._guard.subagents) > 1))
+
     async def _watch(self, playing: asyncio.Task[Any]) -> None:
-        while not (await asyncio.wait([playing], timeout=0.25))[0]:
-            if self.out_of_time:  # the agent's next request will be refused
+        """Keep the meter up to date, until the conversation ends or must be ended."""
+        meter, grace = self.meter, AFTER_AN_INTERRUPT
+        while not (await asyncio.wait([playing], timeout=LOOK_SECONDS))[0]:
+            meter.read()
+            if meter.ledger.halt.is_set():
+                grace -= LOOK_SECONDS
+                if grace < 0 or self._commands.is_busy:
+                    meter.ended_by = meter.ended_by or Halted()
+            if meter.may_be_stopped or grace < 0:
+                return
+            if self.out_of_time and not meter.under_way:  # its next request will be refused
                 self._commands.stop_all()
-            if self.proxy.busy or self._commands.is_busy or self._is_asking_user:
+            is_waiting = self._gate.waiting or self._is_asking_user
+            if meter.under_way or is_waiting or self._commands.is_busy:
+                meter.drop_overdue(max(self.host.timeout, LONGEST_REPLY_SECONDS))
                 self._heard = time.monotonic()
             elif time.monotonic() - self._heard > SILENCE:
-                playing.cancel()
                 raise CallFailed("it stopped responding")
 
     async def _play(self, client: Any, prompts: Iterator[Any]) -> Exception | None:
         """Send each prompt. Gives any error in getting the next, for which we are to blame."""
-        while not (self._failure or self._turns_used or self.proxy.ended_by):
+        meter = self.meter
+        while not (self._failure or self._turns_used or meter.ended_by):
             self._is_asking_user = True
             try:
                 content = await asyncio.to_thread(next, prompts, None)
@@ -197,10 +260,12 @@ class ClaudeCodeSession(HostSession):
             self._is_asking_user = False
             if content is None:
                 break
-            self.proxy.start_clock()
+            meter.start_clock()
             await client.query(_message(content))
             await self._listen(client)
-            self.proxy.stop_clock()
+            meter.stop_clock()
+            if not (self._failure or meter.ended_by):
+                await self._gate.catch_up(self._last_message)
         return None
 
     async def _listen(self, client: Any) -> None:
@@ -210,15 +275,35 @@ class ClaudeCodeSession(HostSession):
         self._failure = "the client ended without a result"
         async for message in client.receive_response():
             self._heard = time.monotonic()
+            if isinstance(message, sdk.AssistantMessage):
+                self._error = None if str(message.error) == "max_output_tokens" else message.error
+                if self._error:
+                    await self._gate.note_failure()
+                elif message.model != OWN_WORDS:
+                    self._last_message = message.message_id
             if isinstance(message, sdk.ResultMessage):
+                if message.model_usage:
+                    await self._gate.require_log()
                 self._end(message)
                 if self._failure or self._turns_used:
                     return
             elif fault := _subagents_fault(message):
                 self._failure = f"a subagent's request failed: {clip(fault, 300)}"
+                self.meter.failures.append((STATUS_OF.get(self._error or "", 0), fault))
                 return
+            elif isinstance(message, sdk.SystemMessage) and message.subtype == "api_retry":
+                await self._gate.before_retry()
+            elif isinstance(message, sdk.RateLimitEvent):
+                await self._note_limits(message.rate_limit_info)
             else:
                 self._read(message)
+
+    async def _note_limits(self, limits: Any) -> None:
+        payer = self.host.payer
+        self.on_limits(limits)
+        if self.host.payer != payer:
+            await self._gate.until(lambda: self.meter.models and not self.meter.under_way)
+            self.meter.charge_last_reply()
 
     def _note(self, line: str) -> None:
         self._complaint = line.strip() or self._complaint
@@ -267,7 +352,10 @@ class ClaudeCodeSession(HostSession):
         elif result.is_error or result.stop_reason in UNFINISHED:
             said = result.result or "; ".join(result.errors or [result.subtype])
             self._failure = UNFINISHED.get(result.stop_reason) or clip(said, 300)
-        elif not self.proxy.usage.requests and not self.proxy.busy:
+            if self._error:
+                status = result.api_error_status or STATUS_OF.get(self._error, 0)
+                self.meter.failures.append((status, said))
+        elif not self.meter.sent:
             said = clip(self.folder.relative(result.result or ""), 300).rstrip(".")
             self._failure = f"the client asked no model: {said}"
             if said.startswith(INLINE_FAILED):

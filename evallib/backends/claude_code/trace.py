@@ -5,10 +5,10 @@ from collections import Counter
 from typing import Any
 
 from evallib.backends.claude_code.guard import Guard
+from evallib.lacks.host import BEFORE_A_CHOICE
 from evallib.store.records import Event, Trace
 
 MOST_FROM_HOOKS, LONGEST_FROM_HOOK = 20, 10_000  # texts that are kept, and characters of each
-HEARD_AS_PRINTED = ("SessionStart", "UserPromptSubmit")  # at other events, plain text goes unheard
 BLOCKS = 2  # the status with which a hook stops an action, and gives its reason on stderr
 
 
@@ -91,6 +91,7 @@ def _told_to_agent(hook: dict[str, Any]) -> str:
         answer = json.loads(printed)
         answer |= answer.get("hookSpecificOutput", {})
     except (ValueError, TypeError, AttributeError):
-        return printed if hook.get("hook_event") in HEARD_AS_PRINTED else ""
+        # At any later event, plain text goes unheard.
+        return printed if hook.get("hook_event") in BEFORE_A_CHOICE else ""
     fields = ("additionalContext", "reason", "permissionDecisionReason")
     return "\n".join(str(answer[field]) for field in fields if answer.get(field))

@@ -1,15 +1,12 @@
-"""A proxy on this machine between a real client, such as Claude Code, and its model's server.
+"""A proxy on this machine between a sandboxed client, such as Codex, and its model's server.
 
 The client makes its own requests, so this is where they are priced, recorded and held to --max-cost
 and --max-calls. The proxy also sees which model answered, and how long the agent really worked.
 """
 
 import json
-import math
 import selectors
 import socket
-import threading
-import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,11 +14,12 @@ from contextvars import copy_context
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
-from socketserver import ThreadingTCPServer
-from typing import Any, Self
+from typing import Any
 
 from evallib.backends.api import ApiBackend
+from evallib.backends.background import BackgroundServer
 from evallib.backends.loop import UNFINISHED, Turn
+from evallib.backends.meter import Meter, SessionFinished, Wait, now
 from evallib.errors import Stop
 from evallib.store.ledger import Halted
 from evallib.store.records import AgentLimitReached, CallFailed, Usage
@@ -101,88 +99,36 @@ NOT_PASSED_ON = {"host", "connection", "content-length", "transfer-encoding", "k
 NOT_PASSED_ON |= {"accept-encoding", "content-encoding"}
 
 
-@dataclass
-class _Wait:
-    """A span of time that does not count as the agent's."""
-
-    start: float
-    end: float = math.inf
-
-
-class SessionFinished(Exception):
-    """Ends a session early, since it has shown all that was wanted of it."""
-
-
-class BackgroundServer(ThreadingTCPServer):
-    """Serves on a thread during a `with` block, at a Unix socket or else at a port on loopback."""
-
-    block_on_close, daemon_threads = False, True
-
-    def __init__(self, handler: Callable[..., Any], unix_socket: Path | None) -> None:
-        self.unix_socket = unix_socket
-        self.address_family = socket.AF_UNIX if unix_socket else socket.AF_INET
-        super().__init__(str(unix_socket) if unix_socket else ("127.0.0.1", 0), handler)  # type: ignore[arg-type]
-
-    def __enter__(self) -> Self:
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *fault: object) -> None:
-        self.shutdown()
-        self.server_close()
-
-    def handle_error(self, *request: object) -> None:
-        """Ignore the broken pipe that a client leaves when it ends."""
-
-
-class BillingProxy(BackgroundServer):
+class BillingProxy(BackgroundServer, Meter):
     """The proxy of one session. `before` gets each request, and may end it by raising.
 
-    With `unix_socket`, the proxy listens there and adds the key, which the client lacks.
+    It adds the key, which the client lacks.
     """
 
     def __init__(
-        self, backend: ApiBackend, before: Callable[[Any], None], unix_socket: Path | None = None
+        self, backend: ApiBackend, before: Callable[[Any], None], unix_socket: Path
     ) -> None:
-        super().__init__(_Relay, unix_socket)
+        BackgroundServer.__init__(self, _Relay, unix_socket)
+        Meter.__init__(self)
         self.backend = backend
         self.before = before
         self.prefix = f"/{uuid.uuid4().hex}"  # no other program on this machine knows it
         self.context = copy_context()
-        self.usage = Usage()
-        self.waits: list[_Wait] = []  # time spent waiting for the spending limits or a retry
-        self.breaks = [_Wait(time.monotonic())]  # idle time before, between and after prompts
-        self.models: list[tuple[str, str]] = []  # for each reply: the model asked, and named
         self.last = RelayedReply()  # the last reply that the client was there to get
         self.busy: set[object] = set()
-        self.failures: list[tuple[int, str]] = []  # status and message, since the last answer
-        self.ended_by: Exception | None = None
 
     def url(self, port: int | str) -> str:
         return f"http://127.0.0.1:{port}{self.prefix}"
 
-    @property
-    def seconds_worked(self) -> float:
-        """The agent's own time so far, which is all that lies in no wait and no break."""
-        now, until, worked = time.monotonic(), self.breaks[0].start, 0.0
-        for wait in sorted([*self.waits, *self.breaks, _Wait(now)], key=lambda wait: wait.start):
-            worked += max(0, min(wait.start, now) - until)
-            until = max(until, wait.end)
-        return worked
-
-    def start_clock(self) -> None:
-        self.breaks[-1].end = time.monotonic()
-
-    def stop_clock(self) -> None:
-        self.breaks.append(_Wait(time.monotonic()))
-
-    def begin_wait(self) -> _Wait:
+    def begin_wait(self) -> Wait:
         """Stop the clock until this request is sent or, if that fails, until the next comes."""
-        wait = _Wait(time.monotonic())
         for earlier in self.waits:
-            earlier.end = min(earlier.end, wait.start)
-        self.waits.append(wait)
+            earlier.stop()
+        self.waits.append(wait := Wait(now()))
         return wait
+
+    def note_last(self, reply: RelayedReply) -> None:
+        self.last, self.unfinished = reply, reply.unfinished
 
 
 class _Relay(BaseHTTPRequestHandler):
@@ -196,18 +142,11 @@ class _Relay(BaseHTTPRequestHandler):
         self.has_begun = self.was_heard = False
         is_metered = self.command == "POST" and self.path.partition("?")[0].endswith(METERED)
         # From inside the sandbox, the agent's commands can reach this too.
-        if (
-            not self.path.startswith(proxy.prefix)
-            or ".." in self.path
-            or (proxy.unix_socket and not is_metered)
-        ):
+        if not (self.path.startswith(proxy.prefix) and is_metered) or ".." in self.path:
             return self._refuse(404, "Not found.")
         proxy.busy.add(self)
         try:
-            if is_metered:
-                proxy.context.copy().run(self._metered)
-            else:
-                self._pass_on()
+            proxy.context.copy().run(self._metered)
         except (SessionFinished, Halted, AgentLimitReached, Stop) as end:
             proxy.ended_by = proxy.ended_by or end
             self._refuse(400, "The session is over.")
@@ -232,7 +171,8 @@ class _Relay(BaseHTTPRequestHandler):
         def request() -> Turn:
             if self._client_has_left():
                 raise ConnectionError  # it gave up while waiting, and will ask again
-            sent, proxy.last = time.monotonic(), RelayedReply()
+            sent = now()
+            proxy.note_last(RelayedReply())
             if (body := self._pass_on()) is None:
                 raise CallFailed("the server gave no answer")
             reply, wanted = RelayedReply.of(body), str(asked.get("model"))
@@ -242,7 +182,8 @@ class _Relay(BaseHTTPRequestHandler):
                     raise CallFailed(reply.error)
             else:
                 proxy.failures.clear()
-                proxy.last, wait.end = reply if self.was_heard else RelayedReply(), sent
+                proxy.note_last(reply if self.was_heard else RelayedReply())
+                wait.end = sent
             model = reply.model or wanted
             proxy.models.append((wanted, model))
             used = reply.usage or {"input_tokens": len(self.body) // 4}  # or it would pass a cap
@@ -271,9 +212,8 @@ class _Relay(BaseHTTPRequestHandler):
         url = backend.address + self.path.removeprefix(self.server.prefix)
         headers = {k: v for k, v in self.headers.items() if k.lower() not in NOT_PASSED_ON}
         options: dict[str, Any] = {"timeout": backend.timeout, "allow_redirects": False}
-        if self.server.unix_socket:
-            headers = {k: v for k, v in headers.items() if k.lower() != "authorization"}
-            headers["Authorization"] = f"Bearer {backend.api_key or 'none'}"
+        headers = {k: v for k, v in headers.items() if k.lower() != "authorization"}
+        headers["Authorization"] = f"Bearer {backend.api_key or 'none'}"
         if "@" not in url:  # or a login in ~/.netrc would take the place of the client's
             options["auth"] = lambda request: request
         received = bytearray()
@@ -281,7 +221,6 @@ class _Relay(BaseHTTPRequestHandler):
             with requests.request(
                 self.command, url, headers=headers, data=self.body, stream=True, **options
             ) as reply:
-                backend.read_headers({name.lower(): value for name, value in reply.headers.items()})
                 self.was_heard = not self._client_has_left()
                 self._begin(reply.status_code, dict(reply.headers))
                 for chunk in reply.iter_content(None):

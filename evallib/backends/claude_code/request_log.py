@@ -1,0 +1,224 @@
+"""Meters Claude Code from its own log of requests, and enters each in the ledger as it arrives.
+
+Asked to by OTEL_LOG_RAW_API_BODIES, the client writes the body of every request and reply into a
+folder, without headers. That covers subagents, side calls, compaction and retries.
+"""
+
+import json
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evallib.backends.api import ApiBackend
+from evallib.backends.loop import UNFINISHED
+from evallib.backends.meter import Meter, SessionFinished, Wait, now
+from evallib.backends.replies import texts_in
+from evallib.errors import Stop
+from evallib.store.ledger import Halted, LedgerEntry
+from evallib.store.records import AgentLimitReached, CallFailed, Usage
+
+ENDINGS = (SessionFinished, Halted, AgentLimitReached, CallFailed, Stop)
+LONGEST_REPLY = 128_000  # tokens that the client allows a reply, until it has shown its own limit
+
+
+@dataclass
+class _Sent:
+    """A request under way."""
+
+    model: str
+    size: int
+    place: tuple[int, int]  # where in which conversation it is; a retry has the same
+    start: float
+    reserved: float
+
+
+class RequestLog(Meter):
+    """The meter of one session. `on_request` gets each request, and may end it by raising."""
+
+    def __init__(
+        self, backend: ApiBackend, folder: Path, on_request: Callable[[Any], None]
+    ) -> None:
+        super().__init__()
+        self.backend, self.ledger = backend, backend.ledger
+        self.folder = folder
+        self.on_request = on_request
+        self.sent = 0  # how many requests the client has made
+        self.message_ids: list[str | None] = []  # those of the replies
+        self.under_way: dict[str, _Sent] = {}  # by the name of each one's file
+        self.admitted: list[float] = []  # what is reserved for each request that is not sent yet
+        self.is_past_cap = False  # whether a request went out for which the caps had no room
+        self._size, self._longest_reply = 4 * backend.overhead, LONGEST_REPLY
+        self._index_read = 0  # in bytes
+        self._last_reply: tuple[str, dict[str, Any], Usage] | None = None
+        self._until_retried: list[Wait] = []  # each began with a request that failed
+        self._failed: dict[str, tuple[int, int]] = {}  # the place of each, by its file's name
+        self._is_closed = False
+        self._admitting = threading.Lock()
+
+    @property
+    def may_be_stopped(self) -> bool:
+        """Whether the session has ended, and no reply is worth waiting for."""
+        is_urgent = self.is_past_cap or isinstance(self.ended_by, SessionFinished)
+        return bool(self.ended_by) and (is_urgent or not self.under_way)
+
+    def admit(self, model: str | None, added: Any) -> None:
+        """Wait until the caps have room for a request with this much more. Raises Halted."""
+        size = self._size + self.backend.size(added)
+        reserved = self.ledger.reserve(self.backend.quote_for(model, size, self._longest_reply))
+        with self._admitting:
+            self.admitted.append(reserved)
+        if self._is_closed:
+            self.release_admitted()
+
+    def release_admitted(self) -> None:
+        """Give back the room that was reserved for requests that have not come."""
+        with self._admitting:
+            unused, self.admitted = self.admitted, []
+        for reserved in unused:
+            self.ledger.settle(reserved, None)
+
+    def read(self) -> None:
+        """Take in all that the client has logged since this was last called."""
+        replies = self._new_index_lines()  # first, so that the request of each is listed below
+        for file in sorted(self.folder.glob("*.request.json"), key=lambda one: one.stat().st_mtime):
+            if (request := _taken(file)) is not None:
+                self._note_request(file.name, request)
+        for line in replies:
+            entry = json.loads(line)
+            if (self.folder / str(entry.get("request_file"))).exists():
+                break  # it is still being written
+            if (reply := _taken(self.folder / entry["response_file"])) is None:
+                break
+            self._note_reply(self._answered(entry.get("request_file")), reply)
+            self._index_read += len(line)
+
+    def note_failure(self) -> bool:
+        """Note that the client says a request has failed. Says whether it was clear which."""
+        self.read()
+        if is_clear := len(self.under_way) == 1:
+            self._fail(*self.under_way)
+        return is_clear
+
+    def drop_overdue(self, seconds: float) -> None:
+        """Count as failed whatever has been under way for so long."""
+        for name, sent in list(self.under_way.items()):
+            if now() - sent.start >= seconds:
+                self._fail(name)
+
+    def charge_last_reply(self) -> None:
+        """Price the last reply again, since the client tells of a change in who pays after it."""
+        if self._last_reply:
+            model, used, entered = self._last_reply
+            turn = self.backend.priced_turn(model, used)
+            if more := (turn.usage.cost_usd or 0) - (entered.cost_usd or 0):
+                stage = self.ledger.stage
+                self.ledger.enter(LedgerEntry(model=turn.model, stage=stage, cost_usd=more))
+                self.usage = Usage.total([self.usage, Usage(cost_usd=more)])
+            self._last_reply = None
+
+    def close(self) -> None:
+        """Enter what the client left unanswered as it ended. Its input has been paid for."""
+        self._is_closed = True
+        try:
+            self.read()
+        finally:
+            self.release_admitted()
+            while self.under_way:
+                _, sent = self.under_way.popitem()
+                turn = self.backend.priced_turn(sent.model, {"input_tokens": sent.size // 4})
+                self._enter(sent.reserved, turn.model, turn.usage, answered=False)
+
+    def _new_index_lines(self) -> list[bytes]:
+        with suppress(FileNotFoundError), (self.folder / "index.jsonl").open("rb") as index:
+            index.seek(self._index_read)
+            return [line for line in index if line.endswith(b"\n")]
+        return []
+
+    def _note_request(self, name: str, request: dict[str, Any]) -> None:
+        self.sent += 1
+        model, size, place = str(request.get("model")), self.backend.size(request), _place(request)
+        self._size = max(self._size, size)
+        self._longest_reply = request.get("max_tokens") or self._longest_reply
+        with self._admitting:
+            reserved = self.admitted.pop(0) if self.admitted else None
+        if reserved is None:
+            self._note_unasked(place)
+        quote = self.backend.quote_for(model, size, self._longest_reply)
+        while self._until_retried:
+            self._until_retried.pop().stop()
+        reserved = self.ledger.reserve_sent(quote, reserved)
+        self.under_way[name] = _Sent(model, size, place, now(), reserved)
+        try:
+            self.on_request(request)
+        except ENDINGS as end:
+            self.ended_by = self.ended_by or end
+
+    def _note_unasked(self, place: tuple[int, int]) -> None:
+        """Note a request before which the client ran no hook: a retry, or a side call."""
+        earlier = [name for name, sent in self.under_way.items() if sent.place == place]
+        if earlier:
+            self._fail(earlier[-1])
+        if self.ledger.is_used_up():
+            self.is_past_cap = True
+            self.ended_by = self.ended_by or Halted()
+
+    def _answered(self, name: str) -> _Sent | None:
+        """Take a request off those under way. Two tries that were logged at once may be swapped."""
+        place = self._failed.get(name)
+        tries = (one for one, sent in self.under_way.items() if sent.place == place)
+        return self.under_way.pop(next(tries, name), None)
+
+    def _note_reply(self, sent: _Sent | None, reply: dict[str, Any]) -> None:
+        asked = sent.model if sent else ""
+        model, used = str(reply.get("model") or asked), reply.get("usage") or {}
+        if sent and not any(self.backend.token_counts(used)):
+            used = {"input_tokens": sent.size // 4}  # or it would pass a cap
+        turn = self.backend.priced_turn(model, used)
+        self.models.append((asked, model))
+        self.message_ids.append(reply.get("id"))
+        self.unfinished = UNFINISHED.get(reply.get("stop_reason") or "")
+        self._last_reply = model, used, turn.usage
+        if sent:
+            self._enter(sent.reserved, turn.model, turn.usage)
+        else:  # it was taken for failed, and is counted already
+            self._enter(None, turn.model, turn.usage.model_copy(update={"requests": 0}))
+
+    def _fail(self, name: str) -> None:
+        sent = self.under_way.pop(name)
+        self._failed[name] = sent.place
+        self.waits.append(wait := Wait(sent.start))
+        self._until_retried.append(wait)
+        model, stage = self.backend.billed_model(sent.model), self.ledger.stage
+        self.ledger.settle(
+            sent.reserved, LedgerEntry(model=model, stage=stage, requests=1, answered=False)
+        )
+
+    def _enter(
+        self, reserved: float | None, model: str, usage: Usage, *, answered: bool = True
+    ) -> None:
+        self.usage = Usage.total([self.usage, usage])
+        stage = self.ledger.stage
+        entry = LedgerEntry(model=model, stage=stage, answered=answered, **usage.model_dump())
+        if reserved is None:
+            self.ledger.enter(entry)
+        else:
+            self.ledger.settle(reserved, entry)
+
+
+def _taken(file: Path) -> dict[str, Any] | None:
+    """Read a body and delete it, unless the client has yet to finish writing it."""
+    try:
+        body = json.loads(file.read_bytes())
+        file.unlink()
+    except (OSError, ValueError):
+        return None
+    return dict(body)
+
+
+def _place(request: dict[str, Any]) -> tuple[int, int]:
+    messages = request.get("messages") or []
+    turns = sum(message["role"] == "assistant" for message in messages)
+    return hash(tuple(texts_in(messages[:1]))), turns
