@@ -11,8 +11,6 @@ from evallib.suite.skill import read_skill
 from tests.drafting import drafted, make_bare_skill
 from tests.fakes import contents, put
 
-pytestmark = pytest.mark.usefixtures("no_notebooks")
-
 
 @pytest.fixture
 def bare(tmp_path, server):
@@ -20,7 +18,7 @@ def bare(tmp_path, server):
 
 
 @pytest.fixture
-def run(cli, bare, hosted):
+def run(cli, bare, hosted, no_notebooks):
     return lambda *flags: cli("run", bare, "--probes", 1, *hosted, *flags)
 
 
@@ -67,6 +65,7 @@ def test_only_the_kind_that_lacks_is_drafted(run, bare, server):
 def test_the_plan_covers_the_drafts_and_the_run(run, server, tmp_path):
     plan = run("--grow", "--dry-run", "--accept", "--until-sure")[1]
     assert plan["work"][:3] == ["drafts of 20 queries and 8 cases", "20 probes", "32 trials"]
+    assert plan["at_most"]["requests"] > plan["requests"]
     assert run("--grow", "--until-sure", "--trials", 8)[0] == 2  # over $2 in all
     assert (server.requests, (tmp_path / "reports").exists()) == ([], False)
 
@@ -86,7 +85,7 @@ def test_with_accept_the_drafts_become_the_suite(run, bare):
     assert [row.labelled_by for row in (*suite.queries, *suite.cases)] == [None] * 28
 
 
-def test_a_folder_drafts_for_each_skill_within_one_cap(cli, bare, hosted, server):
+def test_a_folder_drafts_for_each_skill_within_one_cap(cli, bare, hosted, server, no_notebooks):
     make_bare_skill(bare.parent / "agenda", server)
     given = ["run", bare.parent, "--grow", "--only", "tasks", *hosted]
     assert len(cli(*given, "--dry-run")[1]["runs"]) == 2
@@ -95,7 +94,7 @@ def test_a_folder_drafts_for_each_skill_within_one_cap(cli, bare, hosted, server
     assert cli(*given, "--model", "claude-haiku-4-5", "--model", "claude-sonnet-4-5")[0] == 2
 
 
-def test_a_whole_plugin_is_planned_from_drafts(cli, bare, server, tmp_path):
+def test_a_whole_plugin_is_planned_from_drafts(cli, bare, server, tmp_path, no_notebooks):
     put(tmp_path / "harbour/commands/moor.md", "---\ndescription: Moors.\n---\nTie up.")
     hosts = ["--backend", "claude-code", "--base-url", server.url]
     given = [tmp_path / "harbour", "--plugin"]
@@ -105,3 +104,15 @@ def test_a_whole_plugin_is_planned_from_drafts(cli, bare, server, tmp_path):
     assert cli("grow", *given, "--accept")[1]["accepted"] == {"queries": 0, "cases": 1}
     calls = len(server.requests)
     assert (cli("run", *given, "--resume", *hosts)[0], len(server.requests)) == (0, calls)
+
+
+@pytest.mark.slow
+def test_the_notebooks_and_later_commands_take_a_run_on_drafts(cli, bare, hosted, server):
+    before = contents(bare)
+    status, summary = cli("run", bare, "--grow", "--probes", 1, "--yes", *hosted)
+    page, calls = Path(summary["report"]).read_text(encoding="utf-8"), len(server.requests)
+    assert (status, "Do task 8" in page, "The notes are signed" in page) == (0, True, True)
+    assert cli("grade", summary["iteration"])[1]["score"] == summary["score"]
+    again = cli("run", bare, "--grow", "--changed", "--probes", 1, *hosted)[1]
+    assert cli("gate", again["iteration"])[1]["verdict"] == "pass"
+    assert (len(server.requests), contents(bare)) == (calls, before)

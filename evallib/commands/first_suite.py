@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from evallib.commands.ending import in_words, shortest
 from evallib.commands.grow import drafting_run
-from evallib.commands.steps import Draft, planning
+from evallib.commands.steps import Draft, agree, planning
 from evallib.errors import warn
 from evallib.grade.trials import plan_next_look
 from evallib.improve import growing
@@ -39,13 +39,13 @@ class Drafting(NamedTuple):
     is_agreed: bool = False  # whether the user has let it cost more than $2
 
 
-def draft_what_lacks(settings: Settings) -> Drafting:
+def draft_what_lacks(settings: Settings, *, is_guided: bool = False) -> Drafting:
     """Show the plan, and draft. It covers the run as well, unless a person is asked about that."""
     with planning(settings.but(grow=True), "iteration") as planned:
         queries, cases = _lacking(planned)
         if not (queries or cases):
             return Drafting()
-        shown = _announce(planned, queries, cases, settings)
+        shown = _announce(planned, queries, cases, settings, is_guided)
         if settings.dry_run:
             return Drafting(shown)
         work = drafting_run(_for_drafting(planned))
@@ -71,7 +71,9 @@ def _lacking(planned: Run) -> tuple[int, int]:
     return FIRST_QUERIES if lacks_queries else 0, FIRST_CASES if lacks_cases else 0
 
 
-def _announce(planned: Run, queries: int, cases: int, given: Settings) -> dict[str, Any]:
+def _announce(
+    planned: Run, queries: int, cases: int, given: Settings, is_guided: bool
+) -> dict[str, Any]:
     """Show what drafting will take and, going by blank drafts, what the run will."""
     iteration, drafting = planned.iteration, growing.work(planned, queries, cases)
     _add_blanks(planned, queries, cases)
@@ -80,7 +82,18 @@ def _announce(planned: Run, queries: int, cases: int, given: Settings) -> dict[s
     pipeline.check(planned)
     if given.until_sure and "tasks" in parts:
         plan_next_look(planned, lambda: False)
-    return plan.announce(planned, *drafting, *parts)
+    if not is_guided:
+        return plan.announce(planned, *drafting, *parts, briefly=not given.dry_run)
+    later = plan.estimate(planned, *parts)
+    kinds = [kind for kind, count in (("queries", queries), ("cases", cases)) if count]
+    say("Suite", f"This {iteration.manifest.unit} has no test {' or '.join(kinds)} yet.")
+
+    def offer(shown: dict[str, Any]) -> None:
+        say("Then", f"you read the drafts. Running them takes {plan.size_in_words(later)}")
+        if not given.grow:
+            planned.settings = agree(planned.settings, "Have the model draft them?", shown)
+
+    return plan.announce(planned, *drafting, before_consent=offer)
 
 
 def _add_blanks(planned: Run, queries: int, cases: int) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from evallib.analyse.figures import ALL_PASS_ON_NOTHING
 from evallib.analyse.suspects import TRIALS
@@ -10,7 +11,7 @@ from evallib.bundled import DEMO_SKILL
 from evallib.commands import Outcome, dry
 from evallib.commands.browser import opening
 from evallib.commands.first_suite import Drafting, draft_what_lacks
-from evallib.commands.steps import Draft, measure_and_report, planning
+from evallib.commands.steps import Draft, agree, measure_and_report, planning
 from evallib.errors import InputError, NothingToRun, warn
 from evallib.grade.empty_trial import passes_on_nothing
 from evallib.grade.trials import plan_next_look
@@ -62,8 +63,10 @@ def accept_drafts(settings: Settings) -> None:
         say("Accepted", drafts.in_words)
 
 
-def measure(settings: Settings, drafting: Sequence[LedgerEntry] = ()) -> Outcome:
-    """Plan, measure and report."""
+def measure(
+    settings: Settings, drafting: Sequence[LedgerEntry] = (), question: str = ""
+) -> Outcome:
+    """Plan, measure and report. With a `question`, the plan needs a yes whatever it costs."""
     with planning(settings, "iteration", partial(_parts_to_run, settings)) as work:
         iteration, manifest = work.iteration, work.iteration.manifest
         manifest.parts = _parts_to_run(settings, iteration)
@@ -87,11 +90,18 @@ def measure(settings: Settings, drafting: Sequence[LedgerEntry] = ()) -> Outcome
         if isinstance(revision := settings.old_skill, str):
             say("Old", f"{revision} is commit {manifest.old_commit[:7]}")
         baseline = read_summary(settings.baseline) if settings.baseline else None
-        plan = announce(work, *manifest.parts)
         may_rerun = (baseline or settings.until_sure) and not manifest.deterministic
-        if may_rerun and "tasks" in manifest.parts:
-            each = f"up to {TRIALS} more trials of each version"
-            say("Reruns", f"{each}, on any case in which a check seems to have stopped passing")
+
+        def before_consent(plan: dict[str, Any]) -> None:
+            if has_reruns := may_rerun and "tasks" in manifest.parts:
+                each = f"up to {TRIALS} more trials of each version"
+                say("Reruns", f"{each}, on any case in which a check seems to have stopped passing")
+            if question and (plan["requests"] or has_reruns):
+                work.settings = agree(work.settings, question, plan)
+
+        plan = announce(
+            work, *manifest.parts, briefly=bool(question), before_consent=before_consent
+        )
         return measure_and_report(work, plan, baseline, drafting)
 
 

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 from evallib.backends import listed_backend
 from evallib.commands import Outcome, dry
 from evallib.commands.browser import opening
+from evallib.commands.guided import guided, is_watched, needs_guiding
 from evallib.commands.run import run
+from evallib.commands.steps import agree
 from evallib.errors import InputError, NothingToRun, warn
 from evallib.measure.offer import NoBackend
 from evallib.measure.plan import about_cost, in_all
@@ -45,7 +47,7 @@ class Planned(NamedTuple):
 
 def run_many(flags: dict[str, Any]) -> Outcome:
     """Run each skill on each model."""
-    _, models = flags.pop("for_program", False), _models(flags)
+    for_program, models = flags.pop("for_program", False), _models(flags)
     if len(models) > 1 and flags.get("grow"):
         cure = "Draft one suite for all first, with `evallib grow SKILL --apply`."
         raise InputError(f"With --grow, each model would draft a test of its own. {cure}")
@@ -57,6 +59,8 @@ def run_many(flags: dict[str, Any]) -> Outcome:
     require_tags(first.tag, tags_in(skills, first.triggers, first.evals))
     chosen, baselines = _changed(many, selection), baselines_under(first.baseline)
     if many == [first]:  # one skill, and not a folder that holds one
+        if chosen and not (for_program or first.tag) and needs_guiding(first):
+            return guided(_with_own_baseline(first, baselines))
         return opening(_run_one(first, bool(chosen), baselines, selection), first)
     home = first.workspace or away_from_hosts(Path("reports").absolute(), "reports")
     reserve(home, ["index.html", SELECTION], "--workspace")
@@ -73,12 +77,15 @@ def run_many(flags: dict[str, Any]) -> Outcome:
         runs = [one.plan for one in planned] + _refusals(selection)
         outcome = dry(total | {"runs": runs, "passed_over": selection.passed_over})
         return _with_refusals(outcome, selection)
+    is_asked = not for_program and is_watched(first)
+    if is_asked and total["requests"]:
+        first = agree(first, "Run these tests?", total)
     if first.yes or confirm(first, sum(one.plan["cost_usd"] or 0 for one in planned)):
         planned = [one._replace(settings=one.settings.but(yes=True)) for one in planned]
     if not first.workspace:
         _ignore_new_folders(home, planned)
     outcome = _result(_run_each(planned, first, selection), selection, home)
-    return opening(outcome, first)
+    return opening(outcome, first, may_ask=is_asked)
 
 
 def _ignore_new_folders(home: Path, planned: Sequence[Planned]) -> None:

@@ -43,24 +43,41 @@ def require(iteration: Iteration, parts: Sequence[str]) -> None:
             raise InputError(f"{source}: {problem.message}")
 
 
-def announce(run: Run, *parts: str | Work) -> dict[str, Any]:
-    """Show the model, calls, cost and time of some work, and get the user's consent to it.
+def estimate(run: Run, *parts: str | Work) -> dict[str, Any]:
+    """Give the calls, cost and time of some work, and show nothing."""
+    return _totals(run, _work_of(run, parts))
 
-    A part is a key of PARTS, or an estimate. Gives the plan as --json prints it. Raises InputError
-    if the work may not start.
-    """
-    if not run.settings.measure:
-        return {}
+
+def _work_of(run: Run, parts: Sequence[str | Work]) -> list[Work]:
     require(run.iteration, [part for part in parts if isinstance(part, str)])
     work = []
     for part in parts:
         work += PARTS[part](run) if isinstance(part, str) else [part]
+    return work
+
+
+def announce(
+    run: Run,
+    *parts: str | Work,
+    briefly: bool = False,
+    before_consent: Callable[[dict[str, Any]], None] = lambda plan: None,
+) -> dict[str, Any]:
+    """Show the model, calls, cost and time of some work, and get the user's consent to it.
+
+    A part is a key of PARTS, or an estimate. Gives the plan as --json prints it. Raises InputError
+    if the work may not start. `briefly` leaves out the fine print, and `before_consent` may add
+    lines or a question of its own.
+    """
+    if not run.settings.measure:
+        return {}
+    work = _work_of(run, parts)
     plan = _totals(run, work)
     if "tasks" in parts or (work and not run.shell):  # so the sandbox is proved before any work
         plan["shell"] = run.shell
         if not run.shell:
             plan["why_no_shell"] = why_no_shell()
     if run.agreed or not work:
+        before_consent(plan)
         return plan
 
     has_trials = "tasks" in parts and bool(pending(run.as_begun("tasks").trials()))
@@ -73,14 +90,19 @@ def announce(run: Run, *parts: str | Work) -> dict[str, Any]:
 
     _say_models(run, work)
     _say_totals(run, plan, work, filter(None, downloads))
+    if not briefly:
+        _say_basis(plan, work)
     if has_trials:
-        _say_smallest_gain(run, plan)
+        _say_most(run, plan)
+        if not briefly:
+            _say_smallest_gain(run, plan)
         _say_environment(run)
         if world := run.iteration.world:
             plan["world"] = say_world(world)
         plan["lacking"] = say_lacks(run)
     if "triggers" in parts and run.iteration.queries:
         plan["lacking"] = plan.get("lacking", []) + say_probe_lacks(run.iteration)
+    before_consent(plan)
     if not run.measuring:
         return plan
 
@@ -111,6 +133,8 @@ def _totals(run: Run, work: list[Work]) -> dict[str, Any]:
         "seconds_range": seconds_range,
         "earlier_trials": max((one.earlier for one in work), default=0),
     }
+    if payers := list(dict.fromkeys(one.backend.payer for one in work if one.backend.payer)):
+        plan["paid_by"] = payers
     if any(one.network for one in work):
         plan["network"] = True
     if any(one.batched for one in work):
@@ -148,7 +172,7 @@ def _say_totals(run: Run, plan: dict[str, Any], work: list[Work], downloads: Ite
     items = [what if n == 1 else f"{n} × {what}" for what, n in Counter(plan["work"]).items()]
     say("Work", f"{', '.join(items)}: about {plural(plan['requests'], 'call')}")
     say("Cost", _cost_in_words(plan, work))
-    for payer in dict.fromkeys(one.backend.payer for one in work if one.backend.payer):
+    for payer in plan.get("paid_by", ()):
         say("Paid by", payer)
     if worth := _worth_at_api_prices(work):
         say("Uses", f"as many of its tokens as about ${worth:.2f} would buy through the API")
@@ -157,10 +181,6 @@ def _say_totals(run: Run, plan: dict[str, Any], work: list[Work], downloads: Ite
     if "network" in plan:
         say("Network", "open to the cases that ask for it, with this machine's own services")
     say("Time", _about(plan["seconds"], plan["seconds_range"], _duration))
-    if earlier := plan["earlier_trials"]:
-        say("Going by", f"{plural(earlier, 'earlier trial')} of this skill on this model")
-    elif any(one.trials for one in work):
-        say("Going by", "recorded runs of other skills. Four in five fell within such a range.")
     if "batch" in plan:
         say("Batches", "most end within an hour, and all within 24")
     for download in dict.fromkeys(downloads):
@@ -176,6 +196,19 @@ def _worth_at_api_prices(work: list[Work]) -> float:
     """Give what the work that a subscription covers would cost at its model's listed price."""
     covered = (one for one in work if one.backend.payer and one.cost == 0)
     return sum(one.cost_at(price) for one in covered if (price := price_of(one.backend.model)))
+
+
+def _say_basis(plan: Mapping[str, Any], work: list[Work]) -> None:
+    if earlier := plan["earlier_trials"]:
+        say("Going by", f"{plural(earlier, 'earlier trial')} of this skill on this model")
+    elif any(one.trials for one in work):
+        say("Going by", "recorded runs of other skills. Four in five fell within such a range.")
+
+
+def size_in_words(plan: Mapping[str, Any]) -> str:
+    """Word a plan's calls and, if it has one, its cost."""
+    calls = f"about {plural(plan['requests'], 'call')}"
+    return f"{calls} and {about_cost(plan).removeprefix('about ')}" if plan["cost_usd"] else calls
 
 
 def _cost_in_words(plan: Mapping[str, Any], work: list[Work]) -> str:
@@ -200,22 +233,33 @@ def _duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds > 90 else f"{seconds:.0f} s"
 
 
+def _fewest_trials(iteration: Iteration) -> int:
+    manifest = iteration.manifest
+    fewest = min(map(manifest.trials_of, iteration.suite.cases), default=manifest.trials)
+    return 1 if manifest.deterministic else fewest
+
+
+def _say_most(run: Run, plan: dict[str, Any]) -> None:
+    """Say what --until-sure takes if it stays unsure, and add that to the plan."""
+    manifest = run.iteration.manifest
+    may_add = run.settings.until_sure and len(manifest.arms) > 1 and not manifest.deterministic
+    if may_add and _fewest_trials(run.iteration) < LOOKS[-1]:
+        most = estimate(run.beside(run.iteration.but(trials=LOOKS[-1])), "tasks")
+        plan["at_most"] = {key: most[key] for key in ("requests", "cost_usd", "cost_range_usd")}
+        say("At most", f"{', '.join(most['work'])}, if it stays unsure: {size_in_words(most)}")
+
+
 def _say_smallest_gain(run: Run, plan: dict[str, Any]) -> None:
     """Say how small a gain the trials could show, and add that to the plan."""
     manifest, cases = run.iteration.manifest, len(run.iteration.suite.cases)
     if len(manifest.arms) < 2:
         return
-    fewest = min(map(manifest.trials_of, run.iteration.suite.cases), default=manifest.trials)
-    repeats = 1 if manifest.deterministic else fewest
+    repeats = _fewest_trials(run.iteration)
     each = plural(repeats, "trial")
     cure = "cases with `evallib grow`" if manifest.deterministic else "--until-sure"
-    if run.settings.until_sure and not manifest.deterministic and repeats < LOOKS[-1]:
+    if "at_most" in plan:
         repeats = LOOKS[-1]
         each, cure = f"up to {repeats} trials", "cases with `evallib grow`"
-        work = PARTS["tasks"](run.beside(run.iteration.but(trials=repeats)))
-        most = _totals(run, work)
-        cost = _cost_in_words(most, work)
-        say("At most", f"{', '.join(most['work'])}, if it stays unsure: {cost}")
     gain = smallest_gain(cases, repeats, manifest.quantile)
     plan["smallest_gain"] = gain and round(gain, 2)
     size = f"a gain of about {100 * gain:.0f} points or more" if gain else "hardly any gain"

@@ -1,0 +1,136 @@
+"""Shows a person the drafts that nobody has accepted, and does with them as they say."""
+
+import itertools
+import os
+import re
+import sys
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from evallib.commands.ending import shortest
+from evallib.commands.grow import SHOWN_AS
+from evallib.commands.steps import Declined
+from evallib.improve import growing
+from evallib.improve.growing import Unaccepted
+from evallib.measure import terminal
+from evallib.settings import Settings
+from evallib.store.files import decoded
+from evallib.store.proposals import Drafts
+from evallib.store.workspace import WorkspaceState, workspace_of
+from evallib.suite.cases import Case
+from evallib.suite.find import read_suite
+from evallib.suite.queries import Query
+from evallib.suite.skill import Skill
+from evallib.suite.suite import Suite
+from evallib.suite.text import plural
+from evallib.suite.trial_files import input_roots, inputs_of
+from evallib.suite.unit import read_unit
+
+FILE_LINES, FILE_CHARACTERS = 15, 1_200  # the most that is shown of one input file
+QUERIES = "Queries are requests that show whether the skill loads when it should:"
+CASES = "Cases are tasks that the agent does with the skill and without it:"
+CHOICES = """A model drafted these, so no decision can rest on them until you accept them.
+  y      accept them all, in {home}
+  3 7    accept all but those with these numbers
+  e      stop, so that you can edit them in {home}
+  n      go on with them as drafts
+Accept them? [y/numbers/e/N]"""
+HINT = "Please type y, e, n, or the numbers to leave out. [y/numbers/e/N]"
+
+
+def offer_drafts(settings: Settings) -> Path | None:
+    """Ask about the drafts, if there are any. Gives the suite's folder if they are to be edited."""
+    skill = read_unit(settings.skill or "", as_plugin=settings.plugin)
+    suite = read_suite(skill, settings.triggers, settings.evals)
+    WorkspaceState.of(workspace_of(settings)).holdout.divide(suite.cases)
+    drafts = Unaccepted.of(settings, suite)
+    drafts = drafts._replace(cases=[case for case in drafts.cases if not case.held_out])
+    if not (count := sum(drafts.counts.values())):
+        return None
+    print(terminal.as_text("\n".join(_listed(drafts, skill, suite))), file=sys.stderr, flush=True)
+    source = suite.sources.get("evals") or suite.sources.get("triggers")
+    home = shortest(source.parent if source else skill.folder / "evals")
+    answer = _answer(settings, CHOICES.format(home=terminal.as_text(f"{home}{os.sep}")), count)
+    if answer == "edit":
+        growing.save(settings, drafts.waiting)
+        growing.forget(workspace_of(settings), drafts.waiting.queries, drafts.waiting.cases)
+        return home
+    if isinstance(answer, set):
+        accepted = _without(drafts, answer)
+        growing.accept(settings, accepted)
+        growing.forget(workspace_of(settings), drafts.waiting.queries, drafts.waiting.cases)
+        terminal.say("Accepted", f"{accepted.in_words}\n")
+    return None
+
+
+def _answer(settings: Settings, question: str, count: int) -> str | set[int]:
+    """Give "edit", "no", or the numbers to leave out of those that are accepted."""
+    words: dict[str, str | set[int]] = {"y": set(), "yes": set(), "e": "edit", "edit": "edit"}
+    words |= {"": "no", "n": "no", "no": "no"}
+    numbers = {str(number) for number in range(1, count + 1)}
+    with suppress(KeyboardInterrupt):
+        while (said := terminal.ask(settings, question)) is not None:
+            if said in words:
+                return words[said]
+            if (typed := set(re.findall(r"[^\s,]+", said))) and typed <= numbers:
+                return set(map(int, typed))
+            question = HINT
+    raise Declined("Nothing was run. The drafts are kept, and the same command shows them again.")
+
+
+def _without(drafts: Unaccepted, left_out: set[int]) -> Unaccepted:
+    """Leave out rows by their numbers, which run in the order that they are listed in."""
+    is_kept = (number not in left_out for number in itertools.count(1))
+    queries = [query for query in drafts.queries if next(is_kept)]
+    new_queries = [query for query in drafts.waiting.queries if next(is_kept)]
+    cases = [case for case in drafts.cases if next(is_kept)]
+    new_cases = [case for case in drafts.waiting.cases if next(is_kept)]
+    return Unaccepted(queries, cases, Drafts(queries=new_queries, cases=new_cases))
+
+
+def _listed(drafts: Unaccepted, skill: Skill, suite: Suite) -> Iterator[str]:
+    rows = Suite(queries=list(drafts.queries), cases=list(drafts.cases))
+    drafts.waiting.add_to(rows)
+    roots = input_roots(suite.sources.get("evals", skill.folder), skill)
+    if rows.queries:
+        yield from (QUERIES, *_queries(rows.queries), "")
+    if rows.cases:
+        yield CASES
+    for number, case in enumerate(rows.cases, len(rows.queries) + 1):
+        files = {name: decoded(f.read_bytes()) for name, f in inputs_of(case, roots).items()}
+        yield from (*_case(number, case, files | case.drafted_files), "")
+
+
+def _queries(queries: Sequence[Query]) -> Iterator[str]:
+    for number, query in enumerate(queries, 1):
+        yield _under(f"{number:>3}. {SHOWN_AS[query.expect]:<13}", query.text)
+
+
+def _case(number: int, case: Case, files: Mapping[str, str | None]) -> Iterator[str]:
+    yield _under(f"{number:>3}. ", case.prompt)
+    for name, text in files.items():
+        yield _under("     File:  ", Path(name).name)
+        yield textwrap.indent(_opening(text), "            | ", lambda line: True)
+    if case.expected_output:
+        yield _under("     Good:  ", case.expected_output)
+    for check in case.assertions:
+        yield _under("     Check: ", check.text)
+
+
+def _under(label: str, text: str) -> str:
+    """Wrap a text beside its label, so that none of its lines can pass for one of ours."""
+    width, lines = 80 - len(label), terminal.as_text(text).split("\n")
+    wrapped = [part for line in lines for part in textwrap.wrap(line, width) or [""]]
+    return label + f"\n{' ' * len(label)}".join(wrapped)
+
+
+def _opening(text: str | None) -> str:
+    if text is None:
+        return "(not text)"
+    text = terminal.as_text(text.rstrip())
+    shown = "\n".join(text[:FILE_CHARACTERS].split("\n")[:FILE_LINES])
+    if rest := len(text) - len(shown):
+        return f"{shown}\n(and {plural(rest, 'more character')})"
+    return shown
