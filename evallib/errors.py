@@ -34,19 +34,19 @@ def warn(message: str) -> None:
     print(f"Warning   {message}", file=sys.stderr, flush=True)
 
 
-def install_command(*packages: str, again: bool = False) -> str:
+def install_command(*packages: str) -> str:
     """Give the command that adds packages to this Python, for the tool that installed evallib.
 
     Never name evallib among them: it is on no registry, so that could fetch a stranger's package.
     """
     python, home = quoted(Path(sys.executable)), Path(sys.prefix)
     if (home / "pipx_metadata.json").exists():
-        start, force = f"pipx inject {quoted(home.name)}", " --force"
+        start = f"pipx inject {quoted(home.name)}"
     elif find_spec("pip"):
-        start, force = f"{python} -m pip install", " --force-reinstall"
+        start = f"{python} -m pip install"
     else:  # uv puts no pip in the environments that it makes
-        start, force = f"uv pip install --python {python}", " --reinstall"
-    return " ".join([start + force if again else start, *map(quoted, packages)])
+        start = f"uv pip install --python {python}"
+    return " ".join([start, *map(quoted, packages)])
 
 
 def _packages_of(extra: str) -> list[str]:

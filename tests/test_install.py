@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -186,3 +187,9 @@ def test_a_missing_extra_is_cured_by_its_own_packages(tmp_path, monkeypatch, ins
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     wanted = project["optional-dependencies"]["cluster"]
     assert shlex.split(str(refusal.value).split("`")[1]) == start + wanted
+
+
+def test_nothing_advises_installing_evallib_by_name():
+    by_name = re.compile(r"""[Ii]nstall +(-\S+ +)*['"`]?evallib(\[[^]]*\](?! @)|['"`])""")
+    files = [*ROOT.glob("evallib/**/*.py"), *ROOT.glob("docs/*.md"), ROOT / "README.md"]
+    assert [file.name for file in files if by_name.search(file.read_text("utf-8"))] == []
