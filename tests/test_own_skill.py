@@ -22,6 +22,7 @@ from evallib.suite.find import read_suite
 from evallib.suite.listing import skills_under
 from evallib.suite.skill import read_skill
 from evallib.suite.world.neighbourhood import origin_of
+from tests.claude_home import nothing_outside  # noqa: F401
 from tests.conftest import ROOT
 from tests.fakes import bash, make_skill, needs_sandbox, plays, put, says, uses
 from tests.suite.test_git import commit_all
@@ -171,7 +172,8 @@ def test_the_examples_are_no_part_of_the_plugin(clone):
 def test_claude_code_installs_it_as_a_plugin(clone, server, tmp_path):
     client = Path(find_spec("claude_agent_sdk").origin).with_name("_bundled") / "claude"
     (home := tmp_path / "home").mkdir()
-    variables = {"PATH": os.environ["PATH"], "HOME": str(home), "ANTHROPIC_API_KEY": "dummy"}
+    variables = {name: os.environ[name] for name in ("PATH", "HTTPS_PROXY", "NO_PROXY")}
+    variables |= {"HOME": str(home), "ANTHROPIC_API_KEY": "dummy"}
     variables |= {"ANTHROPIC_BASE_URL": server.url, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
     variables["CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL"] = "1"
 
