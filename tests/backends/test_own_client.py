@@ -318,6 +318,13 @@ def test_bedrock_finds_its_credentials_in_the_home(cloud, home, own_run, source)
     assert "Credential=DUMMYID/" in seen[0]
 
 
+def test_a_provider_with_no_credentials_ends_the_run(cloud, own_run, monkeypatch):
+    monkeypatch.setattr("evallib.backends.claude_code.session.RETRIES", 0)
+    cloud("BEDROCK")
+    with pytest.raises(InputError, match=r"Check your account with Amazon Bedrock.*credentials"):
+        probe_queries(own_run())
+
+
 def test_a_base_url_that_a_provider_would_ignore_is_refused(cloud, own_run, server):
     cloud("BEDROCK", CLAUDE_CODE_SKIP_BEDROCK_AUTH="1")
     with pytest.raises(InputError, match="Amazon Bedrock, so it would ignore --base-url"):

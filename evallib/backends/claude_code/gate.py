@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from evallib.backends.claude_code.request_log import ENDINGS, RequestLog
-from evallib.backends.meter import Wait, now
+from evallib.backends.meter import SessionFinished, Wait, now
 from evallib.errors import InputError
 from evallib.store.ledger import Halted
 from evallib.suite.plugin import Installed
@@ -76,6 +76,16 @@ class Gate:
             await asyncio.sleep(0.002)
         self.log.read()
         return bool(is_logged())
+
+    async def is_ready_to_stop(self, last_message: str | None) -> bool:
+        """Say whether the session has ended, and each request that was let through is logged."""
+        log = self.log
+        if log.is_past_cap or isinstance(log.ended_by, SessionFinished):
+            return True
+        if not log.ended_by or log.under_way:
+            return False
+        await self.until(lambda: last_message in (None, *log.message_ids) and not log.admitted)
+        return not log.under_way
 
     async def catch_up(self, last_message: str | None) -> None:
         """Bring the ledger up to date after a prompt, since the log lags behind the messages."""

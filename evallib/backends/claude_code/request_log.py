@@ -58,12 +58,6 @@ class RequestLog(Meter):
         self._is_closed = False
         self._admitting = threading.Lock()
 
-    @property
-    def may_be_stopped(self) -> bool:
-        """Whether the session has ended, and no reply is worth waiting for."""
-        is_urgent = self.is_past_cap or isinstance(self.ended_by, SessionFinished)
-        return bool(self.ended_by) and (is_urgent or not self.under_way)
-
     def admit(self, model: str | None, added: Any) -> None:
         """Wait until the caps have room for a request with this much more. Raises Halted."""
         size = self._size + self.backend.size(added)

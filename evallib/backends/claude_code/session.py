@@ -47,6 +47,7 @@ from evallib.store.records import (
 from evallib.suite.dependencies import Need
 from evallib.suite.skill import read_skill
 from evallib.suite.text import clip
+from evallib.system import run_async
 
 USED_UP = "the usage limit was reached"
 SILENCE = 600  # seconds without a sign of life, after which a client counts as stuck
@@ -165,7 +166,7 @@ class ClaudeCodeSession(HostSession):
         with self._commands.serving(), ThreadPoolExecutor(1) as thread:
             talk = self._talk(iter(prompts), self._options(variables) | dict(options))
             try:  # run on a thread, since a notebook's own event loop is already running
-                thread.submit(copy_context().run, asyncio.run, talk).result()
+                thread.submit(copy_context().run, run_async, talk).result()
             finally:
                 self.trace.usage = self.meter.usage
         self.trace.events += self.folder.commands()  # those that ran in the background
@@ -237,7 +238,7 @@ class ClaudeCodeSession(HostSession):
                 grace -= LOOK_SECONDS
                 if grace < 0 or self._commands.is_busy:
                     meter.ended_by = meter.ended_by or Halted()
-            if meter.may_be_stopped or grace < 0:
+            if grace < 0 or await self._gate.is_ready_to_stop(self._last_message):
                 return
             if self.out_of_time and not meter.under_way:  # its next request will be refused
                 self._commands.stop_all()
@@ -264,7 +265,7 @@ class ClaudeCodeSession(HostSession):
             await client.query(_message(content))
             await self._listen(client)
             meter.stop_clock()
-            if not (self._failure or meter.ended_by):
+            if not self._failure:
                 await self._gate.catch_up(self._last_message)
         return None
 
