@@ -1,15 +1,18 @@
 """With no backend named, a person is offered what was found, and nobody else gets one."""
 
 import json
+import shlex
 
 import pytest
 
 import evallib
+from evallib.commands.grow import grow
 from evallib.errors import InputError
 from evallib.measure import offer
 from evallib.measure.agent import probe_queries
-from tests.fakes import contents, put, says
-from tests.person import Person
+from evallib.settings import Settings
+from tests.fakes import contents, put, replace, says
+from tests.person import END_OF_INPUT, Person
 
 WHO = "Who should answer?"
 pytestmark = pytest.mark.usefixtures("key_alone")
@@ -40,8 +43,10 @@ def test_with_nobody_to_ask_no_command_spends_or_writes(cli, skill, server, tran
         ["run", skill, "--resume"],
         ["run", skill, "--model", "claude-haiku-5-5"],
         ["run", skill, "--judge-backend", "anthropic"],
+        ["run", skill.parent],
         ["tune", skill],
-        ["tune", skill, "--body"],
+        ["tune", skill, "--body", "--grow"],
+        ["run", skill, "--grow"],
         ["grow", skill],
         ["init", skill, "--draft"],
         ["catalogue", skill.parent],
@@ -93,6 +98,14 @@ def test_the_last_choice_comes_first_but_is_never_taken_unasked(cli, skill, sign
     assert "1. anthropic" in person.screen and "2. claude-code" in person.screen
 
 
+@pytest.mark.parametrize("answer", ["n", END_OF_INPUT])
+def test_declining_ends_a_run_of_several_at_once(cli, skill, server, tmp_path, answer):
+    with Person({WHO: answer}):
+        status, document = cli("run", skill.parent, "--yes")
+    assert status == 2 and "No backend was chosen" in document["error"]["message"]
+    assert not server.requests and not (tmp_path / "reports").exists()
+
+
 @pytest.mark.parametrize(
     "held", [b"\xff\xfe\x00", b"", b"planted:Backend", b'{"base_url": "http://127.0.0.1:1"}', None]
 )
@@ -118,7 +131,9 @@ def test_faults_of_the_input_come_before_the_question(cli, skill, tmp_path):
             (["run", skill, "--evals", broken], "broken.json"),
             (["run", skill, "--old-skill", tmp_path], "holds no skill"),
             (["run", skill, "--tag", "absent"], "absent"),
+            (["run", skill, "--only", "behaviour"], "Found no behaviour cases"),
             (["run", skill, "--baseline", tmp_path / "gone.json"], "gone.json"),
+            (["tune", skill, "--body"], "To tune a body takes"),
             (["grow", skill, "--triggers", broken], "broken.json"),
             (["catalogue", tmp_path / "nowhere"], "nowhere"),
             (["grade", tmp_path / "gone.jsonl", "--skill", skill], "gone.jsonl"),
@@ -159,9 +174,21 @@ def test_an_iteration_keeps_its_backend_and_other_commands_need_none(
             ["check", skill],
             ["grow", skill, "--accept"],
             ["init", skill],
+            ["init", skill, "--dry-run"],
         ):
             assert cli(*command)[0] != 2, (command, cli.stderr)
     assert not person.screen
+
+
+def test_accepting_advises_a_command_that_needs_no_question(cli, skill, open_run, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_BASE_URL")
+    draft = {"query": "Write the release notes", "should_trigger": True, "labelled_by": "model"}
+    put(skill / "evals/triggers.json", [draft])
+    open_run(folder="reports/notes/iteration-1", base_url=None, model="claude-haiku-5-5")
+    replace(skill / "SKILL.md", "SIGNED", "LOVE")
+    advised = shlex.split(grow(Settings.of({"skill": skill, "accept": True})).text.split("`")[1])
+    status, plan = cli(*advised[1:], "--dry-run")
+    assert (status, plan["backend"], plan["model"]) == (0, "anthropic", "claude-haiku-5-5")
 
 
 def test_nothing_is_spent_on_the_agent_of_a_transcript(

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from evallib.backends import listed_backends
 from evallib.commands import Outcome, dry
 from evallib.commands.steps import planning
 from evallib.errors import InputError
@@ -12,13 +13,14 @@ from evallib.measure.plan import announce
 from evallib.measure.prepare import skill_has_changed
 from evallib.measure.run import Run
 from evallib.settings import Settings
-from evallib.store.iteration import MANIFEST, Iteration
+from evallib.store.iteration import MANIFEST, Iteration, ModelChoice
 from evallib.store.proposals import Drafts
 from evallib.store.workspace import latest, open_iteration, workspace_of
 from evallib.suite.find import read_suite
 from evallib.suite.skill import Skill, read_skill
 from evallib.suite.text import clip, plural
 from evallib.suite.unit import WholePlugin, read_unit
+from evallib.system import quoted
 
 SHOWN_AS = {"trigger": "should load", "skip": "should not", "borderline": "borderline"}
 
@@ -66,15 +68,24 @@ def _last_run(settings: Settings) -> Iteration | None:
 
 
 def _after_accepting(settings: Settings, last: Iteration | None) -> str:
-    command = f"evallib run {settings.skill}"
+    command = f"evallib run {quoted(settings.skill or '')}"
     if settings.plugin:
         command += " --plugin"
     if settings.workspace:
-        command += f" --workspace {settings.workspace}"
+        command += f" --workspace {quoted(settings.workspace)}"
     if not last or last.manifest.quick:
         return f"Next, measure the skill with `{command} --until-sure`."
-    flag = "--changed" if skill_has_changed(last, settings.skill) else "--resume"
+    flag = "--resume"
+    if skill_has_changed(last, settings.skill):
+        flag = " ".join([*_same_agent(last.manifest.agent), "--changed"])
     return f"`{command} {flag}` gives the new decision, and pays only for what is new or changed."
+
+
+def _same_agent(agent: ModelChoice) -> list[str]:
+    """Give the flags that name an agent again. Advice repeats no stored module or server."""
+    if agent.backend not in listed_backends() or agent.address:
+        return []
+    return [f"--backend {agent.backend}", f"--model {quoted(agent.model or '')}"]
 
 
 def grow(settings: Settings) -> Outcome:
@@ -120,7 +131,7 @@ def init(settings: Settings) -> Outcome:
     skill, more, work = read_skill(settings.skill or ""), settings.draft, None
     settings = settings.but(draft=bool(more or settings.backend or settings.model))
     if settings.draft or settings.dry_run:
-        with planning(settings, "iteration") as planned:
+        with planning(settings, "iteration", needs_model=settings.draft) as planned:
             calls = growing.scaffold_work(planned, more=more) if settings.draft else []
             plan = announce(planned, *calls)
         if settings.dry_run:

@@ -63,7 +63,11 @@ def _locked(folder: Path) -> AbstractContextManager[None]:
 
 @contextmanager
 def planning(
-    settings: Settings, job: str, check: Callable[[Iteration], object] = bool
+    settings: Settings,
+    job: str,
+    check: Callable[[Iteration], object] = bool,
+    *,
+    needs_model: bool = True,
 ) -> Iterator[Run]:
     """Open the latest iteration, to resume, or else draft the next in a temporary folder.
 
@@ -76,8 +80,10 @@ def planning(
         read_summary(settings.against)
     with tempfile.TemporaryDirectory(prefix="evallib-") as temporary:
         if not (last and (last / MANIFEST).exists()):
-            require_agent(settings, job, check)
-            yield Draft(settings, draft_run(settings, Path(temporary), job).iteration)
+            if needs_model:
+                require_agent(settings, job, check)
+            drafted = draft_run(settings, Path(temporary), job, needs_model=needs_model)
+            yield Draft(settings, drafted.iteration)
             return
         with existing(settings, last) as run:
             if job == "iteration":  # a tuning keeps the suite that it began with
