@@ -127,6 +127,15 @@ def test_a_stored_login_pays_and_all_else_stays_out_and_unchanged(
     assert STORED.encode() not in b"".join(contents(run.iteration.folder).values())
 
 
+def test_the_logs_of_mock_tools_are_not_left_in_the_home(home, own_run, server, skill):
+    sign_in(home / ".claude")
+    before, tools = contents(home), [{"name": "tides", "replies": ["High."]}]
+    put(skill / "evals/evals.json", {"evals": [{"prompt": "Go.", "tools": tools}]})
+    server.script["trial"] = plays(uses("tides"))
+    [trial] = attempt_cases(own_run(quick=True))
+    assert ("High." in trial.trace.model_dump_json(), contents(home)) == (True, before)
+
+
 def test_skills_above_the_temporary_folder_stay_out(own_run, home, server, tmp_path, monkeypatch):
     sign_in(home / ".claude")
     make_skill(tmp_path / "temporary/.claude/skills/stray", "PERSONAL")

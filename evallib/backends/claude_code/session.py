@@ -198,10 +198,10 @@ class ClaudeCodeSession(HostSession):
     async def _talk(self, prompts: Iterator[Any], options: dict[str, Any]) -> None:
         import claude_agent_sdk as sdk
 
-        prompt_error, process = None, ClientProcess(None)
+        prompt_error, process = None, ClientProcess(self.folder.root)
         try:
             async with sdk.ClaudeSDKClient(sdk.ClaudeAgentOptions(**options)) as client:
-                process = ClientProcess((await client.get_server_info() or {}).get("pid"))
+                process.started((await client.get_server_info() or {}).get("pid"))
                 self._heard = time.monotonic()
                 playing = asyncio.create_task(self._play(client, prompts))
                 try:
@@ -218,7 +218,7 @@ class ClaudeCodeSession(HostSession):
             cause = clip(self._complaint or str(fault), 300)
             self._failure = self._failure or f"the client failed: {cause}"
         finally:
-            process.forget()
+            process.ended()
             self.meter.close()
         if prompt_error:
             raise prompt_error
