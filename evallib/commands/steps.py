@@ -31,6 +31,7 @@ from evallib.store.workspace import (
     SHARED,
     WorkspaceState,
     claim_next,
+    ignore_in_git,
     latest,
     workspace_of,
 )
@@ -202,6 +203,8 @@ def measure_and_report(
 
 def report(work: Run, *, measure: bool = False) -> Outcome:
     """Run the notebooks, and give the summary that they leave."""
+    if work.iteration.path != work.iteration.folder == work.out:  # made for another tool's file
+        ignore_in_git(work.out, ["*"])
     interrupted = pipeline.execute(work, measure=measure)
     job = work.iteration.manifest.job
     summary = json.loads((work.out / SUMMARY_FILES[job]).read_bytes())

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.fakes import contents, put
+from tests.test_untracked import changed, commit
 
 GRADERS = [
     {"name": "right", "type": "regex", "weight": 3, "config": {}},
@@ -53,6 +54,12 @@ def test_paid_runs_get_a_decision_and_a_report_and_stay_as_they_are(cli, tmp_pat
     assert (summary["usage"]["cost_usd"], tasks["arms"]["with_skill"]["cost_usd"]) == (9, 0.25)
     assert summary["report"].startswith(str(tmp_path / "reports/harbour"))
     assert contents(home) == before
+
+
+def test_the_report_is_kept_out_of_git(analyze, tmp_path):
+    commit(put(tmp_path / "README.md", "Ours").parent)
+    analyze(result([attempt(True, True)], [attempt(False, True)]))
+    assert Path("reports").is_dir() and "reports" not in "".join(changed(tmp_path))
 
 
 def test_a_grader_that_needs_the_plugin_is_no_gain_even_where_it_was_scored(analyze):
