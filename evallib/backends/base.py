@@ -163,7 +163,7 @@ class Backend(ABC):
     ) -> None:
         with folder.paused():
             collector = OutputCollector(folder.root, spec.inputs, secrets, folder.checkout)
-        folder.answer = MockPlayer(spec, folder, trace).answer
+        folder.mocks.answer = MockPlayer(spec, folder, trace).answer
         try:
             with folder.at_work(trace):
                 self.work(spec, folder, trace)
@@ -173,7 +173,7 @@ class Backend(ABC):
             trace.error = str(fault)
         folder.end_work()
         trace.events += folder.commands()  # those that ran in the background, or in a last hook
-        trace.unmatched = list(dict.fromkeys(folder.unmatched))
+        trace.unmatched = list(dict.fromkeys(folder.mocks.unmatched))
         trace.folder = collector.keep(spec.keep_in or folder.base / "kept")
         trace.folder.git = folder.git_state()
 

@@ -269,7 +269,7 @@ def mock_server(
         return types.ListToolsResult(tools=offered)
 
     async def called(context: Any, call: Any) -> Any:
-        reply = await asyncio.to_thread(folder.mock_reply, tools[call.name], call.arguments or {})
+        reply = await asyncio.to_thread(folder.mocks.reply, tools[call.name], call.arguments or {})
         text = types.TextContent(type="text", text=reply.text)
         return types.CallToolResult(content=[text], is_error=reply.error)
 

@@ -125,7 +125,7 @@ class Toolbox:
         if name not in self.offered:
             raise ToolRefused(f"There is no tool {name}. Use {', '.join(self.offered)}.")
         if name in self.mocks:
-            if (reply := self.folder.mock_reply(self.mocks[name], given)).error:
+            if (reply := self.folder.mocks.reply(self.mocks[name], given)).error:
                 raise ToolRefused(reply.text)
             return reply.text or "(no output)"
         if name in ("Bash", "Skill"):  # these run commands

@@ -1,23 +1,22 @@
 """The clean folder in which the agent or a script check works, with its shell and mock commands."""
 
 import errno
-import json
 import os
 import re
 import shlex
-import shutil
 import tempfile
-import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO, Literal
+from typing import Any
 
 from evallib import system
 from evallib.errors import NO_ROOM, Incomplete
 from evallib.sandbox import stand_ins
+from evallib.sandbox.disk import DiskMonitor
 from evallib.sandbox.memory import make_always_on
+from evallib.sandbox.mocks import Mocks
 from evallib.sandbox.policy import (
     CLIENT_RECORDS,
     CLIENT_TMP,
@@ -30,9 +29,8 @@ from evallib.sandbox.policy import (
 from evallib.sandbox.proof import why_no_shell
 from evallib.sandbox.shell import LONGEST_COMMAND, Shell, clean_base
 from evallib.store.files import copy, unwritable
-from evallib.store.folders import MAX_BYTES, SavedFolder, work_files
+from evallib.store.folders import SavedFolder, work_files
 from evallib.store.records import (
-    COMMAND,
     HOST_HOME,
     PLUGINS_HOME,
     SKILLS_HOME,
@@ -51,80 +49,11 @@ from evallib.suite import setup_files
 from evallib.suite.plugin import Installed, installed
 from evallib.suite.text import clip
 from evallib.suite.trial_files import named_files
-from evallib.suite.trial_setup import NO_REPLY, Conditions, MockReply, MockTool
-from evallib.suite.unmatched import GAP, UnmatchedCall
+from evallib.suite.trial_setup import Conditions
 from evallib.suite.world.gather import ABOVE
-
-TEST_BYTES, LOOK_SECONDS = 65_536, 0.1
-
-
-class DiskMonitor:
-    """Notices a full disk, and whether the agent filled it.
-
-    A trial is allowed MAX_BYTES. If the disk is full before it has that, the fault is ours.
-    """
-
-    def __init__(self, base: Path) -> None:
-        self.base = base
-        self.given = 0  # the bytes of the repository, which are not the agent's
-        self.was_full = False
-        self.was_overused = False  # whether the disk filled as this trial passed its allowance
-
-    @contextmanager
-    def watched(self) -> Iterator[None]:
-        """Keep looking, since other programs may fill and free the disk during one command."""
-        ended = threading.Event()
-
-        def watch() -> None:
-            while not ended.wait(LOOK_SECONDS):
-                self.look()
-
-        (watcher := threading.Thread(target=watch, daemon=True)).start()
-        try:
-            yield
-        finally:
-            ended.set()
-            watcher.join()
-
-    def look(self) -> None:
-        """Try a small write, which also meets a quota or a lack of inodes."""
-        try:
-            with tempfile.TemporaryFile(dir=self.base) as file:
-                file.write(bytes(TEST_BYTES))
-        except OSError as fault:
-            if fault.errno in NO_ROOM:
-                self.note_full()
-
-    def look_after(self, complaint: str) -> None:
-        """Believe a command's "no space left" if the disk has less than a trial is allowed.
-
-        A program that finds no room may remove what it had written before we can look.
-        """
-        if os.strerror(errno.ENOSPC).lower() not in complaint.lower():
-            return
-        if shutil.disk_usage(self.base).free + self._used() < MAX_BYTES:
-            self.note_full()
-
-    def note_full(self) -> None:
-        if not self.was_full:
-            self.was_overused = self._used() > MAX_BYTES
-            self.was_full = True
-
-    def _used(self) -> int:
-        """Count the folder's bytes: a sparse file by its blocks, and a hard-linked one once."""
-        sizes = {}
-        for folder, _, names in os.walk(self.base):
-            for name in names:
-                with suppress(OSError):
-                    state = os.lstat(os.path.join(folder, name))
-                    blocks = getattr(state, "st_blocks", None)
-                    sizes[state.st_ino] = state.st_size if blocks is None else 512 * blocks
-        return sum(sizes.values()) - self.given
-
 
 NO_SUPPLIES = TrialEnvironment()
 MAX_REPOSITORIES = 5
-MAX_CALL_LOG = 2_000_000  # bytes that are read at a time
 EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN, errno.EIO)
 DISK_FULL = "the temporary folder was full. Free some space there, or set TMPDIR to another folder"
 SETUP_FAILED = "the setup failed"
@@ -142,15 +71,13 @@ class TrialFolder:
     """A temporary folder for one agent. It works in `root`, beside its own home and /tmp."""
 
     base: Path
-    calls: BinaryIO  # the log of mock commands, held open so that a link cannot replace it
+    mocks: Mocks
     shell: Shell | None = None
     mounts: Sequence[Path] = ()
     hidden: Sequence[Path] = ()
     fault: str | None = None  # what broke in evallib's own set-up, if anything did
-    unmatched: list[UnmatchedCall] = field(default_factory=list)
     hook_errors: list[str] = field(default_factory=list)  # what hooks said as they crashed
     ending: Exception | None = None  # what a mock tool has asked to end the trial with
-    answer: Callable[[MockTool, dict[str, Any]], MockReply | None] = MockTool.reply
     checkout: Checkout | None = None
     disk: DiskMonitor = field(init=False)
     _state: dict[str, tuple[int, int]] | None = field(default=None, init=False)
@@ -292,28 +219,7 @@ class TrialFolder:
 
     def commands(self) -> list[Event]:
         """Give the calls of stand-in commands since this was last called."""
-        events: list[Event] = []
-        for entry in stand_ins.entries(self.calls.read(MAX_CALL_LOG).decode(errors="replace")):
-            given = {"command": self.relative(entry.command)}
-            if entry.kind == stand_ins.CALLED:
-                events.append(Event(tool=COMMAND, input=given))
-            elif entry.kind == stand_ins.UNMATCHED:
-                self._note_unmatched("stand_ins", entry.name, entry.arguments)
-            elif calls := [one for one in events if one.input == given and not one.failed]:
-                calls[-1].failed = True
-        return events
-
-    def mock_reply(self, tool: MockTool, given: dict[str, Any]) -> MockReply:
-        """Answer a call of a mock tool. One that no reply matches is refused, and noted."""
-        if reply := self.answer(tool, given):
-            return reply
-        arguments = json.dumps(given, ensure_ascii=False, sort_keys=True)
-        self._note_unmatched("tools", tool.name, arguments)
-        return MockReply(text=NO_REPLY, error=True)
-
-    def _note_unmatched(self, to: Literal["stand_ins", "tools"], name: str, arguments: str) -> None:
-        arguments = arguments.replace(str(self.base), GAP).encode(errors="replace").decode()
-        self.unmatched.append(UnmatchedCall(to=to, name=name, arguments=arguments))
+        return self.mocks.commands(self.relative)
 
     def hide_from_git(self, names: Iterable[str]) -> None:
         """Have git ignore what we put in the folder, so that it shows in no diff or commit."""
@@ -399,7 +305,7 @@ class TrialFolder:
             raise CallFailed(f"the case needs a shell. {why_no_shell().removesuffix('.')}")
         # A stand-in that cannot work would fail the agent's every call of it.
         tests = "".join(
-            f"{stand_ins.install(name, stand_in, self.base / 'bin', self.calls.name)}; "
+            f"{stand_ins.install(name, stand_in, self.base / 'bin', self.mocks.log.name)}; "
             for name, stand_in in conditions.stand_ins.items()
         )
         with setup_files.laid_out(conditions.setup_files, self.base / "home") as preamble:
@@ -411,7 +317,7 @@ class TrialFolder:
             said = clip(self.relative(output[-300:]), 300) or "nothing"
             raise CallFailed(f"{SETUP_FAILED} {how}, and printed: {said}")
         self.commands()
-        self.unmatched.clear()
+        self.mocks.unmatched.clear()
 
     def end_work(self) -> None:
         """End all that the agent left running, and drop any copy that it made of the history."""
@@ -479,7 +385,7 @@ def trial_folder(
     packages = packages_home(supplies.packages) if supplies.packages else None
     with _stopping_when_full(), clean_base() as base, ExitStack() as held:
         calls = held.enter_context(open(str(base / "io/calls"), "w+b", buffering=0))
-        folder = TrialFolder(base, calls, mounts=mounts, hidden=private(hidden))
+        folder = TrialFolder(base, Mocks(base, calls), mounts=mounts, hidden=private(hidden))
         if packages:  # where Node looks from any script in the folder
             (base / "node_modules").symlink_to(packages / "node_modules")
         if shell:

@@ -4,6 +4,7 @@ import pytest
 
 from evallib.backends.tools import FILE_TOOLS, Toolbox
 from evallib.sandbox.folder import TrialFolder
+from evallib.sandbox.mocks import Mocks
 from tests.fakes import put
 
 
@@ -11,7 +12,8 @@ from tests.fakes import put
 def toolbox(tmp_path):
     put(tmp_path / "secret.txt", "secret")
     put(tmp_path / "work/a/b.txt", "one\ntwo\ntwo\n")
-    return Toolbox(TrialFolder(tmp_path.resolve(), io.BytesIO()), FILE_TOOLS)
+    base = tmp_path.resolve()
+    return Toolbox(TrialFolder(base, Mocks(base, io.BytesIO())), FILE_TOOLS)
 
 
 @pytest.mark.parametrize(

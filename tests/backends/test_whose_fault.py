@@ -85,7 +85,7 @@ def fill_disk(monkeypatch):
     def fill(is_full=True):
         opening = full if is_full else tempfile.TemporaryFile
         module = SimpleNamespace(TemporaryFile=opening, gettempdir=tempfile.gettempdir)
-        monkeypatch.setattr("evallib.sandbox.folder.tempfile", module)
+        monkeypatch.setattr("evallib.sandbox.disk.tempfile", module)
 
     return fill
 
@@ -134,7 +134,7 @@ def test_with_no_room_for_a_stage_the_run_stops(attempt, monkeypatch):
 
 
 def test_an_agent_cannot_plead_a_full_disk(attempt, fill_disk, monkeypatch):
-    monkeypatch.setattr("evallib.sandbox.folder.MAX_BYTES", 1_000_000)
+    monkeypatch.setattr("evallib.sandbox.disk.MAX_BYTES", 1_000_000)
     fill_it = bash("head -c 2000000 /dev/urandom > /tmp/big")
     trace = attempt("anthropic", fill_it, lambda: fill_disk() or says("Done."))
     assert (trace.error, trace.stopped) == (None, "it filled the disk")
