@@ -37,6 +37,7 @@ GRADERS = {
     "wrote": used("Write"),
     "in-metres": regex("metres"),
 }
+TITLES = {"seconds": "Wall time", "cpu_seconds": "CPU time", "latency_seconds": "Latency alone"}
 
 
 class Measured(NamedTuple):
@@ -44,6 +45,11 @@ class Measured(NamedTuple):
     cpu_seconds: float
     requests: Counter[str]  # by kind
     verdicts: dict[tuple, bool]
+
+    @property
+    def latency_seconds(self):
+        """The least time that its requests could take."""
+        return self.requests.total() * LATENCY / AT_ONCE
 
 
 def make_suite(home):
@@ -147,9 +153,9 @@ def main(pairs=3):
                 print(f"{side.__name__}: {times}; requests: {json.dumps(one.requests)}", flush=True)
             assert runs[ours][-1].verdicts == runs[theirs][-1].verdicts
         server.shutdown()
-    for name in ("seconds", "cpu_seconds"):
+    for name, title in TITLES.items():
         other, own = (median(getattr(one, name) for one in some) for some in runs.values())
-        print(f"Median {name}: ours {own:.1f}, theirs {other:.1f}: {own / other:.2f} times")
+        print(f"{title}: ours {own:.1f} s, theirs {other:.1f} s: {own / other:.2f} times")
 
 
 if __name__ == "__main__":
