@@ -36,6 +36,7 @@ def transcript(tmp_path):
 
 
 def test_with_nobody_to_ask_no_command_spends_or_writes(cli, skill, server, transcript, tmp_path):
+    put(skill / "evals/evals.json", {"evals": [{"prompt": "Write.", "labelled_by": "model"}]})
     before = contents(tmp_path)
     for command in (
         ["run", skill],
@@ -47,6 +48,7 @@ def test_with_nobody_to_ask_no_command_spends_or_writes(cli, skill, server, tran
         ["tune", skill],
         ["tune", skill, "--body", "--grow"],
         ["run", skill, "--grow"],
+        ["run", skill, "--accept"],
         ["grow", skill],
         ["init", skill, "--draft"],
         ["catalogue", skill.parent],

@@ -16,6 +16,7 @@ from evallib.errors import InputError, NothingToRun, warn
 from evallib.grade.empty_trial import passes_on_nothing
 from evallib.grade.trials import plan_next_look
 from evallib.improve import growing
+from evallib.measure.open_run import require_agent
 from evallib.measure.plan import announce, require
 from evallib.measure.reuse import reuse_records
 from evallib.measure.run import Run
@@ -59,6 +60,8 @@ def accept_drafts(settings: Settings) -> None:
     skill = read_unit(settings.skill or "", as_plugin=settings.plugin)
     drafts = growing.Unaccepted.of(settings, read_suite(skill, settings.triggers, settings.evals))
     if any(drafts.counts.values()):
+        if not (settings.resume and numbered(workspace_of(settings))):
+            require_agent(settings)  # a run that is refused for want of one changes nothing
         growing.accept(settings, drafts)
         say("Accepted", drafts.in_words)
 
