@@ -192,12 +192,15 @@ def test_the_key_of_a_console_login_is_used(home, own_run, server):
 
 
 @pytest.mark.parametrize("name", [TOKEN, "ANTHROPIC_AUTH_TOKEN"])
-def test_a_token_in_the_settings_is_never_taken(home, own_run, name):
+def test_a_token_in_the_settings_is_never_taken(home, own_run, name, capsys):
     put(home / ".claude/settings.json", {"env": {name: STORED}})
     agent = own_run().agent
     with pytest.raises(InputError, match=f"does not take from there. Export it as {TOKEN}"):
         agent.check()
     assert STORED not in agent.client_login.variables.values()
+    put(home / ".claude.json", {"primaryApiKey": "console-dummy"})
+    own_run().agent.check()
+    assert "so your API key pays by another login" in capsys.readouterr().err
 
 
 def test_settings_that_cannot_be_read_are_named(home, own_run):

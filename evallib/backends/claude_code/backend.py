@@ -1,5 +1,6 @@
 """The `claude-code` backend: the user's own client, and who pays for its calls."""
 
+import os
 import re
 from functools import cache, cached_property
 from pathlib import Path
@@ -142,7 +143,12 @@ class ClaudeCode(Host, Claude):
 
     def check(self) -> None:
         Host.check(self)
-        _ = self.account
+        payer = self.account.payer
+        if (file := self.client_login.token_left_in) and TOKEN not in os.environ:
+            warn_once(
+                f"evallib does not take the subscription's token in {file}, so {payer} pays by "
+                f"another login. To use that token, export it as {TOKEN}."
+            )
 
     def session(self, folder: TrialFolder, trace: Trace) -> ClaudeCodeSession:
         if self.account.is_subscription or self.account.cloud:  # only Claude is served there
