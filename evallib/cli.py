@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from pkgutil import resolve_name
 from typing import Any, NamedTuple, NoReturn, TextIO
 
-from evallib import __version__
+from evallib import __version__, system
 from evallib.commands import Outcome
 from evallib.errors import NO_ROOM, Incomplete, InputError
 from evallib.imports import preload, skip_unused
@@ -208,6 +208,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")
+    if system.WINDOWS:  # or a git.exe in the current folder, which may be a stranger's, would run
+        os.environ["NODEFAULTCURRENTDIRECTORYINEXEPATH"] = "1"
     skip_unused()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -12,17 +12,21 @@ from uuid import uuid4
 import pytest
 
 from evallib import system
+from evallib.backends.claude_code.login import key_alone
+from evallib.backends.claude_code.setup import project_options
 from evallib.errors import InputError
+from evallib.grade.behaviour import judge_behaviour
 from evallib.grade.trials import grade_trials
 from evallib.sandbox import causes, proof
+from evallib.sandbox.folder import trial_folder
 from evallib.store import history
 from evallib.store.changes import together
 from evallib.store.files import relative, write
 from evallib.store.folders import unpack
 from evallib.suite.dependencies import Need
 from evallib.suite.transcripts import read_transcript
-from tests.fakes import make_skill, put, uses
-from tests.repos import commit
+from tests.fakes import add_on, make_skill, put, uses, verdicts
+from tests.repos import commit, git
 
 NO_NAMES = ["a\\b", "..\\up", "C:", "a.txt:stream", "what?", "a.", ".. ", "CON", "nul.txt", "Com1"]
 
@@ -222,6 +226,8 @@ def test_a_failure_for_want_of_a_shell_is_not_held_against_the_skill(
     [
         ["--unsafe-shell"],
         ["--install"],
+        pytest.param(["--backend", "codex"], marks=add_on("codex").marks),
+        pytest.param(["--backend", "opencode"], marks=add_on("opencode").marks),
     ],
 )
 def test_what_needs_a_shell_is_refused_for_that_reason(
@@ -254,8 +260,36 @@ def test_a_whole_run_works_with_what_windows_lacks_taken_away(skill, server, hos
     assert done.returncode == 3, done.stderr  # one case could not start
     plan = done.stderr.partition("Probing")[0]
     assert causes.WINDOWS in plan and "bubblewrap" not in done.stderr + done.stdout
+    assert "so case 2 cannot start" in plan and "The task of case 3 seems to need" in plan
+    assert "In case 1, checks that run a command stay ungraded: “It passes the linter”" in plan
     summary = json.loads(done.stdout)
     assert server.of("probe") and Path(summary["report"]).is_file()
     graded = Path(summary["iteration"], "eval-1/with_skill/run-1/grading.json").read_bytes()
     assert [one["passed"] for one in json.loads(graded)["expectations"]][:1] == [True]
     assert summary["tasks"]["arms"]["with_skill"]["hindered"] == 1
+
+
+def test_claude_code_runs_no_program_on_a_trials_files(windows, monkeypatch, tmp_path):
+    converter, helper = put(tmp_path / "a/pdftoppm.exe", ""), put(tmp_path / "b/aws.exe", "")
+    path = [str(converter.parent), str(helper.parent), os.environ["PATH"]]
+    monkeypatch.setenv("PATH", os.pathsep.join(path))
+    with trial_folder() as folder:
+        commit(folder.root, "Begin", {"a.txt": ""})
+        git(folder.root, "config", "core.fsmonitor", "touch ran #")
+        variables = project_options(folder, Path("prefix"), key_alone(""))["env"]
+        subprocess.run(["git", "status"], cwd=folder.root, env=os.environ | variables)
+        assert not (folder.root / "ran").exists()
+        git(folder.root, "status")
+        assert (folder.root / "ran").exists()
+    assert variables["PATH"].split(os.pathsep)[0] == str(helper.parent)
+
+
+def test_a_live_failure_for_want_of_a_shell_is_ungraded(no_shell, skill, server, open_run):
+    make_skill(skill, "Writes release notes.", body="Always sign off.\n```bash\ngit log\n```")
+    turns = [{"role": "user", "content": "Write the notes."}]
+    case = {"name": "signs", "conversations": turns, "behavioral_checks": ["Always sign off."]}
+    put(skill / "evals/behaviour/signs.yaml", case)
+    server.script["verdicts"] = lambda request: verdicts(request, verdict="fail")
+    [(_, result)] = judge_behaviour(open_run(live=True))
+    [check] = result.checks
+    assert check.live.passed is None and "no shell" in check.live.evidence

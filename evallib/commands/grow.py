@@ -143,7 +143,8 @@ def init(settings: Settings) -> Outcome:
         todo = "Fill in the rows marked TODO"
         if work:
             todo = "Correct the drafts: a model's labels are often wrong"
-        lines.append(f"{todo}. `evallib lab` has an editor. Then: evallib check {settings.skill}")
+        command = f"evallib check {quoted(settings.skill or '')}"
+        lines.append(f"{todo}. `evallib lab` has an editor. Then: {command}")
     if any(Path(file).name.startswith("drafted") for file in files["created"]):
         lines.append("The drafted file is your set plus the drafts. Use it with --triggers.")
     return Outcome(files, "\n".join(lines))

@@ -21,6 +21,7 @@ from evallib.store.files import write
 from evallib.store.workspace import away_from_hosts, ignore_in_git
 from evallib.suite.text import plural
 from evallib.suite.unit import read_unit
+from evallib.system import quoted
 
 REVIEW = "05_manual_review.ipynb"
 
@@ -111,7 +112,8 @@ def review(settings: Settings) -> Outcome:
     given["iteration"] = str(iteration.path)
     if settings.reviewer:
         given["reviewer"] = settings.reviewer
-    advice = f"Choose Run > Run All Cells. Afterwards, update the report: evallib analyze {folder}"
+    command = f"evallib analyze {quoted(folder)}"
+    advice = f"Choose Run > Run All Cells. Afterwards, update the report: {command}"
     return Outcome(
         {"notebook": str(home / REVIEW), "iteration": str(folder)},
         f"Opening {home / REVIEW}\n{advice}",

@@ -5,6 +5,7 @@ from evallib.errors import InputError
 from evallib.lacks import find
 from evallib.measure.agent import trial_spec
 from evallib.measure.run import Run
+from evallib.measure.shell_plan import say_what_needs_a_shell
 from evallib.measure.terminal import say
 from evallib.sandbox import packages
 from evallib.sandbox.proof import sandbox, why_no_shell
@@ -33,6 +34,8 @@ def say_lacks(run: Run) -> list[str]:
         cause = f"The {iteration.manifest.unit} seems to need {names}, which trials will not have."
         lines.append(f"{cause} {words}")
         say("Lacking", lines[-1])
+    if not run.shell:
+        return lines + say_what_needs_a_shell(iteration)
     repos = filter(None, map(iteration.repo, iteration.suite.cases))
     if not run.supplies.repo_packages and any(repo.has_packages for repo in repos):
         lines.append("A case's repo declares packages, which trials may lack. Add --install.")

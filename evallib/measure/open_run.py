@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from evallib import system
 from evallib.errors import InputError
 from evallib.measure import model_choice, offer, prepare
 from evallib.measure.run import Run
@@ -186,7 +187,7 @@ def _swap_in_matching_trials(iteration: Iteration) -> None:
 def _move(folder: Path, target: Path) -> None:
     shutil.rmtree(target, ignore_errors=True)
     target.parent.mkdir(parents=True, exist_ok=True)
-    folder.rename(target)
+    system.patiently(folder.rename, target)
 
 
 def _has_graded(folder: Path) -> bool:

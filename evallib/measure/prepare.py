@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, get_args
 
+from evallib import system
 from evallib.backends import backend_named
 from evallib.errors import InputError
 from evallib.settings import Settings
@@ -197,7 +198,7 @@ def _read_again(saved: Iteration, skill: Skill) -> Suite:
     paths, named = saved.manifest.paths, dict[str, Any]()
     then = {name: os.path.normpath(saved.folder.resolve() / paths[name]) for name in paths}
     for kind in then.keys() & get_args(SuitePart):
-        file = (skill.folder.resolve() / os.path.relpath(then[kind], then["skill"])).resolve()
+        file = (skill.folder.resolve() / system.path_from(then["skill"], then[kind])).resolve()
         if not file.exists():
             raise InputError(f"{saved.folder.name} began with {file}, which is gone. {ANEW}")
         named[kind] = file

@@ -2,7 +2,7 @@
 
 import sys
 
-__all__ = ["PollSelector", "kill_group", "pread", "send_fds"]
+__all__ = ["PollSelector", "kill_group", "pread", "recv_fds", "send_fds"]
 
 if sys.platform == "win32":
     from collections.abc import Callable
@@ -11,14 +11,14 @@ if sys.platform == "win32":
     def _absent(*_: object) -> Any:
         raise NotImplementedError("Windows has no sandbox")
 
-    PollSelector = kill_group = send_fds = _absent
+    PollSelector = kill_group = recv_fds = send_fds = _absent
     pread: Callable[[int, int, int], bytes] = _absent
 else:
     import os
     import signal
     from os import pread
     from selectors import PollSelector
-    from socket import send_fds
+    from socket import recv_fds, send_fds
 
     def kill_group(leader: int) -> None:
         os.killpg(leader, signal.SIGKILL)

@@ -100,7 +100,8 @@ class SandboxedHost(Host, OpenAI):
     @classmethod
     def found(cls) -> str | None:
         server = super().found()
-        return f"{cls.client_name}, on {server}" if server and shutil.which(cls.program) else None
+        can_run = server and shutil.which(cls.program) and sys.platform not in ("darwin", "win32")
+        return f"{cls.client_name}, on {server}" if can_run else None
 
     @classmethod
     def listing_budget(cls, model: str) -> int:
@@ -114,12 +115,12 @@ class SandboxedHost(Host, OpenAI):
                 raise InputError(f"{cause} Install it with: {command}")
 
     def check(self) -> None:
-        self.require_client()
-        super().check()
         if sandbox() != "bubblewrap":
             cause = f"{self.client_name} lets an agent read every file"
             cure = "Run it on Linux." if sys.platform == "darwin" else why_no_sandbox()
             raise InputError(f"{cause}, so it runs only in bubblewrap. {cure}")
+        self.require_client()
+        super().check()
 
     def client_shell(self, *, model_answers: bool) -> str | None:
         """Name the client's sandbox. Where no model answers, no command runs, so none is needed."""

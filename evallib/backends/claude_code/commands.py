@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from evallib.backends.background import BackgroundServer
+from evallib.sandbox import posix
 from evallib.sandbox.folder import ToolRefused, TrialFolder
 from evallib.sandbox.policy import CLIENT_TMP, PLUGIN_DATA
 from evallib.sandbox.shell import MAX_FILE_KB
@@ -133,7 +134,7 @@ class CommandServer:
 
     def _answer(self, connection: socket.socket, *_: Any) -> None:
         assert sys.platform != "win32"
-        _message, streams, _flags, _address = socket.recv_fds(connection, 1, 3)
+        _message, streams, _flags, _address = posix.recv_fds(connection, 1, 3)
         try:
             with connection.makefile("rb") as lines:
                 asked = json.loads(lines.readline())

@@ -5,6 +5,7 @@ A call is checked twice: as the model made it, and last of all, as a plugin's ho
 
 import asyncio
 import os
+import re
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
@@ -140,7 +141,8 @@ class Guard:
         if name in ("Glob", "Grep"):
             given["path"] = given.get("path") or self._working_folder
             pattern = str(given.get("pattern" if name == "Glob" else "glob") or "")
-            if ".." in pattern or not self._place(pattern, name).is_relative_to(self.folder.root):
+            start = self._place(re.sub(r"[*?]", "_", pattern), name)  # as a name can be written
+            if ".." in pattern or not start.is_relative_to(self.folder.root):
                 raise ToolRefused("A pattern must stay within its folder. Name that as `path`.")
         return given | {key: str(self._place(path, name)) for key, path in _paths(given)}
 

@@ -166,7 +166,7 @@ def _running(variable: str) -> str:
     It runs in the user's home, since the client's folder is one that the agent can write.
     """
     if sys.platform == "win32":
-        return f'cd /d "%USERPROFILE%" && %{variable}%'
+        return f'cd /d "%USERPROFILE%" && set "PATH=%EVALLIB_PATH%" && %{variable}%'
     return f'cd && PATH="$EVALLIB_PATH" && eval "${variable}"'
 
 

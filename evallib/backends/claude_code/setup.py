@@ -6,10 +6,11 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterable, Iterator
-from itertools import takewhile
+from itertools import product, takewhile
 from pathlib import Path
 from typing import Any
 
+from evallib import system
 from evallib.backends.claude_code.guard import CHECKED_LAST
 from evallib.backends.claude_code.login import LOGIN_FOLDER, Login, config_folder, login_folder
 from evallib.backends.host import mock_server
@@ -88,7 +89,6 @@ def _environment(folder: TrialFolder, prefix: Path, login: Login) -> dict[str, s
     found |= {
         "TMPDIR": str(folder.base),
         "OTEL_LOG_RAW_API_BODIES": f"file:{folder.base / REQUEST_LOG}",
-        "CLAUDE_CODE_SKIP_MCP_DEBUG_LOG_FILES": "1",  # those would lie in the user's cache
         "CLAUDE_CONFIG_DIR": home,
         "XDG_RUNTIME_DIR": home,  # or its sockets would lie in CLIENT_TMP, which the sandbox sees
         "CLAUDE_CODE_TMPDIR": str(folder.base / CLIENT_TMP),
@@ -100,11 +100,19 @@ def _environment(folder: TrialFolder, prefix: Path, login: Login) -> dict[str, s
     }
     # A relative folder on the PATH would be one of the trial's.
     path = [one for one in login.get("PATH").split(os.pathsep) if os.path.isabs(one)]
-    if os.name == "posix":
+    if system.WINDOWS:  # there a script cannot stand in for a program
+        path = [one for one in path if not _has_withheld_program(one)]
+        found["GIT_DIR"] = str(folder.base / "no-repository")  # git then reads no file of a trial's
+    else:
         programs = _own_programs(folder.base)
         path.insert(0, str(programs))
         found["SHELL"] = str(programs / "shell/bash")
     return found | {"PATH": os.pathsep.join(path), "NoDefaultCurrentDirectoryInExePath": "1"}
+
+
+def _has_withheld_program(folder: str) -> bool:
+    names = product(WITHHELD_PROGRAMS.split(), (".exe", ".com", ".cmd", ".bat"))
+    return any(os.path.exists(os.path.join(folder, name + ending)) for name, ending in names)
 
 
 def _own_programs(base: Path) -> Path:
@@ -145,6 +153,8 @@ def _settings(folder: TrialFolder) -> dict[str, Any]:
 
 def _never_read(folder: TrialFolder) -> list[str]:
     """List, as patterns, the private places that the trial's commands cannot read either."""
+    if system.WINDOWS:  # nothing makes links there, and a rule a file would overfill a command line
+        return []
     # The home is denied entry by entry, since the guard leads a new file in `~` to the trial's.
     shown = [folder.base, *folder.mounts, Path.home().resolve() / folder.base.name]
     if folder.shell:

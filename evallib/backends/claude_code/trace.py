@@ -4,7 +4,8 @@ import json
 from collections import Counter
 from typing import Any
 
-from evallib.backends.claude_code.guard import Guard
+from evallib import system
+from evallib.backends.claude_code.guard import ON_FILES, Guard
 from evallib.lacks.host import BEFORE_A_CHOICE
 from evallib.store.records import Event, Trace
 
@@ -39,6 +40,8 @@ class TraceWriter:
                 self.trace.events.append(Event(text=self.folder.relative(block.text.strip())))
             elif isinstance(block, sdk.ToolUseBlock):
                 given = {key: self.folder.relative(value) for key, value in block.input.items()}
+                if system.WINDOWS and block.name in ON_FILES and block.name not in self.guard.mocks:
+                    given = system.with_slashes_in_paths(given)
                 self._calls[block.id] = Event(tool=block.name, input=given, failed=True, **maker)
                 self.trace.events.append(self._calls[block.id])
 
