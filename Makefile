@@ -1,5 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# For another system, mypy reads only the standard library, which takes seconds.
+# The errors left out are those that come of not knowing the other packages.
+MYPY_FOR = $(BIN)/mypy --no-site-packages --allow-subclassing-any --no-warn-return-any \
+	--no-warn-unused-ignores --disable-error-code dict-item --disable-error-code call-arg
 
 .PHONY: demo test test-slow install
 
@@ -10,6 +14,8 @@ test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(MYPY_FOR) --platform win32 --cache-dir .mypy_cache/win32
+	$(MYPY_FOR) --platform darwin --cache-dir .mypy_cache/darwin
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow'
 
