@@ -74,7 +74,8 @@ def test_a_cap_holds_across_the_parts_and_the_notebooks_add_no_call(cli, skill, 
     assert len(server.of("probe")) < len(server.requests) == summary["usage"]["requests"] <= 40
 
 
-def test_an_interrupt_leaves_no_folder_of_a_trial_that_is_stuck(skill, server, hosted, tmp_path):
+@pytest.mark.parametrize("backend", ["anthropic", "claude-code"])
+def test_an_interrupt_leaves_no_folder_of_a_trial_that_is_stuck(skill, server, backend, tmp_path):
     reached, release = threading.Event(), threading.Event()
 
     def stall(request):
@@ -84,7 +85,8 @@ def test_an_interrupt_leaves_no_folder_of_a_trial_that_is_stuck(skill, server, h
 
     server.script["trial"] = stall
     (temporary := tmp_path / "temporary").mkdir()
-    command = [sys.executable, "-m", "evallib", "run", skill, "--only", "tasks", "--json", *hosted]
+    command = [sys.executable, "-m", "evallib", "run", skill, "--only", "tasks", "--json"]
+    command += ["--backend", backend, "--base-url", server.url, "--yes"]
     variables = os.environ | {"TMPDIR": str(temporary)}
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE) as process:
