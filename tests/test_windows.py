@@ -13,6 +13,7 @@ import pytest
 
 from evallib import system
 from evallib.backends.claude_code.login import key_alone
+from evallib.backends.claude_code.request_log import RequestLog
 from evallib.backends.claude_code.setup import project_options
 from evallib.errors import InputError
 from evallib.grade.behaviour import judge_behaviour
@@ -293,3 +294,12 @@ def test_a_live_failure_for_want_of_a_shell_is_ungraded(no_shell, skill, server,
     [(_, result)] = judge_behaviour(open_run(live=True))
     [check] = result.checks
     assert check.live.passed is None and "no shell" in check.live.evidence
+
+
+def test_a_request_counts_once_though_its_deleted_file_stays(open_run, monkeypatch, tmp_path):
+    put(tmp_path / "log/1.request.json", {"model": "claude-haiku-4-5", "messages": []})
+    log = RequestLog(open_run().agent, tmp_path / "log", lambda request: None)
+    monkeypatch.setattr(Path, "unlink", lambda file, missing_ok=False: None)
+    log.read()
+    log.read()
+    assert log.sent == 1

@@ -55,6 +55,7 @@ class RequestLog(Meter):
         self._last_reply: tuple[str, dict[str, Any], Usage] | None = None
         self._until_retried: list[Wait] = []  # each began with a request that failed
         self._failed: dict[str, tuple[int, int]] = {}  # the place of each, by its file's name
+        self._noted: set[str] = set()  # on Windows, a deleted file stays until the client closes it
         self._is_closed = False
         self._admitting = threading.Lock()
 
@@ -77,8 +78,10 @@ class RequestLog(Meter):
     def read(self) -> None:
         """Take in all that the client has logged since this was last called."""
         replies = self._new_index_lines()  # first, so that the request of each is listed below
-        for file in sorted(self.folder.glob("*.request.json"), key=lambda one: one.stat().st_mtime):
+        new = (one for one in self.folder.glob("*.request.json") if one.name not in self._noted)
+        for file in sorted(new, key=lambda one: one.stat().st_mtime):
             if (request := _taken(file)) is not None:
+                self._noted.add(file.name)
                 self._note_request(file.name, request)
         for line in replies:
             entry = json.loads(line)
