@@ -18,12 +18,13 @@ import psutil
 import pytest
 
 from evallib.backends import meter
+from evallib.backends.claude_code import request_log
 from evallib.backends.models import other_model, price_of
 from evallib.errors import Incomplete
 from evallib.grade.trials import grade_trials
 from evallib.measure.agent import attempt_cases, pending
 from evallib.store.ledger import entries
-from evallib.store.records import AskSpec, ProbeSpec
+from evallib.store.records import AskSpec, ProbeSpec, Usage
 from tests.fakes import (
     add_on,
     as_error,
@@ -99,6 +100,30 @@ def test_a_full_disk_is_not_measured_and_is_made_again(attempt, fill_disk, serve
     assert (trial.problem, list(trial.files())) == (None, ["notes.md"])
 
 
+@pytest.mark.parametrize("lost", ["request", "response"])
+def test_what_a_full_disk_keeps_out_of_the_clients_log_is_counted(
+    attempt, fill_disk, monkeypatch, server, lost
+):
+    def taken(file, real=request_log._taken):
+        return None if file.name.endswith(f".{lost}.json") else real(file)
+
+    def streamed(self, message, real=request_log.RequestLog.note_streamed):
+        real(self, message)
+        fill_disk()
+
+    monkeypatch.setattr(request_log, "_taken", taken)
+    monkeypatch.setattr(request_log.RequestLog, "note_streamed", streamed)
+    assert "temporary folder was full" in attempt("claude-code", bash("sleep 600")).error
+    [spent] = entries(attempt.run.iteration.folder)
+    assert (spent.requests, spent.input_tokens, spent.cost_usd > 0) == (1, 1000, True)
+
+
+def test_a_full_disk_ends_a_question_to_the_client(open_run, fill_disk, server):
+    agent = open_run(backend="claude-code").agent
+    server.script["yes or no"] = lambda request: fill_disk() or says("Yes.")
+    assert "temporary folder was full" in agent.ask(AskSpec(prompt="Answer Yes or No.")).error
+
+
 def test_a_write_that_finds_no_room_is_enough(attempt, monkeypatch):
     def write_bytes(file, content, real=Path.write_bytes):
         if file.name == "notes.md":
@@ -156,11 +181,15 @@ def test_an_error_about_space_on_a_disk_with_room_is_a_result(attempt):
     ],
     ids=["shell", "tidy shell", "tool"],
 )
-def test_on_a_small_disk(attempt, monkeypatch, backend, call):
+def test_on_a_small_disk(attempt, monkeypatch, server, backend, call):
     monkeypatch.setattr(tempfile, "tempdir", os.environ["SMALL_DISK"])
     assert attempt(backend, WRITE).error is None
     shutil.rmtree(attempt.run.iteration.folder)
+    server.requests.clear()
     assert "temporary folder was full" in attempt(backend, call).error
+    spent = Usage.total(entries(attempt.run.iteration.folder))
+    assert spent.requests >= len(server.requests)
+    assert min(spent.input_tokens / 1000, spent.output_tokens / 100) >= 1
 
 
 @pytest.mark.slow

@@ -218,7 +218,7 @@ class ClaudeCode(Host, Claude):
     def ask(self, spec: AskSpec) -> Reply:
         with trial_folder() as folder:
             try:
-                with self.tool_support.answer(offers_tools=False):
+                with self.tool_support.answer(offers_tools=False), folder.watched():
                     return Reply(text=self.session(folder, Trace()).ask(spec))
             except (CallFailed, AgentLimitReached) as fault:
                 return Reply(error=str(fault))

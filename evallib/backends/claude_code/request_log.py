@@ -56,6 +56,7 @@ class RequestLog(Meter):
         self._until_retried: list[Wait] = []  # each began with a request that failed
         self._failed: dict[str, tuple[int, int]] = {}  # the place of each, by its file's name
         self._noted: set[str] = set()  # on Windows, a deleted file stays until the client closes it
+        self._streamed: dict[str | None, dict[str, Any]] = {}  # by the id of each reply
         self._is_closed = False
         self._admitting = threading.Lock()
 
@@ -116,17 +117,40 @@ class RequestLog(Meter):
                 self.usage = Usage.total([self.usage, Usage(cost_usd=more)])
             self._last_reply = None
 
-    def close(self) -> None:
-        """Enter what the client left unanswered as it ended. Its input has been paid for."""
+    def note_streamed(self, message: Any) -> None:
+        """Keep the tokens of a reply that the client passes on in parts, in case it logs none."""
+        earlier = self._streamed.get(message.message_id, {"usage": {"output_tokens": 0}})
+        written = earlier["usage"]["output_tokens"] + len(repr(message.content)) // 4
+        used = dict(message.usage or {})  # as at the reply's start, when little was written
+        used["output_tokens"] = max(used.get("output_tokens") or 0, written)
+        self._streamed[message.message_id] = {"model": message.model, "usage": used}
+
+    def close(self, *, is_cut: bool) -> None:
+        """Enter what the client left unanswered as it ended. Its input has been paid for.
+
+        `is_cut` says that the disk was full, so that the log may lack its end.
+        """
         self._is_closed = True
         try:
             self.read()
         finally:
+            if is_cut:
+                self._note_unlogged()
             self.release_admitted()
             while self.under_way:
                 _, sent = self.under_way.popitem()
                 turn = self.backend.priced_turn(sent.model, {"input_tokens": sent.size // 4})
                 self._enter(sent.reserved, turn.model, turn.usage, answered=False)
+
+    def _note_unlogged(self) -> None:
+        """Take each request that was let through for sent, and each streamed reply for whole."""
+        with self._admitting:
+            unlogged, self.admitted = self.admitted, []
+        for number, reserved in enumerate(unlogged):
+            self.under_way[str(number)] = _Sent("", self._size, (0, 0), now(), reserved)
+        for name in self._streamed.keys() - self.message_ids:
+            oldest = next(iter(self.under_way), "")
+            self._note_reply(self.under_way.pop(oldest, None), self._streamed[name])
 
     def _new_index_lines(self) -> list[bytes]:
         with suppress(FileNotFoundError), (self.folder / "index.jsonl").open("rb") as index:

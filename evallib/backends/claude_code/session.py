@@ -32,7 +32,7 @@ from evallib.backends.host import Host, HostSession
 from evallib.backends.loop import UNFINISHED, Chat
 from evallib.backends.tools import working_tools
 from evallib.errors import Stop
-from evallib.sandbox.folder import TrialFolder
+from evallib.sandbox.folder import DISK_FULL, TrialFolder
 from evallib.sandbox.policy import CLIENT_HOME
 from evallib.sandbox.stand_ins import NOT_FOUND
 from evallib.store.ledger import Halted
@@ -219,7 +219,7 @@ class ClaudeCodeSession(HostSession):
             self._failure = self._failure or f"the client failed: {cause}"
         finally:
             process.ended()
-            self.meter.close()
+            self.meter.close(is_cut=self.folder.disk.was_full)
         if prompt_error:
             raise prompt_error
 
@@ -233,6 +233,8 @@ class ClaudeCodeSession(HostSession):
         """Keep the meter up to date, until the conversation ends or must be ended."""
         meter, grace = self.meter, AFTER_AN_INTERRUPT
         while not (await asyncio.wait([playing], timeout=LOOK_SECONDS))[0]:
+            if self.folder.disk.was_full:  # the log is on that disk, so no more could be counted
+                raise CallFailed(DISK_FULL)
             meter.read()
             if meter.ledger.halt.is_set():
                 grace -= LOOK_SECONDS
@@ -282,6 +284,7 @@ class ClaudeCodeSession(HostSession):
                     await self._gate.note_failure()
                 elif message.model != OWN_WORDS:
                     self._last_message = message.message_id
+                    self.meter.note_streamed(message)
             if isinstance(message, sdk.ResultMessage):
                 if message.model_usage:
                     await self._gate.require_log()
