@@ -52,13 +52,24 @@ def test_an_example_is_asked_about_only_if_there_is_a_choice(cli, monkeypatch):
     assert (plan["backend"], plan["model"]) == ("local", "some/small-model")
 
 
-def test_local_is_offered_last_with_its_use_and_its_cure(cli, skill, monkeypatch):
+def test_local_is_offered_last_with_its_use(cli, skill, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "dummy")
-    monkeypatch.setattr("evallib.errors.find_spec", lambda name: name != "torch")
     with Person({WHO: "n"}) as person:
         cli("run", skill, "--dry-run")
     last = person.screen.partition("Type a number")[0].splitlines()[-1]
-    assert ". local (" in last and "first look" in last and "install" in last
+    assert ". local (" in last and "first look" in last
+
+
+def test_local_is_not_offered_without_its_packages(cli, skill, monkeypatch):
+    for module in ("errors", "addons.local.backend"):
+        monkeypatch.setattr(f"evallib.{module}.find_spec", lambda name: name != "torch")
+    with Person({WHO: "n"}) as person:
+        cli("run", skill, "--dry-run")
+        monkeypatch.delenv("ANTHROPIC_API_KEY")
+        assert "install Claude Code and sign in" in cli("run", skill)[1]["error"]["message"]
+        for named in (["run", skill, "--backend", "local"], ["demo"]):
+            assert "needs more packages. Add them" in cli(*named)[1]["error"]["message"]
+    assert (person.asked, "local" in person.screen) == ([WHO], False)
 
 
 def test_enter_does_not_take_local_when_nothing_was_found(cli, skill, monkeypatch):

@@ -6,6 +6,7 @@ import threading
 import time
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from tqdm import tqdm
@@ -22,7 +23,7 @@ from evallib.backends.base import Ask, Effort, JsonRequest
 from evallib.backends.loop import Chat, Overflowed, ToolLoopBackend, Turn
 from evallib.backends.models import Price
 from evallib.backends.simulated_user import DONE
-from evallib.errors import InputError, require_extra
+from evallib.errors import InputError
 from evallib.measure.terminal import progress_stream
 from evallib.store.ledger import FREE, Halted
 from evallib.store.records import (
@@ -119,11 +120,7 @@ class Local(ToolLoopBackend):
 
     @classmethod
     def found(cls) -> str | None:
-        try:
-            require_extra("local", "torch", "transformers", needed_by="It")
-        except InputError as lack:
-            return f"{GOOD_FOR} {lack}"
-        return GOOD_FOR
+        return GOOD_FOR if find_spec("torch") and find_spec("transformers") else None
 
     @classmethod
     def check_model(cls, model: str) -> None:
