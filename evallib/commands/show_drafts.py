@@ -33,11 +33,11 @@ QUERIES = "Queries are requests that show whether the skill loads when it should
 CASES = "Cases are tasks that the agent does with the skill and without it:"
 CHOICES = """A model drafted these, so no decision can rest on them until you accept them.
   y      accept them all, in {home}
-  3 7    accept all but those with these numbers
+  3 7    delete those with these numbers, and accept the rest
   e      stop, so that you can edit them in {home}
   n      go on with them as drafts
 Accept them? [y/numbers/e/N]"""
-HINT = "Please type y, e, n, or the numbers to leave out. [y/numbers/e/N]"
+HINT = "Please type y, e, n, or the numbers to delete. [y/numbers/e/N]"
 
 
 def offer_drafts(settings: Settings) -> Path | None:
@@ -58,15 +58,18 @@ def offer_drafts(settings: Settings) -> Path | None:
         growing.forget(workspace_of(settings), drafts.waiting.queries, drafts.waiting.cases)
         return home
     if isinstance(answer, set):
-        accepted = _without(drafts, answer)
+        unwanted = _numbered(drafts, answer)
+        accepted = _numbered(drafts, set(range(1, count + 1)) - answer)
+        growing.discard(settings, unwanted)
+        if answer:
+            terminal.say("Deleted", unwanted.in_words)
         growing.accept(settings, accepted)
-        growing.forget(workspace_of(settings), drafts.waiting.queries, drafts.waiting.cases)
         terminal.say("Accepted", f"{accepted.in_words}\n")
     return None
 
 
 def _answer(settings: Settings, question: str, count: int) -> str | set[int]:
-    """Give "edit", "no", or the numbers to leave out of those that are accepted."""
+    """Give "edit", "no", or the numbers to delete before the rest are accepted."""
     words: dict[str, str | set[int]] = {"y": set(), "yes": set(), "e": "edit", "edit": "edit"}
     words |= {"": "no", "n": "no", "no": "no"}
     numbers = {str(number) for number in range(1, count + 1)}
@@ -80,9 +83,9 @@ def _answer(settings: Settings, question: str, count: int) -> str | set[int]:
     raise Declined("Nothing was run. The drafts are kept, and the same command shows them again.")
 
 
-def _without(drafts: Unaccepted, left_out: set[int]) -> Unaccepted:
-    """Leave out rows by their numbers, which run in the order that they are listed in."""
-    is_kept = (number not in left_out for number in itertools.count(1))
+def _numbered(drafts: Unaccepted, numbers: set[int]) -> Unaccepted:
+    """Give the rows with these numbers, which run in the order that they are listed in."""
+    is_kept = (number in numbers for number in itertools.count(1))
     queries = [query for query in drafts.queries if next(is_kept)]
     new_queries = [query for query in drafts.waiting.queries if next(is_kept)]
     cases = [case for case in drafts.cases if next(is_kept)]

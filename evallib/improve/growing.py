@@ -4,17 +4,24 @@ Drafts wait in the workspace, and reach the skill's own files only when the auth
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from evallib.improve.drafts import calls_for_queries, draft_golden_path, new_cases, new_queries
-from evallib.improve.editing.drafts import save_cases, unmark_cases, unmark_queries
+from evallib.improve.editing.drafts import (
+    drop_cases,
+    drop_queries,
+    save_cases,
+    unmark_cases,
+    unmark_queries,
+)
 from evallib.improve.editing.queries import QueryChange, save_queries
 from evallib.measure import estimates, plan
 from evallib.measure.run import Run
 from evallib.settings import Settings
-from evallib.store.changes import together
+from evallib.store.changes import Changes, together
 from evallib.store.files import unused, write
 from evallib.store.proposals import DraftCase, Drafts
 from evallib.store.workspace import WorkspaceState, ignore_workspace, workspace_of
@@ -32,6 +39,7 @@ from evallib.suite.unit import read_unit
 USUAL_QUERIES, USUAL_CASES = 40, 10
 STARTER_QUERIES, STARTER_CASES = 24, 3
 KINDS_OF_QUERY = 8
+BACKUPS = "backups"  # in the workspace
 BLANK_QUERIES = [
     Query(text=f"{PLACEHOLDER} a request that plainly needs the skill", expect="trigger"),
     Query(text=f"{PLACEHOLDER} one that sounds alike but must not load it", expect="skip"),
@@ -144,13 +152,23 @@ def _draft_once(run: Run, *, queries: int = 0, cases: int = 0) -> Drafts:
     return waiting(run)
 
 
+@contextmanager
+def _editing(settings: Settings) -> Iterator[tuple[Skill, Suite, Changes]]:
+    """Change the suite's files together, and keep the earlier ones in the workspace."""
+    skill = read_unit(settings.skill or "", as_plugin=settings.plugin)
+    with together() as changes:
+        yield skill, read_suite(skill, settings.triggers, settings.evals), changes
+        if changes.backups:  # beside the suite, they would be left in the author's repository
+            ignore_workspace(settings)
+            home = workspace_of(settings) / BACKUPS
+            changes.backups = {home / one.name: file for one, file in changes.backups.items()}
+
+
 def save(
     settings: Settings, new: Drafts, queries: Sequence[Query] = (), cases: Sequence[Case] = ()
 ) -> None:
     """Add drafts to the suite's files, and take the model's mark off these rows of the suite."""
-    skill = read_unit(settings.skill or "", as_plugin=settings.plugin)
-    suite = read_suite(skill, settings.triggers, settings.evals)
-    with together() as changes:
+    with _editing(settings) as (skill, suite, changes):
         if added := [QueryChange(None, query) for query in new.queries]:
             save_queries(skill, settings.triggers, added, changes)
         if new.cases:
@@ -159,10 +177,6 @@ def save(
             unmark_queries(suite, queries, changes)
         if cases:
             unmark_cases(suite, cases, changes)
-        if changes.backups:  # beside the suite, they would be left in the author's repository
-            ignore_workspace(settings)
-            home = workspace_of(settings) / "backups"
-            changes.backups = {home / one.name: file for one, file in changes.backups.items()}
 
 
 class Unaccepted(NamedTuple):
@@ -197,6 +211,16 @@ class Unaccepted(NamedTuple):
 def accept(settings: Settings, drafts: Unaccepted) -> None:
     """Have the suite's files hold these drafts, with no mark of a model."""
     save(settings, drafts.waiting.accepted(), drafts.queries, drafts.cases)
+    forget(workspace_of(settings), drafts.waiting.queries, drafts.waiting.cases)
+
+
+def discard(settings: Settings, drafts: Unaccepted) -> None:
+    """Take these drafts out of the suite's files, and off the waiting list."""
+    with _editing(settings) as (_, suite, changes):
+        if drafts.cases:
+            drop_cases(suite, drafts.cases, changes)
+        if drafts.queries:
+            drop_queries(suite, drafts.queries, changes)
     forget(workspace_of(settings), drafts.waiting.queries, drafts.waiting.cases)
 
 

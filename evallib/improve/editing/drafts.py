@@ -1,4 +1,4 @@
-"""Saves a model's drafted cases and assertions, and unmarks the drafts that a person accepts."""
+"""Saves a model's drafted cases and assertions, and unmarks or drops those that a person read."""
 
 import json
 from collections import Counter
@@ -173,9 +173,46 @@ def _append_cases(text: EditableFile, new: Sequence[DraftCase]) -> None:
         text.append(tuple(to_list), written)
 
 
+def _open_queries(suite: Suite, changes: Changes) -> EditableFile:
+    return open_file(suite.sources.get("triggers") or suite.sources["evals"], "triggers", changes)
+
+
+def drop_queries(suite: Suite, queries: Sequence[Query], changes: Changes) -> None:
+    """Remove these drafted queries. A row that is a case too is refused."""
+    text = _open_queries(suite, changes)
+    wanted, kept = {(one.text, one.skill) for one in queries}, list[Query]()
+    for query, context in reversed(placed_queries(text.document)):
+        if query.labelled_by == MODEL and (query.text, query.skill) in wanted:
+            text.remove(context.address)
+        else:
+            kept.insert(0, query)
+    text.require(text.read_back(read_queries) == kept)
+    if text.path == suite.sources.get("evals"):
+        text.require(text.read_back(read_cases) == read_cases(text.document))
+    text.save(changes)
+
+
+def drop_cases(suite: Suite, cases: Sequence[Case], changes: Changes) -> None:
+    """Remove these drafted cases. A case that a person wrote loses only its drafted checks."""
+    text = open_file(suite.sources["evals"], "evals", changes)
+    document, prompts, kept = text.document, {case.prompt for case in cases}, list[str]()
+    placed = list(zip(read_cases(document), placed_cases(document), strict=True))
+    for case, (row, _, address) in reversed(placed):
+        if case.prompt in prompts and document.names.labeller(row) == MODEL:
+            text.remove(address)
+            continue
+        kept.insert(0, case.prompt)
+        if case.prompt in prompts:
+            for key, position in reversed(drafted_checks(document, row)):
+                _make_list(text, address, key)
+                text.remove((*address, key, position))
+    text.require([case.prompt for case in text.read_back(read_cases)] == kept)
+    text.save(changes)
+
+
 def unmark_queries(suite: Suite, queries: Sequence[Query], changes: Changes) -> None:
     """Take the model's mark off these queries. Other skills' rows are left alone."""
-    text = open_file(suite.sources.get("triggers") or suite.sources["evals"], "triggers", changes)
+    text = _open_queries(suite, changes)
     wanted, placed = {(one.text, one.skill) for one in queries}, placed_queries(text.document)
     for query, context in placed:
         if query.labelled_by == MODEL and (query.text, query.skill) in wanted:
