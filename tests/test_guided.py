@@ -17,13 +17,14 @@ from evallib.suite.find import read_suite
 from evallib.suite.skill import read_skill
 from tests.claude_home import nothing_outside, sign_in  # noqa: F401
 from tests.drafting import drafted, make_bare_skill
-from tests.fakes import contents, needs_sandbox, put, replace, says, verdicts
+from tests.fakes import contents, make_skill, needs_sandbox, put, replace, says, verdicts
 from tests.person import END_OF_INPUT, Person
 from tests.test_ending import height
 from tests.test_untracked import changed, commit
 
 DRAFT, ACCEPT, RUN = "draft them?", "Accept them?", "Run this test?"
 MORE, OPEN, INSTALL = "Add trials", "Open the report?", "Install what"
+CARRY_ON, WHICH = "Carry on with it?", "Which comes first?"
 
 
 @pytest.fixture
@@ -122,6 +123,57 @@ def test_stopping_at_any_question_loses_nothing(at_terminal, bare, server):
     person = at_terminal(bare, {ACCEPT: "y", RUN: "y", OPEN: "n"})
     assert "My own words" in person.screen and "\nShip it." in person.screen
     assert len(drafted(server)) == paid
+
+
+def test_drafts_can_be_deleted_after_an_edit(at_terminal, bare):
+    at_terminal(bare, {DRAFT: "y", ACCEPT: "e"})
+    replace(bare / "evals/evals.json", "Do task 1 ", "My own words ")
+    before = rows_of(bare)
+    person = at_terminal(bare, {ACCEPT: "3 7 21", RUN: "n"})
+    assert "18 probes, 14 trials" in person.screen
+    kept = [row for number, row in enumerate(before, 1) if number not in (3, 7, 21)]
+    assert rows_of(bare) == [row.model_copy(update={"labelled_by": None}) for row in kept]
+    backups = Path("reports/minutes/backups").iterdir()
+    assert any("My own words" in file.read_text() for file in backups)
+
+
+def test_a_persons_case_loses_only_its_drafted_checks(at_terminal, skill):
+    check = '"Mentions the export"'
+    replace(skill / "evals/evals.json", check, f'{{"text": {check}, "labelled_by": "model"}}')
+    at_terminal(skill, {ACCEPT: "1", RUN: "n"})
+    cases = read_suite(read_skill(skill)).cases
+    assert [(len(case.assertions), case.labelled_by) for case in cases] == [(1, None), (2, None)]
+
+
+def test_the_same_command_carries_on_with_an_unfinished_run(at_terminal, skill):
+    only = ("--only", "triggers")
+    assert at_terminal(skill, {}, *only, "--max-calls", 3).status == 3
+    assert at_terminal(skill, {CARRY_ON: END_OF_INPUT}, *only).status == 2
+    assert "8 probes" in at_terminal(skill, {CARRY_ON: "2", RUN: "n"}, *only).screen
+    for other_test in ([], [*only, "--model", "claude-haiku-5-5"], [*only, "--probes", 2]):
+        assert at_terminal(skill, {RUN: "n"}, *other_test).asked == [RUN]
+    person = at_terminal(skill, {CARRY_ON: "", RUN: "y", OPEN: "n"}, *only)
+    assert (person.status, "5 probes" in person.screen) == (0, True), person.screen
+    assert [one.name for one in Path("reports/notes").glob("iteration-*")] == ["iteration-1"]
+    assert at_terminal(skill, {}, *only, "--max-calls", 3).status == 3
+    replace(skill / "SKILL.md", "Read the log", "Read all the log")
+    assert at_terminal(skill, {RUN: "n"}, *only).asked == [RUN]
+
+
+def test_accepting_after_a_run_on_drafts_pays_for_nothing(at_terminal, bare, server):
+    at_terminal(bare, {DRAFT: "y", ACCEPT: "n", RUN: "y", OPEN: "n"})
+    paid = len(server.requests)
+    person = at_terminal(bare, {CARRY_ON: "", ACCEPT: "y", OPEN: "n"})
+    assert ("\nShip it." in person.screen, len(server.requests)) == (True, paid)
+    assert at_terminal(bare, {RUN: "n"}).asked == [RUN]
+
+
+def test_a_folder_with_no_tests_is_guided_too(at_terminal, bare):
+    assert at_terminal(bare.parent, {DRAFT: "n"}).asked == [DRAFT]
+    other = make_skill(bare.parent / "tables", "Books a table.")
+    assert at_terminal(bare.parent, {WHICH: "n"}).status == 2
+    at_terminal(bare.parent, {WHICH: "2", DRAFT: "y", ACCEPT: "y", RUN: "n"})
+    assert (bool(rows_of(other)), rows_of(bare)) == (True, [])
 
 
 def test_drafts_that_are_not_accepted_are_run_and_never_ship(at_terminal, bare, opened):

@@ -20,11 +20,15 @@ from evallib.errors import InputError, warn
 from evallib.forecast import LOOKS
 from evallib.improve.growing import Unaccepted
 from evallib.measure.lacks import installable
-from evallib.measure.terminal import as_text, can_ask, has_consent, says_yes
-from evallib.settings import Settings
+from evallib.measure.model_choice import named_backend
+from evallib.measure.prepare import skill_has_changed
+from evallib.measure.terminal import as_text, can_ask, has_consent, pick, says_yes
+from evallib.settings import Design, Settings, Sources
+from evallib.store.iteration import Iteration
 from evallib.store.ledger import LedgerEntry
 from evallib.store.records import Usage
-from evallib.store.workspace import open_iteration
+from evallib.store.summary import SUMMARY_FILES, read_summary
+from evallib.store.workspace import latest, open_iteration, workspace_of
 from evallib.suite.find import read_suite
 from evallib.suite.suite import Suite
 from evallib.suite.unit import read_unit
@@ -39,10 +43,27 @@ def is_watched(settings: Settings) -> bool:
     return _sees_plan(settings) and sys.stdout.isatty() and not has_consent(settings)
 
 
-def needs_guiding(settings: Settings) -> bool:
+def one_to_guide(runs: Sequence[Settings]) -> Settings | None:
+    """Give the run to ask about: the only one or, if none has tests, the one that is picked."""
+    if len(runs) == 1:
+        return runs[0] if _needs_guiding(runs[0]) else None
+    try:
+        if not (runs and all(map(_needs_suite, runs))):
+            return None
+    except InputError:  # it is named when the runs are planned
+        return None
+    places = [str(shortest(one.skill or Path())) for one in runs]
+    if (index := pick(runs[0], "None of these has tests yet. Which comes first?", places)) is None:
+        raise Declined("Nothing was spent. To draft tests for all of them, add --grow.")
+    return runs[index]
+
+
+def _needs_guiding(settings: Settings) -> bool:
     """Whether to ask. With a flag on cost, as scripts have, a run that can start asks nothing."""
-    if is_watched(settings):
-        return True
+    return is_watched(settings) or _needs_suite(settings)
+
+
+def _needs_suite(settings: Settings) -> bool:
     return _sees_plan(settings) and not (settings.grow or settings.resume or _has_tests(settings))
 
 
@@ -51,6 +72,7 @@ def _sees_plan(settings: Settings) -> bool:
 
 
 def guided(settings: Settings) -> Outcome:
+    settings = _offer_to_carry_on(settings)
     drafting = _offer_to_draft(settings)
     if settings.accept:
         accept_drafts(settings)
@@ -74,8 +96,51 @@ def _has_tests(settings: Settings) -> bool:
     return bool(suite.queries or suite.cases or suite.behaviours)
 
 
+def _offer_to_carry_on(settings: Settings) -> Settings:
+    """Offer --resume where the last run gave no answer, so that its work is not paid for again."""
+    folder = latest(workspace_of(settings), "iteration")
+    if settings.resume or not (folder and _could_carry_on(folder, settings)):
+        return settings
+    question = f"The last run, {folder.name}, has no answer yet. Carry on with it?"
+    options = ["Carry on, and keep the work that it has done", "Start a new run"]
+    if (index := pick(settings, question, options)) is None:
+        raise Declined("Nothing was spent.")
+    return settings.but(resume=index == 0)
+
+
+def _could_carry_on(folder: Path, settings: Settings) -> bool:
+    """Whether a run is the test that is asked for now, of the same skill, and has no answer yet."""
+    try:
+        iteration = open_iteration(folder)
+        if not _is_same_test(iteration, settings) or skill_has_changed(iteration, settings.skill):
+            return False
+        if not (folder / SUMMARY_FILES["iteration"]).exists():
+            return True
+        summary = read_summary(folder)
+    except InputError:  # a damaged run does not stand in the way of a new one
+        return False
+    is_unsure = summary.decision.verdict == NOT_SURE and not iteration.manifest.traits.proxy
+    return is_unsure or not summary.complete
+
+
+def _is_same_test(iteration: Iteration, settings: Settings) -> bool:
+    manifest, agent = iteration.manifest, iteration.manifest.agent
+    named = settings.given(Design, Sources).keys() - {"grow", "plugin"}
+    wanted = [part for part in iteration.available if settings.only in (None, part)]
+    return (
+        not (settings.changed or settings.reuse_baseline or manifest.quick or manifest.tag)
+        and all(getattr(settings, name) == getattr(manifest, name, None) for name in named)
+        and manifest.parts == wanted
+        and named_backend(settings) in (None, agent.backend)
+        and settings.model in (None, agent.model)
+        and settings.base_url in (None, agent.address)
+    )
+
+
 def _offer_to_draft(settings: Settings) -> Sequence[LedgerEntry]:
     """Draft what the suite lacks, and give what that spent."""
+    if (suite := _suite(settings)).queries and suite.cases:
+        return ()
     try:
         return draft_what_lacks(settings, is_guided=True).spent
     except Declined:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from evallib.backends import listed_backend
 from evallib.commands import Outcome, dry
 from evallib.commands.browser import opening
-from evallib.commands.guided import guided, is_watched, needs_guiding
+from evallib.commands.guided import guided, is_watched, one_to_guide
 from evallib.commands.run import run
 from evallib.commands.steps import agree
 from evallib.errors import InputError, NothingToRun, warn
@@ -58,9 +58,11 @@ def run_many(flags: dict[str, Any]) -> Outcome:
     skills = (one.skill for one in many if one.skill)
     require_tags(first.tag, tags_in(skills, first.triggers, first.evals))
     chosen, baselines = _changed(many, selection), baselines_under(first.baseline)
-    if many == [first]:  # one skill, and not a folder that holds one
-        if chosen and not (for_program or first.tag) and needs_guiding(first):
-            return guided(_with_own_baseline(first, baselines))
+    is_alone = many == [first]  # one skill, and not a folder that holds one
+    wants_index = not is_alone and (len(models) > 1 or first.workspace or first.since)
+    if not (for_program or first.tag or wants_index) and (to_guide := one_to_guide(chosen)):
+        return guided(_with_own_baseline(to_guide, baselines))
+    if is_alone:
         return opening(_run_one(first, bool(chosen), baselines, selection), first)
     home = first.workspace or away_from_hosts(Path("reports").absolute(), "reports")
     reserve(home, ["index.html", SELECTION], "--workspace")
