@@ -1,4 +1,4 @@
-"""Finds the need of what a trial has to itself on Linux, and cannot have in macOS's sandbox."""
+"""Finds what a trial has on Linux, and lacks in macOS's sandbox."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -14,6 +14,9 @@ REFUSED = r"(?:[Nn]ot permitted|EPERM)"  # Seatbelt's one answer
 IN_TMP = r"(?<![\w/.~}$-])(?:/private)?(?:/var)?/tmp\b"
 IN_USERS_TMP = r"/var/folders/\w+/\w+/[TC]/(?!evallib-)"
 LOOPBACK = r"(?:localhost|127\.0\.0\.1)"
+
+# Apple's git, make and cc are stubs, which are always there, and say this if they find no program.
+NO_TOOLS = re.compile(r"(?m)^(?:xcode-select: (?:note|error)|xcrun: error):")
 
 
 class Closed(NamedTuple):
@@ -57,7 +60,10 @@ def named_by(specs: Sequence[TrialSpec], skills: Iterable[Skill]) -> list[Need]:
 
 def refused_in(spec: TrialSpec, trace: Trace) -> list[Need]:
     closed = _closed_to(spec)
-    return [one.need for one in closed if any(_was_refused(one, event) for event in trace.events)]
+    needs = [one.need for one in closed if any(_was_refused(one, event) for event in trace.events)]
+    if closed and any(one.tool == "Bash" and NO_TOOLS.search(one.text) for one in trace.events):
+        needs.append(Need(kind="developer tools"))
+    return needs
 
 
 def _closed_to(spec: TrialSpec) -> list[Closed]:

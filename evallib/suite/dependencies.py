@@ -39,6 +39,7 @@ NeedKind = Literal[
     "web",
     "condition",
     "closed on macOS",
+    "developer tools",
 ]
 INLINE = re.compile(r"(?m)^# /// script\r?\n((?:#(?: .*)?\r?\n)+?)# ///")
 SUBAGENT_TOOLS, WEB_TOOLS = ("Agent", "Task"), ("WebFetch", "WebSearch")
@@ -118,6 +119,11 @@ WORDS = {  # for each kind of dependency, the words for its lack and for the fix
         "On macOS a trial would share that with you and with other trials, so it is closed. Run "
         "evallib on Linux, where each has its own. On macOS, $TMPDIR can stand for /tmp, and a "
         'case with "network": true reaches localhost.',
+    ),
+    "developer tools": (
+        "Apple's developer tools",
+        "Install them with `xcode-select --install`. If you have them, put Homebrew's build of the "
+        "program first on your PATH.",
     ),
     "answer": (
         "an answer to the agent's question",

@@ -130,6 +130,12 @@ def test_other_programs_and_the_users_services_are_out_of_reach(base, network):
     assert profile.allows("network-outbound", base / "tmp/own.sock")
 
 
+def test_shared_memory_is_for_python_and_its_numerical_libraries_alone(base):
+    names = ("/psm_1a2b", "/torch_1_2_0", "/__KMP_REGISTERED_LIB_77_501", "/PostgreSQL.1")
+    allowed = [rules(base).allows("ipc-posix-shm", ipc_posix_name=name) for name in names]
+    assert allowed == [True, True, True, False]
+
+
 @both_ways
 def test_addresses_and_names_open_only_with_the_network(base, network):
     profile = rules(base, network=network)
@@ -222,6 +228,8 @@ DENIED = "PermissionError: [Errno 1] Operation not permitted"
         ("Error: listen EPERM: operation not permitted 0.0.0.0:3000", SERVER),
         ("curl: (7) Failed to connect to localhost port 8000 after 0 ms", SERVER),
         ("bash: /bin/ps: Operation not permitted", "the list of processes"),
+        ("xcode-select: note: No developer tools were found", "Apple's developer tools"),
+        ("xcrun: error: invalid active developer path", "Apple's developer tools"),
         ("bash: .claude/tmp/a: Operation not permitted", None),
         ("cat: $TMPDIR/a: No such file or directory\nwrote /tmp/a", None),
     ],
