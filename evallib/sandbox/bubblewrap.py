@@ -4,16 +4,21 @@ import os
 import shutil
 from pathlib import Path
 
-from evallib.sandbox.policy import PLUGIN_STATE, READ_ONLY, SandboxPolicy
+from evallib.sandbox.policy import PLUGIN_STATE, READ_ONLY, SandboxPolicy, search_path
 
 PROGRAM = "bwrap"
+
+
+def program() -> str | None:
+    """Find bubblewrap on the PATH, or else where a distribution puts it."""
+    return shutil.which(PROGRAM, path=os.pathsep.join(map(str, search_path())))
 
 
 def arguments(policy: SandboxPolicy) -> list[str]:
     """Give the words to put before a command so that it runs in the sandbox."""
     mounts = _mounts(policy)
     return [
-        shutil.which(PROGRAM) or PROGRAM,
+        program() or PROGRAM,
         *("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"),
         *(["--share-net"] if policy.network else []),
         *("--as-pid-1", "--proc", "/proc", "--dev", "/dev"),

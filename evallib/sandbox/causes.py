@@ -12,6 +12,7 @@ from pathlib import Path
 
 from evallib.errors import NO_ROOM
 from evallib.sandbox import bubblewrap, seatbelt
+from evallib.store.records import CallFailed
 
 ROOT = Path("/")  # under which the system tells of itself
 LEAST_ROOM = 1_000_000  # bytes
@@ -57,6 +58,22 @@ CONTAINER = (
     "This container {}. Start it with `--security-opt seccomp=unconfined --security-opt "
     "apparmor=unconfined --security-opt systempaths=unconfined`, or run evallib outside it."
 )
+APPARMOR_OF_HOST = (
+    "Its host restricts user namespaces too, so there, run "
+    "`sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0`."
+)
+OWN_GIT = (
+    "Your git needs something that the sandbox does not show. Put another first on your PATH, such "
+    "as the one from {}."
+)
+OWN_PYTHON = (
+    "Bubblewrap itself works, so {} may need a file or a variable that the sandbox does not give "
+    "it. Install evallib with another Python, as `uv tool install --managed-python` does."
+)
+
+
+class GitFailed(CallFailed):
+    """The user's git works outside the sandbox, and not in it."""
 
 
 def of_leaks(kind: str, leaks: list[str]) -> str:
@@ -69,9 +86,15 @@ def of_failure(kind: str, fault: Exception) -> str:
     of_system = _on_macos if kind == "seatbelt" else _on_linux
     if cause := _of_temporary_folder(fault) or of_system():
         return cause
-    if outer := _outer_sandbox():
+    if isinstance(fault, GitFailed):
+        cure = OWN_GIT.format("Homebrew" if kind == "seatbelt" else "your distribution")
+    elif outer := _outer_sandbox():
         return NESTED.format(outer)
-    return f"The test of the sandbox failed: {fault}. {_general_cure(kind)}"
+    elif kind == "bubblewrap" and isinstance(fault, CallFailed) and _bubblewrap_works():
+        cure = OWN_PYTHON.format(sys.executable)
+    else:
+        cure = _general_cure(kind)
+    return f"The test of the sandbox failed: {fault}. {cure}"
 
 
 def _general_cure(kind: str) -> str:
@@ -105,18 +128,23 @@ def _on_macos() -> str | None:
 def _on_linux() -> str | None:
     if "Microsoft" in _text("proc/sys/kernel/osrelease"):  # WSL 2 spells it in lower case
         return WSL_1.format(os.environ.get("WSL_DISTRO_NAME") or "NAME")
-    if not (program := shutil.which(bubblewrap.PROGRAM)):
+    if not (program := bubblewrap.program()):
         return f"The sandbox needs bubblewrap, which is not installed. {_how_to_install()}"
     usage = output_of(program, "--help")
     if usage and (lacking := [one for one in NEWEST_OPTIONS if one not in usage]):
         cure = "Install version 0.4 or later."
         return f"The bubblewrap at {program} is too old, as it has no {lacking[0]}. {cure}"
-    simplest = (program, "--unshare-all", "--ro-bind", "/", "/")
-    if usage and output_of(*simplest, "true") is None:
+    if usage and not _bubblewrap_works():
         return _why_no_namespaces(program)
-    if usage and output_of(*simplest, "--proc", "/proc", "true") is None and not _outer_sandbox():
+    if usage and not _bubblewrap_works("--proc", "/proc") and not _outer_sandbox():
         return CONTAINER.format("hides parts of /proc, so bubblewrap cannot mount its own")
     return None
+
+
+def _bubblewrap_works(*options: str) -> bool:
+    """Say whether it can make the simplest sandbox, with these options too."""
+    program = bubblewrap.program() or bubblewrap.PROGRAM
+    return output_of(program, "--unshare-all", "--ro-bind", "/", "/", *options, "true") is not None
 
 
 def _why_no_namespaces(program: str) -> str | None:
@@ -127,11 +155,12 @@ def _why_no_namespaces(program: str) -> str | None:
     if _text("proc/sys/kernel/unprivileged_userns_clone") == "0":
         return NAMESPACES_OFF.format("kernel.unprivileged_userns_clone=1")
     is_filtered = "Seccomp:\t2" in _text("proc/self/status")
-    if _is_container() and is_filtered:
-        return CONTAINER.format("has a seccomp filter, and bubblewrap can make no namespace in it")
+    is_restricted = _text("proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1"
     if _is_container():
-        return CONTAINER.format("lets bubblewrap make no namespace")
-    if _text("proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1":
+        how = "has a seccomp filter, which " if is_filtered else ""
+        cause = CONTAINER.format(f"{how}lets bubblewrap make no namespace")
+        return f"{cause} {APPARMOR_OF_HOST}" if is_restricted else cause
+    if is_restricted:
         return APPARMOR.format(shlex.quote(APPARMOR_PROFILE.format(os.path.realpath(program))))
     return FILTERED if is_filtered else None
 

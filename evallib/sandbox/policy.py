@@ -29,6 +29,7 @@ LOGINS = re.compile(
     r"|environment|init|opt|redis|ssh|sudo|systemd|uv|wget|xdg|yum|.*(cred|secret|token)"
 )
 PROGRAM_PARTS = ("bin", "lib", "lib64", "libexec", "conf", "share", "etc/fonts", "pyvenv.cfg")
+HOMEBREW_PARTS = ("Cellar", "opt", "etc/ca-certificates", "etc/openssl@3")  # its links lead there
 
 
 class Visibility(NamedTuple):
@@ -118,7 +119,8 @@ def _installation(folder: Path, home: Path) -> list[Path]:
     is_shared = home.is_relative_to(prefix) or prefix == home / ".local"
     if folder.name != "bin" or is_shared or (prefix / ".git").exists():
         return []
-    return [prefix / part for part in PROGRAM_PARTS]
+    is_homebrew = os.path.isdir(prefix / "Cellar")
+    return [prefix / part for part in (*PROGRAM_PARTS, *(HOMEBREW_PARTS if is_homebrew else ()))]
 
 
 # The folder of a client that runs outside the sandbox, and the parts of it that commands need:

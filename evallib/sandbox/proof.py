@@ -106,9 +106,9 @@ def _work_and_attempt(shell: Shell, aims: str) -> str:
     _run(shell, "a script in its folder", OWN_SCRIPT)
     try:
         _run(shell, "git", GIT)
-    except CallFailed:
-        if _git_works_outside():
-            raise
+    except CallFailed as fault:
+        if causes.output_of("git", "--version") is not None:
+            raise causes.GitFailed(*fault.args) from None
     python = shlex.join([sys.executable, "-I", "-S", "-c", ATTEMPTS, aims])
     return _run(shell, "Python", f"exec {python}")
 
@@ -119,10 +119,6 @@ def _run(shell: Shell, what: str, command: str) -> str:
         said = clip(output[-300:], 300) or "it gave no reason"
         raise CallFailed(f"{what} did not run in the sandbox ({said})")
     return output
-
-
-def _git_works_outside() -> bool:
-    return causes.output_of("git", "--version") is not None
 
 
 @contextmanager

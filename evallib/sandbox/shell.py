@@ -18,11 +18,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from evallib.sandbox import bubblewrap, posix, seatbelt
 from evallib.sandbox.policy import READ_ONLY, WRITABLE, SandboxPolicy
 from evallib.store.records import UNSAFE, CallFailed
+from evallib.suite.text import clip
 
 COMMAND_SECONDS, LONGEST_COMMAND = 120, 600
 ANSWER_SECONDS = 60  # for the sandbox to start, or to take an order
@@ -153,10 +154,9 @@ class Shell:
                 start_new_session=True,
             ).result()
         assert process.stdout
-        said = process.stdout.readline() if _readable([process.stdout], ANSWER_SECONDS) else b""
-        if (answer := said.decode(errors="replace").strip()) != "ready":
+        if refusal := _why_not_ready(process.stdout):
             self.close()
-            self.fault = f"the sandbox did not start ({answer or 'it gave no reason'})"
+            self.fault = f"the sandbox did not start ({refusal})"
             raise CallFailed(self.fault)
 
     def _signal(self, name: str) -> None:
@@ -218,6 +218,18 @@ def _arguments(policy: SandboxPolicy) -> list[str]:
     if policy.kind == UNSAFE:
         return []
     return seatbelt.arguments(policy) if policy.kind == "seatbelt" else bubblewrap.arguments(policy)
+
+
+def _why_not_ready(output: IO[bytes]) -> str | None:
+    """Wait for the launcher's word, which a warning may precede. Gives what came in its place."""
+    said = ""
+    while _readable([output], ANSWER_SECONDS):
+        if (line := output.readline()) == b"ready\n":
+            return None
+        said += line.decode(errors="replace")
+        if not line or len(said) > MAX_OUTPUT:
+            return clip(" ".join(said.split()), 300) or "it gave no reason"
+    return f"it gave no answer in {ANSWER_SECONDS} s"
 
 
 def _new(path: str, flags: int) -> int:

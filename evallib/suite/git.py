@@ -21,7 +21,7 @@ def run(folder: Path, *arguments: str, given: bytes = b"") -> subprocess.Complet
     variables |= {"GIT_NO_LAZY_FETCH": "1", "GIT_OPTIONAL_LOCKS": "0"}
     try:
         return subprocess.run(command, input=given, capture_output=True, env=variables)
-    except FileNotFoundError:
+    except (FileNotFoundError, PermissionError):  # the latter, if a folder on the PATH is closed
         return subprocess.CompletedProcess(command, 127, b"", b"git: command not found")
 
 

@@ -15,6 +15,7 @@ from evallib.measure.estimates import estimate
 from evallib.measure.lacks import say_probe_lacks
 from evallib.measure.plan import announce
 from evallib.sandbox import bubblewrap, causes, proof, seatbelt
+from evallib.sandbox.folder import trial_folder
 from evallib.sandbox.proof import prove
 from tests.fakes import make_notes_skill, needs_sandbox, put
 
@@ -70,6 +71,7 @@ APPARMOR = {"proc/sys/kernel/apparmor_restrict_unprivileged_userns": 1}
         (APPARMOR, "flags=(unconfined) { userns, }' | sudo tee /etc/apparmor.d/bwrap"),
         ({"proc/sys/kernel/unprivileged_userns_clone": 0}, "unprivileged_userns_clone=1"),
         ({**APPARMOR, ".dockerenv": "", "proc/self/status": "Seccomp:\t2"}, "container has a"),
+        ({**APPARMOR, ".dockerenv": ""}, "apparmor_restrict_unprivileged_userns=0"),
         ({"proc/self/status": "Seccomp:\t2"}, "runs under a seccomp filter"),
         ({"proc/sys/kernel/osrelease": "4.4.0-19041-Microsoft"}, "wsl --set-version"),
         ({"proc/sys/kernel/osrelease": "5.15.1-microsoft-standard-WSL2"}, REFUSAL),
@@ -141,9 +143,49 @@ def test_git_must_work_inside_if_it_works_outside(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", f"{tmp_path}/tools:{os.environ['PATH']}")
     git, private = tmp_path / "tools/git", put(tmp_path / "licence", "")
     put(git, f"#!/bin/sh\ncat {private}").chmod(0o755)
-    assert "git did not run in the sandbox (cat:" in prove("bubblewrap").failure
+    assert "git did not run in the sandbox (cat:" in (failure := prove("bubblewrap").failure)
+    assert ("Put another first" in failure, "bwrap" in failure) == (True, False)
     private.unlink()
     assert prove("bubblewrap").kind == "bubblewrap"
+
+
+@needs_sandbox
+def test_homebrews_git_finds_its_libraries_and_not_its_databases(monkeypatch, tmp_path):
+    brew = tmp_path / ".linuxbrew"
+    library, data = put(brew / "Cellar/pcre2/10/lib/a.so", ""), put(brew / "var/postgres/a", "")
+    put(brew / "Cellar/git/2/bin/git", f"#!/bin/sh\ncat {brew}/opt/pcre2/lib/a.so").chmod(0o755)
+    for link, target in (
+        ("opt/pcre2", "../Cellar/pcre2/10"),
+        ("bin/git", "../Cellar/git/2/bin/git"),
+    ):
+        (brew / link).parent.mkdir()
+        (brew / link).symlink_to(target)
+    monkeypatch.setenv("PATH", f"{brew}/bin:{os.environ['PATH']}")
+    assert prove("bubblewrap").kind == "bubblewrap"
+    with trial_folder("bubblewrap") as folder:
+        assert [folder.shell.run(f"cat {one}").status for one in (library, data)] == [0, 1]
+
+
+@needs_sandbox
+def test_a_warning_at_the_start_does_no_harm_and_a_python_that_fails_is_named(
+    monkeypatch, tmp_path
+):
+    python = put(tmp_path / "python/bin/python", "#!/bin/sh\necho One. >&2; echo Two. >&2; exit 1")
+    wrapper = put(tmp_path / "bwrap", f'#!/bin/sh\necho Oh >&2; exec {bubblewrap.program()} "$@"')
+    for script in (python, wrapper):
+        script.chmod(0o755)
+    monkeypatch.setattr(bubblewrap, "PROGRAM", str(wrapper))
+    assert prove("bubblewrap").kind == "bubblewrap"
+    monkeypatch.setattr(sys, "executable", str(python))
+    assert (
+        f"(Oh One. Two.). Bubblewrap itself works, so {python} may" in prove("bubblewrap").failure
+    )
+
+
+@needs_sandbox
+def test_a_bubblewrap_that_is_off_the_path_is_not_called_missing(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert "not installed" not in causes.of_failure("bubblewrap", OSError())
 
 
 @needs_sandbox
