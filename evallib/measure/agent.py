@@ -155,19 +155,7 @@ def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> list
     def work(trial: Trial) -> None:
         with run.ledger.spending_on(rounds[trial.case.id, trial.number]):
             if trial.folder in missing:
-                trace = run.attempt(spec := trial_spec(run, trial))
-                if iteration.typed_command(trial.case):  # a judge must see one prompt in all arms
-                    typed = f"/{spec.command} " if spec.command else ""
-                    trace.sent = (typed + trace.prompt).rstrip()
-                    trace.prompt = trial.case.prompt + trace.prompt.removeprefix(spec.prompt)
-                trace.error = _explain_setup_failure(trace.error, trial.case, iteration)
-                trace.contaminated = _is_contaminated(
-                    iteration, trial, trace, spec.skill or spec.always_on
-                )
-                trace.known_lacks = find.with_no_error(spec, trace, lacking, run.agent.traits)
-                if not run.shell and shell.is_needed_by_case(iteration, trial.case):
-                    trace.known_lacks.append(Need(kind="shell"))
-                trial.save_trace(iteration.cached_trace(trial), trace)
+                _attempt(run, trial, lacking)
             if then and not trial.problem:
                 then(trial)
 
@@ -177,6 +165,22 @@ def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> list
     finally:
         run.ledger.queue_rounds([])
     return iteration.trials()
+
+
+def _attempt(run: Run, trial: Trial, lacking: list[Need]) -> None:
+    """Make one trial and save it. `lacking` is what the skill's own files call for in vain."""
+    iteration = run.iteration
+    trace = run.attempt(spec := trial_spec(run, trial))
+    if iteration.typed_command(trial.case):  # a judge must see one prompt in all arms
+        typed = f"/{spec.command} " if spec.command else ""
+        trace.sent = (typed + trace.prompt).rstrip()
+        trace.prompt = trial.case.prompt + trace.prompt.removeprefix(spec.prompt)
+    trace.error = _explain_setup_failure(trace.error, trial.case, iteration)
+    trace.contaminated = _is_contaminated(iteration, trial, trace, spec.skill or spec.always_on)
+    trace.known_lacks = find.with_no_error(spec, trace, lacking, run.agent.traits)
+    if not run.shell and shell.is_needed_by_case(iteration, trial.case):
+        trace.known_lacks.append(Need(kind="shell"))
+    trial.save_trace(iteration.cached_trace(trial), trace)
 
 
 def _explain_setup_failure(error: str | None, case: Case, iteration: Iteration) -> str | None:
