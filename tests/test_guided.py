@@ -168,6 +168,26 @@ def test_accepting_after_a_run_on_drafts_pays_for_nothing(at_terminal, bare, ser
     assert at_terminal(bare, {RUN: "n"}).asked == [RUN]
 
 
+@pytest.mark.parametrize("flags", [("--evals", "other.json"), ("--arm", "always_on")])
+def test_another_test_is_not_carried_on(at_terminal, skill, flags):
+    put(Path("other.json"), {"evals": [{"id": 1, "prompt": "Sign.", "assertions": ["Signed"]}]})
+    assert at_terminal(skill, {}, *flags, "--max-calls", 3).status == 3
+    assert at_terminal(skill, {RUN: "n"}).asked == [RUN]
+
+
+def test_drafting_that_a_cap_stopped_carries_on_as_advised(at_terminal, bare):
+    assert "Carry on with --resume" in at_terminal(bare, {DRAFT: "y"}, "--max-calls", 9).screen
+    answers = {DRAFT: "y", ACCEPT: "e"}
+    assert at_terminal(bare, answers, "--max-calls", 99, "--resume").asked == [DRAFT, ACCEPT]
+
+
+def test_a_plugins_own_suite_is_named_before_any_drafting(at_terminal, bare, tmp_path):
+    put(tmp_path / ".claude-plugin/plugin.json", {"name": "office"})
+    put(tmp_path / "evals/one/prompt.md", "Take the minutes.")
+    make_skill(bare.parent / "tables", "Books a table.")
+    assert "--plugin`" in at_terminal(bare, {DRAFT: "n"}).screen.partition(DRAFT)[0]
+
+
 def test_a_folder_with_no_tests_is_guided_too(at_terminal, bare):
     assert at_terminal(bare.parent, {DRAFT: "n"}).asked == [DRAFT]
     other = make_skill(bare.parent / "tables", "Books a table.")

@@ -11,23 +11,20 @@ from typing import Any
 from evallib.analyse.decision import NOT_SURE, Reason
 from evallib.commands import Outcome
 from evallib.commands.browser import opening
+from evallib.commands.carry_on import offer_to_carry_on
 from evallib.commands.ending import shortest
 from evallib.commands.first_suite import draft_what_lacks
-from evallib.commands.run import accept_drafts, measure
+from evallib.commands.run import accept_drafts, measure, plugins_suite
 from evallib.commands.show_drafts import offer_drafts
 from evallib.commands.steps import Declined, planning
 from evallib.errors import InputError, warn
 from evallib.forecast import LOOKS
 from evallib.improve.growing import Unaccepted
 from evallib.measure.lacks import installable
-from evallib.measure.model_choice import named_backend
-from evallib.measure.prepare import skill_has_changed
-from evallib.measure.terminal import as_text, can_ask, has_consent, pick, says_yes
-from evallib.settings import Design, Settings, Sources
-from evallib.store.iteration import Iteration
+from evallib.measure.terminal import as_text, can_ask, has_consent, pick, say, says_yes
+from evallib.settings import Settings
 from evallib.store.ledger import LedgerEntry
 from evallib.store.records import Usage
-from evallib.store.summary import SUMMARY_FILES, read_summary
 from evallib.store.workspace import latest, open_iteration, workspace_of
 from evallib.suite.find import read_suite
 from evallib.suite.suite import Suite
@@ -64,7 +61,9 @@ def _needs_guiding(settings: Settings) -> bool:
 
 
 def _needs_suite(settings: Settings) -> bool:
-    return _sees_plan(settings) and not (settings.grow or settings.resume or _has_tests(settings))
+    if not _sees_plan(settings) or settings.grow or _has_tests(settings):
+        return False
+    return not (settings.resume and latest(workspace_of(settings), "iteration"))
 
 
 def _sees_plan(settings: Settings) -> bool:
@@ -72,7 +71,7 @@ def _sees_plan(settings: Settings) -> bool:
 
 
 def guided(settings: Settings) -> Outcome:
-    settings = _offer_to_carry_on(settings)
+    settings = offer_to_carry_on(settings, _suite(settings))
     drafting = _offer_to_draft(settings)
     if settings.accept:
         accept_drafts(settings)
@@ -96,51 +95,12 @@ def _has_tests(settings: Settings) -> bool:
     return bool(suite.queries or suite.cases or suite.behaviours)
 
 
-def _offer_to_carry_on(settings: Settings) -> Settings:
-    """Offer --resume where the last run gave no answer, so that its work is not paid for again."""
-    folder = latest(workspace_of(settings), "iteration")
-    if settings.resume or not (folder and _could_carry_on(folder, settings)):
-        return settings
-    question = f"The last run, {folder.name}, has no answer yet. Carry on with it?"
-    options = ["Carry on, and keep the work that it has done", "Start a new run"]
-    if (index := pick(settings, question, options)) is None:
-        raise Declined("Nothing was spent.")
-    return settings.but(resume=index == 0)
-
-
-def _could_carry_on(folder: Path, settings: Settings) -> bool:
-    """Whether a run is the test that is asked for now, of the same skill, and has no answer yet."""
-    try:
-        iteration = open_iteration(folder)
-        if not _is_same_test(iteration, settings) or skill_has_changed(iteration, settings.skill):
-            return False
-        if not (folder / SUMMARY_FILES["iteration"]).exists():
-            return True
-        summary = read_summary(folder)
-    except InputError:  # a damaged run does not stand in the way of a new one
-        return False
-    is_unsure = summary.decision.verdict == NOT_SURE and not iteration.manifest.traits.proxy
-    return is_unsure or not summary.complete
-
-
-def _is_same_test(iteration: Iteration, settings: Settings) -> bool:
-    manifest, agent = iteration.manifest, iteration.manifest.agent
-    named = settings.given(Design, Sources).keys() - {"grow", "plugin"}
-    wanted = [part for part in iteration.available if settings.only in (None, part)]
-    return (
-        not (settings.changed or settings.reuse_baseline or manifest.quick or manifest.tag)
-        and all(getattr(settings, name) == getattr(manifest, name, None) for name in named)
-        and manifest.parts == wanted
-        and named_backend(settings) in (None, agent.backend)
-        and settings.model in (None, agent.model)
-        and settings.base_url in (None, agent.address)
-    )
-
-
 def _offer_to_draft(settings: Settings) -> Sequence[LedgerEntry]:
     """Draft what the suite lacks, and give what that spent."""
     if (suite := _suite(settings)).queries and suite.cases:
         return ()
+    if not _has_tests(settings) and (instead := plugins_suite(settings)):
+        say("Plugin", instead)
     try:
         return draft_what_lacks(settings, is_guided=True).spent
     except Declined:

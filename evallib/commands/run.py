@@ -34,6 +34,7 @@ from evallib.suite.parsing import Problem, warning
 from evallib.suite.plugin import plugin_of
 from evallib.suite.trial_files import input_roots
 from evallib.suite.unit import NOTHING_TO_TEST, WholePlugin, read_unit
+from evallib.system import quoted
 
 ABOUT_TRIALS = ("left-out", "passes-on-nothing", "repo")  # the lint rules that the plan shows
 LACKING = {
@@ -126,11 +127,19 @@ def _nothing_to_run(settings: Settings, problems: list[Problem]) -> NothingToRun
     cure = "Make a suite with `evallib init`, or name one with --triggers, --evals or --behaviour."
     if settings.plugin:
         cure = "Put its suite in its evals/ folder, or name one with --triggers or --evals."
-    elif (plugin := plugin_of(settings.skill or Path())) and plugin.suite_folder.is_dir():
-        cure += f" To run its plugin's suite, use `evallib run {plugin.root} --plugin`."
+    elif instead := plugins_suite(settings):
+        cure += f" {instead}"
     if not settings.grow and settings.only != "behaviour":
         cure += " To have a model draft one and run on that, add --grow."
     return NothingToRun(f"Found no {lacking} to run for {settings.skill}.{notes} {cure}")
+
+
+def plugins_suite(settings: Settings) -> str:
+    """Say how to run the suite of the plugin that a skill is in, if there is one."""
+    plugin = None if settings.plugin else plugin_of(settings.skill or Path())
+    if not (plugin and plugin.suite_folder.is_dir()):
+        return ""
+    return f"To run its plugin's suite, use `evallib run {quoted(plugin.root)} --plugin`."
 
 
 def _is_sure(work: Run) -> bool:
