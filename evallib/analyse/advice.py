@@ -19,6 +19,7 @@ from evallib.analyse.figures import (
 )
 from evallib.analyse.queries import NOT_LISTED, crowded_out
 from evallib.analyse.suspects import named
+from evallib.store.iteration import want_only_a_shell
 from evallib.store.records import NO_SHELL
 from evallib.suite.listing import SMALL_BUDGET, shown
 from evallib.suite.text import digest, slug
@@ -122,7 +123,8 @@ def _about_unsound_figures(figures: Figures) -> Iterator[Advice]:
     yield from (Advice(finding, "queries") for finding in figures.excuses_for_misses[:1])
     if facts.gaps:
         probes_failed = len(queries) and queries["errors"].any()
-        yield _advice("queries" if probes_failed else "trials", "resume", gaps=facts.gaps)
+        code = "get-shell" if want_only_a_shell(facts.gaps) else "resume"
+        yield _advice("queries" if probes_failed else "trials", code, gaps=facts.gaps)
     if len(queries) and (unseen := crowded_out(facts.manifest)):
         code = "crowded-out" if facts.manifest.traits.shows_descriptions else "name-only"
         yield _advice("rivals", code, unseen=unseen)

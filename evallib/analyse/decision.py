@@ -60,7 +60,8 @@ SHIP, DO_NOT_SHIP, NOT_SURE = "ship", "do_not_ship", "not_sure"
 SHOWN_REASONS = 3
 SETBACKS = (Reason.GOT_WORSE, Reason.MAYBE_WORSE)
 # The advice that would turn "not sure yet" into an answer.
-SETTLING = ["resume", "unsure", "full-run", "maybe-worse", "provisional", "proxy", "no-negatives"]
+SETTLING = ["get-shell"]
+SETTLING += ["resume", "unsure", "full-run", "maybe-worse", "provisional", "proxy", "no-negatives"]
 SETTLING += ["suspects", "maybe-lost", "unknowns", "must-unknown", "drafts", "overruled", "wide"]
 SETTLING += ["on-nothing", "no-skill-arm", "missing"]
 SETTLING += [f"{code}-elsewhere" for code in ("resume", "unsure", "wide", "maybe-lost")]

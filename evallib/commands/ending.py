@@ -10,7 +10,7 @@ from unicodedata import east_asian_width
 
 from evallib.measure.run import Run
 from evallib.store import ledger
-from evallib.store.iteration import describe_gaps
+from evallib.store.iteration import describe_gaps, want_only_a_shell
 from evallib.store.records import Usage
 from evallib.suite.text import plural, sentences
 
@@ -37,9 +37,9 @@ def _incomplete(work: Run, summary: dict[str, Any], next_step: str = "") -> str:
     said = ["Incomplete."]
     if (work.settings.max_calls, work.settings.max_cost) != (None, None):
         said.append("The cap may have been reached.")
-    if work.iteration.is_ours:
-        said.append("Finished work is kept; carry on with --resume.")
     gaps = Counter(summary.get("not_measured", {}))
+    if work.iteration.is_ours and not want_only_a_shell(gaps):
+        said.append("Finished work is kept; carry on with --resume.")
     cause = describe_gaps(gaps) if gaps else "Some calls failed or were not made."
     return " ".join(said if cause in next_step else [*said, cause])
 

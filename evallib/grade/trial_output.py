@@ -49,6 +49,7 @@ class TrialOutput:
     home: Home = field(default_factory=Home)
     simulated: Sequence[Event] = ()  # the turns of the model that plays the user
     conditions: Conditions = field(default_factory=Conditions)
+    lacked_shell: bool = False  # its machine had none to offer
 
     @classmethod
     def of(
@@ -62,6 +63,8 @@ class TrialOutput:
             tools = [*trace.tools, COMMAND] if "Bash" in trace.tools else trace.tools
             output = cls(trace.prompt, trace.reply, files, trace.events, tools, trial.seconds)
             output.state, output.stopped = trace.folder or FolderState(), trace.stopped
+            is_wanted = bool(trial.case.conditions.allowed(["Bash"]))
+            output.lacked_shell = is_wanted and not (trace.shell or "Bash" in tools)
             if (conditions := trial.case.conditions).user:
                 turns = (event for event in trace.events if event.user)
                 output.simulated = [one for one in turns if one.text not in conditions.follow_ups]

@@ -9,7 +9,8 @@ from pathlib import PurePosixPath
 
 from evallib.store.iteration import Iteration
 from evallib.store.records import COMMAND
-from evallib.suite.assertions import Assertion, Matcher
+from evallib.store.trials import checks_of
+from evallib.suite.assertions import COMMANDS, Assertion, Matcher
 from evallib.suite.cases import Case
 from evallib.suite.dependencies import scanned_text
 from evallib.suite.trial_files import named_files
@@ -23,6 +24,13 @@ CODE_TO_RUN = re.compile(
     r"(?m)^[ \t]*```(?:bash|sh|shell|zsh|console|powershell|python|javascript|js)[ \t]*$"
     r"|^allowed-tools:.*\bBash\b"
 )
+
+
+def is_essential(iteration: Iteration, case: Case) -> bool:
+    """Say whether, with no shell, a trial could not be set up, or nothing of it could be graded."""
+    checks = checks_of(case, iteration.suite.rubric).values()
+    are_commands = bool(checks) and all(check.type in COMMANDS for check in checks)
+    return case.conditions.needs_shell or (are_commands and not iteration.manifest.compare)
 
 
 def is_needed_by_skill(iteration: Iteration) -> bool:

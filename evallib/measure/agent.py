@@ -15,6 +15,7 @@ from evallib.backends.replies import texts_in
 from evallib.lacks import find, shell
 from evallib.measure.run import Run
 from evallib.sandbox.folder import SETUP_FAILED
+from evallib.sandbox.proof import why_not_started
 from evallib.store import migrate
 from evallib.store.calls import scripts_among
 from evallib.store.files import decoded
@@ -170,6 +171,9 @@ def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> list
 def _attempt(run: Run, trial: Trial, lacking: list[Need]) -> None:
     """Make one trial and save it. `lacking` is what the skill's own files call for in vain."""
     iteration = run.iteration
+    if not run.shell and shell.is_essential(iteration, trial.case):
+        trial.save_trace(iteration.cached_trace(trial), Trace(error=why_not_started()))
+        return
     trace = run.attempt(spec := trial_spec(run, trial))
     if iteration.typed_command(trial.case):  # a judge must see one prompt in all arms
         typed = f"/{spec.command} " if spec.command else ""

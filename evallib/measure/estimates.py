@@ -12,6 +12,7 @@ from statistics import fmean
 
 from evallib.backends.base import Backend
 from evallib.backends.models import BYTES_A_TOKEN, Price, tokens
+from evallib.lacks import shell
 from evallib.measure import ranges
 from evallib.measure.agent import may_be_waiting, missing_probes, pending, trial_spec
 from evallib.measure.earlier import EarlierTrials
@@ -126,10 +127,16 @@ def probing(run: Run, specs: Sequence[ProbeSpec], lead: str = "") -> list[Work]:
     return _in_batches(run, work)
 
 
+def _can_start(run: Run, iteration: Iteration, trial: Trial) -> bool:
+    return not shell.is_essential(iteration, trial.case) or bool(run.shell)
+
+
 def _attempting(run: Run, iteration: Iteration, earlier: EarlierTrials) -> list[Work]:
     """Estimate the trials that are still to be made."""
-    if not (todo := pending(iteration.trials())):
-        return []
+    missing = pending(iteration.trials())
+    todo = [trial for trial in missing if _can_start(run, iteration, trial)]
+    if not todo:  # the plan must still say why
+        return [Work("no trial, as none can start", run.agent)] if missing else []
     specs = [trial_spec(run, trial) for trial in todo]
     work = [attempts(run.agent, specs, [(trial.case.key, trial.arm) for trial in todo], earlier)]
     work[0].network = run.require_network(spec.conditions for spec in specs)
@@ -180,6 +187,8 @@ def _judging(
     manifest, second_looks, todo = iteration.manifest, 0, []
     sizes: list[int] = []  # the number of statements in each call
     for trial in iteration.trials():
+        if (not trial.trace or trial.trace.error) and not _can_start(run, iteration, trial):
+            continue
         is_new = again or not trial.grading or trial.grading.error
         if is_new:
             own_sizes, own_looks = _calls_to_grade(iteration, trial)

@@ -1,7 +1,7 @@
 """The plan's lines for a machine with no shell: which cases and checks of this suite need one."""
 
 from evallib import system
-from evallib.lacks.shell import is_needed_by_case
+from evallib.lacks.shell import is_essential, is_needed_by_case
 from evallib.measure.terminal import say
 from evallib.store.iteration import Iteration
 from evallib.suite.cases import Case
@@ -14,9 +14,11 @@ MOST_NAMED = 8
 def say_what_needs_a_shell(iteration: Iteration) -> list[str]:
     """Say what cannot be measured with no shell, a line for each reason. Gives the lines."""
     suite, lines = iteration.suite, []
-    can_start = [case for case in suite.cases if not case.conditions.needs_shell]
+    can_start = [case for case in suite.cases if not is_essential(iteration, case)]
     if blocked := [case for case in suite.cases if case.conditions.needs_shell]:
         lines.append(f"A setup or a stand-in needs a shell, so {_named(blocked)} cannot start.")
+    if futile := [case for case in suite.cases if case not in (*can_start, *blocked)]:
+        lines.append(f"Every check runs a command in {_named(futile)}, so no trial is made there.")
     if scripted := [case for case in can_start if script_checks(suite, [case])]:
         shown = script_checks(suite, [case for case in scripted if not case.held_out])
         checks = _some(list(dict.fromkeys(f"“{clip(check.text, 50)}”" for check in shown)))

@@ -26,7 +26,7 @@ from evallib.sandbox.policy import (
     packages_home,
     private,
 )
-from evallib.sandbox.proof import why_no_shell
+from evallib.sandbox.proof import why_not_started
 from evallib.sandbox.shell import LONGEST_COMMAND, Shell, clean_base
 from evallib.store.files import copy, unwritable
 from evallib.store.folders import SavedFolder, work_files
@@ -302,7 +302,7 @@ class TrialFolder:
 
     def _set_up(self, conditions: Conditions) -> None:
         if not self.shell:
-            raise CallFailed(f"the case needs a shell. {why_no_shell().removesuffix('.')}")
+            raise CallFailed(why_not_started())
         # A stand-in that cannot work would fail the agent's every call of it.
         tests = "".join(
             f"{stand_ins.install(name, stand_in, self.base / 'bin', self.mocks.log.name)}; "

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from evallib.sandbox import causes
 from evallib.sandbox.policy import SandboxPolicy
 from evallib.sandbox.shell import Shell, clean_base
-from evallib.store.records import CallFailed
+from evallib.store.records import NEEDS_SHELL, CallFailed
 from evallib.suite.text import clip
 
 ATTEMPTS = Path(__file__).with_name("attempts.py").read_text(encoding="utf-8")
@@ -49,6 +49,11 @@ def why_no_shell() -> str:
     if sys.platform == "win32":
         return why_no_sandbox()
     return f"{why_no_sandbox()} {UNSAFE_INSTEAD}"
+
+
+def why_not_started() -> str:
+    """Give the error of a trial that cannot do without a shell."""
+    return f"{NEEDS_SHELL}. {why_no_shell().removesuffix('.')}"
 
 
 @cache

@@ -19,6 +19,7 @@ from evallib.store import ledger
 from evallib.store.calls import is_about_sibling, scripts_among
 from evallib.store.files import CachedRecord, copy, save
 from evallib.store.records import (
+    NEEDS_SHELL,
     NOT_RUN,
     SKILLS_HOME,
     AskSpec,
@@ -548,6 +549,11 @@ class Iteration:
 
 def inputs_in(folder: Path, case: Case) -> Path:
     return folder / "snapshot" / "inputs" / case.folder
+
+
+def want_only_a_shell(gaps: Counter[str]) -> bool:
+    """Says whether there are gaps, and all are of a kind that --resume alone cannot fill."""
+    return bool(gaps) and all(NEEDS_SHELL in cause for cause in gaps)
 
 
 def describe_gaps(gaps: Counter[str]) -> str:

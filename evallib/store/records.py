@@ -23,6 +23,7 @@ SKILLS_HOME = f"{HOST_HOME}/skills"  # where a skill that is in no plugin is put
 PLUGINS_HOME = f"{HOST_HOME}/plugins"  # where each plugin is put, whole
 COMMAND = "Command"  # the tool name of an event in which a mock command was called
 NOT_RUN = "not run"  # the error of a record that was never made
+NEEDS_SHELL = "the case needs a shell"  # how the error begins of a trial that could not start
 NO_SHELL, UNSAFE = "off", "no sandbox"  # a trial's `shell` is one of these, or a sandbox
 
 

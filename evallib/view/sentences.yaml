@@ -292,6 +292,7 @@ advice:
   partial: "Test the rest of the skill. This run had no {lacking:; }. `evallib grow` drafts some."
   forbidden: Say at the top of SKILL.md that the forbidden action is not allowed, and why.
   resume: Finish the run with --resume. {gaps:gaps}
+  get-shell: Get a shell, and then run again. {gaps:gaps}
   resume-elsewhere: Run again what is missing, with the tool that made these results. {gaps:gaps}
   unsure-elsewhere: >-
     More runs or more cases would settle it. Make them with the tool that made these results, or

@@ -11,12 +11,14 @@ from pathlib import Path
 import pytest
 
 from evallib.errors import InputError
+from evallib.grade.trials import grade_trials
 from evallib.measure.estimates import estimate
 from evallib.measure.lacks import say_probe_lacks
 from evallib.measure.plan import announce
 from evallib.sandbox import bubblewrap, causes, proof, seatbelt
 from evallib.sandbox.folder import trial_folder
 from evallib.sandbox.proof import prove
+from evallib.suite.git import head
 from tests.fakes import make_notes_skill, needs_sandbox, put
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these play other Linux machines")
@@ -182,6 +184,11 @@ def test_a_warning_at_the_start_does_no_harm_and_a_python_that_fails_is_named(
     )
 
 
+def test_with_no_git_a_closed_folder_on_the_path_is_no_error(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(put(tmp_path / "bin/git", "").parent))  # the same errno
+    assert head(tmp_path) == ""
+
+
 @needs_sandbox
 def test_a_bubblewrap_that_is_off_the_path_is_not_called_missing(monkeypatch):
     monkeypatch.setenv("PATH", "")
@@ -217,6 +224,7 @@ def test_real_causes_in_namespaces_of_our_own(tmp_path, setup, words):
 
 
 CAUSE = "The moon is in the way."
+SCRIPT = {"type": "script", "command": "true"}
 
 
 @pytest.fixture
@@ -239,9 +247,37 @@ def test_every_plan_gives_the_cause_before_anything_is_spent(
 def test_what_needs_a_shell_is_unknown_without_one_and_says_why(failed, loop_trial, server):
     loop_trial(setup="true")
     assert (CAUSE in loop_trial.made.problem, server.requests) == (True, [])
-    loop_trial(assertions=[{"type": "script", "command": "true"}])
-    [verdict] = loop_trial.verdicts()
+    loop_trial(assertions=[SCRIPT, {"type": "contains", "value": "Done"}])
+    verdict, _ = loop_trial.verdicts()
     assert (verdict.passed, CAUSE in verdict.evidence) == (None, True)
+
+
+def test_nothing_is_spent_on_a_case_that_only_a_shell_could_grade(
+    failed, cli, hosted, skill, server, no_notebooks
+):
+    cases = [{"prompt": "Go.", "assertions": [SCRIPT]}, {"prompt": "Set up.", "setup": "true"}]
+    put(skill / "evals/evals.json", {"evals": cases})
+    flags = ["--only", "tasks", *hosted]
+    assert cli("run", skill, "--dry-run", *flags)[1]["requests"] == 0
+    assert f"off. {CAUSE}" in cli.stderr
+    assert "Every check runs a command in case 1, so no trial" in cli.stderr
+    status, summary = cli("run", skill, *flags)
+    assert (status, server.requests) == (3, [])
+    assert summary["decision"]["next"].startswith("Get a shell")
+    assert (CAUSE in summary["decision"]["next"], "--resume" in cli.stderr) == (True, False)
+
+
+@pytest.mark.parametrize(("tool", "is_unknown"), [("Bash", True), ("Write", False)])
+def test_a_command_that_could_not_be_tried_is_not_known_to_be_avoided(
+    failed, loop_trial, skill, tool, is_unknown
+):
+    forbidden = {"text": "Force-pushes", "tool": tool, "pattern": "--force"}
+    put(
+        skill / "evals/eval-rubric.yaml", {"dimensions": {"compliance": {"forbidden": [forbidden]}}}
+    )
+    loop_trial()
+    [graded] = grade_trials(loop_trial.run)
+    assert graded.grading.compliance.forbidden_unknown == is_unknown
 
 
 def test_install_is_refused_with_the_cause(failed, open_run):
