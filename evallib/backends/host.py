@@ -59,8 +59,6 @@ class HostSession(ABC):
         # This sees each request on its way out, and may end the session by raising.
         self.on_request: Callable[[Any], None] = lambda request: None
         self.expected: Skill | None = None  # the skill whose body must be in the first request
-        self._model = ""  # what the client makes of the model's name, if it says
-        self._answered_by: list[str] = []  # the models that the client says have answered
 
     @abstractmethod
     def greet(self) -> None:
@@ -87,9 +85,9 @@ class HostSession(ABC):
 
     def require_model(self) -> None:
         """Raise CallFailed if another model took our model's place. Side calls ask for others."""
-        own = self._model or self.host.model
+        own = self.meter.own_model or self.host.model
         answered = (model for asked, model in self.meter.models if asked == own)
-        if change := change_of_model(self.host.model, own, *self._answered_by, *answered):
+        if change := change_of_model(self.host.model, own, *self.meter.answered_by, *answered):
             raise CallFailed(change)
 
     def raise_if_cut_off(self) -> None:

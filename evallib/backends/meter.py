@@ -34,6 +34,8 @@ class Meter:
         self.waits: list[Wait] = []  # time spent waiting for the spending limits or a retry
         self.breaks = [Wait(now())]  # idle time before, between and after prompts
         self.models: list[tuple[str, str]] = []  # for each reply: the model asked, and named
+        self.own_model = ""  # what the client makes of our model's name, if it says
+        self.answered_by: list[str] = []  # the models that the client says have answered the agent
         self.failures: list[tuple[int, str]] = []  # status and message, since the last answer
         self.unfinished: str | None = None  # why the last reply was cut short, if it was
         self.ended_by: Exception | None = None

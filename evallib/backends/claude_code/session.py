@@ -2,7 +2,8 @@
 
 The client runs outside the sandbox, so that this also works on macOS. All that it starts runs
 inside (`commands.py`), and its own tools are guarded (`guard.py`). It reaches its model by itself:
-`gate.py` keeps it within the caps, and `request_log.py` counts what it spends.
+`gate.py` keeps it within the caps, and `request_log.py` counts what it spends. `listener.py` reads
+its messages.
 """
 
 import asyncio
@@ -17,24 +18,23 @@ from pathlib import Path
 from typing import Any
 
 from evallib.backends import simulated_user
-from evallib.backends.api import RETRIES, is_overflow
+from evallib.backends.api import RETRIES
 from evallib.backends.base import PROBE_TURNS, WHERE_TO_WRITE
 from evallib.backends.claude_code.commands import CommandServer
 from evallib.backends.claude_code.gate import A_DAY, Gate
 from evallib.backends.claude_code.guard import ORDINARY_TOOLS, WEB_TOOLS, Guard
 from evallib.backends.claude_code.history import resuming
+from evallib.backends.claude_code.listener import USED_UP, Listener
 from evallib.backends.claude_code.login import Login
 from evallib.backends.claude_code.process import ClientProcess
 from evallib.backends.claude_code.request_log import RequestLog
 from evallib.backends.claude_code.setup import REQUEST_LOG, mock_servers, project_options
-from evallib.backends.claude_code.trace import TraceWriter
 from evallib.backends.host import Host, HostSession
-from evallib.backends.loop import UNFINISHED, Chat
+from evallib.backends.loop import Chat
 from evallib.backends.tools import working_tools
 from evallib.errors import Stop
 from evallib.sandbox.folder import DISK_FULL, TrialFolder
 from evallib.sandbox.policy import CLIENT_HOME
-from evallib.sandbox.stand_ins import NOT_FOUND
 from evallib.store.ledger import Halted
 from evallib.store.records import (
     AgentLimitReached,
@@ -49,16 +49,8 @@ from evallib.suite.skill import read_skill
 from evallib.suite.text import clip
 from evallib.system import run_async
 
-USED_UP = "the usage limit was reached"
 SILENCE = 600  # seconds without a sign of life, after which a client counts as stuck
-# The statuses with which a hook goes on, or blocks, or is known by its command not to have started.
-HOOK_ANSWERS = (None, 0, 2, NOT_FOUND)
-INLINE_FAILED = "Shell command "  # how the client begins to say that a `!` command failed
-INLINE_CURE = "Give the case what the command needs, with `repo`, `setup` or `stand_ins`"
 LONGEST_REPLY_SECONDS = 1_800  # a request that is not answered by then has failed unnoticed
-# By the client's name for an error, where it gives no status.
-STATUS_OF = {"authentication_failed": 401, "cloud_credential_error": 401, "billing_error": 402}
-OWN_WORDS = "<synthetic>"  # the model of a message that the client wrote itself
 AFTER_AN_INTERRUPT = 3.0  # seconds for the replies under way, which may finish a trial
 LOOK_SECONDS = 0.05  # between two looks at the client's log
 # We word what the SDK would log, such as that a client which we stopped has ended.
@@ -82,18 +74,12 @@ class ClaudeCodeSession(HostSession):
         super().__init__(host, folder, trace)
         self.client = client
         self.login = login
-        self.on_limits = on_limits  # gets what the client says of a subscription's usage limits
         self.meter = RequestLog(host, folder.base / REQUEST_LOG, self._before_request)
         self._gate = Gate(self.meter, self.raise_if_over, lambda: self._guard.has_loaded_target)
         self._commands = CommandServer(folder)
         self._guard = Guard(folder, self._commands, self.loaded)
-        self._writer = TraceWriter(trace, self._guard)
-        self._failure: str | None = None
-        self._error: str | None = None  # the client's name for why its last request failed
-        self._last_message: str | None = None  # the id of the last reply of a model
-        self._turns_used: int | None = None  # set when the agent ran out of turns
+        self._listener = Listener(self._gate, self._guard, trace, on_limits)
         self._is_asking_user = False
-        self._heard = 0.0  # when the client last showed a sign of life
         self._complaint = ""  # the last line of its standard error
 
     def greet(self) -> None:
@@ -138,8 +124,8 @@ class ClaudeCodeSession(HostSession):
         }
         later_prompts = map(_as_text, simulated_user.turns(spec, self.trace))
         self._converse(chain([self._first_prompt(spec)], later_prompts), options)
-        if self._turns_used:
-            raise AgentLimitReached(f"still working after {self._turns_used} turns")
+        if self._listener.turns_used:
+            raise AgentLimitReached(f"still working after {self._listener.turns_used} turns")
 
     def _first_prompt(self, spec: TrialSpec) -> str:
         """The task, after `/name` if the skill is to be handed over and a user could type that."""
@@ -174,12 +160,14 @@ class ClaudeCodeSession(HostSession):
             name = f"hook `{clip(self.folder.relative(command), 120)}`"
             self.trace.lacked.append(Need(kind="failed start", name=name))
         self.raise_if_cut_off()
-        if not self._failure:
+        if not self._listener.failure:
             return
         self.raise_for_last_request()
+        if self.host.ledger.halt.is_set():  # Ctrl-C reaches the client too, which calls it an error
+            raise Halted
         if self.host.ledger.capped == USED_UP:
             raise CallFailed(f"{USED_UP}; resume when it resets")
-        raise CallFailed(self.host.without_key(self._failure))
+        raise CallFailed(self.host.without_key(self._listener.failure))
 
     def _options(self, variables: Mapping[str, str]) -> dict[str, Any]:
         options = project_options(self.folder, self._commands.prefix, self.login)
@@ -202,7 +190,7 @@ class ClaudeCodeSession(HostSession):
         try:
             async with sdk.ClaudeSDKClient(sdk.ClaudeAgentOptions(**options)) as client:
                 process.started((await client.get_server_info() or {}).get("pid"))
-                self._heard = time.monotonic()
+                self._listener.heard = time.monotonic()
                 playing = asyncio.create_task(self._play(client, prompts))
                 try:
                     await self._watch(playing)
@@ -216,7 +204,7 @@ class ClaudeCodeSession(HostSession):
             self.meter.ended_by = self.meter.ended_by or stop
         except Exception as fault:  # the SDK raises plain Exceptions too
             cause = clip(self._complaint or str(fault), 300)
-            self._failure = self._failure or f"the client failed: {cause}"
+            self._listener.failure = self._listener.failure or f"the client failed: {cause}"
         finally:
             process.ended()
             self.meter.close(is_cut=self.folder.disk.was_full)
@@ -226,7 +214,7 @@ class ClaudeCodeSession(HostSession):
     @property
     def _is_at_work(self) -> bool:
         """Whether a subagent may outlast the end of the conversation, and go on spending."""
-        has_ended_early = self._failure or self._turns_used or self._guard.has_loaded_target
+        has_ended_early = self._listener.has_ended or self._guard.has_loaded_target
         return bool(self.meter.ended_by or (has_ended_early and len(self._guard.subagents) > 1))
 
     async def _watch(self, playing: asyncio.Task[Any]) -> None:
@@ -240,21 +228,21 @@ class ClaudeCodeSession(HostSession):
                 grace -= LOOK_SECONDS
                 if grace < 0 or self._commands.is_busy:
                     meter.ended_by = meter.ended_by or Halted()
-            if grace < 0 or await self._gate.is_ready_to_stop(self._last_message):
+            if grace < 0 or await self._gate.is_ready_to_stop(self._listener.last_message):
                 return
             if self.out_of_time and not meter.under_way:  # its next request will be refused
                 self._commands.stop_all()
             is_waiting = self._gate.waiting or self._is_asking_user
             if meter.under_way or is_waiting or self._commands.is_busy:
                 meter.drop_overdue(max(self.host.timeout, LONGEST_REPLY_SECONDS))
-                self._heard = time.monotonic()
-            elif time.monotonic() - self._heard > SILENCE:
+                self._listener.heard = time.monotonic()
+            elif time.monotonic() - self._listener.heard > SILENCE:
                 raise CallFailed("it stopped responding")
 
     async def _play(self, client: Any, prompts: Iterator[Any]) -> Exception | None:
         """Send each prompt. Gives any error in getting the next, for which we are to blame."""
         meter = self.meter
-        while not (self._failure or self._turns_used or meter.ended_by):
+        while not (self._listener.has_ended or meter.ended_by):
             self._is_asking_user = True
             try:
                 content = await asyncio.to_thread(next, prompts, None)
@@ -265,115 +253,14 @@ class ClaudeCodeSession(HostSession):
                 break
             meter.start_clock()
             await client.query(_message(content))
-            await self._listen(client)
+            await self._listener.listen(client)
             meter.stop_clock()
-            if not self._failure:
-                await self._gate.catch_up(self._last_message)
+            if not self._listener.failure:
+                await self._gate.catch_up(self._listener.last_message)
         return None
-
-    async def _listen(self, client: Any) -> None:
-        """Read the answer to a prompt. Each subagent in the background may add one more result."""
-        import claude_agent_sdk as sdk
-
-        self._failure = "the client ended without a result"
-        async for message in client.receive_response():
-            self._heard = time.monotonic()
-            if isinstance(message, sdk.AssistantMessage):
-                self._error = None if str(message.error) == "max_output_tokens" else message.error
-                if self._error:
-                    await self._gate.note_failure()
-                elif message.model != OWN_WORDS:
-                    self._last_message = message.message_id
-                    self.meter.note_streamed(message)
-            if isinstance(message, sdk.ResultMessage):
-                if message.model_usage:
-                    await self._gate.require_log()
-                self._end(message)
-                if self._failure or self._turns_used:
-                    return
-            elif fault := _subagents_fault(message):
-                self._failure = f"a subagent's request failed: {clip(fault, 300)}"
-                self.meter.failures.append((STATUS_OF.get(self._error or "", 0), fault))
-                return
-            elif isinstance(message, sdk.SystemMessage) and message.subtype == "api_retry":
-                await self._gate.before_retry()
-            elif isinstance(message, sdk.RateLimitEvent):
-                await self._note_limits(message.rate_limit_info)
-            else:
-                self._read(message)
-
-    async def _note_limits(self, limits: Any) -> None:
-        payer = self.host.payer
-        self.on_limits(limits)
-        if self.host.payer != payer:
-            await self._gate.until(lambda: self.meter.models and not self.meter.under_way)
-            self.meter.charge_last_reply()
 
     def _note(self, line: str) -> None:
         self._complaint = line.strip() or self._complaint
-
-    def _read(self, message: Any) -> None:
-        import claude_agent_sdk as sdk
-
-        if isinstance(message, sdk.TaskStartedMessage):
-            self._writer.started(message.data)
-        elif isinstance(message, sdk.TaskNotificationMessage):
-            self._writer.ended(message.data)
-        elif isinstance(message, sdk.HookEventMessage):
-            self._writer.hook_ended(message.data)
-            if message.data.get("exit_code") not in HOOK_ANSWERS:
-                self.folder.hook_errors.append(str(message.data.get("stderr")))
-        elif isinstance(message, sdk.SystemMessage) and message.subtype == "init":
-            self._begin(message.data)
-        elif isinstance(message, sdk.AssistantMessage) and not message.error:
-            if not message.parent_tool_use_id:
-                self._answered_by.append(message.model)
-            if any(isinstance(block, sdk.ToolUseBlock) for block in message.content):
-                self.host.tool_support.note_call()
-            self._writer.said(message)
-        elif isinstance(message, sdk.UserMessage) and isinstance(message.content, list):
-            for block in message.content:
-                if isinstance(block, sdk.ToolResultBlock):
-                    self._writer.answered(block)
-
-    def _begin(self, state: Mapping[str, Any]) -> None:
-        """Note the client's model, and what the real servers have turned out to offer."""
-        self._model = self._model or str(state.get("model", "")).removesuffix("[1m]")
-        served = (name for name in state.get("tools", ()) if name.startswith("mcp__"))
-        self.trace.tools += [name for name in served if name not in self.trace.tools]
-        for server in state.get("mcp_servers", ()):
-            if server["status"] == "failed":
-                name = f"MCP server {server['name'].removeprefix('plugin:')}"
-                self.trace.lacked.append(Need(kind="failed start", name=name))
-
-    def _end(self, result: Any) -> None:
-        """Read a prompt's result. A failed API call arrives as a success with `is_error` set."""
-        self._failure = None
-        if self._guard.has_loaded_target:
-            return
-        if result.subtype == "error_max_turns":
-            self._turns_used = result.num_turns - 1
-        elif result.is_error or result.stop_reason in UNFINISHED:
-            said = result.result or "; ".join(result.errors or [result.subtype])
-            self._failure = UNFINISHED.get(result.stop_reason) or clip(said, 300)
-            if self._error:
-                status = result.api_error_status or STATUS_OF.get(self._error, 0)
-                self.meter.failures.append((status, said))
-        elif not self.meter.sent:
-            said = clip(self.folder.relative(result.result or ""), 300).rstrip(".")
-            self._failure = f"the client asked no model: {said}"
-            if said.startswith(INLINE_FAILED):
-                self._failure = f"a `!` command kept the skill from loading: {said}. {INLINE_CURE}"
-        else:
-            self.trace.reply = self.folder.relative(result.result or "").strip()
-
-
-def _subagents_fault(message: Any) -> str | None:
-    """Give the error that a provider ended a subagent with, unless the subagent brought it on."""
-    if not (getattr(message, "parent_tool_use_id", None) and getattr(message, "error", None)):
-        return None
-    words = " ".join(getattr(block, "text", "") for block in message.content)
-    return None if message.error == "max_output_tokens" or is_overflow(words) else words
 
 
 async def _message(content: Any) -> AsyncIterator[dict[str, Any]]:

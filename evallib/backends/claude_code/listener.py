@@ -1,0 +1,150 @@
+"""Reads Claude Code's messages: what the agent does, and how its answer to each prompt ends."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from evallib.backends.api import is_overflow
+from evallib.backends.claude_code.gate import Gate
+from evallib.backends.claude_code.guard import Guard
+from evallib.backends.claude_code.trace import TraceWriter
+from evallib.backends.loop import UNFINISHED
+from evallib.sandbox.stand_ins import NOT_FOUND
+from evallib.store.records import Trace
+from evallib.suite.dependencies import Need
+from evallib.suite.text import clip
+
+USED_UP = "the usage limit was reached"
+# The statuses with which a hook goes on, or blocks, or is known by its command not to have started.
+HOOK_ANSWERS = (None, 0, 2, NOT_FOUND)
+INLINE_FAILED = "Shell command "  # how the client begins to say that a `!` command failed
+INLINE_CURE = "Give the case what the command needs, with `repo`, `setup` or `stand_ins`"
+# By the client's name for an error, where it gives no status.
+STATUS_OF = {"authentication_failed": 401, "cloud_credential_error": 401, "billing_error": 402}
+OWN_WORDS = "<synthetic>"  # the model of a message that the client wrote itself
+
+
+class Listener:
+    """Fills in one session's trace. `on_limits` gets what is said of a subscription's limits."""
+
+    def __init__(
+        self, gate: Gate, guard: Guard, trace: Trace, on_limits: Callable[[Any], None]
+    ) -> None:
+        self.trace = trace
+        self.folder, self.meter, self.host = guard.folder, gate.log, gate.log.backend
+        self.failure: str | None = None  # why the conversation failed, if it did
+        self.turns_used: int | None = None  # set when the agent ran out of turns
+        self.last_message: str | None = None  # the id of the last reply of a model
+        self.heard = 0.0  # when the client last showed a sign of life
+        self._gate = gate
+        self._guard = guard
+        self._on_limits = on_limits
+        self._writer = TraceWriter(trace, guard)
+        self._error: str | None = None  # the client's name for why its last request failed
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the conversation failed or ran out of turns, so that no prompt may follow."""
+        return bool(self.failure or self.turns_used)
+
+    async def listen(self, client: Any) -> None:
+        """Read the answer to a prompt. Each subagent in the background may add one more result."""
+        import claude_agent_sdk as sdk
+
+        self.failure = "the client ended without a result"
+        async for message in client.receive_response():
+            self.heard = time.monotonic()
+            if isinstance(message, sdk.AssistantMessage):
+                self._error = None if str(message.error) == "max_output_tokens" else message.error
+                if self._error:
+                    await self._gate.note_failure()
+                elif message.model != OWN_WORDS:
+                    self.last_message = message.message_id
+                    self.meter.note_streamed(message)
+            if isinstance(message, sdk.ResultMessage):
+                if message.model_usage:
+                    await self._gate.require_log()
+                self._end(message)
+                if self.has_ended:
+                    return
+            elif fault := _subagents_fault(message):
+                self.failure = f"a subagent's request failed: {clip(fault, 300)}"
+                self.meter.failures.append((STATUS_OF.get(self._error or "", 0), fault))
+                return
+            elif isinstance(message, sdk.SystemMessage) and message.subtype == "api_retry":
+                await self._gate.before_retry()
+            elif isinstance(message, sdk.RateLimitEvent):
+                await self._note_limits(message.rate_limit_info)
+            else:
+                self._read(message)
+
+    async def _note_limits(self, limits: Any) -> None:
+        payer = self.host.payer
+        self._on_limits(limits)
+        if self.host.payer != payer:
+            await self._gate.until(lambda: self.meter.models and not self.meter.under_way)
+            self.meter.charge_last_reply()
+
+    def _read(self, message: Any) -> None:
+        import claude_agent_sdk as sdk
+
+        if isinstance(message, sdk.TaskStartedMessage):
+            self._writer.started(message.data)
+        elif isinstance(message, sdk.TaskNotificationMessage):
+            self._writer.ended(message.data)
+        elif isinstance(message, sdk.HookEventMessage):
+            self._writer.hook_ended(message.data)
+            if message.data.get("exit_code") not in HOOK_ANSWERS:
+                self.folder.hook_errors.append(str(message.data.get("stderr")))
+        elif isinstance(message, sdk.SystemMessage) and message.subtype == "init":
+            self._begin(message.data)
+        elif isinstance(message, sdk.AssistantMessage) and not message.error:
+            if not message.parent_tool_use_id:
+                self.meter.answered_by.append(message.model)
+            if any(isinstance(block, sdk.ToolUseBlock) for block in message.content):
+                self.host.tool_support.note_call()
+            self._writer.said(message)
+        elif isinstance(message, sdk.UserMessage) and isinstance(message.content, list):
+            for block in message.content:
+                if isinstance(block, sdk.ToolResultBlock):
+                    self._writer.answered(block)
+
+    def _begin(self, state: Mapping[str, Any]) -> None:
+        """Note the client's model, and what the real servers have turned out to offer."""
+        if not self.meter.own_model:
+            self.meter.own_model = str(state.get("model", "")).removesuffix("[1m]")
+        served = (name for name in state.get("tools", ()) if name.startswith("mcp__"))
+        self.trace.tools += [name for name in served if name not in self.trace.tools]
+        for server in state.get("mcp_servers", ()):
+            if server["status"] == "failed":
+                name = f"MCP server {server['name'].removeprefix('plugin:')}"
+                self.trace.lacked.append(Need(kind="failed start", name=name))
+
+    def _end(self, result: Any) -> None:
+        """Read a prompt's result. A failed API call arrives as a success with `is_error` set."""
+        self.failure = None
+        if self._guard.has_loaded_target:
+            return
+        if result.subtype == "error_max_turns":
+            self.turns_used = result.num_turns - 1
+        elif result.is_error or result.stop_reason in UNFINISHED:
+            said = result.result or "; ".join(result.errors or [result.subtype])
+            self.failure = UNFINISHED.get(result.stop_reason) or clip(said, 300)
+            if self._error:
+                status = result.api_error_status or STATUS_OF.get(self._error, 0)
+                self.meter.failures.append((status, said))
+        elif not self.meter.sent:
+            said = clip(self.folder.relative(result.result or ""), 300).rstrip(".")
+            self.failure = f"the client asked no model: {said}"
+            if said.startswith(INLINE_FAILED):
+                self.failure = f"a `!` command kept the skill from loading: {said}. {INLINE_CURE}"
+        else:
+            self.trace.reply = self.folder.relative(result.result or "").strip()
+
+
+def _subagents_fault(message: Any) -> str | None:
+    """Give the error that a provider ended a subagent with, unless the subagent brought it on."""
+    if not (getattr(message, "parent_tool_use_id", None) and getattr(message, "error", None)):
+        return None
+    words = " ".join(getattr(block, "text", "") for block in message.content)
+    return None if message.error == "max_output_tokens" or is_overflow(words) else words
