@@ -2,16 +2,19 @@
 
 A request goes through `Ledger.spend`, which waits until the caps have room for it, makes it,
 and adds a line to spent.jsonl. Without room it raises `Halted`, and the request is never sent.
-A client that sends its own requests uses the two halves of that, `reserve` and `settle`.
+A client that sends its own requests uses the two halves of that, `reserve` and `settle`. It may
+follow a request with another without asking, so room for one more call is kept for each.
 A request in a batch is first counted by `admit_request`.
 """
 
 import json
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple, Protocol, TypeVar
@@ -61,7 +64,8 @@ class Quote(NamedTuple):
 FREE = Quote(0, 0)
 ASK_ABOVE = 2.0  # the user is asked before more than this many US dollars are spent
 NO_CONSENT = f"${ASK_ABOVE:.0f} is the most that is spent without --yes or --max-cost"
-COST_CAP = "the cap on cost was reached"
+COST_CAP, CALLS_CAP = "the cap on cost was reached", "the cap on calls was reached"
+FOLLOW_UP_SECONDS = 2.0  # how long after a request a client may send another without asking
 DEAR_TRIAL = {"calls": 32, "cost": 2.5}  # a trial's assumed needs, until one has ended
 MARGIN = 1.5
 
@@ -108,6 +112,7 @@ class Ledger:
         self.cost = sum(usage.cost_usd or 0 for usage in spent)
         self.dearest: dict[str, float] = {}  # the cost of the dearest request, by stage
         self.reserved: list[float] = []  # the cost of each request under way
+        self._may_follow_up: dict[object, float] = {}  # by client: until when
         self.open_rounds: list[Round] = []  # oldest first
         self.ended_rounds: list[Round] = []
         self.halt = threading.Event()  # set by an interrupt, or by an error that ends the run
@@ -182,12 +187,32 @@ class Ledger:
             else:
                 self.refund(1)
 
-    def is_used_up(self) -> bool:
-        """Say whether no request may be made any more, however cheap it is."""
+    def keep_room_for(self, client: object, seconds: float = FOLLOW_UP_SECONDS) -> None:
+        """Keep one call free for so long, for a client whose request is about to be settled."""
         with self._changed:
-            if is_over := self.max_cost is not None and self.cost > self.max_cost:
+            self._may_follow_up[client] = time.monotonic() + seconds
+            self._changed.notify_all()
+
+    def is_overdrawn(self) -> bool:
+        """Say whether a client that has just sent a request unasked must be stopped.
+
+        It must if the requests under way, and the calls that may follow them, could pass a cap by
+        more than one request.
+        """
+        with self._changed:
+            others = len(self.reserved[1:]) * self.dearest.get(self.stage, 0)
+            if self.max_cost is not None and self.cost + others > self.max_cost:
                 self.capped = COST_CAP
-            return is_over or self.halt.is_set() or self.closed or self._is_out_of_calls()
+            elif self.max_calls is not None and self._calls_with_follow_ups() > self.max_calls + 1:
+                self.capped = CALLS_CAP
+            else:
+                return self.halt.is_set() or self.closed
+            return True
+
+    def _calls_with_follow_ups(self) -> int:
+        now, kept = time.monotonic(), self._may_follow_up
+        self._may_follow_up = {client: until for client, until in kept.items() if until > now}
+        return self.calls + len(self.reserved) + len(self._may_follow_up)
 
     def enter(self, entry: LedgerEntry) -> None:
         """Add a request's cost to the totals and to the file."""
@@ -229,7 +254,7 @@ class Ledger:
 
     def _is_out_of_calls(self) -> bool:
         if full := self.max_calls is not None and self.calls >= self.max_calls:
-            self.capped = "the cap on calls was reached"
+            self.capped = CALLS_CAP
         return full
 
     def _would_pass_cost_cap(self, cost: float) -> bool:
@@ -249,17 +274,20 @@ class Ledger:
         self.reserved.append(quote.likely if self.max_cost is None else quote.most)
         return self.reserved[-1]
 
-    def reserve(self, quote: Quote) -> float:
+    def reserve(self, quote: Quote, client: object = None) -> float:
         """Wait until the caps allow a request, and reserve its cost. Raises Halted if never.
 
-        Under a cap on cost, a request under way counts at the most that it could cost.
+        Under a cap on cost, a request under way counts at the most that it could cost. For a
+        `client`, which sends the request itself, each also counts as two calls.
         """
         with self._changed:
+            self._may_follow_up.pop(client, None)
             while not (self.halt.is_set() or self.closed or self._is_out_of_calls()):
                 likely, most = self.adjusted_quote(quote, self.stage)
                 # A server may count otherwise than we do, so a stage's first request goes alone.
                 is_known = self.max_cost is None or not most or self.stage in self.dearest
-                if self._has_its_turn() and (is_known or not self.reserved):
+                is_crowded = client and self._calls_with_follow_ups() >= (self.max_calls or inf)
+                if self._has_its_turn() and (is_known or not self.reserved) and not is_crowded:
                     if not self._would_pass_cost_cap(likely):
                         self.calls += 1
                         return self._hold(Quote(likely, most))

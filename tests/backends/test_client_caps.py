@@ -1,8 +1,11 @@
 """Claude Code reaches its model by itself, and still every request is counted and capped."""
 
 import json
+import signal
 import threading
+import time
 
+import psutil
 import pytest
 
 from evallib.backends.claude_code.request_log import RequestLog
@@ -129,6 +132,25 @@ def test_an_interrupt_ends_a_command_and_allows_no_further_request(open_run, ser
     assert (trial.trace, len(server.requests), run.iteration.usage.requests) == (None, 1, 1)
 
 
+def test_an_interrupt_that_reaches_the_client_is_no_fault_of_the_trial(
+    open_run, server, monkeypatch
+):
+    monkeypatch.setattr("evallib.backends.claude_code.session.AFTER_AN_INTERRUPT", 300)
+    run, has_ended = open_run(backend="claude-code", quick=True), threading.Event()
+
+    def interrupted(request):
+        run.ledger.halt.set()
+        for process in psutil.Process().children():
+            if process.name() == "claude":
+                process.send_signal(signal.SIGINT)
+        has_ended.wait(300)
+
+    server.script["trial"] = interrupted
+    [trial] = attempt_cases(run)
+    has_ended.set()
+    assert trial.trace is None
+
+
 def test_a_reply_is_given_up_after_the_timeout(open_run, server, monkeypatch):
     monkeypatch.setattr("evallib.backends.claude_code.session.RETRIES", 0)
     has_ended = threading.Event()
@@ -164,3 +186,31 @@ def test_an_unknown_model_is_tested_through_the_client(open_run, server, can_cal
         with pytest.raises(InputError, match="calls no tool"):
             agent.probe(SPEC)
     assert "claude-cli" in server.of("plain test")[0].headers["user-agent"]
+
+
+def cut_at_its_limit(request):
+    return {"content": says("And so"), "stop_reason": "max_tokens", "usage": DEAR}
+
+
+def broken_off(request):
+    """The client sends this again at once, and asks for no stream."""
+    return lambda handler: handler.send(200, "", "text/event-stream")
+
+
+def overloaded(request):
+    return 529
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reply", [cut_at_its_limit, broken_off, overloaded])
+def test_the_cap_on_calls_holds_when_many_clients_send_again_unasked(open_run, server, reply):
+    def answer(request):
+        if len(server.requests) <= 24:
+            return says("Done.")
+        time.sleep(4)  # so that several are under way
+        return reply(request)
+
+    server.script["probe"] = answer
+    probe_queries(run := open_run(backend="claude-code", concurrency=8, probes=5, max_calls=32))
+    assert len(server.requests) <= len(entries(run.iteration.folder)) <= 33
+    assert run.ledger.capped == "the cap on calls was reached"

@@ -50,6 +50,7 @@ class RequestLog(Meter):
         self.under_way: dict[str, _Sent] = {}  # by the name of each one's file
         self.admitted: list[float] = []  # what is reserved for each request that is not sent yet
         self.is_past_cap = False  # whether a request went out for which the caps had no room
+        self._has_sent_unasked = False  # since the log was last read
         self._size, self._longest_reply = 4 * backend.overhead, LONGEST_REPLY
         self._index_read = 0  # in bytes
         self._last_reply: tuple[str, dict[str, Any], Usage] | None = None
@@ -63,7 +64,8 @@ class RequestLog(Meter):
     def admit(self, model: str | None, added: Any) -> None:
         """Wait until the caps have room for a request with this much more. Raises Halted."""
         size = self._size + self.backend.size(added)
-        reserved = self.ledger.reserve(self.backend.quote_for(model, size, self._longest_reply))
+        quote = self.backend.quote_for(model, size, self._longest_reply)
+        reserved = self.ledger.reserve(quote, client=self)
         with self._admitting:
             self.admitted.append(reserved)
         if self._is_closed:
@@ -92,6 +94,10 @@ class RequestLog(Meter):
                 break
             self._note_reply(self._answered(entry.get("request_file")), reply)
             self._index_read += len(line)
+        if self._has_sent_unasked and self.ledger.is_overdrawn():
+            self.is_past_cap = True
+            self.ended_by = self.ended_by or Halted()
+        self._has_sent_unasked = False
 
     def note_failure(self) -> bool:
         """Note that the client says a request has failed. Says whether it was clear which."""
@@ -131,6 +137,7 @@ class RequestLog(Meter):
         `is_cut` says that the disk was full, so that the log may lack its end.
         """
         self._is_closed = True
+        self.ledger.keep_room_for(self, seconds=0)
         try:
             self.read()
         finally:
@@ -171,6 +178,7 @@ class RequestLog(Meter):
         while self._until_retried:
             self._until_retried.pop().stop()
         reserved = self.ledger.reserve_sent(quote, reserved)
+        self.ledger.keep_room_for(self, seconds=0)
         self.under_way[name] = _Sent(model, size, place, now(), reserved)
         try:
             self.on_request(request)
@@ -182,9 +190,7 @@ class RequestLog(Meter):
         earlier = [name for name, sent in self.under_way.items() if sent.place == place]
         if earlier:
             self._fail(earlier[-1])
-        if self.ledger.is_used_up():
-            self.is_past_cap = True
-            self.ended_by = self.ended_by or Halted()
+        self._has_sent_unasked = True
 
     def _answered(self, name: str) -> _Sent | None:
         """Take a request off those under way. Two tries that were logged at once may be swapped."""
@@ -213,9 +219,8 @@ class RequestLog(Meter):
         self.waits.append(wait := Wait(sent.start))
         self._until_retried.append(wait)
         model, stage = self.backend.billed_model(sent.model), self.ledger.stage
-        self.ledger.settle(
-            sent.reserved, LedgerEntry(model=model, stage=stage, requests=1, answered=False)
-        )
+        entry = LedgerEntry(model=model, stage=stage, requests=1, answered=False)
+        self._settle(sent.reserved, entry)
 
     def _enter(
         self, reserved: float | None, model: str, usage: Usage, *, answered: bool = True
@@ -226,7 +231,12 @@ class RequestLog(Meter):
         if reserved is None:
             self.ledger.enter(entry)
         else:
-            self.ledger.settle(reserved, entry)
+            self._settle(reserved, entry)
+
+    def _settle(self, reserved: float, entry: LedgerEntry) -> None:
+        if not (self.under_way or self.admitted or self._is_closed):
+            self.ledger.keep_room_for(self)
+        self.ledger.settle(reserved, entry)
 
 
 def _taken(file: Path) -> dict[str, Any] | None:
