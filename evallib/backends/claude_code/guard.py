@@ -7,6 +7,7 @@ import asyncio
 import os
 import re
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,9 @@ WEB_TOOLS = ("WebFetch", "WebSearch")
 ON_FILES = (*FILE_TOOLS, "NotebookEdit")
 CHECKED_LAST = [*ON_FILES, "Skill", "Agent", "SendMessage"]
 PLANS = f"{CLIENT_HOME}/plans"  # where plan mode has the agent write; the sandbox cannot
+# The client takes `~` in a command for the user's home, which it may not read, and refuses the
+# command. After an assignment it no longer assumes that. In the sandbox, `~` is the trial's home.
+NAMES_HOME, OWN_HOME = re.compile(r"(?<!\w)~|\$\{?HOME\b"), "HOME=$HOME; "
 REFUSALS = (ToolRefused, ValueError, OSError, CallFailed)
 
 
@@ -77,6 +81,8 @@ class Guard:
             return _denial(self._reason(fault))
         if name == "Bash" and not given.get("run_in_background"):
             self._before[call["tool_use_id"]] = await asyncio.to_thread(self.folder.state)
+        if name == "Bash" and name not in self.mocks and NAMES_HOME.search(given["command"]):
+            return _hook_output(updatedInput=given | {"command": OWN_HOME + given["command"]})
         # The client must be told where /tmp really is. Any other change could undo a hook's.
         is_moved = any(os.path.isabs(one) and checked[key] != one for key, one in _paths(given))
         return _hook_output(updatedInput=checked) if name in ON_FILES and is_moved else {}
@@ -130,6 +136,19 @@ class Guard:
         if name == "SendMessage" and given.get("to") not in self.subagents:
             raise ToolRefused("A message can go only to one of your subagents, by its agentId.")
         return given
+
+    def refused_by_client(self, name: str, given: dict[str, Any]) -> str | None:
+        """Give the folder `~/NAME` of a failed call that would have worked with an empty home.
+
+        The client refuses, before any hook, a path in `~` whose first name the user's home has too.
+        """
+        for _, path in _paths(given) if name in FILE_TOOLS and name not in self.mocks else ():
+            top = path.removeprefix("~/").partition("/")[0]
+            if path.startswith("~/") and top and os.path.exists(Path.home() / top):
+                with suppress(*REFUSALS):
+                    if self.folder.place(path).exists() or name == "Write":
+                        return f"~/{top}"
+        return None
 
     def _is_installed(self, skill: str) -> bool:
         """Say whether a skill is one of the trial's, which has a repository's commands too."""

@@ -8,6 +8,7 @@ from evallib import system
 from evallib.backends.claude_code.guard import ON_FILES, Guard
 from evallib.lacks.host import BEFORE_A_CHOICE
 from evallib.store.records import Event, Trace
+from evallib.suite.dependencies import Need
 
 MOST_FROM_HOOKS, LONGEST_FROM_HOOK = 20, 10_000  # texts that are kept, and characters of each
 BLOCKS = 2  # the status with which a hook stops an action, and gives its reason on stderr
@@ -55,6 +56,9 @@ class TraceWriter:
         event.text, event.failed = self.folder.relative(content), bool(result.is_error)
         if event.tool == "Bash" and not event.input.get("run_in_background"):
             event.changed = self.guard.changed.get(call, False)
+        place = event.failed and self.guard.refused_by_client(event.tool or "", event.input)
+        if place and (need := Need(kind="folder", name=place)) not in self.trace.lacked:
+            self.trace.lacked.append(need)
         self._add_report(call)
         maker = {"subagent": event.subagent, "model": event.model}
         self.trace.events += [e.model_copy(update=maker) for e in self.guard.stood_in.get(call, ())]
