@@ -16,6 +16,7 @@ import pytest
 
 from evallib.backends.claude_code.backend import ClaudeCode
 from evallib.backends.claude_code.client import OLDEST, find_client
+from evallib.backends.claude_code.login import LOGIN_FOLDER
 from evallib.errors import InputError
 from evallib.measure.agent import attempt_cases, probe_queries
 from evallib.store.ledger import entries
@@ -87,6 +88,21 @@ def test_a_client_that_is_too_old_is_passed_over_or_refused(home, own_run, monke
     assert re.search(f"2.1.99.*{OLDEST} or later.*claude update", capsys.readouterr().err)
     monkeypatch.setattr("evallib.backends.claude_code.client._bundled", lambda: None)
     with pytest.raises(InputError, match="claude update"):
+        own_run().agent.check()
+
+
+def test_a_script_that_sets_its_own_config_folder_is_refused(home, own_run, server, monkeypatch):
+    for account in (".claude", "work"):
+        sign_in(home / account)
+    put_on_path(home, f'CLAUDE_CONFIG_DIR=~/work exec {find_client().path} "$@"', monkeypatch)
+    with pytest.raises(InputError, match=f"sets its own config folder, {home}/work, so trials"):
+        own_run().agent.check()
+
+
+def test_a_client_that_misses_its_login_is_not_called_signed_out(home, own_run, monkeypatch):
+    sign_in(home / ".claude")
+    put_on_path(home, f'unset {LOGIN_FOLDER}; exec {find_client().path} "$@"', monkeypatch)
+    with pytest.raises(InputError, match=f"cannot use that login from a config folder.*{TOKEN}"):
         own_run().agent.check()
 
 
@@ -166,6 +182,26 @@ def test_a_trial_cannot_reach_the_login(home, own_run, server, skill, monkeypatc
     assert "sk-ant-oat01" not in json.dumps(server.requests)
 
 
+@needs_sandbox
+def test_a_name_in_the_users_home_stops_no_command_and_is_a_lack_in_a_file_tool(
+    home, own_run, server
+):
+    sign_in(home / ".claude")
+    put(home / ".config/tides", "PERSONAL")
+    server.script["trial"] = plays(
+        bash("mkdir ~/.config; echo high > ~/.config/tides"),
+        bash("cat ~/.config/tides"),
+        bash("cd $HOME/.config && head tides"),
+        uses("Read", file_path="~/.claude/absent.md"),
+        uses("Read", file_path="~/.config/tides"),
+    )
+    [trial] = attempt_cases(own_run(quick=True))
+    commands = [event for event in trial.trace.events if event.tool == "Bash"]
+    assert [event.text.split()[0] for event in commands[1:]] == ["high", "high"]
+    assert [need.label for need in trial.trace.lacked] == ["the folder ~/.config"]
+    assert not re.search(r"PERSONAL|HOME=\$HOME", json.dumps(server.requests))
+
+
 def test_a_gateway_and_a_helper_in_the_settings_are_used(home, own_run, server, monkeypatch):
     monkeypatch.delenv("ANTHROPIC_BASE_URL")
     put(home / "key.txt", "from-the-helper")
@@ -234,8 +270,14 @@ def test_it_works_from_within_the_client(home, own_run, server, monkeypatch):
 # Where the login may go
 
 
-def test_a_stored_file_cannot_send_the_login_elsewhere(home, own_run, cli, skill, no_notebooks):
-    sign_in(home / ".claude")
+@pytest.mark.parametrize("login", ["subscription", "Console", "settings"])
+def test_a_stored_file_cannot_send_the_login_elsewhere(home, cli, skill, no_notebooks, login):
+    if login == "subscription":
+        sign_in(home / ".claude")
+    elif login == "Console":
+        put(home / ".claude.json", {"primaryApiKey": "console-dummy"})
+    else:
+        put(home / ".claude/settings.json", {"env": {"ANTHROPIC_AUTH_TOKEN": "dummy"}})
     with Server() as other:
         given = ["run", skill, "--only", "triggers", "--probes", "1", "--max-calls", "1"]
         cli(*given, "--backend", "claude-code", "--base-url", other.url)
@@ -369,6 +411,9 @@ def test_a_companys_certificate_is_trusted_once_it_is_named(home, own_run, serve
     for name in ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"):
         put(home / ".claude/settings.json", {"env": {name: str(certificate)}})
         assert own_run().agent.probe(SPEC).error is None
+    server.script["yes or no"] = lambda request: says("Yes")
+    judge = own_run(judge_base_url=f"{os.environ['ANTHROPIC_BASE_URL']}/judge").judge
+    assert (judge.ask(AskSpec(prompt="Answer Yes or No.")).text, judge.key) == ("Yes", "")
 
 
 @pytest.mark.slow

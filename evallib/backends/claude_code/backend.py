@@ -8,6 +8,7 @@ from typing import Any
 
 from evallib.backends.claude import Claude
 from evallib.backends.claude_code.client import find_client
+from evallib.backends.claude_code.listener import USED_UP
 from evallib.backends.claude_code.login import (
     ADDRESS,
     BEARER,
@@ -17,10 +18,12 @@ from evallib.backends.claude_code.login import (
     Login,
     account_of,
     dead_end,
+    has_stored_login,
     key_alone,
+    login_folder,
     own_login,
 )
-from evallib.backends.claude_code.session import USED_UP, ClaudeCodeSession
+from evallib.backends.claude_code.session import ClaudeCodeSession
 from evallib.backends.host import Host
 from evallib.backends.loop import Chat, Turn
 from evallib.backends.models import Price, price_of
@@ -79,8 +82,8 @@ class ClaudeCode(Host, Claude):
     @classmethod
     def has_own_login(cls) -> bool:
         client, login = find_client().path, own_login()
-        account = account_of(client, login) if client else None
-        return bool(account) and not (login.get(KEY) or login.get(BEARER))
+        is_signed_in = bool(client and account_of(client, login))
+        return is_signed_in and not login.is_exported_key
 
     @cached_property
     def program(self) -> Path:
@@ -115,6 +118,13 @@ class ClaudeCode(Host, Claude):
             raise InputError(
                 f"Claude Code's only login is a subscription's token in {file}, which evallib does "
                 f"not take from there. Export it as {TOKEN}, or run `{self._sign_in}`."
+            )
+        if has_stored_login():
+            raise InputError(
+                f"{self.program} found no login in {login_folder()}. If `claude auth status` says "
+                "that you are signed in, it cannot use that login from a config folder of "
+                f"evallib's: set {TOKEN} to what `claude setup-token` prints. Otherwise run "
+                f"`{self._sign_in}`."
             )
         raise InputError(
             f"Claude Code is not signed in. Run `{self._sign_in}`, or set {KEY}. "

@@ -25,6 +25,7 @@ TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
 TOKEN_VARIABLES = (TOKEN, "CLAUDE_CODE_OAUTH_REFRESH_TOKEN")
 TOKEN_PREFIXES = ("sk-ant-oat", "sk-ant-ort")
 KEY, BEARER, ADDRESS = "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL"
+HEADERS = "ANTHROPIC_CUSTOM_HEADERS"
 LOGIN_FOLDER = "CLAUDE_SECURESTORAGE_CONFIG_DIR"  # also names the keychain's entry; blank is usual
 # The client's variables. Those that no pattern below keeps are blanked: they are the user's
 # preferences, or were set by a client from within which evallib was started.
@@ -36,6 +37,7 @@ OF_THE_MACHINE = re.compile(
     r"CLAUDE_CODE_(CERT_STORE|CLIENT_(CERT|KEY)\w*|(HTTPS?_|ENABLE_)?PROXY\w*|GIT_BASH_PATH"
     r"|DISABLE_EXPERIMENTAL_BETAS)"
 )
+OF_THE_NETWORK = re.compile(r"(?i)(HTTPS?|ALL|NO)_PROXY|NODE_EXTRA_CA_CERTS|SSL_CERT_(FILE|DIR)")
 OF_THE_LOGIN = re.compile(
     r"ANTHROPIC_\w+|CLAUDE_CODE_(USE_(BEDROCK|VERTEX|FOUNDRY|MANTLE|ANTHROPIC_\w+|GATEWAY\w*)"
     r"|SKIP_\w+_(AUTH|CRED\w+)|OAUTH_(TOKEN|REFRESH_TOKEN|SCOPES)|CUSTOM_OAUTH_URL"
@@ -64,6 +66,13 @@ class Login:
         """Give the value that the client will find in a variable."""
         return self.variables[name] if name in self.variables else os.environ.get(name, "")
 
+    @property
+    def is_exported_key(self) -> bool:
+        """Whether it is a key from this command's environment, with nothing that a file gave."""
+        has_stored = any(self.variables.get(name) for name in (KEY, BEARER, HEADERS))
+        has_key = bool(self.get(KEY) or self.get(BEARER))
+        return has_key and not (has_stored or self.settings.keys() & HELPERS.split())
+
     def but(self, **variables: str) -> "Login":
         return replace(self, variables={**self.variables, **variables})
 
@@ -86,11 +95,20 @@ def login_folder() -> Path:
     return Path(os.environ[LOGIN_FOLDER] or Path.home() / ".claude").absolute()
 
 
+def has_stored_login() -> bool:
+    """Say whether there are signs of a login: its file, or the account of one in a keychain."""
+    return (login_folder() / ".credentials.json").exists() or "oauthAccount" in _state()
+
+
+def _state() -> dict[str, Any]:
+    return _read(Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json"))[0]
+
+
 def own_login() -> Login:
     """Gather the user's login from the environment and the client's settings, which come first."""
     file = config_folder() / "settings.json"
     settings, holds_token = _read(file)
-    state, _ = _read(Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json"))
+    state = _state()
     stated = _variables_in(state) | _variables_in(settings)
     variables = {name: value for name, value in stated.items() if not OF_THE_CLIENT.fullmatch(name)}
     variables |= _blanks(OF_THE_MACHINE, OF_THE_LOGIN)
@@ -117,9 +135,14 @@ def own_login() -> Login:
 
 
 def key_alone(key: str) -> Login:
-    """Make a login of this key, and of nothing of the user's. A server at home may need no key."""
+    """Make a login of this key and the user's proxy and certificates. A server may need no key."""
+    own = own_login().variables
+    network = (
+        name for name in own if OF_THE_NETWORK.fullmatch(name) or OF_THE_MACHINE.fullmatch(name)
+    )
     return Login(
         _blanks(OF_THE_MACHINE)
+        | {name: own[name] for name in network}
         | {KEY: key or "none", "CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST": "1"}  # whatever settings say
     )
 
@@ -210,10 +233,17 @@ def _status(client: Path, login: Login) -> dict[str, Any]:
                 timeout=ANSWER_SECONDS,
             )
             printed = done.stdout[done.stdout.index(b"{") :].decode(errors="replace")
-            return dict(json.JSONDecoder().raw_decode(printed)[0])
+            status = dict(json.JSONDecoder().raw_decode(printed)[0])
         except (OSError, ValueError, subprocess.TimeoutExpired):
             cure = "See what `claude auth status` says."
             raise InputError(f"{client} did not say whether it is signed in. {cure}") from None
+    if Path(used := status.get("configDirectory") or folder).name != Path(folder).name:
+        raise InputError(
+            f"{client} sets its own config folder, {used}, so trials would be written into your "
+            "history. Export that as CLAUDE_CONFIG_DIR, and have the script set it only if it is "
+            "unset, or take the script off the PATH."
+        )
+    return status
 
 
 def _account(status: Mapping[str, Any], login: Login) -> Account | None:
