@@ -15,7 +15,7 @@ from evallib.commands.steps import agree
 from evallib.errors import InputError, NothingToRun, warn
 from evallib.measure.offer import NoBackend
 from evallib.measure.plan import about_cost, in_all
-from evallib.measure.terminal import confirm, has_consent, may_go_on, say
+from evallib.measure.terminal import confirm, has_consent, may_go_on, require_bound, say
 from evallib.settings import MODEL_OPTIONS, Settings
 from evallib.store import ledger
 from evallib.store.files import reserve, save
@@ -82,6 +82,7 @@ def run_many(flags: dict[str, Any]) -> Outcome:
     is_asked = not for_program and is_watched(first)
     if is_asked and total["requests"]:
         first = agree(first, "Run these tests?", total)
+    require_bound(first, sum(one.plan.get("worth_usd", 0) for one in planned))
     if first.yes or confirm(first, sum(one.plan["cost_usd"] or 0 for one in planned)):
         planned = [one._replace(settings=one.settings.but(yes=True)) for one in planned]
     if not first.workspace:

@@ -20,7 +20,7 @@ from evallib.measure.estimates import PARTS, Work
 from evallib.measure.lacks import say_lacks, say_probe_lacks
 from evallib.measure.ranges import Amount
 from evallib.measure.run import Run
-from evallib.measure.terminal import confirm, say
+from evallib.measure.terminal import confirm, require_bound, say
 from evallib.measure.world_plan import say_world
 from evallib.sandbox.proof import why_no_shell
 from evallib.store.iteration import Iteration
@@ -135,6 +135,8 @@ def _totals(run: Run, work: list[Work]) -> dict[str, Any]:
     }
     if payers := list(dict.fromkeys(one.backend.payer for one in work if one.backend.payer)):
         plan["paid_by"] = payers
+    if worth := _worth_at_api_prices(work):
+        plan["worth_usd"] = round(worth, 2)
     if any(one.network for one in work):
         plan["network"] = True
     if any(one.batched for one in work):
@@ -174,7 +176,7 @@ def _say_totals(run: Run, plan: dict[str, Any], work: list[Work], downloads: Ite
     say("Cost", _cost_in_words(plan, work))
     for payer in plan.get("paid_by", ()):
         say("Paid by", payer)
-    if worth := _worth_at_api_prices(work):
+    if worth := plan.get("worth_usd"):
         say("Uses", f"as many of its tokens as about ${worth:.2f} would buy through the API")
     if "shell" in plan:
         say("Shell", plan["shell"] or f"off. {plan['why_no_shell']}")
@@ -283,6 +285,7 @@ def _get_consent(run: Run, work: list[Work]) -> None:
     if unpriced and run.settings.max_cost is not None:
         cure = "Use --max-calls, or give its price in a file named by EVALLIB_PRICES."
         raise InputError(f"{unpriced[0].backend.model} has no listed price to cap. {cure}")
+    require_bound(run.settings, _worth_at_api_prices(work))
     cost = sum(one.cost or 0 for one in work)
     cost += sum(one.cost_at(DEAREST) for one in unpriced if not one.backend.base_url)
     if confirm(run.settings, cost):

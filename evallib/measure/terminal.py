@@ -21,6 +21,7 @@ from evallib.settings import KernelSettings, Settings, in_kernel, is_interactive
 from evallib.store.ledger import ASK_ABOVE, Halted, Ledger
 from evallib.suite.text import plural
 
+UNATTENDED_WORTH = 10.0  # the most of a subscription that is used unasked, in dollars at API prices
 Answer = TypeVar("Answer")
 BAR = "{desc}: {n_fmt}/{total_fmt} {bar:20} {elapsed}{postfix}"
 
@@ -251,6 +252,20 @@ def confirm(settings: Settings, cost: float) -> bool:
         return True
     cure = "Pass --yes, --max-cost or --max-calls (in a notebook: yes, max_cost or max_calls)."
     raise InputError(f"This may cost ${cost:.2f}, which is over ${ASK_ABOVE:.0f}. {cure}")
+
+
+def require_bound(settings: Settings, worth: float) -> None:
+    """Refuse large work on a subscription, if nobody is there and no flag has agreed to it.
+
+    `worth` is what its tokens would cost through the API.
+    """
+    most = max(UNATTENDED_WORTH, settings.max_cost or 0)
+    is_agreed = settings.yes or settings.max_calls is not None
+    if worth > most and not (is_agreed or can_ask(settings) or _is_cell_attended()):
+        raise InputError(
+            f"This would use as much of your subscription as ${worth:.2f} buys through the API, "
+            f"which is over ${most:.0f}. Pass --max-calls (in a notebook: max_calls)."
+        )
 
 
 _may_go_on: dict[object, bool] = {}

@@ -8,7 +8,7 @@ import pytest
 from evallib.errors import InputError
 from evallib.measure.agent import attempt_cases, probe_queries
 from tests.claude_home import TOKEN, nothing_outside  # noqa: F401
-from tests.fakes import as_error, as_message, as_stream, plays, replace, route
+from tests.fakes import as_error, as_message, as_stream, make_notes_skill, plays, replace, route
 
 
 @pytest.mark.slow
@@ -22,6 +22,23 @@ def test_a_subscription_wins_over_a_key_and_serves_the_whole_run(cli, skill, ser
     assert logins == {("Bearer dummy-token", None)}
     assert (summary["tasks"]["delta"]["pass_rate"], summary["score"]["compliance"]) == (0.5, 100)
     assert (summary["usage"]["requests"], summary["usage"]["cost_usd"]) == (len(server.requests), 0)
+
+
+@pytest.mark.parametrize(
+    ("skills", "flags"), [(1, ["--trials", "20"]), (3, ["--trials", "4", "--max-cost", "1"])]
+)
+def test_a_large_run_on_a_subscription_needs_a_person_or_a_cap(
+    cli, server, tmp_path, monkeypatch, no_notebooks, skills, flags
+):
+    monkeypatch.setenv(TOKEN, "dummy-token")
+    made = [make_notes_skill(tmp_path / "all" / str(number)) for number in range(skills)]
+    given = ["run", made[0] if skills == 1 else tmp_path / "all", "--only", "tasks", *flags]
+    given += ["--backend", "claude-code", "--base-url", server.url]
+    status, document = cli(*given)
+    assert (status, server.requests) == (2, [])
+    assert re.search(r"subscription.*over \$10\. Pass --max-calls", document["error"]["message"])
+    cli(*given, "--max-calls", "1")
+    assert len(server.requests) == 1
 
 
 def test_with_no_login_the_cure_is_named_first(cli, skill, monkeypatch):
