@@ -63,7 +63,17 @@ def test_the_cap_on_cost_holds_with_many_clients(attempt, server, cap):
     assert run.iteration.usage.cost_usd == pytest.approx(spent)
 
 
-def test_two_dollars_is_the_most_without_a_yes(attempt, server):
+@pytest.mark.parametrize("lag", [0, 1])
+def test_two_dollars_is_the_most_without_a_yes(attempt, server, monkeypatch, lag):
+    read, first_seen = RequestLog._new_index_lines, []
+
+    def lagging(log):
+        """The first reply shows in the log so many seconds late."""
+        if (lines := read(log)) and not first_seen:
+            first_seen.append(time.monotonic())
+        return lines if lines and time.monotonic() >= first_seen[0] + lag else []
+
+    monkeypatch.setattr(RequestLog, "_new_index_lines", lagging)
     run, _ = attempt(with_many_subagents, yes=False)
     assert (run.ledger.capped, DEAR_COST * len(server.requests) <= 2) == (NO_CONSENT, True)
 
