@@ -15,7 +15,9 @@ from evallib.bundled import NOTEBOOKS
 from evallib.errors import Incomplete
 from evallib.runner import kernel
 from evallib.settings import KernelSettings
-from tests.fakes import put, work
+from tests.fakes import put, route, work
+from tests.person import Person
+from tests.verdicts.author import Author
 
 pytestmark = pytest.mark.slow
 LOUD = """
@@ -72,6 +74,28 @@ def test_a_cap_holds_across_the_parts_and_the_notebooks_add_no_call(cli, skill, 
     status, summary = cli("run", skill, "--max-calls", "40", *hosted)
     assert (status, summary["triggers"]["recall"]) == (3, 0.75)
     assert len(server.of("probe")) < len(server.requests) == summary["usage"]["requests"] <= 40
+
+
+@pytest.mark.parametrize(("answer", "ending"), [("y", 0), ("n", 3)])
+def test_one_answer_on_two_dollars_holds_for_all_parts(cli, skill, server, hosted, answer, ending):
+    put(skill / "evals/behaviour/sign.yaml", "behavioral_checks: [It signs off with SIGNED.]")
+    ten_cents = {"input_tokens": 0, "output_tokens": 10_000}
+    server.script["probe"] = lambda request: {"content": route(request), "usage": ten_cents}
+    with Person({"Go on?": answer}) as person:
+        status, summary = cli("run", skill, "--concurrency", "1", *hosted)
+    assert (status, person.screen.count("Go on?")) == (ending, 1)
+    if answer == "y":
+        assert summary["usage"]["cost_usd"] > 2 and summary["behaviour"]["pass_rate"] == 1
+    else:
+        assert summary["usage"]["cost_usd"] <= 2.1
+
+
+def test_the_notebooks_see_the_reruns_against_a_baseline(cli, server, hosted, tmp_path):
+    (author := Author(cli, server, hosted, tmp_path / "skills")).cases(10)
+    baseline = Path(author.run("--only", "tasks")["iteration"], "summary.json")
+    author.edit(" Never name the customer.")
+    decision = author.run("--only", "tasks", "--baseline", baseline)["decision"]
+    assert (decision["verdict"], decision["why"][:11]) == ("do_not_ship", "It is worse")
 
 
 @pytest.mark.parametrize("backend", ["anthropic", "claude-code"])

@@ -10,7 +10,7 @@ from evallib.errors import Incomplete
 from evallib.grade.trials import grade_trials
 from evallib.measure.agent import probe_queries
 from tests.benchmarks.faults import figures
-from tests.fakes import bash, needs_sandbox, plays, route, says, uses
+from tests.fakes import bash, needs_sandbox, plays, put, route, says, uses
 
 
 @pytest.fixture(autouse=True)
@@ -33,6 +33,15 @@ def test_batches_give_the_same_figures_at_half_price(cli, skill, server, hosted,
     assert {request.kind for request in server.requests} == {"trial"}
     ours, theirs = ({r["stage"]: r["cost_usd"] for r in s["spent"]} for s in (batched, direct))
     assert ours == pytest.approx({k: v / (1 if k == "trials" else 2) for k, v in theirs.items()})
+
+
+@pytest.mark.slow
+def test_the_notebooks_read_what_the_commands_batches_gave(cli, skill, server, hosted):
+    put(skill / "evals/behaviour/sign.yaml", "behavioral_checks: [It signs off with SIGNED.]")
+    status, summary = cli("run", skill, "--batch", *hosted)
+    assert (status, {request.kind for request in server.requests}) == (0, {"trial"})
+    rates = summary["triggers"]["recall"], summary["tasks"]["delta"]["pass_rate"]
+    assert (*rates, summary["behaviour"]["pass_rate"]) == (0.75, 0.5, 1)
 
 
 def test_a_batch_outlives_the_command_and_is_not_sent_twice(open_run, server, monkeypatch):

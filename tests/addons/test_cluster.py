@@ -10,9 +10,7 @@ from tests.fakes import route
 
 
 @pytest.mark.slow
-def test_a_cluster_that_loses_a_worker_gives_the_same_figures(
-    cli, skill, server, hosted, no_notebooks
-):
+def test_a_cluster_that_loses_a_worker_gives_the_same_figures(cli, skill, server, hosted):
     from distributed import Client, LocalCluster
 
     direct = cli("run", skill, *hosted)[1]
