@@ -80,7 +80,7 @@ def test_an_unfinished_run_says_so_and_fails_nothing_unmeasured(brief, skill, ho
     server.script["trial"] = lambda request: 400
     result = brief("run", skill, *hosted, "--max-calls", 27)
     assert (result["exit_status"], result["complete"]) == (3, False)
-    assert result["not_measured"] and "failing_checks" not in result
+    assert " of the trials: " in result["not_measured"][0] and "failing_checks" not in result
 
 
 def test_what_trials_lacked_comes_with_its_cure(brief, skill, hosted, server):

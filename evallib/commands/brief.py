@@ -119,7 +119,8 @@ def _one_run(summary: Summary) -> JsonObject:
 def _doubts(summary: Summary) -> JsonObject:
     """Give all that makes the figures less than whole."""
     lacked = summary.tasks.lacked if summary.tasks else []
-    found = _sentences("not_measured", [f"{n}: {why}" for why, n in summary.not_measured.items()])
+    gaps = [f"{count} of the {cause}" for cause, count in summary.not_measured.items()]
+    found = _sentences("not_measured", gaps)
     cures = [f"{Need.model_validate(one['need']).label}: {one['cure']}" for one in lacked]
     found |= _sentences("lacked", cures)
     found |= _sentences("unread", summary.unread)
