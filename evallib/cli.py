@@ -25,6 +25,10 @@ class Argument(NamedTuple):
     field: str  # the field of Settings that it fills
     nargs: str | None = None  # as in argparse
 
+    @property
+    def usage(self) -> str:
+        return {None: "{}", "?": "[{}]", "+": "{}..."}[self.nargs].format(self.shown)
+
 
 class Command(NamedTuple):
     """One command, as the help lists it. Its flags are declared in settings.py."""
@@ -100,7 +104,7 @@ COMMANDS = {  # the everyday ones first
     "install-skill": Command(
         "install_skill:install_skill",
         [Argument("DIR", "out", "?")],
-        "teach your coding agent to use evallib, by a skill in DIR/evallib (Claude Code's skills)",
+        "give your coding agent evallib's own skill, in ~/.claude/skills or in DIR",
     ),
     "manual": Command(
         "manual:manual", [Argument("PAGE", "page", "?")], "list the manual's pages, or print one"
@@ -130,7 +134,7 @@ def parser(wanted: str | None = None) -> argparse.ArgumentParser:
     top.add_argument("--version", action="version", version=f"evallib {__version__}")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (_, arguments, purpose) in COMMANDS.items():
-        usage = " ".join(["evallib", name, *(one.shown for one in arguments), "[options]"])
+        usage = " ".join(["evallib", name, *(one.usage for one in arguments), "[options]"])
         command = commands.add_parser(
             name, help=purpose, description=purpose, usage=usage, allow_abbrev=False
         )

@@ -28,8 +28,7 @@ def blocks(name, language):
 def reference():
     lines, users = [MARK, "", "## Commands", "", "| Command | Purpose |", "| --- | --- |"], {}
     for name, command in COMMANDS.items():
-        forms = {None: "{}", "?": "[{}]", "+": "{}..."}
-        usage = ["evallib", name, *(forms[a.nargs].format(a.shown) for a in command.arguments)]
+        usage = ["evallib", name, *(one.usage for one in command.arguments)]
         lines.append(f"| `{' '.join(usage)}` | {command.purpose} |")
         for flag in flags_of(name) if name != "demo" else ():
             users.setdefault(flag, []).append(name)
