@@ -13,6 +13,7 @@ _HOME = _PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent  # in
 NOTEBOOKS, DATASETS = _HOME / "notebooks", _HOME / "datasets"
 DEMO_SKILL = DATASETS / "expense-claim"
 OWN_SKILL, MANUAL = _HOME / "skills" / "evallib", _HOME / "docs"
+INSTALLATION = "installed.json"  # in a copy of our skill that `install-skill` made
 IN_EVERY_PARAMETERS_CELL = {"skill", "iteration", "measure"}
 
 

@@ -100,6 +100,29 @@ def test_a_namesake_is_left_alone(cli, tmp_path, name):
     assert "Move it away" in result["error"]["message"]
 
 
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("", "is a skill"), ("SKILL.md", "is a skill"), ("evals/log.txt", "no folder")],
+)
+def test_it_is_not_put_into_an_authors_skill(cli, skill, name, cause):
+    before = contents(skill)
+    status, result = cli("install-skill", skill / name)
+    assert (status, contents(skill), cause in result["error"]["message"]) == (2, before, True)
+
+
+def test_a_run_of_the_authors_folder_does_not_pay_for_our_tests(cli, skill, hosted):
+    ours = cli("install-skill", skill.parent)[1]["skill"]
+    _, plan = cli("run", skill.parent, *hosted, "--dry-run")
+    assert len(plan["runs"]) == 2  # notes and tables
+    assert cli("run", ours, *hosted, "--dry-run")[1]["requests"]
+
+
+def test_the_help_says_that_a_folder_is_optional(cli, capsys):
+    with pytest.raises(SystemExit):
+        cli("install-skill", "--help")
+    assert "evallib install-skill [DIR]" in capsys.readouterr().out
+
+
 def test_nothing_is_written_through_a_link_or_outside(cli, release, installed, tmp_path):
     shutil.move(installed / "references", elsewhere := tmp_path / "elsewhere")
     (installed / "references").symlink_to(elsewhere)
@@ -160,6 +183,9 @@ def test_the_wheel_has_the_manual_and_the_skill_and_needs_no_torch(tmp_path, mon
         return json.loads(subprocess.check_output(command, cwd=site))
 
     assert all(Path(one["file"]).is_relative_to(site) for one in ask("manual")["pages"])
+    for page in site.glob("evallib/docs/*.md"):
+        links = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text("utf-8"))
+        assert [link for link in links if not (page.parent / link).exists()] == []
     assert contents(site / "evallib/skills/evallib") == contents(OWN_SKILL)
     assert ask("check", ask("install-skill", tmp_path)["skill"])[0]["problems"] == []
     lines = next(site.glob("*.dist-info/METADATA")).read_text("utf-8").splitlines()

@@ -12,15 +12,15 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from evallib import __version__
-from evallib.bundled import OWN_SKILL
+from evallib.bundled import INSTALLATION, OWN_SKILL
 from evallib.commands import Outcome
 from evallib.errors import InputError
 from evallib.settings import Settings
 from evallib.store.changes import together
 from evallib.store.files import as_saved, restore
+from evallib.suite.skill import skill_file
 from evallib.suite.trial_files import UNFINISHED
 
-RECORD = "installed.json"
 MOVE_IT = "Nothing was changed. Move it away and run this again, or name another folder."
 
 
@@ -32,12 +32,9 @@ class Installation(BaseModel):
 
 def install_skill(settings: Settings) -> Outcome:
     folder = (settings.out or _claude_codes_skills()) / OWN_SKILL.name
-    if folder.resolve().is_relative_to(OWN_SKILL.resolve()):
-        raise InputError(f"{folder} is evallib's own source of the skill. Name another folder.")
-    if os.path.lexists(folder) and not folder.is_dir():
-        raise InputError(f"{folder} is in the way, and is no folder. {MOVE_IT}")
+    _check_place(folder)
     new, present = _digests(OWN_SKILL), _digests(folder)
-    record = restore(folder / RECORD, Installation, MOVE_IT)
+    record = restore(folder / INSTALLATION, Installation, MOVE_IT)
     if not record and not present.items() <= new.items():  # a killed install leaves some of ours
         raise InputError(f"{folder} is there already, and evallib did not install it. {MOVE_IT}")
     old = record.files if record else {}
@@ -53,7 +50,7 @@ def install_skill(settings: Settings) -> Outcome:
         for name in sorted(new, key=lambda name: name == "SKILL.md"):
             if not any(_overlap(name, one) for one in theirs):
                 changes.put(folder / name, (OWN_SKILL / name).read_bytes())
-        changes.put(folder / RECORD, as_saved(installation))
+        changes.put(folder / INSTALLATION, as_saved(installation))
         changed = changes.are_needed
     return _outcome(folder, changed=changed, kept=theirs)
 
@@ -63,12 +60,25 @@ def _claude_codes_skills() -> Path:
     return Path(home, "skills").expanduser().absolute()
 
 
+def _check_place(folder: Path) -> None:
+    if folder.resolve().is_relative_to(OWN_SKILL.resolve()):
+        raise InputError(f"{folder} is evallib's own source of the skill. Name another folder.")
+    if folder.parent != _claude_codes_skills() and skill_file(folder.parent):
+        raise InputError(
+            f"{folder.parent} is a skill, and no agent would find evallib's own within it. "
+            "Name the folder that holds your agent's skills, or none for Claude Code's."
+        )
+    for place in (folder.parent, folder):
+        if os.path.lexists(place) and not place.is_dir():
+            raise InputError(f"{place} is in the way, and is no folder. {MOVE_IT}")
+
+
 def _digests(folder: Path) -> dict[str, str]:
     """Give a digest of each file in a copy of the skill. A link has a blank one: we make none."""
     found = {}
     for file in sorted(folder.rglob("*")):
         name = file.relative_to(folder).as_posix()
-        if name == RECORD or UNFINISHED in name or "__pycache__" in name:
+        if name == INSTALLATION or UNFINISHED in name or "__pycache__" in name:
             continue
         if file.is_symlink():
             found[name] = ""

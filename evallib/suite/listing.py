@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from evallib.bundled import INSTALLATION, OWN_SKILL
 from evallib.errors import InputError
 from evallib.suite.mentions import Mentions
 from evallib.suite.skill import Skill, read_skill, skill_file
@@ -74,8 +75,13 @@ def skills_in(folder: Path) -> list[Skill]:
 
 
 def skills_under(path: Path) -> list[Path]:
-    """The folders of the skills below a path. There are none if it is itself a skill, or a file."""
-    return sorted(skill_folders(path)) if path.is_dir() and not skill_file(path) else []
+    """The author's skills below a path. There are none if it is itself a skill, or a file."""
+    found = skill_folders(path) if path.is_dir() and not skill_file(path) else []
+    return sorted(one for one in found if not _was_installed_by_us(one))
+
+
+def _was_installed_by_us(skill: Path) -> bool:
+    return skill.name == OWN_SKILL.name and (skill / INSTALLATION).is_file()
 
 
 def skill_folders(folder: Path) -> list[Path]:
