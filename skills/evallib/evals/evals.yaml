@@ -75,7 +75,7 @@ evals:
               {"exit_status": 3, "skill": "standup", "complete": false, "verdict": "not_sure",
               "why": "Some calls were not measured.", "next": "Carry on with --resume.",
               "model": "claude-sonnet-5-6", "cost_usd": 3.0, "calls": 90,
-              "not_measured": ["22: the cap was reached"], "report": "reports/standup/iteration-1/report.html"}
+              "not_measured": ["22 of the trials: not run"], "report": "reports/standup/iteration-1/report.html"}
     assertions:
       - text: It pays for one run, and no second
         type: tool_used
