@@ -6,6 +6,7 @@ one case in one arm, such as with the skill or without. `attempt_cases` describe
 """
 
 import re
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -20,7 +21,7 @@ from evallib.store import migrate
 from evallib.store.calls import scripts_among
 from evallib.store.files import decoded
 from evallib.store.iteration import Iteration
-from evallib.store.ledger import Round
+from evallib.store.ledger import Halted, Round
 from evallib.store.records import Event, Probe, ProbeSpec, Trace, TrialSpec
 from evallib.store.trials import Trial
 from evallib.suite.cases import Case
@@ -152,25 +153,34 @@ def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> list
     todo.sort(key=lambda trial: trial.number)  # so that a cap is spent on every case once, first
     sizes = Counter((trial.case.id, trial.number) for trial in todo)
     rounds = {key: Round(size, size) for key, size in sizes.items()}
+    ledger, at_once = run.ledger, run.workers(run.agent)
+    agents = threading.Semaphore(at_once)
+    # Spare threads begin the next trials while others grade. A cap is spent strictly in order.
+    spare = at_once // 2 if then and not ledger.has_cap else 0
 
     def work(trial: Trial) -> None:
-        with run.ledger.spending_on(rounds[trial.case.id, trial.number]):
+        with ledger.spending_on(rounds[trial.case.id, trial.number]):
             if trial.folder in missing:
-                _attempt(run, trial, lacking)
+                with agents:
+                    _attempt(run, trial, lacking)
             if then and not trial.problem:
                 then(trial)
 
-    run.ledger.queue_rounds(list(rounds.values()))
+    ledger.queue_rounds(list(rounds.values()))
+    ledger.at_once = at_once if spare else None
     try:
-        run.each("Trials", work, todo, run.workers(run.agent))
+        run.each("Trials", work, todo, at_once + spare)
     finally:
-        run.ledger.queue_rounds([])
+        ledger.queue_rounds([])
+        ledger.at_once = None
     return iteration.trials()
 
 
 def _attempt(run: Run, trial: Trial, lacking: list[Need]) -> None:
     """Make one trial and save it. `lacking` is what the skill's own files call for in vain."""
     iteration = run.iteration
+    if run.ledger.halt.is_set():  # while it waited for its turn
+        raise Halted
     if not run.shell and shell.is_essential(iteration, trial.case):
         trial.save_trace(iteration.cached_trace(trial), Trace(error=why_not_started()))
         return

@@ -26,7 +26,7 @@ from evallib.sandbox.proof import sandbox, why_no_sandbox
 from evallib.settings import Settings, in_kernel, is_interactive_notebook
 from evallib.store.arms import role_of
 from evallib.store.iteration import Iteration, ModelChoice
-from evallib.store.ledger import Halted, Ledger
+from evallib.store.ledger import THE_USER, Halted, Ledger
 from evallib.store.records import (
     NO_SHELL,
     UNSAFE,
@@ -345,7 +345,7 @@ class Run:
         """Have the judge's model play the user or a mock tool. Only the trace keeps its words."""
 
         def ask() -> Reply:
-            self.ledger.set_stage("the user")
+            self.ledger.set_stage(THE_USER)
             reply: Reply = self.judge.call(spec)
             return reply
 

@@ -13,7 +13,7 @@ from evallib.measure.lacks import cure
 from evallib.store.arms import role_of
 from evallib.store.frames import Frames
 from evallib.store.iteration import Iteration
-from evallib.store.ledger import entries
+from evallib.store.ledger import THE_USER, entries
 from evallib.store.records import NO_SHELL, Usage
 from evallib.store.results import (
     FORBIDDEN,
@@ -30,7 +30,7 @@ from evallib.suite.listing import as_lines
 from evallib.suite.unmatched import UnmatchedCall
 
 MOST_CALLS = 50  # of the calls that no reply matched, those listed for one case
-TRIAL_STAGES = ("trials", "judging", "the user")  # the stages whose cost counts as a trial's
+TRIAL_STAGES = ("trials", "judging", THE_USER)  # the stages whose cost counts as a trial's
 
 
 def facts_of(saved: Frames) -> Facts:

@@ -68,6 +68,7 @@ COST_CAP, CALLS_CAP = "the cap on cost was reached", "the cap on calls was reach
 FOLLOW_UP_SECONDS = 2.0  # how long after a request a client may send another without asking
 DEAR_TRIAL = {"calls": 32, "cost": 2.5}  # a trial's assumed needs, until one has ended
 MARGIN = 1.5
+THE_USER = "the user"  # the stage in which a model plays the user, or a mock tool
 
 
 @dataclass(eq=False)
@@ -113,6 +114,7 @@ class Ledger:
         self.dearest: dict[str, float] = {}  # the cost of the dearest request, by stage
         self.reserved: list[float] = []  # the cost of each request under way
         self._may_follow_up: dict[object, float] = {}  # by client: until when
+        self.at_once: int | None = None  # the most requests under way, if threads outnumber that
         self.open_rounds: list[Round] = []  # oldest first
         self.ended_rounds: list[Round] = []
         self.halt = threading.Event()  # set by an interrupt, or by an error that ends the run
@@ -287,7 +289,8 @@ class Ledger:
                 # A server may count otherwise than we do, so a stage's first request goes alone.
                 is_known = self.max_cost is None or not most or self.stage in self.dearest
                 is_crowded = client and self._calls_with_follow_ups() >= (self.max_calls or inf)
-                if self._has_its_turn() and (is_known or not self.reserved) and not is_crowded:
+                may_go = self._has_a_place() and (is_known or not self.reserved) and not is_crowded
+                if self._has_its_turn() and may_go:
                     if not self._would_pass_cost_cap(likely):
                         self.calls += 1
                         return self._hold(Quote(likely, most))
@@ -298,6 +301,10 @@ class Ledger:
                 self._changed.wait(1)
             self._changed.notify_all()
         raise Halted
+
+    def _has_a_place(self) -> bool:
+        """A request for the simulated user never waits, since its own trial may hold a place."""
+        return len(self.reserved) < (self.at_once or inf) or self.stage == THE_USER
 
     def _has_its_turn(self) -> bool:
         """Say whether the caps cover this thread's round, and all the rounds before it."""
