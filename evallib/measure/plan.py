@@ -216,7 +216,9 @@ def size_in_words(plan: Mapping[str, Any]) -> str:
 def _cost_in_words(plan: Mapping[str, Any], work: list[Work]) -> str:
     if plan["cost_usd"] is None:
         return "unknown: the model has no listed price"
-    return about_cost(plan) if any(one.cost or one.backend.payer for one in work) else "free"
+    if any(one.cost for one in work):
+        return about_cost(plan)
+    return "no extra charge" if any(one.backend.payer for one in work) else "free"
 
 
 def about_cost(plan: Mapping[str, Any]) -> str:

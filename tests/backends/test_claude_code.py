@@ -18,6 +18,7 @@ def test_a_subscription_wins_over_a_key_and_serves_the_whole_run(cli, skill, ser
     status, summary = cli("run", skill, "--probes", "1", *hosted)
     assert (status, "Paid by   your subscription" in cli.stderr) == (0, True)
     assert re.search(r"Uses +as many of its tokens as about \$[1-9]", cli.stderr)
+    assert "Cost      no extra charge" in cli.stderr
     logins = {(r.headers["authorization"], r.headers["x-api-key"]) for r in server.requests}
     assert logins == {("Bearer dummy-token", None)}
     assert (summary["tasks"]["delta"]["pass_rate"], summary["score"]["compliance"]) == (0.5, 100)
