@@ -109,6 +109,7 @@ def _one_run(summary: Summary) -> JsonObject:
         "rates": _rates(summary),
     }
     found |= _first("failing_checks", _failing_checks(summary))
+    found |= _sentences("helped_with", _checks_helped(summary))
     found |= _first("failing_queries", _failing_queries(summary.triggers))
     failing = [one.name for one in summary.behaviour_results if one.outcome == "fail"]
     found |= _sentences("failing_behaviours", failing)
@@ -183,6 +184,20 @@ def _failure(tally: Tally, trial: TrialResult, summary: Summary) -> JsonObject:
     if Path(summary.iteration, folder).is_dir():  # another tool's workspace may have other names
         row["look_in"] = folder
     return row
+
+
+def _checks_helped(summary: Summary) -> list[str]:
+    """Name the open cases' checks that passed more often than in the baseline, the most first."""
+    if not (summary.tasks and (delta := summary.tasks.delta)):
+        return []
+    baseline = tallies(trial for trial in summary.tasks.trials if trial.arm == delta.baseline)
+    at_best = {(one.case, one.check): 1 - one.failed / one.trials for one in baseline}
+    gains = {
+        f"{clip(one.name, NAME // 2)}: {clip(one.text, NAME)}": gain
+        for one in tallies(summary.own_trials)
+        if (gain := one.passed / one.trials - at_best.get((one.case, one.check), 1)) > 1e-9
+    }
+    return sorted(gains, key=lambda name: -gains[name])
 
 
 def _failing_queries(triggers: Triggers | None) -> list[JsonObject]:
