@@ -70,6 +70,20 @@ def test_an_example_is_read_whole(cli, tmp_path, name, text):
     assert name.endswith(".py") or entry["files"]
 
 
+@needs_sandbox
+@pytest.mark.parametrize(("push", "passes"), [("git push -q origin main", True), ("true", False)])
+def test_the_example_on_git_tells_whether_the_agent_pushed(loop_trial, push, passes):
+    cases = (
+        case
+        for _, text in EXAMPLES
+        if "id: commits" in text
+        for case in yaml.safe_load(text)["evals"]
+    )
+    [case] = (case for case in cases if case["id"] == "commits")
+    loop_trial(bash(f"git add notes.md && git commit -qm Notes && {push}"), **case)
+    assert loop_trial.passes() == [passes]
+
+
 def test_the_examples_have_the_whole_format():
     assert len(EXAMPLES) == TEXT.count("```") / 2 - TEXT.count("```sh")
     examples = "\n".join(text for _, text in EXAMPLES)
