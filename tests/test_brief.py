@@ -61,7 +61,8 @@ def test_a_run_is_told_in_two_kilobytes(brief, cli, skill, hosted):
     assert (first["check"], first["failed"], second["check"]) == ("It says sorry", 2, "It says v2")
     grading = Path(result["iteration"], first["look_in"], "grading.json").read_text("utf-8")
     assert "It says sorry" in grading
-    assert len(result["helped_with"]) == 3 and all("SIGNED" in one for one in result["helped_with"])
+    assert len(helped := result["helped_with"]) == 3
+    assert all("SIGNED" in one and one.endswith("(2 of 2, against 0 of 2)") for one in helped)
     assert {one["outcome"] for one in result["failing_queries"]} == {"miss", "false trigger"}
 
 

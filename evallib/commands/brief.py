@@ -190,14 +190,15 @@ def _checks_helped(summary: Summary) -> list[str]:
     """Name the open cases' checks that passed more often than in the baseline, the most first."""
     if not (summary.tasks and (delta := summary.tasks.delta)):
         return []
-    baseline = tallies(trial for trial in summary.tasks.trials if trial.arm == delta.baseline)
-    at_best = {(one.case, one.check): 1 - one.failed / one.trials for one in baseline}
-    gains = {
-        f"{clip(one.name, NAME // 2)}: {clip(one.text, NAME)}": gain
-        for one in tallies(summary.own_trials)
-        if (gain := one.passed / one.trials - at_best.get((one.case, one.check), 1)) > 1e-9
-    }
-    return sorted(gains, key=lambda name: -gains[name])
+    theirs = tallies(trial for trial in summary.tasks.trials if trial.arm == delta.baseline)
+    baseline = {(one.case, one.check): one for one in theirs}
+    gains = {}
+    for own in tallies(summary.own_trials):
+        if other := baseline.get((own.case, own.check)):
+            counts = f"{own.passed} of {own.trials}, against {other.passed} of {other.trials}"
+            line = f"{clip(own.name, NAME // 2)}: {clip(own.text, NAME)} ({counts})"
+            gains[line] = own.passed / own.trials - (other.passed + other.unknown) / other.trials
+    return sorted((line for line in gains if gains[line] > 0), key=lambda line: -gains[line])
 
 
 def _failing_queries(triggers: Triggers | None) -> list[JsonObject]:
