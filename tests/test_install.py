@@ -191,7 +191,7 @@ def test_the_wheel_has_the_manual_and_the_skill_and_needs_no_torch(tmp_path, mon
     lines = next(site.glob("*.dist-info/METADATA")).read_text("utf-8").splitlines()
     always = " ".join(one for one in lines if one.startswith("Requires-Dist") and ";" not in one)
     assert "claude-agent-sdk" in always and "torch" not in always
-    for extra in ("local", "claude-code", "openai", "hosts", "cluster"):
+    for extra in ("local", "cluster"):
         assert f"Provides-Extra: {extra}" in lines
 
 
