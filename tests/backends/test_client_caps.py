@@ -96,10 +96,31 @@ def test_compaction_is_capped(attempt, server, calls):
     assert len(server.requests) == calls
 
 
-def test_a_hook_that_sends_the_agent_back_is_capped(attempt, server, skill):
-    hooks = {"Stop": [{"hooks": [{"type": "command", "command": "echo More >&2; exit 2"}]}]}
-    put(skill / "SKILL.md", f"---\ndescription: d\nhooks: {json.dumps(hooks)}\n---\n{BODY}")
-    attempt(plays(), max_calls=3)
+@pytest.mark.parametrize(("event", "lag"), [("Stop", 0), ("Stop", 0.5), ("SubagentStop", 0.5)])
+def test_a_hook_that_sends_the_agent_back_is_capped(
+    attempt, server, skill, monkeypatch, event, lag
+):
+    """On a busy machine, the client logs a request only after its reply has ended the turn."""
+    read, began = RequestLog.read, {}
+
+    def read_late(log):
+        if time.monotonic() >= began.setdefault(len(server.requests), time.monotonic()) + lag:
+            read(log)
+
+    monkeypatch.setattr(RequestLog, "read", read_late)
+    hooks = {event: [{"hooks": [{"type": "command", "command": "echo More >&2; exit 2"}]}]}
+    if event == "Stop":
+        put(skill / "SKILL.md", f"---\ndescription: d\nhooks: {json.dumps(hooks)}\n---\n{BODY}")
+    else:  # a skill's own hooks do not reach a subagent
+        put(skill.parents[1] / ".claude-plugin/plugin.json", {"name": "desk"})
+        put(skill.parents[1] / "hooks/hooks.json", {"hooks": hooks})
+
+    def agent(request):
+        if event == "Stop" or is_subagents(request):
+            return says("Done.")
+        return uses("Agent", description="Look", prompt="Look.", run_in_background=False)
+
+    attempt(agent, max_calls=3)
     assert len(server.requests) == 3
 
 

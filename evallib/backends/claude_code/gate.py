@@ -120,7 +120,10 @@ class Gate:
             await self.require_log()
         if event == "PreCompact" and not log.admitted:  # it follows a request that was too long
             log.note_failure()
-        has_room = log.admitted and event in ("PreCompact", *STOPS)
+        # Room that seems unused may be that of a request which is answered, but not logged yet.
+        if event == "SubagentStop":
+            await self.until(lambda: not (log.admitted and log.unlogged_replies))
+        has_room = log.admitted and event in ("PreCompact", "SubagentStop")
         if not (log.ended_by or has_room):
             await self.admit(call.get("model"), call)
         if log.ended_by:  # not every hook can refuse, so this one waits for the client's end

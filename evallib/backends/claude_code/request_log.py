@@ -131,6 +131,11 @@ class RequestLog(Meter):
         used["output_tokens"] = max(used.get("output_tokens") or 0, written)
         self._streamed[message.message_id] = {"model": message.model, "usage": used}
 
+    @property
+    def unlogged_replies(self) -> set[str | None]:
+        """The ids of the replies that the client has passed on, and has yet to log."""
+        return self._streamed.keys() - self.message_ids
+
     def close(self, *, is_cut: bool) -> None:
         """Enter what the client left unanswered as it ended. Its input has been paid for.
 
@@ -155,7 +160,7 @@ class RequestLog(Meter):
             unlogged, self.admitted = self.admitted, []
         for number, reserved in enumerate(unlogged):
             self.under_way[str(number)] = _Sent("", self._size, (0, 0), now(), reserved)
-        for name in self._streamed.keys() - self.message_ids:
+        for name in self.unlogged_replies:
             oldest = next(iter(self.under_way), "")
             self._note_reply(self.under_way.pop(oldest, None), self._streamed[name])
 
