@@ -12,6 +12,7 @@ from evallib.sandbox.proof import sandbox, why_no_shell
 from evallib.store.iteration import Iteration
 from evallib.store.records import UNSAFE
 from evallib.suite.dependencies import HOST_FEATURES, Need, declared
+from evallib.suite.text import first_few
 
 MOST_NAMED = 6  # the most lacks that one line names
 INSTALL = "Add --install, which builds the packages that the skill declares."
@@ -28,9 +29,7 @@ def say_lacks(run: Run) -> list[str]:
         by_cure.setdefault(cure(need, iteration), []).append(need.label)
     lines = []
     for words, labels in by_cure.items():
-        names = ", ".join(labels[:MOST_NAMED])
-        if len(labels) > MOST_NAMED:
-            names += f" and {len(labels) - MOST_NAMED} more"
+        names = first_few(labels, MOST_NAMED)
         cause = f"The {iteration.manifest.unit} seems to need {names}, which trials will not have."
         lines.append(f"{cause} {words}")
         say("Lacking", lines[-1])

@@ -5,10 +5,8 @@ from evallib.lacks.shell import is_essential, is_needed_by_case
 from evallib.measure.terminal import say
 from evallib.store.iteration import Iteration
 from evallib.suite.cases import Case
-from evallib.suite.text import clip
+from evallib.suite.text import clip, first_few
 from evallib.suite.trial_files import script_checks
-
-MOST_NAMED = 8
 
 
 def say_what_needs_a_shell(iteration: Iteration) -> list[str]:
@@ -21,7 +19,7 @@ def say_what_needs_a_shell(iteration: Iteration) -> list[str]:
         lines.append(f"Every check runs a command in {_named(futile)}, so no trial is made there.")
     if scripted := [case for case in can_start if script_checks(suite, [case])]:
         shown = script_checks(suite, [case for case in scripted if not case.held_out])
-        checks = _some(list(dict.fromkeys(f"“{clip(check.text, 50)}”" for check in shown)))
+        checks = first_few(list(dict.fromkeys(f"“{clip(check.text, 50)}”" for check in shown)))
         which = f": {checks}" if checks else ""
         lines.append(f"In {_named(scripted)}, checks that run a command stay ungraded{which}.")
     if hindered := [case for case in can_start if is_needed_by_case(iteration, case)]:
@@ -35,10 +33,5 @@ def say_what_needs_a_shell(iteration: Iteration) -> list[str]:
 
 
 def _named(cases: list[Case]) -> str:
-    ids = _some([clip(str(case.id), 40) for case in cases])
+    ids = first_few([clip(str(case.id), 40) for case in cases])
     return f"cases {ids}" if len(cases) > 1 else f"case {ids}"
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
-    return ", ".join(names[:MOST_NAMED]) + more

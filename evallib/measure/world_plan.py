@@ -1,7 +1,7 @@
 """The plan's lines on what every arm has around the skill, and on what there refers to it."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +9,9 @@ from evallib.measure.terminal import say
 from evallib.store.records import PLUGINS_HOME, World
 from evallib.suite.mentions import Mentions, text_of
 from evallib.suite.plugin import Installed, Plugin, installed
-from evallib.suite.text import plural
+from evallib.suite.text import first_few, plural
 from evallib.suite.trial_files import named_files
 from evallib.suite.world.gather import ABOVE
-
-MOST_NAMED = 8  # the most names in one list
 
 
 def say_world(world: World) -> dict[str, Any]:
@@ -23,26 +21,21 @@ def say_world(world: World) -> dict[str, Any]:
     files = _other_files(world, around)
     parts = [_about(plugin, world) for plugin in around.plugins]
     if loose:
-        parts.append(f"the skill{'s' if loose[1:] else ''} {_some(loose)}")
+        parts.append(f"the skill{'s' if loose[1:] else ''} {first_few(loose)}")
     if files:
-        parts.append(f"the file{'s' if files[1:] else ''} {_some(files)}")
+        parts.append(f"the file{'s' if files[1:] else ''} {first_few(files)}")
     if parts:
         say("With it", f"Every arm gets {'; and '.join(parts)}.")
     if referring := list(_referring_to(world.home.rpartition("/")[2], around)):
         effect = "An arm without the skill may call for it in vain, which counts as a result."
-        say("Named by", f"{_some(referring)}. {effect}")
+        say("Named by", f"{first_few(referring)}. {effect}")
     plugins = [plugin.name for plugin in around.plugins]
     return {"plugins": plugins, "skills": [*around.skills], "files": files, "named_by": referring}
 
 
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else ""
-    return ", ".join(names[:MOST_NAMED]) + more
-
-
 def _about(plugin: Plugin, world: World) -> str:
     skills = [folder.name for folder in plugin.skill_folders]
-    parts = [f"{plural(len(skills), 'skill')} ({_some(skills)})"] if skills else []
+    parts = [f"{plural(len(skills), 'skill')} ({first_few(skills)})"] if skills else []
     parts += [plural(count, what) for what, count in plugin.counts.items() if count]
     parts.append(f"{plural(len(named_files(plugin.root, limited=False)), 'file')} in all")
     is_ours = world.home.startswith(f"{PLUGINS_HOME}/{plugin.name}/")

@@ -86,6 +86,12 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun if count == 1 else many}"
 
 
+def first_few(names: Sequence[str], most: int = 8) -> str:
+    """List so many names, and count the rest."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
 def terms(text: str) -> dict[str, str]:
     """The words that carry meaning, from stem to spelling. Chinese gives pairs of characters."""
     found: dict[str, str] = {}

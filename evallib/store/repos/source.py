@@ -19,6 +19,7 @@ from evallib.store.repos.removal import Forbidden, rewritten, to_remove
 from evallib.store.repos.stored import CLIENT_SETTINGS, Tree
 from evallib.suite.git import ignored
 from evallib.suite.repos import is_bare, top_of
+from evallib.suite.text import first_few
 from evallib.suite.trial_files import BUILT, MAX_DEPTH, is_within, may_hold_secrets, worth_naming
 
 MAX_FILES, MAX_BYTES, MAX_COMMITS = 100_000, 1_000_000_000, 100_000
@@ -52,8 +53,7 @@ class _History:
 
     def note(self, sentence: str, names: Collection[str]) -> None:
         if names:
-            more = f" and {len(names) - NAMED:,} more" if len(names) > NAMED else ""
-            named = ", ".join(sorted(names)[:NAMED]) + more
+            named = first_few(sorted(names), NAMED)
             self.notes.append(sentence.format(named.encode(errors="replace").decode()))
 
 
