@@ -23,7 +23,6 @@ from evallib.store.ledger import LedgerEntry
 from evallib.store.proposals import DRAFTS_FILE, DraftCase, Drafts
 from evallib.store.records import Usage
 from evallib.suite.queries import Query
-from evallib.suite.text import plural
 
 # With ten queries of each label, one mistake still meets the usual target. Eight cases mostly show
 # a large gain at once and a smaller one with more trials, and are few enough to read.
@@ -52,7 +51,7 @@ def draft_what_lacks(settings: Settings, *, is_guided: bool = False) -> Drafting
     since = len(ledger.entries(work.iteration.folder))
     drafts = growing.grow(work, queries=queries, cases=cases)
     spent = ledger.entries(work.iteration.folder)[since:]
-    made = f"{plural(len(drafts.queries), 'query')} and {plural(len(drafts.cases), 'case')}"
+    made = growing.rows_in_words(len(drafts.queries), len(drafts.cases))
     file = shortest(work.workspace / DRAFTS_FILE)
     say("Drafted", f"{made}, for {in_words(Usage.total(spent))}. They are kept in {file}\n")
     if len(drafts.queries) < queries or len(drafts.cases) < cases:

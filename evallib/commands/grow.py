@@ -18,7 +18,7 @@ from evallib.store.proposals import Drafts
 from evallib.store.workspace import latest, open_iteration, workspace_of
 from evallib.suite.find import read_suite
 from evallib.suite.skill import Skill, read_skill
-from evallib.suite.text import clip, plural
+from evallib.suite.text import clip
 from evallib.suite.unit import WholePlugin, read_unit
 from evallib.system import quoted
 
@@ -104,7 +104,7 @@ def grow(settings: Settings) -> Outcome:
     queries, cases = drafts.queries, drafts.cases
     lines = [f"  {SHOWN_AS[query.expect]:<16}{clip(query.text, 100)}" for query in queries]
     lines += [f"  {'case':<16}{clip(case.prompt, 100)}" for case in cases]
-    made = f"{plural(len(queries), 'query')} and {plural(len(cases), 'case')}"
+    made = growing.rows_in_words(len(queries), len(cases))
     if not any(sizes):
         lines.append(
             "The suite is that large already. Name a larger size with --queries or --cases."

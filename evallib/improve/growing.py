@@ -56,6 +56,10 @@ dimensions:
 """
 
 
+def rows_in_words(queries: int, cases: int) -> str:
+    return f"{plural(queries, 'query')} and {plural(cases, 'case')}"
+
+
 def waiting(run: Run) -> Drafts:
     """Give the drafts that wait for the author to accept or discard them."""
     return Drafts.of(run.workspace, run.iteration.suite)
@@ -74,7 +78,7 @@ def work(run: Run, queries: int, cases: int) -> list[estimates.Work]:
     have = waiting(run)
     queries, cases = max(0, queries - len(have.queries)), max(0, cases - len(have.cases))
     calls = calls_for_queries(queries) + 3 * cases
-    what = f"drafts of {plural(queries, 'query')} and {plural(cases, 'case')}"
+    what = f"drafts of {rows_in_words(queries, cases)}"
     return estimates.estimate(what, run.writer, {"draft": calls}, text=500 * calls)
 
 
@@ -204,8 +208,7 @@ class Unaccepted(NamedTuple):
 
     @property
     def in_words(self) -> str:
-        queries, cases = self.counts.values()
-        return f"{plural(queries, 'query')} and {plural(cases, 'case')}"
+        return rows_in_words(**self.counts)
 
 
 def accept(settings: Settings, drafts: Unaccepted) -> None:
