@@ -138,6 +138,11 @@ def may_be_waiting(iteration: Iteration, trial: Trial) -> bool:
     return bool(trial.trace.reply.strip()) and not trial.trace.stopped
 
 
+def can_start(run: Run, iteration: Iteration, trial: Trial) -> bool:
+    """Say whether a trial has a shell, or can do without one."""
+    return not shell.is_essential(iteration, trial.case) or bool(run.shell)
+
+
 def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> list[Trial]:
     """Make the trials that are missing or failed. `then` gets each sound one as it ends."""
     iteration = run.iteration
@@ -181,7 +186,7 @@ def _attempt(run: Run, trial: Trial, lacking: list[Need]) -> None:
     iteration = run.iteration
     if run.ledger.halt.is_set():  # while it waited for its turn
         raise Halted
-    if not run.shell and shell.is_essential(iteration, trial.case):
+    if not can_start(run, iteration, trial):
         trial.save_trace(iteration.cached_trace(trial), Trace(error=why_not_started()))
         return
     trace = run.attempt(spec := trial_spec(run, trial))

@@ -12,9 +12,8 @@ from statistics import fmean
 
 from evallib.backends.base import Backend
 from evallib.backends.models import BYTES_A_TOKEN, Price, tokens
-from evallib.lacks import shell
 from evallib.measure import ranges
-from evallib.measure.agent import may_be_waiting, missing_probes, pending, trial_spec
+from evallib.measure.agent import can_start, may_be_waiting, missing_probes, pending, trial_spec
 from evallib.measure.earlier import EarlierTrials
 from evallib.measure.ranges import EXACT, Margins
 from evallib.measure.run import Run, can_travel
@@ -127,14 +126,10 @@ def probing(run: Run, specs: Sequence[ProbeSpec], lead: str = "") -> list[Work]:
     return _in_batches(run, work)
 
 
-def _can_start(run: Run, iteration: Iteration, trial: Trial) -> bool:
-    return not shell.is_essential(iteration, trial.case) or bool(run.shell)
-
-
 def _attempting(run: Run, iteration: Iteration, earlier: EarlierTrials) -> list[Work]:
     """Estimate the trials that are still to be made."""
     missing = pending(iteration.trials())
-    todo = [trial for trial in missing if _can_start(run, iteration, trial)]
+    todo = [trial for trial in missing if can_start(run, iteration, trial)]
     if not todo:  # the plan must still say why
         return [Work("no trial, as none can start", run.agent)] if missing else []
     specs = [trial_spec(run, trial) for trial in todo]
@@ -187,7 +182,7 @@ def _judging(
     manifest, second_looks, todo = iteration.manifest, 0, []
     sizes: list[int] = []  # the number of statements in each call
     for trial in iteration.trials():
-        if (not trial.trace or trial.trace.error) and not _can_start(run, iteration, trial):
+        if (not trial.trace or trial.trace.error) and not can_start(run, iteration, trial):
             continue
         is_new = again or not trial.grading or trial.grading.error
         if is_new:
