@@ -79,20 +79,20 @@ class Gate:
         self.log.read()
         return bool(is_logged())
 
-    async def is_ready_to_stop(self, last_message: str | None) -> bool:
+    async def is_ready_to_stop(self) -> bool:
         """Say whether the session has ended, and each request that was let through is logged."""
         log = self.log
         if log.is_past_cap or isinstance(log.ended_by, SessionFinished):
             return True
         if not log.ended_by or log.under_way:
             return False
-        await self.until(lambda: last_message in (None, *log.message_ids) and not log.admitted)
+        await self.until(lambda: log.has_last_reply and not log.admitted)
         return not log.under_way
 
-    async def catch_up(self, last_message: str | None) -> None:
+    async def catch_up(self) -> None:
         """Bring the ledger up to date after a prompt, since the log lags behind the messages."""
         log = self.log
-        await self.until(lambda: last_message in (None, *log.message_ids) and not log.under_way)
+        await self.until(lambda: log.has_last_reply and not log.under_way)
         log.drop_overdue(0)
         log.release_admitted()
 

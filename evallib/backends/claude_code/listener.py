@@ -34,7 +34,6 @@ class Listener:
         self.folder, self.meter, self.host = guard.folder, gate.log, gate.log.backend
         self.failure: str | None = None  # why the conversation failed, if it did
         self.turns_used: int | None = None  # set when the agent ran out of turns
-        self.last_message: str | None = None  # the id of the last reply of a model
         self.heard = 0.0  # when the client last showed a sign of life
         self._gate = gate
         self._guard = guard
@@ -59,7 +58,6 @@ class Listener:
                 if self._error:
                     await self._gate.note_failure()
                 elif message.model != OWN_WORDS:
-                    self.last_message = message.message_id
                     self.meter.note_streamed(message)
             if isinstance(message, sdk.ResultMessage):
                 if message.model_usage:

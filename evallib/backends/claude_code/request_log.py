@@ -46,7 +46,7 @@ class RequestLog(Meter):
         self.folder = folder
         self.on_request = on_request
         self.sent = 0  # how many requests the client has made
-        self.message_ids: list[str | None] = []  # those of the replies
+        self._message_ids: list[str | None] = []  # those of the replies
         self.under_way: dict[str, _Sent] = {}  # by the name of each one's file
         self.admitted: list[float] = []  # what is reserved for each request that is not sent yet
         self.is_past_cap = False  # whether a request went out for which the caps had no room
@@ -58,6 +58,7 @@ class RequestLog(Meter):
         self._failed: dict[str, tuple[int, int]] = {}  # the place of each, by its file's name
         self._noted: set[str] = set()  # on Windows, a deleted file stays until the client closes it
         self._streamed: dict[str | None, dict[str, Any]] = {}  # by the id of each reply
+        self._last_streamed: str | None = None
         self._is_closed = False
         self._admitting = threading.Lock()
 
@@ -130,11 +131,17 @@ class RequestLog(Meter):
         used = dict(message.usage or {})  # as at the reply's start, when little was written
         used["output_tokens"] = max(used.get("output_tokens") or 0, written)
         self._streamed[message.message_id] = {"model": message.model, "usage": used}
+        self._last_streamed = message.message_id
+
+    @property
+    def has_last_reply(self) -> bool:
+        """Whether the last reply that the client has passed on is logged."""
+        return self._last_streamed in (None, *self._message_ids)
 
     @property
     def unlogged_replies(self) -> set[str | None]:
         """The ids of the replies that the client has passed on, and has yet to log."""
-        return self._streamed.keys() - self.message_ids
+        return self._streamed.keys() - self._message_ids
 
     def close(self, *, is_cut: bool) -> None:
         """Enter what the client left unanswered as it ended. Its input has been paid for.
@@ -210,7 +217,7 @@ class RequestLog(Meter):
             used = {"input_tokens": sent.size // 4}  # or it would pass a cap
         turn = self.backend.priced_turn(model, used)
         self.models.append((asked, model))
-        self.message_ids.append(reply.get("id"))
+        self._message_ids.append(reply.get("id"))
         self.unfinished = UNFINISHED.get(reply.get("stop_reason") or "")
         self._last_reply = model, used, turn.usage
         if sent:

@@ -228,7 +228,7 @@ class ClaudeCodeSession(HostSession):
                 grace -= LOOK_SECONDS
                 if grace < 0 or self._commands.is_busy:
                     meter.ended_by = meter.ended_by or Halted()
-            if grace < 0 or await self._gate.is_ready_to_stop(self._listener.last_message):
+            if grace < 0 or await self._gate.is_ready_to_stop():
                 return
             if self.out_of_time and not meter.under_way:  # its next request will be refused
                 self._commands.stop_all()
@@ -256,7 +256,7 @@ class ClaudeCodeSession(HostSession):
             await self._listener.listen(client)
             meter.stop_clock()
             if not self._listener.failure:
-                await self._gate.catch_up(self._listener.last_message)
+                await self._gate.catch_up()
         return None
 
     def _note(self, line: str) -> None:
