@@ -61,7 +61,7 @@ def _needs_guiding(settings: Settings) -> bool:
 
 
 def _needs_suite(settings: Settings) -> bool:
-    if not _sees_plan(settings) or settings.grow or _has_tests(settings):
+    if not _sees_plan(settings) or settings.grow or _has_tests(_suite(settings)):
         return False
     return not (settings.resume and latest(workspace_of(settings), "iteration"))
 
@@ -71,8 +71,9 @@ def _sees_plan(settings: Settings) -> bool:
 
 
 def guided(settings: Settings) -> Outcome:
-    settings = offer_to_carry_on(settings, _suite(settings))
-    drafting = _offer_to_draft(settings)
+    suite = _suite(settings)
+    settings = offer_to_carry_on(settings, suite)
+    drafting = _offer_to_draft(settings, suite)
     if settings.accept:
         accept_drafts(settings)
     elif home := offer_drafts(settings):
@@ -90,21 +91,20 @@ def _suite(settings: Settings) -> Suite:
     return read_suite(skill, settings.triggers, settings.evals, settings.rubric, settings.behaviour)
 
 
-def _has_tests(settings: Settings) -> bool:
-    suite = _suite(settings)
+def _has_tests(suite: Suite) -> bool:
     return bool(suite.queries or suite.cases or suite.behaviours)
 
 
-def _offer_to_draft(settings: Settings) -> Sequence[LedgerEntry]:
+def _offer_to_draft(settings: Settings, suite: Suite) -> Sequence[LedgerEntry]:
     """Draft what the suite lacks, and give what that spent."""
-    if (suite := _suite(settings)).queries and suite.cases:
+    if suite.queries and suite.cases:
         return ()
-    if not _has_tests(settings) and (instead := plugins_suite(settings)):
+    if not _has_tests(suite) and (instead := plugins_suite(settings)):
         say("Plugin", instead)
     try:
         return draft_what_lacks(settings, is_guided=True).spent
     except Declined:
-        if _has_tests(settings):
+        if _has_tests(suite):
             return ()
         raise Declined(NO_SUITE.format(skill=quoted(shortest(settings.skill or Path())))) from None
 
