@@ -2,7 +2,7 @@
 
 from evallib.improve.body import BodySearch, has_fallen
 from evallib.improve.description import Search, queries_needed, scores_by_side
-from evallib.improve.drafts import draft_assertions
+from evallib.improve.drafting.checks import draft_assertions
 from evallib.improve.growing import draft_cases, draft_queries
 from evallib.improve.proposer import propose
 

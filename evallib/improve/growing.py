@@ -9,7 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from evallib.improve.drafts import calls_for_queries, draft_golden_path, new_cases, new_queries
+from evallib.improve.drafting.cases import new_cases
+from evallib.improve.drafting.checks import draft_golden_path
+from evallib.improve.drafting.queries import calls_for_queries, new_queries
 from evallib.improve.editing.drafts import (
     drop_cases,
     drop_queries,
