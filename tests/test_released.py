@@ -134,3 +134,15 @@ def test_its_summary_is_a_baseline_for_a_new_run(stored, cli, hosted, no_noteboo
     gate = cli("gate", current, "--baseline", WORKSPACE / "iteration-2", "--strict")[1]
     verdicts = {check["name"]: check["verdict"] for check in gate["checks"]}
     assert (verdicts["quality"], "the baseline's items" in verdicts) == ("regression", False)
+
+
+@pytest.mark.parametrize("stored_format", [1, 2])
+def test_a_baseline_with_the_rubrics_rules_under_rules_still_guards_them(
+    stored, cli, stored_format
+):
+    current = WORKSPACE / "iteration-2"
+    summary = json.loads((WORKSPACE / "iteration-1/summary.json").read_bytes())
+    summary |= {"format": stored_format, "rules": {"forbidden": ["Never push."]}}
+    Path("baseline.json").write_text(json.dumps(summary), encoding="utf-8")
+    gate = cli("gate", current, "--baseline", "baseline.json")[1]
+    assert "Never push." in json.dumps(gate["checks"])

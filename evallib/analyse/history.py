@@ -149,13 +149,13 @@ class History:
     def failed_before(self) -> list[Tally]:
         """The must_pass checks that this very version failed earlier. A rerun undoes nothing."""
         musts = {(one.case, one.check) for one in self.rounds[-1].tallies if one.must_pass}
-        forbidden = set(self.rounds[-1].rules.get("forbidden", ()))
+        forbidden = set(self.rounds[-1].rubric_rules.get("forbidden", ()))
         return [
             one
             for run in self._same_version
             for one in run.tallies
             if one.failed and not one.drafted and (one.case, one.check) in musts
-            if not one.is_forbidden_action or forbidden >= {*run.rules.get("forbidden", ())}
+            if not one.is_forbidden_action or forbidden >= {*run.rubric_rules.get("forbidden", ())}
         ]
 
     @property

@@ -180,8 +180,8 @@ def missing_items(old: Summary, new: Summary) -> Iterator[Finding]:
             yield Finding("missing.query", query=query.query)
     yield from _missing_cases(old, new)
     if old.all_own_trials:
-        for kind, rules in old.rules.items():
-            gone = (rule for rule in rules if rule not in new.rules.get(kind, ()))
+        for kind, rules in old.rubric_rules.items():
+            gone = (rule for rule in rules if rule not in new.rubric_rules.get(kind, ()))
             yield from (Finding("missing.rule", text=rule) for rule in gone)
     kept = {result.name: behaviour_checks(result) for result in new.behaviour_results}
     for result in old.behaviour_results:

@@ -113,6 +113,13 @@ def from_format_1(data: Json, model: type, file: Path) -> Json:
     return data
 
 
+def rename_rubric_rules(summary: Any) -> Any:
+    """Moves a rubric's rules from `rules`, where summaries of both formats once had them."""
+    if isinstance(summary, dict) and isinstance(summary.get("rules"), dict):
+        return summary | {"rubric_rules": summary["rules"], "rules": []}
+    return summary
+
+
 # The rest can be worked out only beside the case and the trial, so it is done where those are
 # read. It leaves a record of format 2 as it is.
 

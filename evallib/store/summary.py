@@ -10,11 +10,12 @@ from operator import not_
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field, computed_field, field_serializer
+from pydantic import BaseModel, Field, computed_field, field_serializer, model_validator
 
 from evallib import stats
 from evallib.errors import InputError
 from evallib.stats import Agreement, Estimate
+from evallib.store import migrate
 from evallib.store.files import is_executable, relative, restore, save
 from evallib.store.frames import Frames
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
@@ -225,6 +226,31 @@ class Tasks(BaseModel):
         return [trial.as_row() for trial in trials]
 
 
+class PassageResult(BaseModel):
+    """One passage of the skill's text, and how the checks that name it came out."""
+
+    file: str
+    line: int
+    last_line: int
+    text: str
+    kind: str = "instruction"  # instruction, prohibition or background
+    protected: bool = False  # whether it is never proposed for removal
+    tokens: int = 0
+    checks: list[str] = []  # the words of its checks, but for those of held-out cases
+    held_out_checks: int = 0
+    with_skill: float | None = None  # the pass rate of its checks
+    with_skill_passed: int = 0
+    with_skill_verdicts: int = 0
+    baseline: float | None = None
+    baseline_passed: int = 0
+    baseline_verdicts: int = 0
+    standing: str = "untested"  # helps, harms, known, ignored, unsure or untested
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
 class Behaviours(Range):
     """The open behaviour cases, and the share of all cases that pass."""
 
@@ -334,7 +360,7 @@ class Summary(Header):
     digests: dict[str, str | None] = {}  # of the skill, the suite and any world
     version: Outline | None = None
     inputs: dict[str, str] = {}  # by case, a digest of its files and rules
-    rules: dict[str, list[str]] = {}  # the rubric's rules, by kind
+    rubric_rules: dict[str, list[str]] = {}  # by kind
     quick: bool = False
     tags: list[str] = []  # if any, only queries and cases with one of these tags were run
     unread: list[str] = []  # what the suite holds that was not used
@@ -346,6 +372,7 @@ class Summary(Header):
     not_measured: dict[str, int] = {}  # how many calls are missing, by cause
 
     # What the analysis adds
+    rules: list[PassageResult] = []  # the map of the skill: a row for each passage, in order
     carried_over: Table = []
     score: Assessment = Assessment()
     with_unknowns: dict[str, Rate] = {}  # the headline figures that unknown results could move
@@ -359,6 +386,8 @@ class Summary(Header):
 
     # Set by `tagged`, when it drops rows that the figures were made from
     is_narrowed: bool = Field(default=False, exclude=True)
+
+    _rename_rubric_rules = model_validator(mode="before")(migrate.rename_rubric_rules)
 
     @classmethod
     def of(cls, saved: Frames) -> "Summary":
@@ -381,7 +410,7 @@ class Summary(Header):
             | ({"world": iteration.world.digest} if iteration.world else {}),
             version=Outline.of(iteration),
             inputs=iteration.input_digests,
-            rules=iteration.suite.rubric.rules,
+            rubric_rules=iteration.suite.rubric.rules,
             quick=manifest.quick,
             tags=manifest.tag,
             unread=[problem.message for problem in manifest.lint if problem.rule == "unread"],
