@@ -15,20 +15,16 @@ from pydantic import BaseModel, NonNegativeFloat
 
 from evallib.errors import InputError
 from evallib.store.files import restore
+from evallib.suite.text import BYTES_A_TOKEN as BYTES_A_TOKEN
+from evallib.suite.text import tokens as tokens
 
 CACHE_WRITE, CACHE_READ = 1.25, 0.1  # multiples of the input price, where none is listed
-BYTES_A_TOKEN = 3.5
 ALIASES = {  # Claude Code's short names for models
     "sonnet": "claude-sonnet-5-6",
     **dict.fromkeys(("opus", "opusplan"), "claude-opus-5-6"),
     **dict.fromkeys(("fable", "best"), "claude-fable-5-2"),
     "haiku": "claude-haiku-5-5",
 }
-
-
-def tokens(text: str) -> float:
-    """Estimate the number of tokens in a text of any language."""
-    return len(text.encode()) / BYTES_A_TOKEN
 
 
 class Price(BaseModel):

@@ -10,6 +10,7 @@ import pandas as pd
 from pydantic_core import to_json
 
 from evallib.store.iteration import Iteration
+from evallib.store.links import Link, SkillMap
 from evallib.store.records import BehaviourResult, Probe, Review, Usage, load_rates
 from evallib.store.results import awaiting_score
 from evallib.store.reviews import PASS_MARK, is_scored, sample
@@ -18,7 +19,7 @@ from evallib.store.workspace import open_iteration
 from evallib.suite.behaviour import Behaviour
 from evallib.suite.queries import Query
 from evallib.suite.rubric import Rubric
-from evallib.suite.text import digest, language
+from evallib.suite.text import digest, language, tokens
 
 Row = dict[str, Any]
 Asked = Sequence[tuple[Query, Sequence[Probe]]]
@@ -75,6 +76,10 @@ CHECKS: dict[str, Any] = {"case": "str", "id": "str", "check": "str", "passed": 
 CHECKS |= {"evidence": "str", "played": bool, "live": MAYBE, "live_evidence": "str"}
 CHECKS |= {"survives": MAYBE, "held_out": bool}
 NOTES: dict[str, Any] = {"case": "str", "kind": "str", "note": "str"}
+PASSAGES: dict[str, Any] = {"passage": "str", "file": "str", "line": int, "last_line": int}
+PASSAGES |= {"text": "str", "kind": "str", "protected": bool, "tokens": int}
+LINKS: dict[str, Any] = {"passage": "str", "case": object, "check": "str", "assertion": "str"}
+LINKS |= {"source": "str", "linked_by": "str", "held_out": bool}
 
 
 def load(iteration: str | Path) -> "Frames":
@@ -387,6 +392,29 @@ class Frames:
                 notes += [place | {"kind": kind, "note": note} for kind, note in found]
         return table(cases, BEHAVIOURS), table(checks, CHECKS), table(notes, NOTES)
 
+    # The skill's passages, and the checks that test them
+
+    @cached_property
+    def skill_map(self) -> SkillMap:
+        return SkillMap.of(self.iteration)
+
+    @cached_property
+    def passages(self) -> pd.DataFrame:
+        """A row for each passage of the skill, in order."""
+        found = self.skill_map
+        rows = [
+            {"passage": one.place, "file": one.file, "line": one.line, "last_line": one.last_line}
+            | {"text": one.text, "kind": found.kind(one), "protected": found.is_protected(one)}
+            | {"tokens": round(tokens(one.text))}
+            for one in found.passages
+        ]
+        return table(rows, PASSAGES)
+
+    @cached_property
+    def links(self) -> pd.DataFrame:
+        """A row for each check and passage that it tests. A held-out one has no case or words."""
+        return table(map(_link, self.skill_map.links), LINKS)
+
     # The whole
 
     @cached_property
@@ -429,6 +457,15 @@ def _place(trial: Trial) -> Row:
     case = trial.case
     row: Row = {"case": case.id, "arm": trial.arm, "run": trial.number}
     return row | {"name": case.title, "held_out": case.held_out}
+
+
+def _link(link: Link) -> Row:
+    check = link.check
+    row: Row = {"passage": link.passage.place, "source": check.source}
+    row |= {"linked_by": link.linked_by, "held_out": check.held_out}
+    if check.held_out:
+        return row
+    return row | {"case": check.case, "check": check.identity, "assertion": check.text}
 
 
 def _verdicts(trial: Trial, rubric: Rubric) -> Iterator[Row]:

@@ -40,12 +40,13 @@ from evallib.store.repos import stored
 from evallib.store.reviews import with_reviews
 from evallib.store.trials import Trial, annotate_verdicts, checks_of
 from evallib.suite.assertions import Assertion
-from evallib.suite.behaviour import Behaviour
-from evallib.suite.cases import Case
+from evallib.suite.behaviour import BEHAVIOUR_RULES, Behaviour
+from evallib.suite.cases import CASE_RULES, Case
 from evallib.suite.listing import LARGE_BUDGET, ListingEntry, shown
 from evallib.suite.parsing import Problem
 from evallib.suite.plugin import installed
 from evallib.suite.queries import Query, Side
+from evallib.suite.rubric import RUBRIC_RULES
 from evallib.suite.skill import Skill, head_and_body
 from evallib.suite.split import Holdout
 from evallib.suite.suite import Suite
@@ -57,15 +58,15 @@ MANIFEST = "iteration.json"
 HEALTH_CHECK = {"trigger": 3, "skip": 2}  # the queries that --quick takes, by label
 
 # What a grading does not depend on. Weights and `must_pass` are applied when it is read.
-WEIGHING = {"__all__": {"weight", "must_pass"}}
+WEIGHING = {"__all__": {"weight", "must_pass", "rule"}}
 CASE_LABELS: dict[str, Any] = dict.fromkeys(("held_out", "tags", "labelled_by", "must_pass"), True)
 CASE_LABELS["trials"] = True
-CASE_LABELS["assertions"] = WEIGHING
+CASE_LABELS |= CASE_RULES | {"assertions": WEIGHING}
 SCORING: dict[str, Any] = dict.fromkeys(
     ("kind", "tier", "weights", "target", "queries", "repo"), True
 )
-SCORING["quality_checks"] = WEIGHING
-SCORING["compliance_checks"] = {"__all__": {"must_pass"}}  # a weight enters their score
+SCORING |= RUBRIC_RULES | {"quality_checks": WEIGHING}
+SCORING["compliance_checks"] = {"__all__": {"must_pass", "rule"}}  # a weight enters their score
 
 
 @dataclass(frozen=True)
@@ -459,7 +460,8 @@ class Iteration:
         """Returns the cache of a behaviour case. Its key changes with the case and its judging."""
         manifest = self.manifest
         agent = (manifest.model, self.body_and_world) if manifest.live else None
-        given = case.model_dump(mode="json", exclude_defaults=True, exclude={"held_out"})
+        labels = {"held_out": True, **BEHAVIOUR_RULES}
+        given = case.model_dump(mode="json", exclude_defaults=True, exclude=labels)
         key = digest(given, manifest.judge.model, manifest.mutate, agent)
         file = self.folder / "behaviour" / case.folder / "ruling.json"
         return CachedRecord(file, BehaviourResult, self._judged(key))

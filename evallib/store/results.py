@@ -13,9 +13,10 @@ from evallib.store.iteration import Iteration
 from evallib.store.records import BehaviourResult, Compliance, Grading, Verdict
 from evallib.store.trials import Trial, criteria_of
 from evallib.suite.behaviour import Behaviour
+from evallib.suite.cases import CASE_RULES
 from evallib.suite.dependencies import Need
 from evallib.suite.names import MODEL
-from evallib.suite.rubric import Rubric
+from evallib.suite.rubric import RUBRIC_RULES, Rubric
 from evallib.suite.split import Burn
 from evallib.suite.suite import has_any
 from evallib.suite.text import digest, fold
@@ -367,8 +368,9 @@ class AllReruns(BaseModel):
         """Reads an iteration's reruns, or gives none if its skill, suite or judge has changed."""
         manifest, suite = iteration.manifest, iteration.suite
         given = {name: one for name, one in manifest.digests.items() if not name.endswith(" file")}
-        cases = [case.model_dump(mode="json", exclude={"labelled_by"}) for case in suite.cases]
-        rubric = suite.rubric.model_dump(mode="json")
+        labels = {"labelled_by": True, **CASE_RULES}
+        cases = [case.model_dump(mode="json", exclude=labels) for case in suite.cases]
+        rubric = suite.rubric.model_dump(mode="json", exclude=RUBRIC_RULES)
         basis = digest(given, cases, rubric, manifest.judge.key or "", manifest.votes)
         saved = restore(iteration.folder / RERUNS_FILE, cls)
         return saved if saved and saved.basis == basis else cls(basis=basis)

@@ -230,7 +230,7 @@ def _identity(assertion: Assertion) -> str:
     """Names a check: by its sentence and file or, for a script check, by what it does."""
     if assertion.type in ("judge", "manual", "unsupported"):
         return wording(assertion)
-    aside = {"text", "penalty", *SCORING}
+    aside = {"text", "penalty", "rule", *SCORING}
     does = assertion.model_dump(mode="json", exclude_defaults=True, exclude=aside)
     return f"{assertion.type} {digest(does)}"
 

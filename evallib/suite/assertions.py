@@ -36,6 +36,7 @@ TARGETS = section("assertion_targets")
 ABSENCES = ("not_regex", "not_contains")
 COMMANDS = ("script", "tests_pass")  # the checks that run in the sandbox
 SCORING = ("weight", "must_pass", "arm")  # fields that say how a check counts, not what it asks
+RULES = {"__all__": {"rule"}}  # for leaving `rule` out of a digest of a list of checks or steps
 ARMS = section("assertion_arms")
 Target = Literal["final_message", "files", "mock_calls", "messages"]
 NEEDS = {
@@ -140,6 +141,7 @@ class Assertion(BaseModel):
     weight: float = Field(default=1, ge=0)  # at 0 it is shown, and enters no score
     must_pass: bool = False
     arm: Literal["with_skill", "both"] | None = None  # None leaves it to what the trials show
+    rule: str = ""  # words quoted from the skill, naming the passage that it tests
     penalty: float = Field(default=0.5, ge=0, le=1)
     threshold: float | None = None
     anchors: dict[int, str] = {}  # for a manual check, what a score of 1, 3 or 5 means
@@ -267,17 +269,31 @@ def read_assertion(document: Document, raw: Any, place: str) -> Assertion:
 
 
 def _split_scoring(document: Document, raw: Any, place: str) -> tuple[Any, dict[str, Any]]:
-    """Separate what a check asks from how it counts: its weight, `must_pass` and arm."""
+    """Separate what a check asks from its weight, `must_pass`, arm and `rule`."""
     if not isinstance(raw, dict):
         return raw, {}
+    raw, rule = split_rule(document, raw, place)
+    named = {"rule": rule} if rule else {}
     if len(raw) > 1:  # or it is a sentence with a colon in it
         refuse_near_misses(document, (key for key in raw if not FIELDS.ours(key)), SCORING, place)
     keys = {key: ours for key in raw if (ours := FIELDS.ours(key)) in SCORING}
     if not keys:
-        return raw, {}
+        return raw, named
     document.use(raw, place, raw)  # the rest is accounted for in its copy
     scoring = {ours: raw[key] for key, ours in keys.items() if raw[key] is not None}
-    return {key: value for key, value in raw.items() if key not in keys}, scoring
+    return {key: value for key, value in raw.items() if key not in keys}, scoring | named
+
+
+def split_rule(document: Document, raw: Any, place: str) -> tuple[Any, str]:
+    """Separate a check or a step from its `rule`. Other tools use that key for other data."""
+    if not (isinstance(raw, dict) and (keys := FIELDS.keys(raw, "rule")) and len(raw) > 1):
+        return raw, ""
+    document.use(raw, place, raw)  # the rest is accounted for in its copy
+    rest, rule = {key: value for key, value in raw.items() if key not in keys}, raw[keys[0]]
+    if rule and not isinstance(rule, str):
+        cure = "Write it as one text, quoting the passage of the skill that is tested."
+        document.warn("unread", place, f"`rule` is not text, so it has no effect. {cure}")
+    return rest, rule.strip() if isinstance(rule, str) else ""
 
 
 @lru_cache(4096)

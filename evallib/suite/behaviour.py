@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from evallib.suite.assertions import RULES, split_rule
 from evallib.suite.cases import is_held_out
 from evallib.suite.names import by_plain_name, listed, plain, section
 from evallib.suite.parsing import Document, items, read_text
@@ -20,12 +21,14 @@ FIELDS = section("behaviour_fields")
 ROLES = section("roles")
 USED = ("name", "description", "scenario", "skill_files", "conversations", "checks", "anti_checks")
 HELD_OUT = re.compile("heldout|holdout|split")
+BEHAVIOUR_RULES: dict[str, Any] = {"checks": RULES}
 
 
 class Check(BaseModel):
     id: str
     text: str
     anti: bool = False  # whether the check is about what must not happen
+    rule: str = ""  # words quoted from the skill, naming the passage that it tests
 
     @property
     def wording(self) -> str:
@@ -94,7 +97,7 @@ def _checks(document: Document) -> Iterator[Check]:
 
 
 def _check(document: Document, item: Any, place: str, usual_id: str, anti: bool) -> Check:
-    row = item if isinstance(item, dict) else {"check": item}
+    row, rule = split_rule(document, item if isinstance(item, dict) else {"check": item}, place)
     text = FIELDS.pick(row, "check", bool)
     if not text and len(row) == 1:
         text = as_sentence(row)
@@ -102,7 +105,8 @@ def _check(document: Document, item: Any, place: str, usual_id: str, anti: bool)
         document.use(row, place, [*FIELDS.keys(row, "check")[:1], *FIELDS.keys(row, "id")])
     if not isinstance(text, str) or not text.strip():
         raise document.refuse(place, "write a sentence, or an object with `check`.")
-    return Check(id=str(FIELDS.pick(row, "id") or usual_id), text=" ".join(text.split()), anti=anti)
+    identity = str(FIELDS.pick(row, "id") or usual_id)
+    return Check(id=identity, text=" ".join(text.split()), anti=anti, rule=rule)
 
 
 def _turns(document: Document, node: Any, place: str) -> Iterator[tuple[str, str]]:

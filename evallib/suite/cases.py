@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from evallib.suite.assertions import SCORING, Assertion, read_assertion
+from evallib.suite.assertions import RULES, SCORING, Assertion, read_assertion
 from evallib.suite.names import MODEL, listed, plain
 from evallib.suite.parsing import Address, Document, items, refuse_near_misses
 from evallib.suite.rows import (
@@ -35,6 +35,7 @@ OUR_KEYS = (
     *CASE_FIELDS.table,
     *CONDITIONS.table,
 )
+CASE_RULES: dict[str, Any] = dict.fromkeys(("assertions", "golden_path"), RULES)
 
 PlacedRow = tuple[Any, str, Address]  # a row, its place in words, and its address in the data
 
@@ -333,10 +334,12 @@ def _assertions(document: Document, row: dict[str, Any], place: str) -> list[Ass
             assertion = read_assertion(document, raw, where)
             at = earlier.get(fold(assertion.text))
             if at is not None and found[at].type == "judge":
-                scoring = found[at].model_dump(include=set(SCORING), exclude_defaults=True)
+                scoring = found[at].model_dump(include={*SCORING, "rule"}, exclude_defaults=True)
                 found[at] = assertion.model_copy(update=scoring)
             elif at is None or assertion.type != "judge":
                 found.append(assertion)
+            elif assertion.rule and not found[at].rule:
+                found[at].rule = assertion.rule
     return found
 
 

@@ -173,6 +173,7 @@ assertion_fields:
   weight: [weight]
   must_pass: [must_pass]
   arm: [arm]
+  rule: [rule]
   penalty: [penalty]
   threshold: [threshold]
   target: [target, focus]

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, NonNegativeFloat
 
-from evallib.suite.assertions import Assertion, Matcher, read_assertion
+from evallib.suite.assertions import RULES, Assertion, Matcher, read_assertion, split_rule
 from evallib.suite.names import LABELS, listed, plain, section
-from evallib.suite.parsing import Document, items, refuse_near_misses
+from evallib.suite.parsing import Address, Document, items, refuse_near_misses
 from evallib.suite.queries import Query
 from evallib.suite.safe_yaml import as_sentence
 from evallib.suite.text import fold
@@ -33,6 +33,10 @@ LABEL_CUES = {  # tried in this order on the words before a quoted query
     "trigger": "positive|trigger|fire|load|activate|正|[触觸][发發]",
 }
 QUOTED = re.compile(r"(?<![A-Za-z])'(.+)'|\"(.+)\"|“(.+)”|‘(.+)’|「(.+)」", re.DOTALL)
+STEP_LISTS = ("golden_path", "allowed", "forbidden")
+RUBRIC_RULES: dict[str, Any] = dict.fromkeys(
+    (*STEP_LISTS, "compliance_checks", "quality_checks"), RULES
+)
 
 Impact = Literal["low", "medium", "high"]
 
@@ -69,6 +73,7 @@ class Step(Matcher):
     optional: bool = False
     when: str | None = None
     impact: Impact = "medium"
+    rule: str = ""  # words quoted from the skill, naming the passage that it tests
 
 
 class Rubric(BaseModel):
@@ -115,6 +120,11 @@ def is_rubric(data: Any) -> bool:
     )
 
 
+def is_among_steps(address: Address) -> bool:
+    """Whether a row is a rubric's step, whose `text` might be taken for a query."""
+    return bool(address) and FIELDS.ours(str(address[0])) in STEP_LISTS
+
+
 def read_rubric(document: Document) -> Rubric:
     fields: dict[str, Any] = {"weights": {}}
     _read_section(document, document.data, "", None, fields)
@@ -145,7 +155,7 @@ def _read_section(
             fields["weights"][named_dimension or dimension] = value
         elif name in ("kind", "tier", "impact", "target"):
             fields[name] = fold(value).rstrip(".") if isinstance(value, str) else value
-        elif name in ("golden_path", "allowed", "forbidden"):
+        elif name in STEP_LISTS:
             fields[name] = read_steps(document, value, where)
         elif name == "tests" and dimension == "trigger":
             tests = items(listed(value), where)
@@ -161,7 +171,8 @@ def _read_section(
 def read_steps(document: Document, raw: Any, place: str) -> list[Step]:
     steps = []
     for item, where in items(listed(raw), place):
-        step = as_sentence(item)
+        rest, rule = split_rule(document, item, where)
+        step = as_sentence(rest)
         given = step if isinstance(step, dict) else {"text": step}
         fields = {STEP_FIELDS.ours(key) or plain(key): value for key, value in given.items()}
         if unknown := fields.keys() - Step.model_fields.keys() - set(FIELDS.table["remark"]):
@@ -169,7 +180,7 @@ def read_steps(document: Document, raw: Any, place: str) -> list[Step]:
             raise document.refuse(where, f"a step has no {min(unknown)!r}. Its keys are {known}.")
         if fields.get("tool"):
             fields.setdefault("text", f"{fields['tool']} {fields.get('pattern') or ''}".strip())
-        steps.append(document.build(Step, where, fields))
+        steps.append(document.build(Step, where, fields | {"rule": rule}))
     return steps
 
 

@@ -9,8 +9,9 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, Field
 
 from evallib.errors import InputError
-from evallib.suite.behaviour import Behaviour, is_behaviour
+from evallib.suite.behaviour import BEHAVIOUR_RULES, Behaviour, is_behaviour
 from evallib.suite.cases import (
+    CASE_RULES,
     Case,
     PlacedRow,
     case_rows,
@@ -24,7 +25,7 @@ from evallib.suite.names import by_plain_name
 from evallib.suite.parsing import Document, Problem
 from evallib.suite.queries import Query, read_queries
 from evallib.suite.rows import has_checks, says_to_load
-from evallib.suite.rubric import Rubric, is_rubric
+from evallib.suite.rubric import RUBRIC_RULES, Rubric, is_among_steps, is_rubric
 from evallib.suite.text import digest, fold
 
 SuitePart = Literal["triggers", "evals", "rubric", "behaviour"]
@@ -63,8 +64,9 @@ class Suite(BaseModel):
             "ignored": True,
             "rivals_queries": True,
             "queries": {"__all__": {"tags"}},
-            "cases": {"__all__": {"tags", "labelled_by"}},
-            "behaviours": {"__all__": {"documents"}},
+            "cases": {"__all__": {"tags": True, "labelled_by": True, **CASE_RULES}},
+            "rubric": RUBRIC_RULES,
+            "behaviours": {"__all__": {"documents": True, **BEHAVIOUR_RULES}},
         }
         return digest(self.model_dump(mode="json", exclude=others, exclude_defaults=True))
 
@@ -139,7 +141,7 @@ def kind_of(document: Document) -> SuitePart:
         return "behaviour"
     names = document.names  # taken before the rows, as a label that is only guessed decides nothing
     stem, keys = document.path.stem.lower(), by_plain_name(document.data)
-    rows = mappings(case_rows(document))
+    rows = mappings([row for row in case_rows(document) if not is_among_steps(row[2])])
     prompts = [row for row in rows if has_prompt(document, row)]
     if not prompts and (is_rubric(document.data) or "rubric" in stem):
         return "rubric"

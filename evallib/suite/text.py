@@ -32,6 +32,13 @@ look looking m make new not now one re said say says some something tell thanks 
 up ve were why"""
 NO_TOPIC = STOP_WORDS | set(CHATTER.split())
 CHINESE_FILLER = re.compile("[帮幫]我|[请請]|一下|一[个個]|[这這][个個]|[的了吗嗎呢吧啊]")
+NEGATION = re.compile(
+    r"\b(?:no|not|never|none|nothing|without|neither|only|avoids?|omits?|free of|refrains?|stays?"
+    r"|excludes?|lacks?|absent|cannot|sin|sans|pas|kein\w*|nicht|ohne|não|sem)\b|n['’]t\b"
+    "|[不没沒无無未勿仅僅只]|避免|ない|ず|않|없",
+    re.IGNORECASE,
+)
+BYTES_A_TOKEN = 3.5
 NEAR_DUPLICATE = 0.8  # two texts are near-duplicates if they share this much of their words
 # These bound the comparisons for each text, so that cost is linear.
 RARE_WORDS = 4
@@ -119,6 +126,11 @@ def word_count(text: str) -> int:
     """Words, counting each Chinese or Japanese character as one."""
     pieces = re.finditer(f"[{HAN}{KANA}]|[^\\s{HAN}{KANA}]+", text)
     return sum(any(c.isalnum() for c in piece[0]) for piece in pieces)
+
+
+def tokens(text: str) -> float:
+    """Estimate the number of tokens in a text of any language."""
+    return len(text.encode()) / BYTES_A_TOKEN
 
 
 def language(text: str) -> str:
