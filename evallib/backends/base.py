@@ -100,6 +100,7 @@ class Backend(ABC):
     memory_file: ClassVar[str] = ""  # the file of standing instructions that its agent reads
     loads_plugins: ClassVar[bool] = False  # whether it can test a whole plugin
     imports: ClassVar[tuple[str, ...]] = ()  # slow modules, which a kernel loads ahead of time
+    drafter: ClassVar[str] = ""  # a module of simpler ways to draft tests, for a small model
     batch_discount: ClassVar[float] = 1  # the share of the price that a call in a batch costs
     timeout: float = 600  # seconds, for one request
     key: str | None = None  # an API key to use in place of the environment's; blank for none

@@ -67,28 +67,29 @@ def rows_in(answer: dict[str, Any], key: str, kind: type[Row]) -> list[Row]:
     return rows
 
 
-def json_in(text: str, key: str = "") -> dict[str, Any]:
+def json_in(text: str, key: str = "", *, repair: bool = True) -> dict[str, Any]:
     """Find the first JSON object in a reply or, with `key`, the last one that has that key.
 
     Earlier objects may be quotations. Some hosts take no schema, and some servers ignore it, so the
-    JSON may be loose or cut short.
+    JSON may be loose or cut short. Without `repair`, such an object is not taken.
     """
-    found = list(_objects(text))
+    found = list(_objects(text, repair))
     wanted = [one for one in found if key in one]
     if key and wanted:
         return wanted[-1]
     return found[0] if found else {}
 
 
-def _objects(text: str) -> Iterator[dict[str, Any]]:
-    """Yield each JSON object in a text. The first broken one is repaired, and ends the search."""
+def _objects(text: str, repair: bool) -> Iterator[dict[str, Any]]:
+    """Yield each JSON object in a text. The first broken one ends the search."""
     at = 0
     while start := OBJECT.search(text, at):
         try:
             found, at = json.JSONDecoder(strict=False).raw_decode(text, start.start())
         except json.JSONDecodeError as fault:
             is_cut = fault.msg.startswith("Unterminated string")  # half a text is not taken
-            yield from _repaired(text[start.start() : fault.pos if is_cut else None])
+            if repair:
+                yield from _repaired(text[start.start() : fault.pos if is_cut else None])
             return
         except (RecursionError, ValueError):
             return
