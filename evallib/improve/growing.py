@@ -26,8 +26,8 @@ from evallib.settings import Settings
 from evallib.store.changes import Changes, together
 from evallib.store.files import unused, write
 from evallib.store.proposals import DraftCase, Drafts
+from evallib.store.snapshot import finish_inputs
 from evallib.store.workspace import WorkspaceState, ignore_workspace, workspace_of
-from evallib.suite.assertions import Assertion
 from evallib.suite.cases import Case
 from evallib.suite.find import read_suite
 from evallib.suite.names import MODEL
@@ -35,7 +35,6 @@ from evallib.suite.queries import Query
 from evallib.suite.skill import Skill
 from evallib.suite.suite import PLACEHOLDER, Suite
 from evallib.suite.text import digest, plural
-from evallib.suite.trial_files import folder_digest
 from evallib.suite.unit import read_unit
 
 USUAL_QUERIES, USUAL_CASES = 40, 10
@@ -109,19 +108,8 @@ def grow(run: Run, *, queries: int = 0, cases: int = 0, labelled: bool = False) 
 def add_cases(run: Run, count: int) -> None:
     """Put drafted cases into this iteration's snapshot, and hold out some of them."""
     iteration, manifest = run.iteration, run.iteration.manifest
-    for draft in grow(run, cases=count).cases:
-        case = Case(
-            id=f"drafted-{digest(draft.prompt)[:6]}",
-            prompt=draft.prompt,
-            expected_output=draft.expected_output,
-            assertions=[Assertion(text=text) for text in draft.assertions],
-            files=list(draft.files),
-            labelled_by=draft.labelled_by,
-        )
-        for name, text in draft.files.items():
-            write(iteration.inputs(case) / name, text)
-        manifest.digests[case.folder] = folder_digest(iteration.inputs(case))
-        iteration.suite.cases.append(case)
+    for case in grow(run, cases=count).add_to(iteration.suite):
+        finish_inputs(iteration, case)
     for case in iteration.suite.cases:
         case.held_out = False
     manifest.holdout.divide(iteration.suite.cases)
@@ -281,7 +269,10 @@ def scaffold(skill: Skill, run: Run | None, *, more: bool = False) -> dict[str, 
         rows = [{"id": n} | case.as_written() for n, case in enumerate(tasks or [BLANK_CASE], 1)]
         cases = {"skill_name": skill_name, "evals": rows}
         files[home / "evals.json"] = json.dumps(cases, ensure_ascii=False, indent=1) + "\n"
-        files |= {skill.folder / name: text for case in tasks for name, text in case.files.items()}
+        for case in tasks:
+            files |= {
+                skill.folder / n: text for n, text in (case.files | case.script_files).items()
+            }
     if "rubric" not in found:
         steps = draft_golden_path(run) if run else []
         files[home / "eval-rubric.yaml"] = _rubric(skill_name, steps)

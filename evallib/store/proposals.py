@@ -3,20 +3,22 @@
 proposals.json holds an iteration's edits to the skill. drafts.json holds new queries and cases.
 """
 
+import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, StringConstraints
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError, model_validator
 
 from evallib.errors import InputError
 from evallib.store.files import locked, reserve, restore, save
 from evallib.store.iteration import Iteration
 from evallib.store.reviews import comments
-from evallib.suite.cases import read_cases
-from evallib.suite.names import MODEL
-from evallib.suite.parsing import Document
+from evallib.suite.cases import Case, read_cases
+from evallib.suite.names import MODEL, Names
+from evallib.suite.parsing import complaint, load_text
 from evallib.suite.queries import Query
 from evallib.suite.suite import Suite
 from evallib.suite.text import changed_lines, digest, fold
@@ -129,27 +131,102 @@ class Proposals(BaseModel):
 
 DRAFTS_FILE = "drafts.json"
 FILE_NAME = r"^\w[\w.-]*(/\w[\w.-]*)*$"
+FileName = Annotated[str, StringConstraints(pattern=FILE_NAME)]
+ALWAYS_WRITTEN = ("prompt", "files", "expected_output", "assertions")
+NOWHERE = Path(__file__).resolve()  # being no folder, it holds no file that a draft could name
+OUR_PLACE = re.compile(rf"^.*?{DRAFTS_FILE}[,:] (evals item 1:? )?")  # opens the reader's errors
+OUTSIDE = re.compile(r"^([/\\~]|\w:)|(^|[/\\])\.\.([/\\]|$)")
 
 
 class DraftCase(BaseModel):
-    """A case that a model wrote, with the text of its input files."""
+    """A case that is in no suite yet: its row of evals.json, with the texts of its own files.
 
+    The suite's reader checks it. It has no field for the network, a `repo` or anyone else's file.
+    """
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: str = ""
     prompt: str
+    follow_ups: list[str] = []
+    user: str = ""
+    setup: str = ""  # shell commands, or the name of one of `scripts`
+    env: dict[str, str] = {}
+    stand_ins: dict[str, Any] = {}
+    tools: list[dict[str, Any]] = []
     expected_output: str = ""
-    assertions: list[str] = []
-    inputs: dict[Annotated[str, StringConstraints(pattern=FILE_NAME)], str] = {}  # text, by name
+    assertions: list[Any] = []  # sentences or typed checks; a `command` may name one of `scripts`
+    inputs: dict[FileName, str] = {}  # the files that the agent gets
+    scripts: dict[FileName, str] = {}  # the files that it never gets
     labelled_by: str | None = MODEL
+
+    @classmethod
+    def of(cls, **fields: Any) -> "DraftCase":
+        """Make a draft, or raise InputError with what is wrong with it."""
+        try:
+            return cls(**fields)
+        except ValidationError as fault:
+            raise InputError(complaint(fault)) from None
+
+    def but(self, **changes: Any) -> "DraftCase":
+        """Give a copy with these fields changed, or raise InputError."""
+        return self.of(**self.model_dump() | changes)
 
     @property
     def files(self) -> dict[str, str]:
         """The text of its input files, by their paths within the skill."""
-        home = f"evals/files/drafted-{digest(self.inputs)[:6]}"
-        return {f"{home}/{name}": text for name, text in self.inputs.items()}
+        return _in_own_folder("evals/files", self.inputs)
+
+    @property
+    def script_files(self) -> dict[str, str]:
+        """The text of its scripts, by their paths within the skill."""
+        return _in_own_folder("evals/scripts", self.scripts)
 
     def as_written(self) -> dict[str, Any]:
         """Give its row of evals.json, without an id."""
-        row = self.model_dump(exclude={"inputs"}, exclude_none=True)
-        return {"prompt": self.prompt, "files": list(self.files), **row}
+        paths = dict(zip(self.scripts, self.script_files, strict=True))
+        row = self.model_dump(exclude={"inputs", "scripts"})
+        row["setup"] = paths.get(self.setup, self.setup)
+        for check in row["assertions"]:
+            if isinstance(check, dict) and str(check.get("command")) in paths:
+                check["command"] = paths[check["command"]]
+        row = {"name": self.name, "prompt": self.prompt, "files": list(self.files), **row}
+        return {key: value for key, value in row.items() if value or key in ALWAYS_WRITTEN}
+
+    def case(self, number: int = 1) -> Case:
+        """Give the case as it will be read once saved, so that its results then still hold."""
+        row = json.dumps({"evals": [{"id": number} | self.as_written()]})
+        document = load_text(NOWHERE / DRAFTS_FILE, row, Names())
+        document.unsaved = {NOWHERE / n: text.encode() for n, text in self.script_files.items()}
+        [case] = read_cases(document)
+        if document.problems:
+            raise InputError(document.problems[0].message)
+        case.drafted_files = self.files
+        return case
+
+    @model_validator(mode="after")
+    def _is_readable(self) -> Self:
+        for names in (self.inputs, self.scripts):
+            places = [PurePosixPath(name.casefold()) for name in names]
+            if len(set(places).difference(*(place.parents for place in places))) < len(places):
+                raise ValueError("Two of its files, or a file and a folder, have one name")
+        try:
+            case = self.case()
+        except InputError as fault:
+            raise ValueError(OUR_PLACE.sub("", str(fault)).rstrip(".")) from None
+        for file in filter(None, (check.file for check in case.assertions)):
+            if OUTSIDE.search(file):
+                raise ValueError(f"A check reads {file}, which is outside the trial's folder")
+        return self
+
+
+def _in_own_folder(parent: str, files: dict[str, str]) -> dict[str, str]:
+    return {f"{parent}/drafted-{digest(files)[:6]}/{name}": text for name, text in files.items()}
+
+
+def next_id(cases: Sequence[Case]) -> int:
+    """Give the id for a case that is added to these."""
+    return max([len(cases), *(case.id for case in cases if isinstance(case.id, int))]) + 1
 
 
 class Drafts(BaseModel):
@@ -184,15 +261,15 @@ class Drafts(BaseModel):
             queries=[] if suite.queries else self.queries, cases=[] if suite.cases else self.cases
         )
 
-    def add_to(self, suite: Suite) -> None:
-        """Add the drafts as they will be read once saved, so that their results then still hold."""
-        rows = [{"id": n} | case.as_written() for n, case in enumerate(self.cases, 1)]
-        cases = read_cases(Document(Path(DRAFTS_FILE), data={"evals": rows})) if rows else []
-        for case, draft in zip(cases, self.cases, strict=True):
-            case.drafted_files = draft.files
+    def add_to(self, suite: Suite) -> list[Case]:
+        """Add the drafts to a suite in memory, with the ids that saving gives. Gives the cases."""
+        numbered = enumerate(self.cases, next_id(suite.cases))
+        cases = [draft.case(number) for number, draft in numbered]
+        for case in cases:
             case.conditions = case.conditions.over(suite.rubric.conditions)
         suite.queries += self.queries
         suite.cases += cases
+        return cases
 
     def accepted(self) -> "Drafts":
         """Give copies of the waiting drafts that are no longer marked as a model's."""

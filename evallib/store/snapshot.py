@@ -100,15 +100,20 @@ def snapshot_inputs(iteration: Iteration, skill: Skill, earlier: Path | None = N
         for name, file in files.items():
             copy(file, iteration.inputs(case) / name)
             copies[iteration.inputs(case) / name] = file
-        for name, text in case.drafted_files.items():
-            write(iteration.inputs(case) / name, text)
-        iteration.manifest.digests[case.folder] = folder_digest(iteration.inputs(case))
+        finish_inputs(iteration, case)
     set_script_files(iteration, beside_scripts(suite, roots), private)
     if iteration.manifest.include:
         copies |= {iteration.folder / "snapshot/beside" / n: f for n, f in suite.beside.items()}
         names = {place: relative(file, skill.folder) for place, file in copies.items()}
         shareable = without_private(iteration, dict.fromkeys(names.values(), b""))
         keep_from_git(iteration, [place for place in names if names[place] not in shareable])
+
+
+def finish_inputs(iteration: Iteration, case: Case) -> None:
+    """Writes the inputs that a drafted case carries, and notes a digest of all the case's."""
+    for name, text in case.drafted_files.items():
+        write(iteration.inputs(case) / name, text)
+    iteration.manifest.digests[case.folder] = folder_digest(iteration.inputs(case))
 
 
 def snapshot_repos(

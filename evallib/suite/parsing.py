@@ -64,6 +64,7 @@ class Document:
     names: Names = field(default_factory=Names)
     noticed: list[Problem] = field(default_factory=list)
     in_use: dict[int, FieldsInUse] = field(default_factory=dict)  # by the mapping's id
+    unsaved: dict[Path, bytes] = field(default_factory=dict)  # files that it will be saved with
 
     def use(self, row: dict[Any, Any], place: str, keys: Iterable[Any]) -> None:
         """Note which keys of a mapping were read. Any other gets an `unread` warning."""
@@ -100,13 +101,18 @@ class Document:
         cure = how_to_map(wanted, "YOUR_KEY")
         return self.refuse(place, f"found no {wanted}. Keys seen: {keys}. {cure}")
 
+    @property
+    def roots(self) -> list[Path]:
+        """The folders that it names files from: the skill's, if it lies in evals/, and its own."""
+        home = self.path if self.path.is_dir() else self.path.parent
+        return [home.parent, home] if home.name.lower().startswith(("eval", "test")) else [home]
+
     def find_file(self, name: str) -> Path | None:
         """A file that the document names, from its own folder or from the skill's."""
-        home = self.path if self.path.is_dir() else self.path.parent
-        above = [home.parent] if home.name.lower().startswith(("eval", "test")) else []
-        for root in (*above, home):
+        for root in self.roots:
             file = Path(os.path.realpath(root / name.replace("\\", "/").replace("\0", "")))
-            if file.is_relative_to(root.resolve()) and os.path.isfile(file):
+            is_there = file in self.unsaved or os.path.isfile(file)
+            if is_there and file.is_relative_to(root.resolve()):
                 return file
         return None
 
@@ -114,6 +120,8 @@ class Document:
         if not (file := self.find_file(name)):
             cure = "Give its path from the skill's folder or this file's, and within them."
             raise self.refuse(place, f"the script {name} was not found. {cure}")
+        if file in self.unsaved:
+            return _tidied(file, self.unsaved[file].decode(errors="replace"))
         return read_text(file)
 
     def build(self, model: type[Model], place: str, fields: dict[str, Any]) -> Model:

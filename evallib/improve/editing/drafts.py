@@ -18,7 +18,7 @@ from evallib.improve.editing.files import (
     value_at,
 )
 from evallib.store.changes import Changes, together
-from evallib.store.proposals import DraftCase
+from evallib.store.proposals import DraftCase, next_id
 from evallib.suite.cases import (
     Case,
     drafted_checks,
@@ -143,20 +143,32 @@ def _put_drafts(text: EditableFile, row: dict[str, Any], address: Address, new: 
 
 
 def save_cases(skill: Skill, suite: Suite, new: Sequence[DraftCase], changes: Changes) -> None:
-    """Append drafts, with their input files."""
+    """Append drafts, with their input files and their scripts."""
     file = suite.sources.get("evals") or skill.folder / "evals/evals.json"
     empty = json.dumps({"skill_name": skill.stated_name or skill.name, "evals": []}, indent=1)
     text = open_file(file, "evals", changes) if file.exists() else as_editable(file, f"{empty}\n")
     marks = {case.prompt: case.labelled_by for case in read_cases(text.document)}
     new = [case for case in new if case.prompt not in marks]  # an open editor may be out of date
     marks |= {case.prompt: case.labelled_by for case in new}
+    for draft in new:
+        put_files(skill, text.document, draft, changes)
     _append_cases(text, new)
     text.require({case.prompt: case.labelled_by for case in text.read_back(read_cases)} == marks)
-    for draft in new:
-        for name, content in draft.files.items():
-            place = skill.folder / name
-            changes.put(place, changes.read(place) or content.encode(errors="replace"))
     text.save(changes)
+
+
+def put_files(skill: Skill, document: Document, draft: DraftCase, changes: Changes) -> None:
+    """Add a draft's inputs and scripts to `changes`, where this document's reader will look."""
+    root, home = document.roots[0].resolve(), skill.folder.resolve()
+    is_hidden = home not in root.parents or root.is_relative_to(home / "evals")
+    if draft.scripts and not is_hidden:
+        cause = f"the agent could read scripts that lie beside {document.path.name}"
+        raise InputError(f"Nothing was saved, as {cause}. Move that file into evals/.")
+    for folder, files in ((home, draft.files), (root, draft.script_files)):
+        for name, text in files.items():
+            place = (folder / name).resolve()
+            document.unsaved[place] = changes.read(place) or text.encode()
+            changes.put(place, document.unsaved[place])
 
 
 def _append_cases(text: EditableFile, new: Sequence[DraftCase]) -> None:
@@ -166,8 +178,7 @@ def _append_cases(text: EditableFile, new: Sequence[DraftCase]) -> None:
     if not placed and isinstance(document.data, list):
         to_list = []
     theirs = {key: found[0] for key in FIELDS if (found := document.names.keys(last, FIELDS[key]))}
-    numbers = [case.id for case in read_cases(document) if isinstance(case.id, int)]
-    for number, case in enumerate(new, max([len(placed), *numbers]) + 1):
+    for number, case in enumerate(new, next_id(read_cases(document))):
         row = ({"id": number} if "id" in theirs else {}) | case.as_written()
         written = {theirs.get(key, key): value for key, value in row.items() if value}
         text.append(tuple(to_list), written)

@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import replace
 from decimal import Decimal
 from functools import reduce
 from operator import getitem
@@ -95,7 +96,7 @@ class EditableFile:
         """What a reader would find if the file were saved now."""
         content = self.content()
         try:
-            return read(load_text(self.path, content))
+            return read(replace(load_text(self.path, content), unsaved=self.document.unsaved))
         except InputError:
             raise UnsafeEdit(self.path) from None
 
@@ -478,6 +479,7 @@ def open_file(file: Path, kind: str, changes: Changes) -> EditableFile:
         )
     read_text(file)  # refuses what is too large or not UTF-8
     text = as_editable(file, (changes.read(file) or b"").decode())
+    text.document.unsaved = {place: data for place, (data, _) in changes.files.items() if data}
     if reader_of(text.document):
         cure = f"Edit it by hand, or keep these rows in evals/{kind}.json."
         raise InputError(f"Nothing was saved, as {file.name} is another tool's. {cure}")
