@@ -15,12 +15,14 @@ from evallib.improve.drafting.asking import (
     ask_yes_or_no,
     clean_texts,
     language_requests,
+    replaceable,
     skill_preamble,
     taken_line,
 )
+from evallib.measure import estimates
 from evallib.measure.run import Run
 from evallib.store.proposals import FILE_NAME, DraftCase, Drafts
-from evallib.suite.text import clip, near_duplicates
+from evallib.suite.text import clip, near_duplicates, plural
 from evallib.suite.trial_files import may_hold_secrets
 
 MOST_FILES, LONGEST_FILE = 5, 20_000
@@ -52,6 +54,14 @@ class WrittenCase(BaseModel):
     assertions: SkipValidation[list[str]] = []
 
 
+@replaceable
+def case_work(run: Run, count: int) -> list[estimates.Work]:
+    """Estimate the calls that it takes to draft so many cases."""
+    what = f"drafts of {plural(count, 'case')}"
+    return estimates.estimate(what, run.writer, {"draft": 3 * count}, text=1_500 * count)
+
+
+@replaceable
 def new_cases(run: Run, earlier: Drafts, count: int) -> list[DraftCase]:
     """Draft up to `count` cases that can be done and that test something.
 
