@@ -4,12 +4,19 @@ It combines the regression test of each score, the single checks that seem lost,
 cases and any targets. Each gives a line, with a verdict of pass, regression or inconclusive.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from evallib.analyse import pairing, regression
-from evallib.analyse.changes import changes, likely_cause
+from evallib.analyse.changes import (
+    AFFECT_WORK,
+    PassageChange,
+    cause_in_instructions,
+    cause_in_listing,
+    changes,
+    passage_changes,
+)
 from evallib.analyse.figures import Finding
 from evallib.analyse.regression import MARGIN, VERDICT_OF, Dimension, Unit, worst
 from evallib.analyse.suspects import Suspect, pooled_losses, suspects
@@ -17,9 +24,6 @@ from evallib.errors import InputError
 from evallib.store.records import BehaviourResult
 from evallib.store.results import AllReruns, HeldOut, Tally, tallies
 from evallib.store.summary import Summary
-
-# The parts of a change that can affect what the agent does, and whether it loads the skill.
-AFFECT_WORK, AFFECT_LOADING = ("body", "file"), ("description", "rivals")
 
 
 class GateLine(NamedTuple):
@@ -129,6 +133,19 @@ class Gate:
         found = pairing.missing_items(old.tagged(new.tags) if new.tags else old, new)
         return list({repr(one): one for one in found}.values())
 
+    @cached_property
+    def _passage_changes(self) -> list[PassageChange]:
+        return passage_changes(self.baseline, self.current)
+
+    @property
+    def untested(self) -> list[PassageChange]:
+        """The edited passages that no check is known to test, prohibitions first.
+
+        They are named, and change no verdict.
+        """
+        found = [one for one in self._passage_changes if not one.has_check]
+        return sorted(found, key=lambda one: (not one.old.protected, bool(one.new)))
+
     def _caveats(self) -> Iterator[Finding]:
         """Yields what a pass would not vouch for."""
         old, new = self.baseline, self.current
@@ -218,9 +235,18 @@ class Gate:
         line = GateLine(dimension.name, dimension.verdict, detail, [one.finding for one in units])
         if line.verdict == "pass" or (dimension.turns_on_unknowns and dimension.drop <= MARGIN):
             return line
-        symptoms = " ".join([dimension.skill or "", *(unit.symptoms for unit in units)])
-        parts = AFFECT_LOADING if dimension.is_of_queries else AFFECT_WORK
-        return line._replace(suspect=likely_cause(self.changes, parts, symptoms))
+        if not dimension.is_of_queries:
+            return line._replace(suspect=self._cause(self._fallen(dimension.name, units)))
+        symptoms = [dimension.skill or "", *(f"{unit.name} {unit.rival}" for unit in units)]
+        return line._replace(suspect=cause_in_listing(self.changes, " ".join(symptoms)))
+
+    def _fallen(self, score: str, units: Sequence[Unit]) -> list[str]:
+        """Returns the words of the checks that a score lost, and then of those that fell."""
+        lost = [one.now.text for one in self.suspects if one.now.dimension == score]
+        return lost + [text for unit in units for text in unit.fallen]
+
+    def _cause(self, fallen: Iterable[str]) -> Finding:
+        return cause_in_instructions(self.changes, self._passage_changes, dict.fromkeys(fallen))
 
     def _dimension_detail(self, dimension: Dimension) -> Iterator[Finding]:
         before, after = dimension.scores
@@ -247,8 +273,8 @@ class Gate:
         detail = [*line.detail, Finding(f"gate.lost-{standing}", count=count)]
         if standing == "unknown" and line.verdict == "pass":
             detail += self._missing_dependencies()
-        symptoms = " ".join(f"{one.now.name} {one.now.text}" for one in lost)
-        cause = line.suspect or likely_cause(self.changes, AFFECT_WORK, symptoms)
+        units = [unit for one in self.dimensions if one.name == line.name for unit in one.units]
+        cause = line.suspect or self._cause(self._fallen(line.name, units))
         moved = [*(one.finding for one in lost), *line.moved]
         return GateLine(line.name, worst([line.verdict, lost[0].verdict]), detail, moved, cause)
 
@@ -270,7 +296,7 @@ class Gate:
             yield GateLine("behaviour: held out", verdict, detail)
 
     def _behaviour_line(self, old: BehaviourResult, new: BehaviourResult) -> GateLine:
-        checks, moved, verdicts, symptoms = pairing.behaviour_checks(new), [], [], []
+        checks, moved, verdicts, fallen = pairing.behaviour_checks(new), [], [], []
         for wording, was in pairing.behaviour_checks(old).items():
             if not (now := checks.get(wording)):
                 continue
@@ -280,14 +306,13 @@ class Gate:
                     verdicts.append(VERDICT_OF[passes])
                     code = f"gate.{how}-{'ungraded' if passes is None else 'fails'}"
                     moved.append(Finding(code, check=was, evidence=evidence))
-                    symptoms += [was.quote, was.text]
+                    fallen.append(was.text)
         if new.blocks and not old.blocks:
             verdicts.append("regression")
             moved += [Finding("gate.drift", note=note) for note in new.blocks]
         passed = sum(bool(check.passed) for check in new.checks)
         detail = [Finding("gate.checks", passed=passed, of=len(new.checks))]
-        words = " ".join(symptoms or new.blocks)
-        cause = likely_cause(self.changes, AFFECT_WORK, words) if verdicts else None
+        cause = self._cause(fallen) if verdicts else None
         return GateLine(f"behaviour: {old.name}", worst(verdicts), detail, moved, cause)
 
 

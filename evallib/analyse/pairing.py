@@ -152,7 +152,8 @@ def _moved_checks(was: Sequence[TrialResult], now: Sequence[TrialResult]) -> lis
         if check in before and check in texts and fmean(after) != fmean(before[check]):
             counts = {"passed": sum(after), "of": len(after)}
             counts |= {"had_passed": sum(before[check]), "had": len(before[check])}
-            found.append(Finding("moved.check", text=texts[check], **counts))
+            has_risen = fmean(after) > fmean(before[check])
+            found.append(Finding("moved.check", text=texts[check], has_risen=has_risen, **counts))
     return found
 
 

@@ -11,7 +11,7 @@ from evallib.analyse.gate import Gate
 from evallib.analyse.regression import MARGIN, Dimension, Unit, worst
 
 COLUMNS = ["change", "what", "case", "right before", "right now"]
-SHOWN_SUSPECTS = 3
+SHOWN_SUSPECTS, SHOWN_UNTESTED = 3, 10
 
 
 class Progress:
@@ -27,6 +27,14 @@ class Progress:
         return {one.name: one.verdict for one in Gate(self.gate.current, self.before).dimensions}
 
     def findings(self) -> list[Finding]:
+        """Returns how the results moved, and the edits that those results do not vouch for."""
+        untested = self.gate.untested
+        named = [one.warning for one in untested[:SHOWN_UNTESTED]]
+        if more := untested[SHOWN_UNTESTED:]:
+            named.append(Finding("untested.more", count=len(more)))
+        return [*self._results(), *named]
+
+    def _results(self) -> list[Finding]:
         """Returns the first few lost checks, and how each score moved."""
         if self.gate.obstacles:
             return [Finding("progress.not-comparable"), *self.gate.obstacles]
@@ -48,7 +56,7 @@ class Progress:
 
     def lead(self) -> list[Finding]:
         """Returns the direction, and the two findings that show it best."""
-        moved = [one for one in self.findings() if one.code != "progress.steady"]
+        moved = [one for one in self._results() if one.code != "progress.steady"]
         moved.sort(key=lambda one: one.code not in ("lost.confirmed", "progress.worse"))
         return [Finding(f"since.{self.direction}", before=self.before), *moved[:2]]
 

@@ -82,9 +82,9 @@ class Unit:
         return query.rival if query and is_lost and query.rival_rate >= 0.5 else ""
 
     @property
-    def symptoms(self) -> str:
-        """The words of what changed, which are matched against the edits to find the cause."""
-        return " ".join([self.name, self.rival, *(one.values["text"] for one in self.details)])
+    def fallen(self) -> list[str]:
+        """The words of the checks that pass less often, or of the new departures from the path."""
+        return [one.values["text"] for one in self.details if not one.values.get("has_risen")]
 
     @property
     def finding(self) -> Finding:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from evallib.analyse.changes import PassageChange
 from evallib.analyse.decision import decision_now
 from evallib.analyse.figures import Finding
 from evallib.analyse.gate import Gate, GateLine
@@ -37,6 +38,7 @@ def verdict_of(gate: Gate, *, beside_report: bool = True) -> JsonObject:
         "compared": _compared(gate),
         "checks": list(map(_check, gate.lines)),
         "changes": [{"part": one.part, "what": worded(one.finding)} for one in gate.changes],
+        "untested": list(map(_untested, gate.untested)),
         "notes": list(map(worded, gate.notes)),
         "results": gate.current.results_digest,
     }
@@ -60,11 +62,25 @@ def _check(line: GateLine) -> JsonObject:
     return line._asdict() | words | {"moved": list(map(worded, line.moved))}
 
 
+def _untested(change: PassageChange) -> JsonObject:
+    latest = change.versions[-1]
+    return {
+        "change": change.how,
+        "file": latest.file,
+        "line": latest.line or None,
+        "text": change.old.text,
+        "new_text": change.new and change.new.text,
+        "what": worded(change.warning),
+    }
+
+
 def not_compared(skill: str, why: Finding, targets: Sequence[GateLine] = ()) -> JsonObject:
     """Returns the verdict on a skill that has no baseline. Only `targets` can make it pass."""
     lines = [GateLine("comparable runs", "pass" if targets else "inconclusive", [why]), *targets]
-    about = {"verdict": worst(line.verdict for line in lines), "skill": skill, "compared": skill}
-    return about | {"catalogue": False, "checks": list(map(_check, lines)), "notes": []}
+    verdict = worst(line.verdict for line in lines)
+    about: JsonObject = {"verdict": verdict, "skill": skill, "compared": skill}
+    about |= {"catalogue": False, "checks": list(map(_check, lines))}
+    return about | {"untested": [], "notes": []}
 
 
 def without_baseline(run: Summary, require: Sequence[str]) -> JsonObject:
@@ -123,6 +139,12 @@ def _some_moved(line: JsonObject) -> list[str]:
     return [*shown, f"and {len(rest)} more"] if rest else list(shown)
 
 
+def _some_untested(document: JsonObject) -> list[str]:
+    shown, rest = document["untested"][:SHOWN], document["untested"][SHOWN:]
+    more = [worded(Finding("untested.more", count=len(rest)))] if rest else []
+    return [one["what"] for one in shown] + more
+
+
 def _tally(document: JsonObject) -> str:
     counts = Counter(one["verdict"] for one in document["skills"])
     tally = ", ".join(f"{verdict}: {count}" for verdict, count in counts.items())
@@ -140,6 +162,7 @@ def as_text(document: JsonObject) -> str:
         parts += [indent + one for one in _some_moved(line)]
         if line["suspect"]:
             parts.append(f"{indent}Likely cause: {line['suspect']}")
+    parts += [f"{'untested':<13}{one}" for one in _some_untested(document)]
     return "\n".join(parts + document["notes"])
 
 
@@ -147,15 +170,18 @@ def _markdown(document: JsonObject) -> str:
     """Returns the verdict as a comment for a pull request."""
     verdict = document["verdict"]
     if "skills" in document:
-        failing = [one for one in document["skills"] if one["verdict"] != "pass"]
+        notable = [one for one in document["skills"] if one["verdict"] != "pass" or one["untested"]]
         rows = [(MARKS[one["verdict"]], one["skill"], one["verdict"]) for one in document["skills"]]
         parts = [f"### {MARKS[verdict]} evallib gate: {verdict}", _tally(document)]
         parts.append(_unlinked(markdown_table(["", "skill", "result"], rows[:200])))
-        return "\n\n".join([*parts, *(f"#{_markdown(one)}" for one in failing[:SHOWN])]) + "\n"
+        return "\n\n".join([*parts, *(f"#{_markdown(one)}" for one in notable[:SHOWN])]) + "\n"
     lines = _worth_showing(document)
     parts = [f"### {MARKS[verdict]} evallib gate: {verdict}", inert(document["compared"])]
     rows = [(MARKS[line["verdict"]], line["name"], line["detail"]) for line in lines[:60]]
     parts.append(markdown_table(["", "what", "result"], rows) if rows else "Nothing moved.")
+    if untested := _some_untested(document):
+        parts.append(f"**{MARKS['inconclusive']} {worded(Finding('untested.heading'))}**")
+        parts.append("\n".join(f"- {inert(one)}" for one in untested))
     for line in [line for line in lines if line["moved"]][:10]:
         parts.append(f"**{inert(line['name'])}**")
         parts.append("\n".join(f"- {inert(one)}" for one in _some_moved(line)))

@@ -560,6 +560,8 @@ change:
   delete: "{place} lost “{old:clip 140}”"
   insert: "{place} gained “{new:clip 140}”"
   replace: "{place} has “{new:clip 140}” for “{old:clip 140}”"
+  passage-removed: “{old:clip 200}” was removed from {place}
+  passage-changed: "{place} has “{new:clip 140}” for “{old:clip 140}”"
   file-added: "{name} was added"
   file-removed: "{name} was removed"
   file-changed: "{name} changed"
@@ -574,6 +576,20 @@ suspect:
   none: Nothing that bears on it was edited, so suspect the model, the judge or chance.
   only: "{change}."
   likeliest: "{change} (the likeliest of {count} edits)."
+  tied: "{change}, and the check “{check:check}” tests that passage."
+  several: "One of {count} edits, none of which is known to be tied to what fell, such as: {changes:; }."
+untested:
+  heading: Edits that no check is known to test
+  removed: >-
+    {change}, and no check was tied to it, so this result cannot show what that breaks. If it
+    mattered, put it back and have a case drafted for it with `evallib grow`.
+  changed: >-
+    {change}, and no check is tied to it, so this result cannot show what that breaks. Have a case
+    drafted for it with `evallib grow`.
+  unmapped: >-
+    {change}. Whether a check tests it is not known, as a run that was compared has no map of the
+    skill. Measure the baseline again, and `evallib grow` will draft cases for what is untested.
+  more: The same goes for {count:# more passage}.
 lost:
   check: “{tally.text:check}” in {tally.name}
   held-out: a check of a held-out case
