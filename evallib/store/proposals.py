@@ -236,6 +236,7 @@ class Drafts(BaseModel):
     cases: list[DraftCase] = []
     former_queries: list[Query] = []  # drafts that the author has saved, corrected or discarded
     former_prompts: list[str] = []  # the prompts of such drafted cases
+    dismissed: list[str] = []  # digests of all that an editor offered, and the author decided on
     batches: list[str] = []  # a digest of each request for drafts that a notebook has finished
 
     @classmethod
@@ -248,6 +249,7 @@ class Drafts(BaseModel):
             cases=[case for case in found.cases if fold(case.prompt) not in prompts],
             former_queries=[query for query in found.former_queries if query.key not in keys],
             former_prompts=[text for text in found.former_prompts if fold(text) not in prompts],
+            dismissed=found.dismissed,
             batches=found.batches,
         )
 

@@ -328,14 +328,18 @@ def _with_scripts(
 
 
 def _as_mapping(document: Document, raw: Any, place: str) -> dict[str, Any]:
+    if not (isinstance(raw, dict) or (isinstance(raw, str) and raw.strip())):
+        raise document.refuse(place, f"an assertion is {raw!r:.40}. Write a sentence or an object.")
+    return spelt_out(raw)
+
+
+def spelt_out(raw: str | dict[str, Any]) -> dict[str, Any]:
     """Spell out the short forms: a sentence, `contains:x` and `{contains: x}`."""
-    if isinstance(raw, str) and raw.strip():
+    if isinstance(raw, str):
         kind, _, value = raw.partition(":")
         if re.fullmatch("[a-z_]+", kind) and _is_search(kind) and value[:1].strip():
             return {"type": kind, "value": value, "text": raw}
         return {"text": raw}
-    if not isinstance(raw, dict):
-        raise document.refuse(place, f"an assertion is {raw!r:.40}. Write a sentence or an object.")
     if len(raw) == 1:
         [(key, value)] = raw.items()
         if TYPES.ours(key):
