@@ -6,17 +6,32 @@ import re
 from evallib.suite.text import digest
 from tests.fakes import make_skill, says, uses, verdicts
 
-DRAFTING = ("messages", "jobs", "cases", "yes or no")
+DRAFTING = ("messages", "labels", "cases", "yes or no")
 
 
 def _as_json(**fields):
     return says(json.dumps(fields))
 
 
-def _messages(request):
-    lead = "wanted" if "<skill>" in request.prompt else "other"
-    names = [digest(request.prompt, n) for n in range(5)]
-    return _as_json(messages=[f"{lead} {name} {name[::-1]}" for name in names])
+def orders(request):
+    """What each message is to be like, by its number."""
+    return dict(re.findall(r"(?m)^(\d+)\. (It .+)", request.prompt.rpartition("each line:")[2]))
+
+
+def to_label(request):
+    return dict(re.findall(r"(?s)(\d+)\. <task>\n(.*?)\n</task>", request.prompt))
+
+
+def messages(request, ending=lambda name: ""):
+    """Those that need the skill begin with "wanted", and the rest with "other"."""
+    lead = "wanted" if "Each must need this skill" in request.prompt else "other"
+    names = {number: digest(request.prompt, number) for number in orders(request)}
+    return _as_json(messages={n: f"{lead} {x} {x[::-1]}{ending(x)}" for n, x in names.items()})
+
+
+def labels(request, needs_skill=lambda text: not text.startswith("other")):
+    texts = to_label(request)
+    return _as_json(labels={n: "yes" if needs_skill(text) else "no" for n, text in texts.items()})
 
 
 def _case(request):
@@ -45,10 +60,10 @@ def _judge(request):
 
 def make_bare_skill(folder, server):
     server.script |= {
-        "messages": _messages,
-        "jobs": lambda r: _as_json(jobs=[f"job {n} {digest(r.prompt)}" for n in range(7)]),
+        "messages": messages,
+        "labels": labels,
         "cases": _case,
-        "yes or no": lambda r: says("No" if "<task>\nother" in r.prompt else "Yes"),
+        "yes or no": lambda r: says("Yes"),
         "trial": _work,
         "verdicts": _judge,
     }

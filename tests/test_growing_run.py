@@ -64,7 +64,12 @@ def test_only_the_kind_that_lacks_is_drafted(run, bare, server):
 
 def test_the_plan_covers_the_drafts_and_the_run(run, server, tmp_path):
     plan = run("--grow", "--dry-run", "--accept", "--until-sure")[1]
-    assert plan["work"][:3] == ["drafts of 20 queries and 8 cases", "20 probes", "32 trials"]
+    assert plan["work"][:4] == [
+        "drafts of 20 queries",
+        "drafts of 8 cases",
+        "20 probes",
+        "32 trials",
+    ]
     assert plan["at_most"]["requests"] > plan["requests"]
     assert run("--grow", "--until-sure", "--trials", 8)[0] == 2  # over $2 in all
     assert (server.requests, (tmp_path / "reports").exists()) == ([], False)

@@ -93,6 +93,8 @@ class Backend(ABC):
         "check": Effort(0, 0, 200),  # each behaviour check within a judgement
         "second look": Effort(1, 1_500, 60),  # one more call, on a trial that failed a check
         "draft": Effort(1, 400, 150),
+        "drafted query": Effort(0, 120, 75),  # each within a draft: ordered, written and labelled
+        "drafted check": Effort(0, 0, 60),  # each step or assertion within a draft
         "rewrite": Effort(1, 3_000, 600),
         "edits": Effort(1, 0, 3_000),
     }

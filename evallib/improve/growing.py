@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from evallib.improve.drafting.cases import new_cases
-from evallib.improve.drafting.checks import draft_golden_path
-from evallib.improve.drafting.queries import calls_for_queries, new_queries
+from evallib.improve.drafting.cases import case_work, new_cases
+from evallib.improve.drafting.checks import Written, draft_golden_path, golden_path_work
+from evallib.improve.drafting.queries import new_queries, query_work
 from evallib.improve.editing.drafts import (
     drop_cases,
     drop_queries,
@@ -78,9 +78,7 @@ def work(run: Run, queries: int, cases: int) -> list[estimates.Work]:
     """Estimate the calls that it takes until so many drafts wait."""
     have = waiting(run)
     queries, cases = max(0, queries - len(have.queries)), max(0, cases - len(have.cases))
-    calls = calls_for_queries(queries) + 3 * cases
-    what = f"drafts of {rows_in_words(queries, cases)}"
-    return estimates.estimate(what, run.writer, {"draft": calls}, text=500 * calls)
+    return query_work(run, queries) + case_work(run, cases)
 
 
 def grow(run: Run, *, queries: int = 0, cases: int = 0, labelled: bool = False) -> Drafts:
@@ -237,7 +235,7 @@ def _as_json_lines(queries: Sequence[Query]) -> str:
     return "[\n " + ",\n ".join(rows) + "\n]\n"
 
 
-def _rubric(skill_name: str, steps: Sequence[str]) -> str:
+def _rubric(skill_name: str, steps: Sequence[Written]) -> str:
     listed = "".join(f"\n      - {json.dumps(step, ensure_ascii=False)}" for step in steps)
     path = f"  # model-labelled: check these steps{listed}" if steps else " []"
     return RUBRIC.format(name=json.dumps(skill_name, ensure_ascii=False), path=path)
@@ -248,9 +246,7 @@ def scaffold_work(run: Run, *, more: bool) -> list[estimates.Work]:
     found = run.iteration.suite.sources
     queries = STARTER_QUERIES if more or "triggers" not in found else 0
     drafts = work(run, queries, 0 if "evals" in found else STARTER_CASES)
-    return drafts + estimates.estimate(
-        "a golden path", run.writer, {"draft": "rubric" not in found}
-    )
+    return drafts if "rubric" in found else drafts + golden_path_work(run)
 
 
 def scaffold(skill: Skill, run: Run | None, *, more: bool = False) -> dict[str, list[str]]:

@@ -13,16 +13,18 @@ from evallib.suite.find import read_suite
 from evallib.suite.skill import read_skill
 from evallib.suite.text import digest
 from evallib.view.widgets import CaseEditor
+from tests import drafting
 from tests.fakes import contents, make_skill, put, says, uses
 from tests.live import live
 
 
 def messages(request):
-    """Those written with the skill in view say "wanted". One in eight also says "odd"."""
-    lead = "wanted" if "<skill>" in request.prompt else "other"
-    names = [digest(request.prompt, n) for n in range(5)]
-    texts = [f"{lead} {name} {name[::-1]}" + " odd" * (name < "2") for name in names]
-    return says(json.dumps({"messages": texts}))
+    """One in eight also says "odd", and is then labelled the other way."""
+    return drafting.messages(request, lambda name: " odd" * (name < "2"))
+
+
+def labels(request):
+    return drafting.labels(request, lambda text: ("other" in text) == (" odd" in text))
 
 
 def case(request):
@@ -41,20 +43,13 @@ def case(request):
     )
 
 
-def yes_or_no(request):
-    task = request.prompt.partition("<task>")[2]
-    return says("No." if ("other" in task) != (" odd" in task) else "Yes.")
-
-
 @pytest.fixture
 def bare(skill, server):
     server.script |= {
         "messages": messages,
         "cases": case,
-        "yes or no": yes_or_no,
-        "jobs": lambda r: says(
-            json.dumps({"jobs": [f"job {n} {digest(r.prompt)}" for n in range(7)]})
-        ),
+        "yes or no": lambda r: says("Yes."),
+        "labels": labels,
         "steps": lambda r: says('{"steps": ["Read: the log", "Write the notes"]}'),
         "statements": lambda r: says('{"statements": ["The output is signed"]}'),
     }
@@ -103,7 +98,9 @@ def test_drafts_wait_until_they_are_applied(cli, skill, bare, hosted, server):
     for row in drafts["queries"]:
         meant = None if "odd" in row["query"] else "wanted" in row["query"]
         assert (row["should_trigger"], row["labelled_by"]) == (meant, "model")
-    assert any("Write in Chinese" in request.prompt for request in server.of("messages"))
+    assert any(
+        "12% of the messages in Chinese" in request.prompt for request in server.of("messages")
+    )
     assert all(row["files"] and "apologise" not in row["assertions"][0] for row in drafts["cases"])
 
     asked = len(server.requests)

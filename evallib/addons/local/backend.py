@@ -87,6 +87,7 @@ class Local(ToolLoopBackend):
     workers = 10
     trial_turns = 8
     plain_prompts = True
+    drafter = "evallib.addons.local.drafting"
     overhead = 0
     inputs_lead = "Input files, to read first:"
     rules = (
