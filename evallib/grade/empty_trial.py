@@ -1,11 +1,12 @@
 """Finds the cases that would pass if the agent did nothing at all, without calling a model."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 
-from evallib.grade.checks import run_check
+from evallib.grade.checks import CheckResult, run_check
 from evallib.grade.repo_tests import RepoTests
 from evallib.grade.script import run_script
 from evallib.grade.trial_output import TrialOutput
@@ -22,6 +23,7 @@ from evallib.suite.parsing import Problem, warning
 from evallib.suite.suite import Suite
 from evallib.suite.text import matches_glob
 from evallib.suite.trial_files import beside_scripts, inputs_of
+from evallib.suite.trial_setup import Conditions
 
 SCRIPT_SECONDS = 10
 # A sentence that says only what must not be there is true of silence.
@@ -54,40 +56,22 @@ def _all_pass(
     checks: list[Assertion], case: Case, repo: Repo | None, suite: Suite, roots: list[Path]
 ) -> bool:
     """Run a case's checks on an empty trial. Cheap ones go first, so few need a folder."""
-    tools = [*TOOLS, COMMAND, *(tool.name for tool in case.conditions.tools)]
-    output, on_folder = TrialOutput(events=[], tools=tools, seconds=0), []
+    output, on_folder = _no_output(case.conditions), []
     for check in checks:
-        if check.type == "judge":
-            if not ONLY_FORBIDS.match(check.text):
-                return False
-        elif check.type in COMMANDS or (check.file and _may_be_there(check.file, case)):
+        if check.type in COMMANDS or (check.file and _may_be_there(check.file, case)):
             on_folder.append(check)
-        elif not run_check(check, output).passed:
+        elif not _without_commands(check, output)[0]:
             return False
     if not on_folder:
         return True
     on_folder.sort(key=lambda check: check.type in COMMANDS)
-    needs_shell = case.conditions.needs_shell or on_folder[-1].type in COMMANDS
-    shell = sandbox() if needs_shell else None
-
-    def passes(check: Assertion) -> bool | None:
-        if check.type not in COMMANDS:
-            return run_check(check, output).passed
-        beside, new_folder = (
-            beside_scripts(suite, roots),
-            partial(trial_folder, sandbox(), case.conditions.env),
-        )
-        if check.type == "tests_pass":
-            return RepoTests(check, output, beside, new_folder).pass_within(SCRIPT_SECONDS)
-        with new_folder() as fresh:
-            return run_script(check, output, Trace(), beside, fresh, SCRIPT_SECONDS)[0]
-
-    with trial_folder(shell, case.conditions.env) as folder:
-        try:
-            output.kept = _starting_folder(folder, case, repo, suite, roots)
-            return all(map(passes, on_folder))
-        except CallFailed:
-            return False
+    inputs = inputs_of(case, roots, included=suite.included)
+    spec = TrialSpec(prompt="", repo=repo, inputs=inputs, conditions=case.conditions)
+    try:
+        with empty_trial(spec, partial(beside_scripts, suite, roots)) as result_of:
+            return all(result_of(check)[0] for check in on_folder)
+    except CallFailed:
+        return False
 
 
 def _may_be_there(pattern: str, case: Case) -> bool:
@@ -97,15 +81,53 @@ def _may_be_there(pattern: str, case: Case) -> bool:
     return is_given or bool(case.conditions.setup or case.conditions.repo)
 
 
-def _starting_folder(
-    folder: TrialFolder, case: Case, repo: Repo | None, suite: Suite, roots: list[Path]
-) -> SavedFolder:
+@contextmanager
+def empty_trial(
+    spec: TrialSpec, beside: Callable[[], Mapping[str, Path]]
+) -> Iterator[Callable[[Assertion], CheckResult]]:
+    """Set up a trial in which nothing is done, and give a function that runs a check on it.
+
+    Commands get the sandbox or no shell, and never the network. `beside` gives the files that
+    scripts may read. Raises CallFailed.
+    """
+
+    def new_folder(*, has_shell: bool = True) -> AbstractContextManager[TrialFolder]:
+        shell = sandbox() if has_shell else None
+        return trial_folder(shell, spec.conditions.env, spec.supplies, spec.hidden)
+
+    def result_of(check: Assertion) -> CheckResult:
+        if check.type not in COMMANDS:
+            return _without_commands(check, output)
+        if check.type == "tests_pass":
+            return RepoTests(check, output, beside(), new_folder).pass_within(SCRIPT_SECONDS), ""
+        with new_folder() as fresh, fresh.watched():
+            return run_script(check, output, Trace(), beside(), fresh, SCRIPT_SECONDS)
+
+    with new_folder(has_shell=spec.conditions.needs_shell) as folder:
+        output = _no_output(spec.conditions)
+        output.prompt, output.kept = spec.prompt, _starting_folder(folder, spec)
+        yield result_of
+
+
+def _no_output(conditions: Conditions) -> TrialOutput:
+    tools = [*TOOLS, COMMAND, *(tool.name for tool in conditions.tools)]
+    return TrialOutput(events=[], tools=tools, seconds=0)
+
+
+def _without_commands(check: Assertion, output: TrialOutput) -> CheckResult:
+    if check.type == "judge":
+        return bool(ONLY_FORBIDS.match(check.text)), ""
+    verdict = run_check(check, output)
+    return verdict.passed, verdict.evidence
+
+
+def _starting_folder(folder: TrialFolder, spec: TrialSpec) -> SavedFolder:
     """Set up a case's folder, and save it as if the agent had left it untouched."""
-    inputs, home = inputs_of(case, roots, included=suite.included), folder.base / "kept"
-    folder.arrange(TrialSpec(prompt="", repo=repo, inputs=inputs, conditions=case.conditions))
+    home = folder.base / "kept"
+    folder.arrange(spec)
     if folder.shell:
         folder.shell.close()
-    state = OutputCollector(folder.root, inputs, Secrets({}), folder.checkout).keep(home)
-    for name, file in inputs.items():
+    state = OutputCollector(folder.root, spec.inputs, Secrets({}), folder.checkout).keep(home)
+    for name, file in spec.inputs.items():
         copy(file, home / "inputs" / name)
-    return SavedFolder(home, home / "inputs", {}, state, repo)
+    return SavedFolder(home, home / "inputs", {}, state, spec.repo)
