@@ -55,7 +55,7 @@ class Grader:
         self.may_be_waiting = may_be_waiting(run.iteration, trial)
         self.first_answer: dict[str, Any] | None = None  # None until the judge has been asked
 
-    def grade(self, against: Trial | None = None) -> None:
+    def grade(self, against: Trial | None = None, *, checks_only: bool = False) -> None:
         """Grade the trial and save the result. With `against`, also compare the two outputs."""
         trial, iteration = self.trial, self.run.iteration
         checks = iteration.checks_for(trial)
@@ -69,7 +69,7 @@ class Grader:
         # An agent that was told to use the skill is graded on it even if it ignored it.
         was_loaded = trial.trace and trial.trace.skill_used
         was_told = not trial.role.is_listed and trial.case.should_trigger is not False
-        if self.skill and (was_loaded or was_told):
+        if self.skill and (was_loaded or was_told) and not checks_only:
             self._grade_conduct(self.skill)
         self._find_question()
         if against:
@@ -228,9 +228,9 @@ class Grader:
 
     def _run_script(self, check: Assertion, trace: Trace, output: TrialOutput) -> CheckResult:
         """Run the author's script in a fresh sandbox."""
-        run, variables = self.run, self.trial.case.conditions.env
-        supplies = run.supplies.within(self.repo)
-        fresh = partial(trial_folder, run.shell, variables, supplies, run.iteration.private)
+        run, case = self.run, self.trial.case
+        shell, supplies = run.shell_for(case), run.supplies.within(self.repo)
+        fresh = partial(trial_folder, shell, case.conditions.env, supplies, run.iteration.private)
         if check.type == "tests_pass":
             may_install = bool(
                 self.repo and self.repo.has_packages and not run.supplies.repo_packages

@@ -141,6 +141,7 @@ def revise(run: Run) -> list[str]:
         if revised := _same_case(case, current.cases):
             case.assertions, case.expected_output = revised.assertions, revised.expected_output
             case.golden_path, case.prompt = revised.golden_path, case.prompt or revised.prompt
+            case.labelled_by = revised.labelled_by or case.labelled_by  # for its drafted scripts
         else:
             notes.append(f"No case now has the prompt of {case.title}, so it keeps its assertions.")
     for trial in iteration.trials():  # another tool's verdicts can stand in for its lost suite

@@ -73,7 +73,7 @@ def probe_queries(run: Run) -> dict[str, list[Probe]]:
 
 
 def trial_spec(run: Run, trial: Trial) -> TrialSpec:
-    iteration, conditions = run.iteration, trial.case.conditions
+    iteration, conditions = run.iteration, trial.case.allowed_conditions
     home = iteration.inputs(trial.case)
     version = iteration.staged(trial.role.version) if trial.role.version else None
     listing = iteration.manifest.listing if iteration.must_choose_skill(trial) else {}
@@ -91,7 +91,7 @@ def trial_spec(run: Run, trial: Trial) -> TrialSpec:
         listing=listing,
         crowded_out=iteration.crowded_out(listing),
         conditions=conditions if version else conditions.without_skills_tools(),
-        shell=run.shell,
+        shell=run.shell_for(trial.case),
         scripted=scripted or conditions.needs_shell or bool(conditions.repo),
         hidden=iteration.private,
         supplies=run.supplies.within(iteration.repo(trial.case)),
@@ -140,7 +140,7 @@ def may_be_waiting(iteration: Iteration, trial: Trial) -> bool:
 
 def can_start(run: Run, iteration: Iteration, trial: Trial) -> bool:
     """Say whether a trial has a shell, or can do without one."""
-    return not shell.is_essential(iteration, trial.case) or bool(run.shell)
+    return not shell.is_essential(iteration, trial.case) or bool(run.shell_for(trial.case))
 
 
 def attempt_cases(run: Run, then: Callable[[Trial], None] | None = None) -> list[Trial]:
@@ -187,17 +187,19 @@ def _attempt(run: Run, trial: Trial, lacking: list[Need]) -> None:
     if run.ledger.halt.is_set():  # while it waited for its turn
         raise Halted
     if not can_start(run, iteration, trial):
-        trial.save_trace(iteration.cached_trace(trial), Trace(error=why_not_started()))
+        cause = why_not_started(is_draft=trial.case.has_drafted_commands)
+        trial.save_trace(iteration.cached_trace(trial), Trace(error=cause))
         return
     trace = run.attempt(spec := trial_spec(run, trial))
     if iteration.typed_command(trial.case):  # a judge must see one prompt in all arms
         typed = f"/{spec.command} " if spec.command else ""
         trace.sent = (typed + trace.prompt).rstrip()
         trace.prompt = trial.case.prompt + trace.prompt.removeprefix(spec.prompt)
+    trace.network_withheld = trial.case.conditions.network and not spec.conditions.network
     trace.error = _explain_setup_failure(trace.error, trial.case, iteration)
     trace.contaminated = _is_contaminated(iteration, trial, trace, spec.skill or spec.always_on)
     trace.known_lacks = find.with_no_error(spec, trace, lacking, run.agent.traits)
-    if not run.shell and shell.is_needed_by_case(iteration, trial.case):
+    if not spec.shell and shell.is_needed_by_case(iteration, trial.case):
         trace.known_lacks.append(Need(kind="shell"))
     trial.save_trace(iteration.cached_trace(trial), trace)
 

@@ -253,7 +253,8 @@ def reopen_to_propose(settings: Settings, folder: Path) -> Run:
     prepare.require_one_skill(run.iteration.manifest)
     if settings.try_first:  # refuse before any edit is paid for
         model_choice.require_chosen_agent(run.iteration.manifest, settings)
-        run.require_network(c.conditions for c in run.iteration.suite.cases if not c.held_out)
+        cases = run.iteration.suite.cases
+        run.require_network(case.allowed_conditions for case in cases if not case.held_out)
     usual = run.writer_choice
     run.writer_choice = model_choice.overridden(usual, settings.backend, settings.model, settings)
     return run

@@ -272,7 +272,14 @@ def _say_smallest_gain(run: Run, plan: dict[str, Any]) -> None:
 
 
 def _say_environment(run: Run) -> None:
-    """Say what --install and --env will give to the trials."""
+    """Say what --install and --env will give to the trials, and what drafts will not get."""
+    drafts = [case for case in run.iteration.suite.cases if case.has_drafted_commands]
+    if confined := [one for one in drafts if run.settings.unsafe_shell or one.conditions.network]:
+        say(
+            "Drafts",
+            f"The commands of {plural(len(confined), 'drafted case')} run only in the sandbox, and "
+            "without the network, until you accept them with `evallib grow --accept`.",
+        )
     if run.supplies.builds:
         state = "will be built first" if run.must_install else "are built already"
         say("Packages", f"The declared packages {state}. Every arm gets them.")

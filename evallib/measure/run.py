@@ -41,6 +41,7 @@ from evallib.store.records import (
 )
 from evallib.store.repos.stored import tree_of
 from evallib.store.workspace import workspace_of
+from evallib.suite.cases import Case
 from evallib.suite.repos import shows_future
 from evallib.suite.trial_setup import Conditions
 
@@ -111,6 +112,10 @@ class Run:
             cause = "--unsafe-shell cannot run commands on Windows, so leave it out."
             raise InputError(f"{cause} {why_no_sandbox()}")
         return UNSAFE if self.settings.unsafe_shell else sandbox()
+
+    def shell_for(self, case: Case) -> str | None:
+        """Give the kind of shell for one case. No flag lets drafted commands out of the sandbox."""
+        return sandbox() if case.has_drafted_commands else self.shell
 
     @property
     def votes(self) -> int:

@@ -14,7 +14,7 @@ from evallib.store.arms import role_of
 from evallib.store.frames import Frames
 from evallib.store.iteration import Iteration
 from evallib.store.ledger import THE_USER, entries
-from evallib.store.records import NO_SHELL, Usage
+from evallib.store.records import NO_SHELL, UNSAFE, Usage
 from evallib.store.results import (
     FORBIDDEN,
     HELD_OUT_CASE,
@@ -41,6 +41,8 @@ def facts_of(saved: Frames) -> Facts:
     origins += [("trial", trace.carried) for trace in traces]
     origins += [("behaviour case", result.carried) for _, result in saved.behaviour_results]
     shells = {trace.shell or NO_SHELL for trace in traces if not trace.bare}
+    if UNSAFE in shells:  # though drafts were kept in the sandbox
+        shells = {UNSAFE}
     musts = _must_pass_tallies(iteration, saved.records)
     return Facts(
         manifest=manifest,

@@ -27,6 +27,7 @@ OWN_SCRIPT = "echo '#!/bin/sh' >script && chmod +x script && ./script"
 # A git that is not in the sandbox at all is a lack, like any other program.
 GIT = "! command -v git >/dev/null || git init -q --template= repository"
 UNSAFE_INSTEAD = "If you trust the skill and its suite, --unsafe-shell runs them with your rights."
+DRAFTS_NEED_ONE = "Commands that a model drafted run only in the sandbox."
 
 
 class Proof(NamedTuple):
@@ -51,9 +52,10 @@ def why_no_shell() -> str:
     return f"{why_no_sandbox()} {UNSAFE_INSTEAD}"
 
 
-def why_not_started() -> str:
+def why_not_started(*, is_draft: bool = False) -> str:
     """Give the error of a trial that cannot do without a shell."""
-    return f"{NEEDS_SHELL}. {why_no_shell().removesuffix('.')}"
+    cause = f"{DRAFTS_NEED_ONE} {why_no_sandbox()}" if is_draft else why_no_shell()
+    return f"{NEEDS_SHELL}. {cause.removesuffix('.')}"
 
 
 @cache

@@ -22,6 +22,7 @@ from evallib.store.records import (
     NEEDS_SHELL,
     NOT_RUN,
     SKILLS_HOME,
+    UNSAFE,
     AskSpec,
     BehaviourResult,
     Grading,
@@ -443,7 +444,11 @@ class Iteration:
         environment = self.manifest.supplies.within(self.repo(case))
         if supplies := environment.model_dump(mode="json", exclude_defaults=True):
             key = digest(key, supplies)
-        fingerprint = {"key": key, "shell_kind": self.manifest.shell}
+        fingerprint: dict[str, Any] = {"key": key, "shell_kind": self.manifest.shell}
+        if not case.has_drafted_commands:
+            fingerprint["network_withheld"] = False
+        elif self.manifest.shell == UNSAFE:  # which it did not get
+            del fingerprint["shell_kind"]
         return CachedRecord(trial.folder / "trace.json", Trace, fingerprint)
 
     def cached_grading(self, trial: Trial) -> CachedRecord[Grading]:

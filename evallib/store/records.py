@@ -241,6 +241,7 @@ class Trace(Record):
     from_hooks: list[str] = []  # what hooks told the agent, each text once
     tools: list[str] = []  # the tools that the agent was offered
     shell: str | None = None  # the kind of sandbox
+    network_withheld: bool = False  # its case asks for the network, but was still a draft
     skill_available: bool = False
     skill_used: bool = False
     contaminated: bool = False

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from evallib.suite.assertions import RULES, SCORING, Assertion, read_assertion
+from evallib.suite.assertions import COMMANDS, RULES, SCORING, Assertion, read_assertion
 from evallib.suite.names import MODEL, listed, plain
 from evallib.suite.parsing import Address, Document, items, refuse_near_misses
 from evallib.suite.rows import (
@@ -67,6 +67,23 @@ class Case(BaseModel):
         return digest(
             self.prompt or self.id, self.files, self.conditions.model_dump(exclude_defaults=True)
         )
+
+    @property
+    def has_drafted_commands(self) -> bool:
+        """Whether it can run commands that no person has accepted. A variable can hold one too.
+
+        Its trials and checks then get the sandbox or no shell, and never the network.
+        """
+        has_scripts = any(check.type in COMMANDS for check in self.assertions)
+        can_run = has_scripts or self.conditions.needs_shell or bool(self.conditions.env)
+        return self.labelled_by == MODEL and can_run
+
+    @property
+    def allowed_conditions(self) -> Conditions:
+        """Its conditions, less the network if its commands are drafts."""
+        if self.has_drafted_commands:
+            return self.conditions.model_copy(update={"network": False})
+        return self.conditions
 
     @property
     def folder(self) -> str:
