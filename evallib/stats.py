@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from evallib.forecast import ONE_LOOK, SAME_WITHIN
 
@@ -20,6 +21,9 @@ __all__ += ["precision_and_f1", "trigger_score", "triggered"]
 
 Z = 1.959964  # the normal quantile for a 95% interval
 TRIGGERED_AT = 0.5  # the rate from which a query counts as loading the skill, unless it has its own
+# The share of its allowed chance that each test of `beyond_luck` may use. The two overlap, and the
+# second is only approximate. tests/benchmarks/standings.py measures the result.
+BY_COINS, BY_SHUFFLING = 0.8, 0.5
 GRID = 60  # a sign-flip test takes differences in sixtieths, which is exact for 1 to 6 probes
 
 
@@ -206,6 +210,37 @@ def _repeat_noise(cells: Sequence[Sequence[float]]) -> tuple[float, int]:
     """
     variances = ((_squares(one) + 0.5 / len(cells)) / (len(one) * (len(one) - 1)) for one in cells)
     return sum(variances), len(cells) * (min(map(len, cells)) - 1)
+
+
+def beyond_luck(
+    ours: NDArray[Any], theirs: NDArray[Any], *, deterministic: bool, quantile: float
+) -> NDArray[np.bool_]:
+    """Say which of many gains luck would rarely give, however few values a pass rate can take.
+
+    Each arm has its pass rates by comparison, case and trial, with NaN where there is none. A gain
+    counts if it would be rare were every trial the toss of a coin, or were each case's trials
+    shuffled between the arms. The first test sees more in few trials, and the second in many.
+    """
+    from scipy.special import betainc, ndtr
+
+    own, other = np.ma.masked_invalid(ours), np.ma.masked_invalid(theirs)
+    if deterministic:  # its repeats are no further evidence
+        own, other = own.mean(axis=2, keepdims=True), other.mean(axis=2, keepdims=True)
+    both = np.ma.masked_invalid(np.dstack([own.filled(np.nan), other.filled(np.nan)]))
+    sizes = [own.count(axis=2), other.count(axis=2)]
+    differences = own.mean(axis=2) - other.mean(axis=2)
+    total = abs(differences.sum(axis=1)).round(12)
+
+    repeats = np.ma.masked_equal(np.minimum(*sizes), 0).min(axis=1)
+    tosses = differences.count(axis=1) * repeats  # in each arm
+    lead = repeats * total / both.ptp(axis=2).max(axis=1)  # in whole tosses
+    lead, tosses = np.minimum(lead.filled(0), tosses.filled(1)), tosses.filled(1)
+    by_coins = betainc(tosses + lead, tosses - lead + 1, 0.5)
+
+    variances = both.var(axis=2, ddof=1) * (sizes[0] + sizes[1]) / (sizes[0] * sizes[1])
+    by_shuffling = ndtr(-(total / np.ma.sqrt(variances.sum(axis=1))).filled(0))
+    allowed = 1 - quantile
+    return np.asarray((by_coins < BY_COINS * allowed) | (by_shuffling < BY_SHUFFLING * allowed))
 
 
 def narrowed(rate: Estimate, repeats: Iterable[Any]) -> Estimate:

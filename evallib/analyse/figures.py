@@ -167,6 +167,7 @@ class TaskFigures:
     execution: Estimate = Estimate()
     steps: pd.DataFrame = _rows()
     patterns: pd.DataFrame = _rows()
+    skill_map: pd.DataFrame = _rows()  # each passage of the skill, with its standing
     preferences: pd.DataFrame = _rows()
     loading: Loading | None = None
     placement: Placement | None = None

@@ -10,6 +10,7 @@ import pandas as pd
 from evallib.analyse.figures import Facts, Figures
 from evallib.analyse.history import History
 from evallib.compare.rounds import history_of
+from evallib.compare.skill_map import skill_map_of
 from evallib.compare.until_sure import is_sure, make_trials
 from evallib.grade.behaviour import judge_behaviour
 from evallib.grade.trials import complete, plan_next_look
@@ -149,6 +150,8 @@ class NotebookRun(Run):
     def figures(self) -> Figures:
         """What the other notebooks recorded, for the analysis."""
         triggers, tasks, people, behaviour = self.recorded.groups(self.saved)
+        if tasks.skill_map.empty:  # with no trials, a passage is still tested or untested
+            tasks.skill_map = skill_map_of(self.saved)
         return Figures(triggers, tasks, people, behaviour, self.facts)
 
     @cached_property

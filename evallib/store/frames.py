@@ -11,6 +11,7 @@ from pydantic_core import to_json
 
 from evallib.store.iteration import Iteration
 from evallib.store.links import Link, SkillMap
+from evallib.store.other_verdicts import other_verdicts
 from evallib.store.records import BehaviourResult, Probe, Review, Usage, load_rates
 from evallib.store.results import awaiting_score
 from evallib.store.reviews import PASS_MARK, is_scored, sample
@@ -61,6 +62,11 @@ VERDICTS: dict[str, Any] = {
     "votes": object,  # passes and fails, where the judge was asked repeatedly
     "judged": MAYBE,  # the judge's verdict, where a person's stands in its place
     "in_delta": bool,  # both arms could pass it and, if it is manual, both have been scored
+}
+OTHER_VERDICTS: dict[str, Any] = {
+    **TRIAL,
+    **{"source": "str", "check": "str", "assertion": "str", "passed": MAYBE, "weight": float},
+    **{"trial_lacked": bool, "awaits_score": bool, "in_delta": bool},
 }
 REVIEWS: dict[str, Any] = {
     **TRIAL,
@@ -267,6 +273,23 @@ class Frames:
         return self._named(rows, VERDICTS)
 
     @cached_property
+    def other_verdicts(self) -> pd.DataFrame:
+        """A row for each step, forbidden action and compliance check of each trial with a skill.
+
+        A trial that was not graded has no `verdicts`, so its checks are here too, as unknowns.
+        """
+        one_sided = self.verdicts[~self.verdicts["in_delta"]]
+        left_out = set(zip(one_sided["case"], one_sided["check"], strict=True))
+        rows = [
+            _place(trial) | row
+            for trial in self.open_records
+            for row in other_verdicts(trial, self.iteration)
+        ]
+        for row in rows:
+            row["in_delta"] &= (row["case"], row["check"]) not in left_out
+        return table(rows, OTHER_VERDICTS)
+
+    @cached_property
     def held_out(self) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The trials and verdicts of held-out cases, for totals, with no case or check named."""
         held = sorted((t for t in self.records if t.case.held_out), key=lambda t: t.case.key)
@@ -448,7 +471,8 @@ class Frames:
 
     def _records_of(self, part: str) -> Sequence[Any]:
         if part == "tasks":
-            return [(t.case, t.problem, t.seconds, t.grading, t.reviews) for t in self.records]
+            trials = [(t.case, t.problem, t.seconds, t.grading, t.reviews) for t in self.records]
+            return [*trials, self.passages.to_csv(), self.links.to_csv()]
         return self.asked if part == "triggers" else self.behaviour_results
 
 
