@@ -1,20 +1,33 @@
-"""Ties a suite's checks to the passages of the skill that they test, and gives the coverage."""
+"""Ties a suite's checks to the passages of the skill that they test, and gives the coverage.
+
+An author does that with `rule`. What a model has said of the other checks is saved as `Ties`, in
+the workspace so that it is asked once, and in each iteration so that its report never changes.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Literal, NamedTuple
 
+from evallib.store.files import restore, save
 from evallib.store.iteration import Iteration
+from evallib.store.snapshot import without_private
+from evallib.store.ties import PassageKind, Tie, Ties
 from evallib.store.trials import checks_of
-from evallib.suite.assertions import Assertion
+from evallib.store.workspace import SHARED, WorkspaceState
+from evallib.suite.assertions import SCORING, Assertion
 from evallib.suite.cases import Case
-from evallib.suite.passages import Passage, passages_of, quoted_in
+from evallib.suite.documents import MAIN, main_files, read_documents
+from evallib.suite.passages import Passage, passages_of
+from evallib.suite.quotations import Quotations
+from evallib.suite.rubric import Step
 from evallib.suite.suite import Suite
-from evallib.suite.text import NEGATION
+from evallib.suite.text import NEGATION, as_text, digest
+from evallib.suite.trial_files import named_files
 
-Kind = Literal["instruction", "prohibition", "background"]
+TIES = "links.json"
 Source = Literal["check", "step", "forbidden", "compliance", "behaviour"]
 
 
@@ -27,8 +40,15 @@ class Check:
     text: str
     rule: str
     is_guard: bool = False  # whether it forbids something, or must pass
+    details: str = ""  # what it looks for, where its text may not say
     case: int | str | None = None  # None if it is the rubric's
+    task: str = ""  # what the agent is asked in that case
     held_out: bool = False
+
+    @cached_property
+    def key(self) -> str:
+        """A digest of all that a model is told of it."""
+        return digest(self.source, self.text, self.details, self.task)
 
 
 class Link(NamedTuple):
@@ -52,52 +72,85 @@ class Coverage(NamedTuple):
 def checks_in(suite: Suite) -> Iterator[Check]:
     """Give every check that a run would grade. The rubric's need a case to be graded on."""
     rubric = suite.rubric
+    without_shared = rubric.model_copy(update={"quality_checks": []})
     for case in suite.cases:
-        own = checks_of(case, rubric.model_copy(update={"quality_checks": []}))
-        for name, one in own.items():
-            if one.type != "unsupported":
-                yield Check("check", name, one.text, one.rule, _guards(one), case.id, case.held_out)
-        for step in case.golden_path:
-            yield Check("step", step.text, step.text, step.rule, False, case.id, case.held_out)
+        own = _of_assertions("check", checks_of(case, without_shared))
+        for check in (*own, *_of_steps("step", case.golden_path)):
+            yield replace(check, case=case.id, task=case.prompt, held_out=case.held_out)
     if suite.cases:
-        for name, one in checks_of(Case(id="", prompt=""), rubric).items():
-            if one.type != "unsupported":
-                yield Check("check", name, one.text, one.rule, _guards(one))
-        for one in rubric.compliance_checks:
-            if one.type != "unsupported":
-                yield Check("compliance", one.text, one.text, one.rule, _guards(one))
-        for step in rubric.forbidden:
-            yield Check("forbidden", step.text, step.text, step.rule, is_guard=True)
+        yield from _of_assertions("check", checks_of(Case(id="", prompt=""), rubric))
+        yield from _of_assertions("compliance", {one.text: one for one in rubric.compliance_checks})
+        yield from _of_steps("forbidden", rubric.forbidden)
     if any(not case.golden_path for case in suite.cases):
-        for step in rubric.golden_path:
-            yield Check("step", step.text, step.text, step.rule)
+        yield from _of_steps("step", rubric.golden_path)
     for behaviour in suite.behaviours:
-        for its in behaviour.checks:
-            place = (behaviour.name, behaviour.held_out)
-            yield Check("behaviour", its.wording, its.wording, its.rule, its.anti, *place)
+        said = (text for role, text in behaviour.turns if role == "user")
+        task = "\n".join(filter(None, [behaviour.scenario, *said]))
+        for one in behaviour.checks:
+            check = Check("behaviour", one.wording, one.wording, one.rule, one.anti)
+            yield replace(check, case=behaviour.name, task=task, held_out=behaviour.held_out)
 
 
-def _guards(check: Assertion) -> bool:
-    return check.must_pass or check.forbids or check.negated or not check.exists
+def _of_assertions(source: Source, checks: Mapping[str, Assertion]) -> Iterator[Check]:
+    aside = {"text", "rule", "penalty", "scripts", "reference", *SCORING}
+    for identity, one in checks.items():
+        if one.type != "unsupported":  # which is never graded
+            is_guard = one.must_pass or one.forbids or one.negated or not one.exists
+            details = one.model_dump(mode="json", exclude_defaults=True, exclude=aside)
+            yield Check(source, identity, one.text, one.rule, is_guard, as_text(details or ""))
+
+
+def _of_steps(source: Source, steps: Sequence[Step]) -> Iterator[Check]:
+    for step in steps:
+        details = step.model_dump(exclude_defaults=True, include={"tool", "pattern", "when"})
+        is_guard = source == "forbidden"
+        yield Check(source, step.text, step.text, step.rule, is_guard, as_text(details or ""))
 
 
 class SkillMap:
     """A skill's passages, each with the checks that test it."""
 
-    def __init__(self, passages: Sequence[Passage], suite: Suite) -> None:
+    def __init__(self, passages: Sequence[Passage], suite: Suite, ties: Ties | None = None) -> None:
         self.passages = passages
+        self.ties = ties or Ties()
+        self.quotations = Quotations(passages)
         self.links: list[Link] = []
-        self.untied: list[Check] = []
-        for check in checks_in(suite):
-            named = quoted_in(check.rule, passages)
-            self.links += [Link(passage, check, "author") for passage in named]
-            if not named:
+        self.untied: list[Check] = []  # the checks that a model has still to be asked about
+        for check in checks_in(suite) if passages else ():
+            if named := self.quotations.named_by(check.rule):
+                self.links += [Link(passage, check, "author") for passage in named]
+            elif (tied := self._tied_by_model(check)) is not None:
+                self.links += [Link(passage, check, "model") for passage in tied]
+            else:
                 self.untied.append(check)
 
     @classmethod
     def of(cls, iteration: Iteration) -> "SkillMap":
-        files = iteration.files() if iteration.manifest.listed_as else {}
-        return cls(passages_of(files), iteration.suite)
+        return cls(passages_in(iteration), iteration.suite, ties_of(iteration))
+
+    def _tied_by_model(self, check: Check) -> list[Passage] | None:
+        """Give the passages that a model named, or None if it has not said or they have changed."""
+        for tie in self.ties.checks.get(check.key, ()):
+            are_there = tie.passages and all(key in self._by_key for key in tie.passages)
+            if are_there or tie.among == self._all_passages:
+                return [passage for key in tie.passages for passage in self._by_key[key]]
+        return None
+
+    def tie_to(self, passages: Sequence[Passage]) -> Tie:
+        """Make the record of a model's word that a check tests these passages, or none."""
+        keys = list(dict.fromkeys(passage.key for passage in passages))
+        return Tie(passages=keys) if keys else Tie(among=self._all_passages)
+
+    @cached_property
+    def _all_passages(self) -> str:
+        return digest(sorted(self._by_key))
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[Passage]]:
+        by_key = defaultdict(list)
+        for passage in self.passages:
+            by_key[passage.key].append(passage)
+        return dict(by_key)
 
     @cached_property
     def _checks(self) -> dict[str, list[Check]]:
@@ -109,8 +162,10 @@ class SkillMap:
     def checks(self, passage: Passage) -> list[Check]:
         return self._checks.get(passage.place, [])
 
-    def kind(self, passage: Passage) -> Kind:
-        return "instruction"
+    def kind(self, passage: Passage) -> PassageKind:
+        """Give what a model took a passage for. One that has a check is never background."""
+        kind = self.ties.kinds.get(passage.key, "instruction")
+        return "instruction" if kind == "background" and self.checks(passage) else kind
 
     def is_protected(self, passage: Passage) -> bool:
         """Whether a passage may forbid something, and so is never proposed for removal."""
@@ -123,3 +178,37 @@ class SkillMap:
         telling = [one for one in self.passages if self.kind(one) != "background"]
         tested = [one for one in telling if self.checks(one)]
         return Coverage(len(tested), len(telling), len(self.untied))
+
+
+def passages_in(iteration: Iteration) -> list[Passage]:
+    """Give the passages of the skill as it was measured. No private file has any."""
+    manifest, home = iteration.manifest, iteration.staged()
+    if not (manifest.listed_as and home.is_dir()):
+        return []
+    files = read_documents(named_files(home, limited=False))
+    main = main_files(unit) if manifest.plugin and (unit := iteration.skill()) else MAIN
+    return passages_of(without_private(iteration, files) if len(files) > 1 else files, main)
+
+
+def ties_of(iteration: Iteration) -> Ties:
+    """Read what a model had said when the iteration was last measured."""
+    return restore(iteration.folder / TIES, Ties) or Ties()
+
+
+def ties_for(iteration: Iteration, workspace: Path) -> Ties:
+    """Give an iteration's own ties, brought up to date with those of its workspace."""
+    return ties_of(iteration) | WorkspaceState.of(workspace).ties
+
+
+def keep_ties(iteration: Iteration, workspace: Path, new: Ties | None = None) -> None:
+    """Save the workspace's ties with the iteration, and add a model's new ones to both."""
+    if new and (workspace / SHARED).exists():
+        with WorkspaceState.editing(workspace) as shared:
+            shared.ties |= new
+    if (ties := ties_for(iteration, workspace) | (new or Ties())) != ties_of(iteration):
+        save(iteration.folder / TIES, ties)
+
+
+def keep_kinds(iteration: Iteration, workspace: Path, kinds: Mapping[Passage, PassageKind]) -> None:
+    """Save the kinds that a model gave to passages."""
+    keep_ties(iteration, workspace, Ties(kinds={one.key: kind for one, kind in kinds.items()}))

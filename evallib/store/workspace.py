@@ -14,6 +14,7 @@ from evallib.errors import InputError
 from evallib.settings import Settings
 from evallib.store.files import locked, reserve, restore, save, write
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
+from evallib.store.ties import Ties
 from evallib.suite.queries import Side
 from evallib.suite.split import Holdout
 from evallib.suite.suite import Suite
@@ -56,6 +57,7 @@ class WorkspaceState(BaseModel):
     baseline: str | None = None  # the iteration that was pinned to compare with
     tested_on: dict[str, list[str]] = {}  # by tuning, the held-out cases that decided it
     applied: list[AppliedTuning] = []
+    ties: Ties = Ties()  # which passages of the skill a model has tied the checks to
 
     @classmethod
     def of(cls, workspace: Path) -> "WorkspaceState":

@@ -27,7 +27,8 @@ from evallib.measure.run import Run
 from evallib.store.trials import Trial
 from evallib.suite.assertions import read_assertion
 from evallib.suite.parsing import Document
-from evallib.suite.passages import Passage, passages_of, quoted_in
+from evallib.suite.passages import Passage, passages_of
+from evallib.suite.quotations import quoted_in
 from evallib.suite.text import fold, plural
 
 Written = str | dict[str, Any]
