@@ -51,7 +51,7 @@ Ask = Callable[[AskSpec], str]  # gives the reply's text, or raises CallFailed
 class JsonRequest:
     """A request for JSON, with its parts, for a backend that must put it in simpler words."""
 
-    purpose: Literal["verdicts", "checks", "preference", "edits", "waiting_on"]
+    purpose: Literal["verdicts", "checks", "preference", "edits", "waiting_on", "links"]
     spec: AskSpec
     parts: Mapping[str, Any]
 
@@ -92,6 +92,8 @@ class Backend(ABC):
         "verdict": Effort(0, 0, 120),  # each statement within a judgement
         "check": Effort(0, 0, 200),  # each behaviour check within a judgement
         "second look": Effort(1, 1_500, 60),  # one more call, on a trial that failed a check
+        "linking": Effort(1, 0, 200),  # one call, to tie checks to the skill's passages
+        "link": Effort(0, 0, 40),  # each check within it
         "draft": Effort(1, 400, 150),
         "drafted query": Effort(0, 120, 75),  # each within a draft: ordered, written and labelled
         "drafted check": Effort(0, 0, 60),  # each step or assertion within a draft

@@ -367,6 +367,8 @@ class Run:
         stage, choice = "judging", self.iteration.manifest.judge
         if question.purpose == "edits":
             stage, choice = "writing", self.writer_choice
+        elif question.purpose == "links":
+            stage = "linking"
         is_sampled = not self.iteration.manifest.judge.traits.deterministic
         first_repeat = REPEATS_A_TRIAL * (trial_number - 1) if is_sampled else 0
 

@@ -202,7 +202,7 @@ def ties_for(iteration: Iteration, workspace: Path) -> Ties:
 
 def keep_ties(iteration: Iteration, workspace: Path, new: Ties | None = None) -> None:
     """Save the workspace's ties with the iteration, and add a model's new ones to both."""
-    if new and (workspace / SHARED).exists():
+    if new and new != Ties() and (workspace / SHARED).exists():
         with WorkspaceState.editing(workspace) as shared:
             shared.ties |= new
     if (ties := ties_for(iteration, workspace) | (new or Ties())) != ties_of(iteration):

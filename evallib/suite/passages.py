@@ -52,6 +52,7 @@ class Passage:
     last_line: int
     text: str  # those lines, as they are written
     above: tuple[str, ...] = ()  # the headings, list items and opening lines that it stands under
+    headings: tuple[str, ...] = ()  # the headings alone
 
     @property
     def place(self) -> str:
@@ -91,8 +92,9 @@ def _split(file: str, text: str) -> tuple[Passage, ...]:
                 yield from within(node, (*items, *lead))
                 lead = ()
                 continue
-            above = (*headings.values(), *items, *lead)
-            yield Passage(file, first + 1, first + 1 + written.count("\n"), written, above)
+            line, titles = first + 1, tuple(headings.values())
+            above = (*titles, *items, *lead)
+            yield Passage(file, line, line + written.count("\n"), written, above, titles)
             lead = (written.strip(),) if LEADS_IN.search(written) else ()
             if parent.type == "list_item" and node is parent.children[0]:
                 items, lead = (*items, written.strip()), ()
