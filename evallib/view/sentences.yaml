@@ -132,6 +132,48 @@ term:
   blocking_drift: Blocking drift is where the example conversation no longer matches the instructions.
   rival: A rival is another skill that the agent could have loaded.
 
+# The map of a skill: first the key to its marks, and then what stands beside a passage.
+margin:
+  harms: The agent does worse on its checks with the skill, by more than luck explains. Reword it.
+  ignored: The agent mostly fails its checks even with the skill. Make it plainer, or move it up.
+  known: The agent passes its checks with no skill too, so the passage may not be needed.
+  helps: The agent does better on its checks with the skill, by more than luck explains. Keep it.
+  unsure: It has a check, but the results so far do not tell whether it helps. More trials may.
+  tested: At least one check tests whether the agent does what it says.
+  untested: No check tests it, so nothing would tell you if the agent stopped following it.
+  background: It tells the agent nothing to do, and needs no check. It is set in grey.
+  caution: >-
+    A standing describes how a passage's checks came out. It does not prove that this passage was
+    the cause, which only a run without the passage can show.
+  lines: Lines {first} to {last}
+  checks: "{count:# check}"
+  against-none: >-
+    passed {row.with_skill_passed} of {row.with_skill_verdicts} with the skill,
+    {row.baseline_passed} of {row.baseline_verdicts} without
+  against-other: >-
+    passed {row.with_skill_passed} of {row.with_skill_verdicts} with the skill,
+    {row.baseline_passed} of {row.baseline_verdicts} {other}
+  one-arm: passed {row.with_skill_passed} of {row.with_skill_verdicts} with the skill, and not compared
+  no-results: no trial has a result for it
+  only-held-out: only held-out cases test it
+  stays: It stays all the same, as it may guard against something that no case tempts the agent to do.
+  by-model: A model chose which checks test this.
+  some-by-model: A model chose some of the checks that test this.
+  this-by-model: A model tied it to this passage.
+  in-case: the case “{title:clip 50}”
+  in-rubric: the rubric
+  from-check: A check of {where}.
+  from-compliance: A check of {where}.
+  from-step: A step of {where}.
+  from-forbidden: An action that {where} forbids.
+  from-behaviour: A behaviour check of {where}, which is judged from the skill's text and enters no count here.
+  more-checks: It has {count:# more check}.
+  held-out: It has {count:# check} in held-out cases, whose words and results are never shown here.
+  failed: Failed {arm}
+  unknown: No verdict {arm}
+  passed: Passed {arm}
+  trial: "{title:clip 32}, try {run}"
+
 grade:
   question: What grade?
   none: No grade

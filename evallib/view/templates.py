@@ -10,9 +10,11 @@ import jinja2
 from markupsafe import Markup, escape
 
 from evallib.store.records import Event, Mark
+from evallib.view.listing import highlighted
 from evallib.view.wording import arm_name, check_name
 
 FOLDER = Path(__file__).with_name("html")
+MACRO_FILES, STYLE_FILES = ("parts.html", "trials.html", "map.html"), ("style.css", "map.css")
 EDITED = (
     "**These figures come from edited notebooks,** so they may differ from those of evallib's "
     "own method."
@@ -24,8 +26,8 @@ ENVIRONMENT = jinja2.Environment(
 
 @cache
 def macro(name: str) -> Callable[..., Markup]:
-    """Find a macro of parts.html or trials.html by its name."""
-    modules = (ENVIRONMENT.get_template(file).module for file in ("parts.html", "trials.html"))
+    """Find a macro by its name."""
+    modules = (ENVIRONMENT.get_template(file).module for file in MACRO_FILES)
     found: Callable[..., Markup] = next(getattr(m, name) for m in modules if hasattr(m, name))
     return found
 
@@ -62,8 +64,9 @@ def _steps_beside_calls(marks: Sequence[Mark], events: Sequence[Event]) -> list[
 
 
 def style() -> str:
-    return (FOLDER / "style.css").read_text(encoding="utf-8")
+    return "".join((FOLDER / file).read_text(encoding="utf-8") for file in STYLE_FILES)
 
 
 ENVIRONMENT.filters.update(arm=arm_name, check=check_name, coded=_with_code_spans)
 ENVIRONMENT.filters.update(side_by_side=_steps_beside_calls, both_ends=_cut_middle)
+ENVIRONMENT.filters.update(highlighted=highlighted)
