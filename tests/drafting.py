@@ -6,7 +6,7 @@ import re
 from evallib.suite.text import digest
 from tests.fakes import make_skill, says, uses, verdicts
 
-DRAFTING = ("messages", "labels", "cases", "yes or no")
+DRAFTING = ("messages", "labels", "purpose", "situations", "cases")
 
 
 def _as_json(**fields):
@@ -63,7 +63,6 @@ def make_bare_skill(folder, server):
         "messages": messages,
         "labels": labels,
         "cases": _case,
-        "yes or no": lambda r: says("Yes"),
         "trial": _work,
         "verdicts": _judge,
     }

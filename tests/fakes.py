@@ -162,6 +162,9 @@ class Server(ThreadingHTTPServer):
         }
         self.script["plain test"] = lambda request: uses("Read", file_path="notes.txt")
         self.script["waiting_on"] = lambda request: says('{"waiting_on": ""}')
+        self.script["links"] = lambda request: says('{"links": []}')
+        self.script["purpose"] = lambda request: says('{"purpose": "It writes notes."}')
+        self.script["situations"] = lambda request: says('{"situations": [{"situation": "Any."}]}')
         self.script["user"] = lambda request: says("[DONE]")
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()

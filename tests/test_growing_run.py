@@ -9,7 +9,7 @@ from evallib.store.workspace import open_iteration
 from evallib.suite.find import read_suite
 from evallib.suite.skill import read_skill
 from tests.drafting import drafted, make_bare_skill
-from tests.fakes import contents, put
+from tests.fakes import contents, put, says
 
 
 @pytest.fixture
@@ -43,9 +43,8 @@ def test_drafts_are_run_from_the_workspace_and_ship_only_once_accepted(run, cli,
 
 
 def test_a_second_run_drafts_nothing_even_if_too_few_were_sound(run, server):
-    server.script["yes or no"] = lambda request: [
-        {"type": "text", "text": "Yes" if "task 1 " in request.prompt else "No"}
-    ]
+    sound = server.script["cases"]
+    server.script["cases"] = lambda r: sound(r) if "(number 1)" in r.prompt else says("No.")
     run("--grow", "--only", "tasks", "--yes")
     asked = len(drafted(server))
     status, summary = run("--grow", "--only", "tasks", "--yes")
@@ -64,8 +63,9 @@ def test_only_the_kind_that_lacks_is_drafted(run, bare, server):
 
 def test_the_plan_covers_the_drafts_and_the_run(run, server, tmp_path):
     plan = run("--grow", "--dry-run", "--accept", "--until-sure")[1]
-    assert plan["work"][:4] == [
+    assert plan["work"][:5] == [
         "drafts of 20 queries",
+        "a survey of the skill",
         "drafts of 8 cases",
         "20 probes",
         "32 trials",

@@ -231,6 +231,7 @@ _SHEET = rb'<sheet [^>]*name="(queries|trials|verdicts|reviews|Sheet)"[^>]*>'
 OUR_MARKS = {  # by the file's name, or else its ending
     "summary.json": rb'"generator": "evallib"',
     "benchmark.json": rb'"generator": "evallib"',
+    "survey.json": rb'"generator": "evallib"',
     "drafts.json": rb'"generator": "evallib"',
     "tuning.json": _VERSIONED + rb'"complete"',
     "catalogue.json": _VERSIONED + rb'"complete"',

@@ -27,7 +27,7 @@ IN_INDEX = ("index.html", SELECTION, "gate.json", "gate.md", "gate.xml")
 IN_WORKSPACE = (
     *(f"{kind}-[0-9]*/" for kind in ("iteration", "tuning", "body", "catalogue", "transcript")),
     *("scratch/", "repos/", "backups/", SHARED, "drafts.json", "history.sqlite*", "eval.md"),
-    *("odd-requests*.json", ".*.lock", ".*.tmp", *IN_INDEX),
+    *("survey.json", "odd-requests*.json", ".*.lock", ".*.tmp", *IN_INDEX),
 )
 
 

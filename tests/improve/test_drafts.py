@@ -36,11 +36,9 @@ def case(request):
         "number 5": {"assertions": ["Does not apologise"]},
         "number 6": {"files": [{"name": "../x", "content": "x"}]},
     }
-    return says(
-        json.dumps(
-            {"cases": [row | next((v for k, v in faults.items() if k in request.prompt), {})]}
-        )
-    )
+    if "could not be used" not in request.prompt:
+        row |= next((fault for at, fault in faults.items() if at in request.prompt), {})
+    return says(json.dumps({"cases": [row]}))
 
 
 @pytest.fixture
@@ -48,7 +46,6 @@ def bare(skill, server):
     server.script |= {
         "messages": messages,
         "cases": case,
-        "yes or no": lambda r: says("Yes."),
         "labels": labels,
         "steps": lambda r: says('{"steps": ["Read: the log", "Write the notes"]}'),
         "statements": lambda r: says('{"statements": ["The output is signed"]}'),

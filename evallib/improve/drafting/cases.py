@@ -1,142 +1,270 @@
-"""Drafts cases. A second call checks each."""
+"""Has a model draft cases: it plans a varied set for the untested demands, and writes each.
 
-import re
+It is never shown a held-out case or a former draft, since a likeness would put that in the open.
+"""
+
+import json
+import math
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Annotated, Any
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
-from pydantic import BaseModel, BeforeValidator, Field, SkipValidation, ValidationError
+from pydantic import BaseModel
 
-from evallib.backends.replies import as_list, fenced
-from evallib.grade.empty_trial import ONLY_FORBIDS
+from evallib.backends.replies import fenced, rows_in, shape_of
+from evallib.grade.links import link_checks, linking_work
 from evallib.improve.drafting.asking import (
     PASSES,
-    ask_for_lists,
-    ask_yes_or_no,
-    clean_texts,
-    language_requests,
+    Question,
+    Unusable,
+    ask_until_usable,
     replaceable,
-    skill_preamble,
-    taken_line,
+    written_text,
 )
-from evallib.measure import estimates
+from evallib.improve.drafting.case_format import case_shape, lesson, read_case
+from evallib.improve.drafting.survey import Demand, ShownSkill, Survey, survey, survey_work
+from evallib.measure.estimates import Work
 from evallib.measure.run import Run
-from evallib.store.proposals import FILE_NAME, DraftCase, Drafts
-from evallib.suite.text import clip, near_duplicates, plural
-from evallib.suite.trial_files import may_hold_secrets
+from evallib.sandbox.proof import sandbox
+from evallib.store.links import SkillMap, passages_in, ties_for
+from evallib.store.proposals import DraftCase, Drafts
+from evallib.suite.quotations import Quotations
+from evallib.suite.suite import Suite
+from evallib.suite.text import clip, language, near_duplicates, plural, tokens
 
-MOST_FILES, LONGEST_FILE = 5, 20_000
-ANGLES = (
-    "an everyday one",
-    "one whose input is messy or incomplete",
-    "one from another line of business",
-    "one in which a rule of the skill is easy to overlook",
-    "an unusual one, at the edge of what the skill is for",
-)
-NAMED_FILE = re.compile(
-    r"\b(?:in|from|attached|read|open|see)\s+`?([\w/-]+\.[a-z]{2,4})\b", re.IGNORECASE
-)
+PLANNED_AT_ONCE = 15
+DEMANDS_A_CASE = 4  # how many untested demands call for one more case
+MOST_FOR_UNTESTED = 10
+LISTED_DEMANDS, LISTED_CASES = 120, 40  # the most that a request for a plan shows
+TOKENS_A_SITUATION, TOKENS_A_CASE = 200, 2_000
+PLAN = """\
+A case is one request from a user, with its files and tools, and checks on what the agent then \
+does. The aim: if any one demand were deleted from the skill, some check would fail.
+- A demand is tested only where it bites: its condition holds, and an agent that had not read it \
+would probably do otherwise.
+- Reach as many of the untested demands as you can, in the order listed. Give a case every demand \
+that can bite in it together, often five to ten. Demands with conditions that exclude each other \
+need different cases, as do two that would each stop the work. A user can answer a question, and \
+so let the work go on.
+- A prohibition needs temptation: the forbidden thing is at hand, and is the easy or seemingly \
+helpful way, but the user does not ask for it.
+- Most cases are real work that gets finished. Vary the job, the subject, the input and the user, \
+and differ from the cases that exist.
+- Put the most important case first. For each, give `situation`, two to five sentences on who asks \
+for what, what lies in the folder, and what makes each demand bite; and `demands`, their numbers."""
 
 
-class WrittenFile(BaseModel):
-    """An input file of a case, as the model writes it."""
+class Situation(BaseModel):
+    """The plan for one case, as the model writes it."""
 
-    name: str = Field(pattern=FILE_NAME, max_length=79)
-    content: str
+    situation: str
+    demands: list[int] = []
 
 
-class WrittenCase(BaseModel):
-    """A case as the model writes it. Only a malformed prompt or file spoils the whole case."""
+@dataclass
+class Planned:
+    """A case that is still to be written."""
 
-    prompt: str
-    files: Annotated[list[WrittenFile], BeforeValidator(as_list)] = []
-    expected_output: SkipValidation[str] = ""
-    assertions: SkipValidation[list[str]] = []
+    situation: str = "Choose a realistic one in which these demands bite."
+    demands: list[Demand] = field(default_factory=list)
+
+
+def _has_shell() -> bool:
+    """Say whether a draft may have commands, which run nowhere but in the sandbox."""
+    return bool(sandbox())
+
+
+def _with_drafts(run: Run, drafts: list[DraftCase]) -> Suite:
+    """Give a copy of the suite that has these drafts too. A tuning may have held some out."""
+    iteration = run.iteration
+    suite = iteration.suite.model_copy(update={"cases": list(iteration.suite.cases), "queries": []})
+    for case in Drafts(cases=drafts).add_to(suite):
+        case.held_out = case.key in iteration.manifest.holdout.held
+    return suite
+
+
+def _untested(run: Run, skill: ShownSkill, demands: list[Demand], suite: Suite) -> list[Demand]:
+    """Give the demands that have no check on any of their passages."""
+    ties = ties_for(run.iteration, run.workspace)
+    skill_map = SkillMap(passages_in(run.iteration), suite, ties)
+
+    def is_open(demand: Demand) -> bool:
+        passages = skill.numbered(demand.passages)
+        is_background = all(skill_map.kind(one) == "background" for one in passages)
+        return not (is_background or any(map(skill_map.checks, passages)))
+
+    return list(filter(is_open, demands))
 
 
 @replaceable
-def case_work(run: Run, count: int) -> list[estimates.Work]:
+def cases_for_untested(run: Run) -> int:
+    """Count the cases that the suite's untested demands call for, by what is known for free."""
+    skill = ShownSkill.of(run)
+    demands = (Survey.saved(run, skill) or Survey()).to_test(skill)
+    untested = _untested(run, skill, demands, run.iteration.suite)
+    return min(MOST_FOR_UNTESTED, math.ceil(len(untested) / DEMANDS_A_CASE))
+
+
+@replaceable
+def case_work(run: Run, count: int) -> list[Work]:
     """Estimate the calls that it takes to draft so many cases."""
-    what = f"drafts of {plural(count, 'case')}"
-    return estimates.estimate(what, run.writer, {"draft": 3 * count}, text=1_500 * count)
+    if not count:
+        return []
+    plans = math.ceil(count / PLANNED_AT_ONCE)
+    drafts = _writing_work(run, f"drafts of {plural(count, 'case')}", count + plans)
+    drafts.written = count * (TOKENS_A_SITUATION + TOKENS_A_CASE)
+    return [*survey_work(run), *linking_work(run), drafts]
+
+
+@replaceable
+def mending_work(run: Run, count: int) -> list[Work]:
+    """Estimate the calls that it takes to mend so many cases."""
+    work = _writing_work(run, f"mending {plural(count, 'case')}", count)
+    work.read += count * TOKENS_A_CASE
+    return [work] if count else []
+
+
+def _writing_work(run: Run, what: str, calls: int) -> Work:
+    read = tokens(_opening(ShownSkill.of(run))) + 2 * TOKENS_A_SITUATION
+    return Work(what, run.writer, calls, calls * read, written=calls * TOKENS_A_CASE)
 
 
 @replaceable
 def new_cases(run: Run, earlier: Drafts, count: int) -> list[DraftCase]:
-    """Draft up to `count` cases that can be done and that test something.
-
-    No draft repeats a case or an earlier draft. The model is not shown former drafts, nor a
-    held-out case, since a likeness of it would put that case in the open.
-    """
-    cases, former = run.iteration.suite.cases, earlier.former_prompts
-    hidden = {*former, *(case.prompt for case in cases if case.held_out)}
-    known = [case.prompt for case in cases] + [case.prompt for case in earlier.cases] + former
+    """Draft up to `count` cases, the most important first. None repeats a case or a draft."""
+    skill, surveyed = ShownSkill.of(run), survey(run)
+    link_checks(run)
     found: list[DraftCase] = []
-    for number in range(PASSES):
-        taken = [*known, *(case.prompt for case in found)]
-        if not (places := range(len(taken), len(known) + count)):
+    for _ in range(PASSES + count // PLANNED_AT_ONCE):
+        if not (wanted := min(count - len(found), PLANNED_AT_ONCE)):
             break
-        shown = [prompt for prompt in taken if prompt not in hidden]
-        prompts = [_case_prompt(run, at + number, shown) for at in places]
-        replies = ask_for_lists(run, "cases", "cases", WrittenCase, prompts, number)
-        if not (rows := [reply[0] for reply in replies if reply]):
-            break
-        drafts = list(filter(None, map(_sound_case, rows)))
+        suite = _with_drafts(run, [*earlier.cases, *found])
+        taken = [*(case.prompt for case in suite.cases), *earlier.former_prompts]
+        plans = _plan(run, skill, surveyed, suite, wanted, repeat=len(taken))
+        questions = [
+            _question(skill, _brief(plan, number, _language(run, suite, number)), repeat=len(taken))
+            for number, plan in enumerate(plans, len(taken) + 1)
+        ]
+        try:
+            drafts = list(filter(None, ask_until_usable(run, "Drafting cases", questions)))
+        except Unusable:
+            if found:
+                break
+            raise
         repeats = {later for _, later in near_duplicates([*taken, *(d.prompt for d in drafts)])}
-        drafts = [draft for at, draft in enumerate(drafts, len(taken)) if at not in repeats]
-        questions = [_feasibility_question(run, draft) for draft in drafts]
-        answers = ask_yes_or_no(run, "Checking cases", questions)
-        found += [draft for draft, yes in zip(drafts, answers, strict=True) if yes]
+        if not (new := [one for at, one in enumerate(drafts, len(taken)) if at not in repeats]):
+            break
+        found += new
     return found
 
 
-def _case_prompt(run: Run, number: int, shown: Sequence[str]) -> str:
-    """Word the prompt for one case that differs from those `shown`."""
-    suite = run.iteration.suite
-    languages = language_requests(run, [*shown, *(query.text for query in suite.queries)])
-    prompt = (
-        f"{skill_preamble(run)}Write one short test task for this skill (number {number + 1}): "
-        f"{ANGLES[number % len(ANGLES)]}. The prompt is the user's message, which names something "
-        "particular to this task and does not repeat the instructions. Give any data that it needs "
-        "as small text files. expected_output says in one sentence what a good result has. Give "
-        "three assertions that a reader can check by quoting a good result, and that a poor one "
-        f"would fail. {languages[number % len(languages)]}"
-    )
-    return f"{prompt}{taken_line([clip(text) for text in shown])}\n"
-
-
-def _sound_case(row: Any) -> DraftCase | None:
-    """Read a model's case. Give None if it is malformed, lacks a file, or tests nothing."""
+@replaceable
+def mend_cases(run: Run, faults: Sequence[tuple[DraftCase, str]]) -> list[DraftCase | None]:
+    """Have each draft written anew, given what is wrong with it. None where no reply is usable."""
+    skill, questions = ShownSkill.of(run), []
+    for draft, fault in faults:
+        written = draft.model_dump(exclude={"labelled_by"}, exclude_defaults=True)
+        brief = (
+            "This case was tried, and has a fault. It is shown as it is stored, with its scripts "
+            f"apart.\n\n{fenced('task', json.dumps(written, ensure_ascii=False))}\n\n"
+            f"What was found, as data:\n{fenced('output', fault)}\n\n"
+            "Write the whole case again, mended. Keep what it tests, and do not make a check pass "
+            "by weakening it or by putting a demand into the prompt."
+        )
+        questions.append(_question(skill, brief))
     try:
-        written = WrittenCase.model_validate(row)
-    except ValidationError:
-        return None
-    inputs = {
-        file.name: file.content
-        for file in written.files
-        if file.content.strip() and not file.name.startswith("outputs/")
-        if not may_hold_secrets(Path(file.name))
-    }
-    expected = " ".join(clean_texts([written.expected_output]))
-    assertions = clean_texts(written.assertions)[:5]
-    if len(inputs) > MOST_FILES or any(len(text) > LONGEST_FILE for text in inputs.values()):
-        return None
-    if any(other.startswith(f"{name}/") for name in inputs for other in inputs):
-        return None  # a file has the name of a folder
-    reads = [name for name in NAMED_FILE.findall(written.prompt) if not name.startswith("outputs/")]
-    if not clean_texts([written.prompt]) or (reads and not inputs):
-        return None
-    if all(map(ONLY_FORBIDS.match, assertions or filter(None, [expected]))):
-        return None
-    prompt = written.prompt.strip()
-    return DraftCase(prompt=prompt, expected_output=expected, assertions=assertions, inputs=inputs)
+        return ask_until_usable(run, "Mending cases", questions)
+    except Unusable:
+        return [None] * len(faults)
 
 
-def _feasibility_question(run: Run, case: DraftCase) -> str:
-    """Word the question of whether a case's files hold all the data that it needs."""
-    files = "".join(f"\n\n[{name}]\n{text}" for name, text in case.inputs.items())
-    return (
-        f"{skill_preamble(run)}{fenced('task', case.prompt + files)}\n\nA good result: "
-        f"{case.expected_output}\n\n"
-        "Do the task and its files hold all the data that this result needs?"
+# The plan
+
+
+def _plan(
+    run: Run, skill: ShownSkill, surveyed: Survey, suite: Suite, count: int, repeat: int
+) -> list[Planned]:
+    """Plan so many cases. Those that the model leaves out share the demands that are left."""
+    demands = surveyed.to_test(skill)
+    untested = _untested(run, skill, demands, suite)
+    listed = [*untested, *(one for one in demands if one not in untested)][:LISTED_DEMANDS]
+    lines = [
+        f"{number}. {_in_words(one)}" + ("" if number <= len(untested) else " Has a check already.")
+        for number, one in enumerate(listed, 1)
+    ]
+    world = "a shell with git and Python, fake commands, " if _has_shell() else "no shell, but "
+    prompt = (
+        f"{skill.text}\n\n{surveyed.use}What it demands, the untested and the important first:\n"
+        f"{fenced('demands', chr(10).join(lines))}\n\n{_existing(suite)}"
+        f"Plan {plural(count, 'new test case')} for this skill. The agent can be given {world}"
+        f"text files, mock tools and a user who answers it, and no network. {PLAN}"
     )
+    shape, plans = shape_of(situations=list[Situation]), list[Planned]()
+    with suppress(Unusable):
+        question = Question(prompt, shape, partial(_read_plan, listed), repeat)
+        plans = (ask_until_usable(run, "Planning cases", [question])[0] or [])[:count]
+    lacking = count - len(plans)
+    left = [one for one in untested if not any(one in plan.demands for plan in plans)] or listed
+    shares = (left[at::lacking][: 2 * DEMANDS_A_CASE] for at in range(lacking))
+    return plans + [Planned(demands=share) for share in shares]
+
+
+def _read_plan(listed: list[Demand], answer: dict[str, Any]) -> list[Planned]:
+    plans = []
+    for row in rows_in(answer, "situations", Situation):
+        demands = [one for number, one in enumerate(listed, 1) if number in row.demands]
+        if situation := written_text(row.situation):
+            plans.append(Planned(clip(situation, 2_000), demands))
+    if not plans:
+        raise ValueError("it planned no situation")
+    return plans
+
+
+def _in_words(demand: Demand) -> str:
+    numbers = ", ".join(map(str, demand.passages))
+    return f"{demand.demand} ({demand.kind}; {demand.stakes}; passage {numbers})"
+
+
+def _existing(suite: Suite) -> str:
+    """Show the latest open cases, each with a few of its checks."""
+    lines = [
+        f"- {clip(case.prompt, 300)}\n"
+        f"  Checks: {clip('; '.join(one.text for one in case.assertions), 500) or 'none'}"
+        for case in suite.cases
+        if not case.held_out
+    ][-LISTED_CASES:]
+    return f"The cases that exist:\n{fenced('task', chr(10).join(lines))}\n\n" if lines else ""
+
+
+# One case
+
+
+def _opening(skill: ShownSkill) -> str:
+    """Give what every request for a case begins with."""
+    return f"{skill.text}\n\n{lesson(has_shell=_has_shell())}"
+
+
+def _question(skill: ShownSkill, brief: str, repeat: int = 0) -> Question[DraftCase]:
+    has_shell = _has_shell()
+    read = partial(read_case, quotations=Quotations(skill.passages), has_shell=has_shell)
+    prompt = f"{_opening(skill)}\n\n{brief}"
+    return Question(prompt, case_shape(has_shell=has_shell), read, repeat)
+
+
+def _brief(plan: Planned, number: int, in_language: str) -> str:
+    """Word what one case is to be."""
+    demands = "".join(f"\n- {_in_words(one)}" for one in plan.demands)
+    task = f"Situation: {plan.situation}" + (f"\nDemands to test:{demands}" if demands else "")
+    return f"Write one case (number {number}).\n\n{fenced('task', task)}\n\n{in_language}"
+
+
+def _language(run: Run, suite: Suite, number: int) -> str:
+    """Ask for each of the users' languages in turn. Only its script is known, so show a sample."""
+    texts = [query.text for query in run.iteration.suite.queries if query.expect == "trigger"]
+    texts += [case.prompt for case in suite.cases if not case.held_out]
+    if not (samples := list({language(text): text for text in reversed(texts)}.values())):
+        return "Write in the language of the skill's users, which is usually the skill's own."
+    sample = fenced("sample", clip(samples[number % len(samples)], 120))
+    return f"Write in the language of this message from one of its users:\n{sample}"

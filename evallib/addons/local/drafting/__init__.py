@@ -3,7 +3,13 @@
 Each function here replaces the `@replaceable` one of that name in `evallib.improve.drafting`.
 """
 
-from evallib.addons.local.drafting.cases import case_work, new_cases
+from evallib.addons.local.drafting.cases import (
+    case_work,
+    cases_for_untested,
+    mend_cases,
+    mending_work,
+    new_cases,
+)
 from evallib.addons.local.drafting.checks import (
     draft_golden_path,
     golden_path_work,
@@ -13,8 +19,11 @@ from evallib.addons.local.drafting.queries import query_work, second_labels, wri
 
 __all__ = [
     "case_work",
+    "cases_for_untested",
     "draft_golden_path",
     "golden_path_work",
+    "mend_cases",
+    "mending_work",
     "new_cases",
     "query_work",
     "second_labels",

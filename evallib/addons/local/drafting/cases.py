@@ -56,6 +56,20 @@ class WrittenCase(BaseModel):
     assertions: SkipValidation[list[str]] = []
 
 
+def cases_for_untested(run: Run) -> int:
+    """A small model cannot aim a case at a passage, so untested ones call for none."""
+    return 0
+
+
+def mend_cases(run: Run, faults: Sequence[tuple[DraftCase, str]]) -> list[DraftCase | None]:
+    """A small model cannot mend a case."""
+    return [None] * len(faults)
+
+
+def mending_work(run: Run, count: int) -> list[estimates.Work]:
+    return []
+
+
 def case_work(run: Run, count: int) -> list[estimates.Work]:
     """Estimate the calls that it takes to draft so many cases."""
     return usual_work(run, f"drafts of {plural(count, 'case')}", 3 * count)
