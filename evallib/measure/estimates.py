@@ -47,6 +47,7 @@ class Work:
     trial_seconds: float = 0  # that time, for all of them
     cost_margins: Margins = EXACT
     time_margins: Margins = EXACT
+    at_once: int | None = None  # the most calls that can run together, where some wait for others
 
     @property
     def cost(self) -> float | None:
@@ -66,6 +67,7 @@ class Work:
 
     def seconds(self, workers: int) -> float:
         """Estimate the wait for it, with so many calls or trials at a time."""
+        workers = min(workers, self.at_once or workers)
         if self.trials:
             return ranges.elapsed(self.trial_seconds, self.trials, workers)
         return self.backend.seconds(self.requests, self.read, self.written, workers)

@@ -24,10 +24,11 @@ from evallib.improve.drafting.asking import (
 )
 from evallib.measure import estimates, plan
 from evallib.measure.run import Run
+from evallib.store.links import passages_in
 from evallib.store.trials import Trial
 from evallib.suite.assertions import read_assertion
 from evallib.suite.parsing import Document
-from evallib.suite.passages import Passage, passages_of
+from evallib.suite.passages import Passage
 from evallib.suite.quotations import quoted_in
 from evallib.suite.text import fold, plural
 
@@ -124,7 +125,7 @@ def golden_path_work(run: Run) -> list[estimates.Work]:
 @replaceable
 def draft_golden_path(run: Run) -> Sequence[Written]:
     """Draft the main steps that the skill requires, in order."""
-    passages = passages_of(run.iteration.files())
+    passages = passages_in(run.iteration)
 
     def read(reply: dict[str, Any]) -> list[Written]:
         if not isinstance(rows := reply.get("steps"), list):
@@ -152,14 +153,14 @@ def write_assertions(
     run: Run, trials_by_case: Sequence[Sequence[Trial]]
 ) -> Sequence[Sequence[Written]]:
     """Show the plan, and draft checks for each case from its trials' outputs."""
-    skill = _skill_shown(run) if run.iteration.skill() else "An AI assistant has no skill."
+    skill = _skill_shown(run) if run.iteration.skill() else "The skill's text is not at hand."
     prompts = [
         f"{skill}\n\n{_task_and_outputs(run, trials)}\n\n{ASSERTIONS}" for trials in trials_by_case
     ]
     counts = {"draft": len(prompts), "drafted check": MOST_ASSERTIONS * len(prompts)}
     what, text = plural(len(prompts), "draft"), sum(map(tokens, prompts))
     plan.announce(run, *estimates.estimate(what, run.writer, counts, text))
-    read = partial(_checks_in, passages_of(run.iteration.files()))
+    read = partial(_checks_in, passages_in(run.iteration))
     questions = [Question(prompt, shape_of(statements=list[_Check]), read) for prompt in prompts]
     return [checks or [] for checks in ask_until_usable(run, "Drafting assertions", questions)]
 

@@ -82,7 +82,7 @@ We are testing whether the assistant loads this skill when it should, and only t
 {count} that users might send to open a conversation. {purpose}
 
 Write as real people type, each in a situation of their own, with concrete details. They do not \
-know that skills exist: they never name one, give no slash command, and borrow no phrase from its \
+know that skills exist: they never name one, give no slash command, and copy no sentence from its \
 text. Each message must make sense with nothing before it. Use line breaks where a person would. \
 Do not reword a request shown above. {languages}
 
@@ -195,7 +195,9 @@ def query_work(run: Run, count: int) -> list[estimates.Work]:
     text = calls * tokens(context.for_labeller)
     text += writings * TAKEN_TOKENS * min(MOST_TAKEN, len(known) + total // 2)
     what = f"drafts of {plural(count, 'query')}"
-    return estimates.estimate(what, run.writer, {"draft": calls, "drafted query": total}, text)
+    [work] = estimates.estimate(what, run.writer, {"draft": calls, "drafted query": total}, text)
+    work.at_once = len(TURNS)  # a round has one call for each label
+    return [work]
 
 
 @replaceable
@@ -231,10 +233,10 @@ def _orders(
     """List the queries to ask for, carrying on from where those `known` leave the turns."""
     rivals = [rival.name for rival in context.rivals[:NEAREST_RIVALS]]
     kinds = [kind for kind in TURNS[label] if rivals or kind != "rival"]
-    done = sum(query.expect == label and query.labelled_by == MODEL for query in known)
-    near_misses = Counter(query.rival for query in known)
+    drafted = [query for query in known if query.expect == label and query.labelled_by == MODEL]
+    near_misses = Counter(query.rival for query in drafted)
     orders = []
-    for turn in range(done, done + math.ceil(SPARE * count)):
+    for turn in range(len(drafted), len(drafted) + math.ceil(SPARE * count)):
         kind, manner = kinds[turn % len(kinds)], MANNERS[turn % len(MANNERS)]
         if kind == "rival":
             rival = min(rivals, key=lambda name: near_misses[name])

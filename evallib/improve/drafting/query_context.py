@@ -4,6 +4,7 @@ It never sees the description, nor a query that tuning keeps from the rewriter: 
 query could join the training set, and give it away.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -15,12 +16,13 @@ from evallib.store.workspace import WorkspaceState
 from evallib.suite.listing import ListingEntry
 from evallib.suite.names import MODEL
 from evallib.suite.queries import Query
-from evallib.suite.text import clip, digest, language, likeness, near_duplicates
+from evallib.suite.text import clip, language, likeness, near_duplicates
 from evallib.suite.transcripts import mine
 
 SKILL_ROOM = 20_000  # characters
 MOST_RIVALS, MOST_EXAMPLES, MOST_TAKEN = 30, 20, 200
 RIVAL_ROOM, EXAMPLE_ROOM, TAKEN_ROOM = 500, 600, 120  # characters of each
+NAME = re.compile(r"[a-z0-9]+(?:[-:_][a-z0-9]+)*")  # what could be the name of a skill
 LABELS = {"trigger": "needs it", "skip": "does not", "borderline": "unclear"}
 
 
@@ -32,18 +34,23 @@ class QueryContext:
         self.body = body_without_description(run, run.writer.traits.room(SKILL_ROOM, 1 / 4))
         self.sides = WorkspaceState.of(run.workspace).sides | iteration.manifest.sides
         self.authors = [one for one in iteration.suite.queries if one.labelled_by != MODEL]
+        shown = sorted(filter(self.may_show, self.authors), key=lambda query: query.key)
+        self.examples = shown[:MOST_EXAMPLES]
 
     def may_show(self, query: Query) -> bool:
         return self.sides.get(query.key, query.split) not in ("validation", "test")
 
     @cached_property
     def rivals(self) -> list[ListingEntry]:
-        """The other skills that are most like this one, nearest first."""
+        """The nearest skills: those that name this one or that it names, then the most alike."""
         rivals, ours = self.run.iteration.rivals, self.run.iteration.entry
-        theirs = [f"{one.name} {one.text}" for one in rivals]
-        scores = likeness(f"{ours.name} {ours.text}", theirs)
-        ranked = sorted(zip(rivals, scores, strict=True), key=lambda pair: -pair[1])
-        return [rival for rival, _ in ranked[:MOST_RIVALS]]
+        scores = likeness(f"{ours.name} {ours.text}", [f"{one.name} {one.text}" for one in rivals])
+        named = set(NAME.findall(f"{ours.text} {self.body}"))
+        nearness = {
+            one.name: (one.name in named or ours.name in NAME.findall(one.text), score)
+            for one, score in zip(rivals, scores, strict=True)
+        }
+        return sorted(rivals, key=lambda one: nearness[one.name], reverse=True)[:MOST_RIVALS]
 
     @cached_property
     def real_requests(self) -> list[str]:
@@ -60,7 +67,7 @@ class QueryContext:
         """Say which languages to write in. Those of the Latin script are told by example."""
         texts = [*(query.text for query in self.authors), *self.real_requests]
         said = "Write in the languages of the requests above, in about the same shares."
-        if not any(map(self.may_show, self.authors)) and not self.real_requests:
+        if not (self.examples or self.real_requests):
             said = "Write in the language of the skill's instructions."
         counts = Counter(map(language, texts or [self.body, self.run.iteration.entry.text]))
         for name, count in counts.most_common():
@@ -72,8 +79,7 @@ class QueryContext:
     def for_labeller(self) -> str:
         """The opening of a prompt: the skill, its rivals and how the author labels."""
         rivals = (f"{one.name}: {clip(one.text, RIVAL_ROOM)}" for one in self.rivals)
-        own = sorted(filter(self.may_show, self.authors), key=lambda query: digest(query.text))
-        examples = (f"({LABELS[one.expect]}) {_example(one.text)}" for one in own[:MOST_EXAMPLES])
+        examples = (f"({LABELS[one.expect]}) {_example(one.text)}" for one in self.examples)
         return (
             f"{LEAD}\n\n{fenced('skill', self.body)}"
             + _section("The assistant has these other skills too", "others", rivals)
@@ -83,12 +89,13 @@ class QueryContext:
     def for_writer(self, taken: Sequence[Query]) -> str:
         """That opening, with real requests and the drafts that must not be repeated."""
         real = map(_example, self.real_requests)
-        latest = [clip(one.text, TAKEN_ROOM) for one in taken if self.may_show(one)][-MOST_TAKEN:]
+        rest = [one for one in taken if self.may_show(one) and one not in self.examples]
+        latest = (clip(one.text, TAKEN_ROOM) for one in rest[-MOST_TAKEN:])
         lead = "Real users sent these. Follow their style, and copy none of their names or facts"
         return (
             self.for_labeller
             + _section(lead, "real", real)
-            + _section("We have these already, so find other situations", "taken", latest)
+            + _section("We also have these, so find other situations", "taken", latest)
         )
 
 
