@@ -4,30 +4,30 @@ Drafts wait in the workspace, and reach the skill's own files only when the auth
 """
 
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from evallib.improve.drafting.cases import case_work, new_cases
 from evallib.improve.drafting.checks import Written, draft_golden_path, golden_path_work
 from evallib.improve.drafting.queries import new_queries, query_work
+from evallib.improve.editing.cases import save_cases
 from evallib.improve.editing.drafts import (
-    drop_cases,
+    adding,
     drop_queries,
-    save_cases,
-    unmark_cases,
+    settling,
     unmark_queries,
+    unmark_shared_checks,
 )
 from evallib.improve.editing.queries import QueryChange, save_queries
+from evallib.improve.editing.saving import editing
 from evallib.measure import estimates, plan
 from evallib.measure.run import Run
 from evallib.settings import Settings
-from evallib.store.changes import Changes, together
 from evallib.store.files import unused, write
 from evallib.store.proposals import DraftCase, Drafts
 from evallib.store.snapshot import finish_inputs
-from evallib.store.workspace import WorkspaceState, ignore_workspace, workspace_of
+from evallib.store.workspace import WorkspaceState, workspace_of
 from evallib.suite.cases import Case
 from evallib.suite.find import read_suite
 from evallib.suite.names import MODEL
@@ -35,12 +35,10 @@ from evallib.suite.queries import Query
 from evallib.suite.skill import Skill
 from evallib.suite.suite import PLACEHOLDER, Suite
 from evallib.suite.text import digest, plural
-from evallib.suite.unit import read_unit
 
 USUAL_QUERIES, USUAL_CASES = 40, 10
 STARTER_QUERIES, STARTER_CASES = 24, 3
 KINDS_OF_QUERY = 8
-BACKUPS = "backups"  # in the workspace
 BLANK_QUERIES = [
     Query(text=f"{PLACEHOLDER} a request that plainly needs the skill", expect="trigger"),
     Query(text=f"{PLACEHOLDER} one that sounds alike but must not load it", expect="skip"),
@@ -144,31 +142,19 @@ def _draft_once(run: Run, *, queries: int = 0, cases: int = 0) -> Drafts:
     return waiting(run)
 
 
-@contextmanager
-def _editing(settings: Settings) -> Iterator[tuple[Skill, Suite, Changes]]:
-    """Change the suite's files together, and keep the earlier ones in the workspace."""
-    skill = read_unit(settings.skill or "", as_plugin=settings.plugin)
-    with together() as changes:
-        yield skill, read_suite(skill, settings.triggers, settings.evals), changes
-        if changes.backups:  # beside the suite, they would be left in the author's repository
-            ignore_workspace(settings)
-            home = workspace_of(settings) / BACKUPS
-            changes.backups = {home / one.name: file for one, file in changes.backups.items()}
-
-
 def save(
     settings: Settings, new: Drafts, queries: Sequence[Query] = (), cases: Sequence[Case] = ()
 ) -> None:
     """Add drafts to the suite's files, and take the model's mark off these rows of the suite."""
-    with _editing(settings) as (skill, suite, changes):
+    with editing(settings) as (skill, suite, changes):
         if added := [QueryChange(None, query) for query in new.queries]:
-            save_queries(skill, settings.triggers, added, changes)
-        if new.cases:
-            save_cases(skill, suite, new.cases, changes)
+            save_queries(skill, suite, added, changes)
+        if edits := adding(skill, new.cases) + settling(suite, cases, accepted=True):
+            save_cases(skill, suite, edits, changes)
         if queries:
             unmark_queries(suite, queries, changes)
         if cases:
-            unmark_cases(suite, cases, changes)
+            unmark_shared_checks(suite, changes)
 
 
 class Unaccepted(NamedTuple):
@@ -207,15 +193,15 @@ def accept(settings: Settings, drafts: Unaccepted) -> None:
 
 def discard(settings: Settings, drafts: Unaccepted) -> None:
     """Take these drafts out of the suite's files, and off the waiting list."""
-    with _editing(settings) as (_, suite, changes):
+    with editing(settings) as (skill, suite, changes):
         if drafts.cases:
-            drop_cases(suite, drafts.cases, changes)
+            save_cases(skill, suite, settling(suite, drafts.cases, accepted=False), changes)
         if drafts.queries:
             drop_queries(suite, drafts.queries, changes)
     forget(workspace_of(settings), drafts.waiting.queries, drafts.waiting.cases)
 
 
-def forget(workspace: Path, queries: Sequence[Query], cases: Sequence[DraftCase]) -> None:
+def forget(workspace: Path, queries: Sequence[Query], cases: Sequence[DraftCase | Case]) -> None:
     """Take drafts off the waiting list, so that one which the author deletes does not come back."""
     keys, prompts = {query.key for query in queries}, {case.prompt for case in cases}
     if keys or prompts:

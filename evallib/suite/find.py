@@ -31,6 +31,7 @@ from evallib.suite.repos import adopt_clone, repo_places
 from evallib.suite.rubric import read_rubric
 from evallib.suite.skill import Skill, skill_file
 from evallib.suite.suite import (
+    ADDS_TO,
     PLACEHOLDER,
     MixedFile,
     Suite,
@@ -368,7 +369,7 @@ def _warn_of_strays(suite: Suite, skill: Skill) -> None:
 
 
 def _take_imported(suite: Suite, found: Imported, wanted: Parts) -> None:
-    """Add another tool's queries to the suite, and its cases if the suite has none."""
+    """Add another tool's queries, and its cases if the suite has none or asks for them."""
     suite.private |= found.files
     suite.problems += [one for one in found.problems if one not in suite.problems]
     if not (source := found.source):
@@ -378,7 +379,13 @@ def _take_imported(suite: Suite, found: Imported, wanted: Parts) -> None:
         known = {query.key for query in suite.queries}
         suite.queries += [query for query in found.queries if query.key not in known]
         suite.sources.setdefault("triggers", source)
-    if found.cases and "evals" in wanted:
+    if source.resolve() == suite.adds_to:
+        suite.adds_to, own = None, {case.folder: case for case in suite.cases}
+        if clash := next((own[one.folder] for one in found.cases if one.folder in own), None):
+            cause = f"{source.name} has a case with this id too. Give this one another."
+            raise InputError(f"{suite.sources['evals']}, id {clash.id}: {cause}")
+        suite.cases = [*found.cases, *suite.cases]
+    elif found.cases and "evals" in wanted:
         if suite.sources.setdefault("evals", source) == source:
             suite.cases = suite.cases or found.cases
         else:
@@ -410,6 +417,9 @@ def _take(suite: Suite, skill: Skill, document: Document, kind: SuitePart, share
     elif kind == "evals":
         queries, suite.cases = read_both(document, kind)
         suite.mixed.append(MixedFile(document.path, queries, []))
+        if other := top.get(ADDS_TO):
+            document.use(top, "", [ADDS_TO])
+            suite.adds_to = (skill.folder / str(other).replace("\0", "")).resolve()
     else:
         suite.rubric = read_rubric(document)
     if stated and stated not in skill.aliases:
@@ -421,6 +431,10 @@ def _take(suite: Suite, skill: Skill, document: Document, kind: SuitePart, share
 
 def _complete(suite: Suite) -> None:
     """Join what stands in different files, and leave out what is still a placeholder."""
+    if suite.adds_to:
+        cause = f"{suite.adds_to.name}, where no other tool's suite was found"
+        cure = "Give its path from the skill's folder."
+        _warn_unread(suite, f"`{ADDS_TO}` in {suite.sources['evals'].name} names {cause}. {cure}")
     for mixed in suite.mixed:
         _take_the_rest(suite, *mixed)
     for case in suite.cases:

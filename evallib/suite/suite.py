@@ -30,6 +30,7 @@ from evallib.suite.text import digest, fold
 
 SuitePart = Literal["triggers", "evals", "rubric", "behaviour"]
 PLACEHOLDER = "TODO(evallib)"
+ADDS_TO = "adds_to"  # above the cases, it names another tool's suite whose cases are used too
 
 
 class MixedFile(NamedTuple):
@@ -55,6 +56,7 @@ class Suite(BaseModel):
     private: set[Path] = Field(default=set(), exclude=True)  # files that hold answers
     beside: dict[str, Path] = Field(default={}, exclude=True)  # what script checks can read
     parts: set[Path] = Field(default=set(), exclude=True)  # the files of another tool's suite
+    adds_to: Path | None = Field(default=None, exclude=True)  # such a suite, until it is found
     mixed: list[MixedFile] = Field(default=[], exclude=True)
 
     @property

@@ -78,7 +78,7 @@ def test_scripts_are_not_saved_where_the_agent_would_get_them(tmp_path):
     skill = make_skill(tmp_path / "notes", "Writes notes.")
     file = put(skill / "qa/cases.json", '[{"prompt": "Go.", "assertions": ["Ok"]}]')
     before = contents(skill)
-    with pytest.raises(InputError, match="Move that file into evals/"):
+    with pytest.raises(InputError, match=r"Move cases\.json there"):
         growing.save(Settings(skill=skill, evals=file), Drafts(cases=[WHOLE]))
     assert contents(skill) == before
 

@@ -1,6 +1,6 @@
 """Opens a JSON, YAML or CSV file of a suite, changes values, and writes it in its own layout.
 
-Unusual spacing may be evened out, but a change that would lose a comment or a value is refused.
+What is not changed keeps its bytes, and a change that would lose a comment is refused.
 """
 
 import csv
@@ -14,7 +14,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
-from decimal import Decimal
 from functools import reduce
 from operator import getitem
 from pathlib import Path
@@ -24,17 +23,26 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.error import CommentMark, YAMLError
 from ruamel.yaml.resolver import VersionedResolver
-from ruamel.yaml.scalarstring import DoubleQuotedScalarString, SingleQuotedScalarString
+from ruamel.yaml.scalarstring import (
+    DoubleQuotedScalarString,
+    FoldedScalarString,
+    LiteralScalarString,
+    SingleQuotedScalarString,
+)
 from ruamel.yaml.tokens import CommentToken
 
 from evallib.errors import InputError
+from evallib.improve.editing.json_text import STRING, JsonText, options_like
+from evallib.improve.editing.matching import origins, with_original_lines
 from evallib.store.changes import Changes
 from evallib.suite import safe_yaml, tables
 from evallib.suite.other_tools import reader_of
 from evallib.suite.parsing import Address, Document, is_json_line, load_text, read_text
+from evallib.suite.suite import Suite
 from evallib.suite.text import as_text, clip
 
 BOM = "\ufeff"
+BLOCK_OF_TEXT = re.compile(r"\w(?:[^\x00-\x1f\x7f-\x9f\u2028\u2029\ufeff]|\n)*(?<=\S)\n?")
 Found = TypeVar("Found")
 
 
@@ -66,7 +74,7 @@ class EditableFile:
         self.text = re.sub(r"\r\n?", "\n", self.original)
 
     def can_hold(self, key: str) -> bool:
-        """Whether a row can have this field."""
+        """Whether a row can have this field with no new column."""
         return True
 
     def put(self, address: Address, value: Any) -> None:
@@ -75,7 +83,8 @@ class EditableFile:
 
     def append(self, address: Address, value: Any) -> None:
         """Add an item to a list, which is made if it is missing."""
-        if address and self._container(address[:-1]).get(address[-1]) in (None, ""):
+        parent = self._container(address[:-1])
+        if address and isinstance(parent, dict) and parent.get(address[-1]) in (None, ""):
             self.put(address, [])
         items = self._container(address)
         self.require(isinstance(items, list))
@@ -87,6 +96,38 @@ class EditableFile:
 
     def remove(self, address: Address) -> None:
         del self._container(address[:-1])[address[-1]]
+
+    def update(self, address: Address, value: Any) -> None:
+        """Replace a value by the fewest changes, so that its other parts keep their comments."""
+        old = value_at(self.data, address)
+        if old == value:
+            return
+        if isinstance(old, dict) and isinstance(value, dict):
+            self._update_mapping(address, old, value)
+        elif isinstance(old, list) and isinstance(value, list):
+            self._update_list(address, old, value)
+        else:
+            self.put(address, value)
+
+    def _update_mapping(self, address: Address, old: dict[str, Any], new: dict[str, Any]) -> None:
+        for key, value in new.items():
+            change = self.update if key in old else self.put
+            change((*address, key), value)
+        for key in [key for key in old if key not in new]:
+            self.remove((*address, key))
+
+    def _update_list(self, address: Address, old: list[Any], new: list[Any]) -> None:
+        sources = origins(old, new)
+        kept = [source for source in sources if source is not None]
+        if sources[: len(kept)] != kept:  # an item can only be added at the end
+            kept = list(range(min(len(old), len(new))))
+        gone = set(range(len(old))).difference(kept)
+        for source, item in zip(kept, new, strict=False):
+            self.update((*address, source), item)
+        for item in new[len(kept) :]:
+            self.append(address, item)
+        for source in sorted(gone, reverse=True):
+            self.remove((*address, source))
 
     def content(self) -> str:
         """The file's text with the changes so far."""
@@ -106,7 +147,7 @@ class EditableFile:
             raise UnsafeEdit(self.path)
 
     def save(self, changes: Changes) -> None:
-        """Add the edited file to `changes`, with the old one kept beside it as a backup."""
+        """Add the edited file to `changes`, with the old one kept as a backup."""
         file, content = self.path, self.content().encode()
         target = file.resolve()
         is_writable = all(os.access(one, os.W_OK) for one in (target, target.parent, file.parent))
@@ -126,50 +167,14 @@ class EditableFile:
 
 
 class JsonFile(EditableFile):
-    """A JSON file. A list or object stays on one line if all those like it are on one line."""
-
     def written(self) -> str:
-        _refuse_lossy_json(self.path, self.text)
-        first_indent = re.search(r"(?m)^[ \t]+", self.text)
-        indent = first_indent[0] if first_indent else " "
-        opening = r'(?m)^([ \t]*(?:"[^"]*": ?)?)[\[{]'  # a margin and any key, before a bracket
-        one_liners = set(re.findall(opening + r".+[\]}],? *$", self.text))
-        one_liners -= set(re.findall(opening + " *$", self.text))
-        options = _json_options(self.text)
-
-        def lay_out(value: Any, margin: str, key: str = "") -> str:
-            start = margin + key
-            if not value or not isinstance(value, dict | list) or start in one_liners:
-                return start + json.dumps(value, **options)
-            if isinstance(value, list):
-                lines = [lay_out(item, margin + indent) for item in value]
-                return f"{start}[\n" + ",\n".join(lines) + f"\n{margin}]"
-            keys = [json.dumps(name, **options) + options["separators"][1] for name in value]
-            pairs = zip(keys, value.values(), strict=True)
-            lines = [lay_out(item, margin + indent, name) for name, item in pairs]
-            return f"{start}{{\n" + ",\n".join(lines) + f"\n{margin}}}"
-
-        ending = self.text[len(self.text.rstrip("\n")) :]
-        return (lay_out(self.data, "") + ending).replace("\n", self.line_end)
+        return _with_data(self.path, self.text, self.data).replace("\n", self.line_end)
 
 
-def _json_options(text: str) -> dict[str, Any]:
-    """The arguments with which `json.dumps` spaces and escapes as this text does."""
-    is_tight = re.match(r'[^"]*"[^"]*":\S', text)
-    return {
-        "separators": (",", ":") if is_tight else (", ", ": "),
-        "ensure_ascii": text.isascii() and "\\u" in text,
-    }
-
-
-def _refuse_lossy_json(file: Path, text: str) -> None:
-    """Refuse what `json` cannot write again: comments, and more digits than a float holds."""
-    outside_strings = re.sub(r'"(?:[^"\\]|\\.)*"', "", text)
-    if re.search("[/#]", outside_strings):
+def _with_data(file: Path, json_text: str, data: Any) -> str:
+    if re.search("[/#]", re.sub(STRING, "", json_text)):
         raise UnsafeEdit(file, "would lose its comments")
-    for number in re.findall(r"\d+[.eE][\d.eE+-]+", outside_strings):
-        if Decimal(number) != Decimal(repr(float(number))):
-            raise UnsafeEdit(file, f"would lose digits of {clip(number, 40)}")
+    return JsonText(json_text).holding(data)
 
 
 class RowFile(EditableFile):
@@ -210,16 +215,16 @@ class JsonLinesFile(RowFile):
     def __init__(self, document: Document, content: str) -> None:
         super().__init__(document, content)
         self.spans = [slice(at, at + 1) for at, line in enumerate(self.lines) if is_json_line(line)]
-        self.options = _json_options(self.text)
+        self.options = options_like(self.text)
 
     def _record(self, row: Any, old_record: str) -> str:
         if old_record:
-            _refuse_lossy_json(self.path, old_record)
+            return _with_data(self.path, old_record.rstrip("\r\n"), row)
         return json.dumps(row, **self.options)
 
 
 class CsvFile(RowFile):
-    """A CSV or TSV file. Its rows can hold only the header's fields, and only as text."""
+    """A CSV or TSV file. Its rows hold only text, and a new field adds a column to the header."""
 
     def __init__(self, document: Document, content: str) -> None:
         super().__init__(document, content)
@@ -228,6 +233,7 @@ class CsvFile(RowFile):
         lines = [(record.place, record.cells) for record in records]
         header = records[tables.find_header(lines, document.names)[1]]
         self.header = header.cells
+        self.header_line = header.span.stop - 1
         spans = {record.place: record.span for record in records}
         self.spans = [spans[row.place] for row in document.data]
         self.end = records[-1].span.stop
@@ -242,9 +248,16 @@ class CsvFile(RowFile):
         else:
             super().remove(address)
 
+    def written(self) -> str:
+        for key in dict.fromkeys(key for row in self.data for key in row):
+            if not self.can_hold(key):
+                self.header.append(key)
+                names = self.lines[self.header_line].rstrip("\r\n")
+                self.lines[self.header_line] = f"{names}{self.separator}{key}{self.line_end}"
+        return super().written()
+
     def _record(self, row: Any, old_record: str) -> str:
         """Write one row. A cell under a blank or repeated heading stays as it was."""
-        self.require(all(map(self.can_hold, row)))
         reader = csv.reader([old_record], delimiter=self.separator, skipinitialspace=True)
         cells = next(reader)
         cells += [""] * (len(self.header) - len(cells))
@@ -291,12 +304,17 @@ class YamlFile(EditableFile):
             self.tree = self.yaml.load(body)
         except YAMLError:  # such as several documents
             self.tree = None
+        self.unedited = "" if self.tree is None else self._whole()
 
     def put(self, address: Address, value: Any) -> None:
         super().put(address, value)
         parent, key = self._node(address[:-1]), address[-1]
         if key in _keys(parent):
-            parent[key] = _as_node(value, like=self._node(address))
+            like, below = self._node(address), _take_lines_below(parent, key)
+            has_comment = any(parent.ca.items.get(key, ()))  # which a block of text would take in
+            parent[key] = None  # or the new value would be made a text, in the old one's style
+            parent[key] = _as_node(value, like, may_be_block=not has_comment)
+            _put_lines_below(parent, below, key)
         else:
             below = _take_lines_below(parent)
             parent[key] = _as_node(value)
@@ -305,9 +323,10 @@ class YamlFile(EditableFile):
     def append(self, address: Address, value: Any) -> None:
         super().append(address, value)
         items = self._node(address)
-        if not items and address and not self._node(address[:-1]).fa.flow_style():
-            items.fa.set_block_style()
         below = _take_lines_below(items)
+        if not items and address and not self._node(address[:-1]).fa.flow_style():
+            below = _take_lines_below(self._node(address[:-1]), address[-1])
+            items.fa.set_block_style()
         items.append(_as_node(value, like=items[-1] if items else None))
         _put_lines_below(items, below)
 
@@ -335,6 +354,9 @@ class YamlFile(EditableFile):
         del parent[key]
         if position:
             _put_lines_below(parent, below, _keys(parent)[position - 1])
+        elif not parent and address[:-1]:
+            parent.fa.set_flow_style()
+            _put_lines_below(self._node(address[:-2]), below, address[-2])
         elif parent and below:
             tokens = _tokens(parent, _keys(parent)[0])
             tokens[1] = [CommentToken(below, CommentMark(0)), *(tokens[1] or [])]
@@ -342,15 +364,22 @@ class YamlFile(EditableFile):
         self.removed_comments.update(one for one in gone.elements() if not one.is_whole_line)
 
     def written(self) -> str:
-        body = re.sub(f"(?m)^{self.margin}", "", self._dump(self._node(())))
-        text = self.preamble + body
-        try:
-            self.require(safe_yaml.parse(text) == self.data)
-        except safe_yaml.YamlError:
-            raise UnsafeEdit(self.path) from None
+        tidied = self._whole()
+        text = with_original_lines(self.text, self.unedited, tidied)
+        if not self._says_data(text):
+            self.require(self._says_data(text := tidied))
         if lost := _comments(self.text) - _comments(text) - self.removed_comments:
             raise UnsafeEdit(self.path, f"would lose the comment {clip(min(lost).text, 50)!r}")
         return text.replace("\n", self.line_end)
+
+    def _whole(self) -> str:
+        return self.preamble + re.sub(f"(?m)^{self.margin}", "", self._dump(self._node(())))
+
+    def _says_data(self, text: str) -> bool:
+        try:
+            return bool(safe_yaml.parse(text) == self.data)
+        except safe_yaml.YamlError:
+            return False
 
     def _node(self, address: Address) -> Any:
         """Find the node at an address. Refuse one with an anchor, which may be shared."""
@@ -396,20 +425,25 @@ def _indents(text: str) -> tuple[int, int]:
     return keys, dash
 
 
-def _as_node(value: Any, like: Any = None) -> Any:
+def _as_node(value: Any, like: Any = None, *, may_be_block: bool = True) -> Any:
     """A value for ruamel.yaml's tree, with the quotes and brackets that `like` has."""
     if isinstance(value, list):
-        return CommentedSeq(map(_as_node, value))
+        items = CommentedSeq(map(_as_node, value))
+        if not value:
+            items.fa.set_flow_style()
+        return items
     if isinstance(value, dict):
         model = like if isinstance(like, CommentedMap) else CommentedMap()
         node = CommentedMap((key, _as_node(one, model.get(key))) for key, one in value.items())
-        if model.fa.flow_style():
+        if model.fa.flow_style() or not value:
             node.fa.set_flow_style()
         return node
     if not isinstance(value, str):
         return json.dumps(value)
     if isinstance(like, SingleQuotedScalarString) and "\n" not in value:
         return SingleQuotedScalarString(value)
+    if may_be_block and "\n" in value and BLOCK_OF_TEXT.fullmatch(value):
+        return LiteralScalarString(value)
     with suppress(safe_yaml.YamlError):
         if not isinstance(like, DoubleQuotedScalarString) and safe_yaml.parse(value) == value:
             return value
@@ -425,34 +459,44 @@ def _tokens(node: Any, key: Any) -> Any:
     return node.ca.items.setdefault(key, [None] * 4)
 
 
-def _comment_after(node: Any, key: Any = None) -> Any:
-    """The token in which ruamel.yaml keeps the end of an entry's last line, and the lines below.
+def _last_line(node: Any, key: Any) -> tuple[Any, int, bool]:
+    """Find where ruamel.yaml keeps the end of an entry's last line, and the lines below.
 
-    It belongs to the innermost value that ends there. With no key, the last entry is meant.
+    That is with the innermost value that ends there. With no key, the last entry is meant. Gives
+    its tokens, the position among them, and whether it is a block of text, which ends its own line.
     """
     key = _keys(node)[-1] if key is None else key
     child: Any = node[key]
     if child and isinstance(child, CommentedMap | CommentedSeq) and not child.fa.flow_style():
-        return _comment_after(child)
-    tokens = _tokens(node, key)
-    position = 2 if isinstance(node, dict) else 0
-    tokens[position] = tokens[position] or CommentToken("\n", CommentMark(0))
-    return tokens[position]
+        return _last_line(child, None)
+    is_block = isinstance(child, LiteralScalarString | FoldedScalarString)
+    return _tokens(node, key), 2 if isinstance(node, dict) else 0, is_block
 
 
 def _take_lines_below(node: Any, key: Any = None) -> str:
     """Detach the comments and blank lines below an entry, as they are about what follows."""
     if not node or node.fa.flow_style():
         return ""
-    token = _comment_after(node, key)
+    tokens, position, is_block = _last_line(node, key)
+    if not (token := tokens[position]):
+        return ""
+    if is_block:
+        tokens[position] = None
+        return str(" " * token.column + token.value if token.value[0] == "#" else token.value)
     own_line, _, below = token.value.partition("\n")
     token.value = f"{own_line}\n"
+    if not own_line:
+        tokens[position] = None
     return str(below)
 
 
 def _put_lines_below(node: Any, lines: str, key: Any = None) -> None:
     if lines:
-        _comment_after(node, key).value += lines
+        tokens, position, is_block = _last_line(node, key)
+        tokens[position] = tokens[position] or CommentToken(
+            "" if is_block else "\n", CommentMark(0)
+        )
+        tokens[position].value += lines
 
 
 EDITORS: dict[str, type[EditableFile]] = {
@@ -468,6 +512,11 @@ EDITORS: dict[str, type[EditableFile]] = {
 
 def is_editable(file: Path) -> bool:
     return file.suffix.lower() in EDITORS and not file.is_dir()
+
+
+def is_imported(suite: Suite, source: Path) -> bool:
+    """Whether a suite's file, or folder, is another tool's. Those are only read."""
+    return source.is_dir() or source in suite.parts
 
 
 def open_file(file: Path, kind: str, changes: Changes) -> EditableFile:
@@ -494,5 +543,5 @@ def as_editable(file: Path, content: str) -> EditableFile:
 def changed_by_hand(what: str, file: Path) -> InputError:
     return InputError(
         f"Nothing was saved, as {what} has changed in {file.name} since this editor was opened. "
-        "Run the cell again, and then repeat your edit."
+        "Copy what you typed there, press Undo to see it as it now is, and repeat your edit."
     )

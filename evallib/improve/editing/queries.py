@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,12 +15,11 @@ from evallib.improve.editing.files import (
     UnsafeEdit,
     as_editable,
     changed_by_hand,
-    is_editable,
+    is_imported,
     open_file,
     value_at,
 )
 from evallib.store.changes import Changes
-from evallib.suite.find import read_suite
 from evallib.suite.names import LABELS, Label, plain
 from evallib.suite.parsing import Address
 from evallib.suite.queries import KIND_NAMES, Query, RowContext, placed_queries, read_queries
@@ -76,21 +75,31 @@ class WrittenQuery:
 
 
 def save_queries(
-    skill: Skill, triggers: Path | None, changes: Sequence[QueryChange], files: Changes
-) -> tuple[Path | None, int]:
-    """Make the changes in the trigger file as it is now, so that edits by hand are kept.
-
-    Gives the file and how many of the skill's queries it holds, or None if nothing was to be saved.
-    """
-    suite = read_suite(skill, triggers)
-    source = suite.sources.get("triggers")
-    if not changes and not (source and is_editable(source)):
-        return None, 0
+    skill: Skill, suite: Suite, changes: Sequence[QueryChange], files: Changes
+) -> Path:
+    """Make the changes in the file as it is now, so that edits by hand are kept. Gives the file."""
     _refuse_rubric_queries(suite, changes)
-    text = open_file(source, "triggers", files) if source else _new_trigger_file(skill, suite)
-    total = QueryFile(text, skill, suite).make(changes)
+    source = suite.sources.get("triggers")
+    if source and not is_imported(suite, source):
+        text = open_file(source, "triggers", files)
+    else:
+        text = _new_trigger_file(skill, [] if source else _queries_among_cases(suite))
+    QueryFile(text, skill, suite).make(changes)
     text.save(files)
-    return text.path, total
+    return text.path
+
+
+def refuse_new_conflicts(before: Iterable[Query], after: Sequence[Query]) -> None:
+    """Refuse to give a request a second label. Two that it has already do not stop a save."""
+    old, labels = {(query.key, query.expect) for query in before}, defaultdict(set)
+    for query in after:
+        labels[query.key].add(query.expect)
+    for query in after:
+        if len(labels[query.key]) > 1 and (query.key, query.expect) not in old:
+            raise InputError(
+                f"Nothing was saved, as {clip(query.text, 50)!r} is already there with another "
+                "label. Give both rows the same label, or delete one."
+            )
 
 
 def _refuse_rubric_queries(suite: Suite, changes: Sequence[QueryChange]) -> None:
@@ -104,16 +113,23 @@ def _refuse_rubric_queries(suite: Suite, changes: Sequence[QueryChange]) -> None
                 )
 
 
-def _new_trigger_file(skill: Skill, suite: Suite) -> EditableFile:
-    """Start triggers.json with the queries that the cases gave, since it will replace those."""
+def _queries_among_cases(suite: Suite) -> list[Query]:
+    """The queries that the file of cases gives, which a file of queries would replace."""
+    of_rubric = {query.key for query in suite.rubric.queries}
+    return [query for query in suite.queries if query.key not in of_rubric]
+
+
+def _new_trigger_file(skill: Skill, queries: Sequence[Query]) -> EditableFile:
     file = skill.folder / "evals" / "triggers.json"
     if os.path.lexists(file):
         raise InputError(
             f"Nothing was saved, as {file} holds no queries for {skill.name}. "
             f"Add one to it by hand, with `skill` set to {skill.name}."
         )
-    labelled = (case for case in suite.cases if case.should_trigger is not None)
-    rows = [{"query": case.prompt, "should_trigger": case.should_trigger} for case in labelled]
+    with_tags = (
+        one.model_copy(update={"extra": {"tags": one.tags} if one.tags else {}}) for one in queries
+    )
+    rows = [query.as_written() for query in with_tags]
     return as_editable(file, json.dumps(rows, ensure_ascii=False, indent=1) + "\n")
 
 
@@ -147,10 +163,12 @@ class QueryFile:
         ]
         self.own_names = {None, *skill.aliases, *(row.query.skill for row in self.own)}
         self.covers_several = len(_owners(row.query for row in self.rows)) > 1
+        self.imported = {one.key for one in suite.queries} - {row.query.key for row in self.rows}
         self.to_remove: list[Address] = []
 
-    def make(self, changes: Sequence[QueryChange]) -> int:
-        """Change the text, check it, and count the skill's queries in it."""
+    def make(self, changes: Sequence[QueryChange]) -> None:
+        """Change the text, and check it."""
+        changes = list(map(self._in_own_file, changes))
         untouched = {row.address: row for row in self.rows}
         meant = []
         for change in changes:
@@ -162,22 +180,28 @@ class QueryFile:
                 else:
                     self.to_remove.append(row.address)
         kept = [row.query for row in self.own if row.address in untouched]
-        labels = {query.key: query.expect for query in kept + meant}
+        labels = {(query.key, query.expect) for query in kept + meant}
         for query in (change.after for change in changes if not change.before):
-            if query and query.key not in labels:
+            if query and (query.key, query.expect) not in labels:
                 self._add(query)
-                labels[query.key] = query.expect
+                labels.add((query.key, query.expect))
                 meant.append(query)
-            elif query and labels[query.key] != query.expect:
-                raise InputError(
-                    f"Nothing was saved, as {clip(query.text, 50)!r} is already there with another "
-                    "label. Leave the new row out, and change the old one."
-                )
+        refuse_new_conflicts((row.query for row in self.own), kept + meant)
         # Removals shift the rows after them, so they come last and go from the end.
         for address in sorted(self.to_remove, reverse=True):
             self.text.remove(address)
         self._check([row.query for row in untouched.values()], meant)
-        return sum(PLACEHOLDER not in query.text for query in kept + meant)
+
+    def _in_own_file(self, change: QueryChange) -> QueryChange:
+        """Another tool's query stays in its file. A row here with its words overrules its label."""
+        if not (change.before and change.before.key in self.imported):
+            return change
+        if not change.after or change.after.key != change.before.key:
+            raise InputError(
+                f"Nothing was saved, as {clip(change.before.text, 50)!r} is in another tool's "
+                "suite, which evallib only reads. Undo that edit here, and make it there."
+            )
+        return QueryChange(None, change.after)
 
     def _find(self, query: Query, untouched: Mapping[Address, WrittenQuery]) -> WrittenQuery:
         rows = [row for row in self.own if row.address in untouched]
