@@ -23,6 +23,7 @@ from evallib.suite.text import plural
 from evallib.suite.unit import read_unit
 from evallib.system import quoted
 
+SUITE = "01_dataset_design.ipynb"
 REVIEW = "05_manual_review.ipynb"
 
 
@@ -61,8 +62,7 @@ def _notebooks_folder(settings: Settings) -> Path:
 def _serve(home: Path, page: str, kernel_settings: KernelSettings, flags: list[str]) -> int:
     """Run JupyterLab until it is stopped, and give the exit status."""
     command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={home}"]
-    if page:
-        command.append(f"--LabApp.default_url=/lab/tree/{page}")
+    command.append(f"--LabApp.default_url=/lab/tree/{page}")
     with tempfile.TemporaryDirectory(prefix="evallib-") as scratch:
         variables = os.environ | {
             KERNEL_SETTINGS: str(
@@ -86,7 +86,7 @@ def lab(settings: Settings) -> Outcome:
         files = (file for file in DATASETS.rglob("*") if file.is_file())
         _copy({home / "datasets" / file.relative_to(DATASETS): file for file in files})
         skill = home / "datasets" / DEMO_SKILL.name
-    serve = partial(_serve, home, "", KernelSettings(default_skill=skill))
+    serve = partial(_serve, home, SUITE, KernelSettings(default_skill=skill))
     document = {"notebooks": str(home), "skill": str(skill)}
     return Outcome(document, f"Your notebooks are in {home}", then=serve)
 
