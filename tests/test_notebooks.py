@@ -144,9 +144,10 @@ def test_lab_opens_copies_whose_editor_saves_to_the_suite(lab, skill, tmp_path, 
     monkeypatch.setenv("EVALLIB_BACKEND", "anthropic")
     put(tmp_path / "lab/04_grading.ipynb", "my edits")
     with lab("01_dataset_design.ipynb", "lab", skill) as page:
-        page.locator(".widget-dropdown select").nth(7).select_option(label="should not")
-        page.get_by_text("Not saved yet.").wait_for()
-        page.locator("button.jupyter-button", has_text="Save").click()
-        page.get_by_text("Saved 8 queries").wait_for()
+        queries = page.locator(".ev-editor").nth(1)
+        queries.locator("select").nth(7).select_option(label="should not")
+        queries.get_by_text("Not saved yet").wait_for()
+        queries.get_by_role("button", name="Save").click()
+        queries.get_by_text("The suite has 8 queries").wait_for()
     assert json.loads((skill / "evals/triggers.json").read_bytes())[7]["should_trigger"] is False
     assert (tmp_path / "lab/04_grading.ipynb").read_bytes() == b"my edits"

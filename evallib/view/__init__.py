@@ -1,7 +1,9 @@
 """What people read and click: sentences, tables, charts, evidence, widgets and the page."""
 
 from evallib.view import charts
+from evallib.view.decisions import apply_button, edit_picker, label_editor
 from evallib.view.diffs import diff, file_diffs, skill_changes
+from evallib.view.editors.opening import assertion_editor, case_editor, query_editor
 from evallib.view.outputs import before_and_after, evidence
 from evallib.view.parts import (
     ask,
@@ -14,14 +16,7 @@ from evallib.view.parts import (
     table,
 )
 from evallib.view.review import revealed, review_screen
-from evallib.view.widgets import (
-    apply_button,
-    assertion_editor,
-    case_editor,
-    edit_picker,
-    label_editor,
-    query_editor,
-)
+from evallib.view.skill_map import skill_map
 
 __all__ = [
     "apply_button",
@@ -45,5 +40,6 @@ __all__ = [
     "review_screen",
     "say",
     "skill_changes",
+    "skill_map",
     "table",
 ]

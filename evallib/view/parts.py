@@ -36,9 +36,21 @@ TONES = {
 TONE_OF = {word: tone for tone, words in TONES.items() for word in words} | {"error": "bad"}
 
 
-def show(macro: str, markdown: str, /, **values: Any) -> None:
-    """Display one of the page's template macros, with its Markdown equivalent."""
-    display({"text/html": str(part(macro, **values)), "text/markdown": markdown}, raw=True)
+def show(
+    macro: str,
+    markdown: str,
+    /,
+    *,
+    display_id: str | None = None,
+    update: bool = False,
+    **values: Any,
+) -> None:
+    """Display one of the page's template macros, with its Markdown equivalent.
+
+    With `update`, it takes the place of what was displayed with the same `display_id`.
+    """
+    forms = {"text/html": str(part(macro, **values)), "text/markdown": markdown}
+    display(forms, raw=True, display_id=display_id, update=update)
 
 
 def inert(text: str) -> str:

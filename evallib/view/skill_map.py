@@ -27,10 +27,13 @@ SHORT_SKILL = 60  # lines of passages, up to which nothing is folded
 Margins = Mapping[str, Margin]  # by the place of the passage
 
 
-def skill_map(run: NotebookRecords, rows: pd.DataFrame | Sequence[Row] | None = None) -> None:
+def skill_map(
+    run: NotebookRecords, rows: pd.DataFrame | Sequence[Row] | None = None, *, update: bool = False
+) -> None:
     """Show the skill with the standings in these rows, which may be a summary's `rules`.
 
-    With no rows, a passage is only tested or untested, which takes no trial.
+    With no rows, a passage is only tested or untested, which takes no trial. `update` redraws such
+    a map where the notebook already shows it.
     """
     saved, has_standings = run.saved, rows is not None
     if not (passages := _passages(saved.passages if rows is None else rows)):
@@ -50,7 +53,17 @@ def skill_map(run: NotebookRecords, rows: pd.DataFrame | Sequence[Row] | None = 
     caution = sentences()["margin.caution"] if has_results else ""
     markdown = _markdown([one for one in passages if one.place in notable], margins)
     key = _key(margins.values())
-    show("skill_map", markdown, key=key, caution=caution, files=files, margins=margins)
+    display_id = None if has_standings else "evallib-tested-passages"
+    show(
+        "skill_map",
+        markdown,
+        display_id=display_id,
+        update=update,
+        key=key,
+        caution=caution,
+        files=files,
+        margins=margins,
+    )
 
 
 def _passages(rows: pd.DataFrame | Sequence[Row]) -> list[PassageResult]:

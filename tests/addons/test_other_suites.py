@@ -6,13 +6,14 @@ import re
 import pytest
 import yaml
 
+from evallib.errors import InputError
 from evallib.suite.check import check
 from evallib.suite.find import read_suite
 from evallib.suite.skill import read_skill
 from evallib.suite.trial_files import input_roots, inputs_of
-from evallib.view.widgets import QueryEditor
 from tests.fakes import make_skill, put
-from tests.improve.test_editing import edit, refused
+from tests.improve import test_case_editor as by_hand
+from tests.improve.test_editing import add, edit, labels, opened, refused
 from tests.suite.test_unread import counts, passes, unread
 
 
@@ -258,8 +259,46 @@ def test_other_tools_weights_are_read(tool, tmp_path):
     assert not any(word in str(suite.problems) for word in ("`weight`", "`max_score`", "`arm`"))
 
 
-def test_case_folders_are_not_edited(tides):
-    case = "execution: {prompt: one}\ngraders: [{type: tool_used, tool: Skill}]"
-    put(tides / "evals/first/case.yaml", case)
-    edit(editor := QueryEditor(skill := read_skill(tides)), "one", label="borderline")
-    refused(editor, skill, "cannot update evals")
+ONLY_READ = {
+    "evals/first/case.yaml": "execution: {prompt: one}\n"
+    "graders: [{type: tool_used, tool: Skill}, {type: regex, pattern: high}]",
+    "promptfooconfig.yaml": "prompts: ['{{q}}']\nproviders: [echo]\ntests:\n- vars: {q: one}\n"
+    "  assert: [{type: skill-used, value: tides}, {type: not-is-json}]\n",
+}
+
+
+@pytest.mark.parametrize("name", ONLY_READ)
+def test_queries_are_saved_beside_another_tools_suite(tides, name):
+    file, skill = put(tides / name, ONLY_READ[name]), read_skill(tides)
+    editor = opened(skill)
+    edit(editor, "one", text="reworded")
+    refused(editor, skill, "'one' is in another tool's suite")
+    edit(editor, "reworded", text="one", label="borderline")
+    add(editor, "new")
+    editor.save()
+    assert sorted(labels(skill)) == [("new", "trigger"), ("one", "borderline")]
+    assert file.read_text() == ONLY_READ[name]
+
+
+@pytest.mark.parametrize("name", ONLY_READ)
+def test_cases_are_added_to_another_tools_suite_and_do_not_replace_it(tides, name):
+    file, skill = put(tides / name, ONLY_READ[name]), read_skill(tides)
+    before, editor = read_suite(skill), by_hand.opened(tides)
+    with pytest.raises(InputError, match="in its own file"):
+        editor.open(editor.lines[0])
+    for prompt in ("Second", "Third"):
+        editor.add().form.prompt = prompt
+        editor.save()
+    for after in (read_suite(skill), read_suite(skill, evals=tides / "evals/evals.json")):
+        assert (after.cases[:1], after.queries) == (before.cases, before.queries)
+        assert [case.prompt for case in after.cases] == ["one", "Second", "Third"]
+        assert after.problems == before.problems
+    assert file.read_text() == ONLY_READ[name]
+    file.unlink()
+    assert "`adds_to` in evals.json names" in read_suite(skill).problems[0].message
+
+
+def test_nothing_is_saved_that_a_named_suite_of_another_tool_would_hide(tides):
+    file = put(tides / "promptfooconfig.yaml", ONLY_READ["promptfooconfig.yaml"])
+    add(editor := opened(skill := read_skill(tides), file), "new")
+    refused(editor, skill, "Leave `triggers` unset")

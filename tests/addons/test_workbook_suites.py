@@ -7,9 +7,8 @@ from evallib.errors import InputError
 from evallib.suite.parsing import load
 from evallib.suite.queries import read_queries
 from evallib.suite.skill import read_skill
-from evallib.view.widgets import QueryEditor
 from tests.fakes import make_skill, put
-from tests.improve.test_editing import edit, refused
+from tests.improve.test_editing import edit, opened, refused
 from tests.suite.test_queries import BOTH, pairs
 
 
@@ -29,7 +28,7 @@ def test_a_workbook_is_refused(tmp_path):
     for row in (["query", "label"], ["one", "yes"]):
         book.active.append(row)
     book.save(notes.folder / "triggers.xlsx")
-    edit(editor := QueryEditor(notes), "one", label="skip")
+    edit(editor := opened(notes), "one", label="skip")
     refused(editor, notes, "cannot update triggers.xlsx")
 
 

@@ -12,7 +12,7 @@ from evallib.measure.agent import attempt_cases
 from evallib.suite.find import read_suite
 from evallib.suite.skill import read_skill
 from evallib.suite.text import digest
-from evallib.view.widgets import CaseEditor
+from evallib.view.editors.case_state import CaseEditor
 from tests import drafting
 from tests.fakes import contents, make_skill, put, says, uses
 from tests.live import live
@@ -138,9 +138,9 @@ def test_only_a_person_takes_the_mark_off(cli, skill, bare, hosted, open_run, no
     assert summary["tasks"]["by_origin"]["author"]["delta"]["value"] == 0.5
     assert summary["triggers"]["by_origin"]["author"]["recall"]["value"] == 0.75
     cli("grow", skill, "--cases", "5", *hosted)
-    editor = CaseEditor(run := open_run(), growing.waiting(run).cases)
-    for (_, choice), said in zip(editor.open, ("accept", "discard", "accept"), strict=True):
-        choice.value = said
+    editor = CaseEditor((run := open_run()).settings, growing.waiting(run).cases)
+    for line, choice in zip(editor.undecided, ("keep", "drop", "keep"), strict=True):
+        line.choice = choice
     editor.save()
     assert [case.labelled_by for case in read_suite(read_skill(skill)).cases] == [None] * 4
     assert growing.waiting(run).cases == []
@@ -158,21 +158,24 @@ def test_a_deleted_draft_is_not_drafted_again(cli, bare, hosted):
 
 
 WATCH_EDITORS = """
-from evallib.view import widgets
+from evallib.view.editors import case_state, query_state
 shown = []
-for kind in (widgets.QueryEditor, widgets.CaseEditor):
+for kind in (query_state.QueryEditor, case_state.CaseEditor):
     def watched(self, *given, make=kind.__init__):
         make(self, *given)
         shown.append(self)
     kind.__init__ = watched
 """
 EDIT_AND_SAVE = """
-queries_shown, cases_shown = shown
-queries_shown.lines[0].label = None
-queries_shown.lines[1].text = "Corrected by hand"
+cases_shown, queries_shown = shown
+queries_shown.lines[0].choice = "drop"
+queries_shown.lines[1].edit(text="Corrected by hand")
+for _ in range(queries_shown.pages):
+    queries_shown.decide_shown("keep")
+    queries_shown.turn(1)
 queries_shown.save()
-for (_, choice), said in zip(cases_shown.open, ["discard", "accept", "accept"], strict=True):
-    choice.value = said
+cases_shown.lines[0].choice = "drop"
+cases_shown.decide_shown("keep")
 cases_shown.save()
 shown.clear()
 """
@@ -190,7 +193,7 @@ def test_any_cell_of_the_suites_notebook_can_run_again_after_a_save(bare, server
         sources = notebook.value("[line.source for line in shown[0].lines]")
         assert sources == ["suite"] * (drafted - 1)
         notebook.execute("view.case_editor(run, drafted_cases)")
-        assert notebook.value("len(shown[1].open)") == 0
+        assert notebook.value("len(shown[1].undecided)") == 0
 
         now = "[len(query_rows), len(case_rows), drafts, drafted_cases]"
         later_cells = list(notebook.cells)[2:]

@@ -3,7 +3,6 @@
 import json
 import shutil
 from collections import Counter
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -11,12 +10,14 @@ from hypothesis import strategies as st
 
 from evallib.errors import InputError
 from evallib.improve.apply import with_description
+from evallib.settings import Settings
 from evallib.suite.find import read_suite
 from evallib.suite.parsing import load
 from evallib.suite.queries import Query, read_queries
 from evallib.suite.skill import read_skill
 from evallib.suite.transcripts import Request
-from evallib.view.widgets import AssertionEditor, QueryEditor
+from evallib.view.editors.query_state import QueryEditor
+from evallib.view.editors.state import NO_CHANGE
 from tests.fakes import make_skill, put
 
 TWO_ROWS = [{"query": "one", "should_trigger": True}, {"query": "two", "should_trigger": False}]
@@ -31,17 +32,21 @@ def draft(text, expect="trigger"):
     return Query(text=text, expect=expect, labelled_by="model")
 
 
+def opened(skill, file=None, drafts=(), mined=()):
+    return QueryEditor(Settings(skill=skill.folder, triggers=file), drafts, mined)
+
+
 def edit(editor, old, **changes):
-    """Use the controls of the row that shows `old`."""
-    [row] = [row.children for row in editor.rows.children if row.children[0].value == old]
-    controls = dict(zip(("text", "label", "accepted"), row, strict=False))
-    for name, value in changes.items():
-        controls[name].value = value
+    """Change the row that shows `old`. No changes accept it, and no label deletes it."""
+    [line] = [line for line in editor.shown if line.text == old]
+    if changes == {"label": None}:
+        line.choice = "drop"
+    else:
+        line.edit(**changes)
 
 
 def add(editor, text, label="trigger"):
-    editor.add()
-    edit(editor, "", text=text, label=label)
+    editor.add().edit(text=text, label=label)
 
 
 def labels(skill):
@@ -66,10 +71,10 @@ DIALECTS = {
         '\t\t{"id": 1, "q": "one", "expect": "trigger", "kind": "direct", "note": "é"},\n'
         '\t\t{"q": "two", "expect": "trigger"},\n'
         '\t\t{"q": "three", "expect": "No-Trigger"}\n\t]}',
-        '{\n\t"owner": "Ana",\n\t"n": 1.5,\n\t"queries": [\n'
+        '{"owner": "Ana", "n": 1.50,\n\t"queries": [\n'
         '\t\t{"id": 1, "q": "one", "expect": "No-Trigger", "note": "é"},\n'
         '\t\t{"q": "three", "expect": "No-Trigger"},\n'
-        '\t\t{"q": "new", "expect": "trigger"}\n\t]\n}',
+        '\t\t{"q": "new", "expect": "trigger"}\n\t]}',
     ),
     "indented.json": (
         json.dumps(
@@ -135,17 +140,16 @@ DIALECTS = {
 def test_a_save_keeps_the_files_dialect(notes, name):
     before, after = DIALECTS[name]
     file = put(notes.folder / "evals" / f"triggers.{name.split('.')[1]}", before)
-    editor = QueryEditor(notes)
-    assert file.name in editor.save()
+    editor = opened(notes)
+    assert editor.save() == NO_CHANGE
     assert files(file.parent) == {file: before.encode()}
     edit(editor, "one", label="skip")
     edit(editor, "two", label=None)
     add(editor, "new")
     editor.save()
-    assert files(file.parent) == {
-        file: after.encode(),
-        file.with_name(f"{file.name}.bak"): before.encode(),
-    }
+    assert editor.save() == NO_CHANGE
+    assert files(file.parent) == {file: after.encode()}
+    assert list(files(editor.workspace / "backups").values()) == [before.encode()]
 
 
 @pytest.mark.slow
@@ -159,7 +163,7 @@ def test_any_text_and_label_can_be_saved(notes, name, text, label):
     if label == "borderline" and name == "routes.jsonl":
         label = "skip"  # it has no way to say so
     file = put(notes.folder / f"set.{name.split('.')[1]}", DIALECTS[name][0])
-    editor = QueryEditor(notes, file)
+    editor = opened(notes, file)
     edit(editor, "one", text=text, label=label)
     add(editor, f"{text}!", label)
     editor.save()
@@ -175,16 +179,15 @@ def test_any_text_and_label_can_be_saved(notes, name, text, label):
 def test_only_what_was_labelled_is_saved(notes):
     old = {"query": "old", "should_trigger": None, "id": 7, "note": "kept"}
     file = put(notes.folder / "evals/triggers.json", [old])
-    editor = QueryEditor(
+    editor = opened(
         notes, None, [draft("unread"), draft("accepted")], [Request("private"), Request("mined")]
     )
-    edit(editor, "accepted", accepted=True)
+    edit(editor, "accepted")
     edit(editor, "mined", label="skip")
     edit(editor, "old", label="trigger")
-    assert editor.save() == "Saved 4 queries to evals/triggers.json."
+    assert editor.save() == "Saved to evals/triggers.json. The suite has 3 queries."
     assert json.loads(file.read_bytes()) == [
         old | {"should_trigger": True},
-        {"query": "unread", "should_trigger": True, "labelled_by": "model"},
         {"query": "accepted", "should_trigger": True},
         {"query": "mined", "should_trigger": False},
     ]
@@ -193,41 +196,48 @@ def test_only_what_was_labelled_is_saved(notes):
 def test_a_draft_is_saved_once(notes):
     put(notes.folder / "evals/triggers.json", TWO_ROWS)
     drafts = [draft("three"), draft("Three"), draft("ONE")]
-    first = QueryEditor(notes, None, drafts)
-    opened_meanwhile = QueryEditor(notes, None, drafts)
-    first.save()
-    for editor in (first, opened_meanwhile, QueryEditor(notes, None, drafts)):
+    first = opened(notes, None, drafts)
+    opened_meanwhile = opened(notes, None, drafts)
+    for editor in (first, opened_meanwhile, opened(notes, None, drafts)):
+        editor.decide_shown("keep")
         editor.save()
     assert labels(notes) == [("one", "trigger"), ("two", "skip"), ("three", "trigger")]
 
 
 def test_a_second_save_corrects_the_first(notes):
     file = put(notes.folder / "evals/triggers.json", [TWO_ROWS[0] | {"id": 1}, TWO_ROWS[1]])
-    editor = QueryEditor(notes, None, [draft("thre")])
+    editor = opened(notes, None, [draft("thre")])
     edit(editor, "one", label=None)
+    edit(editor, "thre")
     editor.save()
     edit(editor, "thre", text="three")
-    edit(editor, "one", label="trigger")
     editor.save()
     three = {"query": "three", "should_trigger": True}
-    assert json.loads(file.read_bytes()) == [TWO_ROWS[1], three, TWO_ROWS[0] | {"id": 1}]
+    assert json.loads(file.read_bytes()) == [TWO_ROWS[1], three]
 
 
 def test_an_edit_by_hand_is_merged_unless_it_is_to_the_same_row(notes):
     file = put(notes.folder / "evals/triggers.csv", "query,label\none,yes\ntwo,no\n")
-    editor = QueryEditor(notes)
+    editor = opened(notes)
     put(file, "query,label\nby hand,no\none,yes\ntwo,no\n")
     edit(editor, "one", text="first")
-    assert editor.save() == "Saved 3 queries to evals/triggers.csv."
+    assert editor.save() == "Saved to evals/triggers.csv. The suite has 3 queries."
     assert file.read_text() == "query,label\nby hand,no\nfirst,yes\ntwo,no\n"
     put(file, "query,label\nfirst,yes\ntwo,yes\n")
     edit(editor, "two", text="second")
     refused(editor, notes, "'two' has changed in triggers.csv")
+    add(editor, "typed")
+    editor.undo(editor.unsaved[1])
+    assert [(line.text, line.label) for line in editor.lines] == [
+        ("typed", "trigger"),
+        ("first", "trigger"),
+        ("two", "trigger"),
+    ]
 
 
 def test_a_query_cannot_be_added_against_its_own_label(notes):
     put(notes.folder / "evals/triggers.json", TWO_ROWS)
-    add(editor := QueryEditor(notes), "Two")
+    add(editor := opened(notes), "Two")
     refused(editor, notes, "already there with another label")
 
 
@@ -236,21 +246,21 @@ def test_a_link_and_the_files_mode_stay(notes, tmp_path):
     target.chmod(0o640)
     link = notes.folder / "triggers.json"
     link.symlink_to(target)
-    edit(editor := QueryEditor(notes), "two", label=None)
+    edit(editor := opened(notes), "two", label=None)
     editor.save()
     assert (link.is_symlink(), target.stat().st_mode & 0o777) == (True, 0o640)
     assert json.loads(target.read_bytes()) == TWO_ROWS[:1]
-    assert notes.folder / "triggers.json.bak" in read_suite(notes).private
+    assert not list(notes.folder.rglob("*.bak"))
 
 
 def test_a_first_trigger_file_keeps_the_queries_that_the_cases_gave(notes):
     cases = [{"prompt": "task", "should_trigger": True, "assertions": ["Done"]}]
     put(notes.folder / "evals/evals.json", {"evals": cases})
-    editor = QueryEditor(notes)
+    editor = opened(notes)
     editor.save()
     assert not (notes.folder / "evals/triggers.json").exists()
     add(editor, "new", "skip")
-    assert editor.save() == "Saved 2 queries to evals/triggers.json."
+    assert editor.save() == "Saved to evals/triggers.json. The suite has 2 queries."
     assert labels(notes) == [("task", "trigger"), ("new", "skip")]
 
 
@@ -268,7 +278,7 @@ def test_a_first_trigger_file_keeps_the_queries_that_the_cases_gave(notes):
 )
 def test_a_file_without_rows_gets_its_first(notes, name, before, after):
     file = put(notes.folder / "evals" / name, before)
-    add(editor := QueryEditor(notes), "new", "skip")
+    add(editor := opened(notes), "new", "skip")
     editor.save()
     assert file.read_text() == after
 
@@ -276,7 +286,7 @@ def test_a_file_without_rows_gets_its_first(notes, name, before, after):
 def test_a_file_about_other_skills_is_not_replaced(notes):
     rows = [{"query": name, "should_trigger": True, "skill": name} for name in ("a", "b")]
     put(notes.folder / "evals/triggers.json", rows)
-    add(editor := QueryEditor(notes), "new")
+    add(editor := opened(notes), "new")
     refused(editor, notes, "holds no queries for notes")
 
 
@@ -304,12 +314,11 @@ def test_a_file_about_other_skills_is_not_replaced(notes):
         ("triggers.yaml", "positive: [one, # of one or two?\n  two]\nnegative: [x]", "by hand"),
         ("triggers.json", '[{"q": "one", "label": true}] // why', "would lose its comments"),
         ("triggers.jsonl", '{"q": "one", "label": true} // why', "would lose its comments"),
-        ("triggers.json", '[{"q": "one", "label": true, "n": 0.12345678901234567891}]', "digits"),
     ],
 )
 def test_what_cannot_be_updated_safely_is_refused(notes, name, content, cause):
     put(notes.folder / "evals" / name, content)
-    edit(editor := QueryEditor(notes), "one", label="borderline")
+    edit(editor := opened(notes), "one", label="borderline")
     refused(editor, notes, cause)
 
 
@@ -317,21 +326,76 @@ def test_a_request_that_no_skill_answered_can_become_ours(notes):
     routes = {"one": "notes", "two": "other", "more": "another", "three": None}
     rows = [{"q": text, "expected": skill} for text, skill in routes.items()]
     file = put(notes.folder / "evals/triggers.json", rows)
-    edit(editor := QueryEditor(notes), "three", label="trigger")
+    edit(editor := opened(notes), "three", label="trigger")
     editor.save()
     assert json.loads(file.read_bytes()) == [*rows[:3], {"q": "three", "expected": "notes"}]
 
 
-def test_a_draft_never_loses_its_mark_unasked(notes):
-    file = put(notes.folder / "evals/triggers.csv", "query,label\none,yes\n")
-    editor = QueryEditor(notes, None, [draft("two")])
-    refused(editor, notes, "Accept each draft")
-    edit(editor, "two", accepted=True)
+@pytest.mark.parametrize("name", ["excel.csv", "lists by label.yaml"])
+def test_waiting_drafts_do_not_block_a_file_that_cannot_mark_them(notes, name):
+    put(notes.folder / "evals" / f"triggers.{name.split('.')[1]}", DIALECTS[name][0])
+    editor = opened(notes, None, [draft("unread"), draft("read", "skip")])
+    edit(editor, "read")
     editor.save()
-    assert file.read_text() == "query,label\none,yes\ntwo,yes\n"
+    assert labels(notes) == [("one", "trigger"), ("two", "trigger"), ("read", "skip")]
+    assert [line.text for line in editor.undecided] == ["unread"]
 
 
-@pytest.mark.slow
+def test_all_means_the_undecided_drafts_that_are_shown(notes):
+    put(notes.folder / "evals/triggers.json", TWO_ROWS)
+    editor = opened(notes, None, [draft(f"draft {n}") for n in range(24)], [Request("private")])
+    edit(editor, "draft 0", label=None)
+    editor.decide_shown("keep")
+    editor.turn(2)
+    editor.decide_shown("drop")
+    editor.save()
+    assert [text for text, _ in labels(notes)][2:] == [f"draft {n}" for n in range(1, 10)]
+    offered = [line.text for line in editor.lines if line.offer]
+    assert offered == [*(f"draft {n}" for n in range(10, 20)), "private"]
+
+
+def test_what_was_discarded_corrected_or_deleted_is_not_offered_again(notes):
+    put(notes.folder / "evals/triggers.json", TWO_ROWS)
+    offers = [draft("discarded"), draft("corected"), draft("deleted")], [Request("private")]
+    editor = opened(notes, None, *offers)
+    for text in ("discarded", "private"):
+        edit(editor, text, label=None)
+    edit(editor, "corected", text="corrected")
+    edit(editor, "deleted")
+    editor.save()
+    edit(editor, "deleted", label=None)
+    editor.save()
+    assert [line.text for line in opened(notes, None, *offers).lines] == ["one", "two", "corrected"]
+    assert {query.labelled_by for query in read_suite(notes).queries} == {None}
+    assert b"private" not in (editor.workspace / "drafts.json").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [({"text": "ONE"}, "already there with another label"), ({"text": " "}, "'two' is now empty")],
+)
+def test_a_bad_edit_is_refused_and_stays_typed(notes, changes, cause):
+    put(notes.folder / "evals/triggers.json", TWO_ROWS)
+    edit(editor := opened(notes), "two", **changes)
+    refused(editor, notes, cause)
+    assert editor.lines[1].text == changes["text"]
+
+
+def test_a_conflict_that_the_file_has_does_not_block_other_edits(notes):
+    put(notes.folder / "evals/triggers.csv", "query,label\none,yes\none,no\ntwo,no\n")
+    edit(editor := opened(notes), "two", label="trigger")
+    editor.save()
+    assert labels(notes)[2] == ("two", "trigger")
+
+
+def test_a_first_trigger_file_keeps_the_queries_that_stood_beside_the_cases(notes):
+    rows = [{"prompt": "task", "assertions": ["Done"]}, {"prompt": "ask", "should_trigger": False}]
+    put(notes.folder / "evals/evals.json", {"evals": rows})
+    add(editor := opened(notes), "new")
+    editor.save()
+    assert labels(notes) == [("ask", "skip"), ("new", "trigger")]
+
+
 @pytest.mark.slow
 def test_public_trigger_sets_are_updated_rightly_or_refused(shared, tmp_path):
     outcomes = Counter()
@@ -343,13 +407,14 @@ def test_public_trigger_sets_are_updated_rightly_or_refused(shared, tmp_path):
         owner = next((query.skill for query in before if query.skill), "notes")
         skill = read_skill(make_skill(tmp_path / str(number) / owner, "Does it."))
         file = shutil.copyfile(original, skill.folder / original.name)
-        editor = QueryEditor(skill, file)
+        editor = opened(skill, file)
         own = [line for line in editor.lines if line.query in before]
         flipped = own[0]
         removed = own[1:][-1:]  # none, if the skill has a single query
         flipped.label = "skip" if flipped.label == "trigger" else "trigger"
+        flipped.choice = "keep"
         for line in removed:
-            line.label = None
+            line.choice = "drop"
         add(editor, "A new request: 新的")
         try:
             editor.save()
@@ -365,91 +430,6 @@ def test_public_trigger_sets_are_updated_rightly_or_refused(shared, tmp_path):
         ), original
         outcomes["updated"] += 1
     assert outcomes == {"updated": 110, "refused": 3}
-
-
-# Assertions
-
-
-def assertion_editor(skill, drafts):
-    suite = read_suite(skill)
-    sources = suite.sources | {"skill": skill.folder}
-    run = SimpleNamespace(iteration=SimpleNamespace(suite=suite, source=sources.get))
-    return AssertionEditor(run, drafts)
-
-
-def assertions(skill):
-    return [[one.text for one in case.assertions] for case in read_suite(skill).cases]
-
-
-@pytest.mark.parametrize(
-    ("name", "before", "after"),
-    [
-        (
-            "evals.json",
-            '{\n "evals": [\n  {"prompt": "a", "mine": 1.0},\n'
-            '  {"prompt": "b", "expectations": ["B"]}\n ]\n}',
-            '{\n "evals": [\n  {"prompt": "a", "mine": 1.0, "expectations": ['
-            '{"text": "Is: right", "labelled_by": "model"}]},\n'
-            '  {"prompt": "b", "expectations": ["B"]}\n ]\n}',
-        ),
-        (
-            "evals.jsonl",
-            '{"prompt": "a", "checks": null}\n',
-            '{"prompt": "a", "checks": [{"text": "Is: right", "labelled_by": "model"}]}\n',
-        ),
-        (
-            "evals.yaml",
-            "evals:\n  1:\n    prompt: a  # why\n",
-            "evals:\n  1:\n    prompt: a  # why\n    assertions:\n"
-            '      - text: "Is: right"\n        labelled_by: model\n',
-        ),
-        (
-            "evals.csv",
-            "prompt,checks\na\nb,B\n",
-            'prompt,checks\na,"[{""text"": ""Is: right"", ""labelled_by"": ""model""}]"\nb,B\n',
-        ),
-    ],
-)
-def test_a_second_save_of_assertions_corrects_the_first(notes, name, before, after):
-    file = put(notes.folder / "evals" / name, before)
-    editor = assertion_editor(notes, {1: ["Is wrong", "Is spare"]})
-    assert editor.save().startswith(f"Saved 2 assertions to evals/{name}.")
-    editor.boxes[1].value = "Is: right\n"
-    editor.save()
-    assert file.read_text() == after
-
-
-def test_a_new_editor_starts_from_the_saved_assertions(notes):
-    put(notes.folder / "evals/evals.json", {"evals": [{"prompt": "a"}]})
-    editor = assertion_editor(notes, {1: ["Drafted"]})
-    editor.boxes[1].value = "Corrected"
-    editor.save()
-    saved = files(notes.folder)
-    assertion_editor(notes, {1: ["Drafted"]}).save()
-    assert (assertions(notes), files(notes.folder)) == ([["Corrected"]], saved)
-
-
-def test_assertions_follow_their_case_and_keep_edits_by_hand(notes):
-    file = put(notes.folder / "evals/evals.json", {"evals": [{"prompt": "a"}]})
-    editor = assertion_editor(notes, {1: ["Drafted", "Mine"]})
-    put(file, {"evals": [{"prompt": "put first"}, {"prompt": "a", "assertions": ["Mine"]}]})
-    editor.save()
-    assert assertions(notes) == [[], ["Mine", "Drafted"]]
-    put(file, file.read_text().replace("Drafted", "Reworded"))
-    editor.boxes[1].value = "Corrected"
-    refused(editor, notes, "case 1 has changed in evals.json")
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "cause"),
-    [
-        ("evals.csv", "prompt,answer\na,b\n", "no column for assertions"),
-        ("evals.md", "| prompt | answer |\n|---|---|\n| a | b |\n", "cannot update evals.md"),
-    ],
-)
-def test_assertions_without_a_place_are_refused(notes, name, content, cause):
-    put(notes.folder / "evals" / name, content)
-    refused(assertion_editor(notes, {1: ["Drafted"]}), notes, cause)
 
 
 # The description

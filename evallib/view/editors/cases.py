@@ -1,0 +1,129 @@
+"""The widgets of the editor of cases: a list beside the untested passages, or one case's form."""
+
+from functools import partial
+from typing import Any, cast
+
+import ipywidgets as w
+
+from evallib.measure.run import Run
+from evallib.store.links import SkillMap
+from evallib.suite.names import MODEL
+from evallib.suite.passages import Passage
+from evallib.suite.text import plural
+from evallib.view.editors.case_state import CaseEditor, CaseLine
+from evallib.view.editors.controls import column, label, refill, row, styled
+from evallib.view.editors.form import FormWidgets, passage_title
+from evallib.view.editors.form_state import as_yaml, quotation_of
+from evallib.view.editors.panel import Panel, standing_of
+from evallib.view.outputs import NotebookRecords
+from evallib.view.skill_map import skill_map
+from evallib.view.widgets import html
+
+PASSAGES_A_PAGE = 6
+
+
+class CasePanel(Panel[CaseEditor]):
+    noun = "case"
+
+    def __init__(self, editor: CaseEditor, run: Run) -> None:
+        self.run = run
+        self.skill_map = SkillMap.of(run.iteration)
+        self.opened: CaseLine | None = None
+        self.form = column()
+        self.untested = column(classes="untested")
+        self.passage_page = 0
+        super().__init__(editor)
+        self._draw_untested()
+
+    def body(self) -> Any:
+        self.note = w.HTML()
+        cases = column(self.tools, self.rows, self.for_drafts, self.note, classes="grows")
+        self.overview = row(
+            cases, *([self.untested] if self.editor.checks is None else []), classes="top"
+        )
+        return column(self.overview, self.form)
+
+    def draw(self) -> None:
+        self.overview.layout.display = "none" if self.opened else None
+        if self.opened:
+            return
+        refill(self.form, [])
+        super().draw()
+        self.note.value = label("", self._held_out_note()).value
+
+    def _held_out_note(self) -> str:
+        if not (cases := self.editor.held_out):
+            return ""
+        said = f"Not shown: {plural(len(cases), 'held-out case')}, kept to test changes on."
+        if any(case.labelled_by == MODEL for case in cases):
+            said += " Accept the drafts among them with evallib grow --accept."
+        return said
+
+    def row_of(self, line: CaseLine) -> Any:
+        name = line.case.title if line.source == "suite" else line.case.name
+        whole = self.editor.open(line).edited() if line.is_draft else None
+        rest, files = (as_yaml(whole.row), whole.files) if whole else ("", {})
+        standing = f"its checks: {standing_of(line)}" if line.offered else standing_of(line)
+        card = html("case", case=line.case, name=name, standing=standing, rest=rest, files=files)
+        if not line.written:
+            return row(card, label("", "Change this one in its own file."), classes="entry top")
+        buttons = self.choices(line)
+        self.show_choices(line, buttons)
+        if line.choice != "drop":
+            buttons.insert(0, self.button("Edit", partial(self.open, line)))
+        classes = "entry top dropped" if line.is_deleted else "entry top"
+        return row(styled(card, "grows"), column(*buttons), classes=classes)
+
+    def add(self, passage: Passage | None = None) -> None:
+        rule = quotation_of(passage, self.skill_map.quotations) if passage else ""
+        self.open(self.editor.add(rule))
+
+    def open(self, line: CaseLine) -> None:
+        form = FormWidgets(self, line, self.skill_map.quotations)
+        title = line.title if line.source == "suite" else f"A {line.source} case"
+        heading = row(
+            self.button("‹ Back to the list", self.close),
+            styled(label(title[:1].upper() + title[1:], strong=True), "grows"),
+            self.button("Undo my changes", partial(self.close, undo=True)),
+        )
+        refill(self.form, [heading, form.widget])
+        self.opened = line
+
+    def close(self, *, undo: bool = False) -> None:
+        """Leave the form, unless the reader finds fault with what was typed."""
+        line = self.opened
+        if line and line.choice and (undo or not self.editor.check(line)):
+            self.editor.undo(line)
+        self.opened = None
+
+    def save(self) -> str:
+        outcome = self.editor.save()
+        self.opened = None
+        if self.editor.checks is None:
+            self.run.refresh()
+            self.skill_map = SkillMap.of(self.run.iteration)
+            self._draw_untested()
+            skill_map(cast(NotebookRecords, self.run), update=True)
+        return outcome
+
+    # The untested passages
+
+    def _draw_untested(self, pages: int = 0) -> None:
+        found = self.skill_map
+        telling = [one for one in found.passages if found.kind(one) != "background"]
+        untested = [one for one in telling if not found.checks(one)]
+        last = max(0, len(untested) - 1) // PASSAGES_A_PAGE
+        self.passage_page = page = max(0, min(self.passage_page + pages, last))
+        rows = []
+        for one in untested[page * PASSAGES_A_PAGE :][:PASSAGES_A_PAGE]:
+            start = self.button("Test it", partial(self.add, one))
+            text = styled(label(passage_title(one, 130)), "grows")
+            rows.append(row(text, start, classes="entry top"))
+        title = f"Untested: {len(untested)} of {plural(len(telling), 'passage')}"
+        heading = [styled(label(title, strong=True), "grows")]
+        if last:
+            heading += [
+                self.button("‹", partial(self._draw_untested, -1), disabled=page == 0),
+                self.button("›", partial(self._draw_untested, 1), disabled=page == last),
+            ]
+        refill(self.untested, [row(*heading), *rows])
