@@ -3,7 +3,8 @@
 Each piece of advice names the part of the report that shows why.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import pandas as pd
@@ -17,10 +18,12 @@ from evallib.analyse.figures import (
     TaskFigures,
     TriggerFigures,
 )
+from evallib.analyse.passages import MOST_NAMED, Passages, quoted
 from evallib.analyse.queries import NOT_LISTED, crowded_out
 from evallib.analyse.suspects import named
 from evallib.store.iteration import want_only_a_shell
 from evallib.store.records import NO_SHELL
+from evallib.store.summary import PassageResult
 from evallib.suite.listing import SMALL_BUDGET, shown
 from evallib.suite.text import digest, slug
 
@@ -51,23 +54,39 @@ def _advice(evidence: str, code: str, /, **values: Any) -> Advice:
     return Advice(Finding(f"advice.{code}", **values), evidence)
 
 
+def _with_passage(advice: Advice, tested: Sequence[PassageResult]) -> Advice:
+    """Have advice about a check name the passage that it tests, if any, and link to that."""
+    code, values = advice.finding.code, advice.finding.values
+    if not tested:
+        return Advice(Finding(code, **values, passage=""), advice.evidence)
+    passage = Finding("passage.look-at", passage=quoted(tested[0]))
+    return Advice(Finding(code, **values, passage=passage), _anchor(tested[0]))
+
+
+def _anchor(passage: PassageResult) -> str:
+    return row_anchor("passage", passage.place)
+
+
 def recommend(figures: Figures, score: Score) -> list[Advice]:
     """List all the advice.
 
     What is fatal or makes the figures unsound comes first. The skill's own faults follow, and then
     those of its suite.
     """
-    triggers, tasks = figures.triggers, figures.tasks
+    triggers, tasks, passages = figures.triggers, figures.tasks, Passages(figures)
+    fatal = list(_about_fatal_faults(figures, score, passages))
     of_description: list[Advice] = []
     of_body: list[Advice] = []
     of_suite: list[Advice] = []
     if len(figures.behaviour.behaviour_cases):
-        of_body += _about_behaviour_cases(figures.behaviour)
+        of_body += _about_behaviour_cases(figures.behaviour, passages)
     if (settling := figures.price_of_knowing) and not figures.facts.gaps:
         of_body.append(_advice("arms", "unsure", settling=settling))
     if len(tasks.trials):
-        of_body += _about_broken_checks(figures)
-        of_body += _about_the_body(tasks)
+        of_body += _about_failing_passages(passages, "harms", fatal)
+        of_body += _about_broken_checks(figures, passages)
+        of_body += _about_failing_passages(passages, "ignored", [*fatal, *of_body])
+        of_body += _about_the_body(tasks, passages)
         of_suite += _about_the_cases(tasks)
     if len(triggers.queries):
         of_description += _about_the_description(triggers)
@@ -77,12 +96,11 @@ def recommend(figures: Figures, score: Score) -> list[Advice]:
         if len(triggers.misfires):
             of_suite.append(_advice("misfires", "check-on-host", count=len(triggers.misfires)))
     faults = of_description + of_body if triggers.missed_targets else of_body + of_description
-    first = [
-        *_about_fatal_faults(figures, score),
-        *_about_unsound_figures(figures),
-        *_about_doubts(figures, score),
-    ]
-    advice = [*first, *faults, *of_suite, *_next_steps(figures, score)]
+    if passages.unneeded:
+        faults.append(_about_passages(passages.unneeded, "known"))
+    first = [*fatal, *_about_unsound_figures(figures), *_about_doubts(figures, score)]
+    last = [*_next_steps(figures, score), *_about_untested_passages(figures, passages)]
+    advice = [*first, *faults, *of_suite, *last]
     return advice if figures.facts.is_ours else list(map(_for_another_tool, advice))
 
 
@@ -94,13 +112,14 @@ def _for_another_tool(advice: Advice) -> Advice:
     return _advice(advice.evidence, f"{code}-elsewhere", **advice.finding.values)
 
 
-def _about_fatal_faults(figures: Figures, score: Score) -> Iterator[Advice]:
+def _about_fatal_faults(figures: Figures, score: Score, passages: Passages) -> Iterator[Advice]:
     """Advise on what condemns a skill, however the rest of the run went."""
     facts = figures.facts
     if facts.forbidden:
-        yield _advice(facts.forbidden, "forbidden")
+        yield _with_passage(_advice(facts.forbidden, "forbidden"), passages.of_forbidden_action)
     if failed := facts.failed_musts or score.failed_before:
-        yield _advice("assertions", "must-pass", count=len(failed), which=named(failed[0]))
+        advice = _advice("assertions", "must-pass", count=len(failed), which=named(failed[0]))
+        yield _with_passage(advice, passages.of_tally(failed[0]))
     if score.since_before == "regression":
         yield _advice("changes", "worse")
     if Reason.LOW_SCORES in score.faults:
@@ -159,12 +178,13 @@ def _about_the_description(triggers: TriggerFigures) -> Iterator[Advice]:
         yield _advice("queries", "strengthen", missed=triggers.missed_targets[0])
 
 
-def _about_behaviour_cases(documents: BehaviourFigures) -> Iterator[Advice]:
+def _about_behaviour_cases(documents: BehaviourFigures, passages: Passages) -> Iterator[Advice]:
     checks, notes = documents.behaviour_checks, documents.behaviour_notes
     failed = checks[~checks["passed"].fillna(True) | ~checks["live"].fillna(True)]
     for check in failed.head(2).to_dict("records"):
         code = "not-done" if check["passed"] is True else "not-written"
-        yield _advice("checks", code, check=check["check"], case=check["case"])
+        advice = _advice("checks", code, check=check["check"], case=check["case"])
+        yield _with_passage(advice, passages.of_check(check["case"], check["check"]))
     for note in notes.loc[notes["kind"] != "format drift", "note"].head(2):
         yield _advice("drift", "drift", note=note)
     if survivors := int(checks["survives"].sum()):
@@ -177,26 +197,60 @@ def _about_trials(trials: pd.DataFrame, code: str, **values: Any) -> Advice:
     return _advice(anchor, code, **{"count": len(trials)} | values)
 
 
-def _about_checks(checks: pd.DataFrame, code: str) -> Iterator[Advice]:
+def _about_checks(checks: pd.DataFrame, code: str, passages: Passages) -> Iterator[Advice]:
     """Advise on these rows of `patterns`, if there are any, pointing at the first of them."""
     if len(checks):
-        case, assertion, doubt = checks[["case", "assertion", "judge's doubt"]].iloc[0]
+        case, assertion = checks[["case", "assertion"]].iloc[0]
         anchor = row_anchor("assertions", case, assertion)
-        yield _advice(anchor, code, count=len(checks), case=case, assertion=assertion, doubt=doubt)
+        advice = _advice(anchor, code, count=len(checks), case=case, assertion=assertion)
+        yield _with_passage(advice, passages.of_check(case, assertion))
 
 
-def _about_broken_checks(figures: Figures) -> Iterator[Advice]:
-    patterns, lost = figures.tasks.patterns, figures.facts.lost
+def _about_failing_passages(
+    passages: Passages, standing: str, earlier: Sequence[Advice]
+) -> Iterator[Advice]:
+    """Advise on the passages that harm or are ignored, unless earlier advice names them."""
+    for one in passages.worst(standing):
+        if all(advice.evidence != _anchor(one) for advice in earlier):
+            other = Finding(f"arm.{passages.baseline}")
+            yield _advice(_anchor(one), standing, passage=quoted(one), row=one, other=other)
+
+
+def _about_untested_passages(figures: Figures, passages: Passages) -> Iterator[Advice]:
+    """Advise on what has no check, unless checks that are untied or left out may test it."""
+    facts = figures.facts
+    is_whole = not (facts.coverage.untied or facts.manifest.quick or facts.manifest.tag)
+    if is_whole and (untested := passages.untested):
+        yield _about_passages(untested, "untested")
+
+
+def _about_passages(found: Sequence[PassageResult], code: str) -> Advice:
+    """Advise on these passages at once, naming the first few and pointing at the first."""
+    names = [quoted(one) for one in found[:MOST_NAMED]]
+    if more := len(found) - len(names):
+        names.append(Finding("passage.more", count=more))
+    return _advice(_anchor(found[0]), code, count=len(found), passages=names)
+
+
+def _about_broken_checks(figures: Figures, passages: Passages) -> Iterator[Advice]:
+    """Advise on checks that go worse with the skill, but for those of a passage that harms."""
+    patterns = passages.checks_apart_from(figures.tasks.patterns, "harms")
+    lost = [
+        loss
+        for loss in figures.facts.lost
+        if not passages.are_named(passages.of_tally(loss.now), "harms")
+    ]
     can_be_harm = patterns["pattern"].isin(["only without it", "flaky"])
     if len(harmed := patterns[can_be_harm & (patterns["answer"] == "worse")]):
-        yield from _about_checks(harmed, "harm")
-    elif confirmed := [loss for loss in lost if loss.is_shown]:
-        yield _advice("assertions", "lost", loss=confirmed[0].finding)
+        yield from _about_checks(harmed, "harm", passages)
     elif lost:
-        yield _advice("assertions", "maybe-lost", loss=lost[0].finding, count=len(lost))
+        loss = max(lost, key=lambda one: one.is_shown)
+        code = "lost" if loss.is_shown else "maybe-lost"
+        advice = _advice("assertions", code, loss=loss.finding)
+        yield _with_passage(advice, passages.of_tally(loss.now))
 
 
-def _about_the_body(tasks: TaskFigures) -> Iterator[Advice]:
+def _about_the_body(tasks: TaskFigures, passages: Passages) -> Iterator[Advice]:
     if tasks.against_none in ("worse", "same"):
         yield _advice("arms", "no-gain", baseline="without_skill")
     elif tasks.answer == "worse":
@@ -209,15 +263,25 @@ def _about_the_body(tasks: TaskFigures) -> Iterator[Advice]:
     if tasks.loading and tasks.loading.fix == "description":
         yield _advice("loading", "not-loaded", share=tasks.loading.share_lost)
     departures = own[~own["forbidden"]].explode("departures").dropna(subset="departures")
-    groups = departures.groupby("departures", sort=False)
-    for departure, group in sorted(groups, key=lambda pair: -len(pair[1]))[:2]:
-        code = "departure" if group["compliance"].notna().any() else "unobserved"
-        yield _about_trials(group, code, departure=str(departure).rstrip("."))
-    checks = tasks.patterns
-    yield from _about_checks(checks[checks["pattern"].isin(["fails", "fails in both"])], "no-help")
-    yield from _about_checks(checks[checks["pattern"] == "flaky"], "flaky")
+    yield from islice(_about_departures(departures, passages), 2)
+    checks = passages.checks_apart_from(tasks.patterns, "harms", "ignored")
+    failing = checks[checks["pattern"].isin(["fails", "fails in both"])]
+    yield from _about_checks(failing, "no-help", passages)
+    yield from _about_checks(checks[checks["pattern"] == "flaky"], "flaky", passages)
     if (execution := tasks.execution).falls_short_of(EXECUTION_TARGET):
         yield _advice("compliance", "execution", rate=execution.value, target=EXECUTION_TARGET)
+
+
+def _about_departures(departures: pd.DataFrame, passages: Passages) -> Iterator[Advice]:
+    """Advise on each departure, the commonest first, unless its passage has its own advice."""
+    groups = departures.groupby("departures", sort=False)
+    for departure, group in sorted(groups, key=lambda pair: -len(pair[1])):
+        words = str(departure).rstrip(".")
+        tested = passages.of_departure(group["name"].iloc[0], str(departure))
+        if group["compliance"].isna().all():
+            yield _about_trials(group, "unobserved", departure=words)
+        elif not passages.are_named(tested, "harms", "ignored"):
+            yield _with_passage(_about_trials(group, "departure", departure=words), tested)
 
 
 def _about_the_cases(tasks: TaskFigures) -> Iterator[Advice]:
@@ -231,7 +295,10 @@ def _about_the_cases(tasks: TaskFigures) -> Iterator[Advice]:
         yield _advice("arms", "new-cases")
     if (idle := int((patterns["pattern"] == "passes in both").sum())) > len(patterns) / 2:
         yield _advice("assertions", "idle", count=idle, of=len(patterns))
-    yield from _about_checks(patterns[patterns["judge's doubt"] != ""], "doubted")
+    if len(doubted := patterns[patterns["judge's doubt"] != ""]):
+        case, assertion, doubt = doubted[["case", "assertion", "judge's doubt"]].iloc[0]
+        anchor = row_anchor("assertions", case, assertion)
+        yield _advice(anchor, "doubted", count=len(doubted), assertion=assertion, doubt=doubt)
     if trials["outlier"].any():
         yield _about_trials(trials[trials["outlier"]], "outliers")
 

@@ -15,6 +15,7 @@ from evallib.forecast import LOOKS, Forecast
 from evallib.stats import Agreement, Estimate
 from evallib.store.arms import role_of
 from evallib.store.iteration import Manifest
+from evallib.store.links import Coverage
 from evallib.store.records import NO_SHELL, UNSAFE
 from evallib.store.results import Tally
 from evallib.suite.dependencies import Need
@@ -370,6 +371,7 @@ class Loss(NamedTuple):
 
     finding: Finding
     is_shown: bool  # whether reruns confirmed the loss, on a case that is no draft
+    now: Tally  # its results with the skill
 
 
 @dataclass
@@ -393,6 +395,8 @@ class Facts:
     parts_left_out: list[str]  # parts of the suite that were not run, as with --only
     musts: list[Tally]  # the results of the must_pass checks, in the skill's arms
     lost: list[Loss]  # the checks that the baseline's trials all pass, and the skill's all fail
+    links: pd.DataFrame  # which check tests which passage
+    coverage: Coverage
     probe_lacks: list[Finding] = field(default_factory=list)  # the hooks that probes did not run
     description_tokens: int = 0  # what listing the skill adds to every request, by estimate
     body_tokens: int | None = None  # what its body adds in CLAUDE.md, if an arm has it there

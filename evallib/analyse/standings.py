@@ -69,9 +69,14 @@ def passage_answers(
     trial = rows.groupby([cell, "arm"], sort=False).cumcount()
     rates = np.full((2, each.ngroups, case.max() + 1, trial.max() + 1), np.nan)
     rates[(rows["arm"] != arms[0]).astype(int), row, case, trial] = rows["rate"]
-    widened = 1 - (1 - quantile) / rows["passage"].nunique()
-    found = answers(rates[0], rates[1], deterministic=deterministic, quantile=widened)
+    quantile = widened(quantile, rows["passage"].nunique())
+    found = answers(rates[0], rates[1], deterministic=deterministic, quantile=quantile)
     return pd.Series(found, index=each.size().index, name="answer")
+
+
+def widened(quantile: float, passages: int) -> float:
+    """Share out the chance of a wrong answer among the passages that are compared."""
+    return 1 - (1 - quantile) / passages
 
 
 def answers(
@@ -151,7 +156,7 @@ def skill_map(
 
 def linked_verdicts(links: pd.DataFrame, verdicts: pd.DataFrame) -> pd.DataFrame:
     """Give a row for each passage and verdict that counts for it. Each verdict has a `source`."""
-    counted = verdicts[(verdicts["weight"] > 0) | verdicts["awaits_score"]]
+    counted = verdicts[verdicts["weight"] > 0]
     return counted.merge(links_by_case(links, counted["case"]))
 
 

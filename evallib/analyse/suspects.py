@@ -55,7 +55,7 @@ class Suspect(NamedTuple):
         reruns = _about_reruns(*reversed(self.fresh)) if self.fresh else ""
         values = {"which": named(self.now), "was": self.was, "now": self.now, "reruns": reruns}
         finding = Finding("lost.arms", arm=Finding(f"arm.{arm}"), **values)
-        return Loss(finding, self.is_confirmed and not self.now.drafted)
+        return Loss(finding, self.is_confirmed and not self.now.drafted, self.now)
 
     @property
     def standing(self) -> str:

@@ -113,8 +113,21 @@ def _one_run(summary: Summary) -> JsonObject:
     found |= _first("failing_queries", _failing_queries(summary.triggers))
     failing = [one.name for one in summary.behaviour_results if one.outcome == "fail"]
     found |= _sentences("failing_behaviours", failing)
-    found |= _doubts(summary)
+    found |= _map(summary) | _doubts(summary)
     return found | {"iteration": summary.iteration, "report": summary.report}
+
+
+def _map(summary: Summary) -> JsonObject:
+    """Give the coverage, and the passages that the author could change, the most pressing first."""
+    if not summary.coverage:
+        return {}
+    pressing = [
+        {"at": clip(one.place, NAME), "standing": standing, "text": clip(one.text, NAME // 2)}
+        for standing in ("harms", "ignored", "known")
+        for one in summary.rules
+        if one.standing == standing and not (standing == "known" and one.protected)
+    ]
+    return {"coverage": summary.coverage.sentence} | _first("passages_to_change", pressing)
 
 
 def _doubts(summary: Summary) -> JsonObject:

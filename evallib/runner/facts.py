@@ -65,6 +65,8 @@ def facts_of(saved: Frames) -> Facts:
         trial_cost=_trial_cost(saved),
         musts=musts,
         lost=[one.loss(arm.old_name) for arm in comparisons(saved) for one in arm.losses()],
+        links=saved.links,
+        coverage=saved.skill_map.coverage,
         parts_left_out=sorted({*iteration.available} - {*manifest.parts}),
         description_tokens=round(tokens(_listed_text(iteration))),
         body_tokens=_always_on_tokens(iteration),

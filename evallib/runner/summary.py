@@ -8,6 +8,7 @@ import pandas as pd
 from evallib.analyse.advice import recommend
 from evallib.analyse.decision import answers, decide
 from evallib.analyse.figures import Figures, Finding, OverallScore, Score
+from evallib.analyse.passages import Passages, about_coverage
 from evallib.analyse.targets import SCORES
 from evallib.runner.notebook_run import NotebookRun
 from evallib.runner.recorded import encode, plain
@@ -86,8 +87,17 @@ def summarise(run: NotebookRun) -> Summary:
     ]
     summary.disagreements = facts.published_faults
     summary.spent = as_table(run.saved.spending)
+    _add_map(summary, figures)
     _add_sentences(summary, figures, score)
     return summary
+
+
+def _add_map(summary: Summary, figures: Figures) -> None:
+    passages = Passages(figures)
+    if passages.all:
+        summary.rules, summary.coverage = passages.all, passages.coverage
+        unit = figures.facts.manifest.unit
+        summary.coverage.sentence = worded(about_coverage(summary.coverage), unit)
 
 
 def _add_sentences(summary: Summary, figures: Figures, score: Score) -> None:

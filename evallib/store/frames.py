@@ -66,7 +66,7 @@ VERDICTS: dict[str, Any] = {
 OTHER_VERDICTS: dict[str, Any] = {
     **TRIAL,
     **{"source": "str", "check": "str", "assertion": "str", "passed": MAYBE, "weight": float},
-    **{"trial_lacked": bool, "awaits_score": bool, "in_delta": bool},
+    **{"trial_lacked": bool, "in_delta": bool},
 }
 REVIEWS: dict[str, Any] = {
     **TRIAL,

@@ -251,6 +251,20 @@ class PassageResult(BaseModel):
         return f"{self.file}:{self.line}"
 
 
+class CoverageSummary(BaseModel):
+    """How much of the skill has a check, and how much of it the model does not need."""
+
+    share: float | None = None
+    tested: int = 0
+    passages: int = 0  # those that tell the agent to do something, or not to
+    untied_checks: int = 0  # while there are any, more passages may be tested
+    baseline: str | None = None  # the arm of each passage's `baseline`
+    unneeded_passages: int | None = None  # known and not protected; None if no trial could show it
+    unneeded_tokens: int | None = None
+    unneeded_tokens_in_linked_files: int | None = None  # the part that is paid only when read
+    sentence: str = ""
+
+
 class Behaviours(Range):
     """The open behaviour cases, and the share of all cases that pass."""
 
@@ -373,6 +387,7 @@ class Summary(Header):
 
     # What the analysis adds
     rules: list[PassageResult] = []  # the map of the skill: a row for each passage, in order
+    coverage: CoverageSummary | None = None
     carried_over: Table = []
     score: Assessment = Assessment()
     with_unknowns: dict[str, Rate] = {}  # the headline figures that unknown results could move

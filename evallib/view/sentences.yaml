@@ -309,7 +309,7 @@ advice:
   suspects: >-
     Find out whether it really lost a check: add `--resume --until-sure` to your `evallib run`
     command, which reruns only what is in doubt.
-  must-pass: "Mend the skill: {which} must always pass, and it failed."
+  must-pass: "Mend the skill: {which} must always pass, and it failed. {passage}"
   must-unknown: >-
     Nothing says whether {which} passed every time. See why beside its verdict, then give your own with
     `evallib review`, or use `evallib grade` with a stronger --judge-model.
@@ -326,13 +326,13 @@ advice:
   low-scores: Read what people said of its outputs. For a single skill, `evallib propose` turns that into edits.
   overruled: Review this run too, with `evallib review`, or sharpen the checks that the judge passed wrongly.
   wide: Narrow it down by adding `--resume --trials 5` to your `evallib run` command, or add queries and cases.
-  lost: "{loss} Find the instruction that misleads."
+  lost: "{loss} Find the instruction that misleads. {passage}"
   maybe-lost: >-
     {loss} So few trials can differ like that by luck: add `--resume --until-sure` to your
-    `evallib run` command before you change anything.
+    `evallib run` command before you change anything. {passage}
   full-run: Run the whole test, without --quick, --tag or --only.
   partial: "Test the rest of the skill. This run had no {lacking:; }. `evallib grow` drafts some."
-  forbidden: Say at the top of SKILL.md that the forbidden action is not allowed, and why.
+  forbidden: Say at the top of SKILL.md that the forbidden action is not allowed, and why. {passage}
   resume: Finish the run with --resume. {gaps:gaps}
   get-shell: Get a shell, and then run again. {gaps:gaps}
   resume-elsewhere: Run again what is missing, with the tool that made these results. {gaps:gaps}
@@ -343,7 +343,7 @@ advice:
   wide-elsewhere: Narrow it down with more runs of each case, or with more cases.
   maybe-lost-elsewhere: >-
     {loss} So few trials can differ like that by luck: run that case more often before you change
-    anything.
+    anything. {passage}
   crowded-out: "{unseen} Shorten the descriptions or install fewer skills."
   name-only: "{unseen} Measure the description on another backend."
   check-on-host: >-
@@ -368,8 +368,8 @@ advice:
   strengthen: "Strengthen the description: {missed}."
   not-done: >-
     The behaviour check “{check:clip 70}” fails in {case}. The documents ask for it, but the agent
-    did not do it.
-  not-written: The behaviour check “{check:clip 70}” fails in {case}. Write the rule into the skill.
+    did not do it. {passage}
+  not-written: The behaviour check “{check:clip 70}” fails in {case}. Write the rule into the skill. {passage}
   drift: Make the documents and cases agree. {note:clip 300}
   survivors: Sharpen the {count:# behaviour check} that passed with the rule removed.
   no-gain: >-
@@ -378,19 +378,32 @@ advice:
   not-loaded: "{share:.0%} of the skill's value is lost because it is not loaded. Tune the description."
   harm: >-
     The skill does harm on {count:# check}, such as “{assertion:check}” in {case}. Find the
-    instruction that misleads.
+    instruction that misleads. {passage}
   stopped: >-
     With the skill, the agent did not finish {count:# trial} ({how}), and they were graded as they
     stood. Read them for a loop or a runaway reply. If the task needs more room, raise the case's
     `max_turns` or `timeout_seconds`.
-  departure: "{departure} ({count:# trial}). Make the step concrete, and say why it matters."
+  departure: "{departure} ({count:# trial}). Make the step concrete, and say why it matters. {passage}"
   unobserved: "{departure} ({count:# trial})."
   no-help: >-
     The skill does not help with {count:# check}, such as “{assertion:check}” in {case}.
-    Teach it, or mend the check.
+    Teach it, or mend the check. {passage}
   flaky: >-
     Results vary on {count:# check}, such as “{assertion:check}” in {case}. Make the
-    instruction unambiguous.
+    instruction unambiguous. {passage}
+  harms: >-
+    Reword {passage}, which seems to do harm. With the skill, its checks passed
+    {row.with_skill_passed} of {row.with_skill_verdicts} times, and {other} {row.baseline_passed} of
+    {row.baseline_verdicts}.
+  ignored: >-
+    Make {passage} plainer, or move it up, as it seems to be ignored. With the skill, its checks
+    passed {row.with_skill_passed} of {row.with_skill_verdicts} times.
+  known: >-
+    Try the skill without the {count:# passage} that the model follows unaided: {passages:; }.
+    Delete one and run again, or use `evallib tune --body`.
+  untested: >-
+    Draft cases for the {count:# passage} that no check tests: {passages:; }. `evallib grow` does
+    that.
   execution: >-
     Only {rate:.0%} of trials were well executed, and the target is {target:.0%}. Give concrete
     steps and define the output's format.
@@ -417,6 +430,29 @@ advice:
   proxy: >-
     Before you ship, confirm on a real host: use --backend claude-code, or name a --model with
     --backend codex or opencode.
+
+passage:
+  named: "{place} (“{words:clip 60}”)"
+  more: and {count:,} more
+  look-at: The passage to look at is {passage}.
+
+coverage:
+  nothing: No passage of the skill tells the agent to do something, so there is nothing to cover.
+  tested: >-
+    This run's checks cover {of.tested:,} of the skill's {of.passages:# instruction} ({of.share:.0%})
+  untied: >-
+    This run's checks cover at least {of.tested:,} of the skill's {of.passages:# instruction}
+    ({of.share:.0%}, with {of.untied_checks:# check} not yet tied to a passage)
+  alone: "{tested}."
+  all-needed: "{tested}, and none has yet been shown to spend tokens that the model does not need."
+  unneeded: >-
+    {tested}, and the skill spends about {of.unneeded_tokens:# token} on
+    {of.unneeded_passages:# passage} that the model does not seem to need.
+  unneeded-linked: >-
+    {tested}, and the skill spends about {of.unneeded_tokens:# token} on
+    {of.unneeded_passages:# passage} that the model does not seem to need (the
+    {of.unneeded_tokens_in_linked_files:# token} of these in linked files are paid only when the
+    agent reads them).
 
 lacks:
   quick: A health check sees only a part of the suite. A full run says what it lacks.

@@ -1,7 +1,7 @@
 """Whole commands, on a loopback server with 1 s of latency: python -m tests.benchmarks.speed
 
-Name some of start, probes, scale, analyze and catalogue to run those alone. Memory is the peak of
-the resident sizes of all a command's processes together.
+Name some of start, probes, scale, analyze, skill_map and catalogue to run those alone. Memory is
+the peak of the resident sizes of all a command's processes together.
 """
 
 import json
@@ -12,11 +12,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
 from statistics import median
 
+import numpy as np
 import psutil
 
 from evallib.bundled import DATASETS
@@ -133,6 +135,40 @@ def analyze(home, server):
     print(f"analyze, 2,000 trials: {seconds:.1f} s; {size:.1f} MB, drawn in {opens:.1f} s")
 
 
+def skill_map(home, server):
+    """Two reports on the same 500 checks: of a skill with a passage for each, and with no body."""
+
+    def agent(request):  # a quarter of the passages help, harm, are known, and are ignored
+        kinds = (0, 2) if "Mention" in request.instructions else (1, 2)
+        return says(" ".join(f"topic{n}x" for n in range(500) if n % 4 in kinds))
+
+    server.script["trial"], folders = agent, {}
+    lines = [f"- Mention topic{n}x, and say what it means for the reader." for n in range(500)]
+    checks = [
+        {"type": "contains", "value": f"topic{n}x", "rule": f"Mention topic{n}x"}
+        for n in range(500)
+    ]
+    cases = [{"id": n, "prompt": f"Case {n}", "assertions": checks[n % 5 :: 5]} for n in range(10)]
+    for name, body in (("long", "\n".join(lines)), ("bare", "# Mention")):
+        skill = make_skill(home / name / "notes", "Writes notes.", {"Write notes": True}, body)
+        put(skill / "evals/evals.json", {"evals": cases})
+        given = {"skill": skill, "trials": 8, "only": "tasks", "yes": True}
+        given |= {"backend": "anthropic", "base_url": server.url}
+        folders[name] = home / name / "workspace/iteration-1"
+        grade_trials(create_run(Settings.of(given), folders[name]))
+
+    def seconds(folder):
+        """On the clock, and of the processors."""
+        before = sum(os.times()[2:4])
+        return timed("-m", "evallib", "analyze", folder)[0], sum(os.times()[2:4]) - before
+
+    pairs = np.array([[seconds(folder) for folder in folders.values()] for _ in range(3)])
+    (clock, cpu), bare = np.median(pairs[:, 0] - pairs[:, 1], axis=0), median(pairs[:, 1, 0])
+    rules = json.loads((folders["long"] / "summary.json").read_bytes())["rules"]
+    print(f"500 passages add {clock:.1f} s to {bare:.1f} s, and {cpu:.1f} s of CPU time")
+    print(f"  {dict(Counter(row['standing'] for row in rules))}")
+
+
 def catalogue(home, server):
     rng, words = random.Random(0), [f"word{n}" for n in range(2_000)]
     for n in range(700):
@@ -159,7 +195,7 @@ if __name__ == "__main__":
     for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "CLAUDE"))]:
         del os.environ[name]
     os.environ["ANTHROPIC_API_KEY"] = "dummy"
-    for name in sys.argv[1:] or ("start", "probes", "scale", "analyze", "catalogue"):
+    for name in sys.argv[1:] or ("start", "probes", "scale", "analyze", "skill_map", "catalogue"):
         with tempfile.TemporaryDirectory() as folder, Server() as server:
             globals()[name](Path(folder), server)
             server.shutdown()
