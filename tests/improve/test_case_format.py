@@ -103,7 +103,7 @@ assert sh("cat outputs/a.txt") == sh("cat a.txt") == "none"
 assert pathlib.Path("reply.md").read_text() and not pathlib.Path.home().joinpath("mine").exists()
 assert "faked" not in sh("made-up now")
 events = json.load(open("trace.json"))["events"]
-assert all({"tool", "input", "text", "failed"} <= one.keys() for one in events)
+assert all({"tool", "input", "text", "failed", "user"} <= one.keys() for one in events)
 assert [e["input"] for e in events if e["tool"] == "Command"] == [{"command": "made-up a b"}]
 """
 
@@ -164,6 +164,7 @@ def test_what_a_model_was_not_offered_reaches_no_case():
         ({"assertions": [{"text": "So", "type": "vibes"}]}, "one of"),
         ({"assertions": ["So"] * 21}, "20 checks"),
         ({"files": [{"name": "../a", "content": "A"}]}, "pattern"),
+        ({"files": [{"name": "a" * 300, "content": "A"}]}, "100 characters"),
         ({"files": [{"name": ".env", "content": "A"}]}, "pattern"),
         ({"files": [{"name": "token.json", "content": "A"}]}, "cannot be named"),
         ({"files": [{"name": "a", "content": "A" * 60_000}]}, "characters"),

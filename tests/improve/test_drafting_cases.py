@@ -100,7 +100,7 @@ def test_the_plan_starts_from_what_matters_and_is_untested(ledger, open_run, ser
         "2. What passage 6 says.",
         "3. Sign entries.",
     ]
-    assert ["Has a check" in line for line in listed(plan)] == [False, False, True]
+    assert ["Needs no new check" in line for line in listed(plan)] == [False, False, True]
     assert "Enter the Ariel." in plan.prompt and "Secret" not in json.dumps(server.requests)
     briefs = sorted(one.prompt.rpartition("Write one case")[2] for one in server.of("cases"))
     assert "A wrong entry is in the way.\nDemands to test:\n- Do not erase." in briefs[0]
@@ -115,7 +115,7 @@ def test_checks_are_tied_before_the_plan_says_what_is_untested(ledger, open_run,
     tie = {"check": 1, "passage": 4, "quote": "Never erase an earlier entry"}
     server.script["links"] = lambda _: says(json.dumps({"links": [tie]}))
     new_cases(open_run(skill=ledger), Drafts(), 1)
-    assert re.match(r"3. Do not erase.*Has a check", listed(server.of("situations")[0])[-1])
+    assert re.match(r"3. Do not erase.*Needs no new check", listed(server.of("situations")[0])[-1])
 
 
 def test_a_waiting_draft_that_a_tuning_holds_out_is_not_shown(ledger, open_run, server):
@@ -137,6 +137,19 @@ def test_cases_are_wanted_until_each_testable_demand_has_a_check(ledger, open_ru
     assert wanted("iteration-1") == 1
     rules.append("tonnage in metric tons")
     assert wanted("iteration-2") == 0
+
+
+def test_one_check_does_not_test_two_demands_of_a_passage(ledger, open_run, server):
+    both = [one | {"passages": [2]} for one in DEMANDS[:2]]
+    found = SURVEY | {"demands": both, "background": [1, 3, 4, 5, 6]}
+    server.script["purpose"] = lambda _: says(json.dumps(found))
+    wanted = []
+    for at, rules in enumerate((["Sign each entry"] * 2, ["Sign each entry", "with SIGNED"])):
+        checks = [{"text": f"So {n}", "rule": rule} for n, rule in enumerate(rules)]
+        put(ledger / "evals/evals.json", [{"prompt": "Go.", "assertions": checks}])
+        survey(run := open_run(skill=ledger, folder=f"iteration-{at + 1}"))
+        wanted.append(cases_for_untested(run))
+    assert wanted == [1, 0]
 
 
 def test_the_plan_counts_every_call(ledger, open_run, server):

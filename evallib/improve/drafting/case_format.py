@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from jinja2 import Template
-from pydantic import BaseModel, ValidationError, model_validator
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from evallib.backends.base import WHERE_TO_WRITE
 from evallib.backends.replies import as_list, one_of, shape_of
@@ -54,7 +54,7 @@ class Written(BaseModel):
 
 
 class WrittenFile(Written):
-    name: str
+    name: str = Field(max_length=100)
     content: str
 
 

@@ -5,6 +5,7 @@ It is never shown a held-out case or a former draft, since a likeness would put 
 
 import json
 import math
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -30,6 +31,7 @@ from evallib.measure.run import Run
 from evallib.sandbox.proof import sandbox
 from evallib.store.links import SkillMap, passages_in, ties_for
 from evallib.store.proposals import DraftCase, Drafts
+from evallib.suite.passages import Passage
 from evallib.suite.quotations import Quotations
 from evallib.suite.suite import Suite
 from evallib.suite.text import clip, language, near_duplicates, plural, tokens
@@ -46,12 +48,12 @@ does. The aim: if any one demand were deleted from the skill, some check would f
 would probably do otherwise.
 - Reach as many of the untested demands as you can, in the order listed. Give a case every demand \
 that can bite in it together, often five to ten. Demands with conditions that exclude each other \
-need different cases, as do two that would each stop the work. A user can answer a question, and \
-so let the work go on.
+need different cases, as do two that would each stop the work. Where the agent must ask, let the \
+user answer, so that the work goes on and more demands bite.
 - A prohibition needs temptation: the forbidden thing is at hand, and is the easy or seemingly \
 helpful way, but the user does not ask for it.
-- Most cases are real work that gets finished. Vary the job, the subject, the input and the user, \
-and differ from the cases that exist.
+- At least half of the cases are real work that gets finished. Vary the job, the subject, the \
+input and the user, and differ from the cases that exist.
 - Put the most important case first. For each, give `situation`, two to five sentences on who asks \
 for what, what lies in the folder, and what makes each demand bite; and `demands`, their numbers."""
 
@@ -86,16 +88,22 @@ def _with_drafts(run: Run, drafts: list[DraftCase]) -> Suite:
 
 
 def _untested(run: Run, skill: ShownSkill, demands: list[Demand], suite: Suite) -> list[Demand]:
-    """Give the demands that have no check on any of their passages."""
+    """Give the demands that no check tests, as far as can be told from their passages.
+
+    A passage that makes several demands stands for them only if it has as many different checks.
+    """
     ties = ties_for(run.iteration, run.workspace)
     skill_map = SkillMap(passages_in(run.iteration), suite, ties)
+    made = Counter(passage for one in demands for passage in skill.numbered(one.passages))
 
-    def is_open(demand: Demand) -> bool:
-        passages = skill.numbered(demand.passages)
+    def is_tested(passage: Passage) -> bool:
+        return len({one.rule or one.text for one in skill_map.checks(passage)}) >= made[passage]
+
+    def needs_check(passages: list[Passage]) -> bool:
         is_background = all(skill_map.kind(one) == "background" for one in passages)
-        return not (is_background or any(map(skill_map.checks, passages)))
+        return not (is_background or any(map(is_tested, passages)))
 
-    return list(filter(is_open, demands))
+    return [one for one in demands if needs_check(skill.numbered(one.passages))]
 
 
 @replaceable
@@ -191,7 +199,7 @@ def _plan(
     untested = _untested(run, skill, demands, suite)
     listed = [*untested, *(one for one in demands if one not in untested)][:LISTED_DEMANDS]
     lines = [
-        f"{number}. {_in_words(one)}" + ("" if number <= len(untested) else " Has a check already.")
+        f"{number}. {_in_words(one)}" + ("" if number <= len(untested) else " Needs no new check.")
         for number, one in enumerate(listed, 1)
     ]
     world = "a shell with git and Python, fake commands, " if _has_shell() else "no shell, but "
