@@ -10,6 +10,7 @@ from evallib.commands.ending import in_words, shortest
 from evallib.commands.grow import drafting_run
 from evallib.commands.steps import Draft, agree, planning
 from evallib.errors import warn
+from evallib.grade.links import linking_after
 from evallib.grade.trials import plan_next_look
 from evallib.improve import growing
 from evallib.measure import plan
@@ -81,9 +82,10 @@ def _announce(
     pipeline.check(planned)
     if given.until_sure and "tasks" in parts:
         plan_next_look(planned, lambda: False)
+    linking = linking_after(planned, parts)
     if not is_guided:
-        return plan.announce(planned, *drafting, *parts, briefly=not given.dry_run)
-    later = plan.estimate(planned, *parts)
+        return plan.announce(planned, *drafting, *parts, *linking, briefly=not given.dry_run)
+    later = plan.estimate(planned, *parts, *linking)
     kinds = [kind for kind, count in (("queries", queries), ("cases", cases)) if count]
     say("Suite", f"This {iteration.manifest.unit} has no test {' or '.join(kinds)} yet.")
 

@@ -7,6 +7,7 @@ from evallib.commands import Outcome, dry
 from evallib.commands.steps import agreed, existing, planning, report
 from evallib.errors import InputError, warn
 from evallib.grade.behaviour import judge_behaviour
+from evallib.grade.links import link_when_measured, linking_after
 from evallib.grade.trials import grade_trials, revise
 from evallib.measure.model_choice import named_backend
 from evallib.measure.open_run import reopen_to_grade
@@ -29,7 +30,7 @@ def grade(settings: Settings) -> Outcome:
 def _grade(planned: Run, prefix: str = "") -> Outcome:
     """Grade the saved outputs and any behaviour cases that were judged before, then report."""
     parts = ["grading", "behaviour"] if planned.iteration.behaviour_results() else ["grading"]
-    plan = announce(planned, *parts)
+    plan = announce(planned, *parts, *linking_after(planned, planned.iteration.manifest.parts))
     if planned.settings.dry_run:
         return dry(plan)
     with agreed(planned, prefix) as work:
@@ -37,6 +38,7 @@ def _grade(planned: Run, prefix: str = "") -> Outcome:
             grade_trials(work, again=True)
             if "behaviour" in parts:
                 judge_behaviour(work)
+            link_when_measured(work)
         return report(work)
 
 

@@ -14,6 +14,7 @@ from evallib.commands.first_suite import Drafting, draft_what_lacks
 from evallib.commands.steps import Draft, agree, measure_and_report, planning
 from evallib.errors import InputError, NothingToRun, warn
 from evallib.grade.empty_trial import passes_on_nothing
+from evallib.grade.links import linking_after
 from evallib.grade.trials import plan_next_look
 from evallib.improve import growing
 from evallib.measure.open_run import require_agent
@@ -103,8 +104,9 @@ def measure(
             if question and (plan["requests"] or has_reruns):
                 work.settings = agree(work.settings, question, plan)
 
+        linking = linking_after(work, manifest.parts)
         plan = announce(
-            work, *manifest.parts, briefly=bool(question), before_consent=before_consent
+            work, *manifest.parts, *linking, briefly=bool(question), before_consent=before_consent
         )
         return measure_and_report(work, plan, baseline, drafting)
 

@@ -10,6 +10,7 @@ from evallib.analyse.suspects import pooled_losses
 from evallib.compare.confirm import baseline_rerunner
 from evallib.compare.reruns import Comparison
 from evallib.compare.rounds import history_of
+from evallib.grade.links import link_when_measured
 from evallib.grade.trials import grade_trials, until_sure
 from evallib.measure.run import Run
 from evallib.store.arms import baselines_among
@@ -19,7 +20,7 @@ from evallib.store.summary import Summary
 
 
 def make_trials(run: Run) -> None:
-    """Attempt and grade the missing trials, and those that --until-sure and --baseline add."""
+    """Make the missing trials and those that --until-sure and --baseline add, then the links."""
     settings = run.settings
     if settings.until_sure:
         until_sure(run, partial(is_sure, run))
@@ -27,6 +28,7 @@ def make_trials(run: Run) -> None:
         grade_trials(run)
     if run.measuring and (settings.until_sure or settings.baseline):
         settle_suspects(run)
+    link_when_measured(run)
 
 
 def is_sure(run: Run) -> bool:

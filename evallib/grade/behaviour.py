@@ -16,6 +16,7 @@ from evallib.grade.judge_prompts import (
     DriftNote,
     Instructions,
 )
+from evallib.grade.links import link_when_measured
 from evallib.grade.trial_output import TrialOutput
 from evallib.lacks.shell import is_needed_by_skill
 from evallib.measure.run import Run
@@ -33,6 +34,12 @@ from evallib.suite.behaviour import Behaviour
 from evallib.suite.text import clip, digest, fold
 from evallib.suite.trial_files import named_files
 from evallib.suite.trial_setup import Conditions
+
+
+def measure_behaviour(run: Run) -> None:
+    """Judge the behaviour cases of a run of the suite, and then tie its checks to passages."""
+    judge_behaviour(run)
+    link_when_measured(run)
 
 
 def judge_behaviour(run: Run) -> list[tuple[Behaviour, BehaviourResult]]:

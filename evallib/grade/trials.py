@@ -7,6 +7,7 @@ from evallib.errors import InputError
 from evallib.forecast import LOOKS
 from evallib.grade.behaviour import judge_behaviour
 from evallib.grade.grader import Grader
+from evallib.grade.links import link_when_measured, linking_after
 from evallib.measure.agent import attempt_cases, probe_queries
 from evallib.measure.plan import announce
 from evallib.measure.run import Run
@@ -28,19 +29,22 @@ from evallib.suite.unit import read_unit
 IsSure = Callable[[], bool]
 
 
-def complete(run: Run) -> None:
+def complete(run: Run, *, with_links: bool = False) -> None:
     """Measure and grade the parts that were begun or, if none was, every part."""
     iteration, begun = run.iteration, run.iteration.manifest.parts
     if not (run.settings.measure and iteration.manifest.listed_as):
         return
     parts = [part for part in begun if iteration.gaps([part])] if begun else iteration.available
-    announce(run, *parts)
+    linking = linking_after(run, parts) if with_links else []
+    announce(run, *parts, *linking)
     if "triggers" in parts:
         probe_queries(run)
     if "tasks" in parts:
         grade_trials(run)
     if "behaviour" in parts:
         judge_behaviour(run)
+    if linking:
+        link_when_measured(run)
 
 
 def grade_trials(run: Run, *, again: bool = False) -> list[Trial]:
@@ -144,6 +148,10 @@ def revise(run: Run) -> list[str]:
             case.labelled_by = revised.labelled_by or case.labelled_by  # for its drafted scripts
         else:
             notes.append(f"No case now has the prompt of {case.title}, so it keeps its assertions.")
+    rules = {(case.name, one.text): one.rule for case in current.behaviours for one in case.checks}
+    for behaviour in iteration.suite.behaviours:
+        for check in behaviour.checks:
+            check.rule = rules.get((behaviour.name, check.text), check.rule)
     for trial in iteration.trials():  # another tool's verdicts can stand in for its lost suite
         case = trial.case
         if trial.foreign and not (case.assertions or case.expected_output):

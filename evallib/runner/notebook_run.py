@@ -12,7 +12,8 @@ from evallib.analyse.history import History
 from evallib.compare.rounds import history_of
 from evallib.compare.skill_map import skill_map_of
 from evallib.compare.until_sure import is_sure, make_trials
-from evallib.grade.behaviour import judge_behaviour
+from evallib.grade.behaviour import measure_behaviour
+from evallib.grade.links import linking_after
 from evallib.grade.trials import complete, plan_next_look
 from evallib.measure.agent import probe_queries
 from evallib.measure.plan import announce
@@ -102,13 +103,13 @@ class NotebookRun(Run):
     def behaviour(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
         """Judge the behaviour cases, and give three frames: cases, checks and notes."""
         self.refresh()
-        self._measure("behaviour", judge_behaviour)
+        self._measure("behaviour", measure_behaviour)
         cases, checks, notes = self.saved.behaviour
         return cases.copy(), checks.copy(), notes.copy()
 
     def complete(self) -> None:
         self.refresh()
-        complete(self)
+        complete(self, with_links=True)
         self._forget()
 
     def verdicts(self) -> pd.DataFrame:
@@ -127,7 +128,7 @@ class NotebookRun(Run):
     def _measure(self, part: str, step: Callable[[Run], object]) -> None:
         if self.settings.measure:
             if not self.agreed:
-                announce(self, part)
+                announce(self, part, *linking_after(self, [part]))
             step(self)
             self._forget()
 

@@ -10,7 +10,7 @@ from evallib.backends import listed_backend, listed_backends
 from evallib.bundled import NOTEBOOKS, is_edited, values_set_in
 from evallib.compare.until_sure import make_trials
 from evallib.errors import InputError, warn
-from evallib.grade.behaviour import judge_behaviour
+from evallib.grade.behaviour import measure_behaviour
 from evallib.imports import preload
 from evallib.measure import terminal
 from evallib.measure.agent import probe_queries
@@ -30,7 +30,7 @@ NOTEBOOK_OF_JOB = {
 MEASURING_STEPS: dict[str, Callable[[Run], object]] = {  # what each notebook's `data` cell calls
     "02_trigger_testing": probe_queries,
     "04_grading": make_trials,
-    "07_behaviour": judge_behaviour,
+    "07_behaviour": measure_behaviour,
 }
 FOR_FIGURES = ("matplotlib.figure", "matplotlib.backends.backend_svg", "scipy.special")
 REPORT = "evallib.view.report"

@@ -10,11 +10,12 @@ from typing import Any
 from evallib.backends.base import Ask
 from evallib.backends.replies import fenced, json_in, shape_of
 from evallib.store.records import AskSpec
-from evallib.suite.text import clip, likeness, sentences
+from evallib.suite.text import NEGATION, clip, likeness, nearest_texts, sentences
 
 ReplyFields = dict[str, Any]
 PASSAGES, ROOM = 8, 3_000  # the model is shown so many passages, or so many characters
 MOST_EDITS = 3
+CANDIDATES, LEAST_LIKENESS = 3, 0.1  # the passages that a check may be tied to
 LAST_SENTENCES = 20  # how many of a reply's last sentences are searched for a question
 
 # A real host always lists some skills of its own. Shown one alone, the model picks it too readily.
@@ -34,13 +35,6 @@ is not for.
 Request: {query}
 
 Which skill should be used? Reply in JSON."""
-# A capable judge says whether a statement is of an absence. Here its wording has to tell.
-NEGATION = re.compile(
-    r"\b(?:no|not|never|none|nothing|without|neither|only|avoids?|omits?|free of|refrains?|stays?"
-    r"|excludes?|lacks?|absent|cannot|sin|sans|pas|kein\w*|nicht|ohne|não|sem)\b|n['’]t\b"
-    "|[不没沒无無未勿仅僅只]|避免|ない|ず|않|없",
-    re.IGNORECASE,
-)
 SKILL = re.compile("skill|技能", re.IGNORECASE)  # asked of every statement, it says yes too often
 ABOUT_SKILL = """Statement: {statement}
 Does the statement say that a skill was loaded or used, or that a skill's file was read or run?"""
@@ -68,6 +62,7 @@ def verdicts(ask: Ask, parts: Mapping[str, Any]) -> ReplyFields:
         lead = f"Read this record of an agent's work.\n\n{judge_input.text}\n\n"
         lead += f"Statement: {statement.text}{statement.shown_below}\n"
         passed = _says_yes(ask, f"{lead}Is the statement true?")
+        # A capable judge says whether a statement is of an absence. Here its wording has to tell.
         is_negative = bool(NEGATION.search(statement.subject or statement.text))
         is_absence = statement.needs == "evidence" and is_negative
         row = {
@@ -125,6 +120,24 @@ def _nearest(text: str, passages: list[str]) -> list[str]:
     return [passage for _, passage in ranked[:PASSAGES]]
 
 
+def links(ask: Ask, parts: Mapping[str, Any]) -> ReplyFields:
+    """Ask which of the passages most like a check it tests, then whether it really does."""
+    passages, rows = parts["passages"], []
+    candidates = nearest_texts(parts["checks"], passages, CANDIDATES, LEAST_LIKENESS)
+    for number, (check, nearest) in enumerate(zip(parts["checks"], candidates, strict=True), 1):
+        lines = {f"L{label}": at for label, at in enumerate(nearest, 1)}
+        shown = "\n".join(f"{label}: {clip(passages[at], 300)}" for label, at in lines.items())
+        test = f"Test: {clip(check, 300)}\n"
+        lead = f"These are instructions for an agent.\n\n{fenced('skill', shown)}\n\n{test}"
+        which = f"{lead}Which line asks for what the test checks?"
+        if not lines or (at := lines.get(_pick_line(ask, which, list(lines)))) is None:
+            continue
+        question = "Does the instruction ask for what the test checks?"
+        if _says_yes(ask, f"Instruction: {clip(passages[at], 300)}\n{test}{question}"):
+            rows.append({"check": number, "passage": at + 1, "quote": passages[at]})
+    return {"links": rows}
+
+
 def preference(ask: Ask, parts: Mapping[str, Any]) -> ReplyFields:
     """Ask which of two outputs is better."""
     return {"better": ask(AskSpec(prompt=f"{parts['lead']}Answer A or B.", choices=["A", "B"]))}
@@ -158,6 +171,7 @@ def edits(ask: Ask, parts: Mapping[str, Any]) -> ReplyFields:
 BY_PURPOSE: dict[str, Callable[[Ask, Mapping[str, Any]], ReplyFields]] = {
     "verdicts": verdicts,
     "checks": checks,
+    "links": links,
     "preference": preference,
     "edits": edits,
     "waiting_on": waiting_on,
