@@ -173,7 +173,7 @@ class Settings(Sources, Design, Models):
     )
     measure: bool = _option("", "False only reads what is saved", True)
     workspace: Place = _option(
-        f"{PROBING} grade init grow burn monitor history",
+        f"{PROBING} grade init grow burn monitor history check",
         "where iterations go (reports/<skill name>)",
     )
     notebooks: Place = _option(

@@ -142,6 +142,19 @@ def behaviour_results(request, **more):
     return says(json.dumps({"checks": rows, **more}))
 
 
+def links(request, **more):
+    """Ties each check to the passage most like it, if one is close. It calls none background."""
+    skill, checks = request.prompt.split("</skill>")
+    passages = re.findall(r"(?m)^\[\d+\] (.*)", skill)
+    rows = []
+    for number, check in re.findall(r"(?m)^Check (\d+): (.*)", checks):
+        scores = likeness(check, passages)
+        at = scores.index(max(scores))
+        row = {"passage": at + 1, "quote": passages[at]} if scores[at] > 0.2 else {"passage": 0}
+        rows.append({"check": int(number), **row})
+    return says(json.dumps({"links": rows, "prohibitions": [], "background": [], **more}))
+
+
 class Server(ThreadingHTTPServer):
     """`script` maps a kind of request to a function that gives the reply.
 
@@ -159,10 +172,10 @@ class Server(ThreadingHTTPServer):
             "trial": work,
             "verdicts": verdicts,
             "checks": behaviour_results,
+            "links": links,
         }
         self.script["plain test"] = lambda request: uses("Read", file_path="notes.txt")
         self.script["waiting_on"] = lambda request: says('{"waiting_on": ""}')
-        self.script["links"] = lambda request: says('{"links": []}')
         self.script["purpose"] = lambda request: says('{"purpose": "It writes notes."}')
         self.script["situations"] = lambda request: says('{"situations": [{"situation": "Any."}]}')
         self.script["user"] = lambda request: says("[DONE]")

@@ -38,7 +38,8 @@ def _grade(planned: Run, prefix: str = "") -> Outcome:
             grade_trials(work, again=True)
             if "behaviour" in parts:
                 judge_behaviour(work)
-            link_when_measured(work)
+            if work.ledger.calls:  # grading again by scripts alone stays free
+                link_when_measured(work)
         return report(work)
 
 

@@ -37,7 +37,7 @@ from evallib.suite.trial_files import input_roots
 from evallib.suite.unit import NOTHING_TO_TEST, WholePlugin, read_unit
 from evallib.system import quoted
 
-ABOUT_TRIALS = ("left-out", "passes-on-nothing", "repo")  # the lint rules that the plan shows
+ABOUT_TRIALS = ("left-out", "passes-on-nothing", "repo", "rule-not-found")  # shown in the plan
 LACKING = {
     "triggers": "queries",
     "tasks": "cases",

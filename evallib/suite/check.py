@@ -28,6 +28,7 @@ from evallib.suite.trial_files import input_roots, paths_from_skill
 from evallib.suite.unit import NOTHING_TO_TEST, WholePlugin, is_plugin, read_unit
 
 TryCases = Callable[[Suite, list[Path]], Iterable[Problem]]  # given the folders of their inputs
+Cover = Callable[[Skill, Suite, dict[str, Path]], dict[str, Any] | None]  # given the skill's files
 Entry = dict[str, Any]  # one item of `check --json`, filled in as far as the reading gets
 COUNTS = ("positive", "negative", "borderline", "cases", "assertions", "checks", "anti_checks")
 
@@ -40,6 +41,7 @@ def check(
     include: Sequence[str] = (),
     *,
     as_plugin: bool = False,
+    cover: Cover | None = None,
 ) -> Entry:
     """Check one path for `evallib check`. A skill's folder is checked with its suite."""
     if not path.exists():
@@ -56,7 +58,7 @@ def check(
         skill = None
         if as_plugin or skill_file(path) or is_plugin(path):
             skill = read_unit(path, as_plugin=as_plugin)
-            suite = _check_skill(skill, path, entry, cache, tags, include)
+            suite = _check_skill(skill, path, entry, cache, tags, include, cover)
         elif path.is_dir():
             suite = _check_case_folders(path, entry)
         else:
@@ -96,6 +98,7 @@ def _check_skill(
     cache: SearchCache | None,
     tags: Sequence[str],
     include: Sequence[str],
+    cover: Cover | None,
 ) -> Suite:
     entry |= {"kind": "skill", "name": skill.stated_name, "description": skill.description or None}
     entry |= {"problems": lint_skill(skill), "advice": effort(skill)}
@@ -105,7 +108,10 @@ def _check_skill(
     if path.is_dir():
         _count(entry, suite.queries, suite.cases)
         _count_checks(entry, suite.behaviours)
-        entry["problems"] += lint_suite(skill, suite, None, paths_from_skill(include, skill))
+        problems, files = lint_suite(skill, suite, None, paths_from_skill(include, skill))
+        entry["problems"] += problems
+        if cover:
+            entry["coverage"] = cover(skill, suite, files)
         if not suite.sources:
             entry["advice"] += " It has no suite yet: use `evallib init`."
     if isinstance(skill, WholePlugin):

@@ -8,6 +8,7 @@ from unicodedata import normalize
 
 from evallib import system
 from evallib.suite.cases import Case
+from evallib.suite.lint_rules import lint_rules
 from evallib.suite.listing import MAX_ENTRY
 from evallib.suite.parsing import Problem, error, warning
 from evallib.suite.queries import Query
@@ -192,23 +193,29 @@ def effort(skill: Skill) -> str:
 def lint(
     skill: Skill, suite: Suite, sides: Mapping[str, str] | None = None, include: Sequence[str] = ()
 ) -> list[Problem]:
-    return lint_skill(skill) + lint_suite(skill, suite, sides, include)
+    return lint_skill(skill) + lint_suite(skill, suite, sides, include)[0]
 
 
 def lint_suite(
     skill: Skill, suite: Suite, sides: Mapping[str, str] | None, include: Sequence[str]
-) -> list[Problem]:
+) -> tuple[list[Problem], dict[str, Path]]:
+    """Give the suite's problems, and the files that the map of the skill may be made from."""
     roots = input_roots(suite.sources.get("evals", skill.folder), skill)
     queries = [query.model_copy(update={"skill": None}) for query in suite.queries]
     cases = lint_cases([case for case in suite.cases if not case.held_out], roots)
     unseen = lint_cases([case for case in suite.cases if case.held_out], roots)
     cases += [problem for problem in unseen if problem.severity == "error"]
-    cases += lint_leaks(skill, suite) + capped(_left_out(skill, suite, include))
-    return suite.problems + lint_queries(queries, skill, sides) + cases
+    given = leave_out_ignored(suite, skill, include)
+    cases += lint_leaks(skill, suite) + capped(given.problems + _left_out(skill, suite, include))
+    public = contents(skill.folder, suite.private) if include else given
+    answers = {path.resolve() for path in suite.private}
+    files = {name: file for name, file in public.files.items() if file not in answers}
+    cases += capped(lint_rules(skill, suite, files))
+    return suite.problems + lint_queries(queries, skill, sides) + cases, files
 
 
 def _left_out(skill: Skill, suite: Suite, include: Sequence[str]) -> list[Problem]:
-    problems = leave_out_ignored(suite, skill, include).problems + ignored_by_git(suite.ignored)
+    problems = ignored_by_git(suite.ignored)
     for name in include:
         if not (skill.folder / name).exists():
             message = f"--include {name}: {skill.name} has no such file or folder. Check the path."

@@ -5,9 +5,11 @@ import pytest
 from evallib.addons.local.backend import Local
 from evallib.grade.judge import Statement, ask_if_waiting, judge, waiting_on
 from evallib.grade.judge_input import of_trial
+from evallib.grade.links import link_checks, linking_work
 from evallib.grade.trial_output import TrialOutput
-from evallib.store.records import AskSpec
-from tests.fakes import consulting
+from evallib.store.links import SkillMap
+from evallib.store.records import AskSpec, Reply
+from tests.fakes import consulting, put, replace
 from tests.grade.test_judge import SHOWN
 
 QUESTION = "Who will read the notes?"
@@ -50,3 +52,29 @@ def test_a_small_model_that_plays_the_user_is_first_asked_whether_to_speak(monke
     monkeypatch.setattr(Local, "_choose", lambda *given: {"Yes": 0.1, "No": 0.9})
     reply = Local(Local.default_model, None, None).ask(AskSpec(prompt="Speak.", only_if="Waiting?"))
     assert (reply.text, reply.error) == ("[DONE]", None)
+
+
+@pytest.mark.parametrize(
+    ("replies", "tied"), [(["L1", "Yes"], True), (["L1", "No"], False), (["None"], False)]
+)
+def test_a_small_judge_ties_a_check_to_one_of_a_few_passages(
+    open_run, skill, monkeypatch, replies, tied
+):
+    filler = "".join(f"- Filler number {number}.\n" for number in range(900))
+    replace(skill / "SKILL.md", "Read the log,", f"{filler}\nRead the log,")
+    checks = ["Signs off with SIGNED", "Rhymes"]
+    put(skill / "evals/evals.json", [{"prompt": "Go.", "assertions": checks}])
+    prompts = []
+
+    def ask(self, spec):
+        prompts.append(spec.prompt)
+        return Reply(text=replies[len(prompts) - 1])
+
+    monkeypatch.setattr(Local, "ask", ask)
+    run = open_run(backend="local", base_url=None)
+    assert linking_work(run)[0].read < 1000
+    link_checks(run)
+    found = SkillMap.of(run.iteration)
+    assert ["SIGNED" in link.passage.text for link in found.links] == [True] * tied
+    assert (len(prompts), found.untied) == (len(replies), [])
+    assert max(map(len, prompts)) < 500

@@ -88,7 +88,8 @@ def test_a_changed_file_reruns_the_cases_that_list_it(
     cli("run", skill, "--only", "behaviour", *hosted)
     replace(skill / "style.md", "brief", "terse")
     cases = cli("run", skill, "--only", "behaviour", "--changed", *hosted)[1]["behaviour"]["cases"]
-    assert ([one["carried"] for one in cases], len(server.requests)) == (["iteration-1", ""], 3)
+    assert [one["carried"] for one in cases] == ["iteration-1", ""]
+    assert [one.kind for one in server.requests] == ["checks", "checks", "links", "checks"]
 
 
 def test_leakage_is_linted_in_both_directions(cli, skill, case):
