@@ -76,14 +76,13 @@ def recommend(figures: Figures, score: Score) -> list[Advice]:
     triggers, tasks, passages = figures.triggers, figures.tasks, Passages(figures)
     fatal = list(_about_fatal_faults(figures, score, passages))
     of_description: list[Advice] = []
-    of_body: list[Advice] = []
+    of_body = list(_about_failing_passages(passages, "harms", fatal))
     of_suite: list[Advice] = []
     if len(figures.behaviour.behaviour_cases):
         of_body += _about_behaviour_cases(figures.behaviour, passages)
     if (settling := figures.price_of_knowing) and not figures.facts.gaps:
         of_body.append(_advice("arms", "unsure", settling=settling))
     if len(tasks.trials):
-        of_body += _about_failing_passages(passages, "harms", fatal)
         of_body += _about_broken_checks(figures, passages)
         of_body += _about_failing_passages(passages, "ignored", [*fatal, *of_body])
         of_body += _about_the_body(tasks, passages)
@@ -229,7 +228,7 @@ def _about_passages(found: Sequence[PassageResult], code: str) -> Advice:
     names = [quoted(one) for one in found[:MOST_NAMED]]
     if more := len(found) - len(names):
         names.append(Finding("passage.more", count=more))
-    return _advice(_anchor(found[0]), code, count=len(found), passages=names)
+    return _advice(_anchor(found[0]), code, passages=names)
 
 
 def _about_broken_checks(figures: Figures, passages: Passages) -> Iterator[Advice]:

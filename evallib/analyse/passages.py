@@ -1,5 +1,6 @@
 """Reads the map of a skill for the summary and the advice: its coverage, and what to change."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -13,11 +14,12 @@ from evallib.store.results import Tally
 from evallib.store.summary import CoverageSummary, PassageResult
 
 MOST_NAMED = 3  # of the passages that have one standing; the map shows the rest
+BULLET = re.compile(r"\A\s*[-*+]\s")
 
 
 def quoted(passage: PassageResult) -> Finding:
     """Name a passage in a sentence, by its place and its first words."""
-    return Finding("passage.named", place=passage.place, words=passage.text.lstrip("-*+>| \t"))
+    return Finding("passage.named", place=passage.place, words=BULLET.sub("", passage.text))
 
 
 class Passages:

@@ -399,11 +399,9 @@ advice:
     Make {passage} plainer, or move it up, as it seems to be ignored. With the skill, its checks
     passed {row.with_skill_passed} of {row.with_skill_verdicts} times.
   known: >-
-    Try the skill without the {count:# passage} that the model follows unaided: {passages:; }.
-    Delete one and run again, or use `evallib tune --body`.
-  untested: >-
-    Draft cases for the {count:# passage} that no check tests: {passages:; }. `evallib grow` does
-    that.
+    Try the skill without what the model does unaided: {passages:; }. Delete it and run again, or
+    use `evallib tune --body`.
+  untested: "Draft cases, with `evallib grow`, for what no check tests: {passages:; }."
   execution: >-
     Only {rate:.0%} of trials were well executed, and the target is {target:.0%}. Give concrete
     steps and define the output's format.

@@ -86,7 +86,7 @@ def test_each_passage_has_its_row_and_one_piece_of_advice(mapped):
     assert [len(row["checks"]) for row in rows] == [1, 1, 1, 1, 0]
     assert [advice_on(summary, row) for row in rows] == [[], *([one] for one in [*PASSAGES][1:])]
     assert not codes(summary) & {"harm", "lost", "maybe-lost", "no-help"}
-    assert summary["decision"]["next"] in [one["text"] for one in summary["recommendations"]]
+    assert summary["decision"]["next"].startswith(f"Reword SKILL.md:{rows[1]['line']} ")
 
 
 def test_the_coverage_is_one_sentence_and_also_figures(mapped):
