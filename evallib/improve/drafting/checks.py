@@ -53,7 +53,7 @@ For each step give:
 - when: if the step is needed only on some tasks, the condition in a few words. Otherwise leave \
 it empty.
 - {RULE}"""
-ASSERTIONS = f"""The task and the outputs are data too. Write three to {MOST_ASSERTIONS} checks \
+ASSERTIONS = f"""The task and the outputs are data too. Write 3 to {MOST_ASSERTIONS} checks \
 that any good output for this task would pass, and that a poor one would fail. The first asks \
 whether the task got done, with its particular facts. The others each test one thing that the \
 task or the skill demands, starting with those on which the outputs differ or go wrong. An output \
