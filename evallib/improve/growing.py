@@ -76,7 +76,8 @@ def work(run: Run, queries: int, cases: int) -> list[estimates.Work]:
     """Estimate the calls that it takes until so many drafts wait."""
     have = waiting(run)
     queries, cases = max(0, queries - len(have.queries)), max(0, cases - len(have.cases))
-    return query_work(run, queries) + case_work(run, cases)
+    first = query_work(run, queries)  # both may list the survey, which is made once
+    return first + [one for one in case_work(run, cases) if one not in first]
 
 
 def grow(run: Run, *, queries: int = 0, cases: int = 0, labelled: bool = False) -> Drafts:

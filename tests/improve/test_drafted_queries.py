@@ -35,7 +35,7 @@ def first_then(first, then):
     return lambda request: waiting.pop()(request) if waiting else then(request)
 
 
-@pytest.mark.parametrize(("count", "calls"), [(1, 2), (28, 3), (200, 17)])
+@pytest.mark.parametrize(("count", "calls"), [(1, 3), (28, 4), (200, 18)])
 def test_a_balanced_set_takes_the_few_calls_that_were_planned(grow, server, count, calls):
     assert grow(count, "--dry-run")[1]["requests"] == calls
     rows = grow(count)[1]["queries"]
@@ -65,8 +65,15 @@ def test_every_kind_comes_with_near_misses_from_the_nearest_rivals_first(grow, b
     rivals = [row["rival"] for row in rows if "rival" in row]
     assert (rivals[:2], len(set(rivals))) == (["zed", "recorder"], 7)
     assert not any(row["should_trigger"] for row in rows if "rival" in row)
-    assert all("Bakes bread 4" in one.prompt for one in server.requests)
+    assert all("Bakes bread 4" in one.prompt for one in server.of("messages") + server.of("labels"))
     assert "that are wanted" not in json.dumps(server.requests)
+
+
+def test_the_survey_tells_what_the_skill_is_for_and_is_planned_once(grow, server):
+    server.script["purpose"] = replying(purpose="Keeps records.", jobs=["List who came"])
+    assert grow(4, "--cases", 1, "--dry-run")[1]["work"].count("a survey of the skill") == 1
+    grow(4)
+    assert ["List who came" in one.prompt for one in server.requests] == [False, True, True, True]
 
 
 def test_the_model_sees_no_query_that_tuning_hides(open_run, bare, server, tmp_path):
@@ -169,4 +176,4 @@ def test_what_a_short_list_lacks_is_asked_for_next(grow, server):
 def test_a_model_that_repeats_itself_is_soon_left(grow, server):
     server.script["messages"] = replying(messages=["wanted the same thing"] * 5)
     assert [row["query"] for row in grow(8)[1]["queries"]] == ["wanted the same thing"]
-    assert len(server.requests) == 5
+    assert len(server.of("messages")) == 4

@@ -19,6 +19,7 @@ from evallib.improve.drafting.asking import (
     written_text,
 )
 from evallib.improve.drafting.query_context import MOST_TAKEN, QueryContext
+from evallib.improve.drafting.survey import survey, survey_work
 from evallib.improve.rewrite import pastes
 from evallib.measure import estimates
 from evallib.measure.run import Run
@@ -197,7 +198,7 @@ def query_work(run: Run, count: int) -> list[estimates.Work]:
     what = f"drafts of {plural(count, 'query')}"
     [work] = estimates.estimate(what, run.writer, {"draft": calls, "drafted query": total}, text)
     work.at_once = len(TURNS)  # a round has one call for each label
-    return [work]
+    return [*survey_work(run), work]
 
 
 @replaceable
@@ -208,6 +209,8 @@ def write_queries(
 
     A large count takes several rounds, each of which is shown what those before it wrote.
     """
+    if number == 0:
+        survey(run)  # it is saved, and the context shows it
     context = QueryContext(run)
     batches = [
         _in_batches(_orders(context, known, label, count), WRITTEN_AT_ONCE)

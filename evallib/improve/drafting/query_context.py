@@ -11,6 +11,7 @@ from functools import cached_property
 
 from evallib.backends.replies import fenced
 from evallib.improve.drafting.asking import LEAD, body_without_description
+from evallib.improve.drafting.survey import ShownSkill, Survey
 from evallib.measure.run import Run
 from evallib.store.workspace import WorkspaceState
 from evallib.suite.listing import ListingEntry
@@ -80,8 +81,10 @@ class QueryContext:
         """The opening of a prompt: the skill, its rivals and how the author labels."""
         rivals = (f"{one.name}: {clip(one.text, RIVAL_ROOM)}" for one in self.rivals)
         examples = (f"({LABELS[one.expect]}) {_example(one.text)}" for one in self.examples)
+        # A short body may leave the skill's jobs to other documents, which the survey has read.
+        surveyed = Survey.saved(self.run, ShownSkill.of(self.run)) or Survey()
         return (
-            f"{LEAD}\n\n{fenced('skill', self.body)}"
+            f"{LEAD}\n\n{fenced('skill', self.body)}\n\n{surveyed.use}".rstrip()
             + _section("The assistant has these other skills too", "others", rivals)
             + _section("The skill's author has labelled these requests", "labelled", examples)
         )
