@@ -198,7 +198,7 @@ def query_work(run: Run, count: int) -> list[estimates.Work]:
     what = f"drafts of {plural(count, 'query')}"
     [work] = estimates.estimate(what, run.writer, {"draft": calls, "drafted query": total}, text)
     work.at_once = len(TURNS)  # a round has one call for each label
-    return [*survey_work(run), work]
+    return [work, *survey_work(run)]
 
 
 @replaceable

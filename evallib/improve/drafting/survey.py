@@ -158,7 +158,8 @@ def survey_work(run: Run) -> list[Work]:
     if Survey.saved(run, skill := ShownSkill.of(run)):
         return []
     written = 200 + TOKENS_A_DEMAND * min(len(skill.passages), MOST_DEMANDS)
-    return [Work("a survey of the skill", run.writer, 1, tokens(skill.text + ASKED), 0, written)]
+    read = tokens(skill.text + ASKED)
+    return [Work("a survey of the skill", run.writer, 1, read, 0, written, at_once=1)]
 
 
 def survey(run: Run) -> Survey:
