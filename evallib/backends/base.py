@@ -19,6 +19,7 @@ from evallib.errors import InputError, Stop
 from evallib.lacks import find
 from evallib.lacks.host import Staged
 from evallib.sandbox.folder import TrialFolder, trial_folder
+from evallib.sandbox.git_state import Repositories
 from evallib.store.folders import OutputCollector
 from evallib.store.homes import Home
 from evallib.store.ledger import Halted, Ledger, Quote
@@ -168,6 +169,7 @@ class Backend(ABC):
     ) -> None:
         with folder.paused():
             collector = OutputCollector(folder.root, spec.inputs, secrets, folder.checkout)
+        repositories = Repositories(folder)
         folder.mocks.answer = MockPlayer(spec, folder, trace).answer
         try:
             with folder.at_work(trace):
@@ -180,7 +182,8 @@ class Backend(ABC):
         trace.events += folder.commands()  # those that ran in the background, or in a last hook
         trace.unmatched = list(dict.fromkeys(folder.mocks.unmatched))
         trace.folder = collector.keep(spec.keep_in or folder.base / "kept")
-        trace.folder.git = folder.git_state()
+        trace.folder.git = repositories.status_and_log()
+        trace.folder.git_changes = repositories.changes()
 
     def answer(self, question: JsonRequest, ask: Ask) -> dict[str, Any]:
         """Give the JSON that a question asks for or, under `unread`, what came instead."""

@@ -289,11 +289,12 @@ def ask_if_waiting(consult: Consult, output: TrialOutput, traits: Traits) -> dic
     """Ask whether the agent stopped to wait for the user, in a call of its own."""
     room = traits.room(20_000, 1 / 3)
     later = [event.text for event in output.events or [] if event.user]
-    reply = excerpt(output.reply, room)
+    reply, git = excerpt(output.reply, room), excerpt("\n".join(output.state.git_changes), 1_500)
     lead = WAITING_LEAD.format(
         task=fenced("task", excerpt("\n\n".join([output.prompt, *later]), room)),
         reply=fenced("output", reply),
         files=clip(", ".join(output.shown), 500) or "none",
+        git=git and f"\n\nWhat changed in git:\n{fenced('output', git)}",
     )
     spec = AskSpec(prompt=lead + WAITING_REQUEST, shape=WAITING_SHAPE)
     return consult(JsonRequest("waiting_on", spec, {"lead": lead, "reply": reply}))

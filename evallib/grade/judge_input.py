@@ -419,6 +419,7 @@ def _show_folder(shown: JudgeInput, output: TrialOutput) -> list[str]:
     }
     room = judge.room(3_000, 1 / 30)
     told = [f"{what}: {clip(', '.join(names), room)}" for what, names in lists.items() if names]
+    told += [clip(line, room) for line in state.git_changes]
     if told or state.git:
         about = "\n".join([*told, excerpt(state.git, 4 * room)])
         numbered = _numbered(shown, name := "the folder afterwards", about)

@@ -53,13 +53,9 @@ from evallib.suite.trial_setup import Conditions
 from evallib.suite.world.gather import ABOVE
 
 NO_SUPPLIES = TrialEnvironment()
-MAX_REPOSITORIES = 5
 EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN, errno.EIO)
 DISK_FULL = "the temporary folder was full. Free some space there, or set TMPDIR to another folder"
 SETUP_FAILED = "the setup failed"
-GIT_STATE = """git() { command git --no-optional-locks -c core.quotePath=false "$@"; }
-echo 'git status:'; git status --short --branch | head -40
-echo 'git log:'; git log --all --decorate --stat --format='%h%d %B' -8 $given | head -80"""
 
 
 class ToolRefused(Exception):
@@ -334,28 +330,6 @@ class TrialFolder:
         assert self.shell
         with suppress(CallFailed), closing(self.shell):
             self.shell.run(f"PATH=${{PATH#*:}}; git -C {shlex.quote(str(self.root))} {arguments}")
-
-    def git_state(self) -> str:
-        """Describe the status and log of each repository in the folder.
-
-        A repository's settings can name commands, so git runs in the sandbox too.
-        """
-        if not self.shell or self.disk.was_full:
-            return ""
-        found = [git.parent for at in ("", "*/", "*/*/") for git in self.root.glob(f"{at}.git")]
-        parts = []
-        for folder in found[:MAX_REPOSITORIES]:
-            stand_ins_aside = "PATH=${PATH#*:}"
-            given = (
-                f"--not {self.checkout.repo.commit}"
-                if self.checkout and folder == self.root
-                else ""
-            )
-            start = f"{stand_ins_aside}; given='{given}'; cd {shlex.quote(str(folder))} || exit"
-            command = f"{start}\n{GIT_STATE}"
-            with self.watched():
-                parts.append(f"In {folder}:\n{self.shell.run(command, 20).output.strip()}")
-        return str(self.relative("\n\n".join(parts)))
 
 
 @contextmanager

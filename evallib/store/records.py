@@ -161,7 +161,8 @@ class FolderState(BaseModel):
     bulk: dict[str, int] = {}  # new files that only the archive has, counted by folder
     left_out: list[str] = []  # files not kept, as they pass the limits or hold a secret
     archived: bool = False
-    git: str = ""
+    git: str = ""  # the status and log of each repository
+    git_changes: list[str] = []  # the commits and branches that differ from the start, in words
 
 
 ObjectId = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]

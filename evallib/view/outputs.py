@@ -64,6 +64,10 @@ class Viewer:
         if more := len(output.files) - len(output.shown):
             notes.append(f"There are {more:,} more files in {self.home or 'its folder'}.")
         blocks += [Markup('<p class="quiet">{}</p>').format(note) for note in notes]
+        if output.state.git:
+            hide = str if self.home else without_skill_paths
+            changes, log = map(hide, output.state.git_changes), hide(output.state.git)
+            blocks.append(macro("git")(list(changes), _cut(log, share)))
         if output.events is not None or not blocks:
             reply = output.reply if self.home else without_skill_paths(output.reply)
             content = _markdown(reply or "(none)", share)
