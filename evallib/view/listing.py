@@ -1,7 +1,7 @@
 """Lays a skill's file out as numbered lines, and folds the long stretches that matter least."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import NamedTuple
@@ -10,17 +10,22 @@ from markupsafe import Markup, escape
 
 from evallib.store.summary import PassageResult
 
-LEAD = re.compile(r"[ \t>]*(?:(?:[-*+]|\d{1,9}[.)])[ \t]+)?")  # indentation, and an item's marker
+# Indentation and an item's marker, as far as they leave room for the text on a phone.
+LEAD = re.compile(r"(?:\t{1,3}|[ >]{0,12})(?:(?:[-*+]|\d{1,3}[.)]) {1,3})?")
 HEADING = re.compile(r" {0,3}(#{1,6})(?:\s|$)")
 FIXED_WIDTH = re.compile(r"```|~~~|.*\n[ \t>]*[|:-][ |:-]*-[ |:-]*(?:\n|$)")  # code, or a table
 STRESSED = re.compile(r"(`)([^`]{1,200})`|(\*\*)([^*]{1,200})\*\*")
-LONGEST_OPEN = 10  # lines in a row that may stand open, though nothing in them asks for attention
+SHORTEST_FOLD = 3  # lines
 
 
 class Line(NamedTuple):
     number: int
     lead: str  # kept apart, so that a line that wraps goes on under its first word
     text: str
+
+    @property
+    def indent(self) -> int:
+        return len(self.lead.expandtabs(4))
 
 
 @dataclass
@@ -35,7 +40,7 @@ class Block:
     @property
     def depth(self) -> int:
         """How deep it stands, under the six levels of headings and then under list items."""
-        return self.level or 6 + len(self.lines[0].lead) + 1
+        return self.level or 7 + self.lines[0].indent
 
     @property
     def is_fixed_width(self) -> bool:
@@ -68,18 +73,25 @@ def _numbered(text: str, first: int) -> list[Line]:
     return lines
 
 
-def stretches(blocks: Sequence[Block], notable: Collection[str]) -> Iterator[Stretch]:
-    """Fold what lies between the passages at these places, and the lines that they stand under."""
+def stretches(blocks: Sequence[Block], notable: Collection[str], room: int) -> list[Stretch]:
+    """Fold the longest stretches first, until no more than `room` lines stand open.
+
+    The passages at the `notable` places are never folded, nor the lines that they stand under.
+    """
     kept: set[int] = set()
     above: list[int] = []
     for at, block in enumerate(blocks):
         above = [*(one for one in above if blocks[one].depth < block.depth), at]
         if block.passage and block.passage.place in notable:
             kept.update(above)
-    for is_kept, positions in groupby(range(len(blocks)), kept.__contains__):
-        some = [blocks[at] for at in positions]
-        is_long = sum(len(block.lines) for block in some) > LONGEST_OPEN
-        yield Stretch(some, is_long and not is_kept)
+    runs = [list(run) for _, run in groupby(range(len(blocks)), kept.__contains__)]
+    sizes = {run[0]: sum(len(blocks[at].lines) for at in run) for run in runs}
+    left, folded = sum(sizes.values()), set()
+    for start in sorted(sizes.keys() - kept, key=lambda start: (-sizes[start], -start)):
+        if left > room and sizes[start] >= SHORTEST_FOLD:
+            left -= sizes[start]
+            folded.add(start)
+    return [Stretch([blocks[at] for at in run], run[0] in folded) for run in runs]
 
 
 def highlighted(text: str) -> Markup:

@@ -1,7 +1,7 @@
 """Words what stands beside each passage on the map: its standing, counts, checks and trials."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,7 @@ from evallib.compare.skill_map import linked_verdicts
 from evallib.store.frames import Frames, Row
 from evallib.store.links import Link
 from evallib.store.summary import PassageResult
-from evallib.suite.text import clip
+from evallib.suite.text import clip, first_few
 from evallib.view.wording import arm_name, check_name, worded
 
 MOST_CHECKS = 6  # listed under a passage
@@ -29,10 +29,16 @@ class Margin:
     mark: str  # its standing, or else "tested" or "background"
     anchor: str
     counts: str = ""
-    notes: str = ""
+    note: str = ""
+    by_model: bool = False  # whether a model tied any of its checks to it
     checks: list[Row] = field(default_factory=list)
     unlisted: list[str] = field(default_factory=list)  # sentences on the other checks
     trials: list[Row] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        """The mark, with the sign of a footnote where it rests on a model's choice."""
+        return f"{self.mark} †" if self.by_model else self.mark
 
 
 def margins_of(
@@ -54,10 +60,12 @@ def margins_of(
             margin.mark = "background" if one.kind == "background" else mark
             continue
         shown = [link for link in own if not link.check.held_out]
-        margin.counts = worded(_counts(mark, one, own, arms[1]))
-        margin.notes = worded(_notes(one, own))
-        margin.checks = [_check(link, titles) for link in shown[:MOST_CHECKS]]
-        unlisted = {"more-checks": len(shown[MOST_CHECKS:]), "held-out": len(own) - len(shown)}
+        checks = _checks(shown, titles)
+        margin.counts = _counts(mark, one, own, arms[1])
+        margin.note = _words("stays") if mark == "known" and one.protected else ""
+        margin.by_model = any(link.linked_by == "model" for link in own)
+        margin.checks = checks[:MOST_CHECKS]
+        unlisted = {"more-checks": len(checks[MOST_CHECKS:]), "held-out": len(own) - len(shown)}
         margin.unlisted = [_words(code, count=n) for code, n in unlisted.items() if n]
         margin.trials = trials.get(one.place, [])
     return margins
@@ -80,22 +88,21 @@ def _counts(mark: str, passage: PassageResult, links: Sequence[Link], baseline: 
     return _words(code, row=passage, other=arm_name(baseline))
 
 
-def _notes(passage: PassageResult, links: Sequence[Link]) -> Iterator[str]:
-    if passage.standing == "known" and passage.protected:
-        yield _words("stays")
-    if by_model := sum(link.linked_by == "model" for link in links):
-        yield _words("by-model" if by_model == len(links) else "some-by-model")
-
-
-def _check(link: Link, titles: Mapping[Any, str]) -> Row:
-    """Say what a check tests, and where it is written."""
-    check = link.check
-    title = check.case if check.source == "behaviour" else titles.get(check.case)
-    where = _words("in-rubric") if title is None else _words("in-case", title=str(title))
-    about = [_words(f"from-{check.source}", where=where)]
-    if link.linked_by == "model":
-        about.append(_words("this-by-model"))
-    return {"words": clip(check_name(check.text), 200), "about": worded(about)}
+def _checks(links: Sequence[Link], titles: Mapping[Any, str]) -> list[Row]:
+    """Say what each check tests and where it is written, once for all the cases that have it."""
+    places = defaultdict(list)
+    for _, check, linked_by in links:
+        title = clip(str(titles.get(check.case, check.case)), 50)
+        where = _words("in-rubric") if check.case is None else f"“{title}”"
+        places[check.text, check.source, linked_by].append(where)
+    return [
+        {
+            "words": clip(check_name(text), 200),
+            "source": _words(f"from-{source}", where=first_few(where, 3)),
+            "by_model": _words("this-by-model") if linked_by == "model" else "",
+        }
+        for (text, source, linked_by), where in places.items()
+    ]
 
 
 def _trials(saved: Frames, arms: Sequence[str], titles: Mapping[Any, str]) -> dict[str, list[Row]]:

@@ -87,11 +87,19 @@ def write_report(notebooks: Sequence[Path], iteration: Iteration, *, edited: boo
         sections.append(Section(notebook.stem, title, [*map(_html, pieces)]))
     model = manifest.model and f"{manifest.model}, {_where_it_ran(manifest.traits.real_host)}"
     subtitle = " · ".join(filter(None, [iteration.folder.name, manifest.created[:10], model]))
-    write(iteration.out / "report.html", _page(manifest.skill, subtitle, sections))
+    page = _without_dead_trial_links(_page(manifest.skill, subtitle, sections))
+    write(iteration.out / "report.html", page)
     prose = [piece["text/markdown"] for piece in contents[0] if piece.get("text/markdown")]
     name = re.sub(r"[^\w .+-]", " ", manifest.skill)
     closing = "Charts and evidence are in [evallib's full report](report.html).\n"
     write(iteration.out / "report.md", "\n\n".join([f"# {name}", *prose, closing]))
+
+
+def _without_dead_trial_links(page: str) -> str:
+    """Keep only the words of a link to a trial that an edited notebook left off the page."""
+    shown = set(re.findall(r' id="(trial-[^"]*)"', page))
+    link = r'<a href="#(trial-[^"]*)">([^<]*)</a>'
+    return re.sub(link, lambda found: found[0] if found[1] in shown else found[2], page)
 
 
 def _where_it_ran(real_host: bool) -> str:

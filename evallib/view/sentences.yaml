@@ -138,10 +138,11 @@ margin:
   ignored: The agent mostly fails its checks even with the skill. Make it plainer, or move it up.
   known: The agent passes its checks with no skill too, so the passage may not be needed.
   helps: The agent does better on its checks with the skill, by more than luck explains. Keep it.
-  unsure: It has a check, but the results so far do not tell whether it helps. More trials may.
+  unsure: It has a check, but the results so far do not tell whether it helps. Run more trials.
   tested: At least one check tests whether the agent does what it says.
-  untested: No check tests it, so nothing would tell you if the agent stopped following it.
-  background: It tells the agent nothing to do, and needs no check. It is set in grey.
+  untested: No check is tied to it, so your tests may not notice if the agent stops following it.
+  by-model: † A model tied a check to this passage. To settle it yourself, give the check a `rule`.
+  background: A passage in grey with no mark tells the agent nothing to do, and needs no check.
   caution: >-
     A standing describes how a passage's checks came out. It does not prove that this passage was
     the cause, which only a run without the passage can show.
@@ -157,16 +158,14 @@ margin:
   no-results: no trial has a result for it
   only-held-out: only held-out cases test it
   stays: It stays all the same, as it may guard against something that no case tempts the agent to do.
-  by-model: A model chose which checks test this.
-  some-by-model: A model chose some of the checks that test this.
   this-by-model: A model tied it to this passage.
-  in-case: the case “{title:clip 50}”
   in-rubric: the rubric
-  from-check: A check of {where}.
-  from-compliance: A check of {where}.
-  from-step: A step of {where}.
-  from-forbidden: An action that {where} forbids.
-  from-behaviour: A behaviour check of {where}, which is judged from the skill's text and enters no count here.
+  from-check: It is a check in {where}.
+  from-compliance: It is a check in {where}.
+  from-step: It is a step in {where}.
+  from-forbidden: It is a forbidden action in {where}.
+  from-behaviour: It is a behaviour check in {where}, judged from the skill's text and not counted here.
+  more-passages: The full report also has {count:# more passage} with a check.
   more-checks: It has {count:# more check}.
   held-out: It has {count:# check} in held-out cases, whose words and results are never shown here.
   failed: Failed {arm}

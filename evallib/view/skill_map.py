@@ -22,8 +22,8 @@ from evallib.view.wording import sentences, worded
 TESTED = ("harms", "ignored", "known", "helps", "unsure", "tested")
 MARKS = (*TESTED, "untested", "background")
 TO_ACT_ON = ("harms", "ignored", "known")
-MOST_NOTABLE = 40  # passages that are never folded
-SHORT_SKILL = 60  # lines of passages, up to which nothing is folded
+MOST_NOTABLE = 24  # passages that are never folded
+OPEN_LINES = 60  # how many lines may stand open before the others are folded
 Margins = Mapping[str, Margin]  # by the place of the passage
 
 
@@ -40,19 +40,17 @@ def skill_map(
         return
     margins = margins_of(saved, passages, has_standings=has_standings)
     pressing = TO_ACT_ON if has_standings else ("untested",)
-    notable, texts = _notable(passages, margins, pressing), _texts(saved)
+    notable, texts = _notable(margins, pressing), _texts(saved)
     taken = defaultdict[str, set[int]](set)  # also by passages that the rows leave out
     for one in saved.skill_map.passages:
         taken[one.file].update(range(one.line, one.last_line + 1))
-    files: list[Row] = []
-    for name, own in groupby(passages, lambda one: one.file):
-        blocks = blocks_of(texts.get(name, ""), list(own), taken[name])
-        is_open = not files or any(mark in pressing for mark in _marks(blocks, margins))
-        files.append({"name": name, "is_open": is_open} | _listing(blocks, margins, notable))
-    has_results = any(one.with_skill_verdicts for one in passages)
-    caution = sentences()["margin.caution"] if has_results else ""
-    markdown = _markdown([one for one in passages if one.place in notable], margins)
-    key = _key(margins.values())
+    by_file = {
+        name: blocks_of(texts.get(name, ""), list(own), taken[name])
+        for name, own in groupby(passages, lambda one: one.file)
+    }
+    files = _files(by_file, margins, notable, pressing)
+    markdown = _markdown(passages, margins, notable)
+    key, footnotes = _key(margins.values()), _footnotes(passages, margins.values())
     display_id = None if has_standings else "evallib-tested-passages"
     show(
         "skill_map",
@@ -60,7 +58,7 @@ def skill_map(
         display_id=display_id,
         update=update,
         key=key,
-        caution=caution,
+        footnotes=footnotes,
         files=files,
         margins=margins,
     )
@@ -80,24 +78,35 @@ def _texts(saved: Frames) -> dict[str, str]:
     return documents_in(files, saved.passages["file"].unique().tolist()).texts
 
 
-def _notable(
-    passages: Sequence[PassageResult], margins: Margins, pressing: Sequence[str]
-) -> set[str]:
-    """Choose the passages that stay in sight: all of a short skill, or else the most pressing."""
-    if sum(one.last_line - one.line + 1 for one in passages) <= SHORT_SKILL:
-        return set(margins)
+def _notable(margins: Margins, pressing: Sequence[str]) -> set[str]:
+    """Choose the passages that stay in sight, however long the skill is."""
     order = dict.fromkeys([*pressing, *TESTED])
     places = [place for mark in order for place, one in margins.items() if one.mark == mark]
     return set(places[:MOST_NOTABLE])
 
 
-def _listing(blocks: Sequence[Block], margins: Margins, notable: Collection[str]) -> Row:
-    """Cut a file into parts, each with the words on its fold if it is folded."""
-    parts = [
-        (some, _fold(some, margins) if is_folded else None)
-        for some, is_folded in stretches(blocks, notable)
+def _files(
+    by_file: Mapping[str, Sequence[Block]],
+    margins: Margins,
+    notable: Collection[str],
+    pressing: Sequence[str],
+) -> list[Row]:
+    """Cut each file into open and folded parts. One with nothing to act on is folded whole."""
+    to_act_on = {place for place in notable if margins[place].mark in pressing}
+    opened = {next(iter(by_file)), *(place.rpartition(":")[0] for place in to_act_on)}
+    return [
+        {"name": name, "is_open": name in opened, "tally": _tally(blocks, margins)}
+        | {"parts": _parts(blocks, margins, notable, OPEN_LINES // len(opened))}
+        for name, blocks in by_file.items()
     ]
-    return {"tally": _tally(blocks, margins), "parts": parts}
+
+
+def _parts(
+    blocks: Sequence[Block], margins: Margins, notable: Collection[str], room: int
+) -> list[tuple[list[Block], Row | None]]:
+    """Give a file's stretches, each with the words on its fold if it is folded."""
+    found = stretches(blocks, notable, room)
+    return [(some, _fold(some, margins) if is_folded else None) for some, is_folded in found]
 
 
 def _fold(blocks: Sequence[Block], margins: Margins) -> Row:
@@ -108,12 +117,8 @@ def _fold(blocks: Sequence[Block], margins: Margins) -> Row:
     return {"lines": lines, "holds": " · ".join(holds)}
 
 
-def _marks(blocks: Sequence[Block], margins: Margins) -> Counter[str]:
-    return Counter(margins[block.passage.place].mark for block in blocks if block.passage)
-
-
 def _tally(blocks: Sequence[Block], margins: Margins) -> str:
-    counts = _marks(blocks, margins)
+    counts = Counter(margins[block.passage.place].mark for block in blocks if block.passage)
     return ", ".join(f"{counts[mark]:,} {mark}" for mark in MARKS if counts[mark])
 
 
@@ -126,17 +131,31 @@ def _key(margins: Iterable[Margin]) -> list[Row]:
         {"mark": mark, "meaning": sentences()[f"margin.{mark}"]}
         | {"count": plural(len(anchors[mark]), "passage"), "first": anchors[mark][0]}
         for mark in MARKS
-        if mark in anchors
+        if mark in anchors and mark != "background"
     ]
 
 
-def _markdown(passages: Sequence[PassageResult], margins: Margins) -> str:
-    """Give report.md a table of the passages that have a check, and the key to it."""
-    tested = [(one, margins[one.place]) for one in passages if margins[one.place].mark in TESTED]
+def _footnotes(passages: Sequence[PassageResult], margins: Collection[Margin]) -> list[str]:
+    applying = {
+        "by-model": any(one.by_model for one in margins),
+        "background": any(one.mark == "background" for one in margins),
+        "caution": any(one.with_skill_verdicts for one in passages),
+    }
+    return [sentences()[f"margin.{code}"] for code, applies in applying.items() if applies]
+
+
+def _markdown(passages: Sequence[PassageResult], margins: Margins, notable: Collection[str]) -> str:
+    """Give report.md a table of the notable passages that have a check, and the key to it."""
+    tested = [one for one in passages if margins[one.place].mark in TESTED]
+    if not (listed := [one for one in tested if one.place in notable]):
+        return ""
+    own = [margins[one.place] for one in listed]
     rows = [
-        (one.place, margin.mark, clip(one.text, 100), f"{margin.counts}. {margin.notes}")
-        for one, margin in tested
+        (one.place, margin.label, clip(one.text, 100), f"{margin.counts}. {margin.note}")
+        for one, margin in zip(listed, own, strict=True)
     ]
-    table = markdown_table(["line", "standing", "passage", "its checks"], rows)
-    key = [f"- **{one['mark']}:** {one['meaning']}" for one in _key(its for _, its in tested)]
-    return "\n".join([table, "", *key]) if rows else ""
+    parts = [markdown_table(["line", "standing", "passage", "its checks"], rows)]
+    if more := len(tested) - len(listed):
+        parts.append(worded(Finding("margin.more-passages", count=more)))
+    parts.append("\n".join(f"- **{one['mark']}:** {one['meaning']}" for one in _key(own)))
+    return "\n\n".join([*parts, *_footnotes(listed, own)])

@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import pytest
 from bs4 import BeautifulSoup
@@ -16,7 +17,6 @@ from evallib.store.summary import PassageResult
 from evallib.suite.passages import passages_of
 from evallib.view import listing
 from evallib.view.report import Section, _page
-from evallib.view.skill_map import skill_map
 from tests.fakes import make_skill, put, says
 
 BODY = """# Notes
@@ -93,7 +93,7 @@ def shown(monkeypatch):
 
     def displayed(function, *arguments):
         found = {}
-        monkeypatch.setattr("evallib.view.parts.display", lambda data, raw: found.update(data))
+        monkeypatch.setattr("evallib.view.parts.display", lambda data, **_: found.update(data))
         function(*arguments)
         return found
 
@@ -103,7 +103,7 @@ def shown(monkeypatch):
 @pytest.fixture
 def drawn(shown):
     def parsed(run, *rows):
-        return BeautifulSoup(shown(skill_map, run, *rows)["text/html"], "html.parser")
+        return BeautifulSoup(shown(view.skill_map, run, *rows)["text/html"], "html.parser")
 
     return parsed
 
@@ -113,7 +113,7 @@ def opened(shown, page, tmp_path):
     """Opens a page with a run's map and then its trials, as a report has them."""
 
     def open_page(run):
-        parts = [shown(skill_map, run, skill_map_of(run.saved))]
+        parts = [shown(view.skill_map, run, skill_map_of(run.saved))]
         parts.append(shown(view.evidence, run, run.saved.trials))
         section = Section("map-page", "", [Markup(one["text/html"]) for one in parts])
         page.goto(put(tmp_path / "map.html", _page("notes", "", [section])).as_uri())
@@ -196,10 +196,10 @@ def test_each_passage_has_its_standing_in_a_word_with_the_counts_and_a_key(measu
     assert "It stays" not in passage(html, "English").text
 
 
-def test_a_summarys_rules_give_the_same_map_as_the_frame(measured, shown):
+def test_a_summarys_rules_give_the_same_map_as_the_frame(measured, shown, summarise):
     run = measured()
-    from_frame = shown(skill_map, run, skill_map_of(run.saved))
-    assert shown(skill_map, run, skill_map_of(run.saved).to_dict("records")) == from_frame
+    from_frame = shown(view.skill_map, run, skill_map_of(run.saved))
+    assert shown(view.skill_map, run, summarise(run)["rules"]) == from_frame
     assert "| SKILL.md:12 | harms | 2. Leave the date out. |" in from_frame["text/markdown"]
 
 
@@ -241,7 +241,7 @@ def test_a_held_out_case_makes_a_passage_tested_and_is_never_shown(measured, sho
     case = {"id": "SECRET", "prompt": "SECRET", "assertions": [check], "held_out": True}
     run = measured(cases=1, trials=1, held_out=[case])
     for rows in ([], [skill_map_of(run.saved)]):
-        assert "secret" not in str(shown(skill_map, run, *rows)).lower()
+        assert "secret" not in str(shown(view.skill_map, run, *rows)).lower()
         found = passage(drawn(run, *rows), "short")
         assert "untested" not in str(found)
         assert "1 check in held-out cases" in found.text
@@ -252,7 +252,9 @@ def test_a_models_link_is_marked_as_a_models(measured, drawn):
     links = run.saved.skill_map.links
     links[0] = links[0]._replace(linked_by="model")
     html = drawn(run)
-    assert "A model chose" in passage(html, "SIGNED").select_one(".note").text
+    assert passage(html, "SIGNED").select_one(".standing").text == "tested †"
+    assert "A model tied it" in passage(html, "SIGNED").li.text
+    assert "† A model" in html.text
     assert "model" not in passage(html, "date out").text
 
 
@@ -271,7 +273,7 @@ def test_a_long_skill_is_folded_around_what_needs_attention(measured, drawn, ski
 def test_the_map_stays_small_however_many_passages_are_tested_and_trials_made(measured, shown):
     outcomes = {f"Do step {n} with": (False, False) for n in range(500)}
     run = measured(many(500), outcomes, cases=2, trials=5)
-    text = shown(skill_map, run, skill_map_of(run.saved))["text/html"]
+    text = shown(view.skill_map, run, skill_map_of(run.saved))["text/html"]
     assert text.count('href="#trial-') == 500 * 6
     assert len(text.encode()) < 700_000
     assert len(BeautifulSoup(text, "html.parser").select("[open] > .block")) < 60
@@ -283,7 +285,7 @@ def test_the_skills_text_stays_text(measured, shown, drawn):
     assert not html.select("script, img, i, u, #taken, a:not([href^='#'])")
     assert (5, HOSTILE) in numbered(html)
     assert "mathjax_ignore" in html.div["class"]
-    markdown = shown(skill_map, run, skill_map_of(run.saved))["text/markdown"]
+    markdown = shown(view.skill_map, run, skill_map_of(run.saved))["text/markdown"]
     assert "/script" in markdown
     assert not re.search(r"<|(?<!\\)[$\[]", markdown)
 
@@ -328,3 +330,24 @@ def test_links_reach_a_folded_passage_and_a_folded_trial(measured, opened, skill
     assert not trial.is_visible()
     page.locator(".harms a", has_text="try 3").first.click()
     expect(trial).to_be_in_viewport()
+
+
+@pytest.mark.slow
+def test_the_map_follows_the_first_screen_once_and_links_to_no_trial_that_is_left_out(
+    measured, cli, skill, hosted, edit
+):
+    measured(cases=1, trials=1)
+    lab = edit("04", old="view.evidence(run, trial_rows)", new="view.evidence(run, trial_rows[:1])")
+    report = Path(cli("run", skill, *hosted, "--only", "tasks", "--notebooks", lab)[1]["report"])
+    html = BeautifulSoup(report.read_text(encoding="utf-8"), "html.parser")
+
+    assert [one["id"] for one in html.select("#answers, #map, #trials")] == [
+        "answers",
+        "map",
+        "trials",
+    ]
+    assert not html.select_one("#map").find_all_previous("figure")
+    targets = {one["href"][1:] for one in html.select("a[href^='#']")}
+    assert targets <= {one["id"] for one in html.select("[id]")}
+    assert "trial-0-with-skill-1" in targets
+    assert "Failed without the skill: " in passage(html, "SIGNED").text
