@@ -45,14 +45,15 @@ it tests a separate demand too.{partial}
 Reply with JSON alone: {{"links": [...]{kinds_keys}}}, with an object in links for each check:
 - check: the check's number
 - passage: the passage's number, or 0 if it tests none
-- quote: three to twelve words in a row, copied exactly from that passage, or "" if there is none"""
+- quote: a few words in a row, copied exactly from that passage, or "" if there is none"""
 PARTIAL = " Only a part of the skill is shown, so the passage may not be here."
 KINDS_TASK = """
 Also sort {which}, whether or not a check tests them. Under prohibitions, give the numbers of \
 those that tell the agent not to do something, or to stop or ask first. Under background, give the \
 numbers of those that tell it nothing to do: an introduction, a list of when the skill applies, a \
 line that only leads into others, a bare example, or credits. A format or template to follow is no \
-background. Leave all other passages out of both lists.
+background, and an item of a list is read with the line that leads into it. Leave all other \
+passages out of both lists.
 """
 KINDS_KEYS = ', "prohibitions": [numbers], "background": [numbers]'
 
@@ -124,9 +125,14 @@ def _shown_passages(passages: Sequence[Passage]) -> Iterator[str]:
 
 
 def _shown_checks(checks: Sequence[Check]) -> Iterator[str]:
-    for task, of_task in groupby(enumerate(checks, 1), key=lambda pair: pair[1].task):
-        yield f"\nOn the task: {clip(task, TASK_ROOM)}" if task else "\nOn every task:"
+    for task, of_task in groupby(enumerate(checks, 1), key=lambda pair: _task_of(pair[1])):
+        yield f"\n{task}"
         yield from (f"Check {number}: {_in_words(one)}" for number, one in of_task)
+
+
+def _task_of(check: Check) -> str:
+    task = f"On the task: {clip(check.task, TASK_ROOM)}" if check.task else "On every task:"
+    return f"{task}\nExpected: {clip(check.expected, CHECK_ROOM)}" if check.expected else task
 
 
 def _in_words(check: Check) -> str:
@@ -161,10 +167,10 @@ def _questions(run: Run, found: SkillMap) -> list[_Question]:
     skill_room, room = traits.room(SKILL_ROOM, 0.5), traits.room(CHECKS_ROOM, 0.25)
     if not run.judge.efforts["linking"].passes:  # its backend picks out what the model reads
         return [_Question(checks, list(found.passages), [], is_partial=False)]
-    firsts = {next(of_task) for _, of_task in groupby(checks, key=lambda check: check.task)}
+    firsts = {next(of_task) for _, of_task in groupby(checks, key=_task_of)}
 
     def size(check: Check) -> float:
-        task = min(len(check.task), TASK_ROOM) if check in firsts else 0
+        task = len(_task_of(check)) if check in firsts else 0
         return max(len(_in_words(check)) + task, room / MOST_CHECKS)
 
     batches = _in_parts(checks, size, room)

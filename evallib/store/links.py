@@ -43,12 +43,13 @@ class Check:
     details: str = ""  # what it looks for, where its text may not say
     case: int | str | None = None  # None if it is the rubric's
     task: str = ""  # what the agent is asked in that case
+    expected: str = ""  # that case's expected output
     held_out: bool = False
 
     @cached_property
     def key(self) -> str:
         """A digest of all that a model is told of it."""
-        return digest(self.source, self.text, self.details, self.task)
+        return digest(self.source, self.text, self.details, self.task, self.expected)
 
 
 class Link(NamedTuple):
@@ -76,7 +77,8 @@ def checks_in(suite: Suite) -> Iterator[Check]:
     for case in suite.cases:
         own = _of_assertions("check", checks_of(case, without_shared))
         for check in (*own, *_of_steps("step", case.golden_path)):
-            yield replace(check, case=case.id, task=case.prompt, held_out=case.held_out)
+            check = replace(check, task=case.prompt, expected=case.expected_output)
+            yield replace(check, case=case.id, held_out=case.held_out)
     if suite.cases:
         yield from _of_assertions("check", checks_of(Case(id="", prompt=""), rubric))
         yield from _of_assertions("compliance", {one.text: one for one in rubric.compliance_checks})
@@ -87,7 +89,8 @@ def checks_in(suite: Suite) -> Iterator[Check]:
         said = (text for role, text in behaviour.turns if role == "user")
         task = "\n".join(filter(None, [behaviour.scenario, *said]))
         for one in behaviour.checks:
-            check = Check("behaviour", one.wording, one.wording, one.rule, one.anti)
+            is_guard = one.anti or _negates(one.text)
+            check = Check("behaviour", one.wording, one.wording, one.rule, is_guard)
             yield replace(check, case=behaviour.name, task=task, held_out=behaviour.held_out)
 
 
@@ -95,7 +98,8 @@ def _of_assertions(source: Source, checks: Mapping[str, Assertion]) -> Iterator[
     aside = {"text", "rule", "penalty", "scripts", "reference", *SCORING}
     for identity, one in checks.items():
         if one.type != "unsupported":  # which is never graded
-            is_guard = one.must_pass or one.forbids or one.negated or not one.exists
+            forbids = one.forbids or one.negated or not one.exists
+            is_guard = one.must_pass or forbids or (one.type == "judge" and _negates(one.text))
             details = one.model_dump(mode="json", exclude_defaults=True, exclude=aside)
             yield Check(source, identity, one.text, one.rule, is_guard, as_text(details or ""))
 
@@ -105,6 +109,10 @@ def _of_steps(source: Source, steps: Sequence[Step]) -> Iterator[Check]:
         details = step.model_dump(exclude_defaults=True, include={"tool", "pattern", "when"})
         is_guard = source == "forbidden"
         yield Check(source, step.text, step.text, step.rule, is_guard, as_text(details or ""))
+
+
+def _negates(text: str) -> bool:
+    return bool(NEGATION.search(text))
 
 
 class SkillMap:
@@ -171,7 +179,7 @@ class SkillMap:
         """Whether a passage may forbid something, and so is never proposed for removal."""
         if self.kind(passage) == "prohibition" or any(one.is_guard for one in self.checks(passage)):
             return True
-        return any(map(NEGATION.search, (passage.text, *passage.above)))
+        return any(map(_negates, (passage.text, *passage.above)))
 
     @property
     def coverage(self) -> Coverage:

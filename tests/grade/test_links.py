@@ -8,6 +8,7 @@ import evallib
 from evallib.backends import Traits
 from evallib.cli import main
 from evallib.grade.links import MOST_CHECKS, link_checks, linking_work
+from evallib.grade.trials import complete
 from evallib.store.links import SkillMap
 from tests.fakes import contents, links, make_skill, put, replace, says
 
@@ -226,6 +227,12 @@ def test_no_private_file_or_answer_is_mapped(run, server, skill, cli):
     assert re.findall("Text of (.*)", server.of("links")[0].prompt) == ["more.md"]
     _, [entry] = cli("check", skill, "--include", "own.md")
     assert entry["coverage"]["passages"] == saved.skill_map.coverage.passages
+
+
+def test_the_step_that_comparisons_use_makes_no_links(open_run, server):
+    complete(opened := open_run())
+    assert opened.iteration.trials()[0].grading
+    assert not server.of("links")
 
 
 # evallib check

@@ -111,3 +111,21 @@ def test_a_rule_goes_with_any_spelling_of_a_check(skill, written):
     suite = read_suite(read_skill(skill))
     assert [one.rule for one in suite.cases[0].assertions] == ["Sign it"]
     assert not suite.problems
+
+
+@pytest.mark.parametrize(
+    ("check", "protected"),
+    [
+        ({"text": "The notes are brief"}, False),
+        ({"text": "The notes do not ramble"}, True),
+        ({"text": "The notes are brief", "must_pass": True}, True),
+        ({"type": "not_contains", "value": "moreover"}, True),
+        ({"type": "tool_used", "tool": "Bash", "max": 0}, True),
+        ({"type": "file_exists", "file": "long.md", "exists": False}, True),
+    ],
+)
+def test_a_check_that_forbids_or_must_pass_protects_its_passage(skill, open_run, check, protected):
+    checks = [check | {"rule": "Keep them short"}]
+    put(skill / "evals/evals.json", [{"prompt": "Go.", "assertions": checks}])
+    passages = Frames(open_run().iteration).passages.set_index("passage")
+    assert passages.loc[SHORT, "protected"] == protected
