@@ -25,7 +25,6 @@ from evallib.store.proposals import DraftCase, Drafts
 from evallib.store.workspace import WorkspaceState
 from evallib.suite.assertions import SCRIPT
 from evallib.suite.cases import Case, has_prompt, read_cases
-from evallib.suite.names import MODEL
 from evallib.suite.parsing import Document, load, load_text
 from evallib.suite.text import as_text, clip, digest, fold, plural
 from evallib.view.editors.form_state import CaseForm, CheckForm
@@ -100,7 +99,8 @@ class CaseEditor(Editor[CaseLine]):
             if id not in hidden and (self.checks is None or case.prompt in self.checks)
         ]
         for line in lines:
-            line.is_draft = bool(line.written and line.case.labelled_by == MODEL)
+            if line.written:
+                line.is_draft = without_marks(self.document, line.written.row) != line.written.row
             offered = (self.checks or {}).get(line.case.prompt, ())
             if offered and line.written and _key(line.case, offered) not in drafts.dismissed:
                 line.offered, line.offer, line.is_draft = offered, _key(line.case, offered), True

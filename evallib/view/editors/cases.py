@@ -6,7 +6,7 @@ from typing import Any, cast
 import ipywidgets as w
 
 from evallib.measure.run import Run
-from evallib.store.links import SkillMap
+from evallib.store.links import SkillMap, passages_in, ties_of
 from evallib.suite.names import MODEL
 from evallib.suite.passages import Passage
 from evallib.suite.text import plural
@@ -27,20 +27,19 @@ class CasePanel(Panel[CaseEditor]):
 
     def __init__(self, editor: CaseEditor, run: Run) -> None:
         self.run = run
-        self.skill_map = SkillMap.of(run.iteration)
         self.opened: CaseLine | None = None
         self.form = column()
         self.untested = column(classes="untested")
         self.passage_page = 0
         super().__init__(editor)
-        self._draw_untested()
+        self._read_map()
 
     def body(self) -> Any:
         self.note = w.HTML()
         cases = column(self.tools, self.rows, self.for_drafts, self.note, classes="grows")
-        self.overview = row(
-            cases, *([self.untested] if self.editor.checks is None else []), classes="top"
-        )
+        self.overview = row(cases, self.untested, classes="top")
+        if self.editor.checks is not None:
+            self.untested.layout.display = self.add_button.layout.display = "none"
         return column(self.overview, self.form)
 
     def draw(self) -> None:
@@ -81,13 +80,20 @@ class CasePanel(Panel[CaseEditor]):
     def open(self, line: CaseLine) -> None:
         form = FormWidgets(self, line, self.skill_map.quotations)
         title = line.title if line.source == "suite" else f"A {line.source} case"
-        heading = row(
+        buttons = [
             self.button("‹ Back to the list", self.close),
-            styled(label(title[:1].upper() + title[1:], strong=True), "grows"),
             self.button("Undo my changes", partial(self.close, undo=True)),
-        )
-        refill(self.form, [heading, form.widget])
+        ]
+        if line.is_draft:
+            buttons.insert(1, self.button("Accept", self.accept))
+        heading = label(title[:1].upper() + title[1:], strong=True)
+        refill(self.form, [heading, form.widget, row(*buttons)])
         self.opened = line
+
+    def accept(self) -> None:
+        if self.opened:
+            self.opened.choice = "keep"
+        self.close()
 
     def close(self, *, undo: bool = False) -> None:
         """Leave the form, unless the reader finds fault with what was typed."""
@@ -101,12 +107,17 @@ class CasePanel(Panel[CaseEditor]):
         self.opened = None
         if self.editor.checks is None:
             self.run.refresh()
-            self.skill_map = SkillMap.of(self.run.iteration)
-            self._draw_untested()
+            self._read_map()
             skill_map(cast(NotebookRecords, self.run), update=True)
         return outcome
 
     # The untested passages
+
+    def _read_map(self) -> None:
+        """Map the suite as it now is, which an iteration that was named does not have."""
+        iteration = self.run.iteration
+        self.skill_map = SkillMap(passages_in(iteration), self.editor.suite, ties_of(iteration))
+        self._draw_untested()
 
     def _draw_untested(self, pages: int = 0) -> None:
         found = self.skill_map
@@ -119,7 +130,7 @@ class CasePanel(Panel[CaseEditor]):
             start = self.button("Test it", partial(self.add, one))
             text = styled(label(passage_title(one, 130)), "grows")
             rows.append(row(text, start, classes="entry top"))
-        title = f"Untested: {len(untested)} of {plural(len(telling), 'passage')}"
+        title = f"{len(untested)} of {plural(len(telling), 'passage')} untested"
         heading = [styled(label(title, strong=True), "grows")]
         if last:
             heading += [

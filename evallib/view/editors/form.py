@@ -11,9 +11,10 @@ from evallib.suite.quotations import Quotations
 from evallib.suite.text import clip
 from evallib.view.editors.case_state import CaseEditor, CaseLine
 from evallib.view.editors.controls import bound, column, label, refill, row, styled, text_box
-from evallib.view.editors.form_state import CheckForm, FileForm, quotation_of
+from evallib.view.editors.form_state import CheckForm, FileForm, plain_words, quotation_of
 from evallib.view.editors.panel import Panel
 
+ADD_CHECK = "Add a check…"
 NEW_CHECKS = {  # what the menu says, and the fields that the check starts with
     "a sentence, which a model judges": "",
     "the reply contains a text": "type: contains\nvalue: ",
@@ -33,7 +34,8 @@ user: What the user wants and knows, for a model that plays them."""
 
 
 def passage_title(passage: Passage, length: int) -> str:
-    return f"{passage.place.removeprefix('SKILL.md:')}: {clip(passage.text, length)}"
+    place = f"Line {passage.line}" if passage.file == "SKILL.md" else passage.place
+    return f"{place}: {clip(plain_words(passage), length)}"
 
 
 class FormWidgets:
@@ -45,7 +47,7 @@ class FormWidgets:
         self.checks, self.files = column(), column()
         self._draw_checks()
         self._draw_files()
-        menu = w.Dropdown(options=[("Add a check…", None), *NEW_CHECKS.items()], value=None)
+        menu = w.Dropdown(options=[ADD_CHECK, *NEW_CHECKS])
         bound(menu, partial(self._add_check, menu))
         name = w.Text(placeholder="data.csv", continuous_update=False)
         adders = (
@@ -101,12 +103,12 @@ class FormWidgets:
     def _draw_checks(self) -> None:
         refill(self.checks, [self._check(check) for check in self.form.checks])
 
-    def _add_check(self, menu: Any, details: str | None) -> None:
-        if details is not None:
-            self.form.add_check(details)
+    def _add_check(self, menu: Any, kind: str) -> None:
+        if kind in NEW_CHECKS:
+            self.form.add_check(NEW_CHECKS[kind])
             self._edited()
             self._draw_checks()
-            menu.value = None
+            menu.value = ADD_CHECK
 
     def _check(self, check: CheckForm) -> Any:
         must_pass = w.Checkbox(check.must_pass, description="must pass", indent=False)

@@ -37,11 +37,15 @@ def as_yaml(fields: Row) -> str:
     return dumped.removesuffix("\n") if fields else ""
 
 
+def plain_words(passage: Passage) -> str:
+    """Give a passage on one line, without its bullet or number and its marks for bold."""
+    return " ".join(re.sub(r"^\s*([-*+]|\d+[.)])\s|\*\*", "", passage.text).split())
+
+
 def quotation_of(passage: Passage, quotations: Quotations) -> str:
     """Give a `rule` that names this passage: its first words if no other has them, or else all."""
-    pieces = re.sub(r"^\s*([-*+]|\d+[.)])\s", "", passage.text).split()
-    start = " ".join(pieces[:QUOTED_WORDS])
-    return start if quotations.named_by(start) == [passage] else " ".join(pieces)
+    start = " ".join(plain_words(passage).split()[:QUOTED_WORDS])
+    return start if quotations.named_by(start) == [passage] else plain_words(passage)
 
 
 class Fields:

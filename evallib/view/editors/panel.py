@@ -41,8 +41,8 @@ class Panel(Generic[State]):
             self.button("Accept all on this page", partial(editor.decide_shown, "keep")),
             self.button("Discard all on this page", partial(editor.decide_shown, "drop")),
         )
-        add = self.button(f"Add a {self.noun}", self.add)
-        self.tools = row(add, self.search, self.earlier, self.position, self.later)
+        self.add_button = self.button(f"Add a {self.noun}", self.add)
+        self.tools = row(self.add_button, self.search, self.earlier, self.position, self.later)
         self.save_button = self.button("Save", self.save, button_style="primary")
         style = w.HTML(f"<style>{(FOLDER / 'editor.css').read_text(encoding='utf-8')}</style>")
         footer = row(self.save_button, self.status, style, classes="footer")
