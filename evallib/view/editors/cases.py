@@ -17,6 +17,7 @@ from evallib.view.editors.form_state import as_yaml, quotation_of
 from evallib.view.editors.panel import Panel, standing_of
 from evallib.view.outputs import NotebookRecords
 from evallib.view.skill_map import skill_map
+from evallib.view.templates import part
 from evallib.view.widgets import html
 
 PASSAGES_A_PAGE = 6
@@ -48,7 +49,7 @@ class CasePanel(Panel[CaseEditor]):
             return
         refill(self.form, [])
         super().draw()
-        self.note.value = label("", self._held_out_note()).value
+        self.note.value = part("label", text="", hint=self._held_out_note())
 
     def _held_out_note(self) -> str:
         if not (cases := self.editor.held_out):
