@@ -325,6 +325,15 @@ def test_a_draft_that_two_tabs_accept_is_saved_once(notes):
     assert len(cases(notes)) == 1
 
 
+def test_a_new_case_keeps_a_field_that_is_false(notes):
+    form = (editor := opened(notes)).add().form
+    form.prompt, form.expected_output, form.rest = "Go.", "Gone", "should_trigger: false"
+    form.add_file("evals/triggers.json", notes, is_input=True)
+    editor.save()
+    [case] = cases(notes)
+    assert (case.should_trigger, case.files) == (False, ["evals/files/evals/triggers.json"])
+
+
 def test_a_case_cannot_give_a_request_a_second_label(notes):
     numbered(notes, 2, should_trigger=True)
     form = form_of(editor := opened(notes), "Task 2")

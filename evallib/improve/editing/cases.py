@@ -22,6 +22,7 @@ from evallib.store.changes import Changes
 from evallib.store.proposals import DraftCase, next_id
 from evallib.suite.cases import Case, placed_cases, read_cases
 from evallib.suite.parsing import Address, Document
+from evallib.suite.rows import as_list
 from evallib.suite.skill import Skill
 from evallib.suite.suite import ADDS_TO, Suite, queries_of
 from evallib.suite.text import clip
@@ -60,6 +61,13 @@ def written_cases(document: Document) -> list[tuple[Case, WrittenCase]]:
         (case, WrittenCase(dict(value_at(document.data, address)), id=case.id))
         for case, (_, _, address) in zip(read_cases(document), placed_cases(document), strict=True)
     ]
+
+
+def input_entries(document: Document, files: Any) -> dict[str, Any]:
+    """Give the entries of a case's `files` as they are written, by their paths."""
+    entries = as_list(document, files, "\n;|,")
+    paths = (str(one.get("path") if isinstance(one, dict) else one) for one in entries)
+    return {path.strip().replace("\\", "/"): one for path, one in zip(paths, entries, strict=True)}
 
 
 def own_file(skill: Skill, suite: Suite) -> Path:
@@ -120,7 +128,7 @@ def _put_files(skill: Skill, document: Document, change: CaseChange, files: Chan
     if not change.after:
         return
     earlier = change.before.files if change.before else {}
-    inputs = str(document.names.values(change.after.row, "files"))
+    inputs = input_entries(document, document.names.pick(change.after.row, "files", bool))
     for name, text in change.after.files.items():
         if text == earlier.get(name):
             continue
@@ -147,6 +155,10 @@ def _is_hidden_from_agent(place: Path, skill: Skill) -> bool:
     return place.is_relative_to((home / "evals").resolve()) or not place.is_relative_to(home)
 
 
+def _filled(row: Row) -> Row:
+    return {key: value for key, value in row.items() if value not in (None, "", [], {})}
+
+
 class CaseFile:
     """Edits the rows in a file of cases. A new row takes the last one's names for its fields."""
 
@@ -165,11 +177,8 @@ class CaseFile:
         kept = [at for at in range(len(self.rows)) if touched.get(at, True)]
         for number, at in enumerate(kept, 1):
             row = after.row if (after := touched.get(at)) else self.rows[at]
-            if (
-                number != at + 1
-                and isinstance(self.addresses[at][-1], int)
-                and not self._has_id(row)
-            ):
+            is_renumbered = number != at + 1 and isinstance(self.addresses[at][-1], int)
+            if is_renumbered and not self._has_id(row):
                 row = row | {self._id_key: self.cases[at].id}  # or its new position would be its id
             self.text.update(self.addresses[at], row)
         ids = [self.cases[at].id for at in kept]
@@ -192,10 +201,7 @@ class CaseFile:
     def _holds(self, new: WrittenCase) -> bool:
         """Whether the file has this row already, as after a save in another tab."""
         wanted = self._in_own_keys(new.row)
-        return any(
-            {key: value for key, value in row.items() if value and key != self._id_key} == wanted
-            for row in self.rows
-        )
+        return any(_filled(row | {self._id_key: None}) == wanted for row in self.rows)
 
     def _has_id(self, row: Row) -> bool:
         return self.document.names.text(row, "id") is not None
@@ -207,7 +213,7 @@ class CaseFile:
     def _in_own_keys(self, row: Row) -> Row:
         names = self.document.names
         theirs = {key: found[0] for key in FIELDS if (found := names.keys(self.model, FIELDS[key]))}
-        return {theirs.get(key, key): value for key, value in row.items() if value}
+        return {theirs.get(key, key): value for key, value in _filled(row).items()}
 
     def _add(self, row: Row, position: int) -> int:
         number, row = self.next_id, self._in_own_keys(row)

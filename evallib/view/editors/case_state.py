@@ -146,9 +146,8 @@ class CaseEditor(Editor[CaseLine]):
         homes = {self.document.path.parent.resolve(), (self.skill.folder / "evals").resolve()}
         homes = {home for home in homes if not self.skill.folder.resolve().is_relative_to(home)}
         for name, place in self._places(case, written).items():
-            if homes.intersection(place.parents) and self.hidden.isdisjoint(
-                [place, *place.parents]
-            ):
+            is_held_out = self.hidden.intersection([place, *place.parents])
+            if homes.intersection(place.parents) and not is_held_out:
                 with suppress(OSError, UnicodeDecodeError):
                     if place.is_file() and place.stat().st_size <= LARGEST_SHOWN:
                         yield name, place.read_bytes().decode().replace("\r\n", "\n")

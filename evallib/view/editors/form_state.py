@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from evallib.errors import InputError
-from evallib.improve.editing.cases import Row, WrittenCase
+from evallib.improve.editing.cases import Row, WrittenCase, input_entries
 from evallib.suite import safe_yaml
 from evallib.suite.assertions import FIELDS, SCORING, spelt_out
 from evallib.suite.cases import written_assertions
@@ -16,7 +16,6 @@ from evallib.suite.names import Aliases
 from evallib.suite.parsing import Document
 from evallib.suite.passages import Passage
 from evallib.suite.quotations import Quotations
-from evallib.suite.rows import as_list
 
 QUOTED_WORDS = 25
 FILE_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
@@ -168,10 +167,7 @@ class CaseForm:
         self.rest = self.fields.box
         checks = written_assertions(self.document, self.fields.value("assertions"))
         self.checks = list(map(CheckForm, checks))
-        entries = as_list(self.document, self.fields.value("files"), "\n;|,")
-        self.inputs = {
-            str(one.get("path") if isinstance(one, dict) else one): one for one in entries
-        }
+        self.inputs = input_entries(self.document, self.fields.value("files"))
         texts = self.written.files
         self.files = [FileForm(name, texts.get(name), True) for name in self.inputs]
         self.files += [
@@ -209,8 +205,9 @@ class CaseForm:
         """Add a file that exists, by its path from the skill's folder, or else an empty one."""
         if not FILE_NAME.fullmatch(name := name.strip().replace("\\", "/")):
             raise InputError("Give the file a name such as data.csv, with no spaces or `..`.")
-        if "/" not in name or not (name.startswith("evals/") or (skill_folder / name).exists()):
-            name = f"evals/{'files' if is_input else 'scripts'}/{name}"
+        if "/" not in name or not (skill_folder / name).exists():
+            home = "evals/files/" if is_input else "evals/scripts/"
+            name = home + name.removeprefix(home)
             if (skill_folder / name).exists():
                 raise InputError(
                     f"{name} exists. Type that path to use it, or choose another name."
