@@ -7,7 +7,7 @@ from typing import NamedTuple
 from evallib.analyse.figures import Finding
 from evallib.store.summary import Outline, PassageResult, Summary, Triggers
 from evallib.suite.passages import passages_of
-from evallib.suite.rewording import edited
+from evallib.suite.rewording import counterparts, wording
 from evallib.suite.text import likeness, sentences
 
 CONTEXT = 30  # characters shown before the place where a line changes
@@ -150,11 +150,12 @@ def passage_changes(before: Summary, after: Summary) -> list[PassageChange]:
     if not after.rules:  # of a file that is still there, only a map has the text
         old = [one for one in old if one.file not in after.version.files]
     found = []
-    for was, now in edited([one.text for one in old], [one.text for one in new]).items():
-        if now is None:
-            found.append(PassageChange(old[was], None, bool(before.rules)))
-        else:
-            found.append(PassageChange(old[was], new[now], bool(after.rules)))
+    places = counterparts([one.text for one in old], [one.text for one in new])
+    for was, at in zip(old, places, strict=True):
+        if at is None:
+            found.append(PassageChange(was, None, bool(before.rules)))
+        elif wording(was.text) != wording(new[at].text):
+            found.append(PassageChange(was, new[at], bool(after.rules)))
     return [one for one in found if not one.is_background]
 
 

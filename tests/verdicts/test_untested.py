@@ -10,7 +10,7 @@ from evallib.analyse.gate import Gate
 from evallib.analyse.progress import Progress
 from evallib.store.summary import Outline, PassageResult, Summary
 from evallib.suite.passages import passages_of
-from evallib.suite.rewording import edited
+from evallib.suite.rewording import counterparts
 from evallib.view import gate_report
 from evallib.view.wording import worded
 from tests.benchmarks.gate import COMMON
@@ -124,6 +124,6 @@ def test_whatever_is_shuffled_only_what_was_removed_is_found():
     for _ in range(100):
         before = [f"Rule {rng.randrange(20)}" for _ in range(rng.randrange(30))]
         after = rng.sample(before, rng.randint(0, len(before)))
-        found = edited(before, [f"{n}. {text}" for n, text in enumerate(after)])
-        assert set(found.values()) <= {None}
-        assert sorted(after + [before[at] for at in found]) == sorted(before)
+        found = counterparts(before, [f"{n}. {text}" for n, text in enumerate(after)])
+        kept = sorted((at, text) for at, text in zip(found, before, strict=True) if at is not None)
+        assert kept == list(enumerate(after))
