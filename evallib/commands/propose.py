@@ -1,11 +1,13 @@
-"""`propose`: have a model suggest edits to the skill, then try, apply or reject them."""
+"""`propose`: suggest edits from the map and from a model, then try, apply or reject them."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from evallib.commands import Outcome, dry
 from evallib.commands.steps import existing
 from evallib.errors import InputError
+from evallib.forecast import LOOKS
 from evallib.improve import edits, proposer
 from evallib.measure import estimates, plan
 from evallib.measure.model_choice import chosen_agent
@@ -26,7 +28,10 @@ def propose(settings: Settings) -> Outcome:
             run.writer_choice = chosen_agent(settings)
         if settings.dry_run:
             asking = proposer.estimate(run) if is_asking else []
-            return dry(plan.announce(run, *asking, *_trial_work(run, _chosen(settings, proposals))))
+            chosen = _chosen(settings, proposals)
+            if is_asking and not proposals.edits:
+                chosen = proposer.removals_for(run.iteration)
+            return dry(plan.announce(run, *asking, *_trial_work(run, chosen)))
         if is_asking:
             proposals = proposer.ask_for_edits(run)
         chosen = _chosen(settings, proposals)
@@ -77,18 +82,33 @@ def _why_not_applied(run: Run, edit: Edit) -> str:
         return f"Edit {edit.number} did worse, so it was not applied. {cure}"
     if edit.answer == edits.WITHHELD:
         return f"Edit {edit.number} could be worse, so it was not applied. {cure}"
+    if edit.removes and edit.answer not in edits.DOES_AS_WELL:
+        cause = "its try could not show that" if edit.answer else "only --try-first can show that"
+        removal = f"Edit {edit.number} removes a passage, and {cause} the skill does as well"
+        return f"{removal}, so it was not applied. {cure}"
     if edit.answer == "unsure" and (edit.gain or 0) < 0 and run.iteration.manifest.deterministic:
         return f"Edit {edit.number} scored lower, on too few cases to be sure. {cure}"
     return ""
 
 
 def _trial_work(run: Run, chosen: list[Edit]) -> list[estimates.Work]:
-    """Estimate the work of trying the edits, taking each to cost what the unedited skill does."""
+    """Estimate the work of trying the edits, taking each to cost what the unedited skill does.
+
+    A removal is tried until there is an answer.
+    """
     if not (run.settings.try_first and chosen):
         return []
     with tempfile.TemporaryDirectory() as temporary:
         side = edits.comparison_with(run, None, Path(temporary))
-        work = [
-            one for part in side.iteration.manifest.parts for one in estimates.PARTS[part](side)
+        usual, manifest = _work_of(side), side.iteration.manifest
+        if not manifest.deterministic:
+            manifest.trials = max(manifest.trials, LOOKS[-1])
+        most = [
+            replace(one, what=f"at most {one.what.removeprefix('at most ')}")
+            for one in _work_of(side)
         ]
-    return work * len(chosen)
+    return [one for edit in chosen for one in (most if edit.removes else usual)]
+
+
+def _work_of(side: Run) -> list[estimates.Work]:
+    return [one for part in side.iteration.manifest.parts for one in estimates.PARTS[part](side)]

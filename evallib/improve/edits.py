@@ -1,6 +1,6 @@
 """What an author does with a proposed edit: try it on a copy of the skill, accept or reject it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from evallib.store.changes import Changes, together
 from evallib.store.files import as_saved, locked
 from evallib.store.frames import Frames
 from evallib.store.iteration import Iteration, describe_gaps
+from evallib.store.links import SkillMap
 from evallib.store.proposals import PROPOSALS_FILE, Edit, Proposals
 from evallib.store.snapshot import files_now
 from evallib.suite.text import clip, digest, plural
@@ -30,6 +31,7 @@ ANSWERS = {
     "unsure": "not sure yet",
     WITHHELD: "it could be worse, since some results are unknown",
 }
+DOES_AS_WELL = ("same", "better")  # the answers that show that a passage can go
 
 
 def comparison_with(run: Run, edit: Edit | None, folder: Path) -> Run:
@@ -38,7 +40,7 @@ def comparison_with(run: Run, edit: Edit | None, folder: Path) -> Run:
     Held-out cases stay out of it, since choosing edits by them would use them up.
     """
     iteration, current = run.iteration, Version(files_now(run.iteration))
-    if edit and (why := objection_to(edit, current.files, iteration.suite.cases)):
+    if edit and (why := _objection(edit, current.files, iteration)):
         raise InputError(f"Edit {edit.number} cannot be tried: {why}.")
     edited = current.with_edit(edit) if edit else current
     cases = [case for case in iteration.suite.cases if not case.held_out]
@@ -53,6 +55,10 @@ def comparison_with(run: Run, edit: Edit | None, folder: Path) -> Run:
     return comparison
 
 
+def _objection(edit: Edit, files: Mapping[str, bytes], iteration: Iteration) -> str:
+    return objection_to(edit, files, iteration.suite.cases, SkillMap.of(iteration))
+
+
 def _changes_packages(comparison: Iteration) -> bool:
     old, new = comparison.staged(OLD_ARM), comparison.staged()
     return packages.key_of([old], allow_builds=False) != packages.key_of([new], allow_builds=False)
@@ -63,8 +69,9 @@ def try_out(run: Run, proposals: Proposals, edit: Edit) -> str:
     folder = run.iteration.folder / "tries" / digest(*edit.key)
     complete(comparison := comparison_with(run, edit, folder))
     gain = _gain(comparison, edit)
-    if run.settings.apply and not gain.is_settled and (gain.least.value or 0) < 0:
-        until_sure(comparison, partial(is_sure, comparison))  # so that bad luck does not reject it
+    may_be_unlucky = run.settings.apply and (gain.least.value or 0) < 0
+    if (edit.removes or may_be_unlucky) and not gain.is_settled:  # few trials never show "same"
+        until_sure(comparison, partial(is_sure, comparison))
         gain = _gain(comparison, edit)
     edit.gain, edit.answer = gain.here.value, _answer(gain)
     objection = ""
@@ -75,13 +82,29 @@ def try_out(run: Run, proposals: Proposals, edit: Edit) -> str:
     ):
         objection = f"Some trials lacked {missing[0].need.label}. {missing[0].cure}"
     low, high = (100 * (bound or 0) for bound in (gain.here.low, gain.here.high))
-    edit.note = (
+    result = (
         f"Tried on {run.agent.model}: {ANSWERS[edit.answer]}. The edit changed the pass rate by "
-        f"{100 * (edit.gain or 0):+.0f} points over {plural(gain.here.n, 'case')}, or by "
-        f"{low:+.0f} to {high:+.0f} allowing for luck. {objection}"
-    ).strip()
+        f"{100 * (edit.gain or 0):+z.0f} points over {plural(gain.here.n, 'case')}, or by "
+        f"{low:+.0f} to {high:+.0f} allowing for luck."
+    )
+    advice = _can_it_go(edit) if edit.removes else ""
+    edit.note = " ".join(filter(None, [result, objection, advice]))
     proposals.save(run.iteration)
     return edit.note
+
+
+def _can_it_go(edit: Edit) -> str:
+    """Say what the try of a removal means for its passage."""
+    saving = f"about {plural(edit.tokens_saved or 0, 'token')} each time the file is read"
+    if edit.answer in DOES_AS_WELL:
+        return (
+            "So the passage can go: these cases do at least as well without it, and no check was "
+            f"lost. That saves {saving}."
+        )
+    if edit.answer == "worse":
+        return "So keep the passage."
+    cure = " More cases would tell, which `evallib grow` drafts." if edit.answer == "unsure" else ""
+    return f"So it is not shown that the skill does as well without it, to save {saving}.{cure}"
 
 
 def _gain(comparison: Run, edit: Edit) -> Gain:
@@ -150,7 +173,7 @@ def _add_edit(iteration: Iteration, edit: Edit, changes: Changes) -> str:
         changes.put(file, content)
         return f"Edit {edit.number} is already in {edit.file}."
     current = Version({edit.file: content} if content else {})
-    if why := objection_to(edit, {**skill.files, **current.files}, iteration.suite.cases):
+    if why := _objection(edit, {**skill.files, **current.files}, iteration):
         raise InputError(f"Edit {edit.number} cannot be applied: {why}.")
     skill.apply(current, current.with_edit(edit), changes, backups)
     return f"Edit {edit.number} is now in {edit.file}. Run the skill again to measure it."

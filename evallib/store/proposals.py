@@ -20,6 +20,7 @@ from evallib.suite.cases import Case, read_cases
 from evallib.suite.names import MODEL, Names
 from evallib.suite.parsing import complaint, load_text
 from evallib.suite.queries import Query
+from evallib.suite.removal import Removal
 from evallib.suite.suite import Suite
 from evallib.suite.text import changed_lines, digest, fold
 
@@ -27,7 +28,10 @@ PROPOSALS_FILE = "proposals.json"
 
 
 class Edit(BaseModel):
-    """One proposed edit. `new` replaces `old` or, with no `old`, is appended to the file."""
+    """One proposed edit. `new` replaces `old` or, with no `old`, is appended to the file.
+
+    An edit that `removes` a passage goes by that, and its `old` and `new` only show the change.
+    """
 
     number: int = 0
     file: str = "SKILL.md"
@@ -40,10 +44,14 @@ class Edit(BaseModel):
     gain: float | None = None  # the change in pass rate when it was tried
     feedback: str | None = None  # a digest of the comments that it was proposed from
     answer: str | None = None  # how it did when tried: better, worse, same or unsure
+    removes: Removal | None = None
+    tokens_saved: int | None = None  # by a removal
 
     @property
     def key(self) -> tuple[str, str, str]:
         """What two proposals of the same edit have in common."""
+        if self.removes:
+            return self.file, self.removes.key, ""
         return self.file, self.old, self.new
 
     @property
@@ -60,6 +68,8 @@ class Edit(BaseModel):
 
     def applied(self, content: bytes) -> bytes:
         """Returns the file with this edit, and every other byte kept, or raises ValueError."""
+        if self.removes:
+            return self.removes.applied(content)
         if self.is_in(content):
             raise ValueError("the file has it already")
         end = b"\r\n" if b"\r\n" in content else b"\n"

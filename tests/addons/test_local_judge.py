@@ -3,12 +3,15 @@
 import pytest
 
 from evallib.addons.local.backend import Local
+from evallib.addons.local.prompts import edits
 from evallib.grade.judge import Statement, ask_if_waiting, judge, waiting_on
 from evallib.grade.judge_input import of_trial
 from evallib.grade.links import link_checks, linking_work
 from evallib.grade.trial_output import TrialOutput
 from evallib.store.links import SkillMap
+from evallib.store.proposals import Edit
 from evallib.store.records import AskSpec, Reply
+from evallib.suite.passages import passages_of
 from tests.fakes import consulting, put, replace
 from tests.grade.test_judge import SHOWN
 
@@ -78,3 +81,17 @@ def test_a_small_judge_ties_a_check_to_one_of_a_few_passages(
     assert ["SIGNED" in link.passage.text for link in found.links] == [True] * tied
     assert (len(prompts), found.untied) == (len(replies), [])
     assert max(map(len, prompts)) < 500
+
+
+def test_a_failing_passage_is_reworded_in_place_before_any_sentence_is_added():
+    asked, body = [], "1. Be terse.\n\n```\nls\n```\n"
+    terse, code = passages_of({"SKILL.md": body.encode()})
+
+    def ask(spec):
+        asked.append(spec.prompt)
+        return '{"instruction": "Give every detail.", "reason": "It left some out."}'
+
+    parts = {"body": body, "passages": {"It harms.": terse, "Too.": code}, "findings": ["Failed."]}
+    reworded, added = (Edit(**row) for row in edits(ask, parts)["edits"])
+    assert reworded.applied(body.encode()).startswith(b"1. Give every detail.\n")
+    assert ("It harms." in asked[0], added.old, len(asked)) == (True, "", 2)

@@ -10,11 +10,13 @@ from typing import Any
 from evallib.backends.base import Ask
 from evallib.backends.replies import fenced, json_in, shape_of
 from evallib.store.records import AskSpec
+from evallib.suite.passages import LINE_START
+from evallib.suite.rewording import TABLE_OR_CODE
 from evallib.suite.text import NEGATION, clip, likeness, nearest_texts, sentences
 
 ReplyFields = dict[str, Any]
 PASSAGES, ROOM = 8, 3_000  # the model is shown so many passages, or so many characters
-MOST_EDITS = 3
+MOST_EDITS, LONGEST_INSTRUCTION = 3, 400
 CANDIDATES, LEAST_LIKENESS = 3, 0.1  # the passages that a check may be tied to
 LAST_SENTENCES = 20  # how many of a reply's last sentences are searched for a question
 
@@ -44,6 +46,14 @@ INSTRUCTION = """These are the instructions that an agent was given:
 This went wrong: {finding}
 
 Write one short, general instruction to add, which would prevent that on any task. Name no \
+particular task. Reply with JSON alone: {{"instruction": "...", "reason": "..."}}"""
+
+REWORD = """This is one of the instructions that an agent was given:
+{passage}
+
+It did not work: {finding}
+
+Write that instruction again, so that it is plain and would prevent that on any task. Name no \
 particular task. Reply with JSON alone: {{"instruction": "...", "reason": "..."}}"""
 
 
@@ -158,13 +168,24 @@ def waiting_on(ask: Ask, parts: Mapping[str, Any]) -> ReplyFields:
 
 
 def edits(ask: Ask, parts: Mapping[str, Any]) -> ReplyFields:
-    """Ask for a sentence to add for each finding. A small model cannot copy a passage exactly."""
-    skill, rows = fenced("skill", parts["body"][:ROOM]), []
-    for finding in parts["findings"][:MOST_EDITS]:
-        prompt = INSTRUCTION.format(skill=skill, finding=finding)
+    """Ask for a rewording of each passage that fails, and then for a sentence for each finding.
+
+    A small model cannot copy a passage exactly, so that is done for it.
+    """
+    skill, questions = fenced("skill", parts["body"][:ROOM]), []
+    for finding, passage in parts["passages"].items():
+        old = LINE_START.sub("", passage.text, count=1)
+        if len(old) <= LONGEST_INSTRUCTION and not TABLE_OR_CODE.match(old):
+            prompt = REWORD.format(passage=fenced("skill", old), finding=finding)
+            questions.append((prompt, {"file": passage.file, "old": old, "evidence": finding}))
+    del questions[MOST_EDITS - 1 :]  # which leaves room for what people said
+    for finding in parts["findings"]:
+        questions.append((INSTRUCTION.format(skill=skill, finding=finding), {"evidence": finding}))
+    rows = []
+    for prompt, row in questions[:MOST_EDITS]:
         said = json_in(ask(AskSpec(prompt=prompt, shape=shape_of(instruction=str, reason=str))))
-        new = clip(str(said.get("instruction", "")), 400)
-        rows.append({"new": new, "reason": said.get("reason", ""), "evidence": finding})
+        if new := clip(str(said.get("instruction", "")), LONGEST_INSTRUCTION):
+            rows.append(row | {"new": new, "reason": said.get("reason", "")})
     return {"edits": rows}
 
 
