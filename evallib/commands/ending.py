@@ -119,6 +119,7 @@ def _decision(summary: dict[str, Any]) -> Iterator[str]:
 
 def _edits(summary: dict[str, Any]) -> Iterator[str]:
     yield f"Decision: {summary['decision'] or 'none yet'}. {summary['reason']}\n"
+    yield from summary["removed"]
     if summary["diff"]:
         yield summary["diff"]
     yield summary["applying"]

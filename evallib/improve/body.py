@@ -1,14 +1,14 @@
 """Searches for better instructions in SKILL.md, for `tune --body`. 09_body_tuning runs the loop.
 
 Some cases (the open ones) show a model what to edit, and choose among its edits. The rest are held
-out, and only the final version is tested on them.
+out, and only the final version is tested on them. Each round starts from the map of the open cases.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import ClassVar
 
 import pandas as pd
@@ -17,8 +17,10 @@ from pydantic import BaseModel
 from evallib import stats, unknowns
 from evallib.analyse.figures import Finding, worst_hindrances
 from evallib.analyse.gains import Gain
+from evallib.analyse.standings import skill_map_from
 from evallib.analyse.suspects import TRIALS, named
-from evallib.compare.reruns import Comparison, lost_checks
+from evallib.compare.reruns import NO_SKILL, Comparison, lost_checks
+from evallib.compare.skill_map import all_verdicts
 from evallib.compare.until_sure import compared_rates, is_sure
 from evallib.compare.versions import (
     OLD_ARM,
@@ -31,26 +33,32 @@ from evallib.compare.versions import (
 from evallib.errors import Incomplete, InputError
 from evallib.forecast import FOUR_LOOKS, LOOKS, ONE_LOOK
 from evallib.grade.behaviour import judge_behaviour
+from evallib.grade.links import link_checks, linking_work
 from evallib.grade.trials import grade_trials, until_sure
 from evallib.improve import growing, proposer
 from evallib.improve.apply import apply_version
+from evallib.improve.passage_edits import Standing, removals, standings_in
 from evallib.improve.tuning import Tuning
 from evallib.measure import estimates, plan
 from evallib.measure.run import Run
 from evallib.store.files import restore, save
 from evallib.store.frames import Frames
 from evallib.store.iteration import MANIFEST, Manifest
+from evallib.store.links import SkillMap
 from evallib.store.proposals import Edit
 from evallib.store.records import NOT_RUN
 from evallib.store.reviews import comments
+from evallib.store.snapshot import without_private
 from evallib.store.trials import Trial, checks_of
 from evallib.store.workspace import WorkspaceState, latest, open_iteration
 from evallib.suite.assertions import Assertion
 from evallib.suite.names import MODEL
+from evallib.suite.rewording import unmarked
 from evallib.suite.split import ONE_IN, SPLIT_FROM, WEARS_OUT
 from evallib.suite.text import digest, plural
 
-EDITS_A_ROUND = 3
+EDITS_A_ROUND = 3  # from the model, and as many groups of removals
+MOST_REMOVALS = 30  # in one round
 LEAST_HELD = SPLIT_FROM // ONE_IN
 COMMENTS = "comments.json"
 COLUMNS = ["case", "name", "arm", "run", "tokens", "forbidden", "compliance"]
@@ -76,16 +84,36 @@ class Revision:
     version: Version
     pass_rate: float = math.nan  # measured on the cases that are not held out
     edits: tuple[Edit, ...] = ()
+    groups: frozenset[frozenset[tuple[str, ...]]] = frozenset()  # of the edits tried together
 
     @property
     def is_edited(self) -> bool:
         return self.version != self.original
 
+    @property
+    def removed(self) -> list[Finding]:
+        """What this version does without, and why."""
+        return [
+            Finding("body.removed", text=unmarked(edit.removes.text), edit=edit)
+            for edit in self.edits
+            if edit.removes and edit.status == "accepted"
+        ]
+
+    def untried(self, edits: Sequence[Edit]) -> Iterator[list[Edit]]:
+        """Yield these edits as one group or, if they have been tried so, in halves."""
+        if frozenset(edit.key for edit in edits) not in self.groups:
+            yield list(edits)
+        elif half := len(edits) // 2:
+            yield from self.untried(edits[:half])
+            yield from self.untried(edits[half:])
+
     def after(self, attempt: Attempt, *, kept: bool) -> "Revision":
         """The revision with this attempt noted, so that later rounds are told what did not help."""
         if not attempt.version:
             return self._noting(attempt, status="refused", note=f"Refused: {attempt.refusal}.")
-        note = f"It changed the pass rate on the open cases by {100 * attempt.gain:+z.0f} points."
+        others = len(attempt.edits) - 1
+        it = f"Together with {plural(others, 'other edit')}, it" if others else "It"
+        note = f"{it} changed the pass rate on the open cases by {100 * attempt.gain:+z.0f} points."
         if not kept:
             return self._noting(attempt, status="rejected", note=note, gain=attempt.gain)
         noted = self._noting(attempt, status="accepted", note=note, gain=attempt.gain)
@@ -94,11 +122,15 @@ class Revision:
     def _noting(self, attempt: Attempt, **outcome: str | float) -> "Revision":
         numbered = enumerate(attempt.edits, len(self.edits) + 1)
         new = [edit.model_copy(update={"number": number, **outcome}) for number, edit in numbered]
-        return replace(self, edits=(*self.edits, *new))
+        group = frozenset(edit.key for edit in new)
+        return replace(self, edits=(*self.edits, *new), groups=self.groups | {group})
 
 
-class _Comments(BaseModel):
-    comments: dict[str, str]
+class _Beginning(BaseModel):
+    """What a search began with, and keeps to, so that it asks the same when it is carried on."""
+
+    comments: dict[str, str]  # people's, on the latest iteration
+    has_map: bool = False
 
 
 class BodySearch(Tuning[Revision]):
@@ -175,6 +207,8 @@ class BodySearch(Tuning[Revision]):
         run, cases = self.run, len(self.run.iteration.suite.cases) + self._to_draft
         held = max(len(self.held), LEAST_HELD)
         edits = 1 if self.has_own_candidate else self.rounds * EDITS_A_ROUND
+        if self._has_map:
+            edits += 1 + self.rounds * EDITS_A_ROUND  # no skill at all, and the removals
         trials = (cases - held) * self._repeats * (1 + edits)
         if self.deterministic:
             trials += 2 * held
@@ -184,6 +218,7 @@ class BodySearch(Tuning[Revision]):
         if run.measuring:
             run.require_supplies()
         work = growing.work(run, 0, self._to_draft) + estimates.trying(run, trials)
+        work += linking_work(run) if self._has_map else []
         requests = plural(self.rounds, "request")
         work += estimates.estimate(f"{requests} for edits", run.writer, {"edits": self.rounds})
         return work + 2 * estimates.PARTS["behaviour"](run)
@@ -198,6 +233,9 @@ class BodySearch(Tuning[Revision]):
         """Show the plan, then try the skill, or the author's own version, on the open cases."""
         self._start()
         self._measured = {}
+        self._beginning()  # which is saved before the first trial
+        if self._has_map and not self._current_report().complete:
+            self._attempt(partial(link_checks, self.run), None)
         version = authors_candidate(self.run.iteration) or self.original
         pass_rate = self._attempt(partial(self._pass_rate, version), math.nan)
         return Revision(self.original, version, pass_rate)
@@ -205,13 +243,30 @@ class BodySearch(Tuning[Revision]):
     def _add_drafts(self) -> None:
         growing.add_cases(self.run, self._to_draft)
 
+    def removals(self, best: Revision) -> list[list[Edit]]:
+        """Give edits that take known passages out of SKILL.md, in groups to be tried together."""
+
+        def find() -> list[Edit]:
+            in_body = [one for one in self._standings(best) if one.passage.file == "SKILL.md"]
+            version, found = best.version, []
+            for edit in islice(removals(in_body, version.files), MOST_REMOVALS):
+                if any(best.untried([edit])) and not self._objection_to(edit, version):
+                    version = version.with_edit(edit)
+                    found.append(edit)
+            return found
+
+        edits: list[Edit] = self._attempt(find, [])
+        thirds = filter(None, (edits[at::EDITS_A_ROUND] for at in range(EDITS_A_ROUND)))
+        return [group for third in thirds for group in best.untried(third)][:EDITS_A_ROUND]
+
     def propose(self, best: Revision) -> list[list[Edit]]:
         """Ask for new edits, in groups to be tried together: a new file goes with its users."""
 
         def ask() -> list[Edit]:
             side = self._run_of(best.version)
-            failed = [edit for edit in best.edits if edit.status != "accepted"]
-            question = proposer.question(side, self._comments(), failed, EDITS_A_ROUND)
+            failed = [edit for edit in best.edits if edit.status != "accepted" and not edit.removes]
+            said, standings = self._beginning().comments, self._standings(best)
+            question = proposer.question(side, said, failed, EDITS_A_ROUND, standings)
             return proposer.edits_from(side, question)
 
         proposed: list[Edit] = self._attempt(ask, [], asks_for="edits")
@@ -223,25 +278,24 @@ class BodySearch(Tuning[Revision]):
             groups.setdefault(shared, []).append(edit)
         return list(groups.values())[:EDITS_A_ROUND]
 
-    def _comments(self) -> dict[str, str]:
-        """People's comments on the latest iteration, as they were when this search began."""
-        if kept := restore(file := self.run.iteration.folder / COMMENTS, _Comments):
-            return kept.comments
+    def _beginning(self) -> _Beginning:
+        if kept := restore(file := self.run.iteration.folder / COMMENTS, _Beginning):
+            return kept
         found, folder = {}, latest(self.run.workspace, "iteration")
         if folder and (folder / MANIFEST).exists():
             found = comments(folder, open_iteration(folder).trials())
+        beginning = _Beginning(comments=found, has_map=self._has_map)
         if self.run.measuring:
-            save(file, _Comments(comments=found))
-        return found
+            save(file, beginning)
+        return beginning
 
     def try_out(self, best: Revision, edits: Sequence[Edit]) -> Attempt:
         """Make the edits to a copy of the best version, and try that on the open cases."""
 
         def measure() -> Attempt:
             version = best.version
-            open_cases = [case for case in self.run.iteration.suite.cases if not case.held_out]
             for edit in edits:
-                if why := proposer.objection_to(edit, version.files, open_cases):
+                if why := self._objection_to(edit, version):
                     return Attempt(edits, refusal=why)
                 version = version.with_edit(edit)
             gain = round(self._pass_rate(version) - best.pass_rate, 9)
@@ -249,9 +303,49 @@ class BodySearch(Tuning[Revision]):
 
         return self._attempt(measure, Attempt())
 
+    def _objection_to(self, edit: Edit, version: Version) -> str:
+        iteration = self.run.iteration
+        open_cases = [case for case in iteration.suite.cases if not case.held_out]
+        return proposer.objection_to(edit, version.files, open_cases, SkillMap.of(iteration))
+
     def _pass_rate(self, version: Version) -> float:
         """The version's pass rate on the open cases, of which each counts once."""
         return float(self._open_rows(version).groupby("case")["pass_rate"].mean().mean())
+
+    # The map. Checks are tied to the original's passages once, and those are followed from there.
+
+    @property
+    def _has_map(self) -> bool:
+        """A search that an earlier release began goes on without one, or it would pay again."""
+        folder = self.run.iteration.folder
+        kept = restore(folder / COMMENTS, _Beginning)
+        is_mapped = kept.has_map if kept else not any(folder.glob("tries/*/replies"))
+        return bool(self.rounds) and is_mapped
+
+    def skill_map(self, version: Version) -> pd.DataFrame:
+        """The standing of each of the original's passages, by a version's open cases."""
+        nothing = pd.DataFrame(columns=["passage", "text", "standing", "with_skill", "baseline"])
+        if not self._has_map:
+            return nothing
+        return self._attempt(partial(self._skill_map, version), nothing, "the map")
+
+    def _skill_map(self, version: Version) -> pd.DataFrame:
+        saved, sides = Frames(self.run.iteration), [self._run_of(version)]
+        if not saved.links["held_out"].all():  # or nothing could be compared
+            sides.append(self._run_of(None))
+        for side in sides:
+            grade_trials(side)
+        verdicts = pd.concat([all_verdicts(self._whole_records(side)) for side in sides])
+        arms = [side.iteration.manifest.arms[0] for side in sides]
+        how = {"deterministic": self.deterministic}
+        return skill_map_from(saved.passages, saved.links, verdicts, arms, **how)
+
+    def _standings(self, best: Revision) -> list[Standing]:
+        if not self._has_map:
+            return []
+        skill_map, iteration = self._skill_map(best.version), self.run.iteration
+        files = without_private(iteration, best.version.files)
+        return standings_in(files, skill_map, SkillMap.of(iteration))
 
     # The best version beside the original. Nothing is measured if they are the same.
 
@@ -301,21 +395,27 @@ class BodySearch(Tuning[Revision]):
 
     # Each version's trials lie in a folder of their own, under tries/
 
-    def _run_of(self, version: Version, *, held_out: bool = False) -> Run:
-        """A run of the version alone on the open cases, or beside the original on the others."""
+    def _run_of(self, version: Version | None, *, held_out: bool = False) -> Run:
+        """A run of the version alone on the open cases, or beside the original on the others.
+
+        With no version, the agent has no skill.
+        """
         run, iteration = self.run, self.run.iteration
         cases = [case for case in iteration.suite.cases if case.held_out == held_out]
         basis = (iteration.manifest.digests, iteration.manifest.judge.key or "", self._repeats)
-        name = digest(version.key, [case.key for case in cases], *basis)
+        name = digest(version.key if version else NO_SKILL, [case.key for case in cases], *basis)
         folder = iteration.folder / "tries" / name
         if (folder / MANIFEST).exists():
             side = run.beside(open_iteration(folder))
         elif run.measuring:
             old, rules = (self.original, []) if held_out else (None, iteration.suite.behaviours)
-            side = compare(run, old, version, cases, folder, trials=self._repeats, behaviours=rules)
+            new = version or self.original
+            side = compare(run, old, new, cases, folder, trials=self._repeats, behaviours=rules)
         else:
             self._note_gaps([f"trials: {NOT_RUN}"])
             raise Incomplete
+        if not version:
+            side.iteration.manifest.arms = [NO_SKILL]
         side.agreed = True
         return side
 

@@ -143,6 +143,7 @@ def _body_tuning(run: NotebookRun, search: BodySearch) -> JsonObject:
         "stopped": worded(tuned.stopped),
         "applied": tuned.applying.code == "body.applied",
         "applying": worded(tuned.applying),
+        "removed": list(map(worded, revision.removed)),
         "edits": [edit.model_dump(exclude={"feedback", "answer"}) for edit in revision.edits],
         "held_out": held_out | {"here": {"low": tuned.held_here.low, "high": tuned.held_here.high}},
         "open": asdict(tuned.open_gain) | {"fallen": as_table(tuned.fallen)},

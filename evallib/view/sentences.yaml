@@ -579,9 +579,16 @@ apply:
 body:
   adopt: "**Adopt the new version.**"
   search: >-
-    A model read the failed checks, people's comments and what the agent did, and proposed these
-    edits. Each was tried on the open cases, which are the test tasks that the model may see. It was
-    accepted if more checks passed, or if as many passed and the skill got shorter.
+    Some edits may leave out a passage whose checks pass even with no skill. A model proposed the
+    others, from the passages that fail, people's comments and what the agent did. Each was tried on
+    the open cases, which are the test tasks that the model may see. It was accepted if more checks
+    passed, or if as many passed and the skill got shorter.
+  removed: >-
+    The new version leaves out “{text:clip 200}”, which saves about {edit.tokens_saved:# token}. Its
+    checks pass even with no skill, and the open cases did not fall without it.
+  not-short-enough: >-
+    The new version did as well on {here.n:# unseen case} ({held}). But its body is only
+    {saving:.0%} shorter, and it takes {least:.0%} to be adopted for that alone.
   held: >-
     {here.value:points+z.0f} points. Allowing for luck, that is {here.low:points+z.0f} to
     {here.high:points+z.0f} on those cases, and could be {new.low:points+z.0f} to

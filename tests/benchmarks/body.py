@@ -1,7 +1,8 @@
 """How often `tune --body` adopts a version: python -m tests.benchmarks.body [real]
 
 The simulation runs the notebook's own cells, 200 times a row. The original passes about half of
-each case's checks, and the checks of one trial are correlated. Nine edits are proposed. `real`
+each case's checks, and the checks of one trial are correlated. Nine edits are proposed. In the
+worlds with removals, three known passages are tried first, each a tenth of the body. `real`
 takes one rule out of each of three example skills, and tunes them on the local model.
 """
 
@@ -30,6 +31,7 @@ from tests.cells import run_cells
 from tests.fakes import replace
 
 ARMS, EDITS, CORRELATION = ("with_skill", "old_skill"), 9, 0.3
+KNOWN = range(EDITS, EDITS + 3)
 REMOVED = {
     "expense-claim": [
         " as one line in this format: `account code | amount | what it was`",
@@ -45,7 +47,7 @@ class Edited(NamedTuple):
 
     @property
     def size(self):
-        return 1_000 + 50 * len(self.edits)
+        return 1_000 + sum(-100 if edit in KNOWN else 50 for edit in self.edits)
 
 
 class Simulated(BodySearch):
@@ -57,14 +59,17 @@ class Simulated(BodySearch):
         self.left = list(range(EDITS))
         self.held, self.open = np.split(np.arange(cases), [cases // ONE_IN])
         self.rates = self.rng.uniform(0.3, 0.7, cases)
-        self.effects = np.zeros((EDITS, cases))
+        self.effects = np.zeros((KNOWN.stop, cases))
+        self.known = list(KNOWN) if world.startswith("removals") else []
         if world == "overfitted":  # each edit mends two of the cases that it was written from
-            for effect in self.effects:
+            for effect in self.effects[:EDITS]:
                 effect[self.rng.choice(self.open, 2, replace=False)] = 0.25
         elif world == "mixed":  # one edit helps half of the cases, and hurts the other half
             self.effects[self.rng.integers(3)] = self.rng.permuted(np.resize([0.25, -0.25], cases))
         elif world == "gain":
             self.effects[self.rng.integers(6)] = 0.25
+        elif world == "removals that cost":  # the open cases do not need them, and the others do
+            self.effects[EDITS:, self.held] = -0.05
         self._open_rows = cache(lambda version: self.tried(version, self.open, 0, LOOKS[0]))
         super().__init__(None)
 
@@ -93,12 +98,17 @@ class Simulated(BodySearch):
                 break
         return rows
 
+    def removals(self, best):
+        known, self.known = self.known, []
+        return [[Edit(number=number)] for number in known]
+
     def propose(self, best):
         return [[Edit(number=self.left.pop(0))] for _ in range(3)]
 
     def try_out(self, best, edits):
         version = Edited((*best.version.edits, *(edit.number for edit in edits)))
-        return Attempt(edits, version, round(self._pass_rate(version) - best.pass_rate, 9))
+        gain = round(self._pass_rate(version) - best.pass_rate, 9)
+        return Attempt(edits, version, gain, version.size < best.version.size)
 
     def rules_lost(self, best):
         return 0
@@ -151,6 +161,7 @@ elif __name__ == "__main__":
         ("mixed", 12),
         ("mixed", 30),
         ("gain", 12),
+        ("removals that cost", 12),
     ]:
         for checks in (5, 1):
             adopted, picked, spent = simulate(200, world, cases, checks)
