@@ -31,17 +31,13 @@ class Standing:
         return f"{self.passage.place} ({', '.join(marks)}): “{clip(self.passage.text, length)}”"
 
     @property
-    def counts(self) -> str:
+    def evidence(self) -> str:
         one = self.result
-        said = f"Its checks passed {one.with_skill_passed} of {one.with_skill_verdicts} times"
-        if not one.baseline_verdicts:
-            return f"{said}."
-        theirs = f"{one.baseline_passed} of {one.baseline_verdicts}"
-        return f"{said} with the skill, and {theirs} in the baseline."
-
-    @property
-    def checks(self) -> str:
-        return first_few([f"“{clip(check, 150)}”" for check in self.result.checks], 5)
+        checks = first_few([f"“{clip(check, 150)}”" for check in one.checks], 5)
+        counts = f"{one.with_skill_passed} of {one.with_skill_verdicts} times with the skill"
+        if one.baseline_verdicts:
+            counts += f", and {one.baseline_passed} of {one.baseline_verdicts} in the baseline"
+        return f"Its checks ({checks}) passed {counts}."
 
 
 def standings_in(
@@ -99,21 +95,23 @@ def removals(standings: Sequence[Standing], files: Mapping[str, bytes]) -> Itera
 
 
 def _removal(standing: Standing, removal: Removal, before: bytes, after: bytes) -> Edit:
-    old, new = _differing_lines(before, after)
-    saved = max(1, round(tokens(old) - tokens(new)))
+    old, new = (one.decode(errors="replace").splitlines() for one in (before, after))
+    differing = (at for at, line in enumerate(new) if line != old[at])
+    first = min(next(differing, len(new)), removal.line - 1)  # a heading may go with it
+    end = first + len(old) - len(new)
+    cut = "\n".join(old[first:end]).strip("\n")
+    saved = max(1, round(tokens(cut)))
     reason = (
         f"The checks of {standing.passage.place} pass even with no skill, so the model may not "
         f"need that passage. Leaving it out saves about {plural(saved, 'token')} at each reading."
     )
-    evidence = f"{standing.counts} They are {standing.checks}."
-    about = {"reason": reason, "evidence": evidence, "removes": removal, "tokens_saved": saved}
-    return Edit.model_validate({"file": standing.passage.file, "old": old, "new": new} | about)
-
-
-def _differing_lines(before: bytes, after: bytes) -> tuple[str, str]:
-    """Give two versions of a file without the lines that both begin and end with."""
-    old, new = (one.decode(errors="replace").splitlines() for one in (before, after))
-    for end in (0, -1):
-        while old and new and old[end] == new[end]:
-            del old[end], new[end]
-    return "\n".join(old).strip("\n"), "\n".join(new).strip("\n")
+    if old[end:] != new[first:]:
+        reason += " The later steps are renumbered."
+    return Edit(
+        file=standing.passage.file,
+        old=cut,
+        reason=reason,
+        evidence=standing.evidence,
+        removes=removal,
+        tokens_saved=saved,
+    )

@@ -145,7 +145,7 @@ def _passages_to_mend(
     for one in weak[:MOST_FINDINGS]:
         seen = next((each.evidence for each in failures if each.text in one.result.checks), "")
         example = f" In one failure: {clip(seen, 300)}" if seen else ""
-        found[f"{one.quoted(600)} {one.counts} They are {one.checks}.{example}"] = one
+        found[f"{one.quoted(600)} {one.evidence}{example}"] = one
     return found
 
 

@@ -30,7 +30,7 @@ PROPOSALS_FILE = "proposals.json"
 class Edit(BaseModel):
     """One proposed edit. `new` replaces `old` or, with no `old`, is appended to the file.
 
-    An edit that `removes` a passage goes by that, and its `old` and `new` only show the change.
+    An edit that `removes` a passage goes by that, and its `old` only shows the lines that go.
     """
 
     number: int = 0

@@ -80,8 +80,10 @@ def test_the_request_starts_from_the_passages_that_harm_or_are_ignored(author, s
     cli("propose", measured(author))
     to_mend, to_keep = server.of("edits")[0].prompt.split("<skill>")[0].split("must stay")
     harms, ignored = (line for line in to_mend.splitlines() if line.startswith("- "))
-    assert harms.startswith("- SKILL.md:9 (harms): “5. Be terse.” Its checks passed 0 of 12")
-    assert "“It has the details”. In one failure: " in harms
+    assert harms.startswith(
+        "- SKILL.md:9 (harms): “5. Be terse.” Its checks (“It has the details”)"
+    )
+    assert "0 of 12 times with the skill, and 12 of 12 in the baseline. In one failure: " in harms
     assert ignored.startswith("- SKILL.md:8 (ignored)")
     kept = [line.split(": “")[0] for line in to_keep.splitlines() if line.startswith("- ")]
     assert kept == [
@@ -95,7 +97,7 @@ def test_known_passages_are_offered_for_removal_and_go_once_that_is_tried(author
     author.cases(6, UNFAILING)
     first = measured(author)
     edits = cli("propose", first)[1]["edits"]
-    assert [one["removes"]["text"] for one in edits] == [f"3. {ENGLISH}", f"2. {POLITE}"]
+    assert [one["old"] for one in edits] == [f"3. {ENGLISH}", f"2. {POLITE}"]
     assert "only --try-first" in cli("propose", first, "--apply")[1]["notes"][0]
     assert body_of(author) == BODY
 
@@ -234,7 +236,8 @@ def test_each_round_has_the_map_of_the_open_cases_alone(tune, server):
     proposes(server, {"old": "Be terse.", "new": "Be thorough."})
     assert tune(CHECKS, rounds=2)["decision"] == "adopt"
     first, second = (one.prompt for one in server.of("edits"))
-    assert "SKILL.md:7 (harms): “3. Be terse.” Its checks passed 0 of 16" in first
+    [harms] = [line for line in first.splitlines() if "SKILL.md:7 (harms): “3. Be terse.”" in line]
+    assert "passed 0 of 16 times" in harms
     assert ("(harms)" in second, "SKILL.md:6 (ignored)" in second) == (False, True)
 
 
