@@ -25,6 +25,7 @@ from evallib.measure.terminal import say
 from evallib.settings import Settings
 from evallib.store.iteration import Iteration
 from evallib.store.ledger import LedgerEntry
+from evallib.store.links import take_ties
 from evallib.store.proposals import Proposals
 from evallib.store.summary import read_summary
 from evallib.store.trials import checks_of
@@ -172,6 +173,8 @@ def _take_from_last_run(work: Run) -> None:
     last = next(reversed(finished.values()), None)
     if not iteration.manifest.quick:  # a --quick run does not count in the history
         iteration.manifest.reasons = _reasons(workspace, finished)
+    if settings.baseline:
+        take_ties(iteration, read_summary(settings.baseline).ties)
     if settings.changed or settings.reuse_baseline:
         begun = work.as_begun("tasks").manifest
         iteration.manifest.shell, iteration.manifest.supplies = begun.shell, begun.supplies

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from evallib.backends.base import JsonRequest
 from evallib.backends.replies import LooseText, fenced, rows_in, shape_of
 from evallib.errors import Stop, warn
-from evallib.measure.estimates import Work, estimate
+from evallib.measure.estimates import Work, estimate, in_batches
 from evallib.measure.run import Run
 from evallib.store.links import Check, SkillMap, keep_ties, passages_in, ties_for
 from evallib.store.records import NOT_RUN, AskSpec, CallFailed
@@ -92,7 +92,7 @@ class _Question:
         shape = KINDS_SHAPE if self.unread else LINKS_SHAPE
         parts = {"checks": [one.text for one in self.checks]}
         parts["passages"] = [one.text for one in self.passages]
-        return JsonRequest("links", AskSpec(prompt=prompt, shape=shape, at_once=True), parts)
+        return JsonRequest("links", AskSpec(prompt=prompt, shape=shape), parts)
 
     def links_in(self, answer: dict[str, Any]) -> Iterator[tuple[Check, Passage]]:
         """Give the links whose quotation is really there. It outweighs a wrong number."""
@@ -191,7 +191,8 @@ def linking_work(run: Run) -> list[Work]:
     checks = {check.key for question in questions for check in question.checks}
     counts = {"linking": len(questions), "link": sum(len(one.checks) for one in questions)}
     text = sum(tokens(question.request.spec.prompt) for question in questions)
-    return estimate(f"{plural(len(checks), 'check')} to tie to passages", run.judge, counts, text)
+    what = f"{plural(len(checks), 'check')} to tie to passages"
+    return in_batches(run, estimate(what, run.judge, counts, text))
 
 
 def link_checks(run: Run) -> None:
@@ -200,20 +201,23 @@ def link_checks(run: Run) -> None:
         return
     found = _map_of(run)
     questions = _questions(run, found)
+    answers: list[dict[str, Any] | None] = [None] * len(questions)
     faults = []
 
-    def ask(question: _Question) -> dict[str, Any] | None:
+    def ask(at: int) -> None:
         try:
-            return run.consult(question.request)
-        except (CallFailed, Stop) as fault:
+            answers[at] = run.consult(questions[at].request)
+        except CallFailed as fault:
             faults.append(str(fault))
-            return None
 
-    workers = run.workers(run.judge, choices=True) if questions else 1
-    answers = run.each("Tying checks", ask, questions, workers)
+    try:
+        if questions:
+            run.each("Tying checks", ask, range(len(questions)), run.workers(run.judge))
+    except Stop as fault:
+        faults.append(str(fault))
     keep_ties(run.iteration, run.workspace, _ties_from(found, questions, answers))
-    if faults and not run.ledger.capped:
-        cause = f"Some checks are not tied to passages yet ({clip(faults[0], 200)})."
+    if None in answers and faults and not run.ledger.capped:
+        cause = f"Some checks are not tied to passages yet ({clip(faults[-1], 200)})."
         warn(f"{cause} The next run asks again.")
 
 

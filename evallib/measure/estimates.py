@@ -108,7 +108,7 @@ def estimate(
     return [work]
 
 
-def _in_batches(run: Run, work: list[Work]) -> list[Work]:
+def in_batches(run: Run, work: list[Work]) -> list[Work]:
     """Mark the work that --batch will send at a lower price."""
     for one in work:
         one.batched = run.iteration.manifest.batch and one.backend.traits.batches
@@ -125,7 +125,7 @@ def probing(run: Run, specs: Sequence[ProbeSpec], lead: str = "") -> list[Work]:
     what, counts = lead + plural(len(todo), "probe"), {"probe": len(todo)}
     work = estimate(what, run.agent, counts, asked + other_listings * listing, listing)
     work[0].remote = bool(run.settings.scheduler)
-    return _in_batches(run, work)
+    return in_batches(run, work)
 
 
 def _attempting(run: Run, iteration: Iteration, earlier: EarlierTrials) -> list[Work]:
@@ -201,7 +201,7 @@ def _judging(
         _size_by_trials(work[0], todo, earlier)
     what = f"at most {plural(second_looks, 'second look')} at a failure"
     work += estimate(what, run.judge, {"second look": second_looks})
-    return _in_batches(run, work)
+    return in_batches(run, work)
 
 
 def _size_by_trials(work: Work, todo: Sequence[ranges.CaseAndArm], earlier: EarlierTrials) -> None:

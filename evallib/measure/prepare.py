@@ -16,7 +16,7 @@ from evallib.settings import Settings
 from evallib.store.arms import role_of
 from evallib.store.files import relative
 from evallib.store.iteration import HEALTH_CHECK, Iteration, Manifest
-from evallib.store.links import keep_ties
+from evallib.store.links import take_ties
 from evallib.store.plugin_snapshot import plugin_has_changed, snapshot_plugin
 from evallib.store.proposals import Drafts
 from evallib.store.records import host_name
@@ -59,7 +59,7 @@ def prepare_skill(iteration: Iteration, settings: Settings) -> None:
     """
     with _versions(iteration, settings) as versions:
         _fill(iteration, settings, versions)
-    keep_ties(iteration, workspace_of(settings))
+    take_ties(iteration, WorkspaceState.of(workspace_of(settings)).ties)
 
 
 @contextmanager

@@ -88,6 +88,7 @@ def summarise(run: NotebookRun) -> Summary:
     summary.disagreements = facts.published_faults
     summary.spent = as_table(run.saved.spending)
     _add_map(summary, figures)
+    summary.ties = run.saved.skill_map.ties_in_use
     _add_sentences(summary, figures, score)
     return summary
 

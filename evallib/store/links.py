@@ -124,10 +124,13 @@ class SkillMap:
         self.quotations = Quotations(passages)
         self.links: list[Link] = []
         self.untied: list[Check] = []  # the checks that a model has still to be asked about
+        self._in_use: dict[str, Tie] = {}
         for check in checks_in(suite) if passages else ():
             if named := self.quotations.named_by(check.rule):
                 self.links += [Link(passage, check, "author") for passage in named]
-            elif (tied := self._tied_by_model(check)) is not None:
+            elif tie := next(filter(self._holds, self.ties.checks.get(check.key, ())), None):
+                self._in_use[check.key] = tie
+                tied = (passage for key in tie.passages for passage in self._by_key[key])
                 self.links += [Link(passage, check, "model") for passage in tied]
             else:
                 self.untied.append(check)
@@ -136,13 +139,11 @@ class SkillMap:
     def of(cls, iteration: Iteration) -> "SkillMap":
         return cls(passages_in(iteration), iteration.suite, ties_of(iteration))
 
-    def _tied_by_model(self, check: Check) -> list[Passage] | None:
-        """Give the passages that a model named, or None if it has not said or they have changed."""
-        for tie in self.ties.checks.get(check.key, ()):
-            are_there = tie.passages and all(key in self._by_key for key in tie.passages)
-            if are_there or tie.among == self._all_passages:
-                return [passage for key in tie.passages for passage in self._by_key[key]]
-        return None
+    def _holds(self, tie: Tie) -> bool:
+        """Whether what a model said still applies to these passages."""
+        if tie.passages:
+            return all(key in self._by_key for key in tie.passages)
+        return tie.among == self._all_passages
 
     def tie_to(self, passages: Sequence[Passage]) -> Tie:
         """Make the record of a model's word that a check tests these passages, or none."""
@@ -182,6 +183,12 @@ class SkillMap:
         return any(map(_negates, (passage.text, *passage.above)))
 
     @property
+    def ties_in_use(self) -> Ties:
+        """The ties without those of other versions of the skill or the suite."""
+        kinds = {key: kind for key, kind in self.ties.kinds.items() if key in self._by_key}
+        return Ties(kinds=kinds, checks={key: [tie] for key, tie in self._in_use.items()})
+
+    @property
     def coverage(self) -> Coverage:
         telling = [one for one in self.passages if self.kind(one) != "background"]
         tested = [one for one in telling if self.checks(one)]
@@ -208,13 +215,19 @@ def ties_for(iteration: Iteration, workspace: Path) -> Ties:
     return ties_of(iteration) | WorkspaceState.of(workspace).ties
 
 
-def keep_ties(iteration: Iteration, workspace: Path, new: Ties | None = None) -> None:
-    """Save the workspace's ties with the iteration, and add a model's new ones to both."""
-    if new and new != Ties() and (workspace / SHARED).exists():
-        with WorkspaceState.editing(workspace) as shared:
-            shared.ties |= new
-    if (ties := ties_for(iteration, workspace) | (new or Ties())) != ties_of(iteration):
+def take_ties(iteration: Iteration, more: Ties) -> None:
+    """Add ties to an iteration's own, from its workspace or from a baseline's summary."""
+    if (ties := (own := ties_of(iteration)) | more) != own:
         save(iteration.folder / TIES, ties)
+
+
+def keep_ties(iteration: Iteration, workspace: Path, new: Ties) -> None:
+    """Save a model's new ties, and leave the iteration and its workspace knowing the same."""
+    shared = WorkspaceState.of(workspace).ties
+    take_ties(iteration, shared | new)
+    if shared | (ties := ties_of(iteration)) != shared and (workspace / SHARED).exists():
+        with WorkspaceState.editing(workspace) as state:
+            state.ties |= ties
 
 
 def keep_kinds(iteration: Iteration, workspace: Path, kinds: Mapping[Passage, PassageKind]) -> None:

@@ -21,6 +21,7 @@ from evallib.store.frames import Frames
 from evallib.store.iteration import MANIFEST, Iteration, Manifest
 from evallib.store.records import BehaviourResult, Probe, Usage, load_rates
 from evallib.store.results import HeldOut, Tally, TrialResult, tallies
+from evallib.store.ties import Ties
 from evallib.suite.names import Label
 from evallib.suite.queries import Query
 from evallib.suite.suite import has_any
@@ -388,6 +389,7 @@ class Summary(Header):
     # What the analysis adds
     rules: list[PassageResult] = []  # the map of the skill: a row for each passage, in order
     coverage: CoverageSummary | None = None
+    ties: Ties = Ties()  # a model's links, so that a run with this baseline need not ask again
     carried_over: Table = []
     score: Assessment = Assessment()
     with_unknowns: dict[str, Rate] = {}  # the headline figures that unknown results could move

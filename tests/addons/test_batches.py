@@ -28,7 +28,7 @@ def test_batches_give_the_same_figures_at_half_price(cli, skill, server, hosted,
         return {1: 408, 2: 500}.get(seen[request.prompt]) or route(request)
 
     server.script["probe"], server.requests = unreliable, []
-    status, batched = cli("run", skill, "--batch", *hosted)
+    status, batched = cli("run", skill, "--batch", "--workspace", "afresh", *hosted)
     assert (status, figures(batched)) == (0, figures(direct))
     assert {request.kind for request in server.requests} == {"trial"}
     ours, theirs = ({r["stage"]: r["cost_usd"] for r in s["spent"]} for s in (batched, direct))

@@ -114,7 +114,7 @@ def test_an_unsure_run_is_priced_and_then_settled(cli, skill, server, hosted, no
         None,
         True,
     )
-    per_trial = first["usage"]["cost_usd"] / 4
+    per_trial = sum(row["cost_usd"] for row in first["spent"] if row["stage"] != "linking") / 4
     assert delta["forecast"]["cost_usd"] == pytest.approx(
         delta["forecast"]["more_trials"] * per_trial
     )

@@ -137,7 +137,7 @@ def test_a_summary_in_git_is_all_that_a_fresh_checkout_needs(cli, skill, server,
     [
         (lambda s: replace(s.parent / "tables/SKILL.md", "Books", "Finds"), {"probe"}),
         (lambda s: put(s / "evals/log.txt", "Faster export!"), {"trial", "verdicts"}),
-        (lambda s: replace(s / "evals/evals.json", "Mentions", "Names"), {"verdicts"}),
+        (lambda s: replace(s / "evals/evals.json", "Mentions", "Names"), {"verdicts", "links"}),
         (lambda s: put(s / "scripts/a.py", "pass"), {"trial", "verdicts"}),
         (lambda s: None, set()),
     ],

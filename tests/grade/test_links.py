@@ -229,6 +229,14 @@ def test_no_private_file_or_answer_is_mapped(run, server, skill, cli):
     assert entry["coverage"]["passages"] == saved.skill_map.coverage.passages
 
 
+def test_a_baselines_summary_brings_its_links_to_a_fresh_checkout(run, server, skill, cli):
+    baseline = shutil.copy(run().iteration.folder / "summary.json", "baseline.json")
+    shutil.rmtree("reports")
+    assert run("--baseline", baseline).skill_map.coverage == (2, 4, 0)
+    assert len(server.of("links")) == 1
+    assert cli("check", skill)[1][0]["coverage"]["share"] == 0.5
+
+
 def test_the_step_that_comparisons_use_makes_no_links(open_run, server):
     complete(opened := open_run())
     assert opened.iteration.trials()[0].grading
