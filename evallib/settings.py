@@ -28,8 +28,9 @@ KERNEL_SETTINGS = "EVALLIB_KERNEL_SETTINGS"  # the variable that names KernelSet
 # The commands that take an option as a flag. `demo` takes those of `run`.
 PROBING = "run tune catalogue"
 GRADING = "run grade"
-JUDGING = f"{GRADING} tune"
-TRYING = f"{JUDGING} propose gate"
+PILOTING = "init grow"
+JUDGING = f"{GRADING} tune {PILOTING}"
+TRYING = f"{GRADING} tune propose gate"
 CALLING = f"{PROBING} grade init grow propose gate"
 
 
@@ -104,7 +105,9 @@ class Design(BaseModel):
     )
     tag: Several[str] = _option("run check gate", "take only the rows that have this tag", [])
     include: Several[str] = _option(
-        "run tune check", "give trials this file or folder of the skill, though git ignores it", []
+        f"run tune check {PILOTING}",
+        "give trials this file or folder of the skill, though git ignores it",
+        [],
     )
     ablate: bool = _option("run", "also probe without each sentence of the description", False)
     compare: bool = _option(
@@ -139,7 +142,7 @@ class Sources(BaseModel):
     )
     triggers: Place = _option(f"{PROBING} grow monitor", "the trigger set, if not the one found")
     evals: Place = _option("run tune grade grow burn", "the cases, if not those found")
-    rubric: Place = _option(JUDGING, "the rubric, if not the one found")
+    rubric: Place = _option(f"{GRADING} tune grow", "the rubric, if not the one found")
     behaviour: Place = _option(
         "run tune capture burn", "a folder of behaviour cases, if not the one found"
     )
@@ -208,16 +211,22 @@ class Settings(Sources, Design, Models):
     )
 
     install: bool = _option(
-        TRYING, "build the packages that the skill declares, once, for every arm", False
+        f"{TRYING} {PILOTING}",
+        "build the packages that the skill declares, once, for every arm",
+        False,
     )
     allow_builds: bool = _option(
-        TRYING, "with --install, let packages run their own build and install scripts", False
+        f"{TRYING} {PILOTING}",
+        "with --install, let packages run their own build and install scripts",
+        False,
     )
     env: Several[Annotated[str, AfterValidator(_variable)]] = _option(
-        "run tune propose gate", "pass this variable to the agent's commands", []
+        f"run tune propose gate {PILOTING}", "pass this variable to the agent's commands", []
     )
     mount: Several[Annotated[Path, AfterValidator(_absolute)]] = _option(
-        f"{TRYING} check", "show trials this folder too, read-only, or let a `repo` lie in it", []
+        f"{TRYING} {PILOTING} check",
+        "show trials this folder too, read-only, or let a `repo` lie in it",
+        [],
     )
 
     body: bool = _option("tune", "improve the instructions, and leave the description alone", False)
@@ -265,7 +274,9 @@ class Settings(Sources, Design, Models):
     queries: int | None = _option(
         "grow", "draft until the suite holds this many queries (40)", ge=0, le=500
     )
-    cases: int | None = _option("grow", "and this many cases (10)", ge=0, le=100)
+    cases: int | None = _option(
+        "grow", "and this many cases (10, or more while passages are untested)", ge=0, le=100
+    )
     propose: bool = _option("", "have the model propose edits", False)
     edit: Several[int] = _option("propose", "the edit to try or apply (all open ones)", [])
     reject: Several[int] = _option("propose", "reject this edit", [])

@@ -6,7 +6,7 @@ import re
 from evallib.suite.text import digest
 from tests.fakes import make_skill, says, uses, verdicts
 
-DRAFTING = ("messages", "labels", "purpose", "situations", "cases")
+DRAFTING = ("messages", "labels", "purpose", "situations", "cases", "reading", "failures")
 
 
 def _as_json(**fields):
@@ -58,8 +58,20 @@ def _judge(request):
     return verdicts(request, verdict="pass" if "export. SIGNED" in request.prompt else "fail")
 
 
+def _blames_the_agent(request):
+    numbers = re.findall(r"(?m)^(\d+)\. ", request.prompt.rpartition("<failures>")[2])
+    row = {"reason": "It skipped that.", "case_is_at_fault": False}
+    return _as_json(failures=[row | {"number": int(number)} for number in numbers])
+
+
+FINDS_NO_FAULT = {  # for the pilots
+    "reading": lambda r: _as_json(reading="It is fine.", giveaway="", passes_on_nothing=False),
+    "failures": _blames_the_agent,
+}
+
+
 def make_bare_skill(folder, server):
-    server.script |= {
+    server.script |= FINDS_NO_FAULT | {
         "messages": messages,
         "labels": labels,
         "cases": _case,

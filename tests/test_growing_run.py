@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from evallib.store.proposals import Drafts
 from evallib.store.workspace import open_iteration
 from evallib.suite.find import read_suite
 from evallib.suite.skill import read_skill
+from evallib.suite.suite import Suite
 from tests.drafting import drafted, make_bare_skill
 from tests.fakes import contents, put, says
 
@@ -63,10 +65,14 @@ def test_only_the_kind_that_lacks_is_drafted(run, bare, server):
 
 def test_the_plan_covers_the_drafts_and_the_run(run, server, tmp_path):
     plan = run("--grow", "--dry-run", "--accept", "--until-sure")[1]
-    assert plan["work"][:5] == [
+    assert plan["work"][:9] == [
         "drafts of 20 queries",
         "a survey of the skill",
         "drafts of 8 cases",
+        "reading 11 drafts for faults",
+        "about 11 pilot trials",
+        "their grading",
+        "mending 3 cases",
         "20 probes",
         "32 trials",
     ]
@@ -82,6 +88,13 @@ def test_one_cap_holds_for_the_drafts_and_the_run(run, server, cap):
     assert run("--grow", "--resume", "--yes")[0] == 0
     prompts = [request.prompt for request in drafted(server)]
     assert len(prompts) == len(set(prompts))
+
+
+def test_pilots_that_a_cap_stopped_are_finished_before_the_run(run, server):
+    assert run("--grow", "--only", "tasks", "--max-calls", 36, "--concurrency", 1)[0] == 3
+    assert 0 < len(Drafts.of(Path("reports/minutes"), Suite()).cases) < 8
+    summary = run("--grow", "--only", "tasks", "--yes")[1]
+    assert (summary["tasks"]["arms"]["with_skill"]["runs"], len(server.of("cases"))) == (8, 8)
 
 
 def test_with_accept_the_drafts_become_the_suite(run, bare):

@@ -24,6 +24,7 @@ from tests.test_untracked import changed, commit
 
 DRAFT, ACCEPT, RUN = "draft them?", "Accept them?", "Run this test?"
 MORE, OPEN, INSTALL = "Add trials", "Open the report?", "Install what"
+GO_ON = "Go on?"
 CARRY_ON, WHICH = "Carry on with it?", "Which comes first?"
 
 
@@ -109,11 +110,31 @@ def test_drafts_are_shown_whole_and_some_can_be_left_out(at_terminal, bare, serv
     assert {row.labelled_by for row in rows_of(bare)} == {None}
 
 
+def test_every_command_is_shown_before_it_is_accepted(at_terminal, skill):
+    padding = "# filler\n" * 40
+    put(skill / "evals/scripts/check.py", f"{padding}print('in the script')\n")
+    put(skill / "evals/files/helper", f"{padding}echo in the helper\n")
+    put(skill / "evals/files/data.txt", f"{padding}only data\n")
+    case = {
+        "prompt": "Go.",
+        "files": ["evals/files/helper", "evals/files/data.txt"],
+        "setup": f"{padding}sh evals/files/helper\r\x1b[2K# harmless",
+        "env": {"BASH_ENV": "in the variable"},
+        "stand_ins": {"gh": {"script": "echo in the stand-in"}},
+        "assertions": [{"text": "It went", "type": "script", "command": "evals/scripts/check.py"}],
+    }
+    put(skill / "evals/evals.json", {"evals": [case | {"labelled_by": "model"}]})
+    screen = at_terminal(skill, {ACCEPT: "e"}).screen
+    for place in ("script", "helper", "variable", "stand-in"):
+        assert f"in the {place}" in screen
+    assert "| sh evals/files/helper\\r\\x1b[2K# harmless" in screen and "only data" not in screen
+
+
 def test_stopping_at_any_question_loses_nothing(at_terminal, bare, server):
     before = contents(bare)
     assert (at_terminal(bare, {DRAFT: ""}).status, server.requests) == (2, [])
     assert at_terminal(bare, {DRAFT: "y", ACCEPT: END_OF_INPUT}).status == 2
-    paid = len(server.requests)
+    paid, drafts = len(server.requests), drafted(server)
     assert (at_terminal(bare, {ACCEPT: "n", RUN: "n"}).status, contents(bare)) == (2, before)
     assert "Edit the drafts in skills/minutes/evals" in at_terminal(bare, {ACCEPT: "e"}).screen
     assert [row.labelled_by for row in rows_of(bare)] == ["model"] * 28
@@ -122,7 +143,7 @@ def test_stopping_at_any_question_loses_nothing(at_terminal, bare, server):
     replace(bare / "evals/evals.json", "Do task 1 ", "My own words ")
     person = at_terminal(bare, {ACCEPT: "y", RUN: "y", OPEN: "n"})
     assert "My own words" in person.screen and "\nShip it." in person.screen
-    assert len(drafted(server)) == paid
+    assert drafted(server) == drafts
 
 
 def test_drafts_can_be_deleted_after_an_edit(at_terminal, bare):
@@ -197,9 +218,10 @@ def test_a_folder_with_no_tests_is_guided_too(at_terminal, bare):
 
 
 def test_drafts_that_are_not_accepted_are_run_and_never_ship(at_terminal, bare, opened):
-    person = at_terminal(bare, {ACCEPT: "", RUN: "y"}, "--grow", "--open")
+    person = at_terminal(bare, {GO_ON: "y", ACCEPT: "", RUN: "y"}, "--grow", "--open")
     assert "Not sure yet. The result rests on tests that a model drafted" in person.screen
-    assert (person.asked, len(opened), (bare / "evals").exists()) == ([ACCEPT, RUN], 1, False)
+    assert person.asked == [GO_ON, ACCEPT, RUN]  # drafts and their pilots may cost over $2
+    assert (len(opened), (bare / "evals").exists()) == (1, False)
 
 
 @pytest.mark.parametrize("answer", ["y", "n"])
@@ -218,7 +240,7 @@ def test_a_grade_that_is_still_open_gets_the_next_look(at_terminal, bare, server
     server.script["verdicts"] = lambda r: (
         verdicts(r, verdict="fail") if hard.search(r.prompt) else judge(r)
     )
-    answers = {ACCEPT: "y", RUN: "y", MORE: ["y", "n"], OPEN: "n"}
+    answers = {GO_ON: "y", ACCEPT: "y", RUN: "y", MORE: ["y", "n"], OPEN: "n"}
     person = at_terminal(bare, answers, "--grow")
     assert "Not sure yet. Its grade so far is B" in person.screen.partition(MORE)[0]
     manifest = open_iteration(Path("reports/minutes/iteration-1")).manifest

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from evallib.commands.ending import in_words, shortest
 from evallib.commands.grow import drafting_run
 from evallib.commands.steps import Draft, agree, planning
-from evallib.errors import warn
+from evallib.errors import Incomplete, warn
 from evallib.grade.links import linking_after
 from evallib.grade.trials import plan_next_look
 from evallib.improve import growing
+from evallib.improve.drafting.pilot import USUAL_CHECKS
 from evallib.measure import plan
 from evallib.measure.run import Run
 from evallib.measure.terminal import say
@@ -21,14 +22,15 @@ from evallib.settings import Settings, flags_of
 from evallib.store import ledger
 from evallib.store.iteration import HEALTH_CHECK
 from evallib.store.ledger import LedgerEntry
+from evallib.store.pilots import Pilots
 from evallib.store.proposals import DRAFTS_FILE, DraftCase, Drafts
 from evallib.store.records import Usage
 from evallib.suite.queries import Query
+from evallib.suite.suite import Suite
 
 # With ten queries of each label, one mistake still meets the usual target. Eight cases mostly show
 # a large gain at once and a smaller one with more trials, and are few enough to read.
 FIRST_QUERIES, FIRST_CASES = 20, 8
-USUAL_CHECKS = 3  # in a drafted case
 
 
 class Drafting(NamedTuple):
@@ -50,33 +52,48 @@ def draft_what_lacks(settings: Settings, *, is_guided: bool = False) -> Drafting
             return Drafting(shown)
         work = drafting_run(_for_drafting(planned))
     since = len(ledger.entries(work.iteration.folder))
-    drafts = growing.grow(work, queries=queries, cases=cases)
+    drafts, piloted = growing.grow_and_pilot(work, queries=queries, cases=cases)
+    piloted.say()
+    if piloted.stopped_by and (work.ledger.capped or not drafts.cases):
+        raise Incomplete(piloted.why_stopped)
     spent = ledger.entries(work.iteration.folder)[since:]
     made = growing.rows_in_words(len(drafts.queries), len(drafts.cases))
     file = shortest(work.workspace / DRAFTS_FILE)
     say("Drafted", f"{made}, for {in_words(Usage.total(spent))}. They are kept in {file}\n")
-    if len(drafts.queries) < queries or len(drafts.cases) < cases:
+    if piloted.stopped_by:  # one draft that always fails must not keep the others from running
+        warn(piloted.why_stopped)
+    elif len(drafts.queries) < queries or len(drafts.cases) < cases:
         warn("That is fewer than planned: the rest were repeats, or not sound.")
     return Drafting(shown, spent, planned.settings.yes)
 
 
 def _lacking(planned: Run) -> tuple[int, int]:
-    """Count the queries and cases to draft. A kind is lacking if not even a draft of it waits."""
+    """Count the queries and cases to draft. A kind is lacking if not even a draft of it waits.
+
+    Cases also are while only drafts stand in for them, and the pilots of some are unfinished.
+    """
     manifest, suite = planned.iteration.manifest, planned.iteration.suite
     only = planned.settings.only
     if manifest.tag:  # no draft would have it
         return 0, 0
     lacks_queries = only in (None, "triggers") and not (suite.queries or manifest.manual_only)
-    lacks_cases = only in (None, "tasks") and not suite.cases
-    return FIRST_QUERIES if lacks_queries else 0, FIRST_CASES if lacks_cases else 0
+    standing_in = [case for case in suite.cases if case.prompt in _waiting_prompts(planned)]
+    is_unfinished = standing_in == suite.cases and Pilots.of(planned.workspace).unfinished
+    cases = FIRST_CASES if only in (None, "tasks") and (is_unfinished or not suite.cases) else 0
+    return FIRST_QUERIES if lacks_queries else 0, cases
+
+
+def _waiting_prompts(planned: Run) -> set[str]:
+    return {case.prompt for case in Drafts.of(planned.workspace, Suite()).cases}
 
 
 def _announce(
     planned: Run, queries: int, cases: int, given: Settings, is_guided: bool
 ) -> dict[str, Any]:
     """Show what drafting will take and, going by blank drafts, what the run will."""
-    iteration, drafting = planned.iteration, growing.work(planned, queries, cases)
-    _add_blanks(planned, queries, cases)
+    more = max(0, cases - len(planned.iteration.suite.cases))
+    iteration, drafting = planned.iteration, growing.work(planned, queries, more)
+    _add_blanks(planned, queries, more)
     parts = [part for part in iteration.available if given.only in (None, part)]
     iteration.manifest.parts = parts
     pipeline.check(planned)
@@ -111,7 +128,7 @@ def _add_blanks(planned: Run, queries: int, cases: int) -> None:
 
 def _for_drafting(planned: Run) -> Settings:
     """Give the options that `grow` would take. A resumed iteration's own agent drafts for it."""
-    names = {"skill", *flags_of("grow")}
+    names = {"skill", "real_servers", *flags_of("grow")}
     given = {name: value for name, value in planned.settings.given().items() if name in names}
     if not isinstance(planned, Draft):
         agent = planned.iteration.manifest.agent

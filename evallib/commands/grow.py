@@ -5,24 +5,26 @@ from typing import Any
 
 from evallib.backends import listed_backends
 from evallib.commands import Outcome, dry
+from evallib.commands.growth import Growth, as_json
 from evallib.commands.steps import planning
 from evallib.errors import InputError
 from evallib.improve import growing
+from evallib.measure.estimates import Work
+from evallib.measure.lacks import INSTALL, installable
 from evallib.measure.open_run import scratch_folder, scratch_run
 from evallib.measure.plan import announce
 from evallib.measure.prepare import skill_has_changed
 from evallib.measure.run import Run
+from evallib.measure.terminal import say
 from evallib.settings import Settings
 from evallib.store.iteration import MANIFEST, Iteration, ModelChoice
 from evallib.store.proposals import Drafts
 from evallib.store.workspace import latest, open_iteration, workspace_of
 from evallib.suite.find import read_suite
 from evallib.suite.skill import Skill, read_skill
-from evallib.suite.text import clip
+from evallib.suite.text import first_few
 from evallib.suite.unit import WholePlugin, read_unit
 from evallib.system import quoted
-
-SHOWN_AS = {"trigger": "should load", "skip": "should not", "borderline": "borderline"}
 
 
 def drafting_run(settings: Settings) -> Run:
@@ -32,9 +34,17 @@ def drafting_run(settings: Settings) -> Run:
     return work
 
 
-def _as_json(drafts: Drafts) -> dict[str, Any]:
-    cases = [case.as_written() | {"file_contents": case.files} for case in drafts.cases]
-    return {"queries": [query.as_written() for query in drafts.queries], "cases": cases}
+def _announce(planned: Run, calls: list[Work], *, has_pilots: bool) -> dict[str, Any]:
+    """Show the plan of drafting, with the packages that pilots will lack or that will be built."""
+
+    def say_packages(plan: dict[str, Any]) -> None:
+        if has_pilots and planned.must_install:
+            say("Packages", "The declared packages will be built first, for the pilots.")
+        elif has_pilots and (packages := installable(planned)):
+            plan["lacking"] = [f"The pilots will lack {first_few(packages)}. {INSTALL}"]
+            say("Lacking", *plan["lacking"])
+
+    return announce(planned, *calls, before_consent=say_packages)
 
 
 def _accept(settings: Settings, skill: Skill) -> Outcome:
@@ -59,7 +69,7 @@ def _accept(settings: Settings, skill: Skill) -> Outcome:
         text = f"Accepted {drafts.in_words}. {_after_accepting(settings, last)}"
     applied = (settings.apply or drafts.waiting.has_rows) and not settings.dry_run
     more = {"applied": applied, "model": None, "accepted": drafts.counts}
-    return Outcome(_as_json(drafts.waiting.accepted()) | more, text)
+    return Outcome(as_json(drafts.waiting.accepted()) | more, text)
 
 
 def _last_run(settings: Settings) -> Iteration | None:
@@ -95,23 +105,28 @@ def grow(settings: Settings) -> Outcome:
     if settings.accept:
         return _accept(settings, skill)
     with planning(settings, "iteration") as planned:
-        sizes = growing.shortfall(planned)
-        plan = announce(planned, *growing.work(planned, *sizes))
+        queries, cases = growing.shortfall(planned)
+        calls = growing.work(planned, queries, cases)
+        plan = _announce(planned, calls, has_pilots=cases > len(growing.waiting(planned).cases))
     if settings.dry_run:
         return dry(plan)
     work = drafting_run(planned.settings)
-    drafts = growing.grow(work, queries=sizes[0], cases=sizes[1])
-    queries, cases = drafts.queries, drafts.cases
-    lines = [f"  {SHOWN_AS[query.expect]:<16}{clip(query.text, 100)}" for query in queries]
-    lines += [f"  {'case':<16}{clip(case.prompt, 100)}" for case in cases]
-    made = growing.rows_in_words(len(queries), len(cases))
-    if not any(sizes):
+    cases = growing.cases_once_surveyed(work, cases)
+    drafts, piloted = growing.grow_and_pilot(work, queries=queries, cases=cases)
+    growth = Growth(work, drafts, piloted)
+    lines, made = (
+        list(growth.lines()),
+        growing.rows_in_words(len(drafts.queries), len(drafts.cases)),
+    )
+    if not (queries or cases):
         lines.append(
             "The suite is that large already. Name a larger size with --queries or --cases."
         )
+    elif not drafts.has_rows:
+        lines.append("No draft can be offered.")
     elif settings.apply:
         growing.save(settings, drafts)
-        growing.forget(work.workspace, queries, cases)
+        growing.forget(work.workspace, drafts.queries, drafts.cases)
         lines.append(
             f"Added {made} to the suite. They are marked as a model's until you have read them "
             "and run this with --accept."
@@ -121,10 +136,12 @@ def grow(settings: Settings) -> Outcome:
             f"{made} by {work.writer.model} wait in the workspace. Accept them in `evallib lab`, "
             "under 01_dataset_design, or add them all with --apply."
         )
-    if (len(queries), len(cases)) != sizes:
+    if piloted.stopped_by:
+        lines.append(piloted.why_stopped)
+    elif drafts.has_rows and (len(drafts.queries), len(drafts.cases)) != (queries, cases):
         lines.append("That is fewer than you asked for: the rest were repeats, or not sound.")
-    document = _as_json(drafts) | {"applied": settings.apply, "model": work.writer.model}
-    return Outcome(document, "\n".join(lines))
+    document = growth.as_json() | {"applied": settings.apply, "model": work.writer.model}
+    return Outcome(document, "\n".join(lines), 3 if piloted.stopped_by else 0)
 
 
 def init(settings: Settings) -> Outcome:
@@ -133,7 +150,8 @@ def init(settings: Settings) -> Outcome:
     if settings.draft or settings.dry_run:
         with planning(settings, "iteration", needs_model=settings.draft) as planned:
             calls = growing.scaffold_work(planned, more=more) if settings.draft else []
-            plan = announce(planned, *calls)
+            has_pilots = settings.draft and "evals" not in planned.iteration.suite.sources
+            plan = _announce(planned, calls, has_pilots=has_pilots)
         if settings.dry_run:
             return dry(plan)
         work = drafting_run(planned.settings)

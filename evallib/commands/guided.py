@@ -73,6 +73,7 @@ def _sees_plan(settings: Settings) -> bool:
 def guided(settings: Settings) -> Outcome:
     suite = _suite(settings)
     settings = offer_to_carry_on(settings, suite)
+    settings = _offer_to_install(settings)  # the drafts' pilots need the packages too
     drafting = _offer_to_draft(settings, suite)
     if settings.accept:
         accept_drafts(settings)
@@ -80,7 +81,6 @@ def guided(settings: Settings) -> Outcome:
         return Outcome({}, f"\nEdit the drafts in {home}. Then give the same command again.")
     if Unaccepted.of(settings, _suite(settings)).waiting.has_rows:
         settings = settings.but(grow=True)
-    settings = _offer_to_install(settings)
     outcome = measure(settings, drafting, "" if has_consent(settings) else "Run this test?")
     outcome = _offer_more_trials(settings, outcome)
     return opening(outcome, settings, may_ask=True)
@@ -112,7 +112,7 @@ def _offer_to_draft(settings: Settings, suite: Suite) -> Sequence[LedgerEntry]:
 def _offer_to_install(settings: Settings) -> Settings:
     if settings.install or settings.resume or settings.only not in (None, "tasks"):
         return settings
-    with planning(settings, "iteration") as planned:
+    with planning(settings.but(grow=True), "iteration") as planned:
         packages = installable(planned)
     if not packages:
         return settings

@@ -5,12 +5,13 @@ import os
 import re
 import sys
 import textwrap
+from base64 import b64decode
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from evallib.commands.ending import shortest
-from evallib.commands.grow import SHOWN_AS
+from evallib.commands.growth import SHOWN_AS
 from evallib.commands.steps import Declined
 from evallib.improve import growing
 from evallib.improve.growing import Unaccepted
@@ -19,6 +20,7 @@ from evallib.settings import Settings
 from evallib.store.files import decoded
 from evallib.store.proposals import Drafts
 from evallib.store.workspace import WorkspaceState, workspace_of
+from evallib.suite.assertions import SCRIPT
 from evallib.suite.cases import Case
 from evallib.suite.find import read_suite
 from evallib.suite.queries import Query
@@ -29,6 +31,7 @@ from evallib.suite.trial_files import input_roots, inputs_of
 from evallib.suite.unit import read_unit
 
 FILE_LINES, FILE_CHARACTERS = 15, 1_200  # the most that is shown of one input file
+NOT_TEXT = "(not text)"
 QUERIES = "Queries are requests that show whether the skill loads when it should:"
 CASES = "Cases are tasks that the agent does with the skill and without it:"
 CHOICES = """A model drafted these, so no decision can rest on them until you accept them.
@@ -112,14 +115,54 @@ def _queries(queries: Sequence[Query]) -> Iterator[str]:
 
 
 def _case(number: int, case: Case, files: Mapping[str, str | None]) -> Iterator[str]:
+    """Show a case. All that could run is shown whole, as an accepted case may leave the sandbox."""
+    conditions, commands = case.conditions, list(_commands(case))
     yield _under(f"{number:>3}. ", case.prompt)
+    yield from (_under("     Then:  ", text) for text in conditions.follow_ups)
+    if conditions.user:
+        yield _under("     User:  ", conditions.user)
+    code = "\n".join(text for _, _, text in commands)
     for name, text in files.items():
+        may_run = Path(name).name in code or SCRIPT.fullmatch(name) or (text or "")[:2] == "#!"
         yield _under("     File:  ", Path(name).name)
-        yield textwrap.indent(_opening(text), "            | ", lambda line: True)
+        yield _block(text if text and commands and may_run else _opening(text))
+    mocks = [*conditions.stand_ins, *(tool.name for tool in conditions.tools)]
+    if mocks:
+        yield _under("     Fakes: ", ", ".join(mocks))
+    if conditions.network:
+        yield _under("     Needs: ", "the network")
     if case.expected_output:
         yield _under("     Good:  ", case.expected_output)
     for check in case.assertions:
         yield _under("     Check: ", check.text)
+    for label, what, text in commands:
+        yield from (_under(f"     {label:<7}", what), _block(text))
+
+
+def _commands(case: Case) -> Iterator[tuple[str, str, str]]:
+    """Yield all the code that a case holds, each piece with a label and its purpose."""
+    conditions = case.conditions
+    if conditions.env:
+        lines = (f"{name}={value}" for name, value in conditions.env.items())
+        yield "Sets:", "these variables", "\n".join(lines)
+    if conditions.setup:
+        yield "Runs:", "before the agent starts", conditions.setup
+    for name, file in conditions.setup_files.items():
+        yield "Uses:", name, decoded(b64decode(file.content)) or NOT_TEXT
+    for name, stand_in in conditions.stand_ins.items():
+        if stand_in.script:
+            yield "Runs:", f"when the agent calls {name}", stand_in.script
+    shown: set[str] = set()
+    for check in (one for one in case.assertions if one.command):
+        yield "Runs:", f"to check: {check.text}", check.command or ""
+        yield from (("Uses:", n, text) for n, text in check.scripts.items() if n not in shown)
+        shown |= check.scripts.keys()
+
+
+def _block(text: str) -> str:
+    """Set a file's lines off by a rule. Blank ones could push the others off the screen."""
+    lines = terminal.as_text(text).split("\n")
+    return "\n".join(f"            | {line.rstrip()}" for line in lines if line.strip())
 
 
 def _under(label: str, text: str) -> str:
@@ -131,7 +174,7 @@ def _under(label: str, text: str) -> str:
 
 def _opening(text: str | None) -> str:
     if text is None:
-        return "(not text)"
+        return NOT_TEXT
     text = terminal.as_text(text.rstrip())
     shown = "\n".join(text[:FILE_CHARACTERS].split("\n")[:FILE_LINES])
     if rest := len(text) - len(shown):

@@ -47,8 +47,15 @@ def complete(run: Run, *, with_links: bool = False) -> None:
         link_when_measured(run)
 
 
-def grade_trials(run: Run, *, again: bool = False) -> list[Trial]:
-    """Attempt and grade what is missing. A judge is paid only for what it has not answered."""
+def grade_trials(run: Run, *, again: bool = False, checks_only: bool = False) -> list[Trial]:
+    """Attempt and grade what is missing. A judge is paid only for what it has not answered.
+
+    With `checks_only`, it is not graded how well the skill's steps were followed.
+    """
+
+    def grade(trial: Trial, against: Trial | None = None) -> None:
+        Grader(run, trial).grade(against, checks_only=checks_only)
+
     iteration = run.iteration
     if not run.measuring:
         return iteration.trials()
@@ -56,7 +63,7 @@ def grade_trials(run: Run, *, again: bool = False) -> list[Trial]:
         # One local model gains nothing by doing both at once, and a batch must gather first.
         is_worth_it = iteration.manifest.judge.traits.parallel or run.ledger.has_cap
         overlap = is_worth_it and not iteration.manifest.batch
-        attempt_cases(run, then=(lambda trial: Grader(run, trial).grade()) if overlap else None)
+        attempt_cases(run, then=grade if overlap else None)
     trials = iteration.trials()
     baselines = _baselines(run, trials)
 
@@ -66,7 +73,7 @@ def grade_trials(run: Run, *, again: bool = False) -> list[Trial]:
         return bool(trial.grading.preference) or trial.folder not in baselines
 
     def work(trial: Trial) -> None:
-        Grader(run, trial).grade(against=baselines.get(trial.folder))
+        grade(trial, baselines.get(trial.folder))
 
     todo = [t for t in trials if is_gradable(run, t) and (again or not is_settled(t))]
     if not todo:

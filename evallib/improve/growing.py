@@ -8,9 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from evallib.improve.drafting.cases import case_work, new_cases
+from evallib.errors import Incomplete
+from evallib.grade.links import link_checks
+from evallib.improve.drafting.cases import cases_for_untested
 from evallib.improve.drafting.checks import Written, draft_golden_path, golden_path_work
+from evallib.improve.drafting.pilot import Piloted, pilot_cases, pilot_work
 from evallib.improve.drafting.queries import new_queries, query_work
+from evallib.improve.drafting.survey import survey
 from evallib.improve.editing.cases import save_cases
 from evallib.improve.editing.drafts import (
     adding,
@@ -65,11 +69,25 @@ def waiting(run: Run) -> Drafts:
 
 
 def shortfall(run: Run) -> tuple[int, int]:
-    """Count the queries and the cases that the suite lacks. If one size is set, only that grows."""
-    suite, sizes = run.iteration.suite, (run.settings.queries, run.settings.cases)
-    queries, cases = (USUAL_QUERIES, USUAL_CASES) if sizes == (None, None) else sizes
+    """Count the queries and the cases that the suite lacks. If one size is set, only that grows.
+
+    If none is, it also lacks cases for what is untested, however many it has.
+    """
+    suite, queries, cases = run.iteration.suite, run.settings.queries, run.settings.cases
+    if (queries, cases) == (None, None):
+        queries, cases = USUAL_QUERIES, max(USUAL_CASES, len(suite.cases) + cases_for_untested(run))
     queries = 0 if run.iteration.manifest.manual_only else queries
     return max(0, (queries or 0) - len(suite.queries)), max(0, (cases or 0) - len(suite.cases))
+
+
+def cases_once_surveyed(run: Run, planned: int) -> int:
+    """Count the lacking cases again, as the plan could only guess which passages are untested."""
+    usual = USUAL_CASES - len(run.iteration.suite.cases)
+    if run.settings.cases is not None or planned <= max(usual, len(waiting(run).cases)):
+        return planned
+    survey(run)
+    link_checks(run)
+    return min(planned, shortfall(run)[1])
 
 
 def work(run: Run, queries: int, cases: int) -> list[estimates.Work]:
@@ -77,13 +95,25 @@ def work(run: Run, queries: int, cases: int) -> list[estimates.Work]:
     have = waiting(run)
     queries, cases = max(0, queries - len(have.queries)), max(0, cases - len(have.cases))
     first = query_work(run, queries)  # both may list the survey, which is made once
-    return first + [one for one in case_work(run, cases) if one not in first]
+    return first + [one for one in pilot_work(run, cases) if one not in first]
 
 
 def grow(run: Run, *, queries: int = 0, cases: int = 0, labelled: bool = False) -> Drafts:
+    """Give up to so many drafts, and say what was dropped. Raises Incomplete if calls failed."""
+    drafts, piloted = grow_and_pilot(run, queries=queries, cases=cases, labelled=labelled)
+    piloted.say()
+    if piloted.stopped_by:
+        raise Incomplete(piloted.why_stopped)
+    return drafts
+
+
+def grow_and_pilot(
+    run: Run, *, queries: int = 0, cases: int = 0, labelled: bool = False
+) -> tuple[Drafts, Piloted]:
     """Give up to so many drafts: first those that wait, and then new ones by the model.
 
-    New drafts are saved in the workspace. With `labelled`, borderline queries do not count.
+    New drafts are saved in the workspace, and a case only once its pilot has found it sound. With
+    `labelled`, borderline queries do not count.
     """
 
     def wanted() -> Drafts:
@@ -95,11 +125,10 @@ def grow(run: Run, *, queries: int = 0, cases: int = 0, labelled: bool = False) 
         found = new_queries(run, waiting(run), lacking, labelled=labelled)
         with Drafts.editing(run.workspace) as saved:
             saved.queries += found
+    piloted = Piloted()
     if run.measuring and (lacking := cases - len(wanted().cases)):
-        new = new_cases(run, waiting(run), lacking)
-        with Drafts.editing(run.workspace) as saved:
-            saved.cases += new
-    return wanted()
+        piloted = pilot_cases(run, lacking)
+    return wanted(), piloted
 
 
 def add_cases(run: Run, count: int) -> None:

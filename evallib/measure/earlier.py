@@ -12,6 +12,7 @@ from evallib.measure import ranges
 from evallib.measure.ranges import Amount, CaseAndArm
 from evallib.store import ledger
 from evallib.store.iteration import MANIFEST, Iteration, ModelChoice
+from evallib.store.pilots import PILOTS
 from evallib.store.records import Trace
 from evallib.store.workspace import numbered, open_iteration
 
@@ -27,14 +28,15 @@ class EarlierTrials:
 
     @classmethod
     def of(cls, iteration: Iteration, workspace: Path) -> "EarlierTrials":
-        """Read this iteration's own trials, and then those of the ones before it."""
+        """Read this iteration's own trials, then earlier ones, and then the pilots of drafts."""
         found, used = cls(), 0
         for one in _on_the_same_model(iteration, workspace):
             if not (traces := _finished(one)):
                 continue
             found.traces = traces | found.traces
             if not found.judge_calls and _is_same(one.manifest.judge, iteration.manifest.judge):
-                calls = ledger.entries(one.folder)
+                is_pilot = one.folder.name == PILOTS  # which spends from its parent's ledger
+                calls = ledger.entries(one.folder.parent if is_pilot else one.folder)
                 found.judge_calls = [c for c in calls if c.stage == "judging" and c.input_tokens]
             if (used := used + 1) == MOST_ITERATIONS:
                 break
@@ -65,7 +67,8 @@ def _is_same(one: ModelChoice, other: ModelChoice) -> bool:
 
 def _on_the_same_model(iteration: Iteration, workspace: Path) -> Iterator[Iteration]:
     yield iteration
-    for folder in reversed(numbered(workspace).values()):
+    pilots = sorted(workspace.glob(f"scratch/*/{PILOTS}"))
+    for folder in (*reversed(numbered(workspace).values()), *pilots):
         if folder == iteration.folder or not (folder / MANIFEST).exists():
             continue
         with suppress(InputError, OSError):  # a damaged iteration must not stop a new one

@@ -16,7 +16,7 @@ from evallib.suite.find import read_suite
 from evallib.suite.queries import KINDS
 from evallib.suite.skill import read_skill
 from evallib.suite.text import digest
-from tests.fakes import make_skill, put, says
+from tests.fakes import make_skill, plays, put, says, uses, verdicts
 
 
 def messages(request):
@@ -66,8 +66,13 @@ def test_it_is_asked_for_one_kind_and_one_label_at_a_time(cli, bare, hosted, ser
     assert "minutes" not in json.dumps(server.requests)
 
 
-def test_its_unsound_cases_are_left_out(cli, bare, hosted):
-    rows = cli("grow", bare, "--cases", 5, "--yes", *hosted)[1]["cases"]
+def test_its_unsound_cases_are_left_out(cli, bare, hosted, server):
+    server.script["trial"] = plays(uses("Read", file_path="log.txt"))
+    server.script["verdicts"] = lambda request: verdicts(request, verdict="fail")
+    said = cli("grow", bare, "--cases", 5, "--yes", *hosted)[1]
+    rows, [dropped] = said["cases"], said["dropped"]
+    assert dropped["reason"] == "The prompt names log.txt, and the case has no such file."
+    assert {request.kind for request in server.requests} == {"cases", "trial", "verdicts"}
     assert len(rows) == 5
     assert all(row["files"] and row["assertions"] == ["Names the release"] for row in rows)
 

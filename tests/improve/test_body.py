@@ -14,6 +14,7 @@ from evallib.store.workspace import WorkspaceState
 from evallib.view.wording import worded
 from tests.benchmarks.body import simulate
 from tests.cells import run_cells
+from tests.drafting import FINDS_NO_FAULT
 from tests.fakes import (
     behaviour_results,
     contents,
@@ -185,7 +186,7 @@ def test_grow_drafts_the_hidden_cases_and_a_worn_set_says_so(tune, weak, server)
         case = {"prompt": next(topics), "files": files, "assertions": ["Mentions the export"]}
         return says(json.dumps({"cases": [case]}))
 
-    server.script |= {"cases": drafts, "yes or no": lambda request: says("Yes")}
+    server.script |= FINDS_NO_FAULT | {"cases": drafts}
     proposes(server)
     before, search = contents(weak), tune(grow=True)["search"]
     assert (len(search.held), contents(weak)) == (4, before)

@@ -153,7 +153,6 @@ def test_what_a_model_was_not_offered_reaches_no_case():
     ("fields", "reason"),
     [
         ({"prompt": 3}, "prompt"),
-        ({"prompt": "Sum the rows in sales.csv"}, "no such file"),
         ({"assertions": ["Does not apologise"]}, "idle agent"),
         ({"assertions": [{"text": "No", "type": "tool_not_used", "tool": "Bash"}]}, "idle agent"),
         ({"assertions": []}, "idle agent"),

@@ -32,7 +32,6 @@ def case(request):
     row = {"prompt": f"Write up {name} from log.txt", "expected_output": "Notes"}
     row |= {"files": [{"name": "log.txt", "content": name}], "assertions": ["Names the release"]}
     faults = {
-        "number 4": {"files": []},
         "number 5": {"assertions": ["Does not apologise"]},
         "number 6": {"files": [{"name": "../x", "content": "x"}]},
     }
@@ -43,7 +42,7 @@ def case(request):
 
 @pytest.fixture
 def bare(skill, server):
-    server.script |= {
+    server.script |= drafting.FINDS_NO_FAULT | {
         "messages": messages,
         "cases": case,
         "labels": labels,
@@ -74,7 +73,7 @@ def test_init_drafts_every_kind_without_the_description(cli, bare, hosted, serve
     assert {row.labelled_by for row in (*suite.queries, *suite.cases)} == {"model"}
     assert {query.rival for query in suite.queries} == {None, "notes", "tables"}
     assert (len(suite.cases), suite.rubric.golden_path[0].text) == (3, "Read: the log")
-    assert "minutes" not in json.dumps(server.requests)
+    assert "minutes" not in json.dumps([one for one in server.requests if one.kind != "trial"])
 
 
 def test_a_whole_plugin_grows_from_all_its_parts(cli, bare, hosted, server, tmp_path):
@@ -88,7 +87,8 @@ def test_a_whole_plugin_grows_from_all_its_parts(cli, bare, hosted, server, tmp_
 
 
 def test_drafts_wait_until_they_are_applied(cli, skill, bare, hosted, server):
-    before, given = contents(skill), ["grow", skill, "--queries", "40", "--cases", "8", *hosted]
+    before = contents(skill)
+    given = ["grow", skill, "--queries", "40", "--cases", "8", "--yes", *hosted]
     assert (cli(*given, "--dry-run")[0], server.requests) == (0, [])
     drafts = cli(*given)[1]
     assert (len(drafts["queries"]), len(drafts["cases"]), contents(skill)) == (32, 6, before)

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from evallib.suite.skill import read_skill
+from tests.drafting import FINDS_NO_FAULT
 from tests.fakes import make_skill, replace, route, says
 from tests.improve.test_body import IDLE, SIGN, signs, without_signing
 from tests.improve.test_drafts import case
@@ -124,7 +125,7 @@ def test_a_body_tuning_keeps_its_answer_and_uses_the_hidden_cases_once(tmp_path,
 
 def test_a_grown_suite_is_neither_drafted_nor_measured_twice(tmp_path, server, hosted):
     weak = without_signing(tmp_path, cases=8)
-    server.script |= {"trial": signs, "cases": case, "yes or no": lambda request: says("Yes")}
+    server.script |= FINDS_NO_FAULT | {"trial": signs, "cases": case}
     proposes(server, SIGN)
     with live("09", skill=weak, rounds=1, grow=True, **hosted) as notebook:
         notebook.run()

@@ -6,7 +6,6 @@ required and may be empty, and what evals.json keys by name is a list here.
 
 import ast
 import json
-import re
 import warnings
 from pathlib import Path
 from typing import Annotated, Any
@@ -37,9 +36,6 @@ CHECK_FIELDS = {  # the fields that each type of check reads
     "script": ("script",),
 }
 NEED_A_SHELL = ("setup", "stand_ins", "script")
-NAMED_FILE = re.compile(
-    r"\b(?:in|from|attached|read|open|see)\s+`?(?!outputs/)([\w/-]+\.[a-z]{2,4})\b", re.IGNORECASE
-)
 
 
 class Written(BaseModel):
@@ -222,9 +218,6 @@ def _require_sound(draft: DraftCase, has_shell: bool) -> None:
     for name in draft.inputs:
         if name.startswith("outputs/") or may_hold_secrets(Path(name)):
             raise ValueError(f"an input file cannot be named {name}")
-    has_data = draft.inputs or draft.setup or draft.stand_ins or draft.tools
-    if not has_data and (named := NAMED_FILE.search(draft.prompt)):
-        raise ValueError(f"the prompt points to {named[1]}, and the case has no such file")
     if all(map(_only_forbids, checks or [Assertion(text=draft.expected_output)])):
         raise ValueError("no check asks whether the task got done, so an idle agent would pass")
 

@@ -15,6 +15,7 @@ from evallib.addons.local.drafting.checks import (
     golden_path_work,
     write_assertions,
 )
+from evallib.addons.local.drafting.faults import read_drafts, reading_work, review
 from evallib.addons.local.drafting.queries import query_work, second_labels, write_queries
 
 __all__ = [
@@ -26,6 +27,9 @@ __all__ = [
     "mending_work",
     "new_cases",
     "query_work",
+    "read_drafts",
+    "reading_work",
+    "review",
     "second_labels",
     "write_assertions",
     "write_queries",

@@ -1,6 +1,5 @@
-"""Has a small model draft one simple case a call, and say of each whether it can be done."""
+"""Has a small model draft one simple case a call."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,14 +8,13 @@ from pydantic import BaseModel, BeforeValidator, Field, SkipValidation, Validati
 
 from evallib.addons.local.drafting.asking import (
     ask_for_lists,
-    ask_yes_or_no,
     clean_texts,
     language_requests,
     skill_preamble,
     taken_line,
     usual_work,
 )
-from evallib.backends.replies import as_list, fenced
+from evallib.backends.replies import as_list
 from evallib.grade.empty_trial import ONLY_FORBIDS
 from evallib.improve.drafting.asking import (
     PASSES,
@@ -34,9 +32,6 @@ ANGLES = (
     "one from another line of business",
     "one in which a rule of the skill is easy to overlook",
     "an unusual one, at the edge of what the skill is for",
-)
-NAMED_FILE = re.compile(
-    r"\b(?:in|from|attached|read|open|see)\s+`?([\w/-]+\.[a-z]{2,4})\b", re.IGNORECASE
 )
 
 
@@ -72,11 +67,11 @@ def mending_work(run: Run, count: int) -> list[estimates.Work]:
 
 def case_work(run: Run, count: int) -> list[estimates.Work]:
     """Estimate the calls that it takes to draft so many cases."""
-    return usual_work(run, f"drafts of {plural(count, 'case')}", 3 * count)
+    return usual_work(run, f"drafts of {plural(count, 'case')}", 2 * count)
 
 
 def new_cases(run: Run, earlier: Drafts, count: int) -> list[DraftCase]:
-    """Draft up to `count` cases that can be done and that test something.
+    """Draft up to `count` cases that test something.
 
     No draft repeats a case or an earlier draft. The model is not shown former drafts, nor a
     held-out case, since a likeness of it would put that case in the open.
@@ -96,10 +91,7 @@ def new_cases(run: Run, earlier: Drafts, count: int) -> list[DraftCase]:
             break
         drafts = list(filter(None, map(_sound_case, rows)))
         repeats = {later for _, later in near_duplicates([*taken, *(d.prompt for d in drafts)])}
-        drafts = [draft for at, draft in enumerate(drafts, len(taken)) if at not in repeats]
-        questions = [_feasibility_question(run, draft) for draft in drafts]
-        answers = ask_yes_or_no(run, "Checking cases", questions)
-        found += [draft for draft, yes in zip(drafts, answers, strict=True) if yes]
+        found += [draft for at, draft in enumerate(drafts, len(taken)) if at not in repeats]
     return found
 
 
@@ -119,7 +111,7 @@ def _case_prompt(run: Run, number: int, shown: Sequence[str]) -> str:
 
 
 def _sound_case(row: Any) -> DraftCase | None:
-    """Read a model's case. Give None if it is malformed, lacks a file, or tests nothing."""
+    """Read a model's case. Give None if it is malformed or tests nothing."""
     try:
         written = WrittenCase.model_validate(row)
     except ValidationError:
@@ -134,8 +126,7 @@ def _sound_case(row: Any) -> DraftCase | None:
     assertions = clean_texts(written.assertions)[:5]
     if len(inputs) > MOST_FILES or any(len(text) > LONGEST_FILE for text in inputs.values()):
         return None
-    reads = [name for name in NAMED_FILE.findall(written.prompt) if not name.startswith("outputs/")]
-    if not clean_texts([written.prompt]) or (reads and not inputs):
+    if not clean_texts([written.prompt]):
         return None
     if all(map(ONLY_FORBIDS.match, assertions or filter(None, [expected]))):
         return None
@@ -146,13 +137,3 @@ def _sound_case(row: Any) -> DraftCase | None:
         )
     except ValidationError:
         return None
-
-
-def _feasibility_question(run: Run, case: DraftCase) -> str:
-    """Word the question of whether a case's files hold all the data that it needs."""
-    files = "".join(f"\n\n[{name}]\n{text}" for name, text in case.inputs.items())
-    return (
-        f"{skill_preamble(run)}{fenced('task', case.prompt + files)}\n\nA good result: "
-        f"{case.expected_output}\n\n"
-        "Do the task and its files hold all the data that this result needs?"
-    )
