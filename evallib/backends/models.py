@@ -15,8 +15,6 @@ from pydantic import BaseModel, NonNegativeFloat
 
 from evallib.errors import InputError
 from evallib.store.files import restore
-from evallib.suite.text import BYTES_A_TOKEN as BYTES_A_TOKEN
-from evallib.suite.text import tokens as tokens
 
 CACHE_WRITE, CACHE_READ = 1.25, 0.1  # multiples of the input price, where none is listed
 ALIASES = {  # Claude Code's short names for models

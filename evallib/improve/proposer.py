@@ -13,7 +13,6 @@ from pathlib import Path, PurePosixPath
 from pydantic import BaseModel
 
 from evallib.backends.base import JsonRequest
-from evallib.backends.models import tokens
 from evallib.backends.replies import LooseText, fenced, rows_in, shape_of
 from evallib.compare.skill_map import skill_map_of
 from evallib.errors import Incomplete, InputError
@@ -34,7 +33,7 @@ from evallib.store.snapshot import files_now, without_private
 from evallib.store.trials import Trial
 from evallib.suite.cases import Case
 from evallib.suite.skill import head_and_body
-from evallib.suite.text import clip, fold, plural
+from evallib.suite.text import clip, fold, plural, tokens
 from evallib.suite.trial_files import ASIDE
 
 MOST_EDITS, MOST_FINDINGS, MOST_TRACES, MOST_PASSAGES = 8, 40, 8, 60

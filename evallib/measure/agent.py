@@ -11,7 +11,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from evallib.backends.models import tokens
 from evallib.backends.replies import texts_in
 from evallib.lacks import find, shell
 from evallib.measure.run import Run
@@ -28,7 +27,7 @@ from evallib.suite.cases import Case
 from evallib.suite.dependencies import Need
 from evallib.suite.listing import as_lines
 from evallib.suite.mentions import Mentions, text_of
-from evallib.suite.text import fold
+from evallib.suite.text import fold, tokens
 from evallib.suite.trial_files import named_files
 from evallib.suite.unit import WholePlugin
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from evallib.backends.base import Backend
-from evallib.backends.models import BYTES_A_TOKEN, Price, tokens
+from evallib.backends.models import Price
 from evallib.measure import ranges
 from evallib.measure.agent import can_start, may_be_waiting, missing_probes, pending, trial_spec
 from evallib.measure.earlier import EarlierTrials
@@ -23,7 +23,7 @@ from evallib.store.trials import Trial
 from evallib.suite.conversation import in_words
 from evallib.suite.listing import as_lines
 from evallib.suite.rubric import EXECUTION
-from evallib.suite.text import plural
+from evallib.suite.text import BYTES_A_TOKEN, plural, tokens
 
 USUAL_ANSWERS = 3  # replies expected of a simulated user, the last of which says that it is done
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from evallib.analyse.advice import trial_anchor
 from evallib.analyse.figures import Facts, Finding, MissingReply
-from evallib.backends.models import tokens
 from evallib.compare.until_sure import comparisons
 from evallib.compare.versions import missing_dependencies_in
 from evallib.lacks.find import in_probes
@@ -27,6 +26,7 @@ from evallib.store.results import (
 )
 from evallib.store.trials import Trial, checks_of
 from evallib.suite.listing import as_lines
+from evallib.suite.text import tokens
 from evallib.suite.unmatched import UnmatchedCall
 
 MOST_CALLS = 50  # of the calls that no reply matched, those listed for one case

@@ -12,7 +12,6 @@ from pathlib import Path
 from statistics import fmean, median, variance
 
 from evallib.backends.claude_code.backend import ClaudeCode
-from evallib.backends.models import tokens
 from evallib.grade.judge_input import of_trial
 from evallib.grade.trial_output import TrialOutput
 from evallib.measure import ranges
@@ -21,6 +20,7 @@ from evallib.measure.estimates import attempts
 from evallib.measure.ranges import Amount, Spreads
 from evallib.store.ledger import Ledger
 from evallib.store.records import Trace, TrialSpec, Usage
+from evallib.suite.text import tokens
 from evallib.suite.trial_setup import Conditions
 from tests.benchmarks.recordings import recordings
 from tests.fakes import on_disk

@@ -20,13 +20,12 @@ from dataclasses import asdict, dataclass, field
 from itertools import chain
 from pathlib import Path
 
-from evallib.backends.models import tokens
 from evallib.errors import InputError
 from evallib.measure.agent import attempt_cases
 from evallib.measure.open_run import create_run
 from evallib.settings import Settings
 from evallib.store.records import SKILLS_HOME
-from evallib.suite.text import clip
+from evallib.suite.text import clip, tokens
 from tests.benchmarks.recordings import recordings, text_of
 from tests.fakes import Handler, Server, put, says
 

@@ -10,7 +10,6 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, model_validator
 
-from evallib.backends.models import tokens
 from evallib.backends.replies import as_list, fenced, one_of, shape_of
 from evallib.errors import InputError
 from evallib.grade.trial_output import TrialOutput
@@ -30,7 +29,7 @@ from evallib.suite.assertions import read_assertion
 from evallib.suite.parsing import Document
 from evallib.suite.passages import Passage
 from evallib.suite.quotations import quoted_in
-from evallib.suite.text import fold, plural
+from evallib.suite.text import fold, plural, tokens
 
 Written = str | dict[str, Any]
 Text = Annotated[str, BeforeValidator(written_text)]

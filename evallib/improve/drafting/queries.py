@@ -8,7 +8,6 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import create_model
 
-from evallib.backends.models import tokens
 from evallib.backends.replies import as_list, fenced, one_of, shape_of
 from evallib.improve.drafting.asking import (
     PASSES,
@@ -26,7 +25,7 @@ from evallib.measure.run import Run
 from evallib.store.proposals import Drafts
 from evallib.suite.names import MODEL, Label
 from evallib.suite.queries import KINDS, Query
-from evallib.suite.text import digest, fold, near_duplicates, plural
+from evallib.suite.text import digest, fold, near_duplicates, plural, tokens
 
 Item = TypeVar("Item")
 SPARE = 1.3  # ask for this many times the drafts wanted, as some are repeats or disputed

@@ -8,12 +8,11 @@ from evallib.addons.local.drafting.asking import (
     skill_preamble,
     usual_work,
 )
-from evallib.backends.models import tokens
 from evallib.grade.trial_output import TrialOutput
 from evallib.measure import estimates, plan
 from evallib.measure.run import Run
 from evallib.store.trials import Trial
-from evallib.suite.text import fold, plural
+from evallib.suite.text import fold, plural, tokens
 
 
 def golden_path_work(run: Run) -> list[estimates.Work]:
