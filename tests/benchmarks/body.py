@@ -2,8 +2,9 @@
 
 The simulation runs the notebook's own cells, 200 times a row. The original passes about half of
 each case's checks, and the checks of one trial are correlated. Nine edits are proposed. In the
-worlds with removals, three known passages are tried first, each a tenth of the body. `real`
-takes one rule out of each of three example skills, and tunes them on the local model.
+worlds with removals, three known passages are tried first, each a tenth of the body, and nearly
+every check passes. `real` takes one rule out of each of three example skills, and tunes them on the
+local model.
 """
 
 import shutil
@@ -57,10 +58,10 @@ class Simulated(BodySearch):
     def __init__(self, seed, world, cases, checks):
         self.rng, self.checks, self.spent = np.random.default_rng(seed), checks, 0
         self.left = list(range(EDITS))
-        self.held, self.open = np.split(np.arange(cases), [cases // ONE_IN])
-        self.rates = self.rng.uniform(0.3, 0.7, cases)
-        self.effects = np.zeros((KNOWN.stop, cases))
         self.known = list(KNOWN) if world.startswith("removals") else []
+        self.held, self.open = np.split(np.arange(cases), [cases // ONE_IN])
+        self.rates = self.rng.uniform(*((0.97, 0.99) if self.known else (0.3, 0.7)), cases)
+        self.effects = np.zeros((KNOWN.stop, cases))
         if world == "overfitted":  # each edit mends two of the cases that it was written from
             for effect in self.effects[:EDITS]:
                 effect[self.rng.choice(self.open, 2, replace=False)] = 0.25
@@ -162,6 +163,7 @@ elif __name__ == "__main__":
         ("mixed", 30),
         ("gain", 12),
         ("removals that cost", 12),
+        ("removals that are free", 12),
     ]:
         for checks in (5, 1):
             adopted, picked, spent = simulate(200, world, cases, checks)
