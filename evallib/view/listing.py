@@ -13,7 +13,7 @@ from evallib.store.summary import PassageResult
 # Indentation and an item's marker, as far as they leave room for the text on a phone.
 LEAD = re.compile(r"(?:\t{1,3}|[ >]{0,12})(?:(?:[-*+]|\d{1,3}[.)]) {1,3})?")
 HEADING = re.compile(r" {0,3}(#{1,6})(?:\s|$)")
-FIXED_WIDTH = re.compile(r"```|~~~|.*\n[ \t>]*[|:-][ |:-]*-[ |:-]*(?:\n|$)")  # code, or a table
+FIXED_WIDTH = re.compile(r"```|~~~|.*\n(?=.*\|)[ |:-]+\Z")  # the first two lines of code or a table
 STRESSED = re.compile(r"(`)([^`]{1,200})`|(\*\*)([^*]{1,200})\*\*")
 SHORTEST_FOLD = 3  # lines
 

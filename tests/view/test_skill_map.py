@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+import nbformat
 import pytest
 from bs4 import BeautifulSoup
 from hypothesis import given
@@ -10,6 +11,7 @@ from playwright.sync_api import expect
 
 from evallib import view
 from evallib.analyse.advice import row_anchor
+from evallib.bundled import NOTEBOOKS
 from evallib.compare.skill_map import skill_map_of
 from evallib.grade.trials import grade_trials
 from evallib.runner.notebook_run import NotebookRun
@@ -351,3 +353,36 @@ def test_the_map_follows_the_first_screen_once_and_links_to_no_trial_that_is_lef
     assert targets <= {one["id"] for one in html.select("[id]")}
     assert "trial-0-with-skill-1" in targets
     assert "Failed without the skill: " in passage(html, "SIGNED").text
+
+
+@pytest.mark.browser
+@pytest.mark.slow
+def test_jupyterlab_finds_no_formula_in_the_map_and_has_light_colours_when_dark(
+    measured, lab, skill, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("JUPYTERLAB_SETTINGS_DIR", str(tmp_path / "settings"))  # for the theme
+    folder = measured(f"{BODY}\n{HOSTILE}").iteration.folder
+    cells = [
+        f"import evallib\nfrom evallib import view\n\nfolder = {str(folder)!r}",
+        "run = evallib.start({'iteration': folder, 'measure': False})",
+        "from evallib.compare.skill_map import skill_map_of",
+        "view.skill_map(run, skill_map_of(run.saved))",
+        "view.evidence(run, run.saved.trials)",
+    ]
+    notebook = nbformat.read(NOTEBOOKS / "04_grading.ipynb", 4)  # for its choice of kernel
+    notebook.cells = list(map(nbformat.v4.new_code_cell, cells))
+    put(tmp_path / "lab/map.ipynb", nbformat.writes(notebook))
+    with lab("map.ipynb", "lab", skill) as page:
+        standing = page.locator(".map .block.harms .standing")
+        colour = "one => getComputedStyle(one).color"
+        on_light = standing.evaluate(colour)
+        page.locator("#trials").wait_for(state="attached")
+        page.set_viewport_size({"width": 1440, "height": 1000})
+        assert page.locator(".map .line", has_text=HOSTILE).count() == 1
+        assert page.locator(".map :is(mjx-container, img, script)").count() == 0
+        change = "theme => jupyterapp.commands.execute('apputils:change-theme', {theme})"
+        page.evaluate(change, "JupyterLab Dark")
+        expect(standing).not_to_have_css("color", on_light, timeout=90_000)
+        page.locator(".map .block.harms summary").click()
+        page.locator(".map .block.harms a", has_text="try 1").first.click()
+        expect(page.locator("#trial-0-with-skill-1")).to_be_in_viewport(timeout=90_000)
