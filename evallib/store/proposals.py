@@ -278,7 +278,7 @@ class Drafts(BaseModel):
         numbered = enumerate(self.cases, next_id(suite.cases))
         cases = [draft.case(number) for number, draft in numbered]
         for case in cases:
-            case.conditions = case.conditions.over(suite.rubric.conditions)
+            case.conditions = case.conditions.over(suite.shared).over(suite.rubric.conditions)
         suite.queries += self.queries
         suite.cases += cases
         return cases

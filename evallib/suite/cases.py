@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -208,6 +209,13 @@ def read_cases(document: Document) -> list[Case]:
             raise document.refuse(f"id {case.id}", "two cases have this id. Give each its own.")
         folders.add(case.folder)
     return cases
+
+
+def shared_by_cases(document: Document) -> Conditions:
+    """Give the conditions that stand at the top of a file, which `read_cases` has warned of."""
+    top = document.data if isinstance(document.data, dict) else {}
+    above_cases = top if _groups(document, top) else {}
+    return read_shared_conditions(replace(document, noticed=[]), above_cases)
 
 
 def _use_groups(document: Document, address: Address) -> None:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from evallib.errors import InputError
 from evallib.suite.behaviour import read_behaviour
-from evallib.suite.cases import Case, read_cases
+from evallib.suite.cases import Case, read_cases, shared_by_cases
 from evallib.suite.listing import skill_folders
 from evallib.suite.other_tools import (
     FoundSuites,
@@ -416,6 +416,7 @@ def _take(suite: Suite, skill: Skill, document: Document, kind: SuitePart, share
         return
     elif kind == "evals":
         queries, suite.cases = read_both(document, kind)
+        suite.shared = shared_by_cases(document)
         suite.mixed.append(MixedFile(document.path, queries, []))
         if other := top.get(ADDS_TO):
             document.use(top, "", [ADDS_TO])

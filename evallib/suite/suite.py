@@ -27,6 +27,7 @@ from evallib.suite.queries import Query, read_queries
 from evallib.suite.rows import has_checks, says_to_load
 from evallib.suite.rubric import RUBRIC_RULES, Rubric, is_among_steps, is_rubric
 from evallib.suite.text import digest, fold
+from evallib.suite.trial_setup import Conditions
 
 SuitePart = Literal["triggers", "evals", "rubric", "behaviour"]
 PLACEHOLDER = "TODO(evallib)"
@@ -57,6 +58,7 @@ class Suite(BaseModel):
     beside: dict[str, Path] = Field(default={}, exclude=True)  # what script checks can read
     parts: set[Path] = Field(default=set(), exclude=True)  # the files of another tool's suite
     adds_to: Path | None = Field(default=None, exclude=True)  # such a suite, until it is found
+    shared: Conditions = Field(default=Conditions(), exclude=True)  # for each case in its file
     mixed: list[MixedFile] = Field(default=[], exclude=True)
 
     @property

@@ -35,6 +35,8 @@ WHOLE = DraftCase(
     scripts={"setup.sh": "set -e\r\ngit init -q\r\n", "committed.py": "print('# 好')\n"},
 )
 SUITES = {
+    "notes/evals/cases.json": '{"env": {"A": "b"}, "stand_ins": {"gh": {"replies": [{"exit": 2}]}},'
+    ' "evals": [{"id": 4, "prompt": "Go.", "assertions": ["Ok"]}]}',
     None: "",
     "notes/evals/evals.json": '{"evals": [{"id": 4, "prompt": "Go.", "assertions": ["Ok"]}]}',
     "notes/evals/evals.yaml": "evals:\n  - id: 4  # ours\n    prompt: Go.\n    assertions: [Ok]\n",

@@ -118,6 +118,13 @@ def test_checks_are_tied_before_the_plan_says_what_is_untested(ledger, open_run,
     assert re.match(r"3. Do not erase.*Needs no new check", listed(server.of("situations")[0])[-1])
 
 
+def test_the_writer_is_told_what_every_case_gets(ledger, open_run, server):
+    put(ledger / "evals/app/main.py", "print()")
+    put(ledger / "evals/evals.json", {"repo": "evals/app", "stand_ins": ["tide"], "evals": []})
+    new_cases(open_run(skill=ledger), Drafts(), 1)
+    assert re.search("already a git repository.*already: tide", server.of("cases")[0].prompt)
+
+
 def test_a_waiting_draft_that_a_tuning_holds_out_is_not_shown(ledger, open_run, server):
     run, draft = open_run(skill=ledger), DraftCase(prompt="Secret ship.", assertions=["So"])
     run.iteration.manifest.holdout.held = [draft.case().key]

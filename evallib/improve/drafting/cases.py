@@ -152,7 +152,7 @@ def new_cases(run: Run, earlier: Drafts, count: int) -> list[DraftCase]:
         taken = [*(case.prompt for case in suite.cases), *earlier.former_prompts]
         plans = _plan(run, skill, surveyed, suite, wanted, repeat=len(taken))
         questions = [
-            _question(skill, _brief(plan, number, _language(run, suite, number)), repeat=len(taken))
+            _question(skill, _brief(run, suite, plan, number), repeat=len(taken))
             for number, plan in enumerate(plans, len(taken) + 1)
         ]
         try:
@@ -261,11 +261,25 @@ def _question(skill: ShownSkill, brief: str, repeat: int = 0) -> Question[DraftC
     return Question(prompt, case_shape(has_shell=has_shell), read, repeat)
 
 
-def _brief(plan: Planned, number: int, in_language: str) -> str:
+def _brief(run: Run, suite: Suite, plan: Planned, number: int) -> str:
     """Word what one case is to be."""
     demands = "".join(f"\n- {_in_words(one)}" for one in plan.demands)
     task = f"Situation: {plan.situation}" + (f"\nDemands to test:{demands}" if demands else "")
-    return f"Write one case (number {number}).\n\n{fenced('task', task)}\n\n{in_language}"
+    return (
+        f"Write one case (number {number}).\n\n{fenced('task', task)}\n\n"
+        f"{_given_to_all(suite)}{_language(run, suite, number)}"
+    )
+
+
+def _given_to_all(suite: Suite) -> str:
+    """Tell of what the author gives to every case, which a draft will get too."""
+    given = suite.shared.over(suite.rubric.conditions)
+    said = ""
+    if given.repo:
+        said += "The folder is already a git repository, with files that you do not know. "
+    if names := [*given.stand_ins, *(tool.name for tool in given.tools)]:
+        said += f"These stand-ins and mock tools are there already: {', '.join(names)}. "
+    return said
 
 
 def _language(run: Run, suite: Suite, number: int) -> str:
