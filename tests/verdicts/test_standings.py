@@ -11,6 +11,7 @@ from evallib.analyse.advice import row_anchor
 from evallib.commands import Outcome
 from evallib.commands.brief import brief
 from evallib.compare.skill_map import skill_map_of
+from evallib.runner import pipeline
 from evallib.runner.notebook_run import NotebookRun
 from evallib.store import reviews
 from tests.cells import run_cells
@@ -18,6 +19,7 @@ from tests.fakes import bash, make_skill, put, says
 from tests.verdicts.author import QUERIES, has, imports
 
 pytestmark = pytest.mark.usefixtures("no_notebooks")
+EXECUTE = pipeline.execute  # which runs the notebooks themselves
 PASSAGES = {
     "helps": "Say alpha.",
     "harms": "Keep it *terse*, <b>always</b>.",
@@ -240,3 +242,17 @@ def test_a_failed_must_and_its_passage_are_one_piece_of_advice(mapped):
 def test_a_run_of_some_tags_does_not_ask_for_cases_that_may_exist(mapped):
     mapped.cases(3, list(CHECKS.values()), tags=["some"])
     assert "untested" not in codes(run(mapped, "--tag", "some"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_links_that_a_cap_puts_last_reach_the_map(mapped, cli, edit, monkeypatch, is_edited):
+    monkeypatch.setattr(pipeline, "execute", EXECUTE)
+    mapped.cases(3, [has("alpha", text="Say alpha.")])
+    put(mapped.skill / "evals/behaviour/greet.yaml", "behavioral_checks: [It greets the reader.]")
+    flags = ["--trials", "3", "--max-calls", "500"]
+    if is_edited:
+        flags += ["--notebooks", edit("04", "trial_rows = trial_rows[trial_rows['case'] != 0]")]
+    helps = mapped.run(*flags)["rules"][0]
+    assert (helps["standing"], helps["with_skill_verdicts"]) == ("helps", 6 if is_edited else 9)
+    assert "for its figures" not in cli.stderr
