@@ -247,6 +247,7 @@ def fork(
     side = Iteration(folder, manifest, Suite(cases=cases, rubric=iteration.suite.rubric))
     side.suite.beside = iteration.beside
     side.suite.ignored = iteration.suite.ignored
+    side.suite.shared = iteration.suite.shared
     for version, files in versions.items():
         allowed = {*without_private(iteration, files), *named_files(iteration.staged())}
         stage(side, version, with_modes(iteration, files).only(allowed))

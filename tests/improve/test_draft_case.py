@@ -8,6 +8,7 @@ from evallib.errors import InputError
 from evallib.improve import growing
 from evallib.settings import Settings
 from evallib.store.proposals import DraftCase, Drafts
+from evallib.store.snapshot import fork
 from evallib.suite.find import read_suite
 from evallib.suite.skill import read_skill
 from evallib.suite.suite import Suite
@@ -116,3 +117,10 @@ def test_the_drafts_of_the_release_open_as_the_cases_that_they_were(tmp_path):
     put(tmp_path / "drafts.json", json.dumps({"format": 1, "queries": [], "cases": [row]}))
     [case] = Drafts.of(tmp_path, Suite()).add_to(Suite())
     assert (case.files, case.key) == (["evals/files/drafted-17e6ca/a.txt"], "b895fb669d994ad7")
+
+
+def test_a_draft_in_a_side_run_gets_what_its_file_gives_to_every_case(skill, open_run, tmp_path):
+    put(skill / "evals/evals.json", {"env": {"A": "b"}, "evals": [{"prompt": "Go."}]})
+    side = fork(open_run().iteration, tmp_path / "side", [], {})
+    [case] = Drafts(cases=[WHOLE]).add_to(side.suite)
+    assert case.conditions.env == {"A": "b", "STAGE": "1.10"}
