@@ -159,6 +159,12 @@ def test_a_dropped_draft_is_replaced(grow, cli, bare, hosted, server):
     assert [row["prompt"] for row in said["dropped"]] == [broken["prompt"]]
 
 
+def test_a_check_that_can_give_no_verdict_is_mended(grow):
+    typo = {"text": "It writes", "type": "tool_used", "tool": "WriteFile"}
+    [case] = grow(SOUND | {"assertions": [DONE, SIGNED, typo]}, mends=[SOUND])["cases"]
+    assert "“It writes” cannot run" in grow.faults[0] and case["pilot"]["ungraded"] == []
+
+
 def blames_the_case(request):
     rows = [{"number": 1, "reason": "Nothing asks for a date.", "case_is_at_fault": True}]
     return says(json.dumps({"failures": rows}))
@@ -219,9 +225,10 @@ def test_a_providers_fault_loses_nothing_and_is_not_paid_for_twice(grow, server,
 
 
 @pytest.mark.parametrize("cap", [6, 10, 12])
-def test_a_cap_holds_and_the_next_command_carries_on(grow, server, cap):
+def test_a_cap_holds_and_the_next_command_carries_on(grow, cli, server, cap):
     grow(*THREE, flags=["--max-calls", cap])
     assert grow.status == 3 and len(server.requests) <= cap
+    assert "Stopped" in cli.stderr and "--resume" not in cli.stderr  # which grow does not take
     assert (len(grow(*THREE)["cases"]), grow.status) == (3, 0)
     assert (len(server.of("cases")), len(server.of("reading"))) == (3, 3)
     assert sum(request.turn for request in server.of("trial")) == 3

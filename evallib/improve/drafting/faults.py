@@ -24,7 +24,7 @@ from evallib.measure.run import Run
 from evallib.sandbox.folder import SETUP_FAILED
 from evallib.store.records import CallFailed, Verdict
 from evallib.store.trials import Trial
-from evallib.suite.assertions import COMMANDS, Assertion, compiled
+from evallib.suite.assertions import Assertion, compiled
 from evallib.suite.cases import Case
 from evallib.suite.dependencies import Need
 from evallib.suite.text import clip, fold, plural
@@ -148,7 +148,7 @@ def _named(check: Assertion) -> str:
 
 
 def _cannot_run(check: Assertion, evidence: str) -> Fault:
-    return Fault(f"The script of {_named(check)} cannot run. {evidence}")
+    return Fault(f"The check {_named(check)} cannot run. {evidence}")
 
 
 @replaceable
@@ -210,13 +210,13 @@ def beyond_any_draft(trial: Trial, skills_own: Sequence[Need]) -> list[Need]:
 
 
 def in_trial(trial: Trial, excused: Sequence[Need]) -> list[Fault]:
-    """Find what a graded trial lacked, and the scripts that could not run."""
+    """Find what a graded trial lacked, and the checks that could not run."""
     if trial.trace and trial.trace.contaminated:
         return [Fault("The agent could read the checks or the expected output.")]
     found = [
         _cannot_run(check, verdict.evidence)
         for check, verdict in _verdicts(trial)
-        if verdict.passed is None and check.type in COMMANDS
+        if verdict.passed is None and check.type not in ("judge", "manual")
     ]
     if lacked := [need.label for need in trial.lacked if need not in excused]:
         found.append(Fault(" ".join([f"The trial lacked {' and '.join(lacked)}.", *_asked(trial)])))
