@@ -197,9 +197,9 @@ def test_another_test_is_not_carried_on(at_terminal, skill, flags):
 
 
 def test_drafting_that_a_cap_stopped_carries_on_as_advised(at_terminal, bare):
-    assert "Carry on with --resume" in at_terminal(bare, {DRAFT: "y"}, "--max-calls", 9).screen
+    assert "Give the command again" in at_terminal(bare, {DRAFT: "y"}, "--max-calls", 9).screen
     answers = {DRAFT: "y", ACCEPT: "e"}
-    assert at_terminal(bare, answers, "--max-calls", 99, "--resume").asked == [DRAFT, ACCEPT]
+    assert at_terminal(bare, answers, "--max-calls", 99).asked == [DRAFT, ACCEPT]
 
 
 def test_a_plugins_own_suite_is_named_before_any_drafting(at_terminal, bare, tmp_path):

@@ -326,9 +326,19 @@ class Run:
         if not (self.measuring and items):
             return [work(item) for item in items]
         while True:
+            was_capped = self.ledger.capped
             results = _on_threads(label, work, items, workers, self.ledger, warm=warm)
+            if self.ledger.capped and not was_capped:
+                say("Stopped", f"{self.ledger.capped}. {self._how_to_carry_on}")
             if not any([backend.settle() for backend in list(self.backends.values())]):
                 return results
+
+    @property
+    def _how_to_carry_on(self) -> str:
+        if is_interactive_notebook():
+            return "Raise the limit in the parameters cell, run that cell, and run this one again."
+        is_scratch = self.iteration.manifest.chosen
+        return "Give the command again to carry on." if is_scratch else "Carry on with --resume."
 
     def attempt(self, spec: TrialSpec) -> Trace:
         """Have the agent do one task."""
@@ -417,7 +427,7 @@ def _on_threads(
     if ledger.max_calls is not None and not ledger.open_rounds:
         # A cap should not catch many items half done.
         workers = max(1, min(workers, (ledger.max_calls - ledger.calls) // 4))
-    calls_before, was_capped = ledger.calls, ledger.capped
+    calls_before = ledger.calls
     pool, futures = ThreadPoolExecutor(workers), []
     try:
         futures.append(pool.submit(guarded, items[0]))
@@ -433,9 +443,4 @@ def _on_threads(
         wait(filter(Future.running, futures), GRACE_SECONDS)
         raise
     pool.shutdown()
-    if ledger.capped and not was_capped:
-        cure = "Carry on with --resume."
-        if is_interactive_notebook():
-            cure = "Raise the limit in the parameters cell, run that cell, and run this one again."
-        say("Stopped", f"{ledger.capped}. {cure}")
     return [None if future.exception() else future.result() for future in futures]
