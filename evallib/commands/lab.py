@@ -25,6 +25,7 @@ from evallib.system import quoted
 
 SUITE = "01_dataset_design.ipynb"
 REVIEW = "05_manual_review.ipynb"
+LINKED_SKILLS = "skill-files"  # among the notebooks
 
 
 def _copy(copies: Mapping[Path, Path]) -> None:
@@ -79,10 +80,24 @@ def _serve(home: Path, page: str, kernel_settings: KernelSettings, flags: list[s
                 return 0
 
 
+def _link_to_skill(home: Path, skill: Path) -> None:
+    """Have the file browser lead to the skill's own files, though it starts at the notebooks."""
+    link = home / LINKED_SKILLS / skill.name
+    if home.is_relative_to(skill := skill.resolve()):  # a link would lead round in a circle
+        return
+    ignore_in_git(link.parent, ["*"])
+    with suppress(OSError):  # Windows lets few users make links
+        if link.is_symlink():
+            link.unlink()
+        link.symlink_to(skill, target_is_directory=True)
+
+
 def lab(settings: Settings) -> Outcome:
     skill = read_unit(settings.skill).folder if settings.skill else None
     home = _notebooks_folder(settings)
-    if not skill:
+    if skill:
+        _link_to_skill(home, skill)
+    else:
         files = (file for file in DATASETS.rglob("*") if file.is_file())
         _copy({home / "datasets" / file.relative_to(DATASETS): file for file in files})
         skill = home / "datasets" / DEMO_SKILL.name
