@@ -53,6 +53,27 @@ def test_drafted_checks_are_saved_to_the_file_that_the_run_was_given(skill, open
     assert (skill / "evals/evals.json").read_bytes() == before
 
 
+def words_in(widget):
+    return " ".join(str(getattr(one, "value", "")) for one in within(widget))
+
+
+def test_a_draft_shows_all_that_it_would_run(skill, open_run, shown):
+    check = {"text": "Is right", "type": "script", "command": "check.py"}
+    scripts = {"check.py": "print(42)"}
+    draft = DraftCase(prompt="Go", setup="git init", assertions=[check], scripts=scripts)
+    view.case_editor(open_run(), [draft])
+    words = words_in(shown[0])
+    assert all(text in words for text in ("git init", "type: script", "print(42)"))
+    assert "<details" not in words
+
+
+def test_passages_are_not_called_untested_while_checks_may_test_them(with_rules, open_run, shown):
+    for checks in (["It is signed"], [{"text": "It is signed", "rule": "Sign the notes"}]):
+        put(with_rules / "evals/evals.json", {"evals": [{"prompt": "Go", "assertions": checks}]})
+        view.case_editor(open_run())
+    assert ["may be untested" in words_in(one) for one in shown] == [True, False]
+
+
 def test_turning_pages_leaves_no_widgets_behind(skill, open_run, shown):
     from ipywidgets.widgets.widget import _instances
 
@@ -105,6 +126,9 @@ def test_an_author_tests_a_passage_and_corrects_a_draft(lab, with_rules):
         cases.get_by_text("The suite has 4 cases").wait_for()
         assert passage.count() == 0
         page.locator(".jp-OutputArea-output", has_text="1 tested").wait_for()
+        for name in ("skill-files", skill.name, "SKILL.md"):
+            page.locator(".jp-DirListing-item", has_text=name).dblclick()
+        page.locator(".jp-FileEditor", has_text="Sign the notes").wait_for()
 
     suite = read_suite(read_skill(skill))
     new, corrected = suite.cases[2:]

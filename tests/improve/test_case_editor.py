@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from evallib.errors import InputError
 from evallib.improve.editing.files import as_editable
 from evallib.settings import Settings
+from evallib.store.pilots import Pilot, Pilots
 from evallib.store.proposals import DraftCase, Drafts
 from evallib.suite.find import read_suite
 from evallib.suite.parsing import load_text
@@ -18,6 +19,7 @@ from evallib.suite.quotations import Quotations
 from evallib.suite.skill import read_skill
 from evallib.view.editors.case_state import CaseEditor
 from evallib.view.editors.form_state import quotation_of
+from evallib.view.editors.query_state import QueryEditor
 from evallib.view.editors.state import NO_CHANGE
 from tests.fakes import contents, make_skill, put
 
@@ -272,6 +274,44 @@ def test_only_the_drafts_in_the_suite_that_were_read_lose_their_mark(notes):
     form_of(editor, "Task 2").checks[0].text = "Typed"
     editor.save()
     assert [case.labelled_by for case in cases(notes)] == [None, None, "model"]
+
+
+def test_discarding_drafts_keeps_all_that_a_person_wrote(notes):
+    rows = [
+        {"id": 1, "prompt": "Mine", "assertions": ["Typed", {"text": "A", "labelled_by": "model"}]},
+        {"id": 2, "prompt": "Drafted", "assertions": ["B"], "labelled_by": "model"},
+    ]
+    file = put(notes / "evals/evals.json", {"evals": rows})
+    (editor := opened(notes)).decide_shown("drop")
+    editor.save()
+    assert json.loads(file.read_bytes())["evals"] == [rows[0] | {"assertions": ["Typed"]}]
+
+
+def test_a_waiting_draft_says_what_its_pilot_found(notes):
+    Pilots(pilots=[Pilot(draft=DRAFT, status="sound", failed=["Signed"])]).save(
+        opened(notes).workspace
+    )
+    assert "It failed “Signed”" in line_of(opened(notes, [DRAFT]), DRAFT.prompt).note
+
+
+def test_inputs_of_one_name_each_have_a_backup(notes):
+    names = [f"evals/{folder}/input.txt" for folder in "ab"]
+    for name in names:
+        put(notes / name, name)
+    numbered(notes, 1, files=names)
+    for file in form_of(editor := opened(notes), "Task 1").files:
+        file.text = "Edited"
+    editor.save()
+    assert sorted(one.read_text() for one in (editor.workspace / "backups").iterdir()) == names
+
+
+def test_no_query_gives_away_a_held_out_prompt(notes):
+    numbered(notes, 12, should_trigger=True)
+    queries, open_cases = QueryEditor(Settings(skill=notes)), opened(notes).lines
+    assert [line.text for line in queries.lines] == [line.case.prompt for line in open_cases]
+    assert queries.not_shown.startswith("4 queries")
+    queries.add().edit(text="Another")
+    assert "has 13 queries" in queries.save()
 
 
 def test_held_out_cases_are_neither_shown_nor_changed(notes):

@@ -147,7 +147,7 @@ def _put_files(skill: Skill, document: Document, change: CaseChange, files: Chan
             line_end = "\r\n" if b"\r\n" in (found or b"") else "\n"
             found = text.replace("\n", line_end).encode(errors="replace")
         document.unsaved[place] = found
-        files.put(place, found, place.with_name(f"{place.name}.bak"))
+        files.put(place, found, Path(name.replace("/", "-") + ".bak"))  # two may share a last name
 
 
 def _is_hidden_from_agent(place: Path, skill: Skill) -> bool:

@@ -32,7 +32,7 @@ def _unmarked(document: Document, written: Row) -> Row:
     return {key: value for key, value in written.items() if key not in marks}
 
 
-def _without_drafts(document: Document, written: WrittenCase) -> WrittenCase | None:
+def without_drafts(document: Document, written: WrittenCase) -> WrittenCase | None:
     """Give what a person wrote of a case, if anything."""
     if document.names.labeller(row := deepcopy(written.row)) == MODEL:
         return None
@@ -61,7 +61,7 @@ def settling(suite: Suite, cases: Sequence[Case], *, accepted: bool) -> list[Cas
     for case, written in written_cases(document):
         if case.labelled_by == MODEL and case.prompt in prompts:
             unmarked = replace(written, row=without_marks(document, written.row))
-            after = unmarked if accepted else _without_drafts(document, written)
+            after = unmarked if accepted else without_drafts(document, written)
             changes.append(CaseChange(written, after))
     return changes
 

@@ -1,4 +1,4 @@
-"""What an author has typed and chosen in the editor of cases, which has no held-out case."""
+"""What an author has typed and chosen in the editor of cases."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,14 +17,16 @@ from evallib.improve.editing.cases import (
     save_cases,
     written_cases,
 )
-from evallib.improve.editing.drafts import without_marks
+from evallib.improve.editing.drafts import without_drafts, without_marks
 from evallib.improve.editing.files import is_editable
 from evallib.improve.editing.saving import editing, skill_and_suite
 from evallib.settings import Settings
+from evallib.store.pilots import Pilots
 from evallib.store.proposals import DraftCase, Drafts
 from evallib.store.workspace import WorkspaceState
 from evallib.suite.assertions import SCRIPT
 from evallib.suite.cases import Case, has_prompt, read_cases
+from evallib.suite.names import MODEL
 from evallib.suite.parsing import Document, load, load_text
 from evallib.suite.text import as_text, clip, digest, fold, plural
 from evallib.view.editors.form_state import CaseForm, CheckForm
@@ -39,6 +41,7 @@ class CaseLine(Line):
     case: Case  # as it was read, or last checked
     written: WrittenCase | None  # None if its file cannot be edited here
     offered: Sequence[Any] = ()  # checks that a model drafted for this case of the suite
+    without_drafts: WrittenCase | None = None  # what stays, where only some checks are drafts
     form: CaseForm | None = None  # it is made when the case is first opened
 
     @property
@@ -54,12 +57,8 @@ class CaseLine(Line):
         return f"the {self.source} case {clip(prompt, 40)!r}" if prompt else "the new case"
 
     @property
-    def is_blank(self) -> bool:
-        return bool(self.form and self.source == "new" and self.form.is_blank)
-
-    @property
     def is_deleted(self) -> bool:
-        return self.choice == "drop" and not self.offered
+        return self.choice == "drop" and not self.without_drafts
 
 
 class CaseEditor(Editor[CaseLine]):
@@ -75,21 +74,15 @@ class CaseEditor(Editor[CaseLine]):
     ) -> None:
         self.drafts = drafts
         self.checks = checks
-        self.held_out: list[Case] = []
-        self.newly_held_out = 0
         super().__init__(settings)
 
     def _read(self, drafts: Drafts) -> list[CaseLine]:
-        with WorkspaceState.editing(self.workspace) as shared:
-            shared.holdout.divide(self.suite.cases)
-        held_out = [case for case in self.suite.cases if case.held_out]
-        self.newly_held_out, self.held_out = len(held_out) - len(self.held_out), held_out
         file = own_file(self.skill, self.suite)
         can_edit = is_editable(file) and file == self.suite.sources.get("evals")
         self.document = load(file) if can_edit else Document(file)
         own = {case.id: (case, written) for case, written in written_cases(self.document)}
         rows = {case.id: (case, None) for case in self.suite.cases if case.id not in own} | own
-        hidden = {case.id for case in held_out}
+        hidden = {case.id for case in self.held_out}
         self.hidden = {  # the files of the held-out cases
             place for id in hidden & own.keys() for place in self._places(*own[id]).values()
         }
@@ -99,17 +92,20 @@ class CaseEditor(Editor[CaseLine]):
             if id not in hidden and (self.checks is None or case.prompt in self.checks)
         ]
         for line in lines:
-            if line.written:
-                line.is_draft = without_marks(self.document, line.written.row) != line.written.row
+            if line.written and without_marks(self.document, line.written.row) != line.written.row:
+                line.is_draft = True
+                line.without_drafts = without_drafts(self.document, line.written)
             offered = (self.checks or {}).get(line.case.prompt, ())
             if offered and line.written and _key(line.case, offered) not in drafts.dismissed:
                 line.offered, line.offer, line.is_draft = offered, _key(line.case, offered), True
+                line.without_drafts = line.written
                 line.case = self._as_read(line, self.open(line).edited())
         return [*self._waiting(drafts), *lines]
 
     def _waiting(self, drafts: Drafts) -> Iterator[CaseLine]:
         known = {fold(case.prompt) for case in self.suite.cases}
         known.update(map(fold, drafts.former_prompts))
+        pilots = Pilots.of(self.workspace)
         for draft in self.drafts:
             if fold(draft.prompt) not in known and _key(draft) not in drafts.dismissed:
                 known.add(fold(draft.prompt))
@@ -118,9 +114,19 @@ class CaseEditor(Editor[CaseLine]):
                     identity=_key(draft),
                     offer=_key(draft),
                     is_draft=True,
+                    note=pilot.in_words if (pilot := pilots.showed(draft)) else "",
                     case=draft.case(),
                     written=WrittenCase.of(draft),
                 )
+
+    @property
+    def not_shown(self) -> str:
+        if not self.held_out:
+            return ""
+        said = f"{plural(len(self.held_out), 'held-out case')}, kept to test changes on."
+        if any(case.labelled_by == MODEL for case in self.held_out):
+            said += " Accept the drafts among them with evallib grow --accept."
+        return said
 
     def add(self, rule: str = "") -> CaseLine:
         """Start a case, with an empty check that names a passage if a `rule` is given."""
@@ -161,9 +167,11 @@ class CaseEditor(Editor[CaseLine]):
 
     def check(self, line: CaseLine) -> WrittenCase | None:
         """Give the case as it is to be saved, or raise InputError with what is wrong with it."""
+        if line.choice == "drop":
+            return line.without_drafts
+        if line.source == "new" and self.open(line).is_blank:
+            return None
         with _naming(line):
-            if line.choice == "drop" or line.is_blank:
-                return None
             edited = self.open(line).edited()
             line.case = self._as_read(line, edited)
         return edited
@@ -195,10 +203,9 @@ class CaseEditor(Editor[CaseLine]):
     def _write(self, lines: list[CaseLine]) -> Path | None:
         changes = []
         for line in lines:
-            if line.choice == "keep" or line.is_deleted:
-                after, before = self.check(line), line.written if line.source == "suite" else None
-                if before != after:
-                    changes.append(CaseChange(before, after))
+            after, before = self.check(line), line.written if line.source == "suite" else None
+            if before != after:
+                changes.append(CaseChange(before, after))
         with editing(self.settings) as (skill, suite, files):
             file = save_cases(skill, suite, changes, files) if changes else None
         self._keep_shown({one.before.id for one in changes if one.before and one.after})
@@ -216,14 +223,9 @@ class CaseEditor(Editor[CaseLine]):
                 keys = {case.key for case in suite.cases if case.id in ids}
                 shared.holdout.shown += sorted(keys.difference(shared.holdout.held))
 
-    def _outcome(self, file_name: str) -> str:
-        said = f"Saved to {file_name}. The suite has {plural(len(self.suite.cases), 'case')}."
-        if self.newly_held_out > 0:
-            held = plural(self.newly_held_out, "new case")
-            said += f" It holds out {held}, to test later changes on, and so no longer shows that."
-        if self.checks is not None:
-            said += " Now run `evallib grade`."
-        return said
+    def _outcome(self) -> str:
+        said = f"The suite has {plural(len(self.suite.cases), 'case')}."
+        return said if self.checks is None else f"{said} Now run `evallib grade`."
 
 
 def _key(case: Case | DraftCase, checks: Sequence[Any] = ()) -> str:

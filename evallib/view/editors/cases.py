@@ -3,21 +3,17 @@
 from functools import partial
 from typing import Any, cast
 
-import ipywidgets as w
-
 from evallib.measure.run import Run
 from evallib.store.links import SkillMap, passages_in, ties_of
-from evallib.suite.names import MODEL
 from evallib.suite.passages import Passage
 from evallib.suite.text import plural
 from evallib.view.editors.case_state import CaseEditor, CaseLine
 from evallib.view.editors.controls import column, label, refill, row, styled
 from evallib.view.editors.form import FormWidgets, passage_title
-from evallib.view.editors.form_state import as_yaml, quotation_of
-from evallib.view.editors.panel import Panel, standing_of
+from evallib.view.editors.form_state import quotation_of
+from evallib.view.editors.panel import Panel, tag_of
 from evallib.view.outputs import NotebookRecords
 from evallib.view.skill_map import skill_map
-from evallib.view.templates import part
 from evallib.view.widgets import html
 
 PASSAGES_A_PAGE = 6
@@ -36,9 +32,7 @@ class CasePanel(Panel[CaseEditor]):
         self._read_map()
 
     def body(self) -> Any:
-        self.note = w.HTML()
-        cases = column(self.tools, self.rows, self.for_drafts, self.note, classes="grows")
-        self.overview = row(cases, self.untested, classes="top")
+        self.overview = row(styled(super().body(), "grows"), self.untested, classes="top")
         if self.editor.checks is not None:
             self.untested.layout.display = self.add_button.layout.display = "none"
         return column(self.overview, self.form)
@@ -49,22 +43,17 @@ class CasePanel(Panel[CaseEditor]):
             return
         refill(self.form, [])
         super().draw()
-        self.note.value = part("label", text="", hint=self._held_out_note())
-
-    def _held_out_note(self) -> str:
-        if not (cases := self.editor.held_out):
-            return ""
-        said = f"Not shown: {plural(len(cases), 'held-out case')}, kept to test changes on."
-        if any(case.labelled_by == MODEL for case in cases):
-            said += " Accept the drafts among them with evallib grow --accept."
-        return said
 
     def row_of(self, line: CaseLine) -> Any:
-        name = line.case.title if line.source == "suite" else line.case.name
-        whole = self.editor.open(line).edited() if line.is_draft else None
-        rest, files = (as_yaml(whole.row), whole.files) if whole else ("", {})
-        standing = f"its checks: {standing_of(line)}" if line.offered else standing_of(line)
-        card = html("case", case=line.case, name=name, standing=standing, rest=rest, files=files)
+        card = html(
+            "case",
+            case=line.case,
+            name=line.case.title if line.source == "suite" else line.case.name,
+            tag=f"some checks: {tag_of(line)}" if line.without_drafts else tag_of(line),
+            note="" if line.choice else line.note,
+        )
+        if line.is_draft and not line.choice:  # to accept it is to accept all of this
+            card = column(card, html("case_details", texts=self.editor.open(line).details()))
         if not line.written:
             return row(card, label("", "Change this one in its own file."), classes="entry top")
         buttons = self.choices(line)
@@ -122,8 +111,8 @@ class CasePanel(Panel[CaseEditor]):
 
     def _draw_untested(self, pages: int = 0) -> None:
         found = self.skill_map
-        telling = [one for one in found.passages if found.kind(one) != "background"]
-        untested = [one for one in telling if not found.checks(one)]
+        unchecked = [one for one in found.passages if not found.checks(one)]
+        untested = [one for one in unchecked if found.kind(one) != "background"]
         last = max(0, len(untested) - 1) // PASSAGES_A_PAGE
         self.passage_page = page = max(0, min(self.passage_page + pages, last))
         rows = []
@@ -131,11 +120,17 @@ class CasePanel(Panel[CaseEditor]):
             start = self.button("Test it", partial(self.add, one))
             text = styled(label(passage_title(one, 130)), "grows")
             rows.append(row(text, start, classes="entry top"))
-        title = f"{len(untested)} of {plural(len(telling), 'passage')} untested"
-        heading = [styled(label(title, strong=True), "grows")]
+        title = f"{len(untested)} of {plural(found.coverage.passages, 'passage')}"
+        if found.untied and untested:
+            checks = plural(len(found.untied), "check")
+            title += " may be untested"
+            hint = f"A run will find out which of them are tested by {checks} with no rule."
+        else:
+            title, hint = f"{title} untested", ""
+        heading = [styled(label(title, hint, strong=True), "grows")]
         if last:
             heading += [
                 self.button("‹", partial(self._draw_untested, -1), disabled=page == 0),
                 self.button("›", partial(self._draw_untested, 1), disabled=page == last),
             ]
-        refill(self.untested, [row(*heading), *rows])
+        refill(self.untested, [row(*heading, classes="top"), *rows])

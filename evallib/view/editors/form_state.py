@@ -9,6 +9,7 @@ import yaml
 
 from evallib.errors import InputError
 from evallib.improve.editing.cases import Row, WrittenCase, input_entries
+from evallib.store.proposals import FILE_NAME
 from evallib.suite import safe_yaml
 from evallib.suite.assertions import FIELDS, SCORING, spelt_out
 from evallib.suite.cases import written_assertions
@@ -18,7 +19,6 @@ from evallib.suite.passages import Passage
 from evallib.suite.quotations import Quotations
 
 QUOTED_WORDS = 25
-FILE_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
 
 
 class _Dumper(yaml.SafeDumper):  # type: ignore[misc]
@@ -196,6 +196,13 @@ class CaseForm:
         texts = {file.name: file.text for file in self.files if file.text is not None}
         return replace(self.written, row=row, files=texts)
 
+    def details(self) -> dict[str, str]:
+        """Give the texts that a case has beside its prompt and its checks' sentences, by title."""
+        texts = {"A good result": self.expected_output, "Set-up and the rest": self.rest}
+        texts |= {f"Check {n}": check.details for n, check in enumerate(self.checks, 1)}
+        texts |= {file.name: file.text or "" for file in self.files}
+        return {title: text for title, text in texts.items() if text}
+
     def add_check(self, details: str = "", rule: str = "") -> CheckForm:
         self.checks.append(check := CheckForm())
         check.details, check.rule = details, rule
@@ -203,7 +210,7 @@ class CaseForm:
 
     def add_file(self, name: str, skill_folder: Path, *, is_input: bool) -> FileForm:
         """Add a file that exists, by its path from the skill's folder, or else an empty one."""
-        if not FILE_NAME.fullmatch(name := name.strip().replace("\\", "/")):
+        if not re.fullmatch(FILE_NAME, name := name.strip().replace("\\", "/")):
             raise InputError("Give the file a name such as data.csv, with no spaces or `..`.")
         if "/" not in name or not (skill_folder / name).exists():
             home = "evals/files/" if is_input else "evals/scripts/"

@@ -16,10 +16,10 @@ State = TypeVar("State", bound=Editor[Any])
 SOURCES = {"draft": "draft", "mined": "from a transcript", "new": "new", "suite": ""}
 
 
-def standing_of(line: Line) -> str:
+def tag_of(line: Line) -> str:
     """Say in a word or two what a save will do with a line, or else where it is from."""
     if line.choice == "drop":
-        return "to be discarded" if line.offer else "to be deleted"
+        return "to be discarded" if line.is_draft or line.offer else "to be deleted"
     if line.choice == "keep" and line.source != "new":
         return "accepted" if line.is_draft or line.offer else "edited"
     return "draft" if line.is_draft else SOURCES[line.source]
@@ -33,6 +33,7 @@ class Panel(Generic[State]):
         self.status = styled(w.HTML(), "grows")
         self.rows = column(classes="rows")
         self.position = w.Label()
+        self.not_shown = w.HTML()
         self.search = styled(w.Text(placeholder="Search", continuous_update=False), "search")
         bound(self.search, lambda text: self.act(partial(editor.find, text)))
         self.earlier = self.button("‹", partial(editor.turn, -1), tooltip="The page before")
@@ -50,7 +51,7 @@ class Panel(Generic[State]):
         self.draw()
 
     def body(self) -> Any:
-        return column(self.tools, self.rows, self.for_drafts)
+        return column(self.tools, self.rows, self.for_drafts, self.not_shown)
 
     def row_of(self, line: Any) -> Any:
         raise NotImplementedError
@@ -91,16 +92,17 @@ class Panel(Generic[State]):
         self.earlier.disabled = editor.page == 0
         self.later.disabled = editor.page == editor.pages - 1
         self.search.value = editor.search
+        hint = editor.not_shown and f"Not shown: {editor.not_shown}"
+        self.not_shown.value = part("label", text="", hint=hint)
         self.for_drafts.layout.display = None if editor.undecided else "none"
 
     def choices(self, line: Line) -> list[Any]:
         """Make the buttons of a row. Call `show_choices` whenever its line changes."""
+        drop = "Discard" if line.is_draft or line.offer else "Delete"
         return [
             self.button("Accept", partial(setattr, line, "choice", "keep")),
             self.button("Undo", partial(self.editor.undo, line)),
-            self.button(
-                "Discard" if line.offer else "Delete", partial(setattr, line, "choice", "drop")
-            ),
+            self.button(drop, partial(setattr, line, "choice", "drop")),
         ]
 
     def show_choices(self, line: Line, buttons: list[Any]) -> None:

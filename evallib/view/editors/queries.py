@@ -5,7 +5,7 @@ from typing import Any
 import ipywidgets as w
 
 from evallib.view.editors.controls import bound, row, styled, text_box
-from evallib.view.editors.panel import Panel, standing_of
+from evallib.view.editors.panel import Panel, tag_of
 from evallib.view.editors.query_state import QueryEditor, QueryLine
 from evallib.view.widgets import LABELS
 
@@ -18,7 +18,7 @@ class QueryPanel(Panel[QueryEditor]):
 
     def row_of(self, line: QueryLine) -> Any:
         def show() -> None:
-            standing.value = standing_of(line) if line.choice else line.note or standing_of(line)
+            tag.value = tag_of(line) if line.choice else line.note or tag_of(line)
             self.show_choices(line, buttons)
 
         def edit(**changes: Any) -> None:
@@ -31,7 +31,7 @@ class QueryPanel(Panel[QueryEditor]):
         )
         label = bound(w.Dropdown(options=LABELS, value=line.label), lambda one: edit(label=one))
         text.disabled = label.disabled = line.choice == "drop"
-        standing, buttons = styled(w.Label(), "standing"), self.choices(line)
+        tag, buttons = styled(w.Label(), "tag"), self.choices(line)
         show()
-        controls = styled(label, "label"), standing, row(*buttons, classes="choices")
+        controls = styled(label, "label"), tag, row(*buttons, classes="choices")
         return row(text, *controls, classes="entry dropped" if text.disabled else "entry")

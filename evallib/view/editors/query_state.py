@@ -14,7 +14,7 @@ from evallib.settings import Settings
 from evallib.store.proposals import Drafts
 from evallib.suite.names import MODEL, Label
 from evallib.suite.queries import MAX_LENGTH, Query
-from evallib.suite.text import clip, plural
+from evallib.suite.text import clip, fold, plural
 from evallib.suite.transcripts import Request
 from evallib.view.editors.state import Editor, Line
 
@@ -24,7 +24,6 @@ class QueryLine(Line):
     query: Query  # as it was read or offered
     text: str
     label: Label | None  # None on a mined request that has not been labelled
-    note: str = ""
 
     @classmethod
     def of(cls, query: Query, **fields: Any) -> "QueryLine":
@@ -90,7 +89,13 @@ class QueryEditor(Editor[QueryLine]):
         for query in self.suite.queries:
             seen[query.key] += 1
             lines.append(QueryLine.of(query, source="suite", identity=(query.key, seen[query.key])))
-        return lines
+        held_out = {fold(case.prompt) for case in self.held_out}
+        return [line for line in lines if fold(line.text) not in held_out]
+
+    @property
+    def not_shown(self) -> str:
+        count = len(self.suite.queries) - sum(line.source == "suite" for line in self.lines)
+        return f"{plural(count, 'query')} with the prompt of a held-out case." if count > 0 else ""
 
     def add(self) -> QueryLine:
         blank = Query(text="", expect="trigger")
@@ -104,5 +109,5 @@ class QueryEditor(Editor[QueryLine]):
         growing.forget(self.workspace, [line.query for line in lines], [])
         return file
 
-    def _outcome(self, file_name: str) -> str:
-        return f"Saved to {file_name}. The suite has {plural(len(self.suite.queries), 'query')}."
+    def _outcome(self) -> str:
+        return f"The suite has {plural(len(self.suite.queries), 'query')}."

@@ -9,8 +9,9 @@ from typing import Generic, Literal, TypeVar
 from evallib.improve.editing.saving import skill_and_suite
 from evallib.settings import Settings
 from evallib.store.proposals import Drafts
-from evallib.store.workspace import workspace_of
-from evallib.suite.text import fold
+from evallib.store.workspace import WorkspaceState, workspace_of
+from evallib.suite.text import fold, plural
+from evallib.system import path_from
 
 NO_CHANGE = "Nothing has changed, so nothing was saved."
 
@@ -23,6 +24,7 @@ class Line:
     identity: Hashable  # the same when the row is read again
     offer: str = ""  # a digest of what is offered on it, so that it is offered only once
     is_draft: bool = False  # whether no person has accepted it yet
+    note: str = ""  # what is known of it, to help the author choose
     choice: Literal["keep", "drop"] | None = None  # to edit a row is to keep it
 
     @property
@@ -35,7 +37,10 @@ Kind = TypeVar("Kind", bound=Line)
 
 
 class Editor(Generic[Kind]):
-    """The suite's rows, below those that are offered for it. Only `save` writes to the suite."""
+    """The suite's rows, below those that are offered for it. Only `save` writes to the suite.
+
+    No line has a held-out case, or the words of its prompt.
+    """
 
     page_size: int
 
@@ -55,13 +60,16 @@ class Editor(Generic[Kind]):
         """Save the choices on these lines. Gives the file, or None if that needed no change."""
         raise NotImplementedError
 
-    def _outcome(self, file_name: str) -> str:
-        """Say what the file holds after a save."""
+    def _outcome(self) -> str:
+        """Say what the suite holds after a save."""
         raise NotImplementedError
 
     def _reload(self, settled: list[Kind] | None = None) -> None:
         """Read the files again. Choices that are not `settled` stay as they are."""
         self.skill, self.suite = skill_and_suite(self.settings)
+        with WorkspaceState.editing(self.workspace) as shared:
+            shared.holdout.divide(self.suite.cases)
+        self.held_out = [case for case in self.suite.cases if case.held_out]
         lines = self._read(Drafts.of(self.workspace, self.suite))
         positions = {line.identity: at for at, line in enumerate(lines)}
         others = []
@@ -74,6 +82,11 @@ class Editor(Generic[Kind]):
                 others.append(line)
         self.lines = others + lines
         self.turn(0)
+
+    @property
+    def not_shown(self) -> str:
+        """Say which of the suite's rows are left out, if any."""
+        raise NotImplementedError
 
     @property
     def unsaved(self) -> list[Kind]:
@@ -123,10 +136,14 @@ class Editor(Generic[Kind]):
         if offers := [line.offer for line in lines if line.offer]:
             with Drafts.editing(self.workspace) as drafts:
                 drafts.dismissed += offers
+        held_before = len(self.held_out)
         self._reload(lines)
         if file:
-            is_within = file.is_relative_to(folder := self.skill.folder)
-            return self._outcome(file.relative_to(folder).as_posix() if is_within else str(file))
+            said = f"Saved to {path_from(self.skill.folder, file)}. {self._outcome()}"
+            if (count := len(self.held_out) - held_before) > 0:
+                held = plural(count, "new case")
+                said += f" It holds out {held}, to test later changes on, and no longer shows that."
+            return said
         if any(line.choice == "drop" and line.source != "new" for line in lines):
             return "What you discarded will not be offered again. The suite has not changed."
         return NO_CHANGE
