@@ -282,7 +282,9 @@ def test_discarding_drafts_keeps_all_that_a_person_wrote(notes):
         {"id": 2, "prompt": "Drafted", "assertions": ["B"], "labelled_by": "model"},
     ]
     file = put(notes / "evals/evals.json", {"evals": rows})
-    (editor := opened(notes)).decide_shown("drop")
+    editor = opened(notes)
+    assert "drafted only “A”." in line_of(editor, "Mine").note
+    editor.decide_shown("drop")
     editor.save()
     assert json.loads(file.read_bytes())["evals"] == [rows[0] | {"assertions": ["Typed"]}]
 

@@ -25,7 +25,7 @@ from evallib.store.pilots import Pilots
 from evallib.store.proposals import DraftCase, Drafts
 from evallib.store.workspace import WorkspaceState
 from evallib.suite.assertions import SCRIPT
-from evallib.suite.cases import Case, has_prompt, read_cases
+from evallib.suite.cases import Case, drafted_checks, has_prompt, read_cases, written_assertions
 from evallib.suite.names import MODEL
 from evallib.suite.parsing import Document, load, load_text
 from evallib.suite.text import as_text, clip, digest, fold, plural
@@ -100,7 +100,17 @@ class CaseEditor(Editor[CaseLine]):
                 line.offered, line.offer, line.is_draft = offered, _key(line.case, offered), True
                 line.without_drafts = line.written
                 line.case = self._as_read(line, self.open(line).edited())
+            if line.written and line.without_drafts:
+                line.note = self._name_drafts([*self._marked(line.written), *line.offered])
         return [*self._waiting(drafts), *lines]
+
+    def _marked(self, written: WrittenCase) -> Iterator[Any]:
+        for key, position in drafted_checks(self.document, written.row):
+            yield written_assertions(self.document, written.row[key])[position]
+
+    def _name_drafts(self, checks: list[Any]) -> str:
+        words = (f"“{clip(one.text or one.details, 80)}”" for one in map(CheckForm, checks))
+        return f"A model drafted only {', '.join(words)}. Discard leaves the rest of the case."
 
     def _waiting(self, drafts: Drafts) -> Iterator[CaseLine]:
         known = {fold(case.prompt) for case in self.suite.cases}
