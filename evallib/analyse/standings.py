@@ -24,7 +24,7 @@ Threshold = tuple[int, float]
 def sides(arms: Sequence[str]) -> tuple[str, str]:
     """Give the two arms that the map compares. The second has no skill, if there is such an arm."""
     baselines = [WITHOUT] if WITHOUT in arms[1:] else baselines_among(list(arms))
-    return [*arms, ""][0], [*baselines, ""][0]
+    return arms[0] if arms else "", baselines[0] if baselines else ""
 
 
 def links_by_case(links: pd.DataFrame, cases: "pd.Series[Any]") -> pd.DataFrame:

@@ -76,6 +76,14 @@ def test_more_passages_more_looks_and_identical_repeats_each_need_more_evidence(
     assert standing("111 111", "000 000", deterministic=True) == "unsure"
 
 
+@pytest.mark.parametrize("passages", [5, 10, 50])
+@pytest.mark.parametrize(("cases", "trials"), [(3, 3), (4, 3), (6, 2), (6, 1), (1, 8)])
+def test_a_small_suite_shows_a_passage_that_makes_all_the_difference(cases, trials, passages):
+    passing, failing = (f"{mark * trials} " * cases for mark in "10")
+    assert standing(passing, failing, others=passages - 1) == "helps"
+    assert standing(failing, passing, others=passages - 1) == "harms"
+
+
 def test_cases_in_which_it_makes_no_difference_hide_no_steady_gain():
     assert standing("111 " * 10, "000 " * 3 + "111 " * 7, others=20) == "helps"
 
