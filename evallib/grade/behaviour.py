@@ -37,9 +37,10 @@ from evallib.suite.trial_setup import Conditions
 
 
 def measure_behaviour(run: Run) -> None:
-    """Judge the behaviour cases of a run of the suite, and then tie its checks to passages."""
+    """Judge the behaviour cases of a run of the suite, and tie its checks if no trials did."""
     judge_behaviour(run)
-    link_when_measured(run)
+    if "tasks" not in run.iteration.manifest.parts:  # or else the map is already drawn
+        link_when_measured(run)
 
 
 def judge_behaviour(run: Run) -> list[tuple[Behaviour, BehaviourResult]]:

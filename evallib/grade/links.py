@@ -16,7 +16,7 @@ from evallib.errors import Stop, warn
 from evallib.measure.estimates import Work, estimate, in_batches
 from evallib.measure.run import Run
 from evallib.store.links import Check, SkillMap, keep_ties, passages_in, ties_for
-from evallib.store.records import NOT_RUN, AskSpec, CallFailed
+from evallib.store.records import AskSpec, CallFailed
 from evallib.store.ties import PassageKind, Ties
 from evallib.suite.passages import Passage
 from evallib.suite.quotations import Quotations
@@ -117,11 +117,10 @@ class _Question:
 
 
 def _shown_passages(passages: Sequence[Passage]) -> Iterator[str]:
-    place = None
-    for number, passage in enumerate(passages, 1):
-        if place != (place := (passage.file, *passage.headings)):
-            yield f"\n({' > '.join(clip(name, 100) for name in place)})"
-        yield f"[{number}] {passage.text}"
+    sections = groupby(enumerate(passages, 1), key=lambda pair: (pair[1].file, *pair[1].headings))
+    for section, of_section in sections:
+        yield f"\n({' > '.join(clip(name, 100) for name in section)})"
+        yield from (f"[{number}] {passage.text}" for number, passage in of_section)
 
 
 def _shown_checks(checks: Sequence[Check]) -> Iterator[str]:
@@ -257,12 +256,10 @@ def linking_after(run: Run, parts: Collection[str]) -> list[Work]:
 
 
 def link_when_measured(run: Run) -> None:
-    """Tie the checks once trials or behaviour cases are done. A cap goes to those first."""
-    iteration, ledger = run.iteration, run.ledger
-    if not _wants_links(run, iteration.manifest.parts) or ledger.capped:
+    """Tie the checks if anything has been graded, and no cap has been met."""
+    iteration = run.iteration
+    if not _wants_links(run, iteration.manifest.parts) or run.ledger.capped:
         return
-    errors = [result.error for _, result in iteration.behaviour_results()]
-    if ledger.has_cap and NOT_RUN in errors:
-        return
-    if not all(errors) or any(trial.grading for trial in iteration.read_trials()):
+    is_judged = any(not result.error for _, result in iteration.behaviour_results())
+    if is_judged or any(trial.grading for trial in iteration.read_trials()):
         link_checks(run)

@@ -88,18 +88,6 @@ def _can_measure_here(run: Run, edited: list[str]) -> bool:
     return all(one.traits.served and one.backend in listed_backends() for one in models)
 
 
-def _running_order(run: Run) -> list[Path]:
-    """The notebooks of a run that measures, in which that of the trials may come twice.
-
-    Under a cap, checks are tied to passages after the behaviour cases, and the map needs that.
-    """
-    sources = _sources(run)
-    names = [source.stem for source in sources]
-    if run.ledger.has_cap and {"04_grading", "07_behaviour"} <= set(names):
-        sources.insert(names.index("07_behaviour") + 1, sources[names.index("04_grading")])
-    return sources
-
-
 def _run_all(run: Run, edited: list[str], *, measure: bool) -> list[Path]:
     """Run the iteration's notebooks, and give the executed files."""
     measures_here = measure and _can_measure_here(run, edited)
@@ -110,19 +98,17 @@ def _run_all(run: Run, edited: list[str], *, measure: bool) -> list[Path]:
     executed: list[Path] = []
     with start_kernel([*FOR_FIGURES, *(backend_modules if measures_in_kernel else ())]) as kernel:
         preload(backend_modules if measures_here else ["papermill", REPORT])
-        for source in _running_order(run) if measure else _sources(run):
-            target = run.out / "notebooks" / source.name
-            is_new = target not in executed
-            if measures_here and is_new and (step := MEASURING_STEPS.get(source.stem)):
+        for source in _sources(run):
+            if measures_here and (step := MEASURING_STEPS.get(source.stem)):
                 # The notebook before runs meanwhile. A step gets a new ledger, as a notebook does.
                 step(replace(run, backends={}))
-            is_measuring = measures_in_kernel and is_new and source.stem != ANALYSIS
-            executed.append(target)
+            is_measuring = measures_in_kernel and source.stem != ANALYSIS
+            executed.append(target := run.out / "notebooks" / source.name)
             kernel_settings = _kernel_settings(run, source, edited, measure=is_measuring)
             kernel.begin(source, target, kernel_settings)
             kernel.worker.submit(import_module, REPORT)  # for when the worker is next idle
         kernel.wait()
-    return list(dict.fromkeys(executed))
+    return executed
 
 
 def _kernel_settings(run: Run, source: Path, edited: list[str], *, measure: bool) -> KernelSettings:

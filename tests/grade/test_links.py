@@ -139,13 +139,26 @@ def add_behaviour(skill):
     put(skill / "evals/behaviour/a.yaml", {"behavioral_checks": ["Thanks the reader"]})
 
 
-def test_a_cap_goes_to_trials_and_behaviour_cases_first(run, server, skill):
-    add_behaviour(skill)
+def test_a_cap_goes_to_the_trials_first(run, server):
     run("--workspace", "free", "--max-calls", 99)
-    needed = len(server.requests) - 1
-    assert [one.kind for one in server.requests[-2:]] == ["checks", "links"]
-    saved = run("--max-calls", needed)
-    assert (run.status, saved.skill_map.coverage.untied, len(server.of("links"))) == (0, 3, 1)
+    saved = run("--max-calls", len(server.requests) - 1)
+    assert (run.status, saved.skill_map.coverage.untied, len(server.of("links"))) == (0, 2, 1)
+
+
+@pytest.mark.parametrize("flags", [[], ["--max-calls", 99]])
+def test_behaviour_checks_are_tied_with_the_others_before_the_map_is_drawn(
+    run, server, skill, flags
+):
+    add_behaviour(skill)
+    assert (THANK, "model") in tied(run(*flags))
+    assert [one.kind for one in server.requests[-2:]] == ["links", "checks"]
+
+
+def test_no_link_is_made_after_the_map_is_drawn(run, server, skill):
+    add_behaviour(skill)
+    replies = iter([lambda request: 400, links])
+    server.script["links"] = lambda request: next(replies)(request)
+    assert (run().skill_map.coverage.untied, len(server.of("links"))) == (3, 1)
 
 
 def test_a_run_of_behaviour_cases_alone_has_links(run, skill):
