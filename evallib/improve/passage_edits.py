@@ -12,8 +12,7 @@ from evallib.store.summary import PassageResult
 from evallib.suite.passages import Passage, passages_of
 from evallib.suite.removal import Removal
 from evallib.suite.rewording import counterparts, drops_a_prohibition
-from evallib.suite.suite import Suite
-from evallib.suite.text import NEGATION, clip, first_few, plural, tokens
+from evallib.suite.text import PROHIBITION, clip, first_few, plural, tokens
 
 STEP_OR_BEHAVIOUR = ("step", "behaviour")
 
@@ -66,20 +65,25 @@ def _followed(old: Sequence[Passage], new: Sequence[Passage]) -> list[tuple[Pass
 def removes_protected(
     before: Mapping[str, bytes], after: Mapping[str, bytes], measured: SkillMap | None
 ) -> bool:
-    """Whether an edit removes a protected passage, or a prohibition in one. It may reword them.
+    """Whether an edit removes a protected passage, or lifts a prohibition. It may reword them.
 
     A passage that was protected when it was measured stays so, however it was reworded since.
     """
     old, new = passages_of(before), passages_of(after)
     if drops_a_prohibition([one.text for one in old], [one.text for one in new]):
         return True
-    gone = set(old) - {was for was, _ in _followed(old, new)}
-    gone = {one for one in gone if not NEGATION.search(one.text)}  # or it was reworded after all
-    if any(map(SkillMap([], Suite(), measured.ties if measured else None).is_protected, gone)):
+    now = dict(_followed(old, new))
+    listed = (one for one in old if _forbids(*one.above))  # such as an item under "Never:"
+    if not all(one in now and _forbids(now[one].text, *now[one].above) for one in listed):
         return True
     return measured is not None and any(
-        now in gone and measured.is_protected(was) for was, now in _followed(measured.passages, old)
+        one not in now and measured.is_protected(was)
+        for was, one in _followed(measured.passages, old)
     )
+
+
+def _forbids(*texts: str) -> bool:
+    return any(map(PROHIBITION.search, texts))
 
 
 def removals(standings: Sequence[Standing], files: Mapping[str, bytes]) -> Iterator[Edit]:

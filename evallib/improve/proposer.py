@@ -63,7 +63,10 @@ trials that it rests on. Reply with JSON alone: {{"edits": [...]}}"""
 TO_MEND = """Start from these passages of the skill, and give your first edits to them. One that \
 harms makes its checks fail more often than in the baseline: reword it or, unless it is protected, \
 cut it. One that is ignored is seldom followed: make it plainer, or move it up."""
-TO_KEEP = "These passages help, or are protected. They must stay, though you may reword them:"
+TO_KEEP = """These passages help, or are protected. They must stay, though you may reword them. \
+Wherever a sentence says "never", "not", "only" or the like, keep that and the words after it:"""
+PROTECTED = """it removes a prohibition, or the words of one, or a passage whose check must pass, \
+which only you may do"""
 TRIED = "These edits were tried and not kept. Do not propose them again:"
 
 
@@ -322,7 +325,7 @@ def objection_to(
     if edit.file == "SKILL.md" and head_and_body(before)[0] != head_and_body(after)[0]:
         return "it changes the front matter, which is for `evallib tune`"
     if removes_protected(files, {**files, edit.file: after}, measured):
-        return "it removes a prohibition or a passage whose check must pass, which only you may do"
+        return PROTECTED
     known = b"\n".join(files.values()).decode(errors="ignore")
     return "it copies a case's answer into the skill" if _copies(edit.new, known, cases) else ""
 

@@ -24,7 +24,7 @@ from evallib.suite.passages import Passage, passages_of
 from evallib.suite.quotations import Quotations
 from evallib.suite.rubric import Step
 from evallib.suite.suite import Suite
-from evallib.suite.text import NEGATION, as_text, digest
+from evallib.suite.text import PROHIBITION, as_text, digest
 from evallib.suite.trial_files import named_files
 
 TIES = "links.json"
@@ -112,7 +112,7 @@ def _of_steps(source: Source, steps: Sequence[Step]) -> Iterator[Check]:
 
 
 def _negates(text: str) -> bool:
-    return bool(NEGATION.search(text))
+    return bool(PROHIBITION.search(text))
 
 
 class SkillMap:

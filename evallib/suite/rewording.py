@@ -1,14 +1,14 @@
 """Follows a skill's passages through an edit: which were left alone, reworded or removed."""
 
 import re
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
-from difflib import SequenceMatcher
 
 from evallib.suite.passages import LINE_START
-from evallib.suite.text import NEGATION, nearest_texts, sentences, terms
+from evallib.suite.text import PROHIBITION, nearest_texts, sentences, terms
 
 ALIKE = 0.1  # the least likeness at which one text may be a rewording of another
+MOST_REWORDED = 1_000  # in one edit, as each is compared with each; the rest count as removed
 TABLE_OR_CODE = re.compile(r"\s*(?:\||```|~~~)")
 
 
@@ -27,17 +27,17 @@ def counterparts(before: Sequence[str], after: Sequence[str]) -> list[int | None
 
     Of a text that stood twice, the copy that has gone is told by its neighbours.
     """
-    old, new = list(map(wording, before)), list(map(wording, after))
-    found: list[int | None] = [None] * len(old)
-    for first, new_first, size in SequenceMatcher(None, old, new).get_matching_blocks():
-        found[first : first + size] = range(new_first, new_first + size)
-    elsewhere = defaultdict[str, deque[int]](deque)
-    for at in _unclaimed(new, found):
-        elsewhere[new[at]].append(at)
-    for at, text in enumerate(old):
-        if found[at] is None and elsewhere[text]:
-            found[at] = elsewhere[text].popleft()
-    gone, added = [at for at, place in enumerate(found) if place is None], _unclaimed(new, found)
+    old, new = ["", *map(wording, before), ""], ["", *map(wording, after), ""]
+    found: list[int | None] = [None] * len(before)
+    for start, end in (0, 3), (0, 2), (1, 3), (1, 2):  # with both neighbours, with one, and alone
+        free = defaultdict[tuple[str, ...], deque[int]](deque)
+        for at in _unclaimed(after, found):
+            free[tuple(new[at + start : at + end])].append(at)
+        for at, place in enumerate(found):
+            if place is None and (same := free[tuple(old[at + start : at + end])]):
+                found[at] = same.popleft()
+    gone = [at for at, place in enumerate(found) if place is None][:MOST_REWORDED]
+    added = _unclaimed(after, found)[:MOST_REWORDED]
     pairs = _rewordings([unmarked(before[n]) for n in gone], [unmarked(after[n]) for n in added])
     for was, now in pairs.items():
         found[gone[was]] = added[now]
@@ -52,34 +52,35 @@ def _rewordings(gone: Sequence[str], added: Sequence[str]) -> dict[int, int]:
     """A new text rewords the old one that it is most like, and any of which it has most words."""
     origins, found = nearest_texts(added, gone, 1, ALIKE), dict[int, int]()
     for was, nearest in enumerate(nearest_texts(gone, added, 3, ALIKE)):
-        words = terms(gone[was]).keys()
         for now in nearest:
-            if origins[now] == [was] or len(words & terms(added[now]).keys()) > len(words) / 2:
+            if origins[now] == [was] or keeps_most_words(gone[was], added[now]):
                 found.setdefault(was, now)
     return found
 
 
+def keeps_most_words(old: str, new: str) -> bool:
+    words = terms(old).keys()
+    return len(words & terms(new).keys()) > len(words) / 2
+
+
 def drops_a_prohibition(before: Sequence[str], after: Sequence[str]) -> bool:
-    """Whether an edit of these passages leaves nothing of some sentence that negates.
+    """Whether some sentence of these passages forbade a thing that no new sentence forbids.
 
-    Any new sentence that negates may be its rewording, whatever its words, but only of one.
+    So a rewording has to keep a negation, and after it most of the words that came after the old.
     """
-    old, new = _sentences(before), _sentences(after)
-    dropped, rewordings = 0, []
-    for sentence, at in zip(old, counterparts(old, new), strict=True):
-        if not NEGATION.search(sentence):
-            continue
-        if at is not None and _still_forbids(sentence, new[at]):
-            rewordings.append(at)
-        else:
-            dropped += 1
-    return dropped > sum(bool(NEGATION.search(new[at])) for at in _unclaimed(new, rewordings))
+    old, new = _forbidden(before), _forbidden(after)
+    added = new - old
+    return not all(any(keeps_most_words(was, now) for now in added) for was in old - new)
 
 
-def _still_forbids(old: str, new: str) -> bool:
-    """Whether a rewording negates too, or speaks of what the old sentence forbade."""
-    forbidden = terms(NEGATION.split(old, maxsplit=1)[1]).keys() or terms(old).keys()
-    return bool(NEGATION.search(new)) or len(forbidden & terms(new).keys()) >= len(forbidden) / 2
+def _forbidden(passages: Sequence[str]) -> Counter[str]:
+    """Give what follows each sentence's negation or, where that comes last, the whole sentence."""
+    found = Counter[str]()
+    for sentence in _sentences(passages):
+        if negation := PROHIBITION.search(sentence):
+            rest = sentence[negation.end() :]
+            found[rest if terms(rest) else sentence] += 1
+    return found
 
 
 def _sentences(passages: Sequence[str]) -> list[str]:

@@ -38,6 +38,11 @@ NEGATION = re.compile(
     "|[不没沒无無未勿仅僅只]|避免|ない|ず|않|없",
     re.IGNORECASE,
 )
+PROHIBITION = re.compile(  # a negation, or a word that forbids without one
+    rf"{NEGATION.pattern}|\b(?:forbid\w*|prohibit\w*|disallow\w*|banned|refuse|dont|nunca|jamais"
+    rf"|nie|niemals|verboten|не|нельзя|никогда)\b|[禁忌莫❌🚫]|(?<![{HAN}])[别別]|[请請万萬][别別]|금지",
+    re.IGNORECASE,
+)
 BYTES_A_TOKEN = 3.5
 NEAR_DUPLICATE = 0.8  # two texts are near-duplicates if they share this much of their words
 # These bound the comparisons for each text, so that cost is linear.
