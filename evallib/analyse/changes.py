@@ -1,5 +1,6 @@
 """Lists the edits between two runs, with those that no check tests and those that broke one."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 from evallib.analyse.figures import Finding
 from evallib.store.summary import Outline, PassageResult, Summary, Triggers
 from evallib.suite.passages import passages_of
-from evallib.suite.rewording import counterparts, wording
+from evallib.suite.rewording import counterparts, keeps_most_words, wording
 from evallib.suite.text import likeness, sentences
 
 CONTEXT = 30  # characters shown before the place where a line changes
@@ -46,7 +47,7 @@ class PassageChange(NamedTuple):
 
     @property
     def has_check(self) -> bool:
-        return any(one.checks or one.held_out_checks for one in self.versions)
+        return any(map(_has_check, self.versions))
 
     @property
     def finding(self) -> Finding:
@@ -151,12 +152,24 @@ def passage_changes(before: Summary, after: Summary) -> list[PassageChange]:
         old = [one for one in old if one.file not in after.version.files]
     found = []
     places = counterparts([one.text for one in old], [one.text for one in new])
+    claims = Counter(places)
     for was, at in zip(old, places, strict=True):
-        if at is None:
+        if at is None or _only_looks_tested(was, new[at], is_shared=claims[at] > 1):
             found.append(PassageChange(was, None, bool(before.rules)))
         elif wording(was.text) != wording(new[at].text):
             found.append(PassageChange(was, new[at], bool(after.rules)))
     return [one for one in found if not one.is_background]
+
+
+def _has_check(passage: PassageResult) -> bool:
+    return bool(passage.checks or passage.held_out_checks)
+
+
+def _only_looks_tested(old: PassageResult, new: PassageResult, *, is_shared: bool) -> bool:
+    """Whether a passage with no check has gone, and one with a check merely resembles it."""
+    if _has_check(old) or not _has_check(new) or wording(old.text) in wording(new.text):
+        return False
+    return is_shared or not keeps_most_words(old.text, new.text)
 
 
 def _unmapped_passages(version: Outline) -> list[PassageResult]:

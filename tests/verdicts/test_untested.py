@@ -91,6 +91,21 @@ def test_of_a_text_that_stood_twice_the_copy_that_went_is_named():
     ] == [14]
 
 
+@pytest.mark.parametrize(
+    ("tested", "now", "expected"),
+    [
+        ("", "- Push the branch under the ticket's name.", [SAFETY.strip()]),
+        ("- Push the branch.", "- Push to the shared branch.", [SAFETY.strip()]),
+        ("- Push the branch.", f"- Push the branch. {SAFETY[2:]}", []),
+        ("", "- Push with care: never force it on a shared branch.", []),
+    ],
+)
+def test_a_tested_passage_does_not_vouch_for_one_that_it_resembles(tested, now, expected):
+    checks = {"Push": "It pushes"}
+    found = named(mapped(SAFETY + tested, checks), mapped(now, checks))
+    assert [one["text"] for one in found] == expected
+
+
 def test_a_held_out_check_counts():
     before = mapped(BODY)
     before.rules[-2].held_out_checks = 1
