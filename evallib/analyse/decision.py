@@ -108,8 +108,11 @@ def decide(figures: Figures, score: Score, advice: Sequence[Advice]) -> Decision
     elif score.grade not in stats.GOOD_GRADES:
         code = "decision.grade" if score.rejected else "decision.grade-so-far"
         why.append(Finding(code, grade=score.grade))
-    settling = [] if score.rejected else [a for a in advice if a.finding.code in SETTLING_CODES]
-    first = [*settling, *advice, Advice(Finding("decision.read-trials"), "answers")][0]
+    if not score.rejected:  # a passage that is shown to harm needs no more trials
+        harming = [one for one in advice if one.finding.code == "advice.harms"]
+        settling = [one for one in advice if one.finding.code in SETTLING_CODES]
+        advice = [*harming, *settling, *advice]
+    first = [*advice, Advice(Finding("decision.read-trials"), "answers")][0]
     return Decision(DO_NOT_SHIP if score.rejected else NOT_SURE, why, *first)
 
 
