@@ -1,13 +1,11 @@
 """`propose`: suggest edits from the map and from a model, then try, apply or reject them."""
 
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 from evallib.commands import Outcome, dry
 from evallib.commands.steps import existing
 from evallib.errors import InputError
-from evallib.forecast import LOOKS
 from evallib.improve import edits, proposer
 from evallib.measure import estimates, plan
 from evallib.measure.model_choice import chosen_agent
@@ -92,23 +90,9 @@ def _why_not_applied(run: Run, edit: Edit) -> str:
 
 
 def _trial_work(run: Run, chosen: list[Edit]) -> list[estimates.Work]:
-    """Estimate the work of trying the edits, taking each to cost what the unedited skill does.
-
-    A removal is tried until there is an answer.
-    """
+    """Estimate the work of trying the edits, taking each to cost what the unedited skill does."""
     if not (run.settings.try_first and chosen):
         return []
     with tempfile.TemporaryDirectory() as temporary:
         side = edits.comparison_with(run, None, Path(temporary))
-        usual, manifest = _work_of(side), side.iteration.manifest
-        if not manifest.deterministic:
-            manifest.trials = max(manifest.trials, LOOKS[-1])
-        most = [
-            replace(one, what=f"at most {one.what.removeprefix('at most ')}")
-            for one in _work_of(side)
-        ]
-    return [one for edit in chosen for one in (most if edit.removes else usual)]
-
-
-def _work_of(side: Run) -> list[estimates.Work]:
-    return [one for part in side.iteration.manifest.parts for one in estimates.PARTS[part](side)]
+        return [one for edit in chosen for one in edits.work_of_trying(side, edit)]

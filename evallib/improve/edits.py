@@ -1,6 +1,7 @@
 """What an author does with a proposed edit: try it on a copy of the skill, accept or reject it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,9 +10,11 @@ from evallib.compare.reruns import lost_checks
 from evallib.compare.until_sure import gain_of, is_sure
 from evallib.compare.versions import OLD_ARM, Version, compare, lost_rules, missing_dependencies_in
 from evallib.errors import Incomplete, InputError
+from evallib.forecast import LOOKS
 from evallib.grade.trials import complete, until_sure
 from evallib.improve.apply import SkillFolder
 from evallib.improve.proposer import objection_to
+from evallib.measure import estimates, plan
 from evallib.measure.run import Run
 from evallib.sandbox import packages
 from evallib.store.changes import Changes, together
@@ -64,10 +67,26 @@ def _changes_packages(comparison: Iteration) -> bool:
     return packages.key_of([old], allow_builds=False) != packages.key_of([new], allow_builds=False)
 
 
+def work_of_trying(comparison: Run, edit: Edit) -> list[estimates.Work]:
+    """Estimate what is left of an edit's try. A removal is tried until there is an answer."""
+    manifest = comparison.iteration.manifest
+    may_grow = edit.removes and not manifest.deterministic
+    trials = max(manifest.trials, LOOKS[-1]) if may_grow else manifest.trials
+    side = comparison.beside(comparison.iteration.but(trials=trials))
+    work = [one for part in manifest.parts for one in estimates.PARTS[part](side)]
+    if not may_grow:
+        return work
+    return [replace(one, what=f"at most {one.what.removeprefix('at most ')}") for one in work]
+
+
 def try_out(run: Run, proposals: Proposals, edit: Edit) -> str:
     """Measure the edited skill against the skill as it now is. Saves and returns the result."""
     folder = run.iteration.folder / "tries" / digest(*edit.key)
-    complete(comparison := comparison_with(run, edit, folder))
+    comparison = comparison_with(run, edit, folder)
+    if edit.removes and not run.agreed:  # `complete` would show only the first trials
+        plan.announce(comparison, *work_of_trying(comparison, edit))
+        comparison.agreed = True
+    complete(comparison)
     gain = _gain(comparison, edit)
     may_be_unlucky = run.settings.apply and (gain.least.value or 0) < 0
     if (edit.removes or may_be_unlucky) and not gain.is_settled:  # few trials never show "same"

@@ -11,6 +11,7 @@ from evallib.improve.edits import accept, reject, try_out
 from evallib.improve.tuning import WORTH_APPLYING, Result, Tuning
 from evallib.measure.run import Run
 from evallib.store.proposals import Proposals
+from evallib.view.templates import part
 from evallib.view.widgets import LABELS, button, html, interactive
 from evallib.view.wording import worded
 
@@ -19,9 +20,10 @@ def _form(rows: Iterable[Any], actions: Mapping[str, Callable[[], str]]) -> Any:
     """Stack some rows above a button for each action, and a line for the outcome."""
     import ipywidgets as w
 
-    status = w.Label()
+    status, shown = w.Label(), w.HTML()  # a label would cut a long outcome off at one line
+    w.dlink((status, "value"), (shown, "value"), lambda text: part("status", text=text, tone=""))
     buttons = [button(text, act, status) for text, act in actions.items()]
-    return w.VBox([*rows, w.HBox(buttons), status])
+    return w.VBox([*rows, w.HBox(buttons), shown])
 
 
 def edit_picker(run: Run, proposals: Proposals) -> None:
