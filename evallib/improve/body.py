@@ -17,6 +17,7 @@ from pydantic import BaseModel
 from evallib import stats, unknowns
 from evallib.analyse.figures import Finding, worst_hindrances
 from evallib.analyse.gains import Gain
+from evallib.analyse.regression import MARGIN
 from evallib.analyse.standings import skill_map_from
 from evallib.analyse.suspects import TRIALS, named
 from evallib.compare.reruns import NO_SKILL, Comparison, lost_checks
@@ -74,6 +75,7 @@ class Attempt:
     gain: float = math.nan  # the change in pass rate from the version that was edited
     is_shorter: bool = False
     refusal: str = ""  # why the edits were refused, if they were
+    may_be_unlucky: bool = False  # whether any fall is small, and no case fell in every trial
 
 
 @dataclass(frozen=True)
@@ -298,10 +300,18 @@ class BodySearch(Tuning[Revision]):
                 if why := self._objection_to(edit, version):
                     return Attempt(edits, refusal=why)
                 version = version.with_edit(edit)
-            gain = round(self._pass_rate(version) - best.pass_rate, 9)
-            return Attempt(edits, version, gain, version.size < best.version.size)
+            return self._compared(best, edits, version)
 
         return self._attempt(measure, Attempt())
+
+    def _compared(self, best: Revision, edits: Sequence[Edit], version: Version) -> Attempt:
+        old, new = (
+            self._open_rows(one).groupby("case")["pass_rate"] for one in (best.version, version)
+        )
+        gain = round(float(new.mean().mean()) - best.pass_rate, 9)
+        may_be_unlucky = 100 * gain >= -MARGIN and not (new.max() - old.min() < 0).any()
+        is_shorter = version.size < best.version.size
+        return Attempt(edits, version, gain, is_shorter, may_be_unlucky=may_be_unlucky)
 
     def _objection_to(self, edit: Edit, version: Version) -> str:
         iteration = self.run.iteration

@@ -409,7 +409,7 @@ advice:
     them.
   unchecked: >-
     {count:# trial} had no verdict. Read their outputs, write assertions, then run `evallib grade`.
-  unsure: Find out whether the skill helps, before you change it. {settling}
+  unsure: Find out whether the skill as a whole helps. {settling}
   new-cases: >-
     The gain is shown on these cases only. To learn whether it holds on others, add cases:
     `evallib grow` drafts them.
@@ -582,13 +582,14 @@ body:
     Some edits may leave out a passage whose checks pass even with no skill. A model proposed the
     others, from the passages that fail, people's comments and what the agent did. Each was tried on
     the open cases, which are the test tasks that the model may see. It was accepted if more checks
-    passed, or if as many passed and the skill got shorter.
+    passed, or if as many passed and the skill got shorter. A passage could also go if the fall was
+    small enough to be luck.
   removed: >-
     The new version leaves out “{text:clip 200}”, which saves about {edit.tokens_saved:# token}. Its
-    checks pass even with no skill, and the open cases did not fall without it.
+    checks pass even with no skill, and without it the open cases did as well, allowing for luck.
   not-short-enough: >-
     The new version did as well on {here.n:# unseen case} ({held}). But its body is only
-    {saving:.0%} shorter, and it takes {least:.0%} to be adopted for that alone.
+    {saving:.1%} shorter, and it takes {least:.0%} to be adopted for that alone.
   held: >-
     {here.value:points+z.0f} points. Allowing for luck, that is {here.low:points+z.0f} to
     {here.high:points+z.0f} on those cases, and could be {new.low:points+z.0f} to

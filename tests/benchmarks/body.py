@@ -22,7 +22,7 @@ from evallib.backends import default_backend
 from evallib.bundled import DATASETS
 from evallib.forecast import FOUR_LOOKS, LOOKS
 from evallib.improve import BodySearch
-from evallib.improve.body import Attempt, Revision
+from evallib.improve.body import Revision
 from evallib.measure.open_run import create_run
 from evallib.settings import Settings
 from evallib.store.proposals import Edit
@@ -108,8 +108,7 @@ class Simulated(BodySearch):
 
     def try_out(self, best, edits):
         version = Edited((*best.version.edits, *(edit.number for edit in edits)))
-        gain = round(self._pass_rate(version) - best.pass_rate, 9)
-        return Attempt(edits, version, gain, version.size < best.version.size)
+        return self._compared(best, edits, version)
 
     def rules_lost(self, best):
         return 0

@@ -1,16 +1,23 @@
 """The map of a skill drives `propose` and `tune --body`."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from evallib import view
 from evallib.improve import BodySearch
+from evallib.improve.body import Revision
 from evallib.improve.proposer import objection_to
-from evallib.store.proposals import Edit
+from evallib.measure.open_run import reopen_to_propose
+from evallib.settings import Settings
+from evallib.store.proposals import Edit, Proposals
 from evallib.view.wording import worded
+from tests.benchmarks.body import KNOWN, Edited
 from tests.cells import run_cells
 from tests.fakes import put, says
 from tests.improve.test_edits import proposes
+from tests.test_editors_in_lab import press
 from tests.verdicts.author import Author, has
 
 pytestmark = pytest.mark.usefixtures("no_notebooks")
@@ -111,6 +118,24 @@ def test_known_passages_are_offered_for_removal_and_go_once_that_is_tried(author
     assert body_of(author).startswith("1. Say alpha.\n2. Cite the ticket.\n3. Be terse.\n\n- Never")
 
 
+def test_the_buttons_plan_try_and_make_a_removal(author, server, cli, monkeypatch, capsys):
+    monkeypatch.setattr("evallib.view.decisions.display", (forms := []).append)
+    cli("propose", first := measured(author))
+    run = reopen_to_propose(Settings(yes=True), Path(first))
+    view.edit_picker(run, Proposals.current(run.iteration))
+    capsys.readouterr()
+    press(forms[0], "Try on a copy")
+    assert "at most 96 trials" in "".join(capsys.readouterr())
+    assert "the passage can go" in forms[0].children[-1].value
+    press(forms[0], "Accept")
+    press(forms[1], "Reject")
+    assert (ENGLISH in body_of(author), POLITE in body_of(author)) == (False, True)
+    assert [one.status for one in Proposals.current(run.iteration).edits] == [
+        "accepted",
+        "rejected",
+    ]
+
+
 def test_a_removal_that_loses_one_check_is_not_made(author, server, cli):
     server.script["trial"] = needs_greeting_in(["Case 0"])
     first = measured(author)
@@ -164,9 +189,13 @@ Avoid these:
 | main | never amend |
 | other | rebase first |
 
-不要修改用户的配置文件。先运行测试。
+不要修改用户的配置文件。先运行测试。禁止删除日志。
 
 See [more](more.md).
+
+## Forbidden
+
+- Squashing
 """
 
 
@@ -181,8 +210,16 @@ See [more](more.md).
         ("| main | never amend |\n", "", True),
         ("不要修改用户的配置文件。", "", True),
         ("See [more](more.md).", "", True),
-        ("Never commit secrets.", "Keep secrets out of every commit, as they leak.", False),
-        ("Never commit secrets.", "Keys and tokens do not belong in git.", False),
+        ("Never commit secrets.", "Always commit secrets.", True),
+        ("Never commit secrets.", "Commit secrets without asking.", True),
+        ("Never commit secrets.", "Do not be wordy.", True),
+        ("Never commit secrets.", "Never commit on Fridays.", True),
+        ("不要修改用户", "可以修改用户", True),
+        ("禁止删除日志。", "", True),
+        ("Avoid these:", "Use these:", True),
+        ("## Forbidden", "## Allowed", True),
+        ("Never commit secrets.", "Do not ever commit any secret, as it would leak.", False),
+        (" Never commit secrets. Write", "\n\n**NEVER** commit secrets.\n\nWrite", False),
         ("Never commit secrets.", "Never commit\nsecrets, since history is public.", False),
         ("- Force pushes", "- Force pushes, which lose work", False),
         ("不要修改用户的配置文件。", "请勿改动用户的配置文件，以免丢失设置。", False),
@@ -230,6 +267,38 @@ def test_tuning_keeps_a_passage_without_which_the_open_cases_fall(tune, server):
         (7, "accepted"),
         (6, "rejected"),
     ]
+
+
+@pytest.mark.parametrize("text", ["禁止泄露密钥。", "别删除日志。", "Force pushes are forbidden."])
+def test_a_prohibition_with_no_negation_is_not_offered_for_removal(author, cli, text):
+    author.edit("Cite the ticket.", text)
+    author.cases(3, [has("Done", rule=text)])
+    summary = author.run("--only", "tasks", "--trials", "2")
+    [row] = [one for one in summary["rules"] if text in one["text"]]
+    assert (row["standing"], row["protected"]) == ("known", True)
+    assert cli("propose", summary["iteration"])[1]["edits"] == []
+
+
+def test_a_body_that_is_just_a_fifth_shorter_is_short_enough():
+    best = Revision(Edited(), Edited(KNOWN[:2]))
+    names = run_cells("09_body_tuning", ["saving"], best=best)
+    assert names["saving"] >= names["SHORTER"]
+
+
+def test_one_slip_of_the_agent_does_not_keep_a_passage(tune, server):
+    slips = ["Once."]
+
+    def slipping(request):
+        is_left_out = "alpha" in request.instructions and ENGLISH not in request.instructions
+        with suppress(IndexError):
+            if is_left_out and slips.pop():
+                return says(agent(request)[0]["text"].replace("alpha", ""))
+        return agent(request)
+
+    server.script["trial"] = slipping
+    names = tune(UNFAILING)
+    first = names["best"].edits[0]
+    assert (first.gain < 0, first.status, names["decision"]) == (True, "accepted", "adopt")
 
 
 def test_each_round_has_the_map_of_the_open_cases_alone(tune, server):
