@@ -121,9 +121,6 @@ class Passages:
             unneeded = self.unneeded
             found.unneeded_passages = len(unneeded)
             found.unneeded_tokens = sum(one.tokens for one in unneeded)
-            found.unneeded_tokens_in_linked_files = sum(
-                one.tokens for one in unneeded if one.file != "SKILL.md"
-            )
         return found
 
 
@@ -138,5 +135,4 @@ def about_coverage(coverage: CoverageSummary) -> Finding:
         return Finding("coverage.alone", tested=tested)
     if not coverage.unneeded_passages:
         return Finding("coverage.all-needed", tested=tested)
-    code = "unneeded-linked" if coverage.unneeded_tokens_in_linked_files else "unneeded"
-    return Finding(f"coverage.{code}", tested=tested, of=coverage)
+    return Finding("coverage.unneeded", tested=tested, of=coverage)

@@ -262,7 +262,6 @@ class CoverageSummary(BaseModel):
     baseline: str | None = None  # the arm of each passage's `baseline`
     unneeded_passages: int | None = None  # known and not protected; None if no trial could show it
     unneeded_tokens: int | None = None
-    unneeded_tokens_in_linked_files: int | None = None  # the part that is paid only when read
     sentence: str = ""
 
 

@@ -138,7 +138,9 @@ margin:
   ignored: The agent mostly fails its checks even with the skill. Make it plainer, or move it up.
   known: The agent passes its checks with no skill too, so the passage may not be needed.
   helps: The agent does better on its checks with the skill, by more than luck explains. Keep it.
-  unsure: It has a check, but the results so far do not tell whether it helps. Run more trials.
+  unsure: >-
+    The results so far do not tell whether it helps. That takes more trials, of a check that is also
+    tried with no skill.
   tested: At least one check tests whether the agent does what it says.
   untested: No check is tied to it, so your tests may not notice if the agent stops following it.
   by-model: † A model tied a check to this passage. To settle it yourself, give the check a `rule`.
@@ -441,15 +443,10 @@ coverage:
     This run's checks cover at least {of.tested:,} of the skill's {of.passages:# instruction}
     ({of.share:.0%}, with {of.untied_checks:# check} not yet tied to a passage)
   alone: "{tested}."
-  all-needed: "{tested}, and none has yet been shown to spend tokens that the model does not need."
+  all-needed: "{tested}, and so far no passage seems to waste tokens."
   unneeded: >-
     {tested}, and the skill spends about {of.unneeded_tokens:# token} on
     {of.unneeded_passages:# passage} that the model does not seem to need.
-  unneeded-linked: >-
-    {tested}, and the skill spends about {of.unneeded_tokens:# token} on
-    {of.unneeded_passages:# passage} that the model does not seem to need (the
-    {of.unneeded_tokens_in_linked_files:# token} of these in linked files are paid only when the
-    agent reads them).
 
 lacks:
   quick: A health check sees only a part of the suite. A full run says what it lacks.

@@ -105,12 +105,12 @@ def test_the_coverage_is_one_sentence_and_also_figures(mapped):
     assert [one["standing"] for one in short["passages_to_change"]] == ["harms", "ignored", "known"]
 
 
-def test_the_tokens_of_a_linked_file_are_counted_apart(mapped):
+def test_the_tokens_of_a_linked_file_count_too(mapped):
     mapped.edit("- Greet the reader.", "- See [the guide](guide.md).")
     put(mapped.skill / "guide.md", "Greet the reader.\n")
-    coverage = run(mapped)["coverage"]
-    assert coverage["unneeded_tokens_in_linked_files"] == coverage["unneeded_tokens"] > 0
-    assert "only when the agent reads them" in coverage["sentence"]
+    summary = run(mapped)
+    [linked] = [row for row in summary["rules"] if row["file"] == "guide.md"]
+    assert summary["coverage"]["unneeded_tokens"] == linked["tokens"] > 0
 
 
 def test_a_protected_passage_is_known_and_is_never_offered_for_removal(mapped):
@@ -249,7 +249,7 @@ def test_a_run_of_some_tags_does_not_ask_for_cases_that_may_exist(mapped):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("is_edited", [False, True])
-def test_links_that_a_cap_puts_last_reach_the_map(mapped, cli, edit, monkeypatch, is_edited):
+def test_a_models_links_reach_the_map_under_a_cap(mapped, cli, edit, monkeypatch, is_edited):
     monkeypatch.setattr(pipeline, "execute", EXECUTE)
     mapped.cases(3, [has("alpha", text="Say alpha.")])
     put(mapped.skill / "evals/behaviour/greet.yaml", "behavioral_checks: [It greets the reader.]")
