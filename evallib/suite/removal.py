@@ -42,6 +42,8 @@ class Removal(BaseModel, frozen=True):
         at = min(alike, key=lambda at: abs(passages[at].line - self.line))
         if _is_all_that_is_introduced(passages, at):
             raise ValueError("the words that lead in to its passage would lead to nothing")
+        if len(passages) == 1:
+            raise ValueError("the file would have nothing left to say")
         edited = _without(content, passages[at], passages)
         others = [*passages[:at], *passages[at + 1 :]]
         if list(map(_in_context, _passages(edited))) != list(map(_in_context, others)):

@@ -35,7 +35,7 @@ def removal_of(content, word, copy=0):
         ("One.\n\n## A\n\n### B\n\n- Go\n", "One.\n"),
         ("## A\n\nGo.\n\n### B\n\nTwo.\n", "## A\n\n### B\n\nTwo.\n"),
         ("One.\n\n---\n\n## A\n\nGo.\n\n---\n\n## B\nTwo.\n", "One.\n\n---\n\n## B\nTwo.\n"),
-        ("# Title\n\nGo.\n", "# Title\n"),
+        ("# Title\n\nGo.\n\n# Next\n\nTwo.\n", "# Title\n\n# Next\n\nTwo.\n"),
         ("One.\n\n```sh\nGo\n\n# on\n```\n\nTwo.\n", "One.\n\nTwo.\n"),
         ("One.\n\n| a |\n| - |\n| Go |\n\nTwo.\n", "One.\n\nTwo.\n"),
     ],
@@ -60,6 +60,12 @@ def test_only_the_passage_goes(before, after, end):
 def test_a_passage_that_others_depend_on_stays(body):
     content = f"{HEAD}{body}".encode()
     with pytest.raises(ValueError, match=r"depend on|lead to nothing"):
+        removal_of(content, "Go").applied(content)
+
+
+def test_the_last_passage_of_a_file_stays():
+    content = f"{HEAD}# Title\n\nGo.\n".encode()
+    with pytest.raises(ValueError, match="nothing left"):
         removal_of(content, "Go").applied(content)
 
 
