@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("no_notebooks")
 def test_an_edit_that_loses_one_check_is_not_applied(author, server, cli):
     author.cases(10)
     first = author.run("--only", "tasks")
-    proposes(server, {"old": "Never name the customer.", "new": "Spare the customer's name."})
+    proposes(server, {"old": "Never name the customer.", "new": "Do not name the customer."})
     [edit] = cli("propose", first["iteration"], "--try-first", "--apply", "--yes")[1]["edits"]
     assert (edit["status"], edit["answer"]) == ("open", "worse")
 
