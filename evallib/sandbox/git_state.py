@@ -16,9 +16,10 @@ GIT = 'git() { command git --no-optional-locks -c core.quotePath=false "$@"; }'
 STATUS_AND_LOG = """echo 'git status:'; git status --short --branch | head -40
 echo 'git log:'; git log --all --decorate --stat --format='%h%d %B' -8 {given} | head -80"""
 BRANCHES = """git for-each-ref --format='%(objectname) %(refname)' refs/heads refs/remotes &&
-{ git log -1 --format='%H HEAD' --no-show-signature 2>/dev/null || true; }"""
+git worktree list --porcelain | sed -n '/^HEAD 0*$/d; s/^HEAD \\(.*\\)/\\1 HEAD:\\1/p'"""
+COMMON_FOLDER = 'cd "$(git rev-parse --git-common-dir)" && pwd -P'
 BRANCH = re.compile(r"([0-9a-f]{40,64}) (?:refs/(?:heads/)?)?(\S+)")
-Branches = dict[str, str]  # from the name of each, or HEAD, to its commit
+Branches = dict[str, str]  # from the name of each, or a worktree's `HEAD:…`, to its commit
 
 
 class Repositories:
@@ -26,7 +27,7 @@ class Repositories:
 
     def __init__(self, folder: TrialFolder) -> None:
         self.folder = folder
-        self.before = {place: self._branches(place) for place in self._places()}
+        self.before = {name: self._branches(place) for name, place in self._distinct().items()}
 
     def status_and_log(self) -> str:
         """Give git's own account of each. A case's `repo` shows only the commits made since."""
@@ -40,8 +41,8 @@ class Repositories:
     def changes(self) -> list[str]:
         """List the commits and branches that differ from the start, as the log alone does not."""
         lines = []
-        for place in self._places():
-            before, after = self.before.get(place, {}), self._branches(place)
+        for name, place in self._distinct().items():
+            before, after = self.before.get(name, {}), self._branches(place)
             if before is not None and after is not None:
                 where = "" if place == self.folder.root else f"In {place}: "
                 lines += [where + line for line in self._differences(place, before, after)]
@@ -52,7 +53,7 @@ class Repositories:
             yield f"Commits new since the start: {made or 'none'}"
         if lost := self._commits(place, before, without=after):
             yield f"Earlier commits that are now on no branch: {lost}"
-        names = sorted((before.keys() | after.keys()) - {"HEAD"})
+        names = sorted(name for name in before | after if not name.startswith("HEAD:"))
         changed = [name for name in names if before.get(name) != after.get(name)]
         for what, some in {
             "made": [name for name in changed if name not in before],
@@ -78,6 +79,13 @@ class Repositories:
         """Read the branches, or give None if git fails or there are too many to list."""
         found = [BRANCH.fullmatch(line) for line in self._run(place, BRANCHES).splitlines()]
         return {one[2]: one[1] for one in found if one} if all(found) else None
+
+    def _distinct(self) -> dict[str, Path]:
+        """Give one place for each repository, since its worktrees share their branches."""
+        found: dict[str, Path] = {}
+        for place in self._places():
+            found.setdefault(self._run(place, COMMON_FOLDER), place)
+        return found
 
     def _places(self) -> list[Path]:
         if not self.folder.shell or self.folder.disk.was_full:

@@ -57,6 +57,15 @@ def test_the_agents_commits_are_told_from_those_of_the_setup(loop_trial, command
     assert changes(loop_trial) == told
 
 
+def test_worktrees_are_one_repository(loop_trial):
+    setup = f"""{SETUP}
+    git worktree add -q --detach trees/old; git -C trees/old commit -q --allow-empty -m Earlier"""
+    work = "git branch -q kept $(git -C trees/old rev-parse HEAD); git worktree add -qb fix new"
+    loop_trial(bash(f"{work}; git -C new commit -q --allow-empty -m Mine"), setup=setup)
+    told = ["Commits new since the start: 1 (Mine)", "Branches made: fix, kept"]
+    assert changes(loop_trial) == told
+
+
 def test_a_repos_own_history_is_not_new_and_the_agent_starts_at_its_root(trial, skill):
     make_calculator(skill / "evals/app")
     commits = bash("ls -A; git commit -q --allow-empty -m Mine")
