@@ -312,16 +312,23 @@ def _blocks(text: str) -> Iterator[tuple[int, str, str]]:
             yield int(before.tag[1]), token.content, ""
         else:
             *lines, last = (line.strip() for line in token.content.split("\n"))
-            yield from map(_labelled, lines)
+            yield from (_labelled(line, token.level) for line in lines)
             is_underlined = before and before.type == "heading_open" and not LABEL.fullmatch(last)
-            yield (int(before.tag[1]), last, "") if before and is_underlined else _labelled(last)
+            if before and is_underlined:
+                yield int(before.tag[1]), last, ""
+            else:
+                yield _labelled(last, token.level)
 
 
-def _labelled(line: str) -> tuple[int, str, str]:
-    """Read a line such as "Summary: text" as a heading of the lowest level, with content."""
-    if label := LABEL.fullmatch(line):
-        return 7, label[1] or label[3], label[2] or label[4] or ""
-    return 0, "", line
+def _labelled(line: str, nesting: int) -> tuple[int, str, str]:
+    """Read a line such as "Summary: text" as a heading below all the others, with content.
+
+    A label stands under one that is less deep in a list, and a plain one under a bold one.
+    """
+    if not (label := LABEL.fullmatch(line)):
+        return 0, "", line
+    level = 7 + 2 * nesting
+    return (level, label[1], label[2]) if label[1] else (level + 1, label[3], label[4])
 
 
 def sections(text: str) -> dict[str, bool]:

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from evallib.grade.checks import run_check
+from evallib.grade.checks import run_check, sections
 from evallib.grade.trial_output import TrialOutput
 from evallib.store.records import Event
 from evallib.suite.assertions import read_assertion
@@ -77,3 +77,19 @@ def test_script_checks(passed, written):
     document = Document(Path("evals.json"))
     verdict = run_check(read_assertion(document, written, ""), PRODUCT)
     assert (verdict.passed, bool(verdict.evidence), document.problems) == (passed, True, [])
+
+
+@pytest.mark.parametrize(
+    ("text", "is_filled"),
+    [
+        ("**Risks**\n- 超预算：探店3000", True),
+        ("**Risks**\n- **Cost:** high", True),
+        ("**Risks**\nCost: high", True),
+        ("Risks:\n- Cost: high", True),
+        ("**Risks**\n\n**Cost**\nhigh", False),
+        ("Risks:\nCost: high", False),
+        ("- Risks:\n- Cost: high", False),
+    ],
+)
+def test_a_label_is_filled_by_the_labels_under_it(text, is_filled):
+    assert sections(text)["risks"] is is_filled
