@@ -1,0 +1,2 @@
+golden_path:
+  - {text: Write the claim, tool: Write, pattern: 'outputs/claim\.txt', rule: Write outputs/claim.txt}
