@@ -263,9 +263,14 @@ class CsvFile(RowFile):
         cells += [""] * (len(self.header) - len(cells))
         columns = {name: position for position, name in enumerate(self.header)}
         for name, value in row.items():
-            cells[columns[name]] = "" if value == [] else as_text(value)
+            text = "" if value == [] else as_text(value)
+            is_kept = text == cells[columns[name]]
+            if isinstance(value, str) and text.startswith(("=", "+", "-", "@")) and not is_kept:
+                text = f"\t{text}"  # no formula to a spreadsheet, and our reader strips the tab
+            cells[columns[name]] = text
         record = io.StringIO()
-        quoting: Any = csv.QUOTE_ALL if self.quotes_all else csv.QUOTE_MINIMAL
+        quotes_all = self.quotes_all or any(cell.startswith("\t") for cell in cells)
+        quoting: Any = csv.QUOTE_ALL if quotes_all else csv.QUOTE_MINIMAL
         csv.writer(record, delimiter=self.separator, quoting=quoting).writerow(cells)
         return record.getvalue().removesuffix("\r\n")
 
