@@ -69,10 +69,10 @@ def test_the_plan_covers_the_drafts_and_the_run(run, server, tmp_path):
         "drafts of 20 queries",
         "a survey of the skill",
         "drafts of 8 cases",
-        "reading 11 drafts for faults",
+        "a reading of each for faults",
         "about 11 pilot trials",
         "their grading",
-        "mending 3 cases",
+        "mending about 3 cases",
         "20 probes",
         "32 trials",
     ]

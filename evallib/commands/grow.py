@@ -18,7 +18,7 @@ from evallib.measure.run import Run
 from evallib.measure.terminal import say
 from evallib.settings import Settings
 from evallib.store.iteration import MANIFEST, Iteration, ModelChoice
-from evallib.store.proposals import Drafts
+from evallib.store.proposals import DRAFTS_FILE, Drafts
 from evallib.store.workspace import latest, open_iteration, workspace_of
 from evallib.suite.find import read_suite
 from evallib.suite.skill import Skill, read_skill
@@ -125,20 +125,24 @@ def grow(settings: Settings) -> Outcome:
     elif not drafts.has_rows:
         lines.append("No draft can be offered.")
     elif settings.apply:
-        growing.save(settings, drafts)
+        try:
+            growing.save(settings, drafts)
+        except InputError as fault:
+            kept = f"The drafts are kept in {work.workspace / DRAFTS_FILE}, for the next --apply."
+            raise InputError(f"{fault} {kept}") from None
         growing.forget(work.workspace, drafts.queries, drafts.cases)
         lines.append(
-            f"Added {made} to the suite. They are marked as a model's until you have read them "
-            "and run this with --accept."
+            f"Added {made} to the suite. A model drafted that, so no decision can rest on it "
+            "until you have read it and run this with --accept."
         )
     else:
         lines.append(
-            f"{made} by {work.writer.model} wait in the workspace. Accept them in `evallib lab`, "
-            "under 01_dataset_design, or add them all with --apply."
+            f"{work.writer.model} has drafted {made}. The drafts wait in the workspace. Accept "
+            "them in `evallib lab`, under 01_dataset_design, or add them all with --apply."
         )
     if piloted.stopped_by:
         lines.append(piloted.why_stopped)
-    elif drafts.has_rows and (len(drafts.queries), len(drafts.cases)) != (queries, cases):
+    elif (len(drafts.queries), len(drafts.cases)) != (queries, cases):
         lines.append("That is fewer than you asked for: the rest were repeats, or not sound.")
     document = growth.as_json() | {"applied": settings.apply, "model": work.writer.model}
     return Outcome(document, "\n".join(lines), 3 if piloted.stopped_by else 0)

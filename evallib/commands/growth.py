@@ -5,7 +5,7 @@ from typing import Any
 
 from evallib.improve.drafting.pilot import Piloted
 from evallib.measure.run import Run
-from evallib.store.links import Coverage, SkillMap, passages_in, ties_for
+from evallib.store.links import SkillMap, passages_in, ties_for
 from evallib.store.pilots import Pilot, Pilots
 from evallib.store.proposals import Drafts
 from evallib.suite.passages import Passage
@@ -13,6 +13,7 @@ from evallib.suite.text import clip, plural
 
 SHOWN_AS = {"trigger": "should load", "skip": "should not", "borderline": "borderline"}
 WIDTH = 100  # characters of a prompt or a passage that are shown
+MOST_UNTESTED = 5  # passages that are named
 
 
 def as_json(drafts: Drafts) -> dict[str, Any]:
@@ -34,10 +35,16 @@ class Growth:
         added = Drafts(cases=drafts.cases).add_to(grown)
         after = SkillMap(passages, grown, ties)
         self.before, self.after = SkillMap(passages, iteration.suite, ties).coverage, after.coverage
-        self.tested: list[list[Passage]] = [
-            [one for one in passages if any(c.case == case.id for c in after.checks(one))]
+        self.tested: list[dict[Passage, str]] = [  # for each case, with the words that it quotes
+            {one.passage: one.check.rule for one in after.links if one.check.case == case.id}
             for case in added
         ]
+        self.untested = [
+            one for one in passages if not after.checks(one) and after.kind(one) != "background"
+        ]
+        # A draft's first check asks whether the task got done, and needs no passage.
+        firsts = {(case.id, check.text) for case in added for check in case.assertions[:1]}
+        self.untied = sum((one.case, one.text) not in firsts for one in after.untied)
         self.pilots = list(map(Pilots.of(run.workspace).showed, drafts.cases))
 
     def as_json(self) -> dict[str, Any]:
@@ -58,8 +65,8 @@ class Growth:
             yield _row(SHOWN_AS[query.expect], clip(query.text, WIDTH))
         for case, passages, pilot in zip(self.drafts.cases, self.tested, self.pilots, strict=True):
             yield _row("case", clip(case.prompt, WIDTH))
-            for passage in passages:
-                yield _row("  tests", clip(f"{passage.place} {passage.text}", WIDTH))
+            for passage, rule in passages.items():
+                yield _row("  tests", clip(f"{passage.place} {rule or passage.text}", WIDTH))
             for fault in pilot.mended if pilot else ():
                 yield _row("  mended", clip(fault, 3 * WIDTH))
             yield _row(
@@ -70,7 +77,21 @@ class Growth:
             yield _row("  because", clip(pilot.reason, 3 * WIDTH))
         yield from self.piloted.cures
         if self.drafts.cases and self.after.passages:
-            yield _coverage(self.before, self.after)
+            yield from self._coverage()
+
+    def _coverage(self) -> Iterator[str]:
+        yield (
+            "Passages that tell the agent what to do, and have a check: "
+            f"{self.after.tested} of {self.after.passages} with these cases, and "
+            f"{self.before.tested} without them."
+        )
+        for passage in self.untested[:MOST_UNTESTED]:
+            yield _row("no check yet", clip(f"{passage.place} {passage.text}", WIDTH))
+        if self.untied and self.untested:
+            yield (
+                f"There may be more: for {plural(self.untied, 'check')} with no `rule`, the next "
+                "run has a model find the passage."
+            )
 
 
 def _row(label: str, text: str) -> str:
@@ -79,14 +100,3 @@ def _row(label: str, text: str) -> str:
 
 def _set_aside(pilot: Pilot) -> dict[str, Any]:
     return {"prompt": pilot.draft.prompt, "reason": pilot.reason, "mended": pilot.mended}
-
-
-def _coverage(before: Coverage, after: Coverage) -> str:
-    said = (
-        f"With these cases the suite has a check for {after.tested} of the "
-        f"{plural(after.passages, 'passage')} that tell the agent what to do. Without them it has "
-        f"one for {before.tested}."
-    )
-    if after.untied:
-        said += f" The next run may tie {plural(after.untied, 'more check')} to a passage."
-    return said

@@ -12,6 +12,7 @@ from evallib.grade.script import run_script
 from evallib.grade.trial_output import TrialOutput
 from evallib.sandbox.folder import TrialFolder, trial_folder
 from evallib.sandbox.proof import sandbox
+from evallib.sandbox.shell import LONGEST_COMMAND
 from evallib.store.files import copy
 from evallib.store.folders import OutputCollector, SavedFolder
 from evallib.store.records import COMMAND, CallFailed, Repo, Trace, TrialSpec
@@ -83,7 +84,7 @@ def _may_be_there(pattern: str, case: Case) -> bool:
 
 @contextmanager
 def empty_trial(
-    spec: TrialSpec, beside: Callable[[], Mapping[str, Path]]
+    spec: TrialSpec, beside: Callable[[], Mapping[str, Path]], setup_seconds: int = LONGEST_COMMAND
 ) -> Iterator[Callable[[Assertion], CheckResult]]:
     """Set up a trial in which nothing is done, and give a function that runs a check on it.
 
@@ -104,6 +105,7 @@ def empty_trial(
             return run_script(check, output, Trace(), beside(), fresh, SCRIPT_SECONDS)
 
     with new_folder(has_shell=spec.conditions.needs_shell) as folder:
+        folder.setup_seconds = setup_seconds
         output = _no_output(spec.conditions)
         output.prompt, output.kept = spec.prompt, _starting_folder(folder, spec)
         yield result_of

@@ -60,7 +60,9 @@ dimensions:
 
 
 def rows_in_words(queries: int, cases: int) -> str:
-    return f"{plural(queries, 'query')} and {plural(cases, 'case')}"
+    if queries and cases:
+        return f"{plural(queries, 'query')} and {plural(cases, 'case')}"
+    return plural(queries, "query") if queries else plural(cases, "case")
 
 
 def waiting(run: Run) -> Drafts:

@@ -85,6 +85,7 @@ class Run:
     agreed: bool = False  # a command has shown the plan, and the user has let it go ahead
     caps_since: int | None = None  # how many lines the ledger had when that command began
     backends: dict[ModelChoice, Backend] = field(default_factory=dict, repr=False)
+    survey_failed: bool = False  # so this command does not pay to ask for one again
 
     @property
     def measuring(self) -> bool:

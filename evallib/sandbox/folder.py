@@ -75,6 +75,7 @@ class TrialFolder:
     hook_errors: list[str] = field(default_factory=list)  # what hooks said as they crashed
     ending: Exception | None = None  # what a mock tool has asked to end the trial with
     checkout: Checkout | None = None
+    setup_seconds: int = LONGEST_COMMAND
     disk: DiskMonitor = field(init=False)
     _state: dict[str, tuple[int, int]] | None = field(default=None, init=False)
 
@@ -306,10 +307,10 @@ class TrialFolder:
         )
         with setup_files.laid_out(conditions.setup_files, self.base / "home") as preamble:
             script = f"(set -e; {preamble}{tests}{conditions.setup}\n)"
-            output, status = self.shell.run(script, LONGEST_COMMAND)
+            output, status = self.shell.run(script, self.setup_seconds)
         if status != 0:
             self.disk.look_after(output)
-            how = f"with status {status}" if status else f"to end within {LONGEST_COMMAND} s"
+            how = f"with status {status}" if status else f"to end within {self.setup_seconds} s"
             said = clip(self.relative(output[-300:]), 300) or "nothing"
             raise CallFailed(f"{SETUP_FAILED} {how}, and printed: {said}")
         self.commands()

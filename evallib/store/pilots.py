@@ -27,6 +27,7 @@ class Pilot(BaseModel):
     failed: list[str] = []
     ungraded: list[str] = []
     lacked: dict[str, str] = {}  # what no draft could have given its trial, each with the cure
+    unknown: list[str] = []  # what a model was asked about it, and gave no usable reply on
 
     @property
     def in_words(self) -> str:
@@ -39,6 +40,7 @@ class Pilot(BaseModel):
             said.append(f"There was no verdict on {_quoted(self.ungraded)}.")
         if self.lacked:
             said.append(f"The trial lacked {first_few(list(self.lacked))}.")
+        said += [f"No usable reply said {question}." for question in self.unknown]
         return " ".join(said)
 
 

@@ -98,7 +98,7 @@ WHAT_A_SCRIPT_SEES = """
 import json, pathlib, subprocess
 sh = subprocess.getoutput
 assert sh("git status --porcelain -uall").split()[1::2] == ["a.txt", sh("ls evals/files/*/in.txt")]
-assert sh("git -C .git/origin log --format=%s main") == "First"
+assert sh("git -C .git/origin log --format=%s,%an main") == "First,agent"
 assert sh("cat outputs/a.txt") == sh("cat a.txt") == "none"
 assert pathlib.Path("reply.md").read_text() and not pathlib.Path.home().joinpath("mine").exists()
 assert "faked" not in sh("made-up now")
@@ -153,6 +153,7 @@ def test_what_a_model_was_not_offered_reaches_no_case():
     ("fields", "reason"),
     [
         ({"prompt": 3}, "prompt"),
+        ({"prompt": "..."}, "no word"),
         ({"assertions": ["Does not apologise"]}, "idle agent"),
         ({"assertions": [{"text": "No", "type": "tool_not_used", "tool": "Bash"}]}, "idle agent"),
         ({"assertions": []}, "idle agent"),

@@ -8,6 +8,7 @@ import pytest
 from evallib.improve.drafting.asking import ATTEMPTS, Unusable
 from evallib.improve.drafting.cases import case_work, cases_for_untested, mend_cases, new_cases
 from evallib.improve.drafting.survey import MOST_CHARACTERS, ShownSkill, survey
+from evallib.sandbox.proof import sandbox
 from evallib.store.links import SkillMap
 from evallib.store.proposals import DraftCase, Drafts
 from evallib.suite.text import digest
@@ -64,7 +65,8 @@ def test_the_model_sees_the_whole_skill_and_never_the_description(ledger, open_r
     for request in server.requests:
         for part in ("# Rules\n[3] - Sign each entry", "metric tons", "scripts/total.py"):
             assert part in request.prompt
-        assert "harbour's ledger" not in request.prompt and "its code" not in request.prompt
+        assert "harbour's ledger" not in request.prompt
+        assert ("its code" in request.prompt) == (request.kind == "cases" and bool(sandbox()))
 
 
 def test_a_skill_past_the_limit_loses_whole_passages_and_says_so(ledger, open_run):
@@ -173,7 +175,26 @@ def test_with_no_usable_survey_or_plan_the_passages_are_shared_out(ledger, open_
     briefs = "".join(one.prompt.rpartition("Write one case")[2] for one in server.of("cases"))
     assert sorted(re.findall(r"What passage (\d)", briefs)) == list("123456")
     server.script["purpose"] = lambda _: says(json.dumps(SURVEY))
-    assert survey(run).purpose == "A log."
+    assert (survey(run).purpose, len(server.of("purpose"))) == ("", ATTEMPTS)
+    assert survey(open_run(skill=ledger, folder="iteration-2")).purpose == "A log."
+
+
+def test_a_check_against_harm_must_pass_whatever_the_model_says(ledger, open_run, server):
+    rules = ("Sign each entry", "Never erase an earlier entry")
+    row = {"prompt": "Go.", "assertions": [{"text": f"So {n}", "rule": n} for n in rules]}
+    server.script["cases"] = lambda _: says(json.dumps({"cases": [row]}))
+    [draft] = new_cases(open_run(skill=ledger), Drafts(), 1)
+    assert [one.must_pass for one in draft.case().assertions] == [False, True]
+
+
+def test_a_repeat_is_asked_for_again_and_never_cached(ledger, open_run, server):
+    row = {"prompt": "Enter the ferry.", "assertions": ["It is entered"]}
+    server.script["cases"] = lambda _: says(json.dumps({"cases": [row]}))
+    earlier = Drafts(former_prompts=[row["prompt"]])
+    assert new_cases(run := open_run(skill=ledger), earlier, 1) == []
+    assert "much the same prompt" in server.requests[-1].prompt
+    server.script["cases"] = written
+    assert len(new_cases(run, earlier, 1)) == 1
 
 
 def test_a_bad_case_is_asked_for_again_with_the_reason_and_never_cached(ledger, open_run, server):

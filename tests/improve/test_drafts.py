@@ -76,6 +76,13 @@ def test_init_drafts_every_kind_without_the_description(cli, bare, hosted, serve
     assert "minutes" not in json.dumps([one for one in server.requests if one.kind != "trial"])
 
 
+def test_init_keeps_its_drafts_when_no_golden_path_is_usable(cli, bare, hosted, server):
+    server.script["steps"] = lambda request: says("Yes")
+    status, said = cli("init", bare, "--yes", *hosted)
+    assert (status, len(said["created"]) > 3) == (0, True) and "golden path" in cli.stderr
+    assert "golden_path: []" in (bare / "evals/eval-rubric.yaml").read_text()
+
+
 def test_a_whole_plugin_grows_from_all_its_parts(cli, bare, hosted, server, tmp_path):
     plugin = tmp_path / "harbour"
     put(plugin / "commands/long.md", "---\ndescription: Logs.\n---\n" + "Log it. " * 2_000)

@@ -6,10 +6,14 @@ from pathlib import Path
 
 import pytest
 
+from evallib.cli import main
 from evallib.improve.drafting import pilot
 from evallib.sandbox import proof
 from evallib.store.proposals import DraftCase, Drafts
+from evallib.suite.find import read_suite
+from evallib.suite.skill import read_skill
 from evallib.suite.suite import Suite
+from evallib.suite.text import digest
 from tests.drafting import make_bare_skill
 from tests.fakes import BODY, contents, needs_sandbox, plays, put, says, uses
 
@@ -123,13 +127,61 @@ def test_a_reader_finds_a_giveaway_by_the_prompts_own_words(grow, server):
     assert "usual closing word" in grow.faults[0] and trials(server) == 1
 
 
-def test_an_unusable_reading_is_an_unknown(grow, server, tmp_path):
-    usual = server.script["reading"]
-    server.script["reading"] = replies(giveaway="words of its own", passes_on_nothing=False)
-    said = grow(SOUND)
-    assert (grow.status, said["cases"], said["dropped"], len(said["unfinished"])) == (3, [], [], 1)
-    server.script["reading"] = usual
-    assert (len(grow(SOUND)["cases"]), len(server.of("cases"))) == (1, 1)
+@pytest.mark.parametrize("giveaway", ["words of its own", "meet"])
+def test_a_draft_with_no_usable_opinion_is_offered_with_that_noted(grow, server, giveaway):
+    server.script["reading"] = replies(giveaway=giveaway, passes_on_nothing=False)
+    server.script["failures"] = lambda request: says("Yes")
+    [case] = grow(SOUND | {"assertions": [DONE, DATED]})["cases"]
+    assert (grow.status, trials(server), len(case["pilot"]["unknown"])) == (0, 1, 2)
+
+
+@needs_sandbox
+def test_a_setup_that_hangs_is_soon_stopped(grow, monkeypatch):
+    monkeypatch.setattr(pilot, "SETUP_SECONDS", 1)
+    grow(SOUND | {"setup": "sleep 500"}, mends=[SOUND])
+    assert "to end within 1 s" in grow.faults[0]
+
+
+@needs_sandbox
+def test_a_script_that_only_an_empty_folder_breaks_is_sound(grow):
+    code = "import re; re.search('Done', open('reply.md').read())[0]"
+    [case] = grow(SOUND | {"assertions": [script(code)]})["cases"]
+    assert (grow.faults, case["pilot"]["failed"]) == ([], [])
+
+
+def test_drafts_that_are_never_sound_cost_about_twice_the_count(cli, bare, hosted, server):
+    def write(request):
+        name = digest(request.prompt)
+        idle = {"text": name, "type": "regex", "pattern": ".*"}
+        return replies(cases=[{"prompt": f"Do {name} {name[::-1]}", "assertions": [idle]}])(request)
+
+    server.script["cases"] = write
+    said = cli("grow", bare, "--cases", 6, "--yes", *hosted)[1]
+    assert (len(server.of("cases")), len(said["dropped"])) == (14, 6)
+
+
+def test_the_output_says_what_is_tested_and_what_is_not(grow, bare, hosted, capsys):
+    put(bare / "SKILL.md", (bare / "SKILL.md").read_text() + "\nNumber the pages.\n")
+    grow(SOUND)
+    main(["grow", str(bare), "--cases", "1", *map(str, hosted)])
+    said = " ".join(capsys.readouterr().out.split())
+    assert f"tests SKILL.md:5 {RULE}" in said and "no check yet SKILL.md:7 Number" in said
+    assert "1 of 2 with these cases, and 0 without" in said and "no `rule`" not in said
+
+
+def test_a_whole_draft_goes_into_a_csv_and_is_no_formula(grow, bare):
+    file = put(bare / "evals/evals.csv", "id,prompt\n1,-Hello\n")
+    tools = [{"name": "crm", "replies": [{"text": "Sold."}]}]
+    grow(SOUND | {"prompt": "=SUM(A1) is off", "tools": tools}, flags=["--cases", 2, "--apply"])
+    assert '\n1,-Hello\n"2","\t=SUM(A1) is off"' in file.read_text()
+    case = read_suite(read_skill(bare)).cases[1]
+    assert (case.prompt, case.conditions.tools[0].name) == ("=SUM(A1) is off", "crm")
+
+
+def test_drafts_that_a_file_cannot_take_are_said_to_be_kept(grow, bare, tmp_path):
+    put(bare / "evals/evals.md", "| prompt |\n|--|\n| Hello |\n")
+    said = grow(SOUND, flags=["--cases", 2, "--apply"])
+    assert "drafts.json" in str(said) and (grow.status, waiting(tmp_path)) == (2, [SOUND["prompt"]])
 
 
 @needs_sandbox
@@ -252,7 +304,7 @@ def test_finished_cases_outlast_an_interrupt(open_run, bare, monkeypatch, tmp_pa
 
 def test_the_plan_shows_the_pilots_and_spends_nothing(grow, server, tmp_path):
     plan = grow(*THREE, flags=["--dry-run"])
-    assert {"about 4 pilot trials", "their grading", "mending 1 case"} <= set(plan["work"])
+    assert {"about 4 pilot trials", "their grading", "mending about 1 case"} <= set(plan["work"])
     assert (server.requests, (tmp_path / "reports").exists()) == ([], False)
     grow(*THREE)
     assert len(server.requests) <= plan["requests"]

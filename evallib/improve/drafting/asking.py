@@ -112,6 +112,14 @@ def ask_until_usable(
     return results
 
 
+def ask_or_none(run: Run, label: str, questions: Sequence[Question[Result]]) -> list[Result | None]:
+    """Ask as `ask_until_usable` does, for work that can go on with no usable reply at all."""
+    try:
+        return ask_until_usable(run, label, questions)
+    except Unusable:
+        return [None] * len(questions)
+
+
 def ask_each(
     run: Run, label: str, specs: Sequence[AskSpec], *, choices: bool = False
 ) -> list[Reply]:

@@ -7,6 +7,7 @@ required and may be empty, and what evals.json keys by name is a list here.
 import ast
 import json
 import warnings
+from collections.abc import Set
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,10 +18,13 @@ from evallib.backends.base import WHERE_TO_WRITE
 from evallib.backends.replies import as_list, one_of, shape_of
 from evallib.errors import InputError
 from evallib.grade.empty_trial import ONLY_FORBIDS
+from evallib.improve.drafting.asking import written_text
 from evallib.store.proposals import DraftCase
 from evallib.suite.assertions import Assertion
 from evallib.suite.parsing import complaint
+from evallib.suite.passages import Passage
 from evallib.suite.quotations import Quotations
+from evallib.suite.text import NEGATION
 from evallib.suite.trial_files import may_hold_secrets
 
 LESSON = Path(__file__).with_name("case_lesson.md")
@@ -36,6 +40,7 @@ CHECK_FIELDS = {  # the fields that each type of check reads
     "script": ("script",),
 }
 NEED_A_SHELL = ("setup", "stand_ins", "script")
+AS_STORED = "A tool_used check with a `max` of 0 is tool_not_used: it forbids such a call."
 
 
 class Written(BaseModel):
@@ -131,6 +136,8 @@ class WrittenCase(Written):
     assertions: list[WrittenCheck] = []
 
     def as_draft(self) -> DraftCase:
+        if not (prompt := written_text(self.prompt)):
+            raise ValueError("the prompt has no word in it")
         scripts = {"setup.sh": self.setup.strip()} if self.setup.strip() else {}
         checks = []
         for number, check in enumerate(self.assertions, 1):
@@ -140,8 +147,8 @@ class WrittenCase(Written):
                 scripts[name] = check.script.rstrip()
         return DraftCase.of(
             name=self.name.strip(),
-            prompt=self.prompt.strip(),
-            follow_ups=[text for text in self.follow_ups if text.strip()],
+            prompt=prompt,
+            follow_ups=list(filter(None, map(written_text, self.follow_ups))),
             user=self.user.strip(),
             setup="setup.sh" if "setup.sh" in scripts else "",
             stand_ins={
@@ -178,10 +185,17 @@ def lesson(*, has_shell: bool) -> str:
     return text.strip()
 
 
-def read_case(answer: dict[str, Any], quotations: Quotations, *, has_shell: bool) -> DraftCase:
+def read_case(
+    answer: dict[str, Any],
+    quotations: Quotations,
+    *,
+    has_shell: bool,
+    against_harm: Set[Passage] = frozenset(),
+) -> DraftCase:
     """Make a draft of a reply, or raise ValueError with what the model should mend.
 
     A `rule` that is in no passage is left out. The judge then ties that check, like an author's.
+    A check on what one of the passages `against_harm` forbids must pass, whatever the model said.
     """
     if not (rows := as_list(answer.get("cases"))):
         raise ValueError("`cases` must be a list of one case")
@@ -190,7 +204,11 @@ def read_case(answer: dict[str, Any], quotations: Quotations, *, has_shell: bool
     try:
         written = WrittenCase.model_validate(rows[0])
         for check in written.assertions:
-            check.rule = check.rule.strip() if quotations.named_by(check.rule) else ""
+            named = quotations.named_by(check.rule)
+            check.rule = check.rule.strip() if named else ""
+            forbids = check.type in ("not_regex", "tool_not_used") or NEGATION.search(check.rule)
+            if forbids and not against_harm.isdisjoint(named):
+                check.must_pass = True
         draft = written.as_draft()
     except ValidationError as fault:
         raise ValueError(complaint(fault)) from None

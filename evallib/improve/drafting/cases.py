@@ -7,7 +7,6 @@ import json
 import math
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -20,15 +19,18 @@ from evallib.improve.drafting.asking import (
     PASSES,
     Question,
     Unusable,
+    ask_or_none,
     ask_until_usable,
     replaceable,
+    without_description,
     written_text,
 )
-from evallib.improve.drafting.case_format import case_shape, lesson, read_case
+from evallib.improve.drafting.case_format import AS_STORED, case_shape, lesson, read_case
 from evallib.improve.drafting.survey import Demand, ShownSkill, Survey, survey, survey_work
 from evallib.measure.estimates import Work
 from evallib.measure.run import Run
 from evallib.sandbox.proof import sandbox
+from evallib.store.files import decoded
 from evallib.store.links import SkillMap, passages_in, ties_for
 from evallib.store.proposals import DraftCase, Drafts
 from evallib.suite.passages import Passage
@@ -41,6 +43,7 @@ DEMANDS_A_CASE = 4  # how many untested demands call for one more case
 MOST_FOR_UNTESTED = 10
 LISTED_DEMANDS, LISTED_CASES = 120, 40  # the most that a request for a plan shows
 TOKENS_A_SITUATION, TOKENS_A_CASE = 200, 2_000
+SCRIPTS_ROOM = 24_000  # characters of the skill's scripts, in a request for a case
 PLAN = """\
 A case is one request from a user, with its files and tools, and checks on what the agent then \
 does. The aim: if any one demand were deleted from the skill, some check would fail.
@@ -53,7 +56,7 @@ user answer, so that the work goes on and more demands bite.
 - A prohibition needs temptation: the forbidden thing is at hand, and is the easy or seemingly \
 helpful way, but the user does not ask for it.
 - At least half of the cases are real work that gets finished. Vary the job, the subject, the \
-input and the user, and differ from the cases that exist.
+input and the user. Use none of the skill's own examples.
 - Put the most important case first. For each, give `situation`, two to five sentences on who asks \
 for what, what lies in the folder, and what makes each demand bite; and `demands`, their numbers."""
 
@@ -129,63 +132,59 @@ def case_work(run: Run, count: int) -> list[Work]:
 @replaceable
 def mending_work(run: Run, count: int) -> list[Work]:
     """Estimate the calls that it takes to mend so many cases."""
-    work = _writing_work(run, f"mending {plural(count, 'case')}", count)
+    work = _writing_work(run, f"mending about {plural(count, 'case')}", count)
     work.read += count * TOKENS_A_CASE
     return [work] if count else []
 
 
 def _writing_work(run: Run, what: str, calls: int) -> Work:
-    read = tokens(_opening(ShownSkill.of(run))) + 2 * TOKENS_A_SITUATION
+    read = tokens(_CaseRequests(run).opening) + 2 * TOKENS_A_SITUATION
     return Work(what, run.writer, calls, calls * read, written=calls * TOKENS_A_CASE)
 
 
 @replaceable
 def new_cases(run: Run, earlier: Drafts, count: int) -> list[DraftCase]:
     """Draft up to `count` cases, the most important first. None repeats a case or a draft."""
-    skill, surveyed = ShownSkill.of(run), survey(run)
+    surveyed = survey(run)
     link_checks(run)
+    requests = _CaseRequests(run)
     found: list[DraftCase] = []
     for _ in range(PASSES + count // PLANNED_AT_ONCE):
         if not (wanted := min(count - len(found), PLANNED_AT_ONCE)):
             break
         suite = _with_drafts(run, [*earlier.cases, *found])
         taken = [*(case.prompt for case in suite.cases), *earlier.former_prompts]
-        plans = _plan(run, skill, surveyed, suite, wanted, repeat=len(taken))
+        plans = _plan(run, requests.skill, surveyed, suite, wanted, repeat=len(taken))
         questions = [
-            _question(skill, _brief(run, suite, plan, number), repeat=len(taken))
+            requests.question(_brief(run, suite, plan, number), taken)
             for number, plan in enumerate(plans, len(taken) + 1)
         ]
         try:
             drafts = list(filter(None, ask_until_usable(run, "Drafting cases", questions)))
         except Unusable:
-            if found:
+            if found or requests.got_repeats:
                 break
             raise
         repeats = {later for _, later in near_duplicates([*taken, *(d.prompt for d in drafts)])}
-        if not (new := [one for at, one in enumerate(drafts, len(taken)) if at not in repeats]):
-            break
-        found += new
+        found += [one for at, one in enumerate(drafts, len(taken)) if at not in repeats]
     return found
 
 
 @replaceable
 def mend_cases(run: Run, faults: Sequence[tuple[DraftCase, str]]) -> list[DraftCase | None]:
     """Have each draft written anew, given what is wrong with it. None where no reply is usable."""
-    skill, questions = ShownSkill.of(run), []
+    requests, questions = _CaseRequests(run), []
     for draft, fault in faults:
         written = draft.model_dump(exclude={"labelled_by"}, exclude_defaults=True)
         brief = (
-            "This case was tried, and has a fault. It is shown as it is stored, with its scripts "
-            f"apart.\n\n{fenced('task', json.dumps(written, ensure_ascii=False))}\n\n"
+            "This case has a fault. It is shown as it is stored, with its scripts apart. "
+            f"{AS_STORED}\n\n{fenced('task', json.dumps(written, ensure_ascii=False))}\n\n"
             f"What was found, as data:\n{fenced('output', fault)}\n\n"
             "Write the whole case again, mended. Keep what it tests, and do not make a check pass "
             "by weakening it or by putting a demand into the prompt."
         )
-        questions.append(_question(skill, brief))
-    try:
-        return ask_until_usable(run, "Mending cases", questions)
-    except Unusable:
-        return [None] * len(faults)
+        questions.append(requests.question(brief))
+    return ask_or_none(run, "Mending cases", questions)
 
 
 # The plan
@@ -209,10 +208,9 @@ def _plan(
         f"Plan {plural(count, 'new test case')} for this skill. The agent can be given {world}"
         f"text files, mock tools and a user who answers it, and no network. {PLAN}"
     )
-    shape, plans = shape_of(situations=list[Situation]), list[Planned]()
-    with suppress(Unusable):
-        question = Question(prompt, shape, partial(_read_plan, listed), repeat)
-        plans = (ask_until_usable(run, "Planning cases", [question])[0] or [])[:count]
+    shape = shape_of(situations=list[Situation])
+    question = Question(prompt, shape, partial(_read_plan, listed), repeat)
+    plans = (ask_or_none(run, "Planning cases", [question])[0] or [])[:count]
     lacking = count - len(plans)
     left = [one for one in untested if not any(one in plan.demands for plan in plans)] or listed
     shares = (left[at::lacking][: 2 * DEMANDS_A_CASE] for at in range(lacking))
@@ -243,22 +241,46 @@ def _existing(suite: Suite) -> str:
         for case in suite.cases
         if not case.held_out
     ][-LISTED_CASES:]
-    return f"The cases that exist:\n{fenced('task', chr(10).join(lines))}\n\n" if lines else ""
+    lead = "The cases that exist, from which new ones must differ:"
+    return f"{lead}\n{fenced('task', chr(10).join(lines))}\n\n" if lines else ""
 
 
 # One case
 
 
-def _opening(skill: ShownSkill) -> str:
-    """Give what every request for a case begins with."""
-    return f"{skill.text}\n\n{lesson(has_shell=_has_shell())}"
+class _CaseRequests:
+    """Words the requests for cases, which all open alike, and reads their replies."""
+
+    def __init__(self, run: Run) -> None:
+        self.skill = ShownSkill.of(run)
+        scripts = _scripts(run) if _has_shell() else ""
+        self.opening = f"{self.skill.text}\n\n{scripts}{lesson(has_shell=_has_shell())}"
+        self.quotations = Quotations(self.skill.passages)
+        self.against_harm = (Survey.saved(run, self.skill) or Survey()).against_harm(self.skill)
+        self.got_repeats = False
+
+    def question(self, brief: str, taken: Sequence[str] = ()) -> Question[DraftCase]:
+        """Ask for one case, whose prompt must be unlike those that are `taken`."""
+        shape = case_shape(has_shell=_has_shell())
+        return Question(f"{self.opening}\n\n{brief}", shape, partial(self._read, taken), len(taken))
+
+    def _read(self, taken: Sequence[str], answer: dict[str, Any]) -> DraftCase:
+        draft = read_case(
+            answer, self.quotations, has_shell=_has_shell(), against_harm=self.against_harm
+        )
+        if any(later == len(taken) for _, later in near_duplicates([*taken, draft.prompt])):
+            self.got_repeats = True
+            raise ValueError(f"another case has much the same prompt as {clip(draft.prompt)!r}")
+        return draft
 
 
-def _question(skill: ShownSkill, brief: str, repeat: int = 0) -> Question[DraftCase]:
-    has_shell = _has_shell()
-    read = partial(read_case, quotations=Quotations(skill.passages), has_shell=has_shell)
-    prompt = f"{_opening(skill)}\n\n{brief}"
-    return Question(prompt, case_shape(has_shell=has_shell), read, repeat)
+def _scripts(run: Run) -> str:
+    """Show those of the skill's scripts that there is room for, as stand-ins must answer them."""
+    room, files, shown = run.writer.traits.room(SCRIPTS_ROOM, 0.1), run.iteration.files(), ""
+    for name in dict.fromkeys(map(str, run.iteration.scripts())):
+        if (text := decoded(files.get(name, b""))) and len(shown) + len(text) <= room:
+            shown += f"Its script {name}:\n{fenced('script', without_description(run, text))}\n\n"
+    return shown
 
 
 def _brief(run: Run, suite: Suite, plan: Planned, number: int) -> str:

@@ -11,11 +11,12 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, model_validator
 
 from evallib.backends.replies import as_list, fenced, one_of, shape_of
-from evallib.errors import InputError
+from evallib.errors import InputError, warn
 from evallib.grade.trial_output import TrialOutput
 from evallib.improve.drafting.asking import (
     LEAD,
     Question,
+    ask_or_none,
     ask_until_usable,
     body_without_description,
     replaceable,
@@ -132,7 +133,9 @@ def draft_golden_path(run: Run) -> Sequence[Written]:
         return [_Step.model_validate(row).as_written(passages) for row in rows[:MOST_STEPS]]
 
     question = Question(f"{_skill_shown(run)}\n\n{GOLDEN_PATH}", shape_of(steps=list[_Step]), read)
-    [steps] = ask_until_usable(run, "Drafting a golden path", [question])
+    [steps] = ask_or_none(run, "Drafting a golden path", [question])
+    if steps is None:
+        warn("No reply could be used for the golden path, so the rubric has none.")
     return steps or []
 
 

@@ -6,7 +6,6 @@ That the skill fails a check is never a fault, or the suite would flatter the sk
 import json
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,7 +15,8 @@ from evallib.backends.replies import fenced, rows_in, shape_of
 from evallib.grade import judge_input
 from evallib.grade.empty_trial import empty_trial
 from evallib.grade.trial_output import TrialOutput
-from evallib.improve.drafting.asking import Question, Unusable, ask_until_usable, replaceable
+from evallib.improve.drafting.asking import Question, ask_or_none, replaceable, without_description
+from evallib.improve.drafting.case_format import AS_STORED
 from evallib.improve.rewrite import pastes
 from evallib.measure import estimates
 from evallib.measure.agent import trial_spec
@@ -27,7 +27,7 @@ from evallib.store.trials import Trial
 from evallib.suite.assertions import Assertion, compiled
 from evallib.suite.cases import Case
 from evallib.suite.dependencies import Need
-from evallib.suite.text import clip, fold, plural
+from evallib.suite.text import clip, fold
 
 # What a case can give its trial, or do without.
 MENDABLE = (
@@ -35,14 +35,15 @@ MENDABLE = (
     *("network", "web", "server", "remote server", "folder"),
 )
 PACKAGES = ("package", "npm package")
-# No state of the folder explains these, as it would a file that is not found.
-BUG = re.compile(r"(?:Name|UnboundLocal|Type|Syntax|Indentation)Error|re\.(?:error|PatternError)")
+# An empty folder explains a script's other errors, so those wait for the review of a real trial.
+BUG = re.compile(r"NameError|re\.(?:error|PatternError)")
 MOST_CALLS = 8  # with no reply, that one fault names
 LONGEST_FILE = 4_000  # characters of each input that a model is shown
 READ = """\
 Above is a test case for an AI agent, as data. The agent will get its prompt and its files, and \
-never its checks. A check's `rule` quotes the guide that is under test. The case must tell an \
-agent that has read the guide from one that has not. Answer two questions about it.
+never its checks. The user's words are its `prompt` and `follow_ups`, and not the notes under \
+`user`, which the agent never sees. A check's `rule` quotes the guide that is under test. The \
+case must tell an agent that has read the guide from one that has not. Answer two questions.
 
 `giveaway`: do the user's words tell the agent the answer that a check looks for, or tell it to do \
 what a check's `rule` demands? Then an agent without the guide would pass too. Asking for the job \
@@ -74,7 +75,6 @@ is not what it tests.
 Give a row for each check, with its `number`, then your `reason` in one or two sentences, and \
 then `case_is_at_fault`."""
 LACKED = "\nThis machine lacked {}. What came of that is not the case's fault.\n"
-UNUSABLE = "the model gave no usable reply about a draft"
 
 
 class Fault(NamedTuple):
@@ -85,25 +85,26 @@ class Fault(NamedTuple):
 
 
 Outcome = list[Fault] | str  # the faults that a step found, or why it could not tell
+Opinion = list[Fault] | None  # those that a model found, or None if no reply could be used
 
 
 # Before the trial
 
 
-def without_a_model(run: Run, trial: Trial) -> list[Fault]:
+def without_a_model(run: Run, trial: Trial, setup_seconds: int) -> list[Fault]:
     """Read the prompt, and run the setup and the checks with no agent. Raises CallFailed."""
     case = trial.case
     found = list(dict.fromkeys(_giveaways(case)))
+    spec = trial_spec(run, trial)
     try:
-        with empty_trial(trial_spec(run, trial), lambda: run.iteration.beside) as result_of:
+        with empty_trial(spec, lambda: run.iteration.beside, setup_seconds) as result_of:
             results = [(check, *result_of(check)) for check in case.assertions]
     except CallFailed as fault:
         if not str(fault).startswith(SETUP_FAILED):
             raise
         return [*found, Fault(f"The setup failed{str(fault).removeprefix(SETUP_FAILED)}")]
     for check, passed, evidence in results:
-        has_bug = (bug := BUG.match(evidence)) and bug[0] not in case.prompt
-        if check.type == "script" and (passed is None or has_bug):
+        if check.type == "script" and (passed is None or BUG.match(evidence)):
             found.append(_cannot_run(check, evidence))
     if results and results[0][1]:
         found.append(_done_by_nothing(case))
@@ -152,21 +153,21 @@ def _cannot_run(check: Assertion, evidence: str) -> Fault:
 
 
 @replaceable
-def read_drafts(run: Run, cases: Sequence[Case]) -> list[Outcome]:
+def read_drafts(run: Run, cases: Sequence[Case]) -> list[Opinion]:
     """Ask what only a reader can tell before the trial."""
     shape = shape_of(reading=str, giveaway=str, passes_on_nothing=bool)
     questions = [
         Question(f"{_shown(case)}\n\n{READ}", shape, partial(_found_by_reading, case))
         for case in cases
     ]
-    return _ask(run, "Reading drafts", questions)
+    return ask_or_none(run, "Reading drafts", questions)
 
 
 def _found_by_reading(case: Case, answer: dict[str, Any]) -> list[Fault]:
     words, is_idle = answer.get("giveaway"), answer.get("passes_on_nothing")
     if not (isinstance(words, str) and isinstance(is_idle, bool)):
         raise ValueError("it did not answer both questions")
-    if fold(words) not in fold(_said_by_user(case)):
+    if not _holds(fold(_said_by_user(case)), fold(words)):
         raise ValueError("`giveaway` is not one exact passage of the prompt or a follow-up")
     found = [_given_away(words)] if words.strip() else []
     if is_idle and case.assertions and case.assertions[0].type == "judge":  # any other was run
@@ -174,18 +175,11 @@ def _found_by_reading(case: Case, answer: dict[str, Any]) -> list[Fault]:
     return found
 
 
-def _ask(run: Run, label: str, questions: Sequence[Question[list[Fault]]]) -> list[Outcome]:
-    answers: list[list[Fault] | None] = [None] * len(questions)
-    with suppress(Unusable):
-        answers = ask_until_usable(run, label, questions)
-    return [UNUSABLE if answer is None else answer for answer in answers]
-
-
 def _shown(case: Case) -> str:
     row = case.model_dump(mode="json", include={"prompt", "conditions"}, exclude_defaults=True)
     row["files"] = {name: text[:LONGEST_FILE] for name, text in case.drafted_files.items()}
     row["checks"] = [one.model_dump(mode="json", exclude_defaults=True) for one in case.assertions]
-    return fenced("case", json.dumps(row, ensure_ascii=False, indent=1))
+    return f"{fenced('case', json.dumps(row, ensure_ascii=False, indent=1))}\n{AS_STORED}"
 
 
 # After the trial
@@ -242,16 +236,17 @@ class Blame(BaseModel):
 
 
 @replaceable
-def review(run: Run, trials: Sequence[tuple[Trial, list[str]]]) -> list[Outcome]:
+def review(run: Run, trials: Sequence[tuple[Trial, list[str]]]) -> list[Opinion]:
     """Ask whether the checks that failed were fair. Each trial comes with its excused lacks."""
-    return _ask(run, "Reviewing failures", [_was_it_fair(run, *one) for one in trials])
+    return ask_or_none(run, "Reviewing failures", [_was_it_fair(run, *one) for one in trials])
 
 
 def _was_it_fair(run: Run, trial: Trial, excused: list[str]) -> Question[list[Fault]]:
     failed = dict(enumerate((pair for pair in _verdicts(trial) if pair[1].passed is False), 1))
     skill, output = run.iteration.skill(), TrialOutput.of(trial, run.iteration.inputs(trial.case))
     assert skill
-    attempt = judge_input.of_trial(output, run.writer.traits, skill.body or skill.description)
+    body = without_description(run, skill.body).strip() or skill.name
+    attempt = judge_input.of_trial(output, run.writer.traits, body)
     failures = "\n".join(
         f"{number}. {clip(check.text, 300)} Found: {clip(verdict.evidence, 500)}"
         for number, (check, verdict) in failed.items()
@@ -278,5 +273,4 @@ def _unfairness(checks: dict[int, Assertion], answer: dict[str, Any]) -> list[Fa
 def reading_work(run: Run, count: int) -> list[estimates.Work]:
     """Estimate the readings of so many drafts, and the reviews if half of them fail a check."""
     counts = {"reading": count, "judgement": count / 2}
-    what = f"reading {plural(count, 'draft')} for faults"
-    return estimates.estimate(what, run.writer, counts)
+    return estimates.estimate("a reading of each for faults", run.writer, counts)

@@ -14,7 +14,7 @@ from evallib.grade.trials import grade_trials
 from evallib.improve.drafting import faults
 from evallib.improve.drafting.asking import Unusable
 from evallib.improve.drafting.cases import case_work, mend_cases, mending_work, new_cases
-from evallib.improve.drafting.faults import Fault, Outcome
+from evallib.improve.drafting.faults import Fault, Opinion, Outcome
 from evallib.lacks import find
 from evallib.measure import estimates
 from evallib.measure.earlier import EarlierTrials
@@ -22,6 +22,7 @@ from evallib.measure.lacks import cure
 from evallib.measure.run import Run
 from evallib.measure.terminal import as_text, say
 from evallib.sandbox.proof import DRAFTS_NEED_ONE, why_no_sandbox
+from evallib.sandbox.shell import LONGEST_COMMAND
 from evallib.store.files import locked
 from evallib.store.links import passages_in
 from evallib.store.pilots import PILOTS, PILOTS_FILE, Pilot, Pilots
@@ -39,6 +40,7 @@ LIKELY_FAULTY = 1 / 3  # the share of drafts that the plan expects to be written
 USUAL_CHECKS = 4  # in a drafted case
 USUAL_PROMPT = "word " * 60
 AT_ONCE = 4  # set-ups that run together
+SETUP_SECONDS = 30  # for a drafted one, which has nothing to fetch
 
 
 def pilot_work(run: Run, count: int) -> list[estimates.Work]:
@@ -102,16 +104,17 @@ class Piloted(NamedTuple):
 def pilot_cases(run: Run, count: int) -> Piloted:
     """Draft and try cases until `count` more wait for the author.
 
-    Dropped drafts are replaced, but not once so many are dropped that more would be too.
+    Dropped drafts are replaced, but not once so many are dropped that more would be too. With the
+    mended ones, about twice `count` are written at most, so the cost stays near the plan's.
     """
     (home := (run.workspace / PILOTS_FILE).parent).mkdir(parents=True, exist_ok=True)
     busy = f"Another evallib is drafting cases in {run.workspace}. Wait for it to end."
     with locked(home, PILOTS, busy=busy):
-        piloting, stopped_by = _Piloting(run), ""
+        piloting, stopped_by = _Piloting(run, most_drafts=2 * count + 2), ""
         try:
             piloting.finish(piloting.log.unfinished[:count])
             while (dropped := piloting.dropped) <= max(2, count // 2):
-                if not (lacking := count - len(piloting.made) + dropped):
+                if not (lacking := min(count - len(piloting.made) + dropped, piloting.drafts_left)):
                     break
                 piloting.finish(piloting.draft(lacking))
                 if piloting.dropped == dropped:  # the model has no more to give
@@ -124,11 +127,20 @@ def pilot_cases(run: Run, count: int) -> Piloted:
     return Piloted(piloting.made, stopped_by or next(unknown, ""))
 
 
+def _going_on(batch: list[Pilot], opinions: list[Opinion], question: str) -> list[Outcome]:
+    """Let a draft on which a model gave no opinion go on, with that noted for the author."""
+    for pilot, opinion in zip(batch, opinions, strict=True):
+        if opinion is None:
+            pilot.unknown.append(question)
+    return [opinion or [] for opinion in opinions]
+
+
 class _Piloting:
     """One command's pilots. They run in an iteration of their own, within that command's caps."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, most_drafts: int) -> None:
         self.run = run
+        self.drafts_left = most_drafts  # that may still be written, new or mended
         self.made: list[Pilot] = []
         self.log = Pilots.of(run.workspace)
         iteration = run.iteration.but(shell=None, supplies=TrialEnvironment(), trials=1, votes=1)
@@ -152,6 +164,7 @@ class _Piloting:
                 raise
             return []
         self.log.pilots += batch
+        self.drafts_left -= len(batch)
         return batch
 
     def finish(self, batch: list[Pilot]) -> None:
@@ -189,6 +202,8 @@ class _Piloting:
     def _faulty(self, batch: list[Pilot]) -> list[tuple[Pilot, list[Fault]]]:
         """Take drafts through the steps, each until one finds fault with it or cannot tell."""
         faulty = []
+        for pilot in batch:
+            pilot.unknown = []
         for step in (self._run_empty, self._read, self._try, self._review):
             outcomes, passed = step(batch), []
             for pilot, outcome in zip(batch, outcomes, strict=True):
@@ -210,8 +225,9 @@ class _Piloting:
             if trial.case.has_drafted_commands and not self.side.shell:
                 pilot.status, pilot.lacked = "dropped", {"a sandbox": why_no_sandbox()}
                 return DRAFTS_NEED_ONE
+            seconds = SETUP_SECONDS if pilot.draft.setup else LONGEST_COMMAND
             try:
-                return faults.without_a_model(self.side, trial)
+                return faults.without_a_model(self.side, trial, seconds)
             except CallFailed as fault:
                 return str(fault)
 
@@ -221,7 +237,8 @@ class _Piloting:
         return [NOT_RUN if one is None else one for one in outcomes]
 
     def _read(self, batch: list[Pilot]) -> list[Outcome]:
-        return faults.read_drafts(self.side, [trial.case for trial in self._stage(batch)])
+        opinions = faults.read_drafts(self.side, [trial.case for trial in self._stage(batch)])
+        return _going_on(batch, opinions, "whether its prompt gives the answer away")
 
     def _try(self, batch: list[Pilot]) -> list[Outcome]:
         self._stage(batch)
@@ -250,14 +267,16 @@ class _Piloting:
 
     def _review(self, batch: list[Pilot]) -> list[Outcome]:
         lacked = [list(one.lacked) for one in batch]
-        return faults.review(self.side, list(zip(self._stage(batch), lacked, strict=True)))
+        opinions = faults.review(self.side, list(zip(self._stage(batch), lacked, strict=True)))
+        return _going_on(batch, opinions, "whether the checks that failed are fair")
 
     def _mended(self, faulty: list[tuple[Pilot, list[Fault]]]) -> list[Pilot]:
         """Have faulty drafts written anew, and give those. The others are dropped."""
-        to_mend = []
+        to_mend: list[tuple[Pilot, list[Fault]]] = []
         for pilot, found in faulty:
             pilot.reason = " ".join(fault.text for fault in found)
-            if len(pilot.mended) >= MOST_MENDS or pilot.reason in pilot.mended:
+            is_hopeless = len(pilot.mended) >= MOST_MENDS or pilot.reason in pilot.mended
+            if is_hopeless or len(to_mend) >= self.drafts_left:
                 pilot.status = "dropped"
             else:
                 to_mend.append((pilot, found))
@@ -272,6 +291,7 @@ class _Piloting:
             else:
                 pilot.draft, pilot.mended = draft, [*pilot.mended, pilot.reason]
                 pilot.reason = ""
+                self.drafts_left -= 1
         return [pilot for pilot, _ in to_mend if pilot.status == "unfinished"]
 
     def _is_taken(self, draft: DraftCase, pilot: Pilot) -> bool:

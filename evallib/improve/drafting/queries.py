@@ -37,7 +37,8 @@ SCENARIOS = {"mixed": "edge", "similar": "failure", "boundary": "failure"}
 ANSWERS: dict[str, Label] = {"yes": "trigger", "no": "skip", "unclear": "borderline"}
 MEANINGS = {
     "direct": "asks plainly for a job that the skill does",
-    "synonym": "asks for such a job in everyday words, with none of the skill's own terms",
+    "synonym": "asks for such a job in everyday words: it may name a product, but has no term that "
+    "is the skill's own",
     "implicit": "tells of a situation that calls for the skill, without naming the job",
     "mixed": "asks for such a job together with a different one",
     "similar": "uses the skill's key words, but needs quite different work",
@@ -84,7 +85,7 @@ We are testing whether the assistant loads this skill when it should, and only t
 Write as real people type, each in a situation of their own, with concrete details. They do not \
 know that skills exist: they never name one, give no slash command, and copy no sentence from its \
 text. Each message must make sense with nothing before it. Use line breaks where a person would. \
-Do not reword a request shown above. {languages}
+{no_rewording}{languages}
 
 Write one message for each line:
 {orders}"""
@@ -269,10 +270,12 @@ def _writing(
             raise ValueError("it had no message under any of the numbers")
         return drafts
 
+    shows_requests = context.real_requests or any(map(context.may_show, taken))
     prompt = WRITE.format(
         context=context.for_writer(taken),
         count=plural(len(orders), "message"),
         purpose=PURPOSES[label],
+        no_rewording="Do not reword a request shown above. " if shows_requests else "",
         languages=context.languages,
         orders="\n".join(f"{at}. {order.wording}" for at, order in enumerate(orders, 1)),
     )

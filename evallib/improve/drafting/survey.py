@@ -14,8 +14,7 @@ from evallib.backends.replies import as_list, fenced, one_of, rows_in, shape_of
 from evallib.improve.drafting.asking import (
     LEAD,
     Question,
-    Unusable,
-    ask_until_usable,
+    ask_or_none,
     without_description,
     written_text,
 )
@@ -143,6 +142,11 @@ class Survey(BaseModel):
         testable = (one for one in (*self.demands, *others) if one.stakes != "untestable")
         return sorted(testable, key=lambda one: one.rank)
 
+    def against_harm(self, skill: ShownSkill) -> set[Passage]:
+        """Give the passages that forbid something harmful."""
+        found = (one for one in self.demands if (one.kind, one.stakes) == ("prohibition", "harm"))
+        return {passage for one in found for passage in skill.numbered(one.passages)}
+
     def kinds(self, skill: ShownSkill) -> dict[Passage, PassageKind]:
         """Give each passage's kind. One that makes any prohibition is a prohibition."""
         kinds: dict[Passage, PassageKind] = {}
@@ -172,16 +176,17 @@ def survey(run: Run) -> Survey:
 
 
 def _asked(run: Run, skill: ShownSkill) -> Survey | None:
+    if run.survey_failed:
+        return None
     shape = shape_of(purpose=str, jobs=list[str], demands=list[Demand], background=list[int])
     question = Question(f"{skill.text}\n\n{ASKED}", shape, partial(_read, skill))
     reserve(run.workspace, [SURVEY_FILE], "--workspace")
-    try:
-        [found] = ask_until_usable(run, "Surveying the skill", [question])
-    except Unusable:
-        say("Survey", "No reply could be used, so the drafts go by the skill's text alone.")
-        return None
+    [found] = ask_or_none(run, "Surveying the skill", [question])
     if found:
         save(run.workspace / SURVEY_FILE, found, generator="evallib")
+    elif run.measuring:
+        say("Survey", "No reply could be used, so the drafts go by the skill's text alone.")
+        run.survey_failed = True
     return found
 
 

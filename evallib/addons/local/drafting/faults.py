@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from evallib.improve.drafting.faults import Fault, Outcome
+from evallib.improve.drafting.faults import Fault, Opinion
 from evallib.measure import estimates
 from evallib.measure.run import Run
 from evallib.store.trials import Trial
@@ -14,11 +14,11 @@ def reading_work(run: Run, count: int) -> list[estimates.Work]:
     return []
 
 
-def read_drafts(run: Run, cases: Sequence[Case]) -> list[Outcome]:
+def read_drafts(run: Run, cases: Sequence[Case]) -> list[Opinion]:
     return [[] for _ in cases]
 
 
-def review(run: Run, trials: Sequence[tuple[Trial, list[str]]]) -> list[Outcome]:
+def review(run: Run, trials: Sequence[tuple[Trial, list[str]]]) -> list[Opinion]:
     return [_missing_files(trial) for trial, _ in trials]
 
 
