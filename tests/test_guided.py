@@ -104,6 +104,7 @@ def test_drafts_are_shown_whole_and_some_can_be_left_out(at_terminal, bare, serv
     ):
         assert shown in person.screen
     assert "Check: The notes are signed" in person.screen
+    assert "Pilot: Tried once, the skill passed 1 of 1 check." in person.screen
     second = person.screen.partition("  2. ")[2].splitlines()[0][13:]
     texts = [getattr(row, "text", None) or row.prompt[:9] for row in rows_of(bare)]
     assert (len(texts), second in texts, "Do task 1" in texts) == (26, False, False)

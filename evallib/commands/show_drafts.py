@@ -18,6 +18,7 @@ from evallib.improve.growing import Unaccepted
 from evallib.measure import terminal
 from evallib.settings import Settings
 from evallib.store.files import decoded
+from evallib.store.pilots import Pilots
 from evallib.store.proposals import Drafts
 from evallib.store.workspace import WorkspaceState, workspace_of
 from evallib.suite.assertions import SCRIPT
@@ -52,7 +53,8 @@ def offer_drafts(settings: Settings) -> Path | None:
     drafts = drafts._replace(cases=[case for case in drafts.cases if not case.held_out])
     if not (count := sum(drafts.counts.values())):
         return None
-    print(terminal.as_text("\n".join(_listed(drafts, skill, suite))), file=sys.stderr, flush=True)
+    lines = _listed(drafts, skill, suite, Pilots.of(workspace_of(settings)))
+    print(terminal.as_text("\n".join(lines)), file=sys.stderr, flush=True)
     source = suite.sources.get("evals") or suite.sources.get("triggers")
     home = shortest(source.parent if source else skill.folder / "evals")
     answer = _answer(settings, CHOICES.format(home=terminal.as_text(f"{home}{os.sep}")), count)
@@ -96,17 +98,21 @@ def _numbered(drafts: Unaccepted, numbers: set[int]) -> Unaccepted:
     return Unaccepted(queries, cases, Drafts(queries=new_queries, cases=new_cases))
 
 
-def _listed(drafts: Unaccepted, skill: Skill, suite: Suite) -> Iterator[str]:
+def _listed(drafts: Unaccepted, skill: Skill, suite: Suite, pilots: Pilots) -> Iterator[str]:
     rows = Suite(queries=list(drafts.queries), cases=list(drafts.cases))
     drafts.waiting.add_to(rows)
     roots = input_roots(suite.sources.get("evals", skill.folder), skill)
+    piloted = {one.draft.prompt: one for one in map(pilots.showed, drafts.waiting.cases) if one}
     if rows.queries:
         yield from (QUERIES, *_queries(rows.queries), "")
     if rows.cases:
         yield CASES
     for number, case in enumerate(rows.cases, len(rows.queries) + 1):
         files = {name: decoded(f.read_bytes()) for name, f in inputs_of(case, roots).items()}
-        yield from (*_case(number, case, files | case.drafted_files), "")
+        yield from _case(number, case, files | case.drafted_files)
+        if pilot := piloted.get(case.prompt):
+            yield _under("     Pilot: ", pilot.in_words)
+        yield ""
 
 
 def _queries(queries: Sequence[Query]) -> Iterator[str]:

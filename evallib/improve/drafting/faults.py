@@ -63,8 +63,8 @@ attempt failed these checks:
 For each, say whether the agent or the case is at fault. Usually it is the agent: it broke or \
 skipped what the skill demands, or did the task badly. The case is there to catch that, however \
 hard or strict it is. A check's `rule` is a true quotation of the skill or of a file that comes \
-with it. So if the skill, the task or the data supports the check, the case is not at fault. It is \
-at fault only where the attempt shows one of these:
+with it. So if the skill, the task or the data supports the check, the case is not at fault. Nor \
+is it where a sound check was misjudged. It is at fault only where the attempt shows one of these:
 - The check is broken: it crashes, looks in the wrong place, or expects a value that the data \
 does not bear out.
 - The agent did what the skill and the task ask, and the check demands something that neither \
@@ -73,7 +73,7 @@ does, such as one wording among several that are right.
 is not what it tests.
 
 Give a row for each check, with its `number`, then your `reason` in one or two sentences, and \
-then `case_is_at_fault`."""
+then `case_is_at_fault`. The reason is read without the attempt, so cite none of its labels."""
 LACKED = "\nThis machine lacked {}. What came of that is not the case's fault.\n"
 
 
