@@ -27,7 +27,7 @@ def _rules(suite: Suite) -> Iterator[tuple[str, str]]:
     def file_of(kind: str) -> str:
         return suite.sources[kind].name if kind in suite.sources else "The suite"
 
-    for case in suite.cases:
+    for case in sorted(suite.cases, key=lambda case: case.held_out):
         place = f"{file_of('evals')}, {'a held-out case' if case.held_out else f'case {case.id}'}"
         yield from ((one.rule, f"{place}, check {n}") for n, one in enumerate(case.assertions, 1))
         yield from ((one.rule, f"{place}, step {n}") for n, one in enumerate(case.golden_path, 1))
@@ -50,15 +50,19 @@ def lint_rules(skill: Skill, suite: Suite, files: Mapping[str, Path]) -> Iterato
         limits = f"{MAX_DOCUMENTS} files, {MAX_BYTES // 1000} kB and {MAX_LINES:,} lines in all"
         cause = f"The map of the skill leaves out {first_few(left_out)}, as it takes {limits}."
         yield warning("map-limit", f"{cause} Shorten or split the skill to have them mapped.")
-    if not (rules := [(rule, place) for rule, place in _rules(suite) if rule]):
+    uses: dict[str, list[str]] = {}
+    for rule, place in _rules(suite):
+        if rule:
+            uses.setdefault(rule, []).append(place)
+    if not uses:
         return
     passages = passages_of(contents, main)
     quotations = Quotations(passages)
-    lost = list(dict.fromkeys(rule for rule, _ in rules if not quotations.places(rule)))
+    lost = [rule for rule in uses if not quotations.places(rule)]
     texts = [passage.text for passage in passages] if lost else []
     nearest = dict(zip(lost, nearest_texts(lost, texts, 1, LEAST_LIKENESS), strict=True))
-    for rule, place in rules:
-        lead = f"{place}: the `rule` {clip(rule, 60)!r}"
+    for rule, used_at in uses.items():
+        lead = f"{first_few(used_at, 1)}: the `rule` {clip(rule, 60)!r}"
         if rule in nearest:
             meant = "".join(f", perhaps {passages[at].place}" for at in nearest[rule])
             cure = f"Copy a few words from the passage that it tests{meant}, or remove it."

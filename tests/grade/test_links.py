@@ -299,12 +299,11 @@ def test_a_rule_that_names_no_one_passage_is_warned_of(cli, skill):
     lost = "the `rule` 'Read the whole log first' is in no passage of the skill."
     lost += f" Copy a few words from the passage that it tests, perhaps {READ}, or remove it."
     assert status == 0
-    assert [one["rule"] for one in found] == ["rule-not-found"] * 3 + ["rule-ambiguous"] * 2
-    assert found[0]["message"] == f"evals.json, case 1, check 1: {lost}"
-    assert found[1]["message"] == f"evals.json, a held-out case, check 1: {lost}"
-    assert found[2]["message"].startswith("eval-rubric.yaml, golden_path item 1: ")
-    assert f"stands at {SIGN}, {THANK}, so it names each" in found[3]["message"]
-    assert "so it names none" in found[4]["message"]
+    assert [one["rule"] for one in found] == ["rule-not-found"] * 2 + ["rule-ambiguous"] * 2
+    assert found[0]["message"] == f"evals.json, case 1, check 1 and 1 more: {lost}"
+    assert found[1]["message"].startswith("eval-rubric.yaml, golden_path item 1: ")
+    assert f"stands at {SIGN}, {THANK}, so it names each" in found[2]["message"]
+    assert "so it names none" in found[3]["message"]
 
 
 def test_a_document_too_large_for_the_map_is_named(cli, skill):
