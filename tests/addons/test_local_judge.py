@@ -57,9 +57,7 @@ def test_a_small_model_that_plays_the_user_is_first_asked_whether_to_speak(monke
     assert (reply.text, reply.error) == ("[DONE]", None)
 
 
-@pytest.mark.parametrize(
-    ("replies", "tied"), [(["L1", "Yes"], True), (["L1", "No"], False), (["None"], False)]
-)
+@pytest.mark.parametrize(("replies", "tied"), [(["L1"], True), (["None"], False)])
 def test_a_small_judge_ties_a_check_to_one_of_a_few_passages(
     open_run, skill, monkeypatch, replies, tied
 ):

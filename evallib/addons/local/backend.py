@@ -105,7 +105,7 @@ class Local(ToolLoopBackend):
         "check": Effort(2, 400, 0),
         "second look": Effort(1.3, 300, 0),
         "linking": Effort(0, 0, 0, passes=0),
-        "link": Effort(1.5, 250, 0),
+        "link": Effort(1, 250, 0),
         "draft": Effort(1, 400, 150),
         "rewrite": Effort(1, 400, 100),
         "edits": Effort(prompts.MOST_EDITS, 3_000, 200, passes=0),

@@ -131,19 +131,21 @@ def _nearest(text: str, passages: list[str]) -> list[str]:
 
 
 def links(ask: Ask, parts: Mapping[str, Any]) -> ReplyFields:
-    """Ask which of the passages most like a check it tests, then whether it really does."""
+    """Ask which of the passages most like a check it is about.
+
+    Unlike a verdict, the pick is not confirmed: a small model then says no even to the same words.
+    """
     passages, rows = parts["passages"], []
     candidates = nearest_texts(parts["checks"], passages, CANDIDATES, LEAST_LIKENESS)
     for number, (check, nearest) in enumerate(zip(parts["checks"], candidates, strict=True), 1):
         lines = {f"L{label}": at for label, at in enumerate(nearest, 1)}
         shown = "\n".join(f"{label}: {clip(passages[at], 300)}" for label, at in lines.items())
-        test = f"Test: {clip(check, 300)}\n"
-        lead = f"These are instructions for an agent.\n\n{fenced('skill', shown)}\n\n{test}"
-        which = f"{lead}Which line asks for what the test checks?"
-        if not lines or (at := lines.get(_pick_line(ask, which, list(lines)))) is None:
-            continue
-        question = "Does the instruction ask for what the test checks?"
-        if _says_yes(ask, f"Instruction: {clip(passages[at], 300)}\n{test}{question}"):
+        which = (
+            f"These are instructions for an agent.\n\n{fenced('skill', shown)}\n\n"
+            f"A tester checks the agent's work for this: {clip(check, 300)}\n"
+            "Which line is that check about?"
+        )
+        if lines and (at := lines.get(_pick_line(ask, which, list(lines)))) is not None:
             rows.append({"check": number, "passage": at + 1, "quote": passages[at]})
     return {"links": rows}
 
