@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from evallib.backends.base import JsonRequest
 from evallib.backends.replies import LooseText, fenced, rows_in, shape_of
 from evallib.errors import Stop, warn
+from evallib.measure.agent import can_start
 from evallib.measure.estimates import Work, estimate, in_batches
 from evallib.measure.run import Run
 from evallib.store.links import Check, SkillMap, keep_ties, passages_in, ties_for
@@ -252,7 +253,12 @@ def _wants_links(run: Run, parts: Collection[str]) -> bool:
 
 def linking_after(run: Run, parts: Collection[str]) -> list[Work]:
     """Estimate the calls of `link_when_measured`, for a plan that has these parts."""
-    return linking_work(run) if _wants_links(run, parts) else []
+    if not _wants_links(run, parts):
+        return []
+    iteration = run.as_begun("tasks")
+    is_judged = "behaviour" in parts and bool(iteration.suite.behaviours)
+    graded = (one.trace or can_start(run, iteration, one) for one in iteration.trials())
+    return linking_work(run) if is_judged or any(graded) else []
 
 
 def link_when_measured(run: Run) -> None:
