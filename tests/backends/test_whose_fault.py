@@ -189,7 +189,10 @@ def test_on_a_small_disk(attempt, monkeypatch, server, backend, call):
     assert "temporary folder was full" in attempt(backend, call).error
     spent = Usage.total(entries(attempt.run.iteration.folder))
     assert spent.requests >= len(server.requests)
-    assert min(spent.input_tokens / 1000, spent.output_tokens / 100) >= 1
+    assert spent.input_tokens >= 1000
+    # A reply that itself fills the client's log may end the trial before any of it is passed on.
+    may_be_unseen = backend == "claude-code" and call[0]["name"] == "Write"
+    assert spent.output_tokens >= 100 or may_be_unseen
 
 
 @pytest.mark.slow
