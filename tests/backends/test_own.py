@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import evallib
-from tests.fakes import Handler, Request, Server, contents, put, route, verdicts
+from tests.fakes import Handler, Request, Server, contents, links, put, route, verdicts
 
 MANUAL = (Path(__file__).parents[2] / "docs/python.md").read_text(encoding="utf-8")
 EXAMPLE = re.findall(r"(?ms)^```python\n(.*?)^```", MANUAL)[-1]
@@ -21,7 +21,7 @@ def chat(request):
         [block] = route(Request(system=listing, messages=[query]))
         return block.get("input", {}).get("skill", "none")
     if "JSON alone" in request.prompt:
-        return verdicts(request)[0]["text"]
+        return (links if '"links"' in request.prompt else verdicts)(request)[0]["text"]
     return "Faster export." + " SIGNED" * ("SIGNED" in request.prompt)
 
 

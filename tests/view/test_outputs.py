@@ -130,7 +130,7 @@ def test_large_pictures_are_shrunk_and_push_no_trial_off_the_page(open_run, tmp_
     for trial in trials:
         put(trial.folder / "outputs/chart.png", noise())
     shown = []
-    monkeypatch.setattr("evallib.view.parts.display", lambda data, raw: shown.append(data))
+    monkeypatch.setattr("evallib.view.parts.display", lambda data, **_: shown.append(data))
     outputs.side_by_side(trials, run.iteration.folder)
     monkeypatch.setattr(outputs, "PAGE_ROOM", 1)
     outputs.side_by_side(trials, run.iteration.folder)
