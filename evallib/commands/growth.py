@@ -39,9 +39,7 @@ class Growth:
             {one.passage: one.check.rule for one in after.links if one.check.case == case.id}
             for case in added
         ]
-        self.untested = [
-            one for one in passages if not after.checks(one) and after.kind(one) != "background"
-        ]
+        self.untested = after.untested
         # A draft's first check asks whether the task got done, and needs no passage.
         firsts = {(case.id, check.text) for case in added for check in case.assertions[:1]}
         self.untied = sum((one.case, one.text) not in firsts for one in after.untied)

@@ -189,6 +189,12 @@ class SkillMap:
         return Ties(kinds=kinds, checks={key: [tie] for key, tie in self._in_use.items()})
 
     @property
+    def untested(self) -> list[Passage]:
+        """The passages that tell the agent something, and have no check."""
+        unchecked = (one for one in self.passages if not self.checks(one))
+        return [one for one in unchecked if self.kind(one) != "background"]
+
+    @property
     def coverage(self) -> Coverage:
         telling = [one for one in self.passages if self.kind(one) != "background"]
         tested = [one for one in telling if self.checks(one)]

@@ -111,8 +111,7 @@ class CasePanel(Panel[CaseEditor]):
 
     def _draw_untested(self, pages: int = 0) -> None:
         found = self.skill_map
-        unchecked = [one for one in found.passages if not found.checks(one)]
-        untested = [one for one in unchecked if found.kind(one) != "background"]
+        untested = found.untested
         last = max(0, len(untested) - 1) // PASSAGES_A_PAGE
         self.passage_page = page = max(0, min(self.passage_page + pages, last))
         rows = []
