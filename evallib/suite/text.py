@@ -193,6 +193,12 @@ def nearest_texts(
     return found
 
 
+def are_new(texts: Sequence[str], earlier: Sequence[str]) -> list[bool]:
+    """Say of each text whether it is no near-duplicate of an earlier one, or of one before it."""
+    repeats = {later for _, later in near_duplicates([*earlier, *texts])}
+    return [at not in repeats for at in range(len(earlier), len(earlier) + len(texts))]
+
+
 def near_duplicates(texts: Sequence[str]) -> Iterator[tuple[int, int]]:
     """Pairs (earlier, later) of positions. Only texts that share a rare word are compared."""
     bags = [frozenset(terms(text)) or frozenset([fold(text)]) for text in texts]

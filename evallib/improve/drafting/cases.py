@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import compress
 from typing import Any
 
 from pydantic import BaseModel
@@ -36,7 +37,7 @@ from evallib.store.proposals import DraftCase, Drafts
 from evallib.suite.passages import Passage
 from evallib.suite.quotations import Quotations
 from evallib.suite.suite import Suite
-from evallib.suite.text import clip, language, near_duplicates, plural, tokens
+from evallib.suite.text import are_new, clip, language, plural, tokens
 
 PLANNED_AT_ONCE = 15
 DEMANDS_A_CASE = 4  # how many untested demands call for one more case
@@ -165,8 +166,7 @@ def new_cases(run: Run, earlier: Drafts, count: int) -> list[DraftCase]:
             if found or requests.got_repeats:
                 break
             raise
-        repeats = {later for _, later in near_duplicates([*taken, *(d.prompt for d in drafts)])}
-        found += [one for at, one in enumerate(drafts, len(taken)) if at not in repeats]
+        found += compress(drafts, are_new([draft.prompt for draft in drafts], taken))
     return found
 
 
@@ -268,7 +268,7 @@ class _CaseRequests:
         draft = read_case(
             answer, self.quotations, has_shell=_has_shell(), against_harm=self.against_harm
         )
-        if any(later == len(taken) for _, later in near_duplicates([*taken, draft.prompt])):
+        if not all(are_new([draft.prompt], taken)):
             self.got_repeats = True
             raise ValueError(f"another case has much the same prompt as {clip(draft.prompt)!r}")
         return draft

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from itertools import zip_longest
+from itertools import compress, zip_longest
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import create_model
@@ -25,7 +25,7 @@ from evallib.measure.run import Run
 from evallib.store.proposals import Drafts
 from evallib.suite.names import MODEL, Label
 from evallib.suite.queries import KINDS, Query
-from evallib.suite.text import digest, fold, near_duplicates, plural, tokens
+from evallib.suite.text import are_new, digest, fold, plural, tokens
 
 Item = TypeVar("Item")
 SPARE = 1.3  # ask for this many times the drafts wanted, as some are repeats or disputed
@@ -173,12 +173,12 @@ def _lacking(known: Sequence[Query], count: int) -> Counter[Label]:
 
 def _without_repeats(run: Run, known: Sequence[Query], drafts: Sequence[Query]) -> list[Query]:
     """Drop the drafts that repeat a query, echo a rival's description or name the skill."""
-    repeats = {later for _, later in near_duplicates([query.text for query in (*known, *drafts)])}
+    is_new = are_new([query.text for query in drafts], [query.text for query in known])
     name = fold(run.iteration.manifest.listed_as)
     return [
         query
-        for at, query in enumerate(drafts, len(known))
-        if at not in repeats and not ("-" in name and name in fold(query.text))
+        for query in compress(drafts, is_new)
+        if not ("-" in name and name in fold(query.text))
         if not any(pastes(query.text, rival.description) for rival in run.iteration.rivals)
     ]
 

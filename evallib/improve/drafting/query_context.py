@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import compress
 
 from evallib.backends.replies import fenced
 from evallib.improve.drafting.asking import LEAD, body_without_description
@@ -17,7 +18,7 @@ from evallib.store.workspace import WorkspaceState
 from evallib.suite.listing import ListingEntry
 from evallib.suite.names import MODEL
 from evallib.suite.queries import Query
-from evallib.suite.text import clip, language, likeness, near_duplicates
+from evallib.suite.text import are_new, clip, language, likeness
 from evallib.suite.transcripts import mine
 
 SKILL_ROOM = 20_000  # characters
@@ -60,8 +61,7 @@ class QueryContext:
         assert skill
         real = [one.text for one in mine(self.run.settings.transcripts, skill, MOST_EXAMPLES)]
         hidden = [one.text for one in self.run.iteration.suite.queries if not self.may_show(one)]
-        repeats = {later for _, later in near_duplicates([*hidden, *real])}
-        return [text for at, text in enumerate(real, len(hidden)) if at not in repeats]
+        return list(compress(real, are_new(real, hidden)))
 
     @property
     def languages(self) -> str:

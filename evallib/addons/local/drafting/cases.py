@@ -1,6 +1,7 @@
 """Has a small model draft one simple case a call."""
 
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,7 +23,7 @@ from evallib.improve.drafting.asking import (
 from evallib.measure import estimates
 from evallib.measure.run import Run
 from evallib.store.proposals import FILE_NAME, DraftCase, Drafts
-from evallib.suite.text import clip, near_duplicates, plural
+from evallib.suite.text import are_new, clip, plural
 from evallib.suite.trial_files import may_hold_secrets
 
 MOST_FILES, LONGEST_FILE = 5, 20_000
@@ -90,8 +91,7 @@ def new_cases(run: Run, earlier: Drafts, count: int) -> list[DraftCase]:
         if not (rows := [reply[0] for reply in replies if reply]):
             break
         drafts = list(filter(None, map(_sound_case, rows)))
-        repeats = {later for _, later in near_duplicates([*taken, *(d.prompt for d in drafts)])}
-        found += [draft for at, draft in enumerate(drafts, len(taken)) if at not in repeats]
+        found += compress(drafts, are_new([draft.prompt for draft in drafts], taken))
     return found
 
 
