@@ -77,14 +77,11 @@ def _lacking(planned: Run) -> tuple[int, int]:
     if manifest.tag:  # no draft would have it
         return 0, 0
     lacks_queries = only in (None, "triggers") and not (suite.queries or manifest.manual_only)
-    standing_in = [case for case in suite.cases if case.prompt in _waiting_prompts(planned)]
-    is_unfinished = standing_in == suite.cases and Pilots.of(planned.workspace).unfinished
+    waiting = {case.prompt for case in Drafts.of(planned.workspace, Suite()).cases}
+    has_only_drafts = all(case.prompt in waiting for case in suite.cases)
+    is_unfinished = has_only_drafts and Pilots.of(planned.workspace).unfinished
     cases = FIRST_CASES if only in (None, "tasks") and (is_unfinished or not suite.cases) else 0
     return FIRST_QUERIES if lacks_queries else 0, cases
-
-
-def _waiting_prompts(planned: Run) -> set[str]:
-    return {case.prompt for case in Drafts.of(planned.workspace, Suite()).cases}
 
 
 def _announce(
