@@ -253,12 +253,12 @@ def _wants_links(run: Run, parts: Collection[str]) -> bool:
 
 def linking_after(run: Run, parts: Collection[str]) -> list[Work]:
     """Estimate the calls of `link_when_measured`, for a plan that has these parts."""
-    if not _wants_links(run, parts):
+    if not (_wants_links(run, parts) and (work := linking_work(run))):
         return []
     iteration = run.as_begun("tasks")
     is_judged = "behaviour" in parts and bool(iteration.suite.behaviours)
     graded = (one.trace or can_start(run, iteration, one) for one in iteration.trials())
-    return linking_work(run) if is_judged or any(graded) else []
+    return work if is_judged or any(graded) else []
 
 
 def link_when_measured(run: Run) -> None:
