@@ -261,6 +261,6 @@ def test_the_wheel_ships_notebooks_examples_and_data(tmp_path, monkeypatch):
     )
     needed = ["notebooks/06_analysis.ipynb", "datasets/support-ticket/evals/files/logo.txt"]
     needed += ["suite/names.yaml", "view/html/trials.html", "view/html/page.html"]
-    needed += ["view/sentences.yaml", "datasets/incident-desk/.claude-plugin/plugin.json"]
+    needed += ["view/sentences/advice.yaml", "datasets/incident-desk/.claude-plugin/plugin.json"]
     with zipfile.ZipFile(wheel) as archive:
         assert {f"evallib/{name}" for name in needed} <= set(archive.namelist())

@@ -16,7 +16,7 @@ from evallib.store.summary import Summary
 class Reason(StrEnum):
     """A reason not to ship. Its value is the label that summary.json gives it, and never changes.
 
-    sentences.yaml words each by its name. A reason of the user's own is any other text.
+    view/sentences/ words each by its name. A reason of the user's own is any other text.
     """
 
     # Faults: what was found against the skill

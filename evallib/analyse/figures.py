@@ -30,7 +30,7 @@ STANDS_IN, LEAST_KAPPA = 0.8, 0.6  # the agreement at which one model can stand 
 
 @dataclass(init=False)
 class Finding:
-    """Something to tell the reader, as a code with its values. view/sentences.yaml words it."""
+    """Something to tell the reader, as a code with its values. view/sentences/ words it."""
 
     code: str
     values: dict[str, Any]

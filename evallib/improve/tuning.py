@@ -51,7 +51,7 @@ class _Step:
 class Tuning(ABC, Generic[Result]):
     """A search on a run's model and files. Making one refuses a suite that it cannot work with."""
 
-    sentences: ClassVar[str]  # its section of view/sentences.yaml
+    sentences: ClassVar[str]  # its section of view/sentences/tuning.yaml
     depends_on: ClassVar[set[str]]  # the manifest's fields that decide which calls it makes
 
     def __init__(self, run: Run) -> None:

@@ -1,4 +1,8 @@
-"""Turns findings (each a code with values) into sentences, by the templates in sentences.yaml."""
+"""Turns findings (each a code with values) into sentences, by the templates in sentences/.
+
+No result depends on a word of them. Their blanks are Python's, with the further forms of `_Blanks`,
+and ** marks bold.
+"""
 
 import re
 import string
@@ -25,10 +29,10 @@ THE_SKILL = re.compile(r"(?:(?<=\b[Tt]he )|(?<=\b[Tt]his )|(?<=\bno ))skill\b")
 def sentences() -> dict[str, str]:
     """Load every template by its code. One within a section has the code `section.name`."""
     found: dict[str, str] = {}
-    text = Path(__file__).with_name("sentences.yaml").read_text(encoding="utf-8")
-    for name, entry in safe_yaml.parse(text).items():
-        inner = entry.items() if isinstance(entry, dict) else [("", entry)]
-        found |= {f"{name}.{code}".rstrip("."): sentence for code, sentence in inner}
+    for file in Path(__file__).with_name("sentences").glob("*.yaml"):
+        for name, entry in safe_yaml.parse(file.read_text(encoding="utf-8")).items():
+            inner = entry.items() if isinstance(entry, dict) else [("", entry)]
+            found |= {f"{name}.{code}".rstrip("."): sentence for code, sentence in inner}
     return found
 
 

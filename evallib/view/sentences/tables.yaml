@@ -1,0 +1,68 @@
+# Names of arms, checks, columns and values, and what their terms mean.
+
+arm:
+  with_skill: with the skill
+  without_skill: without the skill
+  old_skill: with the old version
+  skill_listed: with the skill only offered
+  always_on: with it in CLAUDE.md
+check:
+  regex: "{place} matches {values:, }"
+  not_regex: "{place} does not match {values:, }"
+  contains: "{place} contains {values:, }"
+  contains_any: "{place} contains one of {values:, }"
+  not_contains: "{place} does not contain {values:, }"
+  sections: "{place} has the sections {values:, }"
+  length: "{place} has {bounds}"
+  json: "{place} is valid JSON"
+  json_schema: "{place} fits its JSON Schema"
+  csv: "{place} is a table with the expected rows and columns"
+  file_exists: The file {check.file} exists
+  no_file: There is no file {check.file}
+  time_limit: The task takes {bounds} seconds
+  tool_used: The agent uses {check.tool} {values:, } {bounds}
+  tool_order: The agent uses {tools[0]} before {tools[1]}
+  script: The command `{check.command}` succeeds
+value:
+  trigger: should load
+  skip: should not load
+  borderline: undecided
+column:
+  assertion: check
+  name: case
+  run: try
+  runs: trials
+  expect: label
+  rate: how often it loaded
+  fired: loads
+  measured: probes
+  compared_rate: checks passed
+  pass_rate: checks passed
+  delta: gain from the skill
+  ungraded: no verdict
+  answer: answer
+  true_negative_rate: kept out
+  true negative rate: kept out
+  execution_yes: yeses of five
+  compliance_from: measured by
+  input_tokens: tokens read
+  output_tokens: tokens written
+  cost_usd: US dollars
+  requests: calls
+  unrelated_tokens: tokens added to an unrelated request
+# Each stands under any table that has the word, as a column or as a result.
+term:
+  recall: Recall is the share of the requests meant for the skill that loaded it.
+  true_negative_rate: “Kept out” (true negative rate) is the share of others that did not load it.
+  true negative rate: “Kept out” (true negative rate) is the share of others that did not load it.
+  marginal: A marginal pass went the wrong way about a third of the time or more.
+  miss: A miss is a request that should have loaded the skill, and did not.
+  false trigger: A false trigger is a request that loaded the skill, and should not have.
+  false triggers: A false trigger is a request that loaded the skill, and should not have.
+  flaky: A flaky check passes on some tries and fails on others.
+  outlier: An outlier took three times the usual time or tokens, or more.
+  hindered: A hindered trial lacked something that it needed. It counts, but no answer may rest on its failures.
+  tokens: Tokens are the pieces of text that a model is paid by.
+  departures: A departure is a step that the agent skipped, swapped or added.
+  blocking_drift: Blocking drift is where the example conversation no longer matches the instructions.
+  rival: A rival is another skill that the agent could have loaded.
