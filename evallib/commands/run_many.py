@@ -145,7 +145,7 @@ def _result(outcomes: Sequence[Outcome], selection: Selection, home: Path | None
         "passed_over": selection.passed_over,
     }
     if home:
-        from evallib.view.report import write_index
+        from evallib.view.index import write_index
 
         save(home / SELECTION, selection)
         document["index"] = str(write_index(entries, home, selection.passed_over))

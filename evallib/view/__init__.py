@@ -1,10 +1,10 @@
 """What people read and click: sentences, tables, charts, evidence, widgets and the page."""
 
 from evallib.view import charts
+from evallib.view.cases import before_and_after, evidence
 from evallib.view.decisions import apply_button, edit_picker, label_editor
 from evallib.view.diffs import diff, file_diffs, skill_changes
 from evallib.view.editors.opening import assertion_editor, case_editor, query_editor
-from evallib.view.outputs import before_and_after, evidence
 from evallib.view.parts import (
     ask,
     bullets,

@@ -1,33 +1,25 @@
-"""Writes the offline pages: a run's report, and the index of several runs.
+"""Writes a run's report, as one offline page.
 
 A report is the run's executed notebooks with their code hidden. There is no other report.
 """
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from evallib.analyse.gains import across_models
-from evallib.store.files import relative, write
+from evallib.store.files import write
 from evallib.store.iteration import Iteration
-from evallib.store.summary import Summary
-from evallib.suite.text import plural
 from evallib.view.charts import NARROW
-from evallib.view.parts import DECISION_TONES
-from evallib.view.templates import EDITED, ENVIRONMENT, part, style
-from evallib.view.wording import worded
+from evallib.view.templates import EDITED, ENVIRONMENT, style
 
 HIDDEN = {"explore", "parameters", "injected-parameters", "papermill-error-cell-tag"}
 PROSE = MarkdownIt("commonmark", {"html": False}).enable("table")
-JsonObject = dict[str, Any]
-WORST_FIRST = ("do_not_ship", "not_sure", "ship")
 
 
 @dataclass
@@ -85,9 +77,9 @@ def write_report(notebooks: Sequence[Path], iteration: Iteration, *, edited: boo
         heading = re.match("## (.+)", pieces[0].get("text/markdown", "")) if pieces else None
         title = heading[1] if heading else ""
         sections.append(Section(notebook.stem, title, [*map(_html, pieces)]))
-    model = manifest.model and f"{manifest.model}, {_where_it_ran(manifest.traits.real_host)}"
+    model = manifest.model and f"{manifest.model}, {where_it_ran(manifest.traits.real_host)}"
     subtitle = " · ".join(filter(None, [iteration.folder.name, manifest.created[:10], model]))
-    page = _without_dead_trial_links(_page(manifest.skill, subtitle, sections))
+    page = _without_dead_trial_links(page_of(manifest.skill, subtitle, sections))
     write(iteration.out / "report.html", page)
     prose = [piece["text/markdown"] for piece in contents[0] if piece.get("text/markdown")]
     name = re.sub(r"[^\w .+-]", " ", manifest.skill)
@@ -102,60 +94,11 @@ def _without_dead_trial_links(page: str) -> str:
     return re.sub(link, lambda found: found[0] if found[1] in shown else found[2], page)
 
 
-def _where_it_ran(real_host: bool) -> str:
+def where_it_ran(real_host: bool) -> str:
     """Say whether the model ran in a real client, such as Claude Code."""
     return "in a real host" if real_host else "as a proxy for a real host"
 
 
-def _page(title: str, subtitle: str, sections: list[Section]) -> str:
+def page_of(title: str, subtitle: str, sections: list[Section]) -> str:
     page = ENVIRONMENT.get_template("page.html")
     return page.render(title=title, subtitle=subtitle, sections=sections, style=style())
-
-
-def write_index(
-    summaries: Sequence[JsonObject], folder: Path, passed_over: Mapping[str, str]
-) -> Path:
-    """Write index.html, with a row for each skill or model, the worst first."""
-    runs = sorted((one for one in summaries if "error" not in one), key=_worst_first)
-    findings = across_models([Summary.model_validate(one) for one in runs])
-    table = part(
-        "index",
-        runs=[_index_row(one, folder) for one in runs],
-        findings=list(map(worded, findings)),
-        refused=[one for one in summaries if "error" in one],
-        passed_over=list(passed_over),
-    )
-    title = plural(len(runs), "run")
-    return write(folder / "index.html", _page(title, "", [Section("runs", "", [table])]))
-
-
-def _worst_first(run: JsonObject) -> tuple[int, float]:
-    return WORST_FIRST.index(run["decision"]["verdict"]), run["score"]["overall"] or 0
-
-
-def _money(dollars: float | None) -> str:
-    if dollars is None:
-        return "unknown"
-    return f"${dollars:,.2f}" if dollars >= 0.1 or not dollars else f"${dollars:.4f}"
-
-
-def _index_row(run: JsonObject, folder: Path) -> JsonObject:
-    """Give the cells of one run's row in the index, from its summary."""
-    tasks = run["tasks"] or {"arms": {}, "delta": None}
-    compared = (tasks["delta"] or {}).get("pass_rates", {})
-    rates = [compared.get(name, arm["pass_rate"]) for name, arm in tasks["arms"].items()]
-    marks = {"incomplete": not run["complete"], "edited": run["edited"]}
-    _, loads, _, helps, *_ = run["answers"]
-    return {
-        "skill": run["skill"],
-        "link": quote(relative(Path(run["report"]), folder)),
-        "marks": [mark for mark, applies in marks.items() if applies],
-        "model": f"{run['model']} ({run['backend']}, {_where_it_ran(run['real_host'])})",
-        "decision": run["decision"],
-        "tone": DECISION_TONES[run["decision"]["verdict"]],
-        "rates": ["–" if rate is None else f"{rate:.0%}" for rate in [*rates, None, None]],
-        "helps": helps["headline"],
-        "loads": loads["headline"],
-        "costs": [*(_money(arm["cost_usd"]) for arm in tasks["arms"].values()), "–", "–"],
-        "spent": _money(run["usage"]["cost_usd"]),
-    }

@@ -12,9 +12,9 @@ from evallib.store.summary import PassageResult
 from evallib.suite.documents import documents_in, read_documents
 from evallib.suite.text import clip, first_few, plural
 from evallib.suite.trial_files import named_files
+from evallib.view.cases import NotebookRecords
 from evallib.view.listing import Block, blocks_of, stretches
 from evallib.view.margins import Margin, margins_of
-from evallib.view.outputs import NotebookRecords
 from evallib.view.parts import markdown_table, show
 from evallib.view.wording import sentences, worded
 

@@ -13,7 +13,7 @@ from evallib.measure.open_run import reopen_to_grade
 from evallib.settings import Settings
 from evallib.store.repos.plumbing import Scratch
 from evallib.store.snapshot import fork
-from evallib.view.outputs import _render_trial
+from evallib.view.cases import _render_trial
 from tests.fakes import BODY, bash, needs_sandbox, plays, put, says, uses
 from tests.repos import BROKEN, FIX, FIXED, commit, git, make_calculator
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 from evallib.grade.trial_output import TrialOutput
 from evallib.grade.trials import grade_trials
-from evallib.view import outputs
+from evallib.view.cases import side_by_side
 from evallib.view.outputs import Viewer
 from tests.fakes import bash, make_notes_skill, plays, put, replace, says, uses, verdicts
 
@@ -131,9 +131,9 @@ def test_large_pictures_are_shrunk_and_push_no_trial_off_the_page(open_run, tmp_
         put(trial.folder / "outputs/chart.png", noise())
     shown = []
     monkeypatch.setattr("evallib.view.parts.display", lambda data, **_: shown.append(data))
-    outputs.side_by_side(trials, run.iteration.folder)
-    monkeypatch.setattr(outputs, "PAGE_ROOM", 1)
-    outputs.side_by_side(trials, run.iteration.folder)
+    side_by_side(trials, run.iteration.folder)
+    monkeypatch.setattr("evallib.view.cases.PAGE_ROOM", 1)
+    side_by_side(trials, run.iteration.folder)
     whole, brief = (one["text/html"] for one in shown)
     assert (whole.count("<img"), len(whole) < 4_000_000) == (12, True)
     assert brief.count("<img") == 1

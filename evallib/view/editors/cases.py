@@ -7,12 +7,12 @@ from evallib.measure.run import Run
 from evallib.store.links import SkillMap, passages_in, ties_of
 from evallib.suite.passages import Passage
 from evallib.suite.text import plural
+from evallib.view.cases import NotebookRecords
 from evallib.view.editors.case_state import CaseEditor, CaseLine
 from evallib.view.editors.controls import column, label, refill, row, styled
 from evallib.view.editors.form import FormWidgets, passage_title
 from evallib.view.editors.form_state import quotation_of
 from evallib.view.editors.panel import Panel, tag_of
-from evallib.view.outputs import NotebookRecords
 from evallib.view.skill_map import skill_map
 from evallib.view.widgets import html
 
