@@ -63,7 +63,7 @@ COMMANDS = {  # the everyday ones first
         "history:history", [SKILL], "show how the skill has done from round to round"
     ),
     "review": Command(
-        "lab:review", [ITERATION], "score an iteration's outputs; other flags go to JupyterLab"
+        "review:review", [ITERATION], "score an iteration's outputs; other flags go to JupyterLab"
     ),
     "propose": Command("propose:propose", [ITERATION], "have a model propose edits to the skill"),
     "lab": Command(

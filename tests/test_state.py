@@ -7,6 +7,7 @@ import pytest
 
 import evallib
 from evallib.commands import lab
+from evallib.commands.review import review
 from evallib.errors import InputError
 from evallib.settings import KERNEL_SETTINGS, Settings
 from tests.fakes import Server, behaviour_results, contents, put, replace, says
@@ -82,7 +83,7 @@ def test_only_the_parameters_cell_sets_parameters(skill, capsys, monkeypatch):
 
 def test_evallib_review_beats_what_is_left_in_the_notebook(cli, skill, hosted, monkeypatch):
     folder = cli("run", skill, "--only", "tasks", *hosted)[1]["iteration"]
-    serve = lab.review(Settings.of({"iteration": folder, "reviewer": "told"})).then
+    serve = review(Settings.of({"iteration": folder, "reviewer": "told"})).then
     told = put(Path("told.json"), serve.args[-1].model_dump_json())
     monkeypatch.setenv(KERNEL_SETTINGS, str(told))
     run = evallib.start({"reviewer": "left", "iteration": "left", "skill": "left"}, reuse=True)

@@ -1,4 +1,4 @@
-"""`lab` and `review`: open the user's copies of the notebooks in JupyterLab."""
+"""`lab`: open the user's copies of the notebooks in JupyterLab."""
 
 import os
 import subprocess
@@ -8,23 +8,16 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from evallib import registry
 from evallib.bundled import DATASETS, DEMO_SKILL, NOTEBOOKS, is_outdated
 from evallib.commands import Outcome
-from evallib.commands.steps import read_only, report
 from evallib.errors import InputError, warn
-from evallib.runner import pipeline
-from evallib.settings import KERNEL_SETTINGS, MODEL_OPTIONS, KernelSettings, Settings
+from evallib.settings import KERNEL_SETTINGS, KernelSettings, Settings
 from evallib.store.files import write
 from evallib.store.workspace import away_from_hosts, ignore_in_git
-from evallib.suite.text import plural
 from evallib.suite.unit import read_unit
-from evallib.system import quoted
 
 SUITE = "01_dataset_design.ipynb"
-REVIEW = "05_manual_review.ipynb"
 LINKED_SKILLS = "skill-files"  # among the notebooks
 
 
@@ -104,33 +97,3 @@ def lab(settings: Settings) -> Outcome:
     serve = partial(_serve, home, SUITE, KernelSettings(default_skill=skill))
     document = {"notebooks": str(home), "skill": str(skill)}
     return Outcome(document, f"Your notebooks are in {home}", then=serve)
-
-
-def review(settings: Settings) -> Outcome:
-    work = read_only(settings)
-    iteration, folder = work.iteration, work.iteration.folder
-    if not any(trial.reviewable for trial in iteration.trials()):
-        raise InputError(f"{folder} has no outputs to review. Run a skill that has cases.")
-    if settings.scores:
-        pipeline.check(work)
-        read_sheet = registry.require("spreadsheet", "read review", needed_by="--scores")
-        count = read_sheet(iteration, settings.scores, settings.reviewer)
-        done = report(work)
-        return done._replace(text=f"Saved {plural(count, 'answer')}.\n{done.text}")
-    if settings.sheet:
-        write_sheet = registry.require("spreadsheet", "write review", needed_by="--sheet")
-        write_sheet(iteration, settings.sheet, settings.reviewer)
-        advice = "Fill in the yellow cells, then read it back with --scores."
-        return Outcome({"sheet": str(settings.sheet)}, f"Created {settings.sheet}\n{advice}")
-    home = _notebooks_folder(settings)
-    given: dict[str, Any] = dict.fromkeys(("skill", *MODEL_OPTIONS))
-    given["iteration"] = str(iteration.path)
-    if settings.reviewer:
-        given["reviewer"] = settings.reviewer
-    command = f"evallib analyze {quoted(folder)}"
-    advice = f"Choose Run > Run All Cells. Afterwards, update the report: {command}"
-    return Outcome(
-        {"notebook": str(home / REVIEW), "iteration": str(folder)},
-        f"Opening {home / REVIEW}\n{advice}",
-        then=partial(_serve, home, REVIEW, KernelSettings(settings=given)),
-    )
