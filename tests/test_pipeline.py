@@ -132,3 +132,16 @@ def test_a_kernel_that_never_answers_is_given_up(monkeypatch, tmp_path):
         started.begin(NOTEBOOKS / "06_analysis.ipynb", tmp_path / "out.ipynb", KernelSettings())
         started.wait()
     assert not kernels()
+
+
+def test_the_executed_notebooks_name_no_path_of_this_machine(cli, skill, hosted, tmp_path):
+    (data := tmp_path / "data").mkdir()
+    places = ["--rivals", skill.parent, "--mount", data]
+    iteration = Path(cli("run", skill, *places, *hosted)[1]["iteration"])
+    for file in (iteration / "notebooks").iterdir():
+        text = file.read_text(encoding="utf-8")
+        assert str(tmp_path) not in text
+        assert str(NOTEBOOKS) not in text
+        parameters = json.loads(text)["metadata"]["papermill"]["parameters"]
+        assert (file.parent / parameters["skill"]).resolve() == skill
+        assert 'iteration = \\"..\\"' in text

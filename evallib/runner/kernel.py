@@ -1,5 +1,6 @@
 """A Jupyter kernel of our own, on which papermill runs one notebook after another."""
 
+import json
 import logging
 import math
 import os
@@ -23,7 +24,7 @@ from evallib.bundled import NOTEBOOKS, is_outdated, values_set_in
 from evallib.errors import Incomplete, InputError
 from evallib.measure.run import GRACE_SECONDS
 from evallib.settings import KERNEL_SETTINGS, KernelSettings, Settings
-from evallib.store.files import write
+from evallib.store.files import relative, write
 from evallib.suite.text import clip
 from evallib.system import result_of
 
@@ -126,6 +127,8 @@ class Kernel:
             raise InputError(f"{place}: {fault.ename}: {fault.evalue}. {_cure(source)}") from None
         except ValueError as fault:
             raise InputError(f"{source} is no notebook that papermill can run: {fault}") from None
+        finally:
+            _make_paths_relative(target, parameters)
 
 
 @contextmanager
@@ -180,6 +183,27 @@ def _shown_parameters(source: Path, kernel_settings: KernelSettings) -> dict[str
     """Give the settings that papermill injects as variables, without addresses of servers."""
     left_over = values_set_in(source) & Settings.model_fields.keys()
     return dict.fromkeys(left_over) | kernel_settings.settings | dict.fromkeys(MAY_HOLD_A_LOGIN)
+
+
+def _make_paths_relative(executed: Path, parameters: dict[str, Any]) -> None:
+    """Rewrite what papermill saved, so that the notebook can be shared, or moved with its run."""
+    from papermill.translators import PythonTranslator
+
+    def movable(value: Any) -> Any:
+        if isinstance(value, list):
+            return [movable(one) for one in value]
+        is_path = isinstance(value, str) and os.path.isabs(value) and os.path.exists(value)
+        return relative(Path(value), executed.parent) if is_path else value
+
+    if not (content := executed.read_bytes()):  # papermill could not read the source
+        return
+    notebook, parameters = json.loads(content), {k: movable(v) for k, v in parameters.items()}
+    record = {"input_path": executed.name, "output_path": executed.name, "parameters": parameters}
+    notebook["metadata"]["papermill"] |= record
+    for cell in notebook["cells"]:
+        if "injected-parameters" in cell["metadata"].get("tags", ()):
+            cell["source"] = PythonTranslator.codify(parameters).splitlines(keepends=True)
+    write(executed, json.dumps(notebook))
 
 
 def _escape_braces(path: Path) -> str:
