@@ -24,6 +24,7 @@ from evallib.measure.terminal import confirm, require_bound, say
 from evallib.measure.world_plan import say_world
 from evallib.sandbox.proof import why_no_shell
 from evallib.store.iteration import Iteration
+from evallib.store.records import UNSAFE
 from evallib.store.secrets import is_maskable
 from evallib.suite.text import plural
 from evallib.suite.trial_files import script_checks
@@ -162,7 +163,7 @@ def _say_models(run: Run, work: list[Work]) -> None:
     names = []
     for choice, backend in run.backends.items():
         if backend in working:
-            role = ", a proxy for Claude" if backend.traits.proxy else ""
+            role = ", a small stand-in for your users' model" if backend.traits.proxy else ""
             names.append(f"{choice.model} ({choice.backend}{role})")
     for name in dict.fromkeys(names):
         say("Model", name)
@@ -179,7 +180,7 @@ def _say_totals(run: Run, plan: dict[str, Any], work: list[Work], downloads: Ite
     if worth := plan.get("worth_usd"):
         say("Uses", f"as many of its tokens as about ${worth:.2f} would buy through the API")
     if "shell" in plan:
-        say("Shell", plan["shell"] or f"off. {plan['why_no_shell']}")
+        say("Shell", _shell_in_words(plan))
     if "network" in plan:
         say("Network", "open to the cases that ask for it, with this machine's own services")
     say("Time", _about(plan["seconds"], plan["seconds_range"], _duration))
@@ -192,6 +193,14 @@ def _say_totals(run: Run, plan: dict[str, Any], work: list[Work], downloads: Ite
         warn("That is over the cap, so the run may end incomplete.")
     elif (cap := run.settings.max_cost) is not None and (plan["cost_range_usd"] or [0])[-1] > cap:
         warn("The top of that range is over the cap, so the run could end incomplete.")
+
+
+def _shell_in_words(plan: Mapping[str, Any]) -> str:
+    if not plan["shell"]:
+        return f"off. {plan['why_no_shell']}"
+    if plan["shell"] == UNSAFE:
+        return f"{UNSAFE}: the agent's commands run with your rights"
+    return f"{plan['shell']}, a sandbox that keeps the agent's commands from your files"
 
 
 def _worth_at_api_prices(work: list[Work]) -> float:
@@ -266,9 +275,9 @@ def _say_smallest_gain(run: Run, plan: dict[str, Any]) -> None:
         each, cure = f"up to {repeats} trials", "cases with `evallib grow`"
     gain = smallest_gain(cases, repeats, manifest.quantile)
     plan["smallest_gain"] = gain and round(gain, 2)
-    size = f"a gain of about {100 * gain:.0f} points or more" if gain else "hardly any gain"
-    basis = f"{plural(cases, 'case')} and {each} of each in each arm"
-    say("Can show", f"{size}, from {basis}. To show less, add {cure}.")
+    size = f"a gain of about {100 * gain:.0f} checks in 100, or more" if gain else "hardly any gain"
+    basis = f"{plural(cases, 'case')} with {each} on each side"
+    say("Can show", f"{size}, from {basis}. To detect a smaller gain, add {cure}.")
 
 
 def _say_environment(run: Run) -> None:
@@ -282,7 +291,7 @@ def _say_environment(run: Run) -> None:
         )
     if run.supplies.builds:
         state = "will be built first" if run.must_install else "are built already"
-        say("Packages", f"The declared packages {state}. Every arm gets them.")
+        say("Packages", f"The declared packages {state}. Every trial gets them.")
     for name in run.supplies.variables:
         if not is_maskable(name, os.environ[name]):
             warn(f"The value of {name} is too short to be masked in what is stored.")
