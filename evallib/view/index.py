@@ -10,7 +10,8 @@ from evallib.store.files import relative, write
 from evallib.store.summary import Summary
 from evallib.suite.text import plural
 from evallib.view.parts import DECISION_TONES
-from evallib.view.report import Section, page_of, where_it_ran
+from evallib.view.report import page_of, where_it_ran
+from evallib.view.sections import Section
 from evallib.view.templates import part
 from evallib.view.wording import worded
 

@@ -82,8 +82,10 @@ def say(text: Said, *, anchor: str = "") -> None:
 
 
 def ask(question: str, *, anchor: str = "") -> None:
-    """Show a heading, for a section that only some runs have."""
-    show("heading", f"### {inert(question)}", question=question, anchor=anchor)
+    """Start a section of the report with this question, as a `##` heading does."""
+    heading = part("heading", question=question, anchor=anchor)
+    forms = {"text/html": str(heading), "text/markdown": f"## {inert(question)}"}
+    display(forms, raw=True, metadata={"question": {"text": question, "anchor": anchor}})
 
 
 def bullets(items: Iterable[Said], *, empty: str = "", anchor: str = "") -> None:

@@ -18,7 +18,8 @@ from evallib.runner.notebook_run import NotebookRun
 from evallib.store.summary import PassageResult
 from evallib.suite.passages import passages_of
 from evallib.view import listing
-from evallib.view.report import Section, _page
+from evallib.view.report import page_of
+from evallib.view.sections import Section
 from tests.fakes import make_skill, put, says
 
 BODY = """# Notes
@@ -118,7 +119,7 @@ def opened(shown, page, tmp_path):
         parts = [shown(view.skill_map, run, skill_map_of(run.saved))]
         parts.append(shown(view.evidence, run, run.saved.trials))
         section = Section("map-page", "", [Markup(one["text/html"]) for one in parts])
-        page.goto(put(tmp_path / "map.html", _page("notes", "", [section])).as_uri())
+        page.goto(put(tmp_path / "map.html", page_of("notes", "", [section])).as_uri())
         return page
 
     return open_page
