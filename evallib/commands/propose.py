@@ -13,6 +13,7 @@ from evallib.measure.open_run import reopen_to_propose
 from evallib.measure.run import Run
 from evallib.settings import Settings
 from evallib.store.proposals import Edit, Proposals
+from evallib.view.proposals import card_of
 
 
 def propose(settings: Settings) -> Outcome:
@@ -46,8 +47,9 @@ def propose(settings: Settings) -> Outcome:
             said += edits.accept_all(run, proposals, harmless, skipping=True)
     lines = []
     for edit in proposals.edits:
-        lines.append(f"\n{edit.number}. {edit.file} ({edit.status}): {edit.reason}")
-        details = [f"Evidence: {edit.evidence}", *edit.diff, edit.note]
+        card = card_of(edit, proposals)
+        lines.append(f"\n{edit.number}. {edit.file} ({card.badge}): {edit.reason}")
+        details = [f"Evidence: {edit.evidence}", *edit.diff, card.remarks]
         lines += [f"   {line}" for line in details if line]
     todo = "Try an edit with --try-first --edit N, and take it with --apply --edit N."
     closing = said or [todo if proposals.open else "There is no open edit."]

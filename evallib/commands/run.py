@@ -189,11 +189,12 @@ def _reasons(workspace: Path, finished: dict[int, Path]) -> list[str]:
     """Give the reasons for the edits that were accepted since the last full run."""
     rounds = (n for n in reversed(finished) if not read_summary(finished[n]).is_health_check)
     since = next(rounds, 0)
+    scratch = [(0, folder) for folder in sorted(workspace.glob("scratch/iteration-*"))]
     proposed = [
-        f"Edit {edit.number} of {folder.name}: {edit.reason}"
-        for number, folder in finished.items()
-        for edit in (Proposals.of(folder).edits if number >= since else ())
-        if edit.status == "accepted"
+        f"Edit {edit.number} of {folder.name if number else 'a notebook'}: {edit.reason}"
+        for number, folder in [*numbered(workspace).items(), *scratch]
+        for edit in Proposals.of(folder).edits
+        if edit.status == "accepted" and max(number, edit.accepted_after) >= since
     ]
     tuned = [one for one in WorkspaceState.of(workspace).applied if one.after >= since]
     return proposed + [f"Tuned in {one.name}: {' '.join(one.reasons)}" for one in tuned]

@@ -24,6 +24,7 @@ from evallib.store.iteration import Iteration, describe_gaps
 from evallib.store.links import SkillMap
 from evallib.store.proposals import PROPOSALS_FILE, Edit, Proposals
 from evallib.store.snapshot import files_now
+from evallib.store.workspace import numbered
 from evallib.suite.text import clip, digest, plural
 
 WITHHELD = "withheld"
@@ -62,6 +63,14 @@ def _objection(edit: Edit, files: Mapping[str, bytes], iteration: Iteration) -> 
     return objection_to(edit, files, iteration.suite.cases, SkillMap.of(iteration))
 
 
+def _refuse_a_clash(edit: Edit, among: Proposals, verb: str, taken: Sequence[int] = ()) -> None:
+    """Raise InputError if another edit that is accepted, or is being `taken`, has its words."""
+    for other in among.clashing_with(edit):
+        if other.status == "accepted" or other.number in taken:
+            cause = f"it clashes with edit {other.number}, which changes the same words"
+            raise InputError(f"Edit {edit.number} cannot be {verb}: {cause}.")
+
+
 def _changes_packages(comparison: Iteration) -> bool:
     old, new = comparison.staged(OLD_ARM), comparison.staged()
     return packages.key_of([old], allow_builds=False) != packages.key_of([new], allow_builds=False)
@@ -81,6 +90,7 @@ def work_of_trying(comparison: Run, edit: Edit) -> list[estimates.Work]:
 
 def try_out(run: Run, proposals: Proposals, edit: Edit) -> str:
     """Measure the edited skill against the skill as it now is. Saves and returns the result."""
+    _refuse_a_clash(edit, proposals, "tried")
     folder = run.iteration.folder / "tries" / digest(*edit.key)
     comparison = comparison_with(run, edit, folder)
     if edit.removes and not run.agreed:  # `complete` would show only the first trials
@@ -162,20 +172,22 @@ def accept_all(
 
     An edit that cannot be made stops them all or, with `skipping`, is passed over.
     """
-    iteration, messages, applied_numbers = run.iteration, [], []
+    iteration, messages, applied_numbers = run.iteration, [], list[int]()
     with locked(iteration.folder, "proposals"), together() as changes:
         proposals.catch_up(iteration)
         for edit in edits:
             try:
+                _refuse_a_clash(edit, proposals, "applied", applied_numbers)
                 messages.append(_add_edit(iteration, edit, changes))
-                applied_numbers.append(edit.number)
+                if edit.status != "accepted":
+                    applied_numbers.append(edit.number)
             except InputError as fault:
                 if not skipping:
                     raise
                 messages.append(str(fault))
         record = proposals.model_copy(deep=True)
         for edit in record.pick(applied_numbers):
-            edit.status = "accepted"
+            edit.status, edit.accepted_after = "accepted", max(numbered(run.workspace), default=0)
         changes.put(iteration.folder / PROPOSALS_FILE, as_saved(record))
     proposals.catch_up(iteration)
     return messages

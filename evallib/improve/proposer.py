@@ -283,6 +283,7 @@ def _add(proposals: Proposals, edits: Sequence[Edit], iteration: Iteration) -> N
         if edit.status == "outdated":
             edit.status, edit.note = "open", ""
         edit.feedback = new.feedback
+    proposals.mark_clashes(files)
     proposals.save(iteration)
 
 

@@ -22,6 +22,8 @@ from evallib.store.trials import Trial
 from evallib.view.history_log import write_log
 from evallib.view.wording import worded
 
+ONLY_PROPOSED = {"feedback", "answer", "clashes", "accepted_after"}  # fields that no tuning sets
+
 
 def publish(run: NotebookRun, search: Search | BodySearch | None = None) -> JsonObject:
     """Writes and returns the result, from what was recorded. A tuning also passes its search."""
@@ -144,7 +146,7 @@ def _body_tuning(run: NotebookRun, search: BodySearch) -> JsonObject:
         "applied": tuned.applying.code == "body.applied",
         "applying": worded(tuned.applying),
         "removed": list(map(worded, revision.removed)),
-        "edits": [edit.model_dump(exclude={"feedback", "answer"}) for edit in revision.edits],
+        "edits": [edit.model_dump(exclude=ONLY_PROPOSED) for edit in revision.edits],
         "held_out": held_out | {"here": {"low": tuned.held_here.low, "high": tuned.held_here.high}},
         "open": asdict(tuned.open_gain) | {"fallen": as_table(tuned.fallen)},
         "body_bytes": {"original": original.size, "candidate": best.size},

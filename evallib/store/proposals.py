@@ -5,7 +5,7 @@ proposals.json holds an iteration's edits to the skill. drafts.json holds new qu
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal, Self
@@ -46,6 +46,8 @@ class Edit(BaseModel):
     answer: str | None = None  # how it did when tried: better, worse, same or unsure
     removes: Removal | None = None
     tokens_saved: int | None = None  # by a removal
+    clashes: list[int] = []  # the numbers of other edits that change some of the same words
+    accepted_after: int = 0  # the number of the workspace's latest iteration at that time
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -58,6 +60,17 @@ class Edit(BaseModel):
     def diff(self) -> list[str]:
         """The lines that the edit removes and adds."""
         return changed_lines(self.old, self.new)
+
+    def place_in(self, content: bytes) -> range:
+        """Returns the characters of the file that the edit replaces. One that appends has none."""
+        text = content.decode(errors="replace").replace("\r\n", "\n")
+        starts = [found.start() for found in re.finditer(re.escape(self.old), text)]
+        if not (self.old and starts):
+            return range(0)
+        line = self.removes.line if self.removes else 1
+        line_start = sum(map(len, text.splitlines(keepends=True)[: line - 1]))
+        start = min(starts, key=lambda at: abs(at - line_start))
+        return range(start, start + len(self.old))
 
     def is_in(self, content: bytes) -> bool:
         """Returns whether the file has this edit already, so that it would be made twice."""
@@ -124,7 +137,24 @@ class Proposals(BaseModel):
             if not (edit := ours.get(saved.number)):
                 self.edits.append(saved)
             elif saved.status == "accepted" or (saved.status, edit.status) == ("rejected", "open"):
-                edit.status = saved.status
+                edit.status, edit.accepted_after = saved.status, saved.accepted_after
+
+    def mark_clashes(self, files: Mapping[str, bytes]) -> None:
+        """Notes in each open edit which others change some of the same words."""
+        places = [(edit, edit.place_in(files.get(edit.file, b""))) for edit in self.open]
+        for edit, place in places:
+            edit.clashes = [
+                other.number
+                for other, there in places
+                if other is not edit
+                and other.file == edit.file
+                and max(place.start, there.start) < min(place.stop, there.stop)
+            ]
+
+    def clashing_with(self, edit: Edit) -> list[Edit]:
+        """Returns the edits that an open one clashes with, unless they have been ruled out."""
+        others = self.pick(edit.clashes) if edit.status == "open" else []
+        return [other for other in others if other.status in ("open", "accepted")]
 
     @property
     def open(self) -> list[Edit]:

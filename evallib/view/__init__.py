@@ -2,19 +2,19 @@
 
 from evallib.view import charts
 from evallib.view.cases import before_and_after, evidence
-from evallib.view.decisions import apply_button, edit_picker, label_editor
+from evallib.view.decisions import apply_button, label_editor
 from evallib.view.diffs import diff, file_diffs, skill_changes
 from evallib.view.editors.opening import assertion_editor, case_editor, query_editor
 from evallib.view.parts import (
     ask,
     bullets,
-    edits,
     first_screen,
     recommendations,
     replies_to_add,
     say,
     table,
 )
+from evallib.view.proposals import edit_picker, edits
 from evallib.view.review import revealed, review_screen
 from evallib.view.skill_map import skill_map
 

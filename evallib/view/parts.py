@@ -14,10 +14,8 @@ from IPython.display import display
 
 from evallib.analyse.advice import row_anchor
 from evallib.analyse.figures import Finding, MissingReply
-from evallib.improve.body import Revision
 from evallib.settings import KernelSettings, is_interactive_notebook
 from evallib.stats import Estimate
-from evallib.store.proposals import Proposals
 from evallib.view.templates import EDITED, part, style
 from evallib.view.wording import Said, arm_name, check_name, sentences, worded, worded_frame
 
@@ -218,9 +216,3 @@ def recommendations(summary: Mapping[str, Any]) -> None:
         for number, one in enumerate(found, 1)
     ]
     show("advice", "\n".join(lines) or "Nothing needs fixing.", found=found)
-
-
-def edits(proposals: Proposals | Revision) -> None:
-    """Show the edits that a model proposed, each with its reason."""
-    lines = (f"{e.number}. {inert(f'{e.file} ({e.status}): {e.reason}')}" for e in proposals.edits)
-    show("edits", "\n".join(lines), edits=proposals.edits)

@@ -14,7 +14,7 @@ from evallib.view.listing import highlighted
 from evallib.view.wording import arm_name, check_name
 
 FOLDER = Path(__file__).with_name("html")
-MACRO_FILES = ("parts.html", "files.html", "trials.html", "map.html", "index.html")
+MACRO_FILES = ("parts.html", "files.html", "trials.html", "map.html", "edits.html", "index.html")
 STYLE_FILES = ("style.css", "files.css", "trials.css", "map.css", "review.css")
 EDITED = (
     "**These figures come from edited notebooks,** so they may differ from those of evallib's "

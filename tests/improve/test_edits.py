@@ -47,6 +47,22 @@ def test_an_edit_is_tried_then_applied_and_the_next_round_knows_why(
     assert len(server.of("edits")) == 1
 
 
+def test_an_edit_that_is_applied_a_round_later_is_noted_in_the_next_round_alone(
+    cli, skill, server, hosted, no_notebooks
+):
+    def note_of_a_run():
+        return cli("run", skill, "--only", "triggers", *hosted)[1]["note"]
+
+    cli("run", skill, "--only", "tasks", *hosted)
+    proposes(server, {"new": "Be brief."})
+    cli("propose", FIRST)
+    assert note_of_a_run() == ""
+    cli("propose", FIRST, "--apply")
+    assert note_of_a_run() == "Edit 1 of iteration-1: Reason 1."
+    cli("propose", FIRST, "--apply", "--edit", "1")
+    assert note_of_a_run() == ""
+
+
 def test_an_edit_that_does_worse_on_its_try_is_not_applied(
     cli, skill, server, hosted, no_notebooks
 ):

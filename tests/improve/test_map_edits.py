@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from evallib import view
+from evallib.cli import main
 from evallib.improve import BodySearch
 from evallib.improve.body import Revision
 from evallib.improve.proposer import objection_to
@@ -119,21 +120,38 @@ def test_known_passages_are_offered_for_removal_and_go_once_that_is_tried(author
 
 
 def test_the_buttons_plan_try_and_make_a_removal(author, server, cli, monkeypatch, capsys):
-    monkeypatch.setattr("evallib.view.decisions.display", (forms := []).append)
+    monkeypatch.setattr("evallib.view.proposals.display", (forms := []).append)
     cli("propose", first := measured(author))
     run = reopen_to_propose(Settings(yes=True), Path(first))
     view.edit_picker(run, Proposals.current(run.iteration))
     capsys.readouterr()
     press(forms[0], "Try on a copy")
     assert "at most 96 trials" in "".join(capsys.readouterr())
-    assert "the passage can go" in forms[0].children[-1].value
+    cards = [form.children[0] for form in forms]
+    assert all(text in cards[0].value for text in (">tried: the same<", "the passage can go"))
     press(forms[0], "Accept")
     press(forms[1], "Reject")
+    assert (">accepted<" in cards[0].value, ">rejected<" in cards[1].value) == (True, True)
     assert (ENGLISH in body_of(author), POLITE in body_of(author)) == (False, True)
     assert [one.status for one in Proposals.current(run.iteration).edits] == [
         "accepted",
         "rejected",
     ]
+
+
+def test_a_rewording_and_a_removal_of_one_passage_are_said_to_clash(author, server, cli, capsys):
+    reworded = {"old": "a warm word", "new": "a kind word"}
+    proposes(server, reworded, {"old": "Be terse.", "new": "Be thorough."})
+    edits = cli("propose", first := measured(author))[1]["edits"]
+    assert [one["clashes"] for one in edits] == [[4], [], [], [1]]
+    main(["propose", first, "--reject", "2"])
+    assert "It clashes with edit 4, which changes the same words." in capsys.readouterr().out
+
+    status, refused = cli("propose", first, "--apply", "--edit", "1", "--edit", "4")
+    assert (status, body_of(author)) == (2, BODY)
+    assert "Edit 4 cannot be applied: it clashes with edit 1" in refused["error"]["message"]
+    main(["propose", first, "--reject", "4"])
+    assert "clashes" not in capsys.readouterr().out
 
 
 def test_a_removal_that_loses_one_check_is_not_made(author, server, cli):

@@ -104,3 +104,21 @@ body:
   unchanged: The skill is unchanged.
   how-to-apply: The skill is unchanged. To write this into it, at no further cost, {how}.
   applied: The skill now has the new version. The old files are in before/, beside this report.
+
+# A proposed edit.
+badge:
+  open: open
+  outdated: outdated
+  refused: refused
+  accepted: accepted
+  rejected: rejected
+  kept: kept
+  dropped: dropped
+  better: "tried: better"
+  worse: "tried: worse"
+  same: "tried: the same"
+  unsure: "tried: not sure yet"
+  withheld: "tried: could be worse"
+clash:
+  open: It clashes with edit {number}, which changes the same words. Take only one of the two.
+  accepted: It clashes with edit {number}, which has already changed the same words.
