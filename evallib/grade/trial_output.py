@@ -8,7 +8,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from evallib.rendering import FileText, Picture, pictures_of, text_of
+from evallib.rendering import (
+    MAX_BYTES,
+    Drawing,
+    FileText,
+    Picture,
+    drawing_of,
+    pictures_of,
+    text_of,
+)
 from evallib.store.calls import WRITING, fits, lines_of, without_skill_text
 from evallib.store.files import decoded
 from evallib.store.folders import EARLIER, SavedFolder, by_importance
@@ -111,6 +119,16 @@ class TrialOutput:
     def all_text(self) -> str:
         """The text of the shown files, and then the reply."""
         return "\n".join([*self.texts.values(), self.reply])
+
+    def drawing(
+        self, name: str, most: int, limit: int = MAX_BYTES, inputs: Path | None = None
+    ) -> Drawing:
+        """Draw an output. A web page has the other outputs beside it, and the case's `inputs`."""
+        inputs = self.kept.inputs if self.kept else inputs
+        given = named_files(inputs, limited=False) if inputs and inputs.is_dir() else {}
+        beside = {place: file for place, file in given.items() if place not in self.state.removed}
+        beside |= {self.place(other): file for other, file in self.files.items()}
+        return drawing_of(self.files[name], most, limit, beside)
 
     @cached_property
     def pictures(self) -> dict[str, list[Picture]]:

@@ -95,18 +95,18 @@ def programs_in(folder: Path, home: Path) -> Visibility:
     shown, masked = [], []
     found = [entry for entry in entries(folder) if entry.is_symlink() or not _is_system(folder)]
     if not _is_system(folder):
-        shown += _installation(folder, home) or [folder]
+        shown += installation(folder, home) or [folder]
     for entry in found:
         real = Path(os.path.realpath(entry))
         is_program = os.path.isfile(real) and os.access(real, os.X_OK)
         if not is_program and not entry.is_symlink():
             masked.append(entry)
         elif is_program and not _is_system(real) and real.parent != folder:
-            shown += _installation(real.parent, home) or [real]
+            shown += installation(real.parent, home) or [real]
     return Visibility(shown, masked)
 
 
-def _installation(folder: Path, home: Path) -> list[Path]:
+def installation(folder: Path, home: Path) -> list[Path]:
     """List the folders that a program in this folder needs, if they are safe to show."""
     if folder.is_relative_to("/opt") and len(folder.parts) > 2:
         return [Path(*folder.parts[:3])]
@@ -141,10 +141,14 @@ def private(hidden: Sequence[Path]) -> list[Path]:
     return [path.resolve() for path in (Path.home(), Path.cwd(), DATASETS, OWN_SKILL, *hidden)]
 
 
+def cache_home() -> Path:
+    """Give evallib's folder in the user's cache."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "evallib")
+
+
 def packages_home(key: str) -> Path:
     """Give the folder in the user's cache that holds the packages that were built with this key."""
-    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(home, "evallib", "packages", digest(key)).resolve()
+    return (cache_home() / "packages" / digest(key)).resolve()
 
 
 def checked_mount(folder: Path, hidden: Sequence[Path]) -> Path:

@@ -11,10 +11,10 @@ import pytest
 import xlsxwriter
 from matplotlib.figure import Figure
 
-from evallib import rendering
 from evallib.grade.checks import run_check
 from evallib.grade.golden_path import follow
 from evallib.grade.trial_output import TrialOutput
+from evallib.rendering import workbook
 from evallib.store.records import Event, FolderState, share_passed
 from evallib.suite.assertions import Assertion, read_assertion
 from evallib.suite.parsing import Document
@@ -115,7 +115,7 @@ def test_a_file_that_was_withheld_or_is_too_large_fails(monkeypatch):
     exists = {"type": "file_exists"}
     for raw in (*ON_CONTENT, exists, exists | {"exists": False}):
         assert passes(raw | {"file": "r.xlsx"}, {}, state=state) is False
-    monkeypatch.setattr(rendering, "MAX_CELLS", 1)
+    monkeypatch.setattr(workbook, "MAX_CELLS", 1)
     for raw in ON_CONTENT:
         assert passes(raw | {"file": "r.xlsx"}, {"r.xlsx": sheet("a", "b")}) is False
 
@@ -138,7 +138,7 @@ def test_formulas_are_worked_out(written):
 
 
 def test_with_no_sandbox_only_formulas_that_lack_results_leave_a_figure_unknown(monkeypatch):
-    monkeypatch.setattr(rendering, "calculated", lambda content: None)
+    monkeypatch.setattr(workbook, "calculated", lambda content: None)
     assert passes(FIGURE, {"r.xlsx": sheet(40, "=A1+2")}) is None
     assert passes(FIGURE, {"r.xlsx": with_zeros(40, "=A1-A1")}) is False
 

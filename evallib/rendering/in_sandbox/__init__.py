@@ -1,0 +1,1 @@
+"""Programs whose text is run in the sandbox. They import nothing of evallib."""
