@@ -79,6 +79,11 @@ def clip(text: str, length: int = 80) -> str:
     return line if len(line) <= length else line[: length - 1] + "…"
 
 
+def width_of(text: str) -> int:
+    """Return how many Latin letters a text is as wide as. A Chinese character counts as two."""
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+
+
 def as_text(value: Any) -> str:
     """Return text as it is, and other data as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)

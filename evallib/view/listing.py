@@ -1,21 +1,27 @@
-"""Lays a skill's file out as numbered lines, and folds the long stretches that matter least."""
+"""Lays a skill's file out as numbered lines, and folds what does not fit and matters least."""
 
+import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from functools import cached_property
+from itertools import accumulate, groupby, pairwise, product
 from typing import NamedTuple
 
 from markupsafe import Markup, escape
 
 from evallib.store.summary import PassageResult
+from evallib.suite.text import width_of
 
 # Indentation and an item's marker, as far as they leave room for the text on a phone.
 LEAD = re.compile(r"(?:\t{1,3}|[ >]{0,12})(?:(?:[-*+]|\d{1,3}[.)]) {1,3})?")
 HEADING = re.compile(r" {0,3}(#{1,6})(?:\s|$)")
 FIXED_WIDTH = re.compile(r"```|~~~|.*\n(?=.*\|)[ |:-]+\Z")  # the first two lines of code or a table
 STRESSED = re.compile(r"(`)([^`]{1,200})`|(\*\*)([^*]{1,200})\*\*")
-SHORTEST_FOLD = 3  # lines
+# Heights are reckoned in rows of text, as they stand on a desktop in a wide font.
+ROW_WIDTH, TESTED_ROW_WIDTH = 105, 62  # in Latin letters; a tested passage has counts beside it
+FOLD_ROWS, NAME_ROWS = 1.6, 3  # the height of a fold, and of a file's name and frame
+OPEN_ROWS = 6  # of one passage, in a report
 
 
 class Line(NamedTuple):
@@ -36,6 +42,27 @@ class Block:
     passage: PassageResult | None = None
     level: int = 0  # that of a heading
     follows_gap: bool = False
+
+    @property
+    def is_tested(self) -> bool:
+        return bool(self.passage and self.passage.standing != "untested")
+
+    @cached_property
+    def rows_by_line(self) -> list[int]:
+        width = TESTED_ROW_WIDTH if self.is_tested else ROW_WIDTH
+        return [math.ceil(width_of(line.lead + line.text) / width) or 1 for line in self.lines]
+
+    @cached_property
+    def open_lines(self) -> int:
+        """How many of its lines stand open in a report. The others are folded."""
+        fitting = sum(rows <= OPEN_ROWS for rows in accumulate(self.rows_by_line))
+        return len(self.lines) if sum(self.rows_by_line) <= OPEN_ROWS + 1 else max(fitting, 1)
+
+    @cached_property
+    def rows(self) -> float:
+        """How tall it stands in a report, with the space around it."""
+        text = min(sum(self.rows_by_line), OPEN_ROWS + 1)
+        return text + (0.7 if self.level or self.is_tested else 0.4 if self.follows_gap else 0.1)
 
     @property
     def depth(self) -> int:
@@ -73,25 +100,54 @@ def _numbered(text: str, first: int) -> list[Line]:
     return lines
 
 
-def stretches(blocks: Sequence[Block], notable: Collection[str], room: int) -> list[Stretch]:
-    """Fold the longest stretches first, until no more than `room` lines stand open.
+def stretches(
+    files: Mapping[str, Sequence[Block]], notable: Sequence[str], room: float
+) -> dict[str, list[Stretch]]:
+    """Cut the files that are in sight into open and folded stretches, to fill `room` rows.
 
-    The passages at the `notable` places are never folded, nor the lines that they stand under.
+    The passages at the `notable` places come first, in that order, with the lines that they stand
+    under. Any room that is left goes to the first file, from its top.
     """
-    kept: set[int] = set()
-    above: list[int] = []
-    for at, block in enumerate(blocks):
-        above = [*(one for one in above if blocks[one].depth < block.depth), at]
-        if block.passage and block.passage.place in notable:
-            kept.update(above)
-    runs = [list(run) for _, run in groupby(range(len(blocks)), kept.__contains__)]
-    sizes = {run[0]: sum(len(blocks[at].lines) for at in run) for run in runs}
-    left, folded = sum(sizes.values()), set()
-    for start in sorted(sizes.keys() - kept, key=lambda start: (-sizes[start], -start)):
-        if left > room and sizes[start] >= SHORTEST_FOLD:
-            left -= sizes[start]
-            folded.add(start)
-    return [Stretch([blocks[at] for at in run], run[0] in folded) for run in runs]
+    first = next(iter(files))
+    places = {
+        block.passage.place: (name, at)
+        for name, blocks in files.items()
+        for at, block in enumerate(blocks)
+        if block.passage
+    }
+    cut = {first: _cut(files[first], ())}
+    in_sight: dict[str, set[int]] = {}
+    for wanted in (map(places.__getitem__, notable), product([first], range(len(files[first])))):
+        for name, at in wanted:
+            more = in_sight.get(name, set()) | _with_lines_above(files[name], at)
+            longer = cut | {name: _cut(files[name], more)}
+            if in_sight and sum(map(_rows, longer.values())) > room:
+                break
+            cut, in_sight[name] = longer, more
+    return cut
+
+
+def _with_lines_above(blocks: Sequence[Block], at: int) -> set[int]:
+    """Give a block's position, with those of the headings and items that it stands under."""
+    found = [at]
+    for earlier in reversed(range(at)):
+        if blocks[earlier].depth < blocks[found[-1]].depth:
+            found.append(earlier)
+    return set(found)
+
+
+def _cut(blocks: Sequence[Block], in_sight: Collection[int]) -> list[Stretch]:
+    """Fold each stretch that is not in sight, unless its fold would be as tall."""
+    found = []
+    for is_open, run in groupby(range(len(blocks)), in_sight.__contains__):
+        some = [blocks[at] for at in run]
+        found.append(Stretch(some, not is_open and sum(one.rows for one in some) > FOLD_ROWS))
+    return found
+
+
+def _rows(file: Sequence[Stretch]) -> float:
+    heights = (FOLD_ROWS if folded else sum(one.rows for one in some) for some, folded in file)
+    return NAME_ROWS + sum(heights)
 
 
 def highlighted(text: str) -> Markup:

@@ -7,13 +7,14 @@ from itertools import groupby
 import pandas as pd
 
 from evallib.analyse.figures import Finding
+from evallib.settings import is_interactive_notebook
 from evallib.store.frames import Frames, Row
 from evallib.store.summary import PassageResult
 from evallib.suite.documents import documents_in, read_documents
-from evallib.suite.text import clip, first_few, plural
+from evallib.suite.text import clip, first_few
 from evallib.suite.trial_files import named_files
 from evallib.view.cases import NotebookRecords
-from evallib.view.listing import Block, blocks_of, stretches
+from evallib.view.listing import Block, Stretch, blocks_of, stretches
 from evallib.view.margins import Margin, margins_of
 from evallib.view.parts import markdown_table, show
 from evallib.view.wording import sentences, worded
@@ -22,8 +23,8 @@ from evallib.view.wording import sentences, worded
 TESTED = ("harms", "ignored", "known", "helps", "unsure", "tested")
 MARKS = (*TESTED, "untested", "background")
 TO_ACT_ON = ("harms", "ignored", "known")
-MOST_NOTABLE = 24  # passages that are never folded
-OPEN_LINES = 60  # how many lines may stand open before the others are folded
+MOST_NOTABLE = 24  # passages that report.md lists
+ROOM = 25  # rows of text that a report gives the skill's files
 Margins = Mapping[str, Margin]  # by the place of the passage
 
 
@@ -48,7 +49,12 @@ def skill_map(
         name: blocks_of(texts.get(name, ""), list(own), taken[name])
         for name, own in groupby(passages, lambda one: one.file)
     }
-    files = _files(by_file, margins, notable, pressing)
+    is_whole = has_standings and is_interactive_notebook()
+    if is_whole:
+        in_sight = {name: [Stretch(blocks, is_folded=False)] for name, blocks in by_file.items()}
+    else:
+        in_sight = stretches(by_file, notable, ROOM)
+    files = [_file(name, blocks, in_sight.get(name), margins) for name, blocks in by_file.items()]
     markdown = _markdown(passages, margins, notable)
     key, footnotes = _key(margins.values()), _footnotes(passages, margins.values())
     display_id = None if has_standings else "evallib-tested-passages"
@@ -61,6 +67,7 @@ def skill_map(
         footnotes=footnotes,
         files=files,
         margins=margins,
+        is_whole=is_whole,
     )
 
 
@@ -78,41 +85,31 @@ def _texts(saved: Frames) -> dict[str, str]:
     return documents_in(files, saved.passages["file"].unique().tolist()).texts
 
 
-def _notable(margins: Margins, pressing: Sequence[str]) -> set[str]:
-    """Choose the passages that stay in sight, however long the skill is."""
+def _notable(margins: Margins, pressing: Sequence[str]) -> list[str]:
+    """List the passages that most need attention, in that order."""
     order = dict.fromkeys([*pressing, *TESTED])
     places = [place for mark in order for place, one in margins.items() if one.mark == mark]
-    return set(places[:MOST_NOTABLE])
+    return places[:MOST_NOTABLE]
 
 
-def _files(
-    by_file: Mapping[str, Sequence[Block]],
-    margins: Margins,
-    notable: Collection[str],
-    pressing: Sequence[str],
-) -> list[Row]:
-    """Cut each file into open and folded parts. One with nothing to act on is folded whole."""
-    to_act_on = {place for place in notable if margins[place].mark in pressing}
-    opened = {next(iter(by_file)), *(place.rpartition(":")[0] for place in to_act_on)}
-    return [
-        {"name": name, "is_open": name in opened, "tally": _tally(blocks, margins)}
-        | {"parts": _parts(blocks, margins, notable, OPEN_LINES // len(opened))}
-        for name, blocks in by_file.items()
-    ]
-
-
-def _parts(
-    blocks: Sequence[Block], margins: Margins, notable: Collection[str], room: int
-) -> list[tuple[list[Block], Row | None]]:
+def _file(
+    name: str, blocks: list[Block], in_sight: Sequence[Stretch] | None, margins: Margins
+) -> Row:
     """Give a file's stretches, each with the words on its fold if it is folded."""
-    found = stretches(blocks, notable, room)
-    return [(some, _fold(some, margins) if is_folded else None) for some, is_folded in found]
+    found = in_sight or [Stretch(blocks, is_folded=False)]
+    parts = [(some, _fold(some, margins) if is_folded else None) for some, is_folded in found]
+    return {
+        "name": name,
+        "is_open": bool(in_sight),
+        "tally": _tally(blocks, margins),
+        "parts": parts,
+    }
 
 
 def _fold(blocks: Sequence[Block], margins: Margins) -> Row:
     first, last = blocks[0].lines[0].number, blocks[-1].lines[-1].number
     headings = [clip(one.lines[0].text.strip("# "), 40) for one in blocks if one.level]
-    holds = filter(None, [_tally(blocks, margins), first_few(headings, 3)])
+    holds = filter(None, [_tally(blocks, margins), first_few(headings, 2)])
     lines = worded(Finding("margin.lines", first=first, last=last))
     return {"lines": lines, "holds": " · ".join(holds)}
 
@@ -129,7 +126,7 @@ def _key(margins: Iterable[Margin]) -> list[Row]:
         anchors[one.mark].append(one.anchor)
     return [
         {"mark": mark, "meaning": sentences()[f"margin.{mark}"]}
-        | {"count": plural(len(anchors[mark]), "passage"), "first": anchors[mark][0]}
+        | {"count": len(anchors[mark]), "first": anchors[mark][0]}
         for mark in MARKS
         if mark in anchors and mark != "background"
     ]

@@ -2,20 +2,16 @@
 
 # The map of a skill: first the key to its marks, and then what stands beside a passage.
 margin:
-  harms: The agent does worse on its checks with the skill, by more than luck explains. Reword it.
-  ignored: The agent mostly fails its checks even with the skill. Make it plainer, or move it up.
-  known: The agent passes its checks with no skill too, so the passage may not be needed.
-  helps: The agent does better on its checks with the skill, by more than luck explains. Keep it.
-  unsure: >-
-    The results so far do not tell whether it helps. That takes more trials, of a check that is also
-    tried with no skill.
-  tested: At least one check tests whether the agent does what it says.
-  untested: No check is tied to it, so your tests may not notice if the agent stops following it.
-  by-model: † A model tied a check to this passage. To settle it yourself, give the check a `rule`.
-  background: A passage in grey with no mark tells the agent nothing to do, and needs no check.
-  caution: >-
-    A standing describes how a passage's checks came out. It does not prove that this passage was
-    the cause, which only a run without the passage can show.
+  harms: Its checks go worse with the skill. Reword it.
+  ignored: Its checks mostly fail even with the skill.
+  known: Its checks pass without the skill too.
+  helps: Its checks go better with the skill. Keep it.
+  unsure: The results so far do not tell if it helps.
+  tested: A check tests that the agent follows it.
+  untested: No check tests that the agent follows it.
+  by-model: † A model, and not the author, chose which checks test this passage.
+  background: Grey text with no mark tells the agent nothing to do.
+  caution: A mark tells how a passage's checks came out, and does not prove that it was the cause.
   lines: Lines {first} to {last}
   checks: "{count:# check}"
   against-none: >-
@@ -41,7 +37,7 @@ margin:
   failed: Failed {arm}
   unknown: No verdict {arm}
   passed: Passed {arm}
-  trial: "{title:clip 32}, try {run}"
+  trial: "{title:clip 32}, trial {run}"
 
 coverage:
   nothing: No passage of the skill tells the agent to do something, so there is nothing to cover.
