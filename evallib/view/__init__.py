@@ -5,18 +5,12 @@ from evallib.view.cases import before_and_after, evidence
 from evallib.view.decisions import apply_button, label_editor
 from evallib.view.diffs import diff, file_diffs, skill_changes
 from evallib.view.editors.opening import assertion_editor, case_editor, query_editor
-from evallib.view.parts import (
-    ask,
-    bullets,
-    first_screen,
-    recommendations,
-    replies_to_add,
-    say,
-    table,
-)
+from evallib.view.overview import first_screen, recommendations, verdict
+from evallib.view.parts import ask, bullets, replies_to_add, say
 from evallib.view.proposals import edit_picker, edits
 from evallib.view.review import revealed, review_screen
 from evallib.view.skill_map import skill_map
+from evallib.view.tables import table
 
 __all__ = [
     "apply_button",
@@ -42,4 +36,5 @@ __all__ = [
     "skill_changes",
     "skill_map",
     "table",
+    "verdict",
 ]

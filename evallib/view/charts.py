@@ -7,7 +7,6 @@ twice, for a desktop and for a phone, and the page shows the one that fits.
 import io
 import math
 import re
-import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,9 +19,10 @@ from IPython.display import display
 
 from evallib.stats import TRIGGERED_AT, Estimate
 from evallib.store.summary import Summary
-from evallib.view.wording import arm_name
+from evallib.suite.text import width_of
+from evallib.view.wording import arm_name, sentences
 
-GREY, INK = "#8794a4", "#1d2733"
+GREY, MUTED, INK = "#8794a4", "#5b6877", "#1d2733"
 WIDTH, PHONE_WIDTH, BOTTOM = 10, 3.8, 0.55  # inches
 NARROW = "text/x-evallib-narrow-svg"
 STYLE: dict[Any, Any] = {
@@ -30,7 +30,10 @@ STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "font.size": 9.5,
     "font.sans-serif": ["DejaVu Sans"],
-    "axes.edgecolor": GREY,
+    "axes.edgecolor": "#cfd6de",
+    "axes.labelcolor": MUTED,
+    "xtick.color": MUTED,
+    "xtick.major.size": 0,
     "axes.axisbelow": True,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -40,7 +43,7 @@ STYLE: dict[Any, Any] = {
     "ytick.major.size": 0,
 }
 GOOD, BAD, FAIR, BLUE = "#1a7552", "#b3362b", "#d19a2e", "#1f5fa8"
-SERIES = (BLUE, GREY, FAIR, GOOD, "#7a5aa6", "#3d9bb0", BAD, "#8a6a4f", "#5b6877")
+SERIES = (BLUE, GREY, FAIR, GOOD, INK)
 MARKERS, HATCHES = "os^D", ("", "xx", "//", "..")
 BAND = {"lw": 5, "alpha": 0.3, "solid_capstyle": "butt"}
 DASHED = {"color": INK, "lw": 0.8, "ls": "--"}
@@ -63,9 +66,13 @@ MAX_ROWS, MAPPED = 45, 60
 def _cut(text: str, room: int = 52) -> str:
     """Cut a label to a width on the page, where a Chinese character takes two places."""
     line = "".join(filter(str.isprintable, " ".join(text.split())))
-    widths = accumulate(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in line)
+    widths = accumulate(map(width_of, line))
     kept = sum(width <= room for width in widths)
     return line if kept == len(line) else line[: kept - 1] + "…"
+
+
+def _named(figure: str) -> str:
+    return sentences().get(f"figure.{figure}", figure)
 
 
 @contextmanager
@@ -156,7 +163,8 @@ def intervals(rates: Mapping[str, Estimate], *, target: float | None = None) -> 
     """Draw each rate as a dot on its 95% interval, and the target as a line."""
     if not any(rate.n for rate in rates.values()):
         return
-    with _rows_chart("Rates with their intervals", list(rates), "", 1.3, (2.6, 3.2)) as axes:
+    names = list(map(_named, rates))
+    with _rows_chart("Rates with their ranges", names, "", 1.3, (2.6, 3.2)) as axes:
         for row, rate in enumerate(rates.values()):
             if rate.value is not None:
                 colour = BLUE
@@ -177,9 +185,9 @@ def query_rates(rates: pd.DataFrame, threshold: float = TRIGGERED_AT) -> None:
     chosen = chosen.sort_values(["group", "rate"], ascending=[True, False]).reset_index()
     if chosen.empty:
         return
-    some = f" ({len(chosen)} of {len(rates)} queries)" if len(chosen) < len(rates) else ""
+    some = f" ({len(chosen)} of {len(rates)} requests)" if len(chosen) < len(rates) else ""
     labels, caption = chosen["query"].tolist(), f"how often the skill loads{some}"
-    with _rows_chart("Trigger rate by query", labels, caption, 1, (4.2, 1.1)) as axes:
+    with _rows_chart("Loads by request", labels, caption, 1, (4.2, 1.1)) as axes:
         axes.axvline(threshold, **DASHED)
         for outcome, (colour, marker) in OUTCOMES.items():
             if len(dots := chosen.loc[chosen["outcome"] == outcome, "rate"]):
@@ -187,7 +195,7 @@ def query_rates(rates: pd.DataFrame, threshold: float = TRIGGERED_AT) -> None:
                 axes.scatter(dots, dots.index, color=colour, marker=marker, label=outcome, zorder=3)
         for expect, rows in chosen.groupby("expect"):
             axes.axhline(rows.index[0] - 0.5, color=GREY, lw=0.6)
-            axes.text(1.04, rows.index[0], GROUPS[str(expect)], va="center", color="#5b6877")
+            axes.text(1.04, rows.index[0], GROUPS[str(expect)], va="center", color=MUTED)
 
 
 def cases(table: pd.DataFrame, arms: Sequence[str]) -> None:
@@ -222,7 +230,7 @@ def makeup(queries: pd.DataFrame, *facets: str) -> None:
     counts = {
         f"{facet}: {value}": count
         for facet in facets
-        for value, count in queries[facet].value_counts().head(len(SERIES)).items()
+        for value, count in queries[facet].value_counts().head(9).items()
     }
     if not counts:
         return
@@ -258,16 +266,16 @@ def _values_and_ends(estimates: Iterable[Estimate]) -> Any:
 
 def trend(rounds: Sequence[Summary], scores: Mapping[str, Sequence[Estimate]]) -> None:
     """Draw each dimension's score from round to round, on its 95% interval."""
-    with _scores_chart("Scores by iteration") as axes:
+    with _scores_chart("Scores from round to round") as axes:
         for at, (name, rates) in enumerate(scores.items()):
             if known := {n + 0.07 * (at - 1.5): rate for n, rate in enumerate(rates) if rate.n}:
                 values, lows, highs = _values_and_ends(known.values())
                 colour = (BLUE, FAIR, GOOD, INK)[at]
                 axes.vlines(list(known), lows, highs, color=colour, alpha=0.25, lw=3)
-                axes.plot(list(known), values, f"{MARKERS[at]}-", color=colour, label=name)
+                axes.plot(list(known), values, f"{MARKERS[at]}-", color=colour, label=_named(name))
         ticks = range(0, len(rounds), math.ceil(len(rounds) / 25))
         axes.set_xticks(ticks, [rounds[n].name.removeprefix("iteration-") for n in ticks])
-        axes.set(xlim=(-0.4, len(rounds) - 0.6), xlabel="iteration")
+        axes.set(xlim=(-0.4, len(rounds) - 0.6), xlabel="round")
 
 
 def confusion(shares: pd.DataFrame) -> None:
@@ -317,4 +325,4 @@ def narrowing(deltas: Mapping[int, Estimate]) -> None:
         axes.fill_between(list(shown), lows, highs, color=BLUE, alpha=0.2, lw=0, label="its range")
         axes.plot(list(shown), values, "o-", color=BLUE, label="the gain")
         axes.axhline(0, label="no difference", **DASHED)
-        axes.set(xticks=list(shown), xlabel="trials of each case in each arm", ylabel="points")
+        axes.set(xticks=list(shown), xlabel="trials of each case, each way", ylabel="points")

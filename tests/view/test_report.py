@@ -4,8 +4,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from evallib import view
 from evallib.grade.trials import grade_trials
-from evallib.view import parts
 from tests.fakes import QUERIES, SMALL_JUDGE, make_skill, says, uses
 
 HOSTILE = (
@@ -55,7 +55,7 @@ def test_the_report_is_whole_offline_inert_and_answers_on_its_first_screen(
 )
 def test_a_table_of_ones_own_keeps_its_figures_and_its_index(capsys, shaped, line):
     row = {"arm": "a", "p": 0.049, "rate": 3.2, "pass_rate": 0.5, "ok": False}
-    parts.table(shaped(pd.DataFrame([row])))
+    view.table(shaped(pd.DataFrame([row])))
     assert line in capsys.readouterr().out
 
 

@@ -27,15 +27,33 @@ value:
   trigger: should load
   skip: should not load
   borderline: undecided
+  probes: requests
+  linking: tying checks to passages
+figure:
+  trigger: loading when it should
+  compliance: being followed
+  quality: the quality of the work
+  overall: the whole score
+picture:
+  checks: Checks passed on the average case
+  cases: A case is a test task, and this rests on {count}.
+  alone: There is nothing to compare it with.
+  unknowns: Some results are unknown, so these figures may be off.
+  requests: Requests that loaded the skill
+  trigger: "{loaded} of the {count} meant for it"
+  skip: "{loaded} of the {count} not meant for it"
 column:
   assertion: check
   name: case
-  run: try
+  run: trial
+  arm: tested
+  query: request
+  stage: spent on
   runs: trials
   expect: label
   rate: how often it loaded
   fired: loads
-  measured: probes
+  measured: times asked
   compared_rate: checks passed
   pass_rate: checks passed
   delta: gain from the skill
@@ -47,7 +65,7 @@ column:
   compliance_from: measured by
   input_tokens: tokens read
   output_tokens: tokens written
-  cost_usd: US dollars
+  cost_usd: cost
   requests: calls
   unrelated_tokens: tokens added to an unrelated request
 # Each stands under any table that has the word, as a column or as a result.
@@ -59,10 +77,16 @@ term:
   miss: A miss is a request that should have loaded the skill, and did not.
   false trigger: A false trigger is a request that loaded the skill, and should not have.
   false triggers: A false trigger is a request that loaded the skill, and should not have.
-  flaky: A flaky check passes on some tries and fails on others.
+  flaky: A flaky check passes on some trials and fails on others.
   outlier: An outlier took three times the usual time or tokens, or more.
   hindered: A hindered trial lacked something that it needed. It counts, but no answer may rest on its failures.
   tokens: Tokens are the pieces of text that a model is paid by.
   departures: A departure is a step that the agent skipped, swapped or added.
   blocking_drift: Blocking drift is where the example conversation no longer matches the instructions.
   rival: A rival is another skill that the agent could have loaded.
+sum:
+  part: "{name} is {rate:points.0f}, and counts for {share:.0%}"
+  whole: >-
+    The score is **{score:points.1f} of 100, which is grade {grade}** ({scale:, }).
+    It is an average, in which {parts:; }. In the chart, each dot is what was measured,
+    and its bar is where the figure could lie on other requests and cases.

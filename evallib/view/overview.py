@@ -1,0 +1,126 @@
+"""Shows the top of a page: the decision, its reason, one picture, and what to do next."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from evallib.analyse.figures import Finding
+from evallib.settings import KernelSettings
+from evallib.view.parts import DECISION_TONES, inert, say, show
+from evallib.view.templates import EDITED
+from evallib.view.wording import Said, arm_name, sentences, worded
+
+Summary = Mapping[str, Any]
+Answer = Mapping[str, str]  # a question and its headline, and perhaps a tone and a detail
+# By a request's label, its outcome if the skill loaded and if it did not.
+OUTCOMES = {"trigger": ("pass", "miss"), "skip": ("false trigger", "pass")}
+
+
+def verdict(
+    headline: Said,
+    tone: str,
+    why: Said,
+    *,
+    rates: Mapping[str, float | None] | None = None,
+    caption: Said = "",
+    note: Said = "",
+    next_step: Said = "",
+    evidence: str = "",
+    later_steps: int = 0,
+    lines: Sequence[Answer] = (),
+    details: Sequence[Answer] = (),
+) -> None:
+    """Show a decision whose tone is good, bad, fair or plain, with a bar for each of the `rates`.
+
+    The first rate is the one under test. `evidence` is the id of what backs the next step. The
+    `lines` stand quietly under it, and the `details` are folded.
+    """
+    said = {"headline": headline, "why": why, "caption": caption, "note": note, "next": next_step}
+    words, rates = {name: worded(text) for name, text in said.items()}, rates or {}
+    bars = {name: "unknown" if rate is None else f"{rate:.0%}" for name, rate in rates.items()}
+    markdown = [f"**{words['headline']}** {inert(words['why'])}"]
+    if bars:
+        figures = "; ".join(f"{name}, {figure}" for name, figure in bars.items())
+        markdown.append(inert(f"{words['caption']}: {figures}. {words['note']}"))
+    if words["next"]:
+        markdown.append(f"**Next:** {inert(words['next'])}")
+    if answers := details or lines:
+        markdown.append("\n".join(map(_as_bullet, answers)))
+    show(
+        "verdict",
+        "\n\n".join(markdown),
+        words=words,
+        tone=tone,
+        bars=bars,
+        evidence=evidence,
+        later_steps=later_steps,
+        lines=lines,
+        details=details,
+    )
+
+
+def _as_bullet(answer: Answer) -> str:
+    text = f"{answer['headline'].rstrip('.')}. {answer.get('detail', '')}"
+    return f"- **{answer['question']}** {inert(text)}"
+
+
+def first_screen(summary: Summary) -> None:
+    """Show a run's decision, from its summary."""
+    decision = summary["decision"]
+    if summary["edited"] and not KernelSettings.received().headless:  # a page has its own notice
+        say(EDITED)
+    verdict(
+        decision["headline"],
+        DECISION_TONES[decision["verdict"]],
+        decision["why"],
+        next_step=decision["next"],
+        evidence=decision["evidence"],
+        later_steps=max(len(summary["recommendations"]) - 1, 0),
+        lines=_quiet_lines(summary),
+        details=summary["answers"],
+        **(_checks_passed(summary) or _requests_loaded(summary)),
+    )
+    if summary.get("plugin"):
+        say(sentences()["whole-plugin"])
+
+
+def _quiet_lines(summary: Summary) -> list[Answer]:
+    """Choose the answers on loading and following, if measured, the model, and any on CLAUDE.md."""
+    _, loads, followed, _, _, model, *placement = summary["answers"]
+    return [*(one for one in (loads, followed) if one["tone"] != "plain"), model, *placement]
+
+
+def _checks_passed(summary: Summary) -> dict[str, Any]:
+    """Give the picture of each arm's pass rate, on the cases and checks that were compared."""
+    tasks = summary["tasks"] or {"arms": {}, "delta": None}
+    arms, delta = tasks["arms"], tasks["delta"] or {}
+    compared = delta.get("pass_rates", {})
+    rates = {arm_name(name): compared.get(name, arm["pass_rate"]) for name, arm in arms.items()}
+    if all(rate is None for rate in rates.values()):
+        return {}
+    note = [Finding("picture.cases", count=delta["cases"]) if delta else Finding("picture.alone")]
+    if any(arm["not_measured"] or arm["ungraded"] or arm["hindered"] for arm in arms.values()):
+        note.append(Finding("picture.unknowns"))
+    return {"rates": rates, "caption": Finding("picture.checks"), "note": note}
+
+
+def _requests_loaded(summary: Summary) -> dict[str, Any]:
+    """Give the picture of a run with no trials: how many requests of each kind loaded the skill."""
+    queries, rates = (summary["triggers"] or {}).get("queries", ()), {}
+    for expect, (loaded, stayed_out) in OUTCOMES.items():
+        outcomes = Counter(one["outcome"] for one in queries if one["expect"] == expect)
+        if count := outcomes[loaded] + outcomes[stayed_out]:
+            name = Finding(f"picture.{expect}", loaded=outcomes[loaded], count=count)
+            rates[worded(name)] = outcomes[loaded] / count
+    return {"rates": rates, "caption": Finding("picture.requests")}
+
+
+def recommendations(summary: Summary) -> None:
+    """Show the list of what to do, each item with a link to its evidence."""
+    found = summary["recommendations"]
+    lines = [
+        f"{number}. {inert(one['text'])} ([evidence](report.html#{one['evidence']}))"
+        for number, one in enumerate(found, 1)
+    ]
+    if len(found) > 1:  # the first screen has the first
+        show("advice", "\n".join(lines), found=found)
