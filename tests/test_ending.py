@@ -22,9 +22,9 @@ def height(text):
 @pytest.mark.parametrize(
     ("flags", "status", "opening"),
     [
-        ([], 0, "Do not ship it yet. It does not load"),
-        (["--only", "tasks"], 0, "Not sure yet. The results do not yet tell"),
-        (["--max-calls", "9"], 3, "Not sure yet. A part of the test could not"),
+        ([], 0, "Do not ship it yet. It loaded for only 3 of the 4"),
+        (["--only", "tasks"], 0, "Not sure yet. On the average case, 100%"),
+        (["--max-calls", "9"], 3, "Not sure yet. The run is unfinished"),
     ],
 )
 def test_the_ending_is_short_and_whole(skill, hosted, capsys, flags, status, opening):

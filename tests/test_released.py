@@ -77,7 +77,9 @@ def test_a_released_workspace_gives_the_figures_and_keys_that_it_stored(stored, 
                 del before["score"]["here"]  # it is now kept within the range for new cases
                 assert_within(before["tasks"]["trials"], now["tasks"]["trials"], file.name)
         if isinstance(before.get("decision"), dict):
-            del before["decision"]["next"]  # wording is free to change
+            before["decision"] = {
+                "verdict": before["decision"]["verdict"]
+            }  # wording is free to change
         if "score" in before:  # it gave this advice without knowing that the skill helps
             del before["score"]["withheld"]
         assert_within({key: before[key] for key in figures}, now, file.name)

@@ -23,7 +23,7 @@ class OpenAI(ApiBackend):
     sdk, prefix, usual_server = "openai", "OPENAI", "https://api.openai.com/v1"
     imports = ("openai",)
     traits = Traits(
-        about="It ran on Chat Completions in evallib's tool loop, a proxy for a real host.",
+        about="It ran on Chat Completions with evallib's own tools, and not in a real client.",
         provider="openai",
         offers=("inline command", "condition"),
         shortest_cached=1_024,

@@ -1,42 +1,78 @@
-"""Works out what the author should do next, most important first.
+"""Makes the one list of what the author should do. The report's "Next" is its first item.
 
-Each piece of advice names the part of the report that shows why.
+A piece of advice names the part of the report that shows why, if there is one.
 """
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from evallib.analyse.decision import Advice, Reason
-from evallib.analyse.figures import (
-    BehaviourFigures,
-    Figures,
-    Finding,
-    Score,
-    TaskFigures,
-    TriggerFigures,
-)
-from evallib.analyse.passages import MOST_NAMED, Passages, quoted
+from evallib.analyse.commands import Commands
+from evallib.analyse.decision import Reason, standing_reasons
+from evallib.analyse.figures import Facts, Figures, Finding, Lack, Score, TriggerFigures
+from evallib.analyse.history import History
+from evallib.analyse.passages import Passages, quoted
 from evallib.analyse.queries import NOT_LISTED, crowded_out
 from evallib.analyse.suspects import named
+from evallib.forecast import LOOKS
 from evallib.store.iteration import want_only_a_shell
 from evallib.store.records import NO_SHELL
+from evallib.store.results import Tally
 from evallib.store.summary import PassageResult
-from evallib.suite.listing import SMALL_BUDGET, shown
 from evallib.suite.text import digest, slug
 
+MOST_ADVICE = 7
 EXECUTION_TARGET = 0.7
-# For each doubt that needs no figures: where its evidence is, and the advice.
-ON_DOUBT = {
-    Reason.UNKNOWNS: ("trials", "unknowns"),
-    Reason.RESTS_ON_DRAFTS: ("answers", "drafts"),
-    Reason.PASSES_ON_NOTHING: ("lint", "on-nothing"),
-    Reason.OLD_VERSION_ONLY: ("arms", "no-skill-arm"),
-    Reason.ITEMS_MISSING: ("changes", "missing"),
-    Reason.JUDGE_OVERRULED: ("history", "overruled"),
+UNTIL_SURE = {"until_sure": True}
+ON_HARM = ("harms", "harm", "lost", "maybe-lost")
+ON_LOADING = ("crowded-out", "name-only", "never-fired", "missed", "fired-wrongly", "strengthen")
+# The advice that deals with each reason not to ship, by the last part of its code.
+REMEDIES: dict[str, Sequence[str]] = {
+    Reason.FORBIDDEN_ACTION: ["forbidden"],
+    Reason.MUST_PASS_FAILED: ["must-pass"],
+    Reason.FAILED_BEFORE: ["must-pass"],
+    Reason.GOT_WORSE: ["worse", "worse-unedited", "failed-gate"],
+    Reason.NO_GAIN: [*ON_HARM, "ignored", "no-gain"],
+    Reason.WORSE_THAN_OLD: [*ON_HARM, "worse-than-old"],
+    Reason.BREAKS_A_CHECK: ON_HARM,
+    Reason.LOW_SCORES: ["low-scores"],
+    Reason.TARGET_MISSED: ON_LOADING,
+    Reason.BEHAVIOUR_FAILS: ["not-done", "not-written", "drift"],
+    Reason.OVERFITTED: ["overfitted"],
+    Reason.UNFINISHED: ["resume", "get-shell"],
+    Reason.MAYBE_WORSE: ["suspects", "maybe-worse"],
+    Reason.HINDERED: ["hindered"],
+    Reason.UNKNOWNS: ["contaminated", "must-unknown", "unknowns"],
+    Reason.HEALTH_CHECK_ONLY: ["full-run"],
+    Reason.SOME_TAGS_ONLY: ["full-run"],
+    Reason.BEHAVIOUR_NOT_RUN: ["full-run"],
+    Reason.ITEMS_MISSING: ["missing"],
+    Reason.PROXY_ONLY: ["proxy"],
+    Reason.RESTS_ON_DRAFTS: ["drafts"],
+    Reason.GAIN_UNSURE: ["unsure", "more-cases"],
+    Reason.MAY_BREAK_A_CHECK: ON_HARM,
+    Reason.OLD_VERSION_ONLY: ["no-skill-arm"],
+    Reason.PASSES_ON_NOTHING: ["on-nothing"],
+    Reason.ONE_SIDED_QUERIES: ["one-sided"],
+    Reason.PARTIAL_SCORE: ["full-run", "partial"],
+    Reason.AWAITS_PEOPLE: ["provisional"],
+    Reason.JUDGE_OVERRULED: ["overruled"],
+    Reason.PROBES_HINDERED: ["probes"],
+    Reason.WIDE_RANGE: ["wide", "more-cases"],
 }
+
+
+class Advice(NamedTuple):
+    """One thing to do."""
+
+    finding: Finding
+    evidence: str = ""  # the id of the part of report.html that shows why, if any does
+
+    @property
+    def name(self) -> str:
+        return self.finding.code.rpartition(".")[2]
 
 
 def row_anchor(table: str, *cells: Any) -> str:
@@ -51,7 +87,49 @@ def trial_anchor(case: Any, arm: str, run: int, event: int | None = None) -> str
 
 
 def _advice(evidence: str, code: str, /, **values: Any) -> Advice:
+    """Make a piece of advice. Its `options` are those with which the run should be carried on."""
     return Advice(Finding(f"advice.{code}", **values), evidence)
+
+
+def recommend(figures: Figures, score: Score, past: History, commands: Commands) -> list[Advice]:
+    """List what to do, in order. The list is never empty.
+
+    What deals with the decision's reasons comes first, in their order. Then comes what makes the
+    figures unsound, then the skill's other faults, and last those of its tests.
+    """
+    passages = Passages(figures)
+    fatal = list(_about_fatal_faults(figures, score, past, passages))
+    found = [
+        *_about_errors(figures.facts),
+        *_about_publishing(figures.facts, score),
+        *fatal,
+        *_about_unsound_figures(figures),
+        *_about_the_skill(figures, passages, fatal),
+        *_about_doubts(figures, score),
+    ]
+    if past.has_stalled and not score.ship:
+        found.append(_advice("", "stalled"))
+    if not found:
+        found.append(_advice("trials" if len(figures.tasks.trials) else "", "read-trials"))
+    if not figures.facts.gaps:
+        found += _about_the_tests(figures, score, passages)
+    found.sort(key=lambda advice: _urgency(advice, score))
+    return [_with_commands(advice, commands) for advice in found[:MOST_ADVICE]]
+
+
+def _urgency(advice: Advice, score: Score) -> int:
+    """Give the place, among the reasons not to ship, of the first that this advice deals with."""
+    reasons = standing_reasons(score)
+    if advice.name == "harms" and not (score.ship or score.rejected):
+        return -1  # a passage that is shown to harm needs no more trials
+    places = (at for at, reason in enumerate(reasons) if advice.name in REMEDIES.get(reason, ()))
+    return next(places, len(reasons))
+
+
+def _with_commands(advice: Advice, commands: Commands) -> Advice:
+    code, values = advice.finding.code, advice.finding.values
+    how = commands.carry_on(values.get("options", {}))
+    return Advice(Finding(code, **values, at=commands, how=how), advice.evidence)
 
 
 def _with_passage(advice: Advice, tested: Sequence[PassageResult]) -> Advice:
@@ -67,118 +145,190 @@ def _anchor(passage: PassageResult) -> str:
     return row_anchor("passage", passage.place)
 
 
-def recommend(figures: Figures, score: Score) -> list[Advice]:
-    """List all the advice.
-
-    What is fatal or makes the figures unsound comes first. The skill's own faults follow, and then
-    those of its suite.
-    """
-    triggers, tasks, passages = figures.triggers, figures.tasks, Passages(figures)
-    fatal = list(_about_fatal_faults(figures, score, passages))
-    of_description: list[Advice] = []
-    of_body = list(_about_failing_passages(passages, "harms", fatal))
-    of_suite: list[Advice] = []
-    if len(figures.behaviour.behaviour_cases):
-        of_body += _about_behaviour_cases(figures.behaviour, passages)
-    if (settling := figures.price_of_knowing) and not figures.facts.gaps:
-        of_body.append(_advice("arms", "unsure", settling=settling))
-    if len(tasks.trials):
-        of_body += _about_broken_checks(figures, passages)
-        of_body += _about_failing_passages(passages, "ignored", [*fatal, *of_body])
-        of_body += _about_the_body(tasks, passages)
-        of_suite += _about_the_cases(tasks)
-    if len(triggers.queries):
-        of_description += _about_the_description(triggers)
-        of_suite += _about_the_queries(triggers)
-    if figures.facts.manifest.traits.proxy and of_description:  # on a proxy, most are false alarms
-        of_description = []
-        if len(triggers.misfires):
-            of_suite.append(_advice("misfires", "check-on-host", count=len(triggers.misfires)))
-    faults = of_description + of_body if triggers.missed_targets else of_body + of_description
-    if passages.unneeded:
-        faults.append(_about_passages(passages.unneeded, "known"))
-    first = [*fatal, *_about_unsound_figures(figures), *_about_doubts(figures, score)]
-    last = [*_next_steps(figures, score), *_about_untested_passages(figures, passages)]
-    advice = [*first, *faults, *of_suite, *last]
-    return advice if figures.facts.is_ours else list(map(_for_another_tool, advice))
+def _about_trials(trials: pd.DataFrame, code: str, **values: Any) -> Advice:
+    """Advise on these trials, pointing at the first of them."""
+    return _advice(_first_of(trials), code, **{"count": len(trials)} | values)
 
 
-def _for_another_tool(advice: Advice) -> Advice:
-    """Reword advice that needs --resume, which cannot add to another tool's runs."""
-    code = advice.finding.code.removeprefix("advice.")
-    if code not in ("resume", "unsure", "wide", "maybe-lost", "no-skill-arm"):
-        return advice
-    return _advice(advice.evidence, f"{code}-elsewhere", **advice.finding.values)
+def _first_of(trials: pd.DataFrame) -> str:
+    return trial_anchor(*trials[["case", "arm", "run"]].iloc[0]) if len(trials) else ""
 
 
-def _about_fatal_faults(figures: Figures, score: Score, passages: Passages) -> Iterator[Advice]:
+# What stands in the way of shipping
+
+
+def _about_errors(facts: Facts) -> Iterator[Advice]:
+    for problem in facts.manifest.lint:
+        if problem.severity == "error":
+            yield Advice(Finding("as-is", text=problem.message))
+
+
+def _about_publishing(facts: Facts, score: Score) -> Iterator[Advice]:
+    if score.ship:
+        has_warnings = any(problem.severity == "warning" for problem in facts.manifest.lint)
+        yield _advice("", "publish-warned" if has_warnings else "publish")
+
+
+def _about_fatal_faults(
+    figures: Figures, score: Score, past: History, passages: Passages
+) -> Iterator[Advice]:
     """Advise on what condemns a skill, however the rest of the run went."""
     facts = figures.facts
     if facts.forbidden:
         yield _with_passage(_advice(facts.forbidden, "forbidden"), passages.of_forbidden_action)
     if failed := facts.failed_musts or score.failed_before:
-        advice = _advice("assertions", "must-pass", count=len(failed), which=named(failed[0]))
+        advice = _advice(_where_it_failed(failed[0], facts), "must-pass", which=named(failed[0]))
         yield _with_passage(advice, passages.of_tally(failed[0]))
     if score.since_before == "regression":
-        yield _advice("changes", "worse")
+        yield _about_getting_worse(past)
     if Reason.LOW_SCORES in score.faults:
-        yield _advice("people", "low-scores")
+        yield _advice("review", "low-scores")
+    if Reason.OVERFITTED in score.faults:
+        yield _advice("held-out", "overfitted")
 
 
-def _about_doubts(figures: Figures, score: Score) -> Iterator[Advice]:
-    facts, reasons = figures.facts, score.reasons_not_to_ship
-    if score.since_before == "inconclusive":
-        yield _advice("changes", "suspects" if score.has_suspects else "maybe-worse")
-    if unknown := [one for one in facts.musts if one.unknown]:
-        yield _advice("trials", "must-unknown", count=len(unknown), which=named(unknown[0]))
-    yield from (_advice(*advice) for doubt, advice in ON_DOUBT.items() if doubt in reasons)
+def _where_it_failed(check: Tally, facts: Facts) -> str:
+    """Find a trial that failed a check. A tally with no case sums all that word it alike."""
+    places = (
+        place
+        for (case, text, passed), place in facts.first_trials.items()
+        if (text, passed) == (check.text, False) and (case == check.name or not check.case)
+    )
+    return next(places, "")
+
+
+def _about_getting_worse(past: History) -> Advice:
+    if past.fell_behind is None:
+        return _advice("", "failed-gate")
+    code = "worse" if past.causes else "worse-unedited"
+    return _advice("changes", code, name=past.fell_behind.name, causes=past.causes)
 
 
 def _about_unsound_figures(figures: Figures) -> Iterator[Advice]:
     facts, queries = figures.facts, figures.triggers.queries
-    for lack in [lack for lack in facts.lacks if lack.hindered][:3]:
-        yield Advice(lack.finding, "trials")
-    yield from (Advice(finding, "queries") for finding in figures.excuses_for_misses[:1])
+    yield from [_about_lack(lack, figures) for lack in facts.lacks if lack.hindered][:3]
+    yield from (Advice(finding, "misfires") for finding in figures.excuses_for_misses[:1])
     if facts.gaps:
-        probes_failed = len(queries) and queries["errors"].any()
-        code = "get-shell" if want_only_a_shell(facts.gaps) else "resume"
-        yield _advice("queries" if probes_failed else "trials", code, gaps=facts.gaps)
+        yield _advice(
+            "", "get-shell" if want_only_a_shell(facts.gaps) else "resume", gaps=facts.gaps
+        )
     if len(queries) and (unseen := crowded_out(facts.manifest)):
         code = "crowded-out" if facts.manifest.traits.shows_descriptions else "name-only"
-        yield _advice("rivals", code, unseen=unseen)
+        yield _advice("", code, unseen=unseen)
     elif figures.triggers.recall.n and not queries["fired"].any():
-        yield _advice("queries", "never-fired")
-    for problem in facts.manifest.lint:
-        if problem.severity == "error":
-            yield Advice(Finding("as-is", text=problem.message), "lint")
+        yield _advice("misfires", "never-fired")
     if facts.published_faults:
-        yield _advice("published", "published", fault=facts.published_faults[0])
+        yield _advice("", "published", fault=facts.published_faults[0])
     if facts.shell == NO_SHELL and facts.has_scripts and not facts.lacks:
-        yield _advice("trials", "no-shell")
+        yield _advice("", "no-shell")
     if figures.people.false_passes:
         yield _advice("people", "false-passes", count=figures.people.false_passes)
     if facts.contaminated:
         yield _advice("trials", "contaminated", count=facts.contaminated)
 
 
+def _about_lack(lack: Lack, figures: Figures) -> Advice:
+    trials = figures.tasks.trials
+    lacking = [lack.need.label in labels for labels in trials.get("lacked", ())]
+    return Advice(lack.finding, _first_of(trials.loc[lacking]))
+
+
+def _about_doubts(figures: Figures, score: Score) -> Iterator[Advice]:
+    """Advise on how to learn what is not known yet."""
+    facts, reasons, manifest = figures.facts, score.reasons_not_to_ship, figures.facts.manifest
+    if score.since_before == "inconclusive":
+        yield _advice(
+            "changes", "suspects" if score.has_suspects else "maybe-worse", options=UNTIL_SURE
+        )
+    if Reason.UNKNOWNS in reasons:
+        yield _about_unknowns(figures)
+    if not (facts.gaps or score.rejected):
+        yield from _about_an_unsure_gain(figures)
+    if Reason.WIDE_RANGE in reasons:
+        more = [look for look in LOOKS if look > manifest.trials and not manifest.deterministic]
+        wide = _advice("", "wide", options={"trials": min(more, default=0)})
+        yield wide if more else _advice("", "more-cases", why=Finding("settle.cases"))
+    if flags := facts.narrowing_flags:
+        yield _advice("", "full-run", flags=[f"`{flag}`" for flag in flags])
+    elif score.unmeasured and not facts.gaps:
+        lacking = [Finding(f"unmeasured.{name}") for name in score.unmeasured]
+        yield _advice("", "partial", lacking=lacking)
+    plain = {
+        Reason.PROXY_ONLY: _advice("", "proxy"),
+        Reason.RESTS_ON_DRAFTS: _advice("", "drafts", options={"accept": True}),
+        Reason.PASSES_ON_NOTHING: _advice("", "on-nothing"),
+        Reason.OLD_VERSION_ONLY: _advice("", "no-skill-arm", options={"arm": "without_skill"}),
+        Reason.ITEMS_MISSING: _advice("", "missing"),
+        Reason.AWAITS_PEOPLE: _advice("", "provisional"),
+        Reason.JUDGE_OVERRULED: _advice("", "overruled"),
+    }
+    yield from (advice for doubt, advice in plain.items() if doubt in reasons)
+
+
+def _about_unknowns(figures: Figures) -> Advice:
+    facts, trials = figures.facts, figures.tasks.trials
+    if must := next((one for one in facts.musts if one.unknown), None):
+        place = facts.first_trials.get((must.name, must.text, None), "")
+        return _advice(place, "must-unknown", which=named(must))
+    return _advice(_first_of(trials.query("ungraded > 0")) if len(trials) else "", "unknowns")
+
+
+def _about_an_unsure_gain(figures: Figures) -> Iterator[Advice]:
+    """Say how many more trials would settle whether the skill helps, or that none would."""
+    tasks, manifest, cost = figures.tasks, figures.facts.manifest, figures.facts.trial_cost
+    if tasks.against_none == "unsure" != tasks.answer:
+        yield _advice("", "unsure", forecast=Finding("settle.against-none"), options=UNTIL_SURE)
+    if tasks.answer != "unsure" or tasks.withheld or not tasks.delta.n:
+        return
+    if (forecast := tasks.forecast) and manifest.trials < LOOKS[-1]:
+        price = Finding("settle.cost", cost=cost * forecast.more_trials) if cost else ""
+        code = "settle.probably" if forecast.is_probable else "settle.maybe"
+        said = Finding(code, forecast=forecast, price=price)
+        yield _advice("", "unsure", forecast=said, options=UNTIL_SURE)
+    elif not manifest.tag:  # or the suite may have the cases already
+        code = "settle.deterministic" if manifest.deterministic else "settle.cases"
+        if manifest.trials >= LOOKS[-1]:
+            code = "settle.last-look"
+        yield _advice("", "more-cases", why=Finding(code, most=tasks.delta_most))
+
+
+# What to change in the skill
+
+
+def _about_the_skill(figures: Figures, passages: Passages, fatal: list[Advice]) -> list[Advice]:
+    triggers = figures.triggers
+    of_body = list(_about_failing_passages(passages, "harms", fatal))
+    if len(figures.behaviour.behaviour_cases):
+        of_body += _about_behaviour_cases(figures, passages)
+    if len(figures.tasks.trials):
+        of_body += _about_broken_checks(figures, passages)
+        of_body += _about_failing_passages(passages, "ignored", [*fatal, *of_body])
+        of_body += _about_the_body(figures, passages)
+    is_telling = len(triggers.queries) and not figures.facts.manifest.traits.proxy
+    of_description = list(_about_the_description(triggers)) if is_telling else []
+    found = of_description + of_body if triggers.missed_targets else of_body + of_description
+    return [*found, *_about_passages(passages.unneeded, "known")]
+
+
 def _about_the_description(triggers: TriggerFigures) -> Iterator[Advice]:
     misfires, queries = triggers.misfires, triggers.queries
     drafted = set(queries.loc[queries["labelled_by"] == "model", "query"])
     groups = misfires[misfires["cause"] != NOT_LISTED].groupby(["outcome", "cause"])
-    for _, group in sorted(groups, key=lambda pair: -len(pair[1]))[:3]:
+    for _, group in sorted(groups, key=lambda pair: -len(pair[1]))[:2]:
         first = group.iloc[0]
         cure = first["cure"]
         if drafted & set(group["query"]):
             cure = Finding("cure.check-label", cure=cure)
         code = "missed" if first["outcome"] == "miss" else "fired-wrongly"
-        values = {"count": len(group), "cause": first["cause"], "query": first["query"]}
-        yield _advice(row_anchor("misfires", first["query"]), code, cure=cure, **values)
+        others = Finding("others.requests", count=len(group) - 1) if len(group) > 1 else ""
+        place = row_anchor("misfires", first["query"])
+        yield _advice(place, code, query=first["query"], others=others, cure=cure)
     if triggers.missed_targets and misfires.empty:
-        yield _advice("queries", "strengthen", missed=triggers.missed_targets[0])
+        yield _advice("", "strengthen")
 
 
-def _about_behaviour_cases(documents: BehaviourFigures, passages: Passages) -> Iterator[Advice]:
-    checks, notes = documents.behaviour_checks, documents.behaviour_notes
+def _about_behaviour_cases(figures: Figures, passages: Passages) -> Iterator[Advice]:
+    checks, notes = figures.behaviour.behaviour_checks, figures.behaviour.behaviour_notes
     failed = checks[~checks["passed"].fillna(True) | ~checks["live"].fillna(True)]
     for check in failed.head(2).to_dict("records"):
         code = "not-done" if check["passed"] is True else "not-written"
@@ -190,18 +340,16 @@ def _about_behaviour_cases(documents: BehaviourFigures, passages: Passages) -> I
         yield _advice("mutation", "survivors", count=survivors)
 
 
-def _about_trials(trials: pd.DataFrame, code: str, **values: Any) -> Advice:
-    """Advise on these trials, pointing at the first of them."""
-    anchor = trial_anchor(*trials[["case", "arm", "run"]].iloc[0])
-    return _advice(anchor, code, **{"count": len(trials)} | values)
-
-
-def _about_checks(checks: pd.DataFrame, code: str, passages: Passages) -> Iterator[Advice]:
-    """Advise on these rows of `patterns`, if there are any, pointing at the first of them."""
-    if len(checks):
-        case, assertion = checks[["case", "assertion"]].iloc[0]
-        anchor = row_anchor("assertions", case, assertion)
-        advice = _advice(anchor, code, count=len(checks), case=case, assertion=assertion)
+def _about_checks(
+    checks: pd.DataFrame, code: str, facts: Facts, passages: Passages
+) -> Iterator[Advice]:
+    """Advise on those rows of `patterns` that failed with the skill, naming the first of them."""
+    rows = zip(checks["case"], checks["assertion"], strict=True)
+    if failed := [row for row in rows if (*row, False) in facts.first_trials]:
+        case, assertion = failed[0]
+        others = Finding("others.checks", count=len(failed) - 1) if failed[1:] else ""
+        place = facts.first_trials[case, assertion, False]
+        advice = _advice(place, code, case=case, assertion=assertion, others=others)
         yield _with_passage(advice, passages.of_check(case, assertion))
 
 
@@ -215,20 +363,11 @@ def _about_failing_passages(
             yield _advice(_anchor(one), standing, passage=quoted(one), row=one, other=other)
 
 
-def _about_untested_passages(figures: Figures, passages: Passages) -> Iterator[Advice]:
-    """Advise on what has no check, unless checks that are untied or left out may test it."""
-    facts = figures.facts
-    is_whole = not (facts.coverage.untied or facts.manifest.quick or facts.manifest.tag)
-    if is_whole and (untested := passages.untested):
-        yield _about_passages(untested, "untested")
-
-
-def _about_passages(found: Sequence[PassageResult], code: str) -> Advice:
-    """Advise on these passages at once, naming the first few and pointing at the first."""
-    names = [quoted(one) for one in found[:MOST_NAMED]]
-    if more := len(found) - len(names):
-        names.append(Finding("passage.more", count=more))
-    return _advice(_anchor(found[0]), code, passages=names)
+def _about_passages(found: Sequence[PassageResult], code: str) -> Iterator[Advice]:
+    """Advise on these passages at once, naming the first and pointing at it."""
+    if found:
+        others = Finding("others.passages", count=len(found) - 1) if found[1:] else ""
+        yield _advice(_anchor(found[0]), code, passage=quoted(found[0]), others=others)
 
 
 def _about_broken_checks(figures: Figures, passages: Passages) -> Iterator[Advice]:
@@ -241,34 +380,35 @@ def _about_broken_checks(figures: Figures, passages: Passages) -> Iterator[Advic
     ]
     can_be_harm = patterns["pattern"].isin(["only without it", "flaky"])
     if len(harmed := patterns[can_be_harm & (patterns["answer"] == "worse")]):
-        yield from _about_checks(harmed, "harm", passages)
+        yield from _about_checks(harmed, "harm", figures.facts, passages)
     elif lost:
         loss = max(lost, key=lambda one: one.is_shown)
         code = "lost" if loss.is_shown else "maybe-lost"
-        advice = _advice("assertions", code, loss=loss.finding)
+        place = _where_it_failed(loss.now, figures.facts)
+        advice = _advice(place, code, loss=loss.finding, options=UNTIL_SURE)
         yield _with_passage(advice, passages.of_tally(loss.now))
 
 
-def _about_the_body(tasks: TaskFigures, passages: Passages) -> Iterator[Advice]:
+def _about_the_body(figures: Figures, passages: Passages) -> Iterator[Advice]:
+    tasks = figures.tasks
     if tasks.against_none in ("worse", "same"):
-        yield _advice("arms", "no-gain", baseline="without_skill")
+        yield _advice("trials", "no-gain")
     elif tasks.answer == "worse":
-        yield _advice("arms", "worse-than-old")
-    elif tasks.against_none == "unsure" != tasks.answer:
-        yield _advice("arms", "unsure", settling=Finding("settle.resume"))
+        yield _advice("trials", "worse-than-old")
     own = tasks.trials[tasks.trials["arm"] == tasks.arms["arm"].iloc[0]]
     if len(stopped := own.dropna(subset="stopped")):
-        yield _about_trials(stopped, "stopped", how=stopped["stopped"].iloc[0])
+        yield _about_trials(stopped, "stopped", limit=stopped["stopped"].iloc[0])
     if tasks.loading and tasks.loading.fix == "description":
         yield _advice("loading", "not-loaded", share=tasks.loading.share_lost)
     departures = own[~own["forbidden"]].explode("departures").dropna(subset="departures")
     yield from islice(_about_departures(departures, passages), 2)
     checks = passages.checks_apart_from(tasks.patterns, "harms", "ignored")
     failing = checks[checks["pattern"].isin(["fails", "fails in both"])]
-    yield from _about_checks(failing, "no-help", passages)
-    yield from _about_checks(checks[checks["pattern"] == "flaky"], "flaky", passages)
-    if (execution := tasks.execution).falls_short_of(EXECUTION_TARGET):
-        yield _advice("compliance", "execution", rate=execution.value, target=EXECUTION_TARGET)
+    yield from _about_checks(failing, "no-help", figures.facts, passages)
+    flaky = checks[(checks["pattern"] == "flaky") & (checks["answer"] != "worse")]
+    yield from _about_checks(flaky, "flaky", figures.facts, passages)
+    if tasks.execution.falls_short_of(EXECUTION_TARGET):
+        yield _advice(_first_of(own[own["execution_no"] > 1]), "execution")
 
 
 def _about_departures(departures: pd.DataFrame, passages: Passages) -> Iterator[Advice]:
@@ -277,54 +417,42 @@ def _about_departures(departures: pd.DataFrame, passages: Passages) -> Iterator[
     for departure, group in sorted(groups, key=lambda pair: -len(pair[1])):
         words = str(departure).rstrip(".")
         tested = passages.of_departure(group["name"].iloc[0], str(departure))
-        if group["compliance"].isna().all():
-            yield _about_trials(group, "unobserved", departure=words)
-        elif not passages.are_named(tested, "harms", "ignored"):
+        is_known = group["compliance"].notna().any()
+        if is_known and not passages.are_named(tested, "harms", "ignored"):
             yield _with_passage(_about_trials(group, "departure", departure=words), tested)
 
 
-def _about_the_cases(tasks: TaskFigures) -> Iterator[Advice]:
-    trials, patterns = tasks.trials, tasks.patterns
-    if ungraded := int(trials["ungraded"].sum()):
-        yield _about_trials(trials[trials["ungraded"] > 0], "ungraded", count=ungraded)
+# What to change in the tests
+
+
+def _about_the_tests(figures: Figures, score: Score, passages: Passages) -> Iterator[Advice]:
+    """Advise on the suite. What it lacks is told only of a part that was run whole."""
+    facts, triggers = figures.facts, figures.triggers
+    is_whole = not (facts.manifest.quick or facts.manifest.tag)
+    if len(figures.tasks.trials):
+        yield from _about_the_checks(figures, score)
+    yield from [_about_lack(lack, figures) for lack in facts.lacks if not lack.hindered][:1]
+    if not is_whole:
+        return
+    if bool(triggers.recall.n) != bool(triggers.true_negative_rate.n):
+        yield _advice("", "one-sided")
+    if figures.tasks.answer == "better" and figures.tasks.scope == "these_cases":
+        yield _advice("", "new-cases")
+    if not facts.coverage.untied and {*facts.parts_left_out} <= {"triggers"}:
+        yield from _about_passages(passages.untested, "untested")
+
+
+def _about_the_checks(figures: Figures, score: Score) -> Iterator[Advice]:
+    trials, patterns = figures.tasks.trials, figures.tasks.patterns
+    ungraded = trials[trials["ungraded"] > 0]
+    if len(ungraded) and not {Reason.UNKNOWNS, Reason.AWAITS_PEOPLE} & {*score.reasons_not_to_ship}:
+        yield _about_trials(ungraded, "unknowns")
     has_no_check = trials["graded"] + trials["ungraded"] == 0
-    if unchecked := int((has_no_check & trials["error"].isna()).sum()):
-        yield _advice("trials", "unchecked", count=unchecked)
-    if tasks.answer == "better" and tasks.scope == "these_cases":
-        yield _advice("arms", "new-cases")
+    if len(unchecked := trials[has_no_check & trials["error"].isna()]):
+        yield _about_trials(unchecked, "unchecked", count=unchecked["case"].nunique())
     if (idle := int((patterns["pattern"] == "passes in both").sum())) > len(patterns) / 2:
         yield _advice("assertions", "idle", count=idle, of=len(patterns))
     if len(doubted := patterns[patterns["judge's doubt"] != ""]):
         case, assertion, doubt = doubted[["case", "assertion", "judge's doubt"]].iloc[0]
-        anchor = row_anchor("assertions", case, assertion)
-        yield _advice(anchor, "doubted", count=len(doubted), assertion=assertion, doubt=doubt)
-    if trials["outlier"].any():
-        yield _about_trials(trials[trials["outlier"]], "outliers")
-
-
-def _about_the_queries(triggers: TriggerFigures) -> Iterator[Advice]:
-    if triggers.recall.n and not (triggers.queries["expect"] == "skip").any():
-        yield _advice("makeup", "no-negatives")
-    if undecided := int((triggers.queries["expect"] == "borderline").sum()):
-        yield _advice("queries", "borderline", count=undecided)
-
-
-def _next_steps(figures: Figures, score: Score) -> Iterator[Advice]:
-    manifest = figures.facts.manifest
-    if Reason.WIDE_RANGE in score.reasons_not_to_ship:
-        yield _advice("answers", "wide")
-    if manifest.quick or manifest.tag or figures.facts.parts_left_out:
-        yield _advice("answers", "full-run")
-    elif score.unmeasured and not figures.facts.gaps:
-        lacking = [Finding(f"unmeasured.{name}") for name in score.unmeasured]
-        yield _advice("answers", "partial", lacking=lacking)
-    for lack in [lack for lack in figures.facts.lacks if not lack.hindered][:3]:
-        yield Advice(lack.finding, "trials")
-    was_seen = len(figures.triggers.queries) and not crowded_out(manifest)
-    can_be_crowded_out = was_seen and not manifest.traits.strict_files
-    if can_be_crowded_out and not shown(manifest.entries, SMALL_BUDGET)[manifest.listed_as]:
-        yield _advice("rivals", "small-context")
-    if figures.people.provisional or figures.tasks.unscored:
-        yield _advice("review", "provisional")
-    if manifest.traits.proxy:
-        yield _advice("answers", "proxy")
+        place = _first_of(trials[trials["name"] == case])
+        yield _advice(place, "doubted", assertion=assertion, doubt=doubt)

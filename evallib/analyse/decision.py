@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from evallib import stats
-from evallib.analyse.figures import Figures, Finding, Score, answer_finding, worst_hindrances
+from evallib.analyse.figures import Figures, Finding, Score, TriggerFigures, answer_finding
 from evallib.store.iteration import HEALTH_CHECK
 from evallib.store.summary import Summary
 
@@ -57,63 +57,67 @@ class Reason(StrEnum):
 
 
 SHIP, DO_NOT_SHIP, NOT_SURE = "ship", "do_not_ship", "not_sure"
-SHOWN_REASONS = 3
+SHOWN_REASONS = 2  # the two pass rates make a third sentence
 SETBACKS = (Reason.GOT_WORSE, Reason.MAYBE_WORSE)
-# The advice that would turn "not sure yet" into an answer.
-SETTLING = ["get-shell"]
-SETTLING += ["resume", "unsure", "full-run", "maybe-worse", "provisional", "proxy", "no-negatives"]
-SETTLING += ["suspects", "maybe-lost", "unknowns", "must-unknown", "drafts", "overruled", "wide"]
-SETTLING += ["on-nothing", "no-skill-arm", "missing"]
-SETTLING += [f"{code}-elsewhere" for code in ("resume", "unsure", "wide", "maybe-lost")]
-SETTLING_CODES = {
-    "lack.hindered",
-    "lack.probes",
-    "advice.partial",
-    *(f"advice.{code}" for code in SETTLING),
-}
 FOLLOWED_WELL, FOLLOWED_FAIRLY = 0.8, 0.6
 TONES = {"better": "good", "unsure": "fair", "same": "bad", "worse": "bad"}
 NOT_MEASURED = Finding("not-measured")
 
 
-class Advice(NamedTuple):
-    """One thing to do next, with the place in the report that shows why."""
-
-    finding: Finding
-    evidence: str  # the id of the part of report.html that shows why
-
-
-class Decision(NamedTuple):
-    """Ship, do not ship or not sure yet, with the reasons and the next step."""
-
-    verdict: str
-    why: list[Finding]
-    next: Finding
-    evidence: str = "answers"  # the id of the part of report.html that shows why
-
-
-def decide(figures: Figures, score: Score, advice: Sequence[Advice]) -> Decision:
-    """Explain the decision that the analysis recorded, and choose the first thing to do."""
+def verdict_of(score: Score) -> str:
     if score.ship:
-        why = [*score.lead, Finding("decision.no-fault", grade=score.grade)]
-        if figures.tasks.delta.n:
-            why.append(figures.tasks.findings[0])
-        return Decision(SHIP, why, Finding("decision.publish"))
-    reasons = score.faults if score.rejected else score.reasons_not_to_ship
-    if score.lead and score.since_before != "pass":  # the opening sentences already say so
-        reasons = [reason for reason in reasons if reason not in SETBACKS]
-    why = [*score.lead, *(Finding("because", reason=one) for one in reasons[:SHOWN_REASONS])]
-    if not score.grade:
-        why = [Finding("grade.nothing"), *why]
-    elif score.grade not in stats.GOOD_GRADES:
-        code = "decision.grade" if score.rejected else "decision.grade-so-far"
-        why.append(Finding(code, grade=score.grade))
-    if not score.rejected:  # a passage that is shown to harm needs no more trials
-        harming = [one for one in advice if one.finding.code == "advice.harms"]
-        settling = [one for one in advice if one.finding.code in SETTLING_CODES]
-        advice = [*harming, *settling, *advice]
-    first = [*advice, Advice(Finding("decision.read-trials"), "answers")][0]
-    return Decision(DO_NOT_SHIP if score.rejected else NOT_SURE, why, *first)
+        return SHIP
+    return DO_NOT_SHIP if score.rejected else NOT_SURE
+
+
+def standing_reasons(score: Score) -> Sequence[str]:
+    """Give the reasons for the decision, the gravest first. Beside a fault, no doubt matters."""
+    return score.faults if score.rejected else score.reasons_not_to_ship
+
+
+def why(figures: Figures, score: Score) -> list[Finding]:
+    """Explain the decision in two or three sentences, with the two pass rates if there are any."""
+    tasks, reasons = figures.tasks, standing_reasons(score)
+    code = "decision.rates-so-far" if tasks.withheld or figures.facts.gaps else "decision.rates"
+    rates = [Finding(code, rates=tasks.rates)] if tasks.delta.n else []
+    opening = list(score.lead[:1]) if score.since_before == "pass" else []
+    if score.ship:
+        return [*opening, *rates, _where_it_holds(figures)]
+    found = [*opening, *(said for one in reasons for said in _in_words(one, figures, score))]
+    if not score.grade and not figures.facts.gaps:
+        found.insert(0, Finding("grade.nothing"))
+    elif score.grade and not reasons:
+        code = "decision.low-score" if score.rejected else "decision.low-so-far"
+        found.append(Finding(code, rate=score.overall.value, least=score.grades.get("A", 0)))
+    found = found[:SHOWN_REASONS]
+    has_rates = any(one.code == "decision.could-be-luck" for one in found)
+    return found if has_rates else found + rates
+
+
+def _where_it_holds(figures: Figures) -> Finding:
+    tasks = figures.tasks
+    if tasks.answer == "better":
+        return Finding(f"decision.holds-on-{tasks.scope}", cases=tasks.delta.n)
+    return Finding("decision.beats-none" if tasks.against_none == "better" else "decision.passed")
+
+
+def _in_words(reason: str, figures: Figures, score: Score) -> Sequence[Finding]:
+    """Give one reason not to ship, with its figures where those say it best."""
+    if reason in SETBACKS and score.lead:
+        return score.lead
+    if reason == Reason.GAIN_UNSURE and figures.tasks.answer == "unsure":
+        return [Finding("decision.could-be-luck", rates=figures.tasks.rates)]
+    if reason == Reason.NO_GAIN and figures.tasks.against_none == "worse":
+        return [Finding("decision.does-worse")]
+    if reason == Reason.PARTIAL_SCORE and figures.facts.narrowing_flags:
+        return [Finding("decision.part-left-out")]
+    if reason == Reason.TARGET_MISSED:
+        counts = _loads(figures.triggers)
+        misses = counts["positives"] - counts["hits"]
+        code = "decision.misses" if misses >= counts["false"] else "decision.loads-wrongly"
+        if misses or counts["false"]:
+            return [Finding(code, **counts)]
+    return [Finding("because", reason=reason)]
 
 
 def decision_now(run: Summary, got_worse: str = "pass") -> str:
@@ -154,13 +158,11 @@ def answers(figures: Figures, score: Score) -> list[Answer]:
 
 def _what_grade(figures: Figures, score: Score) -> Answer:
     question = Finding("grade.question")
+    if figures.facts.gaps:
+        return Answer(question, Finding("grade.not-yet"), [Finding("grade.unfinished")], "fair")
     if not score.grade:
         return Answer(question, Finding("grade.none"), [Finding("grade.nothing")])
-    marks = {
-        "unfinished": figures.facts.gaps,
-        "partial": score.unmeasured,
-        "provisional": figures.people.provisional,
-    }
+    marks = {"partial": score.unmeasured, "provisional": figures.people.provisional}
     applying = [mark for mark, applies in marks.items() if applies]
     code = "grade.marked" if applying else "grade.headline"
     headline = Finding(code, grade=score.grade, rate=score.overall.value, marks=applying)
@@ -172,9 +174,18 @@ def _what_grade(figures: Figures, score: Score) -> Answer:
     detail.append(Finding("grade.meaning", least=score.grades.get("A", 0)))
     detail += [Finding(f"grade.{mark}") for mark in applying]
     tone = {"S": "good", "A": "good", "B": "fair"}.get(score.grade, "bad")
-    if figures.facts.gaps:
-        tone = "fair"
     return Answer(question, headline, detail, tone)
+
+
+def _loads(triggers: TriggerFigures) -> dict[str, int]:
+    """Count the measured requests of each kind, and those of each that loaded the skill."""
+    recall, negatives = triggers.recall, triggers.true_negative_rate
+    return {
+        "hits": round((recall.value or 0) * recall.n),
+        "positives": recall.n,
+        "false": round((1 - (negatives.value or 0)) * negatives.n),
+        "negatives": negatives.n,
+    }
 
 
 def _does_it_load(figures: Figures) -> Answer:
@@ -182,28 +193,25 @@ def _does_it_load(figures: Figures) -> Answer:
     if figures.facts.manifest.manual_only:
         return Answer(question, Finding("not-applicable"), [Finding("trigger.manual")])
     if not triggers.trigger_score.n:
-        return Answer(question, NOT_MEASURED, [Finding("trigger.nothing")])
-    recall, negatives = triggers.recall, triggers.true_negative_rate
-    counts = {
-        "hits": round((recall.value or 0) * recall.n),
-        "positives": recall.n,
-        "false": round((1 - (negatives.value or 0)) * negatives.n),
-        "negatives": negatives.n,
-    }
-    if not negatives.n:
-        detail = Finding("trigger.one-sided", **counts)
+        code = "trigger.no-answers" if len(triggers.queries) else "trigger.nothing"
+        return Answer(question, NOT_MEASURED, [Finding(code)])
+    recall, counts = triggers.recall, _loads(triggers)
+    if counts["positives"] and counts["negatives"]:
+        code, details = "trigger.both" if counts["false"] else "trigger.stays-out", []
     else:
-        detail = Finding("trigger.detail" if counts["false"] else "trigger.stays-out", **counts)
-    tone, details = "bad" if triggers.missed_targets else "good", [detail]
+        code = "trigger.positives" if counts["positives"] else "trigger.negatives"
+        details = [Finding("trigger.one-sided")]
+    if len(unknown := triggers.queries.query("measured == 0")):
+        details.append(Finding("trigger.unknown", count=len(unknown)))
+    tone = "bad" if triggers.missed_targets else "good"
     traits = figures.facts.manifest.traits
     if recall.n:
         details.append(Finding("trigger.range", recall=recall))
     if not traits.shows_descriptions:
         details.append(Finding("name-only"))
-    details += figures.excuses_for_misses
     if triggers.missed_targets and (traits.proxy or figures.excuses_for_misses):
         tone = "fair"
-    return Answer(question, Finding("trigger.headline", **counts), details, tone)
+    return Answer(question, Finding(code, **counts), details, tone)
 
 
 def _is_it_followed(figures: Figures) -> Answer:
@@ -234,14 +242,12 @@ def _is_it_followed(figures: Figures) -> Answer:
 def _does_it_help(figures: Figures) -> Answer:
     tasks, arms = figures.tasks, figures.facts.manifest.arms
     question = Finding("gain.question", baseline=arms[1] if len(arms) > 1 else "without_skill")
-    lacks = worst_hindrances(figures.facts.lacks)
     if tasks.withheld:
-        return Answer(question, Finding("gain.no-answer"), [*tasks.findings, *lacks], "fair")
+        return Answer(question, Finding("gain.no-answer"), tasks.findings, "fair")
     if (gain := tasks.delta.value) is None:
         return Answer(question, NOT_MEASURED, tasks.findings)
     headline = answer_finding(tasks.answer, tasks.scope, gain)
-    detail = [*tasks.findings, *lacks, *filter(None, [figures.price_of_knowing])]
-    return Answer(question, headline, detail, TONES[tasks.answer])
+    return Answer(question, headline, tasks.findings, TONES[tasks.answer])
 
 
 def _how_sure(figures: Figures, score: Score) -> Answer:
@@ -249,7 +255,9 @@ def _how_sure(figures: Figures, score: Score) -> Answer:
     queries, trials = figures.triggers.queries, figures.tasks.trials
     measured = queries[queries["measured"] > 0] if len(queries) else queries
     cases = max((rate.n for rate in figures.tasks.arms.get("pass_rate", [])), default=0)
-    detail = [Finding("sure.basis", queries=len(measured), cases=cases)]
+    counts = {"request": len(measured), "case": cases}
+    basis = [Finding("sure.count", what=what, count=n) for what, n in counts.items() if n]
+    detail = [Finding("sure.basis", counts=basis)] if basis else []
     if len(measured) and (drafted := int((measured["labelled_by"] == "model").sum())):
         detail.append(Finding("sure.drafted", count=drafted))
     if len(trials) and (drafted := trials.loc[trials["labelled_by"] == "model", "case"].nunique()):
@@ -257,7 +265,7 @@ def _how_sure(figures: Figures, score: Score) -> Answer:
     for (what, source), count in facts.carried.items():
         detail.append(Finding("carried", count=count, what=what, source=source))
     if facts.gaps:
-        detail.append(Finding("gaps", gaps=facts.gaps))
+        return Answer(question, Finding("sure.unfinished"), detail, "fair")
     if len(trials) and (ungraded := int(trials["ungraded"].sum())):
         detail.append(Finding("sure.ungraded", count=ungraded))
     if score.overall.value is None:
@@ -266,7 +274,7 @@ def _how_sure(figures: Figures, score: Score) -> Answer:
     worst, best = (stats.grade(end, score.grades) for end in (here.low, here.high))
     code = "sure.score" if here == score.overall else "sure.score-here"
     headline = Finding("sure.firm" if worst == best else "sure.range", worst=worst, best=best)
-    tone = "good" if worst == best and not facts.gaps else "fair"
+    tone = "good" if worst == best else "fair"
     detail.insert(0, Finding(code, score=score.overall, here=here))
     return Answer(question, headline, detail, tone)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from evallib.forecast import LOOKS, Forecast
+from evallib.forecast import Forecast
 from evallib.stats import Agreement, Estimate
 from evallib.store.arms import role_of
 from evallib.store.iteration import Manifest
@@ -179,14 +179,20 @@ class TaskFigures:
         return self.delta.n < TOO_FEW_BELOW
 
     @property
+    def rates(self) -> Finding:
+        """The two pass rates, of a run in which some case was compared."""
+        ours, theirs = (rate.value for rate in self.arms["compared_rate"].iloc[:2])
+        other = Finding(f"arm.{self.arms['arm'].iloc[1]}")
+        return Finding("gain.rates", ours=ours, theirs=theirs, other=other)
+
+    @property
     def findings(self) -> list[Finding]:
         """The findings on the two pass rates, how sure their difference is, and what it costs."""
         if self.delta.value is None:
             return [Finding("gain.nothing")]
-        ours, theirs = (rate.value for rate in self.arms["compared_rate"].iloc[:2])
         cases = {"better": self.cases_better, "worse": self.cases_worse, "delta": self.delta}
         found = [
-            Finding("gain.rates", ours=ours, theirs=theirs, baseline=self.arms["arm"].iloc[1]),
+            Finding("decision.rates", rates=self.rates),
             Finding("gain.cases", **cases),
             Finding("gain.ranges", here=self.delta_here, new=self.delta),
         ]
@@ -395,6 +401,8 @@ class Facts:
     parts_left_out: list[str]  # parts of the suite that were not run, as with --only
     musts: list[Tally]  # the results of the must_pass checks, in the skill's arms
     lost: list[Loss]  # the checks that the baseline's trials all pass, and the skill's all fail
+    # The id in report.html of the first trial in which a case's check failed, or had no verdict.
+    first_trials: dict[tuple[str, str, bool | None], str]
     links: pd.DataFrame  # which check tests which passage
     coverage: Coverage
     probe_lacks: list[Finding] = field(default_factory=list)  # the hooks that probes did not run
@@ -405,6 +413,13 @@ class Facts:
     def failed_musts(self) -> list[Tally]:
         """The must_pass checks that failed, leaving out drafts and forbidden actions."""
         return [m for m in self.musts if m.failed and not (m.drafted or m.is_forbidden_action)]
+
+    @property
+    def narrowing_flags(self) -> list[str]:
+        """The flags that kept a part of the suite out of this run."""
+        manifest = self.manifest
+        flags = {"--quick": manifest.quick, "--tag": manifest.tag, "--only": self.parts_left_out}
+        return [flag for flag, was_given in flags.items() if was_given]
 
     @property
     def passes_on_nothing(self) -> bool:
@@ -454,18 +469,3 @@ class Figures:
             if whole.n and not agrees:
                 return True
         return False
-
-    @property
-    def price_of_knowing(self) -> Finding | None:
-        """The finding on how many more trials would settle an unsure gain, and at what cost."""
-        tasks, manifest, cost = self.tasks, self.facts.manifest, self.facts.trial_cost
-        if tasks.answer != "unsure" or tasks.withheld or not tasks.delta.n:
-            return None
-        if manifest.trials >= LOOKS[-1]:
-            return Finding("settle.last-look", most=tasks.delta_most)
-        if not (forecast := tasks.forecast):
-            return Finding("settle.deterministic" if manifest.deterministic else "settle.cases")
-        price = Finding("settle.cost", cost=cost * forecast.more_trials) if cost else ""
-        how = Finding("settle.resume" if manifest.listed_as else "settle.run")
-        code = "settle.probably" if forecast.is_probable else "settle.maybe"
-        return Finding(code, forecast=forecast, price=price, how=how)

@@ -1,4 +1,4 @@
-"""Compares a skill's last round with its earlier ones: did it get worse, and is it time to stop?
+"""Compares a skill's last round with its earlier ones: did it get worse, and is it still gaining?
 
 A round is a numbered iteration that measured all of the skill's tests.
 """
@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
-from typing import Any
 
 import pandas as pd
 
@@ -18,7 +17,6 @@ from evallib.analyse.figures import Finding, answer_finding
 from evallib.analyse.gate import Gate, gates_that_count
 from evallib.analyse.progress import Progress
 from evallib.analyse.targets import SCORES
-from evallib.forecast import LOOKS
 from evallib.stats import GOOD_GRADES, Estimate
 from evallib.store.results import AllReruns, Tally
 from evallib.store.summary import Assessment, Summary
@@ -27,7 +25,6 @@ from evallib.suite.text import clip
 
 GAIN = 1  # the points by which a round must beat the best so far to count as progress
 SHOWN_CHANGES = 5
-RESULTS = {True: "pass", False: "fail", None: "does not apply"}
 
 
 def _answer(one: Summary) -> Finding | str:
@@ -111,9 +108,19 @@ class History:
             for one in self._same_version
         )
 
+    @property
+    def fell_behind(self) -> Summary | None:
+        """The earlier round that the last one is, or may be, worse than."""
+        return self._worst_gate.baseline if self._worst_gate else None
+
     @cached_property
     def progress(self) -> Progress | None:
-        """What changed since the --baseline, or else the latest comparable round, or else any."""
+        """What changed since the round that it fell behind, as only those edits can be to blame.
+
+        Otherwise it is since the --baseline, or else the latest comparable round, or else any.
+        """
+        if self._worst_gate:
+            return Progress(self._worst_gate)
         earlier = [self.given] if self.given else self._comparable or self.rounds[:-1]
         return Progress(Gate(earlier[-1], self.rounds[-1], reruns=self.reruns)) if earlier else None
 
@@ -123,17 +130,21 @@ class History:
             return []
         return Progress(self._worst_gate or self.gates[0]).lead()
 
+    @property
+    def causes(self) -> list[Finding]:
+        """The edits that probably made it worse: one for its loading, and one for its work."""
+        lines = self._worst_gate.lines if self._worst_gate else []
+        suspects = [line.suspect for line in lines if line.verdict == self.since_before]
+        edits = [one for one in suspects if one and one.code != "suspect.none"]
+        by_edit = {repr(one.values.get("change")): one for one in reversed(edits)}
+        return [*reversed(by_edit.values())][:2]
+
     def setback(self) -> list[Finding]:
-        """Explains `since_before`: which round the last one fell behind, and the likely cause."""
-        code = f"progress.gate-{self.since_before}"
-        if not (gate := self._worst_gate):
-            return [Finding(code, name=self.failed_gate or self.baseline.name)]
-        failing = [line for line in gate.lines if line.verdict != "pass"]
-        causes = [Finding("progress.cause", cause=one.suspect) for one in failing if one.suspect]
-        found = causes[:1] or failing[0].detail
-        if self.progress and self.progress.before.is_run(gate.baseline):
-            return found
-        return [Finding(code, name=gate.baseline.name), *found]
+        """Says what of `since_before` neither `progress` nor the advice does."""
+        if self.since_before == "inconclusive":
+            return [Finding("progress.cause", cause=cause) for cause in self.causes]
+        name = self.failed_gate or self.baseline.name
+        return [] if self._worst_gate else [Finding("progress.gate-regression", name=name)]
 
     @property
     def lacks_baselines_items(self) -> bool:
@@ -204,7 +215,7 @@ class History:
             here = stats.on_these_cases([[0]] * len(falls), falls)
         return stats.answer(here, Estimate())[0]
 
-    # The trend, and whether it is time to stop
+    # The trend
 
     def comparable_score(self, one: Summary) -> Assessment:
         """Returns a round's score. People's verdicts count only if every round has some."""
@@ -219,8 +230,8 @@ class History:
         return [*map(decision_now, earlier), decision_now(now, self.since_before)]
 
     def scores(self) -> dict[str, list[Estimate]]:
-        """Returns each score in every round, for the chart."""
-        intervals = [self.comparable_score(one).intervals for one in self.rounds]
+        """Returns each score in every round, for the chart. An unfinished round has none."""
+        intervals = [self.comparable_score(r).intervals if r.complete else {} for r in self.rounds]
         return {name: [one.get(name, Estimate()) for one in intervals] for name in SCORES}
 
     def changed(self, at: int) -> list[Finding]:
@@ -241,7 +252,7 @@ class History:
                 "date": one.created[:10],
                 "model": one.model,
                 "score": Finding("history.score" if score.n else "not-measured", score=score),
-                "grade": self.comparable_score(one).grade,
+                "grade": self.comparable_score(one).grade if one.complete else None,
                 "decision": Finding(f"decision.{decisions[at]}"),
                 "does it help?": _answer(one),
                 "what changed": self.changed(at),
@@ -252,8 +263,8 @@ class History:
 
     def _name_with_marks(self, one: Summary) -> Finding | str:
         marks = {
-            "baseline": one.is_run(self.baseline),
-            "incomplete": not one.complete,
+            "pinned": one.name == self.pinned,
+            "unfinished": not one.complete,
             "scored without people's verdicts": dict(self.comparable_score(one)) != dict(one.score),
             "edited": one.edited,
         }
@@ -292,56 +303,42 @@ class History:
             found.append(Finding("held.lacking", count=held.lacking))
         return found
 
+    @property
+    def has_stalled(self) -> bool:
+        """Whether the last two rounds gained nothing on the best before them."""
+        now = self.rounds[-1]
+        overalls = (self.comparable_score(one).overall for one in [*self._comparable, now])
+        scores = [overall for overall in overalls if overall is not None]
+        is_flat = len(scores) > 2 and max(scores[-2:]) < max(scores[:-2]) + GAIN
+        return is_flat and now.complete and now.score.since_before == "pass"
+
     def checklist(self) -> pd.DataFrame:
-        """Returns the conditions for stopping, each with its result and why it fails."""
-        now, baseline = self.rounds[-1], self.baseline.name
-        grade, reasons = now.score.grade, now.score.withheld
-        is_reviewed = None
+        """Returns whether each condition of `ready` is met, or None where it does not apply."""
+        now, is_reviewed = self.rounds[-1], None
         if now.score.provisional or now.review.scored:
             is_reviewed = bool(now.review.own_scored) and not now.score.provisional
         verdict = self.gates[0].verdict if self.gates else None
         if self.since_before == "regression":
             verdict = "regression"
-        conditions: dict[str, tuple[Any, dict[str, Any]]] = {
-            "grade": (grade in GOOD_GRADES, {"grade": grade or "missing"}),
-            "withheld": (not reasons, {"reasons": reasons}),
-            "review": (is_reviewed, {}),
-            "gate": (verdict and verdict == "pass", {"name": baseline, "verdict": verdict}),
-            "overfitting": (now.held_out and not self.overfitting, {}),
-            "twice": (self.decisions[-2:] == [SHIP, SHIP], {}),
+        conditions = {
+            "grade": now.score.grade in GOOD_GRADES,
+            "withheld": not now.score.withheld,
+            "review": is_reviewed,
+            "gate": verdict and verdict == "pass",
+            "overfitting": now.held_out and not self.overfitting,
+            "twice": self.decisions[-2:] == [SHIP, SHIP],
         }
-        rows = []
-        for code, (met, values) in conditions.items():
-            why_not = Finding(f"unready.{code}", **values) if met is False else ""
-            rows.append((Finding(f"ready.{code}"), RESULTS[met], why_not))
-        return pd.DataFrame(rows, columns=["before you stop", "result", "why not"])
+        rows = [(Finding(f"ready.{code}"), is_met) for code, is_met in conditions.items()]
+        return pd.DataFrame(rows, columns=["condition", "met"], dtype=object)
 
     @property
     def ready(self) -> bool:
         """Whether no condition of the checklist fails."""
-        return bool((self.checklist()["result"] != "fail").all())
+        return all(is_met is not False for is_met in self.checklist()["met"])
 
     def next_step(self) -> Finding:
-        """Says what to do next: carry on, or stop because targets are met or gains have ended."""
-        now, review = self.rounds[-1], self.rounds[-1].review
-        where = "" if now.listed_as else "-elsewhere"  # we cannot add to another tool's runs
-        if now.is_health_check:
-            return Finding("advice.full-run")
-        if not now.complete:
-            return Finding(f"next.resume{where}")
-        if self.decisions[-1] == SHIP:
-            return Finding("next.ship" if self.ready else "next.targets-met")
-        if self.since_before == "regression":
-            return Finding("next.undo")
-        is_all_scored = review.outputs and review.scored == review.outputs
-        if is_all_scored and not any(review.feedback.values()):
-            return Finding("next.no-feedback")
-        delta = now.tasks and now.tasks.delta
-        if delta and delta.pass_rate is not None and delta.answer == "unsure":
-            is_last_look = any(trial.run >= LOOKS[-1] for trial in now.own_trials)
-            return Finding("next.more-cases" if is_last_look else f"next.unsure{where}")
-        overalls = (self.comparable_score(one).overall for one in [*self._comparable, now])
-        scores = [overall for overall in overalls if overall is not None]
-        if len(scores) > 2 and max(scores[-2:]) < max(scores[:-2]) + GAIN:
-            return Finding("next.flat")
-        return Finding("next.carry-on")
+        """Returns the next step of the last round's report, unless that report is out of date."""
+        now = self.rounds[-1]
+        if self.decisions[-1] == now.decision.verdict:
+            return Finding("as-is", text=now.decision.next)
+        return Finding("history.outdated", name=now.name)

@@ -55,10 +55,10 @@ class Progress:
         return ways[worst(self._reversed.values())]
 
     def lead(self) -> list[Finding]:
-        """Returns the direction, and the two findings that show it best."""
+        """Returns the direction, and the finding that shows it best."""
         moved = [one for one in self._results() if one.code != "progress.steady"]
         moved.sort(key=lambda one: one.code not in ("lost.confirmed", "progress.worse"))
-        return [Finding(f"since.{self.direction}", before=self.before), *moved[:2]]
+        return [Finding(f"since.{self.direction}", before=self.before), *moved[:1]]
 
     def _about(self, dimension: Dimension) -> Finding:
         verdict, way = dimension.verdict, "worse"

@@ -25,7 +25,7 @@ class Claude(ApiBackend):
     sdk, prefix, usual_server = "anthropic", "ANTHROPIC", "https://api.anthropic.com"
     imports: ClassVar[tuple[str, ...]] = ("anthropic",)
     traits = Traits(
-        about="It ran on the Messages API in evallib's tool loop, a proxy for a real host.",
+        about="It ran on the Messages API with evallib's own tools, and not in Claude Code.",
         provider="anthropic",
         offers=("inline command", "condition"),
         batches=True,

@@ -16,7 +16,7 @@ from evallib.suite.text import plural, sentences
 
 COLUMNS = 80
 ROWS = 10  # with the blank line before them and a question after them, that makes 12
-SHOWN_ANSWERS = 3
+FINISHING = ("advice.resume", "advice.get-shell")
 HEADLINE_AND_REASON = 2  # sentences
 EDITED = "These figures come from edited notebooks."
 
@@ -33,25 +33,25 @@ def ending(work: Run, summary: dict[str, Any]) -> str:
     return "\n".join(["", *lines, f"\nReport: {summary['report']}"])
 
 
-def _incomplete(work: Run, summary: dict[str, Any], next_step: str = "") -> str:
+def _incomplete(work: Run, summary: dict[str, Any]) -> str:
+    """Say that calls are missing and, unless the next step does, why and what to do."""
     said = ["Incomplete."]
     if (work.settings.max_calls, work.settings.max_cost) != (None, None):
         said.append("The cap may have been reached.")
+    if any(one["code"] in FINISHING for one in summary.get("recommendations", [])[:1]):
+        return " ".join(said)
     gaps = Counter(summary.get("not_measured", {}))
     if work.iteration.is_ours and not want_only_a_shell(gaps):
         said.append("Finished work is kept; carry on with --resume.")
-    cause = describe_gaps(gaps) if gaps else "Some calls failed or were not made."
-    return " ".join(said if cause in next_step else [*said, cause])
+    return " ".join([*said, describe_gaps(gaps) if gaps else "Some calls failed or were not made."])
 
 
 def _of_run(work: Run, summary: dict[str, Any]) -> list[str]:
     """Give the decision and why, the next step and the report, and more while there is room."""
-    from evallib.view.parts import leading
-
     decision = summary["decision"]
     first = [f"{decision['headline']} {decision['why']}"]
     if not summary["complete"]:
-        first.append(_incomplete(work, summary, decision["next"]))
+        first.append(_incomplete(work, summary))
     last = [f"Report: {shortest(Path(summary['report']))}"]
     if summary.get("edited"):
         last.insert(0, EDITED)
@@ -62,8 +62,10 @@ def _of_run(work: Run, summary: dict[str, Any]) -> list[str]:
 
     if (spent := _spent(work)) and has_room_for(spent):
         last.insert(-1, spent)
-    for answer in leading(summary)[:SHOWN_ANSWERS]:
-        if has_room_for(line := f"  {answer['question']} {answer['headline']}."):
+    _, loading, following, *_ = summary["answers"]
+    for answer in (loading, following):
+        is_measured = answer["tone"] != "plain"
+        if is_measured and has_room_for(line := f"{answer['headline']}."):
             first.append(line)
     return [*first, step, *last]
 

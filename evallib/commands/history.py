@@ -11,7 +11,6 @@ from evallib.store.workspace import WorkspaceState, workspace_of
 from evallib.view import history_log
 from evallib.view.wording import worded
 
-TICKED = {"pass": True, "fail": False}
 ROUND_KEYS = {"name", "created", "backend", "model", "complete", "note", "digests", "edited"}
 
 
@@ -34,11 +33,9 @@ def history(settings: Settings) -> Outcome:
         "baseline": found.baseline.name,
         "decision": found.decisions[-1],
         "ready": found.ready,
-        "next": worded(found.next_step()).replace("**", ""),
+        "next": worded(found.next_step()),
         "warnings": list(map(worded, found.warnings())),
-        "checklist": {
-            worded(what): TICKED.get(result) for what, result, _ in found.checklist().values
-        },
+        "checklist": {worded(what): is_met for what, is_met in found.checklist().values},
         "iterations": [
             one.model_dump(include=ROUND_KEYS)
             | {"score": found.comparable_score(one).model_dump(mode="json")}

@@ -1,15 +1,22 @@
 """Gathers what the analysis needs besides rates: missing results, forbidden actions and costs."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import urlsplit
 
 from evallib.analyse.advice import trial_anchor
+from evallib.analyse.commands import Commands
 from evallib.analyse.figures import Facts, Finding, MissingReply
+from evallib.bundled import DEMO_SKILL
 from evallib.compare.until_sure import comparisons
 from evallib.compare.versions import missing_dependencies_in
 from evallib.lacks.find import in_probes
 from evallib.measure.lacks import cure
+from evallib.measure.model_choice import LOOPBACK
 from evallib.store.arms import role_of
+from evallib.store.files import relative
 from evallib.store.frames import Frames
 from evallib.store.iteration import Iteration
 from evallib.store.ledger import THE_USER, entries
@@ -28,6 +35,7 @@ from evallib.store.trials import Trial, checks_of
 from evallib.suite.listing import as_lines
 from evallib.suite.text import tokens
 from evallib.suite.unmatched import UnmatchedCall
+from evallib.system import quoted
 
 MOST_CALLS = 50  # of the calls that no reply matched, those listed for one case
 TRIAL_STAGES = ("trials", "judging", THE_USER)  # the stages whose cost counts as a trial's
@@ -65,11 +73,54 @@ def facts_of(saved: Frames) -> Facts:
         trial_cost=_trial_cost(saved),
         musts=musts,
         lost=[one.loss(arm.old_name) for arm in comparisons(saved) for one in arm.losses()],
+        first_trials=_first_trials(saved),
         links=saved.links,
         coverage=saved.skill_map.coverage,
         parts_left_out=sorted({*iteration.available} - {*manifest.parts}),
         description_tokens=round(tokens(_listed_text(iteration))),
         body_tokens=_always_on_tokens(iteration),
+    )
+
+
+def _first_trials(saved: Frames) -> dict[tuple[str, str, bool | None], str]:
+    """Find where each check first failed with the skill, and where it first had no verdict."""
+    found: dict[tuple[str, str, bool | None], str] = {}
+    for trial in saved.open_records:
+        verdicts = trial.grading.expectations if trial.grading and trial.role.is_candidate else []
+        for verdict in (one for one in verdicts if not one.passed):
+            place = trial_anchor(trial.case.id, trial.arm, trial.number)
+            found.setdefault((trial.case.title, verdict.text, verdict.passed), place)
+    return found
+
+
+def commands_for(iteration: Iteration) -> Commands:
+    """Work out what a user would type to carry on with this iteration."""
+    home, manifest = Path(os.environ.get("EVALLIB_HOME", ".")), iteration.manifest
+
+    def typed(path: Path) -> str:
+        return quoted(relative(path, home))
+
+    skill, workspace = iteration.source("skill"), iteration.folder.parent
+    made_by = "demo" if skill == DEMO_SKILL.resolve() else "run"
+    if workspace.name == "scratch":
+        made_by, workspace = "notebook", workspace.parent
+    if not iteration.is_ours or manifest.transcribed:
+        return Commands(iteration=typed(iteration.path), made_by="another tool")
+    options = ["--plugin"] if manifest.plugin else []
+    if workspace.resolve() != (home / "reports" / manifest.skill).resolve():
+        options += ["--workspace", typed(workspace)]
+    server = urlsplit(manifest.agent.address or "").hostname
+    to_repeat = {
+        "--base-url": server and server not in LOOPBACK,
+        "--unsafe-shell": manifest.shell == UNSAFE,
+        "--allow-network": any(case.allowed_conditions.network for case in iteration.suite.cases),
+    }
+    return Commands(
+        folder=typed(skill) if skill else "SKILL",
+        options=" ".join(options),
+        iteration=typed(iteration.folder),
+        made_by=made_by,
+        to_repeat=[flag for flag, is_needed in to_repeat.items() if is_needed],
     )
 
 

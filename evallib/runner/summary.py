@@ -6,10 +6,12 @@ from typing import Any
 import pandas as pd
 
 from evallib.analyse.advice import recommend
-from evallib.analyse.decision import answers, decide
+from evallib.analyse.decision import answers, verdict_of, why
 from evallib.analyse.figures import Figures, Finding, OverallScore, Score
 from evallib.analyse.passages import Passages, about_coverage
 from evallib.analyse.targets import SCORES
+from evallib.compare.rounds import history_of
+from evallib.runner.facts import commands_for
 from evallib.runner.notebook_run import NotebookRun
 from evallib.runner.recorded import encode, plain
 from evallib.runner.standard_score import standard_score
@@ -89,7 +91,7 @@ def summarise(run: NotebookRun) -> Summary:
     summary.spent = as_table(run.saved.spending)
     _add_map(summary, figures)
     summary.ties = run.saved.skill_map.ties_in_use
-    _add_sentences(summary, figures, score)
+    _add_sentences(summary, run, score)
     return summary
 
 
@@ -101,24 +103,25 @@ def _add_map(summary: Summary, figures: Figures) -> None:
         summary.coverage.sentence = worded(about_coverage(summary.coverage), unit)
 
 
-def _add_sentences(summary: Summary, figures: Figures, score: Score) -> None:
-    """Adds the decision, the answers of the first screen and the advice."""
-    advice, unit = recommend(figures, score), figures.facts.manifest.unit
-    decision = decide(figures, score, advice)
+def _add_sentences(summary: Summary, run: NotebookRun, score: Score) -> None:
+    """Adds the list of what to do, the decision with that list's first item, and the answers."""
+    figures, unit = run.figures, run.manifest.unit
+    past = history_of(run.iteration.folder.parent, summary)
+    summary.recommendations = [
+        {"text": worded(finding, unit), "evidence": evidence, "code": finding.code}
+        for finding, evidence in recommend(figures, score, past, commands_for(run.iteration))
+    ]
+    verdict, first = verdict_of(score), summary.recommendations[0]
     summary.decision = DecisionSummary(
-        verdict=decision.verdict,
-        headline=worded(Finding(f"decision.{decision.verdict}")),
-        why=worded(decision.why, unit),
-        next=worded(decision.next, unit),
-        evidence=decision.evidence,
+        verdict=verdict,
+        headline=worded(Finding(f"decision.{verdict}")),
+        why=worded(why(figures, score), unit),
+        next=first["text"],
+        evidence=first["evidence"],
     )
     summary.answers = [
         {name: worded(said, unit) for name, said in answer._asdict().items()}
         for answer in answers(figures, score)
-    ]
-    summary.recommendations = [
-        {"text": worded(finding, unit), "evidence": evidence, "code": finding.code}
-        for finding, evidence in advice
     ]
 
 

@@ -57,6 +57,7 @@ from evallib.suite.unit import PluginParts, TypedCommand, read_unit
 
 MANIFEST = "iteration.json"
 HEALTH_CHECK = {"trigger": 3, "skip": 2}  # the queries that --quick takes, by label
+GAP_NAMES = {"probes": "calls that test loading", "gradings": "calls to the judge"}
 
 # What a grading does not depend on. Weights and `must_pass` are applied when it is read.
 WEIGHING = {"__all__": {"weight", "must_pass", "rule"}}
@@ -564,10 +565,10 @@ def want_only_a_shell(gaps: Counter[str]) -> bool:
 
 
 def describe_gaps(gaps: Counter[str]) -> str:
-    """Says in a sentence what was not measured, with the three commonest causes."""
-    causes = []
-    for cause, count in gaps.most_common(3):
-        what, _, why = cause.partition(": ")
-        causes.append(f"{count} of the {what} ({why})")
-    more = " and more" if len(gaps) > len(causes) else ""
-    return f"Not measured: {'; '.join(causes)}{more}."
+    """Says in a sentence what was not measured, with each of the three commonest causes once."""
+    by_cause: dict[str, list[str]] = {}
+    for gap, count in gaps.most_common():
+        what, _, why = gap.partition(": ")
+        by_cause.setdefault(why, []).append(f"{count} of the {GAP_NAMES.get(what, what)}")
+    causes = [f"{', '.join(counts)} ({why})" for why, counts in by_cause.items()]
+    return f"Not measured: {'; '.join(causes[:3])}{' and more' if causes[3:] else ''}."

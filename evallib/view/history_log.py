@@ -7,11 +7,11 @@ from evallib.analyse.history import History
 from evallib.compare.rounds import history_of
 from evallib.store.files import may_replace, write
 from evallib.store.history import record
+from evallib.store.summary import QueryResult
 from evallib.view.parts import inert, markdown_table
 from evallib.view.wording import worded, worded_frame
 
 MARK = "<!-- Written by evallib from the history. Put your own words in --note. -->"
-TICKS = {"pass": "x", "fail": " "}
 
 
 def write_log(workspace: Path) -> History:
@@ -21,48 +21,60 @@ def write_log(workspace: Path) -> History:
     if not may_replace(file):
         file = file.with_name("eval.evallib.md")
     if history.rounds:
-        checklist = worded_frame(history.checklist())
-        parts = [MARK, f"# {inert(history.rounds[-1].skill)}", worded(history.next_step())]
-        parts.append(markdown_table(list(checklist), checklist.to_numpy()))
+        parts = [MARK, f"# {inert(history.rounds[-1].skill)}"]
+        parts.append("\n".join(f"- [ ] {inert(text)}" for text in _to_do(history)))
         parts += [_round(history, at) for at in reversed(range(len(history.rounds)))]
         write(file, "\n\n".join(parts) + "\n")
     return history
 
 
+def _to_do(history: History) -> list[str]:
+    """Returns the last round's list of what to do. Those of earlier rounds no longer apply."""
+    listed = (advice["text"] for advice in history.rounds[-1].recommendations)
+    return list(dict.fromkeys([worded(history.next_step()), *listed]))
+
+
 def _round(history: History, at: int) -> str:
     """Returns one round's section of eval.md."""
     one = history.rounds[at]
-    scores = [(name, rates[at]) for name, rates in history.scores().items()]
     parts = [
         f"## {one.name}, {inert(one.created[:10])}, on {inert(one.model or '')}",
         f"**Decision:** {worded(Finding(f'decision.{history.decisions[at]}'))}",
         f"**Change:** {inert(worded(history.changed(at)))}",
         f"**Why:** {inert(one.note or 'Not recorded.')}",
-        markdown_table(["dimension", "score"], scores),
+        markdown_table(["score", "out of 100"], _scores(history, at)),
     ]
     if one.triggers:
-        rows = ((q.query, q.expect, f"{q.fired} of {q.measured}") for q in one.triggers.queries)
-        parts.append(markdown_table(["query", "expect", "fired"], rows))
-    actions = "\n".join(f"- [ ] {inert(advice['text'])}" for advice in one.recommendations)
-    return "\n\n".join([*parts, "**Open actions**", actions or "None."])
+        rows = (
+            (q.query, worded(Finding(f"value.{q.expect}")), _loads(q)) for q in one.triggers.queries
+        )
+        parts.append(markdown_table(["request", "label", "loaded"], rows))
+    return "\n\n".join(parts)
+
+
+def _loads(query: QueryResult) -> str:
+    return f"{query.fired} of {query.measured}" if query.measured else "not measured"
+
+
+def _scores(history: History, at: int) -> list[tuple[str, str]]:
+    """Returns the name and the value of each score that one round has."""
+    return [
+        (worded(Finding(f"score.{name}")), worded(Finding("history.score", score=rates[at])))
+        for name, rates in history.scores().items()
+        if rates[at].n
+    ]
 
 
 def as_text(history: History) -> str:
-    """Returns the rounds, the checklist and the next step, as `evallib history` prints them."""
-    lines, scores = [], history.scores()
+    """Returns the rounds and the next step, as `evallib history` prints them."""
+    lines = []
     for at, row in enumerate(worded_frame(history.table()).to_dict("records")):
-        grade = history.comparable_score(history.rounds[at]).grade or "no grade"
-        lines.append(f"{row['round']}, {row['date']}, {row['model']}: {grade}, {row['score']}")
-        lines.append(f"    {row['decision']}")
-        for name in ("trigger", "compliance", "quality"):
-            if scores[name][at].n:
-                lines.append(f"    {name:<11}{scores[name][at]}")
-        lines.append(f"    {row['what changed']}")
+        grade = f" Grade {row['grade']}." if isinstance(row["grade"], str) else ""
+        lines.append(f"{row['round']}, {row['date']}, {row['model']}: {row['decision']}{grade}")
+        lines += [f"    {name}: {value}" for name, value in _scores(history, at)]
+        lines.append(f"    Changed: {row['what changed']}" if at else f"    {row['what changed']}")
         if row["why"]:
             lines.append(f"    Why: {row['why']}")
-    lines.append("")
-    for condition, result, why_not in worded_frame(history.checklist()).to_numpy():
-        lines.append(f"[{TICKS.get(result, '-')}] {condition}. {why_not}")
-    closing = [*map(worded, history.warnings()), worded(history.held_out())]
-    closing.append(worded(history.next_step()))
-    return "\n".join([*lines, "", *filter(None, closing)]).replace("**", "")
+    closing = [*map(worded, history.warnings()), worded(history.held_out()).replace("**", "")]
+    closing.append(f"Next: {worded(history.next_step())}")
+    return "\n".join([*lines, "", *filter(None, closing)])

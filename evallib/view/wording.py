@@ -56,12 +56,12 @@ class _Blanks(string.Formatter):
             return format(100 * value, form.removeprefix("points"))
         if form == "chance":
             return f"{value:.1%}" if value >= 0.001 else "under 0.1%"
-        if form in (", ", "; "):
+        if form in (" ", ", ", "; ", " and "):
             return form.join(worded(one, self.unit) for one in value)
         if form == "quoted":
             return ", ".join(f"“{word}”" for word in value) or "none"
-        if form == "baseline":
-            return self.template(f"baseline.{value}", value)
+        if form in ("baseline", "measure"):  # a name that is not one of ours stands as it is
+            return self.template(f"{form}.{value}", value)
         if form == "reason":
             return _reason(value, self)
         if form == "reasons":

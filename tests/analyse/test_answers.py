@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from evallib import stats
 from evallib.analyse.advice import recommend
+from evallib.analyse.commands import Commands
 from evallib.analyse.figures import Score
 from evallib.grade.trials import grade_trials
 from evallib.runner.notebook_run import NotebookRun
@@ -88,7 +89,10 @@ def test_an_identical_copy_is_seldom_called_better_or_worse(open_run, skill, ser
             notebook_run.complete = lambda: None  # which would read the records from disk again
             analysed(notebook_run)
             score = notebook_run.recorded.gathered(Score)
-            codes = {advice.finding.code for advice in recommend(notebook_run.figures, score)}
+            advice = recommend(
+                notebook_run.figures, score, notebook_run.history_so_far(), Commands()
+            )
+            codes = {one.finding.code for one in advice}
             assert (notebook_run.figures.tasks.answer, "advice.harm" in codes) == (answer, False)
     assert sum(claims) <= 50
 
@@ -118,7 +122,7 @@ def test_an_unsure_run_is_priced_and_then_settled(cli, skill, server, hosted, no
     assert delta["forecast"]["cost_usd"] == pytest.approx(
         delta["forecast"]["more_trials"] * per_trial
     )
-    assert "--resume --until-sure" in first["answers"][3]["detail"]
+    assert "--resume --until-sure" in first["decision"]["next"]
 
     status, settled = cli(*given, "--resume", "--until-sure")
     delta, runs = settled["tasks"]["delta"], settled["tasks"]["arms"]["with_skill"]["runs"]

@@ -164,7 +164,7 @@ def test_a_catalogue_is_gated_skill_by_skill(cli, skill, hosted):
     status, gate = cli("gate", second, "--baseline", Path(first, "catalogue.json"), "--confirm")
     [red] = [one for one in gate["checks"] if one["verdict"] != "pass"]
     assert (status, red["name"]) == (1, "trigger of notes")
-    assert red["suspect"].startswith("all joined the listing")
+    assert red["suspect"].startswith("all joined the list of skills")
     assert json.loads(Path(second, "gate.json").read_bytes())["verdict"] == "regression"
     assert red["moved"][0].endswith("it goes to all")
     floor = cli("gate", first, "--require", "recall=0.8")[1]["checks"][-1]

@@ -45,8 +45,8 @@ def test_two_passing_rounds_are_ready_and_three_flat_ones_say_stop(
     cli, skill, hosted, no_notebooks
 ):
     for _ in range(3):
-        cli("run", skill, "--trials", "3", "--yes", *hosted)
-    assert "gained nothing" in cli("history", skill)[1]["next"]
+        advice = cli("run", skill, "--trials", "3", "--yes", *hosted)[1]["recommendations"]
+    assert "advice.stalled" in [one["code"] for one in advice]
     labels = {"Draft release notes": True, "Explain this stack trace": False}
     put(skill / "evals/triggers.json", [{"query": q, "label": b} for q, b in labels.items()])
     cli("run", skill, "--trials", "3", "--yes", *hosted)
@@ -88,7 +88,7 @@ def test_held_out_cases_show_in_totals_alone_until_one_is_burned(cli, server, ho
     signs_only(shown)
     second = cli("run", skill, *flags)[1]
     report = Path(second["report"]).read_text(encoding="utf-8")
-    assert "could be chance, or the start of overfitting" in report
+    assert "could be chance, or the edits may fit only" in report
     assert "used 2 times" in report
 
     assert cli("burn", skill, min(shown))[0] == 2

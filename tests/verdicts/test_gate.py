@@ -99,7 +99,7 @@ def test_a_run_that_beats_its_baseline_says_so_first(author):
     baseline = author.run("--trials", "2")["iteration"]
     author.edit("alpha", "alpha and beta")
     why = author.run("--trials", "2", "--baseline", baseline)["decision"]["why"]
-    assert why.startswith("It is better than the baseline.")
+    assert why.startswith("It is better than the earlier run")
 
 
 def test_running_it_again_does_not_wash_out_a_lost_check(author):

@@ -158,7 +158,7 @@ def test_the_answer_speaks_of_the_plugin(run, cli, plugin):
     assert summary["triggers"]["recall"] == summary["tasks"]["delta"]["pass_rate"] == 1
     gain = summary["answers"][3]
     assert gain["question"] == "Is it better than no plugin?"
-    assert "100% of checks with the plugin, and 0% with no plugin" in gain["detail"]
+    assert "100% of the checks passed with the plugin and 0% without the plugin" in gain["detail"]
     assert "harbour, tested whole: 1 command, 1 agent" in cli.stderr
 
 

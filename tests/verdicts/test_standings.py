@@ -2,15 +2,12 @@
 
 import json
 from pathlib import Path
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 
 import evallib
 from evallib.analyse.advice import row_anchor
-from evallib.analyse.decision import Advice, decide
-from evallib.analyse.figures import Finding
 from evallib.commands import Outcome
 from evallib.commands.brief import brief
 from evallib.compare.skill_map import skill_map_of
@@ -259,9 +256,3 @@ def test_a_models_links_reach_the_map_under_a_cap(mapped, cli, edit, monkeypatch
     helps = mapped.run(*flags)["rules"][0]
     assert (helps["standing"], helps["with_skill_verdicts"]) == ("helps", 6 if is_edited else 9)
     assert "for its figures" not in cli.stderr
-
-
-def test_a_passage_that_harms_comes_before_an_unsure_gain():
-    score = SimpleNamespace(ship=False, rejected=False, reasons_not_to_ship=[], lead=[], grade="A")
-    advice = [Advice(Finding(f"advice.{code}"), code) for code in ("drafts", "harms", "unsure")]
-    assert decide(None, score, advice).next.code == "advice.harms"

@@ -48,8 +48,8 @@ def test_an_unfinished_run_is_only_told_to_finish(good, cli, skill):
     assert "Probing: 12/60" in cli.stderr
     assert capped["score"]["withheld"] == ["some calls were not measured"]
     assert [one["code"] for one in capped["recommendations"]] == ["advice.resume"]
-    assert "unfinished" in capped["answers"][0]["headline"]
-    assert "Finish this run first" in cli("history", skill)[1]["next"]
+    assert capped["answers"][0]["headline"] == "No grade yet"
+    assert cli("history", skill)[1]["next"] == capped["decision"]["next"]
 
 
 def test_a_stricter_gate_reaches_the_report_and_the_history(good, cli, skill):
@@ -94,7 +94,7 @@ def test_the_two_rates_and_their_difference_rest_on_the_same_cases(
     summary = summarise(run)
     delta = summary["tasks"]["delta"]
     assert (delta["pass_rate"], list(delta["pass_rates"].values())) == (0.5, [1, 0.5])
-    assert "100% of checks with the skill, and 50%" in summary["answers"][3]["detail"]
+    assert "100% of the checks passed with the skill and 50%" in summary["answers"][3]["detail"]
 
 
 def test_an_edit_at_the_end_of_a_long_line_shows_in_the_history(good, cli, skill):

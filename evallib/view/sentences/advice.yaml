@@ -1,132 +1,143 @@
-# What to do next.
+# What to do. `how` is the way to measure more in this run, and `at` has the paths for a command.
 
 advice:
-  worse: Find the edit that made it worse, and undo or mend it. Then run the test again.
-  maybe-worse: Find out whether it really got worse, with `evallib gate ITERATION --confirm`.
-  suspects: >-
-    Find out whether it really lost a check: add `--resume --until-sure` to your `evallib run`
-    command, which reruns only what is in doubt.
-  must-pass: "Mend the skill: {which} must always pass, and it failed. {passage}"
-  must-unknown: >-
-    Nothing says whether {which} passed every time. See why beside its verdict, then give your own with
-    `evallib review`, or use `evallib grade` with a stronger --judge-model.
-  unknowns: >-
-    Get a verdict on the checks that have none. See why beside each, then mend the check, give your
-    own with `evallib review`, or use `evallib grade` with a stronger --judge-model.
-  drafts: >-
-    Read and correct the drafted queries and cases. Then accept them: add `--resume --accept` to your
-    `evallib run` command.
-  on-nothing: Give each case a check on what must be there, beside those on what must not.
-  no-skill-arm: Add `--resume --arm without_skill` to your `evallib run` command.
-  worse-than-old: Find the edit that made it worse than the old version, and undo or mend it.
-  missing: Restore the tests that the baseline has, or take a new baseline. `evallib gate` lists them.
-  low-scores: Read what people said of its outputs. For a single skill, `evallib propose` turns that into edits.
-  overruled: Review this run too, with `evallib review`, or sharpen the checks that the judge passed wrongly.
-  wide: Narrow it down by adding `--resume --trials 5` to your `evallib run` command, or add queries and cases.
-  lost: "{loss} Find the instruction that misleads. {passage}"
-  maybe-lost: >-
-    {loss} So few trials can differ like that by luck: add `--resume --until-sure` to your
-    `evallib run` command before you change anything. {passage}
-  full-run: Run the whole test, without --quick, --tag or --only.
-  partial: "Test the rest of the skill. This run had no {lacking:; }. `evallib grow` drafts some."
+  publish: Publish it. After any later edit, run this test again to see whether something broke.
+  publish-warned: >-
+    Read the warnings of `evallib check {at.folder}`, and then publish it. After any later edit, run
+    this test again.
+  read-trials: Read the outputs that failed a check, and change the skill where they went wrong.
   forbidden: Say at the top of SKILL.md that the forbidden action is not allowed, and why. {passage}
-  resume: Finish the run with --resume. {gaps:gaps}
+  must-pass: "Mend the skill: {which} must always pass, and it failed. {passage}"
+  worse: "Undo or mend what changed since {name}, and run the test again. The likely cause: {causes: }"
+  worse-unedited: >-
+    Run the test again before you change anything. No edit since {name} explains the fall, so the
+    cause may be the model, the judge or chance.
+  failed-gate: Mend what `evallib gate {at.iteration}` found to be worse or under its target, and run the test again.
+  low-scores: Read what the reviewers said, and change the skill where they marked it down.
+  overfitted: Undo the last edits or make them more general, as they seem to fit only the cases that you can see.
+  stalled: Try another kind of change. The last two rounds gained nothing on the best before them.
+
+  resume: "Finish the run: {how}. {gaps:gaps}"
   get-shell: Get a shell, and then run again. {gaps:gaps}
-  resume-elsewhere: Run again what is missing, with the tool that made these results. {gaps:gaps}
-  unsure-elsewhere: >-
-    More runs or more cases would settle it. Make them with the tool that made these results, or
-    with `evallib run --until-sure`.
-  no-skill-arm-elsewhere: Run the cases again with the skill and without it, with the tool that made these results.
-  wide-elsewhere: Narrow it down with more runs of each case, or with more cases.
-  maybe-lost-elsewhere: >-
-    {loss} So few trials can differ like that by luck: run that case more often before you change
-    anything. {passage}
-  crowded-out: "{unseen} Shorten the descriptions or install fewer skills."
-  name-only: "{unseen} Measure the description on another backend."
-  check-on-host: >-
-    Check {count:# query} on a real host, where the local model went wrong. Most of its mistakes
-    are not Claude's, so change nothing for them yet.
-  never-fired: >-
-    Nothing ever fired, so the measurement may be broken. If the model loads other skills, it is
-    the description that needs work.
-  published: Do not quote the published summary as it stands. {fault}
   no-shell: >-
-    The shell was off, as there was no sandbox. If the skill runs scripts, run again: the plan's
-    Shell line gives the cause and the cure.
+    Run it again with a sandbox, since without one the agent could not run the skill's scripts. The
+    plan's Shell line says how to get one.
+  crowded-out: Shorten the descriptions or install fewer skills. {unseen}
+  name-only: Test the description with another `--backend`. {unseen}
+  never-fired: >-
+    Check that the model can load skills at all: it never loaded this one, so the test may be broken.
+    If it loads others, rewrite the description.
+  published: Do not quote the published summary as it stands. {fault}
   false-passes: >-
-    The judge passed {count:# verdict} that people failed. Sharpen those assertions, or use a
-    stronger --judge-model.
+    Sharpen the checks, or use a stronger `--judge-model`: the judge passed {count:# check} that
+    people failed.
   contaminated: >-
-    In {count:# trial} the agent read what it should not, so their results are unknown. Remove the copy
-    of the skill or the answers from the input files.
-  missed: The skill missed {count:# query} ({cause}), such as “{query:clip 60}”. {cure}
-  fired-wrongly: >-
-    The skill loaded wrongly for {count:# query} ({cause}), such as “{query:clip 60}”. {cure}
-  strengthen: "Strengthen the description: {missed}."
-  not-done: >-
-    The behaviour check “{check:clip 70}” fails in {case}. The documents ask for it, but the agent
-    did not do it. {passage}
-  not-written: The behaviour check “{check:clip 70}” fails in {case}. Write the rule into the skill. {passage}
-  drift: Make the documents and cases agree. {note:clip 300}
-  survivors: Sharpen the {count:# behaviour check} that passed with the rule removed.
-  no-gain: >-
-    The skill does not beat {baseline:baseline}. Add what the model does not do unaided, or try harder
-    cases.
-  not-loaded: "{share:.0%} of the skill's value is lost because it is not loaded. Tune the description."
-  harm: >-
-    The skill does harm on {count:# check}, such as “{assertion:check}” in {case}. Find the
-    instruction that misleads. {passage}
-  stopped: >-
-    With the skill, the agent did not finish {count:# trial} ({how}), and they were graded as they
-    stood. Read them for a loop or a runaway reply. If the task needs more room, raise the case's
-    `max_turns` or `timeout_seconds`.
-  departure: "{departure} ({count:# trial}). Make the step concrete, and say why it matters. {passage}"
-  unobserved: "{departure} ({count:# trial})."
-  no-help: >-
-    The skill does not help with {count:# check}, such as “{assertion:check}” in {case}.
-    Teach it, or mend the check. {passage}
-  flaky: >-
-    Results vary on {count:# check}, such as “{assertion:check}” in {case}. Make the
-    instruction unambiguous. {passage}
-  harms: >-
-    Reword {passage}, which seems to do harm. With the skill, its checks passed
-    {row.with_skill_passed} of {row.with_skill_verdicts} times, and {other} {row.baseline_passed} of
-    {row.baseline_verdicts}.
-  ignored: >-
-    Make {passage} plainer, or move it up, as it seems to be ignored. With the skill, its checks
-    passed {row.with_skill_passed} of {row.with_skill_verdicts} times.
-  known: >-
-    Try the skill without what the model does unaided: {passages:; }. Delete it and run again, or
-    use `evallib tune --body`.
-  untested: "Draft cases, with `evallib grow`, for what no check tests: {passages:; }."
-  execution: >-
-    Only {rate:.0%} of trials were well executed, and the target is {target:.0%}. Give concrete
-    steps and define the output's format.
-  ungraded: >-
-    {count:# verdict} could not be given. See why beside each; a stronger --judge-model may settle
-    them.
-  unchecked: >-
-    {count:# trial} had no verdict. Read their outputs, write assertions, then run `evallib grade`.
-  unsure: Find out whether the skill as a whole helps. {settling}
-  new-cases: >-
-    The gain is shown on these cases only. To learn whether it holds on others, add cases:
-    `evallib grow` drafts them.
-  idle: >-
-    {count} of {of} checks pass with or without the skill, and tell nothing. Check what only the skill should
-    achieve.
-  doubted: The judge doubts {count:# check}. It finds “{assertion:check}” {doubt}.
-  outliers: Read the {count:# trial} that took far more time or tokens than the others.
-  no-negatives: "Add queries that should not trigger: without them, nothing shows whether it loads too often."
-  borderline: Decide the {count:# borderline query}, now that you see their rates.
-  small-context: >-
-    Beside these rivals, a model with a 200k context would not see this description. Shorten the
-    descriptions if your users have one.
-  provisional: "Score the outputs with `evallib review`: the score is provisional."
+    Remove the copy of the skill or of the answers from the input files. The agent read it in
+    {count:# trial}, whose results are therefore unknown.
+
+  suspects: "Find out whether it really lost a check: {how}."
+  maybe-worse: "Find out whether it really got worse: run `evallib gate {at.iteration} --confirm`."
+  must-unknown: >-
+    Give your own verdict on {which}, with `evallib review {at.iteration}`. It must always pass, and
+    nothing says whether it did.
+  unknowns: >-
+    See why some checks have no verdict. Then mend them, or give your own verdicts with
+    `evallib review {at.iteration}`.
+  unsure: "Find out whether the skill helps: {how}. {forecast}"
+  more-cases: "Add cases, which `evallib grow {at.skill}` drafts. {why}"
+  wide: "Add trials to narrow it down: {how}."
+  full-run: "Run the whole test: give the same command without {flags: and }."
+  partial: Test the rest of the skill. It has no {lacking:; }. `evallib grow {at.skill}` drafts some.
   proxy: >-
-    Before you ship, confirm on a real host: use --backend claude-code, or name a --model with
-    --backend codex or opencode.
+    Test it on the model that your users have, for example with `--backend claude-code`. Until then,
+    change nothing for a request that this small model got wrong.
+  drafts: "Read and correct the requests and cases that a model drafted. To accept them, {how}."
+  on-nothing: Give each case a check on what must be there, beside those on what must not.
+  no-skill-arm: "Compare it with having no skill: {how}."
+  missing: Put back the tests that the earlier run had. `evallib gate {at.iteration}` lists them.
+  provisional: Score the outputs with `evallib review {at.iteration}`.
+  overruled: >-
+    Review this run too, with `evallib review {at.iteration}`, or sharpen the checks that the judge
+    passed wrongly.
+
+  missed: The skill did not load for “{query:clip 70}”{others}. {cure}
+  fired-wrongly: The skill wrongly loaded for “{query:clip 70}”{others}. {cure}
+  strengthen: Say more plainly in the description when to use the skill, since it loads too unevenly.
+  not-loaded: >-
+    Improve the description, for example with `evallib tune {at.skill}`. The skill loses {share:.0%} of
+    its gain because the agent does not load it.
+  harms: >-
+    Reword {passage}, which seems to do harm. Its checks passed {row.with_skill_passed} of
+    {row.with_skill_verdicts} times with the skill, and {row.baseline_passed} of {row.baseline_verdicts}
+    {other}.
+  ignored: >-
+    Make {passage} plainer, or move it up, as it seems to be ignored. Its checks passed
+    {row.with_skill_passed} of {row.with_skill_verdicts} times with the skill.
+  harm: >-
+    Find the instruction that misleads the agent. It does worse with the skill on “{assertion:check}” in
+    the case “{case:clip 60}”{others}. {passage}
+  lost: "Find the instruction that misleads the agent. {loss} {passage}"
+  maybe-lost: "Find out whether the skill breaks a check: {how}. {loss} {passage}"
+  no-gain: Add to the skill what the model does not do unaided, or test it on harder cases.
+  worse-than-old: Find the edit that made it worse than the old version, and undo or mend it.
+  stopped: >-
+    See why the agent did not finish {count:# trial} with the skill ({limit}). If the task needs more
+    room, raise the case's `max_turns` or `timeout_seconds`.
+  departure: "Make this step concrete, and say why it matters. {departure} ({count:# trial}). {passage}"
+  no-help: >-
+    Add to the skill, or mend the check: with the skill, the agent always fails “{assertion:check}” in the
+    case “{case:clip 60}”{others}. {passage}
+  flaky: >-
+    Make the instruction plainer. With the skill, the agent sometimes fails “{assertion:check}” in
+    the case “{case:clip 60}”{others}. {passage}
+  execution: Give concrete steps, and say what the output should look like. The judge often found fault with how the agent worked.
+  not-done: >-
+    Make the rule “{check:clip 70}” plainer. The skill asks for it, but in {case} the agent did not
+    do it. {passage}
+  not-written: Write the rule “{check:clip 70}” into the skill, which no longer asks for it ({case}). {passage}
+  drift: Make the skill and its behaviour cases agree. {note:clip 300}
+  survivors: Sharpen the {count:# behaviour check} that still passed with the rule removed.
+  known: "Try leaving out what the model does unaided: {passage}{others}."
+
+  unchecked: Write checks for the {count:# case} with none. Then run `evallib grade {at.iteration}`.
+  idle: >-
+    Check more of what only the skill should achieve: {count} of the {of} checks pass with it or without
+    it.
+  doubted: Reword the check “{assertion:check}”, which the judge finds {doubt}.
+  one-sided: >-
+    Add requests of both kinds, some that should load the skill and some that should not.
+    `evallib grow {at.skill}` drafts them.
+  new-cases: To learn whether the gain holds on other tasks, add cases. `evallib grow {at.skill}` drafts them.
+  untested: "Add checks for what nothing tests: {passage}{others}. `evallib grow {at.skill}` drafts cases for that."
+
+how:
+  command: run `evallib {command}`
+  command-and-flags: "run `evallib {command}`, with {flags: and } as before"
+  notebook: run the notebooks again
+  parameters: "set {values:, } in 04_grading, and run the notebooks again"
+  another-tool: make the further runs with the tool that made these results
+  accept-in-demo: copy the example to a folder of your own, and use `evallib grow --accept` on the copy
+  accept-in-notebook: run `evallib grow {at.skill} --accept` in a terminal
+
+settle:
+  probably: About {forecast.more_trials:# more trial}{price} should settle it.
+  maybe: "{forecast.more_trials:# more trial}{price} have about a {forecast.chance:.0%} chance of settling it."
+  cost: ", costing ${cost:.2f},"
+  against-none: It is not yet shown to beat having no skill.
+  cases: More trials of these cases are unlikely to settle it.
+  last-look: If it helps on these cases at all, it adds no more than {most.high:points.0f} points to the share of checks passed.
+  deterministic: This model would only repeat itself, so more trials cannot settle it.
+
+unmeasured:
+  trigger: requests, to test when it loads
+  compliance: cases run by evallib, to test whether it is followed
+  quality: cases with checks, to test its work
+
+others:
+  requests: ", and for {count:# other request}"
+  checks: ", and {count:# other check}"
+  passages: ", and {count:# other passage}"
 
 passage:
   named: "{place} (“{words:clip 60}”)"
-  more: and {count:,} more
   look-at: The passage to look at is {passage}.

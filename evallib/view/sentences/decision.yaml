@@ -13,11 +13,23 @@ decision:
   ship: Ship it.
   do_not_ship: Do not ship it yet.
   not_sure: Not sure yet.
-  no-fault: It earns grade {grade}, and no fault stands against it.
-  grade: Its grade is {grade}, and shipping takes an A.
-  grade-so-far: Its grade so far is {grade}. Shipping takes an A, which this test has not ruled out.
-  publish: Publish it. After any later edit, run this test again, and it will show what broke.
-  read-trials: Read the outputs that failed a check, and change the skill where they went wrong.
+  holds-on-these_cases: >-
+    That is more than luck could explain, but it is shown for these {cases:# case} only, and may not
+    hold for other tasks.
+  holds-on-new_cases: That is more than luck could explain, and should hold for other tasks like these {cases}.
+  beats-none: It does better than having no skill.
+  passed: It passed every part of the test that counts.
+  could-be-luck: "{rates}, but the trials are too few to tell a gain from luck."
+  rates: "{rates}."
+  rates-so-far: "{rates}, counting only the results that are known."
+  does-worse: The agent does worse with the skill than without it.
+  misses: It loaded for only {hits} of the {positives:# request} meant for it.
+  loads-wrongly: It loaded for {false} of the {negatives:# request} not meant for it.
+  part-left-out: This run left out a part of the test.
+  low-score: It scores {rate:points.1f} of 100 for loading, being followed and doing good work, and shipping takes {least:g}.
+  low-so-far: >-
+    So far it scores {rate:points.1f} of 100 for loading, being followed and doing good work. Shipping
+    takes {least:g}, which it may yet reach.
 because: "{reason:reason}"
 reason:
   forbidden_action: The agent did something that you forbade.
@@ -28,86 +40,90 @@ reason:
   passes_on_nothing: An agent that did nothing would pass every check.
   low_scores: People scored its work under 3 of 5, on average.
   behaviour_not_run: Its behaviour cases were not run.
-  items_missing: Some of the baseline's tests were not run.
+  items_missing: Some tests of the earlier run were left out.
   breaks_a_check: The skill makes the agent fail a check that it otherwise passes.
   may_break_a_check: The skill may make the agent fail a check that it otherwise passes.
   unknowns: Some checks have no verdict, and they could change the decision.
   rests_on_drafts: The result rests on tests that a model drafted, and that nobody has accepted.
   judge_overruled: Last time, people failed work that this judge had passed, and nobody has reviewed this run.
-  wide_range: There are so few results that its true grade could still be a D.
-  got_worse: It has got worse since an earlier run, which is a regression.
+  wide_range: There are so few results that the skill could still be far worse than it looks.
+  got_worse: It has got worse since an earlier run.
   maybe_worse: It may have got worse since an earlier run, though that may be luck.
   no_gain: The agent does no better with it than without.
-  target_missed: It does not load reliably for the right requests, and only for those.
+  target_missed: It loads too unevenly for the requests meant for it.
   behaviour_fails: Its instructions no longer ask for something that you test for.
   overfitted: It improved on the cases you saw, and got worse on the hidden ones.
-  unfinished: A part of the test could not be measured, so it is unfinished.
+  unfinished: The run is unfinished, since some calls to the model failed or were not made.
   hindered: The agent lacked something that it needed, so the test was not fair.
   probes_hindered: It missed some requests, but without a hook that its users have, so the test was not fair.
   health_check_only: This was only the quick health check.
-  some_tags_only: Only the rows with certain tags were tested.
+  some_tags_only: Only the requests and cases with certain tags were tested.
   proxy_only: Only a small local model has tried it, and your users' model may behave otherwise.
-  gain_unsure: The results do not yet tell whether it helps.
+  gain_unsure: The results do not yet tell whether it beats having no skill.
   no_baseline: Its work was not compared with work done without it.
-  one_sided_queries: The test requests are all of one kind, so they cannot show whether it loads only when it should.
+  one_sided_queries: The requests are all of one kind, so they cannot show whether it loads only when it should.
   partial_score: A part of the skill was not tested.
   awaits_people: Some outputs still wait for a person's score.
-unmeasured:
-  trigger: queries, to test when it loads
-  compliance: cases run by evallib, to test whether it is followed
-  quality: cases with checks, to test its work
 baseline:
   without_skill: no skill
   old_skill: the old version
 grade:
   question: What grade?
   none: No grade
+  not-yet: No grade yet
   nothing: Nothing was measured that a score could rest on.
-  headline: "{grade} · {rate:points.1f} of 100"
-  marked: "{grade} · {rate:points.1f} of 100 ({marks:, })"
+  headline: "{grade}, with {rate:points.1f} of 100"
+  marked: "{grade}, with {rate:points.1f} of 100 ({marks:, })"
   meaning: Grades run from S, the best, through A to D. An A takes {least:g} points.
-  unfinished: The run is unfinished, so this grade may change.
+  unfinished: The run is unfinished.
   partial: Partial means that a part of the skill was not tested.
   provisional: Provisional means that people's scores are still to come.
 health:
   passed: The health check passed.
   failed: The health check failed.
-  short: It had less than its five queries and a trial.
+  short: It had less than its five requests and a trial.
 trigger:
   question: Does it load when it should?
   manual: The agent is not offered it, so no request can load it.
   nothing: No request was tested.
-  headline: "It loaded for {hits} of the {positives:# request} meant for it"
-  detail: Of the {negatives:# request} not meant for it, it wrongly loaded for {false}.
-  stays-out: It stayed out of the {negatives:# request} not meant for it.
-  one-sided: No request tested whether it stays out when it is not wanted.
+  no-answers: No request got an answer.
+  stays-out: It loaded for {hits} of the {positives:# request} meant for it, and for none of the {negatives:# other}
+  both: It loaded for {hits} of the {positives:# request} meant for it, and wrongly for {false} of the {negatives:# other}
+  positives: It loaded for {hits} of the {positives:# request} meant for it
+  negatives: It loaded for {false} of the {negatives:# request} not meant for it
+  one-sided: No request of the other kind was measured.
+  unknown: That leaves out {count:# request} with no answer.
   range: On new requests meant for it, it could load for {recall.low:.0%} to {recall.high:.0%}.
-  target: "{name} is {rate.value:.0%}, under the target of {target:.0%}"
-  tier: it loads {rate.value:.0%} of the time when it is wanted, and {tier} skills need over {bar:.0%}
-  missed: "A target is missed: {missed}."
+  target: "{name:measure} is {rate.value:.0%}, and should be {target:.0%} or more"
+  tier: It loads {rate.value:.0%} of the time when it is wanted, and {tier} skills need over {bar:.0%}
+  missed: "{missed}."
+measure:
+  recall: The share of its own requests that load it
+  precision: The share of its loads that were wanted
+  F1: Its score for loading when it is wanted and only then
 followed:
   question: Is it followed?
-  nothing: There is no graded record of the agent using the skill.
-  headline: It scores {rate:points.0f} of 100 for being followed
-  documents: "{passed} of {cases:# behaviour case} pass"
+  nothing: No trial showed how the agent used the skill.
+  headline: The agent scored {rate:.0%} for following the skill
+  documents: "It passed {passed} of {cases:# behaviour case}"
   and-documents: "{documents}."
-  path: That compares what the agent did with the steps that you listed. It could be {rate.low:points.0f} to {rate.high:points.0f} on other tasks.
-  no-path: You listed no steps to follow, so a model judged how each task was done. It could be {rate.low:points.0f} to {rate.high:points.0f} on other tasks.
+  path: That compares what the agent did with the steps that you listed. It could be {rate.low:.0%} to {rate.high:.0%} on other tasks.
+  no-path: You listed no steps to follow, so a model judged how each task was done. It could be {rate.low:.0%} to {rate.high:.0%} on other tasks.
   lenient: The local judge often approves of poor work.
 gain:
   question: Is it better than {baseline:baseline}?
-  nothing: No case was graded on both sides, so there is nothing to compare.
+  nothing: No case has results both with the skill and without it, so there is nothing to compare.
   no-answer: No answer yet
   withheld: >-
     Some results are unknown, and could make the difference anything from {rate.least:points+z.0f} to
     {rate.most:points+z.0f} points. The answer turns on them, so it is withheld.
-  rates: It passed {ours:.0%} of checks with the skill, and {theirs:.0%} with {baseline:baseline}.
+  rates: On the average case, {ours:.0%} of the checks passed with the skill and {theirs:.0%} {other}
   cases: It did better on {better} and worse on {worse} of {delta.n:# case}.
   ranges: >-
     Allowing for luck, the difference is {here.low:points+z.0f} to {here.high:points+z.0f} points on
     these cases, and could be {new.low:points+z.0f} to {new.high:points+z.0f} on new ones.
-  left-out: "That leaves out {count:# check} which only an agent with the skill could pass. To count one, give it `arm: both`."
-  tokens: It changes the cost of a task by {tokens:+z,.0f} tokens.
+  left-out: "That leaves out {count:# check} which only an agent with the skill could pass."
+  tokens: It changes the length of a trial by {tokens:+z,.0f} tokens, the pieces of text that a model is paid by.
   seconds: It changes the time by {seconds:+z.0f} seconds.
   points: >-
     {gain.value:points+z.0f} points (could be {gain.low:points+z.0f} to {gain.high:points+z.0f};
@@ -116,21 +132,6 @@ gain:
   worth: The gain is worth that cost.
   not-worth: The gain is small for that cost.
   free: It uses no extra tokens.
-settle:
-  probably: About {forecast.more_trials:# more trial}{price} should settle it. {how}
-  maybe: >-
-    {forecast.more_trials:# more trial}{price} have about a {forecast.chance:.0%} chance of settling
-    it. {how} More cases would help too: `evallib grow` drafts them.
-  cost: ", costing ${cost:.2f},"
-  resume: Add `--resume --until-sure` to your `evallib run` command.
-  run: Use `evallib run SKILL --until-sure`.
-  cases: More trials of these cases are unlikely to settle it. Add cases, which `evallib grow` drafts.
-  last-look: >-
-    If it helps on these cases at all, it is by no more than {most.high:points.0f} points. To look for
-    a smaller gain, add cases, which `evallib grow` drafts.
-  deterministic: >-
-    This model would only repeat itself, so more trials cannot settle it. Add cases, which
-    `evallib grow` drafts.
 answer:
   better: Better {scope}, by {gain:points.0f} points
   worse: Worse {scope} ({gain:points+.0f} points)
@@ -148,13 +149,15 @@ sure:
     On these cases the score could be {here.low:points.0f} to {here.high:points.0f}, and on new ones
     {score.low:points.0f} to {score.high:points.0f}.
   drafted-cases: A model drafted {count} of the cases, and nobody has checked them.
-  basis: It rests on {queries:# query} and {cases:# case}.
-  drafted: A model labelled {count} of the queries, and nobody has checked them.
+  unfinished: Not known until the run is finished
+  basis: "It rests on {counts: and }."
+  count: "{count:# {what}}"
+  drafted: A model drafted {count} of the requests, and nobody has checked them.
   ungraded: "There was no verdict {count:# time}. No answer rests on how those would have gone."
 model:
   question: Which model said so?
   unknown: Not recorded
-  proxy: It is only a proxy, or stand-in, for Claude, which may behave otherwise.
+  proxy: It only stands in for the model that your users have, which may behave otherwise.
   address: It was served from a custom address.
   same-judge: The same model judged.
   judges: Judged by {judges:, }.

@@ -34,13 +34,13 @@ gate:
   untested: "Not tested, for want of queries: {names:clip 600}."
   other-server: The two runs were served from different addresses.
   edited: The notebooks were edited. The gate goes by the whole records, and not by their figures.
-  incomplete: This run is incomplete. Finish it with --resume.
-  baseline-incomplete: The baseline is incomplete. Finish it, or choose another.
-  other-skill: The baseline is of {old.skill}, not {new.skill}.
+  incomplete: This run is unfinished.
+  baseline-incomplete: The earlier run is unfinished. Finish it, or choose another.
+  other-skill: The earlier run is of {old.skill}, not {new.skill}.
   other-model: >-
-    It was measured on {new.model} ({new.backend}), and the baseline on {old.model} ({old.backend}).
-    Measure the baseline again.
-  other-judge: It was judged by {new.judge_model}, and the baseline by {old.judge_model}. Grade one again.
+    It was measured on {new.model} ({new.backend}), and the earlier run on {old.model} ({old.backend}).
+    Measure the earlier version again.
+  other-judge: It was judged by {new.judge_model}, and the earlier run by {old.judge_model}. Grade one again.
   missing: This run lacks {count:# item} of the baseline. Restore them, or take a new baseline.
   nothing-shared: The two runs share no result.
   scores: It went from {before:.1f} to {after:.1f} points over {count:# {what}}.
