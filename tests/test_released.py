@@ -77,9 +77,8 @@ def test_a_released_workspace_gives_the_figures_and_keys_that_it_stored(stored, 
                 del before["score"]["here"]  # it is now kept within the range for new cases
                 assert_within(before["tasks"]["trials"], now["tasks"]["trials"], file.name)
         if isinstance(before.get("decision"), dict):
-            before["decision"] = {
-                "verdict": before["decision"]["verdict"]
-            }  # wording is free to change
+            for wording in ("why", "next", "evidence"):  # which is free to change
+                del before["decision"][wording]
         if "score" in before:  # it gave this advice without knowing that the skill helps
             del before["score"]["withheld"]
         assert_within({key: before[key] for key in figures}, now, file.name)

@@ -118,9 +118,9 @@ def _requests_loaded(summary: Summary) -> dict[str, Any]:
 def recommendations(summary: Summary) -> None:
     """Show the list of what to do, each item with a link to its evidence."""
     found = summary["recommendations"]
-    lines = [
-        f"{number}. {inert(one['text'])} ([evidence](report.html#{one['evidence']}))"
-        for number, one in enumerate(found, 1)
-    ]
+    lines = []
+    for number, one in enumerate(found, 1):
+        link = f" ([evidence](report.html#{one['evidence']}))" if one["evidence"] else ""
+        lines.append(f"{number}. {inert(one['text'])}{link}")
     if len(found) > 1:  # the first screen has the first
         show("advice", "\n".join(lines), found=found)

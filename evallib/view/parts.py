@@ -5,7 +5,7 @@ Each is displayed as HTML for report.html and as Markdown for report.md. Text is
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from IPython.core.getipython import get_ipython
@@ -17,7 +17,7 @@ from evallib.view.wording import Said, worded
 
 DECISION_TONES = {"ship": "good", "do_not_ship": "bad", "not_sure": "fair"}
 MARKUP = re.compile(r"([\\`*\[\]|$~]|(?<!\w)_)")
-OUR_COMMAND = re.compile(r"(`(?:evallib|--)[A-Za-z -]+`)")  # a command or flag, shown as code
+OUR_COMMAND = re.compile(r"(`(?:evallib|--)[\w ./:=+'\"-]+`)")  # a command or flag, shown as code
 
 
 def show(
@@ -93,10 +93,3 @@ def replies_to_add(missing: Iterable[MissingReply]) -> None:
         entries = ",\n".join(f"  {json.dumps(one.reply, ensure_ascii=False)}" for one in calls)
         text = f"[\n{entries}\n]"
         show("code", "    " + text.replace("\n", "\n    "), text=text)
-
-
-def leading(summary: Mapping[str, Any]) -> list[Any]:
-    """Order a summary's answers so that whether the skill helps is first, if that was measured."""
-    grade, trigger, followed, gain, *rest = summary["answers"]
-    has_gain = (summary["tasks"] or {}).get("delta")
-    return [gain, grade, trigger, followed, *rest] if has_gain else list(summary["answers"])

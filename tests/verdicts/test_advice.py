@@ -51,7 +51,7 @@ def test_every_verdict_has_both_rates_and_one_next_step(author, cli):
     author.cases(2)
     check(author.run(), "not_sure", "unsure")
     author.cases(6)
-    check(ships := author.run("--trials", "2"), "ship", "publish")
+    check(ships := author.run("--trials", "2"), "ship", "publish-warned")
     assert "for these 6 cases only" in ships["decision"]["why"]
     author.edit("Say alpha and beta.")
     check(author.run("--trials", "2"), "do_not_ship", "worse")

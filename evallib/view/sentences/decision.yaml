@@ -6,9 +6,6 @@ not-applicable: Not applicable
 gaps: "{gaps:gaps}"
 carried: "Carried over from {source}, and not measured again: {count:# {what}}."
 whole-plugin: The plugin was tested whole. Where the rest of this page says “the skill”, it means all of it.
-words: >-
-  A check is one thing that a good result must have. A case is a test task, and a trial is one try
-  at it. A query is a test request, to see whether the skill loads. A point is one in a hundred.
 decision:
   ship: Ship it.
   do_not_ship: Do not ship it yet.
