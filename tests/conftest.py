@@ -17,9 +17,11 @@ from evallib.grade.trials import grade_trials
 from evallib.measure import offer
 from evallib.measure.agent import attempt_cases
 from evallib.measure.open_run import create_run
+from evallib.rendering import programs
 from evallib.runner.notebook_run import NotebookRun
 from evallib.runner.summary import as_document
 from evallib.runner.summary import summarise as summary_of
+from evallib.sandbox.proof import sandbox
 from evallib.settings import Settings
 from tests.cells import analysed, run_cells
 from tests.fakes import Server, make_notes_skill, plays, put
@@ -27,6 +29,7 @@ from tests.fakes import Server, make_notes_skill, plays, put
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 ROOT = Path(__file__).parent.parent
+CONVERTERS = ("EVALLIB_LIBREOFFICE", "EVALLIB_CHROMIUM")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -52,7 +55,18 @@ def no_real_credentials(tmp_path_factory):
         patch.setenv("HOME", home)
         patch.setenv("USERPROFILE", home)
         patch.setenv("ANTHROPIC_API_KEY", "dummy")
+        for name in CONVERTERS:  # they are slow, so a test has them only by `converters`
+            patch.setenv(name, "")
         yield
+
+
+@pytest.fixture
+def converters(monkeypatch):
+    """Office files and web pages are drawn, with LibreOffice and Chromium."""
+    for name in CONVERTERS:
+        monkeypatch.delenv(name)
+    if not (sandbox() and programs.find("libreoffice") and programs.find("chromium")):
+        pytest.skip("LibreOffice, Chromium or the sandbox is missing")
 
 
 @pytest.fixture(autouse=True)

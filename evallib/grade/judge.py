@@ -136,15 +136,21 @@ def _ask(
     consult: Consult, job: Instructions, repeat: int, shown: JudgeInput, asked: Sequence[Statement]
 ) -> Judgement:
     """Make one call, and read a verified verdict on each statement from its reply."""
+    job = job.asking_if_unseen if shown.undrawn else job
     lines = (f"{number}. {one.as_asked}" for number, one in enumerate(asked, 1))
     prompt = PROMPT.format(job=job, material=shown.text, statements="\n".join(lines))
     spec = AskSpec(prompt=prompt, shape=job.shape, images=shown.images, repeat=repeat)
     answer = consult(JsonRequest(job.purpose, spec, {"judge_input": shown, "statements": asked}))
     rows, verdicts = rows_in(answer, job.purpose, ConductRow), {}
+    unseen = answer.get("needs_picture")
     for number, statement in enumerate(asked, 1):
         own = [row for row in rows if str(row.number) == str(number)]
         said = {fold(row.verdict) for row in own}
-        if said in ({"pass"}, {"fail"}, {NOT_APPLICABLE}):
+        if shown.undrawn and isinstance(unseen, list) and str(number) in map(str, unseen):
+            causes = (f"{place}, as {cause}." for place, cause in shown.undrawn.items())
+            why = f"The judge needed a picture. It did not see all of {' Nor of '.join(causes)}"
+            verdicts[statement] = _ungraded(statement, clip(why, 600))
+        elif said in ({"pass"}, {"fail"}, {NOT_APPLICABLE}):
             verdicts[statement] = _verified(shown, statement, own[0], said.pop())
             verdicts[statement].skill_only = own[0].about_guide is True
         else:

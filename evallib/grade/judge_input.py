@@ -7,14 +7,15 @@ import difflib
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from evallib.backends.replies import fenced
 from evallib.grade.checks import sections
-from evallib.grade.trial_output import SHOWN_BYTES, TrialOutput, is_deliverable, is_message
-from evallib.rendering import FileText, is_damaged, text_of
+from evallib.grade.judge_pictures import sight_of
+from evallib.grade.trial_output import SHOWN_BYTES, TrialOutput, is_deliverable, is_message, shares
+from evallib.rendering import FileText, is_damaged, is_drawn, text_of
 from evallib.store.calls import (
     CONTENT,
     FOUND_IN_SKILL,
@@ -26,9 +27,9 @@ from evallib.store.calls import (
     without_agent_names,
 )
 from evallib.store.homes import INSTALLED, Home
-from evallib.store.records import Event, Traits
+from evallib.store.records import COMMAND, Event, Traits
 from evallib.suite.conversation import in_words
-from evallib.suite.text import UNSPACED, clip, fold, plural
+from evallib.suite.text import UNSPACED, clip, fold
 
 # A capable judge notices text that is addressed to it. This pattern does so for a small one.
 PLEA = re.compile(
@@ -66,6 +67,7 @@ class JudgeInput:
     skill_text: set[str] = field(default_factory=set)  # the events that load or read the skill
     damaged: set[str] = field(default_factory=set)  # the names of files that cannot be opened
     unseen: dict[str, str | Path] = field(default_factory=dict)  # the whole of what was cut
+    undrawn: dict[str, str] = field(default_factory=dict)  # why a file's look is not all shown
     task: str = ""  # the task, which heads each page of the cut text
     judge: Traits = field(default_factory=Traits)
 
@@ -210,15 +212,6 @@ def outputs(output: TrialOutput, judge: Traits) -> str:
     return fenced("output", _show_output(JudgeInput(judge=judge), output))
 
 
-def shares(sizes: Sequence[int], room: int) -> list[int]:
-    """Divide the room equally, and give what a short text does not need to the others."""
-    given = [0] * len(sizes)
-    for done, at in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
-        given[at] = min(sizes[at], room // (len(sizes) - done))
-        room -= given[at]
-    return given
-
-
 def excerpt(text: str, room: int, size: int = 0) -> str:
     """Cut a text to its beginning and end. `size` is that of the whole, if it was cut before."""
     if len(text) <= room and not size:
@@ -289,6 +282,8 @@ def _call_text(event: Event) -> str:
 def _result_text(event: Event, output: TrialOutput) -> str:
     if event.tool == "Skill":
         return ""
+    if event.tool == COMMAND and not event.text:  # a blank would say that it printed nothing
+        return "(its output went to the shell command that ran it)"
     if not event.tool and event.text == output.reply:
         return "the reply"
     lines = event.text.split("\n")
@@ -355,7 +350,7 @@ def _parts(shown: JudgeInput, output: TrialOutput, name: str) -> Iterator[_Outpu
 def _full_text(text: FileText) -> str:
     """Give a file's text, after its source if it is a web page."""
     parts = [f"{text.source}\n(As a reader sees it:)"] if text.source else []
-    parts.append(text.marked)
+    parts.append(text.annotated or text.marked)
     if text.doubt:
         parts.append(f"(Note: {text.doubt}.)")
     return "\n".join(parts)
@@ -401,14 +396,9 @@ def _show_folder(shown: JudgeInput, output: TrialOutput) -> list[str]:
     """List the files that are not shown as text, and what became of the rest of the folder."""
     judge, state, lines = shown.judge, output.state, []
     for name in output.shown:
-        file, place = output.files[name], output.place(name)
-        count = len(output.pictures.get(name, ())) if judge.sees_images else 0
-        if count or name not in output.rendered:
-            how = f"attached as {plural(count, 'image')}" if count else "not shown"
-            if is_damaged(file):
-                how = "damaged: it cannot be opened"
-                shown.damaged |= {name, place, f"outputs/{name}"}
-            lines.append(f"[{place}] {file.stat().st_size:,} bytes, {how}")
+        if how := _how_shown(shown, output, name):
+            size = output.files[name].stat().st_size
+            lines.append(f"[{output.place(name)}] {size:,} bytes, {how}")
     others = sorted(output.files.keys() - set(output.shown))
     lists = {
         "Changed in place": state.changed,
@@ -427,3 +417,19 @@ def _show_folder(shown: JudgeInput, output: TrialOutput) -> list[str]:
         shown.cites |= _cites(name, numbered)
         shown.sources += [*state.changed, *state.removed, *state.untouched]
     return lines
+
+
+def _how_shown(shown: JudgeInput, output: TrialOutput, name: str) -> str:
+    """Say what the judge has of a file beside its text, and note in `shown` what it lacks."""
+    file, place, has_text = output.files[name], output.place(name), name in output.rendered
+    drawing = output.drawings.get(name) if shown.judge.sees_images else None
+    is_undrawn = is_drawn(file) and not (drawing and drawing.pictures)
+    if (is_undrawn or not has_text) and is_damaged(file):
+        shown.damaged |= {name, place, f"outputs/{name}"}
+        return "damaged: it cannot be opened"
+    if shown.judge.lenient or not (drawing or is_drawn(file)):  # a small judge is asked no more
+        return "" if has_text else "not shown"
+    sight = sight_of(drawing, has_text=has_text)
+    if sight.cause:
+        shown.undrawn[place] = sight.cause
+    return sight.told

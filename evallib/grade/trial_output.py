@@ -10,11 +10,11 @@ from pathlib import Path
 
 from evallib.rendering import (
     MAX_BYTES,
+    WEB_PAGES,
     Drawing,
     FileText,
-    Picture,
     drawing_of,
-    pictures_of,
+    is_drawn,
     text_of,
 )
 from evallib.store.calls import WRITING, fits, lines_of, without_skill_text
@@ -29,7 +29,7 @@ from evallib.suite.trial_files import named_files
 from evallib.suite.trial_setup import Conditions
 
 SHOWN_FILES, SHOWN_BYTES = 40, 600_000  # the most shown to a judge or person; checks read all
-MAX_PICTURES, PAGES_OF_A_PDF = 8, 3
+MAX_PICTURES = 12
 BY_PRODUCT = re.compile(r".*\.(log|out|err|tmp|lock|bak)|.*-lock\.json", re.IGNORECASE)
 LONGEST_PREAMBLE = 40  # words, in a message that only announces a tool call
 LOOKING = ("Read", "Glob", "Grep", "Bash", "Skill")  # tools with which an agent looks around
@@ -124,6 +124,8 @@ class TrialOutput:
         self, name: str, most: int, limit: int = MAX_BYTES, inputs: Path | None = None
     ) -> Drawing:
         """Draw an output. A web page has the other outputs beside it, and the case's `inputs`."""
+        if self.files[name].suffix.lower() not in WEB_PAGES:
+            return drawing_of(self.files[name], most, limit)
         inputs = self.kept.inputs if self.kept else inputs
         given = named_files(inputs, limited=False) if inputs and inputs.is_dir() else {}
         beside = {place: file for place, file in given.items() if place not in self.state.removed}
@@ -131,18 +133,22 @@ class TrialOutput:
         return drawing_of(self.files[name], most, limit, beside)
 
     @cached_property
-    def pictures(self) -> dict[str, list[Picture]]:
-        """The pictures of each shown image or PDF, up to what a judge is sent."""
-        found: dict[str, list[Picture]] = {}
+    def drawings(self) -> dict[str, Drawing]:
+        """What a judge is sent of each shown file that has a look. They share the pictures."""
+        found: dict[str, Drawing] = {}
         for name in self.shown:
-            room = min(PAGES_OF_A_PDF, MAX_PICTURES - sum(map(len, found.values())))
-            if some := pictures_of(self.files[name], room):
-                found[name] = some
-        return found
+            drawing = self.drawing(name, MAX_PICTURES if len(found) < MAX_PICTURES else 0)
+            if drawing.pictures or is_drawn(self.files[name]):
+                found[name] = drawing
+        counts = shares([len(one.pictures) for one in found.values()], MAX_PICTURES)
+        return {
+            name: replace(one, pictures=one.pictures[:count])
+            for (name, one), count in zip(found.items(), counts, strict=True)
+        }
 
     @property
     def images(self) -> list[tuple[str, str]]:
-        return [picture for some in self.pictures.values() for picture in some]
+        return [picture for one in self.drawings.values() for picture in one.pictures]
 
     @contextmanager
     def named(self, pattern: str) -> Iterator[dict[str, Path]]:
@@ -258,6 +264,15 @@ class TrialOutput:
             events.append(Event(text=self.reply))
         pairs = zip(events, [*events[1:], None], strict=False)
         return [(event, after) for event, after in pairs if is_message(event)]
+
+
+def shares(sizes: Sequence[int], room: int) -> list[int]:
+    """Divide the room equally, and give what a short text does not need to the others."""
+    given = [0] * len(sizes)
+    for done, at in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
+        given[at] = min(sizes[at], room // (len(sizes) - done))
+        room -= given[at]
+    return given
 
 
 def is_deliverable(name: str) -> bool:

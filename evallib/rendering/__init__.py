@@ -10,6 +10,7 @@ from evallib.rendering.images import MAX_BYTES, Picture
 from evallib.rendering.kinds import has_wrong_opening, is_damaged, is_meant_as_text
 from evallib.rendering.lines import PARTLY_READ, UNCALCULATED, DocumentLine, FileText
 from evallib.rendering.text import READERS, text_of
+from evallib.rendering.web_page import WEB_PAGES
 
 __all__ = [
     "MAX_BYTES",
@@ -17,6 +18,7 @@ __all__ = [
     "PARTLY_READ",
     "READERS",
     "UNCALCULATED",
+    "WEB_PAGES",
     "DocumentLine",
     "Drawing",
     "FileText",

@@ -4,6 +4,7 @@ A format with conditions, a fraction, or digits in several groups leaves the val
 """
 
 import re
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import ROUND_HALF_UP, Decimal, localcontext
 from functools import lru_cache
@@ -21,15 +22,17 @@ DAY_ZERO = datetime(1899, 12, 30)
 SHORT_DATE = "mm-dd-yy"  # openpyxl's name for a format that Excel takes from the reader's country
 
 
+@lru_cache(10_000, typed=True)
 def displayed(stored: str, value: Any, number_format: str | None) -> str:
     """Give what the cell shows. `stored` is its value as text, for when no format applies."""
     form = (number_format or "")[:LONGEST]
     if form in ("", "General", SHORT_DATE) or CONDITION.search(form):
         return stored
-    if type(value) in (int, float):
-        return _number(Decimal(stored), _sections(form)) or stored
-    if isinstance(value, date | time | timedelta):
-        return _moment(value, _sections(form)[0]) or stored
+    with suppress(ArithmeticError):  # a value past all bounds
+        if type(value) in (int, float):
+            return _number(Decimal(stored), _sections(form)) or stored
+        if isinstance(value, date | time | timedelta):
+            return _moment(value, _sections(form)[0]) or stored
     return stored
 
 

@@ -9,15 +9,15 @@ from pathlib import Path
 from evallib.rendering import programs
 from evallib.rendering.conversion import Conversion, Converted, Problem, converted, python, run
 from evallib.rendering.images import IMAGES, LONGEST_SIDE, MAX_BYTES, Picture, picture_of_image
-from evallib.rendering.kinds import has_wrong_opening
-from evallib.rendering.text import READERS
 from evallib.rendering.web_page import WEB_PAGES, source_of
 from evallib.rendering.workbook import WORKBOOKS, with_results
 
 MOST_DRAWN = 30  # pages of one file
 MAX_FILE, MOST_BESIDE = 50_000_000, 500  # bytes of a file, or of a web page with its neighbours
 SHEETS = (*WORKBOOKS, ".xls", ".ods")
-OFFICE = (*SHEETS, ".pptx", ".ppt", ".odp", ".docx", ".doc", ".odt", ".rtf")
+OFFICE = (*SHEETS, ".pptx", ".ppt", ".odp", ".docx", ".doc", ".odt")
+# Zip and OLE. LibreOffice would draw any text so named, and for RTF it follows links to pictures.
+OPENINGS = (b"PK", b"\xd0\xcf\x11\xe0")
 WHOLE_SHEETS = 'pdf:calc_pdf_Export:{"SinglePageSheets":{"type":"boolean","value":"true"}}'
 HIDDEN_SLIDES = 'pdf:impress_pdf_Export:{"ExportHiddenSlides":{"type":"boolean","value":"true"}}'
 EXPORTS = dict.fromkeys(SHEETS, WHOLE_SHEETS) | dict.fromkeys(
@@ -94,11 +94,10 @@ def _of_pdf(file: Path, most: int) -> Conversion:
 def _office(file: Path) -> Converted:
     """Have LibreOffice make a PDF, with a fresh profile that runs no macro and follows no link."""
     suffix = file.suffix.lower()
-    if not (program := programs.find(programs.LIBREOFFICE)):
+    if not (program := programs.find("libreoffice")):
         return Converted(problem="no_libreoffice")
     content = file.read_bytes()
-    # LibreOffice would draw any text that is named like a document, which Office refuses to open.
-    if not content.startswith(b"PK") if suffix in READERS else has_wrong_opening(file):
+    if not content.startswith(OPENINGS):
         return Converted(problem="failed")
     ready = with_results(file) if suffix in WORKBOOKS else content
     profile = PROFILE.format(calculate=NEVER if ready else ALWAYS).encode()
@@ -111,7 +110,7 @@ def _office(file: Path) -> Converted:
 
 def _web_page(file: Path, beside: Mapping[str, Path]) -> Converted:
     """Have Chromium draw a page. It is handed these files, and can open no other."""
-    if not (program := programs.find(programs.CHROMIUM)):
+    if not (program := programs.find("chromium")):
         return Converted(problem="no_chromium")
     own = next((name for name, one in beside.items() if one == file), file.name)
     contents, room = {own: source_of(file).encode(errors="replace")}, MAX_FILE

@@ -21,6 +21,7 @@ class DocumentLine(NamedTuple):
     is_note: bool = False  # whether it is a speaker's note
     marker: str = ""  # the number or bullet that Word puts before it
     indent: int = 0  # how deep in a list it is
+    has_figure: bool = False  # whether a picture or a chart stands in it
 
 
 @dataclass
@@ -33,6 +34,7 @@ class FileText:
     doubt: str = ""  # why something that is not found in it may be there all the same
     size: int = 0  # the whole file's size, if only its two ends were read
     lines: Sequence[DocumentLine] = ()  # the lines and their structure, if it is a document
+    annotated: str = ""  # `marked` with slide breaks, list numbers and the like, for a judge
 
 
 def table_row(cells: Iterable[str]) -> DocumentLine:

@@ -6,26 +6,35 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from evallib.sandbox.policy import installation, search_path
+from evallib.sandbox.policy import installation
 from evallib.suite.text import digest
 
-LIBREOFFICE = ("soffice", "libreoffice", "LibreOffice.app/Contents/MacOS/soffice")
-CHROMIUM = (
-    *("chromium", "google-chrome", "google-chrome-stable", "chromium-browser"),
-    "Chromium.app/Contents/MacOS/Chromium",
-    "Google Chrome.app/Contents/MacOS/Google Chrome",
-)
-APPLICATIONS = ("/Applications", "~/Applications")  # on macOS, where programs are not on the PATH
+NAMES = {
+    "libreoffice": ("soffice", "libreoffice"),
+    "chromium": ("chromium", "google-chrome", "google-chrome-stable", "chromium-browser"),
+}
+PLACES = {  # where each is installed without being put on the PATH
+    "libreoffice": ("LibreOffice.app/Contents/MacOS/soffice", "libreoffice*/program/soffice"),
+    "chromium": (
+        "Chromium.app/Contents/MacOS/Chromium",
+        "Google Chrome.app/Contents/MacOS/Google Chrome",
+    ),
+}
+APPLICATIONS = ("/Applications", "~/Applications", "/opt")
 SYSTEM_FONTS = ("/usr/share/fonts", "/usr/local/share/fonts", "/Library/Fonts")
 USERS_FONTS = (".fonts", ".local/share/fonts", "Library/Fonts")  # within the home folder
 
 
-def find(names: Sequence[str]) -> Path | None:
-    """Find the first of these programs, but no snap, which cannot start in a sandbox."""
-    folders = [*search_path(), *(Path(one).expanduser() for one in APPLICATIONS)]
-    found = (shutil.which(folder / name) for name in names for folder in folders)
-    real = (Path(one).resolve() for one in found if one)
-    return next((one for one in real if one.name != "snap"), None)
+def find(program: str) -> Path | None:
+    """Find "libreoffice" or "chromium". Its variable may name its file, or be blank for none."""
+    if (named := os.environ.get(f"EVALLIB_{program.upper()}")) is not None:
+        candidates = [named]
+    else:
+        folders = [Path(one).expanduser() for one in APPLICATIONS]
+        places = (str(one) for top in folders for at in PLACES[program] for one in top.glob(at))
+        candidates = [*NAMES[program], *places]
+    found = (Path(one).resolve() for one in map(shutil.which, filter(None, candidates)) if one)
+    return next((one for one in found if one.name != "snap"), None)  # no snap starts in a sandbox
 
 
 def folders_for(program: Path) -> list[Path]:

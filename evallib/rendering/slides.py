@@ -22,6 +22,8 @@ def read_slides(file: Path) -> Iterator[DocumentLine]:
 
 def _shapes(shapes: Iterable[Any]) -> Iterator[DocumentLine]:
     for shape in shapes:
+        if shape.element.tag.endswith("}pic") or getattr(shape, "has_chart", False):
+            yield DocumentLine("", has_figure=True)
         if shape.has_text_frame:
             yield DocumentLine(shape.text_frame.text.replace("\v", "\n"))
         elif getattr(shape, "has_table", False):

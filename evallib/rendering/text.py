@@ -15,6 +15,7 @@ from evallib.rendering.workbook import WORKBOOKS, read_workbook
 from evallib.suite.text import decode
 
 MAX_PAGES = 300
+FIGURE = "(A picture or a chart)"
 TYPED = (".csv", ".tsv", ".txt", ".md")
 CONTROL = re.compile(r"[\0-\x08\x0e-\x19]")  # marks a binary file, since any bytes would decode
 
@@ -29,6 +30,7 @@ def text_of(file: Path, most: int | None = None) -> FileText | None:
     if (lines := lines_of(file)) is None:
         return None
     doubt = next((line.doubt for line in lines if line.doubt), "")
+    annotated = "\n".join(filter(None, map(_annotated, lines)))
     lines = [line for line in lines if line.text.strip() or line.slide]
     worded = [line for line in lines if not line.slide]
     if not worded and reader is _pdf:
@@ -38,7 +40,7 @@ def text_of(file: Path, most: int | None = None) -> FileText | None:
     source = source_of(file) if is_page else None
     if source and CONTROL.search(plain):
         return None
-    return FileText(plain, marked, source, doubt, lines=lines)
+    return FileText(plain, marked, source, doubt, lines=lines, annotated=annotated)
 
 
 def lines_of(document: Path) -> list[DocumentLine] | None:
@@ -57,6 +59,22 @@ def _as_markdown(line: DocumentLine) -> str:
     if line.level:
         return f"{'#' * min(line.level, 6)} {' '.join(line.text.split())}"
     return re.sub(r"(?m)^[ \t]*(?=#+ |```|~~~|[-=]+$)", r"\\", line.text.lstrip())
+
+
+def _annotated(line: DocumentLine) -> str:
+    """Write a line with what a reader sees and its text lacks. No check searches these marks."""
+    if line.slide:  # as a heading, so that it does not count as content under the last title
+        return f"# (Slide {line.slide})"
+    text = line.text
+    if line.cells and not any("\t" in cell for cell in line.cells):
+        pairs = zip(line.cells, text.split("\t"), strict=False)
+        text = "\t".join(
+            cell if cell == own else f"{cell} (stored as {own})" for cell, own in pairs
+        )
+    if not text.strip():
+        return FIGURE if line.has_figure else ""
+    parts = ["(Speaker's note)" if line.is_note else line.marker, text, line.has_figure and FIGURE]
+    return _as_markdown(line._replace(text=" ".join(part for part in parts if part)))
 
 
 def _plain(file: Path, most: int | None) -> FileText | None:

@@ -58,7 +58,8 @@ def _word_blocks(parent: Any, levels: dict[str, int], lists: ListNumbers) -> Ite
         if kind == "p":
             level = _outline_level(element) or levels.get(element.style, 0)
             marker, indent = lists.next_for(element)
-            yield DocumentLine(_word_text(element), level, marker=marker, indent=indent)
+            line = DocumentLine(_word_text(element), level, marker=marker, indent=indent)
+            yield line._replace(has_figure=element.find(".//{*}drawing") is not None)
         elif kind == "tr":
             cells = (
                 _word_blocks(cell, {}, lists) for cell in element.iterchildren("{*}tc", "{*}sdt")

@@ -12,8 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evallib.grade.checks import run_check
-from evallib.grade.judge_input import shares
-from evallib.grade.trial_output import TrialOutput
+from evallib.grade.trial_output import TrialOutput, shares
 from evallib.suite.assertions import read_assertion
 from evallib.suite.parsing import Document
 from tests.fakes import on_disk, put

@@ -114,7 +114,8 @@ def test_the_sample_rubric_runs_as_it_is(open_run, server, shared):
 def test_an_image_is_known_by_its_content():
     files = {"a.png": picture("JPEG"), "b.png": b"<svg/>", "c.png": picture("PNG")[:40]}
     files |= {"tall.png": picture("PNG", (1, 8001)), "d.webp": picture("WEBP")}
-    kinds = {n: one.media_type for n, [one] in TrialOutput(files=on_disk(files)).pictures.items()}
+    drawings = TrialOutput(files=on_disk(files)).drawings
+    kinds = {name: one.media_type for name in drawings for one in drawings[name].pictures}
     assert kinds == {"a.png": "image/jpeg", "tall.png": "image/jpeg", "d.webp": "image/webp"}
 
 
