@@ -21,9 +21,28 @@ NAMING = {"arm": arm_name, "assertion": check_name, "question": check_name}  # c
 PERCENT = re.compile(r"rate|^train$|^validation$|^right |^compliance$")
 MISHAPS = ("marginal", "outlier", "errors", "ungraded", "not_measured", "hindered")  # else blank
 TONES = {
-    "good": ("pass", "passes", "only with the skill", "fixed", "chosen", "needs it"),
-    "bad": ("miss", "false trigger", "fail", "fails", "fails in both", "only without it", "broken"),
-    "fair": ("marginal pass", "flaky", "not measured", "ungraded", "warning", "name only"),
+    "good": ("pass", "passes", "only with the skill", "fixed", "chosen", "needs it", "right"),
+    "bad": (
+        "missed",
+        "loaded wrongly",
+        "miss",
+        "false trigger",
+        "fail",
+        "fails",
+        "fails in both",
+        "only without it",
+        "broken",
+    ),
+    "fair": (
+        "right, but only just",
+        "not tested",
+        "marginal pass",
+        "flaky",
+        "not measured",
+        "ungraded",
+        "warning",
+        "name only",
+    ),
 }
 TONE_OF = {word: tone for tone, words in TONES.items() for word in words} | {"error": "bad"}
 
