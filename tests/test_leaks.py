@@ -130,7 +130,7 @@ def test_a_snapshot_that_holds_one_resumes_and_shows_it_nowhere(
     replace(private / "SKILL.md", "SIGNED", "LOVE")
     first, second = open_iteration(Path(FIRST)), open_iteration(Path(cli(*command)[1]["iteration"]))
     shown = []
-    monkeypatch.setattr(diffs, "show", lambda kind, text, **parts: shown.append(parts["title"]))
+    monkeypatch.setattr(diffs, "show", lambda kind, text, **parts: shown.extend(parts["files"]))
     diffs.skill_changes(NotebookRun.reading(second), read_summary(first.folder))
     assert shown == ["SKILL.md"]
     assert KEY not in fork(second, tmp_path / "rerun", [], {"skill": first.files()}).files()

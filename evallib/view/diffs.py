@@ -3,14 +3,17 @@
 import re
 from collections.abc import Iterator, Mapping
 from difflib import SequenceMatcher
+from itertools import dropwhile
 
 from evallib.compare.versions import Version
 from evallib.measure.run import Run
+from evallib.settings import is_interactive_notebook
 from evallib.store.iteration import Iteration
 from evallib.store.snapshot import without_private
 from evallib.store.summary import Outline, Summary, folder_of
 from evallib.store.workspace import open_iteration
-from evallib.suite.text import HAN, KANA, changed_lines
+from evallib.suite.text import HAN, KANA, changed_lines, first_few, width_of
+from evallib.view.listing import ROW_WIDTH
 from evallib.view.parts import inert, say, show
 
 Piece = tuple[str, str]  # the tag (span, del or ins) and the text
@@ -25,8 +28,11 @@ def _by_word(before: str, after: str) -> Iterator[Piece]:
     is_long = len(old) + len(new) > MAX_WORDS
     matcher = SequenceMatcher(None, [*map(str.strip, old)], [*map(str.strip, new)], is_long)
     for change, i, j, k, m in matcher.get_opcodes():
-        kept = [("span", new[k:m])] if change == "equal" else [("del", old[i:j]), ("ins", new[k:m])]
-        yield from ((tag, "".join(words)) for tag, words in kept if words)
+        gone, now = "".join(old[i:j]), "".join(new[k:m])
+        if gone.endswith("\n") and now.endswith("\n"):  # the new words go on in the same line
+            gone = f"{gone.rstrip()} "
+        kept = [("span", now)] if change == "equal" else [("del", gone), ("ins", now)]
+        yield from ((tag, words) for tag, words in kept if words)
 
 
 def _by_line(before: str, after: str) -> Iterator[Piece]:
@@ -47,15 +53,23 @@ def diff(before: str, after: str | None) -> None:
     return show("diff", markdown, pieces=list(_by_word(before, after)))
 
 
-def file_diffs(before: Mapping[str, str], after: Mapping[str, str]) -> int:
-    """Show each text that differs, under its name, and give their number."""
+def file_diffs(before: Mapping[str, str], after: Mapping[str, str], *, most: int = 40) -> int:
+    """Show each text that differs, and give their number. Past the `most` rows, they are folded."""
     names = [name for name in {**after, **before} if before.get(name) != after.get(name)]
+    files, markdown, rows = {}, [], 0
     for name in names[:MAX_FILES]:
         old, new = before.get(name, ""), after.get(name, "")
+        files[name] = list(dropwhile(lambda piece: piece == ("span", "\n"), _by_line(old, new)))
+        shown = "".join(words for _, words in files[name]).splitlines()
+        rows += 1 + sum(1 + width_of(line) // ROW_WIDTH for line in shown)
         lines = "".join(f"\n    {line}" for line in changed_lines(old[:MAX_TEXT], new[:MAX_TEXT]))
-        show("diff", f"{inert(name)}\n{lines}", title=name, pieces=list(_by_line(old, new)))
-    if len(names) > MAX_FILES:
-        say(f"{len(names) - MAX_FILES} more files changed.")
+        markdown.append(f"{inert(name)}\n{lines}")
+    if unshown := len(names) - len(files):
+        markdown.append(f"{unshown} more files changed.")
+    if files:
+        title = f"The edits to {first_few(names, 3)}"
+        is_long = rows > most and not is_interactive_notebook()
+        show("diffs", "\n\n".join(markdown), files=files, unshown=unshown, fold=is_long and title)
     return len(names)
 
 
@@ -72,9 +86,7 @@ def skill_changes(run: Run, before: Summary) -> None:
         for texts, iteration in ((old, open_iteration(folder)), (new, run.iteration)):
             shown = without_private(run.iteration, iteration.files())
             texts |= Version(shown).texts | {"SKILL.md": texts["SKILL.md"]}
-    if file_diffs(old, new):
-        say("Words that were taken out are struck through, and new ones are underlined.")
-    else:
+    if not file_diffs(old, new, most=6):
         say("The skill is as it was.")
 
 
