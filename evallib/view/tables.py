@@ -76,7 +76,7 @@ def table(
     if frame.empty:
         return say(empty, anchor=anchor)
     is_cut, frame = len(frame) > MAX_ROWS, _flat(frame)
-    named = {name: _column(name, frame[name]) for name in columns or frame.columns}
+    named = {name: _column(name, frame) for name in columns or frame.columns}
     filled = {name: one for name, one in named.items() if set(one.cells) - {"", UNKNOWN}}
     if not (filled := filled or named):
         return None
@@ -109,12 +109,14 @@ def _flat(data: "pd.DataFrame | pd.Series[Any]") -> pd.DataFrame:
     return frame.set_axis(list(names), axis=1).loc[:, lambda flat: ~flat.columns.duplicated()]
 
 
-def _column(name: str, values: "pd.Series[Any]") -> Column:
-    cells = _cells(name, values)
+def _column(name: str, frame: pd.DataFrame) -> Column:
+    cells = _cells(name, frame[name])
     kind = "long" if max(map(width_of, cells)) > LONG else "short"
-    if values.dtype.kind in "if":
+    if frame[name].dtype.kind in "if":
         kind = "number"
-    return Column(name if is_interactive_notebook() else _heading(name), cells, kind)
+    is_users_rate = name == "rate" and not {"query", "expect"} & set(frame.columns)
+    keeps_its_name = is_interactive_notebook() or is_users_rate
+    return Column(name if keeps_its_name else _heading(name), cells, kind)
 
 
 def _heading(name: str) -> str:

@@ -36,7 +36,7 @@ figure:
   overall: the whole score
 picture:
   checks: Checks passed on the average case
-  cases: A case is a test task, and this rests on {count}.
+  cases: A check is one thing that a result must have. This rests on {count:# case} (test tasks).
   alone: There is nothing to compare it with.
   unknowns: Some results are unknown, so these figures may be off.
   requests: Requests that loaded the skill
