@@ -116,7 +116,7 @@ def test_a_partial_result_is_incomplete(analyze, theirs):
 def test_the_report_never_advises_resuming_another_tools_run(cli, tmp_path, document):
     summary = cli("analyze", put(tmp_path / "result.json", document))[1]
     page = Path(summary["report"]).read_text()
-    assert "time to stop improving" in page and "--resume" not in page
+    assert "<b>Next:</b>" in page and "--resume" not in page
 
 
 @pytest.mark.parametrize(

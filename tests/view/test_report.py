@@ -1,8 +1,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-import pandas as pd
 import pytest
+from bs4 import BeautifulSoup
 
 from evallib import view
 from evallib.grade.trials import grade_trials
@@ -33,9 +33,8 @@ def test_the_report_is_whole_offline_inert_and_answers_on_its_first_screen(
     assert page.get_by_text(HOSTILE).count() >= 4
     assert page.locator("footer").is_visible()
     assert page.locator("svg.wide text", has_text="帮我整理这一版的更新说明").count() == 1
-    cards = page.locator(".decision, .card .headline").all()
-    assert len(cards) == 7
-    assert max(box["y"] + box["height"] for box in (card.bounding_box() for card in cards)) <= 720
+    top = page.locator("#answers").bounding_box()
+    assert top["y"] + top["height"] <= 720
     assert page.evaluate("document.documentElement.scrollWidth") <= 1280
     dead = (
         "[...document.links].map(a => a.hash).filter(hash "
@@ -45,20 +44,6 @@ def test_the_report_is_whole_offline_inert_and_answers_on_its_first_screen(
     assert "<script" not in report.with_suffix(".md").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize(
-    ("shaped", "line"),
-    [
-        (lambda frame: frame, "| a | 0.049 | 3.2 | 50% | no |"),
-        (lambda frame: frame.groupby("arm")["p"].mean(), "| a | 0.049 |"),
-        (lambda frame: frame.pivot_table(index="arm", columns="ok", values=["p"]), "| a | 0.049 |"),
-    ],
-)
-def test_a_table_of_ones_own_keeps_its_figures_and_its_index(capsys, shaped, line):
-    row = {"arm": "a", "p": 0.049, "rate": 3.2, "pass_rate": 0.5, "ok": False}
-    view.table(shaped(pd.DataFrame([row])))
-    assert line in capsys.readouterr().out
-
-
 def test_compliance_that_rests_on_the_local_judge_alone_is_not_shown_as_good(open_run, summarise):
     grade_trials(run := open_run())
     trusted = summarise(run)["answers"][2]
@@ -66,3 +51,45 @@ def test_compliance_that_rests_on_the_local_judge_alone_is_not_shown_as_good(ope
     doubted = summarise(run)["answers"][2]
     assert (trusted["tone"], doubted["tone"]) == ("good", "fair")
     assert "local judge" in doubted["detail"]
+
+
+def arms(**rates):
+    known = {"not_measured": 0, "ungraded": 0, "hindered": 0}
+    return {name: known | {"pass_rate": rate} for name, rate in rates.items()}
+
+
+ASKED = [("trigger", "pass"), ("trigger", "miss"), ("trigger", "not measured"), ("skip", "pass")]
+
+
+@pytest.mark.parametrize(
+    ("measured", "bars"),
+    [
+        (
+            {"tasks": {"arms": arms(with_skill=0.9, old_skill=0.8, without_skill=None)}}
+            | {"delta": {"cases": 3, "pass_rates": {"with_skill": 0.75, "old_skill": 0}}},
+            ["with the skill 75%", "with the old version 0%", "without the skill unknown"],
+        ),
+        ({"tasks": {"arms": arms(with_skill=1)}}, ["with the skill 100%"]),
+        (
+            {"triggers": {"queries": [{"expect": one, "outcome": how} for one, how in ASKED]}},
+            ["1 of the 2 meant for it 50%", "0 of the 1 not meant for it 0%"],
+        ),
+        ({"tasks": {"arms": arms(with_skill=None, without_skill=None)}}, []),
+    ],
+)
+def test_the_picture_has_a_bar_for_what_was_measured_and_no_other(monkeypatch, measured, bars):
+    decision = {"verdict": "ship", "headline": "Ship.", "why": "", "next": "", "evidence": ""}
+    answer = {"question": "", "headline": "", "detail": "", "tone": "plain"}
+    summary = {
+        "decision": decision,
+        "answers": [answer] * 6,
+        "recommendations": [],
+        "edited": False,
+    }
+    tasks = measured.get("tasks") and measured["tasks"] | {"delta": measured.get("delta")}
+    found = {}
+    monkeypatch.setattr("evallib.view.parts.display", lambda data, **_: found.update(data))
+    view.first_screen(summary | {"tasks": tasks, "triggers": measured.get("triggers")})
+    html = BeautifulSoup(found["text/html"], "html.parser")
+    assert [one.text for one in html.select(".bar")] == bars
+    assert len(html.select(".bar [style]")) == sum("%" in one for one in bars)

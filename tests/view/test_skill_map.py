@@ -1,4 +1,5 @@
 import re
+import sys
 from pathlib import Path
 
 import nbformat
@@ -270,7 +271,9 @@ def test_a_long_skill_is_folded_around_what_needs_attention(measured, drawn, ski
     in_sight = [one.select_one(".text").text.strip() for one in html.select("[open] > .block")]
     assert {"## Part 25", "- Do step 255 with care."} <= set(in_sight)
     assert len(in_sight) < 20
-    assert "250 untested" in html.select_one(".fold > summary").text
+    folds = [one.text for one in html.select(".fold > summary")]
+    folded = sum(int(re.search(r"(\d+) untested", fold)[1]) for fold in folds)
+    assert folded + sum(one.startswith("- ") for one in in_sight) == 502  # with the last two
 
 
 def test_the_map_stays_small_however_many_passages_are_tested_and_trials_made(measured, shown):
@@ -331,7 +334,7 @@ def test_links_reach_a_folded_passage_and_a_folded_trial(measured, opened, skill
     page.locator(".harms summary").click()
     trial = page.locator("#trial-0-with-skill-3")
     assert not trial.is_visible()
-    page.locator(".harms a", has_text="try 3").first.click()
+    page.locator(".harms a", has_text="trial 3").first.click()
     expect(trial).to_be_in_viewport()
 
 
@@ -385,5 +388,25 @@ def test_jupyterlab_finds_no_formula_in_the_map_and_has_light_colours_when_dark(
         page.evaluate(change, "JupyterLab Dark")
         expect(standing).not_to_have_css("color", on_light, timeout=90_000)
         page.locator(".map .block.harms summary").click()
-        page.locator(".map .block.harms a", has_text="try 1").first.click()
+        page.locator(".map .block.harms a", has_text="trial 1").first.click()
         expect(page.locator("#trial-0-with-skill-1")).to_be_in_viewport(timeout=90_000)
+
+
+@pytest.mark.browser
+@pytest.mark.slow
+def test_the_map_of_a_long_skill_takes_about_one_screen(measured, opened, skill):
+    for number in range(12):
+        put(skill / f"guide{number}.md", f"Keep to rule {number} of this guide.")
+    links = " ".join(f"See guide{number}.md." for number in range(12))
+    wordy = many(150, every=3).replace("with care", "with care" + ", and then check it" * 8)
+    outcomes = {f"Do step {n} with": (n % 2 == 0, False) for n in range(100, 140)}
+    outcomes |= {"Do step 149 with": (False, True), "Keep to rule 7": (False, True)}
+    page = opened(measured(f"{wordy}\n{links}", outcomes))
+    assert page.locator("#map").bounding_box()["height"] <= 780
+    assert [one.is_visible() for one in page.locator(".block.harms").all()] == [True, True]
+
+
+def test_a_notebook_shows_the_whole_skill(measured, drawn, monkeypatch):
+    run = measured(many(100), {"Do step 50 with": (False, True)}, cases=1, trials=1)
+    monkeypatch.setattr(sys.modules["evallib.view.skill_map"], "is_interactive_notebook", lambda: 1)
+    assert len(drawn(run, skill_map_of(run.saved)).select("[open] > .block[id]")) == 101
