@@ -272,6 +272,11 @@ def _normalised(text: str) -> str:
     return unicodedata.normalize("NFC", text).replace("\u00a0", " ").replace("\u202f", " ")
 
 
+def absence_of(value: str) -> str:
+    """Give the evidence that a search found nothing. Prompts quote it, so cache keys hold it."""
+    return f"no {clip(value)!r}"
+
+
 def _search(assertion: Assertion, text: FileText) -> CheckResult:
     """Search for each value. In a web page, look at the source and then at the visible words."""
     forms = [_normalised(form) for form in (text.source, text.plain) if form is not None]
@@ -287,7 +292,7 @@ def _search(assertion: Assertion, text: FileText) -> CheckResult:
         if first:
             found.append(f"found {clip(first[0][:200])!r}")
         else:
-            absent.append(f"no {clip(value)!r}")
+            absent.append(absence_of(value))
         if is_counted:
             matches = pattern.finditer(first.string, timeout=seconds) if first else ()
             counts.append(sum(1 for _ in matches))

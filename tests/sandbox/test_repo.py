@@ -13,7 +13,7 @@ from evallib.measure.open_run import reopen_to_grade
 from evallib.settings import Settings
 from evallib.store.repos.plumbing import Scratch
 from evallib.store.snapshot import fork
-from evallib.view.cases import _render_trial
+from evallib.view.trial import ShownTrial
 from tests.fakes import BODY, bash, needs_sandbox, plays, put, says, uses
 from tests.repos import BROKEN, FIX, FIXED, commit, git, make_calculator
 
@@ -278,7 +278,7 @@ def test_files_and_setup_come_on_top_and_changes_have_diffs(loop_trial, app, ser
     state = loop_trial.made.trace.folder
     assert sorted(state.outputs) == sorted(state.changed) == ["README.md", "src/calc/__init__.py"]
     assert loop_trial.verdicts()[1].passed
-    page = _render_trial(loop_trial.made, loop_trial.run.iteration.folder, 10**6, is_open=True)
+    page = ShownTrial(loop_trial.made, loop_trial.run.iteration).whole(10**6)
     for shown in (server.of("verdicts")[0].prompt, page):
         assert ("-    return a - b" in shown, "+More" in shown) == (True, True)
 

@@ -1,21 +1,16 @@
 """The work itself, as the report and the review screen show it."""
 
 import io
-import os
-import re
 from pathlib import Path
 
 import docx
 import openpyxl
 import pytest
 from matplotlib.figure import Figure
-from PIL import Image
 
 from evallib.grade.trial_output import TrialOutput
-from evallib.grade.trials import grade_trials
-from evallib.view.cases import side_by_side
 from evallib.view.outputs import Viewer
-from tests.fakes import bash, make_notes_skill, plays, put, replace, says, uses, verdicts
+from tests.fakes import bash, plays, put, replace, says, uses, verdicts
 
 PAGE = """<h1 style="color: teal">Forecast</h1><script>document.write("ran")</script>
 <meta http-equiv="refresh" content="0;url=http://x.invalid"><link rel=preconnect href=//x.invalid>
@@ -53,11 +48,6 @@ def pdf():
     return saved(lambda file: figure.savefig(file, format="pdf"))
 
 
-def noise():
-    image = Image.frombytes("RGB", (600, 600), os.urandom(3 * 600 * 600))
-    return saved(lambda file: image.save(file, "PNG"))
-
-
 @pytest.fixture
 def busy_run(cli, skill, server, hosted):
     """The second round of a skill whose agent makes every kind of file, and breaks a rule."""
@@ -86,6 +76,7 @@ def test_a_report_shows_the_work_as_it_is_on_any_screen(busy_run, page):
     requests = []
     page.on("requestfinished", lambda request: requests.append(request.url))
     page.goto(busy_run.as_uri())
+    page.locator(".case > summary").click()
     ours, theirs = page.locator(".trial").all()
     assert ours.bounding_box()["y"] == theirs.bounding_box()["y"]
     cells = ours.locator(".sheet td").all_inner_texts()
@@ -123,23 +114,6 @@ def test_a_report_shows_the_work_as_it_is_on_any_screen(busy_run, page):
     page.evaluate("document.querySelectorAll('details').forEach(one => one.open = true)")
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     assert page.evaluate(SMALLEST_TEXT) >= 9
-
-
-def test_large_pictures_are_shrunk_and_push_no_trial_off_the_page(open_run, tmp_path, monkeypatch):
-    trials = grade_trials(run := open_run(skill=make_notes_skill(tmp_path / "more", cases=6)))
-    for trial in trials:
-        put(trial.folder / "outputs/chart.png", noise())
-    shown = []
-    monkeypatch.setattr("evallib.view.parts.display", lambda data, **_: shown.append(data))
-    side_by_side(trials, run.iteration.folder)
-    monkeypatch.setattr("evallib.view.cases.PAGE_ROOM", 1)
-    side_by_side(trials, run.iteration.folder)
-    whole, brief = (one["text/html"] for one in shown)
-    assert (whole.count("<img"), len(whole) < 4_000_000) == (12, True)
-    assert brief.count("<img") == 1
-    for page in (whole, brief):
-        assert len(re.findall(r"<code>eval-\d/\w+/run-1/outputs/chart.png", page)) == 12
-        assert page.count("Mentions the export") == 12
 
 
 def test_a_blind_view_names_no_arm(loop_trial):

@@ -1,5 +1,60 @@
-# What trials lacked, and what further arms show.
+# The cases, what trials lacked, and what further arms show.
 
+cases:
+  lead: A case is a test task, and a trial is one attempt at it. The worst come first, and each opens on a click.
+  worst-trial: The outputs in sight are from the trial that went worst with the skill.
+  held-out: "Held out, and so counted but never shown: {count:# case}."
+  not-measured: "{count:# trial} could not be measured"
+  not-graded: "{count:# trial} could not be fully graded"
+  error: "{effects:; }. The cause: {error:clip 600}"
+evidence:
+  absent: “{value:clip 80}” was not found
+  no-match: nothing has the form that this check looks for
+luck:
+  difference: >-
+    The agent did better with the skill than {other} on {better} of {new.n:# case}, and worse on {worse}.
+    But it does the same task differently each time. Allowing for that, the difference could be {here.low:points+z.0f} to
+    {here.high:points+z.0f} percentage points on these cases, and {new.low:points+z.0f} to {new.high:points+z.0f} on new ones.
+  better: So luck is not likely to explain the gain on these cases.
+  worse: So luck is not likely to explain the loss on these cases.
+  same: So any real difference is small.
+  unsure: So it could be luck.
+  withheld: Some results are unknown, and the answer turns on them.
+  finished: These figures rest on the {count} of {of:# case} that were graded on both sides.
+  left-out: They leave out {count:# check} that only an agent with the skill could pass.
+cost:
+  means: This is what the average trial took.
+  outliers: These trials took at least three times the usual time or tokens, so their steps are worth reading.
+preference:
+  wins: Of {of:# pair} of outputs, the judge preferred the one made with the skill in **{ours}**, and the one made {other} in **{theirs}**.
+  tie: neither
+pattern:
+  only without it: "{count:# check} passed only when the skill was absent or older, which points to harm."
+  fails: "{count:# check} always failed."
+  fails in both: "{count:# check} failed on both sides. The skill does not help there, or the check is broken."
+  flaky: "{count:# check} passed in some trials and failed in others."
+  ungraded: "{count:# check} had no verdict on one side or both."
+  only with the skill: "{count:# check} passed only with the skill, which shows its value."
+  passes in both: "{count:# check} passed on both sides, which tells nothing about the skill."
+  passes: "{count:# check} always passed."
+  counts: A check is counted once for each case. The figures below are the trials that passed it, of those with a verdict.
+lapses:
+  trials: >-
+    In **{count} of {of:# trial}** with the skill, the agent departed from its steps, or a model that read
+    the trial answered no to one of five questions on how it was followed. Each row leads to its trial.
+  skipped: The step that was skipped most is “{step}”, in {count:# trial}.
+behaviours:
+  lead: >-
+    A behaviour case is a conversation that goes as it should. A model reads the skill, and says of
+    each of the case's checks whether the skill asks for it.
+  passed: "**{count} of {of:# case}** passed."
+  unknown: There is no result for {count:# case}.
+  contradiction: "In {case}, the files contradict each other: {note}"
+  behaviour drift: "{case} fails, as its conversation no longer does what the skill says: {note}"
+  format drift: "In {case}, only the format differs, which fails nothing: {note}"
+  survivors: >-
+    The passage behind each check was removed, and **{count} of {of:# check}** still passed. One that
+    does guards nothing, unless the rule is stated twice.
 lack:
   hindered: >-
     {trials:# trial} lacked {need.label}. Of those, {hindered} failed a check, which may be for
@@ -12,14 +67,14 @@ lack:
 shell:
   "off": "**The shell was off**, as the machine had no sandbox. No script could run."
   unsafe: Commands ran **with no sandbox**, so a trial could read the suite and the skill.
-  sandbox: Any commands ran in a {kind} sandbox.
+  sandbox: ""  # it is as it should be
 loading:
-  loaded: When only offered, the skill was loaded in {loaded} of trials.
+  loaded: When the agent had to choose the skill by itself, it did so {loaded.value:.0%} of the time on the average case.
   no-value: It adds nothing even when it is loaded, so **fix the body**.
   lost: >-
     Of the {value.value:points.0f} points that it adds, **{share_lost:.0%} are lost** by not loading
     it (the loss could be {lost.low:points+.0f} to {lost.high:points+.0f} points). Even when it is
-    loaded, {failing:.0%} of checks fail.
+    loaded, {failing:.0%} of the checks fail on the average case.
   fix: So **fix the {fix}** first.
   no-fix: Neither needs fixing.
 placement:
@@ -27,7 +82,7 @@ placement:
   skill: Keep it a skill
   always_on: Put it in CLAUDE.md
   unsure: Not sure yet
-  rates: It passed {skill:.0%} of checks as a skill, and {memory:.0%} with its body in CLAUDE.md.
+  rates: On the average case, {skill:.0%} of the checks passed as a skill, and {memory:.0%} with its body in CLAUDE.md.
   ranges: >-
     Allowing for luck, the skill differs from CLAUDE.md by {here.low:points+z.0f} to
     {here.high:points+z.0f} points on these cases, and by perhaps {new.low:points+z.0f} to {new.high:points+z.0f} on new ones.
