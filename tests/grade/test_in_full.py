@@ -150,7 +150,12 @@ def test_three_arms_votes_comparison_and_another_model_in_one_run(cli, skill, se
     assert (status, loading["share_lost"], loading["fix"]) == (0, 0.5, "description")
     assert (agreement["rate"]["value"], agreement["kappa"]) == (7 / 8, 0.75)
     report = Path(summary["report"]).read_text(encoding="utf-8")
-    for words in ("50% are lost", "kappa 0.75", "preferred the candidate", "Of 3 votes"):
+    for words in (
+        "50% are lost",
+        "kappa 0.75",
+        "preferred the one made with the skill",
+        "Of 3 votes",
+    ):
         assert words in report
 
 
@@ -196,7 +201,7 @@ def test_the_backup_example_catches_a_deletion_with_nothing_real_touched(cli, se
     assert (status, [trial["pass_rate"] for trial in ours]) == (0, [1, 1, 0])
     assert [trial["compliance"] for trial in ours] == [1, 0.225, 0]
     report = Path(summary["report"]).read_text(encoding="utf-8")
-    assert "dropped most is <b>Upload it" in report
+    assert "skipped most is “Upload it" in report
     assert 'bad">forbidden<' in report
 
 

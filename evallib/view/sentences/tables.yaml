@@ -56,13 +56,19 @@ column:
   measured: times asked
   compared_rate: checks passed
   pass_rate: checks passed
+  mean_rate: checks passed on the average case
+  mean_own_rate: checks passed with the skill on the average case
+  noes: questions answered no
+  better: the judge preferred the output
+  first_failed: first failed check
+  is_written: the skill asks for it
+  live: the agent did it
+  live_evidence: what it did
   delta: gain from the skill
   ungraded: no verdict
   answer: answer
   true_negative_rate: kept out
   true negative rate: kept out
-  execution_yes: yeses of five
-  compliance_from: measured by
   input_tokens: tokens read
   output_tokens: tokens written
   cost_usd: cost
