@@ -126,11 +126,14 @@ class TrialOutput:
         """Draw an output. A web page has the other outputs beside it, and the case's `inputs`."""
         if self.files[name].suffix.lower() not in WEB_PAGES:
             return drawing_of(self.files[name], most, limit)
+        return drawing_of(self.files[name], most, limit, self.by_place(inputs))
+
+    def by_place(self, inputs: Path | None = None) -> dict[str, Path]:
+        """Give the outputs and the inputs that are left, by their paths in the trial's folder."""
         inputs = self.kept.inputs if self.kept else inputs
         given = named_files(inputs, limited=False) if inputs and inputs.is_dir() else {}
-        beside = {place: file for place, file in given.items() if place not in self.state.removed}
-        beside |= {self.place(other): file for other, file in self.files.items()}
-        return drawing_of(self.files[name], most, limit, beside)
+        left = {place: file for place, file in given.items() if place not in self.state.removed}
+        return left | {self.place(name): file for name, file in self.files.items()}
 
     @cached_property
     def drawings(self) -> dict[str, Drawing]:

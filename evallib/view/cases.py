@@ -15,7 +15,6 @@ from evallib.analyse.figures import Finding
 from evallib.compare.versions import OLD_ARM
 from evallib.improve.body import BodySearch, Revision
 from evallib.rendering import drawing_time
-from evallib.store.files import relative
 from evallib.store.frames import Frames
 from evallib.store.iteration import Iteration
 from evallib.store.trials import Trial
@@ -188,7 +187,7 @@ def _within_room(
             whole.add(home)
         if case.id not in inputs:
             given = iteration.inputs(case)
-            inputs[case.id] = render_inputs(given, room // 4, relative(given, iteration.folder))
+            inputs[case.id] = render_inputs(given, room // 4, iteration.out)
             left -= _size(inputs[case.id])
     attempts = {
         home: one.render(contents[home], is_whole=home in whole, is_open=home in is_first)

@@ -1,65 +1,61 @@
-"""Shows the replies and files that trials produced, as HTML in which no script can run."""
+"""Shows the replies and files of a trial, within a given room, as HTML in which no script runs."""
 
-import base64
-import csv
-import io
-import json
+import posixpath
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby, islice
+from functools import cache, partial
 from pathlib import Path
 
-from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from evallib.analyse.advice import row_anchor
-from evallib.grade.trial_output import SHOWN_BYTES, TrialOutput
-from evallib.rendering import READERS, DocumentLine, FileText, Picture, pictures_of, text_of
+from evallib.grade.trial_output import TrialOutput
+from evallib.rendering import drawing_of, is_drawn, text_of
 from evallib.store.homes import INSTALLED
-from evallib.suite.tables import separator_of
-from evallib.suite.text import changed_lines
+from evallib.suite.text import changed_lines, first_few
 from evallib.suite.trial_files import named_files
+from evallib.view.downloads import Downloads
+from evallib.view.file_views import FileView, markdown
+from evallib.view.linked_files import LinkedFiles
+from evallib.view.omissions import MAX_TEXT, size, text_within, within
 from evallib.view.templates import macro
 
-MAX_TEXT, MAX_ROWS, MAX_PAGES, MAX_INPUTS = 100_000, 200, 6, 20
 ROOM = 2_000_000  # bytes of the page for one trial's files
-BRIEF = 2_000  # with no more bytes of room than this, documents and pictures are only named
-INERT = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable("table")
-INERT.disable(["link", "image", "autolink", "reference"])
-ACTIVE = "script, link, meta, base, iframe, frame, object, embed, portal, animate, set"
-POINTING = re.compile(r"(.*:)?(href|src|srcset|action|formaction|ping|poster|background)|on.*")
-CUT = "\n[… cut here. The file has the rest.]"
+BRIEF = 2_000  # a room that is enough for the start of a reply, and for links to the files
+LEAST_BLOCK = 1_000  # bytes, below which a file is only named
+MAX_INPUTS, MAX_NAMED = 20, 500
 
 
 @dataclass
 class Viewer:
-    """Renders a trial's output within a budget of bytes, for the report and the review screen."""
+    """Renders a trial's output within `room` bytes, for the report and the review form."""
 
     output: TrialOutput
     inputs: Path  # the folder of the case's input files, as the agent was given them
     room: int = ROOM
-    home: str = ""  # the trial's folder, which a blind review must not name
+    page: Path | None = None  # the report's folder; without one, nothing may tell the arm
     anchor: str = ""
+    serve: Callable[[Path], str] | None = None  # gives a file's address on the form's server
 
     def render(self) -> Markup:
         """Render the output files, and then the reply."""
-        output, share = self.output, self.room // (len(self.output.shown) + 1)
-        blocks = [self._file(name, share) for name in output.shown]
-        notes = [f"It removed {name}." for name in output.state.removed[:MAX_INPUTS]]
-        if more := len(output.files) - len(output.shown):
-            notes.append(f"There are {more:,} more files in {self.home or 'its folder'}.")
-        blocks += [Markup('<p class="quiet">{}</p>').format(note) for note in notes]
-        if output.state.git:
-            hide = str if self.home else without_skill_paths
-            changes, log = map(hide, output.state.git_changes), hide(output.state.git)
-            blocks.append(macro("git")(list(changes), _cut(log, share)))
-        if output.events is not None or not blocks:
-            reply = output.reply if self.home else without_skill_paths(output.reply)
-            content = _markdown(reply or "(none)", share)
-            blocks.append(macro("file")("Reply", content, self._anchor_of("reply")))
-        return Markup().join(blocks)
+        output, downloads = self.output, Downloads(self.page, self.serve)
+        beside = cache(partial(output.by_place, self.inputs))
+
+        def block(name: str, room: int) -> Markup:
+            place, draw = output.place(name), partial(output.drawing, name, inputs=self.inputs)
+            view = FileView(output.files[name], place, draw, beside, self._hide)
+            show = partial(self._with_changes, view)
+            return _block(
+                self._hide(place), view.file, show, room, downloads, self._anchor_of(name)
+            )
+
+        closing = self._other_work(self.room // 4)
+        if output.events is not None or not (output.files or closing):
+            closing += self._reply(beside, self.room // 3 if output.files else self.room * 3 // 4)
+        room = self.room - size(closing)
+        return _files(output.files, output.shown, block, room, downloads, self._hide) + closing
 
     def source_of(self, evidence: str) -> str:
         """Find the id of the step, file or reply that a verdict's evidence begins by naming."""
@@ -75,141 +71,106 @@ class Viewer:
     def _anchor_of(self, name: str) -> str:
         return self.anchor and row_anchor(self.anchor, name)
 
-    def _file(self, name: str, share: int) -> Markup:
-        file, place = self.output.files[name], self.output.place(name)
-        content, original = _render_file(file, share, blind=not self.home), self.inputs / place
-        if self.output.before and (self.output.before / place).is_file():
-            original = self.output.before / place
-        if share > BRIEF and original.is_file() and (lines := _diff_lines(original, file, share)):
-            content = macro("edited")(lines, content)
-        path = self.home and f"{self.home}/outputs/{name}"
-        return _file_block(place, file, content, share, path, self._anchor_of(name))
+    def _hide(self, text: str) -> str:
+        return text if self.page else without_skill_paths(text)
+
+    def _reply(self, beside: Callable[[], Mapping[str, Path]], room: int) -> Markup:
+        text, room = self._hide(self.output.reply) or "(none)", room - 100
+        content = markdown(text, "", LinkedFiles(beside, room), room, cut="reply")
+        return macro("file")("Reply", content, self._anchor_of("reply"))
+
+    def _other_work(self, room: int) -> Markup:
+        """Render what the agent removed, and what it did in git."""
+        state = self.output.state
+        html = macro("removed")(self._hide(first_few(state.removed, MAX_INPUTS)))
+        if state.git:
+            git = partial(macro("git"), [*map(self._hide, state.git_changes)])
+            html += text_within(room, self._hide(state.git), git, cut="git")
+        return html
+
+    def _with_changes(self, view: FileView, room: int) -> Markup:
+        """Render a file, after the lines that the agent changed in it if it was there before."""
+        folders = filter(None, [self.output.before, self.inputs])
+        original = next(filter(Path.is_file, (folder / view.place for folder in folders)), None)
+        if room <= BRIEF or not original or not (diff := self._hide(_diff(original, view.file))):
+            return view.render(room)
+        patch = text_within(room // 2, diff, lambda text: macro("patch")(text.splitlines()))
+        return macro("edited")(patch, view.render(room - size(patch) - 100))
 
 
-def render_inputs(folder: Path, room: int = ROOM, home: str = "") -> Markup:
-    """Render a case's input files. `home` is how the page names their folder, if it may."""
+def render_inputs(
+    folder: Path,
+    room: int = ROOM,
+    page: Path | None = None,
+    serve: Callable[[Path], str] | None = None,
+) -> Markup:
+    """Render a case's input files. The other arguments are those of a `Viewer`."""
     files = named_files(folder, limited=False) if folder.is_dir() else {}
-    share = room // max(1, min(len(files), MAX_INPUTS))
-    blocks = [
-        _file_block(name, file, _render_file(file, share), share, home and f"{home}/{name}")
-        for name, file in islice(files.items(), MAX_INPUTS)
-    ]
-    if len(files) > MAX_INPUTS:
-        blocks.append(Markup("<p>And {} more.</p>").format(len(files) - MAX_INPUTS))
-    return Markup().join(blocks)
+    downloads = Downloads(page, serve)
+
+    def block(name: str, room: int) -> Markup:
+        draw = partial(drawing_of, files[name], beside=files)
+        view = FileView(files[name], name, draw, lambda: files)
+        return _block(name, view.file, view.render, room, downloads)
+
+    return _files(files, list(files)[:MAX_INPUTS], block, room, downloads)
 
 
 def without_skill_paths(text: str) -> str:
     """Hide the paths into skills and plugins, which could tell a reviewer the arm."""
+    if not INSTALLED.search(text):
+        return text
     return re.sub(rf"[\w./~-]{{0,300}}{INSTALLED.pattern}\S*", "…", text)
 
 
-def _diff_lines(original: Path, edited: Path, room: int) -> list[str]:
-    """List the lines that the agent changed in an input file."""
+def _files(
+    files: Mapping[str, Path],
+    wanted: Sequence[str],
+    block: Callable[[str, int], Markup],
+    room: int,
+    downloads: Downloads,
+    hide: Callable[[str], str] = str,
+) -> Markup:
+    """Share a room among files. The first of those `wanted` get a block, and the rest a link."""
+    is_roomy = len(files) == len(wanted) <= room // LEAST_BLOCK
+    shown = wanted if is_roomy else wanted[: room // 2 // LEAST_BLOCK]
+    rest = [name for name in dict.fromkeys([*wanted, *files]) if name not in shown]
+    link = cache(lambda name: downloads.link(files[name], 0))
+
+    def links(most: int) -> Markup:
+        named = [(hide(name), link(name)) for name in rest[:most]]
+        folder = downloads.place_of(files[rest[most]]) if rest[most:] else ""
+        return macro("more_files")(named, len(rest) - most, posixpath.dirname(folder))
+
+    most = min(len(rest), MAX_NAMED, room // 100)
+    listing = within(room // 2 if shown else room, most, links) if rest else Markup()
+    room -= size(listing)
+
+    blocks: dict[str, Markup] = {}  # the least needy go first, and leave the others what is over
+    for name in sorted(shown, key=lambda name: (is_drawn(files[name]), files[name].stat().st_size)):
+        blocks[name] = block(name, room // (len(shown) - len(blocks)))
+        room -= size(blocks[name])
+    return Markup().join(blocks[name] for name in shown) + listing
+
+
+def _block(
+    title: str,
+    file: Path,
+    show: Callable[[int], Markup],
+    room: int,
+    downloads: Downloads,
+    anchor: str = "",
+) -> Markup:
+    """Frame the view of a file. The file itself goes into the page if the view leaves it room."""
+    room -= 400 + 6 * size(title)  # for the frame, and for a link into the workspace
+    content = show(room)
+    link = downloads.link(file, room - size(content))
+    return macro("file")(title, content, anchor, link, file.stat().st_size)
+
+
+def _diff(original: Path, edited: Path) -> str:
     before, after = (text_of(file, MAX_TEXT) for file in (original, edited))
     if not (before and after):
-        return []
+        return ""
     texts = ((one.source or one.plain)[:MAX_TEXT] for one in (before, after))
-    return _cut("\n".join(changed_lines(*texts)), room).splitlines()
-
-
-def _file_block(
-    title: str, file: Path, content: Markup, room: int, path: str, anchor: str = ""
-) -> Markup:
-    """Frame a rendered file. If it fits it can be saved from the page; else its path is given."""
-    size = file.stat().st_size
-    fits = room > max(BRIEF, 3 * size)
-    data = base64.b64encode(file.read_bytes()).decode() if fits else None
-    return macro("file")(title, content, anchor, file.name, size, data, path)
-
-
-def _cut(text: str, room: int) -> str:
-    most = min(MAX_TEXT, room // 3)
-    return text if len(text) <= most else text[:most] + CUT
-
-
-def _markdown(text: str, room: int) -> Markup:
-    return Markup('<div class="prose">{}</div>').format(Markup(INERT.render(_cut(text, room))))
-
-
-def _render_file(file: Path, room: int, *, blind: bool = False) -> Markup:
-    """Render a file as pictures or as text, or as nothing if there is no room or no way."""
-    suffix = file.suffix.lower()
-    if room <= BRIEF and suffix in READERS:
-        return Markup()
-    text = text_of(file, SHOWN_BYTES)
-    if suffix == ".svg" and file.stat().st_size <= room // 2:  # in an <img>, no script of it runs
-        drawing = Picture("image/svg+xml", base64.b64encode(file.read_bytes()).decode())
-        return macro("pictures")([drawing], file.name)
-    if room > BRIEF and (suffix == ".pdf" or not text):
-        pages = min(MAX_PAGES, max(1, room // 120_000)) if suffix == ".pdf" else 1
-        if pictures := pictures_of(file, pages, room // (2 * pages)):
-            words = _cut(text.plain, room // 4) if text else ""
-            return macro("pictures")(pictures, file.name, words)
-    if not text:
-        return Markup()
-    if blind and INSTALLED.search(text.source or text.plain):
-        text = _hide_skill_paths(text)
-    return _render_text(text, suffix, room)
-
-
-def _hide_skill_paths(text: FileText) -> FileText:
-    hide = without_skill_paths
-    lines = [
-        line._replace(text=hide(line.text), cells=tuple(map(hide, line.cells)))
-        for line in text.lines
-    ]
-    return FileText(hide(text.plain), text.marked, text.source and hide(text.source), lines=lines)
-
-
-def _render_text(text: FileText, suffix: str, room: int) -> Markup:
-    """Render text as a web page, a document, Markdown, a table or plain text."""
-    if text.source and len(text.source) <= room // 2:
-        return macro("web_page")(_without_active_parts(text.source))
-    if text.lines:
-        return macro("document")(_runs_of_lines(text.lines, room))
-    if suffix in (".md", ".markdown"):
-        return _markdown(text.plain, room)
-    plain = text.plain
-    with suppress(csv.Error, ValueError, RecursionError):
-        if suffix in (".csv", ".tsv"):
-            table = plain[:MAX_TEXT]
-            rows = csv.reader(io.StringIO(table), delimiter=separator_of(table))
-            lines = [DocumentLine("".join(row), cells=tuple(row)) for row in rows if row]
-            return macro("document")(_runs_of_lines(lines, room))
-        if suffix == ".json" and "\n" not in plain.strip():
-            plain = json.dumps(json.loads(plain), ensure_ascii=False, indent=2)
-    return Markup("<pre>{}</pre>").format(_cut(plain, room))
-
-
-def _runs_of_lines(lines: Sequence[DocumentLine], room: int) -> Iterator[list[DocumentLine]]:
-    """Group lines into tables and other text. A long table leaves room for what follows."""
-    left = min(MAX_TEXT, room // 2)
-    for is_table, run in groupby(lines, lambda line: bool(line.cells)):
-        kept: list[DocumentLine] = []
-        for line in run:
-            left -= len(line.text) + 10 * len(line.cells)
-            if left < 0 or (is_table and len(kept) == MAX_ROWS):
-                start = "" if is_table else line.text[: max(0, left + len(line.text))]
-                kept.append(DocumentLine(start + CUT))
-                break
-            kept.append(line)
-        yield kept
-        if left < 0:
-            return
-
-
-def _without_active_parts(source: str) -> str:
-    """Strip a web page of its scripts and links. Its frame also forbids it to load anything."""
-    from bs4 import BeautifulSoup
-
-    page = BeautifulSoup(source, "html.parser")
-    for tag in page.select(ACTIVE):
-        tag.extract()
-    for tag in page.find_all():
-        tag.attrs = {
-            name: value
-            for name, value in tag.attrs.items()
-            if not POINTING.fullmatch(name) or (name == "src" and str(value).startswith("data:"))
-        }
-    return str(page)
+    return "\n".join(changed_lines(*texts))

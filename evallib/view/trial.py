@@ -107,7 +107,8 @@ class ShownTrial:
         if trial.problem or trial.bare:
             return self.checks()
         output = TrialOutput.of(trial)
-        viewer = Viewer(output, self.iteration.inputs(trial.case), room, self.address, self.anchor)
+        inputs = self.iteration.inputs(trial.case)
+        viewer = Viewer(output, inputs, room, self.iteration.out, self.anchor)
         events = [_without_repeats(event, output) for event in output.events or ()]
         limit = min(LONGEST_STEP, max(SHORTEST_STEP, room // (8 * max(1, len(events)))))
         compliance = grading and grading.compliance
