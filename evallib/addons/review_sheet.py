@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import openpyxl
-from openpyxl.styles import Alignment, Font, PatternFill
+from openpyxl.drawing.image import Image
+from openpyxl.styles import Alignment, Border, Font, PatternFill, Side
 
 from evallib.addons.export import set_cell
+from evallib.addons.sheet_exhibits import Attachments, Exhibit, result_of, task_of
 from evallib.errors import InputError
-from evallib.grade.trial_output import TrialOutput
+from evallib.rendering import drawing_time
 from evallib.store import reviews
 from evallib.store.files import write
 from evallib.store.iteration import Iteration
@@ -18,11 +20,16 @@ from evallib.store.trials import Trial
 from evallib.suite.names import by_plain_name, plain, section
 from evallib.suite.parsing import Document, items, load
 from evallib.suite.text import fold, number_repeats
-from evallib.view.outputs import without_skill_paths
+from evallib.view.outputs import ROOM
 from evallib.view.review import ReviewQuestion, questions, review_order
 
-WIDTHS = {"reviewer": 12, "output": 10, "case": 32, "result": 70, "question": 34, "answer": 16}
+WIDTHS = {"reviewer": 12, "output": 10, "case": 36, "result": 70, "question": 34, "answer": 16}
 WIDTHS |= {"options": 50}
+LINE, QUESTION_ROW, TALL = 15, 34, 400  # heights in points; a row can have no more than 409
+PICTURE_PIXELS = 490
+PICTURES = 30_000_000  # bytes, for all the outputs
+AT_THE_TOP = Alignment(wrap_text=True, vertical="top")
+TO_FILL_IN = PatternFill("solid", fgColor="FFF6D6")
 COMMENT = ReviewQuestion(
     "comment", "Comment", {}, "What should change? Leave it empty if it is fine."
 )
@@ -41,42 +48,76 @@ def _questions(trial: Trial, iteration: Iteration) -> dict[str, ReviewQuestion]:
     return dict(zip(number_repeats((one.key for one in asked), same=plain), asked, strict=True))
 
 
-def write_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> None:
-    """Writes a new workbook with each output and its questions, and no hint of its arm."""
-    if file.suffix.lower() != ".xlsx" or file.exists():
-        cause = "exists already" if file.exists() else "is no .xlsx file"
-        raise InputError(f"{file} {cause}. Give a new name that ends in .xlsx.")
+def write_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> list[Path]:
+    """Writes a new workbook with each output and its questions, and no hint of its arm.
+
+    What it cannot hold whole goes into a zip beside it. Returns the files that were written.
+    """
+    attached = Attachments(file.with_name(f"{file.stem}-files.zip"))
+    if file.suffix.lower() != ".xlsx":
+        raise InputError(f"{file} is no .xlsx file. Give a new name that ends in .xlsx.")
+    if taken := next(filter(Path.exists, (file, attached.archive)), None):
+        raise InputError(f"{taken} exists already. Give a new name that ends in .xlsx.")
     book = openpyxl.Workbook()
     sheet = book.worksheets[0]
     sheet.append(list(WIDTHS))
     sheet.freeze_panes, row = "A2", 2
     for cell, width in zip(sheet[1], WIDTHS.values(), strict=True):
         cell.font, sheet.column_dimensions[cell.column_letter].width = Font(bold=True), width
-    for trial, _ in review_order(iteration.unreviewed_trials()):
-        output, first = TrialOutput.of(trial), row
-        files = [f"[{n}]\n{output.texts.get(n, '(not text)')}" for n in output.shown]
-        result = without_skill_paths("\n\n".join([*files, f"[reply]\n{output.reply}"]))
-        for label, question in _questions(trial, iteration).items():
-            options = f"{' / '.join(question.options)}  {question.hint}".strip()
-            shown = (trial.case.prompt, result) if row == first else (None, None)
-            values = (
-                reviewer if row == 2 else None,
-                _name(trial),
-                *shown,
-                label,
-                None,
-                options,
-            )
-            for column, value in enumerate(values, 1):
-                cell = set_cell(sheet, row, column, value)
-                cell.alignment = Alignment(wrap_text=True, vertical="top")
-            sheet.cell(row, 6).fill = PatternFill("solid", fgColor="FFF6D6")
-            sheet.row_dimensions[row].height, row = 34, row + 1
-        for letter in "CD":
-            sheet.merge_cells(f"{letter}{first}:{letter}{row - 1}")
-    sheet["A2"].fill = PatternFill("solid", fgColor="FFF6D6")
+    trials = [trial for trial, _ in review_order(iteration.unreviewed_trials())]
+    room = min(ROOM, PICTURES // max(1, len(trials)))
+    with drawing_time(len(trials)):
+        for trial in trials:
+            inputs = iteration.inputs(trial.case)
+            task = task_of(trial, inputs, attached, WIDTHS["case"], room // 4)
+            result = result_of(trial, _name(trial), inputs, attached, WIDTHS["result"], room)
+            for column in range(1, len(WIDTHS) + 1):
+                sheet.cell(row, column).border = Border(top=Side("thick"))
+            set_cell(sheet, row, 2, _name(trial)).alignment = AT_THE_TOP
+            row = _add_pictures(sheet, row, task, result)
+            row = _add_questions(sheet, row, trial, _questions(trial, iteration), task, result)
+    set_cell(sheet, 2, 1, reviewer).fill = TO_FILL_IN
     book.save(content := io.BytesIO())
-    write(file, content.getvalue())
+    return [write(file, content.getvalue()), *attached.write()]
+
+
+def _add_pictures(sheet: Any, row: int, task: Exhibit, result: Exhibit) -> int:
+    """Gives each picture a row, with its caption. Returns the next free row."""
+    for column, exhibit in zip((3, 4), (task, result), strict=True):
+        for at, (caption, content) in enumerate(exhibit.pictures, row):
+            picture, height = Image(io.BytesIO(content)), sheet.row_dimensions[at].height or 0
+            scale = min(1, 7 * exhibit.width / picture.width, PICTURE_PIXELS / picture.height)
+            picture.width, picture.height = picture.width * scale, picture.height * scale
+            cell = set_cell(sheet, at, column, caption)
+            sheet.add_image(picture, cell.coordinate)
+            sheet.row_dimensions[at].height = max(height, 0.75 * picture.height + 2 * LINE)
+    return row + max(len(task.pictures), len(result.pictures))
+
+
+def _add_questions(
+    sheet: Any,
+    first: int,
+    trial: Trial,
+    asked: dict[str, ReviewQuestion],
+    task: Exhibit,
+    result: Exhibit,
+) -> int:
+    """Gives each question a row, beside the texts. Returns the next free row."""
+    for row, (label, question) in enumerate(asked.items(), first):
+        options = f"{' / '.join(question.options)}  {question.hint}".strip()
+        texts = (task.text, result.text) if row == first else (None, None)
+        for column, value in enumerate((_name(trial), *texts, label, None, options), 2):
+            set_cell(sheet, row, column, value).alignment = AT_THE_TOP
+        sheet.cell(row, 6).fill, sheet.row_dimensions[row].height = TO_FILL_IN, QUESTION_ROW
+    # A cell hides the text that it has no height for, so empty rows make up the rest.
+    for lacking in range(
+        LINE * max(task.lines, result.lines) - QUESTION_ROW * len(asked), 0, -TALL
+    ):
+        row += 1
+        sheet.row_dimensions[row].height = min(lacking, TALL)
+    for letter in "CD":
+        sheet.merge_cells(f"{letter}{first}:{letter}{row}")
+    return row + 1
 
 
 def read_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> int:

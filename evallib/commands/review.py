@@ -29,9 +29,9 @@ def review(settings: Settings) -> Outcome:
         return done._replace(text=f"Saved {plural(count, 'answer')}.\n{done.text}")
     if settings.sheet:
         write_sheet = registry.require("spreadsheet", "write review", needed_by="--sheet")
-        write_sheet(iteration, settings.sheet, settings.reviewer)
+        created = " and ".join(map(str, write_sheet(iteration, settings.sheet, settings.reviewer)))
         advice = "Fill in the yellow cells, then read it back with --scores."
-        return Outcome({"sheet": str(settings.sheet)}, f"Created {settings.sheet}\n{advice}")
+        return Outcome({"sheet": str(settings.sheet)}, f"Created {created}\n{advice}")
     home = _notebooks_folder(settings)
     given: dict[str, Any] = dict.fromkeys(("skill", *MODEL_OPTIONS))
     given["iteration"] = str(iteration.path)
