@@ -249,9 +249,10 @@ def _evidence(shown: JudgeInput, statement: Statement, quote: str, cite: str) ->
     """Give what the judge pointed at, if it exists and is of the kind that the statement needs."""
     if statement.needs == "event":
         return shown.cites[cite] if cite in shown.events else None
-    if quote:
-        source = shown.source_of(quote)
-        return source and f"{source}: “{clip(quote, 300)}”"
+    if quote and (source := shown.source_of(quote)):
+        return f"{source}: “{clip(quote, 300)}”"
+    if quote and cite not in shown.pictured:  # words that were read in an image are in no text
+        return None
     if cite.removeprefix("outputs/") in set(shown.sources) - {"reply", "trace"}:
         return f"file {cite}"
     return shown.cites.get(cite) or shown.blank_line(cite)

@@ -67,6 +67,7 @@ class JudgeInput:
     skill_text: set[str] = field(default_factory=set)  # the events that load or read the skill
     damaged: set[str] = field(default_factory=set)  # the names of files that cannot be opened
     unseen: dict[str, str | Path] = field(default_factory=dict)  # the whole of what was cut
+    pictured: set[str] = field(default_factory=set)  # the names of files that it has images of
     undrawn: dict[str, str] = field(default_factory=dict)  # why a file's look is not all shown
     task: str = ""  # the task, which heads each page of the cut text
     judge: Traits = field(default_factory=Traits)
@@ -349,7 +350,11 @@ def _parts(shown: JudgeInput, output: TrialOutput, name: str) -> Iterator[_Outpu
 
 def _full_text(text: FileText) -> str:
     """Give a file's text, after its source if it is a web page."""
-    parts = [f"{text.source}\n(As a reader sees it:)"] if text.source else []
+    parts = []
+    if text.source:
+        has_script = "<script" in text.source.lower()
+        lead = "Its words before any script has run" if has_script else "As a reader sees it"
+        parts.append(f"{text.source}\n({lead}:)")
     parts.append(text.annotated or text.marked)
     if text.doubt:
         parts.append(f"(Note: {text.doubt}.)")
@@ -429,6 +434,8 @@ def _how_shown(shown: JudgeInput, output: TrialOutput, name: str) -> str:
         return "damaged: it cannot be opened"
     if shown.judge.lenient or not (drawing or is_drawn(file)):  # a small judge is asked no more
         return "" if has_text else "not shown"
+    if drawing and drawing.pictures:
+        shown.pictured |= {name, place, f"outputs/{name}"}
     sight = sight_of(drawing, has_text=has_text)
     if sight.cause:
         shown.undrawn[place] = sight.cause

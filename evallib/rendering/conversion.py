@@ -37,7 +37,7 @@ SECONDS = 60  # for one conversion
 MAX_RESULT = 100_000_000  # bytes
 ALARMED = 142  # the exit status of a converter that has set itself a shorter limit, and passed it
 MOST_HANGS, REST_SECONDS = 4, 600  # a converter that hangs so often in a row is left for so long
-LONGEST_DRAWING = 120  # seconds for all the conversions of one page
+LONGEST_DRAWING = 300  # seconds for all the conversions of one page
 DRAWING_SECONDS_BY_TRIALS = 8_000  # so a page of 2,000 trials, which is slow to make, gets 4 s
 
 

@@ -48,6 +48,14 @@ def test_a_fail_stands_where_nothing_was_kept_from_the_judge(files):
     assert "needs_picture" not in prompt  # so replies that were saved are still found
 
 
+@pytest.mark.parametrize(("cite", "passed"), [("outputs/a.png", True), ("outputs/a.md", None)])
+def test_words_that_are_in_no_text_count_only_from_an_image(cite, passed):
+    row = {"number": 1, "verdict": "pass", "quote": "Units by region", "cite": cite}
+    shown, statement = shown_of({"a.png": picture("PNG"), "a.md": "Hi"}), Statement("Has a title")
+    found = judge(consulting(lambda _: json.dumps({"verdicts": [row]})), shown, [statement])
+    assert found.verdicts[statement].passed is passed
+
+
 def test_a_small_judge_is_not_asked_about_pictures():
     assert not shown_of({"a.pptx": documents.deck()}, SMALL_JUDGE).undrawn
 
