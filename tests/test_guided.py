@@ -243,7 +243,7 @@ def test_a_grade_that_is_still_open_gets_the_next_look(at_terminal, bare, server
     )
     answers = {GO_ON: "y", ACCEPT: "y", RUN: "y", MORE: ["y", "n"], OPEN: "n"}
     person = at_terminal(bare, answers, "--grow")
-    assert "Not sure yet. Its grade so far is B" in person.screen.partition(MORE)[0]
+    assert "Not sure yet. So far it scores" in person.screen.partition(MORE)[0]
     manifest = open_iteration(Path("reports/minutes/iteration-1")).manifest
     assert (manifest.looked, manifest.trials, person.asked.count(MORE)) == (True, 2, 2)
 

@@ -172,6 +172,7 @@ def _rounded(value: float | None) -> float | None:
 def _gain(delta: Delta) -> JsonObject:
     found = _rate(Estimate(delta.pass_rate, delta.low, delta.high, delta.cases))
     found["interval_on_these_cases"] = [_rounded(delta.here.low), _rounded(delta.here.high)]
+    found["pass_rates"] = {arm: _rounded(rate) for arm, rate in delta.pass_rates.items()}
     return found | delta.model_dump(include={"baseline", "answer", "scope", "withheld"})
 
 

@@ -41,7 +41,7 @@ def test_a_person_overrules_the_judge_and_both_survive_a_regrade_and_a_colleague
     assert summary["review"]["feedback"] == {"eval-1": "Too short."}
     saved = json.loads((trial.folder / "grading.json").read_bytes())
     assert saved["summary"]["pass_rate"] == 1
-    assert "passed 1 verdict that people failed" in summary["recommendations"][0]["text"]
+    assert "advice.false-passes" in [one["code"] for one in summary["recommendations"]]
 
 
 def test_people_are_compared_with_the_judge_and_with_each_other(run):
