@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 from statistics import fmean
 
 import pandas as pd
@@ -35,12 +36,16 @@ class Progress:
         return [*self._results(), *named]
 
     def _results(self) -> list[Finding]:
-        """Returns the first few lost checks, and how each score moved."""
+        """Returns the first few lost checks, each wording once, and the scores that moved."""
         if self.gate.obstacles:
             return [Finding("progress.not-comparable"), *self.gate.obstacles]
-        found = [one.finding for one in self.gate.suspects[:SHOWN_SUSPECTS]]
-        found += map(self._about, self.gate.dimensions)
-        return found or [Finding("gate.nothing-shared")]
+        lost: dict[str, Finding] = {}
+        for suspect in self.gate.suspects:
+            lost.setdefault(suspect.now.text, suspect.finding)
+        scores = list(map(self._about, self.gate.dimensions))
+        moved = [one for one in scores if one.code != "progress.steady"]
+        found = [*islice(lost.values(), SHOWN_SUSPECTS), *moved]
+        return found or scores or [Finding("gate.nothing-shared")]
 
     @property
     def direction(self) -> str:

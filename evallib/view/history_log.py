@@ -42,7 +42,7 @@ def _round(history: History, at: int) -> str:
         f"**Decision:** {worded(Finding(f'decision.{history.decisions[at]}'))}",
         f"**Change:** {inert(worded(history.changed(at)))}",
         f"**Why:** {inert(one.note or 'Not recorded.')}",
-        markdown_table(["score", "out of 100"], _scores(history, at)),
+        markdown_table(["what", "score"], _scores(history, at)),
     ]
     if one.triggers:
         rows = (
@@ -58,11 +58,14 @@ def _loads(query: QueryResult) -> str:
 
 def _scores(history: History, at: int) -> list[tuple[str, str]]:
     """Returns the name and the value of each score that one round has."""
-    return [
-        (worded(Finding(f"score.{name}")), worded(Finding("history.score", score=rates[at])))
-        for name, rates in history.scores().items()
-        if rates[at].n
-    ]
+    found = []
+    for name, rates in history.scores().items():
+        if rates[at].n:
+            value = Finding(
+                "history.score" if name == "overall" else "history.part", score=rates[at]
+            )
+            found.append((worded(Finding(f"score.{name}")), worded(value)))
+    return found
 
 
 def as_text(history: History) -> str:

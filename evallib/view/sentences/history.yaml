@@ -74,7 +74,8 @@ progress:
   gate-regression: It failed `evallib gate` against {name}.
 history:
   first: The first round.
-  score: "{score.value:points.1f} (could be {score.low:points.0f} to {score.high:points.0f})"
+  score: "{score.value:points.1f} of 100 (could be {score.low:points.0f} to {score.high:points.0f})"
+  part: "{score.value:.0%} (could be {score.low:.0%} to {score.high:.0%})"
   marked: "{name} ({marks:, })"
   unchanged: Nothing.
   change: "{change}."
