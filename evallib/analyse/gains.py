@@ -1,24 +1,21 @@
 """Works out the gain: how much more of its checks a trial passes with the skill than without.
 
 `trial_rates` turns verdicts into pass rates, and `gain` compares two arms (with the skill and
-without, say). Every reported gain comes from there. The rest splits it by check and by model.
+without, say). Every reported gain comes from there. The rest splits it by check.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import permutations
 from statistics import fmean
 from typing import Any
 
 import pandas as pd
 
 from evallib import stats, unknowns
-from evallib.analyse.figures import Finding, Loading, Placement
+from evallib.analyse.figures import Loading, Placement
 from evallib.forecast import FOUR_LOOKS, ONE_LOOK, SAME_WITHIN, Forecast, forecast
 from evallib.stats import Estimate
-from evallib.store.records import share_passed
-from evallib.store.summary import ArmSummary, Summary
 from evallib.unknowns import AGAINST, AS_SEEN, IN_FAVOUR, End, Rate, Way, whichever_way
 
 TRIAL = ["case", "arm", "run"]
@@ -276,62 +273,3 @@ def placement(ways: pd.DataFrame, lead: Gain) -> Placement:
         answer=lead.answer,
         withheld=lead.withheld,
     )
-
-
-# One skill on several models
-
-
-def across_models(runs: Sequence[Summary]) -> list[Finding]:
-    """Find which models need a skill, and whether it lets a cheap one match a dear one."""
-    by_skill = defaultdict(list)
-    for run in runs:
-        if run.tasks and run.tasks.delta and run.tasks.delta.baseline == WITHOUT:
-            by_skill[run.skill].append(run)
-    return [finding for alike in by_skill.values() for finding in _models_that_need_it(alike)]
-
-
-def _models_that_need_it(runs: Sequence[Summary]) -> Iterator[Finding]:
-    helped = [run for run in runs if _stored_answer(run) == "better"]
-    for run in runs:
-        answer = _stored_answer(run)
-        if not helped or answer == "better":
-            continue
-        values = {"skill": run.skill, "model": run.model, "helped": helped[0].model}
-        alone, with_help = _arm(run, WITHOUT).pass_rate or 0, _arm(helped[0], WITH).pass_rate or 0
-        if answer in ("same", "worse"):
-            is_good_alone = alone >= with_help - SAME_WITHIN
-            yield Finding("models.unneeded" if is_good_alone else "models.no-help", **values)
-        elif alone >= (_arm(run, WITH).pass_rate or 0) >= with_help:
-            yield Finding("models.maybe-unneeded", **values)
-    for cheap, dear in permutations(runs, 2):
-        price, dear_price = _arm(cheap, WITH).cost_usd, _arm(dear, WITHOUT).cost_usd
-        if price is not None and dear_price and price < dear_price:
-            yield from _cheaper_model_matches(cheap, dear, price / dear_price)
-
-
-def _cheaper_model_matches(cheap: Summary, dear: Summary, share: float) -> Iterator[Finding]:
-    trials = pd.concat([_stored_trials(cheap, WITH), _stored_trials(dear, WITHOUT)])
-    is_exact = cheap.deterministic and dear.deterministic
-    here = gain(trials.reset_index(), [WITH, WITHOUT], deterministic=is_exact).here
-    if here.value is not None and here.value >= -SAME_WITHIN:
-        code = "matches" if (here.low or 0) >= -SAME_WITHIN else "may-match"
-        models = {"cheap": cheap.model, "dear": dear.model}
-        yield Finding(f"models.{code}", skill=cheap.skill, share=share, gain=here.value, **models)
-
-
-def _stored_answer(run: Summary) -> str:
-    return str(run.tasks and run.tasks.delta and run.tasks.delta.answer)
-
-
-def _arm(run: Summary, arm: str) -> ArmSummary:
-    return run.tasks.arms.get(arm, ArmSummary()) if run.tasks else ArmSummary()
-
-
-def _stored_trials(run: Summary, arm: str) -> pd.DataFrame:
-    """Give one arm's trials from a summary, in the form that `gain` takes."""
-    rows = [
-        (trial.key, share_passed(one for one in trial.assertions if not one.skill_only))
-        for trial in (run.tasks.trials if run.tasks else ())
-        if trial.arm == arm
-    ]
-    return pd.DataFrame(rows, columns=["case", "pass_rate"]).assign(arm=arm, hindered=False)

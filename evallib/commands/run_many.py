@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from evallib.backends import listed_backend
 from evallib.commands import Outcome, dry
 from evallib.commands.browser import opening
+from evallib.commands.ending import shortest
 from evallib.commands.guided import guided, is_watched, one_to_guide
 from evallib.commands.run import run
 from evallib.commands.steps import agree
@@ -136,8 +137,7 @@ def _run_one(settings: Settings, is_chosen: bool, baselines: Runs, selection: Se
 def _result(outcomes: Sequence[Outcome], selection: Selection, home: Path | None) -> Outcome:
     entries = _refusals(selection) + [one.document for one in outcomes]
     statuses = {one.status for one in outcomes}
-    lines = list(map(_line, entries))
-    lines += [f"{name}: passed over. {why}" for name, why in selection.passed_over.items()]
+    lines = [f"{name}: passed over. {why}" for name, why in selection.passed_over.items()]
     document: dict[str, Any] = {
         "complete": statuses <= {0, 1} and not selection.refused,
         "index": None,
@@ -145,11 +145,12 @@ def _result(outcomes: Sequence[Outcome], selection: Selection, home: Path | None
         "passed_over": selection.passed_over,
     }
     if home:
-        from evallib.view.index import write_index
+        from evallib.view.index import Index
 
         save(home / SELECTION, selection)
-        document["index"] = str(write_index(entries, home, selection.passed_over))
-        lines.append(f"\nIndex: {document['index']}")
+        index = Index(entries, home, selection.passed_over)
+        document["index"] = str(file := index.write())
+        lines = [*index.lines(), f"Index: {shortest(file)}"]
     status = next((status for status in (1, 3) if status in statuses), 0)
     return _with_refusals(Outcome(document, "\n".join(["", *lines]), status), selection)
 
@@ -211,15 +212,6 @@ def _with_own_baseline(settings: Settings, baselines: Runs) -> Settings:
     place = workspace_of(settings).name
     own = baseline_for(baselines, skill.stated_name or skill.name, settings.model, place)
     return settings.but(baseline=own)
-
-
-def _line(entry: dict[str, Any]) -> str:
-    if "error" in entry:
-        return f"{entry['skill']}: {entry['error']['message']}"
-    choice = f"{entry['model']} ({entry['backend']})"
-    return (
-        f"{entry['skill']} on {choice}: {entry['decision']['headline']} {entry['decision']['why']}"
-    )
 
 
 def _plan_each(

@@ -30,11 +30,6 @@ def write_report(notebooks: Sequence[Path], iteration: Iteration, *, edited: boo
     write(iteration.out / "report.md", _markdown_of(manifest.skill, in_markdown, ids_in(page)))
 
 
-def where_it_ran(real_host: bool) -> str:
-    """Say whether the model ran in a real client, such as Claude Code."""
-    return "in a real host" if real_host else "as a proxy for a real host"
-
-
 def page_of(title: str, subtitle: str, sections: list[Section]) -> str:
     """Lay out sections as a page. A link to something that is not on it is taken off."""
     page = ENVIRONMENT.get_template("page.html").render(

@@ -14,8 +14,24 @@ from evallib.view.listing import highlighted
 from evallib.view.wording import arm_name, check_name
 
 FOLDER = Path(__file__).with_name("html")
-MACRO_FILES = ("parts.html", "files.html", "trials.html", "map.html", "edits.html", "index.html")
-STYLE_FILES = ("style.css", "files.css", "trials.css", "map.css", "review.css")
+MACRO_FILES = (
+    "parts.html",
+    "files.html",
+    "trials.html",
+    "map.html",
+    "edits.html",
+    "requests.html",
+    "index.html",
+)
+STYLE_FILES = (
+    "style.css",
+    "files.css",
+    "trials.css",
+    "map.css",
+    "review.css",
+    "requests.css",
+    "index.css",
+)
 EDITED = (
     "**These figures come from edited notebooks,** so they may differ from those of evallib's "
     "own method."

@@ -1,14 +1,11 @@
 """One decision, the same on every page and from every command."""
 
 import json
-from pathlib import Path
 
 import pytest
 
-from evallib.analyse.gains import across_models
 from evallib.grade.trials import grade_trials
-from evallib.store.summary import Summary
-from evallib.view.wording import check_name, worded
+from evallib.view.wording import check_name
 from tests.fakes import make_notes_skill, put, replace, says, uses, work
 
 WANTED = [f"Draft release notes for build {n}" for n in range(10)]
@@ -121,36 +118,3 @@ def test_an_edit_at_the_end_of_a_long_line_shows_in_the_history(good, cli, skill
 )
 def test_a_check_with_no_description_is_named_in_words(text, name):
     assert check_name(text) == name
-
-
-def on_model(model, with_skill, without, cost, answer):
-    rates = {"with_skill": with_skill, "without_skill": without}
-    trials = [
-        {"case": case, "key": str(case), "arm": arm, "run": run}
-        | {"assertions": [{"text": "", "passed": n < 10 * rate} for n in range(10)]}
-        for case in range(10)
-        for run in range(8)
-        for arm, rate in rates.items()
-    ]
-    arms = {arm: {"pass_rate": rate, "cost_usd": cost} for arm, rate in rates.items()}
-    delta = {"baseline": "without_skill", "answer": answer}
-    tasks = {"arms": arms, "delta": delta, "trials": trials}
-    return Summary(complete=True, skill="s", backend="", model=model, tasks=tasks)
-
-
-def test_which_model_needs_the_skill():
-    small, large = on_model("small", 0.9, 0.3, 1, "better"), on_model("large", 0.9, 0.9, 5, "same")
-    unneeded, matches = map(worded, across_models([small, large]))
-    assert unneeded.startswith("large does not need s")
-    assert "small with s matches or beats large without it" in matches
-    assert "20% of the cost" in matches
-    assert across_models([on_model("small", 0.5, 0.1, 1, "better"), large])[1:] == []
-
-
-def test_the_index_has_each_model_by_arm_with_its_cost(cli, skill, hosted, no_notebooks):
-    models = ["--model", "claude-haiku-4-5", "--model", "claude-sonnet-4-5"]
-    index = Path(cli("run", skill, "--only", "tasks", "--yes", *models, *hosted)[1]["index"])
-    page = index.read_text(encoding="utf-8")
-    assert (page.count(">100%<"), page.count(">50%<")) == (2, 2)
-    assert ("$0.0045" in page, "$0.0135" in page) == (True, True)
-    assert "claude-haiku-4-5 with notes" in page
