@@ -245,9 +245,7 @@ def test_catalogue_asks_each_distinct_query_once_a_repeat(cli, skill, server, ho
         1,
     ]
     assert [fix["skill"] for fix in result["fixes"]] == ["notes", "blog"]
-    assert "2 of the 10 requests</b> went wrong" in Path(result["report"]).read_text(
-        encoding="utf-8"
-    )
+    assert result["answer"]["headline"] == "2 of the 9 requests went wrong."
 
 
 def test_the_wheel_ships_notebooks_examples_and_data(tmp_path, monkeypatch):

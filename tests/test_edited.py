@@ -74,7 +74,7 @@ def test_prose_and_parameters_are_no_edit_but_code_among_them_is(edit):
     def after(**change):
         return is_edited(edit("02", **change) / "02_trigger_testing.ipynb")
 
-    assert not after(old="What does the agent see?", new="Our own question")
+    assert not after(old="Which requests went wrong?", new="Our own question")
     assert not after(old="probes = None", new="probes = 50")
     assert after(old="probes = None", new="import os")
 

@@ -19,6 +19,10 @@ def first_turns(server):
     return sum(request.turn == 0 for request in server.of("probe"))
 
 
+def words_of(notebook):
+    return "\n".join(output.get("text/markdown", "") for output in notebook.shown)
+
+
 def test_the_data_cell_takes_up_an_edited_parameter_and_description(given, skill, server):
     with live("02", **given, probes=1) as notebook:
         [parameters], [data] = notebook.tagged("parameters"), notebook.tagged("data")
@@ -37,27 +41,50 @@ def test_the_data_cell_takes_up_an_edited_parameter_and_description(given, skill
         replace(skill / "SKILL.md", "description: ", "description: Reworded. ")
         notebook.run_from(data)
         assert notebook.value("recall.value") == 0
+        assert "**4 of the 7 test requests** went wrong" in words_of(notebook)
+
+        question = "Writes release notes from a log."
+        assert f"| {question} |" not in words_of(notebook)
+        notebook.set(ablate=True)  # as the notebook advises
+        notebook.run()
+        assert f"| {question} |" in words_of(notebook)
 
 
 def test_the_chart_and_text_follow_the_threshold_and_tables_have_real_names(given):
     def place_of_the_line(notebook):
         drawings = [output.get("image/svg+xml", "") for output in notebook.shown]
-        chart = [one for one in drawings if "Trigger rate by query" in one][-1]
+        chart = [one for one in drawings if "Loads by request" in one][-1]
         return float(re.search(r'<path d="M ([\d.]+) [^>]*stroke-dasharray', chart)[1])
 
     with live("02", **given, probes=1) as notebook:
         notebook.run()
-        at_a_half = place_of_the_line(notebook)
+        at_a_half, since = place_of_the_line(notebook), len(notebook.shown)
         notebook.cells["triggered"] = notebook.cells["triggered"].replace("= 0.5", "= 0.9")
         notebook.run_from("triggered")
-        text = "\n".join(output.get("text/markdown", "") for output in notebook.shown)
+        text = words_of(notebook)
         assert place_of_the_line(notebook) > at_a_half
         assert "at least 90% of the time" in text
-        assert "| query | expect | outcome | rate | fired | measured | errors |" in text
+        assert "50%" not in "".join(one.get("text/markdown", "") for one in notebook.shown[since:])
+        assert "| skill | listed_as |" in text
 
         recorded = notebook.value("run.recorded.values")
         notebook.run(*reversed(list(notebook.cells)[2:]))
         assert notebook.value("run.recorded.values") == recorded
+
+
+@pytest.mark.parametrize("number", ["01", "02", "08"])
+def test_any_one_cell_shows_the_same_when_it_is_run_again(given, skill, server, number):
+    with live(number, **given | {"skill": skill.parent if number == "08" else skill}) as notebook:
+
+        def shown_by(cell):
+            notebook.shown.clear()
+            notebook.run(cell)
+            return words_of(notebook)
+
+        first = {cell: shown_by(cell) for cell in notebook.cells}
+        calls, later_cells = len(server.requests), list(notebook.cells)[2:]
+        assert {cell: shown_by(cell) for cell in reversed(later_cells)}.items() <= first.items()
+        assert (any(first.values()), len(server.requests)) == (True, calls)
 
 
 def test_a_cap_holds_over_cells_run_again_until_it_is_raised(given, server):

@@ -3,6 +3,7 @@
 A finding is a code with values, which `view/` words. Nothing here reads a file or calls a model.
 """
 
+from evallib.analyse.catalogue import catalogue_answer, collisions, fixes
 from evallib.analyse.decision import Reason
 from evallib.analyse.figures import Finding
 from evallib.analyse.gains import (
@@ -19,9 +20,7 @@ from evallib.analyse.gains import (
     what_would_settle,
 )
 from evallib.analyse.queries import (
-    collisions,
     crowding,
-    fixes,
     misfires,
     sentence_effects,
     set_beside,
@@ -54,6 +53,7 @@ __all__ = [
     "both_ways",
     "bounded",
     "breakdown",
+    "catalogue_answer",
     "collisions",
     "compliance",
     "could_turn",

@@ -14,7 +14,7 @@ from evallib.analyse.decision import Reason, standing_reasons
 from evallib.analyse.figures import Facts, Figures, Finding, Lack, Score, TriggerFigures
 from evallib.analyse.history import History
 from evallib.analyse.passages import Passages, quoted
-from evallib.analyse.queries import NOT_LISTED, crowded_out
+from evallib.analyse.queries import NOT_LISTED, by_cure, crowded_out
 from evallib.analyse.suspects import named
 from evallib.forecast import LOOKS
 from evallib.store.iteration import want_only_a_shell
@@ -313,10 +313,8 @@ def _about_the_skill(figures: Figures, passages: Passages, fatal: list[Advice]) 
 def _about_the_description(triggers: TriggerFigures) -> Iterator[Advice]:
     misfires, queries = triggers.misfires, triggers.queries
     drafted = set(queries.loc[queries["labelled_by"] == "model", "query"])
-    groups = misfires[misfires["cause"] != NOT_LISTED].groupby(["outcome", "cause"])
-    for _, group in sorted(groups, key=lambda pair: -len(pair[1]))[:2]:
+    for cure, group in by_cure(misfires[misfires["cause"] != NOT_LISTED])[:2]:
         first = group.iloc[0]
-        cure = first["cure"]
         if drafted & set(group["query"]):
             cure = Finding("cure.check-label", cure=cure)
         code = "missed" if first["outcome"] == "miss" else "fired-wrongly"

@@ -340,6 +340,7 @@ class CatalogueFigures:
     skills: pd.DataFrame
     collisions: pd.DataFrame
     fixes: pd.DataFrame
+    catalogue_answer: Any = None  # the `CatalogueAnswer` of the first screen
 
 
 class Lack(NamedTuple):

@@ -1,7 +1,7 @@
 """Explains why a query loaded the wrong skill or none, and which kinds of query are missing."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
@@ -12,13 +12,14 @@ from evallib.errors import InputError
 from evallib.store.iteration import Manifest
 from evallib.store.summary import NOTABLE, Summary
 from evallib.suite.lint import EXCLUSION, generic_verbs
-from evallib.suite.listing import BUILT_IN, MAX_ENTRY, SMALL_BUDGET, ListingEntry, shown
+from evallib.suite.listing import BUILT_IN, MAX_ENTRY, SMALL_BUDGET, ListingEntry, as_lines, shown
 from evallib.suite.queries import KINDS, SCENARIOS
-from evallib.suite.text import clip, fold, language, sentences, shared_and_missing
+from evallib.suite.text import first_few, fold, language, sentences, shared_and_missing
 
 STARTER_SET_SIZE = 5  # queries of each label
 RIVAL_WINS_AT = 0.5  # a rival skill has taken a query if it loads at least this often
 CLEAR_CHANGE = 0.5  # the change of rate that counts as depending on a sentence
+WORDS_IN_A_CURE = 4
 NOT_LISTED = "description not listed"
 
 
@@ -32,9 +33,24 @@ def crowded_out(manifest: Manifest) -> Finding | None:
         return None
     if not manifest.traits.shows_descriptions:
         return Finding("name-only")
-    room = manifest.budget - BUILT_IN
+    room = max(manifest.budget - BUILT_IN, 0)
     found = Finding("crowded-out", skills=len(manifest.entries), room=room)
     return found if _own_entry(manifest).text else None
+
+
+def crowding(manifest: Manifest) -> Finding | None:
+    """Say how many descriptions the agent's list has no room for, on this model or a smaller."""
+    entries = manifest.entries
+    described = [entry for entry in entries if entry.text]
+    needed = len(as_lines({entry.name: entry.text for entry in entries})) + 1
+    for code, budget in (("here", manifest.budget), ("smaller", SMALL_BUDGET)):
+        listing = shown(entries, budget)
+        if lost := [entry.name for entry in described if not listing[entry.name]]:
+            room = {"budget": budget, "reserved": BUILT_IN, "left": max(budget - BUILT_IN, 0)}
+            sums = Finding("crowding.sums", of=len(entries), needed=needed, **room)
+            code = "neighbours" if manifest.neighbours else code
+            return Finding(f"crowding.{code}", sums=sums, count=len(lost), names=first_few(lost))
+    return None
 
 
 def misfires(queries: pd.DataFrame, takers: pd.DataFrame, manifest: Manifest) -> pd.DataFrame:
@@ -46,7 +62,9 @@ def misfires(queries: pd.DataFrame, takers: pd.DataFrame, manifest: Manifest) ->
     for row in queries[queries["outcome"].isin(["miss", "false trigger"])].to_dict("records"):
         listed, rival = manifest.listing[manifest.listed_as], rivals.get(row["query"])
         shared, missing = shared_and_missing(row["query"], listed)
-        evidence = [Finding("misfire.words", shared=shared[:6], missing=missing[:6])]
+        evidence = [Finding("misfire.shared", words=shared[:6])]
+        if missing and row["outcome"] == "miss":
+            evidence.append(Finding("misfire.missing", words=missing[:6]))
         if rival:
             evidence.append(Finding("misfire.rival", rival=rival["taker"], rate=rival["rate"]))
         if unseen := crowded_out(manifest):
@@ -56,10 +74,25 @@ def misfires(queries: pd.DataFrame, takers: pd.DataFrame, manifest: Manifest) ->
             cause, cure = _cause_of_miss(row["query"], _own_entry(manifest), listed, rival)
         else:
             cause, cure = _cause_of_false_trigger(listed, shared)
-        if manifest.traits.proxy and not unseen:
-            cure = Finding("cure.on-host", cure=cure)
-        rows.append((row["query"], row["outcome"], row["rate"], cause, evidence, cure))
-    return pd.DataFrame(rows, columns=["query", "outcome", "rate", "cause", "evidence", "cure"])
+        taker = rival["taker"] if rival else ""
+        rows.append((row["query"], row["outcome"], row["rate"], taker, cause, evidence, cure))
+    columns = ["query", "outcome", "rate", "rival", "cause", "evidence", "cure"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def by_cure(misfires: pd.DataFrame) -> list[tuple[Finding, pd.DataFrame]]:
+    """Group the misfires whose cures differ only in their words, the largest group first."""
+
+    def without_words(cure: Finding) -> str:
+        return repr([cure.code, {k: v for k, v in cure.values.items() if k != "words"}])
+
+    groups = []
+    for _, rows in misfires.groupby(misfires["cure"].map(without_words), sort=False):
+        first = rows["cure"].iloc[0]
+        words = Counter(word for cure in rows["cure"] for word in cure.values.get("words", ()))
+        commonest = [word for word, _ in words.most_common(WORDS_IN_A_CURE)]
+        groups.append((Finding(first.code, **first.values | {"words": commonest}), rows))
+    return sorted(groups, key=lambda group: -len(group[1]))
 
 
 def _cause_of_miss(query: str, entry: ListingEntry, listed: str, rival: Any) -> tuple[str, Finding]:
@@ -76,7 +109,7 @@ def _cause_of_miss(query: str, entry: ListingEntry, listed: str, rival: Any) -> 
     if not missing:
         return "no clear cause", Finding("cure.outright")
     cause = "few shared words" if shared else "no shared words"
-    return cause, Finding("cure.wording", words=missing[:4])
+    return cause, Finding("cure.wording", words=missing[:WORDS_IN_A_CURE])
 
 
 def _cause_of_false_trigger(listed: str, shared: list[str]) -> tuple[str, Finding]:
@@ -143,8 +176,8 @@ def set_beside(
 
 def suite_lacks(queries: pd.DataFrame, cases: pd.DataFrame, manifest: Manifest) -> list[Finding]:
     """List what a good suite has and this one does not, such as enough cases."""
-    if manifest.quick:
-        return [Finding("lacks.quick")]
+    if manifest.quick or manifest.tag:
+        return [Finding("lacks.part")]
     found = [] if manifest.manual_only else list(_what_queries_lack(queries, _own_entry(manifest)))
     if (count := len(cases) + len(manifest.holdout.held)) < TOO_FEW_BELOW:
         found.append(Finding("lacks.cases", count=TOO_FEW_BELOW - count))
@@ -159,12 +192,8 @@ def _what_queries_lack(queries: pd.DataFrame, entry: ListingEntry) -> Iterator[F
     counts = (
         queries["expect"].value_counts().reindex(["trigger", "skip", "borderline"], fill_value=0)
     )
-    if short := [
-        Finding(f"lacks.{k}", count=STARTER_SET_SIZE - n)
-        for k, n in counts.items()
-        if n < STARTER_SET_SIZE
-    ]:
-        yield Finding("lacks.starter", short=short)
+    for label, count in counts[counts < STARTER_SET_SIZE].items():
+        yield Finding(f"lacks.{label}", count=STARTER_SET_SIZE - count, least=STARTER_SET_SIZE)
     labelled = queries[queries["expect"] != "borderline"]
     if labelled.empty:
         return
@@ -181,73 +210,3 @@ def _what_queries_lack(queries: pd.DataFrame, entry: ListingEntry) -> Iterator[F
         yield Finding("lacks.language", language=tongue)
     if drafted := int((queries["labelled_by"] == "model").sum()):
         yield Finding("lacks.review", count=drafted)
-
-
-# A whole catalogue
-
-
-def collisions(thefts: pd.DataFrame, listing: Mapping[str, str]) -> pd.DataFrame:
-    """Rank the pairs of skills in a catalogue by how many of each other's requests they take."""
-    pairs = defaultdict(list)
-    for theft in thefts.to_dict("records"):
-        pairs[frozenset((theft["skill"], theft["taker"]))].append(theft)
-    rows = []
-    for pair, crossing in sorted(pairs.items(), key=lambda item: (-len(item[1]), sorted(item[0]))):
-        [(taker, taken)] = Counter(theft["taker"] for theft in crossing).most_common(1)
-        [owner] = pair - {taker}
-        example = next(theft["query"] for theft in crossing if theft["taker"] == taker)
-        shared, _ = shared_and_missing(listing.get(taker, ""), listing.get(owner, ""))
-        rows.append(
-            (taker, owner, taken, len(crossing) - taken, ", ".join(shared[:6]), clip(example, 120))
-        )
-    columns = ["skill", "takes from", "takes", "loses back", "shared words", "example"]
-    return pd.DataFrame(rows, columns=columns)
-
-
-def crowding(manifest: Manifest) -> Finding:
-    """Give the finding on which skills the host's listing has no room to describe."""
-    lost = [name for name, text in shown(manifest.entries, manifest.budget).items() if not text]
-    counts = {"count": len(lost), "of": len(manifest.entries)}
-    if manifest.neighbours:
-        return Finding("crowding.neighbours", **counts)
-    in_small = sum(not text for text in shown(manifest.entries, SMALL_BUDGET).values())
-    budgets = {"budget": manifest.budget, "small_budget": SMALL_BUDGET}
-    return Finding("crowding.together", names=lost, in_small=in_small, **counts, **budgets)
-
-
-def fixes(skills: pd.DataFrame, thefts: pd.DataFrame, queries: pd.DataFrame) -> pd.DataFrame:
-    """Rank a catalogue's skills by the requests that go wrong because of them, with cures."""
-    rows: list[tuple[Any, int, list[Finding]]] = []
-    unseen = skills[skills["listed"] != "whole"]
-    if len(unseen):
-        wrong = int(unseen["missed"].sum() + unseen["false triggers"].sum())
-        cure = Finding("fix.listing", names=", ".join(unseen["skill"]))
-        rows.append((Finding("fix.unlisted", count=len(unseen)), wrong, [cure]))
-    taken, lost = defaultdict(list), defaultdict(list)
-    for theft in thefts[~thefts["skill"].isin(unseen["skill"])].to_dict("records"):
-        taken[theft["taker"]].append(theft)
-        lost[theft["skill"]].append(theft)
-    own = set(zip(queries["skill"], queries["query"], strict=True))
-    for skill in skills.drop(unseen.index).to_dict("records"):
-        name = skill["skill"]
-        if cures := _cures_for_skill(skill, taken[name], lost[name]):
-            of_others = {t["query"] for t in taken[name] if (name, t["query"]) not in own}
-            rows.append((name, skill["missed"] + skill["false triggers"] + len(of_others), cures))
-    table = pd.DataFrame(rows, columns=["skill", "wrong requests", "what to do"])
-    return table.sort_values("wrong requests", ascending=False, kind="stable")
-
-
-def _cures_for_skill(skill: Any, taken: list[Any], lost: list[Any]) -> list[Finding]:
-    cures = []
-    if taken:
-        [(victim, _)] = Counter(theft["skill"] for theft in taken).most_common(1)
-        cures.append(Finding("fix.takes", count=len(taken), victim=victim))
-    misses = {"count": skill["missed"], "of": skill["recall"].n}
-    if skill["missed"] and lost:
-        [(winner, _)] = Counter(theft["taker"] for theft in lost).most_common(1)
-        cures.append(Finding("fix.loses", winner=winner, **misses))
-    elif skill["missed"]:
-        cures.append(Finding("fix.misses", **misses))
-    if false := skill["false triggers"]:
-        cures.append(Finding("fix.fires", count=false, of=skill["true negative rate"].n))
-    return cures

@@ -128,11 +128,9 @@ def _edits(summary: dict[str, Any]) -> Iterator[str]:
 
 
 def _fixes(summary: dict[str, Any]) -> Iterator[str]:
-    counts = [
-        plural(len(summary["skills"]), "skill"),
-        plural(summary["queries"], "query"),
-        plural(len(summary["collisions"]), "colliding pair"),
-    ]
-    yield f"{', '.join(counts)} on {summary['model']}."
-    for number, fix in enumerate(summary["fixes"][:5], 1):
-        yield f"{number}. {fix['skill']}: {fix['what_to_do']}"
+    if answer := summary["answer"]:
+        yield f"{answer['headline']} {answer['why']}".strip()
+        if answer["notes"]:
+            yield answer["notes"]
+        if summary["complete"] or answer["evidence"]:  # or else the step is to finish, said below
+            yield f"Next: {answer['next']}"

@@ -70,6 +70,7 @@ def _catalogue(run: NotebookRun) -> JsonObject:
         counts = {"positives": recall.n, "negatives": quiet.n}
         skills.append(row | {"recall": recall.value, "quiet": quiet.value} | counts)
     triggers = Triggers.of(run.saved)
+    answer = found.catalogue_answer._asdict() if found.catalogue_answer else {}
     return _header(run, complete=not run.saved.gaps) | {
         "catalogue": run.manifest.skill,
         "triggers": triggers.model_dump(include={"listing", "descriptions", "queries"}),
@@ -77,6 +78,7 @@ def _catalogue(run: NotebookRun) -> JsonObject:
         "skills": skills,
         "collisions": table(found.collisions),
         "fixes": table(found.fixes),
+        "answer": {name: worded(said) for name, said in answer.items()},
         "not_measured": dict(run.saved.gaps),
     }
 

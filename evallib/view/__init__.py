@@ -8,6 +8,7 @@ from evallib.view.editors.opening import assertion_editor, case_editor, query_ed
 from evallib.view.overview import first_screen, recommendations, verdict
 from evallib.view.parts import ask, bullets, replies_to_add, say
 from evallib.view.proposals import edit_picker, edits
+from evallib.view.requests import misfires, request_results
 from evallib.view.review import revealed, review_screen
 from evallib.view.skill_map import skill_map
 from evallib.view.tables import table
@@ -27,9 +28,11 @@ __all__ = [
     "file_diffs",
     "first_screen",
     "label_editor",
+    "misfires",
     "query_editor",
     "recommendations",
     "replies_to_add",
+    "request_results",
     "revealed",
     "review_screen",
     "say",

@@ -93,7 +93,7 @@ def _chart(
         if axes.get_gid() == "rows":
             _names_above_rows(axes)
             drawings[NARROW] = _as_svg(axes, title, PHONE_WIDTH, 1.9 * height, 0.15, 0.25, 0.6)
-        elif axes.get_gid() != "map":  # a heat map is scrolled instead
+        elif axes.get_gid() != "heat-map":  # that is scrolled instead
             drawings[NARROW] = _as_svg(axes, title, PHONE_WIDTH, height, 0.65, 0.1, 0.6)
     display(drawings, raw=True)
 
@@ -309,7 +309,7 @@ def confusion(shares: pd.DataFrame) -> None:
         above, beside = ([_cut(name, 36) for name in names] for names in (takers, shares.index))
         axes.set_xticks(range(len(above)), above, size=size, **UPRIGHT)
         axes.set_yticks(range(len(beside)), beside, size=max(size, 7.5))
-        axes.set(gid="map", xlim=(-0.5, len(takers) - 0.5), ylim=(len(shares) - 0.5, -0.5))
+        axes.set(gid="heat-map", xlim=(-0.5, len(takers) - 0.5), ylim=(len(shares) - 0.5, -0.5))
         axes.set_xlabel("percent of each row's requests, by the skill that loaded")
         axes.tick_params(axis="x", top=False, bottom=False, labeltop=True, labelbottom=False)
         axes.spines[:].set_visible(True)

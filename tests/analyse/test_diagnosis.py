@@ -34,7 +34,7 @@ def test_each_misfire_gets_its_cause_evidence_and_cure(open_run, skill):
         "generic verb",
         "no exclusion",
     ]
-    assert "tables loaded at 100%" in worded(found["evidence"][0])
+    assert "tables loaded 100% of the time" in worded(found["evidence"][0])
     assert "changed" in worded(found["cure"][2])
 
 
@@ -66,6 +66,7 @@ def test_a_sound_skill_may_ship_and_a_manual_one_has_no_trigger_dimension(
 def test_the_makeup_says_what_is_missing(open_run):
     run = NotebookRun.reading(open_run().iteration)
     queries = run.saved.queries
-    first, *_ = analyse.suite_lacks(queries, run.saved.cases, run.manifest)
-    assert "1 more (should trigger), 2 more (should not), 4 more (borderline)" in worded(first)
+    lacks = analyse.suite_lacks(queries, run.saved.cases, run.manifest)
+    short = {lack.code: lack.values["count"] for lack in lacks[:3]}
+    assert short == {"lacks.trigger": 1, "lacks.skip": 2, "lacks.borderline": 4}
     assert suite.smallest_gain((queries["expect"] != "borderline").sum()) == 72
