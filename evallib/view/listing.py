@@ -21,6 +21,7 @@ STRESSED = re.compile(r"(`)([^`]{1,200})`|(\*\*)([^*]{1,200})\*\*")
 # Heights are reckoned in rows of text, as they stand on a desktop in a wide font.
 ROW_WIDTH, TESTED_ROW_WIDTH = 105, 62  # in Latin letters; a tested passage has counts beside it
 FOLD_ROWS, NAME_ROWS = 1.6, 3  # the height of a fold, and of a file's name and frame
+SHORTEST_FOLD = 2.5
 OPEN_ROWS = 6  # of one passage, in a report
 
 
@@ -137,11 +138,11 @@ def _with_lines_above(blocks: Sequence[Block], at: int) -> set[int]:
 
 
 def _cut(blocks: Sequence[Block], in_sight: Collection[int]) -> list[Stretch]:
-    """Fold each stretch that is not in sight, unless its fold would be as tall."""
+    """Fold each stretch that is not in sight, unless its fold would be nearly as tall."""
     found = []
     for is_open, run in groupby(range(len(blocks)), in_sight.__contains__):
         some = [blocks[at] for at in run]
-        found.append(Stretch(some, not is_open and sum(one.rows for one in some) > FOLD_ROWS))
+        found.append(Stretch(some, not is_open and sum(one.rows for one in some) > SHORTEST_FOLD))
     return found
 
 

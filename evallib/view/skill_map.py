@@ -24,7 +24,7 @@ TESTED = ("harms", "ignored", "known", "helps", "unsure", "tested")
 MARKS = (*TESTED, "untested", "background")
 TO_ACT_ON = ("harms", "ignored", "known")
 MOST_NOTABLE = 24  # passages that report.md lists
-ROOM = 25  # rows of text that a report gives the skill's files
+ROOM = 28  # rows of text that a report gives the skill's files
 Margins = Mapping[str, Margin]  # by the place of the passage
 
 

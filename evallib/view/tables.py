@@ -181,4 +181,4 @@ def _markdown(
         return f"{inert(said_once)}\n\n{terms}".strip()
     grid = markdown_table([one.heading for one in columns], [row.cells for row in rows])
     shared = said_once and f"In every row, {inert(said_once)}."
-    return "\n\n".join(filter(None, [grid, shared, terms]))
+    return "\n\n".join(filter(None, [shared, grid, terms]))

@@ -91,7 +91,7 @@ term:
   blocking_drift: Blocking drift is where the example conversation no longer matches the instructions.
   rival: A rival is another skill that the agent could have loaded.
 sum:
-  part: "{name} is {rate:points.0f}, and counts for {share:.0%}"
+  part: "{name} is {rate:.0%}, and counts for {share:.0%}"
   whole: >-
     The score is **{score:points.1f} of 100, which is grade {grade}** ({scale:, }).
     It is an average, in which {parts:; }. In the chart, each dot is what was measured,
