@@ -104,7 +104,7 @@ def test_a_report_shows_the_work_as_it_is_on_any_screen(busy_run, page):
     )
 
     assert page.locator(".decision .headline").inner_text() == "Do not ship it yet."
-    page.get_by_text("See the evidence").dispatch_event("click")
+    page.locator("#answers").get_by_text("See the evidence").dispatch_event("click")
     page.locator(":target").wait_for()
     assert page.locator(":target").inner_text().count("git push --force") >= 1
     dead = "[...document.links].filter(a => a.hash && !document.getElementById(a.hash.slice(1)))"
