@@ -88,7 +88,7 @@ class Exhibit:
                 for number, picture in enumerate(drawing.pictures, 1):
                     caption = f"{title}, page {number}" if drawing.pages > 1 else title
                     self.pictures.append((caption, base64.b64decode(picture.data)))
-                notes.append(not_drawn(drawing, file))
+                notes.append(without_skill_paths(not_drawn(drawing, file)))
             elif not text:
                 notes.append(omission("unknown"))
             if notes:

@@ -82,10 +82,9 @@ class FileView:
                 return macro("pages")([url], self.file.name)
             return omitted("file") if self.suffix == ".svg" else Markup()
         drawing = first_pages(self.draw, self.file, room - 2 * FRAME)
-        gap = macro("omitted")(not_drawn(drawing, self.file))
+        gap = macro("omitted")(self.hide(not_drawn(drawing, self.file)))
         if urls := [f"data:{kind};base64,{data}" for kind, data in drawing.pictures]:
-            pages = macro("pages")(urls, self.file.name, self.suffix in IN_PIECES)
-            return pages + gap + _unloaded(map(self.hide, drawing.unloaded))
+            return macro("pages")(urls, self.file.name, self.suffix in IN_PIECES) + gap
         if text and text.source and (text.lines or re.search("(?i)<(img|svg)", text.source)):
             lacks_scripts = gap if "<script" in text.source.lower() else Markup()
             return lacks_scripts + self._framed(text.source, room - size(gap))
@@ -96,7 +95,7 @@ class FileView:
             return omitted("file")
         linked = LinkedFiles(self.beside, room * 3 // 4)
         frame = macro("web_page")(inert_page(source, self.place, linked))
-        frame += _unloaded(linked.missing)
+        frame += macro("omitted")(_unloaded(linked.missing))
         return frame if size(frame) <= room else omitted("file")
 
     def _words(self, text: FileText, room: int) -> Markup:
@@ -132,22 +131,23 @@ def first_pages(draw: Callable[[int, int], Drawing], file: Path, room: int) -> D
 
 
 def not_drawn(drawing: Drawing, file: Path) -> str:
-    """Say which of a file's pages have no picture, and why. Give "" if all have one."""
+    """Say what a file's pictures lack, and why. Give "" if they lack nothing."""
     shown, pages, suffix = len(drawing.pictures), drawing.pages, file.suffix.lower()
     if not shown:
         lost = Finding(f"lost.{KINDS.get(suffix, 'document')}")
         cure = why_no_sandbox() if drawing.problem == "no_sandbox" else ""
         return omission(drawing.problem or "no_room", lost=lost, cure=cure)
+    if suffix in IN_PIECES:
+        pieces = omission("pieces", shown=shown, pages=pages) if shown < pages else ""
+        return f"{pieces} {_unloaded(drawing.unloaded)}".strip()
     if shown >= pages:
         return ""
-    if suffix in IN_PIECES:
-        return omission("pieces", shown=shown, pages=pages)
     return omission("last_page" if shown + 1 == pages else "pages", first=shown + 1, pages=pages)
 
 
-def _unloaded(addresses: Iterable[str]) -> Markup:
+def _unloaded(addresses: Iterable[str]) -> str:
     names = first_few([clip(address[:200]) for address in addresses], 3)
-    return omitted("unloaded", names=names) if names else Markup()
+    return omission("unloaded", names=names) if names else ""
 
 
 # Text
@@ -159,7 +159,7 @@ def markdown(text: str, place: str, linked: LinkedFiles, room: int, cut: str = "
     def render(start: str) -> Markup:
         fresh = replace(linked, missing={})  # with its whole room, and the pictures made so far
         prose = inert_markdown(start, lambda address: fresh.picture(address, place))
-        return text_box(prose) + _unloaded(fresh.missing)
+        return text_box(prose) + macro("omitted")(_unloaded(fresh.missing))
 
     return text_within(room, text, render, cut)
 

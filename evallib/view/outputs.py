@@ -12,6 +12,7 @@ from markupsafe import Markup
 from evallib.analyse.advice import row_anchor
 from evallib.grade.trial_output import TrialOutput
 from evallib.rendering import drawing_of, is_drawn, text_of
+from evallib.rendering.images import IMAGES
 from evallib.store.homes import INSTALLED
 from evallib.suite.text import changed_lines, first_few
 from evallib.suite.trial_files import named_files
@@ -44,18 +45,18 @@ class Viewer:
         beside = cache(partial(output.by_place, self.inputs))
 
         def block(name: str, room: int) -> Markup:
-            place, draw = output.place(name), partial(output.drawing, name, inputs=self.inputs)
-            view = FileView(output.files[name], place, draw, beside, self._hide)
+            file, place = output.files[name], output.place(name)
+            draw = partial(output.drawing, name, inputs=self.inputs)
+            view = FileView(file, place, draw, beside, self._hide)
             show = partial(self._with_changes, view)
-            return _block(
-                self._hide(place), view.file, show, room, downloads, self._anchor_of(name)
-            )
+            return _block(self._hide(place), file, show, room, downloads, self._anchor_of(name))
 
         closing = self._other_work(self.room // 4)
         if output.events is not None or not (output.files or closing):
             closing += self._reply(beside, self.room // 3 if output.files else self.room * 3 // 4)
         room = self.room - size(closing)
-        return _files(output.files, output.shown, block, room, downloads, self._hide) + closing
+        wanted = sorted(output.shown, key=_reading_order)
+        return _files(output.files, wanted, block, room, downloads, self._hide) + closing
 
     def source_of(self, evidence: str) -> str:
         """Find the id of the step, file or reply that a verdict's evidence begins by naming."""
@@ -121,6 +122,14 @@ def without_skill_paths(text: str) -> str:
     if not INSTALLED.search(text):
         return text
     return re.sub(rf"[\w./~-]{{0,300}}{INSTALLED.pattern}\S*", "…", text)
+
+
+def _reading_order(name: str) -> tuple[bool, bool, bool]:
+    """Put a site's front page first, then documents, and then the pictures that they may hold."""
+    path = Path(name.lower())
+    is_image = path.suffix in (*IMAGES, ".svg")
+    is_document = path.suffix == ".md" or (is_drawn(path) and not is_image)
+    return path.name != "index.html", not is_document, not is_image
 
 
 def _files(

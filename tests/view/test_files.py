@@ -152,6 +152,11 @@ def test_a_converter_that_gives_nothing_is_named(render, monkeypatch, problem, s
     assert "Sales this quarter" in html
 
 
+def test_a_document_comes_before_what_it_was_made_with(render):
+    names = ["a.py", "b.png", "c.md", "index.html"]
+    assert re.findall('download="(.*?)"', render(dict.fromkeys(names, "Text"))) == names[::-1]
+
+
 def test_a_damaged_document_is_not_taken_for_an_empty_one(render):
     assert "could not be read" in omissions(render({"memo.docx": "Not a Word file."}))[-1]
 
@@ -189,7 +194,8 @@ def test_a_file_that_does_not_fit_is_a_click_away_and_never_runs(show, page, tmp
         "d.txt": "D",
     }
     show(files, room=30_000)
-    for block, (name, content) in zip(page.locator(".file").all(), files.items(), strict=False):
+    for name, content in files.items():
+        block = page.locator(".file", has=page.locator("h5", has_text=name))
         with page.expect_download() as download:
             block.locator("h5 a").click()
         saved = Path(download.value.path())
