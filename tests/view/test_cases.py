@@ -12,6 +12,7 @@ from PIL import Image
 from evallib.analyse.advice import row_anchor, trial_anchor
 from evallib.grade.trials import grade_trials
 from evallib.store.frames import load
+from evallib.suite.dependencies import Need
 from evallib.view.cases import side_by_side
 from evallib.view.report import page_of
 from evallib.view.sections import Section
@@ -140,6 +141,14 @@ def test_an_error_is_said_once_and_no_unknown_is_a_failure(open_run, server, sec
     assert text.count("400 scripted") == 1
     assert "2 trials could not be measured; 2 trials could not be fully graded" in text
     assert "never shown: 3 cases" in text and "follow the skill" not in text
+
+
+def test_a_trial_that_lacked_something_says_so_and_leads_to_the_cure(open_run, section):
+    trials = grade_trials(run := open_run())
+    trials[0].trace.lacked = [need := Need(kind="answer")]
+    html = section(trials, run)
+    assert f"lacked {need.label}" in html.partition("</summary>")[0]
+    assert html.count('href="#lacks"') == 1
 
 
 def test_no_evidence_is_a_raw_pattern(open_run, skill, section):
