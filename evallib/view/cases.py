@@ -27,9 +27,9 @@ from evallib.view.wording import worded
 PAGE_ROOM = 7_000_000  # bytes of the page for the trials' checks, outputs and steps
 CHECKS_ROOM = 4_000_000  # the most of those that go to checks
 SHARES = 20  # a trial's outputs may take one part in so many of the bytes that are left
-LISTED, MOST_ERRORS = 18, 2  # the cases and the errors that stand in sight
+LISTED, MOST_ERRORS = 17, 2  # the cases and the errors that stand in sight
 # Pixels: for all the cases, for a case's line or a note, and the least and most for a glimpse.
-HEIGHT, LINE, GLIMPSE, TALLEST_GLIMPSE = 1_390, 52, 142, 420
+HEIGHT, LINE, GLIMPSE, TALLEST_GLIMPSE = 1_360, 52, 142, 420
 
 
 class NotebookRecords(Protocol):

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from markupsafe import escape
 from PIL import Image
 
 from evallib.analyse.advice import row_anchor, trial_anchor
@@ -110,11 +111,11 @@ def test_the_section_keeps_its_height_for_any_run(open_run, server, section, pag
     kept = run.iteration.manifest.arms[:arms]
     open_in(page, section(many([one for one in trials if one.arm in kept], cases), run))
     assert height(page) <= 1_520
-    assert len(page.evaluate(IN_SIGHT, ".case > summary")) == min(cases, 18)
+    assert len(page.evaluate(IN_SIGHT, ".case > summary")) == min(cases, 17)
     assert len(page.evaluate(IN_SIGHT, ".work")) >= arms * min(cases, 3)
     assert page.locator(".case").count() == cases
     page.emulate_media(media="print")
-    assert len(page.evaluate(IN_SIGHT, ".trial > .verdicts")) == arms * min(cases, 18)
+    assert len(page.evaluate(IN_SIGHT, ".trial > .verdicts")) == arms * min(cases, 17)
 
 
 def test_the_trial_that_went_worst_with_the_skill_is_the_one_in_sight(open_run, section):
@@ -147,7 +148,7 @@ def test_a_trial_that_lacked_something_says_so_and_leads_to_the_cure(open_run, s
     trials = grade_trials(run := open_run())
     trials[0].trace.lacked = [need := Need(kind="answer")]
     html = section(trials, run)
-    assert f"lacked {need.label}" in html.partition("</summary>")[0]
+    assert f"lacked {escape(need.label)}" in html.partition("</summary>")[0]
     assert html.count('href="#lacks"') == 1
 
 
