@@ -434,7 +434,7 @@ def _about_the_tests(figures: Figures, score: Score, passages: Passages) -> Iter
         return
     if bool(triggers.recall.n) != bool(triggers.true_negative_rate.n):
         yield _advice("", "one-sided")
-    if figures.tasks.answer == "better" and figures.tasks.scope == "these_cases":
+    if score.ship and figures.tasks.scope == "these_cases":
         yield _advice("", "new-cases")
     if not facts.coverage.untied and {*facts.parts_left_out} <= {"triggers"}:
         yield from _about_passages(passages.untested, "untested")
