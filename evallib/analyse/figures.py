@@ -313,6 +313,7 @@ class Tuned:
     queries_to_check: pd.DataFrame
     sides: pd.DataFrame
     stolen: list[Query]
+    compared_rates: Any  # the "before" and "after" that the page shows, or None
     applying: Finding
 
 
@@ -330,6 +331,7 @@ class BodyTuned:
     open_gain: Estimate
     fallen: pd.DataFrame  # the open cases that did worse
     extra_tokens: float | None
+    compared_rates: Any  # the "before" and "after" on the held-out cases, or None
     applying: Finding
 
 

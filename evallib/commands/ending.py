@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from unicodedata import east_asian_width
 
+from evallib.improve.tuning import WORTH_APPLYING
 from evallib.measure.run import Run
 from evallib.store import ledger
 from evallib.store.iteration import describe_gaps, want_only_a_shell
@@ -17,6 +18,7 @@ from evallib.suite.text import plural, sentences
 COLUMNS = 80
 ROWS = 10  # with the blank line before them and a question after them, that makes 12
 FINISHING = ("advice.resume", "advice.get-shell")
+DIFF_LINES = 20
 HEADLINE_AND_REASON = 2  # sentences
 EDITED = "These figures come from edited notebooks."
 
@@ -25,12 +27,12 @@ def ending(work: Run, summary: dict[str, Any]) -> str:
     job = work.iteration.manifest.job
     if job == "iteration":
         return "\n".join(["", *_of_run(work, summary)])
-    lines = list({"tuning": _decision, "body": _edits, "catalogue": _fixes}[job](summary))
+    lines = list(_fixes(summary) if job == "catalogue" else _of_tuning(summary))
     if summary.get("edited"):
         lines.append(EDITED)
-    if not summary["complete"]:
+    if job == "catalogue" and not summary["complete"]:
         lines.append(_incomplete(work, summary))
-    return "\n".join(["", *lines, f"\nReport: {summary['report']}"])
+    return "\n".join(["", *lines, f"Report: {shortest(Path(summary['report']))}"])
 
 
 def _incomplete(work: Run, summary: dict[str, Any]) -> str:
@@ -113,18 +115,16 @@ def _cut_to(room: int, texts: Sequence[str]) -> list[str]:
     return texts
 
 
-def _decision(summary: dict[str, Any]) -> Iterator[str]:
-    yield f"Decision: {summary['decision'] or 'none yet'}. {summary['reason']}"
-    yield f"Best rewrite: {summary['candidate'] or 'none'}"
-    yield summary["applying"]
-
-
-def _edits(summary: dict[str, Any]) -> Iterator[str]:
-    yield f"Decision: {summary['decision'] or 'none yet'}. {summary['reason']}\n"
-    yield from summary["removed"]
-    if summary["diff"]:
-        yield summary["diff"]
-    yield summary["applying"]
+def _of_tuning(summary: dict[str, Any]) -> Iterator[str]:
+    """Give the decision and why, the change if it is worth taking, and the next step."""
+    yield f"{summary['headline']}. {summary['reason']}"
+    if summary["decision"] in WORTH_APPLYING:
+        change = summary.get("diff") or f"Old: {summary['original']}\nNew: {summary['candidate']}"
+        lines = change.splitlines()
+        if len(lines) > DIFF_LINES:
+            lines[DIFF_LINES:] = ["… The report has the rest."]
+        yield "\n".join(["", *(f"  {line}" for line in lines), ""])
+    yield f"Next: {summary['next']}"
 
 
 def _fixes(summary: dict[str, Any]) -> Iterator[str]:

@@ -49,7 +49,7 @@ def propose(settings: Settings) -> Outcome:
     for edit in proposals.edits:
         card = card_of(edit, proposals)
         lines.append(f"\n{edit.number}. {edit.file} ({card.badge}): {edit.reason}")
-        details = [f"Evidence: {edit.evidence}", *edit.diff, card.remarks]
+        details = [card.evidence, *edit.diff, card.remarks]
         lines += [f"   {line}" for line in details if line]
     todo = "Try an edit with --try-first --edit N, and take it with --apply --edit N."
     closing = said or [todo if proposals.open else "There is no open edit."]

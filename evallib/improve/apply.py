@@ -131,6 +131,14 @@ def apply_description(iteration: Iteration, original: str, description: str) -> 
         changes.put(file, content, iteration.folder / "SKILL.before.md")
 
 
+def has_description(iteration: Iteration, description: str) -> bool:
+    """Whether the author's SKILL.md now has this description."""
+    with suppress(InputError, OSError, UnicodeError):
+        content = SkillFolder(iteration).path("SKILL.md").read_bytes()
+        return _read(content.decode()).description == description
+    return False
+
+
 def with_description(content: bytes, description: str) -> bytes:
     """The file with a new description and no other byte changed.
 

@@ -39,7 +39,7 @@ from evallib.grade.trials import grade_trials, until_sure
 from evallib.improve import growing, proposer
 from evallib.improve.apply import apply_version
 from evallib.improve.passage_edits import Standing, removals, standings_in
-from evallib.improve.tuning import Tuning
+from evallib.improve.tuning import Tuning, how_to_grow
 from evallib.measure import estimates, plan
 from evallib.measure.run import Run
 from evallib.store.files import restore, save
@@ -49,7 +49,7 @@ from evallib.store.links import SkillMap
 from evallib.store.proposals import Edit
 from evallib.store.records import NOT_RUN
 from evallib.store.reviews import comments
-from evallib.store.snapshot import without_private
+from evallib.store.snapshot import files_now, without_private
 from evallib.store.trials import Trial, checks_of
 from evallib.store.workspace import WorkspaceState, latest, open_iteration
 from evallib.suite.assertions import Assertion
@@ -198,11 +198,11 @@ class BodySearch(Tuning[Revision]):
         plan.require(iteration, ["tasks"])
         if self._cases_lacking and not self._to_draft:
             have = plural(len(iteration.suite.cases), "case")
-            cure = "Write them" if iteration.manifest.grown else "Add --grow to have them drafted"
+            cure = "" if iteration.manifest.grown else f", or {how_to_grow()} to have them drafted"
             raise InputError(
                 f"To tune a body takes {SPLIT_FROM} cases. {LEAST_HELD} are kept hidden to test "
                 f"the result, and so must never have been shown. This suite has {have} with "
-                f"{len(self.held)} hidden, and needs {self._cases_lacking} more. {cure}."
+                f"{len(self.held)} hidden, and needs {self._cases_lacking} more. Write them{cure}."
             )
 
     def _most_work(self) -> list[estimates.Work]:
@@ -481,9 +481,14 @@ class BodySearch(Tuning[Revision]):
         found += worst_hindrances(missing_dependencies_in(trials, self.run.iteration))
         if self.run.iteration.manifest.traits.proxy:
             found.append(Finding("tuning.proxy"))
-        if uses := self.uses:
+        if (uses := self.uses) > 1:
             found.append(Finding("held.worn" if uses >= WEARS_OUT else "body.uses", count=uses))
         return found
+
+    def _is_written(self, result: Revision) -> bool:
+        iteration = self.run.iteration
+        tuned = without_private(iteration, result.version.files)
+        return without_private(iteration, files_now(iteration)) == tuned
 
     def _write(self, result: Revision) -> None:
         reasons = [edit.reason for edit in result.edits if edit.status == "accepted"]

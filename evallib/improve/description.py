@@ -19,11 +19,12 @@ from evallib.analyse.figures import Finding
 from evallib.analyse.queries import crowded_out
 from evallib.errors import Incomplete, InputError
 from evallib.improve import growing, rewrite
-from evallib.improve.apply import apply_description
+from evallib.improve.apply import apply_description, has_description
 from evallib.improve.rewrite import Candidate, Candidates, Rates
-from evallib.improve.tuning import Tuning
+from evallib.improve.tuning import Tuning, how_to_grow, step_for_here
 from evallib.measure import estimates, plan, terminal
 from evallib.measure.agent import probe
+from evallib.settings import is_interactive_notebook
 from evallib.store.files import restore, save
 from evallib.store.proposals import Drafts
 from evallib.store.records import NOT_RUN
@@ -105,9 +106,8 @@ class Search(Tuning[Candidates]):
         manifest = self.run.iteration.manifest
         plan.require(self.run.iteration, ["triggers"])
         if folders := [text for text in self.own_candidates if os.path.isdir(text)]:
-            raise InputError(
-                f"--candidate {folders[0]} is a folder. To compare its body, add --body."
-            )
+            cure = "use 09_body_tuning" if is_interactive_notebook() else "add --body"
+            raise InputError(f"{folders[0]} is a folder. To compare its body, {cure}.")
         if manifest.manual_only:
             raise InputError(
                 "This skill sets disable-model-invocation, so no description loads it."
@@ -115,13 +115,13 @@ class Search(Tuning[Candidates]):
         if not manifest.traits.shows_descriptions:
             raise InputError(
                 f"{manifest.agent.backend} shows its model only a skill's name, so no "
-                "description can change what loads. Tune on another --backend."
+                "description can change what loads. Tune on another backend."
             )
         if crowded_out(manifest):
             raise InputError(
-                f"With {len(manifest.entries)} skills the host's listing is full, and this one is "
+                f"With {len(manifest.entries)} skills the agent's listing is full, and this one is "
                 "listed by name alone. No rewrite can help: shorten descriptions, or list fewer "
-                "--rivals."
+                "rivals."
             )
         needs = []
         for label, wording in (("trigger", "should trigger"), ("skip", "should not")):
@@ -130,9 +130,9 @@ class Search(Tuning[Candidates]):
                 needs.append(f"{lacking} more that {wording}")
         if needs and not self._to_draft:
             raise InputError(
-                "The set is too small to split: train and validation each need both kinds of "
-                f"query, and near-duplicates stay on one side. Add at least "
-                f"{' and '.join(needs)}, or add --grow to have them drafted."
+                "There are too few requests: some teach the rewriting model and others judge its "
+                "work, each group needs both kinds, and near-duplicates count as one. Add at least "
+                f"{' and '.join(needs)}, or {how_to_grow()} to have them drafted."
             )
 
     # The plan
@@ -143,7 +143,13 @@ class Search(Tuning[Candidates]):
         count = len(self.unseen) + self._to_draft // 2
         gain = smallest_gain(count)
         found = Finding("tuning.power" if gain else "tuning.no-power", count=count, gain=gain)
-        return [found] if gain and gain <= COARSE else [found, Finding("tuning.draft-more")]
+        return [found, step_for_here("grow")] if self._could_grow else [found]
+
+    @property
+    def _could_grow(self) -> bool:
+        """Whether --grow would let a smaller gain be confirmed than the queries now can."""
+        gain = smallest_gain(len(self.unseen))
+        return not self.run.iteration.manifest.grow and not (gain and gain <= COARSE)
 
     def _most_work(self) -> list[estimates.Work]:
         specs_of, rewrites = self.run.iteration.probe_specs, self.rounds * len(rewrite.ANGLES)
@@ -237,7 +243,7 @@ class Search(Tuning[Candidates]):
         for repeats in (self._repeats[:1], self._repeats):
             new = self._scored(new, "train", repeats, label)
             if (new.train or 0) < (original.train or 0) - margin:
-                return replace(new, fate="dropped: far behind on train")
+                return replace(new, fate="dropped: far behind the original")
         new = self._scored(new, "validation", self._repeats, label)
         is_ahead = (new.validation or 0) > (original.validation or 0)
         if is_ahead and self._gives_up_recall(original, new):
@@ -372,6 +378,18 @@ class Search(Tuning[Candidates]):
         """The best rewrite in the last report, for a search that was carried on and cut short."""
         report = self._last_report()
         return report.candidate if report.original == self.original else None
+
+    def next_step(self, decision: str | None, applying: Finding) -> list[Finding]:
+        steps = super().next_step(decision, applying)
+        if decision == "promising" and applying.code == "tuning.unchanged":
+            more = step_for_here("grow") if self._could_grow else Finding("tuning.write-more")
+            return [more, *steps]
+        if decision == "keep" and self._could_grow:
+            return [*steps, step_for_here("grow")]
+        return steps
+
+    def _is_written(self, result: Candidates) -> bool:
+        return bool(result.best and has_description(self.run.iteration, result.best.text))
 
     def _write(self, result: Candidates) -> None:
         if not result.best:

@@ -17,10 +17,12 @@ from evallib.analyse.figures import Finding
 from evallib.errors import Incomplete, InputError, warn
 from evallib.measure import estimates, plan
 from evallib.measure.run import Run
-from evallib.store.files import restore
+from evallib.settings import is_interactive_notebook
+from evallib.store.files import relative, restore
 from evallib.store.iteration import MANIFEST, Manifest
 from evallib.store.records import NOT_RUN
 from evallib.store.summary import SUMMARY_FILES
+from evallib.store.workspace import latest
 from evallib.suite.text import digest
 
 Result = TypeVar("Result")  # what a search's rounds end with
@@ -28,6 +30,15 @@ Value = TypeVar("Value")
 ROUNDS = "rounds"  # the step that a notebook's loop belongs to
 RECORDS = ("probes/*.json", "replies/*.json", "tries/**/*.json")
 WORTH_APPLYING = ("adopt", "promising")
+
+
+def how_to_grow() -> str:
+    return "set `grow` to True" if is_interactive_notebook() else "add --grow"
+
+
+def step_for_here(action: str) -> Finding:
+    """Advice in the terms of where it is read: a notebook's parameters, or a command's flags."""
+    return Finding(f"{'in-notebook' if is_interactive_notebook() else 'by-command'}.{action}")
 
 
 class LastReport(BaseModel):
@@ -81,6 +92,10 @@ class Tuning(ABC, Generic[Result]):
     @abstractmethod
     def _write(self, result: Result) -> None:
         """Write the result into the author's skill."""
+
+    @abstractmethod
+    def _is_written(self, result: Result) -> bool:
+        """Whether the author's skill has the result, as after a button or an earlier command."""
 
     # The plan
 
@@ -152,6 +167,15 @@ class Tuning(ABC, Generic[Result]):
         """The cap or the failure that left calls unmade."""
         return self.run.stopped_by
 
+    @property
+    def why_unfinished(self) -> Finding:
+        """The cap, or else the commonest error of the calls that are missing."""
+        if self.run.ledger.capped:
+            return Finding("tuning.capped", cause=self.run.ledger.capped)
+        causes = (gap.partition(": ")[2] for gap, _ in self.gaps.most_common())
+        error = next((cause for cause in causes if cause != NOT_RUN), None)
+        return Finding("tuning.failed", error=error) if error else Finding("tuning.not-run")
+
     def _note_gaps(self, causes: Iterable[str]) -> None:
         """Count failed calls against the step that is running."""
         self._running.errors.update(causes)
@@ -190,18 +214,37 @@ class Tuning(ABC, Generic[Result]):
 
     # The result
 
-    def is_told_to_apply(self, decision: str | None) -> bool:
-        """Whether the flags or parameters ask for a result with this decision to be written."""
-        settings = self.run.settings
-        is_accepted = decision == "adopt" or (decision == "promising" and settings.accept_promising)
-        return settings.apply and is_accepted
-
     def apply(self, result: Result, decision: str | None, *, asked: bool = False) -> Finding:
-        """Write the result into the skill if the settings or a button ask. Says what happened."""
-        if decision not in WORTH_APPLYING:
-            return Finding(f"{self.sentences}.unchanged")
-        if self.run.measuring and (asked or self.is_told_to_apply(decision)):
+        """Write the result into the skill if the settings or a button ask. Says how it stands."""
+        settings = self.run.settings
+        is_told = settings.apply and (decision == "adopt" or settings.accept_promising)
+        if decision in WORTH_APPLYING and self.run.measuring and (asked or is_told):
             self._write(result)
-            return Finding(f"{self.sentences}.applied")
-        place = "command" if self.run.agreed else "notebook"
-        return Finding(f"{self.sentences}.how-to-apply", how=Finding(f"apply.{decision}-{place}"))
+        if decision not in WORTH_APPLYING or not self._is_written(result):
+            return Finding(f"{self.sentences}.unchanged")
+        place = relative(self.run.iteration.folder, self.run.workspace)
+        return Finding(f"{self.sentences}.applied", place=place)
+
+    def next_step(self, decision: str | None, applying: Finding) -> list[Finding]:
+        """The one thing to do about the decision, after what `apply` has said."""
+        if applying.code == f"{self.sentences}.applied":
+            return [applying, step_for_here("measure")]
+        if decision == "keep":
+            return [Finding("tuning.leave")]
+        if decision:
+            return [self._step_in_this_tuning(decision)]
+        settings = self.run.settings
+        is_capped = self.run.ledger.capped and (settings.max_cost, settings.max_calls) != (
+            None,
+            None,
+        )
+        return [self._step_in_this_tuning("past-cap" if is_capped else "carry-on")]
+
+    def _step_in_this_tuning(self, action: str) -> Finding:
+        """--resume takes up only the latest tuning, and a notebook acts only if it measures."""
+        iteration = self.run.iteration
+        if is_interactive_notebook():
+            can_act = self.run.measuring
+        else:
+            can_act = latest(iteration.folder.parent, iteration.manifest.job) == iteration.folder
+        return step_for_here(action if can_act else "reopen")

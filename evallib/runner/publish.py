@@ -4,6 +4,7 @@ An iteration also gets the files that skill-creator's viewer reads, and enters t
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import asdict
 
 import pandas as pd
@@ -83,6 +84,22 @@ def _catalogue(run: NotebookRun) -> JsonObject:
     }
 
 
+def _answer(
+    search: Search | BodySearch, tuned: Tuned | BodyTuned, caveats: Sequence[Finding]
+) -> JsonObject:
+    """Returns what the page and the terminal lead with, in either tuning."""
+    kind, rates = search.sentences, tuned.compared_rates if tuned.decision else None
+    return {
+        "headline": worded(Finding(f"{kind}.{tuned.decision or 'unfinished'}")),
+        "reason": worded([rates and Finding(f"{kind}.rates", **rates), tuned.reason, *caveats]),
+        "rates": rates and {name: plain(value) for name, value in rates.items()},
+        "next": worded(search.next_step(tuned.decision, tuned.applying)),
+        "stopped": worded(tuned.stopped),
+        "applied": tuned.applying.code == f"{kind}.applied",
+        "applying": worded(tuned.applying),
+    }
+
+
 def _description_tuning(run: NotebookRun, search: Search) -> JsonObject:
     """Returns tuning.json for a search for a better description."""
     tuned = run.recorded.gathered(Tuned)
@@ -90,11 +107,11 @@ def _description_tuning(run: NotebookRun, search: Search) -> JsonObject:
     to_check = [
         query for query in search.unseen if query.text in {*tuned.queries_to_check["query"]}
     ]
-    reason = [tuned.reason]
+    caveats = []
     if tuned.decision and to_check:
-        reason.append(Finding("tuning.model-labels", count=len(to_check), first=to_check[0].text))
+        caveats.append(Finding("tuning.model-labels", count=len(to_check), first=to_check[0].text))
     if run.manifest.traits.proxy and candidates.best:
-        reason.append(Finding("tuning.proxy"))
+        caveats.append(Finding("tuning.proxy"))
     best = candidates.best.text if candidates.best else None
     if search.gaps and not best:
         best = search.earlier_rewrite()
@@ -104,12 +121,9 @@ def _description_tuning(run: NotebookRun, search: Search) -> JsonObject:
         "description": best if tuned.decision == "adopt" or applied else candidates.original.text,
         "candidate": best,
         "original": candidates.original.text,
-        "reason": worded(reason),
+        **_answer(search, tuned, caveats),
         "rests_on_model_labels": bool(to_check),
         "queries_to_check": [query.as_written() for query in to_check],
-        "stopped": worded(tuned.stopped),
-        "applied": applied,
-        "applying": worded(tuned.applying),
         "p": tuned.p,
         "more_queries": tuned.reason.values.get("more"),
         "figures": {
@@ -143,10 +157,7 @@ def _body_tuning(run: NotebookRun, search: BodySearch) -> JsonObject:
         "diff": best.diff_from(original),
         "skill": relative(best.save(run.iteration), run.out),
         "skill_name": run.manifest.skill,
-        "reason": worded([tuned.reason, *search.caveats]),
-        "stopped": worded(tuned.stopped),
-        "applied": tuned.applying.code == "body.applied",
-        "applying": worded(tuned.applying),
+        **_answer(search, tuned, search.caveats),
         "removed": list(map(worded, revision.removed)),
         "edits": [edit.model_dump(exclude=ONLY_PROPOSED) for edit in revision.edits],
         "held_out": held_out | {"here": {"low": tuned.held_here.low, "high": tuned.held_here.high}},

@@ -2,7 +2,7 @@
 
 from evallib.view import charts
 from evallib.view.cases import before_and_after, evidence
-from evallib.view.decisions import apply_button, label_editor
+from evallib.view.decisions import apply_button, label_editor, tuning_answer
 from evallib.view.diffs import diff, file_diffs, skill_changes
 from evallib.view.editors.opening import assertion_editor, case_editor, query_editor
 from evallib.view.overview import first_screen, recommendations, verdict
@@ -39,5 +39,6 @@ __all__ = [
     "skill_changes",
     "skill_map",
     "table",
+    "tuning_answer",
     "verdict",
 ]

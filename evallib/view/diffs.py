@@ -18,6 +18,7 @@ from evallib.view.parts import inert, say, show
 
 Piece = tuple[str, str]  # the tag (span, del or ins) and the text
 MAX_WORDS = 2_000  # the longest passage that is compared word by word
+ALIKE = 0.5  # lines that share less are shown whole, not woven together by chance words
 MAX_TEXT, MAX_FILES = 200_000, 30
 
 
@@ -27,6 +28,9 @@ def _by_word(before: str, after: str) -> Iterator[Piece]:
     old, new = re.findall(word, before), re.findall(word, after)
     is_long = len(old) + len(new) > MAX_WORDS
     matcher = SequenceMatcher(None, [*map(str.strip, old)], [*map(str.strip, new)], is_long)
+    if before.count("\n") != after.count("\n") and matcher.ratio() < ALIKE:
+        yield from ((tag, text) for tag, text in (("del", before), ("ins", after)) if text)
+        return
     for change, i, j, k, m in matcher.get_opcodes():
         gone, now = "".join(old[i:j]), "".join(new[k:m])
         if gone.endswith("\n") and now.endswith("\n"):  # the new words go on in the same line
@@ -46,11 +50,12 @@ def _by_line(before: str, after: str) -> Iterator[Piece]:
 
 
 def diff(before: str, after: str | None) -> None:
-    """Show how a description was rewritten."""
-    if not after:
-        return say("There is no rewrite to show.")
-    markdown = f"Before: {inert(before)}\n\nAfter: {inert(after)}"
-    return show("diff", markdown, pieces=list(_by_word(before, after)))
+    """Show a description and its rewrite, each whole, with the words that differ marked."""
+    pieces = list(_by_word(before, after or ""))
+    for title, text, other in (("The original", before, "ins"), ("The rewrite", after, "del")):
+        if after and text:
+            own = [piece for piece in pieces if piece[0] != other]
+            show("diff", f"{title}: {inert(text)}", title=title, pieces=own)
 
 
 def file_diffs(before: Mapping[str, str], after: Mapping[str, str], *, most: int = 40) -> int:

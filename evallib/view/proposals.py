@@ -29,6 +29,7 @@ class Card(NamedTuple):
     edit: Edit
     badge: str
     tone: str
+    evidence: str
     remarks: str
 
 
@@ -40,7 +41,10 @@ def card_of(edit: Edit, among: Proposals | Revision) -> Card:
         state = edit.answer or state
         for other in among.clashing_with(edit):
             remarks.append(Finding(f"clash.{other.status}", number=other.number))
-    return Card(edit, worded(Finding(f"badge.{state}")), TONES.get(state, "plain"), worded(remarks))
+    has_evidence = edit.evidence and not edit.removes  # a removal's reason says it more plainly
+    evidence = f"Evidence: {edit.evidence}" if has_evidence else ""
+    badge = worded(Finding(f"badge.{state}"))
+    return Card(edit, badge, TONES.get(state, "plain"), evidence, worded(remarks))
 
 
 def edits(proposals: Proposals | Revision, *, update: bool = False) -> None:
@@ -48,7 +52,7 @@ def edits(proposals: Proposals | Revision, *, update: bool = False) -> None:
     cards = [card_of(edit, proposals) for edit in proposals.edits]
     lines = (
         f"{edit.number}. {inert(f'{edit.file} ({badge}): {edit.reason} {remarks}')}"
-        for edit, badge, _, remarks in cards
+        for edit, badge, _, _, remarks in cards
     )
     show("edits", "\n".join(lines), display_id="edits", update=update, cards=cards)
 

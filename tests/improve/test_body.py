@@ -79,7 +79,7 @@ def test_a_lost_rule_comes_back_and_only_apply_writes_it(cli, weak, server, host
     assert (status, result["decision"], contents(weak)) == (0, "adopt", before)
     assert [edit["status"] for edit in result["edits"]] == ["rejected", "accepted", "refused"]
     assert "+Always sign off with SIGNED." in result["diff"]
-    assert "better on 4 unseen cases" in result["reason"]
+    assert result["rates"] == {"before": 0, "after": 1, "count": 4}
     assert (result["held_out"]["pass_rate"], result["held_out"]["uses"]) == (1, 1)
     assert "SIGNED" in (Path(result["skill"]) / "SKILL.md").read_text(encoding="utf-8")
 
@@ -171,7 +171,7 @@ def test_the_notebook_runs_alone(papermill, weak, server):
 def test_too_few_cases_are_refused_before_any_call(cli, skill, server, hosted):
     status, result = cli("tune", skill, "--body", *hosted)
     assert (status, server.requests, Path("reports").exists()) == (2, [], False)
-    assert "needs 10 more. Add --grow" in result["error"]["message"]
+    assert "needs 10 more. Write them, or add --grow" in result["error"]["message"]
 
 
 def test_grow_drafts_the_hidden_cases_and_a_worn_set_says_so(tune, weak, server):

@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import evallib
-from evallib.analyse import Finding
 from evallib.errors import InputError
 from evallib.improve import Search
 from evallib.improve.apply import with_description
@@ -66,7 +65,7 @@ def test_held_out_queries_never_reach_the_rewriter_even_through_a_pasted_candida
 def test_equal_candidates_keep_the_original_and_stop_early(tune, server):
     tuning = tune(lambda request: f"Assists, take {len(server.requests)}.", rounds=9)
     assert (tuning.decision, len(server.of("description"))) == ("keep", 6)
-    assert "No improvement was shown" in worded(tuning.reason)
+    assert tuning.reason.code == "tuning.none-ahead"
     assert "Assists, take" in server.of("description")[-1].prompt
 
 
@@ -82,7 +81,7 @@ def test_a_small_set_is_promising_and_is_applied_only_knowingly(tune, skill):
 
 def publish(tuning):
     run = NotebookRun(tuning.run.settings, tuning.run.iteration)
-    names = vars(tuning) | {"run": run, "evallib": evallib, "applying": Finding("tuning.unchanged")}
+    names = vars(tuning) | {"run": run, "evallib": evallib, "to_check": tuning.fresh[:0]}
     return run_cells("03_description_tuning", ["record"], **names)["summary"]
 
 
