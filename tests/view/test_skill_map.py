@@ -127,7 +127,7 @@ def opened(shown, page, tmp_path):
 
 
 def passage(html, words):
-    [found] = [one for one in html.select(".block[id]") if words in one.select_one(".text").text]
+    [found] = [one for one in html.select(".block[id]") if words in one.select_one(".listing").text]
     return found
 
 
@@ -268,7 +268,7 @@ def test_a_long_skill_is_folded_around_what_needs_attention(measured, drawn, ski
     html = drawn(run, skill_map_of(run.saved))
     assert len(html.select(".block[id]")) == len(run.saved.passages) > 500
     assert [one.has_attr("open") for one in html.select(".source")] == [True, False]
-    in_sight = [one.select_one(".text").text.strip() for one in html.select("[open] > .block")]
+    in_sight = [one.select_one(".listing").text.strip() for one in html.select("[open] > .block")]
     assert {"## Part 25", "- Do step 255 with care."} <= set(in_sight)
     assert len(in_sight) < 20
     folds = [one.text for one in html.select(".fold > summary")]
