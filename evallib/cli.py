@@ -63,7 +63,7 @@ COMMANDS = {  # the everyday ones first
         "history:history", [SKILL], "show how the skill has done from round to round"
     ),
     "review": Command(
-        "review:review", [ITERATION], "score an iteration's outputs; other flags go to JupyterLab"
+        "review:review", [ITERATION], "score an iteration's outputs; other flags go to its server"
     ),
     "propose": Command("propose:propose", [ITERATION], "have a model propose edits to the skill"),
     "lab": Command(
@@ -115,7 +115,7 @@ EVERYDAY |= {"workspace", "since", "tag", "body", "grow", "apply", "queries", "c
 EVERYDAY |= {"confirm", "edit", "try_first", "out", "accept", "open", "no_input"}
 FEW_FLAGS = 6  # a command with no more flags than this has only everyday ones
 FORMS = {"json": "print one JSON document", "brief": "print a short JSON document, for an agent"}
-OPEN_JUPYTERLAB = ("lab", "review")
+START_SERVER = ("lab", "review")
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -166,8 +166,8 @@ def _dispatch(arguments: Sequence[str]) -> int:
     namespace, extra = parser(wanted).parse_known_args(arguments)
     name = namespace.command
     given = {key: value for key, value in vars(namespace).items() if key not in ("command", *FORMS)}
-    opens_jupyterlab = name in OPEN_JUPYTERLAB and not (given.get("sheet") or given.get("scores"))
-    if extra and not opens_jupyterlab:
+    starts_server = name in START_SERVER and not (given.get("sheet") or given.get("scores"))
+    if extra and not starts_server:
         raise InputError(f"Unknown argument {extra[0]}. See `evallib {name} --help`.")
     if name == "run":  # which makes no offers where a program reads its output
         given["for_program"] = any(f"--{form}" in arguments for form in FORMS)

@@ -264,7 +264,7 @@ class Settings(Sources, Design, Models):
     pin: int | None = _option("history", "make this iteration the gate's baseline", ge=1)
 
     reviewer: str | None = _option("review", "your name (your login)")
-    sheet: Place = _option("review", "write the review as this .xlsx, for someone without Jupyter")
+    sheet: Place = _option("review", "write the review as this .xlsx, for someone without evallib")
     scores: Place = _option("review", "read a filled-in sheet back")
 
     host: Several[str] = _option(
@@ -340,7 +340,7 @@ class KernelSettings(BaseModel):
     may hold a login.
     """
 
-    settings: dict[str, Any] = {}  # these beat the notebook's own parameters
+    settings: dict[str, Any] = {}  # those of a headless run
     default_skill: Path | None = None  # for a notebook that names none
     terminal: str = ""  # the device on which to ask the user
 

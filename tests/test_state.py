@@ -7,9 +7,8 @@ import pytest
 
 import evallib
 from evallib.commands import lab
-from evallib.commands.review import review
 from evallib.errors import InputError
-from evallib.settings import KERNEL_SETTINGS, Settings
+from evallib.settings import Settings
 from tests.fakes import Server, behaviour_results, contents, put, replace, says
 
 pytestmark = pytest.mark.usefixtures("no_notebooks")
@@ -79,15 +78,6 @@ def test_only_the_parameters_cell_sets_parameters(skill, capsys, monkeypatch):
     assert run('model = "linear"', "trials = pd.DataFrame({'a': [1]})").model == usual
     assert "`model` counts as a parameter only" in capsys.readouterr().err
     assert run(cell.replace("model = None", 'model = "mine"')).model == "mine"
-
-
-def test_evallib_review_beats_what_is_left_in_the_notebook(cli, skill, hosted, monkeypatch):
-    folder = cli("run", skill, "--only", "tasks", *hosted)[1]["iteration"]
-    serve = review(Settings.of({"iteration": folder, "reviewer": "told"})).then
-    told = put(Path("told.json"), serve.args[-1].model_dump_json())
-    monkeypatch.setenv(KERNEL_SETTINGS, str(told))
-    run = evallib.start({"reviewer": "left", "iteration": "left", "skill": "left"}, reuse=True)
-    assert (run.settings.reviewer, run.iteration.folder.name) == ("told", "iteration-1")
 
 
 @pytest.mark.parametrize("file", ["SKILL.md", "evals/triggers.json"])

@@ -65,10 +65,14 @@ def _reviews(saved: Frames) -> pd.DataFrame:
             row = {"case": trial.case.title, "arm": trial.arm, "run": trial.number}
             row["reviewer"] = review.reviewer
             last = {"prefers": preferred[review.preference], "comment": review.comment}
+            if (trial.folder, review.reviewer) not in saved.kept_comments:
+                last["comment"] = ""
             for check, score in review.scores.items():
                 is_taken = check in [*row, *last, "model"]
                 row[f"{check} (score)" if is_taken else check] = str(score)
             rows.append(row | last)
+    for one in saved.comments[saved.comments["run"].isna()].itertuples():
+        rows.append({"case": one.name, "reviewer": one.reviewer, "comment": one.comment})
     return pd.DataFrame(rows).fillna("")
 
 

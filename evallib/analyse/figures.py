@@ -231,7 +231,6 @@ class ReviewFigures:
             "sample": self.judge_on_sample.rate.n,
             "all": self.judge_on_all.rate.n,
             "between": self.between_people.rate.n,
-            "unit": self.judge_on_all.rate.n or self.between_people.rate.n,
             "false-passes": self.false_passes,
         }
         return [Finding(f"people.{code}", **vars(self)) for code, n in applying.items() if n]

@@ -57,6 +57,7 @@ def _serve(home: Path, page: str, kernel_settings: KernelSettings, flags: list[s
     """Run JupyterLab until it is stopped, and give the exit status."""
     command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={home}"]
     command.append(f"--LabApp.default_url=/lab/tree/{page}")
+    command.append("--ContentsManager.pre_save_hook=evallib.view.review_widget.clear_before_saving")
     with tempfile.TemporaryDirectory(prefix="evallib-") as scratch:
         variables = os.environ | {
             KERNEL_SETTINGS: str(

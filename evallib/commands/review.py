@@ -1,19 +1,17 @@
-"""`review`: let a person score the outputs of an iteration."""
+"""`review`: let a person score the outputs of an iteration, in a form or a spreadsheet."""
 
+import sys
 from functools import partial
-from typing import Any
 
 from evallib import registry
 from evallib.commands import Outcome
-from evallib.commands.lab import _notebooks_folder, _serve
 from evallib.commands.steps import read_only, report
 from evallib.errors import InputError
 from evallib.runner import pipeline
-from evallib.settings import MODEL_OPTIONS, KernelSettings, Settings
+from evallib.settings import Settings
 from evallib.suite.text import plural
-from evallib.system import quoted
-
-REVIEW = "05_manual_review.ipynb"
+from evallib.view.review_form import ReviewForm
+from evallib.view.review_widget import reviewer_of
 
 
 def review(settings: Settings) -> Outcome:
@@ -32,15 +30,23 @@ def review(settings: Settings) -> Outcome:
         created = " and ".join(map(str, write_sheet(iteration, settings.sheet, settings.reviewer)))
         advice = "Fill in the yellow cells, then read it back with --scores."
         return Outcome({"sheet": str(settings.sheet)}, f"Created {created}\n{advice}")
-    home = _notebooks_folder(settings)
-    given: dict[str, Any] = dict.fromkeys(("skill", *MODEL_OPTIONS))
-    given["iteration"] = str(iteration.path)
-    if settings.reviewer:
-        given["reviewer"] = settings.reviewer
-    command = f"evallib analyze {quoted(folder)}"
-    advice = f"Choose Run > Run All Cells. Afterwards, update the report: {command}"
-    return Outcome(
-        {"notebook": str(home / REVIEW), "iteration": str(folder)},
-        f"Opening {home / REVIEW}\n{advice}",
-        then=partial(_serve, home, REVIEW, KernelSettings(settings=given)),
+    pipeline.check(work)
+    form = ReviewForm(iteration, reviewer_of(settings), can_end=True)
+    text = (
+        f"{form.reviewer} reviews {plural(len(form.outputs), 'output')} of {folder}\n"
+        "Each answer is saved at once. The report is updated when you end the review, "
+        "in the form or with Ctrl+C here."
     )
+    document = {"iteration": str(folder), "reviewer": form.reviewer}
+    return Outcome(document, text, then=partial(_serve, form, settings))
+
+
+def _serve(form: ReviewForm, settings: Settings, flags: list[str]) -> int:
+    """Serve the form, and then update the report. Its results are not printed: they tell arms."""
+    from evallib.view.review_server import serve
+
+    serve(form, flags)
+    if form.has_saved:
+        print("Updating the report, which calls no model.", file=sys.stderr)
+        print(f"Report: {report(read_only(settings)).document['report']}", file=sys.stderr)
+    return 0

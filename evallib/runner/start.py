@@ -118,8 +118,6 @@ class _Opener:
     def open(self) -> Run:
         values, notebook, _ = parameters_in(self.namespace)
         settings = Settings.of(values)
-        if self.reuse:
-            settings = _overruled_by_review(settings)
         if settings.iteration:
             run = self._named(settings, settings.iteration)
         else:
@@ -181,15 +179,6 @@ def _with_default_skill(settings: Settings, job: str) -> Settings:
     if job == "body" and not settings.evals and larger_suite.exists():
         settings = settings.but(evals=larger_suite)
     return settings.but(skill=skill.parent if job == "catalogue" else skill)
-
-
-def _overruled_by_review(settings: Settings) -> Settings:
-    """Replace the notebook's parameters with the options given to `evallib review`."""
-    overruled = settings.but(**KernelSettings.received().settings)
-    for name, value in settings.given().items():
-        if getattr(overruled, name) != value:
-            warn(f"This notebook's `{name}` is not used, since `evallib review` decides that.")
-    return overruled
 
 
 def _reopen(settings: Settings, folder: Path, *, needs_model: bool) -> Run:

@@ -14,7 +14,13 @@ from evallib.store.links import Link, SkillMap
 from evallib.store.other_verdicts import other_verdicts
 from evallib.store.records import BehaviourResult, Probe, Review, Usage, load_rates
 from evallib.store.results import awaiting_score
-from evallib.store.reviews import PASS_MARK, is_scored, sample
+from evallib.store.reviews import (
+    PASS_MARK,
+    eval_name,
+    is_scored,
+    reviewed_sample,
+    standing_comments,
+)
 from evallib.store.trials import Trial, checks_of, criteria_of
 from evallib.store.workspace import open_iteration
 from evallib.suite.behaviour import Behaviour
@@ -72,6 +78,13 @@ REVIEWS: dict[str, Any] = {
     **TRIAL,
     **{"reviewer": "str", "question": "str", "answer": object, "kind": "str", "check": "str"},
     **{"score": float, "passed": MAYBE, "judge_passed": MAYBE, "sampled": bool, "name": "str"},
+}
+COMMENTS: dict[str, Any] = {
+    **TRIAL,
+    "run": "Int64",
+    "name": "str",
+    "reviewer": "str",
+    "comment": "str",
 }
 STEPS: dict[str, Any] = {**TRIAL, "step": "str", "state": "str"}
 CASES: dict[str, Any] = {"case": object, "name": "str", "prompt": "str", "files": int}
@@ -346,7 +359,7 @@ class Frames:
     @cached_property
     def reviews(self) -> pd.DataFrame:
         """A row for each answer that a person gave about an output."""
-        drawn = {trial.folder for trial in sample(self.records)}
+        drawn = {trial.folder for trial in reviewed_sample(self.iteration.folder, self.records)}
         rows = [
             _place(trial) | {"reviewer": review.reviewer, "sampled": trial.folder in drawn} | answer
             for trial in self.records
@@ -354,6 +367,25 @@ class Frames:
             for answer in self._answers(trial, review)
         ]
         return self._named(rows, REVIEWS)
+
+    @cached_property
+    def comments(self) -> pd.DataFrame:
+        """A row for each comment, as feedback.json has it. One written there has no arm or run."""
+        folder = self.iteration.folder
+        cases = {eval_name(folder, trial): trial.case for trial in self.open_records}
+        rows = [
+            {"case": case.id, "name": case.title, "reviewer": reviewer, "comment": text}
+            | (_place(trial) if trial else {})
+            for name, text, reviewer, trial in standing_comments(folder, self.open_records)
+            if text and (case := cases.get(name))
+        ]
+        return self._named(rows, COMMENTS)
+
+    @cached_property
+    def kept_comments(self) -> set[tuple[Path, str]]:
+        """The trial and reviewer of each comment that was not corrected in feedback.json."""
+        standing = standing_comments(self.iteration.folder, self.open_records)
+        return {(one.trial.folder, one.reviewer) for one in standing if one.trial and one.text}
 
     def _answers(self, trial: Trial, review: Review) -> Iterator[Row]:
         """Yields a row for each answer in a review.
@@ -382,7 +414,7 @@ class Frames:
                 yield row | {"passed": passed}
         if review.preference:
             yield {"kind": "preference", "question": PREFERENCE, "answer": review.preference}
-        if review.comment:
+        if review.comment and (trial.folder, review.reviewer) in self.kept_comments:
             yield {"kind": "comment", "question": "Comment", "answer": review.comment}
 
     # Behaviour cases

@@ -10,9 +10,10 @@ skill-creator's viewer, since people and other tools edit it too.
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -26,6 +27,7 @@ from evallib.suite.text import digest, fold
 
 PASS_MARK = 3
 SAMPLE_EVERY = 4  # one output in so many is drawn at random
+FEEDBACK = "feedback.json"
 
 
 def run_id(folder: Path, trial: Trial) -> str:
@@ -40,6 +42,17 @@ def sample(trials: Sequence[Trial]) -> list[Trial]:
     return drawn[: math.ceil(len(drawn) / SAMPLE_EVERY)]
 
 
+def reviewed_sample(folder: Path, trials: Sequence[Trial]) -> list[Trial]:
+    """Returns the drawn trials whose reviews are a fair sample.
+
+    The form goes case by case, the hardest first. Where it was used, the draw ends at the first
+    trial that nobody has reviewed, since the later ones were met for being in a hard case.
+    """
+    if not any(folder.glob("reviews/progress-*.json")):
+        return sample(trials)
+    return list(takewhile(lambda trial: trial.reviews, sample(trials)))
+
+
 def is_scored(trial: Trial, rubric: Rubric, reviews: Sequence[Review] | None = None) -> bool:
     """Returns whether the reviews, by default all of the trial's, score every criterion."""
     given = trial.reviews if reviews is None else reviews
@@ -47,17 +60,34 @@ def is_scored(trial: Trial, rubric: Rubric, reviews: Sequence[Review] | None = N
     return bool(scored) and scored >= criteria_of(trial.case, rubric).keys()
 
 
-def by(reviewer: str | None, trial: Trial) -> list[Review]:
-    """Returns one reviewer's reviews of a trial or, given None, everyone's."""
-    return [r for r in trial.reviews if reviewer is None or fold(r.reviewer) == fold(reviewer)]
+def by(reviewer: str, trial: Trial) -> Review | None:
+    """Returns one reviewer's review of a trial."""
+    return next((one for one in trial.reviews if fold(one.reviewer) == fold(reviewer)), None)
 
 
-def cases_pending(
-    trials: Sequence[Trial], rubric: Rubric, reviewer: str | None = None
-) -> set[int | str]:
-    """Returns the ids of cases that have an output still to score, whose arms must stay hidden."""
-    reviewable = (trial for trial in trials if trial.reviewable)
-    return {t.case.id for t in reviewable if not is_scored(t, rubric, by(reviewer, t))}
+class Progress(BaseModel):
+    """How far one reviewer has come. Outputs are named by their digests."""
+
+    at: str = ""  # the output that they last opened
+    finished: list[str] = []  # the outputs of the cases that they have declared finished
+
+    def pending(self, trials: Sequence[Trial]) -> set[int | str]:
+        """Returns the ids of the cases that are not finished, whose arms must stay hidden."""
+        finished = set(self.finished)
+        return {t.case.id for t in trials if t.reviewable and t.output_digest not in finished}
+
+
+def _progress_file(folder: Path, reviewer: str) -> Path:
+    return folder / "reviews" / f"progress-{digest(fold(reviewer))}.json"
+
+
+def progress(folder: Path, reviewer: str) -> Progress:
+    cure = "Delete it. No answer is lost by that."
+    return restore(_progress_file(folder, reviewer), Progress, cure) or Progress()
+
+
+def save_progress(folder: Path, reviewer: str, made: Progress) -> None:
+    save(_progress_file(folder, reviewer), made)
 
 
 def answer(folder: Path, trial: Trial, reviewer: str, field: str, key: str, value: Any) -> Review:
@@ -68,8 +98,13 @@ def answer(folder: Path, trial: Trial, reviewer: str, field: str, key: str, valu
         migrate.complete_review(old, trial.verdicts)
         if isinstance(answers := getattr(old, field), dict):
             value = {k: v for k, v in (answers | {key: value}).items() if v is not None}
-        save(file, review := Review.model_validate(old.model_dump() | {field: value}))
-    trial.reviews = [r for r in trial.reviews if r.reviewer != review.reviewer] + [review]
+        review = Review.model_validate(old.model_dump() | {field: value})
+        trial.reviews = [r for r in trial.reviews if r.reviewer != review.reviewer]
+        if review == Review(reviewer=review.reviewer, run_id=review.run_id):
+            file.unlink(missing_ok=True)  # or the output would count as reviewed and fine
+        else:
+            save(file, review)
+            trial.reviews.append(review)
     return review
 
 
@@ -79,8 +114,8 @@ def attach(trials: list[Trial], folder: Path) -> list[Trial]:
     for file in sorted(folder.glob("reviews/*/*.json")):
         if review := restore(file, Review):
             saved[review.run_id].append((file.parent.name, review))
-    for trial in trials if saved else ():
-        of_trial = saved.get(run_id(folder, trial), ())
+    for trial in trials:
+        of_trial = saved.get(run_id(folder, trial), ()) if saved else ()
         trial.reviews = [review for output, review in of_trial if output == trial.output_digest]
         for review in trial.reviews:
             migrate.complete_review(review, trial.verdicts)
@@ -147,7 +182,7 @@ class _FeedbackLog(BaseModel):
             one for one in self.theirs if name not in (one[0], _case_folder(one[0], self.written))
         ]
         rest = f"\n{text or ''}\n"
-        for comment in self.ours.get(name, ()):
+        for comment in sorted(set(self.ours.get(name, ())), key=len, reverse=True):
             if f"\n{comment}\n" not in rest:
                 self.struck.append((name, comment))
             rest = rest.replace(f"\n{comment}\n", "\n", 1)
@@ -172,8 +207,8 @@ def _in_file(file: Path) -> tuple[dict[str, str], bool]:
 
 def _read_log(folder: Path) -> _FeedbackLog:
     """Reads who wrote what, and takes in any edits to feedback.json since we wrote it."""
-    log = restore(folder / "reviews" / "feedback.json", _FeedbackLog) or _FeedbackLog()
-    if not (file := folder / "feedback.json").exists():
+    log = restore(folder / "reviews" / FEEDBACK, _FeedbackLog) or _FeedbackLog()
+    if not (file := folder / FEEDBACK).exists():
         return log
     given, is_flat = _in_file(file)
     for name in {**log.written, **given} if is_flat else given:
@@ -194,39 +229,55 @@ def eval_name(folder: Path, trial: Trial) -> str:
     return next(part for part in parts if part != trial.arm)
 
 
+class Comment(NamedTuple):
+    """A comment as feedback.json has it, about one output or else a whole case."""
+
+    name: str  # its case's folder
+    text: str
+    reviewer: str = FEEDBACK  # where it was written or corrected, if not in a review
+    trial: Trial | None = None
+
+
+def standing_comments(folder: Path, trials: Sequence[Trial]) -> list[Comment]:
+    """Returns what was written in feedback.json, and the reviews' comments that it has kept."""
+    found, log = [], _read_log(folder)
+    names = {eval_name(folder, trial) for trial in trials}
+    for given, text in log.theirs:
+        name = _case_folder(given, names)
+        arm = given.removeprefix(name).strip("-").partition("-run-")[0]
+        found.append(Comment(name, _marked(text, arm)))
+    for trial in trials:
+        for review in trial.reviews:
+            name, text = eval_name(folder, trial), review.comment.strip()
+            is_struck = (name, _marked(text, trial.arm)) in log.struck
+            found.append(Comment(name, "" if is_struck else text, review.reviewer, trial))
+    return found
+
+
 def comments(folder: Path, trials: Sequence[Trial]) -> dict[str, str]:
     """Returns everyone's comments by case folder. An empty one means reviewed and fine."""
-    found, log = defaultdict[str, list[str]](list), _read_log(folder)
-    names = {eval_name(folder, trial) for trial in trials}
-    for given, comment in log.theirs:
-        name = _case_folder(given, names)
-        about = given.removeprefix(name).strip("-").partition("-run-")[0]
-        found[name] += _marked(comment, about)
-    for name, texts in _of_reviews(folder, trials).items():
-        found[name] += [text for text in texts if (name, text) not in log.struck]
-    return {name: "\n".join(_distinct(texts)) for name, texts in found.items()}
+    found, in_file = defaultdict[str, list[str]](list), defaultdict[str, str](str)
+    for name, text, _, trial in standing_comments(folder, trials):
+        if trial is None:
+            in_file[name] += f"\n{text}\n"
+        elif f"\n{(text := _marked(text, trial.arm))}\n" in in_file[name]:
+            continue  # the file has these very lines already
+        found[name].append(text)
+    return {name: "\n".join(filter(None, dict.fromkeys(texts))) for name, texts in found.items()}
 
 
 def _of_reviews(folder: Path, trials: Sequence[Trial]) -> dict[str, list[str]]:
     found = defaultdict[str, list[str]](list)
     for trial in trials:
         for review in trial.reviews:
-            found[eval_name(folder, trial)] += _marked(review.comment.strip(), trial.arm)
+            if text := review.comment.strip():
+                found[eval_name(folder, trial)].append(_marked(text, trial.arm))
     return found
 
 
-def _marked(comment: str, arm: str) -> list[str]:
-    """Returns the comment, if there is one, labelled with its arm unless that is the skill's."""
-    if not comment:
-        return []
-    return [comment if arm in ("", "with_skill") else f"({arm}) {comment}"]
-
-
-def _distinct(texts: Sequence[str]) -> list[str]:
-    """Drops each comment that another repeats, as happens when someone adds to one of ours."""
-    return [
-        t for t in dict.fromkeys(texts) if not any(f"\n{t}" in f"\n{o}" for o in {*texts} - {t})
-    ]
+def _marked(comment: str, arm: str) -> str:
+    """Returns a comment, labelled with its arm unless that is the skill's."""
+    return f"({arm}) {comment}" if comment and arm not in ("", "with_skill") else comment
 
 
 def write_feedback(folder: Path, trials: Sequence[Trial]) -> None:
@@ -238,5 +289,5 @@ def write_feedback(folder: Path, trials: Sequence[Trial]) -> None:
             log.struck = [
                 one for one in sorted(set(log.struck)) if one[1] in log.ours.get(one[0], ())
             ]
-            save(folder / "reviews" / "feedback.json", log)
-        write_json(folder / "feedback.json", now)
+            save(folder / "reviews" / FEEDBACK, log)
+        write_json(folder / FEEDBACK, now)

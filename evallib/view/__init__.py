@@ -9,7 +9,7 @@ from evallib.view.overview import first_screen, recommendations, verdict
 from evallib.view.parts import ask, bullets, replies_to_add, say
 from evallib.view.proposals import edit_picker, edits
 from evallib.view.requests import misfires, request_results
-from evallib.view.review import revealed, review_screen
+from evallib.view.review_widget import revealed, review_screen
 from evallib.view.skill_map import skill_map
 from evallib.view.tables import table
 

@@ -22,13 +22,13 @@ MACRO_FILES = (
     "edits.html",
     "requests.html",
     "index.html",
+    "review.html",
 )
 STYLE_FILES = (
     "style.css",
     "files.css",
     "trials.css",
     "map.css",
-    "review.css",
     "requests.css",
     "index.css",
 )

@@ -8,10 +8,10 @@ import pytest
 
 from evallib.grade.trials import grade_trials
 from evallib.measure.agent import attempt_cases, probe_queries
-from evallib.view.review import ReviewScreen
+from evallib.view.review_form import ReviewForm
 from tests.fakes import add_on, bash, make_skill, needs_sandbox, plays, put, replace, says, uses
 from tests.suite.test_git import commit_all
-from tests.view.test_review import shown
+from tests.view.test_review_form import everything
 
 RULE = "End every entry with the word LOGGED."
 ABOUT = "Writes an entry for the harbour log."
@@ -138,7 +138,7 @@ def test_neither_judge_nor_reviewer_is_told_the_name_of_its_agent(open_run, serv
     write_cases(plugin, "Audit the berths.", assertions=["Counts them"], tools=[agent])
     server.script["trial"] = plays(uses("Agent", subagent_type="harbour:auditor", prompt="Go."))
     grade_trials(opened := open_run(skill=plugin, plugin=True))
-    screen = shown(ReviewScreen(opened.iteration, "first").widget)
+    screen = everything(ReviewForm(opened.iteration, "first"))
     for text in (screen, server.of("verdicts")[0].prompt):
         assert "counted nine" in text and "harbour:auditor" not in text
 
@@ -223,14 +223,11 @@ def test_the_notebooks_make_a_report_of_it(cli, hosted, plugin):
     assert "The plugin was tested whole" in Path(summary["report"]).read_text(encoding="utf-8")
 
 
-@pytest.mark.browser
-@pytest.mark.slow
-def test_its_outputs_are_reviewed_blind_in_jupyterlab(lab, open_run, plugin):
+def test_its_outputs_are_reviewed_blind(open_run, plugin):
     grade_trials(opened := open_run(skill=plugin, plugin=True))
-    with lab("05_manual_review.ipynb", "review", opened.iteration.folder) as page:
-        page.get_by_text("output 1 · arm: hidden").wait_for()
-        page.get_by_text("0 of 4 scored").wait_for()
-        assert page.locator("[data-mime-type='application/vnd.jupyter.error']").count() == 0
+    seen = everything(ReviewForm(opened.iteration, "first"))
+    assert "0 of 4 outputs scored" in seen
+    assert not any(word in seen for word in ("with_skill", "with the", ".claude"))
 
 
 def test_check_makes_sense_of_it(cli, plugin):

@@ -1,4 +1,4 @@
-"""People's scores: the screen, the sheet, feedback.json, and what they say of the judge."""
+"""People's scores: feedback.json, and what they say of the judge."""
 
 import json
 from pathlib import Path
@@ -11,12 +11,11 @@ from evallib.grade.trials import grade_trials
 from evallib.runner.notebook_run import NotebookRun
 from evallib.store import reviews
 from evallib.store.reviews import comments, write_feedback
-from evallib.view.review import ReviewScreen, review_order
+from evallib.view.review import review_order
 from tests.cells import run_cells
-from tests.fakes import make_notes_skill, put, says, uses, verdicts
+from tests.fakes import make_notes_skill, put, says, verdicts
 
 JUDGED = "Mentions the export"
-HOSTILE = "</script><script>document.title='run'</script><img src=x.invalid> <!-- $x$ ![a](b)"
 
 
 @pytest.fixture
@@ -80,36 +79,57 @@ def test_the_queue_starts_where_the_judge_is_unsure_and_keeps_a_random_share(
     assert len({trial.folder for trial, _ in queue}) == 12
 
 
-def shown(widget):
-    own = str(getattr(widget, "value", ""))
-    return own + "".join(map(shown, getattr(widget, "children", ())))
-
-
-def test_the_screen_hides_the_arm_until_all_of_a_case_is_scored(run):
-    screen, scored = ReviewScreen(run.iteration, "first"), []
-    for _ in screen.queue:
-        assert not any(word in shown(screen.widget) for word in ("the skill", "Skill", ".claude"))
-        assert "Faster export. 更快" in shown(screen.widget)
-        for criterion in ("Correctness", "Usefulness", "Tone"):
-            screen.answer(screen.trial, "scores", criterion, 4)
-        assert ("arm: with" in screen.heading.value) == (screen.trial.case.id in scored)
-        scored.append(screen.trial.case.id)
-        said = screen.next_unscored()
-    assert said.startswith("Every output is scored")
-
-
-def test_a_second_reviewer_sees_nothing_of_the_first(run):
+def test_a_notebook_shows_only_ones_own_answers_on_finished_cases(run):
+    trials, folder = run.iteration.trials(), run.iteration.folder
     for at in range(4):
-        answer(run, at, "first", "verdicts", JUDGED, False)
         answer(run, at, "first", "comment", "", "Dull.")
-        for criterion in ("Correctness", "Usefulness", "Tone"):
-            answer(run, at, "first", "scores", criterion, 1)
-    assert "first" not in shown(ReviewScreen(run.iteration, "second").widget)
-    rows, counts = evallib.load(run.iteration.folder).reviews, []
-    for who in ("first", "second"):
-        run.settings = run.settings.but(reviewer=who)
-        counts.append(len(view.revealed(run, rows)))
-    assert counts == [20, 0]
+        answer(run, at, "second", "scores", "Tone", 1)
+    rows, run.settings = evallib.load(folder).reviews, run.settings.but(reviewer="Second")
+    assert view.revealed(run, rows).empty
+    finished = [trial.output_digest for trial in trials if trial.case.id == 1]
+    reviews.save_progress(folder, "second", reviews.Progress(finished=finished))
+    assert view.revealed(run, rows)[["case", "reviewer"]].values.tolist() == [[1, "second"]] * 2
+
+
+def test_the_sample_ends_where_people_have_skipped_a_drawn_output(open_run, tmp_path):
+    trials = grade_trials(run := open_run(skill=make_notes_skill(tmp_path / "more", cases=6)))
+    first, second, third = reviews.sample(trials)
+    reviews.save_progress(run.iteration.folder, "first", reviews.Progress())
+    for trial, sampled in ((third, 0), (first, 1), (second, 3)):
+        reviews.answer(run.iteration.folder, trial, "first", "verdicts", JUDGED, True)
+        assert evallib.load(run.iteration.folder).reviews["sampled"].sum() == sampled
+
+
+@pytest.mark.parametrize("longer", ["Too long. And undated.", "Too long.\nAnd undated."])
+def test_a_comment_that_starts_anothers_is_kept_and_can_be_deleted_alone(run, longer):
+    folder = run.iteration.folder
+    for who, text in {"first": "Too long.", "second": longer, "third": "Too long."}.items():
+        answer(run, 0, who, "comment", "", text)
+    write_feedback(folder, run.iteration.trials())
+    written = json.loads((folder / "feedback.json").read_bytes())["eval-1"]
+    assert sorted(written.split("\n")) == sorted(f"Too long.\n{longer}".split("\n"))
+    put(folder / "feedback.json", {"eval-1": longer})
+    left = evallib.load(folder).comments
+    assert left[["reviewer", "comment"]].values.tolist() == [["second", longer]]
+
+
+@pytest.mark.slow
+def test_the_report_has_a_review_only_once_there_is_one_and_as_it_was_corrected(cli, skill, hosted):
+    summary = cli("run", skill, "--only", "tasks", *hosted)[1]
+    folder, report = Path(summary["iteration"]), Path(summary["report"])
+    assert "What did people make" not in report.read_text(encoding="utf-8")
+    trial = evallib.load(folder).records[0]
+    given = [("comment", "", "Use meters."), ("scores", "Tone", 2), ("verdicts", JUDGED, False)]
+    for field, key, value in [*given, ("preference", "", "other")]:
+        reviews.answer(folder, trial, "first", field, key, value)
+    write_feedback(folder, [trial])
+    put(folder / "feedback.json", {"eval-1": "Use metres."})
+    assert cli("analyze", folder)[0] == 0
+    text = report.read_text(encoding="utf-8")
+    for words in ("What did people make", "Use metres.", "the worse one", "passed 1 check that"):
+        assert words in text
+    assert "Use meters" not in text and "kappa" not in text.lower()
+    assert "Use meters." not in list(evallib.load(folder).reviews["answer"])
 
 
 def test_a_correction_or_a_deletion_in_feedback_json_stands(run):
@@ -162,33 +182,3 @@ def test_both_forms_of_feedback_are_read_and_kept_beside_ours(run, theirs):
         write_feedback(folder, run.iteration.trials())
     written = json.loads((folder / "feedback.json").read_bytes())
     assert written == {"eval-1": "Too long.\nUndated.", "eval-2": ""}
-
-
-@pytest.mark.browser
-@pytest.mark.slow
-def test_scores_made_in_jupyterlab_outlive_the_kernel_and_move_the_total(lab, open_run, server):
-    writes = uses("Write", file_path="outputs/notes.md", content=f"Faster export SIGNED {HOSTILE}")
-    server.script["trial"] = lambda request: says(HOSTILE) if request.turn else writes
-    grade_trials(run := open_run())
-    command = ("review", run.iteration.folder, "--reviewer", "first")
-    with lab("05_manual_review.ipynb", *command) as page:
-        page.get_by_text("The quality score is 100%").wait_for()
-        assert page.locator(".ev-review :is(img, script, mjx-container)").count() == 0
-        for number in range(1, 5):
-            page.get_by_text(f"output {number} · arm: hidden").wait_for()
-            page.locator(".ev-form .mod-active").first.wait_for(state="detached")
-            for criterion in ("Correctness", "Usefulness", "Tone"):
-                row = page.locator(".ev-row", has_text=criterion)
-                row.get_by_role("button", name="1").click()
-            page.locator(".ev-form textarea").fill(f"Comment {number}")
-            page.get_by_text(f"{number} of 4 scored").wait_for()
-            page.get_by_role("button", name="Next unscored").click()
-        page.get_by_text("Every output is scored").wait_for()
-
-        page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
-        page.evaluate("jupyterapp.commands.execute('notebook:clear-all-cell-outputs')")
-        page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
-        page.get_by_text("The quality score is 40%").wait_for()
-        page.get_by_text("4 of 4 scored · output 1").wait_for()
-        assert page.locator(".ev-form textarea").input_value() == "Comment 1"
-        assert page.locator(".ev-form .mod-active").all_inner_texts() == ["1"] * 3

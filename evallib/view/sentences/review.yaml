@@ -1,10 +1,13 @@
 # What people made of the outputs.
 
 people:
-  sample: On the outputs drawn at random, judge and people agree on **{judge_on_sample}**.
-  all: On all that was reviewed, hardest first, they agree on {judge_on_all}.
-  between: People agree with each other on **{between_people}**.
-  unit: >-
-    The sample counts cases, since verdicts on one case err together. Kappa is 1 for perfect
-    agreement, and 0 for no more than chance.
-  false-passes: "**The judge passed {false_passes:# verdict} that people failed.**"
+  sample: >-
+    On outputs drawn at random, people gave the judge's answer to
+    **{judge_on_sample.rate.value:.0%}** of the questions (in {judge_on_sample.rate.n:# case}).
+  all: >-
+    On all that they reviewed, starting with the hardest, they gave the judge's answer to
+    {judge_on_all.rate.value:.0%} of the questions.
+  between: >-
+    Where two people answered one question, they agreed **{between_people.rate.value:.0%}** of the
+    time.
+  false-passes: "**The judge passed {false_passes:# check} that people failed.**"
