@@ -89,10 +89,7 @@ def catalogue_answer(
     """Say how many requests went wrong, which two skills collide most, and what to do first."""
     if facts.gaps and not wrong:
         headline = Finding("catalogue.so-far" if tested else "catalogue.nothing")
-        why, step = (
-            [Finding("catalogue.unfinished", count=facts.gaps.total())],
-            Finding("catalogue.finish"),
-        )
+        why, step = [Finding("catalogue.unfinished")], Finding("catalogue.finish")
         return CatalogueAnswer(headline, "fair", why, step, "", [])
     if not tested:
         step = Finding("catalogue.add-requests")
@@ -102,18 +99,17 @@ def catalogue_answer(
         step = fixes["what to do"].iloc[0][0]
         evidence = "crowding" if step.code == "fix.listing" else "wrong"
     notes = list(_limits(skills, facts))
+    why = list(_worst_pair(pairs))
+    if unseen := int((skills["listed"] != "whole").sum()):
+        why.insert(0, Finding("catalogue.name-only", count=unseen))
     if wrong:
         headline = Finding("catalogue.wrong", count=wrong, of=tested)
-        return CatalogueAnswer(headline, "bad", list(_worst_pair(pairs)), step, evidence, notes)
-    headline, tone = Finding("catalogue.right", of=tested), "fair" if notes else "good"
-    return CatalogueAnswer(headline, tone, [Finding("catalogue.no-pair")], step, evidence, notes)
+        return CatalogueAnswer(headline, "bad", why, step, evidence, notes)
+    tone = "fair" if notes or unseen else "good"
+    return CatalogueAnswer(Finding("catalogue.right", of=tested), tone, why, step, evidence, notes)
 
 
 def _limits(skills: pd.DataFrame, facts: Facts) -> Iterator[Finding]:
-    if facts.gaps:
-        yield Finding("catalogue.unfinished", count=facts.gaps.total())
-    if unseen := int((skills["listed"] != "whole").sum()):
-        yield Finding("catalogue.name-only", count=unseen)
     rates = zip(skills["skill"], skills["recall"], skills["true negative rate"], strict=True)
     if untested := [name for name, wanted, unwanted in rates if not (wanted.n or unwanted.n)]:
         yield Finding("catalogue.untested", count=len(untested), names=first_few(untested, 5))

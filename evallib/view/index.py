@@ -54,6 +54,12 @@ class Row:
         return TONES[self.verdict]
 
 
+class Table(NamedTuple):
+    rows: Sequence[Row]
+    headings: list[str]
+    shared: dict[str, str]  # by heading, what is the same in every row
+
+
 class Index:
     def __init__(
         self, entries: Sequence[dict[str, Any]], folder: Path, passed_over: Mapping[str, str]
@@ -147,16 +153,16 @@ class Index:
         ]
         return [worded(tally)]
 
-    def columns(self) -> tuple[list[str], dict[str, str]]:
-        """Give the headings of the columns that differ, and what the others hold in every row."""
+    def _table(self, rows: Sequence[Row]) -> Table:
+        """Keep the columns that differ among these rows, and say once what the others hold."""
         differing, shared = [], {}
-        for heading in dict.fromkeys(heading for row in self.rows for heading in row.cells):
-            first, *others = {row.cells.get(heading, "") for row in self.rows}
-            if others:
+        for heading in dict.fromkeys(heading for row in rows for heading in row.cells):
+            first, *others = {row.cells.get(heading, "") for row in rows}
+            if others or (first and len(rows) == 1):
                 differing.append(heading)
-            elif first and heading != DECISION and first != self.answer().next:  # said already
+            elif first and first != self.answer().next:
                 shared[heading] = first
-        return differing, shared
+        return Table(rows, differing, shared)
 
     def _open_and_folded(self) -> tuple[list[Row], dict[str, list[Row]]]:
         """Give the rows that stand open, and the rest by their decision, under a few words."""
@@ -178,8 +184,9 @@ class Index:
         if said := self.about_models():
             sections.append(Section("models", "Which model is better?", _paragraphs(said)))
         if self.rows:
-            (shown, folded), (headings, shared) = self._open_and_folded(), self.columns()
-            table = part("index", rows=shown, folded=folded, headings=headings, shared=shared)
+            shown, folded = self._open_and_folded()
+            more = {words: self._table(rows) for words, rows in folded.items()}
+            table = part("index", shown=self._table(shown), folded=more)
             sections.append(Section("runs", "How did each do?", [table]))
         if len(self.comparisons) > OPEN_COMPARISONS:
             each = _paragraphs([worded(one.findings) for one in self.comparisons])

@@ -120,6 +120,7 @@ def test_a_hundred_rows_stay_short(index, page):
     assert ("b does best on 50 of the 50" in terminal, terminal.count("\n") < 30) == (True, True)
     assert page.evaluate("document.documentElement.scrollHeight") < 2_000
     assert (page.locator("tbody").count(), page.locator("tbody th i").count()) == (101, 0)
+    assert "Decision" not in page.locator("thead").first.inner_text()  # the same in those rows
     page.set_viewport_size({"width": 390, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
