@@ -2,6 +2,7 @@
 
 import mimetypes
 import re
+import zipfile
 from pathlib import Path
 
 from evallib.rendering.images import IMAGES, MAX_BYTES, picture_of_image
@@ -36,6 +37,8 @@ def is_damaged(file: Path) -> bool:
     suffix = file.suffix.lower()
     if suffix in IMAGES:
         return not picture_of_image(file, MAX_BYTES)
+    if suffix in (".odt", ".ods", ".odp"):
+        return not zipfile.is_zipfile(file)
     if suffix == ".pdf":  # a PDF can be sound and have no text
         return not lines_of(file)
     return not text_of(file) if suffix in READERS else has_wrong_opening(file)
