@@ -4,8 +4,8 @@
 `drawing_of` gives pictures of it, with LibreOffice or Chromium where they are needed.
 """
 
-from evallib.rendering.conversion import Problem, drawing_time
-from evallib.rendering.drawing import MOST_DRAWN, Drawing, drawing_of, is_drawn, pictures_of
+from evallib.rendering.conversion import drawing_time
+from evallib.rendering.drawing import Drawing, drawing_of, is_drawn, pictures_of
 from evallib.rendering.images import MAX_BYTES, Picture
 from evallib.rendering.kinds import has_wrong_opening, is_damaged, is_meant_as_text
 from evallib.rendering.lines import PARTLY_READ, UNCALCULATED, DocumentLine, FileText
@@ -14,7 +14,6 @@ from evallib.rendering.web_page import WEB_PAGES
 
 __all__ = [
     "MAX_BYTES",
-    "MOST_DRAWN",
     "PARTLY_READ",
     "READERS",
     "UNCALCULATED",
@@ -23,7 +22,6 @@ __all__ = [
     "Drawing",
     "FileText",
     "Picture",
-    "Problem",
     "drawing_of",
     "drawing_time",
     "has_wrong_opening",

@@ -1,5 +1,6 @@
 """Reads a web page's source, and the words that a reader sees before any script has run."""
 
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,6 +15,7 @@ def source_of(file: Path) -> str:
     """Decode a page by its byte order mark, or the charset that it declares, or else as UTF-8."""
     from bs4.dammit import EncodingDetector, UnicodeDammit
 
+    logging.getLogger("bs4.dammit").setLevel(logging.CRITICAL)
     content, marked = EncodingDetector.strip_byte_order_mark(file.read_bytes())
     declared = EncodingDetector.find_declared_encoding(content, is_html=True) or ""
     # An agent's tools write UTF-8 whatever it declares, and other text is hardly ever valid UTF-8.
