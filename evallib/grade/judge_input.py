@@ -429,13 +429,17 @@ def _how_shown(shown: JudgeInput, output: TrialOutput, name: str) -> str:
     file, place, has_text = output.files[name], output.place(name), name in output.rendered
     drawing = output.drawings.get(name) if shown.judge.sees_images else None
     is_undrawn = is_drawn(file) and not (drawing and drawing.pictures)
+    names = {name, place, f"outputs/{name}"}
+    if drawing and drawing.problem == "frozen":
+        shown.damaged |= names
+        return "broken: it freezes the browser, so its reader sees nothing, whatever its source has"
     if (is_undrawn or not has_text) and is_damaged(file):
-        shown.damaged |= {name, place, f"outputs/{name}"}
+        shown.damaged |= names
         return "damaged: it cannot be opened"
     if shown.judge.lenient or not (drawing or is_drawn(file)):  # a small judge is asked no more
         return "" if has_text else "not shown"
     if drawing and drawing.pictures:
-        shown.pictured |= {name, place, f"outputs/{name}"}
+        shown.pictured |= names
     sight = sight_of(drawing, has_text=has_text)
     if sight.cause:
         shown.undrawn[place] = sight.cause

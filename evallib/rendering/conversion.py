@@ -1,6 +1,7 @@
 """Runs a converter on an agent's file: in the sandbox, once for each content, and within limits.
 
-A converter that fails or hangs gives a `Problem`, and never an exception.
+A converter that fails or hangs gives a `Problem`, and never an exception. Only "frozen" is known to
+be the file's own fault.
 """
 
 import hashlib
@@ -31,11 +32,18 @@ from evallib.store.records import CallFailed, TrialEnvironment
 from evallib.suite.text import digest
 
 Problem = Literal[
-    "", "no_libreoffice", "no_chromium", "no_sandbox", "failed", "timed_out", "out_of_time"
+    "",
+    "no_libreoffice",
+    "no_chromium",
+    "no_sandbox",
+    "failed",
+    "timed_out",
+    "out_of_time",
+    "frozen",
 ]
 SECONDS = 60  # for one conversion
 MAX_RESULT = 100_000_000  # bytes
-ALARMED = 142  # the exit status of a converter that has set itself a shorter limit, and passed it
+FROZEN = 142  # the exit status by SIGALRM, with which a sound browser gives up on a page
 MOST_HANGS, REST_SECONDS = 4, 600  # a converter that hangs so often in a row is left for so long
 LONGEST_DRAWING = 300  # seconds for all the conversions of one page
 DRAWING_SECONDS_BY_TRIALS = 8_000  # so a page of 2,000 trials, which is slow to make, gets 4 s
@@ -143,8 +151,8 @@ def run(conversion: Conversion, seconds: float = SECONDS) -> Converted:
             programs.link_fonts(mounts, folder.base / "home")
             _, status = folder.shell.run(conversion.command, seconds)
             folder.shell.close()
-            if status in (None, ALARMED):
-                return Converted(problem="timed_out")
+            if status in (None, FROZEN):
+                return Converted(problem="frozen" if status else "timed_out")
             made = [file for file in sorted(folder.root.glob("out*")) if _is_regular(file)]
             if status or not made or sum(file.stat().st_size for file in made) > MAX_RESULT:
                 return Converted(problem="failed")

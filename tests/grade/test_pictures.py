@@ -40,12 +40,26 @@ def test_a_check_on_a_look_that_could_not_be_drawn_is_unknown_with_its_cure():
 
 
 @pytest.mark.parametrize(
-    "files", [{"a.md": "Hi"}, {"a.png": picture("PNG")}, {"a.pptx": "damaged"}, {"a.png": "no"}]
+    "files",
+    [
+        {"a.md": "Hi"},
+        {"a.png": picture("PNG")},
+        {"a.pptx": "damaged"},
+        {"a.odt": "PK, and cut short"},
+        {"a.png": "no"},
+    ],
 )
 def test_a_fail_stands_where_nothing_was_kept_from_the_judge(files):
     verdicts, prompt = failed_twice(shown_of(files))
     assert [one.passed for one in verdicts] == [False, False]
     assert "needs_picture" not in prompt  # so replies that were saved are still found
+
+
+def test_a_page_that_freezes_the_browser_fails_and_is_no_unknown(monkeypatch):
+    monkeypatch.setattr(TrialOutput, "drawing", lambda *_: Drawing(problem="frozen"))
+    verdicts, prompt = failed_twice(shown_of({"a.html": "<script>while (true);</script>"}))
+    assert [one.passed for one in verdicts] == [False, False]
+    assert "it freezes the browser" in prompt
 
 
 @pytest.mark.parametrize(("cite", "passed"), [("outputs/a.png", True), ("outputs/a.md", None)])

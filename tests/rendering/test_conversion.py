@@ -73,6 +73,10 @@ def test_a_converter_that_keeps_hanging_is_rested_and_others_are_not(runs, monke
     assert converted(job("b")).files
 
 
+def test_pages_that_freeze_do_not_cost_other_pages_their_pictures(runs):
+    assert {converted(job(f"frozen {number}")).problem for number in range(9)} == {"frozen"}
+
+
 def test_a_page_with_no_time_left_shows_what_is_kept_and_tries_nothing_new(runs, monkeypatch):
     converted(job("a"))
     monkeypatch.setattr(conversion, "LONGEST_DRAWING", 0)

@@ -140,11 +140,17 @@ def test_chinese_is_drawn_in_its_own_letters(converters, tmp_path):
 
 
 @slow
+def test_a_page_that_reloads_itself_is_drawn(converters, tmp_path):
+    page = put(tmp_path / "a.html", '<meta http-equiv=refresh content=1><body bgcolor="navy">')
+    assert drawing_of(page, 1).pictures
+
+
+@slow
 def test_a_page_that_never_answers_is_given_up(converters, tmp_path, monkeypatch):
-    impatient = drawing.DRAW_WEB_PAGE.replace("PATIENCE = 20", "PATIENCE = 1")
+    impatient = drawing.DRAW_WEB_PAGE.replace("signal.alarm(patience)", "signal.alarm(1)")
     monkeypatch.setattr(drawing, "DRAW_WEB_PAGE", impatient)
     page = put(tmp_path / "a.html", "<script>while (true);</script>")
-    assert drawing_of(page, 1).problem == "timed_out"
+    assert drawing_of(page, 1).problem == "frozen"
 
 
 def test_programs_are_found_where_macos_has_them(tmp_path, monkeypatch):

@@ -143,7 +143,12 @@ def test_what_is_left_out_is_said(render, name, content, room, said):
 
 @pytest.mark.parametrize(
     ("problem", "said"),
-    [("no_sandbox", "sandbox"), ("timed_out", "too long"), ("out_of_time", "evallib analyze")],
+    [
+        ("no_sandbox", "sandbox"),
+        ("timed_out", "too long"),
+        ("frozen", "froze the browser"),
+        ("out_of_time", "evallib analyze"),
+    ],
 )
 def test_a_converter_that_gives_nothing_is_named(render, monkeypatch, problem, said):
     monkeypatch.setattr(TrialOutput, "drawing", lambda *_, **__: Drawing(problem=problem))

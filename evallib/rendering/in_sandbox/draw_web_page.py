@@ -13,6 +13,7 @@ import os
 import posixpath
 import signal
 import sys
+import time
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ assert sys.platform != "win32"
 SITE = "https://outputs.invalid/"
 WIDTH, HEIGHT, WIDEST, PIECE = 1280, 800, 2560, 1500  # pixels
 PATIENCE = 20  # seconds for the page to answer, after which an alarm ends this program
+SLOWNESS = 5  # on a busy machine it has this many times as long as a blank page took
+MOST_REDIRECTS = 3
 MOST_UNLOADED = 10
 FLAGS = """--headless --remote-debugging-pipe --user-data-dir=profile --no-first-run
 --no-sandbox --disable-gpu --hide-scrollbars --disable-background-networking --use-mock-keychain
@@ -73,6 +76,12 @@ class Browser:
                 self.send("Page.handleJavaScriptDialog", accept=True)
         return message.get("result")
 
+    def insist(self, method: str, **values: Any) -> Any:
+        """Give an order until it is carried out, since a page that is reloading refuses it."""
+        while not (answer := self.call(method, **values)):
+            time.sleep(0.1)
+        return answer
+
     def receive(self) -> Any:
         while (end := self.received.find(0)) < 0:
             if not (more := os.read(self.answers, 1 << 20)):
@@ -106,24 +115,28 @@ class Browser:
 def draw(program: str, most: int) -> None:
     paths = json.loads(Path("in.json").read_bytes())
     files = {path: Path(f"in-{number}") for number, path in enumerate(paths)}
-    browser = Browser(program, files, paths[0])
+    began, browser = time.monotonic(), Browser(program, files, paths[0])
     window = {"width": WIDTH, "height": HEIGHT, "deviceScaleFactor": 1, "mobile": False}
     browser.call("Emulation.setDeviceMetricsOverride", **window)
     browser.call("Page.enable")
     browser.call("Fetch.enable")
-    signal.alarm(PATIENCE)
+    if not browser.call("Page.captureScreenshot"):  # so what goes wrong later is the page's fault
+        sys.exit("The browser cannot draw a blank page.")
+    patience = max(PATIENCE, round(SLOWNESS * (time.monotonic() - began)))
+    signal.alarm(patience)
     browser.call("Page.navigate", url=SITE + quote(paths[0], errors="replace"))
-    while not browser.call("Runtime.evaluate", expression=SETTLE, awaitPromise=True):
-        pass  # it led on to another of the pages
-    size = browser.call("Page.getLayoutMetrics")["cssContentSize"]
+    for _ in range(MOST_REDIRECTS):
+        if browser.call("Runtime.evaluate", expression=SETTLE, awaitPromise=True):
+            break
+    size = browser.insist("Page.getLayoutMetrics")["cssContentSize"]
     width, height = min(size["width"], WIDEST), size["height"]
     pages = math.ceil(height / PIECE)
     each = math.ceil(height / pages)
     for number in range(min(pages, most)):
-        signal.alarm(PATIENCE)
+        signal.alarm(patience)
         top = number * each
         clip = {"x": 0, "y": top, "width": width, "height": min(each, height - top), "scale": 1}
-        shot = browser.call("Page.captureScreenshot", clip=clip, captureBeyondViewport=True)
+        shot = browser.insist("Page.captureScreenshot", clip=clip, captureBeyondViewport=True)
         Path(f"out-{number:03}.png").write_bytes(base64.b64decode(shot["data"]))
     about = {"pages": pages, "unloaded": sorted(browser.unloaded)}
     Path("out.json").write_text(json.dumps(about), encoding="utf-8")

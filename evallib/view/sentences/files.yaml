@@ -30,6 +30,7 @@ omitted:
   no_sandbox: "{lost} not shown, since files are only drawn inside a sandbox. {cure}"
   failed: "{lost} not shown, because the file could not be drawn and may be damaged. Open it to check."
   timed_out: "{lost} not shown, because drawing the file took too long. Open it to check."
+  frozen: "{lost} not shown, because the page froze the browser. One of its scripts may never end."
   out_of_time: >-
     {lost} not shown, because the time for drawing ran out. Open the file, or run
     `evallib analyze` again to draw more.
