@@ -220,7 +220,7 @@ class Tuning(ABC, Generic[Result]):
         is_told = settings.apply and (decision == "adopt" or settings.accept_promising)
         if decision in WORTH_APPLYING and self.run.measuring and (asked or is_told):
             self._write(result)
-        if decision not in WORTH_APPLYING or not self._is_written(result):
+        elif decision not in WORTH_APPLYING or not self._is_written(result):
             return Finding(f"{self.sentences}.unchanged")
         place = relative(self.run.iteration.folder, self.run.workspace)
         return Finding(f"{self.sentences}.applied", place=place)
@@ -233,11 +233,8 @@ class Tuning(ABC, Generic[Result]):
             return [Finding("tuning.leave")]
         if decision:
             return [self._step_in_this_tuning(decision)]
-        settings = self.run.settings
-        is_capped = self.run.ledger.capped and (settings.max_cost, settings.max_calls) != (
-            None,
-            None,
-        )
+        caps = (self.run.settings.max_cost, self.run.settings.max_calls)
+        is_capped = self.run.ledger.capped and caps != (None, None)
         return [self._step_in_this_tuning("past-cap" if is_capped else "carry-on")]
 
     def _step_in_this_tuning(self, action: str) -> Finding:
