@@ -10,7 +10,7 @@ from evallib.backends.api import ApiBackend, RejectedRequest, RetryableError
 from evallib.backends.loop import UNFINISHED, Chat, Turn
 from evallib.backends.tools import definitions
 from evallib.errors import InputError
-from evallib.store.records import Traits
+from evallib.store.records import ImagesRefused, Traits
 
 FORMATS = ("json_schema", "json_object", None)  # each server refuses some, so we step down
 WHOLE = "message"  # the type of a block that holds the server's own form of an assistant's turn
@@ -75,6 +75,8 @@ class OpenAI(ApiBackend):
         """Send a chat. If the server rejects its images or its schema, send it again without."""
         form, images = FORMATS[self._refused_formats] if chat.shape else None, self._takes_images
         request = self._request(chat, form, images)
+        if chat.shape and not images and request != self._request(chat, form, images=True):
+            raise ImagesRefused  # a judge's question says that they are attached
         try:
             return self.send_with_retries(request, self._create)
         except RejectedRequest as fault:

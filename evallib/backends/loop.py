@@ -20,6 +20,7 @@ from evallib.store.records import (
     AskSpec,
     CallFailed,
     Event,
+    ImagesRefused,
     Probe,
     ProbeSpec,
     Reply,
@@ -108,6 +109,8 @@ class ToolLoopBackend(Backend):
             turn = self.turn(Chat("", [spec.message], shape=spec.shape, tag=tag))
         except CallFailed as fault:
             return Reply(error=str(fault))
+        except ImagesRefused:
+            return Reply(refused_images=True)
         if self.traits.deterministic and turn.text:  # asked again, it would be cut as before
             return Reply(text=turn.text)
         return Reply(text=turn.text, error=turn.unfinished)

@@ -24,7 +24,7 @@ from evallib.grade.judge_prompts import (
     Instructions,
 )
 from evallib.grade.trial_output import TrialOutput
-from evallib.store.records import AskSpec, CallFailed, Preference, Traits, Verdict
+from evallib.store.records import AskSpec, CallFailed, ImagesRefused, Preference, Traits, Verdict
 from evallib.suite.text import clip, fold
 
 Consult = Callable[[JsonRequest], dict[str, Any]]  # asks the judge; may raise CallFailed
@@ -136,11 +136,16 @@ def _ask(
     consult: Consult, job: Instructions, repeat: int, shown: JudgeInput, asked: Sequence[Statement]
 ) -> Judgement:
     """Make one call, and read a verified verdict on each statement from its reply."""
-    job = job.asking_if_unseen if shown.undrawn else job
+    told = job.asking_if_unseen if shown.undrawn else job
     lines = (f"{number}. {one.as_asked}" for number, one in enumerate(asked, 1))
-    prompt = PROMPT.format(job=job, material=shown.text, statements="\n".join(lines))
-    spec = AskSpec(prompt=prompt, shape=job.shape, images=shown.images, repeat=repeat)
-    answer = consult(JsonRequest(job.purpose, spec, {"judge_input": shown, "statements": asked}))
+    prompt = PROMPT.format(job=told, material=shown.text, statements="\n".join(lines))
+    spec = AskSpec(prompt=prompt, shape=told.shape, images=shown.images, repeat=repeat)
+    request = JsonRequest(job.purpose, spec, {"judge_input": shown, "statements": asked})
+    try:
+        answer = consult(request)
+    except ImagesRefused:
+        assert shown.text_only
+        return _ask(consult, job, repeat, shown.text_only(), asked)
     rows, verdicts = rows_in(answer, job.purpose, ConductRow), {}
     unseen = answer.get("needs_picture")
     for number, statement in enumerate(asked, 1):
@@ -267,6 +272,8 @@ def compare(
     for first, second in (("candidate", "baseline"), ("baseline", "candidate")):
         try:
             answer = consult(_comparison(by_name[first], by_name[second], traits))
+        except ImagesRefused:
+            return compare(consult, traits.text_only, candidate, baseline)
         except CallFailed as fault:
             return Preference(evidence=f"The judge's call failed: {fault}")
         meaning = {"a": first, "b": second, "tie": "tie"}

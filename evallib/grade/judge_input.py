@@ -7,7 +7,7 @@ import difflib
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -71,6 +71,7 @@ class JudgeInput:
     undrawn: dict[str, str] = field(default_factory=dict)  # why a file's look is not all shown
     task: str = ""  # the task, which heads each page of the cut text
     judge: Traits = field(default_factory=Traits)
+    text_only: Callable[[], "JudgeInput"] | None = None  # words it anew, without its images
 
     def source_of(self, quote: str) -> str | None:
         """Name the text that really holds the quoted words, or give None."""
@@ -181,6 +182,8 @@ def of_trial(
 ) -> JudgeInput:
     """Build the judge's input from a trial. Without `skill`, nothing in it tells the arm."""
     shown = JudgeInput(images=output.images if judge.sees_images else [], judge=judge)
+    if shown.images:
+        shown.text_only = lambda: of_trial(output, judge.text_only, skill, note)
     lead = fenced("skill", skill) if skill else note
     task = fenced("task", output.prompt or "(not recorded)")
     if earlier := in_words(output.conditions.history):

@@ -6,6 +6,7 @@ from evallib.rendering import Drawing
 from evallib.suite.text import clip, plural
 
 AGAIN = "then run `evallib grade` on this run"
+NO_PICTURES = "it takes no pictures. Run `evallib grade` on this run with a judge that does"
 CAUSES = {
     "no_libreoffice": f"LibreOffice is not installed. Install it, {AGAIN}",
     "no_chromium": f"neither Chromium nor Chrome is installed. Install one, {AGAIN}",
@@ -28,7 +29,7 @@ def sight_of(drawing: Drawing | None, *, has_text: bool) -> Sight:
     """Word what is attached of a file. `drawing` is None for a judge that takes no pictures."""
     if not drawing or not drawing.pictures:
         told = "only its text is shown, and not how it looks" if has_text else "not shown"
-        return Sight(told, CAUSES[drawing.problem] if drawing else "it takes no pictures")
+        return Sight(told, CAUSES[drawing.problem] if drawing else NO_PICTURES)
     told, cause = f"attached as {plural(len(drawing.pictures), 'image')}", ""
     if drawing.pages > len(drawing.pictures):
         told += f". How the rest of its {drawing.pages:,} pages look is not shown"

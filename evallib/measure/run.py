@@ -32,6 +32,7 @@ from evallib.store.records import (
     UNSAFE,
     AskSpec,
     CallFailed,
+    ImagesRefused,
     ProbeSpec,
     Reply,
     Repo,
@@ -387,6 +388,8 @@ class Run:
             spec = spec.model_copy(update={"repeat": first_repeat + spec.repeat})
             if (reply := self._reply(stage, choice, spec)).error:
                 raise CallFailed(reply.error)
+            if reply.refused_images:
+                raise ImagesRefused
             return reply.text
 
         answer = self.backend(choice).answer(question, ask)

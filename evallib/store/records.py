@@ -31,6 +31,10 @@ class CallFailed(Exception):
     """A call to a model measured nothing: it failed, timed out, was refused or was cut off."""
 
 
+class ImagesRefused(Exception):
+    """The model's server takes no images, so the question must be worded anew, without them."""
+
+
 class AgentLimitReached(Exception):
     """The agent used up its turns or its time, or never ended a reply. That counts as a result."""
 
@@ -55,6 +59,10 @@ class Traits(BaseModel):
     served: bool = True  # --base-url can name its server
     batches: bool = False  # it takes --batch
     shortest_cached: int | None = None  # tokens from which its server caches a shared prefix
+
+    @property
+    def text_only(self) -> "Traits":
+        return self.model_copy(update={"sees_images": False})
 
     def room(self, most: int, share: float) -> int:
         """Returns the characters that one part of a prompt may take: a share of the context."""
@@ -91,6 +99,7 @@ class Record(BaseModel):
 
 class Reply(Record):
     text: str = ""
+    refused_images: bool = False  # the server took no images, so there is no text
 
 
 class Probe(Record):

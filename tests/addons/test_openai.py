@@ -6,9 +6,24 @@ import pytest
 
 from evallib.backends.models import price_of
 from evallib.errors import InputError
+from evallib.grade.judge import Statement, compare, judge
+from evallib.grade.judge_input import of_trial
+from evallib.grade.trial_output import TrialOutput
 from evallib.grade.trials import grade_trials
 from evallib.measure.agent import probe_queries
-from tests.fakes import Server, as_error, make_skill, picture, plays, put, route, says, uses, work
+from tests.fakes import (
+    Server,
+    as_error,
+    make_skill,
+    on_disk,
+    picture,
+    plays,
+    put,
+    route,
+    says,
+    uses,
+    work,
+)
 
 
 @pytest.fixture
@@ -71,6 +86,36 @@ def test_a_refused_format_is_stepped_down_from(open_run, server, chat):
         2
     ] * 4
     assert sum("response_format" in request["body"] for request in server.requests) == 2
+
+
+def test_a_look_is_unknown_when_the_server_refuses_images(open_run, server, chat):
+    def judging(answer):
+        refusal = json.dumps({"error": {"message": "This model takes no image input"}})
+        return lambda request: (
+            (lambda handler: handler.send(400, refusal))
+            if "image_url" in json.dumps(request["body"])
+            else says(json.dumps(answer))
+        )
+
+    rows = [{"number": number, "verdict": "fail"} for number in (1, 2)]
+    server.script["verdicts"] = judging({"verdicts": rows, "needs_picture": [1]})
+    server.script["better"] = judging({"better": "tie"})
+    run = open_run(**chat, concurrency=1)
+    output = TrialOutput("Go.", files=on_disk({"a.png": picture("PNG")}))
+    asked = [Statement("The chart is blue"), Statement("It names a price")]
+
+    def verdicts():
+        found = judge(run.consult, of_trial(output, run.judge.traits), asked).verdicts
+        return [verdict.passed for verdict in found.values()]
+
+    assert verdicts() == [None, False]
+    refused, answered = server.of("verdicts")
+    assert "attached" in refused.prompt
+    assert "attached as" not in answered.prompt
+    assert verdicts() == [None, False]
+    assert len(server.of("verdicts")) == 2  # the saved reply serves again
+    assert compare(run.consult, run.judge.traits, output, output).better == "tie"
+    assert ["images are A" in one.prompt for one in server.of("better")] == [False]
 
 
 @pytest.mark.parametrize(

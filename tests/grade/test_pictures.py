@@ -102,3 +102,10 @@ def test_the_judge_gets_a_deck_and_a_page_that_a_script_draws(converters):
 def test_a_stand_in_is_not_said_to_have_printed_nothing():
     events = [Event(tool=COMMAND, input={"command": "gh pr list"})]
     assert 'list"} -> (its output went to' in of_trial(TrialOutput(events=events), Traits()).text
+
+
+def test_a_look_is_unknown_to_a_judge_that_takes_no_pictures():
+    shown = shown_of({"a.png": picture("PNG")}, Traits(sees_images=False))
+    (look, words), _ = failed_twice(shown)
+    assert (look.passed, words.passed, shown.images) == (None, False, [])
+    assert "as it takes no pictures" in look.evidence

@@ -246,8 +246,7 @@ def _was_it_fair(run: Run, trial: Trial, excused: list[str]) -> Question[list[Fa
     skill, output = run.iteration.skill(), TrialOutput.of(trial, run.iteration.inputs(trial.case))
     assert skill
     body = without_description(run, skill.body).strip() or skill.name
-    text_only = run.writer.traits.model_copy(update={"sees_images": False})
-    attempt = judge_input.of_trial(output, text_only, body)
+    attempt = judge_input.of_trial(output, run.writer.traits.text_only, body)
     failures = "\n".join(
         f"{number}. {clip(check.text, 300)} Found: {clip(verdict.evidence, 500)}"
         for number, (check, verdict) in failed.items()
