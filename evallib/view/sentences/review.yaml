@@ -5,8 +5,8 @@ people:
     On outputs drawn at random, people gave the judge's answer to
     **{judge_on_sample.rate.value:.0%}** of the questions (in {judge_on_sample.rate.n:# case}).
   all: >-
-    On all that they reviewed, starting with the hardest, they gave the judge's answer to
-    {judge_on_all.rate.value:.0%} of the questions.
+    On all the reviewed outputs, which start with the hardest, people gave the judge's answer
+    to {judge_on_all.rate.value:.0%} of the questions.
   between: >-
     Where two people answered one question, they agreed **{between_people.rate.value:.0%}** of the
     time.
