@@ -91,7 +91,7 @@ def test_notebooks_keep_each_others_settings_and_find_each_others_outputs(
     assert papermill("04", **given, trials=3, arm="skill_listed", yes=True).returncode == 0
     assert papermill("02", **given).returncode == 0
     assert papermill("05", skill=given["skill"]).returncode == 0
-    assert "0 of the 18 outputs" in shown(tmp_path)
+    assert "Outputs to review: 18." in shown(tmp_path)
     server.requests.clear()
     assert papermill("06", **given).returncode == 0
     [file] = tmp_path.glob("reports/notes/scratch/*/summary.json")
