@@ -39,4 +39,6 @@ def sight_of(drawing: Drawing | None, *, has_text: bool) -> Sight:
     if remote := clip(", ".join(one for one in drawing.unloaded if "://" in one), 300):
         told += f". We drew it with no network, so what these would add is not shown: {remote}"
         cause = f"it was drawn with no network, and needs {remote}"
+    if has_text:  # a quotation that is in no text counts only with the file's name
+        told += ". With words that you read in an image, also give this file's name in cite"
     return Sight(told, cause)

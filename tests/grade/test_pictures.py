@@ -80,6 +80,7 @@ def test_files_share_the_pictures_and_the_judge_is_told_of_the_rest():
     shown = shown_of({"a.pdf": pdf, "b.pdf": pdf, "c.png": picture("PNG")})
     assert (len(shown.images), set(shown.undrawn)) == (12, {"outputs/a.pdf", "outputs/b.pdf"})
     assert "attached as 5 images. How the rest of its 9 pages look is not shown" in shown.text
+    assert "that you read in an image, also give this file's name in cite" in shown.text
 
 
 def test_a_file_that_the_agent_left_out_is_its_fault_and_the_network_is_not():
