@@ -23,7 +23,8 @@ def table(rows: Sequence[Sequence[str]]) -> Markup:
     texts = [[_plain(cell) for cell in row] for row in rows]
     widths = [_least_width(column) for column in zip_longest(*texts, fillvalue="")]
     filled = [sum(map(bool, row)) for row in texts[:5]]
-    header = filled.index(max(filled))  # a sheet may have a title above it
+    # A title may stand above the headings, and the corner among them may be empty.
+    header = next((at for at, count in enumerate(filled) if count > 1), 0)
     labels = [clip(text, 40) for text in texts[header]] if sum(widths) > ALWAYS_FITS else []
     return macro("sheet")(rows, widths, header, labels)
 

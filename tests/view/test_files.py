@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pypdfium2
 import pytest
+from markupsafe import Markup
 
 from evallib.grade.trial_output import TrialOutput
 from evallib.rendering import Drawing
 from evallib.view.outputs import BRIEF, ROOM, Viewer, render_inputs
 from evallib.view.report import page_of
 from evallib.view.sections import Section
-from evallib.view.templates import part
 from tests.fakes import put
 from tests.view import documents
 
@@ -46,8 +46,12 @@ def show(render, page, tmp_path):
     """Opens a report that has files in the left half of its width, and gives what it requested."""
 
     def shown(files, **given):
-        halves = part("columns", columns=[("", render(files, **given), ""), ("", "", "")])
-        put(tmp_path / "report.html", page_of("Files", "", [Section("trials", "", [halves])]))
+        half = render(files, **given)
+        halves = f'<div class="ev"><div class="columns"><div>{half}</div><div></div></div></div>'
+        put(
+            tmp_path / "report.html",
+            page_of("Files", "", [Section("trials", "", [Markup(halves)])]),
+        )
         requests = []
         page.on("request", lambda request: requests.append(request.url))
         page.goto((tmp_path / "report.html").as_uri())
@@ -266,3 +270,16 @@ def test_a_long_text_prints_on_a_few_pages_with_a_mark(show, page):
     assert len(pages) <= 4
     assert " ".join(pages).count("is cut in print") == 1
     assert "The reply." in "".join(pages[-2:])
+
+
+@pytest.mark.browser
+def test_the_text_beside_a_picture_prints_whole(show, page):
+    show({"handout.pdf": documents.nine_pages()})
+    assert "Page 9" in "".join(printed(page))
+
+
+@pytest.mark.parametrize("above", ["", "A title\n"])
+def test_a_table_with_an_empty_corner_is_labelled_by_its_headings(render, above):
+    rows = ",January,February,September\nNorthern,1,2,3\nSouthern,4,5,6\n"
+    labels = re.findall('data-label="(.*?)"', render({"a.csv": above + rows}))
+    assert labels == ["January", "February", "September"] * 2
