@@ -160,7 +160,7 @@ class ReviewForm:
             "output": trial.output_digest,
             "comment": review.comment if review else "",
             "top": macro("review_top")(self, trial, pending, len(queue) - len(unscored)),
-            "task": macro("task")(trial.case, ""),
+            "task": macro("task")(trial.case),
             "tabs": macro("review_tabs")(self._tabs(trial)),
             "questions": macro("review_questions")(
                 self._questions(trial, blind=is_blind), review, texts

@@ -118,6 +118,22 @@ def test_the_section_keeps_its_height_for_any_run(open_run, server, section, pag
     assert len(page.evaluate(IN_SIGHT, ".trial > .verdicts")) == arms * min(cases, 17)
 
 
+@pytest.mark.browser
+def test_a_closed_case_says_what_it_cannot_show_and_opens_in_any_browser(open_run, section, page):
+    trials = grade_trials(run := open_run())
+    put(trials[0].folder / "outputs/slides.pdf", "Not a PDF.")
+    open_in(page, section(many(trials, 3), run))
+    assert "may be damaged" in page.evaluate(IN_SIGHT, ".omitted")[0]
+
+    page.set_content(page.content().replace("::details-content", "::not-known"))
+    assert page.evaluate(IN_SIGHT, ".work") == []
+    assert (
+        page.locator(".asked").first.evaluate("one => getComputedStyle(one).position") == "static"
+    )
+    page.locator(".case > summary").first.click()
+    assert len(page.evaluate(IN_SIGHT, ".work")) == 2
+
+
 def test_the_trial_that_went_worst_with_the_skill_is_the_one_in_sight(open_run, section):
     trials = grade_trials(run := open_run(trials=3))
     [spoiled] = [t for t in trials if (t.case.id, t.arm, t.number) == (2, "with_skill", 3)]
