@@ -9,7 +9,7 @@ from openpyxl.drawing.image import Image
 from openpyxl.styles import Alignment, Border, Font, PatternFill, Side
 
 from evallib.addons.export import set_cell
-from evallib.addons.sheet_exhibits import Attachments, Exhibit, result_of, task_of
+from evallib.addons.sheet_exhibits import Attachments, Exhibit, lines_of, result_of, task_of
 from evallib.errors import InputError
 from evallib.rendering import drawing_time
 from evallib.store import reviews
@@ -18,16 +18,16 @@ from evallib.store.iteration import Iteration
 from evallib.store.reviews import write_feedback
 from evallib.store.trials import Trial
 from evallib.suite.names import by_plain_name, plain, section
-from evallib.suite.parsing import Document, items, load
+from evallib.suite.parsing import MAX_BYTES, Document, items, load
 from evallib.suite.text import fold, number_repeats
 from evallib.view.outputs import ROOM
 from evallib.view.review import ReviewQuestion, questions, review_order
 
 WIDTHS = {"reviewer": 12, "output": 10, "case": 36, "result": 70, "question": 34, "answer": 16}
 WIDTHS |= {"options": 50}
-LINE, QUESTION_ROW, TALL = 15, 34, 400  # heights in points; a row can have no more than 409
+LINE, TALL = 15, 400  # heights in points; a row can have no more than 409
 PICTURE_PIXELS = 490
-PICTURES = 30_000_000  # bytes, for all the outputs
+PICTURES = MAX_BYTES * 3 // 4  # for all the outputs, so that the sheet can be read back
 AT_THE_TOP = Alignment(wrap_text=True, vertical="top")
 TO_FILL_IN = PatternFill("solid", fgColor="FFF6D6")
 COMMENT = ReviewQuestion(
@@ -51,7 +51,7 @@ def _questions(trial: Trial, iteration: Iteration) -> dict[str, ReviewQuestion]:
 def write_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> list[Path]:
     """Writes a new workbook with each output and its questions, and no hint of its arm.
 
-    What it cannot hold whole goes into a zip beside it. Returns the files that were written.
+    The files, and each text that it cuts, go into a zip beside it. Returns what was written.
     """
     attached = Attachments(file.with_name(f"{file.stem}-files.zip"))
     if file.suffix.lower() != ".xlsx":
@@ -74,50 +74,48 @@ def write_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> list[
             for column in range(1, len(WIDTHS) + 1):
                 sheet.cell(row, column).border = Border(top=Side("thick"))
             set_cell(sheet, row, 2, _name(trial)).alignment = AT_THE_TOP
-            row = _add_pictures(sheet, row, task, result)
-            row = _add_questions(sheet, row, trial, _questions(trial, iteration), task, result)
+            first = row + max(len(task.pictures), len(result.pictures))
+            asked, lines = _questions(trial, iteration), max(task.lines, result.lines)
+            last = _add_questions(sheet, first, _name(trial), asked, lines)
+            _add_exhibit(sheet, row, last, 3, task)
+            _add_exhibit(sheet, row, last, 4, result)
+            row = last + 1
     set_cell(sheet, 2, 1, reviewer).fill = TO_FILL_IN
     book.save(content := io.BytesIO())
     return [write(file, content.getvalue()), *attached.write()]
 
 
-def _add_pictures(sheet: Any, row: int, task: Exhibit, result: Exhibit) -> int:
-    """Gives each picture a row, with its caption. Returns the next free row."""
-    for column, exhibit in zip((3, 4), (task, result), strict=True):
-        for at, (caption, content) in enumerate(exhibit.pictures, row):
-            picture, height = Image(io.BytesIO(content)), sheet.row_dimensions[at].height or 0
-            scale = min(1, 7 * exhibit.width / picture.width, PICTURE_PIXELS / picture.height)
-            picture.width, picture.height = picture.width * scale, picture.height * scale
-            cell = set_cell(sheet, at, column, caption)
-            sheet.add_image(picture, cell.coordinate)
-            sheet.row_dimensions[at].height = max(height, 0.75 * picture.height + 2 * LINE)
-    return row + max(len(task.pictures), len(result.pictures))
+def _add_exhibit(sheet: Any, first: int, last: int, column: int, exhibit: Exhibit) -> None:
+    """Fills a column of one output's rows: a row for each picture, and the rest for the text."""
+    for row, (caption, content) in enumerate(exhibit.pictures, first):
+        picture, height = Image(io.BytesIO(content)), sheet.row_dimensions[row].height or 0
+        scale = min(1, 7 * exhibit.width / picture.width, PICTURE_PIXELS / picture.height)
+        picture.width, picture.height = picture.width * scale, picture.height * scale
+        sheet.add_image(picture, set_cell(sheet, row, column, caption).coordinate)
+        sheet.row_dimensions[row].height = max(height, 0.75 * picture.height + 2 * LINE)
+    row = first + len(exhibit.pictures)
+    set_cell(sheet, row, column, exhibit.text).alignment = AT_THE_TOP
+    sheet.merge_cells(start_row=row, end_row=last, start_column=column, end_column=column)
 
 
 def _add_questions(
-    sheet: Any,
-    first: int,
-    trial: Trial,
-    asked: dict[str, ReviewQuestion],
-    task: Exhibit,
-    result: Exhibit,
+    sheet: Any, first: int, name: str, asked: dict[str, ReviewQuestion], lines: int
 ) -> int:
-    """Gives each question a row, beside the texts. Returns the next free row."""
+    """Gives each question a row, beside a text of so many lines. Returns the last row."""
+    lacking = LINE * lines
     for row, (label, question) in enumerate(asked.items(), first):
         options = f"{' / '.join(question.options)}  {question.hint}".strip()
-        texts = (task.text, result.text) if row == first else (None, None)
-        for column, value in enumerate((_name(trial), *texts, label, None, options), 2):
+        for column, value in ((2, name), (5, label), (6, None), (7, options)):
             set_cell(sheet, row, column, value).alignment = AT_THE_TOP
-        sheet.cell(row, 6).fill, sheet.row_dimensions[row].height = TO_FILL_IN, QUESTION_ROW
+        sheet.cell(row, 6).fill = TO_FILL_IN
+        own = max(2, lines_of(label, WIDTHS["question"]), lines_of(options, WIDTHS["options"]))
+        sheet.row_dimensions[row].height = height = min(LINE * own + 4, TALL)
+        lacking -= height
     # A cell hides the text that it has no height for, so empty rows make up the rest.
-    for lacking in range(
-        LINE * max(task.lines, result.lines) - QUESTION_ROW * len(asked), 0, -TALL
-    ):
+    for height in range(lacking, 0, -TALL):
         row += 1
-        sheet.row_dimensions[row].height = min(lacking, TALL)
-    for letter in "CD":
-        sheet.merge_cells(f"{letter}{first}:{letter}{row}")
-    return row + 1
+        sheet.row_dimensions[row].height = min(height, TALL)
+    return row
 
 
 def read_sheet(iteration: Iteration, file: Path, reviewer: str | None) -> int:

@@ -20,6 +20,7 @@ from evallib.view.omissions import omission
 from evallib.view.outputs import MAX_INPUTS, without_skill_paths
 
 RESULT_LINES, TASK_LINES = 250, 60  # in one cell, which then stays under Excel's limit
+FEW_LINES = 20
 
 
 @dataclass
@@ -58,7 +59,7 @@ class Exhibit:
 
     @property
     def lines(self) -> int:
-        return sum(1 for _ in _line_starts(self.text, self.width))
+        return lines_of(self.text, self.width)
 
     def add_text(
         self, head: str, name: str, text: str, lines: int, file: Path | None = None
@@ -78,7 +79,11 @@ class Exhibit:
         lines: int,
         room: int,
     ) -> None:
-        """Add the files that are to be `shown`, in so many lines and bytes, and attach the rest."""
+        """Add the files that are to be `shown`, in so many lines and bytes. Attach them all."""
+        places = {
+            name: self.attached.add(f"{self.folder}/files/{_blind_name(name)}", file)
+            for name, file in files.items()
+        }
         drawn = [name for name in shown if is_drawn(files[name])]
         for name in shown:
             file, title = files[name], _blind_name(name)
@@ -88,19 +93,17 @@ class Exhibit:
                 for number, picture in enumerate(drawing.pictures, 1):
                     caption = f"{title}, page {number}" if drawing.pages > 1 else title
                     self.pictures.append((caption, base64.b64decode(picture.data)))
-                notes.append(without_skill_paths(not_drawn(drawing, file)))
+                notes = [without_skill_paths(not_drawn(drawing, file)), places[name]]
+            elif not file.stat().st_size:
+                notes = [omission("empty")]
             elif not text:
-                notes.append(omission("unknown"))
-            if notes:
-                notes.append(self.attached.add(f"{self.folder}/files/{title}", file))
+                notes = [omission("unknown"), places[name]]
             head = " ".join(filter(None, [f"[{title}]", *notes]))
             words = (text.annotated or text.plain) if text else ""
             self.add_text(head, f"files/{title}", words, max(2, lines // len(shown)), file)
-        if rest := [name for name in files if name not in shown]:
-            for name in rest:
-                self.attached.add(f"{self.folder}/files/{_blind_name(name)}", files[name])
+        if rest := len(files) - len(shown):
             archive = self.attached.archive.name
-            self.parts.append(omission("more", count=len(rest), name=self.folder, archive=archive))
+            self.parts.append(omission("more", count=rest, name=self.folder, archive=archive))
 
 
 def task_of(trial: Trial, inputs: Path, attached: Attachments, width: int, room: int) -> Exhibit:
@@ -121,12 +124,22 @@ def task_of(trial: Trial, inputs: Path, attached: Attachments, width: int, room:
 def result_of(
     trial: Trial, name: str, inputs: Path, attached: Attachments, width: int, room: int
 ) -> Exhibit:
-    """Give the files that the agent made, and its reply."""
+    """Give the files that the agent made, what else it changed, and its reply."""
     output, result = TrialOutput.of(trial), Exhibit(attached, name, width)
     draw, lines = partial(output.drawing, inputs=inputs), RESULT_LINES * 2 // 3
     result.add_files(output.files, output.shown, draw, lines, room)
-    result.add_text("[reply]", "reply.txt", output.reply, max(20, RESULT_LINES - result.lines))
+    for head, changes in (("removed", output.state.removed), ("git", output.state.git_changes)):
+        if changes:
+            result.add_text(f"[{head}]", f"{head}.txt", "\n".join(changes), FEW_LINES)
+    result.add_text(
+        "[reply]", "reply.txt", output.reply, max(FEW_LINES, RESULT_LINES - result.lines)
+    )
     return result
+
+
+def lines_of(text: str, width: int) -> int:
+    """Count the lines that a text takes in a column of so many characters."""
+    return sum(1 for _ in _line_starts(text, width))
 
 
 def _blind_name(name: str) -> str:

@@ -1,13 +1,21 @@
 """A review goes out as a spreadsheet, and its answers are read back."""
 
+import io
+import os
+import shutil
 import zipfile
+from pathlib import Path
 
 import openpyxl
 import pytest
+from PIL import Image
 
 from evallib.addons.review_sheet import read_sheet, write_sheet
+from evallib.addons.sheet_exhibits import Attachments, result_of
 from evallib.errors import InputError
 from evallib.grade.trials import grade_trials
+from evallib.store.frames import load
+from evallib.store.records import FolderState
 from evallib.store.reviews import comments
 from tests.fakes import put
 from tests.view import documents
@@ -77,7 +85,8 @@ def test_a_sheet_has_the_pictures_and_inputs_and_says_where_the_rest_is(run, tmp
     assert {cell.data_type for cell in cells} == {"s"}
     assert len(sheet._images) == 1
     [result] = (cell for cell in cells if "[log.txt]" in cell.value)
-    assert "[given.txt]\nWhat the agent was given." in result.offset(column=-1).value
+    task = result.offset(row=-1, column=-1)  # beside the picture, and not under it
+    assert "[given.txt]\nWhat the agent was given." in task.value
     assert "=1+1 from …" in result.value
     assert "[reply]" in result.value
     [merged] = (one for one in sheet.merged_cells.ranges if result.coordinate in one)
@@ -87,11 +96,46 @@ def test_a_sheet_has_the_pictures_and_inputs_and_says_where_the_rest_is(run, tmp
     name = f"{result.offset(column=-2).value}/files"
     assert f"cut here. All of it is in review-files.zip, as {name}/log.txt." in result.value
     with zipfile.ZipFile(tmp_path / "review-files.zip") as archive:
-        assert archive.namelist() == [
-            f"{name}/{one}" for one in ("chart.png", "log.txt", "raw.bin")
-        ]
+        assert {f"{name}/{one}" for one in made} < set(archive.namelist())
         assert archive.read(f"{name}/log.txt").decode() == log
     assert read_sheet(run.iteration, file, None) == 4
     file.unlink()
     with pytest.raises(InputError, match=r"review-files\.zip exists already"):
         write_sheet(run.iteration, file, None)
+
+
+def test_a_long_question_has_the_height_to_be_read(open_run, skill, tmp_path):
+    check = "Names each of the changes that a customer of the product would notice. " * 4
+    put(skill / "evals/evals.json", {"evals": [{"prompt": "Go.", "assertions": [check]}]})
+    grade_trials(run := open_run())
+    sheet = openpyxl.load_workbook(filled(run, tmp_path / "review.xlsx", {})).active
+    cell = next(cell for cell in sheet["E"] if cell.value == check.strip())
+    lines = len(check) / sheet.column_dimensions["E"].width
+    assert sheet.row_dimensions[cell.row].height >= 15 * lines
+
+
+def test_a_sheet_full_of_pictures_is_small_enough_to_be_read_back(open_run, tmp_path):
+    trials = grade_trials(run := open_run(trials=4))
+    Image.frombytes("RGB", (330, 330), os.urandom(3 * 330**2)).save(noise := io.BytesIO(), "PNG")
+    for trial in trials:
+        for number in range(4):
+            put(trial.folder / f"outputs/{number}.png", noise.getvalue())
+    assert read_sheet(run.iteration, filled(run, tmp_path / "review.xlsx", {"Tone": 2}), None)
+
+
+def test_a_sheet_that_the_release_wrote_is_read_back(tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[1] / "released/format-1-d74d4b0.zip", tmp_path)
+    sheet = (book := openpyxl.Workbook()).active
+    sheet.append(["reviewer", "output", "case", "result", "question", "answer", "options"])
+    sheet.append(["Earlier", "x02f54d8f", "The task.", "[reply]", "Correctness", 4])
+    sheet.append([None, "x02f54d8f", None, None, JUDGED, "fail"])
+    sheet.append([None, "x02f54d8f", None, None, "Resources real and used", "no"])
+    book.save(file := tmp_path / "review.xlsx")
+    assert read_sheet(load(tmp_path / "reports/notes/iteration-2").iteration, file, None) == 3
+
+
+def test_a_sheet_says_what_the_agent_removed_and_did_in_git(run, tmp_path):
+    trial = run.iteration.trials()[0]
+    trial.trace.folder = FolderState(removed=["old.txt"], git_changes=["It committed a fix."])
+    text = result_of(trial, "x1", tmp_path, Attachments(tmp_path / "a.zip"), 70, 0).text
+    assert "[removed]\nold.txt\n\n[git]\nIt committed a fix." in text
