@@ -16,7 +16,7 @@ from evallib.store.trials import Trial
 from evallib.suite.text import digest, width_of
 from evallib.suite.trial_files import named_files
 from evallib.view.file_views import first_pages, not_drawn
-from evallib.view.omissions import omission
+from evallib.view.omissions import absent_files, omission
 from evallib.view.outputs import MAX_INPUTS, without_skill_paths
 
 RESULT_LINES, TASK_LINES = 250, 60  # in one cell, which then stays under Excel's limit
@@ -128,9 +128,8 @@ def result_of(
     output, result = TrialOutput.of(trial), Exhibit(attached, name, width)
     draw, lines = partial(output.drawing, inputs=inputs), RESULT_LINES * 2 // 3
     result.add_files(output.files, output.shown, draw, lines, room)
-    for head, changes in (("removed", output.state.removed), ("git", output.state.git_changes)):
-        if changes:
-            result.add_text(f"[{head}]", f"{head}.txt", "\n".join(changes), FEW_LINES)
+    if other_work := "\n".join([*output.state.git_changes, absent_files(output.state)]).strip():
+        result.add_text("[other work]", "other-work.txt", other_work, FEW_LINES)
     result.add_text(
         "[reply]", "reply.txt", output.reply, max(FEW_LINES, RESULT_LINES - result.lines)
     )

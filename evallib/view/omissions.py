@@ -7,11 +7,13 @@ from typing import Any
 from markupsafe import Markup
 
 from evallib.analyse.figures import Finding
+from evallib.store.records import FolderState
+from evallib.suite.text import first_few
 from evallib.view.templates import macro
 from evallib.view.wording import worded
 
 MAX_TEXT = 100_000  # characters of one text, whatever the room
-PRINTED_LINES = 100
+PRINTED_LINES, MOST_NAMED = 100, 20
 
 
 def omission(code: str, **values: Any) -> str:
@@ -21,6 +23,16 @@ def omission(code: str, **values: Any) -> str:
 
 def omitted(code: str, **values: Any) -> Markup:
     return macro("omitted")(omission(code, **values))
+
+
+def absent_files(state: FolderState) -> str:
+    """Name the files that the agent removed, and those that it made and that cannot be shown."""
+    groups = {"removed": state.removed, "not_kept": state.left_out, "bulk": list(state.bulk)}
+    return " ".join(
+        omission(code, names=first_few(names, MOST_NAMED), count=sum(state.bulk.values()))
+        for code, names in groups.items()
+        if names
+    )
 
 
 def size(html: str) -> int:

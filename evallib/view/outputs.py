@@ -14,12 +14,12 @@ from evallib.grade.trial_output import TrialOutput
 from evallib.rendering import drawing_of, is_drawn, text_of
 from evallib.rendering.images import IMAGES
 from evallib.store.homes import INSTALLED
-from evallib.suite.text import changed_lines, first_few
+from evallib.suite.text import changed_lines
 from evallib.suite.trial_files import named_files
 from evallib.view.downloads import Downloads
 from evallib.view.file_views import FileView, markdown
 from evallib.view.linked_files import LinkedFiles
-from evallib.view.omissions import MAX_TEXT, size, text_within, within
+from evallib.view.omissions import MAX_TEXT, absent_files, size, text_within, within
 from evallib.view.templates import macro
 
 ROOM = 2_000_000  # bytes of the page for one trial's files
@@ -81,9 +81,9 @@ class Viewer:
         return macro("file")("Reply", content, self._anchor_of("reply"))
 
     def _other_work(self, room: int) -> Markup:
-        """Render what the agent removed, and what it did in git."""
+        """Render the work that no file shows, and what the agent did in git."""
         state = self.output.state
-        html = macro("removed")(self._hide(first_few(state.removed, MAX_INPUTS)))
+        html = macro("omitted")(self._hide(absent_files(state)))
         if state.git:
             git = partial(macro("git"), [*map(self._hide, state.git_changes)])
             html += text_within(room, self._hide(state.git), git, cut="git")

@@ -138,4 +138,4 @@ def test_a_sheet_says_what_the_agent_removed_and_did_in_git(run, tmp_path):
     trial = run.iteration.trials()[0]
     trial.trace.folder = FolderState(removed=["old.txt"], git_changes=["It committed a fix."])
     text = result_of(trial, "x1", tmp_path, Attachments(tmp_path / "a.zip"), 70, 0).text
-    assert "[removed]\nold.txt\n\n[git]\nIt committed a fix." in text
+    assert "It committed a fix.\nThe agent removed old.txt." in text

@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 from evallib.grade.trial_output import TrialOutput
 from evallib.rendering import Drawing
+from evallib.store.records import FolderState
 from evallib.view.outputs import BRIEF, ROOM, Viewer, render_inputs
 from evallib.view.report import page_of
 from evallib.view.sections import Section
@@ -283,3 +284,9 @@ def test_a_table_with_an_empty_corner_is_labelled_by_its_headings(render, above)
     rows = ",January,February,September\nNorthern,1,2,3\nSouthern,4,5,6\n"
     labels = re.findall('data-label="(.*?)"', render({"a.csv": above + rows}))
     assert labels == ["January", "February", "September"] * 2
+
+
+def test_files_that_were_not_kept_are_named(tmp_path):
+    state = FolderState(left_out=["outputs/film.mp4"], bulk={"node_modules": 900})
+    [said] = omissions(Viewer(TrialOutput(reply="Done.", state=state), tmp_path).render())
+    assert "also left outputs/film.mp4" in said and "900 files in node_modules" in said

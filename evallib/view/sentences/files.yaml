@@ -16,6 +16,9 @@ omitted:
   unloaded: >-
     It is shown without {names}, since nothing is fetched from the web, and only the trial's own
     files that fit are put in. Open the file to see it whole.
+  removed: The agent removed {names}.
+  not_kept: "The agent also left {names}. What holds a secret or is past the limits is not kept."
+  bulk: "The agent also made {count:# file} in {names}. Only the trial's archive keeps such bulk."
   # In the review sheet
   cell: The text is cut here.
   attached: All of it is in {archive}, as {name}.
