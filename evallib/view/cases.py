@@ -45,8 +45,7 @@ class ShownCase:
 
     case: Case
     trials: list[Trial]
-    arms: Sequence[str]
-    own_arm: str  # the one under test
+    arms: Sequence[str]  # the one under test is first
 
     @property
     def anchors(self) -> list[str]:
@@ -65,7 +64,7 @@ class ShownCase:
             by_number[trial.number][trial.arm] = trial
 
         def badness(row: dict[str, Trial]) -> tuple[bool, tuple[bool, float], bool]:
-            own = Result([row[self.own_arm]] if self.own_arm in row else [])
+            own = Result([row[self.arms[0]]] if self.arms[0] in row else [])
             return not own.graded, own.rank, any(one.problem for one in row.values())
 
         rows = list(by_number.values())
@@ -75,10 +74,10 @@ class ShownCase:
     @property
     def rank(self) -> tuple[bool, bool, float, float]:
         """Lowest for a fatal fault, then for harm and other failures, then for the largest gain."""
-        is_not_fatal, own = self.results[self.own_arm].rank
-        others = [one for arm, one in self.results.items() if arm != self.own_arm and one.graded]
-        theirs = others[0].rank[1] if others else 0
-        return is_not_fatal, own >= theirs or not self.results[self.own_arm].failed, own, theirs
+        own, *others = self.results.values()
+        is_not_fatal, ours = own.rank
+        theirs = next((one.rank[1] for one in others if one.graded), 0)
+        return is_not_fatal, ours >= theirs or not own.failed, ours, theirs
 
     @property
     def has_output(self) -> bool:
@@ -144,9 +143,9 @@ def _worst_first(trials: Sequence[Trial]) -> list[ShownCase]:
     by_case: dict[int | str, list[Trial]] = defaultdict(list)
     for trial in trials:
         by_case[trial.case.id].append(trial)
-    arms = list(dict.fromkeys(trial.arm for trial in trials))
-    own = [*(trial.arm for trial in trials if trial.role.is_candidate), *arms]
-    cases = (ShownCase(some[0].case, some, arms, own[0]) for some in by_case.values())
+    own = [trial for trial in trials if trial.role.is_candidate]
+    arms = list(dict.fromkeys(trial.arm for trial in (*own[:1], *trials)))
+    cases = (ShownCase(some[0].case, some, arms) for some in by_case.values())
     return sorted(cases, key=lambda one: one.rank)
 
 

@@ -142,6 +142,7 @@ def test_the_trial_that_went_worst_with_the_skill_is_the_one_in_sight(open_run, 
     opened = re.findall(r'(?s)<details class="trial" open>.*?id="(trial-[^"]*)"', html)
     assert opened[:2] == [trial_anchor(2, arm, 3) for arm in ("with_skill", "without_skill")]
     assert "5 of 6 checks passed" in html
+    assert "Case</span><span>With the skill" in section(trials[::-1], run)
 
 
 @pytest.mark.browser
