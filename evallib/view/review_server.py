@@ -5,6 +5,8 @@ its services, so there is no kernel, terminal or file browser, and it reads no c
 """
 
 import asyncio
+import logging
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -92,14 +94,15 @@ class FormServer(ServerApp):
     def init_signal(self) -> None:
         """Ctrl+C stops it at once, and the command carries on."""
 
-    def running_server_info(self, kernel_count: bool = True) -> str:
+    def print_address(self) -> None:
         token = urlencode({"token": self.identity_provider.token})
-        return f"The review is running at {url_path_join(self.connection_url, 'review')}?{token}"
+        address = f"{url_path_join(self.connection_url, 'review')}?{token}"
+        print(f"The review is running at {address}", file=sys.stderr, flush=True)
 
 
 def serve(form: ReviewForm, flags: list[str]) -> None:
     """Serve the form until the reviewer ends the review, or Ctrl+C is pressed."""
-    server = FormServer()
+    server = FormServer(log_level=logging.WARNING)
     server.initialize(
         ["--ServerApp.default_url=/review", "--ServerApp.open_browser=True", *flags],
         find_extensions=False,
@@ -109,6 +112,8 @@ def serve(form: ReviewForm, flags: list[str]) -> None:
         (url_path_join(server.base_url, at), to, {"form": form}) for at, to in routes.items()
     ]
     server.web_app.add_handlers(".*$", handlers)  # type: ignore[no-untyped-call]
+    server.identity_provider.token_generated = False  # or Jupyter prints three more addresses
+    server.io_loop.add_callback(server.print_address)  # once it listens
     try:
         server.start()
     finally:
