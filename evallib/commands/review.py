@@ -46,7 +46,7 @@ def _serve(form: ReviewForm, settings: Settings, flags: list[str]) -> int:
     from evallib.view.review_server import serve
 
     serve(form, flags)
-    if form.has_saved:
+    if form.has_answered:
         print("Updating the report, which calls no model.", file=sys.stderr)
         print(f"Report: {report(read_only(settings)).document['report']}", file=sys.stderr)
     return 0

@@ -1,7 +1,7 @@
 """One reviewer's form: it saves what they answer, and renders what they may see.
 
-html/review.js shows it, on a page of its own or in a notebook. That script keeps no state, and is
-sent nothing of another reviewer's, nor an arm until this reviewer has finished the case.
+html/review.js shows it, on a page of its own or in a notebook. That script is sent nothing of
+another reviewer's, nor an arm until this reviewer has finished the case.
 """
 
 import secrets
@@ -47,6 +47,7 @@ class Request(BaseModel):
     field: str = ""
     key: str = ""
     value: str = ""  # an option's label, a comment or a tab. An empty answer withdraws one
+    seen: list[str] = []  # the versions of the comment that this tab knows, and so may replace
 
 
 class ReviewForm:
@@ -69,7 +70,8 @@ class ReviewForm:
             for case, outputs in self.cases.items()
         }
         self.files: dict[str, Path] = {}  # those that may be downloaded, by their addresses
-        self.has_saved = False
+        # Whether the report may lack something of theirs, from now or from an earlier start.
+        self.has_answered = any(map(self._review, reviews.attach(self.trials, self.folder)))
 
     def respond(self, request: Request) -> dict[str, str]:
         """Do what is asked. Give the parts of the form to show anew, or else an `error`."""
@@ -84,21 +86,33 @@ class ReviewForm:
                 is_blind = bool(progress.pending(self.cases[trial.case.id]))
                 return {"pane": self._pane(trial, request.value, blind=is_blind)}
             reviews.attach(self.trials, self.folder)
-            self._act(request, trial, progress)
-            return self._parts(trial, progress)
+            warning = self._save_answers(request, trial, progress)
+            self._save_progress(request, trial, progress)
+            return self._parts(trial, progress) | {"warning": warning}
         except Stop as fault:
             return {"error": str(fault)}
+        except OSError as fault:  # without its path, which may name an arm
+            return {"error": f"A file could not be read or saved: {fault.strerror}."}
 
     # What the reviewer does
 
-    def _act(self, request: Request, trial: Trial, progress: reviews.Progress) -> None:
-        outputs = self.cases[trial.case.id]
-        if answers := self._answers(request, trial, blind=bool(progress.pending(outputs))):
-            for field, key, value in answers:
-                reviews.answer(self.folder, trial, self.reviewer, field, key, value)
-            self.has_saved = True
+    def _save_answers(self, request: Request, trial: Trial, progress: reviews.Progress) -> str:
+        """Save them, and say what is wrong if feedback.json cannot take them as well."""
+        is_blind = bool(progress.pending(self.cases[trial.case.id]))
+        if not (answers := self._answers(request, trial, blind=is_blind)):
+            return ""
+        for field, key, value in answers:
+            reviews.answer(self.folder, trial, self.reviewer, field, key, value)
+        self.has_answered = True
+        try:
             reviews.write_feedback(self.folder, self.trials)
-        case, finished = {one.output_digest for one in outputs}, set(progress.finished)
+        except InputError as fault:
+            return str(fault)
+        return ""
+
+    def _save_progress(self, request: Request, trial: Trial, progress: reviews.Progress) -> None:
+        case = {one.output_digest for one in self.cases[trial.case.id]}
+        finished = set(progress.finished)
         if not self.is_case_scored(trial):
             finished -= case
         elif request.action == "finish":
@@ -110,8 +124,9 @@ class ReviewForm:
         self, request: Request, trial: Trial, *, blind: bool
     ) -> list[tuple[str, str, Any]]:
         """List the answers that a request gives, each as its field, key and value."""
-        if request.action == "comment":
-            return [("comment", "", request.value)]
+        if request.action == "comment":  # which never replaces one that another tab wrote
+            is_known = self._comment(trial) in ("", *request.seen)
+            return [("comment", "", request.value)] if is_known else []
         asked = [one for one in self._questions(trial, blind=blind) if one.field == request.field]
         if request.action == "rest":  # which leaves alone whatever the reviewer has answered
             rest = [one for one in asked if one.answered(self._review(trial)) is None]
@@ -121,6 +136,10 @@ class ReviewForm:
 
     def _review(self, trial: Trial) -> Review | None:
         return reviews.by(self.reviewer, trial)
+
+    def _comment(self, trial: Trial) -> str:
+        review = self._review(trial)
+        return review.comment if review else ""
 
     def is_scored(self, trial: Trial) -> bool:
         review = self._review(trial)
@@ -156,14 +175,15 @@ class ReviewForm:
         unscored = [one for one in onward if not self.is_scored(one)]
         unfinished = unscored or [one for one in onward if one.case.id in pending]
         texts = {verdict.check: verdict.text for verdict in trial.verdicts}
+        pair = dict(zip(("this", "other"), map(self.letter, self._same_try(trial)), strict=False))
         return {
             "output": trial.output_digest,
-            "comment": review.comment if review else "",
+            "comment": self._comment(trial),
             "top": macro("review_top")(self, trial, pending, len(queue) - len(unscored)),
             "task": macro("task")(trial.case),
             "tabs": macro("review_tabs")(self._tabs(trial)),
             "questions": macro("review_questions")(
-                self._questions(trial, blind=is_blind), review, texts
+                self._questions(trial, blind=is_blind), review, texts, pair
             ),
             "moves": macro("review_moves")(
                 self, trial, is_blind, queue[at - 1], onward[0], next(iter(unfinished), None)

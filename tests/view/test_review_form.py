@@ -1,5 +1,6 @@
 """The review form: what it saves and hides, and how it works on its page and in JupyterLab."""
 
+import errno
 import json
 import re
 import socket
@@ -118,6 +119,40 @@ def test_no_shortcut_erases_an_answer_and_every_answer_can_be_withdrawn(run):
     assert (saved(folder), json.loads((folder / "feedback.json").read_bytes())) == ([], {})
 
 
+def test_a_broken_feedback_file_is_named_and_holds_up_no_answer(run):
+    form = ReviewForm(run.iteration, "first")
+    broken = run.iteration.folder / "feedback.json"
+    broken.write_text('{"eval-1": "Half', encoding="utf-8")
+    reply = ask(form, "answer", field="scores", key="Tone", value="2")
+    assert "feedback.json, line 1" in reply["warning"]
+    assert 'aria-pressed="true">2<' in reply["questions"]
+    assert broken.read_text(encoding="utf-8") == '{"eval-1": "Half'
+
+
+def test_a_full_disk_is_told_in_the_form(run, monkeypatch):
+    def refuse(file, _):
+        raise OSError(errno.ENOSPC, "No space left on device", str(file))
+
+    monkeypatch.setattr(reviews, "save", refuse)
+    reply = ask(ReviewForm(run.iteration, "first"), "comment", value="Dull.")
+    assert reply == {"error": "A file could not be read or saved: No space left on device."}
+
+
+def test_answers_from_before_a_restart_still_call_for_a_new_report(run):
+    form = ReviewForm(run.iteration, "first")
+    assert not form.has_answered
+    ask(form, "comment", value="Dull.")
+    assert ReviewForm(run.iteration, "first").has_answered
+    assert not ReviewForm(run.iteration, "second").has_answered
+
+
+def test_a_preference_names_the_two_outputs(run):
+    form = ReviewForm(run.iteration, "first")
+    asked = ask(form, "open", list(form.outputs)[1])["questions"]
+    sides = re.findall(r'data-value="(this|other)"[^>]*>(\w+)<', asked)
+    assert sides == [("this", "B"), ("other", "A")]
+
+
 def test_the_previous_iteration_has_ones_own_comments_and_tells_no_arm(
     cli, skill, hosted, no_notebooks
 ):
@@ -177,6 +212,9 @@ def test_a_whole_review_from_the_keyboard_outlives_a_reload_and_a_restart(page, 
                 assert box["y"] >= 0 and box["y"] + box["height"] <= height
         keys.type("123nr\n45")  # ahead of the server
         keys.press("ArrowUp")
+        keys.press("ArrowUp")
+        keys.press("Backspace")  # which withdraws nothing
+        keys.press("ArrowDown")
         keys.type("0cA 1 for tone, really.\nFix it")
         expect(page.locator("textarea")).to_have_value(re.compile("Fix it$"), timeout=90_000)
         keys.type(" now")
@@ -242,17 +280,37 @@ def test_the_server_gives_the_form_and_its_files_alone(page, hostile, tmp_path, 
         assert "/login" in page.request.get(page.url).url
 
 
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@pytest.mark.browser
+@pytest.mark.slow
+def test_no_comment_is_lost_to_a_second_tab_or_to_a_stopped_server(page, run):
+    folder, port = run.iteration.folder, free_port()
+    with served(page, folder, port=port):
+        form = ReviewForm(run.iteration, "first")  # as another tab would
+        ask(form, "comment", value="From one tab.")
+        page.keyboard.type("cX")
+        page.get_by_text("both versions are kept").wait_for()
+    page.keyboard.type(" and more.")
+    page.get_by_text("your last change is not saved").wait_for()
+    with served(page.context.browser.new_page(), folder, port=port):
+        page.get_by_text("Saved.", exact=True).wait_for()
+    assert [review["comment"] for review in saved(folder)] == ["From one tab.\nX and more."]
+
+
 @pytest.mark.browser
 @pytest.mark.slow
 def test_jupyterlabs_flags_still_choose_the_port_and_the_token(page, run):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     flags = "--ip=127.0.0.1 --IdentityProvider.token=t --LabApp.news_url= --expose-app-in-browser"
     with served(page, run.iteration.folder, *flags.split(), port=port) as process:
         assert page.url == f"http://127.0.0.1:{port}/review"
         process.terminate()
-        assert process.wait() == 0
+        assert (process.wait(), process.stderr.read()) == (0, "")
         page.keyboard.type("cLost?")
         page.get_by_text("your last change is not saved").wait_for()
 
@@ -278,6 +336,8 @@ def test_the_notebook_has_the_same_form_and_is_saved_with_nothing_of_the_reviewe
         assert page.locator(".jp-Cell").count() == cells
 
         page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+        page.locator(".row button").first.click()
+        page.get_by_text("your last change is not saved").wait_for()
         page.evaluate("jupyterapp.commands.execute('notebook:clear-all-cell-outputs')")
         page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
         page.get_by_text("Dull.").last.wait_for()

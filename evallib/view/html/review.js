@@ -1,12 +1,15 @@
 // Shows the review form, and passes on what the reviewer does. view/review_form.py decides the rest.
 
-const UNREACHED = "evallib does not answer, so your last change is not saved. Start it again.";
+const UNREACHED = "evallib has not answered, so your last change is not saved. If it has stopped, start it again.";
+const PATIENCE = 4000, RETRY = 2000;  // in milliseconds
 
 function start(root, send) {
   const find = (selector) => root.querySelector(selector);
   const all = (selector) => [...root.querySelectorAll(selector)];
   const [comment, status, pane] = ["textarea", "[role=status]", ".pane"].map(find);
-  let output = "", tab = "output", row = 0, savedComment = "", panes = 0;
+  let output = "", tab = "output", row = 0, panes = 0, retry;
+  // The comment as it was last saved, and each version that this tab may have stored since.
+  let savedComment = "", seen = [];
   let queue = Promise.resolve();
 
   // One thing is done at a time, so that a quick key never lands on the output before.
@@ -20,9 +23,16 @@ function start(root, send) {
   }
 
   async function ask(action, values) {
-    const reply = await send({ action, form: root.dataset.form, output, ...values });
+    const late = action !== "pane" && setTimeout(say, PATIENCE, UNREACHED, true);
+    const reply = await send({ action, form: root.dataset.form, output, ...values })
+      .catch(() => ({ error: UNREACHED }));
+    clearTimeout(late);
     if (reply.error) throw new Error(reply.error);
     return reply;
+  }
+
+  function saySaved({ warning }) {
+    say(warning ? `Saved. ${warning}` : "Saved.", Boolean(warning));
   }
 
   function fill(reply, ...names) {
@@ -57,10 +67,19 @@ function start(root, send) {
 
   async function saveComment() {
     const value = comment.value;
-    if (value === savedComment) return;
-    await ask("comment", { value });
-    savedComment = value;
-    say("Saved.");
+    if (value === savedComment && seen.length < 2) return;
+    if (!seen.includes(value)) seen.push(value);
+    const reply = await ask("comment", { value, seen }).catch((fault) => {
+      clearTimeout(retry);
+      retry = setTimeout(inTurn, RETRY, saveComment);
+      throw fault;
+    });
+    savedComment = reply.comment;
+    seen = [reply.comment];
+    if (reply.comment === value) return saySaved(reply);
+    comment.value = `${reply.comment}\n${comment.value}`;
+    await saveComment();
+    say("This comment was changed elsewhere, so both versions are kept.", true);
   }
 
   async function open(wanted) {
@@ -72,6 +91,7 @@ function start(root, send) {
       fill(reply, "top", "task", "tabs", "questions", "moves");
       comment.value = reply.comment;
       savedComment = comment.value;
+      seen = [reply.comment];
       reveal(find(".outputs [aria-pressed=true]"), find(".outputs"));
       find(".questions").scrollTop = 0;
       pointAt(0);
@@ -84,15 +104,16 @@ function start(root, send) {
 
   async function change(action, values) {
     await saveComment();
-    fill(await ask(action, values), "top", "questions", "moves");
+    const reply = await ask(action, values);
+    fill(reply, "top", "questions", "moves");
     pointAt(row);
-    say("Saved.");
+    saySaved(reply);
     if (action === "finish") showTab(tab);
   }
 
   async function end() {
     await saveComment();
-    await send(null);
+    await ask("end");
     root.textContent = "The review has ended, and evallib is updating the report. You can close this tab.";
   }
 
@@ -112,7 +133,7 @@ function start(root, send) {
     const button = find(`[data-action][data-keys~="${CSS.escape(key)}"]`);
     if (option) await answer(option.dataset.value).then(() => pointAt(row + 1));
     else if (button) await press(button);
-    else if (["0", "backspace", "delete"].includes(key)) await answer("");
+    else if (key === "0") await answer("");
     else if (key === "arrowdown" || key === "arrowup") pointAt(row + (key === "arrowup" ? -1 : 1));
     else if (key === "c") comment.focus();
     else if (key === "v") showTab(find(`[data-tab=${tab}] + *`)?.dataset.tab ?? "output");
@@ -125,7 +146,7 @@ function start(root, send) {
     const text = { Enter: "\n" }[key] ?? key;
     if (key === "Backspace") comment.value = comment.value.slice(0, -1);
     else if ([...text].length === 1) comment.value += text;
-    return saveComment();
+    inTurn(saveComment);
   }
 
   let keysAhead = 0;
@@ -136,7 +157,7 @@ function start(root, send) {
     if (key === "Escape" && target.matches("select")) return root.focus({ preventScroll: true });
     if (target === comment && !keysAhead) return key === "Escape" && onCommentKey(key);
     const isNative = ["Enter", " "].includes(key) && target.matches("button, a, summary");
-    const isOurs = /^(.|Arrow\w+|Enter|Backspace|Delete|Escape)$/u.test(key);
+    const isOurs = /^(.|Arrow\w+|Enter|Backspace|Escape)$/u.test(key);
     if (isNative || !isOurs || target.matches("select") || find(":popover-open")) return;
     event.preventDefault();
     keysAhead++;
@@ -169,21 +190,21 @@ function start(root, send) {
   addEventListener("beforeunload", (event) => {
     if (!root.isConnected || comment.value === savedComment) return;
     if (status.matches(".fault")) event.preventDefault();
-    ask("comment", { value: comment.value });
+    ask("comment", { value: comment.value, seen });
   });
   inTurn(() => open(""));
 }
 
-// On the page of `evallib review`. No request means that the review ends.
+// On the page of `evallib review`.
 async function overHttp(request) {
   const body = JSON.stringify(request);
   const response = await fetch("review", {
-    method: request ? "POST" : "DELETE",
+    method: request.action === "end" ? "DELETE" : "POST",
     headers: { "X-XSRFToken": document.querySelector("meta[name=xsrf]").content },
     body,
     keepalive: body.length < 10_000,  // it then outlives the page, but may not be large
-  }).catch(() => null);
-  return response?.ok ? response.json() : { error: UNREACHED };
+  });
+  return response.ok ? response.json() : { error: UNREACHED };
 }
 
 if (document.body.matches(".ev-review-page")) {
