@@ -170,7 +170,14 @@ def _refuse(settings: Settings, fault: InputError, selection: Selection) -> None
     warn(f"{name} cannot be run. {fault}")
     if name in selection.refused:  # already refused, on another model or in another plugin
         name += f" ({len(selection.refused) + 1})"
-    selection.refused[name] = str(fault)
+    selection.refused[name] = _without_path(fault, settings)
+
+
+def _without_path(fault: InputError, settings: Settings) -> str:
+    """Give the message with the skill's name in place of its path, since an index gets shared."""
+    folder = settings.skill or Path.cwd()
+    name = _name(settings)
+    return str(fault).replace(str(folder.resolve()), name).replace(str(folder), name)
 
 
 def _name(settings: Settings) -> str:
@@ -236,7 +243,7 @@ def _plan_each(
             planned.append(Planned(placed, run(placed.but(dry_run=True)).document))
         except NothingToRun as nothing:
             say("Skipped", str(nothing))
-            selection.passed_over[_name(one)] = str(nothing)
+            selection.passed_over[_name(one)] = _without_path(nothing, one)
             if not one.tag:
                 selection.without_suite.append(_name(one))
         except NoBackend:

@@ -9,6 +9,7 @@ from evallib.analyse.models import across_models
 from evallib.store.summary import Summary
 from evallib.view.index import Index
 from evallib.view.wording import worded
+from tests.fakes import make_skill, put
 
 HEADLINES = {"ship": "Ship it.", "not_sure": "Not sure yet.", "do_not_ship": "Do not ship it yet."}
 
@@ -136,3 +137,12 @@ def test_a_row_has_the_figures_and_step_of_its_report(cli, skill, hosted, page):
     assert result["runs"][0]["decision"]["next"].replace("`", "") in text
     page.locator("tbody th a").first.click()
     assert re.search(r"(?s)average case.*100%.*50%", page.inner_text("#answers"))
+
+
+def test_it_has_no_path_of_a_skill_that_was_not_run(cli, skill, hosted, tmp_path):
+    put(make_skill(skill.with_name("broken"), "Breaks.") / "evals/triggers.json", "[{")
+    make_skill(skill.with_name("untested"), "Has no tests.")
+    flags = ["--only", "triggers", "--yes", "--workspace", "runs"]
+    index = Path(cli("run", skill.parent, *flags, *hosted)[1]["index"]).read_text(encoding="utf-8")
+    assert str(Path("broken/evals/triggers.json")) in index
+    assert ("to run for untested." in index, str(tmp_path) in index) == (True, False)
