@@ -71,9 +71,10 @@ def _opening(
         yield Finding("requests.none-tested")
         return
     counted = int((is_tested & (queries["expect"] != "borderline")).sum())
+    is_edited = threshold != TRIGGERED_AT and counted > 0
     if len(wrong):
         yield Finding("requests.wrong", count=len(wrong), of=counted)
-        if wrong["rate"].between(0, 1, inclusive="neither").any():
+        if not is_edited and wrong["rate"].between(0, 1, inclusive="neither").any():
             yield Finding("requests.threshold", threshold=threshold)
         if manifest.traits.proxy:
             yield Finding("requests.local")
@@ -81,8 +82,10 @@ def _opening(
         yield Finding("requests.some-untested", count=int((~is_tested).sum()))
     elif failed:
         yield Finding("requests.some-calls", count=failed, of=failed + queries["measured"].sum())
-    if failed and counted and wrong.empty:
+    if (failed or is_edited) and counted and wrong.empty:
         yield Finding("requests.rest-right", count=counted)
+    if is_edited:
+        yield Finding("requests.edited-threshold", threshold=threshold, usual=TRIGGERED_AT)
 
 
 def _misfire(row: Row, manifest: Manifest) -> Misfire:

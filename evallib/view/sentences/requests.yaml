@@ -8,6 +8,9 @@ name-only: Only the name was tested, since this client shows its model no descri
 requests:
   wrong: "**{count:,} of the {of:# test request}** went wrong."
   threshold: A request counts as loading the skill if it did so at least {threshold:.0%} of the time.
+  edited-threshold: >-
+    Here a request counts as loading the skill if it did so at least {threshold:.0%} of the
+    time. A comparison with another run still takes {usual:.0%}.
   local: A small local model was asked, and most of its mistakes are not Claude's. Try Claude before you change anything.
   none-tested: No request was tested, because the calls to the model failed or were not made.
   some-untested: "{count:# request} could not be tested, because the calls failed or were not made."
