@@ -1,6 +1,6 @@
 """Shows the edits that were proposed for a skill, and the buttons that decide on them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -47,31 +47,32 @@ def card_of(edit: Edit, among: Proposals | Revision) -> Card:
     return Card(edit, badge, TONES.get(state, "plain"), evidence, worded(remarks))
 
 
-def edits(proposals: Proposals | Revision, *, update: bool = False) -> None:
-    """Show each edit with its reason. With `update`, those that were shown are drawn anew."""
+def edits(proposals: Proposals | Revision) -> None:
+    """Show each edit with its reason."""
     cards = [card_of(edit, proposals) for edit in proposals.edits]
     lines = (
         f"{edit.number}. {inert(f'{edit.file} ({badge}): {edit.reason} {remarks}')}"
         for edit, badge, _, _, remarks in cards
     )
-    show("edits", "\n".join(lines), display_id="edits", update=update, cards=cards)
+    show("edits", "\n".join(lines), cards=cards)
 
 
 def edit_picker(run: Run, proposals: Proposals) -> None:
-    """Show each open edit, with buttons to try it on a copy, accept it or reject it."""
-    offered: Sequence[Edit] = proposals.open if interactive(run) else ()
-    drawn = [html("edits", cards=[card_of(edit, proposals)]) for edit in offered]
+    """Show each edit. In JupyterLab, an open one has buttons to try, accept or reject it."""
+    if not interactive(run):
+        edits(proposals)
+        return
+    drawn = [(edit, html("edits", cards=[card_of(edit, proposals)])) for edit in proposals.edits]
 
     def redraw() -> None:
-        for edit, widget in zip(offered, drawn, strict=True):
+        for edit, widget in drawn:
             widget.value = part("edits", cards=[card_of(edit, proposals)])
-        edits(proposals, update=True)
 
     actions: dict[str, Callable[[Run, Proposals, Edit], str]]
     actions = {"Try on a copy": _try, "Accept": accept, "Reject": reject}
-    for edit, widget in zip(offered, drawn, strict=True):
+    for edit, widget in drawn:
         on_edit = {text: partial(act, run, proposals, edit) for text, act in actions.items()}
-        display(form([widget], on_edit, then=redraw))
+        display(form([widget], on_edit, then=redraw) if edit.status == "open" else widget)
 
 
 def _try(run: Run, proposals: Proposals, edit: Edit) -> str:

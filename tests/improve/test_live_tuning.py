@@ -204,7 +204,7 @@ def test_in_jupyterlab_a_try_shows_its_plan_and_the_badges_follow(cli, skill, se
         expect(printed).to_contain_text(re.compile(r"about \$.*: 0/4", re.DOTALL), timeout=90_000)
         may_answer.set()
         badges = page.locator(".edit .tag")
-        expect(badges).to_have_text([re.compile("tried: ")] * 2, timeout=90_000)
+        expect(badges).to_have_text([re.compile("tried: ")], timeout=90_000)
         page.get_by_role("button", name="Accept", exact=True).click()
-        expect(badges).to_have_text(["accepted"] * 2, timeout=90_000)
+        expect(badges).to_have_text(["accepted"], timeout=90_000)
     assert SIGNING.strip() in read_skill(skill).body
