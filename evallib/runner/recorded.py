@@ -5,6 +5,7 @@ findings in any cell, so every value that is not plain JSON is tagged with its t
 same form under `recorded` in summary.json.
 """
 
+import shutil
 import tempfile
 from collections.abc import Callable
 from dataclasses import MISSING, dataclass, field, fields, is_dataclass
@@ -165,6 +166,8 @@ class RecordedFigures:
     def _run_bundled(self, wanted: list[tuple[str, str]], saved: Frames) -> None:
         """Runs our own notebooks for their figures. They write only in a temporary folder."""
         with tempfile.TemporaryDirectory(prefix="evallib-") as out, start_kernel() as kernel:
+            if (saved_figures := self.folder / "figures").is_dir():  # ours read each other's too
+                shutil.copytree(saved_figures, Path(out, "figures"))
             settings = {"iteration": str(saved.iteration.path), "measure": False, "out": out}
             kernel_settings = KernelSettings(settings=settings, headless=True)
             for notebook, basis in wanted:
