@@ -24,6 +24,11 @@ from evallib.suite.trial_setup import VARIABLE
 
 MODEL_OPTIONS = ("backend", "model", "base_url")  # `run` takes each of these several times
 KERNEL_SETTINGS = "EVALLIB_KERNEL_SETTINGS"  # the variable that names KernelSettings' file
+FLAG_OR_CODE = re.compile(
+    r"`(?:--resume )?--(?P<in_code>[a-z-]+)(?: (?P<value>\w[\w-]*))?`"  # `--backend local`
+    r"|`[^`]*`"  # any other code
+    r"|(?<![\w/-])--(?P<flag>[a-z][a-z-]*)"
+)
 
 # The commands that take an option as a flag. `demo` takes those of `run`.
 PROBING = "run tune catalogue"
@@ -364,6 +369,22 @@ def in_kernel() -> bool:
 def is_interactive_notebook() -> bool:
     """Whether this process is a notebook's kernel, and no command is making a report of it."""
     return in_kernel() and not KernelSettings.received().headless
+
+
+def in_readers_terms(message: str) -> str:
+    """In a notebook, name the parameter in place of each of our flags. A command stays as it is."""
+    return FLAG_OR_CODE.sub(_as_parameter, message) if is_interactive_notebook() else message
+
+
+def _as_parameter(found: re.Match[str]) -> str:
+    name = (found["flag"] or found["in_code"] or "").replace("-", "_")
+    if name not in Settings.model_fields:
+        return found[0]
+    if name == "resume":
+        return "Run All Cells" if found["flag"] else found[0]
+    if found["value"]:
+        return f'`{name} = "{found["value"]}"`'
+    return f"`{name} = True`" if Settings.model_fields[name].default is False else f"`{name}`"
 
 
 def flags_of(command: str) -> dict[str, str]:

@@ -39,7 +39,7 @@ from evallib.grade.trials import grade_trials, until_sure
 from evallib.improve import growing, proposer
 from evallib.improve.apply import apply_version
 from evallib.improve.passage_edits import Standing, removals, standings_in
-from evallib.improve.tuning import Tuning, how_to_grow
+from evallib.improve.tuning import Tuning
 from evallib.measure import estimates, plan
 from evallib.measure.run import Run
 from evallib.store.files import restore, save
@@ -198,7 +198,7 @@ class BodySearch(Tuning[Revision]):
         plan.require(iteration, ["tasks"])
         if self._cases_lacking and not self._to_draft:
             have = plural(len(iteration.suite.cases), "case")
-            cure = "" if iteration.manifest.grown else f", or {how_to_grow()} to have them drafted"
+            cure = "" if iteration.manifest.grown else ", or add --grow to have them drafted"
             raise InputError(
                 f"To tune a body takes {SPLIT_FROM} cases. {LEAST_HELD} are kept hidden to test "
                 f"the result, and so must never have been shown. This suite has {have} with "

@@ -21,7 +21,7 @@ from evallib.errors import Incomplete, InputError
 from evallib.improve import growing, rewrite
 from evallib.improve.apply import apply_description, has_description
 from evallib.improve.rewrite import Candidate, Candidates, Rates
-from evallib.improve.tuning import Tuning, how_to_grow, step_for_here
+from evallib.improve.tuning import Tuning, step_for_here
 from evallib.measure import estimates, plan, terminal
 from evallib.measure.agent import probe
 from evallib.settings import is_interactive_notebook
@@ -132,7 +132,7 @@ class Search(Tuning[Candidates]):
             raise InputError(
                 "There are too few requests: some teach the rewriting model and others judge its "
                 "work, each group needs both kinds, and near-duplicates count as one. Add at least "
-                f"{' and '.join(needs)}, or {how_to_grow()} to have them drafted."
+                f"{' and '.join(needs)}, or add --grow to have them drafted."
             )
 
     # The plan

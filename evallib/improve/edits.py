@@ -93,7 +93,7 @@ def try_out(run: Run, proposals: Proposals, edit: Edit) -> str:
     _refuse_a_clash(edit, proposals, "tried")
     folder = run.iteration.folder / "tries" / digest(*edit.key)
     comparison = comparison_with(run, edit, folder)
-    if edit.removes and not run.agreed:  # `complete` would show only the first trials
+    if not run.agreed:  # `complete` would show only a removal's first trials
         plan.announce(comparison, *work_of_trying(comparison, edit))
         comparison.agreed = True
     complete(comparison)
@@ -207,7 +207,7 @@ def _add_edit(iteration: Iteration, edit: Edit, changes: Changes) -> str:
     if why := _objection(edit, {**skill.files, **current.files}, iteration):
         raise InputError(f"Edit {edit.number} cannot be applied: {why}.")
     skill.apply(current, current.with_edit(edit), changes, backups)
-    return f"Edit {edit.number} is now in {edit.file}. Run the skill again to measure it."
+    return f"Edit {edit.number} is now in {edit.file}. Run the test again to measure it."
 
 
 def _was_made(edit: Edit, content: bytes, backup: Path) -> bool:

@@ -32,10 +32,6 @@ RECORDS = ("probes/*.json", "replies/*.json", "tries/**/*.json")
 WORTH_APPLYING = ("adopt", "promising")
 
 
-def how_to_grow() -> str:
-    return "set `grow` to True" if is_interactive_notebook() else "add --grow"
-
-
 def step_for_here(action: str) -> Finding:
     """Advice in the terms of where it is read: a notebook's parameters, or a command's flags."""
     return Finding(f"{'in-notebook' if is_interactive_notebook() else 'by-command'}.{action}")

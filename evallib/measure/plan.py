@@ -23,6 +23,7 @@ from evallib.measure.run import Run
 from evallib.measure.terminal import confirm, require_bound, say
 from evallib.measure.world_plan import say_world
 from evallib.sandbox.proof import why_no_shell
+from evallib.settings import is_interactive_notebook
 from evallib.store.iteration import Iteration
 from evallib.store.records import UNSAFE
 from evallib.store.secrets import is_maskable
@@ -269,7 +270,8 @@ def _say_smallest_gain(run: Run, plan: dict[str, Any]) -> None:
         return
     repeats = _fewest_trials(run.iteration)
     each = plural(repeats, "trial")
-    cure = "cases with `evallib grow`" if manifest.deterministic else "--until-sure"
+    more_trials = "--until-sure in 04_grading" if is_interactive_notebook() else "--until-sure"
+    cure = "cases with `evallib grow`" if manifest.deterministic else more_trials
     if "at_most" in plan:
         repeats = LOOKS[-1]
         each, cure = f"up to {repeats} trials", "cases with `evallib grow`"

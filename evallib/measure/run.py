@@ -294,8 +294,7 @@ class Run:
             raise InputError(
                 'The suite says "network": true, which lets its commands and the agent\'s reach '
                 "the internet and this machine's own services. Add --allow-network if you trust "
-                "the suite and the skill (in a notebook, allow_network = True), or take that line "
-                "out."
+                "the suite and the skill, or take that line out."
             )
         return is_wanted
 
@@ -338,7 +337,7 @@ class Run:
     @property
     def _how_to_carry_on(self) -> str:
         if is_interactive_notebook():
-            return "Raise the limit in the parameters cell, run that cell, and run this one again."
+            return "Raise the cap in the parameters cell, run that cell, and try this again."
         is_scratch = self.iteration.manifest.chosen
         return "Give the command again to carry on." if is_scratch else "Carry on with --resume."
 

@@ -17,7 +17,13 @@ from typing import Any, Literal, TextIO, TypeVar
 from tqdm import tqdm
 
 from evallib.errors import InputError
-from evallib.settings import KernelSettings, Settings, in_kernel, is_interactive_notebook
+from evallib.settings import (
+    KernelSettings,
+    Settings,
+    in_kernel,
+    in_readers_terms,
+    is_interactive_notebook,
+)
 from evallib.store.ledger import ASK_ABOVE, Halted, Ledger
 from evallib.suite.text import plural
 
@@ -32,7 +38,7 @@ def progress_stream() -> TextIO:
 
 
 def say(heading: str, text: str) -> None:
-    print(f"{heading:<10}{text}", file=progress_stream(), flush=True)
+    print(f"{heading:<10}{in_readers_terms(text)}", file=progress_stream(), flush=True)
 
 
 def _spending(ledger: Ledger, calls_before: int) -> str:
@@ -250,7 +256,7 @@ def confirm(settings: Settings, cost: float) -> bool:
         return False
     if says_yes(settings, f"This may cost ${cost:.2f}. Go on?"):
         return True
-    cure = "Pass --yes, --max-cost or --max-calls (in a notebook: yes, max_cost or max_calls)."
+    cure = "To go on, set a cap with --max-cost or --max-calls, or add --yes."
     raise InputError(f"This may cost ${cost:.2f}, which is over ${ASK_ABOVE:.0f}. {cure}")
 
 
@@ -264,7 +270,7 @@ def require_bound(settings: Settings, worth: float) -> None:
     if worth > most and not (is_agreed or can_ask(settings) or _is_cell_attended()):
         raise InputError(
             f"This would use as much of your subscription as ${worth:.2f} buys through the API, "
-            f"which is over ${most:.0f}. Pass --max-calls (in a notebook: max_calls)."
+            f"which is over ${most:.0f}. To go on, set a cap with --max-calls."
         )
 
 

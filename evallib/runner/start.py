@@ -6,8 +6,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from IPython.core.getipython import get_ipython
+
 from evallib.bundled import DEMO_SKILL, any_is_edited
-from evallib.errors import Incomplete, InputError, warn
+from evallib.errors import Incomplete, InputError, Stop, warn
 from evallib.measure import prepare
 from evallib.measure.open_run import (
     create_run,
@@ -21,7 +23,7 @@ from evallib.measure.open_run import (
 from evallib.measure.run import Run
 from evallib.runner.notebook_run import NotebookRun
 from evallib.runner.parameters import parameters_in
-from evallib.settings import KernelSettings, Settings
+from evallib.settings import KernelSettings, Settings, in_readers_terms
 from evallib.store import ledger
 from evallib.store.files import Files
 from evallib.store.iteration import MANIFEST, describe_gaps
@@ -49,6 +51,8 @@ def start(
     use_style()
     if "In" in parameters and (kernel_settings := KernelSettings.received()).headless:
         return _under_command(kernel_settings)
+    if shell := get_ipython():
+        shell.set_custom_exc((Stop,), _show_stop)
     opener = _Opener(parameters, job, reuse, needs_model)
     run = opener.open()
     return NotebookRun(
@@ -70,6 +74,12 @@ def finish(run: Run, *parts: str, missing: Counter[str] | None = None) -> None:
             cap = f" It stopped because {run.ledger.capped}, so raise that limit."
         cure = "Finished work is saved: run the notebook again to carry on."
         raise Incomplete(f"{describe_gaps(missing)}{cap} {cure}")
+
+
+def _show_stop(shell: Any, _kind: type, stop: Stop, *_: Any, **__: Any) -> None:
+    """Show one of our errors under its cell, with parameters in place of the flags in its cure."""
+    stop.args = (in_readers_terms(str(stop)),)
+    shell.showtraceback()
 
 
 def _under_command(kernel_settings: KernelSettings) -> NotebookRun:

@@ -19,6 +19,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple, Protocol, TypeVar
 
+from evallib.settings import in_readers_terms
 from evallib.store.files import FORMAT, unwritable
 from evallib.store.records import Usage
 
@@ -264,7 +265,7 @@ class Ledger:
         total = self.cost + sum(self.reserved) + cost
         if self.ask_to_go_on and total > ASK_ABOVE:
             if self.reserved or not self.ask_to_go_on():
-                self.capped = self.capped if self.reserved else NO_CONSENT
+                self.capped = self.capped if self.reserved else in_readers_terms(NO_CONSENT)
                 return True
             self.ask_to_go_on = None
         over = self.max_cost is not None and total > self.max_cost

@@ -187,7 +187,7 @@ def effort(skill: Skill) -> str:
         return f"It touches safety or money ({stakes[0]!r}): run everything, on every change."
     if verbs := generic_verbs(skill.description):
         return f"Its generic verbs ({', '.join(verbs)}) invite false triggers: run the full set."
-    return "If it stays private, the health check (--quick) will do. Run the full set to share it."
+    return "If it stays private, `evallib run --quick` will do. Run the full set to share it."
 
 
 def lint(

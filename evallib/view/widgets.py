@@ -8,7 +8,7 @@ from typing import Any
 
 from evallib.errors import Stop
 from evallib.measure.run import Run
-from evallib.settings import KernelSettings
+from evallib.settings import KernelSettings, in_readers_terms
 from evallib.view.templates import part
 
 LABELS = [("should trigger", "trigger"), ("should not", "skip"), ("borderline", "borderline")]
@@ -24,7 +24,7 @@ def guarded(act: Callable[[], str], status: Any) -> None:
     try:
         status.value = act()
     except Stop as fault:
-        status.value = str(fault)
+        status.value = in_readers_terms(str(fault))
 
 
 def button(text: str, act: Callable[[], str], status: Any, **looks: Any) -> Any:

@@ -15,6 +15,7 @@ import pandas as pd
 
 from evallib.analyse.decision import Reason
 from evallib.analyse.figures import Finding
+from evallib.settings import in_readers_terms
 from evallib.store.iteration import describe_gaps
 from evallib.store.trials import TARGETS
 from evallib.suite import safe_yaml
@@ -43,9 +44,9 @@ class _Blanks(string.Formatter):
         self.unit = unit
 
     def template(self, code: str, default: str | None = None) -> str:
-        """Give a template, with the word for the thing under test wherever it speaks of that."""
+        """Give a template, with the word for the thing under test and the reader's options."""
         text = sentences()[code] if default is None else sentences().get(code, default)
-        return THE_SKILL.sub(self.unit, text)
+        return in_readers_terms(THE_SKILL.sub(self.unit, text))
 
     def format_field(self, value: Any, form: str) -> str:
         if form.startswith("# "):  # {count:# query} gives "3 queries"
@@ -68,6 +69,8 @@ class _Blanks(string.Formatter):
             return " ".join(_reason(one, self) for one in value)
         if form == "check":
             return clip(check_name(value), 110)
+        if form == "options":  # a sentence of ours that may name flags
+            return in_readers_terms(worded(value, self.unit))
         if form == "gaps":
             return describe_gaps(value)
         return worded(value, self.unit) if isinstance(value, Finding) else format(value, form)

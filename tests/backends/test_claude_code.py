@@ -37,7 +37,7 @@ def test_a_large_run_on_a_subscription_needs_a_person_or_a_cap(
     given += ["--backend", "claude-code", "--base-url", server.url]
     status, document = cli(*given)
     assert (status, server.requests) == (2, [])
-    assert re.search(r"subscription.*over \$10\. Pass --max-calls", document["error"]["message"])
+    assert re.search(r"subscription.*over \$10\. .* --max-calls", document["error"]["message"])
     cli(*given, "--max-calls", "1")
     assert len(server.requests) == 1
 

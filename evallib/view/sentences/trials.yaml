@@ -58,9 +58,9 @@ behaviours:
 lack:
   hindered: >-
     {trials:# trial} lacked {need.label}. Of those, {hindered} failed a check, which may be for
-    that reason alone. {cure}
-  harmless: "{trials:# trial} lacked {need.label}, though no check failed there. {cure}"
-  probes: "The requests were asked without {need.label}, and the misses may be for that reason alone. {cure}"
+    that reason alone. {cure:options}
+  harmless: "{trials:# trial} lacked {need.label}, though no check failed there. {cure:options}"
+  probes: "The requests were asked without {need.label}, and the misses may be for that reason alone. {cure:options}"
   replies: >-
     In {title}, the agent called {name} in ways that no reply matched. Fill in what it should answer,
     and add these entries to its `replies`, under `{field}`. A reply with no `when` answers every call.
