@@ -85,7 +85,7 @@ def _opening(
     if (failed or is_edited) and counted and wrong.empty:
         yield Finding("requests.rest-right", count=counted)
     if is_edited:
-        yield Finding("requests.edited-threshold", threshold=threshold, usual=TRIGGERED_AT)
+        yield Finding("requests.edited-threshold", threshold=threshold)
 
 
 def _misfire(row: Row, manifest: Manifest) -> Misfire:

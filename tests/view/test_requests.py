@@ -114,6 +114,5 @@ def test_the_reports_sentences_follow_an_edited_threshold(report, skill, server,
     text = report("--notebooks", "lab").inner_text()
     assert ("loaded 2 of 3 times" in text, "at least 90% of the time" in text) == (True, True)
     assert "missed" in unfolded(page, "What happened to each request?")
-    told = "A comparison with another run still takes 50%."
-    assert told in text
-    assert not re.search("50%|a half", page.locator("main").text_content().replace(told, ""))
+    assert "another run keeps to the usual threshold" in text
+    assert not re.search("50%|a half", page.locator("main").text_content())

@@ -10,7 +10,7 @@ requests:
   threshold: A request counts as loading the skill if it did so at least {threshold:.0%} of the time.
   edited-threshold: >-
     Here a request counts as loading the skill if it did so at least {threshold:.0%} of the
-    time. A comparison with another run still takes {usual:.0%}.
+    time. A comparison with another run keeps to the usual threshold.
   local: A small local model was asked, and most of its mistakes are not Claude's. Try Claude before you change anything.
   none-tested: No request was tested, because the calls to the model failed or were not made.
   some-untested: "{count:# request} could not be tested, because the calls failed or were not made."
