@@ -93,9 +93,10 @@ def evidence(run: NotebookRecords, rows: pd.DataFrame) -> None:
 
 
 def before_and_after(search: BodySearch, best: Revision) -> None:
-    """Show each open case with the original and with the best version."""
+    """Show each open case with the best version and with the original."""
+    after = [replace(one, arm="new_version") for one in search.open_records(best.version)]
     before = [replace(one, arm=OLD_ARM) for one in search.open_records(best.original)]
-    side_by_side([*before, *search.open_records(best.version)], search.run.iteration)
+    side_by_side([*after, *before], search.run.iteration)
 
 
 def side_by_side(

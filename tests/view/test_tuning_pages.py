@@ -81,6 +81,8 @@ def test_a_tuned_body_leads_with_its_changes_and_folds_the_cases(
     result = cli("tune", without_signing(tmp_path), "--body", "--rounds", "1", "--yes", *hosted)[1]
     assert set(re.findall(r"\d+%", looked_at(page, result))) == {"0%", "100%"}
     assert page.locator(".edit .tag").all_inner_texts() == ["dropped", "kept"]
+    heads = page.locator(".cases .heads span").all_inner_texts()
+    assert heads == ["Case", "With the new version", "With the old version"]
     page.reload()
     words = page.locator("main").inner_text()
     assert ("Reason 2." in words, SIGN["new"] in words) == (True, True)

@@ -116,7 +116,7 @@ body:
     cases are shown only in totals, so that they can be used again.
   size: The instructions went from {before:,} to {after:,} bytes.
   tokens: The cost of the average task changed by {tokens:+z,.0f} tokens, which are the pieces of text that a model is paid by.
-  work: These are the cases that are not hidden. Here “with the skill” means with the new version.
+  work: These are the cases that are not hidden.
   fallen: "{count} of the {of} did worse with the new version: {names:quoted}."
   better: On those cases, the gain is too large to be luck.
   shorter: That is as good, allowing for luck, and the new version is {saving:.0%} shorter.
@@ -139,6 +139,9 @@ body:
   uses: These hidden cases have now decided {count:# tuning}, and each was another chance for luck.
   unchanged: The skill is unchanged.
   applied: The skill now has the new version. The old files are kept in the workspace, under {place}/before.
+
+arm:
+  new_version: with the new version
 
 # A proposed edit.
 badge:
