@@ -15,12 +15,25 @@ class Commands:
     options: str = ""  # the flags that lead from the skill to this workspace
     iteration: str = "ITERATION"
     made_by: str = "run"  # or "demo", "notebook" or "another tool"
-    to_repeat: Sequence[str] = ()  # flags that no file may store, and that must be given again
+    suite: str = ""  # the flags that name its tests, which only --resume remembers
+    for_checks: str = ""  # --install and --mount, if the trials had them
+    variables: str = ""  # and --env
+    to_repeat: Sequence[str] = ()  # flags that open the sandbox or name a server: never spelled out
 
     @property
     def skill(self) -> str:
-        """The skill, as `run` and `grow` take it."""
-        return f"{self.folder} {self.options}".strip()
+        """The skill and its tests, as `grow` and `tune` take them."""
+        return _line(self.folder, self.options, self.suite, self.for_checks, self.variables)
+
+    @property
+    def to_grade(self) -> str:
+        """The iteration, as `grade` takes it."""
+        return _line(self.iteration, self.for_checks)
+
+    @property
+    def to_confirm(self) -> str:
+        """The iteration, as `gate --confirm` takes it."""
+        return _line(self.to_grade, self.variables)
 
     def carry_on(self, options: Mapping[str, Any]) -> Finding:
         """Say how to measure more in this very run, with these options."""
@@ -31,11 +44,16 @@ class Commands:
         if self.made_by == "notebook":
             values = [f"`{name} = {value!r}`" for name, value in options.items()]
             return Finding("how.parameters" if values else "how.notebook", values=values)
-        words = ["demo", self.options] if self.made_by == "demo" else ["run", self.skill]
+        words = ["demo"] if self.made_by == "demo" else ["run", self.folder]
+        words += [self.options, self.for_checks, self.variables]
         words += ["--resume", *map(_flag, options, options.values())]
         code = "how.command-and-flags" if self.to_repeat else "how.command"
         flags = [f"`{flag}`" for flag in self.to_repeat]
-        return Finding(code, command=" ".join(filter(None, words)), flags=flags)
+        return Finding(code, command=_line(*words), flags=flags)
+
+
+def _line(*words: str) -> str:
+    return " ".join(filter(None, words))
 
 
 def _flag(name: str, value: Any) -> str:

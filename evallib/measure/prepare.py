@@ -44,7 +44,7 @@ from evallib.suite.plugin import installed, plugin_of
 from evallib.suite.queries import Query
 from evallib.suite.skill import Skill, read_skill
 from evallib.suite.split import split
-from evallib.suite.suite import Suite, SuitePart
+from evallib.suite.suite import SuitePart
 from evallib.suite.trial_files import paths_from_skill
 from evallib.suite.unit import WholePlugin, earlier_version, read_plugin_whole, read_unit
 
@@ -170,7 +170,7 @@ def with_todays_suite(saved: Iteration, settings: Settings, temporary: Path) -> 
     folder = settings.skill or saved.source("skill") or ""
     skill = read_unit(folder, as_plugin=bool(saved.manifest.plugin))
     manifest = saved.manifest.model_copy(deep=True)
-    suite = _read_again(saved, skill)
+    suite = read_suite(skill, **files_named_by_flags(saved, skill))
     iteration = RevisedIteration(
         saved.folder, manifest, suite, temporary, elsewhere=saved.elsewhere
     )
@@ -195,8 +195,8 @@ def with_todays_suite(saved: Iteration, settings: Settings, temporary: Path) -> 
     return iteration
 
 
-def _read_again(saved: Iteration, skill: Skill) -> Suite:
-    """Reads today's suite, including any file that the first command was given by a flag."""
+def files_named_by_flags(saved: Iteration, skill: Skill) -> dict[str, Any]:
+    """Returns, by kind, the files of an iteration's suite that would not be found unless named."""
     paths, named = saved.manifest.paths, dict[str, Any]()
     then = {name: os.path.normpath(saved.folder.resolve() / paths[name]) for name in paths}
     for kind in then.keys() & get_args(SuitePart):
@@ -207,7 +207,7 @@ def _read_again(saved: Iteration, skill: Skill) -> Suite:
     with suppress(InputError):  # it may be of a file that is not used
         found = {kind: file.resolve() for kind, file in read_suite(skill).sources.items()}
         named = {kind: file for kind, file in named.items() if file != found.get(kind)}
-    return read_suite(skill, **named)
+    return named
 
 
 def _require_same_ids(saved: Iteration, cases: list[Case]) -> None:

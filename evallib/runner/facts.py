@@ -12,9 +12,11 @@ from evallib.analyse.figures import Facts, Finding, MissingReply
 from evallib.bundled import DEMO_SKILL
 from evallib.compare.until_sure import comparisons
 from evallib.compare.versions import missing_dependencies_in
+from evallib.errors import InputError
 from evallib.lacks.find import in_probes
 from evallib.measure.lacks import cure
 from evallib.measure.model_choice import LOOPBACK
+from evallib.measure.prepare import files_named_by_flags
 from evallib.store.arms import role_of
 from evallib.store.files import relative
 from evallib.store.frames import Frames
@@ -34,6 +36,7 @@ from evallib.store.results import (
 from evallib.store.trials import Trial, checks_of
 from evallib.suite.listing import as_lines
 from evallib.suite.text import tokens
+from evallib.suite.unit import read_unit
 from evallib.suite.unmatched import UnmatchedCall
 from evallib.system import quoted
 
@@ -110,18 +113,39 @@ def commands_for(iteration: Iteration) -> Commands:
     if workspace.resolve() != (home / "reports" / manifest.skill).resolve():
         options += ["--workspace", typed(workspace)]
     server = urlsplit(manifest.agent.address or "").hostname
+    supplies = manifest.supplies
+    for_checks = [f"--mount {typed(folder)}" for folder in supplies.mounts]
+    if supplies.builds:
+        for_checks.append("--install")
+    has_network = any(case.allowed_conditions.network for case in iteration.suite.cases)
     to_repeat = {
         "--base-url": server and server not in LOOPBACK,
         "--unsafe-shell": manifest.shell == UNSAFE,
-        "--allow-network": any(case.allowed_conditions.network for case in iteration.suite.cases),
+        "--allow-network": supplies.web or has_network,
+        "--real-servers": supplies.real_servers,
     }
     return Commands(
         folder=typed(skill) if skill else "SKILL",
         options=" ".join(options),
         iteration=typed(iteration.folder),
         made_by=made_by,
+        suite=" ".join(f"--{kind} {typed(file)}" for kind, file in _named_tests(iteration)),
+        for_checks=" ".join(for_checks),
+        variables=" ".join(f"--env {quoted(name)}" for name in supplies.variables),
         to_repeat=[flag for flag, is_needed in to_repeat.items() if is_needed],
     )
+
+
+def _named_tests(iteration: Iteration) -> list[tuple[str, Path]]:
+    """List the flags of `grow` that named this run's test files, if all are still there."""
+    if not (folder := iteration.source("skill")):
+        return []
+    try:
+        skill = read_unit(folder, as_plugin=bool(iteration.manifest.plugin))
+        named = files_named_by_flags(iteration, skill)
+    except InputError:
+        return []
+    return [(kind, named[kind]) for kind in ("triggers", "evals", "rubric") if kind in named]
 
 
 def _always_on_tokens(iteration: Iteration) -> int | None:
