@@ -69,6 +69,7 @@ class Advice(NamedTuple):
 
     finding: Finding
     evidence: str = ""  # the id of the part of report.html that shows why, if any does
+    passage: str = ""  # the place of the passage that it names, so that no other advice repeats it
 
     @property
     def name(self) -> str:
@@ -133,12 +134,13 @@ def _with_commands(advice: Advice, commands: Commands) -> Advice:
 
 
 def _with_passage(advice: Advice, tested: Sequence[PassageResult]) -> Advice:
-    """Have advice about a check name the passage that it tests, if any, and link to that."""
+    """Have advice about a check name the passage that it tests, if any."""
     code, values = advice.finding.code, advice.finding.values
     if not tested:
         return Advice(Finding(code, **values, passage=""), advice.evidence)
     passage = Finding("passage.look-at", passage=quoted(tested[0]))
-    return Advice(Finding(code, **values, passage=passage), _anchor(tested[0]))
+    evidence = advice.evidence or _anchor(tested[0])
+    return Advice(Finding(code, **values, passage=passage), evidence, tested[0].place)
 
 
 def _anchor(passage: PassageResult) -> str:
@@ -284,12 +286,14 @@ def _about_an_unsure_gain(figures: Figures) -> Iterator[Advice]:
         price = Finding("settle.cost", cost=cost * forecast.more_trials) if cost else ""
         code = "settle.probably" if forecast.is_probable else "settle.maybe"
         said = Finding(code, forecast=forecast, price=price)
-        yield _advice("", "unsure", forecast=said, options=UNTIL_SURE)
+        yield _advice("arms", "unsure", forecast=said, options=UNTIL_SURE)
     elif not manifest.tag:  # or the suite may have the cases already
         code = "settle.deterministic" if manifest.deterministic else "settle.cases"
         if manifest.trials >= LOOKS[-1]:
             code = "settle.last-look"
-        yield _advice("", "more-cases", why=Finding(code, most=tasks.delta_most))
+        if all(rate.value == 1 for rate in tasks.arms["compared_rate"].iloc[:2]):
+            code = "settle.too-easy"
+        yield _advice("arms", "more-cases", why=Finding(code, most=tasks.delta_most))
 
 
 # What to change in the skill
@@ -356,7 +360,7 @@ def _about_failing_passages(
 ) -> Iterator[Advice]:
     """Advise on the passages that harm or are ignored, unless earlier advice names them."""
     for one in passages.worst(standing):
-        if all(advice.evidence != _anchor(one) for advice in earlier):
+        if all(advice.passage != one.place for advice in earlier):
             other = Finding(f"arm.{passages.baseline}")
             yield _advice(_anchor(one), standing, passage=quoted(one), row=one, other=other)
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from evallib import stats
 from evallib.analyse.figures import Figures, Finding, Score, TriggerFigures, answer_finding
 from evallib.store.iteration import HEALTH_CHECK
+from evallib.store.records import NOT_RUN
 from evallib.store.summary import Summary
 
 
@@ -109,8 +110,13 @@ def _in_words(reason: str, figures: Figures, score: Score) -> Sequence[Finding]:
         return [Finding("decision.could-be-luck", rates=figures.tasks.rates)]
     if reason == Reason.NO_GAIN and figures.tasks.against_none == "worse":
         return [Finding("decision.does-worse")]
-    if reason == Reason.PARTIAL_SCORE and figures.facts.narrowing_flags:
-        return [Finding("decision.part-left-out")]
+    if reason == Reason.PARTIAL_SCORE and score.unmeasured:
+        parts = [Finding(f"untested-part.{name}") for name in score.unmeasured]
+        return [Finding("decision.untested", parts=parts)]
+    if reason == Reason.HEALTH_CHECK_ONLY and score.healthy is not None:
+        return [Finding("decision.health-passed" if score.healthy else "decision.health-failed")]
+    if reason == Reason.UNFINISHED and all(gap.endswith(NOT_RUN) for gap in figures.facts.gaps):
+        return [Finding("decision.stopped")]
     if reason == Reason.TARGET_MISSED:
         counts = _loads(figures.triggers)
         misses = counts["positives"] - counts["hits"]
@@ -244,9 +250,9 @@ def _does_it_help(figures: Figures) -> Answer:
     question = Finding("gain.question", baseline=arms[1] if len(arms) > 1 else "without_skill")
     if tasks.withheld:
         return Answer(question, Finding("gain.no-answer"), tasks.findings, "fair")
-    if (gain := tasks.delta.value) is None:
+    if tasks.delta.value is None:
         return Answer(question, NOT_MEASURED, tasks.findings)
-    headline = answer_finding(tasks.answer, tasks.scope, gain)
+    headline = answer_finding(tasks.answer, tasks.scope)
     return Answer(question, headline, tasks.findings, TONES[tasks.answer])
 
 

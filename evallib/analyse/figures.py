@@ -40,9 +40,9 @@ class Finding:
         self.values = values
 
 
-def answer_finding(answer: str, scope: str | None, gain: float) -> Finding:
+def answer_finding(answer: str, scope: str | None) -> Finding:
     """Make the finding that says whether the skill is better, worse, the same or unsure."""
-    return Finding(f"answer.{answer}", gain=gain, scope=Finding(f"scope.{scope}"))
+    return Finding(f"answer.{answer}", scope=Finding(f"scope.{scope}"))
 
 
 def _rows() -> Any:
@@ -191,11 +191,9 @@ class TaskFigures:
         if self.delta.value is None:
             return [Finding("gain.nothing")]
         cases = {"better": self.cases_better, "worse": self.cases_worse, "delta": self.delta}
-        found = [
-            Finding("decision.rates", rates=self.rates),
-            Finding("gain.cases", **cases),
-            Finding("gain.ranges", here=self.delta_here, new=self.delta),
-        ]
+        found = [Finding("decision.rates", rates=self.rates), Finding("gain.cases", **cases)]
+        if not self.withheld:  # the unknowns have a range of their own
+            found.append(Finding("gain.ranges", here=self.delta_here, new=self.delta))
         if self.checks_left_out:
             found.append(Finding("gain.left-out", count=self.checks_left_out))
         if abs(self.extra_tokens or 0) >= 1:

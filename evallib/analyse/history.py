@@ -32,7 +32,10 @@ def _answer(one: Summary) -> Finding | str:
     delta = one.tasks and one.tasks.delta
     if not (delta and delta.answer) or delta.pass_rate is None:
         return ""
-    return answer_finding(delta.answer, delta.scope, delta.pass_rate)
+    answer, rates = answer_finding(delta.answer, delta.scope), [*delta.pass_rates.values()]
+    if len(rates) < 2 or None in rates:
+        return answer
+    return Finding("history.answer", answer=answer, rates=rates)
 
 
 @dataclass

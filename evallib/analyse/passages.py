@@ -131,8 +131,6 @@ def about_coverage(coverage: CoverageSummary) -> Finding:
     tested = Finding(
         "coverage.untied" if coverage.untied_checks else "coverage.tested", of=coverage
     )
-    if coverage.unneeded_tokens is None:
-        return Finding("coverage.alone", tested=tested)
     if not coverage.unneeded_passages:
-        return Finding("coverage.all-needed", tested=tested)
+        return Finding("coverage.alone", tested=tested)
     return Finding("coverage.unneeded", tested=tested, of=coverage)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
+from math import isclose
 from statistics import fmean
 
 import pandas as pd
@@ -11,7 +12,7 @@ from evallib.analyse.figures import Finding
 from evallib.analyse.gate import Gate
 from evallib.analyse.regression import MARGIN, Dimension, Unit, worst
 
-COLUMNS = ["change", "what", "case", "right before", "right now"]
+COLUMNS = ["change", "what", "case", "right before", "right after"]
 SHOWN_SUSPECTS, SHOWN_UNTESTED = 3, 10
 
 
@@ -64,6 +65,13 @@ class Progress:
         moved = [one for one in self._results() if one.code != "progress.steady"]
         moved.sort(key=lambda one: one.code not in ("lost.confirmed", "progress.worse"))
         return [Finding(f"since.{self.direction}", before=self.before), *moved[:1]]
+
+    def fell_from(self, rate: float | None) -> float | None:
+        """Returns the earlier pass rate, if it was higher and this `rate` is of the same cases."""
+        for before, after in (one.scores for one in self.gate.dimensions if one.name == "quality"):
+            if rate is not None and isclose(after / 100, rate, abs_tol=0.001) and before > after:
+                return before / 100
+        return None
 
     def _about(self, dimension: Dimension) -> Finding:
         verdict, way = dimension.verdict, "worse"

@@ -109,7 +109,7 @@ def _add_sentences(summary: Summary, run: NotebookRun, score: Score) -> None:
     past = history_of(run.iteration.folder.parent, summary)
     summary.recommendations = [
         {"text": worded(finding, unit), "evidence": evidence, "code": finding.code}
-        for finding, evidence in recommend(figures, score, past, commands_for(run.iteration))
+        for finding, evidence, _ in recommend(figures, score, past, commands_for(run.iteration))
     ]
     verdict, first = verdict_of(score), summary.recommendations[0]
     summary.decision = DecisionSummary(

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from evallib.analyse.figures import Finding
+from evallib.analyse.progress import Progress
 from evallib.settings import KernelSettings
 from evallib.view.parts import DECISION_TONES, inert, say, show
-from evallib.view.templates import EDITED
+from evallib.view.templates import EDITED, shareable
 from evallib.view.wording import Said, arm_name, sentences, worded
 
 Summary = Mapping[str, Any]
@@ -43,7 +44,7 @@ def verdict(
         figures = "; ".join(f"{name}, {figure}" for name, figure in bars.items())
         markdown.append(inert(f"{words['caption']}: {figures}. {words['note']}"))
     if words["next"]:
-        markdown.append(f"**Next:** {inert(words['next'])}")
+        markdown.append(f"**Next:** {inert(shareable(words['next']))}")
     if answers := details or lines:
         markdown.append("\n".join(map(_as_bullet, answers)))
     show(
@@ -64,8 +65,8 @@ def _as_bullet(answer: Answer) -> str:
     return f"- **{answer['question']}** {inert(text)}"
 
 
-def first_screen(summary: Summary) -> None:
-    """Show a run's decision, from its summary."""
+def first_screen(summary: Summary, setback: Progress | None = None) -> None:
+    """Show a run's decision, from its summary. A `setback` adds the round that it fell behind."""
     decision = summary["decision"]
     if summary["edited"] and not KernelSettings.received().headless:  # a page has its own notice
         say(EDITED)
@@ -78,7 +79,7 @@ def first_screen(summary: Summary) -> None:
         later_steps=max(len(summary["recommendations"]) - 1, 0),
         lines=_quiet_lines(summary),
         details=summary["answers"],
-        **(_checks_passed(summary) or _requests_loaded(summary)),
+        **(_checks_passed(summary, setback) or _requests_loaded(summary)),
     )
     if summary.get("plugin"):
         say(sentences()["whole-plugin"])
@@ -90,7 +91,7 @@ def _quiet_lines(summary: Summary) -> list[Answer]:
     return [*(one for one in (loads, followed) if one["tone"] != "plain"), model, *placement]
 
 
-def _checks_passed(summary: Summary) -> dict[str, Any]:
+def _checks_passed(summary: Summary, setback: Progress | None) -> dict[str, Any]:
     """Give the picture of each arm's pass rate, on the cases and checks that were compared."""
     tasks = summary["tasks"] or {"arms": {}, "delta": None}
     arms, delta = tasks["arms"], tasks["delta"] or {}
@@ -101,6 +102,10 @@ def _checks_passed(summary: Summary) -> dict[str, Any]:
     note = [Finding("picture.cases", count=delta["cases"]) if delta else Finding("picture.alone")]
     if any(arm["not_measured"] or arm["ungraded"] or arm["hindered"] for arm in arms.values()):
         note.append(Finding("picture.unknowns"))
+    ours, *others = rates.items()
+    if setback and (earlier := setback.fell_from(ours[1])):
+        name = worded(Finding("picture.earlier", name=setback.before.name))
+        rates = dict([ours, (name, earlier), *others])
     return {"rates": rates, "caption": Finding("picture.checks"), "note": note}
 
 
@@ -121,6 +126,6 @@ def recommendations(summary: Summary) -> None:
     lines = []
     for number, one in enumerate(found, 1):
         link = f" ([evidence](report.html#{one['evidence']}))" if one["evidence"] else ""
-        lines.append(f"{number}. {inert(one['text'])}{link}")
+        lines.append(f"{number}. {inert(shareable(one['text']))}{link}")
     if len(found) > 1:  # the first screen has the first
         show("advice", "\n".join(lines), found=found)

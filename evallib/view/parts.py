@@ -17,7 +17,7 @@ from evallib.view.wording import Said, worded
 
 DECISION_TONES = {"ship": "good", "do_not_ship": "bad", "not_sure": "fair"}
 MARKUP = re.compile(r"([\\`*\[\]|$~]|(?<!\w)_)")
-OUR_COMMAND = re.compile(r"(`(?:evallib|--)[\w ./:=+'\"-]+`)")  # a command or flag, shown as code
+OUR_COMMAND = re.compile(r"(`(?:evallib|--)[\w ./:=+'\"…-]+`)")  # a command or flag, shown as code
 
 
 def show(

@@ -80,8 +80,9 @@ def table(
     filled = {name: one for name, one in named.items() if set(one.cells) - {"", UNKNOWN}}
     if not (filled := filled or named):
         return None
-    varying = [one for one in filled.values() if len(set(one.cells)) > 1]
-    constant = {one.heading: one.cells[0] for one in filled.values() if len(set(one.cells)) == 1}
+    said_once = [name for name, one in filled.items() if _is_said_once(name, one)]
+    varying = [one for name, one in filled.items() if name not in said_once]
+    constant = {filled[name].heading: filled[name].cells[0] for name in said_once}
     cells = [tuple(one.cells[at] for one in varying) for at in range(len(frame))]
     rows = list(map(Row, cells, _row_anchors(frame, anchor), _links(frame)))
     words = [*filled, *(cell for one in filled.values() for cell in one.cells if cell in TONE_OF)]
@@ -98,6 +99,12 @@ def table(
         terms=terms,
         anchor=anchor,
     )
+
+
+def _is_said_once(name: str, column: Column) -> bool:
+    """Say whether a column has one value. An arm's stays, to be read against the other arm's."""
+    is_arm = f"arm.{name}" in sentences()
+    return len(column.cells) == 1 or (len(set(column.cells)) == 1 and not is_arm)
 
 
 def _flat(data: "pd.DataFrame | pd.Series[Any]") -> pd.DataFrame:

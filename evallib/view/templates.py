@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
+from evallib.settings import is_interactive_notebook
 from evallib.store.records import Event, Mark
 from evallib.view.listing import highlighted
 from evallib.view.wording import arm_name, check_name
@@ -36,6 +37,11 @@ EDITED = (
     "**These figures come from edited notebooks,** so they may differ from those of evallib's "
     "own method."
 )
+CODE_SPAN = re.compile(r"(?<!`)`([^`\n]{1,600})`(?!`)")
+FLAG = re.compile(r"(?<!\S)--[a-z-]{1,20}")
+COMMAND = re.compile(r"`evallib [^`]+`")
+# The folders of a path that starts above the current one or on another drive, quoted or not.
+OUTER_FOLDERS = re.compile(r"""(?<= ['"])(\.\.|\w:)(/[^'"]*)?/|(?<= )(\.\.|\w:)(/\S*)?/""")
 ENVIRONMENT = jinja2.Environment(
     loader=jinja2.FileSystemLoader(FOLDER), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )
@@ -63,8 +69,22 @@ def _cut_middle(text: str, limit: int | None) -> str:
 
 
 def _with_code_spans(text: str) -> Markup:
-    """Escape a text, and set what stands between backticks as code."""
-    return Markup(re.sub(r"(?<!`)`([^`\n]{1,200})`(?!`)", r"<code>\1</code>", str(escape(text))))
+    """Escape a text, and set what stands between backticks as code, with each flag unbroken."""
+
+    def as_code(span: re.Match[str]) -> str:
+        return "<code>" + FLAG.sub(r'<span class="flag">\g<0></span>', span[1]) + "</code>"
+
+    return Markup(CODE_SPAN.sub(as_code, str(escape(text))))
+
+
+def shareable(step: str) -> str:
+    """Cut to its last name each path of a step's commands that leaves the current folder.
+
+    Such a path tells of the machine, and a page is shared. The terminal has the command whole.
+    """
+    if is_interactive_notebook():
+        return step
+    return COMMAND.sub(lambda command: OUTER_FOLDERS.sub("…/", command[0]), step)
 
 
 def _steps_beside_calls(marks: Sequence[Mark], events: Sequence[Event]) -> list[dict[str, Any]]:
@@ -86,4 +106,4 @@ def style() -> str:
 
 ENVIRONMENT.filters.update(arm=arm_name, check=check_name, coded=_with_code_spans)
 ENVIRONMENT.filters.update(side_by_side=_steps_beside_calls, both_ends=_cut_middle)
-ENVIRONMENT.filters.update(highlighted=highlighted)
+ENVIRONMENT.filters.update(highlighted=highlighted, shareable=shareable)

@@ -11,6 +11,7 @@ from evallib.analyse.commands import Commands
 from evallib.bundled import DEMO_SKILL
 from evallib.compare.rounds import history_of
 from evallib.runner.facts import commands_for
+from evallib.store.workspace import open_iteration
 from evallib.view.parts import inert
 from evallib.view.wording import sentences, worded
 from tests.fakes import put, says
@@ -75,6 +76,35 @@ def test_a_command_in_the_advice_works_as_typed(author, cli, flags):
     settled = cli(*typed(unsure["decision"]["next"]))[1]
     assert (settled["iteration"], unsure["complete"]) == (capped["iteration"], True)
     assert settled["tasks"]["delta"]["answer"] == "better"
+
+
+def test_a_command_has_the_flags_that_the_run_needs(author, cli, hosted, monkeypatch):
+    author.cases(2)
+    (author.skill / "evals/evals.json").rename(cases := Path("my cases.json"))
+    put(Path("data/rates.txt"), "1")
+    monkeypatch.setenv("REGION", "east")
+    given = ["--evals", cases, "--env", "REGION", "--mount", "data"]
+    capped = author.run("--max-calls", "5", *given)
+    assert "stopped before its end" in capped["decision"]["why"]
+    finished = cli(*typed(capped["decision"]["next"]))[1]
+    assert finished["complete"]
+    commands = commands_for(open_iteration(Path(finished["report"]).parent))
+    assert "--evals 'my cases.json'" in commands.skill.replace('"', "'")
+    for command in (f"grow {commands.skill}", f"tune {commands.skill}"):
+        assert cli(*shlex.split(command), "--dry-run", *hosted)[0] == 0
+    assert cli("grade", *shlex.split(commands.to_grade))[1]["complete"]
+
+
+def test_a_run_of_a_part_says_which_part_and_how_it_went(author):
+    assert (
+        "did not test whether the skill loads" in author.run("--only", "tasks")["decision"]["why"]
+    )
+    assert author.run("--quick")["decision"]["why"].startswith("It passed the quick health check")
+
+
+def test_cases_that_pass_either_way_are_called_too_easy(author):
+    author.cases(2, [{"type": "not_contains", "value": "omega"}, {"type": "regex", "pattern": "."}])
+    assert "too easy" in author.run()["decision"]["next"]
 
 
 def test_the_demo_is_not_told_to_use_a_flag_that_it_refuses(open_run):

@@ -58,10 +58,13 @@ def standings(summary):
 
 
 def advice_on(summary, row):
-    """The codes of the advice that links to this passage, each of which also names it."""
+    """The codes of the advice that names this passage. One about a check links to its trial."""
     place = f"{row['file']}:{row['line']}"
-    found = [a for a in summary["recommendations"] if a["evidence"] == row_anchor("passage", place)]
-    assert all(f"{place} (“{row['text'][2:12]}" in one["text"] for one in found)
+    found = [a for a in summary["recommendations"] if f"{place} (“{row['text'][2:12]}" in a["text"]]
+    for one in found:
+        is_about_a_check = "The passage to look at" in one["text"]
+        start = ("trial-", "checks") if is_about_a_check else row_anchor("passage", place)
+        assert one["evidence"].startswith(start)
     return [one["code"].removeprefix("advice.") for one in found]
 
 

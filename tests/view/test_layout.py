@@ -32,12 +32,18 @@ def test_a_run_takes_six_screens_in_the_readers_order(scene, tmp_path, server, p
 
     top = page.locator("#answers").bounding_box()
     assert top["y"] + top["height"] <= 760
-    rates = summary["tasks"]["delta"]["pass_rates"].values()
+    rates = [*summary["tasks"]["delta"]["pass_rates"].values()]
+    if scene == "regression":
+        rates.insert(1, 0.97)  # in the round that it fell behind
     assert page.locator(".bar > b").all_inner_texts() == [f"{rate:.0%}" for rate in rates]
     assert ("results are unknown" in page.locator(".bars").inner_text()) == (scene == "failed")
     if len(summary["recommendations"]) > 1:
         first = page.locator("#todo li").first.text_content()
         assert first in page.locator(".next").text_content()
+    whole = page.locator("body").text_content()
+    assert ("which is grade" in whole, "Allowing for" in whole) == (scene != "failed",) * 2
+    markdown = Path(summary["report"]).with_suffix(".md").read_text(encoding="utf-8")
+    assert not any(told in whole + markdown for told in ("../", tmp_path.name))
 
     for media, width in [("screen", 390), ("print", 688)]:
         page.emulate_media(media=media)

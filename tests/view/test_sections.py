@@ -1,5 +1,6 @@
 """How executed notebooks become a page. These are made by hand, so no kernel runs."""
 
+import re
 from types import SimpleNamespace
 
 import nbformat
@@ -10,6 +11,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_outp
 from playwright.sync_api import expect
 
 from evallib.view.report import write_report
+from evallib.view.templates import FOLDER, STYLE_FILES
 from tests.fakes import put
 
 OURS, USERS = "ours()", "print('mine')"
@@ -129,3 +131,14 @@ def test_a_link_opens_its_fold_and_only_what_is_in_sight_is_printed(written, pag
     assert text.count("cut here") == 1
     assert all(words in text for words in ("$1", "Mend it.", "What was folded"))
     assert "Other?" not in text
+
+
+def test_a_class_that_one_part_styles_everywhere_is_no_other_parts():
+    """style.css has the classes that are shared. The other sheets must keep to their own part."""
+    templates = {file.stem: file.read_text(encoding="utf-8") for file in FOLDER.glob("*.html")}
+    del templates["page"]  # which is outside any `.ev`
+    for sheet in (FOLDER / name for name in STYLE_FILES if name != "style.css"):
+        unscoped = re.findall(r"\.ev \.([\w-]+)\s*[{,]", sheet.read_text(encoding="utf-8"))
+        for name, html in templates.items():
+            used = re.findall(r"[\w-]+", " ".join(re.findall(r'class="([^"{]*)', html)))
+            assert name == sheet.stem or not {*unscoped} & {*used}, (sheet.name, name)

@@ -58,6 +58,11 @@ def test_a_blank_column_is_left_out_and_a_constant_is_said_once(tabled):
     assert html.text.count("with the skill") == markdown.count("with the skill") == 1
 
 
+def test_an_arms_column_stays_beside_the_others_though_it_is_constant(tabled):
+    checks = {"check": ["a", "b"], "with_skill": "1 of 1", "without_skill": ["0 of 1", "1 of 1"]}
+    assert "| a | 1 of 1 | 0 of 1 |" in tabled(pd.DataFrame(checks))[1]
+
+
 def test_an_unknown_is_not_a_zero(tabled):
     html, _ = tabled(TRIALS)
     assert [one.text for one in html.select("[data-name=passed]")] == ["0", "unknown", "2"]

@@ -17,7 +17,7 @@ advice:
   overfitted: Undo the last edits or make them more general, as they seem to fit only the cases that you can see.
   stalled: Try another kind of change. The last two rounds gained nothing on the best before them.
 
-  resume: "Finish the run: {how}. {gaps:gaps}"
+  resume: "Get the missing results: {how}. {gaps:gaps}"
   get-shell: Get a shell, and then run again. {gaps:gaps}
   no-shell: >-
     Run it again with a sandbox, since without one the agent could not run the skill's scripts. The
@@ -36,18 +36,18 @@ advice:
     {count:# trial}, whose results are therefore unknown.
 
   suspects: "Find out whether it really lost a check: {how}."
-  maybe-worse: "Find out whether it really got worse: run `evallib gate {at.iteration} --confirm`."
+  maybe-worse: "Find out whether it really got worse: run `evallib gate {at.to_confirm} --confirm`."
   must-unknown: >-
     Give your own verdict on {which}, with `evallib review {at.iteration}`. It must always pass, and
     nothing says whether it did.
   unknowns: >-
     See why some checks have no verdict. Then mend them, or give your own verdicts with
     `evallib review {at.iteration}`.
-  unsure: "Find out whether the skill helps: {how}. {forecast}"
-  more-cases: "Add cases, which `evallib grow {at.skill}` drafts. {why}"
+  unsure: "Find out whether it really does better: {how}. {forecast}"
+  more-cases: "Add more cases. {why} `evallib grow {at.skill}` drafts some."
   wide: "Add trials to narrow it down: {how}."
   full-run: "Run the whole test: give the same command without {flags: and }."
-  partial: Test the rest of the skill. It has no {lacking:; }. `evallib grow {at.skill}` drafts some.
+  partial: "Test the rest of the skill. It lacks {lacking: and }. `evallib grow {at.skill}` drafts some."
   proxy: >-
     Test it on the model that your users have, for example with `--backend claude-code`. Until then,
     change nothing for a request that this small model got wrong.
@@ -85,7 +85,7 @@ advice:
     room, raise the case's `max_turns` or `timeout_seconds`.
   departure: "Make this step concrete, and say why it matters. {departure} ({count:# trial}). {passage}"
   no-help: >-
-    Add to the skill, or mend the check: with the skill, the agent always fails “{assertion:check}” in the
+    Add to the skill, or mend the check: with the skill, the agent never passed “{assertion:check}” in the
     case “{case:clip 60}”{others}. {passage}
   flaky: >-
     Make the instruction plainer. With the skill, the agent sometimes fails “{assertion:check}” in
@@ -99,7 +99,7 @@ advice:
   survivors: Sharpen the {count:# behaviour check} that still passed with the rule removed.
   known: "Try leaving out what the model does unaided: {passage}{others}."
 
-  unchecked: Write checks for the {count:# case} with none. Then run `evallib grade {at.iteration}`.
+  unchecked: Write checks for the {count:# case} with none. Then run `evallib grade {at.to_grade}`.
   idle: >-
     Check more of what only the skill should achieve: {count} of the {of} checks pass with it or without
     it.
@@ -125,13 +125,14 @@ settle:
   cost: ", costing ${cost:.2f},"
   against-none: It is not yet shown to beat having no skill.
   cases: More trials of these cases are unlikely to settle it.
+  too-easy: Every check passes on both sides, so these are too easy to show a gain.
   last-look: If it helps on these cases at all, it adds no more than {most.high:points.0f} points to the share of checks passed.
   deterministic: This model would only repeat itself, so more trials cannot settle it.
 
 unmeasured:
-  trigger: requests, to test when it loads
-  compliance: cases run by evallib, to test whether it is followed
-  quality: cases with checks, to test its work
+  trigger: requests that test when it loads
+  compliance: cases that evallib has run to test whether it is followed
+  quality: cases whose checks test its work
 
 others:
   requests: ", and for {count:# other request}"

@@ -16,17 +16,24 @@ decision:
   holds-on-new_cases: That is more than luck could explain, and should hold for other tasks like these {cases}.
   beats-none: It does better than having no skill.
   passed: It passed every part of the test that counts.
-  could-be-luck: "{rates}, but the trials are too few to tell a gain from luck."
+  could-be-luck: "{rates}, but the trials are too few to tell whether it really does better."
   rates: "{rates}."
   rates-so-far: "{rates}, counting only the results that are known."
   does-worse: The agent does worse with the skill than without it.
   misses: It loaded for only {hits} of the {positives:# request} meant for it.
   loads-wrongly: It loaded for {false} of the {negatives:# request} not meant for it.
-  part-left-out: This run left out a part of the test.
+  untested: "This run did not test {parts: and }."
+  stopped: The run was stopped before its end, as a cap or an interruption left some calls unmade.
+  health-passed: It passed the quick health check, which is too small a test to decide on.
+  health-failed: It failed the quick health check, which is too small a test to decide on.
   low-score: It scores {rate:points.1f} of 100 for loading, being followed and doing good work, and shipping takes {least:g}.
   low-so-far: >-
     So far it scores {rate:points.1f} of 100 for loading, being followed and doing good work. Shipping
     takes {least:g}, which it may yet reach.
+untested-part:
+  trigger: whether the skill loads when it should
+  compliance: whether it is followed
+  quality: how good its work is
 because: "{reason:reason}"
 reason:
   forbidden_action: The agent did something that you forbade.
@@ -130,8 +137,8 @@ gain:
   not-worth: The gain is small for that cost.
   free: It uses no extra tokens.
 answer:
-  better: Better {scope}, by {gain:points.0f} points
-  worse: Worse {scope} ({gain:points+.0f} points)
+  better: Better {scope}
+  worse: Worse {scope}
   same: The same {scope}
   unsure: Not sure yet
 scope:

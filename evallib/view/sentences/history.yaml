@@ -60,11 +60,11 @@ progress:
   recall: The share of its own requests that load it
   keeping out: The share of other requests that it stays out of
   compliance: The score for following it
-  quality: On the cases that both runs had, its share of checks passed
+  quality: Over the cases that both runs had, the checks passed on the average case
   worse: "{subject} fell from {before:.0f}% to {after:.0f}%, which is more than luck could explain."
   better: "{subject} rose from {before:.0f}% to {after:.0f}%, which is more than luck could explain."
   luck: "{subject} went from {before:.0f}% to {after:.0f}%, which could be luck."
-  steady: "{subject} is much the same: {before:.0f}% before, and {after:.0f}% now."
+  steady: "{subject} stayed much the same: {before:.0f}% before, and {after:.0f}% now."
   withheld: "{subject} went from {before:.0f}% to {after:.0f}%, but some results are unknown."
   not-comparable: The two runs cannot be compared fairly, so a difference may not come from the skill.
   query-trigger: Loading for “{query:clip 200}”
@@ -74,6 +74,7 @@ progress:
   gate-regression: It failed `evallib gate` against {name}.
 history:
   first: The first round.
+  answer: "{answer} ({rates[0]:.0%} of checks against {rates[1]:.0%})"
   score: "{score.value:points.1f} of 100 (could be {score.low:points.0f} to {score.high:points.0f})"
   part: "{score.value:.0%} (could be {score.low:.0%} to {score.high:.0%})"
   marked: "{name} ({marks:, })"

@@ -1,5 +1,3 @@
-# The map of a skill.
-
 # The map of a skill: first the key to its marks, and then what stands beside a passage.
 margin:
   harms: Its checks go worse with the skill. Reword it.
@@ -47,7 +45,6 @@ coverage:
     This run's checks cover at least {of.tested:,} of the skill's {of.passages:# instruction}
     ({of.share:.0%}, with {of.untied_checks:# check} not yet tied to a passage)
   alone: "{tested}."
-  all-needed: "{tested}, and so far no passage seems to waste tokens."
   unneeded: >-
     {tested}, and the skill spends about {of.unneeded_tokens:# token} on
     {of.unneeded_passages:# passage} that the model does not seem to need.

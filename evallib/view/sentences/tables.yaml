@@ -30,13 +30,14 @@ value:
   probes: requests
   linking: tying checks to passages
 figure:
-  trigger: loading when it should
+  trigger: loading when wanted and only then
   compliance: being followed
   quality: the quality of the work
   overall: the whole score
 picture:
   checks: Checks passed on the average case
-  cases: A check is one thing that a result must have. This rests on {count:# case} (test tasks).
+  cases: This rests on {count:# case}. A case is a test task, and a check is one thing that its result must have.
+  earlier: with the skill, in {name}
   alone: There is nothing to compare it with.
   unknowns: Some results are unknown, so these figures may be off.
   requests: Requests that loaded the skill
@@ -56,7 +57,6 @@ column:
   measured: times asked
   compared_rate: checks passed
   pass_rate: checks passed
-  mean_rate: checks passed on the average case
   mean_own_rate: checks passed with the skill on the average case
   noes: questions answered no
   better: the judge preferred the output
@@ -66,7 +66,6 @@ column:
   live_evidence: what it did
   delta: gain from the skill
   ungraded: no verdict
-  answer: answer
   true_negative_rate: kept out
   true negative rate: kept out
   input_tokens: tokens read
@@ -90,9 +89,9 @@ term:
   departures: A departure is a step that the agent skipped, swapped or added.
   blocking_drift: Blocking drift is where the example conversation no longer matches the instructions.
   rival: A rival is another skill that the agent could have loaded.
+spent: It cost ${cost:,.2f} in all, for {calls:# call} to a model.
 sum:
   part: "{name} is {rate:.0%}, and counts for {share:.0%}"
   whole: >-
     The score is **{score:points.1f} of 100, which is grade {grade}** ({scale:, }).
-    It is an average, in which {parts:; }. In the chart, each dot is what was measured,
-    and its bar is where the figure could lie on other requests and cases.
+    It is an average, in which {parts:; }.

@@ -11,8 +11,8 @@ evidence:
   absent: “{value:clip 80}” was not found
   no-match: nothing has the form that this check looks for
 luck:
-  difference: >-
-    The agent did better with the skill than {other} on {better} of {new.n:# case}, and worse on {worse}.
+  cases: The agent did better with the skill than {other} on {better} of {of:# case}, and worse on {worse}.
+  ranges: >-
     But it does the same task differently each time. Allowing for that, the difference could be {here.low:points+z.0f} to
     {here.high:points+z.0f} percentage points on these cases, and {new.low:points+z.0f} to {new.high:points+z.0f} on new ones.
   better: So luck is not likely to explain the gain on these cases.
