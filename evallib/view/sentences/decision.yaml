@@ -32,7 +32,7 @@ decision:
     takes {least:g}, which it may yet reach.
 untested-part:
   trigger: whether the skill loads when it should
-  compliance: whether it is followed
+  compliance: whether the skill is followed
   quality: how good its work is
 because: "{reason:reason}"
 reason:
