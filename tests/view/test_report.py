@@ -32,7 +32,7 @@ def test_the_report_is_whole_offline_inert_and_answers_on_its_first_screen(
     assert page.locator("script, img, main i").count() == 0
     assert page.get_by_text(HOSTILE).count() >= 4
     assert page.locator("footer").is_visible()
-    assert page.locator("svg.wide text", has_text="帮我整理这一版的更新说明").count() == 1
+    assert page.locator("td", has_text="帮我整理这一版的更新说明").count() == 1
     top = page.locator("#answers").bounding_box()
     assert top["y"] + top["height"] <= 720
     assert page.evaluate("document.documentElement.scrollWidth") <= 1280
