@@ -85,7 +85,7 @@ def test_a_command_has_the_flags_that_the_run_needs(author, cli, hosted, monkeyp
     monkeypatch.setenv("REGION", "east")
     given = ["--evals", cases, "--env", "REGION", "--mount", "data"]
     capped = author.run("--max-calls", "5", *given)
-    assert "stopped before its end" in capped["decision"]["why"]
+    assert "a cap or an interruption" in capped["decision"]["why"]
     finished = cli(*typed(capped["decision"]["next"]))[1]
     assert finished["complete"]
     commands = commands_for(open_iteration(Path(finished["report"]).parent))

@@ -23,7 +23,7 @@ decision:
   misses: It loaded for only {hits} of the {positives:# request} meant for it.
   loads-wrongly: It loaded for {false} of the {negatives:# request} not meant for it.
   untested: "This run did not test {parts: and }."
-  stopped: The run was stopped before its end, as a cap or an interruption left some calls unmade.
+  stopped: The run is unfinished, since a cap or an interruption stopped it.
   health-passed: It passed the quick health check, which is too small a test to decide on.
   health-failed: It failed the quick health check, which is too small a test to decide on.
   low-score: It scores {rate:points.1f} of 100 for loading, being followed and doing good work, and shipping takes {least:g}.
