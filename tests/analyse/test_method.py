@@ -120,9 +120,9 @@ def test_pass_rate_is_a_mean_of_means_and_quality_a_mean_of_checks():
 
 def test_patterns_and_outliers():
     found = grading(
-        trial(1, "+-+-+", seconds=1),
-        trial(1, "+-+--", seconds=1),
-        trial(1, "+-+-+", seconds=3),
+        trial(1, "+-+-+", seconds=20),
+        trial(1, "+-+--", seconds=20),
+        trial(1, "+-+-+", seconds=60),
         trial(1, "+--++", ARMS[1]),
     )
     assert found.patterns["pattern"].tolist() == [
@@ -133,6 +133,11 @@ def test_patterns_and_outliers():
         "flaky",
     ]
     assert found.trials["outlier"].tolist() == [False, False, True, False]
+
+
+def test_a_trial_that_takes_a_moment_longer_is_no_outlier():
+    found = grading(*(trial(1, "+", seconds=seconds) for seconds in (0.1, 0.1, 0.9)))
+    assert not found.trials["outlier"].any()
 
 
 def scored(points, kind="default"):
