@@ -78,6 +78,20 @@ def test_two_dollars_is_the_most_without_a_yes(attempt, server, monkeypatch, lag
     assert (run.ledger.capped, DEAR_COST * len(server.requests) <= 2) == (NO_CONSENT, True)
 
 
+def test_the_cap_holds_where_the_first_request_is_logged_late(attempt, server, monkeypatch):
+    read, first_seen = RequestLog.read, []
+
+    def lagging(log):
+        if server.requests and not first_seen:
+            first_seen.append(time.monotonic())
+        if first_seen and time.monotonic() >= first_seen[0] + 1:
+            read(log)
+
+    monkeypatch.setattr(RequestLog, "read", lagging)
+    attempt(with_many_subagents, yes=False)
+    assert DEAR_COST * len(server.requests) <= 2
+
+
 def filling_the_context(request):
     if request.turn or "<summary>" in request.context or "So far." in request.context:
         return says("<summary>So far.</summary>")

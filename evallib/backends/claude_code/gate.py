@@ -53,7 +53,7 @@ class Gate:
         self.waiting += 1
         try:
             # A subagent can start before the first reply is logged, which shows what one costs.
-            await self.until(lambda: log.models or not log.under_way)
+            await self.until(lambda: log.models or not (log.under_way or log.admitted))
             self.check()
             admitting = asyncio.ensure_future(asyncio.to_thread(log.admit, model, added))
             admitting.add_done_callback(lambda done: done.cancelled() or done.exception())
