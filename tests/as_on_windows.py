@@ -23,7 +23,9 @@ LACKING = {
 }
 ABSENT_MODULES = ("fcntl", "grp", "pty", "pwd", "resource", "termios", "tty")
 # Programs, of which all but the first run only with a shell, and modules that need the slow torch.
-NOT_IMPORTED = r".*\.(__main__|launcher|attempts|bridge|prefix|draw_web_page|local\.(engine|int8|memory))"
+NOT_IMPORTED = (
+    r".*\.(__main__|launcher|attempts|bridge|prefix|draw_web_page|local\.(engine|int8|memory))"
+)
 
 
 def without(name, lacking):

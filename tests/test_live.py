@@ -126,6 +126,10 @@ def test_grading_carries_on_after_an_interrupt_and_each_cell_can_run_again(given
 def test_the_analysis_alone_measures_and_decides_again_after_an_edit(given, skill, server):
     with live("06", **given) as notebook:
         notebook.run()
+        page = "".join(output.get("text/html", "") for output in notebook.shown)
+        links = set(re.findall(r'href="#((?:trial|misfires|passage)[^"]*)"', page))
+        assert links
+        assert links <= set(re.findall(r' id="([^"]+)"', page))
         calls, score = len(server.requests), notebook.value("summary['score']")
         notebook.run(*reversed(list(notebook.cells)[2:]))
         assert (len(server.requests), notebook.value("summary['score']")) == (calls, score)

@@ -5,7 +5,7 @@ from evallib.view.cases import before_and_after, evidence
 from evallib.view.decisions import apply_button, label_editor, tuning_answer
 from evallib.view.diffs import diff, file_diffs, skill_changes
 from evallib.view.editors.opening import assertion_editor, case_editor, query_editor
-from evallib.view.overview import first_screen, recommendations, verdict
+from evallib.view.overview import first_screen, linked_evidence, recommendations, verdict
 from evallib.view.parts import ask, bullets, replies_to_add, say
 from evallib.view.proposals import edit_picker, edits
 from evallib.view.requests import misfires, request_results
@@ -28,6 +28,7 @@ __all__ = [
     "file_diffs",
     "first_screen",
     "label_editor",
+    "linked_evidence",
     "misfires",
     "query_editor",
     "recommendations",

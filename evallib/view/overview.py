@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
-from evallib.analyse.figures import Finding
+from evallib.analyse.figures import Figures, Finding
 from evallib.analyse.progress import Progress
-from evallib.settings import KernelSettings
+from evallib.settings import KernelSettings, is_interactive_notebook
+from evallib.view import cases, requests
 from evallib.view.parts import DECISION_TONES, inert, say, show
 from evallib.view.templates import EDITED, shareable
 from evallib.view.wording import Said, arm_name, sentences, worded
@@ -15,6 +16,13 @@ Summary = Mapping[str, Any]
 Answer = Mapping[str, str]  # a question and its headline, and perhaps a tone and a detail
 # By a request's label, its outcome if the skill loaded and if it did not.
 OUTCOMES = {"trigger": ("pass", "miss"), "skip": ("false trigger", "pass")}
+
+
+class AnalysedRun(cases.NotebookRecords, Protocol):
+    """A notebook's `run`, with the figures that the other notebooks recorded."""
+
+    @property
+    def figures(self) -> Figures: ...
 
 
 def verdict(
@@ -118,6 +126,17 @@ def _requests_loaded(summary: Summary) -> dict[str, Any]:
             name = Finding(f"picture.{expect}", loaded=outcomes[loaded], count=count)
             rates[worded(name)] = outcomes[loaded] / count
     return {"rates": rates, "caption": Finding("picture.requests")}
+
+
+def linked_evidence(run: AnalysedRun) -> None:
+    """Show the cases and the wrong requests, so that the links to them work in a live notebook.
+
+    A command's report has them from the notebooks that measured them, so there it shows nothing.
+    """
+    if is_interactive_notebook():
+        cases.evidence(run, run.saved.trials)
+        if len((triggers := run.figures.triggers).queries):
+            requests.misfires(triggers.misfires, triggers.queries, run.saved.iteration.manifest)
 
 
 def recommendations(summary: Summary) -> None:

@@ -12,7 +12,8 @@ from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 from evallib.analyse.figures import Finding, MissingReply
-from evallib.view.templates import part, style
+from evallib.settings import is_interactive_notebook
+from evallib.view.templates import FOLDER, part, style
 from evallib.view.wording import Said, worded
 
 DECISION_TONES = {"ship": "good", "do_not_ship": "bad", "not_sure": "fair"}
@@ -55,6 +56,9 @@ def use_style() -> None:
         as_text = shell.display_formatter.formatters["text/plain"]
         as_text.for_type(Finding, lambda finding, printer, _: printer.text(worded(finding)))
         display({"text/html": f"<style>{style()}</style>"}, raw=True)
+    if is_interactive_notebook():  # so never in a report, which runs no script
+        script = (FOLDER / "open_folds.js").read_text(encoding="utf-8")
+        display({"application/javascript": script}, raw=True)
 
 
 def say(text: Said, *, anchor: str = "") -> None:
