@@ -1,6 +1,7 @@
 """People's scores: feedback.json, and what they say of the judge."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -125,6 +126,7 @@ def test_the_report_has_a_review_only_once_there_is_one_and_as_it_was_corrected(
     write_feedback(folder, [trial])
     put(folder / "feedback.json", {"eval-1": "Use metres."})
     assert cli("analyze", folder)[0] == 0
+    assert re.search(r"mean score\D+2\b", report.read_text(encoding="utf-8"))
     text = report.read_text(encoding="utf-8")
     for words in ("What did people make", "Use metres.", "the worse one", "passed 1 check that"):
         assert words in text
