@@ -6,10 +6,12 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from markupsafe import escape
 from PIL import Image
 
+from evallib import view
 from evallib.analyse.advice import row_anchor, trial_anchor
 from evallib.grade.trials import grade_trials
 from evallib.store.frames import load
@@ -17,6 +19,7 @@ from evallib.suite.dependencies import Need
 from evallib.view.cases import side_by_side
 from evallib.view.report import page_of
 from evallib.view.sections import Section
+from tests.cells import run_cells
 from tests.fakes import make_notes_skill, put, says, uses, verdicts
 from tests.view import scenes
 
@@ -212,3 +215,11 @@ def test_behaviour_cases_lead_when_there_are_no_others(cli, skill, hosted, page)
     assert first.split()[:2] == ["greet", "fail"] and "Greets in Welsh." in first
     assert second.split()[:2] == ["sign", "pass"]
     assert page.locator("#drift, #mutation").count() == 0
+
+
+def test_a_trial_that_counts_as_well_done_is_not_listed_as_a_lapse():
+    rows = {"name": ["a", "b", "c"], "compliance": [1, 1, 0.5], "execution_no": [1, 2, 0]}
+    trials = pd.DataFrame(rows).assign(arm="with_skill", run=1, departures="")
+    given = {"open_trials": trials, "candidate": "with_skill", "view": view}
+    lapses = run_cells("04_grading", ["compliance-shown"], **given)["lapses"]
+    assert lapses["name"].tolist() == ["b", "c"]

@@ -41,7 +41,7 @@ pattern:
 lapses:
   trials: >-
     In **{count} of {of:# trial}** with the skill, the agent departed from its steps, or a model that read
-    the trial answered no to one of five questions on how it was followed. Each row leads to its trial.
+    the trial answered no to two or more of five questions on how it was followed. Each row leads to its trial.
   skipped: The step that was skipped most is “{step}”, in {count:# trial}.
 behaviours:
   lead: >-
