@@ -42,6 +42,7 @@ def test_a_run_takes_six_screens_in_the_readers_order(scene, tmp_path, server, p
         assert first in page.locator(".next").text_content()
     whole = page.locator("body").text_content()
     assert ("which is grade" in whole, "Allowing for" in whole) == (scene != "failed",) * 2
+    assert ("The figure at the top counts each case" in whole) == (scene != "failed")
     markdown = Path(summary["report"]).with_suffix(".md").read_text(encoding="utf-8")
     assert not any(told in whole + markdown for told in ("../", tmp_path.name))
 

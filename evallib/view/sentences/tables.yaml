@@ -95,3 +95,6 @@ sum:
   whole: >-
     The score is **{score:points.1f} of 100, which is grade {grade}** ({scale:, }).
     It is an average, in which {parts:; }.
+  quality: >-
+    Quality counts each check of the skill's own trials, with any scores that people gave. The figure at
+    the top counts each case instead, so the two can differ.
