@@ -235,14 +235,14 @@ def _is_it_followed(figures: Figures) -> Answer:
     has_path = (tasks.trials["compliance_from"] == "golden path").any()
     code = "followed.path" if has_path else "followed.no-path"
     detail = [Finding(code, rate=tasks.compliance, execution=tasks.execution)]
-    if is_lenient := figures.facts.manifest.judge.traits.lenient:
-        detail.append(Finding("followed.lenient"))
+    is_doubtful = figures.facts.manifest.judge.traits.lenient and not has_path
     if cases:
         detail.append(Finding("followed.and-documents", documents=documents))
     tone = "fair" if rate >= FOLLOWED_FAIRLY else "bad"
-    if rate >= FOLLOWED_WELL and (has_path or not is_lenient):
+    if rate >= FOLLOWED_WELL and not is_doubtful:
         tone = "good"
-    return Answer(question, Finding("followed.headline", rate=rate), detail, tone)
+    headline = Finding("followed.lenient" if is_doubtful else "followed.headline", rate=rate)
+    return Answer(question, headline, detail, tone)
 
 
 def _does_it_help(figures: Figures) -> Answer:

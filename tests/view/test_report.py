@@ -50,7 +50,7 @@ def test_compliance_that_rests_on_the_local_judge_alone_is_not_shown_as_good(ope
     run.iteration.manifest.judge = replace(run.iteration.manifest.judge, traits=SMALL_JUDGE)
     doubted = summarise(run)["answers"][2]
     assert (trusted["tone"], doubted["tone"]) == ("good", "fair")
-    assert "local judge" in doubted["detail"]
+    assert "often approves of poor work" in doubted["headline"]
 
 
 def arms(**rates):

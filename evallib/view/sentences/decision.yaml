@@ -113,7 +113,7 @@ followed:
   and-documents: "{documents}."
   path: That compares what the agent did with the steps that you listed. It could be {rate.low:.0%} to {rate.high:.0%} on other tasks.
   no-path: You listed no steps to follow, so a model judged how each task was done. It could be {rate.low:.0%} to {rate.high:.0%} on other tasks.
-  lenient: The local judge often approves of poor work.
+  lenient: The local judge gave {rate:.0%} for following the skill, but it often approves of poor work
 gain:
   question: Is it better than {baseline:baseline}?
   nothing: No case has results both with the skill and without it, so there is nothing to compare.
