@@ -233,15 +233,18 @@ def _is_it_followed(figures: Figures) -> Answer:
         why = [Finding("as-is", text=text) for text in departures] + [Finding("followed.nothing")]
         return Answer(question, NOT_MEASURED, why[:1])
     has_path = (tasks.trials["compliance_from"] == "golden path").any()
-    code = "followed.path" if has_path else "followed.no-path"
-    detail = [Finding(code, rate=tasks.compliance, execution=tasks.execution)]
-    is_doubtful = figures.facts.manifest.judge.traits.lenient and not has_path
+    is_lenient = figures.facts.manifest.judge.traits.lenient
+    headline = Finding("followed.steps" if has_path else "followed.judged", rate=rate)
+    detail = [Finding("followed.range", rate=tasks.compliance)]
+    if is_lenient and has_path:
+        detail.append(Finding("followed.lenient"))
+    elif is_lenient:
+        headline = Finding("followed.judged-leniently", rate=rate)
     if cases:
         detail.append(Finding("followed.and-documents", documents=documents))
     tone = "fair" if rate >= FOLLOWED_FAIRLY else "bad"
-    if rate >= FOLLOWED_WELL and not is_doubtful:
+    if rate >= FOLLOWED_WELL and (has_path or not is_lenient):
         tone = "good"
-    headline = Finding("followed.lenient" if is_doubtful else "followed.headline", rate=rate)
     return Answer(question, headline, detail, tone)
 
 

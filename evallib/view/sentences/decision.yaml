@@ -108,12 +108,13 @@ measure:
 followed:
   question: Is it followed?
   nothing: No trial showed how the agent used the skill.
-  headline: The agent scored {rate:.0%} for following the skill
+  steps: The agent scored {rate:.0%} on the steps that its tests list
+  judged: A model that read each trial gave the agent {rate:.0%} for following the skill
+  judged-leniently: The local judge gave the agent {rate:.0%} for following the skill, but it often approves of poor work
   documents: "It passed {passed} of {cases:# behaviour case}"
   and-documents: "{documents}."
-  path: That compares what the agent did with the steps that you listed. It could be {rate.low:.0%} to {rate.high:.0%} on other tasks.
-  no-path: You listed no steps to follow, so a model judged how each task was done. It could be {rate.low:.0%} to {rate.high:.0%} on other tasks.
-  lenient: The local judge gave {rate:.0%} for following the skill, but it often approves of poor work
+  range: It could be {rate.low:.0%} to {rate.high:.0%} on other tasks.
+  lenient: The local judge often approves of poor work.
 gain:
   question: Is it better than {baseline:baseline}?
   nothing: No case has results both with the skill and without it, so there is nothing to compare.
