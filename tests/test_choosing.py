@@ -272,7 +272,7 @@ def test_jupyterlab_asks_once_for_a_notebook(lab, skill, server):
         box.wait_for()
         assert page.get_by_text("1. anthropic").count() == 1 and not server.requests
         box.press("Enter")
-        page.get_by_text("requests meant for it").last.wait_for()
+        page.locator(".jp-OutputArea", has_text="Each dot is what was measured").wait_for()
         kernel = "jupyterapp.shell.currentWidget.sessionContext.kernelDisplayStatus"
         page.wait_for_function(f"{kernel} == 'idle'")
         probes = len(server.of("probe"))

@@ -219,7 +219,9 @@ def test_the_notebooks_make_a_report_of_it(cli, hosted, plugin):
     replace(plugin / "evals/triggers.json", "Audit the berths", "Count the moorings")
     status, summary = cli("run", plugin, "--plugin", *hosted, "--yes")
     assert (status, summary["triggers"]["recall"]) == (0, 0.5)
-    assert "The plugin missed 1 query" in summary["recommendations"][0]["text"]
+    assert (
+        "The plugin did not load for “Count the moorings”" in summary["recommendations"][0]["text"]
+    )
     assert "The plugin was tested whole" in Path(summary["report"]).read_text(encoding="utf-8")
 
 
