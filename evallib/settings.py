@@ -6,7 +6,7 @@ import re
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TextIO, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -369,6 +369,11 @@ def in_kernel() -> bool:
 def is_interactive_notebook() -> bool:
     """Whether this process is a notebook's kernel, and no command is making a report of it."""
     return in_kernel() and not KernelSettings.received().headless
+
+
+def progress_stream() -> TextIO:
+    """Give stderr, except in JupyterLab, which would show plans and progress as errors, in red."""
+    return sys.stdout if is_interactive_notebook() else sys.stderr
 
 
 def in_readers_terms(message: str) -> str:

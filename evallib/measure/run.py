@@ -19,11 +19,11 @@ from evallib.backends.base import Backend, JsonRequest
 from evallib.errors import InputError, Stop
 from evallib.lacks.paths import ignored_but_sought
 from evallib.measure import model_choice, terminal
-from evallib.measure.terminal import progress_stream, say, show_progress
+from evallib.measure.terminal import say, show_progress
 from evallib.sandbox import packages
 from evallib.sandbox.policy import checked_mount
 from evallib.sandbox.proof import sandbox, why_no_sandbox
-from evallib.settings import Settings, in_kernel, is_interactive_notebook
+from evallib.settings import Settings, in_kernel, is_interactive_notebook, progress_stream
 from evallib.store.arms import role_of
 from evallib.store.iteration import Iteration, ModelChoice
 from evallib.store.ledger import THE_USER, Halted, Ledger

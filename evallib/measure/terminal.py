@@ -23,6 +23,7 @@ from evallib.settings import (
     in_kernel,
     in_readers_terms,
     is_interactive_notebook,
+    progress_stream,
 )
 from evallib.store.ledger import ASK_ABOVE, Halted, Ledger
 from evallib.suite.text import plural
@@ -30,11 +31,6 @@ from evallib.suite.text import plural
 UNATTENDED_WORTH = 10.0  # the most of a subscription that is used unasked, in dollars at API prices
 Answer = TypeVar("Answer")
 BAR = "{desc}: {n_fmt}/{total_fmt} {bar:20} {elapsed}{postfix}"
-
-
-def progress_stream() -> TextIO:
-    """Give stderr, except in JupyterLab, which would show plans and progress as errors, in red."""
-    return sys.stdout if is_interactive_notebook() else sys.stderr
 
 
 def say(heading: str, text: str) -> None:

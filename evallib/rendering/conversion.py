@@ -26,7 +26,7 @@ from evallib.errors import Stop
 from evallib.rendering import cache, programs
 from evallib.sandbox.folder import trial_folder
 from evallib.sandbox.proof import sandbox
-from evallib.settings import is_interactive_notebook
+from evallib.settings import progress_stream
 from evallib.store.files import write
 from evallib.store.records import CallFailed, TrialEnvironment
 from evallib.suite.text import digest
@@ -94,7 +94,7 @@ def python(code: str, *arguments: object) -> str:
 def drawing_time(trials: int) -> Iterator[None]:
     """Bound the time that a page of so many trials spends on new conversions, and show progress."""
     seconds = min(LONGEST_DRAWING, DRAWING_SECONDS_BY_TRIALS / max(trials, 1))
-    stream = sys.stdout if is_interactive_notebook() else sys.stderr
+    stream = progress_stream()
     looks = "Drawing outputs: {n_fmt} {elapsed}"
     with tqdm(file=stream, bar_format=looks, delay=3, mininterval=3, miniters=0) as progress:
         token = _allowance.set(_Allowance(seconds, progress))

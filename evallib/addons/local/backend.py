@@ -24,7 +24,7 @@ from evallib.backends.loop import Chat, Overflowed, ToolLoopBackend, Turn
 from evallib.backends.models import Price
 from evallib.backends.simulated_user import DONE
 from evallib.errors import InputError
-from evallib.measure.terminal import progress_stream
+from evallib.settings import progress_stream
 from evallib.store.ledger import FREE, Halted
 from evallib.store.records import (
     AskSpec,
