@@ -16,6 +16,10 @@ class Picture(NamedTuple):
     media_type: str
     data: str  # the image, in base64
 
+    @property
+    def url(self) -> str:
+        return f"data:{self.media_type};base64,{self.data}"
+
 
 def picture_of_image(source: Path | bytes, limit: int) -> Picture | None:
     """Read an image by its content, since the API refuses a file that is not what it claims."""

@@ -83,7 +83,7 @@ class FileView:
             return omitted("file") if self.suffix == ".svg" else Markup()
         drawing = first_pages(self.draw, self.file, room - 2 * FRAME)
         gap = macro("omitted")(self.hide(not_drawn(drawing, self.file)))
-        if urls := [f"data:{kind};base64,{data}" for kind, data in drawing.pictures]:
+        if urls := [picture.url for picture in drawing.pictures]:
             return macro("pages")(urls, self.file.name, self.suffix in IN_PIECES) + gap
         if text and text.source and (text.lines or re.search("(?i)<(img|svg)", text.source)):
             lacks_scripts = gap if "<script" in text.source.lower() else Markup()

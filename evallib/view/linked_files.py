@@ -20,7 +20,7 @@ def picture_url(file: Path, room: int) -> str:
     if file.suffix.lower() == ".svg":  # in an <img>, no script of it runs
         url = data_url("image/svg+xml", file.read_bytes()) if file.stat().st_size <= most else ""
     elif most >= min(LEAST_PICTURE, file.stat().st_size):
-        url = "".join(f"data:{kind};base64,{data}" for kind, data in pictures_of(file, 1, most))
+        url = "".join(picture.url for picture in pictures_of(file, 1, most))
     return url if len(url) <= room else ""
 
 
