@@ -108,7 +108,7 @@ class Exhibit:
 
 def task_of(trial: Trial, inputs: Path, attached: Attachments, width: int, room: int) -> Exhibit:
     """Give what the agent was asked, and the files that it was given."""
-    case, files = trial.case, named_files(inputs, limited=False) if inputs.is_dir() else {}
+    case, files = trial.case, named_files(inputs, limited=False)
     task = Exhibit(attached, f"case-{digest(str(case.id))[:8]}", width)
     task.add_text(
         "", "task.txt", "\n\n".join([case.prompt, *case.conditions.follow_ups]), TASK_LINES

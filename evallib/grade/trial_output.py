@@ -131,7 +131,7 @@ class TrialOutput:
     def by_place(self, inputs: Path | None = None) -> dict[str, Path]:
         """Give the outputs and the inputs that are left, by their paths in the trial's folder."""
         inputs = self.kept.inputs if self.kept else inputs
-        given = named_files(inputs, limited=False) if inputs and inputs.is_dir() else {}
+        given = named_files(inputs, limited=False) if inputs else {}
         left = {place: file for place, file in given.items() if place not in self.state.removed}
         return left | {self.place(name): file for name, file in self.files.items()}
 

@@ -106,7 +106,7 @@ def render_inputs(
     serve: Callable[[Path], str] | None = None,
 ) -> Markup:
     """Render a case's input files. The other arguments are those of a `Viewer`."""
-    files = named_files(folder, limited=False) if folder.is_dir() else {}
+    files = named_files(folder, limited=False)
     downloads = Downloads(page, serve)
 
     def block(name: str, room: int) -> Markup:
